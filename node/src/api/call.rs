@@ -1,0 +1,75 @@
+//! The shape that all calls share: a request, any number of updates, then one reply.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::record::Waiting;
+
+/// A request that a node answers.
+pub trait Call: Serialize + DeserializeOwned + Send + 'static {
+    /// Names the call on the local socket.
+    const NAME: &'static str;
+    /// The answer.
+    type Reply: Serialize + DeserializeOwned + Send;
+}
+
+/// Gives each request its name and its reply: `Show = "job.show" => JobRecord;`.
+macro_rules! calls {
+    ($($request:ty = $name:literal => $reply:ty;)+) => {
+        $(impl $crate::api::Call for $request {
+            const NAME: &'static str = $name;
+            type Reply = $reply;
+        })+
+    };
+}
+pub(super) use calls;
+
+/// Where a call sends its updates. A slow caller slows only its own call.
+pub type Updates = mpsc::Sender<Update>;
+
+/// News from a call that has not yet replied.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Update {
+    /// The job's exact bytes.
+    Stdout(Vec<u8>),
+    /// The job's exact bytes.
+    Stderr(Vec<u8>),
+    /// Replaces the last progress.
+    Progress(Progress),
+    /// Worth a line on a terminal.
+    Note(String),
+    /// Worth a line on stderr, even where that is no terminal: output was lost or repeated.
+    Warning(String),
+}
+
+/// What is going on now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// What is being done.
+    pub activity: Activity,
+    /// The name of the worker, once there is one.
+    pub computer: Option<String>,
+    /// Bytes so far, where the activity moves bytes.
+    pub done_bytes: u64,
+    /// Bytes in all, or 0 where that is not known.
+    pub total_bytes: u64,
+}
+
+/// The step that a [`Progress`] is about.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    /// The job is queued or held up, for these reasons.
+    Waiting(Vec<Waiting>),
+    /// The image is being pulled, sent, imported or unpacked.
+    Image,
+    /// The image's set-up step runs.
+    Setup,
+    /// Inputs are on their way to the worker.
+    Inputs,
+    /// The command runs.
+    Running,
+    /// Outputs are on their way back.
+    Outputs,
+}

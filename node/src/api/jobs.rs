@@ -1,0 +1,219 @@
+//! The calls about jobs. A `job` is an id, a unique prefix of one, or `last`. Paths are absolute.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use protocol::ids::JobId;
+use protocol::job::{Isolation, Placement, Status, Wants};
+use serde::{Deserialize, Serialize};
+
+use super::call::calls;
+use super::record::{JobRecord, Output, Skipped, Waiting};
+
+calls! {
+    Submit = "job.submit" => JobRecord;
+    DryRun = "job.dry_run" => Plan;
+    List = "job.list" => Jobs;
+    Show = "job.show" => JobRecord;
+    ListOutputs = "job.outputs" => Vec<Output>;
+    Follow = "job.follow" => JobRecord;
+    Cancel = "job.cancel" => JobRecord;
+    Retry = "job.retry" => JobRecord;
+    Save = "job.save" => Saved;
+    Remove = "job.remove" => Removed;
+}
+
+/// Starts a job. The reply comes once the job is on disk.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Submit {
+    /// As typed; `None` is `host`.
+    pub image: Option<String>,
+    /// `--setup`.
+    pub setup: Option<String>,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// The variables that were named, with their values.
+    pub env: BTreeMap<String, String>,
+    /// What goes into `/work`.
+    pub files: Vec<Input>,
+    /// Globs of what stays out.
+    pub exclude: Vec<String>,
+    /// Whether what git ignores stays out.
+    pub gitignore: bool,
+    /// A file in the home's spool folder that holds its standard input. The node takes it away.
+    pub stdin: Option<OsString>,
+    /// Where outputs go.
+    pub out: Out,
+    /// Whether outputs may replace files that are there.
+    pub overwrite: bool,
+    /// Its limits and its choice of computer.
+    pub terms: Terms,
+    /// `--isolation`.
+    pub isolation: Isolation,
+    /// `--network`.
+    pub network: bool,
+    /// Groups jobs, and never leaves this computer.
+    pub tag: Option<String>,
+}
+
+/// One `--file`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    /// A file or folder on this computer.
+    pub source: OsString,
+    /// Its path under `/work`, as typed or taken from its name. Empty for `/work` itself.
+    pub destination: OsString,
+}
+
+/// Where a job's outputs go.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Out {
+    /// Into this folder.
+    Folder(OsString),
+    /// Into a folder named after the job, inside this one.
+    Under(OsString),
+}
+
+/// What can be stated again when a job is retried.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Its limits.
+    pub wants: Wants,
+    /// How long it may wait for a computer.
+    pub queue_timeout: Option<Duration>,
+    /// Unstated: the setting `jobs.placement`.
+    pub placement: Option<Placement>,
+    /// The name of the only computer that may run it.
+    pub on: Option<String>,
+}
+
+/// Says what [`Submit`] would do, and does none of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DryRun(pub Submit);
+
+/// What a job would do now.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The computer that would start it now.
+    pub would_run_on: Option<String>,
+    /// Each other computer's reason.
+    pub waiting: Vec<Waiting>,
+    /// Whether any known computer could ever run it.
+    pub possible: bool,
+    /// How many files, folders and links would go in.
+    pub input_count: u64,
+    /// Their total size.
+    pub input_bytes: u64,
+    /// What would be left out, and why.
+    pub skipped: Vec<Skipped>,
+    /// The most that it could cost, in credits.
+    pub quote: f64,
+}
+
+/// Lists jobs, the newest first.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct List {
+    /// Only those with this tag.
+    pub tag: Option<String>,
+    /// Only those with this status.
+    pub status: Option<Status>,
+    /// How many matches to pass over.
+    pub offset: usize,
+    /// The most to return. The node may return fewer, and then sets [`Jobs::more`].
+    pub limit: usize,
+}
+
+/// A page of jobs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Jobs {
+    /// Without their logs and lists of files.
+    pub jobs: Vec<JobRecord>,
+    /// Whether older ones match too.
+    pub more: bool,
+}
+
+/// One job's record.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Show {
+    /// Which job.
+    pub job: String,
+}
+
+/// A further page of a job's outputs; an empty one after the last.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListOutputs {
+    /// Which job.
+    pub job: JobId,
+    /// How many to pass over.
+    pub offset: usize,
+}
+
+/// Sends a job's logs from their start and its progress, as updates.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Follow {
+    /// Which job.
+    pub job: String,
+    /// Whether to send its logs.
+    pub logs: bool,
+    /// Whether to go on until it ends, rather than reply after what there is now.
+    pub to_the_end: bool,
+}
+
+/// Stops a job. The reply comes once it has ended, with what it had made by then.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Cancel {
+    /// Which job.
+    pub job: String,
+}
+
+/// Submits a job that did not succeed again, as a new job, with its inputs as they are now.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Retry {
+    /// Which job.
+    pub job: String,
+    /// What is stated here replaces what was stated then.
+    pub terms: Terms,
+    /// Whether outputs may replace files that are there.
+    pub overwrite: bool,
+}
+
+/// Copies a job's outputs to a folder, or sends there a result that is waiting for room.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Save {
+    /// Which job.
+    pub job: String,
+    /// Where to.
+    pub folder: OsString,
+    /// Whether outputs may replace files that are there.
+    pub overwrite: bool,
+}
+
+/// Outputs that were saved.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Saved {
+    /// Whose.
+    pub job_id: JobId,
+    /// Where.
+    pub output_path: String,
+    /// How many files.
+    pub output_count: u64,
+    /// Their total size.
+    pub output_bytes: u64,
+}
+
+/// Forgets a job that has ended, and its logs. Its saved outputs stay.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Remove {
+    /// Which job.
+    pub job: String,
+}
+
+/// A job that was forgotten.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removed {
+    /// Its id.
+    pub job_id: JobId,
+    /// Where its outputs still are.
+    pub output_path: Option<String>,
+}

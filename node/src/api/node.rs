@@ -1,0 +1,96 @@
+//! The calls about the node itself.
+
+use protocol::ids::AccountId;
+use protocol::job::{Backend, Limit};
+use serde::{Deserialize, Serialize};
+
+use super::call::calls;
+use super::record::Relation;
+
+calls! {
+    GetStatus = "node.status" => NodeStatus;
+    Reload = "node.reload" => ();
+    Stop = "node.stop" => ();
+}
+
+/// This node, and every computer that it knows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetStatus;
+
+/// Reads the settings again, and takes up `name`, `capacity.*` and `jobs.*` at once.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Reload;
+
+/// Ends the node. The reply comes first; the home's lock is free once it has ended.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stop;
+
+/// What `status` shows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// This computer's name.
+    pub name: String,
+    /// Its libp2p peer id.
+    pub peer_id: String,
+    /// Its account.
+    pub account: AccountId,
+    /// The node's process.
+    pub pid: u32,
+    /// The node's release.
+    pub version: String,
+    /// The addresses that it listens on. None until it pairs or joins.
+    pub listening: Vec<String>,
+    /// Its own jobs that wait for a computer.
+    pub queued_jobs: usize,
+    /// Its own jobs that a computer has taken.
+    pub active_jobs: usize,
+    /// This computer first, then the others by name.
+    pub computers: Vec<Computer>,
+}
+
+/// One computer. Its numbers are its last known ones, and 0 if it was never heard from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Computer {
+    /// Its name.
+    pub name: String,
+    /// Its libp2p peer id.
+    pub peer_id: String,
+    /// Whose it is.
+    pub relation: Relation,
+    /// Whether it is connected and has said what it has free.
+    pub online: bool,
+    /// How it is reached; `None` for this computer and for one that is offline.
+    pub link: Option<Link>,
+    /// The cores that it gives to jobs.
+    pub cpus: f64,
+    /// Those that are not reserved.
+    pub free_cpus: f64,
+    /// The memory that it gives to jobs.
+    pub memory_bytes: u64,
+    /// That which is not reserved.
+    pub free_memory_bytes: u64,
+    /// The disk that it gives to jobs.
+    pub disk_bytes: u64,
+    /// That which is not reserved.
+    pub free_disk_bytes: u64,
+    /// The GPUs that it gives to jobs.
+    pub gpus: u32,
+    /// Those that are not reserved.
+    pub free_gpus: u32,
+    /// What its jobs run on, such as `linux/amd64`.
+    pub platform: Option<String>,
+    /// The back ends that work there.
+    pub sandboxes: Vec<Backend>,
+    /// The limits that the kernel enforces there.
+    pub hard_limits: Vec<Limit>,
+    /// Why it has no sandbox at all, with the step that mends it.
+    pub problem: Option<String>,
+}
+
+/// The route to a computer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Link {
+    /// With no computer between.
+    Direct,
+}

@@ -1,0 +1,155 @@
+//! The job record: one shape for every face. Fields are only ever added.
+
+use jiff::Timestamp;
+use protocol::ids::{Blake3, JobId};
+use protocol::job::{Backend, ErrorCode, Limit, Status};
+use serde::{Deserialize, Serialize};
+
+/// All that is known of one job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobRecord {
+    /// Its id.
+    pub job_id: JobId,
+    /// The group that the person put it in.
+    pub tag: Option<String>,
+    /// Where it is in its life.
+    pub status: Status,
+    /// The image's name.
+    pub image: String,
+    /// Its program and arguments.
+    pub command: Vec<String>,
+    /// When it was submitted, by this computer's clock.
+    pub created_at: Timestamp,
+    /// The job that this one runs again.
+    pub retry_of: Option<JobId>,
+    /// While it is queued or held up: each computer's reason.
+    pub waiting: Vec<Waiting>,
+    /// The command's own, if it ended by itself.
+    pub exit_code: Option<u8>,
+    /// Why it failed.
+    pub error: Option<JobError>,
+    /// Up to 64 KiB, with the start and the end kept. Empty in a list of jobs.
+    pub stdout: String,
+    /// Up to 64 KiB, with the start and the end kept. Empty in a list of jobs.
+    pub stderr: String,
+    /// Whether `stdout` or `stderr` holds less than the job wrote.
+    pub truncated: bool,
+    /// Bytes past the cap on logs, which nobody kept.
+    pub dropped_bytes: u64,
+    /// The folder that holds its outputs, if it left any.
+    pub output_path: Option<String>,
+    /// The first page of its outputs. Empty in a list of jobs.
+    pub outputs: Vec<Output>,
+    /// How many files it left in all.
+    pub output_count: u64,
+    /// Their total size.
+    pub output_bytes: u64,
+    /// What was left behind, and why. Empty in a list of jobs.
+    pub skipped: Vec<Skipped>,
+    /// Its worker.
+    pub ran_on: Option<RanOn>,
+    /// The back end that ran it.
+    pub sandbox: Option<Backend>,
+    /// The caps that nothing enforced there.
+    pub unenforced: Vec<Limit>,
+    /// Anything else that the person should know about this result.
+    pub notes: Vec<String>,
+    /// How many times a worker took it.
+    pub attempts: u32,
+    /// Credits. A job on an own computer costs none.
+    pub charged: f64,
+    /// Whether it was answered from the result cache.
+    pub cached: bool,
+    /// Whether a second computer confirmed the result.
+    pub verified: bool,
+    /// Input bytes that crossed the network.
+    pub bytes_sent: u64,
+    /// Image bytes that this computer sent for it.
+    pub image_bytes_sent: u64,
+    /// Time in each phase.
+    pub timings: Timings,
+    /// What it used.
+    pub usage: Option<Usage>,
+}
+
+/// Why one computer does not run a job now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    /// The computer's name.
+    pub name: String,
+    /// For programs: such as `busy`, `offline` or `never_fits`.
+    pub reason: String,
+    /// For people, with numbers. It does not repeat the name.
+    pub message: String,
+}
+
+/// Why a job failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobError {
+    /// For programs.
+    pub code: ErrorCode,
+    /// For people: the cause, then the next step.
+    pub message: String,
+}
+
+/// One file that a job left.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    /// Under `output_path`. Bytes that are not UTF-8 show as U+FFFD.
+    pub path: String,
+    /// In bytes.
+    pub size: u64,
+    /// Of the whole file.
+    pub blake3: Blake3,
+}
+
+/// Something that was not carried over.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skipped {
+    /// Where it was.
+    pub path: String,
+    /// Why it stayed there.
+    pub reason: String,
+}
+
+/// A job's worker.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RanOn {
+    /// The computer's name.
+    pub name: String,
+    /// Whose it is.
+    pub relation: Relation,
+}
+
+/// Whose a computer is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relation {
+    /// The one that is asked.
+    #[serde(rename = "self")]
+    This,
+    /// Another of the same keyring.
+    Own,
+}
+
+/// Milliseconds in each phase, not counting time for which the submitter was off.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timings {
+    /// Waiting for a computer.
+    pub queued_ms: u64,
+    /// Getting the image and the inputs.
+    pub preparing_ms: u64,
+    /// Running the command, by the worker's clock once it has ended.
+    pub running_ms: u64,
+    /// Bringing the result back.
+    pub collecting_ms: u64,
+}
+
+/// What a job used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// User and system time of all its processes.
+    pub cpu_ms: u64,
+    /// The most memory that it held at once.
+    pub peak_memory_bytes: u64,
+}

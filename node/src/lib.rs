@@ -1,0 +1,8 @@
+//! A pitchin node, and the faces that people and programs see.
+//!
+//! This crate's Rust interface is internal to pitchin.
+
+pub mod api;
+pub mod durable;
+pub mod frames;
+pub mod random;

@@ -1,0 +1,3 @@
+//! The `pitchin` binary.
+
+fn main() {}

@@ -1,0 +1,100 @@
+//! What a computer has, and what it has free. An advert is a hint: the worker alone admits a job.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{ComputerId, JobId};
+use crate::image::Platform;
+use crate::job::{Backend, Limit};
+use crate::signed::Statement;
+use crate::units::{Bytes, Cpus};
+
+/// An amount of each thing that a job can reserve.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    /// Processor time.
+    pub cpus: Cpus,
+    /// Memory.
+    pub memory: Bytes,
+    /// Disk, for inputs and for all that is written.
+    pub disk: Bytes,
+    /// Whole GPUs.
+    pub gpus: u32,
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus + other.cpus,
+            memory: self.memory + other.memory,
+            disk: self.disk + other.disk,
+            gpus: self.gpus.saturating_add(other.gpus),
+        }
+    }
+}
+
+impl Sub for Resources {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus - other.cpus,
+            memory: self.memory - other.memory,
+            disk: self.disk - other.disk,
+            gpus: self.gpus.saturating_sub(other.gpus),
+        }
+    }
+}
+
+/// What a computer's sandboxes have been seen to do.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Abilities {
+    /// What its jobs run on.
+    pub platform: Platform,
+    /// The back ends that work here, the preferred one first.
+    pub backends: Vec<Backend>,
+    /// Why a back end that a job might want is missing, with the step that mends it.
+    pub missing: Vec<(Backend, String)>,
+    /// Whether it can offer the `host` image.
+    pub host_image: bool,
+    /// The limits that the kernel enforces here.
+    pub hard_limits: Vec<Limit>,
+    /// The GPUs that it can pass to a job.
+    pub gpus: u32,
+}
+
+/// The part of an advert that is still worth knowing while the computer is off.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    /// What it can do.
+    pub abilities: Abilities,
+    /// What it gives to jobs when it is idle.
+    pub capacity: Resources,
+    /// One core's speed, in MiB hashed each second. Only ratios between computers mean anything.
+    pub speed: u32,
+    /// Whether it is known to be running on its battery.
+    pub on_battery: bool,
+}
+
+/// A computer's word on its free capacity.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Advert {
+    /// Grows with each advert since the node started.
+    pub sequence: u64,
+    /// How long after its arrival it may be believed.
+    pub valid_for: Duration,
+    /// What it has.
+    pub profile: Profile,
+    /// What is not reserved now.
+    pub free: Resources,
+    /// The long-waiting job, and its submitter, for which it is letting its work run out.
+    pub claimed_by: Option<(ComputerId, JobId)>,
+}
+
+impl Statement for Advert {
+    const DOMAIN: &'static str = "pitchin/advert/1";
+}

@@ -1,0 +1,7 @@
+//! What a job asks for, and what comes of it.
+
+mod outcome;
+mod spec;
+
+pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, Status, Usage};
+pub use spec::{Isolation, JobSpec, Placement, SpecError, Wants};

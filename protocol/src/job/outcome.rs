@@ -1,0 +1,167 @@
+//! How an attempt ends, and how a job stands.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Bytes, Cpus};
+
+/// Declares an enum whose variants have one spelling in JSON, in text and on the command line.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $word)] $variant,)+
+        }
+
+        impl $name {
+            /// Every variant.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// Its spelling.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+words! {
+    /// Where a job is in its life.
+    Status {
+        /// No computer has taken it.
+        Queued = "queued",
+        /// A worker is getting its image and inputs.
+        Preparing = "preparing",
+        /// Its command has started.
+        Running = "running",
+        /// Its result is on the way back.
+        Collecting = "collecting",
+        /// It exited with 0, and its outputs are saved.
+        Succeeded = "succeeded",
+        /// It ended any other way by itself.
+        Failed = "failed",
+        /// The person stopped it.
+        Cancelled = "cancelled",
+    }
+}
+
+impl Status {
+    /// Whether the job will never change again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+words! {
+    /// Why a job failed.
+    ErrorCode {
+        /// Its command exited with a code other than 0.
+        Exit = "exit",
+        /// It ran past its time.
+        Timeout = "timeout",
+        /// One of its processes was killed for memory.
+        OutOfMemory = "out_of_memory",
+        /// It wrote more than it may.
+        DiskLimit = "disk_limit",
+        /// Its program is not in its image.
+        CommandNotFound = "command_not_found",
+        /// Its image could not be had.
+        Image = "image",
+        /// Its inputs could not be sent.
+        Input = "input",
+        /// Its outputs could not be saved where they were asked for.
+        Output = "output",
+        /// No computer could take it.
+        NoComputer = "no_computer",
+        /// Each worker that took it failed or fell silent.
+        WorkerLost = "worker_lost",
+    }
+}
+
+words! {
+    /// A way to wall a job in.
+    Backend {
+        /// Linux namespaces, set up by pitchin itself.
+        Builtin = "builtin",
+        /// Docker or Podman.
+        Engine = "engine",
+        /// A QEMU microvm.
+        Vm = "vm",
+    }
+}
+
+words! {
+    /// Something that a sandbox can cap.
+    Limit {
+        /// Processor time.
+        Cpus = "cpus",
+        /// Memory.
+        Memory = "memory",
+        /// Processes and threads.
+        Processes = "processes",
+        /// Bytes written.
+        Disk = "disk",
+    }
+}
+
+/// The caps under which one attempt runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Processor time.
+    pub cpus: Cpus,
+    /// Memory, with no swap.
+    pub memory: Bytes,
+    /// All that it writes anywhere, beyond its inputs. A sparse output counts at its full size.
+    pub disk: Bytes,
+    /// Processes and threads at once.
+    pub processes: u32,
+    /// From the start of the command.
+    pub timeout: Duration,
+}
+
+/// What an attempt used.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// From the start of the command to its end.
+    pub run_time: Duration,
+    /// User and system time of all its processes.
+    pub cpu_time: Duration,
+    /// The most memory that it held at once.
+    pub peak_memory: Bytes,
+}
+
+/// Why an attempt stopped. Only [`Self::Fault`] is worth another attempt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// The command ended by itself. Death by signal `n` is `128 + n`, as in a shell.
+    Exited(u8),
+    /// It was stopped at its time limit.
+    Timeout,
+    /// One of its processes was killed for memory, whatever the command then did.
+    OutOfMemory,
+    /// It was stopped at its disk limit, or at the reserve of the host's disk.
+    DiskLimit,
+    /// The program could not be started; the text names it and says why.
+    CommandNotFound(String),
+    /// The submitter asked it to stop.
+    Cancelled,
+    /// The image could not be had or used.
+    Image(String),
+    /// The inputs could not be had.
+    Input(String),
+    /// The outputs could not be listed.
+    Output(String),
+    /// The computer failed, not the job.
+    Fault(String),
+}

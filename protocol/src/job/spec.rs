@@ -1,0 +1,223 @@
+//! A job as its worker sees it, and the bounds on each part.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::advert::Resources;
+use crate::image::ImageRef;
+use crate::units::{Bytes, Cpus, show_duration};
+
+/// All that a worker needs to run a job, but for the bytes of its files.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    /// Its root file system.
+    pub image: ImageRef,
+    /// A shell command that runs once on top of the image, with network, to make the real image.
+    pub setup: Option<String>,
+    /// Replaces the image's own, or is appended to its entry point if it starts with `-`.
+    pub command: Vec<String>,
+    /// Added to the image's environment.
+    pub env: BTreeMap<String, String>,
+    /// The limits that were stated.
+    pub wants: Wants,
+    /// How strong a wall it needs.
+    pub isolation: Isolation,
+    /// Whether it may use the worker's network.
+    pub network: bool,
+    /// How many files, folders and links go in.
+    pub input_entries: u64,
+    /// Their total size.
+    pub input_size: Bytes,
+}
+
+/// The limits that a person stated. A stated amount is reserved, and is a cap.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wants {
+    /// Unstated: one core is reserved, and the job may use what is idle.
+    pub cpus: Option<Cpus>,
+    /// Unstated: none is reserved, and the job may use what is idle.
+    pub memory: Option<Bytes>,
+    /// Beyond the inputs. Unstated: none is reserved, and the job may use what is idle.
+    pub disk: Option<Bytes>,
+    /// Unstated: none.
+    pub gpus: Option<u32>,
+    /// Counted from the start of the command. Unstated: [`Wants::DEFAULT_TIMEOUT`].
+    pub timeout: Option<Duration>,
+}
+
+/// How strong a wall stands around a job.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    /// Namespaces on the worker's kernel.
+    #[default]
+    Container,
+    /// A virtual machine of its own.
+    Vm,
+}
+
+/// Whose computers a job may run on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Placement {
+    /// Any that this account may use, its own first.
+    #[default]
+    Auto,
+    /// Only the keyring's.
+    Mine,
+}
+
+/// Why a job is not well formed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SpecError {
+    /// The `host` image has no command of its own.
+    #[error("there is no command to run; put one after `--`, as in `pitchin run -- ls`")]
+    NoCommand,
+    /// The text of the job is over [`JobSpec::MAX_TEXT`].
+    #[error(
+        "the command and environment take {0}, and the limit is {max}; send long text with --file",
+        max = JobSpec::MAX_TEXT
+    )]
+    TooLong(Bytes),
+    /// No program can be given such text.
+    #[error("the command or environment holds a NUL byte; send binary data with --file")]
+    Nul,
+    /// An environment variable has no usable name.
+    #[error("{0:?} cannot name an environment variable; write --env NAME or --env NAME=VALUE")]
+    EnvName(String),
+    /// A limit is so low that nothing could run.
+    #[error("--{option} {stated} is too little to run anything; the least is {least}")]
+    TooLittle {
+        /// The option, without its dashes.
+        option: &'static str,
+        /// What was asked for.
+        stated: String,
+        /// What would be accepted.
+        least: String,
+    },
+    /// The timeout is over [`Wants::MAX_TIMEOUT`].
+    #[error("the longest --timeout is {}", show_duration(Wants::MAX_TIMEOUT))]
+    TimeoutTooLong,
+}
+
+impl Wants {
+    /// How long a job may run if it does not say.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_hours(24);
+    /// The longest that a job may ask for.
+    pub const MAX_TIMEOUT: Duration = Duration::from_hours(365 * 24);
+
+    /// These limits, with those of `earlier` where these state none.
+    pub fn or(self, earlier: Self) -> Self {
+        Self {
+            cpus: self.cpus.or(earlier.cpus),
+            memory: self.memory.or(earlier.memory),
+            disk: self.disk.or(earlier.disk),
+            gpus: self.gpus.or(earlier.gpus),
+            timeout: self.timeout.or(earlier.timeout),
+        }
+    }
+
+    fn check(&self) -> Result<(), SpecError> {
+        at_least("cpus", self.cpus, Cpus(10), |cpus| cpus.to_string())?;
+        at_least("memory", self.memory, Bytes::mib(6), |size| size.to_string())?;
+        at_least("disk", self.disk, Bytes::mib(1), |size| size.to_string())?;
+        at_least("timeout", self.timeout, Duration::from_millis(100), show_duration)?;
+        match self.timeout {
+            Some(timeout) if timeout > Self::MAX_TIMEOUT => Err(SpecError::TimeoutTooLong),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn at_least<T: PartialOrd>(
+    option: &'static str,
+    stated: Option<T>,
+    least: T,
+    show: fn(T) -> String,
+) -> Result<(), SpecError> {
+    match stated {
+        Some(stated) if stated < least => {
+            Err(SpecError::TooLittle { option, stated: show(stated), least: show(least) })
+        }
+        _ => Ok(()),
+    }
+}
+
+impl JobSpec {
+    /// The most text in a job: its image's name, command, set-up step and environment together.
+    pub const MAX_TEXT: Bytes = Bytes(120 << 10);
+
+    /// A job with no inputs and no stated limits.
+    pub fn new(image: ImageRef, command: Vec<String>) -> Self {
+        Self {
+            image,
+            setup: None,
+            command,
+            env: BTreeMap::new(),
+            wants: Wants::default(),
+            isolation: Isolation::default(),
+            network: false,
+            input_entries: 0,
+            input_size: Bytes::ZERO,
+        }
+    }
+
+    /// Checked by the submitter for the person's sake, and again by the worker for its own.
+    pub fn check(&self) -> Result<(), SpecError> {
+        if self.image == ImageRef::Host && self.command.is_empty() {
+            return Err(SpecError::NoCommand);
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            return Err(SpecError::EnvName(name.clone()));
+        }
+        let texts = || {
+            let words = self.command.iter().chain(&self.setup);
+            let words = words.chain(self.env.keys()).chain(self.env.values());
+            words.map(String::as_str).chain([self.image.name()])
+        };
+        if texts().any(|text| text.contains('\0')) {
+            return Err(SpecError::Nul);
+        }
+        let size = texts().map(|text| Bytes(text.len() as u64 + 1)).sum();
+        if size > Self::MAX_TEXT {
+            return Err(SpecError::TooLong(size));
+        }
+        self.wants.check()
+    }
+
+    /// What a worker with `capacity` sets aside for this job.
+    pub fn reservation(&self, capacity: &Resources) -> Resources {
+        // A computer that gives less than one core still runs jobs, one at a time.
+        let default_cpus = Cpus::cores(1).min(capacity.cpus);
+        Resources {
+            cpus: self.wants.cpus.unwrap_or(default_cpus),
+            memory: self.wants.memory.unwrap_or_default(),
+            disk: self.input_size + self.wants.disk.unwrap_or_default(),
+            gpus: self.wants.gpus.unwrap_or_default(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(change: impl FnOnce(&mut JobSpec)) -> String {
+        let mut spec = JobSpec::new(ImageRef::Host, vec!["true".into()]);
+        assert_eq!(spec.check(), Ok(()));
+        change(&mut spec);
+        spec.check().unwrap_err().to_string()
+    }
+
+    #[test]
+    fn each_refusal_names_its_cause() {
+        assert!(refusal(|spec| spec.command.clear()).contains("no command"));
+        assert!(refusal(|spec| spec.command.push("a\0".into())).contains("NUL"));
+        assert!(refusal(|spec| spec.command.push("a".repeat(1 << 20))).contains("120 KiB"));
+        assert!(refusal(|spec| spec.env = [(String::new(), "x".into())].into()).contains("--env"));
+        assert!(refusal(|spec| spec.wants.memory = Some(Bytes(512))).contains("--memory 512 B"));
+        assert!(refusal(|spec| spec.wants.timeout = Some(Duration::MAX)).contains("365d"));
+    }
+}

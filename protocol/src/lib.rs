@@ -1,0 +1,18 @@
+//! Every decision that pitchin makes, with no I/O.
+//!
+//! State machines take an event and the time, and return effects. Randomness is an argument, and
+//! "written to disk" is an event, so a simulator can crash a node between any two steps. File
+//! bytes never pass through here. This crate's Rust interface is internal to pitchin.
+
+// A peer's input must never reach a panic.
+#![warn(clippy::expect_used, clippy::panic)]
+
+pub mod advert;
+pub mod codec;
+pub mod ids;
+pub mod image;
+pub mod job;
+pub mod signed;
+pub mod text;
+pub mod time;
+pub mod units;

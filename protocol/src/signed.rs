@@ -1,0 +1,127 @@
+//! Statements that carry their author's signature.
+//!
+//! What is signed is a domain tag and the exact encoded bytes, and what is verified is the bytes
+//! as received, so neither a second encoding nor a statement of another type can stand in.
+
+use std::marker::PhantomData;
+
+use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::codec::{self, DecodeError};
+
+/// A type that can be signed.
+pub trait Statement: Serialize + DeserializeOwned {
+    /// Unique to the type and its version, such as `pitchin/advert/1`.
+    const DOMAIN: &'static str;
+}
+
+/// The secret half of a computer's or an account's key.
+#[derive(Clone)]
+pub struct SecretKey(SigningKey);
+
+impl SecretKey {
+    /// The key that 32 random bytes give.
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        Self(SigningKey::from_bytes(seed))
+    }
+
+    /// The bytes from which [`Self::from_seed`] makes this key again.
+    pub fn seed(&self) -> [u8; 32] {
+        self.0.to_bytes()
+    }
+
+    /// The public half.
+    pub fn public(&self) -> [u8; 32] {
+        self.0.verifying_key().to_bytes()
+    }
+
+    /// Signs `statement`.
+    pub fn sign<T: Statement>(&self, statement: &T) -> Signed<T> {
+        let body = codec::encode(statement);
+        let signature = self.0.sign(&tagged::<T>(&body)).to_bytes();
+        Signed { signer: self.public(), body, signature, statement: PhantomData }
+    }
+}
+
+/// A `T` that can be read only by checking its signature.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Signed<T> {
+    signer: [u8; 32],
+    #[serde(with = "serde_bytes")]
+    body: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    signature: [u8; 64],
+    statement: PhantomData<T>,
+}
+
+/// Why a signed statement is not believed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum VerifyError {
+    /// The signer did not sign these bytes as this type.
+    #[error("the signature does not match")]
+    Signature,
+    /// The signer signed bytes that are not a `T`.
+    #[error(transparent)]
+    Body(#[from] DecodeError),
+}
+
+impl<T: Statement> Signed<T> {
+    /// The public key that is said to have signed. Trust it only after [`Self::verify`].
+    pub fn signer(&self) -> [u8; 32] {
+        self.signer
+    }
+
+    /// The statement, if [`Self::signer`] signed it.
+    pub fn verify(&self) -> Result<T, VerifyError> {
+        let signature = Signature::from_bytes(&self.signature);
+        VerifyingKey::from_bytes(&self.signer)
+            .and_then(|key| key.verify_strict(&tagged::<T>(&self.body), &signature))
+            .map_err(|_| VerifyError::Signature)?;
+        Ok(codec::decode(&self.body)?)
+    }
+}
+
+fn tagged<T: Statement>(body: &[u8]) -> Vec<u8> {
+    [T::DOMAIN.as_bytes(), &[0], body].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Promise(u8);
+    impl Statement for Promise {
+        const DOMAIN: &'static str = "test/promise";
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Debt(u8);
+    impl Statement for Debt {
+        const DOMAIN: &'static str = "test/debt";
+    }
+
+    fn promise() -> Vec<u8> {
+        codec::encode(&SecretKey::from_seed(&[7; 32]).sign(&Promise(3)))
+    }
+
+    #[test]
+    fn no_byte_can_change() {
+        assert_eq!(codec::decode::<Signed<Promise>>(&promise()).unwrap().verify(), Ok(Promise(3)));
+        for position in 0..promise().len() {
+            let mut bytes = promise();
+            bytes[position] ^= 1;
+            let read = codec::decode::<Signed<Promise>>(&bytes);
+            assert!(!read.is_ok_and(|signed| signed.verify().is_ok()), "byte {position}");
+        }
+    }
+
+    #[test]
+    fn a_signature_holds_for_one_type() {
+        let debt: Signed<Debt> = codec::decode(&promise()).unwrap();
+        assert_eq!(debt.verify(), Err(VerifyError::Signature));
+    }
+}

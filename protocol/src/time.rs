@@ -1,0 +1,66 @@
+//! Time as an argument. No computer's clock is ever compared with another's.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// A moment on one node's monotonic clock. It means nothing to another node, or after a restart.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instant(Duration);
+
+impl Instant {
+    /// When the node started.
+    pub const START: Self = Self(Duration::ZERO);
+}
+
+impl Add<Duration> for Instant {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration))
+    }
+}
+
+/// The time since an earlier moment, or zero since a later one.
+impl Sub for Instant {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+/// A clock that stands still while the computer sleeps or the process is frozen.
+///
+/// A node that wakes has heard from nobody, and must not blame its peers for that. The clock has
+/// to be read at least once a second: a longer gap than [`Self::LONGEST_STEP`] is taken for sleep.
+#[derive(Debug, Clone, Default)]
+pub struct AwakeClock {
+    last_reading: Instant,
+    awake: Instant,
+}
+
+impl AwakeClock {
+    /// The most that the clock advances between two readings.
+    pub const LONGEST_STEP: Duration = Duration::from_secs(2);
+
+    /// The time spent awake, given a reading of the system's monotonic clock.
+    pub fn read(&mut self, reading: Instant) -> Instant {
+        self.awake = self.awake + (reading - self.last_reading).min(Self::LONGEST_STEP);
+        self.last_reading = reading;
+        self.awake
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sleep_is_not_counted() {
+        let at = |seconds| Instant::START + Duration::from_secs(seconds);
+        let mut clock = AwakeClock::default();
+        assert_eq!(clock.read(at(1)), at(1));
+        assert_eq!(clock.read(at(3600)), at(3));
+        assert_eq!(clock.read(at(3601)), at(4));
+    }
+}

@@ -1,0 +1,85 @@
+//! What every back end is given, and what it gives back.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use protocol::job::{Backend, Ending, Isolation, Limit, Limits, Usage};
+use protocol::units::Bytes;
+
+/// How one node's sandboxes are set up.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// A private folder that lasts. Its path tells this node's leftovers from another node's.
+    pub state: PathBuf,
+    /// Which back end runs container jobs.
+    pub backend: BackendChoice,
+    /// Whether virtual machines are offered.
+    pub vm: VmChoice,
+    /// Free space that no job may take from the disk that holds its folder.
+    pub disk_reserve: Bytes,
+    /// Folders that no job may see, even if they lie inside the `host` image: the node's home.
+    pub hidden: Vec<PathBuf>,
+}
+
+/// The setting `sandbox.backend`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum BackendChoice {
+    /// The built-in one where it works, else the engine.
+    #[default]
+    Auto,
+    /// Only the built-in one.
+    Builtin,
+    /// Only Docker or Podman.
+    Engine,
+}
+
+/// The setting `sandbox.vm`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum VmChoice {
+    /// Where a guest really boots under KVM.
+    #[default]
+    Auto,
+    /// Never.
+    Off,
+    /// Under KVM if a guest boots with it, else emulated.
+    Emulated,
+}
+
+/// One attempt, ready to start.
+#[derive(Debug, Clone)]
+pub struct Job {
+    /// Unique on this node, and of `a-z0-9-` only, so that it can name a cgroup or a container.
+    pub name: String,
+    /// The attempt's private folder. `work` in it holds the inputs and becomes `/work`; afterwards
+    /// `work/out` holds whatever the job left there. The sandbox may use `scratch` in it, and
+    /// puts the job's text and bytes nowhere else.
+    pub folder: PathBuf,
+    /// As in [`protocol::job::JobSpec::command`].
+    pub command: Vec<String>,
+    /// Added to the image's environment.
+    pub env: BTreeMap<String, String>,
+    /// A file to read as standard input, which is otherwise empty.
+    pub stdin: Option<PathBuf>,
+    /// Its caps.
+    pub limits: Limits,
+    /// How strong a wall it needs.
+    pub isolation: Isolation,
+    /// Whether it may use this computer's network.
+    pub network: bool,
+    /// The indexes of the GPUs that are reserved for it.
+    pub gpus: Vec<u32>,
+}
+
+/// How an attempt went. By the time that it is returned, no process, mount, cgroup or container
+/// of the job remains.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Report {
+    /// Why it stopped.
+    pub ending: Ending,
+    /// The back end that ran it, unless there was none.
+    pub backend: Option<Backend>,
+    /// What it used.
+    pub usage: Usage,
+    /// The caps that nothing enforced.
+    pub unenforced: Vec<Limit>,
+}

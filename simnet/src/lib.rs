@@ -1,0 +1,1 @@
+//! The state machines of `protocol` on a simulated network, clock and disk.

@@ -1,0 +1,1 @@
+//! A lab of real pitchin processes on hosts made of network namespaces.
