@@ -9,6 +9,7 @@
 
 pub mod advert;
 pub mod codec;
+pub mod files;
 pub mod ids;
 pub mod image;
 pub mod job;
