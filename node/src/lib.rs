@@ -5,4 +5,7 @@
 pub mod api;
 pub mod durable;
 pub mod frames;
+pub mod home;
+pub mod os;
 pub mod random;
+pub mod settings;

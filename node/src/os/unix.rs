@@ -1,0 +1,24 @@
+//! Owners and modes on Linux and macOS.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::Path;
+
+/// Makes `path` and its parents, for this user alone, unless they are there.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Whether this user owns the file.
+pub fn is_mine(metadata: &Metadata) -> bool {
+    metadata.uid() == rustix::process::geteuid().as_raw()
+}
+
+/// Shuts other users out of the folder at `path`.
+pub fn make_private(path: &Path, metadata: &Metadata) -> io::Result<()> {
+    match metadata.mode() & 0o777 {
+        0o700 => Ok(()),
+        _ => fs::set_permissions(path, fs::Permissions::from_mode(0o700)),
+    }
+}

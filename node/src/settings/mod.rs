@@ -1,0 +1,158 @@
+//! What the person chose, from `config.toml` in the home. These calls block.
+//!
+//! One table, [`KEYS`], drives reading, editing, listing and errors. The file is read strictly: a
+//! misspelt limit that was passed over would be a limit that does not hold.
+
+mod file;
+mod keys;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use protocol::job::Placement;
+use protocol::units::{Bytes, Cpus};
+use sandbox::{BackendChoice, VmChoice};
+
+pub use self::file::{set, unset};
+pub use self::keys::{KEYS, Key};
+use crate::api::{self, ErrorKind};
+use crate::home::Home;
+
+/// Every setting, stated or not.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Settings {
+    /// What this computer is called.
+    pub name: String,
+    /// `capacity.*`.
+    pub capacity: Capacity,
+    /// `jobs.*`.
+    pub jobs: Jobs,
+    /// `network.*`.
+    pub network: Network,
+    /// `sandbox.*`.
+    pub sandbox: Sandbox,
+    /// `runtimes.*`.
+    pub runtimes: Runtimes,
+}
+
+/// What this computer gives to jobs. What is not stated is derived from the machine.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Capacity {
+    /// None at all makes a computer that only submits.
+    pub cpus: Option<Cpus>,
+    /// For all jobs together.
+    pub memory: Option<Bytes>,
+    /// For all jobs together.
+    pub disk: Option<Bytes>,
+}
+
+/// Defaults for the jobs that are submitted here.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Jobs {
+    /// Whose computers they may run on.
+    pub placement: Placement,
+}
+
+/// How other computers reach this one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Network {
+    /// Unstated: every interface.
+    pub listen: Option<SocketAddr>,
+    /// Further addresses to give out, each `HOST:PORT`.
+    pub announce: Vec<String>,
+    /// Whether to look for computers on the local network.
+    pub mdns: bool,
+}
+
+/// How jobs are walled in.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Sandbox {
+    /// Which back end runs container jobs.
+    pub backend: BackendChoice,
+    /// Whether virtual machines are offered.
+    pub vm: VmChoice,
+}
+
+/// Ready images that stand in for the built-in recipes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Runtimes {
+    /// For `pitchin code python`.
+    pub python: Option<String>,
+    /// For `pitchin code node`.
+    pub node: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: keys::name_from_host(&sysinfo::System::host_name().unwrap_or_default()),
+            capacity: Capacity::default(),
+            jobs: Jobs::default(),
+            network: Network { listen: None, announce: Vec::new(), mdns: true },
+            sandbox: Sandbox::default(),
+            runtimes: Runtimes::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// The defaults, with all that `home`'s file states.
+    pub fn load(home: &Home) -> Result<Self, SettingsError> {
+        file::load(home)
+    }
+}
+
+/// What is wrong with one key or value.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum KeyError {
+    /// No setting has this name, but one is close.
+    #[error("there is no setting {0:?}; did you mean {1}?")]
+    Misspelt(String, &'static str),
+    /// No setting has this name.
+    #[error("there is no setting {0:?}; `pitchin config list` shows them all")]
+    Unknown(String),
+    /// The setting does not take this value; the text says what it takes.
+    #[error("{0}: {1}")]
+    Value(&'static str, String),
+}
+
+/// Why settings cannot be read or changed.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    /// What was typed is wrong.
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    /// The file is wrong.
+    #[error("{path}, line {line}: {problem}", path = path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// From 1.
+        line: usize,
+        /// The cause and the remedy.
+        problem: String,
+    },
+    /// The system refused.
+    #[error("cannot use {path}: {source}", path = path.display())]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// The refusal.
+        source: io::Error,
+    },
+}
+
+impl From<SettingsError> for api::Error {
+    fn from(error: SettingsError) -> Self {
+        ErrorKind::Settings.because(error)
+    }
+}
+
+impl From<KeyError> for api::Error {
+    fn from(error: KeyError) -> Self {
+        ErrorKind::Settings.because(error)
+    }
+}
