@@ -3,5 +3,6 @@
 //! This crate's Rust interface is internal to pitchin.
 
 mod contract;
+pub mod engine;
 
 pub use contract::{BackendChoice, Job, Options, Report, VmChoice};

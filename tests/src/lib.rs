@@ -1,1 +1,3 @@
 //! A lab of real pitchin processes on hosts made of network namespaces.
+
+pub mod engine;
