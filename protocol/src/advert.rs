@@ -1,5 +1,6 @@
 //! What a computer has, and what it has free. An advert is a hint: the worker alone admits a job.
 
+use std::iter::Sum;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
@@ -37,6 +38,12 @@ impl Add for Resources {
     }
 }
 
+impl Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::default(), Add::add)
+    }
+}
+
 impl Sub for Resources {
     type Output = Self;
 
@@ -65,6 +72,13 @@ pub struct Abilities {
     pub hard_limits: Vec<Limit>,
     /// The GPUs that it can pass to a job.
     pub gpus: u32,
+}
+
+impl Abilities {
+    /// Why `backend` does not work here, if that is settled.
+    pub fn why_missing(&self, backend: Backend) -> Option<&str> {
+        self.missing.iter().find(|(missing, _)| *missing == backend).map(|(_, why)| why.as_str())
+    }
 }
 
 /// The part of an advert that is still worth knowing while the computer is off.

@@ -13,7 +13,14 @@ pub mod files;
 pub mod ids;
 pub mod image;
 pub mod job;
+pub mod placement;
 pub mod signed;
+pub mod submitter;
 pub mod text;
 pub mod time;
 pub mod units;
+pub mod wire;
+pub mod worker;
+
+#[cfg(test)]
+mod fixtures;

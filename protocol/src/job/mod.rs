@@ -3,5 +3,5 @@
 mod outcome;
 mod spec;
 
-pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, Status, Usage};
+pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, LogSizes, Outcome, Status, Usage};
 pub use spec::{Isolation, JobSpec, Placement, SpecError, Wants};

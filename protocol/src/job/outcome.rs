@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::files::Skipped;
 use crate::units::{Bytes, Cpus};
 
 /// Declares an enum whose variants have one spelling in JSON, in text and on the command line.
@@ -164,4 +165,66 @@ pub enum Ending {
     Output(String),
     /// The computer failed, not the job.
     Fault(String),
+}
+
+/// How much there is of an attempt's two logs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogSizes {
+    /// Of its standard output.
+    pub stdout: Bytes,
+    /// Of its standard error.
+    pub stderr: Bytes,
+}
+
+impl LogSizes {
+    /// How much of each log is kept from its start.
+    pub const HEAD: Bytes = Bytes::mib(128);
+    /// How much of each log is kept from its end, once it is past [`Self::HEAD`].
+    pub const TAIL: Bytes = Bytes::mib(1);
+}
+
+/// A worker's account of an attempt that has ended. Its logs and outputs are fetched apart.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// Why it stopped.
+    pub ending: Ending,
+    /// The back end that ran it, if it came that far.
+    pub backend: Option<Backend>,
+    /// The caps that it ran under.
+    pub limits: Limits,
+    /// Those of them that nothing enforced.
+    pub unenforced: Vec<Limit>,
+    /// What it used.
+    pub usage: Usage,
+    /// Anything else that the person should know.
+    pub notes: Vec<String>,
+    /// How much of its logs was kept.
+    pub logs: LogSizes,
+    /// How much was not.
+    pub dropped: Bytes,
+    /// How many files, folders and links it left.
+    pub output_entries: u64,
+    /// Their total size.
+    pub output_size: Bytes,
+    /// What it left that will not come back.
+    pub skipped: Vec<Skipped>,
+}
+
+impl Outcome {
+    /// An attempt that left nothing.
+    pub fn bare(ending: Ending, limits: Limits) -> Self {
+        Self {
+            ending,
+            backend: None,
+            limits,
+            unenforced: Vec::new(),
+            usage: Usage::default(),
+            notes: Vec::new(),
+            logs: LogSizes::default(),
+            dropped: Bytes::ZERO,
+            output_entries: 0,
+            output_size: Bytes::ZERO,
+            skipped: Vec::new(),
+        }
+    }
 }

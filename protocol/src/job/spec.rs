@@ -39,7 +39,7 @@ pub struct Wants {
     pub cpus: Option<Cpus>,
     /// Unstated: none is reserved, and the job may use what is idle.
     pub memory: Option<Bytes>,
-    /// Beyond the inputs. Unstated: none is reserved, and the job may use what is idle.
+    /// Beyond the inputs. Unstated: next to none is reserved, and the job may use what is idle.
     pub disk: Option<Bytes>,
     /// Unstated: none.
     pub gpus: Option<u32>,
@@ -107,6 +107,8 @@ impl Wants {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_hours(24);
     /// The longest that a job may ask for.
     pub const MAX_TIMEOUT: Duration = Duration::from_hours(365 * 24);
+    /// The least room to write in that any job is given.
+    pub const LEAST_DISK: Bytes = Bytes::mib(1);
 
     /// These limits, with those of `earlier` where these state none.
     pub fn or(self, earlier: Self) -> Self {
@@ -122,7 +124,7 @@ impl Wants {
     fn check(&self) -> Result<(), SpecError> {
         at_least("cpus", self.cpus, Cpus(10), |cpus| cpus.to_string())?;
         at_least("memory", self.memory, Bytes::mib(6), |size| size.to_string())?;
-        at_least("disk", self.disk, Bytes::mib(1), |size| size.to_string())?;
+        at_least("disk", self.disk, Self::LEAST_DISK, |size| size.to_string())?;
         at_least("timeout", self.timeout, Duration::from_millis(100), show_duration)?;
         match self.timeout {
             Some(timeout) if timeout > Self::MAX_TIMEOUT => Err(SpecError::TimeoutTooLong),
@@ -194,7 +196,7 @@ impl JobSpec {
         Resources {
             cpus: self.wants.cpus.unwrap_or(default_cpus),
             memory: self.wants.memory.unwrap_or_default(),
-            disk: self.input_size + self.wants.disk.unwrap_or_default(),
+            disk: self.input_size + self.wants.disk.unwrap_or(Wants::LEAST_DISK),
             gpus: self.wants.gpus.unwrap_or_default(),
         }
     }

@@ -1,0 +1,77 @@
+//! Which of the computers that could start a job would finish it soonest.
+//!
+//! Nothing is known of the job's work, so each computer is timed on the same imagined job. The
+//! constants only have to rank computers sensibly; no figure here is shown to anyone.
+
+use std::time::Duration;
+
+use crate::advert::{Profile, Resources};
+use crate::image::ImageRef;
+use crate::job::JobSpec;
+
+/// The imagined job: this many MiB to hash, at [`Profile::speed`].
+const WORK: f64 = 60_000.0;
+/// What a home network carries each second.
+const LINK_BYTES: f64 = 50e6;
+/// Seconds to get and unpack an image.
+const IMAGE_SECONDS: f64 = 20.0;
+/// Seconds that going to another computer costs in any case. It settles ties for this one.
+const TRIP_SECONDS: f64 = 0.05;
+
+/// A computer that could start a job now.
+#[derive(Debug, Clone, Copy)]
+pub struct Prospect<'a> {
+    /// What it has.
+    pub profile: &'a Profile,
+    /// What it has free.
+    pub free: Resources,
+    /// Whether it is the submitter.
+    pub is_local: bool,
+    /// Whether it has lately run the job's image.
+    pub has_image: bool,
+}
+
+/// A guess, good only for comparing.
+pub fn time_to_finish(spec: &JobSpec, prospect: &Prospect<'_>) -> Duration {
+    // A job that states no cores may use all that are idle, and few jobs scale in a straight line.
+    let cores = spec.wants.cpus.map_or(prospect.free.cpus.as_cores().sqrt(), |c| c.as_cores());
+    let mut seconds = WORK / (f64::from(prospect.profile.speed.max(1)) * cores);
+    if prospect.profile.on_battery {
+        seconds *= 4.0;
+    }
+    if !prospect.is_local {
+        seconds += TRIP_SECONDS + spec.input_size.0 as f64 / LINK_BYTES;
+    }
+    if spec.image != ImageRef::Host && !prospect.has_image {
+        seconds += IMAGE_SECONDS;
+    }
+    Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::profile;
+    use crate::units::Bytes;
+
+    fn time(spec: &JobSpec, profile: &Profile, is_local: bool) -> Duration {
+        let prospect = Prospect { profile, free: profile.capacity, is_local, has_image: false };
+        time_to_finish(spec, &prospect)
+    }
+
+    #[test]
+    fn the_big_computer_wins_until_the_inputs_are_too_large_to_send() {
+        let mut job = JobSpec::new(ImageRef::Host, vec!["make".into()]);
+        assert!(time(&job, &profile(16), false) < time(&job, &profile(4), true));
+        assert!(time(&job, &profile(4), true) < time(&job, &profile(4), false));
+        job.input_size = Bytes::gib(20);
+        assert!(time(&job, &profile(4), true) < time(&job, &profile(16), false));
+    }
+
+    #[test]
+    fn a_battery_is_spared() {
+        let job = JobSpec::new(ImageRef::Host, vec!["make".into()]);
+        let laptop = Profile { on_battery: true, ..profile(8) };
+        assert!(time(&job, &profile(2), false) < time(&job, &laptop, true));
+    }
+}

@@ -1,0 +1,10 @@
+//! Which computer a job goes to, and why not the others.
+//!
+//! The code that places a job is the code that explains it, and a worker admits by the same test
+//! that its submitters choose by.
+
+mod estimate;
+mod obstacle;
+
+pub use estimate::{Prospect, time_to_finish};
+pub use obstacle::{Obstacle, Shortfall, admit, suits};

@@ -1,0 +1,208 @@
+//! Why a computer cannot start a job, as data.
+
+use std::fmt;
+
+use crate::advert::{Abilities, Profile, Resources};
+use crate::image::{ImageRef, Platform};
+use crate::job::{Backend, Isolation, JobSpec};
+use crate::text::printable;
+use crate::units::{Bytes, Cpus};
+
+/// What stands between one job and one computer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Its owner gives no cores to jobs.
+    SubmitOnly,
+    /// It has no back end that could run the job, for this reason.
+    NoSandbox(String),
+    /// The job names no image, and this computer cannot lend its own folders.
+    NoHostImage,
+    /// The job's image is built for another processor.
+    Platform {
+        /// What the image is for.
+        image: Platform,
+        /// What the computer runs.
+        computer: Platform,
+    },
+    /// The job would not fit even if the computer were idle.
+    TooSmall(Shortfall),
+    /// It is off, or out of reach.
+    Offline,
+    /// It is still trying out the back end that the job needs.
+    Probing,
+    /// Other jobs have reserved what this one needs.
+    Busy(Shortfall),
+    /// It is letting its work run out, for a job that has waited longer.
+    Claimed,
+    /// It has just refused the job, for this reason.
+    Refused(String),
+    /// It was offered the job, and its answer is awaited.
+    Asked,
+}
+
+/// More of something than there is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Shortfall {
+    Cpus { needs: Cpus, has: Cpus },
+    Memory { needs: Bytes, has: Bytes },
+    Disk { needs: Bytes, has: Bytes },
+    Gpus { needs: u32, has: u32 },
+}
+
+impl Shortfall {
+    /// The first thing of which `needs` is more than `has`.
+    pub fn between(needs: &Resources, has: &Resources) -> Option<Self> {
+        if needs.gpus > has.gpus {
+            Some(Self::Gpus { needs: needs.gpus, has: has.gpus })
+        } else if needs.cpus > has.cpus {
+            Some(Self::Cpus { needs: needs.cpus, has: has.cpus })
+        } else if needs.memory > has.memory {
+            Some(Self::Memory { needs: needs.memory, has: has.memory })
+        } else if needs.disk > has.disk {
+            Some(Self::Disk { needs: needs.disk, has: has.disk })
+        } else {
+            None
+        }
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |one: bool| if one { "" } else { "s" };
+        match *self {
+            Self::Cpus { needs, has } => {
+                write!(f, "needs {needs} core{}, has {has}", plural(needs == Cpus::cores(1)))
+            }
+            Self::Memory { needs, has } => write!(f, "needs {needs} of memory, has {has}"),
+            Self::Disk { needs, has } => write!(f, "needs {needs} of disk, has {has}"),
+            Self::Gpus { needs, has } => {
+                write!(f, "needs {needs} GPU{}, has {has}", plural(needs == 1))
+            }
+        }
+    }
+}
+
+/// What `spec` would reserve on the computer with `profile`, if it could ever run there.
+pub fn suits(spec: &JobSpec, profile: &Profile) -> Result<Resources, Obstacle> {
+    let abilities = &profile.abilities;
+    if profile.capacity.cpus == Cpus::ZERO {
+        return Err(Obstacle::SubmitOnly);
+    }
+    has_sandbox(spec, abilities)?;
+    match &spec.image {
+        ImageRef::Host if !abilities.host_image => return Err(Obstacle::NoHostImage),
+        ImageRef::Held { platform, .. } if *platform != abilities.platform => {
+            let (image, computer) = (platform.clone(), abilities.platform.clone());
+            return Err(Obstacle::Platform { image, computer });
+        }
+        _ => {}
+    }
+    let needs = spec.reservation(&profile.capacity);
+    Shortfall::between(&needs, &profile.capacity).map_or(Ok(needs), |s| Err(Obstacle::TooSmall(s)))
+}
+
+/// What `spec` would reserve there, if it fits in what is `free` now.
+pub fn admit(spec: &JobSpec, profile: &Profile, free: &Resources) -> Result<Resources, Obstacle> {
+    let needs = suits(spec, profile)?;
+    Shortfall::between(&needs, free).map_or(Ok(needs), |shortfall| Err(Obstacle::Busy(shortfall)))
+}
+
+fn has_sandbox(spec: &JobSpec, abilities: &Abilities) -> Result<(), Obstacle> {
+    let usable: &[Backend] = match spec.isolation {
+        Isolation::Vm => &[Backend::Vm],
+        Isolation::Container if spec.wants.gpus.is_some_and(|gpus| gpus > 0) => &[Backend::Engine],
+        Isolation::Container => &[Backend::Builtin, Backend::Engine],
+    };
+    if usable.iter().any(|backend| abilities.backends.contains(backend)) {
+        return Ok(());
+    }
+    // A back end that is neither present nor missing is still being tried.
+    let reasons: Option<Vec<&str>> =
+        usable.iter().map(|backend| abilities.why_missing(*backend)).collect();
+    Err(reasons.map_or(Obstacle::Probing, |reasons| Obstacle::NoSandbox(reasons.join("; "))))
+}
+
+impl Obstacle {
+    /// Whether waiting is of no use.
+    pub fn is_lasting(&self) -> bool {
+        self.code() == "never_fits"
+    }
+
+    /// Its kind, for programs.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::SubmitOnly
+            | Self::NoSandbox(_)
+            | Self::NoHostImage
+            | Self::Platform { .. }
+            | Self::TooSmall(_) => "never_fits",
+            Self::Offline => "offline",
+            Self::Probing | Self::Asked => "pending",
+            Self::Busy(_) | Self::Claimed | Self::Refused(_) => "busy",
+        }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SubmitOnly => write!(f, "runs no jobs (capacity.cpus is 0)"),
+            Self::NoSandbox(why) => write!(f, "has no sandbox for this job: {}", printable(why)),
+            Self::NoHostImage => {
+                write!(f, "cannot offer the `host` image; name an image, such as debian:12")
+            }
+            Self::Platform { image, computer } => {
+                write!(f, "runs {computer}, and the image is for {image}")
+            }
+            Self::TooSmall(shortfall) => write!(f, "too small: {shortfall}"),
+            Self::Offline => write!(f, "offline"),
+            Self::Probing => write!(f, "still checking its sandbox"),
+            Self::Busy(shortfall) => write!(f, "busy: {shortfall} free"),
+            Self::Claimed => write!(f, "busy: making room for a job that has waited longer"),
+            Self::Refused(why) => f.write_str(&printable(why)),
+            Self::Asked => write!(f, "asked, and has not answered yet"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{profile, spec};
+    use crate::ids::Sha256;
+
+    fn obstacle(spec: &JobSpec, profile: &Profile) -> String {
+        let free = Resources { cpus: Cpus(500), ..profile.capacity };
+        let obstacle = admit(spec, profile, &free).unwrap_err();
+        format!("{}: {obstacle}", obstacle.code())
+    }
+
+    #[test]
+    fn never_fitting_and_busy_are_told_apart_with_numbers() {
+        assert_eq!(obstacle(&spec(1), &profile(2)), "busy: busy: needs 1 core, has 0.5 free");
+        assert_eq!(obstacle(&spec(3), &profile(2)), "never_fits: too small: needs 3 cores, has 2");
+        let mut hungry = spec(1);
+        hungry.wants.memory = Some(Bytes::gib(200));
+        assert!(obstacle(&hungry, &profile(2)).ends_with("needs 200 GiB of memory, has 8 GiB"));
+    }
+
+    #[test]
+    fn the_wrong_platform_names_both() {
+        let platform = Platform { os: "linux".into(), architecture: "arm64".into() };
+        let image = ImageRef::Held { name: "pi".into(), id: Sha256([0; 32]), platform };
+        assert_eq!(
+            obstacle(&JobSpec { image, ..spec(1) }, &profile(2)),
+            "never_fits: runs linux/amd64, and the image is for linux/arm64"
+        );
+    }
+
+    #[test]
+    fn a_vm_job_waits_for_the_probe_and_takes_no_other_back_end() {
+        let job = JobSpec { isolation: Isolation::Vm, ..spec(1) };
+        let mut computer = profile(2);
+        assert_eq!(suits(&job, &computer), Err(Obstacle::Probing));
+        computer.abilities.missing.push((Backend::Vm, "install QEMU".into()));
+        assert_eq!(suits(&job, &computer), Err(Obstacle::NoSandbox("install QEMU".into())));
+    }
+}

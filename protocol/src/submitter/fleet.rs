@@ -1,0 +1,75 @@
+//! What a submitter believes about each computer that it may use.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::advert::{Advert, Profile, Resources};
+use crate::ids::{AttemptId, ComputerId};
+use crate::image::ImageRef;
+use crate::time::Instant;
+
+/// How many images each computer is remembered to have.
+const RECENT_IMAGES: usize = 16;
+
+/// One computer, this one included.
+#[derive(Debug, Default)]
+pub struct Computer {
+    /// Its name.
+    pub name: String,
+    /// What it last said that it has, kept while it is off.
+    pub profile: Option<Profile>,
+    pub(super) connected: bool,
+    /// Its latest advert on this connection, and when that expires.
+    advert: Option<(Advert, Instant)>,
+    /// Offers that its advert cannot show yet.
+    pub(super) unanswered: BTreeMap<AttemptId, Resources>,
+    recent_images: VecDeque<ImageRef>,
+}
+
+impl Computer {
+    /// Its advert, if it is online.
+    pub fn advert(&self, now: Instant) -> Option<&Advert> {
+        self.advert.as_ref().filter(|(_, expires)| now < *expires).map(|(advert, _)| advert)
+    }
+
+    /// What a job could have there now, if it is online.
+    pub fn free(&self, now: Instant) -> Option<Resources> {
+        Some(self.advert(now)?.free - self.unanswered.values().copied().sum())
+    }
+
+    pub(super) fn has_image(&self, image: &ImageRef) -> bool {
+        self.recent_images.contains(image)
+    }
+
+    pub(super) fn ran(&mut self, image: &ImageRef) {
+        self.recent_images.retain(|other| other != image);
+        self.recent_images.push_front(image.clone());
+        self.recent_images.truncate(RECENT_IMAGES);
+    }
+
+    /// A node counts its adverts from its start, so each connection begins afresh.
+    pub(super) fn set_connected(&mut self, connected: bool) {
+        self.connected = connected;
+        self.advert = None;
+    }
+
+    /// Takes `advert` unless a later one is held. Returns whether it told of a new profile.
+    pub(super) fn hear(&mut self, now: Instant, advert: Advert) -> bool {
+        let outdated = self.advert(now).is_some_and(|held| held.sequence >= advert.sequence);
+        if outdated || !self.connected {
+            return false;
+        }
+        let changed = self.profile.as_ref() != Some(&advert.profile);
+        self.profile = Some(advert.profile.clone());
+        let expires = now + advert.valid_for;
+        self.advert = Some((advert, expires));
+        changed
+    }
+}
+
+/// Every computer, by id.
+pub type Fleet = BTreeMap<ComputerId, Computer>;
+
+/// The name of `id`, which may have left the keyring.
+pub(super) fn name_of(fleet: &Fleet, id: ComputerId) -> String {
+    fleet.get(&id).map_or_else(|| "a removed computer".into(), |computer| computer.name.clone())
+}

@@ -1,0 +1,240 @@
+//! A submitter's side of each job: queue it, place it, watch it, and take exactly one result.
+//!
+//! The clock that drives it must be an [`AwakeClock`](crate::time::AwakeClock).
+
+mod fleet;
+mod job;
+mod life;
+mod queue;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+pub use self::fleet::{Computer, Fleet};
+pub use self::job::{Attempt, Job, MAX_ATTEMPTS, Request, Stage, Timings};
+pub use self::life::LEAST_PATIENCE;
+use self::life::{Context, Life};
+pub use self::queue::Survey;
+pub use self::verdict::{Source, Verdict};
+use crate::advert::{Advert, Profile};
+use crate::ids::{AttemptId, ComputerId, JobId};
+use crate::job::Outcome;
+use crate::time::Instant;
+use crate::wire::{Report, Standing, ToWorker};
+
+/// The most jobs that may be unfinished at once.
+pub const MAX_UNFINISHED: usize = 10_000;
+
+/// Something that happened to a submitter.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// The computers that it may use, this one included, and their names.
+    Members(BTreeMap<ComputerId, String>),
+    /// A link to this computer has opened.
+    Connected(ComputerId),
+    /// The last link to it has closed.
+    Disconnected(ComputerId),
+    /// A worker's advert, with its signature checked.
+    Advert(ComputerId, Box<Advert>),
+    /// A worker's report.
+    Report(ComputerId, Report),
+    /// A new job. It may be shown to the person after its first [`Event::Saved`].
+    Submit(Box<Job>),
+    /// The person wants a job stopped. A second time, they do not want to wait for its result.
+    Cancel(JobId),
+    /// [`Effect::Save`] of this revision is on disk.
+    Saved(JobId, u64),
+    /// [`Effect::Collect`] is over.
+    Collected(AttemptId, Collection),
+    /// About a second has passed.
+    Tick,
+}
+
+/// What came of [`Effect::Collect`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Collection {
+    /// The logs and outputs are on disk.
+    Saved,
+    /// The outputs are not where they were asked for; the text says why, and where they are.
+    Misplaced(String),
+    /// The worker cannot give them, for this reason.
+    Lost(String),
+}
+
+/// Something that a submitter wants done, in order.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Effect {
+    /// Send this to a worker.
+    Send(ComputerId, ToWorker),
+    /// Write this down: [`Event::Saved`].
+    Save(Box<Job>),
+    /// Write down what a computer has. Nothing waits for it.
+    Remember(ComputerId, Box<Profile>),
+    /// Fetch the attempt's logs as they grow, until it is closed.
+    Follow(ComputerId, AttemptId),
+    /// Fetch its logs and outputs, trying for as long as it is open: [`Event::Collected`].
+    Collect(ComputerId, AttemptId, Box<Outcome>),
+    /// Stop all work on the attempt.
+    Close(AttemptId),
+    /// The job's status or its lead attempt is now another.
+    Changed(JobId),
+    /// The job's verdict is on disk, and the submitter has forgotten it.
+    Done(Box<Job>),
+}
+
+/// The state machine.
+#[derive(Debug)]
+pub struct Submitter {
+    me: ComputerId,
+    fleet: Fleet,
+    lives: BTreeMap<JobId, Life>,
+    /// The jobs that need a worker, by their order.
+    waiting: BTreeMap<u64, JobId>,
+    /// The job for which each computer is claimed.
+    claims: BTreeMap<ComputerId, JobId>,
+    effects: Vec<Effect>,
+}
+
+impl Submitter {
+    /// A submitter that has just started, with the unfinished jobs and the profiles that were on
+    /// its disk. [`Event::Members`] must come first.
+    pub fn new(me: ComputerId, jobs: Vec<Job>, profiles: Vec<(ComputerId, Profile)>) -> Self {
+        let mut fleet = Fleet::new();
+        for (id, profile) in profiles {
+            fleet.entry(id).or_default().profile = Some(profile);
+        }
+        let waiting = jobs.iter().filter(|job| job.needs_worker()).map(|job| (job.order, job.id));
+        Self {
+            me,
+            fleet,
+            waiting: waiting.collect(),
+            lives: jobs.into_iter().map(|job| (job.id, Life::new(Instant::START, job))).collect(),
+            claims: BTreeMap::new(),
+            effects: Vec::new(),
+        }
+    }
+
+    /// Takes one event, and says what to do about it.
+    pub fn handle(&mut self, now: Instant, event: Event) -> Vec<Effect> {
+        let is_tick = matches!(event, Event::Tick);
+        match event {
+            Event::Members(members) => self.set_members(now, members),
+            Event::Connected(worker) => {
+                self.fleet.entry(worker).and_modify(|computer| computer.set_connected(true));
+                self.update_all(now, |life, cx| life.connected(cx, worker));
+            }
+            Event::Disconnected(worker) => {
+                self.fleet.entry(worker).and_modify(|computer| computer.set_connected(false));
+            }
+            Event::Advert(worker, advert) => self.hear_advert(now, worker, *advert),
+            Event::Report(worker, report) => self.hear_report(now, worker, report),
+            Event::Submit(job) => self.submit(now, *job),
+            Event::Cancel(id) => self.update(now, id, Life::cancel),
+            Event::Saved(id, revision) => self.update(now, id, |life, cx| life.saved(cx, revision)),
+            Event::Collected(attempt, collection) => {
+                self.update(now, attempt.job, |life, cx| life.collected(cx, attempt, collection));
+            }
+            Event::Tick => self.update_all(now, Life::tick),
+        }
+        self.place(now);
+        if is_tick {
+            self.review(now);
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// An unfinished job.
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.lives.get(&id).map(|life| &life.job)
+    }
+
+    /// Every unfinished job.
+    pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Job> {
+        self.lives.values().map(|life| &life.job)
+    }
+
+    /// The job whose image and inputs `worker` may fetch for `attempt`.
+    pub fn offered(&self, worker: ComputerId, attempt: AttemptId) -> Option<&Job> {
+        let life = self.lives.get(&attempt.job)?;
+        life.holds(worker, attempt).then_some(&life.job)
+    }
+
+    /// Every computer that it may use.
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet
+    }
+
+    /// The name of a computer, which may have left the keyring.
+    pub fn name_of(&self, id: ComputerId) -> String {
+        fleet::name_of(&self.fleet, id)
+    }
+
+    fn set_members(&mut self, now: Instant, members: BTreeMap<ComputerId, String>) {
+        self.fleet.retain(|id, _| members.contains_key(id));
+        for (id, name) in members {
+            self.fleet.entry(id).or_default().name = name;
+        }
+        self.update_all(now, Life::drop_strangers);
+    }
+
+    fn hear_advert(&mut self, now: Instant, worker: ComputerId, advert: Advert) {
+        if let Some(computer) = self.fleet.get_mut(&worker)
+            && computer.hear(now, advert)
+            && let Some(profile) = computer.profile.clone()
+        {
+            self.effects.push(Effect::Remember(worker, Box::new(profile)));
+        }
+    }
+
+    fn hear_report(&mut self, now: Instant, worker: ComputerId, report: Report) {
+        if self.offered(worker, report.attempt).is_some() {
+            self.update(now, report.attempt.job, |life, cx| life.hear(cx, worker, report));
+        } else if !matches!(report.standing, Standing::Refused(_) | Standing::Unknown) {
+            self.effects.push(Effect::Send(worker, ToWorker::Release(report.attempt)));
+        }
+    }
+
+    fn submit(&mut self, now: Instant, job: Job) {
+        let id = job.id;
+        self.waiting.insert(job.order, id);
+        self.lives.insert(id, Life::new(now, job));
+        self.refuse_if_hopeless(now, id);
+        // Placing first lets one write cover both the job and its first attempt.
+        self.place(now);
+        if self.job(id).is_some_and(|job| job.revision == 0) {
+            self.update(now, id, Life::save);
+        }
+    }
+
+    fn update_all(&mut self, now: Instant, change: impl Fn(&mut Life, &mut Context<'_>)) {
+        for id in self.lives.keys().copied().collect::<Vec<_>>() {
+            self.update(now, id, &change);
+        }
+    }
+
+    /// Every change to a job goes through here, which keeps the queue true.
+    fn update(
+        &mut self,
+        now: Instant,
+        id: JobId,
+        change: impl FnOnce(&mut Life, &mut Context<'_>),
+    ) {
+        let Some(life) = self.lives.get_mut(&id) else { return };
+        let outline = |job: &Job| (job.status(), job.lead().map(|lead| lead.id));
+        let before = outline(&life.job);
+        life.count(now);
+        change(life, &mut Context { now, fleet: &mut self.fleet, effects: &mut self.effects });
+        if life.job.needs_worker() {
+            self.waiting.insert(life.job.order, id);
+        } else {
+            self.waiting.remove(&life.job.order);
+        }
+        if life.is_over() {
+            self.lives.remove(&id);
+        } else if outline(&life.job) != before {
+            self.effects.push(Effect::Changed(id));
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Waiting jobs meet computers, the oldest job first.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::life::Life;
+use super::{Computer, Effect, Job, Request, Submitter, Verdict};
+use crate::advert::Resources;
+use crate::ids::{ComputerId, JobId};
+use crate::image::ImageRef;
+use crate::job::ErrorCode;
+use crate::placement::{self, Obstacle, Prospect, Shortfall};
+use crate::time::Instant;
+use crate::units::{Cpus, show_duration};
+use crate::wire::{Claim, ToWorker};
+
+/// How long a job waits before it asks workers to stop letting others overtake it.
+const CLAIM_AFTER: Duration = Duration::from_secs(3);
+/// How long a node that has just started doubts what it remembers of computers not yet dialled.
+const WARM_UP: Duration = Duration::from_secs(3);
+
+/// Where one job stands with every computer that it may use.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Survey {
+    /// The best of those that could start it now, and what it would reserve there.
+    pub best: Option<(ComputerId, Resources)>,
+    /// Those that could not.
+    pub obstacles: Vec<(ComputerId, Obstacle)>,
+}
+
+impl Survey {
+    /// Whether no known computer could ever run the job.
+    pub fn is_hopeless(&self) -> bool {
+        self.best.is_none() && self.obstacles.iter().all(|(_, obstacle)| obstacle.is_lasting())
+    }
+}
+
+impl Submitter {
+    /// What would become of `request` if it were submitted now.
+    pub fn plan(&self, now: Instant, request: Request) -> Survey {
+        self.survey(now, &Life::new(now, Job::new(JobId([0; 6]), u64::MAX, request)))
+    }
+
+    /// Why the job `id` waits.
+    pub fn explain(&self, now: Instant, id: JobId) -> Survey {
+        self.lives.get(&id).map(|life| self.survey(now, life)).unwrap_or_default()
+    }
+
+    fn survey(&self, now: Instant, life: &Life) -> Survey {
+        let (job, spec) = (&life.job, &life.job.request.spec);
+        let mut obstacles = Vec::new();
+        let mut able = Vec::new();
+        let chosen = |(id, _): &(&ComputerId, _)| job.request.on.is_none_or(|on| on == **id);
+        for (&id, computer) in self.fleet.iter().filter(chosen) {
+            match self.prospect(now, life, id, computer) {
+                Ok((prospect, needs)) => {
+                    let lost_it = job.losses.iter().any(|(worker, _)| *worker == id);
+                    able.push(((lost_it, placement::time_to_finish(spec, &prospect)), id, needs));
+                }
+                Err(obstacle) => obstacles.push((id, obstacle)),
+            }
+        }
+        let best = able.into_iter().min_by_key(|(rank, ..)| *rank);
+        Survey { best: best.map(|(_, id, needs)| (id, needs)), obstacles }
+    }
+
+    fn prospect<'a>(
+        &self,
+        now: Instant,
+        life: &Life,
+        id: ComputerId,
+        computer: &'a Computer,
+    ) -> Result<(Prospect<'a>, Resources), Obstacle> {
+        let spec = &life.job.request.spec;
+        let (Some(advert), Some(free)) = (computer.advert(now), computer.free(now)) else {
+            let remembered = computer.profile.as_ref().filter(|_| now > Instant::START + WARM_UP);
+            let obstacle = remembered.and_then(|profile| placement::suits(spec, profile).err());
+            return Err(obstacle.filter(Obstacle::is_lasting).unwrap_or(Obstacle::Offline));
+        };
+        if life.job.open.iter().any(|attempt| attempt.worker == id) {
+            return Err(Obstacle::Asked);
+        }
+        let needs = placement::admit(spec, &advert.profile, &free)?;
+        if advert.claimed_by.is_some_and(|claim| self.yields_to(&life.job, claim)) {
+            return Err(Obstacle::Claimed);
+        }
+        if let Some(why) = life.refusal(now, id) {
+            return Err(Obstacle::Refused(why.into()));
+        }
+        let is_local = id == self.me;
+        let held_here = is_local && matches!(spec.image, ImageRef::Held { .. });
+        let has_image = held_here || computer.has_image(&spec.image);
+        Ok((Prospect { profile: &advert.profile, free, is_local, has_image }, needs))
+    }
+
+    fn yields_to(&self, job: &Job, (submitter, claimant): (ComputerId, JobId)) -> bool {
+        let waits_longer = |other: &Life| other.job.needs_worker() && other.job.order < job.order;
+        submitter != self.me || self.lives.get(&claimant).is_some_and(waits_longer)
+    }
+
+    /// Offers each waiting job that some computer could start now.
+    pub(super) fn place(&mut self, now: Instant) {
+        let mut from = 0;
+        while self.fleet.values().any(|c| c.free(now).is_some_and(|free| free.cpus > Cpus::ZERO))
+            && let Some((&order, &id)) = self.waiting.range(from..).next()
+        {
+            from = order + 1;
+            if let Some((worker, needs)) = self.explain(now, id).best {
+                self.update(now, id, |life, cx| life.offer(cx, worker, needs));
+                for (worker, _) in self.claims.extract_if(.., |_, claimant| *claimant == id) {
+                    self.effects.push(Effect::Send(worker, ToWorker::Claim(None)));
+                }
+            }
+        }
+    }
+
+    /// Fails a job that has just come, if no computer could ever run it.
+    pub(super) fn refuse_if_hopeless(&mut self, now: Instant, id: JobId) {
+        let survey = self.explain(now, id);
+        if survey.is_hopeless() {
+            self.give_up(now, id, &survey, self.hopeless());
+        }
+    }
+
+    /// Gives up on the jobs that have waited in vain, and claims busy computers for the others.
+    pub(super) fn review(&mut self, now: Instant) {
+        let mut claims = BTreeMap::new();
+        for id in self.waiting.values().copied().collect::<Vec<_>>() {
+            let Some(Life { job, .. }) = self.lives.get(&id) else { continue };
+            let (survey, waited) = (self.explain(now, id), job.timings.queued);
+            if survey.is_hopeless() && !self.disk_may_clear(now, &survey) {
+                self.give_up(now, id, &survey, self.hopeless());
+            } else if let Some(limit) = job.request.queue_timeout.filter(|limit| waited >= *limit) {
+                let limit = show_duration(limit);
+                let headline =
+                    format!("no computer was free within the --queue-timeout of {limit}");
+                self.give_up(now, id, &survey, headline);
+            } else if waited >= CLAIM_AFTER {
+                for (worker, obstacle) in &survey.obstacles {
+                    if let Obstacle::Busy(_) | Obstacle::Claimed = obstacle
+                        && let Some(profile) =
+                            self.fleet.get(worker).and_then(|c| c.profile.as_ref())
+                    {
+                        let needs = job.request.spec.reservation(&profile.capacity);
+                        claims.entry(*worker).or_insert(Claim { job: id, needs, waited });
+                    }
+                }
+            }
+        }
+        let dropped = self.claims.keys().filter(|worker| !claims.contains_key(worker));
+        let messages = dropped.map(|worker| (*worker, None));
+        let messages = messages.chain(claims.iter().map(|(worker, claim)| (*worker, Some(*claim))));
+        self.effects.extend(messages.map(|(to, claim)| Effect::Send(to, ToWorker::Claim(claim))));
+        self.claims = claims.into_iter().map(|(worker, claim)| (worker, claim.job)).collect();
+    }
+
+    /// A job that once fitted a disk may fit again when the jobs that fill it have ended.
+    fn disk_may_clear(&self, now: Instant, survey: &Survey) -> bool {
+        survey.obstacles.iter().any(|(id, obstacle)| {
+            let advert = self.fleet.get(id).and_then(|computer| computer.advert(now));
+            matches!(obstacle, Obstacle::TooSmall(Shortfall::Disk { .. }))
+                && advert.is_some_and(|advert| advert.free != advert.profile.capacity)
+        })
+    }
+
+    fn hopeless(&self) -> String {
+        let step = match self.fleet.len() {
+            1 => "mend what is named below, or add a computer with `pitchin pair`",
+            _ => "ask for less, or mend what is named below",
+        };
+        format!("no computer can run this job; {step}")
+    }
+
+    fn give_up(&mut self, now: Instant, id: JobId, survey: &Survey, mut message: String) {
+        if survey.obstacles.is_empty() {
+            message = "the computer that --on named has left the keyring".into();
+        }
+        for (worker, obstacle) in &survey.obstacles {
+            message += &format!("\n  {}: {obstacle}", self.name_of(*worker));
+        }
+        let verdict = Verdict::failed(ErrorCode::NoComputer, message);
+        self.update(now, id, |life, cx| life.conclude(cx, verdict));
+    }
+}

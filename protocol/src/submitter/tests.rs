@@ -1,0 +1,165 @@
+use std::time::Duration;
+
+use super::*;
+use crate::fixtures::{at, computer, job_id, outcome, profile, spec};
+use crate::job::{Ending, ErrorCode, Placement, Status};
+use crate::placement::Obstacle;
+
+const JOB: JobId = JobId([1; 6]);
+
+/// A submitter with two-core workers 1 and 2, on a disk that writes at once.
+struct Rig {
+    submitter: Submitter,
+    second: u64,
+    effects: Vec<Effect>,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let submitter = Submitter::new(computer(0), Vec::new(), Vec::new());
+        let mut rig = Self { submitter, second: 10, effects: Vec::new() };
+        rig.feed(Event::Members([1, 2].map(|n| (computer(n), format!("w{n}"))).into()));
+        for worker in [1, 2].map(computer) {
+            let (valid_for, free) = (Duration::from_hours(9), profile(2).capacity);
+            let advert =
+                Advert { sequence: 1, valid_for, profile: profile(2), free, claimed_by: None };
+            rig.feed(Event::Connected(worker));
+            rig.feed(Event::Advert(worker, Box::new(advert)));
+        }
+        rig
+    }
+
+    fn feed(&mut self, event: Event) {
+        for effect in self.submitter.handle(at(self.second), event) {
+            self.effects.push(effect.clone());
+            if let Effect::Save(job) = effect {
+                self.feed(Event::Saved(job.id, job.revision));
+            }
+        }
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.second += 1;
+            self.feed(Event::Tick);
+        }
+    }
+
+    fn report(&mut self, worker: u8, number: u32, standing: Standing) {
+        self.feed(Event::Report(computer(worker), Report { attempt: attempt(number), standing }));
+    }
+
+    fn offers(&self) -> u32 {
+        self.submitter.job(JOB).unwrap().offers
+    }
+
+    fn verdict(&self) -> Option<&Verdict> {
+        self.effects.iter().find_map(|effect| match effect {
+            Effect::Done(job) => job.verdict.as_ref(),
+            _ => None,
+        })
+    }
+}
+
+fn attempt(number: u32) -> AttemptId {
+    AttemptId { job: JOB, number }
+}
+
+fn submit(number: u8, cores: u32) -> Event {
+    let request =
+        Request { spec: spec(cores), placement: Placement::Mine, on: None, queue_timeout: None };
+    Event::Submit(Box::new(Job::new(job_id(number), number.into(), request)))
+}
+
+fn finished(ending: Ending) -> Standing {
+    Standing::Finished(outcome(ending))
+}
+
+#[test]
+fn an_offer_waits_for_the_disk() {
+    let mut submitter = Rig::new().submitter;
+    let sends = |effects: Vec<Effect>| effects.iter().any(|e| matches!(e, Effect::Send(..)));
+    assert!(!sends(submitter.handle(at(10), submit(1, 1))));
+    assert!(!sends(submitter.handle(at(30), Event::Tick)));
+    assert!(sends(submitter.handle(at(30), Event::Saved(JOB, 1))));
+}
+
+#[test]
+fn a_fifth_job_waits_and_says_why() {
+    let mut rig = Rig::new();
+    (1..=5).for_each(|number| rig.feed(submit(number, 1)));
+    let offered = rig.submitter.jobs().map(|job| job.offers);
+    assert_eq!(offered.collect::<Vec<_>>(), [1, 1, 1, 1, 0]);
+    let obstacles = rig.submitter.explain(at(10), job_id(5)).obstacles;
+    assert!(matches!(obstacles[..], [(_, Obstacle::Busy(_)), (_, Obstacle::Busy(_))]));
+}
+
+#[test]
+fn a_job_that_never_fits_fails_at_once_with_numbers() {
+    let mut rig = Rig::new();
+    rig.feed(Event::Disconnected(computer(2)));
+    rig.feed(submit(1, 64));
+    let (code, message) = rig.verdict().unwrap().error.clone().unwrap();
+    assert_eq!(code, ErrorCode::NoComputer);
+    assert!(message.contains("w2: too small: needs 64 cores, has 2"), "{message}");
+}
+
+#[test]
+fn the_jobs_own_failure_is_not_retried() {
+    let mut rig = Rig::new();
+    rig.feed(submit(1, 1));
+    rig.report(1, 1, finished(Ending::Exited(137)));
+    rig.feed(Event::Collected(attempt(1), Collection::Saved));
+    assert_eq!(rig.verdict().unwrap().error.as_ref().unwrap().0, ErrorCode::Exit);
+}
+
+#[test]
+fn a_computers_fault_is_tried_three_times() {
+    let mut rig = Rig::new();
+    rig.feed(submit(1, 1));
+    for (worker, number) in [(1, 1), (2, 2), (1, 3)] {
+        assert_eq!(rig.verdict(), None);
+        rig.report(worker, number, finished(Ending::Fault("disk error".into())));
+    }
+    let (code, message) = rig.verdict().unwrap().error.clone().unwrap();
+    assert_eq!(code, ErrorCode::WorkerLost);
+    assert!(message.contains("w2: disk error"), "{message}");
+}
+
+#[test]
+fn patience_grows_with_the_time_run_and_a_late_result_still_wins() {
+    let mut rig = Rig::new();
+    rig.feed(submit(1, 1));
+    for _ in 0..60 {
+        rig.report(1, 1, Standing::Running);
+        rig.wait(5);
+    }
+    rig.wait(60);
+    assert_eq!(rig.offers(), 1);
+    rig.wait(40);
+    assert_eq!(rig.offers(), 2);
+    rig.report(2, 2, Standing::Running);
+    rig.report(1, 1, finished(Ending::Exited(0)));
+    rig.feed(Event::Collected(attempt(1), Collection::Saved));
+    assert_eq!(rig.verdict().unwrap().source.as_ref().unwrap().name, "w1");
+    assert!(rig.effects.contains(&Effect::Send(computer(2), ToWorker::Release(attempt(2)))));
+}
+
+#[test]
+fn cancelling_does_not_wait_for_a_dead_worker() {
+    let mut rig = Rig::new();
+    rig.feed(submit(1, 1));
+    rig.report(1, 1, Standing::Running);
+    rig.feed(Event::Cancel(JOB));
+    assert_eq!(rig.verdict(), None);
+    rig.wait(7);
+    assert_eq!(rig.verdict().unwrap().status, Status::Cancelled);
+}
+
+#[test]
+fn only_the_worker_that_was_asked_can_answer() {
+    let mut rig = Rig::new();
+    rig.feed(submit(1, 1));
+    rig.report(2, 1, finished(Ending::Exited(0)));
+    assert_eq!(rig.submitter.job(JOB).unwrap().status(), Status::Queued);
+}

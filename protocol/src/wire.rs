@@ -1,0 +1,114 @@
+//! What a submitter and a worker say to each other.
+//!
+//! Every message is safe to lose and safe to repeat. A submitter keeps asking about the attempts
+//! that it has open, a worker keeps reporting those that it holds, and each side answers with how
+//! things stand rather than with what changed. So neither keeps a list of unsent messages.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::advert::{Advert, Resources};
+use crate::ids::{AttemptId, JobId};
+use crate::job::{JobSpec, LogSizes, Outcome};
+use crate::messages;
+use crate::signed::Signed;
+
+messages! {
+    /// From a submitter.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum ToWorker {
+        /// Run this, if there is room. Answered by a [`Report`].
+        0x0201 => Offer(Box<Offer>),
+        /// Answered by a [`Report`].
+        0x0202 => Ask(AttemptId),
+        /// Stop the command, and keep what it made. Answered by a [`Report`].
+        0x0203 => Cancel(AttemptId),
+        /// Stop, and delete everything but the id.
+        0x0204 => Release(AttemptId),
+        /// Replaces this submitter's last claim.
+        0x0205 => Claim(Option<Claim>),
+    }
+}
+
+messages! {
+    /// From a worker.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum ToSubmitter {
+        /// Sent on connecting, on each change, and before the last one expires.
+        0x0211 => Advert(Signed<Advert>),
+        /// Sent on each change, when asked, and now and then as a reminder.
+        0x0212 => Report(Report),
+    }
+}
+
+/// A job for a worker to take or refuse.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// Names it from here on.
+    pub attempt: AttemptId,
+    /// What to run.
+    pub spec: JobSpec,
+}
+
+/// Asks a busy worker to stop letting later jobs overtake this one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    /// The job that waits.
+    pub job: JobId,
+    /// What it would reserve.
+    pub needs: Resources,
+    /// How long it has waited.
+    pub waited: Duration,
+}
+
+/// How an attempt stands on its worker.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// Which.
+    pub attempt: AttemptId,
+    /// How.
+    pub standing: Standing,
+}
+
+/// See [`Report`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    /// It was not taken, for this reason, and never will be.
+    Refused(String),
+    /// Its image and inputs are being fetched.
+    Preparing,
+    /// Its command has started.
+    Running,
+    /// Its result is on the worker's disk, until it is released.
+    Finished(Box<Outcome>),
+    /// The worker does not hold it: it restarted, or gave it up.
+    Unknown,
+}
+
+messages! {
+    /// The first frame of a stream, which says what the rest is.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub enum Opening {
+        /// The worker wants the attempt's image.
+        0x0301 => Image(AttemptId),
+        /// The worker wants its inputs.
+        0x0302 => Inputs(AttemptId),
+        /// The submitter wants its logs, past those that it has, as [`Log`] frames.
+        0x0303 => Logs((AttemptId, LogSizes)),
+        /// The submitter wants its outputs.
+        0x0304 => Outputs(AttemptId),
+    }
+}
+
+messages! {
+    /// The next bytes of an attempt's logs.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum Log {
+        /// Of its standard output.
+        0x0311 => Stdout(ByteBuf),
+        /// Of its standard error.
+        0x0312 => Stderr(ByteBuf),
+    }
+}

@@ -1,0 +1,128 @@
+//! What a worker has promised to whom, and whether one more job fits.
+//!
+//! Small jobs may overtake a large one that waits, as long as the large one could not have started
+//! anyway. Once only its overtakers stand in its way, its claim holds and they are let run out. So
+//! no job starves, and no cores lie idle behind a job that has hours still to run.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Key;
+use crate::advert::{Profile, Resources};
+use crate::ids::{ComputerId, JobId};
+use crate::job::{JobSpec, Limits, Wants};
+use crate::placement::{self, Obstacle, Shortfall};
+use crate::time::Instant;
+use crate::units::Bytes;
+use crate::wire::Claim;
+
+/// Submitters renew their claims each second.
+const CLAIM_LASTS: Duration = Duration::from_secs(5);
+/// Enough for a wide parallel build, and far too few to hurt the host.
+const MAX_PROCESSES: u32 = 4096;
+
+/// What an admitted attempt may use.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Grant {
+    /// Its caps.
+    pub limits: Limits,
+    /// The indexes of its GPUs.
+    pub gpus: Vec<u32>,
+}
+
+#[derive(Debug)]
+pub(super) struct Reservation {
+    amount: Resources,
+    gpus: Vec<u32>,
+    since: Instant,
+    inputs: Bytes,
+    /// Whether its inputs have been written, and so no longer show as free space.
+    landed: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Admission {
+    profile: Profile,
+    reservations: BTreeMap<Key, Reservation>,
+    /// Each submitter's claim, and when it came.
+    claims: BTreeMap<ComputerId, (Claim, Instant)>,
+}
+
+impl Admission {
+    pub fn new(profile: Profile) -> Self {
+        Self { profile, reservations: BTreeMap::new(), claims: BTreeMap::new() }
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    pub fn measured(&mut self, mut profile: Profile, room: Bytes) {
+        let landed = self.reservations.values().filter(|held| held.landed).map(|held| held.inputs);
+        profile.capacity.disk = profile.capacity.disk.min(room + landed.sum());
+        self.profile = profile;
+    }
+
+    pub fn free(&self) -> Resources {
+        self.profile.capacity - self.reservations.values().map(|held| held.amount).sum()
+    }
+
+    /// What `spec` would be given, or why it is refused.
+    pub fn consider(&self, now: Instant, key: Key, spec: &JobSpec) -> Result<Reservation, String> {
+        spec.check().map_err(|error| error.to_string())?;
+        let amount = placement::admit(spec, &self.profile, &self.free());
+        let amount = amount.map_err(|obstacle| obstacle.to_string())?;
+        // A submitter keeps its own jobs in order, and knows when its claim is out of date.
+        if self.claimed_by(now).is_some_and(|(claimant, _)| claimant != key.submitter) {
+            return Err(Obstacle::Claimed.to_string());
+        }
+        let idle = |gpu: &u32| !self.reservations.values().any(|held| held.gpus.contains(gpu));
+        let gpus = (0..self.profile.capacity.gpus).filter(idle).take(amount.gpus as usize);
+        let inputs = spec.input_size;
+        Ok(Reservation { amount, gpus: gpus.collect(), since: now, inputs, landed: false })
+    }
+
+    pub fn reserve(&mut self, key: Key, spec: &JobSpec, reservation: Reservation) -> Grant {
+        let (wants, capacity) = (spec.wants, self.profile.capacity);
+        let limits = Limits {
+            cpus: wants.cpus.unwrap_or(capacity.cpus),
+            memory: wants.memory.unwrap_or(capacity.memory),
+            disk: wants.disk.unwrap_or(capacity.disk - spec.input_size),
+            processes: MAX_PROCESSES,
+            timeout: wants.timeout.unwrap_or(Wants::DEFAULT_TIMEOUT),
+        };
+        let grant = Grant { limits, gpus: reservation.gpus.clone() };
+        self.reservations.insert(key, reservation);
+        grant
+    }
+
+    pub fn inputs_landed(&mut self, key: Key) {
+        if let Some(held) = self.reservations.get_mut(&key) {
+            held.landed = true;
+        }
+    }
+
+    pub fn release(&mut self, key: Key) {
+        self.reservations.remove(&key);
+    }
+
+    pub fn claim(&mut self, now: Instant, submitter: ComputerId, claim: Option<Claim>) {
+        self.claims.retain(|other, (_, came)| *other != submitter && now - *came < CLAIM_LASTS);
+        self.claims.extend(claim.map(|claim| (submitter, (claim, now))));
+    }
+
+    /// The longest-waiting job that only its overtakers keep from starting.
+    pub fn claimed_by(&self, now: Instant) -> Option<(ComputerId, JobId)> {
+        let live = self.claims.iter().filter(|(_, (_, came))| now - *came < CLAIM_LASTS);
+        live.map(|(submitter, (claim, came))| {
+            (claim.waited.saturating_add(now - *came), *submitter, claim)
+        })
+        .filter(|(waited, _, claim)| {
+            let older = self.reservations.values().filter(|held| now - held.since > *waited);
+            let room = self.profile.capacity - older.map(|held| held.amount).sum();
+            Shortfall::between(&claim.needs, &room).is_none()
+        })
+        .max_by_key(|(waited, ..)| *waited)
+        .map(|(_, submitter, claim)| (submitter, claim.job))
+    }
+}

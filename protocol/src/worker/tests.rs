@@ -1,0 +1,118 @@
+use super::*;
+use crate::fixtures::{at, computer, job_id, outcome, profile, spec};
+use crate::job::Ending;
+use crate::units::Cpus;
+use crate::wire::Claim;
+
+fn key(submitter: u8, job: u8) -> Key {
+    Key { submitter: computer(submitter), attempt: AttemptId { job: job_id(job), number: 1 } }
+}
+
+fn worker(cores: u32) -> Worker {
+    Worker::new(profile(cores), Vec::new(), Gone::default())
+}
+
+fn tell(worker: &mut Worker, second: u64, key: Key, message: ToWorker) -> Vec<Effect> {
+    worker.handle(at(second), Event::Message(key.submitter, message))
+}
+
+/// What was granted, if the offer began anything.
+fn offer(worker: &mut Worker, second: u64, key: Key, spec: JobSpec) -> Option<Grant> {
+    let offer = ToWorker::Offer(Box::new(Offer { attempt: key.attempt, spec }));
+    tell(worker, second, key, offer).into_iter().find_map(|effect| match effect {
+        Effect::Begin(_, _, grant) => Some(grant),
+        _ => None,
+    })
+}
+
+fn end(worker: &mut Worker, second: u64, key: Key) -> Vec<Effect> {
+    worker.handle(at(second), Event::Ended(key, outcome(Ending::Exited(0))))
+}
+
+fn reported(effects: &[Effect]) -> Option<&Standing> {
+    effects.iter().find_map(|effect| match effect {
+        Effect::Report(_, report) => Some(&report.standing),
+        _ => None,
+    })
+}
+
+#[test]
+fn a_repeated_offer_runs_nothing_before_or_after_release() {
+    let (mut worker, key) = (worker(4), key(1, 1));
+    assert!(offer(&mut worker, 0, key, spec(1)).is_some());
+    assert!(offer(&mut worker, 0, key, spec(1)).is_none());
+    assert!(
+        tell(&mut worker, 1, key, ToWorker::Release(key.attempt)).contains(&Effect::Erase(key))
+    );
+    worker.handle(at(1), Event::Erased(key));
+    assert!(offer(&mut worker, 2, key, spec(1)).is_none());
+}
+
+#[test]
+fn a_result_is_reported_only_once_it_is_on_disk() {
+    let (mut worker, key) = (worker(1), key(1, 1));
+    offer(&mut worker, 0, key, spec(1));
+    assert_eq!(reported(&end(&mut worker, 1, key)), None);
+    let answer = tell(&mut worker, 1, key, ToWorker::Ask(key.attempt));
+    assert_eq!(reported(&answer), Some(&Standing::Running));
+    let effects = worker.handle(at(2), Event::Kept(key));
+    assert!(matches!(reported(&effects), Some(Standing::Finished(_))));
+}
+
+#[test]
+fn one_submitter_cannot_touch_the_attempt_of_another() {
+    let mut worker = worker(1);
+    offer(&mut worker, 0, key(1, 1), spec(1));
+    assert_eq!(tell(&mut worker, 1, key(2, 1), ToWorker::Release(key(1, 1).attempt)), []);
+}
+
+#[test]
+fn an_uncollected_result_is_erased_in_the_end() {
+    let results = vec![(key(1, 1), outcome(Ending::Exited(0)))];
+    let mut worker = Worker::new(profile(1), results, Gone::default());
+    let erase = Effect::Erase(key(1, 1));
+    assert!(!worker.handle(at(71 * 3600), Event::Tick).contains(&erase));
+    assert!(worker.handle(at(73 * 3600), Event::Tick).contains(&erase));
+}
+
+#[test]
+fn an_unstated_limit_is_the_whole_capacity_and_reserves_one_core() {
+    let mut worker = worker(2);
+    let modest = JobSpec { wants: Default::default(), ..spec(1) };
+    let limits = offer(&mut worker, 0, key(1, 1), modest.clone()).unwrap().limits;
+    assert_eq!((limits.cpus, limits.memory), (Cpus::cores(2), Bytes::gib(8)));
+    assert!(offer(&mut worker, 0, key(1, 2), modest.clone()).is_some());
+    assert!(offer(&mut worker, 0, key(1, 3), modest).is_none());
+}
+
+#[test]
+fn gpus_are_reserved_one_by_one() {
+    let mut two_gpus = profile(8);
+    two_gpus.abilities.backends.push(crate::job::Backend::Engine);
+    two_gpus.capacity.gpus = 2;
+    let mut worker = Worker::new(two_gpus, Vec::new(), Gone::default());
+    let mut job = spec(1);
+    job.wants.gpus = Some(1);
+    let gpus = |worker: &mut Worker, id| offer(worker, 0, key(1, id), job.clone()).map(|g| g.gpus);
+    assert_eq!([1, 2, 3].map(|id| gpus(&mut worker, id)), [Some(vec![0]), Some(vec![1]), None]);
+    end(&mut worker, 0, key(1, 1));
+    assert_eq!(gpus(&mut worker, 4), Some(vec![0]));
+}
+
+#[test]
+fn a_claim_holds_only_against_overtakers() {
+    let mut worker = worker(4);
+    let claim = |worker: &mut Worker, second: u64| {
+        let needs = spec(4).reservation(&profile(4).capacity);
+        let waited = Duration::from_secs(second - 10);
+        let claim = ToWorker::Claim(Some(Claim { job: job_id(9), needs, waited }));
+        tell(worker, second, key(2, 9), claim);
+    };
+    offer(&mut worker, 0, key(1, 1), spec(1));
+    claim(&mut worker, 20);
+    assert!(offer(&mut worker, 20, key(1, 2), spec(1)).is_some(), "an older job is in the way");
+    end(&mut worker, 21, key(1, 1));
+    claim(&mut worker, 22);
+    assert!(offer(&mut worker, 22, key(1, 3), spec(1)).is_none(), "only an overtaker is left");
+    assert!(offer(&mut worker, 40, key(1, 4), spec(1)).is_some(), "the claim was not renewed");
+}
