@@ -4,5 +4,7 @@
 
 mod contract;
 pub mod engine;
+pub mod image;
+pub mod owner;
 
 pub use contract::{BackendChoice, Job, Options, Report, VmChoice};

@@ -1,10 +1,14 @@
 //! Which root file system a job runs on, and which computers can run it.
 
+mod name;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Sha256;
+
+pub use name::{Name, NameError, parse_digest};
 
 /// An operating system and processor, in OCI's words: `linux/amd64`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,0 +1,130 @@
+//! Why an image cannot be had. These texts quote images and registries, so they are not for logs.
+
+use std::io;
+use std::path::Path;
+
+use protocol::ids::Sha256;
+use protocol::image::{Name, Platform};
+use protocol::text::printable;
+use protocol::units::Bytes;
+
+/// Why an image cannot be had or used.
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    /// This computer cannot read or write its store.
+    #[error("the image store cannot be used: {0}")]
+    Store(#[from] io::Error),
+    /// Storing it would eat into the disk's reserve.
+    #[error(
+        "the image needs {needed} of disk, and {free} is free beyond the reserve; \
+         make room, for example with `pitchin image rm`"
+    )]
+    NoRoom {
+        /// What would be written.
+        needed: Bytes,
+        /// What may be.
+        free: Bytes,
+    },
+    /// The bytes are not in a format of images.
+    #[error("the image is damaged or is not an image: {0}")]
+    Malformed(String),
+    /// A name or a link in a layer leads out of the image.
+    #[error("the image is refused, because `{0}` in it leads outside its root")]
+    Escapes(String),
+    /// Some bytes are not those that their digest names.
+    #[error(
+        "the image is refused, because a part of it has the digest sha256:{actual} \
+         instead of sha256:{expected}; get a fresh copy"
+    )]
+    WrongDigest {
+        /// What the image says.
+        expected: Sha256,
+        /// What the bytes give.
+        actual: Sha256,
+    },
+    /// It unpacks to far more than real images of its size do.
+    #[error("the image is refused as a decompression bomb: {packed} of it unpacks to over {limit}")]
+    Bomb {
+        /// The size as it is stored.
+        packed: Bytes,
+        /// The most that this may unpack to.
+        limit: Bytes,
+    },
+    /// It is not built for the computer that wants it.
+    #[error("the image is built for {offered}, and {wanted} is needed; use one built for {wanted}")]
+    WrongPlatform {
+        /// What it is built for, as a list.
+        offered: String,
+        /// What the computer runs.
+        wanted: Platform,
+    },
+    /// An archive holds several images.
+    #[error("the archive holds several images ({0}); give one of them as --name, or save it alone")]
+    Several(String),
+    /// No image has this name or id.
+    #[error("there is no image `{0}` on this computer; `pitchin image ls` lists them")]
+    Unknown(String),
+    /// A job needs it.
+    #[error("an unfinished job needs `{0}`; wait for the job, or cancel it")]
+    InUse(String),
+    /// Its registry answered that it has no such image to give.
+    #[error(
+        "{registry} has no image {name}, or none that this computer may pull ({said}); \
+         check the name, or run `docker login {registry}`",
+        registry = .name.registry()
+    )]
+    NotInRegistry {
+        /// What was asked for.
+        name: Name,
+        /// The registry's own words.
+        said: String,
+    },
+    /// Its registry cannot be reached, or does not work.
+    #[error(
+        "{name} cannot be pulled from {registry}: {cause}; \
+         try again later, or bring the image with `pitchin image import`",
+        registry = .name.registry()
+    )]
+    Registry {
+        /// What was asked for.
+        name: Name,
+        /// What went wrong.
+        cause: String,
+    },
+}
+
+impl ImageError {
+    /// Whether the trouble is this computer's, so that the same image may do well on another.
+    pub fn is_fault(&self) -> bool {
+        matches!(self, Self::Store(_) | Self::NoRoom { .. })
+    }
+
+    pub(super) fn malformed(cause: impl ToString) -> Self {
+        Self::Malformed(quoted(&cause.to_string()))
+    }
+
+    pub(super) fn escapes(path: &Path) -> Self {
+        Self::Escapes(quoted(&path.to_string_lossy()))
+    }
+
+    /// For an error from decoding a tar, which may be one of ours that a reader had to wrap.
+    pub(super) fn decoding(error: io::Error) -> Self {
+        match error.downcast::<Self>() {
+            Ok(ours) => ours,
+            Err(error) if error.raw_os_error().is_some() => Self::Store(error),
+            Err(error) => Self::malformed(error),
+        }
+    }
+
+    pub(super) fn check_digest(expected: Option<Sha256>, actual: Sha256) -> Result<(), Self> {
+        match expected {
+            Some(expected) if expected != actual => Err(Self::WrongDigest { expected, actual }),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The start of untrusted `text`, safe to show.
+pub(super) fn quoted(text: &str) -> String {
+    printable(&format!("{text:.300}"))
+}

@@ -1,0 +1,162 @@
+//! Handles on images and layers. What has a handle is neither evicted nor removed.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::{fmt, io};
+
+use protocol::ids::Sha256;
+use protocol::image::Platform;
+use protocol::units::Bytes;
+
+use super::config::Parsed;
+use super::index::LayerRecord;
+use super::store::{LAYERS, ROOTS, State};
+use super::{Config, ImageError, Images, blocking};
+
+/// Which ids and diff ids have a handle.
+#[derive(Default)]
+pub(super) struct Leases(BTreeMap<Sha256, Weak<()>>);
+
+impl Leases {
+    pub fn holds(&self, id: Sha256) -> bool {
+        self.0.get(&id).is_some_and(|lease| lease.strong_count() > 0)
+    }
+
+    fn take(&mut self, id: Sha256) -> Arc<()> {
+        self.0.retain(|_, lease| lease.strong_count() > 0);
+        let lease = self.0.get(&id).and_then(Weak::upgrade).unwrap_or_default();
+        self.0.insert(id, Arc::downgrade(&lease));
+        lease
+    }
+}
+
+/// A checked layer in the store.
+#[derive(Debug, Clone)]
+pub struct Layer {
+    diff_id: Sha256,
+    pub(super) record: LayerRecord,
+    path: PathBuf,
+    _lease: Arc<()>,
+}
+
+impl Layer {
+    pub(super) fn lease(images: &Images, state: &mut State, diff_id: Sha256) -> Option<Self> {
+        let record = *state.index.layers.get(&diff_id)?;
+        let path = images.path(LAYERS, diff_id);
+        Some(Self { diff_id, record, path, _lease: state.leases.take(diff_id) })
+    }
+
+    /// The digest of its plain tar.
+    pub fn diff_id(&self) -> Sha256 {
+        self.diff_id
+    }
+
+    /// Its bytes, packed as they are stored.
+    pub fn open(&self) -> io::Result<File> {
+        File::open(&self.path)
+    }
+}
+
+/// An image in the store, which stays there while this or a clone of it lives.
+#[derive(Clone)]
+pub struct Image(Arc<Held>);
+
+struct Held {
+    images: Images,
+    id: Sha256,
+    json: Vec<u8>,
+    parsed: Parsed,
+    layers: Vec<Layer>,
+    _lease: Arc<()>,
+}
+
+impl Image {
+    pub(super) fn lease(
+        images: &Images,
+        state: &mut State,
+        id: Sha256,
+        json: Vec<u8>,
+        parsed: Parsed,
+    ) -> Option<Self> {
+        state.index.images.get(&id)?;
+        let layers = parsed.diff_ids.iter().map(|diff_id| Layer::lease(images, state, *diff_id));
+        let layers = layers.collect::<Option<_>>()?;
+        let (images, _lease) = (images.clone(), state.leases.take(id));
+        Some(Self(Arc::new(Held { images, id, json, parsed, layers, _lease })))
+    }
+
+    /// The digest of its configuration, which is also its id in Docker.
+    pub fn id(&self) -> Sha256 {
+        self.0.id
+    }
+
+    /// What it runs on.
+    pub fn platform(&self) -> &Platform {
+        &self.0.parsed.platform
+    }
+
+    /// What it says about running it.
+    pub fn config(&self) -> &Config {
+        &self.0.parsed.config
+    }
+
+    /// Its whole configuration, exactly as its id covers it.
+    pub fn json(&self) -> &[u8] {
+        &self.0.json
+    }
+
+    /// From the bottom up.
+    pub fn layers(&self) -> &[Layer] {
+        &self.0.layers
+    }
+
+    /// Its layers together, as they are stored and sent.
+    pub fn size(&self) -> Bytes {
+        self.layers().iter().map(|layer| layer.record.size).sum()
+    }
+
+    /// The folder that holds its files, which all belong to [`crate::owner::Owner`] and must not be
+    /// changed. The first call unpacks them, and that goes on even if the caller gives up.
+    pub async fn rootfs(&self) -> Result<PathBuf, ImageError> {
+        let root = self.0.images.path(ROOTS, self.id());
+        if root.exists() {
+            return Ok(root);
+        }
+        let (turn, image) = (self.0.images.turn(self.id()).await, self.clone());
+        blocking(move || {
+            let _turn = turn;
+            if !root.exists() {
+                image.unpack(&root)?;
+            }
+            Ok(root)
+        })
+        .await
+    }
+
+    #[cfg(unix)]
+    fn unpack(&self, root: &std::path::Path) -> Result<(), ImageError> {
+        let images = &self.0.images;
+        images.make_room(self.layers().iter().map(|layer| layer.record.unpacked_size).sum())?;
+        let draft = tempfile::tempdir_in(images.tmp())?;
+        let mut unpacker = super::unpack::Unpacker::new(draft.path())?;
+        for layer in self.layers() {
+            unpacker.apply(layer.open()?, layer.record.size.0)?;
+        }
+        super::disk::sync_tree(draft.path())?;
+        std::fs::rename(draft.keep(), root)?;
+        images.evict(Bytes::ZERO)
+    }
+
+    #[cfg(not(unix))]
+    fn unpack(&self, _root: &std::path::Path) -> Result<(), ImageError> {
+        Err(io::Error::other("this system runs images only through Docker or Podman").into())
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Image").field(&self.id()).finish()
+    }
+}

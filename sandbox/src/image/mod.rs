@@ -1,0 +1,52 @@
+//! The images that this computer holds: getting them, keeping them and unpacking them.
+//!
+//! Every image is untrusted. A layer enters the store only after its digests, its names and its
+//! size have been checked, whether it came from a file, a registry or a peer.
+//!
+//! | In the store's folder | Holds |
+//! |---|---|
+//! | `index.json` | Which images and layers exist, and their names. What it omits is swept away |
+//! | `configs/ID` | An image's configuration. The file's time is the image's last use |
+//! | `layers/DIFF_ID` | A layer, packed as it came |
+//! | `roots/ID` | An unpacked image, renamed here once it is whole and on disk |
+//! | `partial/DIGEST` | The start of a layer whose transfer was cut |
+//! | `tmp/` | Work in progress |
+
+mod config;
+mod disk;
+mod error;
+mod evict;
+mod export;
+mod import;
+mod index;
+mod layer;
+mod lease;
+mod manifest;
+mod meter;
+mod store;
+#[cfg(unix)]
+mod unpack;
+mod walk;
+
+pub use config::Config;
+pub use error::ImageError;
+pub use evict::Bounds;
+pub use index::Label;
+pub use lease::{Image, Layer};
+pub use store::{Images, Listed};
+
+/// A job's root file system.
+#[derive(Debug, Clone)]
+pub enum Root {
+    /// This computer's own system folders.
+    Host,
+    /// An image from the store.
+    Image(Image),
+}
+
+/// Runs file work off the runtime's threads. It goes on to its end if the future is dropped.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ImageError> + Send + 'static,
+) -> Result<T, ImageError> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?
+}

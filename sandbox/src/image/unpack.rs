@@ -1,0 +1,233 @@
+//! Applies layers to a folder, as a container would see them.
+//!
+//! A link on the way to an entry is resolved here, inside the image, and `cap-std` stands behind
+//! that as a second wall. Everything gets one owner, who can read every file and change every
+//! folder: a job has no capabilities, and root under Docker could do as much. Devices, pipes,
+//! set-id bits and extended attributes are left out.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use cap_fs_ext::DirExt;
+use cap_std::fs::{Dir, OpenOptions};
+use rustix::fs::{AtFlags, Gid, Uid};
+
+use super::ImageError;
+use super::walk::{self, Entry, Kind, MAX_DEPTH, WHITEOUT};
+use crate::owner::Owner;
+
+/// What follows [`WHITEOUT`] in the name that hides all that lower layers put in a folder.
+const OPAQUE: &[u8] = b".wh..opq";
+/// As many as Linux follows.
+const MAX_LINKS: u32 = 40;
+/// The year 2446, where ext4's times end.
+const MAX_TIME_SECS: u64 = 15_000_000_000;
+
+pub(super) struct Unpacker {
+    root: Dir,
+    /// Set when the files must be handed over.
+    owner: Option<Owner>,
+    /// What the current layer made, which its own whiteouts spare. `None` in the bottom layer.
+    fresh: Option<BTreeSet<PathBuf>>,
+    /// A folder's time is set last, because each entry in it changes that.
+    folder_times: Vec<(PathBuf, SystemTime)>,
+}
+
+impl Unpacker {
+    /// Starts on the empty folder `root`.
+    pub fn new(root: &Path) -> io::Result<Self> {
+        let root = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
+        let owner = Some(Owner::get()).filter(|owner| owner.is_borrowed());
+        let unpacker = Self { root, owner, fresh: None, folder_times: Vec::new() };
+        unpacker.own_folder(Path::new(""), 0o755)?;
+        Ok(unpacker)
+    }
+
+    pub fn apply(&mut self, packed: impl Read, packed_size: u64) -> Result<(), ImageError> {
+        walk::walk(walk::plain(packed)?, packed_size, |entry| {
+            let path = entry.path.clone();
+            self.entry(entry).map_err(|error| blame(&path, error))
+        })?;
+        self.fresh = Some(BTreeSet::new());
+        for (path, time) in std::mem::take(&mut self.folder_times) {
+            // A later entry may have removed it.
+            let _ = self.open(&path).and_then(|folder| folder.set_modified(time));
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, entry: Entry<'_>) -> io::Result<()> {
+        let (Some(parent), Some(name)) = (entry.path.parent(), entry.path.file_name()) else {
+            return Ok(());
+        };
+        let parent = self.resolve(parent)?;
+        match name.as_bytes().strip_prefix(WHITEOUT.as_bytes()) {
+            Some(OPAQUE) => return self.hide_children(&parent),
+            Some(hidden) => return self.hide(&parent.join(OsStr::from_bytes(hidden))),
+            None => {}
+        }
+        self.make_folders(&parent)?;
+        let path = parent.join(name);
+        let time =
+            SystemTime::UNIX_EPOCH + Duration::from_secs(entry.modified_secs.min(MAX_TIME_SECS));
+        match entry.kind {
+            Kind::Folder => {
+                if !self.is_folder(&path) {
+                    self.remove(&path)?;
+                    self.root.create_dir(&path)?;
+                }
+                self.own_folder(&path, entry.mode)?;
+                self.folder_times.push((path.clone(), time));
+            }
+            Kind::File => {
+                self.remove(&path)?;
+                let mut options = OpenOptions::new();
+                let file = self.root.open_with(&path, options.write(true).create_new(true))?;
+                let mut file = file.into_std();
+                let mut writer = io::BufWriter::with_capacity(walk::BUFFER_BYTES, &mut file);
+                io::copy(entry.data, &mut writer)?;
+                writer.into_inner()?.set_modified(time)?;
+                self.own(&file, entry.mode & 0o777 | 0o400)?;
+            }
+            Kind::Symlink(target) => self.symlink(&parent, name, &target)?,
+            Kind::HardLink(target) => self.hard_link(&path, &target)?,
+            Kind::Special => self.remove(&path)?,
+        }
+        if let Some(fresh) = &mut self.fresh {
+            for made in path.ancestors() {
+                if !fresh.insert(made.into()) {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn symlink(&self, parent: &Path, name: &OsStr, target: &Path) -> io::Result<()> {
+        self.remove(&parent.join(name))?;
+        // `cap-std` makes no absolute links. A bare name beside an open folder cannot stray.
+        let folder = self.open(parent)?;
+        rustix::fs::symlinkat(target, folder.as_fd(), name)?;
+        if let Some(Owner { uid, gid }) = self.owner {
+            let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+            rustix::fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        Ok(())
+    }
+
+    fn hard_link(&self, path: &Path, target: &Path) -> io::Result<()> {
+        let (parent, name) = target.parent().zip(target.file_name()).ok_or(ErrorKind::NotFound)?;
+        let target = self.resolve(parent)?.join(name);
+        if self.is_folder(&target) {
+            return Err(ErrorKind::IsADirectory.into());
+        }
+        if target != path {
+            self.remove(path)?;
+            self.root.hard_link(target, &self.root, path)?;
+        }
+        Ok(())
+    }
+
+    /// `path` with no link left in it. As in a container, `/` and `/..` are the image's root.
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let mut reached = PathBuf::new();
+        self.descend(&mut reached, path, &mut 0)?;
+        if reached.components().count() > MAX_DEPTH {
+            return Err(io::Error::other("it lies too deep"));
+        }
+        Ok(reached)
+    }
+
+    fn descend(&self, reached: &mut PathBuf, path: &Path, links: &mut u32) -> io::Result<()> {
+        for component in path.components() {
+            match component {
+                Component::RootDir | Component::Prefix(_) => reached.clear(),
+                Component::CurDir => {}
+                Component::ParentDir => drop(reached.pop()),
+                Component::Normal(name) => match self.root.read_link_contents(reached.join(name)) {
+                    Err(_) => reached.push(name),
+                    Ok(_) if *links == MAX_LINKS => return Err(io::Error::other("its links loop")),
+                    Ok(target) => {
+                        *links += 1;
+                        self.descend(reached, &target, links)?;
+                    }
+                },
+            }
+        }
+        Ok(())
+    }
+
+    /// A layer need not list the folders above its entries.
+    fn make_folders(&self, path: &Path) -> io::Result<()> {
+        let missing: Vec<_> = path.ancestors().take_while(|path| !self.is_folder(path)).collect();
+        for folder in missing.into_iter().rev() {
+            self.root.create_dir(folder)?;
+            self.own_folder(folder, 0o755)?;
+        }
+        Ok(())
+    }
+
+    /// Removes what lower layers put at or below `path`.
+    fn hide(&self, path: &Path) -> io::Result<()> {
+        match &self.fresh {
+            None => Ok(()),
+            Some(fresh) if fresh.contains(path) => self.hide_children(path),
+            Some(_) => self.remove(path),
+        }
+    }
+
+    fn hide_children(&self, folder: &Path) -> io::Result<()> {
+        if self.is_folder(folder) {
+            for child in self.root.read_dir(Path::new(".").join(folder))? {
+                self.hide(&folder.join(child?.file_name()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        match self.root.symlink_metadata(path) {
+            Ok(status) if status.is_dir() => self.root.remove_dir_all(path),
+            Ok(_) => self.root.remove_file(path),
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn is_folder(&self, path: &Path) -> bool {
+        path.as_os_str().is_empty()
+            || self.root.symlink_metadata(path).is_ok_and(|status| status.is_dir())
+    }
+
+    fn open(&self, folder: &Path) -> io::Result<std::fs::File> {
+        let folder = self.root.open_dir_nofollow(Path::new(".").join(folder).components())?;
+        Ok(folder.open(".")?.into_std())
+    }
+
+    fn own_folder(&self, path: &Path, mode: u32) -> io::Result<()> {
+        self.own(&self.open(path)?, mode & 0o1777 | 0o700)
+    }
+
+    fn own(&self, file: &std::fs::File, mode: u32) -> io::Result<()> {
+        file.set_permissions(PermissionsExt::from_mode(mode))?;
+        self.owner.map_or(Ok(()), |owner| fchown(file, Some(owner.uid), Some(owner.gid)))
+    }
+}
+
+/// Tells a layer that makes no sense from a disk that fails.
+fn blame(path: &Path, error: io::Error) -> ImageError {
+    use ErrorKind::{AlreadyExists, InvalidFilename, InvalidInput, IsADirectory};
+    use ErrorKind::{NotADirectory, NotFound, Other, TooManyLinks};
+    match error.kind() {
+        AlreadyExists | InvalidFilename | InvalidInput | IsADirectory | NotADirectory
+        | NotFound | Other | TooManyLinks => {
+            ImageError::malformed(format!("{} cannot be unpacked: {error}", path.display()))
+        }
+        _ => ImageError::Store(error),
+    }
+}
