@@ -3,9 +3,12 @@
 //! This crate's Rust interface is internal to pitchin.
 
 pub mod api;
+pub mod cli;
 pub mod durable;
 pub mod frames;
 pub mod home;
+pub mod launch;
 pub mod os;
 pub mod random;
 pub mod settings;
+pub mod socket;

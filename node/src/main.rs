@@ -1,3 +1,5 @@
 //! The `pitchin` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    pitchin::cli::main()
+}

@@ -1,7 +1,9 @@
-//! Owners and modes on Linux and macOS.
+//! Owners, modes and names.
 
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
@@ -21,4 +23,11 @@ pub fn make_private(path: &Path, metadata: &Metadata) -> io::Result<()> {
         0o700 => Ok(()),
         _ => fs::set_permissions(path, fs::Permissions::from_mode(0o700)),
     }
+}
+
+/// Each way to cut `text` in two at a colon, from the last colon to the first.
+pub fn cuts_at_colons(text: &OsStr) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    let bytes = text.as_bytes();
+    let colons = (0..bytes.len()).rev().filter(|&at| bytes[at] == b':');
+    colons.map(|at| (OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))
 }

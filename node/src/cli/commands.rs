@@ -1,0 +1,40 @@
+//! Every command, in the order of the help. A command's own type holds its help.
+
+use super::{Context, Outcome};
+use crate::api::ErrorKind;
+
+macro_rules! commands {
+    ($($name:ident($module:ident),)+) => {
+        #[derive(Debug, clap::Subcommand)]
+        pub enum Command {
+            $($name(super::$module::$name),)+
+            #[command(hide = true)]
+            Node(super::node::Node),
+        }
+
+        impl Command {
+            pub async fn run(self, cx: &Context) -> Outcome {
+                match self {
+                    $(Self::$name(command) => command.run(cx).await,)+
+                    Self::Node(_) => Err(ErrorKind::Usage.because("a node cannot start a node")),
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    Run(run),
+    Jobs(jobs),
+    Job(jobs),
+    Logs(jobs),
+    Wait(jobs),
+    Cancel(jobs),
+    Retry(run),
+    Save(jobs),
+    Rm(jobs),
+    Status(status),
+    Up(node),
+    Down(node),
+    Config(config),
+}

@@ -1,0 +1,123 @@
+//! Staying with a job: its output as it comes, then its verdict.
+
+use std::io;
+
+use protocol::ids::JobId;
+use protocol::job::{ErrorCode, Limit, Status, Wants};
+
+use super::{Context, Exit, Outcome, describe, interrupt};
+use crate::api::jobs::{Cancel, Follow, ListOutputs};
+use crate::api::record::JobRecord;
+use crate::api::{self, Activity, Call, ErrorKind, Update};
+use crate::socket::CallError;
+
+/// Starts a job with `request`, and unless told to `detach` stays until its end, as `run` does.
+pub async fn attend(
+    cx: &Context,
+    request: impl Call<Reply = JobRecord>,
+    stated: Wants,
+    detach: bool,
+) -> Outcome {
+    let client = cx.connect().await?;
+    let cancel_on_interrupt = (!detach).then(|| interrupt::arm(cx)).transpose()?;
+    let job = cx.call_with(client, request, |update| cx.show(update)).await?;
+    let id = job.job_id;
+    let Some(cancel_on_interrupt) = cancel_on_interrupt else {
+        cx.report(&job, || id)?;
+        match &job.error {
+            Some(error) => cx.warn(&error.message),
+            None => cx.note(format!("Watch it with `pitchin logs -f {id}`.")),
+        }
+        return Ok(if job.status.is_final() { Exit::of(&job) } else { Exit::SUCCESS });
+    };
+    let _ = cancel_on_interrupt.send(id);
+    match watch(cx, id, !cx.json).await {
+        Ok(job) => conclude(cx, job, stated).await,
+        // A program of one's own would have been ended by SIGPIPE here.
+        Err(error) if is_closed_pipe(&error) => {
+            match cx.call(Cancel { job: id.to_string() }).await {
+                Ok(job) if job.status != Status::Cancelled => conclude(cx, job, stated).await,
+                _ => Ok(Exit::CLOSED_PIPE),
+            }
+        }
+        Err(error) => Err(cut_off(error, id)),
+    }
+}
+
+/// Shows a job's progress, and its `logs` if asked, until it ends.
+pub async fn watch(cx: &Context, id: JobId, logs: bool) -> Result<JobRecord, CallError> {
+    let follow = Follow { job: id.to_string(), logs, to_the_end: true };
+    cx.call_with(cx.connect().await?, follow, |update| match update {
+        // The screen is the job's while it runs.
+        Update::Progress(progress) if logs && progress.activity == Activity::Running => {
+            cx.console.progress(None);
+            Ok(())
+        }
+        update => cx.show(update),
+    })
+    .await
+}
+
+pub fn is_closed_pipe(error: &CallError) -> bool {
+    matches!(error, CallError::Abandoned(error) if error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Says how to return to a job that could not be followed to its end.
+pub fn cut_off(error: CallError, id: JobId) -> api::Error {
+    let code = match &error {
+        CallError::Refused(refusal) if refusal.code != ErrorKind::Node => return error.into(),
+        CallError::Abandoned(_) => ErrorKind::Output,
+        _ => ErrorKind::Node,
+    };
+    code.because(format!("{error}\nThe job is not lost: `pitchin logs -f {id}` picks it up again."))
+}
+
+/// Tells how `job` ended, and gives its exit code. Where stderr is no terminal, a job that simply
+/// exited gets no word of ours.
+pub async fn conclude(cx: &Context, job: JobRecord, stated: Wants) -> Outcome {
+    if cx.json {
+        let job = with_all_outputs(cx, job).await?;
+        cx.report(&job, String::new)?;
+        return Ok(Exit::of(&job));
+    }
+    if !job.skipped.is_empty() {
+        cx.warn(format!("left behind:\n{}", describe::skipped(&job.skipped)));
+    }
+    for note in &job.notes {
+        cx.warn(note);
+    }
+    for limit in job.unenforced.iter().filter(|limit| is_stated(**limit, stated)) {
+        let worker = job.ran_on.as_ref().map_or("the worker", |worker| &worker.name);
+        cx.warn(format!("{worker} could not enforce --{limit}; `pitchin status` shows its limits"));
+    }
+    match &job.error {
+        Some(error) if error.code != ErrorCode::Exit => cx.warn(&error.message),
+        _ if job.status == Status::Cancelled && !cx.console.watched => {
+            cx.warn(format!("job {} was cancelled", job.job_id));
+        }
+        _ => {}
+    }
+    cx.note(describe::ending(&job));
+    Ok(Exit::of(&job))
+}
+
+/// `job` with every page of its outputs.
+pub async fn with_all_outputs(cx: &Context, mut job: JobRecord) -> Result<JobRecord, api::Error> {
+    while (job.outputs.len() as u64) < job.output_count {
+        let page = cx.call(ListOutputs { job: job.job_id, offset: job.outputs.len() }).await?;
+        if page.is_empty() {
+            break;
+        }
+        job.outputs.extend(page);
+    }
+    Ok(job)
+}
+
+fn is_stated(limit: Limit, stated: Wants) -> bool {
+    match limit {
+        Limit::Cpus => stated.cpus.is_some(),
+        Limit::Memory => stated.memory.is_some(),
+        Limit::Disk => stated.disk.is_some(),
+        Limit::Processes => false,
+    }
+}

@@ -1,0 +1,166 @@
+//! `run` and `retry`.
+
+use std::ffi::OsString;
+
+use protocol::job::Isolation;
+use protocol::text::printable;
+
+use super::options::{LIMITS, OutArgs, TermsArgs, one_of};
+use super::stdin::Spooled;
+use super::{Context, Exit, Outcome, describe, follow, input};
+use crate::api::jobs::{self, DryRun, Plan, Submit, Terms};
+use crate::api::{self, ErrorKind};
+
+/// Run a command in a sandbox, on whichever computer is free
+#[derive(Debug, clap::Args)]
+#[command(
+    override_usage = "pitchin run [IMAGE] [OPTIONS] -- COMMAND...",
+    after_help = "\
+The job starts in /work, with its files there and no network. What it leaves in /work/out comes back.
+Ctrl-C cancels it; closing the terminal does not. The exit code is the job's own, or 124 for a
+timeout, 137 out of memory, 127 no such command, 130 cancelled, 125 could not be run.
+
+Examples:
+  pitchin run --file notes.txt -- wc notes.txt
+  pitchin run python:3.12-slim -f train.py -f data/ --out results -- python train.py
+  pitchin run -d --cpus 4 --memory 8g --file . --gitignore -- make check
+  gzip -dc words.gz | pitchin run -i -- sort -u"
+)]
+pub struct Run {
+    /// Any container image [default: host, the worker's own programs]
+    image: Option<String>,
+    /// The program and its arguments [default: the image's own]
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// Send a file or a folder; repeatable
+    #[arg(short, long, value_name = "SRC[:DEST]", allow_hyphen_values = true)]
+    file: Vec<OsString>,
+    /// Leave out the files that match; repeatable
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Leave out what git ignores
+    #[arg(long)]
+    gitignore: bool,
+    #[command(flatten)]
+    out: OutArgs,
+    /// Set a variable, or pass on its value here; repeatable
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Give the job this command's standard input, up to 1 GiB
+    #[arg(short = 'i', long)]
+    stdin: bool,
+    /// Run this on the image once, with network, and keep the result
+    #[arg(long, value_name = "COMMAND")]
+    setup: Option<String>,
+    /// A label to find the job by
+    #[arg(long)]
+    tag: Option<String>,
+    /// Print the job's id and return at once
+    #[arg(short, long)]
+    detach: bool,
+    /// Say where it would run and what would be sent, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    terms: TermsArgs,
+    /// What walls it in
+    #[arg(long, value_name = "KIND", help_heading = LIMITS)]
+    #[arg(value_parser = one_of([("container", Isolation::Container), ("vm", Isolation::Vm)]))]
+    isolation: Option<Isolation>,
+    /// Let it use the worker's network
+    #[arg(long, help_heading = LIMITS)]
+    network: bool,
+}
+
+impl Run {
+    pub async fn run(self, cx: &Context) -> Outcome {
+        let mut job = Submit {
+            image: self.image,
+            setup: self.setup,
+            command: self.command,
+            env: self.env.iter().map(|text| variable(text)).collect::<Result<_, _>>()?,
+            files: self.file.iter().map(|text| input::parse(text)).collect::<Result<_, _>>()?,
+            exclude: self.exclude,
+            gitignore: self.gitignore,
+            stdin: None,
+            out: self.out.out()?,
+            overwrite: self.out.overwrite,
+            terms: self.terms.into(),
+            isolation: self.isolation.unwrap_or_default(),
+            network: self.network,
+            tag: self.tag,
+        };
+        if self.dry_run {
+            let plan = cx.call(DryRun(job)).await?;
+            cx.report(&plan, || describe_plan(&plan))?;
+            return Ok(if plan.possible { Exit::SUCCESS } else { Exit::FAILURE });
+        }
+        let stdin = self.stdin.then(|| Spooled::read(cx)).transpose()?;
+        job.stdin = stdin.as_ref().map(Spooled::path);
+        let stated = job.terms.wants;
+        follow::attend(cx, job, stated, self.detach).await
+    }
+}
+
+/// Run a job that did not succeed again, with its files as they are now
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+The new job keeps every limit that is not stated again.
+
+Examples:
+  pitchin retry last
+  pitchin retry 3fa9 --memory 16g --overwrite")]
+pub struct Retry {
+    /// The job's id, the start of it, or `last`
+    id: String,
+    /// Let results replace files that are there
+    #[arg(long)]
+    overwrite: bool,
+    /// Print the new job's id and return at once
+    #[arg(short, long)]
+    detach: bool,
+    #[command(flatten)]
+    terms: TermsArgs,
+}
+
+impl Retry {
+    pub async fn run(self, cx: &Context) -> Outcome {
+        let terms = Terms::from(self.terms);
+        let stated = terms.wants;
+        let again = jobs::Retry { job: self.id, terms, overwrite: self.overwrite };
+        follow::attend(cx, again, stated, self.detach).await
+    }
+}
+
+fn variable(text: &str) -> Result<(String, String), api::Error> {
+    if let Some((name, value)) = text.split_once('=') {
+        return Ok((name.into(), value.into()));
+    }
+    let problem = match std::env::var(text) {
+        Ok(value) => return Ok((text.into(), value)),
+        Err(std::env::VarError::NotPresent) => "is not set here",
+        Err(std::env::VarError::NotUnicode(_)) => "is not UTF-8 text",
+    };
+    Err(ErrorKind::Usage
+        .because(format!("the variable {text:?} {problem}; write --env NAME=VALUE")))
+}
+
+fn describe_plan(plan: &Plan) -> String {
+    let mut text = match &plan.would_run_on {
+        Some(computer) => format!("Would run on {} now.\n", printable(computer)),
+        None if plan.possible => "Would wait for a computer.\n".into(),
+        None => "No computer that is known could run this.\n".into(),
+    };
+    text += &describe::reasons(&plan.waiting);
+    text += &match plan.input_count {
+        0 => "Would send no files.\n".into(),
+        count => format!("Would send {}.\n", describe::files(count, plan.input_bytes)),
+    };
+    if !plan.skipped.is_empty() {
+        text += &format!("Would leave out:\n{}", describe::skipped(&plan.skipped));
+    }
+    if plan.quote > 0.0 {
+        text += &format!("Would cost at most {} credits.\n", plan.quote);
+    }
+    text
+}
