@@ -1,0 +1,5 @@
+//! Every test that runs real nodes, in one binary so that it is linked once. A module is a topic.
+
+#![cfg(test)]
+
+mod itself;
