@@ -137,7 +137,9 @@ impl Job {
 
     /// Whether it should be offered to a worker.
     pub(super) fn needs_worker(&self) -> bool {
-        self.verdict.is_none() && self.lead().is_none()
+        // A crash can fall between the loss of its last attempt and the verdict that follows.
+        let spent = self.cancelled || self.taken >= MAX_ATTEMPTS;
+        self.verdict.is_none() && self.lead().is_none() && !spent
     }
 
     /// Counts `elapsed` towards the phase that it is in.

@@ -8,7 +8,7 @@ use super::{Computer, Effect, Job, Request, Submitter, Verdict};
 use crate::advert::Resources;
 use crate::ids::{ComputerId, JobId};
 use crate::image::ImageRef;
-use crate::job::ErrorCode;
+use crate::job::{ErrorCode, Status};
 use crate::placement::{self, Obstacle, Prospect, Shortfall};
 use crate::time::Instant;
 use crate::units::{Cpus, show_duration};
@@ -107,8 +107,9 @@ impl Submitter {
             from = order + 1;
             if let Some((worker, needs)) = self.explain(now, id).best {
                 self.update(now, id, |life, cx| life.offer(cx, worker, needs));
-                for (worker, _) in self.claims.extract_if(.., |_, claimant| *claimant == id) {
-                    self.effects.push(Effect::Send(worker, ToWorker::Claim(None)));
+                let needless = |at: &ComputerId, job: &mut JobId| *job == id && *at != worker;
+                for (other, _) in self.claims.extract_if(.., needless) {
+                    self.effects.push(Effect::Send(other, ToWorker::Claim(None)));
                 }
             }
         }
@@ -124,7 +125,7 @@ impl Submitter {
 
     /// Gives up on the jobs that have waited in vain, and claims busy computers for the others.
     pub(super) fn review(&mut self, now: Instant) {
-        let mut claims = BTreeMap::new();
+        let mut claims = self.claims_awaiting_answers();
         for id in self.waiting.values().copied().collect::<Vec<_>>() {
             let Some(Life { job, .. }) = self.lives.get(&id) else { continue };
             let (survey, waited) = (self.explain(now, id), job.timings.queued);
@@ -137,12 +138,10 @@ impl Submitter {
                 self.give_up(now, id, &survey, headline);
             } else if waited >= CLAIM_AFTER {
                 for (worker, obstacle) in &survey.obstacles {
-                    if let Obstacle::Busy(_) | Obstacle::Claimed = obstacle
-                        && let Some(profile) =
-                            self.fleet.get(worker).and_then(|c| c.profile.as_ref())
+                    if let Obstacle::Busy(_) | Obstacle::Claimed | Obstacle::Refused(_) = obstacle
+                        && let Some(claim) = self.claim(job, *worker)
                     {
-                        let needs = job.request.spec.reservation(&profile.capacity);
-                        claims.entry(*worker).or_insert(Claim { job: id, needs, waited });
+                        claims.entry(*worker).or_insert(claim);
                     }
                 }
             }
@@ -152,6 +151,23 @@ impl Submitter {
         let messages = messages.chain(claims.iter().map(|(worker, claim)| (*worker, Some(*claim))));
         self.effects.extend(messages.map(|(to, claim)| Effect::Send(to, ToWorker::Claim(claim))));
         self.claims = claims.into_iter().map(|(worker, claim)| (worker, claim.job)).collect();
+    }
+
+    /// An offer takes a write and a trip to arrive. Were its claim dropped meanwhile, a quicker
+    /// submitter would take the room that was made for it, every time.
+    fn claims_awaiting_answers(&self) -> BTreeMap<ComputerId, Claim> {
+        let renewed = self.claims.iter().filter_map(|(&worker, &id)| {
+            let job = self.job(id).filter(|job| job.status() == Status::Queued)?;
+            job.lead().filter(|offer| offer.worker == worker)?;
+            Some((worker, self.claim(job, worker)?))
+        });
+        renewed.collect()
+    }
+
+    fn claim(&self, job: &Job, worker: ComputerId) -> Option<Claim> {
+        let capacity = self.fleet.get(&worker)?.profile.as_ref()?.capacity;
+        let needs = job.request.spec.reservation(&capacity);
+        Some(Claim { job: job.id, needs, waited: job.timings.queued })
     }
 
     /// A job that once fitted a disk may fit again when the jobs that fill it have ended.

@@ -16,7 +16,11 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        let submitter = Submitter::new(computer(0), Vec::new(), Vec::new());
+        Self::with(Vec::new())
+    }
+
+    fn with(on_disk: Vec<Job>) -> Self {
+        let submitter = Submitter::new(computer(0), on_disk, Vec::new());
         let mut rig = Self { submitter, second: 10, effects: Vec::new() };
         rig.feed(Event::Members([1, 2].map(|n| (computer(n), format!("w{n}"))).into()));
         for worker in [1, 2].map(computer) {
@@ -162,4 +166,53 @@ fn only_the_worker_that_was_asked_can_answer() {
     rig.feed(submit(1, 1));
     rig.report(2, 1, finished(Ending::Exited(0)));
     assert_eq!(rig.submitter.job(JOB).unwrap().status(), Status::Queued);
+}
+
+#[test]
+fn a_claim_stands_until_the_offer_is_answered() {
+    let mut rig = Rig::new();
+    let advertise = |rig: &mut Rig, sequence, cores| {
+        let (valid_for, free) = (Duration::from_hours(9), profile(cores).capacity);
+        let advert = Advert { sequence, valid_for, profile: profile(2), free, claimed_by: None };
+        rig.feed(Event::Advert(computer(1), Box::new(advert)));
+    };
+    let claims = |rig: &mut Rig| {
+        let claims = rig.effects.drain(..).filter_map(|effect| match effect {
+            Effect::Send(_, ToWorker::Claim(claim)) => Some(claim.map(|claim| claim.job)),
+            _ => None,
+        });
+        claims.collect::<Vec<_>>()
+    };
+    rig.feed(Event::Disconnected(computer(2)));
+    advertise(&mut rig, 2, 1);
+    rig.feed(submit(1, 2));
+    rig.wait(3);
+    assert_eq!(claims(&mut rig), [Some(JOB)]);
+    advertise(&mut rig, 3, 2);
+    rig.wait(1);
+    assert_eq!((rig.offers(), claims(&mut rig)), (1, vec![Some(JOB)]));
+    rig.report(1, 1, Standing::Refused("busy".into()));
+    rig.feed(Event::Tick);
+    assert_eq!(claims(&mut rig), [Some(JOB)], "a refusal is no reason to give way");
+    rig.wait(1);
+    rig.report(1, 2, Standing::Preparing);
+    rig.wait(1);
+    assert_eq!(claims(&mut rig), [Some(JOB), None]);
+}
+
+#[test]
+fn a_crash_between_the_last_loss_and_the_verdict_earns_no_fourth_attempt() {
+    let mut rig = Rig::new();
+    rig.feed(submit(1, 1));
+    for (worker, number) in [(1, 1), (2, 2), (1, 3)] {
+        rig.report(worker, number, finished(Ending::Fault("disk error".into())));
+    }
+    let on_disk = rig.effects.into_iter().rev().find_map(|effect| match effect {
+        Effect::Save(job) if job.verdict.is_none() => Some(*job),
+        _ => None,
+    });
+    let mut rig = Rig::with(on_disk.into_iter().collect());
+    assert_eq!(rig.offers(), 3);
+    rig.wait(1);
+    assert_eq!(rig.verdict().unwrap().error.as_ref().unwrap().0, ErrorCode::WorkerLost);
 }

@@ -93,6 +93,7 @@ impl Admission {
         };
         let grant = Grant { limits, gpus: reservation.gpus.clone() };
         self.reservations.insert(key, reservation);
+        self.claims.retain(|by, (claim, _)| (*by, claim.job) != (key.submitter, key.attempt.job));
         grant
     }
 

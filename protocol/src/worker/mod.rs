@@ -23,7 +23,7 @@ use crate::time::Instant;
 use crate::units::Bytes;
 use crate::wire::{Offer, Report, Standing, ToWorker};
 
-/// How long a result is kept after its submitter last asked about it.
+/// How long a result is kept after it was made, or after its submitter last asked about it.
 pub const KEEP_RESULT: Duration = Duration::from_hours(72);
 /// How long an attempt holds its reservation while it cannot get its inputs.
 pub const AWAIT_INPUTS: Duration = Duration::from_mins(10);
@@ -100,7 +100,7 @@ pub struct Worker {
 #[derive(Debug)]
 struct Attempt {
     stage: Stage,
-    /// When its submitter last spoke of it.
+    /// When its submitter last spoke of it, or its result was kept if that is later.
     heard: Instant,
 }
 
@@ -140,7 +140,7 @@ impl Worker {
             Event::Message(from, message) => self.receive(now, from, message),
             Event::Started(key) => self.started(key),
             Event::Ended(key, outcome) => self.ended(key, outcome),
-            Event::Kept(key) => self.kept(key),
+            Event::Kept(key) => self.kept(now, key),
             Event::Erased(key) => {
                 self.admission.release(key);
                 self.attempts.remove(&key);
@@ -226,11 +226,11 @@ impl Worker {
         }
     }
 
-    fn kept(&mut self, key: Key) {
-        if let Some(stage) = self.stage(key)
-            && let Stage::Keeping(outcome) = stage
+    fn kept(&mut self, now: Instant, key: Key) {
+        if let Some(attempt) = self.attempts.get_mut(&key)
+            && let Stage::Keeping(outcome) = &attempt.stage
         {
-            *stage = Stage::Finished(outcome.clone());
+            *attempt = Attempt { stage: Stage::Finished(outcome.clone()), heard: now };
             self.report(key);
         }
     }
@@ -276,8 +276,10 @@ impl Worker {
     }
 
     fn answer(&mut self, now: Instant, key: Key) {
-        if let Some(attempt) = self.attempts.get_mut(&key) {
-            attempt.heard = now;
+        match self.attempts.get_mut(&key) {
+            Some(attempt) => attempt.heard = now,
+            // Its submitter will give it up, so an offer that is still on its way must run nothing.
+            None => self.gone.insert(key),
         }
         self.report(key);
     }

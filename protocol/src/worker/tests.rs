@@ -116,3 +116,32 @@ fn a_claim_holds_only_against_overtakers() {
     assert!(offer(&mut worker, 22, key(1, 3), spec(1)).is_none(), "only an overtaker is left");
     assert!(offer(&mut worker, 40, key(1, 4), spec(1)).is_some(), "the claim was not renewed");
 }
+
+#[test]
+fn a_claim_ends_when_its_job_is_admitted() {
+    let mut worker = worker(4);
+    let (needs, waited) = (spec(2).reservation(&profile(4).capacity), Duration::from_secs(5));
+    let claim = ToWorker::Claim(Some(Claim { job: job_id(9), needs, waited }));
+    tell(&mut worker, 10, key(2, 9), claim);
+    assert!(offer(&mut worker, 10, key(1, 1), spec(1)).is_none());
+    assert!(offer(&mut worker, 10, key(2, 9), spec(2)).is_some());
+    assert!(offer(&mut worker, 10, key(1, 2), spec(1)).is_some());
+}
+
+#[test]
+fn an_attempt_that_was_called_unknown_never_begins() {
+    let (mut worker, key) = (worker(1), key(1, 1));
+    let answer = tell(&mut worker, 0, key, ToWorker::Ask(key.attempt));
+    assert_eq!(reported(&answer), Some(&Standing::Unknown));
+    assert!(offer(&mut worker, 1, key, spec(1)).is_none());
+}
+
+#[test]
+fn the_result_of_a_long_job_is_kept_for_the_full_time() {
+    let (mut worker, key, day) = (worker(1), key(1, 1), 24 * 3600);
+    offer(&mut worker, 0, key, spec(1));
+    worker.handle(at(0), Event::Started(key));
+    end(&mut worker, 4 * day, key);
+    worker.handle(at(4 * day), Event::Kept(key));
+    assert!(!worker.handle(at(6 * day), Event::Tick).contains(&Effect::Erase(key)));
+}
