@@ -1,1 +1,16 @@
-//! The state machines of `protocol` on a simulated network, clock and disk.
+//! The state machines of `protocol` on a simulated network, clock, disk and sandbox.
+//!
+//! A seed gives a [`Scenario`]. [`Run`] plays it: faults are injected, then healed, then every job
+//! has to end. Each [`Rule`] is checked at every step, and the same seed gives the same trace.
+
+mod bug;
+mod check;
+mod dice;
+mod model;
+mod scenario;
+mod world;
+
+pub use bug::Bug;
+pub use check::{Rule, Tally, Violation};
+pub use scenario::{Climate, Scenario};
+pub use world::Run;

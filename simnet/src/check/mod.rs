@@ -1,0 +1,131 @@
+//! The promises, judged from outside the state machines.
+//!
+//! The world tells the [`Referee`] what truly happened. The referee keeps its own books and its own
+//! constants, so that a mistake in `protocol` cannot also be its excuse.
+
+mod attempts;
+mod jobs;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use protocol::advert::Resources;
+use protocol::ids::{AttemptId, JobId};
+
+use crate::model::NodeId;
+use crate::scenario::Scenario;
+
+/// A promise that is checked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rule {
+    /// A job whose id was shown is on its submitter's disk after every crash.
+    NoJobLost,
+    /// A job has one verdict, which is on disk before it is told and never changes.
+    OneVerdict,
+    /// A verdict's result is one that a worker produced for that job, and its files were saved.
+    TrueResult,
+    /// A job is cancelled, found no computer or lost its workers only if that is so.
+    FairVerdict,
+    /// A result is erased only after the verdict is on disk, or the attempt is rightly given up.
+    ResultKept,
+    /// A worker never runs more than it has, nor gives one GPU to two jobs.
+    Capacity,
+    /// An attempt begins again only if its worker's crash ended it.
+    AttemptRunsOnce,
+    /// A job begins again only after a computer's fault or a long silence.
+    JobRunsOnce,
+    /// The same, for a job that had failed by itself.
+    OwnFailureStands,
+    /// A job that names a computer runs on no other.
+    OnIsObeyed,
+    /// A large job begins in time among small ones.
+    NoStarving,
+    /// After healing, every job ends.
+    AllJobsEnd,
+    /// Then workers hold nothing, and everyone sees all capacity free.
+    NothingLeft,
+    /// Every frame is read as it was written.
+    FramesDecode,
+}
+
+/// A broken promise.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{rule:?} is broken: {what}")]
+pub struct Violation {
+    /// Which.
+    pub rule: Rule,
+    /// How.
+    pub what: String,
+}
+
+pub(crate) type Checked = Result<(), Violation>;
+
+impl Rule {
+    pub(crate) fn broken(self, what: impl fmt::Display) -> Violation {
+        Violation { rule: self, what: what.to_string() }
+    }
+
+    pub(crate) fn demand(self, holds: bool, what: fmt::Arguments<'_>) -> Checked {
+        if holds { Ok(()) } else { Err(self.broken(what)) }
+    }
+}
+
+/// How often each thing happened, which shows that the runs reach it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Tally(BTreeMap<&'static str, u64>);
+
+impl Tally {
+    /// How often `what` happened.
+    pub fn of(&self, what: &str) -> u64 {
+        self.0.get(what).copied().unwrap_or_default()
+    }
+
+    /// Adds another run's counts.
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(what, count)| *self.0.entry(what).or_default() += count);
+    }
+
+    pub(crate) fn count(&mut self, what: &'static str) {
+        *self.0.entry(what).or_default() += 1;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(what, count)| writeln!(f, "{count:>10}  {what}"))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Referee<'a> {
+    scenario: &'a Scenario,
+    jobs: BTreeMap<JobId, jobs::History>,
+    attempts: BTreeMap<AttemptId, attempts::History>,
+    /// What each node's sandboxes hold.
+    running: Vec<BTreeMap<AttemptId, (Resources, Vec<u32>)>>,
+    pub tally: Tally,
+}
+
+impl<'a> Referee<'a> {
+    /// How long after the last fault began everything must be over.
+    pub const TIME_TO_SETTLE: Duration = Duration::from_mins(8);
+
+    pub fn new(scenario: &'a Scenario) -> Self {
+        Self {
+            scenario,
+            jobs: BTreeMap::new(),
+            attempts: BTreeMap::new(),
+            running: vec![BTreeMap::new(); scenario.computers.len()],
+            tally: Tally::default(),
+        }
+    }
+
+    fn capacity(&self, node: NodeId) -> Resources {
+        self.scenario.computers[node].profile.capacity
+    }
+}
+
+fn fits(needs: Resources, has: Resources) -> bool {
+    needs - has == Resources::default()
+}

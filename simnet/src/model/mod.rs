@@ -1,0 +1,9 @@
+//! Stand-ins for what lies around the state machines. None of them knows what a job is for.
+
+pub mod agenda;
+pub mod clock;
+pub mod disk;
+pub mod network;
+
+/// A node's place in the scenario.
+pub type NodeId = usize;

@@ -1,0 +1,259 @@
+//! What a seed decides before the run starts: the computers, the jobs and the faults.
+
+use std::time::Duration;
+
+use protocol::advert::{Abilities, Profile, Resources};
+use protocol::ids::JobId;
+use protocol::image::{ImageRef, Platform};
+use protocol::job::{Backend, Ending, JobSpec, Wants};
+use protocol::units::{Bytes, Cpus};
+
+use crate::dice::Dice;
+use crate::model::NodeId;
+use crate::model::disk::Disk;
+use crate::model::network::Noise;
+
+/// The kind of trouble in a scenario.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Climate {
+    /// Frames are lost, repeated and reordered.
+    Noisy,
+    /// A submitter that runs no jobs itself crashes again and again.
+    SubmitterCrashes,
+    /// Every fault at once.
+    Storm,
+    /// No faults: a large job waits among a stream of small ones.
+    Crowded,
+}
+
+/// All that is settled before a run.
+#[derive(Debug, Clone)]
+pub struct Scenario {
+    /// The kind of trouble.
+    pub climate: Climate,
+    pub(crate) computers: Vec<Computer>,
+    pub(crate) links: Vec<(NodeId, NodeId)>,
+    pub(crate) latency: Duration,
+    pub(crate) noise: Noise,
+    pub(crate) jobs: Vec<Plan>,
+    pub(crate) faults: Vec<(Duration, Fault)>,
+    /// The percentage of attempts that their computer fails, and of results that it cannot give.
+    pub(crate) unreliability: u32,
+    /// No fault begins after this.
+    pub(crate) heals: Duration,
+    /// For all that is decided during the run.
+    pub(crate) dice: Dice,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Computer {
+    pub profile: Profile,
+    pub clock_rate: f64,
+    pub disk_delay: Duration,
+    /// The percentage of writes that it crashes in the middle of.
+    pub fragility: u32,
+}
+
+/// A job, and what its person and its command will do.
+#[derive(Debug, Clone)]
+pub(crate) struct Plan {
+    pub submitter: NodeId,
+    pub submitted: Duration,
+    pub needs: Resources,
+    pub on: Option<NodeId>,
+    pub queue_timeout: Option<Duration>,
+    pub run_time: Duration,
+    pub ending: Ending,
+    pub cancels: Vec<Duration>,
+    /// It is starved if it has not begun by then.
+    pub begins_by: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Fault {
+    Crash { node: NodeId, lasts: Duration },
+    Freeze { node: NodeId, lasts: Duration },
+    Cut { from: NodeId, to: NodeId, lasts: Duration },
+    HangUp(NodeId, NodeId),
+}
+
+const HEALS: Duration = Duration::from_secs(60);
+
+impl Scenario {
+    /// The scenario of `seed`.
+    pub fn new(seed: u64) -> Self {
+        let mut dice = Dice::new(seed);
+        let climate = match seed % 8 {
+            0 => Climate::Crowded,
+            1 => Climate::SubmitterCrashes,
+            2 | 3 => Climate::Noisy,
+            _ => Climate::Storm,
+        };
+        let size = 2 + dice.index(3);
+        let mut scenario = Self {
+            climate,
+            computers: (0..size).map(|_| Computer::new(&mut dice)).collect(),
+            links: (0..size).flat_map(|a| (0..a).map(move |b| (b, a))).collect(),
+            latency: dice.millis(1..120),
+            noise: Noise::default(),
+            jobs: Vec::new(),
+            faults: Vec::new(),
+            unreliability: 0,
+            heals: HEALS,
+            dice,
+        };
+        match climate {
+            Climate::Noisy => scenario.add_noise().add_jobs(size),
+            Climate::SubmitterCrashes => scenario.add_submitter_crashes().add_jobs(1),
+            Climate::Storm => scenario.add_noise().add_storm().add_jobs(size),
+            Climate::Crowded => scenario.add_crowd(),
+        }
+        scenario
+    }
+
+    /// Whether a live worker may go unheard for long through no fault of the protocol.
+    pub(crate) fn allows_silence(&self) -> bool {
+        matches!(self.climate, Climate::Noisy | Climate::Storm)
+    }
+
+    /// Jobs are numbered by their place in the scenario.
+    pub(crate) fn job_id(index: usize) -> JobId {
+        let [_, _, id @ ..] = (index as u64).to_be_bytes();
+        JobId(id)
+    }
+
+    pub(crate) fn plan(&self, JobId(id): JobId) -> &Plan {
+        &self.jobs[id.iter().fold(0, |index, byte| index << 8 | usize::from(*byte))]
+    }
+
+    fn add_noise(&mut self) -> &mut Self {
+        let mut rate = || self.dice.pick(&[0, 5, 15, 30]);
+        self.noise = Noise { lost: rate(), repeated: rate(), late: rate() };
+        self
+    }
+
+    fn add_submitter_crashes(&mut self) -> &mut Self {
+        self.computers[0].profile.capacity.cpus = Cpus::ZERO;
+        self.computers[0].fragility = 15;
+        for _ in 0..self.dice.number(1..5) {
+            let crash = Fault::Crash { node: 0, lasts: self.dice.millis(100..25_000) };
+            self.faults.push((self.dice.within(HEALS), crash));
+        }
+        self
+    }
+
+    fn add_storm(&mut self) -> &mut Self {
+        let dice = &mut self.dice;
+        self.unreliability = dice.pick(&[0, 10, 50]);
+        self.computers.iter_mut().for_each(|computer| computer.fragility = dice.pick(&[0, 0, 8]));
+        for _ in 0..dice.number(1..8) {
+            let (a, b) = dice.pick(&self.links);
+            let (from, to) = if dice.chance(50) { (a, b) } else { (b, a) };
+            let (begins, lasts) = (dice.within(HEALS), dice.millis(100..45_000));
+            let faults = match dice.number(0..6) {
+                0 => vec![Fault::Crash { node: from, lasts }],
+                1 => vec![Fault::Freeze { node: from, lasts }],
+                2 => vec![Fault::Freeze { node: from, lasts }, Fault::HangUp(from, to)],
+                3 => vec![Fault::Cut { from, to, lasts }],
+                4 => vec![Fault::Cut { from, to, lasts }, Fault::Cut { from: to, to: from, lasts }],
+                _ => vec![Fault::HangUp(from, to)],
+            };
+            self.faults.extend(faults.into_iter().map(|fault| (begins, fault)));
+        }
+        self
+    }
+
+    /// Adds jobs of every kind, from the first `submitters` nodes.
+    fn add_jobs(&mut self, submitters: usize) {
+        let dice = &mut self.dice;
+        let failures = [Ending::Exited(1), Ending::Timeout, Ending::OutOfMemory];
+        for _ in 0..dice.number(3..12) {
+            let needs = Resources {
+                cpus: Cpus::cores(dice.pick(&[1, 1, 1, 1, 2, 2, 2, 4, 4, 64])),
+                memory: Bytes::gib(dice.pick(&[1, 1, 3])),
+                disk: Bytes::gib(dice.pick(&[1, 1, 6])),
+                gpus: dice.pick(&[0, 0, 0, 1]),
+            };
+            let submitted = dice.within(HEALS / 2);
+            let cancels = dice.pick(&[0, 0, 0, 0, 0, 0, 1, 2]);
+            self.jobs.push(Plan {
+                on: dice.chance(20).then(|| dice.index(self.computers.len())),
+                queue_timeout: dice.chance(10).then(|| dice.millis(1000..30_000)),
+                ending: if dice.chance(25) { dice.pick(&failures) } else { Ending::Exited(0) },
+                cancels: (0..cancels).map(|_| submitted + dice.millis(0..15_000)).collect(),
+                ..Plan::new(dice.index(submitters), submitted, needs, dice.millis(10..25_000))
+            });
+        }
+    }
+
+    /// Node 0 wants all of the only worker, which small jobs alone would never leave idle.
+    fn add_crowd(&mut self) {
+        let (dice, size) = (&mut self.dice, self.computers.len());
+        let worker = dice.index(size);
+        for (node, computer) in self.computers.iter_mut().enumerate() {
+            computer.profile.capacity.cpus = Cpus::cores(if node == worker { 3 } else { 0 });
+        }
+        let needs = |cores| {
+            let (memory, disk) = (Bytes::gib(1), Bytes::gib(1));
+            Resources { cpus: Cpus::cores(cores), memory, disk, gpus: 0 }
+        };
+        let large = Plan::new(0, Duration::from_secs(8), needs(3), Duration::from_secs(1));
+        self.jobs.push(Plan { begins_by: Some(Duration::from_secs(40)), ..large });
+        let rival = dice.index(size);
+        for second in 2..38 {
+            let (submitted, run_time) = (Duration::from_secs(second), dice.millis(2000..5000));
+            self.jobs.push(Plan::new(rival, submitted, needs(1), run_time));
+        }
+    }
+}
+
+impl Computer {
+    fn new(dice: &mut Dice) -> Self {
+        let gpus = dice.pick(&[0, 1, 2]);
+        let abilities = Abilities {
+            platform: Platform { os: "linux".into(), architecture: "amd64".into() },
+            backends: vec![Backend::Builtin, Backend::Engine],
+            missing: Vec::new(),
+            host_image: true,
+            hard_limits: Vec::new(),
+            gpus,
+        };
+        let cpus = Cpus::cores(dice.pick(&[1, 2, 4, 4]));
+        let capacity = Resources { cpus, memory: Bytes::gib(4), disk: Bytes::gib(10), gpus };
+        let (speed, on_battery) = (dice.number(1000..4000), dice.chance(20));
+        Self {
+            profile: Profile { abilities, capacity, speed, on_battery },
+            clock_rate: f64::from(dice.number(90..111)) / 100.0,
+            disk_delay: Disk::SLOWEST / dice.pick(&[1, 8, 200]),
+            fragility: 0,
+        }
+    }
+}
+
+impl Plan {
+    fn new(submitter: NodeId, submitted: Duration, needs: Resources, run_time: Duration) -> Self {
+        Self {
+            submitter,
+            submitted,
+            needs,
+            on: None,
+            queue_timeout: None,
+            run_time,
+            ending: Ending::Exited(0),
+            cancels: Vec::new(),
+            begins_by: None,
+        }
+    }
+
+    pub fn spec(&self) -> JobSpec {
+        let Resources { cpus, memory, disk, gpus } = self.needs;
+        let wants = Wants {
+            cpus: Some(cpus),
+            memory: Some(memory),
+            disk: Some(disk),
+            gpus: Some(gpus),
+            timeout: None,
+        };
+        JobSpec { wants, ..JobSpec::new(ImageRef::Host, vec!["work".into()]) }
+    }
+}

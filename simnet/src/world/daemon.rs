@@ -1,0 +1,184 @@
+//! What the real daemon does: turn inputs into events, and carry out the effects.
+
+use std::time::Duration;
+
+use protocol::codec::Message;
+use protocol::ids::ComputerId;
+use protocol::submitter::{self, Collection};
+use protocol::time::Instant;
+use protocol::wire::{ToSubmitter, ToWorker};
+use protocol::worker;
+
+use super::node::{Input, Process};
+use super::{Happening, World};
+use crate::bug::Bug;
+use crate::check::{Checked, Rule, Violation};
+use crate::model::NodeId;
+use crate::model::disk::Write;
+use crate::model::network::{Connection, read_frame};
+use crate::scenario::Fault;
+
+/// One process, for the length of one input.
+pub(super) struct Daemon<'w, 'a> {
+    pub world: &'w mut World<'a>,
+    pub node: NodeId,
+    pub process: &'w mut Process,
+    /// By its own clock.
+    pub now: Instant,
+}
+
+impl Daemon<'_, '_> {
+    pub fn start(&mut self) -> Checked {
+        let members = self.world.network.peers(self.node).into_iter().chain([self.node]);
+        let members: Vec<_> = members.map(|node| (self.id(node), format!("n{node}"))).collect();
+        self.tell_worker(worker::Event::Members(members.iter().map(|(id, _)| *id).collect()))?;
+        self.tell_submitter(submitter::Event::Members(members.into_iter().collect()))?;
+        self.later(self.process.clock.second(), Input::Tick);
+        self.opened(self.node, 0)
+    }
+
+    pub fn take(&mut self, input: Input) -> Checked {
+        match input {
+            Input::Tick => {
+                self.later(self.process.clock.second(), Input::Tick);
+                self.world.referee.ticked(self.node, self.now);
+                self.tell_worker(worker::Event::Tick)?;
+                self.tell_submitter(submitter::Event::Tick)
+            }
+            Input::Opened(peer, connection) => self.opened(peer, connection),
+            Input::Closed(peer, connection) if self.uses(peer, connection) => {
+                self.process.connections.remove(&peer);
+                self.tell_submitter(submitter::Event::Disconnected(self.id(peer)))
+            }
+            Input::Frame(peer, connection, bytes) if self.uses(peer, connection) => {
+                self.receive(self.id(peer), &bytes)
+            }
+            Input::Closed(..) | Input::Frame(..) => Ok(()),
+            Input::Synced => self.synced(),
+            Input::Submit(job) => self.submit(job),
+            Input::Cancel(job) => {
+                self.world.referee.cancelled(job);
+                self.tell_submitter(submitter::Event::Cancel(job))
+            }
+            Input::Collect(worker, attempt) => self.collect(worker, attempt),
+            Input::Fetch(key) => self.fetch(key),
+            Input::Exit(key, ending) => self.exit(key, ending),
+            Input::Killed(key) => {
+                self.killed(key);
+                Ok(())
+            }
+        }
+    }
+
+    pub fn id(&self, node: NodeId) -> ComputerId {
+        self.world.nodes[node].id
+    }
+
+    pub fn has(&self, bug: Bug) -> bool {
+        self.world.bug == Some(bug)
+    }
+
+    pub fn later(&mut self, delay: Duration, input: Input) {
+        self.world.post(delay, self.node, input);
+    }
+
+    /// Whether the computer lets a job down this time.
+    pub fn fails(&mut self) -> bool {
+        !self.world.is_healed() && self.world.dice.chance(self.world.scenario.unreliability)
+    }
+
+    pub fn send(&mut self, to: ComputerId, message: &impl Message) {
+        let (world, peer) = (&mut *self.world, self.node);
+        let to = world.directory[&to];
+        let Some(&connection) = self.process.connections.get(&to) else { return };
+        let mut bytes = message.to_frame().to_bytes();
+        if world.bug == Some(Bug::TruncateFrames) {
+            bytes.pop();
+        }
+        for delay in world.network.carry(&mut world.dice, peer, to) {
+            world.post(delay, to, Input::Frame(peer, connection, bytes.clone()));
+        }
+    }
+
+    /// The process of `peer`, if a stream of files could pass between the two.
+    pub fn reach(&self, peer: NodeId) -> Option<&Process> {
+        if peer == self.node {
+            return Some(self.process);
+        }
+        let network = &self.world.network;
+        let open = network.connection(self.node, peer).is_some_and(|open| self.uses(peer, open));
+        self.world.nodes[peer].awake().filter(|_| open && network.is_clear(self.node, peer))
+    }
+
+    pub fn write(&mut self, write: Write) {
+        let (world, node) = (&mut *self.world, self.node);
+        let computer = &world.scenario.computers[node];
+        world.nodes[node].disk.write(write);
+        let delay = world.dice.within(computer.disk_delay);
+        world.post(delay, node, Input::Synced);
+        // A crash at a moment chosen blindly would seldom fall between a write and its sync.
+        if !world.is_healed() && world.dice.chance(computer.fragility) {
+            let crash = Fault::Crash { node, lasts: world.dice.millis(100..8000) };
+            world.agenda.after(world.dice.within(2 * delay), Happening::Fault(crash));
+        }
+    }
+
+    fn uses(&self, peer: NodeId, connection: Connection) -> bool {
+        self.process.connections.get(&peer) == Some(&connection)
+    }
+
+    fn opened(&mut self, peer: NodeId, connection: Connection) -> Checked {
+        self.process.connections.insert(peer, connection);
+        self.tell_submitter(submitter::Event::Connected(self.id(peer)))?;
+        self.tell_worker(worker::Event::Connected(self.id(peer)))
+    }
+
+    fn receive(&mut self, from: ComputerId, bytes: &[u8]) -> Checked {
+        self.world.referee.tally.count("frames");
+        let unreadable = || Rule::FramesDecode.broken(format_args!("{bytes:02x?}"));
+        let frame = read_frame(bytes).ok_or_else(unreadable)?;
+        if let Ok(Some(message)) = ToWorker::from_frame(&frame) {
+            return self.hear_submitter(from, message);
+        }
+        match ToSubmitter::from_frame(&frame).ok().flatten().ok_or_else(unreadable)? {
+            ToSubmitter::Advert(signed) => {
+                let advert = signed.verify().map_err(|error| Rule::FramesDecode.broken(error))?;
+                self.tell_submitter(submitter::Event::Advert(from, Box::new(advert)))
+            }
+            ToSubmitter::Report(report) => {
+                self.world.referee.heard(report.attempt, self.now);
+                self.tell_submitter(submitter::Event::Report(from, report))
+            }
+        }
+    }
+
+    fn synced(&mut self) -> Checked {
+        match self.world.land(self.node)? {
+            Some(Write::Job(job)) => {
+                self.world.referee.shown(job.id);
+                self.tell_submitter(submitter::Event::Saved(job.id, job.revision))
+            }
+            Some(Write::Outputs(attempt, _)) => {
+                self.tell_submitter(submitter::Event::Collected(attempt, Collection::Saved))
+            }
+            Some(Write::Result(..)) if self.has(Bug::ForgetKept) => Ok(()),
+            Some(Write::Result(key, _)) => self.tell_worker(worker::Event::Kept(key)),
+            Some(Write::Erase(key)) => self.erased(key),
+            Some(Write::Profile(..)) | None => Ok(()),
+        }
+    }
+}
+
+impl World<'_> {
+    /// Makes the oldest unsynced write of `node` safe, and returns it.
+    pub(super) fn land(&mut self, node: NodeId) -> Result<Option<Write>, Violation> {
+        let disk = &mut self.nodes[node].disk;
+        let write = disk.land();
+        match &write {
+            Some(Write::Job(job)) => self.referee.stored(job, &disk.stored)?,
+            Some(Write::Result(key, _)) => self.referee.kept(key.attempt),
+            _ => {}
+        }
+        Ok(write)
+    }
+}

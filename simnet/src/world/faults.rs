@@ -1,0 +1,113 @@
+//! Crashes, freezes, partitions and dropped connections, and the way back from each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use protocol::submitter::{Job, Submitter};
+use protocol::worker::Worker;
+
+use super::node::{Input, Process};
+use super::{Happening, SECOND, World};
+use crate::bug::Bug;
+use crate::check::Checked;
+use crate::model::NodeId;
+use crate::model::clock::Clock;
+use crate::scenario::Fault;
+
+impl World<'_> {
+    pub(super) fn inject(&mut self, fault: Fault) -> Checked {
+        self.log(format_args!("fault {fault:?}"));
+        match fault {
+            Fault::Crash { node, lasts } if self.nodes[node].process.is_some() => {
+                self.agenda.after(lasts, Happening::Mend(fault));
+                return self.crash(node);
+            }
+            Fault::Crash { .. } => {}
+            Fault::Freeze { node, lasts } => {
+                self.referee.tally.count("freezes");
+                self.nodes[node].freezes += 1;
+                self.agenda.after(lasts, Happening::Mend(fault));
+            }
+            Fault::Cut { from, to, lasts } => {
+                self.referee.tally.count("cuts");
+                self.network.cut(from, to);
+                self.agenda.after(lasts, Happening::Mend(fault));
+            }
+            Fault::HangUp(a, b) => self.hang_up(a, b),
+        }
+        Ok(())
+    }
+
+    pub(super) fn mend(&mut self, fault: Fault) -> Checked {
+        self.log(format_args!("over  {fault:?}"));
+        match fault {
+            Fault::Crash { node, .. } => return self.boot(node),
+            Fault::Freeze { node, .. } => {
+                self.nodes[node].freezes -= 1;
+                let backlog = std::mem::take(&mut self.nodes[node].backlog);
+                return backlog.into_iter().try_for_each(|input| self.deliver(node, input));
+            }
+            Fault::Cut { from, to, .. } => self.network.mend(from, to),
+            Fault::HangUp(..) => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn dial(&mut self, a: NodeId, b: NodeId) {
+        let awake = [a, b].iter().all(|node| self.nodes[*node].awake().is_some());
+        if !awake || !self.network.is_clear(a, b) {
+            return self.agenda.after(SECOND, Happening::Dial(a, b));
+        }
+        let connection = self.network.open(a, b);
+        self.post(Duration::ZERO, a, Input::Opened(b, connection));
+        self.post(Duration::ZERO, b, Input::Opened(a, connection));
+    }
+
+    /// Each end learns of it in its own time, perhaps after the next connection has opened.
+    fn hang_up(&mut self, a: NodeId, b: NodeId) {
+        let Some(connection) = self.network.close(a, b) else { return };
+        for (node, peer) in [(a, b), (b, a)] {
+            let delay = self.dice.millis(0..5000);
+            self.post(delay, node, Input::Closed(peer, connection));
+        }
+        self.agenda.after(self.dice.millis(100..3000), Happening::Dial(a, b));
+    }
+
+    fn crash(&mut self, node: NodeId) -> Checked {
+        // Some writes reach the disk although the process never hears that they did.
+        for _ in 0..self.dice.index(self.nodes[node].disk.unsynced() + 1) {
+            self.land(node)?;
+        }
+        self.network.peers(node).into_iter().for_each(|peer| self.hang_up(node, peer));
+        let computer = &mut self.nodes[node];
+        computer.disk.lose_unsynced();
+        computer.backlog.clear();
+        computer.life += 1;
+        let folders = computer.process.take().into_iter().flat_map(|process| process.folders);
+        self.referee.crashed(node, folders.map(|(key, _)| key.attempt));
+        Ok(())
+    }
+
+    fn boot(&mut self, node: NodeId) -> Checked {
+        let (computer, stored) = (&self.scenario.computers[node], &self.nodes[node].disk.stored);
+        self.referee.restarted(node, stored)?;
+        let jobs = stored.jobs.values().cloned().map(|job| match self.bug {
+            Some(Bug::ReviveFinishedJobs) => Job { verdict: None, ..job },
+            Some(Bug::ForgetAttempts) => Job { open: Vec::new(), ..job },
+            _ => job,
+        });
+        let jobs = jobs.filter(|job| job.verdict.is_none()).collect();
+        let profiles = stored.profiles.clone().into_iter().collect();
+        let results = stored.results.clone().into_iter().collect();
+        let gone = stored.gone.iter().copied().collect();
+        self.nodes[node].process = Some(Process {
+            clock: Clock::start(self.agenda.now(), computer.clock_rate),
+            submitter: Submitter::new(self.nodes[node].id, jobs, profiles),
+            worker: Worker::new(computer.profile.clone(), results, gone),
+            connections: BTreeMap::new(),
+            collecting: BTreeSet::new(),
+            folders: BTreeMap::new(),
+        });
+        self.drive(node, |daemon| daemon.start())
+    }
+}

@@ -1,0 +1,213 @@
+//! The event loop, which owns every node and all that lies between them.
+
+mod daemon;
+mod faults;
+mod node;
+mod submitting;
+mod working;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use protocol::ids::ComputerId;
+
+use self::daemon::Daemon;
+use self::node::{Input, Node};
+use crate::bug::Bug;
+use crate::check::{Checked, Referee, Rule, Tally, Violation};
+use crate::dice::Dice;
+use crate::model::NodeId;
+use crate::model::agenda::Agenda;
+use crate::model::network::Network;
+use crate::scenario::{Fault, Scenario};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// One playing of a scenario.
+pub struct Run<'a> {
+    scenario: &'a Scenario,
+    bug: Option<Bug>,
+    trace: Option<&'a mut dyn FnMut(fmt::Arguments<'_>)>,
+}
+
+impl<'a> Run<'a> {
+    /// With no bug and no trace.
+    pub fn of(scenario: &'a Scenario) -> Self {
+        Self { scenario, bug: None, trace: None }
+    }
+
+    /// Plants a bug.
+    pub fn planting(self, bug: Option<Bug>) -> Self {
+        Self { bug, ..self }
+    }
+
+    /// Gives `trace` a line for each fault, event and effect. The run is the same as without.
+    pub fn tracing(self, trace: &'a mut dyn FnMut(fmt::Arguments<'_>)) -> Self {
+        Self { trace: Some(trace), ..self }
+    }
+
+    /// Plays until everything is over, or a rule is broken.
+    pub fn play(self) -> Result<Tally, Violation> {
+        let mut world = World::new(self);
+        while let Some(happening) = world.agenda.advance() {
+            world.happen(happening)?;
+            if world.settled {
+                break;
+            }
+        }
+        Ok(world.referee.tally)
+    }
+}
+
+#[derive(Debug)]
+enum Happening {
+    /// For one life of a node.
+    Input(NodeId, u32, Input),
+    /// For whichever process a node has, as soon as it has one.
+    Person(NodeId, Input),
+    Fault(Fault),
+    Mend(Fault),
+    Dial(NodeId, NodeId),
+    Inspection,
+}
+
+struct World<'a> {
+    scenario: &'a Scenario,
+    bug: Option<Bug>,
+    trace: Option<&'a mut dyn FnMut(fmt::Arguments<'_>)>,
+    dice: Dice,
+    agenda: Agenda<Happening>,
+    network: Network,
+    nodes: Vec<Node>,
+    directory: BTreeMap<ComputerId, NodeId>,
+    referee: Referee<'a>,
+    settled: bool,
+}
+
+impl<'a> World<'a> {
+    fn new(Run { scenario, bug, trace }: Run<'a>) -> Self {
+        let nodes: Vec<_> = (0..scenario.computers.len()).map(Node::new).collect();
+        let mut world = Self {
+            scenario,
+            bug,
+            trace,
+            dice: scenario.dice.clone(),
+            agenda: Agenda::new(),
+            network: Network::new(&scenario.links, scenario.latency),
+            directory: nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect(),
+            nodes,
+            referee: Referee::new(scenario),
+            settled: false,
+        };
+        world.network.noise = scenario.noise;
+        world.fill_agenda();
+        world
+    }
+
+    fn fill_agenda(&mut self) {
+        let agenda = &mut self.agenda;
+        for node in 0..self.nodes.len() {
+            let lasts = self.dice.within(SECOND);
+            agenda.after(lasts, Happening::Mend(Fault::Crash { node, lasts }));
+        }
+        for &(a, b) in &self.scenario.links {
+            agenda.after(SECOND, Happening::Dial(a, b));
+        }
+        for (index, plan) in self.scenario.jobs.iter().enumerate() {
+            let (node, job) = (plan.submitter, Scenario::job_id(index));
+            agenda.after(plan.submitted, Happening::Person(node, Input::Submit(job)));
+            for &moment in &plan.cancels {
+                agenda.after(moment, Happening::Person(node, Input::Cancel(job)));
+            }
+        }
+        for &(moment, fault) in &self.scenario.faults {
+            agenda.after(moment, Happening::Fault(fault));
+        }
+        agenda.after(SECOND, Happening::Inspection);
+    }
+
+    fn happen(&mut self, happening: Happening) -> Checked {
+        match happening {
+            Happening::Input(node, life, input) if life == self.nodes[node].life => {
+                return self.deliver(node, input);
+            }
+            Happening::Input(..) => {}
+            Happening::Person(node, input) if self.nodes[node].awake().is_some() => {
+                return self.deliver(node, input);
+            }
+            Happening::Person(..) => self.agenda.after(SECOND, happening),
+            Happening::Fault(fault) => return self.inject(fault),
+            Happening::Mend(fault) => return self.mend(fault),
+            Happening::Dial(a, b) => self.dial(a, b),
+            Happening::Inspection => return self.inspect(),
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, node: NodeId, input: Input) -> Checked {
+        if self.nodes[node].freezes > 0 {
+            self.nodes[node].backlog.push(input);
+            return Ok(());
+        }
+        self.drive(node, |daemon| daemon.take(input))
+    }
+
+    /// Lets the process of `node`, if it has one, act on the world.
+    fn drive(&mut self, node: NodeId, act: impl FnOnce(&mut Daemon<'_, 'a>) -> Checked) -> Checked {
+        let Some(mut process) = self.nodes[node].process.take() else { return Ok(()) };
+        let now = process.clock.read(self.agenda.now());
+        let checked = act(&mut Daemon { world: self, node, process: &mut process, now });
+        self.nodes[node].process = Some(process);
+        checked
+    }
+
+    /// Hands `input` to the present process of `node` after `delay`.
+    fn post(&mut self, delay: Duration, node: NodeId, input: Input) {
+        self.agenda.after(delay, Happening::Input(node, self.nodes[node].life, input));
+    }
+
+    fn is_healed(&self) -> bool {
+        self.agenda.now() >= self.scenario.heals
+    }
+
+    fn inspect(&mut self) -> Checked {
+        let now = self.agenda.now();
+        self.agenda.after(SECOND, Happening::Inspection);
+        self.referee.check_starving(now)?;
+        if !self.is_healed() {
+            return Ok(());
+        }
+        self.network.noise = Default::default();
+        let ended = self.referee.check_all_ended();
+        let checked = ended.and_then(|()| (0..self.nodes.len()).try_for_each(|n| self.is_idle(n)));
+        self.settled = checked.is_ok();
+        if now < self.scenario.heals + Referee::TIME_TO_SETTLE { Ok(()) } else { checked }
+    }
+
+    fn is_idle(&mut self, node: NodeId) -> Checked {
+        let Node { process: Some(process), freezes: 0, disk, .. } = &mut self.nodes[node] else {
+            return Err(Rule::AllJobsEnd.broken(format_args!("node {node} is not running")));
+        };
+        let jobs = process.submitter.jobs().len();
+        Rule::AllJobsEnd.demand(jobs == 0, format_args!("node {node} has {jobs} unfinished"))?;
+        let held = process.worker.attempts_held() + process.folders.len();
+        let held = held + disk.stored.results.len() + disk.unsynced();
+        Rule::NothingLeft.demand(held == 0, format_args!("node {node} still holds attempts"))?;
+        let now = process.clock.read(self.agenda.now());
+        process.submitter.fleet().iter().try_for_each(|(id, computer)| {
+            let (worker, free) = (self.directory[id], computer.free(now));
+            let claim = computer.advert(now).and_then(|advert| advert.claimed_by);
+            Rule::NothingLeft.demand(
+                free == Some(self.scenario.computers[worker].profile.capacity) && claim.is_none(),
+                format_args!("node {node} sees {free:?} free on {worker}, and the claim {claim:?}"),
+            )
+        })
+    }
+
+    fn log(&mut self, line: fmt::Arguments<'_>) {
+        if let Some(trace) = &mut self.trace {
+            trace(format_args!("{:8.3} {line}", self.agenda.now().as_secs_f64()));
+        }
+    }
+}

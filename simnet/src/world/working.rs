@@ -1,0 +1,126 @@
+//! Around the worker: a sandbox that fetches inputs, runs for a while, and takes time to stop.
+
+use std::time::Duration;
+
+use protocol::ids::ComputerId;
+use protocol::job::{Ending, Outcome};
+use protocol::wire::{ToSubmitter, ToWorker};
+use protocol::worker::{Effect, Event, Grant, Key};
+
+use super::SECOND;
+use super::daemon::Daemon;
+use super::node::{Folder, Input};
+use crate::bug::Bug;
+use crate::check::Checked;
+use crate::model::disk::Write;
+
+/// The longest that inputs take to arrive, or a command to die.
+const SLOWEST_STEP: Duration = Duration::from_secs(2);
+
+impl Daemon<'_, '_> {
+    pub fn tell_worker(&mut self, event: Event) -> Checked {
+        if !matches!(event, Event::Tick) {
+            self.world.log(format_args!("n{} worker    < {event:?}", self.node));
+        }
+        let effects = self.process.worker.handle(self.now, event);
+        effects.into_iter().try_for_each(|effect| self.obey_worker(effect))
+    }
+
+    pub fn hear_submitter(&mut self, submitter: ComputerId, message: ToWorker) -> Checked {
+        if self.has(Bug::RunRepeatedOffers)
+            && let ToWorker::Offer(offer) = &message
+            && let key = (Key { submitter, attempt: offer.attempt })
+            && let Some(&Folder { limits, .. }) = self.process.folders.get(&key)
+        {
+            self.begin(key, &Grant { limits, gpus: Vec::new() })?;
+        }
+        self.tell_worker(Event::Message(submitter, message))
+    }
+
+    pub fn fetch(&mut self, key: Key) -> Checked {
+        if !self.process.folders.get(&key).is_some_and(|folder| folder.live) {
+            return Ok(());
+        }
+        let submitter = self.reach(self.world.directory[&key.submitter]);
+        if submitter.and_then(|it| it.submitter.offered(self.id(self.node), key.attempt)).is_none()
+        {
+            self.later(SECOND, Input::Fetch(key));
+            return Ok(());
+        }
+        let plan = self.world.scenario.plan(key.attempt.job);
+        if self.fails() {
+            let delay = self.world.dice.within(plan.run_time);
+            self.later(delay, Input::Exit(key, Ending::Fault("the sandbox broke".into())));
+        } else {
+            self.later(plan.run_time, Input::Exit(key, plan.ending.clone()));
+        }
+        self.tell_worker(Event::Started(key))
+    }
+
+    pub fn exit(&mut self, key: Key, ending: Ending) -> Checked {
+        let Some(folder) = self.process.folders.get_mut(&key).filter(|folder| folder.live) else {
+            return Ok(());
+        };
+        folder.live = false;
+        let mut outcome = Outcome::bare(ending, folder.limits);
+        // No two runs leave the same result.
+        outcome.notes.push(format!("n{} at {:?}", self.node, self.world.agenda.now()));
+        self.world.referee.stopped(self.node, key.attempt);
+        self.world.referee.produced(key.attempt, &outcome);
+        if self.has(Bug::BlameTheComputer) && outcome.ending == Ending::Exited(1) {
+            outcome.ending = Ending::Fault("the command failed".into());
+        }
+        self.tell_worker(Event::Ended(key, Box::new(outcome)))
+    }
+
+    pub fn killed(&mut self, key: Key) {
+        self.process.folders.entry(key).and_modify(|folder| folder.live = false);
+        self.world.referee.stopped(self.node, key.attempt);
+        self.write(Write::Erase(key));
+    }
+
+    pub fn erased(&mut self, key: Key) -> Checked {
+        self.process.folders.remove(&key);
+        self.tell_worker(Event::Erased(key))
+    }
+
+    fn obey_worker(&mut self, effect: Effect) -> Checked {
+        self.world.log(format_args!("n{} worker    > {effect:?}", self.node));
+        match effect {
+            Effect::Advertise(advert) => {
+                let advert = ToSubmitter::Advert(self.world.nodes[self.node].key.sign(&*advert));
+                for peer in self.process.connections.keys().copied().collect::<Vec<_>>() {
+                    self.send(self.id(peer), &advert);
+                }
+            }
+            Effect::Report(submitter, report) => self.send(submitter, &ToSubmitter::Report(report)),
+            Effect::Begin(key, _, grant) => return self.begin(key, &grant),
+            Effect::Stop(key) => self.soon(Input::Exit(key, Ending::Cancelled)),
+            Effect::Keep(key, outcome) => self.write(Write::Result(key, outcome)),
+            Effect::Erase(key) => return self.erase(key),
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, key: Key, grant: &Grant) -> Checked {
+        self.process.folders.insert(key, Folder { limits: grant.limits, live: true });
+        self.soon(Input::Fetch(key));
+        self.world.referee.began(self.node, key.attempt, &grant.gpus)
+    }
+
+    fn erase(&mut self, key: Key) -> Checked {
+        if self.has(Bug::LeaveResults) && self.process.folders.get(&key).is_none_or(|it| !it.live) {
+            return self.erased(key);
+        }
+        if self.has(Bug::EraseWithoutStopping) {
+            self.tell_worker(Event::Erased(key))?;
+        }
+        self.soon(Input::Killed(key));
+        self.world.referee.erasing(key.attempt)
+    }
+
+    fn soon(&mut self, input: Input) {
+        let delay = self.world.dice.within(SLOWEST_STEP);
+        self.later(delay, input);
+    }
+}
