@@ -5,6 +5,9 @@ use std::path::PathBuf;
 
 use protocol::job::{Backend, Ending, Isolation, Limit, Limits, Usage};
 use protocol::units::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWrite;
+use tokio::sync::oneshot;
 
 /// How one node's sandboxes are set up.
 #[derive(Debug, Clone)]
@@ -70,9 +73,39 @@ pub struct Job {
     pub gpus: Vec<u32>,
 }
 
+impl Job {
+    /// What the job sees as `/work`.
+    pub(crate) fn work(&self) -> PathBuf {
+        self.folder.join("work")
+    }
+
+    /// Holds all else that the job writes, and goes when the job ends.
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.folder.join("scratch")
+    }
+}
+
+/// Where a running job's output goes. A sink that is slow holds the job up; one that fails does not.
+pub struct Io {
+    /// Takes its standard output.
+    pub stdout: Box<dyn AsyncWrite + Send + Unpin>,
+    /// Takes its standard error.
+    pub stderr: Box<dyn AsyncWrite + Send + Unpin>,
+    /// Told when the command has started, and dropped if it never does.
+    pub started: oneshot::Sender<()>,
+}
+
+impl Io {
+    /// For a job that nobody listens to.
+    pub(crate) fn discard() -> Self {
+        let sink = || Box::new(tokio::io::sink());
+        Self { stdout: sink(), stderr: sink(), started: oneshot::channel().0 }
+    }
+}
+
 /// How an attempt went. By the time that it is returned, no process, mount, cgroup or container
 /// of the job remains.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     /// Why it stopped.
     pub ending: Ending,
@@ -82,4 +115,11 @@ pub struct Report {
     pub usage: Usage,
     /// The caps that nothing enforced.
     pub unenforced: Vec<Limit>,
+}
+
+impl Report {
+    /// For an attempt whose command never started.
+    pub(crate) fn unstarted(ending: Ending, backend: Option<Backend>) -> Self {
+        Self { ending, backend, usage: Usage::default(), unenforced: Vec::new() }
+    }
 }

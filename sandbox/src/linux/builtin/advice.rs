@@ -1,0 +1,102 @@
+//! Says why this computer forbids the built-in sandbox, and gives the one command that mends it.
+
+use std::path::{Path, PathBuf};
+
+/// The first kernel with all that the sandbox needs; the last to come was a count of processes
+/// for each user namespace.
+const OLDEST_KERNEL: (u32, u32) = (5, 14);
+
+/// What bears on whether user namespaces work.
+struct System<F> {
+    release: String,
+    program: PathBuf,
+    /// Reads the setting with a name such as `user.max_user_namespaces`.
+    sysctl: F,
+}
+
+/// Explains a trial job that failed with `cause`.
+pub(super) fn mend(cause: &str) -> String {
+    let sysctl = |name: &str| {
+        let text = std::fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")));
+        text.ok()?.trim().parse().ok()
+    };
+    let program = std::env::current_exe().unwrap_or_else(|_| "/usr/local/bin/pitchin".into());
+    System { release: release(), program, sysctl }.mend(cause)
+}
+
+/// Refuses a kernel on which a limit would silently mean something else.
+pub(super) fn check_kernel() -> Result<(), String> {
+    too_old(&release()).map_or(Ok(()), Err)
+}
+
+fn release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+fn too_old(release: &str) -> Option<String> {
+    let mut numbers = release.split(['.', '-']).map(str::parse::<u32>);
+    let (major, minor) = OLDEST_KERNEL;
+    ((numbers.next()?.ok()?, numbers.next()?.ok()?) < OLDEST_KERNEL).then(|| {
+        format!("it needs Linux {major}.{minor}, and this is {release}; upgrade, or install Docker or Podman")
+    })
+}
+
+impl<F: Fn(&str) -> Option<u64>> System<F> {
+    fn mend(&self, cause: &str) -> String {
+        let switches =
+            [("user.max_user_namespaces", 16384), ("kernel.unprivileged_userns_clone", 1)];
+        if let Some((name, value)) =
+            switches.iter().find(|(name, _)| (self.sysctl)(name) == Some(0))
+        {
+            return format!(
+                "user namespaces are switched off ({name} is 0); switch them on with: \
+                 echo {name}={value} | sudo tee -a /etc/sysctl.d/60-pitchin.conf && sudo sysctl -w {name}={value}"
+            );
+        }
+        if (self.sysctl)("kernel.apparmor_restrict_unprivileged_userns") == Some(1) {
+            let profile = format!(
+                "abi <abi/4.0>, profile pitchin \"{}\" flags=(unconfined) {{ userns, }}",
+                self.program.display()
+            );
+            return format!(
+                "AppArmor lets only named programs use user namespaces ({cause}); name this one with: \
+                 echo '{}' | sudo tee /etc/apparmor.d/pitchin && sudo apparmor_parser -r /etc/apparmor.d/pitchin",
+                profile.replace('\'', r"'\''")
+            );
+        }
+        format!(
+            "{cause} (Linux {}); a container or a hardened service forbids the sandbox, so run \
+             pitchin outside it, or install Docker or Podman",
+            self.release
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn advice(setting: &str, value: u64) -> String {
+        let sysctl = |name: &str| (name == setting).then_some(value);
+        System { release: "6.8.0".into(), program: "/opt/it's/pitchin".into(), sysctl }
+            .mend("denied")
+    }
+
+    #[test]
+    fn each_switch_gets_its_own_command() {
+        let debian = advice("kernel.unprivileged_userns_clone", 0);
+        assert!(debian.ends_with("sudo sysctl -w kernel.unprivileged_userns_clone=1"), "{debian}");
+        let ubuntu = advice("kernel.apparmor_restrict_unprivileged_userns", 1);
+        assert!(
+            ubuntu.contains(r#""/opt/it'\''s/pitchin" flags=(unconfined) { userns, }' |"#),
+            "{ubuntu}"
+        );
+        assert!(advice("user.max_user_namespaces", 9).starts_with("denied (Linux 6.8.0)"));
+    }
+
+    #[test]
+    fn kernel_versions_compare_as_numbers() {
+        assert!(too_old("5.4.0-150-generic").is_some_and(|advice| advice.contains("Linux 5.14")));
+        assert_eq!([too_old("5.14.0-el9"), too_old("10.0-rc1")], [None, None]);
+    }
+}

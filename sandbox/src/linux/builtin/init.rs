@@ -1,0 +1,165 @@
+//! Process 1 of a job. It raises the walls, starts the command behind them, and adopts orphans.
+//! When it ends, the kernel kills all that is left of the job.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::process::Command;
+
+use protocol::job::{Ending, Limit};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{DumpableBehavior, Gid, Pid, Resource, Rlimit, Signal, Uid};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
+use super::start::Word;
+use super::{mounts, seccomp};
+use crate::linux::supervisor::Plan;
+use crate::linux::sys;
+use crate::process::{HOSTNAME, Process};
+use crate::step::Step;
+
+/// Open files for each process, where the node's own hard limit allows as many.
+const OPEN_FILES: u64 = 1 << 16;
+
+/// The whole life of an init. It returns the command's exit code.
+pub(super) fn main(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> u8 {
+    let walled =
+        wall_in(plan, in_cgroup, channel).map_err(|error| Ending::Fault(error.to_string()));
+    let command = walled.and_then(|()| spawn(&plan.container.process));
+    let word = command.clone().map_or_else(Word::Failed, |_| Word::Started);
+    let (Ok(()), Ok(command)) = (word.send(channel, &[]), command) else { return u8::MAX };
+    let mut code = u8::MAX;
+    // Waiting for the last orphan makes its processor time count.
+    while let Ok((pid, reaped)) = sys::reap(None) {
+        if pid == command {
+            code = reaped.code;
+            // The group of process 1 is, to `kill`, every other process. There may be none.
+            let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
+        }
+    }
+    code
+}
+
+fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> {
+    let container = &plan.container;
+    // An open folder would be a way out of the new root.
+    sys::close_all_but(channel).step("close the supervisor's files")?;
+    if !in_cgroup {
+        plan.cgroup.join()?;
+    }
+    sys::unshare(UnshareFlags::NEWCGROUP).step("make a cgroup namespace")?;
+    rustix::process::setsid()?;
+    rustix::thread::set_name(c"init")?;
+    rustix::system::sethostname(HOSTNAME.as_bytes()).step("name the job's computer")?;
+    // When the whole computer is short of memory, a job goes before its owner's programs.
+    fs::write("/proc/self/oom_score_adj", "1000").step("offer the job to the memory killer")?;
+    if !container.network {
+        open_loopback(container.borrowed.map_or(container.process.gid, |(_, gid)| gid))?;
+    }
+    mounts::enter_root(plan)?;
+    if let Some((uid, gid)) = container.borrowed {
+        become_user(Uid::from_raw(uid), Gid::from_raw(gid)).step("become the user of jobs")?;
+        enter_user_namespace(&container.process)?;
+    }
+    set_limits(plan).step("set the job's limits")?;
+    drop_privileges().step("drop privileges")?;
+    // A change of user clears this, so it comes last. If the supervisor has died already, the
+    // message below fails.
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    let listener = seccomp::install(container).step("install the seccomp filter")?;
+    let processes = File::open("/proc")?;
+    let handles = [Some(processes.as_fd()), listener.as_ref().map(AsFd::as_fd)];
+    Word::Walled.send(channel, &Vec::from_iter(handles.into_iter().flatten()))
+}
+
+/// As under Docker, any user may listen on a low port, and ping.
+fn open_loopback(gid: u32) -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::DGRAM, None)?;
+    sys::raise_loopback(socket.as_fd()).step("bring up the loopback interface")?;
+    // Both are comforts, and a node that is itself in a container may have to do without.
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    let _ = fs::write("/proc/sys/net/ipv4/ping_group_range", format!("{gid} {gid}"));
+    Ok(())
+}
+
+/// Stops being the host's root, but keeps root's capabilities for one more step: with them, a user
+/// namespace can be made even where ordinary users may not make one.
+fn become_user(uid: Uid, gid: Gid) -> io::Result<()> {
+    let capabilities = rustix::thread::capabilities(None)?;
+    rustix::thread::set_keep_capabilities(true)?;
+    rustix::thread::set_thread_groups(&[])?;
+    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+    rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+    Ok(rustix::thread::set_capabilities(None, capabilities)?)
+}
+
+/// Enters a new user namespace, in which this process's user is the user of `process`.
+pub(super) fn enter_user_namespace(process: &Process) -> io::Result<()> {
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    sys::unshare(UnshareFlags::NEWUSER).step("make a user namespace")?;
+    // Otherwise the files below belong to the host's root.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{} {gid} 1", process.gid)))
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("{} {uid} 1", process.uid)))
+        .step("map the job's user")
+}
+
+fn set_limits(plan: &Plan) -> io::Result<()> {
+    let cap = |resource, most: u64| {
+        let most = Some(most.min(rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+        rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most })
+    };
+    // A core file could reach the host's crash handler, with the job's memory in it.
+    cap(Resource::Core, 0)?;
+    cap(Resource::Nofile, OPEN_FILES)?;
+    if !plan.cgroup.enforces(Limit::Processes) {
+        // Init counts too, and so may the supervisor's three threads.
+        cap(Resource::Nproc, u64::from(plan.limits.processes) + 4)?;
+    }
+    Ok(())
+}
+
+fn drop_privileges() -> io::Result<()> {
+    // The job has the same user as init, and must not trace it or read its descriptors.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let each = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    match each.map(rustix::thread::remove_capability_from_bounding_set).find(Result::is_err) {
+        // It is past the last capability that this kernel has.
+        None | Some(Err(rustix::io::Errno::INVAL)) => {}
+        Some(failed) => failed?,
+    }
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?;
+    rustix::thread::set_no_new_privs(true)?;
+    confine()
+}
+
+/// Where the kernel has Landlock, closes two doors that namespaces leave open. A command named
+/// `/proc/self/exe` would run the node's own program, and give the job a handle on its file. And a
+/// job on the host's network could reach abstract sockets, such as an X server's.
+fn confine() -> io::Result<()> {
+    const EXECUTE: u64 = 1;
+    // Unless this right is granted, a domain forbids moving a file to another folder.
+    const REFER: u64 = 1 << 13;
+    const ABSTRACT_SOCKETS: u64 = 1;
+    let scopes = match sys::landlock_version() {
+        ..2 => return Ok(()),
+        2..6 => 0,
+        6.. => ABSTRACT_SOCKETS,
+    };
+    sys::landlock(File::open("/")?.as_fd(), EXECUTE | REFER, scopes)
+}
+
+fn spawn(process: &Process) -> Result<Pid, Ending> {
+    let mut command = Command::new(&process.argv[0]);
+    command.args(&process.argv[1..]).env_clear().envs(&process.env);
+    sys::reset_signals(&mut command);
+    command
+        .spawn()
+        .map(|child| Pid::from_child(&child))
+        .map_err(|error| process.not_started(&error))
+}

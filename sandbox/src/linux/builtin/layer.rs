@@ -1,0 +1,99 @@
+//! The few files that pitchin adds to a job's root, and the list of what the `host` image shows.
+//!
+//! They are written to `scratch/base`, where nothing from an image or a job can redirect a path.
+//! On an image that folder is an overlay layer, so its folders replace any link that the image
+//! has at a mount point. On the `host` image it is the root itself.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use super::{Base, Container};
+use crate::process::HOSTNAME;
+
+/// The system folders of the `host` image. On most systems all but `usr` are links into it.
+const SYSTEM: [&str; 7] = ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"];
+
+/// All that the `host` image shows of `/etc`. Nothing here may hold a secret, or name the
+/// computer or its users: that rules out the settings of package managers, git and ssh.
+#[rustfmt::skip]
+const SETTINGS: &[&str] = &[
+    // Finding programs and libraries.
+    "alternatives", "ld.so.cache", "ld-musl-x86_64.path", "ld-musl-aarch64.path", "os-release",
+    // Tables.
+    "localtime", "mime.types", "protocols", "services", "terminfo", "fonts", "papersize",
+    // Public certificates, and no private key.
+    "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies",
+    "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf",
+    // Interpreters and tools that do not start without theirs.
+    "R", "perl", "texmf", "ghostscript", "libreoffice", "matplotlibrc", "ImageMagick-6", "ImageMagick-7",
+];
+
+/// The same, for folders with a version in their name. Java's passwords are in `management`.
+const VERSIONED: [(&str, &[&str]); 1] = [(
+    "java-",
+    &["security", "jvm-amd64.cfg", "jvm-arm64.cfg", "logging.properties", "net.properties"],
+)];
+
+/// The folders and files of this computer that make the `host` image.
+pub(in crate::linux) fn host_paths() -> Vec<PathBuf> {
+    let etc = Path::new("/etc");
+    let system = SYSTEM.iter().map(|name| Path::new("/").join(name)).filter(|it| !it.is_symlink());
+    let mut paths: Vec<_> = system.chain(SETTINGS.iter().map(|name| etc.join(name))).collect();
+    for entry in fs::read_dir(etc).into_iter().flatten().flatten() {
+        for (prefix, parts) in VERSIONED {
+            if entry.file_name().to_string_lossy().starts_with(prefix) {
+                paths.extend(parts.iter().map(|part| entry.path().join(part)));
+            }
+        }
+    }
+    paths.retain(|path| path.exists());
+    paths
+}
+
+/// Fills a new `scratch` for `container`.
+pub(super) fn write(scratch: &Path, container: &Container) -> io::Result<()> {
+    let base = scratch.join("base");
+    fs::create_dir(scratch)?;
+    for folder in ["", "dev", "etc", "proc", "sys", "tmp", "work"] {
+        fs::create_dir(base.join(folder))?;
+    }
+    fs::set_permissions(base.join("tmp"), Permissions::from_mode(0o1777))?;
+    match container.base {
+        Base::Image { .. } => {
+            for folder in ["upper", "overlay"] {
+                fs::create_dir(scratch.join(folder))?;
+            }
+        }
+        Base::Host { .. } => {
+            for name in SYSTEM {
+                if let Ok(target) = fs::read_link(Path::new("/").join(name)) {
+                    symlink(target, base.join(name))?;
+                }
+            }
+            fs::create_dir(base.join("var"))?;
+            symlink("../tmp", base.join("var/tmp"))?;
+        }
+    }
+
+    let mut hosts =
+        format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n").into_bytes();
+    let mut resolver = None;
+    if container.network {
+        hosts.extend(fs::read("/etc/hosts").unwrap_or_default());
+        resolver = fs::read("/etc/resolv.conf").ok();
+    }
+    let process = &container.process;
+    let files = [
+        ("hosts", Some(hosts)),
+        ("hostname", Some(format!("{HOSTNAME}\n").into())),
+        ("resolv.conf", resolver),
+        ("passwd", process.passwd.clone().map(Into::into)),
+        ("group", process.group.clone().map(Into::into)),
+    ];
+    for (name, text) in files {
+        text.map(|text| fs::write(base.join("etc").join(name), text)).transpose()?;
+    }
+    symlink("../proc/self/mounts", base.join("etc/mtab"))
+}

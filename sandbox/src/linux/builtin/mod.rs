@@ -1,0 +1,139 @@
+//! The built-in back end: Linux namespaces, a seccomp allowlist and cgroups, with no daemon and no
+//! need for root.
+//!
+//! Three processes make an attempt. The supervisor stays outside. Its child is the init of the
+//! job's namespaces: it builds the root, gives up every privilege, and starts the command.
+
+mod advice;
+mod init;
+mod layer;
+mod mounts;
+mod seccomp;
+mod start;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::job::{Backend, Ending, Isolation, Limit, Limits};
+use protocol::units::{Bytes, Cpus};
+use serde::{Deserialize, Serialize};
+pub(super) use start::{prepare, start};
+use tokio_util::sync::CancellationToken;
+
+use super::cgroup::Cgroup;
+use super::{Site, remove_folder, supervisor};
+use crate::image::Root;
+use crate::owner::Owner;
+use crate::process::{Process, image_ending};
+use crate::step::{Step, blocking};
+use crate::{Io, Job, Report};
+
+/// What stands around one job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Container {
+    pub process: Process,
+    pub base: Base,
+    pub network: bool,
+    /// The host's user and group that the job runs as, if the node is root and must become them.
+    pub borrowed: Option<(u32, u32)>,
+}
+
+/// What a container's root is made from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Base {
+    /// This computer's system folders, but for the `hidden` ones.
+    Host { hidden: Vec<OsString> },
+    /// An unpacked image. What the job changes lands in `scratch/upper`.
+    Image { rootfs: OsString },
+}
+
+impl Container {
+    /// The walls for `job` on `root`.
+    async fn around(job: &Job, root: &Root, site: &Site) -> Result<Self, Ending> {
+        let process = Process::of(job, root).await?;
+        let base = match root {
+            Root::Host => Base::Host { hidden: site.hidden.iter().map(Into::into).collect() },
+            Root::Image(image) => {
+                Base::Image { rootfs: image.rootfs().await.map_err(image_ending)?.into() }
+            }
+        };
+        let owner = Owner::get();
+        let borrowed = owner.is_borrowed().then_some((owner.uid, owner.gid));
+        Ok(Self { process, base, network: job.network, borrowed })
+    }
+}
+
+/// The built-in back end, once it has been seen to work.
+pub(crate) struct Builtin {
+    site: Arc<Site>,
+    /// Whether this computer's system folders hold programs that run.
+    pub host_image: bool,
+    /// The limits that the kernel enforces.
+    pub hard_limits: Vec<Limit>,
+}
+
+impl Builtin {
+    /// Runs `true` in a sandbox. The error is the cause, with the step that mends it.
+    pub async fn probe(site: Arc<Site>) -> Result<Self, String> {
+        advice::check_kernel()?;
+        let job = trial(&site, "probe", Isolation::Container);
+        let mut builtin = Self { site, host_image: true, hard_limits: Vec::new() };
+        let (folder, work) = (job.folder.clone(), job.work());
+        let made =
+            blocking(move || remove_folder(&folder).and_then(|()| std::fs::create_dir_all(work)));
+        made.await
+            .step("make a folder to try the sandbox in")
+            .map_err(|error| error.to_string())?;
+        let report = builtin.run(&job, &Root::Host, Io::discard(), &CancellationToken::new()).await;
+        // What stays is removed before the next trial.
+        let folder = job.folder.clone();
+        let _ = blocking(move || remove_folder(&folder)).await;
+        match report.ending {
+            Ending::Exited(0) => {}
+            Ending::Exited(_) | Ending::CommandNotFound(_) => builtin.host_image = false,
+            Ending::Fault(cause) => return Err(advice::mend(&cause)),
+            other => return Err(format!("a trial job ended with {other:?}")),
+        }
+        let unenforced = unenforced(&builtin.site.cgroups.child(&job.name));
+        let kernels = [Limit::Cpus, Limit::Memory, Limit::Processes].into_iter();
+        builtin.hard_limits = kernels.filter(|limit| !unenforced.contains(limit)).collect();
+        Ok(builtin)
+    }
+
+    /// Runs `job`, and leaves its `scratch` for the caller to read or remove.
+    pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
+        match cancel.run_until_cancelled(Container::around(job, root, &self.site)).await {
+            Some(Ok(container)) => supervisor::run(&self.site, job, container, io, cancel).await,
+            Some(Err(ending)) => Report::unstarted(ending, Some(Backend::Builtin)),
+            None => Report::unstarted(Ending::Cancelled, Some(Backend::Builtin)),
+        }
+    }
+}
+
+/// A job that runs `true` in a folder of the node's state, to see whether a back end works.
+pub(super) fn trial(site: &Site, name: &str, isolation: Isolation) -> Job {
+    Job {
+        name: name.into(),
+        folder: site.state.join(name),
+        command: vec!["true".into()],
+        env: Default::default(),
+        stdin: None,
+        limits: Limits {
+            cpus: Cpus::cores(1),
+            memory: Bytes::mib(64),
+            disk: Bytes::mib(16),
+            processes: 16,
+            timeout: Duration::from_secs(60),
+        },
+        isolation,
+        network: false,
+        gpus: Vec::new(),
+    }
+}
+
+/// The limits that the kernel does not hold a job in `cgroup` to. Processes are never among them:
+/// without a cgroup, the count in the job's user namespace is capped instead.
+pub(super) fn unenforced(cgroup: &Cgroup) -> Vec<Limit> {
+    [Limit::Cpus, Limit::Memory].into_iter().filter(|limit| !cgroup.enforces(*limit)).collect()
+}

@@ -1,0 +1,164 @@
+//! Builds a job's file system inside its own mount namespace, and makes that the root.
+//!
+//! All is done from inside the attempt's folder, by short relative paths: the options of an
+//! overlay cannot hold every character that a home's path can.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
+
+use super::{Base, layer};
+use crate::linux::supervisor::Plan;
+use crate::linux::sys;
+use crate::step::Step;
+
+const ROOT: &str = "scratch/base";
+
+/// No set-user-id programs and no devices.
+const PLAIN: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+const READ_ONLY: u64 = PLAIN | libc::MOUNT_ATTR_RDONLY;
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+
+/// What numeric libraries read to size their threads and caches. The rest of `/sys` would tell a
+/// job the computer's serial numbers and addresses.
+const HARDWARE: [&str; 3] =
+    ["/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm/transparent_hugepage"];
+
+/// Leaves this process in `/work`, with none of the host's mounts in reach.
+pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", private).step("make the job's mounts private")?;
+    match &plan.container.base {
+        Base::Host { hidden } => {
+            std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
+            host(hidden.iter().map(Path::new)).step("mount the host image")?;
+        }
+        Base::Image { rootfs } => {
+            let rootfs = File::open(rootfs).step("open the image")?;
+            std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
+            overlay(&rootfs).step("mount the image (the home must not be on NFS or an overlay)")?;
+        }
+    }
+    bind("work", &inside("work"), PLAIN).step("mount /work")?;
+    devices(plan).step("mount /dev")?;
+    processes().step("mount /proc")?;
+    hardware(plan).step("mount /sys")?;
+
+    // The old root ends up stacked on the new one, from where it can be detached.
+    std::env::set_current_dir(ROOT)?;
+    rustix::process::pivot_root(".", ".").step("change the root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's root")?;
+    std::env::set_current_dir("/work")
+}
+
+/// Where `path` of the job is while its root is being built.
+fn inside(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    Path::new(ROOT).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn host<'a>(hidden: impl Iterator<Item = &'a Path>) -> io::Result<()> {
+    bind(ROOT, Path::new(ROOT), PLAIN)?;
+    let shown = layer::host_paths();
+    for path in &shown {
+        show(path, &inside(path))?;
+    }
+    for folder in hidden {
+        let within = |shown: &PathBuf| folder.starts_with(shown) && folder != shown;
+        // It is gone already if it lies in another hidden folder.
+        if shown.iter().any(within) && inside(folder).is_dir() {
+            mount("tmpfs", &inside(folder), MountFlags::RDONLY, "")?;
+        }
+    }
+    Ok(())
+}
+
+/// Without `volatile`, unmounting would flush the whole disk.
+fn overlay(rootfs: &File) -> io::Result<()> {
+    let options = format!(
+        "lowerdir={ROOT}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,volatile",
+        rootfs.as_raw_fd()
+    );
+    mount("overlay", Path::new(ROOT), MountFlags::NODEV, &options)
+}
+
+fn devices(plan: &Plan) -> io::Result<()> {
+    let dev = inside("dev");
+    // Its pages count as the job's memory.
+    let options = format!("mode=755,size={}", plan.limits.memory.0.min(1 << 60));
+    mount("tmpfs", &dev, MountFlags::NODEV, &options)?;
+    for name in DEVICES {
+        File::create(dev.join(name))?;
+        rustix::mount::mount_bind(Path::new("/dev").join(name), dev.join(name))?;
+    }
+    for (name, target) in DEVICE_LINKS {
+        symlink(target, dev.join(name))?;
+    }
+    fs::create_dir(dev.join("shm"))?;
+    rustix::fs::chmod(dev.join("shm"), 0o1777.into())?;
+    fs::create_dir(dev.join("pts"))?;
+    mount(
+        "devpts",
+        &dev.join("pts"),
+        MountFlags::NOEXEC,
+        "newinstance,ptmxmode=666,mode=620,max=256",
+    )
+}
+
+fn processes() -> io::Result<()> {
+    let proc = inside("proc");
+    mount("proc", &proc, MountFlags::NODEV | MountFlags::NOEXEC, "")?;
+    bind(proc.join("sys"), &proc.join("sys"), READ_ONLY)?;
+    // It lists the keys of the host's user.
+    match rustix::mount::mount_bind("/dev/null", proc.join("keys")) {
+        Err(rustix::io::Errno::NOENT) => Ok(()),
+        masked => Ok(masked?),
+    }
+}
+
+fn hardware(plan: &Plan) -> io::Result<()> {
+    mount("tmpfs", &inside("sys"), MountFlags::NODEV, "mode=755")?;
+    for path in HARDWARE.iter().map(Path::new).filter(|path| path.exists()) {
+        show(path, &inside(path))?;
+    }
+    for (name, folder) in plan.cgroup.views() {
+        show(folder, &inside("sys/fs/cgroup").join(name))?;
+    }
+    sys::restrict_mounts(&inside("sys"), READ_ONLY)
+}
+
+/// Shows the host's file or folder `source` at the new path `target`, read-only.
+fn show(source: &Path, target: &Path) -> io::Result<()> {
+    if source.is_dir() {
+        fs::create_dir_all(target)?;
+    } else {
+        fs::create_dir_all(target.parent().unwrap_or(target))?;
+        File::create(target)?;
+    }
+    bind(source, target, READ_ONLY)
+}
+
+/// A remount would leave the mounts under `source` as they were; `mount_setattr` reaches them all.
+fn bind(source: impl AsRef<Path>, target: &Path, attributes: u64) -> io::Result<()> {
+    rustix::mount::mount_bind_recursive(source.as_ref(), target)?;
+    sys::restrict_mounts(target, attributes)
+}
+
+fn mount(kind: &str, target: &Path, flags: MountFlags, options: &str) -> io::Result<()> {
+    let options = CString::new(options)?;
+    Ok(rustix::mount::mount(kind, target, kind, flags | MountFlags::NOSUID, options.as_c_str())?)
+}

@@ -1,0 +1,124 @@
+//! The supervisor's part in starting a container, and the channel on which its init answers.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
+
+use protocol::codec;
+use protocol::job::Ending;
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use rustix::process::Signal;
+use rustix::thread::UnshareFlags;
+use serde::{Deserialize, Serialize};
+
+use super::{init, layer};
+use crate::linux::processes::Processes;
+use crate::linux::supervisor::{Plan, Started, ready};
+use crate::linux::{sys, tree};
+use crate::step::Step;
+
+/// How long a sandbox may take to start. Only a hung file system comes near it.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// What init tells its supervisor.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Word {
+    /// The walls stand. With it come the job's `/proc` and, if there is one, the seccomp listener.
+    Walled,
+    Started,
+    Failed(Ending),
+}
+
+impl Word {
+    pub fn send(&self, channel: BorrowedFd, handles: &[BorrowedFd]) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut extra = SendAncillaryBuffer::new(&mut space);
+        extra.push(SendAncillaryMessage::ScmRights(handles));
+        let bytes = codec::encode(self);
+        rustix::net::sendmsg(channel, &[IoSlice::new(&bytes)], &mut extra, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// `None` when init has gone.
+    fn receive(channel: BorrowedFd, handles: &mut Vec<OwnedFd>) -> Option<Self> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut extra = RecvAncillaryBuffer::new(&mut space);
+        let mut bytes = [0; 8192];
+        let buffers = &mut [IoSliceMut::new(&mut bytes)];
+        let got =
+            rustix::net::recvmsg(channel, buffers, &mut extra, RecvFlags::CMSG_CLOEXEC).ok()?;
+        for message in extra.drain() {
+            if let RecvAncillaryMessage::ScmRights(received) = message {
+                handles.extend(received);
+            }
+        }
+        codec::decode(&bytes[..got.bytes]).ok()
+    }
+}
+
+/// Lays out the attempt's folder, and makes it the job's.
+pub(in crate::linux) fn prepare(plan: &Plan) -> io::Result<()> {
+    let (folder, container) = (Path::new(&plan.folder), &plan.container);
+    rustix::process::umask(0o022.into());
+    layer::write(&folder.join("scratch"), container).step("lay out the job's root")?;
+    if let Some((uid, gid)) = container.borrowed {
+        for part in ["work", "scratch"] {
+            tree::hand_over(&folder.join(part)).step("give the job its files")?;
+        }
+        // Opening /dev/stdout checks the pipe's owner.
+        for pipe in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+            std::os::unix::fs::fchown(pipe, Some(uid), Some(gid)).step("give the job its pipes")?;
+        }
+        return Ok(());
+    }
+    // The supervisor shares the job's user namespace and keeps its capabilities there, so no
+    // `chmod` by the job can hide a file from the disk watchdog.
+    init::enter_user_namespace(&container.process)
+}
+
+/// Starts the container and its command, unless `control` closes first.
+pub(in crate::linux) fn start(
+    plan: &Plan,
+    control: BorrowedFd,
+) -> io::Result<Result<Started, Ending>> {
+    let (ours, theirs) = rustix::net::socketpair(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    let mut namespaces =
+        UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
+    namespaces.set(UnshareFlags::NEWNET, !plan.container.network);
+    let cradle = plan.cgroup.cradle();
+    let init = |in_cgroup| init::main(plan, in_cgroup, theirs.as_fd());
+    let leader = sys::fork_into(namespaces, cradle.as_ref().map(AsFd::as_fd), init);
+    let leader = leader.step("make the job's namespaces")?;
+    drop(theirs);
+
+    let mut handles = Vec::new();
+    let ending = loop {
+        let word = match ready([ours.as_fd(), control], PATIENCE).map(|it| !it.is_empty()) {
+            [_, true] => break Ending::Cancelled,
+            [true, _] => Word::receive(ours.as_fd(), &mut handles),
+            _ => None,
+        };
+        match word {
+            Some(Word::Walled) => {}
+            Some(Word::Started) if !handles.is_empty() => {
+                let processes = Processes(handles.remove(0));
+                return Ok(Ok(Started { leader, processes, allocations: handles.pop() }));
+            }
+            Some(Word::Failed(ending)) => break ending,
+            _ => break Ending::Fault("the sandbox stopped before the command started".into()),
+        }
+    };
+    rustix::process::kill_process(leader, Signal::KILL)?;
+    sys::reap(Some(leader))?;
+    Ok(Err(ending))
+}

@@ -1,0 +1,71 @@
+//! All that needs Linux: the builtin and vm back ends, and the supervisor that they share.
+
+pub(crate) mod builtin;
+mod cgroup;
+mod disk;
+mod processes;
+mod supervisor;
+mod sys;
+mod tree;
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use protocol::units::Bytes;
+pub use tree::remove_folder;
+
+use crate::Options;
+use crate::step::Step;
+
+/// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
+/// same program under another name; in one of those it never returns.
+pub fn reexec() {
+    if std::env::args_os().next().is_some_and(|name| name == supervisor::NAME) {
+        supervisor::main();
+    }
+}
+
+/// What all of one node's attempts have in common.
+pub(crate) struct Site {
+    /// As in [`Options::state`], with no link in it.
+    pub state: PathBuf,
+    /// As in [`Options::hidden`], with the state and the user's own home folder.
+    hidden: Vec<PathBuf>,
+    disk_reserve: Bytes,
+    cgroups: cgroup::Parents,
+}
+
+impl Site {
+    /// Finds where cgroups can be made, and removes this node's old ones. Mounts need no sweep:
+    /// they exist only in a job's own namespace, and go with it.
+    pub fn open(options: &Options) -> io::Result<Self> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&options.state);
+        let state = made.and_then(|()| options.state.canonicalize());
+        let state = state.step(format_args!("open {}", options.state.display()))?;
+        let cgroups = cgroup::Parents::find(&state);
+        cgroups.sweep();
+        // A service account's home can be a system folder such as /usr/sbin, which it does not own.
+        let me = rustix::process::geteuid().as_raw();
+        let home =
+            std::env::home_dir().filter(|home| home.metadata().is_ok_and(|it| it.uid() == me));
+        let hidden = options.hidden.iter().cloned().chain(home).chain([state.clone()]);
+        let hidden = hidden.filter_map(|folder| folder.canonicalize().ok()).collect();
+        Ok(Self { state, hidden, disk_reserve: options.disk_reserve, cgroups })
+    }
+}
+
+/// Undoes a job's `chmod` of `work` and `work/out`, so that the node can reach its results.
+/// The job has ended, so nothing can put a link in the place of what was looked at.
+pub(crate) fn reopen_results(work: &Path) -> io::Result<()> {
+    for folder in [work, &work.join("out")] {
+        match folder.symlink_metadata() {
+            Ok(found) if found.is_dir() && found.mode() & 0o700 != 0o700 => {
+                fs::set_permissions(folder, Permissions::from_mode(found.mode() & 0o777 | 0o700))?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Each attempt's supervisor: a process outside the sandbox that starts the job, watches it, and
+//! cleans up after it. It ends the job at its deadline even if the node is frozen, and at once if
+//! the node dies.
+//!
+//! It is this program again, under the name [`NAME`]. Its standard input is a socket to the node,
+//! on which it reads a [`Plan`] and writes [`Event`]s; the end of that stream means "stop". Its
+//! standard output and error are the job's. This file is the node's side.
+
+mod process;
+mod watch;
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::time::Duration;
+
+pub(super) use process::{Started, main};
+use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
+use protocol::job::{Backend, Ending, Limits};
+use protocol::messages;
+use protocol::units::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+pub(super) use watch::ready;
+
+use super::cgroup::Cgroup;
+use super::{Site, builtin};
+use crate::step::{Step, blocking};
+use crate::{Io, Job, Report};
+
+/// The supervisor's only argument: the job's text would show in every user's `ps`.
+pub(super) const NAME: &str = "pitchin-supervisor";
+
+/// How long a cancelled job's last output may wait for a sink that is not taking it.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// All that a supervisor is told. Paths are `OsString`s, which unlike `PathBuf`s always encode.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub folder: OsString,
+    pub stdin: Option<OsString>,
+    pub limits: Limits,
+    pub disk_reserve: Bytes,
+    pub cgroup: Cgroup,
+    pub container: builtin::Container,
+}
+
+messages! {
+    /// What passes between a node and a supervisor. Both are the same build, so nothing is frozen.
+    enum Event {
+        1 => Run(Box<Plan>),
+        2 => Started(()),
+        3 => Ended(Report),
+    }
+}
+
+impl Event {
+    fn read(stream: &mut impl Read) -> io::Result<Option<Self>> {
+        let mut header = [0; Frame::HEADER_BYTES];
+        stream.read_exact(&mut header)?;
+        let (kind, length) =
+            Frame::parse_header(header, MAX_BODY_BYTES).map_err(io::Error::other)?;
+        let mut body = vec![0; length];
+        stream.read_exact(&mut body)?;
+        Self::from_frame(&Frame { kind, body }).map_err(io::Error::other)
+    }
+
+    async fn receive(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Self>> {
+        let mut header = [0; Frame::HEADER_BYTES];
+        stream.read_exact(&mut header).await?;
+        let (kind, length) =
+            Frame::parse_header(header, MAX_BODY_BYTES).map_err(io::Error::other)?;
+        let mut body = vec![0; length];
+        stream.read_exact(&mut body).await?;
+        Self::from_frame(&Frame { kind, body }).map_err(io::Error::other)
+    }
+
+    fn write(&self, stream: &mut impl Write) -> io::Result<()> {
+        stream.write_all(&self.to_frame().to_bytes())
+    }
+}
+
+/// Runs `job` in `container` under a supervisor of its own.
+pub(super) async fn run(
+    site: &Site,
+    job: &Job,
+    container: builtin::Container,
+    io: Io,
+    cancel: &CancellationToken,
+) -> Report {
+    let cgroup = site.cgroups.child(&job.name);
+    let plan = Plan {
+        folder: job.folder.clone().into(),
+        stdin: job.stdin.clone().map(Into::into),
+        limits: job.limits,
+        disk_reserve: site.disk_reserve,
+        cgroup: cgroup.clone(),
+        container,
+    };
+    match attend(plan, io, cancel).await {
+        Ok(report) => report,
+        Err(error) => {
+            if let Err(error) = blocking(move || cgroup.remove()).await {
+                tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not remove a cgroup");
+            }
+            Report::unstarted(Ending::Fault(error.to_string()), Some(Backend::Builtin))
+        }
+    }
+}
+
+async fn attend(plan: Plan, io: Io, cancel: &CancellationToken) -> io::Result<Report> {
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let control = tokio::net::UnixStream::from_std(ours)?;
+    // This path leads to the running program even after an upgrade has replaced its file.
+    let mut supervisor = tokio::process::Command::new("/proc/self/exe")
+        .arg0(NAME)
+        .env_clear()
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()
+        .step("start the job's supervisor")?;
+    let (stdout, stderr) = (supervisor.stdout.take(), supervisor.stderr.take());
+    let pumps = async { tokio::join!(pump(stdout, io.stdout), pump(stderr, io.stderr)) };
+    let pumps = async {
+        let impatience = async {
+            cancel.cancelled().await;
+            tokio::time::sleep(LAST_WORDS).await;
+        };
+        tokio::select! { _ = pumps => {}, () = impatience => {} }
+    };
+    let (report, ()) = tokio::join!(converse(control, plan, io.started, cancel), pumps);
+    let status = supervisor.wait().await?;
+    report.step(format_args!("hear from the job's supervisor ({status})"))
+}
+
+async fn converse(
+    mut control: tokio::net::UnixStream,
+    plan: Plan,
+    started: oneshot::Sender<()>,
+    cancel: &CancellationToken,
+) -> io::Result<Report> {
+    let (mut events, mut orders) = control.split();
+    orders.write_all(&Event::Run(Box::new(plan)).to_frame().to_bytes()).await?;
+    let listen = async {
+        let mut started = Some(started);
+        loop {
+            match Event::receive(&mut events).await? {
+                Some(Event::Started(())) => drop(started.take().map(|started| started.send(()))),
+                Some(Event::Ended(report)) => return Ok(report),
+                Some(Event::Run(_)) | None => {}
+            }
+        }
+    };
+    tokio::pin!(listen);
+    tokio::select! {
+        report = &mut listen => report,
+        () = cancel.cancelled() => {
+            // If this fails the supervisor has gone already, which `listen` will tell.
+            let _ = orders.shutdown().await;
+            listen.await
+        }
+    }
+}
+
+/// Copies `pipe` to `sink`. When the sink fails, the rest is read and dropped.
+async fn pump(pipe: Option<impl AsyncRead + Unpin>, mut sink: impl AsyncWrite + Unpin) {
+    let Some(pipe) = pipe else { return };
+    let mut pipe = tokio::io::BufReader::with_capacity(64 << 10, pipe);
+    if tokio::io::copy_buf(&mut pipe, &mut sink).await.is_err() {
+        let _ = tokio::io::copy_buf(&mut pipe, &mut tokio::io::sink()).await;
+    }
+}

@@ -1,0 +1,209 @@
+//! The system calls that have no safe wrapper in `rustix`. Nearly all of the crate's `unsafe` is here.
+#![expect(unsafe_code, reason = "each function wraps one call and argues its safety")]
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use libc::{c_long, c_uint};
+use protocol::units::Bytes;
+use rustix::process::Pid;
+use rustix::thread::UnshareFlags;
+
+fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// Takes charge of the descriptor that a system call has just returned.
+fn new_descriptor(result: c_long) -> io::Result<OwnedFd> {
+    // SAFETY: each caller passes the result of a call that makes a descriptor, so nothing owns it.
+    checked(result).map(|number| unsafe { OwnedFd::from_raw_fd(number as RawFd) })
+}
+
+/// Moves this process into new `namespaces`.
+pub(super) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+    // SAFETY: only unsharing the descriptor table can break Rust's rules, and that is left out.
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
+}
+
+/// Runs `child` in a copy of this process, inside new `namespaces`, and exits with its result.
+/// The child starts in `cgroup` if the kernel can do that, and is told whether it did.
+///
+/// Only the supervisor calls this, before it starts any thread.
+pub(super) fn fork_into(
+    namespaces: UnshareFlags,
+    cgroup: Option<BorrowedFd>,
+    child: impl FnOnce(bool) -> u8,
+) -> io::Result<Pid> {
+    let flags = u64::from(namespaces.bits());
+    let in_cgroup = cgroup.and_then(|cgroup| {
+        // `struct clone_args`: flags, pidfd, two tids, exit signal, stack, its size, tls, ...
+        let mut args = [0_u64; 11];
+        args[0] = flags | 1 << 33; // CLONE_INTO_CGROUP
+        args[4] = libc::SIGCHLD as u64;
+        args[10] = cgroup.as_raw_fd() as u64;
+        // SAFETY: `args` is a whole `clone_args` that shares no memory and names no stack, so this
+        // is a fork; with no other thread, no lock is held in the copy.
+        checked(unsafe { libc::syscall(libc::SYS_clone3, &args, size_of_val(&args)) }).ok()
+    });
+    let pid = match in_cgroup {
+        Some(pid) => pid,
+        // SAFETY: a fork, as above.
+        None => checked(unsafe {
+            libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD as u64, 0_u64, 0_u64, 0_u64, 0_u64)
+        })?,
+    };
+    match Pid::from_raw(pid as i32) {
+        Some(pid) => Ok(pid),
+        None => {
+            // A panic must not unwind into the copy of the parent's frames.
+            let child = std::panic::AssertUnwindSafe(|| child(in_cgroup.is_some()));
+            let code = std::panic::catch_unwind(child).unwrap_or(u8::MAX);
+            // SAFETY: ends the process, without running the parent's exit handlers.
+            unsafe { libc::_exit(code.into()) }
+        }
+    }
+}
+
+/// Closes every descriptor but the standard three and `kept`. For a child of [`fork_into`] only.
+pub(super) fn close_all_but(kept: BorrowedFd) -> io::Result<()> {
+    let kept = kept.as_raw_fd() as c_uint;
+    for (first, last) in [(3, kept.saturating_sub(1)), (kept + 1, c_uint::MAX)] {
+        if first <= last {
+            // SAFETY: the owners of these descriptors are in the parent's frames, to which the
+            // child never returns.
+            checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
+        }
+    }
+    Ok(())
+}
+
+/// How a child ended, and what it and the children that it waited for used.
+pub(super) struct Reaped {
+    /// Its exit code, or 128 and the signal that killed it.
+    pub code: u8,
+    pub signalled: bool,
+    pub cpu_time: Duration,
+    /// The memory of the largest single process.
+    pub largest: Bytes,
+}
+
+/// Waits for the child `pid`, or for any child.
+pub(super) fn reap(pid: Option<Pid>) -> io::Result<(Pid, Reaped)> {
+    let wanted = pid.map_or(-1, |pid| pid.as_raw_pid());
+    // SAFETY: `rusage` is plain integers.
+    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: both pointers are to live values of the right types.
+    let pid = checked(unsafe { libc::wait4(wanted, &mut status, libc::__WALL, &mut usage) })?;
+    let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
+    let signalled = !libc::WIFEXITED(status);
+    let reaped = Reaped {
+        code: if signalled { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) }
+            as u8,
+        signalled,
+        cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
+        largest: Bytes(usage.ru_maxrss as u64 * 1024),
+    };
+    Ok((Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?, reaped))
+}
+
+/// Makes `command` start with no signal ignored, whatever the node inherited from `nohup` or a shell.
+pub(super) fn reset_signals(command: &mut Command) {
+    let reset = || {
+        for signal in 1..32 {
+            // SAFETY: the default action needs no handler. SIGKILL and SIGSTOP refuse, harmlessly.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` is safe to call between fork and exec.
+    unsafe { command.pre_exec(reset) };
+}
+
+/// Sets `MOUNT_ATTR_*` flags on the mount at `path`, and on every mount under it.
+pub(super) fn restrict_mounts(path: &Path, attributes: u64) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    // `struct mount_attr`: set, clear, propagation, user namespace.
+    let change = [attributes, 0, 0, 0];
+    let (call, size) = (libc::SYS_mount_setattr, size_of_val(&change));
+    // SAFETY: the kernel only reads the string and `change`, which outlive the call.
+    checked(unsafe {
+        libc::syscall(call, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, &change, size)
+    })
+    .map(drop)
+}
+
+/// Brings up the loopback interface of the network namespace in which `socket` was made.
+pub(super) fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
+    let mut ifr_name = [0; libc::IFNAMSIZ];
+    (ifr_name[0], ifr_name[1]) = (b'l' as _, b'o' as _);
+    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ };
+    let request = libc::ifreq { ifr_name, ifr_ifru };
+    // SAFETY: this request reads one `ifreq`, and only its name and flags.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+/// Puts this process under a seccomp `filter`; with `listen`, gives the descriptor on which the
+/// filter's questions arrive.
+pub(super) fn install_filter(
+    filter: &[libc::sock_filter],
+    listen: bool,
+) -> io::Result<Option<OwnedFd>> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    let flags = if listen { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
+    // SAFETY: the kernel copies `len` instructions from the slice, and writes to nothing.
+    let result =
+        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) };
+    if listen { new_descriptor(result).map(Some) } else { checked(result).map(|_| None) }
+}
+
+/// Takes one question from a seccomp `listener`, and lets the call go on if `allow` says so.
+/// Otherwise the call fails with "no space left on device".
+pub(super) fn answer_filter(
+    listener: BorrowedFd,
+    allow: impl FnOnce(&libc::seccomp_notif) -> bool,
+) -> io::Result<()> {
+    let listener = listener.as_raw_fd();
+    // SAFETY: it is plain integers, and the kernel demands zeroes.
+    let mut question = unsafe { std::mem::zeroed::<libc::seccomp_notif>() };
+    // SAFETY: this request fills in one `seccomp_notif`.
+    checked(unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut question) })?;
+    let go_on = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+    let (error, flags) = if allow(&question) { (0, go_on) } else { (-libc::ENOSPC, 0) };
+    let answer = libc::seccomp_notif_resp { id: question.id, val: 0, error, flags };
+    // SAFETY: this request reads one `seccomp_notif_resp`.
+    checked(unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) }).map(drop)
+}
+
+/// The version of Landlock in this kernel, or 0.
+pub(super) fn landlock_version() -> c_long {
+    // SAFETY: with this flag the call takes no memory.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, 1) }.max(0)
+}
+
+/// Enters a Landlock domain with `scopes`, in which the file `rights` hold only under `folder`.
+pub(super) fn landlock(folder: BorrowedFd, rights: u64, scopes: u64) -> io::Result<()> {
+    #[repr(C, packed)]
+    struct PathBeneath(u64, RawFd);
+
+    // `struct landlock_ruleset_attr`: file rights, network rights, scopes.
+    let handled = [rights, 0, scopes];
+    // SAFETY: the kernel reads `handled`; an older one accepts the fields it lacks if they are 0.
+    let rules = new_descriptor(unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, &handled, size_of_val(&handled), 0)
+    })?;
+    let rule = PathBeneath(rights, folder.as_raw_fd());
+    // SAFETY: a rule of type 1 is a `landlock_path_beneath_attr`, which the kernel only reads.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_add_rule, rules.as_raw_fd(), 1, &rule, 0) })?;
+    // SAFETY: it takes no memory.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0) })
+        .map(drop)
+}

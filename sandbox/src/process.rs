@@ -1,0 +1,258 @@
+//! Turns a job and its image into the process to start: its arguments, environment and user.
+//! Every back end goes through here, so that a job means the same on each.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use cap_fs_ext::OpenOptionsSyncExt;
+use cap_std::fs::{Dir, OpenOptions};
+use protocol::job::Ending;
+use protocol::text::printable;
+use serde::{Deserialize, Serialize};
+
+use crate::Job;
+use crate::image::{Config, ImageError, Root};
+use crate::step::blocking;
+
+/// What every job's computer is called, whatever the worker's name.
+pub(crate) const HOSTNAME: &str = "pitchin";
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The most that is read of an image's `/etc/passwd` or `/etc/group`.
+pub(crate) const MAX_ACCOUNTS_BYTES: u64 = 256 << 10;
+
+/// A job's first process.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    /// Never empty.
+    pub argv: Vec<String>,
+    /// Its whole environment.
+    pub env: BTreeMap<String, String>,
+    /// Its user, as the job sees it.
+    pub uid: u32,
+    /// Its group, as the job sees it.
+    pub gid: u32,
+    /// The text for `/etc/passwd`, if the image's own does not know this user.
+    pub passwd: Option<String>,
+    /// The text for `/etc/group`, if the image's own does not know this group.
+    pub group: Option<String>,
+}
+
+impl Process {
+    /// What `job` runs on `root`. An image is unpacked for this, if it has not been.
+    pub async fn of(job: &Job, root: &Root) -> Result<Self, Ending> {
+        let Root::Image(image) = root else {
+            return Self::new(&job.command, &job.env, &host_config(), &Accounts::of_host());
+        };
+        let rootfs = image.rootfs().await.map_err(image_ending)?;
+        let accounts = blocking(move || Accounts::read(&rootfs)).await;
+        let accounts = accounts.map_err(|error| Ending::Fault(error.to_string()))?;
+        Self::new(&job.command, &job.env, image.config(), &accounts)
+    }
+
+    /// The same from an image's parts, for a back end that does not unpack it.
+    pub fn new(
+        command: &[String],
+        env: &BTreeMap<String, String>,
+        config: &Config,
+        accounts: &Accounts,
+    ) -> Result<Self, Ending> {
+        let argv = match command.first() {
+            None => [config.entrypoint.as_slice(), &config.cmd].concat(),
+            Some(first) if first.starts_with('-') => [&config.entrypoint, command].concat(),
+            Some(_) => command.to_vec(),
+        };
+        if argv.is_empty() {
+            let advice = "the image has no command of its own; put one after `--`";
+            return Err(Ending::CommandNotFound(advice.into()));
+        }
+        let User { uid, gid, home } = accounts.user(&config.user)?;
+        let defaults = [("PATH", DEFAULT_PATH), ("HOME", home), ("HOSTNAME", HOSTNAME)];
+        let of_image = config.env.iter().filter_map(|pair| pair.split_once('='));
+        let of_job = env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let env = defaults.into_iter().chain(of_image).chain(of_job);
+        let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+
+        let name = if uid == 0 { "root" } else { "job" };
+        let passwd =
+            with_id(&accounts.passwd, uid, &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"));
+        let name = if gid == 0 { "root" } else { "job" };
+        let group = with_id(&accounts.group, gid, &format!("{name}:x:{gid}:"));
+        Ok(Self { argv, env, uid, gid, passwd, group })
+    }
+
+    /// The verdict when the program could not be started because of `cause`.
+    pub fn not_started(&self, cause: &std::io::Error) -> Ending {
+        use std::io::ErrorKind::{NotFound, OutOfMemory, PermissionDenied, WouldBlock};
+        let program: String = self.argv[0].chars().take(200).collect();
+        let advice = match cause.kind() {
+            OutOfMemory | WouldBlock => return Ending::Fault(format!("could not fork: {cause}")),
+            NotFound if program.contains('/') => {
+                "it does not exist in the job, or the interpreter that it names does not".into()
+            }
+            NotFound if program.contains(' ') => {
+                "it is not on the job's PATH; to run a line of shell, write sh -c '...'".into()
+            }
+            NotFound => "it is not on the job's PATH; check the spelling and the image".into(),
+            PermissionDenied => "it is not an executable file; try chmod +x".into(),
+            _ => cause.to_string(),
+        };
+        Ending::CommandNotFound(format!("could not start `{}`: {advice}", printable(&program)))
+    }
+}
+
+/// Whether an image's trouble is the job's or this computer's.
+pub(crate) fn image_ending(error: ImageError) -> Ending {
+    if error.is_fault() {
+        Ending::Fault(error.to_string())
+    } else {
+        Ending::Image(error.to_string())
+    }
+}
+
+/// The `host` image's user is not root, because programs expect root to be able to write to `/usr`.
+fn host_config() -> Config {
+    Config { user: "1000:1000".into(), env: vec!["LANG=C.UTF-8".into()], ..Config::default() }
+}
+
+/// An image's users and groups.
+pub(crate) struct Accounts {
+    passwd: String,
+    group: String,
+    /// The home of a user who is not in `passwd`.
+    homeless: &'static str,
+}
+
+struct User<'a> {
+    uid: u32,
+    gid: u32,
+    home: &'a str,
+}
+
+impl Accounts {
+    /// From the text of an image's `/etc/passwd` and `/etc/group`.
+    pub fn new(passwd: String, group: String) -> Self {
+        Self { passwd, group, homeless: "/" }
+    }
+
+    /// None of the worker's own accounts show.
+    fn of_host() -> Self {
+        Self {
+            passwd: "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n".into(),
+            group: "root:x:0:\nnogroup:x:65534:\n".into(),
+            homeless: "/tmp",
+        }
+    }
+
+    /// A file that is missing, or leads out of the image, holds no accounts.
+    fn read(rootfs: &Path) -> std::io::Result<Self> {
+        let rootfs = Dir::open_ambient_dir(rootfs, cap_std::ambient_authority())?;
+        let read = |path| {
+            let mut bytes = Vec::new();
+            let file = rootfs.open_with(path, OpenOptions::new().read(true).nonblock(true)).ok()?;
+            file.take(MAX_ACCOUNTS_BYTES).read_to_end(&mut bytes).ok()?;
+            Some(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        let [passwd, group] =
+            ["etc/passwd", "etc/group"].map(|path| read(path).unwrap_or_default());
+        Ok(Self::new(passwd, group))
+    }
+
+    /// Reads an image's `USER`: nothing, `user` or `user:group`, each by name or by number.
+    fn user(&self, stated: &str) -> Result<User<'_>, Ending> {
+        let unknown = |what: &str, name: &str| {
+            let name: String = name.chars().take(64).collect();
+            Ending::Image(format!(
+                "the image's USER names {name:?}, which is not in its /etc/{what}; \
+                 add it there, or give USER as a number"
+            ))
+        };
+        let (user, group) = stated.split_once(':').unwrap_or((stated, ""));
+        let user = if matches!(user, "" | "root") { "0" } else { user };
+        let entry = find(&self.passwd, user);
+        let field = |index: usize| entry.and_then(|line| line.split(':').nth(index));
+        let uid = id(field(2).unwrap_or(user)).ok_or_else(|| unknown("passwd", user))?;
+        let gid = if group.is_empty() {
+            field(3).and_then(id).unwrap_or(0)
+        } else {
+            let number = find(&self.group, group).and_then(|line| line.split(':').nth(2));
+            id(number.unwrap_or(group)).ok_or_else(|| unknown("group", group))?
+        };
+        let home = field(5).filter(|home| !home.is_empty()).unwrap_or(self.homeless);
+        Ok(User { uid, gid, home })
+    }
+}
+
+/// The kernel reserves the highest number.
+fn id(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|id| *id != u32::MAX)
+}
+
+/// The line of a passwd or group file with the name or number `key`.
+fn find<'a>(file: &'a str, key: &str) -> Option<&'a str> {
+    let column = if id(key).is_some() { 2 } else { 0 };
+    file.lines().find(|line| line.split(':').nth(column) == Some(key))
+}
+
+/// `file` with `line` added, unless it has the number `id` already.
+fn with_id(file: &str, id: u32, line: &str) -> Option<String> {
+    let lines = file.lines().chain([line]).flat_map(|line| [line, "\n"]);
+    find(file, &id.to_string()).is_none().then(|| lines.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn process(user: &str, command: &[&str]) -> Result<Process, Ending> {
+        let words = |words: &[&str]| words.iter().map(|word| word.to_string()).collect::<Vec<_>>();
+        let config = Config {
+            entrypoint: words(&["tool"]),
+            cmd: words(&["--help"]),
+            env: words(&["PATH=/opt/bin", "A=image", "B=x=y"]),
+            user: user.into(),
+        };
+        let accounts = Accounts {
+            passwd: "root:x:0:0::/root:/bin/sh\napp:x:70:71::/srv:/bin/sh".into(),
+            group: "root:x:0:\napp:x:71:\nstaff:x:50:\n".into(),
+            homeless: "/",
+        };
+        Process::new(&words(command), &[("A".into(), "job".into())].into(), &config, &accounts)
+    }
+
+    #[test]
+    fn a_command_replaces_the_images_own_and_an_option_extends_it() {
+        assert_eq!(process("", &[]).unwrap().argv, ["tool", "--help"]);
+        assert_eq!(process("", &["-v", "x"]).unwrap().argv, ["tool", "-v", "x"]);
+        assert_eq!(process("", &["sh", "-v"]).unwrap().argv, ["sh", "-v"]);
+    }
+
+    #[test]
+    fn the_job_overrides_the_image_which_overrides_the_defaults() {
+        let env = process("app", &[]).unwrap().env;
+        let values = ["A", "B", "PATH", "HOME"].map(|name| env[name].as_str());
+        assert_eq!(values, ["job", "x=y", "/opt/bin", "/srv"]);
+    }
+
+    #[test]
+    fn users_are_found_by_name_or_number() {
+        let ids = |user| process(user, &[]).map(|process| (process.uid, process.gid));
+        assert_eq!(ids(""), Ok((0, 0)));
+        assert_eq!(ids("app"), Ok((70, 71)));
+        assert_eq!(ids("70"), Ok((70, 71)));
+        assert_eq!(ids("app:staff"), Ok((70, 50)));
+        assert_eq!(ids("5:6"), Ok((5, 6)));
+        for unknown in ["ghost", "app:ghost", "4294967295"] {
+            assert!(matches!(ids(unknown), Err(Ending::Image(_))), "{unknown}");
+        }
+    }
+
+    #[test]
+    fn only_an_unknown_user_gets_a_new_entry() {
+        assert_eq!(process("app", &[]).unwrap().passwd, None);
+        let passwd = process("5:6", &[]).unwrap().passwd.unwrap();
+        assert!(passwd.ends_with("/srv:/bin/sh\njob:x:5:6::/:/bin/sh\n"), "{passwd}");
+    }
+}
