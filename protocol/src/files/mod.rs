@@ -1,5 +1,24 @@
 //! What travels when files do, and the rules that a receiver holds it to.
+//!
+//! A transfer is a listing of [`Entry`]s, which a [`Checker`] admits one by one, and then the
+//! bytes of its files in windows of chunks ([`wire`]). `docs/files.md` gives the reasons.
 
+mod check;
+mod entry;
+mod path;
 mod skipped;
+pub mod wire;
 
+pub use check::{Checker, Folding, ListingError, Totals};
+pub use entry::{Entry, Kind, LinkTarget, Modified};
+pub use path::{PathError, TreePath};
 pub use skipped::{Skipped, Skips};
+
+/// The input that holds a job's standard input. The worker moves it away before the start.
+pub const STDIN_NAME: &str = ".pitchin-stdin";
+
+/// How the name of a folder starts while results are gathered in it. No listing holds one.
+pub const STAGING_PREFIX: &str = ".pitchin-staging-";
+
+/// The most files, folders and links in one listing.
+pub const MAX_ENTRIES: u64 = 10_000_000;

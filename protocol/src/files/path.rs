@@ -1,0 +1,194 @@
+//! Paths inside a tree of files, as bytes, so that every name survives the trip.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::text::printable;
+
+/// Why bytes are not a [`TreePath`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum PathError {
+    /// It is absolute, or holds `..`.
+    #[error("it leads outside the job's folder")]
+    Escapes,
+    /// A name is empty or `.`, or holds a zero byte or a slash.
+    #[error("it is not a plain path")]
+    Malformed,
+    /// Common file systems could not hold it.
+    #[error(
+        "it is too long: a name may have {} bytes, and a path {} bytes or {} names",
+        TreePath::MAX_NAME_BYTES,
+        TreePath::MAX_BYTES,
+        TreePath::MAX_DEPTH
+    )]
+    TooLong,
+}
+
+/// Names joined by `/`, which cannot lead out of their tree. No names at all is the tree's root.
+#[derive(Clone, Default, PartialEq, Eq, Serialize)]
+pub struct TreePath(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl TreePath {
+    /// The tree itself.
+    pub const ROOT: Self = Self(Vec::new());
+    /// The longest name: what 255 UTF-16 units, the limit on macOS and Windows, can come to.
+    pub const MAX_NAME_BYTES: usize = 765;
+    /// The longest path. It leaves a quarter of Linux's limit for the folder that holds the tree.
+    pub const MAX_BYTES: usize = 3072;
+    /// The most names in a path. A walk holds one open folder for each.
+    pub const MAX_DEPTH: usize = 128;
+
+    /// Reads a path in its one exact spelling.
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self, PathError> {
+        let path = Self(bytes.into());
+        if path.0.starts_with(b"/") {
+            return Err(PathError::Escapes);
+        }
+        path.names().try_for_each(check_name)?;
+        path.within_limits()
+    }
+
+    /// Reads a path as a person types it, with `./` and spare slashes.
+    pub fn typed(bytes: &[u8]) -> Result<Self, PathError> {
+        if bytes.starts_with(b"/") {
+            return Err(PathError::Escapes);
+        }
+        steps(bytes).try_fold(Self::ROOT, |path, name| path.join(name))
+    }
+
+    /// The path of `name` inside this folder.
+    pub fn join(&self, name: &[u8]) -> Result<Self, PathError> {
+        check_name(name)?;
+        let slash: &[u8] = if self.is_root() { b"" } else { b"/" };
+        Self([&self.0, slash, name].concat()).within_limits()
+    }
+
+    /// Whether it is the tree itself.
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Its exact spelling.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Its names, the outermost first.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split(|&byte| byte == b'/').skip(usize::from(self.is_root()))
+    }
+
+    /// Its folder and its own name, unless it is the root.
+    pub fn split(&self) -> Option<(Self, &[u8])> {
+        let mut parts = self.0.rsplitn(2, |&byte| byte == b'/');
+        let name = parts.next().filter(|name| !name.is_empty())?;
+        Some((Self(parts.next().unwrap_or_default().into()), name))
+    }
+
+    /// The way here from `folder`, if this is that folder or lies inside it.
+    pub fn under(&self, folder: &Self) -> Option<Self> {
+        match self.0.strip_prefix(folder.as_bytes())? {
+            rest if folder.is_root() || rest.is_empty() => Some(Self(rest.into())),
+            rest => rest.strip_prefix(b"/").map(|rest| Self(rest.into())),
+        }
+    }
+
+    /// As text for programs. Bytes that are not UTF-8 become U+FFFD.
+    pub fn to_text(&self) -> String {
+        String::from_utf8_lossy(&self.0).into_owned()
+    }
+
+    fn within_limits(self) -> Result<Self, PathError> {
+        let deep = self.0.len() > Self::MAX_DEPTH && self.names().count() > Self::MAX_DEPTH;
+        if deep || self.0.len() > Self::MAX_BYTES { Err(PathError::TooLong) } else { Ok(self) }
+    }
+}
+
+/// The parts of a path that lead somewhere.
+pub(super) fn steps(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split(|&byte| byte == b'/').filter(|step| !matches!(*step, b"" | b"."))
+}
+
+fn check_name(name: &[u8]) -> Result<(), PathError> {
+    match name {
+        b".." => Err(PathError::Escapes),
+        b"" | b"." => Err(PathError::Malformed),
+        _ if name.contains(&0) || name.contains(&b'/') => Err(PathError::Malformed),
+        _ if name.len() > TreePath::MAX_NAME_BYTES => Err(PathError::TooLong),
+        _ => Ok(()),
+    }
+}
+
+impl<'de> Deserialize<'de> for TreePath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(ByteBuf::deserialize(deserializer)?.into_vec())
+            .map_err(|error| serde::de::Error::custom(format_args!("a path is refused: {error}")))
+    }
+}
+
+/// Safe to show on a terminal.
+impl fmt::Display for TreePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&printable(&self.to_text()))
+    }
+}
+
+impl fmt::Debug for TreePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", self.0.escape_ascii())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::codec::{decode, encode};
+
+    #[test]
+    fn odd_names_are_kept_and_escapes_refused() {
+        for odd in [&b"a b/'q\""[..], b"-rf", b"line\nbreak", b"\xff\xfe", b"...", b"a\\b"] {
+            assert_eq!(TreePath::new(odd).unwrap().as_bytes(), odd);
+        }
+        for escaping in ["../x", "/x", "a/../../x", "a/..", "/"] {
+            assert_eq!(TreePath::new(escaping), Err(PathError::Escapes), "{escaping}");
+            assert_eq!(TreePath::typed(escaping.as_bytes()), Err(PathError::Escapes));
+        }
+        for malformed in ["a//b", "a/", "./a", "a\0b"] {
+            assert_eq!(TreePath::new(malformed), Err(PathError::Malformed), "{malformed}");
+        }
+        for long in ["n".repeat(766), ["d"; 129].join("/"), vec!["n".repeat(200); 16].join("/")] {
+            assert_eq!(TreePath::new(long), Err(PathError::TooLong));
+        }
+    }
+
+    #[test]
+    fn typed_paths_are_tidied() {
+        assert_eq!(TreePath::typed(b"./a//b/"), TreePath::new("a/b"));
+        assert_eq!(TreePath::typed(b"."), Ok(TreePath::ROOT));
+    }
+
+    #[test]
+    fn a_longer_name_is_not_inside() {
+        let path = |text: &str| TreePath::new(text).unwrap();
+        assert_eq!(path("ab/c").under(&path("a")), None);
+        assert_eq!(path("ab/c").under(&path("ab")), Some(path("c")));
+        assert_eq!(path("ab").under(&path("ab")), Some(TreePath::ROOT));
+    }
+
+    proptest! {
+        #[test]
+        fn whatever_decodes_stays_inside_its_tree(text in "[a./\\x00]{0,8}") {
+            if let Ok(path) = decode::<TreePath>(&encode(&text)) {
+                let plain = |part| matches!(part, std::path::Component::Normal(_));
+                prop_assert!(std::path::Path::new(&text).components().all(plain));
+                if let Some((folder, name)) = path.split() {
+                    prop_assert_eq!(folder.join(name), Ok(path.clone()));
+                }
+            }
+        }
+    }
+}
