@@ -12,3 +12,4 @@ pub mod os;
 pub mod random;
 pub mod settings;
 pub mod socket;
+pub mod transfer;

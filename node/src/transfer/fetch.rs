@@ -1,0 +1,199 @@
+//! The receiver's side of the chunk protocol: asks for what it lacks, checks it and writes it.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::{iter, mem};
+
+use protocol::codec::{Frame, Message};
+use protocol::files::Entry;
+use protocol::files::wire::{
+    Chunk, DATA_KIND, FromReceiver, FromSender, MAX_OPEN_WINDOWS, MAX_WANTS, Want,
+};
+
+use super::error::tame;
+use super::listing::Listing;
+use super::seen::Seen;
+use super::sink::{Sink, Slot, Spot};
+use super::wire::Wire;
+use super::{Error, Meter};
+
+/// The entries that the sender lists, not yet checked.
+pub fn entries(wire: &mut Wire) -> impl Iterator<Item = Result<Entry, Error>> {
+    let mut page = Vec::new().into_iter();
+    iter::from_fn(move || {
+        while page.len() == 0 {
+            match hear(wire) {
+                Ok(Heard::Message(FromSender::Entries(next))) => page = next.into_iter(),
+                Ok(Heard::Message(FromSender::Listed(()))) => return None,
+                Ok(_) => return Some(Err(Error::invalid("chunks came before the listing's end"))),
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        page.next().map(Ok)
+    })
+}
+
+/// Fills the files of `listing`.
+pub fn contents(
+    wire: &mut Wire,
+    listing: &mut Listing,
+    sink: &mut Sink,
+    meter: &Meter,
+) -> Result<(), Error> {
+    let mut fetch = Fetch {
+        wire,
+        sink,
+        unoffered: listing.totals.size.0,
+        entries: listing.entries()?,
+        next: None,
+        seen: Seen::default(),
+        open: VecDeque::new(),
+        settled: 0,
+        awaited: VecDeque::new(),
+    };
+    while fetch.unoffered > 0 || !fetch.open.is_empty() {
+        match hear(fetch.wire)? {
+            Heard::Message(FromSender::Offer(chunks)) => fetch.consider(&chunks)?,
+            Heard::Data(bytes) => {
+                meter.add_moved(bytes.len() as u64);
+                fetch.accept(&bytes)?;
+            }
+            Heard::Message(_) => return Err(Error::invalid("the listing went on after its end")),
+        }
+        fetch.settle()?;
+    }
+    Ok(())
+}
+
+enum Heard {
+    Message(FromSender),
+    Data(Vec<u8>),
+}
+
+/// The next frame of a known kind. One that ends the transfer is an error.
+fn hear(wire: &mut Wire) -> Result<Heard, Error> {
+    loop {
+        let frame = wire.take()?;
+        if let Frame { kind: DATA_KIND, body } = frame {
+            return Ok(Heard::Data(body));
+        }
+        match FromSender::from_frame(&frame)? {
+            Some(FromSender::Unreadable(why)) => return Err(Error::Source(tame(&why))),
+            Some(FromSender::Refused(why)) => return Err(Error::Invalid(tame(&why))),
+            Some(message) => return Ok(Heard::Message(message)),
+            None => {}
+        }
+    }
+}
+
+struct Fetch<'a, 'b, I> {
+    wire: &'a mut Wire,
+    sink: &'a mut Sink<'b>,
+    entries: I,
+    /// Where the next chunk on offer goes, if its file has been started.
+    next: Option<Spot>,
+    unoffered: u64,
+    seen: Seen,
+    open: VecDeque<Window>,
+    /// The number of the first open window.
+    settled: u64,
+    /// The windows whose data is due, in the order that it was asked for.
+    awaited: VecDeque<u64>,
+}
+
+#[derive(Default)]
+struct Window {
+    /// With their positions in the offer.
+    lacking: Vec<(u16, Chunk, Spot)>,
+    /// Chunks to copy from an earlier spot, which is sure to be written only when this settles.
+    repeats: Vec<(Spot, Spot, u32)>,
+    wants: u8,
+}
+
+impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
+    fn consider(&mut self, chunks: &[Chunk]) -> Result<(), Error> {
+        if self.open.len() >= MAX_OPEN_WINDOWS || !Chunk::fit_a_window(chunks) {
+            return Err(Error::invalid("an offer is beyond the limits"));
+        }
+        let mut window = Window::default();
+        for (position, &chunk) in (0..).zip(chunks) {
+            let spot = self.place(chunk.length.into())?;
+            let twin = self.seen.note(chunk, &spot);
+            match twin {
+                _ if self.sink.keep(&spot, chunk)? => {}
+                Some(twin) => window.repeats.push((spot, twin, chunk.length)),
+                None => window.lacking.push((position, chunk, spot)),
+            }
+        }
+        self.open.push_back(window);
+        self.ask(self.open.len() - 1);
+        Ok(())
+    }
+
+    /// The spot for the next `length` bytes of the listing's files.
+    fn place(&mut self, length: u64) -> Result<Spot, Error> {
+        let overrun = || Error::invalid("a chunk runs past the end of its file");
+        loop {
+            match &mut self.next {
+                Some(Spot { slot, offset }) if *offset < slot.entry.size() => {
+                    if length > slot.entry.size() - *offset {
+                        return Err(overrun());
+                    }
+                    self.unoffered -= length;
+                    let offset = mem::replace(offset, *offset + length);
+                    return Ok(Spot { slot: Rc::clone(slot), offset });
+                }
+                _ => {
+                    let entry = self.entries.next().ok_or_else(overrun)??;
+                    self.next = Some(Spot { slot: Slot::new(entry), offset: 0 });
+                }
+            }
+        }
+    }
+
+    /// Asks for what the open window at `position` lacks.
+    fn ask(&mut self, position: usize) {
+        let (number, window) = (self.settled + position as u64, &mut self.open[position]);
+        let chunks: Vec<_> = window.lacking.iter().map(|(position, ..)| *position).collect();
+        window.wants += 1;
+        if !chunks.is_empty() {
+            self.awaited.push_back(number);
+        }
+        self.wire.put(FromReceiver::Want(Want { window: number, chunks }).to_frame());
+    }
+
+    fn accept(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
+        let unasked = || Error::invalid("data came that was not asked for");
+        let position = (self.awaited.pop_front().ok_or_else(unasked)? - self.settled) as usize;
+        let window = &mut self.open[position];
+        for (at, chunk, spot) in mem::take(&mut window.lacking) {
+            let part = bytes.split_off(..chunk.length as usize).ok_or_else(unasked)?;
+            if Chunk::of(part) == chunk {
+                self.sink.write(&spot, part)?;
+            } else if window.wants < MAX_WANTS {
+                window.lacking.push((at, chunk, spot));
+            } else {
+                let path = &spot.slot.entry.path;
+                return Err(Error::Invalid(format!("{path} arrived damaged {MAX_WANTS} times")));
+            }
+        }
+        if !bytes.is_empty() {
+            return Err(unasked());
+        }
+        if !window.lacking.is_empty() {
+            self.ask(position);
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self) -> Result<(), Error> {
+        while let Some(window) = self.open.pop_front_if(|window| window.lacking.is_empty()) {
+            for (spot, twin, length) in &window.repeats {
+                self.sink.repeat(spot, twin, *length)?;
+            }
+            self.settled += 1;
+            self.wire.put(FromReceiver::Settled(()).to_frame());
+        }
+        Ok(())
+    }
+}

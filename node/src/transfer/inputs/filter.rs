@@ -1,0 +1,71 @@
+//! What stays out of a job's inputs by the person's choice: `--exclude` and `--gitignore`.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use protocol::files::TreePath;
+use protocol::text::printable;
+
+use crate::transfer::{Error, os};
+
+/// The `--exclude` globs, which read like lines of a `.gitignore`.
+pub struct Excludes(Gitignore);
+
+impl Excludes {
+    pub fn new(globs: &[String]) -> Result<Self, Error> {
+        let refuse = |error: ignore::Error| {
+            Error::Source(format!("cannot use --exclude: {}", printable(&error.to_string())))
+        };
+        let mut builder = GitignoreBuilder::new(".");
+        builder.allow_unclosed_class(false);
+        for glob in globs {
+            // People anchor a path with `./`, and never mean a comment.
+            let line = match glob.strip_prefix("./") {
+                Some(anchored) => format!("/{anchored}"),
+                None if glob.starts_with('#') => format!("\\{glob}"),
+                None => glob.clone(),
+            };
+            builder.add_line(None, &line).map_err(refuse)?;
+        }
+        builder.build().map(Self).map_err(refuse)
+    }
+
+    pub fn cover(&self, path: &TreePath, is_folder: bool) -> bool {
+        os::native(path.as_bytes()).is_ok_and(|path| self.0.matched(path, is_folder).is_ignore())
+    }
+}
+
+/// Git's rules in one folder, the weakest first.
+#[derive(Clone)]
+pub struct GitRules(Vec<Rc<Gitignore>>);
+
+impl GitRules {
+    /// The rules that reach `folder` from outside it.
+    pub fn around(folder: &Path) -> Self {
+        let top = folder.ancestors().find(|above| above.join(".git").exists()).unwrap_or(folder);
+        let global = Self(vec![Rc::new(GitignoreBuilder::new(top).build_global().0)]);
+        let above = folder.ancestors().skip(1).take_while(|above| above.starts_with(top));
+        above.collect::<Vec<_>>().into_iter().rfold(global, |rules, above| rules.within(above))
+    }
+
+    /// These rules and those that `folder` adds.
+    pub fn within(&self, folder: &Path) -> Self {
+        let mut rules = self.clone();
+        for file in [".git/info/exclude", ".gitignore"].map(|name| folder.join(name)) {
+            if file.is_file() {
+                // Git, too, passes over a line that it cannot read.
+                let mut builder = GitignoreBuilder::new(folder);
+                builder.add(file);
+                rules.0.extend(builder.build().map(Rc::new));
+            }
+        }
+        rules
+    }
+
+    pub fn cover(&self, path: &Path, is_folder: bool) -> bool {
+        let mut verdicts = self.0.iter().rev().map(|rules| rules.matched(path, is_folder));
+        path.ends_with(".git")
+            || verdicts.find(|verdict| !verdict.is_none()).is_some_and(|found| found.is_ignore())
+    }
+}

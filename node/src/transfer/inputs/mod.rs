@@ -1,0 +1,33 @@
+//! Lists what a person named as a job's inputs, and finds early whatever would stop them.
+
+mod filter;
+mod layout;
+mod walk;
+
+use std::path::{Path, PathBuf};
+
+use super::{Error, Summary};
+use crate::api::jobs::Input;
+
+/// What goes into a job's `/work`.
+#[derive(Debug, Clone, Default)]
+pub struct Inputs {
+    /// The files and folders that were named.
+    pub files: Vec<Input>,
+    /// Globs of what stays out.
+    pub exclude: Vec<String>,
+    /// Whether what git ignores stays out.
+    pub gitignore: bool,
+    /// A file that travels as [`protocol::files::STDIN_NAME`].
+    pub stdin: Option<PathBuf>,
+    /// Folders that are never sent when they are met inside another, such as the node's home.
+    pub private: Vec<PathBuf>,
+}
+
+/// Writes the manifest of `inputs`, and returns once it is on disk. Blocks.
+///
+/// Small files are copied into the manifest, so they may be edited while the job waits. Any other
+/// file must stay as it is until it has been sent.
+pub fn list_inputs(inputs: &Inputs, manifest: &Path) -> Result<Summary, Error> {
+    walk::list(inputs, &layout::Layout::of(inputs)?, manifest)
+}

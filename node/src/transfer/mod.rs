@@ -1,0 +1,49 @@
+//! Moves trees of files between computers, or within one, over any byte stream.
+//!
+//! [`list_inputs`] and [`list_outputs`] write a *manifest*: a file that says what is to be sent and
+//! where it lies. [`send`] serves one to a peer, who takes it with [`receive`] (inputs, straight
+//! into place) or [`deliver`] (outputs, staged and synced). Each can be called again after any
+//! failure, and then moves only what is missing.
+//!
+//! A transfer does its disk work on a thread of its own, in plain blocking code, while a task
+//! carries its frames. Dropping its future cancels it: once the drop has returned, nothing more is
+//! created. `docs/files.md` has the protocol, the bounds and the reasons.
+
+mod deliver;
+mod error;
+mod fetch;
+mod gate;
+mod index;
+mod inputs;
+mod listing;
+mod manifest;
+mod meter;
+mod names;
+mod os;
+mod outputs;
+mod receive;
+mod records;
+mod save;
+mod seen;
+mod send;
+mod sink;
+mod source;
+mod space;
+mod staging;
+#[cfg(test)]
+#[cfg(unix)]
+mod tests;
+mod wire;
+
+pub use deliver::{Delivered, Delivery, abandon, deliver};
+pub use error::Error;
+pub use index::outputs;
+pub use inputs::{Inputs, list_inputs};
+pub use manifest::Summary;
+pub use meter::Meter;
+pub use outputs::list_outputs;
+pub use receive::{Expect, Origin, receive};
+pub use save::save;
+pub use send::send;
+pub use space::{Space, free_space};
+pub use staging::check_destination;

@@ -1,0 +1,231 @@
+//! Serves a manifest to a receiver.
+//!
+//! A window is read once, to hash it, and its bytes are held until the receiver has answered. When
+//! the process already holds its share of windows, they are read again instead.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::rc::Rc;
+
+use protocol::codec::{Frame, Message};
+use protocol::files::Kind;
+use protocol::files::wire::{
+    Chunk, DATA_KIND, FromReceiver, FromSender, MAX_OPEN_WINDOWS, MAX_REPLY_BYTES, MAX_WANTS,
+    MAX_WINDOW_BYTES, MAX_WINDOW_CHUNKS, Want,
+};
+use protocol::units::Bytes;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::error::tame;
+use super::manifest::{self, Item};
+use super::source::Source;
+use super::wire::{self, Inbox, Wire};
+use super::{Error, Meter};
+use crate::frames::Stream;
+
+/// Where files are cut.
+const CHUNK_BYTES: u64 = 256 << 10;
+/// About how large a page of the listing is.
+const PAGE_BYTES: usize = 64 << 10;
+
+/// The windows whose bytes all senders of this process may hold between them.
+static HELD_WINDOWS: Semaphore = Semaphore::const_new(24);
+
+/// Sends what `manifest` lists, and returns when the receiver has all of it.
+///
+/// That does not say that the receiver has synced it: only the job's own messages do.
+pub async fn send(stream: Stream, manifest: &Path, meter: &Meter) -> Result<(), Error> {
+    let (manifest, meter) = (manifest.to_owned(), meter.clone());
+    // Room for every answer that may be due, so that neither side can wait for the other to read.
+    let frames = MAX_OPEN_WINDOWS * (usize::from(MAX_WANTS) + 1) + 1;
+    wire::converse(stream, Inbox { frames, frame_bytes: MAX_REPLY_BYTES }, move |wire, _| {
+        let source = Source::default();
+        let mut sender = Sender { wire, meter, source, open: VecDeque::new(), settled: 0 };
+        let result = sender.run(&manifest);
+        match &result {
+            Err(Error::Source(why)) => sender.say(&FromSender::Unreadable(tame(why))),
+            Err(Error::Invalid(why)) => sender.say(&FromSender::Refused(tame(why))),
+            _ => {}
+        }
+        result
+    })
+    .await
+}
+
+struct Sender {
+    wire: Wire,
+    meter: Meter,
+    source: Source,
+    open: VecDeque<Window>,
+    /// The number of the first open window.
+    settled: u64,
+}
+
+struct Window {
+    pieces: Vec<Piece>,
+    chunks: Vec<Chunk>,
+    held: Option<(Vec<u8>, SemaphorePermit<'static>)>,
+    wants: u8,
+}
+
+/// Where a chunk's bytes are.
+struct Piece {
+    item: Rc<Item>,
+    offset: u64,
+    length: usize,
+}
+
+impl Sender {
+    fn run(&mut self, manifest: &Path) -> Result<(), Error> {
+        if self.list(manifest)?.is_break() {
+            return Ok(());
+        }
+        let mut cutter = Cutter { items: manifest::read(manifest)?, rest: None };
+        let mut more = true;
+        loop {
+            // Answers come first, so windows run ahead only as far as the link's delay demands.
+            let may_offer = more && self.open.len() < MAX_OPEN_WINDOWS;
+            match if may_offer { self.wire.poll()? } else { Some(self.wire.take()?) } {
+                Some(frame) if self.hear(&frame)?.is_break() => return Ok(()),
+                Some(_) => {}
+                None => match cutter.next_window()? {
+                    pieces if pieces.is_empty() => more = false,
+                    pieces => self.offer(pieces)?,
+                },
+            }
+        }
+    }
+
+    fn list(&mut self, manifest: &Path) -> Result<ControlFlow<()>, Error> {
+        let (mut page, mut page_bytes, mut total) = (Vec::new(), 0, Bytes::ZERO);
+        for item in manifest::read(manifest)? {
+            let entry = item?.entry;
+            total = total + Bytes(entry.size());
+            let target = if let Kind::Link(target) = &entry.kind { target.0.len() } else { 0 };
+            page_bytes += entry.path.as_bytes().len() + target + 32;
+            page.push(entry);
+            if page_bytes >= PAGE_BYTES {
+                self.say(&FromSender::Entries(mem::take(&mut page)));
+                page_bytes = 0;
+                if let Some(frame) = self.wire.poll()?
+                    && self.hear(&frame)?.is_break()
+                {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+        if !page.is_empty() {
+            self.say(&FromSender::Entries(page));
+        }
+        self.say(&FromSender::Listed(()));
+        self.meter.start(total);
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn offer(&mut self, pieces: Vec<Piece>) -> Result<(), Error> {
+        let mut chunks = Vec::with_capacity(pieces.len());
+        let bytes = read(&mut self.source, pieces.iter(), |_, bytes| {
+            chunks.push(Chunk::of(bytes));
+            Ok(())
+        })?;
+        self.say(&FromSender::Offer(chunks.clone()));
+        let held = HELD_WINDOWS.try_acquire().ok().map(|permit| (bytes, permit));
+        self.open.push_back(Window { pieces, chunks, held, wants: 0 });
+        Ok(())
+    }
+
+    /// Acts on a frame from the receiver. Breaks when the receiver has everything.
+    fn hear(&mut self, frame: &Frame) -> Result<ControlFlow<()>, Error> {
+        match FromReceiver::from_frame(frame)? {
+            Some(FromReceiver::Want(want)) => self.supply(&want)?,
+            Some(FromReceiver::Settled(())) => {
+                let unoffered = || Error::invalid("a window was settled before it was offered");
+                let window = self.open.pop_front().ok_or_else(unoffered)?;
+                self.meter.add_done(window.pieces.iter().map(|piece| piece.length as u64).sum());
+                self.settled += 1;
+            }
+            Some(FromReceiver::Done(())) => return Ok(ControlFlow::Break(())),
+            Some(FromReceiver::Unwritable(why)) => return Err(Error::Destination(tame(&why))),
+            Some(FromReceiver::Refused(why)) => return Err(Error::Invalid(tame(&why))),
+            None => {}
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn supply(&mut self, want: &Want) -> Result<(), Error> {
+        let position = want.window.checked_sub(self.settled).and_then(|at| at.try_into().ok());
+        let window = position
+            .and_then(|position| self.open.get_mut(position))
+            .filter(|window| window.wants < MAX_WANTS && want.fits(window.chunks.len()))
+            .ok_or_else(|| Error::invalid("chunks were asked for that are not on offer"))?;
+        window.wants += 1;
+        let body = match window.held.take() {
+            _ if want.chunks.is_empty() => return Ok(()),
+            Some((bytes, _)) if want.chunks.len() == window.chunks.len() => bytes,
+            _ => {
+                let wanted = want.chunks.iter().map(|&at| &window.pieces[usize::from(at)]);
+                read(&mut self.source, wanted, |nth, bytes| {
+                    // A damaged chunk may come from an edit that left the file's time alone.
+                    let at = usize::from(want.chunks[nth]);
+                    let edited = window.wants > 1 && Chunk::of(bytes) != window.chunks[at];
+                    let path = &window.pieces[at].item.entry.path;
+                    if edited { Err(Error::changed(path)) } else { Ok(()) }
+                })?
+            }
+        };
+        self.meter.add_moved(body.len() as u64);
+        self.wire.put(Frame { kind: DATA_KIND, body });
+        Ok(())
+    }
+
+    fn say(&self, message: &FromSender) {
+        self.wire.put(message.to_frame());
+    }
+}
+
+/// The bytes of `pieces`, end to end. Each is shown to `inspect` while it is fresh in the cache.
+fn read<'a>(
+    source: &mut Source,
+    pieces: impl Iterator<Item = &'a Piece> + Clone,
+    mut inspect: impl FnMut(usize, &[u8]) -> Result<(), Error>,
+) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; pieces.clone().map(|piece| piece.length).sum()];
+    let mut rest = bytes.as_mut_slice();
+    for (nth, piece) in pieces.enumerate() {
+        let (part, after) = rest.split_at_mut(piece.length);
+        source.read(&piece.item, piece.offset, part)?;
+        inspect(nth, part)?;
+        rest = after;
+    }
+    Ok(bytes)
+}
+
+/// Cuts a manifest's files into pieces, and gathers those into windows.
+struct Cutter<I> {
+    items: I,
+    /// A file that is partly cut, and how far.
+    rest: Option<(Rc<Item>, u64)>,
+}
+
+impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
+    /// Empty after the last window.
+    fn next_window(&mut self) -> Result<Vec<Piece>, Error> {
+        let (mut pieces, mut room) = (Vec::new(), MAX_WINDOW_BYTES);
+        while pieces.len() < MAX_WINDOW_CHUNKS {
+            let Some((item, offset)) =
+                self.rest.as_mut().filter(|(item, at)| *at < item.entry.size())
+            else {
+                let Some(item) = self.items.next().transpose()? else { break };
+                self.rest = Some((Rc::new(item), 0));
+                continue;
+            };
+            let length = (item.entry.size() - *offset).min(CHUNK_BYTES) as usize;
+            let Some(left) = room.checked_sub(length) else { break };
+            pieces.push(Piece { item: Rc::clone(item), offset: *offset, length });
+            (room, *offset) = (left, *offset + length as u64);
+        }
+        Ok(pieces)
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads the files of a manifest, and notices when one is no longer what was listed.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use cap_std::fs::Dir;
+use protocol::files::Entry;
+
+use super::manifest::Item;
+use super::{Error, os};
+
+/// Keeps the last folder and the last file open.
+#[derive(Default)]
+pub struct Source {
+    folder: Option<(OsString, Dir)>,
+    file: Option<(Rc<Item>, File)>,
+}
+
+impl Source {
+    /// Fills `bytes` from `offset` of `item`, as it was when it was listed.
+    pub fn read(&mut self, item: &Rc<Item>, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        let changed = || Error::changed(&item.entry.path);
+        if let Some(snapshot) = &item.snapshot {
+            let range = offset as usize..offset as usize + bytes.len();
+            bytes.copy_from_slice(snapshot.get(range).ok_or_else(changed)?);
+            return Ok(());
+        }
+        let (_, file) = match self.file.take().filter(|(open, _)| Rc::ptr_eq(open, item)) {
+            Some(open) => self.file.insert(open),
+            None => {
+                let file = self.open(item)?;
+                self.file.insert((Rc::clone(item), file))
+            }
+        };
+        let read = read_at(file, offset, bytes);
+        // Checked afterwards, since a write during the read must not slip through.
+        check_unchanged(file, &item.entry)?;
+        read.map_err(|cause| Error::unreadable(&item.entry.path, cause))
+    }
+
+    /// Opens `item`'s file. Whoever reads it calls [`check_unchanged`] afterwards.
+    pub fn open(&mut self, item: &Item) -> Result<File, Error> {
+        self.locate(item).map_err(|cause| Error::unreadable(&item.entry.path, cause))
+    }
+
+    fn locate(&mut self, item: &Item) -> io::Result<File> {
+        let anchor = item.anchor.as_ref().ok_or(io::ErrorKind::InvalidData)?;
+        let rest = item.entry.path.under(&anchor.listed_as).ok_or(io::ErrorKind::InvalidData)?;
+        let mut path = PathBuf::from(&anchor.path);
+        if !rest.is_root() {
+            path.push(os::native(rest.as_bytes())?);
+        }
+        let open = match self.folder.take().filter(|(open, _)| *open == anchor.folder) {
+            Some(open) => open,
+            None => (anchor.folder.clone(), os::open_folder(Path::new(&anchor.folder))?),
+        };
+        os::open_file(&self.folder.insert(open).1, path)
+    }
+}
+
+/// Fills `bytes` from `offset` of `file`.
+pub fn read_at(mut file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_exact(bytes)
+}
+
+/// Fails unless `file` has the size and the modification time that were listed.
+pub fn check_unchanged(file: &File, entry: &Entry) -> Result<(), Error> {
+    let now = file.metadata().map_err(|cause| Error::unreadable(&entry.path, cause))?;
+    let modified = now.modified().map(Into::into).unwrap_or_default();
+    let same = now.is_file() && now.len() == entry.size() && entry.modified == modified;
+    if same { Ok(()) } else { Err(Error::changed(&entry.path)) }
+}
