@@ -4,4 +4,4 @@
 mod unix;
 
 #[cfg(unix)]
-pub use unix::{files::*, process::*, socket::*};
+pub use unix::{files::*, process::*, socket::*, tree};

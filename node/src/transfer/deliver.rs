@@ -19,7 +19,7 @@ use super::listing::Listing;
 use super::receive::Supply;
 use super::sink::{Purpose, Sink};
 use super::staging::Staging;
-use super::{Error, Expect, Meter, Origin, os};
+use super::{Error, Expect, Meter, Origin, disk};
 
 /// Where one job's outputs go.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,7 +73,7 @@ pub async fn deliver(
 pub fn abandon(delivery: &Delivery) {
     let forgotten = fs::remove_file(delivery.state.join(STAGED));
     let removed = Staging::new(&delivery.out, delivery.job).remove();
-    if let Err(error) = os::forgive(forgotten, io::ErrorKind::NotFound).and(removed) {
+    if let Err(error) = disk::forgive(forgotten, io::ErrorKind::NotFound).and(removed) {
         tracing::warn!(job = %delivery.job, cause = %error.kind(), "staged outputs remain");
     }
 }
@@ -168,7 +168,7 @@ impl Steps<'_> {
     }
 
     fn index(&self, listing: &mut Listing) -> Result<Draft, Error> {
-        let tree = os::open_folder(&self.staging.tree(listing.digest)).map_err(failed)?;
+        let tree = disk::open_folder(&self.staging.tree(listing.digest)).map_err(failed)?;
         let mut draft = Draft::create(&self.delivery.state, self.gate).map_err(failed)?;
         listing
             .entries()?

@@ -15,7 +15,7 @@ use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::gate::Gate;
-use super::{os, records};
+use super::{disk, records};
 use crate::api::record::Output;
 
 /// Being written. It means nothing after a crash.
@@ -123,7 +123,7 @@ impl Draft {
         let Kind::File(_) = entry.kind else {
             return records::write(&mut self.file, &Record::Other(entry));
         };
-        let mut file = os::open_file(tree, os::native(entry.path.as_bytes())?)?;
+        let mut file = disk::open_file(tree, disk::native(entry.path.as_bytes())?)?;
         let mut hasher = blake3::Hasher::new();
         while let read @ 1.. = file.read(&mut self.buffer)? {
             gate.step()?;

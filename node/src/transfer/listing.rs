@@ -10,7 +10,7 @@ use tempfile::SpooledTempFile;
 
 use super::gate::Gate;
 use super::space::Room;
-use super::{Error, Expect, os, records};
+use super::{Error, Expect, disk, records};
 
 /// A longer listing moves from memory to a file with no name.
 const IN_MEMORY_BYTES: usize = 256 << 10;
@@ -49,7 +49,8 @@ impl Listing {
         for entry in entries {
             let entry = entry?;
             checker.admit(&entry)?;
-            os::native(entry.path.as_bytes()).map_err(|why| Error::unwritable(&entry.path, why))?;
+            disk::native(entry.path.as_bytes())
+                .map_err(|why| Error::unwritable(&entry.path, why))?;
             record.clear();
             records::write(&mut record, &Record::Entry(entry)).map_err(unwritable)?;
             hasher.update(&record);
@@ -71,7 +72,7 @@ impl Listing {
 /// Finds by trial which names are one in `folder`. No system's name tells: Linux can fold, and
 /// macOS can be told not to.
 fn probe_folding(folder: &Path) -> io::Result<Folding> {
-    let folder = os::open_folder(folder)?;
+    let folder = disk::open_folder(folder)?;
     let [name, capital, decomposed] =
         ["a\u{e9}", "A\u{e9}", "ae\u{301}"].map(|ending| format!(".pitchin-probe-{ending}"));
     folder.create(&name)?;

@@ -10,6 +10,7 @@
 //! created. `docs/files.md` has the protocol, the bounds and the reasons.
 
 mod deliver;
+mod disk;
 mod error;
 mod fetch;
 mod gate;
@@ -19,7 +20,6 @@ mod listing;
 mod manifest;
 mod meter;
 mod names;
-mod os;
 mod outputs;
 mod receive;
 mod records;

@@ -15,7 +15,7 @@ use protocol::units::Bytes;
 
 use super::manifest::{Anchor, Item, Writer};
 use super::names::Names;
-use super::{Error, Summary, os};
+use super::{Error, Summary, disk};
 
 const OUT: &str = "out";
 
@@ -44,8 +44,8 @@ pub fn list_outputs(work: &Path, manifest: &Path) -> Result<Summary, Error> {
 
     let summary = walk.manifest.finish()?;
     if summary.entries > 0 {
-        os::sync_tree(&out, summary.entries)
-            .and_then(|()| os::sync_folder(&work_dir))
+        disk::sync_tree(&out, summary.entries)
+            .and_then(|()| disk::sync_folder(&work_dir))
             .map_err(|cause| Error::unwritable("the job's outputs", cause))?;
     }
     Ok(summary)
@@ -53,18 +53,18 @@ pub fn list_outputs(work: &Path, manifest: &Path) -> Result<Summary, Error> {
 
 fn open_work(work: &Path) -> io::Result<Dir> {
     let (Some(parent), Some(name)) = (work.parent(), work.file_name()) else {
-        return os::open_folder(work);
+        return disk::open_folder(work);
     };
-    let parent = os::open_folder(parent)?;
+    let parent = disk::open_folder(parent)?;
     unlock(&parent, name, &parent.symlink_metadata(name)?);
     parent.open_dir_nofollow(name)
 }
 
 /// Lets the owner read a file or folder. If that fails, so does opening it, with a better reason.
 fn unlock(folder: &Dir, name: &OsStr, metadata: &Metadata) {
-    let (mode, needed) = (os::mode(metadata), if metadata.is_dir() { 0o500 } else { 0o400 });
+    let (mode, needed) = (disk::mode(metadata), if metadata.is_dir() { 0o500 } else { 0o400 });
     if mode & needed != needed {
-        let _ = os::set_mode(folder, name, mode & 0o777 | needed);
+        let _ = disk::set_mode(folder, name, mode & 0o777 | needed);
     }
 }
 
@@ -118,7 +118,7 @@ impl Walk<'_> {
         held: usize,
     ) -> Result<(), Stop> {
         let skip = |reason: &str| Err(Stop::Skip(reason.into()));
-        let path = parent.join(&os::portable(name)).map_err(|why| Stop::Skip(why.to_string()))?;
+        let path = parent.join(&disk::portable(name)).map_err(|why| Stop::Skip(why.to_string()))?;
         if self.manifest.is_full() {
             return skip("the job left too many files");
         }
@@ -134,10 +134,10 @@ impl Walk<'_> {
             self.folder(&inner, &path, names).map_err(Stop::Fail)
         } else if metadata.is_file() {
             unlock(dir, name, &metadata);
-            os::open_file(dir, name)?;
+            disk::open_file(dir, name)?;
             self.add(path, Kind::File(Bytes(metadata.len())), &metadata)
         } else if metadata.is_symlink() {
-            let text = os::portable(dir.read_link_contents(name)?.as_os_str());
+            let text = disk::portable(dir.read_link_contents(name)?.as_os_str());
             match self.link(&path, text) {
                 Ok(target) => self.add(path, Kind::Link(target), &metadata),
                 Err(reason) => skip(reason),
@@ -155,7 +155,7 @@ impl Walk<'_> {
             _ => LinkTarget(text),
         };
         let leads_to = target.resolve(path).ok_or(OUTSIDE)?;
-        let native = os::native(leads_to.as_bytes()).map_err(|_| OUTSIDE)?;
+        let native = disk::native(leads_to.as_bytes()).map_err(|_| OUTSIDE)?;
         // A dangling link could come to point at whatever the person has in the results' folder.
         match self.out.metadata(Path::new(".").join(native)) {
             Ok(found) if found.is_file() || found.is_dir() => Ok(target),
@@ -168,7 +168,7 @@ impl Walk<'_> {
     }
 
     fn add(&mut self, path: TreePath, kind: Kind, metadata: &Metadata) -> Result<(), Stop> {
-        let (entry, anchor) = (os::entry(path, kind, metadata), Some(Rc::clone(&self.anchor)));
+        let (entry, anchor) = (disk::entry(path, kind, metadata), Some(Rc::clone(&self.anchor)));
         self.manifest.add(Item { entry, anchor, snapshot: None }).map_err(Stop::Fail)
     }
 }

@@ -15,7 +15,7 @@ use super::gate::Gate;
 use super::listing::Listing;
 use super::sink::{Purpose, Sink, Slot, Spot};
 use super::staging::Staging;
-use super::{Delivered, Error, Expect, Meter, index, os};
+use super::{Delivered, Error, Expect, Meter, disk, index};
 use crate::random;
 
 /// Copies the outputs that the index in `state` lists from `from` to `to`. Blocks.
@@ -48,7 +48,7 @@ fn stage_and_move(
             "{clash} already exists; choose another folder{or}"
         )));
     }
-    let source = os::open_folder(from).map_err(|cause| Error::unreadable(shown(from), cause))?;
+    let source = disk::open_folder(from).map_err(|cause| Error::unreadable(shown(from), cause))?;
 
     let (gate, meter) = (Gate::default(), Meter::default());
     let expect = Expect { entries: MAX_ENTRIES, size: Bytes(u64::MAX), reserve: Bytes::ZERO };
@@ -75,8 +75,8 @@ fn copy(from: (&Path, &Dir), entry: Entry, hash: Blake3, sink: &mut Sink) -> Res
     let name = shown(&from.0.join(entry.path.to_text()));
     let unreadable = |cause| Error::unreadable(&name, cause);
     let changed = || Error::Source(format!("{name} has changed since the job delivered it"));
-    let path = os::native(entry.path.as_bytes()).map_err(unreadable)?;
-    let (mut file, size) = (os::open_file(from.1, path).map_err(unreadable)?, entry.size());
+    let path = disk::native(entry.path.as_bytes()).map_err(unreadable)?;
+    let (mut file, size) = (disk::open_file(from.1, path).map_err(unreadable)?, entry.size());
     if file.metadata().map_err(unreadable)?.len() != size {
         return Err(changed());
     }

@@ -19,7 +19,7 @@ use super::gate::Gate;
 use super::listing::Listing;
 use super::source::read_at;
 use super::space::Room;
-use super::{Error, Meter, os};
+use super::{Error, Meter, disk};
 
 /// What a file system commonly rounds a file up to, and gives a folder.
 const BLOCK_BYTES: u64 = 4096;
@@ -76,7 +76,7 @@ impl<'a> Sink<'a> {
         gate: &'a Gate,
         meter: &'a Meter,
     ) -> Result<Self, Error> {
-        let root = os::open_folder(folder).map_err(|why| Error::unwritable("the files", why))?;
+        let root = disk::open_folder(folder).map_err(|why| Error::unwritable("the files", why))?;
         let room = Room::new(folder, reserve);
         let (resuming, writing, reading) = (false, None, None);
         let mut sink = Self { root, purpose, room, gate, meter, resuming, writing, reading };
@@ -168,11 +168,11 @@ impl<'a> Sink<'a> {
         match entry.kind {
             Kind::Folder if found.is_dir() => Ok(Some(BLOCK_BYTES)),
             Kind::File(size) if found.is_file() && found.len() <= size.0 => {
-                if os::mode(&found) & 0o600 != 0o600 {
-                    os::set_mode(&self.root, path, 0o600)?;
+                if disk::mode(&found) & 0o600 != 0o600 {
+                    disk::set_mode(&self.root, path, 0o600)?;
                 }
                 self.resuming = true;
-                Ok(Some(os::allocated(&found)))
+                Ok(Some(disk::allocated(&found)))
             }
             _ if found.is_dir() => self.root.remove_dir_all(path).map(|()| None),
             _ => self.root.remove_file_or_symlink(path).map(|()| None),
@@ -192,7 +192,11 @@ impl<'a> Sink<'a> {
             file.seek(SeekFrom::Start(*offset))?;
             write(file)?;
             if writeback {
-                os::start_writeback(file, offset - offset % WRITEBACK_BYTES, run * WRITEBACK_BYTES);
+                disk::start_writeback(
+                    file,
+                    offset - offset % WRITEBACK_BYTES,
+                    run * WRITEBACK_BYTES,
+                );
             }
             Ok(())
         });
@@ -212,7 +216,7 @@ impl<'a> Sink<'a> {
         // A file system that cannot hold this time should still hold the file.
         let _ = entry.modified.to_system_time().map(|time| file.set_modified(time));
         if purpose == Purpose::Inputs {
-            os::set_file_mode(file, entry.mode & Entry::MODE_BITS | 0o400)
+            disk::set_file_mode(file, entry.mode & Entry::MODE_BITS | 0o400)
                 .map_err(failed(entry))?;
         }
         Ok(())
@@ -224,7 +228,8 @@ impl<'a> Sink<'a> {
             Some(open) => open,
             None => {
                 let (path, mode) = (native(&slot.entry)?, slot.entry.mode & Entry::MODE_BITS);
-                let file = self.gate.create(|| os::create_file(&self.root, path, mode | 0o600))?;
+                let file =
+                    self.gate.create(|| disk::create_file(&self.root, path, mode | 0o600))?;
                 (Rc::clone(slot), file)
             }
         };
@@ -235,7 +240,7 @@ impl<'a> Sink<'a> {
         self.gate.step()?;
         let open = match self.reading.take().filter(|(open, _)| Rc::ptr_eq(open, slot)) {
             Some(open) => open,
-            None => (Rc::clone(slot), os::open_file(&self.root, native(&slot.entry)?)?),
+            None => (Rc::clone(slot), disk::open_file(&self.root, native(&slot.entry)?)?),
         };
         let mut bytes = vec![0; length as usize];
         read_at(&self.reading.insert(open).1, *offset, &mut bytes).map(|()| bytes)
@@ -243,12 +248,12 @@ impl<'a> Sink<'a> {
 
     fn make_folder(&self, entry: &Entry) -> io::Result<()> {
         let (path, mode) = (native(entry)?, folder_mode(entry));
-        let made = self.gate.create(|| os::create_folder(&self.root, path, mode));
-        os::forgive(made, io::ErrorKind::AlreadyExists)
+        let made = self.gate.create(|| disk::create_folder(&self.root, path, mode));
+        disk::forgive(made, io::ErrorKind::AlreadyExists)
     }
 
     fn make_link(&self, entry: &Entry, target: &[u8]) -> io::Result<()> {
-        let (path, target) = (native(entry)?, os::native(target)?);
+        let (path, target) = (native(entry)?, disk::native(target)?);
         self.gate.create(|| DirExt::symlink(&self.root, target, path))
     }
 
@@ -260,7 +265,7 @@ impl<'a> Sink<'a> {
             let _ = self.root.set_symlink_times(path, None, Some(time));
         }
         match self.purpose {
-            Purpose::Inputs => os::set_mode(&self.root, path, folder_mode(entry)),
+            Purpose::Inputs => disk::set_mode(&self.root, path, folder_mode(entry)),
             Purpose::Results => Ok(()),
         }
     }
@@ -272,7 +277,7 @@ fn folder_mode(entry: &Entry) -> u32 {
 }
 
 fn native(entry: &Entry) -> io::Result<&Path> {
-    os::native(entry.path.as_bytes())
+    disk::native(entry.path.as_bytes())
 }
 
 fn failed(entry: &Entry) -> impl Fn(io::Error) -> Error {

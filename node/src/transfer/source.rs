@@ -10,7 +10,7 @@ use cap_std::fs::Dir;
 use protocol::files::Entry;
 
 use super::manifest::Item;
-use super::{Error, os};
+use super::{Error, disk};
 
 /// Keeps the last folder and the last file open.
 #[derive(Default)]
@@ -51,13 +51,13 @@ impl Source {
         let rest = item.entry.path.under(&anchor.listed_as).ok_or(io::ErrorKind::InvalidData)?;
         let mut path = PathBuf::from(&anchor.path);
         if !rest.is_root() {
-            path.push(os::native(rest.as_bytes())?);
+            path.push(disk::native(rest.as_bytes())?);
         }
         let open = match self.folder.take().filter(|(open, _)| *open == anchor.folder) {
             Some(open) => open,
-            None => (anchor.folder.clone(), os::open_folder(Path::new(&anchor.folder))?),
+            None => (anchor.folder.clone(), disk::open_folder(Path::new(&anchor.folder))?),
         };
-        os::open_file(&self.folder.insert(open).1, path)
+        disk::open_file(&self.folder.insert(open).1, path)
     }
 }
 

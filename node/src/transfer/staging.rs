@@ -16,7 +16,7 @@ use protocol::ids::{Blake3, JobId};
 use super::error::shown;
 use super::gate::Gate;
 use super::names::Names;
-use super::{Error, os};
+use super::{Error, disk};
 use crate::durable;
 
 /// Present in the staging folder if the destination was made for it.
@@ -26,7 +26,9 @@ const MADE_DESTINATION: &str = "made-destination";
 pub fn check_destination(out: &Path) -> Result<(), Error> {
     let nearest = out.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(out);
     let usable = match nearest.is_dir() {
-        true => os::open_folder(nearest).and_then(|dir| os::check_writable(&dir, Path::new("."))),
+        true => {
+            disk::open_folder(nearest).and_then(|dir| disk::check_writable(&dir, Path::new(".")))
+        }
         false => Err(io::Error::other("it is not a folder")),
     };
     usable.map_err(|cause| {
@@ -57,8 +59,11 @@ impl Staging {
         gate.create(|| {
             let made_destination = !self.out.exists();
             fs::create_dir_all(&self.out)?;
-            let out = os::open_folder(&self.out)?;
-            os::forgive(os::create_folder(&out, &self.name, 0o700), io::ErrorKind::AlreadyExists)?;
+            let out = disk::open_folder(&self.out)?;
+            disk::forgive(
+                disk::create_folder(&out, &self.name, 0o700),
+                io::ErrorKind::AlreadyExists,
+            )?;
             let staging = out.open_dir_nofollow(&self.name)?;
             if made_destination { staging.create(MADE_DESTINATION).map(drop) } else { Ok(()) }
         })
@@ -78,18 +83,20 @@ impl Staging {
                 staging.remove_dir_all(other.file_name())?;
             }
         }
-        os::forgive(gate.create(|| staging.create_dir(name)), io::ErrorKind::AlreadyExists)?;
+        disk::forgive(gate.create(|| staging.create_dir(name)), io::ErrorKind::AlreadyExists)?;
         Ok(self.tree(digest))
     }
 
     /// Returns once the tree, and the way to it, are on disk.
     pub fn sync(&self, digest: Blake3, entries: u64) -> io::Result<()> {
         let staging = self.open()?;
-        os::sync_tree(&staging.open_dir_nofollow(tree_name(digest))?, entries)?;
-        os::sync_folder(&staging)?;
-        os::sync_folder(&os::open_folder(&self.out)?)?;
+        disk::sync_tree(&staging.open_dir_nofollow(tree_name(digest))?, entries)?;
+        disk::sync_folder(&staging)?;
+        disk::sync_folder(&disk::open_folder(&self.out)?)?;
         match self.out.parent().filter(|_| staging.exists(MADE_DESTINATION)) {
-            Some(parent) => os::forgive(durable::sync_folder(parent), io::ErrorKind::InvalidInput),
+            Some(parent) => {
+                disk::forgive(durable::sync_folder(parent), io::ErrorKind::InvalidInput)
+            }
             None => Ok(()),
         }
     }
@@ -112,7 +119,7 @@ impl Staging {
         overwrite: bool,
     ) -> Result<Option<TreePath>, Error> {
         let failed = |cause| Error::unwritable("the results", cause);
-        let out = match os::open_folder(&self.out) {
+        let out = match disk::open_folder(&self.out) {
             Err(none) if none.kind() == io::ErrorKind::NotFound => return Ok(None),
             out => out.map_err(failed)?,
         };
@@ -123,7 +130,7 @@ impl Staging {
             if absent.as_ref().is_some_and(|absent| path.under(absent).is_some()) {
                 continue;
             }
-            let native = os::native(path.as_bytes()).map_err(failed)?;
+            let native = disk::native(path.as_bytes()).map_err(failed)?;
             let merges = match out.symlink_metadata(native) {
                 Err(none) if none.kind() == io::ErrorKind::NotFound => {
                     absent = Some(path);
@@ -132,7 +139,7 @@ impl Staging {
                 Ok(found) if kind == Kind::Folder => {
                     found.is_dir()
                         && found.dev() == device
-                        && os::check_writable(&out, native).is_ok()
+                        && disk::check_writable(&out, native).is_ok()
                 }
                 Ok(found) => overwrite && !found.is_dir(),
                 Err(_) => false,
@@ -147,22 +154,22 @@ impl Staging {
     /// Moves what is left of the tree into the destination, and returns once that is on disk.
     pub fn merge(&self, digest: Blake3, overwrite: bool, gate: &Gate) -> io::Result<()> {
         let tree = self.open()?.open_dir_nofollow(tree_name(digest))?;
-        merge(&tree, &os::open_folder(&self.out)?, overwrite, gate, 0)
+        merge(&tree, &disk::open_folder(&self.out)?, overwrite, gate, 0)
     }
 
     /// Makes the whole tree a new folder in the destination, and returns once that is on disk.
     pub fn move_whole(&self, digest: Blake3, name: &str, gate: &Gate) -> io::Result<()> {
-        let (staging, out, tree) = (self.open()?, os::open_folder(&self.out)?, tree_name(digest));
+        let (staging, out, tree) = (self.open()?, disk::open_folder(&self.out)?, tree_name(digest));
         if staging.exists(&tree) || !out.exists(name) {
-            gate.create(|| os::move_new(&staging, OsStr::new(&tree), &out, OsStr::new(name)))?;
+            gate.create(|| disk::move_new(&staging, OsStr::new(&tree), &out, OsStr::new(name)))?;
         }
-        os::sync_folder(&out)
+        disk::sync_folder(&out)
     }
 
     /// Removes the staging folder, and a destination that was made for it and is still empty.
     pub fn remove(&self) -> io::Result<()> {
         let made_destination = self.path().join(MADE_DESTINATION).exists();
-        os::forgive(fs::remove_dir_all(self.path()), io::ErrorKind::NotFound)?;
+        disk::forgive(fs::remove_dir_all(self.path()), io::ErrorKind::NotFound)?;
         if made_destination {
             let _ = fs::remove_dir(&self.out);
         }
@@ -170,7 +177,7 @@ impl Staging {
     }
 
     fn open(&self) -> io::Result<Dir> {
-        os::open_folder(&self.out)?.open_dir_nofollow(&self.name)
+        disk::open_folder(&self.out)?.open_dir_nofollow(&self.name)
     }
 }
 
@@ -183,7 +190,7 @@ fn merge(from: &Dir, to: &Dir, overwrite: bool, gate: &Gate, held: usize) -> io:
     let held = names.held();
     for name in names {
         let name = name?;
-        match gate.create(|| os::move_new(from, &name, to, &name)) {
+        match gate.create(|| disk::move_new(from, &name, to, &name)) {
             Err(taken) if taken.kind() == io::ErrorKind::AlreadyExists => {
                 match (from.symlink_metadata(&name)?.is_dir(), to.symlink_metadata(&name)?.is_dir())
                 {
@@ -199,5 +206,5 @@ fn merge(from: &Dir, to: &Dir, overwrite: bool, gate: &Gate, held: usize) -> io:
             moved => moved?,
         }
     }
-    os::sync_folder(to)
+    disk::sync_folder(to)
 }

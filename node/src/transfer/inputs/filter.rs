@@ -7,7 +7,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use protocol::files::TreePath;
 use protocol::text::printable;
 
-use crate::transfer::{Error, os};
+use crate::transfer::{Error, disk};
 
 /// The `--exclude` globs, which read like lines of a `.gitignore`.
 pub struct Excludes(Gitignore);
@@ -32,7 +32,7 @@ impl Excludes {
     }
 
     pub fn cover(&self, path: &TreePath, is_folder: bool) -> bool {
-        os::native(path.as_bytes()).is_ok_and(|path| self.0.matched(path, is_folder).is_ignore())
+        disk::native(path.as_bytes()).is_ok_and(|path| self.0.matched(path, is_folder).is_ignore())
     }
 }
 

@@ -9,7 +9,7 @@ use protocol::text::printable;
 use super::Inputs;
 use crate::api::jobs::Input;
 use crate::transfer::error::shown;
-use crate::transfer::{Error, os};
+use crate::transfer::{Error, disk};
 
 /// One place in `/work`, and the places inside it that inputs were given.
 #[derive(Default)]
@@ -80,13 +80,13 @@ fn destination(input: &Input, is_folder: bool) -> Result<TreePath, Error> {
             shown(source)
         ))
     };
-    let typed = os::portable(&input.destination);
+    let typed = disk::portable(&input.destination);
     let typed =
         if typed == b"/work" { &[] } else { typed.strip_prefix(b"/work/").unwrap_or(&typed) };
     let mut path = TreePath::typed(typed).map_err(|why| refuse(&why))?;
     // As with `cp`, a file that is sent to a folder keeps its name.
     if !is_folder && (path.is_root() || typed.ends_with(b"/")) {
-        let name = os::portable(source.file_name().unwrap_or_default());
+        let name = disk::portable(source.file_name().unwrap_or_default());
         path = path.join(&name).map_err(|why| refuse(&why))?;
     }
     let staging = path.names().any(|name| name.starts_with(STAGING_PREFIX.as_bytes()));

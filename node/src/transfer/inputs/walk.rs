@@ -17,7 +17,7 @@ use super::layout::{Layout, clash};
 use crate::transfer::error::shown;
 use crate::transfer::manifest::{Anchor, Item, Writer};
 use crate::transfer::names::Names;
-use crate::transfer::{Error, Summary, os};
+use crate::transfer::{Error, Summary, disk};
 
 /// Where results go by default. Sending it would make each run carry all earlier ones.
 const RESULTS: &str = "pitchin-out";
@@ -100,12 +100,12 @@ impl Walk<'_> {
         };
         if metadata.is_dir() {
             let folder = Folder {
-                dir: os::open_folder(source).map_err(unreadable)?,
+                dir: disk::open_folder(source).map_err(unreadable)?,
                 source: source.clone(),
                 anchor: anchor(source, OsStr::new("")),
                 git: self.gitignore.then(|| GitRules::around(source).within(source)),
             };
-            let entry = os::entry(path.clone(), Kind::Folder, &metadata);
+            let entry = disk::entry(path.clone(), Kind::Folder, &metadata);
             return self.folder(entry, &folder, place, held);
         }
         let (Some(parent), Some(name), true) =
@@ -116,9 +116,9 @@ impl Walk<'_> {
         if let Some(inner) = place.inside.values().next() {
             return Err(clash(source, inner.any_source(), path));
         }
-        let entry = os::entry(path.clone(), Kind::File(Bytes(metadata.len())), &metadata);
+        let entry = disk::entry(path.clone(), Kind::File(Bytes(metadata.len())), &metadata);
         let copy = self.named_copies.take(entry.size());
-        let dir = os::open_folder(parent).map_err(unreadable)?;
+        let dir = disk::open_folder(parent).map_err(unreadable)?;
         let found = Found { name: name.into(), source: source.clone(), entry };
         self.file(&dir, found, anchor(parent, name), copy)
     }
@@ -147,7 +147,7 @@ impl Walk<'_> {
         let mut places = place.inside.iter().peekable();
         for name in names {
             let name = name.map_err(|cause| closed(&folder.source, cause))?;
-            let (bytes, source) = (os::portable(&name), folder.source.join(&name));
+            let (bytes, source) = (disk::portable(&name), folder.source.join(&name));
             while let Some(before) = places.next_if(|(other, _)| **other < bytes) {
                 self.named_in(&path, before, held)?;
             }
@@ -204,7 +204,7 @@ impl Walk<'_> {
             Ok(Kind::File(Bytes(metadata.len())))
         } else if metadata.is_symlink() {
             let text = folder.dir.read_link_contents(&name).map_err(|why| closed(&source, why))?;
-            let target = LinkTarget(os::portable(text.as_os_str()));
+            let target = LinkTarget(disk::portable(text.as_os_str()));
             let inside = target.resolve(&path).is_some_and(|to| self.work.covers(&to));
             let outside = "it is a link that leaves the inputs; name it with --file to follow it";
             if inside { Ok(Kind::Link(target)) } else { Err(outside) }
@@ -212,7 +212,7 @@ impl Walk<'_> {
             Err("it is a pipe, a socket or a device")
         };
         let kind = kind.inspect_err(|&reason| self.manifest.skips.add(path.to_text(), reason));
-        Ok(kind.ok().map(|kind| Found { name, source, entry: os::entry(path, kind, &metadata) }))
+        Ok(kind.ok().map(|kind| Found { name, source, entry: disk::entry(path, kind, &metadata) }))
     }
 
     fn found(
@@ -249,7 +249,7 @@ impl Walk<'_> {
         copy: bool,
     ) -> Result<(), Error> {
         let Found { name, source, entry } = found;
-        let file = os::open_file(dir, name).map_err(|cause| closed(&source, cause))?;
+        let file = disk::open_file(dir, name).map_err(|cause| closed(&source, cause))?;
         let mut snapshot = None;
         if copy {
             let content = snapshot.insert(Vec::with_capacity(entry.size() as usize + 1));

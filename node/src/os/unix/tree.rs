@@ -1,0 +1,104 @@
+//! What moving a tree of files needs: names as bytes, modes, renames and syncs. These calls block.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use cap_std::fs::{
+    Dir, DirBuilder, DirBuilderExt, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions,
+};
+use rustix::fs::{Access, AtFlags, RenameFlags};
+use rustix::io::Errno;
+
+/// A path from a listing, as this system spells it. Unix can spell every one.
+pub fn native(path: &[u8]) -> io::Result<&Path> {
+    Ok(Path::new(OsStr::from_bytes(path)))
+}
+
+/// A path of this system, as a listing spells it.
+pub fn portable(path: &OsStr) -> Vec<u8> {
+    path.as_bytes().into()
+}
+
+/// Its Unix permissions.
+pub fn mode(metadata: &Metadata) -> u32 {
+    metadata.mode()
+}
+
+/// How much of the disk it takes.
+pub fn allocated(metadata: &Metadata) -> u64 {
+    metadata.blocks().saturating_mul(512)
+}
+
+/// Gives an open file exactly `mode`.
+pub fn set_file_mode(file: &File, mode: u32) -> io::Result<()> {
+    file.set_permissions(PermissionsExt::from_mode(mode))
+}
+
+/// Gives `path` exactly `mode`.
+pub fn set_mode(folder: &Dir, path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
+    folder.set_permissions(path, Permissions::from_std(PermissionsExt::from_mode(mode)))
+}
+
+/// Makes a folder with `mode` less the umask.
+pub fn create_folder(folder: &Dir, path: impl AsRef<Path>, mode: u32) -> io::Result<()> {
+    folder.create_dir_with(path, DirBuilder::new().mode(mode))
+}
+
+/// Fails unless this user may make names in `path`, a folder in `folder`.
+pub fn check_writable(folder: &Dir, path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::accessat(folder, path, Access::WRITE_OK | Access::EXEC_OK, AtFlags::empty())?)
+}
+
+/// Returns once the names in `folder` are on disk.
+pub fn sync_folder(folder: &Dir) -> io::Result<()> {
+    // Some network file systems cannot sync a folder, and have no need to.
+    match folder.open(".")?.sync_all() {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        synced => synced,
+    }
+}
+
+/// Hands `file` to the drive. It is safe once its folder has been synced.
+pub fn sync_file(file: &File) -> io::Result<()> {
+    // On macOS `sync_all` empties the drive's cache too, which the folder's sync does once.
+    Ok(rustix::fs::fsync(file)?)
+}
+
+/// Has a file that `options` makes get `mode` less the umask.
+pub fn create_with_mode(options: &mut OpenOptions, mode: u32) {
+    options.mode(mode);
+}
+
+/// Moves `name` from one folder to another, unless something has that name there.
+pub fn move_new(from: &Dir, name: &OsStr, to: &Dir, new_name: &OsStr) -> io::Result<()> {
+    match rustix::fs::renameat_with(from, name, to, new_name, RenameFlags::NOREPLACE) {
+        // Network file systems lack the flag.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => match to.symlink_metadata(new_name) {
+            Ok(_) => Err(io::ErrorKind::AlreadyExists.into()),
+            Err(_) => from.rename(name, to, new_name),
+        },
+        moved => Ok(moved?),
+    }
+}
+
+/// Has the system start writing these bytes out, so that a later sync finds little to do.
+pub fn start_writeback(file: &File, offset: u64, length: u64) {
+    // Linux answers this advice by writing dirty pages, and keeps them cached while it does.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, offset, length.try_into().ok(), rustix::fs::Advice::DontNeed);
+    #[cfg(not(target_os = "linux"))]
+    let _ = (file, offset, length);
+}
+
+/// Syncs the whole file system of `folder`, and says whether this system can.
+pub fn sync_file_system(folder: &File) -> io::Result<bool> {
+    #[cfg(target_os = "linux")]
+    rustix::fs::syncfs(folder)?;
+    #[cfg(not(target_os = "linux"))]
+    let _ = folder;
+    Ok(cfg!(target_os = "linux"))
+}
