@@ -1,5 +1,6 @@
 //! The `pitchin` binary.
 
 fn main() -> std::process::ExitCode {
+    sandbox::reexec();
     pitchin::cli::main()
 }

@@ -24,11 +24,13 @@ pub async fn attend(
     let id = job.job_id;
     let Some(cancel_on_interrupt) = cancel_on_interrupt else {
         cx.report(&job, || id)?;
-        match &job.error {
-            Some(error) => cx.warn(&error.message),
-            None => cx.note(format!("Watch it with `pitchin logs -f {id}`.")),
+        // How a job that did start has ended is for `wait` to tell, however quick it was.
+        if let Some(error) = job.error.as_ref().filter(|_| job.attempts == 0) {
+            cx.warn(&error.message);
+            return Ok(Exit::of(&job));
         }
-        return Ok(if job.status.is_final() { Exit::of(&job) } else { Exit::SUCCESS });
+        cx.note(format!("Watch it with `pitchin logs -f {id}`."));
+        return Ok(Exit::SUCCESS);
     };
     let _ = cancel_on_interrupt.send(id);
     match watch(cx, id, !cx.json).await {

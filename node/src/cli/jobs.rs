@@ -204,7 +204,7 @@ impl Cancel {
 /// Copy a job's results to a folder
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-This also delivers a result that is waiting because it could not be saved where it was meant to go.
+This also delivers a result that is waiting for room where it was meant to go.
 
 Examples:
   pitchin save last ~/reports")]

@@ -90,7 +90,7 @@ async fn announce(cx: &Context, restart_needed: bool) -> Outcome {
 /// Stop this computer's node
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Jobs that you sent to other computers go on, and their results arrive when the node is next up.
+Jobs on your other computers go on; their results arrive when it is next up.
 
 Examples:
   pitchin down")]

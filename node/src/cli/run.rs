@@ -16,9 +16,11 @@ use crate::api::{self, ErrorKind};
 #[command(
     override_usage = "pitchin run [IMAGE] [OPTIONS] -- COMMAND...",
     after_help = "\
-The job starts in /work, with its files there and no network. What it leaves in /work/out comes back.
-Ctrl-C cancels it; closing the terminal does not. The exit code is the job's own, or 124 for a
-timeout, 137 out of memory, 127 no such command, 130 cancelled, 125 could not be run.
+The job starts in /work, among its files. What it leaves in /work/out comes
+back. Ctrl-C cancels it; closing the terminal does not.
+
+The exit code is the job's own, or: 124 timed out, 125 could not be run,
+127 no such command, 130 cancelled, 137 out of memory.
 
 Examples:
   pitchin run --file notes.txt -- wc notes.txt

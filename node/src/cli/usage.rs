@@ -24,7 +24,11 @@ pub fn explain(error: &clap::Error) -> Exit {
             cx.report(&json!({ "version": env!("CARGO_PKG_VERSION") }), String::new)
         }
         kind => {
-            let mut message = lines(text.trim_start_matches("error: ").trim_end());
+            let for_people =
+                |part: &&str| part.starts_with("Usage:") || part.starts_with("For more");
+            let parts = text.trim_start_matches("error: ").split("\n\n");
+            let parts: Vec<_> = parts.filter(|part| !(cx.json && for_people(part))).collect();
+            let mut message = lines(&parts.join("\n").trim_end().replace("\nUsage:", "\n\nUsage:"));
             let dashes = ours.len() + 1 < std::env::args_os().len();
             if kind == Clap::UnknownArgument && has("run") && !dashes {
                 let cause = message.lines().next().unwrap_or_default();

@@ -51,7 +51,7 @@ fn the_file_is_read_however_it_was_saved() {
 
 #[test]
 fn each_refusal_names_its_line_and_cause() {
-    let cases: [(&[u8], &str); 10] = [
+    let cases: [(&[u8], &str); 11] = [
         (
             b"\n[capacity]\ncpu = 2",
             r#"line 3: there is no setting "capacity.cpu"; did you mean capacity.cpus?"#,
@@ -63,6 +63,7 @@ fn each_refusal_names_its_line_and_cause() {
         (b"name = ['a', 'b']", "name: it takes no array"),
         (b"sandbox.vm = 'on'", "not one of auto, off, emulated"),
         (b"network.announce = ['desk']", "\"desk\" is not a host and a port"),
+        (b"name =\xc2\xa0'a'", "it holds \\u{a0}"),
         (b"\nname = desk", "line 2: `name = desk` is not TOML"),
         (b"\nname = 'b\xfcro'", "line 2: this is not UTF-8"),
     ];
