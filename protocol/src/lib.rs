@@ -7,12 +7,15 @@
 // A peer's input must never reach a panic.
 #![warn(clippy::expect_used, clippy::panic)]
 
+pub mod address;
 pub mod advert;
 pub mod codec;
 pub mod files;
 pub mod ids;
 pub mod image;
 pub mod job;
+pub mod keyring;
+pub mod pairing;
 pub mod placement;
 pub mod signed;
 pub mod submitter;

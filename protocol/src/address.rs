@@ -1,0 +1,174 @@
+//! Where a computer can be dialled, and which of those places to remember.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::ComputerId;
+
+/// The most addresses that are kept, sent or dialled for one computer.
+pub const MAX_ADDRESSES: usize = 8;
+
+/// A TCP address.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Address {
+    /// An IP address and a port.
+    Ip(SocketAddr),
+    /// `HOST:PORT`, looked up at each dial. Text of another form is skipped, which leaves room for
+    /// other routes.
+    Named(String),
+}
+
+impl Address {
+    const MAX_NAMED_BYTES: usize = 100;
+
+    /// Reads `HOST:PORT`, or a bare host, which gets `port`.
+    pub fn parse(text: &str, port: u16) -> Option<Self> {
+        let address = match (text.parse(), text.parse()) {
+            (Ok(socket), _) => Self::Ip(socket),
+            (_, Ok(ip)) => Self::Ip(SocketAddr::new(ip, port)),
+            _ if text.contains(':') => Self::Named(text.to_owned()),
+            _ => Self::Named(format!("{text}:{port}")),
+        };
+        address.can_be_dialled().then_some(address)
+    }
+
+    /// Whether this names one port of one computer.
+    pub fn can_be_dialled(&self) -> bool {
+        match self {
+            Self::Ip(socket) => {
+                let ip = socket.ip();
+                // Such an address means nothing without the dialler's own interface.
+                let scoped = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+                socket.port() != 0 && !ip.is_unspecified() && !ip.is_multicast() && !scoped
+            }
+            Self::Named(text) => text.split_once(':').is_some_and(|(host, port)| {
+                text.len() <= Self::MAX_NAMED_BYTES
+                    && !host.is_empty()
+                    && host
+                        .bytes()
+                        .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+                    && port.parse::<u16>().is_ok_and(|port| port != 0)
+            }),
+        }
+    }
+
+    /// From how far away this can work.
+    pub fn reach(&self) -> Reach {
+        let private = match self {
+            Self::Ip(socket) if socket.ip().is_loopback() => return Reach::Computer,
+            Self::Ip(SocketAddr::V4(socket)) => {
+                let [first, second, ..] = socket.ip().octets();
+                let carrier_nat = first == 100 && (64..128).contains(&second);
+                socket.ip().is_private() || socket.ip().is_link_local() || carrier_nat
+            }
+            Self::Ip(SocketAddr::V6(socket)) => socket.ip().is_unique_local(),
+            Self::Named(text) => !text.contains('.') || text.contains(".local:"),
+        };
+        if private { Reach::Lan } else { Reach::Internet }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(socket) => socket.fmt(f),
+            Self::Named(text) => f.pad(&crate::text::printable(text)),
+        }
+    }
+}
+
+/// From how far away an address can work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    /// Only from the same computer.
+    Computer,
+    /// From the same LAN or VPN.
+    Lan,
+    /// From anywhere, if no firewall is in the way.
+    Internet,
+}
+
+/// Each sibling's addresses, the most trusted first.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Book(BTreeMap<ComputerId, Vec<Address>>);
+
+impl Book {
+    /// Where to dial `computer`.
+    pub fn of(&self, computer: ComputerId) -> &[Address] {
+        self.0.get(&computer).map_or(&[], Vec::as_slice)
+    }
+
+    /// Every computer's addresses.
+    pub fn entries(&self) -> impl Iterator<Item = (ComputerId, Vec<Address>)> {
+        self.0.iter().map(|(&computer, addresses)| (computer, addresses.clone()))
+    }
+
+    /// Puts first what `computer` said of itself, or what a dial has shown. Older addresses stay
+    /// while there is room, since a laptop comes back to the same networks.
+    pub fn confirm(&mut self, computer: ComputerId, addresses: &[Address]) {
+        self.0.insert(computer, distinct(addresses.iter().chain(self.of(computer))));
+    }
+
+    /// Adds hearsay. It can push out only the less trusted half of what is known.
+    pub fn hint(&mut self, computer: ComputerId, addresses: &[Address]) {
+        let known = self.of(computer);
+        let (trusted, rest) = known.split_at(known.len().min(MAX_ADDRESSES / 2));
+        let news = addresses.iter().filter(|address| !known.contains(address));
+        self.0.insert(computer, distinct(trusted.iter().chain(news).chain(rest)));
+    }
+
+    /// Forgets the computers that are not wanted.
+    pub fn retain(&mut self, wanted: impl Fn(ComputerId) -> bool) {
+        self.0.retain(|&computer, _| wanted(computer));
+    }
+}
+
+/// The first [`MAX_ADDRESSES`] different ones that can be dialled.
+pub fn distinct<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> Vec<Address> {
+    let mut kept = Vec::new();
+    for address in addresses {
+        if kept.len() < MAX_ADDRESSES && address.can_be_dialled() && !kept.contains(address) {
+            kept.push(address.clone());
+        }
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_says_how_far_it_reaches() {
+        for (text, reach) in [
+            ("127.0.0.1", Some(Reach::Computer)),
+            ("192.168.1.4:9", Some(Reach::Lan)),
+            ("100.100.1.4", Some(Reach::Lan)),
+            ("[fd00::1]:9", Some(Reach::Lan)),
+            ("desk.local", Some(Reach::Lan)),
+            ("203.0.113.7", Some(Reach::Internet)),
+            ("desk.example.org:9", Some(Reach::Internet)),
+            ("0.0.0.0", None),
+            ("fe80::1", None),
+            ("desk:0", None),
+            ("two words", None),
+        ] {
+            assert_eq!(Address::parse(text, 7).map(|address| address.reach()), reach, "{text}");
+        }
+    }
+
+    #[test]
+    fn hearsay_cannot_push_out_what_a_computer_said_of_itself() {
+        let at = |port| Address::Ip(SocketAddr::from(([10, 0, 0, 1], port)));
+        let (mut book, desk) = (Book::default(), ComputerId([1; 32]));
+        book.confirm(desk, &[at(1)]);
+        (2..100).for_each(|port| book.hint(desk, &[at(port)]));
+        assert_eq!(book.of(desk).len(), MAX_ADDRESSES);
+        assert_eq!(book.of(desk)[0], at(1));
+        assert!(book.of(desk).contains(&at(99)));
+    }
+}

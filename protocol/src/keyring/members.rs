@@ -1,0 +1,99 @@
+//! Who is a member, and under what name, given the facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Keyring, Name, Standing};
+use crate::ids::ComputerId;
+
+impl Keyring {
+    /// The members. No two names match, and every computer with the same facts gives the same.
+    pub fn members(&self) -> &BTreeMap<ComputerId, Name> {
+        &self.members
+    }
+
+    /// Whether `computer` is a member.
+    pub fn has(&self, computer: ComputerId) -> bool {
+        self.members.contains_key(&computer)
+    }
+
+    /// Where `computer` stands.
+    pub fn standing(&self, computer: ComputerId) -> Standing {
+        if self.has(computer) {
+            Standing::Member
+        } else if self.ever_added(computer) {
+            Standing::Removed
+        } else {
+            Standing::Unknown
+        }
+    }
+
+    /// Whether `me` would lose something by moving to another account: its siblings, or an account
+    /// that somebody took the trouble to recover.
+    pub fn is_worth_keeping(&self, me: ComputerId) -> bool {
+        self.has(me) && (self.members.len() > 1 || self.generation() > 0)
+    }
+
+    /// The member that a person means by `name`.
+    pub fn find(&self, name: &str) -> Option<ComputerId> {
+        self.members.iter().find(|(_, known)| known.matches(name)).map(|(&id, _)| id)
+    }
+
+    /// `name`, numbered if a member other than `computer` has it.
+    pub fn free_name(&self, computer: ComputerId, name: &Name) -> Name {
+        name.apart_from(
+            self.members.iter().filter(|(id, _)| **id != computer).map(|(_, name)| name),
+        )
+    }
+
+    /// The computers that `signer` added, whether or not they are still members.
+    pub fn added_by(&self, signer: ComputerId) -> impl Iterator<Item = ComputerId> {
+        let signed = self.certificates.iter().filter(move |(fact, _)| fact.signer() == signer.0);
+        signed.map(|(_, certificate)| certificate.computer)
+    }
+
+    pub(super) fn ever_added(&self, computer: ComputerId) -> bool {
+        computer == self.generation.founder
+            || self.certificates.values().any(|certificate| certificate.computer == computer)
+    }
+
+    pub(super) fn count_members(&mut self) {
+        let removed: BTreeSet<_> = self.removals.values().map(|removal| removal.computer).collect();
+        let mut wishes = self.certified();
+        wishes.retain(|(computer, _)| !removed.contains(computer));
+        for (computer, name) in &mut wishes {
+            if let Some((renaming, _)) = self.renamings.get(computer) {
+                name.clone_from(&renaming.name);
+            }
+        }
+        // Computers that were apart can have given one name twice. The later is numbered, with a
+        // number that takes no third computer's name.
+        self.members.clear();
+        for (computer, wish) in &wishes {
+            let name = if self.find(wish.as_str()).is_some() {
+                wish.apart_from(self.members.values().chain(wishes.iter().map(|(_, name)| name)))
+            } else {
+                wish.clone()
+            };
+            self.members.insert(*computer, name);
+        }
+    }
+
+    /// The computers with a chain of certificates that holds, those nearest the founder first.
+    fn certified(&self) -> Vec<(ComputerId, Name)> {
+        let mut certified = vec![(self.generation.founder, self.generation.name.clone())];
+        let mut next = 0;
+        while let Some(&(signer, _)) = certified.get(next) {
+            next += 1;
+            for (_, added) in self.certificates.iter().filter(|(fact, _)| fact.signer() == signer.0)
+            {
+                let mut removals = self.removals.values().filter(|fact| fact.computer == signer);
+                if removals.all(|removal| removal.keeps.contains(&added.computer))
+                    && certified.iter().all(|(known, _)| *known != added.computer)
+                {
+                    certified.push((added.computer, added.name.clone()));
+                }
+            }
+        }
+        certified
+    }
+}

@@ -1,0 +1,132 @@
+//! What to believe from whom, and what to tell a computer that is out.
+
+use std::collections::BTreeSet;
+
+use super::facts::{Certificate, Generation};
+use super::{Facts, Keyring, MAX_CERTIFICATES, Standing};
+use crate::ids::ComputerId;
+use crate::signed::{Signed, VerifyError};
+
+impl Keyring {
+    /// The keyring in `facts` from a trusted source: the disk, or the computer that this one joins.
+    pub fn from_facts(facts: &Facts) -> Result<Self, VerifyError> {
+        let mut keyring = Self::starting(facts.generation.clone(), facts.generation.verify()?);
+        keyring.take_certificates(&facts.certificates);
+        keyring.take_changes(facts);
+        Ok(keyring)
+    }
+
+    /// Takes what may be believed of `facts`, which the computer `from` has sent.
+    ///
+    /// A newer generation is taken from anybody, since the phrase signed it. The rest is taken
+    /// only from a member, or from one whose certificates make it a member in spite of every
+    /// removal known here.
+    pub fn merge(&mut self, from: ComputerId, facts: &Facts) {
+        if let Some(newer) = self.generation_in(facts).filter(|other| *other > self.generation) {
+            *self = Self::starting(facts.generation.clone(), newer);
+        }
+        if facts.generation != self.root {
+            return;
+        }
+        let mut merged = self.clone();
+        merged.take_certificates(&facts.certificates);
+        if merged.has(from) {
+            merged.take_changes(facts);
+            *self = merged;
+        }
+    }
+
+    /// The keyring that `joiner` has once `issuer` has welcomed it with `facts`, if both are in it.
+    /// Within one account nothing is forgotten, so a removed issuer cannot undo its removal.
+    pub fn joined(&self, joiner: ComputerId, issuer: ComputerId, facts: &Facts) -> Option<Self> {
+        let mut keyring = self.clone();
+        if facts.generation.signer() == self.root.signer() {
+            keyring.merge(issuer, facts);
+        } else {
+            keyring = Self::from_facts(facts).ok()?;
+        }
+        (keyring.has(joiner) && keyring.has(issuer)).then_some(keyring)
+    }
+
+    /// The least that shows `computer`, which has presented `facts`, that it is out. A computer
+    /// that never belonged is shown nothing.
+    pub fn notice(&self, computer: ComputerId, facts: &Facts) -> Option<Facts> {
+        let mut notice = Self::starting(self.root.clone(), self.generation.clone()).facts();
+        if self.generation_in(facts)? < self.generation {
+            return Some(notice);
+        }
+        if self.standing(computer) != Standing::Removed {
+            return None;
+        }
+        let line = self.with_sponsors(BTreeSet::from([computer]));
+        let removals = self.removals.iter().filter(|(_, removal)| line.contains(&removal.computer));
+        notice.removals = removals.map(|(fact, _)| fact.clone()).collect();
+        let signers = notice.removals.iter().map(|fact| ComputerId(fact.signer())).collect();
+        let signers = self.with_sponsors(signers);
+        let chains =
+            self.certificates.iter().filter(|(_, added)| signers.contains(&added.computer));
+        notice.certificates = chains.map(|(fact, _)| fact.clone()).collect();
+        Some(notice)
+    }
+
+    /// The generation that `facts` are of, if this account's phrase signed it.
+    fn generation_in(&self, facts: &Facts) -> Option<Generation> {
+        (facts.generation.signer() == self.root.signer()).then(|| facts.generation.verify().ok())?
+    }
+
+    /// `computers`, those that added them, and so on up to the founder.
+    fn with_sponsors(&self, mut computers: BTreeSet<ComputerId>) -> BTreeSet<ComputerId> {
+        let mut unvisited: Vec<_> = computers.iter().copied().collect();
+        while let Some(computer) = unvisited.pop() {
+            let its = self.certificates.iter().filter(|(_, added)| added.computer == computer);
+            let sponsors = its.map(|(fact, _)| ComputerId(fact.signer()));
+            unvisited.extend(sponsors.filter(|&sponsor| computers.insert(sponsor)));
+        }
+        computers
+    }
+
+    /// Takes each certificate that a chain ties to the founder, as far as there is room.
+    fn take_certificates(&mut self, offered: &[Signed<Certificate>]) {
+        let generation = self.generation_id();
+        let mut waiting: Vec<_> = offered.iter().take(MAX_CERTIFICATES).collect();
+        waiting.retain(|fact| !self.certificates.contains_key(fact));
+        while let Some(next) = waiting.iter().position(|fact| self.knows_signer(fact.signer())) {
+            let fact = waiting.swap_remove(next);
+            if let Some(added) = fact.verify().ok().filter(|added| added.generation == generation)
+                && self.keep_certificate(fact.clone(), added).is_err()
+            {
+                break;
+            }
+        }
+        self.count_members();
+    }
+
+    /// Takes removals and renamings. Their signer may have been removed since: the member that
+    /// passes them on accepted them, and all must come to the same set.
+    fn take_changes(&mut self, facts: &Facts) {
+        let generation = self.generation_id();
+        for fact in &facts.removals {
+            if !self.removals.contains_key(fact)
+                && self.knows_signer(fact.signer())
+                && let Some(removal) = fact.verify().ok().filter(|it| it.generation == generation)
+                && self.keep_removal(fact.clone(), removal).is_err()
+            {
+                break;
+            }
+        }
+        for fact in &facts.renamings {
+            if self.renamings.values().all(|(_, held)| held != fact)
+                && self.knows_signer(fact.signer())
+                && let Some(renaming) = fact.verify().ok().filter(|it| it.generation == generation)
+                && self.ever_added(renaming.computer)
+            {
+                self.keep_renaming(fact.clone(), renaming);
+            }
+        }
+        self.count_members();
+    }
+
+    fn knows_signer(&self, signer: [u8; 32]) -> bool {
+        self.ever_added(ComputerId(signer))
+    }
+}

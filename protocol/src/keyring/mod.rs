@@ -1,0 +1,240 @@
+//! Which computers belong to an account.
+//!
+//! A keyring is a growing set of signed facts, and who is a member depends on that set alone:
+//! never on a clock, nor on the order in which the facts came. Only *whether* a fact is taken
+//! depends on the moment, since a computer that is known to be removed is no longer heard.
+
+mod facts;
+mod members;
+mod merge;
+mod name;
+mod phrase;
+#[cfg(test)]
+mod tests;
+pub mod wire;
+
+use std::collections::BTreeMap;
+
+pub use facts::Facts;
+use facts::{Certificate, Generation, Removal, Renaming};
+pub use name::{Name, NameError};
+pub use phrase::{Phrase, PhraseError};
+
+use crate::codec;
+use crate::ids::{AccountId, Blake3, ComputerId};
+use crate::signed::{SecretKey, Signed};
+
+/// The most computers that one generation can add, those since removed included.
+pub const MAX_CERTIFICATES: usize = 256;
+
+/// The most that one generation's removals can take up.
+const MAX_REMOVAL_BYTES: usize = 96 << 10;
+
+/// The checked facts of one account's newest known generation.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Keyring {
+    root: Signed<Generation>,
+    generation: Generation,
+    certificates: BTreeMap<Signed<Certificate>, Certificate>,
+    removals: BTreeMap<Signed<Removal>, Removal>,
+    renamings: BTreeMap<ComputerId, (Renaming, Signed<Renaming>)>,
+    /// Follows from the rest.
+    members: BTreeMap<ComputerId, Name>,
+}
+
+/// Where a computer stands with a keyring.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// It belongs.
+    Member,
+    /// It was removed, or fell with the computer that added it. Its key never returns.
+    Removed,
+    /// This generation never added it.
+    Unknown,
+}
+
+/// Why a keyring cannot be changed so.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ChangeError {
+    /// The signer is no member.
+    #[error(
+        "this computer is no longer in its keyring; run `pitchin pair` on one that is and \
+         `pitchin join` here, or `pitchin keyring recover` if you did not remove it"
+    )]
+    Outside,
+    /// The computer to add was removed, or the one to change is no member.
+    #[error("that computer is no longer in the keyring")]
+    Gone,
+    /// A computer tried to remove itself.
+    #[error("a computer cannot remove itself; run this on another computer of the keyring")]
+    Oneself,
+    /// Another member has the name.
+    #[error("another computer is already called {0}; choose another name")]
+    NameTaken(Name),
+    /// A bound was reached.
+    #[error("the keyring holds all the changes that it can; `pitchin keyring recover` renews it")]
+    Full,
+}
+
+impl Keyring {
+    /// A new account's keyring, with one computer.
+    pub fn found(phrase: &Phrase, founder: ComputerId, name: Name) -> Self {
+        Self::signed_by(phrase, Generation { number: 0, founder, name })
+    }
+
+    /// A generation of `phrase`'s account that shuts out all computers but `founder`.
+    ///
+    /// The time puts it above generations that this computer never saw; this keyring's number
+    /// puts it above the one that it did see, however wrong the clock is.
+    pub fn recover(
+        &self,
+        phrase: &Phrase,
+        founder: ComputerId,
+        name: Name,
+        unix_time: u64,
+    ) -> Self {
+        let seen = if phrase.account() == self.account() { self.generation.number } else { 0 };
+        let number = seen.max(unix_time).saturating_add(1);
+        Self::signed_by(phrase, Generation { number, founder, name })
+    }
+
+    fn signed_by(phrase: &Phrase, generation: Generation) -> Self {
+        Self::starting(phrase.key().sign(&generation), generation)
+    }
+
+    fn starting(root: Signed<Generation>, generation: Generation) -> Self {
+        Self {
+            members: BTreeMap::from([(generation.founder, generation.name.clone())]),
+            root,
+            generation,
+            certificates: BTreeMap::new(),
+            removals: BTreeMap::new(),
+            renamings: BTreeMap::new(),
+        }
+    }
+
+    /// Whose keyring this is.
+    pub fn account(&self) -> AccountId {
+        AccountId(self.root.signer())
+    }
+
+    /// 0 until the account is first recovered.
+    pub fn generation(&self) -> u64 {
+        self.generation.number
+    }
+
+    /// What ties a fact to this generation of this account, and to no other.
+    pub fn generation_id(&self) -> Blake3 {
+        Blake3::of(&codec::encode(&self.root))
+    }
+
+    /// Everything, for a member or for the disk.
+    pub fn facts(&self) -> Facts {
+        Facts {
+            generation: self.root.clone(),
+            certificates: self.certificates.keys().cloned().collect(),
+            removals: self.removals.keys().cloned().collect(),
+            renamings: self.renamings.values().map(|(_, signed)| signed.clone()).collect(),
+        }
+    }
+
+    /// Whether the holder of `key` could add a computer.
+    pub fn check_room(&self, key: &SecretKey) -> Result<(), ChangeError> {
+        self.check_signer(key)?;
+        (self.certificates.len() < MAX_CERTIFICATES).then_some(()).ok_or(ChangeError::Full)
+    }
+
+    /// Adds `computer` under `name`, or under `name-2` if that is taken. A member stays as it is.
+    pub fn add(
+        &mut self,
+        key: &SecretKey,
+        computer: ComputerId,
+        name: &Name,
+    ) -> Result<(), ChangeError> {
+        self.check_signer(key)?;
+        match self.standing(computer) {
+            Standing::Member => return Ok(()),
+            Standing::Removed => return Err(ChangeError::Gone),
+            Standing::Unknown => {}
+        }
+        let name = self.free_name(computer, name);
+        let certificate = Certificate { generation: self.generation_id(), computer, name };
+        self.keep_certificate(key.sign(&certificate), certificate)?;
+        self.count_members();
+        Ok(())
+    }
+
+    /// Removes `computer`. Those that it is known to have added stay.
+    pub fn remove(&mut self, key: &SecretKey, computer: ComputerId) -> Result<(), ChangeError> {
+        self.check_change(key, computer)?;
+        if computer.0 == key.public() {
+            return Err(ChangeError::Oneself);
+        }
+        let keeps = self.added_by(computer).collect();
+        let removal = Removal { generation: self.generation_id(), computer, keeps };
+        self.keep_removal(key.sign(&removal), removal)?;
+        self.count_members();
+        Ok(())
+    }
+
+    /// Calls `computer` by `name`.
+    pub fn rename(
+        &mut self,
+        key: &SecretKey,
+        computer: ComputerId,
+        name: Name,
+    ) -> Result<(), ChangeError> {
+        self.check_change(key, computer)?;
+        if self.free_name(computer, &name) != name {
+            return Err(ChangeError::NameTaken(name));
+        }
+        let last = self.renamings.get(&computer).map_or(0, |(renaming, _)| renaming.version);
+        let version = last.checked_add(1).ok_or(ChangeError::Full)?;
+        let renaming = Renaming { generation: self.generation_id(), computer, version, name };
+        self.keep_renaming(key.sign(&renaming), renaming);
+        self.count_members();
+        Ok(())
+    }
+
+    fn check_signer(&self, key: &SecretKey) -> Result<(), ChangeError> {
+        self.has(ComputerId(key.public())).then_some(()).ok_or(ChangeError::Outside)
+    }
+
+    fn check_change(&self, key: &SecretKey, computer: ComputerId) -> Result<(), ChangeError> {
+        self.check_signer(key)?;
+        self.has(computer).then_some(()).ok_or(ChangeError::Gone)
+    }
+
+    fn keep_certificate(
+        &mut self,
+        signed: Signed<Certificate>,
+        certificate: Certificate,
+    ) -> Result<(), ChangeError> {
+        if self.certificates.len() >= MAX_CERTIFICATES {
+            return Err(ChangeError::Full);
+        }
+        self.certificates.insert(signed, certificate);
+        Ok(())
+    }
+
+    fn keep_removal(
+        &mut self,
+        signed: Signed<Removal>,
+        removal: Removal,
+    ) -> Result<(), ChangeError> {
+        let sizes = self.removals.keys().chain([&signed]).map(|fact| codec::encode(fact).len());
+        if sizes.sum::<usize>() > MAX_REMOVAL_BYTES {
+            return Err(ChangeError::Full);
+        }
+        self.removals.insert(signed, removal);
+        Ok(())
+    }
+
+    fn keep_renaming(&mut self, signed: Signed<Renaming>, renaming: Renaming) {
+        let computer = renaming.computer;
+        let entry = (renaming, signed);
+        if self.renamings.get(&computer).is_none_or(|held| *held < entry) {
+            self.renamings.insert(computer, entry);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What the computers of a keyring say to each other about the keyring itself.
+//!
+//! The dialler opens a link with [`Hello`]. The other answers with its own, or with a dismissal.
+//! From then on either sends its facts and its addresses whenever they change.
+
+use serde::{Deserialize, Serialize};
+
+use super::Facts;
+use crate::address::Address;
+use crate::ids::ComputerId;
+
+crate::messages! {
+    /// A message on a link. Frames of other families pass by on the same link.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum LinkMessage {
+        /// The first message each way.
+        0x0101 => Hello(Hello),
+        /// The dialler is no member; with the proof, if it once was.
+        0x0102 => Dismissed(Option<Facts>),
+        /// The sender's keyring has changed.
+        0x0103 => Facts(Facts),
+        /// Where computers listen. The sender's word on itself is final; the rest are hints.
+        0x0104 => Addresses(Vec<(ComputerId, Vec<Address>)>),
+    }
+}
+
+/// Shows that the sender is a member.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    /// Changes whenever the sender has had no link to the receiver, so that the receiver can tell
+    /// a second link from a fresh start.
+    pub session: u64,
+    /// The sender's whole keyring.
+    pub facts: Facts,
+}

@@ -1,0 +1,144 @@
+//! The issuer's side: which invitations are open, and what closes them.
+//!
+//! They live in memory only, so a restart ends them all and no wall clock is ever read.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::code::SLOTS;
+use super::wire::{Challenge, Knock, Refusal, Spelling};
+use super::{Code, Proof, Ticket, exchange};
+use crate::address::{self, Address};
+use crate::ids::ComputerId;
+use crate::time::Instant;
+
+/// The longest that an invitation is good for.
+pub const LIFETIME: Duration = Duration::from_secs(600);
+
+/// The newest invitations are remembered, closed ones too, so that a refusal can say why.
+const REMEMBERED: usize = 16;
+
+/// One computer's invitations.
+pub struct Invitations {
+    issuer: ComputerId,
+    newest_last: VecDeque<Invitation>,
+}
+
+struct Invitation {
+    code: Code,
+    secret: [u8; 16],
+    expires: Instant,
+    used: bool,
+    /// A guess at the code has been answered, and not shown to be right.
+    guessed: bool,
+}
+
+impl Invitation {
+    fn check(&self, now: Instant) -> Result<(), Refusal> {
+        match (self.used, now >= self.expires) {
+            (true, _) => Err(Refusal::Used),
+            (_, true) => Err(Refusal::Expired),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A joiner that has been challenged.
+pub struct Pending {
+    secret: [u8; 16],
+    spelling: Spelling,
+    expected: Proof,
+    proved: bool,
+}
+
+impl Invitations {
+    /// None yet.
+    pub fn new(issuer: ComputerId) -> Self {
+        Self { issuer, newest_last: VecDeque::new() }
+    }
+
+    /// A new invitation, good for `lifetime` or [`LIFETIME`], whichever is less.
+    pub fn issue(
+        &mut self,
+        now: Instant,
+        lifetime: Duration,
+        addresses: &[Address],
+        random: [u8; 23],
+    ) -> (Code, Ticket) {
+        let [first_slot, a, b, c, d, e, f, secret @ ..] = random;
+        let slot = self.newest_last.back().map_or(first_slot, |last| last.code.slot() + 1) % SLOTS;
+        let code = Code::new(self.issuer, slot, [a, b, c, d, e, f]);
+        if self.newest_last.len() == REMEMBERED {
+            self.newest_last.pop_front();
+        }
+        let expires = now + lifetime.min(LIFETIME);
+        let invitation =
+            Invitation { code: code.clone(), secret, expires, used: false, guessed: false };
+        self.newest_last.push_back(invitation);
+        (
+            code,
+            Ticket { issuer: self.issuer, slot, secret, addresses: address::distinct(addresses) },
+        )
+    }
+
+    /// Whether `code` is one of these invitations'.
+    pub fn has_issued(&self, code: &Code) -> bool {
+        self.newest_last.iter().any(|invitation| invitation.code == *code)
+    }
+
+    /// Answers a knock. The answer tells the joiner whether its code was right, so the code is
+    /// dead from here on unless [`Self::verify`] revives it. A ticket cannot be guessed, and lives.
+    pub fn challenge(
+        &mut self,
+        now: Instant,
+        joiner: ComputerId,
+        knock: &Knock,
+        random: [u8; 32],
+    ) -> Result<(Challenge, Pending), Refusal> {
+        let by_code = knock.spelling == Spelling::Code;
+        let all = &mut self.newest_last;
+        let named = all.iter().position(|invitation| invitation.code.slot() == knock.slot);
+        // A slip in the slot's character is a wrong guess like any other.
+        let meant = || all.iter().rposition(|open| by_code && open.check(now).is_ok());
+        let invitation = named.or_else(meant).and_then(|at| all.get_mut(at));
+        let invitation = invitation.ok_or(Refusal::Unknown)?;
+        invitation.check(now)?;
+        if by_code && std::mem::replace(&mut invitation.guessed, true) {
+            return Err(Refusal::Guessed);
+        }
+        let secret = if by_code { &invitation.code.0[..] } else { &invitation.secret[..] };
+        let (challenge, expected) =
+            exchange::challenge(secret, (joiner, self.issuer), &knock.share, random)
+                .ok_or(Refusal::Wrong)?;
+        let (secret, spelling) = (invitation.secret, knock.spelling);
+        Ok((challenge, Pending { secret, spelling, expected, proved: false }))
+    }
+
+    /// Checks the joiner's proof. The invitation stays open, since the joiner may yet decline.
+    pub fn verify(&mut self, pending: &mut Pending, proof: &Proof) -> Result<(), Refusal> {
+        if pending.proved || *proof != pending.expected {
+            return Err(Refusal::Wrong);
+        }
+        pending.proved = true;
+        if pending.spelling == Spelling::Code {
+            self.behind(pending)?.guessed = false;
+        }
+        Ok(())
+    }
+
+    /// Spends the invitation, code and ticket alike, on a joiner that has proved it.
+    pub fn spend(&mut self, now: Instant, pending: Pending) -> Result<(), Refusal> {
+        if !pending.proved {
+            return Err(Refusal::Wrong);
+        }
+        let invitation = self.behind(&pending)?;
+        invitation.check(now)?;
+        invitation.used = true;
+        Ok(())
+    }
+
+    fn behind(&mut self, pending: &Pending) -> Result<&mut Invitation, Refusal> {
+        let mut all = self.newest_last.iter_mut();
+        all.find(|invitation| invitation.secret == pending.secret).ok_or(Refusal::Unknown)
+    }
+}

@@ -1,0 +1,150 @@
+//! The pairing talk. The issuer can answer any step with a [`Refusal`].
+//!
+//! | Joiner    | Issuer        |                                                     |
+//! |-----------|---------------|-----------------------------------------------------|
+//! | [`Knock`] | [`Challenge`] | The joiner now knows whether the secrets agree      |
+//! | [`Proof`] | [`Offer`]     | The joiner can still decline, and spend nothing     |
+//! | `Accept`  | `Welcome`     | The invitation is spent and the certificate on disk |
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use super::Proof;
+use crate::ids::{AccountId, ComputerId};
+use crate::keyring::{Facts, Keyring, Name, Standing};
+
+crate::messages! {
+    /// One step of the talk.
+    #[derive(Debug, Clone, PartialEq)]
+    pub enum PairMessage {
+        /// From the joiner.
+        0x0110 => Knock(Knock),
+        /// From the issuer.
+        0x0111 => Challenge(Challenge),
+        /// From the joiner.
+        0x0112 => Proof(Proof),
+        /// From the issuer.
+        0x0113 => Offer(Offer),
+        /// From the joiner, with the name that it would like.
+        0x0114 => Accept(Name),
+        /// From the issuer: the keyring, with the joiner in it.
+        0x0115 => Welcome(Facts),
+        /// From the issuer, in place of any answer.
+        0x0116 => Refused(Refusal),
+    }
+}
+
+/// Which form of an invitation the joiner holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Spelling {
+    /// The short code.
+    Code,
+    /// The ticket.
+    Ticket,
+}
+
+/// The joiner's half of SPAKE2.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Knock {
+    pub(super) spelling: Spelling,
+    pub(super) slot: u8,
+    pub(super) share: Vec<u8>,
+}
+
+/// The issuer's half of SPAKE2, and its proof.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Challenge {
+    pub(super) share: Vec<u8>,
+    pub(super) proof: Proof,
+}
+
+/// What the joiner is about to join.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// The issuer's account.
+    pub account: AccountId,
+    /// The number of its generation.
+    pub generation: u64,
+    /// The joiner's key was removed from it.
+    pub removed: bool,
+}
+
+/// What a joiner does about an [`Offer`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reply {
+    /// It joins.
+    Accept,
+    /// It knocks again with a new key.
+    NewKey,
+    /// It would leave its siblings, and its owner has not said so.
+    WouldLeave,
+    /// The issuer has missed its own removal or a recovery, and is the one that should join.
+    IssuerIsOut,
+}
+
+impl Offer {
+    /// What `keyring` offers to `joiner`.
+    pub fn new(keyring: &Keyring, joiner: ComputerId) -> Self {
+        let removed = keyring.standing(joiner) == Standing::Removed;
+        Self { account: keyring.account(), generation: keyring.generation(), removed }
+    }
+
+    /// The reply of the computer `me`, which now has `keyring`, to this offer from `issuer`.
+    pub fn weigh(
+        &self,
+        keyring: &Keyring,
+        me: ComputerId,
+        issuer: ComputerId,
+        may_leave: bool,
+    ) -> Reply {
+        let same_account = self.account == keyring.account();
+        let removed = |computer| same_account && keyring.standing(computer) == Standing::Removed;
+        let issuer_is_out = match self.generation.cmp(&keyring.generation()) {
+            Ordering::Less => same_account,
+            Ordering::Equal => removed(issuer),
+            Ordering::Greater => false,
+        };
+        if issuer_is_out {
+            Reply::IssuerIsOut
+        } else if !same_account && keyring.is_worth_keeping(me) && !may_leave {
+            Reply::WouldLeave
+        } else if self.removed || removed(me) {
+            Reply::NewKey
+        } else {
+            Reply::Accept
+        }
+    }
+}
+
+/// Why the issuer does not let the joiner in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    /// There is no such invitation.
+    #[error(
+        "the other computer does not know this invitation, perhaps because it has restarted; \
+         run `pitchin pair` there again"
+    )]
+    Unknown,
+    /// Another join spent it.
+    #[error("this invitation has already been used; run `pitchin pair` again for each computer")]
+    Used,
+    /// Its time is up.
+    #[error("this invitation has expired; run `pitchin pair` on the other computer again")]
+    Expired,
+    /// The code's one guess is gone.
+    #[error(
+        "this code was cancelled when somebody tried a wrong one; use the ticket, or run \
+         `pitchin pair` on the other computer again"
+    )]
+    Guessed,
+    /// The secrets differ.
+    #[error(
+        "the code or ticket is wrong, and a code allows one try; run `pitchin pair` on the other \
+         computer again"
+    )]
+    Wrong,
+    /// The issuer could not add the joiner.
+    #[error("the other computer could not add this one; `pitchin pair` there says why")]
+    Unable,
+}
