@@ -8,6 +8,8 @@ pub mod durable;
 pub mod frames;
 pub mod home;
 pub mod launch;
+pub mod mesh;
+pub mod net;
 pub mod os;
 pub mod random;
 pub mod settings;

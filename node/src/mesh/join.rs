@@ -1,0 +1,212 @@
+//! The newcomer's side of pairing.
+//!
+//! It talks through a network stack of its own, which never listens. So a failed join leaves no
+//! socket open, and a removed computer can try a new key before it gives up its old one.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use protocol::address::Address;
+use protocol::ids::ComputerId;
+use protocol::keyring::{Facts, Name};
+use protocol::pairing::wire::{PairMessage, Refusal, Reply};
+use protocol::pairing::{Code, Invitations, Knocking, Pass, Ticket};
+use protocol::signed::SecretKey;
+use tokio::time::{sleep, timeout};
+
+use super::link::{TALK_TIMEOUT, receive};
+use super::redial::next_found;
+use super::{Error, Mesh, lock};
+use crate::frames::{self, Stream};
+use crate::net::{self, Connection, Net, Purpose};
+use crate::random;
+
+/// How long the LAN is searched for a code's issuer, and how often it is asked meanwhile.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(8);
+const SEARCH_PERIOD: Duration = Duration::from_secs(2);
+
+/// The most addresses from mDNS that one join looks at.
+const MAX_CANDIDATES: usize = 64;
+
+/// How long `join` waits for the first link.
+const LINK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A join that has succeeded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Joined {
+    /// This computer, as the keyring knows it. If that is not [`Mesh::me`], it has a new key, and
+    /// there is no link before [`Event::Reborn`](super::Event::Reborn) has been obeyed.
+    pub id: ComputerId,
+    /// Its name there.
+    pub name: Name,
+    /// The computer that invited it.
+    pub issuer: ComputerId,
+}
+
+/// The issuer, found and dialled.
+struct Door {
+    connection: Connection,
+    address: Address,
+    _net: Net,
+}
+
+impl Mesh {
+    /// Joins the keyring that `pass` invites to, and waits for the link to its issuer. A keyring
+    /// with other computers is given up only if `may_leave`.
+    pub async fn join(&self, pass: &Pass, may_leave: bool) -> Result<Joined, Error> {
+        for key in [self.key().clone(), SecretKey::from_seed(&random::bytes())] {
+            let door = self.find_issuer(pass, &key).await?;
+            let talk = timeout(TALK_TIMEOUT, self.knock(&door.connection, pass, &key, may_leave));
+            if let Some(facts) = talk.await.map_err(io::Error::from)?? {
+                let (issuer, address) = (door.connection.peer(), door.address.clone());
+                drop(door);
+                return self.settle_in(key, issuer, address, facts).await;
+            }
+        }
+        Err(Refusal::Unable.into())
+    }
+
+    async fn find_issuer(&self, pass: &Pass, key: &SecretKey) -> Result<Door, Error> {
+        let trust = Arc::new(|_| false);
+        let net = Net::start(net::Options { key: key.clone(), version: net::VERSION, trust });
+        let net = net.map_err(Error::Network)?;
+        let (connection, address) = match pass {
+            Pass::Ticket(ticket) => self.dial_ticket(&net, ticket).await?,
+            Pass::Code(code) => self.dial_code(&net, code).await?,
+        };
+        Ok(Door { connection, address, _net: net })
+    }
+
+    async fn dial_ticket(
+        &self,
+        net: &Net,
+        ticket: &Ticket,
+    ) -> Result<(Connection, Address), Error> {
+        if ticket.issuer == self.me() {
+            return Err(Error::OwnInvitation);
+        }
+        net.dial(ticket.issuer, &ticket.addresses).await.map_err(|_| {
+            let addresses: Vec<_> = ticket.addresses.iter().map(Address::to_string).collect();
+            Error::Unreachable(addresses.join(", "))
+        })
+    }
+
+    /// Dials the computer that the code points to.
+    ///
+    /// If none on the LAN fits and there is only one other, the code is tried there: a slip in its
+    /// first letters is then told, and counted, like any other wrong guess.
+    async fn dial_code(&self, net: &Net, code: &Code) -> Result<(Connection, Address), Error> {
+        if lock(&self.0.invitations).has_issued(code) {
+            return Err(Error::OwnInvitation);
+        }
+        if !self.uses_lan() {
+            return Err(Error::NoLan);
+        }
+        let mut lan = Some(net.search(SEARCH_PERIOD).map_err(Error::Network)?);
+        let (mut fitting, mut others) = (BTreeSet::new(), BTreeSet::new());
+        let dial = async |peer, socket| net.dial(peer, &[Address::Ip(socket)]).await;
+        let mut dials = FuturesUnordered::new();
+        let mut deadline = std::pin::pin!(sleep(SEARCH_TIMEOUT));
+        loop {
+            tokio::select! {
+                Some(dialled) = dials.next() => {
+                    if let Ok(dialled) = dialled {
+                        return Ok(dialled);
+                    }
+                }
+                (peer, socket) = next_found(&mut lan) => {
+                    let fits = code.points_to(peer);
+                    let seen = if fits { &mut fitting } else { &mut others };
+                    let room = peer != self.me() && seen.len() < MAX_CANDIDATES;
+                    if room && seen.insert((peer, socket)) && fits {
+                        dials.push(dial(peer, socket));
+                    }
+                }
+                () = &mut deadline => break,
+            }
+        }
+        if let Some((_, socket)) = fitting.first() {
+            return Err(Error::Unreachable(socket.to_string()));
+        }
+        match (others.first(), others.last()) {
+            (Some(&(peer, socket)), Some(&(last, _))) if peer == last => {
+                dial(peer, socket).await.map_err(|_| Error::NobodyFound)
+            }
+            _ => Err(Error::NobodyFound),
+        }
+    }
+
+    /// The keyring with this computer in it, or `None` if it must come back with another key.
+    async fn knock(
+        &self,
+        connection: &Connection,
+        pass: &Pass,
+        key: &SecretKey,
+        may_leave: bool,
+    ) -> Result<Option<Facts>, Error> {
+        let (joiner, stream) =
+            (ComputerId(key.public()), &mut connection.open(Purpose::Pair).await?);
+        let (knocking, knock) = Knocking::start(pass, joiner, connection.peer(), random::bytes());
+        let PairMessage::Challenge(challenge) = ask(stream, PairMessage::Knock(knock)).await?
+        else {
+            return Err(out_of_turn());
+        };
+        let proof = knocking.answer(&challenge).ok_or(Refusal::Wrong)?;
+        let PairMessage::Offer(offer) = ask(stream, PairMessage::Proof(proof)).await? else {
+            return Err(out_of_turn());
+        };
+        let identity = self.0.vault.read();
+        match offer.weigh(&identity.keyring, self.me(), connection.peer(), may_leave) {
+            Reply::NewKey if joiner == self.me() => return Ok(None),
+            Reply::Accept | Reply::NewKey => {}
+            Reply::WouldLeave => return Err(Error::WouldLeave(identity.names(self.me()))),
+            Reply::IssuerIsOut => return Err(Error::IssuerIsOut),
+        }
+        match ask(stream, PairMessage::Accept(identity.name(self.me()).clone())).await? {
+            PairMessage::Welcome(facts) => Ok(Some(facts)),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    async fn settle_in(
+        &self,
+        key: SecretKey,
+        issuer: ComputerId,
+        address: Address,
+        facts: Facts,
+    ) -> Result<Joined, Error> {
+        let id = ComputerId(key.public());
+        let saved = self.0.vault.update(move |identity| {
+            let keyring = identity.keyring.joined(id, issuer, &facts).ok_or(Error::IssuerIsOut)?;
+            identity.adopt(&key, keyring);
+            Ok(identity.name(id).clone())
+        });
+        let name = saved.await?;
+        *lock(&self.0.invitations) = Invitations::new(self.me());
+        self.0.places.edit(|known| known.book.confirm(issuer, &[address]));
+        self.0.places.save().await;
+        if id == self.me() {
+            self.go_online().await?;
+            let _ = timeout(LINK_TIMEOUT, self.0.links.until(issuer, true)).await;
+        } else {
+            self.0.links.announce_rebirth().await;
+        }
+        Ok(Joined { id, name, issuer })
+    }
+}
+
+async fn ask(stream: &mut Stream, message: PairMessage) -> Result<PairMessage, Error> {
+    frames::send(stream, &message).await?;
+    match receive(stream).await? {
+        PairMessage::Refused(refusal) => Err(refusal.into()),
+        answer => Ok(answer),
+    }
+}
+
+fn out_of_turn() -> Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the other computer spoke out of turn").into()
+}

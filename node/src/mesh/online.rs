@@ -1,0 +1,120 @@
+//! Going online, which a computer does only once it pairs or joins, and its own addresses.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::address::{self, Address};
+use tokio::time::{sleep, timeout};
+
+use super::{Error, Mesh};
+use crate::net::{self, Net};
+
+/// How often the LAN is asked. A computer that starts or moves speaks up by itself.
+const SEARCH_PERIOD: Duration = Duration::from_secs(60);
+
+impl Mesh {
+    /// Listens, and keeps a link to each sibling from now on.
+    pub(super) async fn go_online(&self) -> Result<(), Error> {
+        let mut started = false;
+        let start = || {
+            started = true;
+            self.listen()
+        };
+        self.0.net.get_or_try_init(start).await?;
+        if started {
+            self.spawn(|mesh| async move {
+                let Some(net) = mesh.0.net.get() else { return };
+                let search = mesh.uses_lan().then(|| net.search(SEARCH_PERIOD).ok()).flatten();
+                tokio::join!(
+                    mesh.answer_all(net),
+                    mesh.keep_linked(net, search),
+                    mesh.keep_saved()
+                );
+            });
+        }
+        Ok(())
+    }
+
+    async fn listen(&self) -> Result<Net, Error> {
+        let (me, identity) = (self.me(), self.0.vault.watch());
+        let trust = Arc::new(move |peer| identity.borrow().are_siblings(me, peer));
+        let options = net::Options { key: self.key().clone(), version: net::VERSION, trust };
+        let net = Net::start(options).map_err(Error::Network)?;
+
+        let mut address = self.0.options.listen.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+        let remembered = SocketAddr::new(address.ip(), self.0.places.read().port);
+        let again = if address.port() == 0 { net.listen(remembered).await.ok() } else { None };
+        address.set_port(match again {
+            Some(port) => port,
+            None => net.listen(address).await.map_err(|cause| Error::Listen { address, cause })?,
+        });
+        if self.0.options.listen.is_none() {
+            // Many computers have no IPv6.
+            let _ = net.listen((Ipv6Addr::UNSPECIFIED, address.port()).into()).await;
+        }
+        self.0.places.edit(|known| known.port = address.port());
+        self.0.places.save().await;
+        Ok(net)
+    }
+
+    /// Waits briefly for the system to list its interfaces, which it does one by one.
+    pub(super) async fn settle_addresses(&self) {
+        let Some(mut listening) = self.0.net.get().map(Net::listening) else { return };
+        let fixed = self.0.options.listen.is_some_and(|address| !address.ip().is_unspecified());
+        let useful =
+            |socket: &SocketAddr| fixed || (socket.is_ipv4() && !socket.ip().is_loopback());
+        let settle = async {
+            let _ = listening.wait_for(|sockets| sockets.iter().any(useful)).await;
+            while let Ok(Ok(())) = timeout(Duration::from_millis(20), listening.changed()).await {}
+        };
+        let _ = timeout(Duration::from_secs(2), settle).await;
+    }
+
+    pub(super) fn uses_lan(&self) -> bool {
+        let options = &self.0.options;
+        options.mdns && !options.listen.is_some_and(|address| address.ip().is_loopback())
+    }
+
+    pub(super) fn listening(&self) -> Vec<SocketAddr> {
+        self.0.net.get().map(|net| net.listening().borrow().clone()).unwrap_or_default()
+    }
+
+    /// Where others should dial. Loopback is given only where there is nothing else.
+    pub(super) fn own_addresses(&self) -> Vec<Address> {
+        let port = self.0.places.read().port;
+        let announced =
+            self.0.options.announce.iter().filter_map(|text| Address::parse(text, port));
+        let (mut local, mut outer): (Vec<_>, Vec<_>) =
+            self.listening().into_iter().partition(|socket| socket.ip().is_loopback());
+        outer.retain(|&socket| Address::Ip(socket).can_be_dialled());
+        if outer.is_empty() {
+            outer.append(&mut local);
+        }
+        // Container bridges take 172.16/12, and a host can have more of them than a ticket holds.
+        outer.sort_by_key(|socket| match socket {
+            SocketAddr::V4(v4) if matches!(v4.ip().octets(), [172, 16..32, ..]) => 1,
+            SocketAddr::V4(_) => 0,
+            SocketAddr::V6(_) => 2,
+        });
+        address::distinct(&announced.chain(outer.into_iter().map(Address::Ip)).collect::<Vec<_>>())
+    }
+
+    async fn answer_all(&self, net: &Net) {
+        while let Some(connection) = net.accept().await {
+            self.spawn(|mesh| async move { mesh.answer(connection).await });
+        }
+    }
+
+    /// Saves the addresses when they change, at most once a second.
+    async fn keep_saved(&self) {
+        let mut places = self.0.places.watch();
+        loop {
+            self.0.places.save().await;
+            sleep(Duration::from_secs(1)).await;
+            if places.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}

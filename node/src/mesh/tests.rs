@@ -1,0 +1,227 @@
+//! Real meshes on loopback. What needs a LAN or a process of its own is in the lab.
+
+use std::time::Duration;
+
+use protocol::keyring::{Name, Phrase};
+use protocol::pairing::wire::Refusal;
+use protocol::pairing::{LIFETIME, Pass};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{sleep, timeout};
+
+use super::*;
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+struct Node {
+    mesh: Mesh,
+    events: mpsc::Receiver<Event>,
+    folder: TempDir,
+}
+
+fn options(folder: &TempDir, name: &str) -> Options {
+    let (folder, listen) = (folder.path().into(), Some(([127, 0, 0, 1], 0).into()));
+    Options { folder, name: name.into(), listen, announce: Vec::new(), mdns: false }
+}
+
+impl Node {
+    async fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let (mesh, events) = Mesh::start(options(&folder, "host")).await.unwrap();
+        Self { mesh, events, folder }
+    }
+
+    async fn restart(&mut self, name: &str) {
+        self.mesh.stop().await;
+        (self.mesh, self.events) = Mesh::start(options(&self.folder, name)).await.unwrap();
+    }
+
+    async fn ticket(&self) -> Pass {
+        Pass::Ticket(self.mesh.invite(LIFETIME).await.unwrap().ticket)
+    }
+
+    async fn adds(&self) -> Self {
+        let newcomer = Self::new().await;
+        newcomer.mesh.join(&self.ticket().await, false).await.unwrap();
+        newcomer.linked(self).await;
+        newcomer
+    }
+
+    /// Skips events until `pick` takes one.
+    async fn next<T>(&mut self, mut pick: impl FnMut(Event) -> Option<T>) -> T {
+        loop {
+            let event = timeout(DEADLINE, self.events.recv()).await.unwrap().unwrap();
+            if let Some(picked) = pick(event) {
+                return picked;
+            }
+        }
+    }
+
+    async fn linked(&self, other: &Self) {
+        let (a, b) = (&self.mesh, &other.mesh);
+        until(|| a.is_connected(b.me()) && b.is_connected(a.me())).await;
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.mesh.view().members.into_iter().map(|member| member.name).collect()
+    }
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    let waiting = async {
+        while !condition() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(DEADLINE, waiting).await.unwrap();
+}
+
+#[tokio::test]
+async fn members_come_first_then_the_link_then_frames_in_order() {
+    let mut a = Node::new().await;
+    assert!(a.mesh.view().listening.is_empty());
+    let b = a.adds().await;
+    let frame = |number: u16, bytes| Frame { kind: 0x0200 + number, body: vec![7; bytes] };
+    // A kind of the mesh's own that is not yet known is skipped, and one too large is not sent.
+    b.mesh.send(a.mesh.me(), Frame { kind: 0x01ff, body: vec![7] });
+    b.mesh.send(a.mesh.me(), frame(9, MAX_FRAME_BYTES + 1));
+    b.mesh.send(a.mesh.me(), frame(1, MAX_FRAME_BYTES));
+    b.mesh.send(a.mesh.me(), frame(2, 0));
+    let describe = |event| match event {
+        Event::Members(members) => Some(format!("{} members", members.len())),
+        Event::Connected(_) => Some("connected".into()),
+        Event::Frame { frame, .. } => Some(format!("{:#x}", frame.kind)),
+        _ => Some("other".into()),
+    };
+    for expected in ["1 members", "2 members", "connected", "0x201", "0x202"] {
+        assert_eq!(a.next(describe).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn siblings_find_each_other_without_mdns_and_again_after_restarts() {
+    let a = Node::new().await;
+    let (mut b, mut c) = (a.adds().await, a.adds().await);
+    b.linked(&c).await;
+    assert_eq!(c.names(), ["host-3", "host", "host-2"]);
+    a.mesh.stop().await;
+    let listening = b.mesh.view().listening;
+    b.restart("host").await;
+    c.restart("host").await;
+    b.linked(&c).await;
+    assert_eq!(b.mesh.view().listening, listening);
+}
+
+#[tokio::test]
+async fn a_restart_is_announced_while_the_old_link_lingers() {
+    let mut a = Node::new().await;
+    let b = a.adds().await;
+    let connected = |event| matches!(event, Event::Connected(_)).then_some(());
+    a.next(connected).await;
+    // The same key from the same folder, while the first process has not let go.
+    let _again = Mesh::start(options(&b.folder, "host")).await.unwrap();
+    a.next(connected).await;
+}
+
+#[tokio::test]
+async fn a_removed_computer_loses_its_streams_and_returns_with_a_new_key() {
+    let mut a = Node::new().await;
+    let mut b = a.adds().await;
+    let old = b.mesh.me();
+    let mut near = b.mesh.open(a.mesh.me()).await.unwrap();
+    near.write_u8(7).await.unwrap();
+    let stream = |event| if let Event::Stream { stream, .. } = event { Some(stream) } else { None };
+    let mut far = a.next(stream).await;
+    assert_eq!(far.read_u8().await.unwrap(), 7);
+
+    a.mesh.remove(old).await.unwrap();
+    assert!(a.mesh.open(old).await.is_err());
+    assert!(far.read(&mut [0]).await.is_err() && near.read(&mut [0]).await.is_err());
+    assert!(a.next(|event| Some(matches!(event, Event::Disconnected(id) if id == old))).await);
+    until(|| !b.mesh.is_member()).await;
+    assert!(matches!(b.mesh.invite(LIFETIME).await, Err(Error::Change(_))));
+
+    let joined = b.mesh.join(&a.ticket().await, false).await.unwrap();
+    b.next(|event| matches!(event, Event::Reborn).then_some(())).await;
+    b.restart("host").await;
+    assert!(b.mesh.me() == joined.id && joined.id != old);
+    b.linked(&a).await;
+}
+
+#[tokio::test]
+async fn a_keyring_with_siblings_is_left_only_on_request() {
+    let (a, other) = (Node::new().await, Node::new().await);
+    let (b, ticket) = (a.adds().await, other.ticket().await);
+    assert!(matches!(b.mesh.join(&ticket, false).await, Err(Error::WouldLeave(_))));
+    assert!(matches!(b.mesh.recover(Phrase([1; 16]), false).await, Err(Error::WouldReplace(_))));
+    assert_eq!(b.mesh.view().account, a.mesh.view().account);
+
+    b.mesh.join(&ticket, true).await.unwrap();
+    assert_eq!(b.mesh.view().account, other.mesh.view().account);
+    until(|| a.mesh.problem(b.mesh.me()).is_some_and(|it| it.contains("has left"))).await;
+    assert!(matches!(a.mesh.join(&ticket, true).await, Err(Error::Refused(Refusal::Used))));
+}
+
+#[tokio::test]
+async fn a_rename_outlives_a_restart_and_yields_to_a_new_setting() {
+    let a = Node::new().await;
+    let mut b = a.adds().await;
+    a.mesh.rename(b.mesh.me(), Name::nearest("desk")).await.unwrap();
+    until(|| b.names()[0] == "desk").await;
+    b.restart("host").await;
+    b.mesh.set_name("host".into()).await;
+    assert_eq!(b.names()[0], "desk");
+    b.restart("attic").await;
+    until(|| a.names() == ["host", "attic"]).await;
+}
+
+#[tokio::test]
+async fn a_recovery_ends_open_invitations_and_tells_the_shut_out() {
+    let a = Node::new().await;
+    let b = a.adds().await;
+    let (phrase, ticket) = (a.mesh.phrase().unwrap(), b.ticket().await);
+    assert!(matches!(b.mesh.phrase(), Err(Error::NoPhrase)));
+    assert_eq!(b.mesh.recover(phrase, false).await.unwrap().shut_out, [Name::nearest("host")]);
+    until(|| !a.mesh.is_member()).await;
+    assert!(matches!(a.mesh.join(&ticket, false).await, Err(Error::Refused(Refusal::Unknown))));
+    a.mesh.join(&b.ticket().await, false).await.unwrap();
+    a.linked(&b).await;
+}
+
+#[tokio::test]
+async fn a_confirmed_backup_leaves_no_phrase_on_disk() {
+    let a = Node::new().await;
+    let phrase = a.mesh.phrase().unwrap();
+    let path = a.folder.path().join("identity");
+    let on_disk = || std::fs::read(&path).unwrap().windows(16).any(|bytes| bytes == phrase.0);
+    assert!(matches!(a.mesh.confirm_backup(Phrase([1; 16])).await, Err(Error::OtherPhrase)));
+    assert!(on_disk());
+    a.mesh.confirm_backup(phrase.clone()).await.unwrap();
+    assert!(!on_disk());
+}
+
+#[tokio::test]
+async fn a_damaged_identity_is_refused_and_left_as_it_is() {
+    let a = Node::new().await;
+    a.adds().await;
+    a.mesh.stop().await;
+    let path = a.folder.path().join("identity");
+    let mut bytes = std::fs::read(&path).unwrap();
+    *bytes.iter_mut().nth_back(9).unwrap() ^= 1;
+    std::fs::write(&path, &bytes).unwrap();
+    assert!(matches!(Mesh::start(options(&a.folder, "host")).await, Err(Error::Damaged(_))));
+    assert_eq!(std::fs::read(&path).unwrap(), bytes);
+}
+
+#[test]
+fn the_files_are_frozen() {
+    let identity = identity::Identity::new([1; 32], Phrase([2; 16]), Name::nearest("laptop"));
+    let mut known = places::Known { port: 4100, ..Default::default() };
+    known
+        .book
+        .confirm(ComputerId([3; 32]), &[protocol::address::Address::parse("::1", 7).unwrap()]);
+    let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    insta::assert_snapshot!(
+        [identity.to_bytes(), protocol::codec::encode(&known)].map(hex).join("\n")
+    );
+}

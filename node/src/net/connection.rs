@@ -1,0 +1,244 @@
+//! One connection to one computer, and the streams on it.
+//!
+//! yamux lets a peer send 256 KiB on each stream before anybody reads, so memory is bounded by
+//! counting streams: the opener sends nothing until the other side has room and says so.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::{fmt, io};
+
+use libp2p::swarm::StreamUpgradeError;
+use protocol::ids::ComputerId;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::handler::{Handler, Request, VERSIONS};
+use crate::frames::Stream;
+
+/// The data streams that a node has opened, and again those that it has accepted, over all peers.
+pub(super) const MAX_DATA_STREAMS: usize = 200;
+
+/// The byte with which a data stream is accepted.
+const GO_AHEAD: u8 = 1;
+
+/// What a stream is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A newcomer presents an invitation.
+    Pair,
+    /// Siblings greet each other, then exchange frames.
+    Link,
+    /// Files, logs or images.
+    Data,
+}
+
+impl Purpose {
+    pub(super) const ALL: [Self; 3] = [Self::Pair, Self::Link, Self::Data];
+
+    pub(super) fn id(self, version: u8) -> String {
+        let name = match self {
+            Self::Pair => "pair",
+            Self::Link => "link",
+            Self::Data => "data",
+        };
+        format!("/pitchin/{name}/{version}")
+    }
+}
+
+/// Why a stream was not opened.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// The peer speaks only older versions.
+    #[error("it runs a pitchin that is too old for this one; upgrade that computer")]
+    PeerIsOlder,
+    /// The peer speaks only newer versions.
+    #[error("it runs a pitchin that is too new for this one; upgrade this computer")]
+    PeerIsNewer,
+    /// The connection failed, or the peer is no pitchin.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A node's allowance of data streams.
+#[derive(Clone)]
+pub(super) struct Quota {
+    opened: Arc<Semaphore>,
+    accepted: Arc<Semaphore>,
+}
+
+impl Default for Quota {
+    fn default() -> Self {
+        let full = || Arc::new(Semaphore::new(MAX_DATA_STREAMS));
+        Self { opened: full(), accepted: full() }
+    }
+}
+
+/// An encrypted connection. It closes, and its streams fail, when the last clone is dropped.
+#[derive(Clone)]
+pub struct Connection(Arc<Inner>);
+
+struct Inner {
+    peer: ComputerId,
+    version: u8,
+    quota: Quota,
+    requests: mpsc::Sender<Request>,
+    incoming: Mutex<mpsc::Receiver<(Purpose, libp2p::Stream)>>,
+    closed: DropGuard,
+}
+
+impl Connection {
+    pub(super) fn new(peer: ComputerId, version: u8, quota: Quota) -> (Self, Handler) {
+        let (requests, requests_rx) = mpsc::channel(16);
+        let (incoming_tx, incoming) = mpsc::channel(2 * MAX_DATA_STREAMS);
+        let closed = CancellationToken::new();
+        let handler = Handler::new(version, requests_rx, incoming_tx, closed.clone());
+        let (incoming, closed) = (Mutex::new(incoming), closed.drop_guard());
+        (Self(Arc::new(Inner { peer, version, quota, requests, incoming, closed })), handler)
+    }
+
+    /// The computer at the other end, as the handshake proved it.
+    pub fn peer(&self) -> ComputerId {
+        self.0.peer
+    }
+
+    /// Opens a stream. One for data waits while either side has its fill of them.
+    pub async fn open(&self, purpose: Purpose) -> Result<Stream, OpenError> {
+        let permit = self.permit(purpose, &self.0.quota.opened).await?;
+        let Some(mut stream) = self.negotiate(purpose.id(self.0.version)).await? else {
+            let [oldest, _] = self.versions().await?;
+            let newer = oldest > self.0.version;
+            return Err(if newer { OpenError::PeerIsNewer } else { OpenError::PeerIsOlder });
+        };
+        if purpose == Purpose::Data {
+            stream.read_u8().await?;
+        }
+        Ok(Box::new(Counted { stream, _permit: permit }))
+    }
+
+    /// The next stream that the peer asks for, or `None` once the connection has closed.
+    pub async fn incoming(&self) -> Option<Incoming<'_>> {
+        let (purpose, stream) = self.0.incoming.lock().await.recv().await?;
+        Some(Incoming { purpose, stream: stream.compat(), connection: self })
+    }
+
+    /// Asks for the oldest and newest version that the peer speaks. An answer shows a live link.
+    pub async fn versions(&self) -> io::Result<[u8; 2]> {
+        let mut stream =
+            self.negotiate(VERSIONS.into()).await?.ok_or(io::ErrorKind::Unsupported)?;
+        let mut versions = [0; 2];
+        stream.read_exact(&mut versions).await?;
+        Ok(versions)
+    }
+
+    /// Closes at once. What the peer has not yet received may be lost.
+    pub fn close(&self) {
+        self.0.closed.token().cancel();
+    }
+
+    /// Whether either side has closed, or the link has died.
+    pub fn is_closed(&self) -> bool {
+        self.0.closed.token().is_cancelled()
+    }
+
+    /// Waits for [`Self::is_closed`].
+    pub async fn closed(&self) {
+        self.0.closed.token().cancelled().await;
+    }
+
+    /// `None` if the peer does not speak the protocol.
+    async fn negotiate(&self, id: String) -> io::Result<Option<Compat<libp2p::Stream>>> {
+        let (reply, replied) = oneshot::channel();
+        self.0.requests.send((id, reply)).await.map_err(|_| lost())?;
+        match replied.await.map_err(|_| lost())? {
+            Ok(stream) => Ok(Some(stream.compat())),
+            Err(StreamUpgradeError::NegotiationFailed) => Ok(None),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+
+    async fn permit(
+        &self,
+        purpose: Purpose,
+        quota: &Arc<Semaphore>,
+    ) -> io::Result<Option<OwnedSemaphorePermit>> {
+        if purpose != Purpose::Data {
+            return Ok(None);
+        }
+        let permit = self.0.closed.token().run_until_cancelled(quota.clone().acquire_owned()).await;
+        permit.and_then(Result::ok).map(Some).ok_or_else(lost)
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Connection").field(&self.0.peer).finish()
+    }
+}
+
+impl PartialEq for Connection {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+/// A stream that the peer asks for. Dropping it refuses.
+pub struct Incoming<'a> {
+    /// What the peer says that it is for.
+    pub purpose: Purpose,
+    stream: Compat<libp2p::Stream>,
+    connection: &'a Connection,
+}
+
+impl Incoming<'_> {
+    /// Takes the stream. One for data waits while this node has its fill of them.
+    pub async fn accept(self) -> io::Result<Stream> {
+        let Self { purpose, mut stream, connection } = self;
+        let permit = connection.permit(purpose, &connection.0.quota.accepted).await?;
+        if purpose == Purpose::Data {
+            stream.write_u8(GO_AHEAD).await?;
+            stream.flush().await?;
+        }
+        Ok(Box::new(Counted { stream, _permit: permit }))
+    }
+}
+
+pub(super) fn lost() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionAborted, "the link to the other computer was lost")
+}
+
+/// A stream that holds its place in the [`Quota`].
+struct Counted {
+    stream: Compat<libp2p::Stream>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl AsyncRead for Counted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Counted {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,152 @@
+//! One connection's end inside libp2p: passes streams to and from its [`Connection`].
+//!
+//! [`Connection`]: super::Connection
+
+use std::convert::Infallible;
+use std::io;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::{self, BoxFuture};
+use futures::stream::FuturesUnordered;
+use futures::{AsyncWriteExt, FutureExt, StreamExt};
+use libp2p::Stream;
+use libp2p::core::upgrade::{InboundUpgrade, ReadyUpgrade, UpgradeInfo};
+use libp2p::swarm::handler::{ConnectionEvent, FullyNegotiatedInbound};
+use libp2p::swarm::{
+    ConnectionHandler, ConnectionHandlerEvent, StreamUpgradeError, SubstreamProtocol,
+};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Purpose;
+
+/// The one protocol id that has no version. The answer is two bytes: the oldest and the newest
+/// version that are spoken.
+pub(super) const VERSIONS: &str = "/pitchin/versions";
+
+/// Generous, since a new stream queues behind bulk data. A dead link is noticed much sooner.
+const NEGOTIATION_TIMEOUT: Duration = Duration::from_secs(120);
+
+const MAX_VERSION_ANSWERS: usize = 4;
+
+/// Asks for a stream of a protocol.
+pub(super) type Request = (String, Reply);
+type Reply = oneshot::Sender<Result<Stream, StreamUpgradeError<Infallible>>>;
+
+/// The handler asks for its connection to be closed.
+#[derive(Debug)]
+pub(super) struct Close;
+
+pub(super) struct Handler {
+    version: u8,
+    requests: mpsc::Receiver<Request>,
+    incoming: mpsc::Sender<(Purpose, Stream)>,
+    answers: FuturesUnordered<BoxFuture<'static, io::Result<()>>>,
+    /// `None` once the closing has been asked for.
+    closing: Option<BoxFuture<'static, ()>>,
+    _closed: DropGuard,
+}
+
+impl Handler {
+    pub fn new(
+        version: u8,
+        requests: mpsc::Receiver<Request>,
+        incoming: mpsc::Sender<(Purpose, Stream)>,
+        closed: CancellationToken,
+    ) -> Self {
+        let closing = Some(closed.clone().cancelled_owned().boxed());
+        let answers = FuturesUnordered::new();
+        Self { version, requests, incoming, answers, closing, _closed: closed.drop_guard() }
+    }
+
+    fn take(&mut self, purpose: Option<Purpose>, mut stream: Stream) {
+        let version = self.version;
+        match purpose {
+            Some(purpose) => drop(self.incoming.try_send((purpose, stream))),
+            None if self.answers.len() < MAX_VERSION_ANSWERS => {
+                self.answers.push(Box::pin(async move {
+                    stream.write_all(&[version, version]).await?;
+                    stream.close().await
+                }));
+            }
+            None => {}
+        }
+    }
+}
+
+impl ConnectionHandler for Handler {
+    type FromBehaviour = Infallible;
+    type ToBehaviour = Close;
+    type InboundProtocol = Offered;
+    type OutboundProtocol = ReadyUpgrade<String>;
+    type InboundOpenInfo = ();
+    type OutboundOpenInfo = Reply;
+
+    fn listen_protocol(&self) -> SubstreamProtocol<Offered> {
+        SubstreamProtocol::new(Offered(self.version), ()).with_timeout(NEGOTIATION_TIMEOUT)
+    }
+
+    fn connection_keep_alive(&self) -> bool {
+        true
+    }
+
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<ConnectionHandlerEvent<ReadyUpgrade<String>, Reply, Close>> {
+        if self.closing.take_if(|closing| closing.poll_unpin(cx).is_ready()).is_some() {
+            return Poll::Ready(ConnectionHandlerEvent::NotifyBehaviour(Close));
+        }
+        while let Poll::Ready(Some(_)) = self.answers.poll_next_unpin(cx) {}
+        let Poll::Ready(Some((id, reply))) = self.requests.poll_recv(cx) else {
+            return Poll::Pending;
+        };
+        let protocol =
+            SubstreamProtocol::new(ReadyUpgrade::new(id), reply).with_timeout(NEGOTIATION_TIMEOUT);
+        Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol })
+    }
+
+    fn on_behaviour_event(&mut self, event: Infallible) {
+        match event {}
+    }
+
+    fn on_connection_event(
+        &mut self,
+        event: ConnectionEvent<Offered, ReadyUpgrade<String>, (), Reply>,
+    ) {
+        match event {
+            ConnectionEvent::FullyNegotiatedInbound(FullyNegotiatedInbound {
+                protocol: (purpose, stream),
+                ..
+            }) => self.take(purpose, stream),
+            ConnectionEvent::FullyNegotiatedOutbound(done) => {
+                drop(done.info.send(Ok(done.protocol)))
+            }
+            ConnectionEvent::DialUpgradeError(failed) => drop(failed.info.send(Err(failed.error))),
+            _ => {}
+        }
+    }
+}
+
+/// Every protocol of one version, and [`VERSIONS`], which has no purpose.
+pub(super) struct Offered(u8);
+
+impl UpgradeInfo for Offered {
+    type Info = String;
+    type InfoIter = Vec<String>;
+
+    fn protocol_info(&self) -> Vec<String> {
+        Purpose::ALL.iter().map(|purpose| purpose.id(self.0)).chain([VERSIONS.into()]).collect()
+    }
+}
+
+impl InboundUpgrade<Stream> for Offered {
+    type Output = (Option<Purpose>, Stream);
+    type Error = Infallible;
+    type Future = future::Ready<Result<Self::Output, Infallible>>;
+
+    fn upgrade_inbound(self, stream: Stream, id: String) -> Self::Future {
+        future::ok((Purpose::ALL.into_iter().find(|purpose| purpose.id(self.0) == id), stream))
+    }
+}

@@ -1,0 +1,38 @@
+//! Our names for computers and addresses, as libp2p's, and back.
+
+use std::net::SocketAddr;
+
+use libp2p::multiaddr::Protocol;
+use libp2p::{Multiaddr, PeerId};
+use protocol::ids::ComputerId;
+
+/// The peer id of an Ed25519 key is the key itself, behind these multihash and protobuf headers.
+const ED25519_PREFIX: [u8; 6] = [0x00, 0x24, 0x08, 0x01, 0x12, 0x20];
+
+/// A computer's libp2p peer id, as text.
+pub fn peer_id(computer: ComputerId) -> String {
+    to_peer(computer).to_base58()
+}
+
+pub(super) fn to_peer(computer: ComputerId) -> PeerId {
+    let bytes = [&ED25519_PREFIX[..], &computer.0].concat();
+    PeerId::from_bytes(&bytes).expect("any 36 bytes make an identity multihash")
+}
+
+/// `None` for a peer with another kind of key.
+pub(super) fn to_computer(peer: PeerId) -> Option<ComputerId> {
+    peer.to_bytes().strip_prefix(&ED25519_PREFIX)?.try_into().ok().map(ComputerId)
+}
+
+pub(super) fn to_multiaddr(socket: SocketAddr) -> Multiaddr {
+    Multiaddr::from(socket.ip()).with(Protocol::Tcp(socket.port()))
+}
+
+pub(super) fn to_socket(address: &Multiaddr) -> Option<SocketAddr> {
+    let mut parts = address.iter();
+    match (parts.next()?, parts.next()?) {
+        (Protocol::Ip4(ip), Protocol::Tcp(port)) => Some((ip, port).into()),
+        (Protocol::Ip6(ip), Protocol::Tcp(port)) => Some((ip, port).into()),
+        _ => None,
+    }
+}
