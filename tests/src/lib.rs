@@ -1,4 +1,6 @@
 //! A lab of real pitchin processes on hosts made of network namespaces.
 
 pub mod engine;
+pub mod images;
 pub mod lab;
+pub mod registry;

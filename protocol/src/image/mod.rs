@@ -1,6 +1,7 @@
 //! Which root file system a job runs on, and which computers can run it.
 
 mod name;
+mod wire;
 
 use std::fmt;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::Sha256;
 
 pub use name::{Name, NameError, parse_digest};
+pub use wire::{Blob, Fetch, ImageMessage, Offer, recipe_key};
 
 /// An operating system and processor, in OCI's words: `linux/amd64`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -46,6 +46,13 @@ impl Name {
         self.registry == HUB
     }
 
+    /// Whether its registry is on the computer where the name is used.
+    pub fn is_on_loopback(&self) -> bool {
+        let (host, _) = split_port(&self.registry);
+        let address = host.trim_matches(['[', ']']).parse::<core::net::IpAddr>();
+        host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+    }
+
     /// Its path in the registry, such as `library/python`.
     pub fn repository(&self) -> &str {
         &self.repository
@@ -111,8 +118,12 @@ fn split_off(text: &str, at: char, accept: fn(&str) -> bool) -> (&str, Option<&s
     }
 }
 
+fn split_port(registry: &str) -> (&str, Option<&str>) {
+    split_off(registry, ':', |rest| !rest.ends_with(']'))
+}
+
 fn is_host(text: &str) -> bool {
-    let (host, port) = split_off(text, ':', |rest| !rest.ends_with(']'));
+    let (host, port) = split_port(text);
     let is_label = |label: &str| {
         !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     };
@@ -194,6 +205,7 @@ mod tests {
         assert_ne!(name("localhost/alpine"), name("alpine"));
         let local = name("[::1]:5000/a/b-c");
         assert_eq!((local.registry(), local.repository()), ("[::1]:5000", "a/b-c"));
+        assert!(local.is_on_loopback() && !name("localhost.example/a").is_on_loopback());
         let digest = Sha256([7; 32]);
         assert_eq!(name(&format!("a:1@sha256:{digest}")).digest(), Some(digest));
     }

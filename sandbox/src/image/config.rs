@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::ImageError;
+use super::meter::sha256;
 
 /// The largest configuration or manifest. It fits in one frame.
 pub(super) const MAX_JSON_BYTES: usize = 1 << 20;
@@ -28,8 +29,12 @@ pub struct Config {
 
 /// A configuration, understood.
 #[derive(Debug, Clone)]
-pub(super) struct Parsed {
+pub struct Parsed {
+    /// The image's id.
+    pub id: Sha256,
+    /// What the image runs on.
     pub platform: Platform,
+    /// How to run it.
     pub config: Config,
     /// The digest of each layer's tar, from the bottom up.
     pub diff_ids: Vec<Sha256>,
@@ -57,7 +62,8 @@ struct Layers {
     diff_ids: Option<Vec<String>>,
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
+/// Reads a configuration.
+pub fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
     let bad = |cause: &dyn std::fmt::Display| {
         ImageError::malformed(format!("its configuration cannot be read: {cause}"))
     };
@@ -73,6 +79,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
     let diff_ids = diff_ids.iter().map(|text| parse_digest(text)).collect::<Option<_>>();
     let Running { entrypoint, cmd, env, user } = config.unwrap_or_default();
     Ok(Parsed {
+        id: sha256(bytes),
         platform: Platform { os, architecture },
         config: Config {
             entrypoint: entrypoint.unwrap_or_default(),

@@ -67,13 +67,21 @@ pub enum ImageError {
     /// A job needs it.
     #[error("an unfinished job needs `{0}`; wait for the job, or cancel it")]
     InUse(String),
+    /// Its registry did not give it.
+    #[error(transparent)]
+    Pull(#[from] PullError),
+}
+
+/// Why a registry did not give an image. Another computer may have better luck.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum PullError {
     /// Its registry answered that it has no such image to give.
     #[error(
         "{registry} has no image {name}, or none that this computer may pull ({said}); \
          check the name, or run `docker login {registry}`",
         registry = .name.registry()
     )]
-    NotInRegistry {
+    Missing {
         /// What was asked for.
         name: Name,
         /// The registry's own words.
@@ -85,7 +93,7 @@ pub enum ImageError {
          try again later, or bring the image with `pitchin image import`",
         registry = .name.registry()
     )]
-    Registry {
+    Failed {
         /// What was asked for.
         name: Name,
         /// What went wrong.
@@ -97,6 +105,14 @@ impl ImageError {
     /// Whether the trouble is this computer's, so that the same image may do well on another.
     pub fn is_fault(&self) -> bool {
         matches!(self, Self::Store(_) | Self::NoRoom { .. })
+    }
+
+    /// Refuses an image that is built for `offered` on a computer that runs `wanted`.
+    pub fn check_platform(offered: &Platform, wanted: &Platform) -> Result<(), Self> {
+        if offered == wanted {
+            return Ok(());
+        }
+        Err(Self::WrongPlatform { offered: offered.to_string(), wanted: wanted.clone() })
     }
 
     pub(super) fn malformed(cause: impl ToString) -> Self {
@@ -116,7 +132,8 @@ impl ImageError {
         }
     }
 
-    pub(super) fn check_digest(expected: Option<Sha256>, actual: Sha256) -> Result<(), Self> {
+    /// Refuses bytes whose digest is `actual`, if another was stated.
+    pub fn check_digest(expected: Option<Sha256>, actual: Sha256) -> Result<(), Self> {
         match expected {
             Some(expected) if expected != actual => Err(Self::WrongDigest { expected, actual }),
             _ => Ok(()),

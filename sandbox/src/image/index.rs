@@ -15,7 +15,12 @@ pub enum Label {
     /// The person imported it under this name. It may be their only copy, so it is never evicted.
     Imported(Name),
     /// It was copied from this computer's Docker or Podman.
-    Engine(Name),
+    Engine {
+        /// What the engine called it.
+        name: Name,
+        /// The engine's id for it, which is not always ours.
+        id: Sha256,
+    },
     /// It is what this name meant in its registry: one image for each platform.
     Pulled(Name),
     /// A submitter sent it, and called it this.
@@ -28,9 +33,16 @@ impl Label {
     /// Its name, unless it is a recipe's key.
     pub fn name(&self) -> Option<&Name> {
         match self {
-            Self::Imported(name) | Self::Engine(name) => Some(name),
+            Self::Imported(name) | Self::Engine { name, .. } => Some(name),
             Self::Pulled(name) | Self::Received(name) => Some(name),
             Self::Recipe(_) => None,
+        }
+    }
+
+    fn replaces(&self, older: &Self) -> bool {
+        match (self, older) {
+            (Self::Engine { .. }, Self::Engine { .. }) => self.name() == older.name(),
+            _ => self == older,
         }
     }
 }
@@ -93,7 +105,7 @@ impl Index {
         let at_secs = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         for (other, image) in &mut self.images {
             if !matches!(label, Label::Pulled(_)) || image.platform == platform {
-                image.labels.retain(|given| given.label != label);
+                image.labels.retain(|given| !label.replaces(&given.label));
             }
             if *other == id {
                 let passing = |given: &Labelled| !matches!(given.label, Label::Imported(_));

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 use protocol::ids::Sha256;
-use protocol::image::Platform;
+use protocol::image::{Blob, Platform};
 use protocol::units::Bytes;
 
 use super::config::Parsed;
@@ -53,6 +53,11 @@ impl Layer {
         self.diff_id
     }
 
+    /// What [`Self::open`] gives.
+    pub fn blob(&self) -> Blob {
+        Blob { digest: self.record.digest, size: self.record.size }
+    }
+
     /// Its bytes, packed as they are stored.
     pub fn open(&self) -> io::Result<File> {
         File::open(&self.path)
@@ -65,7 +70,6 @@ pub struct Image(Arc<Held>);
 
 struct Held {
     images: Images,
-    id: Sha256,
     json: Vec<u8>,
     parsed: Parsed,
     layers: Vec<Layer>,
@@ -76,20 +80,19 @@ impl Image {
     pub(super) fn lease(
         images: &Images,
         state: &mut State,
-        id: Sha256,
         json: Vec<u8>,
         parsed: Parsed,
     ) -> Option<Self> {
-        state.index.images.get(&id)?;
+        state.index.images.get(&parsed.id)?;
         let layers = parsed.diff_ids.iter().map(|diff_id| Layer::lease(images, state, *diff_id));
         let layers = layers.collect::<Option<_>>()?;
-        let (images, _lease) = (images.clone(), state.leases.take(id));
-        Some(Self(Arc::new(Held { images, id, json, parsed, layers, _lease })))
+        let (images, _lease) = (images.clone(), state.leases.take(parsed.id));
+        Some(Self(Arc::new(Held { images, json, parsed, layers, _lease })))
     }
 
     /// The digest of its configuration, which is also its id in Docker.
     pub fn id(&self) -> Sha256 {
-        self.0.id
+        self.0.parsed.id
     }
 
     /// What it runs on.

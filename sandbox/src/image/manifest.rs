@@ -23,6 +23,7 @@ pub(super) enum Manifest {
 pub(super) struct Descriptor {
     #[serde(deserialize_with = "digest")]
     pub digest: Sha256,
+    pub size: u64,
     pub platform: Option<Platform>,
     #[serde(default)]
     pub annotations: BTreeMap<String, String>,

@@ -12,6 +12,7 @@
 //! | `partial/DIGEST` | The start of a layer whose transfer was cut |
 //! | `tmp/` | Work in progress |
 
+mod arrival;
 mod config;
 mod disk;
 mod error;
@@ -23,16 +24,21 @@ mod layer;
 mod lease;
 mod manifest;
 mod meter;
+mod registry;
 mod store;
+#[cfg(test)]
+mod tests;
 #[cfg(unix)]
 mod unpack;
 mod walk;
 
-pub use config::Config;
-pub use error::ImageError;
+pub use arrival::{Arrival, Partial};
+pub use config::{Config, Parsed, parse as parse_config};
+pub use error::{ImageError, PullError};
 pub use evict::Bounds;
 pub use index::Label;
 pub use lease::{Image, Layer};
+pub use registry::{Access, Freshness};
 pub use store::{Images, Listed};
 
 /// A job's root file system.

@@ -14,7 +14,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::error::quoted;
 use super::index::{ImageRecord, Index};
 use super::lease::{Image, Layer, Leases};
-use super::meter::sha256;
+use super::registry::FailedPulls;
 use super::{Bounds, ImageError, Label, blocking, config, disk, walk};
 
 pub(super) const CONFIGS: &str = "configs";
@@ -42,6 +42,7 @@ pub(super) struct State {
     pub leases: Leases,
     pub bounds: Bounds,
     pub turns: BTreeMap<Sha256, Weak<tokio::sync::Mutex<()>>>,
+    pub failed_pulls: FailedPulls,
 }
 
 /// One image, as `pitchin image ls` shows it.
@@ -90,9 +91,9 @@ impl Images {
     /// The image with this id.
     pub fn get(&self, id: Sha256) -> Option<Image> {
         let path = self.path(CONFIGS, id);
-        let json = fs::read(&path).ok().filter(|json| sha256(json) == id)?;
-        let parsed = config::parse(&json).ok()?;
-        let image = Image::lease(self, &mut self.state(), id, json, parsed)?;
+        let json = fs::read(&path).ok()?;
+        let parsed = config::parse(&json).ok().filter(|parsed| parsed.id == id)?;
+        let image = Image::lease(self, &mut self.state(), json, parsed)?;
         disk::touch(&path);
         Some(image)
     }
@@ -104,7 +105,7 @@ impl Images {
     }
 
     /// What `name` meant in its registry for `platform`, and when that was last confirmed.
-    pub fn pulled(&self, name: &Name, platform: &Platform) -> Option<(Image, SystemTime)> {
+    pub(super) fn pulled(&self, name: &Name, platform: &Platform) -> Option<(Image, SystemTime)> {
         let label = Label::Pulled(name.clone());
         let (id, at) = self.state().index.labelled(&label).find_map(|(id, image, given)| {
             (image.platform == *platform).then(|| (id, given.at()))
@@ -123,9 +124,21 @@ impl Images {
         blocking(move || images.commit(json, label)).await
     }
 
+    /// Gives `image` one more label, or confirms one.
+    pub async fn label(&self, image: &Image, label: Label) -> Result<(), ImageError> {
+        let (images, id) = (self.clone(), image.id());
+        blocking(move || {
+            images.change(&images.writing(), |state| {
+                state.index.label(id, label);
+                Ok(())
+            })
+        })
+        .await
+    }
+
     pub(super) fn commit(&self, json: Vec<u8>, label: Label) -> Result<Image, ImageError> {
-        let (id, parsed) = (sha256(&json), config::parse(&json)?);
-        let (platform, layers) = (parsed.platform.clone(), parsed.diff_ids.clone());
+        let parsed = config::parse(&json)?;
+        let (id, platform, layers) = (parsed.id, parsed.platform.clone(), parsed.diff_ids.clone());
         let record = ImageRecord { platform, layers, labels: Vec::new() };
         let writing = self.writing();
         disk::write(&self.tmp(), &self.path(CONFIGS, id), &json)?;
@@ -135,7 +148,7 @@ impl Images {
             walk::check_growth(packed.0, state.index.total(&record, |layer| layer.tar_size).0)?;
             state.index.images.entry(id).or_insert(record);
             state.index.label(id, label);
-            let image = Image::lease(self, state, id, json, parsed);
+            let image = Image::lease(self, state, json, parsed);
             image.ok_or_else(|| ImageError::malformed("a layer that it lists is missing"))
         })?;
         drop(writing);

@@ -1,0 +1,108 @@
+//! How an image travels between a job's submitter and its worker.
+//!
+//! The worker opens a stream that is tied to one job, and says what it is for: [`WantImage`],
+//! [`WantBuilt`] or [`Built`]. The side that has the image sends an [`Offer`]; the other sends a
+//! [`Fetch`] for each layer that it lacks, and then [`Done`]. No message names an image or a layer
+//! by its hash, so a stream reaches nothing but its own job's image.
+//!
+//! [`WantImage`]: ImageMessage::WantImage
+//! [`WantBuilt`]: ImageMessage::WantBuilt
+//! [`Built`]: ImageMessage::Built
+//! [`Done`]: ImageMessage::Done
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::Platform;
+use crate::ids::{Blake3, Sha256};
+use crate::messages;
+use crate::units::Bytes;
+
+messages! {
+    /// What is said on an image stream.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum ImageMessage {
+        /// The worker asks for the job's image, for this platform.
+        0x0501 => WantImage(Platform),
+        /// The worker asks for what the job's set-up step makes of the image with this id.
+        0x0502 => WantBuilt(Sha256),
+        /// The worker has run the set-up step on the image with this id, and will offer the result.
+        0x0503 => Built(Sha256),
+        /// The submitter is still pulling the image: bytes so far, and in all.
+        0x0504 => Pulling((Bytes, Bytes)),
+        /// There is no image to give, for this reason.
+        0x0505 => Refused(String),
+        /// Here is the image.
+        0x0506 => Offer(Offer),
+        /// Asks for the rest of one layer.
+        0x0507 => Fetch(Fetch),
+        /// The next bytes of that layer.
+        0x0508 => Data(ByteBuf),
+        /// The whole image is in the receiver's store.
+        0x0509 => Done(()),
+    }
+}
+
+/// An image, without the bytes of its layers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// Its configuration. The image's id is the digest of these bytes.
+    pub config: ByteBuf,
+    /// One for each layer in the configuration, in that order.
+    pub layers: Vec<Blob>,
+}
+
+/// A layer, packed as its sender keeps it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blob {
+    /// Of the packed bytes.
+    pub digest: Sha256,
+    /// Of the packed bytes.
+    pub size: Bytes,
+}
+
+/// The part of an offered layer that the receiver lacks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fetch {
+    /// Its position in [`Offer::layers`].
+    pub layer: u32,
+    /// How much of it arrived earlier.
+    pub offset: Bytes,
+}
+
+/// Stands for the result of running the command `setup` on the image `base`.
+pub fn recipe_key(base: Sha256, setup: &str) -> Blake3 {
+    let mut hasher = blake3::Hasher::new_derive_key("pitchin image recipe 1");
+    hasher.update(&base.0).update(setup.as_bytes()).finalize().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use data_encoding::HEXLOWER;
+
+    use super::*;
+    use crate::codec::Message;
+
+    #[test]
+    fn the_bytes_are_pinned() {
+        let id = Sha256([0xab; 32]);
+        let layers = vec![Blob { digest: id, size: Bytes(70_000) }];
+        let messages = [
+            ImageMessage::WantImage(Platform { os: "linux".into(), architecture: "arm64".into() }),
+            ImageMessage::WantBuilt(id),
+            ImageMessage::Built(id),
+            ImageMessage::Pulling((Bytes(1), Bytes(300))),
+            ImageMessage::Refused("no".into()),
+            ImageMessage::Offer(Offer { config: b"{}".to_vec().into(), layers }),
+            ImageMessage::Fetch(Fetch { layer: 2, offset: Bytes(300) }),
+            ImageMessage::Data(vec![1, 2, 3].into()),
+            ImageMessage::Done(()),
+        ];
+        let lines = messages.map(|message| {
+            let frame = message.to_frame();
+            assert_eq!(ImageMessage::from_frame(&frame), Ok(Some(message)));
+            HEXLOWER.encode(&frame.to_bytes())
+        });
+        insta::assert_snapshot!(format!("{}\nkey {}", lines.join("\n"), recipe_key(id, "true")));
+    }
+}

@@ -1,0 +1,268 @@
+//! The requests of one pull, and the signing in that they need.
+//!
+//! Only a registry on this computer is spoken to without TLS. Credentials go only to the registry
+//! and to the token service that it names; a redirect to another host carries none.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+
+use protocol::ids::Sha256;
+use protocol::image::Name;
+use protocol::units::{Bytes, show_duration};
+use reqwest::header::{ACCEPT, RANGE, WWW_AUTHENTICATE};
+use reqwest::{RequestBuilder, Response, StatusCode, Url};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::Access;
+use super::credentials::{self, Credentials};
+use crate::image::config::MAX_JSON_BYTES;
+use crate::image::error::quoted;
+use crate::image::meter::sha256;
+use crate::image::{ImageError, Partial, PullError};
+
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+/// For one layer whose connection breaks.
+const TRIES: u32 = 4;
+
+pub(super) struct Client<'a> {
+    http: reqwest::Client,
+    name: &'a Name,
+    access: &'a Access,
+    /// The repository's URL.
+    base: String,
+    pass: Mutex<Option<Pass>>,
+}
+
+/// What a request shows to the registry.
+#[derive(Clone)]
+enum Pass {
+    Password { user: String, password: String },
+    Token(String),
+}
+
+impl<'a> Client<'a> {
+    pub fn new(name: &'a Name, access: &'a Access) -> Result<Self, PullError> {
+        // This fails only when it has been done before.
+        #[expect(deprecated, reason = "the post-quantum provider would add a large C build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let builder = || {
+            let builder = reqwest::Client::builder()
+                .user_agent(concat!("pitchin/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(access.patience / 2)
+                .read_timeout(access.patience);
+            if name.is_on_loopback() { builder.no_proxy() } else { builder.https_only(true) }
+        };
+        let http = builder().build().or_else(|error| {
+            // A computer with no certificates installed can still pull from itself.
+            if name.is_on_loopback() { builder().tls_certs_only([]).build() } else { Err(error) }
+        });
+        let http = http.map_err(|error| failed(name, root_cause(&error)))?;
+        let scheme = if name.is_on_loopback() { "http" } else { "https" };
+        let host = if name.is_on_hub() { "registry-1.docker.io" } else { name.registry() };
+        let base = format!("{scheme}://{host}/v2/{}", name.repository());
+        Ok(Self { http, name, access, base, pass: Mutex::default() })
+    }
+
+    /// The manifest or index with this digest, or else with the name's tag.
+    pub async fn manifest(&self, digest: Option<Sha256>) -> Result<Vec<u8>, ImageError> {
+        let reference = digest.map_or(self.name.reference(), |digest| format!("sha256:{digest}"));
+        self.json(&format!("manifests/{reference}"), digest).await
+    }
+
+    pub async fn config(&self, digest: Sha256) -> Result<Vec<u8>, ImageError> {
+        self.json(&format!("blobs/sha256:{digest}"), Some(digest)).await
+    }
+
+    /// Fetches what `partial` lacks, and goes on from where a connection broke.
+    pub async fn fill(
+        &self,
+        digest: Sha256,
+        partial: &mut Partial,
+        progress: &impl Fn(Bytes),
+    ) -> Result<(), ImageError> {
+        let mut tries = 1..=TRIES;
+        while partial.left() > Bytes::ZERO {
+            if tries.next().is_none() {
+                return Err(failed(self.name, "the connection keeps breaking off").into());
+            }
+            let mut response =
+                self.get(&format!("blobs/sha256:{digest}"), partial.offset()).await?;
+            if response.status() != StatusCode::PARTIAL_CONTENT {
+                partial.restart().await?;
+            }
+            loop {
+                progress(partial.offset());
+                match response.chunk().await {
+                    Ok(Some(bytes)) => partial.write(&bytes).await?,
+                    Err(error) if error.is_timeout() => return Err(self.broken(&error).into()),
+                    Ok(None) | Err(_) => break,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn json(&self, path: &str, digest: Option<Sha256>) -> Result<Vec<u8>, ImageError> {
+        let json = self.body(self.get(path, Bytes::ZERO).await?).await?;
+        ImageError::check_digest(digest, sha256(&json))?;
+        Ok(json)
+    }
+
+    /// Signs in whenever the registry asks, since a token may expire during a long pull.
+    async fn get(&self, path: &str, offset: Bytes) -> Result<Response, PullError> {
+        let request = |pass: Option<Pass>| {
+            let mut request = self.http.get(format!("{}/{path}", self.base));
+            if offset > Bytes::ZERO {
+                request = request.header(RANGE, format!("bytes={}-", offset.0));
+            }
+            match pass {
+                Some(Pass::Password { user, password }) => request.basic_auth(user, Some(password)),
+                Some(Pass::Token(token)) => request.bearer_auth(token),
+                None => request,
+            }
+            .header(ACCEPT, MANIFEST_TYPES)
+        };
+        let pass = self.pass.lock().await.clone();
+        let response = self.send(request(pass)).await?;
+        // A host that the registry redirected to is not given the person's credentials.
+        let is_registry =
+            |url: &Url| self.base.parse().is_ok_and(|base: Url| base.origin() == url.origin());
+        if response.status() != StatusCode::UNAUTHORIZED || !is_registry(response.url()) {
+            return self.accepted(response).await;
+        }
+        let challenge = response.headers().get(WWW_AUTHENTICATE);
+        let challenge = challenge.and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let credentials = credentials::find(self.access, self.name).await;
+        let pass = self.sign_in(challenge, credentials.clone().unwrap_or_default()).await;
+        let retried = async {
+            let pass = pass?;
+            self.pass.lock().await.clone_from(&pass);
+            self.accepted(self.send(request(pass)).await?).await
+        };
+        // Credentials that cannot be read matter only if the image turns out not to be public.
+        match (retried.await, credentials) {
+            (Err(PullError::Missing { .. }), Err(cause)) => Err(failed(self.name, cause)),
+            (result, _) => result,
+        }
+    }
+
+    async fn sign_in(
+        &self,
+        challenge: &str,
+        credentials: Credentials,
+    ) -> Result<Option<Pass>, PullError> {
+        let Some(mut terms) = bearer_terms(challenge) else {
+            return Ok(match credentials {
+                Credentials::Password { user, password } => Some(Pass::Password { user, password }),
+                Credentials::RefreshToken(_) | Credentials::None => None,
+            });
+        };
+        let realm = terms.remove("realm").and_then(|realm| realm.parse::<Url>().ok());
+        let mut realm = realm.ok_or_else(|| failed(self.name, "it names no token service"))?;
+        let scope = format!("repository:{}:pull", self.name.repository());
+        let mut asked = vec![("scope", scope.as_str())];
+        asked.extend(terms.get("service").map(|service| ("service", *service)));
+        let request = if let Credentials::RefreshToken(token) = &credentials {
+            let grant = ("grant_type", "refresh_token");
+            asked.extend([grant, ("refresh_token", token), ("client_id", "pitchin")]);
+            self.http.post(realm).form(&asked)
+        } else {
+            realm.query_pairs_mut().extend_pairs(asked);
+            match credentials {
+                Credentials::Password { user, password } => {
+                    self.http.get(realm).basic_auth(user, Some(password))
+                }
+                _ => self.http.get(realm),
+            }
+        };
+        let answer = self.body(self.accepted(self.send(request).await?).await?).await?;
+        let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
+        let token = answer["token"].as_str().or(answer["access_token"].as_str());
+        let token = token.ok_or_else(|| failed(self.name, "its token service gave no token"))?;
+        Ok(Some(Pass::Token(token.into())))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, PullError> {
+        request.send().await.map_err(|error| self.broken(&error))
+    }
+
+    async fn accepted(&self, response: Response) -> Result<Response, PullError> {
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = self.body(response).await.unwrap_or_default();
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let said = body["errors"][0]["message"].as_str().map_or(status.to_string(), quoted);
+        Err(match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
+                PullError::Missing { name: self.name.clone(), said }
+            }
+            _ => failed(self.name, format!("it answered \"{said}\"")),
+        })
+    }
+
+    async fn body(&self, mut response: Response) -> Result<Vec<u8>, PullError> {
+        let mut body = Vec::new();
+        while let Some(bytes) = response.chunk().await.map_err(|error| self.broken(&error))? {
+            body.extend_from_slice(&bytes);
+            if body.len() > MAX_JSON_BYTES {
+                return Err(failed(self.name, "it sent a document of over 1 MiB"));
+            }
+        }
+        Ok(body)
+    }
+
+    fn broken(&self, error: &reqwest::Error) -> PullError {
+        match (error.is_timeout(), error.is_connect()) {
+            (true, true) => failed(self.name, "it does not answer"),
+            (true, false) => {
+                let waited = show_duration(self.access.patience);
+                failed(self.name, format!("it stalled, and sent nothing for {waited}"))
+            }
+            (false, _) => failed(self.name, root_cause(error)),
+        }
+    }
+}
+
+fn failed(name: &Name, cause: impl ToString) -> PullError {
+    PullError::Failed { name: name.clone(), cause: quoted(&cause.to_string()) }
+}
+
+/// The outer errors say only that a request failed, and quote URLs that may hold a signature.
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
+
+/// The terms of `Bearer realm="URL",service="NAME"`.
+fn bearer_terms(challenge: &str) -> Option<BTreeMap<String, &str>> {
+    let (_, mut rest) =
+        challenge.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
+    let mut terms = BTreeMap::new();
+    while let Some((key, after)) = rest.split_once('=') {
+        let value;
+        (value, rest) = match after.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"')?,
+            None => after.split_once(',').unwrap_or((after, "")),
+        };
+        terms.insert(key.trim_matches([' ', ',']).to_ascii_lowercase(), value);
+    }
+    Some(terms)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_challenge_may_have_commas_in_quotes_and_bare_values() {
+        let terms = bearer_terms(r#"bearer scope="a:pull,push", Realm="https://t/?x=1",service=s"#);
+        let terms = terms.unwrap();
+        assert_eq!((terms["realm"], terms["service"]), ("https://t/?x=1", "s"));
+        assert_eq!(bearer_terms(r#"Basic realm="x""#), None);
+    }
+}

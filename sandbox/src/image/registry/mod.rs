@@ -1,0 +1,192 @@
+//! Pulls images from registries that speak the OCI distribution protocol.
+//!
+//! It stands on `reqwest` alone. A pull is two kinds of `GET` and a token, while `oci-client` would
+//! add `oci-spec`, `regex` and `chrono` to the build and leave credentials and resuming to us.
+
+mod client;
+mod credentials;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use protocol::ids::Sha256;
+use protocol::image::{Blob, Name, Platform};
+use protocol::units::Bytes;
+
+use self::client::Client;
+use super::error::quoted;
+use super::manifest::{Descriptor, MAX_NESTING, Manifest};
+use super::meter::sha256;
+use super::{Arrival, Image, ImageError, Images, Label, Layer, PullError, config};
+
+/// How long a tag is taken to mean the same image, so that a batch asks the registry once.
+const TAG_LIFE: Duration = Duration::from_mins(15);
+/// How long a failed pull also answers for others, so that jobs in a queue do not each wait it out.
+const FAILURE_LIFE: Duration = Duration::from_secs(3);
+/// As many as Docker fetches.
+const LAYERS_AT_ONCE: usize = 3;
+
+/// How this computer reaches registries.
+#[derive(Debug, Clone)]
+pub struct Access {
+    /// Docker's `config.json`, which holds the person's credentials or names their keeper.
+    pub docker_config: Option<PathBuf>,
+    /// How long a registry may send nothing.
+    pub patience: Duration,
+}
+
+impl Access {
+    /// With the credentials that `docker login` saved for this user.
+    pub fn of_user() -> Self {
+        let stated = std::env::var_os("DOCKER_CONFIG").map(PathBuf::from);
+        let folder = stated.or_else(|| Some(std::env::home_dir()?.join(".docker")));
+        let docker_config = folder.map(|folder| folder.join("config.json"));
+        Self { docker_config, patience: Duration::from_secs(30) }
+    }
+}
+
+/// How far a pull may rely on an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// A copy will do if its tag was checked lately, or if the registry gives nothing better.
+    Recent,
+    /// The registry must answer.
+    Latest,
+}
+
+/// The pulls that failed in the last [`FAILURE_LIFE`].
+#[derive(Default)]
+pub(super) struct FailedPulls(BTreeMap<Sha256, (Instant, PullError)>);
+
+impl FailedPulls {
+    fn recent(&mut self) -> &mut BTreeMap<Sha256, (Instant, PullError)> {
+        self.0.retain(|_, (at, _)| at.elapsed() < FAILURE_LIFE);
+        &mut self.0
+    }
+}
+
+impl Images {
+    /// The image that `name` means for `platform`. `progress` gets the bytes done and in all.
+    /// Dropping the future stops the pull, and keeps what has arrived.
+    pub async fn pull(
+        &self,
+        name: &Name,
+        platform: &Platform,
+        access: &Access,
+        freshness: Freshness,
+        progress: impl Fn(u64, u64),
+    ) -> Result<Image, ImageError> {
+        let key = sha256(format!("{name} {platform}").as_bytes());
+        let _turn = self.turn(key).await;
+        if freshness == Freshness::Latest {
+            return self.download(name, platform, access, &progress).await;
+        }
+        let cached = self.pulled(name, platform);
+        if let Some((image, checked)) = &cached
+            && (name.digest().is_some() || checked.elapsed().is_ok_and(|age| age < TAG_LIFE))
+        {
+            return Ok(image.clone());
+        }
+        if let Some((_, error)) = self.state().failed_pulls.recent().get(&key) {
+            return Err(error.clone().into());
+        }
+        match (self.download(name, platform, access, &progress).await, cached) {
+            (Err(ImageError::Pull(_)), Some((image, _))) => {
+                // Counts as a check, so that an offline computer does not wait before every job.
+                self.label(&image, Label::Pulled(name.clone())).await.map(|()| image)
+            }
+            (Err(ImageError::Pull(error)), None) => {
+                self.state().failed_pulls.recent().insert(key, (Instant::now(), error.clone()));
+                Err(error.into())
+            }
+            (result, _) => result,
+        }
+    }
+
+    async fn download(
+        &self,
+        name: &Name,
+        platform: &Platform,
+        access: &Access,
+        progress: &impl Fn(u64, u64),
+    ) -> Result<Image, ImageError> {
+        progress(0, 0);
+        let client = Client::new(name, access)?;
+        let (config, blobs) = manifest_for(&client, name, platform).await?;
+        let json = match self.get(config.digest) {
+            Some(known) => known.json().to_vec(),
+            None => client.config(config.digest).await?,
+        };
+        let parsed = config::parse(&json)?;
+        ImageError::check_platform(&parsed.platform, platform)?;
+        if parsed.diff_ids.len() != blobs.len() {
+            return Err(ImageError::malformed("its manifest and configuration list other layers"));
+        }
+
+        let total: Bytes = blobs.iter().map(|blob| Bytes(blob.size)).sum();
+        let done: Vec<_> = blobs.iter().map(|_| AtomicU64::new(0)).collect();
+        let layers = stream::iter(0..blobs.len()).map(|position| {
+            let blob = Blob { digest: blobs[position].digest, size: Bytes(blobs[position].size) };
+            let done = &done;
+            self.download_layer(&client, parsed.diff_ids[position], blob, move |here| {
+                done[position].store(here.0, Relaxed);
+                progress(done.iter().map(|one| Bytes(one.load(Relaxed))).sum::<Bytes>().0, total.0);
+            })
+        });
+        let _leases: Vec<_> = layers.buffer_unordered(LAYERS_AT_ONCE).try_collect().await?;
+        self.add(json, Label::Pulled(name.clone())).await
+    }
+
+    async fn download_layer(
+        &self,
+        client: &Client<'_>,
+        diff_id: Sha256,
+        blob: Blob,
+        progress: impl Fn(Bytes),
+    ) -> Result<Layer, ImageError> {
+        let mut arrival = self.expect(diff_id, blob).await?;
+        loop {
+            match arrival {
+                Arrival::Here(layer) => {
+                    progress(blob.size);
+                    return Ok(layer);
+                }
+                Arrival::Missing(mut partial) => {
+                    client.fill(blob.digest, &mut partial, &progress).await?;
+                    arrival = partial.finish().await?;
+                }
+            }
+        }
+    }
+}
+
+/// Follows indexes to the configuration and the layers for `wanted`.
+async fn manifest_for(
+    client: &Client<'_>,
+    name: &Name,
+    wanted: &Platform,
+) -> Result<(Descriptor, Vec<Descriptor>), ImageError> {
+    let mut digest = name.digest();
+    for _ in 0..MAX_NESTING {
+        let mut listed = match Manifest::parse(&client.manifest(digest).await?)? {
+            Manifest::Image { config, layers } => return Ok((config, layers)),
+            Manifest::Index { manifests } => manifests,
+        };
+        listed.retain(|part| !part.is_attestation());
+        // An entry that states no platform is judged by its configuration.
+        let find = |platform| listed.iter().find(|part| part.platform.as_ref() == platform);
+        let Some(chosen) = find(Some(wanted)).or_else(|| find(None)) else {
+            let platforms = listed.iter().filter_map(|part| part.platform.as_ref());
+            let mut offered: Vec<_> = platforms.map(Platform::to_string).collect();
+            offered.dedup();
+            let offered = quoted(&offered.join(", "));
+            return Err(ImageError::WrongPlatform { offered, wanted: wanted.clone() });
+        };
+        digest = Some(chosen.digest);
+    }
+    Err(ImageError::malformed("its indexes nest too deep"))
+}
