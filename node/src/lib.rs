@@ -7,6 +7,7 @@ pub mod cli;
 pub mod durable;
 pub mod frames;
 pub mod home;
+pub mod images;
 pub mod launch;
 pub mod mesh;
 pub mod net;

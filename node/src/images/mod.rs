@@ -1,0 +1,16 @@
+//! Gets a job's image to its worker.
+//!
+//! The submitter [`resolve`]s a name when the job is made, and [`serve`]s that image to the job's
+//! worker. The worker [`obtain`]s it from its own store, a registry or the submitter. Credentials
+//! for registries stay on the computer that has them; only layers travel.
+
+mod exchange;
+mod obtain;
+mod resolve;
+mod serve;
+#[cfg(test)]
+mod tests;
+
+pub use obtain::{ObtainError, Open, built, obtain};
+pub use resolve::{hold, parse_name, reporter, resolve};
+pub use serve::serve;

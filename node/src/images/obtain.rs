@@ -1,0 +1,182 @@
+//! The worker's side: from a job's [`ImageRef`] to a root file system.
+
+use std::io;
+
+use futures::future::BoxFuture;
+use protocol::ids::Sha256;
+use protocol::image::{ImageMessage, ImageRef, Name, NameError, Platform, recipe_key};
+use protocol::job::{Backend, JobSpec};
+use sandbox::Sandbox;
+use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Root};
+
+use super::exchange::{self, Expected};
+use crate::api::Activity;
+use crate::frames::Stream;
+
+/// Why a worker has no image for a job. Only [`Self::Link`] is free of the job's text.
+#[derive(Debug, thiserror::Error)]
+pub enum ObtainError {
+    /// The submitter could not be reached. A later try goes on from what has arrived.
+    #[error("the link to the submitter broke: {0}")]
+    Link(#[from] io::Error),
+    /// The image is at fault, and would be on any computer.
+    #[error("{0}")]
+    Image(String),
+    /// This computer is at fault.
+    #[error("{0}")]
+    Fault(String),
+}
+
+impl From<ImageError> for ObtainError {
+    fn from(error: ImageError) -> Self {
+        if error.is_fault() {
+            Self::Fault(error.to_string())
+        } else {
+            Self::Image(error.to_string())
+        }
+    }
+}
+
+impl From<NameError> for ObtainError {
+    fn from(error: NameError) -> Self {
+        Self::Image(error.to_string())
+    }
+}
+
+/// Gives a fresh stream to the job's submitter, which [`super::serve`]s that job at its other end.
+pub trait Open: Fn() -> BoxFuture<'static, io::Result<Stream>> {}
+
+impl<F: Fn() -> BoxFuture<'static, io::Result<Stream>>> Open for F {}
+
+/// The root file system for `spec`. `progress` gets the bytes done and in all, or 0 for not known.
+/// Dropping the future cancels it, and keeps what has arrived.
+pub async fn obtain(
+    sandbox: &Sandbox,
+    spec: &JobSpec,
+    open: impl Fn() -> BoxFuture<'static, io::Result<Stream>>,
+    progress: impl Fn(Activity, u64, u64),
+) -> Result<Root, ObtainError> {
+    let progress = |done, total| progress(Activity::Image, done, total);
+    let root = fetch(sandbox.images(), &spec.image, &Access::of_user(), &open, &progress).await?;
+    // Unpacked now, so that it overlaps the inputs' journey. An engine unpacks for itself.
+    let unpacks = sandbox.abilities().borrow().backends.contains(&Backend::Builtin);
+    if let Root::Image(image) = &root
+        && unpacks
+        && spec.wants.gpus.unwrap_or_default() == 0
+    {
+        image.rootfs().await?;
+    }
+    Ok(root)
+}
+
+/// The image that `wanted` names, before any set-up step.
+pub(super) async fn fetch(
+    images: &Images,
+    wanted: &ImageRef,
+    access: &Access,
+    open: &impl Open,
+    progress: &impl Fn(u64, u64),
+) -> Result<Root, ObtainError> {
+    let image = match wanted {
+        ImageRef::Host => return Ok(Root::Host),
+        ImageRef::Held { name, id, platform } => {
+            ImageError::check_platform(platform, &Platform::native())?;
+            match images.get(*id) {
+                Some(image) => image,
+                None => from_submitter(images, name.parse()?, Some(*id), open, progress).await?,
+            }
+        }
+        ImageRef::Registry { name } => {
+            from_registry(images, name.parse()?, access, open, progress).await?
+        }
+    };
+    Ok(Root::Image(image))
+}
+
+async fn from_registry(
+    images: &Images,
+    name: Name,
+    access: &Access,
+    open: &impl Open,
+    progress: &impl Fn(u64, u64),
+) -> Result<Image, ObtainError> {
+    let platform = Platform::native();
+    let pull = || images.pull(&name, &platform, access, Freshness::Recent, progress);
+    let ask = || from_submitter(images, name.clone(), None, open, progress);
+    // Whoever wrote `localhost:5000` meant their own computer, not this one.
+    if name.is_on_loopback() {
+        return ask().await;
+    }
+    // What had to come from a submitter once most likely has to again.
+    let came_before = images.find(&Label::Received(name.clone())).is_some();
+    if came_before {
+        return match ask().await {
+            Err(refusal @ ObtainError::Image(_)) => pull().await.map_err(|_| refusal),
+            result => result,
+        };
+    }
+    let own = match pull().await {
+        Err(ImageError::Pull(own)) => own.to_string(),
+        result => return Ok(result?),
+    };
+    // The submitter has the person's credentials, so its reason is the likelier cause.
+    ask().await.map_err(|error| match error {
+        ObtainError::Image(theirs) if theirs != own => {
+            ObtainError::Image(format!("{theirs} (the worker tried too: {own})"))
+        }
+        error => error,
+    })
+}
+
+async fn from_submitter(
+    images: &Images,
+    name: Name,
+    id: Option<Sha256>,
+    open: &impl Open,
+    progress: &impl Fn(u64, u64),
+) -> Result<Image, ObtainError> {
+    progress(0, 0);
+    let mut stream = open().await?;
+    exchange::say(&mut stream, ImageMessage::WantImage(Platform::native())).await?;
+    let expected =
+        Expected { id, platform: Some(Platform::native()), label: Label::Received(name) };
+    exchange::take(&mut stream, images, expected, progress).await
+}
+
+/// What the command `setup` makes of `base`: from this store, else from the submitter, else from
+/// `build`, which files it under [`recipe_key`]. What is built here goes to the submitter, so that
+/// no other worker has to build it.
+pub async fn built(
+    images: &Images,
+    base: &Image,
+    setup: &str,
+    open: &impl Open,
+    progress: &impl Fn(u64, u64),
+    build: impl Future<Output = Result<Image, ObtainError>>,
+) -> Result<Image, ObtainError> {
+    let key = recipe_key(base.id(), setup);
+    let label = Label::Recipe(key);
+    let turn = images.turn(Sha256(key.0)).await;
+    if let Some(image) = images.find(&label) {
+        return Ok(image);
+    }
+    let mut stream = open().await?;
+    exchange::say(&mut stream, ImageMessage::WantBuilt(base.id())).await?;
+    let expected = Expected { id: None, platform: Some(base.platform().clone()), label };
+    match exchange::take(&mut stream, images, expected, progress).await {
+        Err(ObtainError::Image(_)) => drop(stream),
+        result => return result,
+    }
+
+    let image = build.await?;
+    drop(turn);
+    let hand_over = async {
+        let mut stream = open().await?;
+        exchange::say(&mut stream, ImageMessage::Built(base.id())).await?;
+        exchange::give(&mut stream, &image, |_| ()).await
+    };
+    if let Err(error) = hand_over.await {
+        tracing::debug!(kind = ?error.kind(), "the submitter did not take a built image");
+    }
+    Ok(image)
+}
