@@ -27,3 +27,5 @@ pub mod worker;
 
 #[cfg(test)]
 mod fixtures;
+#[cfg(test)]
+mod golden;

@@ -1,0 +1,122 @@
+//! The bytes of each job message and stored record. A released line never changes.
+//!
+//! Every field of a sample has a value of its own and every variant appears, so that moving either
+//! one shows.
+
+mod samples;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use data_encoding::HEXLOWER;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
+
+use self::samples::*;
+use crate::codec::{self, Message};
+use crate::fixtures::computer;
+use crate::image::ImageRef;
+use crate::job::{Backend, Ending, ErrorCode, Isolation, Limit, Placement, Status};
+use crate::signed::SecretKey;
+use crate::submitter::Stage;
+use crate::wire::{Claim, Log, Offer, Opening, Report, Standing, ToSubmitter, ToWorker};
+use crate::worker::Key;
+
+/// The name of a value's type or variant, then `bytes`.
+fn line(value: &impl Debug, bytes: &[u8]) -> String {
+    let name: String = format!("{value:?}").chars().take_while(char::is_ascii_alphabetic).collect();
+    format!("{name}: {}\n", HEXLOWER.encode(bytes))
+}
+
+fn frames<M: Message + Debug + PartialEq>(messages: &[M]) -> String {
+    let lines = messages.iter().map(|message| {
+        let frame = message.to_frame();
+        assert_eq!(M::from_frame(&frame).unwrap().as_ref(), Some(message));
+        line(message, &frame.to_bytes())
+    });
+    lines.collect()
+}
+
+fn values<T: Serialize + DeserializeOwned + Debug + PartialEq>(values: &[T]) -> String {
+    let lines = values.iter().map(|value| {
+        let bytes = codec::encode(value);
+        assert_eq!(&codec::decode::<T>(&bytes).unwrap(), value);
+        line(value, &bytes)
+    });
+    lines.collect()
+}
+
+#[test]
+fn to_worker() {
+    let claim = Claim { job: ATTEMPT.job, needs: RESOURCES, waited: Duration::from_millis(3500) };
+    insta::assert_snapshot!(frames(&[
+        ToWorker::Offer(Box::new(Offer { attempt: ATTEMPT, spec: spec() })),
+        ToWorker::Ask(ATTEMPT),
+        ToWorker::Cancel(ATTEMPT),
+        ToWorker::Release(ATTEMPT),
+        ToWorker::Claim(Some(claim)),
+        ToWorker::Claim(None),
+    ]));
+}
+
+#[test]
+fn to_submitter() {
+    let report = |standing| ToSubmitter::Report(Report { attempt: ATTEMPT, standing });
+    insta::assert_snapshot!(frames(&[
+        ToSubmitter::Advert(SecretKey::from_seed(&[7; 32]).sign(&advert())),
+        report(Standing::Refused("busy".into())),
+        report(Standing::Preparing),
+        report(Standing::Running),
+        report(Standing::Finished(outcome())),
+        report(Standing::Unknown),
+    ]));
+}
+
+#[test]
+fn streams() {
+    let openings = frames(&[
+        Opening::Image(ATTEMPT),
+        Opening::Inputs(ATTEMPT),
+        Opening::Logs((ATTEMPT, outcome().logs)),
+        Opening::Outputs(ATTEMPT),
+    ]);
+    let logs = frames(&[Log::Stdout(ByteBuf::from(*b"out")), Log::Stderr(ByteBuf::from([0xff]))]);
+    insta::assert_snapshot!(openings + &logs);
+}
+
+#[test]
+fn records() {
+    let key = Key { submitter: computer(1), attempt: ATTEMPT };
+    let records = [values(&[job()]), values(&[outcome()]), values(&[profile()]), values(&[key])];
+    insta::assert_snapshot!(records.concat());
+}
+
+#[test]
+fn variants() {
+    let why = || "why".to_string();
+    let endings = [
+        Ending::Exited(3),
+        Ending::Timeout,
+        Ending::OutOfMemory,
+        Ending::DiskLimit,
+        Ending::CommandNotFound(why()),
+        Ending::Cancelled,
+        Ending::Image(why()),
+        Ending::Input(why()),
+        Ending::Output(why()),
+        Ending::Fault(why()),
+    ];
+    let enums = [
+        values(&endings),
+        values(&[Stage::Offered, Stage::Preparing, Stage::Running, Stage::Finished(outcome())]),
+        values(&[ImageRef::Host, spec().image, ImageRef::Registry { name: "debian".into() }]),
+        values(&[Isolation::Container, Isolation::Vm]),
+        values(&[Placement::Auto, Placement::Mine]),
+        values(Status::ALL),
+        values(ErrorCode::ALL),
+        values(Backend::ALL),
+        values(Limit::ALL),
+    ];
+    insta::assert_snapshot!(enums.join("\n"));
+}

@@ -1,0 +1,117 @@
+//! Values with every field filled in.
+
+use std::time::Duration;
+
+use crate::advert::{Abilities, Advert, Profile, Resources};
+use crate::files::Skipped;
+use crate::fixtures::computer;
+use crate::ids::{AttemptId, JobId, Sha256};
+use crate::image::{ImageRef, Platform};
+use crate::job::{
+    Backend, Ending, ErrorCode, Isolation, JobSpec, Limit, Limits, LogSizes, Outcome, Placement,
+    Status, Usage, Wants,
+};
+use crate::submitter::{Attempt, Job, Request, Source, Stage, Timings, Verdict};
+use crate::units::{Bytes, Cpus};
+
+pub const ATTEMPT: AttemptId = AttemptId { job: JobId([1, 2, 3, 4, 5, 6]), number: 7 };
+pub const RESOURCES: Resources =
+    Resources { cpus: Cpus(2500), memory: Bytes::gib(8), disk: Bytes::mib(9), gpus: 1 };
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn platform() -> Platform {
+    Platform { os: "linux".into(), architecture: "arm64".into() }
+}
+
+pub fn spec() -> JobSpec {
+    JobSpec {
+        image: ImageRef::Held { name: "app".into(), id: Sha256([0xaa; 32]), platform: platform() },
+        setup: Some("pip install x".into()),
+        command: vec!["make".into(), "all".into()],
+        env: [("A".into(), "b".into())].into(),
+        wants: Wants {
+            cpus: Some(Cpus(11)),
+            memory: Some(Bytes(12)),
+            disk: Some(Bytes(13)),
+            gpus: Some(14),
+            timeout: Some(seconds(15)),
+        },
+        isolation: Isolation::Container,
+        network: true,
+        input_entries: 16,
+        input_size: Bytes(17),
+    }
+}
+
+pub fn outcome() -> Box<Outcome> {
+    let (cpus, memory, disk) = (Cpus(21), Bytes(22), Bytes(23));
+    Box::new(Outcome {
+        ending: Ending::Exited(20),
+        backend: Some(Backend::Engine),
+        limits: Limits { cpus, memory, disk, processes: 24, timeout: seconds(25) },
+        unenforced: vec![Limit::Disk],
+        usage: Usage { run_time: seconds(26), cpu_time: seconds(27), peak_memory: Bytes(28) },
+        notes: vec!["note".into()],
+        logs: LogSizes { stdout: Bytes(29), stderr: Bytes(30) },
+        dropped: Bytes(31),
+        output_entries: 32,
+        output_size: Bytes(33),
+        skipped: vec![Skipped { path: "pipe".into(), reason: "special".into() }],
+    })
+}
+
+pub fn profile() -> Profile {
+    let abilities = Abilities {
+        platform: platform(),
+        backends: vec![Backend::Builtin, Backend::Engine],
+        missing: vec![(Backend::Vm, "no QEMU".into())],
+        host_image: false,
+        hard_limits: vec![Limit::Memory],
+        gpus: 40,
+    };
+    Profile { abilities, capacity: RESOURCES, speed: 41, on_battery: true }
+}
+
+pub fn advert() -> Advert {
+    Advert {
+        sequence: 50,
+        valid_for: seconds(51),
+        profile: profile(),
+        free: Resources { cpus: Cpus(52), ..RESOURCES },
+        claimed_by: Some((computer(1), ATTEMPT.job)),
+    }
+}
+
+pub fn job() -> Job {
+    let (attempt, worker) = (ATTEMPT, computer(3));
+    Job {
+        id: ATTEMPT.job,
+        order: 60,
+        request: Request {
+            spec: spec(),
+            placement: Placement::Mine,
+            on: Some(computer(2)),
+            queue_timeout: Some(seconds(61)),
+        },
+        revision: 62,
+        offers: 63,
+        taken: 64,
+        open: vec![Attempt { id: attempt, worker, stage: Stage::Running, silent: true }],
+        losses: vec![(computer(4), "restarted".into())],
+        cancelled: false,
+        timings: Timings {
+            queued: seconds(65),
+            preparing: seconds(66),
+            running: seconds(67),
+            collecting: seconds(68),
+        },
+        verdict: Some(Verdict {
+            status: Status::Failed,
+            error: Some((ErrorCode::Exit, "code 20".into())),
+            source: Some(Source { attempt, worker, name: "desk".into(), outcome: Some(outcome()) }),
+        }),
+    }
+}
