@@ -71,10 +71,22 @@ pub(crate) struct Plan {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Fault {
-    Crash { node: NodeId, lasts: Duration },
-    Freeze { node: NodeId, lasts: Duration },
-    Cut { from: NodeId, to: NodeId, lasts: Duration },
+    Crash {
+        node: NodeId,
+        lasts: Duration,
+    },
+    Freeze {
+        node: NodeId,
+        lasts: Duration,
+    },
+    Cut {
+        from: NodeId,
+        to: NodeId,
+        lasts: Duration,
+    },
     HangUp(NodeId, NodeId),
+    /// The node leaves the keyring for good, and works on alone.
+    Remove(NodeId),
 }
 
 const HEALS: Duration = Duration::from_secs(60);
@@ -159,6 +171,9 @@ impl Scenario {
                 _ => vec![Fault::HangUp(from, to)],
             };
             self.faults.extend(faults.into_iter().map(|fault| (begins, fault)));
+        }
+        if dice.chance(20) {
+            self.faults.push((dice.within(HEALS), Fault::Remove(dice.index(self.computers.len()))));
         }
         self
     }

@@ -15,7 +15,7 @@ fn every_rule_holds_through_every_kind_of_trouble() {
             }
         }
     }
-    let faults = ["crashes", "freezes", "cuts", "repeated jobs"];
+    let faults = ["crashes", "freezes", "cuts", "removals", "repeated jobs"];
     let verdicts = ["succeeded", "cancelled", "exit", "no_computer", "worker_lost"];
     for what in faults.into_iter().chain(verdicts) {
         assert!(total.of(what) > 0, "no seed reached {what:?}:\n{total}");

@@ -20,6 +20,7 @@ const SILENT: Duration = Duration::from_secs(15);
 pub(super) struct History {
     /// Whether it has begun, and no crash has wiped that out.
     begun: bool,
+    worker: Option<NodeId>,
     kept: bool,
     pub excused: bool,
     pub produced: Vec<Outcome>,
@@ -57,7 +58,8 @@ impl Referee<'_> {
         )?;
         let history = self.attempts.entry(attempt).or_default();
         Rule::AttemptRunsOnce.demand(!history.begun, format_args!("{attempt} began again"))?;
-        history.begun = true;
+        (history.begun, history.worker) = (true, Some(node));
+        self.excuse_strangers();
         self.tally.count("attempts");
         if self.attempts_of(attempt.job).any(|(id, other)| *id != attempt && other.begun) {
             self.tally.count("repeated jobs");
@@ -110,6 +112,20 @@ impl Referee<'_> {
                 history.quiet_since = Instant::START;
             }
         }
+    }
+
+    pub fn removed(&mut self, node: NodeId) {
+        self.tally.count("removals");
+        self.removed.insert(node);
+        self.excuse_strangers();
+    }
+
+    fn excuse_strangers(&mut self) {
+        let mut attempts = std::mem::take(&mut self.attempts);
+        for (attempt, history) in &mut attempts {
+            history.excused |= history.worker.is_some_and(|it| !self.may_use(attempt.job, it));
+        }
+        self.attempts = attempts;
     }
 
     pub(super) fn attempts_of(&self, job: JobId) -> impl Iterator<Item = (&AttemptId, &History)> {

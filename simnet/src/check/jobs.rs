@@ -108,6 +108,7 @@ impl Referee<'_> {
             Some((ErrorCode::NoComputer, _)) => {
                 let mut able = (0..self.running.len())
                     .filter(|node| plan.on.is_none_or(|on| on == *node))
+                    .filter(|node| self.may_use(job.id, *node))
                     .filter(|node| fits(plan.needs, self.capacity(*node)));
                 able.next().is_none() || plan.queue_timeout.is_some_and(|t| job.timings.queued >= t)
             }

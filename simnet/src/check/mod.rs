@@ -6,7 +6,7 @@
 mod attempts;
 mod jobs;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -104,6 +104,8 @@ pub(crate) struct Referee<'a> {
     attempts: BTreeMap<AttemptId, attempts::History>,
     /// What each node's sandboxes hold.
     running: Vec<BTreeMap<AttemptId, (Resources, Vec<u32>)>>,
+    /// The nodes that have left the keyring.
+    removed: BTreeSet<NodeId>,
     pub tally: Tally,
 }
 
@@ -117,8 +119,16 @@ impl<'a> Referee<'a> {
             jobs: BTreeMap::new(),
             attempts: BTreeMap::new(),
             running: vec![BTreeMap::new(); scenario.computers.len()],
+            removed: BTreeSet::new(),
             tally: Tally::default(),
         }
+    }
+
+    /// Whether `job` may still use `worker`.
+    fn may_use(&self, job: JobId, worker: NodeId) -> bool {
+        let submitter = self.scenario.plan(job).submitter;
+        submitter == worker
+            || !(self.removed.contains(&submitter) || self.removed.contains(&worker))
     }
 
     fn capacity(&self, node: NodeId) -> Resources {

@@ -73,6 +73,15 @@ impl Network {
         connection
     }
 
+    pub fn is_linked(&self, a: NodeId, b: NodeId) -> bool {
+        self.lanes.contains_key(&(a, b))
+    }
+
+    pub fn unlink(&mut self, a: NodeId, b: NodeId) {
+        self.lanes.remove(&(a, b));
+        self.lanes.remove(&(b, a));
+    }
+
     pub fn cut(&mut self, from: NodeId, to: NodeId) {
         self.lanes.entry((from, to)).and_modify(|lane| lane.cuts += 1);
     }

@@ -1,5 +1,6 @@
 //! What the real daemon does: turn inputs into events, and carry out the effects.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use protocol::codec::Message;
@@ -29,10 +30,7 @@ pub(super) struct Daemon<'w, 'a> {
 
 impl Daemon<'_, '_> {
     pub fn start(&mut self) -> Checked {
-        let members = self.world.network.peers(self.node).into_iter().chain([self.node]);
-        let members: Vec<_> = members.map(|node| (self.id(node), format!("n{node}"))).collect();
-        self.tell_worker(worker::Event::Members(members.iter().map(|(id, _)| *id).collect()))?;
-        self.tell_submitter(submitter::Event::Members(members.into_iter().collect()))?;
+        self.learn_members()?;
         self.later(self.process.clock.second(), Input::Tick);
         self.opened(self.node, 0)
     }
@@ -45,6 +43,7 @@ impl Daemon<'_, '_> {
                 self.tell_worker(worker::Event::Tick)?;
                 self.tell_submitter(submitter::Event::Tick)
             }
+            Input::Members => self.learn_members(),
             Input::Opened(peer, connection) => self.opened(peer, connection),
             Input::Closed(peer, connection) if self.uses(peer, connection) => {
                 self.process.connections.remove(&peer);
@@ -88,15 +87,15 @@ impl Daemon<'_, '_> {
     }
 
     pub fn send(&mut self, to: ComputerId, message: &impl Message) {
-        let (world, peer) = (&mut *self.world, self.node);
+        let (world, from) = (&mut *self.world, self.node);
         let to = world.directory[&to];
         let Some(&connection) = self.process.connections.get(&to) else { return };
         let mut bytes = message.to_frame().to_bytes();
         if world.bug == Some(Bug::TruncateFrames) {
             bytes.pop();
         }
-        for delay in world.network.carry(&mut world.dice, peer, to) {
-            world.post(delay, to, Input::Frame(peer, connection, bytes.clone()));
+        for delay in world.network.carry(&mut world.dice, from, to) {
+            world.post(delay, to, Input::Frame(from, connection, bytes.clone()));
         }
     }
 
@@ -121,6 +120,16 @@ impl Daemon<'_, '_> {
             let crash = Fault::Crash { node, lasts: world.dice.millis(100..8000) };
             world.agenda.after(world.dice.within(2 * delay), Happening::Fault(crash));
         }
+    }
+
+    fn learn_members(&mut self) -> Checked {
+        let mut members = self.world.network.peers(self.node);
+        members.push(self.node);
+        self.process.connections.retain(|peer, _| members.contains(peer));
+        let names = members.into_iter().map(|node| (self.id(node), format!("n{node}")));
+        let names: BTreeMap<_, _> = names.collect();
+        self.tell_worker(worker::Event::Members(names.keys().copied().collect()))?;
+        self.tell_submitter(submitter::Event::Members(names))
     }
 
     fn uses(&self, peer: NodeId, connection: Connection) -> bool {

@@ -1,4 +1,4 @@
-//! Crashes, freezes, partitions and dropped connections, and the way back from each.
+//! Crashes, freezes, partitions, dropped connections and removals, and the ways back.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -34,6 +34,7 @@ impl World<'_> {
                 self.agenda.after(lasts, Happening::Mend(fault));
             }
             Fault::HangUp(a, b) => self.hang_up(a, b),
+            Fault::Remove(node) => self.remove(node),
         }
         Ok(())
     }
@@ -48,12 +49,15 @@ impl World<'_> {
                 return backlog.into_iter().try_for_each(|input| self.deliver(node, input));
             }
             Fault::Cut { from, to, .. } => self.network.mend(from, to),
-            Fault::HangUp(..) => {}
+            Fault::HangUp(..) | Fault::Remove(_) => {}
         }
         Ok(())
     }
 
     pub(super) fn dial(&mut self, a: NodeId, b: NodeId) {
+        if !self.network.is_linked(a, b) {
+            return;
+        }
         let awake = [a, b].iter().all(|node| self.nodes[*node].awake().is_some());
         if !awake || !self.network.is_clear(a, b) {
             return self.agenda.after(SECOND, Happening::Dial(a, b));
@@ -71,6 +75,15 @@ impl World<'_> {
             self.post(delay, node, Input::Closed(peer, connection));
         }
         self.agenda.after(self.dice.millis(100..3000), Happening::Dial(a, b));
+    }
+
+    fn remove(&mut self, node: NodeId) {
+        self.referee.removed(node);
+        for peer in self.network.peers(node) {
+            self.network.unlink(node, peer);
+            self.post(Duration::ZERO, peer, Input::Members);
+        }
+        self.post(Duration::ZERO, node, Input::Members);
     }
 
     fn crash(&mut self, node: NodeId) -> Checked {

@@ -17,6 +17,8 @@ use crate::model::network::Connection;
 #[derive(Debug)]
 pub enum Input {
     Tick,
+    /// The keyring has changed.
+    Members,
     Opened(NodeId, Connection),
     Closed(NodeId, Connection),
     Frame(NodeId, Connection, Vec<u8>),
