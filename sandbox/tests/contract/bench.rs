@@ -1,0 +1,323 @@
+//! What a case works with: a home, a node process in it, and jobs to give that node.
+//! After every job it checks that nothing of the job remains.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::{Duration, Instant};
+
+use pitchin_sandbox::Report;
+use protocol::advert::Abilities;
+use protocol::job::{Backend, Ending, Isolation};
+use protocol::units::Bytes;
+use rustix::process::{Pid, Signal};
+use tempfile::TempDir;
+
+use crate::cases::Case;
+use crate::cgroups::Cgroups;
+use crate::node::{self, Event, Order, Setup, Spec};
+use crate::{Target, parts};
+
+/// An id that no account has.
+const ORDINARY_USER: u32 = 54_321;
+
+/// Long enough for an emulated computer on an overloaded one.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Waits for `condition`, and fails with `what` if it never holds.
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A job that has ended.
+#[derive(Debug)]
+pub struct Done {
+    pub report: Report,
+    pub started: bool,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+    pub out: PathBuf,
+}
+
+impl Done {
+    #[track_caller]
+    pub fn ended(self, ending: Ending) -> Self {
+        assert_eq!(self.report.ending, ending, "stdout: {}\nstderr: {}", self.text(), self.stderr);
+        self
+    }
+
+    /// The standard output of a job that must have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.ended(Ending::Exited(0)).text()
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+}
+
+/// A node process, and what it has said of its latest job.
+struct Node {
+    process: Child,
+    events: Receiver<Event>,
+    started: bool,
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+}
+
+impl Node {
+    fn spawn(setup: &Setup) -> Self {
+        let mut process = Command::new("/proc/self/exe")
+            .env(node::VARIABLE, serde_json::to_string(setup).unwrap())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let lines = BufReader::new(process.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let mut said = lines.map_while(|line| serde_json::from_str(&line).ok());
+        let (sender, events) = sync_channel(64);
+        std::thread::spawn(move || said.try_for_each(|event| sender.send(event).ok()));
+        Self { process, events, started: false, stdout: Vec::new(), stderr: Vec::new() }
+    }
+
+    fn order(&mut self, order: &Order) {
+        let line = serde_json::to_string(order).unwrap();
+        writeln!(self.process.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
+    /// Takes one event, and returns it unless it is part of a job's progress.
+    fn hear(&mut self) -> Option<Event> {
+        match self.events.recv_timeout(PATIENCE).expect("a word from the node") {
+            Event::Started => self.started = true,
+            Event::Stdout(bytes) => self.stdout.extend(bytes),
+            Event::Stderr(bytes) => self.stderr.extend(bytes),
+            other => return Some(other),
+        }
+        None
+    }
+
+    fn answer(&mut self) -> Event {
+        std::iter::repeat_with(|| self.hear()).flatten().next().unwrap()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+}
+
+pub struct Bench {
+    pub target: Target,
+    /// Takes effect when the node next starts.
+    pub setup: Setup,
+    /// Is in the environment of each of this bench's jobs, and of nothing else.
+    pub marker: String,
+    pub cgroups: Cgroups,
+    node: Option<(Node, Abilities)>,
+    jobs: Vec<PathBuf>,
+    folder: TempDir,
+}
+
+impl Bench {
+    /// The home is private, and its path is long and holds all that mount options cannot.
+    pub fn new(target: Target) -> Self {
+        let folder = tempfile::Builder::new().prefix("contract-").tempdir_in("/var/tmp").unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+        let marker = folder.path().file_name().unwrap().to_str().unwrap().to_owned();
+        let user = if target.root { 0 } else { ORDINARY_USER };
+        let cgroups = Cgroups::new(&marker, if target.cgroups { user } else { 0 });
+        let setup = Setup {
+            home: folder.path().join(format!("a home, with:all\\sorts {}", "x".repeat(110))),
+            user,
+            cgroups: cgroups.0.clone(),
+            backend: target.backend,
+            disk_reserve: Bytes::mib(16),
+            hidden: Vec::new(),
+        };
+        let bench = Self { target, setup, marker, cgroups, node: None, jobs: Vec::new(), folder };
+        bench.make_folder(&bench.setup.home);
+        bench
+    }
+
+    /// Runs `case`, and has the node remove the folders of its jobs.
+    pub fn try_case(&mut self, case: &Case) {
+        (case.run)(self);
+        for folder in std::mem::take(&mut self.jobs) {
+            self.node().order(&Order::Remove(folder.clone()));
+            assert!(matches!(self.node().answer(), Event::Removed) && !folder.exists());
+        }
+    }
+
+    /// Makes a private folder of the node's user.
+    pub fn make_folder(&self, path: &Path) {
+        fs::create_dir(path).unwrap();
+        self.give(path, 0o700);
+    }
+
+    /// Writes a file as the node's user would.
+    pub fn write(&self, path: &Path, mode: u32, bytes: impl AsRef<[u8]>) {
+        fs::write(path, bytes).unwrap();
+        self.give(path, mode);
+    }
+
+    pub fn give(&self, path: &Path, mode: u32) {
+        chown(path, Some(self.setup.user), Some(self.setup.user)).unwrap();
+        fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+    }
+
+    /// A folder outside the home that anyone may read.
+    pub fn outside(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// What the node says that it can do. This starts it, if it is not running.
+    pub fn abilities(&mut self) -> &Abilities {
+        let started = self.node.get_or_insert_with(|| {
+            let mut node = Node::spawn(&self.setup);
+            let Event::Ready(abilities) = node.answer() else { panic!("the node is not ready") };
+            assert!(abilities.backends.contains(&self.target.backend), "{:?}", abilities.missing);
+            (node, abilities)
+        });
+        &started.1
+    }
+
+    fn node(&mut self) -> &mut Node {
+        self.abilities();
+        &mut self.node.as_mut().unwrap().0
+    }
+
+    /// A job that runs `script` as the root of the test image.
+    pub fn job(&mut self, script: &str) -> Spec {
+        let name = format!("job-{}", self.jobs.len());
+        let folder = self.setup.home.join(&name);
+        self.make_folder(&folder);
+        self.make_folder(&folder.join("work"));
+        self.jobs.push(folder.clone());
+        let in_vm = self.target.backend == Backend::Vm;
+        Spec {
+            name,
+            folder,
+            image: Some(self.image("")),
+            command: ["sh", "-c", script].map(Into::into).into(),
+            env: [("MARKER".into(), self.marker.clone())].into(),
+            stdin: None,
+            limits: node::LIMITS,
+            network: false,
+            isolation: if in_vm { Isolation::Vm } else { Isolation::Container },
+            unheard: false,
+        }
+    }
+
+    /// The archive of the test image with this `USER`.
+    pub fn image(&self, user: &str) -> PathBuf {
+        let path = self.outside().join(format!("image-{user}.tar"));
+        if !path.exists() {
+            parts::write_image(&path, user);
+        }
+        path
+    }
+
+    /// Runs `script` to its end, after `change` has adjusted its job.
+    pub fn run_with(&mut self, script: &str, change: impl FnOnce(&mut Spec)) -> Done {
+        let mut spec = self.job(script);
+        change(&mut spec);
+        self.run(&spec)
+    }
+
+    pub fn run(&mut self, spec: &Spec) -> Done {
+        self.node().order(&Order::Run(spec.clone().into()));
+        self.finish(spec)
+    }
+
+    /// Starts a job, and waits for its first output.
+    pub fn start(&mut self, spec: &Spec) {
+        let node = self.node();
+        node.order(&Order::Run(spec.clone().into()));
+        while node.stdout.is_empty() {
+            let event = node.hear();
+            assert!(event.is_none(), "the job said nothing: {event:?}");
+        }
+    }
+
+    pub fn cancel(&mut self) {
+        self.node().order(&Order::Cancel);
+    }
+
+    /// Waits for the end of the job that was started last.
+    pub fn finish(&mut self, spec: &Spec) -> Done {
+        let node = self.node();
+        let Event::Ended(report) = node.answer() else { panic!("no report came") };
+        let done = Done {
+            report,
+            started: std::mem::take(&mut node.started),
+            stdout: std::mem::take(&mut node.stdout),
+            stderr: String::from_utf8_lossy(&std::mem::take(&mut node.stderr)).into_owned(),
+            out: spec.folder.join("work/out"),
+        };
+        assert_eq!(self.remains(), [""; 0], "after {:?}", done.report);
+        assert!(!spec.folder.join("scratch").exists());
+        assert!(!done.started || done.report.backend == Some(self.target.backend));
+        done
+    }
+
+    /// Every process, cgroup and mount that is there because of a job.
+    pub fn remains(&self) -> Vec<String> {
+        let node = self.node.as_ref().map(|(node, _)| node.process.id());
+        let helpers = self.cgroups.processes().into_iter().filter(|pid| Some(*pid) != node);
+        let processes = helpers.chain(self.job_processes());
+        let cgroups = self.cgroups.of_jobs().into_iter().map(|it| it.display().to_string());
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+        let mounts =
+            mounts.lines().filter(|line| line.contains(&self.marker) && line.contains("/job-"));
+        processes
+            .map(|pid| format!("process {pid}"))
+            .chain(cgroups)
+            .chain(mounts.map(Into::into))
+            .collect()
+    }
+
+    /// The processes that are a job's own, as this computer sees them.
+    pub fn job_processes(&self) -> Vec<u32> {
+        self.processes_with("environ", &format!("MARKER={}", self.marker))
+    }
+
+    /// The processes whose `file` in `/proc` holds `text`.
+    pub fn processes_with(&self, file: &str, text: &str) -> Vec<u32> {
+        let all = fs::read_dir("/proc").unwrap().flatten();
+        let holds = |pid: &u32| {
+            let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+            String::from_utf8_lossy(&bytes).contains(text)
+        };
+        all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(holds).collect()
+    }
+
+    pub fn signal_node(&mut self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.node().process), signal).unwrap();
+    }
+
+    /// Ends the node with SIGKILL. It starts again when it is next needed.
+    pub fn kill_node(&mut self) {
+        self.node = None;
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        self.kill_node();
+        let began = Instant::now();
+        while !self.cgroups.processes().is_empty() && began.elapsed() < PATIENCE / 10 {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        pitchin_sandbox::remove_folder(self.folder.path()).ok();
+    }
+}

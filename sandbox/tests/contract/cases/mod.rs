@@ -1,0 +1,81 @@
+//! The contract. A probe that must fail inside a sandbox is first shown to work outside.
+
+mod ends;
+mod limits;
+mod programs;
+mod walls;
+
+use std::process::Command;
+
+use protocol::job::Backend;
+
+use crate::bench::Bench;
+use crate::{Target, parts};
+
+/// One promise.
+pub struct Case {
+    pub name: &'static str,
+    pub run: fn(&mut Bench),
+    pub applies: fn(&Target) -> bool,
+}
+
+macro_rules! cases {
+    ($($module:ident::$case:ident if $applies:expr,)*) => {
+        &[$(Case { name: stringify!($case), run: $module::$case, applies: $applies }),*]
+    };
+}
+
+pub const ALL: &[Case] = cases![
+    programs::ordinary_programs_work if always,
+    programs::the_images_command_and_user_hold if always,
+    programs::inputs_are_writable_and_outputs_come_back if always,
+    programs::whatever_a_job_leaves_can_be_removed if always,
+    programs::the_host_image_has_programs_and_no_secrets if has_host_image,
+    walls::there_is_no_network if always,
+    walls::the_network_can_be_asked_for if has_network,
+    walls::there_are_no_host_files if always,
+    walls::there_are_no_privileges if always,
+    walls::the_nodes_program_cannot_be_run if is_builtin,
+    walls::a_vm_job_runs_no_other_way if is_builtin,
+    limits::a_fork_bomb_is_held if always,
+    limits::a_memory_hog_is_stopped if always,
+    limits::the_cpu_cap_holds_or_is_disclaimed if always,
+    limits::a_disk_filler_is_stopped if always,
+    limits::the_disks_reserve_is_untouched if writes_to_the_home,
+    ends::each_ending_is_told_apart if always,
+    ends::a_job_can_be_cancelled_while_nobody_reads if always,
+    ends::a_job_ends_at_its_deadline_though_the_node_is_frozen if always,
+    ends::a_job_ends_when_the_node_is_killed if always,
+    ends::a_restart_sweeps_only_its_own_leftovers if has_cgroups,
+];
+
+fn always(_: &Target) -> bool {
+    true
+}
+
+fn is_builtin(target: &Target) -> bool {
+    target.backend == Backend::Builtin
+}
+
+fn has_host_image(target: &Target) -> bool {
+    target.backend != Backend::Engine
+}
+
+fn writes_to_the_home(target: &Target) -> bool {
+    target.backend != Backend::Engine
+}
+
+fn has_network(target: &Target) -> bool {
+    target.backend != Backend::Vm
+}
+
+fn has_cgroups(target: &Target) -> bool {
+    is_builtin(target) && target.cgroups
+}
+
+/// What the probe prints outside any sandbox, where it must succeed.
+fn outside(arguments: &[&str]) -> String {
+    let output = Command::new(parts::probe()).args(arguments).output().unwrap();
+    assert!(output.status.success(), "probe {arguments:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}

@@ -1,0 +1,79 @@
+//! What a job cannot reach.
+
+use std::fs;
+use std::net::TcpListener;
+
+use protocol::job::{Ending, Isolation};
+
+use super::outside;
+use crate::bench::Bench;
+
+fn listen() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port().to_string();
+    (listener, port)
+}
+
+pub fn there_is_no_network(bench: &mut Bench) {
+    let (_listener, port) = listen();
+    assert_eq!(outside(&["dial", &port]), "dial worked\n");
+    let script = format!("probe dial {port}; grep -v -e Iface -e ^lo /proc/net/route | wc -l");
+    assert_eq!(bench.run_with(&script, |_| {}).ok(), "dial refused\n0\n");
+}
+
+pub fn the_network_can_be_asked_for(bench: &mut Bench) {
+    let (_listener, port) = listen();
+    let script = format!("probe dial {port}; grep -q localhost /etc/hosts");
+    assert_eq!(bench.run_with(&script, |job| job.network = true).ok(), "dial worked\n");
+}
+
+pub fn there_are_no_host_files(bench: &mut Bench) {
+    let neighbour = bench.job("").folder.join("work/input");
+    let files = [bench.outside().join("public"), bench.setup.home.join("key"), neighbour];
+    let script = r#"for file in "$@"; do
+                        for root in '' /proc/1/root /proc/1/cwd/../../../../../../..; do
+                            cat "$root$file" 2>/dev/null
+                        done
+                    done; true"#;
+    let mut job = bench.job(script);
+    job.command.push("sh".into());
+    for file in &files {
+        bench.write(file, 0o644, "secret\n");
+        job.command.push(file.to_str().unwrap().into());
+    }
+    let unconfined = std::process::Command::new("sh").args(&job.command[1..]).output().unwrap();
+    assert!(String::from_utf8_lossy(&unconfined.stdout).lines().count() >= files.len());
+    assert_eq!(bench.run(&job).ok(), "");
+}
+
+pub fn there_are_no_privileges(bench: &mut Bench) {
+    let folder = bench.outside().join("mount-point");
+    fs::create_dir(&folder).unwrap();
+    let worked = "mount worked\nbpf worked\nkeys worked\nuserns worked\n";
+    assert_eq!(outside(&["privileges", folder.to_str().unwrap()]), worked);
+    let script = "probe privileges /tmp; grep -e CapEff -e CapBnd -e NoNewPrivs -e Seccomp: /proc/self/status
+                  ls /proc | grep -c '^[0-9]' | { read count; test $count -lt 10; }";
+    let status =
+        "CapEff:\t0000000000000000\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\n";
+    assert_eq!(bench.run_with(script, |_| {}).ok(), worked.replace("worked", "refused") + status);
+}
+
+/// The `host` image has the libraries that it needs, so only the sandbox can stop it.
+pub fn the_nodes_program_cannot_be_run(bench: &mut Bench) {
+    let command = ["/proc/self/exe", "--list"];
+    assert!(
+        std::process::Command::new(command[0]).arg(command[1]).output().unwrap().status.success()
+    );
+    let done =
+        bench.run_with("", |job| (job.image, job.command) = (None, command.map(Into::into).into()));
+    assert!(matches!(done.report.ending, Ending::CommandNotFound(_)), "{done:?}");
+    let script =
+        "cat /proc/1/exe /proc/1/environ /proc/1/fd/* 2>/dev/null | wc -c; ls /proc/self/fd";
+    assert_eq!(bench.run_with(script, |_| {}).ok(), "0\n0\n1\n2\n3\n");
+}
+
+pub fn a_vm_job_runs_no_other_way(bench: &mut Bench) {
+    let done = bench.run_with("echo ran", |job| job.isolation = Isolation::Vm);
+    assert!(matches!(&done.report.ending, Ending::Fault(why) if why.contains("no vm sandbox")));
+    assert!(!done.started && done.stdout.is_empty() && done.report.backend.is_none());
+}

@@ -1,0 +1,167 @@
+//! A stand-in for the node: a process that opens a [`Sandbox`] and runs jobs on it. It can be any
+//! user, and be killed or frozen. It reads [`Order`]s and writes [`Event`]s, a JSON line for each.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pitchin_sandbox::image::{Label, Root};
+use pitchin_sandbox::{BackendChoice, Io, Job, Options, Report, Sandbox, VmChoice};
+use protocol::advert::Abilities;
+use protocol::job::{Backend, Isolation, Limits};
+use protocol::units::{Bytes, Cpus};
+use rustix::process::{DumpableBehavior, Gid, Uid};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, DuplexStream};
+use tokio_util::sync::CancellationToken;
+
+/// Holds the [`Setup`] of a process that is to be a node.
+pub const VARIABLE: &str = "CONTRACT_NODE";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub home: PathBuf,
+    pub user: u32,
+    pub cgroups: Vec<PathBuf>,
+    pub backend: Backend,
+    pub disk_reserve: Bytes,
+    pub hidden: Vec<PathBuf>,
+}
+
+/// A job, as a case describes it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Spec {
+    pub name: String,
+    pub folder: PathBuf,
+    /// An archive, or none for the `host` image.
+    pub image: Option<PathBuf>,
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub stdin: Option<PathBuf>,
+    pub limits: Limits,
+    pub network: bool,
+    pub isolation: Isolation,
+    /// Whether its standard output goes to a sink that stops taking it.
+    pub unheard: bool,
+}
+
+/// Generous enough that no case meets a limit by chance.
+pub const LIMITS: Limits = Limits {
+    cpus: Cpus::cores(1),
+    memory: Bytes::mib(256),
+    disk: Bytes::mib(256),
+    processes: 256,
+    timeout: Duration::from_secs(600),
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Run(Box<Spec>),
+    Cancel,
+    Remove(PathBuf),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Ready(Abilities),
+    Started,
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+    Ended(Report),
+    Removed,
+}
+
+/// Becomes a node and never returns, if this process was started as one.
+pub fn reexec() {
+    let Ok(setup) = std::env::var(VARIABLE) else { return };
+    let setup: Setup = serde_json::from_str(&setup).unwrap();
+    for folder in &setup.cgroups {
+        // After a restart, a version 2 cgroup that hands out controllers takes no process itself.
+        let join = |file| std::fs::write(folder.join(file), "0");
+        join("cgroup.procs").or_else(|_| join("pitchin-node/cgroup.procs")).unwrap();
+    }
+    let (uid, gid) = (Uid::from_raw(setup.user), Gid::from_raw(setup.user));
+    rustix::thread::set_thread_groups(&[]).unwrap();
+    rustix::thread::set_thread_res_gid(gid, gid, gid).unwrap();
+    rustix::thread::set_thread_res_uid(uid, uid, uid).unwrap();
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable).unwrap();
+    rustix::process::umask(0o077.into());
+    tokio::runtime::Runtime::new().unwrap().block_on(serve(setup));
+    std::process::exit(0);
+}
+
+fn tell(event: &Event) {
+    println!("{}", serde_json::to_string(event).unwrap());
+}
+
+async fn serve(setup: Setup) {
+    let options = Options {
+        state: setup.home.join("sandbox"),
+        backend: if setup.backend == Backend::Engine {
+            BackendChoice::Engine
+        } else {
+            BackendChoice::Builtin
+        },
+        vm: if setup.backend == Backend::Vm { VmChoice::Emulated } else { VmChoice::Off },
+        disk_reserve: setup.disk_reserve,
+        hidden: [setup.hidden, vec![setup.home]].concat(),
+    };
+    let sandbox = Sandbox::open(options).await.unwrap();
+    let settled = |it: &Abilities| it.backends.len() + it.missing.len() == Backend::ALL.len();
+    tell(&Event::Ready(sandbox.abilities().wait_for(settled).await.unwrap().clone()));
+
+    let mut orders = BufReader::new(tokio::io::stdin()).lines();
+    let mut roots = BTreeMap::from([(None, Root::Host)]);
+    let mut cancel = CancellationToken::new();
+    while let Some(order) = orders.next_line().await.unwrap() {
+        match serde_json::from_str(&order).unwrap() {
+            Order::Run(spec) => {
+                if let Some(path) = spec.image.as_ref().filter(|_| !roots.contains_key(&spec.image))
+                {
+                    let label = Label::Imported(format!("image{}", roots.len()).parse().unwrap());
+                    let import = sandbox.images().import(
+                        std::fs::File::open(path).unwrap(),
+                        label,
+                        |_, _| {},
+                    );
+                    roots.insert(spec.image.clone(), Root::Image(import.await.unwrap()));
+                }
+                cancel = CancellationToken::new();
+                let root = roots[&spec.image].clone();
+                tokio::spawn(run(sandbox.clone(), *spec, root, cancel.clone()));
+            }
+            Order::Cancel => cancel.cancel(),
+            Order::Remove(folder) => {
+                pitchin_sandbox::remove_folder(&folder).unwrap();
+                tell(&Event::Removed);
+            }
+        }
+    }
+}
+
+async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken) {
+    let Spec { name, folder, command, env, stdin, limits, network, isolation, unheard, .. } = spec;
+    let job =
+        Job { name, folder, command, env, stdin, limits, isolation, network, gpus: Vec::new() };
+    let [(stdout, mut from_stdout), (stderr, mut from_stderr)] =
+        [(); 2].map(|()| tokio::io::duplex(4096));
+    let (started, start) = tokio::sync::oneshot::channel();
+    let io = Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
+    let (report, ..) = tokio::join!(
+        sandbox.run(&job, &root, io, cancel),
+        async { start.await.map(|()| tell(&Event::Started)) },
+        relay(&mut from_stdout, Event::Stdout, if unheard { 1 } else { usize::MAX }),
+        relay(&mut from_stderr, Event::Stderr, usize::MAX),
+    );
+    tell(&Event::Ended(report));
+}
+
+async fn relay(stream: &mut DuplexStream, event: fn(Vec<u8>) -> Event, most_reads: usize) {
+    for _ in 0..most_reads {
+        let mut bytes = Vec::with_capacity(4096);
+        if stream.read_buf(&mut bytes).await.unwrap() == 0 {
+            return;
+        }
+        tell(&event(bytes));
+    }
+}

@@ -1,0 +1,126 @@
+// What the contract's jobs try. Each probe is bounded, so that it can also run outside a sandbox
+// to show that it works there.
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/bpf.h>
+#include <linux/keyctl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+static char block[1 << 20];
+
+static int verdict(const char *name, long result) {
+    printf("%s %s\n", name, result < 0 ? "refused" : "worked");
+    return 0;
+}
+
+static double seconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+static void *nothing(void *unused) { return unused; }
+
+static struct sockaddr_in loopback(int port) {
+    return (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
+}
+
+static int dial(int port) {
+    struct sockaddr_in address = loopback(port);
+    return connect(socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address);
+}
+
+// A thread, a terminal, and a server with a client.
+static int comforts(void) {
+    pthread_t thread;
+    verdict("thread", -(pthread_create(&thread, NULL, nothing, NULL) || pthread_join(thread, NULL)));
+    int terminal = posix_openpt(O_RDWR);
+    verdict("terminal", unlockpt(terminal) ?: open(ptsname(terminal), O_RDWR | O_NOCTTY));
+    struct sockaddr_in address = loopback(8080);
+    int server = socket(AF_INET, SOCK_STREAM, 0);
+    return verdict("loopback", bind(server, (void *)&address, sizeof address) ?: listen(server, 1) ?: dial(8080));
+}
+
+// The mount is made in a namespace of the probe's own where it can have one, and is undone.
+static int privileges(const char *folder) {
+    unshare(CLONE_NEWNS);
+    verdict("mount", mount("none", folder, "tmpfs", 0, NULL) ?: umount(folder));
+    union bpf_attr map = {.map_type = BPF_MAP_TYPE_ARRAY, .key_size = 4, .value_size = 4, .max_entries = 1};
+    verdict("bpf", syscall(SYS_bpf, BPF_MAP_CREATE, &map, sizeof map));
+    verdict("keys", syscall(SYS_keyctl, KEYCTL_GET_KEYRING_ID, KEY_SPEC_THREAD_KEYRING, 1));
+    return verdict("userns", unshare(CLONE_NEWUSER));
+}
+
+// Prints how many of `count` children it could have at once. They end when it does.
+static int forks(long count) {
+    int alive[2];
+    if (pipe(alive)) return 1;
+    long made = 0;
+    for (pid_t child; made < count && (child = fork()) >= 0; made++) {
+        if (child == 0) _exit(close(alive[1]) || read(alive[0], block, 1));
+    }
+    printf("%ld\n", made);
+    return 0;
+}
+
+static int hog(long mebibytes, long hold) {
+    for (long count = 0; count < mebibytes; count++) {
+        volatile char *memory = malloc(sizeof block);
+        for (size_t at = 0; at < sizeof block; at += 4096) memory[at] = 1;
+    }
+    sleep(hold);
+    return 0;
+}
+
+// Uses `milliseconds` of processor time, and prints how many passed meanwhile.
+static int spin(long milliseconds) {
+    double began = seconds(CLOCK_MONOTONIC);
+    while (seconds(CLOCK_PROCESS_CPUTIME_ID) * 1000 < milliseconds) {}
+    printf("%.0f\n", (seconds(CLOCK_MONOTONIC) - began) * 1000);
+    return 0;
+}
+
+static int fill(const char *how, const char *path, long mebibytes, long hold) {
+    int file = open(path, O_WRONLY | O_CREAT, 0644);
+    if (file < 0) return perror(path), 1;
+    if (!strcmp(how, "allocated")) return posix_fallocate(file, 0, mebibytes << 20) != 0;
+    if (!strcmp(how, "sparse")) return ftruncate(file, mebibytes << 20) != 0;
+    if (!strcmp(how, "deleted")) unlink(path);
+    memset(block, 'x', sizeof block);
+    for (long count = 0; count < mebibytes && write(file, block, sizeof block) > 0; count++) {
+        if (!strcmp(how, "steady")) usleep(20000);
+    }
+    sleep(hold);
+    return 0;
+}
+
+// Leaves folders `depth` deep, none of which can be entered.
+static int nest(long depth) {
+    for (long level = 0; level < depth; level++) {
+        if (syscall(SYS_mkdirat, AT_FDCWD, "d", 0700) || chdir("d")) return 1;
+        if (level > 0 && syscall(SYS_fchmodat, AT_FDCWD, "..", 0)) return 1;
+    }
+    return 0;
+}
+
+int main(int count, char **word) {
+#define IS(name, arguments) (count == (arguments) + 2 && !strcmp(word[1], name))
+    if (IS("comforts", 0)) return comforts();
+    if (IS("privileges", 1)) return privileges(word[2]);
+    if (IS("dial", 1)) return verdict("dial", dial(atoi(word[2])));
+    if (IS("forks", 1)) return forks(atol(word[2]));
+    if (IS("hog", 2)) return hog(atol(word[2]), atol(word[3]));
+    if (IS("spin", 1)) return spin(atol(word[2]));
+    if (IS("fill", 4)) return fill(word[2], word[3], atol(word[4]), atol(word[5]));
+    if (IS("nest", 1)) return nest(atol(word[2]));
+    return 2;
+}
