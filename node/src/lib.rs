@@ -3,7 +3,9 @@
 //! This crate's Rust interface is internal to pitchin.
 
 pub mod api;
+mod blocking;
 pub mod cli;
+pub mod daemon;
 pub mod durable;
 pub mod frames;
 pub mod home;
@@ -15,4 +17,5 @@ pub mod os;
 pub mod random;
 pub mod settings;
 pub mod socket;
+pub mod store;
 pub mod transfer;

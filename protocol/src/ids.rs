@@ -90,6 +90,14 @@ id! {
     Sha256, 32
 }
 
+impl JobId {
+    /// The first and the last id that start with `prefix`, if any can.
+    pub fn starting_with(prefix: &str) -> Option<(Self, Self)> {
+        let first = format!("{prefix:0<12}").parse().ok().filter(|_| !prefix.is_empty())?;
+        Some((first, format!("{prefix:f<12}").parse().ok()?))
+    }
+}
+
 impl Blake3 {
     /// The hash of `bytes`.
     pub fn of(bytes: &[u8]) -> Self {

@@ -14,6 +14,7 @@ use crate::ids::{AttemptId, JobId};
 use crate::job::{JobSpec, LogSizes, Outcome};
 use crate::messages;
 use crate::signed::Signed;
+use crate::units::Bytes;
 
 messages! {
     /// From a submitter.
@@ -40,6 +41,8 @@ messages! {
         0x0211 => Advert(Signed<Advert>),
         /// Sent on each change, when asked, and now and then as a reminder.
         0x0212 => Report(Report),
+        /// Sent a few times a second while an attempt is slow to start. It decides nothing.
+        0x0213 => Preparation(Preparation),
     }
 }
 
@@ -87,6 +90,30 @@ pub enum Standing {
     Unknown,
 }
 
+/// How far a worker has come with getting an attempt ready.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preparation {
+    /// Which attempt.
+    pub attempt: AttemptId,
+    /// What is being done.
+    pub step: Step,
+    /// Bytes so far.
+    pub done: Bytes,
+    /// Bytes in all, or none where that is not known.
+    pub total: Bytes,
+}
+
+/// See [`Preparation`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    /// Getting and unpacking the image.
+    Image,
+    /// Running its set-up step.
+    Setup,
+    /// Getting the inputs.
+    Inputs,
+}
+
 messages! {
     /// The first frame of a stream, which says what the rest is.
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -110,5 +137,7 @@ messages! {
         0x0311 => Stdout(ByteBuf),
         /// Of its standard error.
         0x0312 => Stderr(ByteBuf),
+        /// There are no more.
+        0x0313 => End(()),
     }
 }

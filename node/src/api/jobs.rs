@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use protocol::ids::JobId;
@@ -73,6 +74,16 @@ pub enum Out {
     Folder(OsString),
     /// Into a folder named after the job, inside this one.
     Under(OsString),
+}
+
+impl Out {
+    /// The folder for the outputs of `job`.
+    pub fn folder(&self, job: JobId) -> PathBuf {
+        match self {
+            Self::Folder(folder) => folder.into(),
+            Self::Under(parent) => Path::new(parent).join(job.to_string()),
+        }
+    }
 }
 
 /// What can be stated again when a job is retried.

@@ -1,11 +1,13 @@
 //! What a local caller can ask of its node. Every face is built on these calls, so a rule exists
 //! once.
 
+mod answer;
 mod call;
 mod error;
 pub mod jobs;
 pub mod node;
 pub mod record;
 
+pub use answer::Api;
 pub use call::{Activity, Call, Progress, Update, Updates};
 pub use error::{Error, ErrorKind};

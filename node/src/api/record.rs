@@ -5,6 +5,8 @@ use protocol::ids::{Blake3, JobId};
 use protocol::job::{Backend, ErrorCode, Limit, Status};
 use serde::{Deserialize, Serialize};
 
+use super::Progress;
+
 /// All that is known of one job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobRecord {
@@ -24,6 +26,8 @@ pub struct JobRecord {
     pub retry_of: Option<JobId>,
     /// While it is queued or held up: each computer's reason.
     pub waiting: Vec<Waiting>,
+    /// While a computer has it: the step that it is at.
+    pub progress: Option<Progress>,
     /// The command's own, if it ended by itself.
     pub exit_code: Option<u8>,
     /// Why it failed.

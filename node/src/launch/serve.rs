@@ -1,10 +1,14 @@
 //! Being the node, in the foreground or the background alike.
 
+use tokio_util::sync::CancellationToken;
+
 use super::{lock, log};
-use crate::api::{self, ErrorKind};
+use crate::api::node::Stop;
+use crate::api::{self, Api, Call, ErrorKind, Updates};
 use crate::home::Home;
 use crate::os;
 use crate::settings::Settings;
+use crate::socket::{Handler, Server};
 
 /// Makes this process the node of `home`, and blocks until it has wound down. The process should
 /// then end, which frees the home for the next. `on_claimed` may still change the settings.
@@ -26,8 +30,53 @@ pub fn serve(
     ended
 }
 
-async fn live(_: &Home, _: Settings, _: impl AsyncFnOnce()) -> Result<(), api::Error> {
-    Err(ErrorKind::Node.because("this build has no daemon"))
+async fn live(
+    home: &Home,
+    settings: Settings,
+    on_ready: impl AsyncFnOnce(),
+) -> Result<(), api::Error> {
+    let asked_to_end = os::asked_to_end().map_err(|error| cannot("hear signals", home, error))?;
+    let api = Api::start(home.clone(), settings).await?;
+    let server = Server::bind(home).map_err(|error| cannot("open its socket", home, error))?;
+    let stopping = CancellationToken::new();
+    let door = Door { api: api.clone(), stopping: stopping.clone() };
+    // The socket closes as the winding down starts, so that a new command waits for a new node.
+    tokio::spawn(stopping.clone().run_until_cancelled_owned(server.serve(door)));
+    let (pid, release) = (std::process::id(), env!("CARGO_PKG_VERSION"));
+    tracing::info!(pid, release, "the node is ready");
+    let stop = async move {
+        asked_to_end.await;
+        stopping.cancel();
+    };
+    let announce = async {
+        on_ready().await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        ended = api.run_until(stop) => ended,
+        never = announce => never,
+    }
+}
+
+#[derive(Clone)]
+struct Door {
+    api: Api,
+    stopping: CancellationToken,
+}
+
+impl Handler for Door {
+    async fn handle(
+        &self,
+        name: &str,
+        json: &[u8],
+        updates: Updates,
+    ) -> Result<Vec<u8>, api::Error> {
+        let answer = self.api.dispatch(name, json, updates).await;
+        if name == Stop::NAME && answer.is_ok() {
+            self.stopping.cancel();
+        }
+        answer
+    }
 }
 
 fn cannot(step: &str, home: &Home, error: std::io::Error) -> api::Error {

@@ -4,4 +4,4 @@
 mod unix;
 
 #[cfg(unix)]
-pub use unix::{files::*, process::*, socket::*, tree};
+pub use unix::{files::*, power::*, process::*, socket::*, tree};

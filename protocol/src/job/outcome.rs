@@ -227,4 +227,32 @@ impl Outcome {
             skipped: Vec::new(),
         }
     }
+
+    /// Takes note of what the job left, having been given `inputs`. Outputs that are over its cap
+    /// stay behind: a sparse file takes no room on the worker, but would on the submitter.
+    pub fn take_outputs(
+        &mut self,
+        entries: u64,
+        size: Bytes,
+        skipped: Vec<Skipped>,
+        inputs: Bytes,
+    ) {
+        if size <= self.limits.disk + inputs {
+            (self.output_entries, self.output_size, self.skipped) = (entries, size, skipped);
+            return;
+        }
+        let reason = format!("its {size} are over the job's disk limit of {}", self.limits.disk);
+        self.skipped = vec![Skipped { path: "out".into(), reason }];
+        if let Ending::Exited(_) = self.ending {
+            self.ending = Ending::DiskLimit;
+        }
+    }
+
+    /// Takes note that what the job left cannot be listed. An earlier failure stays the cause.
+    pub fn lose_outputs(&mut self, why: String) {
+        match self.ending {
+            Ending::Exited(0) => self.ending = Ending::Output(why),
+            _ => self.skipped = vec![Skipped { path: "out".into(), reason: why }],
+        }
+    }
 }

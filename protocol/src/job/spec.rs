@@ -189,6 +189,11 @@ impl JobSpec {
         self.wants.check()
     }
 
+    /// Whether it asks for something that only the submitter's own computers grant.
+    pub fn is_for_own_computers(&self) -> bool {
+        self.network || self.setup.is_some()
+    }
+
     /// What a worker with `capacity` sets aside for this job.
     pub fn reservation(&self, capacity: &Resources) -> Resources {
         // A computer that gives less than one core still runs jobs, one at a time.

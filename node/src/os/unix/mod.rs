@@ -1,6 +1,7 @@
 //! Linux and macOS.
 
 pub mod files;
+pub mod power;
 pub mod process;
 pub mod socket;
 pub mod tree;

@@ -1,0 +1,152 @@
+//! The node's answers to the calls.
+
+mod describe;
+mod follow;
+mod history;
+mod status;
+mod submit;
+
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use sandbox::Sandbox;
+use tokio_util::sync::CancellationToken;
+
+use super::{Call, Error, ErrorKind, Updates, jobs, node};
+use crate::blocking;
+use crate::daemon::{self, Base, Daemon};
+use crate::home::Home;
+use crate::settings::Settings;
+use crate::store::Store;
+
+/// A cheap handle to a running node.
+#[derive(Clone)]
+pub struct Api {
+    base: Base,
+    daemon: Arc<RwLock<Daemon>>,
+    stop: CancellationToken,
+}
+
+/// Sends each call to the method that answers it.
+macro_rules! routes {
+    ($($call:ty => $method:ident,)+) => {
+        impl Api {
+            /// Answers the call `name`. The request and the reply are JSON.
+            pub async fn dispatch(
+                &self,
+                name: &str,
+                request: &[u8],
+                updates: Updates,
+            ) -> Result<Vec<u8>, Error> {
+                $(if name == <$call>::NAME {
+                    let request: $call = serde_json::from_slice(request).map_err(mismatch)?;
+                    let reply: <$call as Call>::Reply =
+                        Box::pin(self.$method(request, &updates)).await?;
+                    return serde_json::to_vec(&reply).map_err(mismatch);
+                })+
+                Err(mismatch(format_args!("it has no call {name:?}")))
+            }
+        }
+    };
+}
+
+routes! {
+    node::GetStatus => status,
+    node::Reload => reload,
+    node::Stop => stop,
+    jobs::Submit => submit,
+    jobs::DryRun => dry_run,
+    jobs::Retry => retry,
+    jobs::Follow => follow,
+    jobs::Cancel => cancel,
+    jobs::List => list,
+    jobs::Show => show,
+    jobs::ListOutputs => list_outputs,
+    jobs::Save => save,
+    jobs::Remove => remove,
+}
+
+impl Api {
+    /// Starts the node on a home whose lock this process holds.
+    pub async fn start(home: Home, settings: Settings) -> Result<Self, Error> {
+        let options = sandbox::Options {
+            state: home.sandbox(),
+            backend: settings.sandbox.backend,
+            vm: settings.sandbox.vm,
+            disk_reserve: daemon::disk_reserve(&home),
+            hidden: vec![home.path().into()],
+        };
+        let folder = home.store();
+        let (sandbox, store) =
+            tokio::join!(Sandbox::open(options), blocking::run(move || Store::open(&folder)));
+        let store = store.map_err(|error| {
+            ErrorKind::Node.because(format_args!(
+                "cannot open the job history in {:?}: {error}; if it is damaged, move that folder \
+                 away, which keeps your keys and your results",
+                home.store()
+            ))
+        })?;
+        let sandbox = sandbox.map_err(cannot_start)?;
+        let base = Base { home, settings: RwLock::new(settings).into(), store, sandbox };
+        let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
+        Ok(Self { base, daemon: RwLock::new(daemon).into(), stop: CancellationToken::new() })
+    }
+
+    /// Serves until `stop` resolves or a caller asks the node to stop, then winds down.
+    pub async fn run_until(&self, stop: impl Future) -> Result<(), Error> {
+        tokio::pin!(stop);
+        loop {
+            let daemon = self.daemon();
+            let outdated = tokio::select! {
+                () = daemon.outdated() => true,
+                () = self.stop.cancelled() => false,
+                _ = &mut stop => false,
+            };
+            daemon.stop().await;
+            if !outdated {
+                return Ok(());
+            }
+            *self.daemon.write() = Daemon::start(self.base.clone()).await.map_err(cannot_start)?;
+        }
+    }
+
+    fn daemon(&self) -> Daemon {
+        self.daemon.read().clone()
+    }
+
+    /// Reads the store, off the threads that run tasks.
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let store = self.base.store.clone();
+        blocking::run(move || read(&store)).await.map_err(|error| {
+            ErrorKind::Node.because(format_args!("cannot read the job history: {error}"))
+        })
+    }
+
+    async fn reload(&self, _: node::Reload, _: &Updates) -> Result<(), Error> {
+        let old =
+            std::mem::replace(&mut *self.base.settings.write(), Settings::load(&self.base.home)?);
+        self.daemon().reload(&old).await;
+        Ok(())
+    }
+
+    async fn stop(&self, _: node::Stop, _: &Updates) -> Result<(), Error> {
+        self.stop.cancel();
+        Ok(())
+    }
+}
+
+fn cannot_start(error: io::Error) -> Error {
+    ErrorKind::Node.because(error)
+}
+
+fn mismatch(cause: impl std::fmt::Display) -> Error {
+    ErrorKind::Node.because(format_args!(
+        "the node that is running (pitchin {}) does not understand this command: {cause}; \
+         restart it with `pitchin down` and try again",
+        env!("CARGO_PKG_VERSION")
+    ))
+}

@@ -1,0 +1,234 @@
+//! From a request to a job on disk. Whatever can be refused is refused before there is a job.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use protocol::ids::{ComputerId, JobId};
+use protocol::job::{JobSpec, Placement, Status};
+use protocol::submitter::Request;
+use protocol::text::printable;
+use protocol::units::Bytes;
+
+use super::Api;
+use super::describe::skipped;
+use crate::api::jobs::{DryRun, Plan, Retry, Submit, Terms};
+use crate::api::record::JobRecord;
+use crate::api::{Error, ErrorKind, Updates};
+use crate::daemon::JobFolder;
+use crate::home::Home;
+use crate::store::{Entry, Local, Sources};
+use crate::transfer::{self, Inputs};
+use crate::{blocking, durable, images, random};
+
+/// With less than this free in the home, a job could not be written down.
+const ROOM_FOR_A_JOB: Bytes = Bytes::mib(4);
+/// The most `--file` and `--exclude` options of one job.
+const MAX_SOURCES: usize = 10_000;
+
+/// A job that is checked and listed, but not yet submitted. Dropping it deletes its folder.
+struct Draft {
+    id: JobId,
+    request: Request,
+    local: Local,
+    folder: FolderGuard,
+}
+
+struct FolderGuard(Option<JobFolder>);
+
+impl Drop for FolderGuard {
+    fn drop(&mut self) {
+        self.0.take().map(|folder| fs::remove_dir_all(folder.path()));
+    }
+}
+
+/// Where a job's standard input is now.
+enum Stdin {
+    Spooled(PathBuf),
+    KeptBy(JobId),
+}
+
+impl Api {
+    pub(super) async fn submit(&self, call: Submit, updates: &Updates) -> Result<JobRecord, Error> {
+        let draft = self.draft(call, updates).await?;
+        self.commit(draft).await
+    }
+
+    pub(super) async fn dry_run(&self, call: DryRun, updates: &Updates) -> Result<Plan, Error> {
+        let Draft { request, local, .. } = self.draft(call.0, updates).await?;
+        let (input_count, input_bytes) = (request.spec.input_entries, request.spec.input_size.0);
+        let submitting = self.daemon().submitting;
+        Ok(submitting.inspect(|machine, now| {
+            let survey = machine.plan(now, request);
+            Plan {
+                would_run_on: survey.best.map(|(id, _)| machine.name_of(id)),
+                waiting: submitting.reasons(machine, &survey),
+                possible: !survey.is_hopeless(),
+                input_count,
+                input_bytes,
+                skipped: local.skipped.iter().map(skipped).collect(),
+                quote: 0.0,
+            }
+        }))
+    }
+
+    pub(super) async fn retry(&self, call: Retry, updates: &Updates) -> Result<JobRecord, Error> {
+        let Entry { job, local } = self.find(&call.job).await?.entry;
+        let refusal = match job.status() {
+            Status::Failed | Status::Cancelled => None,
+            Status::Succeeded => Some("succeeded, so there is nothing to retry"),
+            _ => Some("has not ended; wait for it, or cancel it first"),
+        };
+        if let Some(why) = refusal {
+            return Err(ErrorKind::Conflict.because(format_args!("job {} {why}", job.id)));
+        }
+        // The image may be what was wrong, and may have been mended since.
+        let name = job.request.spec.image.name();
+        let image = images::resolve(&self.base.sandbox, Some(name), updates).await?;
+        let spec = JobSpec { image, ..job.request.spec };
+        let request = self.restate(Request { spec, ..job.request }, call.terms)?;
+        let stdin = local.sources.stdin.then_some(Stdin::KeptBy(job.id));
+        let fresh =
+            Local::new(local.tag, local.sources, local.out, local.overwrite || call.overwrite);
+        let draft = self.list_inputs(request, Local { retry_of: Some(job.id), ..fresh }, stdin);
+        self.commit(draft.await?).await
+    }
+
+    async fn draft(&self, call: Submit, updates: &Updates) -> Result<Draft, Error> {
+        let Submit { setup, command, env, files, exclude, gitignore, isolation, network, .. } =
+            call;
+        check_tag(call.tag.as_deref())?;
+        if files.len() + exclude.len() > MAX_SOURCES {
+            return Err(ErrorKind::Usage.because(format_args!(
+                "a job takes at most {MAX_SOURCES} --file and --exclude options; name their folder"
+            )));
+        }
+        let image = images::resolve(&self.base.sandbox, call.image.as_deref(), updates).await?;
+        let spec = JobSpec { setup, env, isolation, network, ..JobSpec::new(image, command) };
+        let placement = self.base.settings.read().jobs.placement;
+        let request = Request { spec, placement, on: None, queue_timeout: None };
+        let request = self.restate(request, call.terms)?;
+        let sources = Sources { files, exclude, gitignore, stdin: call.stdin.is_some() };
+        let local = Local::new(call.tag, sources, call.out, call.overwrite);
+        self.list_inputs(request, local, call.stdin.map(|path| Stdin::Spooled(path.into()))).await
+    }
+
+    /// `request`, with whatever `terms` states.
+    fn restate(&self, mut request: Request, terms: Terms) -> Result<Request, Error> {
+        let spec = &mut request.spec;
+        spec.wants = terms.wants.or(spec.wants);
+        spec.check().map_err(|error| ErrorKind::Usage.because(error))?;
+        request.placement = if spec.is_for_own_computers() {
+            Placement::Mine
+        } else {
+            terms.placement.unwrap_or(request.placement)
+        };
+        request.queue_timeout = terms.queue_timeout.or(request.queue_timeout);
+        request.on = terms.on.map(|name| self.computer_named(&name)).transpose()?.or(request.on);
+        Ok(request)
+    }
+
+    fn computer_named(&self, name: &str) -> Result<ComputerId, Error> {
+        let members = self.daemon().mesh.view().members;
+        let found = members.iter().find(|member| member.name.to_lowercase() == name.to_lowercase());
+        found.map(|member| member.id).ok_or_else(|| {
+            let names: Vec<_> = members.iter().map(|member| printable(&member.name)).collect();
+            let names = names.join(", ");
+            ErrorKind::NotFound
+                .because(format_args!("no computer is called {name:?}; yours are {names}"))
+        })
+    }
+
+    async fn list_inputs(
+        &self,
+        mut request: Request,
+        mut local: Local,
+        stdin: Option<Stdin>,
+    ) -> Result<Draft, Error> {
+        let (home, id) = (self.base.home.clone(), self.unused_id().await?);
+        blocking::run(move || {
+            check_room(&home)?;
+            transfer::check_destination(&local.out.folder(id))
+                .map_err(|error| ErrorKind::Output.because(error))?;
+            let Sources { files, exclude, gitignore, .. } = local.sources.clone();
+            if files.is_empty() && stdin.is_none() {
+                return Ok(Draft { id, request, local, folder: FolderGuard(None) });
+            }
+            let folder = JobFolder::of(&home, id);
+            let guard = FolderGuard(Some(folder.clone()));
+            fs::create_dir_all(folder.inputs()).map_err(cannot_record)?;
+            let stdin = stdin.map(|stdin| take_stdin(&home, stdin, folder.stdin())).transpose()?;
+            let inputs =
+                Inputs { files, exclude, gitignore, stdin, private: vec![home.path().into()] };
+            let listed = transfer::list_inputs(&inputs, &folder.manifest())
+                .map_err(|error| ErrorKind::Input.because(error))?;
+            let mut folders = [folder.path().into(), home.jobs()].into_iter();
+            folders.try_for_each(|folder| durable::sync_folder(&folder)).map_err(cannot_record)?;
+            (request.spec.input_entries, request.spec.input_size) = (listed.entries, listed.size);
+            local.skipped = listed.skipped;
+            Ok(Draft { id, request, local, folder: guard })
+        })
+        .await
+    }
+
+    async fn unused_id(&self) -> Result<JobId, Error> {
+        loop {
+            let id = JobId(random::bytes());
+            if self.read(move |store| store.ids_between(id, id, 1)).await?.is_empty() {
+                return Ok(id);
+            }
+        }
+    }
+
+    async fn commit(&self, mut draft: Draft) -> Result<JobRecord, Error> {
+        let on_disk = self.daemon().submitting.submit(draft.id, draft.request, draft.local);
+        let on_disk = on_disk.map_err(|full| ErrorKind::Conflict.because(full))?;
+        draft.folder.0 = None;
+        on_disk.await;
+        self.describe(self.sight(draft.id).await?).await
+    }
+}
+
+fn take_stdin(home: &Home, stdin: Stdin, to: PathBuf) -> Result<PathBuf, Error> {
+    let taken = match stdin {
+        Stdin::Spooled(path) if path.parent() == Some(&home.spool()) => fs::rename(path, &to),
+        Stdin::Spooled(_) => Err(io::Error::other("it is not in the home's spool folder")),
+        Stdin::KeptBy(job) => fs::hard_link(JobFolder::of(home, job).stdin(), &to),
+    };
+    taken.and_then(|()| sync_file(&to)).map_err(|error| {
+        ErrorKind::Input.because(format_args!(
+            "cannot take the job's standard input: {error}; pipe it to `pitchin run -i` again"
+        ))
+    })?;
+    Ok(to)
+}
+
+fn sync_file(path: &Path) -> io::Result<()> {
+    fs::File::options().write(true).open(path)?.sync_data()
+}
+
+fn check_tag(tag: Option<&str>) -> Result<(), Error> {
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-');
+    match tag {
+        Some(tag) if !(1..=64).contains(&tag.len()) || !tag.bytes().all(allowed) => {
+            Err(ErrorKind::Usage.because("a tag is 1 to 64 of a-z, 0-9, `.`, `_` and `-`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_room(home: &Home) -> Result<(), Error> {
+    match transfer::free_space(home.path()) {
+        Ok(space) if space.available < ROOM_FOR_A_JOB => {
+            Err(ErrorKind::Node.because(format_args!(
+                "the disk that holds {:?} has {} free, too little to record a job; free some space",
+                home.path(),
+                space.available
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn cannot_record(error: io::Error) -> Error {
+    ErrorKind::Node.because(format_args!("cannot record the job in pitchin's home: {error}"))
+}

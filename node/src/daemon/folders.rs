@@ -1,0 +1,87 @@
+//! Where a job's files lie in the home, on each side. A folder is made when it is first needed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use protocol::ids::{AttemptId, JobId};
+use protocol::units::Bytes;
+use protocol::worker::Key;
+
+use crate::home::Home;
+
+/// A submitter's folder for one job.
+#[derive(Debug, Clone)]
+pub struct JobFolder(PathBuf);
+
+impl JobFolder {
+    /// The folder of the job `id`.
+    pub fn of(home: &Home, id: JobId) -> Self {
+        Self(home.jobs().join(id.to_string()))
+    }
+
+    /// The folder itself.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Holds what is needed only until the job ends.
+    pub fn inputs(&self) -> PathBuf {
+        self.0.join("inputs")
+    }
+
+    /// Lists the inputs.
+    pub fn manifest(&self) -> PathBuf {
+        self.inputs().join("manifest")
+    }
+
+    /// The job's standard input, which a retry needs again.
+    pub fn stdin(&self) -> PathBuf {
+        self.0.join("stdin")
+    }
+
+    /// Holds one attempt's logs, and the index of its outputs.
+    pub fn attempt(&self, attempt: AttemptId) -> PathBuf {
+        self.0.join(format!("attempt-{}", attempt.number))
+    }
+
+    /// The size of what stays after the job has ended. It blocks, briefly.
+    pub(super) fn kept_size(&self) -> Bytes {
+        let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+        let attempts = entries(&self.0).map(|entry| entry.path()).filter(|p| *p != self.inputs());
+        let files = attempts.flat_map(|folder| entries(&folder)).map(|entry| entry.path());
+        let sizes = files.chain([self.stdin()]).flat_map(fs::metadata);
+        sizes.map(|metadata| Bytes(metadata.len())).sum()
+    }
+}
+
+/// A worker's folder for one attempt: the only place there that holds anything of the job.
+#[derive(Debug, Clone)]
+pub(super) struct WorkFolder(pub PathBuf);
+
+impl WorkFolder {
+    pub fn of(home: &Home, key: Key) -> Self {
+        Self(home.work().join(Self::name(key)))
+    }
+
+    pub fn name(key: Key) -> String {
+        format!("{}-{:.24}", key.attempt, key.submitter)
+    }
+
+    pub fn work(&self) -> PathBuf {
+        self.0.join("work")
+    }
+
+    pub fn stdin(&self) -> PathBuf {
+        self.0.join("stdin")
+    }
+
+    /// Lists the outputs.
+    pub fn manifest(&self) -> PathBuf {
+        self.0.join("outputs")
+    }
+
+    /// The attempt's key and outcome. A folder without it is swept at the next start.
+    pub fn result(&self) -> PathBuf {
+        self.0.join("result")
+    }
+}

@@ -1,0 +1,82 @@
+//! What this computer has to give.
+
+use std::time::Instant;
+
+use protocol::advert::{Abilities, Profile, Resources};
+use protocol::units::{Bytes, Cpus};
+
+use crate::home::Home;
+use crate::settings::Capacity;
+use crate::{os, transfer};
+
+/// The facts that do not change while the node runs.
+pub(super) struct Hardware {
+    cpus: Cpus,
+    memory: Bytes,
+    speed: u32,
+}
+
+impl Hardware {
+    pub fn detect() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            cpus: Cpus::cores(cores.try_into().unwrap_or(u32::MAX)),
+            // The rest is for the owner, and for the node itself.
+            memory: Bytes(rounded(memory().0 / 8 * 7)),
+            speed: speed(),
+        }
+    }
+
+    /// What jobs are given. The disk is the owner's cap alone; see [`room`].
+    pub fn profile(&self, stated: Capacity, abilities: Abilities) -> Profile {
+        let capacity = Resources {
+            cpus: stated.cpus.unwrap_or(self.cpus),
+            memory: stated.memory.unwrap_or(self.memory),
+            disk: stated.disk.unwrap_or(Bytes(u64::MAX)),
+            gpus: abilities.gpus,
+        };
+        Profile { abilities, capacity, speed: self.speed, on_battery: os::on_battery() }
+    }
+}
+
+/// The free space that no job may take from the home's disk: a twentieth of it, up to 1 GiB.
+pub fn disk_reserve(home: &Home) -> Bytes {
+    transfer::free_space(home.path()).map_or(Bytes::ZERO, |space| reserve_of(space.total))
+}
+
+/// What jobs could still write to the home's disk.
+pub(super) fn room(home: &Home) -> Bytes {
+    let room = |space: transfer::Space| space.available - reserve_of(space.total);
+    Bytes(rounded(transfer::free_space(home.path()).map_or(Bytes::ZERO, room).0))
+}
+
+/// The machine's memory, or the share that a container gives this node. A system that will not
+/// say is taken for a small one.
+fn memory() -> Bytes {
+    let Ok(mut system) = sysinfo::System::new() else { return Bytes::gib(1) };
+    system.refresh_memory();
+    let allowed = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    Bytes(system.total_memory().min(allowed))
+}
+
+fn reserve_of(disk: Bytes) -> Bytes {
+    Bytes(disk.0 / 20).min(Bytes::gib(1))
+}
+
+/// Down to within 1%, so that every small write to the disk is not a new advert.
+fn rounded(amount: u64) -> u64 {
+    let dropped_bits = amount.checked_ilog2().unwrap_or(0).saturating_sub(7);
+    amount >> dropped_bits << dropped_bits
+}
+
+/// MiB hashed each second. The best of several short tries is what a busy machine disturbs least.
+fn speed() -> u32 {
+    const SAMPLE_MIB: f64 = 0.125;
+    let sample = vec![1_u8; 128 << 10];
+    let time = |_| {
+        let start = Instant::now();
+        std::hint::black_box(blake3::hash(&sample));
+        start.elapsed()
+    };
+    (0..8).map(time).min().map_or(1, |best| (SAMPLE_MIB / best.as_secs_f64()) as u32)
+}

@@ -1,0 +1,70 @@
+//! Keeps the history within its bounds, and sweeps up after crashes.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, io};
+
+use protocol::units::Bytes;
+
+use super::{Base, JobFolder};
+use crate::blocking;
+
+/// How many jobs are remembered.
+const MAX_JOBS: usize = 100_000;
+/// How much of their logs is kept. The oldest go first.
+const MAX_LOGS: Bytes = Bytes::gib(2);
+const EVERY: Duration = Duration::from_mins(5);
+/// A file that nobody has claimed for this long belongs to a call that was cut off.
+const ORPHAN_AGE: Duration = Duration::from_hours(24);
+
+pub(super) async fn run(base: Base) {
+    loop {
+        // The first round waits too, since a command is waiting for the node to start.
+        tokio::time::sleep(EVERY / 10).await;
+        let base = base.clone();
+        let round = move || trim(&base, MAX_JOBS, MAX_LOGS).and_then(|()| sweep(&base));
+        if let Err(error) = blocking::run(round).await {
+            tracing::warn!(kind = ?error.kind(), "housekeeping failed");
+        }
+        tokio::time::sleep(EVERY).await;
+    }
+}
+
+fn trim(base: &Base, max_jobs: usize, max_logs: Bytes) -> io::Result<()> {
+    let (mut jobs, mut logs) = (0, Bytes::ZERO);
+    base.store.history(|summary| {
+        jobs += 1;
+        logs = logs + summary.kept;
+        let over = jobs > max_jobs || (logs > max_logs && summary.kept > Bytes::ZERO);
+        if over && summary.status.is_final() {
+            fs::remove_dir_all(JobFolder::of(&base.home, summary.id).path()).ok();
+            if jobs > max_jobs {
+                drop(base.store.remove(summary.id, summary.order));
+            } else {
+                base.store.emptied(summary);
+            }
+        }
+        ControlFlow::Continue(())
+    })
+}
+
+fn sweep(base: &Base) -> io::Result<()> {
+    for entry in fs::read_dir(base.home.spool())?.flatten().filter(|entry| is_old(&entry.path())) {
+        fs::remove_file(entry.path()).ok();
+    }
+    for entry in fs::read_dir(base.home.jobs())?.flatten() {
+        if let Some(id) = entry.file_name().to_str().and_then(|name| name.parse().ok())
+            && base.store.ids_between(id, id, 1)?.is_empty()
+            && is_old(&entry.path())
+        {
+            fs::remove_dir_all(entry.path()).ok();
+        }
+    }
+    Ok(())
+}
+
+fn is_old(path: &Path) -> bool {
+    let modified = fs::symlink_metadata(path).and_then(|metadata| metadata.modified());
+    modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ORPHAN_AGE))
+}

@@ -1,0 +1,135 @@
+//! Drives `protocol`'s state machines with the real network, disk and sandbox. It holds no policy.
+//!
+//! Each machine sits behind a lock. An event's effects are started in order before the lock is
+//! let go, and none of them waits: whatever takes time is a task, whose end is a further event.
+
+mod folders;
+mod hardware;
+mod housekeeping;
+pub mod logs;
+mod post;
+mod router;
+mod submitting;
+mod working;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use protocol::time::{AwakeClock, Instant};
+use sandbox::Sandbox;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::folders::JobFolder;
+pub use self::hardware::disk_reserve;
+use self::post::Post;
+pub use self::submitting::{Sight, Submitting};
+use self::working::Working;
+use crate::home::Home;
+use crate::mesh::{self, Mesh};
+use crate::settings::Settings;
+use crate::store::Store;
+
+/// How long a stream that broke waits before it is opened again.
+const RETRY: Duration = Duration::from_millis(500);
+
+/// What lasts as long as the process.
+#[derive(Clone)]
+pub struct Base {
+    /// The node's folder.
+    pub home: Home,
+    /// The settings, as last read.
+    pub settings: Arc<RwLock<Settings>>,
+    /// The job history.
+    pub store: Store,
+    /// Runs jobs, and holds images.
+    pub sandbox: Sandbox,
+}
+
+/// A computer at work under one key.
+#[derive(Clone)]
+pub struct Daemon {
+    /// The other computers.
+    pub mesh: Mesh,
+    /// This computer's own jobs.
+    pub submitting: Submitting,
+    working: Working,
+    parts: Arc<Parts>,
+}
+
+/// What both sides use.
+struct Parts {
+    base: Base,
+    post: Post,
+    started: std::time::Instant,
+    awake: Mutex<AwakeClock>,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+    /// Cancelled when the computer has taken a new key.
+    outdated: CancellationToken,
+}
+
+impl Daemon {
+    /// Takes up whatever the home holds, and starts to serve.
+    pub async fn start(base: Base) -> io::Result<Self> {
+        let Settings { name, network, .. } = base.settings.read().clone();
+        let (listen, announce, mdns) = (network.listen, network.announce, network.mdns);
+        let options = mesh::Options { folder: base.home.keyring(), name, listen, announce, mdns };
+        let (mesh, from_peers) = Mesh::start(options).await.map_err(io::Error::other)?;
+        let (post, from_self) = Post::new(mesh.clone());
+        let parts = Arc::new(Parts {
+            base,
+            post,
+            started: std::time::Instant::now(),
+            awake: Mutex::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            outdated: CancellationToken::new(),
+        });
+        let submitting = Submitting::restore(Arc::clone(&parts)).await?;
+        let working = Working::restore(Arc::clone(&parts)).await?;
+        let daemon = Self { mesh, submitting, working, parts };
+        daemon.route(from_peers, from_self);
+        daemon.parts.spawn(housekeeping::run(daemon.parts.base.clone()));
+        Ok(daemon)
+    }
+
+    /// Takes up a change of `name` or `capacity.*`.
+    pub async fn reload(&self, old: &Settings) {
+        let name = self.parts.base.settings.read().name.clone();
+        if name != old.name {
+            self.mesh.set_name(name).await;
+        }
+        self.working.measure();
+    }
+
+    /// Resolves when the computer has taken a new key, and needs a new daemon.
+    pub async fn outdated(&self) {
+        self.parts.outdated.cancelled().await;
+    }
+
+    /// Ends the attempts that run here, which their submitters will place again. Jobs that were
+    /// submitted here, and results that wait here, are taken up at the next start.
+    pub async fn stop(&self) {
+        self.parts.stopping.cancel();
+        self.parts.tasks.close();
+        self.parts.tasks.wait().await;
+        self.working.discard_unfinished().await;
+        self.mesh.stop().await;
+    }
+}
+
+impl Parts {
+    /// The time for which the node has been awake.
+    fn now(&self) -> Instant {
+        let mut awake = self.awake.lock();
+        awake.read(Instant::START + self.started.elapsed())
+    }
+
+    /// Runs `task` until it ends or the daemon stops.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+}

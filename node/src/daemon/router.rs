@@ -1,0 +1,107 @@
+//! Turns what the mesh and the clock say into the events of the two state machines.
+
+use std::time::Duration;
+
+use protocol::codec::{DecodeError, Frame, Message};
+use protocol::ids::ComputerId;
+use protocol::wire::{Opening, ToSubmitter, ToWorker};
+use protocol::{submitter, worker};
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{self, MissedTickBehavior};
+
+use super::Daemon;
+use crate::frames::{self, Stream};
+use crate::mesh::{Event, Member};
+
+/// How long a new stream may take to say what it is for.
+const AWAIT_OPENING: Duration = Duration::from_secs(30);
+
+impl Daemon {
+    /// Returns once this computer has heard its own advert, so that the first job finds a worker.
+    pub(super) fn route(&self, mut from_peers: Receiver<Event>, mut from_self: Receiver<Event>) {
+        self.take(Event::Members(self.mesh.view().members));
+        self.take(Event::Connected(self.mesh.me()));
+        while let Ok(event) = from_self.try_recv() {
+            self.take(event);
+        }
+
+        let daemon = self.clone();
+        self.parts.spawn(async move {
+            let mut ticks = time::interval(Duration::from_secs(1));
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            let mut abilities = daemon.parts.base.sandbox.abilities();
+            loop {
+                tokio::select! {
+                    Some(event) = from_peers.recv() => daemon.take(event),
+                    Some(event) = from_self.recv() => daemon.take(event),
+                    Ok(()) = abilities.changed() => daemon.working.measure(),
+                    _ = ticks.tick() => {
+                        daemon.working.measure();
+                        daemon.working.feed(worker::Event::Tick);
+                        daemon.submitting.feed(submitter::Event::Tick);
+                    }
+                }
+            }
+        });
+    }
+
+    fn take(&self, event: Event) {
+        match event {
+            Event::Members(members) => {
+                let ids = members.iter().map(|member| member.id).collect();
+                self.working.feed(worker::Event::Members(ids));
+                let names = members.into_iter().map(|Member { id, name }| (id, name)).collect();
+                self.submitting.feed(submitter::Event::Members(names));
+            }
+            Event::Connected(peer) => {
+                self.submitting.feed(submitter::Event::Connected(peer));
+                self.working.feed(worker::Event::Connected(peer));
+            }
+            Event::Disconnected(peer) => self.submitting.feed(submitter::Event::Disconnected(peer)),
+            Event::Frame { from, frame } => {
+                if self.read(from, &frame).is_err() {
+                    tracing::warn!(peer = ?from, ?frame, "a malformed message was passed over");
+                }
+            }
+            Event::Stream { from, stream } => self.parts.spawn(self.clone().serve(from, stream)),
+            Event::Reborn => self.parts.outdated.cancel(),
+        }
+    }
+
+    fn read(&self, from: ComputerId, frame: &Frame) -> Result<(), DecodeError> {
+        if let Some(message) = ToWorker::from_frame(frame)? {
+            self.working.feed(worker::Event::Message(from, message));
+        }
+        match ToSubmitter::from_frame(frame)? {
+            Some(ToSubmitter::Advert(signed)) => match signed.verify() {
+                Ok(advert) if signed.signer() == from.0 => {
+                    self.submitting.feed(submitter::Event::Advert(from, Box::new(advert)));
+                }
+                _ => tracing::warn!(peer = ?from, "an advert with a bad signature was passed over"),
+            },
+            Some(ToSubmitter::Report(report)) => {
+                self.submitting.feed(submitter::Event::Report(from, report));
+            }
+            Some(ToSubmitter::Preparation(news)) => self.submitting.note_preparation(from, news),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// A stream that may not have what it asks for is closed, whether or not that exists.
+    async fn serve(self, from: ComputerId, mut stream: Stream) {
+        let Ok(Ok(opening)) = time::timeout(AWAIT_OPENING, frames::receive(&mut stream)).await
+        else {
+            return;
+        };
+        let key = |attempt| worker::Key { submitter: from, attempt };
+        match opening {
+            Opening::Image(attempt) => self.submitting.send_image(from, attempt, stream).await,
+            Opening::Inputs(attempt) => self.submitting.send_inputs(from, attempt, stream).await,
+            Opening::Logs((attempt, past)) => {
+                self.working.send_logs(key(attempt), past, stream).await;
+            }
+            Opening::Outputs(attempt) => self.working.send_outputs(key(attempt), stream).await,
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Brings one attempt's logs and outputs home, for as long as the attempt is open.
+
+use std::io;
+use std::time::Duration;
+
+use protocol::ids::{AttemptId, ComputerId};
+use protocol::job::{LogSizes, Outcome};
+use protocol::submitter::{Collection, Event};
+use protocol::units::Bytes;
+use protocol::wire::{Log, Opening};
+use protocol::worker::Key;
+
+use super::{Open, State, Submitting};
+use crate::daemon::RETRY;
+use crate::daemon::folders::WorkFolder;
+use crate::daemon::logs::{self, Channel, Logs};
+use crate::transfer::{self, Delivery, Error, Expect, Origin};
+use crate::{blocking, frames};
+
+/// How often a result that cannot be saved is tried again.
+const RETRY_SAVING: Duration = Duration::from_secs(2);
+
+pub(super) struct Collector {
+    submitting: Submitting,
+    worker: ComputerId,
+    attempt: AttemptId,
+    open: Open,
+    logs: Logs,
+}
+
+impl Submitting {
+    pub(super) fn collector(
+        &self,
+        state: &mut State,
+        worker: ComputerId,
+        attempt: AttemptId,
+    ) -> Collector {
+        let open = state.attempts.entry(attempt).or_default().clone();
+        let logs = Logs(self.folder(attempt.job).attempt(attempt));
+        Collector { submitting: self.clone(), worker, attempt, open, logs }
+    }
+}
+
+impl Collector {
+    /// Fetches the logs as they grow, to their end.
+    pub async fn follow(self) {
+        let following = async {
+            while let Err(Error::Link(_) | Error::Destination(_)) = self.fetch_logs(None).await {
+                tokio::time::sleep(RETRY).await;
+            }
+        };
+        self.open.closed.run_until_cancelled(following).await;
+    }
+
+    /// Fetches all that is not here yet, and tells the state machine.
+    pub async fn collect(self, outcome: Box<Outcome>) {
+        let mut delivery = None;
+        let collecting = self.keep_trying(&outcome, &mut delivery);
+        let collection = self.open.closed.run_until_cancelled(collecting).await;
+        if let (None | Some(Collection::Lost(_)), Some(delivery)) = (&collection, delivery) {
+            abandon(delivery).await;
+        }
+        if let Some(collection) = collection {
+            self.submitting.feed(Event::Collected(self.attempt, collection));
+        }
+    }
+
+    async fn keep_trying(&self, outcome: &Outcome, delivery: &mut Option<Delivery>) -> Collection {
+        loop {
+            let (held_up, pause) = match self.try_once(outcome, delivery).await {
+                Ok(None) => return Collection::Saved,
+                Ok(Some(why)) => return Collection::Misplaced(why),
+                Err(Error::Source(why) | Error::Invalid(why)) => return Collection::Lost(why),
+                Err(Error::Link(_)) => (None, RETRY),
+                Err(Error::Destination(why)) => (Some(why), RETRY_SAVING),
+            };
+            self.hold_up(held_up);
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Returns why the outputs are not where they were asked for, if they are not.
+    async fn try_once(
+        &self,
+        outcome: &Outcome,
+        last: &mut Option<Delivery>,
+    ) -> Result<Option<String>, Error> {
+        self.fetch_logs(Some(outcome.logs)).await?;
+        let logs = self.logs.clone();
+        // The attempt's folder, the job's, and the folder of all jobs.
+        blocking::run(move || logs.sync(3)).await.map_err(cannot_keep_logs)?;
+        let Some(delivery) = self.delivery().filter(|_| outcome.output_entries > 0) else {
+            return Ok(None);
+        };
+        if let Some(redirected) = last.replace(delivery.clone()).filter(|l| l.out != delivery.out) {
+            abandon(redirected).await;
+        }
+
+        let (entries, size) = (outcome.output_entries, outcome.output_size);
+        let expect = Expect { entries, size, reserve: Bytes::ZERO };
+        std::fs::create_dir_all(&delivery.state).map_err(cannot_keep_logs)?;
+        let origin = self.outputs().await.map_err(Error::Link)?;
+        let mut done = transfer::deliver(origin, &delivery, expect, &self.open.outputs).await?;
+        let diverted = done.diverted.take();
+        let mut state = self.submitting.state.lock();
+        self.submitting.amend(&mut state, self.attempt.job, |l| l.delivered = Some(done.into()));
+        Ok(diverted)
+    }
+
+    fn delivery(&self) -> Option<Delivery> {
+        let (state, job) = (self.submitting.state.lock(), self.attempt.job);
+        let local = &state.jobs.get(&job)?.local;
+        let (out, overwrite) = (local.out.folder(job), local.overwrite);
+        Some(Delivery { job, out, overwrite, state: self.logs.0.clone() })
+    }
+
+    async fn outputs(&self) -> io::Result<Origin> {
+        let parts = &self.submitting.parts;
+        if self.worker == parts.post.me() {
+            let key = Key { submitter: self.worker, attempt: self.attempt };
+            return Ok(Origin::Local(WorkFolder::of(&parts.base.home, key).manifest()));
+        }
+        parts.post.open(self.worker, Opening::Outputs(self.attempt)).await.map(Origin::Peer)
+    }
+
+    /// Fetches the logs to their end, unless they are known to be `whole` and are here.
+    async fn fetch_logs(&self, whole: Option<LogSizes>) -> Result<(), Error> {
+        if whole == Some(self.logs.sizes()) {
+            return Ok(());
+        }
+        let _turn = self.open.fetching_logs.lock().await;
+        let mut have = self.logs.sizes();
+        if whole == Some(have) {
+            return Ok(());
+        }
+        let opening = Opening::Logs((self.attempt, have));
+        let stream = self.submitting.parts.post.open(self.worker, opening).await;
+        let mut stream = stream.map_err(Error::Link)?;
+        loop {
+            let (channel, piece) = match frames::receive(&mut stream).await.map_err(Error::Link)? {
+                Log::Stdout(piece) => (Channel::Stdout, piece.into_vec()),
+                Log::Stderr(piece) => (Channel::Stderr, piece.into_vec()),
+                Log::End(()) => return Ok(()),
+            };
+            let size = channel.of(&mut have);
+            let offset = std::mem::replace(size, *size + Bytes(piece.len() as u64));
+            if *size > logs::MAX_SIZE {
+                return Err(Error::Invalid("sent more logs than a job can have".into()));
+            }
+            self.logs.write_at(channel, offset, piece).await.map_err(cannot_keep_logs)?;
+            self.submitting.state.lock().touch(self.attempt.job);
+        }
+    }
+
+    fn hold_up(&self, why: Option<String>) {
+        let mut state = self.submitting.state.lock();
+        state.attempts.entry(self.attempt).and_modify(|open| open.held_up = why);
+        state.touch(self.attempt.job);
+    }
+}
+
+async fn abandon(delivery: Delivery) {
+    blocking::run(move || transfer::abandon(&delivery)).await;
+}
+
+fn cannot_keep_logs(error: io::Error) -> Error {
+    Error::Destination(format!("cannot write the job's logs in pitchin's home: {error}"))
+}

@@ -1,0 +1,231 @@
+//! Carries out the submitter's effects.
+
+mod collect;
+mod sight;
+mod supply;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::{fs, io};
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use protocol::ids::{AttemptId, JobId};
+use protocol::job::Status;
+use protocol::submitter::{Effect, Event, Job, MAX_UNFINISHED, Request, Submitter};
+use protocol::time::Instant;
+use protocol::units::Bytes;
+use protocol::wire::Preparation;
+use sandbox::image::Image;
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+pub use self::sight::Sight;
+use super::{JobFolder, Parts};
+use crate::api::jobs::Out;
+use crate::store::{Entry, Local};
+use crate::transfer::Meter;
+use crate::{blocking, images};
+
+/// The unfinished jobs that were submitted on this computer.
+#[derive(Clone)]
+pub struct Submitting {
+    parts: Arc<Parts>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    machine: Submitter,
+    next_order: u64,
+    jobs: BTreeMap<JobId, Tracked>,
+    attempts: BTreeMap<AttemptId, Open>,
+}
+
+struct Tracked {
+    local: Local,
+    /// Touched when its status changes or its logs grow, and dropped when it is done.
+    changed: watch::Sender<()>,
+    on_disk: Option<oneshot::Sender<()>>,
+    /// Keeps its image from being evicted.
+    _image: Option<Image>,
+}
+
+/// The work that is under way for one attempt.
+#[derive(Clone, Default)]
+struct Open {
+    closed: CancellationToken,
+    /// Held by whoever is fetching its logs.
+    fetching_logs: Arc<tokio::sync::Mutex<()>>,
+    preparation: Option<Preparation>,
+    outputs: Meter,
+    /// Why its result cannot be saved just now.
+    held_up: Option<String>,
+}
+
+/// There are [`MAX_UNFINISHED`] jobs already.
+#[derive(Debug, thiserror::Error)]
+#[error("{MAX_UNFINISHED} jobs are unfinished, which is the limit; wait for some, or cancel them")]
+pub struct QueueFull;
+
+impl Submitting {
+    pub(super) async fn restore(parts: Arc<Parts>) -> io::Result<Self> {
+        let store = parts.base.store.clone();
+        let (entries, profiles, latest) = blocking::run(move || {
+            io::Result::Ok((store.unfinished()?, store.profiles()?, store.latest()?))
+        })
+        .await?;
+        let (mut jobs, mut tracked) = (Vec::new(), BTreeMap::new());
+        for Entry { job, local } in entries {
+            tracked.insert(job.id, Tracked::new(&parts, &job.request, local, None));
+            jobs.push(job);
+        }
+        let state = State {
+            machine: Submitter::new(parts.post.me(), jobs, profiles),
+            next_order: latest.map_or(0, |latest| latest.order + 1),
+            jobs: tracked,
+            attempts: BTreeMap::new(),
+        };
+        Ok(Self { parts, state: Mutex::new(state).into() })
+    }
+
+    /// Takes a job, and gives what resolves once it is on disk.
+    pub fn submit(
+        &self,
+        id: JobId,
+        request: Request,
+        local: Local,
+    ) -> Result<impl Future<Output = ()> + use<>, QueueFull> {
+        let (on_disk, saved) = oneshot::channel();
+        let tracked = Tracked::new(&self.parts, &request, local, Some(on_disk));
+        let mut state = self.state.lock();
+        if state.jobs.len() >= MAX_UNFINISHED {
+            return Err(QueueFull);
+        }
+        let job = Job::new(id, state.next_order, request);
+        state.next_order += 1;
+        state.jobs.insert(id, tracked);
+        self.handle(&mut state, Event::Submit(Box::new(job)));
+        Ok(saved.map(drop))
+    }
+
+    /// Asks for the job to be stopped.
+    pub fn cancel(&self, id: JobId) {
+        self.feed(Event::Cancel(id));
+    }
+
+    /// Sends a result that is waiting for room to another folder. Returns whether it was waiting.
+    pub fn redirect(&self, id: JobId, out: Out, overwrite: bool) -> bool {
+        let mut state = self.state.lock();
+        let mut attempts = state.attempts.iter_mut().filter(|(attempt, _)| attempt.job == id);
+        let was_held_up = attempts.any(|(_, open)| open.held_up.take().is_some());
+        if was_held_up {
+            self.amend(&mut state, id, |local| (local.out, local.overwrite) = (out, overwrite));
+        }
+        was_held_up
+    }
+
+    /// Reads the state machine.
+    pub fn inspect<T>(&self, read: impl FnOnce(&Submitter, Instant) -> T) -> T {
+        read(&self.state.lock().machine, self.parts.now())
+    }
+
+    /// Wakes at each change to an unfinished job, and closes when it is done.
+    pub fn changes(&self, id: JobId) -> Option<watch::Receiver<()>> {
+        self.state.lock().jobs.get(&id).map(|tracked| tracked.changed.subscribe())
+    }
+
+    pub(super) fn feed(&self, event: Event) {
+        self.handle(&mut self.state.lock(), event);
+    }
+
+    fn handle(&self, state: &mut State, event: Event) {
+        match &event {
+            Event::Members(members) => {
+                let gone = state.machine.fleet().keys().filter(|id| !members.contains_key(id));
+                gone.for_each(|id| self.parts.base.store.remember(*id, None));
+            }
+            Event::Saved(id, _) => {
+                let waiting = state.jobs.get_mut(id).and_then(|tracked| tracked.on_disk.take());
+                waiting.and_then(|waiting| waiting.send(()).ok());
+            }
+            _ => {}
+        }
+        for effect in state.machine.handle(self.parts.now(), event) {
+            match effect {
+                Effect::Send(to, message) => self.parts.post.tell(to, &message),
+                Effect::Save(job) => self.save(state, &job),
+                Effect::Remember(id, profile) => self.parts.base.store.remember(id, Some(&profile)),
+                Effect::Follow(worker, attempt) => {
+                    let collector = self.collector(state, worker, attempt);
+                    self.parts.spawn(collector.follow());
+                }
+                Effect::Collect(worker, attempt, outcome) => {
+                    let collector = self.collector(state, worker, attempt);
+                    self.parts.spawn(collector.collect(outcome));
+                }
+                Effect::Close(attempt) => {
+                    state.attempts.remove(&attempt).iter().for_each(|open| open.closed.cancel());
+                }
+                Effect::Changed(id) => state.touch(id),
+                Effect::Done(job) => self.done(state, &job),
+            }
+        }
+    }
+
+    fn save(&self, state: &State, job: &Job) {
+        let Some(Tracked { local, .. }) = state.jobs.get(&job.id) else { return };
+        let kept = match job.verdict {
+            Some(_) => self.folder(job.id).kept_size(),
+            None => Bytes::ZERO,
+        };
+        let saved = self.parts.base.store.save(job, local, kept);
+        let (submitting, event) = (self.clone(), Event::Saved(job.id, job.revision));
+        self.parts.spawn(async move {
+            saved.await;
+            submitting.feed(event);
+        });
+    }
+
+    fn done(&self, state: &mut State, job: &Job) {
+        tracing::info!(job = %job.id, status = %job.status(), "a job ended");
+        state.jobs.remove(&job.id);
+        if job.request.spec.input_entries > 0 {
+            let (folder, succeeded) = (self.folder(job.id), job.status() == Status::Succeeded);
+            self.parts.tasks.spawn_blocking(move || {
+                fs::remove_dir_all(folder.inputs()).ok();
+                if succeeded {
+                    fs::remove_file(folder.stdin()).ok();
+                }
+            });
+        }
+    }
+
+    fn amend(&self, state: &mut State, id: JobId, change: impl FnOnce(&mut Local)) {
+        if let Some(tracked) = state.jobs.get_mut(&id) {
+            change(&mut tracked.local);
+            self.parts.base.store.amend(id, &tracked.local);
+        }
+    }
+
+    fn folder(&self, id: JobId) -> JobFolder {
+        JobFolder::of(&self.parts.base.home, id)
+    }
+}
+
+impl State {
+    fn touch(&self, id: JobId) {
+        self.jobs.get(&id).iter().for_each(|tracked| tracked.changed.send_replace(()));
+    }
+}
+
+impl Tracked {
+    fn new(
+        parts: &Parts,
+        request: &Request,
+        local: Local,
+        on_disk: Option<oneshot::Sender<()>>,
+    ) -> Self {
+        let image = images::hold(&parts.base.sandbox, &request.spec.image);
+        Self { local, changed: watch::Sender::new(()), on_disk, _image: image }
+    }
+}

@@ -1,0 +1,88 @@
+//! An unfinished job as it stands at one moment.
+
+use protocol::ids::JobId;
+use protocol::job::Status;
+use protocol::placement::Obstacle;
+use protocol::submitter::{Attempt, Stage, Submitter, Survey};
+use protocol::wire::Step;
+
+use super::{Open, Submitting};
+use crate::api::record::Waiting;
+use crate::api::{Activity, Progress};
+use crate::store::Entry;
+
+/// A job, and what is happening to it.
+#[derive(Debug, Clone)]
+pub struct Sight {
+    /// The job.
+    pub entry: Entry,
+    /// `None` once it has ended.
+    pub progress: Option<Progress>,
+}
+
+impl Submitting {
+    /// The job `id`, if it is unfinished. A verdict is not shown until it is on disk.
+    pub fn sight(&self, id: JobId) -> Option<Sight> {
+        let state = self.state.lock();
+        let (mut job, local) = (state.machine.job(id)?.clone(), state.jobs.get(&id)?.local.clone());
+        job.verdict = None;
+        let progress = match job.lead().filter(|_| job.status() != Status::Queued) {
+            Some(lead) => {
+                let open = state.attempts.get(&lead.id).cloned().unwrap_or_default();
+                self.progress(&state.machine, lead, open)
+            }
+            None => {
+                let survey = state.machine.explain(self.parts.now(), id);
+                let activity = Activity::Waiting(self.reasons(&state.machine, &survey));
+                Progress { activity, computer: None, done_bytes: 0, total_bytes: 0 }
+            }
+        };
+        Some(Sight { entry: Entry { job, local }, progress: Some(progress) })
+    }
+
+    /// Each computer's reason in `survey`, by name.
+    pub fn reasons(&self, machine: &Submitter, survey: &Survey) -> Vec<Waiting> {
+        let reason = |(id, obstacle): &(_, Obstacle)| {
+            let known =
+                self.parts.post.mesh.problem(*id).filter(|_| *obstacle == Obstacle::Offline);
+            let message = known.unwrap_or_else(|| obstacle.to_string());
+            Waiting { name: machine.name_of(*id), reason: obstacle.code().into(), message }
+        };
+        let mut reasons: Vec<_> = survey.obstacles.iter().map(reason).collect();
+        reasons.sort_by(|a, b| a.name.cmp(&b.name));
+        reasons
+    }
+
+    fn progress(&self, machine: &Submitter, lead: &Attempt, open: Open) -> Progress {
+        let (activity, done_bytes, total_bytes) = match (&lead.stage, open.held_up) {
+            (Stage::Offered | Stage::Preparing, _) => match open.preparation {
+                Some(news) => (news.step.into(), news.done.0, news.total.0),
+                None => (Activity::Inputs, 0, 0),
+            },
+            (Stage::Running, _) => (Activity::Running, 0, 0),
+            (Stage::Finished(outcome), None) => {
+                (Activity::Outputs, open.outputs.done().0, outcome.output_size.0)
+            }
+            (Stage::Finished(_), Some(why)) => {
+                let (name, job) = (machine.name_of(self.parts.post.me()), lead.id.job);
+                let message = format!(
+                    "{why}. The result waits until it can be saved; \
+                     `pitchin save {job} DIR` sends it elsewhere"
+                );
+                let waiting = Waiting { name, reason: "cannot_save".into(), message };
+                (Activity::Waiting(vec![waiting]), 0, 0)
+            }
+        };
+        Progress { activity, computer: Some(machine.name_of(lead.worker)), done_bytes, total_bytes }
+    }
+}
+
+impl From<Step> for Activity {
+    fn from(step: Step) -> Self {
+        match step {
+            Step::Image => Self::Image,
+            Step::Setup => Self::Setup,
+            Step::Inputs => Self::Inputs,
+        }
+    }
+}

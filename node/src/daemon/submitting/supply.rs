@@ -1,0 +1,60 @@
+//! Gives a worker the image and the inputs of an attempt that it was offered, and of no other.
+
+use protocol::ids::{AttemptId, ComputerId};
+use protocol::job::JobSpec;
+use protocol::units::Bytes;
+use protocol::wire::Preparation;
+use tokio_util::sync::CancellationToken;
+
+use super::Submitting;
+use crate::frames::Stream;
+use crate::images;
+use crate::transfer::{self, Meter};
+
+impl Submitting {
+    pub(in crate::daemon) async fn send_image(
+        &self,
+        worker: ComputerId,
+        attempt: AttemptId,
+        stream: Stream,
+    ) {
+        let Some((spec, closed)) = self.authorise(worker, attempt) else { return };
+        let sent = |bytes| {
+            if let Some(tracked) = self.state.lock().jobs.get_mut(&attempt.job) {
+                tracked.local.image_bytes_sent = tracked.local.image_bytes_sent + Bytes(bytes);
+            }
+        };
+        closed
+            .run_until_cancelled(images::serve(&self.parts.base.sandbox, &spec, stream, sent))
+            .await;
+        self.amend(&mut self.state.lock(), attempt.job, |_| ());
+    }
+
+    pub(in crate::daemon) async fn send_inputs(
+        &self,
+        worker: ComputerId,
+        attempt: AttemptId,
+        stream: Stream,
+    ) {
+        let Some((_, closed)) = self.authorise(worker, attempt) else { return };
+        let (manifest, meter) = (self.folder(attempt.job).manifest(), Meter::default());
+        closed.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
+        self.amend(&mut self.state.lock(), attempt.job, |local| {
+            local.bytes_sent = local.bytes_sent + meter.moved();
+        });
+    }
+
+    pub(in crate::daemon) fn note_preparation(&self, worker: ComputerId, news: Preparation) {
+        let mut state = self.state.lock();
+        if state.machine.offered(worker, news.attempt).is_some() {
+            state.attempts.entry(news.attempt).or_default().preparation = Some(news);
+            state.touch(news.attempt.job);
+        }
+    }
+
+    fn authorise(&self, worker: ComputerId, id: AttemptId) -> Option<(JobSpec, CancellationToken)> {
+        let mut state = self.state.lock();
+        let spec = state.machine.offered(worker, id)?.request.spec.clone();
+        Some((spec, state.attempts.entry(id).or_default().closed.clone()))
+    }
+}

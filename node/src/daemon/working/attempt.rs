@@ -1,0 +1,184 @@
+//! One attempt on its worker: get the image and the inputs, run, and list what is left.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use futures::FutureExt;
+use protocol::files::STDIN_NAME;
+use protocol::job::{Ending, JobSpec, LogSizes, Outcome};
+use protocol::units::Bytes;
+use protocol::wire::{Opening, Preparation, Step, ToSubmitter};
+use protocol::worker::{Event, Grant, Key};
+use sandbox::image::Root;
+use tokio::sync::{oneshot, watch};
+
+use super::{Held, Working};
+use crate::api::Activity;
+use crate::blocking;
+use crate::daemon::folders::WorkFolder;
+use crate::daemon::logs::{Caps, Channel, Logs, PIECE_BYTES};
+use crate::daemon::{JobFolder, RETRY, disk_reserve};
+use crate::images::{self, ObtainError};
+use crate::transfer::{self, Expect, Meter, Origin};
+
+/// How often the submitter is told how far the preparation has come.
+const NEWS_EVERY: Duration = Duration::from_millis(200);
+
+pub(super) struct Attempt {
+    pub working: Working,
+    pub key: Key,
+    pub spec: JobSpec,
+    pub grant: Grant,
+    pub held: Held,
+}
+
+impl Attempt {
+    pub async fn run(&self) -> Outcome {
+        let folder = self.working.folder(self.key);
+        let prepared = self.held.stop.run_until_cancelled(self.prepare(&folder)).await;
+        match prepared.unwrap_or(Err(Ending::Cancelled)) {
+            Ok(root) => {
+                let outcome = self.execute(&folder, &root).await;
+                self.list_outputs(folder, outcome).await
+            }
+            Err(ending) => Outcome::bare(ending, self.grant.limits),
+        }
+    }
+
+    async fn prepare(&self, folder: &WorkFolder) -> Result<Root, Ending> {
+        fs::create_dir_all(folder.work()).map_err(fault)?;
+        let image = watch::Sender::new((Step::Image, Bytes::ZERO, Bytes::ZERO));
+        let root = self.with_news(self.obtain_image(&image), || *image.borrow()).await?;
+        if self.spec.input_entries > 0 {
+            let meter = Meter::default();
+            let news = || (Step::Inputs, meter.done(), self.spec.input_size);
+            self.with_news(self.fetch_inputs(folder, &meter), news).await?;
+        }
+        Ok(root)
+    }
+
+    /// Awaits `work`, and tells the submitter how it is going if it takes a while.
+    async fn with_news<T>(
+        &self,
+        work: impl Future<Output = T>,
+        news: impl Fn() -> (Step, Bytes, Bytes),
+    ) -> T {
+        tokio::pin!(work);
+        loop {
+            if let Ok(done) = tokio::time::timeout(NEWS_EVERY, &mut work).await {
+                return done;
+            }
+            let (step, done, total) = news();
+            let news = Preparation { attempt: self.key.attempt, step, done, total };
+            self.working.parts.post.tell(self.key.submitter, &ToSubmitter::Preparation(news));
+        }
+    }
+
+    async fn obtain_image(
+        &self,
+        news: &watch::Sender<(Step, Bytes, Bytes)>,
+    ) -> Result<Root, Ending> {
+        let (parts, key) = (&self.working.parts, self.key);
+        let open = || {
+            let parts = parts.clone();
+            async move { parts.post.open(key.submitter, Opening::Image(key.attempt)).await }.boxed()
+        };
+        let progress = |activity, done, total| {
+            let step = if activity == Activity::Setup { Step::Setup } else { Step::Image };
+            news.send_replace((step, Bytes(done), Bytes(total)));
+        };
+        loop {
+            match images::obtain(&parts.base.sandbox, &self.spec, &open, &progress).await {
+                Ok(root) => return Ok(root),
+                Err(ObtainError::Link(_)) => tokio::time::sleep(RETRY).await,
+                Err(ObtainError::Image(why)) => return Err(Ending::Image(why)),
+                Err(ObtainError::Fault(why)) => return Err(Ending::Fault(why)),
+            }
+        }
+    }
+
+    async fn fetch_inputs(&self, folder: &WorkFolder, meter: &Meter) -> Result<(), Ending> {
+        let (parts, Key { submitter, attempt }) = (&self.working.parts, self.key);
+        let (entries, size) = (self.spec.input_entries, self.spec.input_size);
+        let expect = Expect { entries, size, reserve: disk_reserve(&parts.base.home) };
+        let once = async || {
+            let origin = if submitter == parts.post.me() {
+                Origin::Local(JobFolder::of(&parts.base.home, attempt.job).manifest())
+            } else {
+                let stream = parts.post.open(submitter, Opening::Inputs(attempt)).await;
+                Origin::Peer(stream.map_err(transfer::Error::Link)?)
+            };
+            transfer::receive(origin, &folder.work(), expect, meter).await
+        };
+        loop {
+            match once().await {
+                Ok(()) => return Ok(()),
+                Err(transfer::Error::Link(_)) => tokio::time::sleep(RETRY).await,
+                Err(transfer::Error::Destination(why)) => return Err(Ending::Fault(why)),
+                Err(error) => return Err(Ending::Input(error.to_string())),
+            }
+        }
+    }
+
+    async fn execute(&self, folder: &WorkFolder, root: &Root) -> Outcome {
+        let has_stdin = fs::rename(folder.work().join(STDIN_NAME), folder.stdin()).is_ok();
+        let job = sandbox::Job {
+            name: WorkFolder::name(self.key),
+            folder: folder.0.clone(),
+            command: self.spec.command.clone(),
+            env: self.spec.env.clone(),
+            stdin: has_stdin.then(|| folder.stdin()),
+            limits: self.grant.limits,
+            isolation: self.spec.isolation,
+            network: self.spec.network,
+            gpus: self.grant.gpus.clone(),
+        };
+        let (stdout, from_stdout) = tokio::io::duplex(PIECE_BYTES);
+        let (stderr, from_stderr) = tokio::io::duplex(PIECE_BYTES);
+        let (started, has_started) = oneshot::channel();
+        let io = sandbox::Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
+
+        let logs = Logs(folder.0.clone());
+        let caps = Caps { head: LogSizes::HEAD, tail: LogSizes::TAIL };
+        let grown = || self.held.logs_ended.send_modify(|_| ());
+        let (report, dropped_stdout, dropped_stderr, _) = tokio::join!(
+            self.working.parts.base.sandbox.run(&job, root, io, self.held.stop.clone()),
+            logs.record(Channel::Stdout, from_stdout, caps, grown),
+            logs.record(Channel::Stderr, from_stderr, caps, grown),
+            has_started
+                .map(|started| started.map(|()| self.working.feed(Event::Started(self.key)))),
+        );
+        self.held.logs_ended.send_replace(true);
+        Outcome {
+            backend: report.backend,
+            unenforced: report.unenforced,
+            usage: report.usage,
+            logs: logs.sizes(),
+            dropped: dropped_stdout + dropped_stderr,
+            ..Outcome::bare(report.ending, self.grant.limits)
+        }
+    }
+
+    async fn list_outputs(&self, folder: WorkFolder, mut outcome: Outcome) -> Outcome {
+        if self.held.erasing.is_cancelled() {
+            return outcome;
+        }
+        let (work, inputs) = (folder.work(), self.spec.input_size);
+        blocking::run(move || {
+            match transfer::list_outputs(&work, &folder.manifest()) {
+                Ok(left) => outcome.take_outputs(left.entries, left.size, left.skipped, inputs),
+                Err(error) => outcome.lose_outputs(error.to_string()),
+            }
+            // A job that filled the disk must not keep it full while its result waits.
+            if outcome.ending == Ending::DiskLimit && outcome.output_entries == 0 {
+                sandbox::remove_folder(&work).ok();
+            }
+            outcome
+        })
+        .await
+    }
+}
+
+fn fault(error: io::Error) -> Ending {
+    Ending::Fault(format!("cannot make the job's folder: {error}"))
+}

@@ -1,0 +1,237 @@
+//! Carries out the worker's effects.
+
+mod attempt;
+mod results;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use protocol::advert::Advert;
+use protocol::codec::Message;
+use protocol::ids::ComputerId;
+use protocol::job::{JobSpec, LogSizes, Outcome};
+use protocol::units::Bytes;
+use protocol::wire::{Log, ToSubmitter};
+use protocol::worker::{Effect, Event, Grant, Key, Worker};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::attempt::Attempt;
+use super::Parts;
+use super::folders::WorkFolder;
+use super::hardware::{self, Hardware};
+use super::logs::{Channel, Logs};
+use crate::blocking;
+use crate::frames::{self, Stream};
+use crate::transfer::{self, Meter};
+
+/// The jobs that run on this computer, whoever submitted them.
+#[derive(Clone)]
+pub(super) struct Working {
+    parts: Arc<Parts>,
+    hardware: Arc<Hardware>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    machine: Worker,
+    members: BTreeSet<ComputerId>,
+    held: BTreeMap<Key, Held>,
+    /// How many attempts were ever erased here.
+    buried: u64,
+}
+
+/// The handles on one attempt that has a folder.
+#[derive(Clone)]
+struct Held {
+    /// Ends all use of the folder.
+    erasing: CancellationToken,
+    /// Ends the command.
+    stop: CancellationToken,
+    /// Whatever may still write to the folder.
+    writers: TaskTracker,
+    /// Whether the logs are whole. It is touched each time that they grow.
+    logs_ended: watch::Sender<bool>,
+}
+
+impl Held {
+    fn new(parts: &Parts, logs_ended: bool) -> Self {
+        let erasing = parts.stopping.child_token();
+        let (stop, writers) = (erasing.child_token(), TaskTracker::new());
+        Self { erasing, stop, writers, logs_ended: watch::Sender::new(logs_ended) }
+    }
+}
+
+impl Working {
+    pub async fn restore(parts: Arc<Parts>) -> io::Result<Self> {
+        let base = parts.base.clone();
+        let (results, buried, hardware) = blocking::run(move || {
+            io::Result::Ok((results::sweep(&base.home)?, base.store.buried()?, Hardware::detect()))
+        })
+        .await?;
+        let abilities = parts.base.sandbox.abilities().borrow().clone();
+        let profile = hardware.profile(parts.base.settings.read().capacity, abilities);
+        let state = State {
+            members: BTreeSet::new(),
+            held: results.iter().map(|(key, _)| (*key, Held::new(&parts, true))).collect(),
+            buried: buried.last().map_or(0, |(count, _)| *count),
+            machine: Worker::new(
+                profile,
+                results,
+                buried.into_iter().map(|(_, key)| key).collect(),
+            ),
+        };
+        let working = Self { parts, hardware: hardware.into(), state: Mutex::new(state).into() };
+        working.measure();
+        Ok(working)
+    }
+
+    /// Looks again at the settings, the sandbox, the battery and the disk.
+    pub fn measure(&self) {
+        let base = &self.parts.base;
+        let (stated, abilities) = (base.settings.read().capacity, base.sandbox.abilities());
+        let profile = self.hardware.profile(stated, abilities.borrow().clone());
+        self.feed(Event::Measured { profile, room: hardware::room(&base.home) });
+    }
+
+    pub fn feed(&self, event: Event) {
+        let mut state = self.state.lock();
+        match &event {
+            Event::Members(members) => state.members.clone_from(members),
+            Event::Erased(key) => {
+                state.held.remove(key);
+                state.buried += 1;
+                self.parts.base.store.bury(state.buried, *key);
+            }
+            _ => {}
+        }
+        for effect in state.machine.handle(self.parts.now(), event) {
+            match effect {
+                Effect::Advertise(advert) => self.advertise(&state, &advert),
+                Effect::Report(to, report) => {
+                    self.parts.post.tell(to, &ToSubmitter::Report(report))
+                }
+                Effect::Begin(key, spec, grant) => self.begin(&mut state, key, *spec, grant),
+                Effect::Stop(key) => {
+                    state.held.get(&key).iter().for_each(|held| held.stop.cancel())
+                }
+                Effect::Keep(key, outcome) => self.keep(&state, key, outcome),
+                Effect::Erase(key) => self.erase(&state, key),
+            }
+        }
+    }
+
+    fn advertise(&self, state: &State, advert: &Advert) {
+        let frame = ToSubmitter::Advert(self.parts.post.mesh.key().sign(advert)).to_frame();
+        state.members.iter().for_each(|member| self.parts.post.send(*member, frame.clone()));
+    }
+
+    fn begin(&self, state: &mut State, key: Key, spec: JobSpec, grant: Grant) {
+        tracing::info!(attempt = %key.attempt, submitter = ?key.submitter, "took an attempt");
+        let held = Held::new(&self.parts, false);
+        state.held.insert(key, held.clone());
+        let (working, writers) = (self.clone(), held.writers.clone());
+        let attempt = Attempt { working: self.clone(), key, spec, grant, held };
+        // Not dropped when the daemon stops: it hears of that, and winds its sandbox down.
+        self.parts.tasks.spawn(writers.track_future(async move {
+            let outcome = attempt.run().await;
+            attempt.held.logs_ended.send_replace(true);
+            if !attempt.held.erasing.is_cancelled() {
+                working.feed(Event::Ended(key, Box::new(outcome)));
+            }
+        }));
+    }
+
+    fn keep(&self, state: &State, key: Key, outcome: Box<Outcome>) {
+        let Some(held) = state.held.get(&key) else { return };
+        let (working, folder) = (self.clone(), self.folder(key));
+        self.parts.tasks.spawn(held.writers.track_future(async move {
+            // A result that only a restart could lose is better than none: it can still be fetched.
+            if let Err(error) = blocking::run(move || results::keep(&folder, key, &outcome)).await {
+                tracing::warn!(attempt = %key.attempt, kind = ?error.kind(), "a result is not on disk");
+            }
+            working.feed(Event::Kept(key));
+        }));
+    }
+
+    fn erase(&self, state: &State, key: Key) {
+        let Some(held) = state.held.get(&key).cloned() else { return };
+        let (working, folder) = (self.clone(), self.folder(key));
+        held.erasing.cancel();
+        held.writers.close();
+        self.parts.tasks.spawn(async move {
+            held.writers.wait().await;
+            blocking::run(move || results::erase(&folder)).await;
+            tracing::info!(attempt = %key.attempt, "erased an attempt");
+            working.measure();
+            working.feed(Event::Erased(key));
+        });
+    }
+
+    /// Deletes every attempt that has no result. Nothing may be running.
+    pub async fn discard_unfinished(&self) {
+        let home = self.parts.base.home.clone();
+        blocking::run(move || results::sweep(&home)).await.ok();
+    }
+
+    pub async fn send_logs(&self, key: Key, past: LogSizes, stream: Stream) {
+        let Some(held) = self.state.lock().held.get(&key).cloned() else { return };
+        let logs = Logs(self.folder(key).0);
+        let sending = stream_logs(&logs, past, held.logs_ended.subscribe(), stream);
+        held.erasing.run_until_cancelled(sending).await;
+    }
+
+    pub async fn send_outputs(&self, key: Key, stream: Stream) {
+        let held = {
+            let state = self.state.lock();
+            state.machine.result(key).and(state.held.get(&key)).cloned()
+        };
+        if let Some(held) = held {
+            let (manifest, meter) = (self.folder(key).manifest(), Meter::default());
+            held.erasing.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
+        }
+    }
+
+    fn folder(&self, key: Key) -> WorkFolder {
+        WorkFolder::of(&self.parts.base.home, key)
+    }
+}
+
+async fn stream_logs(
+    logs: &Logs,
+    mut sent: LogSizes,
+    mut ended: watch::Receiver<bool>,
+    mut stream: Stream,
+) -> io::Result<()> {
+    loop {
+        // Read before the files are, so that their last bytes cannot be missed.
+        let whole = *ended.borrow_and_update();
+        let before = sent;
+        for channel in Channel::BOTH {
+            let offset = channel.of(&mut sent);
+            let Some(piece) = logs.piece(channel, *offset).await? else { continue };
+            *offset = *offset + Bytes(piece.len() as u64);
+            let message = match channel {
+                Channel::Stdout => Log::Stdout(piece.into()),
+                Channel::Stderr => Log::Stderr(piece.into()),
+            };
+            frames::send(&mut stream, &message).await?;
+        }
+        if sent != before {
+            continue;
+        }
+        if whole {
+            frames::send(&mut stream, &Log::End(())).await?;
+            return tokio::io::AsyncWriteExt::shutdown(&mut stream).await;
+        }
+        let mut nothing = [0];
+        tokio::select! {
+            changed = ended.changed() => changed.map_err(io::Error::other)?,
+            // The submitter says nothing more, so this is its going away.
+            _ = tokio::io::AsyncReadExt::read(&mut stream, &mut nothing) => return Ok(()),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Finished results on a worker's disk. These calls block.
+
+use std::{fs, io};
+
+use protocol::codec;
+use protocol::job::Outcome;
+use protocol::worker::Key;
+
+use crate::daemon::folders::WorkFolder;
+use crate::daemon::logs::Logs;
+use crate::durable;
+use crate::home::Home;
+
+/// Returns once the result would survive a power cut. Its outputs are on disk already.
+pub fn keep(folder: &WorkFolder, key: Key, outcome: &Outcome) -> io::Result<()> {
+    Logs(folder.0.clone()).sync(0)?;
+    durable::write(&folder.result(), &codec::encode(&(key, outcome)))?;
+    folder.0.parent().map_or(Ok(()), durable::sync_folder)
+}
+
+/// The result goes first, so that a folder that is half deleted is never taken for one.
+pub fn erase(folder: &WorkFolder) {
+    fs::remove_file(folder.result()).ok();
+    if let Err(error) = sandbox::remove_folder(&folder.0)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        tracing::error!(kind = ?error.kind(), "an attempt's folder stays until the next start");
+    }
+}
+
+/// Erases every folder that holds no result, and gives the results.
+pub fn sweep(home: &Home) -> io::Result<Vec<(Key, Box<Outcome>)>> {
+    let mut results = Vec::new();
+    for entry in fs::read_dir(home.work())? {
+        let folder = WorkFolder(entry?.path());
+        match fs::read(folder.result()).ok().and_then(|bytes| codec::decode(&bytes).ok()) {
+            Some(result) => results.push(result),
+            None => erase(&folder),
+        }
+    }
+    Ok(results)
+}

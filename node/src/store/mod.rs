@@ -1,0 +1,183 @@
+//! The history of this computer's own jobs, and a few small facts: the only user of sled.
+//!
+//! Deleted bytes linger in the database's file, so nothing of another computer's job is ever put
+//! here but its id. Reads may block; writes never do.
+
+mod db;
+mod entry;
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use protocol::advert::Profile;
+use protocol::codec;
+use protocol::ids::{ComputerId, JobId};
+use protocol::submitter::Job;
+use protocol::units::Bytes;
+use protocol::worker::{self, Gone};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::db::{Changes, Db};
+pub use self::entry::{Delivered, Entry, Local, Sources, Summary};
+
+/// The first byte of each key.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Table {
+    /// Job id to [`Job`].
+    Job = b'j',
+    /// Job id to [`Local`].
+    Local = b'l',
+    /// Order to [`Summary`].
+    History = b'h',
+    /// Job id to itself, until the job has a verdict.
+    Unfinished = b'u',
+    /// Computer id to itself and its [`Profile`].
+    Profile = b'p',
+    /// Slot in a ring to a count and a [`worker::Key`].
+    Gone = b'g',
+}
+
+impl Table {
+    fn key(self, rest: impl AsRef<[u8]>) -> Vec<u8> {
+        [&[self as u8], rest.as_ref()].concat()
+    }
+
+    fn put(self, key: impl AsRef<[u8]>, value: &impl Serialize) -> (Vec<u8>, Option<Vec<u8>>) {
+        (self.key(key), Some(codec::encode(value)))
+    }
+
+    fn remove(self, key: impl AsRef<[u8]>) -> (Vec<u8>, Option<Vec<u8>>) {
+        (self.key(key), None)
+    }
+}
+
+/// A cheap handle to the store.
+#[derive(Clone)]
+pub struct Store {
+    db: Db,
+}
+
+impl Store {
+    /// Opens the store in `folder`, making it if need be. Only one process may.
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        Ok(Self { db: Db::open(folder)? })
+    }
+
+    /// Resolves once the job is on disk. `kept` is the size of its folder.
+    pub fn save(&self, job: &Job, local: &Local, kept: Bytes) -> impl Future<Output = ()> + use<> {
+        let (id, order, tag) = (job.id, job.order, local.tag.clone());
+        let summary = Summary { id, order, status: job.status(), tag, kept };
+        self.db.commit(Changes::from([
+            Table::Job.put(id.0, job),
+            Table::Local.put(id.0, local),
+            Table::History.put(order.to_be_bytes(), &summary),
+            match job.verdict {
+                None => Table::Unfinished.put(id.0, &id),
+                Some(_) => Table::Unfinished.remove(id.0),
+            },
+        ]))
+    }
+
+    /// Updates the local part of a job that is stored.
+    pub fn amend(&self, id: JobId, local: &Local) {
+        self.db.write([Table::Local.put(id.0, local)].into());
+    }
+
+    /// Notes that the job's folder is gone.
+    pub fn emptied(&self, summary: Summary) {
+        let summary = Summary { kept: Bytes::ZERO, ..summary };
+        self.db.write([Table::History.put(summary.order.to_be_bytes(), &summary)].into());
+    }
+
+    /// Resolves once a job that has ended is forgotten.
+    pub fn remove(&self, id: JobId, order: u64) -> impl Future<Output = ()> + use<> {
+        let history = Table::History.remove(order.to_be_bytes());
+        self.db.commit([Table::Job.remove(id.0), Table::Local.remove(id.0), history].into())
+    }
+
+    /// The job `id`.
+    pub fn entry(&self, id: JobId) -> io::Result<Option<Entry>> {
+        let parts = self.get(Table::Job, id.0)?.zip(self.get(Table::Local, id.0)?);
+        Ok(parts.map(|(job, local)| Entry { job, local }))
+    }
+
+    /// Every job that has no verdict.
+    pub fn unfinished(&self) -> io::Result<Vec<Entry>> {
+        let ids: Vec<JobId> = self.all(Table::Unfinished)?;
+        ids.into_iter().filter_map(|id| self.entry(id).transpose()).collect()
+    }
+
+    /// Up to `limit` ids from `first` to `last`.
+    pub fn ids_between(&self, first: JobId, last: JobId, limit: usize) -> io::Result<Vec<JobId>> {
+        self.db.read(|tree| {
+            let keys = tree.range(Table::Job.key(first.0)..=Table::Job.key(last.0)).keys();
+            keys.take(limit).map(|key| decode(&key?[1..])).collect()
+        })
+    }
+
+    /// Shows `visit` each job, the newest first, until it breaks.
+    pub fn history(&self, mut visit: impl FnMut(Summary) -> ControlFlow<()>) -> io::Result<()> {
+        self.db.read(|tree| {
+            for value in tree.scan_prefix(Table::History.key([])).values().rev() {
+                if visit(decode(&value?)?).is_break() {
+                    break;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The newest job.
+    pub fn latest(&self) -> io::Result<Option<Summary>> {
+        let mut latest = None;
+        self.history(|summary| {
+            latest = Some(summary);
+            ControlFlow::Break(())
+        })?;
+        Ok(latest)
+    }
+
+    /// Notes what a computer has, or with `None` forgets the computer.
+    pub fn remember(&self, id: ComputerId, profile: Option<&Profile>) {
+        let change = profile.map(|profile| Table::Profile.put(id.0, &(id, profile)));
+        self.db.write([change.unwrap_or(Table::Profile.remove(id.0))].into());
+    }
+
+    /// What each computer was last known to have.
+    pub fn profiles(&self) -> io::Result<Vec<(ComputerId, Profile)>> {
+        self.all(Table::Profile)
+    }
+
+    /// Notes the `count`th attempt that was erased here, in place of the oldest that is noted.
+    pub fn bury(&self, count: u64, key: worker::Key) {
+        let slot = count % Gone::CAPACITY as u64;
+        self.db.write([Table::Gone.put(slot.to_be_bytes(), &(count, key))].into());
+    }
+
+    /// The attempts that were erased here, with their counts, the oldest first.
+    pub fn buried(&self) -> io::Result<Vec<(u64, worker::Key)>> {
+        let mut buried = self.all(Table::Gone)?;
+        buried.sort_unstable();
+        Ok(buried)
+    }
+
+    /// Resolves once all earlier writes are on disk.
+    pub async fn flush(&self) {
+        self.db.commit(Changes::new()).await;
+    }
+
+    fn get<T: DeserializeOwned>(&self, table: Table, key: [u8; 6]) -> io::Result<Option<T>> {
+        self.db.read(|tree| tree.get(table.key(key))?.map(|value| decode(&value)).transpose())
+    }
+
+    fn all<T: DeserializeOwned>(&self, table: Table) -> io::Result<Vec<T>> {
+        self.db.read(|tree| tree.scan_prefix(table.key([])).values().map(|v| decode(&v?)).collect())
+    }
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    codec::decode(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
