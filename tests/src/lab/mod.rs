@@ -5,7 +5,9 @@
 //! deletes its files and cgroups, however the test ends. It needs root.
 
 mod cgroups;
+mod gate;
 mod host;
+mod keyring;
 mod leftovers;
 mod node;
 mod process;
@@ -20,6 +22,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use self::cgroups::Cgroups;
+pub use self::gate::GATE;
 pub use self::host::Host;
 pub use self::leftovers::marker;
 pub use self::node::Node;

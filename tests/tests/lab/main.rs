@@ -2,4 +2,8 @@
 
 #![cfg(test)]
 
+mod crashes;
 mod itself;
+mod placement;
+mod verdicts;
+mod walls;
