@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWrite;
 use tokio::sync::oneshot;
 
+use crate::engine::EngineOptions;
+
 /// How one node's sandboxes are set up.
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -16,6 +18,8 @@ pub struct Options {
     pub state: PathBuf,
     /// Which back end runs container jobs.
     pub backend: BackendChoice,
+    /// Where Docker or Podman is looked for.
+    pub engine: EngineOptions,
     /// Whether virtual machines are offered.
     pub vm: VmChoice,
     /// Free space that no job may take from the disk that holds its folder.
@@ -82,6 +86,11 @@ impl Job {
     /// Holds all else that the job writes, and goes when the job ends.
     pub(crate) fn scratch(&self) -> PathBuf {
         self.folder.join("scratch")
+    }
+
+    /// Where a set-up step leaves what it changed, as a tar.
+    pub(crate) fn layer(&self) -> PathBuf {
+        self.folder.join("layer.tar")
     }
 }
 

@@ -2,7 +2,8 @@
 //! There is no way to run a job outside a sandbox.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use protocol::advert::Abilities;
 use protocol::image::Platform;
@@ -10,11 +11,16 @@ use protocol::job::{Backend, Ending, Isolation};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::image::{Bounds, Images, Root};
+use crate::engine::{Client, Engine, EngineError};
+use crate::image::{Bounds, Image, Images, Root};
 use crate::linux::builtin::Builtin;
 use crate::linux::{self, Site};
+use crate::process::Purpose;
 use crate::step::{Step, blocking};
 use crate::{BackendChoice, Io, Job, Options, Report, remove_folder};
+
+/// How often a missing engine is looked for again: Docker Desktop often starts after the node.
+const ENGINE_RETRY: Duration = Duration::from_secs(15);
 
 /// Runs jobs. Clones share everything.
 #[derive(Clone)]
@@ -22,7 +28,9 @@ pub struct Sandbox(Arc<Inner>);
 
 struct Inner {
     images: Images,
+    options: Options,
     builtin: Option<Builtin>,
+    engine: OnceLock<Engine>,
     abilities: watch::Sender<Abilities>,
 }
 
@@ -60,11 +68,73 @@ impl Sandbox {
             }
             Err(why) => abilities.missing.push((Backend::Builtin, why.clone())),
         }
-        for backend in [Backend::Engine, Backend::Vm] {
-            abilities.missing.push((backend, "this build of pitchin does not have it".into()));
-        }
+        abilities.missing.push((Backend::Vm, "this build of pitchin does not have it".into()));
         let abilities = watch::Sender::new(abilities);
-        Ok(Self(Arc::new(Inner { images, builtin: builtin.ok(), abilities })))
+        let (builtin, engine) = (builtin.ok(), OnceLock::new());
+        let sandbox = Self(Arc::new(Inner { images, options, builtin, engine, abilities }));
+        sandbox.look_for_engine().await;
+        Ok(sandbox)
+    }
+
+    /// Waits for the first answer only where no job could run without it.
+    async fn look_for_engine(&self) {
+        let missing = |why: String| {
+            move |abilities: &mut Abilities| {
+                let news = abilities.why_missing(Backend::Engine) != Some(&why);
+                abilities.missing.retain(|(backend, _)| *backend != Backend::Engine);
+                abilities.missing.push((Backend::Engine, why));
+                news
+            }
+        };
+        if self.0.options.backend == BackendChoice::Builtin {
+            self.0
+                .abilities
+                .send_if_modified(missing("sandbox.backend is set to \"builtin\"".into()));
+            return;
+        }
+        let weak = Arc::downgrade(&self.0);
+        tokio::spawn(async move {
+            while let Some(inner) = weak.upgrade() {
+                match Engine::open(&inner.options, inner.images.clone()).await {
+                    Ok(engine) => return Self(inner).adopt(engine),
+                    Err(why) => inner.abilities.send_if_modified(missing(why.to_string())),
+                };
+                drop(inner);
+                tokio::time::sleep(ENGINE_RETRY).await;
+            }
+        });
+        if self.0.builtin.is_none() {
+            let tried = |it: &Abilities| {
+                it.backends.contains(&Backend::Engine) || it.why_missing(Backend::Engine).is_some()
+            };
+            self.abilities().wait_for(tried).await.ok();
+        }
+    }
+
+    fn adopt(&self, engine: Engine) {
+        let engine = self.0.engine.get_or_init(|| engine);
+        self.0.abilities.send_modify(|abilities| {
+            abilities.missing.retain(|(backend, _)| *backend != Backend::Engine);
+            abilities.backends.push(Backend::Engine);
+            abilities.backends.sort();
+            abilities.gpus = engine.gpus();
+            if self.0.builtin.is_none() {
+                abilities.hard_limits.clone_from(&engine.hard_limits);
+            }
+        });
+    }
+
+    /// The engine that holds the person's own images, whether or not it runs jobs.
+    pub async fn engine_client(&self) -> Result<Client, EngineError> {
+        Client::find(&self.0.options.engine.addresses).await
+    }
+
+    /// Takes out of the engine its copies of images that have left the store.
+    pub async fn prune_engine(&self) {
+        if let Some(engine) = self.0.engine.get() {
+            // What stays is tried again before the next image is loaded.
+            engine.prune().await.ok();
+        }
     }
 
     /// What the back ends have been seen to do. One that is still being tried is in neither
@@ -107,8 +177,44 @@ impl Sandbox {
             (Isolation::Container, Some(builtin)) if job.gpus.is_empty() => {
                 builtin.run(job, root, io, cancel).await
             }
-            (Isolation::Container, Some(_)) => self.refuse(Backend::Engine),
-            (Isolation::Container, None) => self.refuse(Backend::Builtin),
+            (Isolation::Container, _) => self.in_engine(job, root, Purpose::Job, io, cancel).await,
+        }
+    }
+
+    /// Runs a set-up step. If it succeeds, it leaves [`Job::layer`].
+    pub(crate) async fn make_layer(
+        &self,
+        step: &Job,
+        base: &Image,
+        io: Io,
+        cancel: &CancellationToken,
+    ) -> Ending {
+        let root = Root::Image(base.clone());
+        match &self.0.builtin {
+            Some(builtin) => builtin.set_up(step, &root, io, cancel).await,
+            None => self.in_engine(step, &root, Purpose::Setup, io, cancel).await.ending,
+        }
+    }
+
+    async fn in_engine(
+        &self,
+        job: &Job,
+        root: &Root,
+        purpose: Purpose,
+        io: Io,
+        cancel: &CancellationToken,
+    ) -> Report {
+        match (self.0.engine.get(), root) {
+            (Some(engine), Root::Image(image)) => engine.run(job, image, purpose, io, cancel).await,
+            (Some(_), Root::Host) => {
+                let advice = "Docker and Podman, through which this job must run, have no `host` \
+                              image; name an image";
+                Report::unstarted(Ending::Image(advice.into()), None)
+            }
+            (None, _) if job.gpus.is_empty() && self.0.options.backend != BackendChoice::Engine => {
+                self.refuse(Backend::Builtin)
+            }
+            (None, _) => self.refuse(Backend::Engine),
         }
     }
 

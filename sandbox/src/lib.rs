@@ -9,9 +9,17 @@ pub mod image;
 mod linux;
 pub mod owner;
 mod process;
+mod setup;
 mod step;
 mod syscalls;
 
 pub use contract::{BackendChoice, Io, Job, Options, Report, VmChoice};
 pub use dispatch::Sandbox;
-pub use linux::{reexec, remove_folder};
+pub use linux::remove_folder;
+
+/// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
+/// same program started again; in one of those it never returns.
+pub fn reexec() {
+    linux::reexec();
+    engine::reexec();
+}

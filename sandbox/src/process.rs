@@ -23,6 +23,25 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 /// The most that is read of an image's `/etc/passwd` or `/etc/group`.
 pub(crate) const MAX_ACCOUNTS_BYTES: u64 = 256 << 10;
 
+/// Why a sandbox runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    /// For what it leaves in `/work/out`.
+    Job,
+    /// For what it changes in its image, as that image's root.
+    Setup,
+}
+
+impl Purpose {
+    /// What holds of an image's `config`.
+    pub fn config(self, config: &Config) -> Config {
+        match self {
+            Self::Job => config.clone(),
+            Self::Setup => Config { user: "0:0".into(), ..config.clone() },
+        }
+    }
+}
+
 /// A job's first process.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Process {
@@ -42,14 +61,14 @@ pub(crate) struct Process {
 
 impl Process {
     /// What `job` runs on `root`. An image is unpacked for this, if it has not been.
-    pub async fn of(job: &Job, root: &Root) -> Result<Self, Ending> {
+    pub async fn of(job: &Job, root: &Root, purpose: Purpose) -> Result<Self, Ending> {
         let Root::Image(image) = root else {
             return Self::new(&job.command, &job.env, &host_config(), &Accounts::of_host());
         };
         let rootfs = image.rootfs().await.map_err(image_ending)?;
         let accounts = blocking(move || Accounts::read(&rootfs)).await;
         let accounts = accounts.map_err(|error| Ending::Fault(error.to_string()))?;
-        Self::new(&job.command, &job.env, image.config(), &accounts)
+        Self::new(&job.command, &job.env, &purpose.config(image.config()), &accounts)
     }
 
     /// The same from an image's parts, for a back end that does not unpack it.

@@ -16,7 +16,7 @@ pub(crate) const NAMESPACES: u32 = 0x7e02_0080;
 
 /// Every allowed call. A few are allowed only with some arguments.
 pub(crate) fn allowed() -> impl Iterator<Item = Call> {
-    [COMMON, CHOWN, NATIVE].into_iter().flatten().copied()
+    [COMMON, CHOWN, SET_IDS, NATIVE].into_iter().flatten().copied()
 }
 
 /// The calls that change a file's owner.
@@ -24,6 +24,12 @@ pub(crate) fn allowed() -> impl Iterator<Item = Call> {
 pub(crate) const CHOWN: &[Call] = calls! { SYS_chown SYS_fchown SYS_fchownat SYS_lchown };
 #[cfg(target_arch = "aarch64")]
 pub(crate) const CHOWN: &[Call] = calls! { SYS_fchown SYS_fchownat };
+
+/// The calls that change a process's user or groups.
+pub(crate) const SET_IDS: &[Call] = calls! {
+    SYS_setfsgid SYS_setfsuid SYS_setgid SYS_setgroups SYS_setregid SYS_setresgid SYS_setresuid
+    SYS_setreuid SYS_setuid
+};
 
 const COMMON: &[Call] = calls! {
     // Files.
@@ -60,8 +66,7 @@ const COMMON: &[Call] = calls! {
     // Identity, and further walls of the job's own.
     SYS_capget SYS_capset SYS_getegid SYS_geteuid SYS_getgid SYS_getgroups SYS_getresgid
     SYS_getresuid SYS_getuid SYS_landlock_add_rule SYS_landlock_create_ruleset
-    SYS_landlock_restrict_self SYS_seccomp SYS_setfsgid SYS_setfsuid SYS_setgid SYS_setgroups
-    SYS_setregid SYS_setresgid SYS_setresuid SYS_setreuid SYS_setuid
+    SYS_landlock_restrict_self SYS_seccomp
     // Signals.
     SYS_kill SYS_pidfd_send_signal SYS_restart_syscall SYS_rt_sigaction SYS_rt_sigpending
     SYS_rt_sigprocmask SYS_rt_sigqueueinfo SYS_rt_sigreturn SYS_rt_sigsuspend SYS_rt_sigtimedwait

@@ -2,8 +2,8 @@
 
 use protocol::image::{ImageRef, Name};
 use sandbox::Sandbox;
-use sandbox::engine::{self, EngineError};
-use sandbox::image::{Image, ImageError, Images, Label};
+use sandbox::engine::EngineError;
+use sandbox::image::{Image, ImageError, Label};
 
 use crate::api::{self, Activity, ErrorKind, Progress, Update, Updates};
 
@@ -20,7 +20,7 @@ pub async fn resolve(
     let (images, name) = (sandbox.images(), parse_name(text)?);
     let held = match images.find(&Label::Imported(name.clone())) {
         Some(image) => Some(image),
-        None => from_engine(images, name, updates).await?,
+        None => from_engine(sandbox, name, updates).await?,
     };
     let name = text.to_owned();
     Ok(match held {
@@ -39,12 +39,13 @@ pub fn hold(sandbox: &Sandbox, image: &ImageRef) -> Option<Image> {
 
 /// The engine is asked every time, so that an image that was rebuilt under its old tag is noticed.
 async fn from_engine(
-    images: &Images,
+    sandbox: &Sandbox,
     name: Name,
     updates: &Updates,
 ) -> Result<Option<Image>, api::Error> {
+    let images = sandbox.images();
     let lookup = async {
-        let client = engine::Client::find(&engine::usual_addresses()).await?;
+        let client = sandbox.engine_client().await?;
         Ok(client.image_id(&name.to_string()).await?.map(|id| (client, id)))
     };
     let (client, id) = match lookup.await {

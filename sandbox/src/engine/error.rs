@@ -11,7 +11,7 @@ pub enum EngineError {
     /// Nothing listens at any address.
     #[error(
         "neither Docker nor Podman is running; start one (for Podman, `systemctl --user enable \
-         --now podman.socket`), then restart the node with `pitchin down`"
+         --now podman.socket`)"
     )]
     Absent,
     /// The address is not a socket or a pipe of this computer.

@@ -1,9 +1,133 @@
-//! The back end that hands a job to Docker or Podman.
+//! The back end that hands a job to Docker or Podman, through the API that they share.
+//!
+//! It runs only images from the store, so it has no `host` image and never pulls. An engine is
+//! trusted as the kernel is; a job is not, and neither is what the engine copies out of one.
 
 mod addresses;
+mod attempt;
 mod client;
+mod commit;
+mod container;
+mod disk;
 mod error;
+mod files;
+mod gpus;
+mod os;
+mod pipes;
+mod request;
+mod script;
+mod seccomp;
+mod shelf;
+mod supervisor;
+mod survey;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 
 pub use addresses::usual_addresses;
 pub use client::{Client, Flavor};
 pub use error::EngineError;
+use protocol::ids::{Blake3, Sha256};
+use protocol::job::Limit;
+use protocol::text::printable;
+use protocol::units::Bytes;
+pub(crate) use supervisor::reexec;
+use tokio::sync::Mutex;
+
+use self::error::Step;
+use self::gpus::Gpus;
+use crate::image::Images;
+use crate::{Job, Options};
+
+/// Which engine to use, and how.
+#[derive(Debug, Clone, Default)]
+pub struct EngineOptions {
+    /// Tried in order. With none, no engine is looked for.
+    pub addresses: Vec<String>,
+    /// An OCI runtime that the engine knows, such as gVisor's `runsc`, in place of its default.
+    pub runtime: Option<String>,
+}
+
+/// An engine that is fit to run this node's jobs.
+pub(crate) struct Engine {
+    client: Client,
+    images: Images,
+    state: PathBuf,
+    /// Tells this node's containers and images from any other's.
+    node: String,
+    runtime: Option<String>,
+    /// The engine's own folder, if it is on this computer's file system.
+    disk: Option<PathBuf>,
+    disk_reserve: Bytes,
+    gpus: Option<Gpus>,
+    /// The limits that the engine says its kernel enforces.
+    pub hard_limits: Vec<Limit>,
+    /// Held while an image is loaded.
+    loading: Mutex<()>,
+    facts: Mutex<BTreeMap<Sha256, shelf::Facts>>,
+}
+
+impl Engine {
+    /// Finds the engine, and removes what this node left in it.
+    pub async fn open(options: &Options, images: Images) -> Result<Self, EngineError> {
+        let client = Client::find(&options.engine.addresses).await?;
+        let info = client.api.info().await.step("describe itself")?;
+        if !info.security_options.iter().flatten().any(|option| option.contains("name=seccomp")) {
+            let advice =
+                "the container engine cannot filter system calls; use a build with seccomp";
+            return Err(EngineError::Unfit(advice.into()));
+        }
+        let runtime = options.engine.runtime.clone();
+        if let Some(runtime) = &runtime {
+            // Podman takes the name, and uses its default all the same.
+            let known = match client.flavor {
+                Flavor::Docker => info.runtimes.iter().flatten().any(|(name, _)| name == runtime),
+                Flavor::Podman => info.default_runtime.as_ref() == Some(runtime),
+            };
+            if !known {
+                return Err(EngineError::Unfit(format!(
+                    "`sandbox.runtime` names `{}`, which the container engine does not offer; add \
+                     it to Docker's daemon.json, or make it the default in containers.conf",
+                    printable(runtime)
+                )));
+            }
+        }
+        let offered = [
+            (Limit::Cpus, info.cpu_cfs_quota),
+            (Limit::Memory, info.memory_limit),
+            (Limit::Processes, info.pids_limit),
+        ];
+        let state = options.state.canonicalize().step("open the sandbox's folder")?;
+        let engine = Self {
+            node: format!("{:.12}", Blake3::of(state.as_os_str().as_encoded_bytes())),
+            disk: info.docker_root_dir.as_ref().map(PathBuf::from).filter(|folder| folder.is_dir()),
+            disk_reserve: options.disk_reserve,
+            gpus: Gpus::detect(client.flavor, &info).await,
+            hard_limits: offered
+                .into_iter()
+                .filter(|it| it.1 == Some(true))
+                .map(|it| it.0)
+                .collect(),
+            loading: Mutex::default(),
+            facts: Mutex::default(),
+            client,
+            images,
+            state,
+            runtime,
+        };
+        engine.sweep().await?;
+        Ok(engine)
+    }
+
+    /// How many GPUs it can pass to jobs.
+    pub fn gpus(&self) -> u32 {
+        self.gpus.map_or(0, |gpus| gpus.count)
+    }
+}
+
+/// A path for the script of `job` that no image has, and no job prints by chance.
+fn script_path(job: &Job) -> String {
+    format!("/.pitchin-{:016x}", RandomState::new().hash_one(&job.name))
+}

@@ -40,6 +40,7 @@ pub use index::Label;
 pub use lease::{Image, Layer};
 pub use registry::{Access, Freshness};
 pub use store::{Images, Listed};
+pub(crate) use walk::plain;
 
 /// A job's root file system.
 #[derive(Debug, Clone)]

@@ -84,7 +84,7 @@ impl Packing {
 }
 
 /// The plain tar in `packed`.
-pub(super) fn plain<'a>(packed: impl Read + 'a) -> Result<Box<dyn Read + 'a>, ImageError> {
+pub(crate) fn plain<'a>(packed: impl Read + 'a) -> Result<Box<dyn Read + 'a>, ImageError> {
     let mut packed = BufReader::with_capacity(BUFFER_BYTES, packed);
     Ok(match Packing::of(&mut packed)? {
         Packing::Plain => Box::new(packed),

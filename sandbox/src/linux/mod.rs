@@ -19,9 +19,8 @@ pub use tree::remove_folder;
 use crate::Options;
 use crate::step::Step;
 
-/// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
-/// same program under another name; in one of those it never returns.
-pub fn reexec() {
+/// In one of the helper processes, which are this program under another name, never returns.
+pub(crate) fn reexec() {
     if std::env::args_os().next().is_some_and(|name| name == supervisor::NAME) {
         supervisor::main();
     }

@@ -15,7 +15,7 @@ use super::start::Word;
 use super::{mounts, seccomp};
 use crate::linux::supervisor::Plan;
 use crate::linux::sys;
-use crate::process::{HOSTNAME, Process};
+use crate::process::{HOSTNAME, Process, Purpose};
 use crate::step::Step;
 
 /// Open files for each process, where the node's own hard limit allows as many.
@@ -62,7 +62,7 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
         enter_user_namespace(&container.process)?;
     }
     set_limits(plan).step("set the job's limits")?;
-    drop_privileges().step("drop privileges")?;
+    drop_privileges(container.purpose).step("drop privileges")?;
     // A change of user clears this, so it comes last. If the supervisor has died already, the
     // message below fails.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -120,19 +120,25 @@ fn set_limits(plan: &Plan) -> io::Result<()> {
     Ok(())
 }
 
-fn drop_privileges() -> io::Result<()> {
+fn drop_privileges(purpose: Purpose) -> io::Result<()> {
+    // Some images' system folders are read-only even to their owner. This reaches only the files of
+    // the one user in the namespace, who could `chmod` them anyway.
+    let kept = match purpose {
+        Purpose::Setup => CapabilitySet::DAC_OVERRIDE,
+        Purpose::Job => CapabilitySet::empty(),
+    };
     // The job has the same user as init, and must not trace it or read its descriptors.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let each = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    let each =
+        (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| *it != kept);
     match each.map(rustix::thread::remove_capability_from_bounding_set).find(Result::is_err) {
         // It is past the last capability that this kernel has.
         None | Some(Err(rustix::io::Errno::INVAL)) => {}
         Some(failed) => failed?,
     }
-    let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(
         None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
     )?;
     rustix::thread::set_no_new_privs(true)?;
     confine()

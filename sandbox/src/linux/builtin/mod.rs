@@ -10,6 +10,7 @@ mod layer;
 mod mounts;
 mod seccomp;
 mod start;
+mod upper;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use super::cgroup::Cgroup;
 use super::{Site, remove_folder, supervisor};
 use crate::image::Root;
 use crate::owner::Owner;
-use crate::process::{Process, image_ending};
+use crate::process::{Process, Purpose, image_ending};
 use crate::step::{Step, blocking};
 use crate::{Io, Job, Report};
 
@@ -33,6 +34,7 @@ use crate::{Io, Job, Report};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Container {
     pub process: Process,
+    pub purpose: Purpose,
     pub base: Base,
     pub network: bool,
     /// The host's user and group that the job runs as, if the node is root and must become them.
@@ -50,8 +52,8 @@ pub(super) enum Base {
 
 impl Container {
     /// The walls for `job` on `root`.
-    async fn around(job: &Job, root: &Root, site: &Site) -> Result<Self, Ending> {
-        let process = Process::of(job, root).await?;
+    async fn around(job: &Job, root: &Root, purpose: Purpose, site: &Site) -> Result<Self, Ending> {
+        let process = Process::of(job, root, purpose).await?;
         let base = match root {
             Root::Host => Base::Host { hidden: site.hidden.iter().map(Into::into).collect() },
             Root::Image(image) => {
@@ -60,7 +62,7 @@ impl Container {
         };
         let owner = Owner::get();
         let borrowed = owner.is_borrowed().then_some((owner.uid, owner.gid));
-        Ok(Self { process, base, network: job.network, borrowed })
+        Ok(Self { process, purpose, base, network: job.network, borrowed })
     }
 }
 
@@ -103,7 +105,35 @@ impl Builtin {
 
     /// Runs `job`, and leaves its `scratch` for the caller to read or remove.
     pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
-        match cancel.run_until_cancelled(Container::around(job, root, &self.site)).await {
+        self.run_for(Purpose::Job, job, root, io, cancel).await
+    }
+
+    /// Runs a set-up step. If it succeeds, it leaves [`Job::layer`].
+    pub async fn set_up(
+        &self,
+        step: &Job,
+        root: &Root,
+        io: Io,
+        cancel: &CancellationToken,
+    ) -> Ending {
+        let ending = self.run_for(Purpose::Setup, step, root, io, cancel).await.ending;
+        if ending != Ending::Exited(0) {
+            return ending;
+        }
+        let (upper, layer) = (step.scratch().join("upper"), step.layer());
+        let packed = blocking(move || upper::pack(&upper, &layer).step("keep what the step made"));
+        packed.await.map_or_else(|error| Ending::Fault(error.to_string()), |()| ending)
+    }
+
+    async fn run_for(
+        &self,
+        purpose: Purpose,
+        job: &Job,
+        root: &Root,
+        io: Io,
+        cancel: &CancellationToken,
+    ) -> Report {
+        match cancel.run_until_cancelled(Container::around(job, root, purpose, &self.site)).await {
             Some(Ok(container)) => supervisor::run(&self.site, job, container, io, cancel).await,
             Some(Err(ending)) => Report::unstarted(ending, Some(Backend::Builtin)),
             None => Report::unstarted(Ending::Cancelled, Some(Backend::Builtin)),

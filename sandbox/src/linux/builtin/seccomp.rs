@@ -14,6 +14,7 @@ use libc::{
 
 use super::Container;
 use crate::linux::sys;
+use crate::process::Purpose;
 use crate::syscalls;
 
 #[cfg(target_arch = "x86_64")]
@@ -38,19 +39,25 @@ const PRETEND: u32 = libc::SECCOMP_RET_ERRNO;
 /// Puts this process under the filter, and gives the listener on which `fallocate` asks first:
 /// it can take a whole disk in one call, faster than any watchdog.
 pub(super) fn install(container: &Container) -> io::Result<Option<OwnedFd>> {
-    let as_root = container.process.uid == 0;
-    match sys::install_filter(&program(as_root, libc::SECCOMP_RET_USER_NOTIF), true) {
+    // The job has one user, who owns every file. Root expects `chown` to work, and `tar` fails if
+    // it does not. A package's scripts also expect to become other users.
+    let pretended = &match (container.process.uid, container.purpose) {
+        (_, Purpose::Setup) => [syscalls::CHOWN, syscalls::SET_IDS].concat(),
+        (0, Purpose::Job) => syscalls::CHOWN.to_vec(),
+        (_, Purpose::Job) => Vec::new(),
+    };
+    match sys::install_filter(&program(pretended, libc::SECCOMP_RET_USER_NOTIF), true) {
         // A process can have one listener, and some container managers have taken it. Programs
         // then write zeroes, as on a file system that cannot allocate.
         Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
             let unsupported = libc::SECCOMP_RET_ERRNO | libc::EOPNOTSUPP as u32;
-            sys::install_filter(&program(as_root, unsupported), false)
+            sys::install_filter(&program(pretended, unsupported), false)
         }
         installed => installed,
     }
 }
 
-fn program(as_root: bool, on_allocate: u32) -> Vec<sock_filter> {
+fn program(pretended: &[syscalls::Call], on_allocate: u32) -> Vec<sock_filter> {
     // Another architecture, such as 32-bit x86, numbers its calls differently.
     let foreign = give(libc::SECCOMP_RET_KILL_PROCESS);
     let mut program = vec![load(ARCH), jump(BPF_JEQ, ARCHITECTURE, 1, 0), foreign, load(NUMBER)];
@@ -74,11 +81,7 @@ fn program(as_root: bool, on_allocate: u32) -> Vec<sock_filter> {
     let reserves = [(0x4030_5828, 3), (0x4030_582a, 2), (0x4030_5839, 1)];
     let [a, b, c] = reserves.map(|(request, skip)| jump(BPF_JEQ, request, skip, 0));
     rule(libc::SYS_ioctl, &[load(argument(1)), a, b, c, give(ALLOW), give(FORBID)]);
-    if as_root {
-        // The job has one user, who owns every file. Root expects `chown` to work, and `tar` fails
-        // if it does not.
-        syscalls::CHOWN.iter().for_each(|(_, call)| rule(*call, &[give(PRETEND)]));
-    }
+    pretended.iter().for_each(|(_, call)| rule(*call, &[give(PRETEND)]));
     let runs = runs(syscalls::allowed().map(|(_, call)| call as u32).collect());
     for &(first, last) in &runs {
         program.extend([
@@ -159,7 +162,7 @@ mod tests {
 
     #[test]
     fn exactly_the_listed_calls_pass() {
-        let program = program(false, ALLOW);
+        let program = program(&[], ALLOW);
         for call in (0..1024).chain(0x4000_0000..0x4000_0400) {
             let listed = syscalls::allowed().any(|(_, listed)| listed == call);
             assert_eq!(verdict(&program, call, [1, 0, 0]) == ALLOW, listed, "call {call}");
@@ -168,7 +171,7 @@ mod tests {
 
     #[test]
     fn arguments_decide_where_they_matter() {
-        let program = program(true, ASK);
+        let program = program(syscalls::CHOWN, ASK);
         let verdict = |call, arguments| verdict(&program, call, arguments);
         assert_eq!(verdict(libc::SYS_clone, [libc::CLONE_NEWUSER | libc::SIGCHLD, 0, 0]), FORBID);
         assert_eq!(verdict(libc::SYS_unshare, [libc::CLONE_NEWNS, 0, 0]), FORBID);

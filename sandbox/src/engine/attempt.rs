@@ -1,0 +1,170 @@
+//! One attempt in the engine, from its image to the removal of its container.
+
+use std::io;
+
+use cap_std::fs::Dir;
+use protocol::job::{Backend, Ending};
+use protocol::units::Bytes;
+use tokio_util::sync::CancellationToken;
+
+use super::container::{Container, Found};
+use super::disk::Allowance;
+use super::error::{EngineError, Step};
+use super::files::{self, Delivery, Unpacked};
+use super::supervisor::Supervisor;
+use super::{Engine, Flavor, os, request, script, script_path};
+use crate::image::Image;
+use crate::process::{Accounts, HOSTNAME, Process, Purpose};
+use crate::step::blocking;
+use crate::{Io, Job, Report, remove_folder};
+
+/// What lasts for a whole attempt.
+pub(super) struct Attempt<'a> {
+    pub engine: &'a Engine,
+    pub job: &'a Job,
+    pub container: Container<'a>,
+    pub supervisor: Supervisor,
+    pub cancel: &'a CancellationToken,
+    /// Filled in as things become known.
+    pub report: Report,
+}
+
+/// A container that has its files, and can be started.
+pub(super) struct Ready<'a> {
+    pub process: Process,
+    /// The path of its first process's script, if its image has a shell.
+    pub script: Option<String>,
+    pub allowance: Allowance<'a>,
+}
+
+impl From<EngineError> for Ending {
+    fn from(error: EngineError) -> Self {
+        Self::Fault(error.to_string())
+    }
+}
+
+impl Engine {
+    /// Runs `job`. A set-up step that succeeds leaves its layer as [`Job::layer`].
+    pub(crate) async fn run(
+        &self,
+        job: &Job,
+        image: &Image,
+        purpose: Purpose,
+        io: Io,
+        cancel: &CancellationToken,
+    ) -> Report {
+        let mut report = Report::unstarted(Ending::Cancelled, Some(Backend::Engine));
+        let container = self.container(&job.name);
+        let supervisor = match Supervisor::start(&container).step("start the job's supervisor") {
+            Ok(supervisor) => supervisor,
+            Err(error) => return Report { ending: error.into(), ..report },
+        };
+        let mut attempt = Attempt { engine: self, job, container, supervisor, cancel, report };
+        let (Ok(ending) | Err(ending)) = attempt.run(image, purpose, io).await;
+        report = Report { ending, ..attempt.report };
+        match attempt.container.remove().await {
+            Ok(()) => attempt.supervisor.dismiss().await,
+            Err(_) => tracing::warn!(attempt = job.name, "left a container to its supervisor"),
+        }
+        report
+    }
+}
+
+impl<'a> Attempt<'a> {
+    async fn run(&mut self, image: &Image, purpose: Purpose, io: Io) -> Result<Ending, Ending> {
+        let ready = self.prepare(image, purpose).await?;
+        let ending = self.watch(&ready, io).await?;
+        match purpose {
+            Purpose::Setup if ending == Ending::Exited(0) => self.save_layer(&ready).await?,
+            Purpose::Setup => {}
+            Purpose::Job => {
+                if self.collect(&ready).await? == Unpacked::TooLarge && ending != Ending::Cancelled
+                {
+                    return Ok(Ending::DiskLimit);
+                }
+            }
+        }
+        Ok(ending)
+    }
+
+    /// Only the long steps heed a cancellation: a container whose creation was cut short could
+    /// appear after its removal.
+    async fn prepare(&mut self, image: &Image, purpose: Purpose) -> Result<Ready<'a>, Ending> {
+        let Self { engine, job, cancel, .. } = *self;
+        cancel.run_until_cancelled(engine.load(image)).await.ok_or(Ending::Cancelled)??;
+        let facts = engine.facts(image, &job.name).await?;
+        let process = Process::new(
+            &job.command,
+            &job.env,
+            &purpose.config(image.config()),
+            &Accounts::new(facts.passwd, facts.group),
+        )?;
+        let script = facts.has_shell.then(|| script_path(job));
+        let request = engine.request(job, image, &process, script.as_deref(), purpose);
+        self.container.create(request.step("write the seccomp profile")?).await?;
+
+        let extras = self.extras(&process, script.as_deref());
+        let delivery = Delivery { work: job.work(), owner: (process.uid, process.gid), extras };
+        let delivered = cancel.run_until_cancelled(self.container.deliver(delivery)).await;
+        delivered.ok_or(Ending::Cancelled)??;
+        let (made, inputs) = tokio::join!(self.container.inspect(), self.container.size());
+        let allowance = Allowance {
+            disk: engine.disk.as_deref().unwrap_or(&job.folder),
+            reserve: engine.disk_reserve,
+            limit: job.limits.disk,
+            inputs: inputs.ok_or_else(|| {
+                Ending::Fault("the container engine cannot measure a container".into())
+            })?,
+        };
+        let walls = made?.host_config.unwrap_or_default();
+        self.report.unenforced = request::unenforced(&job.limits, &walls);
+        Ok(Ready { process, script, allowance })
+    }
+
+    /// The files that are added to the image's own.
+    fn extras(&self, process: &Process, script: Option<&str>) -> Vec<(String, String)> {
+        let env = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        // Docker writes none for a container with no network.
+        let hostless = !self.job.network && self.container.client.flavor == Flavor::Docker;
+        let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n");
+        let extras = [
+            script.map(|path| (&path[1..], script::text(&process.argv, env))),
+            hostless.then_some(("etc/hosts", hosts)),
+            process.passwd.clone().map(|text| ("etc/passwd", text)),
+            process.group.clone().map(|text| ("etc/group", text)),
+        ];
+        extras.into_iter().flatten().map(|(path, text)| (path.to_owned(), text)).collect()
+    }
+
+    /// Replaces the job's `work/out` with the container's.
+    async fn collect(&self, ready: &Ready<'_>) -> Result<Unpacked, Ending> {
+        const OUT: &str = "/work/out";
+        let failed = |error: io::Error| {
+            let cause = protocol::text::printable(&error.to_string());
+            let words = format!("could not copy the results out of the container: {cause}");
+            // Two names that this computer's file system cannot tell apart.
+            let clash = error.kind() == io::ErrorKind::AlreadyExists;
+            if clash { Ending::Output(words) } else { Ending::Fault(words) }
+        };
+        let folder = self.job.work();
+        let free = os::free_space(&folder).map(|free| free - self.engine.disk_reserve);
+        let room = ready.allowance.limit + ready.allowance.inputs;
+        let room = free.map_or(room, |free| room.min(free.max(Bytes::mib(1))));
+        let work = blocking(move || {
+            remove_folder(&folder.join("out"))?;
+            Dir::open_ambient_dir(folder, cap_std::ambient_authority())
+        });
+        let work = work.await.map_err(failed)?;
+        let unpacked = match self.container.stat(OUT).await? {
+            None => Ok(Unpacked::Whole),
+            // Podman would follow it.
+            Some(Found::Link(target)) => {
+                os::link(&work, "out".as_ref(), target.as_ref()).map(|()| Unpacked::Whole)
+            }
+            Some(Found::Other) => {
+                self.container.fetch(OUT, move |tar| files::unpack(tar, &work, room)).await
+            }
+        };
+        unpacked.map_err(failed)
+    }
+}

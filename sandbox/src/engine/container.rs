@@ -1,0 +1,174 @@
+//! The requests about one container.
+
+use std::io;
+use std::time::Duration;
+
+use bollard::container::AttachContainerResults;
+use bollard::errors::Error;
+use bollard::exec::{CreateExecOptions, StartExecResults};
+use bollard::models::{ContainerCreateBody, ContainerInspectResponse};
+use bollard::query_parameters::{
+    AttachContainerOptions, ContainerArchiveInfoOptions, CreateContainerOptions,
+    DownloadFromContainerOptions, InspectContainerOptions, RemoveContainerOptions, StatsOptions,
+    UploadToContainerOptions, WaitContainerOptions,
+};
+use futures::StreamExt;
+use protocol::units::Bytes;
+
+use super::error::{EngineError, Step};
+use super::files::Delivery;
+use super::{Client, pipes};
+
+/// The bit of a mode that marks a symbolic link, in the language that engines are written in.
+const GO_SYMLINK: u32 = 1 << 27;
+
+/// Something in a container's file system.
+pub(super) enum Found {
+    /// A symbolic link, and where it leads in the end.
+    Link(String),
+    Other,
+}
+
+/// A container's name on an engine, whether or not it exists yet.
+pub(super) struct Container<'a> {
+    pub client: &'a Client,
+    pub name: String,
+}
+
+impl Container<'_> {
+    pub async fn create(&self, body: ContainerCreateBody) -> Result<(), EngineError> {
+        let name = Some(self.name.clone());
+        let options = CreateContainerOptions { name, ..Default::default() };
+        self.client.api.create_container(Some(options), body).await.step("create a container")?;
+        Ok(())
+    }
+
+    pub async fn deliver(&self, delivery: Delivery) -> Result<(), EngineError> {
+        let (tar, packed) = pipes::produce(move |to| delivery.pack(to));
+        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        let (api, tar) = (self.client.patient(), bollard::body_try_stream(tar));
+        let sent = api.upload_to_container(&self.name, Some(options), tar).await;
+        packed.await.step("read the job's inputs")?;
+        sent.step("take the job's inputs")
+    }
+
+    pub async fn attach(&self, stdin: bool) -> Result<AttachContainerResults, EngineError> {
+        let (stream, stdout, stderr) = (true, true, true);
+        let options =
+            AttachContainerOptions { stream, stdin, stdout, stderr, ..Default::default() };
+        self.client.api.attach_container(&self.name, Some(options)).await.step("attach to a job")
+    }
+
+    pub async fn start(&self) -> Result<(), EngineError> {
+        self.client.api.start_container(&self.name, None).await.step("start a container")
+    }
+
+    /// Its exit code, once it has one.
+    pub async fn wait(&self) -> Result<i64, EngineError> {
+        let options = WaitContainerOptions { condition: "not-running".into() };
+        let mut answers = self.client.patient().wait_container(&self.name, Some(options));
+        match answers.next().await.unwrap_or(Err(io::Error::other("it has stopped").into())) {
+            Ok(answer) => Ok(answer.status_code),
+            Err(Error::DockerContainerWaitError { code, .. }) => Ok(code),
+            Err(error) => Err(error).step("see the job to its end"),
+        }
+    }
+
+    /// It is no error if it has already ended.
+    pub async fn kill(&self) -> Result<(), EngineError> {
+        match self.client.api.kill_container(&self.name, None).await.step("stop a container") {
+            Err(error) if matches!(error.status(), Some(404 | 409)) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub async fn inspect(&self) -> Result<ContainerInspectResponse, EngineError> {
+        let inspect = || self.client.api.inspect_container(&self.name, None);
+        settled(inspect).await.step("inspect a container")
+    }
+
+    /// All that it was given and has written, with a sparse file in full. An engine can fail to
+    /// measure folders that change under it, or are very deep.
+    pub async fn size(&self) -> Option<Bytes> {
+        let options = || Some(InspectContainerOptions { size: true });
+        let found = settled(|| self.client.api.inspect_container(&self.name, options())).await;
+        found.ok()?.size_rw?.try_into().ok().map(Bytes)
+    }
+
+    /// The first MiB of what the shell `script` prints inside it.
+    pub async fn ask(&self, script: &str) -> Option<String> {
+        let (cmd, env) = (Some(vec!["/bin/sh", "-c", script]), Some(vec!["PATH=/usr/bin:/bin"]));
+        let (working_dir, attach_stdout) = (Some("/"), Some(true));
+        let request =
+            CreateExecOptions { cmd, env, working_dir, attach_stdout, ..Default::default() };
+        let id = self.client.api.create_exec(&self.name, request).await.ok()?.id;
+        let started = self.client.api.start_exec(&id, None).await.ok()?;
+        let StartExecResults::Attached { mut output, .. } = started else { return None };
+        let mut printed = Vec::new();
+        while printed.len() < 1 << 20
+            && let Some(piece) = output.next().await
+        {
+            printed.extend(piece.ok()?.into_bytes());
+        }
+        Some(String::from_utf8_lossy(&printed).into_owned())
+    }
+
+    /// The processor time and the memory that it has used, while it runs.
+    pub async fn sample(&self) -> Option<(Duration, Bytes)> {
+        let options = StatsOptions { stream: false, one_shot: true };
+        let stats = self.client.api.stats(&self.name, Some(options)).next().await?.ok()?;
+        let (cpu_ns, memory) = (stats.cpu_stats?.cpu_usage?.total_usage?, stats.memory_stats?);
+        Some((Duration::from_nanos(cpu_ns), Bytes(memory.max_usage.or(memory.usage)?)))
+    }
+
+    /// What is at `path`, if anything.
+    pub async fn stat(&self, path: &str) -> Result<Option<Found>, EngineError> {
+        let options = ContainerArchiveInfoOptions { path: path.into() };
+        let stat = self.client.api.get_container_archive_info(&self.name, Some(options)).await;
+        match stat.step("look for a file in a container") {
+            Err(error) if error.status() == Some(404) => Ok(None),
+            Err(error) => Err(error),
+            // Podman gives every path a target.
+            Ok(stat) if stat.file_mode & GO_SYMLINK != 0 => Ok(Some(Found::Link(stat.link_target))),
+            Ok(_) => Ok(Some(Found::Other)),
+        }
+    }
+
+    /// What `read` makes of a tar of `path`.
+    pub async fn fetch<T: Send + 'static>(
+        &self,
+        path: &str,
+        read: impl FnOnce(&mut dyn io::Read) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let options = DownloadFromContainerOptions { path: path.into() };
+        let tar = self.client.patient().download_from_container(&self.name, Some(options));
+        pipes::consume(tar, read).await
+    }
+
+    /// Ends and removes it. It is no error if it does not exist.
+    pub async fn remove(&self) -> Result<(), EngineError> {
+        // Podman's forced removal first gives a container ten seconds to stop.
+        self.kill().await.ok();
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let removed = self.client.api.remove_container(&self.name, Some(options)).await;
+        match removed.step("remove a container") {
+            Err(error) if error.status() == Some(404) => Ok(()),
+            result => result,
+        }
+    }
+}
+
+/// Asks again while the answer cannot be read: between a container's exit and its clean-up, Podman
+/// reports a state that Docker's API does not have.
+pub(super) async fn settled<T, F>(request: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    for _ in 0..200 {
+        match request().await {
+            Err(Error::JsonDataError { .. }) => tokio::time::sleep(Duration::from_millis(50)).await,
+            answer => return answer,
+        }
+    }
+    request().await
+}

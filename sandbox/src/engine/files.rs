@@ -1,0 +1,137 @@
+//! Carries `/work` into a container, and `/work/out` back, as tar streams.
+//!
+//! Nothing is bind-mounted. A copy works alike where the engine is root, rootless, confined or in
+//! a virtual machine; it belongs to the image's user inside and to the node's outside; and it lies
+//! in the container's own layer, whose size the engine can tell.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use cap_std::fs::{Dir, OpenOptions};
+use protocol::units::Bytes;
+use tar::{EntryType, Header, HeaderMode};
+
+use super::os;
+use crate::process::MAX_ACCOUNTS_BYTES;
+
+/// What a container is given before it starts.
+pub(super) struct Delivery {
+    /// The folder that becomes `/work`.
+    pub work: PathBuf,
+    /// The user and the group that own it there.
+    pub owner: (u32, u32),
+    /// Further files, by their paths without the first slash.
+    pub extras: Vec<(String, String)>,
+}
+
+impl Delivery {
+    /// Writes it as a tar to unpack at the root.
+    pub fn pack(&self, to: &mut dyn Write) -> io::Result<()> {
+        let mut archive = tar::Builder::new(to);
+        archive.append_data(&mut made(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;
+        for (path, text) in &self.extras {
+            let mut header = made(EntryType::Regular, 0o644, text.len());
+            archive.append_data(&mut header, path, text.as_bytes())?;
+        }
+        self.append(&mut archive, &self.work, Path::new("work"))?;
+        let mut folders = vec![(self.work.clone(), PathBuf::from("work"))];
+        while let Some((folder, inside)) = folders.pop() {
+            for entry in fs::read_dir(folder)? {
+                let entry = entry?;
+                let name = inside.join(entry.file_name());
+                self.append(&mut archive, &entry.path(), &name)?;
+                if entry.file_type()?.is_dir() {
+                    folders.push((entry.path(), name));
+                }
+            }
+        }
+        archive.finish()
+    }
+
+    fn append(
+        &self,
+        archive: &mut tar::Builder<impl Write>,
+        source: &Path,
+        name: &Path,
+    ) -> io::Result<()> {
+        let metadata = fs::symlink_metadata(source)?;
+        let mut header = Header::new_gnu();
+        header.set_metadata_in_mode(&metadata, HeaderMode::Complete);
+        header.set_uid(self.owner.0.into());
+        header.set_gid(self.owner.1.into());
+        if metadata.is_symlink() {
+            archive.append_link(&mut header, name, fs::read_link(source)?)
+        } else if metadata.is_file() {
+            archive.append_data(&mut header, name, File::open(source)?.take(metadata.len()))
+        } else {
+            archive.append_data(&mut header, name, io::empty())
+        }
+    }
+}
+
+fn made(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+/// Whether the outputs fitted.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Unpacked {
+    Whole,
+    /// A file would have passed the allowance. Those before it are there.
+    TooLarge,
+}
+
+/// Unpacks the engine's tar of `out` into `work`, up to `room` bytes of files. Links and pipes are
+/// made as they were, for whoever lists the outputs to judge. Nothing can land outside `work`.
+pub(super) fn unpack(tar: &mut dyn Read, work: &Dir, mut room: Bytes) -> io::Result<Unpacked> {
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        if !path.starts_with("out") {
+            return Err(io::Error::other("the engine sent a file from outside /work/out"));
+        }
+        if Bytes(entry.size()) > room {
+            return Ok(Unpacked::TooLarge);
+        }
+        room = room - Bytes(entry.size());
+        let mode = entry.header().mode()? & 0o777;
+        let target = entry.link_name()?.unwrap_or_default().into_owned();
+        match entry.header().entry_type() {
+            EntryType::Directory => {
+                work.create_dir(&path)?;
+                os::set_mode(work, &path, mode | 0o700)?;
+            }
+            EntryType::Symlink => os::link(work, &path, &target)?,
+            EntryType::Link => work.hard_link(target, work, &path)?,
+            EntryType::Regular | EntryType::GNUSparse => {
+                let file =
+                    work.open_with(&path, OpenOptions::new().write(true).create_new(true))?;
+                let mut file = io::BufWriter::with_capacity(256 << 10, file.into_std());
+                io::copy(&mut entry, &mut file)?;
+                let age = Duration::from_secs(entry.header().mtime().unwrap_or_default());
+                let modified = UNIX_EPOCH.checked_add(age).unwrap_or(UNIX_EPOCH);
+                file.into_inner()?.set_modified(modified)?;
+                os::set_mode(work, &path, mode | 0o400)?;
+            }
+            _ => os::special(work, &path)?,
+        }
+    }
+    Ok(Unpacked::Whole)
+}
+
+/// The text of the first file in `tar`, up to the bound on a list of accounts.
+pub(super) fn first_text(tar: &mut dyn Read) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if let Some(entry) = tar::Archive::new(tar).entries()?.next() {
+        entry?.take(MAX_ACCOUNTS_BYTES).read_to_end(&mut bytes)?;
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}

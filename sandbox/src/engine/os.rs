@@ -1,0 +1,90 @@
+//! What the engine back end does differently on each operating system.
+
+pub(super) use this::*;
+
+#[cfg(unix)]
+mod this {
+    use std::io;
+    use std::path::{Path, PathBuf};
+
+    use cap_std::fs::{Dir, Permissions, PermissionsExt};
+    use protocol::units::Bytes;
+
+    /// On Linux this leads to the running program even after an upgrade has replaced its file.
+    pub fn this_program() -> io::Result<PathBuf> {
+        if cfg!(target_os = "linux") {
+            Ok("/proc/self/exe".into())
+        } else {
+            std::env::current_exe()
+        }
+    }
+
+    pub fn free_space(folder: &Path) -> Option<Bytes> {
+        let disk = rustix::fs::statvfs(folder).ok()?;
+        Some(Bytes(disk.f_bavail.saturating_mul(disk.f_frsize)))
+    }
+
+    pub fn set_mode(folder: &Dir, path: &Path, mode: u32) -> io::Result<()> {
+        folder.set_permissions(path, Permissions::from_mode(mode))
+    }
+
+    pub fn link(folder: &Dir, path: &Path, target: &Path) -> io::Result<()> {
+        folder.symlink_contents(target, path)
+    }
+
+    /// A pipe stands for any special file.
+    #[cfg(target_os = "linux")]
+    pub fn special(folder: &Dir, path: &Path) -> io::Result<()> {
+        use rustix::fs::{FileType, Mode, mknodat};
+        let parent =
+            folder.open_dir(path.parent().filter(|_| path != "out").unwrap_or(".".as_ref()))?;
+        Ok(mknodat(parent, path.file_name().unwrap_or_default(), FileType::Fifo, Mode::RUSR, 0)?)
+    }
+
+    /// Other systems cannot make a pipe through a handle. A link that leads out is left behind
+    /// just the same.
+    #[cfg(not(target_os = "linux"))]
+    pub fn special(folder: &Dir, path: &Path) -> io::Result<()> {
+        link(folder, path, "/dev/null".as_ref())
+    }
+
+    /// Keeps a signal that is meant for the node's process group from reaching `command`.
+    pub fn detach(command: &mut tokio::process::Command) {
+        command.process_group(0);
+    }
+}
+
+/// Windows has no modes or pipes in folders, and an ordinary user may make no links there.
+#[cfg(windows)]
+mod this {
+    use std::io;
+    use std::path::{Path, PathBuf};
+
+    use cap_std::fs::Dir;
+    use protocol::units::Bytes;
+
+    pub fn this_program() -> io::Result<PathBuf> {
+        std::env::current_exe()
+    }
+
+    pub fn free_space(_: &Path) -> Option<Bytes> {
+        None
+    }
+
+    pub fn set_mode(_: &Dir, _: &Path, _: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn link(_: &Dir, _: &Path, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn special(_: &Dir, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn detach(command: &mut tokio::process::Command) {
+        const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+        command.creation_flags(CREATE_NEW_PROCESS_GROUP);
+    }
+}

@@ -1,0 +1,154 @@
+//! Describes a job's container to the engine, and checks what the engine made of it.
+
+use std::io;
+
+use bollard::models::{
+    ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig,
+};
+use protocol::job::{Limit, Limits};
+
+use super::{Engine, Flavor, seccomp};
+use crate::Job;
+use crate::image::Image;
+use crate::process::{HOSTNAME, Process, Purpose};
+
+const CPU_PERIOD_US: i64 = 100_000;
+
+/// What a package manager needs to install files for other users, and to drop its own rights.
+const SETUP_CAPABILITIES: [&str; 7] =
+    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
+
+/// Docker's own list, and the files that it keeps beside the container, where no size is counted.
+#[rustfmt::skip]
+const READ_ONLY: [&str; 8] = [
+    "/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger",
+    "/etc/hostname", "/etc/hosts", "/etc/resolv.conf",
+];
+
+impl Engine {
+    /// The container that runs `process` through the script at `script`, or directly without one.
+    pub(super) fn request(
+        &self,
+        job: &Job,
+        image: &Image,
+        process: &Process,
+        script: Option<&str>,
+        purpose: Purpose,
+    ) -> io::Result<ContainerCreateBody> {
+        // NVIDIA's runtime reads its variables from the request, and would give a job any GPU that
+        // the job named.
+        let told = |name: &str| match name {
+            "NVIDIA_VISIBLE_DEVICES" => false,
+            "NVIDIA_DRIVER_CAPABILITIES" => true,
+            _ => script.is_none(),
+        };
+        let env = process.env.iter().filter(|(name, _)| told(name));
+        let argv = script.map_or(process.argv.clone(), |path| vec!["/bin/sh".into(), path.into()]);
+        let stdin = Some(job.stdin.is_some());
+        Ok(ContainerCreateBody {
+            entrypoint: Some(argv),
+            env: Some(env.map(|(name, value)| format!("{name}={value}")).collect()),
+            user: Some(format!("{}:{}", process.uid, process.gid)),
+            working_dir: Some("/work".into()),
+            hostname: Some(HOSTNAME.into()),
+            attach_stdin: stdin,
+            open_stdin: stdin,
+            stdin_once: stdin,
+            // It saves a tenth of a second, and loopback is still there.
+            network_disabled: Some(!job.network),
+            host_config: Some(self.walls(job, process, purpose)?),
+            ..self.bare_request(image, &job.name)
+        })
+    }
+
+    fn walls(&self, job: &Job, process: &Process, purpose: Purpose) -> io::Result<HostConfig> {
+        let texts = |texts: &[&str]| Some(texts.iter().map(|text| text.to_string()).collect());
+        let profile = self.seccomp(process.uid == 0 && purpose == Purpose::Job)?;
+        // Podman refuses a limit that it cannot enforce.
+        let cap = |limit| self.hard_limits.contains(&limit).then(|| amount(&job.limits, limit));
+        let gpus = self.gpus.filter(|_| !job.gpus.is_empty());
+        Ok(HostConfig {
+            cpu_period: cap(Limit::Cpus).map(|_| CPU_PERIOD_US),
+            cpu_quota: cap(Limit::Cpus),
+            memory: cap(Limit::Memory),
+            memory_swap: cap(Limit::Memory),
+            pids_limit: cap(Limit::Processes),
+            shm_size: Some(amount(&job.limits, Limit::Memory)),
+            oom_score_adj: Some(1000),
+            network_mode: Some(if job.network { "host" } else { "none" }.into()),
+            ipc_mode: Some("private".into()),
+            cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
+            cap_drop: texts(&["ALL"]),
+            cap_add: texts(if purpose == Purpose::Setup { &SETUP_CAPABILITIES } else { &[] }),
+            security_opt: texts(&["no-new-privileges", &format!("seccomp={profile}")]),
+            readonly_paths: texts(&READ_ONLY),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            device_requests: gpus.map(|gpus| vec![gpus.request(&job.gpus)]),
+            runtime: self.runtime.clone(),
+            ..Default::default()
+        })
+    }
+
+    /// Docker takes a profile's text, and Podman the path of its file.
+    fn seccomp(&self, pretend_chown: bool) -> io::Result<String> {
+        let profile = seccomp::profile(pretend_chown);
+        if self.client.flavor == Flavor::Docker {
+            return Ok(profile);
+        }
+        let path = self.state.join(format!("seccomp-{:.8}.json", blake3::hash(profile.as_bytes())));
+        if std::fs::read(&path).ok().as_deref() != Some(profile.as_bytes()) {
+            let draft = tempfile::NamedTempFile::new_in(&self.state)?;
+            std::fs::write(&draft, profile)?;
+            draft.persist(&path)?;
+        }
+        Ok(path.display().to_string())
+    }
+}
+
+/// The limits that the engine did not take as they were asked for. Docker drops one that the kernel
+/// lacks with no more than a warning.
+pub(super) fn unenforced(limits: &Limits, made: &HostConfig) -> Vec<Limit> {
+    let taken = [
+        (Limit::Cpus, made.cpu_quota.filter(|_| made.cpu_period == Some(CPU_PERIOD_US))),
+        (Limit::Memory, made.memory),
+        (Limit::Processes, made.pids_limit),
+    ];
+    let dropped = taken.into_iter().filter(|&(limit, taken)| taken != Some(amount(limits, limit)));
+    dropped.map(|(limit, _)| limit).collect()
+}
+
+/// A limit in the engine's units.
+fn amount(limits: &Limits, limit: Limit) -> i64 {
+    match limit {
+        Limit::Cpus => (i64::from(limits.cpus.0) * CPU_PERIOD_US / 1000).max(1000),
+        Limit::Memory => limits.memory.0.min(1 << 60).cast_signed(),
+        Limit::Disk => limits.disk.0.min(1 << 60).cast_signed(),
+        // One more for the script.
+        Limit::Processes => i64::from(limits.processes) + 1,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use protocol::units::{Bytes, Cpus};
+
+    use super::*;
+
+    #[test]
+    fn a_limit_that_the_engine_dropped_is_named() {
+        let (memory, timeout) = (Bytes::mib(64), Duration::MAX);
+        let limits = Limits { cpus: Cpus(500), memory, disk: memory, processes: 9, timeout };
+        let mut made = HostConfig {
+            cpu_quota: Some(50_000),
+            cpu_period: Some(100_000),
+            memory: Some(64 << 20),
+            pids_limit: Some(10),
+            ..Default::default()
+        };
+        assert_eq!(unenforced(&limits, &made), []);
+        (made.memory, made.pids_limit) = (Some(0), None);
+        assert_eq!(unenforced(&limits, &made), [Limit::Memory, Limit::Processes]);
+    }
+}

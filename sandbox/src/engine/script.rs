@@ -1,0 +1,185 @@
+//! The shell script that is a container's first process, and what it says on standard error.
+//!
+//! An engine writes a container's command and environment into databases where deleted bytes
+//! linger, so they travel in this file instead. The script also outlives the command: it reaps
+//! orphans, and reads the cgroup's counters, which an engine loses at exit. Podman 4 would not
+//! otherwise notice a process that was killed for memory.
+
+use std::time::Duration;
+
+use protocol::units::Bytes;
+use tokio::sync::oneshot;
+
+/// Set by the engine or the shell, and not by the image or the job.
+const INHERITED: &str = "HOME HOSTNAME NVIDIA_VISIBLE_DEVICES OLDPWD PATH PWD SHLVL TERM _ container \
+    FTP_PROXY HTTP_PROXY HTTPS_PROXY NO_PROXY ftp_proxy http_proxy https_proxy no_proxy";
+/// Names that some shell refuses to assign freely.
+const RESERVED: [&str; 7] = ["BASHOPTS", "EUID", "LINENO", "OPTIND", "PPID", "SHELLOPTS", "UID"];
+/// For a program that is not there, the shell is left to say why.
+const LOOKUP: &str = r#"case $1 in
+  */*) [ -f "$1" ] && [ -x "$1" ] ;;
+  *) command -v -- "$1" >/dev/null ;;
+esac || exec "$@"
+echo "$0: started" >&2"#;
+/// Only built-in commands, because the job may have used up its processes.
+const EPILOGUE: &str = r#"code=$? oom=0 cpu=0 peak=0
+for file in memory.events memory/memory.oom_control cpu.stat; do
+  while read -r key value; do
+    case $key in oom_kill) oom=$value ;; usage_usec) cpu=${value}000 ;; esac
+  done </sys/fs/cgroup/$file
+done
+read -r value </sys/fs/cgroup/cpuacct/cpuacct.usage && cpu=$value
+for file in memory.peak memory/memory.max_usage_in_bytes; do
+  read -r value </sys/fs/cgroup/$file && peak=$value
+done
+echo "$0: used $oom $cpu $peak" >&3
+exit $code"#;
+/// A longer line is not the script's.
+const MAX_LINE_BYTES: usize = 8 << 10;
+
+/// The script that runs `argv` with exactly `env`.
+pub(super) fn text<'a>(argv: &[String], env: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    let (mut exports, mut words) = (String::new(), Vec::new());
+    for (name, value) in env {
+        let pair = quote(&format!("{name}={value}"));
+        if assignable(name) {
+            exports.extend(["export ", &pair, "\n"]);
+        } else {
+            words.push(pair);
+        }
+    }
+    let env = if words.is_empty() { String::new() } else { format!("env -- {}", words.join(" ")) };
+    let command = argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+    // The braces have it all read before the job can change the file. Its own standard error is
+    // closed, or the shell would add "Killed" to the job's. A core file could reach the host's
+    // crash handler, with the job's memory in it.
+    format!(
+        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
+         set -- {command}\n{LOOKUP}\nexec {env} \"$@\"\n)\n{EPILOGUE}\n}}\n"
+    )
+}
+
+fn assignable(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !RESERVED.contains(&name)
+}
+
+fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// The cgroup's counters when the command ended. A job can forge them, but only its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Counters {
+    pub out_of_memory: bool,
+    pub cpu_time: Duration,
+    pub peak_memory: Bytes,
+}
+
+/// Takes the script's lines out of a job's standard error. A shell starts each of its messages with
+/// the script's path, which is too random to be met by chance.
+#[derive(Debug)]
+pub(super) struct Sieve {
+    mark: Vec<u8>,
+    /// The start of the mark, or the mark and an unfinished line.
+    held: Vec<u8>,
+    started: Option<oneshot::Sender<()>>,
+    /// Set once the script has finished.
+    pub counters: Option<Counters>,
+    /// Why the shell could not start the command.
+    pub complaint: Option<String>,
+}
+
+impl Sieve {
+    /// For the script at `path`, whose only slash is its first character.
+    pub fn new(path: &str, started: oneshot::Sender<()>) -> Self {
+        let (mark, started) = (format!("{path}: ").into(), Some(started));
+        Self { mark, held: Vec::new(), started, counters: None, complaint: None }
+    }
+
+    /// The job's own part of `chunk`.
+    pub fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
+        let mut passed = Vec::with_capacity(chunk.len());
+        for &byte in chunk {
+            match self.mark.get(self.held.len()) {
+                Some(&expected) if byte == expected => self.held.push(byte),
+                Some(_) => {
+                    passed.append(&mut self.held);
+                    if byte == b'/' { self.held.push(byte) } else { passed.push(byte) }
+                }
+                None if byte == b'\n' => self.take_line(),
+                None if self.held.len() < MAX_LINE_BYTES => self.held.push(byte),
+                None => {
+                    passed.append(&mut self.held);
+                    passed.push(byte);
+                }
+            }
+        }
+        passed
+    }
+
+    /// What was held back when the stream ended.
+    pub fn finish(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.held)
+    }
+
+    fn take_line(&mut self) {
+        let line = std::mem::take(&mut self.held).split_off(self.mark.len());
+        let line = String::from_utf8_lossy(&line);
+        let numbers = line.strip_prefix("used ").unwrap_or_default().split(' ');
+        match numbers.flat_map(str::parse).collect::<Vec<u64>>()[..] {
+            [kills, cpu_ns, peak] => {
+                self.counters = Some(Counters {
+                    out_of_memory: kills > 0,
+                    cpu_time: Duration::from_nanos(cpu_ns),
+                    peak_memory: Bytes(peak),
+                });
+            }
+            _ if line == "started" => drop(self.started.take().map(|started| started.send(()))),
+            _ => self.complaint = line.rsplit(": ").next().map(str::to_owned),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sieve_passes_exactly_the_jobs_bytes_wherever_the_stream_is_cut() {
+        let stream =
+            b"a//.pit\xff/.pitchin-1: 3: exec: x: not found\nb/.pitchin-1: used 1 5 7\n/.p";
+        for cut in 0..stream.len() {
+            let mut sieve = Sieve::new("/.pitchin-1", oneshot::channel().0);
+            let passed = [sieve.pass(&stream[..cut]), sieve.pass(&stream[cut..]), sieve.finish()];
+            assert_eq!(passed.concat(), b"a//.pit\xffb/.p");
+            assert_eq!(sieve.complaint.as_deref(), Some("not found"));
+            let cpu_time = Duration::from_nanos(5);
+            let counters = Counters { out_of_memory: true, cpu_time, peak_memory: Bytes(7) };
+            assert_eq!(sieve.counters, Some(counters));
+        }
+    }
+
+    #[test]
+    fn the_sieve_holds_no_endless_line() {
+        let stream = [b"/.pitchin-1: ", &[b'x'; 2 * MAX_LINE_BYTES][..]].concat();
+        assert_eq!(Sieve::new("/.pitchin-1", oneshot::channel().0).pass(&stream), stream);
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn arguments_and_variables_never_become_syntax() {
+        let odd = "it's $(exit 9) `x` \\\n\"*\" }";
+        let run = |argv: &[&str]| {
+            let argv: Vec<_> = argv.iter().map(|word| word.to_string()).collect();
+            let env = [("PATH", "/usr/bin:/bin"), ("PLAIN", odd), ("a.b", odd), ("OPTIND", "x")];
+            let script = text(&argv, env.into_iter());
+            let mut shell = std::process::Command::new("/bin/sh");
+            let output = shell.env_clear().args(["-c", &script]).output().unwrap();
+            String::from_utf8(output.stdout).unwrap()
+        };
+        assert_eq!(run(&["printf", "%s|", odd, ""]), format!("{odd}||"));
+        assert_eq!(run(&["printenv", "PLAIN", "a.b", "OPTIND"]), format!("{odd}\n{odd}\nx\n"));
+    }
+}

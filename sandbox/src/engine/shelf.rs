@@ -1,0 +1,158 @@
+//! This node's images and containers in the engine, which all carry its label.
+//!
+//! An image is loaded from the store on first need, and leaves the engine after it has left the
+//! store, so the store's bound holds for both. The copy has the same layers under a bare
+//! configuration: it shares their space with the person's own image without being that image, and
+//! no `VOLUME` or `HEALTHCHECK` reaches the engine.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{ImportImageOptions, ListContainersOptions, ListImagesOptions};
+use futures::TryStreamExt;
+use protocol::ids::Sha256;
+use serde_json::json;
+
+use super::container::{Container, Found, settled};
+use super::error::{EngineError, Step};
+use super::{Engine, files, pipes};
+use crate::image::{Image, ImageError};
+
+const NODE: &str = "pitchin.node";
+const IMAGE: &str = "pitchin.image";
+/// On a container, and so on an image that was committed from one.
+const JOB: &str = "pitchin.job";
+
+/// What must be known of an image's files before its container can be described.
+#[derive(Debug, Clone)]
+pub(super) struct Facts {
+    pub has_shell: bool,
+    pub passwd: String,
+    pub group: String,
+}
+
+impl Engine {
+    /// The container for the job called `job`.
+    pub(super) fn container(&self, job: &str) -> Container<'_> {
+        Container { client: &self.client, name: format!("pitchin-{}-{job}", self.node) }
+    }
+
+    /// The start of every request for a container.
+    pub(super) fn bare_request(&self, image: &Image, job: &str) -> ContainerCreateBody {
+        let labels = [(NODE.into(), self.node.clone()), (JOB.into(), job.into())];
+        let (image, labels) = (Some(self.tag(image.id())), Some(labels.into()));
+        ContainerCreateBody { image, labels, ..Default::default() }
+    }
+
+    /// Makes sure that the engine has `image`.
+    pub(super) async fn load(&self, image: &Image) -> Result<(), EngineError> {
+        let tag = self.tag(image.id());
+        if self.client.image_id(&tag).await?.is_some() {
+            return Ok(());
+        }
+        let _turn = self.loading.lock().await;
+        if self.client.image_id(&tag).await?.is_some() {
+            return Ok(());
+        }
+        self.prune().await?;
+        let diff_ids = image.layers().iter().map(|layer| format!("sha256:{}", layer.diff_id()));
+        let config = json!({
+            "architecture": image.platform().architecture,
+            "os": image.platform().os,
+            "created": "1970-01-01T00:00:00Z",
+            "config": { "Labels": { NODE: self.node, IMAGE: image.id() } },
+            "rootfs": { "type": "layers", "diff_ids": diff_ids.collect::<Vec<_>>() },
+        });
+        let image = image.clone();
+        let (archive, written) = pipes::produce(move |to| {
+            match image.export_as(config.to_string().as_bytes(), &[&tag], to) {
+                Err(ImageError::Store(error)) => Err(error),
+                result => result.map_err(io::Error::other),
+            }
+        });
+        let options = ImportImageOptions { quiet: true, platform: None };
+        let news = self.client.patient().import_image_stream(options, archive, None);
+        let loaded = news.try_for_each(async |_| Ok(())).await;
+        written.await.step("read the image")?;
+        loaded.step("load the image")
+    }
+
+    /// Reads them once, from a container of the job's name that is never started.
+    pub(super) async fn facts(&self, image: &Image, job: &str) -> Result<Facts, EngineError> {
+        if let Some(facts) = self.facts.lock().await.get(&image.id()) {
+            return Ok(facts.clone());
+        }
+        let container = self.container(job);
+        let (entrypoint, network_disabled) = (Some(vec!["/none".into()]), Some(true));
+        let request = self.bare_request(image, job);
+        container.create(ContainerCreateBody { entrypoint, network_disabled, ..request }).await?;
+        let text = async |path: &str| {
+            let path = match container.stat(path).await? {
+                None => return Ok(String::new()),
+                Some(Found::Link(target)) => target,
+                Some(Found::Other) => path.into(),
+            };
+            container.fetch(&path, files::first_text).await.step("read the image's users")
+        };
+        let facts = Facts {
+            has_shell: container.stat("/bin/sh").await?.is_some(),
+            passwd: text("/etc/passwd").await?,
+            group: text("/etc/group").await?,
+        };
+        container.remove().await?;
+        self.facts.lock().await.insert(image.id(), facts.clone());
+        Ok(facts)
+    }
+
+    /// Removes the copies of images that the store no longer holds.
+    pub async fn prune(&self) -> Result<(), EngineError> {
+        let held: BTreeSet<_> = self.images.list().iter().map(|listed| listed.id).collect();
+        self.facts.lock().await.retain(|id, _| held.contains(id));
+        self.remove_images(|labels| {
+            let id = labels.get(IMAGE).and_then(|id| id.parse().ok());
+            id.is_some_and(|id| !held.contains(&id))
+        })
+        .await
+    }
+
+    /// Removes what this node left when it last ended. No job may be running.
+    pub(super) async fn sweep(&self) -> Result<(), EngineError> {
+        let options =
+            ListContainersOptions { all: true, filters: self.ours(), ..Default::default() };
+        let listed = settled(|| self.client.api.list_containers(Some(options.clone()))).await;
+        for name in listed.step("list containers")?.into_iter().filter_map(|listed| listed.id) {
+            // Its supervisor may be removing it at this moment.
+            Container { client: &self.client, name }.remove().await.ok();
+        }
+        self.remove_images(|labels| labels.contains_key(JOB)).await?;
+        self.prune().await
+    }
+
+    async fn remove_images(
+        &self,
+        unwanted: impl Fn(&HashMap<String, String>) -> bool,
+    ) -> Result<(), EngineError> {
+        let options = ListImagesOptions { filters: self.ours(), ..Default::default() };
+        let listed = self.client.api.list_images(Some(options)).await.step("list images")?;
+        for image in listed.iter().filter(|image| unwanted(&image.labels)) {
+            self.remove_image(&image.id).await;
+        }
+        Ok(())
+    }
+
+    /// One that the person has since put to use stays.
+    pub(super) async fn remove_image(&self, id: &str) {
+        let options = None::<bollard::query_parameters::RemoveImageOptions>;
+        self.client.api.remove_image(id, options, None).await.ok();
+    }
+
+    fn ours(&self) -> Option<HashMap<String, Vec<String>>> {
+        Some([("label".into(), vec![format!("{NODE}={}", self.node)])].into())
+    }
+
+    /// Under `localhost`, so that it can never be taken for a name in a public registry.
+    fn tag(&self, id: Sha256) -> String {
+        format!("localhost/pitchin-{}:{id}", self.node)
+    }
+}

@@ -1,0 +1,86 @@
+//! The process that ends a container when the node cannot: an engine would let it run for ever.
+//!
+//! It is this program again. Each line on its standard input is the milliseconds until the job's
+//! deadline, at which it kills the container. When its input ends, the node has gone, and it
+//! removes the container.
+
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::container::Container;
+use super::{Client, os};
+
+/// The first of its three arguments. The others are the engine's address and the container's name.
+const ROLE: &str = "--supervise-container";
+/// How many times it asks an engine that does not answer, a second apart.
+const TRIES: usize = 60;
+
+/// The node's handle. Dropping it has the container removed.
+pub(super) struct Supervisor(Child);
+
+impl Supervisor {
+    pub fn start(container: &Container) -> io::Result<Self> {
+        let mut command = Command::new(os::this_program()?);
+        command.args([ROLE, container.client.address(), &container.name]);
+        os::detach(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()));
+        command.spawn().map(Self)
+    }
+
+    /// Replaces the deadline.
+    pub async fn allow(&mut self, time: Duration) -> io::Result<()> {
+        let orders = self.0.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        orders.write_all(format!("{}\n", time.as_millis() + 1).as_bytes()).await
+    }
+
+    /// For when the container is known to be gone.
+    pub async fn dismiss(mut self) {
+        self.0.kill().await.ok();
+    }
+}
+
+/// In a supervisor, never returns.
+pub(crate) fn reexec() {
+    let mut arguments = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned());
+    if arguments.next().is_none_or(|role| role != ROLE) {
+        return;
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let done = match (runtime, arguments.next(), arguments.next()) {
+        (Ok(runtime), Some(address), Some(name)) => runtime.block_on(supervise(address, name)),
+        _ => false,
+    };
+    std::process::exit(i32::from(!done));
+}
+
+async fn supervise(address: String, name: String) -> bool {
+    let addresses = [address];
+    let insist = async |remove: bool| {
+        for _ in 0..TRIES {
+            if let Ok(client) = Client::find(&addresses).await {
+                let container = Container { client: &client, name: name.clone() };
+                let done = if remove { container.remove().await } else { container.kill().await };
+                if done.is_ok() {
+                    return true;
+                }
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        false
+    };
+    let mut orders = BufReader::new(tokio::io::stdin()).lines();
+    let mut left = Duration::MAX;
+    loop {
+        left = match tokio::time::timeout(left, orders.next_line()).await {
+            Ok(Ok(Some(line))) => Duration::from_millis(line.parse().unwrap_or(u64::MAX)),
+            Ok(_) => return insist(true).await,
+            Err(_) => {
+                insist(false).await;
+                Duration::MAX
+            }
+        };
+    }
+}

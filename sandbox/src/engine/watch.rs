@@ -1,0 +1,197 @@
+//! Starts a container, carries its streams, stops it when it must, and gives the verdict.
+
+use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use bollard::container::LogOutput;
+use bollard::models::ContainerState;
+use futures::{Stream, StreamExt};
+use protocol::job::{Ending, Usage};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::attempt::{Attempt, Ready};
+use super::error::{EngineError, Step};
+use super::script::Sieve;
+use super::{Flavor, survey};
+use crate::Io;
+
+/// How long an engine may take to start a container, before the job's own time counts.
+const STARTING: Duration = Duration::from_mins(2);
+/// How long a cancelled job's last output may wait for a sink that is not taking it.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How often usage is read, for a job that is killed or has no script to report it.
+const SAMPLE: Duration = Duration::from_millis(500);
+/// The exit code after SIGKILL.
+const KILLED: i64 = 137;
+
+impl Attempt<'_> {
+    /// Runs the container to its end.
+    pub async fn watch(&mut self, ready: &Ready<'_>, io: Io) -> Result<Ending, EngineError> {
+        const DEADLINE: &str = "give the job's supervisor its deadline";
+        let timeout = self.job.limits.timeout;
+        self.supervisor.allow(timeout.saturating_add(STARTING)).await.step(DEADLINE)?;
+        let start = async {
+            let streams = self.container.attach(self.job.stdin.is_some()).await?;
+            self.container.start().await.map(|()| streams)
+        };
+        let streams = match start.await {
+            Ok(streams) => streams,
+            Err(error) => {
+                let cause = refusal(&error).filter(|_| ready.script.is_none());
+                return cause.map(|cause| ready.process.not_started(&cause.into())).ok_or(error);
+            }
+        };
+        let began = Instant::now();
+        self.supervisor.allow(timeout).await.step(DEADLINE)?;
+        let mut sieve = match &ready.script {
+            Some(path) => Some(Sieve::new(path, io.started)),
+            None => {
+                io.started.send(()).ok();
+                None
+            }
+        };
+        let mut usage = Usage::default();
+        let (code, stopped) = {
+            let output = carry(streams.output, io.stdout, io.stderr, sieve.as_mut());
+            let output = async {
+                let impatience = async {
+                    self.cancel.cancelled().await;
+                    tokio::time::sleep(LAST_WORDS).await;
+                };
+                tokio::select! { () = output => {}, () = impatience => {} }
+                Ok(())
+            };
+            let end = self.until_end(ready, streams.input, &mut usage);
+            tokio::try_join!(end, output)?.0
+        };
+        let elapsed = began.elapsed();
+        let state = self.container.inspect().await?.state.unwrap_or_default();
+        let over = self.container.size().await.is_some_and(|size| !ready.allowance.admits(size));
+        let (counters, complaint) = sieve.map_or((None, None), |it| (it.counters, it.complaint));
+        self.report.usage = Usage {
+            run_time: run_time(&state).unwrap_or(elapsed),
+            cpu_time: counters.map_or(usage.cpu_time, |counters| counters.cpu_time),
+            peak_memory: counters
+                .map(|it| it.peak_memory)
+                .unwrap_or_default()
+                .max(usage.peak_memory),
+        };
+
+        let starved = state.oom_killed == Some(true) || counters.is_some_and(|it| it.out_of_memory);
+        let killed = code == KILLED && counters.is_none();
+        Ok(match (stopped, complaint) {
+            (Some(reason), _) if reason != Ending::Timeout => reason,
+            _ if over => Ending::DiskLimit,
+            _ if starved => Ending::OutOfMemory,
+            // The supervisor may have been first, and a frozen node may be late.
+            _ if killed && elapsed >= timeout => Ending::Timeout,
+            // Nothing inside can kill the script, and Podman does not always know when memory did.
+            _ if killed && ready.script.is_some() => match self.container.client.flavor {
+                Flavor::Podman => Ending::OutOfMemory,
+                Flavor::Docker => Ending::Fault("the container was killed from outside".into()),
+            },
+            (_, Some(words)) if matches!(code, 126 | 127) => {
+                ready.process.not_started(&shell_error(&words))
+            }
+            _ => Ending::Exited(code.try_into().unwrap_or(u8::MAX)),
+        })
+    }
+
+    /// The exit code, and the reason if the container had to be stopped.
+    async fn until_end(
+        &self,
+        ready: &Ready<'_>,
+        input: Pin<Box<dyn AsyncWrite + Send>>,
+        usage: &mut Usage,
+    ) -> Result<(i64, Option<Ending>), EngineError> {
+        let mut exit = std::pin::pin!(self.container.wait());
+        let reason = tokio::select! {
+            code = &mut exit => return Ok((code?, None)),
+            Err(error) = feed(self.job.stdin.as_deref(), input) => return Err(error),
+            never = self.sample(usage) => match never {},
+            () = self.cancel.cancelled() => Ending::Cancelled,
+            () = ready.allowance.passed_by(&self.container) => Ending::DiskLimit,
+            reason = survey::until_breach(&self.container, &self.job.limits, &ready.allowance),
+                if ready.script.is_some() => reason,
+            () = tokio::time::sleep(self.job.limits.timeout) => Ending::Timeout,
+        };
+        // An engine can fail to kill what is ending anyway. The exit code settles it.
+        let killed = self.container.kill().await;
+        match tokio::time::timeout(STARTING, exit).await {
+            Ok(code) => Ok((code?, Some(reason))),
+            Err(late) => killed.and(Err(std::io::Error::from(late)).step("stop the job")),
+        }
+    }
+
+    async fn sample(&self, usage: &mut Usage) -> Infallible {
+        loop {
+            if let Some((cpu_time, memory)) = self.container.sample().await {
+                usage.cpu_time = usage.cpu_time.max(cpu_time);
+                usage.peak_memory = usage.peak_memory.max(memory);
+            }
+            tokio::time::sleep(SAMPLE).await;
+        }
+    }
+}
+
+/// Sends the file `stdin`, and then the end of input. A job need not read it all.
+async fn feed(
+    stdin: Option<&Path>,
+    mut input: Pin<Box<dyn AsyncWrite + Send>>,
+) -> Result<(), EngineError> {
+    let Some(stdin) = stdin else { return Ok(()) };
+    let file = tokio::fs::File::open(stdin).await.step("open the job's input")?;
+    tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(64 << 10, file), &mut input)
+        .await
+        .ok();
+    input.shutdown().await.ok();
+    Ok(())
+}
+
+/// Copies the job's output to its sinks. What a sink fails to take is dropped.
+async fn carry(
+    mut output: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin,
+    mut stdout: impl AsyncWrite + Unpin,
+    mut stderr: impl AsyncWrite + Unpin,
+    mut sieve: Option<&mut Sieve>,
+) {
+    async fn put(sink: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) {
+        if sink.write_all(bytes).await.is_ok() {
+            sink.flush().await.ok();
+        }
+    }
+    while let Some(Ok(piece)) = output.next().await {
+        match (piece, &mut sieve) {
+            (LogOutput::StdOut { message }, _) => put(&mut stdout, &message).await,
+            (LogOutput::StdErr { message }, None) => put(&mut stderr, &message).await,
+            (LogOutput::StdErr { message }, Some(it)) => put(&mut stderr, &it.pass(&message)).await,
+            _ => {}
+        }
+    }
+    put(&mut stderr, &sieve.map(Sieve::finish).unwrap_or_default()).await;
+}
+
+/// Why the engine could not start a program, if the cause was the program.
+fn refusal(error: &EngineError) -> Option<ErrorKind> {
+    let words = error.to_string();
+    let (_, cause) = words.split_once("exec: ")?;
+    let denied = cause.contains("permission denied") || cause.contains("is a directory");
+    Some(if denied { ErrorKind::PermissionDenied } else { ErrorKind::NotFound })
+}
+
+fn shell_error(words: &str) -> std::io::Error {
+    match words {
+        "Permission denied" | "Is a directory" => ErrorKind::PermissionDenied.into(),
+        _ if words.contains("not found") || words.contains("No such") => ErrorKind::NotFound.into(),
+        _ => std::io::Error::other(protocol::text::printable(words)),
+    }
+}
+
+/// By the engine's clock, which went on if the node was frozen.
+fn run_time(state: &ContainerState) -> Option<Duration> {
+    let time = |text: &Option<String>| text.as_deref()?.parse::<jiff::Timestamp>().ok();
+    time(&state.finished_at)?.duration_since(time(&state.started_at)?).try_into().ok()
+}

@@ -1,0 +1,156 @@
+//! A set-up step: one shell command, run on an image as its root and with network, whose changes
+//! become a layer. It is walled in as a job is, and sees none of a job's files or variables, so
+//! that its result depends only on the image and the command.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::Duration;
+
+use protocol::ids::Blake3;
+use protocol::job::{Ending, Isolation, Limits};
+use protocol::text::printable;
+use protocol::units::show_duration;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::{Mutex, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::image::Image;
+use crate::process::image_ending;
+use crate::step::{Step, blocking};
+use crate::{Io, Job, Sandbox, remove_folder};
+
+/// A job's timeout is chosen for its command, so the step has at least this long.
+const LEAST_TIME: Duration = Duration::from_mins(30);
+/// How much of the end of its output a failure shows.
+const TAIL_BYTES: usize = 2000;
+
+/// Nobody can answer a question, and a download cache would only fatten the layer.
+const ENV: [(&str, &str); 5] = [
+    ("APT_CONFIG", "/work/.apt.conf"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+    ("PIP_NO_CACHE_DIR", "1"),
+    ("PIP_ROOT_USER_ACTION", "ignore"),
+    ("npm_config_cache", "/tmp/npm"),
+];
+/// apt checks that it has really become another user, which the built-in sandbox only pretends.
+const APT_CONFIG: &str = "APT::Sandbox::User \"root\";\n";
+
+/// What a step changes here is not kept: each job gets its own.
+const PASSING: [&str; 9] = [
+    "dev",
+    "proc",
+    "sys",
+    "tmp",
+    "work",
+    "etc/hostname",
+    "etc/hosts",
+    "etc/mtab",
+    "etc/resolv.conf",
+];
+
+/// Whether `path`, from the root, is left out of the layer.
+pub(crate) fn is_passing(path: &Path) -> bool {
+    PASSING.iter().any(|passing| path.starts_with(passing))
+}
+
+impl Sandbox {
+    /// Runs the shell line `command` on `base`, and adds the result to the store under the recipe
+    /// `key`. It borrows the name, the folder and the limits of `job`, which must not be running.
+    /// A failure of the command is an [`Ending::Image`] that holds the end of its output.
+    pub async fn set_up(
+        &self,
+        job: &Job,
+        base: &Image,
+        command: &str,
+        key: Blake3,
+        cancel: &CancellationToken,
+    ) -> Result<Image, Ending> {
+        if job.isolation == Isolation::Vm {
+            let advice = "a set-up step needs the network, which a virtual machine does not have; \
+                          run the job once without --isolation vm, and the result is kept";
+            return Err(Ending::Image(advice.into()));
+        }
+        let step = Job {
+            name: format!("{}-setup", job.name),
+            folder: job.scratch(),
+            command: vec!["/bin/sh".into(), "-c".into(), command.into()],
+            env: ENV.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            stdin: None,
+            limits: Limits { timeout: job.limits.timeout.max(LEAST_TIME), ..job.limits },
+            isolation: Isolation::Container,
+            network: true,
+            gpus: Vec::new(),
+        };
+        let built = self.build(&step, base, key, cancel).await;
+        if let Err(error) = blocking(move || remove_folder(&step.folder)).await {
+            tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not tidy after a set-up");
+        }
+        built
+    }
+
+    async fn build(
+        &self,
+        step: &Job,
+        base: &Image,
+        key: Blake3,
+        cancel: &CancellationToken,
+    ) -> Result<Image, Ending> {
+        let fault = |error: std::io::Error| Ending::Fault(error.to_string());
+        let work = step.work();
+        let made = blocking(move || {
+            fs::create_dir_all(&work).and_then(|()| fs::write(work.join(".apt.conf"), APT_CONFIG))
+        });
+        made.await.step("make a folder for the set-up step").map_err(fault)?;
+
+        let ((stdout, out), (stderr, err)) =
+            (tokio::io::duplex(8 << 10), tokio::io::duplex(8 << 10));
+        let io = Io {
+            stdout: Box::new(stdout),
+            stderr: Box::new(stderr),
+            started: oneshot::channel().0,
+        };
+        let tail = Mutex::default();
+        let (ending, (), ()) = tokio::join!(
+            self.make_layer(step, base, io, cancel),
+            keep(out, &tail),
+            keep(err, &tail)
+        );
+        if ending != Ending::Exited(0) {
+            return Err(failure(ending, &step.limits, &Vec::from(tail.into_inner())));
+        }
+        let layer = File::open(step.layer()).step("read the set-up step's layer").map_err(fault)?;
+        self.images().add_layer(base, layer, key).await.map_err(image_ending)
+    }
+}
+
+/// Adds `output` to `tail`, of which only the end stays.
+async fn keep(mut output: impl AsyncRead + Unpin, tail: &Mutex<VecDeque<u8>>) {
+    let mut piece = vec![0; 8 << 10];
+    while let Ok(count @ 1..) = output.read(&mut piece).await {
+        let mut tail = tail.lock().await;
+        tail.extend(&piece[..count]);
+        let excess = tail.len().saturating_sub(TAIL_BYTES);
+        tail.drain(..excess);
+    }
+}
+
+fn failure(ending: Ending, limits: &Limits, tail: &[u8]) -> Ending {
+    let cause = match ending {
+        Ending::Exited(code) => format!("exited with {code}"),
+        Ending::Timeout => {
+            format!("ran for over {}; raise --timeout", show_duration(limits.timeout))
+        }
+        Ending::OutOfMemory => format!("needed over {} of memory; raise --memory", limits.memory),
+        Ending::DiskLimit => {
+            format!("wrote more than the {} that it may; raise --disk", limits.disk)
+        }
+        Ending::CommandNotFound(_) => "needs /bin/sh, which the image does not have".into(),
+        other => return other,
+    };
+    let tail = String::from_utf8_lossy(tail);
+    let lines = tail.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
+    let lines: String = lines.map(|line| format!("\n  {}", printable(line))).collect();
+    let heading = if lines.is_empty() { "" } else { ". Its output ended:" };
+    Ending::Image(format!("the set-up step {cause}{heading}{lines}"))
+}
