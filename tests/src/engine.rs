@@ -37,10 +37,19 @@ impl Engine {
 
     /// Starts one through `unshare`, a command for that program with no arguments yet, which may
     /// run it in another network.
-    pub fn start_by(kind: Kind, mut unshare: Command) -> Self {
-        let name = if kind == Kind::Docker { "docker" } else { "podman" };
+    pub fn start_by(kind: Kind, unshare: Command) -> Self {
         // Not under TMPDIR, which may be too long for a socket's path or unfit for an overlay.
-        let folder = tempfile::Builder::new().prefix("pitchin-engine-").tempdir_in("/var/tmp");
+        Self::launch(kind, unshare, Path::new("/var/tmp"))
+    }
+
+    /// Starts one that keeps its files under `parent`.
+    pub fn start_in(kind: Kind, parent: &Path) -> Self {
+        Self::launch(kind, Command::new("unshare"), parent)
+    }
+
+    fn launch(kind: Kind, mut unshare: Command, parent: &Path) -> Self {
+        let name = if kind == Kind::Docker { "docker" } else { "podman" };
+        let folder = tempfile::Builder::new().prefix("pitchin-engine-").tempdir_in(parent);
         let folder = folder.expect("a folder for the engine");
         let cgroup = folder.path().file_name().expect("a name").to_string_lossy().into_owned();
         let log = File::create(folder.path().join("log")).expect("the engine's log");

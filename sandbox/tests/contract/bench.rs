@@ -6,10 +6,12 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
 use pitchin_sandbox::Report;
+use pitchin_tests::engine::Engine;
 use protocol::advert::Abilities;
 use protocol::job::{Backend, Ending, Isolation};
 use protocol::units::Bytes;
@@ -19,7 +21,7 @@ use tempfile::TempDir;
 use crate::cases::Case;
 use crate::cgroups::Cgroups;
 use crate::node::{self, Event, Order, Setup, Spec};
-use crate::{Target, parts};
+use crate::{Target, engines, parts};
 
 /// An id that no account has.
 const ORDINARY_USER: u32 = 54_321;
@@ -124,6 +126,7 @@ pub struct Bench {
     pub marker: String,
     pub cgroups: Cgroups,
     node: Option<(Node, Abilities)>,
+    engine: Option<Arc<Engine>>,
     jobs: Vec<PathBuf>,
     folder: TempDir,
 }
@@ -136,15 +139,18 @@ impl Bench {
         let marker = folder.path().file_name().unwrap().to_str().unwrap().to_owned();
         let user = if target.root { 0 } else { ORDINARY_USER };
         let cgroups = Cgroups::new(&marker, if target.cgroups { user } else { 0 });
+        let engine = target.engine.map(engines::shared);
         let setup = Setup {
             home: folder.path().join(format!("a home, with:all\\sorts {}", "x".repeat(110))),
             user,
             cgroups: cgroups.0.clone(),
             backend: target.backend,
+            engine: engine.as_ref().map(|engine| engine.address()),
             disk_reserve: Bytes::mib(16),
             hidden: Vec::new(),
         };
-        let bench = Self { target, setup, marker, cgroups, node: None, jobs: Vec::new(), folder };
+        let bench =
+            Self { target, setup, marker, cgroups, node: None, engine, jobs: Vec::new(), folder };
         bench.make_folder(&bench.setup.home);
         bench
     }
@@ -198,7 +204,7 @@ impl Bench {
 
     /// A job that runs `script` as the root of the test image.
     pub fn job(&mut self, script: &str) -> Spec {
-        let name = format!("job-{}", self.jobs.len());
+        let name = format!("job-{}-{}", self.jobs.len(), self.marker.to_lowercase());
         let folder = self.setup.home.join(&name);
         self.make_folder(&folder);
         self.make_folder(&folder.join("work"));
@@ -283,7 +289,25 @@ impl Bench {
             .map(|pid| format!("process {pid}"))
             .chain(cgroups)
             .chain(mounts.map(Into::into))
+            .chain(self.containers())
             .collect()
+    }
+
+    /// The names of this bench's containers in the engine.
+    pub fn containers(&self) -> Vec<String> {
+        let list = |engine: &Arc<Engine>| engine.docker(&["ps", "--all", "--format={{.Names}}"]);
+        let names = self.engine.as_ref().map(list).unwrap_or_default();
+        names
+            .lines()
+            .filter(|name| name.ends_with(&self.marker.to_lowercase()))
+            .map(Into::into)
+            .collect()
+    }
+
+    /// Uses `engine` in place of the shared one, from the node's next start.
+    pub fn use_engine(&mut self, engine: Engine) -> Arc<Engine> {
+        self.setup.engine = Some(engine.address());
+        self.engine.insert(engine.into()).clone()
     }
 
     /// The processes that are a job's own, as this computer sees them.
@@ -318,6 +342,7 @@ impl Drop for Bench {
         while !self.cgroups.processes().is_empty() && began.elapsed() < PATIENCE / 10 {
             std::thread::sleep(Duration::from_millis(20));
         }
+        self.engine = None;
         pitchin_sandbox::remove_folder(self.folder.path()).ok();
     }
 }

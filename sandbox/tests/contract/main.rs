@@ -7,10 +7,12 @@
 mod bench;
 mod cases;
 mod cgroups;
+mod engines;
 mod node;
 mod parts;
 
 use libtest_mimic::{Arguments, Trial};
+use pitchin_tests::engine::Kind;
 use protocol::job::Backend;
 use rustix::mount::MountPropagationFlags;
 use rustix::thread::UnshareFlags;
@@ -26,15 +28,24 @@ pub struct Target {
     root: bool,
     /// Whether the node may make cgroups.
     cgroups: bool,
+    engine: Option<Kind>,
 }
 
-const BUILTIN: Target =
-    Target { name: "builtin_root", backend: Backend::Builtin, root: true, cgroups: true };
+const BUILTIN: Target = Target {
+    name: "builtin_root",
+    backend: Backend::Builtin,
+    root: true,
+    cgroups: true,
+    engine: None,
+};
+const ENGINE: Target = Target { backend: Backend::Engine, ..BUILTIN };
 
 const TARGETS: &[Target] = &[
     BUILTIN,
     Target { name: "builtin_user", root: false, ..BUILTIN },
     Target { name: "builtin_no_cgroup", root: false, cgroups: false, ..BUILTIN },
+    Target { name: "docker", root: false, engine: Some(Kind::Docker), ..ENGINE },
+    Target { name: "podman", engine: Some(Kind::Podman), ..ENGINE },
 ];
 
 fn main() -> std::process::ExitCode {
@@ -53,7 +64,9 @@ fn main() -> std::process::ExitCode {
             }));
         }
     }
-    libtest_mimic::run(&arguments, trials).exit_code()
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    engines::stop();
+    conclusion.exit_code()
 }
 
 /// What a case mounts goes with this process, however the case ends.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use pitchin_sandbox::engine::EngineOptions;
 use pitchin_sandbox::image::{Label, Root};
 use pitchin_sandbox::{BackendChoice, Io, Job, Options, Report, Sandbox, VmChoice};
 use protocol::advert::Abilities;
@@ -24,6 +25,7 @@ pub struct Setup {
     pub user: u32,
     pub cgroups: Vec<PathBuf>,
     pub backend: Backend,
+    pub engine: Option<String>,
     pub disk_reserve: Bytes,
     pub hidden: Vec<PathBuf>,
 }
@@ -102,6 +104,7 @@ async fn serve(setup: Setup) {
         } else {
             BackendChoice::Builtin
         },
+        engine: EngineOptions { addresses: Vec::from_iter(setup.engine), runtime: None },
         vm: if setup.backend == Backend::Vm { VmChoice::Emulated } else { VmChoice::Off },
         disk_reserve: setup.disk_reserve,
         hidden: [setup.hidden, vec![setup.home]].concat(),

@@ -1,6 +1,7 @@
 //! The contract. A probe that must fail inside a sandbox is first shown to work outside.
 
 mod ends;
+mod engine;
 mod limits;
 mod programs;
 mod walls;
@@ -47,6 +48,11 @@ pub const ALL: &[Case] = cases![
     ends::a_job_ends_at_its_deadline_though_the_node_is_frozen if always,
     ends::a_job_ends_when_the_node_is_killed if always,
     ends::a_restart_sweeps_only_its_own_leftovers if has_cgroups,
+    engine::the_engine_keeps_none_of_a_jobs_text if is_engine,
+    engine::a_restart_sweeps_only_its_own_containers if is_engine,
+    engine::an_image_needs_no_shell_and_gets_no_volume if is_engine,
+    engine::special_outputs_come_back_as_they_are if is_engine,
+    engine::the_reserve_of_the_engines_disk_is_untouched if is_engine,
 ];
 
 fn always(_: &Target) -> bool {
@@ -55,6 +61,10 @@ fn always(_: &Target) -> bool {
 
 fn is_builtin(target: &Target) -> bool {
     target.backend == Backend::Builtin
+}
+
+fn is_engine(target: &Target) -> bool {
+    target.backend == Backend::Engine
 }
 
 fn has_host_image(target: &Target) -> bool {
