@@ -5,6 +5,7 @@ mod answer;
 mod call;
 mod error;
 pub mod jobs;
+pub mod keyring;
 pub mod node;
 pub mod record;
 

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::link::{TALK_TIMEOUT, receive};
 use super::redial::next_found;
-use super::{Error, Mesh, lock};
+use super::{Error, Mesh, finish, lock};
 use crate::frames::{self, Stream};
 use crate::net::{self, Connection, Net, Purpose};
 use crate::random;
@@ -32,19 +32,17 @@ const SEARCH_PERIOD: Duration = Duration::from_secs(2);
 /// The most addresses from mDNS that one join looks at.
 const MAX_CANDIDATES: usize = 64;
 
-/// How long `join` waits for the first link.
-const LINK_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// A join that has succeeded.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Joined {
     /// This computer, as the keyring knows it. If that is not [`Mesh::me`], it has a new key, and
     /// there is no link before [`Event::Reborn`](super::Event::Reborn) has been obeyed.
     pub id: ComputerId,
-    /// Its name there.
-    pub name: Name,
+
     /// The computer that invited it.
     pub issuer: ComputerId,
+    /// That computer's name.
+    pub issuer_name: Name,
 }
 
 /// The issuer, found and dialled.
@@ -55,16 +53,19 @@ struct Door {
 }
 
 impl Mesh {
-    /// Joins the keyring that `pass` invites to, and waits for the link to its issuer. A keyring
-    /// with other computers is given up only if `may_leave`.
+    /// Joins the keyring that `pass` invites to, and starts to dial its computers. A keyring with
+    /// other computers is given up only if `may_leave`.
     pub async fn join(&self, pass: &Pass, may_leave: bool) -> Result<Joined, Error> {
+        let _one_at_a_time = self.0.joining.lock().await;
         for key in [self.key().clone(), SecretKey::from_seed(&random::bytes())] {
             let door = self.find_issuer(pass, &key).await?;
             let talk = timeout(TALK_TIMEOUT, self.knock(&door.connection, pass, &key, may_leave));
             if let Some(facts) = talk.await.map_err(io::Error::from)?? {
                 let (issuer, address) = (door.connection.peer(), door.address.clone());
                 drop(door);
-                return self.settle_in(key, issuer, address, facts).await;
+                let mesh = self.clone();
+                return finish(async move { mesh.settle_in(key, issuer, address, facts).await })
+                    .await;
             }
         }
         Err(Refusal::Unable.into())
@@ -183,19 +184,18 @@ impl Mesh {
         let saved = self.0.vault.update(move |identity| {
             let keyring = identity.keyring.joined(id, issuer, &facts).ok_or(Error::IssuerIsOut)?;
             identity.adopt(&key, keyring);
-            Ok(identity.name(id).clone())
+            Ok(identity.name(issuer).clone())
         });
-        let name = saved.await?;
+        let issuer_name = saved.await?;
         *lock(&self.0.invitations) = Invitations::new(self.me());
         self.0.places.edit(|known| known.book.confirm(issuer, &[address]));
         self.0.places.save().await;
         if id == self.me() {
             self.go_online().await?;
-            let _ = timeout(LINK_TIMEOUT, self.0.links.until(issuer, true)).await;
         } else {
             self.0.links.announce_rebirth().await;
         }
-        Ok(Joined { id, name, issuer })
+        Ok(Joined { id, issuer, issuer_name })
     }
 }
 

@@ -8,7 +8,7 @@ use protocol::pairing::Invitations;
 use protocol::signed::SecretKey;
 
 use super::identity::Identity;
-use super::{Error, Member, Mesh, lock};
+use super::{Error, Member, Mesh, finish, lock};
 use crate::random;
 
 /// A recovery that has succeeded.
@@ -16,8 +16,7 @@ use crate::random;
 pub struct Recovered {
     /// This computer, now the only member. See [`Joined::id`](super::Joined::id).
     pub id: ComputerId,
-    /// Its name.
-    pub name: Name,
+
     /// The account's other computers, as far as this one knew them.
     pub shut_out: Vec<Name>,
 }
@@ -42,6 +41,11 @@ impl Mesh {
             Ok(())
         };
         self.0.vault.update(change).await
+    }
+
+    /// This computer's name in its keyring.
+    pub fn name(&self) -> String {
+        self.0.vault.read().name(self.me()).to_string()
     }
 
     /// The member that a person calls `name`.
@@ -112,16 +116,20 @@ impl Mesh {
             let others = old.members().iter().filter(|(other, _)| same_account && **other != me);
             let shut_out = others.map(|(_, name)| name.clone()).collect();
             let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-            identity.adopt(&key, old.recover(&phrase, id, name.clone(), unix_time));
+            identity.adopt(&key, old.recover(&phrase, id, name, unix_time));
             // Its owner has just shown a copy.
             identity.phrase = None;
-            Ok(Recovered { id, name, shut_out })
+            Ok(Recovered { id, shut_out })
         };
-        let recovered = self.0.vault.update(change).await?;
-        *lock(&self.0.invitations) = Invitations::new(me);
-        if recovered.id != me {
-            self.0.links.announce_rebirth().await;
-        }
-        Ok(recovered)
+        let shared = self.0.clone();
+        finish(async move {
+            let recovered = shared.vault.update(change).await?;
+            *lock(&shared.invitations) = Invitations::new(me);
+            if recovered.id != me {
+                shared.links.announce_rebirth().await;
+            }
+            Ok(recovered)
+        })
+        .await
     }
 }

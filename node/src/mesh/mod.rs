@@ -116,6 +116,7 @@ struct Shared {
     places: Places,
     links: Links,
     invitations: Mutex<Invitations>,
+    joining: tokio::sync::Mutex<()>,
     /// Empty until this computer pairs or joins.
     net: OnceCell<Net>,
     started: tokio::time::Instant,
@@ -133,6 +134,7 @@ impl Mesh {
             places: Places::open(&options.folder).await,
             links: Links::new(events.clone()),
             invitations: Mutex::new(Invitations::new(ComputerId(key.public()))),
+            joining: tokio::sync::Mutex::new(()),
             net: OnceCell::new(),
             started: tokio::time::Instant::now(),
             tasks: TaskTracker::new(),
@@ -237,6 +239,13 @@ impl Mesh {
     fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Self) -> F) {
         self.0.tasks.spawn(self.0.stop.clone().run_until_cancelled_owned(task(self.clone())));
     }
+}
+
+/// Runs `steps` to their end even if the caller goes away, as a person's Ctrl-C makes it do.
+async fn finish<T: Send + 'static>(
+    steps: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(steps).await.map_err(|_| Error::Stopping)?
 }
 
 /// None of the mesh's locks guards a state that a panic could leave half changed.

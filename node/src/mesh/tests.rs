@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use protocol::keyring::wire::{Hello, LinkMessage};
 use protocol::keyring::{Name, Phrase};
 use protocol::pairing::wire::Refusal;
 use protocol::pairing::{LIFETIME, Pass};
@@ -10,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use super::*;
+use crate::frames;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -120,7 +122,7 @@ async fn a_restart_is_announced_while_the_old_link_lingers() {
     a.next(connected).await;
     // The same key from the same folder, while the first process has not let go.
     let _again = Mesh::start(options(&b.folder, "host")).await.unwrap();
-    a.next(connected).await;
+    assert!(a.next(|event| Some(connected(event).is_some())).await);
 }
 
 #[tokio::test]
@@ -224,4 +226,27 @@ fn the_files_are_frozen() {
     insta::assert_snapshot!(
         [identity.to_bytes(), protocol::codec::encode(&known)].map(hex).join("\n")
     );
+}
+
+#[tokio::test]
+async fn a_stranger_gets_no_stream_and_no_facts_and_the_daemon_never_hears_of_it() {
+    let mut a = Node::new().await;
+    let Pass::Ticket(ticket) = a.ticket().await else { panic!() };
+    let stranger = identity::Identity::new([1; 32], Phrase([2; 16]), Name::nearest("stranger"));
+    let (key, trust) = (stranger.key(), Arc::new(|_| true));
+    let net = Net::start(crate::net::Options { key, version: crate::net::VERSION, trust }).unwrap();
+    let dial = async || net.dial(ticket.issuer, &ticket.addresses).await.unwrap().0;
+    assert!(dial().await.open(Purpose::Data).await.is_err());
+
+    // With its own keyring, and with a copy of the one that it is not in.
+    for facts in [stranger.keyring.facts(), a.mesh.0.vault.read().keyring.facts()] {
+        let connection = dial().await;
+        let mut stream = connection.open(Purpose::Link).await.unwrap();
+        frames::send(&mut stream, &LinkMessage::Hello(Hello { session: 1, facts })).await.unwrap();
+        let _ = frames::write(&mut stream, &Frame { kind: 0x0201, body: vec![7] }).await;
+        let answer: LinkMessage = frames::receive(&mut stream).await.unwrap();
+        assert_eq!(answer, LinkMessage::Dismissed(None));
+    }
+    assert!(a.next(|event| Some(matches!(event, Event::Members(all) if all.len() == 1))).await);
+    assert!(a.events.is_empty());
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 
 use protocol::job::Placement;
+use protocol::keyring::Name;
 use protocol::text::steers;
 use protocol::units::{Bytes, Cpus};
 use sandbox::{BackendChoice, VmChoice};
@@ -124,7 +125,6 @@ const BACKENDS: Choices<BackendChoice> = &[
 const VMS: Choices<VmChoice> =
     &[("auto", VmChoice::Auto), ("off", VmChoice::Off), ("emulated", VmChoice::Emulated)];
 
-const LONGEST_NAME: usize = 63;
 const MOST_ANNOUNCED: usize = 8;
 
 impl Key {
@@ -164,10 +164,8 @@ pub(super) fn name_from_host(host: &str) -> String {
 }
 
 fn name(text: &str) -> Result<String, String> {
-    if (1..=LONGEST_NAME).contains(&text.len()) && !text.chars().any(steers) {
-        return Ok(text.into());
-    }
-    Err(format!("{text:?} is not a name; use 1 to {LONGEST_NAME} printable characters"))
+    let name = Name::try_from(text.to_owned());
+    name.map(|name| name.to_string()).map_err(|error| format!("{text:?} is not a name: {error}"))
 }
 
 fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {

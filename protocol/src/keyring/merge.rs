@@ -55,10 +55,13 @@ impl Keyring {
         if self.generation_in(facts)? < self.generation {
             return Some(notice);
         }
-        if self.standing(computer) != Standing::Removed {
+        // It may have been added by a removed computer, in a certificate that was never taken.
+        let mut its_view = self.clone();
+        its_view.take_certificates(&facts.certificates);
+        if its_view.standing(computer) != Standing::Removed {
             return None;
         }
-        let line = self.with_sponsors(BTreeSet::from([computer]));
+        let line = its_view.with_sponsors(BTreeSet::from([computer]));
         let removals = self.removals.iter().filter(|(_, removal)| line.contains(&removal.computer));
         notice.removals = removals.map(|(fact, _)| fact.clone()).collect();
         let signers = notice.removals.iter().map(|fact| ComputerId(fact.signer())).collect();

@@ -117,7 +117,7 @@ fn a_removal_keeps_those_that_were_known_and_drops_those_that_were_not() {
     b.hears(&a);
     assert!(b.counts(&[&a, &b, &known]));
 
-    unknown.ring.merge(b.id, &b.ring.notice(unknown.id, &unknown.ring.facts()).unwrap());
+    unknown.ring.merge(a.id, &a.ring.notice(unknown.id, &unknown.ring.facts()).unwrap());
     assert_eq!(unknown.ring.standing(unknown.id), Standing::Removed);
 }
 

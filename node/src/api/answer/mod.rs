@@ -3,6 +3,7 @@
 mod describe;
 mod follow;
 mod history;
+mod keyring;
 mod status;
 mod submit;
 
@@ -55,6 +56,14 @@ routes! {
     node::GetStatus => status,
     node::Reload => reload,
     node::Stop => stop,
+    super::keyring::Pair => pair,
+    super::keyring::Join => join,
+    super::keyring::List => list_keyring,
+    super::keyring::Rename => rename_computer,
+    super::keyring::Remove => remove_computer,
+    super::keyring::Backup => backup,
+    super::keyring::ConfirmBackup => confirm_backup,
+    super::keyring::Recover => recover,
     jobs::Submit => submit,
     jobs::DryRun => dry_run,
     jobs::Retry => retry,

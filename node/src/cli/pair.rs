@@ -1,0 +1,94 @@
+//! `pair` and `join`.
+
+use std::time::Duration;
+
+use protocol::pairing::{Pass, PassError};
+use protocol::text::printable;
+use protocol::units::{parse_duration, show_duration};
+
+use super::prompt::{self, Look};
+use super::{Context, Outcome, describe};
+use crate::api::ErrorKind;
+use crate::api::keyring::{self, Invitation, Joined};
+
+/// Invite another of your computers into this keyring
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Prints a short code and a ticket, and returns at once. Either lets one computer in, with full trust.
+
+Examples:
+  pitchin pair
+  pitchin pair --expires 2m
+  pitchin pair | ssh desk pitchin join")]
+pub struct Pair {
+    /// How long the invitation is good for, up to ten minutes
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_duration)]
+    expires: Duration,
+}
+
+impl Pair {
+    pub async fn run(self, cx: &Context) -> Outcome {
+        let invitation = cx.call(keyring::Pair { expires_in: self.expires }).await?;
+        cx.report(&invitation, || {
+            let Invitation { code, ticket, note, .. } = &invitation;
+            let ways = if invitation.code_works {
+                format!("On the same LAN, run this on the other computer:\n\n  pitchin join {code}\n\nOr run")
+            } else {
+                "There is no short code, since mDNS is off here. On the other computer, run".into()
+            };
+            format!(
+                "{ways} `pitchin join` and paste this ticket:\n\n  {ticket}\n\n\
+                 The invitation is good once, for {}.\n{}",
+                show_duration(self.expires),
+                note.as_deref().unwrap_or_default()
+            )
+        })
+    }
+}
+
+/// Join the keyring of another of your computers
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Run `pitchin pair` on the other computer first.
+
+Examples:
+  pitchin join                 Asks for the code or ticket
+  pitchin join 4kq-7xm-p2d
+  pitchin join < ticket.txt")]
+pub struct Join {
+    /// The code or ticket [default: from a prompt, or stdin]
+    #[arg(value_name = "CODE")]
+    words: Vec<String>,
+    /// Give up this computer's keyring, although it has other computers
+    #[arg(long)]
+    leave: bool,
+}
+
+impl Join {
+    pub async fn run(self, cx: &Context) -> Outcome {
+        let question = "Type the code, or paste the ticket, that `pitchin pair` printed:";
+        let invitation =
+            prompt::ask(cx, &self.words, question, |text| match text.parse::<Pass>() {
+                Ok(_) => Look::Whole,
+                Err(PassError::Truncated) => Look::Begun,
+                Err(_) => Look::Other,
+            })?;
+        if invitation.trim().is_empty() {
+            return Err(ErrorKind::Usage.because(
+                "no code or ticket was given; run `pitchin pair` on the other computer to get one",
+            ));
+        }
+        cx.note("Looking for the other computer…");
+        let joined = cx.call(keyring::Join { invitation, leave: self.leave }).await?;
+        cx.report(&joined, || {
+            let Joined { invited_by, keyring } = &joined;
+            let others: Vec<_> = keyring.computers.iter().skip(1).map(|it| &*it.name).collect();
+            let on = describe::command(std::slice::from_ref(invited_by));
+            format!(
+                "Joined as {}, with {}.\nTry `pitchin run --on {on} -- uname -a`.",
+                printable(&keyring.name),
+                printable(&others.join(", "))
+            )
+        })
+    }
+}
