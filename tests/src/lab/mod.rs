@@ -111,21 +111,20 @@ impl Drop for Shared {
 
 /// The binary under test: `PITCHIN_BIN`, or else the workspace's, brought up to date.
 pub fn binary() -> &'static Path {
-    static BINARY: OnceLock<PathBuf> = OnceLock::new();
-    BINARY.get_or_init(|| {
-        std::env::var_os("PITCHIN_BIN").map(PathBuf::from).unwrap_or_else(|| {
-            let mut build = Command::new(env!("CARGO"));
-            build.args(["build", "--quiet", "--workspace", "--bins"]);
-            build.args((!cfg!(debug_assertions)).then_some("--release"));
-            // What cargo tells a test about its package would make build scripts run again.
-            let told =
-                |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-            for (name, _) in std::env::vars().filter(|(name, _)| told(name)) {
-                build.env_remove(name);
-            }
-            assert!(build.status().expect("cargo").success(), "pitchin does not build");
-            let test = std::env::current_exe().expect("the test's own path");
-            test.ancestors().nth(2).expect("cargo's folder").join("pitchin")
-        })
-    })
+    static BINARY: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let stated = || std::env::var_os("PITCHIN_BIN").map(PathBuf::from);
+    BINARY.get_or_init(|| stated().or_else(build)).as_deref().expect("pitchin does not build")
+}
+
+fn build() -> Option<PathBuf> {
+    let mut build = Command::new(env!("CARGO"));
+    build.args(["build", "--quiet", "--workspace", "--bins"]);
+    build.args((!cfg!(debug_assertions)).then_some("--release"));
+    // What cargo tells a test about its package would make build scripts run again.
+    let told = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars().filter(|(name, _)| told(name)) {
+        build.env_remove(name);
+    }
+    build.status().ok().filter(|status| status.success())?;
+    Some(std::env::current_exe().ok()?.ancestors().nth(2)?.join("pitchin"))
 }
