@@ -82,6 +82,10 @@ impl Api {
         let options = sandbox::Options {
             state: home.sandbox(),
             backend: settings.sandbox.backend,
+            engine: sandbox::engine::EngineOptions {
+                addresses: sandbox::engine::usual_addresses(),
+                runtime: None,
+            },
             vm: settings.sandbox.vm,
             disk_reserve: daemon::disk_reserve(&home),
             hidden: vec![home.path().into()],
