@@ -25,6 +25,9 @@ pub enum ImageError {
         /// What may be.
         free: Bytes,
     },
+    /// The stream that it was coming from broke.
+    #[error("the image could not be read to its end: {0}")]
+    Source(io::Error),
     /// The bytes are not in a format of images.
     #[error("the image is damaged or is not an image: {0}")]
     Malformed(String),

@@ -14,6 +14,9 @@ use super::index::ImageRecord;
 use super::store::{CONFIGS, LAYERS, PARTIAL, ROOTS, State};
 use super::{ImageError, Images, disk};
 
+/// The most images in the cache, however little each adds to the layers of the others.
+const MAX_CACHED: usize = 500;
+
 /// How much of the disk images may take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Bounds {
@@ -64,7 +67,8 @@ impl Images {
         self.change(&self.writing(), |state| {
             let target = state.bounds.cache.min(self.cache_size(state) - short);
             for (count, (_, victim)) in self.victims(state).into_iter().enumerate() {
-                if self.cache_size(state) <= target {
+                let cached = state.index.images.values().filter(|image| !image.is_imported());
+                if cached.count() <= MAX_CACHED && self.cache_size(state) <= target {
                     break;
                 }
                 match victim {
@@ -88,7 +92,7 @@ impl Images {
         let partial = self.files(PARTIAL).into_iter().filter_map(|(_, path)| path.metadata().ok());
         (layers.map(|(_, layer)| layer.size))
             .chain(roots.map(|image| index.total(image, |layer| layer.unpacked_size)))
-            .chain(partial.map(|status| Bytes(status.len())))
+            .chain(partial.map(|status| Bytes(status.len().max(4096))))
             .sum()
     }
 

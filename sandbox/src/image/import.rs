@@ -50,7 +50,7 @@ impl Images {
     ) -> Result<Image, ImageError> {
         let mut spool = tokio::fs::File::from_std(tempfile::tempfile_in(self.tmp())?);
         let (mut buffer, mut done, mut allowed) = (vec![0; walk::BUFFER_BYTES], 0, 0);
-        while let count @ 1.. = stream.read(&mut buffer).await? {
+        while let count @ 1.. = stream.read(&mut buffer).await.map_err(ImageError::Source)? {
             if done >= allowed {
                 let images = self.clone();
                 blocking(move || images.make_room(SPOOL_STEP)).await?;
