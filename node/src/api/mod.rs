@@ -4,6 +4,7 @@
 mod answer;
 mod call;
 mod error;
+pub mod images;
 pub mod jobs;
 pub mod keyring;
 pub mod node;

@@ -33,6 +33,7 @@ commands! {
     Retry(run),
     Save(jobs),
     Rm(jobs),
+    Image(image),
     Status(status),
     Pair(pair),
     Join(pair),

@@ -10,6 +10,7 @@ mod context;
 mod describe;
 mod exit;
 mod follow;
+mod image;
 mod input;
 mod interrupt;
 mod jobs;

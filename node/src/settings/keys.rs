@@ -57,6 +57,13 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(from.capacity.disk.map(exact_size)),
     },
     Key {
+        name: "images.cache",
+        about: "Disk space for images that can be had again",
+        live: false,
+        read: |to, text| size(text).map(|size| to.images.cache = size),
+        show: |from| json!(exact_size(from.images.cache)),
+    },
+    Key {
         name: "jobs.placement",
         about: "Whose computers jobs may use: auto or mine",
         live: true,

@@ -28,6 +28,8 @@ pub struct Settings {
     pub name: String,
     /// `capacity.*`.
     pub capacity: Capacity,
+    /// `images.*`.
+    pub images: Images,
     /// `jobs.*`.
     pub jobs: Jobs,
     /// `network.*`.
@@ -47,6 +49,13 @@ pub struct Capacity {
     pub memory: Option<Bytes>,
     /// For all jobs together.
     pub disk: Option<Bytes>,
+}
+
+/// How images are kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Images {
+    /// The most disk for those that can be had again.
+    pub cache: Bytes,
 }
 
 /// Defaults for the jobs that are submitted here.
@@ -90,6 +99,7 @@ impl Default for Settings {
         Self {
             name: keys::name_from_host(&sysinfo::System::host_name().unwrap_or_default()),
             capacity: Capacity::default(),
+            images: Images { cache: sandbox::image::Bounds::default().cache },
             jobs: Jobs::default(),
             network: Network { listen: None, announce: Vec::new(), mdns: true },
             sandbox: Sandbox::default(),

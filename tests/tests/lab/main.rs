@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod crashes;
+mod images;
 mod itself;
 mod placement;
 mod verdicts;

@@ -3,6 +3,7 @@
 mod describe;
 mod follow;
 mod history;
+mod images;
 mod keyring;
 mod status;
 mod submit;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use sandbox::Sandbox;
+use sandbox::image::Bounds;
 use tokio_util::sync::CancellationToken;
 
 use super::{Call, Error, ErrorKind, Updates, jobs, node};
@@ -74,6 +76,10 @@ routes! {
     jobs::ListOutputs => list_outputs,
     jobs::Save => save,
     jobs::Remove => remove,
+    super::images::ImportImage => import_image,
+    super::images::PullImage => pull_image,
+    super::images::ListImages => list_images,
+    super::images::RemoveImage => remove_image,
 }
 
 impl Api {
@@ -101,6 +107,8 @@ impl Api {
             ))
         })?;
         let sandbox = sandbox.map_err(cannot_start)?;
+        let reserve = daemon::disk_reserve(&home);
+        sandbox.images().set_bounds(Bounds { cache: settings.images.cache, reserve });
         let base = Base { home, settings: RwLock::new(settings).into(), store, sandbox };
         let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
         Ok(Self { base, daemon: RwLock::new(daemon).into(), stop: CancellationToken::new() })
