@@ -63,7 +63,7 @@ fn an_imported_image_runs_on_a_peer_as_its_own_user() {
     assert_eq!(sent(&first), imported["size_bytes"]);
     assert_eq!(listed(&laptop)[0]["unpacked_bytes"], 0, "a submitter unpacks nothing");
     assert_eq!(listed(&desk)[0]["source"], "received");
-    desk.run(["image", "ls"]).ok().says("app:latest");
+    assert!(desk.run(["image", "ls"]).ok().text().contains("app:latest"));
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn a_private_registry_is_reached_through_the_submitter_and_its_password_stays_th
         let helper = laptop.path("docker/docker-credential-test");
         fs::set_permissions(helper, fs::Permissions::from_mode(0o755)).unwrap();
         laptop.write("docker/config.json", r#"{"credsStore": "test"}"#);
-        let path = std::env::var("PATH").unwrap();
+        let path = laptop.sh("echo $PATH").text();
         laptop.env("PATH", format!("{}/docker:{path}", laptop.dir().display()));
         for node in [laptop, desk] {
             node.env("SSL_CERT_FILE", lab.folder().join("ca.pem"));
@@ -254,14 +254,14 @@ fn bad_images_and_names_are_refused_with_their_cause() {
     ];
     for (archive, cause) in archives {
         laptop.write("bad.tar", archive);
-        laptop.run(["image", "import", "bad.tar", "--name", "bad"]).exits(1).says(cause);
+        laptop.run(["image", "import", "bad.tar", "--name", "bad"]).exits(125).says(cause);
     }
     assert_eq!(laptop.sh(&format!("find . {} -name escaped", laptop.home().display())).text(), "");
     assert_eq!(listed(&laptop).len(), 0);
 
-    laptop.run(["image", "import", "none.tar", "--name", "app"]).exits(1).says("none.tar");
-    laptop.run(["image", "import", ".", "--name", "app"]).exits(1).says("not a plain file");
+    laptop.run(["image", "import", "none.tar", "--name", "app"]).exits(125).says("none.tar");
+    laptop.run(["image", "import", ".", "--name", "app"]).exits(125).says("not a plain file");
     laptop.run(["image", "import", "bad.tar", "--name", "host"]).exits(2).says("another name");
     laptop.run(["run", "My App", "--", "true"]).exits(2).says("not an image name");
-    laptop.run(["image", "rm", "app"]).exits(1).says("no image `app`");
+    laptop.run(["image", "rm", "app"]).exits(125).says("no image `app`");
 }

@@ -61,7 +61,9 @@ impl Api {
         call: RemoveImage,
         _: &Updates,
     ) -> Result<Removed, Error> {
-        Ok(Removed { deleted: self.base.sandbox.images().remove(&call.image).await? })
+        let deleted = self.base.sandbox.images().remove(&call.image).await?;
+        self.base.sandbox.prune_engine().await;
+        Ok(Removed { deleted })
     }
 }
 
