@@ -120,6 +120,13 @@ impl Ran {
         self
     }
 
+    /// Fails the test unless its stdout holds `text`.
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.text().contains(text), "expected {text:?} on stdout, but got {self:?}");
+        self
+    }
+
     /// Its stdout as text, without the last line's end.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.stdout).trim_end_matches('\n').into()

@@ -5,6 +5,8 @@
 mod crashes;
 mod images;
 mod itself;
+mod keyring;
+mod networking;
 mod placement;
 mod verdicts;
 mod walls;
