@@ -141,6 +141,16 @@ impl Home {
         self.path.join("spool")
     }
 
+    /// The file store's folder, which the store makes.
+    pub fn files(&self) -> PathBuf {
+        self.path.join("files")
+    }
+
+    /// The list of allowed folders, which need not exist.
+    pub fn allowed(&self) -> PathBuf {
+        self.path.join("allowed.json")
+    }
+
     /// The settings, which need not exist.
     pub fn config(&self) -> PathBuf {
         self.path.join(CONFIG_FILE)

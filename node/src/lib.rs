@@ -2,11 +2,14 @@
 //!
 //! This crate's Rust interface is internal to pitchin.
 
+pub mod allowed;
 pub mod api;
 mod blocking;
 pub mod cli;
 pub mod daemon;
+pub mod direct;
 pub mod durable;
+pub mod files;
 pub mod frames;
 pub mod home;
 pub mod images;

@@ -90,6 +90,17 @@ id! {
     Sha256, 32
 }
 
+id! {
+    /// A file in a node's store: the first half of its content's BLAKE3 hash.
+    FileId, 16
+}
+
+impl From<Blake3> for FileId {
+    fn from(Blake3(hash): Blake3) -> Self {
+        Self(std::array::from_fn(|at| hash[at]))
+    }
+}
+
 impl JobId {
     /// The first and the last id that start with `prefix`, if any can.
     pub fn starting_with(prefix: &str) -> Option<(Self, Self)> {

@@ -26,8 +26,12 @@ pub enum ErrorKind {
     Input,
     /// The outputs cannot be saved there.
     Output,
+    /// It names a path outside the allowed folders, or an address that is closed to web tasks.
+    NotAllowed,
     /// The image cannot be had or used.
     Image,
+    /// A web task cannot get or read a URL.
+    Web,
     /// A setting is unknown, or has a bad value.
     Settings,
     /// Pairing or recovery did not succeed.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use protocol::ids::JobId;
+use protocol::ids::{FileId, JobId};
 use protocol::job::{Isolation, Placement, Status, Wants};
 use serde::{Deserialize, Serialize};
 
@@ -61,10 +61,45 @@ pub struct Submit {
 /// One `--file`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Input {
-    /// A file or folder on this computer.
+    /// A file or folder on this computer, or the id of a file in the store.
     pub source: OsString,
     /// Its path under `/work`, as typed or taken from its name. Empty for `/work` itself.
     pub destination: OsString,
+    /// What `source` may be.
+    pub access: Access,
+}
+
+/// How far an [`Input`] may reach. It is checked again when the job is retried.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    /// Whatever the person can read.
+    Anywhere,
+    /// Only into an allowed folder.
+    Allowed,
+    /// Only into the store, which keeps the file until the job has ended.
+    Stored,
+}
+
+impl Input {
+    /// A path that the person named.
+    pub fn anywhere(source: impl Into<OsString>, destination: impl Into<OsString>) -> Self {
+        Self { source: source.into(), destination: destination.into(), access: Access::Anywhere }
+    }
+
+    /// A path that an assistant named.
+    pub fn allowed(source: impl Into<OsString>, destination: impl Into<OsString>) -> Self {
+        Self { access: Access::Allowed, ..Self::anywhere(source, destination) }
+    }
+
+    /// A file of the store.
+    pub fn stored(id: FileId, destination: impl Into<OsString>) -> Self {
+        Self { access: Access::Stored, ..Self::anywhere(id.to_string(), destination) }
+    }
+
+    /// The file of the store that it is.
+    pub fn file_id(&self) -> Option<FileId> {
+        self.source.to_str().filter(|_| self.access == Access::Stored)?.parse().ok()
+    }
 }
 
 /// Where a job's outputs go.
@@ -74,13 +109,15 @@ pub enum Out {
     Folder(OsString),
     /// Into a folder named after the job, inside this one.
     Under(OsString),
+    /// Into this folder, which an assistant named, and which must lie in an allowed one.
+    Allowed(OsString),
 }
 
 impl Out {
     /// The folder for the outputs of `job`.
     pub fn folder(&self, job: JobId) -> PathBuf {
         match self {
-            Self::Folder(folder) => folder.into(),
+            Self::Folder(folder) | Self::Allowed(folder) => folder.into(),
             Self::Under(parent) => Path::new(parent).join(job.to_string()),
         }
     }

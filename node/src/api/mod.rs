@@ -4,6 +4,7 @@
 mod answer;
 mod call;
 mod error;
+pub mod files;
 pub mod images;
 pub mod jobs;
 pub mod keyring;

@@ -40,5 +40,6 @@ commands! {
     Keyring(keyring),
     Up(node),
     Down(node),
+    Allow(allow),
     Config(config),
 }

@@ -43,7 +43,7 @@ fn parse_in(folder: &Path, text: &OsStr) -> Result<Input, api::Error> {
     if stated.is_empty() || (kind.is_file() && into_folder) {
         destination.push(name.ok_or_else(|| refuse(&"it has no name; give it one, as SRC:DEST"))?);
     }
-    Ok(Input { source: source.into(), destination: destination.into() })
+    Ok(Input::anywhere(source, destination))
 }
 
 /// `stated` as a plain path under `/work`.
@@ -100,8 +100,8 @@ mod tests {
             [b"\xff:\xfe:\xfd", b"\xff:\xfe", b"\xfd"],
         ];
         for [text, source, destination] in cases.map(|case| case.map(OsStr::from_bytes)) {
-            let source = folder.join(source).canonicalize().unwrap().into();
-            let expected = Input { source, destination: destination.into() };
+            let source = folder.join(source).canonicalize().unwrap();
+            let expected = Input::anywhere(source, destination);
             assert_eq!(parse_in(&folder, text), Ok(expected), "{text:?}");
         }
     }

@@ -3,6 +3,7 @@
 //! A command is a file with a `clap::Args` type that has
 //! `async fn run(self, cx: &Context) -> Outcome`, and a line in `commands.rs`.
 
+mod allow;
 mod commands;
 mod config;
 mod console;

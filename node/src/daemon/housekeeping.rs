@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use protocol::units::Bytes;
@@ -22,7 +22,10 @@ pub(super) async fn run(base: Base) {
     loop {
         // The first round waits too, since a command is waiting for the node to start.
         tokio::time::sleep(EVERY / 10).await;
-        let base = base.clone();
+        let (base, files) = (base.clone(), base.files.clone());
+        if blocking::run(move || files.expire(SystemTime::now())).await.is_err() {
+            tracing::warn!("expired files remain in the store");
+        }
         let round = move || trim(&base, MAX_JOBS, MAX_LOGS).and_then(|()| sweep(&base));
         if let Err(error) = blocking::run(round).await {
             tracing::warn!(kind = ?error.kind(), "housekeeping failed");

@@ -27,6 +27,7 @@ pub use self::hardware::disk_reserve;
 use self::post::Post;
 pub use self::submitting::{Sight, Submitting};
 use self::working::Working;
+use crate::files::Files;
 use crate::home::Home;
 use crate::mesh::{self, Mesh};
 use crate::settings::Settings;
@@ -44,6 +45,8 @@ pub struct Base {
     pub settings: Arc<RwLock<Settings>>,
     /// The job history.
     pub store: Store,
+    /// The file store.
+    pub files: Files,
     /// Runs jobs, and holds images.
     pub sandbox: Sandbox,
 }

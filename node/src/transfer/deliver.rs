@@ -28,10 +28,19 @@ pub struct Delivery {
     pub job: JobId,
     /// The folder that they are merged into. It is made only if there are any.
     pub out: PathBuf,
+    /// Whether `out` was resolved and judged earlier, so that no link in it may be followed now.
+    pub confined: bool,
     /// Whether they may replace files that are there.
     pub overwrite: bool,
     /// The job's folder on this computer, which takes the index.
     pub state: PathBuf,
+}
+
+impl Delivery {
+    fn staging(&self) -> Staging {
+        let out = if self.confined { self.out.clone() } else { disk::resolve(&self.out) };
+        Staging::new(&out, self.job)
+    }
 }
 
 /// Outputs that are in place and on disk.
@@ -58,7 +67,7 @@ pub async fn deliver(
 ) -> Result<Delivered, Error> {
     let (own, meter) = (delivery.clone(), meter.clone());
     let delivered = origin.open(move |supply, gate| {
-        let staging = Staging::new(&own.out, own.job);
+        let staging = own.staging();
         let steps = Steps { delivery: &own, staging, gate };
         match supply.conclude(|supply| steps.gather(supply, expect, &meter))? {
             Gathered::Delivered(delivered) => Ok(delivered),
@@ -72,7 +81,7 @@ pub async fn deliver(
 /// Removes what a cancelled delivery had staged. What is already in place stays. Blocks.
 pub fn abandon(delivery: &Delivery) {
     let forgotten = fs::remove_file(delivery.state.join(STAGED));
-    let removed = Staging::new(&delivery.out, delivery.job).remove();
+    let removed = delivery.staging().remove();
     if let Err(error) = disk::forgive(forgotten, io::ErrorKind::NotFound).and(removed) {
         tracing::warn!(job = %delivery.job, cause = %error.kind(), "staged outputs remain");
     }

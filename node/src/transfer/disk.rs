@@ -5,27 +5,15 @@ use std::io;
 use std::path::Path;
 
 use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
-use cap_std::ambient_authority;
 use cap_std::fs::{Dir, Metadata, OpenOptions};
 use protocol::files::{Entry, Kind, Modified, TreePath};
 
+pub use crate::direct::{open_file, open_folder, resolve};
 pub use crate::os::tree::*;
 
 /// Up to this many entries are synced one by one. For more, one sync of the whole file system is
 /// quicker, though it waits for other programs' writes too.
 const FEW_ENTRIES: u64 = 32;
-
-/// Opens a folder whose path is trusted. Nothing opened through it can lie outside it.
-pub fn open_folder(path: &Path) -> io::Result<Dir> {
-    Dir::open_ambient_dir(path, ambient_authority())
-}
-
-/// Opens a file to read. It follows no link there, and does not wait if it finds a pipe.
-pub fn open_file(folder: &Dir, path: impl AsRef<Path>) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    options.read(true).follow(FollowSymlinks::No).nonblock(true);
-    Ok(folder.open_with(path, &options)?.into_std())
-}
 
 /// Opens a file to write, as it is, or makes it with `mode` less the umask.
 pub fn create_file(folder: &Dir, path: &Path, mode: u32) -> io::Result<File> {

@@ -1,19 +1,24 @@
 //! The receiver's copy of a listing: checked as it comes, and kept for several passes.
 
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Cursor, Read, Seek, Write};
 use std::path::Path;
 
-use protocol::files::{Checker, Entry, Folding, Totals};
-use protocol::ids::Blake3;
+use cap_std::fs::{File, OpenOptions};
+use protocol::files::{Checker, Entry, Folding, STAGING_PREFIX, Totals};
+use protocol::ids::{Blake3, JobId};
 use protocol::messages;
-use tempfile::SpooledTempFile;
 
 use super::gate::Gate;
 use super::space::Room;
 use super::{Error, Expect, disk, records};
+use crate::random;
 
-/// A longer listing moves from memory to a file with no name.
-const IN_MEMORY_BYTES: usize = 256 << 10;
+/// A listing that may be longer is kept in a file with no name.
+const IN_MEMORY_ENTRIES: u64 = 256;
+
+trait Spool: Read + Write + Seek {}
+
+impl<T: Read + Write + Seek> Spool for T {}
 
 messages! {
     enum Record {
@@ -23,7 +28,7 @@ messages! {
 
 /// Entries that have passed every rule.
 pub struct Listing {
-    spool: SpooledTempFile,
+    spool: Box<dyn Spool>,
     pub totals: Totals,
     /// The same for the same listing.
     pub digest: Blake3,
@@ -44,7 +49,10 @@ impl Listing {
         let announced = Totals { entries: expect.entries, size: expect.size };
         let mut checker = Checker::new(announced, folding);
         let mut room = Room::new(folder, expect.reserve);
-        let mut spool = BufWriter::new(tempfile::spooled_tempfile_in(IN_MEMORY_BYTES, folder));
+        let mut spool = BufWriter::<Box<dyn Spool>>::new(match expect.entries {
+            ..=IN_MEMORY_ENTRIES => Box::new(Cursor::new(Vec::new())),
+            _ => Box::new(gate.create(|| nameless_file(folder)).map_err(unwritable)?),
+        });
         let (mut hasher, mut record) = (blake3::Hasher::new(), Vec::new());
         for entry in entries {
             let entry = entry?;
@@ -55,9 +63,9 @@ impl Listing {
             records::write(&mut record, &Record::Entry(entry)).map_err(unwritable)?;
             hasher.update(&record);
             room.spend(record.len() as u64)?;
-            gate.create(|| spool.write_all(&record)).map_err(unwritable)?;
+            gate.step().and_then(|()| spool.write_all(&record)).map_err(unwritable)?;
         }
-        let spool = gate.create(|| Ok(spool.into_inner()?)).map_err(unwritable)?;
+        let spool = spool.into_inner().map_err(|error| unwritable(error.into_error()))?;
         Ok(Self { spool, totals: checker.totals(), digest: hasher.finalize().into() })
     }
 
@@ -67,6 +75,14 @@ impl Listing {
         let records = records::read(&mut self.spool);
         Ok(records.map(|record| record.map(|Record::Entry(entry)| entry).map_err(unwritable)))
     }
+}
+
+fn nameless_file(folder: &Path) -> io::Result<File> {
+    let name = format!("{STAGING_PREFIX}{}", JobId(random::bytes()));
+    let folder = disk::open_folder(folder)?;
+    let file =
+        folder.open_with(&name, OpenOptions::new().read(true).write(true).create_new(true))?;
+    folder.remove_file(name).map(|()| file)
 }
 
 /// Finds by trial which names are one in `folder`. No system's name tells: Linux can fold, and

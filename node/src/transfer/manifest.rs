@@ -33,7 +33,7 @@ pub struct Summary {
 /// Ties a part of the listing to the disk: `listed_as` is `path` inside `folder`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Anchor {
-    /// Trusted, and opened by its path. Nothing is read that is not beneath it.
+    /// Resolved, and opened through no link. Nothing is read that is not beneath it.
     pub folder: OsString,
     pub path: OsString,
     pub listed_as: TreePath,

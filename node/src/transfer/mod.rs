@@ -7,7 +7,10 @@
 //!
 //! A transfer does its disk work on a thread of its own, in plain blocking code, while a task
 //! carries its frames. Dropping its future cancels it: once the drop has returned, nothing more is
-//! created. `docs/files.md` has the protocol, the bounds and the reasons.
+//! created. Links in a path are followed once, where it comes in, and never after that (see
+//! [`crate::direct`]).
+//!
+//! `docs/files.md` has the protocol, the bounds and the reasons.
 
 mod deliver;
 mod disk;

@@ -80,7 +80,8 @@ mod tests {
     #[test]
     fn pages_join_up_in_order() {
         let scratch = tempfile::tempdir().unwrap();
-        let folder = super::super::disk::open_folder(scratch.path()).unwrap();
+        let folder =
+            super::super::disk::open_folder(&scratch.path().canonicalize().unwrap()).unwrap();
         let mut made: Vec<OsString> =
             (0..2 * SMALLEST_PAGE + 1).map(|number| number.to_string().into()).collect();
         made.iter().for_each(|name| drop(folder.create(name).unwrap()));

@@ -25,7 +25,10 @@ const OUT: &str = "out";
 pub fn list_outputs(work: &Path, manifest: &Path) -> Result<Summary, Error> {
     let unreadable = |cause| Error::unreadable("the job's outputs", cause);
     let mut manifest = Writer::create(manifest)?;
-    let work_dir = open_work(work).map_err(unreadable)?;
+    let (Some(parent), Some(name)) = (work.parent().map(disk::resolve), work.file_name()) else {
+        return Err(unreadable(io::ErrorKind::InvalidInput.into()));
+    };
+    let work_dir = open_work(&parent, name).map_err(unreadable)?;
     let metadata = match work_dir.symlink_metadata(OUT) {
         Err(gone) if gone.kind() == io::ErrorKind::NotFound => return manifest.finish(),
         metadata => metadata.map_err(unreadable)?,
@@ -38,7 +41,8 @@ pub fn list_outputs(work: &Path, manifest: &Path) -> Result<Summary, Error> {
     }
     unlock(&work_dir, OUT.as_ref(), &metadata);
     let out = work_dir.open_dir_nofollow(OUT).map_err(unreadable)?;
-    let anchor = Anchor { folder: work.into(), path: OUT.into(), listed_as: TreePath::ROOT };
+    let anchor =
+        Anchor { folder: parent.join(name).into(), path: OUT.into(), listed_as: TreePath::ROOT };
     let mut walk = Walk { out: &out, anchor: Rc::new(anchor), manifest };
     walk.folder(&out, &TreePath::ROOT, Names::new(&out, 0).map_err(unreadable)?)?;
 
@@ -51,10 +55,7 @@ pub fn list_outputs(work: &Path, manifest: &Path) -> Result<Summary, Error> {
     Ok(summary)
 }
 
-fn open_work(work: &Path) -> io::Result<Dir> {
-    let (Some(parent), Some(name)) = (work.parent(), work.file_name()) else {
-        return disk::open_folder(work);
-    };
+fn open_work(parent: &Path, name: &OsStr) -> io::Result<Dir> {
     let parent = disk::open_folder(parent)?;
     unlock(&parent, name, &parent.symlink_metadata(name)?);
     parent.open_dir_nofollow(name)

@@ -16,6 +16,7 @@ use super::sink::{Purpose, Sink, Slot, Spot};
 use super::source::{Source, check_unchanged};
 use super::wire::{self, Inbox, Wire};
 use super::{Error, Meter, fetch, manifest};
+use crate::direct;
 use crate::frames::Stream;
 
 /// A local copy goes in steps of this size, so that it shows progress and can be cancelled.
@@ -55,6 +56,7 @@ pub async fn receive(
             supply.conclude(|supply| {
                 gate.create(|| fs::create_dir_all(&into))
                     .map_err(|cause| Error::unwritable("the job's folder", cause))?;
+                let into = direct::resolve(&into);
                 let mut listing = supply.listing(expect, &into, gate)?;
                 let terms = (Purpose::Inputs, expect.reserve);
                 let sink = Sink::prepare(&into, &mut listing, terms, gate, &meter)?;

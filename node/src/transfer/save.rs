@@ -22,7 +22,7 @@ use crate::random;
 ///
 /// Nothing appears in `to` if one would replace something that it may not, or has changed.
 pub fn save(state: &Path, from: &Path, to: &Path, overwrite: bool) -> Result<Delivered, Error> {
-    let staging = Staging::new(to, JobId(random::bytes()));
+    let staging = Staging::new(&disk::resolve(to), JobId(random::bytes()));
     let saved = stage_and_move(state, from, &staging, overwrite);
     let _ = staging.remove();
     let (files, size) = saved.map_err(|error| naming(to, error))?;
@@ -48,7 +48,8 @@ fn stage_and_move(
             "{clash} already exists; choose another folder{or}"
         )));
     }
-    let source = disk::open_folder(from).map_err(|cause| Error::unreadable(shown(from), cause))?;
+    let source = disk::open_folder(&disk::resolve(from))
+        .map_err(|cause| Error::unreadable(shown(from), cause))?;
 
     let (gate, meter) = (Gate::default(), Meter::default());
     let expect = Expect { entries: MAX_ENTRIES, size: Bytes(u64::MAX), reserve: Bytes::ZERO };

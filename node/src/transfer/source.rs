@@ -1,6 +1,5 @@
 //! Reads the files of a manifest, and notices when one is no longer what was listed.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -15,7 +14,7 @@ use super::{Error, disk};
 /// Keeps the last folder and the last file open.
 #[derive(Default)]
 pub struct Source {
-    folder: Option<(OsString, Dir)>,
+    folder: Option<(PathBuf, Dir)>,
     file: Option<(Rc<Item>, File)>,
 }
 
@@ -49,15 +48,17 @@ impl Source {
     fn locate(&mut self, item: &Item) -> io::Result<File> {
         let anchor = item.anchor.as_ref().ok_or(io::ErrorKind::InvalidData)?;
         let rest = item.entry.path.under(&anchor.listed_as).ok_or(io::ErrorKind::InvalidData)?;
-        let mut path = PathBuf::from(&anchor.path);
+        let mut path = Path::new(&anchor.folder).join(&anchor.path);
         if !rest.is_root() {
             path.push(disk::native(rest.as_bytes())?);
         }
-        let open = match self.folder.take().filter(|(open, _)| *open == anchor.folder) {
+        let (folder, name) =
+            path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidData)?;
+        let open = match self.folder.take().filter(|(open, _)| open == folder) {
             Some(open) => open,
-            None => (anchor.folder.clone(), disk::open_folder(Path::new(&anchor.folder))?),
+            None => (folder.into(), disk::open_folder(folder)?),
         };
-        disk::open_file(&self.folder.insert(open).1, path)
+        disk::open_file(&self.folder.insert(open).1, name)
     }
 }
 

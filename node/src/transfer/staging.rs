@@ -4,9 +4,9 @@
 
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{fs, io};
 
 use cap_fs_ext::{DirExt, MetadataExt};
 use cap_std::fs::Dir;
@@ -17,7 +17,7 @@ use super::error::shown;
 use super::gate::Gate;
 use super::names::Names;
 use super::{Error, disk};
-use crate::durable;
+use crate::direct;
 
 /// Present in the staging folder if the destination was made for it.
 const MADE_DESTINATION: &str = "made-destination";
@@ -26,9 +26,8 @@ const MADE_DESTINATION: &str = "made-destination";
 pub fn check_destination(out: &Path) -> Result<(), Error> {
     let nearest = out.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(out);
     let usable = match nearest.is_dir() {
-        true => {
-            disk::open_folder(nearest).and_then(|dir| disk::check_writable(&dir, Path::new(".")))
-        }
+        true => disk::open_folder(&disk::resolve(nearest))
+            .and_then(|dir| disk::check_writable(&dir, Path::new("."))),
         false => Err(io::Error::other("it is not a folder")),
     };
     usable.map_err(|cause| {
@@ -46,6 +45,7 @@ pub struct Staging {
 }
 
 impl Staging {
+    /// `out` is resolved.
     pub fn new(out: &Path, job: JobId) -> Self {
         Self { out: out.into(), name: format!("{STAGING_PREFIX}{job}") }
     }
@@ -58,8 +58,7 @@ impl Staging {
     pub fn create(&self, gate: &Gate) -> io::Result<()> {
         gate.create(|| {
             let made_destination = !self.out.exists();
-            fs::create_dir_all(&self.out)?;
-            let out = disk::open_folder(&self.out)?;
+            let out = direct::create_folders(&self.out)?;
             disk::forgive(
                 disk::create_folder(&out, &self.name, 0o700),
                 io::ErrorKind::AlreadyExists,
@@ -94,9 +93,7 @@ impl Staging {
         disk::sync_folder(&staging)?;
         disk::sync_folder(&disk::open_folder(&self.out)?)?;
         match self.out.parent().filter(|_| staging.exists(MADE_DESTINATION)) {
-            Some(parent) => {
-                disk::forgive(durable::sync_folder(parent), io::ErrorKind::InvalidInput)
-            }
+            Some(parent) => disk::sync_folder(&disk::open_folder(parent)?),
             None => Ok(()),
         }
     }
@@ -168,10 +165,13 @@ impl Staging {
 
     /// Removes the staging folder, and a destination that was made for it and is still empty.
     pub fn remove(&self) -> io::Result<()> {
-        let made_destination = self.path().join(MADE_DESTINATION).exists();
-        disk::forgive(fs::remove_dir_all(self.path()), io::ErrorKind::NotFound)?;
-        if made_destination {
-            let _ = fs::remove_dir(&self.out);
+        let made_destination = self.open().is_ok_and(|staging| staging.exists(MADE_DESTINATION));
+        let removed = disk::open_folder(&self.out).and_then(|out| out.remove_dir_all(&self.name));
+        disk::forgive(removed, io::ErrorKind::NotFound)?;
+        if made_destination
+            && let Some((parent, name)) = self.out.parent().zip(self.out.file_name())
+        {
+            let _ = disk::open_folder(parent).and_then(|parent| parent.remove_dir(name));
         }
         Ok(())
     }

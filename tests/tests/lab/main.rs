@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod allowed;
 mod crashes;
 mod images;
 mod itself;

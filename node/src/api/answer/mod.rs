@@ -1,6 +1,8 @@
 //! The node's answers to the calls.
 
+mod confine;
 mod describe;
+mod files;
 mod follow;
 mod history;
 mod images;
@@ -19,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Call, Error, ErrorKind, Updates, jobs, node};
 use crate::blocking;
 use crate::daemon::{self, Base, Daemon};
+use crate::files::{FileError, Files};
 use crate::home::Home;
 use crate::settings::Settings;
 use crate::store::Store;
@@ -80,6 +83,12 @@ routes! {
     super::images::PullImage => pull_image,
     super::images::ListImages => list_images,
     super::images::RemoveImage => remove_image,
+    super::files::Upload => upload_file,
+    super::files::List => list_files,
+    super::files::Read => read_file,
+    super::files::Save => save_file,
+    super::files::Delete => delete_file,
+    super::files::GetLimits => file_limits,
 }
 
 impl Api {
@@ -109,7 +118,9 @@ impl Api {
         let sandbox = sandbox.map_err(cannot_start)?;
         let reserve = daemon::disk_reserve(&home);
         sandbox.images().set_bounds(Bounds { cache: settings.images.cache, reserve });
-        let base = Base { home, settings: RwLock::new(settings).into(), store, sandbox };
+        let bounds = crate::files::Bounds::of(&home, reserve);
+        let files = Files::open(&home, bounds).map_err(FileError::Io)?;
+        let base = Base { home, settings: RwLock::new(settings).into(), store, files, sandbox };
         let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
         Ok(Self { base, daemon: RwLock::new(daemon).into(), stop: CancellationToken::new() })
     }

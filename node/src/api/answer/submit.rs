@@ -9,12 +9,13 @@ use protocol::submitter::Request;
 use protocol::text::printable;
 use protocol::units::Bytes;
 
-use super::Api;
 use super::describe::skipped;
+use super::{Api, confine};
 use crate::api::jobs::{DryRun, Plan, Retry, Submit, Terms};
 use crate::api::record::JobRecord;
 use crate::api::{Error, ErrorKind, Updates};
 use crate::daemon::JobFolder;
+use crate::files::Hold;
 use crate::home::Home;
 use crate::store::{Entry, Local, Sources};
 use crate::transfer::{self, Inputs};
@@ -31,6 +32,8 @@ struct Draft {
     request: Request,
     local: Local,
     folder: FolderGuard,
+    /// Keep its stored inputs until the daemon holds them.
+    _holds: Vec<Hold>,
 }
 
 struct FolderGuard(Option<JobFolder>);
@@ -144,14 +147,17 @@ impl Api {
         mut local: Local,
         stdin: Option<Stdin>,
     ) -> Result<Draft, Error> {
-        let (home, id) = (self.base.home.clone(), self.unused_id().await?);
+        let (base, id) = (self.base.clone(), self.unused_id().await?);
         blocking::run(move || {
+            let home = base.home.clone();
             check_room(&home)?;
+            confine::out(&base, &mut local.out)?;
             transfer::check_destination(&local.out.folder(id))
                 .map_err(|error| ErrorKind::Output.because(error))?;
-            let Sources { files, exclude, gitignore, .. } = local.sources.clone();
+            let Sources { mut files, exclude, gitignore, .. } = local.sources.clone();
+            let _holds = confine::inputs(&base, &mut files)?;
             if files.is_empty() && stdin.is_none() {
-                return Ok(Draft { id, request, local, folder: FolderGuard(None) });
+                return Ok(Draft { id, request, local, folder: FolderGuard(None), _holds });
             }
             let folder = JobFolder::of(&home, id);
             let guard = FolderGuard(Some(folder.clone()));
@@ -165,7 +171,7 @@ impl Api {
             folders.try_for_each(|folder| durable::sync_folder(&folder)).map_err(cannot_record)?;
             (request.spec.input_entries, request.spec.input_size) = (listed.entries, listed.size);
             local.skipped = listed.skipped;
-            Ok(Draft { id, request, local, folder: guard })
+            Ok(Draft { id, request, local, folder: guard, _holds })
         })
         .await
     }

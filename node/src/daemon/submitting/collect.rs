@@ -11,6 +11,7 @@ use protocol::wire::{Log, Opening};
 use protocol::worker::Key;
 
 use super::{Open, State, Submitting};
+use crate::api::jobs::Out;
 use crate::daemon::RETRY;
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{self, Channel, Logs};
@@ -111,7 +112,8 @@ impl Collector {
         let (state, job) = (self.submitting.state.lock(), self.attempt.job);
         let local = &state.jobs.get(&job)?.local;
         let (out, overwrite) = (local.out.folder(job), local.overwrite);
-        Some(Delivery { job, out, overwrite, state: self.logs.0.clone() })
+        let confined = matches!(local.out, Out::Allowed(_));
+        Some(Delivery { job, out, confined, overwrite, state: self.logs.0.clone() })
     }
 
     async fn outputs(&self) -> io::Result<Origin> {

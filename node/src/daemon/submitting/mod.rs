@@ -22,7 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::sight::Sight;
 use super::{JobFolder, Parts};
-use crate::api::jobs::Out;
+use crate::api::jobs::{Input, Out};
+use crate::files::Hold;
 use crate::store::{Entry, Local};
 use crate::transfer::Meter;
 use crate::{blocking, images};
@@ -48,6 +49,8 @@ struct Tracked {
     on_disk: Option<oneshot::Sender<()>>,
     /// Keeps its image from being evicted.
     _image: Option<Image>,
+    /// The same for its inputs from the file store.
+    _files: Vec<Hold>,
 }
 
 /// The work that is under way for one attempt.
@@ -226,6 +229,8 @@ impl Tracked {
         on_disk: Option<oneshot::Sender<()>>,
     ) -> Self {
         let image = images::hold(&parts.base.sandbox, &request.spec.image);
-        Self { local, changed: watch::Sender::new(()), on_disk, _image: image }
+        let stored = local.sources.files.iter().filter_map(Input::file_id);
+        let files = stored.map(|id| parts.base.files.hold(id)).collect();
+        Self { local, changed: watch::Sender::new(()), on_disk, _image: image, _files: files }
     }
 }

@@ -7,7 +7,7 @@ use protocol::files::{STAGING_PREFIX, STDIN_NAME, TreePath};
 use protocol::text::printable;
 
 use super::Inputs;
-use crate::api::jobs::Input;
+use crate::api::jobs::{Access, Input};
 use crate::transfer::error::shown;
 use crate::transfer::{Error, disk};
 
@@ -24,7 +24,10 @@ impl Layout {
     pub fn of(inputs: &Inputs) -> Result<Self, Error> {
         let mut work = Self::default();
         for input in &inputs.files {
-            let source = resolve(input.source.as_ref())?;
+            let source = match input.access {
+                Access::Allowed => PathBuf::from(&input.source),
+                Access::Anywhere | Access::Stored => resolve(input.source.as_ref())?,
+            };
             let path = destination(input, source.is_dir())?;
             let place =
                 path.names().fold(&mut work, |at, name| at.inside.entry(name.into()).or_default());

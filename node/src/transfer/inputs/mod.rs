@@ -12,7 +12,8 @@ use crate::api::jobs::Input;
 /// What goes into a job's `/work`.
 #[derive(Debug, Clone, Default)]
 pub struct Inputs {
-    /// The files and folders that were named.
+    /// The files and folders that were named. One in an allowed folder has been resolved and
+    /// judged already, and a stored one is given by its path.
     pub files: Vec<Input>,
     /// Globs of what stays out.
     pub exclude: Vec<String>,

@@ -88,10 +88,7 @@ impl Scene {
 
     /// Inputs from pairs of source and destination.
     fn inputs(&self, files: &[(&str, &str)]) -> Inputs {
-        let input = |&(source, to): &(&str, &str)| Input {
-            source: self.path(source).into(),
-            destination: to.into(),
-        };
+        let input = |&(source, to): &(&str, &str)| Input::anywhere(self.path(source), to);
         Inputs { files: files.iter().map(input).collect(), ..Inputs::default() }
     }
 
@@ -106,7 +103,7 @@ impl Scene {
 
     fn delivery(&self, overwrite: bool) -> Delivery {
         let (out, state) = (self.path("results"), self.path("state"));
-        Delivery { job: JobId([0xab; 6]), out, overwrite, state }
+        Delivery { job: JobId([0xab; 6]), out, confined: false, overwrite, state }
     }
 
     /// The sender's result and the receiver's.
