@@ -5,6 +5,7 @@
 pub mod allowed;
 pub mod api;
 mod blocking;
+pub mod browse;
 pub mod cli;
 pub mod daemon;
 pub mod direct;

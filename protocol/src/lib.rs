@@ -22,6 +22,7 @@ pub mod submitter;
 pub mod text;
 pub mod time;
 pub mod units;
+pub mod web;
 pub mod wire;
 pub mod worker;
 

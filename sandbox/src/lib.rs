@@ -12,6 +12,7 @@ mod process;
 mod setup;
 mod step;
 mod syscalls;
+pub mod tls;
 
 pub use contract::{BackendChoice, Io, Job, Options, Report, VmChoice};
 pub use dispatch::Sandbox;

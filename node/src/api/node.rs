@@ -17,7 +17,7 @@ calls! {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GetStatus;
 
-/// Reads the settings again, and takes up `name`, `capacity.*` and `jobs.*` at once.
+/// Reads the settings again, and takes up `name`, `capacity.*`, `jobs.*` and `web.*` at once.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Reload;
 

@@ -7,6 +7,7 @@ use protocol::job::Placement;
 use protocol::keyring::Name;
 use protocol::text::steers;
 use protocol::units::{Bytes, Cpus};
+use protocol::web::Exception;
 use sandbox::{BackendChoice, VmChoice};
 use serde_json::{Value, json};
 
@@ -119,6 +120,20 @@ pub const KEYS: &[Key] = &[
         read: |to, text| image(text).map(|image| to.runtimes.node = Some(image)),
         show: |from| json!(from.runtimes.node),
     },
+    Key {
+        name: "web.enabled",
+        about: "Let web tasks such as fetch and crawl run",
+        live: true,
+        read: |to, text| switch(text).map(|on| to.web.enabled = on),
+        show: |from| json!(from.web.enabled),
+    },
+    Key {
+        name: "web.allow",
+        about: "Private hosts and networks that web tasks may reach",
+        live: true,
+        read: |to, text| exceptions(text).map(|exceptions| to.web.allow = exceptions),
+        show: |from| from.web.allow.iter().map(ToString::to_string).collect(),
+    },
 ];
 
 type Choices<T> = &'static [(&'static str, T)];
@@ -133,6 +148,7 @@ const VMS: Choices<VmChoice> =
     &[("auto", VmChoice::Auto), ("off", VmChoice::Off), ("emulated", VmChoice::Emulated)];
 
 const MOST_ANNOUNCED: usize = 8;
+const MOST_EXCEPTIONS: usize = 64;
 
 impl Key {
     /// The setting of this name.
@@ -224,11 +240,21 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     text.parse().map_err(|_| format!("{text:?} is not an IP address and a port; {advice}"))
 }
 
-fn hosts(text: &str) -> Result<Vec<String>, String> {
+fn items(text: &str) -> impl Iterator<Item = &str> {
     // The list may be typed as it is written in the file: `["a:1", "b:2"]`.
     let inner = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let items = inner.split([',', ' ', '"', '\'']).filter(|item| !item.is_empty());
-    let hosts = items.map(host).collect::<Result<Vec<_>, _>>()?;
+    inner.split([',', ' ', '"', '\'']).filter(|item| !item.is_empty())
+}
+
+fn exceptions(text: &str) -> Result<Vec<Exception>, String> {
+    match items(text).count() {
+        ..=MOST_EXCEPTIONS => items(text).map(parsed).collect(),
+        count => Err(format!("{count} items are too many; keep {MOST_EXCEPTIONS}")),
+    }
+}
+
+fn hosts(text: &str) -> Result<Vec<String>, String> {
+    let hosts = items(text).map(host).collect::<Result<Vec<_>, _>>()?;
     if hosts.len() > MOST_ANNOUNCED {
         return Err(format!("{} addresses are too many; keep {MOST_ANNOUNCED}", hosts.len()));
     }

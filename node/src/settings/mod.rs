@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use protocol::job::Placement;
 use protocol::units::{Bytes, Cpus};
+use protocol::web::Exception;
 use sandbox::{BackendChoice, VmChoice};
 
 pub use self::file::{set, unset};
@@ -38,6 +39,8 @@ pub struct Settings {
     pub sandbox: Sandbox,
     /// `runtimes.*`.
     pub runtimes: Runtimes,
+    /// `web.*`.
+    pub web: Web,
 }
 
 /// What this computer gives to jobs. What is not stated is derived from the machine.
@@ -94,6 +97,15 @@ pub struct Runtimes {
     pub node: Option<String>,
 }
 
+/// What web tasks may do.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Web {
+    /// Whether they run at all.
+    pub enabled: bool,
+    /// What they may reach beyond the public internet.
+    pub allow: Vec<Exception>,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -104,6 +116,7 @@ impl Default for Settings {
             network: Network { listen: None, announce: Vec::new(), mdns: true },
             sandbox: Sandbox::default(),
             runtimes: Runtimes::default(),
+            web: Web::default(),
         }
     }
 }

@@ -99,6 +99,8 @@ fn every_key_reads_back_what_was_set() {
         "off",
         "py:3",
         "js:22",
+        "on",
+        "[::1]:80, 10.0.0.0/8, nas",
     ];
     assert_eq!(typed.len(), KEYS.len());
     let (_scratch, home) = home_with("");

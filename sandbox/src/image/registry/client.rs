@@ -46,9 +46,7 @@ enum Pass {
 
 impl<'a> Client<'a> {
     pub fn new(name: &'a Name, access: &'a Access) -> Result<Self, PullError> {
-        // This fails only when it has been done before.
-        #[expect(deprecated, reason = "the post-quantum provider would add a large C build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::tls::choose_provider();
         let builder = || {
             let builder = reqwest::Client::builder()
                 .user_agent(concat!("pitchin/", env!("CARGO_PKG_VERSION")))
