@@ -83,15 +83,6 @@ pub enum Error {
     OtherPhrase,
 }
 
-impl From<OpenError> for Error {
-    fn from(error: OpenError) -> Self {
-        match error {
-            OpenError::Io(error) => Self::Interrupted(error),
-            version => Self::Version(version),
-        }
-    }
-}
-
 impl From<Error> for api::Error {
     fn from(error: Error) -> Self {
         let kind = match error {

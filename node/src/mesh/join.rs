@@ -22,7 +22,7 @@ use super::link::{TALK_TIMEOUT, receive};
 use super::redial::next_found;
 use super::{Error, Mesh, finish, lock};
 use crate::frames::{self, Stream};
-use crate::net::{self, Connection, Net, Purpose};
+use crate::net::{self, Connection, Net, OpenError, Purpose};
 use crate::random;
 
 /// How long the LAN is searched for a code's issuer, and how often it is asked meanwhile.
@@ -31,6 +31,9 @@ const SEARCH_PERIOD: Duration = Duration::from_secs(2);
 
 /// The most addresses from mDNS that one join looks at.
 const MAX_CANDIDATES: usize = 64;
+
+/// The most computers that may fit a code and yet know nothing of it.
+const MAX_BYSTANDERS: usize = 3;
 
 /// A join that has succeeded.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,27 +60,41 @@ impl Mesh {
     /// other computers is given up only if `may_leave`.
     pub async fn join(&self, pass: &Pass, may_leave: bool) -> Result<Joined, Error> {
         let _one_at_a_time = self.0.joining.lock().await;
-        for key in [self.key().clone(), SecretKey::from_seed(&random::bytes())] {
-            let door = self.find_issuer(pass, &key).await?;
+        let (mut key, mut passed_over) = (self.key().clone(), Vec::new());
+        let (door, facts) = loop {
+            let door = self.find_issuer(pass, &key, &passed_over).await?;
+            let peer = door.connection.peer();
             let talk = timeout(TALK_TIMEOUT, self.knock(&door.connection, pass, &key, may_leave));
-            if let Some(facts) = talk.await.map_err(io::Error::from)?? {
-                let (issuer, address) = (door.connection.peer(), door.address.clone());
-                drop(door);
-                let mesh = self.clone();
-                return finish(async move { mesh.settle_in(key, issuer, address, facts).await })
-                    .await;
+            match talk.await.map_err(io::Error::from)? {
+                Ok(Some(facts)) => break (door, facts),
+                Ok(None) => key = SecretKey::from_seed(&random::bytes()),
+                // A bystander can fit a code by chance. It has made no guess at the secret.
+                Err(Error::Refused(Refusal::Unknown))
+                    if matches!(pass, Pass::Code(code) if code.points_to(peer))
+                        && passed_over.len() < MAX_BYSTANDERS =>
+                {
+                    passed_over.push(peer);
+                }
+                Err(error) => return Err(error),
             }
-        }
-        Err(Refusal::Unable.into())
+        };
+        let (mesh, issuer, address) = (self.clone(), door.connection.peer(), door.address.clone());
+        drop(door);
+        finish(async move { mesh.settle_in(key, issuer, address, facts).await }).await
     }
 
-    async fn find_issuer(&self, pass: &Pass, key: &SecretKey) -> Result<Door, Error> {
+    async fn find_issuer(
+        &self,
+        pass: &Pass,
+        key: &SecretKey,
+        passed_over: &[ComputerId],
+    ) -> Result<Door, Error> {
         let trust = Arc::new(|_| false);
         let net = Net::start(net::Options { key: key.clone(), version: net::VERSION, trust });
         let net = net.map_err(Error::Network)?;
         let (connection, address) = match pass {
             Pass::Ticket(ticket) => self.dial_ticket(&net, ticket).await?,
-            Pass::Code(code) => self.dial_code(&net, code).await?,
+            Pass::Code(code) => self.dial_code(&net, code, passed_over).await?,
         };
         Ok(Door { connection, address, _net: net })
     }
@@ -100,7 +117,12 @@ impl Mesh {
     ///
     /// If none on the LAN fits and there is only one other, the code is tried there: a slip in its
     /// first letters is then told, and counted, like any other wrong guess.
-    async fn dial_code(&self, net: &Net, code: &Code) -> Result<(Connection, Address), Error> {
+    async fn dial_code(
+        &self,
+        net: &Net,
+        code: &Code,
+        passed_over: &[ComputerId],
+    ) -> Result<(Connection, Address), Error> {
         if lock(&self.0.invitations).has_issued(code) {
             return Err(Error::OwnInvitation);
         }
@@ -114,26 +136,27 @@ impl Mesh {
         let mut deadline = std::pin::pin!(sleep(SEARCH_TIMEOUT));
         loop {
             tokio::select! {
-                Some(dialled) = dials.next() => {
-                    if let Ok(dialled) = dialled {
-                        return Ok(dialled);
-                    }
-                }
-                (peer, socket) = next_found(&mut lan) => {
-                    let fits = code.points_to(peer);
-                    let seen = if fits { &mut fitting } else { &mut others };
-                    let room = peer != self.me() && seen.len() < MAX_CANDIDATES;
-                    if room && seen.insert((peer, socket)) && fits {
-                        dials.push(dial(peer, socket));
-                    }
-                }
-                () = &mut deadline => break,
-            }
+                            Some(dialled) = dials.next() => {
+                                if let Ok(dialled) = dialled {
+                                    return Ok(dialled);
+                                }
+                            }
+                            (peer, socket) = next_found(&mut lan) => {
+                                let fits = code.points_to(peer);
+                                let seen = if fits { &mut fitting } else { &mut others };
+                                let wanted = peer != self.me() && !passed_over.contains(&peer);
+            if wanted && seen.len() < MAX_CANDIDATES && seen.insert((peer, socket)) && fits {
+                                    dials.push(dial(peer, socket));
+                                }
+                            }
+                            () = &mut deadline => break,
+                        }
         }
         if let Some((_, socket)) = fitting.first() {
             return Err(Error::Unreachable(socket.to_string()));
         }
         match (others.first(), others.last()) {
+            _ if !passed_over.is_empty() => Err(Refusal::Unknown.into()),
             (Some(&(peer, socket)), Some(&(last, _))) if peer == last => {
                 dial(peer, socket).await.map_err(|_| Error::NobodyFound)
             }
@@ -149,8 +172,7 @@ impl Mesh {
         key: &SecretKey,
         may_leave: bool,
     ) -> Result<Option<Facts>, Error> {
-        let (joiner, stream) =
-            (ComputerId(key.public()), &mut connection.open(Purpose::Pair).await?);
+        let (joiner, stream) = (ComputerId(key.public()), &mut open(connection).await?);
         let (knocking, knock) = Knocking::start(pass, joiner, connection.peer(), random::bytes());
         let PairMessage::Challenge(challenge) = ask(stream, PairMessage::Knock(knock)).await?
         else {
@@ -197,6 +219,17 @@ impl Mesh {
         }
         Ok(Joined { id, issuer, issuer_name })
     }
+}
+
+async fn open(connection: &Connection) -> Result<Stream, Error> {
+    connection.open(Purpose::Pair).await.map_err(|error| match error {
+        // mDNS also finds other programs that are built on libp2p.
+        OpenError::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
+            Refusal::Unknown.into()
+        }
+        OpenError::Io(error) => Error::Interrupted(error),
+        version => Error::Version(version),
+    })
 }
 
 async fn ask(stream: &mut Stream, message: PairMessage) -> Result<PairMessage, Error> {

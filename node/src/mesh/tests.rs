@@ -229,6 +229,19 @@ fn the_files_are_frozen() {
 }
 
 #[tokio::test]
+async fn a_join_across_a_version_gap_says_which_computer_to_upgrade() {
+    let (a, b) = (Node::new().await, Node::new().await);
+    let Pass::Ticket(mut ticket) = a.ticket().await else { panic!() };
+    let (key, trust) = (a.mesh.key().clone(), Arc::new(|_| false));
+    let version = crate::net::VERSION + 1;
+    let newer = Net::start(crate::net::Options { key, version, trust }).unwrap();
+    let port = newer.listen(([127, 0, 0, 1], 0).into()).await.unwrap();
+    ticket.addresses = vec![protocol::address::Address::parse("127.0.0.1", port).unwrap()];
+    let error = b.mesh.join(&Pass::Ticket(ticket), false).await.unwrap_err();
+    assert!(error.to_string().contains("upgrade this computer"), "{error}");
+}
+
+#[tokio::test]
 async fn a_stranger_gets_no_stream_and_no_facts_and_the_daemon_never_hears_of_it() {
     let mut a = Node::new().await;
     let Pass::Ticket(ticket) = a.ticket().await else { panic!() };

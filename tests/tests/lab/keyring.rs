@@ -85,7 +85,12 @@ fn a_used_or_expired_ticket_and_a_wrong_code_get_nothing() {
     is_refused(&stranger, &ticket[..60], "cut short");
     is_refused(&stranger, "hello", "neither a code");
     stranger.run(["join"]).exits(2).says("no code or ticket");
+
+    let (code, ticket) = invite(&laptop, &[]);
+    laptop.stop();
     lists(&laptop, &["laptop", "desk"]);
+    is_refused(&stranger, &ticket, "restarted");
+    is_refused(&stranger, &code, "restarted");
 }
 
 #[test]
