@@ -5,6 +5,7 @@
 //! 3. They are moved. A second call moves what is left, by the same plan.
 //! 4. The index is marked as delivered. A second call only reads it.
 
+use std::io::ErrorKind::{AlreadyExists, NotFound};
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
 
@@ -18,6 +19,7 @@ use super::index::{self, DELIVERED, Draft, Plan, STAGED};
 use super::listing::Listing;
 use super::receive::Supply;
 use super::sink::{Purpose, Sink};
+use super::space::Room;
 use super::staging::Staging;
 use super::{Error, Expect, Meter, Origin, disk};
 
@@ -82,7 +84,7 @@ pub async fn deliver(
 pub fn abandon(delivery: &Delivery) {
     let forgotten = fs::remove_file(delivery.state.join(STAGED));
     let removed = delivery.staging().remove();
-    if let Err(error) = disk::forgive(forgotten, io::ErrorKind::NotFound).and(removed) {
+    if let Err(error) = disk::forgive(forgotten, NotFound).and(removed) {
         tracing::warn!(job = %delivery.job, cause = %error.kind(), "staged outputs remain");
     }
 }
@@ -125,6 +127,10 @@ impl Steps<'_> {
             let nothing = Delivered { path, files: 0, size: Bytes::ZERO, diverted: None };
             return Ok(Gathered::Delivered(nothing));
         }
+        if !staging.path().exists() {
+            // A result may wait days for room, and each try should not cost a whole listing.
+            Room::new(&delivery.out, expect.reserve).claim(expect.size)?;
+        }
         staging.create(gate).map_err(failed)?;
         let mut listing = supply.listing(expect, &staging.path(), gate)?;
         let tree = staging.create_tree(listing.digest, gate).map_err(failed)?;
@@ -143,10 +149,13 @@ impl Steps<'_> {
         }
         let Some(plan) = index::plan(state, STAGED)? else { return Ok(None) };
         let _turn = self.staging.take_turn();
-        if plan.out == out.as_os_str() && self.place(&plan).is_ok() {
-            return Ok(Some(plan));
+        if plan.out == out.as_os_str() {
+            match self.place(&plan) {
+                // The staged files are gone, or something now stands in their way: plan afresh.
+                Err(error) if matches!(error.kind(), NotFound | AlreadyExists) => {}
+                placed => return placed.map(|()| Some(plan)),
+            }
         }
-        // The staged files are gone, or something now stands in their way: plan afresh.
         fs::remove_file(state.join(STAGED)).map(|()| None)
     }
 

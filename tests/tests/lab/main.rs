@@ -5,6 +5,7 @@
 mod allowed;
 mod crashes;
 mod images;
+mod files;
 mod itself;
 mod keyring;
 mod networking;
