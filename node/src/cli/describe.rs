@@ -8,7 +8,8 @@ use protocol::job::{ErrorCode, Status};
 use protocol::text::{counted, printable};
 use protocol::units::{Bytes, show_duration};
 
-use super::Table;
+use super::{Table, progress};
+use crate::api::Progress;
 use crate::api::record::{JobRecord, Skipped, Waiting};
 
 const MOST_SKIPPED_SHOWN: usize = 10;
@@ -66,6 +67,7 @@ pub fn record(job: &JobRecord) -> String {
     let dropped = format!("{} past the cap were dropped", Bytes(job.dropped_bytes));
     field("Job", Some(job.job_id.to_string()));
     field("Status", Some(status(job)));
+    field("Step", job.progress.as_ref().filter(|_| job.waiting.is_empty()).map(step));
     field("Waiting", Some(joined(waiting, "\n")));
     field("Error", job.error.as_ref().map(|error| error.message.clone()));
     field("Command", Some(command(&job.command)));
@@ -145,6 +147,15 @@ pub fn joined(items: impl IntoIterator<Item: ToString>, between: &str) -> String
 /// The code of a job whose only fault is that code.
 fn exit_code(job: &JobRecord) -> Option<u8> {
     job.exit_code.filter(|_| job.error.as_ref().is_some_and(|error| error.code == ErrorCode::Exit))
+}
+
+fn step(now: &Progress) -> String {
+    let (doing, done) = (progress::caption(now), Bytes(now.done_bytes));
+    match (now.done_bytes, now.total_bytes) {
+        (0, 0) => doing,
+        (_, 0) => format!("{doing}: {done}"),
+        (_, total) => format!("{doing}: {done} of {}", Bytes(total)),
+    }
 }
 
 fn results(job: &JobRecord) -> Option<String> {

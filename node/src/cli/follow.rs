@@ -99,6 +99,10 @@ pub async fn conclude(cx: &Context, job: JobRecord, stated: Wants) -> Outcome {
         }
         _ => {}
     }
+    if job.command.is_empty() && job.error.as_ref().is_some_and(|it| it.code == ErrorCode::Image) {
+        let word = &job.image;
+        cx.note(format!("If {word} is a program, not an image, write `pitchin run -- {word}`."));
+    }
     cx.note(describe::ending(&job));
     Ok(Exit::of(&job))
 }

@@ -12,7 +12,7 @@ use crate::api::jobs::{self, Follow, List, Remove, Show};
 use crate::api::record::JobRecord;
 
 const USUAL_ROWS: usize = 20;
-const COMMAND_WIDTH: usize = 40;
+const COMMAND_WIDTH: usize = 60;
 
 #[derive(Debug, clap::Args)]
 struct Which {
@@ -87,7 +87,13 @@ fn listing(jobs: &[JobRecord]) -> String {
             console::truncate_str(&command, COMMAND_WIDTH, "…").into(),
         ]);
     }
-    table.to_string()
+    // On a terminal each job gets one line, at the cost of its command's end.
+    let width =
+        console::Term::stdout().size_checked().map_or(usize::MAX, |(_, width)| width.into());
+    describe::joined(
+        table.to_string().lines().map(|line| console::truncate_str(line, width, "…")),
+        "\n",
+    )
 }
 
 /// Show one job, and why it waits if it does

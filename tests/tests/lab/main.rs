@@ -3,12 +3,20 @@
 #![cfg(test)]
 
 mod allowed;
+mod commands;
 mod crashes;
 mod images;
 mod files;
 mod itself;
+<<<<<<< HEAD
 mod keyring;
 mod networking;
+=======
+mod launch;
+>>>>>>> 35eae4e (Test the commands, their streams, the launch and the terminal with real nodes)
 mod placement;
+mod settings;
+mod streams;
+mod terminal;
 mod verdicts;
 mod walls;
