@@ -8,12 +8,13 @@ use std::time::Duration;
 use protocol::advert::Abilities;
 use protocol::image::Platform;
 use protocol::job::{Backend, Ending, Isolation};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Client, Engine, EngineError};
 use crate::image::{Bounds, Image, Images, Root};
 use crate::linux::builtin::Builtin;
+use crate::linux::vm::Vm;
 use crate::linux::{self, Site};
 use crate::process::Purpose;
 use crate::step::{Step, blocking};
@@ -31,6 +32,8 @@ struct Inner {
     options: Options,
     builtin: Option<Builtin>,
     engine: OnceLock<Engine>,
+    site: Arc<Site>,
+    vm: OnceCell<Option<Vm>>,
     abilities: watch::Sender<Abilities>,
 }
 
@@ -68,12 +71,27 @@ impl Sandbox {
             }
             Err(why) => abilities.missing.push((Backend::Builtin, why.clone())),
         }
-        abilities.missing.push((Backend::Vm, "this build of pitchin does not have it".into()));
         let abilities = watch::Sender::new(abilities);
-        let (builtin, engine) = (builtin.ok(), OnceLock::new());
-        let sandbox = Self(Arc::new(Inner { images, options, builtin, engine, abilities }));
+        let (builtin, engine, vm) = (builtin.ok(), OnceLock::new(), OnceCell::new());
+        let sandbox =
+            Self(Arc::new(Inner { images, options, builtin, engine, site, vm, abilities }));
+        let background = sandbox.clone();
+        tokio::spawn(async move { background.vm().await.is_some() });
         sandbox.look_for_engine().await;
         Ok(sandbox)
+    }
+
+    /// The first call boots a guest, which can take seconds, and later ones wait for that.
+    async fn vm(&self) -> Option<&Vm> {
+        let probe = async || {
+            let vm = Vm::probe(self.0.site.clone(), self.0.options.vm).await;
+            self.0.abilities.send_modify(|abilities| match &vm {
+                Ok(_) => abilities.backends.push(Backend::Vm),
+                Err(why) => abilities.missing.push((Backend::Vm, why.clone())),
+            });
+            vm.ok()
+        };
+        self.0.vm.get_or_init(probe).await.as_ref()
     }
 
     /// Waits for the first answer only where no job could run without it.
@@ -173,7 +191,11 @@ impl Sandbox {
 
     async fn dispatch(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
         match (job.isolation, &self.0.builtin) {
-            (Isolation::Vm, _) => self.refuse(Backend::Vm),
+            (Isolation::Vm, _) => match cancel.run_until_cancelled(self.vm()).await {
+                Some(Some(vm)) => vm.run(job, root, io, cancel).await,
+                Some(None) => self.refuse(Backend::Vm),
+                None => Report::unstarted(Ending::Cancelled, None),
+            },
             (Isolation::Container, Some(builtin)) if job.gpus.is_empty() => {
                 builtin.run(job, root, io, cancel).await
             }

@@ -57,11 +57,13 @@ impl DiskWatch {
     /// Takes what is in `folder` now as the job's inputs.
     pub fn begin(folder: &Path, limit: Bytes, reserve: Bytes) -> io::Result<Self> {
         let free = free_space(folder)?;
+        let margin =
+            if reserve == Bytes::ZERO { 0 } else { MARGIN.min(free.saturating_sub(reserve.0) / 2) };
         let mut watch = Self {
             folder: folder.into(),
             device: rustix::fs::stat(folder)?.st_dev,
             limit: limit.0,
-            floor: reserve.0.saturating_add(MARGIN.min(free.saturating_sub(reserve.0) / 2)),
+            floor: reserve.0.saturating_add(margin),
             baseline: 0,
             processes: None,
             last: Measure { written: 0, writes: 0, free, stale_at: Instant::now() + LONGEST_PAUSE },
@@ -69,6 +71,20 @@ impl DiskWatch {
         };
         watch.baseline = watch.size(false)?;
         Ok(watch)
+    }
+
+    /// The size of the inputs.
+    pub fn inputs(&self) -> Bytes {
+        Bytes(self.baseline)
+    }
+
+    /// How much the job could write at the last look.
+    pub fn spare(&self) -> Bytes {
+        Bytes(self.room(self.last.free))
+    }
+
+    pub fn set_limit(&mut self, limit: Bytes) {
+        self.limit = limit.0;
     }
 
     /// From now on, also counts the deleted files that `processes` hold open.

@@ -3,10 +3,13 @@
 pub(crate) mod builtin;
 mod cgroup;
 mod disk;
+mod framing;
 mod processes;
 mod supervisor;
 mod sys;
 mod tree;
+mod trial;
+pub(crate) mod vm;
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
@@ -21,8 +24,10 @@ use crate::step::Step;
 
 /// In one of the helper processes, which are this program under another name, never returns.
 pub(crate) fn reexec() {
-    if std::env::args_os().next().is_some_and(|name| name == supervisor::NAME) {
-        supervisor::main();
+    match std::env::args_os().next() {
+        Some(name) if name == supervisor::NAME => supervisor::main(),
+        Some(name) if name == vm::guest::NAME && std::process::id() == 1 => vm::guest::main(),
+        _ => {}
     }
 }
 

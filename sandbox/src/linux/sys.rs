@@ -8,11 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use libc::{c_long, c_uint};
 use protocol::units::Bytes;
-use rustix::process::Pid;
+use rustix::process::{Gid, Pid, Uid};
 use rustix::thread::UnshareFlags;
 
 fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
@@ -115,17 +115,50 @@ pub(super) fn reap(pid: Option<Pid>) -> io::Result<(Pid, Reaped)> {
     Ok((Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?, reaped))
 }
 
-/// Makes `command` start with no signal ignored, whatever the node inherited from `nohup` or a shell.
-pub(super) fn reset_signals(command: &mut Command) {
-    let reset = || {
-        for signal in 1..32 {
-            // SAFETY: the default action needs no handler. SIGKILL and SIGSTOP refuse, harmlessly.
-            unsafe { libc::signal(signal, libc::SIG_DFL) };
-        }
-        Ok(())
+/// Has `command` run `prepare` between fork and exec. This process must have no other thread.
+pub(super) fn before_exec(
+    command: &mut Command,
+    prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) {
+    // SAFETY: with no other thread at the fork, the child finds no lock held, and may do anything.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Stops ignoring the signals that the node was told to ignore, by `nohup` or a shell.
+pub(super) fn reset_signals() -> io::Result<()> {
+    for signal in 1..32 {
+        // SAFETY: the default action needs no handler. SIGKILL and SIGSTOP refuse, harmlessly.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(())
+}
+
+/// Turns the calling thread, and no other, from root into a user with a group and perhaps a second.
+pub(super) fn become_user((uid, gid): (u32, u32), second: Option<u32>) -> io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    rustix::thread::set_thread_groups(second.map(Gid::from_raw).as_slice())?;
+    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+    Ok(rustix::thread::set_thread_res_uid(uid, uid, uid)?)
+}
+
+/// How many thousand times a second the processor's time stamp counter ticks, if it has one.
+pub(super) fn counter_khz() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    let count = || unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    let count = || 0_u64;
+    // Of a few readings, the quickest is the one that nothing interrupted.
+    let read = || {
+        let readings = [(); 5].map(|()| (count(), Instant::now(), count()));
+        let quickest =
+            readings.into_iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before));
+        quickest.unwrap_or(readings[0])
     };
-    // SAFETY: `signal` is safe to call between fork and exec.
-    unsafe { command.pre_exec(reset) };
+    let (first, began, _) = read();
+    std::thread::sleep(Duration::from_millis(20));
+    let (last, ended, _) = read();
+    last.wrapping_sub(first).saturating_mul(1000) / (ended - began).as_micros().max(1) as u64
 }
 
 /// Sets `MOUNT_ATTR_*` flags on the mount at `path`, and on every mount under it.

@@ -7,19 +7,22 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, RawDir, Stat, Uid};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
-
-use crate::owner::Owner;
 
 /// Folders this near the top stay open during a walk. Deeper ones are found again through `..`.
 const HELD_LEVELS: usize = 32;
 
 /// What a walk does on its way.
-trait Visitor {
+pub(super) trait Visitor {
     /// Sees each entry once, and says whether to go into it.
     fn visit(&mut self, folder: BorrowedFd, name: &CStr, kind: FileType) -> io::Result<bool>;
+
+    /// Sees a folder that has been opened, before all that is in it.
+    fn enter(&mut self, _name: &CStr) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Sees a folder again, when all that is in it has been visited.
     fn leave(&mut self, _parent: BorrowedFd, _name: &CStr) -> io::Result<()> {
@@ -47,6 +50,7 @@ impl Level {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => return Ok(None),
             Err(error) => return Err(error.into()),
         };
+        visitor.enter(&name)?;
         let mut unvisited = Vec::new();
         let mut buffer = Vec::with_capacity(32 << 10);
         let mut entries = RawDir::new(&handle, buffer.spare_capacity_mut());
@@ -72,7 +76,7 @@ fn open(parent: BorrowedFd, name: &CStr) -> rustix::io::Result<(OwnedFd, (u64, u
 }
 
 /// Visits `top` and all that is under it.
-fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
+pub(super) fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
     let top = CString::new(top.as_os_str().as_bytes())?;
     if !visitor.visit(CWD, &top, FileType::Unknown)? {
         return Ok(());
@@ -121,15 +125,11 @@ pub(super) fn inspect(
     walk(top, &mut Inspector(each))
 }
 
-/// Makes `top` and all in it the property of the user that jobs run as.
-pub(super) fn hand_over(top: &Path) -> io::Result<()> {
-    let owner = Owner::get();
-    if !owner.is_borrowed() {
-        return Ok(());
-    }
-    let ids = (rustix::fs::Uid::from_raw(owner.uid), rustix::fs::Gid::from_raw(owner.gid));
+/// Makes `top` and all in it the property of a user and a group.
+pub(super) fn hand_over(top: &Path, (uid, gid): (u32, u32)) -> io::Result<()> {
+    let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
     inspect(top, |folder, name, _| {
-        Ok(rustix::fs::chownat(folder, name, Some(ids.0), Some(ids.1), AtFlags::SYMLINK_NOFOLLOW)?)
+        Ok(rustix::fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?)
     })
 }
 

@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use crate::cases::Case;
 use crate::cgroups::Cgroups;
 use crate::node::{self, Event, Order, Setup, Spec};
-use crate::{Target, engines, parts};
+use crate::{Target, engines, guest, parts};
 
 /// An id that no account has.
 const ORDINARY_USER: u32 = 54_321;
@@ -77,7 +77,12 @@ struct Node {
 
 impl Node {
     fn spawn(setup: &Setup) -> Self {
-        let mut process = Command::new("/proc/self/exe")
+        let mut command = Command::new("/proc/self/exe");
+        if let Some(parts) = &setup.guest_parts {
+            command.env("PATH", guest::path_with(parts));
+            command.env("PITCHIN_VM_KERNEL", parts.join("boot/vmlinuz"));
+        }
+        let mut process = command
             .env(node::VARIABLE, serde_json::to_string(setup).unwrap())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -148,11 +153,23 @@ impl Bench {
             engine: engine.as_ref().map(|engine| engine.address()),
             disk_reserve: Bytes::mib(16),
             hidden: Vec::new(),
+            guest_parts: None,
         };
-        let bench =
+        let mut bench =
             Self { target, setup, marker, cgroups, node: None, engine, jobs: Vec::new(), folder };
         bench.make_folder(&bench.setup.home);
+        if target.backend == Backend::Vm {
+            bench.offer_guest_parts();
+        }
         bench
+    }
+
+    /// Lets the node find a kernel and QEMU, at a path that any user can reach.
+    pub fn offer_guest_parts(&mut self) {
+        let place = self.outside().join("guest");
+        fs::create_dir(&place).unwrap();
+        rustix::mount::mount_bind(guest::parts(), &place).unwrap();
+        self.setup.guest_parts = Some(place);
     }
 
     /// Runs `case`, and has the node remove the folders of its jobs.
@@ -247,12 +264,32 @@ impl Bench {
 
     /// Starts a job, and waits for its first output.
     pub fn start(&mut self, spec: &Spec) {
+        let ended = self.try_start(spec);
+        assert!(ended.is_none(), "the job said nothing: {ended:?}");
+    }
+
+    /// Starts `script` with a short timeout, and waits for its first output. On a computer so slow
+    /// that the time runs out before that, it tries again with more.
+    pub fn start_doomed(&mut self, script: &str) -> Spec {
+        let attempt = |seconds| {
+            let mut spec = self.job(script);
+            spec.limits.timeout = Duration::from_secs(seconds);
+            let ended = self.try_start(&spec);
+            assert!(ended.as_ref().is_none_or(|it| it.ending == Ending::Timeout), "{ended:?}");
+            ended.is_none().then_some(spec)
+        };
+        [3, 12, 48].into_iter().find_map(attempt).expect("the job never said anything")
+    }
+
+    fn try_start(&mut self, spec: &Spec) -> Option<Report> {
         let node = self.node();
         node.order(&Order::Run(spec.clone().into()));
         while node.stdout.is_empty() {
-            let event = node.hear();
-            assert!(event.is_none(), "the job said nothing: {event:?}");
+            if let Some(Event::Ended(report)) = node.hear() {
+                return Some(report);
+            }
         }
+        None
     }
 
     pub fn cancel(&mut self) {
@@ -312,6 +349,15 @@ impl Bench {
 
     /// The processes that are a job's own, as this computer sees them.
     pub fn job_processes(&self) -> Vec<u32> {
+        if self.target.backend == Backend::Vm {
+            let guests = self.processes_with("cmdline", "microvm");
+            return self
+                .cgroups
+                .processes()
+                .into_iter()
+                .filter(|pid| guests.contains(pid))
+                .collect();
+        }
         self.processes_with("environ", &format!("MARKER={}", self.marker))
     }
 

@@ -1,13 +1,15 @@
-//! One contract, and every back end held to it: each case of [`cases::ALL`] on each of [`TARGETS`].
+//! One contract, and every back end held to it: each case of [`cases::ALL`] on each of [`TARGETS`], and
+//! on the two that need an emulated guest.
 //!
-//! It needs root, to play the other users and to hand out cgroups. Each case gets a real node
-//! process of its own, which is this program again.
+//! It needs root, to play the other users and to hand out cgroups. The cases talk to a real
+//! node process, which is this program again.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod bench;
 mod cases;
 mod cgroups;
 mod engines;
+mod guest;
 mod node;
 mod parts;
 
@@ -40,6 +42,8 @@ const BUILTIN: Target = Target {
 };
 const ENGINE: Target = Target { backend: Backend::Engine, ..BUILTIN };
 
+const VM: Target = Target { name: "vm", backend: Backend::Vm, root: false, ..BUILTIN };
+
 const TARGETS: &[Target] = &[
     BUILTIN,
     Target { name: "builtin_user", root: false, ..BUILTIN },
@@ -51,22 +55,47 @@ const TARGETS: &[Target] = &[
 fn main() -> std::process::ExitCode {
     pitchin_sandbox::reexec();
     node::reexec();
-    let arguments = Arguments::from_args();
+    // libtest takes any number of names after `--exact`, and its mimic only one.
+    let mut words: Vec<String> = std::env::args().collect();
+    let exact = words.iter().position(|word| word == "--exact").unwrap_or(words.len());
+    let names: Vec<_> = words.extract_if(exact.., |word| word.contains("::")).collect();
+    let arguments = Arguments::from_iter(words);
     if !arguments.list {
         keep_mounts_private();
     }
-    let mut trials = Vec::new();
+    // The slow ones come first, so that the rest run beside them.
+    let mut trials = vec![
+        on_one_node("vm::every_case", VM, |_| true),
+        trial("cgroup_v2::every_case_in_a_guest", guest::run_on_cgroup_v2),
+        on_one_node("vm::as_root", Target { root: true, ..VM }, |name| name.starts_with("inputs")),
+    ];
     for target in TARGETS {
         for case in cases::ALL.iter().filter(|case| (case.applies)(target)) {
-            trials.push(Trial::test(format!("{}::{}", target.name, case.name), || {
-                Bench::new(*target).try_case(case);
-                Ok(())
-            }));
+            let name = format!("{}::{}", target.name, case.name);
+            trials.push(trial(&name, || Bench::new(*target).try_case(case)));
         }
     }
+    trials.retain(|trial| names.is_empty() || names.iter().any(|name| name == trial.name()));
     let conclusion = libtest_mimic::run(&arguments, trials);
     engines::stop();
     conclusion.exit_code()
+}
+
+fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
+    Trial::test(name, || {
+        test();
+        Ok(())
+    })
+}
+
+/// Runs the `chosen` cases in turn, for a target whose node boots a guest each time that it starts.
+fn on_one_node(name: &str, target: Target, chosen: fn(&str) -> bool) -> Trial {
+    trial(name, move || {
+        let mut bench = Bench::new(target);
+        for case in cases::ALL.iter().filter(|case| (case.applies)(&target) && chosen(case.name)) {
+            bench.try_case(case);
+        }
+    })
 }
 
 /// What a case mounts goes with this process, however the case ends.

@@ -2,7 +2,7 @@
 //! user, and be killed or frozen. It reads [`Order`]s and writes [`Event`]s, a JSON line for each.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pitchin_sandbox::engine::EngineOptions;
@@ -28,6 +28,8 @@ pub struct Setup {
     pub engine: Option<String>,
     pub disk_reserve: Bytes,
     pub hidden: Vec<PathBuf>,
+    /// Holds a kernel for guests, and perhaps QEMU. Without it, virtual machines are off.
+    pub guest_parts: Option<PathBuf>,
 }
 
 /// A job, as a case describes it.
@@ -82,6 +84,12 @@ pub fn reexec() {
         let join = |file| std::fs::write(folder.join(file), "0");
         join("cgroup.procs").or_else(|_| join("pitchin-node/cgroup.procs")).unwrap();
     }
+    let kvm = Path::new("/dev/kvm");
+    if setup.guest_parts.is_some() && setup.backend != Backend::Vm && kvm.exists() {
+        // This node gets a KVM that opens and does not work, as on some nested hosts.
+        crate::keep_mounts_private();
+        rustix::mount::mount_bind("/dev/null", kvm).unwrap();
+    }
     let (uid, gid) = (Uid::from_raw(setup.user), Gid::from_raw(setup.user));
     rustix::thread::set_thread_groups(&[]).unwrap();
     rustix::thread::set_thread_res_gid(gid, gid, gid).unwrap();
@@ -105,7 +113,11 @@ async fn serve(setup: Setup) {
             BackendChoice::Builtin
         },
         engine: EngineOptions { addresses: Vec::from_iter(setup.engine), runtime: None },
-        vm: if setup.backend == Backend::Vm { VmChoice::Emulated } else { VmChoice::Off },
+        vm: match setup.guest_parts {
+            None => VmChoice::Off,
+            Some(_) if setup.backend == Backend::Vm => VmChoice::Emulated,
+            Some(_) => VmChoice::Auto,
+        },
         disk_reserve: setup.disk_reserve,
         hidden: [setup.hidden, vec![setup.home]].concat(),
     };

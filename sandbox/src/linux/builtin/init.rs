@@ -8,7 +8,7 @@ use std::process::Command;
 
 use protocol::job::{Ending, Limit};
 use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{DumpableBehavior, Gid, Pid, Resource, Rlimit, Signal, Uid};
+use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::start::Word;
@@ -57,8 +57,8 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
         open_loopback(container.borrowed.map_or(container.process.gid, |(_, gid)| gid))?;
     }
     mounts::enter_root(plan)?;
-    if let Some((uid, gid)) = container.borrowed {
-        become_user(Uid::from_raw(uid), Gid::from_raw(gid)).step("become the user of jobs")?;
+    if let Some(user) = container.borrowed {
+        become_user(user).step("become the user of jobs")?;
         enter_user_namespace(&container.process)?;
     }
     set_limits(plan).step("set the job's limits")?;
@@ -84,12 +84,10 @@ fn open_loopback(gid: u32) -> io::Result<()> {
 
 /// Stops being the host's root, but keeps root's capabilities for one more step: with them, a user
 /// namespace can be made even where ordinary users may not make one.
-fn become_user(uid: Uid, gid: Gid) -> io::Result<()> {
+fn become_user(user: (u32, u32)) -> io::Result<()> {
     let capabilities = rustix::thread::capabilities(None)?;
     rustix::thread::set_keep_capabilities(true)?;
-    rustix::thread::set_thread_groups(&[])?;
-    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
-    rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+    sys::become_user(user, None)?;
     Ok(rustix::thread::set_capabilities(None, capabilities)?)
 }
 
@@ -163,7 +161,7 @@ fn confine() -> io::Result<()> {
 fn spawn(process: &Process) -> Result<Pid, Ending> {
     let mut command = Command::new(&process.argv[0]);
     command.args(&process.argv[1..]).env_clear().envs(&process.env);
-    sys::reset_signals(&mut command);
+    sys::before_exec(&mut command, sys::reset_signals);
     command
         .spawn()
         .map(|child| Pid::from_child(&child))

@@ -36,6 +36,9 @@ const VERSIONED: [(&str, &[&str]); 1] = [(
     &["security", "jvm-amd64.cfg", "jvm-arm64.cfg", "logging.properties", "net.properties"],
 )];
 
+/// A longer `/etc/hosts` is a list of sites to block, and would take from the job's memory.
+const MAX_HOSTS_BYTES: usize = 1 << 20;
+
 /// The folders and files of this computer that make the `host` image.
 pub(in crate::linux) fn host_paths() -> Vec<PathBuf> {
     let etc = Path::new("/etc");
@@ -52,36 +55,53 @@ pub(in crate::linux) fn host_paths() -> Vec<PathBuf> {
     paths
 }
 
-/// Fills a new `scratch` for `container`.
-pub(super) fn write(scratch: &Path, container: &Container) -> io::Result<()> {
-    let base = scratch.join("base");
+/// The system folders that are links here, and so are links in the `host` image.
+pub(in crate::linux) fn host_links() -> Vec<PathBuf> {
+    SYSTEM.iter().map(|name| Path::new("/").join(name)).filter(|it| it.is_symlink()).collect()
+}
+
+/// Makes the part of `scratch` that is on the disk. Each entry there costs a job's start more than
+/// a mount does, so all that can be is in memory.
+pub(super) fn scratch(scratch: &Path, base: &Base) -> io::Result<()> {
     fs::create_dir(scratch)?;
-    for folder in ["", "dev", "etc", "proc", "sys", "tmp", "work"] {
-        fs::create_dir(base.join(folder))?;
-    }
-    fs::set_permissions(base.join("tmp"), Permissions::from_mode(0o1777))?;
-    match container.base {
+    let root = scratch.join("base");
+    fs::create_dir(&root)?;
+    match base {
         Base::Image { .. } => {
-            for folder in ["upper", "overlay"] {
-                fs::create_dir(scratch.join(folder))?;
-            }
+            ["upper", "overlay"].iter().try_for_each(|it| fs::create_dir(scratch.join(it)))
         }
         Base::Host { .. } => {
-            for name in SYSTEM {
-                if let Ok(target) = fs::read_link(Path::new("/").join(name)) {
-                    symlink(target, base.join(name))?;
-                }
+            for link in host_links() {
+                symlink(fs::read_link(&link)?, root.join(link.file_name().unwrap_or_default()))?;
             }
-            fs::create_dir(base.join("var"))?;
-            symlink("../tmp", base.join("var/tmp"))?;
+            folders(&root)
         }
     }
+}
 
+/// Makes the folders that every root has.
+pub(super) fn folders(root: &Path) -> io::Result<()> {
+    for folder in ["dev", "etc", "proc", "sys", "tmp", "var", "var/tmp", "work"] {
+        fs::create_dir(root.join(folder))?;
+        if folder.ends_with("tmp") {
+            fs::set_permissions(root.join(folder), Permissions::from_mode(0o1777))?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes the job's own files into `etc`.
+pub(super) fn settings(etc: &Path, container: &Container) -> io::Result<()> {
     let mut hosts =
         format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n").into_bytes();
     let mut resolver = None;
     if container.network {
-        hosts.extend(fs::read("/etc/hosts").unwrap_or_default());
+        hosts.extend(
+            fs::read("/etc/hosts")
+                .ok()
+                .filter(|it| it.len() <= MAX_HOSTS_BYTES)
+                .unwrap_or_default(),
+        );
         resolver = fs::read("/etc/resolv.conf").ok();
     }
     let process = &container.process;
@@ -93,7 +113,7 @@ pub(super) fn write(scratch: &Path, container: &Container) -> io::Result<()> {
         ("group", process.group.clone().map(Into::into)),
     ];
     for (name, text) in files {
-        text.map(|text| fs::write(base.join("etc").join(name), text)).transpose()?;
+        text.map(|text| fs::write(etc.join(name), text)).transpose()?;
     }
-    symlink("../proc/self/mounts", base.join("etc/mtab"))
+    symlink("../proc/self/mounts", etc.join("mtab"))
 }

@@ -14,16 +14,16 @@ mod upper;
 
 use std::ffi::OsString;
 use std::sync::Arc;
-use std::time::Duration;
 
-use protocol::job::{Backend, Ending, Isolation, Limit, Limits};
-use protocol::units::{Bytes, Cpus};
+pub(super) use layer::{host_links, host_paths};
+use protocol::job::{Backend, Ending, Isolation, Limit};
 use serde::{Deserialize, Serialize};
 pub(super) use start::{prepare, start};
 use tokio_util::sync::CancellationToken;
 
 use super::cgroup::Cgroup;
-use super::{Site, remove_folder, supervisor};
+use super::trial::Trial;
+use super::{Site, supervisor};
 use crate::image::Root;
 use crate::owner::Owner;
 use crate::process::{Process, Purpose, image_ending};
@@ -52,7 +52,12 @@ pub(super) enum Base {
 
 impl Container {
     /// The walls for `job` on `root`.
-    async fn around(job: &Job, root: &Root, purpose: Purpose, site: &Site) -> Result<Self, Ending> {
+    pub async fn around(
+        job: &Job,
+        root: &Root,
+        purpose: Purpose,
+        site: &Site,
+    ) -> Result<Self, Ending> {
         let process = Process::of(job, root, purpose).await?;
         let base = match root {
             Root::Host => Base::Host { hidden: site.hidden.iter().map(Into::into).collect() },
@@ -79,25 +84,12 @@ impl Builtin {
     /// Runs `true` in a sandbox. The error is the cause, with the step that mends it.
     pub async fn probe(site: Arc<Site>) -> Result<Self, String> {
         advice::check_kernel()?;
-        let job = trial(&site, "probe", Isolation::Container);
-        let mut builtin = Self { site, host_image: true, hard_limits: Vec::new() };
-        let (folder, work) = (job.folder.clone(), job.work());
-        let made =
-            blocking(move || remove_folder(&folder).and_then(|()| std::fs::create_dir_all(work)));
-        made.await
-            .step("make a folder to try the sandbox in")
-            .map_err(|error| error.to_string())?;
-        let report = builtin.run(&job, &Root::Host, Io::discard(), &CancellationToken::new()).await;
-        // What stays is removed before the next trial.
-        let folder = job.folder.clone();
-        let _ = blocking(move || remove_folder(&folder)).await;
-        match report.ending {
-            Ending::Exited(0) => {}
-            Ending::Exited(_) | Ending::CommandNotFound(_) => builtin.host_image = false,
-            Ending::Fault(cause) => return Err(advice::mend(&cause)),
-            other => return Err(format!("a trial job ended with {other:?}")),
-        }
-        let unenforced = unenforced(&builtin.site.cgroups.child(&job.name));
+        let trial = Trial::new(&site, "probe", Isolation::Container).await?;
+        let unenforced = unenforced(&site.cgroups.child(&trial.job.name));
+        let mut builtin = Self { site, host_image: false, hard_limits: Vec::new() };
+        let report =
+            builtin.run(&trial.job, &Root::Host, Io::discard(), &CancellationToken::new()).await;
+        builtin.host_image = trial.judge(report).await.map_err(|cause| advice::mend(&cause))?;
         let kernels = [Limit::Cpus, Limit::Memory, Limit::Processes].into_iter();
         builtin.hard_limits = kernels.filter(|limit| !unenforced.contains(limit)).collect();
         Ok(builtin)
@@ -134,31 +126,12 @@ impl Builtin {
         cancel: &CancellationToken,
     ) -> Report {
         match cancel.run_until_cancelled(Container::around(job, root, purpose, &self.site)).await {
-            Some(Ok(container)) => supervisor::run(&self.site, job, container, io, cancel).await,
+            Some(Ok(container)) => {
+                supervisor::run(&self.site, job, container, None, io, cancel).await
+            }
             Some(Err(ending)) => Report::unstarted(ending, Some(Backend::Builtin)),
             None => Report::unstarted(Ending::Cancelled, Some(Backend::Builtin)),
         }
-    }
-}
-
-/// A job that runs `true` in a folder of the node's state, to see whether a back end works.
-pub(super) fn trial(site: &Site, name: &str, isolation: Isolation) -> Job {
-    Job {
-        name: name.into(),
-        folder: site.state.join(name),
-        command: vec!["true".into()],
-        env: Default::default(),
-        stdin: None,
-        limits: Limits {
-            cpus: Cpus::cores(1),
-            memory: Bytes::mib(64),
-            disk: Bytes::mib(16),
-            processes: 16,
-            timeout: Duration::from_secs(60),
-        },
-        isolation,
-        network: false,
-        gpus: Vec::new(),
     }
 }
 

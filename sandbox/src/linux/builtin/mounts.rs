@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
-use super::{Base, layer};
+use super::{Base, Container, layer};
 use crate::linux::supervisor::Plan;
-use crate::linux::sys;
+use crate::linux::{sys, tree};
 use crate::step::Step;
 
 const ROOT: &str = "scratch/base";
@@ -45,12 +45,13 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
     match &plan.container.base {
         Base::Host { hidden } => {
             std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
-            host(hidden.iter().map(Path::new)).step("mount the host image")?;
+            host(hidden.iter().map(Path::new), &plan.container).step("mount the host image")?;
         }
         Base::Image { rootfs } => {
             let rootfs = File::open(rootfs).step("open the image")?;
             std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
-            overlay(&rootfs).step("mount the image (the home must not be on NFS or an overlay)")?;
+            overlay(&rootfs, &plan.container)
+                .step("mount the image (the home must not be on NFS or an overlay)")?;
         }
     }
     bind("work", &inside("work"), PLAIN).step("mount /work")?;
@@ -71,8 +72,9 @@ fn inside(path: impl AsRef<Path>) -> PathBuf {
     Path::new(ROOT).join(path.strip_prefix("/").unwrap_or(path))
 }
 
-fn host<'a>(hidden: impl Iterator<Item = &'a Path>) -> io::Result<()> {
+fn host<'a>(hidden: impl Iterator<Item = &'a Path>, container: &Container) -> io::Result<()> {
     bind(ROOT, Path::new(ROOT), PLAIN)?;
+    in_memory(&inside("etc"), container, |etc| layer::settings(etc, container))?;
     let shown = layer::host_paths();
     for path in &shown {
         show(path, &inside(path))?;
@@ -88,12 +90,26 @@ fn host<'a>(hidden: impl Iterator<Item = &'a Path>) -> io::Result<()> {
 }
 
 /// Without `volatile`, unmounting would flush the whole disk.
-fn overlay(rootfs: &File) -> io::Result<()> {
+fn overlay(rootfs: &File, container: &Container) -> io::Result<()> {
+    in_memory(Path::new(ROOT), container, |root| {
+        layer::folders(root).and_then(|()| layer::settings(&root.join("etc"), container))
+    })?;
     let options = format!(
         "lowerdir={ROOT}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,volatile",
         rootfs.as_raw_fd()
     );
     mount("overlay", Path::new(ROOT), MountFlags::NODEV, &options)
+}
+
+/// Mounts a small tmpfs at `folder`, has `fill` write to it, and gives it to the job's user.
+fn in_memory(
+    folder: &Path,
+    container: &Container,
+    fill: impl FnOnce(&Path) -> io::Result<()>,
+) -> io::Result<()> {
+    mount("tmpfs", folder, MountFlags::NODEV, "mode=755,size=16m")?;
+    fill(folder)?;
+    container.borrowed.map_or(Ok(()), |user| tree::hand_over(folder, user))
 }
 
 fn devices(plan: &Plan) -> io::Result<()> {

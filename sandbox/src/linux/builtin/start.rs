@@ -65,10 +65,10 @@ impl Word {
 pub(in crate::linux) fn prepare(plan: &Plan) -> io::Result<()> {
     let (folder, container) = (Path::new(&plan.folder), &plan.container);
     rustix::process::umask(0o022.into());
-    layer::write(&folder.join("scratch"), container).step("lay out the job's root")?;
+    layer::scratch(&folder.join("scratch"), &container.base).step("lay out the job's root")?;
     if let Some((uid, gid)) = container.borrowed {
         for part in ["work", "scratch"] {
-            tree::hand_over(&folder.join(part)).step("give the job its files")?;
+            tree::hand_over(&folder.join(part), (uid, gid)).step("give the job its files")?;
         }
         // Opening /dev/stdout checks the pipe's owner.
         for pipe in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {

@@ -10,25 +10,26 @@ mod process;
 mod watch;
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::time::Duration;
 
 pub(super) use process::{Started, main};
-use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
+use protocol::codec::Message;
 use protocol::job::{Backend, Ending, Limits};
 use protocol::messages;
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 pub(super) use watch::ready;
 
 use super::cgroup::Cgroup;
-use super::{Site, builtin};
+use super::vm::Machine;
+use super::{Site, builtin, framing};
 use crate::step::{Step, blocking};
 use crate::{Io, Job, Report};
 
@@ -47,10 +48,12 @@ pub(super) struct Plan {
     pub disk_reserve: Bytes,
     pub cgroup: Cgroup,
     pub container: builtin::Container,
+    /// The guest in which the container is to be made, if not on this kernel.
+    pub machine: Option<Machine>,
 }
 
 messages! {
-    /// What passes between a node and a supervisor. Both are the same build, so nothing is frozen.
+    /// What passes between a node and a supervisor.
     enum Event {
         1 => Run(Box<Plan>),
         2 => Started(()),
@@ -58,29 +61,9 @@ messages! {
     }
 }
 
-impl Event {
-    fn read(stream: &mut impl Read) -> io::Result<Option<Self>> {
-        let mut header = [0; Frame::HEADER_BYTES];
-        stream.read_exact(&mut header)?;
-        let (kind, length) =
-            Frame::parse_header(header, MAX_BODY_BYTES).map_err(io::Error::other)?;
-        let mut body = vec![0; length];
-        stream.read_exact(&mut body)?;
-        Self::from_frame(&Frame { kind, body }).map_err(io::Error::other)
-    }
-
-    async fn receive(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Self>> {
-        let mut header = [0; Frame::HEADER_BYTES];
-        stream.read_exact(&mut header).await?;
-        let (kind, length) =
-            Frame::parse_header(header, MAX_BODY_BYTES).map_err(io::Error::other)?;
-        let mut body = vec![0; length];
-        stream.read_exact(&mut body).await?;
-        Self::from_frame(&Frame { kind, body }).map_err(io::Error::other)
-    }
-
-    fn write(&self, stream: &mut impl Write) -> io::Result<()> {
-        stream.write_all(&self.to_frame().to_bytes())
+impl Plan {
+    fn backend(&self) -> Backend {
+        if self.machine.is_some() { Backend::Vm } else { Backend::Builtin }
     }
 }
 
@@ -89,6 +72,7 @@ pub(super) async fn run(
     site: &Site,
     job: &Job,
     container: builtin::Container,
+    machine: Option<Machine>,
     io: Io,
     cancel: &CancellationToken,
 ) -> Report {
@@ -100,19 +84,22 @@ pub(super) async fn run(
         disk_reserve: site.disk_reserve,
         cgroup: cgroup.clone(),
         container,
+        machine,
     };
+    let backend = plan.backend();
     match attend(plan, io, cancel).await {
         Ok(report) => report,
         Err(error) => {
             if let Err(error) = blocking(move || cgroup.remove()).await {
                 tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not remove a cgroup");
             }
-            Report::unstarted(Ending::Fault(error.to_string()), Some(Backend::Builtin))
+            Report::unstarted(Ending::Fault(error.to_string()), Some(backend))
         }
     }
 }
 
-async fn attend(plan: Plan, io: Io, cancel: &CancellationToken) -> io::Result<Report> {
+/// Starts a supervisor for `plan`, and relays between it and the caller until it has ended.
+pub(super) async fn attend(plan: Plan, io: Io, cancel: &CancellationToken) -> io::Result<Report> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let control = tokio::net::UnixStream::from_std(ours)?;
@@ -151,10 +138,10 @@ async fn converse(
     let listen = async {
         let mut started = Some(started);
         loop {
-            match Event::receive(&mut events).await? {
-                Some(Event::Started(())) => drop(started.take().map(|started| started.send(()))),
-                Some(Event::Ended(report)) => return Ok(report),
-                Some(Event::Run(_)) | None => {}
+            match framing::receive(&mut events).await? {
+                Event::Started(()) => drop(started.take().map(|started| started.send(()))),
+                Event::Ended(report) => return Ok(report),
+                Event::Run(_) => return Err(framing::out_of_turn()),
             }
         }
     };

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -11,9 +11,9 @@ use rustix::process::Pid;
 
 use super::{Event, Plan, watch};
 use crate::Report;
-use crate::linux::builtin;
 use crate::linux::disk::DiskWatch;
 use crate::linux::processes::Processes;
+use crate::linux::{builtin, framing, vm};
 use crate::step::Step;
 
 /// A job whose command has started.
@@ -31,20 +31,25 @@ pub(in crate::linux) fn main() -> ! {
 }
 
 fn serve() -> io::Result<()> {
-    let mut control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::thread::set_name(c"pitchin-watch")?;
-    let Some(Event::Run(plan)) = Event::read(&mut control)? else {
-        return Err(io::ErrorKind::InvalidData.into());
+    let Event::Run(plan) = framing::read(&control)? else { return Err(framing::out_of_turn()) };
+    let node = control.try_clone()?;
+    // If the node has gone, the watch sees that next.
+    let on_start = move || drop(framing::write(node, &Event::Started(())));
+    let report = match &plan.machine {
+        Some(machine) => vm::supervise(&plan, machine, control.as_fd(), on_start),
+        None => supervise(&plan, control.as_fd(), on_start),
     };
-    let report = supervise(&plan, &mut control).unwrap_or_else(|error| {
-        Report::unstarted(Ending::Fault(error.to_string()), Some(Backend::Builtin))
+    let report = report.unwrap_or_else(|error| {
+        Report::unstarted(Ending::Fault(error.to_string()), Some(plan.backend()))
     });
     // A cgroup that stays is swept when the node next starts, and is no reason to lose a result.
     let _ = plan.cgroup.remove();
-    Event::Ended(report).write(&mut control)
+    framing::write(control, &Event::Ended(report))
 }
 
-fn supervise(plan: &Plan, control: &mut UnixStream) -> io::Result<Report> {
+fn supervise(plan: &Plan, control: BorrowedFd, on_start: impl FnOnce()) -> io::Result<Report> {
     let input = plan.stdin.as_ref().map(File::open).transpose().step("open the job's input")?;
     // The job gets a pipe, since through /dev/stdin it could reopen a file for writing.
     let (stdin, mut feed) = io::pipe()?;
@@ -53,7 +58,7 @@ fn supervise(plan: &Plan, control: &mut UnixStream) -> io::Result<Report> {
     builtin::prepare(plan)?;
     let disk = DiskWatch::begin(Path::new(&plan.folder), plan.limits.disk, plan.disk_reserve);
     let disk = disk.step("measure the job's folder")?;
-    let started = match builtin::start(plan, control.as_fd())? {
+    let started = match builtin::start(plan, control)? {
         Ok(started) => started,
         Err(_) if plan.cgroup.ran_out_of_memory() => {
             return Ok(Report::unstarted(Ending::OutOfMemory, Some(Backend::Builtin)));
@@ -67,9 +72,8 @@ fn supervise(plan: &Plan, control: &mut UnixStream) -> io::Result<Report> {
         }
         None => drop(feed),
     }
-    // If the node has gone, the watch sees that next.
-    let _ = Event::Started(()).write(control);
-    let (ending, usage) = watch::until_end(plan, started, disk, control.as_fd())?;
+    on_start();
+    let (ending, usage) = watch::until_end(plan, started, disk, control)?;
     Ok(Report {
         ending,
         backend: Some(Backend::Builtin),

@@ -17,11 +17,9 @@ pub fn each_ending_is_told_apart(bench: &mut Bench) {
         assert!(done.text() == "up\n" && done.out.join("part").exists());
     }
 
-    let timeout = Duration::from_secs(3);
-    let done = bench
-        .run_with(&format!("trap '' TERM; {LINGER}; wait"), |job| job.limits.timeout = timeout);
-    let done = done.ended(Ending::Timeout);
-    assert!(done.report.usage.run_time >= timeout - Duration::from_millis(100));
+    let job = bench.start_doomed(&format!("trap '' TERM; {LINGER}; wait"));
+    let done = bench.finish(&job).ended(Ending::Timeout);
+    assert!(done.report.usage.run_time >= job.limits.timeout - Duration::from_millis(100));
     assert!(done.text() == "up\n" && done.out.join("part").exists());
 
     for program in ["pyhton", "/etc/passwd"] {
@@ -33,17 +31,15 @@ pub fn each_ending_is_told_apart(bench: &mut Bench) {
 }
 
 pub fn a_job_can_be_cancelled_while_nobody_reads(bench: &mut Bench) {
-    let mut job = bench.job("yes");
+    let mut job = bench.job("echo part > out/part; yes");
     job.unheard = true;
     bench.start(&job);
     bench.cancel();
-    bench.finish(&job).ended(Ending::Cancelled);
+    assert!(bench.finish(&job).ended(Ending::Cancelled).out.join("part").exists());
 }
 
 pub fn a_job_ends_at_its_deadline_though_the_node_is_frozen(bench: &mut Bench) {
-    let mut job = bench.job(&format!("{LINGER}; wait"));
-    job.limits.timeout = Duration::from_secs(3);
-    bench.start(&job);
+    let job = bench.start_doomed(&format!("{LINGER}; wait"));
     bench.signal_node(Signal::STOP);
     eventually("the job has ended", || bench.job_processes().is_empty());
     bench.signal_node(Signal::CONT);

@@ -38,6 +38,8 @@ pub const ALL: &[Case] = cases![
     walls::there_are_no_privileges if always,
     walls::the_nodes_program_cannot_be_run if is_builtin,
     walls::a_vm_job_runs_no_other_way if is_builtin,
+    walls::a_guest_is_not_emulated_unless_that_was_asked_for if is_builtin,
+    walls::a_guest_has_its_own_kernel_and_no_network_device if is_vm,
     limits::a_fork_bomb_is_held if always,
     limits::a_memory_hog_is_stopped if always,
     limits::the_cpu_cap_holds_or_is_disclaimed if always,
@@ -61,6 +63,10 @@ fn always(_: &Target) -> bool {
 
 fn is_builtin(target: &Target) -> bool {
     target.backend == Backend::Builtin
+}
+
+fn is_vm(target: &Target) -> bool {
+    target.backend == Backend::Vm
 }
 
 fn is_engine(target: &Target) -> bool {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use protocol::job::{Ending, Isolation};
+use protocol::job::{Backend, Ending, Isolation};
 
 use super::outside;
 use crate::bench::Bench;
@@ -76,4 +76,19 @@ pub fn a_vm_job_runs_no_other_way(bench: &mut Bench) {
     let done = bench.run_with("echo ran", |job| job.isolation = Isolation::Vm);
     assert!(matches!(&done.report.ending, Ending::Fault(why) if why.contains("no vm sandbox")));
     assert!(!done.started && done.stdout.is_empty() && done.report.backend.is_none());
+}
+
+pub fn a_guest_is_not_emulated_unless_that_was_asked_for(bench: &mut Bench) {
+    bench.offer_guest_parts();
+    let why = bench.abilities().why_missing(Backend::Vm).unwrap();
+    assert!(why.contains("kvm") && why.contains("sandbox.vm emulated"), "{why}");
+    a_vm_job_runs_no_other_way(bench);
+}
+
+pub fn a_guest_has_its_own_kernel_and_no_network_device(bench: &mut Bench) {
+    let boot = "/proc/sys/kernel/random/boot_id";
+    let seen = bench.run_with(&format!("cat {boot}"), |_| {}).ok();
+    assert!(seen.len() > 32 && seen != fs::read_to_string(boot).unwrap());
+    let refused = bench.run_with("true", |job| job.network = true).report.ending;
+    assert!(matches!(&refused, Ending::Input(why) if why.contains("--network")), "{refused:?}");
 }

@@ -1,0 +1,41 @@
+//! Messages on a stream between two of the sandbox's own processes. Both ends are the same build,
+//! so no format here is frozen, and a kind that is not known is an error.
+
+use std::io::{self, Read, Write};
+
+use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+pub(super) fn write(mut stream: impl Write, message: &impl Message) -> io::Result<()> {
+    stream.write_all(&message.to_frame().to_bytes())
+}
+
+pub(super) fn read<M: Message>(mut stream: impl Read) -> io::Result<M> {
+    let mut header = [0; Frame::HEADER_BYTES];
+    stream.read_exact(&mut header)?;
+    let mut frame = announced(header)?;
+    stream.read_exact(&mut frame.body)?;
+    understand(&frame)
+}
+
+pub(super) async fn receive<M: Message>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<M> {
+    let mut header = [0; Frame::HEADER_BYTES];
+    stream.read_exact(&mut header).await?;
+    let mut frame = announced(header)?;
+    stream.read_exact(&mut frame.body).await?;
+    understand(&frame)
+}
+
+/// The error for a message that has no place where it came.
+pub(super) fn out_of_turn() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a message came out of turn")
+}
+
+fn announced(header: [u8; Frame::HEADER_BYTES]) -> io::Result<Frame> {
+    let (kind, length) = Frame::parse_header(header, MAX_BODY_BYTES).map_err(io::Error::other)?;
+    Ok(Frame { kind, body: vec![0; length] })
+}
+
+fn understand<M: Message>(frame: &Frame) -> io::Result<M> {
+    M::from_frame(frame).map_err(io::Error::other)?.ok_or_else(out_of_turn)
+}

@@ -1,0 +1,135 @@
+//! The vm back end: one QEMU microvm for each job, with no network device.
+//!
+//! The guest's first process is this same program. It runs the job in the built-in sandbox, on the
+//! guest's own kernel, so the contract is the same by construction. The guest has a scratch disk
+//! and two serial ports: one carries inputs, logs and results, and on the other it reads its root
+//! file system. The host never mounts what a guest has written, and trusts nothing that it says.
+
+mod boot;
+mod copy;
+pub(super) mod guest;
+mod kernel;
+mod qemu;
+mod run;
+mod share;
+mod talk;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::job::{Backend, Ending, Isolation};
+pub(super) use run::supervise;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::builtin::Container;
+use super::trial::Trial;
+use super::{Site, supervisor};
+use crate::image::Root;
+use crate::process::Purpose;
+use crate::step::blocking;
+use crate::{Io, Job, Report, VmChoice};
+
+/// How long a guest may take to boot. Under KVM it takes a fraction of a second, or, on some
+/// nested hosts that offer KVM, for ever.
+const KVM_TRIAL: Duration = Duration::from_secs(20);
+const BOOT: Duration = Duration::from_secs(180);
+
+const GET_KVM: &str = "turn on virtualisation in the firmware and run `sudo usermod -aG kvm $USER`, \
+                       or accept slow guests with `pitchin config set sandbox.vm emulated`";
+
+/// What a guest is made from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Machine {
+    qemu: OsString,
+    mke2fs: OsString,
+    kernel: OsString,
+    initramfs: OsString,
+    kvm: bool,
+    boot_time: Duration,
+}
+
+/// The vm back end, once a guest has really booted.
+pub(crate) struct Vm {
+    site: Arc<Site>,
+    machine: Machine,
+}
+
+impl Vm {
+    /// Boots a guest and runs `true` in it. The error is the cause, with the step that mends it.
+    pub async fn probe(site: Arc<Site>, choice: VmChoice) -> Result<Self, String> {
+        let kvm = rustix::fs::access("/dev/kvm", rustix::fs::Access::WRITE_OK).is_ok();
+        match choice {
+            VmChoice::Off => return Err("sandbox.vm is set to \"off\"".into()),
+            _ if !cfg!(target_arch = "x86_64") => return Err("QEMU's microvm needs x86-64".into()),
+            VmChoice::Auto if !kvm => return Err(format!("/dev/kvm cannot be opened; {GET_KVM}")),
+            VmChoice::Auto | VmChoice::Emulated => {}
+        }
+        let folder = site.state.join("vm");
+        let machine = blocking(move || Ok(Machine::assemble(folder))).await;
+        let mut vm = Self { site, machine: machine.map_err(|error| error.to_string())?? };
+        if kvm {
+            (vm.machine.kvm, vm.machine.boot_time) = (true, KVM_TRIAL);
+            let booted = vm.try_boot().await;
+            (vm.machine.kvm, vm.machine.boot_time) = (booted.is_ok(), BOOT);
+            match booted {
+                Ok(()) => return Ok(vm),
+                Err(why) if choice == VmChoice::Auto => {
+                    return Err(format!("under KVM, {why}; {GET_KVM}"));
+                }
+                Err(_) => {}
+            }
+        }
+        vm.try_boot().await.map(|()| vm)
+    }
+
+    async fn try_boot(&self) -> Result<(), String> {
+        let trial = Trial::new(&self.site, "vm-probe", Isolation::Vm).await?;
+        let report =
+            self.run(&trial.job, &Root::Host, Io::discard(), &CancellationToken::new()).await;
+        trial.judge(report).await.map(drop)
+    }
+
+    /// Runs `job` in a guest of its own.
+    pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
+        let unstarted = |ending| Report::unstarted(ending, Some(Backend::Vm));
+        if job.network || !job.gpus.is_empty() {
+            let advice = "a virtual machine has no network and no GPU; leave out --network and \
+                          --gpus, or --isolation vm";
+            return unstarted(Ending::Input(advice.into()));
+        }
+        match cancel
+            .run_until_cancelled(Container::around(job, root, Purpose::Job, &self.site))
+            .await
+        {
+            Some(Ok(container)) => {
+                supervisor::run(&self.site, job, container, Some(self.machine.clone()), io, cancel)
+                    .await
+            }
+            Some(Err(ending)) => unstarted(ending),
+            None => unstarted(Ending::Cancelled),
+        }
+    }
+}
+
+impl Machine {
+    /// Finds the parts, and writes what a guest boots from into `folder`.
+    fn assemble(folder: PathBuf) -> Result<Self, String> {
+        let program = |name: &str, package: &str| {
+            let path = std::env::var_os("PATH").unwrap_or_default();
+            let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
+            let found = folders.map(|it| it.join(name)).find(|it| it.is_absolute() && it.is_file());
+            found.ok_or_else(|| {
+                format!("{name} is not installed; on Debian or Ubuntu: sudo apt install {package}")
+            })
+        };
+        let qemu = program("qemu-system-x86_64", "qemu-system-x86")?.into();
+        let mke2fs = program("mke2fs", "e2fsprogs")?.into();
+        let [kernel, initramfs] = boot::write(&folder, &kernel::Kernel::find()?)
+            .map_err(|error| error.to_string())?
+            .map(Into::into);
+        Ok(Self { qemu, mke2fs, kernel, initramfs, kvm: false, boot_time: BOOT })
+    }
+}

@@ -1,0 +1,132 @@
+//! The supervisor of a job in a guest. The guest holds the job to its limits; this holds the guest
+//! to them in turn, and keeps it out of the reserve of the host's disk.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::Builder;
+use std::time::Instant;
+
+use protocol::job::{Backend, Ending};
+use protocol::units::Bytes;
+use rustix::event::PollFlags;
+
+use super::Machine;
+use super::qemu::{Ports, Qemu};
+use super::share::Share;
+use super::talk::{self, GRACE, Progress, Stage, Word};
+use crate::Report;
+use crate::linux::disk::{DiskWatch, Over};
+use crate::linux::supervisor::{Plan, ready};
+use crate::linux::{framing, sys};
+use crate::step::Step;
+
+/// Why the host stopped waiting for a guest.
+enum Halt {
+    /// The conversation is over, well or not.
+    Finished,
+    Late,
+    DiskFull,
+    Abandoned,
+}
+
+/// Runs `plan` in a guest. `on_start` is called when the command has started.
+pub(in crate::linux) fn supervise(
+    plan: &Plan,
+    machine: &Machine,
+    control: BorrowedFd,
+    on_start: impl FnOnce() + Send + 'static,
+) -> io::Result<Report> {
+    let mut disk = DiskWatch::begin(Path::new(&plan.folder), Bytes(u64::MAX), plan.disk_reserve)?;
+    let mut inner = plan.clone();
+    inner.limits.disk = plan.limits.disk.min(disk.spare());
+    let stdin = plan.stdin.as_ref().map(std::fs::metadata).transpose()?.map_or(0, |it| it.len());
+    let content = disk.inputs() + Bytes(stdin) + inner.limits.disk;
+    // All of it can be on the guest's disk, and once more among the results.
+    disk.set_limit(content + content + content + Bytes::mib(256));
+
+    let share = Share::of(&plan.container.base).step("open the image")?;
+    let (mut qemu, Ports { job, files }) = Qemu::start(plan, machine, content)?;
+    let borrowed = plan.container.borrowed;
+    Builder::new().spawn(move || {
+        // Only this thread changes its user: a guest can read no more than a container could.
+        borrowed.map(|user| sys::become_user(user, None)).transpose()?;
+        share.serve(&files)
+    })?;
+    let progress = Arc::new(Progress::new(machine.boot_time));
+    let (finished, announce) = io::pipe()?;
+    let talker = {
+        let (port, progress) = (job.try_clone()?, progress.clone());
+        Builder::new().spawn(move || {
+            let _announce = announce;
+            talk::converse(&port, &inner, &progress, on_start)
+        })?
+    };
+
+    let halt = watch(&mut disk, &progress, &job, [finished.as_fd(), control]);
+    let printed = qemu.stop().map(|line| format!(" ({line})")).unwrap_or_default();
+    // With the guest gone it ends at once, unless it is stuck on a node that reads no logs.
+    let over =
+        !matches!(halt, Halt::Abandoned) && !ready([finished.as_fd()], GRACE / 12)[0].is_empty();
+    let talked =
+        over.then(|| talker.join().ok()).flatten().unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+
+    let cancelled = !ready([control], Default::default())[0].is_empty();
+    let stage = progress.lock().0.clone();
+    let ending = match (halt, &stage, talked) {
+        (Halt::DiskFull, ..) => Ending::DiskLimit,
+        (_, Stage::Ended(report), Ok(())) => report.ending.clone(),
+        _ if cancelled => Ending::Cancelled,
+        _ if plan.cgroup.ran_out_of_memory() => Ending::OutOfMemory,
+        (Halt::Late, Stage::Running, _) => Ending::Timeout,
+        (_, Stage::Booting, _) => Ending::Fault(format!("the guest did not boot{printed}")),
+        (Halt::Finished, _, Err(error)) => {
+            Ending::Fault(format!("the guest failed: {error}{printed}"))
+        }
+        _ => Ending::Fault(format!("the guest stopped answering{printed}")),
+    };
+    // A guest that was cut off has sent no folder of results. If it did, this changes nothing.
+    let _ = std::fs::create_dir(Path::new(&plan.folder).join("work/out"));
+    let usage = if let Stage::Ended(report) = stage { report.usage } else { Default::default() };
+    Ok(Report { ending, backend: Some(Backend::Vm), usage, unenforced: Vec::new() })
+}
+
+fn watch(
+    disk: &mut DiskWatch,
+    progress: &Progress,
+    port: &UnixStream,
+    [finished, control]: [BorrowedFd; 2],
+) -> Halt {
+    let mut stopping = false;
+    loop {
+        let pause = match disk.check() {
+            Ok(pause) => pause,
+            Err(Over) => return Halt::DiskFull,
+        };
+        // A node that has asked for a stop still waits for the results; one that has died does not.
+        let [ended, _] = ready([finished, if stopping { finished } else { control }], pause);
+        let [asked] = ready([control], Default::default());
+        let (stage, due) = &mut *progress.lock();
+        if asked.contains(PollFlags::HUP) {
+            return Halt::Abandoned;
+        } else if !ended.is_empty() {
+            return Halt::Finished;
+        } else if Instant::now() > *due {
+            return Halt::Late;
+        } else if !asked.is_empty() && !std::mem::replace(&mut stopping, true) {
+            match stage {
+                Stage::Booting | Stage::Loading => return Halt::Late,
+                Stage::Running => {
+                    *due = Instant::now() + GRACE / 2;
+                    // A guest that does not take it runs out of time.
+                    let _ = port
+                        .set_write_timeout(Some(GRACE / 60))
+                        .and_then(|()| framing::write(port, &Word::Stop(())));
+                }
+                Stage::Ended(_) => {}
+            }
+        }
+    }
+}

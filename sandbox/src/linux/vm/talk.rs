@@ -1,0 +1,141 @@
+//! The conversation with a guest about its job, and the host's side of it.
+//!
+//! The guest says `Hello`. The host sends the inputs and `Run`. The guest says `Started`, streams
+//! the logs, says `Ended`, sends the results, and says `Done`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use protocol::job::Ending;
+use protocol::messages;
+use protocol::text::printable;
+use serde_bytes::ByteBuf;
+
+use super::copy::{self, Piece, Receiver};
+use crate::Report;
+use crate::linux::framing::{self, out_of_turn};
+use crate::linux::remove_folder;
+use crate::linux::supervisor::Plan;
+
+/// How long a guest gets for a step that should be quick, before it counts as hung or hostile.
+pub(super) const GRACE: Duration = Duration::from_secs(60);
+
+messages! {
+    /// What passes on the port for the job.
+    pub(super) enum Word {
+        1 => Hello(()),
+        2 => Piece(Piece),
+        3 => Run(Box<Plan>),
+        4 => Stop(()),
+        5 => Started(()),
+        6 => Stdout(ByteBuf),
+        7 => Stderr(ByteBuf),
+        8 => Ended(Report),
+        9 => Done(()),
+        10 => Failed(String),
+    }
+}
+
+/// How far the conversation has come.
+#[derive(Debug, Clone)]
+pub(super) enum Stage {
+    Booting,
+    Loading,
+    Running,
+    Ended(Report),
+}
+
+/// The stage, and the time by which the next one is due.
+pub(super) struct Progress(Mutex<(Stage, Instant)>);
+
+impl Progress {
+    pub fn new(boot_time: Duration) -> Self {
+        Self(Mutex::new((Stage::Booting, Instant::now() + boot_time)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, (Stage, Instant)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn reach(&self, stage: Stage, patience: Duration) {
+        *self.lock() = (stage, Instant::now() + patience);
+    }
+}
+
+/// Has the guest on `port` run `plan`, and puts its results in the place of the inputs.
+pub(super) fn converse(
+    port: &UnixStream,
+    plan: &Plan,
+    progress: &Progress,
+    on_start: impl FnOnce(),
+) -> io::Result<()> {
+    let hear = || match framing::read(port)? {
+        Word::Failed(why) => Err(io::Error::other(tame(&why))),
+        word => Ok(word),
+    };
+    let Word::Hello(()) = hear()? else { return Err(out_of_turn()) };
+
+    let work = Path::new(&plan.folder).join("work");
+    let mut send = |piece| {
+        progress.reach(Stage::Loading, GRACE);
+        framing::write(port, &Word::Piece(piece))
+    };
+    copy::send(&work, c"work", &mut send)?;
+    plan.stdin.iter().try_for_each(|stdin| copy::send(Path::new(stdin), c"stdin", &mut send))?;
+    framing::write(port, &Word::Run(plan.clone().into()))?;
+    remove_folder(&work).and_then(|()| fs::create_dir(&work))?;
+
+    let mut on_start = Some(on_start);
+    let mut report = loop {
+        // If nobody listens, the output is dropped.
+        let _ = match hear()? {
+            Word::Stdout(bytes) => {
+                io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())
+            }
+            Word::Stderr(bytes) => io::stderr().write_all(&bytes),
+            Word::Started(()) => {
+                let on_start = on_start.take().ok_or_else(out_of_turn)?;
+                progress.reach(Stage::Running, plan.limits.timeout.saturating_add(GRACE));
+                on_start();
+                continue;
+            }
+            Word::Ended(report) => break report,
+            _ => return Err(out_of_turn()),
+        };
+    };
+    if let Ending::CommandNotFound(why)
+    | Ending::Image(why)
+    | Ending::Input(why)
+    | Ending::Output(why)
+    | Ending::Fault(why) = &mut report.ending
+    {
+        *why = tame(why);
+    }
+    progress.reach(Stage::Ended(report), GRACE);
+
+    let mut results = Receiver::new(&work)?;
+    let mut earned = Duration::ZERO;
+    // Each piece earns time at a mebibyte a second, up to what the disk limit could need.
+    let most = Duration::from_micros(plan.limits.disk.0).saturating_add(GRACE * 60);
+    loop {
+        let piece = match hear()? {
+            Word::Piece(piece) => piece,
+            Word::Done(()) => return Ok(()),
+            _ => return Err(out_of_turn()),
+        };
+        let bytes = if let Piece::Data { bytes, .. } = &piece { bytes.len() as u64 } else { 0 };
+        let more = Duration::from_micros(bytes + 10_000).min(most - earned);
+        earned += more;
+        progress.lock().1 += more;
+        results.take(piece)?;
+    }
+}
+
+/// A guest's words, fit to show.
+fn tame(text: &str) -> String {
+    printable(&text.chars().take(500).collect::<String>())
+}

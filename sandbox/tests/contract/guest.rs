@@ -1,0 +1,60 @@
+//! Runs this suite again inside an emulated guest, whose cgroups are version 2 whatever the host's are.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{TARGETS, cases, parts};
+
+/// The guest has no programs of its own to make a `host` image of, and no QEMU.
+const IMPOSSIBLE: [&str; 2] = [
+    "the_host_image_has_programs_and_no_secrets",
+    "a_guest_is_not_emulated_unless_that_was_asked_for",
+];
+
+/// Root finds and uses cgroups as a user does, so it repeats only what is about them.
+const AS_ROOT: [&str; 3] =
+    ["a_fork_bomb_is_held", "a_memory_hog_is_stopped", "a_restart_sweeps_only_its_own_leftovers"];
+
+/// The folder that `tests/fetch/guest` fills.
+pub fn parts() -> PathBuf {
+    let usual = || Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("test-parts");
+    let parts = std::env::var_os("PITCHIN_TEST_PARTS").map_or_else(usual, PathBuf::from);
+    assert!(
+        parts.join("guest/ready").exists(),
+        "needs a kernel: tests/fetch/guest {}",
+        parts.display()
+    );
+    parts.join("guest")
+}
+
+/// `PATH`, with the QEMU of `parts` first.
+pub fn path_with(parts: &Path) -> OsString {
+    let path = std::env::var_os("PATH").unwrap();
+    std::env::join_paths([parts.join("bin")].into_iter().chain(std::env::split_paths(&path)))
+        .unwrap()
+}
+
+pub fn run_on_cgroup_v2() {
+    let user = TARGETS.iter().find(|target| target.name == "builtin_user").unwrap();
+    let all =
+        cases::ALL.iter().filter(|case| (case.applies)(user) && !IMPOSSIBLE.contains(&case.name));
+    let as_user = all.map(|case| format!("builtin_user::{}", case.name));
+    let names: Vec<_> =
+        as_user.chain(AS_ROOT.map(|case| format!("builtin_root::{case}"))).collect();
+
+    let (workshop, parts) = (tempfile::tempdir_in("/var/tmp").unwrap(), parts());
+    let output = Command::new("sh")
+        .args(["-c", include_str!("guest.sh"), "guest.sh"])
+        .args([&parts, &std::env::current_exe().unwrap(), parts::probe()])
+        .args(&names)
+        .env("PATH", path_with(&parts))
+        .current_dir(&workshop)
+        .output()
+        .unwrap();
+    let console = fs::read(workshop.path().join("console")).unwrap_or_default();
+    let console = String::from_utf8_lossy(&console);
+    let passed = format!("test result: ok. {} passed", names.len());
+    assert!(console.contains(&passed), "{console}\n{}", String::from_utf8_lossy(&output.stderr));
+}
