@@ -19,6 +19,7 @@ pub mod mesh;
 pub mod net;
 pub mod os;
 pub mod random;
+mod runtimes;
 pub mod settings;
 pub mod socket;
 pub mod store;

@@ -112,6 +112,14 @@ impl TestImage {
         Self::of([Tar::busybox()])
     }
 
+    /// Puts the plain tar `layer` on top.
+    pub fn under(mut self, layer: Vec<u8>) -> Self {
+        let diff_ids = self.config["rootfs"]["diff_ids"].as_array_mut().expect("a list of layers");
+        diff_ids.push(digest(&layer).into());
+        self.layers.push(layer);
+        self
+    }
+
     /// Sets `User`, `Cmd`, `Entrypoint` or `Env`.
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.config["config"][key] = value.into();

@@ -4,3 +4,4 @@ pub mod engine;
 pub mod images;
 pub mod lab;
 pub mod registry;
+pub mod stand_ins;

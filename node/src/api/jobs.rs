@@ -30,6 +30,9 @@ calls! {
 pub struct Submit {
     /// As typed; `None` is `host`.
     pub image: Option<String>,
+    /// Makes it a program in a ready runtime. Then there is no `image`, and `command` is the
+    /// program's file and its arguments.
+    pub language: Option<Language>,
     /// `--setup`.
     pub setup: Option<String>,
     /// The program and its arguments.
@@ -56,6 +59,16 @@ pub struct Submit {
     pub network: bool,
     /// Groups jobs, and never leaves this computer.
     pub tag: Option<String>,
+}
+
+/// A ready runtime.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Language {
+    /// Python 3.12.
+    Python,
+    /// Node.js 22.
+    Node,
 }
 
 /// One `--file`.

@@ -25,6 +25,7 @@ macro_rules! commands {
 
 commands! {
     Run(run),
+    Code(code),
     Jobs(jobs),
     Job(jobs),
     Logs(jobs),

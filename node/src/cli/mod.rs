@@ -4,6 +4,7 @@
 //! `async fn run(self, cx: &Context) -> Outcome`, and a line in `commands.rs`.
 
 mod allow;
+mod code;
 mod commands;
 mod config;
 mod console;

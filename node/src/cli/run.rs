@@ -34,6 +34,12 @@ pub struct Run {
     /// The program and its arguments [default: the image's own]
     #[arg(last = true)]
     command: Vec<String>,
+    #[command(flatten)]
+    job: JobArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct JobArgs {
     /// Send a file or a folder; repeatable
     #[arg(short, long, value_name = "SRC[:DEST]", allow_hyphen_values = true)]
     file: Vec<OsString>,
@@ -76,10 +82,23 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, cx: &Context) -> Outcome {
+        self.job.submit(cx, self.command, |job| job.image = self.image).await
+    }
+}
+
+impl JobArgs {
+    /// Runs `command` with these options, after `complete` has said on what.
+    pub async fn submit(
+        self,
+        cx: &Context,
+        command: Vec<String>,
+        complete: impl FnOnce(&mut Submit),
+    ) -> Outcome {
         let mut job = Submit {
-            image: self.image,
+            image: None,
+            language: None,
             setup: self.setup,
-            command: self.command,
+            command,
             env: self.env.iter().map(|text| variable(text)).collect::<Result<_, _>>()?,
             files: self.file.iter().map(|text| input::parse(text)).collect::<Result<_, _>>()?,
             exclude: self.exclude,
@@ -92,6 +111,7 @@ impl Run {
             network: self.network,
             tag: self.tag,
         };
+        complete(&mut job);
         if self.dry_run {
             let plan = cx.call(DryRun(job)).await?;
             cx.report(&plan, || describe_plan(&plan))?;

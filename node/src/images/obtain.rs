@@ -48,7 +48,8 @@ pub trait Open: Fn() -> BoxFuture<'static, io::Result<Stream>> {}
 
 impl<F: Fn() -> BoxFuture<'static, io::Result<Stream>>> Open for F {}
 
-/// The root file system for `spec`. `progress` gets the bytes done and in all, or 0 for not known.
+/// The root of `spec`, before any set-up step.
+/// `progress` gets the bytes done and in all, or 0 for not known.
 /// Dropping the future cancels it, and keeps what has arrived.
 pub async fn obtain(
     sandbox: &Sandbox,
@@ -62,6 +63,7 @@ pub async fn obtain(
     let unpacks = sandbox.abilities().borrow().backends.contains(&Backend::Builtin);
     if let Root::Image(image) = &root
         && unpacks
+        && spec.setup.is_none()
         && spec.wants.gpus.unwrap_or_default() == 0
     {
         image.rootfs().await?;

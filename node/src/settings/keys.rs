@@ -100,6 +100,20 @@ pub const KEYS: &[Key] = &[
         show: |from| word(BACKENDS, from.sandbox.backend),
     },
     Key {
+        name: "sandbox.engine",
+        about: "The socket of Docker or Podman",
+        live: false,
+        read: |to, text| engine(text).map(|address| to.sandbox.engine = Some(address)),
+        show: |from| json!(from.sandbox.engine),
+    },
+    Key {
+        name: "sandbox.runtime",
+        about: "The engine's OCI runtime, such as runsc",
+        live: false,
+        read: |to, text| name(text).map(|name| to.sandbox.runtime = Some(name)),
+        show: |from| json!(from.sandbox.runtime),
+    },
+    Key {
         name: "sandbox.vm",
         about: "Virtual machines: auto, off or emulated",
         live: false,
@@ -189,6 +203,14 @@ pub(super) fn name_from_host(host: &str) -> String {
 fn name(text: &str) -> Result<String, String> {
     let name = Name::try_from(text.to_owned());
     name.map(|name| name.to_string()).map_err(|error| format!("{text:?} is not a name: {error}"))
+}
+
+fn engine(text: &str) -> Result<String, String> {
+    match text.split_once("://") {
+        Some(("unix" | "npipe", _)) => Ok(text.into()),
+        None if text.starts_with('/') => Ok(format!("unix://{text}")),
+        _ => Err(format!("{text:?} is not a socket here; write one like unix:///run/docker.sock")),
+    }
 }
 
 fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {

@@ -80,10 +80,14 @@ pub struct Network {
 }
 
 /// How jobs are walled in.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Sandbox {
     /// Which back end runs container jobs.
     pub backend: BackendChoice,
+    /// The only address at which Docker or Podman is looked for.
+    pub engine: Option<String>,
+    /// The OCI runtime that the engine is to use.
+    pub runtime: Option<String>,
     /// Whether virtual machines are offered.
     pub vm: VmChoice,
 }

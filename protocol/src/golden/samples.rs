@@ -30,6 +30,7 @@ pub fn spec() -> JobSpec {
     JobSpec {
         image: ImageRef::Held { name: "app".into(), id: Sha256([0xaa; 32]), platform: platform() },
         setup: Some("pip install x".into()),
+        code: Some(crate::job::Code { host_will_do: true }),
         command: vec!["make".into(), "all".into()],
         env: [("A".into(), "b".into())].into(),
         wants: Wants {

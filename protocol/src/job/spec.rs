@@ -16,6 +16,8 @@ pub struct JobSpec {
     pub image: ImageRef,
     /// A shell command that runs once on top of the image, with network, to make the real image.
     pub setup: Option<String>,
+    /// Set for a program in a ready runtime: all that it writes in `/work` comes back.
+    pub code: Option<Code>,
     /// Replaces the image's own, or is appended to its entry point if it starts with `-`.
     pub command: Vec<String>,
     /// Added to the image's environment.
@@ -30,6 +32,13 @@ pub struct JobSpec {
     pub input_entries: u64,
     /// Their total size.
     pub input_size: Bytes,
+}
+
+/// How a program in a ready runtime is run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Code {
+    /// Whether the `host` image may stand in for an image that cannot be had.
+    pub host_will_do: bool,
 }
 
 /// The limits that a person stated. A stated amount is reserved, and is a cap.
@@ -75,6 +84,12 @@ pub enum SpecError {
     /// The `host` image has no command of its own.
     #[error("there is no command to run; put one after `--`, as in `pitchin run -- ls`")]
     NoCommand,
+    /// The `host` image cannot be changed.
+    #[error(
+        "--setup cannot change `host`, which is the worker's own system; name an image, as in \
+         `pitchin run python:3.12-slim --setup ...`"
+    )]
+    SetupOnHost,
     /// The text of the job is over [`JobSpec::MAX_TEXT`].
     #[error(
         "the command and environment take {0}, and the limit is {max}; send long text with --file",
@@ -156,6 +171,7 @@ impl JobSpec {
         Self {
             image,
             setup: None,
+            code: None,
             command,
             env: BTreeMap::new(),
             wants: Wants::default(),
@@ -170,6 +186,9 @@ impl JobSpec {
     pub fn check(&self) -> Result<(), SpecError> {
         if self.image == ImageRef::Host && self.command.is_empty() {
             return Err(SpecError::NoCommand);
+        }
+        if self.image == ImageRef::Host && self.setup.is_some() {
+            return Err(SpecError::SetupOnHost);
         }
         if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
             return Err(SpecError::EnvName(name.clone()));

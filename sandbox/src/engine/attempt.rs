@@ -55,7 +55,9 @@ impl Engine {
     ) -> Report {
         let mut report = Report::unstarted(Ending::Cancelled, Some(Backend::Engine));
         let container = self.container(&job.name);
-        let supervisor = match Supervisor::start(&container).step("start the job's supervisor") {
+        let supervisor = match Supervisor::start(self.client.address(), &container)
+            .step("start the job's supervisor")
+        {
             Ok(supervisor) => supervisor,
             Err(error) => return Report { ending: error.into(), ..report },
         };
@@ -125,7 +127,7 @@ impl<'a> Attempt<'a> {
     fn extras(&self, process: &Process, script: Option<&str>) -> Vec<(String, String)> {
         let env = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         // Docker writes none for a container with no network.
-        let hostless = !self.job.network && self.container.client.flavor == Flavor::Docker;
+        let hostless = !self.job.network && self.engine.client.flavor == Flavor::Docker;
         let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n");
         let extras = [
             script.map(|path| (&path[1..], script::text(&process.argv, env))),

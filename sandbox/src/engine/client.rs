@@ -12,8 +12,8 @@ use tokio_util::io::StreamReader;
 
 use super::error::{EngineError, Step, root_cause};
 
-/// An engine that hangs delays the node's start by this much.
-const GREETING: Duration = Duration::from_secs(10);
+/// Podman asks the package manager before it says its version, which a busy computer does slowly.
+const GREETING: Duration = Duration::from_mins(1);
 /// For the start of the answer to an ordinary request.
 const ANSWER: Duration = Duration::from_mins(2);
 /// Docker 20.10 and Podman 4.
@@ -53,7 +53,7 @@ impl Client {
 
     async fn connect(address: &str) -> Result<Self, EngineError> {
         const STEP: &str = "say which version it is";
-        let api = open(address)?.with_timeout(GREETING);
+        let api = open(address, API_DEFAULT_VERSION)?.with_timeout(GREETING);
         let version = match api.version().await {
             Ok(version) => version,
             Err(error) => match root_cause(&error).map(io::Error::kind) {
@@ -66,8 +66,14 @@ impl Client {
                 _ => return Err(error).step(STEP),
             },
         };
-        let api = api.negotiate_version().await.step(STEP)?.with_timeout(ANSWER);
-        if api.client_version() < OLDEST {
+        let mut numbers = version.api_version.iter().flat_map(|text| text.split('.'));
+        let mut number = || numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0);
+        let spoken = ClientVersion { major_version: number(), minor_version: number() };
+        let api = open(
+            address,
+            if spoken < *API_DEFAULT_VERSION { &spoken } else { API_DEFAULT_VERSION },
+        )?;
+        if spoken < OLDEST {
             return Err(EngineError::Unfit(format!(
                 "the container engine speaks API {}; upgrade to Docker 20.10, Podman 4 or later",
                 api.client_version()
@@ -112,21 +118,20 @@ impl Client {
 
     /// The image with the engine's id `id`, as `docker save` writes it.
     pub fn export(&self, id: Sha256) -> impl AsyncRead + Send + Unpin + use<> {
-        let archive = self.patient().export_images(&[&format!("sha256:{id}")]);
+        let archive = patient(&self.api).export_images(&[&format!("sha256:{id}")]);
         StreamReader::new(Box::pin(archive.map_err(io::Error::other)))
-    }
-
-    /// For requests that are answered only after a job has ended, or gigabytes have moved.
-    pub(super) fn patient(&self) -> Docker {
-        self.api.clone().with_timeout(Duration::from_hours(2 * 365 * 24))
     }
 }
 
+/// For requests that are answered only after a job has ended, or gigabytes have moved.
+pub(super) fn patient(api: &Docker) -> Docker {
+    api.clone().with_timeout(Duration::from_hours(2 * 365 * 24))
+}
+
 /// A handle on `address`, which has not yet been spoken to.
-pub(super) fn open(address: &str) -> Result<Docker, EngineError> {
+pub(super) fn open(address: &str, version: &ClientVersion) -> Result<Docker, EngineError> {
     if !address.starts_with(if cfg!(windows) { "npipe://" } else { "unix://" }) {
         return Err(EngineError::Remote(printable(address)));
     }
-    Docker::connect_with_local(address, ANSWER.as_secs(), API_DEFAULT_VERSION)
-        .map_err(|_| EngineError::Absent)
+    Docker::connect_with_local(address, ANSWER.as_secs(), version).map_err(|_| EngineError::Absent)
 }

@@ -10,6 +10,7 @@ use bollard::query_parameters::CommitContainerOptions;
 use tar::{Archive, EntryType};
 
 use super::attempt::{Attempt, Ready};
+use super::client::patient;
 use super::error::{EngineError, Step};
 use super::pipes;
 use crate::setup;
@@ -17,7 +18,7 @@ use crate::setup;
 impl Attempt<'_> {
     /// Writes the stopped container's layer to [`crate::Job::layer`].
     pub async fn save_layer(&self, ready: &Ready<'_>) -> Result<(), EngineError> {
-        let api = self.container.client.patient();
+        let api = patient(self.container.api);
         let container = Some(self.container.name.clone());
         let options = CommitContainerOptions { container, pause: false, ..Default::default() };
         let made = api.commit_container(options, ContainerConfig::default()).await;

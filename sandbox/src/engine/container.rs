@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use bollard::Docker;
 use bollard::container::AttachContainerResults;
 use bollard::errors::Error;
 use bollard::exec::{CreateExecOptions, StartExecResults};
@@ -15,9 +16,10 @@ use bollard::query_parameters::{
 use futures::StreamExt;
 use protocol::units::Bytes;
 
+use super::client::patient;
 use super::error::{EngineError, Step};
 use super::files::Delivery;
-use super::{Client, pipes};
+use super::pipes;
 
 /// The bit of a mode that marks a symbolic link, in the language that engines are written in.
 const GO_SYMLINK: u32 = 1 << 27;
@@ -31,7 +33,7 @@ pub(super) enum Found {
 
 /// A container's name on an engine, whether or not it exists yet.
 pub(super) struct Container<'a> {
-    pub client: &'a Client,
+    pub api: &'a Docker,
     pub name: String,
 }
 
@@ -39,14 +41,14 @@ impl Container<'_> {
     pub async fn create(&self, body: ContainerCreateBody) -> Result<(), EngineError> {
         let name = Some(self.name.clone());
         let options = CreateContainerOptions { name, ..Default::default() };
-        self.client.api.create_container(Some(options), body).await.step("create a container")?;
+        self.api.create_container(Some(options), body).await.step("create a container")?;
         Ok(())
     }
 
     pub async fn deliver(&self, delivery: Delivery) -> Result<(), EngineError> {
         let (tar, packed) = pipes::produce(move |to| delivery.pack(to));
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-        let (api, tar) = (self.client.patient(), bollard::body_try_stream(tar));
+        let (api, tar) = (patient(self.api), bollard::body_try_stream(tar));
         let sent = api.upload_to_container(&self.name, Some(options), tar).await;
         packed.await.step("read the job's inputs")?;
         sent.step("take the job's inputs")
@@ -56,17 +58,17 @@ impl Container<'_> {
         let (stream, stdout, stderr) = (true, true, true);
         let options =
             AttachContainerOptions { stream, stdin, stdout, stderr, ..Default::default() };
-        self.client.api.attach_container(&self.name, Some(options)).await.step("attach to a job")
+        self.api.attach_container(&self.name, Some(options)).await.step("attach to a job")
     }
 
     pub async fn start(&self) -> Result<(), EngineError> {
-        self.client.api.start_container(&self.name, None).await.step("start a container")
+        self.api.start_container(&self.name, None).await.step("start a container")
     }
 
     /// Its exit code, once it has one.
     pub async fn wait(&self) -> Result<i64, EngineError> {
         let options = WaitContainerOptions { condition: "not-running".into() };
-        let mut answers = self.client.patient().wait_container(&self.name, Some(options));
+        let mut answers = patient(self.api).wait_container(&self.name, Some(options));
         match answers.next().await.unwrap_or(Err(io::Error::other("it has stopped").into())) {
             Ok(answer) => Ok(answer.status_code),
             Err(Error::DockerContainerWaitError { code, .. }) => Ok(code),
@@ -76,14 +78,14 @@ impl Container<'_> {
 
     /// It is no error if it has already ended.
     pub async fn kill(&self) -> Result<(), EngineError> {
-        match self.client.api.kill_container(&self.name, None).await.step("stop a container") {
+        match self.api.kill_container(&self.name, None).await.step("stop a container") {
             Err(error) if matches!(error.status(), Some(404 | 409)) => Ok(()),
             result => result,
         }
     }
 
     pub async fn inspect(&self) -> Result<ContainerInspectResponse, EngineError> {
-        let inspect = || self.client.api.inspect_container(&self.name, None);
+        let inspect = || self.api.inspect_container(&self.name, None);
         settled(inspect).await.step("inspect a container")
     }
 
@@ -91,7 +93,7 @@ impl Container<'_> {
     /// measure folders that change under it, or are very deep.
     pub async fn size(&self) -> Option<Bytes> {
         let options = || Some(InspectContainerOptions { size: true });
-        let found = settled(|| self.client.api.inspect_container(&self.name, options())).await;
+        let found = settled(|| self.api.inspect_container(&self.name, options())).await;
         found.ok()?.size_rw?.try_into().ok().map(Bytes)
     }
 
@@ -101,8 +103,8 @@ impl Container<'_> {
         let (working_dir, attach_stdout) = (Some("/"), Some(true));
         let request =
             CreateExecOptions { cmd, env, working_dir, attach_stdout, ..Default::default() };
-        let id = self.client.api.create_exec(&self.name, request).await.ok()?.id;
-        let started = self.client.api.start_exec(&id, None).await.ok()?;
+        let id = self.api.create_exec(&self.name, request).await.ok()?.id;
+        let started = self.api.start_exec(&id, None).await.ok()?;
         let StartExecResults::Attached { mut output, .. } = started else { return None };
         let mut printed = Vec::new();
         while printed.len() < 1 << 20
@@ -116,7 +118,7 @@ impl Container<'_> {
     /// The processor time and the memory that it has used, while it runs.
     pub async fn sample(&self) -> Option<(Duration, Bytes)> {
         let options = StatsOptions { stream: false, one_shot: true };
-        let stats = self.client.api.stats(&self.name, Some(options)).next().await?.ok()?;
+        let stats = self.api.stats(&self.name, Some(options)).next().await?.ok()?;
         let (cpu_ns, memory) = (stats.cpu_stats?.cpu_usage?.total_usage?, stats.memory_stats?);
         Some((Duration::from_nanos(cpu_ns), Bytes(memory.max_usage.or(memory.usage)?)))
     }
@@ -124,7 +126,7 @@ impl Container<'_> {
     /// What is at `path`, if anything.
     pub async fn stat(&self, path: &str) -> Result<Option<Found>, EngineError> {
         let options = ContainerArchiveInfoOptions { path: path.into() };
-        let stat = self.client.api.get_container_archive_info(&self.name, Some(options)).await;
+        let stat = self.api.get_container_archive_info(&self.name, Some(options)).await;
         match stat.step("look for a file in a container") {
             Err(error) if error.status() == Some(404) => Ok(None),
             Err(error) => Err(error),
@@ -141,7 +143,7 @@ impl Container<'_> {
         read: impl FnOnce(&mut dyn io::Read) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let options = DownloadFromContainerOptions { path: path.into() };
-        let tar = self.client.patient().download_from_container(&self.name, Some(options));
+        let tar = patient(self.api).download_from_container(&self.name, Some(options));
         pipes::consume(tar, read).await
     }
 
@@ -150,7 +152,7 @@ impl Container<'_> {
         // Podman's forced removal first gives a container ten seconds to stop.
         self.kill().await.ok();
         let options = RemoveContainerOptions { force: true, v: true, link: false };
-        let removed = self.client.api.remove_container(&self.name, Some(options)).await;
+        let removed = self.api.remove_container(&self.name, Some(options)).await;
         match removed.step("remove a container") {
             Err(error) if error.status() == Some(404) => Ok(()),
             result => result,

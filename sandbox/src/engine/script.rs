@@ -15,6 +15,8 @@ const INHERITED: &str = "HOME HOSTNAME NVIDIA_VISIBLE_DEVICES OLDPWD PATH PWD SH
     FTP_PROXY HTTP_PROXY HTTPS_PROXY NO_PROXY ftp_proxy http_proxy https_proxy no_proxy";
 /// Names that some shell refuses to assign freely.
 const RESERVED: [&str; 7] = ["BASHOPTS", "EUID", "LINENO", "OPTIND", "PPID", "SHELLOPTS", "UID"];
+/// Podman's root folder is closed even to its owner, and a job's root has no power to pass that by.
+const OPEN_ROOT: &str = "[ -w / ] || [ ! -O / ] || chmod 755 /";
 /// For a program that is not there, the shell is left to say why.
 const LOOKUP: &str = r#"case $1 in
   */*) [ -f "$1" ] && [ -x "$1" ] ;;
@@ -54,7 +56,7 @@ pub(super) fn text<'a>(argv: &[String], env: impl Iterator<Item = (&'a str, &'a 
     // closed, or the shell would add "Killed" to the job's. A core file could reach the host's
     // crash handler, with the job's memory in it.
     format!(
-        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
+        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{OPEN_ROOT}\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
          set -- {command}\n{LOOKUP}\nexec {env} \"$@\"\n)\n{EPILOGUE}\n}}\n"
     )
 }

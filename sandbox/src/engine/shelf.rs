@@ -14,6 +14,7 @@ use futures::TryStreamExt;
 use protocol::ids::Sha256;
 use serde_json::json;
 
+use super::client::patient;
 use super::container::{Container, Found, settled};
 use super::error::{EngineError, Step};
 use super::{Engine, files, pipes};
@@ -35,7 +36,7 @@ pub(super) struct Facts {
 impl Engine {
     /// The container for the job called `job`.
     pub(super) fn container(&self, job: &str) -> Container<'_> {
-        Container { client: &self.client, name: format!("pitchin-{}-{job}", self.node) }
+        Container { api: &self.client.api, name: format!("pitchin-{}-{job}", self.node) }
     }
 
     /// The start of every request for a container.
@@ -72,7 +73,7 @@ impl Engine {
             }
         });
         let options = ImportImageOptions { quiet: true, platform: None };
-        let news = self.client.patient().import_image_stream(options, archive, None);
+        let news = patient(&self.client.api).import_image_stream(options, archive, None);
         let loaded = news.try_for_each(async |_| Ok(())).await;
         written.await.step("read the image")?;
         loaded.step("load the image")
@@ -123,7 +124,7 @@ impl Engine {
         let listed = settled(|| self.client.api.list_containers(Some(options.clone()))).await;
         for name in listed.step("list containers")?.into_iter().filter_map(|listed| listed.id) {
             // Its supervisor may be removing it at this moment.
-            Container { client: &self.client, name }.remove().await.ok();
+            Container { api: &self.client.api, name }.remove().await.ok();
         }
         self.remove_images(|labels| labels.contains_key(JOB)).await?;
         self.prune().await

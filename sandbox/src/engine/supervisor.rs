@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::container::Container;
-use super::{Client, os};
+use super::{client, os};
 
 /// The first of its three arguments. The others are the engine's address and the container's name.
 const ROLE: &str = "--supervise-container";
@@ -23,9 +23,9 @@ const TRIES: usize = 60;
 pub(super) struct Supervisor(Child);
 
 impl Supervisor {
-    pub fn start(container: &Container) -> io::Result<Self> {
+    pub fn start(address: &str, container: &Container) -> io::Result<Self> {
         let mut command = Command::new(os::this_program()?);
-        command.args([ROLE, container.client.address(), &container.name]);
+        command.args([ROLE, address, &container.name]);
         os::detach(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()));
         command.spawn().map(Self)
     }
@@ -57,11 +57,10 @@ pub(crate) fn reexec() {
 }
 
 async fn supervise(address: String, name: String) -> bool {
-    let addresses = [address];
     let insist = async |remove: bool| {
         for _ in 0..TRIES {
-            if let Ok(client) = Client::find(&addresses).await {
-                let container = Container { client: &client, name: name.clone() };
+            if let Ok(api) = client::open(&address, bollard::API_DEFAULT_VERSION) {
+                let container = Container { api: &api, name: name.clone() };
                 let done = if remove { container.remove().await } else { container.kill().await };
                 if done.is_ok() {
                     return true;

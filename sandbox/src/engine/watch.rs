@@ -89,7 +89,7 @@ impl Attempt<'_> {
             // The supervisor may have been first, and a frozen node may be late.
             _ if killed && elapsed >= timeout => Ending::Timeout,
             // Nothing inside can kill the script, and Podman does not always know when memory did.
-            _ if killed && ready.script.is_some() => match self.container.client.flavor {
+            _ if killed && ready.script.is_some() => match self.engine.client.flavor {
                 Flavor::Podman => Ending::OutOfMemory,
                 Flavor::Docker => Ending::Fault("the container was killed from outside".into()),
             },

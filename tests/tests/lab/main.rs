@@ -5,6 +5,7 @@
 mod allowed;
 mod commands;
 mod crashes;
+mod engines;
 mod images;
 mod files;
 mod itself;
@@ -18,5 +19,7 @@ mod placement;
 mod settings;
 mod streams;
 mod terminal;
+mod runtimes;
+mod setup;
 mod verdicts;
 mod walls;

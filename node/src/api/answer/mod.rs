@@ -98,8 +98,12 @@ impl Api {
             state: home.sandbox(),
             backend: settings.sandbox.backend,
             engine: sandbox::engine::EngineOptions {
-                addresses: sandbox::engine::usual_addresses(),
-                runtime: None,
+                addresses: settings
+                    .sandbox
+                    .engine
+                    .clone()
+                    .map_or_else(sandbox::engine::usual_addresses, |address| vec![address]),
+                runtime: settings.sandbox.runtime.clone(),
             },
             vm: settings.sandbox.vm,
             disk_reserve: daemon::disk_reserve(&home),

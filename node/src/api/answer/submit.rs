@@ -19,7 +19,7 @@ use crate::files::Hold;
 use crate::home::Home;
 use crate::store::{Entry, Local, Sources};
 use crate::transfer::{self, Inputs};
-use crate::{blocking, durable, images, random};
+use crate::{blocking, durable, images, random, runtimes};
 
 /// With less than this free in the home, a job could not be written down.
 const ROOM_FOR_A_JOB: Bytes = Bytes::mib(4);
@@ -96,7 +96,8 @@ impl Api {
         self.commit(draft.await?).await
     }
 
-    async fn draft(&self, call: Submit, updates: &Updates) -> Result<Draft, Error> {
+    async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
+        let code = runtimes::expand(&mut call, &self.base.settings.read().runtimes)?;
         let Submit { setup, command, env, files, exclude, gitignore, isolation, network, .. } =
             call;
         check_tag(call.tag.as_deref())?;
@@ -106,7 +107,7 @@ impl Api {
             )));
         }
         let image = images::resolve(&self.base.sandbox, call.image.as_deref(), updates).await?;
-        let spec = JobSpec { setup, env, isolation, network, ..JobSpec::new(image, command) };
+        let spec = JobSpec { setup, code, env, isolation, network, ..JobSpec::new(image, command) };
         let placement = self.base.settings.read().jobs.placement;
         let request = Request { spec, placement, on: None, queue_timeout: None };
         let request = self.restate(request, call.terms)?;

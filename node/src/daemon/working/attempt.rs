@@ -11,15 +11,14 @@ use protocol::wire::{Opening, Preparation, Step, ToSubmitter};
 use protocol::worker::{Event, Grant, Key};
 use sandbox::image::Root;
 use tokio::sync::{oneshot, watch};
+use tokio_util::task::TaskTracker;
 
 use super::{Held, Working};
-use crate::api::Activity;
-use crate::blocking;
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{Caps, Channel, Logs, PIECE_BYTES};
 use crate::daemon::{JobFolder, RETRY, disk_reserve};
-use crate::images::{self, ObtainError};
 use crate::transfer::{self, Expect, Meter, Origin};
+use crate::{blocking, runtimes};
 
 /// How often the submitter is told how far the preparation has come.
 const NEWS_EVERY: Duration = Duration::from_millis(200);
@@ -35,20 +34,28 @@ pub(super) struct Attempt {
 impl Attempt {
     pub async fn run(&self) -> Outcome {
         let folder = self.working.folder(self.key);
-        let prepared = self.held.stop.run_until_cancelled(self.prepare(&folder)).await;
+        let steps = TaskTracker::new();
+        let prepared = self.held.stop.run_until_cancelled(self.prepare(&folder, &steps)).await;
+        steps.close();
+        steps.wait().await;
         match prepared.unwrap_or(Err(Ending::Cancelled)) {
-            Ok(root) => {
-                let outcome = self.execute(&folder, &root).await;
+            Ok((root, note)) => {
+                let mut outcome = self.execute(&folder, &root).await;
+                outcome.notes.extend(note);
                 self.list_outputs(folder, outcome).await
             }
             Err(ending) => Outcome::bare(ending, self.grant.limits),
         }
     }
 
-    async fn prepare(&self, folder: &WorkFolder) -> Result<Root, Ending> {
+    async fn prepare(
+        &self,
+        folder: &WorkFolder,
+        steps: &TaskTracker,
+    ) -> Result<(Root, Option<String>), Ending> {
         fs::create_dir_all(folder.work()).map_err(fault)?;
         let image = watch::Sender::new((Step::Image, Bytes::ZERO, Bytes::ZERO));
-        let root = self.with_news(self.obtain_image(&image), || *image.borrow()).await?;
+        let root = self.with_news(self.obtain_root(&image, steps), || *image.borrow()).await?;
         if self.spec.input_entries > 0 {
             let meter = Meter::default();
             let news = || (Step::Inputs, meter.done(), self.spec.input_size);
@@ -71,29 +78,6 @@ impl Attempt {
             let (step, done, total) = news();
             let news = Preparation { attempt: self.key.attempt, step, done, total };
             self.working.parts.post.tell(self.key.submitter, &ToSubmitter::Preparation(news));
-        }
-    }
-
-    async fn obtain_image(
-        &self,
-        news: &watch::Sender<(Step, Bytes, Bytes)>,
-    ) -> Result<Root, Ending> {
-        let (parts, key) = (&self.working.parts, self.key);
-        let open = || {
-            let parts = parts.clone();
-            async move { parts.post.open(key.submitter, Opening::Image(key.attempt)).await }.boxed()
-        };
-        let progress = |activity, done, total| {
-            let step = if activity == Activity::Setup { Step::Setup } else { Step::Image };
-            news.send_replace((step, Bytes(done), Bytes(total)));
-        };
-        loop {
-            match images::obtain(&parts.base.sandbox, &self.spec, &open, &progress).await {
-                Ok(root) => return Ok(root),
-                Err(ObtainError::Link(_)) => tokio::time::sleep(RETRY).await,
-                Err(ObtainError::Image(why)) => return Err(Ending::Image(why)),
-                Err(ObtainError::Fault(why)) => return Err(Ending::Fault(why)),
-            }
         }
     }
 
@@ -120,19 +104,24 @@ impl Attempt {
         }
     }
 
-    async fn execute(&self, folder: &WorkFolder, root: &Root) -> Outcome {
-        let has_stdin = fs::rename(folder.work().join(STDIN_NAME), folder.stdin()).is_ok();
-        let job = sandbox::Job {
+    /// What the sandbox is told, but for its standard input.
+    pub(super) fn job(&self) -> sandbox::Job {
+        sandbox::Job {
             name: WorkFolder::name(self.key),
-            folder: folder.0.clone(),
-            command: self.spec.command.clone(),
+            folder: self.working.folder(self.key).0,
+            command: runtimes::command(&self.spec),
             env: self.spec.env.clone(),
-            stdin: has_stdin.then(|| folder.stdin()),
+            stdin: None,
             limits: self.grant.limits,
             isolation: self.spec.isolation,
             network: self.spec.network,
             gpus: self.grant.gpus.clone(),
-        };
+        }
+    }
+
+    async fn execute(&self, folder: &WorkFolder, root: &Root) -> Outcome {
+        let has_stdin = fs::rename(folder.work().join(STDIN_NAME), folder.stdin()).is_ok();
+        let job = sandbox::Job { stdin: has_stdin.then(|| folder.stdin()), ..self.job() };
         let (stdout, from_stdout) = tokio::io::duplex(PIECE_BYTES);
         let (stderr, from_stderr) = tokio::io::duplex(PIECE_BYTES);
         let (started, has_started) = oneshot::channel();

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod results;
+mod root;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

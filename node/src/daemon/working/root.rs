@@ -1,0 +1,89 @@
+//! An attempt's root file system: its image, with its set-up step on top.
+
+use futures::FutureExt;
+use protocol::image::recipe_key;
+use protocol::job::Ending;
+use protocol::units::Bytes;
+use protocol::wire::{Opening, Step};
+use sandbox::image::{Image, Root};
+use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+
+use super::attempt::Attempt;
+use crate::daemon::RETRY;
+use crate::images::{self, ObtainError};
+use crate::runtimes;
+
+/// The step that an attempt is at, with the bytes done and in all.
+pub(super) type News = watch::Sender<(Step, Bytes, Bytes)>;
+
+impl Attempt {
+    /// The root, and a note if it is not the one that was asked for. If this future is dropped, a
+    /// set-up step is still being cleaned up until `steps` is empty.
+    pub(super) async fn obtain_root(
+        &self,
+        news: &News,
+        steps: &TaskTracker,
+    ) -> Result<(Root, Option<String>), Ending> {
+        loop {
+            match self.try_for_root(news, steps).await {
+                Ok(found) => return Ok(found),
+                Err(ObtainError::Link(_)) => tokio::time::sleep(RETRY).await,
+                Err(ObtainError::Image(why)) => return Err(Ending::Image(why)),
+                Err(ObtainError::Fault(why)) => return Err(Ending::Fault(why)),
+            }
+        }
+    }
+
+    async fn try_for_root(
+        &self,
+        news: &News,
+        steps: &TaskTracker,
+    ) -> Result<(Root, Option<String>), ObtainError> {
+        let (parts, key, spec) = (&self.working.parts, self.key, &self.spec);
+        let sandbox = &parts.base.sandbox;
+        let open = || {
+            let parts = parts.clone();
+            async move { parts.post.open(key.submitter, Opening::Image(key.attempt)).await }.boxed()
+        };
+        let progress = |done, total| {
+            news.send_replace((Step::Image, Bytes(done), Bytes(total)));
+        };
+        let host_will_do = spec.code.is_some_and(|code| code.host_will_do)
+            && self.grant.gpus.is_empty()
+            && sandbox.abilities().borrow().host_image;
+        let base = images::obtain(sandbox, spec, &open, |_, done, total| progress(done, total));
+        match (base.await, &spec.setup) {
+            (Err(ObtainError::Image(cause)), _) if host_will_do => {
+                Ok((Root::Host, Some(runtimes::fallback_note(spec, &cause))))
+            }
+            (Ok(Root::Image(base)), Some(setup)) => {
+                let build = self.set_up(base.clone(), setup.clone(), news, steps);
+                let built = images::built(sandbox.images(), &base, setup, &open, &progress, build);
+                Ok((Root::Image(built.await?), None))
+            }
+            (root, _) => Ok((root?, None)),
+        }
+    }
+
+    async fn set_up(
+        &self,
+        base: Image,
+        command: String,
+        news: &News,
+        steps: &TaskTracker,
+    ) -> Result<Image, ObtainError> {
+        news.send_replace((Step::Setup, Bytes::ZERO, Bytes::ZERO));
+        let (sandbox, job) = (self.working.parts.base.sandbox.clone(), self.job());
+        let (key, stop) = (recipe_key(base.id(), &command), self.held.stop.clone());
+        let step = async move { sandbox.set_up(&job, &base, &command, key, &stop).await };
+        match steps.spawn(step).await {
+            Ok(Ok(image)) => Ok(image),
+            Ok(Err(Ending::Image(why))) => Err(ObtainError::Image(why)),
+            Ok(Err(Ending::Fault(why))) => Err(ObtainError::Fault(why)),
+            // Whoever cancelled the attempt is about to drop this future.
+            Ok(Err(Ending::Cancelled)) => std::future::pending().await,
+            Ok(Err(_)) | Err(_) => Err(ObtainError::Fault("the set-up step broke off".into())),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+# Runs a program in /work, then moves each file that it made or changed there to /work/out.
+{ [ -e /input ] || ln -s /work /input; } 2>/dev/null
+start=$(mktemp)
+# The time of change also shows a file that was given an old date. BusyBox compares only the time of
+# modification, and only in whole seconds.
+newer=-cnewer
+find "$start" $newer "$start" 2>/dev/null || { newer=-newer; sleep 1; }
+"$@"
+code=$?
+find . -path ./out -prune -o -type f $newer "$start" -exec sh -c '
+    for file; do
+        [ -d "out/${file%/*}" ] || mkdir -p "out/${file%/*}"
+        [ -e "out/$file" ] || mv "$file" "out/$file"
+    done' sh {} +
+exit $code

@@ -1,0 +1,70 @@
+//! A node and its engine: finding it, the images in it, and GPUs. The sandbox's contract suite has
+//! what a job sees.
+
+use pitchin_tests::engine::{Engine, Kind};
+use pitchin_tests::images::TestImage;
+use pitchin_tests::lab::{Lab, Node, eventually};
+use pitchin_tests::stand_ins::import;
+use serde_json::Value;
+
+fn itself(node: &Node) -> Value {
+    node.json(["status"])["computers"][0].clone()
+}
+
+#[test]
+fn docker_is_found_when_it_starts_late_and_keeps_only_held_images() {
+    let desk = Lab::new().user_node("desk");
+    let socket = desk.dir().join("engine.sock");
+    desk.set("sandbox.backend", "engine").set("sandbox.engine", socket.to_str().unwrap()).start();
+    assert!(itself(&desk)["problem"].as_str().unwrap().contains("neither Docker nor Podman"));
+
+    let docker = Engine::start_by(Kind::Docker, desk.root_command("unshare"));
+    std::os::unix::fs::symlink(docker.address().trim_start_matches("unix://"), socket).unwrap();
+    eventually("the engine is found", || itself(&desk)["sandboxes"][0] == "engine");
+    import(&desk, "base", &TestImage::busybox());
+    assert_eq!(desk.run(["run", "base", "--", "echo", "ran"]).ok().text(), "ran");
+    desk.run(["run", "--", "true"]).exits(125).says("image");
+
+    assert_eq!(docker.docker(&["images", "--quiet"]).lines().count(), 1);
+    eventually("the image can go", || {
+        desk.pitchin(["image", "rm", "base"]).output().unwrap().status.success()
+    });
+    assert_eq!(docker.docker(&["images", "--quiet"]), "");
+
+    desk.stop();
+    desk.set("sandbox.runtime", "runsc").start();
+    assert!(itself(&desk)["problem"].as_str().unwrap().contains("`runsc`"));
+}
+
+/// NVIDIA's programs are stand-ins. The engine that calls its hook is real.
+#[test]
+fn each_job_gets_its_own_gpus_from_docker() {
+    let desk = Lab::new().node("desk");
+    let log = desk.dir().join("asked");
+    desk.write("../bin/nvidia-smi", "#!/bin/sh\nprintf 'GPU %s: T4\\n' 0 1 2");
+    let hook = format!(
+        r#"#!/bin/sh
+        bundle=$(sed 's/.*"bundle":"\([^"]*\)".*/\1/')
+        grep -o 'NVIDIA_VISIBLE_DEVICES=[^"]*' "$bundle/config.json" | cut -d= -f2 >> {}"#,
+        log.display()
+    );
+    desk.write("../bin/nvidia-container-runtime-hook", hook);
+    desk.sh("chmod +x ../bin/nvidia-*").ok();
+    desk.set("capacity.cpus", "2").start();
+    assert_eq!(itself(&desk)["gpus"], 0, "there is no engine to pass them");
+
+    desk.stop();
+    let docker = Engine::start_by(Kind::Docker, desk.root_command("unshare"));
+    desk.env("DOCKER_HOST", docker.address());
+    import(desk.start(), "base", &TestImage::busybox());
+    eventually("the GPUs are offered", || itself(&desk)["gpus"] == 3);
+    assert_eq!(desk.json(["run", "base", "--", "true"])["sandbox"], "builtin");
+
+    let holder = desk.submit(["base", "--gpus=2", "--", "sleep", "600"]);
+    desk.wait_until(&holder, "running");
+    let greedy = ["run", "base", "--gpus=1", "-e", "NVIDIA_VISIBLE_DEVICES=all", "--", "true"];
+    assert_eq!(desk.json(greedy)["sandbox"], "engine");
+    assert_eq!(desk.read(&log), "0,1\n2\n");
+    desk.run(["run", "base", "--gpus=4", "--", "true"]).exits(125).says("needs 4 GPUs, has 3");
+    desk.run(["cancel", &holder]).ok();
+}
