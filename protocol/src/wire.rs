@@ -30,6 +30,8 @@ messages! {
         0x0204 => Release(AttemptId),
         /// Replaces this submitter's last claim.
         0x0205 => Claim(Option<Claim>),
+        /// This batch has ended: delete its shared inputs. If this is lost, they expire.
+        0x0206 => Unshare(JobId),
     }
 }
 
@@ -126,6 +128,8 @@ messages! {
         0x0303 => Logs((AttemptId, LogSizes)),
         /// The submitter wants its outputs.
         0x0304 => Outputs(AttemptId),
+        /// The worker wants the inputs that the attempt shares with the rest of its batch.
+        0x0305 => SharedInputs(AttemptId),
     }
 }
 

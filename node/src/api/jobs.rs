@@ -59,6 +59,12 @@ pub struct Submit {
     pub network: bool,
     /// Groups jobs, and never leaves this computer.
     pub tag: Option<String>,
+    /// Whether the result cache may answer it, and keep its result.
+    pub deterministic: bool,
+    /// The same request with the same key gives the same job, for as long as that is remembered.
+    pub key: Option<String>,
+    /// The batch whose shared inputs it has too.
+    pub shared: Option<JobId>,
 }
 
 /// A ready runtime.

@@ -63,6 +63,12 @@ pub struct JobArgs {
     /// A label to find the job by
     #[arg(long)]
     tag: Option<String>,
+    /// The same image, command and files always give the same result, so cache it
+    #[arg(long)]
+    deterministic: bool,
+    /// Start it only once: the same command with the same key joins the same job
+    #[arg(long, value_name = "IDEMPOTENCY_KEY")]
+    key: Option<String>,
     /// Print the job's id and return at once
     #[arg(short, long)]
     detach: bool,
@@ -110,6 +116,9 @@ impl JobArgs {
             isolation: self.isolation.unwrap_or_default(),
             network: self.network,
             tag: self.tag,
+            deterministic: self.deterministic,
+            key: self.key,
+            shared: None,
         };
         complete(&mut job);
         if self.dry_run {

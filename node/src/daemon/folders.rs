@@ -19,6 +19,26 @@ impl JobFolder {
         Self(home.jobs().join(id.to_string()))
     }
 
+    /// The folder of the inputs that the jobs of the batch `id` share.
+    pub fn shared(home: &Home, id: JobId) -> Self {
+        Self(home.jobs().join(format!("shared-{id}")))
+    }
+
+    /// Says how many shared inputs there are, once they are all listed.
+    pub fn totals(&self) -> PathBuf {
+        self.0.join("totals")
+    }
+
+    /// Holds, as `out`, the copy of a deterministic job's outputs that answers later jobs.
+    pub fn cache(&self) -> PathBuf {
+        self.0.join("cache")
+    }
+
+    /// Lists that copy, once it is whole.
+    pub fn cached_manifest(&self) -> PathBuf {
+        self.cache().join("manifest")
+    }
+
     /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.0

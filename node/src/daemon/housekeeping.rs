@@ -35,7 +35,7 @@ pub(super) async fn run(base: Base) {
 }
 
 fn trim(base: &Base, max_jobs: usize, max_logs: Bytes) -> io::Result<()> {
-    let (mut jobs, mut logs) = (0, Bytes::ZERO);
+    let (mut jobs, mut logs, mut forgotten) = (0, Bytes::ZERO, Vec::new());
     base.store.history(|summary| {
         jobs += 1;
         logs = logs + summary.kept;
@@ -43,13 +43,19 @@ fn trim(base: &Base, max_jobs: usize, max_logs: Bytes) -> io::Result<()> {
         if over && summary.status.is_final() {
             fs::remove_dir_all(JobFolder::of(&base.home, summary.id).path()).ok();
             if jobs > max_jobs {
-                drop(base.store.remove(summary.id, summary.order));
+                forgotten.push(summary.id);
             } else {
                 base.store.emptied(summary);
             }
         }
         ControlFlow::Continue(())
-    })
+    })?;
+    for id in forgotten {
+        if let Some(entry) = base.store.entry(id)? {
+            drop(base.store.remove(&entry));
+        }
+    }
+    Ok(())
 }
 
 fn sweep(base: &Base) -> io::Result<()> {

@@ -100,6 +100,15 @@ impl Logs {
         .await
     }
 
+    /// Returns once `other`, in a job's new folder, is a copy of these on disk. It blocks.
+    pub fn copy_to(&self, other: &Self) -> io::Result<()> {
+        fs::create_dir_all(&other.0)?;
+        for channel in Channel::BOTH.into_iter().filter(|channel| self.path(*channel).exists()) {
+            fs::copy(self.path(channel), other.path(channel))?;
+        }
+        other.sync(3)
+    }
+
     /// Returns once they are on disk, with the names of `parents` folders above them. It blocks.
     pub(super) fn sync(&self, parents: usize) -> io::Result<()> {
         let paths = Channel::BOTH.map(|channel| self.path(channel));

@@ -97,7 +97,10 @@ impl Daemon {
         let key = |attempt| worker::Key { submitter: from, attempt };
         match opening {
             Opening::Image(attempt) => self.submitting.send_image(from, attempt, stream).await,
-            Opening::Inputs(attempt) => self.submitting.send_inputs(from, attempt, stream).await,
+            Opening::Inputs(attempt) | Opening::SharedInputs(attempt) => {
+                let shared = matches!(opening, Opening::SharedInputs(_));
+                self.submitting.send_inputs(from, attempt, shared, stream).await;
+            }
             Opening::Logs((attempt, past)) => {
                 self.working.send_logs(key(attempt), past, stream).await;
             }

@@ -12,5 +12,5 @@ mod serve;
 mod tests;
 
 pub use obtain::{ObtainError, Open, built, obtain};
-pub use resolve::{hold, parse_name, reporter, resolve};
+pub use resolve::{hold, parse_name, pin, reporter, resolve};
 pub use serve::serve;

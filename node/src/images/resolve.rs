@@ -3,7 +3,7 @@
 use protocol::image::{ImageRef, Name};
 use sandbox::Sandbox;
 use sandbox::engine::EngineError;
-use sandbox::image::{Image, ImageError, Label};
+use sandbox::image::{Access, Image, ImageError, Label};
 
 use crate::api::{self, Activity, ErrorKind, Progress, Update, Updates};
 
@@ -27,6 +27,18 @@ pub async fn resolve(
         Some(image) => ImageRef::Held { name, id: image.id(), platform: image.platform().clone() },
         None => ImageRef::Registry { name },
     })
+}
+
+/// Ties a registry's image to the digest that its tag has now. Returns whether `image` is then
+/// sure to stay the same; it is not if the registry does not answer.
+pub async fn pin(sandbox: &Sandbox, image: &mut ImageRef) -> bool {
+    let ImageRef::Registry { name: text } = image else { return true };
+    let Ok(name) = text.parse::<Name>() else { return false };
+    let digest = sandbox.images().digest_of(&name, &Access::of_user()).await;
+    if let (Ok(digest), None) = (&digest, name.digest()) {
+        *text = format!("{text}@sha256:{digest}");
+    }
+    digest.is_ok()
 }
 
 /// Keeps a job's image in the submitter's store for as long as the result lives.

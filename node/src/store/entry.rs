@@ -1,17 +1,18 @@
 //! What is stored about a job that was submitted here.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use protocol::files::Skipped;
-use protocol::ids::JobId;
+use protocol::ids::{Blake3, JobId};
 use protocol::job::Status;
 use protocol::submitter::Job;
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::api::jobs::{Input, Out};
-use crate::transfer;
+use crate::transfer::{self, Delivery};
 
 /// A job in full.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,6 +46,33 @@ pub struct Local {
     pub bytes_sent: Bytes,
     /// Image bytes sent, over all attempts.
     pub image_bytes_sent: Bytes,
+    /// How later jobs may be answered by it.
+    pub reuse: Reuse,
+}
+
+/// The most outputs that the result cache keeps for one job.
+const MAX_CACHED: Bytes = Bytes::mib(512);
+
+/// What lets one job stand for another.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reuse {
+    /// Its idempotency key.
+    pub key: Option<Key>,
+    /// Whether the person says that the same work always gives the same result.
+    pub deterministic: bool,
+    /// The hash of all that its result depends on, if that result is to be cached.
+    pub work: Option<Blake3>,
+    /// Whether the cache answered it.
+    pub cached: bool,
+}
+
+/// An idempotency key, and the request that it was first used for. Both are hashes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    /// Of the key.
+    pub key: Blake3,
+    /// Of the request.
+    pub request: Blake3,
 }
 
 impl Local {
@@ -61,7 +89,23 @@ impl Local {
             delivered: None,
             bytes_sent: Bytes::ZERO,
             image_bytes_sent: Bytes::ZERO,
+            reuse: Reuse::default(),
         }
+    }
+
+    /// How its outputs are to be delivered, with `state` as the folder of their attempt.
+    pub fn delivery(&self, job: JobId, state: PathBuf) -> Delivery {
+        Delivery { job, out: self.out.folder(job), confined: matches!(self.out, Out::Allowed(_)), overwrite: self.overwrite, state }
+    }
+
+    /// Its outputs, if the result cache should keep a copy.
+    pub fn worth_caching(&self) -> Option<&Delivered> {
+        self.delivered.as_ref().filter(|done| self.reuse.work.is_some() && done.size <= MAX_CACHED)
+    }
+
+    /// The size of that copy.
+    pub fn cached_size(&self) -> Bytes {
+        self.worth_caching().map_or(Bytes::ZERO, |done| done.size)
     }
 }
 

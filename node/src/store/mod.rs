@@ -12,7 +12,8 @@ use std::path::Path;
 
 use protocol::advert::Profile;
 use protocol::codec;
-use protocol::ids::{ComputerId, JobId};
+use protocol::ids::{Blake3, ComputerId, JobId};
+use protocol::job::Status;
 use protocol::submitter::Job;
 use protocol::units::Bytes;
 use protocol::worker::{self, Gone};
@@ -20,7 +21,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::db::{Changes, Db};
-pub use self::entry::{Delivered, Entry, Local, Sources, Summary};
+pub use self::entry::{Delivered, Entry, Key, Local, Reuse, Sources, Summary};
 
 /// The first byte of each key.
 #[derive(Clone, Copy)]
@@ -34,6 +35,8 @@ enum Table {
     History = b'h',
     /// Job id to itself, until the job has a verdict.
     Unfinished = b'u',
+    /// A hash from [`Reuse`] and a job id, to that id.
+    Mark = b'm',
     /// Computer id to itself and its [`Profile`].
     Profile = b'p',
     /// Slot in a ring to a count and a [`worker::Key`].
@@ -70,7 +73,7 @@ impl Store {
     pub fn save(&self, job: &Job, local: &Local, kept: Bytes) -> impl Future<Output = ()> + use<> {
         let (id, order, tag) = (job.id, job.order, local.tag.clone());
         let summary = Summary { id, order, status: job.status(), tag, kept };
-        self.db.commit(Changes::from([
+        let mut changes = Changes::from([
             Table::Job.put(id.0, job),
             Table::Local.put(id.0, local),
             Table::History.put(order.to_be_bytes(), &summary),
@@ -78,7 +81,9 @@ impl Store {
                 None => Table::Unfinished.put(id.0, &id),
                 Some(_) => Table::Unfinished.remove(id.0),
             },
-        ]))
+        ]);
+        changes.extend(marks(job, local).map(|mark| Table::Mark.put(mark, &id)));
+        self.db.commit(changes)
     }
 
     /// Updates the local part of a job that is stored.
@@ -93,9 +98,19 @@ impl Store {
     }
 
     /// Resolves once a job that has ended is forgotten.
-    pub fn remove(&self, id: JobId, order: u64) -> impl Future<Output = ()> + use<> {
-        let history = Table::History.remove(order.to_be_bytes());
-        self.db.commit([Table::Job.remove(id.0), Table::Local.remove(id.0), history].into())
+    pub fn remove(&self, Entry { job, local }: &Entry) -> impl Future<Output = ()> + use<> {
+        let history = Table::History.remove(job.order.to_be_bytes());
+        let rows = [Table::Job.remove(job.id.0), Table::Local.remove(job.id.0), history];
+        let marks = marks(job, local).map(|mark| Table::Mark.remove(mark));
+        self.db.commit(rows.into_iter().chain(marks).collect())
+    }
+
+    /// The jobs that have `hash` as their idempotency key, or that succeeded at that work.
+    pub fn marked(&self, hash: Blake3) -> io::Result<Vec<Entry>> {
+        let ids: Vec<JobId> = self.db.read(|tree| {
+            tree.scan_prefix(Table::Mark.key(hash.0)).values().map(|id| decode(&id?)).collect()
+        })?;
+        ids.into_iter().filter_map(|id| self.entry(id).transpose()).collect()
     }
 
     /// The job `id`.
@@ -176,6 +191,12 @@ impl Store {
     fn all<T: DeserializeOwned>(&self, table: Table) -> io::Result<Vec<T>> {
         self.db.read(|tree| tree.scan_prefix(table.key([])).values().map(|v| decode(&v?)).collect())
     }
+}
+
+fn marks(job: &Job, local: &Local) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let (id, work) = (job.id, local.reuse.work.filter(|_| job.status() == Status::Succeeded));
+    let hashes = local.reuse.key.map(|key| key.key).into_iter().chain(work);
+    hashes.map(move |hash| [&hash.0[..], &id.0].concat())
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {

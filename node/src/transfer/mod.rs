@@ -16,6 +16,7 @@ mod deliver;
 mod disk;
 mod error;
 mod fetch;
+mod fingerprint;
 mod gate;
 mod index;
 mod inputs;
@@ -40,6 +41,7 @@ mod wire;
 
 pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
+pub use fingerprint::fingerprint;
 pub use index::outputs;
 pub use inputs::{Inputs, list_inputs};
 pub use manifest::Summary;

@@ -44,6 +44,7 @@ pub fn spec() -> JobSpec {
         network: true,
         input_entries: 16,
         input_size: Bytes(17),
+        shared: Some(crate::job::SharedInputs { id: ATTEMPT.job, entries: 18, size: Bytes(19) }),
     }
 }
 

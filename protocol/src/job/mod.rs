@@ -4,4 +4,4 @@ mod outcome;
 mod spec;
 
 pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, LogSizes, Outcome, Status, Usage};
-pub use spec::{Code, Isolation, JobSpec, Placement, SpecError, Wants};
+pub use spec::{Code, Isolation, JobSpec, Placement, SharedInputs, SpecError, Wants};

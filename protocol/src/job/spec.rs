@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::advert::Resources;
+use crate::ids::JobId;
 use crate::image::ImageRef;
 use crate::units::{Bytes, Cpus, show_duration};
 
@@ -32,6 +33,19 @@ pub struct JobSpec {
     pub input_entries: u64,
     /// Their total size.
     pub input_size: Bytes,
+    /// Further inputs, which lie beneath its own.
+    pub shared: Option<SharedInputs>,
+}
+
+/// Inputs that all the jobs of a batch have, and that a worker fetches only once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedInputs {
+    /// The batch.
+    pub id: JobId,
+    /// How many files, folders and links there are.
+    pub entries: u64,
+    /// Their total size.
+    pub size: Bytes,
 }
 
 /// How a program in a ready runtime is run.
@@ -179,6 +193,7 @@ impl JobSpec {
             network: false,
             input_entries: 0,
             input_size: Bytes::ZERO,
+            shared: None,
         }
     }
 
@@ -213,6 +228,11 @@ impl JobSpec {
         self.network || self.setup.is_some()
     }
 
+    /// The size of all that is in `/work` when it starts.
+    pub fn work_size(&self) -> Bytes {
+        self.input_size + self.shared.map_or(Bytes::ZERO, |shared| shared.size)
+    }
+
     /// What a worker with `capacity` sets aside for this job.
     pub fn reservation(&self, capacity: &Resources) -> Resources {
         // A computer that gives less than one core still runs jobs, one at a time.
@@ -220,7 +240,7 @@ impl JobSpec {
         Resources {
             cpus: self.wants.cpus.unwrap_or(default_cpus),
             memory: self.wants.memory.unwrap_or_default(),
-            disk: self.input_size + self.wants.disk.unwrap_or(Wants::LEAST_DISK),
+            disk: self.work_size() + self.wants.disk.unwrap_or(Wants::LEAST_DISK),
             gpus: self.wants.gpus.unwrap_or_default(),
         }
     }

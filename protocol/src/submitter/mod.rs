@@ -40,7 +40,7 @@ pub enum Event {
     Advert(ComputerId, Box<Advert>),
     /// A worker's report.
     Report(ComputerId, Report),
-    /// A new job. It may be shown to the person after its first [`Event::Saved`].
+    /// A new job, which has a verdict if the result cache answered it. It may be shown to the person after its first [`Event::Saved`].
     Submit(Box<Job>),
     /// The person wants a job stopped. A second time, they do not want to wait for its result.
     Cancel(JobId),
@@ -198,6 +198,10 @@ impl Submitter {
 
     fn submit(&mut self, now: Instant, job: Job) {
         let id = job.id;
+        if job.verdict.is_some() {
+            self.lives.insert(id, Life::new(now, job));
+            return self.update(now, id, Life::save);
+        }
         self.waiting.insert(job.order, id);
         self.lives.insert(id, Life::new(now, job));
         self.refuse_if_hopeless(now, id);

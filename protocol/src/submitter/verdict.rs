@@ -55,6 +55,12 @@ impl Verdict {
         Self { status, error, source: Some(source) }
     }
 
+    /// The same result as that of another job's `attempt`, which never ran.
+    pub fn repeated(&self, attempt: AttemptId, misplaced: Option<String>) -> Option<Self> {
+        let source = Source { attempt, ..self.source.clone()? };
+        Some(Self::of(source, &self.outcome()?.ending, misplaced))
+    }
+
     /// The worker's account of the job, if one was collected.
     pub fn outcome(&self) -> Option<&Outcome> {
         self.source.as_ref()?.outcome.as_deref()

@@ -78,7 +78,7 @@ impl Admission {
         }
         let idle = |gpu: &u32| !self.reservations.values().any(|held| held.gpus.contains(gpu));
         let gpus = (0..self.profile.capacity.gpus).filter(idle).take(amount.gpus as usize);
-        let inputs = spec.input_size;
+        let inputs = spec.work_size();
         Ok(Reservation { amount, gpus: gpus.collect(), since: now, inputs, landed: false })
     }
 
@@ -87,7 +87,7 @@ impl Admission {
         let limits = Limits {
             cpus: wants.cpus.unwrap_or(capacity.cpus),
             memory: wants.memory.unwrap_or(capacity.memory),
-            disk: wants.disk.unwrap_or(capacity.disk - spec.input_size),
+            disk: wants.disk.unwrap_or(capacity.disk - spec.work_size()),
             processes: MAX_PROCESSES,
             timeout: wants.timeout.unwrap_or(Wants::DEFAULT_TIMEOUT),
         };

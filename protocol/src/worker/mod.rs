@@ -5,6 +5,7 @@
 
 mod admission;
 mod gone;
+mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,8 @@ use serde::{Deserialize, Serialize};
 pub use self::admission::Grant;
 use self::admission::{Admission, Reservation};
 pub use self::gone::Gone;
+pub use self::shared::SetKey;
+use self::shared::Sets;
 use crate::advert::{Advert, Profile};
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{JobSpec, Outcome};
@@ -84,6 +87,8 @@ pub enum Effect {
     Keep(Key, Box<Outcome>),
     /// Stop all work on the attempt, delete its folder and remember its key: [`Event::Erased`].
     Erase(Key),
+    /// Delete these shared inputs, which no attempt is using.
+    EraseSet(SetKey),
 }
 
 /// The state machine.
@@ -92,6 +97,7 @@ pub struct Worker {
     admission: Admission,
     attempts: BTreeMap<Key, Attempt>,
     gone: Gone,
+    sets: Sets,
     advert: Option<Advert>,
     next_reminder: Instant,
     effects: Vec<Effect>,
@@ -102,6 +108,8 @@ struct Attempt {
     stage: Stage,
     /// When its submitter last spoke of it, or its result was kept if that is later.
     heard: Instant,
+    /// The shared inputs that it uses, until it has ended.
+    set: Option<SetKey>,
 }
 
 #[derive(Debug)]
@@ -116,11 +124,13 @@ enum Stage {
 impl Worker {
     /// A worker that has just started, with the results and the spent keys that were on its disk.
     pub fn new(profile: Profile, results: Vec<(Key, Box<Outcome>)>, gone: Gone) -> Self {
-        let finished = |outcome| Attempt { stage: Stage::Finished(outcome), heard: Instant::START };
+        let finished =
+            |outcome| Attempt { stage: Stage::Finished(outcome), heard: Instant::START, set: None };
         Self {
             admission: Admission::new(profile),
             attempts: results.into_iter().map(|(key, outcome)| (key, finished(outcome))).collect(),
             gone,
+            sets: Sets::default(),
             advert: None,
             next_reminder: Instant::START,
             effects: Vec::new(),
@@ -131,7 +141,10 @@ impl Worker {
     pub fn handle(&mut self, now: Instant, event: Event) -> Vec<Effect> {
         let mut repeat_advert = false;
         match event {
-            Event::Members(members) => self.erase_where(|key, _| !members.contains(&key.submitter)),
+            Event::Members(members) => {
+                self.erase_where(|key, _| !members.contains(&key.submitter));
+                self.sets.end(|set| !members.contains(&set.submitter));
+            }
             Event::Measured { profile, room } => self.admission.measured(profile, room),
             Event::Connected(peer) => {
                 repeat_advert = true;
@@ -181,6 +194,7 @@ impl Worker {
             }
             ToWorker::Release(attempt) => self.erase(key(attempt)),
             ToWorker::Claim(claim) => self.admission.claim(now, submitter, claim),
+            ToWorker::Unshare(id) => self.sets.end(|set| *set == SetKey { submitter, id }),
         }
     }
 
@@ -205,7 +219,9 @@ impl Worker {
 
     fn begin(&mut self, now: Instant, key: Key, spec: JobSpec, reservation: Reservation) {
         let grant = self.admission.reserve(key, &spec, reservation);
-        self.attempts.insert(key, Attempt { stage: Stage::Preparing, heard: now });
+        let set = spec.shared.map(|shared| SetKey { submitter: key.submitter, id: shared.id });
+        set.into_iter().for_each(|set| self.sets.used(now, set));
+        self.attempts.insert(key, Attempt { stage: Stage::Preparing, heard: now, set });
         self.report(key);
         self.effects.push(Effect::Begin(key, Box::new(spec), grant));
     }
@@ -230,7 +246,7 @@ impl Worker {
         if let Some(attempt) = self.attempts.get_mut(&key)
             && let Stage::Keeping(outcome) = &attempt.stage
         {
-            *attempt = Attempt { stage: Stage::Finished(outcome.clone()), heard: now };
+            *attempt = Attempt { stage: Stage::Finished(outcome.clone()), heard: now, set: None };
             self.report(key);
         }
     }
@@ -242,6 +258,8 @@ impl Worker {
             Stage::Finished(_) => now - attempt.heard > KEEP_RESULT,
             _ => false,
         });
+        let in_use = |set| self.attempts.values().any(|attempt| attempt.set == Some(set));
+        self.effects.extend(self.sets.expire(now, in_use).into_iter().map(Effect::EraseSet));
         let due = now >= self.next_reminder;
         if due {
             self.next_reminder = now + REMIND;

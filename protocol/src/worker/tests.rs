@@ -145,3 +145,29 @@ fn the_result_of_a_long_job_is_kept_for_the_full_time() {
     worker.handle(at(4 * day), Event::Kept(key));
     assert!(!worker.handle(at(6 * day), Event::Tick).contains(&Effect::Erase(key)));
 }
+
+#[test]
+fn shared_inputs_go_when_their_batch_ends_or_after_a_while_but_never_in_use() {
+    let mut worker = worker(2);
+    let mut share = |second, job: u8| {
+        let shared = Some(crate::job::SharedInputs { id: job_id(job), entries: 1, size: Bytes(1) });
+        offer(&mut worker, second, key(1, job), JobSpec { shared, ..spec(1) });
+        worker.handle(at(second), Event::Started(key(1, job)));
+    };
+    share(0, 1);
+    share(0, 2);
+    let erased = |worker: &mut Worker, second| {
+        let effects = worker.handle(at(second), Event::Tick);
+        [1, 2].map(|job| {
+            effects.contains(&Effect::EraseSet(SetKey { submitter: computer(1), id: job_id(job) }))
+        })
+    };
+    tell(&mut worker, 1, key(1, 1), ToWorker::Unshare(job_id(1)));
+    assert_eq!(erased(&mut worker, 3600), [false, false]);
+    for job in [1, 2] {
+        end(&mut worker, 3600, key(1, job));
+        worker.handle(at(3600), Event::Kept(key(1, job)));
+    }
+    assert_eq!(erased(&mut worker, 3601), [true, false]);
+    assert_eq!(erased(&mut worker, 4300), [false, true]);
+}

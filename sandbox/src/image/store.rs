@@ -14,7 +14,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::error::quoted;
 use super::index::{ImageRecord, Index};
 use super::lease::{Image, Layer, Leases};
-use super::registry::FailedPulls;
+use super::registry::{FailedPulls, RecentTags};
 use super::{Bounds, ImageError, Label, blocking, config, disk, walk};
 
 pub(super) const CONFIGS: &str = "configs";
@@ -43,6 +43,7 @@ pub(super) struct State {
     pub bounds: Bounds,
     pub turns: BTreeMap<Sha256, Weak<tokio::sync::Mutex<()>>>,
     pub failed_pulls: FailedPulls,
+    pub tags: RecentTags,
 }
 
 /// One image, as `pitchin image ls` shows it.

@@ -98,6 +98,8 @@ impl Daemon<'_, '_> {
             Effect::Stop(key) => self.soon(Input::Exit(key, Ending::Cancelled)),
             Effect::Keep(key, outcome) => self.write(Write::Result(key, outcome)),
             Effect::Erase(key) => return self.erase(key),
+            // Files are not modelled.
+            Effect::EraseSet(_) => {}
         }
         Ok(())
     }

@@ -21,5 +21,6 @@ mod streams;
 mod terminal;
 mod runtimes;
 mod setup;
+mod reuse;
 mod verdicts;
 mod walls;

@@ -122,7 +122,7 @@ pub(super) fn outline(me: ComputerId, sight: &Sight) -> JobRecord {
         notes: outcome.map(|outcome| outcome.notes.clone()).unwrap_or_default(),
         attempts: job.taken,
         charged: 0.0,
-        cached: false,
+        cached: local.reuse.cached,
         verified: false,
         bytes_sent: local.bytes_sent.0,
         image_bytes_sent: local.image_bytes_sent.0,

@@ -130,7 +130,8 @@ impl Api {
     }
 
     pub(super) async fn remove(&self, call: Remove, _: &Updates) -> Result<Removed, Error> {
-        let Entry { job, local } = self.find(&call.job).await?.entry;
+        let entry = self.find(&call.job).await?.entry;
+        let Entry { job, local } = &entry;
         if let status
         @ (Status::Queued | Status::Preparing | Status::Running | Status::Collecting) =
             job.status()
@@ -142,8 +143,8 @@ impl Api {
         }
         let folder = JobFolder::of(&self.base.home, job.id);
         blocking::run(move || std::fs::remove_dir_all(folder.path()).ok()).await;
-        self.base.store.remove(job.id, job.order).await;
-        let output_path = local.delivered.map(|done| done.path.to_string_lossy().into());
+        self.base.store.remove(&entry).await;
+        let output_path = local.delivered.as_ref().map(|done| done.path.to_string_lossy().into());
         Ok(Removed { job_id: job.id, output_path })
     }
 

@@ -7,6 +7,8 @@ mod follow;
 mod history;
 mod images;
 mod keyring;
+mod reuse;
+mod share;
 mod status;
 mod submit;
 
@@ -32,6 +34,7 @@ pub struct Api {
     base: Base,
     daemon: Arc<RwLock<Daemon>>,
     stop: CancellationToken,
+    key_turns: Arc<[tokio::sync::Mutex<()>; 16]>,
 }
 
 /// Sends each call to the method that answers it.
@@ -126,7 +129,12 @@ impl Api {
         let files = Files::open(&home, bounds).map_err(FileError::Io)?;
         let base = Base { home, settings: RwLock::new(settings).into(), store, files, sandbox };
         let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
-        Ok(Self { base, daemon: RwLock::new(daemon).into(), stop: CancellationToken::new() })
+        Ok(Self {
+            base,
+            daemon: RwLock::new(daemon).into(),
+            stop: CancellationToken::new(),
+            key_turns: Arc::default(),
+        })
     }
 
     /// Serves until `stop` resolves or a caller asks the node to stop, then winds down.

@@ -10,6 +10,7 @@ use protocol::text::printable;
 use protocol::units::Bytes;
 
 use super::describe::skipped;
+use super::reuse::key_of;
 use super::{Api, confine};
 use crate::api::jobs::{DryRun, Plan, Retry, Submit, Terms};
 use crate::api::record::JobRecord;
@@ -17,7 +18,7 @@ use crate::api::{Error, ErrorKind, Updates};
 use crate::daemon::JobFolder;
 use crate::files::Hold;
 use crate::home::Home;
-use crate::store::{Entry, Local, Sources};
+use crate::store::{Entry, Local, Reuse, Sources};
 use crate::transfer::{self, Inputs};
 use crate::{blocking, durable, images, random, runtimes};
 
@@ -27,10 +28,10 @@ const ROOM_FOR_A_JOB: Bytes = Bytes::mib(4);
 const MAX_SOURCES: usize = 10_000;
 
 /// A job that is checked and listed, but not yet submitted. Dropping it deletes its folder.
-struct Draft {
-    id: JobId,
-    request: Request,
-    local: Local,
+pub(super) struct Draft {
+    pub id: JobId,
+    pub request: Request,
+    pub local: Local,
     folder: FolderGuard,
     /// Keep its stored inputs until the daemon holds them.
     _holds: Vec<Hold>,
@@ -52,7 +53,15 @@ enum Stdin {
 
 impl Api {
     pub(super) async fn submit(&self, call: Submit, updates: &Updates) -> Result<JobRecord, Error> {
-        let draft = self.draft(call, updates).await?;
+        let Some(key) = key_of(&call).await? else {
+            return self.commit(self.draft(call, updates).await?).await;
+        };
+        let _turn = self.turn_of(key).await;
+        if let Some(id) = self.started_by(key).await? {
+            return self.describe(self.sight(id).await?).await;
+        }
+        let mut draft = self.draft(call, updates).await?;
+        draft.local.reuse.key = Some(key);
         self.commit(draft).await
     }
 
@@ -87,16 +96,19 @@ impl Api {
         // The image may be what was wrong, and may have been mended since.
         let name = job.request.spec.image.name();
         let image = images::resolve(&self.base.sandbox, Some(name), updates).await?;
-        let spec = JobSpec { image, ..job.request.spec };
+        let shared = job.request.spec.shared.map_or(Ok(None), |set| self.shared(set.id))?;
+        let spec = JobSpec { image, shared, ..job.request.spec };
+        let reuse = Reuse { deterministic: local.reuse.deterministic, ..Reuse::default() };
         let request = self.restate(Request { spec, ..job.request }, call.terms)?;
         let stdin = local.sources.stdin.then_some(Stdin::KeptBy(job.id));
         let fresh =
             Local::new(local.tag, local.sources, local.out, local.overwrite || call.overwrite);
-        let draft = self.list_inputs(request, Local { retry_of: Some(job.id), ..fresh }, stdin);
+        let draft =
+            self.list_inputs(request, Local { retry_of: Some(job.id), reuse, ..fresh }, stdin);
         self.commit(draft.await?).await
     }
 
-    async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
+    pub(super) async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
         let code = runtimes::expand(&mut call, &self.base.settings.read().runtimes)?;
         let Submit { setup, command, env, files, exclude, gitignore, isolation, network, .. } =
             call;
@@ -107,12 +119,15 @@ impl Api {
             )));
         }
         let image = images::resolve(&self.base.sandbox, call.image.as_deref(), updates).await?;
-        let spec = JobSpec { setup, code, env, isolation, network, ..JobSpec::new(image, command) };
+        let shared = call.shared.map_or(Ok(None), |id| self.shared(id))?;
+        let spec = JobSpec::new(image, command);
+        let spec = JobSpec { shared, setup, code, env, isolation, network, ..spec };
         let placement = self.base.settings.read().jobs.placement;
         let request = Request { spec, placement, on: None, queue_timeout: None };
         let request = self.restate(request, call.terms)?;
         let sources = Sources { files, exclude, gitignore, stdin: call.stdin.is_some() };
-        let local = Local::new(call.tag, sources, call.out, call.overwrite);
+        let mut local = Local::new(call.tag, sources, call.out, call.overwrite);
+        local.reuse.deterministic = call.deterministic;
         self.list_inputs(request, local, call.stdin.map(|path| Stdin::Spooled(path.into()))).await
     }
 
@@ -187,7 +202,12 @@ impl Api {
     }
 
     async fn commit(&self, mut draft: Draft) -> Result<JobRecord, Error> {
-        let on_disk = self.daemon().submitting.submit(draft.id, draft.request, draft.local);
+        let verdict = match draft.local.reuse.deterministic {
+            true => self.consult_cache(&mut draft).await?,
+            false => None,
+        };
+        let on_disk =
+            self.daemon().submitting.submit(draft.id, draft.request, draft.local, verdict);
         let on_disk = on_disk.map_err(|full| ErrorKind::Conflict.because(full))?;
         draft.folder.0 = None;
         on_disk.await;
@@ -236,6 +256,6 @@ fn check_room(home: &Home) -> Result<(), Error> {
     }
 }
 
-fn cannot_record(error: io::Error) -> Error {
+pub(super) fn cannot_record(error: io::Error) -> Error {
     ErrorKind::Node.because(format_args!("cannot record the job in pitchin's home: {error}"))
 }

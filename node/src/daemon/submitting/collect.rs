@@ -1,17 +1,17 @@
 //! Brings one attempt's logs and outputs home, for as long as the attempt is open.
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use protocol::ids::{AttemptId, ComputerId};
-use protocol::job::{LogSizes, Outcome};
+use protocol::job::{Ending, LogSizes, Outcome};
 use protocol::submitter::{Collection, Event};
 use protocol::units::Bytes;
 use protocol::wire::{Log, Opening};
 use protocol::worker::Key;
 
 use super::{Open, State, Submitting};
-use crate::api::jobs::Out;
 use crate::daemon::RETRY;
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{self, Channel, Logs};
@@ -60,6 +60,9 @@ impl Collector {
         let collection = self.open.closed.run_until_cancelled(collecting).await;
         if let (None | Some(Collection::Lost(_)), Some(delivery)) = (&collection, delivery) {
             abandon(delivery).await;
+        }
+        if collection == Some(Collection::Saved) && outcome.ending == Ending::Exited(0) {
+            self.cache().await;
         }
         if let Some(collection) = collection {
             self.submitting.feed(Event::Collected(self.attempt, collection));
@@ -110,10 +113,26 @@ impl Collector {
 
     fn delivery(&self) -> Option<Delivery> {
         let (state, job) = (self.submitting.state.lock(), self.attempt.job);
-        let local = &state.jobs.get(&job)?.local;
-        let (out, overwrite) = (local.out.folder(job), local.overwrite);
-        let confined = matches!(local.out, Out::Allowed(_));
-        Some(Delivery { job, out, confined, overwrite, state: self.logs.0.clone() })
+        Some(state.jobs.get(&job)?.local.delivery(job, self.logs.0.clone()))
+    }
+
+    /// Keeps a copy of a deterministic job's outputs, which the person may soon change or move.
+    async fn cache(&self) {
+        let job = self.attempt.job;
+        let local =
+            self.submitting.state.lock().jobs.get(&job).map(|tracked| tracked.local.clone());
+        let Some(delivered) = local.and_then(|local| local.worth_caching().cloned()) else {
+            return;
+        };
+        let (folder, index) = (self.submitting.folder(job), self.logs.0.clone());
+        blocking::run(move || {
+            let (from, to) = (Path::new(&delivered.path), folder.cache().join("out"));
+            let listed = || transfer::list_outputs(&folder.cache(), &folder.cached_manifest());
+            if transfer::save(&index, from, &to, true).and_then(|_| listed()).is_err() {
+                std::fs::remove_dir_all(folder.cache()).ok();
+            }
+        })
+        .await;
     }
 
     async fn outputs(&self) -> io::Result<Origin> {

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use protocol::ids::{AttemptId, JobId};
 use protocol::job::Status;
-use protocol::submitter::{Effect, Event, Job, MAX_UNFINISHED, Request, Submitter};
+use protocol::submitter::{Effect, Event, Job, MAX_UNFINISHED, Request, Submitter, Verdict};
 use protocol::time::Instant;
 use protocol::units::Bytes;
 use protocol::wire::Preparation;
@@ -97,6 +97,7 @@ impl Submitting {
         id: JobId,
         request: Request,
         local: Local,
+        verdict: Option<Verdict>,
     ) -> Result<impl Future<Output = ()> + use<>, QueueFull> {
         let (on_disk, saved) = oneshot::channel();
         let tracked = Tracked::new(&self.parts, &request, local, Some(on_disk));
@@ -104,7 +105,7 @@ impl Submitting {
         if state.jobs.len() >= MAX_UNFINISHED {
             return Err(QueueFull);
         }
-        let job = Job::new(id, state.next_order, request);
+        let job = Job { verdict, ..Job::new(id, state.next_order, request) };
         state.next_order += 1;
         state.jobs.insert(id, tracked);
         self.handle(&mut state, Event::Submit(Box::new(job)));
@@ -178,7 +179,7 @@ impl Submitting {
     fn save(&self, state: &State, job: &Job) {
         let Some(Tracked { local, .. }) = state.jobs.get(&job.id) else { return };
         let kept = match job.verdict {
-            Some(_) => self.folder(job.id).kept_size(),
+            Some(_) => self.folder(job.id).kept_size() + local.cached_size(),
             None => Bytes::ZERO,
         };
         let saved = self.parts.base.store.save(job, local, kept);

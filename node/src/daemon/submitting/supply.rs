@@ -1,12 +1,13 @@
 //! Gives a worker the image and the inputs of an attempt that it was offered, and of no other.
 
-use protocol::ids::{AttemptId, ComputerId};
+use protocol::ids::{AttemptId, ComputerId, JobId};
 use protocol::job::JobSpec;
 use protocol::units::Bytes;
-use protocol::wire::Preparation;
+use protocol::wire::{Preparation, ToWorker};
 use tokio_util::sync::CancellationToken;
 
 use super::Submitting;
+use crate::daemon::JobFolder;
 use crate::frames::Stream;
 use crate::images;
 use crate::transfer::{self, Meter};
@@ -34,10 +35,15 @@ impl Submitting {
         &self,
         worker: ComputerId,
         attempt: AttemptId,
+        shared: bool,
         stream: Stream,
     ) {
-        let Some((_, closed)) = self.authorise(worker, attempt) else { return };
-        let (manifest, meter) = (self.folder(attempt.job).manifest(), Meter::default());
+        let Some((spec, closed)) = self.authorise(worker, attempt) else { return };
+        let folder = match spec.shared.filter(|_| shared) {
+            Some(set) => JobFolder::shared(&self.parts.base.home, set.id),
+            None => self.folder(attempt.job),
+        };
+        let (manifest, meter) = (folder.manifest(), Meter::default());
         closed.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
         self.amend(&mut self.state.lock(), attempt.job, |local| {
             local.bytes_sent = local.bytes_sent + meter.moved();
@@ -50,6 +56,16 @@ impl Submitting {
             state.attempts.entry(news.attempt).or_default().preparation = Some(news);
             state.touch(news.attempt.job);
         }
+    }
+
+    /// Tells every worker that the batch `id` has no more use for its shared inputs.
+    pub fn unshare(&self, id: JobId) {
+        let state = self.state.lock();
+        state
+            .machine
+            .fleet()
+            .keys()
+            .for_each(|to| self.parts.post.tell(*to, &ToWorker::Unshare(id)));
     }
 
     fn authorise(&self, worker: ComputerId, id: AttemptId) -> Option<(JobSpec, CancellationToken)> {

@@ -16,9 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::{Held, Working};
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{Caps, Channel, Logs, PIECE_BYTES};
-use crate::daemon::{JobFolder, RETRY, disk_reserve};
-use crate::transfer::{self, Expect, Meter, Origin};
-use crate::{blocking, runtimes};
+use crate::{blocking, runtimes, transfer};
 
 /// How often the submitter is told how far the preparation has come.
 const NEWS_EVERY: Duration = Duration::from_millis(200);
@@ -56,16 +54,12 @@ impl Attempt {
         fs::create_dir_all(folder.work()).map_err(fault)?;
         let image = watch::Sender::new((Step::Image, Bytes::ZERO, Bytes::ZERO));
         let root = self.with_news(self.obtain_root(&image, steps), || *image.borrow()).await?;
-        if self.spec.input_entries > 0 {
-            let meter = Meter::default();
-            let news = || (Step::Inputs, meter.done(), self.spec.input_size);
-            self.with_news(self.fetch_inputs(folder, &meter), news).await?;
-        }
+        self.fetch_inputs(&folder.work()).await?;
         Ok(root)
     }
 
     /// Awaits `work`, and tells the submitter how it is going if it takes a while.
-    async fn with_news<T>(
+    pub async fn with_news<T>(
         &self,
         work: impl Future<Output = T>,
         news: impl Fn() -> (Step, Bytes, Bytes),
@@ -78,29 +72,6 @@ impl Attempt {
             let (step, done, total) = news();
             let news = Preparation { attempt: self.key.attempt, step, done, total };
             self.working.parts.post.tell(self.key.submitter, &ToSubmitter::Preparation(news));
-        }
-    }
-
-    async fn fetch_inputs(&self, folder: &WorkFolder, meter: &Meter) -> Result<(), Ending> {
-        let (parts, Key { submitter, attempt }) = (&self.working.parts, self.key);
-        let (entries, size) = (self.spec.input_entries, self.spec.input_size);
-        let expect = Expect { entries, size, reserve: disk_reserve(&parts.base.home) };
-        let once = async || {
-            let origin = if submitter == parts.post.me() {
-                Origin::Local(JobFolder::of(&parts.base.home, attempt.job).manifest())
-            } else {
-                let stream = parts.post.open(submitter, Opening::Inputs(attempt)).await;
-                Origin::Peer(stream.map_err(transfer::Error::Link)?)
-            };
-            transfer::receive(origin, &folder.work(), expect, meter).await
-        };
-        loop {
-            match once().await {
-                Ok(()) => return Ok(()),
-                Err(transfer::Error::Link(_)) => tokio::time::sleep(RETRY).await,
-                Err(transfer::Error::Destination(why)) => return Err(Ending::Fault(why)),
-                Err(error) => return Err(Ending::Input(error.to_string())),
-            }
         }
     }
 
@@ -152,7 +123,7 @@ impl Attempt {
         if self.held.erasing.is_cancelled() {
             return outcome;
         }
-        let (work, inputs) = (folder.work(), self.spec.input_size);
+        let (work, inputs) = (folder.work(), self.spec.work_size());
         blocking::run(move || {
             match transfer::list_outputs(&work, &folder.manifest()) {
                 Ok(left) => outcome.take_outputs(left.entries, left.size, left.skipped, inputs),

@@ -1,8 +1,10 @@
 //! Carries out the worker's effects.
 
 mod attempt;
+mod inputs;
 mod results;
 mod root;
+mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -15,12 +17,13 @@ use protocol::ids::ComputerId;
 use protocol::job::{JobSpec, LogSizes, Outcome};
 use protocol::units::Bytes;
 use protocol::wire::{Log, ToSubmitter};
-use protocol::worker::{Effect, Event, Grant, Key, Worker};
+use protocol::worker::{Effect, Event, Grant, Key, SetKey, Worker};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::attempt::Attempt;
+use self::shared::SharedSet;
 use super::Parts;
 use super::folders::WorkFolder;
 use super::hardware::{self, Hardware};
@@ -41,6 +44,7 @@ struct State {
     machine: Worker,
     members: BTreeSet<ComputerId>,
     held: BTreeMap<Key, Held>,
+    shared: BTreeMap<SetKey, Arc<SharedSet>>,
     /// How many attempts were ever erased here.
     buried: u64,
 }
@@ -78,6 +82,7 @@ impl Working {
         let state = State {
             members: BTreeSet::new(),
             held: results.iter().map(|(key, _)| (*key, Held::new(&parts, true))).collect(),
+            shared: BTreeMap::new(),
             buried: buried.last().map_or(0, |(count, _)| *count),
             machine: Worker::new(
                 profile,
@@ -121,6 +126,7 @@ impl Working {
                 }
                 Effect::Keep(key, outcome) => self.keep(&state, key, outcome),
                 Effect::Erase(key) => self.erase(&state, key),
+                Effect::EraseSet(key) => self.erase_set(state.shared.remove(&key)),
             }
         }
     }

@@ -69,7 +69,23 @@ impl FailedPulls {
     }
 }
 
+/// What each tag that was asked about in the last [`TAG_LIFE`] meant.
+#[derive(Default)]
+pub(super) struct RecentTags(BTreeMap<String, (Instant, Sha256)>);
+
 impl Images {
+    /// The digest that `name` stands for in its registry, for every platform. Nothing is pulled.
+    pub async fn digest_of(&self, name: &Name, access: &Access) -> Result<Sha256, ImageError> {
+        self.state().tags.0.retain(|_, (at, _)| at.elapsed() < TAG_LIFE);
+        let recent = self.state().tags.0.get(&name.to_string()).map(|(_, digest)| *digest);
+        if let Some(digest) = name.digest().or(recent) {
+            return Ok(digest);
+        }
+        let digest = sha256(&Client::new(name, access)?.manifest(None).await?);
+        self.state().tags.0.insert(name.to_string(), (Instant::now(), digest));
+        Ok(digest)
+    }
+
     /// The image that `name` means for `platform`. `progress` gets the bytes done and in all.
     /// Dropping the future stops the pull, and keeps what has arrived.
     pub async fn pull(
