@@ -9,7 +9,9 @@
 
 pub mod address;
 pub mod advert;
+pub mod batch;
 pub mod codec;
+pub mod credits;
 pub mod files;
 pub mod ids;
 pub mod image;
@@ -19,6 +21,7 @@ pub mod pairing;
 pub mod placement;
 pub mod signed;
 pub mod submitter;
+pub mod template;
 pub mod text;
 pub mod time;
 pub mod units;

@@ -72,4 +72,23 @@ pub enum Activity {
     Running,
     /// Outputs are on their way back.
     Outputs,
+    /// A batch's items run.
+    Items(Tally),
+}
+
+/// How far a batch has come.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// How many items have ended.
+    pub ended: u64,
+    /// How many there are.
+    pub total: u64,
+    /// How many of those that have ended did not succeed.
+    pub failed: u64,
+    /// How many a computer has now.
+    pub running: u64,
+    /// At the pace so far.
+    pub seconds_left: Option<u64>,
+    /// While none runs: each computer's reason.
+    pub waiting: Vec<Waiting>,
 }

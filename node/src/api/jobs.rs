@@ -67,6 +67,32 @@ pub struct Submit {
     pub shared: Option<JobId>,
 }
 
+impl Submit {
+    /// A job with nothing stated but where its outputs go.
+    pub fn new(out: Out) -> Self {
+        Self {
+            image: None,
+            language: None,
+            setup: None,
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            files: Vec::new(),
+            exclude: Vec::new(),
+            gitignore: false,
+            stdin: None,
+            out,
+            overwrite: false,
+            terms: Terms::default(),
+            isolation: Isolation::default(),
+            network: false,
+            tag: None,
+            deterministic: false,
+            key: None,
+            shared: None,
+        }
+    }
+}
+
 /// A ready runtime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -155,6 +181,18 @@ pub struct Terms {
     pub on: Option<String>,
 }
 
+impl Terms {
+    /// These terms, with those of `earlier` where these state none.
+    pub fn or(self, earlier: Self) -> Self {
+        Self {
+            wants: self.wants.or(earlier.wants),
+            queue_timeout: self.queue_timeout.or(earlier.queue_timeout),
+            placement: self.placement.or(earlier.placement),
+            on: self.on.or(earlier.on),
+        }
+    }
+}
+
 /// Says what [`Submit`] would do, and does none of it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DryRun(pub Submit);
@@ -194,7 +232,7 @@ pub struct List {
 /// A page of jobs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Jobs {
-    /// Without their logs and lists of files.
+    /// Without their logs and lists of files. A batch is one of them, and its items are not.
     pub jobs: Vec<JobRecord>,
     /// Whether older ones match too.
     pub more: bool,

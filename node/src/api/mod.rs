@@ -2,6 +2,7 @@
 //! once.
 
 mod answer;
+pub mod batches;
 mod call;
 mod error;
 pub mod files;
@@ -12,5 +13,5 @@ pub mod node;
 pub mod record;
 
 pub use answer::Api;
-pub use call::{Activity, Call, Progress, Update, Updates};
+pub use call::{Activity, Call, Progress, Tally, Update, Updates};
 pub use error::{Error, ErrorKind};

@@ -6,6 +6,7 @@ use protocol::job::{Backend, ErrorCode, Limit, Status};
 use serde::{Deserialize, Serialize};
 
 use super::Progress;
+use super::batches::Totals;
 
 /// All that is known of one job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,11 @@ pub struct JobRecord {
     pub created_at: Timestamp,
     /// The job that this one runs again.
     pub retry_of: Option<JobId>,
+    /// The batch that it is an item of, or in a list of jobs the batch that it stands for.
+    pub batch_id: Option<JobId>,
+    /// If it stands for a batch: that batch's counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub totals: Option<Totals>,
     /// While it is queued or held up: each computer's reason.
     pub waiting: Vec<Waiting>,
     /// While a computer has it: the step that it is at.

@@ -46,11 +46,12 @@ impl Code {
         let name = if name.starts_with('-') { format!("./{name}") } else { name.into() };
         let complete = |job: &mut Submit| {
             job.language = Some(self.language);
+            job.command = [vec![name], self.arguments].concat();
             if !job.files.iter().any(|input| brings(input, &program)) {
                 job.files.push(program);
             }
         };
-        self.job.submit(cx, [vec![name], self.arguments].concat(), complete).await
+        self.job.submit(cx, complete).await
     }
 }
 

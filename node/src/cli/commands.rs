@@ -26,6 +26,7 @@ macro_rules! commands {
 commands! {
     Run(run),
     Code(code),
+    Batch(batch),
     Jobs(jobs),
     Job(jobs),
     Logs(jobs),

@@ -69,7 +69,7 @@ impl Console {
     /// Brings the bar up to date.
     pub fn draw(&self) {
         let mut meter = self.meter();
-        if meter.is_due() {
+        if meter.is_due(self.mid_line.load(Relaxed)) {
             if self.mid_line.swap(false, Relaxed) {
                 let _ = os::write_all(io::stderr(), b"\n");
             }

@@ -39,6 +39,9 @@ pub fn ending(job: &JobRecord) -> String {
 
 /// The status, with the kind of a failure: `failed (exit 3)`.
 pub fn status(job: &JobRecord) -> String {
+    if let Some(totals) = job.totals {
+        return format!("{} ({} of {} done)", job.status, totals.succeeded, totals.items);
+    }
     match (exit_code(job), &job.error) {
         (Some(code), _) => format!("{} (exit {code})", job.status),
         (None, Some(error)) => {
@@ -73,6 +76,7 @@ pub fn record(job: &JobRecord) -> String {
     field("Command", Some(command(&job.command)));
     field("Image", Some(job.image.clone()));
     field("Tag", job.tag.clone());
+    field("Batch", job.batch_id.map(|batch| batch.to_string()));
     field("Retry of", job.retry_of.map(|earlier| earlier.to_string()));
     field("Created", Some(ago(job.created_at)));
     field("Computer", worker);

@@ -12,6 +12,8 @@ pub struct Exit(pub u8);
 
 impl Exit {
     pub const SUCCESS: Self = Self(0);
+    /// Not every item of a batch succeeded.
+    pub const SOME_FAILED: Self = Self(1);
     pub const USAGE: Self = Self(2);
     pub const TIMEOUT: Self = Self(124);
     /// pitchin could not do what was asked.

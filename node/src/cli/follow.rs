@@ -32,7 +32,7 @@ pub async fn attend(
         cx.note(format!("Watch it with `pitchin logs -f {id}`."));
         return Ok(Exit::SUCCESS);
     };
-    let _ = cancel_on_interrupt.send(id);
+    let _ = cancel_on_interrupt.send(interrupt::Target::Job(id));
     match watch(cx, id, !cx.json).await {
         Ok(job) => conclude(cx, job, stated).await,
         // A program of one's own would have been ended by SIGPIPE here.

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::console::Console;
 use super::{Context, Exit};
 use crate::api::jobs::Cancel;
-use crate::api::{self, ErrorKind};
+use crate::api::{self, ErrorKind, batches};
 use crate::home::Home;
 use crate::os::Interrupts;
 use crate::socket::Client;
@@ -21,8 +21,15 @@ use crate::socket::Client;
 /// How long to wait for the id of a job that is being submitted, or for a reader of its last words.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// What Ctrl-C cancels.
+#[derive(Debug)]
+pub enum Target {
+    Job(JobId),
+    Batch(JobId),
+}
+
 /// Takes over Ctrl-C for the rest of the process. The job to cancel is sent when it is known.
-pub fn arm(cx: &Context) -> Result<oneshot::Sender<JobId>, api::Error> {
+pub fn arm(cx: &Context) -> Result<oneshot::Sender<Target>, api::Error> {
     let (tell, job) = oneshot::channel();
     let (home, console) = (cx.home()?.clone(), cx.console.clone());
     let start = || {
@@ -49,13 +56,18 @@ pub fn arm(cx: &Context) -> Result<oneshot::Sender<JobId>, api::Error> {
 }
 
 /// Returns when the main thread cannot be left to report the job's end.
-async fn cancel(job: oneshot::Receiver<JobId>, home: &Home, console: &Arc<Console>) {
+async fn cancel(job: oneshot::Receiver<Target>, home: &Home, console: &Arc<Console>) {
     let Ok(Ok(job)) = timeout(GRACE, job).await else { return };
     let Ok(client) = Client::connect(home).await else { return };
     let speaker = console.clone();
     tokio::task::spawn_blocking(move || speaker.note("Cancelling. Ctrl-C again leaves at once."));
     // A refusal means that the job has ended, which the main thread learns too.
-    let _ = client.call(Cancel { job: job.to_string() }, |_| Ok(())).await;
+    let _ = match job {
+        Target::Job(job) => {
+            client.call(Cancel { job: job.to_string() }, |_| Ok(())).await.map(drop)
+        }
+        Target::Batch(batch) => client.call(batches::Cancel { batch }, |_| Ok(())).await.map(drop),
+    };
     loop {
         sleep(GRACE).await;
         if console.is_writing() {

@@ -6,17 +6,17 @@ use protocol::job::{Status, Wants};
 use serde_json::json;
 
 use super::options::{absolute, one_of};
-use super::{Context, Exit, Outcome, Table, describe, follow};
-use crate::api::Update;
+use super::{Context, Exit, Outcome, Table, batches, describe, follow};
 use crate::api::jobs::{self, Follow, List, Remove, Show};
 use crate::api::record::JobRecord;
+use crate::api::{self, Update};
 
 const USUAL_ROWS: usize = 20;
 const COMMAND_WIDTH: usize = 60;
 
 #[derive(Debug, clap::Args)]
 struct Which {
-    /// The job's id, the start of it, or `last`
+    /// The job's or batch's id, the start of it, or `last`
     #[arg(value_name = "ID")]
     job: String,
 }
@@ -109,6 +109,9 @@ pub struct Job {
 
 impl Job {
     pub async fn run(self, cx: &Context) -> Outcome {
+        if let Some(batch) = batches::named(cx, &self.which.job).await? {
+            return batches::show(cx, batch).await;
+        }
         let mut job = cx.call(Show { job: self.which.job }).await?;
         if cx.json {
             job = follow::with_all_outputs(cx, job).await?;
@@ -133,6 +136,9 @@ pub struct Logs {
 
 impl Logs {
     pub async fn run(self, cx: &Context) -> Outcome {
+        if let Some(batch) = batches::named(cx, &self.which.job).await? {
+            return batches::logs(cx, batch, self.follow).await;
+        }
         let id = cx.call(Show { job: self.which.job }).await?.job_id;
         let request = Follow { job: id.to_string(), logs: true, to_the_end: self.follow };
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
@@ -181,6 +187,9 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self, cx: &Context) -> Outcome {
+        if let Some(batch) = batches::named(cx, &self.which.job).await? {
+            return batches::wait(cx, batch).await;
+        }
         let id = cx.call(Show { job: self.which.job }).await?.job_id;
         let job = follow::watch(cx, id, false).await.map_err(|error| follow::cut_off(error, id))?;
         follow::conclude(cx, job, Wants::default()).await
@@ -199,6 +208,9 @@ pub struct Cancel {
 
 impl Cancel {
     pub async fn run(self, cx: &Context) -> Outcome {
+        if let Some(batch) = batches::named(cx, &self.which.job).await? {
+            return batches::cancel(cx, batch).await;
+        }
         let mut job = cx.call(jobs::Cancel { job: self.which.job }).await?;
         if cx.json {
             job = follow::with_all_outputs(cx, job).await?;
@@ -227,7 +239,11 @@ pub struct Save {
 impl Save {
     pub async fn run(self, cx: &Context) -> Outcome {
         let (job, folder) = (self.which.job, absolute(&self.dir)?);
-        let saved = cx.call(jobs::Save { job, folder, overwrite: self.overwrite }).await?;
+        let overwrite = self.overwrite;
+        let saved = match batches::named(cx, &job).await? {
+            Some(batch) => cx.call(api::batches::Save { batch, folder, overwrite }).await?,
+            None => cx.call(jobs::Save { job, folder, overwrite }).await?,
+        };
         cx.report(&saved, || {
             let files = describe::files(saved.output_count, saved.output_bytes);
             format!("Saved {files} in {}", describe::place(&saved.output_path))
@@ -247,11 +263,16 @@ pub struct Rm {
 
 impl Rm {
     pub async fn run(self, cx: &Context) -> Outcome {
-        let removed = cx.call(Remove { job: self.which.job }).await?;
+        let (kind, removed) = match batches::named(cx, &self.which.job).await? {
+            Some(batch) => ("batch", cx.call(api::batches::Remove { batch }).await?),
+            None => ("job", cx.call(Remove { job: self.which.job }).await?),
+        };
         let id = removed.job_id;
         cx.report(&removed, || match &removed.output_path {
-            Some(path) => format!("Forgot job {id}. Its results stay in {}", describe::place(path)),
-            None => format!("Forgot job {id}."),
+            Some(path) => {
+                format!("Forgot {kind} {id}. Its results stay in {}", describe::place(path))
+            }
+            None => format!("Forgot {kind} {id}."),
         })
     }
 }

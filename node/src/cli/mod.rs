@@ -4,6 +4,8 @@
 //! `async fn run(self, cx: &Context) -> Outcome`, and a line in `commands.rs`.
 
 mod allow;
+mod batch;
+mod batches;
 mod code;
 mod commands;
 mod config;
@@ -15,6 +17,7 @@ mod follow;
 mod image;
 mod input;
 mod interrupt;
+mod items;
 mod jobs;
 mod keyring;
 mod node;

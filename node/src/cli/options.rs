@@ -60,6 +60,10 @@ pub struct OutArgs {
 }
 
 impl OutArgs {
+    pub fn typed(&self) -> Option<&Path> {
+        self.out.as_deref()
+    }
+
     pub fn out(&self) -> Result<Out, api::Error> {
         match &self.out {
             Some(folder) => absolute(folder).map(Out::Folder),

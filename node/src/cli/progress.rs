@@ -9,7 +9,7 @@ use protocol::text::printable;
 use protocol::units::{Bytes, show_duration};
 
 use super::describe;
-use crate::api::{Activity, Progress};
+use crate::api::{Activity, Progress, Tally};
 
 const NOTICEABLE: Duration = Duration::from_millis(300);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -54,8 +54,11 @@ impl Meter {
         }
     }
 
-    pub fn is_due(&self) -> bool {
-        self.still_since.is_some_and(|since| since.elapsed() >= NOTICEABLE) && !console::is_dumb()
+    /// A batch's bar stays under its output, which may never pause.
+    pub fn is_due(&self, mid_line: bool) -> bool {
+        let is_batch = |step: &Step| matches!(step.now.activity, Activity::Items(_));
+        let paused = self.still_since.is_some_and(|since| since.elapsed() >= NOTICEABLE);
+        (paused || (!mid_line && self.step.as_ref().is_some_and(is_batch))) && !console::is_dumb()
     }
 
     pub fn draw(&mut self) {
@@ -97,12 +100,36 @@ fn amounts(progress: &Progress, moved: u64, spent: Duration) -> String {
         let speed = speed.map(|speed| format!(", {}/s", Bytes(speed))).unwrap_or_default();
         return if done == 0 { String::new() } else { format!("  {}{speed}", Bytes(done)) };
     }
-    let full = done.min(total).saturating_mul(BAR_CELLS) / total;
-    let bar: String = (0..BAR_CELLS).map(|cell| if cell < full { '█' } else { '░' }).collect();
     let left = speed.filter(|_| done < total).map(|speed| {
         format!(", {} left", show_duration(Duration::from_secs((total - done).div_ceil(speed))))
     });
-    format!("  {bar}  {} of {}{}", Bytes(done), Bytes(total), left.unwrap_or_default())
+    format!(
+        "  {}  {} of {}{}",
+        bar(done, total),
+        Bytes(done),
+        Bytes(total),
+        left.unwrap_or_default()
+    )
+}
+
+fn bar(done: u64, total: u64) -> String {
+    let full = done.min(total).saturating_mul(BAR_CELLS) / total.max(1);
+    (0..BAR_CELLS).map(|cell| if cell < full { '█' } else { '░' }).collect()
+}
+
+fn counts(tally: &Tally) -> String {
+    let Tally { ended, total, running, .. } = *tally;
+    let mut text = format!("{}  {ended} of {total}, {running} running", bar(ended, total));
+    if tally.failed > 0 {
+        text += &format!(", {} did not succeed", tally.failed);
+    }
+    if let Some(seconds) = tally.seconds_left {
+        text += &format!(", {} left", show_duration(Duration::from_secs(seconds.max(1))));
+    }
+    // Between two items of a batch, computers are busy for a moment.
+    let lasting = tally.waiting.iter().filter(|why| !["busy", "asked"].contains(&&*why.reason));
+    let reasons = describe::reasons(&lasting.cloned().collect::<Vec<_>>());
+    format!("{text}\n{reasons}").trim_end().into()
 }
 
 /// The step in words, which are printable.
@@ -111,6 +138,7 @@ pub fn caption(Progress { activity, computer, .. }: &Progress) -> String {
         Activity::Waiting(reasons) => {
             return format!("Waiting\n{}", describe::reasons(reasons)).trim_end().into();
         }
+        Activity::Items(tally) => return counts(tally),
         Activity::Image => ("Getting the image", "on"),
         Activity::Setup => ("Setting the image up", "on"),
         Activity::Inputs => ("Sending files", "to"),

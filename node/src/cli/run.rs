@@ -7,7 +7,8 @@ use protocol::text::printable;
 
 use super::options::{LIMITS, OutArgs, TermsArgs, one_of};
 use super::stdin::Spooled;
-use super::{Context, Exit, Outcome, describe, follow, input};
+use super::{Context, Exit, Outcome, batches, describe, follow, input};
+use crate::api::batches::Whose;
 use crate::api::jobs::{self, DryRun, Plan, Submit, Terms};
 use crate::api::{self, ErrorKind};
 
@@ -29,13 +30,20 @@ Examples:
   gzip -dc words.gz | pitchin run -i -- sort -u"
 )]
 pub struct Run {
+    #[command(flatten)]
+    program: ProgramArgs,
+    #[command(flatten)]
+    job: JobArgs,
+}
+
+// These two describe a job to several commands. A doc comment would become their help.
+#[derive(Debug, clap::Args)]
+pub struct ProgramArgs {
     /// Any container image [default: host, the worker's own programs]
     image: Option<String>,
     /// The program and its arguments [default: the image's own]
     #[arg(last = true)]
     command: Vec<String>,
-    #[command(flatten)]
-    job: JobArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -50,13 +58,13 @@ pub struct JobArgs {
     #[arg(long)]
     gitignore: bool,
     #[command(flatten)]
-    out: OutArgs,
+    pub out: OutArgs,
     /// Set a variable, or pass on its value here; repeatable
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
     /// Give the job this command's standard input, up to 1 GiB
     #[arg(short = 'i', long)]
-    stdin: bool,
+    pub stdin: bool,
     /// Run this on the image once, with network, and keep the result
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
@@ -71,10 +79,10 @@ pub struct JobArgs {
     key: Option<String>,
     /// Print the job's id and return at once
     #[arg(short, long)]
-    detach: bool,
+    pub detach: bool,
     /// Say where it would run and what would be sent, and run nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     #[command(flatten)]
     terms: TermsArgs,
     /// What walls it in
@@ -88,29 +96,39 @@ pub struct JobArgs {
 
 impl Run {
     pub async fn run(self, cx: &Context) -> Outcome {
-        self.job.submit(cx, self.command, |job| job.image = self.image).await
+        self.job.submit(cx, |job| self.program.complete(job)).await
+    }
+}
+
+impl ProgramArgs {
+    pub fn complete(self, job: &mut Submit) {
+        (job.image, job.command) = (self.image, self.command);
     }
 }
 
 impl JobArgs {
-    /// Runs `command` with these options, after `complete` has said on what.
-    pub async fn submit(
-        self,
-        cx: &Context,
-        command: Vec<String>,
-        complete: impl FnOnce(&mut Submit),
-    ) -> Outcome {
-        let mut job = Submit {
-            image: None,
-            language: None,
+    /// The arguments whose part a task states itself.
+    pub const NOT_FOR_TASKS: [&str; 10] = [
+        "image",
+        "command",
+        "file",
+        "exclude",
+        "gitignore",
+        "env",
+        "stdin",
+        "setup",
+        "isolation",
+        "network",
+    ];
+
+    /// The job, without its program and its standard input.
+    pub fn into_submit(self) -> Result<Submit, api::Error> {
+        Ok(Submit {
             setup: self.setup,
-            command,
             env: self.env.iter().map(|text| variable(text)).collect::<Result<_, _>>()?,
             files: self.file.iter().map(|text| input::parse(text)).collect::<Result<_, _>>()?,
             exclude: self.exclude,
             gitignore: self.gitignore,
-            stdin: None,
-            out: self.out.out()?,
             overwrite: self.out.overwrite,
             terms: self.terms.into(),
             isolation: self.isolation.unwrap_or_default(),
@@ -118,31 +136,38 @@ impl JobArgs {
             tag: self.tag,
             deterministic: self.deterministic,
             key: self.key,
-            shared: None,
-        };
+            ..Submit::new(self.out.out()?)
+        })
+    }
+
+    /// Runs a job with these options, after `complete` has given it a program.
+    pub async fn submit(self, cx: &Context, complete: impl FnOnce(&mut Submit)) -> Outcome {
+        let Self { detach, dry_run, stdin, .. } = self;
+        let mut job = self.into_submit()?;
         complete(&mut job);
-        if self.dry_run {
+        if dry_run {
             let plan = cx.call(DryRun(job)).await?;
             cx.report(&plan, || describe_plan(&plan))?;
             return Ok(if plan.possible { Exit::SUCCESS } else { Exit::FAILURE });
         }
-        let stdin = self.stdin.then(|| Spooled::read(cx)).transpose()?;
+        let stdin = stdin.then(|| Spooled::read(cx)).transpose()?;
         job.stdin = stdin.as_ref().map(Spooled::path);
         let stated = job.terms.wants;
-        follow::attend(cx, job, stated, self.detach).await
+        follow::attend(cx, job, stated, detach).await
     }
 }
 
 /// Run a job that did not succeed again, with its files as they are now
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-The new job keeps every limit that is not stated again.
+The new job keeps every limit that is not stated again. Of a batch, only the
+items that did not succeed run again.
 
 Examples:
   pitchin retry last
   pitchin retry 3fa9 --memory 16g --overwrite")]
 pub struct Retry {
-    /// The job's id, the start of it, or `last`
+    /// The job's or batch's id, the start of it, or `last`
     id: String,
     /// Let results replace files that are there
     #[arg(long)]
@@ -157,6 +182,11 @@ pub struct Retry {
 impl Retry {
     pub async fn run(self, cx: &Context) -> Outcome {
         let terms = Terms::from(self.terms);
+        if let Some(batch) = batches::named(cx, &self.id).await? {
+            let again =
+                api::batches::Retry { batch, terms, overwrite: self.overwrite, confined: false };
+            return batches::attend(cx, again, Whose::Retried, self.detach).await;
+        }
         let stated = terms.wants;
         let again = jobs::Retry { job: self.id, terms, overwrite: self.overwrite };
         follow::attend(cx, again, stated, self.detach).await
@@ -176,7 +206,7 @@ fn variable(text: &str) -> Result<(String, String), api::Error> {
         .because(format!("the variable {text:?} {problem}; write --env NAME=VALUE")))
 }
 
-fn describe_plan(plan: &Plan) -> String {
+pub fn describe_plan(plan: &Plan) -> String {
     let mut text = match &plan.would_run_on {
         Some(computer) => format!("Would run on {} now.\n", printable(computer)),
         None if plan.possible => "Would wait for a computer.\n".into(),

@@ -65,7 +65,7 @@ impl JobFolder {
     }
 
     /// The size of what stays after the job has ended. It blocks, briefly.
-    pub(super) fn kept_size(&self) -> Bytes {
+    pub fn kept_size(&self) -> Bytes {
         let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
         let attempts = entries(&self.0).map(|entry| entry.path()).filter(|p| *p != self.inputs());
         let files = attempts.flat_map(|folder| entries(&folder)).map(|entry| entry.path());

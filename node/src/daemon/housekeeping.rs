@@ -8,10 +8,10 @@ use std::{fs, io};
 use protocol::units::Bytes;
 
 use super::{Base, JobFolder};
-use crate::blocking;
+use crate::{batches, blocking};
 
-/// How many jobs are remembered.
-const MAX_JOBS: usize = 100_000;
+/// How many jobs are remembered. A batch counts as its items, and goes whole.
+const MAX_JOBS: u64 = 100_000;
 /// How much of their logs is kept. The oldest go first.
 const MAX_LOGS: Bytes = Bytes::gib(2);
 const EVERY: Duration = Duration::from_mins(5);
@@ -34,24 +34,27 @@ pub(super) async fn run(base: Base) {
     }
 }
 
-fn trim(base: &Base, max_jobs: usize, max_logs: Bytes) -> io::Result<()> {
-    let (mut jobs, mut logs, mut forgotten) = (0, Bytes::ZERO, Vec::new());
+fn trim(base: &Base, max_jobs: u64, max_logs: Bytes) -> io::Result<()> {
+    let (mut jobs, mut logs, mut over) = (0, Bytes::ZERO, Vec::new());
     base.store.history(|summary| {
-        jobs += 1;
+        let forget = jobs >= max_jobs;
+        jobs += summary.items.max(1);
         logs = logs + summary.kept;
-        let over = jobs > max_jobs || (logs > max_logs && summary.kept > Bytes::ZERO);
-        if over && summary.status.is_final() {
-            fs::remove_dir_all(JobFolder::of(&base.home, summary.id).path()).ok();
-            if jobs > max_jobs {
-                forgotten.push(summary.id);
-            } else {
-                base.store.emptied(summary);
-            }
+        if summary.status.is_final() && (forget || (logs > max_logs && summary.kept > Bytes::ZERO))
+        {
+            over.push((summary, forget));
         }
         ControlFlow::Continue(())
     })?;
-    for id in forgotten {
-        if let Some(entry) = base.store.entry(id)? {
+    for (summary, forget) in over {
+        match (summary.items > 0, forget) {
+            (true, true) => drop(base.batches.forget(base, summary.id)?),
+            (true, false) => batches::drop_logs(base, summary.id)?,
+            (false, _) => drop(fs::remove_dir_all(JobFolder::of(&base.home, summary.id).path())),
+        }
+        if !forget {
+            base.store.emptied(summary);
+        } else if let Some(entry) = base.store.entry(summary.id)? {
             drop(base.store.remove(&entry));
         }
     }

@@ -27,6 +27,7 @@ pub use self::hardware::disk_reserve;
 use self::post::Post;
 pub use self::submitting::{Sight, Submitting};
 use self::working::Working;
+use crate::batches::Batches;
 use crate::files::Files;
 use crate::home::Home;
 use crate::mesh::{self, Mesh};
@@ -47,6 +48,8 @@ pub struct Base {
     pub store: Store,
     /// The file store.
     pub files: Files,
+    /// The batches that are in memory.
+    pub batches: Batches,
     /// Runs jobs, and holds images.
     pub sandbox: Sandbox,
 }

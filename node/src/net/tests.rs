@@ -170,9 +170,21 @@ async fn tmp_measure() {
     let pair = pair(1, true).await;
     let (mut near, mut far) = pair.stream(Purpose::Data).await;
     let t = std::time::Instant::now();
-    tokio::spawn(async move { let b = vec![7; 1 << 20]; for _ in 0..1024 { near.write_all(&b).await.unwrap(); } near.shutdown().await.unwrap(); sleep(DEADLINE).await; });
+    tokio::spawn(async move {
+        let b = vec![7; 1 << 20];
+        for _ in 0..1024 {
+            near.write_all(&b).await.unwrap();
+        }
+        near.shutdown().await.unwrap();
+        sleep(DEADLINE).await;
+    });
     let mut b = vec![0; 1 << 20];
-    for i in 0..1024 { far.read_exact(&mut b).await.unwrap(); if i % 128 == 64 { sleep(Duration::from_secs(1)).await; } }
+    for i in 0..1024 {
+        far.read_exact(&mut b).await.unwrap();
+        if i % 128 == 64 {
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
     let s = std::fs::read_to_string("/proc/self/status").unwrap();
     println!("MEASURE {:?} {}", t.elapsed(), s.lines().find(|l| l.starts_with("VmHWM")).unwrap());
 }

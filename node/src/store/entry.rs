@@ -32,6 +32,8 @@ pub struct Local {
     pub tag: Option<String>,
     /// The job that it runs again.
     pub retry_of: Option<JobId>,
+    /// The batch that it is an item of.
+    pub batch: Option<JobId>,
     /// Where its inputs come from.
     pub sources: Sources,
     /// The inputs that were left out.
@@ -82,6 +84,7 @@ impl Local {
             created_at: Timestamp::now(),
             tag,
             retry_of: None,
+            batch: None,
             sources,
             skipped: Vec::new(),
             out,
@@ -95,7 +98,13 @@ impl Local {
 
     /// How its outputs are to be delivered, with `state` as the folder of their attempt.
     pub fn delivery(&self, job: JobId, state: PathBuf) -> Delivery {
-        Delivery { job, out: self.out.folder(job), confined: matches!(self.out, Out::Allowed(_)), overwrite: self.overwrite, state }
+        Delivery {
+            job,
+            out: self.out.folder(job),
+            confined: matches!(self.out, Out::Allowed(_)),
+            overwrite: self.overwrite,
+            state,
+        }
     }
 
     /// Its outputs, if the result cache should keep a copy.
@@ -152,4 +161,6 @@ pub struct Summary {
     pub tag: Option<String>,
     /// What its folder in the home holds, once it has ended.
     pub kept: Bytes,
+    /// If it is a batch, how many items that has; else 0.
+    pub items: u64,
 }

@@ -3,6 +3,7 @@
 //! Deleted bytes linger in the database's file, so nothing of another computer's job is ever put
 //! here but its id. Reads may block; writes never do.
 
+mod batch;
 mod db;
 mod entry;
 
@@ -20,6 +21,7 @@ use protocol::worker::{self, Gone};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::batch::{Header, Run};
 use self::db::{Changes, Db};
 pub use self::entry::{Delivered, Entry, Key, Local, Reuse, Sources, Summary};
 
@@ -37,6 +39,16 @@ enum Table {
     Unfinished = b'u',
     /// A hash from [`Reuse`] and a job id, to that id.
     Mark = b'm',
+    /// Batch id to [`Header`].
+    Batch = b'b',
+    /// Batch id to itself, until the batch has ended.
+    UnfinishedBatch = b'v',
+    /// Batch id and position, to that position and its [`Run`].
+    Run = b'r',
+    /// The name of a call or of a run, to a batch id and a position.
+    BatchKey = b'k',
+    /// Batch id and the hash of an output's path, to the claim on that.
+    Claim = b'c',
     /// Computer id to itself and its [`Profile`].
     Profile = b'p',
     /// Slot in a ring to a count and a [`worker::Key`].
@@ -72,16 +84,18 @@ impl Store {
     /// Resolves once the job is on disk. `kept` is the size of its folder.
     pub fn save(&self, job: &Job, local: &Local, kept: Bytes) -> impl Future<Output = ()> + use<> {
         let (id, order, tag) = (job.id, job.order, local.tag.clone());
-        let summary = Summary { id, order, status: job.status(), tag, kept };
+        let summary = Summary { id, order, status: job.status(), tag, kept, items: 0 };
         let mut changes = Changes::from([
             Table::Job.put(id.0, job),
             Table::Local.put(id.0, local),
-            Table::History.put(order.to_be_bytes(), &summary),
             match job.verdict {
                 None => Table::Unfinished.put(id.0, &id),
                 Some(_) => Table::Unfinished.remove(id.0),
             },
         ]);
+        changes.extend(
+            local.batch.is_none().then(|| Table::History.put(order.to_be_bytes(), &summary)),
+        );
         changes.extend(marks(job, local).map(|mark| Table::Mark.put(mark, &id)));
         self.db.commit(changes)
     }
@@ -125,10 +139,11 @@ impl Store {
         ids.into_iter().filter_map(|id| self.entry(id).transpose()).collect()
     }
 
-    /// Up to `limit` ids from `first` to `last`.
+    /// Up to `limit` ids of jobs and batches, from `first` to `last`.
     pub fn ids_between(&self, first: JobId, last: JobId, limit: usize) -> io::Result<Vec<JobId>> {
         self.db.read(|tree| {
-            let keys = tree.range(Table::Job.key(first.0)..=Table::Job.key(last.0)).keys();
+            let range = |table: Table| tree.range(table.key(first.0)..=table.key(last.0)).keys();
+            let keys = range(Table::Job).chain(range(Table::Batch));
             keys.take(limit).map(|key| decode(&key?[1..])).collect()
         })
     }
@@ -184,7 +199,11 @@ impl Store {
         self.db.commit(Changes::new()).await;
     }
 
-    fn get<T: DeserializeOwned>(&self, table: Table, key: [u8; 6]) -> io::Result<Option<T>> {
+    fn get<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        key: impl AsRef<[u8]>,
+    ) -> io::Result<Option<T>> {
         self.db.read(|tree| tree.get(table.key(key))?.map(|value| decode(&value)).transpose())
     }
 

@@ -1,7 +1,7 @@
 //! Copies a job's delivered outputs to another folder, checking them against their index.
 
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cap_std::fs::Dir;
@@ -22,6 +22,16 @@ use crate::random;
 ///
 /// Nothing appears in `to` if one would replace something that it may not, or has changed.
 pub fn save(state: &Path, from: &Path, to: &Path, overwrite: bool) -> Result<Delivered, Error> {
+    save_from(state, &[from.into()], to, overwrite)
+}
+
+/// As [`save`], for outputs that lie in several folders. Each is taken from the first that has it.
+pub fn save_from(
+    state: &Path,
+    from: &[PathBuf],
+    to: &Path,
+    overwrite: bool,
+) -> Result<Delivered, Error> {
     let staging = Staging::new(&disk::resolve(to), JobId(random::bytes()));
     let saved = stage_and_move(state, from, &staging, overwrite);
     let _ = staging.remove();
@@ -31,7 +41,7 @@ pub fn save(state: &Path, from: &Path, to: &Path, overwrite: bool) -> Result<Del
 
 fn stage_and_move(
     state: &Path,
-    from: &Path,
+    from: &[PathBuf],
     staging: &Staging,
     overwrite: bool,
 ) -> Result<(u64, Bytes), Error> {
@@ -48,8 +58,17 @@ fn stage_and_move(
             "{clash} already exists; choose another folder{or}"
         )));
     }
-    let source = disk::open_folder(&disk::resolve(from))
-        .map_err(|cause| Error::unreadable(shown(from), cause))?;
+    let opened = from.iter().map(|from| (from.as_path(), disk::open_folder(&disk::resolve(from))));
+    let (mut sources, mut missing) = (Vec::new(), None);
+    for (path, folder) in opened {
+        match folder {
+            Ok(folder) => sources.push((path, folder)),
+            Err(cause) => missing = Some(Error::unreadable(shown(path), cause)),
+        }
+    }
+    let Some(first) = sources.first() else {
+        return Err(missing.unwrap_or_else(|| unindexed(io::ErrorKind::NotFound.into())));
+    };
 
     let (gate, meter) = (Gate::default(), Meter::default());
     let expect = Expect { entries: MAX_ENTRIES, size: Bytes(u64::MAX), reserve: Bytes::ZERO };
@@ -61,7 +80,9 @@ fn stage_and_move(
     let mut files = 0;
     for indexed in indexed()? {
         if let (entry, Some(hash)) = indexed.map_err(unindexed)? {
-            copy((from, &source), entry, hash, &mut sink)?;
+            let name = disk::native(entry.path.as_bytes()).map_err(unindexed)?;
+            let (path, folder) = sources.iter().find(|(_, dir)| dir.is_file(name)).unwrap_or(first);
+            copy((path, folder), entry, hash, &mut sink)?;
             files += 1;
         }
     }

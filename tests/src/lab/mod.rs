@@ -118,7 +118,8 @@ pub fn binary() -> &'static Path {
 
 fn build() -> Option<PathBuf> {
     let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--quiet", "--workspace", "--bins"]);
+    // With a test among the targets, the features are those that are built already.
+    build.args(["build", "--quiet", "--workspace", "--bins", "--test", "lab"]);
     build.args((!cfg!(debug_assertions)).then_some("--release"));
     // What cargo tells a test about its package would make build scripts run again.
     let told = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");

@@ -108,8 +108,7 @@ fn a_ready_image_takes_the_place_of_a_recipe() {
     let desk = Lab::new().node("desk");
     desk.set("runtimes.node", "ready").start();
     let root = Tar::busybox().symlink("bin/node", "../node");
-    let root =
-        root.entry(tar::EntryType::Regular, "node", 0o755, "", b"#!/bin/sh\n. ./$1");
+    let root = root.entry(tar::EntryType::Regular, "node", 0o755, "", b"#!/bin/sh\n. ./$1");
     import(&desk, "ready", &TestImage::of([root]));
     desk.write("-main.js", "echo $2 > made");
     let record = desk.json(["code", "node", "./-main.js", "--", "argument"]);

@@ -93,6 +93,8 @@ pub(super) fn outline(me: ComputerId, sight: &Sight) -> JobRecord {
         command: job.request.spec.command.clone(),
         created_at: local.created_at,
         retry_of: local.retry_of,
+        batch_id: local.batch,
+        totals: None,
         waiting: match progress.as_ref().map(|progress| &progress.activity) {
             Some(Activity::Waiting(reasons)) => reasons.clone(),
             _ => Vec::new(),

@@ -120,7 +120,7 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    fn new(channel: Channel) -> Self {
+    pub(super) fn new(channel: Channel) -> Self {
         Self { channel, logs: None, offset: Bytes::ZERO, seen: None }
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use protocol::ids::JobId;
 use protocol::job::Status;
+use protocol::submitter::Job;
 
 use super::Api;
 use super::describe::{OUTPUTS_PAGE, outline};
@@ -12,15 +13,19 @@ use crate::api::jobs::{Jobs, List, ListOutputs, Out, Remove, Removed, Save, Save
 use crate::api::record::{JobRecord, Output};
 use crate::api::{Error, ErrorKind, Updates};
 use crate::daemon::{JobFolder, Sight};
-use crate::store::{Delivered, Entry};
+use crate::store::{Delivered, Entry, Local};
 use crate::{blocking, transfer};
 
 /// The most jobs in one reply.
 const JOBS_PAGE: usize = 500;
 
 impl Api {
-    /// The job that an id, a unique prefix of one, or `last` names.
     pub(super) async fn find(&self, name: &str) -> Result<Sight, Error> {
+        self.sight(self.resolve(name).await?).await
+    }
+
+    /// The job or the batch that an id, a unique prefix of one, or `last` names.
+    pub(super) async fn resolve(&self, name: &str) -> Result<JobId, Error> {
         let name = name.trim();
         let ids = if name.eq_ignore_ascii_case("last") {
             let latest = self.read(|store| store.latest()).await?;
@@ -33,7 +38,7 @@ impl Api {
             Vec::new()
         };
         match ids[..] {
-            [id] => self.sight(id).await,
+            [id] => Ok(id),
             [a, b, ..] => Err(ErrorKind::Usage.because(format_args!(
                 "{name} starts more than one job's id, such as {a} and {b}; give more of it"
             ))),
@@ -55,13 +60,14 @@ impl Api {
 
     pub(super) async fn list(&self, call: List, _: &Updates) -> Result<Jobs, Error> {
         let (daemon, limit) = (self.daemon(), call.limit.min(JOBS_PAGE));
-        self.read(move |store| {
+        let listing = self.read(move |store| {
             let (mut ids, mut to_pass) = (Vec::new(), call.offset);
             store.history(|summary| {
                 // The store knows how a job ended, but not each step on the way.
                 let live =
                     || daemon.submitting.inspect(|m, _| m.job(summary.id).map(|job| job.status()));
-                let status = || Some(summary.status).filter(|s| s.is_final()).or_else(live);
+                let is_known = |status: &Status| status.is_final() || summary.items > 0;
+                let status = || Some(summary.status).filter(is_known).or_else(live);
                 if call.tag.as_ref().is_none_or(|tag| summary.tag.as_ref() == Some(tag))
                     && call.status.is_none_or(|wanted| status() == Some(wanted))
                 {
@@ -72,17 +78,22 @@ impl Api {
                 }
                 if ids.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
-            let mut jobs = Vec::new();
+            let (mut jobs, mut batches) = (Vec::new(), Vec::new());
             for &id in ids.iter().take(limit) {
+                batches.extend(store.batch(id)?.map(|header| (jobs.len() + batches.len(), header)));
                 let sight = match daemon.submitting.sight(id) {
                     None => store.entry(id)?.map(|entry| Sight { entry, progress: None }),
                     unfinished => unfinished,
                 };
                 jobs.extend(sight.map(|sight| outline(daemon.mesh.me(), &sight)));
             }
-            Ok(Jobs { jobs, more: ids.len() > limit })
-        })
-        .await
+            Ok((Jobs { jobs, more: ids.len() > limit }, batches))
+        });
+        let (mut page, batches) = listing.await?;
+        for (index, header) in batches {
+            page.jobs.insert(index, self.outline_batch(header).await?);
+        }
+        Ok(page)
     }
 
     pub(super) async fn list_outputs(
@@ -132,6 +143,7 @@ impl Api {
     pub(super) async fn remove(&self, call: Remove, _: &Updates) -> Result<Removed, Error> {
         let entry = self.find(&call.job).await?.entry;
         let Entry { job, local } = &entry;
+        refuse_item(job, local, "rm")?;
         if let status
         @ (Status::Queued | Status::Preparing | Status::Running | Status::Collecting) =
             job.status()
@@ -153,6 +165,15 @@ impl Api {
         let attempt = job.verdict.as_ref()?.source.as_ref()?.attempt;
         Some((JobFolder::of(&self.base.home, job.id).attempt(attempt), local.delivered.clone()?))
     }
+}
+
+/// An item's job is retried and forgotten only with its batch.
+pub(super) fn refuse_item(job: &Job, local: &Local, command: &str) -> Result<(), Error> {
+    local.batch.map_or(Ok(()), |batch| {
+        let why =
+            format!("job {} is an item of batch {batch}; use `pitchin {command} {batch}`", job.id);
+        Err(ErrorKind::Conflict.because(why))
+    })
 }
 
 fn unknown(name: &str) -> Error {

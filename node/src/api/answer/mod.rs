@@ -1,5 +1,6 @@
 //! The node's answers to the calls.
 
+mod batch;
 mod confine;
 mod describe;
 mod files;
@@ -20,7 +21,8 @@ use sandbox::Sandbox;
 use sandbox::image::Bounds;
 use tokio_util::sync::CancellationToken;
 
-use super::{Call, Error, ErrorKind, Updates, jobs, node};
+use super::{Call, Error, ErrorKind, Updates, batches, jobs, node};
+use crate::batches::Batches;
 use crate::blocking;
 use crate::daemon::{self, Base, Daemon};
 use crate::files::{FileError, Files};
@@ -82,6 +84,17 @@ routes! {
     jobs::ListOutputs => list_outputs,
     jobs::Save => save,
     jobs::Remove => remove,
+    batches::RunBatch => run_batch,
+    batches::Start => start_batch,
+    batches::DryRun => dry_run_batch,
+    batches::Find => find_batch,
+    batches::Show => show_batch,
+    batches::Follow => follow_batch,
+    batches::Cancel => cancel_batch,
+    batches::Retry => retry_batch,
+    batches::Save => save_batch,
+    batches::Remove => remove_batch,
+    batches::Render => render_batch,
     super::images::ImportImage => import_image,
     super::images::PullImage => pull_image,
     super::images::ListImages => list_images,
@@ -127,14 +140,17 @@ impl Api {
         sandbox.images().set_bounds(Bounds { cache: settings.images.cache, reserve });
         let bounds = crate::files::Bounds::of(&home, reserve);
         let files = Files::open(&home, bounds).map_err(FileError::Io)?;
-        let base = Base { home, settings: RwLock::new(settings).into(), store, files, sandbox };
+        let (settings, batches) = (RwLock::new(settings).into(), Batches::default());
+        let base = Base { home, settings, store, files, batches, sandbox };
         let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
-        Ok(Self {
+        let api = Self {
             base,
             daemon: RwLock::new(daemon).into(),
             stop: CancellationToken::new(),
             key_turns: Arc::default(),
-        })
+        };
+        api.resume_batches().await?;
+        Ok(api)
     }
 
     /// Serves until `stop` resolves or a caller asks the node to stop, then winds down.

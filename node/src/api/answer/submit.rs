@@ -10,6 +10,7 @@ use protocol::text::printable;
 use protocol::units::Bytes;
 
 use super::describe::skipped;
+use super::history::refuse_item;
 use super::reuse::key_of;
 use super::{Api, confine};
 use crate::api::jobs::{DryRun, Plan, Retry, Submit, Terms};
@@ -85,6 +86,7 @@ impl Api {
 
     pub(super) async fn retry(&self, call: Retry, updates: &Updates) -> Result<JobRecord, Error> {
         let Entry { job, local } = self.find(&call.job).await?.entry;
+        refuse_item(&job, &local, "retry")?;
         let refusal = match job.status() {
             Status::Failed | Status::Cancelled => None,
             Status::Succeeded => Some("succeeded, so there is nothing to retry"),
@@ -146,7 +148,7 @@ impl Api {
         Ok(request)
     }
 
-    fn computer_named(&self, name: &str) -> Result<ComputerId, Error> {
+    pub(super) fn computer_named(&self, name: &str) -> Result<ComputerId, Error> {
         let members = self.daemon().mesh.view().members;
         let found = members.iter().find(|member| member.name.to_lowercase() == name.to_lowercase());
         found.map(|member| member.id).ok_or_else(|| {
@@ -192,7 +194,7 @@ impl Api {
         .await
     }
 
-    async fn unused_id(&self) -> Result<JobId, Error> {
+    pub(super) async fn unused_id(&self) -> Result<JobId, Error> {
         loop {
             let id = JobId(random::bytes());
             if self.read(move |store| store.ids_between(id, id, 1)).await?.is_empty() {
@@ -201,7 +203,7 @@ impl Api {
         }
     }
 
-    async fn commit(&self, mut draft: Draft) -> Result<JobRecord, Error> {
+    pub(super) async fn commit(&self, mut draft: Draft) -> Result<JobRecord, Error> {
         let verdict = match draft.local.reuse.deterministic {
             true => self.consult_cache(&mut draft).await?,
             false => None,
@@ -233,7 +235,7 @@ fn sync_file(path: &Path) -> io::Result<()> {
     fs::File::options().write(true).open(path)?.sync_data()
 }
 
-fn check_tag(tag: Option<&str>) -> Result<(), Error> {
+pub(super) fn check_tag(tag: Option<&str>) -> Result<(), Error> {
     let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-');
     match tag {
         Some(tag) if !(1..=64).contains(&tag.len()) || !tag.bytes().all(allowed) => {

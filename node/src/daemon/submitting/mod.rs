@@ -77,6 +77,9 @@ impl Submitting {
             io::Result::Ok((store.unfinished()?, store.profiles()?, store.latest()?))
         })
         .await?;
+        // An item's job has an order, but no place in the history.
+        let orders = entries.iter().map(|entry| entry.job.order).chain(latest.map(|l| l.order));
+        let next_order = orders.max().map_or(0, |last| last + 1);
         let (mut jobs, mut tracked) = (Vec::new(), BTreeMap::new());
         for Entry { job, local } in entries {
             tracked.insert(job.id, Tracked::new(&parts, &job.request, local, None));
@@ -84,7 +87,7 @@ impl Submitting {
         }
         let state = State {
             machine: Submitter::new(parts.post.me(), jobs, profiles),
-            next_order: latest.map_or(0, |latest| latest.order + 1),
+            next_order,
             jobs: tracked,
             attempts: BTreeMap::new(),
         };
@@ -110,6 +113,13 @@ impl Submitting {
         state.jobs.insert(id, tracked);
         self.handle(&mut state, Event::Submit(Box::new(job)));
         Ok(saved.map(drop))
+    }
+
+    /// The next place in the history, for a batch.
+    pub fn take_order(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.next_order += 1;
+        state.next_order - 1
     }
 
     /// Asks for the job to be stopped.

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use protocol::files::STDIN_NAME;
 use protocol::job::{Ending, JobSpec, LogSizes, Outcome};
 use protocol::units::Bytes;
-use protocol::wire::{Opening, Preparation, Step, ToSubmitter};
+use protocol::wire::{Preparation, Step, ToSubmitter};
 use protocol::worker::{Event, Grant, Key};
 use sandbox::image::Root;
 use tokio::sync::{oneshot, watch};

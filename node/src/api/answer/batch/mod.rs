@@ -1,0 +1,208 @@
+//! The answers about batches.
+
+mod admit;
+mod drive;
+mod follow;
+mod item;
+mod place;
+mod view;
+mod work;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::batch::{Bounds, Event, State};
+use protocol::credits::Credits;
+use protocol::ids::JobId;
+
+use super::Api;
+use crate::api::batches::{
+    BatchRecord, Cancel, Find, MAX_CALL_ITEMS, MAX_ROWS, Remove, Retry, RunBatch, Save, Start,
+    Totals,
+};
+use crate::api::jobs::{Removed, Saved};
+use crate::api::{Error, ErrorKind, Updates};
+use crate::batches::{Asked, Live};
+use crate::transfer::{self, Merge};
+use crate::{blocking, direct};
+
+const USUAL_ROWS: usize = 10;
+/// Many clients give up on a call near 60 s.
+const USUAL_WAIT: Duration = Duration::from_secs(44);
+
+impl Api {
+    pub(super) async fn start_batch(
+        &self,
+        call: Start,
+        updates: &Updates,
+    ) -> Result<BatchRecord, Error> {
+        let bounds = bounds(call.concurrency, call.max_cost)?;
+        let live = self.admit(Asked::Person(Box::new(call)), bounds, None, updates).await?;
+        self.batch_record(&live, view::Page::NONE).await
+    }
+
+    pub(super) async fn run_batch(
+        &self,
+        call: RunBatch,
+        updates: &Updates,
+    ) -> Result<BatchRecord, Error> {
+        let started = tokio::time::Instant::now();
+        let (bounds, max_rows, wait) = check_call(&call)?;
+        let asked = Asked::Assistant(Box::new(call));
+        let live = self.admit(asked, bounds, Some(max_rows), updates).await?;
+        let watching = self.report_progress(&live, updates);
+        tokio::time::timeout(wait.saturating_sub(started.elapsed()), watching).await.ok();
+        self.batch_record(&live, view::Page::FIRST).await
+    }
+
+    pub(super) async fn find_batch(&self, call: Find, _: &Updates) -> Result<Option<JobId>, Error> {
+        let id = self.resolve(&call.job).await?;
+        Ok(self.read(move |store| store.batch(id)).await?.map(|_| id))
+    }
+
+    pub(super) async fn cancel_batch(
+        &self,
+        call: Cancel,
+        updates: &Updates,
+    ) -> Result<BatchRecord, Error> {
+        let live = self.batch(call.batch).await?;
+        self.halt(&live).await;
+        self.report_progress(&live, updates).await;
+        self.batch_record(&live, view::Page::FIRST).await
+    }
+
+    pub(super) async fn retry_batch(&self, call: Retry, _: &Updates) -> Result<BatchRecord, Error> {
+        let live = self.batch(call.batch).await?;
+        let id = live.id;
+        if call.confined && live.recipe.start().is_some() {
+            return Err(ErrorKind::NotAllowed.because(format_args!(
+                "batch {id} was started on the command line; the person can run `pitchin retry {id}`"
+            )));
+        }
+        if let Some(name) = &call.terms.on {
+            self.computer_named(name)?;
+        }
+        let turn = live.turn.lock().await;
+        let totals = has_ended(&live, "wait for it, or cancel it first")?;
+        if totals.failed + totals.cancelled + totals.not_started == 0 {
+            let but = if totals.refused > 0 { " but items that can never run" } else { "" };
+            let why = format!("batch {id} has nothing to retry{but}");
+            return Err(ErrorKind::Conflict.because(why));
+        }
+        self.take_up(&live, Event::Retry, |header| {
+            header.terms = call.terms.or(header.terms.clone());
+            header.overwrite |= call.overwrite;
+            header.round += 1;
+        })
+        .await?;
+        drop(turn);
+        self.batch_record(&live, view::Page::FIRST).await
+    }
+
+    pub(super) async fn save_batch(&self, call: Save, _: &Updates) -> Result<Saved, Error> {
+        let live = self.batch(call.batch).await?;
+        has_ended(&live, &format!("save its outputs after `pitchin wait {}`", live.id))?;
+        let api = self.clone();
+        blocking::run(move || api.copy_outputs(&live, call.folder.as_ref(), call.overwrite)).await
+    }
+
+    pub(super) async fn remove_batch(&self, call: Remove, _: &Updates) -> Result<Removed, Error> {
+        let (id, base) = (call.batch, self.base.clone());
+        let output_path = view::output_path(&*self.batch(id).await?);
+        match blocking::run(move || base.batches.forget(&base, id)).await {
+            Ok(true) => Ok(Removed { job_id: id, output_path }),
+            Ok(false) => Err(ErrorKind::Conflict.because(format_args!(
+                "batch {id} has not ended; stop it first with `pitchin cancel {id}`"
+            ))),
+            Err(error) => {
+                Err(ErrorKind::Node.because(format!("cannot forget batch {id}: {error}")))
+            }
+        }
+    }
+
+    async fn batch(&self, id: JobId) -> Result<Arc<Live>, Error> {
+        self.base.batches.open(&self.base, id).await?.ok_or_else(|| unknown(id))
+    }
+
+    /// Copies each item's outputs to a stage in `to`, and merges them as the batch did. Blocks.
+    fn copy_outputs(&self, live: &Live, to: &Path, overwrite: bool) -> Result<Saved, Error> {
+        let cannot_save = |why: &dyn std::fmt::Display| ErrorKind::Output.because(why);
+        let (out, mut claims) = (direct::resolve(to), BTreeMap::new());
+        let output_path = to.to_string_lossy().into();
+        let mut saved = Saved { job_id: live.id, output_path, output_count: 0, output_bytes: 0 };
+        let runs = live.lock().runs.clone();
+        for (position, run) in runs.into_iter().filter(|(_, run)| run.has_outputs) {
+            let Some(job) = run.execution else { continue };
+            let entry = self.base.store.entry(job).ok().flatten();
+            let delivered = entry.and_then(|entry| self.delivered(&entry));
+            let Some((index, delivered)) = delivered.filter(|(index, _)| index.exists()) else {
+                let why = format!("item {position}'s list of outputs made room for newer ones");
+                return Err(ErrorKind::NotFound.because(why));
+            };
+            // A later item may have moved some of its files aside, and a clash others.
+            let from = Path::new(&delivered.path);
+            let places = [from.join(position.to_string()), from.into(), from.with_file_name("")];
+            let stage = out.join(Merge::stage(job));
+            let copied = transfer::save_from(&index, &places, &stage, false);
+            let copied = copied.map_err(|error| cannot_save(&error))?;
+            let merge = Merge { out: out.clone(), job, position, overwrite };
+            let merged = match run.state {
+                Some(State::Succeeded) => merge.succeeded(&mut claims),
+                _ => merge.failed(),
+            };
+            if let Some(why) = merged.map_err(|error| cannot_save(&error))?.diverted {
+                return Err(cannot_save(&why));
+            }
+            saved.output_count += copied.files;
+            saved.output_bytes += copied.size.0;
+        }
+        if saved.output_count == 0 {
+            let why = "left no outputs; an item's outputs are what it writes in /work/out";
+            return Err(ErrorKind::NotFound.because(format_args!("batch {} {why}", live.id)));
+        }
+        Ok(saved)
+    }
+}
+
+/// What is wrong with a call as a whole. Gives its bounds, its cap on rows, and its wait.
+fn check_call(call: &RunBatch) -> Result<(Bounds, usize, Duration), Error> {
+    let (count, max_rows) = (call.items.len(), call.max_items.unwrap_or(USUAL_ROWS));
+    let wait = call.wait_sec.map_or(Ok(USUAL_WAIT), Duration::try_from_secs_f64);
+    let refusal: String = match wait {
+        _ if call.max_cost_usd.is_some() => {
+            "credits are not money, so there is no max_cost_usd; state max_cost, in credits".into()
+        }
+        _ if !(1..=MAX_CALL_ITEMS).contains(&count) => format!(
+            "items holds {count}, and must hold 1 to {MAX_CALL_ITEMS}; make several calls, or \
+             give each item more work"
+        ),
+        _ if !(1..=MAX_ROWS).contains(&max_rows) => format!("max_items is 1 to {MAX_ROWS}"),
+        _ if call.concurrency == Some(0) => "concurrency is 1 or more".into(),
+        Err(_) => "waitSec is a number of seconds, 0 or more".into(),
+        Ok(wait) => {
+            let concurrency = call.concurrency.and_then(NonZeroU32::new);
+            return Ok((bounds(concurrency, call.max_cost)?, max_rows, wait));
+        }
+    };
+    Err(ErrorKind::Usage.because(refusal))
+}
+
+fn bounds(concurrency: Option<NonZeroU32>, max_cost: Option<f64>) -> Result<Bounds, Error> {
+    let refusal = || ErrorKind::Usage.because("max_cost is a number of credits, 0 or more");
+    let max_cost = max_cost.map(|cost| Credits::from_number(cost).ok_or_else(refusal));
+    Ok(Bounds { concurrency, max_cost: max_cost.transpose()? })
+}
+
+fn has_ended(live: &Live, step: &str) -> Result<Totals, Error> {
+    let standing = live.lock();
+    standing.status().is_final().then(|| standing.totals()).ok_or_else(|| {
+        ErrorKind::Conflict.because(format_args!("batch {} has not ended; {step}", live.id))
+    })
+}
+
+fn unknown(id: JobId) -> Error {
+    ErrorKind::NotFound.because(format_args!("there is no batch {id}; `pitchin jobs` lists them"))
+}

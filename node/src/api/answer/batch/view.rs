@@ -1,0 +1,276 @@
+//! Makes the batch record, and the documents that show it.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use protocol::batch::State;
+use protocol::ids::JobId;
+use protocol::job::Status;
+use protocol::units::Bytes;
+
+use crate::api::answer::Api;
+use crate::api::answer::describe::cannot_read;
+use crate::api::batches::{BatchRecord, Format, ItemRecord, MAX_ROWS, Render, Show, Totals};
+use crate::api::record::{JobRecord, Timings, Waiting};
+use crate::api::{Activity, Error, ErrorKind, Updates};
+use crate::batches::rows::{self, Cap, Rows};
+use crate::batches::{Live, render, rows_folder};
+use crate::blocking;
+use crate::daemon::logs::Channel;
+use crate::store::{Header, Run};
+
+/// Which items a record holds.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Page {
+    offset: usize,
+    limit: usize,
+    only_problems: bool,
+    /// Of each item's rows.
+    cap: Cap,
+    /// The page ends with the item that takes its rows and messages past this.
+    bytes: usize,
+}
+
+impl Page {
+    /// It has room for all the items of an assistant's batch.
+    pub const FIRST: Self = Self {
+        offset: 0,
+        limit: 1000,
+        only_problems: false,
+        cap: Cap { rows: MAX_ROWS, bytes: 32 << 10 },
+        bytes: 4 << 20,
+    };
+    pub const NONE: Self = Self { limit: 0, ..Self::FIRST };
+    const WHOLE: Self = Self {
+        limit: usize::MAX,
+        cap: Cap { rows: 10_000, bytes: rows::MAX_BYTES },
+        bytes: 16 << 20,
+        ..Self::FIRST
+    };
+}
+
+impl Api {
+    pub(in crate::api::answer) async fn show_batch(
+        &self,
+        call: Show,
+        _: &Updates,
+    ) -> Result<BatchRecord, Error> {
+        let Show { batch, offset, limit, only_problems } = call;
+        let page =
+            Page { offset, limit: limit.min(Page::FIRST.limit), only_problems, ..Page::FIRST };
+        self.batch_record(&self.batch(batch).await?, page).await
+    }
+
+    pub(in crate::api::answer) async fn render_batch(
+        &self,
+        call: Render,
+        _: &Updates,
+    ) -> Result<String, Error> {
+        let live = self.batch(call.batch).await?;
+        let page = match (call.position, call.format) {
+            (Some(offset), _) if offset >= live.recipe.count() => {
+                let why = format!("batch {} has no item {offset}", live.id);
+                return Err(ErrorKind::NotFound.because(why));
+            }
+            (Some(offset), _) => Page { offset, limit: 1, ..Page::WHOLE },
+            (None, Format::Page { offset }) => Page { offset, ..Page::FIRST },
+            (None, Format::Csv) => Page::WHOLE,
+        };
+        let mut record = self.batch_record(&live, page).await?;
+        if call.position.is_some() {
+            (record.next_offset, record.csv_url) = (None, record.items[0].csv_url.clone());
+        }
+        match call.format {
+            Format::Csv if record.next_offset.is_some() => {
+                Err(ErrorKind::Conflict.because(format!(
+                    "its rows are over {}; take each item's own CSV, or `pitchin logs {}`",
+                    Bytes(Page::WHOLE.bytes as u64),
+                    live.id
+                )))
+            }
+            Format::Csv => Ok(blocking::run(move || render::csv(&record.items)).await),
+            Format::Page { .. } => Ok(blocking::run(move || render::page(&record)).await),
+        }
+    }
+
+    pub(super) async fn batch_record(
+        &self,
+        live: &Arc<Live>,
+        page: Page,
+    ) -> Result<BatchRecord, Error> {
+        // Taken before the items, so that a record that says it has ended holds no stale one.
+        let (Header { id, tag, work, created_at, max_rows, .. }, status, totals) = {
+            let standing = live.lock();
+            (standing.header.clone(), standing.status(), standing.totals())
+        };
+        let page =
+            Page { cap: Cap { rows: max_rows.unwrap_or(page.cap.rows), ..page.cap }, ..page };
+        let (api, read) = (self.clone(), Arc::clone(live));
+        let items = blocking::run(move || api.items(&read, page)).await;
+        let (items, next_offset) = items.map_err(cannot_read)?;
+        let (results_page, csv_url) = self.results_urls(id, None).unzip();
+        Ok(BatchRecord {
+            batch_id: id,
+            job_id: id,
+            status,
+            work,
+            tag,
+            created_at,
+            totals,
+            waiting: self.why_idle(live),
+            output_path: output_path(live),
+            results_page,
+            csv_url,
+            items,
+            next_offset,
+        })
+    }
+
+    /// Notes that results are served under this URL, as `/ID[/POSITION]` and the same with `.csv`.
+    pub fn serve_results_at(&self, url: Option<String>) {
+        *self.base.batches.results_url.write() = url;
+    }
+
+    /// Those of the page and of the CSV.
+    fn results_urls(&self, batch: JobId, position: Option<usize>) -> Option<(String, String)> {
+        let item = position.map(|position| format!("/{position}")).unwrap_or_default();
+        let page = format!("{}/{batch}{item}", self.base.batches.results_url.read().as_ref()?);
+        Some((page.clone(), page + ".csv"))
+    }
+
+    /// Each computer's reason, while no item of an unfinished batch runs.
+    pub(super) fn why_idle(&self, live: &Live) -> Vec<Waiting> {
+        let first = {
+            let standing = live.lock();
+            let totals = standing.totals();
+            let first = standing.machine.active().find_map(|item| standing.run(item)?.execution);
+            first.filter(|_| totals.preparing + totals.running == 0)
+        };
+        let sight = first.and_then(|job| self.daemon().submitting.sight(job));
+        match sight.and_then(|sight| sight.progress).map(|progress| progress.activity) {
+            Some(Activity::Waiting(reasons)) => reasons,
+            _ => Vec::new(),
+        }
+    }
+
+    /// A page of items, and where the next starts. Blocks.
+    fn items(&self, live: &Live, page: Page) -> io::Result<(Vec<ItemRecord>, Option<usize>)> {
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        for position in page.offset..live.recipe.count() {
+            let (state, run) = {
+                let standing = live.lock();
+                (
+                    standing.machine.state(position),
+                    standing.run(position).cloned().unwrap_or_default(),
+                )
+            };
+            if page.only_problems && (state == State::Succeeded || !state.is_final()) {
+                continue;
+            }
+            if items.len() >= page.limit || bytes > page.bytes {
+                return Ok((items, Some(position)));
+            }
+            let checked = &live.recipe.checked[position];
+            let rows = if state.is_final() {
+                self.rows(live.id, &run, page.cap)?
+            } else {
+                Rows::default()
+            };
+            let urls = self.results_urls(live.id, Some(position)).filter(|_| !rows.rows.is_empty());
+            let (results_page, csv_url) = urls.unzip();
+            let error = checked.refusal.clone().or(run.error);
+            bytes += rows.bytes + error.as_ref().map_or(0, |error| error.message.len());
+            items.push(ItemRecord {
+                position,
+                label: live.recipe.label(position),
+                state,
+                execution_id: run.execution,
+                rows: rows.rows,
+                rows_truncated: rows.truncated,
+                charged: if checked.same_as.is_some() { 0.0 } else { run.charged.to_number() },
+                reused: checked.same_as.is_some() || run.lender.is_some(),
+                error,
+                notes: run.notes,
+                results_page,
+                csv_url,
+            });
+        }
+        Ok((items, None))
+    }
+
+    /// The rows of a run that has ended. Blocks.
+    pub(super) fn rows(&self, batch: JobId, run: &Run, cap: Cap) -> io::Result<Rows> {
+        let Some(id) = run.execution else { return Ok(Rows::default()) };
+        let folder = rows_folder(&self.base.home, run.lender.map_or(batch, |(lender, _)| lender));
+        if let Ok(file) = File::open(folder.join(id.to_string())) {
+            return rows::read(file, true, cap);
+        }
+        let Some(logs) = self.base.store.entry(id)?.and_then(|entry| self.logs_of(&entry.job))
+        else {
+            return Ok(Rows::default());
+        };
+        rows::read(&logs.read_at(Channel::Stdout, Bytes::ZERO, cap.bytes + 1)?[..], false, cap)
+    }
+
+    /// A batch as a line among jobs.
+    pub(in crate::api::answer) async fn outline_batch(
+        &self,
+        header: Header,
+    ) -> Result<JobRecord, Error> {
+        if header.status.is_final() {
+            let (status, totals) = (header.status, Totals::new(header.counts, header.charged));
+            return Ok(outline(header, status, totals));
+        }
+        let live = self.batch(header.id).await?;
+        let standing = live.lock();
+        Ok(outline(header, standing.status(), standing.totals()))
+    }
+}
+
+/// The folder that the person named, once an item has left something.
+pub(super) fn output_path(live: &Live) -> Option<String> {
+    let has_outputs = live.lock().runs.values().any(|run| run.has_outputs && run.lender.is_none());
+    let start = live.recipe.start().filter(|_| has_outputs)?;
+    Some(start.out.folder(live.id).to_string_lossy().into())
+}
+
+fn outline(header: Header, status: Status, totals: Totals) -> JobRecord {
+    let Header { id, tag, work, created_at, .. } = header;
+    JobRecord {
+        job_id: id,
+        tag,
+        status,
+        image: String::new(),
+        command: work,
+        created_at,
+        retry_of: None,
+        batch_id: Some(id),
+        totals: Some(totals),
+        waiting: Vec::new(),
+        progress: None,
+        exit_code: None,
+        error: None,
+        stdout: String::new(),
+        stderr: String::new(),
+        truncated: false,
+        dropped_bytes: 0,
+        output_path: None,
+        outputs: Vec::new(),
+        output_count: 0,
+        output_bytes: 0,
+        skipped: Vec::new(),
+        ran_on: None,
+        sandbox: None,
+        unenforced: Vec::new(),
+        notes: Vec::new(),
+        attempts: 0,
+        charged: totals.charged,
+        cached: false,
+        verified: false,
+        bytes_sent: 0,
+        image_bytes_sent: 0,
+        timings: Timings::default(),
+        usage: None,
+    }
+}

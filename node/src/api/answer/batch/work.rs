@@ -1,0 +1,127 @@
+//! From an item to the work that it stands for.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use protocol::ids::{Blake3, JobId};
+use protocol::image::ImageRef;
+use protocol::job::JobSpec;
+use serde_json::Value;
+
+use crate::api::answer::Api;
+use crate::api::answer::submit::cannot_record;
+use crate::api::jobs::{Out, Submit};
+use crate::api::{Error, ErrorKind};
+use crate::batches::Recipe;
+use crate::browse::{Browser, Errand, TASKS, Task};
+use crate::daemon::JobFolder;
+use crate::{blocking, random};
+
+pub(super) enum Work {
+    Job(Box<Submit>),
+    Web(Errand),
+}
+
+/// Makes the work of one batch's items.
+pub(super) enum Maker {
+    Command(Box<Submit>),
+    Task(&'static Task, Value),
+}
+
+impl Api {
+    /// Fails if the batch's task is unknown, or not ready.
+    pub(super) async fn maker(&self, recipe: &Recipe) -> Result<Maker, Error> {
+        if let Some(job) = recipe.template() {
+            return Ok(Maker::Command(Box::new(Submit { stdin: None, ..job.clone() })));
+        }
+        let id = recipe.task().unwrap_or_default();
+        let task = Task::named(id).ok_or_else(|| {
+            let ids = TASKS.iter().map(|task| task.id).collect::<Vec<_>>().join(", ");
+            ErrorKind::NotFound.because(format_args!("there is no task {id:?}; there are {ids}"))
+        })?;
+        Browser::new(&self.base.settings.read().web, self.base.files.clone())?;
+        Ok(Maker::Task(task, task.schema()))
+    }
+
+    /// The hash of the standard input that all items get, if they get one.
+    pub(super) async fn hash_stdin(&self, recipe: &Recipe) -> Result<Option<Blake3>, Error> {
+        let Some(path) = self.spooled_stdin(recipe)? else { return Ok(None) };
+        let hash =
+            move || Ok(blake3::Hasher::new().update_reader(fs::File::open(path)?)?.finalize());
+        blocking::run(hash).await.map(|hash| Some(hash.into())).map_err(cannot_record)
+    }
+
+    /// Moves that input to the batch's folder. Blocks.
+    pub(super) fn keep_stdin(&self, recipe: &Recipe, batch: JobId) -> Result<(), Error> {
+        let Some(path) = self.spooled_stdin(recipe)? else { return Ok(()) };
+        let folder = JobFolder::of(&self.base.home, batch);
+        let keep = || {
+            fs::create_dir_all(folder.path())?;
+            fs::File::options().write(true).open(&path)?.sync_data()?;
+            fs::rename(&path, folder.stdin())
+        };
+        keep().map_err(cannot_record)
+    }
+
+    /// Puts that input in the spool again, for one item's job to take.
+    pub(super) fn lend_stdin(&self, batch: JobId) -> io::Result<PathBuf> {
+        let link = self.base.home.spool().join(JobId(random::bytes()).to_string());
+        fs::hard_link(JobFolder::of(&self.base.home, batch).stdin(), &link).map(|()| link)
+    }
+
+    fn spooled_stdin(&self, recipe: &Recipe) -> Result<Option<PathBuf>, Error> {
+        match recipe.template().and_then(|job| job.stdin.as_ref()).map(PathBuf::from) {
+            Some(path) if path.parent() != Some(&self.base.home.spool()) => {
+                Err(ErrorKind::Input
+                    .because("the standard input is not in the home's spool folder"))
+            }
+            path => Ok(path),
+        }
+    }
+}
+
+impl Maker {
+    /// The item's work, or why it can never run.
+    pub async fn work(
+        &self,
+        recipe: &Recipe,
+        batch: JobId,
+        position: usize,
+    ) -> Result<Work, Error> {
+        let mut work = match self {
+            Self::Command(template) => Work::Job(Box::new(recipe.fill(template, position)?)),
+            Self::Task(task, schema) => {
+                Work::Web(task.check(recipe.inputs(position, schema)?.into())?)
+            }
+        };
+        if let (Work::Job(job), Some(start)) = (&mut work, recipe.start()) {
+            job.out =
+                recipe.out(batch, position)?.map_or(job.out.clone(), |out| Out::Folder(out.into()));
+            (job.overwrite, job.tag) = (start.overwrite, start.tag.clone());
+            job.deterministic |= start.deterministic;
+            if let crate::api::batches::Work::Task { terms, .. } = &start.work {
+                job.terms = terms.clone().or(job.terms.clone());
+            }
+            check_text(job)?;
+        }
+        Ok(work)
+    }
+
+    /// The fingerprint of an item that is no job, and so has no files.
+    pub fn print_inputs(&self, recipe: &Recipe, position: usize) -> Result<Blake3, Error> {
+        let schema = match self {
+            Self::Task(_, schema) => schema,
+            Self::Command(_) => &Value::Null,
+        };
+        let mut inputs = serde_json::json!([recipe.task(), recipe.inputs(position, schema)?]);
+        inputs.sort_all_objects();
+        Ok(Blake3::of(inputs.to_string().as_bytes()))
+    }
+}
+
+/// What a value alone can make wrong with a job.
+fn check_text(job: &Submit) -> Result<(), Error> {
+    let image = ImageRef::Registry { name: String::new() };
+    let spec = JobSpec { env: job.env.clone(), ..JobSpec::new(image, job.command.clone()) };
+    spec.check().map_err(|error| ErrorKind::Usage.because(error))
+}

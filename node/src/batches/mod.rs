@@ -1,0 +1,102 @@
+//! Batches in memory and on disk, and their results as rows and pages.
+//!
+//! [`protocol::batch`] decides what starts, and the api carries that out. `docs/batches.md` has the
+//! rules and the bounds.
+
+mod live;
+mod recipe;
+pub mod render;
+pub mod rows;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, io};
+
+use protocol::ids::JobId;
+use tokio::sync::Mutex;
+
+pub use self::live::{Live, Standing};
+pub use self::recipe::{Asked, Checked, Recipe};
+use crate::api::{self, ErrorKind};
+use crate::blocking;
+use crate::daemon::{Base, JobFolder};
+use crate::home::Home;
+
+/// How many batches that nobody is using stay in memory, for a caller who reads page after page.
+const IDLE_KEPT: usize = 3;
+
+/// A cheap handle to the batches that are in memory: at most one [`Live`] for each id.
+#[derive(Clone, Default)]
+pub struct Batches {
+    /// The most recently used last.
+    open: Arc<Mutex<Vec<Arc<Live>>>>,
+    /// Held from looking a key up until it is taken.
+    pub(crate) keys: Arc<Mutex<()>>,
+    /// Held from looking a call up until its batch is on disk.
+    pub(crate) admitting: Arc<Mutex<()>>,
+    /// Where results are served, if they are.
+    pub(crate) results_url: Arc<parking_lot::RwLock<Option<String>>>,
+}
+
+impl Batches {
+    /// The batch `id`, if there is one.
+    pub async fn open(&self, base: &Base, id: JobId) -> Result<Option<Arc<Live>>, api::Error> {
+        let mut open = self.open.lock().await;
+        let live = match open.iter().position(|live| live.id == id) {
+            Some(index) => Some(open.remove(index)),
+            None => {
+                let base = base.clone();
+                blocking::run(move || Live::load(&base, id)).await.map_err(|error| {
+                    ErrorKind::Node
+                        .because(format_args!("cannot read batch {id} in pitchin's home: {error}"))
+                })?
+            }
+        };
+        Ok(live.inspect(|live| keep(&mut open, live)))
+    }
+
+    /// Takes a new batch.
+    pub async fn add(&self, live: &Arc<Live>) {
+        keep(&mut *self.open.lock().await, live);
+    }
+
+    /// Forgets a batch with its jobs and logs, unless it is unfinished. Returns whether it is gone.
+    /// Blocks.
+    pub fn forget(&self, base: &Base, id: JobId) -> io::Result<bool> {
+        let mut open = self.open.blocking_lock();
+        let Some(header) = base.store.batch(id)? else { return Ok(true) };
+        if !header.status.is_final() || open.iter().any(|live| live.id == id && !live.retire()) {
+            return Ok(false);
+        }
+        open.retain(|live| live.id != id);
+        let runs = base.store.runs(id)?;
+        base.store.remove_batch(&header, &runs)?;
+        drop(open);
+        for id in runs.iter().flat_map(|(_, run)| &run.jobs).chain([&id]) {
+            fs::remove_dir_all(JobFolder::of(&base.home, *id).path()).ok();
+        }
+        Ok(true)
+    }
+}
+
+fn keep(open: &mut Vec<Arc<Live>>, live: &Arc<Live>) {
+    open.push(Arc::clone(live));
+    let is_idle = |live: &Arc<Live>| Arc::strong_count(live) == 1;
+    if open.iter().filter(|live| is_idle(live)).count() > IDLE_KEPT {
+        open.iter().position(is_idle).map(|oldest| open.remove(oldest));
+    }
+}
+
+/// Deletes the logs and rows of a batch that has ended. Blocks.
+pub fn drop_logs(base: &Base, id: JobId) -> io::Result<()> {
+    for job in base.store.runs(id)?.iter().flat_map(|(_, run)| &run.jobs) {
+        fs::remove_dir_all(JobFolder::of(&base.home, *job).path()).ok();
+    }
+    fs::remove_dir_all(rows_folder(&base.home, id)).ok();
+    Ok(())
+}
+
+/// Holds a file for each run whose rows are not its stdout, named after the run.
+pub fn rows_folder(home: &Home, batch: JobId) -> PathBuf {
+    JobFolder::of(home, batch).path().join("rows")
+}

@@ -1,0 +1,170 @@
+//! What the commands about jobs do when they are given a batch.
+
+use protocol::ids::JobId;
+use protocol::job::Status;
+use protocol::text::printable;
+use serde_json::json;
+
+use super::interrupt::{self, Target};
+use super::{Context, Exit, Outcome, Table, describe, follow};
+use crate::api::batches::{self, BatchRecord, Find, Follow, Show, Whose};
+use crate::api::{self, Call, Update};
+use crate::batches::render::summary;
+use crate::socket::CallError;
+
+/// How many of the items that did not succeed `job` lists.
+const PROBLEMS_SHOWN: usize = 20;
+
+/// The batch that `name` names, unless it names a job.
+pub async fn named(cx: &Context, name: &str) -> Result<Option<JobId>, api::Error> {
+    cx.call(Find { job: name.into() }).await
+}
+
+/// Starts or takes up a batch with `request`, and unless told to `detach` stays until its end.
+pub async fn attend(
+    cx: &Context,
+    request: impl Call<Reply = BatchRecord>,
+    logs: Whose,
+    detach: bool,
+) -> Outcome {
+    let client = cx.connect().await?;
+    let cancel_on_interrupt = (!detach).then(|| interrupt::arm(cx)).transpose()?;
+    let record = cx.call_with(client, request, |update| cx.show(update)).await?;
+    let batch = record.batch_id;
+    let Some(cancel_on_interrupt) = cancel_on_interrupt else {
+        report(cx, record, |_| batch.to_string()).await?;
+        cx.note(format!("Watch it with `pitchin logs -f {batch}`."));
+        return Ok(Exit::SUCCESS);
+    };
+    let _ = cancel_on_interrupt.send(Target::Batch(batch));
+    match watch(cx, batch, if cx.json { Whose::None } else { logs }).await {
+        Ok(record) => conclude(cx, record).await,
+        // A program of one's own would have been ended by SIGPIPE here.
+        Err(error) if follow::is_closed_pipe(&error) => {
+            cx.call(batches::Cancel { batch }).await.map(|_| Exit::CLOSED_PIPE)
+        }
+        Err(error) => Err(follow::cut_off(error, batch)),
+    }
+}
+
+pub async fn show(cx: &Context, batch: JobId) -> Outcome {
+    let (limit, only_problems) = if cx.json { (usize::MAX, false) } else { (PROBLEMS_SHOWN, true) };
+    report(cx, cx.call(Show { batch, offset: 0, limit, only_problems }).await?, record).await
+}
+
+pub async fn logs(cx: &Context, batch: JobId, to_the_end: bool) -> Outcome {
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let take = |update| {
+        match update {
+            Update::Stdout(bytes) if cx.json => stdout.extend(bytes),
+            Update::Stderr(bytes) if cx.json => stderr.extend(bytes),
+            update => cx.show(update)?,
+        }
+        Ok(())
+    };
+    let request = Follow { batch, logs: Whose::All, to_the_end };
+    let record = match cx.call_with(cx.connect().await?, request, take).await {
+        Err(error) if follow::is_closed_pipe(&error) => return Ok(Exit::SUCCESS),
+        ended => ended.map_err(|error| follow::cut_off(error, batch))?,
+    };
+    if to_the_end {
+        cx.note(ending(&record));
+    }
+    let [stdout, stderr] = [&stdout, &stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let reply =
+        json!({ "batch_id": batch, "status": record.status, "stdout": stdout, "stderr": stderr });
+    cx.report(&reply, String::new)
+}
+
+pub async fn wait(cx: &Context, batch: JobId) -> Outcome {
+    let record = watch(cx, batch, Whose::None).await;
+    conclude(cx, record.map_err(|error| follow::cut_off(error, batch))?).await
+}
+
+pub async fn cancel(cx: &Context, batch: JobId) -> Outcome {
+    report(cx, cx.call(batches::Cancel { batch }).await?, ending).await
+}
+
+async fn watch(cx: &Context, batch: JobId, logs: Whose) -> Result<BatchRecord, CallError> {
+    let follow = Follow { batch, logs, to_the_end: true };
+    cx.call_with(cx.connect().await?, follow, |update| cx.show(update)).await
+}
+
+async fn conclude(cx: &Context, record: BatchRecord) -> Outcome {
+    let exit = match record.status {
+        Status::Succeeded => Exit::SUCCESS,
+        Status::Cancelled => Exit::CANCELLED,
+        _ => Exit::SOME_FAILED,
+    };
+    match exit {
+        _ if cx.json => drop(report(cx, record, ending).await?),
+        Exit::SUCCESS => cx.note(ending(&record)),
+        _ => cx.warn(ending(&record)),
+    }
+    Ok(exit)
+}
+
+/// Under `--json`, the record with every page of its items.
+async fn report(
+    cx: &Context,
+    mut record: BatchRecord,
+    text: impl FnOnce(&BatchRecord) -> String,
+) -> Outcome {
+    while let Some(offset) = record.next_offset.filter(|_| cx.json) {
+        let (batch, limit) = (record.batch_id, usize::MAX);
+        let page = cx.call(Show { batch, offset, limit, only_problems: false }).await?;
+        record.items.extend(page.items);
+        record.next_offset = page.next_offset;
+    }
+    cx.report(&record, || text(&record))
+}
+
+fn ending(batch: &BatchRecord) -> String {
+    let BatchRecord { batch_id: id, totals, .. } = batch;
+    let mut text = format!("Batch {id}: {}.", summary(totals));
+    if let Some(path) = &batch.output_path {
+        text += &format!("\nResults are in {}", describe::place(path));
+    }
+    if totals.failed + totals.cancelled + totals.not_started > 0 {
+        text += &format!("\n`pitchin job {id}` says why; `pitchin retry {id}` runs the rest.");
+    }
+    text
+}
+
+fn record(batch: &BatchRecord) -> String {
+    let mut table = Table::plain();
+    let waiting = batch.waiting.iter().map(|why| format!("{}: {}", why.name, why.message));
+    let charged = batch.totals.charged;
+    for (name, value) in [
+        ("Batch", Some(batch.batch_id.to_string())),
+        ("Status", Some(batch.status.to_string())),
+        ("Items", Some(summary(&batch.totals))),
+        ("Waiting", Some(describe::joined(waiting, "\n"))),
+        ("Runs", Some(describe::command(&batch.work))),
+        ("Tag", batch.tag.clone()),
+        ("Created", Some(describe::ago(batch.created_at))),
+        ("Charged", (charged > 0.0).then(|| format!("{charged} credits"))),
+        ("Results", batch.output_path.as_deref().map(describe::place)),
+        ("Page", batch.results_page.clone()),
+    ] {
+        for (index, line) in value.iter().flat_map(|value| value.lines()).enumerate() {
+            table.row([if index == 0 { name } else { "" }, line]);
+        }
+    }
+    if batch.items.is_empty() {
+        return table.to_string();
+    }
+    let mut problems = Table::new(["POSITION", "STATE", "JOB", "ITEM", "WHY"]);
+    for item in &batch.items {
+        let why = item.error.as_ref().and_then(|error| error.message.lines().next());
+        problems.row([
+            item.position.to_string(),
+            item.state.as_str().into(),
+            item.execution_id.map(|id| id.to_string()).unwrap_or_default(),
+            console::truncate_str(&printable(&item.label), 40, "…").into(),
+            why.unwrap_or_default().into(),
+        ]);
+    }
+    let more = if batch.next_offset.is_some() { "and more, which --json lists" } else { "" };
+    format!("{table}\n{problems}{more}")
+}

@@ -1,0 +1,194 @@
+//! Placeholders: `{}`, `{stem}`, `{position}`, `{column}`.
+//!
+//! Only braces around a known name are placeholders. `${name}` is a shell's own, and `{{name}}`
+//! gives `{name}`. A value stays inside its one argument. In the script of `sh -c` it is never
+//! pasted: see [`script`].
+
+mod script;
+#[cfg(test)]
+mod tests;
+
+use self::script::Script;
+
+/// Why a command cannot take placeholders, or an item's value cannot go where it is wanted.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum TemplateError {
+    /// Nothing is expanded there.
+    #[error(
+        "a placeholder cannot stand in a here-document whose delimiter is quoted; \
+         write <<EOF without quotes"
+    )]
+    QuotedHereDocument,
+    /// Its rules for quotes are not those of `sh`.
+    #[error(
+        "a value cannot be kept safe inside the script of {0}; use `sh -c`, or pass the value \
+         with --env NAME={{}}"
+    )]
+    ForeignShell(String),
+    /// A shell would evaluate it.
+    #[error("the script does arithmetic with {0:?}, which is not a whole number")]
+    NotANumber(String),
+}
+
+/// Part of a text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Piece {
+    Literal(String),
+    /// The value of the name with this index.
+    Value(usize),
+}
+
+/// A text with placeholders, which no shell will read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Text(Vec<Piece>);
+
+impl Text {
+    /// Finds the placeholders for `names`. Case and spaces around a name do not count, unless two
+    /// names differ only so.
+    pub fn new(text: &str, names: &[String]) -> Self {
+        let (mut pieces, mut literal, mut rest) = (Vec::new(), String::new(), text);
+        while let Some(open) = rest.find('{') {
+            literal += &rest[..open];
+            rest = &rest[open + 1..];
+            let doubled = rest.strip_prefix('{').and_then(|inner| named(inner, names));
+            if let Some((_, after)) = doubled.filter(|(_, after)| after.starts_with('}')) {
+                literal += &rest[..rest.len() - after.len()];
+                rest = &after[1..];
+            } else if let Some((index, after)) = named(rest, names)
+                && !literal.ends_with('$')
+            {
+                pieces.extend([Piece::Literal(std::mem::take(&mut literal)), Piece::Value(index)]);
+                rest = after;
+            } else {
+                literal.push('{');
+            }
+        }
+        pieces.push(Piece::Literal(literal + rest));
+        Self(pieces)
+    }
+
+    /// The text with a value for each name.
+    pub fn render(&self, values: &[String]) -> String {
+        let pieces = self.0.iter().map(|piece| match piece {
+            Piece::Literal(text) => text.as_str(),
+            Piece::Value(index) => values.get(*index).map_or("", String::as_str),
+        });
+        pieces.collect()
+    }
+
+    /// The index of each name that it uses.
+    pub fn uses(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Value(index) => Some(*index),
+            Piece::Literal(_) => None,
+        })
+    }
+}
+
+/// The name that `text` starts with, if a brace closes it, and what follows that brace.
+fn named<'a>(text: &'a str, names: &[String]) -> Option<(usize, &'a str)> {
+    let (name, after) = text.split_once(['{', '}'])?;
+    let alike = |known: &String| !known.is_empty() && is_alike(known, name);
+    let index = names.iter().position(|known| known == name).or(names.iter().position(alike))?;
+    text[name.len()..].starts_with('}').then_some((index, after))
+}
+
+/// Whether two spellings name one column. Spaces inside braces make a shell's group, not a name.
+pub fn is_alike(column: &str, typed: &str) -> bool {
+    column.trim().to_lowercase() == typed.to_lowercase()
+}
+
+/// What stands between each pair of braces in `text` that could be meant as a column's name.
+pub fn candidates(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices('{').filter_map(|(open, _)| {
+        let (name, _) = text[open + 1..].split_once('}')?;
+        let is_code = text[..open].ends_with('$') || name.contains(['{', '$', '"', ';']);
+        Some(name).filter(|name| !is_code && !name.is_empty() && name.trim() == *name)
+    })
+}
+
+/// A program and its arguments, with placeholders.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Command(Vec<Word>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Word {
+    Plain(Text),
+    Script(Script),
+}
+
+impl Command {
+    /// Finds the placeholders for `names`, and the arguments that a shell will read as scripts.
+    pub fn new(words: &[String], names: &[String]) -> Result<Self, TemplateError> {
+        let word = |(index, word): (usize, &String)| {
+            let text = Text::new(word, names);
+            match reader_of(&words[..index]).filter(|_| text.uses().next().is_some()) {
+                None => Ok(Word::Plain(text)),
+                Some(shell) if FOREIGN.contains(&shell) => {
+                    Err(TemplateError::ForeignShell(shell.into()))
+                }
+                Some(_) => Script::new(&text).map(Word::Script),
+            }
+        };
+        words.iter().enumerate().map(word).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The index of each name that it uses.
+    pub fn uses(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().flat_map(|word| match word {
+            Word::Plain(text) => text.uses().collect(),
+            Word::Script(script) => script.used.clone(),
+        })
+    }
+
+    /// The command for one item.
+    pub fn render(&self, values: &[String]) -> Result<Vec<String>, TemplateError> {
+        let word = |word: &Word| match word {
+            Word::Plain(text) => Ok(text.render(values)),
+            Word::Script(script) => script.render(values),
+        };
+        self.0.iter().map(word).collect()
+    }
+}
+
+const SHELLS: [&str; 10] =
+    ["sh", "ash", "bash", "rbash", "dash", "hush", "ksh", "mksh", "yash", "zsh"];
+const FOREIGN: [&str; 5] = ["csh", "tcsh", "fish", "nu", "pwsh"];
+/// These hand the argument after `-c` to `sh`.
+const WRAPPERS: [&str; 4] = ["su", "runuser", "flock", "script"];
+
+/// The program that will read as a script the argument that follows `before`.
+fn reader_of(before: &[String]) -> Option<&str> {
+    before.iter().enumerate().find_map(|(index, word)| {
+        let (program, options) = (word.rsplit('/').next()?, &before[index + 1..]);
+        let reads = if WRAPPERS.contains(&program) {
+            options.last().is_some_and(|last| asks_for_script(last))
+        } else {
+            (SHELLS.contains(&program) || FOREIGN.contains(&program)) && script_is_next(options)
+        };
+        reads.then_some(program)
+    })
+}
+
+/// Whether `words` are all options of a shell, with `-c` among them.
+fn script_is_next(words: &[String]) -> bool {
+    let (mut words, mut asked) = (words.iter(), false);
+    while let Some(word) = words.next() {
+        let takes_a_value = match word.strip_prefix("--") {
+            Some(long) => matches!(long, "rcfile" | "init-file"),
+            None => word.ends_with(['o', 'O']) || word.contains("oc"),
+        };
+        if !word.starts_with(['-', '+']) || (takes_a_value && words.next().is_none()) {
+            return false;
+        }
+        asked |= asks_for_script(word);
+    }
+    asked
+}
+
+fn asks_for_script(option: &str) -> bool {
+    match option.strip_prefix("--") {
+        Some(long) => long == "command",
+        None => option.starts_with('-') && (option.contains('c') || option == "-Command"),
+    }
+}

@@ -1,0 +1,104 @@
+use super::*;
+
+const AWKWARD: [&str; 12] = [
+    "plain",
+    "",
+    "two  words",
+    "a'; echo ran; '",
+    "a\"; echo ran; \"",
+    "$(echo ran)",
+    "`echo ran`",
+    "back\\slash\\",
+    "line\nEOF\necho ran",
+    "*",
+    "${HOME} {} {position}",
+    "é # ) } ;",
+];
+
+fn strings(words: &[&str]) -> Vec<String> {
+    words.iter().map(|word| (*word).into()).collect()
+}
+
+fn render(words: &[&str], value: &str) -> Result<Vec<String>, TemplateError> {
+    Command::new(&strings(words), &strings(&["", "File Name"]))?.render(&strings(&[value, "f"]))
+}
+
+fn output(words: &[&str], value: &str) -> String {
+    let command = render(words, value).unwrap();
+    let ran = std::process::Command::new(&command[0]).args(&command[1..]).output();
+    let ran = ran.expect("this test needs sh and bash");
+    assert!(ran.status.success(), "{command:?}: {}", String::from_utf8_lossy(&ran.stderr));
+    String::from_utf8(ran.stdout).unwrap()
+}
+
+#[test]
+fn only_braces_around_a_known_name_are_replaced() {
+    for (word, expected) in [
+        ("out/{}.{file name}", "out/v.f"),
+        ("${HOME} ${} ${File Name}", "${HOME} ${} ${File Name}"),
+        ("{print $1} { } {a,b} {", "{print $1} { } {a,b} {"),
+        ("{s += {}}", "{s += v}"),
+        ("{{}} {{File Name}} {{other}}", "{} {File Name} {{other}}"),
+    ] {
+        assert_eq!(render(&["x", word], "v").unwrap(), ["x", expected]);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_value_is_one_word_of_text_wherever_it_stands_in_a_script() {
+    let scripts = [
+        "printf '<%s>' {}",
+        "printf '<%s>' '{}'",
+        "printf '<%s>' \"{}\"",
+        "printf %s '<{}>'",
+        "printf %s \"$(printf '<%s>' {})\"",
+        "printf %s \"$(printf %s \"<{}>\")\"",
+        "x=`printf '<%s>' {}`; printf %s \"$x\"",
+        "printf '<%s>' \"${unset:-{}}\"",
+        "# it's a comment with {}\nf() { printf '<%s>' {}; }; f",
+        ": \\' \"'\" $((1 << (2))); (printf '<%s>' {})",
+        "printf %s \"$(cat <<EOF\n<{}>\nEOF\n)\"",
+        ": <<'EOF'\nit's\nEOF\nprintf '<%s>' {}",
+    ];
+    for shell in ["sh", "bash"] {
+        for (script, value) in scripts.iter().flat_map(|s| AWKWARD.map(|value| (s, value))) {
+            assert_eq!(output(&[shell, "-c", script], value), format!("<{value}>"), "{script}");
+        }
+    }
+    assert_eq!(output(&["bash", "-c", r"printf %s $'\'{}\t'"], "a'b"), "'a'b\t");
+}
+
+#[cfg(unix)]
+#[test]
+fn the_script_is_found_behind_options_and_wrappers() {
+    for start in [
+        &["/bin/sh", "-ec"][..],
+        &["env", "-i", "sh", "-c", "-e", "--"],
+        &["bash", "--norc", "-euo", "pipefail", "-c"],
+        &["bash", "-ceo", "pipefail"],
+    ] {
+        let words = [start, &["printf '<%s>' {} \"$1\"", "name", "{}"]].concat();
+        assert_eq!(output(&words, "$(echo ran)"), "<$(echo ran)><$(echo ran)>", "{start:?}");
+    }
+    assert_eq!(render(&["sh", "run.sh", "-c", "{}"], "a b").unwrap()[3], "a b");
+}
+
+#[cfg(unix)]
+#[test]
+fn arithmetic_takes_only_numbers() {
+    assert_eq!(output(&["sh", "-c", "echo $(( ({} + 1) * 2 ))"], "-4"), "-6\n");
+    for script in ["echo $(({}))", "[[ {} -gt 1 ]]", "n={}; echo $((n))", "echo ${a[{}]}"] {
+        let refusal = render(&["bash", "-c", script], "a[$(echo ran)]");
+        assert!(matches!(refusal, Err(TemplateError::NotANumber(_))), "{script}");
+    }
+}
+
+#[test]
+fn a_place_where_no_value_is_safe_is_refused() {
+    let quoted = render(&["sh", "-c", "cat <<'EOF'\n{}\nEOF"], "v");
+    assert_eq!(quoted, Err(TemplateError::QuotedHereDocument));
+    let fish = render(&["fish", "-c", "echo {}"], "v");
+    assert_eq!(fish, Err(TemplateError::ForeignShell("fish".into())));
+    assert!(render(&["fish", "-c", "echo $argv", "{}"], "v").is_ok());
+}
