@@ -116,7 +116,7 @@ pub enum Work {
         /// The inputs that all items share.
         defaults: Inputs,
         /// What is stated here replaces what the task states.
-        terms: Terms,
+        terms: Box<Terms>,
     },
 }
 

@@ -65,6 +65,8 @@ pub struct Submit {
     pub key: Option<String>,
     /// The batch whose shared inputs it has too.
     pub shared: Option<JobId>,
+    /// Whether an assistant asks for it, rather than the person.
+    pub assistant: bool,
 }
 
 impl Submit {
@@ -89,6 +91,7 @@ impl Submit {
             deterministic: false,
             key: None,
             shared: None,
+            assistant: false,
         }
     }
 }
@@ -169,7 +172,7 @@ impl Out {
 }
 
 /// What can be stated again when a job is retried.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     /// Its limits.
     pub wants: Wants,
@@ -179,6 +182,8 @@ pub struct Terms {
     pub placement: Option<Placement>,
     /// The name of the only computer that may run it.
     pub on: Option<String>,
+    /// The most credits that it may cost.
+    pub max_cost: Option<f64>,
 }
 
 impl Terms {
@@ -189,6 +194,7 @@ impl Terms {
             queue_timeout: self.queue_timeout.or(earlier.queue_timeout),
             placement: self.placement.or(earlier.placement),
             on: self.on.or(earlier.on),
+            max_cost: self.max_cost.or(earlier.max_cost),
         }
     }
 }

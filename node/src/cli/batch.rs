@@ -85,7 +85,8 @@ impl Batch {
             max_cost: self.max_cost,
             work: match self.task {
                 Some(id) => {
-                    Work::Task { id, defaults: Inputs::from_iter(self.input), terms: job.terms }
+                    let (defaults, terms) = (Inputs::from_iter(self.input), Box::new(job.terms));
+                    Work::Task { id, defaults, terms }
                 }
                 None => Work::Command(Box::new(Submit { key: None, ..job })),
             },

@@ -45,7 +45,8 @@ pub struct TermsArgs {
 impl From<TermsArgs> for Terms {
     fn from(args: TermsArgs) -> Self {
         let TermsArgs { cpus, memory, disk, gpus, timeout, queue_timeout, placement, on } = args;
-        Self { wants: Wants { cpus, memory, disk, gpus, timeout }, queue_timeout, placement, on }
+        let wants = Wants { cpus, memory, disk, gpus, timeout };
+        Self { wants, queue_timeout, placement, on, max_cost: None }
     }
 }
 

@@ -20,7 +20,7 @@ use crate::api::jobs::Terms;
 use crate::transfer::Claim;
 
 /// A batch, without its items.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     /// Its id.
     pub id: JobId,

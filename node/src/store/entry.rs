@@ -50,6 +50,8 @@ pub struct Local {
     pub image_bytes_sent: Bytes,
     /// How later jobs may be answered by it.
     pub reuse: Reuse,
+    /// Whether an assistant asked for it.
+    pub assistant: bool,
 }
 
 /// The most outputs that the result cache keeps for one job.
@@ -93,6 +95,7 @@ impl Local {
             bytes_sent: Bytes::ZERO,
             image_bytes_sent: Bytes::ZERO,
             reuse: Reuse::default(),
+            assistant: false,
         }
     }
 

@@ -105,9 +105,8 @@ impl Api {
         let stdin = local.sources.stdin.then_some(Stdin::KeptBy(job.id));
         let fresh =
             Local::new(local.tag, local.sources, local.out, local.overwrite || call.overwrite);
-        let draft =
-            self.list_inputs(request, Local { retry_of: Some(job.id), reuse, ..fresh }, stdin);
-        self.commit(draft.await?).await
+        let local = Local { retry_of: Some(job.id), reuse, assistant: local.assistant, ..fresh };
+        self.commit(self.list_inputs(request, local, stdin).await?).await
     }
 
     pub(super) async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
@@ -129,7 +128,7 @@ impl Api {
         let request = self.restate(request, call.terms)?;
         let sources = Sources { files, exclude, gitignore, stdin: call.stdin.is_some() };
         let mut local = Local::new(call.tag, sources, call.out, call.overwrite);
-        local.reuse.deterministic = call.deterministic;
+        (local.reuse.deterministic, local.assistant) = (call.deterministic, call.assistant);
         self.list_inputs(request, local, call.stdin.map(|path| Stdin::Spooled(path.into()))).await
     }
 
