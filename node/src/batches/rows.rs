@@ -12,6 +12,7 @@ pub const FILE: &str = "rows.jsonl";
 /// The first rows of an item.
 #[derive(Debug, Default, PartialEq)]
 pub struct Rows {
+    /// In order.
     pub rows: Vec<Value>,
     /// Whether there is more.
     pub truncated: bool,
@@ -22,7 +23,9 @@ pub struct Rows {
 /// The most rows to take, and the most bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Cap {
+    /// Rows.
     pub rows: usize,
+    /// Bytes of their lines.
     pub bytes: usize,
 }
 

@@ -8,11 +8,13 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
+/// For each path: the answer, and whether the connection then stays open.
+type Answers = BTreeMap<String, (Vec<u8>, bool)>;
+
 #[derive(Clone)]
 pub struct Site {
     pub port: u16,
-    /// For each path: the answer, and whether the connection then stays open.
-    answers: Arc<Mutex<BTreeMap<String, (Vec<u8>, bool)>>>,
+    answers: Arc<Mutex<Answers>>,
     pub seen: watch::Sender<Seen>,
 }
 
