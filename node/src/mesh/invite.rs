@@ -28,7 +28,6 @@ impl Mesh {
     pub async fn invite(&self, lifetime: Duration) -> Result<Invitation, Error> {
         self.0.vault.read().keyring.check_room(self.key())?;
         self.go_online().await?;
-        self.settle_addresses().await;
         let addresses = self.own_addresses();
         let (code, ticket) =
             lock(&self.0.invitations).issue(self.now(), lifetime, &addresses, random::bytes());

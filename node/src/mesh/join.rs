@@ -213,7 +213,7 @@ impl Mesh {
         self.0.places.edit(|known| known.book.confirm(issuer, &[address]));
         self.0.places.save().await;
         if id == self.me() {
-            self.go_online().await?;
+            self.net().await?;
         } else {
             self.0.links.announce_rebirth().await;
         }

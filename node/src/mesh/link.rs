@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::links::{Outbox, Sessions};
-use super::{Event, MAX_FRAME_BYTES, Mesh};
+use super::{Event, Guest, MAX_FRAME_BYTES, Mesh};
 use crate::frames::{self, Stream};
 use crate::net::{Connection, OpenError, Purpose};
 
@@ -42,7 +42,7 @@ impl Mesh {
         }
     }
 
-    /// Serves a connection that another computer made. It gets one stream: to pair, or to greet.
+    /// Serves a connection that another computer made. Its first stream says what it is for.
     pub(super) async fn answer(&self, connection: Connection) {
         let talk = async {
             let incoming = connection.incoming().await?;
@@ -54,6 +54,11 @@ impl Mesh {
                 Purpose::Pair => {
                     self.admit(connection.peer(), incoming.accept().await.ok()?).await.ok()?;
                     None
+                }
+                purpose @ (Purpose::Invite | Purpose::Member) => {
+                    let (stream, connection) = (incoming.accept().await.ok()?, connection.clone());
+                    self.0.host.receive(Guest { connection, purpose, stream }).await;
+                    return None;
                 }
                 Purpose::Data => return None,
             };

@@ -4,6 +4,7 @@
 //! are `protocol::keyring`'s and `protocol::pairing`'s, and the sockets are [`crate::net`]'s.
 
 mod error;
+mod guests;
 mod identity;
 mod invite;
 mod join;
@@ -22,6 +23,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use error::Error;
+pub use guests::Guest;
 pub use invite::Invitation;
 pub use join::Joined;
 pub use manage::Recovered;
@@ -29,10 +31,11 @@ use protocol::codec::Frame;
 use protocol::ids::{AccountId, ComputerId};
 use protocol::pairing::Invitations;
 use protocol::signed::SecretKey;
-use tokio::sync::{OnceCell, mpsc};
+use tokio::sync::{OnceCell, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::guests::Host;
 use self::identity::Vault;
 use self::links::Links;
 use self::places::Places;
@@ -115,6 +118,9 @@ struct Shared {
     vault: Vault,
     places: Places,
     links: Links,
+    host: Host,
+    keyring_changes: watch::Sender<()>,
+    address_changes: watch::Sender<()>,
     invitations: Mutex<Invitations>,
     joining: tokio::sync::Mutex<()>,
     /// Empty until this computer pairs or joins.
@@ -133,6 +139,9 @@ impl Mesh {
         let mesh = Self(Arc::new(Shared {
             places: Places::open(&options.folder).await,
             links: Links::new(events.clone()),
+            host: Host::default(),
+            keyring_changes: watch::Sender::new(()),
+            address_changes: watch::Sender::new(()),
             invitations: Mutex::new(Invitations::new(ComputerId(key.public()))),
             joining: tokio::sync::Mutex::new(()),
             net: OnceCell::new(),
@@ -145,7 +154,7 @@ impl Mesh {
         }));
         mesh.follow_setting(mesh.0.options.name.clone()).await?;
         if !mesh.siblings().is_empty() {
-            mesh.go_online().await?;
+            mesh.net().await?;
         }
         mesh.spawn(|mesh| async move {
             tokio::select! {
@@ -232,6 +241,7 @@ impl Mesh {
             if identity.changed().await.is_err() {
                 return;
             }
+            self.0.keyring_changes.send_replace(());
         }
     }
 

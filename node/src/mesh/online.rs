@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::address::{self, Address};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::{Error, Mesh};
@@ -14,14 +15,26 @@ use crate::net::{self, Net};
 const SEARCH_PERIOD: Duration = Duration::from_secs(60);
 
 impl Mesh {
+    /// Goes online if it is not, and returns once [`Self::own_addresses`] has settled.
+    pub async fn go_online(&self) -> Result<(), Error> {
+        self.net().await?;
+        self.settle_addresses().await;
+        Ok(())
+    }
+
+    /// Changes when [`Self::own_addresses`] has, or the computer has woken.
+    pub fn address_changes(&self) -> watch::Receiver<()> {
+        self.0.address_changes.subscribe()
+    }
+
     /// Listens, and keeps a link to each sibling from now on.
-    pub(super) async fn go_online(&self) -> Result<(), Error> {
+    pub(super) async fn net(&self) -> Result<&Net, Error> {
         let mut started = false;
         let start = || {
             started = true;
             self.listen()
         };
-        self.0.net.get_or_try_init(start).await?;
+        let net = self.0.net.get_or_try_init(start).await?;
         if started {
             self.spawn(|mesh| async move {
                 let Some(net) = mesh.0.net.get() else { return };
@@ -33,12 +46,15 @@ impl Mesh {
                 );
             });
         }
-        Ok(())
+        Ok(net)
     }
 
     async fn listen(&self) -> Result<Net, Error> {
-        let (me, identity) = (self.me(), self.0.vault.watch());
-        let trust = Arc::new(move |peer| identity.borrow().are_siblings(me, peer));
+        let (me, identity, host) = (self.me(), self.0.vault.watch(), self.0.host.clone());
+        let trust = Arc::new(move |peer| {
+            let sibling = identity.borrow().are_siblings(me, peer);
+            sibling || host.trusts(peer)
+        });
         let options = net::Options { key: self.key().clone(), version: net::VERSION, trust };
         let net = Net::start(options).map_err(Error::Network)?;
 
@@ -59,7 +75,7 @@ impl Mesh {
     }
 
     /// Waits briefly for the system to list its interfaces, which it does one by one.
-    pub(super) async fn settle_addresses(&self) {
+    async fn settle_addresses(&self) {
         let Some(mut listening) = self.0.net.get().map(Net::listening) else { return };
         let fixed = self.0.options.listen.is_some_and(|address| !address.ip().is_unspecified());
         let useful =
@@ -81,7 +97,7 @@ impl Mesh {
     }
 
     /// Where others should dial. Loopback is given only where there is nothing else.
-    pub(super) fn own_addresses(&self) -> Vec<Address> {
+    pub fn own_addresses(&self) -> Vec<Address> {
         let port = self.0.places.read().port;
         let announced =
             self.0.options.announce.iter().filter_map(|text| Address::parse(text, port));

@@ -69,6 +69,7 @@ impl Mesh {
                 }
             };
             if moved {
+                self.0.address_changes.send_replace(());
                 diallers.values().for_each(|dialler| dialler.nudge.notify_one());
                 self.probe_links().await;
             }

@@ -263,3 +263,19 @@ async fn a_stranger_gets_no_stream_and_no_facts_and_the_daemon_never_hears_of_it
     assert!(a.next(|event| Some(matches!(event, Event::Members(all) if all.len() == 1))).await);
     assert!(a.events.is_empty());
 }
+
+#[tokio::test]
+async fn a_guest_is_handed_over_and_is_rationed_only_until_it_is_trusted() {
+    let (host, visitor) = (Node::new().await, Node::new().await);
+    let (proven, trusted) = watch::channel(false);
+    let mut guests = host.mesh.receive_guests(Arc::new(move |_| *trusted.borrow()));
+    host.mesh.go_online().await.unwrap();
+    let connection = visitor.mesh.visit(host.mesh.me(), &host.mesh.own_addresses()).await.unwrap();
+    let mut stream = connection.open(Purpose::Member).await.unwrap();
+    let mut guest = timeout(DEADLINE, guests.recv()).await.unwrap().unwrap();
+    assert_eq!((guest.connection.peer(), guest.purpose), (visitor.mesh.me(), Purpose::Member));
+    proven.send_replace(true);
+    let (sent, mut received) = (vec![7; 1 << 20], vec![0; 1 << 20]);
+    tokio::try_join!(stream.write_all(&sent), guest.stream.read_exact(&mut received)).unwrap();
+    assert!(!host.mesh.is_connected(visitor.mesh.me()));
+}

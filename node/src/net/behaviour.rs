@@ -51,7 +51,7 @@ impl Streams {
         if let Some(caller) = self.incoming.get_mut(&id) {
             caller.computer = Some(computer);
         }
-        let (connection, handler) = Connection::new(computer, self.version, self.quota.clone());
+        let (connection, handler) = Connection::new(id, computer, self.version, self.quota.clone());
         self.events.push_back(ToSwarm::GenerateEvent((id, connection)));
         Ok(handler)
     }

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
-use libp2p::swarm::StreamUpgradeError;
+use libp2p::swarm::{ConnectionId, StreamUpgradeError};
 use protocol::ids::ComputerId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::handler::{Handler, Request, VERSIONS};
+use super::gossip::MAX_EARLY_STREAMS;
+use super::handler::{Handler, Inboxes, Request, VERSIONS};
 use crate::frames::Stream;
 
 /// The data streams that a node has opened, and again those that it has accepted, over all peers.
@@ -33,16 +34,23 @@ pub enum Purpose {
     Link,
     /// Files, logs or images.
     Data,
+    /// A computer of another account presents an invitation to a community.
+    Invite,
+    /// Members of a community greet each other, then exchange frames.
+    Member,
 }
 
 impl Purpose {
-    pub(super) const ALL: [Self; 3] = [Self::Pair, Self::Link, Self::Data];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Pair, Self::Link, Self::Data, Self::Invite, Self::Member];
 
     pub(super) fn id(self, version: u8) -> String {
         let name = match self {
             Self::Pair => "pair",
             Self::Link => "link",
             Self::Data => "data",
+            Self::Invite => "invite",
+            Self::Member => "member",
         };
         format!("/pitchin/{name}/{version}")
     }
@@ -81,35 +89,70 @@ impl Default for Quota {
 pub struct Connection(Arc<Inner>);
 
 struct Inner {
-    peer: ComputerId,
-    version: u8,
+    port: Port,
     quota: Quota,
-    requests: mpsc::Sender<Request>,
     incoming: Mutex<mpsc::Receiver<(Purpose, libp2p::Stream)>>,
-    closed: DropGuard,
+    _closing: DropGuard,
+}
+
+/// A way to a connection that does not keep it open.
+#[derive(Clone)]
+pub(super) struct Port {
+    pub id: ConnectionId,
+    pub peer: ComputerId,
+    pub version: u8,
+    pub closed: CancellationToken,
+    /// The streams that the peer has opened for gossip.
+    pub gossip: Arc<Mutex<mpsc::Receiver<libp2p::Stream>>>,
+    requests: mpsc::Sender<Request>,
+}
+
+impl Port {
+    /// Opens a stream, or gives `None` if the peer does not speak the protocol.
+    pub async fn negotiate(&self, id: String) -> io::Result<Option<libp2p::Stream>> {
+        let (reply, replied) = oneshot::channel();
+        self.requests.send((id, reply)).await.map_err(|_| lost())?;
+        match replied.await.map_err(|_| lost())? {
+            Ok(stream) => Ok(Some(stream)),
+            Err(StreamUpgradeError::NegotiationFailed) => Ok(None),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
 }
 
 impl Connection {
-    pub(super) fn new(peer: ComputerId, version: u8, quota: Quota) -> (Self, Handler) {
+    pub(super) fn new(
+        id: ConnectionId,
+        peer: ComputerId,
+        version: u8,
+        quota: Quota,
+    ) -> (Self, Handler) {
         let (requests, requests_rx) = mpsc::channel(16);
         let (incoming_tx, incoming) = mpsc::channel(2 * MAX_DATA_STREAMS);
         let closed = CancellationToken::new();
-        let handler = Handler::new(version, requests_rx, incoming_tx, closed.clone());
-        let (incoming, closed) = (Mutex::new(incoming), closed.drop_guard());
-        (Self(Arc::new(Inner { peer, version, quota, requests, incoming, closed })), handler)
+        let (gossip_tx, gossip) = mpsc::channel(MAX_EARLY_STREAMS);
+        let inboxes = Inboxes { incoming: incoming_tx, gossip: gossip_tx };
+        let handler = Handler::new(version, requests_rx, inboxes, closed.clone());
+        let (incoming, _closing) = (Mutex::new(incoming), closed.clone().drop_guard());
+        let port = Port { id, peer, version, closed, gossip: Arc::new(gossip.into()), requests };
+        (Self(Arc::new(Inner { port, quota, incoming, _closing })), handler)
+    }
+
+    pub(super) fn port(&self) -> &Port {
+        &self.0.port
     }
 
     /// The computer at the other end, as the handshake proved it.
     pub fn peer(&self) -> ComputerId {
-        self.0.peer
+        self.0.port.peer
     }
 
     /// Opens a stream. One for data waits while either side has its fill of them.
     pub async fn open(&self, purpose: Purpose) -> Result<Stream, OpenError> {
         let permit = self.permit(purpose, &self.0.quota.opened).await?;
-        let Some(mut stream) = self.negotiate(purpose.id(self.0.version)).await? else {
+        let Some(mut stream) = self.negotiate(purpose.id(self.0.port.version)).await? else {
             let [oldest, _] = self.versions().await?;
-            let newer = oldest > self.0.version;
+            let newer = oldest > self.0.port.version;
             return Err(if newer { OpenError::PeerIsNewer } else { OpenError::PeerIsOlder });
         };
         if purpose == Purpose::Data {
@@ -135,28 +178,21 @@ impl Connection {
 
     /// Closes at once. What the peer has not yet received may be lost.
     pub fn close(&self) {
-        self.0.closed.token().cancel();
+        self.0.port.closed.cancel();
     }
 
     /// Whether either side has closed, or the link has died.
     pub fn is_closed(&self) -> bool {
-        self.0.closed.token().is_cancelled()
+        self.0.port.closed.is_cancelled()
     }
 
     /// Waits for [`Self::is_closed`].
     pub async fn closed(&self) {
-        self.0.closed.token().cancelled().await;
+        self.0.port.closed.cancelled().await;
     }
 
-    /// `None` if the peer does not speak the protocol.
     async fn negotiate(&self, id: String) -> io::Result<Option<Compat<libp2p::Stream>>> {
-        let (reply, replied) = oneshot::channel();
-        self.0.requests.send((id, reply)).await.map_err(|_| lost())?;
-        match replied.await.map_err(|_| lost())? {
-            Ok(stream) => Ok(Some(stream.compat())),
-            Err(StreamUpgradeError::NegotiationFailed) => Ok(None),
-            Err(error) => Err(io::Error::other(error)),
-        }
+        Ok(self.0.port.negotiate(id).await?.map(FuturesAsyncReadCompatExt::compat))
     }
 
     async fn permit(
@@ -167,14 +203,14 @@ impl Connection {
         if purpose != Purpose::Data {
             return Ok(None);
         }
-        let permit = self.0.closed.token().run_until_cancelled(quota.clone().acquire_owned()).await;
+        let permit = self.0.port.closed.run_until_cancelled(quota.clone().acquire_owned()).await;
         permit.and_then(Result::ok).map(Some).ok_or_else(lost)
     }
 }
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Connection").field(&self.0.peer).finish()
+        f.debug_tuple("Connection").field(&self.0.port.peer).finish()
     }
 }
 

@@ -25,6 +25,10 @@ use super::Purpose;
 /// version that are spoken.
 pub(super) const VERSIONS: &str = "/pitchin/versions";
 
+pub(super) fn gossip_id(version: u8) -> String {
+    format!("/pitchin/gossip/{version}")
+}
+
 /// Generous, since a new stream queues behind bulk data. A dead link is noticed much sooner.
 const NEGOTIATION_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -38,10 +42,16 @@ type Reply = oneshot::Sender<Result<Stream, StreamUpgradeError<Infallible>>>;
 #[derive(Debug)]
 pub(super) struct Close;
 
+/// Where the peer's streams go. One that finds no room is dropped.
+pub(super) struct Inboxes {
+    pub incoming: mpsc::Sender<(Purpose, Stream)>,
+    pub gossip: mpsc::Sender<Stream>,
+}
+
 pub(super) struct Handler {
     version: u8,
     requests: mpsc::Receiver<Request>,
-    incoming: mpsc::Sender<(Purpose, Stream)>,
+    inboxes: Inboxes,
     answers: FuturesUnordered<BoxFuture<'static, io::Result<()>>>,
     /// `None` once the closing has been asked for.
     closing: Option<BoxFuture<'static, ()>>,
@@ -52,18 +62,19 @@ impl Handler {
     pub fn new(
         version: u8,
         requests: mpsc::Receiver<Request>,
-        incoming: mpsc::Sender<(Purpose, Stream)>,
+        inboxes: Inboxes,
         closed: CancellationToken,
     ) -> Self {
         let closing = Some(closed.clone().cancelled_owned().boxed());
         let answers = FuturesUnordered::new();
-        Self { version, requests, incoming, answers, closing, _closed: closed.drop_guard() }
+        Self { version, requests, inboxes, answers, closing, _closed: closed.drop_guard() }
     }
 
-    fn take(&mut self, purpose: Option<Purpose>, mut stream: Stream) {
+    fn take(&mut self, id: &str, mut stream: Stream) {
         let version = self.version;
-        match purpose {
-            Some(purpose) => drop(self.incoming.try_send((purpose, stream))),
+        match Purpose::ALL.into_iter().find(|purpose| purpose.id(version) == id) {
+            Some(purpose) => drop(self.inboxes.incoming.try_send((purpose, stream))),
+            None if id != VERSIONS => drop(self.inboxes.gossip.try_send(stream)),
             None if self.answers.len() < MAX_VERSION_ANSWERS => {
                 self.answers.push(Box::pin(async move {
                     stream.write_all(&[version, version]).await?;
@@ -117,9 +128,9 @@ impl ConnectionHandler for Handler {
     ) {
         match event {
             ConnectionEvent::FullyNegotiatedInbound(FullyNegotiatedInbound {
-                protocol: (purpose, stream),
+                protocol: (id, stream),
                 ..
-            }) => self.take(purpose, stream),
+            }) => self.take(&id, stream),
             ConnectionEvent::FullyNegotiatedOutbound(done) => {
                 drop(done.info.send(Ok(done.protocol)))
             }
@@ -129,7 +140,7 @@ impl ConnectionHandler for Handler {
     }
 }
 
-/// Every protocol of one version, and [`VERSIONS`], which has no purpose.
+/// Every protocol of one version, and [`VERSIONS`].
 pub(super) struct Offered(u8);
 
 impl UpgradeInfo for Offered {
@@ -137,16 +148,17 @@ impl UpgradeInfo for Offered {
     type InfoIter = Vec<String>;
 
     fn protocol_info(&self) -> Vec<String> {
-        Purpose::ALL.iter().map(|purpose| purpose.id(self.0)).chain([VERSIONS.into()]).collect()
+        let ids = Purpose::ALL.iter().map(|purpose| purpose.id(self.0));
+        ids.chain([gossip_id(self.0), VERSIONS.into()]).collect()
     }
 }
 
 impl InboundUpgrade<Stream> for Offered {
-    type Output = (Option<Purpose>, Stream);
+    type Output = (String, Stream);
     type Error = Infallible;
     type Future = future::Ready<Result<Self::Output, Infallible>>;
 
     fn upgrade_inbound(self, stream: Stream, id: String) -> Self::Future {
-        future::ok((Purpose::ALL.into_iter().find(|purpose| purpose.id(self.0) == id), stream))
+        future::ok((id, stream))
     }
 }

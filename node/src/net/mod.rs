@@ -7,6 +7,7 @@
 mod behaviour;
 mod connection;
 mod driver;
+mod gossip;
 mod handler;
 mod ids;
 mod lan;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 pub use connection::{Connection, Incoming, OpenError, Purpose};
 use futures::future::select_ok;
+pub use gossip::{Gossip, Judgement, MAX_RUMOUR_BYTES, Rumour};
 pub use ids::peer_id;
 pub use lan::Found;
 use protocol::address::Address;
@@ -61,6 +63,7 @@ pub struct Net {
     listens: mpsc::Sender<driver::Listen>,
     accepted: Mutex<mpsc::Receiver<Connection>>,
     listening: watch::Receiver<Vec<SocketAddr>>,
+    gossip: Gossip,
     stop: DropGuard,
 }
 
@@ -75,8 +78,8 @@ impl Net {
         let stop = CancellationToken::new();
         let driver = driver::Driver::new(options, accepted_tx, listening_tx)?;
         tokio::spawn(driver.run(dials_rx, listens_rx, stop.clone()));
-        let accepted = Mutex::new(accepted);
-        Ok(Self { me, dials, listens, accepted, listening, stop: stop.drop_guard() })
+        let (accepted, gossip) = (Mutex::new(accepted), Gossip::new(stop.clone()));
+        Ok(Self { me, dials, listens, accepted, listening, gossip, stop: stop.drop_guard() })
     }
 
     /// Listens on `address`, and gives the port. An unspecified IP follows the interfaces.
@@ -98,6 +101,11 @@ impl Net {
     /// address changes, and every `period`. What is found is a hint, which a dial must prove.
     pub fn search(&self, period: Duration) -> io::Result<broadcast::Receiver<Found>> {
         lan::search(self.me, self.listening(), period, self.stop.token().clone())
+    }
+
+    /// The topics that this computer hears.
+    pub fn gossip(&self) -> Gossip {
+        self.gossip.clone()
     }
 
     /// The next connection that another computer has made, or `None` once the stack has stopped.

@@ -1,0 +1,73 @@
+//! Computers of other accounts. The mesh only connects them; who may stay is the host's business.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use protocol::address::Address;
+use protocol::ids::ComputerId;
+use protocol::keyring::Keyring;
+use tokio::sync::{mpsc, watch};
+
+use super::Mesh;
+use crate::frames::Stream;
+use crate::net::{Connection, Gossip, Net, Purpose, Trust};
+
+/// A caller whose first stream is for a community. It is rationed until it is trusted.
+pub struct Guest {
+    /// Closes when it is dropped.
+    pub connection: Connection,
+    /// [`Purpose::Invite`] or [`Purpose::Member`].
+    pub purpose: Purpose,
+    /// That first stream.
+    pub stream: Stream,
+}
+
+/// Whoever has called [`Mesh::receive_guests`].
+#[derive(Clone, Default)]
+pub(super) struct Host(Arc<OnceLock<(Trust, mpsc::Sender<Guest>)>>);
+
+impl Host {
+    pub fn trusts(&self, peer: ComputerId) -> bool {
+        self.0.get().is_some_and(|(trust, _)| trust(peer))
+    }
+
+    /// Without a host the guest is dropped.
+    pub async fn receive(&self, guest: Guest) {
+        if let Some((_, guests)) = self.0.get() {
+            let _ = guests.send(guest).await;
+        }
+    }
+}
+
+impl Mesh {
+    /// Starts to hand over guests. A second call gets none.
+    ///
+    /// `trust` says who is a proven member now. It is asked as bytes arrive, so it must be quick.
+    /// A connection that it has once trusted is never rationed again: close it to be rid of it.
+    pub fn receive_guests(&self, trust: Trust) -> mpsc::Receiver<Guest> {
+        let (sender, guests) = mpsc::channel(16);
+        let _ = self.0.host.0.set((trust, sender));
+        guests
+    }
+
+    /// Goes online, and makes a new connection to `peer`.
+    pub async fn visit(&self, peer: ComputerId, addresses: &[Address]) -> io::Result<Connection> {
+        let net = self.net().await.map_err(io::Error::other)?;
+        Ok(net.dial(peer, addresses).await?.0)
+    }
+
+    /// `None` until this computer is online.
+    pub fn gossip(&self) -> Option<Gossip> {
+        self.0.net.get().map(Net::gossip)
+    }
+
+    /// The keyring as it is now.
+    pub fn keyring(&self) -> Keyring {
+        self.0.vault.read().keyring.clone()
+    }
+
+    /// Changes after [`Self::keyring`] has.
+    pub fn keyring_changes(&self) -> watch::Receiver<()> {
+        self.0.keyring_changes.subscribe()
+    }
+}
