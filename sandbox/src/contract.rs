@@ -75,6 +75,9 @@ pub struct Job {
     pub network: bool,
     /// The indexes of the GPUs that are reserved for it.
     pub gpus: Vec<u32>,
+    /// Whether it is a community member's. It then gets the processors and the disk only when the
+    /// owner's work leaves them idle, and no benefit of the doubt near the disk's reserve.
+    pub lent: bool,
 }
 
 impl Job {

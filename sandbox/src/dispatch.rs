@@ -12,7 +12,7 @@ use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Client, Engine, EngineError};
-use crate::image::{Bounds, Image, Images, Root};
+use crate::image::{Bounds, Image, Images, Root, Stores};
 use crate::linux::builtin::Builtin;
 use crate::linux::vm::Vm;
 use crate::linux::{self, Site};
@@ -28,7 +28,7 @@ const ENGINE_RETRY: Duration = Duration::from_secs(15);
 pub struct Sandbox(Arc<Inner>);
 
 struct Inner {
-    images: Images,
+    stores: Stores,
     options: Options,
     builtin: Option<Builtin>,
     engine: OnceLock<Engine>,
@@ -41,13 +41,13 @@ impl Sandbox {
     /// Sweeps away what an earlier run of this node left, and tries each back end by running
     /// something in it. A computer on which none works opens too; its abilities say why.
     pub async fn open(options: Options) -> io::Result<Self> {
-        let (site, images) = {
+        let (site, stores) = {
             let options = options.clone();
             blocking(move || {
                 let site = Site::open(&options)?;
-                let images = Images::open(&site.state.join("images")).map_err(io::Error::other)?;
-                images.set_bounds(Bounds { reserve: options.disk_reserve, ..Bounds::default() });
-                Ok((Arc::new(site), images))
+                let stores = Stores::open(&site.state).map_err(io::Error::other)?;
+                stores.set_bounds(Bounds { reserve: options.disk_reserve, ..Bounds::default() });
+                Ok((Arc::new(site), stores))
             })
             .await?
         };
@@ -74,7 +74,7 @@ impl Sandbox {
         let abilities = watch::Sender::new(abilities);
         let (builtin, engine, vm) = (builtin.ok(), OnceLock::new(), OnceCell::new());
         let sandbox =
-            Self(Arc::new(Inner { images, options, builtin, engine, site, vm, abilities }));
+            Self(Arc::new(Inner { stores, options, builtin, engine, site, vm, abilities }));
         let background = sandbox.clone();
         tokio::spawn(async move { background.vm().await.is_some() });
         sandbox.look_for_engine().await;
@@ -113,7 +113,7 @@ impl Sandbox {
         let weak = Arc::downgrade(&self.0);
         tokio::spawn(async move {
             while let Some(inner) = weak.upgrade() {
-                match Engine::open(&inner.options, inner.images.clone()).await {
+                match Engine::open(&inner.options, inner.stores.clone()).await {
                     Ok(engine) => return Self(inner).adopt(engine),
                     Err(why) => inner.abilities.send_if_modified(missing(why.to_string())),
                 };
@@ -131,6 +131,12 @@ impl Sandbox {
 
     fn adopt(&self, engine: Engine) {
         let engine = self.0.engine.get_or_init(|| engine);
+        let (weak, mut departures) = (Arc::downgrade(&self.0), self.0.stores.departures());
+        tokio::spawn(async move {
+            while let (Ok(()), Some(inner)) = (departures.changed().await, weak.upgrade()) {
+                Self(inner).prune_engine().await;
+            }
+        });
         self.0.abilities.send_modify(|abilities| {
             abilities.missing.retain(|(backend, _)| *backend != Backend::Engine);
             abilities.backends.push(Backend::Engine);
@@ -161,9 +167,14 @@ impl Sandbox {
         self.0.abilities.subscribe()
     }
 
-    /// The images that this node holds.
+    /// The owner's images.
     pub fn images(&self) -> &Images {
-        &self.0.images
+        self.0.stores.own()
+    }
+
+    /// Those, and the images of members' jobs.
+    pub fn stores(&self) -> &Stores {
+        &self.0.stores
     }
 
     /// Runs `job` on `root` to its end, or until `cancel`. Dropping the future ends the job too,

@@ -9,6 +9,8 @@ pub mod image;
 mod linux;
 pub mod owner;
 mod process;
+#[cfg(unix)]
+mod room;
 mod setup;
 mod step;
 mod syscalls;

@@ -55,7 +55,7 @@ pub(crate) fn is_passing(path: &Path) -> bool {
 }
 
 impl Sandbox {
-    /// Runs the shell line `command` on `base`, and adds the result to the store under the recipe
+    /// Runs the shell line `command` on `base`, and adds the result to its store under the recipe
     /// `key`. It borrows the name, the folder and the limits of `job`, which must not be running.
     /// A failure of the command is an [`Ending::Image`] that holds the end of its output.
     pub async fn set_up(
@@ -81,6 +81,7 @@ impl Sandbox {
             isolation: Isolation::Container,
             network: true,
             gpus: Vec::new(),
+            lent: job.lent,
         };
         let built = self.build(&step, base, key, cancel).await;
         if let Err(error) = blocking(move || remove_folder(&step.folder)).await {
@@ -120,7 +121,7 @@ impl Sandbox {
             return Err(failure(ending, &step.limits, &Vec::from(tail.into_inner())));
         }
         let layer = File::open(step.layer()).step("read the set-up step's layer").map_err(fault)?;
-        self.images().add_layer(base, layer, key).await.map_err(image_ending)
+        base.store().add_layer(base, layer, key).await.map_err(image_ending)
     }
 }
 

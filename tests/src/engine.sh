@@ -5,6 +5,8 @@
 set -eu
 kind=$1 folder=$2 cgroup=$3
 export HOME="$folder" TMPDIR="$folder"
+# Nothing uses it, and no job may see it.
+export ftp_proxy=http://owner:owners-password@127.0.0.1:9
 # Podman's monitor drops a file where it was started.
 cd "$folder"
 unset XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS

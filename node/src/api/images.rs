@@ -90,6 +90,8 @@ pub enum Source {
     Engine,
     /// A registry.
     Pulled,
+    /// A registry, for the jobs of a community's members.
+    Public,
     /// A job's submitter.
     Received,
     /// A set-up step.

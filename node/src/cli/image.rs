@@ -113,6 +113,7 @@ fn listing(images: &[ImageRecord]) -> String {
             Source::Imported => "imported",
             Source::Engine => "engine",
             Source::Pulled => "pulled",
+            Source::Public => "public",
             Source::Received => "received",
             Source::Setup => "setup",
             Source::Replaced => "replaced",

@@ -3,14 +3,18 @@
 //! The submitter [`resolve`]s a name when the job is made, and [`serve`]s that image to the job's
 //! worker. The worker [`obtain`]s it from its own store, a registry or the submitter. Credentials
 //! for registries stay on the computer that has them; only layers travel.
+//!
+//! The job of a community's member never touches the owner's store: see [`Whose`].
 
 mod exchange;
+mod lent;
 mod obtain;
 mod resolve;
 mod serve;
 #[cfg(test)]
 mod tests;
 
+pub use lent::{Whose, store_for};
 pub use obtain::{ObtainError, Open, built, obtain};
 pub use resolve::{hold, parse_name, pin, reporter, resolve};
-pub use serve::serve;
+pub use serve::{Trust, serve};

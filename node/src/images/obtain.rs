@@ -7,9 +7,10 @@ use protocol::ids::Sha256;
 use protocol::image::{ImageMessage, ImageRef, Name, NameError, Platform, recipe_key};
 use protocol::job::{Backend, JobSpec};
 use sandbox::Sandbox;
-use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Root};
+use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Root, Stores};
 
 use super::exchange::{self, Expected};
+use super::lent::{self, Whose, store_for};
 use crate::api::Activity;
 use crate::frames::Stream;
 
@@ -50,15 +51,16 @@ impl<F: Fn() -> BoxFuture<'static, io::Result<Stream>>> Open for F {}
 
 /// The root of `spec`, before any set-up step.
 /// `progress` gets the bytes done and in all, or 0 for not known.
-/// Dropping the future cancels it, and keeps what has arrived.
+/// Dropping the future cancels it, and keeps what has arrived for as long as [`store_for`] says.
 pub async fn obtain(
     sandbox: &Sandbox,
     spec: &JobSpec,
+    whose: &Whose,
     open: impl Fn() -> BoxFuture<'static, io::Result<Stream>>,
     progress: impl Fn(Activity, u64, u64),
 ) -> Result<Root, ObtainError> {
     let progress = |done, total| progress(Activity::Image, done, total);
-    let root = fetch(sandbox.images(), &spec.image, &Access::of_user(), &open, &progress).await?;
+    let root = fetch(sandbox.stores(), spec, whose, &Access::of_user(), &open, &progress).await?;
     // Unpacked now, so that it overlaps the inputs' journey. An engine unpacks for itself.
     let unpacks = sandbox.abilities().borrow().backends.contains(&Backend::Builtin);
     if let Root::Image(image) = &root
@@ -71,25 +73,36 @@ pub async fn obtain(
     Ok(root)
 }
 
-/// The image that `wanted` names, before any set-up step.
+/// The image that `spec` names. If it has a set-up step, the image is in the job's [`store_for`].
 pub(super) async fn fetch(
-    images: &Images,
-    wanted: &ImageRef,
+    stores: &Stores,
+    spec: &JobSpec,
+    whose: &Whose,
     access: &Access,
     open: &impl Open,
     progress: &impl Fn(u64, u64),
 ) -> Result<Root, ObtainError> {
-    let image = match wanted {
-        ImageRef::Host => return Ok(Root::Host),
-        ImageRef::Held { name, id, platform } => {
+    let store = || store_for(stores, spec, whose);
+    let image = match (&spec.image, whose) {
+        (ImageRef::Host, _) => return Ok(Root::Host),
+        (ImageRef::Held { name, id, platform }, _) => {
             ImageError::check_platform(platform, &Platform::native())?;
+            let images = &store().await?;
             match images.get(*id) {
                 Some(image) => image,
                 None => from_submitter(images, name.parse()?, Some(*id), open, progress).await?,
             }
         }
-        ImageRef::Registry { name } => {
-            from_registry(images, name.parse()?, access, open, progress).await?
+        (ImageRef::Registry { name }, Whose::Own) => {
+            from_registry(stores.own(), name.parse()?, access, open, progress).await?
+        }
+        (ImageRef::Registry { name }, Whose::Member { registries, .. }) => {
+            let name = name.parse()?;
+            match lent::public(stores, &name, registries, access, progress).await? {
+                Some(image) if spec.setup.is_none() => image,
+                Some(base) => store().await?.adopt(&base, Label::Pulled(name)).await?,
+                None => from_submitter(&store().await?, name, None, open, progress).await?,
+            }
         }
     };
     Ok(Root::Image(image))
@@ -145,18 +158,17 @@ async fn from_submitter(
     exchange::take(&mut stream, images, expected, progress).await
 }
 
-/// What the command `setup` makes of `base`: from this store, else from the submitter, else from
+/// What the command `setup` makes of `base`: from its store, else from the submitter, else from
 /// `build`, which files it under [`recipe_key`]. What is built here goes to the submitter, so that
 /// no other worker has to build it.
 pub async fn built(
-    images: &Images,
     base: &Image,
     setup: &str,
     open: &impl Open,
     progress: &impl Fn(u64, u64),
     build: impl Future<Output = Result<Image, ObtainError>>,
 ) -> Result<Image, ObtainError> {
-    let key = recipe_key(base.id(), setup);
+    let (images, key) = (base.store(), recipe_key(base.id(), setup));
     let label = Label::Recipe(key);
     let turn = images.turn(Sha256(key.0)).await;
     if let Some(image) = images.find(&label) {

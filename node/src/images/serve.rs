@@ -19,10 +19,27 @@ use crate::frames::Stream;
 /// How often a waiting worker hears of a pull. It also shows that the link is alive.
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
+/// Whose computer a job's worker is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    /// One of this keyring.
+    Own,
+    /// A member's. What it builds is not taken, since own jobs would later run on it.
+    Member,
+}
+
 /// Answers the worker of `spec` until it is done or gone. `sent` gets the size of each piece of a
 /// layer as it leaves.
-pub async fn serve(sandbox: &Sandbox, spec: &JobSpec, stream: Stream, sent: impl Fn(u64)) {
-    if let Err(error) = answer(sandbox.images(), spec, &Access::of_user(), stream, sent).await {
+pub async fn serve(
+    sandbox: &Sandbox,
+    spec: &JobSpec,
+    trust: Trust,
+    stream: Stream,
+    sent: impl Fn(u64),
+) {
+    if let Err(error) =
+        answer(sandbox.images(), spec, trust, &Access::of_user(), stream, sent).await
+    {
         tracing::debug!(kind = ?error.kind(), "an image stream broke off");
     }
 }
@@ -30,6 +47,7 @@ pub async fn serve(sandbox: &Sandbox, spec: &JobSpec, stream: Stream, sent: impl
 pub(super) async fn answer(
     images: &Images,
     spec: &JobSpec,
+    trust: Trust,
     access: &Access,
     mut stream: Stream,
     sent: impl Fn(u64),
@@ -47,10 +65,13 @@ pub(super) async fn answer(
             Err(error) => Err(format!("{error}")),
         },
         (ImageMessage::WantBuilt(base), _) => {
-            let image = recipe(spec, base).and_then(|label| images.find(&label));
+            // Else a member could name another image, on which the same step was run.
+            let label =
+                recipe(spec, base).filter(|_| trust == Trust::Own || is_base(images, spec, base));
+            let image = label.and_then(|label| images.find(&label));
             image.ok_or_else(|| "it has not been built yet".into())
         }
-        (ImageMessage::Built(base), _) => {
+        (ImageMessage::Built(base), _) if trust == Trust::Own => {
             let label = recipe(spec, base).ok_or_else(exchange::out_of_turn)?;
             let expected = Expected { id: None, platform: None, label };
             let taken = exchange::take(&mut stream, images, expected, |_, _| ()).await;
@@ -69,6 +90,17 @@ fn recipe(spec: &JobSpec, base: Sha256) -> Option<Label> {
     match &spec.image {
         ImageRef::Held { id, .. } if *id != base => None,
         _ => Some(Label::Recipe(recipe_key(base, spec.setup.as_ref()?))),
+    }
+}
+
+/// Whether this computer knows `id` to be the image that `spec` names.
+fn is_base(images: &Images, spec: &JobSpec, id: Sha256) -> bool {
+    match &spec.image {
+        ImageRef::Host => false,
+        ImageRef::Held { id: held, .. } => *held == id,
+        ImageRef::Registry { name } => name.parse().map(Label::Pulled).is_ok_and(|label| {
+            images.list().iter().any(|image| image.id == id && image.labels.contains(&label))
+        }),
     }
 }
 

@@ -130,7 +130,7 @@ impl<'a> Attempt<'a> {
         let hostless = !self.job.network && self.engine.client.flavor == Flavor::Docker;
         let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n");
         let extras = [
-            script.map(|path| (&path[1..], script::text(&process.argv, env))),
+            script.map(|path| (&path[1..], script::text(&process.argv, env, self.job.lent))),
             hostless.then_some(("etc/hosts", hosts)),
             process.passwd.clone().map(|text| ("etc/passwd", text)),
             process.group.clone().map(|text| ("etc/group", text)),

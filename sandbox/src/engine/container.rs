@@ -7,7 +7,7 @@ use bollard::Docker;
 use bollard::container::AttachContainerResults;
 use bollard::errors::Error;
 use bollard::exec::{CreateExecOptions, StartExecResults};
-use bollard::models::{ContainerCreateBody, ContainerInspectResponse};
+use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ContainerUpdateBody};
 use bollard::query_parameters::{
     AttachContainerOptions, ContainerArchiveInfoOptions, CreateContainerOptions,
     DownloadFromContainerOptions, InspectContainerOptions, RemoveContainerOptions, StatsOptions,
@@ -63,6 +63,13 @@ impl Container<'_> {
 
     pub async fn start(&self) -> Result<(), EngineError> {
         self.api.start_container(&self.name, None).await.step("start a container")
+    }
+
+    /// Gives it the least weight for the disk, where the engine and the kernel have such a thing.
+    /// Asked for at its creation, that would keep it from starting on the others.
+    pub async fn yield_disk(&self) {
+        let change = ContainerUpdateBody { blkio_weight: Some(10), ..Default::default() };
+        self.api.update_container(&self.name, change).await.ok();
     }
 
     /// Its exit code, once it has one.

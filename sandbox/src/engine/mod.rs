@@ -34,11 +34,11 @@ use protocol::job::Limit;
 use protocol::text::printable;
 use protocol::units::Bytes;
 pub(crate) use supervisor::reexec;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 
 use self::error::Step;
 use self::gpus::Gpus;
-use crate::image::Images;
+use crate::image::Stores;
 use crate::{Job, Options};
 
 /// Which engine to use, and how.
@@ -53,7 +53,7 @@ pub struct EngineOptions {
 /// An engine that is fit to run this node's jobs.
 pub(crate) struct Engine {
     client: Client,
-    images: Images,
+    stores: Stores,
     state: PathBuf,
     /// Tells this node's containers and images from any other's.
     node: String,
@@ -66,12 +66,14 @@ pub(crate) struct Engine {
     pub hard_limits: Vec<Limit>,
     /// Held while an image is loaded.
     loading: Mutex<()>,
+    /// Written while copies are removed, so that no job counts on one that is about to go.
+    pruning: RwLock<()>,
     facts: Mutex<BTreeMap<Sha256, shelf::Facts>>,
 }
 
 impl Engine {
     /// Finds the engine, and removes what this node left in it.
-    pub async fn open(options: &Options, images: Images) -> Result<Self, EngineError> {
+    pub async fn open(options: &Options, stores: Stores) -> Result<Self, EngineError> {
         let client = Client::find(&options.engine.addresses).await?;
         let info = client.api.info().await.step("describe itself")?;
         if !info.security_options.iter().flatten().any(|option| option.contains("name=seccomp")) {
@@ -111,9 +113,10 @@ impl Engine {
                 .map(|it| it.0)
                 .collect(),
             loading: Mutex::default(),
+            pruning: RwLock::default(),
             facts: Mutex::default(),
             client,
-            images,
+            stores,
             state,
             runtime,
         };

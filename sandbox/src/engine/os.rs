@@ -20,8 +20,7 @@ mod this {
     }
 
     pub fn free_space(folder: &Path) -> Option<Bytes> {
-        let disk = rustix::fs::statvfs(folder).ok()?;
-        Some(Bytes(disk.f_bavail.saturating_mul(disk.f_frsize)))
+        crate::room::free_space(folder).ok().map(Bytes)
     }
 
     pub fn set_mode(folder: &Dir, path: &Path, mode: u32) -> io::Result<()> {

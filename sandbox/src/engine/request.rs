@@ -1,5 +1,6 @@
 //! Describes a job's container to the engine, and checks what the engine made of it.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use bollard::models::{
@@ -13,6 +14,20 @@ use crate::image::Image;
 use crate::process::{HOSTNAME, Process, Purpose};
 
 const CPU_PERIOD_US: i64 = 100_000;
+/// The least that the kernel takes; the usual is 1024.
+const LENT_CPU_SHARES: i64 = 2;
+
+/// Podman would pass on its own, which may hold the owner's password.
+const PROXIES: [&str; 8] = [
+    "FTP_PROXY",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "ftp_proxy",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+];
 
 /// What a package manager needs to install files for other users, and to drop its own rights.
 const SETUP_CAPABILITIES: [&str; 7] =
@@ -42,12 +57,21 @@ impl Engine {
             "NVIDIA_DRIVER_CAPABILITIES" => true,
             _ => script.is_none(),
         };
-        let env = process.env.iter().filter(|(name, _)| told(name));
+        let mut env = BTreeMap::new();
+        if self.client.flavor == Flavor::Podman {
+            env.extend(PROXIES.map(|name| (name, "")));
+        }
+        if script.is_none() && job.gpus.is_empty() {
+            // Without this, that runtime gives every GPU to an image that sets `CUDA_VERSION`.
+            env.insert("NVIDIA_VISIBLE_DEVICES", "void");
+        }
+        let stated = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        env.extend(stated.filter(|(name, _)| told(name)));
         let argv = script.map_or(process.argv.clone(), |path| vec!["/bin/sh".into(), path.into()]);
         let stdin = Some(job.stdin.is_some());
         Ok(ContainerCreateBody {
             entrypoint: Some(argv),
-            env: Some(env.map(|(name, value)| format!("{name}={value}")).collect()),
+            env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             user: Some(format!("{}:{}", process.uid, process.gid)),
             working_dir: Some("/work".into()),
             hostname: Some(HOSTNAME.into()),
@@ -63,13 +87,14 @@ impl Engine {
 
     fn walls(&self, job: &Job, process: &Process, purpose: Purpose) -> io::Result<HostConfig> {
         let texts = |texts: &[&str]| Some(texts.iter().map(|text| text.to_string()).collect());
-        let profile = self.seccomp(process.uid == 0 && purpose == Purpose::Job)?;
+        let profile = self.seccomp(process.uid == 0 && purpose == Purpose::Job, job.lent)?;
         // Podman refuses a limit that it cannot enforce.
         let cap = |limit| self.hard_limits.contains(&limit).then(|| amount(&job.limits, limit));
         let gpus = self.gpus.filter(|_| !job.gpus.is_empty());
         Ok(HostConfig {
             cpu_period: cap(Limit::Cpus).map(|_| CPU_PERIOD_US),
             cpu_quota: cap(Limit::Cpus),
+            cpu_shares: cap(Limit::Cpus).filter(|_| job.lent).map(|_| LENT_CPU_SHARES),
             memory: cap(Limit::Memory),
             memory_swap: cap(Limit::Memory),
             pids_limit: cap(Limit::Processes),
@@ -90,8 +115,8 @@ impl Engine {
     }
 
     /// Docker takes a profile's text, and Podman the path of its file.
-    fn seccomp(&self, pretend_chown: bool) -> io::Result<String> {
-        let profile = seccomp::profile(pretend_chown);
+    fn seccomp(&self, pretend_chown: bool, lent: bool) -> io::Result<String> {
+        let profile = seccomp::profile(pretend_chown, lent);
         if self.client.flavor == Flavor::Docker {
             return Ok(profile);
         }

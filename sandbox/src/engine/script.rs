@@ -16,7 +16,10 @@ const INHERITED: &str = "HOME HOSTNAME NVIDIA_VISIBLE_DEVICES OLDPWD PATH PWD SH
 /// Names that some shell refuses to assign freely.
 const RESERVED: [&str; 7] = ["BASHOPTS", "EUID", "LINENO", "OPTIND", "PPID", "SHELLOPTS", "UID"];
 /// Podman's root folder is closed even to its owner, and a job's root has no power to pass that by.
-const OPEN_ROOT: &str = "[ -w / ] || [ ! -O / ] || chmod 755 /";
+/// BusyBox tells root that it may write anywhere, so there is no asking first.
+const OPEN_ROOT: &str = "[ ! -O / ] || chmod 755 /";
+/// Beside the weights of its cgroup, which hold whatever programs the image has.
+const GIVE_WAY: &str = "{ renice -n 19 -p $$; ionice -c 3 -p $$; } >/dev/null";
 /// For a program that is not there, the shell is left to say why.
 const LOOKUP: &str = r#"case $1 in
   */*) [ -f "$1" ] && [ -x "$1" ] ;;
@@ -40,7 +43,11 @@ exit $code"#;
 const MAX_LINE_BYTES: usize = 8 << 10;
 
 /// The script that runs `argv` with exactly `env`.
-pub(super) fn text<'a>(argv: &[String], env: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+pub(super) fn text<'a>(
+    argv: &[String],
+    env: impl Iterator<Item = (&'a str, &'a str)>,
+    lent: bool,
+) -> String {
     let (mut exports, mut words) = (String::new(), Vec::new());
     for (name, value) in env {
         let pair = quote(&format!("{name}={value}"));
@@ -52,11 +59,12 @@ pub(super) fn text<'a>(argv: &[String], env: impl Iterator<Item = (&'a str, &'a 
     }
     let env = if words.is_empty() { String::new() } else { format!("env -- {}", words.join(" ")) };
     let command = argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+    let give_way = if lent { GIVE_WAY } else { "" };
     // The braces have it all read before the job can change the file. Its own standard error is
     // closed, or the shell would add "Killed" to the job's. A core file could reach the host's
     // crash handler, with the job's memory in it.
     format!(
-        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{OPEN_ROOT}\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
+        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{OPEN_ROOT}\n{give_way}\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
          set -- {command}\n{LOOKUP}\nexec {env} \"$@\"\n)\n{EPILOGUE}\n}}\n"
     )
 }
@@ -176,7 +184,7 @@ mod tests {
         let run = |argv: &[&str]| {
             let argv: Vec<_> = argv.iter().map(|word| word.to_string()).collect();
             let env = [("PATH", "/usr/bin:/bin"), ("PLAIN", odd), ("a.b", odd), ("OPTIND", "x")];
-            let script = text(&argv, env.into_iter());
+            let script = text(&argv, env.into_iter(), false);
             let mut shell = std::process::Command::new("/bin/sh");
             let output = shell.env_clear().args(["-c", &script]).output().unwrap();
             String::from_utf8(output.stdout).unwrap()

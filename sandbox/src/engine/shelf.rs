@@ -5,7 +5,7 @@
 //! configuration: it shares their space with the person's own image without being that image, and
 //! no `VOLUME` or `HEALTHCHECK` reaches the engine.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::io;
 
 use bollard::models::ContainerCreateBody;
@@ -17,7 +17,7 @@ use serde_json::json;
 use super::client::patient;
 use super::container::{Container, Found, settled};
 use super::error::{EngineError, Step};
-use super::{Engine, files, pipes};
+use super::{Engine, files, os, pipes};
 use crate::image::{Image, ImageError};
 
 const NODE: &str = "pitchin.node";
@@ -49,14 +49,24 @@ impl Engine {
     /// Makes sure that the engine has `image`.
     pub(super) async fn load(&self, image: &Image) -> Result<(), EngineError> {
         let tag = self.tag(image.id());
-        if self.client.image_id(&tag).await?.is_some() {
+        let is_loaded = async || {
+            let _steady = self.pruning.read().await;
+            self.client.image_id(&tag).await.map(|id| id.is_some())
+        };
+        if is_loaded().await? {
             return Ok(());
         }
         let _turn = self.loading.lock().await;
-        if self.client.image_id(&tag).await?.is_some() {
+        if is_loaded().await? {
             return Ok(());
         }
         self.prune().await?;
+        let (needed, disk) = (image.unpacked_size(), self.disk.as_ref().unwrap_or(&self.state));
+        let free = os::free_space(disk).map_or(needed, |free| free - self.disk_reserve);
+        if free < needed {
+            return Err(io::Error::other(ImageError::NoRoom { needed, free }))
+                .step("load the image");
+        }
         let diff_ids = image.layers().iter().map(|layer| format!("sha256:{}", layer.diff_id()));
         let config = json!({
             "architecture": image.platform().architecture,
@@ -106,9 +116,10 @@ impl Engine {
         Ok(facts)
     }
 
-    /// Removes the copies of images that the store no longer holds.
+    /// Removes the copies of images that no store holds any longer.
     pub async fn prune(&self) -> Result<(), EngineError> {
-        let held: BTreeSet<_> = self.images.list().iter().map(|listed| listed.id).collect();
+        let _pruning = self.pruning.write().await;
+        let held = self.stores.ids().await;
         self.facts.lock().await.retain(|id, _| held.contains(id));
         self.remove_images(|labels| {
             let id = labels.get(IMAGE).and_then(|id| id.parse().ok());

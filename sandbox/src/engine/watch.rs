@@ -46,6 +46,10 @@ impl Attempt<'_> {
         };
         let began = Instant::now();
         self.supervisor.allow(timeout).await.step(DEADLINE)?;
+        // An update takes from a container the devices that NVIDIA's hook gave it.
+        if self.job.lent && self.job.gpus.is_empty() {
+            self.container.yield_disk().await;
+        }
         let mut sieve = match &ready.script {
             Some(path) => Some(Sieve::new(path, io.started)),
             None => {
@@ -88,9 +92,11 @@ impl Attempt<'_> {
             _ if starved => Ending::OutOfMemory,
             // The supervisor may have been first, and a frozen node may be late.
             _ if killed && elapsed >= timeout => Ending::Timeout,
-            // Nothing inside can kill the script, and Podman does not always know when memory did.
+            // A job kills the script only on purpose, and Podman does not always know when memory did.
             _ if killed && ready.script.is_some() => match self.engine.client.flavor {
                 Flavor::Podman => Ending::OutOfMemory,
+                // A fault is not paid for.
+                Flavor::Docker if self.job.lent => Ending::Exited(KILLED as u8),
                 Flavor::Docker => Ending::Fault("the container was killed from outside".into()),
             },
             (_, Some(words)) if matches!(code, 126 | 127) => {

@@ -25,6 +25,11 @@ pub enum ImageError {
         /// What may be.
         free: Bytes,
     },
+    /// A member's image does not fit in this bound.
+    #[error(
+        "this computer lends no more than {0} to images, packed and unpacked; use a smaller one"
+    )]
+    OverBound(Bytes),
     /// The stream that it was coming from broke.
     #[error("the image could not be read to its end: {0}")]
     Source(io::Error),
@@ -107,7 +112,7 @@ pub enum PullError {
 impl ImageError {
     /// Whether the trouble is this computer's, so that the same image may do well on another.
     pub fn is_fault(&self) -> bool {
-        matches!(self, Self::Store(_) | Self::NoRoom { .. })
+        matches!(self, Self::Store(_) | Self::NoRoom { .. } | Self::OverBound(_))
     }
 
     /// Refuses an image that is built for `offered` on a computer that runs `wanted`.

@@ -2,7 +2,8 @@
 //!
 //! The cache is all that can be had again: images that were not imported, unpacked copies, and the
 //! parts of transfers that never finished. The least recently used goes first. What is leased
-//! stays, so the cache can pass its bound by what unfinished jobs need.
+//! stays, so the owner's cache can pass its bound by what unfinished jobs need. A store for members'
+//! jobs refuses instead.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -49,7 +50,16 @@ impl Images {
 
     /// Makes sure that `needed` can be written, at the cache's cost if that is enough.
     pub(super) fn make_room(&self, needed: Bytes) -> Result<(), ImageError> {
-        let reserve = self.state().bounds.reserve;
+        let Bounds { cache, reserve } = self.state().bounds;
+        if self.is_lent() {
+            let excess = || self.cache_size(&self.state()) + needed - cache;
+            if needed <= cache && excess() > Bytes::ZERO {
+                self.evict(excess())?;
+            }
+            if excess() > Bytes::ZERO {
+                return Err(ImageError::OverBound(cache));
+            }
+        }
         let free = || disk::free(&self.tmp()).map_or(needed, |free| free - reserve);
         let short = needed - free();
         if short > Bytes::ZERO && short <= self.cache_size(&self.state()) {

@@ -68,16 +68,35 @@ impl Images {
         ImageError::check_digest(claim.diff_id, diff_id)?;
         file.sync_all()?;
         drop(file);
+        let (size, tar_size) = (Bytes(packed.size), Bytes(tar.size));
+        let record = LayerRecord { digest: packed.digest(), size, tar_size, unpacked_size };
+        self.file_layer(diff_id, record, |path| std::fs::rename(draft, path))
+    }
 
+    /// Adds a layer that another store has checked.
+    pub(super) fn link_layer(&self, layer: &Layer) -> Result<Layer, ImageError> {
+        self.file_layer(layer.diff_id(), layer.record, |path| {
+            // An evicted one may not have been swept yet.
+            std::fs::remove_file(path).ok();
+            std::fs::hard_link(&layer.path, path)
+                .or_else(|_| std::fs::copy(&layer.path, path).map(drop))
+        })
+    }
+
+    /// Has `place` put a checked layer at its path, unless it is known, and lists it.
+    fn file_layer(
+        &self,
+        diff_id: Sha256,
+        record: LayerRecord,
+        place: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> Result<Layer, ImageError> {
         let writing = self.writing();
         if let Some(known) = self.layer(diff_id) {
             return Ok(known);
         }
         let path = self.path(LAYERS, diff_id);
-        std::fs::rename(draft, &path)?;
+        place(&path)?;
         disk::sync_name(&path)?;
-        let (size, tar_size) = (Bytes(packed.size), Bytes(tar.size));
-        let record = LayerRecord { digest: packed.digest(), size, tar_size, unpacked_size };
         self.change(&writing, |state| {
             state.index.layers.insert(diff_id, record);
             Layer::lease(self, state, diff_id)

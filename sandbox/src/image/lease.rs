@@ -9,6 +9,7 @@ use std::{fmt, io};
 use protocol::ids::Sha256;
 use protocol::image::{Blob, Platform};
 use protocol::units::Bytes;
+use tokio_util::sync::CancellationToken;
 
 use super::config::Parsed;
 use super::index::LayerRecord;
@@ -37,7 +38,7 @@ impl Leases {
 pub struct Layer {
     diff_id: Sha256,
     pub(super) record: LayerRecord,
-    path: PathBuf,
+    pub(super) path: PathBuf,
     _lease: Arc<()>,
 }
 
@@ -120,18 +121,31 @@ impl Image {
         self.layers().iter().map(|layer| layer.record.size).sum()
     }
 
+    /// About what its files take on a disk.
+    pub(crate) fn unpacked_size(&self) -> Bytes {
+        self.layers().iter().map(|layer| layer.record.unpacked_size).sum()
+    }
+
+    /// The store that holds it.
+    pub fn store(&self) -> &Images {
+        &self.0.images
+    }
+
     /// The folder that holds its files, which all belong to [`crate::owner::Owner`] and must not be
-    /// changed. The first call unpacks them, and that goes on even if the caller gives up.
+    /// changed. The first call unpacks them, and for the owner's images that goes on even if the
+    /// caller gives up.
     pub async fn rootfs(&self) -> Result<PathBuf, ImageError> {
         let root = self.0.images.path(ROOTS, self.id());
         if root.exists() {
             return Ok(root);
         }
         let (turn, image) = (self.0.images.turn(self.id()).await, self.clone());
+        let abandoned = CancellationToken::new();
+        let _abandon = self.0.images.is_lent().then(|| abandoned.clone().drop_guard());
         blocking(move || {
             let _turn = turn;
             if !root.exists() {
-                image.unpack(&root)?;
+                image.unpack(&root, abandoned)?;
             }
             Ok(root)
         })
@@ -139,11 +153,15 @@ impl Image {
     }
 
     #[cfg(unix)]
-    fn unpack(&self, root: &std::path::Path) -> Result<(), ImageError> {
+    fn unpack(
+        &self,
+        root: &std::path::Path,
+        abandoned: CancellationToken,
+    ) -> Result<(), ImageError> {
         let images = &self.0.images;
-        images.make_room(self.layers().iter().map(|layer| layer.record.unpacked_size).sum())?;
+        images.make_room(self.unpacked_size())?;
         let draft = tempfile::tempdir_in(images.tmp())?;
-        let mut unpacker = super::unpack::Unpacker::new(draft.path())?;
+        let mut unpacker = super::unpack::Unpacker::new(draft.path(), abandoned)?;
         for layer in self.layers() {
             unpacker.apply(layer.open()?, layer.record.size.0)?;
         }
@@ -153,7 +171,7 @@ impl Image {
     }
 
     #[cfg(not(unix))]
-    fn unpack(&self, _root: &std::path::Path) -> Result<(), ImageError> {
+    fn unpack(&self, _: &std::path::Path, _: CancellationToken) -> Result<(), ImageError> {
         Err(io::Error::other("this system runs images only through Docker or Podman").into())
     }
 }

@@ -26,6 +26,7 @@ mod manifest;
 mod meter;
 mod registry;
 mod store;
+mod stores;
 #[cfg(test)]
 mod tests;
 #[cfg(unix)]
@@ -40,6 +41,7 @@ pub use index::Label;
 pub use lease::{Image, Layer};
 pub use registry::{Access, Freshness};
 pub use store::{Images, Listed};
+pub use stores::Stores;
 pub(crate) use walk::plain;
 
 /// A job's root file system.

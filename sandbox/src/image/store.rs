@@ -15,6 +15,7 @@ use super::error::quoted;
 use super::index::{ImageRecord, Index};
 use super::lease::{Image, Layer, Leases};
 use super::registry::{FailedPulls, RecentTags};
+use super::stores::Role;
 use super::{Bounds, ImageError, Label, blocking, config, disk, walk};
 
 pub(super) const CONFIGS: &str = "configs";
@@ -24,12 +25,22 @@ pub(super) const PARTIAL: &str = "partial";
 const TMP: &str = "tmp";
 const INDEX: &str = "index.json";
 
-/// The images of one node. Clones share one store.
+/// One store of images. Clones share it.
 #[derive(Clone)]
 pub struct Images(Arc<Shared>);
 
+/// A handle that does not keep a store from being deleted.
+pub(super) struct WeakImages(Weak<Shared>);
+
+impl WeakImages {
+    pub fn upgrade(&self) -> Option<Images> {
+        self.0.upgrade().map(Images)
+    }
+}
+
 struct Shared {
     folder: PathBuf,
+    role: Role,
     /// Never held across a flush, so that async code may take it.
     state: Mutex<State>,
     /// Held while files are added or removed, and the index is saved to match.
@@ -68,6 +79,10 @@ pub struct Listed {
 impl Images {
     /// Opens or makes the store in `folder`, and sweeps up after a crash. This blocks.
     pub fn open(folder: &Path) -> Result<Self, ImageError> {
+        Self::open_as(folder, Role::Own)
+    }
+
+    pub(super) fn open_as(folder: &Path, role: Role) -> Result<Self, ImageError> {
         disk::make_private(folder)?;
         let folder = std::path::absolute(folder)?;
         let index = match fs::read(folder.join(INDEX)) {
@@ -81,7 +96,7 @@ impl Images {
             fs::create_dir_all(folder.join(part))?;
         }
         let state = Mutex::new(State { index, ..State::default() });
-        let images = Self(Arc::new(Shared { folder, state, writing: Mutex::default() }));
+        let images = Self(Arc::new(Shared { folder, role, state, writing: Mutex::default() }));
         images.sweep()?;
         for leftover in fs::read_dir(images.tmp())? {
             disk::remove(&leftover?.path())?;
@@ -125,6 +140,17 @@ impl Images {
         blocking(move || images.commit(json, label)).await
     }
 
+    /// Adds `image`, which another store on the same disk holds, without copying its layers.
+    pub async fn adopt(&self, image: &Image, label: Label) -> Result<Image, ImageError> {
+        let (images, image) = (self.clone(), image.clone());
+        blocking(move || {
+            let layers = image.layers().iter().map(|layer| images.link_layer(layer));
+            let _leases = layers.collect::<Result<Vec<_>, _>>()?;
+            images.commit(image.json().to_vec(), label)
+        })
+        .await
+    }
+
     /// Gives `image` one more label, or confirms one.
     pub async fn label(&self, image: &Image, label: Label) -> Result<(), ImageError> {
         let (images, id) = (self.clone(), image.id());
@@ -146,7 +172,11 @@ impl Images {
         let image = self.change(&writing, |state| {
             // Each layer has its own allowance, and many small bombs make a large one.
             let packed = state.index.total(&record, |layer| layer.size);
-            walk::check_growth(packed.0, state.index.total(&record, |layer| layer.tar_size).0)?;
+            let plain = state.index.total(&record, |layer| layer.tar_size.max(layer.unpacked_size));
+            walk::check_growth(packed.0, plain.0)?;
+            if self.is_lent() && packed + plain > state.bounds.cache {
+                return Err(ImageError::OverBound(state.bounds.cache));
+            }
             state.index.images.entry(id).or_insert(record);
             state.index.label(id, label);
             let image = Image::lease(self, state, json, parsed);
@@ -247,6 +277,15 @@ impl Images {
 
     pub(super) fn path(&self, part: &str, id: Sha256) -> PathBuf {
         self.0.folder.join(part).join(id.to_string())
+    }
+
+    /// Whether it serves members' jobs.
+    pub(super) fn is_lent(&self) -> bool {
+        !matches!(self.0.role, Role::Own)
+    }
+
+    pub(super) fn downgrade(&self) -> WeakImages {
+        WeakImages(Arc::downgrade(&self.0))
     }
 
     pub(super) fn tmp(&self) -> PathBuf {

@@ -17,6 +17,7 @@ use std::time::{Duration, SystemTime};
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, OpenOptions};
 use rustix::fs::{AtFlags, Gid, Uid};
+use tokio_util::sync::CancellationToken;
 
 use super::ImageError;
 use super::walk::{self, Entry, Kind, MAX_DEPTH, WHITEOUT};
@@ -28,38 +29,67 @@ const OPAQUE: &[u8] = b".wh..opq";
 const MAX_LINKS: u32 = 40;
 /// The year 2446, where ext4's times end.
 const MAX_TIME_SECS: u64 = 15_000_000_000;
+/// How many more folders an image may imply than it has entries. One deep name can make a hundred,
+/// which no size in its layer accounts for.
+pub(super) const SPARE_FOLDERS: usize = 10_000;
+/// The most that the paths in [`Unpacker::folder_times`] take.
+const MAX_WAITING_BYTES: usize = 32 << 20;
 
 pub(super) struct Unpacker {
     root: Dir,
     /// Set when the files must be handed over.
     owner: Option<Owner>,
     /// What the current layer made, which its own whiteouts spare. `None` in the bottom layer.
-    fresh: Option<BTreeSet<PathBuf>>,
+    /// Hashes, because links can make two million paths of 4 KiB from a small layer.
+    fresh: Option<BTreeSet<[u8; 32]>>,
     /// A folder's time is set last, because each entry in it changes that.
     folder_times: Vec<(PathBuf, SystemTime)>,
+    waiting_bytes: usize,
+    spare_folders: usize,
+    abandoned: CancellationToken,
 }
 
 impl Unpacker {
-    /// Starts on the empty folder `root`.
-    pub fn new(root: &Path) -> io::Result<Self> {
+    /// Starts on the empty folder `root`. It fails at the next entry once it is `abandoned`.
+    pub fn new(root: &Path, abandoned: CancellationToken) -> io::Result<Self> {
         let root = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
         let owner = Some(Owner::get()).filter(|owner| owner.is_borrowed());
-        let unpacker = Self { root, owner, fresh: None, folder_times: Vec::new() };
+        let unpacker = Self {
+            root,
+            owner,
+            fresh: None,
+            folder_times: Vec::new(),
+            waiting_bytes: 0,
+            spare_folders: SPARE_FOLDERS,
+            abandoned,
+        };
         unpacker.own_folder(Path::new(""), 0o755)?;
         Ok(unpacker)
     }
 
     pub fn apply(&mut self, packed: impl Read, packed_size: u64) -> Result<(), ImageError> {
         walk::walk(walk::plain(packed)?, packed_size, |entry| {
+            if self.abandoned.is_cancelled() {
+                return Err(io::Error::from(ErrorKind::Interrupted).into());
+            }
+            if self.waiting_bytes > MAX_WAITING_BYTES {
+                self.date_folders();
+            }
+            self.spare_folders += 1;
             let path = entry.path.clone();
             self.entry(entry).map_err(|error| blame(&path, error))
         })?;
         self.fresh = Some(BTreeSet::new());
+        self.date_folders();
+        Ok(())
+    }
+
+    fn date_folders(&mut self) {
+        self.waiting_bytes = 0;
         for (path, time) in std::mem::take(&mut self.folder_times) {
             // A later entry may have removed it.
             let _ = self.open(&path).and_then(|folder| folder.set_modified(time));
         }
-        Ok(())
     }
 
     fn entry(&mut self, entry: Entry<'_>) -> io::Result<()> {
@@ -83,6 +113,7 @@ impl Unpacker {
                     self.root.create_dir(&path)?;
                 }
                 self.own_folder(&path, entry.mode)?;
+                self.waiting_bytes += path.as_os_str().len();
                 self.folder_times.push((path.clone(), time));
             }
             Kind::File => {
@@ -101,7 +132,7 @@ impl Unpacker {
         }
         if let Some(fresh) = &mut self.fresh {
             for made in path.ancestors() {
-                if !fresh.insert(made.into()) {
+                if !fresh.insert(key(made)) {
                     break;
                 }
             }
@@ -164,8 +195,11 @@ impl Unpacker {
     }
 
     /// A layer need not list the folders above its entries.
-    fn make_folders(&self, path: &Path) -> io::Result<()> {
+    fn make_folders(&mut self, path: &Path) -> io::Result<()> {
         let missing: Vec<_> = path.ancestors().take_while(|path| !self.is_folder(path)).collect();
+        let spare = self.spare_folders.checked_sub(missing.len());
+        let excess = || io::Error::other("the image implies far more folders than it has entries");
+        self.spare_folders = spare.ok_or_else(excess)?;
         for folder in missing.into_iter().rev() {
             self.root.create_dir(folder)?;
             self.own_folder(folder, 0o755)?;
@@ -177,7 +211,7 @@ impl Unpacker {
     fn hide(&self, path: &Path) -> io::Result<()> {
         match &self.fresh {
             None => Ok(()),
-            Some(fresh) if fresh.contains(path) => self.hide_children(path),
+            Some(fresh) if fresh.contains(&key(path)) => self.hide_children(path),
             Some(_) => self.remove(path),
         }
     }
@@ -217,6 +251,10 @@ impl Unpacker {
         file.set_permissions(PermissionsExt::from_mode(mode))?;
         self.owner.map_or(Ok(()), |owner| fchown(file, Some(owner.uid), Some(owner.gid)))
     }
+}
+
+fn key(path: &Path) -> [u8; 32] {
+    blake3::hash(path.as_os_str().as_bytes()).into()
 }
 
 /// Tells a layer that makes no sense from a disk that fails.

@@ -15,7 +15,9 @@ use protocol::units::Bytes;
 use rustix::fs::{FileType, Stat};
 
 use super::processes::Processes;
+use super::supervisor::Plan;
 use super::tree;
+use crate::room::free_space;
 
 /// The fastest that a job is expected to write, in bytes each millisecond.
 const FASTEST: u64 = 4 << 20;
@@ -36,6 +38,10 @@ pub(super) struct DiskWatch {
     limit: u64,
     /// The free space below which a job that writes is stopped.
     floor: u64,
+    /// Whether it is stopped there even if it is not seen to write: a job can hide that.
+    lent: bool,
+    /// The free space before the job started.
+    free_at_first: u64,
     /// The folder's size before the job started.
     baseline: u64,
     processes: Option<Arc<Processes>>,
@@ -54,8 +60,9 @@ struct Measure {
 }
 
 impl DiskWatch {
-    /// Takes what is in `folder` now as the job's inputs.
-    pub fn begin(folder: &Path, limit: Bytes, reserve: Bytes) -> io::Result<Self> {
+    /// Takes what is in the folder of `plan` now as the job's inputs.
+    pub fn begin(plan: &Plan, limit: Bytes) -> io::Result<Self> {
+        let (folder, reserve) = (Path::new(&plan.folder), plan.disk_reserve);
         let free = free_space(folder)?;
         let margin =
             if reserve == Bytes::ZERO { 0 } else { MARGIN.min(free.saturating_sub(reserve.0) / 2) };
@@ -64,12 +71,14 @@ impl DiskWatch {
             device: rustix::fs::stat(folder)?.st_dev,
             limit: limit.0,
             floor: reserve.0.saturating_add(margin),
+            lent: plan.lent,
+            free_at_first: free,
             baseline: 0,
             processes: None,
             last: Measure { written: 0, writes: 0, free, stale_at: Instant::now() + LONGEST_PAUSE },
             promised: 0,
         };
-        watch.baseline = watch.size(false)?;
+        watch.baseline = watch.size(|| Ok(()))?;
         Ok(watch)
     }
 
@@ -120,9 +129,8 @@ impl DiskWatch {
     pub fn measure(&mut self) -> Result<(), Over> {
         let began = Instant::now();
         let writes = self.processes.as_ref().map_or(0, |processes| processes.writes());
-        let busy = writes != self.last.writes;
         let free = free_space(&self.folder).unwrap_or(self.last.free);
-        let written = match self.size(busy && free < self.last.free) {
+        let written = match self.size(|| self.guard()) {
             Ok(size) => size.saturating_sub(self.baseline),
             Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(Over),
             Err(_) => self.last.written,
@@ -130,7 +138,7 @@ impl DiskWatch {
         // Others fill the disk too, and a job that is not writing is not to blame for that.
         let grew = written > self.last.written.max(TRIFLE);
         let unseen = writes.saturating_sub(self.last.writes) > TRIFLE && free < self.last.free;
-        if written > self.limit || (free < self.floor && (grew || unseen)) {
+        if written > self.limit || (free < self.floor && (grew || unseen || self.suspected(free))) {
             return Err(Over);
         }
         let stale_at = Instant::now() + (began.elapsed() * 20).max(LONGEST_PAUSE);
@@ -144,18 +152,34 @@ impl DiskWatch {
         self.limit.saturating_sub(self.last.written).min(above_floor)
     }
 
-    /// The size of all that the job has on the disk. A walk can be long, so with `guard` it gives
-    /// up with `StorageFull` as soon as free space is below the floor.
-    fn size(&self, guard: bool) -> io::Result<u64> {
-        let (mut total, mut entries) = (0_u64, 0_u64);
+    fn suspected(&self, free: u64) -> bool {
+        self.lent && self.free_at_first.saturating_sub(free) > TRIFLE
+    }
+
+    /// Fails with `StorageFull` if the job is writing its way below the floor.
+    fn guard(&self) -> io::Result<()> {
+        let free = free_space(&self.folder)?;
+        let wrote = |processes: &Arc<Processes>| processes.writes() != self.last.writes;
+        let busy = || free < self.last.free && self.processes.as_ref().is_some_and(wrote);
+        if free < self.floor && (self.suspected(free) || busy()) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        Ok(())
+    }
+
+    /// The size of all that the job has on the disk. A job can make this take minutes, by its
+    /// files or its descriptors, so `guard` is asked on the way.
+    fn size(&self, guard: impl Fn() -> io::Result<()>) -> io::Result<u64> {
+        let (mut total, mut steps) = (0_u64, 0_u64);
+        let mut step = || {
+            steps += 1;
+            if steps % 1024 == 0 { guard() } else { Ok(()) }
+        };
         let mut counted = HashSet::new();
         // A sparse file takes its full size wherever it is delivered.
         for (part, full_size) in [("work", true), ("scratch", false)] {
             tree::inspect(&self.folder.join(part), |_, _, stat| {
-                entries += 1;
-                if guard && entries % 1024 == 0 && free_space(&self.folder)? < self.floor {
-                    return Err(io::ErrorKind::StorageFull.into());
-                }
+                step()?;
                 let linked = stat.st_nlink > 1 && !FileType::from_raw_mode(stat.st_mode).is_dir();
                 if !linked || counted.insert((stat.st_dev, stat.st_ino)) {
                     let apparent = if full_size { stat.st_size as u64 } else { 0 };
@@ -165,6 +189,7 @@ impl DiskWatch {
             })?;
         }
         for file in self.processes.iter().flat_map(|processes| processes.open_files()) {
+            step()?;
             if let Ok(stat) = rustix::fs::stat(&file)
                 && stat.st_nlink == 0
                 && self.holds(&file, &stat)
@@ -186,9 +211,4 @@ impl DiskWatch {
 /// Even an empty file takes an inode and a name.
 fn taken(stat: &Stat) -> u64 {
     (stat.st_blocks as u64).max(1).saturating_mul(512)
-}
-
-fn free_space(folder: &Path) -> io::Result<u64> {
-    let disk = rustix::fs::statvfs(folder)?;
-    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }

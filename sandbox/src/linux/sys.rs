@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use libc::{c_long, c_uint};
 use protocol::units::Bytes;
-use rustix::process::{Gid, Pid, Uid};
+use rustix::process::{Gid, Pid, Resource, Rlimit, Uid};
 use rustix::thread::UnshareFlags;
 
 fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
@@ -131,6 +131,19 @@ pub(super) fn reset_signals() -> io::Result<()> {
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
     Ok(())
+}
+
+/// Gives this thread, and all that it starts, the lowest priority for the processors and the disk.
+pub(super) fn give_way() -> io::Result<()> {
+    const WHO_PROCESS: c_long = 1;
+    const CLASS_IDLE: c_long = 3 << 13;
+    // With these at zero, only a capability can raise it again.
+    for resource in [Resource::Nice, Resource::Rtprio] {
+        rustix::process::setrlimit(resource, Rlimit { current: Some(0), maximum: Some(0) })?;
+    }
+    rustix::process::setpriority_process(None, 19)?;
+    // SAFETY: it takes no memory.
+    checked(unsafe { libc::syscall(libc::SYS_ioprio_set, WHO_PROCESS, 0, CLASS_IDLE) }).map(drop)
 }
 
 /// Turns the calling thread, and no other, from root into a user with a group and perhaps a second.

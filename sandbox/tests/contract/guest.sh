@@ -8,8 +8,9 @@ shift 3
 
 mkdir -p root/bin root/dev root/etc root/proc root/root root/sys root/tmp root/var/tmp
 # shellcheck disable=SC2046 # The libraries' paths hold no spaces.
-cp -L --parents "$probe" $(ldd "$suite" | grep -o '/[^ ]*') root
+cp -L --parents $(ldd "$suite" | grep -o '/[^ ]*') root
 cp /bin/busybox root/bin
+cp "$probe" root/probe
 strip -o root/suite "$suite"
 modprobe --dirname "$parts" --set-version "$(ls "$parts/lib/modules")" --show-depends \
     --all virtio_mmio virtio_blk ext4 overlay | awk '/^insmod/ && !seen[$2]++ { print $2 }' >modules
@@ -33,7 +34,7 @@ sh /load
 mount -t ext4 /dev/vda /var/tmp
 chmod 1777 /var/tmp
 ip link set lo up
-/suite --color never --test-threads 2 --exact $* || true
+CONTRACT_PROBE=/probe /suite --color never --test-threads 2 --exact $* || true
 reboot -f
 INIT
 chmod -R a+rX root && chmod +x root/init

@@ -45,6 +45,7 @@ pub struct Spec {
     pub limits: Limits,
     pub network: bool,
     pub isolation: Isolation,
+    pub lent: bool,
     /// Whether its standard output goes to a sink that stops taking it.
     pub unheard: bool,
 }
@@ -155,9 +156,21 @@ async fn serve(setup: Setup) {
 }
 
 async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken) {
-    let Spec { name, folder, command, env, stdin, limits, network, isolation, unheard, .. } = spec;
-    let job =
-        Job { name, folder, command, env, stdin, limits, isolation, network, gpus: Vec::new() };
+    let Spec {
+        name, folder, command, env, stdin, limits, network, isolation, lent, unheard, ..
+    } = spec;
+    let job = Job {
+        name,
+        folder,
+        command,
+        env,
+        stdin,
+        limits,
+        isolation,
+        network,
+        gpus: Vec::new(),
+        lent,
+    };
     let [(stdout, mut from_stdout), (stderr, mut from_stderr)] =
         [(); 2].map(|()| tokio::io::duplex(4096));
     let (started, start) = tokio::sync::oneshot::channel();

@@ -12,12 +12,16 @@ use sha2::{Digest, Sha256};
 const SOURCE: &str = include_str!("probe.c");
 
 /// What the cases use of BusyBox.
-const APPLETS: &str = "cat chmod cp cut env false grep head hostname id kill ln ls mkdir mv readlink rm \
-                       setsid sh sleep stat tar touch tr true uname wc yes";
+const APPLETS: &str = "cat chmod cp cut env false grep head hostname id ionice kill ln ls mkdir mv \
+                       readlink renice rm setsid sh sleep stat tar touch tr true uname wc yes";
 
 /// The static probe program.
 pub fn probe() -> &'static Path {
     static PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
+        // A guest has no compiler, and is given the program.
+        if let Some(given) = std::env::var_os("CONTRACT_PROBE") {
+            return given.into();
+        }
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
         let probe =
             folder.join(format!("probe-{}", &blake3::hash(SOURCE.as_bytes()).to_hex()[..16]));

@@ -10,7 +10,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -103,6 +107,52 @@ static int fill(const char *how, const char *path, long mebibytes, long hold) {
     return 0;
 }
 
+// Fills a file that has no name and no descriptor, and calls no `write`.
+static int hide(const char *path, long mebibytes) {
+    int file = open(path, O_RDWR | O_CREAT, 0644);
+    if (file < 0 || unlink(path) || ftruncate(file, mebibytes << 20)) return 1;
+    char *mapped = mmap(NULL, mebibytes << 20, PROT_WRITE, MAP_SHARED, file, 0);
+    if (mapped == MAP_FAILED || close(file)) return 1;
+    for (long count = 0; count < mebibytes; count++, usleep(20000)) memset(mapped + (count << 20), 'x', 1 << 20);
+    return 0;
+}
+
+// Makes `count` empty files in `folder`.
+static int litter(const char *folder, long count) {
+    for (long made = 0; made < count; made++) {
+        snprintf(block, sizeof block, "%s/%ld", folder, made);
+        if (close(creat(block, 0644))) return 1;
+        if (made % 32 == 0) usleep(20000);
+    }
+    return 0;
+}
+
+// Both ways to take disk space at once.
+static int allocate(const char *path) {
+    int file = creat(path, 0644);
+    verdict("fallocate", fallocate(file, 0, 0, 1 << 20));
+    long range[6] = {0, 0, 1 << 20};
+    return verdict("reserve", ioctl(file, _IOW('X', 42, range), range));
+}
+
+// Prints how many of 32 inotify instances it could have.
+static int watchers(void) {
+    int made = 0;
+    while (made < 32 && inotify_init1(0) >= 0) made++;
+    return printf("%d\n", made) < 0;
+}
+
+// Allows the process `pid`, or a child of its own for 0, no processor time, and leaves it orphans.
+static int starve(int pid) {
+    if (pid == 0 && (pid = fork()) == 0) _exit(sleep(1));
+    verdict("starve", prlimit(pid, RLIMIT_CPU, &(struct rlimit){0, 0}, NULL));
+    fflush(stdout);
+    for (int count = 0; count < 100 && pid == 1; count++, usleep(1000)) {
+        if (fork() == 0) _exit(fork() < 0);
+    }
+    return 0;
+}
+
 // Leaves folders `depth` deep, none of which can be entered.
 static int nest(long depth) {
     for (long level = 0; level < depth; level++) {
@@ -121,6 +171,11 @@ int main(int count, char **word) {
     if (IS("hog", 2)) return hog(atol(word[2]), atol(word[3]));
     if (IS("spin", 1)) return spin(atol(word[2]));
     if (IS("fill", 4)) return fill(word[2], word[3], atol(word[4]), atol(word[5]));
+    if (IS("hide", 2)) return hide(word[2], atol(word[3]));
+    if (IS("litter", 2)) return litter(word[2], atol(word[3]));
+    if (IS("allocate", 1)) return allocate(word[2]);
+    if (IS("watchers", 0)) return watchers();
+    if (IS("starve", 1)) return starve(atoi(word[2]));
     if (IS("nest", 1)) return nest(atol(word[2]));
     return 2;
 }

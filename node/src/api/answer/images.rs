@@ -6,7 +6,7 @@ use std::path::Path;
 
 use protocol::image::Platform;
 use protocol::text::printable;
-use sandbox::image::{Access, Freshness, Image, Images, Label, Listed};
+use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Listed};
 
 use super::Api;
 use crate::api::images::{
@@ -53,6 +53,11 @@ impl Api {
             images.extend(image.labels.iter().map(|label| record(&image, Some(label))));
             images.extend(image.labels.is_empty().then(|| record(&image, None)));
         }
+        for image in self.base.sandbox.stores().public().list() {
+            let public = |label| ImageRecord { source: Source::Public, ..record(&image, label) };
+            images.extend(image.labels.iter().map(Some).map(public));
+            images.extend(image.labels.is_empty().then(|| public(None)));
+        }
         Ok(ImageList { images })
     }
 
@@ -61,7 +66,11 @@ impl Api {
         call: RemoveImage,
         _: &Updates,
     ) -> Result<Removed, Error> {
-        let deleted = self.base.sandbox.images().remove(&call.image).await?;
+        let stores = self.base.sandbox.stores();
+        let deleted = match stores.own().remove(&call.image).await {
+            Err(ImageError::Unknown(_)) => stores.public().remove(&call.image).await?,
+            removed => removed?,
+        };
         self.base.sandbox.prune_engine().await;
         Ok(Removed { deleted })
     }

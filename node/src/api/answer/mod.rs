@@ -137,7 +137,7 @@ impl Api {
         })?;
         let sandbox = sandbox.map_err(cannot_start)?;
         let reserve = daemon::disk_reserve(&home);
-        sandbox.images().set_bounds(Bounds { cache: settings.images.cache, reserve });
+        sandbox.stores().set_bounds(Bounds { cache: settings.images.cache, reserve });
         let bounds = crate::files::Bounds::of(&home, reserve);
         let files = Files::open(&home, bounds).map_err(FileError::Io)?;
         let (settings, batches) = (RwLock::new(settings).into(), Batches::default());

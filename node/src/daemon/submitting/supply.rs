@@ -26,7 +26,13 @@ impl Submitting {
             }
         };
         closed
-            .run_until_cancelled(images::serve(&self.parts.base.sandbox, &spec, stream, sent))
+            .run_until_cancelled(images::serve(
+                &self.parts.base.sandbox,
+                &spec,
+                images::Trust::Own,
+                stream,
+                sent,
+            ))
             .await;
         self.amend(&mut self.state.lock(), attempt.job, |_| ());
     }

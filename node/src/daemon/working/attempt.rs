@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::{Held, Working};
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{Caps, Channel, Logs, PIECE_BYTES};
+use crate::images::Whose;
 use crate::{blocking, runtimes, transfer};
 
 /// How often the submitter is told how far the preparation has come.
@@ -87,6 +88,7 @@ impl Attempt {
             isolation: self.spec.isolation,
             network: self.spec.network,
             gpus: self.grant.gpus.clone(),
+            lent: self.whose() != Whose::Own,
         }
     }
 

@@ -1,7 +1,7 @@
 //! An attempt's root file system: its image, with its set-up step on top.
 
 use futures::FutureExt;
-use protocol::image::recipe_key;
+use protocol::image::{ImageRef, recipe_key};
 use protocol::job::Ending;
 use protocol::units::Bytes;
 use protocol::wire::{Opening, Step};
@@ -11,13 +11,17 @@ use tokio_util::task::TaskTracker;
 
 use super::attempt::Attempt;
 use crate::daemon::RETRY;
-use crate::images::{self, ObtainError};
+use crate::images::{self, ObtainError, Whose};
 use crate::runtimes;
 
 /// The step that an attempt is at, with the bytes done and in all.
 pub(super) type News = watch::Sender<(Step, Bytes, Bytes)>;
 
 impl Attempt {
+    pub(super) fn whose(&self) -> Whose {
+        Whose::Own
+    }
+
     /// The root, and a note if it is not the one that was asked for. If this future is dropped, a
     /// set-up step is still being cleaned up until `steps` is empty.
     pub(super) async fn obtain_root(
@@ -25,8 +29,14 @@ impl Attempt {
         news: &News,
         steps: &TaskTracker,
     ) -> Result<(Root, Option<String>), Ending> {
+        let (stores, whose) = (self.working.parts.base.sandbox.stores(), self.whose());
+        // Held so that what has arrived from a member outlasts a broken link.
+        let _store = match self.spec.image {
+            ImageRef::Host => None,
+            _ => images::store_for(stores, &self.spec, &whose).await.ok(),
+        };
         loop {
-            match self.try_for_root(news, steps).await {
+            match self.try_for_root(&whose, news, steps).await {
                 Ok(found) => return Ok(found),
                 Err(ObtainError::Link(_)) => tokio::time::sleep(RETRY).await,
                 Err(ObtainError::Image(why)) => return Err(Ending::Image(why)),
@@ -37,6 +47,7 @@ impl Attempt {
 
     async fn try_for_root(
         &self,
+        whose: &Whose,
         news: &News,
         steps: &TaskTracker,
     ) -> Result<(Root, Option<String>), ObtainError> {
@@ -50,16 +61,18 @@ impl Attempt {
             news.send_replace((Step::Image, Bytes(done), Bytes(total)));
         };
         let host_will_do = spec.code.is_some_and(|code| code.host_will_do)
+            && *whose == Whose::Own
             && self.grant.gpus.is_empty()
             && sandbox.abilities().borrow().host_image;
-        let base = images::obtain(sandbox, spec, &open, |_, done, total| progress(done, total));
+        let base =
+            images::obtain(sandbox, spec, whose, &open, |_, done, total| progress(done, total));
         match (base.await, &spec.setup) {
             (Err(ObtainError::Image(cause)), _) if host_will_do => {
                 Ok((Root::Host, Some(runtimes::fallback_note(spec, &cause))))
             }
             (Ok(Root::Image(base)), Some(setup)) => {
                 let build = self.set_up(base.clone(), setup.clone(), news, steps);
-                let built = images::built(sandbox.images(), &base, setup, &open, &progress, build);
+                let built = images::built(&base, setup, &open, &progress, build);
                 Ok((Root::Image(built.await?), None))
             }
             (root, _) => Ok((root?, None)),

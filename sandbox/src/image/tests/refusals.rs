@@ -84,6 +84,31 @@ async fn bombs() {
 }
 
 #[tokio::test]
+async fn bombs_that_no_one_entry_or_layer_shows() {
+    let sparse = |name: &str| {
+        let mut header = tar::Header::new_gnu();
+        header.set_path(name).unwrap();
+        header.set_entry_type(EntryType::GNUSparse);
+        header.set_size(0);
+        let gnu = header.as_gnu_mut().unwrap();
+        gnu.set_real_size(200 << 20);
+        gnu.sparse[0].set_offset(200 << 20);
+        gnu.sparse[0].set_length(0);
+        header.set_cksum();
+        header.as_bytes().to_vec()
+    };
+    let error = refusal(&TestImage::of([]).under(sparse("a")).under(sparse("b")).saved()).await;
+    assert!(matches!(error, ImageError::Bomb { .. }), "{error}");
+
+    // Each file lies under forty folders that nothing lists.
+    let deep = |layer: Tar, top| layer.file(&format!("{top}/{}file", "d/".repeat(39)), "");
+    let store = Fixture::new();
+    let error =
+        store.unpack([(0..unpack::SPARE_FOLDERS / 38).fold(sound(), deep)]).await.unwrap_err();
+    assert!(!error.is_fault() && error.to_string().contains("far more folders"), "{error}");
+}
+
+#[tokio::test]
 async fn files_that_are_no_images() {
     let whole = sound().file("large", noise("", 9000)).bytes();
     let lacking = Tar::default().file("manifest.json", r#"[{"Config":"c.json","Layers":[]}]"#);

@@ -62,11 +62,12 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
         enter_user_namespace(&container.process)?;
     }
     set_limits(plan).step("set the job's limits")?;
+    plan.lent.then(sys::give_way).transpose().step("lower the job's priority")?;
     drop_privileges(container.purpose).step("drop privileges")?;
     // A change of user clears this, so it comes last. If the supervisor has died already, the
     // message below fails.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    let listener = seccomp::install(container).step("install the seccomp filter")?;
+    let listener = seccomp::install(container, plan.lent).step("install the seccomp filter")?;
     let processes = File::open("/proc")?;
     let handles = [Some(processes.as_fd()), listener.as_ref().map(AsFd::as_fd)];
     Word::Walled.send(channel, &Vec::from_iter(handles.into_iter().flatten()))

@@ -33,12 +33,15 @@ const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
 const FORBID: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
 /// Makes a program fall back on an older call, as it would on an older kernel.
 const ABSENT: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
+/// Makes a program write zeroes, as on a file system that cannot allocate.
+const UNSUPPORTED: u32 = libc::SECCOMP_RET_ERRNO | libc::EOPNOTSUPP as u32;
 /// Reports success and does nothing.
 const PRETEND: u32 = libc::SECCOMP_RET_ERRNO;
 
 /// Puts this process under the filter, and gives the listener on which `fallocate` asks first:
-/// it can take a whole disk in one call, faster than any watchdog.
-pub(super) fn install(container: &Container) -> io::Result<Option<OwnedFd>> {
+/// it can take a whole disk in one call, faster than any watchdog. A `lent` job could swap the file
+/// after the answer, so it may not allocate at all.
+pub(super) fn install(container: &Container, lent: bool) -> io::Result<Option<OwnedFd>> {
     // The job has one user, who owns every file. Root expects `chown` to work, and `tar` fails if
     // it does not. A package's scripts also expect to become other users.
     let pretended = &match (container.process.uid, container.purpose) {
@@ -46,18 +49,18 @@ pub(super) fn install(container: &Container) -> io::Result<Option<OwnedFd>> {
         (0, Purpose::Job) => syscalls::CHOWN.to_vec(),
         (_, Purpose::Job) => Vec::new(),
     };
-    match sys::install_filter(&program(pretended, libc::SECCOMP_RET_USER_NOTIF), true) {
-        // A process can have one listener, and some container managers have taken it. Programs
-        // then write zeroes, as on a file system that cannot allocate.
-        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-            let unsupported = libc::SECCOMP_RET_ERRNO | libc::EOPNOTSUPP as u32;
-            sys::install_filter(&program(pretended, unsupported), false)
-        }
+    let unheard = || sys::install_filter(&program(pretended, lent, UNSUPPORTED), false);
+    if lent {
+        return unheard();
+    }
+    match sys::install_filter(&program(pretended, lent, libc::SECCOMP_RET_USER_NOTIF), true) {
+        // A process can have one listener, and some container managers have taken it.
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => unheard(),
         installed => installed,
     }
 }
 
-fn program(pretended: &[syscalls::Call], on_allocate: u32) -> Vec<sock_filter> {
+fn program(pretended: &[syscalls::Call], lent: bool, on_allocate: u32) -> Vec<sock_filter> {
     // Another architecture, such as 32-bit x86, numbers its calls differently.
     let foreign = give(libc::SECCOMP_RET_KILL_PROCESS);
     let mut program = vec![load(ARCH), jump(BPF_JEQ, ARCHITECTURE, 1, 0), foreign, load(NUMBER)];
@@ -72,6 +75,12 @@ fn program(pretended: &[syscalls::Call], on_allocate: u32) -> Vec<sock_filter> {
     rule(libc::SYS_unshare, &unless_bits(0, syscalls::NAMESPACES, FORBID));
     // Its flags are in memory, where a filter cannot read them.
     rule(libc::SYS_clone3, &[give(ABSENT)]);
+    // A limit could kill init, and the job's end would pass for this computer's fault.
+    let on_init = jump(BPF_JEQ, 1, 0, 1);
+    rule(libc::SYS_prlimit64, &[load(argument(0)), on_init, give(FORBID), give(ALLOW)]);
+    if lent {
+        rule(libc::SYS_ioprio_set, &[give(PRETEND)]);
+    }
     rule(libc::SYS_socket, &sockets());
     rule(libc::SYS_socketpair, &sockets());
     let frees =
@@ -162,16 +171,16 @@ mod tests {
 
     #[test]
     fn exactly_the_listed_calls_pass() {
-        let program = program(&[], ALLOW);
+        let program = program(&[], false, ALLOW);
         for call in (0..1024).chain(0x4000_0000..0x4000_0400) {
             let listed = syscalls::allowed().any(|(_, listed)| listed == call);
-            assert_eq!(verdict(&program, call, [1, 0, 0]) == ALLOW, listed, "call {call}");
+            assert_eq!(verdict(&program, call, [2, 0, 0]) == ALLOW, listed, "call {call}");
         }
     }
 
     #[test]
     fn arguments_decide_where_they_matter() {
-        let program = program(syscalls::CHOWN, ASK);
+        let program = program(syscalls::CHOWN, false, ASK);
         let verdict = |call, arguments| verdict(&program, call, arguments);
         assert_eq!(verdict(libc::SYS_clone, [libc::CLONE_NEWUSER | libc::SIGCHLD, 0, 0]), FORBID);
         assert_eq!(verdict(libc::SYS_unshare, [libc::CLONE_NEWNS, 0, 0]), FORBID);

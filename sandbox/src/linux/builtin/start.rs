@@ -78,7 +78,15 @@ pub(in crate::linux) fn prepare(plan: &Plan) -> io::Result<()> {
     }
     // The supervisor shares the job's user namespace and keeps its capabilities there, so no
     // `chmod` by the job can hide a file from the disk watchdog.
-    init::enter_user_namespace(&container.process)
+    init::enter_user_namespace(&container.process)?;
+    if plan.lent {
+        // These count against the node's user too, whose editors would be left with none. A node
+        // that is itself in a container may be unable to set them.
+        for (name, most) in [("instances", "16"), ("watches", "4096")] {
+            let _ = std::fs::write(format!("/proc/sys/user/max_inotify_{name}"), most);
+        }
+    }
+    Ok(())
 }
 
 /// Starts the container and its command, unless `control` closes first.

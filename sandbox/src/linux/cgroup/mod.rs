@@ -51,8 +51,8 @@ impl Cgroup {
         folders
     }
 
-    /// Makes the cgroup, with the caps of `limits`.
-    pub fn create(&self, limits: &Limits) -> io::Result<()> {
+    /// Makes the cgroup, with the caps of `limits`. A `lent` one has the least weight there is.
+    pub fn create(&self, limits: &Limits, lent: bool) -> io::Result<()> {
         for folder in self.folders() {
             fs::create_dir(folder).step("make a cgroup")?;
         }
@@ -63,6 +63,11 @@ impl Cgroup {
             } else {
                 // Version 1 refuses a quota above an ancestor's, which then caps the job anyway.
                 allow(ErrorKind::InvalidInput, set(folder, "cpu.cfs_quota_us", quota))?;
+            }
+            if lent {
+                let (file, least) =
+                    if self.unified { ("cpu.weight", 1) } else { ("cpu.shares", 2) };
+                set(folder, file, least)?;
             }
         }
         if let Some(folder) = &self.memory {

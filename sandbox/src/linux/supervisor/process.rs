@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
 use protocol::job::{Backend, Ending};
 use rustix::process::Pid;
@@ -54,9 +53,9 @@ fn supervise(plan: &Plan, control: BorrowedFd, on_start: impl FnOnce()) -> io::R
     // The job gets a pipe, since through /dev/stdin it could reopen a file for writing.
     let (stdin, mut feed) = io::pipe()?;
     rustix::stdio::dup2_stdin(stdin)?;
-    plan.cgroup.create(&plan.limits)?;
+    plan.cgroup.create(&plan.limits, plan.lent)?;
     builtin::prepare(plan)?;
-    let disk = DiskWatch::begin(Path::new(&plan.folder), plan.limits.disk, plan.disk_reserve);
+    let disk = DiskWatch::begin(plan, plan.limits.disk);
     let disk = disk.step("measure the job's folder")?;
     let started = match builtin::start(plan, control)? {
         Ok(started) => started,

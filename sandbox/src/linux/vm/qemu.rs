@@ -51,12 +51,8 @@ impl Qemu {
         let cores = plan.limits.cpus.0.div_ceil(1000).clamp(1, most_cores.min(128));
         let memory = plan.limits.memory + Bytes(plan.limits.memory.0 / 32) + OVERHEAD;
         let (cpus, processes) = (Cpus::cores(cores) + Cpus(500), cores + 128);
-        plan.cgroup.create(&Limits {
-            cpus,
-            memory: memory + OVERHEAD,
-            processes,
-            ..plan.limits
-        })?;
+        let limits = Limits { cpus, memory: memory + OVERHEAD, processes, ..plan.limits };
+        plan.cgroup.create(&limits, plan.lent)?;
 
         let processor = if machine.kvm {
             "-accel kvm -cpu host"
@@ -138,13 +134,14 @@ fn make_disk(plan: &Plan, machine: &Machine, content: Bytes) -> io::Result<File>
 }
 
 fn confine(command: &mut Command, plan: &Plan, machine: &Machine) {
-    let (cgroup, borrowed) = (plan.cgroup.clone(), plan.container.borrowed);
+    let (cgroup, borrowed, lent) = (plan.cgroup.clone(), plan.container.borrowed, plan.lent);
     let kvm_group =
         fs::metadata("/dev/kvm").ok().map(|it| it.gid()).filter(|gid| machine.kvm && *gid != 0);
     let supervisor = rustix::process::getpid();
     sys::before_exec(command, move || {
         cgroup.join()?;
         fs::write("/proc/self/oom_score_adj", "1000")?;
+        lent.then(sys::give_way).transpose()?;
         borrowed.map(|user| sys::become_user(user, kvm_group)).transpose()?;
         rustix::thread::set_no_new_privs(true)?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;

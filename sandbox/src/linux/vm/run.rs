@@ -39,7 +39,7 @@ pub(in crate::linux) fn supervise(
     control: BorrowedFd,
     on_start: impl FnOnce() + Send + 'static,
 ) -> io::Result<Report> {
-    let mut disk = DiskWatch::begin(Path::new(&plan.folder), Bytes(u64::MAX), plan.disk_reserve)?;
+    let mut disk = DiskWatch::begin(plan, Bytes(u64::MAX))?;
     let mut inner = plan.clone();
     inner.limits.disk = plan.limits.disk.min(disk.spare());
     let stdin = plan.stdin.as_ref().map(std::fs::metadata).transpose()?.map_or(0, |it| it.len());

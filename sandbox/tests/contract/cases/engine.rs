@@ -34,6 +34,13 @@ pub fn the_engine_keeps_none_of_a_jobs_text(bench: &mut Bench) {
     assert_ne!(holders("hush-"), "");
 }
 
+/// The tests' engines are started with a password in `ftp_proxy`.
+pub fn a_job_sees_nothing_of_the_engines_proxy(bench: &mut Bench) {
+    let seen = bench.run_with("env; cat /proc/1/environ", |_| {}).ok();
+    assert!(!bench.processes_with("environ", "owners-password").is_empty());
+    assert!(!seen.contains("owners-password"), "{seen}");
+}
+
 /// A node is killed together with its supervisor, and another node starts on the same engine.
 pub fn a_restart_sweeps_only_its_own_containers(bench: &mut Bench) {
     let job = bench.job("echo up; sleep 600");

@@ -1,5 +1,6 @@
 //! What a job cannot use more of.
 
+use std::ffi::CStr;
 use std::time::Duration;
 
 use protocol::job::{Ending, Limit};
@@ -82,20 +83,34 @@ pub fn a_disk_filler_is_stopped(bench: &mut Bench) {
     }
 }
 
-pub fn the_disks_reserve_is_untouched(bench: &mut Bench) {
-    let (home, reserve) = (bench.outside().join("small-disk"), Bytes::mib(64));
+const RESERVE: Bytes = Bytes::mib(64);
+
+/// Gives the node a home on a tmpfs with these `options`.
+pub(super) fn move_to_small_disk(bench: &mut Bench, options: &CStr) {
+    let home = bench.outside().join("small-disk");
     bench.kill_node();
     bench.make_folder(&home);
-    rustix::mount::mount("tmpfs", &home, "tmpfs", MountFlags::empty(), c"size=224m").unwrap();
+    rustix::mount::mount("tmpfs", &home, "tmpfs", MountFlags::empty(), options).unwrap();
     bench.give(&home, 0o700);
-    (bench.setup.home, bench.setup.disk_reserve) = (home.clone(), reserve);
+    (bench.setup.home, bench.setup.disk_reserve) = (home, RESERVE);
+}
+
+pub fn the_disks_reserve_is_untouched(bench: &mut Bench) {
+    move_to_small_disk(bench, c"size=224m");
     for how in ["allocated", "steady"] {
         let done = bench.run_with(&format!("probe fill {how} out/file 200 0"), |job| {
             (job.limits.disk, job.limits.memory) = (Bytes::gib(100), Bytes::mib(512));
         });
         done.ended(Ending::DiskLimit);
-        let disk = rustix::fs::statvfs(&home).unwrap();
+        let disk = rustix::fs::statvfs(&bench.setup.home).unwrap();
         let free = Bytes(disk.f_bavail * disk.f_frsize);
-        assert!(free >= reserve, "{how}: {free} is left");
+        assert!(free >= RESERVE, "{how}: {free} is left");
     }
+}
+
+pub fn empty_files_cannot_use_up_the_disks_inodes(bench: &mut Bench) {
+    outside(&["litter", bench.outside().to_str().unwrap(), "10"]);
+    move_to_small_disk(bench, c"size=1g,nr_inodes=8000");
+    bench.run_with("probe litter out 8000", |_| {}).ended(Ending::DiskLimit);
+    assert!(rustix::fs::statvfs(&bench.setup.home).unwrap().f_favail > 1000);
 }

@@ -2,6 +2,7 @@
 
 mod ends;
 mod engine;
+mod lent;
 mod limits;
 mod programs;
 mod walls;
@@ -45,12 +46,18 @@ pub const ALL: &[Case] = cases![
     limits::the_cpu_cap_holds_or_is_disclaimed if always,
     limits::a_disk_filler_is_stopped if always,
     limits::the_disks_reserve_is_untouched if writes_to_the_home,
+    limits::empty_files_cannot_use_up_the_disks_inodes if is_builtin,
+    lent::a_lent_job_gives_way_and_takes_nothing_at_once if always,
+    lent::a_lent_job_cannot_pass_its_end_off_as_a_fault if always,
+    lent::a_lent_job_cannot_hide_its_way_into_the_reserve if is_builtin,
+    lent::a_lent_job_leaves_its_owner_some_watchers if shares_the_nodes_user,
     ends::each_ending_is_told_apart if always,
     ends::a_job_can_be_cancelled_while_nobody_reads if always,
     ends::a_job_ends_at_its_deadline_though_the_node_is_frozen if always,
     ends::a_job_ends_when_the_node_is_killed if always,
     ends::a_restart_sweeps_only_its_own_leftovers if has_cgroups,
     engine::the_engine_keeps_none_of_a_jobs_text if is_engine,
+    engine::a_job_sees_nothing_of_the_engines_proxy if is_engine,
     engine::a_restart_sweeps_only_its_own_containers if is_engine,
     engine::an_image_needs_no_shell_and_gets_no_volume if is_engine,
     engine::special_outputs_come_back_as_they_are if is_engine,
@@ -83,6 +90,10 @@ fn writes_to_the_home(target: &Target) -> bool {
 
 fn has_network(target: &Target) -> bool {
     target.backend != Backend::Vm
+}
+
+fn shares_the_nodes_user(target: &Target) -> bool {
+    is_builtin(target) && !target.root
 }
 
 fn has_cgroups(target: &Target) -> bool {

@@ -1,5 +1,7 @@
 //! A worker's store and a submitter's, joined by pipes in memory.
 
+mod lent;
+
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -10,26 +12,34 @@ use pitchin_tests::images::{FOREIGN, NATIVE, Tar, TestImage, noise};
 use pitchin_tests::registry::Mock;
 use protocol::image::{ImageMessage, ImageRef, recipe_key};
 use protocol::job::JobSpec;
-use sandbox::image::{Access, Image, Images, Label, Root};
+use sandbox::image::{Access, Image, Images, Label, Root, Stores};
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 
-use super::{ObtainError, Open, built, exchange, obtain, serve};
+use super::{ObtainError, Open, Trust, Whose, built, exchange, obtain, serve};
 use crate::frames::Stream;
 
 const ACCESS: Access = Access { docker_config: None, patience: Duration::from_mins(2) };
 const LAYER_BYTES: u64 = 1_000_000;
 
 struct Computer {
+    stores: Stores,
+    /// The owner's.
     images: Images,
+    access: Access,
     folder: TempDir,
     sent: Arc<AtomicU64>,
 }
 
 impl Computer {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        Self { images: Images::open(folder.path()).unwrap(), folder, sent: Arc::default() }
+        Self::in_folder(tempfile::tempdir().unwrap())
+    }
+
+    fn in_folder(folder: TempDir) -> Self {
+        let stores = Stores::open(folder.path()).unwrap();
+        let images = stores.own().clone();
+        Self { stores, images, access: ACCESS, folder, sent: Arc::default() }
     }
 
     async fn job_on(&self, image: &TestImage) -> JobSpec {
@@ -41,9 +51,15 @@ impl Computer {
 
     /// Streams to this computer as the submitter of `spec`, each cut once it has sent `cut` bytes.
     fn link(&self, spec: &JobSpec, cut: u64) -> impl Open + use<> {
+        self.link_with(Trust::Own, spec, cut)
+    }
+
+    fn link_with(&self, trust: Trust, spec: &JobSpec, cut: u64) -> impl Open + use<> {
+        let access = self.access.clone();
         let (images, spec, sent) = (self.images.clone(), spec.clone(), self.sent.clone());
         move || {
             let (images, spec, sent) = (images.clone(), spec.clone(), sent.clone());
+            let access = access.clone();
             let ((near, mut middle), (far, other)) =
                 (tokio::io::duplex(4096), tokio::io::duplex(4096));
             tokio::spawn(async move {
@@ -53,14 +69,23 @@ impl Computer {
             });
             tokio::spawn(async move {
                 let count = |bytes| _ = sent.fetch_add(bytes, SeqCst);
-                serve::answer(&images, &spec, &ACCESS, Box::new(far), count).await
+                serve::answer(&images, &spec, trust, &access, Box::new(far), count).await
             });
             async { Ok(Box::new(near) as Stream) }.boxed()
         }
     }
 
     async fn fetch(&self, spec: &JobSpec, open: &impl Open) -> Result<Image, ObtainError> {
-        match obtain::fetch(&self.images, &spec.image, &ACCESS, open, &|_, _| ()).await? {
+        self.fetch_for(&Whose::Own, spec, open).await
+    }
+
+    async fn fetch_for(
+        &self,
+        whose: &Whose,
+        spec: &JobSpec,
+        open: &impl Open,
+    ) -> Result<Image, ObtainError> {
+        match obtain::fetch(&self.stores, spec, whose, &self.access, open, &|_, _| ()).await? {
             Root::Image(image) => Ok(image),
             Root::Host => panic!("the job names an image"),
         }
@@ -71,7 +96,16 @@ impl Computer {
     }
 
     fn only_file_in(&self, part: &str) -> std::path::PathBuf {
-        self.folder.path().join(part).read_dir().unwrap().next().unwrap().unwrap().path()
+        self.folder
+            .path()
+            .join("images")
+            .join(part)
+            .read_dir()
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .path()
     }
 }
 
@@ -116,7 +150,7 @@ async fn a_cut_transfer_goes_on_after_a_restart_and_a_spoilt_start_is_sent_again
         if spoilt {
             std::fs::write(desk.only_file_in("partial"), [0; 1000]).unwrap();
         }
-        desk.images = Images::open(desk.folder.path()).unwrap();
+        desk = Computer::in_folder(desk.folder);
         let rest = desk.fetch(&spec, &laptop.link(&spec, LAYER_BYTES * 3 / 10)).await;
         assert_eq!(rest.is_ok(), !spoilt, "{rest:?}");
         desk.fetch(&spec, &laptop.link(&spec, u64::MAX)).await.unwrap();
@@ -179,7 +213,7 @@ async fn a_set_up_step_runs_on_one_worker_and_reaches_no_other_job() {
             let layer = file(&Tar::default().file("installed", "").bytes());
             Ok(desk.images.add_layer(&base, layer, recipe_key(base.id(), "install")).await?)
         };
-        let image = built(&desk.images, &base, "install", &link, &|_, _| (), build).await.unwrap();
+        let image = built(&base, "install", &link, &|_, _| (), build).await.unwrap();
         assert!(image.rootfs().await.unwrap().join("installed").exists());
         builds.load(SeqCst)
     };
