@@ -14,13 +14,18 @@ use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 
 use self::samples::*;
+use crate::batch::{Batch, Bounds, Item, State};
 use crate::codec::{self, Message};
+use crate::credits::Credits;
 use crate::fixtures::computer;
 use crate::image::ImageRef;
 use crate::job::{Backend, Ending, ErrorCode, Isolation, Limit, Placement, Status};
 use crate::signed::SecretKey;
 use crate::submitter::Stage;
-use crate::wire::{Claim, Log, Offer, Opening, Report, Standing, ToSubmitter, ToWorker};
+use crate::units::Bytes;
+use crate::wire::{
+    Claim, Log, Offer, Opening, Preparation, Report, Standing, Step, ToSubmitter, ToWorker,
+};
 use crate::worker::Key;
 
 /// The name of a value's type or variant, then `bytes`.
@@ -57,6 +62,7 @@ fn to_worker() {
         ToWorker::Release(ATTEMPT),
         ToWorker::Claim(Some(claim)),
         ToWorker::Claim(None),
+        ToWorker::Unshare(ATTEMPT.job),
     ]));
 }
 
@@ -70,6 +76,12 @@ fn to_submitter() {
         report(Standing::Running),
         report(Standing::Finished(outcome())),
         report(Standing::Unknown),
+        ToSubmitter::Preparation(Preparation {
+            attempt: ATTEMPT,
+            step: Step::Setup,
+            done: Bytes(70),
+            total: Bytes(71)
+        }),
     ]));
 }
 
@@ -80,8 +92,13 @@ fn streams() {
         Opening::Inputs(ATTEMPT),
         Opening::Logs((ATTEMPT, outcome().logs)),
         Opening::Outputs(ATTEMPT),
+        Opening::SharedInputs(ATTEMPT),
     ]);
-    let logs = frames(&[Log::Stdout(ByteBuf::from(*b"out")), Log::Stderr(ByteBuf::from([0xff]))]);
+    let logs = frames(&[
+        Log::Stdout(ByteBuf::from(*b"out")),
+        Log::Stderr(ByteBuf::from([0xff])),
+        Log::End(()),
+    ]);
     insta::assert_snapshot!(openings + &logs);
 }
 
@@ -90,6 +107,20 @@ fn records() {
     let key = Key { submitter: computer(1), attempt: ATTEMPT };
     let records = [values(&[job()]), values(&[outcome()]), values(&[profile()]), values(&[key])];
     insta::assert_snapshot!(records.concat());
+}
+
+#[test]
+fn batches() {
+    use State::*;
+    let states =
+        [Queued, Preparing, Running, Collecting, Succeeded, Failed, Cancelled, Refused, NotStarted];
+    let (quote, charged) = (Credits::ZERO, Credits::ZERO);
+    let items = states.iter().zip(1..).flat_map(|(&state, count)| {
+        vec![Item { same_as: None, quote, charged, state: Some(state) }; count]
+    });
+    let bounds = Bounds { concurrency: 80.try_into().ok(), max_cost: Credits::from_number(81.0) };
+    let counts = Batch::new(bounds, items.collect()).counts();
+    insta::assert_snapshot!([values(&states), values(&[bounds]), values(&[counts])].concat());
 }
 
 #[test]
@@ -117,6 +148,7 @@ fn variants() {
         values(ErrorCode::ALL),
         values(Backend::ALL),
         values(Limit::ALL),
+        values(&[Step::Image, Step::Setup, Step::Inputs]),
     ];
     insta::assert_snapshot!(enums.join("\n"));
 }

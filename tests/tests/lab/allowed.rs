@@ -51,7 +51,7 @@ fn submit(node: &Node, script: &str, input: (&str, &Path), out: &Path) -> Result
     let request = json!({
         "command": ["sh", "-c", script], "files": [input], "out": { "Allowed": os(out) },
         "env": {}, "exclude": [], "gitignore": false, "overwrite": true, "network": false,
-        "isolation": "container", "terms": { "wants": {} },
+        "isolation": "container", "deterministic": false, "terms": { "wants": {} },
     });
     call(node, "job.submit", request).map(|job| job["job_id"].as_str().unwrap().into())
 }

@@ -108,8 +108,8 @@ fn outputs_merge_and_can_be_saved_again() {
     laptop.run(batch("--range 5..7 --out r", script)).exits(1).says("item 2 (7) failed");
     let merged = "0/log=5 1/log=6 all/5=5 all/6=6 failed/2/all/7=7 failed/2/log=7";
     assert_eq!(tree(&laptop, "r"), merged);
-    laptop.run(["job", "last"]).ok().says("2 succeeded, 1 failed");
-    laptop.run(["save", "last", "copy"]).ok().says("6 files");
+    laptop.run(["job", "last"]).ok().prints("2 succeeded, 1 failed");
+    laptop.run(["save", "last", "copy"]).ok().prints("6 files");
     assert_eq!(tree(&laptop, "copy"), merged);
 
     let job = laptop.json(["job", "last"])["items"][2]["execution_id"].as_str().unwrap().to_owned();
