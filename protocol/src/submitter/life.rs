@@ -43,6 +43,8 @@ pub(super) struct Life {
     counted: Instant,
     /// Its running time when it was last saved.
     checkpoint: Duration,
+    /// How many attempts had been taken by then.
+    taken_at_checkpoint: u32,
     contacts: BTreeMap<AttemptId, Contact>,
     collecting: Option<AttemptId>,
     refusals: BTreeMap<ComputerId, (String, Instant)>,
@@ -66,6 +68,7 @@ impl Life {
             saved: job.revision,
             counted: now,
             checkpoint: job.timings.running,
+            taken_at_checkpoint: job.taken,
             contacts: job.open.iter().map(|attempt| (attempt.id, restored())).collect(),
             collecting: None,
             refusals: BTreeMap::new(),
@@ -90,7 +93,7 @@ impl Life {
 
     pub fn save(&mut self, cx: &mut Context<'_>) {
         self.job.revision += 1;
-        self.checkpoint = self.job.timings.running;
+        (self.checkpoint, self.taken_at_checkpoint) = (self.job.timings.running, self.job.taken);
         cx.effects.push(Effect::Save(Box::new(self.job.clone())));
     }
 
@@ -262,8 +265,11 @@ impl Life {
             attempt.silent |= contact.revision <= self.saved && now - contact.heard > patience;
         }
         self.ask(cx, |_, contact| now - contact.heard.max(contact.asked) >= ASK_EVERY);
-        // A restart should not forget that the job has run long and deserves patience.
-        if running.saturating_sub(self.checkpoint) > LEAST_PATIENCE.max(self.checkpoint / 4) {
+        // A restart should not forget that the job was taken, or that it has run long and deserves
+        // patience. A job that ends between two ticks pays for neither write.
+        if self.job.taken > self.taken_at_checkpoint
+            || running.saturating_sub(self.checkpoint) > LEAST_PATIENCE.max(self.checkpoint / 4)
+        {
             self.save(cx);
         }
         self.decide(cx);
@@ -283,7 +289,9 @@ impl Life {
             contact.asked = cx.now;
             let message = match attempt.stage {
                 _ if self.job.cancelled => ToWorker::Cancel(attempt.id),
-                Stage::Offered if wanted == Some(attempt.id) => {
+                // One from before a restart may have run, and left logs here that a second run
+                // under the same id would be spliced on to.
+                Stage::Offered if wanted == Some(attempt.id) && !contact.restored => {
                     let spec = self.job.request.spec.clone();
                     ToWorker::Offer(Box::new(Offer { attempt: attempt.id, spec }))
                 }

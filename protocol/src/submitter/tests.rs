@@ -33,6 +33,15 @@ impl Rig {
         rig
     }
 
+    /// After a crash that came before any verdict was on disk.
+    fn restarted(self) -> Self {
+        let on_disk = self.effects.into_iter().rev().find_map(|effect| match effect {
+            Effect::Save(job) if job.verdict.is_none() => Some(*job),
+            _ => None,
+        });
+        Self::with(on_disk.into_iter().collect())
+    }
+
     fn feed(&mut self, event: Event) {
         for effect in self.submitter.handle(at(self.second), event) {
             self.effects.push(effect.clone());
@@ -86,6 +95,26 @@ fn an_offer_waits_for_the_disk() {
     assert!(!sends(submitter.handle(at(10), submit(1, 1))));
     assert!(!sends(submitter.handle(at(30), Event::Tick)));
     assert!(sends(submitter.handle(at(30), Event::Saved(JOB, 1))));
+}
+
+#[test]
+fn a_restart_reuses_no_attempt_and_counts_one_that_outlived_a_tick() {
+    for (seconds, taken) in [(0, 1), (1, 2)] {
+        let mut rig = Rig::new();
+        rig.feed(submit(1, 1));
+        rig.report(1, 1, Standing::Running);
+        rig.wait(seconds);
+        let mut rig = rig.restarted();
+        assert!(rig.effects.contains(&Effect::Send(computer(1), ToWorker::Ask(attempt(1)))));
+        rig.report(1, 1, Standing::Unknown);
+        rig.wait(1);
+        let worker = rig.submitter.job(JOB).unwrap().open[0].worker;
+        rig.feed(Event::Report(
+            worker,
+            Report { attempt: attempt(2), standing: Standing::Running },
+        ));
+        assert_eq!((rig.offers(), rig.submitter.job(JOB).unwrap().taken), (2, taken));
+    }
 }
 
 #[test]
@@ -207,11 +236,7 @@ fn a_crash_between_the_last_loss_and_the_verdict_earns_no_fourth_attempt() {
     for (worker, number) in [(1, 1), (2, 2), (1, 3)] {
         rig.report(worker, number, finished(Ending::Fault("disk error".into())));
     }
-    let on_disk = rig.effects.into_iter().rev().find_map(|effect| match effect {
-        Effect::Save(job) if job.verdict.is_none() => Some(*job),
-        _ => None,
-    });
-    let mut rig = Rig::with(on_disk.into_iter().collect());
+    let mut rig = rig.restarted();
     assert_eq!(rig.offers(), 3);
     rig.wait(1);
     assert_eq!(rig.verdict().unwrap().error.as_ref().unwrap().0, ErrorCode::WorkerLost);

@@ -94,8 +94,14 @@ fn a_restart_sweeps_its_own_leftovers_and_spares_undelivered_results() {
     let bystander = second(&format!("run -d -- sh -c '{GATE}; echo unharmed'")).text();
 
     let (finished, secret) = (summing_job(&laptop), marker());
-    let script = format!("echo {secret} > out/a; sh -c 'sleep 1000; : {secret}' & {GATE}");
-    let doomed = laptop.submit(["--", "sh", "-c", &script]);
+    let script = format!(
+        "echo {secret} > out/a; tee out/run < /proc/sys/kernel/random/uuid
+         sh -c 'sleep 1000; : {secret}' & {GATE}"
+    );
+    let doomed = laptop.submit(["-o", "again", "--", "sh", "-c", &script]);
+    eventually("its first output is on the laptop", || {
+        laptop.json(["job", &doomed])["stdout"] != ""
+    });
     desk.wait_at_gate(&doomed);
     desk.wait_at_gate(&finished);
     laptop.stop();
@@ -120,7 +126,8 @@ fn a_restart_sweeps_its_own_leftovers_and_spares_undelivered_results() {
     laptop.start();
     assert_summed(&laptop, &finished, 1);
     desk.open_gate(&doomed);
-    assert_eq!(laptop.json(["wait", &doomed])["attempts"], 2);
+    assert_eq!(laptop.json(["wait", &doomed])["stdout"], laptop.read("again/run"));
+    assert_eq!(desk.attempts_taken(), 3);
     desk.assert_nothing_remains(&secret);
 }
 
