@@ -60,14 +60,11 @@ pub enum Error {
     #[error("pairing was cut short ({0}); run `pitchin pair` on the other computer again")]
     Interrupted(#[from] io::Error),
     #[error(
-        "this computer is already in another keyring ({0}). To bring the other computer into that \
-         one, run `pitchin pair` here and `pitchin join` there. To give it up, add --leave"
+        "this computer {0}. To bring the other computer into that keyring, run `pitchin pair` on \
+         one of its computers and `pitchin join` on the newcomer. To give it up, add --leave"
     )]
     WouldLeave(String),
-    #[error(
-        "this computer is in another account's keyring ({0}); to give it up for the recovered one, \
-         add --leave"
-    )]
+    #[error("this computer {0}; to give that up for the recovered one, add --leave")]
     WouldReplace(String),
     #[error(
         "the other computer was removed from this keyring, or shut out when it was recovered; to \

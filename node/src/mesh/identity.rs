@@ -77,6 +77,17 @@ impl Identity {
         self.members(me).into_iter().map(|member| member.name).collect::<Vec<_>>().join(", ")
     }
 
+    /// What would be lost by moving to another account, to follow "this computer" in a message.
+    pub fn at_stake(&self, me: ComputerId) -> Option<String> {
+        const PHRASE: &str = "its recovery phrase (`pitchin keyring backup` shows it)";
+        let (holds_phrase, names) = (self.phrase.is_some(), self.names(me));
+        self.keyring.is_worth_keeping(me, holds_phrase).then(|| match self.keyring.has(me) {
+            true if holds_phrase => format!("is in another keyring ({names}) and holds {PHRASE}"),
+            true => format!("is in another keyring ({names})"),
+            false => format!("is shut out of another keyring, but holds {PHRASE}"),
+        })
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         let Self { seed, phrase, setting, keyring } = self.clone();
         codec::encode(&Stored { seed, phrase, setting, facts: keyring.facts() })

@@ -11,7 +11,7 @@ use protocol::time::Instant;
 use super::link::receive;
 use super::{Error, Mesh, lock};
 use crate::frames::{self, Stream};
-use crate::random;
+use crate::{os, random};
 
 /// Two spellings of one invitation.
 pub struct Invitation {
@@ -30,7 +30,7 @@ impl Mesh {
         self.go_online().await?;
         let addresses = self.own_addresses();
         let (code, ticket) =
-            lock(&self.0.invitations).issue(self.now(), lifetime, &addresses, random::bytes());
+            lock(&self.0.invitations).issue(now(), lifetime, &addresses, random::bytes());
         Ok(Invitation { code, code_works: self.uses_lan(), ticket })
     }
 
@@ -57,7 +57,7 @@ impl Mesh {
         let PairMessage::Knock(knock) = receive(stream).await? else { Err(Refusal::Wrong)? };
         let generation = self.0.vault.read().keyring.generation_id();
         let (challenge, mut pending) =
-            invitations().challenge(self.now(), joiner, &knock, random::bytes())?;
+            invitations().challenge(now(), joiner, &knock, random::bytes())?;
         frames::send(stream, &PairMessage::Challenge(challenge)).await?;
 
         let PairMessage::Proof(proof) = receive(stream).await? else { Err(Refusal::Wrong)? };
@@ -66,7 +66,7 @@ impl Mesh {
         frames::send(stream, &PairMessage::Offer(offer)).await?;
 
         let PairMessage::Accept(name) = receive(stream).await? else { Err(Refusal::Wrong)? };
-        invitations().spend(self.now(), pending)?;
+        invitations().spend(now(), pending)?;
         let key = self.key().clone();
         let added = self.0.vault.update(move |identity| {
             if identity.keyring.generation_id() != generation {
@@ -77,8 +77,9 @@ impl Mesh {
         });
         added.await.inspect(|_| tracing::info!(?joiner, "added a computer"))
     }
+}
 
-    fn now(&self) -> Instant {
-        Instant::START + self.0.started.elapsed()
-    }
+/// Sleep counts, or a laptop that was shut after `pair` would wake with its ticket still good.
+fn now() -> Instant {
+    Instant::START + os::uptime()
 }

@@ -135,22 +135,20 @@ impl Mesh {
         let mut dials = FuturesUnordered::new();
         let mut deadline = std::pin::pin!(sleep(SEARCH_TIMEOUT));
         loop {
-            tokio::select! {
-                            Some(dialled) = dials.next() => {
-                                if let Ok(dialled) = dialled {
-                                    return Ok(dialled);
-                                }
-                            }
-                            (peer, socket) = next_found(&mut lan) => {
-                                let fits = code.points_to(peer);
-                                let seen = if fits { &mut fitting } else { &mut others };
-                                let wanted = peer != self.me() && !passed_over.contains(&peer);
+            let (peer, socket) = tokio::select! {
+                Some(dialled) = dials.next() => match dialled {
+                    Ok(dialled) => return Ok(dialled),
+                    Err(_) => continue,
+                },
+                found = next_found(&mut lan) => found,
+                () = &mut deadline => break,
+            };
+            let fits = code.points_to(peer);
+            let seen = if fits { &mut fitting } else { &mut others };
+            let wanted = peer != self.me() && !passed_over.contains(&peer);
             if wanted && seen.len() < MAX_CANDIDATES && seen.insert((peer, socket)) && fits {
-                                    dials.push(dial(peer, socket));
-                                }
-                            }
-                            () = &mut deadline => break,
-                        }
+                dials.push(dial(peer, socket));
+            }
         }
         if let Some((_, socket)) = fitting.first() {
             return Err(Error::Unreachable(socket.to_string()));
@@ -183,10 +181,11 @@ impl Mesh {
             return Err(out_of_turn());
         };
         let identity = self.0.vault.read();
-        match offer.weigh(&identity.keyring, self.me(), connection.peer(), may_leave) {
+        let stake = identity.at_stake(self.me()).filter(|_| !may_leave);
+        match offer.weigh(&identity.keyring, self.me(), connection.peer(), stake.is_some()) {
             Reply::NewKey if joiner == self.me() => return Ok(None),
             Reply::Accept | Reply::NewKey => {}
-            Reply::WouldLeave => return Err(Error::WouldLeave(identity.names(self.me()))),
+            Reply::WouldLeave => return Err(Error::WouldLeave(stake.unwrap_or_default())),
             Reply::IssuerIsOut => return Err(Error::IssuerIsOut),
         }
         match ask(stream, PairMessage::Accept(identity.name(self.me()).clone())).await? {

@@ -106,8 +106,8 @@ impl Mesh {
         let change = move |identity: &mut Identity| {
             let old = &identity.keyring;
             let same_account = old.account() == phrase.account();
-            if !same_account && old.is_worth_keeping(me) && !may_leave {
-                return Err(Error::WouldReplace(identity.names(me)));
+            if let Some(stake) = identity.at_stake(me).filter(|_| !same_account && !may_leave) {
+                return Err(Error::WouldReplace(stake));
             }
             if same_account && old.standing(me) == Standing::Removed {
                 key = SecretKey::from_seed(&random::bytes());

@@ -125,7 +125,6 @@ struct Shared {
     joining: tokio::sync::Mutex<()>,
     /// Empty until this computer pairs or joins.
     net: OnceCell<Net>,
-    started: tokio::time::Instant,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -145,7 +144,6 @@ impl Mesh {
             invitations: Mutex::new(Invitations::new(ComputerId(key.public()))),
             joining: tokio::sync::Mutex::new(()),
             net: OnceCell::new(),
-            started: tokio::time::Instant::now(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
             key,

@@ -165,6 +165,21 @@ async fn a_keyring_with_siblings_is_left_only_on_request() {
 }
 
 #[tokio::test]
+async fn a_computer_that_a_thief_removed_keeps_the_phrase_until_told_otherwise() {
+    let (first, other) = (Node::new().await, Node::new().await);
+    let (stolen, ticket) = (first.adds().await, other.ticket().await);
+    stolen.mesh.remove(first.mesh.me()).await.unwrap();
+    until(|| !first.mesh.is_member()).await;
+    let refusal = first.mesh.join(&ticket, false).await.unwrap_err().to_string();
+    assert!(refusal.contains("keyring backup"), "{refusal}");
+    let recovery = first.mesh.recover(Phrase([1; 16]), false).await;
+    assert!(matches!(recovery, Err(Error::WouldReplace(_))));
+
+    first.mesh.confirm_backup(first.mesh.phrase().unwrap()).await.unwrap();
+    first.mesh.join(&ticket, false).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_rename_outlives_a_restart_and_yields_to_a_new_setting() {
     let a = Node::new().await;
     let mut b = a.adds().await;

@@ -28,9 +28,11 @@ impl Keyring {
     }
 
     /// Whether `me` would lose something by moving to another account: its siblings, or an account
-    /// that somebody took the trouble to recover.
-    pub fn is_worth_keeping(&self, me: ComputerId) -> bool {
-        self.has(me) && (self.members.len() > 1 || self.generation() > 0)
+    /// that somebody took the trouble to recover. A computer that is out still has both to lose
+    /// while it holds the phrase, which is the way back from a thief's removal.
+    pub fn is_worth_keeping(&self, me: ComputerId, holds_phrase: bool) -> bool {
+        let has_others = self.members.keys().any(|&member| member != me);
+        (self.has(me) || holds_phrase) && (has_others || self.generation() > 0)
     }
 
     /// The member that a person means by `name`.

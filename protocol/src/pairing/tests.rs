@@ -150,14 +150,17 @@ fn a_joiner_weighs_what_it_would_lose() {
     let (me, phrase) = (ComputerId(key.public()), Phrase([1; 16]));
     let mut mine = Keyring::found(&phrase, me, name.clone());
     let foreign = Offer::new(&Keyring::found(&Phrase([2; 16]), ISSUER, name.clone()), me);
-    assert_eq!(foreign.weigh(&mine, me, ISSUER, false), Reply::Accept);
+    assert!(!mine.is_worth_keeping(me, true));
 
     mine.add(&key, JOINER, &name).unwrap();
-    assert_eq!(foreign.weigh(&mine, me, ISSUER, false), Reply::WouldLeave);
-    assert_eq!(foreign.weigh(&mine, me, ISSUER, true), Reply::Accept);
+    assert!(mine.is_worth_keeping(me, false));
+    assert_eq!(foreign.weigh(&mine, me, ISSUER, true), Reply::WouldLeave);
+    assert_eq!(foreign.weigh(&mine, me, ISSUER, false), Reply::Accept);
 
     let (old, recovered) = (mine.clone(), mine.recover(&phrase, ISSUER, name, 5));
-    assert_eq!(Offer::new(&recovered, me).weigh(&old, me, ISSUER, false), Reply::Accept);
+    assert_eq!(Offer::new(&recovered, me).weigh(&old, me, ISSUER, true), Reply::Accept);
+    assert!(recovered.is_worth_keeping(ISSUER, false));
+    assert!(recovered.is_worth_keeping(me, true) && !recovered.is_worth_keeping(me, false));
     assert_eq!(Offer::new(&old, ISSUER).weigh(&recovered, ISSUER, me, true), Reply::IssuerIsOut);
 
     mine.remove(&key, JOINER).unwrap();

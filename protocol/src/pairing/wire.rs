@@ -91,12 +91,14 @@ impl Offer {
     }
 
     /// The reply of the computer `me`, which now has `keyring`, to this offer from `issuer`.
+    /// It `must_stay` in an account that is [worth keeping](Keyring::is_worth_keeping), unless its
+    /// owner says otherwise.
     pub fn weigh(
         &self,
         keyring: &Keyring,
         me: ComputerId,
         issuer: ComputerId,
-        may_leave: bool,
+        must_stay: bool,
     ) -> Reply {
         let same_account = self.account == keyring.account();
         let removed = |computer| same_account && keyring.standing(computer) == Standing::Removed;
@@ -107,7 +109,7 @@ impl Offer {
         };
         if issuer_is_out {
             Reply::IssuerIsOut
-        } else if !same_account && keyring.is_worth_keeping(me) && !may_leave {
+        } else if !same_account && must_stay {
             Reply::WouldLeave
         } else if self.removed || removed(me) {
             Reply::NewKey

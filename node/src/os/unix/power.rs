@@ -1,7 +1,19 @@
-//! Where the computer's power comes from.
+//! Where the computer's power comes from, and how long it has been on.
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// The time since the computer started, sleep included. Setting the date does not move it.
+pub fn uptime() -> Duration {
+    #[cfg(target_os = "linux")]
+    const CLOCK: ClockId = ClockId::Boottime;
+    #[cfg(not(target_os = "linux"))]
+    const CLOCK: ClockId = ClockId::Monotonic;
+    clock_gettime(CLOCK).try_into().unwrap_or_default()
+}
 
 /// Whether the computer is known to run on its battery. Only Linux is asked.
 pub fn on_battery() -> bool {
@@ -21,6 +33,23 @@ fn discharging(supplies: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// `/proc/uptime` counts sleep. A time namespace stands in for a day of it.
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn uptime_counts_sleep() {
+        let kernels = fs::read_to_string("/proc/uptime").unwrap();
+        let kernels: f64 = kernels.split(' ').next().unwrap().parse().unwrap();
+        assert!(uptime().as_secs_f64() >= kernels);
+
+        if std::env::var_os("HAS_SLEPT").is_none() {
+            let mut again = std::process::Command::new("unshare");
+            again.args(["--user", "--map-root-user", "--time", "--boottime=86400", "--fork"]);
+            again.arg(std::env::current_exe().unwrap()).arg("uptime_counts_sleep");
+            let ran = again.env("HAS_SLEPT", "1").output().unwrap();
+            assert!(String::from_utf8_lossy(&ran.stdout).contains("1 passed"), "{ran:?}");
+        }
+    }
 
     #[test]
     fn only_the_computers_own_battery_counts() {
