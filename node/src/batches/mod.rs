@@ -21,6 +21,7 @@ use crate::api::{self, ErrorKind};
 use crate::blocking;
 use crate::daemon::{Base, JobFolder};
 use crate::home::Home;
+use crate::store::Store;
 
 /// How many batches that nobody is using stay in memory, for a caller who reads page after page.
 const IDLE_KEPT: usize = 3;
@@ -62,18 +63,18 @@ impl Batches {
 
     /// Forgets a batch with its jobs and logs, unless it is unfinished. Returns whether it is gone.
     /// Blocks.
-    pub fn forget(&self, base: &Base, id: JobId) -> io::Result<bool> {
+    pub fn forget(&self, home: &Home, store: &Store, id: JobId) -> io::Result<bool> {
         let mut open = self.open.blocking_lock();
-        let Some(header) = base.store.batch(id)? else { return Ok(true) };
+        let Some(header) = store.batch(id)? else { return Ok(true) };
         if !header.status.is_final() || open.iter().any(|live| live.id == id && !live.retire()) {
             return Ok(false);
         }
         open.retain(|live| live.id != id);
-        let runs = base.store.runs(id)?;
-        base.store.remove_batch(&header, &runs)?;
+        let runs = store.runs(id)?;
+        store.remove_batch(&header, &runs)?;
         drop(open);
         for id in runs.iter().flat_map(|(_, run)| &run.jobs).chain([&id]) {
-            fs::remove_dir_all(JobFolder::of(&base.home, *id).path()).ok();
+            fs::remove_dir_all(JobFolder::of(home, *id).path()).ok();
         }
         Ok(true)
     }
@@ -88,11 +89,11 @@ fn keep(open: &mut Vec<Arc<Live>>, live: &Arc<Live>) {
 }
 
 /// Deletes the logs and rows of a batch that has ended. Blocks.
-pub fn drop_logs(base: &Base, id: JobId) -> io::Result<()> {
-    for job in base.store.runs(id)?.iter().flat_map(|(_, run)| &run.jobs) {
-        fs::remove_dir_all(JobFolder::of(&base.home, *job).path()).ok();
+pub fn drop_logs(home: &Home, store: &Store, id: JobId) -> io::Result<()> {
+    for job in store.runs(id)?.iter().flat_map(|(_, run)| &run.jobs) {
+        fs::remove_dir_all(JobFolder::of(home, *job).path()).ok();
     }
-    fs::remove_dir_all(rows_folder(&base.home, id)).ok();
+    fs::remove_dir_all(rows_folder(home, id)).ok();
     Ok(())
 }
 

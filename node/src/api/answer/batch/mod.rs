@@ -112,7 +112,7 @@ impl Api {
     pub(super) async fn remove_batch(&self, call: Remove, _: &Updates) -> Result<Removed, Error> {
         let (id, base) = (call.batch, self.base.clone());
         let output_path = view::output_path(&*self.batch(id).await?);
-        match blocking::run(move || base.batches.forget(&base, id)).await {
+        match blocking::run(move || base.batches.forget(&base.home, &base.store, id)).await {
             Ok(true) => Ok(Removed { job_id: id, output_path }),
             Ok(false) => Err(ErrorKind::Conflict.because(format_args!(
                 "batch {id} has not ended; stop it first with `pitchin cancel {id}`"

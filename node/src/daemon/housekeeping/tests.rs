@@ -1,0 +1,185 @@
+use jiff::Timestamp;
+use protocol::batch::{self, Batch, Item, State};
+use protocol::credits::Credits;
+use protocol::ids::JobId;
+use protocol::image::ImageRef;
+use protocol::job::{JobSpec, Placement, Status};
+use protocol::submitter::{Job, Request, Verdict};
+use tempfile::TempDir;
+
+use super::*;
+use crate::api::jobs::Out;
+use crate::store::{Header, Local, Run, Sources};
+
+/// What each job and each batch has in logs.
+const LOGS: Bytes = Bytes(10);
+
+/// A real home and store. Each job or batch is known by a number, which is also its order.
+struct History {
+    home: Home,
+    store: Store,
+    _folder: TempDir,
+}
+
+fn id(number: u8) -> JobId {
+    JobId([number; 6])
+}
+
+fn age(path: &Path) {
+    fs::File::open(path).unwrap().set_modified(SystemTime::now() - 2 * ORPHAN_AGE).unwrap();
+}
+
+impl History {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let home = Home::open(folder.path()).unwrap();
+        Self { store: Store::open(&home.store()).unwrap(), home, _folder: folder }
+    }
+
+    fn folder(&self, number: u8) -> JobFolder {
+        JobFolder::of(&self.home, id(number))
+    }
+
+    async fn add_job(&self, number: u8, status: Status, batch: Option<JobId>) {
+        let spec = JobSpec::new(ImageRef::Host, vec!["true".into()]);
+        let job = Job {
+            id: id(number),
+            order: number.into(),
+            request: Request { spec, placement: Placement::Mine, on: None, queue_timeout: None },
+            revision: 1,
+            offers: 0,
+            taken: 0,
+            open: Vec::new(),
+            losses: Vec::new(),
+            cancelled: false,
+            timings: Default::default(),
+            verdict: status.is_final().then_some(Verdict { status, error: None, source: None }),
+        };
+        let local = Local::new(None, Sources::default(), Out::Folder("out".into()), false);
+        fs::create_dir(self.folder(number).path()).unwrap();
+        self.store.save(&job, &Local { batch, ..local }, LOGS).await;
+    }
+
+    /// A batch whose two items are the jobs of the next two numbers.
+    async fn add_batch(&self, number: u8, status: Status) {
+        for position in 0..2 {
+            let job = number + 1 + position;
+            self.add_job(job, Status::Succeeded, Some(id(number))).await;
+            let run = Run { jobs: vec![id(job)], ..Run::default() };
+            self.store.save_run(id(number), position.into(), &run);
+        }
+        let (bounds, free) = (batch::Bounds::default(), Credits::ZERO);
+        let item =
+            Item { same_as: None, quote: free, charged: free, state: Some(State::Succeeded) };
+        let header = Header {
+            id: id(number),
+            order: number.into(),
+            created_at: Timestamp::UNIX_EPOCH,
+            tag: None,
+            work: Vec::new(),
+            key: None,
+            bounds,
+            max_rows: None,
+            terms: Default::default(),
+            overwrite: false,
+            round: 0,
+            shared: id(number),
+            cancelled: false,
+            status,
+            counts: Batch::new(bounds, vec![item; 2]).counts(),
+            charged: free,
+        };
+        fs::create_dir(self.folder(number).path()).unwrap();
+        self.store.save_batch(&header, LOGS).await;
+    }
+
+    /// From the oldest: a job that still waits, one that has ended, a batch, and two more jobs.
+    async fn mixed() -> Self {
+        let history = Self::new();
+        history.add_job(1, Status::Queued, None).await;
+        history.add_job(2, Status::Failed, None).await;
+        history.add_batch(3, Status::Succeeded).await;
+        history.add_job(6, Status::Succeeded, None).await;
+        history.add_job(7, Status::Succeeded, None).await;
+        history
+    }
+
+    /// The numbers that the store knows after a trim, and those that still have a folder.
+    async fn trimmed_to(&self, jobs: u64, logs: u64) -> (Vec<u8>, Vec<u8>) {
+        let (home, store) = (self.home.clone(), self.store.clone());
+        let most = Bounds { jobs, logs: Bytes(logs) };
+        blocking::run(move || trim(&home, &store, &Batches::default(), most)).await.unwrap();
+        self.store.flush().await;
+        let known = self.store.ids_between(id(0), id(9), 9).unwrap();
+        let known = (0..9).filter(|&number| known.contains(&id(number))).collect();
+        (known, (0..9).filter(|&number| self.folder(number).path().exists()).collect())
+    }
+
+    /// The history's lines, the newest first, each with the size of its logs.
+    fn lines(&self) -> Vec<(u64, u64)> {
+        let mut lines = Vec::new();
+        let note = |summary: crate::store::Summary| {
+            lines.push((summary.order, summary.kept.0));
+            ControlFlow::Continue(())
+        };
+        self.store.history(note).unwrap();
+        lines
+    }
+}
+
+#[tokio::test]
+async fn the_oldest_jobs_are_forgotten_but_no_unfinished_one_and_no_part_of_a_batch() {
+    let history = History::mixed().await;
+    for (most, left) in [
+        (5, vec![1, 2, 3, 4, 5, 6, 7]),
+        (4, vec![1, 3, 4, 5, 6, 7]),
+        (3, vec![1, 3, 4, 5, 6, 7]),
+        (2, vec![1, 6, 7]),
+    ] {
+        assert_eq!(history.trimmed_to(most, 100).await, (left.clone(), left), "at most {most}");
+    }
+    assert_eq!(history.lines(), [(7, 10), (6, 10), (1, 10)]);
+}
+
+#[tokio::test]
+async fn the_oldest_logs_go_and_their_records_stay() {
+    let (history, all) = (History::mixed().await, Vec::from_iter(1..=7));
+    assert_eq!(history.trimmed_to(100, 30).await, (all.clone(), vec![1, 3, 4, 5, 6, 7]));
+    // The batch's own folder says what was asked for, which a retry needs.
+    assert_eq!(history.trimmed_to(100, 29).await, (all, vec![1, 3, 6, 7]));
+    assert_eq!(history.lines(), [(7, 10), (6, 10), (3, 0), (2, 0), (1, 10)]);
+}
+
+#[tokio::test]
+async fn only_what_is_both_old_and_unclaimed_is_swept() {
+    let history = History::new();
+    let History { home, store, .. } = &history;
+    history.add_job(1, Status::Succeeded, None).await;
+    history.add_batch(2, Status::Running).await;
+    let shared = |number| JobFolder::shared(home, id(number));
+    let cases = [
+        (history.folder(1), "old", "stays"),
+        (history.folder(2), "old", "stays"),
+        (history.folder(3), "old", "stays"),
+        (shared(2), "old", "stays"),
+        (history.folder(8), "new", "stays"),
+        (shared(8), "new", "stays"),
+        (history.folder(9), "old", "goes"),
+        (shared(9), "old", "goes"),
+    ];
+    for (folder, since, _) in &cases {
+        fs::create_dir_all(folder.inputs()).unwrap();
+        if *since == "old" {
+            age(folder.path());
+        }
+    }
+    let spooled = ["old", "new"].map(|name| home.spool().join(name));
+    spooled.iter().for_each(|path| fs::write(path, "").unwrap());
+    age(&spooled[0]);
+
+    sweep(home, store).unwrap();
+    for (folder, _, fate) in cases {
+        assert_eq!(folder.path().exists(), fate == "stays", "{folder:?}");
+    }
+    assert_eq!(spooled.map(|path| path.exists()), [false, true]);
+}
