@@ -324,7 +324,7 @@ pub struct ItemRecord {
     pub reused: bool,
     /// Why it did not succeed.
     pub error: Option<ItemError>,
-    /// What else there is to know about a web task's result.
+    /// What else there is to know about its result, such as files that were left behind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     /// With rows: a page that shows them.

@@ -81,7 +81,7 @@ pub struct Run {
     pub has_outputs: bool,
     /// Why it did not succeed.
     pub error: Option<ItemError>,
-    /// A web task's notes.
+    /// What else the person should know, such as files that were left behind.
     pub notes: Vec<String>,
 }
 

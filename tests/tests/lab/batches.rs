@@ -126,6 +126,31 @@ fn outputs_merge_and_can_be_saved_again() {
 }
 
 #[test]
+fn what_an_item_left_behind_is_told() {
+    let laptop = Lab::new().node("laptop");
+    let script = "[ {} = 5 ] || mkfifo out/pipe out/tube";
+    laptop.run(batch("--range 5..6", script)).ok().says("item 1 (6): left behind ").says("1 more");
+    let notes = column(&laptop.json(["job", "last"]), "notes");
+    assert!(!notes[0].to_string().contains("left") && notes[1].to_string().contains("left behind"));
+}
+
+#[test]
+fn a_batch_loses_no_item_with_its_worker() {
+    let lab = Lab::new();
+    let (laptop, [desk]) = lab.laptop_with(["desk"]);
+    laptop.write("word", "item");
+    let script = format!("[ {{}} != 2 ] || {{ {GATE}; }}; echo $(cat word) {{}} > out/{{}}");
+    let id = laptop.run(batch("-d --range 1..3 --concurrency 1 -f word -o r", &script)).ok().text();
+    let job = running(&laptop, &id, 1);
+    desk.kill();
+    desk.start().open_gate(&job);
+    laptop.run(["wait", &id]).ok();
+    assert_eq!(tree(&laptop, "r"), "1=item 1 2=item 2 3=item 3");
+    assert_eq!(desk.attempts_taken(), 4);
+    desk.assert_nothing_remains("item 2");
+}
+
+#[test]
 fn a_batch_goes_on_after_a_crash_and_runs_nothing_twice() {
     let lab = Lab::new();
     let (laptop, [desk]) = lab.laptop_with(["desk"]);

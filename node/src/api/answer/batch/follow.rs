@@ -104,6 +104,11 @@ impl Api {
         };
         let (state, run) = past(|state| !state.is_final()).await;
         let error = live.recipe.checked[position].refusal.clone().or(run.error.clone());
+        let item = || format!("item {position} ({})", printable(&live.recipe.label(position)));
+        let notes = run.notes.iter().map(|note| format!("{}: {}", item(), printable(note)));
+        let state = state.as_str().replace('_', " ");
+        let error = error.map(|error| format!("{} {state}: {}", item(), error.message));
+        let warnings: Vec<_> = notes.chain(error).collect();
         if !is_job && run.execution.is_some() {
             let (api, batch) = (self.clone(), live.id);
             let cap = Cap { rows: usize::MAX, bytes: rows::MAX_BYTES };
@@ -111,10 +116,7 @@ impl Api {
             let lines = found.map_err(cannot_read)?.rows.into_iter().map(|row| format!("{row}\n"));
             updates.send(Update::Stdout(lines.collect::<String>().into())).await.ok();
         }
-        if let Some(error) = error {
-            let (label, state) = (printable(&live.recipe.label(position)), state.as_str());
-            let warning =
-                format!("item {position} ({label}) {}: {}", state.replace('_', " "), error.message);
+        for warning in warnings {
             updates.send(Update::Warning(warning)).await.ok();
         }
         Ok(())

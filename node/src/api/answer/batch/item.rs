@@ -12,6 +12,7 @@ use protocol::ids::JobId;
 use protocol::job::{ErrorCode, Status};
 use protocol::placement::Obstacle;
 use protocol::submitter::{MAX_UNFINISHED, Request, Survey};
+use protocol::text::printable;
 use protocol::units::Bytes;
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +25,7 @@ use crate::api::{Error, Updates};
 use crate::batches::Live;
 use crate::browse::{Browser, Errand};
 use crate::daemon::Sight;
-use crate::store::Run;
+use crate::store::{Entry, Run};
 use crate::transfer::Merge;
 use crate::{blocking, random};
 
@@ -193,7 +194,8 @@ impl Turn<'_> {
         let error =
             record.error.map(|e| ItemError { code: e.code.to_string(), message: e.message });
         let charged = Credits::from_number(record.charged).unwrap_or_default();
-        let ending = Ending { charged, ..Ending::new(record.status.into(), error) };
+        let notes = record.notes.into_iter().chain(left_behind(&sight.entry)).collect();
+        let ending = Ending { charged, notes, ..Ending::new(record.status.into(), error) };
         let has_outputs = sight.entry.local.delivered.is_some();
         let _turn = if has_outputs { Some(live.merging.lock().await) } else { None };
         let (api, batch) = (api.clone(), live.id);
@@ -277,6 +279,18 @@ impl Api {
         let survey = || self.daemon().submitting.inspect(|m, now| m.plan(now, request.clone()));
         request.on.is_some() && is_off(&survey())
     }
+}
+
+/// One line on the inputs and outputs that were left out. The job's own record lists them.
+fn left_behind(Entry { job, local }: &Entry) -> Option<String> {
+    let outcome = job.verdict.as_ref().and_then(|verdict| verdict.outcome());
+    let mut all = local.skipped.iter().chain(outcome.into_iter().flat_map(|it| &it.skipped));
+    let first = all.next()?;
+    let rest = match all.count() {
+        0 => String::new(),
+        more => format!(", and {more} more that `pitchin job {}` lists", job.id),
+    };
+    Some(printable(&format!("left behind {} ({}){rest}", first.path, first.reason)))
 }
 
 /// Whether only computers that are off could run the job.
