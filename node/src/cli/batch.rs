@@ -48,7 +48,7 @@ pub struct Batch {
     #[command(flatten)]
     job: JobArgs,
     /// Run at most this many at once [default: every free core]
-    #[arg(long, value_name = "N", help_heading = LIMITS)]
+    #[arg(long, value_name = "N", help_heading = LIMITS, value_parser = at_least_one)]
     concurrency: Option<NonZeroU32>,
     /// Start no item that could take the cost past this
     #[arg(long, value_name = "CREDITS", help_heading = LIMITS)]
@@ -125,6 +125,10 @@ fn unused_columns(items: &Table, named: &[&str]) -> Option<String> {
     let unknown = named.iter().filter(is_word).find(|name| is_sheet && !is_column(name))?;
     let columns = printable(&items.columns.join(", "));
     Some(format!("{{{unknown}}} stays as it is, since the items' columns are: {columns}"))
+}
+
+fn at_least_one(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.parse().map_err(|_| "write a whole number, 1 or more")
 }
 
 fn input(text: &str) -> Result<(String, Value), &'static str> {

@@ -46,6 +46,21 @@ fn parse_in(folder: &Path, text: &OsStr) -> Result<Input, api::Error> {
     Ok(Input::anywhere(source, destination))
 }
 
+/// The first file in `folder` that `command` names, and that none of `files` puts in its place.
+pub fn forgotten(folder: &Path, command: &[String], files: &[Input]) -> Option<String> {
+    let is_break = |character: char| character.is_whitespace() || "<|;&=()'\"".contains(character);
+    let words =
+        command.iter().flat_map(|word| [word.as_str()].into_iter().chain(word.split(is_break)));
+    let is_forgotten = |name: &&str| {
+        let path = Path::new(name);
+        path.components().all(|part| matches!(part, Component::Normal(_)))
+            && !path.starts_with("out")
+            && !files.iter().any(|file| path.starts_with(&file.destination))
+            && folder.join(path).is_file()
+    };
+    words.map(|word| word.trim_start_matches("./")).find(is_forgotten).map(String::from)
+}
+
 /// `stated` as a plain path under `/work`.
 fn under_work(stated: &OsStr) -> Result<PathBuf, api::Error> {
     let path = Path::new(stated);
@@ -103,6 +118,22 @@ mod tests {
             let source = folder.join(source).canonicalize().unwrap();
             let expected = Input::anywhere(source, destination);
             assert_eq!(parse_in(&folder, text), Ok(expected), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_named_and_not_sent_is_noticed() {
+        let (_scratch, folder) = folder();
+        for (script, sent, expected) in [
+            ("./a", "data", Some("a")),
+            ("sort <'data/x.csv'", "data/x.csv", Some("data/x.csv")),
+            ("cat a data/x.csv", ".", None),
+            ("cat data/x.csv", "data", None),
+            ("ls data missing /etc/passwd ../here/a", "-n", None),
+        ] {
+            let files = [parse_in(&folder, sent.as_ref()).unwrap()];
+            let command = ["sh", "-c", script].map(String::from);
+            assert_eq!(forgotten(&folder, &command, &files).as_deref(), expected, "{script}");
         }
     }
 

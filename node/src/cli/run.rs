@@ -1,6 +1,7 @@
 //! `run` and `retry`.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use protocol::job::Isolation;
 use protocol::text::printable;
@@ -153,7 +154,17 @@ impl JobArgs {
         let stdin = stdin.then(|| Spooled::read(cx)).transpose()?;
         job.stdin = stdin.as_ref().map(Spooled::path);
         let stated = job.terms.wants;
-        follow::attend(cx, job, stated, detach).await
+        let forgotten = input::forgotten(Path::new(""), &job.command, &job.files);
+        let exit = follow::attend(cx, job, stated, detach).await?;
+        // What programs and shells exit with when a file is missing.
+        if let (Some(name), 1 | 2 | 127) = (forgotten, exit.0) {
+            let name = describe::command(&[name]);
+            let file = if name.contains('/') { format!("{name}:{name}") } else { name.clone() };
+            cx.note(format!(
+                "{name} is here, but the job did not get it. To send it: --file {file}"
+            ));
+        }
+        Ok(exit)
     }
 }
 

@@ -51,7 +51,7 @@ fn describe(status: &NodeStatus) -> String {
 
 fn row(computer: &Computer) -> [String; 7] {
     let state = match (computer.relation, computer.online) {
-        (Relation::This, _) => "this one",
+        (Relation::This, _) => "this computer",
         (_, true) => "online",
         (_, false) => "offline",
     };

@@ -203,7 +203,10 @@ impl Steps<'_> {
             name = format!("{job}-{tries}");
         }
         let (there, instead) = (shown(out), shown(&out.join(&name)));
-        let why = format!("{clash} already exists in {there}, so the results are in {instead}");
+        let why = format!(
+            "{clash} already exists in {there}, so the results are in {instead}; \
+             --overwrite would have replaced it"
+        );
         (name, why)
     }
 

@@ -31,9 +31,10 @@ pub fn check_destination(out: &Path) -> Result<(), Error> {
         false => Err(io::Error::other("it is not a folder")),
     };
     usable.map_err(|cause| {
-        let (out, nearest) = (shown(out), shown(nearest));
+        let culprit = if nearest == out { String::new() } else { shown(nearest) + ": " };
+        let out = shown(out);
         Error::Destination(format!(
-            "cannot save results in {out}: {nearest}: {cause}; choose another folder"
+            "cannot save results in {out}: {culprit}{cause}; choose another folder"
         ))
     })
 }

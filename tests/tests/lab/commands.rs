@@ -19,6 +19,8 @@ fn the_first_command_needs_no_set_up() {
     let ran = laptop.run(["run", "--file", "notes.txt", "--", "wc", "-w", "notes.txt"]).ok();
     assert_eq!((ran.stdout.as_slice(), ran.stderr.as_str()), (&b"3 notes.txt\n"[..], ""));
     assert!(!laptop.path("pitchin-out").exists());
+    // However brief the job was.
+    laptop.run(["jobs"]).ok().prints("  RAN  ");
 }
 
 #[test]

@@ -47,6 +47,17 @@ fn a_waiting_job_shows_why_and_leaves_a_clean_screen() {
 }
 
 #[test]
+fn a_file_that_was_not_sent_is_pointed_out() {
+    let desk = Lab::new().node("desk");
+    desk.write("texts/notes", "one two\n");
+    let terminal = Terminal::open(&desk);
+    terminal.enter("pitchin run -- wc -w texts/notes");
+    terminal.wait_for("--file texts/notes:texts/notes");
+    terminal.enter("pitchin run --file texts/notes:texts/notes -- wc -w texts/notes");
+    terminal.wait_for("2 texts/notes");
+}
+
+#[test]
 fn a_transfer_has_a_bar_and_ctrl_c_cancels_it() {
     let lab = Lab::new();
     let (laptop, desk) = (lab.node("laptop"), lab.node("desk"));

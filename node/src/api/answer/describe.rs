@@ -145,8 +145,9 @@ fn timings(job: &Job, outcome: Option<&Outcome>) -> Timings {
     }
 }
 
+/// Rounded up, so that 0 always means that there was no such phase.
 fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
 pub(super) fn skipped(skipped: &protocol::files::Skipped) -> Skipped {

@@ -62,10 +62,10 @@ pub fn read(text: &str, wanted: &[&str]) -> Result<Table, String> {
     for row in rows.filter(|row| columns.len() == 1 || !row.is_like(&header)) {
         if row.width() > header.cells.len() || row.cells.len() < header.width() {
             return Err(format!(
-                "line {} has {} values, and the header on line {} has {}; put quotes around a \
+                "line {} has {}, and the header on line {} has {}; put quotes around a \
                  value that holds {:?}, and remove lines that are not items",
                 row.line,
-                row.cells.len(),
+                protocol::text::counted(row.cells.len() as u64, "value"),
                 header.line,
                 header.width(),
                 char::from(separator),

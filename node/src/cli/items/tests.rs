@@ -54,7 +54,7 @@ fn each_refusal_names_its_cause() {
         (&b"name\nok\nZo\xeb\n"[..], "line 3 is not UTF-8"),
         (b"PK\x03\x04", "workbook"),
         (b"name,size\r\n\r\na,1\r\nb,c,2\r\n", "line 4 has 3 values"),
-        (b"name,size\na,1\nTotal: 1\n", "line 3 has 1 values"),
+        (b"name,size\na,1\nTotal: 1\n", "line 3 has 1 value,"),
         (b"name,size\na,1\nb,\"2\nc,3\n", "line 3 is never closed"),
         (b"name,name\na,b\n", "two columns"),
         (b"{\"name\": 1}\n{oops}", "line 2"),
