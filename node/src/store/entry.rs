@@ -167,3 +167,37 @@ pub struct Summary {
     /// If it is a batch, how many items that has; else 0.
     pub items: u64,
 }
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests {
+    use protocol::codec;
+
+    use super::*;
+
+    #[test]
+    fn stored_jobs_keep_their_bytes() {
+        let hash = |byte| Blake3([byte; 32]);
+        let stored = Input::stored("ab".repeat(16).parse().unwrap(), "e");
+        let files = vec![Input::anywhere("a", "b"), Input::allowed("c", "d"), stored];
+        let sources = Sources { files, exclude: vec!["f".into()], gitignore: true, stdin: false };
+        let key = Some(Key { key: hash(1), request: hash(2) });
+        let local = Local {
+            created_at: Timestamp::UNIX_EPOCH,
+            retry_of: Some(JobId([3; 6])),
+            batch: Some(JobId([4; 6])),
+            skipped: vec![Skipped { path: "g".into(), reason: "h".into() }],
+            delivered: Some(Delivered { path: "i".into(), files: 5, size: Bytes(6) }),
+            bytes_sent: Bytes(7),
+            image_bytes_sent: Bytes(8),
+            reuse: Reuse { key, deterministic: true, work: Some(hash(9)), cached: false },
+            ..Local::new(Some("j".into()), sources, Out::Folder("k".into()), true)
+        };
+        let (id, status, tag) = (JobId([10; 6]), Status::Failed, Some("l".into()));
+        let summary = Summary { id, order: 11, status, tag, kept: Bytes(12), items: 13 };
+        let outs = [Out::Under("m".into()), Out::Allowed("n".into())];
+        let lines = [codec::encode(&local), codec::encode(&summary), codec::encode(&outs)];
+        let hex = |bytes: Vec<u8>| bytes.iter().map(|b| format!("{b:02x}")).collect::<String>();
+        insta::assert_snapshot!(lines.map(hex).join("\n"));
+    }
+}

@@ -52,6 +52,7 @@ fn submit(node: &Node, script: &str, input: (&str, &Path), out: &Path) -> Result
         "command": ["sh", "-c", script], "files": [input], "out": { "Allowed": os(out) },
         "env": {}, "exclude": [], "gitignore": false, "overwrite": true, "network": false,
         "isolation": "container", "deterministic": false, "terms": { "wants": {} },
+        "assistant": true,
     });
     call(node, "job.submit", request).map(|job| job["job_id"].as_str().unwrap().into())
 }
