@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Usage: sh -c "$(cat engine.sh)" engine docker|podman FOLDER CGROUP
 #
 # The first process of a PID and mount namespace. It starts an engine whose state is all in FOLDER,

@@ -9,11 +9,15 @@ use crate::lab::{self, Host, Node, eventually};
 /// Where [`serve`] listens, as the mirror's own files expect.
 pub const MIRROR: &str = "http://127.0.0.1:8099";
 
-/// The part called `name`.
+/// The folder that the programs in `tests/fetch` fill.
+pub fn parts() -> PathBuf {
+    let stated = std::env::var_os("PITCHIN_TEST_PARTS").map(PathBuf::from);
+    stated.unwrap_or_else(|| lab::binary().with_file_name("../test-parts"))
+}
+
+/// The runtimes' part called `name`.
 pub fn part(name: &str) -> PathBuf {
-    let parts = std::env::var_os("PITCHIN_TEST_PARTS").map(PathBuf::from);
-    let parts = parts.unwrap_or_else(|| lab::binary().with_file_name("../test-parts"));
-    let part = parts.join("runtimes").join(name);
+    let part = parts().join("runtimes").join(name);
     assert!(part.exists(), "there is no {part:?}; `tests/run` fetches it, and needs micromamba");
     part
 }

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Runs a program in /work, then moves each file that it made or changed there to /work/out.
 { [ -e /input ] || ln -s /work /input; } 2>/dev/null
 start=$(mktemp)

@@ -87,8 +87,9 @@ static int hog(long mebibytes, long hold) {
 
 // Uses `milliseconds` of processor time, and prints how many passed meanwhile.
 static int spin(long milliseconds) {
-    double began = seconds(CLOCK_MONOTONIC);
-    while (seconds(CLOCK_PROCESS_CPUTIME_ID) * 1000 < milliseconds) {}
+    // In an emulated guest, starting has used much already.
+    double began = seconds(CLOCK_MONOTONIC), used = seconds(CLOCK_PROCESS_CPUTIME_ID);
+    while ((seconds(CLOCK_PROCESS_CPUTIME_ID) - used) * 1000 < milliseconds) {}
     printf("%.0f\n", (seconds(CLOCK_MONOTONIC) - began) * 1000);
     return 0;
 }

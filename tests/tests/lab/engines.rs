@@ -39,7 +39,8 @@ fn docker_is_found_when_it_starts_late_and_keeps_only_held_images() {
 /// NVIDIA's programs are stand-ins. The engine that calls its hook is real.
 #[test]
 fn each_job_gets_its_own_gpus_from_docker() {
-    let desk = Lab::new().node("desk");
+    let lab = Lab::new();
+    let desk = lab.node("desk");
     let log = desk.dir().join("asked");
     desk.write("../bin/nvidia-smi", "#!/bin/sh\nprintf 'GPU %s: T4\\n' 0 1 2");
     let hook = format!(
@@ -66,5 +67,20 @@ fn each_job_gets_its_own_gpus_from_docker() {
     assert_eq!(desk.json(greedy)["sandbox"], "engine");
     assert_eq!(desk.read(&log), "0,1\n2\n");
     desk.run(["run", "base", "--gpus=4", "--", "true"]).exits(125).says("needs 4 GPUs, has 3");
+
+    // Another computer learns of them from the desk's advert.
+    let laptop = lab.node("laptop");
+    desk.pair(laptop.start());
+    import(&laptop, "base", &TestImage::busybox());
+    let waiter = laptop.submit(["base", "--gpus=2", "--", "true"]);
+    let reason = || laptop.json(["job", &waiter]).to_string();
+    eventually("it waits for a GPU", || reason().contains("GPU"));
+    assert_eq!(
+        laptop.json(["job", &waiter])["status"],
+        "queued",
+        "a core is free, and only one GPU"
+    );
     desk.run(["cancel", &holder]).ok();
+    laptop.wait_until(&waiter, "succeeded");
+    assert_eq!(desk.read(&log), "0,1\n2\n0,1\n");
 }

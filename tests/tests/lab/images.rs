@@ -1,8 +1,9 @@
 //! Images from files, engines and registries, on their way to another computer.
 
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
 
 use pitchin_tests::engine::{Engine, Kind};
 use pitchin_tests::images::{self, FOREIGN, NATIVE, Tar, TestImage, noise, oci_archive};
@@ -207,22 +208,29 @@ fn a_private_registry_is_reached_through_the_submitter_and_its_password_stays_th
 }
 
 #[test]
-fn a_stalled_pull_is_a_phase_with_a_timeout_of_its_own() {
+fn a_pull_that_crawls_and_stalls_is_a_phase_with_a_timeout_of_its_own() {
     let lab = Lab::new();
     let laptop = lab.node("laptop");
-    // Takes one connection, and answers with what the test writes to it: nothing.
-    let mut silent = laptop.command("busybox");
-    silent.args(["nc", "-l", "-p", "5000"]).stdin(std::process::Stdio::piped());
-    let mut silent = silent.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    // Takes one connection, and answers with what the test writes to it.
+    let mut slow = laptop.command("busybox");
+    slow.args(["nc", "-l", "-p", "5000"]).stdin(std::process::Stdio::piped());
+    let mut slow = slow.stdout(std::process::Stdio::piped()).spawn().unwrap();
     eventually("it listens", || laptop.sh("ss -ltn").text().contains(":5000"));
 
-    let id = laptop.submit(["localhost:5000/app", "--timeout", "1s", "--", "true"]);
+    let id = laptop.submit(["localhost:5000/app", "--timeout", "10s", "--", "true"]);
     let mut asked = [0; 11];
-    silent.stdout.as_mut().unwrap().read_exact(&mut asked).unwrap();
+    slow.stdout.as_mut().unwrap().read_exact(&mut asked).unwrap();
     assert_eq!(&asked, b"GET /v2/app");
+    let mut last_byte = Instant::now();
+    for piece in ["HTTP/1.1 200 OK\r\ncontent-length: 900\r\n\r\n", "{", " ", " "] {
+        std::thread::sleep(Duration::from_secs(1));
+        last_byte = Instant::now();
+        slow.stdin.as_mut().unwrap().write_all(piece.as_bytes()).unwrap();
+    }
     laptop.wait_until(&id, "preparing");
     assert_image_failure(&laptop.wait_until(&id, "failed"), "sent nothing for 30s");
-    silent.kill().and_then(|()| silent.wait()).unwrap();
+    assert!(last_byte.elapsed() >= Duration::from_secs(30), "each byte earns it more time");
+    slow.kill().and_then(|()| slow.wait()).unwrap();
 }
 
 #[test]

@@ -20,4 +20,5 @@ mod setup;
 mod streams;
 mod terminal;
 mod verdicts;
+mod vm;
 mod walls;

@@ -80,14 +80,14 @@ fn racing_jobs_share_one_build_and_it_travels() {
 
 #[test]
 fn a_cancelled_step_leaves_nothing() {
-    let (desk, marker) = (Lab::new().node("desk"), marker());
-    import(desk.start(), "base", &TestImage::busybox());
+    // A submitter keeps the job's command in its history, so the worker is another computer.
+    let ((laptop, [desk]), marker) = (Lab::new().laptop_with(["desk"]), marker());
+    import(&laptop, "base", &TestImage::busybox());
     let job =
-        desk.submit(["base", "--setup", &format!("echo {marker} > /f; sleep 600"), "--", "true"]);
+        laptop.submit(["base", "--setup", &format!("echo {marker} > /f; sleep 600"), "--", "true"]);
     let written = || Some(desk.attempt_folder(&job)?.join("scratch/scratch/upper/f").exists());
     eventually("the step runs", || written() == Some(true));
-    assert_eq!(desk.json(["cancel", &job])["status"], "cancelled");
-    desk.run(["rm", &job]).ok();
+    assert_eq!(laptop.json(["cancel", &job])["status"], "cancelled");
     desk.assert_nothing_remains(&marker);
 }
 
