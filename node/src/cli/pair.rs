@@ -69,6 +69,8 @@ impl Join {
         let question = "Type the code, or paste the ticket, that `pitchin pair` printed:";
         let invitation =
             prompt::ask(cx, &self.words, question, |text| match text.parse::<Pass>() {
+                // A greeting of nine letters, ahead of a ticket, reads as a code too.
+                Ok(Pass::Code(code)) if !text.contains(&code.to_string()) => Look::Other,
                 Ok(_) => Look::Whole,
                 Err(PassError::Truncated) => Look::Begun,
                 Err(_) => Look::Other,

@@ -53,7 +53,10 @@ fn three_computers_pair_through_the_first_and_the_other_two_know_each_other() {
     assert_eq!(second.json(["status"])["computers"][1]["online"], true);
 
     let lines: Vec<_> = ticket.as_bytes().chunks(40).map(String::from_utf8_lossy).collect();
-    third.write("mail", format!("Here it is:\r\n> \"{}\"\r\nBye", lines.join("\r\n> ")));
+    third.write(
+        "mail",
+        format!("Hi Jessica,\r\nHere it is:\r\n> \"{}\"\r\nBye", lines.join("\r\n> ")),
+    );
     third.sh("pitchin join < mail").ok();
 
     lists(&second, &["host-2", "host", "host-3"]);

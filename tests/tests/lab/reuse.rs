@@ -51,6 +51,8 @@ fn one_key_starts_one_job() {
     ids.dedup();
     assert_eq!((ids.len(), laptop.attempts_taken()), (1, 1));
 
+    let elsewhere = ["run", "--key", "nightly-1", "-o", "elsewhere", "--", "echo", "hi"];
+    laptop.run(elsewhere).ok().says("whose results go to").prints("hi");
     assert_eq!(laptop.run(keyed("nightly-1", "other")).json()["error"]["code"], "conflict");
     assert_eq!(laptop.run(keyed("short", "hi")).json()["error"]["code"], "usage");
     assert_ne!(laptop.run(keyed("nightly-2", "hi")).ok().json()["job_id"], ids[0]);

@@ -15,7 +15,7 @@ use super::reuse::key_of;
 use super::{Api, confine};
 use crate::api::jobs::{DryRun, Plan, Retry, Submit, Terms};
 use crate::api::record::JobRecord;
-use crate::api::{Error, ErrorKind, Updates};
+use crate::api::{Error, ErrorKind, Update, Updates};
 use crate::daemon::JobFolder;
 use crate::files::Hold;
 use crate::home::Home;
@@ -59,7 +59,16 @@ impl Api {
         };
         let _turn = self.turn_of(key).await;
         if let Some(id) = self.started_by(key).await? {
-            return self.describe(self.sight(id).await?).await;
+            let sight = self.sight(id).await?;
+            if sight.entry.local.out != call.out {
+                let warning = format!(
+                    "that key already started job {id}, whose results go to {:?}; \
+                     `pitchin save {id} DIR` copies them",
+                    sight.entry.local.out.folder(id)
+                );
+                updates.send(Update::Warning(warning)).await.ok();
+            }
+            return self.describe(sight).await;
         }
         let mut draft = self.draft(call, updates).await?;
         draft.local.reuse.key = Some(key);
