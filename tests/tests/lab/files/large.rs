@@ -67,9 +67,13 @@ fn a_gibibyte_and_ten_thousand_files_return_whole_and_a_capture_shows_none_of_it
 #[test]
 fn two_hundred_thousand_files_in_one_folder_take_little_memory() {
     let lab = Lab::new();
-    let (laptop, [desk]) = lab.laptop_with(["desk"]);
+    let [laptop, desk] = ["laptop", "desk"].map(|name| lab.node(name));
     // In memory, since the test is not of the disk.
-    laptop.mount_disk("many", "1g");
+    for (node, folder) in [(&laptop, "many"), (&laptop, "results"), (&desk, "disk")] {
+        node.mount_disk(folder, "4g");
+    }
+    desk.env("PITCHIN_HOME", desk.dir().join("disk/home"));
+    join(&laptop, &desk);
     succeeded(run(&laptop, &[], "true"));
     let before = [&laptop, &desk].map(Node::peak_memory);
     let many = laptop.path("many");
