@@ -5,7 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{TARGETS, cases, parts};
+use libtest_mimic::Trial;
+
+use crate::{BUILTIN, Target, on_one_node, parts};
 
 /// The guest has no programs of its own to make a `host` image of, and no QEMU.
 const IMPOSSIBLE: [&str; 2] = [
@@ -36,25 +38,30 @@ pub fn path_with(parts: &Path) -> OsString {
         .unwrap()
 }
 
-pub fn run_on_cgroup_v2() {
-    let user = TARGETS.iter().find(|target| target.name == "builtin_user").unwrap();
-    let all =
-        cases::ALL.iter().filter(|case| (case.applies)(user) && !IMPOSSIBLE.contains(&case.name));
-    let as_user = all.map(|case| format!("builtin_user::{}", case.name));
-    let names: Vec<_> =
-        as_user.chain(AS_ROOT.map(|case| format!("builtin_root::{case}"))).collect();
+/// What runs inside the guest, where a node for each case would take most of the time.
+pub fn trials() -> Vec<Trial> {
+    vec![
+        on_one_node("user", Target { root: false, ..BUILTIN }, |name| !IMPOSSIBLE.contains(&name)),
+        on_one_node("root", BUILTIN, |name| AS_ROOT.contains(&name)),
+    ]
+}
 
+/// Whether this process is the suite inside the guest.
+pub fn is_inside() -> bool {
+    std::env::var_os(parts::GIVEN_PROBE).is_some()
+}
+
+pub fn run_on_cgroup_v2() {
     let (workshop, parts) = (tempfile::tempdir_in("/var/tmp").unwrap(), parts());
     let output = Command::new("sh")
         .args(["-c", include_str!("guest.sh"), "guest.sh"])
         .args([&parts, &std::env::current_exe().unwrap(), parts::probe()])
-        .args(&names)
         .env("PATH", path_with(&parts))
         .current_dir(&workshop)
         .output()
         .unwrap();
     let console = fs::read(workshop.path().join("console")).unwrap_or_default();
     let console = String::from_utf8_lossy(&console);
-    let passed = format!("test result: ok. {} passed", names.len());
+    let passed = format!("test result: ok. {} passed", trials().len());
     assert!(console.contains(&passed), "{console}\n{}", String::from_utf8_lossy(&output.stderr));
 }

@@ -1,10 +1,9 @@
 #!/bin/sh
-# Boots a guest with cgroups of version 2, in which the suite runs the tests that are named.
-# Usage: guest.sh PARTS SUITE PROBE TEST...; what the guest prints goes to ./console.
+# Boots a guest with cgroups of version 2, in which the suite runs.
+# Usage: guest.sh PARTS SUITE PROBE; what the guest prints goes to ./console.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 parts=$1 suite=$2 probe=$3
-shift 3
 
 mkdir -p root/bin root/dev root/etc root/proc root/root root/sys root/tmp root/var/tmp
 # shellcheck disable=SC2046 # The libraries' paths hold no spaces.
@@ -20,7 +19,7 @@ while read -r module; do
     echo "insmod /modules/${module##*/}"
 done <modules >root/load
 
-cat >root/init <<INIT
+cat >root/init <<'INIT'
 #!/bin/busybox sh
 set -e
 /bin/busybox --install -s /bin
@@ -34,7 +33,7 @@ sh /load
 mount -t ext4 /dev/vda /var/tmp
 chmod 1777 /var/tmp
 ip link set lo up
-CONTRACT_PROBE=/probe /suite --color never --test-threads 2 --exact $* || true
+CONTRACT_PROBE=/probe /suite --color never --test-threads 2 || true
 reboot -f
 INIT
 chmod -R a+rX root && chmod +x root/init

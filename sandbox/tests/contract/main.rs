@@ -63,6 +63,14 @@ fn main() -> std::process::ExitCode {
     if !arguments.list {
         keep_mounts_private();
     }
+    let mut trials = if guest::is_inside() { guest::trials() } else { trials() };
+    trials.retain(|trial| names.is_empty() || names.iter().any(|name| name == trial.name()));
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    engines::stop();
+    conclusion.exit_code()
+}
+
+fn trials() -> Vec<Trial> {
     // The slow ones come first, so that the rest run beside them.
     let mut trials = vec![
         on_one_node("vm::every_case", VM, |_| true),
@@ -75,10 +83,7 @@ fn main() -> std::process::ExitCode {
             trials.push(trial(&name, || Bench::new(*target).try_case(case)));
         }
     }
-    trials.retain(|trial| names.is_empty() || names.iter().any(|name| name == trial.name()));
-    let conclusion = libtest_mimic::run(&arguments, trials);
-    engines::stop();
-    conclusion.exit_code()
+    trials
 }
 
 fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
@@ -88,7 +93,7 @@ fn trial(name: &str, test: impl FnOnce() + Send + 'static) -> Trial {
     })
 }
 
-/// Runs the `chosen` cases in turn, for a target whose node boots a guest each time that it starts.
+/// Runs the `chosen` cases in turn, for a target whose node is slow to start.
 fn on_one_node(name: &str, target: Target, chosen: fn(&str) -> bool) -> Trial {
     trial(name, move || {
         let mut bench = Bench::new(target);

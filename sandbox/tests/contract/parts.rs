@@ -11,6 +11,9 @@ use sha2::{Digest, Sha256};
 
 const SOURCE: &str = include_str!("probe.c");
 
+/// Names the probe program in a guest, which has no compiler.
+pub const GIVEN_PROBE: &str = "CONTRACT_PROBE";
+
 /// What the cases use of BusyBox.
 const APPLETS: &str = "cat chmod cp cut env false grep head hostname id ionice kill ln ls mkdir mv \
                        readlink renice rm setsid sh sleep stat tar touch tr true uname wc yes";
@@ -18,8 +21,7 @@ const APPLETS: &str = "cat chmod cp cut env false grep head hostname id ionice k
 /// The static probe program.
 pub fn probe() -> &'static Path {
     static PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
-        // A guest has no compiler, and is given the program.
-        if let Some(given) = std::env::var_os("CONTRACT_PROBE") {
+        if let Some(given) = std::env::var_os(GIVEN_PROBE) {
             return given.into();
         }
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));

@@ -87,7 +87,8 @@ const RESERVE: Bytes = Bytes::mib(64);
 
 /// Gives the node a home on a tmpfs with these `options`.
 pub(super) fn move_to_small_disk(bench: &mut Bench, options: &CStr) {
-    let home = bench.outside().join("small-disk");
+    let home =
+        bench.outside().join(format!("disk-{}", bench.outside().read_dir().unwrap().count()));
     bench.kill_node();
     bench.make_folder(&home);
     rustix::mount::mount("tmpfs", &home, "tmpfs", MountFlags::empty(), options).unwrap();
