@@ -6,8 +6,6 @@
 set -eu
 kind=$1 folder=$2 cgroup=$3
 export HOME="$folder" TMPDIR="$folder"
-# Nothing uses it, and no job may see it.
-export ftp_proxy=http://owner:owners-password@127.0.0.1:9
 # Podman's monitor drops a file where it was started.
 cd "$folder"
 unset XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS
@@ -30,6 +28,8 @@ podman)
     # the tests are allowed to raise theirs to.
     cat >"$folder/containers.conf" <<END
 [containers]
+# Nothing uses this proxy, and no job may see it.
+env = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin", "ftp_proxy=http://owner:owners-password@127.0.0.1:9"]
 default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 [engine]
 runtime = "runc"

@@ -17,7 +17,7 @@ const CPU_PERIOD_US: i64 = 100_000;
 /// The least that the kernel takes; the usual is 1024.
 const LENT_CPU_SHARES: i64 = 2;
 
-/// Podman would pass on its own, which may hold the owner's password.
+/// Podman can give these to every container, and they may hold the owner's password.
 const PROXIES: [&str; 8] = [
     "FTP_PROXY",
     "HTTP_PROXY",

@@ -342,6 +342,16 @@ impl Bench {
             .collect()
     }
 
+    /// The stores of members' images in the home, and the node's images in the engine.
+    pub fn lent_images(&self) -> usize {
+        let state = self.setup.home.join("sandbox");
+        let node = blake3::hash(state.as_os_str().as_encoded_bytes());
+        let ours = format!("--filter=label=pitchin.node={}", &node.to_hex()[..12]);
+        let list = |engine: &Arc<Engine>| engine.docker(&["images", "--quiet", &ours]);
+        let copies = self.engine.as_ref().map(list).unwrap_or_default().lines().count();
+        copies + state.join("member-images").read_dir().unwrap().count()
+    }
+
     /// Uses `engine` in place of the shared one, from the node's next start.
     pub fn use_engine(&mut self, engine: Engine) -> Arc<Engine> {
         self.setup.engine = Some(engine.address());

@@ -75,7 +75,9 @@ fn trials() -> Vec<Trial> {
     let mut trials = vec![
         on_one_node("vm::every_case", VM, |_| true),
         trial("cgroup_v2::every_case_in_a_guest", guest::run_on_cgroup_v2),
-        on_one_node("vm::as_root", Target { root: true, ..VM }, |name| name.starts_with("inputs")),
+        on_one_node("vm::as_root", Target { root: true, ..VM }, |name| {
+            name.starts_with("inputs") || name.starts_with("a_lent_job_gives")
+        }),
     ];
     for target in TARGETS {
         for case in cases::ALL.iter().filter(|case| (case.applies)(target)) {

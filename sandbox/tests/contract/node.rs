@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pitchin_sandbox::engine::EngineOptions;
-use pitchin_sandbox::image::{Label, Root};
+use pitchin_sandbox::image::{Images, Label, Root};
 use pitchin_sandbox::{BackendChoice, Io, Job, Options, Report, Sandbox, VmChoice};
 use protocol::advert::Abilities;
+use protocol::ids::Blake3;
 use protocol::job::{Backend, Isolation, Limits};
 use protocol::units::{Bytes, Cpus};
 use rustix::process::{DumpableBehavior, Gid, Uid};
@@ -127,23 +128,26 @@ async fn serve(setup: Setup) {
     tell(&Event::Ready(sandbox.abilities().wait_for(settled).await.unwrap().clone()));
 
     let mut orders = BufReader::new(tokio::io::stdin()).lines();
-    let mut roots = BTreeMap::from([(None, Root::Host)]);
+    let mut roots = BTreeMap::<PathBuf, Root>::new();
     let mut cancel = CancellationToken::new();
     while let Some(order) = orders.next_line().await.unwrap() {
         match serde_json::from_str(&order).unwrap() {
             Order::Run(spec) => {
-                if let Some(path) = spec.image.as_ref().filter(|_| !roots.contains_key(&spec.image))
-                {
-                    let label = Label::Imported(format!("image{}", roots.len()).parse().unwrap());
-                    let import = sandbox.images().import(
-                        std::fs::File::open(path).unwrap(),
-                        label,
-                        |_, _| {},
-                    );
-                    roots.insert(spec.image.clone(), Root::Image(import.await.unwrap()));
-                }
+                let root = match &spec.image {
+                    None => Root::Host,
+                    Some(path) if spec.lent => {
+                        let store = sandbox.stores().passing(Blake3::of(spec.name.as_bytes()));
+                        import(&store.await.unwrap(), path, 0).await
+                    }
+                    Some(path) => {
+                        if !roots.contains_key(path) {
+                            let root = import(sandbox.images(), path, roots.len()).await;
+                            roots.insert(path.clone(), root);
+                        }
+                        roots[path].clone()
+                    }
+                };
                 cancel = CancellationToken::new();
-                let root = roots[&spec.image].clone();
                 tokio::spawn(run(sandbox.clone(), *spec, root, cancel.clone()));
             }
             Order::Cancel => cancel.cancel(),
@@ -153,6 +157,12 @@ async fn serve(setup: Setup) {
             }
         }
     }
+}
+
+async fn import(images: &Images, archive: &Path, number: usize) -> Root {
+    let label = Label::Imported(format!("image{number}").parse().unwrap());
+    let import = images.import(std::fs::File::open(archive).unwrap(), label, |_, _| {});
+    Root::Image(import.await.unwrap())
 }
 
 async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken) {

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::process::Command;
 
-use pitchin_tests::engine::Engine;
+use pitchin_tests::engine::{Engine, Kind};
 use pitchin_tests::images::{Tar, TestImage};
 use protocol::job::Ending;
 use protocol::units::Bytes;
@@ -12,7 +12,7 @@ use rustix::mount::MountFlags;
 use rustix::process::{Pid, Signal};
 
 use crate::bench::Bench;
-use crate::parts;
+use crate::{engines, parts};
 
 pub fn the_engine_keeps_none_of_a_jobs_text(bench: &mut Bench) {
     let engine = bench.use_engine(Engine::start(bench.target.engine.unwrap()));
@@ -34,11 +34,18 @@ pub fn the_engine_keeps_none_of_a_jobs_text(bench: &mut Bench) {
     assert_ne!(holders("hush-"), "");
 }
 
-/// The tests' engines are started with a password in `ftp_proxy`.
+/// The tests' Podman is set up with a password in `ftp_proxy`.
 pub fn a_job_sees_nothing_of_the_engines_proxy(bench: &mut Bench) {
     let seen = bench.run_with("env; cat /proc/1/environ", |_| {}).ok();
-    assert!(!bench.processes_with("environ", "owners-password").is_empty());
     assert!(!seen.contains("owners-password"), "{seen}");
+    let engine = engines::shared(Kind::Podman);
+    let images = engine.docker(&["images", "--quiet", "--no-trunc"]);
+    let image = images.lines().next().unwrap();
+    // Else the node whose image it is would take the container for its own.
+    let made =
+        engine.docker(&["create", "--network=none", "--label=pitchin.node=none", image, "true"]);
+    assert!(engine.docker(&["inspect", made.trim()]).contains("owners-password"));
+    engine.docker(&["rm", made.trim()]);
 }
 
 /// A node is killed together with its supervisor, and another node starts on the same engine.

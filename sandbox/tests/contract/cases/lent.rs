@@ -8,7 +8,7 @@ use protocol::units::Bytes;
 
 use super::limits::move_to_small_disk;
 use super::outside;
-use crate::bench::Bench;
+use crate::bench::{Bench, eventually};
 
 /// The niceness and the I/O class of a process of this computer, and the weight of its cgroup.
 fn priorities(pid: u32) -> (String, String, u32) {
@@ -35,7 +35,7 @@ fn priorities(pid: u32) -> (String, String, u32) {
     )
 }
 
-pub fn a_lent_job_gives_way_and_takes_nothing_at_once(bench: &mut Bench) {
+pub fn a_lent_job_gives_way_and_its_image_goes_with_it(bench: &mut Bench) {
     let file = bench.outside().join("allocated");
     assert_eq!(
         outside(&["allocate", file.to_str().unwrap()]),
@@ -58,10 +58,12 @@ pub fn a_lent_job_gives_way_and_takes_nothing_at_once(bench: &mut Bench) {
         priorities(bench.job_processes().into_iter().find(|pid| !own.contains(pid)).unwrap());
     assert_eq!((nice.as_str(), class.as_str()), ("19", "idle"));
     assert!(weight <= 2 || !bench.target.cgroups, "its weight is {weight}");
+    assert_eq!(bench.lent_images(), 1 + usize::from(bench.target.engine.is_some()));
     bench.cancel();
     let seen = bench.finish(&job).ended(Ending::Cancelled).text();
     let forks = seen.strip_prefix("fallocate refused reserve refused ").expect(&seen);
     assert!(forks.trim().parse::<u32>().unwrap() < 35, "{seen}");
+    eventually("the member's image is gone", || bench.lent_images() == 0);
 }
 
 /// A fault would not be paid for, though its logs have been delivered.

@@ -9,6 +9,7 @@ mod walls;
 
 use std::process::Command;
 
+use pitchin_tests::engine::Kind;
 use protocol::job::Backend;
 
 use crate::bench::Bench;
@@ -47,7 +48,7 @@ pub const ALL: &[Case] = cases![
     limits::a_disk_filler_is_stopped if always,
     limits::the_disks_reserve_is_untouched if writes_to_the_home,
     limits::empty_files_cannot_use_up_the_disks_inodes if is_builtin,
-    lent::a_lent_job_gives_way_and_takes_nothing_at_once if always,
+    lent::a_lent_job_gives_way_and_its_image_goes_with_it if always,
     lent::a_lent_job_cannot_pass_its_end_off_as_a_fault if always,
     lent::a_lent_job_cannot_hide_its_way_into_the_reserve if is_builtin,
     lent::a_lent_job_leaves_its_owner_some_watchers if shares_the_nodes_user,
@@ -57,7 +58,7 @@ pub const ALL: &[Case] = cases![
     ends::a_job_ends_when_the_node_is_killed if always,
     ends::a_restart_sweeps_only_its_own_leftovers if has_cgroups,
     engine::the_engine_keeps_none_of_a_jobs_text if is_engine,
-    engine::a_job_sees_nothing_of_the_engines_proxy if is_engine,
+    engine::a_job_sees_nothing_of_the_engines_proxy if is_podman,
     engine::a_restart_sweeps_only_its_own_containers if is_engine,
     engine::an_image_needs_no_shell_and_gets_no_volume if is_engine,
     engine::special_outputs_come_back_as_they_are if is_engine,
@@ -78,6 +79,10 @@ fn is_vm(target: &Target) -> bool {
 
 fn is_engine(target: &Target) -> bool {
     target.backend == Backend::Engine
+}
+
+fn is_podman(target: &Target) -> bool {
+    target.engine == Some(Kind::Podman)
 }
 
 fn has_host_image(target: &Target) -> bool {
