@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::ids::ComputerId;
 /// The most addresses that are kept, sent or dialled for one computer.
 pub const MAX_ADDRESSES: usize = 8;
 
-/// A TCP address.
+/// A way to a computer over TCP.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Address {
     /// An IP address and a port.
@@ -19,6 +19,13 @@ pub enum Address {
     /// `HOST:PORT`, looked up at each dial. Text of another form is skipped, which leaves room for
     /// other routes.
     Named(String),
+    /// Through another computer.
+    Relayed {
+        /// That computer.
+        relay: ComputerId,
+        /// Its `HOST:PORT`.
+        at: String,
+    },
 }
 
 impl Address {
@@ -33,6 +40,22 @@ impl Address {
             _ => Self::Named(format!("{text}:{port}")),
         };
         address.can_be_dialled().then_some(address)
+    }
+
+    /// Through `relay`, which listens `at` a direct address.
+    pub fn relayed(relay: ComputerId, at: &Self) -> Self {
+        Self::Relayed { relay, at: at.to_string() }
+    }
+
+    /// Whether this leads through a relay.
+    pub fn is_relayed(&self) -> bool {
+        matches!(self, Self::Relayed { .. })
+    }
+
+    /// The relay that this leads through, and its direct address.
+    pub fn relay(&self) -> Option<(ComputerId, Self)> {
+        let Self::Relayed { relay, at } = self else { return None };
+        Some((*relay, Self::parse(at, 0).filter(|_| at.len() <= Self::MAX_NAMED_BYTES)?))
     }
 
     /// Whether this names one port of one computer.
@@ -52,6 +75,7 @@ impl Address {
                         .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
                     && port.parse::<u16>().is_ok_and(|port| port != 0)
             }),
+            Self::Relayed { .. } => self.relay().is_some(),
         }
     }
 
@@ -66,6 +90,9 @@ impl Address {
             }
             Self::Ip(SocketAddr::V6(socket)) => socket.ip().is_unique_local(),
             Self::Named(text) => !text.contains('.') || text.contains(".local:"),
+            Self::Relayed { .. } => {
+                return self.relay().map_or(Reach::Computer, |(_, at)| at.reach());
+            }
         };
         if private { Reach::Lan } else { Reach::Internet }
     }
@@ -76,6 +103,7 @@ impl fmt::Display for Address {
         match self {
             Self::Ip(socket) => socket.fmt(f),
             Self::Named(text) => f.pad(&crate::text::printable(text)),
+            Self::Relayed { at, .. } => write!(f, "the relay at {}", crate::text::printable(at)),
         }
     }
 }
@@ -127,6 +155,17 @@ impl Book {
     }
 }
 
+/// What stands for all the addresses of one place: a public IPv6 address's /64, and any other
+/// address itself.
+pub fn site(ip: IpAddr) -> IpAddr {
+    match ip {
+        IpAddr::V6(v6) if Address::Ip((ip, 1).into()).reach() == Reach::Internet => {
+            Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into()
+        }
+        _ => ip,
+    }
+}
+
 /// The first [`MAX_ADDRESSES`] different ones that can be dialled.
 pub fn distinct<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> Vec<Address> {
     let mut kept = Vec::new();
@@ -159,6 +198,15 @@ mod tests {
         ] {
             assert_eq!(Address::parse(text, 7).map(|address| address.reach()), reach, "{text}");
         }
+    }
+
+    #[test]
+    fn a_relay_is_one_hop_at_an_address_that_can_be_dialled() {
+        let (relay, at) = (ComputerId([1; 32]), Address::parse("2001:db8::1", 7).unwrap());
+        let relayed = Address::relayed(relay, &at);
+        assert_eq!((relayed.relay(), relayed.reach()), (Some((relay, at)), Reach::Internet));
+        assert!(!Address::relayed(relay, &relayed).can_be_dialled());
+        assert!(!Address::Relayed { relay, at: "desk".into() }.can_be_dialled());
     }
 
     #[test]

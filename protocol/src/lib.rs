@@ -19,6 +19,7 @@ pub mod job;
 pub mod keyring;
 pub mod pairing;
 pub mod placement;
+pub mod reach;
 pub mod signed;
 pub mod submitter;
 pub mod template;

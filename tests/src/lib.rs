@@ -3,5 +3,6 @@
 pub mod engine;
 pub mod images;
 pub mod lab;
+pub mod peer;
 pub mod registry;
 pub mod stand_ins;

@@ -40,6 +40,8 @@ pub struct NodeStatus {
     pub version: String,
     /// The addresses that it listens on. None until it pairs or joins.
     pub listening: Vec<String>,
+    /// The addresses that it gives to others.
+    pub addresses: Vec<String>,
     /// Its own jobs that wait for a computer.
     pub queued_jobs: usize,
     /// Its own jobs that a computer has taken.
@@ -61,6 +63,8 @@ pub struct Computer {
     pub online: bool,
     /// How it is reached; `None` for this computer and for one that is offline.
     pub link: Option<Link>,
+    /// How long the last ping over that link took.
+    pub round_trip_ms: Option<f64>,
     /// The cores that it gives to jobs.
     pub cpus: f64,
     /// Those that are not reserved.
@@ -93,4 +97,6 @@ pub struct Computer {
 pub enum Link {
     /// With no computer between.
     Direct,
+    /// Through a third computer, which can read none of it.
+    Relayed,
 }

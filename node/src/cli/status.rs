@@ -7,7 +7,7 @@ use protocol::units::Bytes;
 use super::console::lines;
 use super::describe::joined;
 use super::{Context, Outcome, Table};
-use crate::api::node::{Computer, GetStatus, NodeStatus};
+use crate::api::node::{Computer, GetStatus, Link, NodeStatus};
 use crate::api::record::Relation;
 
 /// Show your computers and what they have free
@@ -29,6 +29,7 @@ fn describe(status: &NodeStatus) -> String {
     let mut table = Table::new([
         "NAME",
         "STATE",
+        "LINK",
         "FREE CPUS",
         "FREE MEMORY",
         "FREE GPUS",
@@ -49,7 +50,7 @@ fn describe(status: &NodeStatus) -> String {
     format!("{table}\n{}", remarks.join("\n"))
 }
 
-fn row(computer: &Computer) -> [String; 7] {
+fn row(computer: &Computer) -> [String; 8] {
     let state = match (computer.relation, computer.online) {
         (Relation::This, _) => "this computer",
         (_, true) => "online",
@@ -63,6 +64,7 @@ fn row(computer: &Computer) -> [String; 7] {
     [
         computer.name.clone(),
         state.into(),
+        link(computer),
         match computer.online && !works {
             true => "submits only".into(),
             false => share(works, computer.free_cpus.to_string(), computer.cpus.to_string()),
@@ -76,6 +78,19 @@ fn row(computer: &Computer) -> [String; 7] {
         computer.platform.clone().unwrap_or_default(),
         joined(&computer.sandboxes, ", "),
     ]
+}
+
+fn link(computer: &Computer) -> String {
+    let route = match computer.link {
+        Some(Link::Direct) => "direct",
+        Some(Link::Relayed) => "relayed",
+        None => return String::new(),
+    };
+    match computer.round_trip_ms {
+        Some(ms) if ms < 10.0 => format!("{route}, {ms:.1} ms"),
+        Some(ms) => format!("{route}, {ms:.0} ms"),
+        None => route.into(),
+    }
 }
 
 /// What keeps a computer that should run jobs from running them, or from capping them.

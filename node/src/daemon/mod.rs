@@ -81,8 +81,9 @@ impl Daemon {
     /// Takes up whatever the home holds, and starts to serve.
     pub async fn start(base: Base) -> io::Result<Self> {
         let Settings { name, network, .. } = base.settings.read().clone();
-        let (listen, announce, mdns) = (network.listen, network.announce, network.mdns);
-        let options = mesh::Options { folder: base.home.keyring(), name, listen, announce, mdns };
+        let crate::settings::Network { listen, announce, mdns, upnp, relay } = network;
+        let folder = base.home.keyring();
+        let options = mesh::Options { folder, name, listen, announce, mdns, upnp, relay };
         let (mesh, from_peers) = Mesh::start(options).await.map_err(io::Error::other)?;
         let (post, from_self) = Post::new(mesh.clone());
         let parts = Arc::new(Parts {

@@ -17,7 +17,9 @@ const FILE_BYTES: u64 = 4 << 20;
 /// Sends this process's `tracing` lines and its panics to the log. `PITCHIN_LOG` chooses which
 /// lines, as in `debug` or `warn,pitchin::net=debug`.
 pub fn start(home: &Home) -> io::Result<()> {
-    let usual = || Targets::new().with_default(Level::WARN).with_target("pitchin", Level::INFO);
+    // A stranger can make libp2p warn as often as it likes.
+    let levels = [("pitchin", Level::INFO), ("libp2p", Level::ERROR)];
+    let usual = || Targets::new().with_default(Level::WARN).with_targets(levels);
     let chosen = std::env::var("PITCHIN_LOG").ok().and_then(|text| text.parse().ok());
     let file = Mutex::new(Bounded::open(home.log(), FILE_BYTES)?);
     let lines = fmt::layer().with_writer(file).log_internal_errors(false);

@@ -2,15 +2,20 @@
 
 use std::io;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use protocol::address::Address;
+use protocol::address::{self, Address};
 use protocol::ids::ComputerId;
 use protocol::keyring::Keyring;
 use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
 
 use super::Mesh;
 use crate::frames::Stream;
-use crate::net::{Connection, Gossip, Net, Purpose, Trust};
+use crate::net::{Connection, Gossip, Net, Purpose, Route, Trust};
+
+/// A relayed visit lasts at least this long, so that a short talk is not cut for a better route.
+const GREETING_TIME: Duration = Duration::from_secs(3);
 
 /// A caller whose first stream is for a community. It is rationed until it is trusted.
 pub struct Guest {
@@ -50,10 +55,25 @@ impl Mesh {
         guests
     }
 
-    /// Goes online, and makes a new connection to `peer`.
+    /// Goes online, and makes a new connection to `peer`, at `addresses` or where a neighbour says.
+    ///
+    /// A relayed connection is closed once a direct one is ready, which the next visit then gives.
     pub async fn visit(&self, peer: ComputerId, addresses: &[Address]) -> io::Result<Connection> {
         let net = self.net().await.map_err(io::Error::other)?;
-        Ok(net.dial(peer, addresses).await?.0)
+        let (connection, found) = net.reach(peer, addresses).await?;
+        if connection.route() == Route::Relayed {
+            let (closing, addresses) =
+                (connection.closing(), address::distinct(found.iter().chain(addresses)));
+            self.spawn(|mesh| async move {
+                let Some(net) = mesh.0.net.get() else { return };
+                let shortcut = async {
+                    tokio::join!(sleep(GREETING_TIME), net.find_shortcut(peer, &addresses))
+                };
+                closing.run_until_cancelled(shortcut).await;
+                closing.cancel();
+            });
+        }
+        Ok(connection)
     }
 
     /// `None` until this computer is online.

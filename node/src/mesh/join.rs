@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -89,8 +88,7 @@ impl Mesh {
         key: &SecretKey,
         passed_over: &[ComputerId],
     ) -> Result<Door, Error> {
-        let trust = Arc::new(|_| false);
-        let net = Net::start(net::Options { key: key.clone(), version: net::VERSION, trust });
+        let net = Net::start(net::Options::new(key.clone(), net::Access::nobody()));
         let net = net.map_err(Error::Network)?;
         let (connection, address) = match pass {
             Pass::Ticket(ticket) => self.dial_ticket(&net, ticket).await?,

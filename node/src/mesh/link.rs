@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::links::{Outbox, Sessions};
 use super::{Event, Guest, MAX_FRAME_BYTES, Mesh};
 use crate::frames::{self, Stream};
-use crate::net::{Connection, OpenError, Purpose};
+use crate::net::{Connection, OpenError, Purpose, Route};
 
 /// For a greeting, or for the whole pairing talk.
 pub(super) const TALK_TIMEOUT: Duration = Duration::from_secs(20);
@@ -44,8 +44,16 @@ impl Mesh {
 
     /// Serves a connection that another computer made. Its first stream says what it is for.
     pub(super) async fn answer(&self, connection: Connection) {
+        let is_welcome = || self.0.net.get().is_some_and(|net| net.is_welcome(connection.peer()));
+        let incoming = loop {
+            match timeout(TALK_TIMEOUT, connection.incoming()).await {
+                Ok(Some(incoming)) => break incoming,
+                // It may be there to carry circuits.
+                Err(_) if is_welcome() => {}
+                _ => return,
+            }
+        };
         let talk = async {
-            let incoming = connection.incoming().await?;
             let greeted = match incoming.purpose {
                 Purpose::Link => {
                     let stream = incoming.accept().await.ok()?;
@@ -148,7 +156,7 @@ impl Mesh {
 
     async fn run_link(&self, connection: &Connection, stream: Stream, outbox: Outbox, told: Facts) {
         let peer = connection.peer();
-        tracing::info!(?peer, "linked");
+        tracing::info!(?peer, route = ?connection.route(), "linked");
         let (reader, writer) = tokio::io::split(stream);
         let mut identity = self.0.vault.watch();
         tokio::select! {
@@ -204,8 +212,12 @@ impl Mesh {
         mut reader: impl AsyncRead + Unpin,
     ) -> io::Result<()> {
         let from = connection.peer();
-        let mut claimed = Vec::new();
+        let (mut claimed, mut first) = (Vec::new(), true);
         while let Some(frame) = frames::read(&mut reader, MAX_FRAME_BYTES).await? {
+            // A frame shows that the other side has taken up this link too.
+            if std::mem::take(&mut first) && connection.route() == Route::Direct {
+                self.0.links.retire_relayed(from).await;
+            }
             if frame.kind.to_be_bytes()[0] != OWN_KINDS {
                 self.0.links.deliver(connection, Event::Frame { from, frame }).await;
                 continue;

@@ -11,7 +11,7 @@ use protocol::ids::ComputerId;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use super::{Event, MAX_FRAME_BYTES, Member, lock};
-use crate::net::Connection;
+use crate::net::{Connection, Route};
 use crate::random;
 
 /// What can wait to be sent on one link.
@@ -19,6 +19,7 @@ const QUEUED_FRAMES: usize = 4096;
 const QUEUED_BYTES: usize = 4 << 20;
 
 /// Two computers that dial each other at once get two links. Both stay, and the first is used.
+/// This many are kept of each route.
 const MAX_LINKS: usize = 3;
 
 /// The frames to send on one link, each with its share of [`QUEUED_BYTES`].
@@ -35,6 +36,13 @@ struct Table {
     /// As the daemon was last told.
     members: Vec<Member>,
     peers: BTreeMap<ComputerId, Peer>,
+}
+
+impl Table {
+    fn route(&self, peer: ComputerId) -> Option<Route> {
+        let peer = self.peers.get(&peer)?;
+        [Route::Direct, Route::Relayed].into_iter().find(|&route| peer.links_by(route) > 0)
+    }
 }
 
 struct Peer {
@@ -60,6 +68,10 @@ impl Peer {
     fn new() -> Self {
         let sessions = Sessions { ours: u64::from_le_bytes(random::bytes()), theirs: 0 };
         Self { sessions, links: Vec::new(), problem: None }
+    }
+
+    fn links_by(&self, route: Route) -> usize {
+        self.links.iter().filter(|link| link.connection.route() == route).count()
     }
 
     fn close_links(&mut self) {
@@ -112,7 +124,9 @@ impl Links {
             peer.close_links();
             (peer.sessions, peer.problem) = (sessions, None);
             permit.send(Event::Connected(connection.peer()));
-        } else if peer.links.len() == MAX_LINKS {
+        } else if peer.links_by(connection.route()) == MAX_LINKS
+            || (connection.route() == Route::Relayed && peer.links_by(Route::Direct) > 0)
+        {
             return None;
         }
         let (outbox, receiver) = mpsc::channel(QUEUED_FRAMES);
@@ -122,15 +136,35 @@ impl Links {
         Some(receiver)
     }
 
-    /// Takes out a link that has ended. Frames may have been lost with it, so the session ends too.
+    /// Closes the relayed links to `id`, since a direct one has taken over.
+    pub async fn retire_relayed(&self, id: ComputerId) {
+        let Ok(permit) = self.events.reserve().await else { return };
+        if let Some(peer) = lock(&self.table).peers.get_mut(&id)
+            && peer.links_by(Route::Direct) > 0
+            && peer.links_by(Route::Relayed) > 0
+        {
+            let relayed = |link: &mut Link| link.connection.route() == Route::Relayed;
+            peer.links.extract_if(.., relayed).for_each(|link| link.connection.close());
+            permit.send(Event::Connected(id));
+        }
+        self.changed.send_replace(());
+    }
+
+    /// Takes out a link that has ended. Frames may have been lost with it, so the session ends too,
+    /// unless it was relayed and another goes on.
     pub async fn remove(&self, connection: &Connection) {
         let Ok(permit) = self.events.reserve().await else { return };
         if let Some(peer) = lock(&self.table).peers.get_mut(&connection.peer())
             && peer.links.iter().any(|link| link.connection == *connection)
         {
-            peer.close_links();
-            *peer = Peer::new();
-            permit.send(Event::Disconnected(connection.peer()));
+            peer.links.retain(|link| link.connection != *connection);
+            if connection.route() == Route::Relayed && !peer.links.is_empty() {
+                permit.send(Event::Connected(connection.peer()));
+            } else {
+                peer.close_links();
+                *peer = Peer::new();
+                permit.send(Event::Disconnected(connection.peer()));
+            }
         }
         self.changed.send_replace(());
     }
@@ -164,11 +198,14 @@ impl Links {
         Some(lock(&self.table).peers.get(&peer)?.links.first()?.connection.clone())
     }
 
-    /// Waits until `peer` has a link, or until it has none.
-    pub async fn until(&self, peer: ComputerId, linked: bool) {
-        let has_link =
-            |table: &Table| table.peers.get(&peer).is_some_and(|it| !it.links.is_empty());
-        self.wait_for(|table| (has_link(table) == linked).then_some(())).await;
+    /// The best route among the links to `peer`.
+    pub fn route(&self, peer: ComputerId) -> Option<Route> {
+        lock(&self.table).route(peer)
+    }
+
+    /// Waits until [`Self::route`] is no longer `was`.
+    pub async fn until_other_than(&self, peer: ComputerId, was: Option<Route>) {
+        self.wait_for(|table| (table.route(peer) != was).then_some(())).await;
     }
 
     pub fn problem(&self, peer: ComputerId) -> Option<String> {

@@ -41,7 +41,7 @@ use self::links::Links;
 use self::places::Places;
 use crate::frames::Stream;
 pub use crate::net::peer_id;
-use crate::net::{Net, OpenError, Purpose};
+use crate::net::{Connection, Net, OpenError, Purpose};
 
 /// The largest body of a frame that [`Mesh::send`] carries.
 pub const MAX_FRAME_BYTES: usize = 256 << 10;
@@ -59,6 +59,10 @@ pub struct Options {
     pub announce: Vec<String>,
     /// Whether to find and be found on the LAN.
     pub mdns: bool,
+    /// Whether to ask the router to forward the port.
+    pub upnp: bool,
+    /// Whether to relay for guests, as for siblings.
+    pub relay: bool,
 }
 
 /// A computer of the keyring.
@@ -85,7 +89,7 @@ pub struct View {
 pub enum Event {
     /// The first event, and again on each change.
     Members(Vec<Member>),
-    /// Comes before that computer's frames, and again if it has started afresh.
+    /// Comes before that computer's frames, and again whenever some may have been lost.
     Connected(ComputerId),
     /// There is no link any more. The mesh redials by itself.
     Disconnected(ComputerId),
@@ -187,6 +191,11 @@ impl Mesh {
     /// Whether there is a link to `peer`.
     pub fn is_connected(&self, peer: ComputerId) -> bool {
         self.0.links.connection(peer).is_some()
+    }
+
+    /// The connection that carries the link to `peer`, for its route and round trip.
+    pub fn link(&self, peer: ComputerId) -> Option<Connection> {
+        self.0.links.connection(peer)
     }
 
     /// Why there is no link to `peer`, where it answered but would not link.

@@ -1,12 +1,12 @@
 //! Going online, which a computer does only once it pairs or joins, and its own addresses.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::address::{self, Address};
+use protocol::address::{Address, Reach};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 
 use super::{Error, Mesh};
 use crate::net::{self, Net};
@@ -14,11 +14,15 @@ use crate::net::{self, Net};
 /// How often the LAN is asked. A computer that starts or moves speaks up by itself.
 const SEARCH_PERIOD: Duration = Duration::from_secs(60);
 
+/// How long after going online a relay or the router is waited for.
+const WAY_IN_TIMEOUT: Duration = Duration::from_secs(4);
+
 impl Mesh {
     /// Goes online if it is not, and returns once [`Self::own_addresses`] has settled.
     pub async fn go_online(&self) -> Result<(), Error> {
         self.net().await?;
         self.settle_addresses().await;
+        self.await_way_in().await;
         Ok(())
     }
 
@@ -51,11 +55,13 @@ impl Mesh {
 
     async fn listen(&self) -> Result<Net, Error> {
         let (me, identity, host) = (self.me(), self.0.vault.watch(), self.0.host.clone());
-        let trust = Arc::new(move |peer| {
-            let sibling = identity.borrow().are_siblings(me, peer);
-            sibling || host.trusts(peer)
-        });
-        let options = net::Options { key: self.key().clone(), version: net::VERSION, trust };
+        let access = net::Access {
+            siblings: Arc::new(move |peer| identity.borrow().are_siblings(me, peer)),
+            guests: Arc::new(move |peer| host.trusts(peer)),
+            relay_for_guests: self.0.options.relay,
+        };
+        let announce = self.0.options.announce.clone();
+        let options = net::Options { announce, ..net::Options::new(self.key().clone(), access) };
         let net = Net::start(options).map_err(Error::Network)?;
 
         let mut address = self.0.options.listen.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
@@ -67,7 +73,10 @@ impl Mesh {
         });
         if self.0.options.listen.is_none() {
             // Many computers have no IPv6.
-            let _ = net.listen((Ipv6Addr::UNSPECIFIED, address.port()).into()).await;
+            let _ = net.listen_on_ipv6(address.port()).await;
+        }
+        if self.0.options.upnp && !address.ip().is_loopback() {
+            net.forward_port();
         }
         self.0.places.edit(|known| known.port = address.port());
         self.0.places.save().await;
@@ -87,6 +96,17 @@ impl Mesh {
         let _ = timeout(Duration::from_secs(2), settle).await;
     }
 
+    /// Just after going online, waits for an address that works from afar, if one is to be expected.
+    async fn await_way_in(&self) {
+        let Some(net) = self.0.net.get() else { return };
+        let far =
+            |addresses: &Vec<Address>| addresses.iter().any(|it| it.reach() == Reach::Internet);
+        let has_far_sibling = self.0.places.read().book.entries().any(|(_, known)| far(&known));
+        if self.0.options.upnp || has_far_sibling {
+            let _ = timeout_at(net.started() + WAY_IN_TIMEOUT, net.addresses().wait_for(far)).await;
+        }
+    }
+
     pub(super) fn uses_lan(&self) -> bool {
         let options = &self.0.options;
         options.mdns && !options.listen.is_some_and(|address| address.ip().is_loopback())
@@ -96,24 +116,9 @@ impl Mesh {
         self.0.net.get().map(|net| net.listening().borrow().clone()).unwrap_or_default()
     }
 
-    /// Where others should dial. Loopback is given only where there is nothing else.
+    /// Where others should dial, through a relay too.
     pub fn own_addresses(&self) -> Vec<Address> {
-        let port = self.0.places.read().port;
-        let announced =
-            self.0.options.announce.iter().filter_map(|text| Address::parse(text, port));
-        let (mut local, mut outer): (Vec<_>, Vec<_>) =
-            self.listening().into_iter().partition(|socket| socket.ip().is_loopback());
-        outer.retain(|&socket| Address::Ip(socket).can_be_dialled());
-        if outer.is_empty() {
-            outer.append(&mut local);
-        }
-        // Container bridges take 172.16/12, and a host can have more of them than a ticket holds.
-        outer.sort_by_key(|socket| match socket {
-            SocketAddr::V4(v4) if matches!(v4.ip().octets(), [172, 16..32, ..]) => 1,
-            SocketAddr::V4(_) => 0,
-            SocketAddr::V6(_) => 2,
-        });
-        address::distinct(&announced.chain(outer.into_iter().map(Address::Ip)).collect::<Vec<_>>())
+        self.0.net.get().map(|net| net.addresses().borrow().clone()).unwrap_or_default()
     }
 
     async fn answer_all(&self, net: &Net) {

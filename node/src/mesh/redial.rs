@@ -1,7 +1,8 @@
 //! Keeps a link to each sibling: dials with a growing pause, and at once when there is news.
 //!
 //! News is a new address, an answer to mDNS, a change of this computer's network, or its waking.
-//! A sibling that restarts needs none of these, since it dials by itself.
+//! A sibling that restarts needs none of these, since it dials by itself. While a link is relayed,
+//! a direct one is tried for.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -16,7 +17,7 @@ use tokio::time::{Instant, interval, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Mesh;
-use crate::net::{Found, Net};
+use crate::net::{Found, Net, Route};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -42,6 +43,8 @@ impl Mesh {
     pub(super) async fn keep_linked(&self, net: &Net, mut lan: Option<broadcast::Receiver<Found>>) {
         let mut diallers = BTreeMap::new();
         let (mut identity, mut listening) = (self.0.vault.watch(), net.listening());
+        let mut addresses = net.addresses();
+        addresses.mark_changed();
         let (mut ticks, mut last_tick) = (interval(TICK), SystemTime::now());
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         identity.mark_changed();
@@ -52,10 +55,12 @@ impl Mesh {
                     self.match_diallers(&mut diallers);
                     false
                 }
-                Ok(()) = listening.changed() => {
+                Ok(()) = addresses.changed() => {
                     self.0.places.news.send_replace(());
-                    true
+                    self.0.address_changes.send_replace(());
+                    false
                 }
+                Ok(()) = listening.changed() => true,
                 _ = ticks.tick() => {
                     let last = std::mem::replace(&mut last_tick, SystemTime::now());
                     last.elapsed().is_ok_and(|gap| gap > SLEPT)
@@ -97,7 +102,7 @@ impl Mesh {
         loop {
             if self.is_connected(peer) {
                 let since = Instant::now();
-                self.0.links.until(peer, false).await;
+                self.follow_link(net, peer).await;
                 if since.elapsed() > SHORTEST_DIAL {
                     pause = FIRST_PAUSE;
                 }
@@ -112,21 +117,42 @@ impl Mesh {
                 }
             };
             let dialled = tokio::select! {
-                dialled = net.dial(peer, &addresses) => dialled,
+                dialled = net.reach(peer, &addresses) => dialled,
                 () = news(SHORTEST_DIAL) => continue,
             };
             if let Ok((connection, address)) = dialled
-                && !self.is_connected(peer)
+                && self.0.links.route(peer).is_none_or(|linked| {
+                    linked == Route::Relayed && connection.route() == Route::Direct
+                })
             {
-                self.0.places.edit(|known| known.book.confirm(peer, &[address]));
+                self.0.places.edit(|known| known.book.confirm(peer, address.as_slice()));
                 self.call(connection).await;
             }
             tokio::select! {
                 () = sleep(pause) => {}
                 () = news(FIRST_PAUSE) => {}
-                () = self.0.links.until(peer, true) => {}
+                () = self.0.links.until_other_than(peer, None) => {}
             }
             pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Returns once there is no link to `peer`. Meanwhile, moves a relayed one to a direct route.
+    async fn follow_link(&self, net: &Net, peer: ComputerId) {
+        let mut places = self.0.places.watch();
+        while let Some(route) = self.0.links.route(peer) {
+            let addresses = places.borrow_and_update().book.of(peer).to_vec();
+            let relayed = route == Route::Relayed;
+            let news =
+                async { drop(places.wait_for(|known| known.book.of(peer) != addresses).await) };
+            tokio::select! {
+                () = self.0.links.until_other_than(peer, Some(route)) => continue,
+                () = news, if relayed => continue,
+                () = net.find_shortcut(peer, &addresses), if relayed => {}
+            }
+            if let Ok((connection, _)) = net.reach(peer, &[]).await {
+                self.call(connection).await;
+            }
         }
     }
 

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::frames;
+use crate::net::Route;
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -23,7 +24,15 @@ struct Node {
 
 fn options(folder: &TempDir, name: &str) -> Options {
     let (folder, listen) = (folder.path().into(), Some(([127, 0, 0, 1], 0).into()));
-    Options { folder, name: name.into(), listen, announce: Vec::new(), mdns: false }
+    Options {
+        folder,
+        name: name.into(),
+        listen,
+        announce: Vec::new(),
+        mdns: false,
+        upnp: false,
+        relay: false,
+    }
 }
 
 impl Node {
@@ -247,9 +256,9 @@ fn the_files_are_frozen() {
 async fn a_join_across_a_version_gap_says_which_computer_to_upgrade() {
     let (a, b) = (Node::new().await, Node::new().await);
     let Pass::Ticket(mut ticket) = a.ticket().await else { panic!() };
-    let (key, trust) = (a.mesh.key().clone(), Arc::new(|_| false));
+    let options = crate::net::Options::new(a.mesh.key().clone(), crate::net::Access::nobody());
     let version = crate::net::VERSION + 1;
-    let newer = Net::start(crate::net::Options { key, version, trust }).unwrap();
+    let newer = Net::start(crate::net::Options { version, ..options }).unwrap();
     let port = newer.listen(([127, 0, 0, 1], 0).into()).await.unwrap();
     ticket.addresses = vec![protocol::address::Address::parse("127.0.0.1", port).unwrap()];
     let error = b.mesh.join(&Pass::Ticket(ticket), false).await.unwrap_err();
@@ -261,8 +270,9 @@ async fn a_stranger_gets_no_stream_and_no_facts_and_the_daemon_never_hears_of_it
     let mut a = Node::new().await;
     let Pass::Ticket(ticket) = a.ticket().await else { panic!() };
     let stranger = identity::Identity::new([1; 32], Phrase([2; 16]), Name::nearest("stranger"));
-    let (key, trust) = (stranger.key(), Arc::new(|_| true));
-    let net = Net::start(crate::net::Options { key, version: crate::net::VERSION, trust }).unwrap();
+    let access =
+        crate::net::Access { siblings: Arc::new(|_| true), ..crate::net::Access::nobody() };
+    let net = Net::start(crate::net::Options::new(stranger.key(), access)).unwrap();
     let dial = async || net.dial(ticket.issuer, &ticket.addresses).await.unwrap().0;
     assert!(dial().await.open(Purpose::Data).await.is_err());
 
@@ -293,4 +303,25 @@ async fn a_guest_is_handed_over_and_is_rationed_only_until_it_is_trusted() {
     let (sent, mut received) = (vec![7; 1 << 20], vec![0; 1 << 20]);
     tokio::try_join!(stream.write_all(&sent), guest.stream.read_exact(&mut received)).unwrap();
     assert!(!host.mesh.is_connected(visitor.mesh.me()));
+}
+
+#[tokio::test]
+async fn a_relayed_visit_ends_once_a_direct_one_is_to_be_had() {
+    let folder = TempDir::new().unwrap();
+    let announcing = Options { announce: vec!["127.0.0.1".into()], ..options(&folder, "relay") };
+    let (mesh, events) = Mesh::start(announcing).await.unwrap();
+    let relay = Node { mesh, events, folder };
+    let (host, visitor) = (relay.adds().await, Node::new().await);
+    let [mut guests, _] = [&host, &visitor].map(|it| it.mesh.receive_guests(Arc::new(|_| true)));
+    let relayed = || host.mesh.own_addresses().into_iter().find(|address| address.is_relayed());
+    until(|| relayed().is_some()).await;
+
+    let through = [relayed().unwrap()];
+    for route in [Route::Relayed, Route::Direct] {
+        let connection = visitor.mesh.visit(host.mesh.me(), &through).await.unwrap();
+        let _stream = connection.open(Purpose::Member).await.unwrap();
+        let guest = timeout(DEADLINE, guests.recv()).await.unwrap().unwrap();
+        assert_eq!([connection.route(), guest.connection.route()], [route; 2]);
+        until(|| route == Route::Direct || connection.is_closed()).await;
+    }
 }

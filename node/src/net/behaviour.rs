@@ -13,53 +13,98 @@ use libp2p::swarm::{
     CloseConnection, ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, ToSwarm,
 };
 use libp2p::{Multiaddr, PeerId};
+use protocol::address;
 use protocol::ids::ComputerId;
 
+use super::access::Welcome;
 use super::connection::Quota;
 use super::handler::{Close, Handler};
-use super::{Connection, Trust, ids};
+use super::port::Path;
+use super::{Connection, ids};
 
 /// Incoming connections that are not known to be trusted, those in their handshake included.
 pub(super) const MAX_STRANGERS: usize = 32;
 
-/// Of those, from one IP address, so that one stranger cannot shut out the siblings.
+/// Of those, from one IPv4 address or IPv6 network, so that one stranger cannot shut out the siblings.
 pub(super) const MAX_STRANGERS_PER_IP: usize = 12;
+
+/// Incoming connections from one computer, however well it is trusted.
+const MAX_PER_COMPUTER: usize = 16;
+
+/// A new connection.
+#[derive(Debug)]
+pub(super) struct Established {
+    pub connection: Connection,
+    /// Whether this side is to open its first stream. A punched hole is dialled from both sides.
+    pub caller: bool,
+}
 
 pub(super) struct Streams {
     version: u8,
-    trust: Trust,
+    welcome: Welcome,
     quota: Quota,
     incoming: HashMap<ConnectionId, Caller>,
-    events: VecDeque<ToSwarm<(ConnectionId, Connection), Infallible>>,
+    events: VecDeque<ToSwarm<Established, Infallible>>,
 }
 
 struct Caller {
+    remote: Multiaddr,
     ip: Option<IpAddr>,
-    /// Known once the handshake is done.
+    /// Known once the handshake is done, or once a relay has said who calls.
     computer: Option<ComputerId>,
 }
 
 impl Streams {
-    pub fn new(version: u8, trust: Trust) -> Self {
+    pub fn new(version: u8, welcome: Welcome) -> Self {
         let (incoming, events) = Default::default();
-        Self { version, trust, quota: Quota::default(), incoming, events }
+        Self { version, welcome, quota: Quota::default(), incoming, events }
     }
 
-    fn establish(&mut self, id: ConnectionId, peer: PeerId) -> Result<Handler, ConnectionDenied> {
+    fn establish(
+        &mut self,
+        id: ConnectionId,
+        peer: PeerId,
+        path: Path,
+        caller: bool,
+    ) -> Result<Handler, ConnectionDenied> {
         let computer =
             ids::to_computer(peer).ok_or_else(|| ConnectionDenied::new("not Ed25519"))?;
         if let Some(caller) = self.incoming.get_mut(&id) {
             caller.computer = Some(computer);
+            self.check_room(computer)?;
         }
-        let (connection, handler) = Connection::new(id, computer, self.version, self.quota.clone());
-        self.events.push_back(ToSwarm::GenerateEvent((id, connection)));
+        let quota = self.quota.clone();
+        let (connection, handler) = Connection::new(id, computer, path, self.version, quota);
+        self.events.push_back(ToSwarm::GenerateEvent(Established { connection, caller }));
         Ok(handler)
+    }
+
+    fn check_room(&self, computer: ComputerId) -> Result<(), ConnectionDenied> {
+        let held = self.incoming.values().filter(|caller| caller.computer == Some(computer));
+        if held.count() > MAX_PER_COMPUTER {
+            return Err(ConnectionDenied::new("too many connections"));
+        }
+        Ok(())
+    }
+
+    fn is_stranger(&self, caller: &Caller) -> bool {
+        !caller.computer.is_some_and(|computer| self.welcome.has(computer))
+    }
+
+    /// A relayed connection's `route` starts with the relay's end of the connection that carries
+    /// it, which has the relay's id only if this computer dialled.
+    fn path(&self, remote: &Multiaddr, route: &Multiaddr) -> Path {
+        let caller = || self.incoming.values().find(|it| route.starts_with(&it.remote))?.computer;
+        match ids::to_socket(remote) {
+            Some(socket) => Path::Direct(socket),
+            None => Path::Through(ids::first_computer(route).or_else(caller)),
+        }
     }
 }
 
 impl NetworkBehaviour for Streams {
     type ConnectionHandler = Handler;
-    type ToSwarm = (ConnectionId, Connection);
+    type ToSwarm = Established;
 
     fn handle_pending_inbound_connection(
         &mut self,
@@ -67,36 +112,38 @@ impl NetworkBehaviour for Streams {
         _: &Multiaddr,
         remote: &Multiaddr,
     ) -> Result<(), ConnectionDenied> {
-        let ip = ids::to_socket(remote).map(|socket| socket.ip());
-        let callers = self.incoming.values();
-        let strangers = callers.filter(|caller| !caller.computer.is_some_and(&*self.trust));
+        let ip = ids::to_socket(remote).map(|socket| address::site(socket.ip()));
+        let caller = Caller { remote: remote.clone(), ip, computer: ids::first_computer(remote) };
+        let strangers = self.incoming.values().filter(|caller| self.is_stranger(caller));
         let neighbours = strangers.clone().filter(|stranger| stranger.ip == ip);
-        if strangers.count() >= MAX_STRANGERS || neighbours.count() >= MAX_STRANGERS_PER_IP {
+        let full = strangers.count() >= MAX_STRANGERS || neighbours.count() >= MAX_STRANGERS_PER_IP;
+        if full && self.is_stranger(&caller) {
             return Err(ConnectionDenied::new("too many strangers"));
         }
-        self.incoming.insert(id, Caller { ip, computer: None });
-        Ok(())
+        let computer = caller.computer;
+        self.incoming.insert(id, caller);
+        computer.map_or(Ok(()), |computer| self.check_room(computer))
     }
 
     fn handle_established_inbound_connection(
         &mut self,
         id: ConnectionId,
         peer: PeerId,
-        _: &Multiaddr,
-        _: &Multiaddr,
+        local: &Multiaddr,
+        remote: &Multiaddr,
     ) -> Result<Handler, ConnectionDenied> {
-        self.establish(id, peer)
+        self.establish(id, peer, self.path(remote, local), false)
     }
 
     fn handle_established_outbound_connection(
         &mut self,
         id: ConnectionId,
         peer: PeerId,
-        _: &Multiaddr,
-        _: Endpoint,
+        address: &Multiaddr,
+        role: Endpoint,
         _: PortUse,
     ) -> Result<Handler, ConnectionDenied> {
-        self.establish(id, peer)
+        self.establish(id, peer, self.path(address, address), role == Endpoint::Dialer)
     }
 
     fn on_swarm_event(&mut self, event: FromSwarm) {

@@ -4,19 +4,21 @@
 //! counting streams: the opener sends nothing until the other side has room and says so.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
+use std::time::Duration;
 use std::{fmt, io};
 
-use libp2p::swarm::{ConnectionId, StreamUpgradeError};
+use libp2p::swarm::ConnectionId;
 use protocol::ids::ComputerId;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::gossip::MAX_EARLY_STREAMS;
-use super::handler::{Handler, Inboxes, Request, VERSIONS};
+use super::handler::{Handler, Inboxes, VERSIONS};
+use super::port::{Path, Port};
 use crate::frames::Stream;
 
 /// The data streams that a node has opened, and again those that it has accepted, over all peers.
@@ -56,6 +58,15 @@ impl Purpose {
     }
 }
 
+/// How a connection gets to its peer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// With no computer between.
+    Direct,
+    /// Through a third computer, which can read none of it.
+    Relayed,
+}
+
 /// Why a stream was not opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -92,31 +103,16 @@ struct Inner {
     port: Port,
     quota: Quota,
     incoming: Mutex<mpsc::Receiver<(Purpose, libp2p::Stream)>>,
+    /// The connection to the relay, which this one keeps open.
+    carrier: OnceLock<Connection>,
     _closing: DropGuard,
 }
 
-/// A way to a connection that does not keep it open.
-#[derive(Clone)]
-pub(super) struct Port {
-    pub id: ConnectionId,
-    pub peer: ComputerId,
-    pub version: u8,
-    pub closed: CancellationToken,
-    /// The streams that the peer has opened for gossip.
-    pub gossip: Arc<Mutex<mpsc::Receiver<libp2p::Stream>>>,
-    requests: mpsc::Sender<Request>,
-}
+pub(super) struct WeakConnection(Weak<Inner>);
 
-impl Port {
-    /// Opens a stream, or gives `None` if the peer does not speak the protocol.
-    pub async fn negotiate(&self, id: String) -> io::Result<Option<libp2p::Stream>> {
-        let (reply, replied) = oneshot::channel();
-        self.requests.send((id, reply)).await.map_err(|_| lost())?;
-        match replied.await.map_err(|_| lost())? {
-            Ok(stream) => Ok(Some(stream)),
-            Err(StreamUpgradeError::NegotiationFailed) => Ok(None),
-            Err(error) => Err(io::Error::other(error)),
-        }
+impl WeakConnection {
+    pub fn upgrade(&self) -> Option<Connection> {
+        self.0.upgrade().map(Connection)
     }
 }
 
@@ -124,18 +120,30 @@ impl Connection {
     pub(super) fn new(
         id: ConnectionId,
         peer: ComputerId,
+        path: Path,
         version: u8,
         quota: Quota,
     ) -> (Self, Handler) {
         let (requests, requests_rx) = mpsc::channel(16);
         let (incoming_tx, incoming) = mpsc::channel(2 * MAX_DATA_STREAMS);
-        let closed = CancellationToken::new();
         let (gossip_tx, gossip) = mpsc::channel(MAX_EARLY_STREAMS);
-        let inboxes = Inboxes { incoming: incoming_tx, gossip: gossip_tx };
+        let (notes_tx, notes) = mpsc::channel(1);
+        let closed = CancellationToken::new();
+        let inboxes = Inboxes { incoming: incoming_tx, gossip: gossip_tx, notes: notes_tx };
         let handler = Handler::new(version, requests_rx, inboxes, closed.clone());
         let (incoming, _closing) = (Mutex::new(incoming), closed.clone().drop_guard());
-        let port = Port { id, peer, version, closed, gossip: Arc::new(gossip.into()), requests };
-        (Self(Arc::new(Inner { port, quota, incoming, _closing })), handler)
+        let (gossip, notes) = (Arc::new(gossip.into()), Arc::new(notes.into()));
+        let (round_trip, carrier) = Default::default();
+        let port = Port { id, peer, version, path, round_trip, closed, gossip, notes, requests };
+        (Self(Arc::new(Inner { port, quota, incoming, carrier, _closing })), handler)
+    }
+
+    pub(super) fn downgrade(&self) -> WeakConnection {
+        WeakConnection(Arc::downgrade(&self.0))
+    }
+
+    pub(super) fn ride_on(&self, carrier: Self) {
+        let _ = self.0.carrier.set(carrier);
     }
 
     pub(super) fn port(&self) -> &Port {
@@ -145,6 +153,19 @@ impl Connection {
     /// The computer at the other end, as the handshake proved it.
     pub fn peer(&self) -> ComputerId {
         self.0.port.peer
+    }
+
+    /// Whether it goes through a relay. That never changes: a better route is a new connection.
+    pub fn route(&self) -> Route {
+        match self.0.port.path {
+            Path::Direct(_) => Route::Direct,
+            Path::Through(_) => Route::Relayed,
+        }
+    }
+
+    /// How long the last ping took, which includes any wait behind bulk data.
+    pub fn round_trip(&self) -> Option<Duration> {
+        *self.0.port.round_trip.lock()
     }
 
     /// Opens a stream. One for data waits while either side has its fill of them.
@@ -179,6 +200,11 @@ impl Connection {
     /// Closes at once. What the peer has not yet received may be lost.
     pub fn close(&self) {
         self.0.port.closed.cancel();
+    }
+
+    /// Is cancelled when this closes, and closes this when it is cancelled. It keeps nothing open.
+    pub fn closing(&self) -> CancellationToken {
+        self.0.port.closed.clone()
     }
 
     /// Whether either side has closed, or the link has died.

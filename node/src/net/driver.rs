@@ -6,124 +6,187 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::StreamExt;
-use libp2p::core::upgrade::Version;
-use libp2p::identity::Keypair;
 use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
-use libp2p::swarm::{ConnectionId, NetworkBehaviour, SwarmEvent};
-use libp2p::{Swarm, Transport, noise, ping, swarm, tcp};
+use libp2p::swarm::{ConnectionId, SwarmEvent};
+use libp2p::{Multiaddr, Swarm, dcutr, ping};
+use protocol::address::Address;
 use protocol::ids::ComputerId;
+use protocol::reach::Note;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
-use super::behaviour::Streams;
-use super::{Connection, DIAL_TIMEOUT, Options, ids, muxer};
+use super::access::Welcome;
+use super::behaviour::Established;
+use super::dial::Shortcuts;
+use super::directory::Lookups;
+use super::neighbours::{Home, Neighbours};
+use super::stack::{self, Behaviour, BehaviourEvent};
+use super::{Connection, Options, ids, publish};
 
-pub(super) struct Dial {
-    pub peer: ComputerId,
-    pub sockets: Vec<SocketAddr>,
-    pub reply: oneshot::Sender<io::Result<Connection>>,
-}
+/// Trust changes without a word, so it is looked at this often.
+const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 
-pub(super) struct Listen {
-    pub address: SocketAddr,
-    pub reply: oneshot::Sender<io::Result<()>>,
-}
+pub(super) type Command = Box<dyn FnOnce(&mut Driver) + Send>;
 
-#[derive(NetworkBehaviour)]
-struct Behaviour {
-    streams: Streams,
-    /// Only makes an idle link speak. The meter judges it, by any byte that arrives.
-    ping: ping::Behaviour,
+/// What the driver shares with [`Net`](super::Net).
+#[derive(Clone)]
+pub(super) struct Shared {
+    pub welcome: Welcome,
+    pub accepted: mpsc::Sender<Connection>,
+    pub listening: watch::Sender<Vec<SocketAddr>>,
+    pub addresses: watch::Sender<Vec<Address>>,
+    /// What the router forwards.
+    pub mapped: watch::Sender<Option<SocketAddr>>,
+    pub shortcuts: Shortcuts,
 }
 
 pub(super) struct Driver {
-    swarm: Swarm<Behaviour>,
+    pub swarm: Swarm<Behaviour>,
+    shared: Shared,
+    announce: Vec<String>,
     dialling: HashMap<ConnectionId, oneshot::Sender<io::Result<Connection>>>,
-    accepted: mpsc::Sender<Connection>,
-    listening: watch::Sender<Vec<SocketAddr>>,
+    /// Connections that libp2p dialled by itself, until it says that one is a punched hole.
+    unclaimed: HashMap<ConnectionId, (Connection, Instant)>,
+    lookups: Lookups,
+    pub neighbours: Neighbours,
+    notes: mpsc::Receiver<(ConnectionId, Note)>,
 }
 
 impl Driver {
-    pub fn new(
-        Options { key, version, trust }: Options,
-        accepted: mpsc::Sender<Connection>,
-        listening: watch::Sender<Vec<SocketAddr>>,
-    ) -> io::Result<Self> {
-        let keypair = Keypair::ed25519_from_bytes(key.seed()).map_err(io::Error::other)?;
-        let streams = Streams::new(version, trust.clone());
-        let transport = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
-            .upgrade(Version::V1Lazy)
-            .authenticate(noise::Config::new(&keypair).map_err(io::Error::other)?)
-            .multiplex_ext(move |peer, _| muxer::Upgrade { peer: ids::to_computer(*peer), trust })
-            .timeout(DIAL_TIMEOUT)
-            .boxed();
-        let pace = ping::Config::new()
-            .with_interval(Duration::from_secs(2))
-            .with_timeout(Duration::from_secs(4));
-        let behaviour = Behaviour { streams, ping: ping::Behaviour::new(pace) };
-        let config = swarm::Config::with_tokio_executor();
-        let swarm = Swarm::new(transport, behaviour, keypair.public().to_peer_id(), config);
-        Ok(Self { swarm, dialling: HashMap::new(), accepted, listening })
+    pub fn new(options: Options, shared: Shared) -> io::Result<Self> {
+        let (inbox, notes) = mpsc::channel(16);
+        Ok(Self {
+            swarm: stack::build(&options.key, options.version, &shared.welcome)?,
+            neighbours: Neighbours::new(shared.welcome.clone(), inbox),
+            announce: options.announce,
+            dialling: HashMap::new(),
+            unclaimed: HashMap::new(),
+            lookups: Lookups::default(),
+            shared,
+            notes,
+        })
     }
 
-    pub async fn run(
-        mut self,
-        mut dials: mpsc::Receiver<Dial>,
-        mut listens: mpsc::Receiver<Listen>,
-        stop: CancellationToken,
-    ) {
+    pub async fn run(mut self, mut commands: mpsc::Receiver<Command>, stop: CancellationToken) {
+        let (mut ticks, mut mapped) = (interval(REVIEW_PERIOD), self.shared.mapped.subscribe());
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
-                Some(dial) = dials.recv() => self.dial(dial),
-                Some(Listen { address, reply }) = listens.recv() => {
-                    let listener = self.swarm.listen_on(ids::to_multiaddr(address));
-                    let _ = reply.send(listener.map(drop).map_err(io::Error::other));
-                }
+                Some(command) = commands.recv() => command(&mut self),
                 event = self.swarm.select_next_some() => self.handle(event),
+                Some((id, note)) = self.notes.recv() => {
+                    self.neighbours.hear(id, note, self.swarm.behaviour_mut());
+                    self.review();
+                }
+                Ok(()) = mapped.changed() => self.review(),
+                _ = ticks.tick() => {
+                    self.unclaimed.retain(|_, (_, since)| since.elapsed() < REVIEW_PERIOD);
+                    self.shared.shortcuts.expire();
+                    self.review();
+                }
             }
         }
-        // Before `dials`, whose closing tells `Net::stop` that the port is free.
+        // Before `commands`, whose closing tells `Net::stop` that the port is free.
         drop(self);
     }
 
-    fn dial(&mut self, Dial { peer, sockets, reply }: Dial) {
+    pub fn listen(&mut self, address: SocketAddr) -> io::Result<()> {
+        self.swarm.listen_on(ids::to_multiaddr(address)).map(drop).map_err(io::Error::other)
+    }
+
+    pub fn dial(
+        &mut self,
+        peer: ComputerId,
+        addresses: Vec<Multiaddr>,
+    ) -> io::Result<oneshot::Receiver<io::Result<Connection>>> {
         let options = DialOpts::peer_id(ids::to_peer(peer))
             .condition(PeerCondition::Always)
-            .addresses(sockets.into_iter().map(ids::to_multiaddr).collect())
+            .addresses(addresses)
             // From the listening port, two dials that cross would merge into one broken one.
             .allocate_new_port()
             .build();
-        let id = options.connection_id();
-        match self.swarm.dial(options) {
-            Ok(()) => drop(self.dialling.insert(id, reply)),
-            Err(error) => drop(reply.send(Err(io::Error::other(error)))),
-        }
+        let (id, (reply, replied)) = (options.connection_id(), oneshot::channel());
+        self.swarm.dial(options).map_err(io::Error::other)?;
+        self.dialling.insert(id, reply);
+        Ok(replied)
     }
 
-    /// A connection that nobody takes is dropped, which closes it.
+    pub fn look_up(&mut self, peer: ComputerId) -> oneshot::Receiver<Vec<Address>> {
+        self.lookups.start(&mut self.swarm.behaviour_mut().directory.inner, peer)
+    }
+
     fn handle(&mut self, event: SwarmEvent<BehaviourEvent>) {
         match event {
-            SwarmEvent::Behaviour(BehaviourEvent::Streams((id, connection))) => {
-                match self.dialling.remove(&id) {
-                    Some(reply) => drop(reply.send(Ok(connection))),
-                    None => drop(self.accepted.try_send(connection)),
-                }
-            }
+            SwarmEvent::Behaviour(event) => self.handle_behaviour(event),
             SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
                 if let Some(reply) = self.dialling.remove(&connection_id) {
                     let _ = reply.send(Err(io::Error::other(error)));
                 }
             }
-            SwarmEvent::NewListenAddr { .. }
-            | SwarmEvent::ExpiredListenAddr { .. }
-            | SwarmEvent::ListenerClosed { .. } => {
-                let mut sockets: Vec<_> =
-                    self.swarm.listeners().filter_map(ids::to_socket).collect();
-                sockets.sort();
-                self.listening.send_replace(sockets);
+            SwarmEvent::ConnectionClosed { connection_id, .. } => {
+                self.neighbours.remove(connection_id, self.swarm.behaviour_mut());
             }
+            SwarmEvent::NewListenAddr { listener_id, .. } => {
+                self.neighbours.relays.granted(listener_id);
+                self.review();
+            }
+            SwarmEvent::ListenerClosed { listener_id, .. } => {
+                self.neighbours.relays.lost(listener_id);
+                self.review();
+            }
+            SwarmEvent::ExpiredListenAddr { .. } => self.review(),
             _ => {}
         }
+    }
+
+    fn handle_behaviour(&mut self, event: BehaviourEvent) {
+        match event {
+            BehaviourEvent::Streams(established) => self.hand_over(established),
+            BehaviourEvent::Ping(ping::Event { connection, result: Ok(time), .. }) => {
+                if let Some(port) = self.neighbours.port(connection) {
+                    *port.round_trip.lock() = Some(time);
+                }
+            }
+            BehaviourEvent::Punch(dcutr::Event { result: Ok(id), .. }) => {
+                if let Some((connection, _)) = self.unclaimed.remove(&id) {
+                    self.shared.shortcuts.put(connection);
+                }
+            }
+            BehaviourEvent::Directory(event) => {
+                self.lookups.handle(&mut self.swarm.behaviour_mut().directory.inner, event);
+            }
+            event @ (BehaviourEvent::Punch(_)
+            | BehaviourEvent::Relay(_)
+            | BehaviourEvent::Circuits(_)) => tracing::debug!(?event),
+            _ => {}
+        }
+    }
+
+    /// A connection that nobody takes is dropped, which closes it.
+    fn hand_over(&mut self, Established { connection, caller }: Established) {
+        let (id, peer) = (connection.port().id, connection.peer());
+        let reply = self.dialling.remove(&id);
+        self.neighbours.add(&connection, reply.is_some());
+        match reply {
+            Some(reply) => drop(reply.send(Ok(connection))),
+            None if caller => drop(self.unclaimed.insert(id, (connection, Instant::now()))),
+            None => drop(self.shared.accepted.try_send(connection)),
+        }
+        if self.shared.welcome.access.trusts(peer) {
+            self.review();
+        }
+    }
+
+    fn review(&mut self) {
+        let mut listening: Vec<_> = self.swarm.listeners().filter_map(ids::to_socket).collect();
+        listening.sort();
+        let port = listening.first().map_or(0, SocketAddr::port);
+        let announced = self.announce.iter().filter_map(|text| Address::parse(text, port));
+        let public = announced.chain(self.shared.mapped.borrow().map(Address::Ip)).collect();
+        let home = Home { listening: &listening, public };
+        publish(&self.shared.addresses, self.neighbours.review(&mut self.swarm, home));
+        publish(&self.shared.listening, listening);
     }
 }

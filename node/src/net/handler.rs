@@ -29,6 +29,10 @@ pub(super) fn gossip_id(version: u8) -> String {
     format!("/pitchin/gossip/{version}")
 }
 
+pub(super) fn notes_id(version: u8) -> String {
+    format!("/pitchin/notes/{version}")
+}
+
 /// Generous, since a new stream queues behind bulk data. A dead link is noticed much sooner.
 const NEGOTIATION_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -46,6 +50,7 @@ pub(super) struct Close;
 pub(super) struct Inboxes {
     pub incoming: mpsc::Sender<(Purpose, Stream)>,
     pub gossip: mpsc::Sender<Stream>,
+    pub notes: mpsc::Sender<Stream>,
 }
 
 pub(super) struct Handler {
@@ -74,7 +79,8 @@ impl Handler {
         let version = self.version;
         match Purpose::ALL.into_iter().find(|purpose| purpose.id(version) == id) {
             Some(purpose) => drop(self.inboxes.incoming.try_send((purpose, stream))),
-            None if id != VERSIONS => drop(self.inboxes.gossip.try_send(stream)),
+            None if id == gossip_id(version) => drop(self.inboxes.gossip.try_send(stream)),
+            None if id == notes_id(version) => drop(self.inboxes.notes.try_send(stream)),
             None if self.answers.len() < MAX_VERSION_ANSWERS => {
                 self.answers.push(Box::pin(async move {
                     stream.write_all(&[version, version]).await?;
@@ -149,7 +155,7 @@ impl UpgradeInfo for Offered {
 
     fn protocol_info(&self) -> Vec<String> {
         let ids = Purpose::ALL.iter().map(|purpose| purpose.id(self.0));
-        ids.chain([gossip_id(self.0), VERSIONS.into()]).collect()
+        ids.chain([gossip_id(self.0), notes_id(self.0), VERSIONS.into()]).collect()
     }
 }
 

@@ -14,7 +14,7 @@ use libp2p::core::upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade,
 use protocol::ids::ComputerId;
 use yamux::{ConnectionError, Mode};
 
-use super::Trust;
+use super::access::Welcome;
 use super::connection::lost;
 use super::meter::{Death, Meter};
 
@@ -27,7 +27,7 @@ const WINDOW_GROWTH_BYTES: usize = 8 << 20;
 #[derive(Clone)]
 pub(super) struct Upgrade {
     pub peer: Option<ComputerId>,
-    pub trust: Trust,
+    pub welcome: Welcome,
 }
 
 impl Upgrade {
@@ -36,7 +36,9 @@ impl Upgrade {
         let windows = MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH_BYTES;
         config.set_max_num_streams(MAX_STREAMS).set_max_connection_receive_window(Some(windows));
         let death = Death::default();
-        let socket = Meter::new(socket, death.clone(), move || self.peer.is_some_and(&*self.trust));
+        let socket = Meter::new(socket, death.clone(), move || {
+            self.peer.is_some_and(|peer| self.welcome.has(peer))
+        });
         let connection = yamux::Connection::new(socket, config, mode);
         Muxer { connection, death, incoming: VecDeque::new() }
     }

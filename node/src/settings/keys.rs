@@ -93,6 +93,20 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(from.network.mdns),
     },
     Key {
+        name: "network.upnp",
+        about: "Ask the router to forward a port",
+        live: false,
+        read: |to, text| switch(text).map(|on| to.network.upnp = on),
+        show: |from| json!(from.network.upnp),
+    },
+    Key {
+        name: "network.relay",
+        about: "Relay for your communities too",
+        live: false,
+        read: |to, text| switch(text).map(|on| to.network.relay = on),
+        show: |from| json!(from.network.relay),
+    },
+    Key {
         name: "sandbox.backend",
         about: "What runs jobs: auto, builtin or engine",
         live: false,

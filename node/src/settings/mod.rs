@@ -77,6 +77,10 @@ pub struct Network {
     pub announce: Vec<String>,
     /// Whether to look for computers on the local network.
     pub mdns: bool,
+    /// Whether to ask the router to forward the port.
+    pub upnp: bool,
+    /// Whether to relay for communities, as for the keyring.
+    pub relay: bool,
 }
 
 /// How jobs are walled in.
@@ -117,7 +121,13 @@ impl Default for Settings {
             capacity: Capacity::default(),
             images: Images { cache: sandbox::image::Bounds::default().cache },
             jobs: Jobs::default(),
-            network: Network { listen: None, announce: Vec::new(), mdns: true },
+            network: Network {
+                listen: None,
+                announce: Vec::new(),
+                mdns: true,
+                upnp: false,
+                relay: false,
+            },
             sandbox: Sandbox::default(),
             runtimes: Runtimes::default(),
             web: Web::default(),

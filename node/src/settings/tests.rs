@@ -96,6 +96,8 @@ fn every_key_reads_back_what_was_set() {
         "[::1]:9",
         "a.example:1, [::1]:2",
         "no",
+        "yes",
+        "true",
         "engine",
         "unix:///engine.sock",
         "runsc",

@@ -247,11 +247,11 @@ impl Host {
         command
     }
 
-    fn as_root(&self, script: &str) {
+    pub(super) fn as_root(&self, script: &str) {
         Ran::of(self.root_command("sh").args(["-ec", script])).ok();
     }
 
-    fn at_switch(&self, script: &str) {
+    pub(super) fn at_switch(&self, script: &str) {
         let script = script.replace("PORT", &format!("port{}", self.number));
         Ran::of(self.lab.command("sh").args(["-ec", &script])).ok();
     }

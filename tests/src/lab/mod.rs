@@ -7,10 +7,12 @@
 mod cgroups;
 mod gate;
 mod host;
+mod internet;
 mod keyring;
 mod leftovers;
 mod node;
 mod process;
+mod upnp;
 mod wait;
 
 use std::fs::{self, Permissions};
@@ -24,9 +26,11 @@ use std::sync::{Arc, OnceLock};
 use self::cgroups::Cgroups;
 pub use self::gate::GATE;
 pub use self::host::Host;
+pub use self::internet::{Nat, Router};
 pub use self::leftovers::marker;
 pub use self::node::Node;
 pub use self::process::{Ran, Running};
+pub use self::upnp::Gateway;
 pub use self::wait::{PATIENCE, eventually, eventually_some};
 
 /// One network, `10.77.0.0/24`. It lasts as long as any of its hosts.

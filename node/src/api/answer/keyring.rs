@@ -40,8 +40,9 @@ impl Api {
                  to one, and see that `network.listen` is not a loopback address.",
             ),
             Reach::Lan => Some(
-                "The ticket works only on this LAN or VPN. For a computer elsewhere, forward a \
-                 port to this one and name it with `pitchin config set network.announce HOST:PORT`.",
+                "The ticket works only on this LAN or VPN. For a computer elsewhere, pair this \
+                 one with a server that both can reach, turn on `network.upnp`, or forward a port \
+                 here and name it with `pitchin config set network.announce HOST:PORT`.",
             ),
             Reach::Internet => None,
         };

@@ -11,11 +11,13 @@ use crate::api::node::{Computer, GetStatus, Link, NodeStatus};
 use crate::api::record::Relation;
 use crate::api::{Error, Updates};
 use crate::mesh::{self, Mesh};
+use crate::net::{Connection, Route};
 
 impl Api {
     pub(super) async fn status(&self, _: GetStatus, _: &Updates) -> Result<NodeStatus, Error> {
         let daemon = self.daemon();
         let (mesh, view) = (&daemon.mesh, daemon.mesh.view());
+        let addresses = mesh.own_addresses().iter().map(ToString::to_string).collect();
         Ok(daemon.submitting.inspect(|machine, now| {
             let fleet = machine.fleet().iter();
             let mut computers: Vec<_> = fleet.map(|(id, c)| computer(mesh, now, *id, c)).collect();
@@ -28,6 +30,7 @@ impl Api {
                 pid: std::process::id(),
                 version: env!("CARGO_PKG_VERSION").into(),
                 listening: view.listening,
+                addresses,
                 queued_jobs,
                 active_jobs: machine.jobs().len() - queued_jobs,
                 computers,
@@ -44,12 +47,18 @@ fn computer(mesh: &Mesh, now: Instant, id: ComputerId, known: &submitter::Comput
     let capacity = known.profile.as_ref().map(|profile| profile.capacity).unwrap_or_default();
     let abilities = known.profile.as_ref().map(|profile| &profile.abilities);
     let (online, free) = (known.advert(now).is_some(), known.free(now).unwrap_or_default());
+    let link = mesh.link(id).filter(|_| online);
+    let round_trip = link.as_ref().and_then(Connection::round_trip);
     Computer {
         name: known.name.clone(),
         peer_id: mesh::peer_id(id),
         relation: relation(mesh.me(), id),
         online,
-        link: (online && id != mesh.me()).then_some(Link::Direct),
+        link: link.as_ref().map(|link| match link.route() {
+            Route::Direct => Link::Direct,
+            Route::Relayed => Link::Relayed,
+        }),
+        round_trip_ms: round_trip.map(|time| time.as_micros() as f64 / 1000.0),
         cpus: capacity.cpus.as_cores(),
         free_cpus: free.cpus.as_cores(),
         memory_bytes: capacity.memory.0,

@@ -8,11 +8,26 @@ use protocol::wire::{Opening, Step};
 use protocol::worker::SetKey;
 
 use super::attempt::Attempt;
+use super::salvage;
+use crate::blocking;
 use crate::daemon::{JobFolder, RETRY, disk_reserve};
 use crate::transfer::{self, Error, Expect, Meter, Origin};
 
 impl Attempt {
     pub async fn fetch_inputs(&self, work: &Path) -> Result<(), Ending> {
+        if self.is_local() || self.spec.input_size < salvage::WORTH_KEEPING {
+            return self.fetch_all(work).await;
+        }
+        let (home, key) = (self.working.parts.base.home.clone(), self.key);
+        let folder = self.working.folder(key);
+        let fault = |error| Ending::Fault(format!("cannot write to the job's folder: {error}"));
+        // Not on another thread, where it could outlive a cancelled attempt's erasing.
+        salvage::begin(&home, key).map_err(fault)?;
+        self.fetch_all(work).await?;
+        blocking::run(move || salvage::end(&folder)).await.map_err(fault)
+    }
+
+    async fn fetch_all(&self, work: &Path) -> Result<(), Ending> {
         let (home, attempt) = (&self.working.parts.base.home, self.key.attempt);
         let fetching = async {
             if let Some(shared) = self.spec.shared {

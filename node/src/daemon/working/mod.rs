@@ -4,6 +4,7 @@ mod attempt;
 mod inputs;
 mod results;
 mod root;
+mod salvage;
 mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -74,7 +75,11 @@ impl Working {
     pub async fn restore(parts: Arc<Parts>) -> io::Result<Self> {
         let base = parts.base.clone();
         let (results, buried, hardware) = blocking::run(move || {
-            io::Result::Ok((results::sweep(&base.home)?, base.store.buried()?, Hardware::detect()))
+            io::Result::Ok((
+                results::sweep(&base.home, salvage::set_aside)?,
+                base.store.buried()?,
+                Hardware::detect(),
+            ))
         })
         .await?;
         let abilities = parts.base.sandbox.abilities().borrow().clone();
@@ -91,6 +96,11 @@ impl Working {
             ),
         };
         let working = Self { parts, hardware: hardware.into(), state: Mutex::new(state).into() };
+        let home = working.parts.base.home.clone();
+        working.parts.spawn(async move {
+            tokio::time::sleep(salvage::KEPT_FOR).await;
+            blocking::run(move || salvage::expire(&home)).await;
+        });
         working.measure();
         Ok(working)
     }
@@ -181,7 +191,7 @@ impl Working {
     /// Deletes every attempt that has no result. Nothing may be running.
     pub async fn discard_unfinished(&self) {
         let home = self.parts.base.home.clone();
-        blocking::run(move || results::sweep(&home)).await.ok();
+        blocking::run(move || results::sweep(&home, |_, _| false)).await.ok();
     }
 
     pub async fn send_logs(&self, key: Key, past: LogSizes, stream: Stream) {

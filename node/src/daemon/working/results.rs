@@ -28,13 +28,17 @@ pub fn erase(folder: &WorkFolder) {
     }
 }
 
-/// Erases every folder that holds no result, and gives the results.
-pub fn sweep(home: &Home) -> io::Result<Vec<(Key, Box<Outcome>)>> {
+/// Erases every folder that holds no result and that `spare` does not take, and gives the results.
+pub fn sweep(
+    home: &Home,
+    spare: impl Fn(&Home, &WorkFolder) -> bool,
+) -> io::Result<Vec<(Key, Box<Outcome>)>> {
     let mut results = Vec::new();
     for entry in fs::read_dir(home.work())? {
         let folder = WorkFolder(entry?.path());
         match fs::read(folder.result()).ok().and_then(|bytes| codec::decode(&bytes).ok()) {
             Some(result) => results.push(result),
+            None if spare(home, &folder) => {}
             None => erase(&folder),
         }
     }

@@ -20,7 +20,7 @@ use self::seat::{Arrival, Seat};
 use self::topic::Topic;
 pub use self::topic::{Judgement, Rumour};
 use super::Connection;
-use super::connection::Port;
+use super::port::Port;
 
 /// The largest message. A larger one is not published.
 pub const MAX_RUMOUR_BYTES: usize = 60 << 10;

@@ -21,8 +21,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::topic::{Handler, Listener, Topic};
 use super::{Rumour, TopicId};
-use crate::net::connection::Port;
 use crate::net::handler::gossip_id;
+use crate::net::port::Port;
 
 /// How often gossipsub is given a turn while nothing arrives. Its heartbeat is once a second.
 const TICK: Duration = Duration::from_millis(500);

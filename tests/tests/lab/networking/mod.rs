@@ -1,5 +1,10 @@
 //! Sockets, and links that break.
 
+mod peers;
+mod reach;
+mod resume;
+mod time;
+
 use pitchin_tests::lab::{Lab, Node, Running, eventually};
 
 /// Its host's TCP and UDP sockets, as `tcp 0.0.0.0:4100`, but for those that are winding down.
@@ -16,6 +21,16 @@ fn paired(lab: &Lab, mdns: &str) -> [Node; 2] {
     }
     nodes[0].pair(&nodes[1]);
     nodes
+}
+
+/// The addresses that it gives to others, as JSON.
+fn addresses(node: &Node) -> String {
+    node.json(["status"])["addresses"].to_string()
+}
+
+#[track_caller]
+fn wait_for_address(node: &Node, part: &str) {
+    eventually(&format!("{} gives out {part}", node.name()), || addresses(node).contains(part));
 }
 
 fn wait_to_lose(node: &Node, other: &Node) {

@@ -1,0 +1,82 @@
+//! This computer's reservations, by which others can reach it through a relay.
+//!
+//! They are kept even where AutoNAT has got through, since some routers let in only those whom
+//! this computer has dialled. None is given up before its connection ends: libp2p panics if that
+//! crosses with the relay's answer.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use libp2p::Swarm;
+use libp2p::core::transport::ListenerId;
+use protocol::address::Address;
+use protocol::ids::ComputerId;
+use protocol::reach::MAX_RELAYS;
+use tokio::time::Instant;
+
+use super::ids;
+use super::stack::Behaviour;
+
+/// Before a relay that has refused, or has gone, is asked again.
+const PAUSE: Duration = Duration::from_secs(2);
+
+/// A neighbour that will relay for this computer.
+pub(super) struct Offer {
+    pub relay: ComputerId,
+    pub at: Address,
+    pub sibling: bool,
+}
+
+enum Reservation {
+    Asked(ListenerId),
+    Held(ListenerId),
+    Lost(Instant),
+}
+
+#[derive(Default)]
+pub(super) struct Relays(BTreeMap<ComputerId, Reservation>);
+
+impl Relays {
+    /// Takes up the best offers, and gives the addresses that work.
+    pub fn keep(&mut self, swarm: &mut Swarm<Behaviour>, mut offers: Vec<Offer>) -> Vec<Address> {
+        self.0.retain(|_, it| !matches!(it, Reservation::Lost(when) if when.elapsed() > PAUSE));
+        offers.retain(|offer| !matches!(self.0.get(&offer.relay), Some(Reservation::Lost(_))));
+        offers.sort_by_key(|Offer { relay, at, sibling }| {
+            Reverse((at.reach(), *sibling, self.0.contains_key(relay)))
+        });
+        let (mut taken, mut addresses) = (Vec::new(), Vec::new());
+        for Offer { relay, at, .. } in offers {
+            if taken.len() == MAX_RELAYS || taken.contains(&relay) {
+                continue;
+            }
+            taken.push(relay);
+            let ask = || match swarm.listen_on(ids::circuit(relay)) {
+                Ok(listener) => Reservation::Asked(listener),
+                Err(_) => Reservation::Lost(Instant::now()),
+            };
+            if let Reservation::Held(_) = self.0.entry(relay).or_insert_with(ask) {
+                addresses.push(Address::relayed(relay, &at));
+            }
+        }
+        addresses
+    }
+
+    pub fn granted(&mut self, listener: ListenerId) {
+        self.set(listener, Reservation::Held(listener));
+    }
+
+    pub fn lost(&mut self, listener: ListenerId) {
+        self.set(listener, Reservation::Lost(Instant::now()));
+    }
+
+    fn set(&mut self, listener: ListenerId, new: Reservation) {
+        let is_it = |it: &&mut Reservation| match it {
+            Reservation::Asked(id) | Reservation::Held(id) => *id == listener,
+            Reservation::Lost(_) => false,
+        };
+        if let Some(reservation) = self.0.values_mut().find(is_it) {
+            *reservation = new;
+        }
+    }
+}

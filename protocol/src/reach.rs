@@ -1,0 +1,163 @@
+//! What neighbours tell each other so that others can reach them, and what follows from it.
+//!
+//! A neighbour is a connected computer that is trusted: a sibling, or a proven member of a
+//! community. All that it says here is a hint, since a dial proves who answers.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::{self, Address, MAX_ADDRESSES, Reach};
+use crate::ids::ComputerId;
+
+/// The most relays that a computer names among its addresses.
+pub const MAX_RELAYS: usize = 2;
+
+/// The most computers that one [`Note`] can vouch for.
+pub const MAX_VOUCHED: usize = 128;
+
+crate::messages! {
+    /// A message on a stream of notes.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum NoteMessage {
+        /// Replaces the last.
+        0x0181 => Note(Note),
+    }
+}
+
+/// What one end of a connection has to say to the other.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    /// Where the receiver's packets come from. `None` through a relay.
+    pub seen_at: Option<IpAddr>,
+    /// Where the sender can be dialled.
+    pub addresses: Vec<Address>,
+    /// Those of them that are known to work from outside its network.
+    pub public: Vec<Address>,
+    /// Whether the sender will relay for the receiver.
+    pub relays: bool,
+    /// Computers that the sender trusts and that come to it through the receiver, who is asked not
+    /// to ration them as strangers.
+    pub vouched: Vec<ComputerId>,
+}
+
+impl Note {
+    /// Room for the largest honest note.
+    pub const MAX_BYTES: usize = 8 << 10;
+
+    /// Without what no honest sender would have put in it.
+    pub fn checked(mut self) -> Self {
+        self.addresses = address::distinct(&self.addresses);
+        self.public = address::distinct(self.public.iter().filter(|it| !it.is_relayed()));
+        self.vouched.truncate(MAX_VOUCHED);
+        self
+    }
+
+    /// The receiver's address as seen from beyond its own network, if the sender at `remote` is
+    /// there. Only such a neighbour can tell whether the receiver can be dialled from outside.
+    pub fn outside_view(&self, remote: IpAddr, listening: &[SocketAddr]) -> Option<IpAddr> {
+        let seen = self.seen_at.filter(|&seen| address::site(seen) != address::site(remote))?;
+        let translated = !listening.iter().any(|socket| socket.ip() == seen);
+        (translated || Address::Ip((seen, 1).into()).reach() == Reach::Internet).then_some(seen)
+    }
+
+    /// Where others can find the sender as a relay. `dialled` is an address at which the receiver
+    /// has reached it from outside its network.
+    pub fn relay_at(&self, dialled: Option<SocketAddr>) -> Option<Address> {
+        let all = self.public.iter().cloned().chain(dialled.map(Address::Ip));
+        all.rev().max_by_key(Address::reach).filter(|_| self.relays)
+    }
+}
+
+/// What a computer gives out, the most promising first. Loopback is given only where there is
+/// nothing else, and the relays always have a place.
+pub fn own_addresses(
+    public: &[Address],
+    listening: &[SocketAddr],
+    relayed: &[Address],
+) -> Vec<Address> {
+    let (mut local, mut outer): (Vec<_>, Vec<_>) =
+        listening.iter().copied().partition(|socket| socket.ip().is_loopback());
+    outer.retain(|&socket| Address::Ip(socket).can_be_dialled());
+    if outer.is_empty() {
+        outer.append(&mut local);
+    }
+    // Container bridges take 172.16/12, and a host can have more of them than a ticket holds.
+    let global = |socket: SocketAddr| Address::Ip(socket).reach() == Reach::Internet;
+    let first_v6 = outer.iter().copied().find(|&socket| socket.is_ipv6() && global(socket));
+    outer.sort_by_key(|&socket| match socket {
+        SocketAddr::V4(v4) if matches!(v4.ip().octets(), [172, 16..32, ..]) => 2,
+        SocketAddr::V4(_) => 0,
+        SocketAddr::V6(_) if Some(socket) == first_v6 => 1,
+        SocketAddr::V6(_) => 3,
+    });
+    let outer: Vec<_> = outer.into_iter().map(Address::Ip).collect();
+    let mut all = address::distinct(public.iter().chain(&outer));
+    let relayed = &relayed[..relayed.len().min(MAX_RELAYS)];
+    all.truncate(MAX_ADDRESSES - relayed.len());
+    all.extend_from_slice(relayed);
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::Message;
+
+    fn at(text: &str) -> Address {
+        Address::parse(text, 7).unwrap()
+    }
+
+    fn socket(ip: &str) -> SocketAddr {
+        SocketAddr::new(ip.parse().unwrap(), 7)
+    }
+
+    #[test]
+    fn container_bridges_crowd_out_neither_ipv6_nor_a_relay() {
+        let mut listening: Vec<_> = (17..30).map(|n| socket(&format!("172.{n}.0.1"))).collect();
+        listening.extend(["127.0.0.1", "fe80::1", "2001:db8::1", "192.168.1.4"].map(socket));
+        let relayed = Address::relayed(ComputerId([1; 32]), &at("203.0.113.7"));
+        let all = own_addresses(&[at("desk.example")], &listening, std::slice::from_ref(&relayed));
+        assert_eq!(all[..3], ["desk.example", "192.168.1.4", "2001:db8::1"].map(at));
+        assert_eq!((all.len(), all.last()), (MAX_ADDRESSES, Some(&relayed)));
+    }
+
+    #[test]
+    fn a_neighbour_on_the_same_lan_has_no_view_from_outside() {
+        let listening = ["192.168.1.4", "2001:db8:1::4"].map(socket);
+        for (seen, remote, outside) in [
+            ("192.168.1.4", "192.168.1.5", false),
+            ("2001:db8:1::4", "2001:db8:1::5", false),
+            ("2001:db8:1::4", "2001:db8:2::5", true),
+            ("203.0.113.7", "198.51.100.1", true),
+        ] {
+            let note = Note { seen_at: seen.parse().ok(), ..Note::default() };
+            let view = note.outside_view(remote.parse().unwrap(), &listening);
+            assert_eq!(view.is_some(), outside, "{seen} from {remote}");
+        }
+    }
+
+    #[test]
+    fn a_relay_is_named_by_the_address_that_reaches_furthest() {
+        let mut note = Note { public: vec![at("desk.local")], ..Note::default() };
+        let dialled = Some(socket("203.0.113.7"));
+        assert_eq!(note.relay_at(dialled), None);
+        note.relays = true;
+        assert_eq!(note.relay_at(dialled), Some(at("203.0.113.7")));
+        note.public.push(at("desk.example"));
+        assert_eq!(note.relay_at(dialled), Some(at("desk.example")));
+    }
+
+    #[test]
+    fn the_bytes_are_frozen() {
+        let note = Note {
+            seen_at: "203.0.113.7".parse().ok(),
+            addresses: vec![Address::relayed(ComputerId([1; 32]), &at("::1"))],
+            public: vec![at("desk.example")],
+            relays: true,
+            vouched: vec![ComputerId([2; 32])],
+        };
+        let bytes = NoteMessage::Note(note).to_frame().to_bytes();
+        insta::assert_snapshot!(data_encoding::HEXLOWER.encode(&bytes));
+    }
+}
