@@ -46,9 +46,10 @@ pub fn a_lent_job_gives_way_and_its_image_goes_with_it(bench: &mut Bench) {
 
     // An engine's filter must let its first process set the class, so a job can set it back.
     let undo = if bench.target.backend == Backend::Engine { "" } else { "ionice -c 2 -p $$" };
+    // Nothing starts after the forks, which may not all be reaped yet.
     let script = format!(
-        "seen=$(probe allocate out/file; probe forks 100); renice -n -19 -p $$; {undo}
-         echo $seen; exec sleep 600"
+        "sleep 600 & renice -n -19 -p $$; {undo}
+         echo $(probe allocate out/file; probe forks 100); wait"
     );
     let mut job = bench.job(&script);
     (job.lent, job.limits.processes) = (true, 32);
