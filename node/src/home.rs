@@ -151,6 +151,16 @@ impl Home {
         self.path.join("allowed.json")
     }
 
+    /// The folder of the person's task files, which need not exist.
+    pub fn tasks(&self) -> PathBuf {
+        self.path.join("tasks")
+    }
+
+    /// The port and the token of HTTP on loopback, once that has been used.
+    pub fn web(&self) -> PathBuf {
+        self.path.join("web.json")
+    }
+
     /// The settings, which need not exist.
     pub fn config(&self) -> PathBuf {
         self.path.join(CONFIG_FILE)
@@ -201,11 +211,11 @@ impl Home {
     }
 }
 
-/// What a folder that is meant as a new home may hold: settings written ahead, a file that the
-/// shell made for our output, and the litter of file systems and file managers.
+/// What a folder that is meant as a new home may hold: settings and tasks written ahead, a file
+/// that the shell made for our output, and the litter of file systems and file managers.
 fn harmless(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
-    [CONFIG_FILE, "lost+found", ".DS_Store", "desktop.ini"].contains(&&*name)
+    [CONFIG_FILE, "tasks", "lost+found", ".DS_Store", "desktop.ini"].contains(&&*name)
         || name.starts_with(DRAFT_PREFIX)
         || name.ends_with(".log")
 }

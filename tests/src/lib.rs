@@ -1,5 +1,6 @@
 //! A lab of real pitchin processes on hosts made of network namespaces.
 
+pub mod assistant;
 pub mod engine;
 pub mod images;
 pub mod lab;

@@ -17,7 +17,12 @@ pub fn parts() -> PathBuf {
 
 /// The runtimes' part called `name`.
 pub fn part(name: &str) -> PathBuf {
-    let part = parts().join("runtimes").join(name);
+    fetched(&format!("runtimes/{name}"))
+}
+
+/// What a program in `tests/fetch` has put at `path`.
+pub fn fetched(path: &str) -> PathBuf {
+    let part = parts().join(path);
     assert!(part.exists(), "there is no {part:?}; `tests/run` fetches it, and needs micromamba");
     part
 }

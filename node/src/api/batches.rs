@@ -19,7 +19,6 @@ use super::jobs::{Out, Plan, Removed, Saved, Submit, Terms};
 use super::record::Waiting;
 
 calls! {
-    RunBatch = "batch.run" => BatchRecord;
     Start = "batch.start" => BatchRecord;
     DryRun = "batch.dry_run" => Plan;
     Find = "batch.find" => Option<JobId>;
@@ -115,6 +114,8 @@ pub enum Work {
         id: String,
         /// The inputs that all items share.
         defaults: Inputs,
+        /// Where a relative path among the inputs starts.
+        folder: OsString,
         /// What is stated here replaces what the task states.
         terms: Box<Terms>,
     },
@@ -193,8 +194,6 @@ pub struct Retry {
     pub terms: Terms,
     /// Whether outputs may replace files that are there.
     pub overwrite: bool,
-    /// Whether an assistant asks, who may not run again what the person started with [`Start`].
-    pub confined: bool,
 }
 
 /// Copies the outputs of a batch that has ended to a folder, merged.

@@ -47,6 +47,8 @@ pub struct Submit {
     pub gitignore: bool,
     /// A file in the home's spool folder that holds its standard input. The node takes it away.
     pub stdin: Option<OsString>,
+    /// Its standard input, if that is short and in no file.
+    pub stdin_text: Option<String>,
     /// Where outputs go.
     pub out: Out,
     /// Whether outputs may replace files that are there.
@@ -82,6 +84,7 @@ impl Submit {
             exclude: Vec::new(),
             gitignore: false,
             stdin: None,
+            stdin_text: None,
             out,
             overwrite: false,
             terms: Terms::default(),
@@ -159,14 +162,20 @@ pub enum Out {
     Under(OsString),
     /// Into this folder, which an assistant named, and which must lie in an allowed one.
     Allowed(OsString),
+    /// Into the file store, by way of the job's own folder inside this one, which the node names.
+    Store(OsString),
 }
 
 impl Out {
+    /// The file store, as a caller asks for it.
+    pub const STORE: Self = Self::Store(OsString::new());
+
     /// The folder for the outputs of `job`.
     pub fn folder(&self, job: JobId) -> PathBuf {
         match self {
             Self::Folder(folder) | Self::Allowed(folder) => folder.into(),
             Self::Under(parent) => Path::new(parent).join(job.to_string()),
+            Self::Store(jobs) => Path::new(jobs).join(job.to_string()).join("out"),
         }
     }
 }

@@ -2,6 +2,7 @@
 //! once.
 
 mod answer;
+pub mod assistant;
 pub mod batches;
 mod call;
 mod error;
@@ -11,6 +12,8 @@ pub mod jobs;
 pub mod keyring;
 pub mod node;
 pub mod record;
+pub mod schema;
+pub mod tasks;
 
 pub use answer::Api;
 pub use call::{Activity, Call, Progress, Tally, Update, Updates};

@@ -9,6 +9,7 @@ use super::record::Relation;
 
 calls! {
     GetStatus = "node.status" => NodeStatus;
+    GetMcpUrl = "node.mcp_url" => McpUrl;
     Reload = "node.reload" => ();
     Stop = "node.stop" => ();
 }
@@ -16,6 +17,19 @@ calls! {
 /// This node, and every computer that it knows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GetStatus;
+
+/// Where MCP is served over HTTP. It is served from now on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetMcpUrl;
+
+/// What a client needs for MCP over HTTP.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct McpUrl {
+    /// On loopback.
+    pub url: String,
+    /// For `Authorization: Bearer`.
+    pub token: String,
+}
 
 /// Reads the settings again, and takes up `name`, `capacity.*`, `jobs.*` and `web.*` at once.
 #[derive(Debug, Clone, Serialize, Deserialize)]

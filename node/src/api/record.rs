@@ -1,7 +1,7 @@
 //! The job record: one shape for every face. Fields are only ever added.
 
 use jiff::Timestamp;
-use protocol::ids::{Blake3, JobId};
+use protocol::ids::{Blake3, FileId, JobId};
 use protocol::job::{Backend, ErrorCode, Limit, Status};
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +111,9 @@ pub struct Output {
     pub size: u64,
     /// Of the whole file.
     pub blake3: Blake3,
+    /// While it is in the file store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_id: Option<FileId>,
 }
 
 /// Something that was not carried over.

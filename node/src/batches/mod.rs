@@ -35,8 +35,6 @@ pub struct Batches {
     pub(crate) keys: Arc<Mutex<()>>,
     /// Held from looking a call up until its batch is on disk.
     pub(crate) admitting: Arc<Mutex<()>>,
-    /// Where results are served, if they are.
-    pub(crate) results_url: Arc<parking_lot::RwLock<Option<String>>>,
 }
 
 impl Batches {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use schemars::{JsonSchema, schema_for};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,6 +11,7 @@ use url::Url;
 use super::error::tame;
 use super::http;
 use super::research::Research;
+use crate::api::schema::{self, Schema};
 use crate::api::{Error, ErrorKind};
 
 /// One web task.
@@ -20,7 +21,7 @@ pub struct Task {
     pub id: &'static str,
     /// What it does, and what its rows hold.
     pub description: &'static str,
-    schema: fn() -> Value,
+    schema: fn() -> Schema,
     check: fn(Value) -> Result<Work, String>,
 }
 
@@ -71,7 +72,7 @@ impl Task {
         Self {
             id,
             description,
-            schema: || schema_for!(I).into(),
+            schema: schema::of::<I>,
             check: |inputs| I::deserialize(inputs).map_err(|e| tame(&e.to_string()))?.check(),
         }
     }
@@ -82,7 +83,7 @@ impl Task {
     }
 
     /// The JSON Schema of its inputs.
-    pub fn schema(&self) -> Value {
+    pub fn schema(&self) -> Schema {
         (self.schema)()
     }
 

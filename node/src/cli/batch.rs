@@ -86,7 +86,8 @@ impl Batch {
             work: match self.task {
                 Some(id) => {
                     let (defaults, terms) = (Inputs::from_iter(self.input), Box::new(job.terms));
-                    Work::Task { id, defaults, terms }
+                    let folder = super::options::absolute(Path::new("."))?;
+                    Work::Task { id, defaults, folder, terms }
                 }
                 None => Work::Command(Box::new(Submit { key: None, ..job })),
             },

@@ -35,6 +35,7 @@ commands! {
     Retry(run),
     Save(jobs),
     Rm(jobs),
+    Tasks(tasks),
     Image(image),
     Status(status),
     Pair(pair),
@@ -42,6 +43,7 @@ commands! {
     Keyring(keyring),
     Up(node),
     Down(node),
+    Mcp(mcp),
     Allow(allow),
     Config(config),
 }

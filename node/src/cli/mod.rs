@@ -20,6 +20,7 @@ mod interrupt;
 mod items;
 mod jobs;
 mod keyring;
+mod mcp;
 mod node;
 mod options;
 mod pair;
@@ -29,6 +30,7 @@ mod run;
 mod status;
 mod stdin;
 mod table;
+mod tasks;
 mod usage;
 
 use std::path::PathBuf;

@@ -194,8 +194,7 @@ impl Retry {
     pub async fn run(self, cx: &Context) -> Outcome {
         let terms = Terms::from(self.terms);
         if let Some(batch) = batches::named(cx, &self.id).await? {
-            let again =
-                api::batches::Retry { batch, terms, overwrite: self.overwrite, confined: false };
+            let again = api::batches::Retry { batch, terms, overwrite: self.overwrite };
             return batches::attend(cx, again, Whose::Retried, self.detach).await;
         }
         let stated = terms.wants;

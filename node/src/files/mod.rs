@@ -5,11 +5,13 @@
 //! [`Bounds::retention`], or to make room, the least recently used first, unless something has a
 //! [`Hold`] on it. All calls but [`Files::hold`] block.
 
+mod base64;
 mod draft;
 mod error;
 mod hold;
 mod index;
 mod name;
+mod outputs;
 #[cfg(test)]
 mod tests;
 
@@ -24,12 +26,14 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use protocol::ids::{Blake3, FileId};
 use protocol::units::Bytes;
 
+pub use self::base64::decode;
 pub use self::draft::Draft;
 pub use self::error::FileError;
 pub use self::hold::Hold;
 use self::hold::Holds;
 use self::index::Index;
 pub use self::name::Name;
+pub use self::outputs::MAX_MOVED;
 use crate::api::files::FileInfo;
 use crate::api::jobs::Input;
 use crate::home::Home;

@@ -6,9 +6,9 @@ use super::{lock, log};
 use crate::api::node::Stop;
 use crate::api::{self, Api, Call, ErrorKind, Updates};
 use crate::home::Home;
-use crate::os;
 use crate::settings::Settings;
 use crate::socket::{Handler, Server};
+use crate::{os, web};
 
 /// Makes this process the node of `home`, and blocks until it has wound down. The process should
 /// then end, which frees the home for the next. `on_claimed` may still change the settings.
@@ -37,6 +37,7 @@ async fn live(
 ) -> Result<(), api::Error> {
     let asked_to_end = os::asked_to_end().map_err(|error| cannot("hear signals", home, error))?;
     let api = Api::start(home.clone(), settings).await?;
+    web::start(&api).await;
     let server = Server::bind(home).map_err(|error| cannot("open its socket", home, error))?;
     let stopping = CancellationToken::new();
     let door = Door { api: api.clone(), stopping: stopping.clone() };

@@ -149,6 +149,13 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(from.runtimes.node),
     },
     Key {
+        name: "http.listen",
+        about: "The loopback IP:PORT of MCP over HTTP, and of pages",
+        live: false,
+        read: |to, text| loopback(text).map(|address| to.http_listen = Some(address)),
+        show: |from| json!(from.http_listen),
+    },
+    Key {
         name: "web.enabled",
         about: "Let web tasks such as fetch and crawl run",
         live: true,
@@ -274,6 +281,11 @@ fn switch(text: &str) -> Result<bool, String> {
 fn address(text: &str) -> Result<SocketAddr, String> {
     let advice = "write it like 0.0.0.0:7400 or [::1]:7400";
     text.parse().map_err(|_| format!("{text:?} is not an IP address and a port; {advice}"))
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, String> {
+    let address = text.parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
+    address.ok_or_else(|| format!("{text:?} is not on loopback; write it like 127.0.0.1:7401"))
 }
 
 fn items(text: &str) -> impl Iterator<Item = &str> {

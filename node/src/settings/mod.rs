@@ -39,6 +39,8 @@ pub struct Settings {
     pub sandbox: Sandbox,
     /// `runtimes.*`.
     pub runtimes: Runtimes,
+    /// `http.listen`. Unstated: a free port of 127.0.0.1, which is remembered.
+    pub http_listen: Option<SocketAddr>,
     /// `web.*`.
     pub web: Web,
 }
@@ -130,6 +132,7 @@ impl Default for Settings {
             },
             sandbox: Sandbox::default(),
             runtimes: Runtimes::default(),
+            http_listen: None,
             web: Web::default(),
         }
     }

@@ -104,6 +104,7 @@ fn every_key_reads_back_what_was_set() {
         "off",
         "py:3",
         "js:22",
+        "127.0.0.1:7401",
         "on",
         "[::1]:80, 10.0.0.0/8, nas",
     ];

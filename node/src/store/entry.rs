@@ -12,6 +12,7 @@ use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::api::jobs::{Input, Out};
+use crate::files::MAX_MOVED;
 use crate::transfer::{self, Delivery};
 
 /// A job in full.
@@ -110,14 +111,22 @@ impl Local {
         }
     }
 
+    /// The folder in which the person finds its outputs.
+    pub fn output_path(&self) -> Option<String> {
+        let delivered = self.delivered.as_ref().filter(|_| !matches!(self.out, Out::Store(_)));
+        delivered.map(|done| done.path.to_string_lossy().into())
+    }
+
     /// Its outputs, if the result cache should keep a copy.
     pub fn worth_caching(&self) -> Option<&Delivered> {
         self.delivered.as_ref().filter(|done| self.reuse.work.is_some() && done.size <= MAX_CACHED)
     }
 
-    /// The size of that copy.
+    /// The size of that copy, and of outputs that were too many for the file store.
     pub fn cached_size(&self) -> Bytes {
-        self.worth_caching().map_or(Bytes::ZERO, |done| done.size)
+        let stayed = self.delivered.as_ref().filter(|done| done.files > MAX_MOVED as u64);
+        let stayed = stayed.filter(|_| matches!(self.out, Out::Store(_)));
+        self.worth_caching().into_iter().chain(stayed).map(|done| done.size).sum()
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use protocol::codec;
+use protocol::files::Kind;
 use protocol::ids::Blake3;
 
 use super::source::Source;
@@ -24,6 +25,19 @@ pub fn fingerprint(manifest: &Path) -> Result<Blake3, Error> {
             bytes.resize(STEP_BYTES.min(size - offset) as usize, 0);
             source.read(&item, offset, &mut bytes)?;
             hasher.update(&bytes);
+        }
+    }
+    Ok(hasher.finalize().into())
+}
+
+/// Covers each file's path, size and time, and reads none of them. Blocks.
+pub fn stamp(manifest: &Path) -> Result<Blake3, Error> {
+    let mut hasher = blake3::Hasher::new();
+    for item in manifest::read(manifest)? {
+        let entry = item?.entry;
+        // A folder that only leads to inputs has the time of the listing.
+        if entry.kind != Kind::Folder {
+            hasher.update(&codec::encode(&entry));
         }
     }
     Ok(hasher.finalize().into())

@@ -60,7 +60,8 @@ pub fn outputs(state: &Path, offset: usize, limit: usize) -> io::Result<Vec<Outp
     let mut outputs = Vec::new();
     for frame in files.skip(offset).take(limit) {
         if let Some(Record::File((entry, blake3))) = records::decode(&frame?)? {
-            outputs.push(Output { path: entry.path.to_text(), size: entry.size(), blake3 });
+            let (path, size) = (entry.path.to_text(), entry.size());
+            outputs.push(Output { path, size, blake3, file_id: None });
         }
     }
     Ok(outputs)

@@ -150,7 +150,8 @@ impl Wants {
         }
     }
 
-    fn check(&self) -> Result<(), SpecError> {
+    /// Fails if a limit is so low or so high that it cannot be meant.
+    pub fn check(&self) -> Result<(), SpecError> {
         at_least("cpus", self.cpus, Cpus(10), |cpus| cpus.to_string())?;
         at_least("memory", self.memory, Bytes::mib(6), |size| size.to_string())?;
         at_least("disk", self.disk, Self::LEAST_DISK, |size| size.to_string())?;

@@ -30,8 +30,13 @@ pub(super) fn inputs(base: &Base, inputs: &mut [Input]) -> Result<Vec<Hold>, Err
 
 /// Judges `out`, and pins it to the place that was judged. Blocks.
 pub(super) fn out(base: &Base, out: &mut Out) -> Result<(), Error> {
-    if let Out::Allowed(folder) = out {
-        *folder = Allowed::load(&base.home)?.check_for_results(Path::new(folder))?.path().into();
+    match out {
+        Out::Allowed(folder) => {
+            *folder =
+                Allowed::load(&base.home)?.check_for_results(Path::new(folder))?.path().into();
+        }
+        Out::Store(jobs) => *jobs = base.home.jobs().into(),
+        Out::Folder(_) | Out::Under(_) => {}
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Makes the job record.
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use protocol::ids::ComputerId;
@@ -10,7 +11,8 @@ use protocol::units::Bytes;
 
 use super::Api;
 use super::status::relation;
-use crate::api::record::{JobError, JobRecord, RanOn, Skipped, Timings, Usage};
+use crate::api::jobs::Out;
+use crate::api::record::{JobError, JobRecord, Output, RanOn, Skipped, Timings, Usage};
 use crate::api::{Activity, Error, ErrorKind};
 use crate::daemon::logs::{Channel, Logs};
 use crate::daemon::{JobFolder, Sight};
@@ -18,7 +20,7 @@ use crate::store::Entry;
 use crate::{blocking, transfer};
 
 /// The most outputs in one reply.
-pub(super) const OUTPUTS_PAGE: usize = 1000;
+const OUTPUTS_PAGE: usize = 1000;
 /// The most of each log in a record.
 const EXCERPT_BYTES: usize = 64 << 10;
 const GAP: &str = "\n[…]\n";
@@ -43,17 +45,32 @@ impl Api {
             }
             return Ok(record);
         };
+        let (api, out) = (self.clone(), local.out.clone());
         let reading = blocking::run(move || {
             let (stdout, stderr) =
                 (excerpt(&logs, Channel::Stdout)?, excerpt(&logs, Channel::Stderr)?);
             record.truncated |= stdout.1 || stderr.1;
             (record.stdout, record.stderr) = (stdout.0, stderr.0);
             if let Some((index, _)) = delivered {
-                record.outputs = transfer::outputs(&index, 0, OUTPUTS_PAGE)?;
+                record.outputs = api.outputs(&index, &out, 0)?;
             }
             Ok(record)
         });
         reading.await.map_err(cannot_read)
+    }
+
+    /// A page of the outputs that `index` lists. Blocks.
+    pub(super) fn outputs(
+        &self,
+        index: &Path,
+        out: &Out,
+        offset: usize,
+    ) -> io::Result<Vec<Output>> {
+        let mut outputs = transfer::outputs(index, offset, OUTPUTS_PAGE)?;
+        if let Out::Store(_) | Out::Allowed(_) = out {
+            self.base.files.identify(&mut outputs);
+        }
+        Ok(outputs)
     }
 
     /// The logs that stand for `job`: its result's, else those of its latest attempt that has any.
@@ -113,7 +130,7 @@ pub(super) fn outline(me: ComputerId, sight: &Sight) -> JobRecord {
         stderr: String::new(),
         truncated: dropped > Bytes::ZERO,
         dropped_bytes: dropped.0,
-        output_path: local.delivered.as_ref().map(|done| done.path.to_string_lossy().into()),
+        output_path: local.output_path(),
         outputs: Vec::new(),
         output_count: local.delivered.as_ref().map_or(0, |done| done.files),
         output_bytes: local.delivered.as_ref().map_or(0, |done| done.size.0),

@@ -3,7 +3,7 @@
 use std::io::{self, Read as _, Seek, SeekFrom};
 use std::path::{self, Path};
 
-use data_encoding::{BASE64, BASE64_NOPAD};
+use data_encoding::BASE64;
 use protocol::units::Bytes;
 
 use super::Api;
@@ -15,7 +15,7 @@ use crate::api::files::{
 use crate::api::node::GetStatus;
 use crate::api::record::Relation;
 use crate::api::{Error, ErrorKind, Updates};
-use crate::files::{FileError, Files, Name};
+use crate::files::{FileError, Files, Name, decode};
 use crate::home::Home;
 use crate::{blocking, transfer};
 
@@ -109,20 +109,6 @@ fn upload(home: &Home, files: &Files, call: Upload) -> Result<FileInfo, Error> {
         )));
     }
     Ok(files.put(&content[..], name.ok_or(FileError::Name)?)?)
-}
-
-/// Takes base64 as programs write it: wrapped or not, padded or not, in either alphabet.
-fn decode(base64: &str) -> Result<Vec<u8>, Error> {
-    let digits = base64.trim_end_matches(|c: char| c == '=' || c.is_ascii_whitespace()).bytes();
-    let digits = digits.filter(|digit| !digit.is_ascii_whitespace()).map(|digit| match digit {
-        b'-' => b'+',
-        b'_' => b'/',
-        digit => digit,
-    });
-    BASE64_NOPAD.decode(&digits.collect::<Vec<_>>()).map_err(|error| {
-        ErrorKind::Usage
-            .because(format_args!("the content is not base64: {error}; encode it again"))
-    })
 }
 
 fn list(home: &Home, files: &Files, call: List) -> Result<Listing, Error> {

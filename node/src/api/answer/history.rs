@@ -1,18 +1,20 @@
 //! Finds, lists, saves and forgets jobs.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::submitter::Job;
+use tempfile::TempDir;
 
 use super::Api;
-use super::describe::{OUTPUTS_PAGE, outline};
+use super::describe::outline;
 use crate::api::jobs::{Jobs, List, ListOutputs, Out, Remove, Removed, Save, Saved, Show};
 use crate::api::record::{JobRecord, Output};
 use crate::api::{Error, ErrorKind, Updates};
 use crate::daemon::{JobFolder, Sight};
+use crate::files::FileError;
 use crate::store::{Delivered, Entry, Local};
 use crate::{blocking, transfer};
 
@@ -103,7 +105,8 @@ impl Api {
     ) -> Result<Vec<Output>, Error> {
         let entry = self.sight(call.job).await?.entry;
         let Some((index, _)) = self.delivered(&entry) else { return Ok(Vec::new()) };
-        let page = blocking::run(move || transfer::outputs(&index, call.offset, OUTPUTS_PAGE));
+        let api = self.clone();
+        let page = blocking::run(move || api.outputs(&index, &entry.local.out, call.offset));
         // The index goes with the job's logs, when those make room for newer ones.
         Ok(page.await.unwrap_or_default())
     }
@@ -128,9 +131,12 @@ impl Api {
             return Err(ErrorKind::NotFound.because(format_args!("job {id} {why}")));
         };
         if !unfinished {
-            let from = PathBuf::from(delivered.path);
-            let copying = blocking::run(move || transfer::save(&index, &from, &to, call.overwrite));
-            delivered = copying.await.map_err(cannot_save)?.into();
+            let api = self.clone();
+            let copying = blocking::run(move || {
+                let (from, _links) = api.outputs_folder(&entry)?;
+                transfer::save(&index, &from, &to, call.overwrite).map_err(cannot_save)
+            });
+            delivered = copying.await?.into();
         }
         Ok(Saved {
             job_id: id,
@@ -156,8 +162,24 @@ impl Api {
         let folder = JobFolder::of(&self.base.home, job.id);
         blocking::run(move || std::fs::remove_dir_all(folder.path()).ok()).await;
         self.base.store.remove(&entry).await;
-        let output_path = local.delivered.as_ref().map(|done| done.path.to_string_lossy().into());
-        Ok(Removed { job_id: job.id, output_path })
+        Ok(Removed { job_id: job.id, output_path: local.output_path() })
+    }
+
+    /// The folder that holds a job's outputs. For those that have moved to the file store it is a
+    /// new one of links, which goes when the second value is dropped. Blocks.
+    pub(super) fn outputs_folder(
+        &self,
+        entry: &Entry,
+    ) -> Result<(PathBuf, Option<TempDir>), Error> {
+        let Some((index, Delivered { path, .. })) = self.delivered(entry) else {
+            return Err(ErrorKind::NotFound.because("the job left no outputs"));
+        };
+        if !matches!(entry.local.out, Out::Store(_)) || Path::new(&path).exists() {
+            return Ok((path.into(), None));
+        }
+        let links = tempfile::tempdir_in(self.base.home.spool()).map_err(FileError::Io)?;
+        self.base.files.lay_out(&index, links.path())?;
+        Ok((links.path().into(), Some(links)))
     }
 
     /// The folder that holds the index of a job's outputs, and where those went.

@@ -1,5 +1,6 @@
 //! The node's answers to the calls.
 
+mod assistant;
 mod batch;
 mod confine;
 mod describe;
@@ -12,6 +13,7 @@ mod reuse;
 mod share;
 mod status;
 mod submit;
+mod tasks;
 
 use std::io;
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use sandbox::Sandbox;
 use sandbox::image::Bounds;
 use tokio_util::sync::CancellationToken;
 
+use super::assistant::{Look, Run, Waited};
 use super::{Call, Error, ErrorKind, Updates, batches, jobs, node};
 use crate::batches::Batches;
 use crate::blocking;
@@ -28,6 +31,7 @@ use crate::daemon::{self, Base, Daemon};
 use crate::files::{FileError, Files};
 use crate::home::Home;
 use crate::settings::Settings;
+use crate::site::Site;
 use crate::store::Store;
 
 /// A cheap handle to a running node.
@@ -37,6 +41,8 @@ pub struct Api {
     daemon: Arc<RwLock<Daemon>>,
     stop: CancellationToken,
     key_turns: Arc<[tokio::sync::Mutex<()>; 16]>,
+    seats: assistant::Seats,
+    site: Site,
 }
 
 /// Sends each call to the method that answers it.
@@ -64,6 +70,7 @@ macro_rules! routes {
 
 routes! {
     node::GetStatus => status,
+    node::GetMcpUrl => mcp_url,
     node::Reload => reload,
     node::Stop => stop,
     super::keyring::Pair => pair,
@@ -84,7 +91,6 @@ routes! {
     jobs::ListOutputs => list_outputs,
     jobs::Save => save,
     jobs::Remove => remove,
-    batches::RunBatch => run_batch,
     batches::Start => start_batch,
     batches::DryRun => dry_run_batch,
     batches::Find => find_batch,
@@ -105,6 +111,11 @@ routes! {
     super::files::Save => save_file,
     super::files::Delete => delete_file,
     super::files::GetLimits => file_limits,
+    super::tasks::List => list_tasks,
+    Waited<Run> => run_for_assistant,
+    Waited<Look> => look,
+    super::assistant::Cancel => cancel_for_assistant,
+    super::assistant::Retry => retry_for_assistant,
 }
 
 impl Api {
@@ -140,6 +151,7 @@ impl Api {
         sandbox.stores().set_bounds(Bounds { cache: settings.images.cache, reserve });
         let bounds = crate::files::Bounds::of(&home, reserve);
         let files = Files::open(&home, bounds).map_err(FileError::Io)?;
+        let site = Site::new(home.clone(), settings.http_listen);
         let (settings, batches) = (RwLock::new(settings).into(), Batches::default());
         let base = Base { home, settings, store, files, batches, sandbox };
         let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
@@ -148,6 +160,8 @@ impl Api {
             daemon: RwLock::new(daemon).into(),
             stop: CancellationToken::new(),
             key_turns: Arc::default(),
+            seats: assistant::Seats::default(),
+            site,
         };
         api.resume_batches().await?;
         Ok(api)
@@ -171,6 +185,18 @@ impl Api {
         }
     }
 
+    /// Answers a face that is in the node's own process.
+    pub async fn ask<C: Call>(&self, call: C, updates: Updates) -> Result<C::Reply, Error> {
+        let request = serde_json::to_vec(&call).map_err(mismatch)?;
+        let reply = Box::pin(self.dispatch(C::NAME, &request, updates)).await?;
+        serde_json::from_slice(&reply).map_err(mismatch)
+    }
+
+    /// Its place on loopback.
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
     fn daemon(&self) -> Daemon {
         self.daemon.read().clone()
     }
@@ -184,6 +210,12 @@ impl Api {
         blocking::run(move || read(&store)).await.map_err(|error| {
             ErrorKind::Node.because(format_args!("cannot read the job history: {error}"))
         })
+    }
+
+    async fn mcp_url(&self, _: node::GetMcpUrl, _: &Updates) -> Result<node::McpUrl, Error> {
+        let site = self.site.clone();
+        let address = blocking::run(move || site.open()).await?;
+        Ok(node::McpUrl { url: address.url("/mcp"), token: address.token })
     }
 
     async fn reload(&self, _: node::Reload, _: &Updates) -> Result<(), Error> {

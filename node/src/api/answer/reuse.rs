@@ -126,6 +126,8 @@ impl Api {
         };
         let misplaced = delivered.as_mut().and_then(|delivered| delivered.diverted.take());
         draft.local.delivered = delivered.map(Into::into);
+        let (files, local) = (self.base.files.clone(), draft.local.clone());
+        blocking::run(move || files.shelve(&local, &folder)).await;
         verdict.repeated(attempt, misplaced)
     }
 }

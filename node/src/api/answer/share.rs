@@ -7,8 +7,8 @@ use protocol::codec;
 use protocol::ids::JobId;
 use protocol::job::SharedInputs;
 
-use super::Api;
 use super::submit::cannot_record;
+use super::{Api, confine};
 use crate::api::{Error, ErrorKind};
 use crate::daemon::JobFolder;
 use crate::store::Sources;
@@ -18,12 +18,13 @@ use crate::{blocking, durable};
 impl Api {
     /// Lists `sources` as the set `id`, which jobs can name until [`Self::unshare`].
     pub async fn share(&self, id: JobId, sources: Sources) -> Result<Summary, Error> {
-        let home = self.base.home.clone();
+        let (base, home) = (self.base.clone(), self.base.home.clone());
         let listing = blocking::run(move || {
             let folder = JobFolder::shared(&home, id);
             fs::remove_dir_all(folder.path()).ok();
             fs::create_dir_all(folder.inputs()).map_err(cannot_record)?;
-            let Sources { files, exclude, gitignore, .. } = sources;
+            let Sources { mut files, exclude, gitignore, .. } = sources;
+            let _holds = confine::inputs(&base, &mut files)?;
             let private = vec![home.path().into()];
             let inputs = Inputs { files, exclude, gitignore, stdin: None, private };
             let listed = transfer::list_inputs(&inputs, &folder.manifest())

@@ -49,6 +49,7 @@ impl Drop for FolderGuard {
 /// Where a job's standard input is now.
 enum Stdin {
     Spooled(PathBuf),
+    Text(String),
     KeptBy(JobId),
 }
 
@@ -135,10 +136,12 @@ impl Api {
         let placement = self.base.settings.read().jobs.placement;
         let request = Request { spec, placement, on: None, queue_timeout: None };
         let request = self.restate(request, call.terms)?;
-        let sources = Sources { files, exclude, gitignore, stdin: call.stdin.is_some() };
+        let spooled = call.stdin.map(|path| Stdin::Spooled(path.into()));
+        let stdin = spooled.or(call.stdin_text.map(Stdin::Text));
+        let sources = Sources { files, exclude, gitignore, stdin: stdin.is_some() };
         let mut local = Local::new(call.tag, sources, call.out, call.overwrite);
         (local.reuse.deterministic, local.assistant) = (call.deterministic, call.assistant);
-        self.list_inputs(request, local, call.stdin.map(|path| Stdin::Spooled(path.into()))).await
+        self.list_inputs(request, local, stdin).await
     }
 
     /// `request`, with whatever `terms` states.
@@ -229,6 +232,7 @@ fn take_stdin(home: &Home, stdin: Stdin, to: PathBuf) -> Result<PathBuf, Error> 
     let taken = match stdin {
         Stdin::Spooled(path) if path.parent() == Some(&home.spool()) => fs::rename(path, &to),
         Stdin::Spooled(_) => Err(io::Error::other("it is not in the home's spool folder")),
+        Stdin::Text(text) => fs::write(&to, text),
         Stdin::KeptBy(job) => fs::hard_link(JobFolder::of(home, job).stdin(), &to),
     };
     taken.and_then(|()| sync_file(&to)).map_err(|error| {

@@ -65,6 +65,7 @@ impl Collector {
             self.cache().await;
         }
         if let Some(collection) = collection {
+            self.shelve().await;
             self.submitting.feed(Event::Collected(self.attempt, collection));
         }
     }
@@ -133,6 +134,14 @@ impl Collector {
             }
         })
         .await;
+    }
+
+    /// Puts an assistant's outputs in the file store.
+    async fn shelve(&self) {
+        let jobs = |state: &State| state.jobs.get(&self.attempt.job).map(|job| job.local.clone());
+        let Some(local) = jobs(&self.submitting.state.lock()) else { return };
+        let (files, index) = (self.submitting.parts.base.files.clone(), self.logs.0.clone());
+        blocking::run(move || files.shelve(&local, &index)).await;
     }
 
     async fn outputs(&self) -> io::Result<Origin> {

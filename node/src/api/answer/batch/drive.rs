@@ -113,7 +113,7 @@ impl Api {
     }
 
     /// Cancels the batch, unless it has ended.
-    pub(super) async fn halt(&self, live: &Arc<Live>) {
+    pub(in crate::api::answer) async fn halt(&self, live: &Arc<Live>) {
         let _turn = live.turn.lock().await;
         let mut standing = live.lock();
         if !standing.machine.status().is_final() {

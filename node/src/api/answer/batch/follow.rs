@@ -41,7 +41,7 @@ impl Api {
     }
 
     /// Sends its progress until it has ended.
-    pub(super) async fn report_progress(&self, live: &Live, updates: &Updates) {
+    pub(in crate::api::answer) async fn report_progress(&self, live: &Live, updates: &Updates) {
         let (mut ended, mut shown) = (pin!(live.ended()), None);
         while tokio::time::timeout(GLANCE, &mut ended).await.is_err() {
             let (totals, left) = {

@@ -12,7 +12,6 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use protocol::batch::{Bounds, Event, State};
 use protocol::credits::Credits;
@@ -30,8 +29,6 @@ use crate::transfer::{self, Merge};
 use crate::{blocking, direct};
 
 const USUAL_ROWS: usize = 10;
-/// Many clients give up on a call near 60 s.
-const USUAL_WAIT: Duration = Duration::from_secs(44);
 
 impl Api {
     pub(super) async fn start_batch(
@@ -44,18 +41,15 @@ impl Api {
         self.batch_record(&live, view::Page::NONE).await
     }
 
+    /// Starts an assistant's batch, or takes up the one that the same call started.
     pub(super) async fn run_batch(
         &self,
         call: RunBatch,
         updates: &Updates,
-    ) -> Result<BatchRecord, Error> {
-        let started = tokio::time::Instant::now();
-        let (bounds, max_rows, wait) = check_call(&call)?;
+    ) -> Result<JobId, Error> {
+        let (bounds, max_rows) = check_call(&call)?;
         let asked = Asked::Assistant(Box::new(call));
-        let live = self.admit(asked, bounds, Some(max_rows), updates).await?;
-        let watching = self.report_progress(&live, updates);
-        tokio::time::timeout(wait.saturating_sub(started.elapsed()), watching).await.ok();
-        self.batch_record(&live, view::Page::FIRST).await
+        Ok(self.admit(asked, bounds, Some(max_rows), updates).await?.id)
     }
 
     pub(super) async fn find_batch(&self, call: Find, _: &Updates) -> Result<Option<JobId>, Error> {
@@ -77,11 +71,6 @@ impl Api {
     pub(super) async fn retry_batch(&self, call: Retry, _: &Updates) -> Result<BatchRecord, Error> {
         let live = self.batch(call.batch).await?;
         let id = live.id;
-        if call.confined && live.recipe.start().is_some() {
-            return Err(ErrorKind::NotAllowed.because(format_args!(
-                "batch {id} was started on the command line; the person can run `pitchin retry {id}`"
-            )));
-        }
         if let Some(name) = &call.terms.on {
             self.computer_named(name)?;
         }
@@ -123,7 +112,7 @@ impl Api {
         }
     }
 
-    async fn batch(&self, id: JobId) -> Result<Arc<Live>, Error> {
+    pub(super) async fn batch(&self, id: JobId) -> Result<Arc<Live>, Error> {
         self.base.batches.open(&self.base, id).await?.ok_or_else(|| unknown(id))
     }
 
@@ -137,14 +126,14 @@ impl Api {
         for (position, run) in runs.into_iter().filter(|(_, run)| run.has_outputs) {
             let Some(job) = run.execution else { continue };
             let entry = self.base.store.entry(job).ok().flatten();
-            let delivered = entry.and_then(|entry| self.delivered(&entry));
-            let Some((index, delivered)) = delivered.filter(|(index, _)| index.exists()) else {
+            let index = entry.as_ref().and_then(|entry| self.delivered(entry)).map(|found| found.0);
+            let Some((entry, index)) = entry.zip(index.filter(|index| index.exists())) else {
                 let why = format!("item {position}'s list of outputs made room for newer ones");
                 return Err(ErrorKind::NotFound.because(why));
             };
             // A later item may have moved some of its files aside, and a clash others.
-            let from = Path::new(&delivered.path);
-            let places = [from.join(position.to_string()), from.into(), from.with_file_name("")];
+            let (from, _links) = self.outputs_folder(&entry)?;
+            let places = [from.join(position.to_string()), from.clone(), from.with_file_name("")];
             let stage = out.join(Merge::stage(job));
             let copied = transfer::save_from(&index, &places, &stage, false);
             let copied = copied.map_err(|error| cannot_save(&error))?;
@@ -167,25 +156,22 @@ impl Api {
     }
 }
 
-/// What is wrong with a call as a whole. Gives its bounds, its cap on rows, and its wait.
-fn check_call(call: &RunBatch) -> Result<(Bounds, usize, Duration), Error> {
+/// What is wrong with a call as a whole. Gives its bounds and its cap on rows.
+fn check_call(call: &RunBatch) -> Result<(Bounds, usize), Error> {
     let (count, max_rows) = (call.items.len(), call.max_items.unwrap_or(USUAL_ROWS));
-    let wait = call.wait_sec.map_or(Ok(USUAL_WAIT), Duration::try_from_secs_f64);
-    let refusal: String = match wait {
-        _ if call.max_cost_usd.is_some() => {
-            "credits are not money, so there is no max_cost_usd; state max_cost, in credits".into()
-        }
-        _ if !(1..=MAX_CALL_ITEMS).contains(&count) => format!(
+    let refusal: String = if call.max_cost_usd.is_some() {
+        "credits are not money, so there is no max_cost_usd; state max_cost, in credits".into()
+    } else if !(1..=MAX_CALL_ITEMS).contains(&count) {
+        format!(
             "items holds {count}, and must hold 1 to {MAX_CALL_ITEMS}; make several calls, or \
              give each item more work"
-        ),
-        _ if !(1..=MAX_ROWS).contains(&max_rows) => format!("max_items is 1 to {MAX_ROWS}"),
-        _ if call.concurrency == Some(0) => "concurrency is 1 or more".into(),
-        Err(_) => "waitSec is a number of seconds, 0 or more".into(),
-        Ok(wait) => {
-            let concurrency = call.concurrency.and_then(NonZeroU32::new);
-            return Ok((bounds(concurrency, call.max_cost)?, max_rows, wait));
-        }
+        )
+    } else if !(1..=MAX_ROWS).contains(&max_rows) {
+        format!("max_items is 1 to {MAX_ROWS}")
+    } else if call.concurrency == Some(0) {
+        "concurrency is 1 or more".into()
+    } else {
+        return Ok((bounds(call.concurrency.and_then(NonZeroU32::new), call.max_cost)?, max_rows));
     };
     Err(ErrorKind::Usage.because(refusal))
 }

@@ -26,11 +26,14 @@ pub(super) struct Placed {
 impl Api {
     /// Keeps the job's rows, and merges its outputs.
     pub(super) fn place(&self, batch: JobId, position: usize, entry: Entry) -> Placed {
+        let is_stored = matches!(entry.local.out, Out::Store(_));
+        let stored = is_stored.then(|| self.outputs_folder(&entry).ok()).flatten();
         let (Entry { job, mut local }, store) = (entry, &self.base.store);
         let kept = JobFolder::of(&self.base.home, job.id).kept_size() + local.cached_size();
         let Some(delivered) = &mut local.delivered else { return Placed { kept, problem: None } };
-        let folder = match local.out {
-            Out::Allowed(_) => PathBuf::from(&delivered.path),
+        let folder = match (&stored, &local.out) {
+            (Some((folder, _)), _) => folder.clone(),
+            (_, Out::Allowed(_)) => PathBuf::from(&delivered.path),
             _ => direct::resolve(delivered.path.as_ref()),
         };
         let kept = kept + self.keep_rows(batch, job.id, &folder).unwrap_or_default();

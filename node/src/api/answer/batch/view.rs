@@ -107,9 +107,12 @@ impl Api {
         let page =
             Page { cap: Cap { rows: max_rows.unwrap_or(page.cap.rows), ..page.cap }, ..page };
         let (api, read) = (self.clone(), Arc::clone(live));
-        let items = blocking::run(move || api.items(&read, page)).await;
-        let (items, next_offset) = items.map_err(cannot_read)?;
-        let (results_page, csv_url) = self.results_urls(id, None).unzip();
+        let reading = blocking::run(move || {
+            let url = api.site.open().ok().map(|address| address.results_url(id));
+            api.items(&read, page, url.as_deref()).map(|items| (items, url))
+        });
+        let ((items, next_offset), results_page) = reading.await.map_err(cannot_read)?;
+        let csv_url = results_page.as_ref().map(|page| format!("{page}.csv"));
         Ok(BatchRecord {
             batch_id: id,
             job_id: id,
@@ -127,18 +130,6 @@ impl Api {
         })
     }
 
-    /// Notes that results are served under this URL, as `/ID[/POSITION]` and the same with `.csv`.
-    pub fn serve_results_at(&self, url: Option<String>) {
-        *self.base.batches.results_url.write() = url;
-    }
-
-    /// Those of the page and of the CSV.
-    fn results_urls(&self, batch: JobId, position: Option<usize>) -> Option<(String, String)> {
-        let item = position.map(|position| format!("/{position}")).unwrap_or_default();
-        let page = format!("{}/{batch}{item}", self.base.batches.results_url.read().as_ref()?);
-        Some((page.clone(), page + ".csv"))
-    }
-
     /// Each computer's reason, while no item of an unfinished batch runs.
     pub(super) fn why_idle(&self, live: &Live) -> Vec<Waiting> {
         let first = {
@@ -154,8 +145,13 @@ impl Api {
         }
     }
 
-    /// A page of items, and where the next starts. Blocks.
-    fn items(&self, live: &Live, page: Page) -> io::Result<(Vec<ItemRecord>, Option<usize>)> {
+    /// A page of items, and where the next starts. `url` is the batch's own page. Blocks.
+    fn items(
+        &self,
+        live: &Live,
+        page: Page,
+        url: Option<&str>,
+    ) -> io::Result<(Vec<ItemRecord>, Option<usize>)> {
         let (mut items, mut bytes) = (Vec::new(), 0);
         for position in page.offset..live.recipe.count() {
             let (state, run) = {
@@ -177,8 +173,9 @@ impl Api {
             } else {
                 Rows::default()
             };
-            let urls = self.results_urls(live.id, Some(position)).filter(|_| !rows.rows.is_empty());
-            let (results_page, csv_url) = urls.unzip();
+            let url = url.filter(|_| !rows.rows.is_empty());
+            let results_page = url.map(|url| format!("{url}/{position}"));
+            let csv_url = url.map(|url| format!("{url}/{position}.csv"));
             let error = checked.refusal.clone().or(run.error);
             bytes += rows.bytes + error.as_ref().map_or(0, |error| error.message.len());
             items.push(ItemRecord {
@@ -200,7 +197,12 @@ impl Api {
     }
 
     /// The rows of a run that has ended. Blocks.
-    pub(super) fn rows(&self, batch: JobId, run: &Run, cap: Cap) -> io::Result<Rows> {
+    pub(in crate::api::answer) fn rows(
+        &self,
+        batch: JobId,
+        run: &Run,
+        cap: Cap,
+    ) -> io::Result<Rows> {
         let Some(id) = run.execution else { return Ok(Rows::default()) };
         let folder = rows_folder(&self.base.home, run.lender.map_or(batch, |(lender, _)| lender));
         if let Ok(file) = File::open(folder.join(id.to_string())) {

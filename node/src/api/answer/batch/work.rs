@@ -1,6 +1,7 @@
 //! From an item to the work that it stands for.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fs, io};
 
 use protocol::ids::{Blake3, JobId};
@@ -11,21 +12,17 @@ use serde_json::Value;
 use crate::api::answer::Api;
 use crate::api::answer::submit::cannot_record;
 use crate::api::jobs::{Out, Submit};
-use crate::api::{Error, ErrorKind};
+use crate::api::{Error, ErrorKind, batches};
 use crate::batches::Recipe;
-use crate::browse::{Browser, Errand, TASKS, Task};
 use crate::daemon::JobFolder;
+pub(super) use crate::tasks::Work;
+use crate::tasks::{Asker, Task};
 use crate::{blocking, random};
-
-pub(super) enum Work {
-    Job(Box<Submit>),
-    Web(Errand),
-}
 
 /// Makes the work of one batch's items.
 pub(super) enum Maker {
     Command(Box<Submit>),
-    Task(&'static Task, Value),
+    Task { api: Box<Api>, task: Arc<Task>, schema: Value, asker: Asker },
 }
 
 impl Api {
@@ -34,13 +31,13 @@ impl Api {
         if let Some(job) = recipe.template() {
             return Ok(Maker::Command(Box::new(Submit { stdin: None, ..job.clone() })));
         }
-        let id = recipe.task().unwrap_or_default();
-        let task = Task::named(id).ok_or_else(|| {
-            let ids = TASKS.iter().map(|task| task.id).collect::<Vec<_>>().join(", ");
-            ErrorKind::NotFound.because(format_args!("there is no task {id:?}; there are {ids}"))
-        })?;
-        Browser::new(&self.base.settings.read().web, self.base.files.clone())?;
-        Ok(Maker::Task(task, task.schema()))
+        let task = self.task(recipe.task().unwrap_or_default()).await?;
+        let asker = match recipe.start().map(|start| &start.work) {
+            Some(batches::Work::Task { folder, .. }) => Asker::Person(folder.into()),
+            _ => Asker::Assistant,
+        };
+        let (api, schema) = (Box::new(self.clone()), task.schema().into());
+        Ok(Maker::Task { api, task, schema, asker })
     }
 
     /// The hash of the standard input that all items get, if they get one.
@@ -90,8 +87,8 @@ impl Maker {
     ) -> Result<Work, Error> {
         let mut work = match self {
             Self::Command(template) => Work::Job(Box::new(recipe.fill(template, position)?)),
-            Self::Task(task, schema) => {
-                Work::Web(task.check(recipe.inputs(position, schema)?.into())?)
+            Self::Task { api, task, schema, asker } => {
+                api.work_of_task(task, recipe.inputs(position, schema)?, asker.clone()).await?
             }
         };
         if let (Work::Job(job), Some(start)) = (&mut work, recipe.start()) {
@@ -99,7 +96,7 @@ impl Maker {
                 recipe.out(batch, position)?.map_or(job.out.clone(), |out| Out::Folder(out.into()));
             (job.overwrite, job.tag) = (start.overwrite, start.tag.clone());
             job.deterministic |= start.deterministic;
-            if let crate::api::batches::Work::Task { terms, .. } = &start.work {
+            if let batches::Work::Task { terms, .. } = &start.work {
                 job.terms = terms.clone().or(job.terms.clone());
             }
             check_text(job)?;
@@ -110,7 +107,7 @@ impl Maker {
     /// The fingerprint of an item that is no job, and so has no files.
     pub fn print_inputs(&self, recipe: &Recipe, position: usize) -> Result<Blake3, Error> {
         let schema = match self {
-            Self::Task(_, schema) => schema,
+            Self::Task { schema, .. } => schema,
             Self::Command(_) => &Value::Null,
         };
         let mut inputs = serde_json::json!([recipe.task(), recipe.inputs(position, schema)?]);

@@ -1,0 +1,54 @@
+//! HTTP on loopback: MCP at `/mcp`, and batches' results under `/results`.
+//!
+//! Every request passes [`guard::is_local`]. Each route then asks for its own secret.
+
+mod guard;
+mod results;
+
+use std::io;
+
+use axum::Router;
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::routing::get;
+
+use crate::api::Api;
+use crate::site::Address;
+use crate::{blocking, mcp};
+
+/// What a route may use.
+#[derive(Clone)]
+struct Web {
+    api: Api,
+    address: Address,
+}
+
+/// Opens the site if it is expected, and serves it in the background whenever it opens.
+pub async fn start(api: &Api) {
+    let site = api.site().clone();
+    if site.is_expected() && blocking::run(move || site.open()).await.is_err() {
+        tracing::warn!("HTTP is not served; `pitchin mcp url` says why");
+    }
+    let api = api.clone();
+    tokio::spawn(async move {
+        if let Err(error) = serve(api).await {
+            tracing::error!(%error, "HTTP is no longer served");
+        }
+    });
+}
+
+async fn serve(api: Api) -> io::Result<()> {
+    let (address, listener) = api.site().opened().await;
+    let web = Web { api: api.clone(), address };
+    let routes = Router::new()
+        .route_service("/mcp", mcp::http_service(api))
+        .route_layer(from_fn(guard::is_small))
+        .route_layer(from_fn_with_state(web.clone(), guard::has_token))
+        .route("/results/{key}/{*name}", get(results::show))
+        .layer(from_fn(guard::is_local))
+        .with_state(web);
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    // Else an answer's last piece would wait for the acknowledgement of its first.
+    let listener =
+        axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
+    axum::serve(listener, routes).await
+}
