@@ -1,7 +1,7 @@
 //! Waits that end early, answers that stay small, and outputs in the store.
 
 use pitchin_tests::assistant::{Assistant, Sdk, Transport};
-use pitchin_tests::lab::{GATE, Lab, Node, eventually_some};
+use pitchin_tests::lab::{GATE, Lab, Node, eventually, eventually_some};
 use serde_json::{Value, json};
 
 use super::{allow, column, job, runs, text, with};
@@ -27,9 +27,12 @@ fn a_cancelled_call_ends_only_the_wait_and_the_same_call_joins_its_job() {
     for (round, (sdk, transport)) in (1..).zip(clients) {
         let mut assistant = Assistant::new(&laptop, sdk, transport);
         let call = json!({ "name": "run_job", "arguments": job(GATE, json!({ "waitSec": 500 })) });
-        assert!(
-            assistant.request(with(call.clone(), json!({ "timeout": 2 })))["failure"].is_string()
-        );
+        // On a busy machine the client may give up before there is a job.
+        eventually("the client has given up on a job", || {
+            let given_up = assistant.request(with(call.clone(), json!({ "timeout": 1 })));
+            assert!(given_up["failure"].is_string(), "{given_up:#}");
+            laptop.json(["jobs"])["jobs"][round - 1].is_object()
+        });
         let id = newest(&laptop, round);
         assistant.send(call);
         workers[0].open_gate(&id);
