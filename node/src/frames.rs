@@ -1,9 +1,11 @@
 //! [`protocol::codec`]'s frames on any byte stream.
 
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use protocol::codec::{DecodeError, Frame, MAX_BODY_BYTES, Message};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 /// A two-way byte stream to a peer, or to this node itself.
 pub type Stream = Box<dyn Duplex>;
@@ -64,4 +66,42 @@ pub async fn send(
 
 fn invalid(error: DecodeError) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, error)
+}
+
+/// `stream`, which keeps `held`, such as its place in a quota, for as long as it lives.
+pub fn holding(stream: impl Duplex + 'static, held: impl Send + Unpin + 'static) -> Stream {
+    Box::new(Holding { stream, _held: held })
+}
+
+struct Holding<S, T> {
+    stream: S,
+    _held: T,
+}
+
+impl<S: Duplex, T: Unpin> AsyncRead for Holding<S, T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl<S: Duplex, T: Unpin> AsyncWrite for Holding<S, T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
 }

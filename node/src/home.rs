@@ -100,7 +100,14 @@ impl Home {
             home.adopt()?;
         }
         os::make_private(&home.path, &metadata).map_err(failed)?;
-        for folder in [home.keyring(), home.jobs(), home.work(), home.sandbox(), home.spool()] {
+        for folder in [
+            home.keyring(),
+            home.communities(),
+            home.jobs(),
+            home.work(),
+            home.sandbox(),
+            home.spool(),
+        ] {
             os::create_private_folder(&folder).map_err(failed)?;
         }
         Ok(home)
@@ -114,6 +121,11 @@ impl Home {
     /// The folder of keys and signed facts.
     pub fn keyring(&self) -> PathBuf {
         self.path.join("keyring")
+    }
+
+    /// The books of its communities, and its receipts.
+    pub fn communities(&self) -> PathBuf {
+        self.path.join("communities")
     }
 
     /// The database's folder, which the database makes.

@@ -25,6 +25,13 @@ pub struct Resources {
     pub gpus: u32,
 }
 
+impl Resources {
+    /// The lesser of each.
+    pub fn min(self, other: Self) -> Self {
+        self - (self - other)
+    }
+}
+
 impl Add for Resources {
     type Output = Self;
 

@@ -11,10 +11,12 @@
 //! | `0x03__` | stream openings and logs       |
 //! | `0x04__` | file transfer                  |
 //! | `0x05__` | images                         |
+//! | `0x06__` | communities                    |
+//! | `0x07__` | the books, on disk             |
 //! | `0x7f__` | the local socket               |
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// The largest body of a frame, and the most that one value may allocate while it is decoded.
 pub const MAX_BODY_BYTES: usize = 2 << 20;
@@ -56,11 +58,12 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
 }
 
 /// One message, not yet understood.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frame {
     /// Says how to read the body.
     pub kind: u16,
     /// At most [`MAX_BODY_BYTES`].
+    #[serde(with = "serde_bytes")]
     pub body: Vec<u8>,
 }
 

@@ -1,11 +1,16 @@
 //! What work on a member's computer costs. Own computers quote nothing.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 use std::fmt;
+use std::iter::Sum;
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
-const PARTS: f64 = 1e6;
+use crate::units::{Bytes, Cpus};
+
+const PARTS: u64 = 1_000_000;
 
 /// An amount, in millionths of a credit. Sums stop at the ends of the range.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -14,15 +19,31 @@ pub struct Credits(u64);
 impl Credits {
     /// Nothing.
     pub const ZERO: Self = Self(0);
+    /// More than anybody has.
+    pub const MAX: Self = Self(u64::MAX);
+
+    /// So many credits.
+    pub const fn whole(credits: u64) -> Self {
+        Self(credits.saturating_mul(PARTS))
+    }
 
     /// The amount that a person or a record states, unless it is negative or no number.
     pub fn from_number(credits: f64) -> Option<Self> {
-        (credits >= 0.0).then(|| Self((credits * PARTS).round() as u64))
+        (credits >= 0.0).then(|| Self((credits * PARTS as f64).round() as u64))
     }
 
     /// As records state it.
     pub fn to_number(self) -> f64 {
-        self.0 as f64 / PARTS
+        Balance::from(self).to_number()
+    }
+
+    /// One of `count` equal shares, rounded down.
+    pub(crate) fn share(self, count: u64) -> Self {
+        Self(self.0.checked_div(count).unwrap_or_default())
+    }
+
+    pub(crate) fn parts(self) -> u64 {
+        self.0
     }
 }
 
@@ -42,8 +63,106 @@ impl Sub for Credits {
     }
 }
 
+impl Sum for Credits {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, Add::add)
+    }
+}
+
+/// To a thousandth, for people.
 impl fmt::Display for Credits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_number().fmt(f)
+        f.pad(&show(self.to_number()))
+    }
+}
+
+/// A number of credits to a thousandth, for people.
+pub fn show(credits: f64) -> String {
+    // Adding zero turns a negative zero into a plain one.
+    ((credits * 1e3).round() / 1e3 + 0.0).to_string()
+}
+
+/// A sum of any number of [`Credits`], which may be below zero. No ledger can fill its 128 bits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Balance(i128);
+
+impl Balance {
+    /// Nothing.
+    pub const ZERO: Self = Self(0);
+
+    /// As records state it.
+    pub fn to_number(self) -> f64 {
+        self.0 as f64 / PARTS as f64
+    }
+
+    /// The nearest amount: nothing, if this is a debt.
+    pub fn credits(self) -> Credits {
+        Credits(self.0.max(0).try_into().unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Credits> for Balance {
+    fn from(amount: Credits) -> Self {
+        Self(amount.0.into())
+    }
+}
+
+impl Add for Balance {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub for Balance {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Sum for Balance {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, Add::add)
+    }
+}
+
+/// The price of a reservation, in thousandths of a credit a minute.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rate(u64);
+
+impl Rate {
+    /// One credit a minute for each core, or for each 2 GiB if that is more.
+    pub fn of(cpus: Cpus, memory: Bytes) -> Self {
+        let for_memory = u128::from(memory.0).saturating_mul(1000).div_ceil(Bytes::gib(2).0.into());
+        Self(for_memory.try_into().unwrap_or(u64::MAX).max(cpus.0.into()))
+    }
+
+    /// What so many started seconds cost.
+    pub fn cost(self, seconds: u32) -> Credits {
+        let thousandths = u128::from(self.0).saturating_mul(seconds.into());
+        Credits(thousandths.saturating_mul(1000).div_ceil(60).try_into().unwrap_or(u64::MAX))
+    }
+
+    /// In credits a minute.
+    pub fn to_number(self) -> f64 {
+        self.0 as f64 / 1e3
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credit_is_a_minute_of_a_core_or_of_two_gibibytes() {
+        let cost = |cores, gib, seconds| Rate::of(Cpus(cores), Bytes::gib(gib)).cost(seconds);
+        assert_eq!(cost(1000, 2, 60), Credits::whole(1));
+        assert_eq!(cost(4000, 2, 30), Credits::whole(2));
+        assert_eq!(cost(500, 16, 60), Credits::whole(8));
+        assert_eq!(cost(1000, 1, 1).to_string(), "0.017");
+        assert_eq!(Rate::of(Cpus(1), Bytes(u64::MAX)).cost(u32::MAX), Credits::MAX);
     }
 }

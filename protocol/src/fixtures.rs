@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
-use crate::advert::{Abilities, Profile, Resources};
+use crate::advert::{Abilities, Advert, Profile, Resources};
+use crate::community::Signer;
+use crate::credits::Credits;
 use crate::ids::{ComputerId, JobId};
 use crate::image::{ImageRef, Platform};
 use crate::job::{Backend, Ending, JobSpec, Limit, Limits, Outcome};
+use crate::keyring::{Keyring, Name, Phrase};
+use crate::signed::SecretKey;
 use crate::time::Instant;
 use crate::units::{Bytes, Cpus};
 
@@ -39,6 +43,19 @@ pub fn profile(cores: u32) -> Profile {
     let (memory, disk) = (Bytes::gib(8), Bytes::gib(100));
     let capacity = Resources { cpus: Cpus::cores(cores), memory, disk, gpus: 0 };
     Profile { abilities, capacity, speed: 2000, on_battery: false }
+}
+
+pub fn advert(cores: u32) -> Advert {
+    let (valid_for, free) = (Duration::from_hours(9), profile(cores).capacity);
+    Advert { sequence: 1, valid_for, profile: profile(cores), free, claimed_by: None }
+}
+
+/// The one computer of an account, which lends.
+pub fn signer(number: u8) -> Signer {
+    let key = SecretKey::from_seed(&[number; 32]);
+    let phrase = Phrase([number; 16]);
+    let keyring = Keyring::found(&phrase, ComputerId(key.public()), Name::nearest("desk"));
+    Signer { key, keyring, addresses: Vec::new(), lends: Some(Credits::MAX) }
 }
 
 pub fn outcome(ending: Ending) -> Box<Outcome> {

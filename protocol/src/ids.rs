@@ -76,6 +76,11 @@ id! {
 }
 
 id! {
+    /// The hash of a community's charter.
+    CommunityId, 32
+}
+
+id! {
     /// Drawn at random by the submitter, and unique only among that submitter's jobs.
     JobId, 6
 }

@@ -45,7 +45,7 @@ impl SecretKey {
     }
 }
 
-/// A `T` that can be read only by checking its signature.
+/// A `T` and its signature.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Signed<T> {
@@ -72,6 +72,11 @@ impl<T: Statement> Signed<T> {
     /// The public key that is said to have signed. Trust it only after [`Self::verify`].
     pub fn signer(&self) -> [u8; 32] {
         self.signer
+    }
+
+    /// The statement, unchecked: for bytes that were verified before they were saved.
+    pub fn peek(&self) -> Option<T> {
+        codec::decode(&self.body).ok()
     }
 
     /// The statement, if [`Self::signer`] signed it.

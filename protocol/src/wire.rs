@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::advert::{Advert, Resources};
+use crate::deal::Deal;
 use crate::ids::{AttemptId, JobId};
 use crate::job::{JobSpec, LogSizes, Outcome};
 use crate::messages;
@@ -55,6 +56,8 @@ pub struct Offer {
     pub attempt: AttemptId,
     /// What to run.
     pub spec: JobSpec,
+    /// How it is paid for, unless the worker is the submitter's own.
+    pub deal: Option<Deal>,
 }
 
 /// Asks a busy worker to stop letting later jobs overtake this one.

@@ -72,6 +72,8 @@ pub enum Activity {
     Running,
     /// Outputs are on their way back.
     Outputs,
+    /// A member's result is being confirmed on another computer, or paid for.
+    Checking,
     /// A batch's items run.
     Items(Tally),
 }

@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Settings,
     /// Pairing or recovery did not succeed.
     Keyring,
+    /// A community does not allow it, or cannot be reached.
+    Community,
     /// The node cannot be started or reached, or cannot use its home.
     Node,
 }

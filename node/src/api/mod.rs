@@ -5,6 +5,8 @@ mod answer;
 pub mod assistant;
 pub mod batches;
 mod call;
+pub mod community;
+pub mod credits;
 mod error;
 pub mod files;
 pub mod images;

@@ -60,7 +60,7 @@ pub struct NodeStatus {
     pub queued_jobs: usize,
     /// Its own jobs that a computer has taken.
     pub active_jobs: usize,
-    /// This computer first, then the others by name.
+    /// This computer first, then its siblings by name, then the members' computers that lend.
     pub computers: Vec<Computer>,
 }
 

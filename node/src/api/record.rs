@@ -143,6 +143,8 @@ pub enum Relation {
     This,
     /// Another of the same keyring.
     Own,
+    /// A member's.
+    Community,
 }
 
 /// Milliseconds in each phase, not counting time for which the submitter was off.

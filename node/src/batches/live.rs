@@ -63,7 +63,7 @@ impl Live {
             let run = runs.get(&position);
             let refused = checked.refusal.as_ref().map(|_| State::Refused);
             let (state, charged) = run.map_or((refused, Credits::ZERO), |r| (r.state, r.charged));
-            Item { same_as: checked.same_as, quote: checked.quote, charged, state }
+            Item { same_as: checked.same_as, charged, state }
         };
         let items = recipe.checked.iter().enumerate().map(item).collect();
         let mut machine = Batch::new(header.bounds, items);

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use protocol::credits::Credits;
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::template::{Command, Text};
 use serde::{Deserialize, Serialize};
@@ -44,8 +43,6 @@ pub struct Checked {
     /// The name of its run, where calls share their runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Blake3>,
-    /// The most that it can cost.
-    pub quote: Credits,
 }
 
 /// A batch's file.

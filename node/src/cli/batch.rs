@@ -50,9 +50,6 @@ pub struct Batch {
     /// Run at most this many at once [default: every free core]
     #[arg(long, value_name = "N", help_heading = LIMITS, value_parser = at_least_one)]
     concurrency: Option<NonZeroU32>,
-    /// Start no item that could take the cost past this
-    #[arg(long, value_name = "CREDITS", help_heading = LIMITS)]
-    max_cost: Option<f64>,
     #[command(flatten)]
     items: ItemsArgs,
 }
@@ -82,7 +79,7 @@ impl Batch {
             key: job.key.clone(),
             deterministic: job.deterministic,
             concurrency: self.concurrency,
-            max_cost: self.max_cost,
+            max_cost: job.terms.max_cost.take(),
             work: match self.task {
                 Some(id) => {
                     let (defaults, terms) = (Inputs::from_iter(self.input), Box::new(job.terms));

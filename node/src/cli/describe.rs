@@ -31,6 +31,12 @@ pub fn ending(job: &JobRecord) -> String {
     if job.timings.running_ms > 0 {
         text += &format!(" after {}", millis(job.timings.running_ms));
     }
+    if job.charged > 0.0 {
+        text += &format!(", for {} credits", protocol::credits::show(job.charged));
+    }
+    if job.verified {
+        text += "; a second computer confirmed its result";
+    }
     match results(job) {
         Some(results) => format!("{text}.\nSaved {results}"),
         None => format!("{text}."),

@@ -40,13 +40,17 @@ pub struct TermsArgs {
     /// Run it only on this computer of yours
     #[arg(long, value_name = "NAME", help_heading = LIMITS)]
     on: Option<String>,
+    /// Pay members no more than this in all
+    #[arg(long, value_name = "CREDITS", help_heading = LIMITS, allow_negative_numbers = true)]
+    max_cost: Option<f64>,
 }
 
 impl From<TermsArgs> for Terms {
     fn from(args: TermsArgs) -> Self {
-        let TermsArgs { cpus, memory, disk, gpus, timeout, queue_timeout, placement, on } = args;
+        let TermsArgs { cpus, memory, disk, gpus, timeout, queue_timeout, placement, on, max_cost } =
+            args;
         let wants = Wants { cpus, memory, disk, gpus, timeout };
-        Self { wants, queue_timeout, placement, on, max_cost: None }
+        Self { wants, queue_timeout, placement, on, max_cost }
     }
 }
 

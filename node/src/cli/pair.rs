@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use protocol::community::invitation::Ticket;
 use protocol::pairing::{Pass, PassError};
 use protocol::text::printable;
 use protocol::units::{parse_duration, show_duration};
 
 use super::prompt::{self, Look};
 use super::{Context, Outcome, describe};
-use crate::api::ErrorKind;
 use crate::api::keyring::{self, Invitation, Joined};
+use crate::api::{ErrorKind, community};
 
 /// Invite another of your computers into this keyring
 #[derive(Debug, clap::Args)]
@@ -46,10 +47,10 @@ impl Pair {
     }
 }
 
-/// Join the keyring of another of your computers
+/// Join the keyring of another of your computers, or a community
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Run `pitchin pair` on the other computer first.
+Run `pitchin pair` on the other computer first, or get a ticket from a community's steward.
 
 Examples:
   pitchin join                 Asks for the code or ticket
@@ -59,21 +60,23 @@ pub struct Join {
     /// The code or ticket [default: from a prompt, or stdin]
     #[arg(value_name = "CODE")]
     words: Vec<String>,
-    /// Give up this computer's keyring, although it has other computers
+    /// Give up this computer's keyring, although it has other computers or credits
     #[arg(long)]
     leave: bool,
+    /// What a community's members call you [default: this computer's name]
+    #[arg(long = "as", value_name = "NAME")]
+    display_name: Option<String>,
 }
 
 impl Join {
     pub async fn run(self, cx: &Context) -> Outcome {
-        let question = "Type the code, or paste the ticket, that `pitchin pair` printed:";
+        let question = "Type the code, or paste the ticket:";
         let invitation =
             prompt::ask(cx, &self.words, question, |text| match text.parse::<Pass>() {
+                _ if let Some(found) = Ticket::find(text) => look(found.err()),
                 // A greeting of nine letters, ahead of a ticket, reads as a code too.
                 Ok(Pass::Code(code)) if !text.contains(&code.to_string()) => Look::Other,
-                Ok(_) => Look::Whole,
-                Err(PassError::Truncated) => Look::Begun,
-                Err(_) => Look::Other,
+                parsed => look(parsed.err()),
             })?;
         if invitation.trim().is_empty() {
             return Err(ErrorKind::Usage.because(
@@ -81,6 +84,12 @@ impl Join {
             ));
         }
         cx.note("Looking for the other computer…");
+        if Ticket::find(&invitation).is_some() {
+            let joined = cx
+                .call(community::Join { ticket: invitation, display_name: self.display_name })
+                .await?;
+            return cx.report(&joined, || format!("Joined {}", super::community::welcome(&joined)));
+        }
         let joined = cx.call(keyring::Join { invitation, leave: self.leave }).await?;
         cx.report(&joined, || {
             let Joined { invited_by, keyring } = &joined;
@@ -92,5 +101,13 @@ impl Join {
                 printable(&others.join(", "))
             )
         })
+    }
+}
+
+fn look(flaw: Option<PassError>) -> Look {
+    match flaw {
+        None => Look::Whole,
+        Some(PassError::Truncated) => Look::Begun,
+        Some(_) => Look::Other,
     }
 }

@@ -143,6 +143,7 @@ pub fn caption(Progress { activity, computer, .. }: &Progress) -> String {
         Activity::Setup => ("Setting the image up", "on"),
         Activity::Inputs => ("Sending files", "to"),
         Activity::Running => ("Running", "on"),
+        Activity::Checking => ("Checking the result", "from"),
         Activity::Outputs => ("Fetching results", "from"),
     };
     match computer {

@@ -231,7 +231,10 @@ pub fn describe_plan(plan: &Plan) -> String {
         text += &format!("Would leave out:\n{}", describe::skipped(&plan.skipped));
     }
     if plan.quote > 0.0 {
-        text += &format!("Would cost at most {} credits.\n", plan.quote);
+        text += &format!(
+            "Would cost at most {} credits on a member's computer.\n",
+            protocol::credits::show(plan.quote)
+        );
     }
     text
 }

@@ -39,7 +39,12 @@ fn describe(status: &NodeStatus) -> String {
     for computer in &status.computers {
         table.row(row(computer));
     }
-    let mut remarks: Vec<_> = status.computers.iter().filter_map(weakness).collect();
+    let mut remarks: Vec<_> = status
+        .computers
+        .iter()
+        .filter(|it| it.relation != Relation::Community)
+        .filter_map(weakness)
+        .collect();
     if status.active_jobs + status.queued_jobs > 0 {
         remarks
             .push(format!("Jobs: {} active, {} queued.", status.active_jobs, status.queued_jobs));
@@ -53,6 +58,7 @@ fn describe(status: &NodeStatus) -> String {
 fn row(computer: &Computer) -> [String; 8] {
     let state = match (computer.relation, computer.online) {
         (Relation::This, _) => "this computer",
+        (Relation::Community, true) => "lends",
         (_, true) => "online",
         (_, false) => "offline",
     };

@@ -39,6 +39,11 @@ impl JobFolder {
         self.cache().join("manifest")
     }
 
+    /// Holds the results that are not trusted yet, until the job ends.
+    pub fn aside(&self) -> PathBuf {
+        self.0.join("aside")
+    }
+
     /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.0

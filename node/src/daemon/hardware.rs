@@ -2,18 +2,27 @@
 
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use protocol::advert::{Abilities, Profile, Resources};
+use protocol::lending::Signals;
 use protocol::units::{Bytes, Cpus};
 
 use crate::home::Home;
 use crate::settings::Capacity;
 use crate::{os, transfer};
 
-/// The facts that do not change while the node runs.
+/// The machine, as far as jobs care.
 pub(super) struct Hardware {
     cpus: Cpus,
     memory: Bytes,
     speed: u32,
+    meter: Mutex<Option<LoadMeter>>,
+}
+
+struct LoadMeter {
+    system: sysinfo::System,
+    read: Instant,
+    busy_cores: Option<f64>,
 }
 
 impl Hardware {
@@ -24,7 +33,34 @@ impl Hardware {
             // The rest is for the owner, and for the node itself.
             memory: Bytes(rounded(memory().0 / 8 * 7)),
             speed: speed(),
+            meter: Mutex::default(),
         }
+    }
+
+    /// What the owner is doing, given that members' jobs may be using `lent` cores.
+    pub fn signals(&self, lent: Cpus) -> Signals {
+        let now = jiff::Zoned::now();
+        let minute = (i16::from(now.hour()) * 60 + i16::from(now.minute())).unsigned_abs();
+        let share =
+            |busy: f64| ((busy - lent.as_cores()) * 100.0 / self.cpus.as_cores()).clamp(0.0, 100.0);
+        Signals { minute, load: self.busy_cores().map(|busy| share(busy) as u32) }
+    }
+
+    /// Since the last reading. It is not known until there have been two.
+    fn busy_cores(&self) -> Option<f64> {
+        let mut meter = self.meter.lock();
+        let Some(meter) = meter.as_mut() else {
+            let mut system = sysinfo::System::new().ok()?;
+            system.refresh_cpu_usage();
+            *meter = Some(LoadMeter { system, read: Instant::now(), busy_cores: None });
+            return None;
+        };
+        if meter.read.elapsed() >= sysinfo::MINIMUM_CPU_UPDATE_INTERVAL {
+            meter.system.refresh_cpu_usage();
+            let share = f64::from(meter.system.global_cpu_usage()) / 100.0;
+            (meter.read, meter.busy_cores) = (Instant::now(), Some(share * self.cpus.as_cores()));
+        }
+        meter.busy_cores
     }
 
     /// What jobs are given. The disk is the owner's cap alone; see [`room`].
@@ -35,7 +71,12 @@ impl Hardware {
             disk: stated.disk.unwrap_or(Bytes(u64::MAX)),
             gpus: abilities.gpus,
         };
-        Profile { abilities, capacity, speed: self.speed, on_battery: os::on_battery() }
+        Profile {
+            abilities,
+            capacity,
+            speed: self.speed,
+            on_battery: os::on_battery() == Some(true),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each machine sits behind a lock. An event's effects are started in order before the lock is
 //! let go, and none of them waits: whatever takes time is a task, whose end is a further event.
 
+mod digest;
 mod folders;
 mod hardware;
 mod housekeeping;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use protocol::time::{AwakeClock, Instant};
+use protocol::worker::{self, Lent};
 use sandbox::Sandbox;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -28,6 +30,7 @@ use self::post::Post;
 pub use self::submitting::{Sight, Submitting};
 use self::working::Working;
 use crate::batches::Batches;
+use crate::community::Communities;
 use crate::files::Files;
 use crate::home::Home;
 use crate::mesh::{self, Mesh};
@@ -59,6 +62,8 @@ pub struct Base {
 pub struct Daemon {
     /// The other computers.
     pub mesh: Mesh,
+    /// The members' computers, and the books.
+    pub communities: Communities,
     /// This computer's own jobs.
     pub submitting: Submitting,
     working: Working,
@@ -85,7 +90,10 @@ impl Daemon {
         let folder = base.home.keyring();
         let options = mesh::Options { folder, name, listen, announce, mdns, upnp, relay };
         let (mesh, from_peers) = Mesh::start(options).await.map_err(io::Error::other)?;
-        let (post, from_self) = Post::new(mesh.clone());
+        let starting =
+            Communities::start(base.home.communities(), mesh.clone(), Arc::clone(&base.settings));
+        let (communities, from_members) = starting.await?;
+        let (post, from_self) = Post::new(mesh.clone(), communities.clone());
         let parts = Arc::new(Parts {
             base,
             post,
@@ -97,19 +105,32 @@ impl Daemon {
         });
         let submitting = Submitting::restore(Arc::clone(&parts)).await?;
         let working = Working::restore(Arc::clone(&parts)).await?;
-        let daemon = Self { mesh, submitting, working, parts };
-        daemon.route(from_peers, from_self);
+        let daemon = Self { mesh, communities, submitting, working, parts };
+        daemon.route(from_peers, from_members, from_self);
         daemon.parts.spawn(housekeeping::run(daemon.parts.base.clone()));
         Ok(daemon)
     }
 
-    /// Takes up a change of `name` or `capacity.*`.
+    /// Takes up a change of the settings that need no restart.
     pub async fn reload(&self, old: &Settings) {
         let name = self.parts.base.settings.read().name.clone();
         if name != old.name {
             self.mesh.set_name(name).await;
         }
         self.working.measure();
+        self.working.look_at_owner();
+        self.communities.enact(|_| ()).await.ok();
+        self.submitting.look_at_market();
+    }
+
+    /// What this computer does for members now, and the owner's load in percent, if that is known.
+    pub fn lent(&self) -> (Lent, Option<u32>) {
+        self.working.lent()
+    }
+
+    /// Stops every member's job that runs here.
+    pub fn reclaim(&self) {
+        self.working.feed(worker::Event::Reclaim);
     }
 
     /// Resolves when the computer has taken a new key, and needs a new daemon.
@@ -124,6 +145,7 @@ impl Daemon {
         self.parts.tasks.close();
         self.parts.tasks.wait().await;
         self.working.discard_unfinished().await;
+        self.communities.stop().await;
         self.mesh.stop().await;
     }
 }

@@ -1,4 +1,4 @@
-//! Reaches any computer of the keyring in one way, this one included.
+//! Reaches any computer in one way: this one, a sibling, or a member's.
 
 use std::io;
 
@@ -7,6 +7,7 @@ use protocol::ids::ComputerId;
 use protocol::wire::Opening;
 use tokio::sync::mpsc;
 
+use crate::community::Communities;
 use crate::frames::{self, Stream};
 use crate::mesh::{Event, Mesh};
 
@@ -15,14 +16,15 @@ const LOOPBACK_STREAM_BYTES: usize = 256 << 10;
 
 pub(super) struct Post {
     pub mesh: Mesh,
+    pub communities: Communities,
     loopback: mpsc::Sender<Event>,
 }
 
 impl Post {
     /// Also gives what this computer sends to itself, in the form in which a peer's would come.
-    pub fn new(mesh: Mesh) -> (Self, mpsc::Receiver<Event>) {
+    pub fn new(mesh: Mesh, communities: Communities) -> (Self, mpsc::Receiver<Event>) {
         let (loopback, from_self) = mpsc::channel(LOOPBACK_FRAMES);
-        (Self { mesh, loopback }, from_self)
+        (Self { mesh, communities, loopback }, from_self)
     }
 
     pub fn me(&self) -> ComputerId {
@@ -34,7 +36,7 @@ impl Post {
         if to == self.me() {
             self.loopback.try_send(Event::Frame { from: to, frame }).ok();
         } else {
-            self.mesh.send(to, frame);
+            self.communities.send(to, frame);
         }
     }
 
@@ -45,7 +47,7 @@ impl Post {
             self.loopback.send(event).await.map_err(|_| io::ErrorKind::NotConnected)?;
             Box::new(near)
         } else {
-            self.mesh.open(to).await?
+            self.communities.open(to).await?
         };
         frames::send(&mut stream, &opening).await?;
         Ok(stream)

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use protocol::codec::{DecodeError, Frame, Message};
+use protocol::community::wire::Request;
 use protocol::ids::ComputerId;
 use protocol::wire::{Opening, ToSubmitter, ToWorker};
 use protocol::{submitter, worker};
@@ -11,20 +12,41 @@ use tokio::time::{self, MissedTickBehavior};
 
 use super::Daemon;
 use crate::frames::{self, Stream};
-use crate::mesh::{Event, Member};
+use crate::mesh::{Event, MAX_FRAME_BYTES, Member};
 
 /// How long a new stream may take to say what it is for.
 const AWAIT_OPENING: Duration = Duration::from_secs(30);
+const LOOK_AT_MARKET: Duration = Duration::from_secs(60);
+/// The market is left alone this many times as long as a look took, which is long if it is large.
+const REST: u32 = 10;
 
 impl Daemon {
     /// Returns once this computer has heard its own advert, so that the first job finds a worker.
-    pub(super) fn route(&self, mut from_peers: Receiver<Event>, mut from_self: Receiver<Event>) {
+    pub(super) fn route(
+        &self,
+        mut from_peers: Receiver<Event>,
+        mut from_members: Receiver<Event>,
+        mut from_self: Receiver<Event>,
+    ) {
+        let (mut books, mut listings) =
+            (self.communities.changes(), self.communities.new_listings());
+        self.submitting.look_at_market();
         self.take(Event::Members(self.mesh.view().members));
         self.take(Event::Connected(self.mesh.me()));
         while let Ok(event) = from_self.try_recv() {
             self.take(event);
         }
 
+        let submitting = self.submitting.clone();
+        self.parts.spawn(async move {
+            loop {
+                // An assistant's day can end with no change to the books.
+                time::timeout(LOOK_AT_MARKET, books.changed()).await.ok();
+                let started = time::Instant::now();
+                submitting.look_at_market();
+                time::sleep(started.elapsed() * REST).await;
+            }
+        });
         let daemon = self.clone();
         self.parts.spawn(async move {
             let mut ticks = time::interval(Duration::from_secs(1));
@@ -33,10 +55,13 @@ impl Daemon {
             loop {
                 tokio::select! {
                     Some(event) = from_peers.recv() => daemon.take(event),
+                    Some(event) = from_members.recv() => daemon.take(event),
+                    Ok(()) = listings.changed() => daemon.submitting.take_listings(),
                     Some(event) = from_self.recv() => daemon.take(event),
                     Ok(()) = abilities.changed() => daemon.working.measure(),
                     _ = ticks.tick() => {
                         daemon.working.measure();
+                        daemon.working.look_at_owner();
                         daemon.working.feed(worker::Event::Tick);
                         daemon.submitting.feed(submitter::Event::Tick);
                     }
@@ -55,6 +80,7 @@ impl Daemon {
             }
             Event::Connected(peer) => {
                 self.submitting.feed(submitter::Event::Connected(peer));
+                self.communities.connected(peer);
                 self.working.feed(worker::Event::Connected(peer));
             }
             Event::Disconnected(peer) => self.submitting.feed(submitter::Event::Disconnected(peer)),
@@ -69,12 +95,15 @@ impl Daemon {
     }
 
     fn read(&self, from: ComputerId, frame: &Frame) -> Result<(), DecodeError> {
-        if let Some(message) = ToWorker::from_frame(frame)? {
-            self.working.feed(worker::Event::Message(from, message));
+        match ToWorker::from_frame(frame)? {
+            Some(ToWorker::Offer(offer)) if offer.deal.is_some() => self.working.hire(from, offer),
+            Some(message) => self.working.feed(worker::Event::Message(from, message)),
+            None => {}
         }
+        let is_own = from == self.mesh.me() || self.mesh.is_sibling(from);
         match ToSubmitter::from_frame(frame)? {
             Some(ToSubmitter::Advert(signed)) => match signed.verify() {
-                Ok(advert) if signed.signer() == from.0 => {
+                Ok(advert) if signed.signer() == from.0 && is_own => {
                     self.submitting.feed(submitter::Event::Advert(from, Box::new(advert)));
                 }
                 _ => tracing::warn!(peer = ?from, "an advert with a bad signature was passed over"),
@@ -83,17 +112,23 @@ impl Daemon {
                 self.submitting.feed(submitter::Event::Report(from, report));
             }
             Some(ToSubmitter::Preparation(news)) => self.submitting.note_preparation(from, news),
-            None => {}
+            None => {
+                self.communities.hear(from, frame)?;
+                // So that the report which follows a listing is read against it.
+                self.submitting.take_listings();
+            }
         }
         Ok(())
     }
 
     /// A stream that may not have what it asks for is closed, whether or not that exists.
     async fn serve(self, from: ComputerId, mut stream: Stream) {
-        let Ok(Ok(opening)) = time::timeout(AWAIT_OPENING, frames::receive(&mut stream)).await
-        else {
-            return;
-        };
+        let first = time::timeout(AWAIT_OPENING, frames::read(&mut stream, MAX_FRAME_BYTES)).await;
+        let Ok(Ok(Some(first))) = first else { return };
+        if let Ok(Some(Request::Repair((id, digest)))) = Request::from_frame(&first) {
+            return self.communities.serve_repair(from, id, digest, stream).await;
+        }
+        let Ok(Some(opening)) = Opening::from_frame(&first) else { return };
         let key = |attempt| worker::Key { submitter: from, attempt };
         match opening {
             Opening::Image(attempt) => self.submitting.send_image(from, attempt, stream).await,

@@ -45,6 +45,7 @@ fn caption(Progress { activity, computer, done_bytes, total_bytes }: &Progress) 
         Activity::Inputs => "Sending files".into(),
         Activity::Running => "Running".into(),
         Activity::Outputs => "Fetching results".into(),
+        Activity::Checking => "Checking the result".into(),
     };
     caption.extend(computer.iter().map(|computer| format!(" ({computer})")));
     if *total_bytes > 0 {

@@ -236,7 +236,8 @@ impl Mesh {
         self.0.vault.read().siblings(self.me()).collect()
     }
 
-    fn is_sibling(&self, peer: ComputerId) -> bool {
+    /// Whether `peer` is another computer of this keyring.
+    pub fn is_sibling(&self, peer: ComputerId) -> bool {
         self.0.vault.read().are_siblings(self.me(), peer)
     }
 

@@ -3,15 +3,13 @@
 //! yamux lets a peer send 256 KiB on each stream before anybody reads, so memory is bounded by
 //! counting streams: the opener sends nothing until the other side has room and says so.
 
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock, Weak};
-use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, io};
 
 use libp2p::swarm::ConnectionId;
 use protocol::ids::ComputerId;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -19,7 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::gossip::MAX_EARLY_STREAMS;
 use super::handler::{Handler, Inboxes, VERSIONS};
 use super::port::{Path, Port};
-use crate::frames::Stream;
+use crate::frames::{self, Stream};
 
 /// The data streams that a node has opened, and again those that it has accepted, over all peers.
 pub(super) const MAX_DATA_STREAMS: usize = 200;
@@ -179,7 +177,7 @@ impl Connection {
         if purpose == Purpose::Data {
             stream.read_u8().await?;
         }
-        Ok(Box::new(Counted { stream, _permit: permit }))
+        Ok(frames::holding(stream, permit))
     }
 
     /// The next stream that the peer asks for, or `None` once the connection has closed.
@@ -263,44 +261,10 @@ impl Incoming<'_> {
             stream.write_u8(GO_AHEAD).await?;
             stream.flush().await?;
         }
-        Ok(Box::new(Counted { stream, _permit: permit }))
+        Ok(frames::holding(stream, permit))
     }
 }
 
 pub(super) fn lost() -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionAborted, "the link to the other computer was lost")
-}
-
-/// A stream that holds its place in the [`Quota`].
-struct Counted {
-    stream: Compat<libp2p::Stream>,
-    _permit: Option<OwnedSemaphorePermit>,
-}
-
-impl AsyncRead for Counted {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for Counted {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
 }

@@ -1,16 +1,11 @@
 //! The table of settings. A new one is a field of [`Settings`] and a row here.
 
-use std::net::SocketAddr;
-use std::str::FromStr;
-
-use protocol::job::Placement;
-use protocol::keyring::Name;
-use protocol::text::steers;
-use protocol::units::{Bytes, Cpus};
-use protocol::web::Exception;
+use protocol::credits::Credits;
+use protocol::job::{Isolation, Placement};
 use sandbox::{BackendChoice, VmChoice};
 use serde_json::{Value, json};
 
+use super::values::*;
 use super::{KeyError, Settings};
 
 /// One setting.
@@ -156,6 +151,104 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(from.http_listen),
     },
     Key {
+        name: "lend.enabled",
+        about: "Take members' jobs; `pitchin lend on` sets it",
+        live: true,
+        read: |to, text| switch(text).map(|on| to.lend.enabled = on),
+        show: |from| json!(from.lend.enabled),
+    },
+    Key {
+        name: "lend.cpus",
+        about: "The most cores lent; auto is half",
+        live: true,
+        read: |to, text| parsed(text).map(|cpus| to.lend.cpus = Some(cpus)),
+        show: |from| from.lend.cpus.map_or(Value::Null, cores),
+    },
+    Key {
+        name: "lend.memory",
+        about: "The most memory lent; auto is half",
+        live: true,
+        read: |to, text| size(text).map(|size| to.lend.memory = Some(size)),
+        show: |from| json!(from.lend.memory.map(exact_size)),
+    },
+    Key {
+        name: "lend.disk",
+        about: "The most disk space lent; auto is up to 50 GiB",
+        live: true,
+        read: |to, text| size(text).map(|size| to.lend.disk = Some(size)),
+        show: |from| json!(from.lend.disk.map(exact_size)),
+    },
+    Key {
+        name: "lend.hours",
+        about: "When members' jobs may start, as 22:00-07:00; auto is always",
+        live: true,
+        read: |to, text| parsed(text).map(|hours| to.lend.hours = Some(hours)),
+        show: |from| json!(from.lend.hours.map(|hours| hours.to_string())),
+    },
+    Key {
+        name: "lend.on_battery",
+        about: "Lend on battery too",
+        live: true,
+        read: |to, text| switch(text).map(|on| to.lend.on_battery = on),
+        show: |from| json!(from.lend.on_battery),
+    },
+    Key {
+        name: "lend.max_load",
+        about: "Pause while your own load is over this percentage",
+        live: true,
+        read: |to, text| percent(text).map(|load| to.lend.max_load = load),
+        show: |from| json!(from.lend.max_load),
+    },
+    Key {
+        name: "lend.isolation",
+        about: "The least that walls in members' jobs: container or vm",
+        live: true,
+        read: |to, text| choice(ISOLATIONS, text).map(|choice| to.lend.isolation = choice),
+        show: |from| word(ISOLATIONS, from.lend.isolation),
+    },
+    Key {
+        name: "lend.soft_limits",
+        about: "Lend even where the kernel enforces no limits",
+        live: true,
+        read: |to, text| switch(text).map(|on| to.lend.soft_limits = on),
+        show: |from| json!(from.lend.soft_limits),
+    },
+    Key {
+        name: "lend.host_image",
+        about: "Let members' jobs read this computer's system folders",
+        live: true,
+        read: |to, text| switch(text).map(|on| to.lend.host_image = on),
+        show: |from| json!(from.lend.host_image),
+    },
+    Key {
+        name: "lend.registries",
+        about: "Where members' images may be pulled from",
+        live: true,
+        read: |to, text| list(text, MOST_EXCEPTIONS, registry).map(|all| to.lend.registries = all),
+        show: |from| json!(from.lend.registries),
+    },
+    Key {
+        name: "lend.trust",
+        about: "The most unpaid credits borne from one account; auto is its line",
+        live: true,
+        read: |to, text| credits(text).map(|trust| to.lend.trust = Some(trust)),
+        show: |from| json!(from.lend.trust.map(Credits::to_number)),
+    },
+    Key {
+        name: "lend.blocked",
+        about: "Accounts that are refused; `pitchin lend block` adds one",
+        live: true,
+        read: |to, text| list(text, MOST_BLOCKED, parsed).map(|all| to.lend.blocked = all),
+        show: |from| json!(from.lend.blocked),
+    },
+    Key {
+        name: "mcp.daily_credits",
+        about: "The most that an assistant may spend in a UTC day",
+        live: true,
+        read: |to, text| credits(text).map(|daily| to.daily_credits = daily),
+        show: |from| json!(from.daily_credits.to_number()),
+    },
+    Key {
         name: "web.enabled",
         about: "Let web tasks such as fetch and crawl run",
         live: true,
@@ -166,14 +259,16 @@ pub const KEYS: &[Key] = &[
         name: "web.allow",
         about: "Private hosts and networks that web tasks may reach",
         live: true,
-        read: |to, text| exceptions(text).map(|exceptions| to.web.allow = exceptions),
+        read: |to, text| {
+            list(text, MOST_EXCEPTIONS, parsed).map(|exceptions| to.web.allow = exceptions)
+        },
         show: |from| from.web.allow.iter().map(ToString::to_string).collect(),
     },
 ];
 
-type Choices<T> = &'static [(&'static str, T)];
-
 const PLACEMENTS: Choices<Placement> = &[("auto", Placement::Auto), ("mine", Placement::Mine)];
+const ISOLATIONS: Choices<Isolation> =
+    &[("container", Isolation::Container), ("vm", Isolation::Vm)];
 const BACKENDS: Choices<BackendChoice> = &[
     ("auto", BackendChoice::Auto),
     ("builtin", BackendChoice::Builtin),
@@ -182,8 +277,8 @@ const BACKENDS: Choices<BackendChoice> = &[
 const VMS: Choices<VmChoice> =
     &[("auto", VmChoice::Auto), ("off", VmChoice::Off), ("emulated", VmChoice::Emulated)];
 
-const MOST_ANNOUNCED: usize = 8;
 const MOST_EXCEPTIONS: usize = 64;
+const MOST_BLOCKED: usize = 500;
 
 impl Key {
     /// The setting of this name.
@@ -219,112 +314,4 @@ impl Key {
 pub(super) fn name_from_host(host: &str) -> String {
     let label = host.split('.').next().unwrap_or_default();
     name(label).unwrap_or_else(|_| "computer".into())
-}
-
-fn name(text: &str) -> Result<String, String> {
-    let name = Name::try_from(text.to_owned());
-    name.map(|name| name.to_string()).map_err(|error| format!("{text:?} is not a name: {error}"))
-}
-
-fn engine(text: &str) -> Result<String, String> {
-    match text.split_once("://") {
-        Some(("unix" | "npipe", _)) => Ok(text.into()),
-        None if text.starts_with('/') => Ok(format!("unix://{text}")),
-        _ => Err(format!("{text:?} is not a socket here; write one like unix:///run/docker.sock")),
-    }
-}
-
-fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: T::Err| error.to_string())
-}
-
-fn cores(cpus: Cpus) -> Value {
-    if cpus.0.is_multiple_of(1000) { json!(cpus.0 / 1000) } else { json!(cpus.as_cores()) }
-}
-
-fn size(text: &str) -> Result<Bytes, String> {
-    match parsed(text)? {
-        size if size != Bytes::ZERO && size < Bytes::mib(1) => {
-            Err(format!("{size} is too little for any job; give a unit, as in 512m or 8GiB"))
-        }
-        size => Ok(size),
-    }
-}
-
-/// `size` in a form that reads back as the same number.
-fn exact_size(size: Bytes) -> String {
-    let forms = [size.to_string(), format!("{} MiB", size.0 >> 20)];
-    let exact = forms.into_iter().find(|form| form.parse() == Ok(size));
-    exact.unwrap_or_else(|| format!("{} B", size.0))
-}
-
-fn choice<T: Copy>(choices: Choices<T>, text: &str) -> Result<T, String> {
-    let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-    found.map(|&(_, choice)| choice).ok_or_else(|| {
-        let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
-        format!("{text:?} is not one of {}", words.join(", "))
-    })
-}
-
-fn word<T: PartialEq>(choices: Choices<T>, chosen: T) -> Value {
-    json!(choices.iter().find(|(_, choice)| *choice == chosen).map(|(word, _)| word))
-}
-
-fn switch(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "on" | "yes" | "1" => Ok(true),
-        "false" | "off" | "no" | "0" => Ok(false),
-        _ => Err(format!("{text:?} is neither true nor false")),
-    }
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let advice = "write it like 0.0.0.0:7400 or [::1]:7400";
-    text.parse().map_err(|_| format!("{text:?} is not an IP address and a port; {advice}"))
-}
-
-fn loopback(text: &str) -> Result<SocketAddr, String> {
-    let address = text.parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
-    address.ok_or_else(|| format!("{text:?} is not on loopback; write it like 127.0.0.1:7401"))
-}
-
-fn items(text: &str) -> impl Iterator<Item = &str> {
-    // The list may be typed as it is written in the file: `["a:1", "b:2"]`.
-    let inner = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    inner.split([',', ' ', '"', '\'']).filter(|item| !item.is_empty())
-}
-
-fn exceptions(text: &str) -> Result<Vec<Exception>, String> {
-    match items(text).count() {
-        ..=MOST_EXCEPTIONS => items(text).map(parsed).collect(),
-        count => Err(format!("{count} items are too many; keep {MOST_EXCEPTIONS}")),
-    }
-}
-
-fn hosts(text: &str) -> Result<Vec<String>, String> {
-    let hosts = items(text).map(host).collect::<Result<Vec<_>, _>>()?;
-    if hosts.len() > MOST_ANNOUNCED {
-        return Err(format!("{} addresses are too many; keep {MOST_ANNOUNCED}", hosts.len()));
-    }
-    Ok(hosts)
-}
-
-fn host(text: &str) -> Result<String, String> {
-    let label = |label: &str| {
-        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    };
-    let sound = text.len() <= 255
-        && text.rsplit_once(':').is_some_and(|(host, port)| {
-            port.parse::<u16>().is_ok_and(|port| port != 0)
-                && (address(text).is_ok() || host.split('.').all(label))
-        });
-    let advice = "write it like 203.0.113.7:7400 or desk.example.org:7400";
-    sound.then(|| text.into()).ok_or_else(|| format!("{text:?} is not a host and a port; {advice}"))
-}
-
-fn image(text: &str) -> Result<String, String> {
-    if text.is_empty() || text.chars().any(|c| c.is_whitespace() || steers(c)) {
-        return Err(format!("{text:?} does not name an image; write it like python:3.12-slim"));
-    }
-    Ok(text.into())
 }

@@ -7,12 +7,15 @@ mod file;
 mod keys;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use protocol::credits::Credits;
 use protocol::job::Placement;
+use protocol::lending::Rules;
 use protocol::units::{Bytes, Cpus};
 use protocol::web::Exception;
 use sandbox::{BackendChoice, VmChoice};
@@ -33,6 +36,10 @@ pub struct Settings {
     pub images: Images,
     /// `jobs.*`.
     pub jobs: Jobs,
+    /// `lend.*`.
+    pub lend: Rules,
+    /// `mcp.daily_credits`.
+    pub daily_credits: Credits,
     /// `network.*`.
     pub network: Network,
     /// `sandbox.*`.
@@ -123,6 +130,8 @@ impl Default for Settings {
             capacity: Capacity::default(),
             images: Images { cache: sandbox::image::Bounds::default().cache },
             jobs: Jobs::default(),
+            lend: Rules::default(),
+            daily_credits: Credits::whole(300),
             network: Network {
                 listen: None,
                 announce: Vec::new(),

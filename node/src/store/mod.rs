@@ -35,7 +35,7 @@ enum Table {
     Local = b'l',
     /// Order to [`Summary`].
     History = b'h',
-    /// Job id to itself, until the job has a verdict.
+    /// Job id to itself, until the job is settled.
     Unfinished = b'u',
     /// A hash from [`Reuse`] and a job id, to that id.
     Mark = b'm',
@@ -88,9 +88,10 @@ impl Store {
         let mut changes = Changes::from([
             Table::Job.put(id.0, job),
             Table::Local.put(id.0, local),
-            match job.verdict {
-                None => Table::Unfinished.put(id.0, &id),
-                Some(_) => Table::Unfinished.remove(id.0),
+            if job.is_settled() {
+                Table::Unfinished.remove(id.0)
+            } else {
+                Table::Unfinished.put(id.0, &id)
             },
         ]);
         changes.extend(
@@ -133,7 +134,7 @@ impl Store {
         Ok(parts.map(|(job, local)| Entry { job, local }))
     }
 
-    /// Every job that has no verdict.
+    /// Every job that has no verdict, or has not paid.
     pub fn unfinished(&self) -> io::Result<Vec<Entry>> {
         let ids: Vec<JobId> = self.all(Table::Unfinished)?;
         ids.into_iter().filter_map(|id| self.entry(id).transpose()).collect()

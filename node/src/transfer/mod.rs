@@ -42,7 +42,7 @@ mod wire;
 
 pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
-pub use fingerprint::{fingerprint, stamp};
+pub use fingerprint::{contents, fingerprint, stamp};
 pub use index::outputs;
 pub use inputs::{Inputs, list_inputs};
 pub use manifest::Summary;

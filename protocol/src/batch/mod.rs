@@ -16,14 +16,16 @@ use serde::{Deserialize, Serialize};
 pub use self::key::{KeyError, Scope, originals};
 pub use self::state::{Counts, State};
 use crate::credits::Credits;
+use crate::ids::JobId;
 use crate::job::Status;
+use crate::submitter::Share;
 
 /// The most items in a batch.
 pub const MAX_ITEMS: usize = 100_000;
 /// The most that run at once, whatever is free or stated.
 pub const MAX_AT_ONCE: usize = 2_000;
 /// The most paid runs at once, unless a concurrency is stated.
-pub const PAID_AT_ONCE: usize = 5;
+const PAID_AT_ONCE: u32 = 5;
 /// How many items may wait for a computer that is off before they hold up the others.
 const MAX_STALLED: usize = 100;
 
@@ -41,8 +43,6 @@ pub struct Bounds {
 pub struct Item {
     /// The earlier, identical item whose run answers for this one.
     pub same_as: Option<usize>,
-    /// The most that a run of it can cost.
-    pub quote: Credits,
     /// What its runs have cost.
     pub charged: Credits,
     /// `None` until its turn comes.
@@ -64,8 +64,8 @@ pub enum Event {
     Cancel,
     /// The same call was made again, with these bounds: what did not start gets another turn.
     Resume(Bounds),
-    /// What did not succeed gets another turn.
-    Retry,
+    /// What did not succeed gets another turn, with these bounds.
+    Retry(Bounds),
 }
 
 /// Something that a batch wants done.
@@ -75,8 +75,6 @@ pub enum Effect {
     Start(usize),
     /// Cancel this item's run: [`Event::Ended`].
     Stop(usize),
-    /// Note that this item did not start because its quote could have passed `max_cost`.
-    OverBudget(usize),
     /// Forget how this item ended, since it has another turn.
     Reset(usize),
 }
@@ -96,9 +94,6 @@ pub struct Batch {
     /// Those of them that wait for a computer that is online, and those that wait for another.
     queued: BTreeSet<usize>,
     stalled: BTreeSet<usize>,
-    /// How many of them have a quote, and the sum of those.
-    paid: usize,
-    held: Credits,
     charged: Credits,
     window: usize,
     cancelled: bool,
@@ -121,8 +116,6 @@ impl Batch {
             active: BTreeSet::new(),
             queued: BTreeSet::new(),
             stalled: BTreeSet::new(),
-            paid: 0,
-            held: Credits::ZERO,
             charged: Credits::ZERO,
             window: 0,
             cancelled: false,
@@ -160,7 +153,10 @@ impl Batch {
                 self.bounds = bounds;
                 self.reopen(|state| state == State::NotStarted);
             }
-            Event::Retry => self.reopen(State::is_worth_a_retry),
+            Event::Retry(bounds) => {
+                self.bounds = bounds;
+                self.reopen(State::is_worth_a_retry);
+            }
         }
         self.start_what_fits();
         std::mem::take(&mut self.effects)
@@ -191,6 +187,13 @@ impl Batch {
         self.charged
     }
 
+    /// What the next job of this batch, which is called `id`, may spend. The submitter holds each
+    /// job to that, since only it knows which of them leave the keyring.
+    pub fn share(&self, id: JobId) -> Share {
+        let at_once = self.bounds.concurrency.map_or(PAID_AT_ONCE, NonZeroU32::get);
+        Share { id, max_cost: self.bounds.max_cost, paid: self.charged, at_once }
+    }
+
     /// Whether it was cancelled, and not taken up again since.
     pub fn is_cancelled(&self) -> bool {
         self.cancelled
@@ -217,29 +220,14 @@ impl Batch {
             && self.active.len() < stated.unwrap_or(MAX_AT_ONCE).min(MAX_AT_ONCE)
             && self.queued.len() + self.stalled.len().saturating_sub(MAX_STALLED) < self.window
         {
-            let quote = self.items[position].quote;
-            let passes = |held| self.bounds.max_cost.is_some_and(|max| self.charged + held > max);
-            let is_one_too_many =
-                quote > Credits::ZERO && stated.is_none() && self.paid >= PAID_AT_ONCE;
-            if passes(quote) {
-                self.set(position, Some(State::NotStarted));
-                self.effects.push(Effect::OverBudget(position));
-            } else if passes(self.held + quote) || is_one_too_many {
-                // Most runs cost less than their quote, so room may come when one ends.
-                return;
-            } else {
-                self.activate(position, State::Queued);
-                self.effects.push(Effect::Start(position));
-            }
+            self.activate(position, State::Queued);
+            self.effects.push(Effect::Start(position));
             self.pending.pop_front();
         }
     }
 
     fn activate(&mut self, position: usize, state: State) {
-        let quote = self.items[position].quote;
         self.active.insert(position);
-        self.held = self.held + quote;
-        self.paid += usize::from(quote > Credits::ZERO);
         self.set(position, Some(state));
     }
 
@@ -247,8 +235,6 @@ impl Batch {
         let item = &mut self.items[position];
         item.charged = item.charged + charged;
         self.charged = self.charged + charged;
-        self.held = self.held - item.quote;
-        self.paid -= usize::from(item.quote > Credits::ZERO);
         self.set(position, Some(state));
     }
 

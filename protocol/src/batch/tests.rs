@@ -1,6 +1,4 @@
-use proptest::prelude::*;
-
-use super::Effect::{OverBudget, Reset, Start, Stop};
+use super::Effect::{Reset, Start, Stop};
 use super::*;
 use crate::ids::Blake3;
 
@@ -8,8 +6,8 @@ fn credits(amount: u32) -> Credits {
     Credits::from_number(amount.into()).unwrap()
 }
 
-fn item(quote: u32) -> Item {
-    Item { same_as: None, quote: credits(quote), charged: Credits::ZERO, state: None }
+fn item() -> Item {
+    Item { same_as: None, charged: Credits::ZERO, state: None }
 }
 
 fn bounds(concurrency: u32, max_cost: Option<u32>) -> Bounds {
@@ -22,7 +20,7 @@ fn succeed(batch: &mut Batch, position: usize, charged: u32) -> Vec<Effect> {
 
 #[test]
 fn it_keeps_as_many_queued_as_there_are_cores() {
-    let mut batch = Batch::new(Bounds::default(), vec![item(0); MAX_ITEMS]);
+    let mut batch = Batch::new(Bounds::default(), vec![item(); MAX_ITEMS]);
     assert_eq!(batch.handle(Event::Cores(3)), [Start(0), Start(1), Start(2)]);
     assert_eq!(batch.handle(Event::Moved(1, State::Preparing)), [Start(3)]);
     assert_eq!(batch.handle(Event::Moved(1, State::Running)), []);
@@ -36,7 +34,7 @@ fn it_keeps_as_many_queued_as_there_are_cores() {
 
 #[test]
 fn items_that_wait_for_a_computer_that_is_off_hold_up_no_others() {
-    let mut batch = Batch::new(Bounds::default(), vec![item(0); 1000]);
+    let mut batch = Batch::new(Bounds::default(), vec![item(); 1000]);
     batch.handle(Event::Cores(2));
     for position in 0..MAX_STALLED {
         assert_eq!(batch.handle(Event::Stalled(position)), [Start(position + 2)]);
@@ -45,34 +43,11 @@ fn items_that_wait_for_a_computer_that_is_off_hold_up_no_others() {
 }
 
 #[test]
-fn five_paid_runs_go_at_once_unless_a_concurrency_is_stated() {
-    for (concurrency, quote, expected) in [(0, 1, 5), (0, 0, 20), (8, 1, 8), (2, 0, 2)] {
-        let mut batch = Batch::new(bounds(concurrency, None), vec![item(quote); 20]);
-        assert_eq!(batch.handle(Event::Cores(64)).len(), expected);
-    }
-}
-
-#[test]
-fn nothing_starts_if_charged_and_held_and_its_quote_could_pass_the_cap() {
-    let mut batch = Batch::new(bounds(0, Some(70)), [30, 30, 30, 30, 5].map(item).into());
-    assert_eq!(batch.handle(Event::Cores(64)), [Start(0), Start(1)]);
-    assert_eq!(succeed(&mut batch, 0, 10), [Start(2)]);
-    assert_eq!(succeed(&mut batch, 1, 30), []);
-    assert_eq!(succeed(&mut batch, 2, 20), [OverBudget(3), Start(4)]);
-    succeed(&mut batch, 4, 5);
-    assert_eq!((batch.status(), batch.charged()), (Status::Failed, credits(65)));
-    assert_eq!(batch.state(3), State::NotStarted);
-
-    assert_eq!(batch.handle(Event::Resume(bounds(0, Some(94)))), [Reset(3), OverBudget(3)]);
-    assert_eq!(batch.handle(Event::Resume(bounds(0, Some(95)))), [Reset(3), Start(3)]);
-}
-
-#[test]
 fn identical_items_run_once_and_answer_at_each_position() {
     let prints = [Some(1), Some(2), None, Some(1), None].map(|n| n.map(|n| Blake3([n; 32])));
     assert_eq!(originals(&prints), [None, None, None, Some(0), None]);
     let mut batch =
-        Batch::new(Bounds::default(), vec![item(9), Item { same_as: Some(0), ..item(9) }]);
+        Batch::new(Bounds::default(), vec![item(), Item { same_as: Some(0), ..item() }]);
     assert_eq!(batch.handle(Event::Cores(8)), [Start(0)]);
     succeed(&mut batch, 0, 4);
     assert_eq!((batch.state(1), batch.charged()), (State::Succeeded, credits(4)));
@@ -81,8 +56,8 @@ fn identical_items_run_once_and_answer_at_each_position() {
 
 #[test]
 fn a_retry_after_a_cancel_runs_only_what_did_not_succeed() {
-    let refused = Item { state: Some(State::Refused), ..item(0) };
-    let mut batch = Batch::new(bounds(1, None), vec![item(0), item(0), refused, item(0), item(0)]);
+    let refused = Item { state: Some(State::Refused), ..item() };
+    let mut batch = Batch::new(bounds(1, None), vec![item(), item(), refused, item(), item()]);
     batch.handle(Event::Cores(8));
     succeed(&mut batch, 0, 0);
     batch.handle(Event::Ended(1, State::Failed, Credits::ZERO));
@@ -90,16 +65,10 @@ fn a_retry_after_a_cancel_runs_only_what_did_not_succeed() {
     assert_eq!(batch.status(), Status::Running);
     assert_eq!(batch.handle(Event::Ended(3, State::Cancelled, Credits::ZERO)), []);
     assert_eq!((batch.status(), batch.state(4)), (Status::Cancelled, State::NotStarted));
-    assert_eq!(batch.handle(Event::Retry), [Reset(1), Reset(3), Reset(4), Start(1)]);
-}
-
-#[test]
-fn a_restart_keeps_the_holds_and_the_charges() {
-    let done = Item { state: Some(State::Succeeded), charged: credits(20), ..item(30) };
-    let running = Item { state: Some(State::Running), ..item(30) };
-    let mut batch = Batch::new(bounds(0, Some(70)), vec![done, running, item(30)]);
-    assert_eq!(batch.handle(Event::Cores(8)), []);
-    assert_eq!(succeed(&mut batch, 1, 20), [Start(2)]);
+    assert_eq!(
+        batch.handle(Event::Retry(bounds(1, None))),
+        [Reset(1), Reset(3), Reset(4), Start(1)]
+    );
 }
 
 #[test]
@@ -114,26 +83,15 @@ fn a_call_is_the_same_for_one_utc_day_and_a_key_for_ever() {
     }
 }
 
-proptest! {
-    #[test]
-    fn the_cap_holds_in_whatever_order_runs_end(
-        quotes in prop::collection::vec(0..40u32, 1..30),
-        cap in 0..300u32,
-        draws in prop::collection::vec((any::<usize>(), 0..=100u32), 30),
-    ) {
-        let items = quotes.iter().map(|quote| item(*quote)).collect();
-        let mut batch = Batch::new(bounds(0, Some(cap)), items);
-        batch.handle(Event::Cores(4));
-        for (which, percent) in draws {
-            let active: Vec<_> = batch.active().collect();
-            let held = active.iter().map(|position| quotes[*position]).sum();
-            prop_assert!(batch.charged() + credits(held) <= credits(cap));
-            let Some(&position) = active.get(which % active.len().max(1)) else { break };
-            succeed(&mut batch, position, quotes[position] * percent / 100);
-        }
-        prop_assert!(batch.status().is_final() && batch.charged() <= credits(cap));
-        for position in (0..quotes.len()).filter(|p| batch.state(*p) == State::NotStarted) {
-            prop_assert!(batch.charged() + credits(quotes[position]) > credits(cap));
-        }
-    }
+#[test]
+fn each_job_is_told_what_the_batch_may_still_spend_after_a_restart_too() {
+    let done = Item { state: Some(State::Succeeded), charged: credits(20), ..item() };
+    let mut batch = Batch::new(bounds(0, Some(70)), vec![done, item(), item()]);
+    batch.handle(Event::Cores(8));
+    succeed(&mut batch, 1, 5);
+    batch.handle(Event::Ended(2, State::NotStarted, Credits::ZERO));
+    let (id, paid) = (JobId([1; 6]), credits(25));
+    assert_eq!(batch.share(id), Share { id, max_cost: Some(credits(70)), paid, at_once: 5 });
+    assert_eq!(batch.handle(Event::Resume(bounds(8, None))), [Reset(2), Start(2)]);
+    assert_eq!(batch.share(id), Share { id, max_cost: None, paid, at_once: 8 });
 }

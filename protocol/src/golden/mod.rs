@@ -3,6 +3,7 @@
 //! Every field of a sample has a value of its own and every variant appears, so that moving either
 //! one shows.
 
+mod community;
 mod samples;
 
 use std::fmt::Debug;
@@ -56,7 +57,7 @@ fn values<T: Serialize + DeserializeOwned + Debug + PartialEq>(values: &[T]) -> 
 fn to_worker() {
     let claim = Claim { job: ATTEMPT.job, needs: RESOURCES, waited: Duration::from_millis(3500) };
     insta::assert_snapshot!(frames(&[
-        ToWorker::Offer(Box::new(Offer { attempt: ATTEMPT, spec: spec() })),
+        ToWorker::Offer(Box::new(Offer { attempt: ATTEMPT, spec: spec(), deal: Some(due().deal) })),
         ToWorker::Ask(ATTEMPT),
         ToWorker::Cancel(ATTEMPT),
         ToWorker::Release(ATTEMPT),
@@ -114,9 +115,9 @@ fn batches() {
     use State::*;
     let states =
         [Queued, Preparing, Running, Collecting, Succeeded, Failed, Cancelled, Refused, NotStarted];
-    let (quote, charged) = (Credits::ZERO, Credits::ZERO);
+    let charged = Credits::ZERO;
     let items = states.iter().zip(1..).flat_map(|(&state, count)| {
-        vec![Item { same_as: None, quote, charged, state: Some(state) }; count]
+        vec![Item { same_as: None, charged, state: Some(state) }; count]
     });
     let bounds = Bounds { concurrency: 80.try_into().ok(), max_cost: Credits::from_number(81.0) };
     let counts = Batch::new(bounds, items.collect()).counts();
@@ -140,7 +141,13 @@ fn variants() {
     ];
     let enums = [
         values(&endings),
-        values(&[Stage::Offered, Stage::Preparing, Stage::Running, Stage::Finished(outcome())]),
+        values(&[
+            Stage::Offered,
+            Stage::Preparing,
+            Stage::Running,
+            Stage::Finished(outcome()),
+            Stage::Aside(outcome(), due().deal.salt),
+        ]),
         values(&[ImageRef::Host, spec().image, ImageRef::Registry { name: "debian".into() }]),
         values(&[Isolation::Container, Isolation::Vm]),
         values(&[Placement::Auto, Placement::Mine]),

@@ -3,15 +3,20 @@
 use std::time::Duration;
 
 use crate::advert::{Abilities, Advert, Profile, Resources};
+use crate::books::Due;
+use crate::credits::Credits;
+use crate::deal::{Deal, Receipt};
 use crate::files::Skipped;
-use crate::fixtures::computer;
-use crate::ids::{AttemptId, JobId, Sha256};
+use crate::fixtures::{computer, signer};
+use crate::ids::{AttemptId, Blake3, CommunityId, JobId, Sha256};
 use crate::image::{ImageRef, Platform};
 use crate::job::{
     Backend, Ending, ErrorCode, Isolation, JobSpec, Limit, Limits, LogSizes, Outcome, Placement,
     Status, Usage, Wants,
 };
-use crate::submitter::{Attempt, Job, Request, Source, Stage, Timings, Verdict};
+use crate::submitter::{
+    Attempt, Hire, Hiring, Job, Pick, Request, Share, Source, Stage, Timings, Verdict,
+};
 use crate::units::{Bytes, Cpus};
 
 pub const ATTEMPT: AttemptId = AttemptId { job: JobId([1, 2, 3, 4, 5, 6]), number: 7 };
@@ -62,6 +67,7 @@ pub fn outcome() -> Box<Outcome> {
         output_entries: 32,
         output_size: Bytes(33),
         skipped: vec![Skipped { path: "pipe".into(), reason: "special".into() }],
+        bill: Some(due().bill),
     })
 }
 
@@ -87,8 +93,28 @@ pub fn advert() -> Advert {
     }
 }
 
+/// Of the second account's computer, to the first's.
+pub fn receipt(community: CommunityId) -> Receipt {
+    let parties = (signer(0).party(), signer(1).party());
+    let Deal { terms, .. } = Deal::new(community, parties, (ATTEMPT, &spec()), Blake3([90; 32]));
+    Receipt {
+        terms,
+        result: Blake3([91; 32]),
+        seconds: 92,
+        charge: Credits::whole(93),
+        issued_at: 94,
+    }
+}
+
+pub fn due() -> Due {
+    let receipt = receipt(CommunityId([95; 32]));
+    let deal = Deal { terms: receipt.terms, salt: Blake3([90; 32]) };
+    Due { attempt: ATTEMPT, deal, bill: signer(1).key.sign(&receipt), charge: receipt.charge }
+}
+
 pub fn job() -> Job {
     let (attempt, worker) = (ATTEMPT, computer(3));
+    let hire = Some(Box::new(Hire { deal: due().deal, name: "bob/desk".into(), checked: true }));
     Job {
         id: ATTEMPT.job,
         order: 60,
@@ -97,11 +123,29 @@ pub fn job() -> Job {
             placement: Placement::Mine,
             on: Some(computer(2)),
             queue_timeout: Some(seconds(61)),
+            hiring: Hiring {
+                max_cost: Some(Credits::whole(80)),
+                assistant: true,
+                batch: Some(Share {
+                    id: ATTEMPT.job,
+                    max_cost: None,
+                    paid: Credits::whole(81),
+                    at_once: 82,
+                }),
+                deterministic: false,
+                ready_image: Some(ImageRef::Host),
+                secret: [83; 32],
+            },
         },
         revision: 62,
         offers: 63,
         taken: 64,
-        open: vec![Attempt { id: attempt, worker, stage: Stage::Running, silent: true }],
+        answered: 84,
+        pick: Some(Pick { attempt, verified: false }),
+        charged: Credits::whole(85),
+        dues: vec![due()],
+        notes: vec!["sent home".into()],
+        open: vec![Attempt { id: attempt, worker, stage: Stage::Running, silent: true, hire }],
         losses: vec![(computer(4), "restarted".into())],
         cancelled: false,
         timings: Timings {
@@ -113,7 +157,14 @@ pub fn job() -> Job {
         verdict: Some(Verdict {
             status: Status::Failed,
             error: Some((ErrorCode::Exit, "code 20".into())),
-            source: Some(Source { attempt, worker, name: "desk".into(), outcome: Some(outcome()) }),
+            source: Some(Source {
+                attempt,
+                worker,
+                name: "desk".into(),
+                hired: true,
+                outcome: Some(outcome()),
+            }),
+            verified: false,
         }),
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::deal::Receipt;
 use crate::files::Skipped;
+use crate::signed::Signed;
 use crate::units::{Bytes, Cpus};
 
 /// Declares an enum whose variants have one spelling in JSON, in text and on the command line.
@@ -87,6 +89,10 @@ words! {
         NoComputer = "no_computer",
         /// Each worker that took it failed or fell silent.
         WorkerLost = "worker_lost",
+        /// Only a member's computer could take it, and its quote is more than it may spend.
+        OverBudget = "over_budget",
+        /// It is deterministic, and the computers that ran it do not agree on its result.
+        Mismatch = "mismatch",
     }
 }
 
@@ -208,6 +214,8 @@ pub struct Outcome {
     pub output_size: Bytes,
     /// What it left that will not come back.
     pub skipped: Vec<Skipped>,
+    /// From a member's computer: the receipt, with its signature.
+    pub bill: Option<Signed<Receipt>>,
 }
 
 impl Outcome {
@@ -225,6 +233,7 @@ impl Outcome {
             output_entries: 0,
             output_size: Bytes::ZERO,
             skipped: Vec::new(),
+            bill: None,
         }
     }
 

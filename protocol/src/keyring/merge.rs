@@ -72,6 +72,15 @@ impl Keyring {
         Some(notice)
     }
 
+    /// The least that shows that `computer` was once added to this account.
+    pub fn lineage(&self, computer: ComputerId) -> Facts {
+        let mut lineage = Self::starting(self.root.clone(), self.generation.clone()).facts();
+        let line = self.with_sponsors(BTreeSet::from([computer]));
+        let chain = self.certificates.iter().filter(|(_, added)| line.contains(&added.computer));
+        lineage.certificates = chain.map(|(fact, _)| fact.clone()).collect();
+        lineage
+    }
+
     /// The generation that `facts` are of, if this account's phrase signed it.
     fn generation_in(&self, facts: &Facts) -> Option<Generation> {
         (facts.generation.signer() == self.root.signer()).then(|| facts.generation.verify().ok())?

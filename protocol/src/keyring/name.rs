@@ -1,4 +1,4 @@
-//! What a person calls a computer.
+//! What a person calls a computer, a community or a member.
 
 use std::fmt;
 
@@ -16,10 +16,10 @@ pub struct Name(String);
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
     /// There is nothing, or too much.
-    #[error("a computer's name has 1 to {} bytes", Name::MAX_BYTES)]
+    #[error("a name has 1 to {} bytes", Name::MAX_BYTES)]
     Length,
     /// It could steer a terminal, or be mistaken for an option or for another name.
-    #[error("a computer's name has no control character, no leading dash and no space at its ends")]
+    #[error("a name has no control character, no leading dash and no space at its ends")]
     Character,
 }
 
@@ -42,7 +42,7 @@ impl Name {
     }
 
     /// This name, or else the first of `name-2`, `name-3`… that is not among `taken`.
-    pub(super) fn apart_from<'a>(&self, taken: impl Iterator<Item = &'a Self> + Clone) -> Self {
+    pub(crate) fn apart_from<'a>(&self, taken: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let mut candidate = self.clone();
         let mut number = 1_u32;
         while taken.clone().any(|name| name.matches(&candidate.0)) {

@@ -8,6 +8,7 @@
 mod code;
 mod exchange;
 mod invitations;
+pub(crate) mod spelling;
 #[cfg(test)]
 mod tests;
 mod ticket;

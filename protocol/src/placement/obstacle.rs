@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::advert::{Abilities, Profile, Resources};
+use crate::credits::Credits;
 use crate::image::{ImageRef, Platform};
 use crate::job::{Backend, Isolation, JobSpec};
 use crate::text::printable;
@@ -38,6 +39,34 @@ pub enum Obstacle {
     Refused(String),
     /// It was offered the job, and its answer is awaited.
     Asked,
+    /// It is a member's, and the job's quote does not fit.
+    Unaffordable {
+        /// What it does not fit in.
+        budget: Budget,
+        /// The most that the job could cost.
+        quote: Credits,
+        /// What that budget has left.
+        left: Credits,
+        /// How much of that other attempts hold.
+        held: Credits,
+    },
+    /// It is a member's, and members have as many jobs of this kind as they may at once.
+    PaidAtOnce(usize),
+}
+
+/// A bound on what a job may cost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Budget {
+    /// Its own `max_cost`.
+    Job,
+    /// That of its batch.
+    Batch,
+    /// `mcp.daily_credits`.
+    Assistant,
+    /// What the account has available.
+    Credit,
+    /// The unpaid work that the computer bears.
+    Trust,
 }
 
 /// More of something than there is.
@@ -126,7 +155,10 @@ fn has_sandbox(spec: &JobSpec, abilities: &Abilities) -> Result<(), Obstacle> {
 impl Obstacle {
     /// Whether waiting is of no use.
     pub fn is_lasting(&self) -> bool {
-        self.code() == "never_fits"
+        match self {
+            Self::Unaffordable { quote, left, .. } => quote > left,
+            _ => self.code() == "never_fits",
+        }
     }
 
     /// Its kind, for programs.
@@ -139,7 +171,8 @@ impl Obstacle {
             | Self::TooSmall(_) => "never_fits",
             Self::Offline => "offline",
             Self::Probing | Self::Asked => "pending",
-            Self::Busy(_) | Self::Claimed | Self::Refused(_) => "busy",
+            Self::Busy(_) | Self::Claimed | Self::Refused(_) | Self::PaidAtOnce(_) => "busy",
+            Self::Unaffordable { .. } => "over_budget",
         }
     }
 }
@@ -162,6 +195,20 @@ impl fmt::Display for Obstacle {
             Self::Claimed => write!(f, "busy: making room for a job that has waited longer"),
             Self::Refused(why) => f.write_str(&printable(why)),
             Self::Asked => write!(f, "asked, and has not answered yet"),
+            Self::Unaffordable { budget, quote, left, held } => {
+                let what = match budget {
+                    Budget::Job => "the job's --max-cost leaves",
+                    Budget::Batch => "the batch's max_cost leaves",
+                    Budget::Assistant => "mcp.daily_credits leaves",
+                    Budget::Credit => "your credit is",
+                    Budget::Trust => "it takes no quote over",
+                };
+                write!(f, "the quote is {quote} credits, and {what} {left}")?;
+                if quote <= left { write!(f, ", of which other jobs hold {held}") } else { Ok(()) }
+            }
+            Self::PaidAtOnce(most) => {
+                write!(f, "busy: {most} paid jobs run already; --concurrency allows more")
+            }
         }
     }
 }

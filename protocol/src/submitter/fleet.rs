@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::advert::{Advert, Profile, Resources};
+use crate::books::Lender;
 use crate::ids::{AttemptId, ComputerId};
 use crate::image::ImageRef;
 use crate::time::Instant;
@@ -17,6 +18,10 @@ pub struct Computer {
     pub name: String,
     /// What it last said that it has, kept while it is off.
     pub profile: Option<Profile>,
+    /// Set if it is a member's.
+    pub lender: Option<Lender>,
+    /// When this node learnt that it lends.
+    pub(super) known_since: Instant,
     pub(super) connected: bool,
     /// Its latest advert on this connection, and when that expires.
     advert: Option<(Advert, Instant)>,
@@ -36,6 +41,11 @@ impl Computer {
         Some(self.advert(now)?.free - self.unanswered.values().copied().sum())
     }
 
+    /// Whether it has started a job of this computer's since the node started.
+    pub fn has_run_for_us(&self) -> bool {
+        !self.recent_images.is_empty()
+    }
+
     pub(super) fn has_image(&self, image: &ImageRef) -> bool {
         self.recent_images.contains(image)
     }
@@ -46,9 +56,17 @@ impl Computer {
         self.recent_images.truncate(RECENT_IMAGES);
     }
 
-    /// A node counts its adverts from its start, so each connection begins afresh.
+    pub(super) fn lend(&mut self, now: Instant, lender: Lender) {
+        self.name.clone_from(&lender.name);
+        if self.lender.replace(lender).is_none() {
+            (self.known_since, self.connected) = (now, true);
+        }
+    }
+
+    /// A node counts its adverts from its start, so each connection begins afresh. A member's also
+    /// come by gossip, and need no link.
     pub(super) fn set_connected(&mut self, connected: bool) {
-        self.connected = connected;
+        self.connected = connected || self.lender.is_some();
         self.advert = None;
     }
 

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::hiring::{Hire, Hiring};
 use super::verdict::Verdict;
-use crate::ids::{AttemptId, ComputerId, JobId};
+use crate::books::Due;
+use crate::credits::Credits;
+use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::job::{JobSpec, Outcome, Placement, Status};
 
 /// How many workers may take a job and lose it before it fails.
@@ -22,6 +25,21 @@ pub struct Request {
     pub on: Option<ComputerId>,
     /// How long it may wait in all. Unstated: for ever.
     pub queue_timeout: Option<Duration>,
+    /// What it may spend on members' computers.
+    pub hiring: Hiring,
+}
+
+impl Request {
+    /// A job that any own computer may run, whenever one is free.
+    pub fn at_home(spec: JobSpec) -> Self {
+        Self {
+            spec,
+            placement: Placement::Mine,
+            on: None,
+            queue_timeout: None,
+            hiring: Hiring::default(),
+        }
+    }
 }
 
 /// All that must survive a restart.
@@ -39,6 +57,8 @@ pub struct Job {
     pub offers: u32,
     /// How many of them a worker took.
     pub taken: u32,
+    /// How many of those gave a result that was set aside, and so were not lost.
+    pub answered: u32,
     /// The attempts that a worker may still hold, the oldest first; at most one for each worker.
     pub open: Vec<Attempt>,
     /// The workers that lost it, and how.
@@ -47,8 +67,25 @@ pub struct Job {
     pub cancelled: bool,
     /// Time in each phase.
     pub timings: Timings,
+    /// Which of the results that are set aside is the job's.
+    pub pick: Option<Pick>,
+    /// What it costs so far.
+    pub charged: Credits,
+    /// The part of that which is not yet signed.
+    pub dues: Vec<Due>,
+    /// What the person should know of its earlier attempts.
+    pub notes: Vec<String>,
     /// How it ended.
     pub verdict: Option<Verdict>,
+}
+
+/// See [`Job::pick`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pick {
+    /// Whose result.
+    pub attempt: AttemptId,
+    /// Whether another account's computer gave the same.
+    pub verified: bool,
 }
 
 /// One offer of a job, as its submitter last heard of it.
@@ -63,6 +100,28 @@ pub struct Attempt {
     /// Whether the worker has been quiet for so long that the job may start elsewhere. It may yet
     /// come back with the result, and the first result wins.
     pub silent: bool,
+    /// Set if the worker is a member's.
+    pub hire: Option<Box<Hire>>,
+}
+
+impl Attempt {
+    /// The member whose computer has it.
+    pub fn account(&self) -> Option<AccountId> {
+        self.hire.as_ref().map(|hire| hire.deal.terms.payee.account)
+    }
+
+    /// How it ended, once it has.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.stage {
+            Stage::Finished(outcome) | Stage::Aside(outcome, _) => Some(outcome),
+            Stage::Offered | Stage::Preparing | Stage::Running => None,
+        }
+    }
+
+    /// The hash of its result, once that is set aside.
+    pub fn digest(&self) -> Option<Blake3> {
+        if let Stage::Aside(_, digest) = self.stage { Some(digest) } else { None }
+    }
 }
 
 /// See [`Attempt::stage`].
@@ -76,6 +135,8 @@ pub enum Stage {
     Running,
     /// Its result waits on the worker.
     Finished(Box<Outcome>),
+    /// Its result, which has this hash, is in the submitter's home.
+    Aside(Box<Outcome>, Blake3),
 }
 
 /// Time in each phase, while the submitter was awake.
@@ -98,7 +159,7 @@ impl Stage {
             Self::Offered => Status::Queued,
             Self::Preparing => Status::Preparing,
             Self::Running => Status::Running,
-            Self::Finished(_) => Status::Collecting,
+            Self::Finished(_) | Self::Aside(..) => Status::Collecting,
         }
     }
 }
@@ -113,18 +174,53 @@ impl Job {
             revision: 0,
             offers: 0,
             taken: 0,
+            answered: 0,
             open: Vec::new(),
             losses: Vec::new(),
             cancelled: false,
             timings: Timings::default(),
+            pick: None,
+            charged: Credits::ZERO,
+            dues: Vec::new(),
+            notes: Vec::new(),
             verdict: None,
         }
     }
 
-    /// The attempt that speaks for the job: the furthest on, and of those the latest.
+    /// The attempt that speaks for the job. One that only checks another does not.
     pub fn lead(&self) -> Option<&Attempt> {
-        let heard = self.open.iter().filter(|attempt| !attempt.silent);
+        let is_picked = |result: &&Attempt| self.pick.is_none_or(|pick| pick.attempt == result.id);
+        self.results().find(is_picked).or_else(|| self.runner())
+    }
+
+    /// Of the attempts that are under way, the furthest on, and of those the latest.
+    pub(super) fn runner(&self) -> Option<&Attempt> {
+        let heard =
+            self.open.iter().filter(|attempt| !attempt.silent && attempt.digest().is_none());
         heard.max_by_key(|attempt| attempt.stage.status())
+    }
+
+    /// The attempts whose results are set aside.
+    pub(super) fn results(&self) -> impl Iterator<Item = &Attempt> {
+        self.open.iter().filter(|attempt| attempt.digest().is_some())
+    }
+
+    /// The job as the worker of `attempt` is offered it.
+    pub fn spec_for(&self, attempt: AttemptId) -> Option<JobSpec> {
+        match self.open.iter().find(|open| open.id == attempt)?.hire {
+            Some(_) => self.request.for_members(),
+            None => Some(self.request.spec.clone()),
+        }
+    }
+
+    /// Whether it has a verdict, and has signed for all that it cost.
+    pub fn is_settled(&self) -> bool {
+        self.verdict.is_some() && self.dues.is_empty()
+    }
+
+    /// Whether it has lost all the attempts that it may.
+    pub(super) fn is_spent(&self) -> bool {
+        self.taken.saturating_sub(self.answered) >= MAX_ATTEMPTS
     }
 
     /// Where it is in its life.
@@ -138,8 +234,8 @@ impl Job {
     /// Whether it should be offered to a worker.
     pub(super) fn needs_worker(&self) -> bool {
         // A crash can fall between the loss of its last attempt and the verdict that follows.
-        let spent = self.cancelled || self.taken >= MAX_ATTEMPTS;
-        self.verdict.is_none() && self.lead().is_none() && !spent
+        let spent = self.cancelled || self.is_spent();
+        self.verdict.is_none() && self.pick.is_none() && self.runner().is_none() && !spent
     }
 
     /// Counts `elapsed` towards the phase that it is in.

@@ -4,14 +4,15 @@
 //! knows whom to ask; and the verdict is on disk before the worker is released, so a result always
 //! exists on one side or the other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::Effect;
 use super::fleet::{Fleet, name_of};
-use super::job::{Attempt, Job, MAX_ATTEMPTS, Stage};
+use super::job::{Attempt, Job, Stage};
+use super::queue::Choice;
 use super::verdict::{Source, Verdict};
-use super::{Collection, Effect};
-use crate::advert::Resources;
+use crate::books::Deed;
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, ErrorCode, Status};
 use crate::text::printable;
@@ -26,6 +27,8 @@ const AWAIT_ANSWER: Duration = Duration::from_secs(6);
 pub const LEAST_PATIENCE: Duration = Duration::from_secs(15);
 /// How long a computer that refused a job is not offered it again.
 const AFTER_REFUSAL: Duration = Duration::from_millis(500);
+/// The same for a member's, whose reasons last longer.
+const AFTER_MEMBERS_REFUSAL: Duration = Duration::from_secs(3);
 
 /// What a [`Life`] needs of the submitter around it.
 pub(super) struct Context<'a> {
@@ -46,7 +49,11 @@ pub(super) struct Life {
     /// How many attempts had been taken by then.
     taken_at_checkpoint: u32,
     contacts: BTreeMap<AttemptId, Contact>,
-    collecting: Option<AttemptId>,
+    pub collecting: Option<AttemptId>,
+    /// When its latest result was set aside.
+    pub unchecked_since: Instant,
+    /// The dues that have been passed on since the node started.
+    pub paying: BTreeSet<AttemptId>,
     refusals: BTreeMap<ComputerId, (String, Instant)>,
 }
 
@@ -54,6 +61,7 @@ pub(super) struct Life {
 struct Contact {
     /// The revision that must be on disk before the worker hears of the attempt.
     revision: u64,
+    offered: Instant,
     heard: Instant,
     asked: Instant,
     /// Whether a forgotten answer may have come before a restart.
@@ -71,6 +79,8 @@ impl Life {
             taken_at_checkpoint: job.taken,
             contacts: job.open.iter().map(|attempt| (attempt.id, restored())).collect(),
             collecting: None,
+            unchecked_since: now,
+            paying: BTreeSet::new(),
             refusals: BTreeMap::new(),
             job,
         }
@@ -84,7 +94,15 @@ impl Life {
 
     /// Whether the verdict is on disk and the workers are released.
     pub fn is_over(&self) -> bool {
-        self.job.verdict.is_some() && self.saved == self.job.revision
+        self.job.is_settled() && self.is_saved()
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.saved == self.job.revision
+    }
+
+    pub fn time_since_offer(&self, now: Instant, id: AttemptId) -> Option<Duration> {
+        self.contacts.get(&id).filter(|it| !it.restored).map(|contact| now - contact.offered)
     }
 
     pub fn refusal(&self, now: Instant, worker: ComputerId) -> Option<&str> {
@@ -111,14 +129,25 @@ impl Life {
             contact.heard = cx.now;
         }
         self.ask(cx, |_, contact| contact.revision > before);
+        self.pay(cx);
+        if self.job.pick.is_some() {
+            self.decide(cx);
+        }
     }
 
-    pub fn offer(&mut self, cx: &mut Context<'_>, worker: ComputerId, needs: Resources) {
+    pub fn offer(&mut self, cx: &mut Context<'_>, Choice { worker, needs, community }: Choice) {
         self.job.offers += 1;
         let id = AttemptId { job: self.job.id, number: self.job.offers };
-        self.job.open.push(Attempt { id, worker, stage: Stage::Offered, silent: false });
+        let hire = community.and_then(|community| {
+            let (spec, lender) =
+                (self.job.request.for_members()?, cx.fleet.get(&worker)?.lender.as_ref()?);
+            cx.effects.push(Effect::Hired(id));
+            Some(Box::new(self.job.hire(id, &spec, (worker, lender), community)))
+        });
+        self.job.open.push(Attempt { id, worker, stage: Stage::Offered, silent: false, hire });
         self.save(cx);
-        let contact = Contact { revision: self.job.revision, heard: cx.now, ..Contact::default() };
+        let (revision, offered, heard) = (self.job.revision, cx.now, cx.now);
+        let contact = Contact { revision, offered, heard, ..Contact::default() };
         self.contacts.insert(id, contact);
         if let Some(computer) = cx.fleet.get_mut(&worker) {
             computer.unanswered.insert(id, needs);
@@ -135,13 +164,15 @@ impl Life {
 
     /// Takes a report on an attempt that it [holds](Self::holds).
     pub fn hear(&mut self, cx: &mut Context<'_>, worker: ComputerId, report: Report) {
-        if self.job.verdict.is_some() {
+        let id = report.attempt;
+        if self.job.verdict.is_some() || self.job.results().any(|result| result.id == id) {
             return;
         }
-        let id = report.attempt;
         match report.standing {
             Standing::Refused(why) => {
-                self.refusals.insert(worker, (why, cx.now + AFTER_REFUSAL));
+                let is_own = cx.fleet.get(&worker).is_some_and(|it| it.lender.is_none());
+                let pause = if is_own { AFTER_REFUSAL } else { AFTER_MEMBERS_REFUSAL };
+                self.refusals.insert(worker, (why, cx.now + pause));
                 self.close(cx, id);
             }
             Standing::Unknown => self.lose(cx, id, "restarted, or gave the job up"),
@@ -159,7 +190,7 @@ impl Life {
     }
 
     fn advance(&mut self, cx: &mut Context<'_>, id: AttemptId, stage: Stage) {
-        let overtaken = self.job.lead().is_some_and(|lead| lead.id != id);
+        let overtaken = self.job.runner().is_some_and(|lead| lead.id != id);
         let attempt = self.job.open.iter_mut().find(|attempt| attempt.id == id);
         let (Some(attempt), Some(contact)) = (attempt, self.contacts.get_mut(&id)) else { return };
         if attempt.silent && overtaken && stage == Stage::Preparing {
@@ -185,8 +216,9 @@ impl Life {
 
     /// Ends the attempts on computers that have left the keyring.
     pub fn drop_strangers(&mut self, cx: &mut Context<'_>) {
-        for Attempt { id, worker, .. } in self.job.open.clone() {
-            if self.job.verdict.is_none() && !cx.fleet.contains_key(&worker) {
+        for attempt @ Attempt { id, worker, .. } in self.job.open.clone() {
+            let needs_keyring = attempt.hire.is_none() && attempt.digest().is_none();
+            if self.job.verdict.is_none() && needs_keyring && !cx.fleet.contains_key(&worker) {
                 self.lose(cx, id, "left the keyring");
                 self.decide(cx);
             }
@@ -194,16 +226,17 @@ impl Life {
     }
 
     /// Ends an attempt through its worker's fault.
-    fn lose(&mut self, cx: &mut Context<'_>, id: AttemptId, how: &str) {
+    pub fn lose(&mut self, cx: &mut Context<'_>, id: AttemptId, how: &str) {
         let Some(attempt) = self.job.open.iter().find(|attempt| attempt.id == id) else { return };
         if attempt.stage != Stage::Offered {
             self.job.losses.push((attempt.worker, printable(how)));
+            self.judge(cx, id, Deed::Lost);
         }
         self.close(cx, id);
         self.save(cx);
     }
 
-    fn close(&mut self, cx: &mut Context<'_>, id: AttemptId) {
+    pub fn close(&mut self, cx: &mut Context<'_>, id: AttemptId) {
         for attempt in self.job.open.extract_if(.., |attempt| attempt.id == id) {
             if let Some(computer) = cx.fleet.get_mut(&attempt.worker) {
                 computer.unanswered.remove(&id);
@@ -213,27 +246,6 @@ impl Life {
         }
         self.contacts.remove(&id);
         self.collecting.take_if(|collecting| *collecting == id);
-    }
-
-    pub fn collected(&mut self, cx: &mut Context<'_>, id: AttemptId, collection: Collection) {
-        if self.collecting != Some(id) || self.job.verdict.is_some() {
-            return;
-        }
-        let misplaced = match collection {
-            Collection::Saved => None,
-            Collection::Misplaced(why) => Some(why),
-            Collection::Lost(why) => {
-                self.lose(cx, id, &why);
-                return self.decide(cx);
-            }
-        };
-        if let Some(attempt) = self.job.open.iter().find(|attempt| attempt.id == id)
-            && let Stage::Finished(outcome) = &attempt.stage
-        {
-            let source = Source { outcome: Some(outcome.clone()), ..source(cx, attempt) };
-            let verdict = Verdict::of(source, &outcome.ending, misplaced);
-            self.conclude(cx, verdict);
-        }
     }
 
     pub fn cancel(&mut self, cx: &mut Context<'_>) {
@@ -250,11 +262,12 @@ impl Life {
     }
 
     pub fn tick(&mut self, cx: &mut Context<'_>) {
+        self.pay(cx);
         if self.job.verdict.is_some() {
             return;
         }
         let (now, running) = (cx.now, self.job.timings.running);
-        for attempt in &mut self.job.open {
+        for attempt in self.job.open.iter_mut().filter(|attempt| attempt.digest().is_none()) {
             let Some(contact) = self.contacts.get(&attempt.id) else { continue };
             let unanswered = attempt.stage == Stage::Offered && !contact.restored;
             let patience = if unanswered || self.job.cancelled {
@@ -262,7 +275,11 @@ impl Life {
             } else {
                 LEAST_PATIENCE.max(running / 4)
             };
-            attempt.silent |= contact.revision <= self.saved && now - contact.heard > patience;
+            let is_silent = contact.revision <= self.saved && now - contact.heard > patience;
+            if is_silent && !attempt.silent {
+                attempt.silent = true;
+                cx.effects.extend(attempt.account().map(|it| Effect::Judge(it, Deed::Lost)));
+            }
         }
         self.ask(cx, |_, contact| now - contact.heard.max(contact.asked) >= ASK_EVERY);
         // A restart should not forget that the job was taken, or that it has run long and deserves
@@ -280,48 +297,47 @@ impl Life {
         if self.job.verdict.is_some() {
             return;
         }
-        let wanted = self.job.lead().map(|lead| lead.id);
-        for attempt in &self.job.open {
+        let wanted = self.job.runner().map(|runner| runner.id);
+        for attempt in self.job.open.iter().filter(|attempt| attempt.digest().is_none()) {
             let Some(contact) = self.contacts.get_mut(&attempt.id) else { continue };
             if contact.revision > self.saved || !chosen(attempt, contact) {
                 continue;
             }
             contact.asked = cx.now;
-            let message = match attempt.stage {
+            // One from before a restart may have run, and left logs here that a second run under
+            // the same id would be spliced on to.
+            let is_wanted =
+                attempt.stage == Stage::Offered && wanted == Some(attempt.id) && !contact.restored;
+            let message = match is_wanted.then(|| self.job.spec_for(attempt.id)).flatten() {
                 _ if self.job.cancelled => ToWorker::Cancel(attempt.id),
-                // One from before a restart may have run, and left logs here that a second run
-                // under the same id would be spliced on to.
-                Stage::Offered if wanted == Some(attempt.id) && !contact.restored => {
-                    let spec = self.job.request.spec.clone();
-                    ToWorker::Offer(Box::new(Offer { attempt: attempt.id, spec }))
+                Some(spec) => {
+                    let deal = attempt.hire.as_ref().map(|hire| hire.deal);
+                    ToWorker::Offer(Box::new(Offer { attempt: attempt.id, spec, deal }))
                 }
-                _ => ToWorker::Ask(attempt.id),
+                None => ToWorker::Ask(attempt.id),
             };
             cx.effects.push(Effect::Send(attempt.worker, message));
         }
     }
 
     /// Collects a result if there is one, and gives up if there is no hope of one.
-    fn decide(&mut self, cx: &mut Context<'_>) {
-        match self.job.lead().cloned() {
+    pub fn decide(&mut self, cx: &mut Context<'_>) {
+        let has_results = self.job.results().next().is_some();
+        match (self.job.pick, self.job.runner().cloned()) {
             _ if self.job.verdict.is_some() => {}
-            Some(Attempt { id, worker, stage: Stage::Finished(outcome), .. }) => {
-                let held = |attempt: &&Attempt| Some(attempt.id) == self.collecting;
-                match self.job.open.iter().find(held) {
-                    Some(collecting) if !collecting.silent => return,
-                    Some(stalled) => self.close(cx, stalled.id),
-                    None => {}
+            (Some(pick), _) => self.deliver(cx, pick.attempt),
+            (_, Some(runner)) => {
+                if let Stage::Finished(outcome) = &runner.stage {
+                    self.collect(cx, &runner, outcome.clone());
                 }
-                self.collecting = Some(id);
-                cx.effects.push(Effect::Collect(worker, id, outcome));
             }
-            Some(_) => {}
-            None if self.job.cancelled => self.conclude_cancelled(cx),
-            None if self.job.taken >= MAX_ATTEMPTS => {
+            _ if self.job.needs_worker() => {}
+            _ if has_results => self.do_without(cx),
+            _ if self.job.cancelled => self.conclude_cancelled(cx),
+            _ => {
                 let verdict = Verdict::failed(ErrorCode::WorkerLost, self.losses(cx.fleet));
                 self.conclude(cx, verdict);
             }
-            None => {}
         }
     }
 
@@ -341,7 +357,7 @@ impl Life {
 
     fn conclude_cancelled(&mut self, cx: &mut Context<'_>) {
         let taken = self.job.open.iter().rfind(|attempt| attempt.stage != Stage::Offered);
-        let verdict = Verdict::cancelled(taken.map(|attempt| source(cx, attempt)));
+        let verdict = Verdict::cancelled(taken.map(|attempt| Source::of(cx.fleet, attempt)));
         self.conclude(cx, verdict);
     }
 
@@ -349,9 +365,4 @@ impl Life {
         self.job.verdict = Some(verdict);
         self.save(cx);
     }
-}
-
-fn source(cx: &Context<'_>, attempt: &Attempt) -> Source {
-    let name = name_of(cx.fleet, attempt.worker);
-    Source { attempt: attempt.id, worker: attempt.worker, name, outcome: None }
 }

@@ -3,23 +3,27 @@
 //! The clock that drives it must be an [`AwakeClock`](crate::time::AwakeClock).
 
 mod fleet;
+mod hiring;
 mod job;
 mod life;
 mod queue;
+mod results;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::fleet::{Computer, Fleet};
-pub use self::job::{Attempt, Job, MAX_ATTEMPTS, Request, Stage, Timings};
+pub use self::hiring::{Hire, Hiring, Share};
+pub use self::job::{Attempt, Job, MAX_ATTEMPTS, Pick, Request, Stage, Timings};
 pub use self::life::LEAST_PATIENCE;
 use self::life::{Context, Life};
-pub use self::queue::Survey;
+pub use self::queue::{Choice, MAX_REASONS, Survey};
 pub use self::verdict::{Source, Verdict};
 use crate::advert::{Advert, Profile};
-use crate::ids::{AttemptId, ComputerId, JobId};
+use crate::books::{Deed, Due, Market};
+use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::job::Outcome;
 use crate::time::Instant;
 use crate::wire::{Report, Standing, ToWorker};
@@ -30,8 +34,11 @@ pub const MAX_UNFINISHED: usize = 10_000;
 /// Something that happened to a submitter.
 #[derive(Debug, Clone)]
 pub enum Event {
-    /// The computers that it may use, this one included, and their names.
+    /// The keyring's computers, this one included, and their names.
     Members(BTreeMap<ComputerId, String>),
+    /// The members' computers that it may hire, and what it may spend. A payment shows here before
+    /// its [`Event::Paid`].
+    Market(Box<Market>),
     /// A link to this computer has opened.
     Connected(ComputerId),
     /// The last link to it has closed.
@@ -40,14 +47,17 @@ pub enum Event {
     Advert(ComputerId, Box<Advert>),
     /// A worker's report.
     Report(ComputerId, Report),
-    /// A new job, which has a verdict if the result cache answered it. It may be shown to the person after its first [`Event::Saved`].
+    /// A new job, which has a verdict if the result cache answered it. It may be shown to the
+    /// person after its first [`Event::Saved`].
     Submit(Box<Job>),
     /// The person wants a job stopped. A second time, they do not want to wait for its result.
     Cancel(JobId),
     /// [`Effect::Save`] of this revision is on disk.
     Saved(JobId, u64),
-    /// [`Effect::Collect`] is over.
+    /// [`Effect::Collect`], [`Effect::SetAside`] or [`Effect::Deliver`] is over.
     Collected(AttemptId, Collection),
+    /// [`Effect::Pay`] is on disk.
+    Paid(AttemptId),
     /// About a second has passed.
     Tick,
 }
@@ -59,6 +69,8 @@ pub enum Collection {
     Saved,
     /// The outputs are not where they were asked for; the text says why, and where they are.
     Misplaced(String),
+    /// They are set aside on disk, and have this hash.
+    Aside(Blake3),
     /// The worker cannot give them, for this reason.
     Lost(String),
 }
@@ -76,6 +88,16 @@ pub enum Effect {
     Follow(ComputerId, AttemptId),
     /// Fetch its logs and outputs, trying for as long as it is open: [`Event::Collected`].
     Collect(ComputerId, AttemptId, Box<Outcome>),
+    /// The same, but into the home, and only if its bill is fair and is for what comes.
+    SetAside(ComputerId, AttemptId, Box<Outcome>),
+    /// Bring what was set aside to the person's folder: [`Event::Collected`].
+    Deliver(AttemptId, Box<Outcome>),
+    /// The attempt is about to leave the keyring. Its bill cannot be for any time before now.
+    Hired(AttemptId),
+    /// Sign for this, unless that was done before: [`Event::Paid`].
+    Pay(Box<Due>),
+    /// Add this to a member's record.
+    Judge(AccountId, Deed),
     /// Stop all work on the attempt.
     Close(AttemptId),
     /// The job's status or its lead attempt is now another.
@@ -89,6 +111,11 @@ pub enum Effect {
 pub struct Submitter {
     me: ComputerId,
     fleet: Fleet,
+    /// The part of the fleet that is the keyring.
+    own: BTreeSet<ComputerId>,
+    market: Market,
+    /// The jobs that hold credits.
+    hired: BTreeSet<JobId>,
     lives: BTreeMap<JobId, Life>,
     /// The jobs that need a worker, by their order.
     waiting: BTreeMap<u64, JobId>,
@@ -99,7 +126,7 @@ pub struct Submitter {
 
 impl Submitter {
     /// A submitter that has just started, with the unfinished jobs and the profiles that were on
-    /// its disk. [`Event::Members`] must come first.
+    /// its disk. [`Event::Market`], if it has one, then [`Event::Members`] must come first.
     pub fn new(me: ComputerId, jobs: Vec<Job>, profiles: Vec<(ComputerId, Profile)>) -> Self {
         let mut fleet = Fleet::new();
         for (id, profile) in profiles {
@@ -109,6 +136,13 @@ impl Submitter {
         Self {
             me,
             fleet,
+            own: BTreeSet::new(),
+            market: Market::default(),
+            hired: jobs
+                .iter()
+                .filter(|job| job.holds().next().is_some())
+                .map(|job| job.id)
+                .collect(),
             waiting: waiting.collect(),
             lives: jobs.into_iter().map(|job| (job.id, Life::new(Instant::START, job))).collect(),
             claims: BTreeMap::new(),
@@ -121,6 +155,7 @@ impl Submitter {
         let is_tick = matches!(event, Event::Tick);
         match event {
             Event::Members(members) => self.set_members(now, members),
+            Event::Market(market) => self.set_market(now, *market),
             Event::Connected(worker) => {
                 self.fleet.entry(worker).and_modify(|computer| computer.set_connected(true));
                 self.update_all(now, |life, cx| life.connected(cx, worker));
@@ -135,6 +170,9 @@ impl Submitter {
             Event::Saved(id, revision) => self.update(now, id, |life, cx| life.saved(cx, revision)),
             Event::Collected(attempt, collection) => {
                 self.update(now, attempt.job, |life, cx| life.collected(cx, attempt, collection));
+            }
+            Event::Paid(attempt) => {
+                self.update(now, attempt.job, |life, cx| life.paid(cx, attempt))
             }
             Event::Tick => self.update_all(now, Life::tick),
         }
@@ -172,9 +210,11 @@ impl Submitter {
     }
 
     fn set_members(&mut self, now: Instant, members: BTreeMap<ComputerId, String>) {
-        self.fleet.retain(|id, _| members.contains_key(id));
+        self.fleet.retain(|id, computer| members.contains_key(id) || computer.lender.is_some());
+        self.own = members.keys().copied().collect();
         for (id, name) in members {
-            self.fleet.entry(id).or_default().name = name;
+            let computer = self.fleet.entry(id).or_default();
+            (computer.name, computer.lender) = (name, None);
         }
         self.update_all(now, Life::drop_strangers);
     }
@@ -234,6 +274,11 @@ impl Submitter {
             self.waiting.insert(life.job.order, id);
         } else {
             self.waiting.remove(&life.job.order);
+        }
+        if life.job.holds().next().is_some() {
+            self.hired.insert(id);
+        } else {
+            self.hired.remove(&id);
         }
         if life.is_over() {
             self.lives.remove(&id);

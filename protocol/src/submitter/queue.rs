@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::life::Life;
 use super::{Computer, Effect, Job, Request, Submitter, Verdict};
 use crate::advert::Resources;
-use crate::ids::{ComputerId, JobId};
+use crate::credits::Credits;
+use crate::ids::{CommunityId, ComputerId, JobId};
 use crate::image::ImageRef;
-use crate::job::{ErrorCode, Status};
+use crate::job::{ErrorCode, JobSpec, Status};
 use crate::placement::{self, Obstacle, Prospect, Shortfall};
 use crate::time::Instant;
 use crate::units::{Cpus, show_duration};
@@ -18,14 +19,29 @@ use crate::wire::{Claim, ToWorker};
 const CLAIM_AFTER: Duration = Duration::from_secs(3);
 /// How long a node that has just started doubts what it remembers of computers not yet dialled.
 const WARM_UP: Duration = Duration::from_secs(3);
+/// The most computers whose reasons are shown for one job. Own ones come first.
+pub const MAX_REASONS: usize = 50;
 
 /// Where one job stands with every computer that it may use.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Survey {
-    /// The best of those that could start it now, and what it would reserve there.
-    pub best: Option<(ComputerId, Resources)>,
+    /// The best of those that could start it now.
+    pub best: Option<Choice>,
     /// Those that could not.
     pub obstacles: Vec<(ComputerId, Obstacle)>,
+    /// The most that an attempt would cost, if it might go to a member's computer.
+    pub quote: Credits,
+}
+
+/// A computer that could start a job now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Choice {
+    /// Which.
+    pub worker: ComputerId,
+    /// What the job would reserve there.
+    pub needs: Resources,
+    /// Whose credits would pay, if it is a member's.
+    pub community: Option<CommunityId>,
 }
 
 impl Survey {
@@ -51,8 +67,9 @@ impl Submitter {
         let mut obstacles = Vec::new();
         let mut able = Vec::new();
         let chosen = |(id, _): &(&ComputerId, _)| job.request.on.is_none_or(|on| on == **id);
-        for (&id, computer) in self.fleet.iter().filter(chosen) {
-            match self.prospect(now, life, id, computer) {
+        let own = self.own.iter().filter_map(|id| self.fleet.get_key_value(id));
+        for (&id, computer) in own.filter(chosen) {
+            match self.prospect(now, life, spec, id, computer) {
                 Ok((prospect, needs)) => {
                     let lost_it = job.losses.iter().any(|(worker, _)| *worker == id);
                     able.push(((lost_it, placement::time_to_finish(spec, &prospect)), id, needs));
@@ -61,17 +78,28 @@ impl Submitter {
             }
         }
         let best = able.into_iter().min_by_key(|(rank, ..)| *rank);
-        Survey { best: best.map(|(_, id, needs)| (id, needs)), obstacles }
+        let best = best.map(|(_, worker, needs)| Choice { worker, needs, community: None });
+        let mut survey = Survey { best, obstacles, quote: Credits::ZERO };
+        if best.is_none() {
+            // Nothing is paid for what an own computer may be about to offer.
+            let is_early = survey.obstacles.iter().any(|(_, obstacle)| match obstacle {
+                Obstacle::Offline => now < Instant::START + WARM_UP,
+                obstacle => *obstacle == Obstacle::Probing,
+            });
+            self.survey_lenders(now, life, &mut survey);
+            survey.best.take_if(|_| is_early);
+        }
+        survey
     }
 
-    fn prospect<'a>(
+    pub(super) fn prospect<'a>(
         &self,
         now: Instant,
         life: &Life,
+        spec: &JobSpec,
         id: ComputerId,
         computer: &'a Computer,
     ) -> Result<(Prospect<'a>, Resources), Obstacle> {
-        let spec = &life.job.request.spec;
         let (Some(advert), Some(free)) = (computer.advert(now), computer.free(now)) else {
             let remembered = computer.profile.as_ref().filter(|_| now > Instant::START + WARM_UP);
             let obstacle = remembered.and_then(|profile| placement::suits(spec, profile).err());
@@ -105,8 +133,8 @@ impl Submitter {
             && let Some((&order, &id)) = self.waiting.range(from..).next()
         {
             from = order + 1;
-            if let Some((worker, needs)) = self.explain(now, id).best {
-                self.update(now, id, |life, cx| life.offer(cx, worker, needs));
+            if let Some(choice @ Choice { worker, .. }) = self.explain(now, id).best {
+                self.update(now, id, |life, cx| life.offer(cx, choice));
                 let needless = |at: &ComputerId, job: &mut JobId| *job == id && *at != worker;
                 for (other, _) in self.claims.extract_if(.., needless) {
                     self.effects.push(Effect::Send(other, ToWorker::Claim(None)));
@@ -119,7 +147,7 @@ impl Submitter {
     pub(super) fn refuse_if_hopeless(&mut self, now: Instant, id: JobId) {
         let survey = self.explain(now, id);
         if survey.is_hopeless() {
-            self.give_up(now, id, &survey, self.hopeless());
+            self.give_up(now, id, &survey, self.hopeless(&survey));
         }
     }
 
@@ -127,17 +155,23 @@ impl Submitter {
     pub(super) fn review(&mut self, now: Instant) {
         let mut claims = self.claims_awaiting_answers();
         for id in self.waiting.values().copied().collect::<Vec<_>>() {
-            let Some(Life { job, .. }) = self.lives.get(&id) else { continue };
+            let Some(life @ Life { job, .. }) = self.lives.get(&id) else { continue };
             let (survey, waited) = (self.explain(now, id), job.timings.queued);
-            if survey.is_hopeless() && !self.disk_may_clear(now, &survey) {
-                self.give_up(now, id, &survey, self.hopeless());
+            if job.results().next().is_some() {
+                if survey.is_hopeless() || life.is_tired_of_waiting(now) {
+                    self.update(now, id, Life::do_without);
+                }
+            } else if survey.is_hopeless() && !self.disk_may_clear(now, &survey) {
+                self.give_up(now, id, &survey, self.hopeless(&survey));
             } else if let Some(limit) = job.request.queue_timeout.filter(|limit| waited >= *limit) {
                 let limit = show_duration(limit);
                 let headline =
                     format!("no computer was free within the --queue-timeout of {limit}");
-                self.give_up(now, id, &survey, headline);
+                self.give_up(now, id, &survey, (ErrorCode::NoComputer, headline));
             } else if waited >= CLAIM_AFTER {
-                for (worker, obstacle) in &survey.obstacles {
+                for (worker, obstacle) in
+                    survey.obstacles.iter().filter(|(id, _)| self.own.contains(id))
+                {
                     if let Obstacle::Busy(_) | Obstacle::Claimed | Obstacle::Refused(_) = obstacle
                         && let Some(claim) = self.claim(job, *worker)
                     {
@@ -179,22 +213,33 @@ impl Submitter {
         })
     }
 
-    fn hopeless(&self) -> String {
+    fn hopeless(&self, survey: &Survey) -> (ErrorCode, String) {
+        if survey.obstacles.iter().any(|(_, it)| matches!(it, Obstacle::Unaffordable { .. })) {
+            let message = "only a member's computer could run this job, and its quote is too high; \
+                           a shorter --timeout lowers it, and `pitchin credits` shows what you have";
+            return (ErrorCode::OverBudget, message.into());
+        }
         let step = match self.fleet.len() {
             1 => "mend what is named below, or add a computer with `pitchin pair`",
             _ => "ask for less, or mend what is named below",
         };
-        format!("no computer can run this job; {step}")
+        (ErrorCode::NoComputer, format!("no computer can run this job; {step}"))
     }
 
-    fn give_up(&mut self, now: Instant, id: JobId, survey: &Survey, mut message: String) {
+    fn give_up(
+        &mut self,
+        now: Instant,
+        id: JobId,
+        survey: &Survey,
+        (code, mut message): (ErrorCode, String),
+    ) {
         if survey.obstacles.is_empty() {
             message = "the computer that --on named has left the keyring".into();
         }
-        for (worker, obstacle) in &survey.obstacles {
+        for (worker, obstacle) in survey.obstacles.iter().take(MAX_REASONS) {
             message += &format!("\n  {}: {obstacle}", self.name_of(*worker));
         }
-        let verdict = Verdict::failed(ErrorCode::NoComputer, message);
+        let verdict = Verdict::failed(code, message);
         self.update(now, id, |life, cx| life.conclude(cx, verdict));
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fleet::{Fleet, name_of};
+use super::job::Attempt;
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, ErrorCode, Outcome, Status};
 use crate::text::printable;
@@ -16,6 +18,8 @@ pub struct Verdict {
     pub error: Option<(ErrorCode, String)>,
     /// The attempt that it rests on, if any worker took the job.
     pub source: Option<Source>,
+    /// Whether another account's computer gave the same result.
+    pub verified: bool,
 }
 
 /// The attempt whose logs and outputs are the job's.
@@ -27,17 +31,27 @@ pub struct Source {
     pub worker: ComputerId,
     /// That worker's name at the time.
     pub name: String,
+    /// Whether it was a member's.
+    pub hired: bool,
     /// Its result, if that was collected.
     pub outcome: Option<Box<Outcome>>,
 }
 
+impl Source {
+    pub(super) fn of(fleet: &Fleet, attempt: &Attempt) -> Self {
+        let Attempt { id, worker, hire, .. } = attempt;
+        let name = hire.as_ref().map_or_else(|| name_of(fleet, *worker), |hire| hire.name.clone());
+        Self { attempt: *id, worker: *worker, name, hired: hire.is_some(), outcome: None }
+    }
+}
+
 impl Verdict {
     pub(super) fn failed(code: ErrorCode, message: String) -> Self {
-        Self { status: Status::Failed, error: Some((code, message)), source: None }
+        Self { status: Status::Failed, error: Some((code, message)), source: None, verified: false }
     }
 
     pub(super) fn cancelled(source: Option<Source>) -> Self {
-        Self { status: Status::Cancelled, error: None, source }
+        Self { status: Status::Cancelled, error: None, source, verified: false }
     }
 
     /// The verdict on a collected result. `misplaced` says why its outputs are not where they
@@ -52,13 +66,16 @@ impl Verdict {
             (own, misplaced) => own.or(misplaced.map(|why| (ErrorCode::Output, why))),
         };
         let status = if error.is_some() { Status::Failed } else { Status::Succeeded };
-        Self { status, error, source: Some(source) }
+        Self { status, error, source: Some(source), verified: false }
     }
 
     /// The same result as that of another job's `attempt`, which never ran.
     pub fn repeated(&self, attempt: AttemptId, misplaced: Option<String>) -> Option<Self> {
         let source = Source { attempt, ..self.source.clone()? };
-        Some(Self::of(source, &self.outcome()?.ending, misplaced))
+        Some(Self {
+            verified: self.verified,
+            ..Self::of(source, &self.outcome()?.ending, misplaced)
+        })
     }
 
     /// The worker's account of the job, if one was collected.

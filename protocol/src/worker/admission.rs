@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::Key;
 use crate::advert::{Profile, Resources};
+use crate::deal::Deal;
 use crate::ids::{ComputerId, JobId};
 use crate::job::{JobSpec, Limits, Wants};
 use crate::placement::{self, Obstacle, Shortfall};
@@ -28,6 +29,8 @@ pub struct Grant {
     pub limits: Limits,
     /// The indexes of its GPUs.
     pub gpus: Vec<u32>,
+    /// Set if it is a member's.
+    pub deal: Option<Box<Deal>>,
 }
 
 #[derive(Debug)]
@@ -38,6 +41,20 @@ pub(super) struct Reservation {
     inputs: Bytes,
     /// Whether its inputs have been written, and so no longer show as free space.
     landed: bool,
+    lent: bool,
+}
+
+impl Reservation {
+    pub fn lent(amount: Resources, since: Instant, spec: &JobSpec) -> Self {
+        Self {
+            amount,
+            gpus: Vec::new(),
+            since,
+            inputs: spec.work_size(),
+            landed: false,
+            lent: true,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -63,8 +80,27 @@ impl Admission {
         self.profile = profile;
     }
 
+    /// What own jobs could have. Members' jobs make way for them.
     pub fn free(&self) -> Resources {
-        self.profile.capacity - self.reservations.values().map(|held| held.amount).sum()
+        self.profile.capacity - self.own().map(|held| held.amount).sum()
+    }
+
+    pub fn lent(&self) -> Resources {
+        self.reservations.values().filter(|held| held.lent).map(|held| held.amount).sum()
+    }
+
+    pub fn newest_lent(&self) -> Option<Key> {
+        let lent = self.reservations.iter().filter(|(_, held)| held.lent);
+        lent.max_by_key(|(_, held)| held.since).map(|(key, _)| *key)
+    }
+
+    /// Whether an own job is waiting for this computer.
+    pub fn is_claimed(&self, now: Instant) -> bool {
+        self.claims.values().any(|(_, came)| now - *came < CLAIM_LASTS)
+    }
+
+    fn own(&self) -> impl Iterator<Item = &Reservation> {
+        self.reservations.values().filter(|held| !held.lent)
     }
 
     /// What `spec` would be given, or why it is refused.
@@ -79,7 +115,14 @@ impl Admission {
         let idle = |gpu: &u32| !self.reservations.values().any(|held| held.gpus.contains(gpu));
         let gpus = (0..self.profile.capacity.gpus).filter(idle).take(amount.gpus as usize);
         let inputs = spec.work_size();
-        Ok(Reservation { amount, gpus: gpus.collect(), since: now, inputs, landed: false })
+        Ok(Reservation {
+            amount,
+            gpus: gpus.collect(),
+            since: now,
+            inputs,
+            landed: false,
+            lent: false,
+        })
     }
 
     pub fn reserve(&mut self, key: Key, spec: &JobSpec, reservation: Reservation) -> Grant {
@@ -91,7 +134,7 @@ impl Admission {
             processes: MAX_PROCESSES,
             timeout: wants.timeout.unwrap_or(Wants::DEFAULT_TIMEOUT),
         };
-        let grant = Grant { limits, gpus: reservation.gpus.clone() };
+        let grant = Grant { limits, gpus: reservation.gpus.clone(), deal: None };
         self.reservations.insert(key, reservation);
         self.claims.retain(|by, (claim, _)| (*by, claim.job) != (key.submitter, key.attempt.job));
         grant
@@ -119,7 +162,7 @@ impl Admission {
             (claim.waited.saturating_add(now - *came), *submitter, claim)
         })
         .filter(|(waited, _, claim)| {
-            let older = self.reservations.values().filter(|held| now - held.since > *waited);
+            let older = self.own().filter(|held| now - held.since > *waited);
             let room = self.profile.capacity - older.map(|held| held.amount).sum();
             Shortfall::between(&claim.needs, &room).is_none()
         })

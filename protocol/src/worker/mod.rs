@@ -5,6 +5,7 @@
 
 mod admission;
 mod gone;
+mod lent;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -14,26 +15,36 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::admission::Admission;
 pub use self::admission::Grant;
-use self::admission::{Admission, Reservation};
 pub use self::gone::Gone;
+use self::lent::Lending;
+pub use self::lent::Lent;
 pub use self::shared::SetKey;
 use self::shared::Sets;
 use crate::advert::{Advert, Profile};
+use crate::books::Work;
+use crate::deal::Terms;
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{JobSpec, Outcome};
+use crate::lending::{Rules, Signals};
 use crate::time::Instant;
 use crate::units::Bytes;
 use crate::wire::{Offer, Report, Standing, ToWorker};
 
 /// How long a result is kept after it was made, or after its submitter last asked about it.
 pub const KEEP_RESULT: Duration = Duration::from_hours(72);
+/// The same for a member's.
+pub const KEEP_MEMBERS_RESULT: Duration = Duration::from_hours(24);
 /// How long an attempt holds its reservation while it cannot get its inputs.
 pub const AWAIT_INPUTS: Duration = Duration::from_mins(10);
+/// How long a member's attempt holds it in any case before its command, which is not paid for.
+const PREPARE_FOR_MEMBER: Duration = Duration::from_hours(1);
 /// The most attempts held at once, undelivered results included.
 pub const MAX_ATTEMPTS: usize = 10_000;
 /// How often an unchanged advert and each attempt's report are sent again.
 const REMIND: Duration = Duration::from_secs(10);
+const NOT_OWN: &str = "works for free only for its own keyring";
 
 /// Names an attempt on a worker. One submitter can never name another's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,7 +58,7 @@ pub struct Key {
 /// Something that happened to a worker.
 #[derive(Debug, Clone)]
 pub enum Event {
-    /// The computers that may submit, this one included.
+    /// The keyring's computers, this one included.
     Members(BTreeSet<ComputerId>),
     /// The computer was looked at again.
     Measured {
@@ -56,10 +67,16 @@ pub enum Event {
         /// What jobs could still write to the real disk.
         room: Bytes,
     },
+    /// The rules for lending, and what the owner is doing.
+    Lending(Box<Rules>, Signals),
+    /// The owner wants every member's job stopped.
+    Reclaim,
     /// A link to this computer has opened.
     Connected(ComputerId),
     /// A submitter's message.
     Message(ComputerId, ToWorker),
+    /// An offer with a deal, and what the books say to its terms.
+    Hire(ComputerId, Box<Offer>, Result<(), String>),
     /// The command has started.
     Started(Key),
     /// Nothing of the attempt runs any more.
@@ -77,6 +94,10 @@ pub enum Event {
 pub enum Effect {
     /// Send this to every connected member, this computer included.
     Advertise(Box<Advert>),
+    /// Tell the communities what it has free for them, or that it no longer lends.
+    List(Option<Box<Advert>>),
+    /// Put this in the books, before the [`Effect::Keep`] that follows.
+    Worked(Box<Terms>, Work),
     /// Send this to a submitter.
     Report(ComputerId, Report),
     /// Fetch the image and inputs and run the command: [`Event::Started`], [`Event::Ended`].
@@ -94,7 +115,9 @@ pub enum Effect {
 /// The state machine.
 #[derive(Debug)]
 pub struct Worker {
+    own: BTreeSet<ComputerId>,
     admission: Admission,
+    lending: Lending,
     attempts: BTreeMap<Key, Attempt>,
     gone: Gone,
     sets: Sets,
@@ -110,12 +133,26 @@ struct Attempt {
     heard: Instant,
     /// The shared inputs that it uses, until it has ended.
     set: Option<SetKey>,
+    /// When it was taken.
+    since: Instant,
+    /// Whether it is a member's.
+    lent: bool,
+    /// If so, on what terms, until it is evicted or the node restarts.
+    terms: Option<Terms>,
+    evicted: bool,
+}
+
+impl Attempt {
+    fn new(stage: Stage, heard: Instant, lent: bool) -> Self {
+        Self { stage, heard, since: heard, set: None, lent, terms: None, evicted: false }
+    }
 }
 
 #[derive(Debug)]
 enum Stage {
     Preparing,
-    Running,
+    /// Since then.
+    Running(Instant),
     Keeping(Box<Outcome>),
     Finished(Box<Outcome>),
     Erasing,
@@ -124,9 +161,13 @@ enum Stage {
 impl Worker {
     /// A worker that has just started, with the results and the spent keys that were on its disk.
     pub fn new(profile: Profile, results: Vec<(Key, Box<Outcome>)>, gone: Gone) -> Self {
-        let finished =
-            |outcome| Attempt { stage: Stage::Finished(outcome), heard: Instant::START, set: None };
+        let finished = |outcome: Box<Outcome>| {
+            let lent = outcome.bill.is_some();
+            Attempt::new(Stage::Finished(outcome), Instant::START, lent)
+        };
         Self {
+            own: BTreeSet::new(),
+            lending: Lending::default(),
             admission: Admission::new(profile),
             attempts: results.into_iter().map(|(key, outcome)| (key, finished(outcome))).collect(),
             gone,
@@ -142,16 +183,24 @@ impl Worker {
         let mut repeat_advert = false;
         match event {
             Event::Members(members) => {
-                self.erase_where(|key, _| !members.contains(&key.submitter));
+                self.erase_where(now, |key, it| !it.lent && !members.contains(&key.submitter));
                 self.sets.end(|set| !members.contains(&set.submitter));
+                self.own = members;
             }
+            Event::Lending(rules, signals) => self.set_lending(now, *rules, signals),
+            Event::Reclaim => {
+                while let Some(key) = self.admission.newest_lent() {
+                    self.evict(key);
+                }
+            }
+            Event::Hire(from, offer, credit) => self.offered(now, from, *offer, credit),
             Event::Measured { profile, room } => self.admission.measured(profile, room),
             Event::Connected(peer) => {
                 repeat_advert = true;
                 self.remind(|key| key.submitter == peer);
             }
             Event::Message(from, message) => self.receive(now, from, message),
-            Event::Started(key) => self.started(key),
+            Event::Started(key) => self.started(now, key),
             Event::Ended(key, outcome) => self.ended(key, outcome),
             Event::Kept(key) => self.kept(now, key),
             Event::Erased(key) => {
@@ -160,9 +209,10 @@ impl Worker {
             }
             Event::Tick => repeat_advert = self.tick(now),
         }
+        self.make_way(now);
         // The advert goes first, so that a submitter reads each report against fresh numbers.
         let advert = self.advertise(now, repeat_advert);
-        advert.into_iter().chain(self.effects.drain(..)).collect()
+        advert.into_iter().chain(self.list(now)).chain(self.effects.drain(..)).collect()
     }
 
     /// The result that `key` may fetch, once it is on disk.
@@ -181,34 +231,54 @@ impl Worker {
     fn receive(&mut self, now: Instant, submitter: ComputerId, message: ToWorker) {
         let key = |attempt| Key { submitter, attempt };
         match message {
-            ToWorker::Offer(offer) => {
-                let Offer { attempt, spec } = *offer;
-                self.offered(now, key(attempt), spec);
-            }
+            ToWorker::Offer(offer) => self.offered(now, submitter, *offer, Err(NOT_OWN.into())),
             ToWorker::Ask(attempt) => self.answer(now, key(attempt)),
             ToWorker::Cancel(attempt) => {
-                if let Some(Stage::Preparing | Stage::Running) = self.stage(key(attempt)) {
+                if let Some(Stage::Preparing | Stage::Running(_)) = self.stage(key(attempt)) {
                     self.effects.push(Effect::Stop(key(attempt)));
                 }
                 self.answer(now, key(attempt));
             }
-            ToWorker::Release(attempt) => self.erase(key(attempt)),
-            ToWorker::Claim(claim) => self.admission.claim(now, submitter, claim),
+            ToWorker::Release(attempt) => self.erase(now, key(attempt)),
+            ToWorker::Claim(claim) if self.own.contains(&submitter) => {
+                self.admission.claim(now, submitter, claim);
+            }
+            ToWorker::Claim(_) => {}
             ToWorker::Unshare(id) => self.sets.end(|set| *set == SetKey { submitter, id }),
         }
     }
 
-    fn offered(&mut self, now: Instant, key: Key, spec: JobSpec) {
+    fn offered(
+        &mut self,
+        now: Instant,
+        submitter: ComputerId,
+        offer: Offer,
+        credit: Result<(), String>,
+    ) {
+        let Offer { attempt, spec, deal } = offer;
+        let key = Key { submitter, attempt };
         if self.attempts.contains_key(&key) || self.gone.contains(key) {
             return self.answer(now, key);
         }
-        let reservation = if self.attempts.len() < MAX_ATTEMPTS {
-            self.admission.consider(now, key, &spec)
-        } else {
-            Err(format!("busy: holds {MAX_ATTEMPTS} results that nobody has collected"))
+        // Members' results must not crowd out own jobs.
+        let most = if deal.is_some() { MAX_ATTEMPTS / 10 } else { MAX_ATTEMPTS };
+        let admitted = match &deal {
+            _ if self.attempts.len() >= most => {
+                Err(format!("busy: holds {most} results that nobody has collected"))
+            }
+            Some(deal) => {
+                self.consider_hire(now, key, spec, deal).and_then(|it| credit.map(|()| it))
+            }
+            None if self.own.contains(&submitter) => {
+                self.admission.consider(now, key, &spec).map(|it| (spec, it))
+            }
+            None => Err(NOT_OWN.into()),
         };
-        match reservation {
-            Ok(reservation) => self.begin(now, key, spec, reservation),
+        match admitted {
+            Ok((spec, reservation)) => {
+                let grant = self.admission.reserve(key, &spec, reservation);
+                self.begin(now, key, spec, Grant { deal: deal.map(Box::new), ..grant });
+            }
             Err(why) => {
                 // Its submitter will go elsewhere, so a late copy of this offer must run nothing.
                 self.gone.insert(key);
@@ -217,26 +287,30 @@ impl Worker {
         }
     }
 
-    fn begin(&mut self, now: Instant, key: Key, spec: JobSpec, reservation: Reservation) {
-        let grant = self.admission.reserve(key, &spec, reservation);
+    fn begin(&mut self, now: Instant, key: Key, spec: JobSpec, grant: Grant) {
         let set = spec.shared.map(|shared| SetKey { submitter: key.submitter, id: shared.id });
         set.into_iter().for_each(|set| self.sets.used(now, set));
-        self.attempts.insert(key, Attempt { stage: Stage::Preparing, heard: now, set });
+        let terms = grant.deal.as_ref().map(|deal| deal.terms);
+        self.attempts.insert(
+            key,
+            Attempt { set, terms, ..Attempt::new(Stage::Preparing, now, terms.is_some()) },
+        );
         self.report(key);
         self.effects.push(Effect::Begin(key, Box::new(spec), grant));
     }
 
-    fn started(&mut self, key: Key) {
+    fn started(&mut self, now: Instant, key: Key) {
         if let Some(stage @ Stage::Preparing) = self.stage(key) {
-            *stage = Stage::Running;
+            *stage = Stage::Running(now);
             self.admission.inputs_landed(key);
             self.report(key);
         }
     }
 
     fn ended(&mut self, key: Key, outcome: Box<Outcome>) {
-        if let Some(stage @ (Stage::Preparing | Stage::Running)) = self.stage(key) {
-            *stage = Stage::Keeping(outcome.clone());
+        if let Some(Stage::Preparing | Stage::Running(_)) = self.stage(key) {
+            let outcome = self.account_for(key, outcome);
+            self.attempts.entry(key).and_modify(|it| it.stage = Stage::Keeping(outcome.clone()));
             self.admission.release(key);
             self.effects.push(Effect::Keep(key, outcome));
         }
@@ -246,14 +320,16 @@ impl Worker {
         if let Some(attempt) = self.attempts.get_mut(&key)
             && let Stage::Keeping(outcome) = &attempt.stage
         {
-            *attempt = Attempt { stage: Stage::Finished(outcome.clone()), heard: now, set: None };
+            *attempt = Attempt::new(Stage::Finished(outcome.clone()), now, attempt.lent);
             self.report(key);
         }
     }
 
     /// Returns whether it is time to repeat the advert.
     fn tick(&mut self, now: Instant) -> bool {
-        self.erase_where(|_, attempt| match attempt.stage {
+        self.erase_where(now, |_, attempt| match attempt.stage {
+            Stage::Finished(_) if attempt.lent => now - attempt.heard > KEEP_MEMBERS_RESULT,
+            Stage::Preparing if attempt.lent && now - attempt.since > PREPARE_FOR_MEMBER => true,
             Stage::Preparing => now - attempt.heard > AWAIT_INPUTS,
             Stage::Finished(_) => now - attempt.heard > KEEP_RESULT,
             _ => false,
@@ -268,14 +344,21 @@ impl Worker {
         due
     }
 
-    fn erase_where(&mut self, doomed: impl Fn(Key, &Attempt) -> bool) {
+    fn erase_where(&mut self, now: Instant, doomed: impl Fn(Key, &Attempt) -> bool) {
         let attempts = self.attempts.iter().filter(|(key, attempt)| doomed(**key, attempt));
         for key in attempts.map(|(key, _)| *key).collect::<Vec<_>>() {
-            self.erase(key);
+            self.erase(now, key);
         }
     }
 
-    fn erase(&mut self, key: Key) {
+    fn erase(&mut self, now: Instant, key: Key) {
+        if let Some(Attempt { stage: Stage::Running(since), terms: Some(terms), .. }) =
+            self.attempts.get(&key)
+        {
+            // Its submitter may have read all that it wanted in the logs.
+            let work = Work::Unbilled(terms.price.worth(now - *since));
+            self.effects.push(Effect::Worked(Box::new(*terms), work));
+        }
         self.gone.insert(key);
         match self.stage(key) {
             None | Some(Stage::Erasing) => {}
@@ -305,7 +388,7 @@ impl Worker {
     fn report(&mut self, key: Key) {
         let standing = match self.stage(key) {
             Some(Stage::Preparing) => Standing::Preparing,
-            Some(Stage::Running | Stage::Keeping(_)) => Standing::Running,
+            Some(Stage::Running(_) | Stage::Keeping(_)) => Standing::Running,
             Some(Stage::Finished(outcome)) => Standing::Finished(outcome.clone()),
             Some(Stage::Erasing) | None => Standing::Unknown,
         };

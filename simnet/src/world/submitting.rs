@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use protocol::ids::{AttemptId, JobId};
-use protocol::job::Placement;
 use protocol::submitter::{Collection, Effect, Event, Job, Request};
 use protocol::wire::ToWorker;
 use protocol::worker::Key;
@@ -29,10 +28,9 @@ impl Daemon<'_, '_> {
         let plan = self.world.scenario.plan(id);
         let invented = self.has(Bug::InventQueueTimeout).then_some(SECOND);
         let request = Request {
-            spec: plan.spec(),
-            placement: Placement::Mine,
             on: plan.on.filter(|_| !self.has(Bug::IgnoreOn)).map(|node| self.id(node)),
             queue_timeout: plan.queue_timeout.or(invented),
+            ..Request::at_home(plan.spec())
         };
         if self.has(Bug::ShowBeforeSaving) {
             self.world.referee.shown(id);
@@ -90,6 +88,12 @@ impl Daemon<'_, '_> {
             Effect::Close(attempt) => drop(self.process.collecting.remove(&attempt)),
             Effect::Done(job) => return self.world.referee.told(&job),
             Effect::Follow(..) | Effect::Changed(_) => {}
+            // No keyring here is in a community.
+            Effect::SetAside(..)
+            | Effect::Deliver(..)
+            | Effect::Hired(_)
+            | Effect::Pay(_)
+            | Effect::Judge(..) => {}
         }
         Ok(())
     }

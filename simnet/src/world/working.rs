@@ -32,7 +32,7 @@ impl Daemon<'_, '_> {
             && let key = (Key { submitter, attempt: offer.attempt })
             && let Some(&Folder { limits, .. }) = self.process.folders.get(&key)
         {
-            self.begin(key, &Grant { limits, gpus: Vec::new() })?;
+            self.begin(key, &Grant { limits, gpus: Vec::new(), deal: None })?;
         }
         self.tell_worker(Event::Message(submitter, message))
     }
@@ -99,7 +99,7 @@ impl Daemon<'_, '_> {
             Effect::Keep(key, outcome) => self.write(Write::Result(key, outcome)),
             Effect::Erase(key) => return self.erase(key),
             // Files are not modelled.
-            Effect::EraseSet(_) => {}
+            Effect::EraseSet(_) | Effect::List(_) | Effect::Worked(..) => {}
         }
         Ok(())
     }

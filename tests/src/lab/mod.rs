@@ -5,6 +5,7 @@
 //! deletes its files and cgroups, however the test ends. It needs root.
 
 mod cgroups;
+mod community;
 mod gate;
 mod host;
 mod internet;

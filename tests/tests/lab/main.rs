@@ -4,6 +4,7 @@
 mod allowed;
 mod batches;
 mod commands;
+mod communities;
 mod crashes;
 mod engines;
 mod files;

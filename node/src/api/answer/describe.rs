@@ -77,8 +77,9 @@ impl Api {
     pub(super) fn logs_of(&self, job: &Job) -> Option<Logs> {
         let folder = JobFolder::of(&self.base.home, job.id);
         let settled = job.verdict.as_ref().and_then(|verdict| verdict.source.as_ref());
-        let started =
-            job.lead().filter(|lead| matches!(lead.stage, Stage::Running | Stage::Finished(_)));
+        let started = job.lead().filter(|lead| {
+            matches!(lead.stage, Stage::Running | Stage::Finished(_) | Stage::Aside(..))
+        });
         let attempts = match settled.map(|source| source.attempt).or(started.map(|lead| lead.id)) {
             Some(attempt) => attempt.number..=attempt.number,
             None => 1..=job.offers,
@@ -95,10 +96,13 @@ pub(super) fn outline(me: ComputerId, sight: &Sight) -> JobRecord {
     let verdict = job.verdict.as_ref();
     let outcome = verdict.and_then(|verdict| verdict.outcome());
     let worker = match verdict {
-        Some(verdict) => verdict.source.as_ref().map(|source| (source.worker, source.name.clone())),
+        Some(verdict) => verdict
+            .source
+            .as_ref()
+            .map(|source| ((source.worker, source.hired), source.name.clone())),
         None => job
             .lead()
-            .map(|lead| lead.worker)
+            .map(|lead| (lead.worker, lead.hire.is_some()))
             .zip(progress.as_ref().and_then(|p| p.computer.clone())),
     };
     let dropped = outcome.map_or(Bytes::ZERO, |outcome| outcome.dropped);
@@ -135,14 +139,19 @@ pub(super) fn outline(me: ComputerId, sight: &Sight) -> JobRecord {
         output_count: local.delivered.as_ref().map_or(0, |done| done.files),
         output_bytes: local.delivered.as_ref().map_or(0, |done| done.size.0),
         skipped: Vec::new(),
-        ran_on: worker.map(|(id, name)| RanOn { name, relation: relation(me, id) }),
+        ran_on: worker.map(|((id, hired), name)| RanOn { name, relation: relation(me, id, hired) }),
         sandbox: outcome.and_then(|outcome| outcome.backend),
         unenforced: outcome.map(|outcome| outcome.unenforced.clone()).unwrap_or_default(),
-        notes: outcome.map(|outcome| outcome.notes.clone()).unwrap_or_default(),
+        notes: job
+            .notes
+            .iter()
+            .chain(outcome.into_iter().flat_map(|it| &it.notes))
+            .cloned()
+            .collect(),
         attempts: job.taken,
-        charged: 0.0,
+        charged: job.charged.to_number(),
         cached: local.reuse.cached,
-        verified: false,
+        verified: verdict.is_some_and(|verdict| verdict.verified),
         bytes_sent: local.bytes_sent.0,
         image_bytes_sent: local.image_bytes_sent.0,
         timings: timings(job, outcome),

@@ -4,10 +4,12 @@
 //! what the caller has already seen, that is held back, so a job that always prints the same gives
 //! a pipe exactly one copy.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
 use protocol::ids::JobId;
+use protocol::submitter::Stage;
 use protocol::text::printable;
 use protocol::units::Bytes;
 
@@ -53,17 +55,35 @@ impl Api {
         to_the_end: bool,
         updates: &Updates,
     ) -> Result<Sight, Error> {
-        let (mut shown, mut worker) = (None, None);
+        let (mut shown, mut worker, mut told) = (None, None, BTreeSet::new());
         loop {
             // Subscribing before looking leaves no moment in which a change could be missed.
             let changes = self.daemon().submitting.changes(id);
             let sight = self.sight(id).await?;
             let job = &sight.entry.job;
+            let runs = job.taken - job.answered.min(job.taken);
+            let hired = job
+                .open
+                .iter()
+                .filter(|attempt| attempt.stage != Stage::Offered)
+                .filter_map(|attempt| Some((attempt.id, attempt.hire.as_ref()?)));
+            for (_, hire) in hired.filter(|(id, _)| told.insert(*id)) {
+                let (name, quote) = (printable(&hire.name), hire.deal.terms.price.quote());
+                let what = if job.answered > 0 && job.notes.is_empty() {
+                    "checking the result"
+                } else {
+                    "no computer of yours can start it now; running"
+                };
+                let warning =
+                    format!("{what} on {name}, a member's computer, for at most {quote} credits");
+                updates.send(Update::Warning(warning)).await.ok();
+            }
             if let Some(progress) = sight.progress.clone().filter(|_| sight.progress != shown) {
                 if let Some(name) = &progress.computer
-                    && let Some((_, lost)) = worker
-                        .replace((job.taken, name.clone()))
-                        .filter(|(taken, _)| *taken < job.taken)
+                    && let Some((_, lost)) =
+                        worker.replace((runs, name.clone())).filter(|(taken, lost)| {
+                            *taken < runs && (job.answered == 0 || lost != name)
+                        })
                 {
                     let (lost, name) = (printable(&lost), printable(name));
                     let warning =

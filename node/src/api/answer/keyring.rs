@@ -34,18 +34,6 @@ impl Api {
             )));
         }
         let mesh::Invitation { code, code_works, ticket } = self.mesh().invite(expires_in).await?;
-        let note = match ticket.reach() {
-            Reach::Computer => Some(
-                "The ticket works only on this computer, which listens on no network. Connect it \
-                 to one, and see that `network.listen` is not a loopback address.",
-            ),
-            Reach::Lan => Some(
-                "The ticket works only on this LAN or VPN. For a computer elsewhere, pair this \
-                 one with a server that both can reach, turn on `network.upnp`, or forward a port \
-                 here and name it with `pitchin config set network.announce HOST:PORT`.",
-            ),
-            Reach::Internet => None,
-        };
         Ok(Invitation {
             code: code.to_string(),
             ticket: ticket.to_string(),
@@ -53,13 +41,14 @@ impl Api {
             code_works,
             reach: ticket.reach(),
             addresses: ticket.addresses.iter().map(Address::to_string).collect(),
-            note: note.map(String::from),
+            note: reach_note(&ticket.addresses),
         })
     }
 
     pub(super) async fn join(&self, request: Join, updates: &Updates) -> Result<Joined, Error> {
         let pass = request.invitation.parse::<Pass>();
         let pass = pass.map_err(|error| ErrorKind::Keyring.because(error))?;
+        self.guard_credits(request.leave)?;
         let joined = self.mesh().join(&pass, request.leave).await?;
         let issuer = mesh::peer_id(joined.issuer);
         let deadline = Instant::now() + PATIENCE;
@@ -123,7 +112,9 @@ impl Api {
     }
 
     pub(super) async fn recover(&self, request: Recover, _: &Updates) -> Result<Recovered, Error> {
-        let recovered = self.mesh().recover(read_phrase(&request.phrase)?, request.leave).await?;
+        let phrase = read_phrase(&request.phrase)?;
+        self.guard_credits(request.leave || phrase.account() == self.mesh().view().account)?;
+        let recovered = self.mesh().recover(phrase, request.leave).await?;
         // A new key is taken up by a new daemon.
         let deadline = Instant::now() + PATIENCE;
         while self.mesh().me() != recovered.id && Instant::now() < deadline {
@@ -132,9 +123,39 @@ impl Api {
         Ok(Recovered { shut_out: recovered.shut_out, keyring: describe(&self.mesh()) })
     }
 
+    /// An account's last computer takes its credits with it. One that has siblings is asked by the mesh.
+    fn guard_credits(&self, may_leave: bool) -> Result<(), Error> {
+        let community =
+            self.books(|books| books.active().next().map(|it| it.charter().name.to_string()));
+        match community.filter(|_| !may_leave && self.mesh().view().members.len() == 1) {
+            Some(name) => Err(ErrorKind::Keyring.because(format_args!(
+                "this computer's account is a member of {name}, and its credits would stay behind; \
+                 pair the other way round, or give it up with --leave"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn mesh(&self) -> Mesh {
         self.daemon().mesh
     }
+}
+
+/// What to say about a ticket with these addresses, unless it works from everywhere.
+pub(super) fn reach_note(addresses: &[Address]) -> Option<String> {
+    let note = match addresses.iter().map(Address::reach).max().unwrap_or(Reach::Computer) {
+        Reach::Computer => Some(
+            "The ticket works only on this computer, which listens on no network. Connect it \
+             to one, and see that `network.listen` is not a loopback address.",
+        ),
+        Reach::Lan => Some(
+            "The ticket works only on this LAN or VPN. For a computer elsewhere, pair this \
+             one with a server that both can reach, turn on `network.upnp`, or forward a port \
+             here and name it with `pitchin config set network.announce HOST:PORT`.",
+        ),
+        Reach::Internet => None,
+    };
+    note.map(String::from)
 }
 
 fn read_phrase(text: &str) -> Result<Phrase, Error> {

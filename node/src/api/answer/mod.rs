@@ -2,13 +2,16 @@
 
 mod assistant;
 mod batch;
+mod community;
 mod confine;
+mod credits;
 mod describe;
 mod files;
 mod follow;
 mod history;
 mod images;
 mod keyring;
+mod lending;
 mod reuse;
 mod share;
 mod status;
@@ -81,6 +84,22 @@ routes! {
     super::keyring::Backup => backup,
     super::keyring::ConfirmBackup => confirm_backup,
     super::keyring::Recover => recover,
+    super::community::Create => create_community,
+    super::community::Invite => invite,
+    super::community::Revoke => revoke,
+    super::community::Join => join_community,
+    super::community::List => list_communities,
+    super::community::ListMembers => list_members,
+    super::community::SetLine => set_line,
+    super::community::Ban => ban,
+    super::community::Leave => leave,
+    super::community::FindAccount => find_account,
+    super::community::GetLending => lending,
+    super::community::Reclaim => reclaim,
+    super::credits::Show => credits,
+    super::credits::Give => give,
+    super::credits::ListReceipts => list_receipts,
+    super::credits::Export => export_receipts,
     jobs::Submit => submit,
     jobs::DryRun => dry_run,
     jobs::Retry => retry,

@@ -10,8 +10,12 @@ use super::Api;
 use crate::api::node::{Computer, GetStatus, Link, NodeStatus};
 use crate::api::record::Relation;
 use crate::api::{Error, Updates};
-use crate::mesh::{self, Mesh};
+use crate::daemon::Daemon;
+use crate::mesh;
 use crate::net::{Connection, Route};
+
+/// The most in a status. Own ones come first, then the lenders that are online.
+const MAX_COMPUTERS: usize = 500;
 
 impl Api {
     pub(super) async fn status(&self, _: GetStatus, _: &Updates) -> Result<NodeStatus, Error> {
@@ -19,9 +23,13 @@ impl Api {
         let (mesh, view) = (&daemon.mesh, daemon.mesh.view());
         let addresses = mesh.own_addresses().iter().map(ToString::to_string).collect();
         Ok(daemon.submitting.inspect(|machine, now| {
-            let fleet = machine.fleet().iter();
-            let mut computers: Vec<_> = fleet.map(|(id, c)| computer(mesh, now, *id, c)).collect();
-            computers.sort_by_key(|c| (c.relation != Relation::This, c.name.clone()));
+            let mut fleet: Vec<_> = machine.fleet().iter().collect();
+            fleet.sort_by_key(|(id, it)| {
+                let is_offline_lender = it.lender.is_some() && it.advert(now).is_none();
+                (**id != mesh.me(), it.lender.is_some(), is_offline_lender, &it.name)
+            });
+            let shown = fleet.into_iter().take(MAX_COMPUTERS);
+            let computers = shown.map(|(id, it)| computer(&daemon, now, *id, it)).collect();
             let queued_jobs = machine.jobs().filter(|job| job.status() == Status::Queued).count();
             NodeStatus {
                 name: machine.name_of(mesh.me()),
@@ -39,20 +47,30 @@ impl Api {
     }
 }
 
-pub(super) fn relation(me: ComputerId, id: ComputerId) -> Relation {
-    if id == me { Relation::This } else { Relation::Own }
+pub(super) fn relation(me: ComputerId, id: ComputerId, is_members: bool) -> Relation {
+    match is_members {
+        true => Relation::Community,
+        false if id == me => Relation::This,
+        false => Relation::Own,
+    }
 }
 
-fn computer(mesh: &Mesh, now: Instant, id: ComputerId, known: &submitter::Computer) -> Computer {
+fn computer(
+    daemon: &Daemon,
+    now: Instant,
+    id: ComputerId,
+    known: &submitter::Computer,
+) -> Computer {
+    let mesh = &daemon.mesh;
     let capacity = known.profile.as_ref().map(|profile| profile.capacity).unwrap_or_default();
     let abilities = known.profile.as_ref().map(|profile| &profile.abilities);
     let (online, free) = (known.advert(now).is_some(), known.free(now).unwrap_or_default());
-    let link = mesh.link(id).filter(|_| online);
+    let link = mesh.link(id).or_else(|| daemon.communities.connection(id)).filter(|_| online);
     let round_trip = link.as_ref().and_then(Connection::round_trip);
     Computer {
         name: known.name.clone(),
         peer_id: mesh::peer_id(id),
-        relation: relation(mesh.me(), id),
+        relation: relation(mesh.me(), id, known.lender.is_some()),
         online,
         link: link.as_ref().map(|link| match link.route() {
             Route::Direct => Link::Direct,

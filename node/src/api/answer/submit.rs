@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use protocol::credits::Credits;
 use protocol::ids::{ComputerId, JobId};
 use protocol::job::{JobSpec, Placement, Status};
-use protocol::submitter::Request;
+use protocol::submitter::{Hiring, Request};
 use protocol::text::printable;
 use protocol::units::Bytes;
 
@@ -83,13 +84,13 @@ impl Api {
         Ok(submitting.inspect(|machine, now| {
             let survey = machine.plan(now, request);
             Plan {
-                would_run_on: survey.best.map(|(id, _)| machine.name_of(id)),
+                would_run_on: survey.best.map(|best| machine.name_of(best.worker)),
                 waiting: submitting.reasons(machine, &survey),
                 possible: !survey.is_hopeless(),
                 input_count,
                 input_bytes,
                 skipped: local.skipped.iter().map(skipped).collect(),
-                quote: 0.0,
+                quote: survey.quote.to_number(),
             }
         }))
     }
@@ -134,7 +135,9 @@ impl Api {
         let spec = JobSpec::new(image, command);
         let spec = JobSpec { shared, setup, code, env, isolation, network, ..spec };
         let placement = self.base.settings.read().jobs.placement;
-        let request = Request { spec, placement, on: None, queue_timeout: None };
+        let (assistant, deterministic) = (call.assistant, call.deterministic);
+        let hiring = Hiring { assistant, deterministic, ..Hiring::default() };
+        let request = Request { placement, hiring, ..Request::at_home(spec) };
         let request = self.restate(request, call.terms)?;
         let spooled = call.stdin.map(|path| Stdin::Spooled(path.into()));
         let stdin = spooled.or(call.stdin_text.map(Stdin::Text));
@@ -149,6 +152,9 @@ impl Api {
         let spec = &mut request.spec;
         spec.wants = terms.wants.or(spec.wants);
         spec.check().map_err(|error| ErrorKind::Usage.because(error))?;
+        let hiring = &mut request.hiring;
+        hiring.secret = random::bytes();
+        hiring.max_cost = terms.max_cost.map(max_cost).transpose()?.or(hiring.max_cost);
         request.placement = if spec.is_for_own_computers() {
             Placement::Mine
         } else {
@@ -245,6 +251,11 @@ fn take_stdin(home: &Home, stdin: Stdin, to: PathBuf) -> Result<PathBuf, Error> 
 
 fn sync_file(path: &Path) -> io::Result<()> {
     fs::File::options().write(true).open(path)?.sync_data()
+}
+
+pub(super) fn max_cost(credits: f64) -> Result<Credits, Error> {
+    Credits::from_number(credits)
+        .ok_or_else(|| ErrorKind::Usage.because("max_cost is a number of credits, 0 or more"))
 }
 
 pub(super) fn check_tag(tag: Option<&str>) -> Result<(), Error> {

@@ -3,7 +3,7 @@ use protocol::batch::{self, Batch, Item, State};
 use protocol::credits::Credits;
 use protocol::ids::JobId;
 use protocol::image::ImageRef;
-use protocol::job::{JobSpec, Placement, Status};
+use protocol::job::{JobSpec, Status};
 use protocol::submitter::{Job, Request, Verdict};
 use tempfile::TempDir;
 
@@ -42,19 +42,9 @@ impl History {
 
     async fn add_job(&self, number: u8, status: Status, batch: Option<JobId>) {
         let spec = JobSpec::new(ImageRef::Host, vec!["true".into()]);
-        let job = Job {
-            id: id(number),
-            order: number.into(),
-            request: Request { spec, placement: Placement::Mine, on: None, queue_timeout: None },
-            revision: 1,
-            offers: 0,
-            taken: 0,
-            open: Vec::new(),
-            losses: Vec::new(),
-            cancelled: false,
-            timings: Default::default(),
-            verdict: status.is_final().then_some(Verdict { status, error: None, source: None }),
-        };
+        let verdict = Verdict { status, error: None, source: None, verified: false };
+        let job = Job::new(id(number), number.into(), Request::at_home(spec));
+        let job = Job { verdict: status.is_final().then_some(verdict), ..job };
         let local = Local::new(None, Sources::default(), Out::Folder("out".into()), false);
         fs::create_dir(self.folder(number).path()).unwrap();
         self.store.save(&job, &Local { batch, ..local }, LOGS).await;
@@ -69,8 +59,7 @@ impl History {
             self.store.save_run(id(number), position.into(), &run);
         }
         let (bounds, free) = (batch::Bounds::default(), Credits::ZERO);
-        let item =
-            Item { same_as: None, quote: free, charged: free, state: Some(State::Succeeded) };
+        let item = Item { same_as: None, charged: free, state: Some(State::Succeeded) };
         let header = Header {
             id: id(number),
             order: number.into(),

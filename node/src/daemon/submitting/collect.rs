@@ -11,22 +11,30 @@ use protocol::units::Bytes;
 use protocol::wire::{Log, Opening};
 use protocol::worker::Key;
 
-use super::{Open, State, Submitting};
+use super::{Open, State, Submitting, aside};
 use crate::daemon::RETRY;
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{self, Channel, Logs};
-use crate::transfer::{self, Delivery, Error, Expect, Origin};
+use crate::transfer::{self, Delivery, Error, Origin};
 use crate::{blocking, frames};
 
 /// How often a result that cannot be saved is tried again.
 const RETRY_SAVING: Duration = Duration::from_secs(2);
 
 pub(super) struct Collector {
-    submitting: Submitting,
+    pub submitting: Submitting,
     worker: ComputerId,
-    attempt: AttemptId,
-    open: Open,
-    logs: Logs,
+    pub attempt: AttemptId,
+    pub open: Open,
+    pub logs: Logs,
+}
+
+/// Which part of its way from the worker to the person's folder a result is to go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leg {
+    Whole,
+    IntoHome,
+    FromHome,
 }
 
 impl Submitting {
@@ -54,9 +62,9 @@ impl Collector {
     }
 
     /// Fetches all that is not here yet, and tells the state machine.
-    pub async fn collect(self, outcome: Box<Outcome>) {
+    pub async fn collect(self, leg: Leg, outcome: Box<Outcome>) {
         let mut delivery = None;
-        let collecting = self.keep_trying(&outcome, &mut delivery);
+        let collecting = self.keep_trying(leg, &outcome, &mut delivery);
         let collection = self.open.closed.run_until_cancelled(collecting).await;
         if let (None | Some(Collection::Lost(_)), Some(delivery)) = (&collection, delivery) {
             abandon(delivery).await;
@@ -70,11 +78,19 @@ impl Collector {
         }
     }
 
-    async fn keep_trying(&self, outcome: &Outcome, delivery: &mut Option<Delivery>) -> Collection {
+    async fn keep_trying(
+        &self,
+        leg: Leg,
+        outcome: &Outcome,
+        delivery: &mut Option<Delivery>,
+    ) -> Collection {
         loop {
-            let (held_up, pause) = match self.try_once(outcome, delivery).await {
-                Ok(None) => return Collection::Saved,
-                Ok(Some(why)) => return Collection::Misplaced(why),
+            let tried = match leg {
+                Leg::IntoHome => self.set_aside(outcome).await,
+                Leg::Whole | Leg::FromHome => self.deliver(leg, outcome, delivery).await,
+            };
+            let (held_up, pause) = match tried {
+                Ok(collection) => return collection,
                 Err(Error::Source(why) | Error::Invalid(why)) => return Collection::Lost(why),
                 Err(Error::Link(_)) => (None, RETRY),
                 Err(Error::Destination(why)) => (Some(why), RETRY_SAVING),
@@ -84,32 +100,40 @@ impl Collector {
         }
     }
 
-    /// Returns why the outputs are not where they were asked for, if they are not.
-    async fn try_once(
-        &self,
-        outcome: &Outcome,
-        last: &mut Option<Delivery>,
-    ) -> Result<Option<String>, Error> {
+    pub(super) async fn fetch_all_logs(&self, outcome: &Outcome) -> Result<(), Error> {
         self.fetch_logs(Some(outcome.logs)).await?;
         let logs = self.logs.clone();
         // The attempt's folder, the job's, and the folder of all jobs.
-        blocking::run(move || logs.sync(3)).await.map_err(cannot_keep_logs)?;
+        blocking::run(move || logs.sync(3)).await.map_err(cannot_keep_logs)
+    }
+
+    async fn deliver(
+        &self,
+        leg: Leg,
+        outcome: &Outcome,
+        last: &mut Option<Delivery>,
+    ) -> Result<Collection, Error> {
+        if leg == Leg::Whole {
+            self.fetch_all_logs(outcome).await?;
+        }
         let Some(delivery) = self.delivery().filter(|_| outcome.output_entries > 0) else {
-            return Ok(None);
+            return Ok(Collection::Saved);
         };
         if let Some(redirected) = last.replace(delivery.clone()).filter(|l| l.out != delivery.out) {
             abandon(redirected).await;
         }
 
-        let (entries, size) = (outcome.output_entries, outcome.output_size);
-        let expect = Expect { entries, size, reserve: Bytes::ZERO };
+        let expect = aside::expect(outcome, Bytes::ZERO);
         std::fs::create_dir_all(&delivery.state).map_err(cannot_keep_logs)?;
-        let origin = self.outputs().await.map_err(Error::Link)?;
+        let origin = match leg {
+            Leg::FromHome => self.set_aside_outputs(),
+            Leg::Whole | Leg::IntoHome => self.outputs().await.map_err(Error::Link)?,
+        };
         let mut done = transfer::deliver(origin, &delivery, expect, &self.open.outputs).await?;
         let diverted = done.diverted.take();
         let mut state = self.submitting.state.lock();
         self.submitting.amend(&mut state, self.attempt.job, |l| l.delivered = Some(done.into()));
-        Ok(diverted)
+        Ok(diverted.map_or(Collection::Saved, Collection::Misplaced))
     }
 
     fn delivery(&self) -> Option<Delivery> {
@@ -144,7 +168,7 @@ impl Collector {
         blocking::run(move || files.shelve(&local, &index)).await;
     }
 
-    async fn outputs(&self) -> io::Result<Origin> {
+    pub(super) async fn outputs(&self) -> io::Result<Origin> {
         let parts = &self.submitting.parts;
         if self.worker == parts.post.me() {
             let key = Key { submitter: self.worker, attempt: self.attempt };
@@ -193,6 +217,6 @@ async fn abandon(delivery: Delivery) {
     blocking::run(move || transfer::abandon(&delivery)).await;
 }
 
-fn cannot_keep_logs(error: io::Error) -> Error {
+pub(super) fn cannot_keep_logs(error: io::Error) -> Error {
     Error::Destination(format!("cannot write the job's logs in pitchin's home: {error}"))
 }

@@ -1,5 +1,6 @@
 //! Carries out the submitter's effects.
 
+mod aside;
 mod collect;
 mod sight;
 mod supply;
@@ -10,6 +11,7 @@ use std::{fs, io};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
+use protocol::books::Due;
 use protocol::ids::{AttemptId, JobId};
 use protocol::job::Status;
 use protocol::submitter::{Effect, Event, Job, MAX_UNFINISHED, Request, Submitter, Verdict};
@@ -20,9 +22,12 @@ use sandbox::image::Image;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::aside::Stopwatch;
+use self::collect::Leg;
 pub use self::sight::Sight;
 use super::{JobFolder, Parts};
 use crate::api::jobs::{Input, Out};
+use crate::community::unix_time;
 use crate::files::Hold;
 use crate::store::{Entry, Local};
 use crate::transfer::Meter;
@@ -60,6 +65,8 @@ struct Open {
     /// Held by whoever is fetching its logs.
     fetching_logs: Arc<tokio::sync::Mutex<()>>,
     preparation: Option<Preparation>,
+    /// Runs from its offer to a member, unless the node has restarted since.
+    hired: Option<Stopwatch>,
     outputs: Meter,
     /// Why its result cannot be saved just now.
     held_up: Option<String>,
@@ -152,11 +159,28 @@ impl Submitting {
         self.handle(&mut self.state.lock(), event);
     }
 
+    /// Reads the books while no job can move, so that no older reading overtakes a payment.
+    pub fn look_at_market(&self) {
+        let mut state = self.state.lock();
+        self.handle(&mut state, Event::Market(Box::new(self.parts.post.communities.market())));
+        drop(state);
+        self.take_listings();
+    }
+
+    pub(super) fn take_listings(&self) {
+        let mut state = self.state.lock();
+        let lends = |id| state.machine.fleet().get(&id).is_some_and(|it| it.lender.is_some());
+        for (from, advert) in self.parts.post.communities.take_listings(lends) {
+            self.handle(&mut state, Event::Advert(from, Box::new(advert)));
+        }
+    }
+
     fn handle(&self, state: &mut State, event: Event) {
         match &event {
             Event::Members(members) => {
-                let gone = state.machine.fleet().keys().filter(|id| !members.contains_key(id));
-                gone.for_each(|id| self.parts.base.store.remember(*id, None));
+                let own = state.machine.fleet().iter().filter(|(_, it)| it.lender.is_none());
+                let gone = own.filter(|(id, _)| !members.contains_key(id));
+                gone.for_each(|(id, _)| self.parts.base.store.remember(*id, None));
             }
             Event::Saved(id, _) => {
                 let waiting = state.jobs.get_mut(id).and_then(|tracked| tracked.on_disk.take());
@@ -174,8 +198,24 @@ impl Submitting {
                     self.parts.spawn(collector.follow());
                 }
                 Effect::Collect(worker, attempt, outcome) => {
-                    let collector = self.collector(state, worker, attempt);
-                    self.parts.spawn(collector.collect(outcome));
+                    self.parts
+                        .spawn(self.collector(state, worker, attempt).collect(Leg::Whole, outcome));
+                }
+                Effect::SetAside(worker, attempt, outcome) => {
+                    self.parts.spawn(
+                        self.collector(state, worker, attempt).collect(Leg::IntoHome, outcome),
+                    );
+                }
+                Effect::Deliver(attempt, outcome) => {
+                    let collector = self.collector(state, self.parts.post.me(), attempt);
+                    self.parts.spawn(collector.collect(Leg::FromHome, outcome));
+                }
+                Effect::Hired(attempt) => {
+                    state.attempts.entry(attempt).or_default().hired = Some(Stopwatch::start());
+                }
+                Effect::Pay(due) => self.pay(state, due),
+                Effect::Judge(account, deed) => {
+                    self.parts.post.communities.write(|books| books.judge(account, deed));
                 }
                 Effect::Close(attempt) => {
                     state.attempts.remove(&attempt).iter().for_each(|open| open.closed.cancel());
@@ -200,12 +240,27 @@ impl Submitting {
         });
     }
 
+    fn pay(&self, state: &State, due: Box<Due>) {
+        let (id, submitting) = (due.attempt.job, self.clone());
+        let pockets = state.machine.job(id).map(|job| job.request.pockets(unix_time()));
+        let tag = state.jobs.get(&id).and_then(|tracked| tracked.local.tag.clone());
+        self.parts.spawn(async move {
+            submitting.parts.post.communities.pay(&due, &pockets.unwrap_or_default(), tag).await;
+            submitting.look_at_market();
+            submitting.feed(Event::Paid(due.attempt));
+        });
+    }
+
     fn done(&self, state: &mut State, job: &Job) {
         tracing::info!(job = %job.id, status = %job.status(), "a job ended");
         state.jobs.remove(&job.id);
-        if job.request.spec.input_entries > 0 {
+        if job.request.spec.input_entries > 0
+            || job.request.for_members().is_some()
+            || job.answered > 0
+        {
             let (folder, succeeded) = (self.folder(job.id), job.status() == Status::Succeeded);
             self.parts.tasks.spawn_blocking(move || {
+                fs::remove_dir_all(folder.aside()).ok();
                 fs::remove_dir_all(folder.inputs()).ok();
                 if succeeded {
                     fs::remove_file(folder.stdin()).ok();

@@ -3,7 +3,7 @@
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::placement::Obstacle;
-use protocol::submitter::{Attempt, Stage, Submitter, Survey};
+use protocol::submitter::{Attempt, MAX_REASONS, Stage, Submitter, Survey};
 use protocol::wire::Step;
 
 use super::{Open, Submitting};
@@ -48,7 +48,7 @@ impl Submitting {
             let message = known.unwrap_or_else(|| obstacle.to_string());
             Waiting { name: machine.name_of(*id), reason: obstacle.code().into(), message }
         };
-        let mut reasons: Vec<_> = survey.obstacles.iter().map(reason).collect();
+        let mut reasons: Vec<_> = survey.obstacles.iter().take(MAX_REASONS).map(reason).collect();
         reasons.sort_by(|a, b| a.name.cmp(&b.name));
         reasons
     }
@@ -63,7 +63,8 @@ impl Submitting {
             (Stage::Finished(outcome), None) => {
                 (Activity::Outputs, open.outputs.done().0, outcome.output_size.0)
             }
-            (Stage::Finished(_), Some(why)) => {
+            (Stage::Aside(..), None) => (Activity::Checking, 0, 0),
+            (Stage::Finished(_) | Stage::Aside(..), Some(why)) => {
                 let (name, job) = (machine.name_of(self.parts.post.me()), lead.id.job);
                 let message = format!(
                     "{why}. The result waits until it can be saved; \
@@ -73,7 +74,9 @@ impl Submitting {
                 (Activity::Waiting(vec![waiting]), 0, 0)
             }
         };
-        Progress { activity, computer: Some(machine.name_of(lead.worker)), done_bytes, total_bytes }
+        let name =
+            lead.hire.as_ref().map_or_else(|| machine.name_of(lead.worker), |it| it.name.clone());
+        Progress { activity, computer: Some(name), done_bytes, total_bytes }
     }
 }
 

@@ -29,7 +29,11 @@ impl Submitting {
             .run_until_cancelled(images::serve(
                 &self.parts.base.sandbox,
                 &spec,
-                images::Trust::Own,
+                if self.parts.post.mesh.is_sibling(worker) || worker == self.parts.post.me() {
+                    images::Trust::Own
+                } else {
+                    images::Trust::Member
+                },
                 stream,
                 sent,
             ))
@@ -67,16 +71,18 @@ impl Submitting {
     /// Tells every worker that the batch `id` has no more use for its shared inputs.
     pub fn unshare(&self, id: JobId) {
         let state = self.state.lock();
-        state
-            .machine
-            .fleet()
-            .keys()
-            .for_each(|to| self.parts.post.tell(*to, &ToWorker::Unshare(id)));
+        let post = &self.parts.post;
+        // A member's computer that is not linked is not dialled for this, and forgets by itself.
+        let linked = state.machine.fleet().iter().filter(|(id, it)| {
+            it.lender.is_none()
+                || it.has_run_for_us() && post.communities.connection(**id).is_some()
+        });
+        linked.for_each(|(to, _)| post.tell(*to, &ToWorker::Unshare(id)));
     }
 
     fn authorise(&self, worker: ComputerId, id: AttemptId) -> Option<(JobSpec, CancellationToken)> {
         let mut state = self.state.lock();
-        let spec = state.machine.offered(worker, id)?.request.spec.clone();
+        let spec = state.machine.offered(worker, id)?.spec_for(id)?;
         Some((spec, state.attempts.entry(id).or_default().closed.clone()))
     }
 }

@@ -14,6 +14,8 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::task::TaskTracker;
 
 use super::{Held, Working};
+use crate::community::unix_time;
+use crate::daemon::digest;
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{Caps, Channel, Logs, PIECE_BYTES};
 use crate::images::Whose;
@@ -44,6 +46,24 @@ impl Attempt {
                 self.list_outputs(folder, outcome).await
             }
             Err(ending) => Outcome::bare(ending, self.grant.limits),
+        }
+    }
+
+    /// Signs the receipt for a member's job.
+    pub async fn bill(&self, outcome: Outcome) -> Outcome {
+        let Some(deal) = self.grant.deal.as_ref().filter(|_| !self.held.erasing.is_cancelled())
+        else {
+            return outcome;
+        };
+        let (folder, hashed) = (self.working.folder(self.key), outcome.clone());
+        let hashing =
+            move || digest::of_result(&hashed, &Logs(folder.0.clone()), &folder.manifest());
+        match blocking::run(hashing).await {
+            Ok(digest) => {
+                let receipt = deal.receipt(&outcome, digest, unix_time());
+                Outcome { bill: Some(self.working.parts.post.mesh.key().sign(&receipt)), ..outcome }
+            }
+            Err(error) => Outcome::bare(Ending::Fault(error.to_string()), outcome.limits),
         }
     }
 

@@ -16,9 +16,10 @@ use protocol::advert::Advert;
 use protocol::codec::Message;
 use protocol::ids::ComputerId;
 use protocol::job::{JobSpec, LogSizes, Outcome};
+use protocol::lending::Signals;
 use protocol::units::Bytes;
-use protocol::wire::{Log, ToSubmitter};
-use protocol::worker::{Effect, Event, Grant, Key, SetKey, Worker};
+use protocol::wire::{Log, Offer, ToSubmitter};
+use protocol::worker::{Effect, Event, Grant, Key, Lent, SetKey, Worker};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -48,6 +49,7 @@ struct State {
     shared: BTreeMap<SetKey, Arc<SharedSet>>,
     /// How many attempts were ever erased here.
     buried: u64,
+    signals: Signals,
 }
 
 /// The handles on one attempt that has a folder.
@@ -88,6 +90,7 @@ impl Working {
             members: BTreeSet::new(),
             held: results.iter().map(|(key, _)| (*key, Held::new(&parts, true))).collect(),
             shared: BTreeMap::new(),
+            signals: Signals::default(),
             buried: buried.last().map_or(0, |(count, _)| *count),
             machine: Worker::new(
                 profile,
@@ -102,6 +105,7 @@ impl Working {
             blocking::run(move || salvage::expire(&home)).await;
         });
         working.measure();
+        working.look_at_owner();
         Ok(working)
     }
 
@@ -113,8 +117,37 @@ impl Working {
         self.feed(Event::Measured { profile, room: hardware::room(&base.home) });
     }
 
-    pub fn feed(&self, event: Event) {
+    /// Looks again at the rules for lending, and at what the owner is doing.
+    pub fn look_at_owner(&self) {
+        let rules = self.parts.base.settings.read().lend.clone();
         let mut state = self.state.lock();
+        let lent = state.machine.lent().reserved.cpus;
+        state.signals =
+            if rules.enabled { self.hardware.signals(lent) } else { Signals::default() };
+        let event = Event::Lending(Box::new(rules), state.signals);
+        self.handle(&mut state, event);
+    }
+
+    pub fn lent(&self) -> (Lent, Option<u32>) {
+        let state = self.state.lock();
+        (state.machine.lent(), state.signals.load)
+    }
+
+    /// The books are asked while no other offer can be taken.
+    pub fn hire(&self, from: ComputerId, offer: Box<Offer>) {
+        let Some(deal) = offer.deal else { return };
+        let mut state = self.state.lock();
+        let open = state.machine.open_terms();
+        let credit = self.parts.post.communities.read(|books| books.vet(&deal.terms, &open));
+        self.handle(&mut state, Event::Hire(from, offer, credit));
+    }
+
+    pub fn feed(&self, event: Event) {
+        self.handle(&mut self.state.lock(), event);
+    }
+
+    fn handle(&self, state: &mut State, event: Event) {
+        let communities = &self.parts.post.communities;
         match &event {
             Event::Members(members) => state.members.clone_from(members),
             Event::Erased(key) => {
@@ -126,16 +159,20 @@ impl Working {
         }
         for effect in state.machine.handle(self.parts.now(), event) {
             match effect {
-                Effect::Advertise(advert) => self.advertise(&state, &advert),
+                Effect::Advertise(advert) => self.advertise(state, &advert),
+                Effect::List(advert) => communities.list(advert.map(|advert| *advert)),
+                Effect::Worked(terms, work) => {
+                    communities.write(|books| books.worked(&terms, work))
+                }
                 Effect::Report(to, report) => {
                     self.parts.post.tell(to, &ToSubmitter::Report(report))
                 }
-                Effect::Begin(key, spec, grant) => self.begin(&mut state, key, *spec, grant),
+                Effect::Begin(key, spec, grant) => self.begin(state, key, *spec, grant),
                 Effect::Stop(key) => {
                     state.held.get(&key).iter().for_each(|held| held.stop.cancel())
                 }
-                Effect::Keep(key, outcome) => self.keep(&state, key, outcome),
-                Effect::Erase(key) => self.erase(&state, key),
+                Effect::Keep(key, outcome) => self.keep(state, key, outcome),
+                Effect::Erase(key) => self.erase(state, key),
                 Effect::EraseSet(key) => self.erase_set(state.shared.remove(&key)),
             }
         }
@@ -156,6 +193,7 @@ impl Working {
         self.parts.tasks.spawn(writers.track_future(async move {
             let outcome = attempt.run().await;
             attempt.held.logs_ended.send_replace(true);
+            let outcome = attempt.bill(outcome).await;
             if !attempt.held.erasing.is_cancelled() {
                 working.feed(Event::Ended(key, Box::new(outcome)));
             }
@@ -165,7 +203,11 @@ impl Working {
     fn keep(&self, state: &State, key: Key, outcome: Box<Outcome>) {
         let Some(held) = state.held.get(&key) else { return };
         let (working, folder) = (self.clone(), self.folder(key));
+        let erasing = held.erasing.clone();
         self.parts.tasks.spawn(held.writers.track_future(async move {
+            if outcome.bill.is_some() {
+                erasing.run_until_cancelled(working.parts.post.communities.saved()).await;
+            }
             // A result that only a restart could lose is better than none: it can still be fetched.
             if let Err(error) = blocking::run(move || results::keep(&folder, key, &outcome)).await {
                 tracing::warn!(attempt = %key.attempt, kind = ?error.kind(), "a result is not on disk");

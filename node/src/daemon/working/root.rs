@@ -19,7 +19,10 @@ pub(super) type News = watch::Sender<(Step, Bytes, Bytes)>;
 
 impl Attempt {
     pub(super) fn whose(&self) -> Whose {
-        Whose::Own
+        self.grant.deal.as_ref().map_or(Whose::Own, |deal| Whose::Member {
+            account: deal.terms.payer.account,
+            registries: self.working.parts.base.settings.read().lend.registries.clone(),
+        })
     }
 
     /// The root, and a note if it is not the one that was asked for. If this future is dropped, a

@@ -15,19 +15,20 @@ pub fn uptime() -> Duration {
     clock_gettime(CLOCK).try_into().unwrap_or_default()
 }
 
-/// Whether the computer is known to run on its battery. Only Linux is asked.
-pub fn on_battery() -> bool {
+/// Whether the computer runs on its battery, if it is known to have one. Only Linux is asked.
+pub fn on_battery() -> Option<bool> {
     discharging(Path::new("/sys/class/power_supply"))
 }
 
-fn discharging(supplies: &Path) -> bool {
-    fs::read_dir(supplies).into_iter().flatten().flatten().any(|supply| {
+fn discharging(supplies: &Path) -> Option<bool> {
+    let batteries = fs::read_dir(supplies).into_iter().flatten().flatten().filter_map(|supply| {
         let says = |name, value| {
             fs::read_to_string(supply.path().join(name)).is_ok_and(|text| text.trim() == value)
         };
         // A mouse has a battery too.
-        says("type", "Battery") && !says("scope", "Device") && says("status", "Discharging")
-    })
+        (says("type", "Battery") && !says("scope", "Device")).then(|| says("status", "Discharging"))
+    });
+    batteries.max()
 }
 
 #[cfg(test)]
@@ -64,8 +65,8 @@ mod tests {
             }
         };
         add("mouse", "Device\n");
-        assert!(!discharging(supplies.path()));
+        assert_eq!(discharging(supplies.path()), None);
         add("BAT0", "System\n");
-        assert!(discharging(supplies.path()));
+        assert_eq!(discharging(supplies.path()), Some(true));
     }
 }

@@ -37,8 +37,8 @@ struct Findings {
     contents: BTreeMap<Vec<u8>, Blake3>,
     /// The hash of the standard input.
     stdin: Option<Blake3>,
-    /// The quote of the first job that was drafted.
-    quote: Option<Credits>,
+    /// Whether a job has been drafted and found sound.
+    is_drafted: bool,
     /// What is wrong with a command, whatever its values.
     refusal: Option<Error>,
 }
@@ -160,16 +160,16 @@ impl Api {
             tokio::task::coop::consume_budget().await;
             let checking = self.check_item(recipe, position, &maker, &mut findings, updates);
             let checked = match checking.await {
-                Ok((work, quote)) if wanted => {
+                Ok(work) if wanted => {
                     let print = match &work {
                         Work::Job(job) => self.print(recipe, job, &mut findings).await,
                         Work::Web(_) => maker.print_inputs(recipe, position),
                     };
-                    print.map(|print| (work, quote, Some(print)))
+                    print.map(|print| (work, Some(print)))
                 }
-                checked => checked.map(|(work, quote)| (work, quote, None)),
+                checked => checked.map(|work| (work, None)),
             };
-            let (work, quote, print) = match checked {
+            let (work, print) = match checked {
                 Ok(checked) => checked,
                 Err(error) => {
                     recipe
@@ -183,7 +183,7 @@ impl Api {
                 recipe.stored.extend(job.files.iter().filter_map(Input::file_id));
                 findings.note_inputs(*job);
             }
-            recipe.checked.push(Checked { quote, ..Checked::default() });
+            recipe.checked.push(Checked::default());
             prints.push(print);
         }
         if let Some(Checked { refusal: Some(first), .. }) = recipe.checked.first()
@@ -208,14 +208,14 @@ impl Api {
         maker: &Maker,
         findings: &mut Findings,
         updates: &Updates,
-    ) -> Result<(Work, Credits), Error> {
+    ) -> Result<Work, Error> {
         if let Some(refusal) = &findings.refusal {
             return Err(refusal.clone());
         }
         let work = maker.work(recipe, UNNAMED, position).await?;
-        let Work::Job(job) = &work else { return Ok((work, Credits::ZERO)) };
-        if let Some(quote) = findings.quote.filter(|_| recipe.start().is_some()) {
-            return Ok((work, quote));
+        let Work::Job(job) = &work else { return Ok(work) };
+        if findings.is_drafted && recipe.start().is_some() {
+            return Ok(work);
         }
         let plan = self.dry_run(jobs::DryRun(*job.clone()), updates).await.and_then(|plan| {
             if plan.possible || recipe.template().is_none() {
@@ -227,9 +227,8 @@ impl Api {
         if recipe.template().is_some() {
             findings.refusal = plan.clone().err();
         }
-        let quote = Credits::from_number(plan?.quote).unwrap_or_default();
-        findings.quote = Some(quote);
-        Ok((work, quote))
+        findings.is_drafted |= plan.is_ok();
+        plan.map(|_| work)
     }
 
     /// An item's fingerprint. Each input is hashed on its own, so a shared one is read once, and it

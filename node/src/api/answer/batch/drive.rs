@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::batch::{Effect, Event, State};
+use protocol::batch::{Effect, Event};
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::units::Cpus;
@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::unknown;
 use crate::api::answer::Api;
-use crate::api::batches::ItemError;
 use crate::api::{Error, ErrorKind};
 use crate::batches::{Live, Recipe, Standing};
 use crate::random;
@@ -83,7 +82,7 @@ impl Api {
     ) -> Result<(), Error> {
         let (had_ended, is_idle) = {
             let standing = live.lock();
-            let is_idle = event != Event::Retry && standing.totals().not_started == 0;
+            let is_idle = !matches!(event, Event::Retry(_)) && standing.totals().not_started == 0;
             (standing.header.status.is_final(), is_idle)
         };
         if had_ended && !is_idle {
@@ -131,22 +130,10 @@ impl Api {
     }
 
     pub(super) fn feed(&self, live: &Arc<Live>, standing: &mut Standing, event: Event) {
-        let round = standing.header.round;
         for effect in standing.machine.handle(event) {
             match effect {
                 Effect::Start(position) => self.launch(live, standing, position),
                 Effect::Stop(position) => self.stop_item(standing, position),
-                Effect::OverBudget(position) => {
-                    let quote = live.recipe.checked[position].quote;
-                    let message = format!(
-                        "it could cost {quote} credits, which would pass max_cost; make the same \
-                         call with a higher one"
-                    );
-                    let error = Some(ItemError { code: "over_budget".into(), message });
-                    live.amend(standing, position, |run| {
-                        (run.state, run.error, run.round) = (Some(State::NotStarted), error, round);
-                    });
-                }
                 Effect::Reset(position) if standing.runs.contains_key(&position) => {
                     live.amend(standing, position, Run::reset);
                 }

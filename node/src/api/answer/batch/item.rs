@@ -172,6 +172,7 @@ impl Turn<'_> {
         }
         let id = draft.id;
         draft.local.batch = Some(live.id);
+        draft.request.hiring.batch = Some(live.lock().machine.share(live.id));
         if let Out::Folder(folder) | Out::Allowed(folder) = &mut draft.local.out {
             *folder = Path::new(folder).join(Merge::stage(id)).into();
         }
@@ -191,11 +192,18 @@ impl Turn<'_> {
         let Self { api, live, position, .. } = *self;
         let sight = self.wait_for(id).await?;
         let record = describe::outline(api.daemon().mesh.me(), &sight);
+        let is_over_budget =
+            record.error.as_ref().is_some_and(|it| it.code == ErrorCode::OverBudget);
+        let state = if is_over_budget && record.attempts == 0 {
+            State::NotStarted
+        } else {
+            record.status.into()
+        };
         let error =
             record.error.map(|e| ItemError { code: e.code.to_string(), message: e.message });
         let charged = Credits::from_number(record.charged).unwrap_or_default();
         let notes = record.notes.into_iter().chain(left_behind(&sight.entry)).collect();
-        let ending = Ending { charged, notes, ..Ending::new(record.status.into(), error) };
+        let ending = Ending { charged, notes, ..Ending::new(state, error) };
         let has_outputs = sight.entry.local.delivered.is_some();
         let _turn = if has_outputs { Some(live.merging.lock().await) } else { None };
         let (api, batch) = (api.clone(), live.id);

@@ -14,7 +14,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use protocol::batch::{Bounds, Event, State};
-use protocol::credits::Credits;
 use protocol::ids::JobId;
 
 use super::Api;
@@ -68,7 +67,11 @@ impl Api {
         self.batch_record(&live, view::Page::FIRST).await
     }
 
-    pub(super) async fn retry_batch(&self, call: Retry, _: &Updates) -> Result<BatchRecord, Error> {
+    pub(super) async fn retry_batch(
+        &self,
+        mut call: Retry,
+        _: &Updates,
+    ) -> Result<BatchRecord, Error> {
         let live = self.batch(call.batch).await?;
         let id = live.id;
         if let Some(name) = &call.terms.on {
@@ -81,7 +84,11 @@ impl Api {
             let why = format!("batch {id} has nothing to retry{but}");
             return Err(ErrorKind::Conflict.because(why));
         }
-        self.take_up(&live, Event::Retry, |header| {
+        let max_cost = call.terms.max_cost.take().map(super::submit::max_cost).transpose()?;
+        let earlier = live.lock().header.bounds;
+        let bounds = Bounds { max_cost: max_cost.or(earlier.max_cost), ..earlier };
+        self.take_up(&live, Event::Retry(bounds), |header| {
+            header.bounds = bounds;
             header.terms = call.terms.or(header.terms.clone());
             header.overwrite |= call.overwrite;
             header.round += 1;
@@ -177,9 +184,7 @@ fn check_call(call: &RunBatch) -> Result<(Bounds, usize), Error> {
 }
 
 fn bounds(concurrency: Option<NonZeroU32>, max_cost: Option<f64>) -> Result<Bounds, Error> {
-    let refusal = || ErrorKind::Usage.because("max_cost is a number of credits, 0 or more");
-    let max_cost = max_cost.map(|cost| Credits::from_number(cost).ok_or_else(refusal));
-    Ok(Bounds { concurrency, max_cost: max_cost.transpose()? })
+    Ok(Bounds { concurrency, max_cost: max_cost.map(super::submit::max_cost).transpose()? })
 }
 
 fn has_ended(live: &Live, step: &str) -> Result<Totals, Error> {

@@ -1,7 +1,9 @@
+mod hiring;
+
 use std::time::Duration;
 
 use super::*;
-use crate::fixtures::{at, computer, job_id, outcome, profile, spec};
+use crate::fixtures::{advert, at, computer, job_id, outcome, profile, spec};
 use crate::job::{Ending, ErrorCode, Placement, Status};
 use crate::placement::Obstacle;
 
@@ -24,11 +26,8 @@ impl Rig {
         let mut rig = Self { submitter, second: 10, effects: Vec::new() };
         rig.feed(Event::Members([1, 2].map(|n| (computer(n), format!("w{n}"))).into()));
         for worker in [1, 2].map(computer) {
-            let (valid_for, free) = (Duration::from_hours(9), profile(2).capacity);
-            let advert =
-                Advert { sequence: 1, valid_for, profile: profile(2), free, claimed_by: None };
             rig.feed(Event::Connected(worker));
-            rig.feed(Event::Advert(worker, Box::new(advert)));
+            rig.feed(Event::Advert(worker, Box::new(advert(2))));
         }
         rig
     }
@@ -79,8 +78,7 @@ fn attempt(number: u32) -> AttemptId {
 }
 
 fn submit(number: u8, cores: u32) -> Event {
-    let request =
-        Request { spec: spec(cores), placement: Placement::Mine, on: None, queue_timeout: None };
+    let request = Request::at_home(spec(cores));
     Event::Submit(Box::new(Job::new(job_id(number), number.into(), request)))
 }
 

@@ -1,3 +1,5 @@
+mod lent;
+
 use super::*;
 use crate::fixtures::{at, computer, job_id, outcome, profile, spec};
 use crate::job::Ending;
@@ -9,7 +11,13 @@ fn key(submitter: u8, job: u8) -> Key {
 }
 
 fn worker(cores: u32) -> Worker {
-    Worker::new(profile(cores), Vec::new(), Gone::default())
+    worker_with(profile(cores))
+}
+
+fn worker_with(profile: Profile) -> Worker {
+    let mut worker = Worker::new(profile, Vec::new(), Gone::default());
+    worker.handle(at(0), Event::Members((1..=3).map(computer).collect()));
+    worker
 }
 
 fn tell(worker: &mut Worker, second: u64, key: Key, message: ToWorker) -> Vec<Effect> {
@@ -18,7 +26,7 @@ fn tell(worker: &mut Worker, second: u64, key: Key, message: ToWorker) -> Vec<Ef
 
 /// What was granted, if the offer began anything.
 fn offer(worker: &mut Worker, second: u64, key: Key, spec: JobSpec) -> Option<Grant> {
-    let offer = ToWorker::Offer(Box::new(Offer { attempt: key.attempt, spec }));
+    let offer = ToWorker::Offer(Box::new(Offer { attempt: key.attempt, spec, deal: None }));
     tell(worker, second, key, offer).into_iter().find_map(|effect| match effect {
         Effect::Begin(_, _, grant) => Some(grant),
         _ => None,
@@ -90,7 +98,7 @@ fn gpus_are_reserved_one_by_one() {
     let mut two_gpus = profile(8);
     two_gpus.abilities.backends.push(crate::job::Backend::Engine);
     two_gpus.capacity.gpus = 2;
-    let mut worker = Worker::new(two_gpus, Vec::new(), Gone::default());
+    let mut worker = worker_with(two_gpus);
     let mut job = spec(1);
     job.wants.gpus = Some(1);
     let gpus = |worker: &mut Worker, id| offer(worker, 0, key(1, id), job.clone()).map(|g| g.gpus);

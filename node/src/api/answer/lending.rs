@@ -1,0 +1,45 @@
+//! The answers about lending.
+
+use protocol::ids::AccountId;
+
+use super::Api;
+use crate::api::community::{GetLending, Lending, Named, Reclaim, Unpaid};
+use crate::api::{Error, Updates};
+use crate::os;
+
+impl Api {
+    pub(super) async fn lending(&self, _: GetLending, _: &Updates) -> Result<Lending, Error> {
+        let (rules, (lent, owner_load)) =
+            (self.base.settings.read().lend.clone(), self.daemon().lent());
+        Ok(self.books(|books| {
+            let named = |account: AccountId| {
+                let membership = books.communities().find_map(|it| it.members().get(&account));
+                Named { account, name: membership.map(|it| it.name.to_string()) }
+            };
+            let unpaid = books.debtors().filter_map(|(id, account, credits)| {
+                let community = books.community(id)?.charter().name.to_string();
+                Some(Unpaid { member: named(account), community, credits: credits.to_number() })
+            });
+            Lending {
+                enabled: rules.enabled,
+                paused: lent.pause.filter(|_| rules.enabled).map(|pause| pause.to_string()),
+                communities: books.active().map(|it| it.charter().name.to_string()).collect(),
+                cpus: lent.capacity.cpus.as_cores(),
+                memory_bytes: lent.capacity.memory.0,
+                disk_bytes: lent.capacity.disk.0,
+                jobs: lent.jobs,
+                lent_cpus: lent.reserved.cpus.as_cores(),
+                owner_load,
+                on_battery: os::on_battery(),
+                host_image: rules.host_image,
+                blocked: rules.blocked.iter().copied().map(named).collect(),
+                unpaid: unpaid.collect(),
+            }
+        }))
+    }
+
+    pub(super) async fn reclaim(&self, _: Reclaim, _: &Updates) -> Result<(), Error> {
+        self.daemon().reclaim();
+        Ok(())
+    }
+}

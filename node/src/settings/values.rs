@@ -1,0 +1,149 @@
+//! Settings' values as people type them, and as they are shown.
+
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use protocol::community::MAX_LINE;
+use protocol::credits::Credits;
+use protocol::keyring::Name;
+use protocol::text::steers;
+use protocol::units::{Bytes, Cpus};
+use serde_json::{Value, json};
+
+pub type Choices<T> = &'static [(&'static str, T)];
+
+const MOST_ANNOUNCED: usize = 8;
+
+pub fn name(text: &str) -> Result<String, String> {
+    let name = Name::try_from(text.to_owned());
+    name.map(|name| name.to_string()).map_err(|error| format!("{text:?} is not a name: {error}"))
+}
+
+pub fn engine(text: &str) -> Result<String, String> {
+    match text.split_once("://") {
+        Some(("unix" | "npipe", _)) => Ok(text.into()),
+        None if text.starts_with('/') => Ok(format!("unix://{text}")),
+        _ => Err(format!("{text:?} is not a socket here; write one like unix:///run/docker.sock")),
+    }
+}
+
+pub fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+pub fn cores(cpus: Cpus) -> Value {
+    if cpus.0.is_multiple_of(1000) { json!(cpus.0 / 1000) } else { json!(cpus.as_cores()) }
+}
+
+pub fn size(text: &str) -> Result<Bytes, String> {
+    match parsed(text)? {
+        size if size != Bytes::ZERO && size < Bytes::mib(1) => {
+            Err(format!("{size} is too little for any job; give a unit, as in 512m or 8GiB"))
+        }
+        size => Ok(size),
+    }
+}
+
+/// `size` in a form that reads back as the same number.
+pub fn exact_size(size: Bytes) -> String {
+    let forms = [size.to_string(), format!("{} MiB", size.0 >> 20)];
+    let exact = forms.into_iter().find(|form| form.parse() == Ok(size));
+    exact.unwrap_or_else(|| format!("{} B", size.0))
+}
+
+pub fn choice<T: Copy>(choices: Choices<T>, text: &str) -> Result<T, String> {
+    let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+    found.map(|&(_, choice)| choice).ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
+        format!("{text:?} is not one of {}", words.join(", "))
+    })
+}
+
+pub fn word<T: PartialEq>(choices: Choices<T>, chosen: T) -> Value {
+    json!(choices.iter().find(|(_, choice)| *choice == chosen).map(|(word, _)| word))
+}
+
+pub fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "on" | "yes" | "1" => Ok(true),
+        "false" | "off" | "no" | "0" => Ok(false),
+        _ => Err(format!("{text:?} is neither true nor false")),
+    }
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let advice = "write it like 0.0.0.0:7400 or [::1]:7400";
+    text.parse().map_err(|_| format!("{text:?} is not an IP address and a port; {advice}"))
+}
+
+pub fn loopback(text: &str) -> Result<SocketAddr, String> {
+    let address = text.parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
+    address.ok_or_else(|| format!("{text:?} is not on loopback; write it like 127.0.0.1:7401"))
+}
+
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    // The list may be typed as it is written in the file: `["a:1", "b:2"]`.
+    let inner = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    inner.split([',', ' ', '"', '\'']).filter(|item| !item.is_empty())
+}
+
+pub fn list<T, C: FromIterator<T>>(
+    text: &str,
+    most: usize,
+    item: fn(&str) -> Result<T, String>,
+) -> Result<C, String> {
+    match items(text).count() {
+        count if count > most => Err(format!("{count} items are too many; keep {most}")),
+        _ => items(text).map(item).collect(),
+    }
+}
+
+pub fn credits(text: &str) -> Result<Credits, String> {
+    let number = text.parse().ok().filter(|number| *number <= MAX_LINE.to_number());
+    number
+        .and_then(Credits::from_number)
+        .ok_or_else(|| format!("{text:?} is not a number of credits from 0 to {MAX_LINE}"))
+}
+
+pub fn percent(text: &str) -> Result<u32, String> {
+    let number =
+        text.trim_end_matches('%').parse().ok().filter(|number| (1..=100).contains(number));
+    number.ok_or_else(|| {
+        format!("{text:?} is not a whole percentage from 1 to 100; 100 never pauses")
+    })
+}
+
+pub fn registry(text: &str) -> Result<String, String> {
+    let is_host = host(text).is_ok() || host(&format!("{text}:443")).is_ok();
+    is_host.then(|| text.into()).ok_or_else(|| {
+        format!("{text:?} is not a registry's host; write it without https:// and without a path")
+    })
+}
+
+pub fn hosts(text: &str) -> Result<Vec<String>, String> {
+    let hosts = items(text).map(host).collect::<Result<Vec<_>, _>>()?;
+    if hosts.len() > MOST_ANNOUNCED {
+        return Err(format!("{} addresses are too many; keep {MOST_ANNOUNCED}", hosts.len()));
+    }
+    Ok(hosts)
+}
+
+fn host(text: &str) -> Result<String, String> {
+    let label = |label: &str| {
+        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
+    let sound = text.len() <= 255
+        && text.rsplit_once(':').is_some_and(|(host, port)| {
+            port.parse::<u16>().is_ok_and(|port| port != 0)
+                && (address(text).is_ok() || host.split('.').all(label))
+        });
+    let advice = "write it like 203.0.113.7:7400 or desk.example.org:7400";
+    sound.then(|| text.into()).ok_or_else(|| format!("{text:?} is not a host and a port; {advice}"))
+}
+
+pub fn image(text: &str) -> Result<String, String> {
+    if text.is_empty() || text.chars().any(|c| c.is_whitespace() || steers(c)) {
+        return Err(format!("{text:?} does not name an image; write it like python:3.12-slim"));
+    }
+    Ok(text.into())
+}

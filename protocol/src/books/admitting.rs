@@ -1,0 +1,84 @@
+//! The steward's invitations.
+
+use super::{Books, Record};
+use crate::community::invitation::{Invitation, Refusal};
+use crate::community::wire::Redeem;
+use crate::community::{Entry, Source, Standing};
+use crate::ids::{Blake3, CommunityId, ComputerId};
+use crate::keyring::Keyring;
+
+const MAX_INVITATIONS: usize = 1000;
+
+/// There is no room for another invitation.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{MAX_INVITATIONS} invitations are open, which is the limit; end some with `pitchin community revoke`"
+)]
+pub struct TooManyInvitations;
+
+impl Books {
+    /// The invitations to `community` that were made here, and can still be used.
+    pub fn invitations(
+        &self,
+        community: CommunityId,
+        unix_time: i64,
+    ) -> impl Iterator<Item = &Invitation> {
+        let open = move |it: &&Invitation| it.community == community && it.check(unix_time).is_ok();
+        self.invitations.values().filter(open)
+    }
+
+    /// Keeps `invitation`. One that is spent is kept while there is room, to say why it fails.
+    pub fn invite(
+        &mut self,
+        invitation: Invitation,
+        unix_time: i64,
+    ) -> Result<(), TooManyInvitations> {
+        if self.invitations.len() >= MAX_INVITATIONS {
+            let spent = self.invitations.values().filter(|it| it.check(unix_time).is_err());
+            self.revoke(spent.min_by_key(|it| it.expires_at).ok_or(TooManyInvitations)?.id);
+        }
+        self.write(Record::Invitation((invitation.id, Some(invitation))));
+        Ok(())
+    }
+
+    /// Forgets the invitation `id`.
+    pub fn revoke(&mut self, id: Blake3) {
+        self.write(Record::Invitation((id, None)));
+    }
+
+    /// Lets the account of the computer `from` in. One that is a member already spends nothing, so
+    /// a join that broke off can be repeated, and a recovered keyring can find its way back.
+    pub fn redeem(
+        &mut self,
+        from: ComputerId,
+        redeem: Redeem,
+        unix_time: i64,
+    ) -> Result<(), Refusal> {
+        let Redeem { community: id, secret, name, card } = redeem;
+        let claimed = card.verify().ok().filter(|it| card.signer() == from.0 && it.community == id);
+        let keyring = claimed.and_then(|it| Keyring::from_facts(&it.keyring).ok());
+        let account = keyring.filter(|it| it.has(from)).ok_or(Refusal::Unable)?.account();
+        let community = self.active().find(|it| it.id() == id).ok_or(Refusal::Unknown)?;
+        match community.standing(account) {
+            Some(Standing::Banned) => return Err(Refusal::Banned),
+            Some(Standing::Member) => {}
+            Some(Standing::Left) | None => {
+                let invitation =
+                    self.invitations.get(&Blake3::of(&secret)).filter(|it| it.community == id);
+                let mut invitation = invitation.ok_or(Refusal::Unknown)?.clone();
+                invitation.check(unix_time)?;
+                let admitted =
+                    self.change(id, |it, me| it.admit(me, account, &name, invitation.line));
+                admitted.and_then(Result::ok).ok_or(Refusal::Unable)?;
+                invitation.uses -= 1;
+                self.write(Record::Invitation((invitation.id, Some(invitation))));
+            }
+        }
+        // Its own card can hide that it was removed, which the community may know.
+        let acts = self.change(id, |community, _| {
+            community.take(Entry::Card(card), Source::Peer).ok();
+            community.card(from).is_some()
+        });
+        acts.filter(|acts| *acts).map(drop).ok_or(Refusal::Unable)
+    }
+}

@@ -1,0 +1,38 @@
+//! A map that keeps only its newest keys.
+
+use std::collections::{BTreeMap, VecDeque};
+
+pub(super) struct Recent<K, V, const CAPACITY: usize> {
+    values: BTreeMap<K, V>,
+    oldest_first: VecDeque<K>,
+}
+
+impl<K: Ord + Copy, V: Clone, const CAPACITY: usize> Recent<K, V, CAPACITY> {
+    pub fn new() -> Self {
+        Self { values: BTreeMap::new(), oldest_first: VecDeque::new() }
+    }
+
+    pub fn get(&self, key: K) -> Option<&V> {
+        self.values.get(&key)
+    }
+
+    /// A key that is here already keeps its age.
+    pub fn set(&mut self, (key, value): (K, V)) {
+        if self.values.insert(key, value).is_none() {
+            self.oldest_first.push_back(key);
+        }
+        if self.values.len() > CAPACITY
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            self.values.remove(&oldest);
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.values.iter()
+    }
+
+    pub fn oldest_first(&self) -> impl Iterator<Item = (K, V)> {
+        self.oldest_first.iter().filter_map(|&key| Some((key, self.get(key)?.clone())))
+    }
+}

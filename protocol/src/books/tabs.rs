@@ -1,0 +1,203 @@
+//! The worker's side of the books. It is paid after it has worked, so it bounds what each account
+//! can leave unpaid: its line, or the owner's `lend.trust` if lower, and half of what it has paid.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Books, Filed, Record};
+use crate::community::wire::Payment;
+use crate::community::{Entry, Source, Unfit};
+use crate::credits::Credits;
+use crate::deal::Terms;
+use crate::ids::{AccountId, Blake3, CommunityId, ComputerId};
+use crate::ledger::Route;
+
+/// All accounts with no line share this in place of one, so fresh identities gain nothing by their
+/// number. As much is forgiven them each day.
+pub const NO_LINE_ALLOWANCE: Credits = Credits::whole(120);
+/// What an account with a line is forgiven each day.
+const FORGIVEN_DAILY: Credits = Credits::whole(10);
+/// How often [`Books::forgive`] is to be called, by the time that the worker has been awake.
+pub const FORGIVE_EVERY: Duration = Duration::from_mins(10);
+const FORGIVINGS_A_DAY: u64 = 24 * 6;
+
+type TabId = (CommunityId, AccountId);
+
+/// How one account stands with this computer.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tab {
+    /// The worth of the work for which no payment has come.
+    owed: Credits,
+    /// The charges of the receipts that each of its computers has signed.
+    paid: BTreeMap<ComputerId, Credits>,
+    forgiven: Credits,
+}
+
+/// What came of an attempt that a member hired.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    /// It was billed at this charge.
+    Billed(Credits),
+    /// It was worth this much, and failed for free or was given up by its submitter.
+    Unbilled(Credits),
+}
+
+/// What stands in for an account's line at a worker with this `trust`.
+pub(super) fn allowance(line: Credits, trust: Credits) -> Credits {
+    if line == Credits::ZERO { NO_LINE_ALLOWANCE } else { line }.min(trust)
+}
+
+impl Books {
+    /// Why this computer does not work on `terms`, beside those that are `open` on it, with numbers.
+    pub fn vet(&self, terms: &Terms, open: &[Terms]) -> Result<(), String> {
+        let (account, quote) = (terms.payer.account, terms.price.quote());
+        let mut shared = self.shared_with(terms.payer.computer);
+        let community =
+            shared.find(|(it, party)| it.id() == terms.community && *party == terms.payer);
+        let Some((community, _)) = community.filter(|_| terms.payee == self.me.party()) else {
+            return Err("does not know this computer as a member's".into());
+        };
+        if community.frozen().contains(&terms.payer) {
+            return Err("does not work for this computer, which has signed tallies that contradict each other".into());
+        }
+        let mut quoted = BTreeMap::new();
+        for terms in open.iter().chain([terms]) {
+            let sum: &mut Credits =
+                quoted.entry((terms.community, terms.payer.account)).or_default();
+            *sum = *sum + terms.price.quote();
+        }
+        let quoted_to = |id: TabId| quoted.get(&id).copied().unwrap_or_default();
+        let id = (terms.community, account);
+        let available = community.available(account);
+        if quoted_to(id) > available {
+            let available = available - (quoted_to(id) - quote);
+            return Err(format!(
+                "the quote is {quote} credits, and it sees only {available} available to you"
+            ));
+        }
+        let trust = self.me.lends.unwrap_or_default();
+        let limit = allowance(community.line(account), trust) + self.counted_here(id).share(2);
+        let unpaid = self.unpaid(id) + quoted_to(id);
+        if unpaid > limit {
+            let before = unpaid - quote;
+            return Err(format!(
+                "the quote is {quote} credits, your unpaid work there is {before}, and it bears {limit} in all"
+            ));
+        }
+        if self.has_line(id) {
+            return Ok(());
+        }
+        let untabbed = quoted.keys().filter(|id| !self.tabs.contains_key(id));
+        let lineless = self.tabs.keys().chain(untabbed).filter(|id| !self.has_line(**id));
+        let draws = |quoted: Credits, id| self.unpaid(id) + quoted - self.counted_here(id).share(2);
+        let drawn: Credits = lineless.map(|&id| draws(quoted_to(id), id)).sum();
+        if drawn > NO_LINE_ALLOWANCE && draws(quoted_to(id), id) > Credits::ZERO {
+            let left = NO_LINE_ALLOWANCE - (drawn - quote);
+            return Err(format!(
+                "the quote is {quote} credits, and of the {NO_LINE_ALLOWANCE} that it bears for all accounts \
+                 with no line, {left} are left"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Takes note of work that was done on `terms`.
+    pub fn worked(&mut self, terms: &Terms, work: Work) {
+        let (Work::Billed(worth) | Work::Unbilled(worth)) = work;
+        if worth == Credits::ZERO {
+            return;
+        }
+        self.amend_tab((terms.community, terms.payer.account), |tab| tab.owed = tab.owed + worth);
+        if let Work::Billed(_) = work {
+            self.write(Record::Bill((terms.id(), false)));
+        }
+    }
+
+    /// Takes a payment, and gives the id to acknowledge. A repeat changes nothing.
+    pub fn receive(
+        &mut self,
+        Payment { receipt: signed, tally }: Payment,
+    ) -> Result<Blake3, Unfit> {
+        let me = self.me.party().computer;
+        let receipt =
+            signed.verify().filter(|it| it.terms.payee.computer == me).ok_or(Unfit::Invalid)?;
+        let Terms { community, payer, payee, .. } = receipt.terms;
+        let id = receipt.terms.id();
+        if self.bills.get(id) != Some(&false) {
+            return Ok(id);
+        }
+        let route = Route { payer, payee: payee.account, worker: Some(me) };
+        let total = self.change(community, |community, _| {
+            community.take(Entry::Tally(tally), Source::Peer).ok();
+            community.total(route)
+        });
+        let tab_id = (community, payer.account);
+        let before = self.tabs.get(&tab_id).and_then(|tab| tab.paid.get(&payer.computer));
+        let paid = before.copied().unwrap_or_default() + receipt.charge;
+        // Else one old tally would do for every new receipt.
+        total.filter(|total| *total >= paid).ok_or(Unfit::Unfounded)?;
+        self.write(Record::Receipt(Box::new(Filed { signed, job: None, tag: None })));
+        self.write(Record::Bill((id, true)));
+        self.amend_tab(tab_id, |tab| {
+            tab.owed = tab.owed - receipt.charge;
+            tab.paid.insert(payer.computer, paid);
+        });
+        Ok(id)
+    }
+
+    /// Forgives what is due after [`FORGIVE_EVERY`].
+    pub fn forgive(&mut self) {
+        let mut shared = NO_LINE_ALLOWANCE.share(FORGIVINGS_A_DAY);
+        for id in self.tabs.keys().copied().collect::<Vec<_>>() {
+            let has_line = self.has_line(id);
+            let most = if has_line { FORGIVEN_DAILY.share(FORGIVINGS_A_DAY) } else { shared };
+            let forgiven = self.unpaid(id).min(most);
+            if !has_line {
+                shared = shared - forgiven;
+            }
+            if forgiven > Credits::ZERO {
+                self.amend_tab(id, |tab| tab.forgiven = tab.forgiven + forgiven);
+            }
+        }
+    }
+
+    /// Each account's unpaid work here, beyond its open quotes, where it has any.
+    pub fn debtors(&self) -> impl Iterator<Item = (CommunityId, AccountId, Credits)> {
+        let all = self.tabs.keys().map(|&id| (id.0, id.1, self.unpaid(id)));
+        all.filter(|(_, _, unpaid)| *unpaid > Credits::ZERO)
+    }
+
+    fn unpaid(&self, id: TabId) -> Credits {
+        self.tabs
+            .get(&id)
+            .map_or(Credits::ZERO, |tab| tab.owed + self.parked_here(id) - tab.forgiven)
+    }
+
+    /// Only what was paid for work can be unpaid work: anybody can park a gift of any size.
+    fn parked_here(&self, id: TabId) -> Credits {
+        let to_me = self.community(id.0).map(|it| it.ledger().between(id.1, self.account()));
+        self.signed_here(id).min(to_me.unwrap_or_default().parked())
+    }
+
+    fn signed_here(&self, id: TabId) -> Credits {
+        self.tabs.get(&id).iter().flat_map(|tab| tab.paid.values().copied()).sum()
+    }
+
+    fn counted_here(&self, id: TabId) -> Credits {
+        self.signed_here(id) - self.parked_here(id)
+    }
+
+    fn has_line(&self, (community, account): TabId) -> bool {
+        self.community(community).is_some_and(|it| it.line(account) > Credits::ZERO)
+    }
+
+    fn amend_tab(&mut self, id: TabId, change: impl FnOnce(&mut Tab)) {
+        let mut tab = self.tabs.get(&id).cloned().unwrap_or_default();
+        // What was forgiven and then paid after all is no credit towards later work.
+        tab.forgiven = tab.forgiven.min(tab.owed + self.parked_here(id));
+        change(&mut tab);
+        self.write(Record::Tab((id, tab)));
+    }
+}

@@ -1,0 +1,155 @@
+//! What members pass along to each other: sealed, checked before it goes further, and rationed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use serde::{Deserialize, Serialize};
+
+use super::{Community, Entry, Source, Unfit};
+use crate::advert::Advert;
+use crate::codec::{self, Frame, Message};
+use crate::ids::{AccountId, CommunityId, ComputerId};
+use crate::signed::{Signed, Statement};
+use crate::time::Instant;
+
+const NONCE_BYTES: usize = 24;
+const MAX_LISTING_BYTES: usize = 1 << 10;
+/// One account may add a message this often, after a burst.
+const PACE: Duration = Duration::from_millis(200);
+const BURST: u32 = 100;
+/// In a small community an unchanged listing is repeated this often.
+const LEAST_REMINDER: Duration = Duration::from_secs(20);
+const LONGEST_LISTING: Duration = Duration::from_hours(24);
+
+/// What a computer has free for the members of one community. It names no job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    /// For whom.
+    pub community: CommunityId,
+    /// What it lends, as if that were all that it has.
+    pub advert: Advert,
+}
+
+impl Statement for Listing {
+    const DOMAIN: &'static str = "pitchin/community/listing/1";
+}
+
+crate::messages! {
+    /// What is gossiped beside the [entries](Entry), and not kept.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum Notice {
+        /// Also sent straight to linked members, on each change.
+        0x0611 => Listing(Signed<Listing>),
+    }
+}
+
+/// How often a lender gossips, so that a community hears about one listing a second at any size.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cadence {
+    /// After a change.
+    pub soonest: Duration,
+    /// Without one.
+    pub latest: Duration,
+    /// How long a listing is believed.
+    pub valid_for: Duration,
+}
+
+impl Cadence {
+    /// Among so many lending computers.
+    pub fn among(lenders: usize) -> Self {
+        let soonest = Duration::from_secs(lenders.max(1) as u64);
+        let latest = soonest.max(LEAST_REMINDER);
+        Self { soonest, latest, valid_for: (latest * 3).min(LONGEST_LISTING) }
+    }
+}
+
+/// What one node remembers of a community's gossip, to tell news from repeats and floods.
+#[derive(Debug, Default)]
+pub struct Hearing {
+    /// When each account's ration would be whole again.
+    rations: BTreeMap<AccountId, Instant>,
+    /// Each lender's latest listing, and when that expires.
+    sequences: BTreeMap<ComputerId, (u64, Instant)>,
+}
+
+impl Hearing {
+    /// Opens a message. If it is sound, new and within its author's ration, it is taken and may be
+    /// passed on. Gives the listing, if it is one.
+    pub fn hear(
+        &mut self,
+        now: Instant,
+        community: &mut Community,
+        sealed: &[u8],
+    ) -> Result<Option<(ComputerId, Advert)>, Unfit> {
+        // Its sender may have a newer key, or an older one.
+        let frame = community.unseal(sealed).ok_or(Unfit::Unfounded)?;
+        match (Entry::from_frame(&frame), Notice::from_frame(&frame)) {
+            (Ok(Some(Entry::Secret(_))) | Err(_), _) | (_, Err(_)) => Err(Unfit::Invalid),
+            (Ok(Some(entry)), _) => {
+                community.take_if(entry, Source::Peer, |author| self.ration(now, author))?;
+                Ok(None)
+            }
+            (_, Ok(Some(Notice::Listing(signed)))) => {
+                let (account, computer, advert) = community.read_listing(&signed)?;
+                let last = self.sequences.get(&computer).filter(|(_, expires)| now < *expires);
+                if last.is_some_and(|(sequence, _)| *sequence >= advert.sequence) {
+                    return Err(Unfit::Stale);
+                }
+                self.ration(now, account).then_some(()).ok_or(Unfit::TooMany)?;
+                self.sequences.insert(computer, (advert.sequence, now + advert.valid_for));
+                Ok(Some((computer, advert)))
+            }
+            (Ok(None), Ok(None)) => Err(Unfit::Unfounded),
+        }
+    }
+
+    fn ration(&mut self, now: Instant, author: AccountId) -> bool {
+        let whole_at = self.rations.entry(author).or_default();
+        let has_some = *whole_at - now < PACE * BURST;
+        if has_some {
+            *whole_at = now.max(*whole_at) + PACE;
+        }
+        has_some
+    }
+}
+
+impl Community {
+    /// Where its gossip is published. The name tells nothing about the community.
+    pub fn topic(&self) -> [u8; 32] {
+        blake3::derive_key("pitchin/community/topic/1", &self.id.0)
+    }
+
+    /// `message`, readable only with the community's present key.
+    pub fn seal(&self, message: &impl Message, nonce: [u8; NONCE_BYTES]) -> Option<Vec<u8>> {
+        let plain = codec::encode(&message.to_frame());
+        let sealed = self.cipher()?.encrypt(&nonce.into(), plain.as_slice()).ok()?;
+        Some([&nonce[..], &sealed].concat())
+    }
+
+    /// The member, the computer and the advert of a listing that one of the members signed.
+    pub fn read_listing(
+        &self,
+        signed: &Signed<Listing>,
+    ) -> Result<(AccountId, ComputerId, Advert), Unfit> {
+        let is_sound = |Listing { community, advert }: &Listing| {
+            *community == self.id
+                && advert.valid_for <= LONGEST_LISTING
+                && codec::encode(advert).len() <= MAX_LISTING_BYTES
+        };
+        let listing = signed.verify().ok().filter(is_sound).ok_or(Unfit::Invalid)?;
+        let computer = ComputerId(signed.signer());
+        let (account, _) = self.card(computer).ok_or(Unfit::Unfounded)?;
+        Ok((account, computer, Advert { claimed_by: None, ..listing.advert }))
+    }
+
+    fn unseal(&self, sealed: &[u8]) -> Option<Frame> {
+        let (nonce, sealed) = sealed.split_first_chunk::<NONCE_BYTES>()?;
+        codec::decode(&self.cipher()?.decrypt(&(*nonce).into(), sealed).ok()?).ok()
+    }
+
+    fn cipher(&self) -> Option<XChaCha20Poly1305> {
+        self.secret.as_ref().map(|secret| XChaCha20Poly1305::new(&secret.key.0.into()))
+    }
+}

@@ -1,0 +1,235 @@
+//! One community, as one node knows it: who belongs, where they are, and what they have paid.
+//!
+//! It is a set of signed [entries](Entry) that any member may pass on. No clock decides anything,
+//! and nodes that hold the same entries agree on the members and the tallies.
+
+mod entry;
+pub mod gossip;
+pub mod invitation;
+mod merge;
+mod shelf;
+mod signing;
+pub mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use self::entry::{Card, Charter, Departure, Entry, Membership, Secret, Version};
+pub use self::merge::{Source, Unfit};
+pub use self::shelf::Digest;
+use self::shelf::{Shelf, Slot};
+pub use self::signing::{ChangeError, Signer};
+use crate::credits::Credits;
+use crate::ids::{AccountId, CommunityId, ComputerId};
+use crate::keyring::{Facts, Keyring};
+use crate::ledger::{Ledger, Party, Route, Tally};
+
+/// The line of a member, the founder too, unless the steward states another.
+pub const USUAL_LINE: Credits = Credits::whole(600);
+/// The highest line that a steward can grant.
+pub const MAX_LINE: Credits = Credits::whole(1_000_000_000);
+/// The most accounts that can ever have joined.
+pub const MAX_MEMBERS: usize = 10_000;
+
+/// The checked entries of one community.
+#[derive(Debug, Clone)]
+pub struct Community {
+    id: CommunityId,
+    charter: Charter,
+    shelf: Shelf,
+    /// The entries taken since [`Self::take_changes`].
+    changes: Vec<Entry>,
+    keyrings: BTreeMap<AccountId, Keyring>,
+    ledger: Ledger,
+    // The rest is what the shelf's entries say.
+    members: BTreeMap<AccountId, Membership>,
+    departures: BTreeMap<AccountId, u32>,
+    cards: BTreeMap<ComputerId, BTreeMap<AccountId, Card>>,
+    tallies: BTreeMap<Route, Tally>,
+    frozen: BTreeSet<Party>,
+    secret: Option<Secret>,
+}
+
+/// Where an account stands with a community.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// It belongs.
+    Member,
+    /// It has left.
+    Left,
+    /// The steward has shut it out.
+    Banned,
+}
+
+impl Community {
+    /// A community of which nothing is known but its charter.
+    pub fn new(charter: Charter) -> Self {
+        Self {
+            id: charter.id(),
+            charter,
+            shelf: Shelf::new(),
+            changes: Vec::new(),
+            keyrings: BTreeMap::new(),
+            ledger: Ledger::default(),
+            members: BTreeMap::new(),
+            departures: BTreeMap::new(),
+            cards: BTreeMap::new(),
+            tallies: BTreeMap::new(),
+            frozen: BTreeSet::new(),
+            secret: None,
+        }
+    }
+
+    /// Its id.
+    pub fn id(&self) -> CommunityId {
+        self.id
+    }
+
+    /// Its name and its steward.
+    pub fn charter(&self) -> &Charter {
+        &self.charter
+    }
+
+    /// Its balances.
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Every account that has ever joined.
+    pub fn members(&self) -> &BTreeMap<AccountId, Membership> {
+        &self.members
+    }
+
+    /// Where `account` stands, if it has ever joined.
+    pub fn standing(&self, account: AccountId) -> Option<Standing> {
+        let membership = self.members.get(&account)?;
+        let withheld = self.secret.iter().any(|secret| {
+            secret.withheld_from.contains(&account) && account != self.charter.steward
+        });
+        Some(if membership.banned || withheld {
+            Standing::Banned
+        } else if self.departures.get(&account) >= Some(&membership.admissions) {
+            Standing::Left
+        } else {
+            Standing::Member
+        })
+    }
+
+    /// Whether `account` belongs now.
+    pub fn has(&self, account: AccountId) -> bool {
+        self.standing(account) == Some(Standing::Member)
+    }
+
+    /// The line that `account` has now.
+    pub fn line(&self, account: AccountId) -> Credits {
+        self.members.get(&account).map_or(Credits::ZERO, |membership| membership.line)
+    }
+
+    /// What `account` may still sign, before any holds.
+    pub fn available(&self, account: AccountId) -> Credits {
+        self.ledger.available(account, self.line(account))
+    }
+
+    /// The member for which `computer` acts now, and its card.
+    pub fn card(&self, computer: ComputerId) -> Option<(AccountId, &Card)> {
+        let mut cards = self.cards.get(&computer)?.iter().map(|(account, card)| (*account, card));
+        cards
+            .find(|&(account, _)| self.has(account) && self.is_current(Party { account, computer }))
+    }
+
+    /// The accounts for which `computer` has ever acted.
+    pub fn parties(&self, computer: ComputerId) -> impl Iterator<Item = Party> {
+        let accounts = self.cards.get(&computer).into_iter().flat_map(BTreeMap::keys);
+        accounts.map(move |&account| Party { account, computer })
+    }
+
+    /// Every computer that acts for a member now.
+    pub fn computers(&self) -> impl Iterator<Item = (Party, &Card)> {
+        self.cards.keys().filter_map(|&computer| {
+            self.card(computer).map(|(account, card)| (Party { account, computer }, card))
+        })
+    }
+
+    /// `member/computer`.
+    pub fn name_of(&self, Party { account, computer }: Party) -> String {
+        let member = self.members.get(&account).map(|membership| membership.name.as_str());
+        let name = self.keyrings.get(&account).and_then(|keyring| keyring.members().get(&computer));
+        format!("{}/{}", member.unwrap_or("unknown"), name.map_or("removed", |name| name.as_str()))
+    }
+
+    /// The computers that have signed tallies which contradict each other. Nobody works for them.
+    pub fn frozen(&self) -> &BTreeSet<Party> {
+        &self.frozen
+    }
+
+    /// The highest total signed along `route`.
+    pub fn total(&self, route: Route) -> Credits {
+        self.tallies.get(&route).map_or(Credits::ZERO, |tally| tally.total)
+    }
+
+    /// What shows that the computer was once added to the account.
+    pub fn lineage(&self, party: Party) -> Option<Facts> {
+        let keyring = Keyring::from_facts(&self.card_of(party)?.keyring).ok()?;
+        Some(keyring.lineage(party.computer))
+    }
+
+    /// Tells where another node's entries differ.
+    pub fn digest(&self) -> &Digest {
+        self.shelf.digest()
+    }
+
+    /// The signed entries that a member with this digest may lack.
+    pub fn beyond(&self, theirs: &Digest) -> Vec<Entry> {
+        self.shelf.beyond(Some(theirs)).map(|(_, entry)| entry.clone()).collect()
+    }
+
+    /// Everything, for the disk or for a newcomer, in an order fit to take it.
+    pub fn everything(&self) -> Vec<Entry> {
+        let keyrings = self.keyrings.values().map(|keyring| Entry::Keyring(keyring.facts()));
+        let signed = self.shelf.beyond(None).map(|(_, entry)| entry.clone());
+        keyrings.chain(signed).chain(self.ledger.counted().map(Entry::Counted)).collect()
+    }
+
+    /// The least that shows where `party` stands, to a node that may never have heard of it.
+    pub fn credentials(&self, party: Party) -> Vec<Entry> {
+        let membership = Slot::Membership(party.account);
+        let voucher = self.signer_of(membership).map(Slot::StewardsCard);
+        let slots = [membership, self.card_slot(party), Slot::Departure(party.account)];
+        voucher.into_iter().chain(slots).filter_map(|slot| self.shelf.get(slot).cloned()).collect()
+    }
+
+    /// The entries taken since the last call, to be saved.
+    pub fn take_changes(&mut self) -> Vec<Entry> {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn is_current(&self, party: Party) -> bool {
+        self.keyrings.get(&party.account).is_some_and(|keyring| keyring.has(party.computer))
+    }
+
+    fn card_of(&self, party: Party) -> Option<&Card> {
+        self.cards.get(&party.computer)?.get(&party.account)
+    }
+
+    fn card_slot(&self, party: Party) -> Slot {
+        if party.account == self.charter.steward {
+            Slot::StewardsCard(party.computer)
+        } else {
+            Slot::Card(party)
+        }
+    }
+
+    /// The steward's computer that signed the entry in `slot`.
+    fn signer_of(&self, slot: Slot) -> Option<ComputerId> {
+        match self.shelf.get(slot)? {
+            Entry::Membership(signed) => Some(ComputerId(signed.signer())),
+            Entry::Secret(signed) => Some(ComputerId(signed.signer())),
+            _ => None,
+        }
+    }
+
+    fn tallies_of(&self, payer: Party) -> impl Iterator<Item = &Tally> {
+        let from_first = self.tallies.range(Route::first_of(payer)..).map(|(_, tally)| tally);
+        from_first.take_while(move |tally| tally.route.payer == payer)
+    }
+}

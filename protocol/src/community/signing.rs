@@ -1,0 +1,252 @@
+//! What one computer adds to a community: its card and its payments, and the steward's word.
+
+use super::shelf::Slot;
+use super::{
+    Card, Charter, Community, Departure, Entry, MAX_LINE, MAX_MEMBERS, Membership, Secret, Source,
+    Standing, USUAL_LINE, Unfit, Version,
+};
+use crate::address::Address;
+use crate::credits::Credits;
+use crate::ids::{AccountId, Blake3, CommunityId, ComputerId};
+use crate::keyring::{Keyring, Name};
+use crate::ledger::{Party, Route, Tally};
+use crate::signed::{SecretKey, Signed};
+
+/// A computer, with what it says of itself.
+#[derive(Clone)]
+pub struct Signer {
+    /// Its key.
+    pub key: SecretKey,
+    /// Its keyring.
+    pub keyring: Keyring,
+    /// See [`Card::addresses`].
+    pub addresses: Vec<Address>,
+    /// See [`Card::lends`].
+    pub lends: Option<Credits>,
+}
+
+/// Why a community cannot be changed so.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ChangeError {
+    /// The signer is not the steward's.
+    #[error("only the community's steward can do that; `pitchin community members` names them")]
+    NotSteward,
+    /// The signer does not act for a member.
+    #[error(
+        "this computer does not act for a member of that community; see `pitchin community ls`"
+    )]
+    Outside,
+    /// The steward would be banned, or leave.
+    #[error(
+        "the steward cannot leave or be banned; `pitchin lend off` and `pitchin config set jobs.placement mine` stop all trade"
+    )]
+    Steward,
+    /// A line is over [`MAX_LINE`].
+    #[error("the highest line is {MAX_LINE} credits")]
+    Line,
+    /// There are [`MAX_MEMBERS`].
+    #[error("the community has had {MAX_MEMBERS} members, which is the limit; found another")]
+    Full,
+    /// The signer's keyring does not fit on a card.
+    #[error(
+        "this keyring has had too many changes to show to a community; `pitchin keyring recover` renews it"
+    )]
+    Keyring,
+}
+
+impl Signer {
+    /// The computer and its account.
+    pub fn party(&self) -> Party {
+        Party { account: self.keyring.account(), computer: ComputerId(self.key.public()) }
+    }
+
+    /// Its card.
+    pub fn card(&self, community: CommunityId, version: u64) -> Card {
+        let (keyring, addresses) = (self.keyring.facts(), self.addresses.clone());
+        Card { community, version, keyring, addresses, lends: self.lends }
+    }
+}
+
+impl Community {
+    /// A new community, whose steward is `me` under the name `steward`.
+    pub fn found(
+        me: &Signer,
+        name: Name,
+        steward: &Name,
+        random: [u8; 32],
+    ) -> Result<Self, ChangeError> {
+        let nonce = blake3::derive_key("pitchin/community/nonce/1", &random);
+        let nonce = std::array::from_fn(|at| nonce[at]);
+        let mut community = Self::new(Charter { name, steward: me.party().account, nonce });
+        community.show_card(me)?;
+        community.admit(me, me.party().account, steward, USUAL_LINE)?;
+        community.keep_up(me, random);
+        Ok(community)
+    }
+
+    /// Signs what has fallen due: a card that is out of date, and as the steward whatever a removed
+    /// computer had signed, and a new key after a ban.
+    pub fn keep_up(&mut self, me: &Signer, random: [u8; 32]) {
+        if !self.has(me.party().account) || self.show_card(me).is_err() || !self.is_steward(me) {
+            return;
+        }
+        let is_orphan = |community: &Self, slot| {
+            community.signer_of(slot).is_none_or(|signer| !me.keyring.has(signer))
+        };
+        let orphans = self.members.keys().filter(|id| is_orphan(self, Slot::Membership(**id)));
+        for account in orphans.copied().collect::<Vec<_>>() {
+            self.amend(me, account, |_| ()).ok();
+        }
+        let banned = self.members.values().filter(|it| it.banned).map(|it| it.account).collect();
+        let old = self.secret.as_ref();
+        if old.is_none_or(|old| old.withheld_from != banned) || is_orphan(self, Slot::Secret) {
+            let secret = Secret {
+                community: self.id,
+                version: self.next_version(old.map(|old| old.version)),
+                key: Blake3(blake3::derive_key(
+                    "pitchin/community/key/1",
+                    &[&random[..], &self.id.0].concat(),
+                )),
+                withheld_from: banned,
+            };
+            self.take(Entry::Secret(me.key.sign(&secret)), Source::Peer).ok();
+        }
+    }
+
+    /// Makes `account` a member, under `name` or the nearest that is free. One that returns keeps
+    /// its name, and its debts.
+    pub fn admit(
+        &mut self,
+        me: &Signer,
+        account: AccountId,
+        name: &Name,
+        line: Credits,
+    ) -> Result<(), ChangeError> {
+        if self.members.contains_key(&account) {
+            return self.amend(me, account, |it| {
+                (it.line, it.admissions) = (line, it.admissions.saturating_add(1))
+            });
+        }
+        let membership = Membership {
+            community: self.id,
+            account,
+            version: Version::default(),
+            name: name.apart_from(self.members.values().map(|it| &it.name)),
+            line,
+            highest_line: line,
+            admissions: 1,
+            banned: false,
+        };
+        self.decree(me, membership)
+    }
+
+    /// Lets `account` spend down to `line` below zero from now on.
+    pub fn set_line(
+        &mut self,
+        me: &Signer,
+        account: AccountId,
+        line: Credits,
+    ) -> Result<(), ChangeError> {
+        self.amend(me, account, |membership| membership.line = line)
+    }
+
+    /// Shuts `account` out, or lets it in again. [`Self::keep_up`] then changes the key.
+    pub fn set_banned(
+        &mut self,
+        me: &Signer,
+        account: AccountId,
+        banned: bool,
+    ) -> Result<(), ChangeError> {
+        if account == self.charter.steward && self.is_steward(me) {
+            return Err(ChangeError::Steward);
+        }
+        self.amend(me, account, |membership| membership.banned = banned)
+    }
+
+    /// Takes the account of `me` out.
+    pub fn leave(&mut self, me: &Signer) -> Result<(), ChangeError> {
+        let account = me.party().account;
+        if account == self.charter.steward {
+            return Err(ChangeError::Steward);
+        }
+        let admissions = self.members.get(&account).ok_or(ChangeError::Outside)?.admissions;
+        let departure = me.key.sign(&Departure { community: self.id, account, admissions });
+        self.take(Entry::Departure(departure), Source::Peer).map_err(|_| ChangeError::Outside)
+    }
+
+    /// Adds `amount` to the running total along `route`. It does not ask what the payer can afford:
+    /// that was asked before the work was ordered, and a debt is not undone by a lowered line.
+    pub fn pay(
+        &mut self,
+        key: &SecretKey,
+        route: Route,
+        amount: Credits,
+    ) -> Result<Signed<Tally>, Unfit> {
+        let earlier = || self.tallies_of(route.payer);
+        let tally = Tally {
+            community: self.id,
+            route,
+            total: self.total(route) + amount,
+            sequence: earlier().map(|it| it.sequence).max().unwrap_or(0).saturating_add(1),
+            total_to_all: earlier().map(|it| it.total_to_all).max().unwrap_or_default() + amount,
+        };
+        let signed = key.sign(&tally);
+        self.take(Entry::Tally(signed.clone()), Source::Peer).map(|()| signed)
+    }
+
+    /// Whether `me` speaks for the steward.
+    pub fn is_steward(&self, me: &Signer) -> bool {
+        me.party().account == self.charter.steward && self.is_current(me.party())
+    }
+
+    /// The member that a person means by a name, or by the start of an account's id.
+    pub fn find(&self, text: &str) -> Vec<AccountId> {
+        let is_id = |it: &Membership| text.len() >= 8 && it.account.to_string().starts_with(text);
+        let meant = self.members.values().filter(|it| it.name.matches(text) || is_id(it));
+        meant.map(|membership| membership.account).collect()
+    }
+
+    /// How many accounts belong now.
+    pub fn size(&self) -> usize {
+        self.members.keys().filter(|id| self.standing(**id) == Some(Standing::Member)).count()
+    }
+
+    fn show_card(&mut self, me: &Signer) -> Result<(), ChangeError> {
+        let held = self.card_of(me.party());
+        let version = held.map_or(0, |card| card.version);
+        if held == Some(&me.card(self.id, version)) {
+            return Ok(());
+        }
+        let card = me.key.sign(&me.card(self.id, version.saturating_add(1)));
+        self.take(Entry::Card(card), Source::Peer).map_err(|_| ChangeError::Keyring)
+    }
+
+    fn amend(
+        &mut self,
+        me: &Signer,
+        account: AccountId,
+        change: impl FnOnce(&mut Membership),
+    ) -> Result<(), ChangeError> {
+        let mut membership = self.members.get(&account).ok_or(ChangeError::Outside)?.clone();
+        change(&mut membership);
+        membership.highest_line = membership.highest_line.max(membership.line);
+        self.decree(me, membership)
+    }
+
+    fn decree(&mut self, me: &Signer, mut membership: Membership) -> Result<(), ChangeError> {
+        if !self.is_steward(me) {
+            return Err(ChangeError::NotSteward);
+        }
+        if membership.line > MAX_LINE {
+            return Err(ChangeError::Line);
+        }
+        membership.version = self.next_version(Some(membership.version));
+        let entry = Entry::Membership(me.key.sign(&membership));
+        self.take(entry, Source::Peer).map_err(|_| ChangeError::Full)
+    }
+
+    fn next_version(&self, last: Option<Version>) -> Version {
+        let keyring = self.keyrings.get(&self.charter.steward);
+        last.unwrap_or_default().next(keyring.map_or(0, Keyring::generation))
+    }
+}

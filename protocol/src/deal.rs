@@ -1,0 +1,266 @@
+//! The terms on which a member runs one attempt, and the receipt that settles it.
+//!
+//! The price is a formula, so both sides compute the quote and nothing is negotiated. The worker
+//! signs the receipt with the result, and the submitter signs the same bytes once it has that.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec;
+use crate::community::Charter;
+use crate::credits::{Credits, Rate};
+use crate::ids::{AttemptId, Blake3, CommunityId, ComputerId};
+use crate::job::{Ending, JobSpec, Outcome, Wants};
+use crate::keyring::{Facts, Keyring};
+use crate::ledger::Party;
+use crate::signed::{SecretKey, Signed, Statement};
+use crate::units::{Bytes, Cpus};
+
+/// A job that fails or is cancelled is free up to this. Past it the job pays, because its
+/// submitter controls the exit code.
+pub const FREE_FAILURE: Credits = Credits::whole(5);
+
+/// A member's computer gives this to a job that states nothing.
+pub const MEMBER_CPUS: Cpus = Cpus::cores(1);
+/// See [`MEMBER_CPUS`].
+pub const MEMBER_MEMORY: Bytes = Bytes::gib(2);
+/// See [`MEMBER_CPUS`]. It gives less if it has less.
+pub const MEMBER_DISK: Bytes = Bytes::gib(10);
+/// See [`MEMBER_CPUS`].
+pub const MEMBER_TIMEOUT: Duration = Duration::from_mins(30);
+
+/// What a job costs on any member's computer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Price {
+    /// Of what it reserves.
+    pub rate: Rate,
+    /// Its timeout, in started seconds.
+    pub most_seconds: u32,
+}
+
+/// What both sides know before the job starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Whose credits pay.
+    pub community: CommunityId,
+    /// The submitter.
+    pub payer: Party,
+    /// The worker.
+    pub payee: Party,
+    /// A salted hash of the attempt and its job.
+    pub job: Blake3,
+    /// What it costs.
+    pub price: Price,
+}
+
+/// Terms, and the secret without which their hashes tell nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deal {
+    /// The terms.
+    pub terms: Terms,
+    /// Known to the two computers alone.
+    pub salt: Blake3,
+}
+
+/// What both sides sign.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// What was agreed.
+    pub terms: Terms,
+    /// A salted hash of the exit code, the standard output and the output files.
+    pub result: Blake3,
+    /// The started seconds for which the command ran.
+    pub seconds: u32,
+    /// What is paid.
+    pub charge: Credits,
+    /// Unix time by the worker's clock. It decides nothing.
+    pub issued_at: i64,
+}
+
+impl Statement for Receipt {
+    const DOMAIN: &'static str = "pitchin/community/receipt/1";
+}
+
+/// A receipt with both signatures.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Countersigned {
+    /// The worker's.
+    pub bill: Signed<Receipt>,
+    /// The submitter's.
+    pub consent: Signed<Receipt>,
+}
+
+/// A receipt with all that is needed to check it, with no node and no keys.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proof {
+    /// The receipt.
+    pub signed: Countersigned,
+    /// Gives the community's id.
+    pub charter: Charter,
+    /// Ties the payer's computer, then the payee's, to its account.
+    pub lineages: [Facts; 2],
+}
+
+impl Price {
+    /// The price of a job with these limits.
+    pub fn of(wants: &Wants) -> Self {
+        let (cpus, memory) =
+            (wants.cpus.unwrap_or(MEMBER_CPUS), wants.memory.unwrap_or(MEMBER_MEMORY));
+        let most_seconds = started_seconds(wants.timeout.unwrap_or(MEMBER_TIMEOUT));
+        Self { rate: Rate::of(cpus, memory), most_seconds }
+    }
+
+    /// The cost at the timeout, which no charge passes.
+    pub fn quote(self) -> Credits {
+        self.rate.cost(self.most_seconds)
+    }
+
+    /// What a run of this length is worth, whether or not it is charged.
+    pub fn worth(self, run_time: Duration) -> Credits {
+        self.rate.cost(self.seconds(run_time))
+    }
+
+    fn seconds(self, run_time: Duration) -> u32 {
+        started_seconds(run_time).min(self.most_seconds)
+    }
+
+    /// What a delivered `outcome` costs.
+    fn charge(self, outcome: &Outcome) -> Credits {
+        let worth = self.worth(outcome.usage.run_time);
+        match outcome.ending {
+            Ending::Exited(0) => worth,
+            Ending::Exited(_)
+            | Ending::Timeout
+            | Ending::OutOfMemory
+            | Ending::DiskLimit
+            | Ending::CommandNotFound(_)
+            | Ending::Cancelled
+                if worth > FREE_FAILURE =>
+            {
+                worth
+            }
+            _ => Credits::ZERO,
+        }
+    }
+}
+
+fn started_seconds(duration: Duration) -> u32 {
+    duration.as_nanos().div_ceil(1_000_000_000).try_into().unwrap_or(u32::MAX)
+}
+
+impl Terms {
+    /// Names the receipt that these terms end in.
+    pub fn id(&self) -> Blake3 {
+        Blake3::of(&codec::encode(self))
+    }
+}
+
+impl Deal {
+    /// The deal for running `spec` as `attempt`.
+    pub fn new(
+        community: CommunityId,
+        (payer, payee): (Party, Party),
+        (attempt, spec): (AttemptId, &JobSpec),
+        salt: Blake3,
+    ) -> Self {
+        let (job, price) = (commit(salt, &(attempt, spec)), Price::of(&spec.wants));
+        Self { terms: Terms { community, payer, payee, job, price }, salt }
+    }
+
+    /// Whether it is the deal for running `spec` as `attempt` of `submitter`.
+    pub fn is_for(&self, submitter: ComputerId, attempt: AttemptId, spec: &JobSpec) -> bool {
+        let Terms { community, payer, payee, .. } = self.terms;
+        payer.computer == submitter
+            && *self == Self::new(community, (payer, payee), (attempt, spec), self.salt)
+    }
+
+    /// The receipt for `outcome`, whose logs and files have the hash `digest`.
+    pub fn receipt(&self, outcome: &Outcome, digest: Blake3, issued_at: i64) -> Receipt {
+        let price = self.terms.price;
+        Receipt {
+            terms: self.terms,
+            result: commit(self.salt, &digest),
+            seconds: price.seconds(outcome.usage.run_time),
+            charge: price.charge(outcome),
+            issued_at,
+        }
+    }
+
+    /// Why the submitter should not fetch `outcome`, if it should not. It has `seen` this much time
+    /// pass since its offer, unless it has restarted.
+    pub fn check_bill(
+        &self,
+        spec: &JobSpec,
+        outcome: &Outcome,
+        seen: Option<Duration>,
+    ) -> Result<Receipt, String> {
+        let bill =
+            outcome.bill.as_ref().filter(|bill| bill.signer() == self.terms.payee.computer.0);
+        let billed = bill.and_then(|bill| bill.verify().ok()).ok_or("sent no valid receipt")?;
+        let fair = self.receipt(outcome, billed.result, billed.issued_at);
+        if billed != (Receipt { result: billed.result, ..fair }) {
+            let (asked, due) = (billed.charge, fair.charge);
+            return Err(format!("asked for {asked} credits where the terms give {due}"));
+        }
+        // Two clocks can differ in speed, by much less than a thousandth.
+        let seen = seen.map(|seen| started_seconds(seen.saturating_add(seen / 1000)));
+        if let Some(seen) = seen.filter(|seen| billed.seconds > *seen) {
+            return Err(format!(
+                "asked to be paid for {} s, when {seen} s had passed",
+                billed.seconds
+            ));
+        }
+        if outcome.output_size > spec.wants.disk.unwrap_or(MEMBER_DISK) + spec.work_size() {
+            return Err(format!(
+                "offered {} of outputs, more than the job may write",
+                outcome.output_size
+            ));
+        }
+        Ok(billed)
+    }
+
+    /// Whether `receipt` commits to the result with this `digest`.
+    pub fn is_of(&self, receipt: &Receipt, digest: Blake3) -> bool {
+        receipt.result == commit(self.salt, &digest)
+    }
+}
+
+fn commit(salt: Blake3, what: &impl Serialize) -> Blake3 {
+    blake3::keyed_hash(&salt.0, &codec::encode(what)).into()
+}
+
+impl Countersigned {
+    /// `bill`, with the signature of the payer's `key` beside it.
+    pub fn new(bill: Signed<Receipt>, key: &SecretKey) -> Option<Self> {
+        Some(Self { consent: key.sign(&bill.verify().ok()?), bill })
+    }
+
+    /// The receipt, if the two computers that it names both signed it.
+    pub fn verify(&self) -> Option<Receipt> {
+        let receipt = self.bill.verify().ok()?;
+        let Terms { payer, payee, price, .. } = receipt.terms;
+        let signers = (self.consent.signer(), self.bill.signer());
+        let holds = signers == (payer.computer.0, payee.computer.0)
+            && self.consent.verify() == Ok(receipt)
+            && receipt.charge <= price.quote();
+        holds.then_some(receipt)
+    }
+}
+
+impl Proof {
+    /// The receipt, if both computers signed it and each belongs to the account that it names.
+    pub fn verify(&self) -> Option<Receipt> {
+        let receipt = self.signed.verify()?;
+        let Terms { community, payer, payee, .. } = receipt.terms;
+        let belongs = |(party, facts): (Party, &Facts)| {
+            Keyring::from_facts(facts).is_ok_and(|keyring| {
+                keyring.account() == party.account
+                    && keyring.has(party.computer)
+                    && keyring.lineage(party.computer) == *facts
+            })
+        };
+        let holds = [payer, payee].into_iter().zip(&self.lineages).all(belongs);
+        (holds && self.charter.id() == community).then_some(receipt)
+    }
+}

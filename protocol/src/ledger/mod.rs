@@ -1,0 +1,141 @@
+//! Who has paid whom in one community, and how much of that counts.
+//!
+//! Anybody can sign a payment of any size. It is counted only as far as its payer stays within the
+//! highest line that it was ever granted, and the rest is parked until the payer earns. What is
+//! counted is never taken back: else one line would buy work without end, through puppets.
+
+#![deny(clippy::indexing_slicing)]
+
+mod settle;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::settle::Settlement;
+pub use self::tally::{Party, Route, Tally};
+use crate::credits::{Balance, Credits};
+use crate::ids::AccountId;
+
+/// A payer, then a payee.
+type Pair = (AccountId, AccountId);
+
+/// The sums of a community's tallies. It grows with trading pairs, never with jobs.
+#[derive(Debug, Clone, Default)]
+pub struct Ledger {
+    pairs: BTreeMap<Pair, Payments>,
+    accounts: BTreeMap<AccountId, Account>,
+    /// The pairs of which not all is counted.
+    outstanding: BTreeSet<Pair>,
+}
+
+/// All that one account has paid to another, or to all others.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Payments {
+    /// What it has signed.
+    pub signed: Balance,
+    /// How much of that is counted.
+    pub counted: Balance,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Account {
+    highest_line: Credits,
+    income: Balance,
+    payments: Payments,
+}
+
+/// How much of one account's payments to another is counted, as it is saved and handed on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counted {
+    /// Who paid.
+    pub payer: AccountId,
+    /// Whom.
+    pub payee: AccountId,
+    /// In all.
+    pub total: Balance,
+}
+
+impl Payments {
+    /// What is signed and not counted.
+    pub fn parked(self) -> Credits {
+        (self.signed - self.counted).credits()
+    }
+}
+
+impl Ledger {
+    /// Takes note that `account` has had `line`.
+    pub fn grant(&mut self, account: AccountId, line: Credits) {
+        let highest = &mut self.accounts.entry(account).or_default().highest_line;
+        *highest = line.max(*highest);
+    }
+
+    /// Takes note that `payer` has signed `more` to `payee`. It counts after a [`Settlement`].
+    pub fn sign(&mut self, payer: AccountId, payee: AccountId, more: Credits) {
+        let of_payer = &mut self.accounts.entry(payer).or_default().payments;
+        for payments in [of_payer, self.pairs.entry((payer, payee)).or_default()] {
+            payments.signed = payments.signed + more.into();
+        }
+        self.outstanding.insert((payer, payee));
+    }
+
+    /// Counts up to this total, as far as it is signed. Returns whether that was more than before.
+    pub fn count(&mut self, Counted { payer, payee, total }: Counted) -> bool {
+        let Some(pair) = self.pairs.get_mut(&(payer, payee)) else { return false };
+        let more = (total.min(pair.signed) - pair.counted).max(Balance::ZERO);
+        pair.counted = pair.counted + more;
+        if pair.counted == pair.signed {
+            self.outstanding.remove(&(payer, payee));
+        }
+        let paid = &mut self.accounts.entry(payer).or_default().payments.counted;
+        *paid = *paid + more;
+        let income = &mut self.accounts.entry(payee).or_default().income;
+        *income = *income + more;
+        more > Balance::ZERO
+    }
+
+    /// All that is not counted yet, as a problem to solve elsewhere. Its answer goes to
+    /// [`Self::count`] before the next is posed; whatever is signed or granted meanwhile is safe.
+    pub fn settlement(&self) -> Settlement {
+        let pairs = self.outstanding.iter().map(|&pair| (pair, self.between(pair.0, pair.1)));
+        Settlement::new(pairs, |id| {
+            let line = self.account(id).highest_line;
+            (self.balance(id) + line.into()).max(Balance::ZERO)
+        })
+    }
+
+    /// Counted income less counted payments. The balances of a community sum to zero.
+    pub fn balance(&self, account: AccountId) -> Balance {
+        let Account { income, payments, .. } = self.account(account);
+        income - payments.counted
+    }
+
+    /// What `account` may still sign if its line is now `line`.
+    pub fn available(&self, account: AccountId, line: Credits) -> Credits {
+        let Account { income, payments, .. } = self.account(account);
+        (income + line.into() - payments.signed).credits()
+    }
+
+    /// What `payer` has paid to `payee`.
+    pub fn between(&self, payer: AccountId, payee: AccountId) -> Payments {
+        self.pairs.get(&(payer, payee)).copied().unwrap_or_default()
+    }
+
+    /// What `payer` has paid to all.
+    pub fn paid_by(&self, payer: AccountId) -> Payments {
+        self.account(payer).payments
+    }
+
+    /// All that is counted.
+    pub fn counted(&self) -> impl Iterator<Item = Counted> {
+        let pairs = self.pairs.iter();
+        pairs.map(|(&(payer, payee), paid)| Counted { payer, payee, total: paid.counted })
+    }
+
+    fn account(&self, account: AccountId) -> Account {
+        self.accounts.get(&account).copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,73 @@
+//! What a paying computer signs. It holds running totals, and nothing about any job.
+
+use serde::{Deserialize, Serialize};
+
+use crate::credits::Credits;
+use crate::ids::{AccountId, CommunityId, ComputerId};
+use crate::signed::Statement;
+
+/// A computer, and the account that it acts for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Party {
+    /// The account.
+    pub account: AccountId,
+    /// The computer.
+    pub computer: ComputerId,
+}
+
+/// What one running total is of. Each has one writer, so an account's computers can spend apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Route {
+    /// Who signs.
+    pub payer: Party,
+    /// Who is paid.
+    pub payee: AccountId,
+    /// The computer that did the work, or none for gifts.
+    pub worker: Option<ComputerId>,
+}
+
+/// One computer's word on all that it has paid along one route. The highest total holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Whose credits these are.
+    pub community: CommunityId,
+    /// From whom to whom.
+    pub route: Route,
+    /// Along this route.
+    pub total: Credits,
+    /// Counts this computer's tallies, over all routes.
+    pub sequence: u64,
+    /// Along all of this computer's routes.
+    pub total_to_all: Credits,
+}
+
+impl Statement for Tally {
+    const DOMAIN: &'static str = "pitchin/community/tally/1";
+}
+
+impl Route {
+    /// Sorts before every other route of `payer`.
+    pub(crate) fn first_of(payer: Party) -> Self {
+        Self { payer, payee: AccountId([0; 32]), worker: None }
+    }
+}
+
+impl Tally {
+    /// Whether no one history of payments holds both, as when a computer spends a credit twice.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        if (self.community, self.route.payer) != (other.community, other.route.payer) {
+            return false;
+        }
+        if self.sequence == other.sequence {
+            return self != other;
+        }
+        let (early, late) =
+            if self.sequence < other.sequence { (self, other) } else { (other, self) };
+        let elsewhere = |tally: &Self| tally.total_to_all - tally.total;
+        if early.route == late.route {
+            late.total < early.total || elsewhere(late) < elsewhere(early)
+        } else {
+            late.total_to_all < early.total_to_all || elsewhere(late) < early.total
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! When, and how much, a computer lends to members. The owner comes first.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::advert::{Abilities, Profile, Resources};
+use crate::ids::AccountId;
+use crate::job::{Backend, Isolation, Limit};
+use crate::time::Instant;
+use crate::units::{Bytes, Cpus};
+
+/// The owner's load has to stay on one side of its threshold for this long to change anything.
+const STEADY: Duration = Duration::from_secs(30);
+/// Lending resumes only this far below the threshold, in percent of it.
+const RESUME_BELOW: u32 = 70;
+const USUAL_DISK: Bytes = Bytes::gib(50);
+
+/// The settings `lend.*`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rules {
+    /// Whether it lends at all.
+    pub enabled: bool,
+    /// Unstated: half of the computer's, and at least one.
+    pub cpus: Option<Cpus>,
+    /// Unstated: half of the computer's.
+    pub memory: Option<Bytes>,
+    /// Unstated: 50 GiB, or half of what is free if that is less.
+    pub disk: Option<Bytes>,
+    /// When jobs may start. Unstated: always.
+    pub hours: Option<Hours>,
+    /// Whether they may while the computer runs on its battery.
+    pub on_battery: bool,
+    /// The owner's load above which they may not, in percent of all cores.
+    pub max_load: u32,
+    /// The weakest wall that they may have.
+    pub isolation: Isolation,
+    /// Whether they may run where the kernel does not enforce their limits.
+    pub soft_limits: bool,
+    /// Whether they may have the `host` image.
+    pub host_image: bool,
+    /// The registries that their images may be pulled from.
+    pub registries: Vec<String>,
+    /// The most unpaid work that is borne from one account, whatever its line.
+    pub trust: Option<crate::credits::Credits>,
+    /// The accounts whose jobs are refused.
+    pub blocked: BTreeSet<AccountId>,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            cpus: None,
+            memory: None,
+            disk: None,
+            hours: None,
+            on_battery: false,
+            max_load: 80,
+            isolation: Isolation::Container,
+            soft_limits: false,
+            host_image: false,
+            registries: ["docker.io", "ghcr.io", "quay.io"].map(String::from).into(),
+            trust: None,
+            blocked: BTreeSet::new(),
+        }
+    }
+}
+
+/// A part of each day, by the computer's own clock. It may pass midnight.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Hours {
+    from: u16,
+    until: u16,
+}
+
+/// What the computer's owner is doing. What cannot be found out stops nothing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Signals {
+    /// Minutes since midnight.
+    pub minute: u16,
+    /// The share of all cores that is busy with other things than members' jobs, in percent.
+    pub load: Option<u32>,
+}
+
+/// Why a computer that lends takes no job now.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Pause {
+    /// See [`Rules::hours`].
+    #[error("it is outside lend.hours ({0})")]
+    Hours(Hours),
+    /// See [`Rules::on_battery`].
+    #[error("the computer runs on its battery; lend.on_battery allows that")]
+    Battery,
+    /// See [`Rules::max_load`].
+    #[error("the owner's load has been over lend.max_load ({0}%)")]
+    Load(u32),
+    /// See [`Rules::isolation`].
+    #[error("lend.isolation is vm, and no virtual machine works here; see `pitchin status`")]
+    NoVm,
+    /// See [`Rules::soft_limits`].
+    #[error(
+        "the kernel does not enforce a job's {0} here; run the node in a delegated cgroup, or \
+         accept that with `pitchin config set lend.soft_limits true`"
+    )]
+    SoftLimit(Limit),
+}
+
+/// Follows the owner's load, and does not flap when that hovers at the threshold.
+#[derive(Debug, Default)]
+pub(crate) struct LoadWatch {
+    high: bool,
+    /// Since when every reading has said otherwise.
+    doubted: Option<Instant>,
+}
+
+impl LoadWatch {
+    pub fn read(&mut self, now: Instant, load: Option<u32>, threshold: u32) {
+        let Some(load) = load.filter(|_| threshold < 100) else { return *self = Self::default() };
+        let disagrees =
+            if self.high { load * 100 < threshold * RESUME_BELOW } else { load > threshold };
+        self.doubted = disagrees.then(|| self.doubted.unwrap_or(now));
+        if self.doubted.take_if(|since| now - *since >= STEADY).is_some() {
+            self.high = !self.high;
+        }
+    }
+}
+
+impl Rules {
+    /// The part of `whole` that members see.
+    pub fn share(&self, whole: &Profile) -> Profile {
+        let has = whole.capacity;
+        let usual_cpus = Cpus(has.cpus.0 / 2).max(Cpus::cores(1));
+        let capacity = Resources {
+            cpus: self.cpus.unwrap_or(usual_cpus).min(has.cpus),
+            memory: self.memory.unwrap_or(Bytes(has.memory.0 / 2)).min(has.memory),
+            disk: self.disk.unwrap_or(USUAL_DISK.min(Bytes(has.disk.0 / 2))).min(has.disk),
+            gpus: 0,
+        };
+        // Why a back end is missing can name the owner's folders.
+        let missing = whole
+            .abilities
+            .missing
+            .iter()
+            .map(|(backend, _)| (*backend, "none works there".into()));
+        let abilities = Abilities {
+            host_image: whole.abilities.host_image && self.host_image,
+            missing: missing.collect(),
+            gpus: 0,
+            ..whole.abilities.clone()
+        };
+        Profile { abilities, capacity, ..*whole }
+    }
+
+    pub(crate) fn pause(&self, whole: &Profile, minute: u16, load: &LoadWatch) -> Option<Pause> {
+        let abilities = &whole.abilities;
+        let in_vm = self.isolation == Isolation::Vm;
+        let mut soft = [Limit::Memory, Limit::Cpus, Limit::Processes].into_iter();
+        let soft = soft.find(|limit| !abilities.hard_limits.contains(limit));
+        if in_vm && !abilities.backends.contains(&Backend::Vm) {
+            Some(Pause::NoVm)
+        } else if let Some(limit) = soft.filter(|_| !self.soft_limits && !in_vm) {
+            Some(Pause::SoftLimit(limit))
+        } else if let Some(hours) = self.hours.filter(|hours| !hours.contains(minute)) {
+            Some(Pause::Hours(hours))
+        } else if whole.on_battery && !self.on_battery {
+            Some(Pause::Battery)
+        } else {
+            load.high.then_some(Pause::Load(self.max_load))
+        }
+    }
+}
+
+impl Hours {
+    fn contains(self, minute: u16) -> bool {
+        let Self { from, until } = self;
+        if from < until {
+            (from..until).contains(&minute)
+        } else {
+            !(until..from).contains(&minute)
+        }
+    }
+}
+
+/// Text that is not a part of the day.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("write a start and an end by the 24-hour clock, as in 22:00-07:30 or 9-17")]
+pub struct HoursError;
+
+impl FromStr for Hours {
+    type Err = HoursError;
+
+    fn from_str(text: &str) -> Result<Self, HoursError> {
+        let minute = |time: &str| {
+            let (hour, minute) = time.trim().split_once(':').unwrap_or((time.trim(), "0"));
+            let (hour, minute) = (hour.parse::<u8>().ok()?, minute.parse::<u8>().ok()?);
+            Some(u16::from(hour) * 60 + u16::from(minute))
+                .filter(|all| minute < 60 && *all <= 24 * 60)
+        };
+        let (from, until) = text.split_once(['-', '–']).ok_or(HoursError)?;
+        minute(from).zip(minute(until)).map(|(from, until)| Self { from, until }).ok_or(HoursError)
+    }
+}
+
+impl fmt::Display for Hours {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { from, until } = self;
+        write!(f, "{:02}:{:02}-{:02}:{:02}", from / 60, from % 60, until / 60, until % 60)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, profile};
+
+    #[test]
+    fn hours_may_pass_midnight() {
+        let night: Hours = "22 - 7:30".parse().unwrap();
+        assert_eq!(night.to_string(), "22:00-07:30");
+        let open = [0, 449, 450, 1319, 1320].map(|minute| night.contains(minute));
+        assert_eq!(open, [true, true, false, false, true]);
+        assert!(["9", "9-25", "9:60-10", "9pm-7am"].iter().all(|it| it.parse::<Hours>().is_err()));
+    }
+
+    #[test]
+    fn a_load_that_hovers_at_the_threshold_changes_things_once() {
+        let (mut watch, mut changes) = (LoadWatch::default(), Vec::new());
+        let hovering = || [78, 83].into_iter().cycle().take(600);
+        let loads = hovering().chain([95; 40]).chain(hovering()).chain([10; 40]);
+        for (second, load) in (0..).zip(loads) {
+            let before = watch.high;
+            watch.read(at(second), Some(load), 80);
+            changes.extend((watch.high != before).then_some(second));
+        }
+        assert_eq!(changes, [629, 1270]);
+    }
+
+    #[test]
+    fn each_rule_pauses_lending_and_can_be_waived() {
+        let pause = |rules: Rules, on_battery| {
+            rules.pause(&Profile { on_battery, ..profile(4) }, 600, &LoadWatch::default())
+        };
+        let soft = || Rules { soft_limits: true, ..Rules::default() };
+        assert_eq!(pause(Rules::default(), false), Some(Pause::SoftLimit(Limit::Cpus)));
+        assert_eq!(pause(soft(), true), Some(Pause::Battery));
+        assert_eq!(pause(Rules { on_battery: true, ..soft() }, true), None);
+        assert_eq!(pause(Rules { isolation: Isolation::Vm, ..soft() }, false), Some(Pause::NoVm));
+        let hours = "22-7".parse().ok();
+        assert_eq!(pause(Rules { hours, ..soft() }, false), hours.map(Pause::Hours));
+    }
+}

@@ -1,0 +1,271 @@
+//! Whether a job may go to a member's computer, and to which.
+//!
+//! Each attempt there holds its quote until its result is in, and then its charge until that is signed.
+//! A job is hired out only if every budget that it falls under has room for all holds and its own.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::life::Life;
+use super::queue::{Choice, Survey};
+use super::{Computer, Job, Request, Submitter};
+use crate::books::{Lender, Market, Pocket};
+use crate::credits::Credits;
+use crate::deal::{Deal, MEMBER_CPUS, MEMBER_MEMORY, MEMBER_TIMEOUT, Price};
+use crate::ids::{AttemptId, Blake3, CommunityId, ComputerId, JobId};
+use crate::image::ImageRef;
+use crate::job::{JobSpec, Placement, Wants};
+use crate::ledger::Party;
+use crate::placement::{self, Budget, Obstacle};
+use crate::time::Instant;
+
+/// How long a job waits to hear what a lender has, before that one is left out of account.
+const AWAIT_LISTING: Duration = Duration::from_secs(10);
+/// The most jobs that members have at once.
+const MAX_HIRED: usize = 1000;
+
+/// What a job may spend, and how its results are trusted.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hiring {
+    /// The most that it may cost, its checks and its further attempts included.
+    pub max_cost: Option<Credits>,
+    /// Whether it counts against an assistant's daily credits.
+    pub assistant: bool,
+    /// The budget of its batch.
+    pub batch: Option<Share>,
+    /// Whether a second computer could confirm its result.
+    pub deterministic: bool,
+    /// Its image with its set-up step done, since no member runs that.
+    pub ready_image: Option<ImageRef>,
+    /// Random. Each attempt's salt comes from it, and whether that attempt is checked.
+    pub secret: [u8; 32],
+}
+
+/// What the jobs of one batch may spend together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    /// The batch.
+    pub id: JobId,
+    /// The most in all.
+    pub max_cost: Option<Credits>,
+    /// What it had paid when this job was made. The books forget old batches.
+    pub paid: Credits,
+    /// The most of its jobs that members have at once.
+    pub at_once: u32,
+}
+
+/// What makes an attempt a paid one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hire {
+    /// Its terms.
+    pub deal: Deal,
+    /// Its worker's name at the time.
+    pub name: String,
+    /// Whether another account's computer is to confirm its result.
+    pub checked: bool,
+}
+
+impl Request {
+    /// The job as a member's computer is offered it, if it may leave the keyring.
+    pub fn for_members(&self) -> Option<JobSpec> {
+        if self.placement == Placement::Mine || self.on.is_some() {
+            return None;
+        }
+        let mut spec = self.spec.clone();
+        if let Some(image) = &self.hiring.ready_image {
+            (spec.image, spec.setup) = (image.clone(), None);
+        }
+        spec.code.iter_mut().for_each(|code| code.host_will_do = false);
+        spec.wants = spec.wants.or(Wants {
+            cpus: Some(MEMBER_CPUS),
+            memory: Some(MEMBER_MEMORY),
+            timeout: Some(MEMBER_TIMEOUT),
+            ..Wants::default()
+        });
+        (!spec.is_for_own_computers()).then_some(spec)
+    }
+
+    /// The shared budgets that a payment for it counts against, at this Unix time.
+    pub fn pockets(&self, unix_time: i64) -> Vec<Pocket> {
+        let assistant = self.hiring.assistant.then(|| Pocket::assistant(unix_time));
+        assistant.into_iter().chain(self.hiring.batch.map(|it| Pocket::Batch(it.id))).collect()
+    }
+}
+
+impl Job {
+    /// What it holds in each community.
+    pub fn holds(&self) -> impl Iterator<Item = (CommunityId, Credits)> {
+        let undecided = self.open.iter().filter(|_| self.verdict.is_none());
+        let quoted = undecided.filter_map(|attempt| {
+            let terms = attempt.hire.as_ref()?.deal.terms;
+            let checked_bill =
+                attempt.digest().and_then(|_| attempt.outcome()?.bill.as_ref()?.peek());
+            Some((terms.community, checked_bill.map_or(terms.price.quote(), |bill| bill.charge)))
+        });
+        quoted.chain(self.dues.iter().map(|due| (due.deal.terms.community, due.charge)))
+    }
+
+    /// The terms on which `lender` would run `spec` as the attempt `id`.
+    pub(super) fn hire(
+        &self,
+        id: AttemptId,
+        spec: &JobSpec,
+        (computer, lender): (ComputerId, &Lender),
+        community: CommunityId,
+    ) -> Hire {
+        let draw = |purpose| {
+            blake3::derive_key(
+                purpose,
+                &[&self.request.hiring.secret[..], &id.number.to_be_bytes()].concat(),
+            )
+        };
+        let [a, b, c, d, ..] = draw("pitchin/hire/check/1");
+        let parties = (lender.payer, Party { account: lender.account, computer });
+        Hire {
+            deal: Deal::new(community, parties, (id, spec), Blake3(draw("pitchin/hire/salt/1"))),
+            name: lender.name.clone(),
+            checked: self.request.hiring.deterministic
+                && lender.reputation.needs_check(u32::from_be_bytes([a, b, c, d])),
+        }
+    }
+}
+
+impl Submitter {
+    /// What this computer's jobs hold in `community`.
+    pub fn held(&self, community: CommunityId) -> Credits {
+        let holds = self.hired_jobs().flat_map(Job::holds);
+        holds.filter(|(id, _)| *id == community).map(|(_, amount)| amount).sum()
+    }
+
+    pub(super) fn set_market(&mut self, now: Instant, mut market: Market) {
+        let lenders = std::mem::take(&mut market.lenders);
+        self.fleet.retain(|id, computer| computer.lender.is_none() || lenders.contains_key(id));
+        for (id, lender) in lenders.into_iter().filter(|(id, _)| !self.own.contains(id)) {
+            self.fleet.entry(id).or_default().lend(now, lender);
+        }
+        self.market = market;
+    }
+
+    /// Adds the members' computers to the survey of a job that no own computer can start now.
+    pub(super) fn survey_lenders(&self, now: Instant, life: &Life, survey: &mut Survey) {
+        let job = &life.job;
+        let mut lenders = self
+            .fleet
+            .iter()
+            .filter_map(|(id, it)| Some((*id, it, it.lender.as_ref()?)))
+            .peekable();
+        let Some(spec) = lenders.peek().and_then(|_| job.request.for_members()) else { return };
+        let quote = Price::of(&spec.wants).quote();
+        let within_budgets = self.check_budgets(job, quote);
+        let has_answered =
+            |lender: &Lender| job.results().any(|it| it.account() == Some(lender.account));
+        let is_unheard =
+            |it: &Computer| it.profile.is_none() && now - it.known_since > AWAIT_LISTING;
+        let mut able = Vec::new();
+        for (id, computer, lender) in
+            lenders.filter(|(_, it, lender)| !has_answered(lender) && !is_unheard(it))
+        {
+            let bid = match self.prospect(now, life, &spec, id, computer) {
+                Err(obstacle) if obstacle.is_lasting() => Err(obstacle),
+                fit => {
+                    survey.quote = quote;
+                    lasting_first(within_budgets.clone(), self.community_to_pay(lender, quote))
+                        .and_then(|community| Ok((fit?, community)))
+                }
+            };
+            match bid {
+                Ok(((prospect, needs), community)) => {
+                    let lost_it = job.losses.iter().any(|(worker, _)| *worker == id);
+                    let time =
+                        lender.reputation.expect(placement::time_to_finish(&spec, &prospect));
+                    able.push((
+                        (lost_it, time),
+                        Choice { worker: id, needs, community: Some(community) },
+                    ));
+                }
+                Err(obstacle) => survey.obstacles.push((id, obstacle)),
+            }
+        }
+        survey.best = able.into_iter().min_by_key(|(rank, _)| *rank).map(|(_, choice)| choice);
+    }
+
+    fn check_budgets(&self, job: &Job, quote: Credits) -> Result<(), Obstacle> {
+        let hiring = &job.request.hiring;
+        let held_by = |sharers: &dyn Fn(&Job) -> bool| {
+            let holds = self.hired_jobs().filter(|it| sharers(it)).flat_map(Job::holds);
+            holds.map(|(_, amount)| amount).sum()
+        };
+        let in_batch = |other: &Job| {
+            other.request.hiring.batch.map(|it| it.id) == hiring.batch.map(|it| it.id)
+        };
+        let own = hiring.max_cost.map(|most| {
+            // What it still has to sign is in its charge already.
+            let due: Credits = job.dues.iter().map(|due| due.charge).sum();
+            fits(Budget::Job, quote, most - job.charged, held_by(&|it| it.id == job.id) - due)
+        });
+        let batch = hiring.batch.and_then(|share| {
+            let paid =
+                self.market.batches.get(&share.id).copied().unwrap_or_default().max(share.paid);
+            Some(fits(Budget::Batch, quote, share.max_cost? - paid, held_by(&in_batch)))
+        });
+        let assistant = hiring.assistant.then(|| {
+            fits(
+                Budget::Assistant,
+                quote,
+                self.market.for_assistant,
+                held_by(&|it| it.request.hiring.assistant),
+            )
+        });
+        let others = || self.hired_jobs().filter(|other| other.id != job.id);
+        let crowded = match hiring.batch.map(|share| share.at_once as usize) {
+            Some(most) if others().filter(|it| in_batch(it)).count() >= most => Some(most),
+            _ => (self.hired.len() >= MAX_HIRED).then_some(MAX_HIRED),
+        };
+        let crowded = crowded.map(|most| Err(Obstacle::PaidAtOnce(most)));
+        [own, batch, assistant, crowded].into_iter().flatten().fold(Ok(()), lasting_first)
+    }
+
+    /// Of the communities shared with `lender`, the one with the most to spare.
+    fn community_to_pay(&self, lender: &Lender, quote: Credits) -> Result<CommunityId, Obstacle> {
+        let options = lender.takes.iter().map(|(&id, &largest)| {
+            let available = self.market.available.get(&id).copied().unwrap_or_default();
+            let (held, trusted) =
+                (self.held(id), fits(Budget::Trust, quote, largest, Credits::ZERO));
+            let paid_in =
+                lasting_first(fits(Budget::Credit, quote, available, held), trusted).map(|()| id);
+            (
+                (
+                    paid_in.is_ok(),
+                    !paid_in.as_ref().is_err_and(Obstacle::is_lasting),
+                    available - held,
+                ),
+                paid_in,
+            )
+        });
+        options.max_by_key(|(rank, _)| *rank).map_or(Err(Obstacle::Offline), |(_, paid_in)| paid_in)
+    }
+
+    fn hired_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.hired.iter().filter_map(|id| self.job(*id))
+    }
+}
+
+/// Most jobs cost less than their quote, so a budget that only holds have filled may have room later.
+fn fits(budget: Budget, quote: Credits, left: Credits, held: Credits) -> Result<(), Obstacle> {
+    let obstacle = Obstacle::Unaffordable { budget, quote, left, held };
+    (quote + held <= left).then_some(()).ok_or(obstacle)
+}
+
+/// Both, or else the obstacle that waiting will not remove, if one is.
+fn lasting_first<T>(
+    first: Result<(), Obstacle>,
+    second: Result<T, Obstacle>,
+) -> Result<T, Obstacle> {
+    match (first, second) {
+        (Err(passing), Err(lasting)) if lasting.is_lasting() && !passing.is_lasting() => {
+            Err(lasting)
+        }
+        (first, second) => first.and(second),
+    }
+}

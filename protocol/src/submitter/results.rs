@@ -1,0 +1,234 @@
+//! From a job's results to its verdict and its payments.
+//!
+//! A member's result is first set aside in the home. It reaches the person's folder only once it is
+//! chosen, and it is paid for only once the verdict is on disk, so a crash never buys two.
+
+use std::time::Duration;
+
+use super::job::{Attempt, MAX_ATTEMPTS, Pick, Stage};
+use super::life::{Context, Life};
+use super::verdict::{Source, Verdict};
+use super::{Collection, Effect};
+use crate::books::{Deed, Due};
+use crate::credits::Credits;
+use crate::ids::AttemptId;
+use crate::job::{Ending, ErrorCode, Outcome, Placement};
+use crate::placement;
+
+/// The least time for which a result waits for a computer to check it.
+const AWAIT_CHECK: Duration = Duration::from_secs(10);
+/// How many times longer two results that differ wait for a third.
+const AWAIT_THIRD: u32 = 30;
+
+impl Life {
+    /// Starts to fetch a result, unless one is on its way.
+    pub(super) fn collect(
+        &mut self,
+        cx: &mut Context<'_>,
+        attempt: &Attempt,
+        outcome: Box<Outcome>,
+    ) {
+        match self.job.open.iter().find(|open| Some(open.id) == self.collecting) {
+            Some(collecting) if !collecting.silent => return,
+            Some(stalled) => self.close(cx, stalled.id),
+            None => {}
+        }
+        self.collecting = Some(attempt.id);
+        let aside = attempt.hire.is_some() || self.job.results().next().is_some();
+        let effect = if aside { Effect::SetAside } else { Effect::Collect };
+        cx.effects.push(effect(attempt.worker, attempt.id, outcome));
+    }
+
+    pub(super) fn collected(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: AttemptId,
+        collection: Collection,
+    ) {
+        if self.job.verdict.is_some() || self.collecting.take_if(|it| *it == id).is_none() {
+            return;
+        }
+        let Some(attempt) = self.job.open.iter_mut().find(|attempt| attempt.id == id) else {
+            return;
+        };
+        let Some(outcome) = attempt.outcome().cloned().map(Box::new) else { return };
+        let misplaced = match collection {
+            Collection::Saved => None,
+            Collection::Misplaced(why) => Some(why),
+            Collection::Lost(why) => {
+                self.job.pick = None;
+                self.lose(cx, id, &why);
+                return self.decide(cx);
+            }
+            Collection::Aside(digest) => {
+                (attempt.stage, attempt.silent) = (Stage::Aside(outcome.clone(), digest), false);
+                return self.set_aside(cx, id, &outcome);
+            }
+        };
+        let source = Source { outcome: Some(outcome.clone()), ..Source::of(cx.fleet, attempt) };
+        let verified = self.job.pick.is_some_and(|pick| pick.verified);
+        self.settle(cx);
+        self.conclude(cx, Verdict { verified, ..Verdict::of(source, &outcome.ending, misplaced) });
+    }
+
+    fn set_aside(&mut self, cx: &mut Context<'_>, id: AttemptId, outcome: &Outcome) {
+        let overhead =
+            self.time_since_offer(cx.now, id).map(|all| all.saturating_sub(outcome.usage.run_time));
+        self.judge(cx, id, Deed::Delivered(overhead));
+        self.unchecked_since = cx.now;
+        if self.job.results().count() > 1 && !matches!(outcome.ending, Ending::Exited(_)) {
+            // It did not get far enough to confirm or to contradict.
+            self.owe(id);
+            self.close(cx, id);
+        } else if let Some(limit) = self.outgrown_limit(cx, id, outcome) {
+            let name =
+                self.job.results().map(|it| Source::of(cx.fleet, it).name).collect::<String>();
+            self.job.notes.push(format!(
+                "it passed the usual {limit} of a member's computer on {name}, and was queued \
+                 again at home; state --{limit} to run it there"
+            ));
+            self.job.request.placement = Placement::Mine;
+            self.job.answered += 1;
+            self.owe(id);
+            self.close(cx, id);
+        } else {
+            self.job.answered += 1;
+            self.weigh(cx, false);
+        }
+        if self.job.verdict.is_none() {
+            self.save(cx);
+        }
+    }
+
+    /// The limit that it never stated and a member's computer stopped it at, if it can run at home.
+    fn outgrown_limit(
+        &self,
+        cx: &Context<'_>,
+        id: AttemptId,
+        outcome: &Outcome,
+    ) -> Option<&'static str> {
+        let spec = &self.job.request.spec;
+        let limit = match outcome.ending {
+            Ending::Timeout if spec.wants.timeout.is_none() => "timeout",
+            Ending::OutOfMemory if spec.wants.memory.is_none() => "memory",
+            Ending::DiskLimit if spec.wants.disk.is_none() => "disk",
+            _ => return None,
+        };
+        let own = cx.fleet.values().filter(|computer| computer.lender.is_none());
+        let suits = |profile| !placement::suits(spec, profile).is_err_and(|it| it.is_lasting());
+        let fits_at_home = own.filter_map(|computer| computer.profile.as_ref()).any(suits);
+        let is_hired = self.job.results().any(|it| it.id == id && it.hire.is_some());
+        (is_hired && fits_at_home && !self.job.cancelled).then_some(limit)
+    }
+
+    /// Whether its results have waited long enough for a computer to check them.
+    pub(super) fn is_tired_of_waiting(&self, now: crate::time::Instant) -> bool {
+        let run_times = self.job.results().filter_map(|it| Some(it.outcome()?.usage.run_time));
+        let patience = run_times.fold(AWAIT_CHECK, Duration::max);
+        let times = if self.job.results().count() > 1 { AWAIT_THIRD } else { 1 };
+        now - self.unchecked_since > patience.saturating_mul(times)
+    }
+
+    /// Decides by the results that there are, since no further one can be had.
+    pub(super) fn do_without(&mut self, cx: &mut Context<'_>) {
+        self.weigh(cx, true);
+        if self.job.verdict.is_none() {
+            self.save(cx);
+        }
+    }
+
+    /// Picks a result, or fails the job, or leaves it to wait for a further one.
+    fn weigh(&mut self, cx: &mut Context<'_>, is_last: bool) {
+        let results: Vec<_> = self.job.results().collect();
+        let is_confirmed = |one: &&&Attempt| {
+            results
+                .iter()
+                .any(|other| other.digest() == one.digest() && other.account() != one.account())
+        };
+        let pick = |attempt: &Attempt, verified| Some(Pick { attempt: attempt.id, verified });
+        let needs_check = |only: &Attempt| {
+            let has_exited =
+                only.outcome().is_some_and(|it| matches!(it.ending, Ending::Exited(_)));
+            has_exited && only.hire.as_ref().is_some_and(|hire| hire.checked)
+        };
+        if let Some(confirmed) = results.iter().find(is_confirmed) {
+            self.job.pick = pick(confirmed, true);
+        } else if let Some(own) = results.iter().find(|it| it.hire.is_none()) {
+            self.job.pick = pick(own, false);
+        } else if let [only] = results[..] {
+            self.job.pick =
+                pick(only, false).filter(|_| is_last || self.job.cancelled || !needs_check(only));
+        } else if is_last || results.len() >= MAX_ATTEMPTS as usize {
+            let names: Vec<_> = results.iter().map(|it| Source::of(cx.fleet, it).name).collect();
+            let message = format!(
+                "{} gave different results, and no further computer settled it; run it with \
+                 --placement mine, or without --deterministic if its result varies",
+                names.join(" and ")
+            );
+            self.settle(cx);
+            self.conclude(cx, Verdict::failed(ErrorCode::Mismatch, message));
+        }
+    }
+
+    /// Brings the picked result to the person's folder, once the pick is on disk.
+    pub(super) fn deliver(&mut self, cx: &mut Context<'_>, id: AttemptId) {
+        let outcome = self.job.results().find(|it| it.id == id).and_then(Attempt::outcome);
+        if let Some(outcome) = outcome.filter(|_| self.is_saved() && self.collecting != Some(id)) {
+            cx.effects.push(Effect::Deliver(id, Box::new(outcome.clone())));
+            self.collecting = Some(id);
+        }
+    }
+
+    /// Owes for each result but one that two others contradict.
+    fn settle(&mut self, cx: &mut Context<'_>) {
+        let results: Vec<_> = self.job.results().map(|it| (it.id, it.digest())).collect();
+        let confirmed =
+            self.job.pick.filter(|pick| pick.verified).and_then(|_| self.job.lead()?.digest());
+        for &(id, digest) in &results {
+            let deed = match confirmed {
+                Some(_) if digest == confirmed => Some(Deed::Matched),
+                Some(_) => Some(Deed::Outvoted),
+                None => (results.len() > 1).then_some(Deed::Disputed),
+            };
+            deed.into_iter().for_each(|deed| self.judge(cx, id, deed));
+            if deed != Some(Deed::Outvoted) {
+                self.owe(id);
+            }
+        }
+    }
+
+    /// The bill was checked before its result was set aside.
+    fn owe(&mut self, attempt: AttemptId) {
+        let due = self.job.results().find(|it| it.id == attempt).and_then(|result| {
+            let bill = result.outcome()?.bill.clone()?;
+            Some(Due {
+                attempt,
+                deal: result.hire.as_ref()?.deal,
+                charge: bill.peek()?.charge,
+                bill,
+            })
+        });
+        if let Some(due) = due.filter(|due| due.charge > Credits::ZERO) {
+            self.job.charged = self.job.charged + due.charge;
+            self.job.dues.push(due);
+        }
+    }
+
+    /// Pays what is known on disk to be due.
+    pub(super) fn pay(&mut self, cx: &mut Context<'_>) {
+        if self.is_saved() {
+            let new = self.job.dues.iter().filter(|due| self.paying.insert(due.attempt));
+            cx.effects.extend(new.map(|due| Effect::Pay(Box::new(due.clone()))));
+        }
+    }
+
+    pub(super) fn paid(&mut self, cx: &mut Context<'_>, attempt: AttemptId) {
+        self.job.dues.retain(|due| due.attempt != attempt);
+        self.save(cx);
+    }
+
+    pub(super) fn judge(&self, cx: &mut Context<'_>, id: AttemptId, deed: Deed) {
+        let account = self.job.open.iter().find(|it| it.id == id).and_then(Attempt::account);
+        cx.effects.extend(account.map(|account| Effect::Judge(account, deed)));
+    }
+}

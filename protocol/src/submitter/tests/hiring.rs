@@ -1,0 +1,188 @@
+use super::*;
+use crate::books::{Lender, Reputation};
+use crate::credits::Credits;
+use crate::fixtures::signer;
+use crate::ids::CommunityId;
+
+const COMMUNITY: CommunityId = CommunityId([1; 32]);
+const MEMBERS: [u8; 3] = [11, 12, 13];
+
+fn member(number: u8) -> ComputerId {
+    signer(number).party().computer
+}
+
+impl Rig {
+    /// Adds lenders of four cores each.
+    fn among_members(mut self, members: &[u8], available: u64) -> Self {
+        let lender = |number: &u8| {
+            let lender = Lender {
+                name: format!("m{number}"),
+                account: signer(*number).party().account,
+                payer: signer(0).party(),
+                takes: [(COMMUNITY, Credits::whole(600))].into(),
+                reputation: Reputation::default(),
+            };
+            (member(*number), lender)
+        };
+        self.feed(Event::Market(Box::new(Market {
+            lenders: members.iter().map(lender).collect(),
+            available: [(COMMUNITY, Credits::whole(available))].into(),
+            ..Market::default()
+        })));
+        members.iter().for_each(|it| self.feed(Event::Advert(member(*it), Box::new(advert(4)))));
+        self
+    }
+
+    fn hire(&mut self, job: u8, cores: u32, hiring: Hiring) {
+        let request =
+            Request { placement: Placement::Auto, hiring, ..Request::at_home(spec(cores)) };
+        self.feed(Event::Submit(Box::new(Job::new(job_id(job), job.into(), request))));
+    }
+
+    /// Ends the latest attempt after a minute, and sets its result aside.
+    fn answer(&mut self, ending: Ending, digest: u8) {
+        let latest = self.submitter.job(JOB).unwrap().open.last().unwrap().clone();
+        let (mut outcome, digest) = (outcome(ending), Blake3([digest; 32]));
+        outcome.usage.run_time = Duration::from_mins(1);
+        let worker = MEMBERS.into_iter().find(|it| member(*it) == latest.worker).unwrap();
+        outcome.bill =
+            Some(signer(worker).key.sign(&latest.hire.unwrap().deal.receipt(&outcome, digest, 0)));
+        let report = Report { attempt: latest.id, standing: Standing::Finished(outcome) };
+        self.feed(Event::Report(latest.worker, report));
+        self.feed(Event::Collected(latest.id, Collection::Aside(digest)));
+    }
+
+    /// Delivers what was picked, and signs what is due. Gives the numbers of the paid attempts.
+    fn settle(&mut self) -> Vec<u32> {
+        if let Some(pick) = self.submitter.job(JOB).unwrap().pick {
+            assert!(
+                self.effects
+                    .iter()
+                    .any(|it| matches!(it, Effect::Deliver(id, _) if *id == pick.attempt))
+            );
+            self.feed(Event::Collected(pick.attempt, Collection::Saved));
+        }
+        let paid = self.effects.iter().filter_map(|effect| match effect {
+            Effect::Pay(due) => Some(due.attempt),
+            _ => None,
+        });
+        let paid: Vec<_> = paid.collect();
+        assert_eq!(self.verdict().is_none(), !paid.is_empty(), "it ends when it has paid");
+        paid.iter().for_each(|attempt| self.feed(Event::Paid(*attempt)));
+        paid.into_iter().map(|attempt| attempt.number).collect()
+    }
+
+    fn is_hired(&self, job: u8) -> bool {
+        self.submitter.job(job_id(job)).is_some_and(|job| job.holds().next().is_some())
+    }
+}
+
+fn checked() -> Hiring {
+    Hiring { deterministic: true, ..Hiring::default() }
+}
+
+#[test]
+fn only_what_no_own_computer_can_start_leaves_and_only_within_the_credit() {
+    let mut rig = Rig::new().among_members(&MEMBERS, 130);
+    (1..=5).for_each(|job| rig.hire(job, 2, Hiring::default()));
+    assert_eq!([1, 2, 3, 4, 5].map(|job| rig.is_hired(job)), [false, false, true, true, false]);
+    assert_eq!(rig.submitter.held(COMMUNITY), Credits::whole(120));
+    let (_, why) = rig.submitter.explain(at(10), job_id(5)).obstacles.pop().unwrap();
+    assert_eq!(
+        why.to_string(),
+        "the quote is 60 credits, and your credit is 130, of which other jobs hold 120"
+    );
+}
+
+#[test]
+fn a_job_that_is_mine_tells_no_member_anything() {
+    let mut rig = Rig::new().among_members(&MEMBERS, 600);
+    for job in 1..=3 {
+        let request = Request::at_home(spec(2));
+        rig.feed(Event::Submit(Box::new(Job::new(job_id(job), job.into(), request))));
+    }
+    rig.wait(30);
+    let is_member = |to: &ComputerId| MEMBERS.map(member).contains(to);
+    assert!(!rig.effects.iter().any(|it| matches!(it, Effect::Send(to, _) if is_member(to))));
+}
+
+#[test]
+fn each_budget_refuses_a_job_that_only_a_member_could_run() {
+    let (max_cost, paid) = (Some(Credits::whole(100)), Credits::whole(11));
+    let batch = Some(Share { id: job_id(9), max_cost, paid, at_once: 5 });
+    for (hiring, cause) in [
+        (
+            Hiring { max_cost: Some(Credits::whole(89)), ..Hiring::default() },
+            "--max-cost leaves 89",
+        ),
+        (Hiring { batch, ..Hiring::default() }, "max_cost leaves 89"),
+        (Hiring { assistant: true, ..Hiring::default() }, "mcp.daily_credits leaves 0"),
+    ] {
+        let mut rig = Rig::new().among_members(&MEMBERS, 600);
+        rig.hire(1, 3, hiring);
+        let (code, message) = rig.verdict().unwrap().error.clone().unwrap();
+        assert!(code == ErrorCode::OverBudget && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_batch_holds_no_more_than_its_budget_and_its_concurrency_allow() {
+    for (max_cost, at_once, hired) in [(200, 5, 2), (600, 1, 1)] {
+        let (max_cost, paid) = (Some(Credits::whole(max_cost)), Credits::ZERO);
+        let batch = Some(Share { id: job_id(9), max_cost, paid, at_once });
+        let mut rig = Rig::new().among_members(&MEMBERS, 600);
+        (1..=3).for_each(|job| rig.hire(job, 3, Hiring { batch, ..Hiring::default() }));
+        assert_eq!((1..=3).filter(|job| rig.is_hired(*job)).count(), hired);
+        assert!(rig.verdict().is_none());
+    }
+}
+
+#[test]
+fn a_short_failure_is_free_and_a_success_is_paid() {
+    for (code, paid) in [(1, vec![]), (0, vec![1])] {
+        let mut rig = Rig::new().among_members(&MEMBERS, 600);
+        rig.hire(1, 3, Hiring::default());
+        rig.answer(Ending::Exited(code), 1);
+        assert_eq!(rig.settle(), paid);
+        assert!(!rig.verdict().unwrap().verified);
+    }
+}
+
+#[test]
+fn a_third_run_settles_a_mismatch_and_the_outvoted_is_not_paid() {
+    for (digests, paid, status) in [
+        (&[1, 1][..], vec![1, 2], Status::Succeeded),
+        (&[2, 1, 1], vec![2, 3], Status::Succeeded),
+        (&[1, 2, 3], vec![1, 2, 3], Status::Failed),
+    ] {
+        let mut rig = Rig::new().among_members(&MEMBERS, 600);
+        rig.hire(1, 3, checked());
+        digests.iter().for_each(|digest| rig.answer(Ending::Exited(0), *digest));
+        assert_eq!(rig.settle(), paid);
+        let verdict = rig.verdict().unwrap();
+        assert_eq!((verdict.status, verdict.verified), (status, status == Status::Succeeded));
+    }
+}
+
+#[test]
+fn a_result_that_nobody_can_check_says_so() {
+    let too_poor = Hiring { max_cost: Some(Credits::whole(92)), ..checked() };
+    for (members, hiring) in [(&[11][..], checked()), (&MEMBERS, too_poor)] {
+        let mut rig = Rig::new().among_members(members, 600);
+        rig.hire(1, 3, hiring);
+        rig.answer(Ending::Exited(0), 1);
+        rig.wait(61);
+        assert_eq!(rig.settle(), [1]);
+        assert!(rig.verdict().is_some_and(|it| it.status == Status::Succeeded && !it.verified));
+    }
+}
+
+#[test]
+fn a_job_that_passes_a_members_usual_limit_goes_home() {
+    let mut rig = Rig::new().among_members(&MEMBERS, 600);
+    [2, 3, 1].into_iter().for_each(|job| rig.hire(job, 2, Hiring::default()));
+    rig.answer(Ending::OutOfMemory, 1);
+    let job = rig.submitter.job(JOB).unwrap();
+    assert_eq!((job.status(), job.request.placement), (Status::Queued, Placement::Mine));
+    assert!(job.notes.concat().contains("state --memory"));
+}

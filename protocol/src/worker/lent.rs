@@ -1,0 +1,176 @@
+//! What a worker does for members, and how they make way for its owner.
+
+use std::time::Duration;
+
+use super::admission::Reservation;
+use super::{Effect, Key, Stage, Worker};
+use crate::advert::{Advert, Resources};
+use crate::books::Work;
+use crate::credits::Credits;
+use crate::deal::{Deal, MEMBER_DISK, Terms};
+use crate::job::{Ending, Isolation, JobSpec, Outcome, Wants};
+use crate::lending::{LoadWatch, Pause, Rules, Signals};
+use crate::placement;
+use crate::time::Instant;
+use crate::units::Bytes;
+
+/// How long members' jobs may stay, at low priority, on cores that own jobs have since reserved.
+/// Most own jobs are over by then, and a member's work is not thrown away for them.
+const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub(super) struct Lending {
+    rules: Rules,
+    load: LoadWatch,
+    pause: Option<Pause>,
+    /// Since when more cores have been reserved than there are.
+    crowded: Option<Instant>,
+    listing: Option<Advert>,
+}
+
+/// What a worker does for members now.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lent {
+    /// Why it takes no job, though lending is on.
+    pub pause: Option<Pause>,
+    /// The most that it lends.
+    pub capacity: Resources,
+    /// What members' jobs have reserved.
+    pub reserved: Resources,
+    /// How many those are.
+    pub jobs: usize,
+}
+
+impl Worker {
+    /// What it does for members now.
+    pub fn lent(&self) -> Lent {
+        Lent {
+            pause: self.lending.pause.clone(),
+            capacity: self.lending.rules.share(self.admission.profile()).capacity,
+            reserved: self.admission.lent(),
+            jobs: self.open_terms().len(),
+        }
+    }
+
+    /// The terms of the members' attempts that have not ended.
+    pub fn open_terms(&self) -> Vec<Terms> {
+        let open = self
+            .attempts
+            .values()
+            .filter(|it| matches!(it.stage, Stage::Preparing | Stage::Running(_)));
+        open.filter_map(|attempt| attempt.terms).collect()
+    }
+
+    pub(super) fn set_lending(&mut self, now: Instant, rules: Rules, signals: Signals) {
+        let lending = &mut self.lending;
+        lending.load.read(now, signals.load, rules.max_load);
+        lending.pause = rules.pause(self.admission.profile(), signals.minute, &lending.load);
+        lending.rules = rules;
+    }
+
+    /// The job as it would run here and what it would be given, or why it is refused.
+    pub(super) fn consider_hire(
+        &self,
+        now: Instant,
+        key: Key,
+        mut spec: JobSpec,
+        deal: &Deal,
+    ) -> Result<(JobSpec, Reservation), String> {
+        let rules = &self.lending.rules;
+        spec.check().map_err(|error| error.to_string())?;
+        let Wants { cpus: Some(cpus), memory: Some(_), timeout: Some(_), .. } = spec.wants else {
+            return Err("a member's job has to state its cores, its memory and its timeout".into());
+        };
+        if spec.is_for_own_computers() || spec.code.is_some_and(|code| code.host_will_do) {
+            return Err(
+                "grants the network, set-up steps and its own folders to no member's job".into()
+            );
+        }
+        if !deal.is_for(key.submitter, key.attempt, &spec) {
+            return Err("the terms are not those of this job".into());
+        }
+        if !rules.enabled || rules.blocked.contains(&deal.terms.payer.account) {
+            return Err("does not lend to this account".into());
+        }
+        if rules.isolation == Isolation::Vm {
+            spec.isolation = Isolation::Vm;
+        }
+        let (profile, free) = (rules.share(self.admission.profile()), self.free_to_lend(now));
+        let mut amount = placement::admit(&spec, &profile, &free).map_err(|it| it.to_string())?;
+        // Of the disk that is free it gets its cores' share, so that the next job finds some too.
+        let room = u128::from((free.disk - spec.work_size()).0) * u128::from(cpus.0)
+            / u128::from(free.cpus.0.max(1));
+        let room = Bytes(room.try_into().unwrap_or(u64::MAX)).clamp(Wants::LEAST_DISK, MEMBER_DISK);
+        amount.disk = spec.work_size() + *spec.wants.disk.get_or_insert(room);
+        Ok((spec.clone(), Reservation::lent(amount, now, &spec)))
+    }
+
+    /// Own jobs that wait go first.
+    fn free_to_lend(&self, now: Instant) -> Resources {
+        if self.lending.pause.is_some() || self.admission.is_claimed(now) {
+            return Resources::default();
+        }
+        let (lent, share) =
+            (self.admission.lent(), self.lending.rules.share(self.admission.profile()));
+        (share.capacity - lent).min(self.admission.free() - lent)
+    }
+
+    /// Stops the newest members' jobs that stand in the way of own ones.
+    pub(super) fn make_way(&mut self, now: Instant) {
+        loop {
+            let excess = self.admission.lent() - self.admission.free();
+            let crowded = &mut self.lending.crowded;
+            *crowded = (excess.cpus.0 > 0).then(|| crowded.unwrap_or(now));
+            let is_due = excess.memory.0 > 0 || crowded.is_some_and(|since| now - since >= GRACE);
+            match self.admission.newest_lent().filter(|_| is_due) {
+                Some(key) => self.evict(key),
+                None => return,
+            }
+        }
+    }
+
+    /// Stops a member's job, which then costs nothing.
+    pub(super) fn evict(&mut self, key: Key) {
+        self.admission.release(key);
+        if let Some(attempt) = self.attempts.get_mut(&key)
+            && matches!(attempt.stage, Stage::Preparing | Stage::Running(_))
+        {
+            (attempt.evicted, attempt.terms) = (true, None);
+            self.effects.push(Effect::Stop(key));
+        }
+    }
+
+    /// The outcome to keep of an attempt that has ended, once its work is in the books.
+    pub(super) fn account_for(&mut self, key: Key, outcome: Box<Outcome>) -> Box<Outcome> {
+        let Some(attempt) = self.attempts.get(&key) else { return outcome };
+        if attempt.evicted {
+            let ending = Ending::Fault("its owner needed it back".into());
+            return Box::new(Outcome::bare(ending, outcome.limits));
+        }
+        let billed = outcome.bill.as_ref().and_then(|bill| bill.peek());
+        let work = attempt.terms.map(|terms| match billed.map(|receipt| receipt.charge) {
+            Some(charge) if charge > Credits::ZERO => (terms, Work::Billed(charge)),
+            _ if matches!(outcome.ending, Ending::Fault(_)) => {
+                (terms, Work::Unbilled(Credits::ZERO))
+            }
+            _ => (terms, Work::Unbilled(terms.price.worth(outcome.usage.run_time))),
+        });
+        self.effects.extend(work.map(|(terms, work)| Effect::Worked(Box::new(terms), work)));
+        outcome
+    }
+
+    /// What members are told that it has free, if that has changed.
+    pub(super) fn list(&mut self, now: Instant) -> Option<Effect> {
+        let listing = self.lending.rules.enabled.then(|| Advert {
+            sequence: 0,
+            valid_for: Duration::ZERO,
+            profile: self.lending.rules.share(self.admission.profile()),
+            free: self.free_to_lend(now),
+            claimed_by: None,
+        });
+        (listing != self.lending.listing).then(|| {
+            self.lending.listing.clone_from(&listing);
+            Effect::List(listing.map(Box::new))
+        })
+    }
+}

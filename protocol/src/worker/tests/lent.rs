@@ -1,0 +1,76 @@
+use super::*;
+use crate::credits::Credits;
+use crate::deal::Deal;
+use crate::fixtures::signer;
+use crate::ids::{Blake3, CommunityId};
+use crate::job::Placement;
+use crate::submitter::Request;
+
+fn lender(change: impl FnOnce(&mut Rules)) -> Worker {
+    let mut rules =
+        Rules { enabled: true, soft_limits: true, host_image: true, ..Rules::default() };
+    change(&mut rules);
+    let mut worker = worker(4);
+    worker.handle(at(0), Event::Lending(Box::new(rules), Signals::default()));
+    worker
+}
+
+fn guest(job: u8) -> Key {
+    Key { submitter: signer(9).party().computer, ..key(0, job) }
+}
+
+/// Offers a member's one-core job, and starts it if it is taken.
+fn hire(worker: &mut Worker, job: u8, change: impl FnOnce(&mut JobSpec)) -> Standing {
+    let (Key { submitter, attempt }, request) = (guest(job), Request::at_home(spec(1)));
+    let mut spec = Request { placement: Placement::Auto, ..request }.for_members().unwrap();
+    change(&mut spec);
+    let parties = (signer(9).party(), signer(0).party());
+    let deal = Some(Deal::new(CommunityId([1; 32]), parties, (attempt, &spec), Blake3([2; 32])));
+    let effects = worker.handle(
+        at(job.into()),
+        Event::Hire(submitter, Box::new(Offer { attempt, spec, deal }), Ok(())),
+    );
+    worker.handle(at(job.into()), Event::Started(guest(job)));
+    reported(&effects).unwrap().clone()
+}
+
+#[test]
+fn a_member_gets_nothing_for_free_and_nothing_that_is_the_owners() {
+    assert_eq!(offer(&mut lender(|_| ()), 0, guest(1), spec(1)), None);
+    let is_refused = |standing| matches!(standing, Standing::Refused(_));
+    assert!(!is_refused(hire(&mut lender(|_| ()), 1, |_| ())));
+    assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.network = true)));
+    assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.wants.memory = None)));
+    assert!(is_refused(hire(&mut lender(|rules| rules.host_image = false), 1, |_| ())));
+    assert!(is_refused(hire(&mut lender(|rules| rules.enabled = false), 1, |_| ())));
+    let blocked = [signer(9).party().account].into();
+    assert!(is_refused(hire(&mut lender(|rules| rules.blocked = blocked), 1, |_| ())));
+}
+
+#[test]
+fn members_get_half_and_make_way_for_an_own_job_that_lasts() {
+    let mut worker = lender(|_| ());
+    let taken = [1, 2, 3].map(|job| hire(&mut worker, job, |_| ()) == Standing::Preparing);
+    assert_eq!(taken, [true, true, false]);
+    assert!(offer(&mut worker, 5, key(1, 1), spec(3)).is_some());
+    let mut stopped = |second| {
+        let effects = worker.handle(at(second), Event::Tick);
+        [1, 2].map(|job| effects.contains(&Effect::Stop(guest(job))))
+    };
+    assert_eq!([stopped(14), stopped(15)], [[false, false], [false, true]]);
+    let kept = end(&mut worker, 16, guest(2));
+    assert!(
+        kept.iter()
+            .any(|it| matches!(it, Effect::Keep(_, it) if matches!(it.ending, Ending::Fault(_))))
+    );
+    assert!(!kept.iter().any(|it| matches!(it, Effect::Worked(..))));
+}
+
+#[test]
+fn a_job_that_its_submitter_drops_is_unpaid_work() {
+    let mut worker = lender(|_| ());
+    hire(&mut worker, 1, |_| ());
+    let effects = tell(&mut worker, 121, guest(1), ToWorker::Release(guest(1).attempt));
+    let unpaid = Work::Unbilled(Credits::whole(2));
+    assert!(effects.iter().any(|it| matches!(it, Effect::Worked(_, work) if *work == unpaid)));
+}

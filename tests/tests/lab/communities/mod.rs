@@ -1,0 +1,3 @@
+//! Lending, borrowing and paying between accounts.
+
+mod trade;
