@@ -27,7 +27,7 @@ use crate::community::invitation::Invitation;
 use crate::community::wire::{Credentials, Payment};
 use crate::community::{Community, Entry, Signer, Source};
 use crate::credits::Credits;
-use crate::ids::{AccountId, Blake3, CommunityId, ComputerId};
+use crate::ids::{AccountId, Blake3, CommunityId, ComputerId, JobId};
 use crate::ledger::Party;
 
 /// The most communities that a node holds, those that it has left included.
@@ -40,7 +40,9 @@ pub struct Books {
     invitations: BTreeMap<Blake3, Invitation>,
     /// This computer's latest payments, each with its worker and itself until it is acknowledged.
     payments: Recent<Blake3, Option<(ComputerId, Payment)>, 4096>,
-    spent: Recent<Pocket, Credits, 256>,
+    /// Apart from the batches, so that no number of those makes an assistant's day forgotten.
+    spent_on_day: Recent<i64, Credits, 32>,
+    spent_by_batch: Recent<JobId, Credits, 256>,
     reputations: BTreeMap<AccountId, Reputation>,
     tabs: BTreeMap<(CommunityId, AccountId), Tab>,
     /// The receipts that this computer has signed as a worker, and whether each is paid.
@@ -58,7 +60,8 @@ impl Books {
             communities: BTreeMap::new(),
             invitations: BTreeMap::new(),
             payments: Recent::new(),
-            spent: Recent::new(),
+            spent_on_day: Recent::new(),
+            spent_by_batch: Recent::new(),
             reputations: BTreeMap::new(),
             tabs: BTreeMap::new(),
             bills: Recent::new(),
@@ -197,7 +200,9 @@ impl Books {
             self.invitations.iter().map(|(id, it)| Record::Invitation((*id, Some(it.clone())))),
         );
         records.extend(self.payments.oldest_first().map(|it| Record::Payment(Box::new(it))));
-        records.extend(self.spent.oldest_first().map(Record::Spent));
+        let days = self.spent_on_day.oldest_first().map(|(day, sum)| (Pocket::Assistant(day), sum));
+        let batches = self.spent_by_batch.oldest_first().map(|(id, sum)| (Pocket::Batch(id), sum));
+        records.extend(days.chain(batches).map(Record::Spent));
         records.extend(self.reputations.clone().into_iter().map(Record::Reputation));
         records.extend(self.tabs.clone().into_iter().map(Record::Tab));
         records.extend(self.bills.oldest_first().map(Record::Bill));
@@ -226,7 +231,8 @@ impl Books {
                 self.invitations.remove(&id);
             }
             Record::Payment(payment) => self.payments.set(*payment),
-            Record::Spent(spent) => self.spent.set(spent),
+            Record::Spent((Pocket::Assistant(day), sum)) => self.spent_on_day.set((day, sum)),
+            Record::Spent((Pocket::Batch(id), sum)) => self.spent_by_batch.set((id, sum)),
             Record::Reputation((id, reputation)) => self.reputations.extend([(id, reputation)]),
             Record::Tab((id, tab)) => drop(self.tabs.insert(id, tab)),
             Record::Bill(bill) => self.bills.set(bill),

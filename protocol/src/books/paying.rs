@@ -112,11 +112,7 @@ impl Books {
             }
         }
         market.for_assistant = daily - self.spent(Pocket::assistant(unix_time));
-        let batches = self.spent.iter().filter_map(|(pocket, spent)| match pocket {
-            Pocket::Batch(id) => Some((*id, *spent)),
-            Pocket::Assistant(_) => None,
-        });
-        market.batches = batches.collect();
+        market.batches = self.spent_by_batch.oldest_first().collect();
         market
     }
 
@@ -126,11 +122,10 @@ impl Books {
         let terms = due.deal.terms;
         // A computer that has since taken a new key, or is shut out, has no way left to pay.
         let can_ever = self.me.party().computer == terms.payer.computer;
-        let is_active = self.active().any(|community| community.id() == terms.community);
         if self.payments.get(terms.id()).is_some() || !can_ever {
             return true;
         }
-        if is_active && !self.compared.contains(&terms.community) {
+        if self.must_compare(terms.community) {
             return false;
         }
         let route = Route {
@@ -150,6 +145,11 @@ impl Books {
             self.write(Record::Spent((pocket, self.spent(pocket) + due.charge)));
         }
         true
+    }
+
+    /// Whether payments in `id` wait for [`Self::note_compared`].
+    pub fn must_compare(&self, id: CommunityId) -> bool {
+        !self.compared.contains(&id) && self.active().any(|community| community.id() == id)
     }
 
     /// The payments to send again, each with its worker.
@@ -195,6 +195,10 @@ impl Books {
 
     /// What has been paid from `pocket`.
     pub fn spent(&self, pocket: Pocket) -> Credits {
-        self.spent.get(pocket).copied().unwrap_or_default()
+        let spent = match pocket {
+            Pocket::Assistant(day) => self.spent_on_day.get(day),
+            Pocket::Batch(id) => self.spent_by_batch.get(id),
+        };
+        spent.copied().unwrap_or_default()
     }
 }

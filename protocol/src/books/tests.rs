@@ -207,6 +207,21 @@ fn a_computer_restored_from_a_backup_waits_and_one_that_does_not_is_frozen() {
 }
 
 #[test]
+fn no_number_of_batches_renews_an_assistants_day() {
+    let mut world = World::new(&[600]);
+    let due = world.work(ALICE, BOB, 5).unwrap();
+    assert!(world.of(ALICE).pay(&due, &[Pocket::assistant(0)], None));
+    for [a, b] in (0..1000).map(u16::to_be_bytes) {
+        let batch = Pocket::Batch(JobId([a, b, 0, 0, 0, 0]));
+        world.of(ALICE).write(Record::Spent((batch, Credits::whole(1))));
+    }
+    let records = world.of(ALICE).records();
+    world.restart(ALICE, records);
+    let left = [0, 86_400].map(|now| world.of(ALICE).market(now, Credits::whole(8)).for_assistant);
+    assert_eq!(left, [3, 8].map(Credits::whole));
+}
+
+#[test]
 fn an_old_tally_does_not_pay_a_new_receipt() {
     let mut world = World::new(&[600]);
     let tally = world.trade(ALICE, BOB, 5).unwrap().tally;
