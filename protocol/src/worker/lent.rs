@@ -141,19 +141,26 @@ impl Worker {
     }
 
     /// The outcome to keep of an attempt that has ended, once its work is in the books.
-    pub(super) fn account_for(&mut self, key: Key, outcome: Box<Outcome>) -> Box<Outcome> {
+    pub(super) fn account_for(
+        &mut self,
+        now: Instant,
+        key: Key,
+        outcome: Box<Outcome>,
+    ) -> Box<Outcome> {
         let Some(attempt) = self.attempts.get(&key) else { return outcome };
         if attempt.evicted {
             let ending = Ending::Fault("its owner needed it back".into());
             return Box::new(Outcome::bare(ending, outcome.limits));
         }
         let billed = outcome.bill.as_ref().and_then(|bill| bill.peek());
+        // A job may bring a fault about, once its logs have told its submitter all that it wanted.
+        let run_time = match (&outcome.ending, &attempt.stage) {
+            (Ending::Fault(_), Stage::Running(since)) => now - *since,
+            _ => outcome.usage.run_time,
+        };
         let work = attempt.terms.map(|terms| match billed.map(|receipt| receipt.charge) {
             Some(charge) if charge > Credits::ZERO => (terms, Work::Billed(charge)),
-            _ if matches!(outcome.ending, Ending::Fault(_)) => {
-                (terms, Work::Unbilled(Credits::ZERO))
-            }
-            _ => (terms, Work::Unbilled(terms.price.worth(outcome.usage.run_time))),
+            _ => (terms, Work::Unbilled(terms.price.worth(run_time))),
         });
         self.effects.extend(work.map(|(terms, work)| Effect::Worked(Box::new(terms), work)));
         outcome

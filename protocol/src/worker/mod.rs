@@ -201,7 +201,7 @@ impl Worker {
             }
             Event::Message(from, message) => self.receive(now, from, message),
             Event::Started(key) => self.started(now, key),
-            Event::Ended(key, outcome) => self.ended(key, outcome),
+            Event::Ended(key, outcome) => self.ended(now, key, outcome),
             Event::Kept(key) => self.kept(now, key),
             Event::Erased(key) => {
                 self.admission.release(key);
@@ -307,9 +307,9 @@ impl Worker {
         }
     }
 
-    fn ended(&mut self, key: Key, outcome: Box<Outcome>) {
+    fn ended(&mut self, now: Instant, key: Key, outcome: Box<Outcome>) {
         if let Some(Stage::Preparing | Stage::Running(_)) = self.stage(key) {
-            let outcome = self.account_for(key, outcome);
+            let outcome = self.account_for(now, key, outcome);
             self.attempts.entry(key).and_modify(|it| it.stage = Stage::Keeping(outcome.clone()));
             self.admission.release(key);
             self.effects.push(Effect::Keep(key, outcome));

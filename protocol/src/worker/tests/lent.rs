@@ -74,3 +74,13 @@ fn a_job_that_its_submitter_drops_is_unpaid_work() {
     let unpaid = Work::Unbilled(Credits::whole(2));
     assert!(effects.iter().any(|it| matches!(it, Effect::Worked(_, work) if *work == unpaid)));
 }
+
+#[test]
+fn so_is_one_that_ends_in_a_fault_after_it_has_run() {
+    let mut worker = lender(|_| ());
+    hire(&mut worker, 1, |_| ());
+    let fault = crate::fixtures::outcome(Ending::Fault("its outputs cannot be read".into()));
+    let (effects, unpaid) =
+        (worker.handle(at(181), Event::Ended(guest(1), fault)), Work::Unbilled(Credits::whole(3)));
+    assert!(effects.iter().any(|it| matches!(it, Effect::Worked(_, work) if *work == unpaid)));
+}
