@@ -16,5 +16,5 @@ mod tests;
 
 pub use lent::{Whose, store_for};
 pub use obtain::{ObtainError, Open, built, obtain};
-pub use resolve::{hold, parse_name, pin, reporter, resolve};
+pub use resolve::{hold, parse_name, pin, ready, reporter, resolve};
 pub use serve::{Trust, serve};

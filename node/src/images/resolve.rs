@@ -1,6 +1,7 @@
 //! What a name means on the submitter, at the moment when a job is made.
 
-use protocol::image::{ImageRef, Name};
+use protocol::image::{ImageRef, Name, recipe_key};
+use protocol::job::JobSpec;
 use sandbox::Sandbox;
 use sandbox::engine::EngineError;
 use sandbox::image::{Access, Image, ImageError, Label};
@@ -39,6 +40,25 @@ pub async fn pin(sandbox: &Sandbox, image: &mut ImageRef) -> bool {
         *text = format!("{text}@sha256:{digest}");
     }
     digest.is_ok()
+}
+
+/// What a runtime's own set-up step makes of its base, if this computer holds both. A step that the
+/// person has added to may have put secrets there, so it has none.
+pub fn ready(sandbox: &Sandbox, spec: &JobSpec) -> Option<ImageRef> {
+    let setup = spec.setup.as_ref().filter(|_| spec.code.is_some_and(|code| code.host_will_do))?;
+    let (images, name) = (sandbox.images(), spec.image.name());
+    let bases = match &spec.image {
+        ImageRef::Host => return None,
+        ImageRef::Held { id, .. } => vec![*id],
+        ImageRef::Registry { .. } => {
+            let name: Name = name.parse().ok()?;
+            let labels = [Label::Pulled(name.clone()), Label::Received(name)];
+            labels.iter().filter_map(|label| Some(images.find(label)?.id())).collect()
+        }
+    };
+    let built =
+        bases.into_iter().find_map(|id| images.find(&Label::Recipe(recipe_key(id, setup))))?;
+    Some(ImageRef::Held { name: name.into(), id: built.id(), platform: built.platform().clone() })
 }
 
 /// Keeps a job's image in the submitter's store for as long as the result lives.

@@ -74,8 +74,9 @@ impl Api {
                 } else {
                     "no computer of yours can start it now; running"
                 };
+                let unit = if quote.to_number() == 1.0 { "credit" } else { "credits" };
                 let warning =
-                    format!("{what} on {name}, a member's computer, for at most {quote} credits");
+                    format!("{what} on {name}, a member's computer, for at most {quote} {unit}");
                 updates.send(Update::Warning(warning)).await.ok();
             }
             if let Some(progress) = sight.progress.clone().filter(|_| sight.progress != shown) {

@@ -155,11 +155,13 @@ impl Api {
         let hiring = &mut request.hiring;
         hiring.secret = random::bytes();
         hiring.max_cost = terms.max_cost.map(max_cost).transpose()?.or(hiring.max_cost);
-        request.placement = if spec.is_for_own_computers() {
-            Placement::Mine
-        } else {
-            terms.placement.unwrap_or(request.placement)
+        hiring.ready_image = images::ready(&self.base.sandbox, spec);
+        let stays_home = match hiring.ready_image {
+            Some(_) => spec.network,
+            None => spec.is_for_own_computers(),
         };
+        request.placement =
+            if stays_home { Placement::Mine } else { terms.placement.unwrap_or(request.placement) };
         request.queue_timeout = terms.queue_timeout.or(request.queue_timeout);
         request.on = terms.on.map(|name| self.computer_named(&name)).transpose()?.or(request.on);
         Ok(request)

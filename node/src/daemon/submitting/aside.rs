@@ -34,6 +34,11 @@ impl Collector {
     pub(super) async fn set_aside(&self, outcome: &Outcome) -> Result<Collection, Error> {
         let bill = self.check_bill(outcome)?;
         self.fetch_all_logs(outcome).await?;
+        // The hash covers as much as the worker reports, and the person reads all that it sent.
+        *self.open.fetching_logs.lock().await = true;
+        if self.logs.sizes() != outcome.logs {
+            return Err(Error::Invalid("sent other logs than it reported".into()));
+        }
         let (folder, manifest) = (self.aside(), self.aside_manifest());
         let has_outputs = outcome.output_entries > 0;
         if has_outputs {

@@ -182,9 +182,9 @@ impl Collector {
         if whole == Some(self.logs.sizes()) {
             return Ok(());
         }
-        let _turn = self.open.fetching_logs.lock().await;
+        let is_sealed = self.open.fetching_logs.lock().await;
         let mut have = self.logs.sizes();
-        if whole == Some(have) {
+        if *is_sealed || whole == Some(have) {
             return Ok(());
         }
         let opening = Opening::Logs((self.attempt, have));

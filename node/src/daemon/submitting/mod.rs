@@ -52,8 +52,8 @@ struct Tracked {
     /// Touched when its status changes or its logs grow, and dropped when it is done.
     changed: watch::Sender<()>,
     on_disk: Option<oneshot::Sender<()>>,
-    /// Keeps its image from being evicted.
-    _image: Option<Image>,
+    /// Keeps its images from being evicted.
+    _images: Vec<Image>,
     /// The same for its inputs from the file store.
     _files: Vec<Hold>,
 }
@@ -62,8 +62,8 @@ struct Tracked {
 #[derive(Clone, Default)]
 struct Open {
     closed: CancellationToken,
-    /// Held by whoever is fetching its logs.
-    fetching_logs: Arc<tokio::sync::Mutex<()>>,
+    /// Held by whoever is fetching its logs. It says whether they are sealed, and take no more.
+    fetching_logs: Arc<tokio::sync::Mutex<bool>>,
     preparation: Option<Preparation>,
     /// Runs from its offer to a member, unless the node has restarted since.
     hired: Option<Stopwatch>,
@@ -294,9 +294,10 @@ impl Tracked {
         local: Local,
         on_disk: Option<oneshot::Sender<()>>,
     ) -> Self {
-        let image = images::hold(&parts.base.sandbox, &request.spec.image);
+        let named = [&request.spec.image].into_iter().chain(&request.hiring.ready_image);
+        let images = named.filter_map(|image| images::hold(&parts.base.sandbox, image)).collect();
         let stored = local.sources.files.iter().filter_map(Input::file_id);
         let files = stored.map(|id| parts.base.files.hold(id)).collect();
-        Self { local, changed: watch::Sender::new(()), on_disk, _image: image, _files: files }
+        Self { local, changed: watch::Sender::new(()), on_disk, _images: images, _files: files }
     }
 }

@@ -1,5 +1,6 @@
 //! An unfinished job as it stands at one moment.
 
+use protocol::books::Due;
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::placement::Obstacle;
@@ -25,8 +26,21 @@ impl Submitting {
     pub fn sight(&self, id: JobId) -> Option<Sight> {
         let state = self.state.lock();
         let (mut job, local) = (state.machine.job(id)?.clone(), state.jobs.get(&id)?.local.clone());
-        job.verdict = None;
+        let has_verdict = job.verdict.take().is_some();
+        let must_wait = |due: &Due| {
+            let communities = &self.parts.post.communities;
+            has_verdict && communities.read(|books| books.must_compare(due.deal.terms.community))
+        };
         let progress = match job.lead().filter(|_| job.status() != Status::Queued) {
+            _ if job.dues.iter().any(must_wait) => {
+                let name = state.machine.name_of(self.parts.post.me());
+                let message = "signs for the result once it has compared its books with a member's \
+                               computer or one of yours, and none is online";
+                let waiting =
+                    Waiting { name, reason: "cannot_pay".into(), message: message.into() };
+                let activity = Activity::Waiting(vec![waiting]);
+                Progress { activity, computer: None, done_bytes: 0, total_bytes: 0 }
+            }
             Some(lead) => {
                 let open = state.attempts.get(&lead.id).cloned().unwrap_or_default();
                 self.progress(&state.machine, lead, open)
