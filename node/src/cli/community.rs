@@ -7,6 +7,7 @@ use protocol::credits::show;
 use protocol::text::{counted, printable};
 use protocol::units::{parse_duration, show_duration};
 
+use super::credits::parse_amount;
 use super::{Context, Outcome, Table};
 use crate::api::community::{self, Invited, Member};
 
@@ -56,6 +57,7 @@ Examples:
     Invite {
         /// How many credits they may spend before they have earned any [default: 600]
         #[arg(long, value_name = "CREDITS", allow_negative_numbers = true)]
+        #[arg(value_parser = parse_amount)]
         line: Option<f64>,
         /// How long the ticket is good for
         #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_duration)]
@@ -83,7 +85,7 @@ Examples:
         #[arg(value_name = "ACCOUNT")]
         member: String,
         /// The new line
-        #[arg(allow_negative_numbers = true)]
+        #[arg(allow_negative_numbers = true, value_parser = parse_amount)]
         credits: f64,
     },
     /// Shut a member out; their balance stays
@@ -110,7 +112,7 @@ impl Community {
                 let founded = cx.call(community::Create { name, display_name }).await?;
                 cx.report(&founded, || {
                     format!(
-                        "Founded {}\nLet others in with `pitchin community invite`.",
+                        "Founded {}\n\nLet others in with `pitchin community invite`.",
                         welcome(&founded)
                     )
                 })

@@ -31,7 +31,7 @@ enum Action {
         #[arg(value_name = "ACCOUNT")]
         member: String,
         /// How many
-        #[arg(allow_negative_numbers = true)]
+        #[arg(allow_negative_numbers = true, value_parser = parse_amount)]
         credits: f64,
     },
 }
@@ -54,6 +54,12 @@ impl Credits {
             )
         })
     }
+}
+
+/// `NaN` and `inf` are refused here, since JSON would carry them to the node as "not stated".
+pub fn parse_amount(text: &str) -> Result<f64, &'static str> {
+    let amount = text.parse().ok().filter(|amount: &f64| amount.is_finite());
+    amount.ok_or("write a number of credits, such as 50 or 0.5")
 }
 
 fn describe(credits: &credits::Credits) -> String {

@@ -42,6 +42,7 @@ pub struct TermsArgs {
     on: Option<String>,
     /// Pay members no more than this in all
     #[arg(long, value_name = "CREDITS", help_heading = LIMITS, allow_negative_numbers = true)]
+    #[arg(value_parser = super::credits::parse_amount)]
     max_cost: Option<f64>,
 }
 
