@@ -50,4 +50,5 @@ commands! {
     Mcp(mcp),
     Allow(allow),
     Config(config),
+    Demo(demo),
 }

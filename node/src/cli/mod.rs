@@ -13,6 +13,7 @@ mod config;
 mod console;
 mod context;
 mod credits;
+mod demo;
 mod describe;
 mod exit;
 mod follow;
@@ -58,6 +59,7 @@ type Outcome = Result<Exit, api::Error>;
 Examples:
   pitchin run --file notes.txt -- wc notes.txt   Needs no set-up: runs here, sandboxed
   pitchin pair                                   Add another computer
+  pitchin demo                                   See two people share their computers
   pitchin help run                               More about one command")]
 struct Arguments {
     #[command(subcommand)]

@@ -6,6 +6,7 @@ mod batches;
 mod commands;
 mod communities;
 mod crashes;
+mod demo;
 mod engines;
 mod files;
 mod images;

@@ -23,6 +23,17 @@ pub fn leave_terminal() {
     let _ = rustix::process::setsid();
 }
 
+/// Keeps the terminal's signals from what `command` starts, so that this process decides its end.
+pub fn shield_from_terminal(command: &mut tokio::process::Command) {
+    command.process_group(0);
+}
+
+/// Completes when the terminal closes, in place of the end of the process. It listens from now on.
+pub fn hung_up() -> io::Result<impl Future<Output = ()>> {
+    let mut hang_ups = signal(SignalKind::hangup())?;
+    Ok(async move { hang_ups.recv().await.unwrap_or_default() })
+}
+
 /// Points stdout and stderr at nothing, and returns what stdout was. No child inherits that.
 pub fn take_output() -> io::Result<File> {
     let output = io::stdout().as_fd().try_clone_to_owned()?;
