@@ -1,7 +1,7 @@
 //! A peer that is no pitchin. It does the Noise handshake, and writes all that follows by hand, so
 //! that it can break any rule.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
@@ -19,6 +19,7 @@ const DATA: u8 = 0;
 const PING: u8 = 2;
 const SYN: u8 = 1;
 const ACK: u8 = 2;
+const FIN_OR_RST: u8 = 4 | 8;
 
 /// One connection to a node. Each call blocks, for as long as the socket's timeouts allow.
 pub struct Peer {
@@ -28,6 +29,8 @@ pub struct Peer {
     unread: BTreeMap<u32, Vec<u8>>,
     /// The node's streams whose protocol has not been answered.
     asking: Vec<u32>,
+    /// The streams on which the node will send no more.
+    ended: BTreeSet<u32>,
 }
 
 impl Peer {
@@ -47,8 +50,9 @@ impl Peer {
         shaken: Result<(Id, noise::Output<AllowStdIo<TcpStream>>), noise::Error>,
         next_stream: u32,
     ) -> io::Result<Self> {
-        let (wire, (unread, asking)) = (shaken.map_err(io::Error::other)?.1, Default::default());
-        let mut peer = Self { wire, next_stream, unread, asking };
+        let (wire, (unread, asking, ended)) =
+            (shaken.map_err(io::Error::other)?.1, Default::default());
+        let mut peer = Self { wire, next_stream, unread, asking, ended };
         peer.write_raw(&proposal(YAMUX))?;
         now(peer.wire.read_exact(&mut proposal(YAMUX)))?;
         Ok(peer)
@@ -66,6 +70,13 @@ impl Peer {
         self.send(SYN, stream, &proposal(protocol)).map(|()| stream)
     }
 
+    /// The same, once the node has agreed.
+    pub fn agree_on(&mut self, protocol: &str) -> io::Result<u32> {
+        let (stream, expected) = (self.open(protocol)?, proposal(protocol));
+        let is_agreed = self.read(stream, expected.len())? == expected;
+        is_agreed.then_some(stream).ok_or(io::ErrorKind::Unsupported.into())
+    }
+
     /// Sends `bytes` on `stream`, whether or not it has room.
     pub fn write(&mut self, stream: u32, bytes: &[u8]) -> io::Result<()> {
         self.send(0, stream, bytes)
@@ -74,6 +85,9 @@ impl Peer {
     /// The next `length` bytes of `stream`.
     pub fn read(&mut self, stream: u32, length: usize) -> io::Result<Vec<u8>> {
         while self.unread.entry(stream).or_default().len() < length {
+            if self.ended.contains(&stream) {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
             self.receive()?;
         }
         Ok(self.unread.entry(stream).or_default().drain(..length).collect())
@@ -98,8 +112,7 @@ impl Peer {
 
     /// The oldest and newest version that the node speaks. An answer shows a live connection.
     pub fn versions(&mut self) -> io::Result<Vec<u8>> {
-        let stream = self.open("/pitchin/versions")?;
-        self.read(stream, proposal("/pitchin/versions").len())?;
+        let stream = self.agree_on("/pitchin/versions")?;
         self.read(stream, 2)
     }
 
@@ -116,6 +129,9 @@ impl Peer {
         let stream = u32::from_be_bytes(stream);
         if kind != PING && flags & SYN != 0 {
             self.asking.push(stream);
+        }
+        if kind != PING && flags & FIN_OR_RST != 0 {
+            self.ended.insert(stream);
         }
         if kind == DATA {
             let mut bytes = vec![0; u32::from_be_bytes(length) as usize];

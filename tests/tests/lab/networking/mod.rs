@@ -3,7 +3,7 @@
 mod peers;
 mod reach;
 mod resume;
-mod time;
+pub mod time;
 
 use pitchin_tests::lab::{Lab, Node, Running, eventually};
 

@@ -49,7 +49,7 @@ fn a_worker_and_then_a_submitter_sleep_past_every_timeout_and_wake_elsewhere() {
 }
 
 /// Sets the time of day, as libfaketime shows it to `node`'s programs, off by `offset`.
-fn set_clock(node: &Node, offset: &str) {
+pub fn set_clock(node: &Node, offset: &str) {
     let libraries = fs::read_dir("/usr/lib").unwrap().flatten();
     let mut found = libraries.map(|folder| folder.path().join("faketime/libfaketimeMT.so.1"));
     node.write("offset.new", offset);
