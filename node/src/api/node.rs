@@ -62,6 +62,8 @@ pub struct NodeStatus {
     pub active_jobs: usize,
     /// This computer first, then its siblings by name, then the members' computers that lend.
     pub computers: Vec<Computer>,
+    /// What is wrong with this computer's disk or its home's files, each with the next step.
+    pub problems: Vec<String>,
 }
 
 /// One computer. Its numbers are its last known ones, and 0 if it was never heard from.

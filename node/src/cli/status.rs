@@ -45,6 +45,7 @@ fn describe(status: &NodeStatus) -> String {
         .filter(|it| it.relation != Relation::Community)
         .filter_map(weakness)
         .collect();
+    remarks.extend(status.problems.iter().map(|problem| format!("Warning: {}.", lines(problem))));
     if status.active_jobs + status.queued_jobs > 0 {
         remarks
             .push(format!("Jobs: {} active, {} queued.", status.active_jobs, status.queued_jobs));

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use protocol::books::Record;
 use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
@@ -46,20 +46,44 @@ pub fn read(path: &Path, mut visit: impl FnMut(Record)) -> io::Result<Survey> {
     while size - at >= HEADER_BYTES {
         let (mut length, mut checksum) = ([0; 4], [0; CHECKSUM_BYTES]);
         file.read_exact(&mut length).and_then(|()| file.read_exact(&mut checksum))?;
-        let length = u32::from_be_bytes(length);
-        if u64::from(length) > size - at - HEADER_BYTES {
-            break;
-        }
-        let mut frames = vec![0; length as usize];
-        file.read_exact(&mut frames)?;
-        let start = at;
-        at += HEADER_BYTES + u64::from(length);
-        if Blake3::of(&frames).0.starts_with(&checksum) {
-            survey = Survey { sound: at, has_gap: survey.has_gap || survey.sound != start };
+        let length = u32::from_be_bytes(length) as usize;
+        let frames = take_frames(&mut file, length)?;
+        let end = at + HEADER_BYTES + frames.len() as u64;
+        if length > 0 && frames.len() == length && Blake3::of(&frames).0.starts_with(&checksum) {
+            survey = Survey { sound: end, has_gap: survey.has_gap || survey.sound != at };
             records(&frames).for_each(&mut visit);
+            at = end;
+        } else if end == size && at == survey.sound {
+            // A torn write is not searched, since a record may hold bytes that a peer chose.
+            break;
+        } else {
+            // The length may be what is damaged, so the next block can start anywhere.
+            at += 1;
+            file.seek_relative(-((end - at) as i64))?;
         }
     }
     Ok(survey)
+}
+
+/// Up to `length` bytes, for as long as they look like records.
+fn take_frames(file: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
+    let (mut file, mut frames) = (file.take(length as u64), Vec::new());
+    loop {
+        let start = frames.len();
+        file.by_ref().take(Frame::HEADER_BYTES as u64).read_to_end(&mut frames)?;
+        let header = frames[start..].try_into().ok();
+        match header.map(|header| Frame::parse_header(header, MAX_BODY_BYTES)) {
+            Some(Ok((0x0700..=0x07ff, body))) if body as u64 <= file.limit() => {
+                file.by_ref().take(body as u64).read_to_end(&mut frames)?;
+            }
+            _ => return Ok(frames),
+        }
+    }
+}
+
+/// Where the file at `path` is copied if a part of it cannot be read.
+pub fn damaged_copy(path: &Path) -> PathBuf {
+    path.with_added_extension("damaged")
 }
 
 fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record> {
@@ -80,15 +104,18 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    /// Reads the file, and cuts off a write that was torn. Whatever cannot be read stays in a copy.
+    /// Reads the file, and drops what is torn or damaged, which stays in a copy.
     pub fn open(path: &Path, visit: impl FnMut(Record)) -> io::Result<Self> {
         let Survey { sound, has_gap } = read(path, visit)?;
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
-        let copy = path.with_added_extension("damaged");
-        let is_torn = file.metadata()?.len() > sound;
-        if is_torn || (has_gap && !copy.exists()) {
+        if has_gap || file.metadata()?.len() > sound {
             tracing::warn!(file = ?path.file_name(), "a part cannot be read, and is kept in a .damaged copy; the rest is used");
-            fs::copy(path, copy)?;
+            durable::write(&damaged_copy(path), &fs::read(path)?)?;
+            if has_gap {
+                let mut mended = Vec::new();
+                read(path, |record| mended.extend(encode([&record])))?;
+                return Self::replace(path, &mended);
+            }
             file.set_len(sound)?;
         }
         path.parent().map_or(Ok(()), durable::sync_folder)?;
@@ -149,12 +176,17 @@ mod tests {
     #[test]
     fn a_damaged_block_is_passed_over_and_kept() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, mut bytes) =
-            (folder.path().join("books"), [1, 2, 3].map(|it| block(&[it])).concat());
-        let middle = bytes.len() / 2;
-        bytes[middle] ^= 1;
-        fs::write(&path, &bytes).unwrap();
-        assert_eq!(reopened(&path).1, [1, 3]);
-        assert_eq!(fs::read(folder.path().join("books.damaged")).unwrap(), bytes);
+        let (path, length) = (folder.path().join("books"), block(&[1]).len());
+        for place in length..2 * length {
+            let mut bytes = [1, 2, 3].map(|it| block(&[it])).concat();
+            bytes[place] ^= 0x40;
+            fs::write(&path, &bytes).unwrap();
+            assert_eq!(reopened(&path).1, [1, 3], "byte {place}");
+            assert_eq!(fs::read(damaged_copy(&path)).unwrap(), bytes);
+
+            fs::remove_file(damaged_copy(&path)).unwrap();
+            assert_eq!(reopened(&path).1, [1, 3]);
+            assert!(!damaged_copy(&path).exists());
+        }
     }
 }

@@ -106,6 +106,10 @@ impl Journal {
         problem.map_or(Ok(()), Err)
     }
 
+    pub fn problem(&self) -> Option<String> {
+        self.progress.borrow().problem.clone()
+    }
+
     /// Commits for ever.
     pub async fn run(&self, files: Files) {
         let files = Arc::new(Mutex::new(files));
@@ -149,6 +153,11 @@ impl Files {
         }
         self.books.append(&commit.books)
     }
+}
+
+/// Where the books and the receipts in `folder` are copied if a part of them cannot be read.
+pub fn damaged_copies(folder: &Path) -> [PathBuf; 2] {
+    [BOOKS, RECEIPTS].map(|name| blocks::damaged_copy(&folder.join(name)))
 }
 
 /// Shows `visit` each receipt in `folder` once, the oldest first. Blocks.

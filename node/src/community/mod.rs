@@ -30,8 +30,9 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::blocks::{encode as encode_block, read as read_blocks};
 use self::journal::Journal;
-pub use self::journal::receipts;
+pub use self::journal::{damaged_copies, receipts};
 use self::links::Links;
 use self::listings::Listings;
 pub use self::repair::JoinError;
@@ -165,6 +166,11 @@ impl Communities {
     /// Returns once every change so far is on disk, or with the reason why it cannot be just now.
     pub async fn confirm(&self) -> Result<(), String> {
         self.0.journal.confirm().await
+    }
+
+    /// Why changes are waiting, while they cannot be saved.
+    pub fn problem(&self) -> Option<String> {
+        self.0.journal.problem()
     }
 
     /// Resolves once every change so far is on disk.

@@ -60,7 +60,8 @@ impl Hardware {
             let share = f64::from(meter.system.global_cpu_usage()) / 100.0;
             (meter.read, meter.busy_cores) = (Instant::now(), Some(share * self.cpus.as_cores()));
         }
-        meter.busy_cores
+        // A system that will not say has no cores, and a load of 0.
+        meter.busy_cores.filter(|_| !meter.system.cpus().is_empty())
     }
 
     /// What jobs are given. The disk is the owner's cap alone; see [`room`].

@@ -9,6 +9,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -16,6 +17,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{Condvar, Mutex, RwLock};
 use tokio::sync::oneshot;
 
+use super::witness::{self, Witness};
 use crate::durable;
 
 /// sled's default is 1 GiB.
@@ -34,6 +36,8 @@ struct Shared {
     sled: RwLock<Option<sled::Db>>,
     pending: Mutex<Pending>,
     wake: Condvar,
+    /// Why the last write failed, until one succeeds.
+    problem: Mutex<Option<String>>,
 }
 
 /// A key's later value replaces its earlier one, so this grows with live keys and not with time.
@@ -45,14 +49,22 @@ struct Pending {
 
 impl Db {
     pub fn open(path: &Path) -> io::Result<Self> {
+        let open = || {
+            let sled = open_sled(path)?;
+            Ok((Witness::open(path, sled.get(witness::KEY)?.as_deref())?, sled))
+        };
+        let (witness, sled) = guarded(open).map_err(|error| explain(path, "open", &error))?;
         let shared = Arc::new(Shared {
             path: path.into(),
-            sled: RwLock::new(Some(open_sled(path)?)),
+            sled: RwLock::new(Some(sled)),
             pending: Mutex::default(),
             wake: Condvar::new(),
+            problem: Mutex::default(),
         });
         let writer = Arc::clone(&shared);
-        std::thread::Builder::new().name("store".into()).spawn(move || writer.write_for_ever())?;
+        std::thread::Builder::new()
+            .name("store".into())
+            .spawn(move || writer.write_for_ever(witness))?;
         Ok(Self(shared))
     }
 
@@ -70,10 +82,19 @@ impl Db {
 
     /// Reads what has been written. It may block.
     pub fn read<T>(&self, read: impl FnOnce(&sled::Tree) -> io::Result<T>) -> io::Result<T> {
-        match &*self.0.sled.read() {
-            Some(sled) => read(sled),
-            None => Err(io::Error::other("it could not be written to; is the disk full?")),
-        }
+        let read = match &*self.0.sled.read() {
+            Some(sled) => guarded(|| read(sled)),
+            None => Err(io::Error::other(self.problem().unwrap_or_default())),
+        };
+        read.map_err(|error| explain(&self.0.path, "read", &error))
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.0.problem.lock().clone()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
     }
 }
 
@@ -85,20 +106,30 @@ impl Shared {
         self.wake.notify_one();
     }
 
-    fn write_for_ever(&self) {
+    fn write_for_ever(&self, mut witness: Witness) {
         let mut blobs_synced = SystemTime::now();
         loop {
             let mut pending = self.pending.lock();
             self.wake.wait_while(&mut pending, |p| p.changes.is_empty() && p.waiters.is_empty());
-            let Pending { changes, waiters } = std::mem::take(&mut *pending);
+            let Pending { mut changes, waiters } = std::mem::take(&mut *pending);
             drop(pending);
 
-            while let Err(error) = self.apply(&changes, !waiters.is_empty(), &mut blobs_synced) {
-                if self.sled.write().take().is_some() {
+            let sync = !waiters.is_empty();
+            if sync {
+                changes.insert(witness::KEY.into(), Some(witness.next().into()));
+            }
+            while let Err(error) = guarded(|| self.apply(&changes, sync, &mut blobs_synced)) {
+                self.problem.lock().get_or_insert_with(|| {
                     tracing::error!(%error, "the store cannot be written to; trying again");
-                }
+                    error.to_string()
+                });
+                *self.sled.write() = None;
                 std::thread::sleep(RETRY);
-                *self.sled.write() = open_sled(&self.path).ok();
+                *self.sled.write() = guarded(|| open_sled(&self.path)).ok();
+            }
+            *self.problem.lock() = None;
+            if sync {
+                witness.committed();
             }
             for waiter in waiters {
                 waiter.send(()).ok();
@@ -131,6 +162,19 @@ impl Shared {
     }
 }
 
+/// sled meets some kinds of damage with a panic.
+fn guarded<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let damaged = |_| Err(io::Error::other("its files are damaged"));
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(damaged)
+}
+
+fn explain(path: &Path, step: &str, cause: &io::Error) -> io::Error {
+    let advice = "if the disk is full, free some space. If the history is damaged, run `pitchin \
+                  down` and move that folder away, which keeps your keys, receipts and results";
+    let message = format!("cannot {step} the job history in {path:?}: {cause}; {advice}");
+    io::Error::new(cause.kind(), message)
+}
+
 fn open_sled(path: &Path) -> io::Result<sled::Db> {
     Ok(sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?)
 }
@@ -154,4 +198,27 @@ fn sync_blobs(folder: &Path, synced: &mut SystemTime) -> io::Result<()> {
     }
     *synced = started;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each round writes about what the jobs of a batch do, and then forgets them.
+    #[tokio::test]
+    async fn the_file_stops_growing_when_as_much_is_removed_as_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Db::open(folder.path()).unwrap();
+        let mut sizes = Vec::new();
+        for round in 0..40_u32 {
+            let key = |job: u32| blake3::hash(&(round * 500 + job).to_be_bytes()).as_bytes().into();
+            for jobs in (0..500).collect::<Vec<_>>().chunks(25) {
+                db.commit(jobs.iter().map(|job| (key(*job), Some(vec![7; 2000]))).collect()).await;
+            }
+            db.commit((0..500).map(|job| (key(job), None)).collect()).await;
+            sizes.push(fs::metadata(folder.path().join("db")).unwrap().len() >> 20);
+        }
+        let [earlier, later] = [&sizes[..20], &sizes[20..]].map(|half| half.iter().max().unwrap());
+        assert!(*later <= earlier + 4, "{sizes:?} MiB");
+    }
 }

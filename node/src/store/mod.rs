@@ -6,10 +6,11 @@
 mod batch;
 mod db;
 mod entry;
+mod witness;
 
 use std::io;
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use protocol::advert::Profile;
 use protocol::codec;
@@ -79,6 +80,16 @@ impl Store {
     /// Opens the store in `folder`, making it if need be. Only one process may.
     pub fn open(folder: &Path) -> io::Result<Self> {
         Ok(Self { db: Db::open(folder)? })
+    }
+
+    /// Why writes are waiting, while they keep failing.
+    pub fn problem(&self) -> Option<String> {
+        self.db.problem()
+    }
+
+    /// The file that says that damage has cost commits, until a person deletes it.
+    pub fn mark_of_loss(&self) -> Option<PathBuf> {
+        Some(witness::mark_of_loss(self.db.path())).filter(|mark| mark.exists())
     }
 
     /// Resolves once the job is on disk. `kept` is the size of its folder.

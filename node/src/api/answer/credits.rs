@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Api;
 use super::community::{choose, choose_member, name_in};
+use super::problems::warn;
 use crate::api::credits::{
     Account, Credits, Export, Exported, Gift, Give, ListReceipts, ListedReceipt, Receipts, Show,
     TagCost,
@@ -24,7 +25,8 @@ const PAGE: usize = 1000;
 const AWAIT_MEMBER: Duration = Duration::from_secs(5);
 
 impl Api {
-    pub(super) async fn credits(&self, call: Show, _: &Updates) -> Result<Credits, Error> {
+    pub(super) async fn credits(&self, call: Show, updates: &Updates) -> Result<Credits, Error> {
+        warn(updates, self.damaged_books()).await;
         let mut communities = self.accounts().await;
         if let Some(name) = call.community {
             let id = self.books(|books| choose(books, Some(&name)).map(|it| it.id()))?;
@@ -82,8 +84,9 @@ impl Api {
     pub(super) async fn list_receipts(
         &self,
         call: ListReceipts,
-        _: &Updates,
+        updates: &Updates,
     ) -> Result<Receipts, Error> {
+        warn(updates, self.damaged_books()).await;
         let limit = call.limit.min(PAGE);
         let newest = self.fold_receipts(VecDeque::new(), move |newest, filed| {
             newest.push_front(filed);

@@ -15,6 +15,7 @@ use protocol::units::Bytes;
 
 use super::Api;
 use super::describe::cannot_read;
+use super::problems::warn;
 use crate::api::jobs::{Cancel, Follow};
 use crate::api::record::JobRecord;
 use crate::api::{Activity, Error, Update, Updates};
@@ -56,7 +57,9 @@ impl Api {
         updates: &Updates,
     ) -> Result<Sight, Error> {
         let (mut shown, mut worker, mut told) = (None, None, BTreeSet::new());
+        let mut warned = BTreeSet::new();
         loop {
+            warn(updates, self.unsaved().into_iter().filter(|it| warned.insert(it.clone()))).await;
             // Subscribing before looking leaves no moment in which a change could be missed.
             let changes = self.daemon().submitting.changes(id);
             let sight = self.sight(id).await?;

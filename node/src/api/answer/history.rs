@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::Api;
 use super::describe::outline;
+use super::problems::warn;
 use crate::api::jobs::{Jobs, List, ListOutputs, Out, Remove, Removed, Save, Saved, Show};
 use crate::api::record::{JobRecord, Output};
 use crate::api::{Error, ErrorKind, Updates};
@@ -60,7 +61,8 @@ impl Api {
         self.describe(self.find(&call.job).await?).await
     }
 
-    pub(super) async fn list(&self, call: List, _: &Updates) -> Result<Jobs, Error> {
+    pub(super) async fn list(&self, call: List, updates: &Updates) -> Result<Jobs, Error> {
+        warn(updates, self.lost_history()).await;
         let (daemon, limit) = (self.daemon(), call.limit.min(JOBS_PAGE));
         let listing = self.read(move |store| {
             let (mut ids, mut to_pass) = (Vec::new(), call.offset);

@@ -12,6 +12,7 @@ mod history;
 mod images;
 mod keyring;
 mod lending;
+mod problems;
 mod reuse;
 mod share;
 mod status;
@@ -158,13 +159,7 @@ impl Api {
         let folder = home.store();
         let (sandbox, store) =
             tokio::join!(Sandbox::open(options), blocking::run(move || Store::open(&folder)));
-        let store = store.map_err(|error| {
-            ErrorKind::Node.because(format_args!(
-                "cannot open the job history in {:?}: {error}; if it is damaged, move that folder \
-                 away, which keeps your keys and your results",
-                home.store()
-            ))
-        })?;
+        let store = store.map_err(cannot_start)?;
         let sandbox = sandbox.map_err(cannot_start)?;
         let reserve = daemon::disk_reserve(&home);
         sandbox.stores().set_bounds(Bounds { cache: settings.images.cache, reserve });
@@ -226,9 +221,7 @@ impl Api {
         read: impl FnOnce(&Store) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         let store = self.base.store.clone();
-        blocking::run(move || read(&store)).await.map_err(|error| {
-            ErrorKind::Node.because(format_args!("cannot read the job history: {error}"))
-        })
+        blocking::run(move || read(&store)).await.map_err(|error| ErrorKind::Node.because(error))
     }
 
     async fn mcp_url(&self, _: node::GetMcpUrl, _: &Updates) -> Result<node::McpUrl, Error> {

@@ -22,6 +22,7 @@ impl Api {
         let daemon = self.daemon();
         let (mesh, view) = (&daemon.mesh, daemon.mesh.view());
         let addresses = mesh.own_addresses().iter().map(ToString::to_string).collect();
+        let problems = self.problems();
         Ok(daemon.submitting.inspect(|machine, now| {
             let mut fleet: Vec<_> = machine.fleet().iter().collect();
             fleet.sort_by_key(|(id, it)| {
@@ -42,6 +43,7 @@ impl Api {
                 queued_jobs,
                 active_jobs: machine.jobs().len() - queued_jobs,
                 computers,
+                problems,
             }
         }))
     }

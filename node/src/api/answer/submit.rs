@@ -270,7 +270,7 @@ pub(super) fn check_tag(tag: Option<&str>) -> Result<(), Error> {
     }
 }
 
-fn check_room(home: &Home) -> Result<(), Error> {
+pub(super) fn check_room(home: &Home) -> Result<(), Error> {
     match transfer::free_space(home.path()) {
         Ok(space) if space.available < ROOM_FOR_A_JOB => {
             Err(ErrorKind::Node.because(format_args!(
