@@ -22,7 +22,7 @@ pub mod mesh;
 pub mod net;
 pub mod os;
 pub mod random;
-mod receipts;
+pub mod receipts;
 mod runtimes;
 pub mod settings;
 pub mod site;

@@ -46,6 +46,7 @@ use clap::Parser;
 use self::commands::Command;
 use self::context::Context;
 use self::exit::Exit;
+pub use self::items::read_items;
 use self::table::Table;
 use crate::api::{self, ErrorKind};
 

@@ -45,7 +45,7 @@ pub use error::Error;
 pub use fingerprint::{contents, fingerprint, stamp};
 pub use index::outputs;
 pub use inputs::{Inputs, list_inputs};
-pub use manifest::Summary;
+pub use manifest::{Summary, read as read_manifest};
 pub use merge::{Claim, Claims, Merge, Merged};
 pub use meter::Meter;
 pub use outputs::list_outputs;

@@ -196,6 +196,20 @@ impl Host {
         }
     }
 
+    /// Drops at random this percentage of the packets that arrive on its cable, from now on.
+    pub fn lose_packets(&self, percent: u8) {
+        let rule = format!("iifname eth0 numgen random mod 100 < {percent} counter drop;");
+        let chain = format!("type filter hook input priority 0; {rule}");
+        self.as_root(&format!("nft 'table ip loss {{ chain input {{ {chain} }}; }}'"));
+    }
+
+    /// How many [`Self::lose_packets`] has dropped.
+    pub fn packets_lost(&self) -> u64 {
+        let table = Ran::of(self.root_command("nft").args(["list", "table", "ip", "loss"])).text();
+        let count = table.split_whitespace().skip_while(|word| *word != "packets").nth(1);
+        count.and_then(|count| count.parse().ok()).expect("a count")
+    }
+
     /// Holds each direction of its cable to `rate`, such as `8mbit`.
     pub fn limit_rate(&self, rate: &str) {
         let limit = format!("root tbf rate {rate} burst 128kb latency 100ms");

@@ -7,6 +7,7 @@ mod commands;
 mod communities;
 mod crashes;
 mod demo;
+mod endurance;
 mod engines;
 mod files;
 mod images;

@@ -46,9 +46,9 @@ impl ItemsArgs {
     /// `wanted` holds the names that may be columns, by which a header is told from a title.
     pub fn read(&self, wanted: &[&str]) -> Result<Table, api::Error> {
         match (&self.lines, &self.range, &self.items) {
-            (Some(path), ..) => from_file(path, lines),
+            (Some(path), ..) => from_file(path, |bytes| lines(&text::decode(bytes)?)),
             (_, Some(text), _) => range(text).map_err(|why| ErrorKind::Usage.because(why)),
-            (.., Some(path)) => from_file(path, |text| table(text, wanted)),
+            (.., Some(path)) => from_file(path, |bytes| read_items(bytes, wanted)),
             _ => each(&self.each),
         }
     }
@@ -56,7 +56,7 @@ impl ItemsArgs {
 
 fn from_file(
     path: &Path,
-    parse: impl FnOnce(&str) -> Result<Table, String>,
+    parse: impl FnOnce(&[u8]) -> Result<Table, String>,
 ) -> Result<Table, api::Error> {
     let refuse = |why: &dyn Display| {
         ErrorKind::Usage.because(format!("cannot take items from {path:?}: {why}"))
@@ -70,10 +70,15 @@ fn from_file(
     if bytes.len() as u64 > MAX_FILE.0 {
         return Err(refuse(&format!("it is over {MAX_FILE}; send large data with --file")));
     }
-    match text::decode(&bytes).and_then(|text| parse(&text)) {
+    match parse(&bytes) {
         Ok(table) if table.rows.is_empty() => Err(refuse(&"it holds no items")),
         read => read.map_err(|why| refuse(&why)),
     }
+}
+
+/// The table that `--items` makes of a file's bytes, or why it makes none.
+pub fn read_items(bytes: &[u8], wanted: &[&str]) -> Result<Table, String> {
+    table(&text::decode(bytes)?, wanted)
 }
 
 fn table(text: &str, wanted: &[&str]) -> Result<Table, String> {

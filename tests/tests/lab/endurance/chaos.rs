@@ -1,0 +1,173 @@
+//! Five computers of three accounts trade jobs while they are killed, frozen and cut off.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use pitchin_tests::lab::{Lab, Node, PATIENCE, eventually, marker};
+use serde_json::Value;
+
+use super::faults::Faults;
+use super::{length, problems};
+
+const STEP: Duration = Duration::from_secs(1);
+/// A submitter is named after its account. `desk` is alice's, and `nas` is bob's.
+const ACCOUNTS: [&str; 3] = ["alice", "bob", "carol"];
+
+struct Job<'a> {
+    submitter: &'a Node,
+    number: usize,
+    id: String,
+}
+
+/// The submitters `alice` and `bob`, then the workers `desk`, `nas` and `carol`, which all lend.
+fn cast(lab: &Lab) -> [Node; 5] {
+    let alice = lab.steward("alice");
+    let [bob, carol] = ["bob", "carol"].map(|name| lab.member(name, &alice, "600"));
+    let [desk, nas] = [("desk", &alice), ("nas", &bob)].map(|(name, submitter)| {
+        let worker = lab.node(name);
+        submitter.set("capacity.cpus", "0").pair(worker.set("capacity.cpus", "1").start());
+        worker
+    });
+    for worker in [&desk, &nas, &carol] {
+        worker.lend();
+    }
+    alice.wait_for_lender(&carol);
+    bob.wait_for_lender(&carol);
+    [alice, bob, desk, nas, carol]
+}
+
+/// Jobs are submitted no faster than they end, or most would run only after the last fault.
+fn has_room(submitter: &Node) -> bool {
+    submitter.json(["status"])["queued_jobs"].as_u64().unwrap() < 25
+}
+
+/// Each attempt signs its stdout and its file with a word of its own.
+fn submit<'a>(submitter: &'a Node, number: usize, secret: &str) -> Job<'a> {
+    let (input, out) = (format!("inputs/{number}"), format!("results/{number}"));
+    submitter.write(&input, format!("{number} {secret}\n"));
+    let script = format!(
+        "read n secret < {number}; read attempt < /proc/sys/kernel/random/uuid; sleep 0.3
+         echo $((n * n)) $secret $attempt | tee out/answer"
+    );
+    let options = ["-f", &input, "-o", &out, "--timeout", "3m", "--", "sh", "-c", &script];
+    Job { submitter, number, id: submitter.submit(options) }
+}
+
+impl Job<'_> {
+    /// The record of its one result. A job whose three attempts were all lost has rightly failed,
+    /// and is retried as its owner would.
+    fn finish(&self, secret: &str, retries: &mut BTreeMap<String, usize>) -> Value {
+        let Self { submitter, number, id } = self;
+        let mut record = submitter.json(["wait", id]);
+        if record["error"]["code"] == "worker_lost" && record["attempts"] == 3 {
+            assert_eq!(record["charged"], 0.0);
+            *retries.entry(submitter.name().into()).or_default() += 1;
+            record = submitter.json(["retry", id]);
+        }
+        assert_eq!(record["status"], "succeeded", "{record:#}");
+        let stdout = record["stdout"].as_str().unwrap();
+        assert!(stdout.starts_with(&format!("{} {secret} ", number * number)), "{record:#}");
+        assert_eq!(submitter.read(format!("results/{number}/answer")), stdout);
+        let folder = submitter.path(format!("results/{number}"));
+        assert_eq!(folder.read_dir().unwrap().count(), 1, "{record:#}");
+        record
+    }
+}
+
+fn millionths(credits: f64) -> i64 {
+    (credits * 1e6).round() as i64
+}
+
+/// The ids of its receipts, each of which holds offline.
+fn receipt_ids(node: &Node) -> Vec<String> {
+    node.run(["receipts", "export", "receipts.jsonl"]).ok();
+    let id = |line| serde_json::from_str::<Value>(line).unwrap()["receipt_id"].to_string();
+    let ids = node.read("receipts.jsonl").lines().map(id).collect();
+    std::fs::remove_file(node.path("receipts.jsonl")).unwrap();
+    ids
+}
+
+/// Every node's ledger says what the jobs' records say, and each charge has one receipt, which is
+/// with its payer and its payee.
+fn assert_books_agree(nodes: &[Node], results: &[(&Node, Value)]) -> usize {
+    let (mut expected, mut paid) = (BTreeMap::from(ACCOUNTS.map(|it| (it.to_owned(), 0))), 0);
+    for (submitter, record) in results {
+        let charged = millionths(record["charged"].as_f64().unwrap());
+        assert_eq!(charged > 0, record["ran_on"]["relation"] == "community", "{record:#}");
+        if let Some((payee, _)) = record["ran_on"]["name"].as_str().unwrap().split_once('/') {
+            *expected.get_mut(submitter.name()).unwrap() -= charged;
+            *expected.get_mut(payee).unwrap() += charged;
+            paid += 1;
+        }
+    }
+    for node in nodes {
+        eventually(&format!("{}'s ledger is {expected:?}", node.name()), || {
+            let balances = node.balances().into_iter();
+            expected == balances.map(|(name, balance)| (name, millionths(balance))).collect()
+        });
+        assert_eq!(node.json(["credits"])["communities"][0]["held"], 0.0);
+    }
+    let sorted = |nodes: &[Node]| {
+        let mut ids: Vec<_> = nodes.iter().flat_map(receipt_ids).collect();
+        ids.sort();
+        ids
+    };
+    let payers = sorted(&nodes[..2]);
+    assert_eq!(payers.len(), paid);
+    eventually("each payee has its receipts", || sorted(&nodes[2..]) == payers);
+    paid
+}
+
+#[test]
+fn through_kills_freezes_partitions_and_loss_each_job_ends_once_and_the_books_agree() {
+    let seed = std::env::var("PITCHIN_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let (lab, secret) = (Lab::new(), marker());
+    let nodes = cast(&lab);
+    let (submitters, workers) = nodes.split_at(2);
+    nodes.iter().for_each(|node| node.lose_packets(2));
+
+    let (mut faults, mut jobs, total) = (Faults::new(&nodes, seed), Vec::new(), length(80, 2000));
+    let mut last_submitted = Instant::now();
+    while jobs.len() < total {
+        let started = Instant::now();
+        faults.step();
+        let ready = submitters.iter().filter(|node| faults.is_awake(node) && has_room(node));
+        let ready: Vec<_> = ready.collect();
+        for submitter in ready.into_iter().cycle().take(length(4, 8).min(total - jobs.len())) {
+            jobs.push(submit(submitter, jobs.len(), &secret));
+            last_submitted = Instant::now();
+        }
+        assert!(last_submitted.elapsed() < PATIENCE, "no job ends");
+        // This paces the faults, and waits for nothing.
+        std::thread::sleep(STEP.saturating_sub(started.elapsed()));
+    }
+    let fault_count = faults.count;
+    faults.heal();
+
+    let mut retries = BTreeMap::new();
+    let results: Vec<_> =
+        jobs.iter().map(|job| (job.submitter, job.finish(&secret, &mut retries))).collect();
+    let paid = assert_books_agree(&nodes, &results);
+    let repeated = results.iter().filter(|(_, record)| record["attempts"] != 1).count();
+    let lost: u64 = nodes.iter().map(|node| node.packets_lost()).sum();
+    println!(
+        "seed {seed}: {total} jobs, {fault_count} faults, {lost} packets lost; {paid} jobs were \
+         paid for, {repeated} took further attempts, and these were retried: {retries:?}"
+    );
+    assert!(paid > 0 && lost > 0);
+
+    for submitter in submitters {
+        let own = jobs.iter().filter(|job| job.submitter.name() == submitter.name()).count();
+        let listed = submitter.json(["jobs"])["jobs"].as_array().unwrap().len();
+        assert_eq!(listed, own + retries.get(submitter.name()).unwrap_or(&0));
+        assert_eq!(submitter.path("results").read_dir().unwrap().count(), own);
+        // Its history rightly keeps the jobs' logs.
+        submitter.assert_nothing_remains(&marker());
+    }
+    workers.iter().for_each(|worker| worker.assert_nothing_remains(&secret));
+    for node in &nodes {
+        // A kill can tear a write to the books, but must lose nothing that was committed.
+        assert!(problems(node).iter().all(|problem| !problem.contains("job history")));
+        assert!(!node.log().contains("panicked"));
+    }
+}
