@@ -32,4 +32,24 @@ pub enum Bug {
     DropClaims,
     /// Leaves the last byte off each frame.
     TruncateFrames,
+    /// Lets every job leave the keyring.
+    IgnoreMine,
+    /// Adds each charge to its tally twice.
+    TallyTwice,
+    /// Sets a member's result aside without checking its bill.
+    TrustBills,
+    /// Leaves out a job's budgets.
+    IgnoreBudgets,
+    /// Works for a member without asking the books.
+    SkipVetting,
+    /// Leaves those who have left or are banned out of the balances.
+    ForgetLeavers,
+    /// Counts every payment that is signed.
+    CountEverything,
+    /// Sends what the books have signed before it is on disk.
+    SendBeforeSaving,
+    /// Never sends a payment again on the same connection.
+    PayOnlyOnce,
+    /// Takes nothing from a repair.
+    SkipRepairs,
 }

@@ -32,6 +32,22 @@ impl Dice {
         choices[self.index(choices.len())].clone()
     }
 
+    /// Takes up to `count` things out of `from`.
+    pub fn draw<T>(&mut self, from: &mut Vec<T>, count: usize) -> Vec<T> {
+        (0..count.min(from.len())).map(|_| from.swap_remove(self.index(from.len()))).collect()
+    }
+
+    pub fn bytes<const LENGTH: usize>(&mut self) -> [u8; LENGTH] {
+        let mut bytes = [0; LENGTH];
+        self.0.fill(&mut bytes[..]);
+        bytes
+    }
+
+    /// The time until the next of things that happen at random, so many times a second.
+    pub fn gap(&mut self, rate: f64) -> Option<Duration> {
+        Duration::try_from_secs_f64(-(1.0 - self.0.random::<f64>()).ln() / rate).ok()
+    }
+
     pub fn millis(&mut self, range: Range<u32>) -> Duration {
         Duration::from_millis(self.number(range).into())
     }

@@ -1,10 +1,19 @@
-//! Plays a range of seeds, or replays one with its trace.
+//! Plays a range of seeds, replays one with its trace, or plays and measures large communities.
 
+use std::alloc::System;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use cap::Cap;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
 use pitchin_simnet::{Bug, Run, Scenario, Tally};
+use protocol::community::MAX_MEMBERS;
+
+/// Counts the heap, so that a simulated node can be weighed.
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 /// Runs pitchin's state machines through simulated faults.
 #[derive(Parser)]
@@ -31,6 +40,28 @@ enum Command {
         /// Which
         seed: u64,
     },
+    /// Play many nodes in several communities, through faults and lies
+    Crowd {
+        /// How many
+        #[arg(default_value_t = 10_000)]
+        nodes: usize,
+        /// Among how many communities
+        #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
+        communities: u8,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
+    /// Measure one community of each size, idle and under load
+    Measure {
+        /// Its nodes
+        #[arg(default_values_t = [10, 100, 1000, 10_000])]
+        sizes: Vec<usize>,
+        /// The percentage of its cores that jobs ask for
+        #[arg(long, default_value_t = 80, value_parser = clap::value_parser!(u8).range(1..=90))]
+        load: u8,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
 }
 
 fn main() -> ExitCode {
@@ -38,6 +69,14 @@ fn main() -> ExitCode {
     let held = match command {
         Command::Run { count, from } => run((from..=u64::MAX).take(count), bug),
         Command::Replay { seed } => replay(seed, bug),
+        Command::Crowd { nodes, communities, seed } => {
+            check_size(nodes / usize::from(communities));
+            crowd(&Scenario::crowd(seed, nodes, communities.into()), bug)
+        }
+        Command::Measure { sizes, load, seed } => {
+            sizes.iter().copied().for_each(check_size);
+            measure(&sizes, f64::from(load) / 100.0, seed, bug)
+        }
     };
     match held {
         Ok(true) => ExitCode::SUCCESS,
@@ -89,4 +128,61 @@ fn replay(seed: u64, bug: Option<Bug>) -> io::Result<bool> {
     }
     out.flush()?;
     Ok(played.is_ok())
+}
+
+fn check_size(nodes: usize) {
+    let least = Scenario::LEAST_CROWD;
+    if !(least..=MAX_MEMBERS).contains(&nodes) {
+        let message = format!("a community here has {least} to {MAX_MEMBERS} nodes, not {nodes}");
+        Args::command().error(ErrorKind::ValueValidation, message).exit();
+    }
+}
+
+/// Returns whether every rule held.
+fn crowd(scenario: &Scenario, bug: Option<Bug>) -> io::Result<bool> {
+    let played = Run::of(scenario).planting(bug).play();
+    match &played {
+        Ok(tally) => writeln!(io::stdout(), "{tally}every rule held")?,
+        Err(violation) => writeln!(io::stdout(), "{violation}")?,
+    }
+    Ok(played.is_ok())
+}
+
+/// Prints a table in Markdown, and returns whether every rule held.
+fn measure(sizes: &[usize], load: f64, seed: u64, bug: Option<Bug>) -> io::Result<bool> {
+    let mut out = io::stdout();
+    writeln!(
+        out,
+        "| Nodes | Idle gossip | Idle, all | Loaded, all | Heap | Jobs | Median | 99% | Within 1 s |"
+    )?;
+    writeln!(out, "|---|---|---|---|---|---|---|---|---|")?;
+    for &nodes in sizes {
+        let measure = |load| {
+            let scenario = Scenario::steady(seed, nodes, load);
+            Run::of(&scenario).planting(bug).measure(|| HEAP.allocated())
+        };
+        let (idle, busy) = match measure(0.0).and_then(|idle| Ok((idle, measure(load)?))) {
+            Ok(both) => both,
+            Err(violation) => return writeln!(out, "{nodes} nodes: {violation}").map(|()| false),
+        };
+        let rates = [
+            idle.gossip_rate,
+            idle.gossip_rate + idle.direct_rate,
+            busy.gossip_rate + busy.direct_rate,
+        ];
+        let waits = [50, 99].map(|percent| match busy.wait(percent) {
+            Some(Duration::MAX) | None => "never".to_owned(),
+            Some(wait) => format!("{:.2} s", wait.as_secs_f64()),
+        });
+        writeln!(
+            out,
+            "| {nodes} | {} | {:.1} MB | {} | {} | {:.1}% |",
+            rates.map(|rate| format!("{:.1} kB/s", rate / 1e3)).join(" | "),
+            busy.heap_bytes as f64 / 1e6,
+            busy.waits.len(),
+            waits.join(" | "),
+            busy.share_within(Duration::from_secs(1)) * 100.0,
+        )?;
+    }
+    Ok(true)
 }

@@ -1,6 +1,6 @@
 //! The state machines keep every rule, and every rule can be seen to break.
 
-use pitchin_simnet::{Bug, Rule, Run, Scenario, Tally};
+use pitchin_simnet::{Bug, Climate, Rule, Run, Scenario, Tally};
 
 const SEEDS: u64 = 240;
 
@@ -17,8 +17,21 @@ fn every_rule_holds_through_every_kind_of_trouble() {
     }
     let faults = ["crashes", "freezes", "cuts", "removals", "repeated jobs"];
     let verdicts = ["succeeded", "cancelled", "exit", "no_computer", "worker_lost"];
-    for what in faults.into_iter().chain(verdicts) {
+    let trade = ["receipts", "verified", "over_budget", "evictions", "repairs", "agreed"];
+    let churn = ["newcomers", "departures", "bans"];
+    let lies = ["refused bills", "unpaid jobs", "contradictions", "overdrawn"];
+    for what in [&faults[..], &verdicts, &trade, &churn, &lies].concat() {
         assert!(total.of(what) > 0, "no seed reached {what:?}:\n{total}");
+    }
+}
+
+#[test]
+fn every_rule_holds_among_a_thousand_nodes() {
+    let tally = Run::of(&Scenario::crowd(0, 1000, 4)).play().unwrap_or_else(|violation| {
+        panic!("{violation}\nsee it with: cargo run -p pitchin-simnet -- crowd 1000")
+    });
+    for what in ["crashes", "receipts", "newcomers", "departures", "agreed"] {
+        assert!(tally.of(what) > 0, "the run never reached {what:?}:\n{tally}");
     }
 }
 
@@ -30,20 +43,25 @@ fn a_seed_always_gives_the_same_trace() {
         assert_eq!(traced, Run::of(&scenario).play(), "tracing changed the run");
         lines
     };
-    for seed in 0..5 {
+    for seed in [0, 1, 2, 4, 9, 10] {
         let first = trace(seed);
         assert!(first == trace(seed), "seed {seed} gave two traces");
-        assert!(first != trace(seed + 8), "two seeds gave one trace");
+        assert!(first != trace(seed + 12), "two seeds gave one trace");
     }
 }
 
+/// Whether `bug` breaks `rule` in some seed of `climate`, or else in one with no community.
+fn breaks(bug: Bug, rule: Rule, climate: Option<Climate>) -> bool {
+    let is_chosen = |it: &Scenario| climate.map_or(!it.has_communities(), |of| it.climate == of);
+    let mut scenarios = (0..4 * SEEDS).map(Scenario::new).filter(is_chosen);
+    scenarios.any(|it| Run::of(&it).planting(Some(bug)).play().is_err_and(|it| it.rule == rule))
+}
+
 macro_rules! planted {
-    ($($test:ident: $bug:ident breaks $rule:ident,)+) => {
+    ($($test:ident: $bug:ident breaks $rule:ident $(in $climate:ident)?,)+) => {
         $(#[test]
         fn $test() {
-            let play = |seed| Run::of(&Scenario::new(seed)).planting(Some(Bug::$bug)).play();
-            let mut violations = (0..SEEDS).filter_map(|seed| play(seed).err());
-            assert!(violations.any(|violation| violation.rule == Rule::$rule));
+            assert!(breaks(Bug::$bug, Rule::$rule, None $(.or(Some(Climate::$climate)))?));
         })+
     };
 }
@@ -63,4 +81,14 @@ planted! {
     a_stuck_job_is_caught: ForgetKept breaks AllJobsEnd,
     leftovers_are_caught: LeaveResults breaks NothingLeft,
     a_garbled_frame_is_caught: TruncateFrames breaks FramesDecode,
+    a_private_job_that_leaves_is_caught: IgnoreMine breaks MineStaysHome in Trade,
+    a_second_charge_is_caught: TallyTwice breaks ChargedOnce in Trade,
+    a_charge_past_the_quote_is_caught: TrustBills breaks WithinQuote in Liars,
+    overspending_is_caught: IgnoreBudgets breaks WithinBudget in Trade,
+    endless_unpaid_work_is_caught: SkipVetting breaks RiskIsBounded in Liars,
+    balances_that_do_not_add_up_are_caught: ForgetLeavers breaks ZeroSum in Churn,
+    minting_is_caught: CountEverything breaks WithinLine in Liars,
+    an_unsaved_tally_is_caught: SendBeforeSaving breaks TalliesStand in Trade,
+    a_lost_payment_is_caught: PayOnlyOnce breaks PaymentsArrive in Trade,
+    ledgers_that_differ_are_caught: SkipRepairs breaks LedgersAgree in Trade,
 }

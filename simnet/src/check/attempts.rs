@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use protocol::advert::Resources;
 use protocol::ids::{AttemptId, JobId};
 use protocol::job::{Ending, Outcome};
 use protocol::time::Instant;
@@ -20,7 +21,7 @@ const SILENT: Duration = Duration::from_secs(15);
 pub(super) struct History {
     /// Whether it has begun, and no crash has wiped that out.
     begun: bool,
-    worker: Option<NodeId>,
+    pub worker: Option<NodeId>,
     kept: bool,
     pub excused: bool,
     pub produced: Vec<Outcome>,
@@ -32,6 +33,9 @@ pub(super) struct History {
 impl Referee<'_> {
     pub fn offered(&mut self, attempt: AttemptId, now: Instant) {
         self.attempts.entry(attempt).or_insert(History { quiet_since: now, ..History::default() });
+        if self.scenario.allows_silence() {
+            self.watched[self.scenario.plan(attempt.job).submitter].insert(attempt);
+        }
     }
 
     pub fn heard(&mut self, attempt: AttemptId, now: Instant) {
@@ -41,13 +45,12 @@ impl Referee<'_> {
 
     /// The submitter `node` is about to look at its clock.
     pub fn ticked(&mut self, node: NodeId, now: Instant) {
-        let scenario = self.scenario;
-        for (attempt, history) in &mut self.attempts {
+        self.watched[node].retain(|attempt| {
+            let history = self.attempts.entry(*attempt).or_default();
             let patience = if history.answered { SILENT } else { UNANSWERED };
-            history.excused |= scenario.allows_silence()
-                && scenario.plan(attempt.job).submitter == node
-                && now - history.quiet_since > patience;
-        }
+            history.excused |= now - history.quiet_since > patience;
+            !history.excused
+        });
     }
 
     pub fn began(&mut self, node: NodeId, attempt: AttemptId, gpus: &[u32]) -> Checked {
@@ -74,6 +77,13 @@ impl Referee<'_> {
         self.running[node].remove(&attempt);
     }
 
+    /// A member's result is in its submitter's home, where it may wait for another to check it.
+    pub fn set_aside(&mut self, attempt: AttemptId) {
+        if self.scenario.plan(attempt.job).spending.deterministic {
+            self.excuse(attempt);
+        }
+    }
+
     pub fn produced(&mut self, attempt: AttemptId, outcome: &Outcome) {
         let history = self.attempts.entry(attempt).or_default();
         history.excused |= matches!(outcome.ending, Ending::Fault(_));
@@ -84,8 +94,8 @@ impl Referee<'_> {
         self.attempts.entry(attempt).or_default().kept = true;
     }
 
-    /// The worker's disk failed to give the result back.
-    pub fn unreadable(&mut self, attempt: AttemptId) {
+    /// The worker could not give the result back, billed unfairly, or needed its cores back.
+    pub fn excuse(&mut self, attempt: AttemptId) {
         self.attempts.entry(attempt).or_default().excused = true;
     }
 
@@ -107,10 +117,8 @@ impl Referee<'_> {
                 (history.begun, history.excused) = (false, true);
             }
         }
-        for (attempt, history) in &mut self.attempts {
-            if self.scenario.plan(attempt.job).submitter == node {
-                history.quiet_since = Instant::START;
-            }
+        for attempt in &self.watched[node] {
+            self.attempts.entry(*attempt).or_default().quiet_since = Instant::START;
         }
     }
 
@@ -121,6 +129,9 @@ impl Referee<'_> {
     }
 
     fn excuse_strangers(&mut self) {
+        if self.removed.is_empty() {
+            return;
+        }
         let mut attempts = std::mem::take(&mut self.attempts);
         for (attempt, history) in &mut attempts {
             history.excused |= history.worker.is_some_and(|it| !self.may_use(attempt.job, it));
@@ -152,8 +163,18 @@ impl Referee<'_> {
             format_args!("{attempt} was given the GPUs {gpus:?} beside {running:?}"),
         )?;
         running.insert(attempt, (needs, gpus.to_vec()));
-        let used = running.values().map(|(needs, _)| *needs).sum();
-        Rule::Capacity
-            .demand(fits(used, capacity), format_args!("node {node} runs {used:?} of {capacity:?}"))
+        // Own jobs are admitted as if no member's job were there, and those then make way.
+        let scenario = self.scenario;
+        let is_own =
+            |id: &AttemptId| scenario.are_one_account(scenario.plan(id.job).submitter, node);
+        let sum = |own| -> Resources {
+            running.iter().filter(|(id, _)| is_own(id) == own).map(|(_, (needs, _))| *needs).sum()
+        };
+        let (own, lent, lends) = (sum(true), sum(false), scenario.computers[node].lends);
+        Rule::Capacity.demand(
+            fits(own, capacity)
+                && (is_own(&attempt) || fits(own + lent, capacity) && Some(lent.cpus) <= lends),
+            format_args!("node {node} runs {own:?} and lends {lent:?} of {capacity:?}"),
+        )
     }
 }

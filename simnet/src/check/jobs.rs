@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use protocol::ids::JobId;
+use protocol::ids::{AttemptId, JobId};
 use protocol::job::{Ending, ErrorCode, Status};
 use protocol::submitter::{Job, Verdict};
 
 use super::{Checked, Referee, Rule, fits};
 use crate::model::NodeId;
 use crate::model::disk::Stored;
+use crate::scenario::Lie;
 
 /// How many attempts must be lost before a job fails for it.
 const ATTEMPTS: usize = 3;
@@ -48,6 +49,9 @@ impl Referee<'_> {
                 history.verdict = Some(verdict.clone());
                 let error = verdict.error.as_ref().map(|(code, _)| code.as_str());
                 self.tally.count(error.unwrap_or(verdict.status.as_str()));
+                if verdict.verified {
+                    self.tally.count("verified");
+                }
                 self.check_result(job.id, verdict, stored)?;
                 self.check_cause(job, verdict)
             }
@@ -89,6 +93,10 @@ impl Referee<'_> {
         };
         let attempt = source.attempt;
         Rule::TrueResult.demand(
+            !verdict.verified || !self.is_made_up(attempt),
+            format_args!("the result of {attempt} is made up, and is called verified"),
+        )?;
+        Rule::TrueResult.demand(
             self.attempts_of(job).any(|(id, it)| *id == attempt && it.produced.contains(outcome))
                 && succeeded == (outcome.ending == Ending::Exited(0)),
             format_args!("{job} ended with {verdict:?}, which {attempt} did not produce"),
@@ -99,18 +107,30 @@ impl Referee<'_> {
         )
     }
 
+    fn is_made_up(&self, attempt: AttemptId) -> bool {
+        let submitter = self.scenario.plan(attempt.job).submitter;
+        self.attempts.get(&attempt).and_then(|it| it.worker).is_some_and(|worker| {
+            self.scenario.account_of(worker).lie == Some(Lie::WrongResults)
+                && !self.scenario.are_one_account(submitter, worker)
+        })
+    }
+
     fn check_cause(&self, job: &Job, verdict: &Verdict) -> Checked {
         let plan = self.scenario.plan(job.id);
+        let own = self.scenario.account_of(plan.submitter).computers.iter().copied();
+        let fits_at_home = own
+            .filter(|node| plan.on.is_none_or(|on| on == *node) && self.may_use(job.id, *node))
+            .any(|node| fits(plan.needs, self.capacity(node)));
         let fair = match verdict.error {
             Some((ErrorCode::WorkerLost, _)) => {
                 self.attempts_of(job.id).filter(|(_, it)| it.excused).count() >= ATTEMPTS
             }
             Some((ErrorCode::NoComputer, _)) => {
-                let mut able = (0..self.running.len())
-                    .filter(|node| plan.on.is_none_or(|on| on == *node))
-                    .filter(|node| self.may_use(job.id, *node))
-                    .filter(|node| fits(plan.needs, self.capacity(*node)));
-                able.next().is_none() || plan.queue_timeout.is_some_and(|t| job.timings.queued >= t)
+                !fits_at_home || plan.queue_timeout.is_some_and(|t| job.timings.queued >= t)
+            }
+            Some((ErrorCode::OverBudget, _)) => !fits_at_home,
+            Some((ErrorCode::Mismatch, _)) => {
+                self.attempts_of(job.id).any(|(attempt, _)| self.is_made_up(*attempt))
             }
             Some(_) => verdict.outcome().is_some(),
             None if verdict.status == Status::Cancelled => self.jobs[&job.id].cancelled,

@@ -4,6 +4,7 @@
 //! constants, so that a mistake in `protocol` cannot also be its excuse.
 
 mod attempts;
+mod credits;
 mod jobs;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use std::time::Duration;
 use protocol::advert::Resources;
 use protocol::ids::{AttemptId, JobId};
 
+pub(crate) use self::credits::View;
 use crate::model::NodeId;
 use crate::scenario::Scenario;
 
@@ -47,6 +49,26 @@ pub enum Rule {
     NothingLeft,
     /// Every frame is read as it was written.
     FramesDecode,
+    /// No member hears of a job that may not leave its keyring.
+    MineStaysHome,
+    /// A result has one receipt, and a tally holds no more than its receipts.
+    ChargedOnce,
+    /// No charge passes its quote.
+    WithinQuote,
+    /// No job, batch, assistant or computer spends more than it may.
+    WithinBudget,
+    /// An account that never pays gets no more than its line from any worker.
+    RiskIsBounded,
+    /// Every node's balances sum to zero.
+    ZeroSum,
+    /// No node counts a payment past its payer's line.
+    WithinLine,
+    /// An honest computer's tally is on disk before it is sent, and that computer is never frozen.
+    TalliesStand,
+    /// After healing, each payment between honest members is acknowledged.
+    PaymentsArrive,
+    /// Then honest members hold the same entries, and the same balances unless one is overdrawn.
+    LedgersAgree,
 }
 
 /// A broken promise.
@@ -102,8 +124,11 @@ pub(crate) struct Referee<'a> {
     scenario: &'a Scenario,
     jobs: BTreeMap<JobId, jobs::History>,
     attempts: BTreeMap<AttemptId, attempts::History>,
+    /// Each submitter's attempts that silence could yet excuse.
+    watched: Vec<BTreeSet<AttemptId>>,
     /// What each node's sandboxes hold.
     running: Vec<BTreeMap<AttemptId, (Resources, Vec<u32>)>>,
+    accounts: credits::Accounts,
     /// The nodes that have left the keyring.
     removed: BTreeSet<NodeId>,
     pub tally: Tally,
@@ -119,6 +144,8 @@ impl<'a> Referee<'a> {
             jobs: BTreeMap::new(),
             attempts: BTreeMap::new(),
             running: vec![BTreeMap::new(); scenario.computers.len()],
+            watched: vec![BTreeSet::new(); scenario.computers.len()],
+            accounts: credits::Accounts::default(),
             removed: BTreeSet::new(),
             tally: Tally::default(),
         }

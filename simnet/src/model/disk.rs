@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use protocol::advert::Profile;
+use protocol::books::Record;
 use protocol::ids::{AttemptId, ComputerId, JobId};
 use protocol::job::Outcome;
 use protocol::submitter::Job;
@@ -17,6 +18,7 @@ pub enum Write {
     Outputs(AttemptId, Box<Outcome>),
     Result(Key, Box<Outcome>),
     Erase(Key),
+    Books(Vec<Record>),
 }
 
 /// What survives a crash.
@@ -27,6 +29,7 @@ pub struct Stored {
     pub outputs: BTreeMap<AttemptId, Box<Outcome>>,
     pub results: BTreeMap<Key, Box<Outcome>>,
     pub gone: Vec<Key>,
+    pub books: Vec<Record>,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +59,7 @@ impl Disk {
             Write::Profile(id, profile) => drop(stored.profiles.insert(id, *profile)),
             Write::Outputs(attempt, outcome) => drop(stored.outputs.insert(attempt, outcome)),
             Write::Result(key, outcome) => drop(stored.results.insert(key, outcome)),
+            Write::Books(records) => stored.books.extend(records),
             Write::Erase(key) => {
                 stored.results.remove(&key);
                 stored.gone.push(key);

@@ -1,6 +1,6 @@
 //! Links between pairs of nodes, and what they do to a frame.
 //!
-//! Only the pairs that were given have a link. A frame never outlives its connection, but within
+//! Only the pairs that are connected or cut take any room. A frame never outlives its connection, but within
 //! one it may be lost, repeated or overtaken, which is more than TCP would do to it.
 
 use std::collections::BTreeMap;
@@ -33,31 +33,32 @@ struct Lane {
 
 #[derive(Debug)]
 pub struct Network {
-    lanes: BTreeMap<(NodeId, NodeId), Lane>,
+    /// Those that lead from each node.
+    lanes: Vec<BTreeMap<NodeId, Lane>>,
     connections: Connection,
     latency: Duration,
     pub noise: Noise,
 }
 
 impl Network {
-    pub fn new(links: &[(NodeId, NodeId)], latency: Duration) -> Self {
-        let lanes = links.iter().flat_map(|&(a, b)| [(a, b), (b, a)]);
-        let lanes = lanes.map(|lane| (lane, Lane::default())).collect();
+    pub fn new(nodes: usize, latency: Duration) -> Self {
+        let lanes = (0..nodes).map(|_| BTreeMap::new()).collect();
         Self { lanes, connections: 0, latency, noise: Noise::default() }
     }
 
-    /// The nodes to which `node` has a link.
+    /// The nodes to which `node` is connected.
     pub fn peers(&self, node: NodeId) -> Vec<NodeId> {
-        self.lanes.range((node, 0)..(node + 1, 0)).map(|((_, peer), _)| *peer).collect()
+        let open = self.lanes[node].iter().filter(|(_, lane)| lane.connection.is_some());
+        open.map(|(peer, _)| *peer).collect()
     }
 
     pub fn connection(&self, a: NodeId, b: NodeId) -> Option<Connection> {
-        self.lanes.get(&(a, b))?.connection
+        self.lanes[a].get(&b)?.connection
     }
 
     /// Whether neither direction is cut.
     pub fn is_clear(&self, a: NodeId, b: NodeId) -> bool {
-        [(a, b), (b, a)].iter().all(|lane| self.lanes.get(lane).is_some_and(|lane| lane.cuts == 0))
+        [(a, b), (b, a)].iter().all(|(a, b)| self.lanes[*a].get(b).is_none_or(|it| it.cuts == 0))
     }
 
     pub fn open(&mut self, a: NodeId, b: NodeId) -> Connection {
@@ -73,21 +74,12 @@ impl Network {
         connection
     }
 
-    pub fn is_linked(&self, a: NodeId, b: NodeId) -> bool {
-        self.lanes.contains_key(&(a, b))
-    }
-
-    pub fn unlink(&mut self, a: NodeId, b: NodeId) {
-        self.lanes.remove(&(a, b));
-        self.lanes.remove(&(b, a));
-    }
-
     pub fn cut(&mut self, from: NodeId, to: NodeId) {
-        self.lanes.entry((from, to)).and_modify(|lane| lane.cuts += 1);
+        self.lanes[from].entry(to).or_default().cuts += 1;
     }
 
     pub fn mend(&mut self, from: NodeId, to: NodeId) {
-        self.lanes.entry((from, to)).and_modify(|lane| lane.cuts -= 1);
+        self.lanes[from].entry(to).or_default().cuts -= 1;
     }
 
     /// How long each copy of a frame takes to arrive. There may be none.
@@ -96,7 +88,7 @@ impl Network {
             return vec![Duration::ZERO];
         }
         let open = |lane: &Lane| lane.connection.is_some() && lane.cuts == 0;
-        if !self.lanes.get(&(from, to)).is_some_and(open) || dice.chance(self.noise.lost) {
+        if !self.lanes[from].get(&to).is_some_and(open) || dice.chance(self.noise.lost) {
             return Vec::new();
         }
         let copies = 1 + usize::from(dice.chance(self.noise.repeated));
@@ -105,8 +97,8 @@ impl Network {
     }
 
     fn set_connection(&mut self, a: NodeId, b: NodeId, connection: Option<Connection>) {
-        for lane in [(a, b), (b, a)] {
-            self.lanes.entry(lane).and_modify(|lane| lane.connection = connection);
+        for (from, to) in [(a, b), (b, a)] {
+            self.lanes[from].entry(to).or_default().connection = connection;
         }
     }
 }

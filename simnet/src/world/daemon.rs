@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use protocol::codec::Message;
 use protocol::ids::ComputerId;
+use protocol::lending::{Rules, Signals};
 use protocol::submitter::{self, Collection};
 use protocol::time::Instant;
 use protocol::wire::{ToSubmitter, ToWorker};
@@ -14,6 +15,7 @@ use super::node::{Input, Process};
 use super::{Happening, World};
 use crate::bug::Bug;
 use crate::check::{Checked, Rule, Violation};
+use crate::meter::Traffic;
 use crate::model::NodeId;
 use crate::model::disk::Write;
 use crate::model::network::{Connection, read_frame};
@@ -30,7 +32,20 @@ pub(super) struct Daemon<'w, 'a> {
 
 impl Daemon<'_, '_> {
     pub fn start(&mut self) -> Checked {
+        self.review()?;
         self.learn_members()?;
+        let computer = &self.world.scenario.computers[self.node];
+        let rules = Rules {
+            enabled: computer.lends.is_some(),
+            cpus: computer.lends,
+            memory: Some(computer.profile.capacity.memory),
+            disk: Some(computer.profile.capacity.disk),
+            on_battery: true,
+            soft_limits: true,
+            host_image: true,
+            ..Rules::default()
+        };
+        self.tell_worker(worker::Event::Lending(Box::new(rules), Signals::default()))?;
         self.later(self.process.clock.second(), Input::Tick);
         self.opened(self.node, 0)
     }
@@ -41,18 +56,43 @@ impl Daemon<'_, '_> {
                 self.later(self.process.clock.second(), Input::Tick);
                 self.world.referee.ticked(self.node, self.now);
                 self.tell_worker(worker::Event::Tick)?;
-                self.tell_submitter(submitter::Event::Tick)
+                self.tell_submitter(submitter::Event::Tick)?;
+                self.keep_up()
             }
             Input::Members => self.learn_members(),
             Input::Opened(peer, connection) => self.opened(peer, connection),
             Input::Closed(peer, connection) if self.uses(peer, connection) => {
                 self.process.connections.remove(&peer);
+                self.unlink(peer);
                 self.tell_submitter(submitter::Event::Disconnected(self.id(peer)))
             }
             Input::Frame(peer, connection, bytes) if self.uses(peer, connection) => {
-                self.receive(self.id(peer), &bytes)
+                self.receive(peer, &bytes)
             }
-            Input::Closed(..) | Input::Frame(..) => Ok(()),
+            Input::Gossip(peer, connection, id, talk) if self.uses(peer, connection) => {
+                self.hear_gossip(peer, id, talk)
+            }
+            Input::Closed(..) | Input::Frame(..) | Input::Gossip(..) => Ok(()),
+            Input::Advert(advert) => {
+                self.tell_submitter(submitter::Event::Advert(self.id(self.node), advert))
+            }
+            Input::Greeting(peer, greeting) => self.greeted(peer, greeting),
+            Input::Stream(peer, stream) => {
+                self.hear_stream(peer, *stream);
+                Ok(())
+            }
+            Input::HangUp(peer) => {
+                self.world.hang_up(self.node, peer);
+                Ok(())
+            }
+            Input::Leave { community } => {
+                self.leave(community);
+                Ok(())
+            }
+            Input::Ban { account, community } => {
+                self.ban(community, account);
+                Ok(())
+            }
             Input::Synced => self.synced(),
             Input::Submit(job) => self.submit(job),
             Input::Cancel(job) => {
@@ -60,6 +100,9 @@ impl Daemon<'_, '_> {
                 self.tell_submitter(submitter::Event::Cancel(job))
             }
             Input::Collect(worker, attempt) => self.collect(worker, attempt),
+            Input::Delivered(attempt) => {
+                self.tell_submitter(submitter::Event::Collected(attempt, Collection::Saved))
+            }
             Input::Fetch(key) => self.fetch(key),
             Input::Exit(key, ending) => self.exit(key, ending),
             Input::Killed(key) => {
@@ -86,14 +129,21 @@ impl Daemon<'_, '_> {
         !self.world.is_healed() && self.world.dice.chance(self.world.scenario.unreliability)
     }
 
+    /// Without a connection the message is dropped, and a member's computer is called.
     pub fn send(&mut self, to: ComputerId, message: &impl Message) {
+        let to = self.world.directory[&to];
+        self.want(to);
+        self.send_if_linked(to, message);
+    }
+
+    pub fn send_if_linked(&mut self, to: NodeId, message: &impl Message) {
         let (world, from) = (&mut *self.world, self.node);
-        let to = world.directory[&to];
         let Some(&connection) = self.process.connections.get(&to) else { return };
         let mut bytes = message.to_frame().to_bytes();
         if world.bug == Some(Bug::TruncateFrames) {
             bytes.pop();
         }
+        world.meter.sent(world.agenda.now(), [from, to], Traffic::Direct, bytes.len());
         for delay in world.network.carry(&mut world.dice, from, to) {
             world.post(delay, to, Input::Frame(from, connection, bytes.clone()));
         }
@@ -123,8 +173,7 @@ impl Daemon<'_, '_> {
     }
 
     fn learn_members(&mut self) -> Checked {
-        let mut members = self.world.network.peers(self.node);
-        members.push(self.node);
+        let members: Vec<_> = self.world.siblings(self.node).chain([self.node]).collect();
         self.process.connections.retain(|peer, _| members.contains(peer));
         let names = members.into_iter().map(|node| (self.id(node), format!("n{node}")));
         let names: BTreeMap<_, _> = names.collect();
@@ -136,16 +185,22 @@ impl Daemon<'_, '_> {
         self.process.connections.get(&peer) == Some(&connection)
     }
 
-    fn opened(&mut self, peer: NodeId, connection: Connection) -> Checked {
+    pub fn opened(&mut self, peer: NodeId, connection: Connection) -> Checked {
         self.process.connections.insert(peer, connection);
         self.tell_submitter(submitter::Event::Connected(self.id(peer)))?;
+        self.start_afresh(peer);
         self.tell_worker(worker::Event::Connected(self.id(peer)))
     }
 
-    fn receive(&mut self, from: ComputerId, bytes: &[u8]) -> Checked {
+    fn receive(&mut self, peer: NodeId, bytes: &[u8]) -> Checked {
         self.world.referee.tally.count("frames");
         let unreadable = || Rule::FramesDecode.broken(format_args!("{bytes:02x?}"));
         let frame = read_frame(bytes).ok_or_else(unreadable)?;
+        if self.hear_member(peer, &frame)? {
+            return Ok(());
+        }
+        self.want(peer);
+        let from = self.id(peer);
         if let Ok(Some(message)) = ToWorker::from_frame(&frame) {
             return self.hear_submitter(from, message);
         }
@@ -168,8 +223,10 @@ impl Daemon<'_, '_> {
                 self.world.referee.shown(job.id);
                 self.tell_submitter(submitter::Event::Saved(job.id, job.revision))
             }
-            Some(Write::Outputs(attempt, _)) => {
-                self.tell_submitter(submitter::Event::Collected(attempt, Collection::Saved))
+            Some(Write::Outputs(attempt, outcome)) => self.collected(attempt, &outcome),
+            Some(Write::Books(_)) => {
+                self.process.member.note_landed();
+                Ok(())
             }
             Some(Write::Result(..)) if self.has(Bug::ForgetKept) => Ok(()),
             Some(Write::Result(key, _)) => self.tell_worker(worker::Event::Kept(key)),
@@ -186,7 +243,13 @@ impl World<'_> {
         let write = disk.land();
         match &write {
             Some(Write::Job(job)) => self.referee.stored(job, &disk.stored)?,
-            Some(Write::Result(key, _)) => self.referee.kept(key.attempt),
+            Some(Write::Result(key, outcome)) => {
+                self.referee.kept(key.attempt);
+                if let Some(bill) = outcome.bill.as_ref().and_then(|bill| bill.peek()) {
+                    self.referee.billed(node, self.directory[&key.submitter], &bill)?;
+                }
+            }
+            Some(Write::Books(records)) => self.audit(node, records)?,
             _ => {}
         }
         Ok(write)

@@ -1,11 +1,13 @@
 //! Crashes, freezes, partitions, dropped connections and removals, and the ways back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use protocol::books::Books;
 use protocol::submitter::{Job, Submitter};
 use protocol::worker::Worker;
 
+use super::community::Member;
 use super::node::{Input, Process};
 use super::{Happening, SECOND, World};
 use crate::bug::Bug;
@@ -35,6 +37,12 @@ impl World<'_> {
             }
             Fault::HangUp(a, b) => self.hang_up(a, b),
             Fault::Remove(node) => self.remove(node),
+            Fault::Leave { node, community } => {
+                return self.happen(Happening::Person(node, Input::Leave { community }));
+            }
+            Fault::Ban { node, account, community } => {
+                return self.happen(Happening::Person(node, Input::Ban { account, community }));
+            }
         }
         Ok(())
     }
@@ -49,13 +57,14 @@ impl World<'_> {
                 return backlog.into_iter().try_for_each(|input| self.deliver(node, input));
             }
             Fault::Cut { from, to, .. } => self.network.mend(from, to),
-            Fault::HangUp(..) | Fault::Remove(_) => {}
+            Fault::HangUp(..) | Fault::Remove(_) | Fault::Leave { .. } | Fault::Ban { .. } => {}
         }
         Ok(())
     }
 
+    /// Connects two siblings. Members call each other when they see fit.
     pub(super) fn dial(&mut self, a: NodeId, b: NodeId) {
-        if !self.network.is_linked(a, b) {
+        if !self.siblings(a).any(|sibling| sibling == b) {
             return;
         }
         let awake = [a, b].iter().all(|node| self.nodes[*node].awake().is_some());
@@ -68,7 +77,7 @@ impl World<'_> {
     }
 
     /// Each end learns of it in its own time, perhaps after the next connection has opened.
-    fn hang_up(&mut self, a: NodeId, b: NodeId) {
+    pub(super) fn hang_up(&mut self, a: NodeId, b: NodeId) {
         let Some(connection) = self.network.close(a, b) else { return };
         for (node, peer) in [(a, b), (b, a)] {
             let delay = self.dice.millis(0..5000);
@@ -79,10 +88,11 @@ impl World<'_> {
 
     fn remove(&mut self, node: NodeId) {
         self.referee.removed(node);
-        for peer in self.network.peers(node) {
-            self.network.unlink(node, peer);
+        for peer in self.siblings(node).collect::<Vec<_>>() {
+            self.network.close(node, peer);
             self.post(Duration::ZERO, peer, Input::Members);
         }
+        self.removed.insert(node);
         self.post(Duration::ZERO, node, Input::Members);
     }
 
@@ -113,12 +123,15 @@ impl World<'_> {
         let profiles = stored.profiles.clone().into_iter().collect();
         let results = stored.results.clone().into_iter().collect();
         let gone = stored.gone.iter().copied().collect();
+        let books = Books::restore(self.nodes[node].signer.clone(), stored.books.iter().cloned());
         self.nodes[node].process = Some(Process {
             clock: Clock::start(self.agenda.now(), computer.clock_rate),
             submitter: Submitter::new(self.nodes[node].id, jobs, profiles),
             worker: Worker::new(computer.profile.clone(), results, gone),
             connections: BTreeMap::new(),
-            collecting: BTreeSet::new(),
+            member: Member::new(books, self.agenda.now()),
+            collecting: BTreeMap::new(),
+            hired: BTreeMap::new(),
             folders: BTreeMap::new(),
         });
         self.drive(node, |daemon| daemon.start())

@@ -1,22 +1,25 @@
 //! The event loop, which owns every node and all that lies between them.
 
+mod community;
 mod daemon;
 mod faults;
 mod node;
 mod submitting;
 mod working;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use protocol::ids::ComputerId;
+use protocol::ids::{AccountId, ComputerId};
 
+use self::community::Founded;
 use self::daemon::Daemon;
 use self::node::{Input, Node};
 use crate::bug::Bug;
 use crate::check::{Checked, Referee, Rule, Tally, Violation};
 use crate::dice::Dice;
+use crate::meter::{Figures, Meter};
 use crate::model::NodeId;
 use crate::model::agenda::Agenda;
 use crate::model::network::Network;
@@ -49,14 +52,25 @@ impl<'a> Run<'a> {
 
     /// Plays until everything is over, or a rule is broken.
     pub fn play(self) -> Result<Tally, Violation> {
+        Ok(self.play_out()?.referee.tally)
+    }
+
+    /// The same, for its figures. `heap_bytes` tells how much this program has allocated.
+    pub fn measure(self, heap_bytes: impl Fn() -> usize) -> Result<Figures, Violation> {
+        let mut world = self.play_out()?;
+        let before = heap_bytes();
+        world.nodes[0].process = None;
+        Ok(world.meter.figures(before.saturating_sub(heap_bytes())))
+    }
+
+    fn play_out(self) -> Result<World<'a>, Violation> {
         let mut world = World::new(self);
-        while let Some(happening) = world.agenda.advance() {
+        while !world.settled
+            && let Some(happening) = world.agenda.advance()
+        {
             world.happen(happening)?;
-            if world.settled {
-                break;
-            }
         }
-        Ok(world.referee.tally)
+        Ok(world)
     }
 }
 
@@ -69,6 +83,7 @@ enum Happening {
     Fault(Fault),
     Mend(Fault),
     Dial(NodeId, NodeId),
+    Acquaint,
     Inspection,
 }
 
@@ -81,26 +96,40 @@ struct World<'a> {
     network: Network,
     nodes: Vec<Node>,
     directory: BTreeMap<ComputerId, NodeId>,
+    /// Each account's place in the scenario.
+    accounts: BTreeMap<AccountId, usize>,
+    communities: Vec<Founded>,
+    /// The nodes that have left their keyring.
+    removed: BTreeSet<NodeId>,
     referee: Referee<'a>,
+    meter: Meter<'a>,
     settled: bool,
 }
 
 impl<'a> World<'a> {
     fn new(Run { scenario, bug, trace }: Run<'a>) -> Self {
-        let nodes: Vec<_> = (0..scenario.computers.len()).map(Node::new).collect();
+        let nodes = Node::all(scenario);
+        let accounts = nodes.iter().zip(&scenario.computers);
         let mut world = Self {
             scenario,
             bug,
             trace,
             dice: scenario.dice.clone(),
             agenda: Agenda::new(),
-            network: Network::new(&scenario.links, scenario.latency),
+            network: Network::new(nodes.len(), scenario.latency),
             directory: nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect(),
+            accounts: accounts
+                .map(|(node, it)| (node.signer.party().account, it.account))
+                .collect(),
             nodes,
+            communities: Vec::new(),
+            removed: BTreeSet::new(),
+            meter: Meter::new(scenario),
             referee: Referee::new(scenario),
             settled: false,
         };
         world.network.noise = scenario.noise;
+        world.found_communities();
         world.fill_agenda();
         world
     }
@@ -111,8 +140,13 @@ impl<'a> World<'a> {
             let lasts = self.dice.within(SECOND);
             agenda.after(lasts, Happening::Mend(Fault::Crash { node, lasts }));
         }
-        for &(a, b) in &self.scenario.links {
-            agenda.after(SECOND, Happening::Dial(a, b));
+        for own in self.scenario.accounts.iter().map(|account| &account.computers) {
+            for (place, &a) in own.iter().enumerate() {
+                own[..place].iter().for_each(|&b| agenda.after(SECOND, Happening::Dial(b, a)));
+            }
+        }
+        if let Some(moment) = self.scenario.acquainted {
+            agenda.after(moment, Happening::Acquaint);
         }
         for (index, plan) in self.scenario.jobs.iter().enumerate() {
             let (node, job) = (plan.submitter, Scenario::job_id(index));
@@ -140,6 +174,7 @@ impl<'a> World<'a> {
             Happening::Fault(fault) => return self.inject(fault),
             Happening::Mend(fault) => return self.mend(fault),
             Happening::Dial(a, b) => self.dial(a, b),
+            Happening::Acquaint => return self.acquaint(),
             Happening::Inspection => return self.inspect(),
         }
         Ok(())
@@ -157,7 +192,8 @@ impl<'a> World<'a> {
     fn drive(&mut self, node: NodeId, act: impl FnOnce(&mut Daemon<'_, 'a>) -> Checked) -> Checked {
         let Some(mut process) = self.nodes[node].process.take() else { return Ok(()) };
         let now = process.clock.read(self.agenda.now());
-        let checked = act(&mut Daemon { world: self, node, process: &mut process, now });
+        let mut daemon = Daemon { world: self, node, process: &mut process, now };
+        let checked = act(&mut daemon).and_then(|()| daemon.catch_up());
         self.nodes[node].process = Some(process);
         checked
     }
@@ -165,6 +201,12 @@ impl<'a> World<'a> {
     /// Hands `input` to the present process of `node` after `delay`.
     fn post(&mut self, delay: Duration, node: NodeId, input: Input) {
         self.agenda.after(delay, Happening::Input(node, self.nodes[node].life, input));
+    }
+
+    /// The other computers of the keyring of `node`.
+    fn siblings(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        let own = self.scenario.account_of(node).computers.iter().copied();
+        own.filter(move |it| *it != node && [it, &node].iter().all(|it| !self.removed.contains(it)))
     }
 
     fn is_healed(&self) -> bool {
@@ -181,6 +223,11 @@ impl<'a> World<'a> {
         self.network.noise = Default::default();
         let ended = self.referee.check_all_ended();
         let checked = ended.and_then(|()| (0..self.nodes.len()).try_for_each(|n| self.is_idle(n)));
+        let checked = checked.and_then(|()| self.check_agreement()).map(|overdrawn| {
+            for place in 0..self.communities.len() {
+                self.referee.tally.count(if place < overdrawn { "overdrawn" } else { "agreed" });
+            }
+        });
         self.settled = checked.is_ok();
         if now < self.scenario.heals + Referee::TIME_TO_SETTLE { Ok(()) } else { checked }
     }
@@ -191,11 +238,23 @@ impl<'a> World<'a> {
         };
         let jobs = process.submitter.jobs().len();
         Rule::AllJobsEnd.demand(jobs == 0, format_args!("node {node} has {jobs} unfinished"))?;
-        let held = process.worker.attempts_held() + process.folders.len();
-        let held = held + disk.stored.results.len() + disk.unsynced();
-        Rule::NothingLeft.demand(held == 0, format_args!("node {node} still holds attempts"))?;
+        let held: BTreeSet<_> = process.folders.keys().chain(disk.stored.results.keys()).collect();
+        // What was done for one that has left the community waits for longer than any run.
+        let is_stranded = |submitter| {
+            // An extra's own books do not hear of that.
+            let has_lost = |it: &Founded| it.common.iter().any(|it| it.has_lost(submitter));
+            !self.scenario.are_one_account(node, self.directory[&submitter])
+                && (!process.shares_with(submitter) || self.communities.iter().any(has_lost))
+        };
+        Rule::NothingLeft.demand(
+            held.iter().all(|key| is_stranded(key.submitter))
+                && process.worker.attempts_held() <= held.len()
+                && disk.unsynced() == 0,
+            format_args!("node {node} still holds {held:?}"),
+        )?;
         let now = process.clock.read(self.agenda.now());
-        process.submitter.fleet().iter().try_for_each(|(id, computer)| {
+        let mut own = process.submitter.fleet().iter().filter(|(_, it)| it.lender.is_none());
+        own.try_for_each(|(id, computer)| {
             let (worker, free) = (self.directory[id], computer.free(now));
             let claim = computer.advert(now).and_then(|advert| advert.claimed_by);
             Rule::NothingLeft.demand(

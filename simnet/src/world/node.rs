@@ -1,16 +1,21 @@
 //! One computer, and the process that runs on it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use protocol::ids::{AttemptId, ComputerId, JobId};
+use protocol::advert::Advert;
+use protocol::community::Signer;
+use protocol::deal::Deal;
+use protocol::ids::{AttemptId, CommunityId, ComputerId, JobId};
 use protocol::job::{Ending, Limits};
-use protocol::signed::SecretKey;
 use protocol::submitter::Submitter;
 use protocol::worker::{Key, Worker};
 
+use super::community::{Greeting, Member, Stream};
 use crate::model::NodeId;
 use crate::model::clock::Clock;
 use crate::model::disk::Disk;
+use crate::model::mesh::Talk;
 use crate::model::network::Connection;
 
 /// Something that reaches a running process.
@@ -22,12 +27,28 @@ pub enum Input {
     Opened(NodeId, Connection),
     Closed(NodeId, Connection),
     Frame(NodeId, Connection, Vec<u8>),
+    /// Its own, which needs no signature.
+    Advert(Box<Advert>),
+    Greeting(NodeId, Greeting),
+    Gossip(NodeId, Connection, CommunityId, Talk),
+    Stream(NodeId, Box<Stream>),
+    /// A dismissed peer has had time to read why.
+    HangUp(NodeId),
+    Leave {
+        community: usize,
+    },
+    Ban {
+        account: usize,
+        community: usize,
+    },
     /// The oldest unsynced write has landed.
     Synced,
     Submit(JobId),
     Cancel(JobId),
     /// A try at fetching the attempt's outputs from a worker.
     Collect(NodeId, AttemptId),
+    /// What was set aside has reached the person's folder.
+    Delivered(AttemptId),
     /// A try at fetching the attempt's inputs from its submitter.
     Fetch(Key),
     /// The attempt's command is over.
@@ -38,7 +59,7 @@ pub enum Input {
 
 pub struct Node {
     pub id: ComputerId,
-    pub key: SecretKey,
+    pub signer: Signer,
     pub disk: Disk,
     /// How often it has crashed. What was meant for one process never reaches the next.
     pub life: u32,
@@ -54,25 +75,31 @@ pub struct Process {
     pub clock: Clock,
     pub submitter: Submitter,
     pub worker: Worker,
+    pub member: Member,
     /// The connections that it believes to be open.
     pub connections: BTreeMap<NodeId, Connection>,
-    pub collecting: BTreeSet<AttemptId>,
+    /// The attempts whose results it is fetching, and whether each is to be set aside.
+    pub collecting: BTreeMap<AttemptId, bool>,
+    /// The true time at which it offered each attempt to a member.
+    pub hired: BTreeMap<AttemptId, Duration>,
     /// The attempts that it has begun and not yet erased.
     pub folders: BTreeMap<Key, Folder>,
 }
 
 pub struct Folder {
     pub limits: Limits,
+    pub deal: Option<Box<Deal>>,
+    /// The true time at which its command started.
+    pub started: Option<Duration>,
     /// Whether its command may yet start, or end by itself.
     pub live: bool,
 }
 
 impl Node {
-    pub fn new(node: NodeId) -> Self {
-        let key = SecretKey::from_seed(blake3::hash(&(node as u64).to_le_bytes()).as_bytes());
+    pub fn new(signer: Signer) -> Self {
         Self {
-            id: ComputerId(key.public()),
-            key,
+            id: signer.party().computer,
+            signer,
             disk: Disk::default(),
             life: 0,
             freezes: 0,

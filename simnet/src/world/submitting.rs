@@ -2,22 +2,26 @@
 
 use std::time::Duration;
 
-use protocol::ids::{AttemptId, JobId};
-use protocol::submitter::{Collection, Effect, Event, Job, Request};
+use protocol::credits::Credits;
+use protocol::ids::{AttemptId, ComputerId, JobId};
+use protocol::job::{Outcome, Placement};
+use protocol::submitter::{Collection, Effect, Event, Hiring, Job, Request, Share};
 use protocol::wire::ToWorker;
 use protocol::worker::Key;
 
 use super::SECOND;
+use super::community::digest;
 use super::daemon::Daemon;
 use super::node::Input;
 use crate::bug::Bug;
 use crate::check::Checked;
 use crate::model::NodeId;
 use crate::model::disk::Write;
+use crate::scenario::Spending;
 
 impl Daemon<'_, '_> {
     pub fn tell_submitter(&mut self, event: Event) -> Checked {
-        if !matches!(event, Event::Tick) {
+        if !matches!(event, Event::Tick | Event::Market(_)) {
             self.world.log(format_args!("n{} submitter < {event:?}", self.node));
         }
         let effects = self.process.submitter.handle(self.now, event);
@@ -27,10 +31,13 @@ impl Daemon<'_, '_> {
     pub fn submit(&mut self, id: JobId) -> Checked {
         let plan = self.world.scenario.plan(id);
         let invented = self.has(Bug::InventQueueTimeout).then_some(SECOND);
+        let may_leave = plan.spending.may_leave || self.has(Bug::IgnoreMine);
         let request = Request {
             on: plan.on.filter(|_| !self.has(Bug::IgnoreOn)).map(|node| self.id(node)),
             queue_timeout: plan.queue_timeout.or(invented),
-            ..Request::at_home(plan.spec())
+            spec: plan.spec(),
+            placement: if may_leave { Placement::Auto } else { Placement::Mine },
+            hiring: self.hiring(plan.spending),
         };
         if self.has(Bug::ShowBeforeSaving) {
             self.world.referee.shown(id);
@@ -42,22 +49,27 @@ impl Daemon<'_, '_> {
     }
 
     pub fn collect(&mut self, worker: NodeId, attempt: AttemptId) -> Checked {
-        if !self.process.collecting.contains(&attempt) {
+        if !self.process.collecting.contains_key(&attempt) {
             return Ok(());
         }
         let Some(process) = self.reach(worker) else {
+            self.want(worker);
             self.later(SECOND, Input::Collect(worker, attempt));
             return Ok(());
         };
         let mut result =
             process.worker.result(Key { submitter: self.id(self.node), attempt }).cloned();
         if result.take_if(|_| self.fails()).is_some() {
-            self.world.referee.unreadable(attempt);
+            self.world.referee.excuse(attempt);
         }
         let Some(outcome) = result else {
             let lost = Collection::Lost("cannot give the result".into());
             return self.tell_submitter(Event::Collected(attempt, lost));
         };
+        if let Err(why) = self.check_bill(attempt, &outcome) {
+            self.world.referee.tally.count("refused bills");
+            return self.tell_submitter(Event::Collected(attempt, Collection::Lost(why)));
+        }
         self.write(Write::Outputs(attempt, Box::new(outcome)));
         if self.has(Bug::ReleaseBeforeVerdict) {
             self.send(self.id(worker), &ToWorker::Release(attempt));
@@ -65,13 +77,74 @@ impl Daemon<'_, '_> {
         Ok(())
     }
 
+    /// The result of `attempt` is on disk.
+    pub fn collected(&mut self, attempt: AttemptId, outcome: &Outcome) -> Checked {
+        let mut collection = Collection::Saved;
+        if self.process.collecting.get(&attempt) == Some(&true) {
+            self.world.referee.set_aside(attempt);
+            collection = Collection::Aside(digest(outcome));
+        }
+        self.tell_submitter(Event::Collected(attempt, collection))
+    }
+
+    fn hiring(&mut self, spending: Spending) -> Hiring {
+        let (id, max_cost) = (JobId([0xff; 6]), Some(Spending::SHARED));
+        let share = Share { id, max_cost, paid: Credits::ZERO, at_once: 5 };
+        let has_budgets = !self.has(Bug::IgnoreBudgets);
+        Hiring {
+            max_cost: spending.max_cost.filter(|_| has_budgets),
+            assistant: spending.by_assistant && has_budgets,
+            batch: (spending.in_batch && has_budgets).then_some(share),
+            deterministic: spending.deterministic,
+            ready_image: None,
+            secret: self.world.dice.bytes(),
+        }
+    }
+
+    fn check_bill(&mut self, attempt: AttemptId, outcome: &Outcome) -> Result<(), String> {
+        let job = self.process.submitter.job(attempt.job).filter(|_| !self.has(Bug::TrustBills));
+        let open = job.and_then(|job| job.open.iter().find(|open| open.id == attempt));
+        let (Some(job), Some(open)) = (job, open) else { return Ok(()) };
+        let Some((hire, spec)) = open.hire.as_ref().zip(job.spec_for(attempt)) else {
+            return Ok(());
+        };
+        let (scenario, now) = (self.world.scenario, self.world.agenda.now());
+        let rate = scenario.computers[self.node].clock_rate;
+        let seen = self.process.hired.get(&attempt).map(|since| (now - *since).mul_f64(rate));
+        let checked = hire.deal.check_bill(&spec, outcome, seen).map(drop);
+        // Only a lie, or clocks that differ by over a thousandth, may cost a worker its pay.
+        let worker = self.world.directory[&open.worker];
+        let is_skewed = scenario.computers[worker].clock_rate > rate * 1.001;
+        if checked.is_err() && (is_skewed || scenario.account_of(worker).lie.is_some()) {
+            self.world.referee.excuse(attempt);
+        }
+        checked
+    }
+
+    fn fetch_result(&mut self, worker: ComputerId, attempt: AttemptId, aside: bool) {
+        self.process.collecting.insert(attempt, aside);
+        let delay = self.world.dice.within(Duration::from_secs(2));
+        self.later(delay, Input::Collect(self.world.directory[&worker], attempt));
+    }
+
     fn obey_submitter(&mut self, effect: Effect) -> Checked {
         self.world.log(format_args!("n{} submitter > {effect:?}", self.node));
         match effect {
             Effect::Send(_, ToWorker::Claim(_)) if self.has(Bug::DropClaims) => {}
             Effect::Send(worker, message) => {
-                if let ToWorker::Offer(offer) = &message {
-                    self.world.referee.offered(offer.attempt, self.now);
+                let job = match &message {
+                    ToWorker::Offer(offer) => {
+                        self.world.referee.offered(offer.attempt, self.now);
+                        Some(offer.attempt.job)
+                    }
+                    ToWorker::Ask(id) | ToWorker::Cancel(id) | ToWorker::Release(id) => {
+                        Some(id.job)
+                    }
+                    ToWorker::Claim(claim) => claim.map(|claim| claim.job),
+                    ToWorker::Unshare(_) => None,
+                };
+                if let Some(job) = job {
+                    self.world.referee.mentioned(job, self.world.directory[&worker])?;
                 }
                 self.send(worker, &message);
             }
@@ -80,20 +153,23 @@ impl Daemon<'_, '_> {
             Effect::Collect(_, attempt, _) if self.has(Bug::SkipCollecting) => {
                 return self.tell_submitter(Event::Collected(attempt, Collection::Saved));
             }
-            Effect::Collect(worker, attempt, _) => {
-                self.process.collecting.insert(attempt);
-                let delay = self.world.dice.within(Duration::from_secs(2));
-                self.later(delay, Input::Collect(self.world.directory[&worker], attempt));
+            Effect::Collect(worker, attempt, _) => self.fetch_result(worker, attempt, false),
+            Effect::SetAside(worker, attempt, _) => self.fetch_result(worker, attempt, true),
+            Effect::Deliver(attempt, _) => {
+                let delay = self.world.dice.within(SECOND);
+                self.later(delay, Input::Delivered(attempt));
             }
-            Effect::Close(attempt) => drop(self.process.collecting.remove(&attempt)),
+            Effect::Hired(attempt) => {
+                self.process.hired.insert(attempt, self.world.agenda.now());
+            }
+            Effect::Pay(due) => return self.pay(*due),
+            Effect::Judge(account, deed) => self.write_books(|books| books.judge(account, deed)),
+            Effect::Close(attempt) => {
+                self.process.collecting.remove(&attempt);
+                self.process.hired.remove(&attempt);
+            }
             Effect::Done(job) => return self.world.referee.told(&job),
             Effect::Follow(..) | Effect::Changed(_) => {}
-            // No keyring here is in a community.
-            Effect::SetAside(..)
-            | Effect::Deliver(..)
-            | Effect::Hired(_)
-            | Effect::Pay(_)
-            | Effect::Judge(..) => {}
         }
         Ok(())
     }

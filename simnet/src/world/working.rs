@@ -34,20 +34,32 @@ impl Daemon<'_, '_> {
         {
             self.begin(key, &Grant { limits, gpus: Vec::new(), deal: None })?;
         }
-        self.tell_worker(Event::Message(submitter, message))
+        match message {
+            ToWorker::Offer(offer) if let Some(deal) = offer.deal => {
+                let open = self.process.worker.open_terms();
+                let mut credit = self.process.member.books.vet(&deal.terms, &open);
+                if self.has(Bug::SkipVetting) {
+                    credit = Ok(());
+                }
+                self.tell_worker(Event::Hire(submitter, offer, credit))
+            }
+            message => self.tell_worker(Event::Message(submitter, message)),
+        }
     }
 
     pub fn fetch(&mut self, key: Key) -> Checked {
         if !self.process.folders.get(&key).is_some_and(|folder| folder.live) {
             return Ok(());
         }
+        self.want(self.world.directory[&key.submitter]);
         let submitter = self.reach(self.world.directory[&key.submitter]);
         if submitter.and_then(|it| it.submitter.offered(self.id(self.node), key.attempt)).is_none()
         {
             self.later(SECOND, Input::Fetch(key));
             return Ok(());
         }
-        let plan = self.world.scenario.plan(key.attempt.job);
+        let (plan, now) = (self.world.scenario.plan(key.attempt.job), self.world.agenda.now());
+        self.process.folders.entry(key).and_modify(|folder| folder.started = Some(now));
         if self.fails() {
             let delay = self.world.dice.within(plan.run_time);
             self.later(delay, Input::Exit(key, Ending::Fault("the sandbox broke".into())));
@@ -63,8 +75,14 @@ impl Daemon<'_, '_> {
         };
         folder.live = false;
         let mut outcome = Outcome::bare(ending, folder.limits);
-        // No two runs leave the same result.
-        outcome.notes.push(format!("n{} at {:?}", self.node, self.world.agenda.now()));
+        let (now, rate) =
+            (self.world.agenda.now(), self.world.scenario.computers[self.node].clock_rate);
+        outcome.usage.run_time = (now - folder.started.unwrap_or(now)).mul_f64(rate);
+        // The first note stands for the output. By the second, no two runs leave the same result.
+        outcome.notes = vec![key.attempt.job.to_string(), format!("n{} at {now:?}", self.node)];
+        if let Some(deal) = folder.deal.clone() {
+            self.bill(&deal, &mut outcome);
+        }
         self.world.referee.stopped(self.node, key.attempt);
         self.world.referee.produced(key.attempt, &outcome);
         if self.has(Bug::BlameTheComputer) && outcome.ending == Ending::Exited(1) {
@@ -88,26 +106,44 @@ impl Daemon<'_, '_> {
         self.world.log(format_args!("n{} worker    > {effect:?}", self.node));
         match effect {
             Effect::Advertise(advert) => {
-                let advert = ToSubmitter::Advert(self.world.nodes[self.node].key.sign(&*advert));
-                for peer in self.process.connections.keys().copied().collect::<Vec<_>>() {
-                    self.send(self.id(peer), &advert);
+                let siblings: Vec<_> = self.world.siblings(self.node).collect();
+                if !siblings.is_empty() {
+                    let signed =
+                        ToSubmitter::Advert(self.world.nodes[self.node].signer.key.sign(&*advert));
+                    siblings.into_iter().for_each(|peer| self.send_if_linked(peer, &signed));
                 }
+                self.later(Duration::ZERO, Input::Advert(advert));
             }
             Effect::Report(submitter, report) => self.send(submitter, &ToSubmitter::Report(report)),
             Effect::Begin(key, _, grant) => return self.begin(key, &grant),
-            Effect::Stop(key) => self.soon(Input::Exit(key, Ending::Cancelled)),
+            Effect::Stop(key) => self.stop(key),
             Effect::Keep(key, outcome) => self.write(Write::Result(key, outcome)),
             Effect::Erase(key) => return self.erase(key),
+            Effect::List(listing) => self.list(listing.map(|advert| *advert)),
+            Effect::Worked(terms, work) => self.write_books(|books| books.worked(&terms, work)),
             // Files are not modelled.
-            Effect::EraseSet(_) | Effect::List(_) | Effect::Worked(..) => {}
+            Effect::EraseSet(_) => {}
         }
         Ok(())
     }
 
     fn begin(&mut self, key: Key, grant: &Grant) -> Checked {
-        self.process.folders.insert(key, Folder { limits: grant.limits, live: true });
+        let Grant { limits, deal, .. } = grant.clone();
+        self.process.folders.insert(key, Folder { limits, deal, started: None, live: true });
+        self.world.meter.taken(self.world.agenda.now(), key.attempt.job);
         self.soon(Input::Fetch(key));
         self.world.referee.began(self.node, key.attempt, &grant.gpus)
+    }
+
+    fn stop(&mut self, key: Key) {
+        let deal = self.process.folders.get(&key).and_then(|folder| folder.deal.as_ref());
+        // An evicted job gives up its reservation at once, though it takes a moment to die.
+        if deal.is_some_and(|deal| !self.process.worker.open_terms().contains(&deal.terms)) {
+            self.world.referee.tally.count("evictions");
+            self.world.referee.stopped(self.node, key.attempt);
+            self.world.referee.excuse(key.attempt);
+        }
+        self.soon(Input::Exit(key, Ending::Cancelled));
     }
 
     fn erase(&mut self, key: Key) -> Checked {

@@ -1,13 +1,19 @@
 //! What a seed decides before the run starts: the computers, the jobs and the faults.
 
+mod communities;
+mod crowd;
+
+use std::ops::Range;
 use std::time::Duration;
 
 use protocol::advert::{Abilities, Profile, Resources};
+use protocol::credits::Credits;
 use protocol::ids::JobId;
 use protocol::image::{ImageRef, Platform};
 use protocol::job::{Backend, Ending, JobSpec, Wants};
 use protocol::units::{Bytes, Cpus};
 
+pub(crate) use self::communities::{Account, Lie, Spending};
 use crate::dice::Dice;
 use crate::model::NodeId;
 use crate::model::disk::Disk;
@@ -24,6 +30,16 @@ pub enum Climate {
     Storm,
     /// No faults: a large job waits among a stream of small ones.
     Crowded,
+    /// A few accounts trade in one or two communities, through every fault.
+    Trade,
+    /// The same, while one member comes and another goes.
+    Churn,
+    /// The same, with cheats among them.
+    Liars,
+    /// See [`Scenario::crowd`].
+    Crowd,
+    /// See [`Scenario::steady`].
+    Steady,
 }
 
 /// All that is settled before a run.
@@ -32,7 +48,9 @@ pub struct Scenario {
     /// The kind of trouble.
     pub climate: Climate,
     pub(crate) computers: Vec<Computer>,
-    pub(crate) links: Vec<(NodeId, NodeId)>,
+    pub(crate) accounts: Vec<Account>,
+    /// The account that has founded each community.
+    pub(crate) stewards: Vec<usize>,
     pub(crate) latency: Duration,
     pub(crate) noise: Noise,
     pub(crate) jobs: Vec<Plan>,
@@ -41,13 +59,21 @@ pub struct Scenario {
     pub(crate) unreliability: u32,
     /// No fault begins after this.
     pub(crate) heals: Duration,
+    /// When each node is handed every lender's listing, if the run stands for a part of a long one.
+    pub(crate) acquainted: Option<Duration>,
+    /// When traffic and waits are measured.
+    pub(crate) measured: Range<Duration>,
     /// For all that is decided during the run.
     pub(crate) dice: Dice,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Computer {
+    pub account: usize,
     pub profile: Profile,
+    pub lends: Option<Cpus>,
+    /// Whether it shares its copy of a large community with the other extras, and hires nobody.
+    pub is_extra: bool,
     pub clock_rate: f64,
     pub disk_delay: Duration,
     /// The percentage of writes that it crashes in the middle of.
@@ -61,6 +87,7 @@ pub(crate) struct Plan {
     pub submitted: Duration,
     pub needs: Resources,
     pub on: Option<NodeId>,
+    pub spending: Spending,
     pub queue_timeout: Option<Duration>,
     pub run_time: Duration,
     pub ending: Ending,
@@ -87,6 +114,17 @@ pub(crate) enum Fault {
     HangUp(NodeId, NodeId),
     /// The node leaves the keyring for good, and works on alone.
     Remove(NodeId),
+    /// Its account leaves a community.
+    Leave {
+        node: NodeId,
+        community: usize,
+    },
+    /// As the steward, it bans an account.
+    Ban {
+        node: NodeId,
+        account: usize,
+        community: usize,
+    },
 }
 
 const HEALS: Duration = Duration::from_secs(60);
@@ -94,38 +132,56 @@ const HEALS: Duration = Duration::from_secs(60);
 impl Scenario {
     /// The scenario of `seed`.
     pub fn new(seed: u64) -> Self {
-        let mut dice = Dice::new(seed);
-        let climate = match seed % 8 {
+        let climate = match seed % 12 {
             0 => Climate::Crowded,
             1 => Climate::SubmitterCrashes,
             2 | 3 => Climate::Noisy,
-            _ => Climate::Storm,
+            4..8 => Climate::Storm,
+            8 => Climate::Trade,
+            9 => Climate::Churn,
+            _ => Climate::Liars,
         };
-        let size = 2 + dice.index(3);
-        let mut scenario = Self {
+        let mut scenario = Self::blank(seed, climate);
+        if seed % 12 < 8 {
+            scenario.add_keyring();
+        } else {
+            scenario.add_communities();
+        }
+        let size = scenario.computers.len();
+        match climate {
+            Climate::Noisy => scenario.add_noise().add_jobs(size),
+            Climate::SubmitterCrashes => scenario.add_submitter_crashes().add_jobs(1),
+            Climate::Storm => scenario.add_noise().add_storm().add_jobs(size),
+            Climate::Crowded => scenario.add_large_job(),
+            Climate::Churn => scenario.add_noise().add_storm().add_churn().add_trade(),
+            Climate::Liars => scenario.add_noise().add_storm().add_liars().add_trade(),
+            _ => scenario.add_noise().add_storm().add_trade(),
+        }
+        scenario
+    }
+
+    fn blank(seed: u64, climate: Climate) -> Self {
+        let mut dice = Dice::new(seed);
+        Self {
             climate,
-            computers: (0..size).map(|_| Computer::new(&mut dice)).collect(),
-            links: (0..size).flat_map(|a| (0..a).map(move |b| (b, a))).collect(),
+            computers: Vec::new(),
+            accounts: Vec::new(),
+            stewards: Vec::new(),
             latency: dice.millis(1..120),
             noise: Noise::default(),
             jobs: Vec::new(),
             faults: Vec::new(),
             unreliability: 0,
             heals: HEALS,
+            acquainted: None,
+            measured: Duration::ZERO..HEALS,
             dice,
-        };
-        match climate {
-            Climate::Noisy => scenario.add_noise().add_jobs(size),
-            Climate::SubmitterCrashes => scenario.add_submitter_crashes().add_jobs(1),
-            Climate::Storm => scenario.add_noise().add_storm().add_jobs(size),
-            Climate::Crowded => scenario.add_crowd(),
         }
-        scenario
     }
 
     /// Whether a live worker may go unheard for long through no fault of the protocol.
     pub(crate) fn allows_silence(&self) -> bool {
-        matches!(self.climate, Climate::Noisy | Climate::Storm)
+        !matches!(self.climate, Climate::Crowded | Climate::SubmitterCrashes | Climate::Steady)
     }
 
     /// Jobs are numbered by their place in the scenario.
@@ -136,6 +192,12 @@ impl Scenario {
 
     pub(crate) fn plan(&self, JobId(id): JobId) -> &Plan {
         &self.jobs[id.iter().fold(0, |index, byte| index << 8 | usize::from(*byte))]
+    }
+
+    fn add_keyring(&mut self) {
+        let size = 2 + self.dice.index(3);
+        self.computers = (0..size).map(|_| Computer::new(&mut self.dice)).collect();
+        self.accounts.push(Account::new((0..size).collect(), Vec::new(), Credits::ZERO));
     }
 
     fn add_noise(&mut self) -> &mut Self {
@@ -159,20 +221,24 @@ impl Scenario {
         self.unreliability = dice.pick(&[0, 10, 50]);
         self.computers.iter_mut().for_each(|computer| computer.fragility = dice.pick(&[0, 0, 8]));
         for _ in 0..dice.number(1..8) {
-            let (a, b) = dice.pick(&self.links);
-            let (from, to) = if dice.chance(50) { (a, b) } else { (b, a) };
+            let (size, from) = (self.computers.len(), dice.index(self.computers.len()));
+            let to = (from + 1 + dice.index(size - 1)) % size;
             let (begins, lasts) = (dice.within(HEALS), dice.millis(100..45_000));
-            let faults = match dice.number(0..6) {
+            let faults = match dice.number(0..7) {
                 0 => vec![Fault::Crash { node: from, lasts }],
                 1 => vec![Fault::Freeze { node: from, lasts }],
                 2 => vec![Fault::Freeze { node: from, lasts }, Fault::HangUp(from, to)],
                 3 => vec![Fault::Cut { from, to, lasts }],
                 4 => vec![Fault::Cut { from, to, lasts }, Fault::Cut { from: to, to: from, lasts }],
+                5 => {
+                    let others = (0..size).filter(|to| *to != from);
+                    others.map(|to| Fault::Cut { from, to, lasts }).collect()
+                }
                 _ => vec![Fault::HangUp(from, to)],
             };
             self.faults.extend(faults.into_iter().map(|fault| (begins, fault)));
         }
-        if dice.chance(20) {
+        if self.stewards.is_empty() && dice.chance(20) {
             self.faults.push((dice.within(HEALS), Fault::Remove(dice.index(self.computers.len()))));
         }
         self
@@ -202,7 +268,7 @@ impl Scenario {
     }
 
     /// Node 0 wants all of the only worker, which small jobs alone would never leave idle.
-    fn add_crowd(&mut self) {
+    fn add_large_job(&mut self) {
         let (dice, size) = (&mut self.dice, self.computers.len());
         let worker = dice.index(size);
         for (node, computer) in self.computers.iter_mut().enumerate() {
@@ -237,7 +303,10 @@ impl Computer {
         let capacity = Resources { cpus, memory: Bytes::gib(4), disk: Bytes::gib(10), gpus };
         let (speed, on_battery) = (dice.number(1000..4000), dice.chance(20));
         Self {
+            account: 0,
             profile: Profile { abilities, capacity, speed, on_battery },
+            lends: None,
+            is_extra: false,
             clock_rate: f64::from(dice.number(90..111)) / 100.0,
             disk_delay: Disk::SLOWEST / dice.pick(&[1, 8, 200]),
             fragility: 0,
@@ -252,6 +321,7 @@ impl Plan {
             submitted,
             needs,
             on: None,
+            spending: Spending::default(),
             queue_timeout: None,
             run_time,
             ending: Ending::Exited(0),
@@ -267,7 +337,7 @@ impl Plan {
             memory: Some(memory),
             disk: Some(disk),
             gpus: Some(gpus),
-            timeout: None,
+            timeout: self.spending.timeout,
         };
         JobSpec { wants, ..JobSpec::new(ImageRef::Host, vec!["work".into()]) }
     }
