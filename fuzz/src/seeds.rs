@@ -19,6 +19,7 @@ macro_rules! snapshots {
 
 const GOLDEN: &[&str] = &snapshots![
     "." "reach__tests__the_bytes_are_frozen",
+    "files" "files__lane__tests__the_handshake_keeps_its_bytes",
     "files" "files__wire__tests__messages_keep_their_bytes",
     "golden" "golden__community__books",
     "golden" "golden__community__community",

@@ -36,6 +36,7 @@ pub fn frames(bytes: &[u8]) -> bool {
             read::<Answer>(&frame).is_some(),
             read::<FromReceiver>(&frame).is_some(),
             read::<FromSender>(&frame).is_some(),
+            read::<files::lane::Handshake>(&frame).is_some(),
             read::<ImageMessage>(&frame).is_some(),
             read::<LinkMessage>(&frame).is_some(),
             read::<Log>(&frame).is_some(),

@@ -158,6 +158,16 @@ impl Home {
         self.path.join("files")
     }
 
+    /// Holds the inputs that `--keep` left here. It is made when there are some.
+    pub fn kept(&self) -> PathBuf {
+        self.path.join("kept")
+    }
+
+    /// Holds what is remembered of files that were sent from here. It is made when needed.
+    pub fn memo(&self) -> PathBuf {
+        self.path.join("memo")
+    }
+
     /// The list of allowed folders, which need not exist.
     pub fn allowed(&self) -> PathBuf {
         self.path.join("allowed.json")

@@ -16,6 +16,7 @@ pub mod files;
 pub mod frames;
 pub mod home;
 pub mod images;
+pub mod lane;
 pub mod launch;
 pub mod mcp;
 pub mod mesh;

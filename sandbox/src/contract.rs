@@ -59,7 +59,8 @@ pub struct Job {
     pub name: String,
     /// The attempt's private folder. `work` in it holds the inputs and becomes `/work`; afterwards
     /// `work/out` holds whatever the job left there. The sandbox may use `scratch` in it, and
-    /// puts the job's text and bytes nowhere else.
+    /// puts the job's text and bytes nowhere else. An input with a second hard link, which must lie
+    /// outside `work/out`, is never written to: the job gets it read-only, or a copy.
     pub folder: PathBuf,
     /// As in [`protocol::job::JobSpec::command`].
     pub command: Vec<String>,

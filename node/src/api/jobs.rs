@@ -45,6 +45,8 @@ pub struct Submit {
     pub exclude: Vec<String>,
     /// Whether what git ignores stays out.
     pub gitignore: bool,
+    /// `--keep`.
+    pub keep: bool,
     /// A file in the home's spool folder that holds its standard input. The node takes it away.
     pub stdin: Option<OsString>,
     /// Its standard input, if that is short and in no file.
@@ -83,6 +85,7 @@ impl Submit {
             files: Vec::new(),
             exclude: Vec::new(),
             gitignore: false,
+            keep: false,
             stdin: None,
             stdin_text: None,
             out,

@@ -4,6 +4,7 @@
 mod answer;
 pub mod assistant;
 pub mod batches;
+pub mod cache;
 mod call;
 pub mod community;
 pub mod credits;

@@ -37,6 +37,7 @@ commands! {
     Rm(jobs),
     Tasks(tasks),
     Image(image),
+    Cache(cache),
     Status(status),
     Pair(pair),
     Join(pair),

@@ -6,6 +6,7 @@
 mod allow;
 mod batch;
 mod batches;
+mod cache;
 mod code;
 mod commands;
 mod community;

@@ -58,6 +58,9 @@ pub struct JobArgs {
     /// Leave out what git ignores
     #[arg(long)]
     gitignore: bool,
+    /// Leave the files on your worker, so that next time only changes are sent
+    #[arg(long)]
+    keep: bool,
     #[command(flatten)]
     pub out: OutArgs,
     /// Set a variable, or pass on its value here; repeatable
@@ -109,12 +112,13 @@ impl ProgramArgs {
 
 impl JobArgs {
     /// The arguments whose part a task states itself.
-    pub const NOT_FOR_TASKS: [&str; 10] = [
+    pub const NOT_FOR_TASKS: [&str; 11] = [
         "image",
         "command",
         "file",
         "exclude",
         "gitignore",
+        "keep",
         "env",
         "stdin",
         "setup",
@@ -130,6 +134,7 @@ impl JobArgs {
             files: self.file.iter().map(|text| input::parse(text)).collect::<Result<_, _>>()?,
             exclude: self.exclude,
             gitignore: self.gitignore,
+            keep: self.keep,
             overwrite: self.out.overwrite,
             terms: self.terms.into(),
             isolation: self.isolation.unwrap_or_default(),

@@ -36,6 +36,7 @@ use crate::home::Home;
 use crate::mesh::{self, Mesh};
 use crate::settings::Settings;
 use crate::store::Store;
+use crate::transfer::{Kept, Shelf};
 
 /// How long a stream that broke waits before it is opened again.
 const RETRY: Duration = Duration::from_millis(500);
@@ -51,6 +52,8 @@ pub struct Base {
     pub store: Store,
     /// The file store.
     pub files: Files,
+    /// The inputs that stay for later jobs.
+    pub kept: Kept,
     /// The batches that are in memory.
     pub batches: Batches,
     /// Runs jobs, and holds images.
@@ -93,7 +96,7 @@ impl Daemon {
         let starting =
             Communities::start(base.home.communities(), mesh.clone(), Arc::clone(&base.settings));
         let (communities, from_members) = starting.await?;
-        let (post, from_self) = Post::new(mesh.clone(), communities.clone());
+        let (post, from_self) = Post::new(mesh.clone(), communities.clone(), listen);
         let parts = Arc::new(Parts {
             base,
             post,
@@ -108,6 +111,11 @@ impl Daemon {
         let daemon = Self { mesh, communities, submitting, working, parts };
         daemon.route(from_peers, from_members, from_self);
         daemon.parts.spawn(housekeeping::run(daemon.parts.base.clone()));
+        if daemon.parts.base.home.kept().exists() {
+            // Holds the cache to a bound or an account that has changed.
+            let shelf = daemon.shelf();
+            daemon.parts.tasks.spawn_blocking(move || shelf.list());
+        }
         Ok(daemon)
     }
 
@@ -133,6 +141,11 @@ impl Daemon {
         self.working.feed(worker::Event::Reclaim);
     }
 
+    /// The inputs that this account keeps here.
+    pub fn shelf(&self) -> Shelf {
+        self.parts.shelf()
+    }
+
     /// Resolves when the computer has taken a new key, and needs a new daemon.
     pub async fn outdated(&self) {
         self.parts.outdated.cancelled().await;
@@ -155,6 +168,10 @@ impl Parts {
     fn now(&self) -> Instant {
         let mut awake = self.awake.lock();
         awake.read(Instant::START + self.started.elapsed())
+    }
+
+    fn shelf(&self) -> Shelf {
+        self.base.kept.shelf(self.post.mesh.view().account)
     }
 
     /// Runs `task` until it ends or the daemon stops.

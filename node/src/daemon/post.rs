@@ -1,14 +1,18 @@
 //! Reaches any computer in one way: this one, a sibling, or a member's.
 
 use std::io;
+use std::net::SocketAddr;
 
 use protocol::codec::{Frame, Message};
+use protocol::files::lane::Ask;
 use protocol::ids::ComputerId;
+use protocol::units::Bytes;
 use protocol::wire::Opening;
 use tokio::sync::mpsc;
 
 use crate::community::Communities;
 use crate::frames::{self, Stream};
+use crate::lane::{self, Lanes};
 use crate::mesh::{Event, Mesh};
 
 const LOOPBACK_FRAMES: usize = 4096;
@@ -17,14 +21,20 @@ const LOOPBACK_STREAM_BYTES: usize = 256 << 10;
 pub(super) struct Post {
     pub mesh: Mesh,
     pub communities: Communities,
+    lanes: Lanes,
     loopback: mpsc::Sender<Event>,
 }
 
 impl Post {
     /// Also gives what this computer sends to itself, in the form in which a peer's would come.
-    pub fn new(mesh: Mesh, communities: Communities) -> (Self, mpsc::Receiver<Event>) {
+    pub fn new(
+        mesh: Mesh,
+        communities: Communities,
+        listen: Option<SocketAddr>,
+    ) -> (Self, mpsc::Receiver<Event>) {
         let (loopback, from_self) = mpsc::channel(LOOPBACK_FRAMES);
-        (Self { mesh, communities, loopback }, from_self)
+        let lanes = Lanes::new(mesh.me(), listen.map(|address| address.ip()));
+        (Self { mesh, communities, lanes, loopback }, from_self)
     }
 
     pub fn me(&self) -> ComputerId {
@@ -41,16 +51,37 @@ impl Post {
     }
 
     pub async fn open(&self, to: ComputerId, opening: Opening) -> io::Result<Stream> {
+        self.open_for(to, opening, Bytes::ZERO).await
+    }
+
+    /// Opens a stream for about `size`, on a lane if that is worth it and can be had.
+    pub async fn open_for(
+        &self,
+        to: ComputerId,
+        opening: Opening,
+        size: Bytes,
+    ) -> io::Result<Stream> {
         let mut stream: Stream = if to == self.me() {
             let (near, far) = tokio::io::duplex(LOOPBACK_STREAM_BYTES);
             let event = Event::Stream { from: to, stream: Box::new(far) };
             self.loopback.send(event).await.map_err(|_| io::ErrorKind::NotConnected)?;
             Box::new(near)
         } else {
-            self.communities.open(to).await?
+            let link = (size >= lane::WORTHWHILE).then(|| self.direct_link(to)).flatten();
+            self.lanes.open(self.communities.open(to).await?, link).await?
         };
         frames::send(&mut stream, &opening).await?;
         Ok(stream)
+    }
+
+    /// What takes the place of a stream that began with `ask`.
+    pub async fn answer(&self, from: ComputerId, ask: Ask, stream: Stream) -> io::Result<Stream> {
+        self.lanes.answer(stream, ask, self.direct_link(from)).await
+    }
+
+    fn direct_link(&self, peer: ComputerId) -> Option<lane::Link> {
+        let connection = self.mesh.link(peer).or_else(|| self.communities.connection(peer))?;
+        Some(lane::Link { peer, address: connection.remote()?.ip(), closed: connection.closing() })
     }
 
     pub fn tell(&self, to: ComputerId, message: &impl Message) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use protocol::codec::{DecodeError, Frame, Message};
 use protocol::community::wire::Request;
+use protocol::files::lane::Handshake;
 use protocol::ids::ComputerId;
 use protocol::wire::{Opening, ToSubmitter, ToWorker};
 use protocol::{submitter, worker};
@@ -123,8 +124,12 @@ impl Daemon {
 
     /// A stream that may not have what it asks for is closed, whether or not that exists.
     async fn serve(self, from: ComputerId, mut stream: Stream) {
-        let first = time::timeout(AWAIT_OPENING, frames::read(&mut stream, MAX_FRAME_BYTES)).await;
-        let Ok(Ok(Some(first))) = first else { return };
+        let Some(mut first) = first_frame(&mut stream).await else { return };
+        if let Ok(Some(Handshake::Ask(ask))) = Handshake::from_frame(&first) {
+            let Ok(mut lane) = self.parts.post.answer(from, ask, stream).await else { return };
+            let Some(opening) = first_frame(&mut lane).await else { return };
+            (stream, first) = (lane, opening);
+        }
         if let Ok(Some(Request::Repair((id, digest)))) = Request::from_frame(&first) {
             return self.communities.serve_repair(from, id, digest, stream).await;
         }
@@ -142,4 +147,8 @@ impl Daemon {
             Opening::Outputs(attempt) => self.working.send_outputs(key(attempt), stream).await,
         }
     }
+}
+
+async fn first_frame(stream: &mut Stream) -> Option<Frame> {
+    time::timeout(AWAIT_OPENING, frames::read(stream, MAX_FRAME_BYTES)).await.ok()?.ok()?
 }

@@ -161,6 +161,11 @@ impl Connection {
         }
     }
 
+    /// Where the peer is, unless it is behind a relay.
+    pub fn remote(&self) -> Option<std::net::SocketAddr> {
+        if let Path::Direct(socket) = self.0.port.path { Some(socket) } else { None }
+    }
+
     /// How long the last ping took, which includes any wait behind bulk data.
     pub fn round_trip(&self) -> Option<Duration> {
         *self.0.port.round_trip.lock()

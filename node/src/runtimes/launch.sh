@@ -8,7 +8,8 @@ newer=-cnewer
 find "$start" $newer "$start" 2>/dev/null || { newer=-newer; sleep 1; }
 "$@"
 code=$?
-find . -path ./out -prune -o -type f $newer "$start" -exec sh -c '
+# A large file with several names is a kept input, whose time of change other jobs move.
+find . -path ./out -prune -o -type f \( -links 1 -o -size -16385k \) $newer "$start" -exec sh -c '
     for file; do
         [ -d "out/${file%/*}" ] || mkdir -p "out/${file%/*}"
         [ -e "out/$file" ] || mv "$file" "out/$file"

@@ -60,6 +60,13 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(exact_size(from.images.cache)),
     },
     Key {
+        name: "cache.size",
+        about: "Disk space for inputs that --keep leaves here",
+        live: false,
+        read: |to, text| size(text).map(|size| to.cache.size = size),
+        show: |from| json!(exact_size(from.cache.size)),
+    },
+    Key {
         name: "jobs.placement",
         about: "Whose computers jobs may use: auto or mine",
         live: true,

@@ -34,6 +34,8 @@ pub struct Settings {
     pub capacity: Capacity,
     /// `images.*`.
     pub images: Images,
+    /// `cache.*`.
+    pub cache: Cache,
     /// `jobs.*`.
     pub jobs: Jobs,
     /// `lend.*`.
@@ -68,6 +70,13 @@ pub struct Capacity {
 pub struct Images {
     /// The most disk for those that can be had again.
     pub cache: Bytes,
+}
+
+/// How inputs are kept.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cache {
+    /// The most disk for those that `--keep` leaves here.
+    pub size: Bytes,
 }
 
 /// Defaults for the jobs that are submitted here.
@@ -129,6 +138,7 @@ impl Default for Settings {
             name: keys::name_from_host(&sysinfo::System::host_name().unwrap_or_default()),
             capacity: Capacity::default(),
             images: Images { cache: sandbox::image::Bounds::default().cache },
+            cache: Cache { size: Bytes::gib(50) },
             jobs: Jobs::default(),
             lend: Rules::default(),
             daily_credits: Credits::whole(300),

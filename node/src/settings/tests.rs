@@ -92,6 +92,7 @@ fn every_key_reads_back_what_was_set() {
         "1025m",
         "1234567",
         "3g",
+        "4g",
         "MINE",
         "[::1]:9",
         "a.example:1, [::1]:2",

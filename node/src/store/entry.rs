@@ -49,6 +49,8 @@ pub struct Local {
     pub bytes_sent: Bytes,
     /// Image bytes sent, over all attempts.
     pub image_bytes_sent: Bytes,
+    /// How much of what it sent an earlier job had sent too, if that is worth a hint.
+    pub sent_again: Bytes,
     /// How later jobs may be answered by it.
     pub reuse: Reuse,
     /// Whether an assistant asked for it.
@@ -95,6 +97,7 @@ impl Local {
             delivered: None,
             bytes_sent: Bytes::ZERO,
             image_bytes_sent: Bytes::ZERO,
+            sent_again: Bytes::ZERO,
             reuse: Reuse::default(),
             assistant: false,
         }

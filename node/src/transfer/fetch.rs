@@ -1,21 +1,24 @@
 //! The receiver's side of the chunk protocol: asks for what it lacks, checks it and writes it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::{iter, mem};
 
 use protocol::codec::{Frame, Message};
 use protocol::files::Entry;
 use protocol::files::wire::{
-    Chunk, DATA_KIND, FromReceiver, FromSender, MAX_OPEN_WINDOWS, MAX_WANTS, Want,
+    Chunk, DATA_KIND, FromReceiver, FromSender, MAX_KNOWN, MAX_OPEN_WINDOWS, MAX_WANTS,
+    PACKED_KIND, Want,
 };
+use protocol::ids::Blake3;
 
 use super::error::tame;
+use super::kept::Intake;
 use super::listing::Listing;
 use super::seen::Seen;
 use super::sink::{Sink, Slot, Spot};
 use super::wire::Wire;
-use super::{Error, Meter};
+use super::{Error, Meter, pack};
 
 /// The entries that the sender lists, not yet checked.
 pub fn entries(wire: &mut Wire) -> impl Iterator<Item = Result<Entry, Error>> {
@@ -38,13 +41,24 @@ pub fn contents(
     wire: &mut Wire,
     listing: &mut Listing,
     sink: &mut Sink,
+    intake: Option<Intake>,
     meter: &Meter,
 ) -> Result<(), Error> {
+    let (mut unoffered, mut lent) = (listing.totals.size.0, BTreeSet::new());
+    let mut first = (unoffered > 0).then(|| hear(wire)).transpose()?;
+    if let Some(Heard::Message(FromSender::Known(known))) = &first {
+        let (has, size) = borrow(known, listing, sink, intake.as_ref())?;
+        lent.extend(known.iter().zip(&has).filter(|(_, has)| **has).map(|((at, _), _)| *at));
+        wire.put(FromReceiver::Has(has).to_frame());
+        (unoffered, first) = (unoffered - size, None);
+    }
+    let entries = listing.entries()?.zip(0..).filter(|(_, at)| !lent.contains(at));
     let mut fetch = Fetch {
         wire,
         sink,
-        unoffered: listing.totals.size.0,
-        entries: listing.entries()?,
+        intake,
+        unoffered,
+        entries: entries.map(|(entry, _)| entry),
         next: None,
         seen: Seen::default(),
         open: VecDeque::new(),
@@ -52,11 +66,11 @@ pub fn contents(
         awaited: VecDeque::new(),
     };
     while fetch.unoffered > 0 || !fetch.open.is_empty() {
-        match hear(fetch.wire)? {
+        match first.take().map_or_else(|| hear(fetch.wire), Ok)? {
             Heard::Message(FromSender::Offer(chunks)) => fetch.consider(&chunks)?,
-            Heard::Data(bytes) => {
-                meter.add_moved(bytes.len() as u64);
-                fetch.accept(&bytes)?;
+            Heard::Data(Frame { kind, body }) => {
+                meter.add_moved(body.len() as u64);
+                fetch.accept(&if kind == PACKED_KIND { pack::unpack(&body)? } else { body })?;
             }
             Heard::Message(_) => return Err(Error::invalid("the listing went on after its end")),
         }
@@ -65,17 +79,40 @@ pub fn contents(
     Ok(())
 }
 
+/// Links the `known` files that are kept into place. Says which those were, and their size.
+fn borrow(
+    known: &[(u64, Blake3)],
+    listing: &mut Listing,
+    sink: &mut Sink,
+    intake: Option<&Intake>,
+) -> Result<(Vec<bool>, u64), Error> {
+    let (mut has, mut size) = (Vec::new(), 0);
+    for (entry, position) in listing.entries()?.zip(0..) {
+        let Some(&(_, id)) = known.get(has.len()).filter(|(at, _)| *at == position) else {
+            continue;
+        };
+        let entry = entry?;
+        let lent = intake.is_some_and(|intake| intake.lend(id, &entry, sink));
+        size += if lent { entry.size() } else { 0 };
+        has.push(lent);
+    }
+    if has.len() != known.len() || has.len() > MAX_KNOWN {
+        return Err(Error::invalid("the known files are not those of the listing"));
+    }
+    Ok((has, size))
+}
+
 enum Heard {
     Message(FromSender),
-    Data(Vec<u8>),
+    Data(Frame),
 }
 
 /// The next frame of a known kind. One that ends the transfer is an error.
 fn hear(wire: &mut Wire) -> Result<Heard, Error> {
     loop {
         let frame = wire.take()?;
-        if let Frame { kind: DATA_KIND, body } = frame {
-            return Ok(Heard::Data(body));
+        if let DATA_KIND | PACKED_KIND = frame.kind {
+            return Ok(Heard::Data(frame));
         }
         match FromSender::from_frame(&frame)? {
             Some(FromSender::Unreadable(why)) => return Err(Error::Source(tame(&why))),
@@ -89,6 +126,7 @@ fn hear(wire: &mut Wire) -> Result<Heard, Error> {
 struct Fetch<'a, 'b, I> {
     wire: &'a mut Wire,
     sink: &'a mut Sink<'b>,
+    intake: Option<Intake>,
     entries: I,
     /// Where the next chunk on offer goes, if its file has been started.
     next: Option<Spot>,
@@ -107,6 +145,8 @@ struct Window {
     lacking: Vec<(u16, Chunk, Spot)>,
     /// Chunks to copy from an earlier spot, which is sure to be written only when this settles.
     repeats: Vec<(Spot, Spot, u32)>,
+    /// Every chunk, if they are to be kept.
+    to_keep: Vec<(Spot, Chunk)>,
     wants: u8,
 }
 
@@ -119,10 +159,14 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
         for (position, &chunk) in (0..).zip(chunks) {
             let spot = self.place(chunk.length.into())?;
             let twin = self.seen.note(chunk, &spot);
-            match twin {
-                _ if self.sink.keep(&spot, chunk)? => {}
-                Some(twin) => window.repeats.push((spot, twin, chunk.length)),
-                None => window.lacking.push((position, chunk, spot)),
+            window.to_keep.extend(self.intake.as_ref().map(|_| (spot.clone(), chunk)));
+            if self.sink.keep(&spot, chunk)? {
+                continue;
+            }
+            match (self.intake.as_mut().and_then(|intake| intake.fetch(chunk)), twin) {
+                (Some(bytes), _) => self.sink.write(&spot, &bytes)?,
+                (None, Some(twin)) => window.repeats.push((spot, twin, chunk.length)),
+                (None, None) => window.lacking.push((position, chunk, spot)),
             }
         }
         self.open.push_back(window);
@@ -190,6 +234,12 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
         while let Some(window) = self.open.pop_front_if(|window| window.lacking.is_empty()) {
             for (spot, twin, length) in &window.repeats {
                 self.sink.repeat(spot, twin, *length)?;
+            }
+            if let Some(intake) = &mut self.intake {
+                window
+                    .to_keep
+                    .iter()
+                    .for_each(|(spot, chunk)| intake.keep(spot, *chunk, self.sink));
             }
             self.settled += 1;
             self.wire.put(FromReceiver::Settled(()).to_frame());

@@ -12,6 +12,7 @@
 //!
 //! `docs/files.md` has the protocol, the bounds and the reasons.
 
+mod cut;
 mod deliver;
 mod disk;
 mod error;
@@ -20,12 +21,14 @@ mod fingerprint;
 mod gate;
 mod index;
 mod inputs;
+mod kept;
 mod listing;
 mod manifest;
 mod merge;
 mod meter;
 mod names;
 mod outputs;
+mod pack;
 mod receive;
 mod records;
 mod save;
@@ -45,12 +48,13 @@ pub use error::Error;
 pub use fingerprint::{contents, fingerprint, stamp};
 pub use index::outputs;
 pub use inputs::{Inputs, list_inputs};
+pub use kept::{Kept, KeptInput, Memo, Shelf};
 pub use manifest::{Summary, read as read_manifest};
 pub use merge::{Claim, Claims, Merge, Merged};
 pub use meter::Meter;
 pub use outputs::list_outputs;
 pub use receive::{Expect, Origin, receive};
 pub use save::{save, save_from};
-pub use send::send;
+pub use send::{send, send_to_keep};
 pub use space::{Space, free_space};
 pub use staging::check_destination;

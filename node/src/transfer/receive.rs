@@ -11,11 +11,12 @@ use protocol::units::Bytes;
 
 use super::error::tame;
 use super::gate::Gate;
+use super::kept::Intake;
 use super::listing::Listing;
 use super::sink::{Purpose, Sink, Slot, Spot};
-use super::source::{Source, check_unchanged};
+use super::source::{Source, check_unchanged, path_of};
 use super::wire::{self, Inbox, Wire};
-use super::{Error, Meter, fetch, manifest};
+use super::{Error, Meter, Shelf, fetch, manifest};
 use crate::direct;
 use crate::frames::Stream;
 
@@ -28,6 +29,10 @@ pub enum Origin {
     Peer(Stream),
     /// A manifest on this computer. Its files are copied or reflinked, never hard-linked.
     Local(PathBuf),
+    /// As `Peer`, with a cache to take from and to add to.
+    Kept(Stream, Shelf),
+    /// As `Local`, for a copy that is the worker's own: large files are hard-linked.
+    Shared(PathBuf),
 }
 
 /// The bounds on one transfer.
@@ -72,22 +77,24 @@ impl Origin {
         self,
         work: impl FnOnce(Supply, &Gate) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        match self {
-            Self::Peer(stream) => {
-                let inbox = Inbox { frames: 3, frame_bytes: MAX_WINDOW_BYTES };
-                wire::converse(stream, inbox, |wire, gate| work(Supply::Peer(wire), gate)).await
+        let links = matches!(self, Self::Shared(_));
+        let (stream, shelf) = match self {
+            Self::Peer(stream) => (stream, None),
+            Self::Kept(stream, shelf) => (stream, Some(shelf)),
+            Self::Local(manifest) | Self::Shared(manifest) => {
+                let supply = Supply::Local { manifest, links };
+                return Arc::<Gate>::default().run(|gate| work(supply, gate)).await;
             }
-            Self::Local(manifest) => {
-                Arc::<Gate>::default().run(|gate| work(Supply::Local(manifest), gate)).await
-            }
-        }
+        };
+        let inbox = Inbox { frames: 3, frame_bytes: MAX_WINDOW_BYTES };
+        wire::converse(stream, inbox, |wire, gate| work(Supply::Peer(wire, shelf), gate)).await
     }
 }
 
 /// An [`Origin`], as a transfer's thread sees it.
 pub enum Supply {
-    Peer(Wire),
-    Local(PathBuf),
+    Peer(Wire, Option<Shelf>),
+    Local { manifest: PathBuf, links: bool },
 }
 
 impl Supply {
@@ -103,7 +110,7 @@ impl Supply {
             Err(Error::Invalid(why)) => FromReceiver::Refused(tame(why)),
             Err(Error::Link(_) | Error::Source(_)) => return result,
         };
-        if let Self::Peer(wire) = self {
+        if let Self::Peer(wire, _) = self {
             wire.put(last.to_frame());
         }
         result
@@ -117,8 +124,8 @@ impl Supply {
         gate: &Gate,
     ) -> Result<Listing, Error> {
         match self {
-            Self::Peer(wire) => Listing::check(fetch::entries(wire), expect, folder, gate),
-            Self::Local(manifest) => {
+            Self::Peer(wire, _) => Listing::check(fetch::entries(wire), expect, folder, gate),
+            Self::Local { manifest, .. } => {
                 let entries = manifest::read(manifest)?.map(|item| Ok(item?.entry));
                 Listing::check(entries, expect, folder, gate)
             }
@@ -133,15 +140,17 @@ impl Supply {
         meter: &Meter,
     ) -> Result<(), Error> {
         match self {
-            Self::Peer(wire) => fetch::contents(wire, listing, &mut sink, meter)?,
-            Self::Local(manifest) => copy(manifest, &mut sink)?,
+            Self::Peer(wire, shelf) => {
+                fetch::contents(wire, listing, &mut sink, shelf.take().map(Intake::new), meter)?;
+            }
+            Self::Local { manifest, links } => copy(manifest, *links, &mut sink)?,
         }
         sink.finish(listing)
     }
 }
 
 /// Copies every file afresh, which costs no more than checking what an earlier try left.
-fn copy(manifest: &Path, sink: &mut Sink) -> Result<(), Error> {
+fn copy(manifest: &Path, links: bool, sink: &mut Sink) -> Result<(), Error> {
     let mut source = Source::default();
     for item in manifest::read(manifest)? {
         let item = item?;
@@ -150,6 +159,10 @@ fn copy(manifest: &Path, sink: &mut Sink) -> Result<(), Error> {
         match &item.snapshot {
             _ if size == 0 => {}
             Some(snapshot) => sink.write(&spot(0), snapshot)?,
+            // Some file systems have no hard links.
+            None if links
+                && item.entry.may_be_shared()
+                && path_of(&item).and_then(|path| sink.link(&item.entry, &path)).is_ok() => {}
             None => {
                 let file = source.open(&item)?;
                 for offset in (0..size).step_by(COPY_BYTES as usize) {

@@ -3,30 +3,27 @@
 //! A window is read once, to hash it, and its bytes are held until the receiver has answered. When
 //! the process already holds its share of windows, they are read again instead.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::rc::Rc;
 
 use protocol::codec::{Frame, Message};
 use protocol::files::Kind;
 use protocol::files::wire::{
-    Chunk, DATA_KIND, FromReceiver, FromSender, MAX_OPEN_WINDOWS, MAX_REPLY_BYTES, MAX_WANTS,
-    MAX_WINDOW_BYTES, MAX_WINDOW_CHUNKS, Want,
+    Chunk, FromReceiver, FromSender, MAX_KNOWN, MAX_OPEN_WINDOWS, MAX_REPLY_BYTES, MAX_WANTS, Want,
 };
 use protocol::units::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::cut::{Cut, Cutter, Piece};
 use super::error::tame;
-use super::manifest::{self, Item};
+use super::pack::Packer;
 use super::source::Source;
 use super::wire::{self, Inbox, Wire};
-use super::{Error, Meter};
+use super::{Error, Memo, Meter, manifest};
 use crate::frames::Stream;
 
-/// Where files are cut.
-const CHUNK_BYTES: u64 = 256 << 10;
 /// About how large a page of the listing is.
 const PAGE_BYTES: usize = 64 << 10;
 
@@ -37,13 +34,32 @@ static HELD_WINDOWS: Semaphore = Semaphore::const_new(24);
 ///
 /// That does not say that the receiver has synced it: only the job's own messages do.
 pub async fn send(stream: Stream, manifest: &Path, meter: &Meter) -> Result<(), Error> {
+    serve(stream, manifest, None, meter).await
+}
+
+/// As [`send`], for a receiver that keeps what it gets. A large file that it has is not even read.
+pub async fn send_to_keep(
+    stream: Stream,
+    manifest: &Path,
+    memo: Memo,
+    meter: &Meter,
+) -> Result<(), Error> {
+    serve(stream, manifest, Some(memo), meter).await
+}
+
+async fn serve(
+    stream: Stream,
+    manifest: &Path,
+    memo: Option<Memo>,
+    meter: &Meter,
+) -> Result<(), Error> {
     let (manifest, meter) = (manifest.to_owned(), meter.clone());
     // Room for every answer that may be due, so that neither side can wait for the other to read.
     let frames = MAX_OPEN_WINDOWS * (usize::from(MAX_WANTS) + 1) + 1;
     wire::converse(stream, Inbox { frames, frame_bytes: MAX_REPLY_BYTES }, move |wire, _| {
-        let source = Source::default();
-        let mut sender = Sender { wire, meter, source, open: VecDeque::new(), settled: 0 };
-        let result = sender.run(&manifest);
+        let (source, packer, open) = (Source::default(), Packer::new(), VecDeque::new());
+        let mut sender = Sender { wire, meter, source, packer, open, settled: 0 };
+        let result = sender.run(&manifest, memo);
         match &result {
             Err(Error::Source(why)) => sender.say(&FromSender::Unreadable(tame(why))),
             Err(Error::Invalid(why)) => sender.say(&FromSender::Refused(tame(why))),
@@ -58,6 +74,7 @@ struct Sender {
     wire: Wire,
     meter: Meter,
     source: Source,
+    packer: Packer,
     open: VecDeque<Window>,
     /// The number of the first open window.
     settled: u64,
@@ -70,19 +87,19 @@ struct Window {
     wants: u8,
 }
 
-/// Where a chunk's bytes are.
-struct Piece {
-    item: Rc<Item>,
-    offset: u64,
-    length: usize,
-}
-
 impl Sender {
-    fn run(&mut self, manifest: &Path) -> Result<(), Error> {
+    fn run(&mut self, manifest: &Path, memo: Option<Memo>) -> Result<(), Error> {
         if self.list(manifest)?.is_break() {
             return Ok(());
         }
-        let mut cutter = Cutter { items: manifest::read(manifest)?, rest: None };
+        let mut there = BTreeSet::new();
+        if let Some(memo) = &memo
+            && self.name_known(manifest, memo, &mut there)?.is_break()
+        {
+            return Ok(());
+        }
+        let items = manifest::read(manifest)?.zip(0..).filter(|(_, at)| !there.contains(at));
+        let mut cutter = Cutter::new(items.map(|(item, _)| item), memo);
         let mut more = true;
         loop {
             // Answers come first, so windows run ahead only as far as the link's delay demands.
@@ -90,9 +107,9 @@ impl Sender {
             match if may_offer { self.wire.poll()? } else { Some(self.wire.take()?) } {
                 Some(frame) if self.hear(&frame)?.is_break() => return Ok(()),
                 Some(_) => {}
-                None => match cutter.next_window()? {
-                    pieces if pieces.is_empty() => more = false,
-                    pieces => self.offer(pieces)?,
+                None => match cutter.next_window(&mut self.source)? {
+                    cut if cut.pieces.is_empty() => more = false,
+                    cut => self.offer(cut),
                 },
             }
         }
@@ -124,16 +141,46 @@ impl Sender {
         Ok(ControlFlow::Continue(()))
     }
 
-    fn offer(&mut self, pieces: Vec<Piece>) -> Result<(), Error> {
-        let mut chunks = Vec::with_capacity(pieces.len());
-        let bytes = read(&mut self.source, pieces.iter(), |_, bytes| {
-            chunks.push(Chunk::of(bytes));
-            Ok(())
-        })?;
+    /// Names the files that `memo` knows, and adds to `there` the positions of those that it has.
+    fn name_known(
+        &mut self,
+        manifest: &Path,
+        memo: &Memo,
+        there: &mut BTreeSet<u64>,
+    ) -> Result<ControlFlow<()>, Error> {
+        let (mut known, mut sizes) = (Vec::new(), Vec::new());
+        for (item, position) in manifest::read(manifest)?.zip(0..) {
+            let item = item?;
+            if let Some(id) =
+                memo.recall(&mut self.source, &item).filter(|_| known.len() < MAX_KNOWN)
+            {
+                known.push((position, id));
+                sizes.push((position, item.entry.size()));
+            }
+        }
+        if known.is_empty() {
+            return Ok(ControlFlow::Continue(()));
+        }
+        self.say(&FromSender::Known(known));
+        let has = loop {
+            let frame = self.wire.take()?;
+            match FromReceiver::from_frame(&frame)? {
+                Some(FromReceiver::Has(has)) => break has,
+                _ if self.hear(&frame)?.is_break() => return Ok(ControlFlow::Break(())),
+                _ => {}
+            }
+        };
+        for ((position, size), _) in sizes.into_iter().zip(has).filter(|(_, has)| *has) {
+            there.insert(position);
+            self.meter.add_done(size);
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn offer(&mut self, Cut { pieces, chunks, bytes }: Cut) {
         self.say(&FromSender::Offer(chunks.clone()));
         let held = HELD_WINDOWS.try_acquire().ok().map(|permit| (bytes, permit));
         self.open.push_back(Window { pieces, chunks, held, wants: 0 });
-        Ok(())
     }
 
     /// Acts on a frame from the receiver. Breaks when the receiver has everything.
@@ -149,6 +196,7 @@ impl Sender {
             Some(FromReceiver::Done(())) => return Ok(ControlFlow::Break(())),
             Some(FromReceiver::Unwritable(why)) => return Err(Error::Destination(tame(&why))),
             Some(FromReceiver::Refused(why)) => return Err(Error::Invalid(tame(&why))),
+            Some(FromReceiver::Has(_)) => return Err(Error::invalid("an answer had no question")),
             None => {}
         }
         Ok(ControlFlow::Continue(()))
@@ -175,8 +223,9 @@ impl Sender {
                 })?
             }
         };
-        self.meter.add_moved(body.len() as u64);
-        self.wire.put(Frame { kind: DATA_KIND, body });
+        let frame = self.packer.frame(body, self.wire.waited());
+        self.meter.add_moved(frame.body.len() as u64);
+        self.wire.put(frame);
         Ok(())
     }
 
@@ -200,32 +249,4 @@ fn read<'a>(
         rest = after;
     }
     Ok(bytes)
-}
-
-/// Cuts a manifest's files into pieces, and gathers those into windows.
-struct Cutter<I> {
-    items: I,
-    /// A file that is partly cut, and how far.
-    rest: Option<(Rc<Item>, u64)>,
-}
-
-impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
-    /// Empty after the last window.
-    fn next_window(&mut self) -> Result<Vec<Piece>, Error> {
-        let (mut pieces, mut room) = (Vec::new(), MAX_WINDOW_BYTES);
-        while pieces.len() < MAX_WINDOW_CHUNKS {
-            let Some((item, offset)) =
-                self.rest.as_mut().filter(|(item, at)| *at < item.entry.size())
-            else {
-                let Some(item) = self.items.next().transpose()? else { break };
-                self.rest = Some((Rc::new(item), 0));
-                continue;
-            };
-            let length = (item.entry.size() - *offset).min(CHUNK_BYTES) as usize;
-            let Some(left) = room.checked_sub(length) else { break };
-            pieces.push(Piece { item: Rc::clone(item), offset: *offset, length });
-            (room, *offset) = (left, *offset + length as u64);
-        }
-        Ok(pieces)
-    }
 }

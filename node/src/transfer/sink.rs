@@ -122,6 +122,26 @@ impl<'a> Sink<'a> {
         })
     }
 
+    /// Makes `entry` another name of the file at `path`, which has its content, mode and time.
+    pub fn link(&mut self, entry: &Entry, path: &Path) -> io::Result<()> {
+        let ((folder, name), to) = (split(path)?, native(entry)?);
+        disk::forgive(self.root.remove_file(to), io::ErrorKind::NotFound)?;
+        self.gate.create(|| folder.hard_link(name, &self.root, to))?;
+        self.room.spare(entry.size());
+        self.meter.add_done(entry.size());
+        Ok(())
+    }
+
+    /// Makes `path` another name of `entry`, which is whole.
+    pub fn share(&self, entry: &Entry, path: &Path) -> io::Result<()> {
+        let ((folder, name), from) = (split(path)?, native(entry)?);
+        self.gate.create(|| self.root.hard_link(from, &folder, name))
+    }
+
+    pub fn gate(&self) -> &'a Gate {
+        self.gate
+    }
+
     /// Makes the links, then gives folders their times, which each new name in them had changed.
     pub fn finish(self, listing: &mut Listing) -> Result<(), Error> {
         let mut open = Vec::<Entry>::new();
@@ -167,7 +187,10 @@ impl<'a> Sink<'a> {
         };
         match entry.kind {
             Kind::Folder if found.is_dir() => Ok(Some(BLOCK_BYTES)),
-            Kind::File(size) if found.is_file() && found.len() <= size.0 => {
+            // Writing to a shared file would change it for every job.
+            Kind::File(size)
+                if found.is_file() && found.len() <= size.0 && !disk::is_shared(&found) =>
+            {
                 if disk::mode(&found) & 0o600 != 0o600 {
                     disk::set_mode(&self.root, path, 0o600)?;
                 }
@@ -236,7 +259,7 @@ impl<'a> Sink<'a> {
         Ok(&mut self.writing.insert(open).1)
     }
 
-    fn read(&mut self, Spot { slot, offset }: &Spot, length: u32) -> io::Result<Vec<u8>> {
+    pub fn read(&mut self, Spot { slot, offset }: &Spot, length: u32) -> io::Result<Vec<u8>> {
         self.gate.step()?;
         let open = match self.reading.take().filter(|(open, _)| Rc::ptr_eq(open, slot)) {
             Some(open) => open,
@@ -274,6 +297,11 @@ impl<'a> Sink<'a> {
 /// A folder is always open to its owner, who has to fill it, and later to empty it.
 fn folder_mode(entry: &Entry) -> u32 {
     entry.mode & Entry::MODE_BITS | 0o700
+}
+
+fn split(path: &Path) -> io::Result<(Dir, &Path)> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((disk::open_folder(&disk::resolve(folder))?, name.as_ref()))
 }
 
 fn native(entry: &Entry) -> io::Result<&Path> {

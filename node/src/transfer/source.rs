@@ -46,12 +46,7 @@ impl Source {
     }
 
     fn locate(&mut self, item: &Item) -> io::Result<File> {
-        let anchor = item.anchor.as_ref().ok_or(io::ErrorKind::InvalidData)?;
-        let rest = item.entry.path.under(&anchor.listed_as).ok_or(io::ErrorKind::InvalidData)?;
-        let mut path = Path::new(&anchor.folder).join(&anchor.path);
-        if !rest.is_root() {
-            path.push(disk::native(rest.as_bytes())?);
-        }
+        let path = path_of(item)?;
         let (folder, name) =
             path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidData)?;
         let open = match self.folder.take().filter(|(open, _)| open == folder) {
@@ -60,6 +55,17 @@ impl Source {
         };
         disk::open_file(&self.folder.insert(open).1, name)
     }
+}
+
+/// Where `item`'s file is.
+pub fn path_of(item: &Item) -> io::Result<PathBuf> {
+    let anchor = item.anchor.as_ref().ok_or(io::ErrorKind::InvalidData)?;
+    let rest = item.entry.path.under(&anchor.listed_as).ok_or(io::ErrorKind::InvalidData)?;
+    let mut path = Path::new(&anchor.folder).join(&anchor.path);
+    if !rest.is_root() {
+        path.push(disk::native(rest.as_bytes())?);
+    }
+    Ok(path)
 }
 
 /// Fills `bytes` from `offset` of `file`.

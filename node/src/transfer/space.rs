@@ -57,6 +57,11 @@ impl Room {
         )))
     }
 
+    /// Notes that `bytes` need not be written after all.
+    pub fn spare(&mut self, bytes: u64) {
+        self.needed = self.needed - Bytes(bytes);
+    }
+
     /// Notes that `bytes` are about to be written, and now and then checks that the rest fits.
     pub fn spend(&mut self, bytes: u64) -> Result<(), Error> {
         if self.since_look >= LOOK_EVERY {

@@ -1,10 +1,11 @@
 //! Joins a transfer's thread to its stream: a task carries frames both ways, through short queues.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use protocol::codec::{DecodeError, Frame};
 use protocol::files::wire::PULSE_KIND;
@@ -38,19 +39,30 @@ pub struct Inbox {
 pub struct Wire {
     incoming: Receiver<io::Result<Frame>>,
     outgoing: Sender<Frame>,
+    waited: Cell<Duration>,
 }
 
 impl Wire {
     /// Queues `frame`. If the stream is broken, [`Self::take`] says so, but only after the frames
     /// that came first: they may hold the peer's reason for leaving.
     pub fn put(&self, frame: Frame) {
+        let began = Instant::now();
         let _ = self.outgoing.blocking_send(frame);
+        self.waited.update(|waited| waited + began.elapsed());
     }
 
     /// Waits for the next frame.
     pub fn take(&mut self) -> Result<Frame, Error> {
         let stalled = || io::Error::new(io::ErrorKind::TimedOut, "nothing moved for two minutes");
-        self.incoming.blocking_recv().unwrap_or_else(|| Err(stalled())).map_err(sort)
+        let began = Instant::now();
+        let frame = self.incoming.blocking_recv();
+        self.waited.update(|waited| waited + began.elapsed());
+        frame.unwrap_or_else(|| Err(stalled())).map_err(sort)
+    }
+
+    /// How long the thread has waited for the stream since it last asked.
+    pub fn waited(&self) -> Duration {
+        self.waited.take()
     }
 
     /// The next frame, if one has come. Once nothing can be sent, it waits for the reason.
@@ -92,7 +104,8 @@ pub async fn converse<T: Send + 'static>(
             () = watch(LOOK, &watched, &carried, pulses) => {}
         }
     }));
-    let result = gate.run(|gate| work(Wire { incoming, outgoing }, gate)).await;
+    let wire = Wire { incoming, outgoing, waited: Cell::default() };
+    let result = gate.run(|gate| work(wire, gate)).await;
     if !matches!(result, Err(Error::Link(_))) {
         // Our last frame is still on its way, and the caller need not wait for that.
         carrier.detach();

@@ -24,6 +24,17 @@ impl Entry {
     /// Read, write and execute: never setuid, setgid or sticky.
     pub const MODE_BITS: u32 = 0o777;
 
+    /// The largest input that is always the job's own to write.
+    pub const MAX_COPIED_BYTES: u64 = 16 << 20;
+
+    /// Whether jobs may share one read-only copy of it. Never in `/work/out`, where results are
+    /// written, nor the standard input.
+    pub fn may_be_shared(&self) -> bool {
+        let is_special =
+            |top: &[u8]| top.eq_ignore_ascii_case(b"out") || top == super::STDIN_NAME.as_bytes();
+        self.size() > Self::MAX_COPIED_BYTES && !self.path.names().next().is_some_and(is_special)
+    }
+
     /// How many bytes of content it has.
     pub fn size(&self) -> u64 {
         match self.kind {

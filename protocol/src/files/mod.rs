@@ -5,6 +5,7 @@
 
 mod check;
 mod entry;
+pub mod lane;
 mod path;
 mod skipped;
 pub mod wire;

@@ -3,6 +3,8 @@
 //! ```text
 //! sender                          receiver
 //!   Entries ... Listed   ->       checks names and room
+//!   Known                ->       only for inputs that are kept
+//!                        <-       Has
 //!   Offer                ->       looks for each chunk on its own disk
 //!                        <-       Want
 //!   data                 ->       checks and writes each chunk; may send Want again
@@ -23,6 +25,9 @@ use crate::messages;
 /// end to end with no encoding, which spares both sides a copy. Wants are answered in order.
 pub const DATA_KIND: u16 = 0x0404;
 
+/// The kind of a frame that stands for one of [`DATA_KIND`], whose body it holds as zstd.
+pub const PACKED_KIND: u16 = 0x0407;
+
 /// The kind of an empty frame by which either side says that it is busy with its disk.
 pub const PULSE_KIND: u16 = 0x0400;
 
@@ -37,6 +42,9 @@ pub const MAX_OPEN_WINDOWS: usize = 32;
 
 /// The most times that a receiver asks for chunks of one window.
 pub const MAX_WANTS: u8 = 3;
+
+/// The most files in [`FromSender::Known`].
+pub const MAX_KNOWN: usize = 8192;
 
 /// The largest frame from a receiver. A sender's may have [`MAX_WINDOW_BYTES`].
 pub const MAX_REPLY_BYTES: usize = 16 << 10;
@@ -55,6 +63,9 @@ messages! {
         0x0405 => Unreadable(String),
         /// The receiver broke the rules. Ends the transfer.
         0x0406 => Refused(String),
+        /// Large files, each by its position in the listing and its [`Chunk::name_of`], ascending.
+        /// It may come before the first offer, which then waits for the answer.
+        0x0408 => Known(Vec<(u64, Blake3)>),
     }
 }
 
@@ -72,6 +83,8 @@ messages! {
         0x0414 => Unwritable(String),
         /// The sender broke the rules. Ends the transfer.
         0x0415 => Refused(String),
+        /// For each known file, whether it is in place now. No chunk of those is offered.
+        0x0416 => Has(Vec<bool>),
     }
 }
 
@@ -88,6 +101,15 @@ impl Chunk {
     /// Describes `bytes`, which fit a window.
     pub fn of(bytes: &[u8]) -> Self {
         Self { length: bytes.len().try_into().unwrap_or(u32::MAX), hash: Blake3::of(bytes) }
+    }
+
+    /// Names the bytes that `chunks` make up, as they are cut.
+    pub fn name_of(chunks: &[Self]) -> Blake3 {
+        let mut hasher = blake3::Hasher::new_derive_key("pitchin chunks 1");
+        for chunk in chunks {
+            hasher.update(&chunk.length.to_be_bytes()).update(&chunk.hash.0);
+        }
+        hasher.finalize().into()
     }
 
     /// Whether `chunks` may be offered as one window.
@@ -153,6 +175,7 @@ mod tests {
             FromSender::Offer(vec![Chunk::of(b"abc")]),
             FromSender::Unreadable("why".into()),
             FromSender::Refused("why".into()),
+            FromSender::Known(vec![(3, Chunk::name_of(&[Chunk::of(b"abc")]))]),
         ]);
         let receiver = golden(vec![
             FromReceiver::Want(Want { window: 7, chunks: vec![0, 255] }),
@@ -160,8 +183,9 @@ mod tests {
             FromReceiver::Done(()),
             FromReceiver::Unwritable("why".into()),
             FromReceiver::Refused("why".into()),
+            FromReceiver::Has(vec![true, false]),
         ]);
-        let raw = format!("data {DATA_KIND:04x}, pulse {PULSE_KIND:04x}");
+        let raw = format!("data {DATA_KIND:04x}, packed {PACKED_KIND:04x}, pulse {PULSE_KIND:04x}");
         insta::assert_snapshot!([sender, receiver, raw].join("\n"));
     }
 
@@ -180,7 +204,7 @@ mod tests {
     proptest! {
         #[test]
         fn any_bytes_decode_to_a_message_that_survives_or_to_an_error(
-            kind in 0x0400..0x0407_u16,
+            kind in 0x0400..0x0409_u16,
             body in prop::collection::vec(prop_oneof![0..4_u8, any::<u8>()], 0..12),
         ) {
             if let Ok(Some(message)) = FromSender::from_frame(&Frame { kind, body }) {

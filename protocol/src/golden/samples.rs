@@ -47,6 +47,7 @@ pub fn spec() -> JobSpec {
         },
         isolation: Isolation::Container,
         network: true,
+        keep: true,
         input_entries: 16,
         input_size: Bytes(17),
         shared: Some(crate::job::SharedInputs { id: ATTEMPT.job, entries: 18, size: Bytes(19) }),

@@ -35,6 +35,8 @@ pub struct JobSpec {
     pub input_size: Bytes,
     /// Further inputs, which lie beneath its own.
     pub shared: Option<SharedInputs>,
+    /// Whether its inputs stay on the worker for later jobs. Only an own computer heeds this.
+    pub keep: bool,
 }
 
 /// Inputs that all the jobs of a batch have, and that a worker fetches only once.
@@ -195,6 +197,7 @@ impl JobSpec {
             input_entries: 0,
             input_size: Bytes::ZERO,
             shared: None,
+            keep: false,
         }
     }
 

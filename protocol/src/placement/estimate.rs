@@ -29,6 +29,8 @@ pub struct Prospect<'a> {
     pub is_local: bool,
     /// Whether it has lately run the job's image.
     pub has_image: bool,
+    /// Whether it seems to keep the job's inputs.
+    pub has_inputs: bool,
 }
 
 /// A guess, good only for comparing.
@@ -40,7 +42,8 @@ pub fn time_to_finish(spec: &JobSpec, prospect: &Prospect<'_>) -> Duration {
         seconds *= 4.0;
     }
     if !prospect.is_local {
-        seconds += TRIP_SECONDS + spec.input_size.0 as f64 / LINK_BYTES;
+        let to_send = if prospect.has_inputs { 0 } else { spec.input_size.0 };
+        seconds += TRIP_SECONDS + to_send as f64 / LINK_BYTES;
     }
     if spec.image != ImageRef::Host && !prospect.has_image {
         seconds += IMAGE_SECONDS;
@@ -55,7 +58,8 @@ mod tests {
     use crate::units::Bytes;
 
     fn time(spec: &JobSpec, profile: &Profile, is_local: bool) -> Duration {
-        let prospect = Prospect { profile, free: profile.capacity, is_local, has_image: false };
+        let free = profile.capacity;
+        let prospect = Prospect { profile, free, is_local, has_image: false, has_inputs: false };
         time_to_finish(spec, &prospect)
     }
 

@@ -6,10 +6,12 @@ use crate::advert::{Advert, Profile, Resources};
 use crate::books::Lender;
 use crate::ids::{AttemptId, ComputerId};
 use crate::image::ImageRef;
+use crate::job::JobSpec;
 use crate::time::Instant;
+use crate::units::Bytes;
 
-/// How many images each computer is remembered to have.
-const RECENT_IMAGES: usize = 16;
+/// How many images, and how many kept inputs, each computer is remembered to have.
+const RECENT: usize = 16;
 
 /// One computer, this one included.
 #[derive(Debug, Default)]
@@ -28,6 +30,7 @@ pub struct Computer {
     /// Offers that its advert cannot show yet.
     pub(super) unanswered: BTreeMap<AttemptId, Resources>,
     recent_images: VecDeque<ImageRef>,
+    recently_kept: VecDeque<Bytes>,
 }
 
 impl Computer {
@@ -50,10 +53,21 @@ impl Computer {
         self.recent_images.contains(image)
     }
 
-    pub(super) fn ran(&mut self, image: &ImageRef) {
+    /// A guess: kept inputs of about the same size are most likely the same, or an edit of them.
+    pub(super) fn has_inputs(&self, spec: &JobSpec) -> bool {
+        let size = spec.input_size.0;
+        spec.keep && self.recently_kept.iter().any(|kept| kept.0.abs_diff(size) <= size / 16)
+    }
+
+    pub(super) fn ran(&mut self, spec: &JobSpec) {
+        if spec.keep && self.lender.is_none() && !self.has_inputs(spec) {
+            self.recently_kept.push_front(spec.input_size);
+            self.recently_kept.truncate(RECENT);
+        }
+        let image = &spec.image;
         self.recent_images.retain(|other| other != image);
         self.recent_images.push_front(image.clone());
-        self.recent_images.truncate(RECENT_IMAGES);
+        self.recent_images.truncate(RECENT);
     }
 
     pub(super) fn lend(&mut self, now: Instant, lender: Lender) {

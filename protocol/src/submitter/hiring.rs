@@ -76,6 +76,7 @@ impl Request {
         if let Some(image) = &self.hiring.ready_image {
             (spec.image, spec.setup) = (image.clone(), None);
         }
+        spec.keep = false;
         spec.code.iter_mut().for_each(|code| code.host_will_do = false);
         spec.wants = spec.wants.or(Wants {
             cpus: Some(MEMBER_CPUS),

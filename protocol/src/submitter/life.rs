@@ -209,7 +209,7 @@ impl Life {
         computer.unanswered.remove(&id);
         if attempt.stage == Stage::Running && !contact.followed {
             contact.followed = true;
-            computer.ran(&self.job.request.spec.image);
+            computer.ran(&self.job.request.spec);
             cx.effects.push(Effect::Follow(attempt.worker, id));
         }
     }

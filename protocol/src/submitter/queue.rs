@@ -118,7 +118,8 @@ impl Submitter {
         let is_local = id == self.me;
         let held_here = is_local && matches!(spec.image, ImageRef::Held { .. });
         let has_image = held_here || computer.has_image(&spec.image);
-        Ok((Prospect { profile: &advert.profile, free, is_local, has_image }, needs))
+        let has_inputs = computer.has_inputs(spec);
+        Ok((Prospect { profile: &advert.profile, free, is_local, has_image, has_inputs }, needs))
     }
 
     fn yields_to(&self, job: &Job, (submitter, claimant): (ComputerId, JobId)) -> bool {

@@ -50,7 +50,7 @@ fn submit(node: &Node, script: &str, input: (&str, &Path), out: &Path) -> Result
         json!({ "access": input.0, "source": os(input.1), "destination": os("in".as_ref()) });
     let request = json!({
         "command": ["sh", "-c", script], "files": [input], "out": { "Allowed": os(out) },
-        "env": {}, "exclude": [], "gitignore": false, "overwrite": true, "network": false,
+        "env": {}, "exclude": [], "gitignore": false, "keep": false, "overwrite": true, "network": false,
         "isolation": "container", "deterministic": false, "terms": { "wants": {} },
         "assistant": true,
     });

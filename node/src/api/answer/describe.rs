@@ -33,6 +33,13 @@ impl Api {
         let outcome = job.verdict.as_ref().and_then(|verdict| verdict.outcome());
         let left_behind = outcome.into_iter().flat_map(|outcome| &outcome.skipped);
         record.skipped = local.skipped.iter().chain(left_behind).map(skipped).collect();
+        if local.sent_again > Bytes::ZERO {
+            record.notes.push(format!(
+                "{} of these inputs had been sent before; with --keep they stay on the worker, \
+                 and only changes are sent",
+                local.sent_again
+            ));
+        }
         let had_logs = outcome.is_some_and(|outcome| outcome.logs != LogSizes::default());
 
         let (logs, delivered) = (self.logs_of(job), self.delivered(&sight.entry));

@@ -2,6 +2,7 @@
 
 mod assistant;
 mod batch;
+mod cache;
 mod community;
 mod confine;
 mod credits;
@@ -37,6 +38,7 @@ use crate::home::Home;
 use crate::settings::Settings;
 use crate::site::Site;
 use crate::store::Store;
+use crate::transfer::Kept;
 
 /// A cheap handle to a running node.
 #[derive(Clone)]
@@ -121,6 +123,8 @@ routes! {
     batches::Save => save_batch,
     batches::Remove => remove_batch,
     batches::Render => render_batch,
+    super::cache::List => list_caches,
+    super::cache::Remove => remove_cache,
     super::images::ImportImage => import_image,
     super::images::PullImage => pull_image,
     super::images::ListImages => list_images,
@@ -166,8 +170,9 @@ impl Api {
         let bounds = crate::files::Bounds::of(&home, reserve);
         let files = Files::open(&home, bounds).map_err(FileError::Io)?;
         let site = Site::new(home.clone(), settings.http_listen);
+        let kept = Kept::new(home.kept(), settings.cache.size);
         let (settings, batches) = (RwLock::new(settings).into(), Batches::default());
-        let base = Base { home, settings, store, files, batches, sandbox };
+        let base = Base { home, settings, store, files, kept, batches, sandbox };
         let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
         let api = Self {
             base,

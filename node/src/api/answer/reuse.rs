@@ -57,6 +57,7 @@ impl Api {
         let mut spec = JobSpec {
             wants: Wants::default(),
             isolation: Isolation::default(),
+            keep: false,
             ..draft.request.spec.clone()
         };
         if let ImageRef::Held { name, .. } = &mut spec.image {

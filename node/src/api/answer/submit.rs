@@ -132,7 +132,7 @@ impl Api {
         }
         let image = images::resolve(&self.base.sandbox, call.image.as_deref(), updates).await?;
         let shared = call.shared.map_or(Ok(None), |id| self.shared(id))?;
-        let spec = JobSpec::new(image, command);
+        let spec = JobSpec { keep: call.keep, ..JobSpec::new(image, command) };
         let spec = JobSpec { shared, setup, code, env, isolation, network, ..spec };
         let placement = self.base.settings.read().jobs.placement;
         let (assistant, deterministic) = (call.assistant, call.deterministic);

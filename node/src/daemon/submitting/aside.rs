@@ -46,7 +46,7 @@ impl Collector {
             let (job, out, state) = (self.attempt.job, folder.join("out"), folder.clone());
             let delivery = Delivery { job, out, confined: false, overwrite: true, state };
             let reserve = disk_reserve(&self.submitting.parts.base.home);
-            let origin = self.outputs().await.map_err(Error::Link)?;
+            let origin = self.outputs(outcome.output_size).await.map_err(Error::Link)?;
             transfer::deliver(origin, &delivery, expect(outcome, reserve), &self.open.outputs)
                 .await?;
         }

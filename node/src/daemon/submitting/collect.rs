@@ -127,7 +127,7 @@ impl Collector {
         std::fs::create_dir_all(&delivery.state).map_err(cannot_keep_logs)?;
         let origin = match leg {
             Leg::FromHome => self.set_aside_outputs(),
-            Leg::Whole | Leg::IntoHome => self.outputs().await.map_err(Error::Link)?,
+            Leg::Whole | Leg::IntoHome => self.outputs(expect.size).await.map_err(Error::Link)?,
         };
         let mut done = transfer::deliver(origin, &delivery, expect, &self.open.outputs).await?;
         let diverted = done.diverted.take();
@@ -168,13 +168,17 @@ impl Collector {
         blocking::run(move || files.shelve(&local, &index)).await;
     }
 
-    pub(super) async fn outputs(&self) -> io::Result<Origin> {
+    pub(super) async fn outputs(&self, size: Bytes) -> io::Result<Origin> {
         let parts = &self.submitting.parts;
         if self.worker == parts.post.me() {
             let key = Key { submitter: self.worker, attempt: self.attempt };
             return Ok(Origin::Local(WorkFolder::of(&parts.base.home, key).manifest()));
         }
-        parts.post.open(self.worker, Opening::Outputs(self.attempt)).await.map(Origin::Peer)
+        parts
+            .post
+            .open_for(self.worker, Opening::Outputs(self.attempt), size)
+            .await
+            .map(Origin::Peer)
     }
 
     /// Fetches the logs to their end, unless they are known to be `whole` and are here.

@@ -1,5 +1,7 @@
 //! Gives a worker the image and the inputs of an attempt that it was offered, and of no other.
 
+use std::path::PathBuf;
+
 use protocol::ids::{AttemptId, ComputerId, JobId};
 use protocol::job::JobSpec;
 use protocol::units::Bytes;
@@ -9,8 +11,11 @@ use tokio_util::sync::CancellationToken;
 use super::Submitting;
 use crate::daemon::JobFolder;
 use crate::frames::Stream;
-use crate::images;
-use crate::transfer::{self, Meter};
+use crate::transfer::{self, Memo, Meter};
+use crate::{blocking, images};
+
+/// Less than this is sent again too quickly to be worth a word.
+const WORTH_A_HINT: Bytes = Bytes::mib(32);
 
 impl Submitting {
     pub(in crate::daemon) async fn send_image(
@@ -54,10 +59,34 @@ impl Submitting {
             None => self.folder(attempt.job),
         };
         let (manifest, meter) = (folder.manifest(), Meter::default());
-        closed.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
-        self.amend(&mut self.state.lock(), attempt.job, |local| {
-            local.bytes_sent = local.bytes_sent + meter.moved();
-        });
+        let memo = Memo(self.parts.base.home.memo());
+        if spec.keep {
+            closed
+                .run_until_cancelled(transfer::send_to_keep(stream, &manifest, memo, &meter))
+                .await;
+        } else {
+            if spec.work_size() >= WORTH_A_HINT && self.parts.post.mesh.is_sibling(worker) {
+                self.look_for_repeats(attempt.job, shared, memo, manifest.clone()).await;
+            }
+            closed.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
+        }
+        if worker != self.parts.post.me() {
+            self.amend(&mut self.state.lock(), attempt.job, |local| {
+                local.bytes_sent = local.bytes_sent + meter.moved();
+            });
+        }
+    }
+
+    /// Notes in the job what `--keep` would have saved, if that is much and the person could ask.
+    async fn look_for_repeats(&self, job: JobId, shared: bool, memo: Memo, manifest: PathBuf) {
+        let local = self.state.lock().jobs.get(&job).map(|it| (it.local.assistant, it.local.batch));
+        let Some((false, batch)) = local.filter(|(_, batch)| shared || batch.is_none()) else {
+            return;
+        };
+        let again = blocking::run(move || memo.sent_before(&manifest, batch.unwrap_or(job))).await;
+        if let Some(again) = again.ok().filter(|again| *again >= WORTH_A_HINT) {
+            self.amend(&mut self.state.lock(), job, |local| local.sent_again = again);
+        }
     }
 
     pub(in crate::daemon) fn note_preparation(&self, worker: ComputerId, news: Preparation) {

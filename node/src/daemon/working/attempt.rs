@@ -42,7 +42,7 @@ impl Attempt {
         match prepared.unwrap_or(Err(Ending::Cancelled)) {
             Ok((root, note)) => {
                 let mut outcome = self.execute(&folder, &root).await;
-                outcome.notes.extend(note);
+                outcome.notes.extend(note.into_iter().chain(self.note_on_keeping()));
                 self.list_outputs(folder, outcome).await
             }
             Err(ending) => Outcome::bare(ending, self.grant.limits),

@@ -13,6 +13,16 @@ use crate::blocking;
 use crate::daemon::{JobFolder, RETRY, disk_reserve};
 use crate::transfer::{self, Error, Expect, Meter, Origin};
 
+/// How inputs get here.
+#[derive(Clone, Copy)]
+enum Way<'a> {
+    /// From the person's own files, which this manifest lists.
+    Copy(&'a Path),
+    /// From the worker's copy for a batch.
+    Share(&'a Path),
+    Fetch(Opening),
+}
+
 impl Attempt {
     pub async fn fetch_inputs(&self, work: &Path) -> Result<(), Ending> {
         if self.is_local() || self.spec.input_size < salvage::WORTH_KEEPING {
@@ -34,9 +44,14 @@ impl Attempt {
                 self.fetch_shared(shared, work).await?;
             }
             if self.spec.input_entries > 0 {
-                let local = self.is_local().then(|| JobFolder::of(home, attempt.job).manifest());
+                let manifest = JobFolder::of(home, attempt.job).manifest();
+                let way = if self.copies() {
+                    Way::Copy(&manifest)
+                } else {
+                    Way::Fetch(Opening::Inputs(attempt))
+                };
                 let totals = (self.spec.input_entries, self.spec.input_size);
-                self.receive(local.as_deref(), Opening::Inputs(attempt), totals, work).await?;
+                self.receive(way, totals, work).await?;
             }
             Ok(())
         };
@@ -47,23 +62,21 @@ impl Attempt {
     }
 
     async fn fetch_shared(&self, shared: SharedInputs, work: &Path) -> Result<(), Error> {
-        let (opening, totals) =
-            (Opening::SharedInputs(self.key.attempt), (shared.entries, shared.size));
-        let manifest = if self.is_local() {
-            JobFolder::shared(&self.working.parts.base.home, shared.id).manifest()
-        } else {
-            let set =
-                self.working.shared_set(SetKey { submitter: self.key.submitter, id: shared.id });
-            set.manifest(self.receive(None, opening, totals, &set.files())).await?
-        };
-        self.receive(Some(&manifest), opening, totals, work).await
+        let totals = (shared.entries, shared.size);
+        if self.copies() {
+            let manifest = JobFolder::shared(&self.working.parts.base.home, shared.id).manifest();
+            return self.receive(Way::Copy(&manifest), totals, work).await;
+        }
+        let set = self.working.shared_set(SetKey { submitter: self.key.submitter, id: shared.id });
+        let fetch = Way::Fetch(Opening::SharedInputs(self.key.attempt));
+        let manifest = set.manifest(self.receive(fetch, totals, &set.files())).await?;
+        self.receive(Way::Share(&manifest), totals, work).await
     }
 
-    /// Copies from a `local` manifest, or else fetches, for as long as only the link fails.
+    /// Tries for as long as only the link fails.
     async fn receive(
         &self,
-        local: Option<&Path>,
-        opening: Opening,
+        way: Way<'_>,
         (entries, size): (u64, Bytes),
         into: &Path,
     ) -> Result<(), Error> {
@@ -71,11 +84,18 @@ impl Attempt {
         let expect = Expect { entries, size, reserve: disk_reserve(&parts.base.home) };
         loop {
             let once = async {
-                let origin = match local {
-                    Some(manifest) => Origin::Local(manifest.into()),
-                    None => Origin::Peer(
-                        parts.post.open(self.key.submitter, opening).await.map_err(Error::Link)?,
-                    ),
+                let origin = match way {
+                    Way::Copy(manifest) => Origin::Local(manifest.into()),
+                    Way::Share(manifest) => Origin::Shared(manifest.into()),
+                    Way::Fetch(opening) => {
+                        let opening = parts.post.open_for(self.key.submitter, opening, size);
+                        let stream = opening.await.map_err(Error::Link)?;
+                        if self.keeps() {
+                            Origin::Kept(stream, parts.shelf())
+                        } else {
+                            Origin::Peer(stream)
+                        }
+                    }
                 };
                 transfer::receive(origin, into, expect, &meter).await
             };
@@ -84,6 +104,24 @@ impl Attempt {
                 done => return done,
             }
         }
+    }
+
+    /// Says so if the inputs were to be kept, and cannot all be.
+    pub fn note_on_keeping(&self) -> Option<String> {
+        let (size, bound) = (self.spec.work_size(), self.working.parts.base.kept.bound());
+        (self.keeps() && size > bound).then(|| {
+            format!("the worker keeps at most {bound} of these {size}; its setting cache.size raises that")
+        })
+    }
+
+    /// A member's job leaves nothing here and finds nothing, whatever it asks for.
+    fn keeps(&self) -> bool {
+        self.spec.keep && self.grant.deal.is_none()
+    }
+
+    /// Inputs that are to be kept take a peer's way even here, which leads through the cache.
+    fn copies(&self) -> bool {
+        self.is_local() && !self.keeps()
     }
 
     fn is_local(&self) -> bool {

@@ -10,6 +10,7 @@ use std::path::Path;
 use cap_std::fs::{
     Dir, DirBuilder, DirBuilderExt, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions,
 };
+use protocol::files::Modified;
 use rustix::fs::{Access, AtFlags, RenameFlags};
 use rustix::io::Errno;
 
@@ -101,4 +102,36 @@ pub fn sync_file_system(folder: &File) -> io::Result<bool> {
     #[cfg(not(target_os = "linux"))]
     let _ = folder;
     Ok(cfg!(target_os = "linux"))
+}
+
+/// Whether it is a file that has another name too.
+pub fn is_shared(metadata: &Metadata) -> bool {
+    metadata.is_file() && metadata.nlink() > 1
+}
+
+/// Which file it is, and when it last changed in any way.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct Stamp {
+    /// Its device, its inode and its size.
+    identity: [u64; 3],
+    modified: (i64, i64),
+    /// Set by the kernel at each write, also one that puts the time of modification back.
+    pub changed: Modified,
+}
+
+/// The stamp of `file`, if its file system is known to change that with every write. FAT has no
+/// such time, a network's may be stale, and tmpfs misses writes through a mapping.
+pub fn stamp(file: &File) -> Option<Stamp> {
+    let (system, it) = (rustix::fs::fstatfs(file).ok()?, Metadata::from_file(file).ok()?);
+    // ext4, XFS, Btrfs, ZFS, F2FS and bcachefs.
+    #[cfg(target_os = "linux")]
+    let faithful = [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0xca45_1a4e]
+        .contains(&(system.f_type as u32));
+    #[cfg(not(target_os = "linux"))]
+    let faithful = system.f_fstypename.starts_with(&b"apfs\0".map(|byte| byte as _));
+    faithful.then(|| Stamp {
+        identity: [it.dev(), it.ino(), it.len()],
+        modified: (it.mtime(), it.mtime_nsec()),
+        changed: Modified { seconds: it.ctime(), nanoseconds: it.ctime_nsec() as u32 },
+    })
 }

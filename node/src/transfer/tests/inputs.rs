@@ -161,7 +161,7 @@ async fn bytes_that_repeat_cross_once() {
     let scene = Scene::new();
     scene.write("src/a", noise(1, 2 * MIB));
     scene.write("src/b", noise(1, 2 * MIB));
-    scene.write("src/zeroes", vec![0; 40 * MIB]);
+    scene.write("src/same", noise(2, MIB / 4).repeat(160));
     scene.arrives(exactly(&scene.list_src()), untouched).await;
     assert_eq!(scene.tree("work"), scene.tree("src"));
     assert_eq!(scene.meter.moved().0 as usize, 2 * MIB + MIB / 4);

@@ -3,6 +3,7 @@
 mod delivery;
 mod faults;
 mod inputs;
+mod kept;
 mod outputs;
 
 use std::collections::BTreeMap;
@@ -35,7 +36,11 @@ struct Scene {
 
 impl Scene {
     fn new() -> Self {
-        let scratch = tempfile::tempdir().unwrap();
+        Self::new_in(std::env::temp_dir())
+    }
+
+    fn new_in(parent: impl AsRef<Path>) -> Self {
+        let scratch = tempfile::tempdir_in(parent).unwrap();
         for folder in ["src", "state", "work"] {
             fs::create_dir(scratch.path().join(folder)).unwrap();
         }

@@ -3,13 +3,15 @@
 //! All is done from inside the attempt's folder, by short relative paths: the options of an
 //! overlay cannot hold every character that a home's path can.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::{Base, Container, layer};
@@ -55,6 +57,7 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
         }
     }
     bind("work", &inside("work"), PLAIN).step("mount /work")?;
+    protect_shared(&inside("work")).step("make shared inputs read-only")?;
     devices(plan).step("mount /dev")?;
     processes().step("mount /proc")?;
     hardware(plan).step("mount /sys")?;
@@ -70,6 +73,19 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
 fn inside(path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
     Path::new(ROOT).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// An input that has a further name is a cache's or another job's too. A mount over it is the only
+/// way in: the job can remove no mount, and link to no file across one.
+fn protect_shared(work: &Path) -> io::Result<()> {
+    tree::inspect(work, |folder, name, stat| {
+        if stat.st_nlink < 2 || !FileType::from_raw_mode(stat.st_mode).is_file() {
+            return Ok(());
+        }
+        let folder = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+        let file = folder.join(OsStr::from_bytes(name.to_bytes()));
+        bind(&file, &file, READ_ONLY)
+    })
 }
 
 fn host<'a>(hidden: impl Iterator<Item = &'a Path>, container: &Container) -> io::Result<()> {

@@ -2,6 +2,8 @@
 
 mod breaks;
 mod disks;
+mod kept;
+mod lanes;
 mod large;
 mod odd;
 

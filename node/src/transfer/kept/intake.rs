@@ -1,0 +1,151 @@
+//! One transfer's dealings with the cache: what it takes from there, and what it leaves.
+//!
+//! A cache that cannot be read or written costs only speed, so nothing here fails.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::mem;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use protocol::files::wire::Chunk;
+use protocol::files::{Entry, STDIN_NAME};
+use protocol::ids::{Blake3, JobId};
+
+use super::Shelf;
+use crate::random;
+use crate::transfer::sink::{Sink, Spot};
+use crate::transfer::source::read_at;
+
+/// A pack is what the cache drops at once.
+const PACK_BYTES: u64 = 64 << 20;
+const PACK_CHUNKS: usize = 16_384;
+/// Packs of one transfer take this many names, so that a flat folder does not make one of each file.
+const MAX_NAMES: usize = 64;
+const OTHERS: &str = "other files";
+
+pub struct Intake {
+    shelf: Shelf,
+    began: SystemTime,
+    reading: Option<(Blake3, File)>,
+    /// The chunks so far of a large file.
+    large: Vec<Chunk>,
+    pack: Option<Pack>,
+    names: HashSet<String>,
+}
+
+struct Pack {
+    name: String,
+    draft: PathBuf,
+    file: BufWriter<File>,
+    chunks: Vec<Chunk>,
+    distinct: HashSet<Chunk>,
+    size: u64,
+}
+
+impl Intake {
+    pub fn new(shelf: Shelf) -> Self {
+        let (began, large, names) = (SystemTime::now(), Vec::new(), HashSet::new());
+        Self { shelf, began, reading: None, large, pack: None, names }
+    }
+
+    /// Puts the whole file `id` in the place of `entry`, if it can.
+    pub fn lend(&self, id: Blake3, entry: &Entry, sink: &mut Sink) -> bool {
+        entry.may_be_shared() && self.shelf.lend(id, entry, sink)
+    }
+
+    /// The bytes of `chunk`, if they are kept.
+    pub fn fetch(&mut self, chunk: Chunk) -> Option<Vec<u8>> {
+        let (id, offset) = self.shelf.index().find(chunk)?;
+        let mut bytes = vec![0; chunk.length as usize];
+        let open = self.reading.take().filter(|(open, _)| *open == id).or_else(|| {
+            self.shelf.index().touch(id);
+            Some((id, File::open(self.shelf.path(id)).ok()?))
+        });
+        let read =
+            open.is_some_and(|it| read_at(&self.reading.insert(it).1, offset, &mut bytes).is_ok());
+        if read && Chunk::of(&bytes) == chunk {
+            return Some(bytes);
+        }
+        self.reading = None;
+        self.shelf.discard(id);
+        None
+    }
+
+    /// Keeps `chunk`, which is written at `spot`. Every chunk of a file comes here, in order.
+    pub fn keep(&mut self, spot: &Spot, chunk: Chunk, sink: &mut Sink) {
+        let entry = &spot.slot.entry;
+        if entry.may_be_shared() {
+            self.large.push(chunk);
+            if spot.offset + u64::from(chunk.length) == entry.size() {
+                let unit = (name_of(entry), mem::take(&mut self.large));
+                self.shelf.add((&unit.0, &unit.1), self.began, |to| sink.share(entry, to));
+            }
+        } else if entry.path.as_bytes() != STDIN_NAME.as_bytes()
+            && self.shelf.index().find(chunk).is_none()
+            && let Err(error) = self.pack(spot, chunk, sink)
+        {
+            tracing::debug!(kind = ?error.kind(), "a chunk could not be kept");
+            self.pack = None;
+        }
+    }
+
+    fn pack(&mut self, spot: &Spot, chunk: Chunk, sink: &mut Sink) -> io::Result<()> {
+        let mut name = name_of(&spot.slot.entry);
+        if self.names.len() < MAX_NAMES {
+            self.names.insert(name.clone());
+        } else if !self.names.contains(&name) {
+            name = OTHERS.into();
+        }
+        let most = PACK_BYTES.min(self.shelf.kept.bound.0 / 4);
+        let has_room = |it: &Pack| it.size < most && it.chunks.len() < PACK_CHUNKS;
+        if !self.pack.as_ref().is_some_and(|pack| pack.name == name && has_room(pack)) {
+            self.seal();
+        }
+        let pack = self.pack.take().map_or_else(|| Pack::new(&self.shelf, name), Ok)?;
+        let pack = self.pack.insert(pack);
+        if pack.distinct.insert(chunk) {
+            pack.file.write_all(&sink.read(spot, chunk.length)?)?;
+            pack.chunks.push(chunk);
+            pack.size += u64::from(chunk.length);
+        }
+        Ok(())
+    }
+
+    fn seal(&mut self) {
+        if let Some(mut pack) = self.pack.take()
+            && pack.file.flush().is_ok()
+        {
+            self.shelf
+                .add((&pack.name, &pack.chunks), self.began, |to| fs::rename(&pack.draft, to));
+        }
+    }
+}
+
+/// What came before a cut is kept too.
+impl Drop for Intake {
+    fn drop(&mut self) {
+        self.seal();
+    }
+}
+
+impl Pack {
+    fn new(shelf: &Shelf, name: String) -> io::Result<Self> {
+        fs::create_dir_all(&shelf.folder)?;
+        let draft = shelf.folder.join(format!("draft-{}", JobId(random::bytes())));
+        let file = BufWriter::with_capacity(64 << 10, File::create(&draft)?);
+        Ok(Self { name, draft, file, chunks: Vec::new(), distinct: HashSet::new(), size: 0 })
+    }
+}
+
+impl Drop for Pack {
+    fn drop(&mut self) {
+        fs::remove_file(&self.draft).ok();
+    }
+}
+
+/// The file or folder in `/work` that `entry` is, or is in.
+fn name_of(entry: &Entry) -> String {
+    String::from_utf8_lossy(entry.path.names().next().unwrap_or_default()).into()
+}
