@@ -22,6 +22,8 @@ use crate::durable;
 
 /// sled's default is 1 GiB.
 const CACHE_BYTES: u64 = 4 << 20;
+/// How long a write that nobody waits for waits for company. Each costs a trip to the disk.
+const LINGER: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Keys with their new values, or `None` to remove them. A commit is all or nothing.
@@ -111,6 +113,7 @@ impl Shared {
         loop {
             let mut pending = self.pending.lock();
             self.wake.wait_while(&mut pending, |p| p.changes.is_empty() && p.waiters.is_empty());
+            self.wake.wait_while_for(&mut pending, |p| p.waiters.is_empty(), LINGER);
             let Pending { mut changes, waiters } = std::mem::take(&mut *pending);
             drop(pending);
 

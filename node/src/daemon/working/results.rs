@@ -1,8 +1,10 @@
 //! Finished results on a worker's disk. These calls block.
 
+use std::io::Write;
 use std::{fs, io};
 
 use protocol::codec;
+use protocol::ids::Blake3;
 use protocol::job::Outcome;
 use protocol::worker::Key;
 
@@ -14,8 +16,18 @@ use crate::home::Home;
 /// Returns once the result would survive a power cut. Its outputs are on disk already.
 pub fn keep(folder: &WorkFolder, key: Key, outcome: &Outcome) -> io::Result<()> {
     Logs(folder.0.clone()).sync(0)?;
-    durable::write(&folder.result(), &codec::encode(&(key, outcome)))?;
-    folder.0.parent().map_or(Ok(()), durable::sync_folder)
+    // A hash tells a torn file from a whole one. A rename would cost a second journal commit.
+    let result = codec::encode(&(key, outcome));
+    let mut file = fs::File::create(folder.result())?;
+    file.write_all(&[&Blake3::of(&result).0[..], &result].concat())?;
+    file.sync_all()?;
+    folder.0.ancestors().take(2).try_for_each(durable::sync_folder)
+}
+
+fn read(folder: &WorkFolder) -> Option<(Key, Box<Outcome>)> {
+    let bytes = fs::read(folder.result()).ok()?;
+    let (hash, result) = bytes.split_first_chunk()?;
+    codec::decode(result).ok().filter(|_| Blake3::of(result).0 == *hash)
 }
 
 /// The result goes first, so that a folder that is half deleted is never taken for one.
@@ -36,7 +48,7 @@ pub fn sweep(
     let mut results = Vec::new();
     for entry in fs::read_dir(home.work())? {
         let folder = WorkFolder(entry?.path());
-        match fs::read(folder.result()).ok().and_then(|bytes| codec::decode(&bytes).ok()) {
+        match read(&folder) {
             Some(result) => results.push(result),
             None if spare(home, &folder) => {}
             None => erase(&folder),
