@@ -25,6 +25,8 @@ pub struct Computer {
     /// When this node learnt that it lends.
     pub(super) known_since: Instant,
     pub(super) connected: bool,
+    /// Whether a link to it is open. A member's listing is then fresh, and an offer needs no dial.
+    pub(super) linked: bool,
     /// Its latest advert on this connection, and when that expires.
     advert: Option<(Advert, Instant)>,
     /// Offers that its advert cannot show yet.
@@ -80,6 +82,7 @@ impl Computer {
     /// A node counts its adverts from its start, so each connection begins afresh. A member's also
     /// come by gossip, and need no link.
     pub(super) fn set_connected(&mut self, connected: bool) {
+        self.linked = connected;
         self.connected = connected || self.lender.is_some();
         self.advert = None;
     }

@@ -178,10 +178,12 @@ impl Submitter {
             match bid {
                 Ok(((prospect, needs), community)) => {
                     let lost_it = job.losses.iter().any(|(worker, _)| *worker == id);
+                    // In a large community a gossiped listing is old, and each try costs a dial.
+                    let is_a_guess = life.was_refused() && !computer.linked;
                     let time =
                         lender.reputation.expect(placement::time_to_finish(&spec, &prospect));
                     able.push((
-                        (lost_it, time),
+                        (lost_it, is_a_guess, time),
                         Choice { worker: id, needs, community: Some(community) },
                     ));
                 }

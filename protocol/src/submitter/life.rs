@@ -109,6 +109,10 @@ impl Life {
         self.refusals.get(&worker).filter(|(_, until)| now < *until).map(|(why, _)| why.as_str())
     }
 
+    pub fn was_refused(&self) -> bool {
+        !self.refusals.is_empty()
+    }
+
     pub fn save(&mut self, cx: &mut Context<'_>) {
         self.job.revision += 1;
         (self.checkpoint, self.taken_at_checkpoint) = (self.job.timings.running, self.job.taken);

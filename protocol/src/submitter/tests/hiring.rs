@@ -186,3 +186,18 @@ fn a_job_that_passes_a_members_usual_limit_goes_home() {
     assert_eq!((job.status(), job.request.placement), (Status::Queued, Placement::Mine));
     assert!(job.notes.concat().contains("state --memory"));
 }
+
+#[test]
+fn a_job_that_a_member_refused_goes_next_to_a_linked_one() {
+    for linked in MEMBERS {
+        let mut rig = Rig::new().among_members(&MEMBERS, 600);
+        rig.feed(Event::Connected(member(linked)));
+        rig.feed(Event::Advert(member(linked), Box::new(advert(4))));
+        rig.hire(1, 4, Hiring::default());
+        let latest = |rig: &Rig| rig.submitter.job(JOB).unwrap().open.last().unwrap().clone();
+        let Attempt { id: attempt, worker, .. } = latest(&rig);
+        let standing = Standing::Refused("busy".into());
+        rig.feed(Event::Report(worker, Report { attempt, standing }));
+        assert_eq!(latest(&rig).worker == member(linked), worker != member(linked));
+    }
+}
