@@ -8,7 +8,7 @@ use protocol::books::{Books, FORGIVE_EVERY};
 use protocol::codec::Message;
 use protocol::community::Community;
 use protocol::community::wire::Word;
-use protocol::ids::ComputerId;
+use protocol::ids::{Blake3, ComputerId};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::{Communities, signer};
@@ -88,11 +88,12 @@ impl Communities {
         }
     }
 
-    /// Dials the computers that jobs need, and the nearest by id of those that may answer.
+    /// Dials the computers that jobs need, and a random few of those that may answer.
     fn dial(&self) {
         let me = self.0.mesh.me();
-        let distance =
-            |peer: &ComputerId| -> [u8; 32] { std::array::from_fn(|at| peer.0[at] ^ me.0[at]) };
+        // Each node has an order of its own. Under one that they shared, such as nearness of ids,
+        // the links would fall apart into clusters.
+        let distance = |peer: &ComputerId| Blake3::of(&[me.0, peer.0].concat());
         let wanted = self.0.links.wanted();
         self.read(|books| {
             for peer in wanted {
@@ -104,7 +105,7 @@ impl Communities {
                     community.computers().filter(|(party, _)| party.account != books.account());
                 let mut others: Vec<_> =
                     others.map(|(party, card)| (party.computer, card)).collect();
-                others.sort_by_key(|(peer, _)| distance(peer));
+                others.sort_by_cached_key(|(peer, _)| distance(peer));
                 others
                     .iter()
                     .filter(|(peer, card)| self.try_dial(*peer, &card.addresses))

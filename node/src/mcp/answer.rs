@@ -13,7 +13,7 @@ use crate::api::assistant::{Cancel, Look, Patience, Retry, Run};
 use crate::api::batches::Inputs;
 use crate::api::node::GetStatus;
 use crate::api::schema::read;
-use crate::api::{Error, files, jobs, tasks};
+use crate::api::{Error, credits, files, jobs, tasks};
 
 const JOBS_PAGE: usize = 20;
 
@@ -110,6 +110,10 @@ impl Caller {
     }
 
     async fn mesh_status(&self) -> Result<Answer, Error> {
-        Ok(Answer::of(self.ask(GetStatus).await?))
+        let mut status = json!(self.ask(GetStatus).await?);
+        let credits = self.ask(credits::Show { community: None }).await?;
+        status["communities"] = json!(credits.communities);
+        status["assistant_left_today"] = credits.assistant_left_today.into();
+        Ok(Answer::of(status))
     }
 }

@@ -115,9 +115,22 @@ pub fn mesh() -> Schema {
             ("name", "string", "This computer's."),
             ("queued_jobs", "integer", "Its jobs that wait for a computer."),
             ("active_jobs", "integer", "Its jobs that a computer has taken."),
+            ("assistant_left_today", "number", "The credits that you may still spend today."),
+        ],
+    );
+    let account = object(
+        &["name", "balance", "available"],
+        [
+            ("name", "string", "The community's."),
+            ("balance", "number", "Credits earned less credits paid."),
+            ("line", "number", "How far below zero the balance may go."),
+            ("held", "number", "The quotes of unfinished jobs."),
+            ("available", "number", "What can be spent now."),
+            ("largest_quote", "number", "The dearest job that a member would take now."),
         ],
     );
     add_list(&mut mesh, "computers", "This computer first.", computer);
+    add_list(&mut mesh, "communities", "The person's credits in each.", account);
     into_schema(mesh)
 }
 
