@@ -123,6 +123,11 @@ impl Home {
         self.path.join("keyring")
     }
 
+    /// The folders that `--cache` keeps.
+    pub fn caches(&self) -> PathBuf {
+        self.path.join("caches")
+    }
+
     /// The books of its communities, and its receipts.
     pub fn communities(&self) -> PathBuf {
         self.path.join("communities")

@@ -4,6 +4,7 @@
 
 pub mod allowed;
 pub mod api;
+pub mod attached;
 pub mod batches;
 mod blocking;
 pub mod browse;

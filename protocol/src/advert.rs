@@ -1,5 +1,6 @@
 //! What a computer has, and what it has free. An advert is a hint: the worker alone admits a job.
 
+use std::collections::BTreeSet;
 use std::iter::Sum;
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{ComputerId, JobId};
 use crate::image::Platform;
-use crate::job::{Backend, Limit};
+use crate::job::{Backend, Folders, Limit};
 use crate::signed::Statement;
 use crate::units::{Bytes, Cpus};
 
@@ -99,6 +100,8 @@ pub struct Profile {
     pub speed: u32,
     /// Whether it is known to be running on its battery.
     pub on_battery: bool,
+    /// What it has for own jobs to read and to build on.
+    pub folders: Folders,
 }
 
 /// A computer's word on its free capacity.
@@ -112,6 +115,8 @@ pub struct Advert {
     pub profile: Profile,
     /// What is not reserved now.
     pub free: Resources,
+    /// The caches that jobs are writing now.
+    pub busy_caches: BTreeSet<String>,
     /// The long-waiting job, and its submitter, for which it is letting its work run out.
     pub claimed_by: Option<(ComputerId, JobId)>,
 }

@@ -42,12 +42,19 @@ pub fn profile(cores: u32) -> Profile {
     };
     let (memory, disk) = (Bytes::gib(8), Bytes::gib(100));
     let capacity = Resources { cpus: Cpus::cores(cores), memory, disk, gpus: 0 };
-    Profile { abilities, capacity, speed: 2000, on_battery: false }
+    Profile { abilities, capacity, speed: 2000, on_battery: false, folders: Default::default() }
 }
 
 pub fn advert(cores: u32) -> Advert {
     let (valid_for, free) = (Duration::from_hours(9), profile(cores).capacity);
-    Advert { sequence: 1, valid_for, profile: profile(cores), free, claimed_by: None }
+    Advert {
+        sequence: 1,
+        valid_for,
+        profile: profile(cores),
+        free,
+        busy_caches: Default::default(),
+        claimed_by: None,
+    }
 }
 
 /// The one computer of an account, which lends.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::advert::{Abilities, Profile, Resources};
 use crate::ids::AccountId;
-use crate::job::{Backend, Isolation, Limit};
+use crate::job::{Backend, Folders, Isolation, Limit};
 use crate::time::Instant;
 use crate::units::{Bytes, Cpus};
 
@@ -150,7 +150,7 @@ impl Rules {
             gpus: 0,
             ..whole.abilities.clone()
         };
-        Profile { abilities, capacity, ..*whole }
+        Profile { abilities, capacity, folders: Folders::default(), ..*whole }
     }
 
     pub(crate) fn pause(&self, whole: &Profile, minute: u16, load: &LoadWatch) -> Option<Pause> {

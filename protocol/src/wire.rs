@@ -148,3 +148,25 @@ messages! {
         0x0313 => End(()),
     }
 }
+
+messages! {
+    /// The first frame of a stream that asks an own computer about its files.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum Search {
+        /// The paths in the mount of this name that match this pattern, as [`Matches`].
+        0x0321 => Mount((String, String)),
+    }
+}
+
+messages! {
+    /// The answer to a [`Search`].
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum Matches {
+        /// The next paths.
+        0x0322 => Some(Vec<String>),
+        /// There are no more.
+        0x0323 => End(()),
+        /// There are none, for this reason.
+        0x0324 => Failed(String),
+    }
+}

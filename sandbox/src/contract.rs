@@ -1,6 +1,7 @@
 //! What every back end is given, and what it gives back.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use protocol::job::{Backend, Ending, Isolation, Limit, Limits, Usage};
@@ -74,11 +75,25 @@ pub struct Job {
     pub isolation: Isolation,
     /// Whether it may use this computer's network.
     pub network: bool,
+    /// This computer's folders that it is given. Only the built-in back end gives one to write, and
+    /// a virtual machine gives none.
+    pub attached: Vec<Attached>,
     /// The indexes of the GPUs that are reserved for it.
     pub gpus: Vec<u32>,
     /// Whether it is a community member's. It then gets the processors and the disk only when the
     /// owner's work leaves them idle, and no benefit of the doubt near the disk's reserve.
     pub lent: bool,
+}
+
+/// A folder of this computer, inside a job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Attached {
+    /// The folder. One to write comes from [`make_shared_folder`](crate::make_shared_folder).
+    pub source: OsString,
+    /// Where the job finds it: an absolute path.
+    pub path: String,
+    /// Whether the job may change it.
+    pub writable: bool,
 }
 
 impl Job {

@@ -16,9 +16,10 @@ mod step;
 mod syscalls;
 pub mod tls;
 
-pub use contract::{BackendChoice, Io, Job, Options, Report, VmChoice};
+pub use contract::{Attached, BackendChoice, Io, Job, Options, Report, VmChoice};
 pub use dispatch::Sandbox;
 pub use linux::remove_folder;
+pub use owner::make_shared_folder;
 
 /// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
 /// same program started again; in one of those it never returns.

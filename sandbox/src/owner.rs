@@ -47,6 +47,19 @@ impl Owner {
     }
 }
 
+/// Makes a folder that one job after another can write, unless it is there.
+pub fn make_shared_folder(folder: &std::path::Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    #[cfg(unix)]
+    {
+        let Owner { uid, gid } = Owner::get();
+        std::os::unix::fs::chown(folder, Some(uid), Some(gid))?;
+        // A job may have locked the next one out.
+        std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
 /// There is none where root is only the face of an ordinary user in a namespace of one id.
 fn spare_id() -> Option<u32> {
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();

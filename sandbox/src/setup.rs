@@ -81,6 +81,7 @@ impl Sandbox {
             isolation: Isolation::Container,
             network: true,
             gpus: Vec::new(),
+            attached: Vec::new(),
             lent: job.lent,
         };
         let built = self.build(&step, base, key, cancel).await;

@@ -21,6 +21,7 @@ use super::record::Waiting;
 calls! {
     Start = "batch.start" => BatchRecord;
     DryRun = "batch.dry_run" => Plan;
+    SearchMount = "batch.search_mount" => Vec<String>;
     Find = "batch.find" => Option<JobId>;
     Show = "batch.show" => BatchRecord;
     Follow = "batch.follow" => BatchRecord;
@@ -135,6 +136,17 @@ pub struct Table {
 /// Says what the first item of a [`Start`] would do, and does none of it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DryRun(pub Start);
+
+/// The paths in a mount that match a pattern, as an own computer that offers it sees them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SearchMount {
+    /// Which mount.
+    pub name: String,
+    /// Relative to it.
+    pub pattern: String,
+    /// The name of the only computer to ask.
+    pub on: Option<String>,
+}
 
 /// The batch that an id, a unique prefix of one, or `last` names; nothing if it names a job.
 #[derive(Debug, Clone, Serialize, Deserialize)]

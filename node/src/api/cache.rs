@@ -14,7 +14,7 @@ calls! {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct List;
 
-/// Deletes what is kept. A job that is using it goes on.
+/// Deletes what is kept. A job that is using a kept input goes on; a cache that is in use stays.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Remove {
     /// As [`List`] gives it. `None` is everything.
@@ -26,19 +26,31 @@ pub struct Remove {
 pub struct Caches {
     /// The most recently used first.
     pub caches: Vec<Cache>,
-    /// The setting `cache.size`.
+    /// The setting `cache.size`, which bounds each kind.
     pub limit_bytes: u64,
 }
 
-/// An input that `--keep` left here.
+/// What one job left here for later ones.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cache {
-    /// The file or folder in `/work` that it first came as.
+    /// As `--cache` named it, or the file or folder in `/work` that a kept input first came as.
     pub name: String,
+    /// Which of the two it is.
+    pub kind: Kind,
     /// Of all its versions.
     pub size_bytes: u64,
     /// When a job last needed any of it.
     pub last_used_at: Timestamp,
+}
+
+/// The option that left a [`Cache`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// `--keep`.
+    Input,
+    /// `--cache`.
+    Cache,
 }
 
 /// The reply to [`Remove`].

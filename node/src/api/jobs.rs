@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use protocol::ids::{FileId, JobId};
-use protocol::job::{Isolation, Placement, Status, Wants};
+use protocol::job::{Attachment, Isolation, Placement, Status, Wants};
 use serde::{Deserialize, Serialize};
 
 use super::call::calls;
@@ -61,6 +61,12 @@ pub struct Submit {
     pub isolation: Isolation,
     /// `--network`.
     pub network: bool,
+    /// `--mount`.
+    #[serde(default)]
+    pub mounts: Vec<Attachment>,
+    /// `--cache`.
+    #[serde(default)]
+    pub caches: Vec<Attachment>,
     /// Groups jobs, and never leaves this computer.
     pub tag: Option<String>,
     /// Whether the result cache may answer it, and keep its result.
@@ -93,6 +99,8 @@ impl Submit {
             terms: Terms::default(),
             isolation: Isolation::default(),
             network: false,
+            mounts: Vec::new(),
+            caches: Vec::new(),
             tag: None,
             deterministic: false,
             key: None,

@@ -63,7 +63,10 @@ impl Batch {
         let texts = job.command.iter().chain(job.env.values()).chain(&out_below);
         let named = texts.flat_map(|text| candidates(text)).filter(|name| *name != "position");
         let named: Vec<_> = named.collect();
-        let items = self.items.read(&named)?;
+        let items = match self.items.in_mounts(cx, &job).await? {
+            Some(items) => items,
+            None => self.items.read(&named)?,
+        };
         if let Some(warning) = unused_columns(&items, &named) {
             cx.warn(warning);
         }

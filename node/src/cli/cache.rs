@@ -1,14 +1,14 @@
-//! `cache`: the inputs that jobs have left on this computer.
+//! `cache`: what jobs have left on this computer.
 
 use protocol::units::Bytes;
 
 use super::{Context, Outcome, Table, describe};
-use crate::api::cache::{Caches, List, Remove};
+use crate::api::cache::{Caches, Kind, List, Remove};
 
-/// List and remove the inputs that --keep left on this computer
+/// List and remove what --keep and --cache left on this computer
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Inputs are kept on the computer that ran the job, so run this there. The least
+Both are kept on the computer that ran the job, so run this there. The least
 recently used make room by themselves, within the setting cache.size.
 
 Examples:
@@ -22,10 +22,10 @@ pub struct Cache {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// List kept inputs, the most recently used first
+    /// List kept inputs and caches, the most recently used first
     #[command(alias = "list")]
     Ls,
-    /// Remove a kept input; a job that is using it goes on
+    /// Remove a kept input, or a cache that no job is writing
     #[command(alias = "remove")]
     Rm {
         /// As `pitchin cache ls` shows it
@@ -58,11 +58,16 @@ fn listing(Caches { caches, limit_bytes }: &Caches) -> String {
         return "Nothing is kept here. `pitchin run --keep` leaves its inputs on its worker."
             .into();
     }
-    let mut table = Table::new(["NAME", "SIZE", "USED"]);
+    let mut table = Table::new(["NAME", "FROM", "SIZE", "USED"]);
     for cache in caches {
+        let option = if cache.kind == Kind::Input { "--keep" } else { "--cache" };
         let size = Bytes(cache.size_bytes).to_string();
-        table.row([cache.name.clone(), size, describe::ago(cache.last_used_at)]);
+        table.row([cache.name.clone(), option.into(), size, describe::ago(cache.last_used_at)]);
     }
     let total: Bytes = caches.iter().map(|cache| Bytes(cache.size_bytes)).sum();
-    format!("{}\n\n{total} of at most {}.", table.to_string().trim_end(), Bytes(*limit_bytes))
+    format!(
+        "{}\n\n{total} in all; each kind may take {}.",
+        table.to_string().trim_end(),
+        Bytes(*limit_bytes)
+    )
 }

@@ -7,7 +7,8 @@ use super::describe::joined;
 use super::{Context, Outcome, Table};
 use crate::api;
 use crate::api::node::Reload;
-use crate::settings::{self, KEYS, Key, Settings};
+use crate::attached::mounts;
+use crate::settings::{self, KEYS, Key, KeyError, MOUNTS, Settings};
 use crate::socket::Client;
 
 pub const RESTART: &str = "restart it with `pitchin down && pitchin up`";
@@ -57,6 +58,23 @@ impl Config {
         let home = cx.home()?;
         match self.action.unwrap_or(Action::List) {
             Action::List => list(cx),
+            Action::Get { ref key } if let Some(name) = key.strip_prefix(MOUNTS) => {
+                let folder = Settings::load(home)?.mounts.remove(name);
+                let value = json!(folder.ok_or_else(|| KeyError::Unknown(key.clone()))?);
+                cx.report(&json!({ "key": key, "value": value }), || text(&value))
+            }
+            Action::Set { ref key, ref value } if let Some(name) = key.strip_prefix(MOUNTS) => {
+                let refuse = |why| KeyError::Mount(printable(name), why);
+                let folder =
+                    std::path::absolute(value).map_err(|error| refuse(error.to_string()))?;
+                mounts::resolve(&folder, home).map_err(refuse)?;
+                let folder =
+                    folder.to_str().ok_or_else(|| refuse("the path is not UTF-8".into()))?;
+                settings::set_mount(home, name, folder)?;
+                reload(cx).await?;
+                let reply = json!({ "key": key, "value": folder, "restart_needed": false });
+                cx.report(&reply, || format!("{key} = {}", printable(folder)))
+            }
             Action::Get { key } => {
                 let value = Key::named(&key)?.get(&Settings::load(home)?);
                 cx.report(&json!({ "key": key, "value": value }), || text(&value))
@@ -75,9 +93,14 @@ impl Config {
                 settings::unset(home, &key)?;
                 match Key::named(&key) {
                     Ok(key) => changed(cx, key, &Settings::default()).await,
-                    Err(_) => cx.report(&json!({ "key": key, "value": null }), || {
-                        format!("Removed {}.", printable(&key))
-                    }),
+                    Err(_) => {
+                        if Settings::load(home).is_ok() {
+                            reload(cx).await?;
+                        }
+                        cx.report(&json!({ "key": key, "value": null }), || {
+                            format!("Removed {}.", printable(&key))
+                        })
+                    }
                 }
             }
         }
@@ -93,6 +116,12 @@ fn list(cx: &Context) -> Outcome {
         let value = key.get(&settings);
         table.row([key.name, &text(&value), key.about]);
         rows.push(json!({ "key": key.name, "value": value, "about": key.about }));
+    }
+    for (name, folder) in &settings.mounts {
+        let (key, about) =
+            (format!("{MOUNTS}{name}"), "A folder that own jobs may read with --mount");
+        table.row([&key, &*folder.to_string_lossy(), about]);
+        rows.push(json!({ "key": key, "value": folder, "about": about }));
     }
     let path = home.config().to_string_lossy().into_owned();
     let reply = json!({ "settings": rows, "path": path });
@@ -115,18 +144,21 @@ async fn changed(cx: &Context, key: &'static Key, new: &Settings) -> Outcome {
 
 /// Has a running node take up `changed`, and returns whether it must be restarted for some.
 pub async fn tell_node(cx: &Context, changed: &[&Key]) -> Result<bool, api::Error> {
-    if changed.is_empty() {
+    if changed.is_empty() || !reload(cx).await? {
         return Ok(false);
     }
-    let Ok(client) = Client::connect(cx.home()?).await else {
-        return Ok(false);
-    };
-    cx.call_with(client, Reload, |update| cx.show(update)).await?;
     let later = joined(changed.iter().filter(|key| !key.live).map(|key| key.name), " and ");
     if !later.is_empty() {
         cx.warn(format!("the node reads {later} only as it starts; {RESTART}"));
     }
     Ok(!later.is_empty())
+}
+
+/// Has the node read its settings again. Returns whether one is running.
+async fn reload(cx: &Context) -> Result<bool, api::Error> {
+    let Ok(client) = Client::connect(cx.home()?).await else { return Ok(false) };
+    cx.call_with(client, Reload, |update| cx.show(update)).await?;
+    Ok(true)
 }
 
 /// `value` as `config set` takes it.

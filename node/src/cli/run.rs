@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use protocol::job::Isolation;
+use protocol::job::{Attachment, Isolation};
 use protocol::text::printable;
 
 use super::options::{LIMITS, OutArgs, TermsArgs, one_of};
@@ -96,6 +96,12 @@ pub struct JobArgs {
     /// Let it use the worker's network
     #[arg(long, help_heading = LIMITS)]
     network: bool,
+    /// Go to a computer that offers mounts.NAME, and read that folder at DEST; repeatable
+    #[arg(long, value_name = "NAME:DEST")]
+    mount: Vec<Attachment>,
+    /// Keep the folder at PATH on the worker, for the next job that names it; repeatable
+    #[arg(long, value_name = "NAME:PATH")]
+    cache: Vec<Attachment>,
 }
 
 impl Run {
@@ -112,7 +118,7 @@ impl ProgramArgs {
 
 impl JobArgs {
     /// The arguments whose part a task states itself.
-    pub const NOT_FOR_TASKS: [&str; 11] = [
+    pub const NOT_FOR_TASKS: [&str; 13] = [
         "image",
         "command",
         "file",
@@ -124,6 +130,8 @@ impl JobArgs {
         "setup",
         "isolation",
         "network",
+        "mount",
+        "cache",
     ];
 
     /// The job, without its program and its standard input.
@@ -139,6 +147,8 @@ impl JobArgs {
             terms: self.terms.into(),
             isolation: self.isolation.unwrap_or_default(),
             network: self.network,
+            mounts: self.mount,
+            caches: self.cache,
             tag: self.tag,
             deterministic: self.deterministic,
             key: self.key,

@@ -3,12 +3,13 @@
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use protocol::advert::{Abilities, Profile, Resources};
+use protocol::advert::{Profile, Resources};
+use protocol::job::Folders;
 use protocol::lending::Signals;
 use protocol::units::{Bytes, Cpus};
 
+use super::Base;
 use crate::home::Home;
-use crate::settings::Capacity;
 use crate::{os, transfer};
 
 /// The machine, as far as jobs care.
@@ -65,7 +66,11 @@ impl Hardware {
     }
 
     /// What jobs are given. The disk is the owner's cap alone; see [`room`].
-    pub fn profile(&self, stated: Capacity, abilities: Abilities) -> Profile {
+    pub fn profile(&self, base: &Base) -> Profile {
+        let abilities = base.sandbox.abilities().borrow().clone();
+        let settings = base.settings.read();
+        let (stated, mounts) = (settings.capacity, settings.mounts.keys().cloned().collect());
+        let folders = Folders { mounts, caches: base.caches.names() };
         let capacity = Resources {
             cpus: stated.cpus.unwrap_or(self.cpus),
             memory: stated.memory.unwrap_or(self.memory),
@@ -77,6 +82,7 @@ impl Hardware {
             capacity,
             speed: self.speed,
             on_battery: os::on_battery() == Some(true),
+            folders,
         }
     }
 }

@@ -8,6 +8,7 @@ mod folders;
 mod hardware;
 mod housekeeping;
 pub mod logs;
+mod mounts;
 mod post;
 mod router;
 mod submitting;
@@ -29,6 +30,7 @@ pub use self::hardware::disk_reserve;
 use self::post::Post;
 pub use self::submitting::{Sight, Submitting};
 use self::working::Working;
+use crate::attached::Caches;
 use crate::batches::Batches;
 use crate::community::Communities;
 use crate::files::Files;
@@ -56,6 +58,8 @@ pub struct Base {
     pub kept: Kept,
     /// The batches that are in memory.
     pub batches: Batches,
+    /// The folders that jobs build on.
+    pub caches: Caches,
     /// Runs jobs, and holds images.
     pub sandbox: Sandbox,
 }

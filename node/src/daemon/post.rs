@@ -7,7 +7,6 @@ use protocol::codec::{Frame, Message};
 use protocol::files::lane::Ask;
 use protocol::ids::ComputerId;
 use protocol::units::Bytes;
-use protocol::wire::Opening;
 use tokio::sync::mpsc;
 
 use crate::community::Communities;
@@ -50,7 +49,7 @@ impl Post {
         }
     }
 
-    pub async fn open(&self, to: ComputerId, opening: Opening) -> io::Result<Stream> {
+    pub async fn open(&self, to: ComputerId, opening: impl Message) -> io::Result<Stream> {
         self.open_for(to, opening, Bytes::ZERO).await
     }
 
@@ -58,7 +57,7 @@ impl Post {
     pub async fn open_for(
         &self,
         to: ComputerId,
-        opening: Opening,
+        opening: impl Message,
         size: Bytes,
     ) -> io::Result<Stream> {
         let mut stream: Stream = if to == self.me() {

@@ -6,7 +6,7 @@ use protocol::codec::{DecodeError, Frame, Message};
 use protocol::community::wire::Request;
 use protocol::files::lane::Handshake;
 use protocol::ids::ComputerId;
-use protocol::wire::{Opening, ToSubmitter, ToWorker};
+use protocol::wire::{Opening, Search, ToSubmitter, ToWorker};
 use protocol::{submitter, worker};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{self, MissedTickBehavior};
@@ -95,16 +95,19 @@ impl Daemon {
         }
     }
 
+    fn is_own(&self, computer: ComputerId) -> bool {
+        computer == self.mesh.me() || self.mesh.is_sibling(computer)
+    }
+
     fn read(&self, from: ComputerId, frame: &Frame) -> Result<(), DecodeError> {
         match ToWorker::from_frame(frame)? {
             Some(ToWorker::Offer(offer)) if offer.deal.is_some() => self.working.hire(from, offer),
             Some(message) => self.working.feed(worker::Event::Message(from, message)),
             None => {}
         }
-        let is_own = from == self.mesh.me() || self.mesh.is_sibling(from);
         match ToSubmitter::from_frame(frame)? {
             Some(ToSubmitter::Advert(signed)) => match signed.verify() {
-                Ok(advert) if signed.signer() == from.0 && is_own => {
+                Ok(advert) if signed.signer() == from.0 && self.is_own(from) => {
                     self.submitting.feed(submitter::Event::Advert(from, Box::new(advert)));
                 }
                 _ => tracing::warn!(peer = ?from, "an advert with a bad signature was passed over"),
@@ -132,6 +135,12 @@ impl Daemon {
         }
         if let Ok(Some(Request::Repair((id, digest)))) = Request::from_frame(&first) {
             return self.communities.serve_repair(from, id, digest, stream).await;
+        }
+        if let Ok(Some(Search::Mount((name, pattern)))) = Search::from_frame(&first)
+            && self.is_own(from)
+        {
+            self.serve_search(name, pattern, stream).await.ok();
+            return;
         }
         let Ok(Some(opening)) = Opening::from_frame(&first) else { return };
         let key = |attempt| worker::Key { submitter: from, attempt };

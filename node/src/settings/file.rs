@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use protocol::text::printable;
 use toml_edit::{Document, DocumentMut, Item, TableLike, Value};
 
-use super::{KEYS, Key, KeyError, Settings, SettingsError};
+use super::{KEYS, Key, KeyError, MOUNTS, Settings, SettingsError};
 use crate::durable;
 use crate::home::Home;
 
@@ -24,9 +24,18 @@ pub(super) fn load(home: &Home) -> Result<Settings, SettingsError> {
 pub fn set(home: &Home, key: &Key, text: &str) -> Result<(), SettingsError> {
     let mut settings = Settings::default();
     key.put(&mut settings, text)?;
-    let mut value = to_toml(key.get(&settings));
+    state(home, key.name, to_toml(key.get(&settings)))
+}
+
+/// Offers `folder` as the mount `name`.
+pub fn set_mount(home: &Home, name: &str, folder: &str) -> Result<(), SettingsError> {
+    load(home).unwrap_or_default().put_mount(name, Some(folder))?;
+    state(home, &format!("{MOUNTS}{name}"), folder.into())
+}
+
+fn state(home: &Home, name: &str, mut value: Value) -> Result<(), SettingsError> {
     edit(home, |document| {
-        let (section, field) = key.name.rsplit_once('.').unwrap_or(("", key.name));
+        let (section, field) = name.rsplit_once('.').unwrap_or(("", name));
         let mut table = document.as_item_mut();
         if !section.is_empty() {
             table = &mut table[section];
@@ -63,7 +72,8 @@ pub fn unset(home: &Home, name: &str) -> Result<(), SettingsError> {
 }
 
 fn is_section(name: &str) -> bool {
-    KEYS.iter().any(|key| key.name.rsplit_once('.').is_some_and(|(section, _)| section == name))
+    let mut names = KEYS.iter().map(|key| key.name).chain([MOUNTS]);
+    names.any(|key| key.rsplit_once('.').is_some_and(|(section, _)| section == name))
 }
 
 fn edit(
@@ -163,6 +173,7 @@ impl Source {
             let name = format!("{prefix}{field}");
             let at = table.key(field).and_then(toml_edit::Key::span).unwrap_or_default().start;
             let applied = match (Key::named(&name), item.as_table_like()) {
+                _ if prefix == MOUNTS => settings.put_mount(field, item.as_str()),
                 (Err(_), Some(inner)) if is_section(&name) || !inner.is_empty() => {
                     self.apply(inner, &format!("{name}."), settings)?;
                     continue;

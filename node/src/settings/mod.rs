@@ -9,21 +9,28 @@ mod keys;
 mod tests;
 mod values;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use protocol::credits::Credits;
-use protocol::job::Placement;
+use protocol::job::{Placement, check_folder_name};
 use protocol::lending::Rules;
+use protocol::text::printable;
 use protocol::units::{Bytes, Cpus};
 use protocol::web::Exception;
 use sandbox::{BackendChoice, VmChoice};
 
-pub use self::file::{set, unset};
+pub use self::file::{set, set_mount, unset};
 pub use self::keys::{KEYS, Key};
 use crate::api::{self, ErrorKind};
 use crate::home::Home;
+
+/// What the name of each mount's setting starts with.
+pub const MOUNTS: &str = "mounts.";
+/// The most mounts that a computer offers.
+const MAX_MOUNTS: usize = 100;
 
 /// Every setting, stated or not.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,6 +49,8 @@ pub struct Settings {
     pub lend: Rules,
     /// `mcp.daily_credits`.
     pub daily_credits: Credits,
+    /// `mounts.*`: each name, and its folder.
+    pub mounts: BTreeMap<String, PathBuf>,
     /// `network.*`.
     pub network: Network,
     /// `sandbox.*`.
@@ -140,6 +149,7 @@ impl Default for Settings {
             images: Images { cache: sandbox::image::Bounds::default().cache },
             cache: Cache { size: Bytes::gib(50) },
             jobs: Jobs::default(),
+            mounts: BTreeMap::new(),
             lend: Rules::default(),
             daily_credits: Credits::whole(300),
             network: Network {
@@ -162,6 +172,17 @@ impl Settings {
     pub fn load(home: &Home) -> Result<Self, SettingsError> {
         file::load(home)
     }
+
+    fn put_mount(&mut self, name: &str, folder: Option<&str>) -> Result<(), KeyError> {
+        let refuse = |why: &dyn ToString| KeyError::Mount(printable(name), why.to_string());
+        check_folder_name(name).map_err(|why| refuse(&why))?;
+        let folder = folder.map(PathBuf::from).filter(|folder| folder.is_absolute());
+        self.mounts
+            .insert(name.into(), folder.ok_or_else(|| refuse(&"write a folder's whole path"))?);
+        let fits = self.mounts.len() <= MAX_MOUNTS;
+        fits.then_some(())
+            .ok_or_else(|| refuse(&format!("a computer offers at most {MAX_MOUNTS} mounts")))
+    }
 }
 
 /// What is wrong with one key or value.
@@ -176,6 +197,9 @@ pub enum KeyError {
     /// The setting does not take this value; the text says what it takes.
     #[error("{0}: {1}")]
     Value(&'static str, String),
+    /// The mount of this name cannot be so.
+    #[error("mounts.{0}: {1}")]
+    Mount(String, String),
 }
 
 /// Why settings cannot be read or changed.

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use protocol::job::{Isolation, Placement, Wants};
+use protocol::job::{Attachment, Isolation, Placement, Wants};
 use protocol::template::{Command, Text, candidates};
 use protocol::units::{Bytes, Cpus, parse_duration};
 use serde::Deserialize;
@@ -56,6 +56,8 @@ struct File {
     on: Option<String>,
     env: BTreeMap<String, String>,
     files: BTreeMap<String, String>,
+    mounts: BTreeMap<String, String>,
+    caches: BTreeMap<String, String>,
     resources: Resources,
     inputs: BTreeMap<String, Declared>,
 }
@@ -105,8 +107,13 @@ impl Own {
 
     /// Whether it runs only on the person's own computers.
     pub fn stays_home(&self) -> bool {
-        let File { network, setup, placement, on, .. } = &self.file;
-        *network || setup.is_some() || on.is_some() || *placement == Some(Placement::Mine)
+        let File { network, setup, placement, on, mounts, caches, .. } = &self.file;
+        *network
+            || !mounts.is_empty()
+            || !caches.is_empty()
+            || setup.is_some()
+            || on.is_some()
+            || *placement == Some(Placement::Mine)
     }
 
     pub(super) fn schema(&self) -> Schema {
@@ -158,6 +165,8 @@ impl Own {
             terms: Terms { wants: self.wants, placement, on, ..Terms::default() },
             isolation: file.isolation,
             network: file.network,
+            mounts: attachments(&file.mounts),
+            caches: attachments(&file.caches),
             deterministic: file.deterministic,
             ..Submit::new(out(folder))
         };
@@ -201,6 +210,15 @@ impl Own {
     fn refusal(&self, why: impl Display) -> Error {
         schema::refusal(format_args!("{}: {why}", self.id))
     }
+}
+
+/// From each name and its place.
+fn attachments(stated: &BTreeMap<String, String>) -> Vec<Attachment> {
+    let attachment = |(name, path): (&String, &String)| Attachment {
+        name: name.clone(),
+        path: Attachment::locate(path),
+    };
+    stated.iter().map(attachment).collect()
 }
 
 impl File {

@@ -25,7 +25,8 @@ use crate::signed::SecretKey;
 use crate::submitter::Stage;
 use crate::units::Bytes;
 use crate::wire::{
-    Claim, Log, Offer, Opening, Preparation, Report, Standing, Step, ToSubmitter, ToWorker,
+    Claim, Log, Matches, Offer, Opening, Preparation, Report, Search, Standing, Step, ToSubmitter,
+    ToWorker,
 };
 use crate::worker::Key;
 
@@ -100,7 +101,13 @@ fn streams() {
         Log::Stderr(ByteBuf::from([0xff])),
         Log::End(()),
     ]);
-    insta::assert_snapshot!(openings + &logs);
+    let search = frames(&[Search::Mount(("data".into(), "*.csv".into()))])
+        + &frames(&[
+            Matches::Some(vec!["a.csv".into()]),
+            Matches::End(()),
+            Matches::Failed("why".into()),
+        ]);
+    insta::assert_snapshot!(openings + &logs + &search);
 }
 
 #[test]

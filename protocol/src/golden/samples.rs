@@ -11,8 +11,8 @@ use crate::fixtures::{computer, signer};
 use crate::ids::{AttemptId, Blake3, CommunityId, JobId, Sha256};
 use crate::image::{ImageRef, Platform};
 use crate::job::{
-    Backend, Ending, ErrorCode, Isolation, JobSpec, Limit, Limits, LogSizes, Outcome, Placement,
-    Status, Usage, Wants,
+    Backend, Ending, ErrorCode, Folders, Isolation, JobSpec, Limit, Limits, LogSizes, Outcome,
+    Placement, Status, Usage, Wants,
 };
 use crate::submitter::{
     Attempt, Hire, Hiring, Job, Pick, Request, Share, Source, Stage, Timings, Verdict,
@@ -48,6 +48,8 @@ pub fn spec() -> JobSpec {
         isolation: Isolation::Container,
         network: true,
         keep: true,
+        mounts: vec!["data:/in".parse().unwrap()],
+        caches: vec!["app:build".parse().unwrap()],
         input_entries: 16,
         input_size: Bytes(17),
         shared: Some(crate::job::SharedInputs { id: ATTEMPT.job, entries: 18, size: Bytes(19) }),
@@ -81,7 +83,8 @@ pub fn profile() -> Profile {
         hard_limits: vec![Limit::Memory],
         gpus: 40,
     };
-    Profile { abilities, capacity: RESOURCES, speed: 41, on_battery: true }
+    let folders = Folders { mounts: ["data".into()].into(), caches: ["app".into()].into() };
+    Profile { abilities, capacity: RESOURCES, speed: 41, on_battery: true, folders }
 }
 
 pub fn advert() -> Advert {
@@ -90,6 +93,7 @@ pub fn advert() -> Advert {
         valid_for: seconds(51),
         profile: profile(),
         free: Resources { cpus: Cpus(52), ..RESOURCES },
+        busy_caches: ["app".into()].into(),
         claimed_by: Some((computer(1), ATTEMPT.job)),
     }
 }

@@ -1,10 +1,11 @@
 //! A job as its worker sees it, and the bounds on each part.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::attachment::{Attachment, FolderNameError, MAX_ATTACHMENTS};
 use crate::advert::Resources;
 use crate::ids::JobId;
 use crate::image::ImageRef;
@@ -29,6 +30,10 @@ pub struct JobSpec {
     pub isolation: Isolation,
     /// Whether it may use the worker's network.
     pub network: bool,
+    /// The worker's folders that it reads.
+    pub mounts: Vec<Attachment>,
+    /// The folders that it writes, and that stay on the worker.
+    pub caches: Vec<Attachment>,
     /// How many files, folders and links go in.
     pub input_entries: u64,
     /// Their total size.
@@ -118,6 +123,23 @@ pub enum SpecError {
     /// An environment variable has no usable name.
     #[error("{0:?} cannot name an environment variable; write --env NAME or --env NAME=VALUE")]
     EnvName(String),
+    /// A mount or a cache has no usable name.
+    #[error(transparent)]
+    FolderName(#[from] FolderNameError),
+    /// There are too many of them, or one cache is named twice.
+    #[error(
+        "a job takes at most {MAX_ATTACHMENTS} --mount and --cache options, and each cache once"
+    )]
+    Attachments,
+    /// The place of one is no usable path.
+    #[error("{0:?} cannot be the place of a mount or a cache")]
+    AttachmentPath(String),
+    /// The place of one holds, or lies in, something else.
+    #[error("no mount or cache can be at {0:?}, which overlaps {1:?}; choose another folder")]
+    Overlap(String, String),
+    /// The back end that it needs cannot give it a folder.
+    #[error("{0} cannot be used with {1}")]
+    Incompatible(&'static str, &'static str),
     /// A limit is so low that nothing could run.
     #[error("--{option} {stated} is too little to run anything; the least is {least}")]
     TooLittle {
@@ -194,6 +216,8 @@ impl JobSpec {
             wants: Wants::default(),
             isolation: Isolation::default(),
             network: false,
+            mounts: Vec::new(),
+            caches: Vec::new(),
             input_entries: 0,
             input_size: Bytes::ZERO,
             shared: None,
@@ -224,12 +248,32 @@ impl JobSpec {
         if size > Self::MAX_TEXT {
             return Err(SpecError::TooLong(size));
         }
+        self.check_attachments()?;
         self.wants.check()
+    }
+
+    /// Whether it is given any folder of its worker's.
+    pub fn has_attachments(&self) -> bool {
+        !self.mounts.is_empty() || !self.caches.is_empty()
+    }
+
+    fn check_attachments(&self) -> Result<(), SpecError> {
+        Attachment::check_all(self.mounts.iter().chain(&self.caches))?;
+        let names: BTreeSet<_> = self.caches.iter().map(|cache| &cache.name).collect();
+        if names.len() < self.caches.len() {
+            Err(SpecError::Attachments)
+        } else if self.has_attachments() && self.isolation == Isolation::Vm {
+            Err(SpecError::Incompatible("--mount and --cache", "--isolation vm"))
+        } else if !self.caches.is_empty() && self.wants.gpus.is_some_and(|gpus| gpus > 0) {
+            Err(SpecError::Incompatible("--cache", "--gpus"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether it asks for something that only the submitter's own computers grant.
     pub fn is_for_own_computers(&self) -> bool {
-        self.network || self.setup.is_some()
+        self.network || self.setup.is_some() || self.has_attachments()
     }
 
     /// The size of all that is in `/work` when it starts.

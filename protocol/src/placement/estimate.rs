@@ -15,6 +15,8 @@ const WORK: f64 = 60_000.0;
 const LINK_BYTES: f64 = 50e6;
 /// Seconds to get and unpack an image.
 const IMAGE_SECONDS: f64 = 20.0;
+/// How many times longer a job takes without its cache.
+const COLD_BUILD: f64 = 10.0;
 /// Seconds that going to another computer costs in any case. It settles ties for this one.
 const TRIP_SECONDS: f64 = 0.05;
 
@@ -38,6 +40,9 @@ pub fn time_to_finish(spec: &JobSpec, prospect: &Prospect<'_>) -> Duration {
     // A job that states no cores may use all that are idle, and few jobs scale in a straight line.
     let cores = spec.wants.cpus.map_or(prospect.free.cpus.as_cores().sqrt(), |c| c.as_cores());
     let mut seconds = WORK / (f64::from(prospect.profile.speed.max(1)) * cores);
+    if spec.caches.iter().any(|cache| !prospect.profile.folders.caches.contains(&cache.name)) {
+        seconds *= COLD_BUILD;
+    }
     if prospect.profile.on_battery {
         seconds *= 4.0;
     }

@@ -7,4 +7,4 @@ mod estimate;
 mod obstacle;
 
 pub use estimate::{Prospect, time_to_finish};
-pub use obstacle::{Budget, Obstacle, Shortfall, admit, suits};
+pub use obstacle::{Budget, Obstacle, Shortfall, admit, caches_are_free, suits};

@@ -1,5 +1,6 @@
 //! Why a computer cannot start a job, as data.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::advert::{Abilities, Profile, Resources};
@@ -18,6 +19,10 @@ pub enum Obstacle {
     NoSandbox(String),
     /// The job names no image, and this computer cannot lend its own folders.
     NoHostImage,
+    /// It does not offer this mount.
+    NoMount(String),
+    /// Another job is writing this cache there.
+    CacheInUse(String),
     /// The job's image is built for another processor.
     Platform {
         /// What the image is for.
@@ -127,6 +132,9 @@ pub fn suits(spec: &JobSpec, profile: &Profile) -> Result<Resources, Obstacle> {
         }
         _ => {}
     }
+    if let Some(mount) = spec.mounts.iter().find(|it| !profile.folders.mounts.contains(&it.name)) {
+        return Err(Obstacle::NoMount(mount.name.clone()));
+    }
     let needs = spec.reservation(&profile.capacity);
     Shortfall::between(&needs, &profile.capacity).map_or(Ok(needs), |s| Err(Obstacle::TooSmall(s)))
 }
@@ -137,10 +145,17 @@ pub fn admit(spec: &JobSpec, profile: &Profile, free: &Resources) -> Result<Reso
     Shortfall::between(&needs, free).map_or(Ok(needs), |shortfall| Err(Obstacle::Busy(shortfall)))
 }
 
+/// Whether none of its caches is among those that are `busy` there.
+pub fn caches_are_free(spec: &JobSpec, busy: &BTreeSet<String>) -> Result<(), Obstacle> {
+    let taken = spec.caches.iter().find(|cache| busy.contains(&cache.name));
+    taken.map_or(Ok(()), |cache| Err(Obstacle::CacheInUse(cache.name.clone())))
+}
+
 fn has_sandbox(spec: &JobSpec, abilities: &Abilities) -> Result<(), Obstacle> {
     let usable: &[Backend] = match spec.isolation {
         Isolation::Vm => &[Backend::Vm],
         Isolation::Container if spec.wants.gpus.is_some_and(|gpus| gpus > 0) => &[Backend::Engine],
+        Isolation::Container if !spec.caches.is_empty() => &[Backend::Builtin],
         Isolation::Container => &[Backend::Builtin, Backend::Engine],
     };
     if usable.iter().any(|backend| abilities.backends.contains(backend)) {
@@ -167,11 +182,16 @@ impl Obstacle {
             Self::SubmitOnly
             | Self::NoSandbox(_)
             | Self::NoHostImage
+            | Self::NoMount(_)
             | Self::Platform { .. }
             | Self::TooSmall(_) => "never_fits",
             Self::Offline => "offline",
             Self::Probing | Self::Asked => "pending",
-            Self::Busy(_) | Self::Claimed | Self::Refused(_) | Self::PaidAtOnce(_) => "busy",
+            Self::Busy(_)
+            | Self::CacheInUse(_)
+            | Self::Claimed
+            | Self::Refused(_)
+            | Self::PaidAtOnce(_) => "busy",
             Self::Unaffordable { .. } => "over_budget",
         }
     }
@@ -188,6 +208,8 @@ impl fmt::Display for Obstacle {
             Self::Platform { image, computer } => {
                 write!(f, "runs {computer}, and the image is for {image}")
             }
+            Self::NoMount(name) => write!(f, "offers no mount called {name} (mounts.{name})"),
+            Self::CacheInUse(name) => write!(f, "busy: another job is writing the cache {name}"),
             Self::TooSmall(shortfall) => write!(f, "too small: {shortfall}"),
             Self::Offline => write!(f, "offline"),
             Self::Probing => write!(f, "still checking its sandbox"),

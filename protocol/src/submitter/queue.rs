@@ -109,6 +109,7 @@ impl Submitter {
             return Err(Obstacle::Asked);
         }
         let needs = placement::admit(spec, &advert.profile, &free)?;
+        placement::caches_are_free(spec, &advert.busy_caches)?;
         if advert.claimed_by.is_some_and(|claim| self.yields_to(&life.job, claim)) {
             return Err(Obstacle::Claimed);
         }

@@ -4,7 +4,7 @@
 //! anyway. Once only its overtakers stand in its way, its claim holds and they are let run out. So
 //! no job starves, and no cores lie idle behind a job that has hours still to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Key;
@@ -37,6 +37,7 @@ pub struct Grant {
 pub(super) struct Reservation {
     amount: Resources,
     gpus: Vec<u32>,
+    caches: Vec<String>,
     since: Instant,
     inputs: Bytes,
     /// Whether its inputs have been written, and so no longer show as free space.
@@ -49,6 +50,7 @@ impl Reservation {
         Self {
             amount,
             gpus: Vec::new(),
+            caches: Vec::new(),
             since,
             inputs: spec.work_size(),
             landed: false,
@@ -85,6 +87,10 @@ impl Admission {
         self.profile.capacity - self.own().map(|held| held.amount).sum()
     }
 
+    pub fn busy_caches(&self) -> BTreeSet<String> {
+        self.own().flat_map(|held| held.caches.iter().cloned()).collect()
+    }
+
     pub fn lent(&self) -> Resources {
         self.reservations.values().filter(|held| held.lent).map(|held| held.amount).sum()
     }
@@ -108,6 +114,7 @@ impl Admission {
         spec.check().map_err(|error| error.to_string())?;
         let amount = placement::admit(spec, &self.profile, &self.free());
         let amount = amount.map_err(|obstacle| obstacle.to_string())?;
+        placement::caches_are_free(spec, &self.busy_caches()).map_err(|it| it.to_string())?;
         // A submitter keeps its own jobs in order, and knows when its claim is out of date.
         if self.claimed_by(now).is_some_and(|(claimant, _)| claimant != key.submitter) {
             return Err(Obstacle::Claimed.to_string());
@@ -115,9 +122,11 @@ impl Admission {
         let idle = |gpu: &u32| !self.reservations.values().any(|held| held.gpus.contains(gpu));
         let gpus = (0..self.profile.capacity.gpus).filter(idle).take(amount.gpus as usize);
         let inputs = spec.work_size();
+        let caches = spec.caches.iter().map(|cache| cache.name.clone()).collect();
         Ok(Reservation {
             amount,
             gpus: gpus.collect(),
+            caches,
             since: now,
             inputs,
             landed: false,

@@ -173,6 +173,7 @@ impl Worker {
             valid_for: Duration::ZERO,
             profile: self.lending.rules.share(self.admission.profile()),
             free: self.free_to_lend(now),
+            busy_caches: Default::default(),
             claimed_by: None,
         });
         (listing != self.lending.listing).then(|| {

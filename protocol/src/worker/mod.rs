@@ -409,6 +409,7 @@ impl Worker {
             valid_for: REMIND * 6,
             profile: self.admission.profile().clone(),
             free: self.admission.free(),
+            busy_caches: self.admission.busy_caches(),
             claimed_by: self.admission.claimed_by(now),
         };
         if !even_if_unchanged && self.advert.as_ref() == Some(&advert) {

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::io;
 
 use bollard::models::{
-    ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig,
+    ContainerCreateBody, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig, Mount,
+    MountBindOptions, MountType,
 };
 use protocol::job::{Limit, Limits};
 
 use super::{Engine, Flavor, seccomp};
-use crate::Job;
 use crate::image::Image;
 use crate::process::{HOSTNAME, Process, Purpose};
+use crate::{Attached, Job};
 
 const CPU_PERIOD_US: i64 = 100_000;
 /// The least that the kernel takes; the usual is 1024.
@@ -110,6 +111,7 @@ impl Engine {
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             device_requests: gpus.map(|gpus| vec![gpus.request(&job.gpus)]),
             runtime: self.runtime.clone(),
+            mounts: Some(job.attached.iter().map(read_only).collect()),
             ..Default::default()
         })
     }
@@ -127,6 +129,18 @@ impl Engine {
             draft.persist(&path)?;
         }
         Ok(path.display().to_string())
+    }
+}
+
+/// An engine would leave the mounts under the folder writable, so they are left out.
+fn read_only(folder: &Attached) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(folder.source.to_string_lossy().into()),
+        target: Some(folder.path.clone()),
+        read_only: Some(true),
+        bind_options: Some(MountBindOptions { non_recursive: Some(true), ..Default::default() }),
+        ..Default::default()
     }
 }
 

@@ -32,6 +32,7 @@ impl Trial {
             isolation,
             network: false,
             gpus: Vec::new(),
+            attached: Vec::new(),
             lent: false,
         };
         let (folder, work) = (job.folder.clone(), job.work());

@@ -237,6 +237,7 @@ impl Bench {
             limits: node::LIMITS,
             network: false,
             isolation: if in_vm { Isolation::Vm } else { Isolation::Container },
+            attached: Vec::new(),
             lent: false,
             unheard: false,
         }

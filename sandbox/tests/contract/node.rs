@@ -47,6 +47,7 @@ pub struct Spec {
     pub network: bool,
     pub isolation: Isolation,
     pub lent: bool,
+    pub attached: Vec<pitchin_sandbox::Attached>,
     /// Whether its standard output goes to a sink that stops taking it.
     pub unheard: bool,
 }
@@ -167,7 +168,18 @@ async fn import(images: &Images, archive: &Path, number: usize) -> Root {
 
 async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken) {
     let Spec {
-        name, folder, command, env, stdin, limits, network, isolation, lent, unheard, ..
+        name,
+        folder,
+        command,
+        env,
+        stdin,
+        limits,
+        network,
+        isolation,
+        lent,
+        attached,
+        unheard,
+        ..
     } = spec;
     let job = Job {
         name,
@@ -180,6 +192,7 @@ async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken
         network,
         gpus: Vec::new(),
         lent,
+        attached,
     };
     let [(stdout, mut from_stdout), (stderr, mut from_stderr)] =
         [(); 2].map(|()| tokio::io::duplex(4096));

@@ -304,7 +304,13 @@ impl Computer {
         let (speed, on_battery) = (dice.number(1000..4000), dice.chance(20));
         Self {
             account: 0,
-            profile: Profile { abilities, capacity, speed, on_battery },
+            profile: Profile {
+                abilities,
+                capacity,
+                speed,
+                on_battery,
+                folders: Default::default(),
+            },
             lends: None,
             is_extra: false,
             clock_rate: f64::from(dice.number(90..111)) / 100.0,

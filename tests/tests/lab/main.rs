@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod allowed;
+mod attached;
 mod batches;
 mod commands;
 mod communities;

@@ -1,9 +1,11 @@
-//! Lists and deletes kept inputs.
+//! Lists and deletes kept inputs and caches.
+
+use std::time::SystemTime;
 
 use protocol::units::Bytes;
 
 use super::Api;
-use crate::api::cache::{Cache, Caches, List, Remove, Removed};
+use crate::api::cache::{Cache, Caches, Kind, List, Remove, Removed};
 use crate::api::{Error, ErrorKind, Updates};
 use crate::blocking;
 use crate::transfer::KeptInput;
@@ -11,22 +13,38 @@ use crate::transfer::KeptInput;
 impl Api {
     pub(super) async fn list_caches(&self, _: List, _: &Updates) -> Result<Caches, Error> {
         let shelf = self.daemon().shelf();
-        let record = |KeptInput { name, size, used }| Cache {
+        let record = |kind, name, size: Bytes, used: SystemTime| Cache {
             name,
+            kind,
             size_bytes: size.0,
             last_used_at: used.try_into().unwrap_or_default(),
         };
-        let caches = blocking::run(move || shelf.list()).await.into_iter().map(record).collect();
+        let inputs = blocking::run(move || shelf.list()).await.into_iter();
+        let inputs =
+            inputs.map(|KeptInput { name, size, used }| record(Kind::Input, name, size, used));
+        let folders = self.base.caches.list().into_iter();
+        let mut caches: Vec<_> = inputs
+            .chain(folders.map(|(name, size, used)| record(Kind::Cache, name, size, used)))
+            .collect();
+        caches.sort_by_key(|cache| std::cmp::Reverse(cache.last_used_at));
         Ok(Caches { caches, limit_bytes: self.base.kept.bound().0 })
     }
 
     pub(super) async fn remove_cache(&self, call: Remove, _: &Updates) -> Result<Removed, Error> {
-        let (shelf, name) = (self.daemon().shelf(), call.name.clone());
-        match (blocking::run(move || shelf.remove(name.as_deref())).await, call.name) {
-            (Bytes::ZERO, Some(name)) => Err(ErrorKind::NotFound.because(format_args!(
-                "nothing called {name:?} is kept on this computer; `pitchin cache ls` lists what is"
-            ))),
-            (freed, _) => Ok(Removed { freed_bytes: freed.0 }),
-        }
+        let (shelf, caches) = (self.daemon().shelf(), self.base.caches.clone());
+        blocking::run(move || {
+            let Some(name) = call.name else {
+                let folders = caches.names().into_iter().filter_map(|name| caches.remove(&name).ok()?);
+                return Ok(Removed { freed_bytes: (folders.sum::<Bytes>() + shelf.remove(None)).0 });
+            };
+            let folder = caches.remove(&name).map_err(|busy| ErrorKind::Conflict.because(busy))?;
+            match (folder, shelf.remove(Some(&name))) {
+                (None, Bytes::ZERO) => Err(ErrorKind::NotFound.because(format_args!(
+                    "nothing called {name:?} is kept on this computer; `pitchin cache ls` lists what is"
+                ))),
+                (folder, inputs) => Ok(Removed { freed_bytes: (folder.unwrap_or_default() + inputs).0 }),
+            }
+        })
+        .await
     }
 }

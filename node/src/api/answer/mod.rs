@@ -13,6 +13,7 @@ mod history;
 mod images;
 mod keyring;
 mod lending;
+mod mounts;
 mod problems;
 mod reuse;
 mod share;
@@ -30,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::assistant::{Look, Run, Waited};
 use super::{Call, Error, ErrorKind, Updates, batches, jobs, node};
+use crate::attached::Caches;
 use crate::batches::Batches;
 use crate::blocking;
 use crate::daemon::{self, Base, Daemon};
@@ -115,6 +117,7 @@ routes! {
     jobs::Remove => remove,
     batches::Start => start_batch,
     batches::DryRun => dry_run_batch,
+    batches::SearchMount => search_mount,
     batches::Find => find_batch,
     batches::Show => show_batch,
     batches::Follow => follow_batch,
@@ -172,7 +175,9 @@ impl Api {
         let site = Site::new(home.clone(), settings.http_listen);
         let kept = Kept::new(home.kept(), settings.cache.size);
         let (settings, batches) = (RwLock::new(settings).into(), Batches::default());
-        let base = Base { home, settings, store, files, kept, batches, sandbox };
+        let folder = home.caches();
+        let caches = blocking::run(move || Caches::open(folder)).await.map_err(cannot_start)?;
+        let base = Base { home, settings, store, files, kept, caches, batches, sandbox };
         let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
         let api = Self {
             base,

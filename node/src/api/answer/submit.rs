@@ -132,7 +132,17 @@ impl Api {
         }
         let image = images::resolve(&self.base.sandbox, call.image.as_deref(), updates).await?;
         let shared = call.shared.map_or(Ok(None), |id| self.shared(id))?;
-        let spec = JobSpec { keep: call.keep, ..JobSpec::new(image, command) };
+        let spec = JobSpec {
+            keep: call.keep,
+            mounts: call.mounts,
+            caches: call.caches,
+            ..JobSpec::new(image, command)
+        };
+        if call.deterministic && spec.has_attachments() {
+            return Err(ErrorKind::Usage.because(
+                "--deterministic cannot be used with --mount or --cache, whose contents may change",
+            ));
+        }
         let spec = JobSpec { shared, setup, code, env, isolation, network, ..spec };
         let placement = self.base.settings.read().jobs.placement;
         let (assistant, deterministic) = (call.assistant, call.deterministic);
@@ -157,7 +167,7 @@ impl Api {
         hiring.max_cost = terms.max_cost.map(max_cost).transpose()?.or(hiring.max_cost);
         hiring.ready_image = images::ready(&self.base.sandbox, spec);
         let stays_home = match hiring.ready_image {
-            Some(_) => spec.network,
+            Some(_) => spec.network || spec.has_attachments(),
             None => spec.is_for_own_computers(),
         };
         request.placement =

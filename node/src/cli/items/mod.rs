@@ -4,6 +4,7 @@
 //! stops and names the line.
 
 mod json;
+mod mounted;
 mod sheet;
 #[cfg(test)]
 mod tests;
@@ -28,7 +29,7 @@ const MAX_FILE: Bytes = Bytes::mib(32);
 #[group(id = "ITEMS", required = true, multiple = false)]
 #[command(next_help_heading = "Items (one of these)")]
 pub struct ItemsArgs {
-    /// Each path is sent to its own job: {} is its name, {stem} that without its ending
+    /// Each path is sent to its own job: {} is its name, {stem} that without its ending. A quoted pattern inside a --mount is looked up there
     #[arg(long, value_name = "PATH", num_args = 1..)]
     each: Vec<PathBuf>,
     /// Each line that is not blank is {}; `-` reads stdin

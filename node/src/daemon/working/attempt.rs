@@ -41,8 +41,13 @@ impl Attempt {
         steps.wait().await;
         match prepared.unwrap_or(Err(Ending::Cancelled)) {
             Ok((root, note)) => {
-                let mut outcome = self.execute(&folder, &root).await;
+                let (attached, leases) = match self.attach().await {
+                    Ok(folders) => folders,
+                    Err(ending) => return Outcome::bare(ending, self.grant.limits),
+                };
+                let mut outcome = self.execute(&folder, &root, attached).await;
                 outcome.notes.extend(note.into_iter().chain(self.note_on_keeping()));
+                outcome.notes.extend(self.detach(leases).await);
                 self.list_outputs(folder, outcome).await
             }
             Err(ending) => Outcome::bare(ending, self.grant.limits),
@@ -96,7 +101,7 @@ impl Attempt {
         }
     }
 
-    /// What the sandbox is told, but for its standard input.
+    /// What the sandbox is told, but for its standard input and its folders.
     pub(super) fn job(&self) -> sandbox::Job {
         sandbox::Job {
             name: WorkFolder::name(self.key),
@@ -108,13 +113,19 @@ impl Attempt {
             isolation: self.spec.isolation,
             network: self.spec.network,
             gpus: self.grant.gpus.clone(),
+            attached: Vec::new(),
             lent: self.whose() != Whose::Own,
         }
     }
 
-    async fn execute(&self, folder: &WorkFolder, root: &Root) -> Outcome {
+    async fn execute(
+        &self,
+        folder: &WorkFolder,
+        root: &Root,
+        attached: Vec<sandbox::Attached>,
+    ) -> Outcome {
         let has_stdin = fs::rename(folder.work().join(STDIN_NAME), folder.stdin()).is_ok();
-        let job = sandbox::Job { stdin: has_stdin.then(|| folder.stdin()), ..self.job() };
+        let job = sandbox::Job { stdin: has_stdin.then(|| folder.stdin()), attached, ..self.job() };
         let (stdout, from_stdout) = tokio::io::duplex(PIECE_BYTES);
         let (stderr, from_stderr) = tokio::io::duplex(PIECE_BYTES);
         let (started, has_started) = oneshot::channel();

@@ -1,6 +1,7 @@
 //! Carries out the worker's effects.
 
 mod attempt;
+mod folders;
 mod inputs;
 mod results;
 mod root;
@@ -84,8 +85,7 @@ impl Working {
             ))
         })
         .await?;
-        let abilities = parts.base.sandbox.abilities().borrow().clone();
-        let profile = hardware.profile(parts.base.settings.read().capacity, abilities);
+        let profile = hardware.profile(&parts.base);
         let state = State {
             members: BTreeSet::new(),
             held: results.iter().map(|(key, _)| (*key, Held::new(&parts, true))).collect(),
@@ -112,8 +112,7 @@ impl Working {
     /// Looks again at the settings, the sandbox, the battery and the disk.
     pub fn measure(&self) {
         let base = &self.parts.base;
-        let (stated, abilities) = (base.settings.read().capacity, base.sandbox.abilities());
-        let profile = self.hardware.profile(stated, abilities.borrow().clone());
+        let profile = self.hardware.profile(base);
         self.feed(Event::Measured { profile, room: hardware::room(&base.home) });
     }
 

@@ -200,7 +200,7 @@ fn a_claim_stands_until_the_offer_is_answered() {
     let mut rig = Rig::new();
     let advertise = |rig: &mut Rig, sequence, cores| {
         let (valid_for, free) = (Duration::from_hours(9), profile(cores).capacity);
-        let advert = Advert { sequence, valid_for, profile: profile(2), free, claimed_by: None };
+        let advert = Advert { sequence, valid_for, free, ..advert(2) };
         rig.feed(Event::Advert(computer(1), Box::new(advert)));
     };
     let claims = |rig: &mut Rig| {

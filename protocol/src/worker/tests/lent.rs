@@ -40,6 +40,9 @@ fn a_member_gets_nothing_for_free_and_nothing_that_is_the_owners() {
     let is_refused = |standing| matches!(standing, Standing::Refused(_));
     assert!(!is_refused(hire(&mut lender(|_| ()), 1, |_| ())));
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.network = true)));
+    let folder = || vec!["data".parse().unwrap()];
+    assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.mounts = folder())));
+    assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.caches = folder())));
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.wants.memory = None)));
     assert!(is_refused(hire(&mut lender(|rules| rules.host_image = false), 1, |_| ())));
     assert!(is_refused(hire(&mut lender(|rules| rules.enabled = false), 1, |_| ())));

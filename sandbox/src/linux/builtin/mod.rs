@@ -5,6 +5,7 @@
 //! job's namespaces: it builds the root, gives up every privilege, and starts the command.
 
 mod advice;
+mod attached;
 mod init;
 mod layer;
 mod mounts;
@@ -28,7 +29,7 @@ use crate::image::Root;
 use crate::owner::Owner;
 use crate::process::{Process, Purpose, image_ending};
 use crate::step::{Step, blocking};
-use crate::{Io, Job, Report};
+use crate::{Attached, Io, Job, Report};
 
 /// What stands around one job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,6 +38,7 @@ pub(super) struct Container {
     pub purpose: Purpose,
     pub base: Base,
     pub network: bool,
+    pub attached: Vec<Attached>,
     /// The host's user and group that the job runs as, if the node is root and must become them.
     pub borrowed: Option<(u32, u32)>,
 }
@@ -67,7 +69,14 @@ impl Container {
         };
         let owner = Owner::get();
         let borrowed = owner.is_borrowed().then_some((owner.uid, owner.gid));
-        Ok(Self { process, purpose, base, network: job.network, borrowed })
+        Ok(Self {
+            process,
+            purpose,
+            base,
+            network: job.network,
+            attached: job.attached.clone(),
+            borrowed,
+        })
     }
 }
 

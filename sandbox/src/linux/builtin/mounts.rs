@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
+use super::attached::Carried;
 use super::{Base, Container, layer};
 use crate::linux::supervisor::Plan;
 use crate::linux::{sys, tree};
@@ -22,8 +23,8 @@ use crate::step::Step;
 const ROOT: &str = "scratch/base";
 
 /// No set-user-id programs and no devices.
-const PLAIN: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
-const READ_ONLY: u64 = PLAIN | libc::MOUNT_ATTR_RDONLY;
+pub(super) const PLAIN: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+pub(super) const READ_ONLY: u64 = PLAIN | libc::MOUNT_ATTR_RDONLY;
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
@@ -61,11 +62,14 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
     devices(plan).step("mount /dev")?;
     processes().step("mount /proc")?;
     hardware(plan).step("mount /sys")?;
+    let carried =
+        plan.container.attached.iter().map(Carried::pick_up).collect::<io::Result<Vec<_>>>()?;
 
     // The old root ends up stacked on the new one, from where it can be detached.
     std::env::set_current_dir(ROOT)?;
     rustix::process::pivot_root(".", ".").step("change the root")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's root")?;
+    carried.into_iter().try_for_each(|folder| folder.put_down(plan.container.borrowed))?;
     std::env::set_current_dir("/work")
 }
 

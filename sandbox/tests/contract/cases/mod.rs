@@ -37,6 +37,7 @@ pub const ALL: &[Case] = cases![
     walls::there_is_no_network if always,
     walls::the_network_can_be_asked_for if has_network,
     walls::there_are_no_host_files if always,
+    walls::a_mount_can_be_read_and_neither_written_nor_left if is_container,
     walls::there_are_no_privileges if always,
     walls::the_nodes_program_cannot_be_run if is_builtin,
     walls::a_vm_job_runs_no_other_way if is_builtin,
@@ -71,6 +72,10 @@ fn always(_: &Target) -> bool {
 
 fn is_builtin(target: &Target) -> bool {
     target.backend == Backend::Builtin
+}
+
+fn is_container(target: &Target) -> bool {
+    !is_vm(target)
 }
 
 fn is_vm(target: &Target) -> bool {

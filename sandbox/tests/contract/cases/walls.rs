@@ -46,6 +46,34 @@ pub fn there_are_no_host_files(bench: &mut Bench) {
     assert_eq!(bench.run(&job).ok(), "");
 }
 
+pub fn a_mount_can_be_read_and_neither_written_nor_left(bench: &mut Bench) {
+    let (folder, secret) = (bench.outside().join("offered"), bench.outside().join("beside"));
+    bench.make_folder(&folder);
+    bench.give(&folder, 0o777);
+    bench.write(&folder.join("file"), 0o666, "shown\n");
+    bench.write(&secret, 0o644, "secret\n");
+    std::os::unix::fs::symlink(&secret, folder.join("absolute")).unwrap();
+    std::os::unix::fs::symlink("../beside", folder.join("relative")).unwrap();
+    let script = |at: &str| {
+        format!(
+            "cd {at}; {{ cat file absolute relative; touch new && echo wrote; }} 2>/dev/null; true"
+        )
+    };
+
+    let attached = pitchin_sandbox::Attached {
+        source: folder.clone().into(),
+        path: "/work/in/data".into(),
+        writable: false,
+    };
+    assert_eq!(
+        bench.run_with(&script("in/data"), |job| job.attached = vec![attached]).ok(),
+        "shown\n"
+    );
+    let unconfined =
+        std::process::Command::new("sh").args(["-c", &script(folder.to_str().unwrap())]).output();
+    assert_eq!(unconfined.unwrap().stdout, b"shown\nsecret\nsecret\nwrote\n");
+}
+
 pub fn there_are_no_privileges(bench: &mut Bench) {
     let folder = bench.outside().join("mount-point");
     fs::create_dir(&folder).unwrap();

@@ -162,8 +162,21 @@ impl<'a> Rogue<'a> {
             disk: Bytes::gib(99),
             gpus: 0,
         };
-        let profile = Profile { abilities, capacity: free, speed: u32::MAX, on_battery: false };
-        let advert = Advert { sequence: 1, valid_for: PATIENCE, profile, free, claimed_by: None };
+        let profile = Profile {
+            abilities,
+            capacity: free,
+            speed: u32::MAX,
+            on_battery: false,
+            folders: Default::default(),
+        };
+        let advert = Advert {
+            sequence: 1,
+            valid_for: PATIENCE,
+            profile,
+            free,
+            busy_caches: Default::default(),
+            claimed_by: None,
+        };
         link.say(&Notice::Listing(
             self.me.key.sign(&Listing { community: self.community, advert }),
         ));

@@ -1,0 +1,127 @@
+//! A worker's folders that a job is given by name: a mount to read, or a cache to write.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::SpecError;
+
+/// The most mounts and caches that one job has together.
+pub const MAX_ATTACHMENTS: usize = 16;
+const MAX_PATH_BYTES: usize = 1024;
+/// The sandbox's own, and the folder whose contents come back.
+const TAKEN: [&str; 5] = ["/dev", "/etc", "/proc", "/sys", "/work/out"];
+
+/// One `NAME:PATH`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    /// What its worker calls the folder.
+    pub name: String,
+    /// Where the job finds it: an absolute path with no `.` or `..` in it.
+    pub path: String,
+}
+
+/// The folders that a computer has for own jobs.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Folders {
+    /// The names of its `mounts.*`.
+    pub mounts: BTreeSet<String>,
+    /// The names of the caches that earlier jobs have left.
+    pub caches: BTreeSet<String>,
+}
+
+/// Why text cannot name a mount or a cache.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} cannot name a mount or a cache; use 1 to 64 of a-z, 0-9, `-` and `_`")]
+pub struct FolderNameError(String);
+
+/// Such a name is also that of a folder and of a setting, on any system.
+pub fn check_folder_name(name: &str) -> Result<(), FolderNameError> {
+    let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
+    let is_sound = (1..=64).contains(&name.len()) && name.bytes().all(is_plain);
+    is_sound.then_some(()).ok_or_else(|| FolderNameError(name.into()))
+}
+
+impl Attachment {
+    /// `path`, which may be relative to `/work`, as the job would resolve it if it met no link.
+    pub fn locate(path: &str) -> String {
+        let mut names = if path.starts_with('/') { Vec::new() } else { vec!["work"] };
+        for name in path.split('/') {
+            match name {
+                "" | "." => {}
+                ".." => names.truncate(names.len().saturating_sub(1)),
+                name => names.push(name),
+            }
+        }
+        format!("/{}", names.join("/"))
+    }
+
+    /// What follows this folder in `path`, which is [located](Self::locate), if that lies in it.
+    pub fn rest_of<'a>(&self, path: &'a str) -> Option<&'a str> {
+        below(&self.path, path)
+    }
+
+    pub(super) fn check_all<'a>(
+        all: impl Iterator<Item = &'a Self> + Clone,
+    ) -> Result<(), SpecError> {
+        if all.clone().count() > MAX_ATTACHMENTS {
+            return Err(SpecError::Attachments);
+        }
+        for (at, Self { name, path }) in all.clone().enumerate() {
+            check_folder_name(name)?;
+            let others = all.clone().take(at).map(|other| other.path.as_str());
+            let overlaps = |other: &&str| below(other, path).or(below(path, other)).is_some();
+            if *path != Self::locate(path) || path.len() > MAX_PATH_BYTES || path.contains('\0') {
+                return Err(SpecError::AttachmentPath(path.clone()));
+            }
+            if let Some(other) = TAKEN.into_iter().chain(others).find(overlaps) {
+                return Err(SpecError::Overlap(path.clone(), other.into()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn below<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
+    let rest = path.strip_prefix(folder.trim_end_matches('/'))?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+}
+
+/// `NAME:PATH`, or `NAME` for `/work/NAME`.
+impl FromStr for Attachment {
+    type Err = FolderNameError;
+
+    fn from_str(text: &str) -> Result<Self, FolderNameError> {
+        let (name, path) = text.split_once(':').unwrap_or((text, text));
+        check_folder_name(name).map(|()| Self { name: name.into(), path: Self::locate(path) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(typed: &[&str]) -> Result<Vec<String>, String> {
+        let all: Result<Vec<Attachment>, _> = typed.iter().map(|text| text.parse()).collect();
+        let all = all.map_err(|error| error.to_string())?;
+        Attachment::check_all(all.iter()).map_err(|error| error.to_string())?;
+        Ok(all.into_iter().map(|it| it.path).collect())
+    }
+
+    #[test]
+    fn a_path_is_taken_from_the_working_folder() {
+        let paths = check(&["a", "b:./x/../target/", "c:/work/outer", "d:../../data"]).unwrap();
+        assert_eq!(paths, ["/work/a", "/work/target", "/work/outer", "/data"]);
+    }
+
+    #[test]
+    fn nothing_covers_the_results_the_sandbox_or_another_folder() {
+        for typed in [&["a:/"][..], &["a:."], &["a:out/x"], &["a:/proc/1"], &["a:/x/y", "b:/x"]] {
+            assert!(check(typed).unwrap_err().contains("overlaps"), "{typed:?}");
+        }
+        assert!(check(&["../a:/data"]).unwrap_err().contains("cannot name"));
+        let sent = Attachment { name: "a".into(), path: "/data/../proc".into() };
+        assert!(Attachment::check_all([&sent].into_iter()).is_err());
+    }
+}

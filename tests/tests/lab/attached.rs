@@ -1,0 +1,116 @@
+//! `--mount` and `--cache`: jobs that go to the data, and builds that stay warm.
+
+use pitchin_tests::lab::{GATE, Lab, eventually};
+
+#[test]
+fn a_sweep_goes_to_the_mount_moves_none_of_it_and_cannot_write_or_leave_it() {
+    let lab = Lab::new();
+    let (laptop, [desk, nas]) = lab.laptop_with(["desk", "nas"]);
+    nas.sh("mkdir -p data/more && for n in 1 2 3; do head -c ${n}000000 /dev/urandom > data/$n.bin; done
+            echo private > secret; ln -s \"$PWD/secret\" data/absolute; ln -s ../secret data/relative
+            chmod -R a+rwX data secret; cat data/absolute data/relative").ok();
+    nas.run(["config", "set", "mounts.all", "/"]).exits(125).says("overlaps pitchin's home");
+    nas.set("mounts.data", "data");
+
+    let sent = [&laptop, &nas].map(|node| node.bytes_sent());
+    let sweep = [
+        "batch",
+        "--mount",
+        "data:in",
+        "--each",
+        "in/*.bin",
+        "--",
+        "sh",
+        "-c",
+        "echo {stem} $(wc -c < {})",
+    ];
+    assert_eq!(laptop.run(sweep).ok().text().trim(), "1 1000000\n2 2000000\n3 3000000");
+    assert!(laptop.bytes_sent() - sent[0] + nas.bytes_sent() - sent[1] < 500_000);
+    assert_eq!(desk.attempts_taken(), 0);
+
+    let probes = "for probe in 'touch /d/new' 'touch /d/more/new' 'rm /d/1.bin' 'cat /d/absolute' 'cat /d/relative' 'cat /d/../secret'
+                  do $probe 2>/dev/null && echo $probe; done; ls /d | wc -l";
+    assert_eq!(
+        laptop.run(["run", "--mount", "data:/d", "--", "sh", "-c", probes]).ok().text().trim(),
+        "6"
+    );
+
+    // The job's own link on the way to the mount's place leads nowhere on the worker.
+    laptop.sh("mkdir project && ln -s /tmp project/via").ok();
+    laptop
+        .run([
+            "run",
+            "-f",
+            "project:.",
+            "--mount",
+            "data:via/made",
+            "--",
+            "test",
+            "-f",
+            "/tmp/made/1.bin",
+        ])
+        .ok();
+    nas.sh("test ! -e /tmp/made").ok();
+
+    laptop
+        .run(["run", "--mount", "nope:/d", "--", "true"])
+        .exits(125)
+        .says("offers no mount called nope");
+    laptop
+        .run(["batch", "--mount", "data", "--each", "data/*.csv", "--", "true"])
+        .exits(125)
+        .says("nothing matches");
+}
+
+#[test]
+fn a_second_build_sends_one_file_and_compiles_what_depends_on_it_where_its_cache_is() {
+    let lab = Lab::new();
+    let (laptop, workers) = lab.laptop_with(["desk", "nas"]);
+    laptop
+        .sh("mkdir project && cd project && git init -q . && echo junk > .gitignore
+               head -c 3000000 /dev/urandom | tee junk | base64 > assets.txt")
+        .ok();
+    laptop.write("project/main.c", "int answer(void);\nint main(void) { return answer(); }\n");
+    laptop.write("project/answer.c", "int answer(void) { return 1; }\n");
+    laptop.write("project/Makefile", "build/app: build/main.o build/answer.o\n\t@gcc -o $@ $^\nbuild/%.o: %.c\n\t@echo $<; gcc -c -o $@ $<\n");
+    let build = || {
+        let options = ["run", "-f", "project:.", "--gitignore", "--keep", "--cache", "app:build"];
+        laptop.json(
+            [&options[..], &["--", "sh", "-c", "test ! -e junk && make && build/app; echo $?"]]
+                .concat(),
+        )
+    };
+    let first = build();
+    assert_eq!(first["stdout"], "main.c\nanswer.c\n1\n", "{first}");
+    let holder = workers.iter().find(|it| first["ran_on"]["name"] == it.name()).unwrap();
+    let other = workers.iter().find(|it| it.name() != holder.name()).unwrap();
+
+    // Without its cache, the holder would now be the worse choice.
+    other.set("capacity.cpus", "4");
+    eventually("the laptop hears of that", || {
+        laptop.json(["run", "--dry-run", "--", "true"])["would_run_on"] == other.name()
+    });
+    laptop.write("project/answer.c", "int answer(void) { return 2; }\n");
+    let second = build();
+    assert_eq!((&second["stdout"], &second["ran_on"]), (&"answer.c\n2\n".into(), &first["ran_on"]));
+    assert!(
+        second["bytes_sent"].as_u64() < Some(1000)
+            && first["bytes_sent"].as_u64() > Some(2_000_000),
+        "{second}"
+    );
+
+    let on_holder = ["--on", holder.name(), "--cache", "app:/c", "--", "sh", "-c"];
+    let writer = laptop.submit([&on_holder[..], &[GATE]].concat());
+    holder.wait_at_gate(&writer);
+    let next = laptop.submit([&on_holder[..], &["ls /c"]].concat());
+    assert!(
+        laptop.run(["job", &next]).ok().text().contains("another job is writing the cache app")
+    );
+    holder.run(["cache", "rm", "app"]).exits(125).says("a job is using the cache app");
+    holder.open_gate(&writer);
+    assert_eq!(laptop.json(["wait", &next])["stdout"], "answer.o\napp\nmain.o\n");
+
+    assert!(holder.run(["cache", "ls"]).ok().text().contains("app"));
+    holder.run(["cache", "rm", "app"]).ok();
+    assert_eq!(laptop.json([&["run"], &on_holder[..], &["ls /c"]].concat())["stdout"], "");
+}
