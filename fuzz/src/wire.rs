@@ -14,7 +14,7 @@ use protocol::pairing::wire::PairMessage;
 use protocol::reach::NoteMessage;
 use protocol::signed::{Signed, Statement};
 use protocol::units::Bytes;
-use protocol::wire::{Log, Opening, ToSubmitter, ToWorker};
+use protocol::wire::{Log, Matches, Opening, Search, ToSubmitter, ToWorker};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -40,11 +40,13 @@ pub fn frames(bytes: &[u8]) -> bool {
             read::<ImageMessage>(&frame).is_some(),
             read::<LinkMessage>(&frame).is_some(),
             read::<Log>(&frame).is_some(),
+            read::<Matches>(&frame).is_some(),
             read::<NoteMessage>(&frame).is_some(),
             read::<Opening>(&frame).is_some(),
             read::<PairMessage>(&frame).is_some(),
             read::<Record>(&frame).is_some(),
             read::<Request>(&frame).is_some(),
+            read::<Search>(&frame).is_some(),
             read::<Word>(&frame).is_some(),
             read(&frame).map(entry).is_some(),
             read(&frame).map(|Notice::Listing(listing)| inside(&listing)).is_some(),
