@@ -8,7 +8,7 @@ use serde_json::json;
 use super::interrupt::{self, Target};
 use super::{Context, Exit, Outcome, Table, describe, follow};
 use crate::api::batches::{self, BatchRecord, Find, Follow, Show, Whose};
-use crate::api::{self, Call, Update};
+use crate::api::{self, Call};
 use crate::batches::render::summary;
 use crate::socket::CallError;
 
@@ -54,14 +54,7 @@ pub async fn show(cx: &Context, batch: JobId) -> Outcome {
 
 pub async fn logs(cx: &Context, batch: JobId, to_the_end: bool) -> Outcome {
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let take = |update| {
-        match update {
-            Update::Stdout(bytes) if cx.json => stdout.extend(bytes),
-            Update::Stderr(bytes) if cx.json => stderr.extend(bytes),
-            update => cx.show(update)?,
-        }
-        Ok(())
-    };
+    let take = |update| cx.show_or_keep(update, &mut stdout, &mut stderr);
     let request = Follow { batch, logs: Whose::All, to_the_end };
     let record = match cx.call_with(cx.connect().await?, request, take).await {
         Err(error) if follow::is_closed_pipe(&error) => return Ok(Exit::SUCCESS),

@@ -90,6 +90,21 @@ impl Context {
         Ok(())
     }
 
+    /// The same, but under `--json` a job's output is kept for the one object.
+    pub fn show_or_keep(
+        &self,
+        update: Update,
+        stdout: &mut Vec<u8>,
+        stderr: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        match update {
+            Update::Stdout(bytes) if self.json => stdout.extend(bytes),
+            Update::Stderr(bytes) if self.json => stderr.extend(bytes),
+            update => self.show(update)?,
+        }
+        Ok(())
+    }
+
     /// Ends a command well: with `reply` under `--json`, else with `text`, which must be printable.
     pub fn report<T: Display>(&self, reply: &impl Serialize, text: impl FnOnce() -> T) -> Outcome {
         if self.json {

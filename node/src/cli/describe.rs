@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use protocol::credits::show;
 use protocol::job::{ErrorCode, Status};
 use protocol::text::{counted, printable};
 use protocol::units::{Bytes, show_duration};
@@ -32,7 +33,7 @@ pub fn ending(job: &JobRecord) -> String {
         text += &format!(" after {}", millis(job.timings.running_ms));
     }
     if job.charged > 0.0 {
-        text += &format!(", for {} credits", protocol::credits::show(job.charged));
+        text += &format!(", for {} credits", show(job.charged));
     }
     if job.verified {
         text += "; a second computer confirmed its result";
@@ -89,6 +90,8 @@ pub fn record(job: &JobRecord) -> String {
     field("Attempts", (job.attempts > 1).then(|| job.attempts.to_string()));
     field("Time", Some(phases(job)));
     field("Used", usage);
+    field("Cost", (job.charged > 0.0).then(|| format!("{} credits", show(job.charged))));
+    field("Verified", job.verified.then(|| "by a second computer".into()));
     field("Not capped", Some(joined(&job.unenforced, ", ")));
     field("Sent", (job.bytes_sent > 0).then(|| Bytes(job.bytes_sent).to_string()));
     field("Results", results(job));

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::options::{absolute, one_of};
 use super::{Context, Exit, Outcome, Table, batches, describe, follow};
+use crate::api;
 use crate::api::jobs::{self, Follow, List, Remove, Show};
 use crate::api::record::JobRecord;
-use crate::api::{self, Update};
 
 const USUAL_ROWS: usize = 20;
 const COMMAND_WIDTH: usize = 60;
@@ -145,14 +145,7 @@ impl Logs {
         let ended = if self.follow && !cx.json {
             follow::watch(cx, id, true).await
         } else {
-            let take = |update| {
-                match update {
-                    Update::Stdout(bytes) if cx.json => stdout.extend(bytes),
-                    Update::Stderr(bytes) if cx.json => stderr.extend(bytes),
-                    update => cx.show(update)?,
-                }
-                Ok(())
-            };
+            let take = |update| cx.show_or_keep(update, &mut stdout, &mut stderr);
             cx.call_with(cx.connect().await?, request, take).await
         };
         let job = match ended {

@@ -49,7 +49,7 @@ impl Communities {
             let started = Instant::now();
             self.write(|books| books.keep_up(me, random::bytes()));
             self.join_topics(&mut topics);
-            self.greet_again();
+            self.greet_again().await;
             self.dial();
             self.send_summaries();
             self.gossip_listings();
@@ -68,7 +68,7 @@ impl Communities {
     }
 
     /// Keeps each link in step with the communities that its two ends share.
-    fn greet_again(&self) {
+    async fn greet_again(&self) {
         for peer in self.0.links.linked() {
             let (shared, topics): (BTreeSet<_>, Vec<_>) = self
                 .read(|books| books.shared_with(peer).map(|(it, _)| (it.id(), it.topic())).unzip());
@@ -79,6 +79,8 @@ impl Communities {
                 gossip.admit(&connection, topics);
             }
             let credentials = self.read(|books| books.introduction(peer));
+            // A full disk must not keep a banned member linked.
+            self.confirm().await.ok();
             if shared.is_empty() {
                 self.0.links.dismiss(peer, &Word::Dismissed(credentials));
             } else {

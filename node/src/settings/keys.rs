@@ -299,7 +299,8 @@ impl Key {
             let whole = strsim::normalized_damerau_levenshtein(key.name, name);
             whole.max(strsim::normalized_damerau_levenshtein(&last(key.name), &last(name)))
         };
-        let nearest = KEYS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        // Of two that are as near, the earlier is the more common.
+        let nearest = KEYS.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
         Err(match nearest.filter(|key| likeness(key) >= 0.7) {
             Some(key) => KeyError::Misspelt(name.into(), key.name),
             None => KeyError::Unknown(name.into()),

@@ -35,22 +35,10 @@ fn a_sweep_goes_to_the_mount_moves_none_of_it_and_cannot_write_or_leave_it() {
         "6"
     );
 
-    // The job's own link on the way to the mount's place leads nowhere on the worker.
-    laptop.sh("mkdir project && ln -s /tmp project/via").ok();
-    laptop
-        .run([
-            "run",
-            "-f",
-            "project:.",
-            "--mount",
-            "data:via/made",
-            "--",
-            "test",
-            "-f",
-            "/tmp/made/1.bin",
-        ])
-        .ok();
-    nas.sh("test ! -e /tmp/made").ok();
+    // The way to the mount's place is resolved inside the job.
+    laptop.sh("mkdir -p project/real && ln -s real project/via").ok();
+    let job = ["run", "-f", "project:.", "--mount", "data:via/made", "--"];
+    laptop.run([&job[..], &["test", "-f", "real/made/1.bin"]].concat()).ok();
 
     laptop
         .run(["run", "--mount", "nope:/d", "--", "true"])

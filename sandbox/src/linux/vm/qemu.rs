@@ -20,8 +20,10 @@ use crate::linux::supervisor::Plan;
 use crate::linux::sys;
 use crate::step::Step;
 
-/// The guest's kernel and pitchin in it need this much, and QEMU as much again.
+/// The guest's kernel and pitchin in it need at least this much, and QEMU as much again.
 const OVERHEAD: Bytes = Bytes::mib(192);
+/// What the guest's kernel has taken by the time that it unpacks the initramfs.
+const KERNEL: Bytes = Bytes::mib(80);
 
 /// A running guest. Dropping it pulls the plug.
 pub(super) struct Qemu {
@@ -41,6 +43,8 @@ impl Qemu {
         let disk = make_disk(plan, machine, content).step("make the guest's disk")?;
         let (kernel, initramfs) = (File::open(&machine.kernel)?, File::open(&machine.initramfs)?);
         let ((job, job_port), (files, files_port)) = (UnixStream::pair()?, UnixStream::pair()?);
+        // The kernel holds the archive while it unpacks it, into at most half of what is left.
+        let to_boot = KERNEL + Bytes(initramfs.metadata()?.len().saturating_mul(3));
         // QEMU gets open files, since it may be a user who cannot reach the node's home.
         let handed =
             [disk.as_fd(), kernel.as_fd(), initramfs.as_fd(), job_port.as_fd(), files_port.as_fd()];
@@ -49,7 +53,7 @@ impl Qemu {
 
         let most_cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         let cores = plan.limits.cpus.0.div_ceil(1000).clamp(1, most_cores.min(128));
-        let memory = plan.limits.memory + Bytes(plan.limits.memory.0 / 32) + OVERHEAD;
+        let memory = plan.limits.memory + Bytes(plan.limits.memory.0 / 32) + OVERHEAD.max(to_boot);
         let (cpus, processes) = (Cpus::cores(cores) + Cpus(500), cores + 128);
         let limits = Limits { cpus, memory: memory + OVERHEAD, processes, ..plan.limits };
         plan.cgroup.create(&limits, plan.lent)?;
