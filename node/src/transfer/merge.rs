@@ -17,6 +17,9 @@ use serde::{Deserialize, Serialize};
 use super::disk;
 use super::error::shown;
 
+/// Holds a folder for each try that did not succeed.
+pub(super) const FAILED: &str = "failed";
+
 /// Which items have produced a name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Claim {
@@ -72,6 +75,12 @@ impl Merge {
         format!("{STAGING_PREFIX}item-{job}")
     }
 
+    /// Where the files that were merged into `path` may be by now, the likeliest first. A later item
+    /// may have moved some aside, and a clash others.
+    pub fn places(path: &Path, position: usize) -> [PathBuf; 3] {
+        [path.join(position.to_string()), path.into(), path.with_file_name("")]
+    }
+
     /// Moves the files of an item that succeeded. Those that would replace something that they may
     /// not go to a folder named after its job.
     pub fn succeeded(&self, claims: &mut impl Claims) -> io::Result<Merged> {
@@ -115,8 +124,8 @@ impl Merge {
     pub fn failed(&self) -> io::Result<Merged> {
         let (out, stage) = (disk::open_folder(&self.out)?, Self::stage(self.job));
         let Self { position, job, .. } = self;
-        let [first, later] = [format!("{position}"), format!("{position}-{job}")]
-            .map(|n| Path::new("failed").join(n));
+        let [first, later] =
+            [format!("{position}"), format!("{position}-{job}")].map(|n| Path::new(FAILED).join(n));
         if out.exists(&stage) {
             relocate(&out, stage.as_ref(), &first, false)
                 .or_else(|_| relocate(&out, stage.as_ref(), &later, false))?;

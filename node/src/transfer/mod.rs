@@ -42,6 +42,7 @@ mod staging;
 #[cfg(unix)]
 mod tests;
 mod wire;
+mod withdraw;
 
 pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
@@ -58,3 +59,4 @@ pub use save::{save, save_from};
 pub use send::{send, send_to_keep};
 pub use space::{Space, free_space};
 pub use staging::check_destination;
+pub use withdraw::withdraw;

@@ -126,6 +126,27 @@ fn outputs_merge_and_can_be_saved_again() {
 }
 
 #[test]
+fn a_retry_that_succeeds_clears_what_failed_but_for_what_the_person_changed() {
+    let laptop = Lab::new().node("laptop");
+    let script = "mkdir out/in; echo {} > out/in/{}; ln -s in out/to{}; grep -q {} good";
+    laptop.write("good", "");
+    laptop.run(batch("--range 5..6 -f good --out r", script)).exits(1);
+    laptop.write("good", "5");
+    laptop.run(["retry", "last"]).exits(1);
+    assert_eq!(laptop.sh("ls r/failed | cut -c1-2").text(), "1\n1-");
+    laptop.write("r/failed/1/in/6", "7\n");
+    laptop.write("good", "6");
+    laptop.run(["retry", "last"]).ok();
+    let left = laptop.sh("cd r; find failed in | sort | xargs").text();
+    assert_eq!(left, "failed failed/1 failed/1/in failed/1/in/6 in in/5 in/6");
+
+    laptop.run(batch("--range 5..5 -f good --out s", script)).exits(1);
+    laptop.write("good", "5");
+    laptop.run(["retry", "last"]).ok();
+    assert_eq!(laptop.sh("ls s | xargs").text(), "in to5");
+}
+
+#[test]
 fn what_an_item_left_behind_is_told() {
     let laptop = Lab::new().node("laptop");
     let script = "[ {} = 5 ] || mkfifo out/pipe out/tube";

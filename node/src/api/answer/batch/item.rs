@@ -205,9 +205,19 @@ impl Turn<'_> {
         let notes = record.notes.into_iter().chain(left_behind(&sight.entry)).collect();
         let ending = Ending { charged, notes, ..Ending::new(state, error) };
         let has_outputs = sight.entry.local.delivered.is_some();
-        let _turn = if has_outputs { Some(live.merging.lock().await) } else { None };
+        let mut earlier = live.lock().run(position).map(|run| run.jobs.clone()).unwrap_or_default();
+        earlier.retain(|job| *job != id && state == State::Succeeded);
+        let moves_files = has_outputs || !earlier.is_empty();
+        let _turn = if moves_files { Some(live.merging.lock().await) } else { None };
         let (api, batch) = (api.clone(), live.id);
-        let placed = blocking::run(move || api.place(batch, position, sight.entry)).await;
+        let placing = blocking::run(move || {
+            let placed = api.place(batch, position, sight.entry);
+            if placed.problem.is_none() {
+                api.clear_failures(&earlier);
+            }
+            placed
+        });
+        let placed = placing.await;
         let ending = Ending { has_outputs, kept: placed.kept, ..ending };
         Ok(match placed.problem.filter(|_| ending.state == State::Succeeded) {
             Some(message) => {

@@ -138,9 +138,8 @@ impl Api {
                 let why = format!("item {position}'s list of outputs made room for newer ones");
                 return Err(ErrorKind::NotFound.because(why));
             };
-            // A later item may have moved some of its files aside, and a clash others.
             let (from, _links) = self.outputs_folder(&entry)?;
-            let places = [from.join(position.to_string()), from.clone(), from.with_file_name("")];
+            let places = Merge::places(&from, position);
             let stage = out.join(Merge::stage(job));
             let copied = transfer::save_from(&index, &places, &stage, false);
             let copied = copied.map_err(|error| cannot_save(&error))?;

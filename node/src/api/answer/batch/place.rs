@@ -13,7 +13,7 @@ use crate::api::jobs::Out;
 use crate::batches::{rows, rows_folder};
 use crate::daemon::JobFolder;
 use crate::store::{Entry, Store};
-use crate::transfer::{Claim, Claims, Merge};
+use crate::transfer::{self, Claim, Claims, Merge};
 use crate::{direct, durable};
 
 pub(super) struct Placed {
@@ -54,6 +54,19 @@ impl Api {
             Err(error) => Some(format!("its results could not be moved from {folder:?}: {error}")),
         };
         Placed { kept, problem }
+    }
+
+    /// Takes away what these tries left under `failed`, since a later one has succeeded.
+    pub(super) fn clear_failures(&self, tries: &[JobId]) {
+        for mut entry in tries.iter().filter_map(|job| self.base.store.entry(*job).ok()?) {
+            if entry.job.status() != Status::Succeeded
+                && let Some((index, delivered)) = self.delivered(&entry)
+                && transfer::withdraw(&index, delivered.path.as_ref()).is_ok()
+            {
+                entry.local.delivered = None;
+                self.base.store.amend(entry.job.id, &entry.local);
+            }
+        }
     }
 
     /// Copies the start of a job's `rows.jsonl`, since the person may move or change its outputs.
