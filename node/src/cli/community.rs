@@ -8,6 +8,7 @@ use protocol::text::{counted, printable};
 use protocol::units::{parse_duration, show_duration};
 
 use super::credits::parse_amount;
+use super::describe::local_time;
 use super::{Context, Outcome, Table};
 use crate::api::community::{self, Invited, Member};
 
@@ -225,17 +226,12 @@ fn list(communities: &[community::Community]) -> String {
             it.lenders.to_string(),
         ]);
         for open in &it.invitations {
-            let expires = open
-                .expires_at
-                .to_zoned(jiff::tz::TimeZone::system())
-                .strftime("%F %R")
-                .to_string();
             invitations.row([
                 open.invitation_id.clone(),
                 it.name.clone(),
                 show(open.line),
                 open.uses.to_string(),
-                expires,
+                local_time(open.expires_at),
             ]);
         }
     }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use protocol::credits::show;
 use protocol::job::{ErrorCode, Status};
 use protocol::text::{counted, printable};
@@ -147,6 +148,11 @@ pub fn ago(moment: Timestamp) -> String {
         seconds @ ..172_800 => format!("{}h ago", seconds / 3600),
         seconds => format!("{}d ago", seconds / 86_400),
     }
+}
+
+/// `2026-12-25 15:04`, in this computer's time zone.
+pub fn local_time(moment: Timestamp) -> String {
+    moment.to_zoned(TimeZone::system()).strftime("%F %R").to_string()
 }
 
 pub fn millis(count: u64) -> String {

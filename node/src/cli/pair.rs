@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use protocol::address::Reach;
 use protocol::community::invitation::Ticket;
 use protocol::pairing::{Pass, PassError};
 use protocol::text::printable;
@@ -34,6 +35,8 @@ impl Pair {
             let Invitation { code, ticket, note, .. } = &invitation;
             let ways = if invitation.code_works {
                 format!("On the same LAN, run this on the other computer:\n\n  pitchin join {code}\n\nOr run")
+            } else if invitation.reach == Reach::Computer {
+                "There is no short code, since no network reaches this node. In another home here, run".into()
             } else {
                 "There is no short code, since mDNS is off here. On the other computer, run".into()
             };

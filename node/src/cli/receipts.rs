@@ -8,6 +8,7 @@ use protocol::credits::{Credits, show};
 use protocol::text::counted;
 use serde_json::json;
 
+use super::describe::local_time;
 use super::{Context, Outcome, Table};
 use crate::api::credits::{Export, ListReceipts, ListedReceipt};
 use crate::api::{self, ErrorKind, Update};
@@ -71,12 +72,9 @@ fn list(receipts: &[ListedReceipt], more: bool) -> String {
     let mut table =
         Table::new(["RECEIPT", "ISSUED", "COMMUNITY", "CREDITS", "WITH", "SECONDS", "JOB", "TAG"]);
     for ListedReceipt { receipt, paid, with, job_id, tag } in receipts {
-        let issued = receipt
-            .issued_at
-            .map(|it| it.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %R").to_string());
         table.row([
             format!("{:.12}", receipt.receipt_id),
-            issued.unwrap_or_default(),
+            receipt.issued_at.map(local_time).unwrap_or_default(),
             receipt.community.clone(),
             format!("{}{}", if *paid { '-' } else { '+' }, show(receipt.charged)),
             with.clone(),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use protocol::address::Reach;
 use protocol::ids::ComputerId;
 use protocol::keyring::{ChangeError, Facts};
 use protocol::pairing::wire::{Offer, PairMessage, Refusal};
@@ -17,7 +18,7 @@ use crate::{os, random};
 pub struct Invitation {
     /// For typing.
     pub code: Code,
-    /// Whether the code can work: it needs mDNS.
+    /// Whether the code can work: it needs mDNS, and a network.
     pub code_works: bool,
     /// For pasting.
     pub ticket: Ticket,
@@ -31,7 +32,8 @@ impl Mesh {
         let addresses = self.own_addresses();
         let (code, ticket) =
             lock(&self.0.invitations).issue(now(), lifetime, &addresses, random::bytes());
-        Ok(Invitation { code, code_works: self.uses_lan(), ticket })
+        let code_works = self.uses_lan() && ticket.reach() > Reach::Computer;
+        Ok(Invitation { code, code_works, ticket })
     }
 
     /// Answers a computer that asks to join.

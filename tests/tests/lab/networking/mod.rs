@@ -61,6 +61,15 @@ fn no_socket_is_open_before_pairing() {
 }
 
 #[test]
+fn a_computer_on_no_network_offers_no_short_code() {
+    let laptop = Lab::new().node("laptop");
+    laptop.sh("ip address flush dev eth0").ok();
+    let offer = laptop.run(["pair"]).ok().prints("no short code, since no network");
+    assert!(!offer.text().contains("On the same LAN"), "{offer:?}");
+    assert_eq!(laptop.json(["pair"])["code_works"], false);
+}
+
+#[test]
 fn a_node_on_loopback_uses_no_mdns() {
     let laptop = Lab::new().node("laptop");
     laptop.run(["up", "--listen", "127.0.0.1:4100"]).ok();
