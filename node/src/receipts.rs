@@ -35,6 +35,11 @@ pub enum Flaw {
     Fields,
 }
 
+/// When the worker says that it issued `receipt`, if that is a time at all.
+pub fn issued_at(receipt: &deal::Receipt) -> Option<Timestamp> {
+    Timestamp::from_second(receipt.issued_at).ok()
+}
+
 /// What `receipt` says.
 pub fn describe(receipt: &deal::Receipt, charter: &Charter) -> Receipt {
     let terms = receipt.terms;
@@ -50,7 +55,7 @@ pub fn describe(receipt: &deal::Receipt, charter: &Charter) -> Receipt {
         quote: terms.price.quote().to_number(),
         credits_per_minute: terms.price.rate.to_number(),
         seconds: receipt.seconds,
-        issued_at: Timestamp::from_second(receipt.issued_at).ok(),
+        issued_at: issued_at(receipt),
         job_hash: terms.job,
         result_hash: receipt.result,
     }

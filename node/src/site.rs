@@ -29,13 +29,17 @@ struct Shared {
     opened: Notify,
 }
 
-/// Where the site is, and the secret that lets a caller in. It is the home's `web.json`.
+/// Where the site is, and the secrets that let a caller in. It is the home's `web.json`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     /// On loopback.
     pub socket: SocketAddr,
     /// Gives all that MCP can do.
     pub token: String,
+    /// Gives all that the dashboard can do. That is more than an assistant may, so it does not
+    /// follow from the token.
+    #[serde(default)]
+    pub dashboard_key: String,
 }
 
 impl Site {
@@ -84,17 +88,22 @@ impl Site {
         let last: Option<Address> =
             fs::read(&file).ok().and_then(|it| serde_json::from_slice(&it).ok());
         let last = last.filter(|last| last.socket.ip().is_loopback() && last.token.len() >= 32);
-        let (listener, token) = match (self.0.stated, last.clone()) {
-            (Some(stated), last) => (TcpListener::bind(stated)?, last.map(|last| last.token)),
+        let (listener, kept) = match (self.0.stated, &last) {
+            (Some(stated), last) => (TcpListener::bind(stated)?, last.as_ref()),
             (None, Some(last)) if let Ok(listener) = TcpListener::bind(last.socket) => {
-                (listener, Some(last.token))
+                (listener, Some(last))
             }
-            // Whatever has taken the old port may be sent the old token.
+            // Whatever has taken the old port may be sent the old secrets.
             (None, _) => (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, None),
         };
         listener.set_nonblocking(true)?;
-        let token = token.unwrap_or_else(|| HEXLOWER.encode(&random::bytes::<32>()));
-        let address = Address { socket: listener.local_addr()?, token };
+        let token = kept.map(|kept| kept.token.clone());
+        let key = kept.map(|kept| kept.dashboard_key.clone()).filter(|key| key.len() >= 32);
+        let address = Address {
+            socket: listener.local_addr()?,
+            token: token.unwrap_or_else(|| HEXLOWER.encode(&random::bytes::<32>())),
+            dashboard_key: key.unwrap_or_else(|| HEXLOWER.encode(&random::bytes::<16>())),
+        };
         if last.as_ref() != Some(&address) {
             durable::write(&file, &serde_json::to_vec(&address)?)?;
         }
@@ -106,6 +115,11 @@ impl Address {
     /// The URL of `path`, which starts with a slash.
     pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.socket)
+    }
+
+    /// The dashboard. Its key is in the path, since a cookie would go to every port of loopback.
+    pub fn dashboard_url(&self) -> String {
+        self.url(&format!("/dashboard/{}/", self.dashboard_key))
     }
 
     /// The page of a batch's results. With `/POSITION` it is an item's, and with `.csv` the CSV.

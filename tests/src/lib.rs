@@ -1,6 +1,7 @@
 //! A lab of real pitchin processes on hosts made of network namespaces.
 
 pub mod assistant;
+pub mod browser;
 pub mod engine;
 pub mod images;
 pub mod lab;

@@ -22,6 +22,7 @@ calls! {
     Leave = "community.leave" => Community;
     FindAccount = "community.find" => AccountId;
     GetLending = "lend.status" => Lending;
+    SetLending = "lend.set" => Lending;
     Reclaim = "lend.reclaim" => ();
 }
 
@@ -268,6 +269,13 @@ pub struct Unpaid {
     pub community: String,
     /// What it is worth.
     pub credits: f64,
+}
+
+/// Changes the setting `lend.enabled`. Members' jobs that run here may finish.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SetLending {
+    /// Its new value.
+    pub enabled: bool,
 }
 
 /// Stops the members' jobs that run here. They cost nothing, and their submitters place them again.

@@ -9,6 +9,7 @@ use super::call::calls;
 calls! {
     Show = "credits.show" => Credits;
     Give = "credits.give" => Gift;
+    GetHistory = "credits.history" => Vec<Period>;
     ListReceipts = "receipts.list" => Receipts;
     Export = "receipts.export" => Exported;
 }
@@ -59,6 +60,24 @@ pub struct TagCost {
     pub charged: f64,
     /// How many receipts.
     pub receipts: u64,
+}
+
+/// What this computer has earned and paid in each of some periods, by its receipts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetHistory {
+    /// When each period starts, in order. It lasts until the next, and the last has no end.
+    pub starts: Vec<Timestamp>,
+}
+
+/// See [`GetHistory`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Period {
+    /// When it starts.
+    pub start: Timestamp,
+    /// In credits, over all communities.
+    pub earned: f64,
+    /// The same.
+    pub paid: f64,
 }
 
 /// Gives credits to a member. It cannot be undone.

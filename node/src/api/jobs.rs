@@ -18,6 +18,7 @@ calls! {
     List = "job.list" => Jobs;
     Show = "job.show" => JobRecord;
     ListOutputs = "job.outputs" => Vec<Output>;
+    ReadOutput = "job.read_output" => ();
     Follow = "job.follow" => JobRecord;
     Cancel = "job.cancel" => JobRecord;
     Retry = "job.retry" => JobRecord;
@@ -278,6 +279,16 @@ pub struct ListOutputs {
     pub job: JobId,
     /// How many to pass over.
     pub offset: usize,
+}
+
+/// Sends one of a job's outputs as standard output. It fails before the last piece if the file is
+/// no longer what the job delivered.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ReadOutput {
+    /// Which job.
+    pub job: JobId,
+    /// The file's place among its outputs, from 0.
+    pub index: usize,
 }
 
 /// Sends a job's logs from their start and its progress, as updates.

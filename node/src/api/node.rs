@@ -10,6 +10,7 @@ use super::record::Relation;
 calls! {
     GetStatus = "node.status" => NodeStatus;
     GetMcpUrl = "node.mcp_url" => McpUrl;
+    GetDashboardUrl = "node.dashboard_url" => DashboardUrl;
     Reload = "node.reload" => ();
     Stop = "node.stop" => ();
 }
@@ -29,6 +30,17 @@ pub struct McpUrl {
     pub url: String,
     /// For `Authorization: Bearer`.
     pub token: String,
+}
+
+/// Where the dashboard is served. It is served from now on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetDashboardUrl;
+
+/// What a browser needs for the dashboard.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DashboardUrl {
+    /// On loopback. It holds the secret that lets a browser in.
+    pub url: String,
 }
 
 /// Reads the settings again, and takes up `name`, `capacity.*`, `jobs.*` and `web.*` at once.

@@ -39,6 +39,7 @@ commands! {
     Image(image),
     Cache(cache),
     Status(status),
+    Dashboard(dashboard),
     Pair(pair),
     Join(pair),
     Keyring(keyring),

@@ -14,6 +14,7 @@ mod config;
 mod console;
 mod context;
 mod credits;
+mod dashboard;
 mod demo;
 mod describe;
 mod exit;

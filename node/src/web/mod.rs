@@ -1,17 +1,19 @@
-//! HTTP on loopback: MCP at `/mcp`, and batches' results under `/results`.
+//! HTTP on loopback: MCP at `/mcp`, batches' results under `/results`, and the dashboard.
 //!
 //! Every request passes [`guard::is_local`]. Each route then asks for its own secret.
 
+mod dashboard;
 mod guard;
 mod results;
 
 use std::io;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 
-use crate::api::Api;
+use crate::api::{self, Api, Call, ErrorKind};
 use crate::site::Address;
 use crate::{blocking, mcp};
 
@@ -20,6 +22,23 @@ use crate::{blocking, mcp};
 struct Web {
     api: Api,
     address: Address,
+}
+
+impl Web {
+    /// Makes a call whose updates nobody hears.
+    async fn ask<C: Call>(&self, call: C) -> Result<C::Reply, api::Error> {
+        let (unheard, _) = tokio::sync::mpsc::channel(1);
+        self.api.ask(call, unheard).await
+    }
+}
+
+fn status_of(error: &api::Error) -> StatusCode {
+    match error.code {
+        ErrorKind::Usage => StatusCode::BAD_REQUEST,
+        ErrorKind::NotFound => StatusCode::NOT_FOUND,
+        ErrorKind::Node => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::CONFLICT,
+    }
 }
 
 /// Opens the site if it is expected, and serves it in the background whenever it opens.
@@ -44,6 +63,7 @@ async fn serve(api: Api) -> io::Result<()> {
         .route_layer(from_fn(guard::is_small))
         .route_layer(from_fn_with_state(web.clone(), guard::has_token))
         .route("/results/{key}/{*name}", get(results::show))
+        .merge(dashboard::routes(&web))
         .layer(from_fn(guard::is_local))
         .with_state(web);
     let listener = tokio::net::TcpListener::from_std(listener)?;

@@ -5,8 +5,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use serde::Deserialize;
 
-use super::{Web, guard};
-use crate::api::ErrorKind;
+use super::{Web, guard, status_of};
 use crate::api::batches::{Format, Render};
 
 #[derive(Deserialize)]
@@ -27,8 +26,8 @@ pub async fn show(
         let why = "this link is incomplete or out of date; `pitchin job ID` gives a batch's own\n";
         return (StatusCode::FORBIDDEN, why).into_response();
     };
-    let (format, (unheard, _)) = (call.format, tokio::sync::mpsc::channel(1));
-    match web.api.ask(call, unheard).await {
+    let format = call.format;
+    match web.ask(call).await {
         Ok(csv) if format == Format::Csv => {
             let file = format!("attachment; filename=\"{}\"", name.replace('/', "-"));
             let kind = "text/csv; charset=utf-8".to_owned();
@@ -36,14 +35,7 @@ pub async fn show(
                 .into_response()
         }
         Ok(page) => Html(page).into_response(),
-        Err(error) => {
-            let status = match error.code {
-                ErrorKind::NotFound => StatusCode::NOT_FOUND,
-                ErrorKind::Conflict => StatusCode::CONFLICT,
-                _ => StatusCode::INTERNAL_SERVER_ERROR,
-            };
-            (status, error.message).into_response()
-        }
+        Err(error) => (status_of(&error), error.message).into_response(),
     }
 }
 

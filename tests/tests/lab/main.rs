@@ -7,6 +7,7 @@ mod batches;
 mod commands;
 mod communities;
 mod crashes;
+mod dashboard;
 mod demo;
 mod endurance;
 mod engines;

@@ -13,13 +13,13 @@ use super::Api;
 use super::community::{choose, choose_member, name_in};
 use super::problems::warn;
 use crate::api::credits::{
-    Account, Credits, Export, Exported, Gift, Give, ListReceipts, ListedReceipt, Receipts, Show,
-    TagCost,
+    Account, Credits, Export, Exported, GetHistory, Gift, Give, ListReceipts, ListedReceipt,
+    Period, Receipts, Show, TagCost,
 };
 use crate::api::{Error, ErrorKind, Update, Updates};
 use crate::{blocking, community, receipts};
 
-/// The most receipts in one reply, and the most tags.
+/// The most receipts in one reply, and the most tags and periods.
 const PAGE: usize = 1000;
 /// How long a gift waits for a node that has just started to reach another member.
 const AWAIT_MEMBER: Duration = Duration::from_secs(5);
@@ -51,6 +51,33 @@ impl Api {
             tags: costs.into_iter().take(PAGE).map(cost).collect(),
             assistant_left_today: self.daemon().communities.market().for_assistant.to_number(),
         })
+    }
+
+    pub(super) async fn credit_history(
+        &self,
+        GetHistory { starts }: GetHistory,
+        _: &Updates,
+    ) -> Result<Vec<Period>, Error> {
+        if starts.len() > PAGE || !starts.is_sorted() {
+            let why = format!("a history has at most {PAGE} periods, the oldest first");
+            return Err(ErrorKind::Usage.because(why));
+        }
+        let empty = Vec::from_iter(starts.into_iter().map(|it| (it, Amount::ZERO, Amount::ZERO)));
+        let sums = self.fold_receipts(empty, |periods, filed| {
+            let Some(receipt) = filed.signed.bill.peek() else { return };
+            let issued = receipts::issued_at(&receipt);
+            let begun = periods.partition_point(|(start, ..)| Some(*start) <= issued);
+            if let Some((_, earned, paid)) = periods[..begun].last_mut() {
+                let sum = if filed.job.is_some() { paid } else { earned };
+                *sum = *sum + receipt.charge;
+            }
+        });
+        let period = |(start, earned, paid): (_, Amount, Amount)| Period {
+            start,
+            earned: earned.to_number(),
+            paid: paid.to_number(),
+        };
+        Ok(sums.await?.into_iter().map(period).collect())
     }
 
     pub(super) async fn give(&self, call: Give, _: &Updates) -> Result<Gift, Error> {

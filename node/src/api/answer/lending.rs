@@ -3,9 +3,11 @@
 use protocol::ids::AccountId;
 
 use super::Api;
-use crate::api::community::{GetLending, Lending, Named, Reclaim, Unpaid};
+use crate::api::community::{GetLending, Lending, Named, Reclaim, SetLending, Unpaid};
+use crate::api::node::Reload;
 use crate::api::{Error, Updates};
-use crate::os;
+use crate::settings::{self, Key};
+use crate::{blocking, os};
 
 impl Api {
     pub(super) async fn lending(&self, _: GetLending, _: &Updates) -> Result<Lending, Error> {
@@ -36,6 +38,17 @@ impl Api {
                 unpaid: unpaid.collect(),
             }
         }))
+    }
+
+    pub(super) async fn set_lending(
+        &self,
+        SetLending { enabled }: SetLending,
+        updates: &Updates,
+    ) -> Result<Lending, Error> {
+        let (home, key) = (self.base.home.clone(), Key::named("lend.enabled")?);
+        blocking::run(move || settings::set(&home, key, &enabled.to_string())).await?;
+        self.reload(Reload, updates).await?;
+        self.lending(GetLending, updates).await
     }
 
     pub(super) async fn reclaim(&self, _: Reclaim, _: &Updates) -> Result<(), Error> {

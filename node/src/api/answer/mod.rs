@@ -14,6 +14,7 @@ mod images;
 mod keyring;
 mod lending;
 mod mounts;
+mod output;
 mod problems;
 mod reuse;
 mod share;
@@ -79,6 +80,7 @@ macro_rules! routes {
 routes! {
     node::GetStatus => status,
     node::GetMcpUrl => mcp_url,
+    node::GetDashboardUrl => dashboard_url,
     node::Reload => reload,
     node::Stop => stop,
     super::keyring::Pair => pair,
@@ -100,9 +102,11 @@ routes! {
     super::community::Leave => leave,
     super::community::FindAccount => find_account,
     super::community::GetLending => lending,
+    super::community::SetLending => set_lending,
     super::community::Reclaim => reclaim,
     super::credits::Show => credits,
     super::credits::Give => give,
+    super::credits::GetHistory => credit_history,
     super::credits::ListReceipts => list_receipts,
     super::credits::Export => export_receipts,
     jobs::Submit => submit,
@@ -113,6 +117,7 @@ routes! {
     jobs::List => list,
     jobs::Show => show,
     jobs::ListOutputs => list_outputs,
+    jobs::ReadOutput => read_output,
     jobs::Save => save,
     jobs::Remove => remove,
     batches::Start => start_batch,
@@ -238,6 +243,15 @@ impl Api {
         let site = self.site.clone();
         let address = blocking::run(move || site.open()).await?;
         Ok(node::McpUrl { url: address.url("/mcp"), token: address.token })
+    }
+
+    async fn dashboard_url(
+        &self,
+        _: node::GetDashboardUrl,
+        _: &Updates,
+    ) -> Result<node::DashboardUrl, Error> {
+        let site = self.site.clone();
+        Ok(node::DashboardUrl { url: blocking::run(move || site.open()).await?.dashboard_url() })
     }
 
     async fn reload(&self, _: node::Reload, _: &Updates) -> Result<(), Error> {
