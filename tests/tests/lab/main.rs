@@ -16,6 +16,7 @@ mod images;
 mod itself;
 mod keyring;
 mod launch;
+mod manual;
 mod mcp;
 mod networking;
 mod placement;

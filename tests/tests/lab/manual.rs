@@ -1,0 +1,65 @@
+//! The commands in the README and in the first page of the manual, run as they are printed.
+
+use std::path::Path;
+
+use pitchin_tests::images::TestImage;
+use pitchin_tests::lab::{Lab, Node, Ran};
+use pitchin_tests::stand_ins::import;
+
+/// These build or test pitchin itself, as this test's own run does.
+const NOT_RUN: [&str; 2] = ["cargo install --locked --path node", "./tests/run"];
+
+/// Each command of a `console` or `sh` block, with the computer that its prompt names.
+fn commands(page: &str) -> Vec<(&str, &str)> {
+    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    let lines = blocks.flat_map(|(kind, block)| block.lines().map(move |line| (kind, line)));
+    let typed = lines.filter_map(|(kind, line)| match kind {
+        "sh" => Some(("laptop", line)),
+        "console" => line.split_once("$ ").filter(|(prompt, _)| !prompt.contains(' ')),
+        _ => None,
+    });
+    typed.map(|(on, line)| (on, line.split(" # ").next().unwrap().trim())).collect()
+}
+
+/// Follows `page` in a copy of the checkout's documents. Gives the laptop and all that was printed.
+fn follow(page: &str) -> (Node, String) {
+    let (lab, checkout) = (Lab::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let nodes = ["laptop", "desk", "friend"].map(|name| lab.user_node(name));
+    let mut copy = nodes[0].root_command("cp");
+    Ran::of(copy.arg("-r").args(["README.md", "docs"].map(|it| checkout.join(it))).arg(".")).ok();
+    // The lab reaches no registry.
+    import(&nodes[0], "busybox", &TestImage::busybox());
+
+    let (text, mut printed, mut last) = (nodes[0].read(page), String::new(), String::new());
+    for (on, command) in commands(&text).into_iter().filter(|(_, it)| !NOT_RUN.contains(it)) {
+        let node = nodes.iter().find(|node| node.name() == on).expect("a prompt of the lab's");
+        // What the command before printed is pasted at any prompt.
+        node.write("../user/pasted", &last);
+        let ran = node.sh(&format!("{{ {command}; }} < ~/pasted"));
+        assert!(ran.code == 0, "{page} says `{command}`, which gave {ran:?}");
+        last = ran.text();
+        printed += &format!("{last}\n");
+    }
+    let [laptop, ..] = nodes;
+    (laptop, printed)
+}
+
+#[test]
+fn the_readmes_commands_do_what_it_says() {
+    let (laptop, printed) = follow("README.md");
+    let counts = laptop.sh("wc README.md").text();
+    for expected in [&*counts, "Joined as desk", "/dashboard/", "Lending"] {
+        assert!(printed.contains(expected), "expected {expected:?} in {printed}");
+    }
+    laptop.sh("tar -xzOf results/docs.tgz docs/jobs.md | cmp - docs/jobs.md").ok();
+    laptop.sh("for page in docs/*.md; do zcmp packed/${page#*/}.gz $page || exit; done").ok();
+    assert!(laptop.read("../user/.claude.json").contains("pitchin"));
+    assert_eq!(laptop.json(["community", "members"])["members"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn getting_started_can_be_followed() {
+    let (laptop, printed) = follow("docs/getting-started.md");
+    assert_eq!(laptop.read("sorted/names.txt"), "apple\nfig\npear\n");
+    assert!(printed.contains("\n1\n4\n9\n16\n") && printed.contains("Joined as desk"), "{printed}");
+}
