@@ -6,6 +6,7 @@
 //! that computers behind routers can reach each other.
 
 mod access;
+mod backlog;
 mod behaviour;
 mod connection;
 mod dial;

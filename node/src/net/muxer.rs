@@ -15,11 +15,12 @@ use protocol::ids::ComputerId;
 use yamux::{ConnectionError, Mode};
 
 use super::access::Welcome;
+use super::backlog::{Backlog, Counted, Pools};
 use super::connection::lost;
 use super::meter::{Death, Meter};
 
 /// Far above the quota of data streams, since yamux ends a connection that reaches it.
-const MAX_STREAMS: usize = 1024;
+pub(super) const MAX_STREAMS: usize = 1024;
 
 /// What the windows of one connection can gain in all: enough for 1 Gbit/s at a 30 ms round trip.
 const WINDOW_GROWTH_BYTES: usize = 8 << 20;
@@ -28,6 +29,7 @@ const WINDOW_GROWTH_BYTES: usize = 8 << 20;
 pub(super) struct Upgrade {
     pub peer: Option<ComputerId>,
     pub welcome: Welcome,
+    pub pools: Pools,
 }
 
 impl Upgrade {
@@ -35,12 +37,15 @@ impl Upgrade {
         let mut config = yamux::Config::default();
         let windows = MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH_BYTES;
         config.set_max_num_streams(MAX_STREAMS).set_max_connection_receive_window(Some(windows));
-        let death = Death::default();
+        let (death, backlog) = (Death::default(), Backlog::new(self.pools));
+        let siblings = self.welcome.access.siblings.clone();
+        let is_sibling = move || self.peer.is_some_and(&*siblings);
+        let socket = Counted::new(socket, backlog.clone(), is_sibling);
         let socket = Meter::new(socket, death.clone(), move || {
             self.peer.is_some_and(|peer| self.welcome.has(peer))
         });
         let connection = yamux::Connection::new(socket, config, mode);
-        Muxer { connection, death, incoming: VecDeque::new() }
+        Muxer { connection, death, backlog, incoming: VecDeque::new() }
     }
 }
 
@@ -74,8 +79,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> OutboundConnectionUpgrade<T> for Upgrade
 }
 
 pub(super) struct Muxer<T> {
-    connection: yamux::Connection<Meter<T>>,
+    connection: yamux::Connection<Meter<Counted<T>>>,
     death: Death,
+    backlog: Backlog,
     /// Bounded by [`MAX_STREAMS`].
     incoming: VecDeque<yamux::Stream>,
 }
@@ -83,13 +89,14 @@ pub(super) struct Muxer<T> {
 impl<T: AsyncRead + AsyncWrite + Unpin> Muxer<T> {
     /// Moves all streams' bytes, and gives the next new one.
     fn drive(&mut self, cx: &mut Context<'_>) -> Poll<Result<yamux::Stream, ConnectionError>> {
-        self.connection
-            .poll_next_inbound(cx)
+        self.backlog
+            .driving(|| self.connection.poll_next_inbound(cx))
             .map(|next| next.unwrap_or(Err(ConnectionError::Closed)))
     }
 
     fn wrap(&self, stream: yamux::Stream) -> Substream {
-        Substream { stream, death: self.death.clone() }
+        self.backlog.taken(stream.id().val());
+        Substream { stream, death: self.death.clone(), backlog: self.backlog.clone() }
     }
 }
 
@@ -135,12 +142,20 @@ impl<T: AsyncRead + AsyncWrite + Unpin> StreamMuxer for Muxer<T> {
 impl<T> Drop for Muxer<T> {
     fn drop(&mut self) {
         self.death.record();
+        self.backlog.closed();
     }
 }
 
 pub(super) struct Substream {
     stream: yamux::Stream,
     death: Death,
+    backlog: Backlog,
+}
+
+impl Drop for Substream {
+    fn drop(&mut self) {
+        self.backlog.dropped(self.stream.id().val());
+    }
 }
 
 impl Substream {
@@ -156,7 +171,10 @@ impl AsyncRead for Substream {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        Poll::Ready(match ready!(Pin::new(&mut self.stream).poll_read(cx, buffer)) {
+        let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        let got = if let Poll::Ready(Ok(got)) = read { got } else { 0 };
+        self.backlog.read(self.stream.id().val(), got, buffer.len());
+        Poll::Ready(match ready!(read) {
             Ok(0) | Err(_) if self.death.has_come() => Err(lost()),
             read => read,
         })

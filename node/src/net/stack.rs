@@ -16,6 +16,7 @@ use libp2p::{
 use protocol::signed::SecretKey;
 
 use super::access::{Trust, Welcome};
+use super::backlog::Pools;
 use super::behaviour::Streams;
 use super::gate::Gated;
 use super::{DIAL_TIMEOUT, directory, ids, muxer};
@@ -53,7 +54,7 @@ pub(super) fn build(
     let keypair = Keypair::ed25519_from_bytes(key.seed()).map_err(io::Error::other)?;
     let me = keypair.public().to_peer_id();
     let (through_relay, circuits) = relay::client::new(me);
-    let unrationed = welcome.clone();
+    let (unrationed, pools) = (welcome.clone(), Pools::default());
     let transport = through_relay
         .or_transport(tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)))
         .upgrade(Version::V1Lazy)
@@ -61,6 +62,7 @@ pub(super) fn build(
         .multiplex_ext(move |peer, _| muxer::Upgrade {
             peer: ids::to_computer(*peer),
             welcome: unrationed,
+            pools,
         })
         .timeout(DIAL_TIMEOUT)
         .boxed();

@@ -141,6 +141,34 @@ async fn hundreds_of_full_streams_are_bounded_and_leave_room_for_frames() {
     pair.stream(Purpose::Data).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_member_that_is_ahead_of_its_readers_waits_for_them_and_loses_nothing() {
+    const STREAM_BYTES: usize = 240 << 10;
+    let access = Access { guests: Arc::new(|_| true), ..Access::nobody() };
+    let far = Net::start(Options::new(SecretKey::from_seed(&[2; 32]), access)).unwrap();
+    let port = far.listen(([127, 0, 0, 1], 0).into()).await.unwrap();
+    let (net, _) = stack(1, 1, true).await;
+    let (near, _) = net.dial(far.me, &[Address::Ip(([127, 0, 0, 1], port).into())]).await.unwrap();
+    let pair = Pair { near, far: far.accept().await.unwrap(), nets: [net, far] };
+    let (mut writers, mut readers) = (Vec::new(), Vec::new());
+    while writers.len() * STREAM_BYTES < backlog::OTHERS_BYTES * 3 / 2 {
+        let (mut near, far) = pair.stream(Purpose::Data).await;
+        readers.push(far);
+        writers.push(async move {
+            near.write_all(&vec![7; STREAM_BYTES]).await.unwrap();
+            near.shutdown().await.unwrap();
+        });
+    }
+    let writing = tokio::spawn(join_all(writers));
+    let stalled = async { while timeout(STALL, pair.near.versions()).await.is_ok() {} };
+    timeout(DEADLINE, stalled).await.unwrap();
+
+    let read = async |mut far: Stream| far.read_to_end(&mut Vec::new()).await.unwrap();
+    let lengths = timeout(DEADLINE, join_all(readers.into_iter().map(read))).await.unwrap();
+    assert!(lengths.iter().all(|length| *length == STREAM_BYTES));
+    writing.await.unwrap();
+}
+
 #[tokio::test]
 async fn a_stranger_is_slowed_and_then_cut_off() {
     let pair = pair(1, false).await;

@@ -90,6 +90,47 @@ fn a_thousand_hostile_connections_cost_little_memory_and_stop_no_job() {
     assert!(!laptop.log().contains("the link has ended"));
 }
 
+/// Fills stream after stream that nobody reads, until the node stops reading or hangs up.
+fn flood(mut peer: Peer, frame_bytes: usize) -> io::Result<()> {
+    (0..1000).try_for_each(|_| {
+        let stream = peer.open("/pitchin/data/1")?;
+        let header = [[0; 4], stream.to_be_bytes(), (frame_bytes as u32).to_be_bytes()];
+        let frame = [header.as_flattened(), &vec![0; frame_bytes]].concat();
+        peer.write_raw(&frame.repeat(250_000 / frame_bytes))
+    })
+}
+
+#[test]
+fn a_proven_peer_that_fills_every_stream_costs_little_memory_and_stops_no_job() {
+    let lab = Lab::new();
+    let [laptop, desk, stolen] = ["laptop", "desk", "stolen"].map(|name| lab.node(name));
+    desk.set("network.listen", "0.0.0.0:4100").start().pair(&laptop);
+    desk.pair(&stolen);
+    stolen.stop();
+    let identity = std::fs::read(stolen.home().join("keyring/identity")).unwrap();
+    let call = |frame_bytes| {
+        let socket = stolen.on_network(|| TcpStream::connect((desk.ip(), 4100))).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut peer = Peer::call(socket, *identity.first_chunk().unwrap()).unwrap();
+        // With a first stream that says nothing, the others wait.
+        peer.agree_on(LINK).unwrap();
+        (peer, frame_bytes)
+    };
+    let before = desk.peak_memory();
+    let peers: Vec<_> = [1, 100, 16_000, 250_000].repeat(3).into_iter().map(call).collect();
+    let floods: Vec<_> = peers
+        .into_iter()
+        .map(|(peer, size)| std::thread::spawn(move || flood(peer, size)))
+        .collect();
+    eventually("the streams fill", || desk.peak_memory() > before + (20 << 20));
+    laptop.run(["run", "--on", "desk", "--", "echo", "fine"]).ok().prints("fine");
+    assert!(floods.into_iter().all(|flood| flood.join().unwrap().is_err()));
+
+    println!("the node held at most {} MiB", desk.peak_memory() >> 20);
+    assert!(desk.peak_memory() < 200 << 20);
+    assert!(!laptop.log().contains("the link has ended"));
+}
+
 /// A laptop whose sibling has stopped, and a way to answer its next dial with that sibling's key.
 fn with_a_stand_in() -> (Node, impl Fn() -> Peer) {
     let lab = Lab::new();
