@@ -9,6 +9,7 @@ use crate::api::assistant::{Patience, Waited};
 use crate::api::{Api, Call, Error, Progress, Update};
 use crate::home::Home;
 use crate::socket::CallError;
+use crate::store::Keyed;
 use crate::{launch, random};
 
 /// How many times a call is sent to a node that keeps going away.
@@ -60,7 +61,7 @@ impl Caller {
     where
         Waited<C>: Call,
     {
-        let ticket = format!("call:{}", FileId(random::bytes()));
+        let ticket = format!("{}{}", Keyed::MADE_UP, FileId(random::bytes()));
         self.send(TRIES, || {
             let (call, waited) = (call.clone(), self.started.elapsed());
             Waited { call, patience, waited, ticket: ticket.clone() }

@@ -74,6 +74,13 @@ pub const KEYS: &[Key] = &[
         show: |from| word(PLACEMENTS, from.jobs.placement),
     },
     Key {
+        name: "history.jobs",
+        about: "How many ended jobs are remembered",
+        live: true,
+        read: |to, text| count(text, 100..=1_000_000).map(|jobs| to.history_jobs = jobs),
+        show: |from| json!(from.history_jobs),
+    },
+    Key {
         name: "network.listen",
         about: "The IP:PORT to listen on",
         live: false,

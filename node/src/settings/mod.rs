@@ -45,6 +45,8 @@ pub struct Settings {
     pub cache: Cache,
     /// `jobs.*`.
     pub jobs: Jobs,
+    /// `history.jobs`.
+    pub history_jobs: u64,
     /// `lend.*`.
     pub lend: Rules,
     /// `mcp.daily_credits`.
@@ -149,6 +151,7 @@ impl Default for Settings {
             images: Images { cache: sandbox::image::Bounds::default().cache },
             cache: Cache { size: Bytes::gib(50) },
             jobs: Jobs::default(),
+            history_jobs: 10_000,
             mounts: BTreeMap::new(),
             lend: Rules::default(),
             daily_credits: Credits::whole(300),

@@ -94,6 +94,7 @@ fn every_key_reads_back_what_was_set() {
         "3g",
         "4g",
         "MINE",
+        "500",
         "[::1]:9",
         "a.example:1, [::1]:2",
         "no",

@@ -1,6 +1,7 @@
 //! Settings' values as people type them, and as they are shown.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use protocol::community::MAX_LINE;
@@ -103,6 +104,13 @@ pub fn credits(text: &str) -> Result<Credits, String> {
     number
         .and_then(Credits::from_number)
         .ok_or_else(|| format!("{text:?} is not a number of credits from 0 to {MAX_LINE}"))
+}
+
+pub fn count(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| {
+        format!("{text:?} is not a whole number from {} to {}", range.start(), range.end())
+    })
 }
 
 pub fn percent(text: &str) -> Result<u32, String> {

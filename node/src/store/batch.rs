@@ -14,7 +14,7 @@ use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::db::Changes;
-use super::{Entry, Store, Summary, Table, decode, marks};
+use super::{Entry, Keyed, Store, Summary, Table, decode, marks};
 use crate::api::batches::ItemError;
 use crate::api::jobs::Terms;
 use crate::transfer::Claim;
@@ -34,6 +34,8 @@ pub struct Header {
     pub work: Vec<String>,
     /// The name under which the same call finds it.
     pub key: Option<Blake3>,
+    /// For how long.
+    pub keyed: Keyed,
     /// As last stated.
     pub bounds: Bounds,
     /// The most rows of each item, as last stated.
@@ -98,12 +100,13 @@ impl Run {
 impl Store {
     /// Resolves once the header, and all that was written before, is on disk.
     pub fn save_batch(&self, header: &Header, kept: Bytes) -> impl Future<Output = ()> + use<> {
-        let Header { id, order, status, .. } = *header;
+        let Header { id, order, status, keyed, .. } = *header;
         let (tag, items) = (header.tag.clone(), header.counts.total());
+        let summary =
+            Summary { id, order, status, tag, kept, items, saved_at: Timestamp::now(), keyed };
         let mut changes = Changes::from([
             Table::Batch.put(id.0, header),
-            Table::History
-                .put(order.to_be_bytes(), &Summary { id, order, status, tag, kept, items }),
+            Table::History.put(order.to_be_bytes(), &summary),
             match status.is_final() {
                 false => Table::UnfinishedBatch.put(id.0, &id),
                 true => Table::UnfinishedBatch.remove(id.0),
@@ -207,6 +210,7 @@ mod tests {
             tag: Some("t".into()),
             work: vec!["w".into()],
             key: None,
+            keyed: Keyed::No,
             bounds: Bounds { concurrency: 2.try_into().ok(), max_cost: Some(charged) },
             max_rows: Some(10),
             terms: Terms::default(),

@@ -80,6 +80,8 @@ pub struct Key {
     pub key: Blake3,
     /// Of the request.
     pub request: Blake3,
+    /// How long it must hold.
+    pub keyed: Keyed,
 }
 
 impl Local {
@@ -178,6 +180,31 @@ pub struct Summary {
     pub kept: Bytes,
     /// If it is a batch, how many items that has; else 0.
     pub items: u64,
+    /// When it was last saved, which is when it ended if it has.
+    pub saved_at: Timestamp,
+    /// Whether a repeated call must find it.
+    pub keyed: Keyed,
+}
+
+/// For how long a repeated call must find a job or a batch, and not run it again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Keyed {
+    /// A repeated call runs again.
+    No,
+    /// On the same day.
+    ForADay,
+    /// It has an idempotency key.
+    ForGood,
+}
+
+impl Keyed {
+    /// What starts the key that is made up for an assistant's call which has none.
+    pub const MADE_UP: &str = "pitchin.call:";
+
+    /// Of a call with this idempotency key.
+    pub fn by(key: &str) -> Self {
+        if key.starts_with(Self::MADE_UP) { Self::ForADay } else { Self::ForGood }
+    }
 }
 
 #[cfg(test)]
@@ -193,7 +220,7 @@ mod tests {
         let stored = Input::stored("ab".repeat(16).parse().unwrap(), "e");
         let files = vec![Input::anywhere("a", "b"), Input::allowed("c", "d"), stored];
         let sources = Sources { files, exclude: vec!["f".into()], gitignore: true, stdin: false };
-        let key = Some(Key { key: hash(1), request: hash(2) });
+        let key = Some(Key { key: hash(1), request: hash(2), keyed: Keyed::ForADay });
         let local = Local {
             created_at: Timestamp::UNIX_EPOCH,
             retry_of: Some(JobId([3; 6])),
@@ -206,7 +233,9 @@ mod tests {
             ..Local::new(Some("j".into()), sources, Out::Folder("k".into()), true)
         };
         let (id, status, tag) = (JobId([10; 6]), Status::Failed, Some("l".into()));
-        let summary = Summary { id, order: 11, status, tag, kept: Bytes(12), items: 13 };
+        let (saved_at, keyed) = (Timestamp::UNIX_EPOCH, Keyed::ForGood);
+        let summary =
+            Summary { id, order: 11, status, tag, kept: Bytes(12), items: 13, saved_at, keyed };
         let outs = [Out::Under("m".into()), Out::Allowed("n".into())];
         let lines = [codec::encode(&local), codec::encode(&summary), codec::encode(&outs)];
         let hex = |bytes: Vec<u8>| bytes.iter().map(|b| format!("{b:02x}")).collect::<String>();

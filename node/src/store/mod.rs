@@ -12,6 +12,7 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use protocol::advert::Profile;
 use protocol::codec;
 use protocol::ids::{Blake3, ComputerId, JobId};
@@ -24,7 +25,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::batch::{Header, Run};
 use self::db::{Changes, Db};
-pub use self::entry::{Delivered, Entry, Key, Local, Reuse, Sources, Summary};
+pub use self::entry::{Delivered, Entry, Key, Keyed, Local, Reuse, Sources, Summary};
 
 /// The first byte of each key.
 #[derive(Clone, Copy)]
@@ -95,7 +96,9 @@ impl Store {
     /// Resolves once the job is on disk. `kept` is the size of its folder.
     pub fn save(&self, job: &Job, local: &Local, kept: Bytes) -> impl Future<Output = ()> + use<> {
         let (id, order, tag) = (job.id, job.order, local.tag.clone());
-        let summary = Summary { id, order, status: job.status(), tag, kept, items: 0 };
+        let keyed = local.reuse.key.map_or(Keyed::No, |key| key.keyed);
+        let (status, saved_at) = (job.status(), Timestamp::now());
+        let summary = Summary { id, order, status, tag, kept, items: 0, saved_at, keyed };
         let mut changes = Changes::from([
             Table::Job.put(id.0, job),
             Table::Local.put(id.0, local),

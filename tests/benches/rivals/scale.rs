@@ -77,6 +77,7 @@ pub fn items(form: Form) -> Vec<Line> {
 
 pub fn history(form: Form) -> Vec<Line> {
     let (rig, jobs) = (Rig::new(), if form == Form::Quick { 5_000 } else { 100_000 });
+    rig.laptop.set("history.jobs", &jobs.to_string());
     // No computer fits these, which is the quickest way into the history.
     let submit = "sh -c 'for _; do pitchin run -d --cpus 999 -- true 2>/dev/null || :; done' sh";
     time(&rig.laptop, &format!("seq {jobs} | xargs -P 8 -n 100 {submit}"));

@@ -17,7 +17,7 @@ use crate::api::jobs::{Out, Submit};
 use crate::api::{Error, ErrorKind, Updates};
 use crate::daemon::JobFolder;
 use crate::daemon::logs::Logs;
-use crate::store::{Entry, Key};
+use crate::store::{Entry, Key, Keyed};
 use crate::transfer::{self, Expect, Meter, Origin};
 use crate::{blocking, images};
 
@@ -137,6 +137,7 @@ impl Api {
 pub(super) async fn key_of(call: &Submit) -> Result<Option<Key>, Error> {
     let Some(key) = &call.key else { return Ok(None) };
     check_key(key)?;
+    let keyed = Keyed::by(key);
     let (key, mut call) = (Blake3::of(format!("idempotency {key}").as_bytes()), call.clone());
     let hashing = blocking::run(move || {
         let mut hasher = blake3::Hasher::new();
@@ -145,7 +146,7 @@ pub(super) async fn key_of(call: &Submit) -> Result<Option<Key>, Error> {
         }
         (call.out, call.overwrite, call.tag) = (Out::Folder("".into()), false, None);
         serde_json::to_writer(&mut hasher, &call)?;
-        io::Result::Ok(Some(Key { key, request: hasher.finalize().into() }))
+        io::Result::Ok(Some(Key { key, request: hasher.finalize().into(), keyed }))
     });
     hashing.await.map_err(|error| ErrorKind::Input.because(error))
 }

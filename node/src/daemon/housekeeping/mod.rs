@@ -3,61 +3,101 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use jiff::{SignedDuration, Timestamp};
 use protocol::units::Bytes;
+use tokio::time::{Instant, sleep};
 
 use super::{Base, JobFolder};
 use crate::batches::{self, Batches};
 use crate::blocking;
 use crate::home::Home;
-use crate::store::Store;
+use crate::store::{Keyed, Store, Summary};
 
-const MOST: Bounds = Bounds { jobs: 100_000, logs: Bytes::gib(2) };
+const MOST_KEYED: u64 = 100_000;
+const MOST_LOGS: Bytes = Bytes::gib(2);
 const EVERY: Duration = Duration::from_mins(5);
+/// The pause between two looks at the history, and what each line that was read adds to it.
+const GLANCE: Duration = Duration::from_secs(2);
+const REST_PER_LINE: Duration = Duration::from_millis(1);
 /// A file that nobody has claimed for this long belongs to a call that was cut off.
 const ORPHAN_AGE: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy)]
 struct Bounds {
-    /// How many jobs are remembered. A batch counts as its items, and goes whole.
+    /// How many ended jobs are remembered. A batch goes whole. It counts as its items, but as no
+    /// more than half of this, so that one large batch does not push out all else.
     jobs: u64,
+    /// The same for those that a repeated call must find, which are counted apart.
+    keyed: u64,
     /// How much of their logs is kept. The oldest go first.
     logs: Bytes,
 }
 
 pub(super) async fn run(base: Base) {
+    tokio::join!(keep_trimmed(&base), keep_swept(&base));
+}
+
+async fn keep_trimmed(base: &Base) {
+    let (mut seen, mut trimmed) = (None, Instant::now());
     loop {
-        // The first round waits too, since a command is waiting for the node to start.
-        tokio::time::sleep(EVERY / 10).await;
-        let Base { home, store, files, batches, .. } = base.clone();
-        if blocking::run(move || files.expire(SystemTime::now())).await.is_err() {
-            tracing::warn!("expired files remain in the store");
+        sleep(GLANCE).await;
+        let Base { home, store, batches, settings, .. } = base.clone();
+        let (jobs, reader) = (settings.read().history_jobs, store.clone());
+        let news = Some((jobs, blocking::run(move || reader.latest().ok()).await));
+        if news == seen && trimmed.elapsed() < EVERY {
+            continue;
         }
-        let round = move || trim(&home, &store, &batches, MOST).and_then(|()| sweep(&home, &store));
-        if let Err(error) = blocking::run(round).await {
-            tracing::warn!(kind = ?error.kind(), "housekeeping failed");
+        (seen, trimmed) = (news, Instant::now());
+        let most = Bounds { jobs, keyed: jobs.max(MOST_KEYED), logs: MOST_LOGS };
+        match blocking::run(move || trim(&home, &store, &batches, most, Timestamp::now())).await {
+            Ok(lines) => sleep(REST_PER_LINE * lines as u32).await,
+            Err(error) => tracing::warn!(kind = ?error.kind(), "the history was not trimmed"),
         }
-        tokio::time::sleep(EVERY).await;
     }
 }
 
-fn trim(home: &Home, store: &Store, batches: &Batches, most: Bounds) -> io::Result<()> {
-    let (mut jobs, mut logs, mut over) = (0, Bytes::ZERO, Vec::new());
-    store.history(|summary| {
-        let forget = jobs >= most.jobs;
-        jobs += summary.items.max(1);
-        logs = logs + summary.kept;
-        if summary.status.is_final() && (forget || (logs > most.logs && summary.kept > Bytes::ZERO))
-        {
-            over.push((summary, forget));
+async fn keep_swept(base: &Base) {
+    loop {
+        // The first round waits too, since a command is waiting for the node to start.
+        sleep(EVERY / 10).await;
+        let Base { home, store, files, .. } = base.clone();
+        if blocking::run(move || files.expire(SystemTime::now())).await.is_err() {
+            tracing::warn!("expired files remain in the store");
         }
+        if let Err(error) = blocking::run(move || sweep(&home, &store)).await {
+            tracing::warn!(kind = ?error.kind(), "housekeeping failed");
+        }
+        sleep(EVERY).await;
+    }
+}
+
+/// Gives the number of lines that it read.
+fn trim(
+    home: &Home,
+    store: &Store,
+    batches: &Batches,
+    most: Bounds,
+    now: Timestamp,
+) -> io::Result<usize> {
+    let mut ended = Vec::new();
+    store.history(|summary| {
+        ended.extend(summary.status.is_final().then_some(summary));
         ControlFlow::Continue(())
     })?;
-    for (summary, forget) in over {
+    let (lines, over) = (ended.len(), beyond(ended, most, now));
+    if over.is_empty() {
+        return Ok(lines);
+    }
+    // A job that has ended may still have to pay.
+    let unsettled = store.unfinished()?.into_iter();
+    let unsettled: BTreeSet<_> = unsettled.map(|it| it.local.batch.unwrap_or(it.job.id)).collect();
+    for (summary, forget) in over.into_iter().filter(|(it, _)| !unsettled.contains(&it.id)) {
         match (summary.items > 0, forget) {
             (true, true) => drop(batches.forget(home, store, summary.id)?),
             (true, false) => batches::drop_logs(home, store, summary.id)?,
@@ -69,7 +109,30 @@ fn trim(home: &Home, store: &Store, batches: &Batches, most: Bounds) -> io::Resu
             drop(store.remove(&entry));
         }
     }
-    Ok(())
+    Ok(lines)
+}
+
+/// Those of `ended` that lose their logs, each with whether it is forgotten altogether.
+fn beyond(mut ended: Vec<Summary>, most: Bounds, now: Timestamp) -> Vec<(Summary, bool)> {
+    // By their ends, or a job that ran for a week could be gone as soon as it had a result.
+    ended.sort_by_key(|summary| std::cmp::Reverse(summary.saved_at));
+    let (mut jobs, mut keyed, mut logs) = (0, 0, Bytes::ZERO);
+    let fate = |summary: Summary| {
+        let is_keyed = match summary.keyed {
+            Keyed::No => false,
+            Keyed::ForADay => now.duration_since(summary.saved_at) < SignedDuration::from_hours(24),
+            Keyed::ForGood => true,
+        };
+        let (count, bound) =
+            if is_keyed { (&mut keyed, most.keyed) } else { (&mut jobs, most.jobs) };
+        let forget = *count >= bound;
+        *count += summary.items.min(bound / 2).max(1);
+        if !forget {
+            logs = logs + summary.kept;
+        }
+        (forget || (logs > most.logs && summary.kept > Bytes::ZERO)).then_some((summary, forget))
+    };
+    ended.into_iter().filter_map(fate).collect()
 }
 
 /// Deletes what a crash has left with no job or batch to delete it.

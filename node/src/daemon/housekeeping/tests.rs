@@ -1,4 +1,3 @@
-use jiff::Timestamp;
 use protocol::batch::{self, Batch, Item, State};
 use protocol::credits::Credits;
 use protocol::ids::JobId;
@@ -67,6 +66,7 @@ impl History {
             tag: None,
             work: Vec::new(),
             key: None,
+            keyed: Keyed::No,
             bounds,
             max_rows: None,
             terms: Default::default(),
@@ -96,8 +96,10 @@ impl History {
     /// The numbers that the store knows after a trim, and those that still have a folder.
     async fn trimmed_to(&self, jobs: u64, logs: u64) -> (Vec<u8>, Vec<u8>) {
         let (home, store) = (self.home.clone(), self.store.clone());
-        let most = Bounds { jobs, logs: Bytes(logs) };
-        blocking::run(move || trim(&home, &store, &Batches::default(), most)).await.unwrap();
+        let most = Bounds { jobs, keyed: 100, logs: Bytes(logs) };
+        blocking::run(move || trim(&home, &store, &Batches::default(), most, Timestamp::now()))
+            .await
+            .unwrap();
         self.store.flush().await;
         let known = self.store.ids_between(id(0), id(9), 9).unwrap();
         let known = (0..9).filter(|&number| known.contains(&id(number))).collect();
@@ -107,7 +109,7 @@ impl History {
     /// The history's lines, the newest first, each with the size of its logs.
     fn lines(&self) -> Vec<(u64, u64)> {
         let mut lines = Vec::new();
-        let note = |summary: crate::store::Summary| {
+        let note = |summary: Summary| {
             lines.push((summary.order, summary.kept.0));
             ControlFlow::Continue(())
         };
@@ -119,15 +121,49 @@ impl History {
 #[tokio::test]
 async fn the_oldest_jobs_are_forgotten_but_no_unfinished_one_and_no_part_of_a_batch() {
     let history = History::mixed().await;
-    for (most, left) in [
-        (5, vec![1, 2, 3, 4, 5, 6, 7]),
-        (4, vec![1, 3, 4, 5, 6, 7]),
-        (3, vec![1, 3, 4, 5, 6, 7]),
-        (2, vec![1, 6, 7]),
-    ] {
+    for (most, left) in
+        [(5, vec![1, 2, 3, 4, 5, 6, 7]), (4, vec![1, 3, 4, 5, 6, 7]), (2, vec![1, 6, 7])]
+    {
         assert_eq!(history.trimmed_to(most, 100).await, (left.clone(), left), "at most {most}");
     }
     assert_eq!(history.lines(), [(7, 10), (6, 10), (1, 10)]);
+}
+
+#[tokio::test]
+async fn a_job_is_as_old_as_its_end_and_what_is_unfinished_pushes_nothing_out() {
+    let history = History::mixed().await;
+    let mut first = history.store.entry(id(1)).unwrap().unwrap();
+    first.job.verdict = history.store.entry(id(2)).unwrap().unwrap().job.verdict;
+    history.store.save(&first.job, &first.local, LOGS).await;
+    history.add_job(8, Status::Queued, None).await;
+    assert_eq!(history.trimmed_to(2, 100).await.0, [1, 7, 8]);
+}
+
+#[test]
+fn neither_a_large_batch_nor_a_small_bound_costs_a_key() {
+    let now = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(100);
+    let line = |hours_ago: u8, items, keyed| Summary {
+        id: id(hours_ago),
+        order: 0,
+        status: Status::Succeeded,
+        tag: None,
+        kept: LOGS,
+        items,
+        saved_at: now - SignedDuration::from_hours(hours_ago.into()),
+        keyed,
+    };
+    let ended = vec![
+        line(1, 100_000, Keyed::No),
+        line(2, 50, Keyed::No),
+        line(3, 0, Keyed::No),
+        line(23, 10, Keyed::ForADay),
+        line(25, 10, Keyed::ForADay),
+        line(98, 0, Keyed::ForGood),
+        line(99, 500, Keyed::ForGood),
+    ];
+    let most = Bounds { jobs: 100, keyed: MOST_KEYED, logs: MOST_LOGS };
+    let over = beyond(ended, most, now).into_iter().map(|(summary, forget)| (summary.id, forget));
+    assert_eq!(over.collect::<Vec<_>>(), [(id(3), true), (id(25), true)]);
 }
 
 #[tokio::test]

@@ -39,31 +39,43 @@ impl Footprint {
 }
 
 /// The margins are less than a tenth of a file for each job of the short form, and than a third of
-/// its output; in the long form they come to 1.3 kB a job. The history is bounded at 100,000 jobs,
-/// so each round is forgotten by hand, through the code that trims it.
+/// its output; in the long form they come to 2.5 kB a job. The long form has the default history,
+/// which is full after ten of its twenty rounds. The database reuses its file from about the
+/// fifteenth.
 #[test]
 fn memory_open_files_and_the_home_level_off() {
     let lab = Lab::new();
     let (laptop, [desk]) = lab.laptop_with(["desk"]);
+    let (items, remembered) = (length(100, 1000), length(2, 10));
+    if remembered < 10 {
+        laptop.set("history.jobs", &(items * remembered).to_string());
+    }
     laptop.write("input", "some words");
-    let range = format!("1..{}", length(100, 1000));
+    let keyed = || laptop.json(["run", "--key", "only-once", "--", "true"])["job_id"].take();
+    let first = keyed();
     let round = || {
-        let script = "cp input out/{}; seq 25000";
+        let script = format!("cp input out/{{}}; seq {}", length(25_000, 2500));
         let batch = laptop.sh(&format!(
-            "pitchin batch --range {range} -f input -o results -- sh -c '{script}' >/dev/null &&
-             pitchin rm last && ls results | wc -l && rm -r results"
+            "pitchin batch --range 1..{items} -f input -o results -- sh -c '{script}' >/dev/null &&
+             ls results | wc -l && rm -r results"
         ));
-        assert!(batch.ok().text().ends_with(&range[3..]));
+        assert!(batch.ok().text().ends_with(&items.to_string()));
         desk.assert_nothing_remains(&marker());
+        eventually("the oldest batch is forgotten", || {
+            let folders = fs::read_dir(laptop.home().join("jobs")).unwrap().count();
+            folders <= (items + 1) * remembered + 1
+        });
         let footprints = [&laptop, &desk].map(Footprint::of);
         println!("{footprints:?}");
         footprints
     };
     let rounds: Vec<_> = (0..length(5, 20)).map(|_| round()).collect();
-    let warm = rounds[length(1, 9)];
+    let warm = rounds[length(1, 14)];
     for (node, warm) in [&laptop, &desk].into_iter().zip(warm) {
         eventually(&format!("{} is back at {warm:?}", node.name()), || {
             Footprint::of(node).is_level_with(&warm)
         });
     }
+    assert_eq!(laptop.json(["jobs"])["jobs"].as_array().unwrap().len(), remembered + 1);
+    assert_eq!(keyed(), first);
 }

@@ -18,7 +18,7 @@ use crate::api::batches::DryRun;
 use crate::api::jobs::{self, Input, Plan, Submit, Terms};
 use crate::api::{Error, ErrorKind, Updates};
 use crate::batches::{Asked, Checked, Live, Recipe};
-use crate::store::{Header, Sources};
+use crate::store::{Header, Keyed, Sources};
 use crate::transfer::{self, Inputs};
 use crate::{blocking, random};
 
@@ -77,6 +77,12 @@ impl Api {
                 None => recipe.task().into_iter().map(String::from).collect(),
             },
             key: scope.map(|scope| scope.batch(call, &prints)),
+            keyed: match &recipe.asked {
+                Asked::Person(start) => start.key.as_deref().map_or(Keyed::No, Keyed::by),
+                Asked::Assistant(call) => {
+                    call.idempotency_key.as_deref().map_or(Keyed::ForADay, Keyed::by)
+                }
+            },
             bounds,
             max_rows,
             terms: Terms::default(),
