@@ -1,6 +1,6 @@
 //! One batch in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -44,6 +44,9 @@ pub struct Standing {
     pub runs: BTreeMap<usize, Run>,
     /// Stops each item that is being carried out.
     pub stops: BTreeMap<usize, CancellationToken>,
+    /// Those of them that may yet submit a job. They do so in input order, which decides who gets
+    /// the last of a budget.
+    pub line: BTreeSet<usize>,
     /// Whether it is being removed.
     pub retired: bool,
     /// When it was last taken up, and how many items had ended then.
@@ -72,8 +75,8 @@ impl Live {
             machine.handle(Event::Cancel);
         }
         let (id, since) = (header.id, (Instant::now(), 0));
-        let standing =
-            Standing { header, machine, runs, stops: BTreeMap::new(), retired: false, since };
+        let (stops, line) = (BTreeMap::new(), BTreeSet::new());
+        let standing = Standing { header, machine, runs, stops, line, retired: false, since };
         Arc::new(Self {
             id,
             recipe,

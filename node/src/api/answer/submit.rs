@@ -6,7 +6,7 @@ use std::{fs, io};
 use protocol::credits::Credits;
 use protocol::ids::{ComputerId, JobId};
 use protocol::job::{JobSpec, Placement, Status};
-use protocol::submitter::{Hiring, Request};
+use protocol::submitter::{Hiring, Request, Verdict};
 use protocol::text::printable;
 use protocol::units::Bytes;
 
@@ -233,16 +233,27 @@ impl Api {
     }
 
     pub(super) async fn commit(&self, mut draft: Draft) -> Result<JobRecord, Error> {
-        let verdict = match draft.local.reuse.deterministic {
-            true => self.consult_cache(&mut draft).await?,
-            false => None,
-        };
+        let (id, verdict) = (draft.id, self.known_verdict(&mut draft).await?);
+        self.hand_in(draft, verdict)?.await;
+        self.describe(self.sight(id).await?).await
+    }
+
+    /// The result cache's answer, for a job that may take one.
+    pub(super) async fn known_verdict(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
+        if draft.local.reuse.deterministic { self.consult_cache(draft).await } else { Ok(None) }
+    }
+
+    /// Puts the job in the queue at once, and gives what resolves when it is on disk.
+    pub(super) fn hand_in(
+        &self,
+        mut draft: Draft,
+        verdict: Option<Verdict>,
+    ) -> Result<impl Future<Output = ()> + use<>, Error> {
         let on_disk =
             self.daemon().submitting.submit(draft.id, draft.request, draft.local, verdict);
         let on_disk = on_disk.map_err(|full| ErrorKind::Conflict.because(full))?;
         draft.folder.0 = None;
-        on_disk.await;
-        self.describe(self.sight(draft.id).await?).await
+        Ok(on_disk)
     }
 }
 

@@ -146,6 +146,7 @@ impl Api {
     fn launch(&self, live: &Arc<Live>, standing: &mut Standing, position: usize) {
         let (api, live, stop) = (self.clone(), Arc::clone(live), CancellationToken::new());
         standing.stops.insert(position, stop.clone());
+        standing.line.insert(position);
         tokio::spawn(async move { api.carry_out(&live, position, &stop).await });
     }
 

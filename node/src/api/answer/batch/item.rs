@@ -70,6 +70,7 @@ impl Api {
         let mut standing = live.lock();
         let round = standing.header.round;
         standing.stops.remove(&position);
+        standing.line.remove(&position);
         live.amend(&mut standing, position, |run| {
             (run.state, run.error, run.notes, run.round) = (Some(state), error, notes, round);
             (run.charged, run.kept) = (run.charged + charged, run.kept + kept);
@@ -86,9 +87,11 @@ impl Turn<'_> {
         if let Some(job) = run.execution.filter(|_| run.lender.is_none())
             && api.read(move |store| store.entry(job)).await?.is_some()
         {
+            self.leave_line();
             return self.see_through(job).await;
         }
         if let Some(lender) = self.lender(&run).await? {
+            self.leave_line();
             return Ok(self.borrow(lender).await);
         }
         if self.stop.is_cancelled() {
@@ -96,7 +99,10 @@ impl Turn<'_> {
         }
         match api.maker(&live.recipe).await?.work(&live.recipe, live.id, position).await? {
             Work::Job(job) => self.run_job(*job).await,
-            Work::Web(errand) => self.run_errand(errand).await,
+            Work::Web(errand) => {
+                self.leave_line();
+                self.run_errand(errand).await
+            }
         }
     }
 
@@ -172,19 +178,29 @@ impl Turn<'_> {
         }
         let id = draft.id;
         draft.local.batch = Some(live.id);
-        draft.request.hiring.batch = Some(live.lock().machine.share(live.id));
         if let Out::Folder(folder) | Out::Allowed(folder) = &mut draft.local.out {
             *folder = Path::new(folder).join(Merge::stage(id)).into();
         }
+        let verdict = api.known_verdict(&mut draft).await?;
+        let is_next = live.until(|all| (all.line.first() == Some(&self.position)).then_some(()));
+        if self.stop.run_until_cancelled(is_next).await.is_none() {
+            return Ok(Ending::new(State::NotStarted, None));
+        }
+        draft.request.hiring.batch = Some(live.lock().machine.share(live.id));
         self.amend(|run| {
             run.execution = Some(id);
             run.jobs.push(id);
         });
-        if let Err(error) = api.commit(draft).await {
-            self.amend(|run| run.execution = None);
-            return Err(error);
-        }
+        let on_disk = api.hand_in(draft, verdict);
+        self.leave_line();
+        on_disk.inspect_err(|_| self.amend(|run| run.execution = None))?.await;
         self.see_through(id).await
+    }
+
+    /// Lets the items behind this one submit their jobs.
+    fn leave_line(&self) {
+        self.live.lock().line.remove(&self.position);
+        self.live.touch();
     }
 
     /// Follows a job to its end, keeps its rows, and merges its outputs.
