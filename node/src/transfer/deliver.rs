@@ -18,7 +18,7 @@ use super::gate::Gate;
 use super::index::{self, DELIVERED, Draft, Plan, STAGED};
 use super::listing::Listing;
 use super::receive::Supply;
-use super::sink::{Purpose, Sink};
+use super::sink::{Hashes, Purpose, Sink};
 use super::space::Room;
 use super::staging::Staging;
 use super::{Error, Expect, Meter, Origin, disk};
@@ -73,7 +73,7 @@ pub async fn deliver(
         let steps = Steps { delivery: &own, staging, gate };
         match supply.conclude(|supply| steps.gather(supply, expect, &meter))? {
             Gathered::Delivered(delivered) => Ok(delivered),
-            Gathered::Staged(listing) => steps.complete(listing),
+            Gathered::Staged(listing, hashes) => steps.complete(listing, &hashes),
         }
     });
     // The folder is named only here, since the worker has no need to learn it.
@@ -101,7 +101,7 @@ pub(super) fn naming(out: &Path, error: Error) -> Error {
 
 enum Gathered {
     Delivered(Delivered),
-    Staged(Listing),
+    Staged(Listing, Hashes),
 }
 
 struct Steps<'a> {
@@ -136,8 +136,8 @@ impl Steps<'_> {
         let tree = staging.create_tree(listing.digest, gate).map_err(failed)?;
         let terms = (Purpose::Results, expect.reserve);
         let sink = Sink::prepare(&tree, &mut listing, terms, gate, meter)?;
-        supply.fill(sink, &mut listing, meter)?;
-        Ok(Gathered::Staged(listing))
+        let hashes = supply.fill(sink, &mut listing, meter)?;
+        Ok(Gathered::Staged(listing, hashes))
     }
 
     /// Finishes what an earlier call had planned, if that can still be done.
@@ -159,7 +159,7 @@ impl Steps<'_> {
         fs::remove_file(state.join(STAGED)).map(|()| None)
     }
 
-    fn complete(&self, mut listing: Listing) -> Result<Delivered, Error> {
+    fn complete(&self, mut listing: Listing, hashes: &Hashes) -> Result<Delivered, Error> {
         let (Listing { digest, totals, .. }, staging) = (&listing, &self.staging);
         let (digest, totals) = (*digest, *totals);
         // Hashing whole files takes the processor while syncing waits for the disk.
@@ -167,7 +167,7 @@ impl Steps<'_> {
             let syncing = thread::Builder::new()
                 .spawn_scoped(scope, || staging.sync(digest, totals.entries))
                 .map_err(failed)?;
-            let draft = self.index(&mut listing);
+            let draft = self.index(&mut listing, hashes);
             let synced = syncing.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into()));
             synced.map_err(failed).and(draft)
         })?;
@@ -185,12 +185,12 @@ impl Steps<'_> {
         Ok(delivered(plan))
     }
 
-    fn index(&self, listing: &mut Listing) -> Result<Draft, Error> {
+    fn index(&self, listing: &mut Listing, hashes: &Hashes) -> Result<Draft, Error> {
         let tree = disk::open_folder(&self.staging.tree(listing.digest)).map_err(failed)?;
         let mut draft = Draft::create(&self.delivery.state, self.gate).map_err(failed)?;
         listing
             .entries()?
-            .try_for_each(|entry| draft.add(&tree, entry?, self.gate).map_err(failed))?;
+            .try_for_each(|entry| draft.add(&tree, entry?, hashes, self.gate).map_err(failed))?;
         Ok(draft)
     }
 

@@ -15,6 +15,7 @@ use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::gate::Gate;
+use super::sink::Hashes;
 use super::{disk, records};
 use crate::api::record::Output;
 
@@ -119,19 +120,26 @@ impl Draft {
         Ok(Self { state: state.into(), file, buffer: vec![0; 256 << 10], files: 0 })
     }
 
-    /// Adds `entry`, hashing its content as it lies in `tree`.
-    pub fn add(&mut self, tree: &Dir, entry: Entry, gate: &Gate) -> io::Result<()> {
+    /// Adds `entry`, hashing its content as it lies in `tree` unless that is `known`.
+    pub fn add(&mut self, tree: &Dir, entry: Entry, known: &Hashes, gate: &Gate) -> io::Result<()> {
         let Kind::File(_) = entry.kind else {
             return records::write(&mut self.file, &Record::Other(entry));
         };
+        let hash = known
+            .get(entry.path.as_bytes())
+            .map_or_else(|| self.hash(tree, &entry, gate), |it| Ok(*it))?;
+        self.files += 1;
+        records::write(&mut self.file, &Record::File((entry, hash)))
+    }
+
+    fn hash(&mut self, tree: &Dir, entry: &Entry, gate: &Gate) -> io::Result<Blake3> {
         let mut file = disk::open_file(tree, disk::native(entry.path.as_bytes())?)?;
         let mut hasher = blake3::Hasher::new();
         while let read @ 1.. = file.read(&mut self.buffer)? {
             gate.step()?;
             hasher.update(&self.buffer[..read]);
         }
-        self.files += 1;
-        records::write(&mut self.file, &Record::File((entry, hasher.finalize().into())))
+        Ok(hasher.finalize().into())
     }
 
     /// Ends it with `plan`, and returns once it is on disk as [`STAGED`].

@@ -12,6 +12,7 @@
 //!
 //! `docs/files.md` has the protocol, the bounds and the reasons.
 
+mod ahead;
 mod cut;
 mod deliver;
 mod disk;
@@ -44,6 +45,7 @@ mod tests;
 mod wire;
 mod withdraw;
 
+pub use ahead::sync_ahead;
 pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
 pub use fingerprint::{contents, fingerprint, stamp};

@@ -13,7 +13,7 @@ use super::error::tame;
 use super::gate::Gate;
 use super::kept::Intake;
 use super::listing::Listing;
-use super::sink::{Purpose, Sink, Slot, Spot};
+use super::sink::{Hashes, Purpose, Sink, Slot, Spot};
 use super::source::{Source, check_unchanged, path_of};
 use super::wire::{self, Inbox, Wire};
 use super::{Error, Meter, Shelf, fetch, manifest};
@@ -65,7 +65,7 @@ pub async fn receive(
                 let mut listing = supply.listing(expect, &into, gate)?;
                 let terms = (Purpose::Inputs, expect.reserve);
                 let sink = Sink::prepare(&into, &mut listing, terms, gate, &meter)?;
-                supply.fill(sink, &mut listing, &meter)
+                supply.fill(sink, &mut listing, &meter).map(drop)
             })
         })
         .await
@@ -138,7 +138,7 @@ impl Supply {
         mut sink: Sink,
         listing: &mut Listing,
         meter: &Meter,
-    ) -> Result<(), Error> {
+    ) -> Result<Hashes, Error> {
         match self {
             Self::Peer(wire, shelf) => {
                 fetch::contents(wire, listing, &mut sink, shelf.take().map(Intake::new), meter)?;

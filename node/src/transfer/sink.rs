@@ -3,7 +3,8 @@
 //! Folders come first, then the bytes of files, and links last, so that nothing is ever written
 //! through one.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -13,6 +14,7 @@ use cap_fs_ext::{DirExt, SystemTimeSpec};
 use cap_std::fs::Dir;
 use protocol::files::wire::Chunk;
 use protocol::files::{Entry, Kind, TreePath};
+use protocol::ids::Blake3;
 use protocol::units::Bytes;
 
 use super::gate::Gate;
@@ -25,6 +27,11 @@ use super::{Error, Meter, disk};
 const BLOCK_BYTES: u64 = 4096;
 /// Results are handed to the disk in runs of this size, while the rest is still arriving.
 const WRITEBACK_BYTES: u64 = 8 << 20;
+/// This far back, a result that need not be read again leaves the cache as soon as it is written.
+const RELEASE_BYTES: u64 = 256 << 20;
+
+/// By path, the hashes of large results that arrived in order, and so need not be read again.
+pub type Hashes = BTreeMap<Vec<u8>, Blake3>;
 
 /// Whose the files will be.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,11 +46,13 @@ pub enum Purpose {
 pub struct Slot {
     pub entry: Entry,
     missing: Cell<u64>,
+    /// Of its bytes from the start, as far as they came in order.
+    hasher: RefCell<Option<Box<blake3::Hasher>>>,
 }
 
 impl Slot {
     pub fn new(entry: Entry) -> Rc<Self> {
-        Rc::new(Self { missing: Cell::new(entry.size()), entry })
+        Rc::new(Self { missing: Cell::new(entry.size()), hasher: RefCell::default(), entry })
     }
 }
 
@@ -65,6 +74,7 @@ pub struct Sink<'a> {
     resuming: bool,
     writing: Option<(Rc<Slot>, File)>,
     reading: Option<(Rc<Slot>, File)>,
+    hashes: Hashes,
 }
 
 impl<'a> Sink<'a> {
@@ -78,8 +88,9 @@ impl<'a> Sink<'a> {
     ) -> Result<Self, Error> {
         let root = disk::open_folder(folder).map_err(|why| Error::unwritable("the files", why))?;
         let room = Room::new(folder, reserve);
-        let (resuming, writing, reading) = (false, None, None);
-        let mut sink = Self { root, purpose, room, gate, meter, resuming, writing, reading };
+        let (resuming, writing, reading, hashes) = (false, None, None, Hashes::new());
+        let mut sink =
+            Self { root, purpose, room, gate, meter, resuming, writing, reading, hashes };
         meter.start(listing.totals.size);
         let needed = sink.survey(listing)?;
         sink.room.claim(needed)?;
@@ -105,7 +116,22 @@ impl<'a> Sink<'a> {
     }
 
     pub fn write(&mut self, spot: &Spot, bytes: &[u8]) -> Result<(), Error> {
+        if self.purpose == Purpose::Results && spot.slot.entry.size() >= WRITEBACK_BYTES {
+            self.hash(spot, bytes);
+        }
         self.put(spot, bytes.len() as u64, |file| file.write_all(bytes))
+    }
+
+    fn hash(&mut self, Spot { slot, offset }: &Spot, bytes: &[u8]) {
+        let mut state = slot.hasher.borrow_mut();
+        if *offset == 0 {
+            *state = Some(Box::default());
+        }
+        state.take_if(|hasher| hasher.count() != *offset);
+        let Some(hasher) = state.as_mut() else { return };
+        if hasher.update(bytes).count() == slot.entry.size() {
+            self.hashes.insert(slot.entry.path.as_bytes().into(), hasher.finalize().into());
+        }
     }
 
     /// Writes at `spot` the `length` bytes that are already at `twin`.
@@ -143,7 +169,7 @@ impl<'a> Sink<'a> {
     }
 
     /// Makes the links, then gives folders their times, which each new name in them had changed.
-    pub fn finish(self, listing: &mut Listing) -> Result<(), Error> {
+    pub fn finish(self, listing: &mut Listing) -> Result<Hashes, Error> {
         let mut open = Vec::<Entry>::new();
         for entry in listing.entries()? {
             let entry = entry?;
@@ -156,7 +182,8 @@ impl<'a> Sink<'a> {
                 Kind::File(_) => {}
             }
         }
-        open.iter().try_for_each(|left| self.stamp_folder(left).map_err(failed(left)))
+        open.iter().try_for_each(|left| self.stamp_folder(left).map_err(failed(left)))?;
+        Ok(self.hashes)
     }
 
     /// Clears away what stands in an entry's place, and adds up the room that is still needed.
@@ -215,11 +242,10 @@ impl<'a> Sink<'a> {
             file.seek(SeekFrom::Start(*offset))?;
             write(file)?;
             if writeback {
-                disk::start_writeback(
-                    file,
-                    offset - offset % WRITEBACK_BYTES,
-                    run * WRITEBACK_BYTES,
-                );
+                let (start, is_hashed) =
+                    (offset - offset % WRITEBACK_BYTES, slot.hasher.borrow().is_some());
+                let behind = if is_hashed { start.min(RELEASE_BYTES) } else { 0 };
+                disk::start_writeback(file, start - behind, behind + run * WRITEBACK_BYTES);
             }
             Ok(())
         });
