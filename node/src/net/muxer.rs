@@ -25,6 +25,9 @@ pub(super) const MAX_STREAMS: usize = 1024;
 /// What the windows of one connection can gain in all: enough for 1 Gbit/s at a 30 ms round trip.
 const WINDOW_GROWTH_BYTES: usize = 8 << 20;
 
+/// The most that one frame carries: about what fills a Noise message.
+const FRAME_BYTES: usize = 60 << 10;
+
 #[derive(Clone)]
 pub(super) struct Upgrade {
     pub peer: Option<ComputerId>,
@@ -37,6 +40,7 @@ impl Upgrade {
         let mut config = yamux::Config::default();
         let windows = MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH_BYTES;
         config.set_max_num_streams(MAX_STREAMS).set_max_connection_receive_window(Some(windows));
+        config.set_split_send_size(FRAME_BYTES);
         let (death, backlog) = (Death::default(), Backlog::new(self.pools));
         let siblings = self.welcome.access.siblings.clone();
         let is_sibling = move || self.peer.is_some_and(&*siblings);

@@ -1,11 +1,14 @@
 # shellcheck shell=sh
 # Runs a program in /work, then moves each file that it made or changed there to /work/out.
 { [ -e /input ] || ln -s /work /input; } 2>/dev/null
-start=$(mktemp)
+# Each program that is started here costs a short job a few percent.
+start=/tmp/.pitchin-start
+true 2>/dev/null >$start || start=$(mktemp)
 # The time of change also shows a file that was given an old date. BusyBox compares only the time of
 # modification, and only in whole seconds.
 newer=-cnewer
-find "$start" $newer "$start" 2>/dev/null || { newer=-newer; sleep 1; }
+[ -e /var/lib/dpkg/info/findutils.list ] || find "$start" $newer "$start" 2>/dev/null ||
+    { newer=-newer; sleep 1; }
 "$@"
 code=$?
 # A large file with several names is a kept input, whose time of change other jobs move.
