@@ -31,7 +31,7 @@ struct Inner {
     stores: Stores,
     options: Options,
     builtin: Option<Builtin>,
-    engine: OnceLock<Engine>,
+    engine: OnceLock<Arc<Engine>>,
     site: Arc<Site>,
     vm: OnceCell<Option<Vm>>,
     abilities: watch::Sender<Abilities>,
@@ -130,7 +130,7 @@ impl Sandbox {
     }
 
     fn adopt(&self, engine: Engine) {
-        let engine = self.0.engine.get_or_init(|| engine);
+        let engine = self.0.engine.get_or_init(|| Arc::new(engine));
         let (weak, mut departures) = (Arc::downgrade(&self.0), self.0.stores.departures());
         tokio::spawn(async move {
             while let (Ok(()), Some(inner)) = (departures.changed().await, weak.upgrade()) {
@@ -178,9 +178,9 @@ impl Sandbox {
     }
 
     /// Runs `job` on `root` to its end, or until `cancel`. Dropping the future ends the job too,
-    /// but then nothing waits for the clean-up.
+    /// but then nothing waits for the clean-up. [`Self::tidy`] comes next.
     pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: CancellationToken) -> Report {
-        let (work, scratch) = (job.work(), job.scratch());
+        let work = job.work();
         let ready =
             blocking(move || std::fs::create_dir_all(work.join("out")).step("make /work/out"));
         let report = match ready.await {
@@ -193,11 +193,18 @@ impl Sandbox {
             Err(error) => Report::unstarted(Ending::Fault(error.to_string()), None),
         };
         let work = job.work();
-        let tidied = blocking(move || linux::reopen_results(&work).and(remove_folder(&scratch)));
-        if let Err(error) = tidied.await {
-            tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not tidy after a job");
+        if let Err(error) = blocking(move || linux::reopen_results(&work)).await {
+            tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not open a job's results");
         }
         report
+    }
+
+    /// Deletes what a job that has ended wrote outside `/work`. Its result need not wait for this.
+    pub async fn tidy(job: Job) {
+        let scratch = job.scratch();
+        if let Err(error) = blocking(move || remove_folder(&scratch)).await {
+            tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not tidy after a job");
+        }
     }
 
     async fn dispatch(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
@@ -238,7 +245,14 @@ impl Sandbox {
         cancel: &CancellationToken,
     ) -> Report {
         match (self.0.engine.get(), root) {
-            (Some(engine), Root::Image(image)) => engine.run(job, image, purpose, io, cancel).await,
+            (Some(engine), Root::Image(image)) => {
+                let report = engine.run(job, image, purpose, io, cancel).await;
+                if purpose == Purpose::Job && engine.has_spares_for(job) && !cancel.is_cancelled() {
+                    let (engine, job, image) = (Arc::clone(engine), job.clone(), image.clone());
+                    tokio::spawn(async move { engine.stand_by(job, image).await });
+                }
+                report
+            }
             (Some(_), Root::Host) => {
                 let advice = "Docker and Podman, through which this job must run, have no `host` \
                               image; name an image";

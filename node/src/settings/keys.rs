@@ -137,6 +137,13 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(from.sandbox.runtime),
     },
     Key {
+        name: "sandbox.spares",
+        about: "Whether Docker keeps a container ready for the next job",
+        live: false,
+        read: |to, text| switch(text).map(|on| to.sandbox.spares = on),
+        show: |from| json!(from.sandbox.spares),
+    },
+    Key {
         name: "sandbox.vm",
         about: "Virtual machines: auto, off or emulated",
         live: false,

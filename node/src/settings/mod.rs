@@ -113,7 +113,7 @@ pub struct Network {
 }
 
 /// How jobs are walled in.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sandbox {
     /// Which back end runs container jobs.
     pub backend: BackendChoice,
@@ -121,8 +121,17 @@ pub struct Sandbox {
     pub engine: Option<String>,
     /// The OCI runtime that the engine is to use.
     pub runtime: Option<String>,
+    /// Whether Docker keeps a container ready for the next job.
+    pub spares: bool,
     /// Whether virtual machines are offered.
     pub vm: VmChoice,
+}
+
+impl Default for Sandbox {
+    fn default() -> Self {
+        let (backend, vm) = Default::default();
+        Self { backend, engine: None, runtime: None, spares: true, vm }
+    }
 }
 
 /// Ready images that stand in for the built-in recipes.

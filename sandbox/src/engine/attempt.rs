@@ -2,6 +2,7 @@
 
 use std::io;
 
+use bollard::container::AttachContainerResults;
 use cap_std::fs::Dir;
 use protocol::job::{Backend, Ending};
 use protocol::units::Bytes;
@@ -11,10 +12,11 @@ use super::container::{Container, Found};
 use super::disk::Allowance;
 use super::error::{EngineError, Step};
 use super::files::{self, Delivery, Unpacked};
+use super::spare::Spare;
 use super::supervisor::Supervisor;
 use super::{Engine, Flavor, os, request, script, script_path};
 use crate::image::Image;
-use crate::process::{Accounts, HOSTNAME, Process, Purpose};
+use crate::process::{HOSTNAME, Process, Purpose};
 use crate::step::blocking;
 use crate::{Io, Job, Report, remove_folder};
 
@@ -54,15 +56,22 @@ impl Engine {
         cancel: &CancellationToken,
     ) -> Report {
         let mut report = Report::unstarted(Ending::Cancelled, Some(Backend::Engine));
-        let container = self.container(&job.name);
-        let supervisor = match Supervisor::start(self.client.address(), &container)
-            .step("start the job's supervisor")
-        {
-            Ok(supervisor) => supervisor,
-            Err(error) => return Report { ending: error.into(), ..report },
+        let wants_spare = purpose == Purpose::Job && self.has_spares_for(job);
+        let spare = if wants_spare { self.take_spare(job, image).await } else { None };
+        let container = self.container(spare.as_ref().map_or(&job.name, |spare| &spare.name));
+        let (supervisor, waiting) = match spare {
+            Some(Spare { supervisor, script, streams, .. }) => {
+                (supervisor, Some((script, streams)))
+            }
+            None => match Supervisor::start(self.client.address(), &container)
+                .step("start the job's supervisor")
+            {
+                Ok(supervisor) => (supervisor, None),
+                Err(error) => return Report { ending: error.into(), ..report },
+            },
         };
         let mut attempt = Attempt { engine: self, job, container, supervisor, cancel, report };
-        let (Ok(ending) | Err(ending)) = attempt.run(image, purpose, io).await;
+        let (Ok(ending) | Err(ending)) = attempt.run(image, purpose, waiting, io).await;
         report = Report { ending, ..attempt.report };
         match attempt.container.remove().await {
             Ok(()) => attempt.supervisor.dismiss().await,
@@ -70,12 +79,40 @@ impl Engine {
         }
         report
     }
+
+    /// The files that are added to the image's own, by their paths without the first slash.
+    pub(super) fn system_files(&self, job: &Job, process: &Process) -> Vec<(String, String)> {
+        // Docker writes none for a container with no network.
+        let hostless = !job.network && self.client.flavor == Flavor::Docker;
+        let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n");
+        let files = [
+            hostless.then_some(("etc/hosts", hosts)),
+            process.passwd.clone().map(|text| ("etc/passwd", text)),
+            process.group.clone().map(|text| ("etc/group", text)),
+        ];
+        files.into_iter().flatten().map(|(path, text)| (path.to_owned(), text)).collect()
+    }
+}
+
+/// The text of the first process's script.
+pub(super) fn script_of(job: &Job, process: &Process) -> String {
+    let env = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    script::text(&process.argv, env, job.lent)
 }
 
 impl<'a> Attempt<'a> {
-    async fn run(&mut self, image: &Image, purpose: Purpose, io: Io) -> Result<Ending, Ending> {
-        let ready = self.prepare(image, purpose).await?;
-        let ending = self.watch(&ready, io).await?;
+    async fn run(
+        &mut self,
+        image: &Image,
+        purpose: Purpose,
+        waiting: Option<(String, AttachContainerResults)>,
+        io: Io,
+    ) -> Result<Ending, Ending> {
+        let (ready, streams) = match waiting {
+            Some((script, streams)) => (self.furnish(image, script).await?, Some(streams)),
+            None => (self.prepare(image, purpose).await?, None),
+        };
+        let ending = self.watch(&ready, streams, io).await?;
         match purpose {
             Purpose::Setup if ending == Ending::Exited(0) => self.save_layer(&ready).await?,
             Purpose::Setup => {}
@@ -95,20 +132,43 @@ impl<'a> Attempt<'a> {
         let Self { engine, job, cancel, .. } = *self;
         cancel.run_until_cancelled(engine.load(image)).await.ok_or(Ending::Cancelled)??;
         let facts = engine.facts(image, &job.name).await?;
-        let process = Process::new(
-            &job.command,
-            &job.env,
-            &purpose.config(image.config()),
-            &Accounts::new(facts.passwd, facts.group),
-        )?;
         let script = facts.has_shell.then(|| script_path(job));
+        let process = facts.process(job, image, purpose)?;
         let request = engine.request(job, image, &process, script.as_deref(), purpose);
         self.container.create(request.step("write the seccomp profile")?).await?;
 
-        let extras = self.extras(&process, script.as_deref());
-        let delivery = Delivery { work: job.work(), owner: (process.uid, process.gid), extras };
-        let delivered = cancel.run_until_cancelled(self.container.deliver(delivery)).await;
-        delivered.ok_or(Ending::Cancelled)??;
+        let mut extras = engine.system_files(job, &process);
+        extras.extend(script.as_ref().map(|path| (path[1..].into(), script_of(job, &process))));
+        self.deliver(&process, extras).await?;
+        self.measure(process, script).await
+    }
+
+    /// The same for a spare, whose shell calls itself `script`.
+    async fn furnish(&mut self, image: &Image, script: String) -> Result<Ready<'a>, Ending> {
+        let Self { engine, job, .. } = *self;
+        let process = engine.facts(image, &job.name).await?.process(job, image, Purpose::Job)?;
+        if files::has_inputs(&job.work()) {
+            self.deliver(&process, Vec::new()).await?;
+        }
+        self.measure(process, Some(script)).await
+    }
+
+    async fn deliver(
+        &mut self,
+        process: &Process,
+        extras: Vec<(String, String)>,
+    ) -> Result<(), Ending> {
+        let (work, owner) = (Some(self.job.work()), (process.uid, process.gid));
+        let delivery = self.container.deliver(Delivery { work, owner, extras });
+        Ok(self.cancel.run_until_cancelled(delivery).await.ok_or(Ending::Cancelled)??)
+    }
+
+    async fn measure(
+        &mut self,
+        process: Process,
+        script: Option<String>,
+    ) -> Result<Ready<'a>, Ending> {
+        let Self { engine, job, .. } = *self;
         let (made, inputs) = tokio::join!(self.container.inspect(), self.container.size());
         let allowance = Allowance {
             disk: engine.disk.as_deref().unwrap_or(&job.folder),
@@ -121,21 +181,6 @@ impl<'a> Attempt<'a> {
         let walls = made?.host_config.unwrap_or_default();
         self.report.unenforced = request::unenforced(&job.limits, &walls);
         Ok(Ready { process, script, allowance })
-    }
-
-    /// The files that are added to the image's own.
-    fn extras(&self, process: &Process, script: Option<&str>) -> Vec<(String, String)> {
-        let env = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        // Docker writes none for a container with no network.
-        let hostless = !self.job.network && self.engine.client.flavor == Flavor::Docker;
-        let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n");
-        let extras = [
-            script.map(|path| (&path[1..], script::text(&process.argv, env, self.job.lent))),
-            hostless.then_some(("etc/hosts", hosts)),
-            process.passwd.clone().map(|text| ("etc/passwd", text)),
-            process.group.clone().map(|text| ("etc/group", text)),
-        ];
-        extras.into_iter().flatten().map(|(path, text)| (path.to_owned(), text)).collect()
     }
 
     /// Replaces the job's `work/out` with the container's.

@@ -18,8 +18,8 @@ use crate::process::MAX_ACCOUNTS_BYTES;
 
 /// What a container is given before it starts.
 pub(super) struct Delivery {
-    /// The folder that becomes `/work`.
-    pub work: PathBuf,
+    /// The folder that becomes `/work`. Without one, that holds only an empty `out`.
+    pub work: Option<PathBuf>,
     /// The user and the group that own it there.
     pub owner: (u32, u32),
     /// Further files, by their paths without the first slash.
@@ -35,8 +35,18 @@ impl Delivery {
             let mut header = made(EntryType::Regular, 0o644, text.len());
             archive.append_data(&mut header, path, text.as_bytes())?;
         }
-        self.append(&mut archive, &self.work, Path::new("work"))?;
-        let mut folders = vec![(self.work.clone(), PathBuf::from("work"))];
+        let Some(work) = &self.work else {
+            for name in ["work", "work/out"] {
+                let mut header = made(EntryType::Directory, 0o755, 0);
+                header.set_uid(self.owner.0.into());
+                header.set_gid(self.owner.1.into());
+                header.set_mtime(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+                archive.append_data(&mut header, name, io::empty())?;
+            }
+            return archive.finish();
+        };
+        self.append(&mut archive, work, Path::new("work"))?;
+        let mut folders = vec![(work.clone(), PathBuf::from("work"))];
         while let Some((folder, inside)) = folders.pop() {
             for entry in fs::read_dir(folder)? {
                 let entry = entry?;
@@ -69,6 +79,13 @@ impl Delivery {
             archive.append_data(&mut header, name, io::empty())
         }
     }
+}
+
+/// Whether `work` holds more than an empty `out`.
+pub(super) fn has_inputs(work: &Path) -> bool {
+    let holds_at_most =
+        |folder: &Path, most| fs::read_dir(folder).is_ok_and(|mut it| it.nth(most).is_none());
+    !(holds_at_most(work, 1) && holds_at_most(&work.join("out"), 0))
 }
 
 fn made(kind: EntryType, mode: u32, size: usize) -> Header {

@@ -18,6 +18,7 @@ mod request;
 mod script;
 mod seccomp;
 mod shelf;
+mod spare;
 mod supervisor;
 mod survey;
 mod watch;
@@ -48,6 +49,8 @@ pub struct EngineOptions {
     pub addresses: Vec<String>,
     /// An OCI runtime that the engine knows, such as gVisor's `runsc`, in place of its default.
     pub runtime: Option<String>,
+    /// Whether containers are started ahead of their jobs.
+    pub spares: bool,
 }
 
 /// An engine that is fit to run this node's jobs.
@@ -69,6 +72,8 @@ pub(crate) struct Engine {
     /// Written while copies are removed, so that no job counts on one that is about to go.
     pruning: RwLock<()>,
     facts: Mutex<BTreeMap<Sha256, shelf::Facts>>,
+    keeps_spares: bool,
+    spares: spare::Spares,
 }
 
 impl Engine {
@@ -115,6 +120,8 @@ impl Engine {
             loading: Mutex::default(),
             pruning: RwLock::default(),
             facts: Mutex::default(),
+            keeps_spares: options.engine.spares && client.flavor == Flavor::Docker,
+            spares: Mutex::default(),
             client,
             stores,
             state,

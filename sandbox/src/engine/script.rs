@@ -39,6 +39,14 @@ for file in memory.peak memory/memory.max_usage_in_bytes; do
 done
 echo "$0: used $oom $cpu $peak" >&3
 exit $code"#;
+/// What a spare container runs: it reads a script up to a line that is its own name. Standard input
+/// then goes on as the job's, since a shell reads no further than it must.
+pub(super) const AWAIT: &str = r#"script=
+while IFS= read -r line; do
+  [ "$line" != "$0" ] || eval "$script"
+  script="$script$line
+"
+done"#;
 /// A longer line is not the script's.
 const MAX_LINE_BYTES: usize = 8 << 10;
 
@@ -67,6 +75,11 @@ pub(super) fn text<'a>(
         "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{OPEN_ROOT}\n{give_way}\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
          set -- {command}\n{LOOKUP}\nexec {env} \"$@\"\n)\n{EPILOGUE}\n}}\n"
     )
+}
+
+/// What [`AWAIT`], under the name `path`, is told in order to run `script`.
+pub(super) fn dictation(script: &str, path: &str) -> String {
+    format!("{script}{path}\n")
 }
 
 fn assignable(name: &str) -> bool {
@@ -175,6 +188,20 @@ mod tests {
     fn the_sieve_holds_no_endless_line() {
         let stream = [b"/.pitchin-1: ", &[b'x'; 2 * MAX_LINE_BYTES][..]].concat();
         assert_eq!(Sieve::new("/.pitchin-1", oneshot::channel().0).pass(&stream), stream);
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_waiting_shell_runs_only_a_whole_script_and_leaves_it_the_rest_of_its_input() {
+        let argv = ["sh", "-c", "printf %s \"$0\"; cat", " a\\\n b "].map(String::from);
+        let script = text(&argv, [("PATH", "/usr/bin:/bin")].into_iter(), false);
+        let run = |input: String| {
+            let feed = r#"printf %s "$1" | /bin/sh -c "$2" /.pitchin-1"#;
+            let mut shell = std::process::Command::new("/bin/sh");
+            shell.args(["-c", feed, "sh", &input, AWAIT]).output().unwrap().stdout
+        };
+        assert_eq!(run(dictation(&script, "/.pitchin-1") + "rest\n"), b" a\\\n b rest\n");
+        assert_eq!(run(script), b"");
     }
 
     #[cfg(unix)]

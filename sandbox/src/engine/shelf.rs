@@ -12,13 +12,16 @@ use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{ImportImageOptions, ListContainersOptions, ListImagesOptions};
 use futures::TryStreamExt;
 use protocol::ids::Sha256;
+use protocol::job::Ending;
 use serde_json::json;
 
 use super::client::patient;
 use super::container::{Container, Found, settled};
 use super::error::{EngineError, Step};
 use super::{Engine, files, os, pipes};
+use crate::Job;
 use crate::image::{Image, ImageError};
+use crate::process::{Accounts, Process, Purpose};
 
 const NODE: &str = "pitchin.node";
 const IMAGE: &str = "pitchin.image";
@@ -31,6 +34,14 @@ pub(super) struct Facts {
     pub has_shell: bool,
     pub passwd: String,
     pub group: String,
+}
+
+impl Facts {
+    /// What `job` runs on the `image` that these are about.
+    pub fn process(self, job: &Job, image: &Image, purpose: Purpose) -> Result<Process, Ending> {
+        let accounts = Accounts::new(self.passwd, self.group);
+        Process::new(&job.command, &job.env, &purpose.config(image.config()), &accounts)
+    }
 }
 
 impl Engine {
@@ -121,6 +132,7 @@ impl Engine {
         let _pruning = self.pruning.write().await;
         let held = self.stores.ids().await;
         self.facts.lock().await.retain(|id, _| held.contains(id));
+        self.discard_spares(|spare| !held.contains(&spare.image)).await;
         self.remove_images(|labels| {
             let id = labels.get(IMAGE).and_then(|id| id.parse().ok());
             id.is_some_and(|id| !held.contains(&id))

@@ -6,15 +6,15 @@ use std::path::Path;
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use bollard::container::LogOutput;
+use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::models::ContainerState;
 use futures::{Stream, StreamExt};
 use protocol::job::{Ending, Usage};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::attempt::{Attempt, Ready};
+use super::attempt::{Attempt, Ready, script_of};
 use super::error::{EngineError, Step};
-use super::script::Sieve;
+use super::script::{self, Sieve};
 use super::{Flavor, survey};
 use crate::Io;
 
@@ -28,16 +28,18 @@ const SAMPLE: Duration = Duration::from_millis(500);
 const KILLED: i64 = 137;
 
 impl Attempt<'_> {
-    /// Runs the container to its end.
-    pub async fn watch(&mut self, ready: &Ready<'_>, io: Io) -> Result<Ending, EngineError> {
+    /// Runs the container to its end. A spare is running already, and comes with its `streams`.
+    pub async fn watch(
+        &mut self,
+        ready: &Ready<'_>,
+        streams: Option<AttachContainerResults>,
+        io: Io,
+    ) -> Result<Ending, EngineError> {
         const DEADLINE: &str = "give the job's supervisor its deadline";
         let timeout = self.job.limits.timeout;
         self.supervisor.allow(timeout.saturating_add(STARTING)).await.step(DEADLINE)?;
-        let start = async {
-            let streams = self.container.attach(self.job.stdin.is_some()).await?;
-            self.container.start().await.map(|()| streams)
-        };
-        let streams = match start.await {
+        let is_spare = streams.is_some();
+        let streams = match self.start(ready, streams).await {
             Ok(streams) => streams,
             Err(error) => {
                 let cause = refusal(&error).filter(|_| ready.script.is_none());
@@ -76,7 +78,7 @@ impl Attempt<'_> {
         let over = self.container.size().await.is_some_and(|size| !ready.allowance.admits(size));
         let (counters, complaint) = sieve.map_or((None, None), |it| (it.counters, it.complaint));
         self.report.usage = Usage {
-            run_time: run_time(&state).unwrap_or(elapsed),
+            run_time: run_time(&state).filter(|_| !is_spare).unwrap_or(elapsed),
             cpu_time: counters.map_or(usage.cpu_time, |counters| counters.cpu_time),
             peak_memory: counters
                 .map(|it| it.peak_memory)
@@ -104,6 +106,24 @@ impl Attempt<'_> {
             }
             _ => Ending::Exited(code.try_into().unwrap_or(u8::MAX)),
         })
+    }
+
+    async fn start(
+        &self,
+        ready: &Ready<'_>,
+        streams: Option<AttachContainerResults>,
+    ) -> Result<AttachContainerResults, EngineError> {
+        const TELL: &str = "give a container its command";
+        let Some((mut streams, path)) = streams.zip(ready.script.as_ref()) else {
+            let streams = self.container.attach(self.job.stdin.is_some()).await?;
+            return self.container.start().await.map(|()| streams);
+        };
+        let words = script::dictation(&script_of(self.job, &ready.process), path);
+        streams.input.write_all(words.as_bytes()).await.step(TELL)?;
+        if self.job.stdin.is_none() {
+            streams.input.shutdown().await.step(TELL)?;
+        }
+        Ok(streams)
     }
 
     /// The exit code, and the reason if the container had to be stopped.

@@ -4,6 +4,7 @@ pub(crate) mod builtin;
 mod cgroup;
 mod disk;
 mod framing;
+mod handles;
 mod processes;
 mod supervisor;
 mod sys;
@@ -19,13 +20,14 @@ use std::path::{Path, PathBuf};
 use protocol::units::Bytes;
 pub use tree::remove_folder;
 
+use self::supervisor::spawner::{self, Spawner};
 use crate::Options;
 use crate::step::Step;
 
 /// In one of the helper processes, which are this program under another name, never returns.
 pub(crate) fn reexec() {
     match std::env::args_os().next() {
-        Some(name) if name == supervisor::NAME => supervisor::main(),
+        Some(name) if name == spawner::NAME => spawner::main(),
         Some(name) if name == vm::guest::NAME && std::process::id() == 1 => vm::guest::main(),
         _ => {}
     }
@@ -39,6 +41,7 @@ pub(crate) struct Site {
     hidden: Vec<PathBuf>,
     disk_reserve: Bytes,
     cgroups: cgroup::Parents,
+    spawner: Spawner,
 }
 
 impl Site {
@@ -56,7 +59,13 @@ impl Site {
             std::env::home_dir().filter(|home| home.metadata().is_ok_and(|it| it.uid() == me));
         let hidden = options.hidden.iter().cloned().chain(home).chain([state.clone()]);
         let hidden = hidden.filter_map(|folder| folder.canonicalize().ok()).collect();
-        Ok(Self { state, hidden, disk_reserve: options.disk_reserve, cgroups })
+        Ok(Self {
+            state,
+            hidden,
+            disk_reserve: options.disk_reserve,
+            cgroups,
+            spawner: Spawner::default(),
+        })
     }
 }
 

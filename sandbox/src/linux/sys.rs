@@ -61,16 +61,30 @@ pub(super) fn fork_into(
             libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD as u64, 0_u64, 0_u64, 0_u64, 0_u64)
         })?,
     };
-    match Pid::from_raw(pid as i32) {
-        Some(pid) => Ok(pid),
-        None => {
-            // A panic must not unwind into the copy of the parent's frames.
-            let child = std::panic::AssertUnwindSafe(|| child(in_cgroup.is_some()));
-            let code = std::panic::catch_unwind(child).unwrap_or(u8::MAX);
-            // SAFETY: ends the process, without running the parent's exit handlers.
-            unsafe { libc::_exit(code.into()) }
-        }
-    }
+    Ok(part(pid, || child(in_cgroup.is_some())))
+}
+
+/// Runs `child` in a copy of this process, which must have no other thread, and exits with its
+/// result. Unlike that of [`fork_into`], the child may start threads.
+pub(super) fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
+    // SAFETY: with no other thread, no lock is held in the copy.
+    Ok(part(checked(unsafe { libc::fork() })?, child))
+}
+
+/// What follows a fork that returned `pid`. In the child it never returns.
+fn part(pid: c_long, child: impl FnOnce() -> u8) -> Pid {
+    Pid::from_raw(pid as i32).unwrap_or_else(|| {
+        // A panic must not unwind into the copy of the parent's frames.
+        let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(u8::MAX);
+        // SAFETY: ends the process, without running the parent's exit handlers.
+        unsafe { libc::_exit(code.into()) }
+    })
+}
+
+/// Says whether children that have ended stay until they are reaped.
+pub(super) fn wait_for_children(wait: bool) {
+    // SAFETY: neither action needs a handler.
+    unsafe { libc::signal(libc::SIGCHLD, if wait { libc::SIG_DFL } else { libc::SIG_IGN }) };
 }
 
 /// Closes every descriptor but the standard three and `kept`. For a child of [`fork_into`] only.

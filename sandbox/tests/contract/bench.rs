@@ -318,7 +318,10 @@ impl Bench {
     /// Every process, cgroup and mount that is there because of a job.
     pub fn remains(&self) -> Vec<String> {
         let node = self.node.as_ref().map(|(node, _)| node.process.id());
-        let helpers = self.cgroups.processes().into_iter().filter(|pid| Some(*pid) != node);
+        let (all, spawners) =
+            (self.cgroups.processes(), self.processes_with("comm", "pitchin-spawner"));
+        let spawner = node.and(all.iter().copied().find(|pid| spawners.contains(pid)));
+        let helpers = all.into_iter().filter(|pid| ![node, spawner].contains(&Some(*pid)));
         let processes = helpers.chain(self.job_processes());
         let cgroups = self.cgroups.of_jobs().into_iter().map(|it| it.display().to_string());
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap();

@@ -115,7 +115,7 @@ async fn serve(setup: Setup) {
         } else {
             BackendChoice::Builtin
         },
-        engine: EngineOptions { addresses: Vec::from_iter(setup.engine), runtime: None },
+        engine: EngineOptions { addresses: Vec::from_iter(setup.engine), ..Default::default() },
         vm: match setup.guest_parts {
             None => VmChoice::Off,
             Some(_) if setup.backend == Backend::Vm => VmChoice::Emulated,
@@ -204,6 +204,7 @@ async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken
         relay(&mut from_stdout, Event::Stdout, if unheard { 1 } else { usize::MAX }),
         relay(&mut from_stderr, Event::Stderr, usize::MAX),
     );
+    Sandbox::tidy(job).await;
     tell(&Event::Ended(report));
 }
 

@@ -37,7 +37,9 @@ pub fn start(form: Form) -> Vec<Line> {
 }
 
 pub fn engine(form: Form) -> Vec<Line> {
-    let times = with_docker("engine", |rig| rig.race(form.turns(11), ":", [OURS, THEIRS]));
+    // A job leaves a spare container behind it, whose start must not slow the rival's turn.
+    let quiet = "until ssh -F ssh.conf -S open desk docker ps | grep spare; do sleep 0.05; done";
+    let times = with_docker("engine", |rig| rig.race(form.turns(11), quiet, [OURS, THEIRS]));
     vec![Line::race("The same through the `engine` back end", RIVAL, times, 1.3)]
 }
 

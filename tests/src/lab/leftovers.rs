@@ -27,8 +27,7 @@ impl Node {
             Ran::of(self.root_command("sh").args(["-c", search, "sh"]).arg(&home).arg(marker));
         let mut traces: Vec<_> = found.text().lines().map(String::from).collect();
 
-        let node = self.pid();
-        for pid in self.processes().into_iter().filter(|&pid| Some(pid) != node) {
+        for pid in self.other_processes() {
             let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             traces.push(format!("process {pid}: {}", words.replace('\0', " ")));
         }

@@ -136,6 +136,20 @@ impl Node {
         [self.service.processes(), self.session.processes()].concat()
     }
 
+    /// Those of them that are not part of a node at rest, which is itself and its one spawner.
+    pub fn other_processes(&self) -> Vec<u32> {
+        let (node, mut others) = (self.pid(), self.processes());
+        let is_spawner = |pid: &u32| {
+            let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+            let parent =
+                stat.split_once("(pitchin-spawner) ").and_then(|it| it.1.split(' ').nth(1));
+            node.is_some() && parent.and_then(|it| it.parse().ok()) == node
+        };
+        let spawner = others.iter().copied().find(is_spawner);
+        others.retain(|&pid| ![node, spawner].contains(&Some(pid)));
+        others
+    }
+
     /// The most memory that the node's process has held, in bytes.
     pub fn peak_memory(&self) -> u64 {
         let peak = status_field(self.pid().expect("a node to measure"), "VmHWM:");

@@ -1,6 +1,6 @@
 //! `pitchin demo`.
 
-use pitchin_tests::lab::{Lab, Node};
+use pitchin_tests::lab::{Lab, Node, eventually};
 use rustix::process::Signal;
 
 fn with_a_folder(node: Node) -> Node {
@@ -12,7 +12,7 @@ fn with_a_folder(node: Node) -> Node {
 #[track_caller]
 fn assert_all_is_gone(node: &Node) {
     assert_eq!(node.sh("ls -A tmp").ok().text(), "");
-    assert_eq!(node.processes(), [0; 0]);
+    eventually("no process is left", || node.processes().is_empty());
     assert!(!node.path(node.home().join("format")).exists(), "it made the person's own home");
 }
 

@@ -36,6 +36,59 @@ fn docker_is_found_when_it_starts_late_and_keeps_only_held_images() {
     assert!(itself(&desk)["problem"].as_str().unwrap().contains("`runsc`"));
 }
 
+#[test]
+fn docker_keeps_a_fresh_container_ready_for_the_next_job_like_the_last() {
+    let desk = Lab::new().node("desk");
+    let docker = Engine::start_by(Kind::Docker, desk.root_command("unshare"));
+    desk.set("sandbox.backend", "engine").set("sandbox.engine", &docker.address()).start();
+    import(&desk, "base", &TestImage::busybox());
+    let spare = || {
+        let count = |text| desk.read(desk.home().join("node.log")).matches(text).count();
+        eventually("each job has left a spare", || {
+            count("container waits") == count("took an attempt")
+        });
+        docker.docker(&["ps", "--quiet", "--filter=name=spare"])
+    };
+    let exists = |id: &str| docker.docker(&["ps", "--all", "--quiet"]).contains(id);
+    // Its shell is told its command on standard input, and a cold container's has it in a file.
+    let in_spare = "grep -q read /proc/1/cmdline";
+    desk.run(["run", "base", "--", "sh", "-c", &format!("touch /tmp/seen; ! {in_spare}")]).ok();
+
+    desk.write("notes", "file\n");
+    let script = format!("{in_spare} && [ ! -e /tmp/seen ] && cat - notes | tee out/both; exit 3");
+    for (command, code, says) in [
+        (
+            format!("echo piped | pitchin run base -i -f notes -o back -- sh -c '{script}'"),
+            3,
+            "piped\nfile",
+        ),
+        (
+            format!("pitchin run base -- sh -c '{in_spare} && cat && touch a out/b && pwd'"),
+            0,
+            "/work",
+        ),
+        ("pitchin run base -- nonesuch".into(), 127, ""),
+        ("pitchin run base --timeout 1s -- sleep 600".into(), 124, ""),
+    ] {
+        let used = spare();
+        assert_eq!(desk.sh(&command).exits(code).text(), says);
+        assert!(!exists(&used), "{command}");
+    }
+    assert_eq!(desk.read("back/both"), "piped\nfile\n");
+
+    let unlike = spare();
+    desk.run(["run", "base", "--memory=64m", "--", "sh", "-c", in_spare]).exits(1);
+    assert!(exists(&unlike));
+    assert_eq!(spare().lines().count(), 2);
+    spare().lines().for_each(|id| drop(docker.docker(&["kill", id])));
+    desk.run(["run", "base", "--", "true"]).ok();
+    spare();
+    desk.kill();
+    eventually("spares go with their node", || {
+        docker.docker(&["ps", "--all", "--quiet"]).is_empty()
+    });
+}
+
 /// NVIDIA's programs are stand-ins. The engine that calls its hook is real.
 #[test]
 fn each_job_gets_its_own_gpus_from_docker() {

@@ -12,7 +12,7 @@ fn race(node: &Node) -> u32 {
         commands.into_iter().map(|it| it.finish().ok().json()["pid"].take()).collect();
     let pid = node.pid().unwrap();
     assert_eq!(pids, [pid; 10]);
-    eventually("only the node is left", || node.processes() == [pid]);
+    eventually("only the node is left", || node.other_processes().is_empty());
     pid
 }
 

@@ -45,6 +45,7 @@ fn check_in_engine(kind: Kind) {
     let desk = Lab::new().node("desk");
     let engine = Engine::start_by(kind, desk.root_command("unshare"));
     desk.env("DOCKER_HOST", engine.address());
+    desk.set("sandbox.spares", "false");
     check_changes_are_kept(desk.set("sandbox.backend", "engine").start());
     assert_eq!(engine.docker(&["ps", "--all", "--quiet"]), "");
     // The base and the result, and nothing that was committed on the way.

@@ -163,6 +163,7 @@ impl Api {
                     .clone()
                     .map_or_else(sandbox::engine::usual_addresses, |address| vec![address]),
                 runtime: settings.sandbox.runtime.clone(),
+                spares: settings.sandbox.spares,
             },
             vm: settings.sandbox.vm,
             disk_reserve: daemon::disk_reserve(&home),

@@ -134,14 +134,27 @@ impl Attempt {
         let logs = Logs(folder.0.clone());
         let caps = Caps { head: LogSizes::HEAD, tail: LogSizes::TAIL };
         let grown = || self.held.logs_ended.send_modify(|_| ());
+        let running = async {
+            let (sandbox, work) = (&self.working.parts.base.sandbox, folder.work());
+            tokio::select! {
+                report = sandbox.run(&job, root, io, self.held.stop.clone()) => report,
+                // A member's writes wait their turn.
+                never = transfer::sync_ahead(&work), if !job.lent => match never {},
+            }
+        };
         let (report, dropped_stdout, dropped_stderr, _) = tokio::join!(
-            self.working.parts.base.sandbox.run(&job, root, io, self.held.stop.clone()),
+            running,
             logs.record(Channel::Stdout, from_stdout, caps, grown),
             logs.record(Channel::Stderr, from_stderr, caps, grown),
             has_started
                 .map(|started| started.map(|()| self.working.feed(Event::Started(self.key)))),
         );
         self.held.logs_ended.send_replace(true);
+        let tidying = self.held.writers.spawn(sandbox::Sandbox::tidy(job));
+        if report.ending != Ending::Exited(0) {
+            // It may have filled the disk that its result needs.
+            tidying.await.ok();
+        }
         Outcome {
             backend: report.backend,
             unenforced: report.unenforced,

@@ -1,17 +1,12 @@
 //! The supervisor's part in starting a container, and the channel on which its init answers.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
 use protocol::codec;
 use protocol::job::Ending;
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
 use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
@@ -19,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{init, layer};
 use crate::linux::processes::Processes;
 use crate::linux::supervisor::{Plan, Started, ready};
-use crate::linux::{sys, tree};
+use crate::linux::{handles, sys, tree};
 use crate::step::Step;
 
 /// How long a sandbox may take to start. Only a hung file system comes near it.
@@ -36,28 +31,14 @@ pub(super) enum Word {
 
 impl Word {
     pub fn send(&self, channel: BorrowedFd, handles: &[BorrowedFd]) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut extra = SendAncillaryBuffer::new(&mut space);
-        extra.push(SendAncillaryMessage::ScmRights(handles));
-        let bytes = codec::encode(self);
-        rustix::net::sendmsg(channel, &[IoSlice::new(&bytes)], &mut extra, SendFlags::NOSIGNAL)?;
-        Ok(())
+        handles::send(channel, &codec::encode(self), handles)
     }
 
     /// `None` when init has gone.
     fn receive(channel: BorrowedFd, handles: &mut Vec<OwnedFd>) -> Option<Self> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut extra = RecvAncillaryBuffer::new(&mut space);
         let mut bytes = [0; 8192];
-        let buffers = &mut [IoSliceMut::new(&mut bytes)];
-        let got =
-            rustix::net::recvmsg(channel, buffers, &mut extra, RecvFlags::CMSG_CLOEXEC).ok()?;
-        for message in extra.drain() {
-            if let RecvAncillaryMessage::ScmRights(received) = message {
-                handles.extend(received);
-            }
-        }
-        codec::decode(&bytes[..got.bytes]).ok()
+        let length = handles::receive(channel, &mut bytes, handles).ok()?;
+        codec::decode(&bytes[..length]).ok()
     }
 }
 
@@ -94,12 +75,7 @@ pub(in crate::linux) fn start(
     plan: &Plan,
     control: BorrowedFd,
 ) -> io::Result<Result<Started, Ending>> {
-    let (ours, theirs) = rustix::net::socketpair(
-        AddressFamily::UNIX,
-        SocketType::SEQPACKET,
-        SocketFlags::CLOEXEC,
-        None,
-    )?;
+    let (ours, theirs) = handles::channel()?;
     let mut namespaces =
         UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
     namespaces.set(UnshareFlags::NEWNET, !plan.container.network);

@@ -2,39 +2,38 @@
 //! cleans up after it. It ends the job at its deadline even if the node is frozen, and at once if
 //! the node dies.
 //!
-//! It is this program again, under the name [`NAME`]. Its standard input is a socket to the node,
+//! It is this program again, forked by the [`spawner`]. Its standard input is a socket to the node,
 //! on which it reads a [`Plan`] and writes [`Event`]s; the end of that stream means "stop". Its
 //! standard output and error are the job's. This file is the node's side.
 
 mod process;
+pub(super) mod spawner;
 mod watch;
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::process::Stdio;
 use std::time::Duration;
 
-pub(super) use process::{Started, main};
+pub(super) use process::Started;
 use protocol::codec::Message;
 use protocol::job::{Backend, Ending, Limits};
 use protocol::messages;
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 pub(super) use watch::ready;
 
+use self::spawner::Spawner;
 use super::cgroup::Cgroup;
 use super::vm::Machine;
 use super::{Site, builtin, framing};
 use crate::step::{Step, blocking};
 use crate::{Io, Job, Report};
-
-/// The supervisor's only argument: the job's text would show in every user's `ps`.
-pub(super) const NAME: &str = "pitchin-supervisor";
 
 /// How long a cancelled job's last output may wait for a sink that is not taking it.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -89,7 +88,7 @@ pub(super) async fn run(
         machine,
     };
     let backend = plan.backend();
-    match attend(plan, io, cancel).await {
+    match attend(&site.spawner, plan, io, cancel).await {
         Ok(report) => report,
         Err(error) => {
             if let Err(error) = blocking(move || cgroup.remove()).await {
@@ -101,21 +100,22 @@ pub(super) async fn run(
 }
 
 /// Starts a supervisor for `plan`, and relays between it and the caller until it has ended.
-pub(super) async fn attend(plan: Plan, io: Io, cancel: &CancellationToken) -> io::Result<Report> {
+pub(super) async fn attend(
+    spawner: &Spawner,
+    plan: Plan,
+    io: Io,
+    cancel: &CancellationToken,
+) -> io::Result<Report> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let control = tokio::net::UnixStream::from_std(ours)?;
-    // This path leads to the running program even after an upgrade has replaced its file.
-    let mut supervisor = tokio::process::Command::new("/proc/self/exe")
-        .arg0(NAME)
-        .env_clear()
-        .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0)
-        .spawn()
-        .step("start the job's supervisor")?;
-    let (stdout, stderr) = (supervisor.stdout.take(), supervisor.stderr.take());
+    let ((stdout, output), (stderr, error)) = (io::pipe()?, io::pipe()?);
+    let stdio = [theirs.as_fd(), output.as_fd(), error.as_fd()];
+    spawner.spawn(stdio).step("start the job's supervisor")?;
+    drop((theirs, output, error));
+    // The supervisor holds these until it has ended.
+    let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
+    let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
     let pumps = async { tokio::join!(pump(stdout, io.stdout), pump(stderr, io.stderr)) };
     let pumps = async {
         let impatience = async {
@@ -125,8 +125,7 @@ pub(super) async fn attend(plan: Plan, io: Io, cancel: &CancellationToken) -> io
         tokio::select! { _ = pumps => {}, () = impatience => {} }
     };
     let (report, ()) = tokio::join!(converse(control, plan, io.started, cancel), pumps);
-    let status = supervisor.wait().await?;
-    report.step(format_args!("hear from the job's supervisor ({status})"))
+    report.step("hear from the job's supervisor")
 }
 
 async fn converse(
@@ -159,8 +158,7 @@ async fn converse(
 }
 
 /// Copies `pipe` to `sink`. When the sink fails, the rest is read and dropped.
-async fn pump(pipe: Option<impl AsyncRead + Unpin>, mut sink: impl AsyncWrite + Unpin) {
-    let Some(pipe) = pipe else { return };
+async fn pump(pipe: pipe::Receiver, mut sink: impl AsyncWrite + Unpin) {
     let mut pipe = tokio::io::BufReader::with_capacity(64 << 10, pipe);
     if tokio::io::copy_buf(&mut pipe, &mut sink).await.is_err() {
         let _ = tokio::io::copy_buf(&mut pipe, &mut tokio::io::sink()).await;

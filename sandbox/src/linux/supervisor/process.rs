@@ -25,11 +25,7 @@ pub(in crate::linux) struct Started {
 }
 
 /// The whole life of a supervisor.
-pub(in crate::linux) fn main() -> ! {
-    std::process::exit(serve().map_or(1, |()| 0))
-}
-
-fn serve() -> io::Result<()> {
+pub(super) fn serve() -> io::Result<()> {
     let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::thread::set_name(c"pitchin-watch")?;
     let Event::Run(plan) = framing::read(&control)? else { return Err(framing::out_of_turn()) };

@@ -18,6 +18,7 @@ use super::talk::Word;
 use crate::linux::builtin::Base;
 use crate::linux::cgroup::Parents;
 use crate::linux::framing::{self, out_of_turn};
+use crate::linux::supervisor::spawner::Spawner;
 use crate::linux::supervisor::{self, Plan};
 use crate::step::Step;
 use crate::{Io, Report};
@@ -100,8 +101,9 @@ async fn run(port: &File, plan: Plan, cancel: &CancellationToken) -> io::Result<
         [(); 2].map(|()| tokio::io::duplex(64 << 10));
     let (started, start) = tokio::sync::oneshot::channel();
     let io = Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
+    let spawner = Spawner::default();
     let (report, ..) = tokio::try_join!(
-        supervisor::attend(plan, io, cancel),
+        supervisor::attend(&spawner, plan, io, cancel),
         async { start.await.map_or(Ok(()), |()| framing::write(port, &Word::Started(()))) },
         relay(from_stdout, Word::Stdout),
         relay(from_stderr, Word::Stderr),

@@ -1,0 +1,47 @@
+//! Short messages that carry open files from one of the sandbox's processes to another.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+
+/// Room for the most handles in one message.
+const SPACE: usize = rustix::cmsg_space!(ScmRights(3));
+
+/// The two ends of a new channel.
+pub(super) fn channel() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    Ok(rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?)
+}
+
+/// Fails, and does not wait, if the other end has gone or is hundreds of messages behind.
+pub(super) fn send(channel: BorrowedFd, bytes: &[u8], handles: &[BorrowedFd]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); SPACE];
+    let mut extra = SendAncillaryBuffer::new(&mut space);
+    extra.push(SendAncillaryMessage::ScmRights(handles));
+    let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+    rustix::net::sendmsg(channel, &[IoSlice::new(bytes)], &mut extra, flags)?;
+    Ok(())
+}
+
+/// Waits for a message, and gives its length, which is 0 once the other end has gone.
+pub(super) fn receive(
+    channel: BorrowedFd,
+    bytes: &mut [u8],
+    handles: &mut Vec<OwnedFd>,
+) -> io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); SPACE];
+    let mut extra = RecvAncillaryBuffer::new(&mut space);
+    let buffers = &mut [IoSliceMut::new(bytes)];
+    let got = rustix::net::recvmsg(channel, buffers, &mut extra, RecvFlags::CMSG_CLOEXEC)?;
+    for message in extra.drain() {
+        if let RecvAncillaryMessage::ScmRights(received) = message {
+            handles.extend(received);
+        }
+    }
+    Ok(got.bytes)
+}

@@ -1,0 +1,67 @@
+//! The process from which supervisors are forked. Starting this program afresh would cost more
+//! than the rest of a short job, and the node itself has threads, so it cannot fork.
+//!
+//! It is given only descriptors, so it never holds anything of a job. It ends with the node.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Stdio;
+use std::sync::{Mutex, PoisonError};
+
+use crate::linux::{handles, sys};
+
+/// The only argument of the spawner, and so of each supervisor.
+pub(in crate::linux) const NAME: &str = "pitchin-supervisor";
+
+/// The node's handle. The process is started on first use, and again if it has been killed.
+#[derive(Default)]
+pub(in crate::linux) struct Spawner(Mutex<Option<OwnedFd>>);
+
+impl Spawner {
+    /// Has a supervisor started with these as its standard input, output and error. If none can
+    /// be, they are closed.
+    pub fn spawn(&self, stdio: [BorrowedFd; 3]) -> io::Result<()> {
+        let ask = |channel: &OwnedFd| handles::send(channel.as_fd(), b"?", &stdio);
+        let mut channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        match channel.as_ref().map(ask) {
+            Some(Ok(())) => Ok(()),
+            _ => ask(channel.insert(start()?)),
+        }
+    }
+}
+
+fn start() -> io::Result<OwnedFd> {
+    let (ours, theirs) = handles::channel()?;
+    // This path leads to the running program even after an upgrade has replaced its file.
+    tokio::process::Command::new("/proc/self/exe")
+        .arg0(NAME)
+        .env_clear()
+        .stdin(theirs)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()?;
+    Ok(ours)
+}
+
+/// The whole life of the spawner.
+pub(in crate::linux) fn main() -> ! {
+    rustix::thread::set_name(c"pitchin-spawner").ok();
+    sys::wait_for_children(false);
+    loop {
+        let mut stdio = Vec::new();
+        let Ok(1..) = handles::receive(rustix::stdio::stdin(), &mut [0], &mut stdio) else {
+            std::process::exit(0)
+        };
+        let _ = sys::fork(|| supervise(stdio).map_or(1, |()| 0));
+    }
+}
+
+fn supervise(stdio: Vec<OwnedFd>) -> io::Result<()> {
+    let [input, output, error] = stdio.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
+    rustix::stdio::dup2_stdin::<OwnedFd>(input)?;
+    rustix::stdio::dup2_stdout(output)?;
+    rustix::stdio::dup2_stderr(error)?;
+    sys::wait_for_children(true);
+    super::process::serve()
+}
