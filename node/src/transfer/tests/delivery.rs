@@ -44,7 +44,7 @@ async fn results_arrive_whole_with_an_index() {
 async fn a_large_result_has_the_right_hash_whether_or_not_it_arrived_in_order() {
     let scene = Scene::new();
     let files = [("plain", noise(1, 9 << 20)), ("repeating", noise(2, 512 << 10).repeat(18))];
-    files.iter().for_each(|(name, bytes)| scene.write(&format!("work/out/{name}"), bytes));
+    files.iter().for_each(|(name, bytes)| scene.write(format!("work/out/{name}"), bytes));
     scene.deliver(false, untouched).await.unwrap();
     let indexed = crate::transfer::outputs(&scene.path("state"), 0, 10).unwrap();
     let hashes = Vec::from_iter(indexed.iter().map(|file| file.blake3));
