@@ -92,14 +92,13 @@ impl Home {
         let failed = |source| HomeError::Io { path: path.into(), source };
         os::create_private_folder(path).map_err(failed)?;
         let home = Self { path: fs::canonicalize(path).map_err(failed)? };
-        let metadata = fs::metadata(&home.path).map_err(failed)?;
-        if !os::is_mine(&metadata) {
+        if !os::is_mine(&home.path).map_err(failed)? {
             return Err(HomeError::NotOwned(home.path));
         }
         if !home.has_format()? {
             home.adopt()?;
         }
-        os::make_private(&home.path, &metadata).map_err(failed)?;
+        os::make_private(&home.path).map_err(failed)?;
         for folder in [
             home.keyring(),
             home.communities(),

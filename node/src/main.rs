@@ -2,5 +2,5 @@
 
 fn main() -> std::process::ExitCode {
     sandbox::reexec();
-    pitchin::cli::main()
+    pitchin::os::with_full_stack(pitchin::cli::main)
 }

@@ -13,9 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Client, Engine, EngineError};
 use crate::image::{Bounds, Image, Images, Root, Stores};
-use crate::linux::builtin::Builtin;
-use crate::linux::vm::Vm;
-use crate::linux::{self, Site};
+use crate::native::{self, Builtin, Site, Vm};
 use crate::process::Purpose;
 use crate::step::{Step, blocking};
 use crate::{BackendChoice, Io, Job, Options, Report, remove_folder};
@@ -193,7 +191,7 @@ impl Sandbox {
             Err(error) => Report::unstarted(Ending::Fault(error.to_string()), None),
         };
         let work = job.work();
-        if let Err(error) = blocking(move || linux::reopen_results(&work)).await {
+        if let Err(error) = blocking(move || native::reopen_results(&work)).await {
             tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not open a job's results");
         }
         report

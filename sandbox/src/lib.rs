@@ -2,28 +2,42 @@
 //!
 //! This crate's Rust interface is internal to pitchin.
 
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, reason = "shared modules have parts that only Linux's back ends use")
+)]
+
 mod contract;
 mod dispatch;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
 pub mod engine;
 pub mod image;
+#[cfg(target_os = "linux")]
 mod linux;
 pub mod owner;
 mod process;
-#[cfg(unix)]
 mod room;
 mod setup;
 mod step;
 mod syscalls;
 pub mod tls;
+#[cfg(windows)]
+pub mod windows;
 
 pub use contract::{Attached, BackendChoice, Io, Job, Options, Report, VmChoice};
 pub use dispatch::Sandbox;
-pub use linux::remove_folder;
+#[cfg(not(target_os = "linux"))]
+use elsewhere as native;
+#[cfg(target_os = "linux")]
+use linux as native;
+pub use native::remove_folder;
 pub use owner::make_shared_folder;
 
 /// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
 /// same program started again; in one of those it never returns.
 pub fn reexec() {
+    #[cfg(target_os = "linux")]
     linux::reexec();
     engine::reexec();
 }

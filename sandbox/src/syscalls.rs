@@ -2,13 +2,20 @@
 //! loads code into the kernel, reaches its keys, or makes a namespace. `io_uring` is left out too,
 //! since what goes through it passes no filter.
 
-use libc::c_long;
+use std::ffi::c_long;
 
 /// A call's name, with `SYS_` before it, and its number on this architecture.
 pub(crate) type Call = (&'static str, c_long);
 
+#[cfg(target_os = "linux")]
 macro_rules! calls {
     ($($call:ident)*) => { &[$((stringify!($call), libc::$call)),*] };
+}
+
+/// Other systems have no numbers for them, and an engine takes only the names.
+#[cfg(not(target_os = "linux"))]
+macro_rules! calls {
+    ($($call:ident)*) => { &[$((stringify!($call), -1)),*] };
 }
 
 /// The flags of `clone` and `unshare` that make a namespace, from `CLONE_NEWTIME` to `CLONE_NEWNET`.

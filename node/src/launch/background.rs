@@ -35,7 +35,7 @@ pub(super) async fn start(home: &Home) -> Verdict {
         command.current_dir(home.path().ancestors().last().unwrap_or(home.path()));
         command.stdin(Stdio::null()).stdout(to_parent.try_clone()?).stderr(to_parent);
         // Tokio reaps the child, should it end before this process does.
-        io::Result::Ok((tokio::process::Command::from(command).spawn()?, from_child))
+        io::Result::Ok((os::spawn_apart(command)?, from_child))
     };
     let (mut child, from_child) = spawn().map_err(cannot_start)?;
     let heard = tokio::task::spawn_blocking(move || {

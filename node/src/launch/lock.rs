@@ -70,7 +70,8 @@ fn wait_for(path: &Path) -> io::Result<File> {
 }
 
 fn try_lock(path: &Path) -> io::Result<Option<File>> {
-    let file = File::options().append(true).create(true).open(path)?;
+    // Windows locks no file that is open only for appending.
+    let file = File::options().read(true).append(true).create(true).open(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),

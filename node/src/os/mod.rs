@@ -2,6 +2,10 @@
 
 #[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
 
 #[cfg(unix)]
 pub use unix::{files::*, power::*, process::*, socket::*, tree};
+#[cfg(windows)]
+pub use windows::{files::*, power::*, process::*, socket::*, tree};

@@ -47,7 +47,7 @@ fn look(work: &Path, before: &Synced) -> io::Result<Synced> {
             } else if found.is_file() {
                 let mut size = before.get(&path).copied().unwrap_or(0);
                 if found.len().abs_diff(size) >= GROWTH_BYTES {
-                    disk::open_file(&folder, &name).and_then(|file| disk::sync_file(&file)).ok();
+                    disk::sync_file(&folder, &name).ok();
                     size = found.len();
                 }
                 synced.insert(path, size);

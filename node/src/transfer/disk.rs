@@ -35,7 +35,7 @@ pub fn modified(metadata: &Metadata) -> Modified {
 
 /// Returns once `folder`, which holds about `entries`, is on disk with all that is in it.
 pub fn sync_tree(folder: &Dir, entries: u64) -> io::Result<()> {
-    if entries > FEW_ENTRIES && sync_file_system(&open_file(folder, ".")?)? {
+    if entries > FEW_ENTRIES && sync_file_system(folder)? {
         return Ok(());
     }
     sync_each(folder, TreePath::MAX_DEPTH)
@@ -46,7 +46,7 @@ fn sync_each(folder: &Dir, depth: usize) -> io::Result<()> {
         let entry = entry?;
         let (name, kind) = (entry.file_name(), entry.file_type()?);
         let synced = if kind.is_file() {
-            open_file(folder, name).and_then(|file| sync_file(&file))
+            sync_file(folder, &name)
         } else if kind.is_dir() && depth > 0 {
             folder.open_dir_nofollow(name).and_then(|inner| sync_each(&inner, depth - 1))
         } else {

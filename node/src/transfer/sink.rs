@@ -302,8 +302,8 @@ impl<'a> Sink<'a> {
     }
 
     fn make_link(&self, entry: &Entry, target: &[u8]) -> io::Result<()> {
-        let (path, target) = (native(entry)?, disk::native(target)?);
-        self.gate.create(|| DirExt::symlink(&self.root, target, path))
+        let path = native(entry)?;
+        self.gate.create(|| disk::create_link(&self.root, path, target))
     }
 
     fn stamp_folder(&self, entry: &Entry) -> io::Result<()> {

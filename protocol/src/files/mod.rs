@@ -8,12 +8,14 @@ mod entry;
 pub mod lane;
 mod path;
 mod skipped;
+mod windows;
 pub mod wire;
 
 pub use check::{Checker, Folding, ListingError, Totals};
 pub use entry::{Entry, Kind, LinkTarget, Modified};
 pub use path::{PathError, TreePath};
 pub use skipped::{Skipped, Skips};
+pub use windows::{NotForWindows, for_windows};
 
 /// The input that holds a job's standard input. The worker moves it away before the start.
 pub const STDIN_NAME: &str = ".pitchin-stdin";

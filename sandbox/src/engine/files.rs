@@ -69,6 +69,10 @@ impl Delivery {
         let metadata = fs::symlink_metadata(source)?;
         let mut header = Header::new_gnu();
         header.set_metadata_in_mode(&metadata, HeaderMode::Complete);
+        if cfg!(windows) {
+            // The modes were lost on this disk, and a script must still run.
+            header.set_mode(0o755);
+        }
         header.set_uid(self.owner.0.into());
         header.set_gid(self.owner.1.into());
         if metadata.is_symlink() {
@@ -111,6 +115,7 @@ pub(super) enum Unpacked {
 pub(super) fn unpack(tar: &mut dyn Read, work: &Dir, mut room: Bytes) -> io::Result<Unpacked> {
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
+        os::check_name(&entry.path_bytes())?;
         let path = entry.path()?.into_owned();
         if !path.starts_with("out") {
             return Err(io::Error::other("the engine sent a file from outside /work/out"));

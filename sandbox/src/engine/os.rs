@@ -1,6 +1,13 @@
 //! What the engine back end does differently on each operating system.
 
+use std::path::Path;
+
+use protocol::units::Bytes;
 pub(super) use this::*;
+
+pub(super) fn free_space(folder: &Path) -> Option<Bytes> {
+    crate::room::free_space(folder).ok().map(Bytes)
+}
 
 #[cfg(unix)]
 mod this {
@@ -8,7 +15,6 @@ mod this {
     use std::path::{Path, PathBuf};
 
     use cap_std::fs::{Dir, Permissions, PermissionsExt};
-    use protocol::units::Bytes;
 
     /// On Linux this leads to the running program even after an upgrade has replaced its file.
     pub fn this_program() -> io::Result<PathBuf> {
@@ -19,8 +25,14 @@ mod this {
         }
     }
 
-    pub fn free_space(folder: &Path) -> Option<Bytes> {
-        crate::room::free_space(folder).ok().map(Bytes)
+    /// A folder's path, as an engine takes it.
+    pub fn for_engine(folder: &Path) -> String {
+        folder.to_string_lossy().into()
+    }
+
+    /// Unix can hold any name.
+    pub fn check_name(_: &[u8]) -> io::Result<()> {
+        Ok(())
     }
 
     pub fn set_mode(folder: &Dir, path: &Path, mode: u32) -> io::Result<()> {
@@ -53,29 +65,35 @@ mod this {
     }
 }
 
-/// Windows has no modes or pipes in folders, and an ordinary user may make no links there.
+/// Windows has no modes or pipes in folders.
 #[cfg(windows)]
 mod this {
     use std::io;
     use std::path::{Path, PathBuf};
 
     use cap_std::fs::Dir;
-    use protocol::units::Bytes;
 
     pub fn this_program() -> io::Result<PathBuf> {
         std::env::current_exe()
     }
 
-    pub fn free_space(_: &Path) -> Option<Bytes> {
-        None
+    /// Engines know `C:\data`, but not the `\\?\C:\data` that resolving a path gives.
+    pub fn for_engine(folder: &Path) -> String {
+        folder.to_string_lossy().replacen(r"\\?\UNC", r"\", 1).replacen(r"\\?\", "", 1)
+    }
+
+    pub fn check_name(path: &[u8]) -> io::Result<()> {
+        protocol::files::for_windows(path).map(drop).map_err(io::Error::other)
     }
 
     pub fn set_mode(_: &Dir, _: &Path, _: u32) -> io::Result<()> {
         Ok(())
     }
 
-    pub fn link(_: &Dir, _: &Path, _: &Path) -> io::Result<()> {
-        Ok(())
+    /// One that leads out would be left behind in any case.
+    pub fn link(folder: &Dir, path: &Path, target: &Path) -> io::Result<()> {
+        let text = target.as_os_str().as_encoded_bytes();
+        if target.has_root() { Ok(()) } else { crate::windows::create_link(folder, path, text) }
     }
 
     pub fn special(_: &Dir, _: &Path) -> io::Result<()> {
@@ -84,6 +102,7 @@ mod this {
 
     pub fn detach(command: &mut tokio::process::Command) {
         const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
-        command.creation_flags(CREATE_NEW_PROCESS_GROUP);
+        const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+        command.creation_flags(CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW);
     }
 }

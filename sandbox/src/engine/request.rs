@@ -9,6 +9,7 @@ use bollard::models::{
 };
 use protocol::job::{Limit, Limits};
 
+use super::os;
 use super::{Engine, Flavor, seccomp};
 use crate::image::Image;
 use crate::process::{HOSTNAME, Process, Purpose};
@@ -136,7 +137,7 @@ impl Engine {
 fn read_only(folder: &Attached) -> Mount {
     Mount {
         typ: Some(MountType::BIND),
-        source: Some(folder.source.to_string_lossy().into()),
+        source: Some(os::for_engine(folder.source.as_ref())),
         target: Some(folder.path.clone()),
         read_only: Some(true),
         bind_options: Some(MountBindOptions { non_recursive: Some(true), ..Default::default() }),

@@ -49,9 +49,9 @@ pub(super) fn free(folder: &Path) -> Option<Bytes> {
     Some(Bytes(status.f_bavail.saturating_mul(status.f_frsize)))
 }
 
-#[cfg(not(unix))]
-pub(super) fn free(_folder: &Path) -> Option<Bytes> {
-    None
+#[cfg(windows)]
+pub(super) fn free(folder: &Path) -> Option<Bytes> {
+    fs4::available_space(folder).ok().map(Bytes)
 }
 
 /// Removes a file or a whole folder. A link is not followed.

@@ -17,8 +17,10 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+pub(crate) use builtin::Builtin;
 use protocol::units::Bytes;
 pub use tree::remove_folder;
+pub(crate) use vm::Vm;
 
 use self::supervisor::spawner::{self, Spawner};
 use crate::Options;

@@ -1,7 +1,7 @@
 //! Owners, modes and names.
 
 use std::ffi::OsStr;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -12,14 +12,14 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Whether this user owns the file.
-pub fn is_mine(metadata: &Metadata) -> bool {
-    metadata.uid() == rustix::process::geteuid().as_raw()
+/// Whether this user owns the folder at `path`.
+pub fn is_mine(path: &Path) -> io::Result<bool> {
+    Ok(fs::metadata(path)?.uid() == rustix::process::geteuid().as_raw())
 }
 
 /// Shuts other users out of the folder at `path`.
-pub fn make_private(path: &Path, metadata: &Metadata) -> io::Result<()> {
-    match metadata.mode() & 0o777 {
+pub fn make_private(path: &Path) -> io::Result<()> {
+    match fs::metadata(path)?.mode() & 0o777 {
         0o700 => Ok(()),
         _ => fs::set_permissions(path, fs::Permissions::from_mode(0o700)),
     }

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 /// The time since the computer started, sleep included. Setting the date does not move it.
@@ -15,9 +17,29 @@ pub fn uptime() -> Duration {
     clock_gettime(CLOCK).try_into().unwrap_or_default()
 }
 
-/// Whether the computer runs on its battery, if it is known to have one. Only Linux is asked.
+/// Whether the computer runs on its battery, if it is known to have one.
 pub fn on_battery() -> Option<bool> {
-    discharging(Path::new("/sys/class/power_supply"))
+    match cfg!(target_os = "macos") {
+        true => ask_pmset(),
+        false => discharging(Path::new("/sys/class/power_supply")),
+    }
+}
+
+/// That takes a process, so an answer serves for a while.
+fn ask_pmset() -> Option<bool> {
+    const FRESH: Duration = Duration::from_secs(30);
+    static LAST: Mutex<Option<(Duration, Option<bool>)>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    last.take_if(|(asked, _)| uptime() > *asked + FRESH);
+    let ask = || {
+        let report = Command::new("/usr/bin/pmset").args(["-g", "batt"]).output().ok()?;
+        read_pmset(&String::from_utf8_lossy(&report.stdout))
+    };
+    last.get_or_insert_with(|| (uptime(), ask())).1
+}
+
+fn read_pmset(report: &str) -> Option<bool> {
+    report.contains("InternalBattery").then(|| report.contains("'Battery Power'"))
 }
 
 fn discharging(supplies: &Path) -> Option<bool> {
@@ -50,6 +72,15 @@ mod tests {
             let ran = again.env("HAS_SLEPT", "1").output().unwrap();
             assert!(String::from_utf8_lossy(&ran.stdout).contains("1 passed"), "{ran:?}");
         }
+    }
+
+    #[test]
+    fn a_mac_without_a_battery_is_not_on_one() {
+        let battery = " -InternalBattery-0 (id=1)\t80%; present: true";
+        let report = |source, rest| read_pmset(&format!("Now drawing from '{source}'\n{rest}"));
+        assert_eq!(report("Battery Power", battery), Some(true));
+        assert_eq!(report("AC Power", battery), Some(false));
+        assert_eq!(report("AC Power", ""), None);
     }
 
     #[test]

@@ -11,10 +11,20 @@ use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// Calls `main`. The first thread's stack is large enough.
+pub fn with_full_stack<T>(main: fn() -> T) -> T {
+    main()
+}
+
 /// Keeps from all later children whatever this process inherited beyond its standard streams. A
 /// node that held a pipe of `make` or of a test runner would keep them waiting for ever.
 pub fn withhold_inherited_files() {
     close_fds::set_fds_cloexec(3, &[]);
+}
+
+/// Starts a process that is to outlive this one. It calls [`leave_terminal`] itself.
+pub fn spawn_apart(command: Command) -> io::Result<tokio::process::Child> {
+    tokio::process::Command::from(command).spawn()
 }
 
 /// Leaves the terminal's session, so that neither its Ctrl-C nor its end reaches this process.

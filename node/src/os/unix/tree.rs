@@ -49,6 +49,11 @@ pub fn create_folder(folder: &Dir, path: impl AsRef<Path>, mode: u32) -> io::Res
     folder.create_dir_with(path, DirBuilder::new().mode(mode))
 }
 
+/// Makes a link at `path` whose text is `target`.
+pub fn create_link(folder: &Dir, path: &Path, target: &[u8]) -> io::Result<()> {
+    folder.symlink(native(target)?, path)
+}
+
 /// Fails unless this user may make names in `path`, a folder in `folder`.
 pub fn check_writable(folder: &Dir, path: &Path) -> io::Result<()> {
     Ok(rustix::fs::accessat(folder, path, Access::WRITE_OK | Access::EXEC_OK, AtFlags::empty())?)
@@ -63,10 +68,10 @@ pub fn sync_folder(folder: &Dir) -> io::Result<()> {
     }
 }
 
-/// Hands `file` to the drive. It is safe once its folder has been synced.
-pub fn sync_file(file: &File) -> io::Result<()> {
+/// Hands the file `name` to the drive. It is safe once its folder has been synced.
+pub fn sync_file(folder: &Dir, name: &OsStr) -> io::Result<()> {
     // On macOS `sync_all` empties the drive's cache too, which the folder's sync does once.
-    Ok(rustix::fs::fsync(file)?)
+    Ok(rustix::fs::fsync(crate::direct::open_file(folder, name)?)?)
 }
 
 /// Has a file that `options` makes get `mode` less the umask.
@@ -96,9 +101,9 @@ pub fn start_writeback(file: &File, offset: u64, length: u64) {
 }
 
 /// Syncs the whole file system of `folder`, and says whether this system can.
-pub fn sync_file_system(folder: &File) -> io::Result<bool> {
+pub fn sync_file_system(folder: &Dir) -> io::Result<bool> {
     #[cfg(target_os = "linux")]
-    rustix::fs::syncfs(folder)?;
+    rustix::fs::syncfs(folder.open(".")?)?;
     #[cfg(not(target_os = "linux"))]
     let _ = folder;
     Ok(cfg!(target_os = "linux"))

@@ -1,0 +1,76 @@
+//! What takes the place of `linux` on macOS and Windows, where only the engine runs jobs. A job
+//! never touches these systems' disks itself, so plain calls can tidy up after it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use protocol::job::{Ending, Limit};
+use tokio_util::sync::CancellationToken;
+
+use crate::image::Root;
+use crate::step::Step;
+use crate::{Io, Job, Options, Report, VmChoice};
+
+/// A value that there cannot be, in each back end that there cannot be.
+enum Never {}
+
+pub(crate) struct Site {
+    /// As in [`Options::state`], with no link in it.
+    pub state: PathBuf,
+}
+
+impl Site {
+    pub fn open(options: &Options) -> io::Result<Self> {
+        let state = fs::create_dir_all(&options.state).and_then(|()| options.state.canonicalize());
+        Ok(Self { state: state.step(format_args!("open {}", options.state.display()))? })
+    }
+}
+
+pub(crate) struct Builtin {
+    pub host_image: bool,
+    pub hard_limits: Vec<Limit>,
+    never: Never,
+}
+
+impl Builtin {
+    pub async fn probe(_: Arc<Site>) -> Result<Self, String> {
+        Err("it needs Linux; install and start Docker Desktop or Podman to run jobs here".into())
+    }
+
+    pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &CancellationToken) -> Report {
+        match self.never {}
+    }
+
+    pub async fn set_up(&self, _: &Job, _: &Root, _: Io, _: &CancellationToken) -> Ending {
+        match self.never {}
+    }
+}
+
+pub(crate) struct Vm(Never);
+
+impl Vm {
+    pub async fn probe(_: Arc<Site>, _: VmChoice) -> Result<Self, String> {
+        Err("it needs Linux".into())
+    }
+
+    pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &CancellationToken) -> Report {
+        match self.0 {}
+    }
+}
+
+/// The engine's results are unpacked open to their owner.
+pub(crate) fn reopen_results(_: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+/// Removes the folder of an attempt that has ended. It blocks, and a folder that does not exist is
+/// no error.
+pub fn remove_folder(folder: &Path) -> io::Result<()> {
+    let removed = folder.symlink_metadata().and_then(|found| match found.is_dir() {
+        true => fs::remove_dir_all(folder),
+        false => fs::remove_file(folder),
+    });
+    removed
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
