@@ -53,4 +53,6 @@ commands! {
     Allow(allow),
     Config(config),
     Demo(demo),
+    Completions(manual),
+    Man(manual),
 }

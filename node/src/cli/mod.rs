@@ -26,6 +26,7 @@ mod items;
 mod jobs;
 mod keyring;
 mod lend;
+mod manual;
 mod mcp;
 mod node;
 mod options;

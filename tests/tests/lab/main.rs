@@ -24,6 +24,7 @@ mod reuse;
 mod runtimes;
 mod settings;
 mod setup;
+mod shell;
 mod streams;
 mod tasks;
 mod terminal;
