@@ -3,12 +3,10 @@
 #![deny(clippy::arithmetic_side_effects)]
 
 use std::fmt;
-use std::iter::Sum;
-use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::{Bytes, Cpus};
+use crate::units::{Bytes, Cpus, saturating};
 
 const PARTS: u64 = 1_000_000;
 
@@ -47,27 +45,7 @@ impl Credits {
     }
 }
 
-impl Add for Credits {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-}
-
-impl Sub for Credits {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
-    }
-}
-
-impl Sum for Credits {
-    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        amounts.fold(Self::ZERO, Add::add)
-    }
-}
+saturating!(Credits);
 
 /// To a thousandth, for people.
 impl fmt::Display for Credits {
@@ -107,27 +85,7 @@ impl From<Credits> for Balance {
     }
 }
 
-impl Add for Balance {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-}
-
-impl Sub for Balance {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
-    }
-}
-
-impl Sum for Balance {
-    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        amounts.fold(Self::ZERO, Add::add)
-    }
-}
+saturating!(Balance);
 
 /// The price of a reservation, in thousandths of a credit a minute.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,6 @@
 //! Sizes, cores and durations, read as people type them and shown as people read them.
 
 use std::fmt;
-use std::iter::Sum;
-use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -17,7 +15,35 @@ pub struct ParseError {
     examples: &'static str,
 }
 
-/// Sums and differences stop at the ends of the range, whatever numbers a peer sends.
+/// Gives a wrapped integer sums and differences that stop at the ends of its range, whatever
+/// numbers a peer sends.
+macro_rules! saturating {
+    ($name:ident) => {
+        impl std::ops::Add for $name {
+            type Output = Self;
+
+            fn add(self, other: Self) -> Self {
+                Self(self.0.saturating_add(other.0))
+            }
+        }
+
+        impl std::ops::Sub for $name {
+            type Output = Self;
+
+            fn sub(self, other: Self) -> Self {
+                Self(self.0.saturating_sub(other.0))
+            }
+        }
+
+        impl std::iter::Sum for $name {
+            fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+                amounts.fold(Self::ZERO, std::ops::Add::add)
+            }
+        }
+    };
+}
+pub(crate) use saturating;
+
 macro_rules! quantity {
     ($(#[$meta:meta])* $name:ident($integer:ty)) => {
         $(#[$meta])*
@@ -30,27 +56,7 @@ macro_rules! quantity {
             pub const ZERO: Self = Self(0);
         }
 
-        impl Add for $name {
-            type Output = Self;
-
-            fn add(self, other: Self) -> Self {
-                Self(self.0.saturating_add(other.0))
-            }
-        }
-
-        impl Sub for $name {
-            type Output = Self;
-
-            fn sub(self, other: Self) -> Self {
-                Self(self.0.saturating_sub(other.0))
-            }
-        }
-
-        impl Sum for $name {
-            fn sum<I: Iterator<Item = Self>>(quantities: I) -> Self {
-                quantities.fold(Self::ZERO, Add::add)
-            }
-        }
+        saturating!($name);
     };
 }
 

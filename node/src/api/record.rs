@@ -147,6 +147,13 @@ pub enum Relation {
     Community,
 }
 
+impl Relation {
+    /// Whether the computer is in this keyring.
+    pub fn is_own(self) -> bool {
+        self != Self::Community
+    }
+}
+
 /// Milliseconds in each phase, not counting time for which the submitter was off.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timings {

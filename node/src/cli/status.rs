@@ -39,12 +39,8 @@ fn describe(status: &NodeStatus) -> String {
     for computer in &status.computers {
         table.row(row(computer));
     }
-    let mut remarks: Vec<_> = status
-        .computers
-        .iter()
-        .filter(|it| it.relation != Relation::Community)
-        .filter_map(weakness)
-        .collect();
+    let mut remarks: Vec<_> =
+        status.computers.iter().filter(|it| it.relation.is_own()).filter_map(weakness).collect();
     remarks.extend(status.problems.iter().map(|problem| format!("Warning: {}.", lines(problem))));
     if status.active_jobs + status.queued_jobs > 0 {
         remarks

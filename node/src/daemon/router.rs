@@ -95,10 +95,6 @@ impl Daemon {
         }
     }
 
-    fn is_own(&self, computer: ComputerId) -> bool {
-        computer == self.mesh.me() || self.mesh.is_sibling(computer)
-    }
-
     fn read(&self, from: ComputerId, frame: &Frame) -> Result<(), DecodeError> {
         match ToWorker::from_frame(frame)? {
             Some(ToWorker::Offer(offer)) if offer.deal.is_some() => self.working.hire(from, offer),
@@ -107,7 +103,7 @@ impl Daemon {
         }
         match ToSubmitter::from_frame(frame)? {
             Some(ToSubmitter::Advert(signed)) => match signed.verify() {
-                Ok(advert) if signed.signer() == from.0 && self.is_own(from) => {
+                Ok(advert) if signed.signer() == from.0 && self.mesh.is_own(from) => {
                     self.submitting.feed(submitter::Event::Advert(from, Box::new(advert)));
                 }
                 _ => tracing::warn!(peer = ?from, "an advert with a bad signature was passed over"),
@@ -137,7 +133,7 @@ impl Daemon {
             return self.communities.serve_repair(from, id, digest, stream).await;
         }
         if let Ok(Some(Search::Mount((name, pattern)))) = Search::from_frame(&first)
-            && self.is_own(from)
+            && self.mesh.is_own(from)
         {
             self.serve_search(name, pattern, stream).await.ok();
             return;

@@ -241,6 +241,11 @@ impl Mesh {
         self.0.vault.read().are_siblings(self.me(), peer)
     }
 
+    /// Whether `computer` is this one, or another of this keyring.
+    pub fn is_own(&self, computer: ComputerId) -> bool {
+        computer == self.me() || self.is_sibling(computer)
+    }
+
     async fn announce_members(&self) {
         let mut identity = self.0.vault.watch();
         loop {

@@ -13,7 +13,6 @@ use crate::api::files::{
     Page, Read, Save, Saved, StoreUse, Upload,
 };
 use crate::api::node::GetStatus;
-use crate::api::record::Relation;
 use crate::api::{Error, ErrorKind, Updates};
 use crate::files::{FileError, Files, Name, decode};
 use crate::home::Home;
@@ -48,8 +47,7 @@ impl Api {
         let mut computers = self.status(GetStatus, to).await?.computers;
         computers.retain(|computer| computer.online && computer.cpus > 0.0);
         let roomiest = |own: bool| {
-            let is_own = |relation| [Relation::This, Relation::Own].contains(&relation);
-            let those = computers.iter().filter(|computer| is_own(computer.relation) == own);
+            let those = computers.iter().filter(|computer| computer.relation.is_own() == own);
             those.map(|computer| computer.free_disk_bytes).max().unwrap_or(0)
         };
         let (own_job_bytes, community_job_bytes) = (roomiest(true), roomiest(false));

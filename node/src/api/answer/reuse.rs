@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 
 use jiff::{SignedDuration, Timestamp};
+use protocol::batch::Scope;
 use protocol::codec;
 use protocol::ids::{AttemptId, Blake3, JobId};
 use protocol::image::ImageRef;
@@ -136,7 +137,7 @@ impl Api {
 /// The idempotency key of `call`, with what it asks for. Where its results go is no part of that.
 pub(super) async fn key_of(call: &Submit) -> Result<Option<Key>, Error> {
     let Some(key) = &call.key else { return Ok(None) };
-    check_key(key)?;
+    Scope::of_key(key).map_err(|error| ErrorKind::Usage.because(error))?;
     let keyed = Keyed::by(key);
     let (key, mut call) = (Blake3::of(format!("idempotency {key}").as_bytes()), call.clone());
     let hashing = blocking::run(move || {
@@ -149,15 +150,6 @@ pub(super) async fn key_of(call: &Submit) -> Result<Option<Key>, Error> {
         io::Result::Ok(Some(Key { key, request: hasher.finalize().into(), keyed }))
     });
     hashing.await.map_err(|error| ErrorKind::Input.because(error))
-}
-
-pub(super) fn check_key(key: &str) -> Result<(), Error> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte);
-    if (8..=200).contains(&key.len()) && key.bytes().all(allowed) {
-        return Ok(());
-    }
-    Err(ErrorKind::Usage
-        .because("an idempotency key is 8 to 200 of A-Z, a-z, 0-9, `.`, `_`, `:` and `-`"))
 }
 
 /// The hash of the inputs that `folder` lists. It is noted there, since a batch's items all ask.

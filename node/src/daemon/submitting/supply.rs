@@ -34,7 +34,7 @@ impl Submitting {
             .run_until_cancelled(images::serve(
                 &self.parts.base.sandbox,
                 &spec,
-                if self.parts.post.mesh.is_sibling(worker) || worker == self.parts.post.me() {
+                if self.parts.post.mesh.is_own(worker) {
                     images::Trust::Own
                 } else {
                     images::Trust::Member
