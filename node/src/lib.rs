@@ -12,6 +12,7 @@ pub mod cli;
 pub mod community;
 pub mod daemon;
 pub mod direct;
+pub mod doctor;
 pub mod durable;
 pub mod files;
 pub mod frames;

@@ -93,6 +93,8 @@ pub enum Standing {
     Finished(Box<Outcome>),
     /// The worker does not hold it: it restarted, or gave it up.
     Unknown,
+    /// The worker is shutting down, and has stopped it.
+    HandedBack,
 }
 
 /// How far a worker has come with getting an attempt ready.
@@ -168,5 +170,16 @@ messages! {
         0x0323 => End(()),
         /// There are none, for this reason.
         0x0324 => Failed(String),
+    }
+}
+
+messages! {
+    /// A stream on which `doctor` asks an own computer about itself.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum Checkup {
+        /// The first frame.
+        0x03e1 => Ask(()),
+        /// Its release, and its clock in milliseconds since 1970. Only a person acts on them.
+        0x03e2 => Answer((String, i64)),
     }
 }

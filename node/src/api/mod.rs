@@ -8,6 +8,7 @@ pub mod cache;
 mod call;
 pub mod community;
 pub mod credits;
+pub mod doctor;
 mod error;
 pub mod files;
 pub mod images;

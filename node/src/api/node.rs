@@ -1,7 +1,10 @@
 //! The calls about the node itself.
 
+use std::time::Duration;
+
 use protocol::ids::AccountId;
 use protocol::job::{Backend, Limit};
+use protocol::worker::Workload;
 use serde::{Deserialize, Serialize};
 
 use super::call::calls;
@@ -12,7 +15,10 @@ calls! {
     GetMcpUrl = "node.mcp_url" => McpUrl;
     GetDashboardUrl = "node.dashboard_url" => DashboardUrl;
     Reload = "node.reload" => ();
-    Stop = "node.stop" => ();
+    GetWorkload = "node.workload" => Workload;
+    GetMetrics = "node.metrics" => String;
+    Drain = "node.drain" => usize;
+    Stop = "node.stop" => usize;
 }
 
 /// This node, and every computer that it knows.
@@ -47,7 +53,24 @@ pub struct DashboardUrl {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Reload;
 
-/// Ends the node. The reply comes first; the home's lock is free once it has ended.
+/// What submitters are waiting for from this computer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetWorkload;
+
+/// The node's figures, in Prometheus's text format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetMetrics;
+
+/// Takes no new attempt, waits for those that it has, then does as [`Stop`]. If the caller goes
+/// away first, the node goes on as before.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Drain {
+    /// The longest wait.
+    pub patience: Option<Duration>,
+}
+
+/// Ends the node, and says how many attempts it hands back. The reply comes first; the home's lock
+/// is free once it has ended. Any release must be able to stop any other, so this never changes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stop;
 

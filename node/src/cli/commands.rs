@@ -49,6 +49,8 @@ commands! {
     Receipts(receipts),
     Up(node),
     Down(node),
+    Service(service),
+    Doctor(doctor),
     Mcp(mcp),
     Allow(allow),
     Config(config),

@@ -12,7 +12,7 @@ pub struct Exit(pub u8);
 
 impl Exit {
     pub const SUCCESS: Self = Self(0);
-    /// Not every item of a batch succeeded.
+    /// Not every item of a batch succeeded, or not every check of `doctor` passed.
     pub const SOME_FAILED: Self = Self(1);
     pub const USAGE: Self = Self(2);
     pub const TIMEOUT: Self = Self(124);

@@ -1,13 +1,18 @@
 //! `up` and `down`, and the hidden command by which a node starts in the background.
 
-use protocol::text::printable;
+use std::time::Duration;
+
+use protocol::text::{counted, printable};
+use protocol::units::parse_duration;
 use serde_json::json;
 
 use super::{Context, Exit, Outcome, config};
-use crate::api::node::GetStatus;
+use crate::api::node::{Drain, GetStatus};
 use crate::api::{self, ErrorKind};
 use crate::launch::{self, Stage};
+use crate::os;
 use crate::settings::{self, Key, Settings};
+use crate::socket::{CallError, Client};
 
 /// Start this computer's node; any command that needs it does so too
 #[derive(Debug, clap::Args)]
@@ -42,6 +47,7 @@ impl Up {
         let mut announced = false;
         let prepare = || self.remember(cx).map(drop);
         let ended = launch::serve(cx.home()?, prepare, async || {
+            os::service::say_ready();
             announced = announce(cx, false).await.is_ok();
         });
         match ended {
@@ -90,19 +96,48 @@ async fn announce(cx: &Context, restart_needed: bool) -> Outcome {
 /// Stop this computer's node
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Jobs on your other computers go on; their results arrive when it is next up.
+Jobs that run here are handed back, and start afresh on the next free computer.
+Your jobs on other computers go on; their results arrive when it is next up.
 
 Examples:
-  pitchin down")]
-pub struct Down;
+  pitchin down
+  pitchin down --drain --timeout 1h   Let the jobs here finish first")]
+pub struct Down {
+    /// Take no new job, and wait until those that run here are done
+    #[arg(long)]
+    drain: bool,
+    /// Wait no longer than this, then hand the rest back: 90s, 1h30m
+    #[arg(long, value_name = "TIME", requires = "drain", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+}
 
 impl Down {
     pub async fn run(self, cx: &Context) -> Outcome {
-        let pid = if cx.home_path()?.exists() { launch::stop(cx.home()?).await? } else { None };
-        cx.report(&json!({ "stopped": pid.is_some(), "pid": pid }), || match pid {
-            Some(_) => "The node has stopped.",
-            None => "The node was not running.",
+        let pid = if cx.home_path()?.exists() { launch::running(cx.home()?)? } else { None };
+        let mut handed_back = 0;
+        if let Some(pid) = pid {
+            if self.drain {
+                handed_back += self.wait_for_jobs(cx).await?;
+            }
+            handed_back += launch::stop(cx.home()?, pid).await?;
+        }
+        let reply = json!({ "stopped": pid.is_some(), "pid": pid, "handed_back": handed_back });
+        cx.report(&reply, || match (pid, handed_back as u64) {
+            (None, _) => "The node was not running.".into(),
+            (_, 0) => "The node has stopped.".into(),
+            (_, count) => {
+                format!("The node has stopped, and handed back {}.", counted(count, "job"))
+            }
         })
+    }
+
+    async fn wait_for_jobs(&self, cx: &Context) -> Result<usize, api::Error> {
+        // One that does not answer is starting or stopping, and runs no job.
+        let Ok(client) = Client::connect(cx.home()?).await else { return Ok(0) };
+        match cx.call_with(client, Drain { patience: self.timeout }, |news| cx.show(news)).await {
+            Err(CallError::Refused(error)) => Err(error),
+            drained => Ok(drained.unwrap_or(0)),
+        }
     }
 }
 

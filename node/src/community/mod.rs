@@ -220,6 +220,11 @@ impl Communities {
         self.0.links.connection(to)
     }
 
+    /// How many computers of members are linked.
+    pub fn linked(&self) -> usize {
+        self.0.links.linked().len()
+    }
+
     /// Takes note of a new link to a sibling or a member's computer.
     pub fn connected(&self, peer: ComputerId) {
         self.0.repairs.lock().start_afresh(peer);

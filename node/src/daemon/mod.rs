@@ -3,6 +3,10 @@
 //! Each machine sits behind a lock. An event's effects are started in order before the lock is
 //! let go, and none of them waits: whatever takes time is a task, whose end is a further event.
 
+mod awake;
+mod checkup;
+mod closing;
+mod counters;
 mod digest;
 mod folders;
 mod hardware;
@@ -25,6 +29,7 @@ use sandbox::Sandbox;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::counters::Counters;
 pub use self::folders::JobFolder;
 pub use self::hardware::disk_reserve;
 use self::post::Post;
@@ -83,6 +88,7 @@ struct Parts {
     post: Post,
     started: std::time::Instant,
     awake: Mutex<AwakeClock>,
+    counters: Mutex<Counters>,
     tasks: TaskTracker,
     stopping: CancellationToken,
     /// Cancelled when the computer has taken a new key.
@@ -106,6 +112,7 @@ impl Daemon {
             post,
             started: std::time::Instant::now(),
             awake: Mutex::default(),
+            counters: Mutex::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             outdated: CancellationToken::new(),
@@ -115,6 +122,7 @@ impl Daemon {
         let daemon = Self { mesh, communities, submitting, working, parts };
         daemon.route(from_peers, from_members, from_self);
         daemon.parts.spawn(housekeeping::run(daemon.parts.base.clone()));
+        daemon.parts.spawn(daemon.clone().stay_awake());
         if daemon.parts.base.home.kept().exists() {
             // Holds the cache to a bound or an account that has changed.
             let shelf = daemon.shelf();
@@ -143,6 +151,11 @@ impl Daemon {
     /// Stops every member's job that runs here.
     pub fn reclaim(&self) {
         self.working.feed(worker::Event::Reclaim);
+    }
+
+    /// What has happened since the node started.
+    pub fn counters(&self) -> Counters {
+        self.parts.counters.lock().clone()
     }
 
     /// The inputs that this account keeps here.

@@ -13,6 +13,7 @@ use crate::community::Communities;
 use crate::frames::{self, Stream};
 use crate::lane::{self, Lanes};
 use crate::mesh::{Event, Mesh};
+use crate::net::Connection;
 
 const LOOPBACK_FRAMES: usize = 4096;
 const LOOPBACK_STREAM_BYTES: usize = 256 << 10;
@@ -78,8 +79,16 @@ impl Post {
         self.lanes.answer(stream, ask, self.direct_link(from)).await
     }
 
+    pub fn is_linked(&self, peer: ComputerId) -> bool {
+        peer == self.me() || self.connection(peer).is_some()
+    }
+
+    fn connection(&self, peer: ComputerId) -> Option<Connection> {
+        self.mesh.link(peer).or_else(|| self.communities.connection(peer))
+    }
+
     fn direct_link(&self, peer: ComputerId) -> Option<lane::Link> {
-        let connection = self.mesh.link(peer).or_else(|| self.communities.connection(peer))?;
+        let connection = self.connection(peer)?;
         Some(lane::Link { peer, address: connection.remote()?.ip(), closed: connection.closing() })
     }
 

@@ -6,12 +6,12 @@ use protocol::codec::{DecodeError, Frame, Message};
 use protocol::community::wire::Request;
 use protocol::files::lane::Handshake;
 use protocol::ids::ComputerId;
-use protocol::wire::{Opening, Search, ToSubmitter, ToWorker};
+use protocol::wire::{Checkup, Opening, Search, ToSubmitter, ToWorker};
 use protocol::{submitter, worker};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{self, MissedTickBehavior};
 
-use super::Daemon;
+use super::{Daemon, checkup};
 use crate::frames::{self, Stream};
 use crate::mesh::{Event, MAX_FRAME_BYTES, Member};
 
@@ -136,6 +136,10 @@ impl Daemon {
             && self.mesh.is_own(from)
         {
             self.serve_search(name, pattern, stream).await.ok();
+            return;
+        }
+        if Checkup::from_frame(&first).is_ok_and(|ask| ask.is_some()) && self.mesh.is_own(from) {
+            checkup::answer(stream).await.ok();
             return;
         }
         let Ok(Some(opening)) = Opening::from_frame(&first) else { return };

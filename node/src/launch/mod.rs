@@ -7,6 +7,7 @@ mod background;
 mod lock;
 mod log;
 mod serve;
+mod service;
 
 use std::time::Duration;
 
@@ -14,9 +15,11 @@ use tokio::time::{sleep, timeout};
 
 pub use self::background::{Stage, run_stage};
 pub use self::serve::serve;
+pub use self::service::{program, start_service};
 use crate::api::node::Stop;
 use crate::api::{self, ErrorKind};
 use crate::home::Home;
+use crate::os::service::Service;
 use crate::socket::Client;
 
 /// How long a node may take to start or to stop.
@@ -31,8 +34,7 @@ pub async fn connect(home: &Home) -> Result<Client, api::Error> {
                 return Ok(client);
             }
             match lock::turn_to_start(home)? {
-                Some(_turn) if lock::holder(home)?.is_none() => match background::start(home).await
-                {
+                Some(_turn) if lock::holder(home)?.is_none() => match start(home).await {
                     // One in the foreground may have got there first.
                     Err(error) if error.code != ErrorKind::Conflict => return Err(error),
                     _ => {}
@@ -44,21 +46,39 @@ pub async fn connect(home: &Home) -> Result<Client, api::Error> {
     timeout(PATIENCE, reach).await.unwrap_or_else(|_| Err(stuck(home, "does not answer")))
 }
 
-/// Ends the node of `home`, and returns its process id once it is gone. This never starts one.
-pub async fn stop(home: &Home) -> Result<Option<u32>, api::Error> {
-    let Some(pid) = lock::holder(home)? else {
-        return Ok(None);
-    };
+/// Through its service, if it has one that works. A plain start tells why a node fails.
+async fn start(home: &Home) -> Result<(), api::Error> {
+    match Service::installed(home.path()) {
+        Some(service) if start_service(&service, home).await.is_ok() => Ok(()),
+        _ => background::start(home).await,
+    }
+}
+
+/// The process that is the node of `home`, whether or not it is ready.
+pub fn running(home: &Home) -> Result<Option<u32>, api::Error> {
+    lock::holder(home)
+}
+
+/// Ends whichever node `home` has now.
+pub async fn stop_any(home: &Home) -> Result<(), api::Error> {
+    let Some(pid) = running(home)? else { return Ok(()) };
+    stop(home, pid).await.map(drop)
+}
+
+/// Ends the node of `home` that is the process `pid`. Once that is gone, this returns how many
+/// attempts it handed back. It never starts a node.
+pub async fn stop(home: &Home, pid: u32) -> Result<usize, api::Error> {
     let end = async {
+        let mut handed_back = 0;
         // Another command may start the next node at once, and that one is not ours to stop.
         while lock::holder(home)? == Some(pid) {
             if let Ok(client) = Client::connect(home).await {
                 // The lock tells whether it worked; the node may be gone before its reply.
-                let _ = client.call(Stop, |_| Ok(())).await;
+                handed_back += client.call(Stop, |_| Ok(())).await.unwrap_or(0);
             }
             sleep(LOOK_AGAIN).await;
         }
-        Ok(Some(pid))
+        Ok(handed_back)
     };
     timeout(PATIENCE, end).await.unwrap_or_else(|_| Err(stuck(home, "does not stop")))
 }

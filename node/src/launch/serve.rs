@@ -3,7 +3,7 @@
 use tokio_util::sync::CancellationToken;
 
 use super::{lock, log};
-use crate::api::node::Stop;
+use crate::api::node::{Drain, Stop};
 use crate::api::{self, Api, Call, ErrorKind, Updates};
 use crate::home::Home;
 use crate::settings::Settings;
@@ -73,7 +73,7 @@ impl Handler for Door {
         updates: Updates,
     ) -> Result<Vec<u8>, api::Error> {
         let answer = self.api.dispatch(name, json, updates).await;
-        if name == Stop::NAME && answer.is_ok() {
+        if [Stop::NAME, Drain::NAME].contains(&name) && answer.is_ok() {
             self.stopping.cancel();
         }
         answer

@@ -16,6 +16,7 @@ use crate::api::schema::read;
 use crate::api::{Error, credits, files, jobs, tasks};
 
 const JOBS_PAGE: usize = 20;
+const ASK_FOR_DOCTOR: &str = "ask the person to run `pitchin doctor`";
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Nothing {}
@@ -110,7 +111,15 @@ impl Caller {
     }
 
     async fn mesh_status(&self) -> Result<Answer, Error> {
-        let mut status = json!(self.ask(GetStatus).await?);
+        let mut status = self.ask(GetStatus).await?;
+        // These words are for the person: they name paths of the home, and steps with sudo.
+        if !std::mem::take(&mut status.problems).is_empty() {
+            status.problems.push(format!("this computer has a problem; {ASK_FOR_DOCTOR}"));
+        }
+        for problem in status.computers.iter_mut().filter_map(|it| it.problem.as_mut()) {
+            *problem = format!("it cannot run jobs; {ASK_FOR_DOCTOR}");
+        }
+        let mut status = json!(status);
         let credits = self.ask(credits::Show { community: None }).await?;
         status["communities"] = json!(credits.communities);
         status["assistant_left_today"] = credits.assistant_left_today.into();

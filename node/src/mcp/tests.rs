@@ -79,13 +79,27 @@ fn the_lint_finds_each_such_form() {
     }
 }
 
-/// Real clients hold real answers to the output schemas, so only their fields' names are here.
+/// An output schema on one line: each field with its type, and `!` if it is required.
+fn outline(schema: &Value) -> String {
+    let required =
+        |name: &str| schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)));
+    if let Some(fields) = schema["properties"].as_object() {
+        let fields = fields.iter().map(|(name, field)| {
+            format!("{name}{}: {}", if required(name) { "!" } else { "" }, outline(field))
+        });
+        format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
+    } else if let Some(items) = schema.get("items") {
+        format!("[{}]", outline(items))
+    } else {
+        schema["type"].as_str().unwrap_or("any").into()
+    }
+}
+
 #[test]
 fn the_tools_are_pinned() {
     let tools = Tool::ALL.map(|tool| {
         let mut tool = json!(tool.describe());
-        let fields = tool["outputSchema"]["properties"].as_object().unwrap().keys();
-        tool["outputSchema"] = fields.cloned().collect::<Vec<_>>().join(" ").into();
+        tool["outputSchema"] = outline(&tool["outputSchema"]).into();
         tool
     });
     insta::assert_snapshot!(format!("{:#}", json!(tools)));

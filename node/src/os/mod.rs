@@ -1,5 +1,9 @@
 //! All that this crate does differently from one operating system to the next.
 
+pub mod awake;
+pub mod cgroups;
+pub mod clock;
+pub mod service;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

@@ -172,6 +172,13 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(from.http_listen),
     },
     Key {
+        name: "power.stay_awake",
+        about: "Keep this computer awake while it runs or feeds jobs",
+        live: true,
+        read: |to, text| switch(text).map(|on| to.stay_awake = on),
+        show: |from| json!(from.stay_awake),
+    },
+    Key {
         name: "lend.enabled",
         about: "Take members' jobs; `pitchin lend on` sets it",
         live: true,

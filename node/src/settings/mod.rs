@@ -61,6 +61,8 @@ pub struct Settings {
     pub runtimes: Runtimes,
     /// `http.listen`. Unstated: a free port of 127.0.0.1, which is remembered.
     pub http_listen: Option<SocketAddr>,
+    /// `power.stay_awake`.
+    pub stay_awake: bool,
     /// `web.*`.
     pub web: Web,
 }
@@ -174,6 +176,7 @@ impl Default for Settings {
             sandbox: Sandbox::default(),
             runtimes: Runtimes::default(),
             http_listen: None,
+            stay_awake: true,
             web: Web::default(),
         }
     }

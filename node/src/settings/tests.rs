@@ -107,6 +107,7 @@ fn every_key_reads_back_what_was_set() {
         "py:3",
         "js:22",
         "127.0.0.1:7401",
+        "off",
         "on",
         "2",
         "3g",

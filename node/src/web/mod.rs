@@ -4,6 +4,7 @@
 
 mod dashboard;
 mod guard;
+mod metrics;
 mod results;
 
 use std::io;
@@ -60,6 +61,7 @@ async fn serve(api: Api) -> io::Result<()> {
     let web = Web { api: api.clone(), address };
     let routes = Router::new()
         .route_service("/mcp", mcp::http_service(api))
+        .route("/metrics", get(metrics::show))
         .route_layer(from_fn(guard::is_small))
         .route_layer(from_fn_with_state(web.clone(), guard::has_token))
         .route("/results/{key}/{*name}", get(results::show))

@@ -25,8 +25,8 @@ use crate::signed::SecretKey;
 use crate::submitter::Stage;
 use crate::units::Bytes;
 use crate::wire::{
-    Claim, Log, Matches, Offer, Opening, Preparation, Report, Search, Standing, Step, ToSubmitter,
-    ToWorker,
+    Checkup, Claim, Log, Matches, Offer, Opening, Preparation, Report, Search, Standing, Step,
+    ToSubmitter, ToWorker,
 };
 use crate::worker::Key;
 
@@ -84,6 +84,7 @@ fn to_submitter() {
             done: Bytes(70),
             total: Bytes(71)
         }),
+        report(Standing::HandedBack),
     ]));
 }
 
@@ -107,7 +108,8 @@ fn streams() {
             Matches::End(()),
             Matches::Failed("why".into()),
         ]);
-    insta::assert_snapshot!(openings + &logs + &search);
+    let checkup = frames(&[Checkup::Ask(()), Checkup::Answer(("0.1.0".into(), 72))]);
+    insta::assert_snapshot!(openings + &logs + &search + &checkup);
 }
 
 #[test]

@@ -146,6 +146,7 @@ pub fn job() -> Job {
         offers: 63,
         taken: 64,
         answered: 84,
+        handed_back: 85,
         pick: Some(Pick { attempt, verified: false }),
         charged: Credits::whole(85),
         dues: vec![due()],

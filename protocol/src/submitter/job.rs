@@ -59,6 +59,8 @@ pub struct Job {
     pub taken: u32,
     /// How many of those gave a result that was set aside, and so were not lost.
     pub answered: u32,
+    /// How many an own computer gave up as it shut down, which were not lost either.
+    pub handed_back: u32,
     /// The attempts that a worker may still hold, the oldest first; at most one for each worker.
     pub open: Vec<Attempt>,
     /// The workers that lost it, and how.
@@ -175,6 +177,7 @@ impl Job {
             offers: 0,
             taken: 0,
             answered: 0,
+            handed_back: 0,
             open: Vec::new(),
             losses: Vec::new(),
             cancelled: false,
@@ -218,9 +221,14 @@ impl Job {
         self.verdict.is_some() && self.dues.is_empty()
     }
 
+    /// How many attempts were taken and are lost, or may yet be.
+    pub(super) fn lost(&self) -> u32 {
+        self.taken.saturating_sub(self.answered).saturating_sub(self.handed_back)
+    }
+
     /// Whether it has lost all the attempts that it may.
     pub(super) fn is_spent(&self) -> bool {
-        self.taken.saturating_sub(self.answered) >= MAX_ATTEMPTS
+        self.lost() >= MAX_ATTEMPTS
     }
 
     /// Where it is in its life.

@@ -180,6 +180,7 @@ impl Life {
                 self.close(cx, id);
             }
             Standing::Unknown => self.lose(cx, id, "restarted, or gave the job up"),
+            Standing::HandedBack => self.take_back(cx, id),
             Standing::Preparing => self.advance(cx, id, Stage::Preparing),
             Standing::Running => self.advance(cx, id, Stage::Running),
             Standing::Finished(outcome) => match outcome.ending.clone() {
@@ -226,6 +227,18 @@ impl Life {
                 self.lose(cx, id, "left the keyring");
                 self.decide(cx);
             }
+        }
+    }
+
+    /// A member could hand a job back for ever, so that counts as a loss.
+    fn take_back(&mut self, cx: &mut Context<'_>, id: AttemptId) {
+        match self.job.open.iter().find(|attempt| attempt.id == id) {
+            Some(Attempt { hire: None, stage, .. }) if *stage != Stage::Offered => {
+                self.job.handed_back += 1;
+                self.close(cx, id);
+                self.save(cx);
+            }
+            _ => self.lose(cx, id, "was shut down"),
         }
     }
 
@@ -353,7 +366,7 @@ impl Life {
         format!(
             "{} attempts were lost; check the computers with `pitchin status`, \
              then `pitchin retry {}`{}",
-            self.job.taken,
+            self.job.lost(),
             self.job.id,
             lines.collect::<String>()
         )

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::admission::Reservation;
+use super::closing::Door;
 use super::{Effect, Key, Stage, Worker};
 use crate::advert::{Advert, Resources};
 use crate::books::Work;
@@ -107,7 +108,8 @@ impl Worker {
 
     /// Own jobs that wait go first.
     fn free_to_lend(&self, now: Instant) -> Resources {
-        if self.lending.pause.is_some() || self.admission.is_claimed(now) {
+        if self.door != Door::Open || self.lending.pause.is_some() || self.admission.is_claimed(now)
+        {
             return Resources::default();
         }
         let (lent, share) =

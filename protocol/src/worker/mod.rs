@@ -4,6 +4,7 @@
 //! submitters learn that by asking.
 
 mod admission;
+mod closing;
 mod gone;
 mod lent;
 mod shared;
@@ -17,12 +18,14 @@ use serde::{Deserialize, Serialize};
 
 use self::admission::Admission;
 pub use self::admission::Grant;
+pub use self::closing::Workload;
+use self::closing::{CLOSED, Door};
 pub use self::gone::Gone;
 use self::lent::Lending;
 pub use self::lent::Lent;
 pub use self::shared::SetKey;
 use self::shared::Sets;
-use crate::advert::{Advert, Profile};
+use crate::advert::{Advert, Profile, Resources};
 use crate::books::Work;
 use crate::deal::Terms;
 use crate::ids::{AttemptId, ComputerId};
@@ -71,6 +74,10 @@ pub enum Event {
     Lending(Box<Rules>, Signals),
     /// The owner wants every member's job stopped.
     Reclaim,
+    /// Whether the owner is waiting for the attempts here to end, and wants no more taken.
+    Draining(bool),
+    /// The node is about to stop.
+    HandBack,
     /// A link to this computer has opened.
     Connected(ComputerId),
     /// A submitter's message.
@@ -118,6 +125,7 @@ pub struct Worker {
     own: BTreeSet<ComputerId>,
     admission: Admission,
     lending: Lending,
+    door: Door,
     attempts: BTreeMap<Key, Attempt>,
     gone: Gone,
     sets: Sets,
@@ -155,6 +163,8 @@ enum Stage {
     Running(Instant),
     Keeping(Box<Outcome>),
     Finished(Box<Outcome>),
+    /// Until its submitter releases it, which shows that it has heard.
+    HandedBack,
     Erasing,
 }
 
@@ -168,6 +178,7 @@ impl Worker {
         Self {
             own: BTreeSet::new(),
             lending: Lending::default(),
+            door: Door::Open,
             admission: Admission::new(profile),
             attempts: results.into_iter().map(|(key, outcome)| (key, finished(outcome))).collect(),
             gone,
@@ -193,6 +204,8 @@ impl Worker {
                     self.evict(key);
                 }
             }
+            Event::Draining(draining) => self.drain(draining),
+            Event::HandBack => self.hand_back(),
             Event::Hire(from, offer, credit) => self.offered(now, from, *offer, credit),
             Event::Measured { profile, room } => self.admission.measured(profile, room),
             Event::Connected(peer) => {
@@ -263,6 +276,7 @@ impl Worker {
         // Members' results must not crowd out own jobs.
         let most = if deal.is_some() { MAX_ATTEMPTS / 10 } else { MAX_ATTEMPTS };
         let admitted = match &deal {
+            _ if self.door != Door::Open => Err(CLOSED.into()),
             _ if self.attempts.len() >= most => {
                 Err(format!("busy: holds {most} results that nobody has collected"))
             }
@@ -390,6 +404,7 @@ impl Worker {
             Some(Stage::Preparing) => Standing::Preparing,
             Some(Stage::Running(_) | Stage::Keeping(_)) => Standing::Running,
             Some(Stage::Finished(outcome)) => Standing::Finished(outcome.clone()),
+            Some(Stage::HandedBack) => Standing::HandedBack,
             Some(Stage::Erasing) | None => Standing::Unknown,
         };
         self.send(key, standing);
@@ -408,7 +423,11 @@ impl Worker {
             sequence: self.advert.as_ref().map_or(0, |last| last.sequence),
             valid_for: REMIND * 6,
             profile: self.admission.profile().clone(),
-            free: self.admission.free(),
+            free: if self.door == Door::Open {
+                self.admission.free()
+            } else {
+                Resources::default()
+            },
             busy_caches: self.admission.busy_caches(),
             claimed_by: self.admission.claimed_by(now),
         };

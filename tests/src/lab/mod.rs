@@ -13,6 +13,7 @@ mod keyring;
 mod leftovers;
 mod node;
 mod process;
+mod systemd;
 mod upnp;
 mod wait;
 

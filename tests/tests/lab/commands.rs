@@ -186,21 +186,20 @@ fn what_was_left_behind_or_not_enforced_is_told() {
     assert!(status.contains("laptop has no hard limit"), "{status}");
 }
 
+/// The help of the command `words`, then that of each command under it.
+fn help_pages(node: &Node, words: &[&str]) -> Vec<String> {
+    let page = node.run(words.iter().chain(&["--help"])).ok().text();
+    assert!(words.len() > 1 || page.contains("Examples:\n"), "{words:?} has no examples");
+    let listed = page.split("\n\n").find(|part| part.starts_with("Commands:")).unwrap_or_default();
+    let lines = listed.lines().skip(1).filter(|line| !line.starts_with("   "));
+    let names = lines.filter_map(|line| line.split_whitespace().next()).filter(|&it| it != "help");
+    let under = names.flat_map(|name| help_pages(node, &[words, &[name]].concat()));
+    [page.clone()].into_iter().chain(under).collect()
+}
+
 #[test]
 fn the_help_is_as_reviewed() {
     let laptop = Lab::new().node("laptop");
-    let commands = "run jobs job logs wait cancel retry save rm status up down config";
-    let pages = commands.split(' ').map(|command| laptop.run([command, "--help"]).ok().text());
-    insta::assert_snapshot!("help", pages.collect::<Vec<_>>().join("\n\n========\n\n"));
-
-    let overview = laptop.run(["--help"]).ok().text();
-    let listed = overview.split("\n\n").find(|part| part.starts_with("Commands:")).unwrap();
-    let names = listed.lines().skip(1).filter(|line| !line.starts_with("   "));
-    for command in
-        names.filter_map(|line| line.split_whitespace().next()).filter(|&it| it != "help")
-    {
-        let page = laptop.run(["help", command]).ok().text();
-        assert!(page.contains("Examples:\n"), "{command} has no examples");
-    }
+    insta::assert_snapshot!("help", help_pages(&laptop, &[]).join("\n\n========\n\n"));
     assert!(!laptop.home().exists());
 }

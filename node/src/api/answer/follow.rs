@@ -90,8 +90,13 @@ impl Api {
                         })
                 {
                     let (lost, name) = (printable(&lost), printable(name));
+                    let how = if job.losses.is_empty() && job.handed_back > 0 {
+                        "handed back"
+                    } else {
+                        "lost"
+                    };
                     let warning =
-                        format!("the attempt on {lost} was lost; starting again on {name}");
+                        format!("the attempt on {lost} was {how}; starting again on {name}");
                     updates.send(Update::Warning(warning)).await.ok();
                 }
                 shown = Some(progress.clone());

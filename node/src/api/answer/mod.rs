@@ -7,18 +7,21 @@ mod community;
 mod confine;
 mod credits;
 mod describe;
+mod doctor;
 mod files;
 mod follow;
 mod history;
 mod images;
 mod keyring;
 mod lending;
+mod metrics;
 mod mounts;
 mod output;
 mod problems;
 mod reuse;
 mod share;
 mod status;
+mod stop;
 mod submit;
 mod tasks;
 
@@ -82,7 +85,11 @@ routes! {
     node::GetMcpUrl => mcp_url,
     node::GetDashboardUrl => dashboard_url,
     node::Reload => reload,
+    node::GetWorkload => workload,
+    node::GetMetrics => metrics,
+    node::Drain => drain,
     node::Stop => stop,
+    super::doctor::Examine => examine,
     super::keyring::Pair => pair,
     super::keyring::Join => join,
     super::keyring::List => list_keyring,
@@ -207,6 +214,9 @@ impl Api {
                 () = self.stop.cancelled() => false,
                 _ = &mut stop => false,
             };
+            if !outdated {
+                daemon.take_leave().await;
+            }
             daemon.stop().await;
             if !outdated {
                 return Ok(());
@@ -259,11 +269,6 @@ impl Api {
         let old =
             std::mem::replace(&mut *self.base.settings.write(), Settings::load(&self.base.home)?);
         self.daemon().reload(&old).await;
-        Ok(())
-    }
-
-    async fn stop(&self, _: node::Stop, _: &Updates) -> Result<(), Error> {
-        self.stop.cancel();
         Ok(())
     }
 }

@@ -7,12 +7,16 @@ use super::submit::check_room;
 use crate::api::{Update, Updates};
 use crate::community;
 
+const DRAINING: &str = "this computer takes no new job, and stops when those that it has are done; \
+                        end `pitchin down --drain` to keep it up";
+
 impl Api {
     /// All that `status` shows.
     pub(super) fn problems(&self) -> Vec<String> {
         let full = check_room(&self.base.home).err().map(|error| error.message);
         let others = self.unsaved().into_iter().chain(self.lost_history());
-        full.into_iter().chain(others).chain(self.damaged_books()).collect()
+        let closed = self.daemon().workload().closed.then(|| DRAINING.into());
+        full.into_iter().chain(others).chain(self.damaged_books()).chain(closed).collect()
     }
 
     /// Why jobs and payments stand still, if they wait for a write that keeps failing.

@@ -74,10 +74,7 @@ fn computer(
         peer_id: mesh::peer_id(id),
         relation: relation(mesh.me(), id, known.lender.is_some()),
         online,
-        link: link.as_ref().map(|link| match link.route() {
-            Route::Direct => Link::Direct,
-            Route::Relayed => Link::Relayed,
-        }),
+        link: link.as_ref().map(|link| link.route().into()),
         round_trip_ms: round_trip.map(|time| time.as_micros() as f64 / 1000.0),
         cpus: capacity.cpus.as_cores(),
         free_cpus: free.cpus.as_cores(),
@@ -91,6 +88,15 @@ fn computer(
         sandboxes: abilities.map(|abilities| abilities.backends.clone()).unwrap_or_default(),
         hard_limits: abilities.map(|abilities| abilities.hard_limits.clone()).unwrap_or_default(),
         problem: mesh.problem(id).or_else(|| abilities.and_then(no_sandbox)),
+    }
+}
+
+impl From<Route> for Link {
+    fn from(route: Route) -> Self {
+        match route {
+            Route::Direct => Self::Direct,
+            Route::Relayed => Self::Relayed,
+        }
     }
 }
 

@@ -84,7 +84,7 @@ impl Stage {
     /// Ends the nodes and their jobs, and deletes the folder.
     pub async fn clear(self) -> Result<(), api::Error> {
         for (home, mut node) in self.nodes {
-            launch::stop(&home).await.ok();
+            launch::stop_any(&home).await.ok();
             // One that had not got as far as claiming its home is still there.
             node.kill().await.ok();
         }

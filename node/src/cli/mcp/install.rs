@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::api::{self, ErrorKind};
 use crate::cli::{Context, Outcome};
-use crate::direct;
+use crate::{direct, launch};
 
 const NAME: &str = "pitchin";
 /// Clients start a server with few variables, and the node that it starts needs these.
@@ -92,14 +92,9 @@ impl Launch {
             let why = || format!("{path:?} is not UTF-8, so no client could name it; move it");
             path.to_str().map(String::from).ok_or_else(|| ErrorKind::Settings.because(why()))
         };
-        let program = env::current_exe().map_err(|error| ErrorKind::Node.because(error))?;
-        // A package manager's link outlives the release that it leads to.
-        let search = env::var_os("PATH").unwrap_or_default();
-        let links = env::split_paths(&search).map(|folder| folder.join(NAME));
-        let mut links = links.filter(|link| link.is_absolute());
-        let link = links.find(|link| link.canonicalize().is_ok_and(|real| real == program));
+        let program = launch::program().map_err(|error| ErrorKind::Node.because(error))?;
         Ok(Self {
-            command: text(&link.unwrap_or(program))?,
+            command: text(&program)?,
             args: vec!["mcp".into(), "--home".into(), text(home)?],
             env: PASSED_ON
                 .into_iter()

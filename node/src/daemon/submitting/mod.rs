@@ -155,6 +155,19 @@ impl Submitting {
         self.state.lock().jobs.get(&id).map(|tracked| tracked.changed.subscribe())
     }
 
+    /// Whether a worker needs this computer now, or will for its next job. A lone job that runs
+    /// elsewhere needs nothing, and nor does a queue that no computer is working through.
+    pub(super) fn feeds_jobs(&self) -> bool {
+        let state = self.state.lock();
+        let has_queue = state.machine.jobs().any(|job| job.status() == Status::Queued);
+        let is_item = |id| state.jobs.get(&id).is_some_and(|it| it.local.batch.is_some());
+        state.machine.jobs().any(|job| match job.status() {
+            Status::Preparing | Status::Collecting => true,
+            Status::Running => has_queue || is_item(job.id),
+            _ => false,
+        })
+    }
+
     pub(super) fn feed(&self, event: Event) {
         self.handle(&mut self.state.lock(), event);
     }
@@ -253,7 +266,9 @@ impl Submitting {
 
     fn done(&self, state: &mut State, job: &Job) {
         tracing::info!(job = %job.id, status = %job.status(), "a job ended");
-        state.jobs.remove(&job.id);
+        if let Some(tracked) = state.jobs.remove(&job.id) {
+            self.parts.counters.lock().job_ended(job, &tracked.local);
+        }
         if job.request.spec.input_entries > 0
             || job.request.for_members().is_some()
             || job.answered > 0

@@ -20,7 +20,7 @@ use protocol::job::{JobSpec, LogSizes, Outcome};
 use protocol::lending::Signals;
 use protocol::units::Bytes;
 use protocol::wire::{Log, Offer, ToSubmitter};
-use protocol::worker::{Effect, Event, Grant, Key, Lent, SetKey, Worker};
+use protocol::worker::{Effect, Event, Grant, Key, Lent, SetKey, Worker, Workload};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -51,6 +51,8 @@ struct State {
     /// How many attempts were ever erased here.
     buried: u64,
     signals: Signals,
+    /// How many callers are waiting for the attempts to run out.
+    drains: usize,
 }
 
 /// The handles on one attempt that has a folder.
@@ -91,6 +93,7 @@ impl Working {
             held: results.iter().map(|(key, _)| (*key, Held::new(&parts, true))).collect(),
             shared: BTreeMap::new(),
             signals: Signals::default(),
+            drains: 0,
             buried: buried.last().map_or(0, |(count, _)| *count),
             machine: Worker::new(
                 profile,
@@ -130,6 +133,19 @@ impl Working {
     pub fn lent(&self) -> (Lent, Option<u32>) {
         let state = self.state.lock();
         (state.machine.lent(), state.signals.load)
+    }
+
+    pub fn workload(&self) -> Workload {
+        let is_linked = |submitter| self.parts.post.is_linked(submitter);
+        self.state.lock().machine.workload(self.parts.now(), is_linked)
+    }
+
+    /// One more caller waits for the attempts to run out, or one fewer.
+    pub fn drain(&self, one_more: bool) {
+        let mut state = self.state.lock();
+        state.drains = if one_more { state.drains + 1 } else { state.drains - 1 };
+        let event = Event::Draining(state.drains > 0);
+        self.handle(&mut state, event);
     }
 
     /// The books are asked while no other offer can be taken.
@@ -184,6 +200,7 @@ impl Working {
 
     fn begin(&self, state: &mut State, key: Key, spec: JobSpec, grant: Grant) {
         tracing::info!(attempt = %key.attempt, submitter = ?key.submitter, "took an attempt");
+        self.parts.counters.lock().attempt_taken(grant.deal.is_some());
         let held = Held::new(&self.parts, false);
         state.held.insert(key, held.clone());
         let (working, writers) = (self.clone(), held.writers.clone());

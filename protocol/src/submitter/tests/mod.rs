@@ -239,3 +239,19 @@ fn a_crash_between_the_last_loss_and_the_verdict_earns_no_fourth_attempt() {
     rig.wait(1);
     assert_eq!(rig.verdict().unwrap().error.as_ref().unwrap().0, ErrorCode::WorkerLost);
 }
+
+#[test]
+fn an_attempt_that_is_handed_back_is_not_one_of_the_three() {
+    let mut rig = Rig::new();
+    rig.feed(submit(1, 1));
+    for number in 1..=8 {
+        assert_eq!(rig.verdict(), None);
+        let worker = rig.submitter.job(JOB).unwrap().open[0].worker;
+        let end = if number <= 5 { Standing::HandedBack } else { Standing::Unknown };
+        for standing in [Standing::Running, end] {
+            rig.feed(Event::Report(worker, Report { attempt: attempt(number), standing }));
+        }
+    }
+    let (_, message) = rig.verdict().unwrap().error.as_ref().unwrap();
+    assert!(message.starts_with("3 attempts were lost"), "{message}");
+}

@@ -179,3 +179,33 @@ fn shared_inputs_go_when_their_batch_ends_or_after_a_while_but_never_in_use() {
     assert_eq!(erased(&mut worker, 3601), [true, false]);
     assert_eq!(erased(&mut worker, 4300), [false, true]);
 }
+
+#[test]
+fn a_draining_worker_takes_nothing_and_waits_only_for_linked_submitters() {
+    let (mut worker, first) = (worker(4), key(1, 1));
+    offer(&mut worker, 0, first, spec(1));
+    let effects = worker.handle(at(0), Event::Draining(true));
+    assert!(matches!(&effects[..], [Effect::Advertise(advert)] if advert.free.cpus == Cpus::ZERO));
+    assert!(offer(&mut worker, 0, key(1, 2), spec(1)).is_none());
+    assert_eq!(worker.workload(at(0), |_| false).running, 1);
+    end(&mut worker, 1, first);
+    worker.handle(at(1), Event::Kept(first));
+    assert_eq!([true, false].map(|is| worker.workload(at(1), |_| is).is_idle()), [false, true]);
+    worker.handle(at(2), Event::Draining(false));
+    assert!(offer(&mut worker, 2, key(1, 3), spec(1)).is_some());
+}
+
+#[test]
+fn what_is_handed_back_leaves_no_result_and_nothing_reopens_the_worker() {
+    let (mut worker, first) = (worker(4), key(1, 1));
+    offer(&mut worker, 0, first, spec(1));
+    let effects = worker.handle(at(0), Event::HandBack);
+    assert!(effects.contains(&Effect::Stop(first)));
+    assert_eq!(reported(&effects), Some(&Standing::HandedBack));
+    assert_eq!(end(&mut worker, 1, first), []);
+    assert_eq!(worker.workload(at(1), |_| true).returning, 1);
+    tell(&mut worker, 1, first, ToWorker::Release(first.attempt));
+    assert!(worker.workload(at(1), |_| true).is_idle());
+    worker.handle(at(2), Event::Draining(false));
+    assert!(offer(&mut worker, 2, key(1, 2), spec(1)).is_none());
+}

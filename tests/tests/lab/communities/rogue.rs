@@ -243,7 +243,7 @@ impl Link {
                 ToSubmitter::Report(report) if report.attempt == attempt => match report.standing {
                     Standing::Finished(outcome) => Some(Ok(outcome)),
                     Standing::Refused(why) => Some(Err(why)),
-                    Standing::Unknown => Some(Err("unknown".into())),
+                    Standing::Unknown | Standing::HandedBack => Some(Err("unknown".into())),
                     Standing::Preparing | Standing::Running => None,
                 },
                 _ => None,

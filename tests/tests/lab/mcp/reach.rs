@@ -36,6 +36,12 @@ fn no_tool_takes_a_path_outside_the_allowed_folders() {
     }
     assert_eq!((desk.sh("ls private").text().as_str(), desk.attempts_taken()), ("key", 0));
 
+    desk.write(desk.home().join("store/damaged"), "");
+    let home = desk.home().display().to_string();
+    assert!(desk.json(["status"])["problems"].to_string().contains(&home));
+    let shown = assistant.call("mesh_status", json!({})).to_string();
+    assert!(shown.contains("pitchin doctor") && !shown.contains(&home), "{shown}");
+
     // A retry is judged afresh, also for the files that a batch's items share.
     let failing =
         |n: u8| job(&format!("exit {n}"), json!({ "files": { "d": data }, "waitSec": 500 }));
