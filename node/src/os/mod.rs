@@ -3,6 +3,7 @@
 pub mod awake;
 pub mod cgroups;
 pub mod clock;
+pub mod memory;
 pub mod service;
 #[cfg(unix)]
 mod unix;

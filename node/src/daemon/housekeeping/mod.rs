@@ -1,4 +1,4 @@
-//! Keeps the history within its bounds, and sweeps up after crashes.
+//! Keeps the history and the heap within their bounds, and sweeps up after crashes.
 
 #[cfg(test)]
 mod tests;
@@ -15,13 +15,14 @@ use tokio::time::{Instant, sleep};
 
 use super::{Base, JobFolder};
 use crate::batches::{self, Batches};
-use crate::blocking;
 use crate::home::Home;
 use crate::store::{Keyed, Store, Summary};
+use crate::{blocking, os};
 
 const MOST_KEYED: u64 = 100_000;
 const MOST_LOGS: Bytes = Bytes::gib(2);
 const EVERY: Duration = Duration::from_mins(5);
+const RELEASE_EVERY: Duration = Duration::from_secs(5);
 /// The pause between two looks at the history, and what each line that was read adds to it.
 const GLANCE: Duration = Duration::from_secs(2);
 const REST_PER_LINE: Duration = Duration::from_millis(1);
@@ -40,7 +41,14 @@ struct Bounds {
 }
 
 pub(super) async fn run(base: Base) {
-    tokio::join!(keep_trimmed(&base), keep_swept(&base));
+    tokio::join!(keep_trimmed(&base), keep_swept(&base), keep_lean());
+}
+
+async fn keep_lean() {
+    loop {
+        sleep(RELEASE_EVERY).await;
+        blocking::run(os::memory::release_free_pages).await;
+    }
 }
 
 async fn keep_trimmed(base: &Base) {
