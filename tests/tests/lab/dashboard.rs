@@ -132,6 +132,11 @@ fn a_browser_follows_cancels_and_retries_jobs_and_pauses_lending() {
     assert_eq!(alice.json(["lend"])["enabled"], false);
     browser.press("Start lending").sees("button", "Pause lending");
     assert_eq!(alice.json(["config", "get", "lend.enabled"])["value"], true);
+
+    alice.stop();
+    browser.sees("#alerts", "The node does not answer");
+    alice.start();
+    browser.press("Overview").sees("td", "sleep 600");
     assert_eq!(json!(browser.complaints), json!([]));
     assert_eq!(browser.value("(document.body.innerHTML = 'markup', 'was taken')"), json!(null));
 }

@@ -25,8 +25,8 @@ fn commands(page: &str) -> Vec<(&str, &str)> {
 fn follow(page: &str) -> (Node, String) {
     let (lab, checkout) = (Lab::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     let nodes = ["laptop", "desk", "friend"].map(|name| lab.user_node(name));
-    let mut copy = nodes[0].root_command("cp");
-    Ran::of(copy.arg("-r").args(["README.md", "docs"].map(|it| checkout.join(it))).arg(".")).ok();
+    let copy = r#"cp -r "$0/README.md" "$0/docs" . && chmod -R a+rX README.md docs"#;
+    Ran::of(nodes[0].root_command("sh").args(["-c", copy]).arg(checkout)).ok();
     // The lab reaches no registry.
     import(&nodes[0], "busybox", &TestImage::busybox());
 

@@ -78,6 +78,7 @@ fn on_names_the_only_computer() {
     assert_eq!(laptop.json(["wait", &job])["ran_on"]["name"], "nas");
     assert_eq!(desk.attempts_taken(), 0);
     laptop.run(["run", "--on", "attic", "--", "true"]).says("no computer is called \"attic\"");
+    laptop.run(["run", "--on", "bob/tower", "--", "true"]).says("a member's cannot be chosen");
 }
 
 #[test]

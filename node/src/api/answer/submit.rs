@@ -183,8 +183,10 @@ impl Api {
         found.map(|member| member.id).ok_or_else(|| {
             let names: Vec<_> = members.iter().map(|member| printable(&member.name)).collect();
             let names = names.join(", ");
-            ErrorKind::NotFound
-                .because(format_args!("no computer is called {name:?}; yours are {names}"))
+            let hint = if name.contains('/') { ", and a member's cannot be chosen" } else { "" };
+            ErrorKind::NotFound.because(format_args!(
+                "no computer is called {name:?} in your keyring{hint}; yours are {names}"
+            ))
         })
     }
 

@@ -51,7 +51,7 @@ function button(label, subject, tone, act) {
     tell(null);
     const outcome = await act().then(
       (text) => ({ text, failed: false }),
-      (error) => ({ text: error instanceof api.Refusal ? error.message : "The node did not answer.", failed: true }),
+      (error) => ({ text: error.message, failed: true }),
     );
     pressed.delete(key);
     api.forget();

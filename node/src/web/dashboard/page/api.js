@@ -9,6 +9,9 @@ const CREDITS_AGE_MS = 10_000;
 /** The node answered, and did not carry the call out. */
 export class Refusal extends Error {}
 
+/** The node did not answer. */
+export class Silence extends Error {}
+
 /** @type {Map<string, { until: number, answer: Promise<any> }>} */
 const remembered = new Map();
 
@@ -21,7 +24,9 @@ export function address(path, query) {
 
 /** @type {(path: string, options?: RequestInit) => Promise<any>} */
 async function call(path, options) {
-  const response = await fetch(`api/${path}`, options);
+  const response = await fetch(`api/${path}`, options).catch(() => {
+    throw new Silence("The node does not answer. Start it with `pitchin up`.");
+  });
   if (response.ok) return response.json();
   const isJson = response.headers.get("content-type") === "application/json";
   throw new Refusal(isJson ? (await response.json()).error.message : await response.text());

@@ -54,8 +54,10 @@ async function refresh() {
     view.inert = false;
   } catch (error) {
     if (mine !== turn) return;
-    const why = error instanceof api.Refusal ? error.message : "Start it with `pitchin up`. This page keeps trying.";
-    draw(alerts, callout("failed", "The node does not answer", h("p", {}, prose(why))));
+    const isExpected = error instanceof api.Refusal || error instanceof api.Silence;
+    if (!isExpected) reportError(error);
+    const why = isExpected ? error.message : String(error);
+    draw(alerts, callout("failed", "This page is out of date, and keeps trying", h("p", {}, prose(why))));
     view.inert = true;
   }
   timer = setTimeout(() => document.hidden || refresh(), Math.max(REFRESH_MS, REST * (performance.now() - started)));
