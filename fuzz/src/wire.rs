@@ -12,6 +12,7 @@ use protocol::keyring::Keyring;
 use protocol::keyring::wire::LinkMessage;
 use protocol::pairing::wire::PairMessage;
 use protocol::reach::NoteMessage;
+use protocol::sharing::Sharing;
 use protocol::signed::{Signed, Statement};
 use protocol::units::Bytes;
 use protocol::wire::{Log, Matches, Opening, Search, ToSubmitter, ToWorker};
@@ -47,6 +48,7 @@ pub fn frames(bytes: &[u8]) -> bool {
             read::<Record>(&frame).is_some(),
             read::<Request>(&frame).is_some(),
             read::<Search>(&frame).is_some(),
+            read::<Sharing>(&frame).is_some(),
             read::<Word>(&frame).is_some(),
             read(&frame).map(entry).is_some(),
             read(&frame).map(|Notice::Listing(listing)| inside(&listing)).is_some(),

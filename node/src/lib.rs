@@ -28,6 +28,7 @@ pub mod random;
 pub mod receipts;
 mod runtimes;
 pub mod settings;
+pub mod siblings;
 pub mod site;
 pub mod socket;
 pub mod store;

@@ -15,6 +15,7 @@ pub mod logs;
 mod mounts;
 mod post;
 mod router;
+mod sharing;
 mod submitting;
 mod working;
 

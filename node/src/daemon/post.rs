@@ -14,6 +14,7 @@ use crate::frames::{self, Stream};
 use crate::lane::{self, Lanes};
 use crate::mesh::{Event, Mesh};
 use crate::net::Connection;
+use crate::{images, transfer};
 
 const LOOPBACK_FRAMES: usize = 4096;
 const LOOPBACK_STREAM_BYTES: usize = 256 << 10;
@@ -21,6 +22,8 @@ const LOOPBACK_STREAM_BYTES: usize = 256 << 10;
 pub(super) struct Post {
     pub mesh: Mesh,
     pub communities: Communities,
+    /// Who has lately been sent what, of kept inputs and of images.
+    pub uploads: (transfer::Uploads, images::Uploads),
     lanes: Lanes,
     loopback: mpsc::Sender<Event>,
 }
@@ -34,7 +37,7 @@ impl Post {
     ) -> (Self, mpsc::Receiver<Event>) {
         let (loopback, from_self) = mpsc::channel(LOOPBACK_FRAMES);
         let lanes = Lanes::new(mesh.me(), listen.map(|address| address.ip()));
-        (Self { mesh, communities, lanes, loopback }, from_self)
+        (Self { mesh, communities, uploads: Default::default(), lanes, loopback }, from_self)
     }
 
     pub fn me(&self) -> ComputerId {

@@ -6,6 +6,7 @@ use protocol::codec::{DecodeError, Frame, Message};
 use protocol::community::wire::Request;
 use protocol::files::lane::Handshake;
 use protocol::ids::ComputerId;
+use protocol::sharing::Sharing;
 use protocol::wire::{Checkup, Opening, Search, ToSubmitter, ToWorker};
 use protocol::{submitter, worker};
 use tokio::sync::mpsc::Receiver;
@@ -141,6 +142,9 @@ impl Daemon {
         if Checkup::from_frame(&first).is_ok_and(|ask| ask.is_some()) && self.mesh.is_own(from) {
             checkup::answer(stream).await.ok();
             return;
+        }
+        if let Ok(Some(opening)) = Sharing::from_frame(&first) {
+            return self.parts.share(from, opening, stream).await;
         }
         let Ok(Some(opening)) = Opening::from_frame(&first) else { return };
         let key = |attempt| worker::Key { submitter: from, attempt };

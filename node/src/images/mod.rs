@@ -11,10 +11,12 @@ mod lent;
 mod obtain;
 mod resolve;
 mod serve;
+mod siblings;
 #[cfg(test)]
 mod tests;
 
 pub use lent::{Whose, store_for};
-pub use obtain::{ObtainError, Open, built, obtain};
+pub use obtain::{ObtainError, Open, WithSiblings, built, obtain};
 pub use resolve::{hold, parse_name, pin, ready, reporter, resolve};
 pub use serve::{Trust, serve};
+pub use siblings::{Uploads, give_layer};

@@ -13,6 +13,7 @@ use super::exchange::{self, Expected};
 use super::lent::{self, Whose, store_for};
 use crate::api::Activity;
 use crate::frames::Stream;
+use crate::siblings::Siblings;
 
 /// Why a worker has no image for a job. Only [`Self::Link`] is free of the job's text.
 #[derive(Debug, thiserror::Error)]
@@ -44,10 +45,35 @@ impl From<NameError> for ObtainError {
     }
 }
 
-/// Gives a fresh stream to the job's submitter, which [`super::serve`]s that job at its other end.
-pub trait Open: Fn() -> BoxFuture<'static, io::Result<Stream>> {}
+/// Where a worker turns for an image.
+pub trait Open {
+    /// A fresh stream to the job's submitter, which [`super::serve`]s that job at its other end.
+    fn stream(&self) -> BoxFuture<'static, io::Result<Stream>>;
 
-impl<F: Fn() -> BoxFuture<'static, io::Result<Stream>>> Open for F {}
+    /// Whom to ask for a layer before the submitter.
+    fn siblings(&self) -> Siblings {
+        Siblings::default()
+    }
+}
+
+impl<F: Fn() -> BoxFuture<'static, io::Result<Stream>>> Open for F {
+    fn stream(&self) -> BoxFuture<'static, io::Result<Stream>> {
+        self()
+    }
+}
+
+/// A way to the submitter, and the other workers that may have its layers.
+pub struct WithSiblings<O>(pub O, pub Siblings);
+
+impl<O: Open> Open for WithSiblings<O> {
+    fn stream(&self) -> BoxFuture<'static, io::Result<Stream>> {
+        self.0.stream()
+    }
+
+    fn siblings(&self) -> Siblings {
+        self.1.clone()
+    }
+}
 
 /// The root of `spec`, before any set-up step.
 /// `progress` gets the bytes done and in all, or 0 for not known.
@@ -56,11 +82,11 @@ pub async fn obtain(
     sandbox: &Sandbox,
     spec: &JobSpec,
     whose: &Whose,
-    open: impl Fn() -> BoxFuture<'static, io::Result<Stream>>,
+    open: &impl Open,
     progress: impl Fn(Activity, u64, u64),
 ) -> Result<Root, ObtainError> {
     let progress = |done, total| progress(Activity::Image, done, total);
-    let root = fetch(sandbox.stores(), spec, whose, &Access::of_user(), &open, &progress).await?;
+    let root = fetch(sandbox.stores(), spec, whose, &Access::of_user(), open, &progress).await?;
     // Unpacked now, so that it overlaps the inputs' journey. An engine unpacks for itself.
     let unpacks = sandbox.abilities().borrow().backends.contains(&Backend::Builtin);
     if let Root::Image(image) = &root
@@ -151,11 +177,11 @@ async fn from_submitter(
     progress: &impl Fn(u64, u64),
 ) -> Result<Image, ObtainError> {
     progress(0, 0);
-    let mut stream = open().await?;
+    let mut stream = open.stream().await?;
     exchange::say(&mut stream, ImageMessage::WantImage(Platform::native())).await?;
     let expected =
         Expected { id, platform: Some(Platform::native()), label: Label::Received(name) };
-    exchange::take(&mut stream, images, expected, progress).await
+    exchange::take(&mut stream, images, expected, &open.siblings(), progress).await
 }
 
 /// What the command `setup` makes of `base`: from its store, else from the submitter, else from
@@ -174,10 +200,10 @@ pub async fn built(
     if let Some(image) = images.find(&label) {
         return Ok(image);
     }
-    let mut stream = open().await?;
+    let mut stream = open.stream().await?;
     exchange::say(&mut stream, ImageMessage::WantBuilt(base.id())).await?;
     let expected = Expected { id: None, platform: Some(base.platform().clone()), label };
-    match exchange::take(&mut stream, images, expected, progress).await {
+    match exchange::take(&mut stream, images, expected, &open.siblings(), progress).await {
         Err(ObtainError::Image(_)) => drop(stream),
         result => return result,
     }
@@ -185,9 +211,9 @@ pub async fn built(
     let image = build.await?;
     drop(turn);
     let hand_over = async {
-        let mut stream = open().await?;
+        let mut stream = open.stream().await?;
         exchange::say(&mut stream, ImageMessage::Built(base.id())).await?;
-        exchange::give(&mut stream, &image, |_| ()).await
+        exchange::give(&mut stream, &image, None, |_| ()).await
     };
     if let Err(error) = hand_over.await {
         tracing::debug!(kind = ?error.kind(), "the submitter did not take a built image");

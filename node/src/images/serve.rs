@@ -7,6 +7,7 @@ use std::time::Duration;
 use protocol::ids::Sha256;
 use protocol::image::{ImageMessage, ImageRef, Name, Platform, recipe_key};
 use protocol::job::JobSpec;
+use protocol::sharing::Taker;
 use protocol::text::printable;
 use protocol::units::Bytes;
 use sandbox::Sandbox;
@@ -14,7 +15,9 @@ use sandbox::image::{Access, Freshness, Image, Images, Label};
 use tokio::sync::watch;
 
 use super::exchange::{self, Expected};
+use super::siblings::Uploads;
 use crate::frames::Stream;
+use crate::siblings::Siblings;
 
 /// How often a waiting worker hears of a pull. It also shows that the link is alive.
 const REPORT_EVERY: Duration = Duration::from_millis(250);
@@ -29,16 +32,17 @@ pub enum Trust {
 }
 
 /// Answers the worker of `spec` until it is done or gone. `sent` gets the size of each piece of a
-/// layer as it leaves.
+/// layer as it leaves. An own computer is a `taker`, and may be sent to another for a layer.
 pub async fn serve(
     sandbox: &Sandbox,
     spec: &JobSpec,
     trust: Trust,
+    taker: Option<(&Uploads, Taker)>,
     stream: Stream,
     sent: impl Fn(u64),
 ) {
     if let Err(error) =
-        answer(sandbox.images(), spec, trust, &Access::of_user(), stream, sent).await
+        answer(sandbox.images(), spec, trust, taker, &Access::of_user(), stream, sent).await
     {
         tracing::debug!(kind = ?error.kind(), "an image stream broke off");
     }
@@ -48,6 +52,7 @@ pub(super) async fn answer(
     images: &Images,
     spec: &JobSpec,
     trust: Trust,
+    taker: Option<(&Uploads, Taker)>,
     access: &Access,
     mut stream: Stream,
     sent: impl Fn(u64),
@@ -74,13 +79,15 @@ pub(super) async fn answer(
         (ImageMessage::Built(base), _) if trust == Trust::Own => {
             let label = recipe(spec, base).ok_or_else(exchange::out_of_turn)?;
             let expected = Expected { id: None, platform: None, label };
-            let taken = exchange::take(&mut stream, images, expected, |_, _| ()).await;
+            let taken =
+                exchange::take(&mut stream, images, expected, &Siblings::default(), |_, _| ())
+                    .await;
             return taken.map(drop).map_err(io::Error::other);
         }
         _ => return Err(exchange::out_of_turn()),
     };
     match found {
-        Ok(image) => exchange::give(&mut stream, &image, sent).await,
+        Ok(image) => exchange::give(&mut stream, &image, taker, sent).await,
         Err(why) => exchange::say(&mut stream, ImageMessage::Refused(why)).await,
     }
 }

@@ -1,4 +1,6 @@
 //! The receiver's side of the chunk protocol: asks for what it lacks, checks it and writes it.
+//!
+//! Inputs that are kept are asked of [siblings](protocol::sharing) before the sender.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -10,10 +12,12 @@ use protocol::files::wire::{
     Chunk, DATA_KIND, FromReceiver, FromSender, MAX_KNOWN, MAX_OPEN_WINDOWS, MAX_WANTS,
     PACKED_KIND, Want,
 };
-use protocol::ids::Blake3;
+use protocol::ids::{Blake3, ComputerId};
+use protocol::sharing::{MAX_REFERRALS, is_worth_asking};
+use tokio_util::either::Either;
 
 use super::error::tame;
-use super::kept::Intake;
+use super::kept::{Answer, Awaited, Helpers, Intake};
 use super::listing::Listing;
 use super::seen::Seen;
 use super::sink::{Sink, Slot, Spot};
@@ -41,9 +45,10 @@ pub fn contents(
     wire: &mut Wire,
     listing: &mut Listing,
     sink: &mut Sink,
-    intake: Option<Intake>,
+    keeping: Option<(Intake, Helpers)>,
     meter: &Meter,
 ) -> Result<(), Error> {
+    let (intake, helpers) = keeping.unzip();
     let (mut unoffered, mut lent) = (listing.totals.size.0, BTreeSet::new());
     let mut first = (unoffered > 0).then(|| hear(wire)).transpose()?;
     if let Some(Heard::Message(FromSender::Known(known))) = &first {
@@ -57,6 +62,7 @@ pub fn contents(
         wire,
         sink,
         intake,
+        helpers,
         unoffered,
         entries: entries.map(|(entry, _)| entry),
         next: None,
@@ -66,12 +72,14 @@ pub fn contents(
         awaited: VecDeque::new(),
     };
     while fetch.unoffered > 0 || !fetch.open.is_empty() {
-        match first.take().map_or_else(|| hear(fetch.wire), Ok)? {
+        match first.take().map_or_else(|| fetch.hear(), Ok)? {
             Heard::Message(FromSender::Offer(chunks)) => fetch.consider(&chunks)?,
             Heard::Data(Frame { kind, body }) => {
                 meter.add_moved(body.len() as u64);
                 fetch.accept(&if kind == PACKED_KIND { pack::unpack(&body)? } else { body })?;
             }
+            Heard::Message(FromSender::Refer(sibling)) => fetch.follow(sibling)?,
+            Heard::Sibling(answer) => fetch.take(answer)?,
             Heard::Message(_) => return Err(Error::invalid("the listing went on after its end")),
         }
         fetch.settle()?;
@@ -105,21 +113,26 @@ fn borrow(
 enum Heard {
     Message(FromSender),
     Data(Frame),
+    Sibling(Answer),
 }
 
 /// The next frame of a known kind. One that ends the transfer is an error.
 fn hear(wire: &mut Wire) -> Result<Heard, Error> {
     loop {
-        let frame = wire.take()?;
-        if let DATA_KIND | PACKED_KIND = frame.kind {
-            return Ok(Heard::Data(frame));
+        if let Some(heard) = understand(wire.take()?)? {
+            return Ok(heard);
         }
-        match FromSender::from_frame(&frame)? {
-            Some(FromSender::Unreadable(why)) => return Err(Error::Source(tame(&why))),
-            Some(FromSender::Refused(why)) => return Err(Error::Invalid(tame(&why))),
-            Some(message) => return Ok(Heard::Message(message)),
-            None => {}
-        }
+    }
+}
+
+fn understand(frame: Frame) -> Result<Option<Heard>, Error> {
+    if let DATA_KIND | PACKED_KIND = frame.kind {
+        return Ok(Some(Heard::Data(frame)));
+    }
+    match FromSender::from_frame(&frame)? {
+        Some(FromSender::Unreadable(why)) => Err(Error::Source(tame(&why))),
+        Some(FromSender::Refused(why)) => Err(Error::Invalid(tame(&why))),
+        message => Ok(message.map(Heard::Message)),
     }
 }
 
@@ -127,6 +140,7 @@ struct Fetch<'a, 'b, I> {
     wire: &'a mut Wire,
     sink: &'a mut Sink<'b>,
     intake: Option<Intake>,
+    helpers: Option<Helpers>,
     entries: I,
     /// Where the next chunk on offer goes, if its file has been started.
     next: Option<Spot>,
@@ -148,9 +162,34 @@ struct Window {
     /// Every chunk, if they are to be kept.
     to_keep: Vec<(Spot, Chunk)>,
     wants: u8,
+    referrals: usize,
+    /// The siblings that are yet to be asked, and the one whose answer is due.
+    unasked: Vec<ComputerId>,
+    asked: Option<ComputerId>,
+    /// While the sender's answer is due.
+    expected: Option<Awaited>,
+}
+
+impl Window {
+    fn lacks(&self) -> Vec<Chunk> {
+        self.lacking.iter().map(|(_, chunk, _)| *chunk).collect()
+    }
 }
 
 impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
+    fn hear(&mut self) -> Result<Heard, Error> {
+        let Some(helpers) = &mut self.helpers else { return hear(self.wire) };
+        loop {
+            let heard = match helpers.next(self.wire)? {
+                Either::Left(frame) => understand(frame)?,
+                Either::Right(answer) => Some(Heard::Sibling(answer)),
+            };
+            if let Some(heard) = heard {
+                return Ok(heard);
+            }
+        }
+    }
+
     fn consider(&mut self, chunks: &[Chunk]) -> Result<(), Error> {
         if self.open.len() >= MAX_OPEN_WINDOWS || !Chunk::fit_a_window(chunks) {
             return Err(Error::invalid("an offer is beyond the limits"));
@@ -161,6 +200,7 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
             let twin = self.seen.note(chunk, &spot);
             window.to_keep.extend(self.intake.as_ref().map(|_| (spot.clone(), chunk)));
             if self.sink.keep(&spot, chunk)? {
+                self.intake.iter_mut().for_each(|intake| intake.pass_on(chunk, &spot));
                 continue;
             }
             match (self.intake.as_mut().and_then(|intake| intake.fetch(chunk)), twin) {
@@ -168,6 +208,9 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
                 (None, Some(twin)) => window.repeats.push((spot, twin, chunk.length)),
                 (None, None) => window.lacking.push((position, chunk, spot)),
             }
+        }
+        if let Some(helpers) = self.helpers.as_ref().filter(|_| is_worth_asking(&window.lacks())) {
+            window.unasked = helpers.order_for(self.settled + self.open.len() as u64);
         }
         self.open.push_back(window);
         self.ask(self.open.len() - 1);
@@ -195,15 +238,81 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
         }
     }
 
-    /// Asks for what the open window at `position` lacks.
+    /// Asks the next sibling, or else the sender, for what the open window at `position` lacks.
     fn ask(&mut self, position: usize) {
         let (number, window) = (self.settled + position as u64, &mut self.open[position]);
+        window.asked = None;
+        while let Some(helpers) = self.helpers.as_mut().filter(|_| !window.lacking.is_empty())
+            && let Some(sibling) = window.unasked.pop()
+        {
+            if helpers.ask(sibling, number, window.lacks()) {
+                window.asked = Some(sibling);
+                return;
+            }
+        }
         let chunks: Vec<_> = window.lacking.iter().map(|(position, ..)| *position).collect();
         window.wants += 1;
         if !chunks.is_empty() {
             self.awaited.push_back(number);
+            window.expected = self.intake.as_ref().map(|intake| intake.expect(window.lacks()));
         }
         self.wire.put(FromReceiver::Want(Want { window: number, chunks }).to_frame());
+    }
+
+    /// The sender answers with `sibling` in place of data.
+    fn follow(&mut self, sibling: ComputerId) -> Result<(), Error> {
+        let position = self.awaited.pop_front().map(|number| (number - self.settled) as usize);
+        let position = position.filter(|position| self.open[*position].referrals < MAX_REFERRALS);
+        let position = position.ok_or_else(|| Error::invalid("a referral came out of turn"))?;
+        let window = &mut self.open[position];
+        (window.wants, window.referrals) = (window.wants - 1, window.referrals + 1);
+        (window.unasked, window.expected) = (vec![sibling], None);
+        self.ask(position);
+        Ok(())
+    }
+
+    /// Writes what is right of a sibling's answer, and asks elsewhere for the rest.
+    fn take(&mut self, answer: Answer) -> Result<(), Error> {
+        self.sink.gate().step().map_err(Error::Link)?;
+        let (from, number, found, bytes) = match answer {
+            Answer::Chunks { from, window, found, bytes } => (from, window, found, bytes),
+            Answer::Gone(sibling) => {
+                self.dismiss(sibling);
+                return Ok(());
+            }
+        };
+        let position = number.wrapping_sub(self.settled) as usize;
+        let Some(window) = self.open.get_mut(position).filter(|it| it.asked == Some(from)) else {
+            return Ok(());
+        };
+        let (mut bytes, mut is_honest) = (bytes.as_slice(), true);
+        for (nth, (at, chunk, spot)) in mem::take(&mut window.lacking).into_iter().enumerate() {
+            let is_found = found.get(nth) == Some(&true);
+            let part = is_found.then(|| bytes.split_off(..chunk.length as usize)).flatten();
+            if let Some(part) = part.filter(|part| Chunk::of(part) == chunk) {
+                self.sink.write(&spot, part)?;
+                self.intake.iter_mut().for_each(|intake| intake.pass_on(chunk, &spot));
+            } else {
+                is_honest &= !is_found;
+                window.lacking.push((at, chunk, spot));
+            }
+        }
+        if is_honest {
+            self.ask(position);
+        } else {
+            tracing::warn!(peer = ?from, "a sibling sent wrong bytes, and is asked no more");
+            self.dismiss(from);
+        }
+        Ok(())
+    }
+
+    fn dismiss(&mut self, sibling: ComputerId) {
+        self.helpers.iter_mut().for_each(|helpers| helpers.dismiss(sibling));
+        for position in 0..self.open.len() {
+            if self.open[position].asked == Some(sibling) {
+                self.ask(position);
+            }
+        }
     }
 
     fn accept(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
@@ -214,6 +323,7 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
             let part = bytes.split_off(..chunk.length as usize).ok_or_else(unasked)?;
             if Chunk::of(part) == chunk {
                 self.sink.write(&spot, part)?;
+                self.intake.iter_mut().for_each(|intake| intake.pass_on(chunk, &spot));
             } else if window.wants < MAX_WANTS {
                 window.lacking.push((at, chunk, spot));
             } else {
@@ -221,6 +331,7 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
                 return Err(Error::Invalid(format!("{path} arrived damaged {MAX_WANTS} times")));
             }
         }
+        window.expected = None;
         if !bytes.is_empty() {
             return Err(unasked());
         }

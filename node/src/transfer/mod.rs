@@ -58,7 +58,7 @@ pub use meter::Meter;
 pub use outputs::list_outputs;
 pub use receive::{Expect, Origin, receive};
 pub use save::{save, save_from};
-pub use send::{send, send_to_keep};
+pub use send::{Uploads, send, send_to_keep};
 pub use space::{Space, free_space};
 pub use staging::check_destination;
 pub use withdraw::withdraw;

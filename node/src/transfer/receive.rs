@@ -11,7 +11,7 @@ use protocol::units::Bytes;
 
 use super::error::tame;
 use super::gate::Gate;
-use super::kept::Intake;
+use super::kept::{Helpers, Intake};
 use super::listing::Listing;
 use super::sink::{Hashes, Purpose, Sink, Slot, Spot};
 use super::source::{Source, check_unchanged, path_of};
@@ -19,6 +19,7 @@ use super::wire::{self, Inbox, Wire};
 use super::{Error, Meter, Shelf, fetch, manifest};
 use crate::direct;
 use crate::frames::Stream;
+use crate::siblings::Siblings;
 
 /// A local copy goes in steps of this size, so that it shows progress and can be cancelled.
 const COPY_BYTES: u64 = 8 << 20;
@@ -29,8 +30,8 @@ pub enum Origin {
     Peer(Stream),
     /// A manifest on this computer. Its files are copied or reflinked, never hard-linked.
     Local(PathBuf),
-    /// As `Peer`, with a cache to take from and to add to.
-    Kept(Stream, Shelf),
+    /// As `Peer`, with a cache to take from and to add to, and other workers to ask first.
+    Kept(Stream, Shelf, Siblings),
     /// As `Local`, for a copy that is the worker's own: large files are hard-linked.
     Shared(PathBuf),
 }
@@ -80,7 +81,7 @@ impl Origin {
         let links = matches!(self, Self::Shared(_));
         let (stream, shelf) = match self {
             Self::Peer(stream) => (stream, None),
-            Self::Kept(stream, shelf) => (stream, Some(shelf)),
+            Self::Kept(stream, shelf, siblings) => (stream, Some((shelf, Helpers::new(siblings)))),
             Self::Local(manifest) | Self::Shared(manifest) => {
                 let supply = Supply::Local { manifest, links };
                 return Arc::<Gate>::default().run(|gate| work(supply, gate)).await;
@@ -93,7 +94,7 @@ impl Origin {
 
 /// An [`Origin`], as a transfer's thread sees it.
 pub enum Supply {
-    Peer(Wire, Option<Shelf>),
+    Peer(Wire, Option<(Shelf, Helpers)>),
     Local { manifest: PathBuf, links: bool },
 }
 
@@ -141,7 +142,9 @@ impl Supply {
     ) -> Result<Hashes, Error> {
         match self {
             Self::Peer(wire, shelf) => {
-                fetch::contents(wire, listing, &mut sink, shelf.take().map(Intake::new), meter)?;
+                let keeping =
+                    shelf.take().map(|(shelf, helpers)| (Intake::new(shelf, &sink), helpers));
+                fetch::contents(wire, listing, &mut sink, keeping, meter)?;
             }
             Self::Local { manifest, links } => copy(manifest, *links, &mut sink)?,
         }

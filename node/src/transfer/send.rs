@@ -7,12 +7,15 @@ use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use protocol::codec::{Frame, Message};
 use protocol::files::Kind;
 use protocol::files::wire::{
     Chunk, FromReceiver, FromSender, MAX_KNOWN, MAX_OPEN_WINDOWS, MAX_REPLY_BYTES, MAX_WANTS, Want,
 };
+use protocol::sharing::{MAX_REFERRALS, Referrals, Taker};
 use protocol::units::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -30,35 +33,42 @@ const PAGE_BYTES: usize = 64 << 10;
 /// The windows whose bytes all senders of this process may hold between them.
 static HELD_WINDOWS: Semaphore = Semaphore::const_new(24);
 
+/// Whom a submitter has lately sent which chunks. Clones share everything.
+#[derive(Clone, Default)]
+pub struct Uploads(Arc<Mutex<Referrals>>);
+
 /// Sends what `manifest` lists, and returns when the receiver has all of it.
 ///
 /// That does not say that the receiver has synced it: only the job's own messages do.
 pub async fn send(stream: Stream, manifest: &Path, meter: &Meter) -> Result<(), Error> {
-    serve(stream, manifest, None, meter).await
+    serve(stream, manifest, None, None, meter).await
 }
 
 /// As [`send`], for a receiver that keeps what it gets. A large file that it has is not even read.
+/// An own computer is a `taker`, and is sent to another for what that has just been given.
 pub async fn send_to_keep(
     stream: Stream,
     manifest: &Path,
     memo: Memo,
+    taker: Option<(Uploads, Taker)>,
     meter: &Meter,
 ) -> Result<(), Error> {
-    serve(stream, manifest, Some(memo), meter).await
+    serve(stream, manifest, Some(memo), taker, meter).await
 }
 
 async fn serve(
     stream: Stream,
     manifest: &Path,
     memo: Option<Memo>,
+    taker: Option<(Uploads, Taker)>,
     meter: &Meter,
 ) -> Result<(), Error> {
     let (manifest, meter) = (manifest.to_owned(), meter.clone());
     // Room for every answer that may be due, so that neither side can wait for the other to read.
-    let frames = MAX_OPEN_WINDOWS * (usize::from(MAX_WANTS) + 1) + 1;
+    let frames = MAX_OPEN_WINDOWS * (usize::from(MAX_WANTS) + MAX_REFERRALS + 1) + 1;
     wire::converse(stream, Inbox { frames, frame_bytes: MAX_REPLY_BYTES }, move |wire, _| {
         let (source, packer, open) = (Source::default(), Packer::new(), VecDeque::new());
-        let mut sender = Sender { wire, meter, source, packer, open, settled: 0 };
+        let mut sender = Sender { wire, meter, source, packer, taker, open, settled: 0 };
         let result = sender.run(&manifest, memo);
         match &result {
             Err(Error::Source(why)) => sender.say(&FromSender::Unreadable(tame(why))),
@@ -75,6 +85,7 @@ struct Sender {
     meter: Meter,
     source: Source,
     packer: Packer,
+    taker: Option<(Uploads, Taker)>,
     open: VecDeque<Window>,
     /// The number of the first open window.
     settled: u64,
@@ -85,6 +96,8 @@ struct Window {
     chunks: Vec<Chunk>,
     held: Option<(Vec<u8>, SemaphorePermit<'static>)>,
     wants: u8,
+    /// Those that the receiver was referred to.
+    tried: Vec<Taker>,
 }
 
 impl Sender {
@@ -180,7 +193,7 @@ impl Sender {
     fn offer(&mut self, Cut { pieces, chunks, bytes }: Cut) {
         self.say(&FromSender::Offer(chunks.clone()));
         let held = HELD_WINDOWS.try_acquire().ok().map(|permit| (bytes, permit));
-        self.open.push_back(Window { pieces, chunks, held, wants: 0 });
+        self.open.push_back(Window { pieces, chunks, held, wants: 0, tried: Vec::new() });
     }
 
     /// Acts on a frame from the receiver. Breaks when the receiver has everything.
@@ -208,6 +221,17 @@ impl Sender {
             .and_then(|position| self.open.get_mut(position))
             .filter(|window| window.wants < MAX_WANTS && want.fits(window.chunks.len()))
             .ok_or_else(|| Error::invalid("chunks were asked for that are not on offer"))?;
+        if let Some((uploads, taker)) = &self.taker {
+            let wanted: Vec<_> =
+                want.chunks.iter().map(|&at| window.chunks[usize::from(at)]).collect();
+            let holder = uploads.0.lock().refer(*taker, &wanted, &window.tried);
+            if let Some(holder) = holder {
+                window.tried.push(holder);
+                window.held = None;
+                self.say(&FromSender::Refer(holder.computer));
+                return Ok(());
+            }
+        }
         window.wants += 1;
         let body = match window.held.take() {
             _ if want.chunks.is_empty() => return Ok(()),

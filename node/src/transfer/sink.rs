@@ -164,6 +164,10 @@ impl<'a> Sink<'a> {
         self.gate.create(|| self.root.hard_link(from, &folder, name))
     }
 
+    pub fn root(&self) -> &Dir {
+        &self.root
+    }
+
     pub fn gate(&self) -> &'a Gate {
         self.gate
     }

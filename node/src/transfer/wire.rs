@@ -53,11 +53,15 @@ impl Wire {
 
     /// Waits for the next frame.
     pub fn take(&mut self) -> Result<Frame, Error> {
-        let stalled = || io::Error::new(io::ErrorKind::TimedOut, "nothing moved for two minutes");
         let began = Instant::now();
         let frame = self.incoming.blocking_recv();
         self.waited.update(|waited| waited + began.elapsed());
         frame.unwrap_or_else(|| Err(stalled())).map_err(sort)
+    }
+
+    /// As [`Self::take`], for a thread that waits for something else too. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Frame, Error> {
+        self.incoming.recv().await.unwrap_or_else(|| Err(stalled())).map_err(sort)
     }
 
     /// How long the thread has waited for the stream since it last asked.
@@ -73,6 +77,10 @@ impl Wire {
             Err(_) => self.take().map(Some),
         }
     }
+}
+
+fn stalled() -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "nothing moved for two minutes")
 }
 
 fn sort(error: io::Error) -> Error {

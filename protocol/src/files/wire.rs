@@ -18,7 +18,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
-use crate::ids::Blake3;
+use crate::ids::{Blake3, ComputerId};
 use crate::messages;
 
 /// The kind of the frame that answers a [`Want`] for at least one chunk. Its body is those chunks
@@ -66,6 +66,9 @@ messages! {
         /// Large files, each by its position in the listing and its [`Chunk::name_of`], ascending.
         /// It may come before the first offer, which then waits for the answer.
         0x0408 => Known(Vec<(u64, Blake3)>),
+        /// Answers a [`Want`] in place of data: [this worker](crate::sharing) is getting those
+        /// chunks. The receiver then sends another, and the first does not count.
+        0x0409 => Refer(ComputerId),
     }
 }
 
@@ -176,6 +179,7 @@ mod tests {
             FromSender::Unreadable("why".into()),
             FromSender::Refused("why".into()),
             FromSender::Known(vec![(3, Chunk::name_of(&[Chunk::of(b"abc")]))]),
+            FromSender::Refer(ComputerId([4; 32])),
         ]);
         let receiver = golden(vec![
             FromReceiver::Want(Want { window: 7, chunks: vec![0, 255] }),
@@ -204,7 +208,7 @@ mod tests {
     proptest! {
         #[test]
         fn any_bytes_decode_to_a_message_that_survives_or_to_an_error(
-            kind in 0x0400..0x0409_u16,
+            kind in 0x0400..0x040a_u16,
             body in prop::collection::vec(prop_oneof![0..4_u8, any::<u8>()], 0..12),
         ) {
             if let Ok(Some(message)) = FromSender::from_frame(&Frame { kind, body }) {

@@ -40,6 +40,9 @@ messages! {
         0x0508 => Data(ByteBuf),
         /// The whole image is in the receiver's store.
         0x0509 => Done(()),
+        /// Answers a [`Fetch`] in place of data: [another worker](crate::sharing) has just been
+        /// sent that layer. `Pulling` may come first, while that goes on.
+        0x050a => Elsewhere(()),
     }
 }
 
@@ -97,6 +100,7 @@ mod tests {
             ImageMessage::Fetch(Fetch { layer: 2, offset: Bytes(300) }),
             ImageMessage::Data(vec![1, 2, 3].into()),
             ImageMessage::Done(()),
+            ImageMessage::Elsewhere(()),
         ];
         let lines = messages.map(|message| {
             let frame = message.to_frame();

@@ -87,6 +87,11 @@ impl Partial {
         Ok(())
     }
 
+    /// Says that some of its bytes come from a source that may be wrong, as an earlier transfer may.
+    pub fn doubt(&mut self) {
+        self.resumed = true;
+    }
+
     /// Forgets what is here, for a source that can only start at the beginning.
     pub(super) async fn restart(&mut self) -> Result<(), ImageError> {
         self.file.set_len(0).await?;

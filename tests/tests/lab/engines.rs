@@ -25,6 +25,15 @@ fn docker_is_found_when_it_starts_late_and_keeps_only_held_images() {
     assert_eq!(desk.run(["run", "base", "--", "echo", "ran"]).ok().text(), "ran");
     desk.run(["run", "--", "true"]).exits(125).says("image");
 
+    // A kept input is copied into the container, so no write there reaches the kept one.
+    desk.sh("truncate -s 17M large").ok();
+    for _ in 0..2 {
+        let script = "wc -c < large; echo spoilt > large";
+        let job = ["run", "base", "--keep", "-f", "large", "--", "sh", "-ec", script];
+        assert_eq!(desk.run(job).ok().text(), (17 << 20).to_string());
+    }
+    desk.run(["cache", "rm", "large"]).ok().prints("17 MiB");
+
     assert_eq!(docker.docker(&["images", "--quiet"]).lines().count(), 1);
     eventually("the image can go", || {
         desk.pitchin(["image", "rm", "base"]).output().unwrap().status.success()

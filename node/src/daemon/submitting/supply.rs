@@ -39,6 +39,7 @@ impl Submitting {
                 } else {
                     images::Trust::Member
                 },
+                self.parts.taker(worker).map(|taker| (&self.parts.post.uploads.1, taker)),
                 stream,
                 sent,
             ))
@@ -61,8 +62,9 @@ impl Submitting {
         let (manifest, meter) = (folder.manifest(), Meter::default());
         let memo = Memo(self.parts.base.home.memo());
         if spec.keep {
+            let taker = self.parts.taker(worker).map(|it| (self.parts.post.uploads.0.clone(), it));
             closed
-                .run_until_cancelled(transfer::send_to_keep(stream, &manifest, memo, &meter))
+                .run_until_cancelled(transfer::send_to_keep(stream, &manifest, memo, taker, &meter))
                 .await;
         } else {
             if spec.work_size() >= WORTH_A_HINT && self.parts.post.mesh.is_sibling(worker) {

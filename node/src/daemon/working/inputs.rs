@@ -91,7 +91,11 @@ impl Attempt {
                         let opening = parts.post.open_for(self.key.submitter, opening, size);
                         let stream = opening.await.map_err(Error::Link)?;
                         if self.keeps() {
-                            Origin::Kept(stream, parts.shelf())
+                            Origin::Kept(
+                                stream,
+                                parts.shelf(),
+                                parts.siblings_for(self.key.submitter),
+                            )
                         } else {
                             Origin::Peer(stream)
                         }

@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::attempt::Attempt;
 use crate::daemon::RETRY;
-use crate::images::{self, ObtainError, Whose};
+use crate::images::{self, ObtainError, Whose, WithSiblings};
 use crate::runtimes;
 
 /// The step that an attempt is at, with the bytes done and in all.
@@ -60,6 +60,7 @@ impl Attempt {
             let parts = parts.clone();
             async move { parts.post.open(key.submitter, Opening::Image(key.attempt)).await }.boxed()
         };
+        let open = WithSiblings(open, parts.siblings_for(key.submitter));
         let progress = |done, total| {
             news.send_replace((Step::Image, Bytes(done), Bytes(total)));
         };

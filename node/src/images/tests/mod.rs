@@ -69,7 +69,7 @@ impl Computer {
             });
             tokio::spawn(async move {
                 let count = |bytes| _ = sent.fetch_add(bytes, SeqCst);
-                serve::answer(&images, &spec, trust, &access, Box::new(far), count).await
+                serve::answer(&images, &spec, trust, None, &access, Box::new(far), count).await
             });
             async { Ok(Box::new(near) as Stream) }.boxed()
         }
@@ -191,11 +191,13 @@ async fn the_submitter_pulls_for_the_workers_platform() {
     let spec = JobSpec::new(ImageRef::Registry { name: name.clone() }, Vec::new());
     let (laptop, desk) = (Computer::new(), Computer::new());
     let platform = protocol::image::Platform { os: "linux".into(), architecture: FOREIGN.into() };
-    let mut stream = laptop.link(&spec, u64::MAX)().await.unwrap();
+    let mut stream = laptop.link(&spec, u64::MAX).stream().await.unwrap();
     exchange::say(&mut stream, ImageMessage::WantImage(platform.clone())).await.unwrap();
     let label = Label::Received(name.parse().unwrap());
     let expected = exchange::Expected { id: None, platform: Some(platform), label };
-    exchange::take(&mut stream, &desk.images, expected, |_, _| ()).await.unwrap();
+    exchange::take(&mut stream, &desk.images, expected, &Default::default(), |_, _| ())
+        .await
+        .unwrap();
     assert_eq!(laptop.layers_sent(), 1);
 }
 

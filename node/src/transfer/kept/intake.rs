@@ -14,9 +14,9 @@ use protocol::files::{Entry, STDIN_NAME};
 use protocol::ids::{Blake3, JobId};
 
 use super::Shelf;
+use super::arriving::{Awaited, Written};
 use crate::random;
 use crate::transfer::sink::{Sink, Spot};
-use crate::transfer::source::read_at;
 
 /// A pack is what the cache drops at once.
 const PACK_BYTES: u64 = 64 << 20;
@@ -33,6 +33,7 @@ pub struct Intake {
     large: Vec<Chunk>,
     pack: Option<Pack>,
     names: HashSet<String>,
+    written: Option<Written>,
 }
 
 struct Pack {
@@ -45,9 +46,10 @@ struct Pack {
 }
 
 impl Intake {
-    pub fn new(shelf: Shelf) -> Self {
+    pub fn new(shelf: Shelf, sink: &Sink) -> Self {
+        let written = sink.root().try_clone().ok().map(|root| shelf.kept.arriving.writing_in(root));
         let (began, large, names) = (SystemTime::now(), Vec::new(), HashSet::new());
-        Self { shelf, began, reading: None, large, pack: None, names }
+        Self { shelf, began, reading: None, large, pack: None, names, written }
     }
 
     /// Puts the whole file `id` in the place of `entry`, if it can.
@@ -57,20 +59,17 @@ impl Intake {
 
     /// The bytes of `chunk`, if they are kept.
     pub fn fetch(&mut self, chunk: Chunk) -> Option<Vec<u8>> {
-        let (id, offset) = self.shelf.index().find(chunk)?;
-        let mut bytes = vec![0; chunk.length as usize];
-        let open = self.reading.take().filter(|(open, _)| *open == id).or_else(|| {
-            self.shelf.index().touch(id);
-            Some((id, File::open(self.shelf.path(id)).ok()?))
-        });
-        let read =
-            open.is_some_and(|it| read_at(&self.reading.insert(it).1, offset, &mut bytes).is_ok());
-        if read && Chunk::of(&bytes) == chunk {
-            return Some(bytes);
-        }
-        self.reading = None;
-        self.shelf.discard(id);
-        None
+        self.shelf.read(chunk, &mut self.reading)
+    }
+
+    /// Has siblings wait for `chunks`, which the submitter is about to be asked for.
+    pub fn expect(&self, chunks: Vec<Chunk>) -> Awaited {
+        self.shelf.kept.arriving.expect(chunks)
+    }
+
+    /// Lets siblings have `chunk`, which is written at `spot`.
+    pub fn pass_on(&mut self, chunk: Chunk, spot: &Spot) {
+        self.written.iter_mut().for_each(|written| written.note(chunk, spot));
     }
 
     /// Keeps `chunk`, which is written at `spot`. Every chunk of a file comes here, in order.

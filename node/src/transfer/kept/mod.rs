@@ -7,6 +7,9 @@
 //! Nothing here is synced or trusted. A chunk is hashed whenever it is copied, and a whole unit
 //! before this process first lends it. These calls block.
 
+mod arriving;
+mod give;
+mod helpers;
 mod index;
 mod intake;
 mod memo;
@@ -24,12 +27,16 @@ use protocol::files::wire::Chunk;
 use protocol::ids::{AccountId, Blake3};
 use protocol::units::Bytes;
 
+use self::arriving::Arriving;
+pub(super) use self::arriving::Awaited;
+pub(super) use self::helpers::{Answer, Helpers};
 use self::index::Index;
 pub(super) use self::intake::Intake;
 pub(super) use self::memo::Hashing;
 pub use self::memo::Memo;
 use super::gate::Gate;
 use super::sink::Sink;
+use super::source::read_at;
 use super::{disk, free_space};
 
 /// A node's cache, whichever account it belongs to. Clones share everything.
@@ -38,6 +45,7 @@ pub struct Kept {
     folder: PathBuf,
     bound: Bytes,
     open: Arc<Mutex<Option<Index>>>,
+    arriving: Arriving,
 }
 
 /// One account's view of the cache. Using it deletes what was kept for any other.
@@ -61,7 +69,7 @@ pub struct KeptInput {
 impl Kept {
     /// Touches no disk. The cache will take at most `bound`, and half of the disk's free space.
     pub fn new(folder: PathBuf, bound: Bytes) -> Self {
-        Self { folder, bound, open: Arc::default() }
+        Self { folder, bound, open: Arc::default(), arriving: Arriving::default() }
     }
 
     /// The most that it may hold.
@@ -105,6 +113,24 @@ impl Shelf {
         let fits = index.touch(id).is_some_and(|unit| unit.size.0 == entry.size());
         fits && restamp(&self.path(id), entry).unwrap_or(false)
             && sink.link(entry, &self.path(id)).is_ok()
+    }
+
+    /// The bytes of `chunk`, if they are kept. `reading` is the unit that the caller last opened.
+    fn read(&self, chunk: Chunk, reading: &mut Option<(Blake3, File)>) -> Option<Vec<u8>> {
+        let (id, offset) = self.index().find(chunk)?;
+        let mut bytes = vec![0; chunk.length as usize];
+        let open = reading.take().filter(|(open, _)| *open == id).or_else(|| {
+            self.index().touch(id);
+            Some((id, File::open(self.path(id)).ok()?))
+        });
+        let read =
+            open.is_some_and(|it| read_at(&reading.insert(it).1, offset, &mut bytes).is_ok());
+        if read && Chunk::of(&bytes) == chunk {
+            return Some(bytes);
+        }
+        *reading = None;
+        self.discard(id);
+        None
     }
 
     /// Reads all of a unit, and deletes it if it is not what its name says.

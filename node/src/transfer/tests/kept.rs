@@ -31,11 +31,11 @@ impl Scene {
             ControlFlow::Continue(())
         });
         let origin = match shelf {
-            Some(shelf) => Origin::Kept(far, shelf),
+            Some(shelf) => Origin::Kept(far, shelf, Default::default()),
             None => Origin::Peer(far),
         };
         let (meter, work) = (Meter::default(), self.path("work"));
-        let sending = send_to_keep(near, &self.manifest, Memo(self.path("memo")), &meter);
+        let sending = send_to_keep(near, &self.manifest, Memo(self.path("memo")), None, &meter);
         tokio::try_join!(sending, receive(origin, &work, expect, &self.meter)).unwrap();
         assert_eq!(self.tree("work"), self.tree("src"));
         (meter.moved().0 as usize, offered.load(SeqCst))

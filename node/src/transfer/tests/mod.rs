@@ -5,6 +5,7 @@ mod faults;
 mod inputs;
 mod kept;
 mod outputs;
+mod siblings;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

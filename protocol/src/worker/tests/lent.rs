@@ -40,6 +40,11 @@ fn a_member_gets_nothing_for_free_and_nothing_that_is_the_owners() {
     let is_refused = |standing| matches!(standing, Standing::Refused(_));
     assert!(!is_refused(hire(&mut lender(|_| ()), 1, |_| ())));
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.network = true)));
+    let refusal = hire(&mut lender(|_| ()), 1, |spec| {
+        spec.image = crate::image::ImageRef::Registry { name: "alpine".into() };
+        spec.setup = Some("true".into());
+    });
+    assert!(matches!(refusal, Standing::Refused(why) if why.contains("set-up steps")));
     let folder = || vec!["data".parse().unwrap()];
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.mounts = folder())));
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.caches = folder())));

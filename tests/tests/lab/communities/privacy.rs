@@ -11,8 +11,9 @@ use protocol::community::gossip::Notice;
 use protocol::community::invitation::Refusal;
 use protocol::community::wire::{Answer, Request, Word};
 use protocol::ids::{AttemptId, Blake3, JobId};
-use protocol::image::{ImageMessage, ImageRef, Platform};
+use protocol::image::{Blob, ImageMessage, ImageRef, Platform};
 use protocol::job::{Ending, JobSpec, LogSizes};
+use protocol::sharing::Sharing;
 use protocol::wire::{Log, Opening, ToWorker};
 use serde_json::{Value, json};
 
@@ -110,6 +111,18 @@ fn a_member_gets_nothing_of_another_accounts_job_by_its_id_hash_or_name() {
     let mut link = spy.link(at_alice);
     for opening in [Opening::Inputs, Opening::SharedInputs, Opening::Image] {
         assert_eq!(link.fetch(&opening(theirs)), []);
+    }
+
+    // What siblings may ask each other for by its hash.
+    let layer = alice
+        .sh("cd $PITCHIN_HOME/sandbox/images/layers; echo *; cat * | sha256sum; cat * | wc -c");
+    let layer = layer.ok().text();
+    let [diff_id, digest, _, size] = layer.split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{layer}")
+    };
+    let blob = Blob { digest: digest.parse().unwrap(), size: size.parse().unwrap() };
+    for opening in [Sharing::ForInputs(()), Sharing::ForLayer((diff_id.parse().unwrap(), blob))] {
+        assert_eq!(link.fetch(&opening), []);
     }
 
     // The worker holds both images, and still asks the spy for them.

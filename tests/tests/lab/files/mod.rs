@@ -6,6 +6,7 @@ mod kept;
 mod lanes;
 mod large;
 mod odd;
+mod sharing;
 
 use std::ffi::OsStr;
 

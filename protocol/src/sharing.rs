@@ -1,0 +1,126 @@
+//! How own computers pass kept inputs and images on, so that a submitter uploads them once.
+//!
+//! A worker asks its siblings for what it lacks, and then the submitter. If that has just sent the
+//! same to another worker, it names that worker instead: see [`Referrals`]. A sibling is asked only
+//! by the submitter's hashes, and what it gives is checked against them.
+
+use std::collections::BTreeMap;
+
+use crate::files::wire::Chunk;
+use crate::ids::{Blake3, ComputerId, Sha256};
+use crate::image::Blob;
+use crate::messages;
+use crate::units::Bytes;
+
+/// Less than this comes from the submitter sooner than a sibling can be asked.
+pub const WORTH_ASKING: Bytes = Bytes(32 << 10);
+
+/// The most times that a worker is sent elsewhere for one window or one layer.
+pub const MAX_REFERRALS: usize = 2;
+
+/// What [`Sharing::Piece`] gives, but at a layer's end.
+pub const PIECE: Bytes = Bytes(128 << 10);
+
+messages! {
+    /// What is said on a stream between two workers, besides data and pulses as in a
+    /// [transfer](crate::files::wire). Questions may run ahead, and are answered in order.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum Sharing {
+        /// Opens a stream for [`Self::Chunks`].
+        0x0431 => ForInputs(()),
+        /// Asks for these chunks, which fit a window. Those that are on their way are waited for.
+        0x0432 => Chunks(Vec<Chunk>),
+        /// Which of them follow, end to end in one frame of data. It is empty if none do.
+        0x0433 => Found(Vec<bool>),
+        /// Opens a stream for the layer whose plain tar has this digest, packed as this blob.
+        0x0434 => ForLayer((Sha256, Blob)),
+        /// That layer is here. Otherwise the stream is closed.
+        0x0435 => HasLayer(()),
+        /// Asks for a frame of data: the [`PIECE`] of the layer at this offset.
+        0x0436 => Piece(Bytes),
+    }
+}
+
+/// One transfer to one worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Taker {
+    /// The worker.
+    pub computer: ComputerId,
+    /// Tells its transfers apart.
+    pub transfer: u64,
+}
+
+impl Taker {
+    /// Whether it is to go to `holder`, having been sent to `tried` in vain.
+    pub fn should_try(self, holder: Self, tried: &[Self]) -> bool {
+        holder != self && !tried.contains(&holder) && tried.len() < MAX_REFERRALS
+    }
+}
+
+/// Whom a submitter last sent each of its latest chunks.
+#[derive(Debug, Default)]
+pub struct Referrals {
+    newer: BTreeMap<Blake3, Taker>,
+    older: BTreeMap<Blake3, Taker>,
+}
+
+impl Referrals {
+    /// Of each generation. It need only cover what is on its way: the rest is found by asking.
+    const CHUNKS: usize = 16_384;
+
+    /// Whom `asker` should ask for `wanted`. If nobody, they count as sent to it.
+    pub fn refer(&mut self, asker: Taker, wanted: &[Chunk], tried: &[Taker]) -> Option<Taker> {
+        if !is_worth_asking(wanted) {
+            return None;
+        }
+        let holder = |chunk: &Chunk| self.newer.get(&chunk.hash).or(self.older.get(&chunk.hash));
+        let found = wanted.iter().filter_map(holder).find(|it| asker.should_try(**it, tried));
+        if found.is_some() {
+            return found.copied();
+        }
+        if self.newer.len() >= Self::CHUNKS {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.extend(wanted.iter().map(|chunk| (chunk.hash, asker)));
+        None
+    }
+}
+
+/// Whether `chunks` come to [`WORTH_ASKING`].
+pub fn is_worth_asking(chunks: &[Chunk]) -> bool {
+    chunks.iter().map(|chunk| Bytes(chunk.length.into())).sum::<Bytes>() >= WORTH_ASKING
+}
+
+#[cfg(test)]
+mod tests {
+    use data_encoding::HEXLOWER;
+
+    use super::*;
+    use crate::codec::Message;
+
+    #[test]
+    fn messages_keep_their_bytes() {
+        let blob = Blob { digest: Sha256([2; 32]), size: Bytes(70_000) };
+        let messages = [
+            Sharing::ForInputs(()),
+            Sharing::Chunks(vec![Chunk::of(b"abc")]),
+            Sharing::Found(vec![true, false]),
+            Sharing::ForLayer((Sha256([1; 32]), blob)),
+            Sharing::HasLayer(()),
+            Sharing::Piece(Bytes(300)),
+        ];
+        let lines = messages.map(|message| HEXLOWER.encode(&message.to_frame().to_bytes()));
+        insta::assert_snapshot!(lines.join("\n"));
+    }
+
+    #[test]
+    fn the_first_to_ask_is_served_and_one_that_was_sent_elsewhere_in_vain_takes_its_place() {
+        let [a, b, c, d] =
+            [1, 2, 3, 4].map(|n| Taker { computer: ComputerId([n; 32]), transfer: 0 });
+        let (mut referrals, wanted) = (Referrals::default(), [Chunk::of(&[7; 1 << 16])]);
+        let mut ask = |asker, tried: &[Taker]| referrals.refer(asker, &wanted, tried);
+        assert_eq!([ask(a, &[]), ask(a, &[]), ask(b, &[])], [None, None, Some(a)]);
+        assert_eq!([ask(b, &[a]), ask(c, &[a])], [None, Some(b)]);
+        assert_eq!([ask(c, &[a, b]), ask(d, &[a, b])], [None, None]);
+    }
+}
