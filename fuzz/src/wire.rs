@@ -15,6 +15,7 @@ use protocol::reach::NoteMessage;
 use protocol::sharing::Sharing;
 use protocol::signed::{Signed, Statement};
 use protocol::units::Bytes;
+use protocol::via::Handing;
 use protocol::wire::{Log, Matches, Opening, Search, ToSubmitter, ToWorker};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -49,6 +50,7 @@ pub fn frames(bytes: &[u8]) -> bool {
             read::<Request>(&frame).is_some(),
             read::<Search>(&frame).is_some(),
             read::<Sharing>(&frame).is_some(),
+            read::<Handing>(&frame).is_some(),
             read::<Word>(&frame).is_some(),
             read(&frame).map(entry).is_some(),
             read(&frame).map(|Notice::Listing(listing)| inside(&listing)).is_some(),

@@ -172,6 +172,16 @@ impl Home {
         self.path.join("memo")
     }
 
+    /// Holds a folder for each job that was handed to another computer. It is made when needed.
+    pub fn handed(&self) -> PathBuf {
+        self.path.join("handed")
+    }
+
+    /// Holds a folder for each job that another computer handed here. It is made when needed.
+    pub fn held(&self) -> PathBuf {
+        self.path.join("held")
+    }
+
     /// The list of allowed folders, which need not exist.
     pub fn allowed(&self) -> PathBuf {
         self.path.join("allowed.json")

@@ -34,4 +34,5 @@ pub mod socket;
 pub mod store;
 pub mod tasks;
 pub mod transfer;
+pub mod via;
 pub mod web;

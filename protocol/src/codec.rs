@@ -13,7 +13,7 @@
 //! | `0x05__` | images                         |
 //! | `0x06__` | communities                    |
 //! | `0x07__` | the books, on disk             |
-//! | `0x7f__` | the local socket               |
+//! | `0x7f__` | the local socket, and `--via`  |
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

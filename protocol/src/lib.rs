@@ -32,6 +32,7 @@ pub mod template;
 pub mod text;
 pub mod time;
 pub mod units;
+pub mod via;
 pub mod web;
 pub mod wire;
 pub mod worker;

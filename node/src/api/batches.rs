@@ -17,6 +17,7 @@ use serde_json::{Map, Value};
 use super::call::calls;
 use super::jobs::{Out, Plan, Removed, Saved, Submit, Terms};
 use super::record::Waiting;
+use super::via::Via;
 
 calls! {
     Start = "batch.start" => BatchRecord;
@@ -102,6 +103,9 @@ pub struct Start {
     pub concurrency: Option<NonZeroU32>,
     /// The most credits that it may cost.
     pub max_cost: Option<f64>,
+    /// `--via`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
 }
 
 /// What the items of a [`Start`] run.
@@ -119,6 +123,13 @@ pub enum Work {
         folder: OsString,
         /// What is stated here replaces what the task states.
         terms: Box<Terms>,
+    },
+    /// What another computer's task made of each item, before it handed the batch over.
+    Jobs {
+        /// Which task.
+        task: String,
+        /// Each item's job, or why it can never run.
+        jobs: Vec<Result<Submit, super::Error>>,
     },
 }
 
@@ -279,6 +290,10 @@ pub struct BatchRecord {
     pub results_page: Option<String>,
     /// The same as CSV.
     pub csv_url: Option<String>,
+    /// If it was handed to another computer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub via: Option<Via>,
     /// In input order.
     pub items: Vec<ItemRecord>,
     /// The `offset` of the next page of items, if there is one.

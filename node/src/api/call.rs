@@ -23,7 +23,7 @@ macro_rules! calls {
         })+
     };
 }
-pub(super) use calls;
+pub(crate) use calls;
 
 /// Where a call sends its updates. A slow caller slows only its own call.
 pub type Updates = mpsc::Sender<Update>;

@@ -78,6 +78,12 @@ pub struct Submit {
     pub shared: Option<JobId>,
     /// Whether an assistant asks for it, rather than the person.
     pub assistant: bool,
+    /// `--via`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
+    /// The id that it was handed over with. Only the node itself can state one.
+    #[serde(skip)]
+    pub id: Option<JobId>,
 }
 
 impl Submit {
@@ -107,6 +113,8 @@ impl Submit {
             key: None,
             shared: None,
             assistant: false,
+            via: None,
+            id: None,
         }
     }
 }
@@ -176,6 +184,8 @@ pub enum Out {
     Allowed(OsString),
     /// Into the file store, by way of the job's own folder inside this one, which the node names.
     Store(OsString),
+    /// To the computer that made this hand-over, by way of a folder inside one that the node names.
+    Held(JobId, Option<OsString>),
 }
 
 impl Out {
@@ -188,7 +198,15 @@ impl Out {
             Self::Folder(folder) | Self::Allowed(folder) => folder.into(),
             Self::Under(parent) => Path::new(parent).join(job.to_string()),
             Self::Store(jobs) => Path::new(jobs).join(job.to_string()).join("out"),
+            Self::Held(_, results) => {
+                Path::new(&results.clone().unwrap_or_default()).join(job.to_string()).join("out")
+            }
         }
+    }
+
+    /// The hand-over that the outputs belong to.
+    pub fn held(&self) -> Option<JobId> {
+        if let Self::Held(id, _) = self { Some(*id) } else { None }
     }
 }
 

@@ -18,7 +18,9 @@ pub mod node;
 pub mod record;
 pub mod schema;
 pub mod tasks;
+pub mod via;
 
 pub use answer::Api;
+pub(crate) use call::calls;
 pub use call::{Activity, Call, Progress, Tally, Update, Updates};
 pub use error::{Error, ErrorKind};

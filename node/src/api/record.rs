@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Progress;
 use super::batches::Totals;
+use super::via::Via;
 
 /// All that is known of one job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -80,6 +81,9 @@ pub struct JobRecord {
     pub timings: Timings,
     /// What it used.
     pub usage: Option<Usage>,
+    /// If it was handed to another computer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<Via>,
 }
 
 /// Why one computer does not run a job now.

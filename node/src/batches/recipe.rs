@@ -111,7 +111,7 @@ impl Recipe {
         match &self.asked {
             Asked::Assistant(call) => Some(&call.id),
             Asked::Person(start) => match &start.work {
-                Work::Task { id, .. } => Some(id),
+                Work::Task { id, .. } | Work::Jobs { task: id, .. } => Some(id),
                 Work::Command(_) => None,
             },
         }
@@ -121,7 +121,7 @@ impl Recipe {
     pub fn template(&self) -> Option<&Submit> {
         match &self.start()?.work {
             Work::Command(job) => Some(job),
-            Work::Task { .. } => None,
+            Work::Task { .. } | Work::Jobs { .. } => None,
         }
     }
 
@@ -152,6 +152,15 @@ impl Recipe {
         let own = self.start().and_then(|start| start.items.files.get(position));
         let files = own.map(|path| Input::anywhere(path, values[0].trim_start_matches("./")));
         Ok(Submit { command, env: env.collect(), files: Vec::from_iter(files), ..template.clone() })
+    }
+
+    /// An item's job, as another computer made it.
+    pub fn made(&self, position: usize) -> Result<Submit, api::Error> {
+        let made = self.start().and_then(|start| match &start.work {
+            Work::Jobs { jobs, .. } => jobs.get(position).cloned(),
+            _ => None,
+        });
+        made.unwrap_or_else(|| Err(ErrorKind::Usage.because("it came with no job")))
     }
 
     /// The folder for an item's outputs, if the person named one for the batch.
@@ -188,7 +197,7 @@ impl Recipe {
         };
         let mut inputs = match &start.work {
             Work::Task { defaults, .. } => defaults.clone(),
-            Work::Command(_) => Inputs::new(),
+            Work::Command(_) | Work::Jobs { .. } => Inputs::new(),
         };
         let mut required = schema["required"].as_array().into_iter().flatten();
         let lacking = required.find_map(|name| name.as_str().filter(|n| !inputs.contains_key(*n)));

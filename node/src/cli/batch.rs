@@ -34,6 +34,7 @@ Examples:
   pitchin batch ffmpeg-image --each clips/*.mov --out webm -- ffmpeg -i {} out/{stem}.webm
   pitchin batch --range 1..100 --file sim.py -- python3 sim.py --seed {}
   pitchin batch --items runs.csv --out 'runs/{name}' -- sh -c './fit {rate} > out/log'
+  pitchin batch --via desk --each clips/*.mov -d -- ffmpeg -i {} out/{stem}.webm
   pitchin batch --task extract --lines urls.txt"
 )]
 pub struct Batch {
@@ -83,6 +84,7 @@ impl Batch {
             deterministic: job.deterministic,
             concurrency: self.concurrency,
             max_cost: job.terms.max_cost.take(),
+            via: job.via.take(),
             work: match self.task {
                 Some(id) => {
                     let (defaults, terms) = (Inputs::from_iter(self.input), Box::new(job.terms));

@@ -1,19 +1,24 @@
 //! What the commands about jobs do when they are given a batch.
 
+use std::time::Duration;
+
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::text::printable;
 use serde_json::json;
 
 use super::interrupt::{self, Target};
-use super::{Context, Exit, Outcome, Table, describe, follow};
-use crate::api::batches::{self, BatchRecord, Find, Follow, Show, Whose};
+use super::{Context, Exit, Outcome, Table, describe, follow, via};
+use crate::api::batches::{self, BatchRecord, Find, Follow, Show, Start, Whose};
 use crate::api::{self, Call};
 use crate::batches::render::summary;
 use crate::socket::CallError;
 
 /// How many of the items that did not succeed `job` lists.
 const PROBLEMS_SHOWN: usize = 20;
+/// A batch counts as long from its start if it has this many items, and else once it has run so long.
+const MANY_ITEMS: u64 = 100;
+const LONG: Duration = Duration::from_mins(1);
 
 /// The batch that `name` names, unless it names a job.
 pub async fn named(cx: &Context, name: &str) -> Result<Option<JobId>, api::Error> {
@@ -21,23 +26,49 @@ pub async fn named(cx: &Context, name: &str) -> Result<Option<JobId>, api::Error
 }
 
 /// Starts or takes up a batch with `request`, and unless told to `detach` stays until its end.
-pub async fn attend(
+pub async fn attend<C: Call<Reply = BatchRecord>>(
     cx: &Context,
-    request: impl Call<Reply = BatchRecord>,
+    request: C,
     logs: Whose,
     detach: bool,
 ) -> Outcome {
     let client = cx.connect().await?;
     let cancel_on_interrupt = (!detach).then(|| interrupt::arm(cx)).transpose()?;
-    let record = cx.call_with(client, request, |update| cx.show(update)).await?;
+    let mut record = cx.call_with(client, request, |update| cx.show(update)).await?;
     let batch = record.batch_id;
-    let Some(cancel_on_interrupt) = cancel_on_interrupt else {
+    let hands_over = record.via.is_some() && C::NAME == Start::NAME;
+    if let Some(cancel_on_interrupt) = cancel_on_interrupt {
+        let _ = cancel_on_interrupt.send(Target::Batch(batch));
+    } else if hands_over {
+        let _ = interrupt::arm(cx)?.send(Target::Batch(batch));
+    }
+    if hands_over {
+        let is_withdrawn = via::see_off(cx, batch).await?;
+        record = cx.call(Show { batch, offset: 0, limit: 0, only_problems: false }).await?;
+        if is_withdrawn {
+            return report(cx, record, |_| String::new()).await.map(|_| Exit::CANCELLED);
+        }
+    }
+    let is_local = record.via.is_none();
+    let has_many = record.totals.items - record.totals.ended() >= MANY_ITEMS;
+    if is_local && has_many {
+        via::suggest(cx).await.inspect(|hint| cx.warn(hint));
+    }
+    if detach {
         report(cx, record, |_| batch.to_string()).await?;
         cx.note(format!("Watch it with `pitchin logs -f {batch}`."));
         return Ok(Exit::SUCCESS);
+    }
+    let hint = async {
+        tokio::time::sleep(LONG).await;
+        via::suggest(cx).await.inspect(|hint| cx.note(hint));
+        std::future::pending().await
     };
-    let _ = cancel_on_interrupt.send(Target::Batch(batch));
-    match watch(cx, batch, if cx.json { Whose::None } else { logs }).await {
+    let watched = tokio::select! {
+        watched = watch(cx, batch, if cx.json { Whose::None } else { logs }) => watched,
+        never = hint, if is_local && !has_many => never,
+    };
+    match watched {
         Ok(record) => conclude(cx, record).await,
         // A program of one's own would have been ended by SIGPIPE here.
         Err(error) if follow::is_closed_pipe(&error) => {
@@ -118,6 +149,8 @@ fn ending(batch: &BatchRecord) -> String {
     if let Some(path) = &batch.output_path {
         text += &format!("\nResults are in {}", describe::place(path));
     }
+    text.extend(via::whereabouts(batch.via.as_ref()).map(|line| format!("\n{line}")));
+    text.extend(batch.via.iter().flat_map(|via| &via.problem).map(|why| format!("\n{why}")));
     if totals.failed + totals.cancelled + totals.not_started > 0 {
         text += &format!("\n`pitchin job {id}` says why; `pitchin retry {id}` runs the rest.");
     }
@@ -135,6 +168,7 @@ fn record(batch: &BatchRecord) -> String {
         ("Waiting", Some(describe::joined(waiting, "\n"))),
         ("Runs", Some(describe::command(&batch.work))),
         ("Tag", batch.tag.clone()),
+        ("Via", batch.via.as_ref().map(via::describe)),
         ("Created", Some(describe::ago(batch.created_at))),
         ("Charged", (charged > 0.0).then(|| format!("{charged} credits"))),
         ("Results", batch.output_path.as_deref().map(describe::place)),

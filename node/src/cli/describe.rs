@@ -10,7 +10,7 @@ use protocol::job::{ErrorCode, Status};
 use protocol::text::{counted, printable};
 use protocol::units::{Bytes, show_duration};
 
-use super::{Table, progress};
+use super::{Table, progress, via};
 use crate::api::Progress;
 use crate::api::record::{JobRecord, Skipped, Waiting};
 
@@ -41,7 +41,9 @@ pub fn ending(job: &JobRecord) -> String {
     }
     match results(job) {
         Some(results) => format!("{text}.\nSaved {results}"),
-        None => format!("{text}."),
+        None => {
+            joined([format!("{text}.")].into_iter().chain(via::whereabouts(job.via.as_ref())), "\n")
+        }
     }
 }
 
@@ -88,6 +90,7 @@ pub fn record(job: &JobRecord) -> String {
     field("Retry of", job.retry_of.map(|earlier| earlier.to_string()));
     field("Created", Some(ago(job.created_at)));
     field("Computer", worker);
+    field("Via", job.via.as_ref().map(via::describe));
     field("Attempts", (job.attempts > 1).then(|| job.attempts.to_string()));
     field("Time", Some(phases(job)));
     field("Used", usage);

@@ -5,24 +5,38 @@ use std::io;
 use protocol::ids::JobId;
 use protocol::job::{ErrorCode, Limit, Status, Wants};
 
-use super::{Context, Exit, Outcome, describe, interrupt};
-use crate::api::jobs::{Cancel, Follow, ListOutputs};
+use super::{Context, Exit, Outcome, describe, interrupt, via};
+use crate::api::jobs::{Cancel, Follow, ListOutputs, Show, Submit};
 use crate::api::record::JobRecord;
 use crate::api::{self, Activity, Call, ErrorKind, Update};
 use crate::socket::CallError;
 
 /// Starts a job with `request`, and unless told to `detach` stays until its end, as `run` does.
-pub async fn attend(
+pub async fn attend<C: Call<Reply = JobRecord>>(
     cx: &Context,
-    request: impl Call<Reply = JobRecord>,
+    request: C,
     stated: Wants,
     detach: bool,
 ) -> Outcome {
     let client = cx.connect().await?;
     let cancel_on_interrupt = (!detach).then(|| interrupt::arm(cx)).transpose()?;
-    let job = cx.call_with(client, request, |update| cx.show(update)).await?;
+    let mut job = cx.call_with(client, request, |update| cx.show(update)).await?;
     let id = job.job_id;
-    let Some(cancel_on_interrupt) = cancel_on_interrupt else {
+    let target = interrupt::Target::Job(id);
+    let hands_over = job.via.is_some() && C::NAME == Submit::NAME;
+    if let Some(cancel_on_interrupt) = cancel_on_interrupt {
+        let _ = cancel_on_interrupt.send(target);
+    } else if hands_over {
+        let _ = interrupt::arm(cx)?.send(target);
+    }
+    if hands_over {
+        let is_withdrawn = via::see_off(cx, id).await?;
+        job = cx.call(Show { job: id.to_string() }).await?;
+        if is_withdrawn {
+            return cx.report(&job, String::new).map(|_| Exit::CANCELLED);
+        }
+    }
+    if detach {
         cx.report(&job, || id)?;
         // How a job that did start has ended is for `wait` to tell, however quick it was.
         if let Some(error) = job.error.as_ref().filter(|_| job.attempts == 0) {
@@ -31,8 +45,7 @@ pub async fn attend(
         }
         cx.note(format!("Watch it with `pitchin logs -f {id}`."));
         return Ok(Exit::SUCCESS);
-    };
-    let _ = cancel_on_interrupt.send(interrupt::Target::Job(id));
+    }
     match watch(cx, id, !cx.json).await {
         Ok(job) => conclude(cx, job, stated).await,
         // A program of one's own would have been ended by SIGPIPE here.

@@ -56,6 +56,9 @@ impl Jobs {
             // A job that is submitted meanwhile pushes others on to the next page.
             found.jobs.extend(page.jobs.into_iter().filter(|job| seen.insert(job.job_id)));
         }
+        let (tag, limit) = (self.tag.clone(), wanted + 1);
+        let handed = cx.call(api::via::List(List { tag, status: self.status, offset: 0, limit }));
+        add_handed_over(&mut found, handed.await?, wanted);
         cx.report(&found, || match found.jobs.as_slice() {
             [] if self.tag.is_some() || self.status.is_some() => "No job matches.".into(),
             [] => "No jobs yet. Try `pitchin run -- uname -a`.".into(),
@@ -68,6 +71,21 @@ impl Jobs {
     }
 }
 
+/// Puts each in its place by age, and leaves the order of this computer's own as it is.
+fn add_handed_over(found: &mut jobs::Jobs, handed: Vec<JobRecord>, wanted: usize) {
+    let ids: std::collections::BTreeSet<_> = handed.iter().map(|job| job.job_id).collect();
+    let mut handed = handed.into_iter().peekable();
+    for own in std::mem::take(&mut found.jobs).into_iter().filter(|it| !ids.contains(&it.job_id)) {
+        found
+            .jobs
+            .extend(std::iter::from_fn(|| handed.next_if(|it| it.created_at > own.created_at)));
+        found.jobs.push(own);
+    }
+    found.jobs.extend(handed);
+    found.more |= found.jobs.len() > wanted;
+    found.jobs.truncate(wanted);
+}
+
 fn listing(jobs: &[JobRecord]) -> String {
     let mut table = Table::new(["ID", "STATUS", "ON", "CREATED", "RAN", "TAG", "COMMAND"]);
     for job in jobs {
@@ -77,10 +95,12 @@ fn listing(jobs: &[JobRecord]) -> String {
         } else {
             describe::command(&job.command)
         };
+        let worker = job.ran_on.as_ref().map(|worker| worker.name.clone());
+        let holder = job.via.as_ref().map(|via| format!("via {}", via.holder));
         table.row([
             job.job_id.to_string(),
             describe::status(job),
-            job.ran_on.as_ref().map(|worker| worker.name.clone()).unwrap_or_default(),
+            describe::joined(worker.into_iter().chain(holder), " "),
             describe::ago(job.created_at),
             ran.unwrap_or_default(),
             job.tag.clone().unwrap_or_default(),

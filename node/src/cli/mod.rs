@@ -42,6 +42,7 @@ mod stdin;
 mod table;
 mod tasks;
 mod usage;
+mod via;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

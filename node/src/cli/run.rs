@@ -102,6 +102,9 @@ pub struct JobArgs {
     /// Keep the folder at PATH on the worker, for the next job that names it; repeatable
     #[arg(long, value_name = "NAME:PATH")]
     cache: Vec<Attachment>,
+    /// Hand it to this computer of yours, which stays on, so that this one can be shut
+    #[arg(long, value_name = "NAME", help_heading = LIMITS)]
+    via: Option<String>,
 }
 
 impl Run {
@@ -152,6 +155,7 @@ impl JobArgs {
             tag: self.tag,
             deterministic: self.deterministic,
             key: self.key,
+            via: self.via,
             ..Submit::new(self.out.out()?)
         })
     }

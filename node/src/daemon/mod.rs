@@ -24,7 +24,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
+use protocol::ids::ComputerId;
 use protocol::time::{AwakeClock, Instant};
+use protocol::units::Bytes;
+use protocol::via::Handing;
 use protocol::worker::{self, Lent};
 use sandbox::Sandbox;
 use tokio_util::sync::CancellationToken;
@@ -40,11 +43,13 @@ use crate::attached::Caches;
 use crate::batches::Batches;
 use crate::community::Communities;
 use crate::files::Files;
+use crate::frames::Stream;
 use crate::home::Home;
 use crate::mesh::{self, Mesh};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::transfer::{Kept, Shelf};
+use crate::via::Handovers;
 
 /// How long a stream that broke waits before it is opened again.
 const RETRY: Duration = Duration::from_millis(500);
@@ -66,6 +71,8 @@ pub struct Base {
     pub batches: Batches,
     /// The folders that jobs build on.
     pub caches: Caches,
+    /// The jobs that were handed over, from here and to here.
+    pub handovers: Handovers,
     /// Runs jobs, and holds images.
     pub sandbox: Sandbox,
 }
@@ -162,6 +169,14 @@ impl Daemon {
     /// The inputs that this account keeps here.
     pub fn shelf(&self) -> Shelf {
         self.parts.shelf()
+    }
+
+    /// Opens a stream to a sibling, for about `size`.
+    pub async fn open(&self, to: ComputerId, opening: Handing, size: Bytes) -> io::Result<Stream> {
+        if !self.mesh.is_sibling(to) {
+            return Err(io::ErrorKind::NotConnected.into());
+        }
+        self.parts.post.open_for(to, opening, size).await
     }
 
     /// Resolves when the computer has taken a new key, and needs a new daemon.

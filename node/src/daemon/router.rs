@@ -7,6 +7,7 @@ use protocol::community::wire::Request;
 use protocol::files::lane::Handshake;
 use protocol::ids::ComputerId;
 use protocol::sharing::Sharing;
+use protocol::via::Handing;
 use protocol::wire::{Checkup, Opening, Search, ToSubmitter, ToWorker};
 use protocol::{submitter, worker};
 use tokio::sync::mpsc::Receiver;
@@ -145,6 +146,11 @@ impl Daemon {
         }
         if let Ok(Some(opening)) = Sharing::from_frame(&first) {
             return self.parts.share(from, opening, stream).await;
+        }
+        if let Ok(Some(opening)) = Handing::from_frame(&first)
+            && self.mesh.is_sibling(from)
+        {
+            return self.parts.base.handovers.knock(from, opening, stream).await;
         }
         let Ok(Some(opening)) = Opening::from_frame(&first) else { return };
         let key = |attempt| worker::Key { submitter: from, attempt };

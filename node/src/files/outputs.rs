@@ -32,7 +32,7 @@ impl Files {
                 first(MAX_MOVED).map(|all| self.move_in(folder, &all, delivered.files))
             }
             Out::Allowed(_) => first(MAX_COPIED.0).map(|all| self.copy_in(folder, &all)),
-            Out::Folder(_) | Out::Under(_) => return,
+            Out::Folder(_) | Out::Under(_) | Out::Held(..) => return,
         };
         if !matches!(shelved, Ok(Ok(()))) {
             tracing::debug!("some outputs are not in the store");

@@ -7,6 +7,7 @@
 //! The job of a community's member never touches the owner's store: see [`Whose`].
 
 mod exchange;
+mod handed;
 mod lent;
 mod obtain;
 mod resolve;
@@ -15,6 +16,7 @@ mod siblings;
 #[cfg(test)]
 mod tests;
 
+pub use handed::adopt;
 pub use lent::{Whose, store_for};
 pub use obtain::{ObtainError, Open, WithSiblings, built, obtain};
 pub use resolve::{hold, parse_name, pin, ready, reporter, resolve};

@@ -10,4 +10,5 @@ mod server;
 mod tests;
 
 pub use client::{CallError, Client};
-pub use server::{Handler, Server};
+pub use packet::{LARGEST_BYTES, Packet};
+pub use server::{Handler, Server, converse};

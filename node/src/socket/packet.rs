@@ -15,7 +15,7 @@
 use std::io;
 
 use protocol::codec::{Frame, MAX_BODY_BYTES};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use crate::api::{self, Update};
 use crate::frames;
@@ -33,14 +33,24 @@ const PROGRESS: u16 = 0x7f12;
 const NOTE: u16 = 0x7f13;
 const WARNING: u16 = 0x7f14;
 
+/// One step of a call.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Packet {
-    Request { name: String, json: Vec<u8> },
+    /// Comes first.
+    Request {
+        /// Which call.
+        name: String,
+        /// Its request.
+        json: Vec<u8>,
+    },
+    /// Any number of these follow.
     Update(Update),
+    /// Comes last.
     Answer(Result<Vec<u8>, api::Error>),
 }
 
 impl Packet {
+    /// Writes it, and flushes.
     pub async fn send(self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let (kind, mut body) = match self {
             Self::Request { name, json } => (REQUEST, [name.as_bytes(), b"\n", &json].concat()),
@@ -57,7 +67,8 @@ impl Packet {
             frames::write(stream, &Frame { kind: PART, body }).await?;
             body = rest;
         }
-        frames::write(stream, &Frame { kind, body }).await
+        frames::write(stream, &Frame { kind, body }).await?;
+        stream.flush().await
     }
 
     /// The next packet that this release understands. The stream's end is an error.

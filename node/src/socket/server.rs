@@ -9,8 +9,9 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::packet::Packet;
 use crate::api::{self, Updates};
+use crate::frames::Duplex;
 use crate::home::Home;
-use crate::os::{LocalListener, LocalStream};
+use crate::os::LocalListener;
 
 /// Calls at once. Further callers wait their turn.
 const MOST_CALLS: usize = 4096;
@@ -63,7 +64,8 @@ impl Server {
     }
 }
 
-async fn converse(stream: LocalStream, handler: impl Handler) -> io::Result<()> {
+/// Gives the one call on `stream` to `handler`.
+pub async fn converse(stream: impl Duplex, handler: impl Handler) -> io::Result<()> {
     let (mut from_caller, mut to_caller) = tokio::io::split(stream);
     let first = tokio::time::timeout(REQUEST_PATIENCE, Packet::receive(&mut from_caller)).await??;
     let Packet::Request { name, json } = first else {

@@ -159,6 +159,15 @@ impl Store {
         self.db.commit(claims.iter().map(put).collect()).await;
     }
 
+    /// Forgets the claims of a batch that another computer ran.
+    pub fn remove_claims(&self, batch: JobId) -> io::Result<()> {
+        let removals = self.db.read(|tree| {
+            let keys = tree.scan_prefix(Table::Claim.key(batch.0)).keys();
+            keys.map(|key| Ok((key?.to_vec(), None))).collect()
+        });
+        removals.map(|removals| self.db.write(removals))
+    }
+
     /// Forgets a batch that has ended, and its items' jobs. Blocks until that is on disk.
     pub fn remove_batch(&self, header: &Header, runs: &[(usize, Run)]) -> io::Result<()> {
         let Header { id, order, key, .. } = *header;

@@ -54,6 +54,7 @@ struct File {
     isolation: Isolation,
     placement: Option<Placement>,
     on: Option<String>,
+    via: Option<String>,
     env: BTreeMap<String, String>,
     files: BTreeMap<String, String>,
     mounts: BTreeMap<String, String>,
@@ -103,6 +104,11 @@ impl Own {
 
     pub(super) fn description(&self) -> &str {
         self.file.description.trim()
+    }
+
+    /// The computer that the person's batches of it are handed to.
+    pub fn via(&self) -> Option<&str> {
+        self.file.via.as_deref()
     }
 
     /// Whether it runs only on the person's own computers.

@@ -72,6 +72,11 @@ pub async fn receive(
         .await
 }
 
+/// Returns once the `entries` that [`receive`] wrote into `folder` are on disk. Blocks.
+pub fn sync_received(folder: &Path, entries: u64) -> std::io::Result<()> {
+    super::disk::sync_tree(&direct::open_folder(&direct::resolve(folder))?, entries)
+}
+
 impl Origin {
     /// Does `work` on a thread of its own.
     pub(super) async fn open<T: Send + 'static>(

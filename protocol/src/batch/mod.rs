@@ -60,6 +60,8 @@ pub enum Event {
     Stalled(usize),
     /// The item's run is over, in this state and for this charge.
     Ended(usize, State, Credits),
+    /// The item had succeeded, but its outputs could not be put where they were asked for.
+    Misplaced(usize),
     /// The person wants it stopped.
     Cancel,
     /// The same call was made again, with these bounds: what did not start gets another turn.
@@ -147,7 +149,10 @@ impl Batch {
             Event::Ended(position, state, charged) if self.active.remove(&position) => {
                 self.end(position, state, charged);
             }
-            Event::Moved(..) | Event::Stalled(_) | Event::Ended(..) => {}
+            Event::Misplaced(position) if self.state(position) == State::Succeeded => {
+                self.set(position, Some(State::Failed));
+            }
+            Event::Moved(..) | Event::Stalled(_) | Event::Ended(..) | Event::Misplaced(_) => {}
             Event::Cancel => self.cancel(),
             Event::Resume(bounds) => {
                 self.bounds = bounds;

@@ -24,6 +24,7 @@ use crate::job::{Backend, Ending, ErrorCode, Isolation, Limit, Placement, Status
 use crate::signed::SecretKey;
 use crate::submitter::Stage;
 use crate::units::Bytes;
+use crate::via::Handing;
 use crate::wire::{
     Checkup, Claim, Log, Matches, Offer, Opening, Preparation, Report, Search, Standing, Step,
     ToSubmitter, ToWorker,
@@ -110,6 +111,17 @@ fn streams() {
         ]);
     let checkup = frames(&[Checkup::Ask(()), Checkup::Answer(("0.1.0".into(), 72))]);
     insta::assert_snapshot!(openings + &logs + &search + &checkup);
+}
+
+#[test]
+fn handing() {
+    let calls = frames(&[
+        Handing::Call(()),
+        Handing::Inputs(ATTEMPT.job),
+        Handing::Image((ATTEMPT.job, "debian".into())),
+        Handing::Outputs(ATTEMPT.job),
+    ]);
+    insta::assert_snapshot!(calls);
 }
 
 #[test]

@@ -127,6 +127,7 @@ pub fn job() -> Job {
             spec: spec(),
             placement: Placement::Mine,
             on: Some(computer(2)),
+            away: Some(computer(9)),
             queue_timeout: Some(seconds(61)),
             hiring: Hiring {
                 max_cost: Some(Credits::whole(80)),

@@ -15,6 +15,8 @@ use crate::units::{Bytes, Cpus};
 pub enum Obstacle {
     /// Its owner gives no cores to jobs.
     SubmitOnly,
+    /// It gave the job to another computer with `--via`.
+    HandedOver,
     /// It has no back end that could run the job, for this reason.
     NoSandbox(String),
     /// The job names no image, and this computer cannot lend its own folders.
@@ -180,6 +182,7 @@ impl Obstacle {
     pub fn code(&self) -> &'static str {
         match self {
             Self::SubmitOnly
+            | Self::HandedOver
             | Self::NoSandbox(_)
             | Self::NoHostImage
             | Self::NoMount(_)
@@ -201,6 +204,9 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::SubmitOnly => write!(f, "runs no jobs (capacity.cpus is 0)"),
+            Self::HandedOver => {
+                write!(f, "may be shut after --via, so it runs this only with --on")
+            }
             Self::NoSandbox(why) => write!(f, "has no sandbox for this job: {}", printable(why)),
             Self::NoHostImage => {
                 write!(f, "cannot offer the `host` image; name an image, such as debian:12")

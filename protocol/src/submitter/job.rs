@@ -23,6 +23,8 @@ pub struct Request {
     pub placement: Placement,
     /// The only computer that may.
     pub on: Option<ComputerId>,
+    /// The computer that handed it over so as to be shut, and runs it only as [`Self::on`].
+    pub away: Option<ComputerId>,
     /// How long it may wait in all. Unstated: for ever.
     pub queue_timeout: Option<Duration>,
     /// What it may spend on members' computers.
@@ -36,6 +38,7 @@ impl Request {
             spec,
             placement: Placement::Mine,
             on: None,
+            away: None,
             queue_timeout: None,
             hiring: Hiring::default(),
         }

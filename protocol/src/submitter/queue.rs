@@ -100,6 +100,9 @@ impl Submitter {
         id: ComputerId,
         computer: &'a Computer,
     ) -> Result<(Prospect<'a>, Resources), Obstacle> {
+        if life.job.request.away == Some(id) && life.job.request.on.is_none() {
+            return Err(Obstacle::HandedOver);
+        }
         let (Some(advert), Some(free)) = (computer.advert(now), computer.free(now)) else {
             let remembered = computer.profile.as_ref().filter(|_| now > Instant::START + WARM_UP);
             let obstacle = remembered.and_then(|profile| placement::suits(spec, profile).err());

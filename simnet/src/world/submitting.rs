@@ -33,6 +33,7 @@ impl Daemon<'_, '_> {
         let invented = self.has(Bug::InventQueueTimeout).then_some(SECOND);
         let may_leave = plan.spending.may_leave || self.has(Bug::IgnoreMine);
         let request = Request {
+            away: None,
             on: plan.on.filter(|_| !self.has(Bug::IgnoreOn)).map(|node| self.id(node)),
             queue_timeout: plan.queue_timeout.or(invented),
             spec: plan.spec(),

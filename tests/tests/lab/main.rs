@@ -22,6 +22,7 @@ mod manual;
 mod mcp;
 mod metrics;
 mod networking;
+mod overnight;
 mod placement;
 mod reuse;
 mod runtimes;

@@ -36,6 +36,7 @@ pub(super) fn out(base: &Base, out: &mut Out) -> Result<(), Error> {
                 Allowed::load(&base.home)?.check_for_results(Path::new(folder))?.path().into();
         }
         Out::Store(jobs) => *jobs = base.home.jobs().into(),
+        Out::Held(id, results) => *results = Some(base.handovers.holding(*id)?.results().into()),
         Out::Folder(_) | Out::Under(_) => {}
     }
     Ok(())

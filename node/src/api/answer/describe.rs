@@ -166,6 +166,7 @@ pub(super) fn outline(me: ComputerId, sight: &Sight) -> JobRecord {
             cpu_ms: millis(outcome.usage.cpu_time),
             peak_memory_bytes: outcome.usage.peak_memory.0,
         }),
+        via: None,
     }
 }
 

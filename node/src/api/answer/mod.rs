@@ -24,6 +24,7 @@ mod status;
 mod stop;
 mod submit;
 mod tasks;
+mod via;
 
 use std::io;
 use std::sync::Arc;
@@ -45,6 +46,7 @@ use crate::settings::Settings;
 use crate::site::Site;
 use crate::store::Store;
 use crate::transfer::Kept;
+use crate::via::Handovers;
 
 /// A cheap handle to a running node.
 #[derive(Clone)]
@@ -61,8 +63,8 @@ pub struct Api {
 macro_rules! routes {
     ($($call:ty => $method:ident,)+) => {
         impl Api {
-            /// Answers the call `name`. The request and the reply are JSON.
-            pub async fn dispatch(
+            /// Answers the call `name` from what this computer has.
+            async fn answer_here(
                 &self,
                 name: &str,
                 request: &[u8],
@@ -151,6 +153,8 @@ routes! {
     super::files::Delete => delete_file,
     super::files::GetLimits => file_limits,
     super::tasks::List => list_tasks,
+    super::via::Await => await_handover,
+    super::via::List => list_handed_over,
     Waited<Run> => run_for_assistant,
     Waited<Look> => look,
     super::assistant::Cancel => cancel_for_assistant,
@@ -190,7 +194,8 @@ impl Api {
         let (settings, batches) = (RwLock::new(settings).into(), Batches::default());
         let folder = home.caches();
         let caches = blocking::run(move || Caches::open(folder)).await.map_err(cannot_start)?;
-        let base = Base { home, settings, store, files, kept, caches, batches, sandbox };
+        let (handovers, knocks) = Handovers::open(&home, &sandbox).await.map_err(cannot_start)?;
+        let base = Base { home, settings, store, files, kept, caches, batches, handovers, sandbox };
         let daemon = Daemon::start(base.clone()).await.map_err(cannot_start)?;
         let api = Self {
             base,
@@ -201,6 +206,7 @@ impl Api {
             site,
         };
         api.resume_batches().await?;
+        api.resume_handovers(knocks);
         Ok(api)
     }
 

@@ -56,6 +56,9 @@ enum Stdin {
 
 impl Api {
     pub(super) async fn submit(&self, call: Submit, updates: &Updates) -> Result<JobRecord, Error> {
+        if call.via.is_some() {
+            return self.hand_job_over(call, updates).await;
+        }
         let Some(key) = key_of(&call).await? else {
             return self.commit(self.draft(call, updates).await?).await;
         };
@@ -108,7 +111,7 @@ impl Api {
         }
         // The image may be what was wrong, and may have been mended since.
         let name = job.request.spec.image.name();
-        let image = images::resolve(&self.base.sandbox, Some(name), updates).await?;
+        let image = self.image_for(Some(name), &local.out, updates).await?;
         let shared = job.request.spec.shared.map_or(Ok(None), |set| self.shared(set.id))?;
         let spec = JobSpec { image, shared, ..job.request.spec };
         let reuse = Reuse { deterministic: local.reuse.deterministic, ..Reuse::default() };
@@ -117,7 +120,7 @@ impl Api {
         let fresh =
             Local::new(local.tag, local.sources, local.out, local.overwrite || call.overwrite);
         let local = Local { retry_of: Some(job.id), reuse, assistant: local.assistant, ..fresh };
-        self.commit(self.list_inputs(request, local, stdin).await?).await
+        self.commit(self.list_inputs(None, request, local, stdin).await?).await
     }
 
     pub(super) async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
@@ -130,7 +133,7 @@ impl Api {
                 "a job takes at most {MAX_SOURCES} --file and --exclude options; name their folder"
             )));
         }
-        let image = images::resolve(&self.base.sandbox, call.image.as_deref(), updates).await?;
+        let image = self.image_for(call.image.as_deref(), &call.out, updates).await?;
         let shared = call.shared.map_or(Ok(None), |id| self.shared(id))?;
         let spec = JobSpec {
             keep: call.keep,
@@ -147,14 +150,15 @@ impl Api {
         let placement = self.base.settings.read().jobs.placement;
         let (assistant, deterministic) = (call.assistant, call.deterministic);
         let hiring = Hiring { assistant, deterministic, ..Hiring::default() };
-        let request = Request { placement, hiring, ..Request::at_home(spec) };
+        let away = self.away(call.via.as_deref(), &call.out).await?;
+        let request = Request { placement, away, hiring, ..Request::at_home(spec) };
         let request = self.restate(request, call.terms)?;
         let spooled = call.stdin.map(|path| Stdin::Spooled(path.into()));
         let stdin = spooled.or(call.stdin_text.map(Stdin::Text));
         let sources = Sources { files, exclude, gitignore, stdin: stdin.is_some() };
         let mut local = Local::new(call.tag, sources, call.out, call.overwrite);
         (local.reuse.deterministic, local.assistant) = (call.deterministic, call.assistant);
-        self.list_inputs(request, local, stdin).await
+        self.list_inputs(call.id, request, local, stdin).await
     }
 
     /// `request`, with whatever `terms` states.
@@ -192,11 +196,12 @@ impl Api {
 
     async fn list_inputs(
         &self,
+        id: Option<JobId>,
         mut request: Request,
         mut local: Local,
         stdin: Option<Stdin>,
     ) -> Result<Draft, Error> {
-        let (base, id) = (self.base.clone(), self.unused_id().await?);
+        let (base, id) = (self.base.clone(), self.stated_or_unused(id).await?);
         blocking::run(move || {
             let home = base.home.clone();
             check_room(&home)?;
@@ -223,6 +228,10 @@ impl Api {
             Ok(Draft { id, request, local, folder: guard, _holds })
         })
         .await
+    }
+
+    pub(super) async fn stated_or_unused(&self, id: Option<JobId>) -> Result<JobId, Error> {
+        if let Some(id) = id { Ok(id) } else { self.unused_id().await }
     }
 
     pub(super) async fn unused_id(&self) -> Result<JobId, Error> {

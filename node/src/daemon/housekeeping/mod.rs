@@ -106,6 +106,9 @@ fn trim(
     let unsettled = store.unfinished()?.into_iter();
     let unsettled: BTreeSet<_> = unsettled.map(|it| it.local.batch.unwrap_or(it.job.id)).collect();
     for (summary, forget) in over.into_iter().filter(|(it, _)| !unsettled.contains(&it.id)) {
+        if crate::via::holds_files_of(home, store, summary.id)? {
+            continue;
+        }
         match (summary.items > 0, forget) {
             (true, true) => drop(batches.forget(home, store, summary.id)?),
             (true, false) => batches::drop_logs(home, store, summary.id)?,

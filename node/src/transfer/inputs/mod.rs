@@ -32,3 +32,14 @@ pub struct Inputs {
 pub fn list_inputs(inputs: &Inputs, manifest: &Path) -> Result<Summary, Error> {
     walk::list(inputs, &layout::Layout::of(inputs)?, manifest)
 }
+
+/// As [`list_inputs`], for the inputs of several jobs. Each set lies in a folder of its own, as it
+/// would in `/work`.
+pub fn list_apart(sets: &[Inputs], manifest: &Path) -> Result<Summary, Error> {
+    walk::list_apart(sets, manifest)
+}
+
+/// The folder that [`list_apart`] gives to the set at `index`. The names sort as the sets do.
+pub fn name_of_set(index: usize) -> String {
+    format!("{index:08}")
+}

@@ -11,9 +11,9 @@ use cap_std::fs::{Dir, Metadata};
 use protocol::files::{Entry, Kind, LinkTarget, MAX_ENTRIES, STAGING_PREFIX, STDIN_NAME, TreePath};
 use protocol::units::Bytes;
 
-use super::Inputs;
 use super::filter::{Excludes, GitRules};
 use super::layout::{Layout, clash};
+use super::{Inputs, name_of_set};
 use crate::transfer::error::shown;
 use crate::transfer::manifest::{Anchor, Item, Writer};
 use crate::transfer::names::Names;
@@ -24,28 +24,59 @@ const RESULTS: &str = "pitchin-out";
 
 /// Writes the manifest of `inputs`, laid out as `work`.
 pub fn list(inputs: &Inputs, work: &Layout, manifest: &Path) -> Result<Summary, Error> {
-    let mut walk = Walk {
-        work,
-        excludes: Excludes::new(&inputs.exclude)?,
-        gitignore: inputs.gitignore,
-        private: inputs.private.iter().filter_map(|path| path.canonicalize().ok()).collect(),
-        named_copies: Allowance { each: 1 << 20, left: 4 << 20 },
-        found_copies: Allowance { each: 64 << 10, left: 1 << 20 },
-        manifest: Writer::create(manifest)?,
-    };
-    walk.named(&TreePath::ROOT, work, 0)?;
-    walk.manifest.finish()
+    let (mut copies, mut manifest) = (Copies::ALL, Writer::create(manifest)?);
+    walk(inputs, work, TreePath::ROOT, &mut copies, &mut manifest)?;
+    manifest.finish()
+}
+
+/// Writes one manifest of all `sets`, with each in a folder of its own.
+pub fn list_apart(sets: &[Inputs], manifest: &Path) -> Result<Summary, Error> {
+    let (mut copies, mut manifest) = (Copies::ALL, Writer::create(manifest)?);
+    for (index, inputs) in sets.iter().enumerate() {
+        let work = Layout::of(inputs)?;
+        let top = join(&TreePath::ROOT, name_of_set(index).as_bytes(), work.any_source())?;
+        manifest.add(Item { entry: new_folder(top.clone()), anchor: None, snapshot: None })?;
+        walk(inputs, &work, top, &mut copies, &mut manifest)?;
+    }
+    manifest.finish()
+}
+
+fn walk(
+    inputs: &Inputs,
+    work: &Layout,
+    top: TreePath,
+    copies: &mut Copies,
+    manifest: &mut Writer,
+) -> Result<(), Error> {
+    let excludes = Excludes::new(&inputs.exclude)?;
+    let private = inputs.private.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let gitignore = inputs.gitignore;
+    let mut walk = Walk { work, top, excludes, gitignore, private, copies, manifest };
+    walk.named(&TreePath::ROOT, work, 0)
 }
 
 struct Walk<'a> {
     work: &'a Layout,
+    /// Where `/work` lies in the manifest.
+    top: TreePath,
     excludes: Excludes,
     gitignore: bool,
     private: Vec<PathBuf>,
-    /// Named files have an allowance of their own, so that a large folder cannot use up a script's.
-    named_copies: Allowance,
-    found_copies: Allowance,
-    manifest: Writer,
+    copies: &'a mut Copies,
+    manifest: &'a mut Writer,
+}
+
+/// Named files have an allowance of their own, so that a large folder cannot use up a script's.
+struct Copies {
+    named: Allowance,
+    found: Allowance,
+}
+
+impl Copies {
+    const ALL: Self = Self {
+        named: Allowance { each: 1 << 20, left: 4 << 20 },
+        found: Allowance { each: 64 << 10, left: 1 << 20 },
+    };
 }
 
 /// How many bytes may be copied into the manifest.
@@ -81,8 +112,7 @@ impl Walk<'_> {
     /// Lists a place that is an input, or that only leads to some.
     fn named(&mut self, path: &TreePath, place: &Layout, held: usize) -> Result<(), Error> {
         let Some(source) = &place.source else {
-            let modified = SystemTime::now().into();
-            let entry = Entry { path: path.clone(), kind: Kind::Folder, mode: 0o755, modified };
+            let entry = new_folder(path.clone());
             self.add(place.any_source(), Item { entry, anchor: None, snapshot: None })?;
             return place.inside.iter().try_for_each(|inner| self.named_in(path, inner, held));
         };
@@ -117,7 +147,7 @@ impl Walk<'_> {
             return Err(clash(source, inner.any_source(), path));
         }
         let entry = disk::entry(path.clone(), Kind::File(Bytes(metadata.len())), &metadata);
-        let copy = self.named_copies.take(entry.size());
+        let copy = self.copies.named.take(entry.size());
         let dir = disk::open_folder(parent).map_err(unreadable)?;
         let found = Found { name: name.into(), source: source.clone(), entry };
         self.file(&dir, found, anchor(parent, name), copy)
@@ -225,7 +255,7 @@ impl Walk<'_> {
         let anchor = Rc::clone(&folder.anchor);
         match found.entry.kind {
             Kind::File(size) => {
-                let copy = self.found_copies.take(size.0);
+                let copy = self.copies.found.take(size.0);
                 self.file(&folder.dir, found, anchor, copy)
             }
             Kind::Folder => {
@@ -261,7 +291,7 @@ impl Walk<'_> {
         self.add(&source, Item { entry, anchor: Some(anchor), snapshot })
     }
 
-    fn add(&mut self, source: &Path, item: Item) -> Result<(), Error> {
+    fn add(&mut self, source: &Path, mut item: Item) -> Result<(), Error> {
         if item.entry.path.as_bytes() == b"out" && item.entry.kind != Kind::Folder {
             return Err(Error::Source(format!(
                 "{} cannot be /work/out, which is the folder for results; leave it out with \
@@ -274,8 +304,24 @@ impl Walk<'_> {
                 "the inputs hold over {MAX_ENTRIES} files; pack them into an archive"
             )));
         }
-        if item.entry.path.is_root() { Ok(()) } else { self.manifest.add(item) }
+        if item.entry.path.is_root() {
+            return Ok(());
+        }
+        if !self.top.is_root() {
+            let lower = |path: &TreePath| {
+                path.names().try_fold(self.top.clone(), |above, name| join(&above, name, source))
+            };
+            item.entry.path = lower(&item.entry.path)?;
+            if let Some(anchor) = item.anchor.as_mut().map(Rc::make_mut) {
+                anchor.listed_as = lower(&anchor.listed_as)?;
+            }
+        }
+        self.manifest.add(item)
     }
+}
+
+fn new_folder(path: TreePath) -> Entry {
+    Entry { path, kind: Kind::Folder, mode: 0o755, modified: SystemTime::now().into() }
 }
 
 fn join(folder: &TreePath, name: &[u8], source: &Path) -> Result<TreePath, Error> {

@@ -14,6 +14,7 @@ use protocol::ids::{AttemptId, Blake3, JobId};
 use protocol::image::{Blob, ImageMessage, ImageRef, Platform};
 use protocol::job::{Ending, JobSpec, LogSizes};
 use protocol::sharing::Sharing;
+use protocol::via::Handing;
 use protocol::wire::{Log, Opening, ToWorker};
 use serde_json::{Value, json};
 
@@ -124,6 +125,11 @@ fn a_member_gets_nothing_of_another_accounts_job_by_its_id_hash_or_name() {
     for opening in [Sharing::ForInputs(()), Sharing::ForLayer((diff_id.parse().unwrap(), blob))] {
         assert_eq!(link.fetch(&opening), []);
     }
+
+    // A member is not heard about `--via`, and is handed nothing.
+    let call = Frame { kind: 0x7f01, body: b"holder.list\n{\"limit\":1}".into() };
+    assert_eq!(link.fetch_with(&Handing::Call(()), &[call]), []);
+    alice.run(["run", "--via", "bob/bob", "--", "true"]).exits(2).says("a member's computer");
 
     // The worker holds both images, and still asks the spy for them.
     let (mut link, name) = (spy.link(at_bob), String::from("localhost/private"));

@@ -262,7 +262,13 @@ impl Link {
 
     /// All that the node sends on a stream that opens with `opening`.
     pub fn fetch(&mut self, opening: &impl Message) -> Vec<Frame> {
+        self.fetch_with(opening, &[])
+    }
+
+    /// The same, where `more` follows the opening.
+    pub fn fetch_with(&mut self, opening: &impl Message, more: &[Frame]) -> Vec<Frame> {
         let stream = ask(&mut self.peer, DATA, opening).unwrap();
+        more.iter().for_each(|frame| self.peer.write(stream, &frame.to_bytes()).unwrap());
         let frames = std::iter::from_fn(|| read(&mut self.peer, stream).ok()).collect();
         // It was the stream that ended, and not the link.
         self.catch_up();

@@ -68,7 +68,7 @@ impl Api {
             (checked.same_as, checked.key) = (same_as, scope.zip(*print).map(|(s, p)| s.run(p)));
         }
         let header = Header {
-            id: self.unused_id().await?,
+            id: self.stated_or_unused(recipe.start().and_then(|start| start.out.held())).await?,
             order: self.daemon().submitting.take_order(),
             created_at: Timestamp::now(),
             tag,
@@ -101,9 +101,10 @@ impl Api {
 
     pub(in crate::api::answer) async fn dry_run_batch(
         &self,
-        DryRun(start): DryRun,
+        DryRun(mut start): DryRun,
         updates: &Updates,
     ) -> Result<Plan, Error> {
+        self.take_via_from_task(&mut start).await?;
         let recipe = Recipe::new(Asked::Person(Box::new(start)))?;
         check_table(&recipe)?;
         let Work::Job(mut job) = self.maker(&recipe).await?.work(&recipe, UNNAMED, 0).await? else {
@@ -227,7 +228,7 @@ impl Api {
             if plan.possible || recipe.template().is_none() {
                 Ok(plan)
             } else {
-                Err(hopeless(&plan))
+                Err(hopeless("batch", &plan))
             }
         });
         if recipe.template().is_some() {
@@ -293,7 +294,7 @@ fn sources(Submit { files, exclude, gitignore, .. }: Submit) -> Sources {
     Sources { files, exclude, gitignore, stdin: false }
 }
 
-fn check_table(recipe: &Recipe) -> Result<(), Error> {
+pub(super) fn check_table(recipe: &Recipe) -> Result<(), Error> {
     let Some(table) = recipe.start().map(|start| &start.items) else { return Ok(()) };
     let is_even = table.rows.iter().all(|row| row.len() == table.columns.len());
     if is_even && (1..=MAX_ITEMS).contains(&table.rows.len()) {
@@ -322,10 +323,10 @@ fn scope_of(asked: &Asked) -> Result<(Blake3, Option<Scope>), Error> {
     Ok((call, Some(scope)))
 }
 
-fn hopeless(plan: &Plan) -> Error {
+pub(in crate::api::answer) fn hopeless(what: &str, plan: &Plan) -> Error {
     let reasons = plan.waiting.iter().map(|why| format!("\n  {}: {}", why.name, why.message));
     ErrorKind::Conflict.because(format_args!(
-        "no computer can run this batch; ask for less, or mend what is named below{}",
+        "no computer can run this {what}; ask for less, or mend what is named below{}",
         reasons.collect::<String>()
     ))
 }

@@ -169,7 +169,7 @@ impl Api {
 }
 
 /// Runs `work` to its end, even if the caller is dropped.
-pub(super) async fn detached<T: Send + 'static>(
+pub(in crate::api::answer) async fn detached<T: Send + 'static>(
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> Result<T, Error> {
     tokio::spawn(work).await.map_err(|error| ErrorKind::Node.because(error))?

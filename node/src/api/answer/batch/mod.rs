@@ -1,14 +1,15 @@
 //! The answers about batches.
 
 mod admit;
+mod copy;
 mod drive;
 mod follow;
+mod handed;
 mod item;
 mod place;
 mod view;
 mod work;
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,6 +17,11 @@ use std::sync::Arc;
 use protocol::batch::{Bounds, Event, State};
 use protocol::ids::JobId;
 
+pub(super) use self::admit::hopeless;
+pub(super) use self::copy::Copier;
+pub(super) use self::drive::detached;
+pub(super) use self::place::Stored;
+pub(super) use self::view::new_outline;
 use super::Api;
 use crate::api::batches::{
     BatchRecord, Cancel, Find, MAX_CALL_ITEMS, MAX_ROWS, Remove, Retry, RunBatch, Save, Start,
@@ -24,18 +30,21 @@ use crate::api::batches::{
 use crate::api::jobs::{Removed, Saved};
 use crate::api::{Error, ErrorKind, Updates};
 use crate::batches::{Asked, Live};
-use crate::transfer::{self, Merge};
-use crate::{blocking, direct};
+use crate::blocking;
 
 const USUAL_ROWS: usize = 10;
 
 impl Api {
     pub(super) async fn start_batch(
         &self,
-        call: Start,
+        mut call: Start,
         updates: &Updates,
     ) -> Result<BatchRecord, Error> {
         let bounds = bounds(call.concurrency, call.max_cost)?;
+        self.take_via_from_task(&mut call).await?;
+        if call.via.is_some() {
+            return self.hand_batch_over(call, updates).await;
+        }
         let live = self.admit(Asked::Person(Box::new(call)), bounds, None, updates).await?;
         self.batch_record(&live, view::Page::NONE).await
     }
@@ -123,12 +132,9 @@ impl Api {
         self.base.batches.open(&self.base, id).await?.ok_or_else(|| unknown(id))
     }
 
-    /// Copies each item's outputs to a stage in `to`, and merges them as the batch did. Blocks.
+    /// Blocks.
     fn copy_outputs(&self, live: &Live, to: &Path, overwrite: bool) -> Result<Saved, Error> {
-        let cannot_save = |why: &dyn std::fmt::Display| ErrorKind::Output.because(why);
-        let (out, mut claims) = (direct::resolve(to), BTreeMap::new());
-        let output_path = to.to_string_lossy().into();
-        let mut saved = Saved { job_id: live.id, output_path, output_count: 0, output_bytes: 0 };
+        let mut copier = Copier::new(live.id, to, overwrite);
         let runs = live.lock().runs.clone();
         for (position, run) in runs.into_iter().filter(|(_, run)| run.has_outputs) {
             let Some(job) = run.execution else { continue };
@@ -139,26 +145,9 @@ impl Api {
                 return Err(ErrorKind::NotFound.because(why));
             };
             let (from, _links) = self.outputs_folder(&entry)?;
-            let places = Merge::places(&from, position);
-            let stage = out.join(Merge::stage(job));
-            let copied = transfer::save_from(&index, &places, &stage, false);
-            let copied = copied.map_err(|error| cannot_save(&error))?;
-            let merge = Merge { out: out.clone(), job, position, overwrite };
-            let merged = match run.state {
-                Some(State::Succeeded) => merge.succeeded(&mut claims),
-                _ => merge.failed(),
-            };
-            if let Some(why) = merged.map_err(|error| cannot_save(&error))?.diverted {
-                return Err(cannot_save(&why));
-            }
-            saved.output_count += copied.files;
-            saved.output_bytes += copied.size.0;
+            copier.copy((position, job), run.state == Some(State::Succeeded), &index, &from)?;
         }
-        if saved.output_count == 0 {
-            let why = "left no outputs; an item's outputs are what it writes in /work/out";
-            return Err(ErrorKind::NotFound.because(format_args!("batch {} {why}", live.id)));
-        }
-        Ok(saved)
+        copier.finish()
     }
 }
 

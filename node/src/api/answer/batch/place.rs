@@ -85,7 +85,7 @@ impl Api {
 }
 
 /// A batch's claims in the store.
-struct Stored<'a>(&'a Store, JobId);
+pub(in crate::api::answer) struct Stored<'a>(pub &'a Store, pub JobId);
 
 impl Claims for Stored<'_> {
     fn get(&self, path: Blake3) -> io::Result<Option<Claim>> {

@@ -125,6 +125,7 @@ impl Api {
             output_path: output_path(live),
             results_page,
             csv_url,
+            via: None,
             items,
             next_offset,
         })
@@ -239,13 +240,22 @@ pub(super) fn output_path(live: &Live) -> Option<String> {
 
 fn outline(header: Header, status: Status, totals: Totals) -> JobRecord {
     let Header { id, tag, work, created_at, .. } = header;
+    JobRecord { tag, status, created_at, ..new_outline(id, work, totals) }
+}
+
+/// The line among jobs of a batch that is queued now.
+pub(in crate::api::answer) fn new_outline(
+    id: JobId,
+    work: Vec<String>,
+    totals: Totals,
+) -> JobRecord {
     JobRecord {
         job_id: id,
-        tag,
-        status,
+        tag: None,
+        status: Status::Queued,
         image: String::new(),
         command: work,
-        created_at,
+        created_at: jiff::Timestamp::now(),
         retry_of: None,
         batch_id: Some(id),
         totals: Some(totals),
@@ -274,5 +284,6 @@ fn outline(header: Header, status: Status, totals: Totals) -> JobRecord {
         image_bytes_sent: 0,
         timings: Timings::default(),
         usage: None,
+        via: None,
     }
 }

@@ -22,7 +22,14 @@ use crate::{blocking, random};
 /// Makes the work of one batch's items.
 pub(super) enum Maker {
     Command(Box<Submit>),
-    Task { api: Box<Api>, task: Arc<Task>, schema: Value, asker: Asker },
+    /// The recipe has each item's job.
+    Made,
+    Task {
+        api: Box<Api>,
+        task: Arc<Task>,
+        schema: Value,
+        asker: Asker,
+    },
 }
 
 impl Api {
@@ -30,6 +37,9 @@ impl Api {
     pub(super) async fn maker(&self, recipe: &Recipe) -> Result<Maker, Error> {
         if let Some(job) = recipe.template() {
             return Ok(Maker::Command(Box::new(Submit { stdin: None, ..job.clone() })));
+        }
+        if let Some(batches::Work::Jobs { .. }) = recipe.start().map(|start| &start.work) {
+            return Ok(Maker::Made);
         }
         let task = self.task(recipe.task().unwrap_or_default()).await?;
         let asker = match recipe.start().map(|start| &start.work) {
@@ -87,13 +97,19 @@ impl Maker {
     ) -> Result<Work, Error> {
         let mut work = match self {
             Self::Command(template) => Work::Job(Box::new(recipe.fill(template, position)?)),
+            Self::Made => Work::Job(Box::new(recipe.made(position)?)),
             Self::Task { api, task, schema, asker } => {
                 api.work_of_task(task, recipe.inputs(position, schema)?, asker.clone()).await?
             }
         };
         if let (Work::Job(job), Some(start)) = (&mut work, recipe.start()) {
-            job.out =
-                recipe.out(batch, position)?.map_or(job.out.clone(), |out| Out::Folder(out.into()));
+            let folder = recipe.out(batch, position)?.map(Into::into);
+            job.out = match start.out.held() {
+                // Until the node pins it, the folder tells items apart that differ in nothing else.
+                Some(id) => Out::Held(id, folder),
+                None => folder.map_or(job.out.clone(), Out::Folder),
+            };
+            job.via.clone_from(&start.via);
             (job.overwrite, job.tag) = (start.overwrite, start.tag.clone());
             job.deterministic |= start.deterministic;
             if let batches::Work::Task { terms, .. } = &start.work {
@@ -108,7 +124,7 @@ impl Maker {
     pub fn print_inputs(&self, recipe: &Recipe, position: usize) -> Result<Blake3, Error> {
         let schema = match self {
             Self::Task { schema, .. } => schema,
-            Self::Command(_) => &Value::Null,
+            Self::Command(_) | Self::Made => &Value::Null,
         };
         let mut inputs = serde_json::json!([recipe.task(), recipe.inputs(position, schema)?]);
         inputs.sort_all_objects();

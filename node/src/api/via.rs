@@ -1,0 +1,77 @@
+//! The calls about jobs that were handed to another computer with `--via`.
+//!
+//! The calls about jobs and batches reach such a job by themselves, from any own computer.
+
+use protocol::ids::JobId;
+use protocol::text::printable;
+use protocol::via::LIFETIME;
+use serde::{Deserialize, Serialize};
+
+use super::call::calls;
+use super::jobs;
+use super::record::JobRecord;
+
+calls! {
+    Await = "via.await" => Via;
+    List = "via.list" => Vec<JobRecord>;
+}
+
+/// Sends a hand-over's progress as updates. The reply comes once all of it is on the holder's disk,
+/// or it was cancelled.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Await {
+    /// The job or the batch.
+    pub job: JobId,
+}
+
+/// Lists, the newest first, what this computer handed over, and what the own computers that are
+/// online hold. It takes no offset.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct List(pub jobs::List);
+
+/// The part of a record that is about its hand-over.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Via {
+    /// The name of the computer that runs the queue.
+    pub holder: String,
+    /// The name of the computer that handed it over, and gets its results.
+    pub origin: String,
+    /// Where its files are.
+    pub state: State,
+    /// What is wrong, and the next step.
+    pub problem: Option<String>,
+}
+
+/// See [`Via`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// The holder does not have all of it yet.
+    Sending,
+    /// It was cancelled before that.
+    Withdrawn,
+    /// The holder has it, and it has not ended.
+    Held,
+    /// It has ended, and results wait on the holder.
+    Uncollected,
+    /// It has ended, and the origin has all its results.
+    Collected,
+    /// Results waited in vain for their whole lifetime.
+    Expired,
+    /// The holder refused it, or has it no more.
+    Lost,
+}
+
+impl Via {
+    /// With the problem that its state alone tells of.
+    pub fn explained(mut self) -> Self {
+        if self.state == State::Expired {
+            let (holder, days) = (printable(&self.holder), LIFETIME.as_secs() / 86_400);
+            self.problem = Some(format!(
+                "its results waited on {holder} for {days} days, and were deleted; run the command \
+                 again"
+            ));
+        }
+        self
+    }
+}
