@@ -128,7 +128,7 @@ async fn what_is_built_for_a_member_is_kept_on_neither_side() {
         panic!()
     };
     add(&laptop.images.get(id).unwrap()).await.unwrap();
-    let mut stream = link().await.unwrap();
+    let mut stream = link.stream().await.unwrap();
     exchange::say(&mut stream, ImageMessage::WantBuilt(id)).await.unwrap();
     assert!(matches!(exchange::hear(&mut stream).await, Ok(ImageMessage::Refused(_))));
 }

@@ -99,7 +99,7 @@ impl Api {
         if handed.closed || !(ask.verb == Verb::Cancel || ask.is_to_the_end()) {
             return Ok(reply);
         }
-        self.drain(handover, updates).await;
+        self.await_results(handover, updates).await;
         let clashes = handover.news.borrow().clashes.clone();
         for (position, why) in clashes.into_iter().filter(|_| ask.wants_logs()) {
             updates.send(Update::Warning(format!("item {position} failed: {why}"))).await.ok();
@@ -110,7 +110,7 @@ impl Api {
     }
 
     /// Waits until all results that are ready now are here.
-    pub(super) async fn drain(&self, handover: &Handover, updates: &Updates) {
+    pub(super) async fn await_results(&self, handover: &Handover, updates: &Updates) {
         let now = Some(Instant::now());
         handover.wake.notify_one();
         self.until(handover, updates, |_, news| news.drained >= now).await;

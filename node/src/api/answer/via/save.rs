@@ -38,7 +38,7 @@ impl Api {
             let (out, since) = (Out::Folder(folder), jiff::Timestamp::now());
             self.settle(handover, move |it| (it.out, it.overwrite) = (out, overwrite)).await?;
             handover.news.send_modify(|news| news.held_up = None);
-            self.drain(handover, updates).await;
+            self.await_results(handover, updates).await;
             let mut placed = blocking::run(move || own.placed()).await;
             placed.retain(|(_, placed)| placed.at >= since);
             return Ok(Saved {
