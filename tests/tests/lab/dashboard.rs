@@ -75,7 +75,8 @@ fn an_output_is_a_download_and_only_as_it_was_delivered() {
 
 #[test]
 fn a_browser_follows_cancels_and_retries_jobs_and_pauses_lending() {
-    let [alice, _bob] = Lab::new().borrower_and_lender();
+    let lab = Lab::new();
+    let [alice, _bob] = lab.borrower_and_lender();
     let paid = alice.json(["run", "--tag", "trial", "--timeout", "5m", "--", "true"]);
     assert!(paid["charged"].as_f64() > Some(0.0), "{paid:#}");
     alice.set("capacity.cpus", "1").set("jobs.placement", "mine").lend();
@@ -137,6 +138,12 @@ fn a_browser_follows_cancels_and_retries_jobs_and_pauses_lending() {
     browser.sees("#alerts", "The node does not answer");
     alice.start();
     browser.press("Overview").sees("td", "sleep 600");
+
+    let nas = lab.node("nas");
+    alice.pair(nas.start());
+    alice.run(["run", "--via", "nas", "--", "sh", "-c", "echo overnight; touch out/made"]).ok();
+    browser.sees("td", "via nas").press("overnight").sees("small", "Handed to nas");
+    browser.sees("#stdout", "overnight").sees("td", "made");
     assert_eq!(json!(browser.complaints), json!([]));
     assert_eq!(browser.value("(document.body.innerHTML = 'markup', 'was taken')"), json!(null));
 }

@@ -13,7 +13,7 @@ use super::Refusal;
 use crate::api::community::{GetLending, Reclaim, SetLending};
 use crate::api::jobs::Terms;
 use crate::api::node::GetStatus;
-use crate::api::{Call, ErrorKind, batches, credits, jobs};
+use crate::api::{Call, ErrorKind, batches, credits, jobs, via};
 use crate::web::Web;
 
 type Answer = Result<Response, Refusal>;
@@ -89,6 +89,11 @@ pub async fn receipts(State(web): State<Web>, Query(page): Query<Page>) -> Answe
 pub async fn jobs(State(web): State<Web>, Query(page): Query<Page>) -> Answer {
     let Page { offset, limit, tag, status, .. } = page;
     answer(&web, jobs::List { tag, status, offset, limit }).await
+}
+
+pub async fn handed(State(web): State<Web>, Query(page): Query<Page>) -> Answer {
+    let Page { limit, tag, status, .. } = page;
+    answer(&web, via::List(jobs::List { tag, status, offset: 0, limit })).await
 }
 
 /// A job's record, or a batch's with a page of its items.

@@ -57,6 +57,7 @@ pub fn routes(web: &Web) -> Router<Web> {
         .route("/credits/history", get(calls::history))
         .route("/receipts", get(calls::receipts))
         .route("/receipts/export", get(bytes::receipts))
+        .route("/handed", get(calls::handed))
         .route("/jobs", get(calls::jobs))
         .route("/jobs/{job}", get(calls::job))
         .route("/jobs/{job}/cancel", post(calls::cancel))

@@ -5,6 +5,8 @@
 
 /** Sums over receipts read them all, so the page asks for those less often. */
 const CREDITS_AGE_MS = 10_000;
+/** And the list of hand-overs asks every own computer. */
+const HANDED_AGE_MS = 5000;
 
 /** The node answered, and did not carry the call out. */
 export class Refusal extends Error {}
@@ -51,8 +53,6 @@ const ofJob = (id) => `jobs/${encodeURIComponent(id)}`;
 export const status = () => call("status");
 /** @type {() => Promise<Lending>} */
 export const lending = () => call("lending");
-/** @type {(query: Query) => Promise<{ jobs: Job[], more: boolean }>} */
-export const jobs = (query) => call(address("jobs", query));
 /** @type {(id: string, query: Query) => Promise<Job | Batch>} */
 export const job = (id, query) => call(address(ofJob(id), query));
 /** Of a job that has ended. @type {(id: string, query: Query) => Promise<Output[]>} */
@@ -64,6 +64,20 @@ export const receipts = (limit) => recall(address("receipts", { limit }), CREDIT
 /** @type {(starts: Date[]) => Promise<Period[]>} */
 export const history = (starts) =>
   recall(address("credits/history", { starts: starts.map((it) => it.toISOString()).join() }), CREDITS_AGE_MS);
+
+/**
+ * A page of this computer's jobs. The first also has those that were handed over with `--via`.
+ * @param {Query} query
+ * @returns {Promise<{ jobs: Job[], more: boolean }>}
+ */
+export async function jobs(query) {
+  /** @type {[{ jobs: Job[], more: boolean }, Job[]]} */
+  const [own, handed] =
+    await Promise.all([call(address("jobs", query)), query.offset ? [] : recall(address("handed", query), HANDED_AGE_MS)]);
+  if (!handed.length) return own;
+  const all = [...handed, ...own.jobs.filter((job) => !handed.some((it) => it.job_id === job.job_id))];
+  return { ...own, jobs: all.sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at)) };
+}
 
 /** @type {(id: string, signal: AbortSignal) => Promise<unknown>} */
 export const cancel = (id, signal) => call(`${ofJob(id)}/cancel`, { method: "POST", signal });

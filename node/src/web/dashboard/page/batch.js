@@ -22,7 +22,7 @@ const MOST_COLUMNS = 8;
 export async function batchView(batch, query) {
   const { totals, items } = batch;
   const [path, filter, offset] = [`#/jobs/${batch.job_id}`, { show: query.get("show") }, offsetOf(query)];
-  const found = await Promise.all(items.map(filesOfItem));
+  const found = await Promise.all(items.map((item) => (batch.via ? [] : filesOfItem(item))));
   const pictures = found.flatMap((files) => files?.filter(isPicture).slice(0, MOST.pictures) ?? []);
   const counted = STATES.filter((state) => totals[state]);
   const cost = totals.charged > 0 ? `${show.credits(totals.charged)} credits` : "";

@@ -12,7 +12,7 @@ import {
 } from "./parts.js";
 
 /** @import { Content } from "./dom.js" */
-/** @import { Batch, Job, Place, Progress } from "./types.js" */
+/** @import { Batch, Job, Place, Progress, Via } from "./types.js" */
 
 const FILES_PAGE = 48;
 const PHASES = /** @type {const} */ (["queued", "preparing", "running", "collecting"]);
@@ -50,7 +50,23 @@ function heading(record, kind, words) {
     h("div.heading", {},
       h("h1", {}, `${kind} `, h("span.mono", {}, record.job_id)), pill(record.status), tag(record.tag),
       h("small", {}, when(record.created_at)), h("div.buttons", {}, jobButton(record))),
-    h("pre", {}, show.command(words)));
+    h("pre", {}, show.command(words)),
+    record.via && handover(record.via));
+}
+
+/** @type {(via: Via) => Content} */
+function handover({ holder, origin, state, problem }) {
+  /** @type {Record<string, string | undefined>} */
+  const whereabouts = {
+    sending: `, which does not have all of it yet; keep ${origin} on`,
+    withdrawn: ", which never started it",
+    uncollected: `, where results wait for ${origin}`,
+    collected: `; ${origin} has the results`,
+  };
+  return [
+    h("small", {}, `Handed to ${holder}${whereabouts[state] ?? ` by ${origin}`}.`),
+    problem && h("p.problem", {}, prose(problem)),
+  ];
 }
 
 /** @type {(progress: Progress) => Content} */
@@ -73,13 +89,13 @@ function log(job, name) {
 }
 
 /** @type {(job: Job, offset: number) => Promise<Content>} */
-async function files({ job_id: id, output_count, output_bytes }, offset) {
+async function files({ job_id: id, output_count, output_bytes, via }, offset) {
   if (!output_count) return null;
   const page = filesOf(id, await api.outputs(id, { offset, limit: FILES_PAGE }), offset);
   const next = offset + FILES_PAGE;
   return section("Files", h("small", {}, `${show.counted(output_count, "file")}, ${show.bytes(output_bytes)}`),
-    gallery(page.filter(isPicture)),
-    fileTable(page.filter((file) => !isPicture(file))),
+    // The node reads back only the outputs of jobs that it queued itself.
+    via ? fileTable(page, false) : [gallery(page.filter(isPicture)), fileTable(page.filter((it) => !isPicture(it)), true)],
     pager(`#/jobs/${id}`, {}, pageBefore(offset, FILES_PAGE), next < output_count ? next : null));
 }
 

@@ -25,7 +25,7 @@ export async function jobsView({ query }) {
       tabs("#/jobs", filter, "status", [["", "All"], ...choices])),
     jobs.length || !(filter.status || filter.tag || offset)
       ? jobTable(jobs)
-      : empty("No job matches", "Only the jobs that this computer submitted are listed."),
+      : empty("No job matches", "Choose All to see every job."),
     pager("#/jobs", filter, pageBefore(offset, PAGE), more ? offset + PAGE : null),
   ];
 }
@@ -44,7 +44,7 @@ export function jobTable(jobs) {
       pill(job.status),
       [
         h("div.line", {}, jobLink(job.job_id, show.command(job.command).slice(0, 300) || job.image), tag(job.tag)),
-        h("small", {}, `${job.job_id} · ${remark(job)}`),
+        h("small", {}, [job.job_id, job.via && `via ${job.via.holder}`, remark(job)].filter(Boolean).join(" · ")),
       ],
       where(job),
       job.timings.running_ms > 0 && show.duration(job.timings.running_ms),

@@ -21,11 +21,14 @@ export const isPicture = ({ path, size }) => /\.(avif|bmp|gif|jpe?g|png|svg|webp
 /** @type {(pictures: File[]) => Content} */
 export const gallery = (pictures) => pictures.length > 0 && h("div.gallery", {}, pictures.map(picture));
 
-/** @type {(files: File[]) => Content} */
-export const fileTable = (files) =>
+/** @type {(files: File[], canSave: boolean) => Content} */
+export const fileTable = (files, canSave) =>
   files.length > 0 && table([["File", "main"], ["Size", "amount"]], files.map(({ path, size, url }) => ({
     key: url,
-    cells: [h("div.line", {}, h("a.mono", { href: url, download: "", title: path }, path)), show.bytes(size)],
+    cells: [
+      h("div.line", {}, canSave ? h("a.mono", { href: url, download: "", title: path }, path) : h("span.mono", {}, path)),
+      show.bytes(size),
+    ],
   })));
 
 /** @param {File} file */

@@ -31,6 +31,6 @@ export async function overview({ status }) {
         : figure("Credits", "–", "Your own computers are free")),
     section("Computers", h("a.more", { href: "#/computers" }, "All computers →"),
       computerCards(status.computers.slice(0, COMPUTERS)), lendingCard(lending)),
-    section("Latest jobs", h("a.more", { href: "#/jobs" }, "All jobs →"), jobTable(jobs)),
+    section("Latest jobs", h("a.more", { href: "#/jobs" }, "All jobs →"), jobTable(jobs.slice(0, JOBS))),
   ];
 }

@@ -50,6 +50,7 @@
 /** @typedef {Record<State | "items" | "charged", number>} Totals */
 /** @typedef {{ name: string, message: string }} Waiting */
 /** @typedef {{ code: string, message: string }} Failure */
+/** @typedef {{ holder: string, origin: string, state: string, problem: string | null }} Via */
 /** @typedef {{ path: string, size: number }} Output */
 /** @typedef {{ activity: string, computer: string | null, done_bytes: number, total_bytes: number }} Progress */
 
@@ -64,6 +65,7 @@
  * @property {string | null} retry_of
  * @property {string | null} batch_id
  * @property {Totals} [totals] In a list, if it stands for a batch.
+ * @property {Via} [via] If it was handed to another computer.
  * @property {Waiting[]} waiting
  * @property {Progress | null} progress
  * @property {number | null} exit_code
@@ -108,6 +110,7 @@
  * @property {string | null} tag
  * @property {string} created_at
  * @property {Totals} totals
+ * @property {Via} [via] If it was handed to another computer.
  * @property {Waiting[]} waiting
  * @property {string | null} output_path
  * @property {string | null} csv_url
