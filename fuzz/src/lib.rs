@@ -10,6 +10,9 @@ mod seeds;
 mod text;
 mod wire;
 
+use std::fs;
+use std::path::Path;
+
 #[cfg(feature = "node")]
 pub use self::files::{blocks, items, manifests, receipts};
 pub use self::text::{templates, tickets, units};
@@ -47,3 +50,13 @@ pub const TARGETS: &[Target] = targets![
     #[cfg(feature = "node")]
     receipts,
 ];
+
+/// Writes the seeds of the target `name` into `fuzz/corpus`, which libFuzzer then reads.
+pub fn sow(name: &str) {
+    let target = TARGETS.iter().find(|target| target.name == name).expect("a known target");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(name);
+    fs::create_dir_all(&folder).expect("a folder for the corpus");
+    for (index, seed) in (target.seeds)().into_iter().enumerate() {
+        fs::write(folder.join(format!("seed-{index}")), seed).expect("room for a seed");
+    }
+}

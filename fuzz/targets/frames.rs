@@ -1,6 +1,6 @@
 //! Drives [`pitchin_fuzz::frames`].
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: pitchin_fuzz::sow("frames"), |bytes: &[u8]| {
     pitchin_fuzz::frames(bytes);
 });

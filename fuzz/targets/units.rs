@@ -1,6 +1,6 @@
 //! Drives [`pitchin_fuzz::units`].
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: pitchin_fuzz::sow("units"), |bytes: &[u8]| {
     pitchin_fuzz::units(bytes);
 });
