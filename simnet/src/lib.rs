@@ -13,6 +13,6 @@ mod world;
 
 pub use bug::Bug;
 pub use check::{Rule, Tally, Violation};
-pub use meter::Figures;
+pub use meter::{Figures, Waits};
 pub use scenario::{Climate, Scenario};
 pub use world::Run;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use cap::Cap;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use pitchin_simnet::{Bug, Run, Scenario, Tally};
+use pitchin_simnet::{Bug, Figures, Run, Scenario, Tally};
 use protocol::community::MAX_MEMBERS;
 
 /// Counts the heap, so that a simulated node can be weighed.
@@ -59,6 +59,10 @@ enum Command {
         /// The percentage of its cores that jobs ask for
         #[arg(long, default_value_t = 80, value_parser = clap::value_parser!(u8).range(1..=90))]
         load: u8,
+        /// How many seeds to take together
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+        runs: u16,
+        /// The first
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },
@@ -73,9 +77,10 @@ fn main() -> ExitCode {
             check_size(nodes / usize::from(communities));
             crowd(&Scenario::crowd(seed, nodes, communities.into()), bug)
         }
-        Command::Measure { sizes, load, seed } => {
+        Command::Measure { sizes, load, runs, seed } => {
             sizes.iter().copied().for_each(check_size);
-            measure(&sizes, f64::from(load) / 100.0, seed, bug)
+            let seeds: Vec<_> = (seed..=u64::MAX).take(runs.into()).collect();
+            measure(&sizes, f64::from(load) / 100.0, &seeds, bug)
         }
     };
     match held {
@@ -149,40 +154,40 @@ fn crowd(scenario: &Scenario, bug: Option<Bug>) -> io::Result<bool> {
 }
 
 /// Prints a table in Markdown, and returns whether every rule held.
-fn measure(sizes: &[usize], load: f64, seed: u64, bug: Option<Bug>) -> io::Result<bool> {
+fn measure(sizes: &[usize], load: f64, seeds: &[u64], bug: Option<Bug>) -> io::Result<bool> {
     let mut out = io::stdout();
     writeln!(
         out,
-        "| Nodes | Idle gossip | Idle, all | Loaded, all | Heap | Jobs | Median | 99% | Within 1 s |"
+        "| Nodes | Idle gossip | Idle, all | Loaded, all | Heap \
+         | Jobs | Median | 99% | Within 1 s | Had a free core | Within 1 s of free cores |\n{}|",
+        "|---".repeat(11)
     )?;
-    writeln!(out, "|---|---|---|---|---|---|---|---|---|")?;
     for &nodes in sizes {
         let measure = |load| {
-            let scenario = Scenario::steady(seed, nodes, load);
-            Run::of(&scenario).planting(bug).measure(|| HEAP.allocated())
+            let runs = seeds.iter().map(|&seed| {
+                let scenario = Scenario::steady(seed, nodes, load);
+                let figures = Run::of(&scenario).planting(bug).measure(|| HEAP.allocated());
+                figures.map_err(|violation| format!("{nodes} nodes, seed {seed}: {violation}"))
+            });
+            runs.collect::<Result<Vec<_>, _>>().map(|runs| Figures::pooled(&runs))
         };
-        let (idle, busy) = match measure(0.0).and_then(|idle| Ok((idle, measure(load)?))) {
-            Ok(both) => both,
-            Err(violation) => return writeln!(out, "{nodes} nodes: {violation}").map(|()| false),
-        };
-        let rates = [
-            idle.gossip_rate,
-            idle.gossip_rate + idle.direct_rate,
-            busy.gossip_rate + busy.direct_rate,
-        ];
-        let waits = [50, 99].map(|percent| match busy.wait(percent) {
-            Some(Duration::MAX) | None => "never".to_owned(),
-            Some(wait) => format!("{:.2} s", wait.as_secs_f64()),
-        });
-        writeln!(
-            out,
-            "| {nodes} | {} | {:.1} MB | {} | {} | {:.1}% |",
-            rates.map(|rate| format!("{:.1} kB/s", rate / 1e3)).join(" | "),
-            busy.heap_bytes as f64 / 1e6,
-            busy.waits.len(),
-            waits.join(" | "),
-            busy.share_within(Duration::from_secs(1)) * 100.0,
-        )?;
+        match measure(0.0).and_then(|idle| Ok((idle, measure(load)?))) {
+            Ok((idle, busy)) => writeln!(out, "| {nodes} | {} |", row(&idle, &busy))?,
+            Err(violation) => return writeln!(out, "{violation}").map(|()| false),
+        }
     }
     Ok(true)
+}
+
+fn row(idle: &Figures, busy: &Figures) -> String {
+    let all = |it: &Figures| it.gossip_rate + it.direct_rate;
+    let rates = [idle.gossip_rate, all(idle), all(busy)].map(|it| format!("{:.1} kB/s", it / 1e3));
+    let sizes = [format!("{:.1} MB", busy.heap_bytes as f64 / 1e6), busy.waits.count().to_string()];
+    let waits = [50, 99].map(|percent| match busy.waits.percentile(percent) {
+        Some(Duration::MAX) | None => "never".to_owned(),
+        Some(wait) => format!("{:.2} s", wait.as_secs_f64()),
+    });
+    let shares = [&busy.waits, &busy.least_waits, &busy.idle_waits]
+        .map(|waits| format!("{:.1}%", waits.share_within(Duration::from_secs(1)) * 100.0));
+    [&rates[..], &sizes, &waits, &shares].concat().join(" | ")
 }

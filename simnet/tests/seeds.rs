@@ -36,6 +36,13 @@ fn every_rule_holds_among_a_thousand_nodes() {
 }
 
 #[test]
+fn idle_gossip_stays_under_five_kilobytes_a_second() {
+    // It has long reached its plateau at this size, the least at which lenders are cheap extras.
+    let figures = Run::of(&Scenario::steady(0, 101, 0.0)).measure(|| 0).unwrap();
+    assert!((1000.0..5000.0).contains(&figures.gossip_rate), "{figures:?}");
+}
+
+#[test]
 fn a_seed_always_gives_the_same_trace() {
     let trace = |seed| {
         let (scenario, mut lines) = (Scenario::new(seed), Vec::new());

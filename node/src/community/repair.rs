@@ -105,6 +105,10 @@ impl Communities {
     /// Repairs from `peer`, unless its entries are the same.
     pub(super) fn compare(&self, peer: ComputerId, id: CommunityId, root: Blake3) {
         if !self.may_read(peer, id) {
+            if self.read(|books| books.has_missed_parting(peer, id)) {
+                // The next upkeep greets it again.
+                self.0.links.greet_for(peer, &BTreeSet::new());
+            }
             return;
         }
         if self.read(|books| books.community(id).map(|it| it.digest().root())) == Some(root) {

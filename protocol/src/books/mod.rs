@@ -122,6 +122,13 @@ impl Books {
         shown.collect()
     }
 
+    /// Whether `computer`, which speaks of `id` as if the two shared it, has missed that one of them
+    /// is out. No repair would tell it, so it is to be shown the [`Self::introduction`] again.
+    pub fn has_missed_parting(&self, computer: ComputerId, id: CommunityId) -> bool {
+        let was_in = |it: &Community| it.id() == id && it.parties(computer).next().is_some();
+        self.communities().any(was_in) && self.shared_with(computer).all(|(it, _)| it.id() != id)
+    }
+
     /// Takes what may be believed of another computer's credentials.
     pub fn examine(&mut self, credentials: Credentials) {
         for (id, frames) in credentials {

@@ -275,6 +275,19 @@ fn a_ban_changes_the_key_and_cancels_no_debt() {
 }
 
 #[test]
+fn a_member_that_missed_a_departure_is_shown_it() {
+    let mut world = World::new(&[600]);
+    let (id, alice, bob) = (world.id, world.party(ALICE).computer, world.party(BOB));
+    assert!(!world.of(BOB).has_missed_parting(alice, id));
+    world.of(BOB).change(id, Community::leave).unwrap().unwrap();
+    assert!(world.of(BOB).has_missed_parting(alice, id));
+    assert!(!world.of(BOB).has_missed_parting(signer(9).party().computer, id));
+    let credentials = world.of(BOB).introduction(alice);
+    world.of(ALICE).examine(credentials);
+    assert_eq!(world.view(ALICE).standing(bob.account), Some(Standing::Left));
+}
+
+#[test]
 fn gossip_takes_each_message_once_and_rations_each_account() {
     let mut world = World::new(&[600]);
     let (id, mut hearing) = (world.id, Hearing::default());

@@ -65,6 +65,23 @@ impl Cadence {
     }
 }
 
+/// How many peers a node passes gossip to. Its traffic grows with each of these numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fanout {
+    /// The size of the mesh, whose peers are sent each message whole.
+    pub usual: usize,
+    /// A smaller mesh is brought up to the usual size.
+    pub fewest: usize,
+    /// A mesh of this size is cut back to it.
+    pub most: usize,
+    /// Each second at least so many other peers, or a quarter of them, are offered recent ids.
+    pub offered: usize,
+}
+
+/// Below gossipsub's defaults, which guard a network that anybody may join. Here every peer is a
+/// member, and a repair fetches any entry that gossip has missed.
+pub const FANOUT: Fanout = Fanout { usual: 4, fewest: 3, most: 8, offered: 3 };
+
 /// What one node remembers of a community's gossip, to tell news from repeats and floods.
 #[derive(Debug, Default)]
 pub struct Hearing {

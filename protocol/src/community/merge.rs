@@ -63,6 +63,7 @@ impl Community {
         source: Source,
         allowed: impl FnOnce(AccountId) -> bool,
     ) -> Result<(), Unfit> {
+        require(!self.holds(&entry), Unfit::Stale)?;
         let said = match &entry {
             Entry::Card(signed) => self.read_card(signed, source)?,
             Entry::Membership(signed) => self.read_membership(signed, source)?,
@@ -83,6 +84,24 @@ impl Community {
         self.shelf.put(slot, held);
         self.believe(said);
         Ok(())
+    }
+
+    /// Whether these very bytes are held. Most of a greeting or a repair is, and its signatures
+    /// need no second check.
+    fn holds(&self, entry: &Entry) -> bool {
+        let is_in = |slot| self.shelf.get(slot) == Some(entry);
+        match entry {
+            Entry::Card(signed) => {
+                self.parties(ComputerId(signed.signer())).any(|party| is_in(self.card_slot(party)))
+            }
+            Entry::Membership(it) => {
+                it.peek().is_some_and(|it| is_in(Slot::Membership(it.account)))
+            }
+            Entry::Departure(it) => it.peek().is_some_and(|it| is_in(Slot::Departure(it.account))),
+            Entry::Tally(it) => it.peek().is_some_and(|it| is_in(Slot::Tally(it.route))),
+            Entry::Secret(_) => is_in(Slot::Secret),
+            Entry::Contradiction(_) | Entry::Keyring(_) | Entry::Counted(_) => false,
+        }
     }
 
     fn take_unsigned(&mut self, entry: Entry, source: Source) -> Result<(), Unfit> {

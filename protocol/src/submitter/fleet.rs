@@ -7,6 +7,7 @@ use crate::books::Lender;
 use crate::ids::{AttemptId, ComputerId};
 use crate::image::ImageRef;
 use crate::job::JobSpec;
+use crate::placement::Shortfall;
 use crate::time::Instant;
 use crate::units::Bytes;
 
@@ -49,6 +50,12 @@ impl Computer {
     /// Whether it has started a job of this computer's since the node started.
     pub fn has_run_for_us(&self) -> bool {
         !self.recent_images.is_empty()
+    }
+
+    /// Whether its advert shows no room for the unanswered offer `id`.
+    pub(super) fn is_too_full_for(&self, now: Instant, id: AttemptId) -> bool {
+        let known = self.advert(now).zip(self.unanswered.get(&id));
+        known.is_some_and(|(advert, needs)| Shortfall::between(needs, &advert.free).is_some())
     }
 
     pub(super) fn has_image(&self, image: &ImageRef) -> bool {

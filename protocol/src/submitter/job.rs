@@ -211,6 +211,12 @@ impl Job {
         self.open.iter().filter(|attempt| attempt.digest().is_some())
     }
 
+    /// Whether any two of those differ.
+    pub(super) fn is_disputed(&self) -> bool {
+        let first = self.results().next().and_then(Attempt::digest);
+        self.results().any(|result| result.digest() != first)
+    }
+
     /// The job as the worker of `attempt` is offered it.
     pub fn spec_for(&self, attempt: AttemptId) -> Option<JobSpec> {
         match self.open.iter().find(|open| open.id == attempt)?.hire {

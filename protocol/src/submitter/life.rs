@@ -174,8 +174,12 @@ impl Life {
         }
         match report.standing {
             Standing::Refused(why) => {
-                let is_own = cx.fleet.get(&worker).is_some_and(|it| it.lender.is_none());
-                let pause = if is_own { AFTER_REFUSAL } else { AFTER_MEMBERS_REFUSAL };
+                let pause = match cx.fleet.get(&worker) {
+                    Some(computer) if computer.lender.is_none() => AFTER_REFUSAL,
+                    // Another job was quicker. The listing that shows room again is worth a try.
+                    Some(computer) if computer.is_too_full_for(cx.now, id) => Duration::ZERO,
+                    _ => AFTER_MEMBERS_REFUSAL,
+                };
                 self.refusals.insert(worker, (why, cx.now + pause));
                 self.close(cx, id);
             }

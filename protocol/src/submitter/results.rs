@@ -17,7 +17,8 @@ use crate::placement;
 
 /// The least time for which a result waits for a computer to check it.
 const AWAIT_CHECK: Duration = Duration::from_secs(10);
-/// How many times longer two results that differ wait for a third.
+/// How many times longer two results that differ wait for a third, unless the job's queue timeout
+/// is shorter.
 const AWAIT_THIRD: u32 = 30;
 
 impl Life {
@@ -124,9 +125,12 @@ impl Life {
     /// Whether its results have waited long enough for a computer to check them.
     pub(super) fn is_tired_of_waiting(&self, now: crate::time::Instant) -> bool {
         let run_times = self.job.results().filter_map(|it| Some(it.outcome()?.usage.run_time));
-        let patience = run_times.fold(AWAIT_CHECK, Duration::max);
-        let times = if self.job.results().count() > 1 { AWAIT_THIRD } else { 1 };
-        now - self.unchecked_since > patience.saturating_mul(times)
+        let mut patience = run_times.fold(AWAIT_CHECK, Duration::max);
+        if self.job.is_disputed() {
+            let limit = self.job.request.queue_timeout.unwrap_or(Duration::MAX);
+            patience = limit.clamp(patience, patience.saturating_mul(AWAIT_THIRD));
+        }
+        now - self.unchecked_since > patience
     }
 
     /// Decides by the results that there are, since no further one can be had.
@@ -155,7 +159,8 @@ impl Life {
             self.job.pick = pick(confirmed, true);
         } else if let Some(own) = results.iter().find(|it| it.hire.is_none()) {
             self.job.pick = pick(own, false);
-        } else if let [only] = results[..] {
+        } else if let Some(only) = results.first().filter(|_| !self.job.is_disputed()) {
+            // One account's computers that agree count as one, since they confirm nothing.
             self.job.pick =
                 pick(only, false).filter(|_| is_last || self.job.cancelled || !needs_check(only));
         } else if is_last || results.len() >= MAX_ATTEMPTS as usize {
@@ -188,7 +193,7 @@ impl Life {
             let deed = match confirmed {
                 Some(_) if digest == confirmed => Some(Deed::Matched),
                 Some(_) => Some(Deed::Outvoted),
-                None => (results.len() > 1).then_some(Deed::Disputed),
+                None => self.job.is_disputed().then_some(Deed::Disputed),
             };
             deed.into_iter().for_each(|deed| self.judge(cx, id, deed));
             if deed != Some(Deed::Outvoted) {

@@ -8,6 +8,7 @@ use protocol::advert::Resources;
 use protocol::ids::{AttemptId, JobId};
 use protocol::job::{Ending, Outcome};
 use protocol::time::Instant;
+use protocol::units::Cpus;
 
 use super::{Checked, Referee, Rule, fits};
 use crate::model::NodeId;
@@ -75,6 +76,12 @@ impl Referee<'_> {
     /// Nothing of the attempt runs any more.
     pub fn stopped(&mut self, node: NodeId, attempt: AttemptId) {
         self.running[node].remove(&attempt);
+    }
+
+    /// Whether `node` lends, and has a core on which nothing runs.
+    pub fn has_core_to_lend(&self, node: NodeId) -> bool {
+        let busy: Cpus = self.running[node].values().map(|(needs, _)| needs.cpus).sum();
+        self.scenario.computers[node].lends >= Some(busy + Cpus::cores(1))
     }
 
     /// A member's result is in its submitter's home, where it may wait for another to check it.

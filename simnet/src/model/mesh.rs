@@ -1,4 +1,4 @@
-//! One node's part in gossipsub's mesh for one topic, with the library's default numbers.
+//! One node's part in gossipsub's mesh for one topic, with the node's [`FANOUT`].
 //!
 //! A message is pushed along the mesh once it has been judged. Each heartbeat repairs the mesh, and
 //! tells some other peers the ids of recent messages, which they may ask for.
@@ -7,12 +7,13 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
+use protocol::community::gossip::FANOUT;
+
 use super::NodeId;
 use crate::dice::Dice;
 
-const FEWEST: usize = 5;
-const USUAL: usize = 6;
-const MOST: usize = 12;
+/// For so many heartbeats after a prune, neither end grafts the other.
+const BACKOFF_BEATS: u64 = 60;
 /// For so many heartbeats a message is offered to peers, and for so many its id is remembered.
 const OFFERED_BEATS: u64 = 3;
 const SEEN_BEATS: u64 = 60;
@@ -46,6 +47,8 @@ pub struct Mesh {
     /// The linked peers that share the topic.
     peers: BTreeSet<NodeId>,
     grafted: BTreeSet<NodeId>,
+    /// The heartbeat until which each is kept out of the mesh.
+    backoffs: BTreeMap<NodeId, u64>,
     beats: u64,
     seen: BTreeMap<u64, u64>,
     recent: VecDeque<(u64, Rc<Rumour>)>,
@@ -72,6 +75,7 @@ impl Mesh {
         } else {
             self.peers.remove(&peer);
             self.grafted.remove(&peer);
+            self.backoffs.remove(&peer);
         }
     }
 
@@ -100,9 +104,17 @@ impl Mesh {
                 self.seen.insert(rumour.id, self.beats);
                 return (answers, Some(rumour));
             }
-            Talk::Graft if self.grafted.len() >= MOST => answers.push((from, Talk::Prune)),
-            Talk::Graft => drop(self.grafted.insert(from)),
-            Talk::Prune => drop(self.grafted.remove(&from)),
+            Talk::Graft if self.grafted.contains(&from) => {}
+            Talk::Graft
+                if self.grafted.len() < FANOUT.most && !self.backoffs.contains_key(&from) =>
+            {
+                self.grafted.insert(from);
+            }
+            Talk::Graft => {
+                self.prune(from);
+                answers.push((from, Talk::Prune));
+            }
+            Talk::Prune => self.prune(from),
             Talk::Have(mut rumours) => {
                 rumours.retain(|rumour| !self.seen.contains_key(&rumour.id));
                 answers.push((from, Talk::Want(rumours)));
@@ -123,15 +135,26 @@ impl Mesh {
 
     pub fn beat(&mut self, dice: &mut Dice) -> Sends {
         let mut sends = Vec::new();
-        let mut outside: Vec<_> = self.peers.difference(&self.grafted).copied().collect();
-        let lacking = if self.grafted.len() < FEWEST { USUAL - self.grafted.len() } else { 0 };
-        for peer in dice.draw(&mut outside, lacking) {
-            self.grafted.insert(peer);
-            sends.push((peer, Talk::Graft));
+        self.backoffs.retain(|_, until| self.beats < *until);
+        let size = self.grafted.len();
+        if size < FANOUT.fewest {
+            let mut willing = self.outside();
+            willing.retain(|peer| !self.backoffs.contains_key(peer));
+            for peer in dice.draw(&mut willing, FANOUT.usual - size) {
+                self.grafted.insert(peer);
+                sends.push((peer, Talk::Graft));
+            }
+        } else if size >= FANOUT.most {
+            let mut inside = self.grafted.iter().copied().collect();
+            for peer in dice.draw(&mut inside, size - FANOUT.usual) {
+                self.prune(peer);
+                sends.push((peer, Talk::Prune));
+            }
         }
         if !self.recent.is_empty() {
             let recent: Vec<_> = self.recent.iter().map(|(_, it)| Rc::clone(it)).collect();
-            let count = USUAL.max(outside.len() / 4);
+            let mut outside = self.outside();
+            let count = FANOUT.offered.max(outside.len() / 4);
             let told = dice.draw(&mut outside, count).into_iter();
             sends.extend(told.map(|peer| (peer, Talk::Have(recent.clone()))));
         }
@@ -141,5 +164,14 @@ impl Mesh {
             self.seen.pop_first();
         }
         sends
+    }
+
+    fn outside(&self) -> Vec<NodeId> {
+        self.peers.difference(&self.grafted).copied().collect()
+    }
+
+    fn prune(&mut self, peer: NodeId) {
+        self.grafted.remove(&peer);
+        self.backoffs.insert(peer, self.beats + BACKOFF_BEATS);
     }
 }

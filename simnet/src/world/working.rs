@@ -23,7 +23,10 @@ impl Daemon<'_, '_> {
             self.world.log(format_args!("n{} worker    < {event:?}", self.node));
         }
         let effects = self.process.worker.handle(self.now, event);
-        effects.into_iter().try_for_each(|effect| self.obey_worker(effect))
+        effects.into_iter().try_for_each(|effect| self.obey_worker(effect))?;
+        let world = &mut *self.world;
+        world.meter.room(world.agenda.now(), self.node, world.referee.has_core_to_lend(self.node));
+        Ok(())
     }
 
     pub fn hear_submitter(&mut self, submitter: ComputerId, message: ToWorker) -> Checked {

@@ -16,6 +16,7 @@ use libp2p::swarm::{
 };
 use libp2p::{Multiaddr, PeerId};
 use parking_lot::Mutex;
+use protocol::community::gossip::FANOUT;
 use protocol::ids::ComputerId;
 use tokio::time::Instant;
 
@@ -57,6 +58,10 @@ impl Topic {
             .connection_handler_queue_len(QUEUED_MESSAGES)
             .heartbeat_initial_delay(Duration::ZERO)
             .mesh_outbound_min(0)
+            .mesh_n(FANOUT.usual)
+            .mesh_n_low(FANOUT.fewest)
+            .mesh_n_high(FANOUT.most)
+            .gossip_lazy(FANOUT.offered)
             .build()
             .expect("the mesh's sizes are in order");
         let only = WhitelistSubscriptionFilter([TopicHash::from_raw(NAME)].into());

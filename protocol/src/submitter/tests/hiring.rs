@@ -3,6 +3,7 @@ use crate::books::{Lender, Reputation};
 use crate::credits::Credits;
 use crate::fixtures::signer;
 use crate::ids::CommunityId;
+use crate::units::Cpus;
 
 const COMMUNITY: CommunityId = CommunityId([1; 32]);
 const MEMBERS: [u8; 3] = [11, 12, 13];
@@ -41,7 +42,12 @@ impl Rig {
 
     /// Ends the latest attempt after a minute, and sets its result aside.
     fn answer(&mut self, ending: Ending, digest: u8) {
-        let latest = self.submitter.job(JOB).unwrap().open.last().unwrap().clone();
+        self.answer_of(self.submitter.job(JOB).unwrap().open.len() - 1, ending, digest);
+    }
+
+    /// The same for the open attempt at this place.
+    fn answer_of(&mut self, place: usize, ending: Ending, digest: u8) {
+        let latest = self.submitter.job(JOB).unwrap().open[place].clone();
         let (mut outcome, digest) = (outcome(ending), Blake3([digest; 32]));
         outcome.usage.run_time = Duration::from_mins(1);
         let worker = MEMBERS.into_iter().find(|it| member(*it) == latest.worker).unwrap();
@@ -178,6 +184,40 @@ fn a_result_that_nobody_can_check_says_so() {
 }
 
 #[test]
+fn results_that_differ_wait_for_a_third_no_longer_than_the_queue_timeout() {
+    for (queue_timeout, patience) in [(Some(Duration::from_secs(90)), 90), (None, 1800)] {
+        let mut rig = Rig::new().among_members(&MEMBERS, 600);
+        let request = Request { placement: Placement::Auto, ..Request::at_home(spec(3)) };
+        let request = Request { hiring: checked(), queue_timeout, ..request };
+        let mut busy = Advert { sequence: 2, ..advert(4) };
+        busy.free.cpus = Cpus::ZERO;
+        rig.feed(Event::Advert(member(MEMBERS[2]), Box::new(busy)));
+        rig.feed(Event::Submit(Box::new(Job::new(JOB, 1, request))));
+        [1, 2].into_iter().for_each(|digest| rig.answer(Ending::Exited(0), digest));
+        rig.wait(patience);
+        assert_eq!(rig.submitter.job(JOB).unwrap().verdict, None);
+        rig.wait(1);
+        assert_eq!(rig.settle(), [1, 2]);
+        assert!(matches!(rig.verdict().unwrap().error, Some((ErrorCode::Mismatch, _))));
+    }
+}
+
+#[test]
+fn two_computers_of_one_account_that_agree_are_no_mismatch() {
+    let mut rig = Rig::new().among_members(&MEMBERS[..2], 600);
+    for lender in rig.submitter.fleet.values_mut().filter_map(|it| it.lender.as_mut()) {
+        lender.account = signer(MEMBERS[0]).party().account;
+    }
+    rig.hire(1, 3, checked());
+    // The first falls silent, so the job goes to the second. Then both give their result.
+    rig.wait(7);
+    [1, 0].into_iter().for_each(|place| rig.answer_of(place, Ending::Exited(0), 1));
+    rig.wait(1);
+    rig.settle();
+    assert!(rig.verdict().is_some_and(|it| it.status == Status::Succeeded && !it.verified));
+}
+
+#[test]
 fn a_job_that_passes_a_members_usual_limit_goes_home() {
     let mut rig = Rig::new().among_members(&MEMBERS, 600);
     [2, 3, 1].into_iter().for_each(|job| rig.hire(job, 2, Hiring::default()));
@@ -199,5 +239,24 @@ fn a_job_that_a_member_refused_goes_next_to_a_linked_one() {
         let standing = Standing::Refused("busy".into());
         rig.feed(Event::Report(worker, Report { attempt, standing }));
         assert_eq!(latest(&rig).worker == member(linked), worker != member(linked));
+    }
+}
+
+#[test]
+fn a_member_that_was_only_full_is_tried_again_as_soon_as_it_has_room() {
+    for (free_at_refusal, offers) in [(0, 2), (4, 1)] {
+        let (mut rig, worker) = (Rig::new().among_members(&MEMBERS[..1], 600), member(MEMBERS[0]));
+        let listing = |sequence, cores| {
+            let mut listing = Advert { sequence, ..advert(4) };
+            listing.free.cpus = Cpus::cores(cores);
+            Event::Advert(worker, Box::new(listing))
+        };
+        rig.hire(1, 4, Hiring::default());
+        rig.feed(listing(10, free_at_refusal));
+        let standing = Standing::Refused("no".into());
+        rig.feed(Event::Report(worker, Report { attempt: attempt(1), standing }));
+        assert_eq!(rig.offers(), 1);
+        rig.feed(listing(11, 4));
+        assert_eq!(rig.offers(), offers);
     }
 }

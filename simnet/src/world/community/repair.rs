@@ -80,6 +80,10 @@ impl Daemon<'_, '_> {
 
     pub(super) fn compare(&mut self, peer: NodeId, id: CommunityId, root: Blake3) {
         if !self.may_read(peer, id) {
+            let (books, computer) = (&self.process.member.books, self.id(peer));
+            if books.has_missed_parting(computer, id) {
+                self.once_saved(Then::Say(peer, Word::Hello(books.introduction(computer))));
+            }
             return;
         }
         match self.view(id).map(|community| community.digest().clone()) {
