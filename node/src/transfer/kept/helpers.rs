@@ -36,11 +36,14 @@ pub enum Answer {
 
 type Question = (u64, Vec<Chunk>);
 
+/// The way to ask one sibling, and the task that carries the questions.
+type Line = (Sender<Question>, AbortOnDropHandle<()>);
+
 pub struct Helpers {
     siblings: Siblings,
     runtime: Handle,
     /// `None` for one that has failed.
-    asked: BTreeMap<ComputerId, Option<(Sender<Question>, AbortOnDropHandle<()>)>>,
+    asked: BTreeMap<ComputerId, Option<Line>>,
     answers: (Sender<Answer>, Receiver<Answer>),
 }
 
