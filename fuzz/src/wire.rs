@@ -16,7 +16,7 @@ use protocol::sharing::Sharing;
 use protocol::signed::{Signed, Statement};
 use protocol::units::Bytes;
 use protocol::via::Handing;
-use protocol::wire::{Log, Matches, Opening, Search, ToSubmitter, ToWorker};
+use protocol::wire::{Checkup, Log, Matches, Opening, Search, ToSubmitter, ToWorker};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -36,6 +36,7 @@ pub fn frames(bytes: &[u8]) -> bool {
     let families = |frame: Frame| {
         let readings = [
             read::<Answer>(&frame).is_some(),
+            read::<Checkup>(&frame).is_some(),
             read::<FromReceiver>(&frame).is_some(),
             read::<FromSender>(&frame).is_some(),
             read::<files::lane::Handshake>(&frame).is_some(),

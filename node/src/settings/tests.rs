@@ -103,6 +103,7 @@ fn every_key_reads_back_what_was_set() {
         "engine",
         "unix:///engine.sock",
         "runsc",
+        "no",
         "off",
         "py:3",
         "js:22",
