@@ -256,7 +256,7 @@ fn what_cannot_be_handed_over_or_collected_says_why() {
     laptop.set("capacity.cpus", "0").start().pair(desk.start());
     desk.mount_disk(desk.home().join("held"), "400m");
     let refused = |options: &str| laptop.run(sh(&format!("run {options}"), "true"));
-    refused("--via attic").exits(125).says("no computer is called \"attic\"; yours are");
+    refused("--via attic").exits(125).says("no computer is called \"attic\" in your keyring");
     refused("--via laptop").exits(2).says("laptop is this computer");
     refused("--via desk --cpus 999").exits(125).says("no computer can run this job");
     laptop.sh("truncate -s 1G vast").ok();

@@ -21,8 +21,10 @@ use protocol::codec::Message;
 use protocol::job::{Backend, Ending, Limits};
 use protocol::messages;
 use protocol::units::Bytes;
+use rustix::process::{Pid, PidfdFlags};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +39,8 @@ use crate::{Io, Job, Report};
 
 /// How long a cancelled job's last output may wait for a sink that is not taking it.
 const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long a supervisor may take to exit.
+const EXITING: Duration = Duration::from_secs(10);
 
 /// All that a supervisor is told. Paths are `OsString`s, which unlike `PathBuf`s always encode.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,7 +61,8 @@ messages! {
     enum Event {
         1 => Run(Box<Plan>),
         2 => Started(()),
-        3 => Ended(Report),
+        // With the supervisor's process id.
+        3 => Ended((Report, u32)),
     }
 }
 
@@ -113,7 +118,6 @@ pub(super) async fn attend(
     let stdio = [theirs.as_fd(), output.as_fd(), error.as_fd()];
     spawner.spawn(stdio).step("start the job's supervisor")?;
     drop((theirs, output, error));
-    // The supervisor holds these until it has ended.
     let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
     let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
     let pumps = async { tokio::join!(pump(stdout, io.stdout), pump(stderr, io.stderr)) };
@@ -141,7 +145,10 @@ async fn converse(
         loop {
             match framing::receive(&mut events).await? {
                 Event::Started(()) => drop(started.take().map(|started| started.send(()))),
-                Event::Ended(report) => return Ok(report),
+                Event::Ended((report, supervisor)) => {
+                    end_of(supervisor).await;
+                    return Ok(report);
+                }
                 Event::Run(_) => return Err(framing::out_of_turn()),
             }
         }
@@ -154,6 +161,17 @@ async fn converse(
             let _ = orders.shutdown().await;
             listen.await
         }
+    }
+}
+
+/// Waits for a supervisor that has said its last word. It is not this process's child, so by now
+/// its id could be another's, and the wait is bounded.
+async fn end_of(supervisor: u32) {
+    let pid = Pid::from_raw(supervisor.cast_signed());
+    let handle = pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+    if let Some(handle) = handle.and_then(|it| AsyncFd::with_interest(it, Interest::READABLE).ok())
+    {
+        tokio::time::timeout(EXITING, handle.readable()).await.ok();
     }
 }
 

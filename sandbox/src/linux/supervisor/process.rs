@@ -41,7 +41,7 @@ pub(super) fn serve() -> io::Result<()> {
     });
     // A cgroup that stays is swept when the node next starts, and is no reason to lose a result.
     let _ = plan.cgroup.remove();
-    framing::write(control, &Event::Ended(report))
+    framing::write(control, &Event::Ended((report, std::process::id())))
 }
 
 fn supervise(plan: &Plan, control: BorrowedFd, on_start: impl FnOnce()) -> io::Result<Report> {

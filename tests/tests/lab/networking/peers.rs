@@ -128,7 +128,10 @@ fn a_proven_peer_that_fills_every_stream_costs_little_memory_and_stops_no_job() 
 
     println!("the node held at most {} MiB", desk.peak_memory() >> 20);
     assert!(desk.peak_memory() < 200 << 20);
-    assert!(!laptop.log().contains("the link has ended"));
+    // The laptop's first link was to the desk. It may also have had one to the computer that stopped.
+    let log = laptop.log();
+    let to_desk = log.split_once("linked ").unwrap().1.split(' ').next().unwrap();
+    assert!(!log.contains(&format!("the link has ended {to_desk}")));
 }
 
 /// A laptop whose sibling has stopped, and a way to answer its next dial with that sibling's key.
