@@ -23,8 +23,7 @@ use protocol::messages;
 use protocol::units::Bytes;
 use rustix::process::{Pid, PidfdFlags};
 use serde::{Deserialize, Serialize};
-use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncWrite, AsyncWriteExt, Interest};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -169,9 +168,8 @@ async fn converse(
 async fn end_of(supervisor: u32) {
     let pid = Pid::from_raw(supervisor.cast_signed());
     let handle = pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-    if let Some(handle) = handle.and_then(|it| AsyncFd::with_interest(it, Interest::READABLE).ok())
-    {
-        tokio::time::timeout(EXITING, handle.readable()).await.ok();
+    if let Some(handle) = handle {
+        blocking(move || Ok(ready([handle.as_fd()], EXITING))).await.ok();
     }
 }
 
