@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
-use protocol::files::TreePath;
+use protocol::files::{STDIN_NAME, TreePath};
 use protocol::ids::JobId;
 use protocol::image::ImageRef;
 use protocol::units::Bytes;
@@ -19,9 +19,6 @@ use crate::api::jobs::{Input, Out, Submit};
 use crate::api::{Error, ErrorKind};
 use crate::direct;
 use crate::transfer::{Inputs, name_of_set};
-
-/// The name of the standard input in its set.
-const STDIN: &str = "stdin";
 
 /// What is handed over.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -123,8 +120,8 @@ impl Order {
                 Vec::from_iter(all.map(|files| (sets.add(set(files), ""), String::new())))
             });
             if let Some(path) = job.stdin.take() {
-                let files = vec![Input::anywhere(path, STDIN)];
-                stdin = Some(sets.add(Inputs { files, ..Inputs::default() }, STDIN));
+                let set = Inputs { stdin: Some(path.into()), ..Inputs::default() };
+                stdin = Some(sets.add(set, STDIN_NAME));
             }
             keep |= job.keep;
         }
@@ -148,7 +145,8 @@ impl Order {
         let find = |place: &str| {
             let plain = TreePath::typed(place.as_bytes()).ok();
             let path = plain.map(|plain| direct::resolve(&sets.join(plain.to_text())));
-            path.filter(|path| path.starts_with(&sets)).ok_or_else(|| {
+            // A link that is left leads nowhere from here, but may from wherever it is moved to.
+            path.filter(|path| path.starts_with(&sets) && !path.is_symlink()).ok_or_else(|| {
                 ErrorKind::NotAllowed.because(format_args!("{place:?} is not among the inputs"))
             })
         };
@@ -195,7 +193,8 @@ mod tests {
         let sets = folder.path().canonicalize().unwrap().join("inputs");
         std::fs::create_dir(&sets).unwrap();
         std::os::unix::fs::symlink("..", sets.join("link")).unwrap();
-        for place in ["/etc", "../keyring", "link/keyring"] {
+        std::os::unix::fs::symlink("keyring/identity", sets.join("dangling")).unwrap();
+        for place in ["/etc", "../keyring", "link/keyring", "dangling"] {
             let files = vec![vec![(place.into(), "x".into())]];
             for order in
                 [Order { files, ..order() }, Order { stdin: Some(place.into()), ..order() }]

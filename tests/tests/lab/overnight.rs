@@ -250,6 +250,30 @@ fn any_own_computer_cancels_and_retries_and_results_replace_nothing() {
 }
 
 #[test]
+fn a_failed_jobs_outputs_outlast_its_retry_and_its_standard_input_goes_with_its_files() {
+    let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
+    let secret = marker();
+    laptop.write("typed", &secret);
+    laptop.write("scans/page", "1");
+    let script = format!("{GATE}; wc -c > out/n; ! mkdir /seen/once");
+    let options = "-d -i --via desk --keep -f scans --cache seen:/seen -o r";
+    let first =
+        laptop.sh(&format!("pitchin run {options} -- sh -c '{script}' < typed")).ok().text();
+    laptop.stop();
+    desk.open_gate(&first);
+    desk.run(["wait", &first]).exits(1);
+    let second = desk.run(["retry", "-d", "--overwrite", &first]).ok().text();
+    desk.wait_at_gate(&second);
+    desk.run(["rm", &first]).exits(125).says("wait on desk for laptop");
+    desk.open_gate(&second);
+
+    laptop.start().run(["wait", &second]).ok();
+    assert_eq!(laptop.read("r/n").trim(), secret.len().to_string());
+    desk.assert_nothing_remains(&secret);
+    desk.run(["cache", "rm", "scans"]).ok();
+}
+
+#[test]
 fn what_cannot_be_handed_over_or_collected_says_why() {
     let lab = Lab::new();
     let (laptop, desk) = (lab.node("laptop"), lab.node("desk"));

@@ -75,14 +75,16 @@ impl Intake {
     /// Keeps `chunk`, which is written at `spot`. Every chunk of a file comes here, in order.
     pub fn keep(&mut self, spot: &Spot, chunk: Chunk, sink: &mut Sink) {
         let entry = &spot.slot.entry;
+        if self.top_of(entry) == STDIN_NAME.as_bytes() {
+            return;
+        }
         if entry.may_be_shared() {
             self.large.push(chunk);
             if spot.offset + u64::from(chunk.length) == entry.size() {
-                let unit = (name_of(entry), mem::take(&mut self.large));
+                let unit = (self.name_of(entry), mem::take(&mut self.large));
                 self.shelf.add((&unit.0, &unit.1), self.began, |to| sink.share(entry, to));
             }
-        } else if entry.path.as_bytes() != STDIN_NAME.as_bytes()
-            && self.shelf.index().find(chunk).is_none()
+        } else if self.shelf.index().find(chunk).is_none()
             && let Err(error) = self.pack(spot, chunk, sink)
         {
             tracing::debug!(kind = ?error.kind(), "a chunk could not be kept");
@@ -91,7 +93,7 @@ impl Intake {
     }
 
     fn pack(&mut self, spot: &Spot, chunk: Chunk, sink: &mut Sink) -> io::Result<()> {
-        let mut name = name_of(&spot.slot.entry);
+        let mut name = self.name_of(&spot.slot.entry);
         if self.names.len() < MAX_NAMES {
             self.names.insert(name.clone());
         } else if !self.names.contains(&name) {
@@ -110,6 +112,15 @@ impl Intake {
             pack.size += u64::from(chunk.length);
         }
         Ok(())
+    }
+
+    /// The file or folder in `/work` that `entry` is, or is in.
+    fn top_of<'a>(&self, entry: &'a Entry) -> &'a [u8] {
+        entry.path.names().nth(self.shelf.depth).unwrap_or_default()
+    }
+
+    fn name_of(&self, entry: &Entry) -> String {
+        String::from_utf8_lossy(self.top_of(entry)).into()
     }
 
     fn seal(&mut self) {
@@ -142,9 +153,4 @@ impl Drop for Pack {
     fn drop(&mut self) {
         fs::remove_file(&self.draft).ok();
     }
-}
-
-/// The file or folder in `/work` that `entry` is, or is in.
-fn name_of(entry: &Entry) -> String {
-    String::from_utf8_lossy(entry.path.names().next().unwrap_or_default()).into()
 }

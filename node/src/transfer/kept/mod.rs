@@ -53,6 +53,8 @@ pub struct Kept {
 pub struct Shelf {
     kept: Kept,
     folder: PathBuf,
+    /// How many folders lie above `/work` in what arrives.
+    depth: usize,
 }
 
 /// All that is kept under one name.
@@ -79,11 +81,16 @@ impl Kept {
 
     /// What `account` has kept. Touches no disk.
     pub fn shelf(&self, account: AccountId) -> Shelf {
-        Shelf { kept: self.clone(), folder: self.folder.join(account.to_string()) }
+        Shelf { kept: self.clone(), folder: self.folder.join(account.to_string()), depth: 0 }
     }
 }
 
 impl Shelf {
+    /// The same shelf, for inputs that were listed by [`list_apart`](super::list_apart).
+    pub fn for_sets(self) -> Self {
+        Self { depth: 1, ..self }
+    }
+
     /// The most recently used first.
     pub fn list(&self) -> Vec<KeptInput> {
         let mut inputs = BTreeMap::new();

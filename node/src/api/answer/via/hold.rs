@@ -1,4 +1,4 @@
-//! The holder takes a hand-over in, starts it once, and lets its files go in the end.
+//! The holder takes a hand-over in, and starts it once.
 
 use std::fs;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use protocol::ids::{ComputerId, JobId};
 use protocol::image::ImageRef;
 use protocol::text::printable;
 use protocol::units::Bytes;
-use protocol::via::{Custody, Fate, Handing, MAX_HELD, MAX_REMEMBERED};
+use protocol::via::{Handing, MAX_HELD};
 
 use super::{cannot_record, unheard};
 use crate::api::answer::Api;
@@ -28,9 +28,6 @@ use crate::via::{Holding, Load, Order};
 use crate::{blocking, random};
 
 const GLANCE: Duration = Duration::from_millis(200);
-/// How often the files that wait are aged. Only the time for which the node is on counts, so no
-/// clock that is set wrongly can cut a lifetime short.
-const REVIEW_EVERY: Duration = Duration::from_mins(10);
 
 impl Api {
     pub(super) async fn take(
@@ -111,7 +108,7 @@ impl Api {
 
     /// The history decides, since a crash may have come before the note of it. To guess either way
     /// could lose a job or run it twice, so this waits for a disk that fails. The caller has the turn.
-    async fn has_started(&self, holding: &Holding) -> bool {
+    pub(super) async fn has_started(&self, holding: &Holding) -> bool {
         let id = holding.id;
         while holding.record.read().jobs.is_empty() {
             match self.is_in_history(id).await {
@@ -176,7 +173,7 @@ impl Api {
         let stream = daemon.open(from, Handing::Inputs(holding.id), size).await;
         let stream = stream.map_err(transfer::Error::Link)?;
         let origin = if keep {
-            Origin::Kept(stream, daemon.shelf(), Siblings::default())
+            Origin::Kept(stream, daemon.shelf().for_sets(), Siblings::default())
         } else {
             Origin::Peer(stream)
         };
@@ -220,7 +217,7 @@ impl Api {
         started
     }
 
-    async fn discard(&self, holding: &Holding) {
+    pub(super) async fn discard(&self, holding: &Holding) {
         holding.record.delete().await;
         self.base.handovers.held.remove(holding.id);
     }
@@ -239,58 +236,6 @@ impl Api {
             }
         }
         Ok(outlines)
-    }
-
-    /// Ages its files by `passed`, and deletes them if their time has come. The caller has the turn.
-    pub(super) async fn review(&self, holding: &Holding, passed: Duration) -> Result<(), Error> {
-        if holding.record.read().released {
-            return Ok(());
-        }
-        let started = self.has_started(holding).await;
-        let statuses = self.outlines(holding).await?.iter().map(|job| job.status).collect();
-        let (before, uncollected) = (holding.record.read().idle, holding.has_results());
-        let fate = Custody { started, statuses, uncollected, idle: before + passed }.fate();
-        match fate {
-            Fate::InUse | Fate::Wait => {
-                let idle = if fate == Fate::Wait { before + passed } else { Duration::ZERO };
-                if idle != before {
-                    holding.record.change(move |it| it.idle = idle).await.map_err(cannot_record)?;
-                }
-            }
-            Fate::Release if !started => self.discard(holding).await,
-            Fate::Release | Fate::Expire => {
-                let expired = fate == Fate::Expire;
-                let noting =
-                    holding.record.change(move |it| (it.released, it.expired) = (true, expired));
-                noting.await.map_err(cannot_record)?;
-                holding.record.clear([holding.inputs(), holding.results()]).await;
-                holding.hold_images(&self.base.sandbox);
-                tracing::info!(job = %holding.id, expired, "let a hand-over's files go");
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn keep_reviewing(self) {
-        let mut passed = Duration::ZERO;
-        loop {
-            for (index, holding) in self.newest_held().into_iter().enumerate() {
-                let Ok(_turn) = holding.turn.try_lock() else { continue };
-                if let Err(error) = self.review(&holding, passed).await {
-                    tracing::warn!(job = %holding.id, code = ?error.code, "cannot review a hand-over");
-                }
-                let held = holding.record.read().clone();
-                let may_come_again = !held.confirmed && self.name_of(held.origin).is_some();
-                if held.released && !may_come_again && index >= MAX_REMEMBERED {
-                    self.discard(&holding).await;
-                } else if held.released && passed.is_zero() {
-                    // A crash may have come between the note and the deleting.
-                    holding.record.clear([holding.inputs(), holding.results()]).await;
-                }
-            }
-            tokio::time::sleep(REVIEW_EVERY).await;
-            passed = REVIEW_EVERY;
-        }
     }
 
     pub(super) fn newest_held(&self) -> Vec<Arc<Holding>> {

@@ -11,6 +11,7 @@ mod hand;
 mod hold;
 mod list;
 mod parcels;
+mod release;
 mod route;
 mod save;
 mod sibling;

@@ -169,7 +169,10 @@ impl Api {
         }
         let has_ended = outlines.iter().all(|job| job.status.is_final());
         let has_origin = self.name_of(holding.record.read().origin).is_some();
-        if ask.verb == Verb::Remove && has_ended && has_origin && holding.has_results() {
+        // A job that has been retried has its own results, whatever the retry is doing.
+        let is_awaited = id.parse().is_ok_and(|job| holding.result(job).exists())
+            || has_ended && holding.has_results();
+        if ask.verb == Verb::Remove && has_origin && is_awaited {
             return Err(ErrorKind::Conflict.because(format_args!(
                 "results of {id} wait on {holder} for {origin}; remove it once that has them"
             )));
