@@ -17,6 +17,7 @@ mod post;
 mod router;
 mod sharing;
 mod submitting;
+mod turns;
 mod working;
 
 use std::io;
@@ -38,6 +39,7 @@ pub use self::folders::JobFolder;
 pub use self::hardware::disk_reserve;
 use self::post::Post;
 pub use self::submitting::{Sight, Submitting};
+use self::turns::Turns;
 use self::working::Working;
 use crate::attached::Caches;
 use crate::batches::Batches;
@@ -97,6 +99,7 @@ struct Parts {
     started: std::time::Instant,
     awake: Mutex<AwakeClock>,
     counters: Mutex<Counters>,
+    turns: Turns,
     tasks: TaskTracker,
     stopping: CancellationToken,
     /// Cancelled when the computer has taken a new key.
@@ -121,6 +124,7 @@ impl Daemon {
             started: std::time::Instant::now(),
             awake: Mutex::default(),
             counters: Mutex::default(),
+            turns: Turns::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             outdated: CancellationToken::new(),

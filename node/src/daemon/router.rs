@@ -153,6 +153,9 @@ impl Daemon {
             return self.parts.base.handovers.knock(from, opening, stream).await;
         }
         let Ok(Some(opening)) = Opening::from_frame(&first) else { return };
+        if !self.mesh.is_own(from) && !matches!(opening, Opening::Logs(_)) {
+            stream = self.parts.turns.admit(from, stream).await;
+        }
         let key = |attempt| worker::Key { submitter: from, attempt };
         match opening {
             Opening::Image(attempt) => self.submitting.send_image(from, attempt, stream).await,
