@@ -25,6 +25,7 @@ pub mod lending;
 pub mod pairing;
 pub mod placement;
 pub mod reach;
+mod recent;
 pub mod sharing;
 pub mod signed;
 pub mod submitter;

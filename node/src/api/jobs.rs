@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use protocol::ids::{FileId, JobId};
@@ -165,6 +165,13 @@ impl Input {
     /// A file of the store.
     pub fn stored(id: FileId, destination: impl Into<OsString>) -> Self {
         Self { access: Access::Stored, ..Self::anywhere(id.to_string(), destination) }
+    }
+
+    /// `stated` as a plain path under `/work`, unless it leads elsewhere.
+    pub fn place(stated: &Path) -> Option<PathBuf> {
+        let parts = stated.strip_prefix("/work").unwrap_or(stated).components();
+        let steps = parts.filter(|part| *part != Component::CurDir);
+        steps.map(|step| matches!(step, Component::Normal(_)).then_some(step)).collect()
     }
 
     /// The file of the store that it is.

@@ -8,8 +8,8 @@ use protocol::text::{counted, printable};
 use serde_json::Value;
 
 use super::items::ItemsArgs;
+use super::job_args::{JobArgs, ProgramArgs, describe_plan};
 use super::options::LIMITS;
-use super::run::{JobArgs, ProgramArgs, describe_plan};
 use super::stdin::Spooled;
 use super::{Context, Exit, Outcome, batches};
 use crate::api::batches::{DryRun, Inputs, Start, Table, Whose, Work};

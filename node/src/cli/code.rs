@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::job_args::JobArgs;
 use super::options::one_of;
-use super::run::JobArgs;
 use super::{Context, Outcome, input};
 use crate::api::ErrorKind;
 use crate::api::jobs::{Input, Language, Submit};

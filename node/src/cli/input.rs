@@ -63,15 +63,11 @@ pub fn forgotten(folder: &Path, command: &[String], files: &[Input]) -> Option<S
 
 /// `stated` as a plain path under `/work`.
 fn under_work(stated: &OsStr) -> Result<PathBuf, api::Error> {
-    let path = Path::new(stated);
-    let parts = path.strip_prefix("/work").unwrap_or(path).components();
-    let plain = parts.filter(|part| *part != Component::CurDir).map(|part| match part {
-        Component::Normal(name) => Ok(name),
-        _ => Err(ErrorKind::Usage.because(format!(
+    Input::place(stated.as_ref()).ok_or_else(|| {
+        ErrorKind::Usage.because(format!(
             "a job's files go under /work, and {stated:?} is not there; write DEST like data/a.csv"
-        ))),
-    });
-    plain.collect()
+        ))
+    })
 }
 
 #[cfg(test)]

@@ -24,6 +24,7 @@ mod image;
 mod input;
 mod interrupt;
 mod items;
+mod job_args;
 mod jobs;
 mod keyring;
 mod lend;

@@ -1,6 +1,6 @@
 //! Which files a task's inputs may name, and where they go in the job. These calls block.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use protocol::ids::Blake3;
 
@@ -45,13 +45,9 @@ pub(super) fn inline(files: &Files, content: &[u8], destination: PathBuf) -> Res
 
 /// `stated` as a plain path under `/work`.
 pub(super) fn in_job(stated: &str) -> Result<PathBuf, Error> {
-    let path = Path::new(stated);
-    let parts = path.strip_prefix("/work").unwrap_or(path).components();
-    let plain = parts.filter(|part| *part != Component::CurDir).map(|part| match part {
-        Component::Normal(name) => Ok(name),
-        _ => Err(schema::refusal(format_args!(
+    Input::place(stated.as_ref()).ok_or_else(|| {
+        schema::refusal(format_args!(
             "a job's files go under /work, and {stated:?} is not there; write it like data/a.csv"
-        ))),
-    });
-    plain.collect()
+        ))
+    })
 }

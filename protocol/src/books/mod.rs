@@ -7,7 +7,6 @@
 
 mod admitting;
 mod paying;
-mod recent;
 mod record;
 mod reputation;
 mod tabs;
@@ -18,7 +17,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::admitting::TooManyInvitations;
 pub use self::paying::{Due, GiftError, Lender, Market, Pocket};
-use self::recent::Recent;
 pub use self::record::{Filed, Record};
 pub use self::reputation::{Deed, Reputation};
 pub use self::tabs::{FORGIVE_EVERY, NO_LINE_ALLOWANCE, Tab, Work};
@@ -29,6 +27,7 @@ use crate::community::{Community, Entry, Signer, Source};
 use crate::credits::Credits;
 use crate::ids::{AccountId, Blake3, CommunityId, ComputerId, JobId};
 use crate::ledger::Party;
+use crate::recent::Recent;
 
 /// The most communities that a node holds, those that it has left included.
 pub const MAX_COMMUNITIES: usize = 32;
@@ -59,12 +58,12 @@ impl Books {
             me,
             communities: BTreeMap::new(),
             invitations: BTreeMap::new(),
-            payments: Recent::new(),
-            spent_on_day: Recent::new(),
-            spent_by_batch: Recent::new(),
+            payments: Recent::default(),
+            spent_on_day: Recent::default(),
+            spent_by_batch: Recent::default(),
             reputations: BTreeMap::new(),
             tabs: BTreeMap::new(),
-            bills: Recent::new(),
+            bills: Recent::default(),
             compared: BTreeSet::new(),
             changes: Vec::new(),
         };

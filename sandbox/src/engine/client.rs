@@ -93,11 +93,6 @@ impl Client {
         &self.address
     }
 
-    /// Which program this is.
-    pub fn flavor(&self) -> Flavor {
-        self.flavor
-    }
-
     /// The engine's id for the image that it calls `name`, if it has one. The id changes when the
     /// image does, but is not always the digest of its configuration.
     pub async fn image_id(&self, name: &str) -> Result<Option<Sha256>, EngineError> {

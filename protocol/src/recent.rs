@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub(super) struct Recent<K, V, const CAPACITY: usize> {
+#[derive(Debug)]
+pub(crate) struct Recent<K, V, const CAPACITY: usize> {
     values: BTreeMap<K, V>,
     oldest_first: VecDeque<K>,
 }
 
-impl<K: Ord + Copy, V: Clone, const CAPACITY: usize> Recent<K, V, CAPACITY> {
-    pub fn new() -> Self {
+impl<K, V, const CAPACITY: usize> Default for Recent<K, V, CAPACITY> {
+    fn default() -> Self {
         Self { values: BTreeMap::new(), oldest_first: VecDeque::new() }
     }
+}
 
+impl<K: Ord + Copy, V: Clone, const CAPACITY: usize> Recent<K, V, CAPACITY> {
     pub fn get(&self, key: K) -> Option<&V> {
         self.values.get(&key)
     }
