@@ -131,8 +131,7 @@ impl Io {
     }
 }
 
-/// How an attempt went. By the time that it is returned, no process, mount, cgroup or container
-/// of the job remains.
+/// How an attempt went. By the time that it is returned, nothing of the job runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     /// Why it stopped.

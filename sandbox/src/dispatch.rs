@@ -15,8 +15,9 @@ use crate::engine::{Client, Engine, EngineError};
 use crate::image::{Bounds, Image, Images, Root, Stores};
 use crate::native::{self, Builtin, Site, Vm};
 use crate::process::Purpose;
+use crate::remains::Ran;
 use crate::step::{Step, blocking};
-use crate::{BackendChoice, Io, Job, Options, Report, remove_folder};
+use crate::{BackendChoice, Io, Job, Options, Remains, Report};
 
 /// How often a missing engine is looked for again: Docker Desktop often starts after the node.
 const ENGINE_RETRY: Duration = Duration::from_secs(15);
@@ -176,42 +177,40 @@ impl Sandbox {
     }
 
     /// Runs `job` on `root` to its end, or until `cancel`. Dropping the future ends the job too,
-    /// but then nothing waits for the clean-up. [`Self::tidy`] comes next.
-    pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: CancellationToken) -> Report {
+    /// but then nothing waits for the clean-up.
+    pub async fn run(
+        &self,
+        job: &Job,
+        root: &Root,
+        io: Io,
+        cancel: CancellationToken,
+    ) -> (Report, Remains) {
         let work = job.work();
         let ready =
             blocking(move || std::fs::create_dir_all(work.join("out")).step("make /work/out"));
-        let report = match ready.await {
+        let ran = match ready.await {
             Ok(()) => self.dispatch(job, root, io, &cancel).await,
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 let advice = "an input is named `out`, which is the folder for results; \
                               send it under another name with --file out:NAME";
-                Report::unstarted(Ending::Input(advice.into()), None)
+                Report::unstarted(Ending::Input(advice.into()), None).into()
             }
-            Err(error) => Report::unstarted(Ending::Fault(error.to_string()), None),
+            Err(error) => Report::unstarted(Ending::Fault(error.to_string()), None).into(),
         };
         let work = job.work();
         if let Err(error) = blocking(move || native::reopen_results(&work)).await {
             tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not open a job's results");
         }
-        report
+        ran.leaving(job.scratch())
     }
 
-    /// Deletes what a job that has ended wrote outside `/work`. Its result need not wait for this.
-    pub async fn tidy(job: Job) {
-        let scratch = job.scratch();
-        if let Err(error) = blocking(move || remove_folder(&scratch)).await {
-            tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not tidy after a job");
-        }
-    }
-
-    async fn dispatch(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
+    async fn dispatch(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Ran {
         match (job.isolation, &self.0.builtin) {
-            (Isolation::Vm, _) => match cancel.run_until_cancelled(self.vm()).await {
+            (Isolation::Vm, _) => Ran::from(match cancel.run_until_cancelled(self.vm()).await {
                 Some(Some(vm)) => vm.run(job, root, io, cancel).await,
                 Some(None) => self.refuse(Backend::Vm),
                 None => Report::unstarted(Ending::Cancelled, None),
-            },
+            }),
             (Isolation::Container, Some(builtin)) if job.gpus.is_empty() => {
                 builtin.run(job, root, io, cancel).await
             }
@@ -230,7 +229,9 @@ impl Sandbox {
         let root = Root::Image(base.clone());
         match &self.0.builtin {
             Some(builtin) => builtin.set_up(step, &root, io, cancel).await,
-            None => self.in_engine(step, &root, Purpose::Setup, io, cancel).await.ending,
+            None => {
+                self.in_engine(step, &root, Purpose::Setup, io, cancel).await.finish().await.ending
+            }
         }
     }
 
@@ -241,15 +242,10 @@ impl Sandbox {
         purpose: Purpose,
         io: Io,
         cancel: &CancellationToken,
-    ) -> Report {
-        match (self.0.engine.get(), root) {
+    ) -> Ran {
+        let refusal = match (self.0.engine.get(), root) {
             (Some(engine), Root::Image(image)) => {
-                let report = engine.run(job, image, purpose, io, cancel).await;
-                if purpose == Purpose::Job && engine.has_spares_for(job) && !cancel.is_cancelled() {
-                    let (engine, job, image) = (Arc::clone(engine), job.clone(), image.clone());
-                    tokio::spawn(async move { engine.stand_by(job, image).await });
-                }
-                report
+                return engine.run(job, image, purpose, io, cancel).await;
             }
             (Some(_), Root::Host) => {
                 let advice = "Docker and Podman, through which this job must run, have no `host` \
@@ -260,7 +256,8 @@ impl Sandbox {
                 self.refuse(Backend::Builtin)
             }
             (None, _) => self.refuse(Backend::Engine),
-        }
+        };
+        refusal.into()
     }
 
     /// The report of a job that needs a back end which is missing.

@@ -9,6 +9,7 @@ use protocol::job::{Ending, Limit};
 use tokio_util::sync::CancellationToken;
 
 use crate::image::Root;
+use crate::remains::Ran;
 use crate::step::Step;
 use crate::{Io, Job, Options, Report, VmChoice};
 
@@ -38,7 +39,7 @@ impl Builtin {
         Err("it needs Linux; install and start Docker Desktop or Podman to run jobs here".into())
     }
 
-    pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &CancellationToken) -> Report {
+    pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &CancellationToken) -> Ran {
         match self.never {}
     }
 

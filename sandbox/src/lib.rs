@@ -17,6 +17,7 @@ pub mod image;
 mod linux;
 pub mod owner;
 mod process;
+mod remains;
 mod room;
 mod setup;
 mod step;
@@ -33,6 +34,7 @@ use elsewhere as native;
 use linux as native;
 pub use native::remove_folder;
 pub use owner::make_shared_folder;
+pub use remains::Remains;
 
 /// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
 /// same program started again; in one of those it never returns.

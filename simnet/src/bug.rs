@@ -24,8 +24,8 @@ pub enum Bug {
     IgnoreOn,
     /// Gives every job a queue timeout.
     InventQueueTimeout,
-    /// Never says that a result is on disk.
-    ForgetKept,
+    /// Never says that a command has ended.
+    ForgetEnded,
     /// Says that an attempt is erased, and leaves its result on disk.
     LeaveResults,
     /// Sends no claims.

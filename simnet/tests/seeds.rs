@@ -85,7 +85,7 @@ planted! {
     a_retried_failure_is_caught: BlameTheComputer breaks OwnFailureStands,
     the_wrong_computer_is_caught: IgnoreOn breaks OnIsObeyed,
     starving_is_caught: DropClaims breaks NoStarving,
-    a_stuck_job_is_caught: ForgetKept breaks AllJobsEnd,
+    a_stuck_job_is_caught: ForgetEnded breaks AllJobsEnd,
     leftovers_are_caught: LeaveResults breaks NothingLeft,
     a_garbled_frame_is_caught: TruncateFrames breaks FramesDecode,
     a_private_job_that_leaves_is_caught: IgnoreMine breaks MineStaysHome in Trade,

@@ -1,7 +1,8 @@
 //! A worker's side of each attempt: admit it, see it through, keep its result, then forget it.
 //!
 //! Only a finished result is written down. A restart loses the other attempts, and their
-//! submitters learn that by asking.
+//! submitters learn that by asking. A member's result holds a signed bill, so nobody hears of it
+//! until it is on disk. Any other is reported at once: its submitter's disk is the one that counts.
 
 mod admission;
 mod closing;
@@ -111,7 +112,8 @@ pub enum Effect {
     Begin(Key, Box<JobSpec>, Grant),
     /// Stop what was begun, which then ends as usual.
     Stop(Key),
-    /// Write the result down beside its logs and outputs: [`Event::Kept`].
+    /// Write the result down beside its logs and outputs: [`Event::Kept`]. An [`Effect::Erase`]
+    /// makes that needless.
     Keep(Key, Box<Outcome>),
     /// Stop all work on the attempt, delete its folder and remember its key: [`Event::Erased`].
     Erase(Key),
@@ -153,6 +155,25 @@ struct Attempt {
 impl Attempt {
     fn new(stage: Stage, heard: Instant, lent: bool) -> Self {
         Self { stage, heard, since: heard, set: None, lent, terms: None, evicted: false }
+    }
+
+    /// Its result, once its submitter may have it.
+    fn result(&self) -> Option<&Outcome> {
+        match &self.stage {
+            Stage::Keeping(outcome) if !self.lent => Some(outcome),
+            Stage::Finished(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    fn standing(&self) -> Standing {
+        match (self.result(), &self.stage) {
+            (Some(outcome), _) => Standing::Finished(Box::new(outcome.clone())),
+            (None, Stage::Preparing) => Standing::Preparing,
+            (None, Stage::HandedBack) => Standing::HandedBack,
+            (None, Stage::Erasing) => Standing::Unknown,
+            (None, _) => Standing::Running,
+        }
     }
 }
 
@@ -228,12 +249,9 @@ impl Worker {
         advert.into_iter().chain(self.list(now)).chain(self.effects.drain(..)).collect()
     }
 
-    /// The result that `key` may fetch, once it is on disk.
+    /// The result that `key` may fetch.
     pub fn result(&self, key: Key) -> Option<&Outcome> {
-        match &self.attempts.get(&key)?.stage {
-            Stage::Finished(outcome) => Some(outcome),
-            _ => None,
-        }
+        self.attempts.get(&key)?.result()
     }
 
     /// How many attempts have a folder here.
@@ -327,6 +345,9 @@ impl Worker {
             self.attempts.entry(key).and_modify(|it| it.stage = Stage::Keeping(outcome.clone()));
             self.admission.release(key);
             self.effects.push(Effect::Keep(key, outcome));
+            if self.result(key).is_some() {
+                self.report(key);
+            }
         }
     }
 
@@ -335,7 +356,9 @@ impl Worker {
             && let Stage::Keeping(outcome) = &attempt.stage
         {
             *attempt = Attempt::new(Stage::Finished(outcome.clone()), now, attempt.lent);
-            self.report(key);
+            if attempt.lent {
+                self.report(key);
+            }
         }
     }
 
@@ -400,13 +423,7 @@ impl Worker {
     }
 
     fn report(&mut self, key: Key) {
-        let standing = match self.stage(key) {
-            Some(Stage::Preparing) => Standing::Preparing,
-            Some(Stage::Running(_) | Stage::Keeping(_)) => Standing::Running,
-            Some(Stage::Finished(outcome)) => Standing::Finished(outcome.clone()),
-            Some(Stage::HandedBack) => Standing::HandedBack,
-            Some(Stage::Erasing) | None => Standing::Unknown,
-        };
+        let standing = self.attempts.get(&key).map_or(Standing::Unknown, Attempt::standing);
         self.send(key, standing);
     }
 

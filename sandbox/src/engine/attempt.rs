@@ -1,6 +1,7 @@
 //! One attempt in the engine, from its image to the removal of its container.
 
 use std::io;
+use std::sync::Arc;
 
 use bollard::container::AttachContainerResults;
 use cap_std::fs::Dir;
@@ -17,6 +18,7 @@ use super::supervisor::Supervisor;
 use super::{Engine, Flavor, os, request, script, script_path};
 use crate::image::Image;
 use crate::process::{HOSTNAME, Process, Purpose};
+use crate::remains::Ran;
 use crate::step::blocking;
 use crate::{Io, Job, Report, remove_folder};
 
@@ -48,17 +50,18 @@ impl From<EngineError> for Ending {
 impl Engine {
     /// Runs `job`. A set-up step that succeeds leaves its layer as [`Job::layer`].
     pub(crate) async fn run(
-        &self,
+        self: &Arc<Self>,
         job: &Job,
         image: &Image,
         purpose: Purpose,
         io: Io,
         cancel: &CancellationToken,
-    ) -> Report {
-        let mut report = Report::unstarted(Ending::Cancelled, Some(Backend::Engine));
-        let wants_spare = purpose == Purpose::Job && self.has_spares_for(job);
-        let spare = if wants_spare { self.take_spare(job, image).await } else { None };
-        let container = self.container(spare.as_ref().map_or(&job.name, |spare| &spare.name));
+    ) -> Ran {
+        let report = Report::unstarted(Ending::Cancelled, Some(Backend::Engine));
+        let uses_spares = purpose == Purpose::Job && self.has_spares_for(job);
+        let spare = if uses_spares { self.take_spare(job, image).await } else { None };
+        let name = spare.as_ref().map_or(&job.name, |spare| &spare.name).clone();
+        let container = self.container(&name);
         let (supervisor, waiting) = match spare {
             Some(Spare { supervisor, script, streams, .. }) => {
                 (supervisor, Some((script, streams)))
@@ -67,17 +70,36 @@ impl Engine {
                 .step("start the job's supervisor")
             {
                 Ok(supervisor) => (supervisor, None),
-                Err(error) => return Report { ending: error.into(), ..report },
+                Err(error) => return Report { ending: error.into(), ..report }.into(),
             },
         };
         let mut attempt = Attempt { engine: self, job, container, supervisor, cancel, report };
-        let (Ok(ending) | Err(ending)) = attempt.run(image, purpose, waiting, io).await;
-        report = Report { ending, ..attempt.report };
-        match attempt.container.remove().await {
-            Ok(()) => attempt.supervisor.dismiss().await,
-            Err(_) => tracing::warn!(attempt = job.name, "left a container to its supervisor"),
+        let ran = attempt.run(image, purpose, waiting, io).await;
+        let Attempt { supervisor, report, .. } = attempt;
+        let ending = match ran {
+            Ok(ending) => ending,
+            // It may still be running.
+            Err(ending) => {
+                self.retire(&name, supervisor).await;
+                return Report { ending, ..report }.into();
+            }
+        };
+        let next = (uses_spares && !cancel.is_cancelled()).then(|| (job.clone(), image.clone()));
+        let engine = Arc::clone(self);
+        Ran::before(Report { ending, ..report }, async move {
+            engine.retire(&name, supervisor).await;
+            if let Some((job, image)) = next {
+                tokio::spawn(async move { engine.stand_by(job, image).await });
+            }
+        })
+    }
+
+    /// Ends and removes the container `name`.
+    pub(super) async fn retire(&self, name: &str, supervisor: Supervisor) {
+        match self.container(name).remove().await {
+            Ok(()) => supervisor.dismiss().await,
+            Err(_) => tracing::warn!(container = name, "left a container to its supervisor"),
         }
-        report
     }
 
     /// The files that are added to the image's own, by their paths without the first slash.
@@ -203,7 +225,8 @@ impl<'a> Attempt<'a> {
         });
         let work = work.await.map_err(failed)?;
         let unpacked = match self.container.stat(OUT).await? {
-            None => Ok(Unpacked::Whole),
+            // The script removes one that is empty.
+            None => work.create_dir("out").map(|()| Unpacked::Whole),
             // Podman would follow it.
             Some(Found::Link(target)) => {
                 os::link(&work, "out".as_ref(), target.as_ref()).map(|()| Unpacked::Whole)

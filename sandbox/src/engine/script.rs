@@ -26,7 +26,8 @@ const LOOKUP: &str = r#"case $1 in
   *) command -v -- "$1" >/dev/null ;;
 esac || exec "$@"
 echo "$0: started" >&2"#;
-/// Only built-in commands, because the job may have used up its processes.
+/// The job may have used up its processes, so all is said before a program is started. An engine
+/// takes as long to copy an empty `out` as to run a short job, and no time to find it missing.
 const EPILOGUE: &str = r#"code=$? oom=0 cpu=0 peak=0
 for file in memory.events memory/memory.oom_control cpu.stat; do
   while read -r key value; do
@@ -38,7 +39,8 @@ for file in memory.peak memory/memory.max_usage_in_bytes; do
   read -r value </sys/fs/cgroup/$file && peak=$value
 done
 echo "$0: used $oom $cpu $peak" >&3
-exit $code"#;
+trap 'exit $code' EXIT
+rmdir out"#;
 /// What a spare container runs: it reads a script up to a line that is its own name. Standard input
 /// then goes on as the job's, since a shell reads no further than it must.
 pub(super) const AWAIT: &str = r#"script=

@@ -41,7 +41,7 @@ pub(super) struct Spare {
 
 impl Engine {
     /// Whether such a job uses spares. What a job is lent or given must not be held for another.
-    pub(crate) fn has_spares_for(&self, job: &Job) -> bool {
+    pub(super) fn has_spares_for(&self, job: &Job) -> bool {
         self.keeps_spares
             && !job.lent
             && !job.network
@@ -50,7 +50,7 @@ impl Engine {
     }
 
     /// Keeps a spare for a job like `job`, until it is taken or has waited long enough.
-    pub(crate) async fn stand_by(&self, job: Job, image: Image) {
+    pub(super) async fn stand_by(&self, job: Job, image: Image) {
         let script = script_path(&job);
         let name = format!("spare-{}", &script[script.len() - 8..]);
         match self.start_spare(&Job { name: name.clone(), ..job }, script, &image).await {
@@ -85,10 +85,7 @@ impl Engine {
     pub(super) async fn discard_spares(&self, mut unwanted: impl FnMut(&Spare) -> bool) {
         let gone = Vec::from_iter(self.spares.lock().await.extract_if(.., |it| unwanted(it)));
         for Spare { name, supervisor, .. } in gone {
-            // If this fails, the supervisor goes on trying.
-            if self.container(&name).remove().await.is_ok() {
-                supervisor.dismiss().await;
-            }
+            self.retire(&name, supervisor).await;
         }
     }
 

@@ -74,8 +74,9 @@ impl Attempt<'_> {
             tokio::try_join!(end, output)?.0
         };
         let elapsed = began.elapsed();
-        let state = self.container.inspect().await?.state.unwrap_or_default();
-        let over = self.container.size().await.is_some_and(|size| !ready.allowance.admits(size));
+        let (state, size) = tokio::join!(self.container.inspect(), self.container.size());
+        let state = state?.state.unwrap_or_default();
+        let over = size.is_some_and(|size| !ready.allowance.admits(size));
         let (counters, complaint) = sieve.map_or((None, None), |it| (it.counters, it.complaint));
         self.report.usage = Usage {
             run_time: run_time(&state).filter(|_| !is_spare).unwrap_or(elapsed),

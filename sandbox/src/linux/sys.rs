@@ -14,6 +14,7 @@ use libc::{c_long, c_uint};
 use protocol::units::Bytes;
 use rustix::process::{Gid, Pid, Resource, Rlimit, Uid};
 use rustix::thread::UnshareFlags;
+use serde::{Deserialize, Serialize};
 
 fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
     match result.into() {
@@ -101,6 +102,7 @@ pub(super) fn close_all_but(kept: BorrowedFd) -> io::Result<()> {
 }
 
 /// How a child ended, and what it and the children that it waited for used.
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Reaped {
     /// Its exit code, or 128 and the signal that killed it.
     pub code: u8,

@@ -198,13 +198,13 @@ async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken
         [(); 2].map(|()| tokio::io::duplex(4096));
     let (started, start) = tokio::sync::oneshot::channel();
     let io = Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
-    let (report, ..) = tokio::join!(
+    let ((report, remains), ..) = tokio::join!(
         sandbox.run(&job, &root, io, cancel),
         async { start.await.map(|()| tell(&Event::Started)) },
         relay(&mut from_stdout, Event::Stdout, if unheard { 1 } else { usize::MAX }),
         relay(&mut from_stderr, Event::Stderr, usize::MAX),
     );
-    Sandbox::tidy(job).await;
+    remains.clear().await;
     tell(&Event::Ended(report));
 }
 

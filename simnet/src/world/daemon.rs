@@ -228,7 +228,6 @@ impl Daemon<'_, '_> {
                 self.process.member.note_landed();
                 Ok(())
             }
-            Some(Write::Result(..)) if self.has(Bug::ForgetKept) => Ok(()),
             Some(Write::Result(key, _)) => self.tell_worker(worker::Event::Kept(key)),
             Some(Write::Erase(key)) => self.erased(key),
             Some(Write::Profile(..)) | None => Ok(()),

@@ -91,6 +91,9 @@ impl Daemon<'_, '_> {
         if self.has(Bug::BlameTheComputer) && outcome.ending == Ending::Exited(1) {
             outcome.ending = Ending::Fault("the command failed".into());
         }
+        if self.has(Bug::ForgetEnded) {
+            return Ok(());
+        }
         self.tell_worker(Event::Ended(key, Box::new(outcome)))
     }
 

@@ -15,11 +15,16 @@ use super::{Open, State, Submitting, aside};
 use crate::daemon::RETRY;
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{self, Channel, Logs};
+use crate::store::Local;
 use crate::transfer::{self, Delivery, Error, Origin};
 use crate::{blocking, frames};
 
 /// How often a result that cannot be saved is tried again.
 const RETRY_SAVING: Duration = Duration::from_secs(2);
+/// A job that ends within this time has its logs fetched once, and only if it has any.
+const BRIEF_JOB: Duration = Duration::from_millis(5);
+/// The same for an item of a batch, whose logs are seldom watched.
+const BRIEF_ITEM: Duration = Duration::from_millis(100);
 
 pub(super) struct Collector {
     pub submitting: Submitting,
@@ -53,7 +58,9 @@ impl Submitting {
 impl Collector {
     /// Fetches the logs as they grow, to their end.
     pub async fn follow(self) {
+        let is_item = self.local().is_some_and(|local| local.batch.is_some());
         let following = async {
+            tokio::time::sleep(if is_item { BRIEF_ITEM } else { BRIEF_JOB }).await;
             while let Err(Error::Link(_) | Error::Destination(_)) = self.fetch_logs(None).await {
                 tokio::time::sleep(RETRY).await;
             }
@@ -102,6 +109,9 @@ impl Collector {
 
     pub(super) async fn fetch_all_logs(&self, outcome: &Outcome) -> Result<(), Error> {
         self.fetch_logs(Some(outcome.logs)).await?;
+        if outcome.logs == LogSizes::default() {
+            return Ok(());
+        }
         let logs = self.logs.clone();
         // The attempt's folder, the job's, and the folder of all jobs.
         blocking::run(move || logs.sync(3)).await.map_err(cannot_keep_logs)
@@ -136,20 +146,20 @@ impl Collector {
         Ok(diverted.map_or(Collection::Saved, Collection::Misplaced))
     }
 
+    fn local(&self) -> Option<Local> {
+        Some(self.submitting.state.lock().jobs.get(&self.attempt.job)?.local.clone())
+    }
+
     fn delivery(&self) -> Option<Delivery> {
-        let (state, job) = (self.submitting.state.lock(), self.attempt.job);
-        Some(state.jobs.get(&job)?.local.delivery(job, self.logs.0.clone()))
+        Some(self.local()?.delivery(self.attempt.job, self.logs.0.clone()))
     }
 
     /// Keeps a copy of a deterministic job's outputs, which the person may soon change or move.
     async fn cache(&self) {
-        let job = self.attempt.job;
-        let local =
-            self.submitting.state.lock().jobs.get(&job).map(|tracked| tracked.local.clone());
-        let Some(delivered) = local.and_then(|local| local.worth_caching().cloned()) else {
+        let Some(delivered) = self.local().and_then(|local| local.worth_caching().cloned()) else {
             return;
         };
-        let (folder, index) = (self.submitting.folder(job), self.logs.0.clone());
+        let (folder, index) = (self.submitting.folder(self.attempt.job), self.logs.0.clone());
         blocking::run(move || {
             let (from, to) = (Path::new(&delivered.path), folder.cache().join("out"));
             let listed = || transfer::list_outputs(&folder.cache(), &folder.cached_manifest());
@@ -162,8 +172,7 @@ impl Collector {
 
     /// Puts an assistant's outputs in the file store.
     async fn shelve(&self) {
-        let jobs = |state: &State| state.jobs.get(&self.attempt.job).map(|job| job.local.clone());
-        let Some(local) = jobs(&self.submitting.state.lock()) else { return };
+        let Some(local) = self.local().filter(|local| local.delivered.is_some()) else { return };
         let (files, index) = (self.submitting.parts.base.files.clone(), self.logs.0.clone());
         blocking::run(move || files.shelve(&local, &index)).await;
     }

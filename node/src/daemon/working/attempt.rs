@@ -137,12 +137,12 @@ impl Attempt {
         let running = async {
             let (sandbox, work) = (&self.working.parts.base.sandbox, folder.work());
             tokio::select! {
-                report = sandbox.run(&job, root, io, self.held.stop.clone()) => report,
+                ran = sandbox.run(&job, root, io, self.held.stop.clone()) => ran,
                 // A member's writes wait their turn.
                 never = transfer::sync_ahead(&work), if !job.lent => match never {},
             }
         };
-        let (report, dropped_stdout, dropped_stderr, _) = tokio::join!(
+        let ((report, remains), dropped_stdout, dropped_stderr, _) = tokio::join!(
             running,
             logs.record(Channel::Stdout, from_stdout, caps, grown),
             logs.record(Channel::Stderr, from_stderr, caps, grown),
@@ -150,10 +150,15 @@ impl Attempt {
                 .map(|started| started.map(|()| self.working.feed(Event::Started(self.key)))),
         );
         self.held.logs_ended.send_replace(true);
-        let tidying = self.held.writers.spawn(sandbox::Sandbox::tidy(job));
-        if report.ending != Ending::Exited(0) {
+        if report.ending == Ending::Exited(0) {
+            let held = self.held.clone();
+            self.held.writers.spawn(async move {
+                held.await_release().await;
+                remains.clear().await;
+            });
+        } else {
             // It may have filled the disk that its result needs.
-            tidying.await.ok();
+            remains.clear().await;
         }
         Outcome {
             backend: report.backend,

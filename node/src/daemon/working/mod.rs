@@ -11,6 +11,7 @@ mod shared;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use protocol::advert::Advert;
@@ -34,6 +35,8 @@ use super::logs::{Channel, Logs};
 use crate::blocking;
 use crate::frames::{self, Stream};
 use crate::transfer::{self, Meter};
+
+const QUICK_RELEASE: Duration = Duration::from_millis(25);
 
 /// The jobs that run on this computer, whoever submitted them.
 #[derive(Clone)]
@@ -73,6 +76,11 @@ impl Held {
         let erasing = parts.stopping.child_token();
         let (stop, writers) = (erasing.child_token(), TaskTracker::new());
         Self { erasing, stop, writers, logs_ended: watch::Sender::new(logs_ended) }
+    }
+
+    /// Leaves the disk alone for as long as a submitter that is near needs to take a small result.
+    async fn await_release(&self) {
+        tokio::time::timeout(QUICK_RELEASE, self.erasing.cancelled()).await.ok();
     }
 }
 
@@ -219,10 +227,15 @@ impl Working {
     fn keep(&self, state: &State, key: Key, outcome: Box<Outcome>) {
         let Some(held) = state.held.get(&key) else { return };
         let (working, folder) = (self.clone(), self.folder(key));
-        let erasing = held.erasing.clone();
-        self.parts.tasks.spawn(held.writers.track_future(async move {
+        let (held, is_reported) = (held.clone(), state.machine.result(key).is_some());
+        self.parts.tasks.spawn(held.writers.clone().track_future(async move {
             if outcome.bill.is_some() {
-                erasing.run_until_cancelled(working.parts.post.communities.saved()).await;
+                held.erasing.run_until_cancelled(working.parts.post.communities.saved()).await;
+            } else if is_reported {
+                held.await_release().await;
+            }
+            if held.erasing.is_cancelled() && !working.parts.stopping.is_cancelled() {
+                return;
             }
             // A result that only a restart could lose is better than none: it can still be fetched.
             if let Err(error) = blocking::run(move || results::keep(&folder, key, &outcome)).await {

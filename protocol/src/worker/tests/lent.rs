@@ -92,3 +92,14 @@ fn so_is_one_that_ends_in_a_fault_after_it_has_run() {
         (worker.handle(at(181), Event::Ended(guest(1), fault)), Work::Unbilled(Credits::whole(3)));
     assert!(effects.iter().any(|it| matches!(it, Effect::Worked(_, work) if *work == unpaid)));
 }
+
+#[test]
+fn a_members_result_is_reported_only_once_it_is_on_disk() {
+    let (mut worker, key) = (lender(|_| ()), guest(1));
+    hire(&mut worker, 1, |_| ());
+    assert_eq!(reported(&end(&mut worker, 2, key)), None);
+    let answer = tell(&mut worker, 2, key, ToWorker::Ask(key.attempt));
+    assert_eq!((reported(&answer), worker.result(key)), (Some(&Standing::Running), None));
+    let effects = worker.handle(at(3), Event::Kept(key));
+    assert!(matches!(reported(&effects), Some(Standing::Finished(_))));
+}

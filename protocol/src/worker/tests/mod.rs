@@ -57,14 +57,14 @@ fn a_repeated_offer_runs_nothing_before_or_after_release() {
 }
 
 #[test]
-fn a_result_is_reported_only_once_it_is_on_disk() {
+fn an_own_result_is_reported_while_it_is_written_down() {
     let (mut worker, key) = (worker(1), key(1, 1));
     offer(&mut worker, 0, key, spec(1));
-    assert_eq!(reported(&end(&mut worker, 1, key)), None);
-    let answer = tell(&mut worker, 1, key, ToWorker::Ask(key.attempt));
-    assert_eq!(reported(&answer), Some(&Standing::Running));
-    let effects = worker.handle(at(2), Event::Kept(key));
+    let effects = end(&mut worker, 1, key);
+    assert!(effects.contains(&Effect::Keep(key, outcome(Ending::Exited(0)))));
     assert!(matches!(reported(&effects), Some(Standing::Finished(_))));
+    assert!(worker.result(key).is_some());
+    assert_eq!(reported(&worker.handle(at(2), Event::Kept(key))), None);
 }
 
 #[test]

@@ -7,14 +7,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Command;
 
 use protocol::job::{Ending, Limit};
-use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::start::Word;
-use super::{mounts, seccomp};
+use super::{mounts, network, seccomp};
 use crate::linux::supervisor::Plan;
-use crate::linux::sys;
+use crate::linux::sys::{self, Reaped};
 use crate::process::{HOSTNAME, Process, Purpose};
 use crate::step::Step;
 
@@ -28,15 +27,19 @@ pub(super) fn main(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> u8 {
     let command = walled.and_then(|()| spawn(&plan.container.process));
     let word = command.clone().map_or_else(Word::Failed, |_| Word::Started);
     let (Ok(()), Ok(command)) = (word.send(channel, &[]), command) else { return u8::MAX };
-    let mut code = u8::MAX;
+    let mut all = Reaped { code: u8::MAX, ..Reaped::default() };
     // Waiting for the last orphan makes its processor time count.
-    while let Ok((pid, reaped)) = sys::reap(None) {
+    while let Ok((pid, one)) = sys::reap(None) {
+        (all.cpu_time, all.largest) = (all.cpu_time + one.cpu_time, all.largest.max(one.largest));
         if pid == command {
-            code = reaped.code;
+            all.code = one.code;
             // The group of process 1 is, to `kill`, every other process. There may be none.
             let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
         }
     }
+    let code = all.code;
+    // If this fails, the supervisor learns the same from the exit.
+    let _ = Word::Ended(all).send(channel, &[]);
     code
 }
 
@@ -53,10 +56,8 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
     rustix::system::sethostname(HOSTNAME.as_bytes()).step("name the job's computer")?;
     // When the whole computer is short of memory, a job goes before its owner's programs.
     fs::write("/proc/self/oom_score_adj", "1000").step("offer the job to the memory killer")?;
-    if !container.network {
-        open_loopback(container.borrowed.map_or(container.process.gid, |(_, gid)| gid))?;
-    }
     mounts::enter_root(plan)?;
+    network::enter(container, channel).step("enter the job's network")?;
     if let Some(user) = container.borrowed {
         become_user(user).step("become the user of jobs")?;
         enter_user_namespace(&container.process)?;
@@ -71,16 +72,6 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
     let processes = File::open("/proc")?;
     let handles = [Some(processes.as_fd()), listener.as_ref().map(AsFd::as_fd)];
     Word::Walled.send(channel, &Vec::from_iter(handles.into_iter().flatten()))
-}
-
-/// As under Docker, any user may listen on a low port, and ping.
-fn open_loopback(gid: u32) -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::DGRAM, None)?;
-    sys::raise_loopback(socket.as_fd()).step("bring up the loopback interface")?;
-    // Both are comforts, and a node that is itself in a container may have to do without.
-    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-    let _ = fs::write("/proc/sys/net/ipv4/ping_group_range", format!("{gid} {gid}"));
-    Ok(())
 }
 
 /// Stops being the host's root, but keeps root's capabilities for one more step: with them, a user

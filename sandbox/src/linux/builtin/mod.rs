@@ -9,6 +9,7 @@ mod attached;
 mod init;
 mod layer;
 mod mounts;
+mod network;
 mod seccomp;
 mod start;
 mod upper;
@@ -17,9 +18,9 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 pub(super) use layer::{host_links, host_paths};
-use protocol::job::{Backend, Ending, Isolation, Limit};
+use protocol::job::{Ending, Isolation, Limit};
 use serde::{Deserialize, Serialize};
-pub(super) use start::{prepare, start};
+pub(super) use start::{last_word, prepare, start};
 use tokio_util::sync::CancellationToken;
 
 use super::cgroup::Cgroup;
@@ -28,8 +29,9 @@ use super::{Site, supervisor};
 use crate::image::Root;
 use crate::owner::Owner;
 use crate::process::{Process, Purpose, image_ending};
+use crate::remains::Ran;
 use crate::step::{Step, blocking};
-use crate::{Attached, Io, Job, Report};
+use crate::{Attached, Io, Job};
 
 /// What stands around one job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -96,8 +98,9 @@ impl Builtin {
         let trial = Trial::new(&site, "probe", Isolation::Container).await?;
         let unenforced = unenforced(&site.cgroups.child(&trial.job.name));
         let mut builtin = Self { site, host_image: false, hard_limits: Vec::new() };
-        let report =
+        let ran =
             builtin.run(&trial.job, &Root::Host, Io::discard(), &CancellationToken::new()).await;
+        let report = ran.finish().await;
         builtin.host_image = trial.judge(report).await.map_err(|cause| advice::mend(&cause))?;
         let kernels = [Limit::Cpus, Limit::Memory, Limit::Processes].into_iter();
         builtin.hard_limits = kernels.filter(|limit| !unenforced.contains(limit)).collect();
@@ -105,8 +108,8 @@ impl Builtin {
     }
 
     /// Runs `job`, and leaves its `scratch` for the caller to read or remove.
-    pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
-        self.run_for(Purpose::Job, job, root, io, cancel).await
+    pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Ran {
+        supervisor::run(&self.site, job, (root, Purpose::Job), None, io, cancel).await
     }
 
     /// Runs a set-up step. If it succeeds, it leaves [`Job::layer`].
@@ -117,30 +120,14 @@ impl Builtin {
         io: Io,
         cancel: &CancellationToken,
     ) -> Ending {
-        let ending = self.run_for(Purpose::Setup, step, root, io, cancel).await.ending;
+        let ran = supervisor::run(&self.site, step, (root, Purpose::Setup), None, io, cancel).await;
+        let ending = ran.finish().await.ending;
         if ending != Ending::Exited(0) {
             return ending;
         }
         let (upper, layer) = (step.scratch().join("upper"), step.layer());
         let packed = blocking(move || upper::pack(&upper, &layer).step("keep what the step made"));
         packed.await.map_or_else(|error| Ending::Fault(error.to_string()), |()| ending)
-    }
-
-    async fn run_for(
-        &self,
-        purpose: Purpose,
-        job: &Job,
-        root: &Root,
-        io: Io,
-        cancel: &CancellationToken,
-    ) -> Report {
-        match cancel.run_until_cancelled(Container::around(job, root, purpose, &self.site)).await {
-            Some(Ok(container)) => {
-                supervisor::run(&self.site, job, container, None, io, cancel).await
-            }
-            Some(Err(ending)) => Report::unstarted(ending, Some(Backend::Builtin)),
-            None => Report::unstarted(Ending::Cancelled, Some(Backend::Builtin)),
-        }
     }
 }
 

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use protocol::codec;
 use protocol::job::Ending;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
-use super::{init, layer};
+use super::{init, layer, network};
 use crate::linux::processes::Processes;
 use crate::linux::supervisor::{Plan, Started, ready};
+use crate::linux::sys::Reaped;
 use crate::linux::{handles, sys, tree};
 use crate::step::Step;
 
@@ -27,6 +28,8 @@ pub(super) enum Word {
     Walled,
     Started,
     Failed(Ending),
+    /// How the command ended, and what all of the job's processes used. None of them is left.
+    Ended(Reaped),
 }
 
 impl Word {
@@ -76,33 +79,50 @@ pub(in crate::linux) fn start(
     control: BorrowedFd,
 ) -> io::Result<Result<Started, Ending>> {
     let (ours, theirs) = handles::channel()?;
-    let mut namespaces =
+    let namespaces =
         UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
-    namespaces.set(UnshareFlags::NEWNET, !plan.container.network);
     let cradle = plan.cgroup.cradle();
     let init = |in_cgroup| init::main(plan, in_cgroup, theirs.as_fd());
     let leader = sys::fork_into(namespaces, cradle.as_ref().map(AsFd::as_fd), init);
     let leader = leader.step("make the job's namespaces")?;
     drop(theirs);
 
+    let started = network::supply(&plan.container, ours.as_fd())
+        .map_err(|error| Ending::Fault(error.to_string()))
+        .and_then(|()| await_command(leader, ours, control));
+    if started.is_err() {
+        rustix::process::kill_process(leader, Signal::KILL)?;
+        sys::reap(Some(leader))?;
+    }
+    Ok(started)
+}
+
+fn await_command(leader: Pid, channel: OwnedFd, control: BorrowedFd) -> Result<Started, Ending> {
     let mut handles = Vec::new();
-    let ending = loop {
-        let word = match ready([ours.as_fd(), control], PATIENCE).map(|it| !it.is_empty()) {
-            [_, true] => break Ending::Cancelled,
-            [true, _] => Word::receive(ours.as_fd(), &mut handles),
+    loop {
+        let word = match ready([channel.as_fd(), control], PATIENCE).map(|it| !it.is_empty()) {
+            [_, true] => return Err(Ending::Cancelled),
+            [true, _] => Word::receive(channel.as_fd(), &mut handles),
             _ => None,
         };
         match word {
             Some(Word::Walled) => {}
             Some(Word::Started) if !handles.is_empty() => {
                 let processes = Processes(handles.remove(0));
-                return Ok(Ok(Started { leader, processes, allocations: handles.pop() }));
+                return Ok(Started { leader, channel, processes, allocations: handles.pop() });
             }
-            Some(Word::Failed(ending)) => break ending,
-            _ => break Ending::Fault("the sandbox stopped before the command started".into()),
+            Some(Word::Failed(ending)) => return Err(ending),
+            _ => {
+                return Err(Ending::Fault("the sandbox stopped before the command started".into()));
+            }
         }
-    };
-    rustix::process::kill_process(leader, Signal::KILL)?;
-    sys::reap(Some(leader))?;
-    Ok(Err(ending))
+    }
+}
+
+/// Waits for init to say how the job ended. `None` if it has gone without a word.
+pub(in crate::linux) fn last_word(channel: BorrowedFd) -> Option<Reaped> {
+    match Word::receive(channel, &mut Vec::new())? {
+        Word::Ended(reaped) => Some(reaped),
+        _ => None,
+    }
 }

@@ -30,15 +30,19 @@ use tokio_util::sync::CancellationToken;
 pub(super) use watch::ready;
 
 use self::spawner::Spawner;
+use super::builtin::Container;
 use super::cgroup::Cgroup;
 use super::vm::Machine;
-use super::{Site, builtin, framing};
+use super::{Site, framing};
+use crate::image::Root;
+use crate::process::Purpose;
+use crate::remains::Ran;
 use crate::step::{Step, blocking};
 use crate::{Io, Job, Report};
 
 /// How long a cancelled job's last output may wait for a sink that is not taking it.
 const LAST_WORDS: Duration = Duration::from_secs(2);
-/// How long a supervisor may take to exit.
+/// How long a supervisor may take to clean up and exit.
 const EXITING: Duration = Duration::from_secs(10);
 
 /// All that a supervisor is told. Paths are `OsString`s, which unlike `PathBuf`s always encode.
@@ -50,7 +54,7 @@ pub(super) struct Plan {
     pub lent: bool,
     pub disk_reserve: Bytes,
     pub cgroup: Cgroup,
-    pub container: builtin::Container,
+    pub container: Container,
     /// The guest in which the container is to be made, if not on this kernel.
     pub machine: Option<Machine>,
 }
@@ -65,21 +69,26 @@ messages! {
     }
 }
 
-impl Plan {
-    fn backend(&self) -> Backend {
-        if self.machine.is_some() { Backend::Vm } else { Backend::Builtin }
-    }
+fn backend_for(machine: Option<&Machine>) -> Backend {
+    if machine.is_some() { Backend::Vm } else { Backend::Builtin }
 }
 
-/// Runs `job` in `container` under a supervisor of its own.
+/// Runs `job` on `root`, in `machine` if there is one, under a supervisor of its own.
 pub(super) async fn run(
     site: &Site,
     job: &Job,
-    container: builtin::Container,
+    (root, purpose): (&Root, Purpose),
     machine: Option<Machine>,
     io: Io,
     cancel: &CancellationToken,
-) -> Report {
+) -> Ran {
+    let backend = backend_for(machine.as_ref());
+    let unstarted = |ending| Report::unstarted(ending, Some(backend)).into();
+    let container = cancel.run_until_cancelled(Container::around(job, root, purpose, site));
+    let container = match container.await.unwrap_or(Err(Ending::Cancelled)) {
+        Ok(container) => container,
+        Err(ending) => return unstarted(ending),
+    };
     let cgroup = site.cgroups.child(&job.name);
     let plan = Plan {
         folder: job.folder.clone().into(),
@@ -91,25 +100,24 @@ pub(super) async fn run(
         container,
         machine,
     };
-    let backend = plan.backend();
     match attend(&site.spawner, plan, io, cancel).await {
-        Ok(report) => report,
+        Ok(ran) => ran,
         Err(error) => {
             if let Err(error) = blocking(move || cgroup.remove()).await {
                 tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not remove a cgroup");
             }
-            Report::unstarted(Ending::Fault(error.to_string()), Some(backend))
+            unstarted(Ending::Fault(error.to_string()))
         }
     }
 }
 
-/// Starts a supervisor for `plan`, and relays between it and the caller until it has ended.
+/// Starts a supervisor for `plan`, and relays between it and the caller until it has reported.
 pub(super) async fn attend(
     spawner: &Spawner,
     plan: Plan,
     io: Io,
     cancel: &CancellationToken,
-) -> io::Result<Report> {
+) -> io::Result<Ran> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let control = tokio::net::UnixStream::from_std(ours)?;
@@ -127,8 +135,8 @@ pub(super) async fn attend(
         };
         tokio::select! { _ = pumps => {}, () = impatience => {} }
     };
-    let (report, ()) = tokio::join!(converse(control, plan, io.started, cancel), pumps);
-    report.step("hear from the job's supervisor")
+    let (ran, ()) = tokio::join!(converse(control, plan, io.started, cancel), pumps);
+    ran.step("hear from the job's supervisor")
 }
 
 async fn converse(
@@ -136,7 +144,7 @@ async fn converse(
     plan: Plan,
     started: oneshot::Sender<()>,
     cancel: &CancellationToken,
-) -> io::Result<Report> {
+) -> io::Result<Ran> {
     let (mut events, mut orders) = control.split();
     orders.write_all(&Event::Run(Box::new(plan)).to_frame().to_bytes()).await?;
     let listen = async {
@@ -144,17 +152,14 @@ async fn converse(
         loop {
             match framing::receive(&mut events).await? {
                 Event::Started(()) => drop(started.take().map(|started| started.send(()))),
-                Event::Ended((report, supervisor)) => {
-                    end_of(supervisor).await;
-                    return Ok(report);
-                }
+                Event::Ended((report, pid)) => return Ok(Ran::before(report, end_of(pid))),
                 Event::Run(_) => return Err(framing::out_of_turn()),
             }
         }
     };
     tokio::pin!(listen);
     tokio::select! {
-        report = &mut listen => report,
+        ran = &mut listen => ran,
         () = cancel.cancelled() => {
             // If this fails the supervisor has gone already, which `listen` will tell.
             let _ = orders.shutdown().await;
@@ -165,11 +170,13 @@ async fn converse(
 
 /// Waits for a supervisor that has said its last word. It is not this process's child, so by now
 /// its id could be another's, and the wait is bounded.
-async fn end_of(supervisor: u32) {
+fn end_of(supervisor: u32) -> impl Future<Output = ()> {
     let pid = Pid::from_raw(supervisor.cast_signed());
     let handle = pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-    if let Some(handle) = handle {
-        blocking(move || Ok(ready([handle.as_fd()], EXITING))).await.ok();
+    async {
+        if let Some(handle) = handle {
+            blocking(move || Ok(ready([handle.as_fd()], EXITING))).await.ok();
+        }
     }
 }
 

@@ -8,17 +8,19 @@ use std::os::unix::net::UnixStream;
 use protocol::job::{Backend, Ending};
 use rustix::process::Pid;
 
-use super::{Event, Plan, watch};
+use super::{Event, Plan, backend_for, watch};
 use crate::Report;
 use crate::linux::disk::DiskWatch;
 use crate::linux::processes::Processes;
-use crate::linux::{builtin, framing, vm};
+use crate::linux::{builtin, framing, sys, vm};
 use crate::step::Step;
 
 /// A job whose command has started.
 pub(in crate::linux) struct Started {
     /// The supervisor's child. When it is killed, all of the job goes with it.
     pub leader: Pid,
+    /// On which the leader says how the command ended.
+    pub channel: OwnedFd,
     pub processes: Processes,
     /// Where the job asks before it allocates disk space at once.
     pub allocations: Option<OwnedFd>,
@@ -32,19 +34,36 @@ pub(super) fn serve() -> io::Result<()> {
     let node = control.try_clone()?;
     // If the node has gone, the watch sees that next.
     let on_start = move || drop(framing::write(node, &Event::Started(())));
-    let report = match &plan.machine {
-        Some(machine) => vm::supervise(&plan, machine, control.as_fd(), on_start),
+    let ran = match &plan.machine {
+        Some(machine) => {
+            vm::supervise(&plan, machine, control.as_fd(), on_start).map(|report| (report, None))
+        }
         None => supervise(&plan, control.as_fd(), on_start),
     };
-    let report = report.unwrap_or_else(|error| {
-        Report::unstarted(Ending::Fault(error.to_string()), Some(plan.backend()))
+    let (report, leaving) = ran.unwrap_or_else(|error| {
+        let backend = backend_for(plan.machine.as_ref());
+        (Report::unstarted(Ending::Fault(error.to_string()), Some(backend)), None)
     });
-    // A cgroup that stays is swept when the node next starts, and is no reason to lose a result.
-    let _ = plan.cgroup.remove();
-    framing::write(control, &Event::Ended((report, std::process::id())))
+    let told =
+        end_output().and(framing::write(control, &Event::Ended((report, std::process::id()))));
+    let reaped = leaving.map(|leader| sys::reap(Some(leader))).transpose();
+    // A cgroup that stays is swept when the node next starts.
+    told.and(reaped).and(plan.cgroup.remove())
 }
 
-fn supervise(plan: &Plan, control: BorrowedFd, on_start: impl FnOnce()) -> io::Result<Report> {
+/// Lets go of the job's standard output and error, for whose end the node waits.
+fn end_output() -> io::Result<()> {
+    rustix::stdio::dup2_stdout(rustix::stdio::stdin())?;
+    Ok(rustix::stdio::dup2_stderr(rustix::stdio::stdin())?)
+}
+
+/// Also gives the job's leader, if that is still on its way out.
+fn supervise(
+    plan: &Plan,
+    control: BorrowedFd,
+    on_start: impl FnOnce(),
+) -> io::Result<(Report, Option<Pid>)> {
+    let unstarted = |ending| Ok((Report::unstarted(ending, Some(Backend::Builtin)), None));
     let input = plan.stdin.as_ref().map(File::open).transpose().step("open the job's input")?;
     // The job gets a pipe, since through /dev/stdin it could reopen a file for writing.
     let (stdin, mut feed) = io::pipe()?;
@@ -55,10 +74,8 @@ fn supervise(plan: &Plan, control: BorrowedFd, on_start: impl FnOnce()) -> io::R
     let disk = disk.step("measure the job's folder")?;
     let started = match builtin::start(plan, control)? {
         Ok(started) => started,
-        Err(_) if plan.cgroup.ran_out_of_memory() => {
-            return Ok(Report::unstarted(Ending::OutOfMemory, Some(Backend::Builtin)));
-        }
-        Err(ending) => return Ok(Report::unstarted(ending, Some(Backend::Builtin))),
+        Err(_) if plan.cgroup.ran_out_of_memory() => return unstarted(Ending::OutOfMemory),
+        Err(ending) => return unstarted(ending),
     };
     match input {
         // It ends with the process if the job never reads it all.
@@ -68,11 +85,7 @@ fn supervise(plan: &Plan, control: BorrowedFd, on_start: impl FnOnce()) -> io::R
         None => drop(feed),
     }
     on_start();
-    let (ending, usage) = watch::until_end(plan, started, disk, control)?;
-    Ok(Report {
-        ending,
-        backend: Some(Backend::Builtin),
-        usage,
-        unenforced: builtin::unenforced(&plan.cgroup),
-    })
+    let (ending, usage, leaving) = watch::until_end(plan, started, disk, control)?;
+    let unenforced = builtin::unenforced(&plan.cgroup);
+    Ok((Report { ending, backend: Some(Backend::Builtin), usage, unenforced }, leaving))
 }

@@ -10,12 +10,12 @@ use protocol::job::{Ending, Limit, Usage};
 use protocol::units::Bytes;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::process::{PidfdFlags, Signal};
+use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::{Plan, Started};
 use crate::linux::disk::{DiskWatch, Over};
 use crate::linux::processes::Processes;
-use crate::linux::sys;
+use crate::linux::{builtin, sys};
 use crate::step::Step;
 
 /// How often memory is read: for the record, and where only the supervisor can cap it.
@@ -26,13 +26,14 @@ const GUARD: Duration = Duration::from_millis(50);
 /// settled, and a pool that waits for a dead worker would otherwise hang until the deadline.
 const AFTER_OUT_OF_MEMORY: Duration = Duration::from_secs(10);
 
-/// Waits for the job's end. When `control` closes, the job is cancelled.
+/// Waits for the job's end. When `control` closes, the job is cancelled. A leader that has said its
+/// last word is given back unreaped, since its exit takes the job's mounts down, and that is slow.
 pub(super) fn until_end(
     plan: &Plan,
-    Started { leader, processes, allocations }: Started,
+    Started { leader, channel, processes, allocations }: Started,
     mut disk: DiskWatch,
     control: BorrowedFd,
-) -> io::Result<(Ending, Usage)> {
+) -> io::Result<(Ending, Usage, Option<Pid>)> {
     let began = Instant::now();
     let handle = rustix::process::pidfd_open(leader, PidfdFlags::empty()).step("watch the job")?;
     // It fails only if the job has ended already.
@@ -46,15 +47,17 @@ pub(super) fn until_end(
             watch_disk(disk, &ended, allocations).inspect_err(|Over| kill())
         })?;
         let mut usage = Usage::default();
-        let stopped = wait(plan, &processes, began, [handle.as_fd(), control], &mut usage);
+        let stopped = wait(plan, &processes, began, [channel.as_fd(), control], &mut usage);
         usage.run_time = began.elapsed();
         if stopped.is_some() && plan.cgroup.cpu_time().is_none() {
             usage.cpu_time = processes.cpu_time();
         }
+        let said = stopped.is_none().then(|| builtin::last_word(channel.as_fd())).flatten();
+        let leaving = said.is_some().then_some(leader);
         kill();
-        let reaped = sys::reap(Some(leader));
+        let reaped = said.map_or_else(|| sys::reap(Some(leader)).map(|(_, it)| it), Ok);
         drop(announce_end);
-        let (_, reaped) = reaped?;
+        let reaped = reaped?;
         let overflowed = watchdog.join().is_ok_and(|verdict| verdict.is_err());
 
         usage.cpu_time = plan.cgroup.cpu_time().unwrap_or(usage.cpu_time.max(reaped.cpu_time));
@@ -68,7 +71,7 @@ pub(super) fn until_end(
             None if reaped.signalled => Ending::Fault("the sandbox was killed from outside".into()),
             None => Ending::Exited(reaped.code),
         };
-        Ok((ending, usage))
+        Ok((ending, usage, leaving))
     })
 }
 

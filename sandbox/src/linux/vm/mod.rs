@@ -24,7 +24,6 @@ pub(super) use run::supervise;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use super::builtin::Container;
 use super::trial::Trial;
 use super::{Site, supervisor};
 use crate::image::Root;
@@ -94,23 +93,16 @@ impl Vm {
 
     /// Runs `job` in a guest of its own.
     pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
-        let unstarted = |ending| Report::unstarted(ending, Some(Backend::Vm));
         if job.network || !job.gpus.is_empty() {
             let advice = "a virtual machine has no network and no GPU; leave out --network and \
                           --gpus, or --isolation vm";
-            return unstarted(Ending::Input(advice.into()));
+            return Report::unstarted(Ending::Input(advice.into()), Some(Backend::Vm));
         }
-        match cancel
-            .run_until_cancelled(Container::around(job, root, Purpose::Job, &self.site))
+        let machine = Some(self.machine.clone());
+        supervisor::run(&self.site, job, (root, Purpose::Job), machine, io, cancel)
             .await
-        {
-            Some(Ok(container)) => {
-                supervisor::run(&self.site, job, container, Some(self.machine.clone()), io, cancel)
-                    .await
-            }
-            Some(Err(ending)) => unstarted(ending),
-            None => unstarted(Ending::Cancelled),
-        }
+            .finish()
+            .await
     }
 }
 

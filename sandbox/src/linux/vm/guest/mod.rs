@@ -102,11 +102,11 @@ async fn run(port: &File, plan: Plan, cancel: &CancellationToken) -> io::Result<
     let (started, start) = tokio::sync::oneshot::channel();
     let io = Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
     let spawner = Spawner::default();
-    let (report, ..) = tokio::try_join!(
+    let (ran, ..) = tokio::try_join!(
         supervisor::attend(&spawner, plan, io, cancel),
         async { start.await.map_or(Ok(()), |()| framing::write(port, &Word::Started(()))) },
         relay(from_stdout, Word::Stdout),
         relay(from_stderr, Word::Stderr),
     )?;
-    Ok(report)
+    Ok(ran.finish().await)
 }

@@ -1,0 +1,56 @@
+//! What a job that has ended leaves in its sandbox, and its result need not wait for.
+
+use std::path::PathBuf;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::step::blocking;
+use crate::{Report, remove_folder};
+
+/// A back end's report, and the taking down of its walls, behind which nothing runs any more.
+pub(crate) struct Ran {
+    pub report: Report,
+    teardown: BoxFuture<'static, ()>,
+}
+
+impl Ran {
+    /// If `teardown` is dropped, the job's supervisor must still see to it.
+    pub fn before(report: Report, teardown: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { report, teardown: teardown.boxed() }
+    }
+
+    /// The report, once the walls are down.
+    pub async fn finish(self) -> Report {
+        self.teardown.await;
+        self.report
+    }
+
+    pub fn leaving(self, scratch: PathBuf) -> (Report, Remains) {
+        (self.report, Remains { teardown: self.teardown, scratch })
+    }
+}
+
+impl From<Report> for Ran {
+    fn from(report: Report) -> Self {
+        Self::before(report, async {})
+    }
+}
+
+/// A job's mounts and cgroup or its container, and what it wrote outside `/work`.
+#[must_use = "it takes room on the disk until it is cleared"]
+pub struct Remains {
+    teardown: BoxFuture<'static, ()>,
+    scratch: PathBuf,
+}
+
+impl Remains {
+    /// Returns when they are all gone.
+    pub async fn clear(self) {
+        let Self { teardown, scratch } = self;
+        teardown.await;
+        if let Err(error) = blocking(move || remove_folder(&scratch)).await {
+            tracing::warn!(kind = ?error.kind(), "could not tidy after a job");
+        }
+    }
+}
