@@ -17,6 +17,7 @@ pub fn serve(
     on_claimed: impl FnOnce() -> Result<(), api::Error>,
     on_ready: impl AsyncFnOnce(),
 ) -> Result<(), api::Error> {
+    os::memory::reuse_large_blocks();
     lock::claim(home)?;
     on_claimed()?;
     let settings = Settings::load(home)?;

@@ -1,15 +1,36 @@
-//! The node's own memory.
+//! The node's own memory. Only glibc's allocator needs telling.
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod glibc {
+    use std::ffi::c_int;
+
+    pub const TRIM_THRESHOLD: c_int = -1;
+    pub const MMAP_THRESHOLD: c_int = -3;
+    pub const ARENA_MAX: c_int = -8;
+
+    #[expect(unsafe_code, reason = "no crate of ours binds these calls")]
+    // SAFETY: these are their signatures, and they may be called at any time with any numbers.
+    unsafe extern "C" {
+        pub safe fn mallopt(parameter: c_int, value: c_int) -> c_int;
+        pub safe fn malloc_trim(pad: usize) -> c_int;
+    }
+}
+
+/// Has a transfer's buffers reused. Left alone, glibc gives each back to the system, which must then
+/// clear its pages for the next. Call it before any thread starts.
+pub fn reuse_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        glibc::mallopt(glibc::MMAP_THRESHOLD, 4 << 20);
+        glibc::mallopt(glibc::TRIM_THRESHOLD, 32 << 20);
+        // `release_free_pages` cannot shorten any heap but the first.
+        glibc::mallopt(glibc::ARENA_MAX, 1);
+    }
+}
 
 /// Gives the system the pages that are free inside the heap. glibc keeps those that lie between
 /// live blocks, and over thousands of jobs they come to several times what is in use. It blocks.
 pub fn release_free_pages() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        #[expect(unsafe_code, reason = "no crate of ours binds this call")]
-        // SAFETY: this is its signature, and it may be called at any time with any number.
-        unsafe extern "C" {
-            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
-    }
+    glibc::malloc_trim(0);
 }
