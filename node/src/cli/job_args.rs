@@ -132,6 +132,7 @@ impl JobArgs {
     /// Runs a job with these options, after `complete` has given it a program.
     pub async fn submit(self, cx: &Context, complete: impl FnOnce(&mut Submit)) -> Outcome {
         let Self { detach, dry_run, stdin, .. } = self;
+        let out = self.out.typed().map(Path::to_owned);
         let mut job = self.into_submit()?;
         complete(&mut job);
         if dry_run {
@@ -150,6 +151,12 @@ impl JobArgs {
             let file = if name.contains('/') { format!("{name}:{name}") } else { name.clone() };
             cx.note(format!(
                 "{name} is here, but the job did not get it. To send it: --file {file}"
+            ));
+        }
+        if let Some(out) = out.filter(|out| exit.0 == 0 && !detach && !out.exists()) {
+            let out = printable(&out.to_string_lossy());
+            cx.note(format!(
+                "Nothing was saved in {out}: only what a job writes in out/ comes back."
             ));
         }
         Ok(exit)

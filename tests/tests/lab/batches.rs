@@ -247,6 +247,7 @@ fn what_is_too_large_or_wrong_is_refused_before_anything_runs() {
     let lab = Lab::new();
     let laptop = lab.node("laptop");
     laptop.run(batch("--range 0..100000", "true")).exits(2).says("at most 100000");
+    laptop.run(batch("--each *.mov", "true")).exits(125).says("a pattern must match some files");
     laptop.run(batch("--lines /dev/zero", "true")).exits(2).says("over 32 MiB");
     laptop.run(batch("--range 1..9 --on nobody", "true")).exits(125).says("no computer is called");
     laptop.run(batch("--range 1..9 --cpus 9999", "true")).exits(125).says("no computer can run");

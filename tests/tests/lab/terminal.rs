@@ -89,3 +89,12 @@ fn closing_the_terminal_ends_neither_the_node_nor_the_job() {
     eventually("the job goes on", || printed() > so_far + 9);
     assert_eq!((desk.pid(), &desk.json(["job", "last"])["status"]), (node, &"running".into()));
 }
+
+#[test]
+fn a_result_that_is_not_in_out_is_pointed_out() {
+    let node = Lab::new().node("laptop");
+    let terminal = Terminal::open(&node);
+    terminal.enter("pitchin run --out kept -- touch out/n; pitchin run --out lost -- touch n");
+    let screen = terminal.wait_for("Nothing was saved in lost");
+    assert!(!screen.contains("Nothing was saved in kept"), "{screen}");
+}

@@ -110,7 +110,13 @@ fn each(paths: &[PathBuf]) -> Result<Table, api::Error> {
     for path in paths {
         let refuse =
             |why: &dyn Display| ErrorKind::Input.because(format!("cannot send {path:?}: {why}"));
-        let source = fs::canonicalize(path).map_err(|error| refuse(&error))?;
+        let is_pattern = || path.to_string_lossy().contains(['*', '?', '[']);
+        let source = fs::canonicalize(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound if is_pattern() => refuse(
+                &"no file has that name; a pattern must match some files, and stand without quotes",
+            ),
+            _ => refuse(&error),
+        })?;
         let name = Path::new(path.file_name().or(source.file_name()).unwrap_or_default());
         let stem =
             if source.is_dir() { name.as_os_str() } else { name.file_stem().unwrap_or_default() };
