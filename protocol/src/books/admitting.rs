@@ -70,7 +70,7 @@ impl Books {
                 let admitted =
                     self.change(id, |it, me| it.admit(me, account, &name, invitation.line));
                 admitted.and_then(Result::ok).ok_or(Refusal::Unable)?;
-                invitation.uses -= 1;
+                invitation.uses = invitation.uses.saturating_sub(1);
                 self.write(Record::Invitation((invitation.id, Some(invitation))));
             }
         }

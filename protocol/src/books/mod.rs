@@ -4,6 +4,7 @@
 //! unit before it sends anything that they gave it, and [`Books::restore`] reads those back.
 
 #![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
 mod admitting;
 mod paying;

@@ -40,16 +40,18 @@ impl Reputation {
     pub(super) fn after(mut self, deed: Deed) -> Self {
         match deed {
             Deed::Delivered(overhead) => {
-                self.good += 1;
-                let mixed = |new: Duration| (self.overhead / 4 * 3).saturating_add(new / 4);
+                self.good = self.good.saturating_add(1);
+                let quarter = |time: Duration| time.checked_div(4).unwrap_or_default();
+                let mixed =
+                    |new| quarter(self.overhead).saturating_mul(3).saturating_add(quarter(new));
                 self.overhead = overhead.map_or(self.overhead, mixed);
             }
-            Deed::Lost => self.bad += 1,
+            Deed::Lost => self.bad = self.bad.saturating_add(1),
             Deed::Matched => self.streak = self.streak.saturating_add(1),
             Deed::Disputed => self.streak = 0,
-            Deed::Outvoted => (self.streak, self.bad) = (0, self.bad + MEMORY / 2),
+            Deed::Outvoted => (self.streak, self.bad) = (0, self.bad.saturating_add(MEMORY / 2)),
         }
-        if self.good + self.bad > MEMORY {
+        if self.good.saturating_add(self.bad) > MEMORY {
             (self.good, self.bad) = (self.good / 2, self.bad / 2);
         }
         self
@@ -58,7 +60,8 @@ impl Reputation {
     /// How long a job that should take `estimate` may be expected to take, lost attempts included.
     pub fn expect(self, estimate: Duration) -> Duration {
         let each = estimate.saturating_add(self.overhead);
-        each.saturating_mul(self.good + self.bad + 2) / (self.good + 1)
+        let all = each.saturating_mul(self.good.saturating_add(self.bad).saturating_add(2));
+        all.checked_div(self.good.saturating_add(1)).unwrap_or(all)
     }
 
     /// Whether a deterministic job is repeated elsewhere, given a number that its worker cannot

@@ -5,6 +5,7 @@
 //! counted is never taken back: else one line would buy work without end, through puppets.
 
 #![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
 mod settle;
 mod tally;
