@@ -13,7 +13,7 @@ calls! {
     Take = "holder.take" => bool;
     Withdraw = "holder.withdraw" => bool;
     Visit = "holder.visit" => Due;
-    Locate = "holder.locate" => JobId;
+    Locate = "holder.locate" => Located;
     List = "holder.list" => Vec<JobRecord>;
 }
 
@@ -81,6 +81,15 @@ pub struct Parcel {
 pub struct Locate {
     /// As typed.
     pub job: String,
+}
+
+/// What [`Locate`] found.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Located {
+    /// The job or batch.
+    pub id: JobId,
+    /// The hand-over that it belongs to.
+    pub handover: JobId,
 }
 
 /// What is held here, the newest first.

@@ -37,7 +37,8 @@ impl Handler for Guest {
             wire::List::NAME => encode(&api.list_held(decode(json)?).await?),
             wire::Locate::NAME => {
                 let wire::Locate { job } = decode(json)?;
-                encode(&api.held_as(&job).await?.0)
+                let (id, holding) = api.held_as(&job).await?;
+                encode(&wire::Located { id, handover: holding.id })
             }
             _ => {
                 let ask = Ask::read(name, json).filter(|ask| ask.verb != Verb::Save);

@@ -15,8 +15,8 @@ use super::sibling::Miss;
 use crate::api::answer::Api;
 use crate::api::answer::batch::detached;
 use crate::api::{Error, ErrorKind, Updates};
-use crate::via::wire::Locate;
-use crate::via::{Handover, Holding};
+use crate::via::wire::{Locate, Located};
+use crate::via::{Handed, Handover, Holding};
 
 /// How long a sibling has to say whether it holds a job, before that is taken not to exist.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -92,16 +92,23 @@ impl Api {
     ) -> Option<Result<Vec<u8>, Error>> {
         JobId::starting_with(ask.target())?;
         self.resolve(ask.target()).await.err()?;
-        let (holder, id) =
+        let (holder, Located { id, handover }) =
             match self.call_all(&Locate { job: ask.target().into() }, PATIENCE).await[..] {
                 [] => return None,
                 [found] => found,
-                [(_, a), (_, b), ..] => {
+                [(_, Located { id: a, .. }), (_, Located { id: b, .. }), ..] => {
                     let why = format!("that starts the ids of both {a} and {b}; give more of it");
                     return Some(Err(ErrorKind::Usage.because(why)));
                 }
             };
         let (ask, name) = (ask.about(id), printable(&self.name_of(holder)?));
+        let is_ours = |handed: &Handed| handed.holder == holder && !handed.is_batch();
+        if let Some(handover) = self.base.handovers.handed.get(handover)
+            && is_ours(&handover.record.read())
+        {
+            // Another computer has retried it since the last visit, and its results come here.
+            return Some(Box::pin(self.answer_handed(&handover, id, ask, updates)).await);
+        }
         let answer = match ask.verb {
             Verb::Save => Err(Miss::Refused(ErrorKind::Conflict.because(format_args!(
                 "the results of {id} are not on this computer; save them on the one that started \
