@@ -17,7 +17,7 @@ const LENGTH_BYTES: usize = 2;
 const TAG_BYTES: usize = 16;
 const MAX_MESSAGE_BYTES: usize = u16::MAX as usize;
 /// What goes to or comes from the socket in one call.
-const BUFFER_BYTES: usize = 4 * (LENGTH_BYTES + MAX_MESSAGE_BYTES);
+const BUFFER_BYTES: usize = 8 * (LENGTH_BYTES + MAX_MESSAGE_BYTES);
 /// Each direction takes a new key after this many messages, which is at most 4 GiB.
 const MESSAGES_PER_KEY: u64 = 1 << 16;
 /// A lane that was silent this long on a live link has been cut by something on its way.

@@ -92,7 +92,8 @@ impl Origin {
                 return Arc::<Gate>::default().run(|gate| work(supply, gate)).await;
             }
         };
-        let inbox = Inbox { frames: 3, frame_bytes: MAX_WINDOW_BYTES };
+        // Offers take places too, so about half of these are windows.
+        let inbox = Inbox { frames: 8, frame_bytes: MAX_WINDOW_BYTES };
         wire::converse(stream, inbox, |wire, gate| work(Supply::Peer(wire, shelf), gate)).await
     }
 }
