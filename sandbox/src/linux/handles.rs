@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use rustix::io::Errno;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
@@ -37,11 +38,33 @@ pub(super) fn receive(
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut extra = RecvAncillaryBuffer::new(&mut space);
     let buffers = &mut [IoSliceMut::new(bytes)];
-    let got = rustix::net::recvmsg(channel, buffers, &mut extra, RecvFlags::CMSG_CLOEXEC)?;
+    let mut read = || rustix::net::recvmsg(channel, buffers, &mut extra, RecvFlags::CMSG_CLOEXEC);
+    let got = match read() {
+        // The other end left a message unread. What it had sent comes after this news.
+        Err(Errno::CONNRESET) => read(),
+        got => got,
+    }?;
     for message in extra.drain() {
         if let RecvAncillaryMessage::ScmRights(received) = message {
             handles.extend(received);
         }
     }
     Ok(got.bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn last_words_arrive_from_an_end_that_did_not_listen() {
+        let (ours, theirs) = channel().unwrap();
+        send(ours.as_fd(), b"unread", &[]).unwrap();
+        send(theirs.as_fd(), b"why", &[]).unwrap();
+        drop(theirs);
+        let next = || receive(ours.as_fd(), &mut [0; 8], &mut Vec::new()).unwrap();
+        assert_eq!([next(), next()], [3, 0]);
+    }
 }
