@@ -2,8 +2,9 @@
 
 use std::io::Write;
 
-use pitchin::{cli, community, transfer};
+use content::transfer;
 use protocol::codec::{self, Message};
+use services::membership;
 use tempfile::NamedTempFile;
 
 use crate::seeds;
@@ -17,9 +18,9 @@ fn file_of(bytes: &[u8]) -> NamedTempFile {
 /// The books or the receipts. No damage makes them unreadable, or costs a block that came before.
 pub fn blocks(bytes: &[u8]) -> bool {
     let first = &seeds::RECORDS[0];
-    let file = file_of(&[&community::encode_block([first]), bytes].concat());
+    let file = file_of(&[&membership::encode_block([first]), bytes].concat());
     let mut records = Vec::new();
-    community::read_blocks(file.path(), |record| records.push(record)).expect("a reading");
+    membership::read_blocks(file.path(), |record| records.push(record)).expect("a reading");
     assert_eq!(records.first(), Some(first));
     let found: usize = records[1..].iter().map(|record| record.to_frame().to_bytes().len()).sum();
     assert!(found <= bytes.len());
@@ -50,10 +51,10 @@ pub fn manifests(bytes: &[u8]) -> bool {
 
 /// A line of exported receipts, or the proof inside one. Only what was really signed verifies.
 pub fn receipts(bytes: &[u8]) -> bool {
-    let from_proof = codec::decode(bytes).ok().as_ref().and_then(pitchin::receipts::line);
+    let from_proof = codec::decode(bytes).ok().as_ref().and_then(api::receipts::line);
     let line = from_proof.unwrap_or_else(|| String::from_utf8_lossy(bytes).into());
-    let Ok(receipt) = pitchin::receipts::verify(&line) else { return false };
-    let signed = pitchin::receipts::line(&seeds::PROOF).expect("a proof that holds");
-    assert_eq!(pitchin::receipts::verify(&signed), Ok(receipt));
+    let Ok(receipt) = api::receipts::verify(&line) else { return false };
+    let signed = api::receipts::line(&seeds::PROOF).expect("a proof that holds");
+    assert_eq!(api::receipts::verify(&signed), Ok(receipt));
     true
 }

@@ -133,7 +133,7 @@ mod node {
 
     pub fn blocks() -> Vec<Vec<u8>> {
         let file = |records: &[Record]| {
-            records.chunks(2).flat_map(pitchin::community::encode_block).collect()
+            records.chunks(2).flat_map(services::membership::encode_block).collect()
         };
         RECORDS.chunks(6).map(file).collect()
     }
@@ -153,13 +153,13 @@ mod node {
 
     pub fn manifests() -> Vec<Vec<u8>> {
         let snapshot = include_str!(
-            "../../node/src/transfer/tests/snapshots/pitchin__transfer__tests__stored_records_keep_their_bytes.snap"
+            "../../node/content/src/transfer/tests/snapshots/pitchin_content__transfer__tests__stored_records_keep_their_bytes.snap"
         );
         vec![frames_in(&[snapshot]).take(3).flat_map(|frame| frame.to_bytes()).collect()]
     }
 
     pub fn receipts() -> Vec<Vec<u8>> {
-        let line = pitchin::receipts::line(&PROOF).expect("a proof that holds");
+        let line = api::receipts::line(&PROOF).expect("a proof that holds");
         vec![line.into(), codec::encode(&*PROOF)]
     }
 }

@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use protocol::address::Address;
-use protocol::codec;
 use protocol::community::invitation;
 use protocol::ids::{AccountId, JobId};
 use protocol::keyring::Phrase;
@@ -12,7 +11,7 @@ use protocol::lending::Hours;
 use protocol::pairing::{self, Pass};
 use protocol::template::{self, Command, Text};
 use protocol::units::{self, Bytes, Cpus};
-use protocol::{image, web};
+use protocol::{codec, image, web};
 
 /// Codes, tickets, invitations and recovery phrases. Each is read again from its own spelling.
 pub fn tickets(bytes: &[u8]) -> bool {

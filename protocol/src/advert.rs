@@ -72,7 +72,7 @@ pub struct Abilities {
     pub platform: Platform,
     /// The back ends that work here, the preferred one first.
     pub backends: Vec<Backend>,
-    /// Why a back end that a job might want is missing, with the step that mends it.
+    /// Why a back end that a job might want is missing, with the step that fixes it.
     pub missing: Vec<(Backend, String)>,
     /// Whether it can offer the `host` image.
     pub host_image: bool,
@@ -102,6 +102,25 @@ pub struct Profile {
     pub on_battery: bool,
     /// What it has for own jobs to read and to build on.
     pub folders: Folders,
+    /// The optional [job features](crate::job::FEATURES) that its release supports.
+    #[serde(default)]
+    pub features: BTreeSet<String>,
+    /// The disk space that it would give to jobs if its disk were empty; 0 if that is not known.
+    #[serde(default)]
+    pub disk_when_empty: Bytes,
+}
+
+impl Profile {
+    /// Whether only a full disk keeps out a job that `needs` this much of it.
+    ///
+    /// A disk is full for a job that does not fit when under a tenth of it is left. It is full for
+    /// every job when almost nothing is, since one that states no size may need more than that.
+    pub fn is_too_full_for(&self, needs: Bytes) -> bool {
+        const ALMOST_NOTHING: Bytes = Bytes::mib(64);
+        let (left, all) = (self.capacity.disk, self.disk_when_empty);
+        let needs_more = left < needs.max(ALMOST_NOTHING.min(Bytes(all.0 / 20)));
+        needs <= all && needs_more && left.0 < all.0 / 10
+    }
 }
 
 /// A computer's word on its free capacity.
@@ -115,6 +134,8 @@ pub struct Advert {
     pub profile: Profile,
     /// What is not reserved now.
     pub free: Resources,
+    /// The memory that its jobs hold now, whether or not they reserved it.
+    pub used_memory: Bytes,
     /// The caches that jobs are writing now.
     pub busy_caches: BTreeSet<String>,
     /// The long-waiting job, and its submitter, for which it is letting its work run out.
@@ -122,5 +143,5 @@ pub struct Advert {
 }
 
 impl Statement for Advert {
-    const DOMAIN: &'static str = "pitchin/advert/1";
+    const DOMAIN: &'static str = "pitchin/advert/2";
 }

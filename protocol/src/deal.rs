@@ -164,7 +164,8 @@ impl Deal {
         (attempt, spec): (AttemptId, &JobSpec),
         salt: Blake3,
     ) -> Self {
-        let (job, price) = (commit(salt, &(attempt, spec)), Price::of(&spec.wants));
+        let job = commit(salt, &(attempt, spec.fingerprint([None; 2]), spec.work_size()));
+        let price = Price::of(&spec.wants);
         Self { terms: Terms { community, payer, payee, job, price }, salt }
     }
 

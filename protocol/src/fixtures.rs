@@ -42,7 +42,15 @@ pub fn profile(cores: u32) -> Profile {
     };
     let (memory, disk) = (Bytes::gib(8), Bytes::gib(100));
     let capacity = Resources { cpus: Cpus::cores(cores), memory, disk, gpus: 0 };
-    Profile { abilities, capacity, speed: 2000, on_battery: false, folders: Default::default() }
+    Profile {
+        abilities,
+        capacity,
+        speed: 2000,
+        on_battery: false,
+        folders: Default::default(),
+        features: Default::default(),
+        disk_when_empty: Default::default(),
+    }
 }
 
 pub fn advert(cores: u32) -> Advert {
@@ -54,6 +62,7 @@ pub fn advert(cores: u32) -> Advert {
         free,
         busy_caches: Default::default(),
         claimed_by: None,
+        used_memory: Bytes::ZERO,
     }
 }
 

@@ -106,6 +106,16 @@ impl From<Blake3> for FileId {
     }
 }
 
+/// The peer id of an Ed25519 key is the key itself, behind these multihash and protobuf headers.
+pub const PEER_ID_PREFIX: [u8; 6] = [0x00, 0x24, 0x08, 0x01, 0x12, 0x20];
+
+impl ComputerId {
+    /// Its libp2p peer id, as text.
+    pub fn peer_id(self) -> String {
+        bs58::encode([&PEER_ID_PREFIX[..], &self.0].concat()).into_string()
+    }
+}
+
 impl JobId {
     /// The first and the last id that start with `prefix`, if any can.
     pub fn starting_with(prefix: &str) -> Option<(Self, Self)> {

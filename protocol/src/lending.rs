@@ -132,10 +132,11 @@ impl Rules {
     pub fn share(&self, whole: &Profile) -> Profile {
         let has = whole.capacity;
         let usual_cpus = Cpus(has.cpus.0 / 2).max(Cpus::cores(1));
+        let disk = |all: Bytes| self.disk.unwrap_or(USUAL_DISK.min(Bytes(all.0 / 2))).min(all);
         let capacity = Resources {
             cpus: self.cpus.unwrap_or(usual_cpus).min(has.cpus),
             memory: self.memory.unwrap_or(Bytes(has.memory.0 / 2)).min(has.memory),
-            disk: self.disk.unwrap_or(USUAL_DISK.min(Bytes(has.disk.0 / 2))).min(has.disk),
+            disk: disk(has.disk),
             gpus: 0,
         };
         // Why a back end is missing can name the owner's folders.
@@ -150,7 +151,14 @@ impl Rules {
             gpus: 0,
             ..whole.abilities.clone()
         };
-        Profile { abilities, capacity, folders: Folders::default(), ..*whole }
+        let disk_when_empty = disk(whole.disk_when_empty);
+        Profile {
+            abilities,
+            capacity,
+            disk_when_empty,
+            folders: Folders::default(),
+            ..whole.clone()
+        }
     }
 
     pub(crate) fn pause(&self, whole: &Profile, minute: u16, load: &LoadWatch) -> Option<Pause> {

@@ -43,7 +43,7 @@ pub struct Note {
 
 impl Note {
     /// Room for the largest honest note.
-    pub const MAX_BYTES: usize = 8 << 10;
+    pub const MAX_BYTES: usize = 16 << 10;
 
     /// Without what no honest sender would have put in it.
     pub fn checked(mut self) -> Self {

@@ -22,6 +22,7 @@ pub const MAX_REFERRALS: usize = 2;
 pub const PIECE: Bytes = Bytes(128 << 10);
 
 messages! {
+    encoding = fixed;
     /// What is said on a stream between two workers, besides data and pulses as in a
     /// [transfer](crate::files::wire). Questions may run ahead, and are answered in order.
     #[derive(Debug, Clone, PartialEq, Eq)]

@@ -54,6 +54,7 @@ pub struct Signed<T> {
     body: Vec<u8>,
     #[serde(with = "serde_bytes")]
     signature: [u8; 64],
+    #[serde(skip)]
     statement: PhantomData<T>,
 }
 

@@ -51,9 +51,31 @@ impl AwakeClock {
     }
 }
 
+/// Exponential backoff: a delay that doubles after each failure, up to a maximum.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Backoff {
+    /// The first delay.
+    pub first: Duration,
+    /// The longest.
+    pub max: Duration,
+}
+
+impl Backoff {
+    /// The delay once it has doubled this many times.
+    pub fn delay(self, doublings: u32) -> Duration {
+        self.first.saturating_mul(2_u32.saturating_pow(doublings)).min(self.max)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_backoff_doubles_up_to_its_maximum() {
+        let backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(5) };
+        assert_eq!([0, 1, 2, 3, 99].map(|count| backoff.delay(count).as_secs()), [1, 2, 4, 5, 5]);
+    }
 
     #[test]
     fn sleep_is_not_counted() {

@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use crate::advert::{Advert, Resources};
 use crate::deal::Deal;
 use crate::ids::{AttemptId, JobId};
-use crate::job::{JobSpec, LogSizes, Outcome};
+use crate::job::{JobSpec, LogSizes, Outcome, Program};
 use crate::messages;
 use crate::signed::Signed;
 use crate::units::Bytes;
@@ -77,12 +77,12 @@ pub struct Report {
     /// Which.
     pub attempt: AttemptId,
     /// How.
-    pub standing: Standing,
+    pub standing: AttemptState,
 }
 
 /// See [`Report`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum AttemptState {
     /// It was not taken, for this reason, and never will be.
     Refused(String),
     /// Its image and inputs are being fetched.
@@ -157,6 +157,8 @@ messages! {
     pub enum Search {
         /// The paths in the mount of this name that match this pattern, as [`Matches`].
         0x0321 => Mount((String, String)),
+        /// The path of this program in the `host` image, if it is there, as [`Matches`].
+        0x0325 => Program(Program),
     }
 }
 

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use protocol::advert::Resources;
+use protocol::files::Skipped;
 use protocol::job::{Backend, Ending, Isolation, Limit, Limits, Usage};
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
@@ -71,6 +74,13 @@ pub struct Job {
     pub stdin: Option<PathBuf>,
     /// Its caps.
     pub limits: Limits,
+    /// What is set aside for it. When all jobs together are over the node's capacity, the one that
+    /// is furthest over its reservation is killed.
+    pub reserved: Resources,
+    /// The time between SIGTERM and SIGKILL, when it is cancelled or reaches its timeout.
+    pub grace: Duration,
+    /// Globs of files in `/work` that are moved to the same paths in `/work/out` when it ends.
+    pub get: Vec<String>,
     /// How strong a wall it needs.
     pub isolation: Isolation,
     /// Whether it may use this computer's network.
@@ -142,11 +152,19 @@ pub struct Report {
     pub usage: Usage,
     /// The caps that nothing enforced.
     pub unenforced: Vec<Limit>,
+    /// What it left outside `/work/out` that its submitter should know of.
+    pub skipped: Vec<Skipped>,
 }
 
 impl Report {
     /// For an attempt whose command never started.
     pub(crate) fn unstarted(ending: Ending, backend: Option<Backend>) -> Self {
-        Self { ending, backend, usage: Usage::default(), unenforced: Vec::new() }
+        Self {
+            ending,
+            backend,
+            usage: Usage::default(),
+            unenforced: Vec::new(),
+            skipped: Vec::new(),
+        }
     }
 }

@@ -2,22 +2,26 @@
 //! There is no way to run a job outside a sandbox.
 
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use protocol::advert::Abilities;
+use protocol::advert::{Abilities, Resources};
 use protocol::image::Platform;
 use protocol::job::{Backend, Ending, Isolation};
+use protocol::units::Bytes;
 use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Client, Engine, EngineError};
 use crate::image::{Bounds, Image, Images, Root, Stores};
 use crate::native::{self, Builtin, Site, Vm};
+use crate::pool::{Control, Pool};
 use crate::process::Purpose;
 use crate::remains::Ran;
+use crate::results::{self, DiskLimits, Inputs};
 use crate::step::{Step, blocking};
-use crate::{BackendChoice, Io, Job, Options, Remains, Report};
+use crate::{BackendChoice, DeferredCleanup, Io, Job, Options, Report};
 
 /// How often a missing engine is looked for again: Docker Desktop often starts after the node.
 const ENGINE_RETRY: Duration = Duration::from_secs(15);
@@ -32,6 +36,7 @@ struct Inner {
     builtin: Option<Builtin>,
     engine: OnceLock<Arc<Engine>>,
     site: Arc<Site>,
+    pool: Arc<Pool>,
     vm: OnceCell<Option<Vm>>,
     abilities: watch::Sender<Abilities>,
 }
@@ -72,8 +77,9 @@ impl Sandbox {
         }
         let abilities = watch::Sender::new(abilities);
         let (builtin, engine, vm) = (builtin.ok(), OnceLock::new(), OnceCell::new());
+        let pool = Arc::default();
         let sandbox =
-            Self(Arc::new(Inner { stores, options, builtin, engine, site, vm, abilities }));
+            Self(Arc::new(Inner { stores, options, builtin, engine, site, pool, vm, abilities }));
         let background = sandbox.clone();
         tokio::spawn(async move { background.vm().await.is_some() });
         sandbox.look_for_engine().await;
@@ -166,6 +172,17 @@ impl Sandbox {
         self.0.abilities.subscribe()
     }
 
+    /// Sets the cores, memory and disk that all jobs together may use, running ones included.
+    pub fn set_capacity(&self, capacity: Resources) {
+        self.0.pool.set_capacity(capacity);
+        self.0.site.set_capacity(&capacity);
+    }
+
+    /// The memory that the running jobs held when they were last measured, without cached files.
+    pub fn memory_in_use(&self) -> Bytes {
+        self.0.pool.memory_in_use()
+    }
+
     /// The owner's images.
     pub fn images(&self) -> &Images {
         self.0.stores.own()
@@ -176,20 +193,21 @@ impl Sandbox {
         &self.0.stores
     }
 
-    /// Runs `job` on `root` to its end, or until `cancel`. Dropping the future ends the job too,
-    /// but then nothing waits for the clean-up.
+    /// Runs `job` on `root` to its end, or until `cancel` and then its grace period. Dropping the
+    /// future kills the job at once, and then nothing waits for the clean-up.
     pub async fn run(
         &self,
         job: &Job,
         root: &Root,
         io: Io,
         cancel: CancellationToken,
-    ) -> (Report, Remains) {
+    ) -> (Report, DeferredCleanup) {
         let work = job.work();
         let ready =
             blocking(move || std::fs::create_dir_all(work.join("out")).step("make /work/out"));
-        let ran = match ready.await {
-            Ok(()) => self.dispatch(job, root, io, &cancel).await,
+        let control = self.0.pool.add(job, &cancel);
+        let mut ran = match ready.await {
+            Ok(()) => self.dispatch(job, root, io, &control).await,
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 let advice = "an input is named `out`, which is the folder for results; \
                               send it under another name with --file out:NAME";
@@ -197,24 +215,27 @@ impl Sandbox {
             }
             Err(error) => Report::unstarted(Ending::Fault(error.to_string()), None).into(),
         };
-        let work = job.work();
-        if let Err(error) = blocking(move || native::reopen_results(&work)).await {
-            tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not open a job's results");
-        }
+        control.conclude(&mut ran.report);
         ran.leaving(job.scratch())
     }
 
-    async fn dispatch(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Ran {
+    async fn dispatch(&self, job: &Job, root: &Root, io: Io, control: &Control) -> Ran {
         match (job.isolation, &self.0.builtin) {
-            (Isolation::Vm, _) => Ran::from(match cancel.run_until_cancelled(self.vm()).await {
-                Some(Some(vm)) => vm.run(job, root, io, cancel).await,
-                Some(None) => self.refuse(Backend::Vm),
-                None => Report::unstarted(Ending::Cancelled, None),
-            }),
-            (Isolation::Container, Some(builtin)) if job.gpus.is_empty() => {
-                builtin.run(job, root, io, cancel).await
+            (Isolation::Vm, _) => {
+                let report = match control.stop.run_until_cancelled(self.vm()).await {
+                    Some(Some(vm)) => vm.run(job, root, io, control).await,
+                    Some(None) => self.refuse(Backend::Vm),
+                    None => Report::unstarted(Ending::Cancelled, None),
+                };
+                let work = job.work();
+                tokio::task::spawn_blocking(move || reopen_results(&work)).await.ok();
+                report.into()
             }
-            (Isolation::Container, _) => self.in_engine(job, root, Purpose::Job, io, cancel).await,
+            (Isolation::Container, Some(builtin)) if job.gpus.is_empty() => {
+                let reserve = self.0.options.disk_reserve;
+                with_results(job, reserve, builtin.run(job, root, io, control)).await
+            }
+            (Isolation::Container, _) => self.in_engine(job, root, Purpose::Job, io, control).await,
         }
     }
 
@@ -226,13 +247,13 @@ impl Sandbox {
         io: Io,
         cancel: &CancellationToken,
     ) -> Ending {
-        let root = Root::Image(base.clone());
-        match &self.0.builtin {
-            Some(builtin) => builtin.set_up(step, &root, io, cancel).await,
-            None => {
-                self.in_engine(step, &root, Purpose::Setup, io, cancel).await.finish().await.ending
-            }
-        }
+        let (root, control) = (Root::Image(base.clone()), self.0.pool.add(step, cancel));
+        let mut report = match &self.0.builtin {
+            Some(builtin) => builtin.set_up(step, &root, io, &control).await,
+            None => self.in_engine(step, &root, Purpose::Setup, io, &control).await.finish().await,
+        };
+        control.conclude(&mut report);
+        report.ending
     }
 
     async fn in_engine(
@@ -241,11 +262,11 @@ impl Sandbox {
         root: &Root,
         purpose: Purpose,
         io: Io,
-        cancel: &CancellationToken,
+        control: &Control,
     ) -> Ran {
         let refusal = match (self.0.engine.get(), root) {
             (Some(engine), Root::Image(image)) => {
-                return engine.run(job, image, purpose, io, cancel).await;
+                return engine.run(job, image, purpose, io, control).await;
             }
             (Some(_), Root::Host) => {
                 let advice = "Docker and Podman, through which this job must run, have no `host` \
@@ -266,5 +287,34 @@ impl Sandbox {
         let why = abilities.missing.iter().find(|(backend, _)| *backend == needed);
         let why = why.map_or("it is not ready", |(_, why)| why);
         Report::unstarted(Ending::Fault(format!("no {needed} sandbox here: {why}")), None)
+    }
+}
+
+/// Awaits `run`, in which `job` works in its own folder on this computer, and gathers its results.
+async fn with_results(job: &Job, reserve: Bytes, run: impl Future<Output = Ran>) -> Ran {
+    let fault = |error: io::Error| Ending::Fault(error.to_string());
+    let work = job.work();
+    let inputs = match blocking(move || Inputs::list(&work, false).step("list the inputs")).await {
+        Ok(inputs) => inputs,
+        Err(error) => return Report::unstarted(fault(error), None).into(),
+    };
+    let mut ran = run.await;
+    let (job, mut report) = (job.clone(), ran.report.clone());
+    let gathering = blocking(move || {
+        reopen_results(&job.work());
+        let disk = DiskLimits { job: job.limits.disk, reserve };
+        results::gather(&job.work(), (&job.get, &job.attached), &inputs, disk, &mut report);
+        Ok(report)
+    });
+    match gathering.await {
+        Ok(report) => ran.report = report,
+        Err(error) => ran.report.ending = fault(error),
+    }
+    ran
+}
+
+fn reopen_results(work: &Path) {
+    if let Err(error) = native::reopen_results(work) {
+        tracing::warn!(kind = ?error.kind(), "could not open a job's results");
     }
 }

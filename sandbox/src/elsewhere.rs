@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use protocol::job::{Ending, Limit};
-use tokio_util::sync::CancellationToken;
+use protocol::advert::Resources;
+use protocol::job::Limit;
 
 use crate::image::Root;
+use crate::pool::Control;
 use crate::remains::Ran;
 use crate::step::Step;
 use crate::{Io, Job, Options, Report, VmChoice};
@@ -26,6 +27,9 @@ impl Site {
         let state = fs::create_dir_all(&options.state).and_then(|()| options.state.canonicalize());
         Ok(Self { state: state.step(format_args!("open {}", options.state.display()))? })
     }
+
+    /// There are no cgroups here, so the pool alone enforces it.
+    pub fn set_capacity(&self, _: &Resources) {}
 }
 
 pub(crate) struct Builtin {
@@ -39,11 +43,11 @@ impl Builtin {
         Err("it needs Linux; install and start Docker Desktop or Podman to run jobs here".into())
     }
 
-    pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &CancellationToken) -> Ran {
+    pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &Control) -> Ran {
         match self.never {}
     }
 
-    pub async fn set_up(&self, _: &Job, _: &Root, _: Io, _: &CancellationToken) -> Ending {
+    pub async fn set_up(&self, _: &Job, _: &Root, _: Io, _: &Control) -> Report {
         match self.never {}
     }
 }
@@ -55,7 +59,7 @@ impl Vm {
         Err("it needs Linux".into())
     }
 
-    pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &CancellationToken) -> Report {
+    pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &Control) -> Report {
         match self.0 {}
     }
 }

@@ -16,8 +16,10 @@ pub mod image;
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod owner;
+mod pool;
 mod process;
 mod remains;
+mod results;
 mod room;
 mod setup;
 mod step;
@@ -34,7 +36,8 @@ use elsewhere as native;
 use linux as native;
 pub use native::remove_folder;
 pub use owner::make_shared_folder;
-pub use remains::Remains;
+pub use remains::DeferredCleanup;
+pub use results::Patterns;
 
 /// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
 /// same program started again; in one of those it never returns.

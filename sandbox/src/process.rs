@@ -7,7 +7,7 @@ use std::path::Path;
 
 use cap_fs_ext::OpenOptionsSyncExt;
 use cap_std::fs::{Dir, OpenOptions};
-use protocol::job::Ending;
+use protocol::job::{Ending, Program};
 use protocol::text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -17,8 +17,6 @@ use crate::step::blocking;
 
 /// What every job's computer is called, whatever the worker's name.
 pub(crate) const HOSTNAME: &str = "pitchin";
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The most that is read of an image's `/etc/passwd` or `/etc/group`.
 pub(crate) const MAX_ACCOUNTS_BYTES: u64 = 256 << 10;
@@ -63,10 +61,10 @@ impl Process {
     /// What `job` runs on `root`. An image is unpacked for this, if it has not been.
     pub async fn of(job: &Job, root: &Root, purpose: Purpose) -> Result<Self, Ending> {
         let Root::Image(image) = root else {
-            return Self::new(&job.command, &job.env, &host_config(), &Accounts::of_host());
+            return Self::new(&job.command, &job.env, &host_config(), &UserDatabase::of_host());
         };
         let rootfs = image.rootfs().await.map_err(image_ending)?;
-        let accounts = blocking(move || Accounts::read(&rootfs)).await;
+        let accounts = blocking(move || UserDatabase::read(&rootfs)).await;
         let accounts = accounts.map_err(|error| Ending::Fault(error.to_string()))?;
         Self::new(&job.command, &job.env, &purpose.config(image.config()), &accounts)
     }
@@ -76,7 +74,7 @@ impl Process {
         command: &[String],
         env: &BTreeMap<String, String>,
         config: &Config,
-        accounts: &Accounts,
+        accounts: &UserDatabase,
     ) -> Result<Self, Ending> {
         let argv = match command.first() {
             None => [config.entrypoint.as_slice(), &config.cmd].concat(),
@@ -88,7 +86,7 @@ impl Process {
             return Err(Ending::CommandNotFound(advice.into()));
         }
         let User { uid, gid, home } = accounts.user(&config.user)?;
-        let defaults = [("PATH", DEFAULT_PATH), ("HOME", home), ("HOSTNAME", HOSTNAME)];
+        let defaults = [("PATH", Program::DEFAULT_PATH), ("HOME", home), ("HOSTNAME", HOSTNAME)];
         let of_image = config.env.iter().filter_map(|pair| pair.split_once('='));
         let of_job = env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let env = defaults.into_iter().chain(of_image).chain(of_job);
@@ -137,7 +135,7 @@ fn host_config() -> Config {
 }
 
 /// An image's users and groups.
-pub(crate) struct Accounts {
+pub(crate) struct UserDatabase {
     passwd: String,
     group: String,
     /// The home of a user who is not in `passwd`.
@@ -150,7 +148,7 @@ struct User<'a> {
     home: &'a str,
 }
 
-impl Accounts {
+impl UserDatabase {
     /// From the text of an image's `/etc/passwd` and `/etc/group`.
     pub fn new(passwd: String, group: String) -> Self {
         Self { passwd, group, homeless: "/" }
@@ -233,7 +231,7 @@ mod tests {
             env: words(&["PATH=/opt/bin", "A=image", "B=x=y"]),
             user: user.into(),
         };
-        let accounts = Accounts {
+        let accounts = UserDatabase {
             passwd: "root:x:0:0::/root:/bin/sh\napp:x:70:71::/srv:/bin/sh".into(),
             group: "root:x:0:\napp:x:71:\nstaff:x:50:\n".into(),
             homeless: "/",

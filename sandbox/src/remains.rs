@@ -26,8 +26,8 @@ impl Ran {
         self.report
     }
 
-    pub fn leaving(self, scratch: PathBuf) -> (Report, Remains) {
-        (self.report, Remains { teardown: self.teardown, scratch })
+    pub fn leaving(self, scratch: PathBuf) -> (Report, DeferredCleanup) {
+        (self.report, DeferredCleanup { teardown: self.teardown, scratch })
     }
 }
 
@@ -39,12 +39,12 @@ impl From<Report> for Ran {
 
 /// A job's mounts and cgroup or its container, and what it wrote outside `/work`.
 #[must_use = "it takes room on the disk until it is cleared"]
-pub struct Remains {
+pub struct DeferredCleanup {
     teardown: BoxFuture<'static, ()>,
     scratch: PathBuf,
 }
 
-impl Remains {
+impl DeferredCleanup {
     /// Returns when they are all gone.
     pub async fn clear(self) {
         let Self { teardown, scratch } = self;

@@ -78,6 +78,10 @@ impl Sandbox {
             env: ENV.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             stdin: None,
             limits: Limits { timeout: job.limits.timeout.max(LEAST_TIME), ..job.limits },
+            reserved: job.reserved,
+            // What a step that is stopped has made is thrown away.
+            grace: Duration::ZERO,
+            get: Vec::new(),
             isolation: Isolation::Container,
             network: true,
             gpus: Vec::new(),

@@ -20,6 +20,10 @@ pub enum Bug {
     ForgetAttempts,
     /// Reports a command's failure as the computer's fault.
     BlameTheComputer,
+    /// Reports a broken computer's fault as the job's own failure.
+    BlameTheJob,
+    /// Leaves out the number of attempts that a job states.
+    IgnoreAttempts,
     /// Leaves out the computer that a job names.
     IgnoreOn,
     /// Gives every job a queue timeout.
@@ -52,4 +56,18 @@ pub enum Bug {
     PayOnlyOnce,
     /// Takes nothing from a repair.
     SkipRepairs,
+    /// Answers a sibling's request for a repair without the read check.
+    TrustSiblings,
+    /// After a restart, does not look in the history for a hand-over that may have started.
+    IgnoreHistory,
+    /// Tells the origin that a hand-over has started before its job is on disk.
+    PromiseBeforeSaving,
+    /// Acknowledges a hand-over's result before it is on the origin's disk.
+    AcknowledgeBeforeSaving,
+    /// Counts each day of a held result's lifetime as a week.
+    ExpireEarly,
+    /// Sends the inputs of a hand-over that has been cancelled.
+    SendAfterCancel,
+    /// Never checks the lifetimes of held files.
+    SkipReviews,
 }

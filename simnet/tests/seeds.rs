@@ -15,12 +15,15 @@ fn every_rule_holds_through_every_kind_of_trouble() {
             }
         }
     }
-    let faults = ["crashes", "freezes", "cuts", "removals", "repeated jobs"];
+    let faults =
+        ["crashes", "freezes", "cuts", "removals", "repeated jobs", "attempts on broken workers"];
     let verdicts = ["succeeded", "cancelled", "exit", "no_computer", "worker_lost"];
     let trade = ["receipts", "verified", "over_budget", "evictions", "repairs", "agreed"];
-    let churn = ["newcomers", "departures", "bans"];
+    let churn = ["newcomers", "departures", "bans", "denied reads"];
     let lies = ["refused bills", "unpaid jobs", "contradictions", "overdrawn"];
-    for what in [&faults[..], &verdicts, &trade, &churn, &lies].concat() {
+    let handovers =
+        ["taken", "collected", "withdrawn", "withdrawn too late", "expired results", "lost"];
+    for what in [&faults[..], &handovers, &verdicts, &trade, &churn, &lies].concat() {
         assert!(total.of(what) > 0, "no seed reached {what:?}:\n{total}");
     }
 }
@@ -50,7 +53,7 @@ fn a_seed_always_gives_the_same_trace() {
         assert_eq!(traced, Run::of(&scenario).play(), "tracing changed the run");
         lines
     };
-    for seed in [0, 1, 2, 4, 9, 10] {
+    for seed in [0, 1, 2, 4, 6, 9, 10] {
         let first = trace(seed);
         assert!(first == trace(seed), "seed {seed} gave two traces");
         assert!(first != trace(seed + 12), "two seeds gave one trace");
@@ -83,6 +86,8 @@ planted! {
     a_repeated_attempt_is_caught: RunRepeatedOffers breaks AttemptRunsOnce,
     a_repeated_job_is_caught: ForgetAttempts breaks JobRunsOnce,
     a_retried_failure_is_caught: BlameTheComputer breaks OwnFailureStands,
+    a_job_failed_by_a_broken_worker_is_caught: BlameTheJob breaks HealthyWorkerIsUsed in Broken,
+    a_second_run_of_a_single_attempt_is_caught: IgnoreAttempts breaks AtMostOnce,
     the_wrong_computer_is_caught: IgnoreOn breaks OnIsObeyed,
     starving_is_caught: DropClaims breaks NoStarving,
     a_stuck_job_is_caught: ForgetEnded breaks AllJobsEnd,
@@ -98,4 +103,11 @@ planted! {
     an_unsaved_tally_is_caught: SendBeforeSaving breaks TalliesStand in Trade,
     a_lost_payment_is_caught: PayOnlyOnce breaks PaymentsArrive in Trade,
     ledgers_that_differ_are_caught: SkipRepairs breaks LedgersAgree in Trade,
+    a_skipped_read_check_is_caught: TrustSiblings breaks EntriesStayPrivate in Trade,
+    a_second_start_is_caught: IgnoreHistory breaks StartsOnce in Handovers,
+    an_early_safe_to_close_is_caught: PromiseBeforeSaving breaks SafeToClose in Handovers,
+    an_early_ack_is_caught: AcknowledgeBeforeSaving breaks ResultReachesOrigin in Handovers,
+    an_early_expiry_is_caught: ExpireEarly breaks ResultReachesOrigin in Handovers,
+    a_start_after_withdrawal_is_caught: SendAfterCancel breaks WithdrawnStops in Handovers,
+    files_that_are_held_for_ever_are_caught: SkipReviews breaks HandoversEnd in Handovers,
 }

@@ -16,10 +16,13 @@ const YAMUX: &str = "/yamux/1.0.0";
 
 /// yamux's kinds of frame, and its flags.
 const DATA: u8 = 0;
+const WINDOW_UPDATE: u8 = 1;
 const PING: u8 = 2;
 const SYN: u8 = 1;
 const ACK: u8 = 2;
 const FIN_OR_RST: u8 = 4 | 8;
+/// How much may be sent on a new stream before its reader grants more.
+const FIRST_WINDOW: i64 = 256 << 10;
 
 /// One connection to a node. Each call blocks, for as long as the socket's timeouts allow.
 pub struct Peer {
@@ -31,6 +34,8 @@ pub struct Peer {
     asking: Vec<u32>,
     /// The streams on which the node will send no more.
     ended: BTreeSet<u32>,
+    /// For each stream, what the node has granted less what was sent.
+    credit: BTreeMap<u32, i64>,
 }
 
 impl Peer {
@@ -50,9 +55,9 @@ impl Peer {
         shaken: Result<(Id, noise::Output<AllowStdIo<TcpStream>>), noise::Error>,
         next_stream: u32,
     ) -> io::Result<Self> {
-        let (wire, (unread, asking, ended)) =
+        let (wire, (unread, asking, ended, credit)) =
             (shaken.map_err(io::Error::other)?.1, Default::default());
-        let mut peer = Self { wire, next_stream, unread, asking, ended };
+        let mut peer = Self { wire, next_stream, unread, asking, ended, credit };
         peer.write_raw(&proposal(YAMUX))?;
         now(peer.wire.read_exact(&mut proposal(YAMUX)))?;
         Ok(peer)
@@ -80,6 +85,20 @@ impl Peer {
     /// Sends `bytes` on `stream`, whether or not it has room.
     pub fn write(&mut self, stream: u32, bytes: &[u8]) -> io::Result<()> {
         self.send(0, stream, bytes)
+    }
+
+    /// Sends `bytes` on `stream` as the node makes room for them. Fails once it ends the stream.
+    pub fn write_paced(&mut self, stream: u32, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            if self.ended.contains(&stream) {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            let room = FIRST_WINDOW + self.credit.get(&stream).unwrap_or(&0);
+            let (fitting, rest) = bytes.split_at(bytes.len().min(room.max(0) as usize));
+            if fitting.is_empty() { self.receive() } else { self.write(stream, fitting) }?;
+            bytes = rest;
+        }
+        Ok(())
     }
 
     /// The next `length` bytes of `stream`.
@@ -118,6 +137,7 @@ impl Peer {
 
     fn send(&mut self, flags: u8, stream: u32, bytes: &[u8]) -> io::Result<()> {
         let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
+        *self.credit.entry(stream).or_default() -= i64::from(length);
         let header = [[0, DATA, 0, flags], stream.to_be_bytes(), length.to_be_bytes()];
         self.write_raw(&[header.as_flattened(), bytes].concat())
     }
@@ -132,6 +152,9 @@ impl Peer {
         }
         if kind != PING && flags & FIN_OR_RST != 0 {
             self.ended.insert(stream);
+        }
+        if kind == WINDOW_UPDATE {
+            *self.credit.entry(stream).or_default() += i64::from(u32::from_be_bytes(length));
         }
         if kind == DATA {
             let mut bytes = vec![0; u32::from_be_bytes(length) as usize];

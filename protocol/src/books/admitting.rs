@@ -1,6 +1,6 @@
 //! The steward's invitations.
 
-use super::{Books, Record};
+use super::{Accounts, Record};
 use crate::community::invitation::{Invitation, Refusal};
 use crate::community::wire::Redeem;
 use crate::community::{Entry, Source, Standing};
@@ -16,7 +16,7 @@ const MAX_INVITATIONS: usize = 1000;
 )]
 pub struct TooManyInvitations;
 
-impl Books {
+impl Accounts {
     /// The invitations to `community` that were made here, and can still be used.
     pub fn invitations(
         &self,

@@ -1,7 +1,7 @@
 //! All that one node keeps about its communities: their entries, what it owes, and what it is owed.
 //!
-//! Every change is also a [`Record`]. Whoever drives the books saves [`Books::take_changes`] as one
-//! unit before it sends anything that they gave it, and [`Books::restore`] reads those back.
+//! Every change is also a [`Record`]. Whoever drives the books saves [`Accounts::take_changes`] as one
+//! unit before it sends anything that they gave it, and [`Accounts::restore`] reads those back.
 
 #![deny(clippy::indexing_slicing)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
@@ -17,10 +17,10 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::admitting::TooManyInvitations;
-pub use self::paying::{Due, GiftError, Lender, Market, Pocket};
+pub use self::paying::{BudgetScope, Due, GiftError, Lender, Market};
 pub use self::record::{Filed, Record};
-pub use self::reputation::{Deed, Reputation};
-pub use self::tabs::{FORGIVE_EVERY, NO_LINE_ALLOWANCE, Tab, Work};
+pub use self::reputation::{Reputation, ReputationEvent};
+pub use self::tabs::{FORGIVE_EVERY, NO_LINE_ALLOWANCE, UnpaidWork, Work};
 use crate::codec::Message;
 use crate::community::invitation::Invitation;
 use crate::community::wire::{Credentials, Payment};
@@ -34,7 +34,7 @@ use crate::recent::Recent;
 pub const MAX_COMMUNITIES: usize = 32;
 
 /// The state.
-pub struct Books {
+pub struct Accounts {
     me: Signer,
     communities: BTreeMap<CommunityId, Community>,
     invitations: BTreeMap<Blake3, Invitation>,
@@ -44,7 +44,7 @@ pub struct Books {
     spent_on_day: Recent<i64, Credits, 32>,
     spent_by_batch: Recent<JobId, Credits, 256>,
     reputations: BTreeMap<AccountId, Reputation>,
-    tabs: BTreeMap<(CommunityId, AccountId), Tab>,
+    tabs: BTreeMap<(CommunityId, AccountId), UnpaidWork>,
     /// The receipts that this computer has signed as a worker, and whether each is paid.
     bills: Recent<Blake3, bool, 10_000>,
     /// The communities whose entries it has compared with another computer's since it started.
@@ -52,7 +52,7 @@ pub struct Books {
     changes: Vec<Record>,
 }
 
-impl Books {
+impl Accounts {
     /// The books that these records make.
     pub fn restore(me: Signer, records: impl IntoIterator<Item = Record>) -> Self {
         let mut books = Self {
@@ -207,11 +207,13 @@ impl Books {
             self.invitations.iter().map(|(id, it)| Record::Invitation((*id, Some(it.clone())))),
         );
         records.extend(self.payments.oldest_first().map(|it| Record::Payment(Box::new(it))));
-        let days = self.spent_on_day.oldest_first().map(|(day, sum)| (Pocket::Assistant(day), sum));
-        let batches = self.spent_by_batch.oldest_first().map(|(id, sum)| (Pocket::Batch(id), sum));
+        let days =
+            self.spent_on_day.oldest_first().map(|(day, sum)| (BudgetScope::Assistant(day), sum));
+        let batches =
+            self.spent_by_batch.oldest_first().map(|(id, sum)| (BudgetScope::Batch(id), sum));
         records.extend(days.chain(batches).map(Record::Spent));
         records.extend(self.reputations.clone().into_iter().map(Record::Reputation));
-        records.extend(self.tabs.clone().into_iter().map(Record::Tab));
+        records.extend(self.tabs.clone().into_iter().map(Record::UnpaidWork));
         records.extend(self.bills.oldest_first().map(Record::Bill));
         records
     }
@@ -238,10 +240,10 @@ impl Books {
                 self.invitations.remove(&id);
             }
             Record::Payment(payment) => self.payments.set(*payment),
-            Record::Spent((Pocket::Assistant(day), sum)) => self.spent_on_day.set((day, sum)),
-            Record::Spent((Pocket::Batch(id), sum)) => self.spent_by_batch.set((id, sum)),
+            Record::Spent((BudgetScope::Assistant(day), sum)) => self.spent_on_day.set((day, sum)),
+            Record::Spent((BudgetScope::Batch(id), sum)) => self.spent_by_batch.set((id, sum)),
             Record::Reputation((id, reputation)) => self.reputations.extend([(id, reputation)]),
-            Record::Tab((id, tab)) => drop(self.tabs.insert(id, tab)),
+            Record::UnpaidWork((id, tab)) => drop(self.tabs.insert(id, tab)),
             Record::Bill(bill) => self.bills.set(bill),
             Record::Receipt(_) => {}
         }

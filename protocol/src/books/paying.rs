@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::tabs::allowance;
-use super::{Books, Deed, Filed, Record, Reputation};
+use super::{Accounts, Filed, Record, Reputation, ReputationEvent};
 use crate::community::wire::Payment;
 use crate::credits::Credits;
 use crate::deal::{Countersigned, Deal, Receipt};
 use crate::ids::{AccountId, AttemptId, Blake3, CommunityId, ComputerId, JobId};
+use crate::job::Placement;
 use crate::ledger::{Party, Route};
 use crate::signed::Signed;
 
@@ -24,6 +25,8 @@ pub struct Market {
     pub for_assistant: Credits,
     /// What the latest batches have paid.
     pub batches: BTreeMap<JobId, Credits>,
+    /// The setting `jobs.placement` as it is now, which holds for queued jobs too.
+    pub placement: Placement,
 }
 
 /// A member's computer that lends.
@@ -43,7 +46,7 @@ pub struct Lender {
 
 /// A budget that several jobs share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Pocket {
+pub enum BudgetScope {
     /// An assistant's, on this day of Unix time.
     Assistant(i64),
     /// A batch's.
@@ -66,7 +69,7 @@ pub struct Due {
 /// Why credits cannot be given.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum GiftError {
-    /// See [`Books::note_compared`].
+    /// See [`Accounts::note_compared`].
     #[error(
         "no other member is online, and this computer checks its own past payments with one before it signs more; try again when one is"
     )]
@@ -79,14 +82,14 @@ pub enum GiftError {
     Outside,
 }
 
-impl Pocket {
+impl BudgetScope {
     /// The assistant's at this Unix time.
     pub fn assistant(unix_time: i64) -> Self {
         Self::Assistant(unix_time.div_euclid(86_400))
     }
 }
 
-impl Books {
+impl Accounts {
     /// The market now, given what an assistant may spend each day.
     pub fn market(&self, unix_time: i64, daily: Credits) -> Market {
         let (payer, mut market) = (self.me.party(), Market::default());
@@ -111,14 +114,14 @@ impl Books {
                 }
             }
         }
-        market.for_assistant = daily - self.spent(Pocket::assistant(unix_time));
+        market.for_assistant = daily - self.spent(BudgetScope::assistant(unix_time));
         market.batches = self.spent_by_batch.oldest_first().collect();
         market
     }
 
     /// Signs the receipt and a tally, unless that was done before. Returns false if it must wait
     /// for [`Self::note_compared`].
-    pub fn pay(&mut self, due: &Due, pockets: &[Pocket], tag: Option<String>) -> bool {
+    pub fn pay(&mut self, due: &Due, pockets: &[BudgetScope], tag: Option<String>) -> bool {
         let terms = due.deal.terms;
         // A computer that has since taken a new key, or is shut out, has no way left to pay.
         let can_ever = self.me.party().computer == terms.payer.computer;
@@ -188,16 +191,16 @@ impl Books {
     }
 
     /// Adds `deed` to the record of `account`.
-    pub fn judge(&mut self, account: AccountId, deed: Deed) {
+    pub fn judge(&mut self, account: AccountId, deed: ReputationEvent) {
         let before = self.reputations.get(&account).copied().unwrap_or_default();
         self.write(Record::Reputation((account, before.after(deed))));
     }
 
     /// What has been paid from `pocket`.
-    pub fn spent(&self, pocket: Pocket) -> Credits {
+    pub fn spent(&self, pocket: BudgetScope) -> Credits {
         let spent = match pocket {
-            Pocket::Assistant(day) => self.spent_on_day.get(day),
-            Pocket::Batch(id) => self.spent_by_batch.get(id),
+            BudgetScope::Assistant(day) => self.spent_on_day.get(day),
+            BudgetScope::Batch(id) => self.spent_by_batch.get(id),
         };
         spent.copied().unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pocket, Reputation, Tab};
+use super::{BudgetScope, Reputation, UnpaidWork};
 use crate::codec::Frame;
 use crate::community::Charter;
 use crate::community::invitation::Invitation;
@@ -12,6 +12,7 @@ use crate::deal::Countersigned;
 use crate::ids::{AccountId, Blake3, CommunityId, ComputerId, JobId};
 
 crate::messages! {
+    encoding = fixed;
     /// One change.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Record {
@@ -24,11 +25,11 @@ crate::messages! {
         /// A receipt was paid, or that was acknowledged.
         0x0704 => Payment(Box<(Blake3, Option<(ComputerId, Payment)>)>),
         /// What has been paid from a pocket.
-        0x0705 => Spent((Pocket, Credits)),
+        0x0705 => Spent((BudgetScope, Credits)),
         /// How an account has served this computer.
         0x0706 => Reputation((AccountId, Reputation)),
         /// How an account stands with this computer as its worker.
-        0x0707 => Tab(((CommunityId, AccountId), Tab)),
+        0x0707 => UnpaidWork(((CommunityId, AccountId), UnpaidWork)),
         /// A receipt was signed here, or was paid.
         0x0708 => Bill((Blake3, bool)),
         /// A receipt to keep. The books never read it back, and a crash can repeat it.

@@ -23,7 +23,7 @@ pub struct Reputation {
 
 /// Something that a member's computer did with a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Deed {
+pub enum ReputationEvent {
     /// It gave a result, and took this long beyond the run time, if that is known.
     Delivered(Option<Duration>),
     /// It took the job, and gave no result or an unfair bill.
@@ -37,19 +37,21 @@ pub enum Deed {
 }
 
 impl Reputation {
-    pub(super) fn after(mut self, deed: Deed) -> Self {
+    pub(super) fn after(mut self, deed: ReputationEvent) -> Self {
         match deed {
-            Deed::Delivered(overhead) => {
+            ReputationEvent::Delivered(overhead) => {
                 self.good = self.good.saturating_add(1);
                 let quarter = |time: Duration| time.checked_div(4).unwrap_or_default();
                 let mixed =
                     |new| quarter(self.overhead).saturating_mul(3).saturating_add(quarter(new));
                 self.overhead = overhead.map_or(self.overhead, mixed);
             }
-            Deed::Lost => self.bad = self.bad.saturating_add(1),
-            Deed::Matched => self.streak = self.streak.saturating_add(1),
-            Deed::Disputed => self.streak = 0,
-            Deed::Outvoted => (self.streak, self.bad) = (0, self.bad.saturating_add(MEMORY / 2)),
+            ReputationEvent::Lost => self.bad = self.bad.saturating_add(1),
+            ReputationEvent::Matched => self.streak = self.streak.saturating_add(1),
+            ReputationEvent::Disputed => self.streak = 0,
+            ReputationEvent::Outvoted => {
+                (self.streak, self.bad) = (0, self.bad.saturating_add(MEMORY / 2))
+            }
         }
         if self.good.saturating_add(self.bad) > MEMORY {
             (self.good, self.bad) = (self.good / 2, self.bad / 2);
@@ -75,7 +77,7 @@ impl Reputation {
 mod tests {
     use super::*;
 
-    fn after(deeds: &[(Deed, usize)]) -> Reputation {
+    fn after(deeds: &[(ReputationEvent, usize)]) -> Reputation {
         let deeds = deeds.iter().flat_map(|&(deed, times)| std::iter::repeat_n(deed, times));
         deeds.fold(Reputation::default(), Reputation::after)
     }
@@ -83,15 +85,24 @@ mod tests {
     #[test]
     fn ten_matches_in_a_row_earn_a_check_in_twenty() {
         let checks = |deeds| (0..200).filter(|dice| after(deeds).needs_check(*dice)).count();
-        assert_eq!(checks(&[(Deed::Matched, 9)]), 200);
-        assert_eq!(checks(&[(Deed::Matched, 10)]), 10);
-        assert_eq!(checks(&[(Deed::Matched, 30), (Deed::Outvoted, 1), (Deed::Matched, 9)]), 200);
+        assert_eq!(checks(&[(ReputationEvent::Matched, 9)]), 200);
+        assert_eq!(checks(&[(ReputationEvent::Matched, 10)]), 10);
+        assert_eq!(
+            checks(&[
+                (ReputationEvent::Matched, 30),
+                (ReputationEvent::Outvoted, 1),
+                (ReputationEvent::Matched, 9)
+            ]),
+            200
+        );
     }
 
     #[test]
     fn the_reliable_and_quick_come_before_strangers_and_those_before_the_unreliable() {
-        let delivered = |seconds| (Deed::Delivered(Some(Duration::from_secs(seconds))), 8);
-        let records: [&[_]; 4] = [&[delivered(0)], &[delivered(9)], &[], &[(Deed::Lost, 1)]];
+        let delivered =
+            |seconds| (ReputationEvent::Delivered(Some(Duration::from_secs(seconds))), 8);
+        let records: [&[_]; 4] =
+            [&[delivered(0)], &[delivered(9)], &[], &[(ReputationEvent::Lost, 1)]];
         assert!(records.map(|deeds| after(deeds).expect(Duration::from_secs(30))).is_sorted());
     }
 }

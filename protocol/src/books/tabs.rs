@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Books, Filed, Record};
+use super::{Accounts, Filed, Record};
 use crate::community::wire::Payment;
-use crate::community::{Entry, Source, Unfit};
+use crate::community::{Entry, Rejection, Source};
 use crate::credits::Credits;
 use crate::deal::Terms;
 use crate::ids::{AccountId, Blake3, CommunityId, ComputerId};
@@ -19,7 +19,7 @@ use crate::ledger::Route;
 pub const NO_LINE_ALLOWANCE: Credits = Credits::whole(120);
 /// What an account with a line is forgiven each day.
 const FORGIVEN_DAILY: Credits = Credits::whole(10);
-/// How often [`Books::forgive`] is to be called, by the time that the worker has been awake.
+/// How often [`Accounts::forgive`] is to be called, by the time that the worker has been awake.
 pub const FORGIVE_EVERY: Duration = Duration::from_mins(10);
 const FORGIVINGS_A_DAY: u64 = 24 * 6;
 
@@ -27,7 +27,7 @@ type TabId = (CommunityId, AccountId);
 
 /// How one account stands with this computer.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tab {
+pub struct UnpaidWork {
     /// The worth of the work for which no payment has come.
     owed: Credits,
     /// The charges of the receipts that each of its computers has signed.
@@ -49,7 +49,7 @@ pub(super) fn allowance(line: Credits, trust: Credits) -> Credits {
     if line == Credits::ZERO { NO_LINE_ALLOWANCE } else { line }.min(trust)
 }
 
-impl Books {
+impl Accounts {
     /// Why this computer does not work on `terms`, beside those that are `open` on it, with numbers.
     pub fn vet(&self, terms: &Terms, open: &[Terms]) -> Result<(), String> {
         let (account, quote) = (terms.payer.account, terms.price.quote());
@@ -119,10 +119,10 @@ impl Books {
     pub fn receive(
         &mut self,
         Payment { receipt: signed, tally }: Payment,
-    ) -> Result<Blake3, Unfit> {
+    ) -> Result<Blake3, Rejection> {
         let me = self.me.party().computer;
         let receipt =
-            signed.verify().filter(|it| it.terms.payee.computer == me).ok_or(Unfit::Invalid)?;
+            signed.verify().filter(|it| it.terms.payee.computer == me).ok_or(Rejection::Invalid)?;
         let Terms { community, payer, payee, .. } = receipt.terms;
         let id = receipt.terms.id();
         if self.bills.get(id) != Some(&false) {
@@ -137,7 +137,7 @@ impl Books {
         let before = self.tabs.get(&tab_id).and_then(|tab| tab.paid.get(&payer.computer));
         let paid = before.copied().unwrap_or_default() + receipt.charge;
         // Else one old tally would do for every new receipt.
-        total.filter(|total| *total >= paid).ok_or(Unfit::Unfounded)?;
+        total.filter(|total| *total >= paid).ok_or(Rejection::Unfounded)?;
         self.write(Record::Receipt(Box::new(Filed { signed, job: None, tag: None })));
         self.write(Record::Bill((id, true)));
         self.amend_tab(tab_id, |tab| {
@@ -193,11 +193,11 @@ impl Books {
         self.community(community).is_some_and(|it| it.line(account) > Credits::ZERO)
     }
 
-    fn amend_tab(&mut self, id: TabId, change: impl FnOnce(&mut Tab)) {
+    fn amend_tab(&mut self, id: TabId, change: impl FnOnce(&mut UnpaidWork)) {
         let mut tab = self.tabs.get(&id).cloned().unwrap_or_default();
         // What was forgiven and then paid after all is no credit towards later work.
         tab.forgiven = tab.forgiven.min(tab.owed + self.parked_here(id));
         change(&mut tab);
-        self.write(Record::Tab((id, tab)));
+        self.write(Record::UnpaidWork((id, tab)));
     }
 }

@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use super::*;
 use crate::codec;
-use crate::community::gossip::{Hearing, Listing, Notice};
+use crate::community::gossip::{Listing, Notice, Validator};
 use crate::community::invitation::Refusal;
 use crate::community::wire::Redeem;
-use crate::community::{Standing, Unfit};
+use crate::community::{Rejection, Standing};
 use crate::deal::{Deal, Proof};
 use crate::fixtures::{advert, at, job_id, outcome, signer, spec};
 use crate::ids::AttemptId;
@@ -20,7 +20,7 @@ const CAROL: usize = 2;
 /// The books of one computer for each account. Alice is the steward, and all lend.
 struct World {
     id: CommunityId,
-    books: Vec<Books>,
+    books: Vec<Accounts>,
     attempts: u32,
 }
 
@@ -30,7 +30,7 @@ impl World {
         let (me, name) = (signer(0), Name::nearest("makers"));
         let community = Community::found(&me, name, &Name::nearest("alice"), [1; 32]).unwrap();
         let mut world =
-            Self { id: community.id(), books: vec![Books::restore(me, [])], attempts: 0 };
+            Self { id: community.id(), books: vec![Accounts::restore(me, [])], attempts: 0 };
         world.of(ALICE).adopt(&community);
         for line in lines {
             world.join(*line);
@@ -38,7 +38,7 @@ impl World {
         world
     }
 
-    fn of(&mut self, who: usize) -> &mut Books {
+    fn of(&mut self, who: usize) -> &mut Accounts {
         self.books.get_mut(who).unwrap()
     }
 
@@ -68,7 +68,7 @@ impl World {
         let me = signer(who as u8);
         self.invite([who as u8; 16], line);
         self.redeem(&me, [who as u8; 16], 0).unwrap();
-        let mut books = Books::restore(me, []);
+        let mut books = Accounts::restore(me, []);
         books.adopt(self.view(ALICE));
         self.books.push(books);
         for other in [BOB, CAROL].into_iter().filter(|other| *other < who) {
@@ -140,7 +140,7 @@ impl World {
     }
 
     fn restart(&mut self, who: usize, records: Vec<Record>) {
-        *self.of(who) = Books::restore(self.of(who).me().clone(), records);
+        *self.of(who) = Accounts::restore(self.of(who).me().clone(), records);
     }
 }
 
@@ -210,9 +210,9 @@ fn a_computer_restored_from_a_backup_waits_and_one_that_does_not_is_frozen() {
 fn no_number_of_batches_renews_an_assistants_day() {
     let mut world = World::new(&[600]);
     let due = world.work(ALICE, BOB, 5).unwrap();
-    assert!(world.of(ALICE).pay(&due, &[Pocket::assistant(0)], None));
+    assert!(world.of(ALICE).pay(&due, &[BudgetScope::assistant(0)], None));
     for [a, b] in (0..1000).map(u16::to_be_bytes) {
-        let batch = Pocket::Batch(JobId([a, b, 0, 0, 0, 0]));
+        let batch = BudgetScope::Batch(JobId([a, b, 0, 0, 0, 0]));
         world.of(ALICE).write(Record::Spent((batch, Credits::whole(1))));
     }
     let records = world.of(ALICE).records();
@@ -227,7 +227,7 @@ fn an_old_tally_does_not_pay_a_new_receipt() {
     let tally = world.trade(ALICE, BOB, 5).unwrap().tally;
     let bill = world.work(ALICE, BOB, 5).unwrap().bill;
     let receipt = crate::deal::Countersigned::new(bill, &signer(0).key).unwrap();
-    assert_eq!(world.of(BOB).receive(Payment { receipt, tally }), Err(Unfit::Unfounded));
+    assert_eq!(world.of(BOB).receive(Payment { receipt, tally }), Err(Rejection::Unfounded));
 }
 
 #[test]
@@ -265,8 +265,9 @@ fn a_ban_changes_the_key_and_cancels_no_debt() {
 
     let listing = signer(0).key.sign(&Listing { community: id, advert: advert(2) });
     let sealed = world.view(ALICE).seal(&Notice::Listing(listing), [0; 24]).unwrap();
-    let mut hears =
-        |who| world.of(who).change(id, |it, _| Hearing::default().hear(at(0), it, &sealed).is_ok());
+    let mut hears = |who| {
+        world.of(who).change(id, |it, _| Validator::default().validate(at(0), it, &sealed).is_ok())
+    };
     assert_eq!([hears(BOB), hears(CAROL)], [Some(true), Some(false)]);
     assert_eq!(world.view(BOB).standing(carol), Some(Standing::Banned));
     assert_eq!(world.balances(BOB), [5.0, 0.0, -5.0]);
@@ -290,14 +291,17 @@ fn a_member_that_missed_a_departure_is_shown_it() {
 #[test]
 fn gossip_takes_each_message_once_and_rations_each_account() {
     let mut world = World::new(&[600]);
-    let (id, mut hearing) = (world.id, Hearing::default());
+    let (id, mut validator) = (world.id, Validator::default());
     let mut hear = |second, sequence| {
         let advert = crate::advert::Advert { sequence, ..advert(2) };
         let notice = Notice::Listing(signer(0).key.sign(&Listing { community: id, advert }));
         let sealed = world.view(ALICE).seal(&notice, [0; 24]).unwrap();
-        world.of(BOB).change(id, |it, _| hearing.hear(at(second), it, &sealed).map(drop)).unwrap()
+        world
+            .of(BOB)
+            .change(id, |it, _| validator.validate(at(second), it, &sealed).map(drop))
+            .unwrap()
     };
-    assert_eq!([hear(0, 1), hear(0, 1)], [Ok(()), Err(Unfit::Stale)]);
+    assert_eq!([hear(0, 1), hear(0, 1)], [Ok(()), Err(Rejection::Stale)]);
     assert_eq!((2..150).filter(|sequence| hear(0, *sequence).is_ok()).count(), 99);
     assert_eq!(hear(1, 200), Ok(()));
 }
@@ -309,7 +313,7 @@ fn a_removed_computer_loses_the_stewards_voice_and_its_memberships_stand() {
     let mut new = Signer { key: SecretKey::from_seed(&[99; 32]), ..signer(0) };
     new.keyring.add(&old.key, new.party().computer, &Name::nearest("new")).unwrap();
     new.keyring.remove(&new.key, old.party().computer).unwrap();
-    let mut books = Books::restore(new.clone(), world.of(ALICE).records());
+    let mut books = Accounts::restore(new.clone(), world.of(ALICE).records());
     books.keep_up(new, [3; 32]);
     world.books.push(books);
     world.repair(2, BOB);

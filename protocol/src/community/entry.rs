@@ -14,6 +14,7 @@ use crate::ledger::{Counted, Tally};
 use crate::signed::{Signed, Statement};
 
 crate::messages! {
+    encoding = fixed;
     /// One piece of a community, as it is sent and stored. Nothing in it has been checked.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Entry {

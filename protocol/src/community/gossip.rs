@@ -1,4 +1,4 @@
-//! What members pass along to each other: sealed, checked before it goes further, and rationed.
+//! Gossip between members: sealed, validated before it is forwarded, and rate limited.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use serde::{Deserialize, Serialize};
 
-use super::{Community, Entry, Source, Unfit};
+use super::{Community, Entry, Rejection, Source};
 use crate::advert::Advert;
 use crate::codec::{self, Frame, Message};
 use crate::ids::{AccountId, CommunityId, ComputerId};
@@ -16,12 +16,12 @@ use crate::time::Instant;
 
 const NONCE_BYTES: usize = 24;
 const MAX_LISTING_BYTES: usize = 1 << 10;
-/// One account may add a message this often, after a burst.
-const PACE: Duration = Duration::from_millis(200);
+/// The rate limit: an account may add one message in this time, after a burst.
+const RATE_INTERVAL: Duration = Duration::from_millis(200);
 const BURST: u32 = 100;
 /// In a small community an unchanged listing is repeated this often.
-const LEAST_REMINDER: Duration = Duration::from_secs(20);
-const LONGEST_LISTING: Duration = Duration::from_hours(24);
+const MIN_REPEAT_INTERVAL: Duration = Duration::from_secs(20);
+const MAX_LISTING_LIFETIME: Duration = Duration::from_hours(24);
 
 /// What a computer has free for the members of one community. It names no job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,10 +33,11 @@ pub struct Listing {
 }
 
 impl Statement for Listing {
-    const DOMAIN: &'static str = "pitchin/community/listing/1";
+    const DOMAIN: &'static str = "pitchin/community/listing/2";
 }
 
 crate::messages! {
+    encoding = fixed;
     /// What is gossiped beside the [entries](Entry), and not kept.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Notice {
@@ -60,8 +61,8 @@ impl Cadence {
     /// Among so many lending computers.
     pub fn among(lenders: usize) -> Self {
         let soonest = Duration::from_secs(lenders.max(1) as u64);
-        let latest = soonest.max(LEAST_REMINDER);
-        Self { soonest, latest, valid_for: (latest * 3).min(LONGEST_LISTING) }
+        let latest = soonest.max(MIN_REPEAT_INTERVAL);
+        Self { soonest, latest, valid_for: (latest * 3).min(MAX_LISTING_LIFETIME) }
     }
 }
 
@@ -84,51 +85,51 @@ pub const FANOUT: Fanout = Fanout { usual: 4, fewest: 3, most: 8, offered: 3 };
 
 /// What one node remembers of a community's gossip, to tell news from repeats and floods.
 #[derive(Debug, Default)]
-pub struct Hearing {
-    /// When each account's ration would be whole again.
-    rations: BTreeMap<AccountId, Instant>,
+pub struct Validator {
+    /// When each account's token bucket will be full again.
+    buckets: BTreeMap<AccountId, Instant>,
     /// Each lender's latest listing, and when that expires.
     sequences: BTreeMap<ComputerId, (u64, Instant)>,
 }
 
-impl Hearing {
-    /// Opens a message. If it is sound, new and within its author's ration, it is taken and may be
-    /// passed on. Gives the listing, if it is one.
-    pub fn hear(
+impl Validator {
+    /// Opens a message. If it is valid, new and within its author's rate limit, it is taken and may
+    /// be forwarded. Returns the listing, if it is one.
+    pub fn validate(
         &mut self,
         now: Instant,
         community: &mut Community,
         sealed: &[u8],
-    ) -> Result<Option<(ComputerId, Advert)>, Unfit> {
+    ) -> Result<Option<(ComputerId, Advert)>, Rejection> {
         // Its sender may have a newer key, or an older one.
-        let frame = community.unseal(sealed).ok_or(Unfit::Unfounded)?;
+        let frame = community.unseal(sealed).ok_or(Rejection::Unfounded)?;
         match (Entry::from_frame(&frame), Notice::from_frame(&frame)) {
-            (Ok(Some(Entry::Secret(_))) | Err(_), _) | (_, Err(_)) => Err(Unfit::Invalid),
+            (Ok(Some(Entry::Secret(_))) | Err(_), _) | (_, Err(_)) => Err(Rejection::Invalid),
             (Ok(Some(entry)), _) => {
-                community.take_if(entry, Source::Peer, |author| self.ration(now, author))?;
+                community.take_if(entry, Source::Peer, |author| self.take_token(now, author))?;
                 Ok(None)
             }
             (_, Ok(Some(Notice::Listing(signed)))) => {
                 let (account, computer, advert) = community.read_listing(&signed)?;
                 let last = self.sequences.get(&computer).filter(|(_, expires)| now < *expires);
                 if last.is_some_and(|(sequence, _)| *sequence >= advert.sequence) {
-                    return Err(Unfit::Stale);
+                    return Err(Rejection::Stale);
                 }
-                self.ration(now, account).then_some(()).ok_or(Unfit::TooMany)?;
+                self.take_token(now, account).then_some(()).ok_or(Rejection::TooMany)?;
                 self.sequences.insert(computer, (advert.sequence, now + advert.valid_for));
                 Ok(Some((computer, advert)))
             }
-            (Ok(None), Ok(None)) => Err(Unfit::Unfounded),
+            (Ok(None), Ok(None)) => Err(Rejection::Unfounded),
         }
     }
 
-    fn ration(&mut self, now: Instant, author: AccountId) -> bool {
-        let whole_at = self.rations.entry(author).or_default();
-        let has_some = *whole_at - now < PACE * BURST;
-        if has_some {
-            *whole_at = now.max(*whole_at) + PACE;
+    fn take_token(&mut self, now: Instant, author: AccountId) -> bool {
+        let full_at = self.buckets.entry(author).or_default();
+        let has_token = *full_at - now < RATE_INTERVAL * BURST;
+        if has_token {
+            *full_at = now.max(*full_at) + RATE_INTERVAL;
         }
-        has_some
+        has_token
     }
 }
 
@@ -149,15 +150,15 @@ impl Community {
     pub fn read_listing(
         &self,
         signed: &Signed<Listing>,
-    ) -> Result<(AccountId, ComputerId, Advert), Unfit> {
-        let is_sound = |Listing { community, advert }: &Listing| {
+    ) -> Result<(AccountId, ComputerId, Advert), Rejection> {
+        let is_valid = |Listing { community, advert }: &Listing| {
             *community == self.id
-                && advert.valid_for <= LONGEST_LISTING
+                && advert.valid_for <= MAX_LISTING_LIFETIME
                 && codec::encode(advert).len() <= MAX_LISTING_BYTES
         };
-        let listing = signed.verify().ok().filter(is_sound).ok_or(Unfit::Invalid)?;
+        let listing = signed.verify().ok().filter(is_valid).ok_or(Rejection::Invalid)?;
         let computer = ComputerId(signed.signer());
-        let (account, _) = self.card(computer).ok_or(Unfit::Unfounded)?;
+        let (account, _) = self.card(computer).ok_or(Rejection::Unfounded)?;
         Ok((account, computer, Advert { claimed_by: None, ..listing.advert }))
     }
 

@@ -4,19 +4,19 @@
 //! and nodes that hold the same entries agree on the members and the tallies.
 
 mod entry;
+mod entry_set;
 pub mod gossip;
 pub mod invitation;
 mod merge;
-mod shelf;
 mod signing;
 pub mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::entry::{Card, Charter, Departure, Entry, Membership, Secret, Version};
-pub use self::merge::{Source, Unfit};
-pub use self::shelf::Digest;
-use self::shelf::{Shelf, Slot};
+pub use self::entry_set::Digest;
+use self::entry_set::{EntrySet, Slot};
+pub use self::merge::{Rejection, Source};
 pub use self::signing::{ChangeError, Signer};
 use crate::credits::Credits;
 use crate::ids::{AccountId, CommunityId, ComputerId};
@@ -35,12 +35,12 @@ pub const MAX_MEMBERS: usize = 10_000;
 pub struct Community {
     id: CommunityId,
     charter: Charter,
-    shelf: Shelf,
+    entries: EntrySet,
     /// The entries taken since [`Self::take_changes`].
     changes: Vec<Entry>,
     keyrings: BTreeMap<AccountId, Keyring>,
     ledger: Ledger,
-    // The rest is what the shelf's entries say.
+    // The rest is derived from `entries`.
     members: BTreeMap<AccountId, Membership>,
     departures: BTreeMap<AccountId, u32>,
     cards: BTreeMap<ComputerId, BTreeMap<AccountId, Card>>,
@@ -67,7 +67,7 @@ impl Community {
         Self {
             id: charter.id(),
             charter,
-            shelf: Shelf::new(),
+            entries: EntrySet::new(),
             changes: Vec::new(),
             keyrings: BTreeMap::new(),
             ledger: Ledger::default(),
@@ -150,6 +150,11 @@ impl Community {
         })
     }
 
+    /// Every computer that has ever acted for a member.
+    pub fn known_computers(&self) -> impl ExactSizeIterator<Item = ComputerId> {
+        self.cards.keys().copied()
+    }
+
     /// `member/computer`.
     pub fn name_of(&self, Party { account, computer }: Party) -> String {
         let member = self.members.get(&account).map(|membership| membership.name.as_str());
@@ -175,18 +180,18 @@ impl Community {
 
     /// Tells where another node's entries differ.
     pub fn digest(&self) -> &Digest {
-        self.shelf.digest()
+        self.entries.digest()
     }
 
     /// The signed entries that a member with this digest may lack.
     pub fn beyond(&self, theirs: &Digest) -> Vec<Entry> {
-        self.shelf.beyond(Some(theirs)).map(|(_, entry)| entry.clone()).collect()
+        self.entries.beyond(Some(theirs)).map(|(_, entry)| entry.clone()).collect()
     }
 
     /// Everything, for the disk or for a newcomer, in an order fit to take it.
     pub fn everything(&self) -> Vec<Entry> {
         let keyrings = self.keyrings.values().map(|keyring| Entry::Keyring(keyring.facts()));
-        let signed = self.shelf.beyond(None).map(|(_, entry)| entry.clone());
+        let signed = self.entries.beyond(None).map(|(_, entry)| entry.clone());
         keyrings.chain(signed).chain(self.ledger.counted().map(Entry::Counted)).collect()
     }
 
@@ -195,7 +200,11 @@ impl Community {
         let membership = Slot::Membership(party.account);
         let voucher = self.signer_of(membership).map(Slot::StewardsCard);
         let slots = [membership, self.card_slot(party), Slot::Departure(party.account)];
-        voucher.into_iter().chain(slots).filter_map(|slot| self.shelf.get(slot).cloned()).collect()
+        voucher
+            .into_iter()
+            .chain(slots)
+            .filter_map(|slot| self.entries.get(slot).cloned())
+            .collect()
     }
 
     /// The entries taken since the last call, to be saved.
@@ -221,7 +230,7 @@ impl Community {
 
     /// The steward's computer that signed the entry in `slot`.
     fn signer_of(&self, slot: Slot) -> Option<ComputerId> {
-        match self.shelf.get(slot)? {
+        match self.entries.get(slot)? {
             Entry::Membership(signed) => Some(ComputerId(signed.signer())),
             Entry::Secret(signed) => Some(ComputerId(signed.signer())),
             _ => None,

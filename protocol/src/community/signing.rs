@@ -1,9 +1,9 @@
 //! What one computer adds to a community: its card and its payments, and the steward's word.
 
-use super::shelf::Slot;
+use super::entry_set::Slot;
 use super::{
-    Card, Charter, Community, Departure, Entry, MAX_LINE, MAX_MEMBERS, Membership, Secret, Source,
-    Standing, USUAL_LINE, Unfit, Version,
+    Card, Charter, Community, Departure, Entry, MAX_LINE, MAX_MEMBERS, Membership, Rejection,
+    Secret, Source, Standing, USUAL_LINE, Version,
 };
 use crate::address::Address;
 use crate::credits::Credits;
@@ -78,7 +78,7 @@ impl Community {
         let nonce = blake3::derive_key("pitchin/community/nonce/1", &random);
         let nonce = std::array::from_fn(|at| nonce[at]);
         let mut community = Self::new(Charter { name, steward: me.party().account, nonce });
-        community.show_card(me)?;
+        community.renew_card(me)?;
         community.admit(me, me.party().account, steward, USUAL_LINE)?;
         community.keep_up(me, random);
         Ok(community)
@@ -87,7 +87,7 @@ impl Community {
     /// Signs what has fallen due: a card that is out of date, and as the steward whatever a removed
     /// computer had signed, and a new key after a ban.
     pub fn keep_up(&mut self, me: &Signer, random: [u8; 32]) {
-        if !self.has(me.party().account) || self.show_card(me).is_err() || !self.is_steward(me) {
+        if !self.has(me.party().account) || self.renew_card(me).is_err() || !self.is_steward(me) {
             return;
         }
         let is_orphan = |community: &Self, slot| {
@@ -137,7 +137,7 @@ impl Community {
             admissions: 1,
             banned: false,
         };
-        self.decree(me, membership)
+        self.sign_membership(me, membership)
     }
 
     /// Lets `account` spend down to `line` below zero from now on.
@@ -181,7 +181,7 @@ impl Community {
         key: &SecretKey,
         route: Route,
         amount: Credits,
-    ) -> Result<Signed<Tally>, Unfit> {
+    ) -> Result<Signed<Tally>, Rejection> {
         let earlier = || self.tallies_of(route.payer);
         let tally = Tally {
             community: self.id,
@@ -211,7 +211,7 @@ impl Community {
         self.members.keys().filter(|id| self.standing(**id) == Some(Standing::Member)).count()
     }
 
-    fn show_card(&mut self, me: &Signer) -> Result<(), ChangeError> {
+    fn renew_card(&mut self, me: &Signer) -> Result<(), ChangeError> {
         let held = self.card_of(me.party());
         let version = held.map_or(0, |card| card.version);
         if held == Some(&me.card(self.id, version)) {
@@ -230,10 +230,14 @@ impl Community {
         let mut membership = self.members.get(&account).ok_or(ChangeError::Outside)?.clone();
         change(&mut membership);
         membership.highest_line = membership.highest_line.max(membership.line);
-        self.decree(me, membership)
+        self.sign_membership(me, membership)
     }
 
-    fn decree(&mut self, me: &Signer, mut membership: Membership) -> Result<(), ChangeError> {
+    fn sign_membership(
+        &mut self,
+        me: &Signer,
+        mut membership: Membership,
+    ) -> Result<(), ChangeError> {
         if !self.is_steward(me) {
             return Err(ChangeError::NotSteward);
         }

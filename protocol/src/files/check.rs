@@ -31,7 +31,7 @@ pub struct Folding {
 
 impl Folding {
     /// The same for all names that the file system takes for one, or `None` if it folds nothing.
-    fn key(self, name: &[u8]) -> Option<[u8; 16]> {
+    pub fn key(self, name: &[u8]) -> Option<[u8; 16]> {
         let mut name = str::from_utf8(name).ok().filter(|_| self.case || self.accents)?.to_owned();
         if self.case {
             name = name.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect();

@@ -18,6 +18,7 @@ use crate::ids::ComputerId;
 use crate::messages;
 
 messages! {
+    encoding = fixed;
     /// What is said on the stream.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Handshake {

@@ -50,6 +50,7 @@ pub const MAX_KNOWN: usize = 8192;
 pub const MAX_REPLY_BYTES: usize = 16 << 10;
 
 messages! {
+    encoding = fixed;
     /// What a sender says, besides data.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum FromSender {
@@ -73,6 +74,7 @@ messages! {
 }
 
 messages! {
+    encoding = fixed;
     /// What a receiver says.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum FromReceiver {

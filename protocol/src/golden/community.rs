@@ -1,5 +1,5 @@
 use super::*;
-use crate::books::{Books, Deed, Due, Pocket, Work};
+use crate::books::{Accounts, BudgetScope, Due, ReputationEvent, Work};
 use crate::community::gossip::{Listing, Notice};
 use crate::community::invitation::{Invitation, Refusal, Ticket};
 use crate::community::wire::{Answer, Redeem, Request, Word};
@@ -13,7 +13,7 @@ fn a_community_from_its_founding_to_a_departure() {
     let ([alice, bob], name) = ([0, 1].map(signer), Name::nearest);
     let founded = Community::found(&alice, name("makers"), &name("alice"), [1; 32]).unwrap();
     let (id, secret, issuer) = (founded.id(), [2; 16], alice.party().computer);
-    let mut books = Books::restore(alice.clone(), []);
+    let mut books = Accounts::restore(alice.clone(), []);
     books.adopt(&founded);
     let line = Credits::whole(3);
     let invitation =
@@ -25,9 +25,13 @@ fn a_community_from_its_founding_to_a_departure() {
 
     let mut due = Due { bill: bob.key.sign(&receipt(id)), ..due() };
     due.deal.terms.community = id;
-    books.pay(&due, &[Pocket::Assistant(7), Pocket::Batch(ATTEMPT.job)], Some("tag".into()));
+    books.pay(
+        &due,
+        &[BudgetScope::Assistant(7), BudgetScope::Batch(ATTEMPT.job)],
+        Some("tag".into()),
+    );
     books.worked(&due.deal.terms, Work::Billed(line));
-    books.judge(bob.party().account, Deed::Delivered(Some(Duration::from_secs(8))));
+    books.judge(bob.party().account, ReputationEvent::Delivered(Some(Duration::from_secs(8))));
     let payment = books.unacknowledged().next().unwrap().1.clone();
     books.change(id, |community, _| {
         let total = community.ledger().settlement().solve().remove(0);

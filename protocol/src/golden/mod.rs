@@ -1,9 +1,11 @@
-//! The bytes of each job message and stored record. A released line never changes.
+//! The bytes of each job message and stored record. A released line only ever gains
+//! optional fields.
 //!
 //! Every field of a sample has a value of its own and every variant appears, so that moving either
 //! one shows.
 
 mod community;
+mod evolution;
 mod samples;
 
 use std::fmt::Debug;
@@ -16,17 +18,17 @@ use serde_bytes::ByteBuf;
 
 use self::samples::*;
 use crate::batch::{Batch, Bounds, Item, State};
-use crate::codec::{self, Message};
+use crate::codec::{Frame, Message, cbor};
 use crate::credits::Credits;
 use crate::fixtures::computer;
+use crate::handover::Handing;
 use crate::image::ImageRef;
 use crate::job::{Backend, Ending, ErrorCode, Isolation, Limit, Placement, Status};
 use crate::signed::SecretKey;
 use crate::submitter::Stage;
 use crate::units::Bytes;
-use crate::via::Handing;
 use crate::wire::{
-    Checkup, Claim, Log, Matches, Offer, Opening, Preparation, Report, Search, Standing, Step,
+    AttemptState, Checkup, Claim, Log, Matches, Offer, Opening, Preparation, Report, Search, Step,
     ToSubmitter, ToWorker,
 };
 use crate::worker::Key;
@@ -37,10 +39,14 @@ fn line(value: &impl Debug, bytes: &[u8]) -> String {
     format!("{name}: {}\n", HEXLOWER.encode(bytes))
 }
 
-fn frames<M: Message + Debug + PartialEq>(messages: &[M]) -> String {
+pub fn frames<M: Message + Debug + PartialEq>(messages: &[M]) -> String {
     let lines = messages.iter().map(|message| {
         let frame = message.to_frame();
         assert_eq!(M::from_frame(&frame).unwrap().as_ref(), Some(message));
+        if let Some(body) = evolution::with_unknown_fields(&frame.body) {
+            let later = Frame { body, ..frame };
+            assert_eq!(M::from_frame(&later).unwrap().as_ref(), Some(message));
+        }
         line(message, &frame.to_bytes())
     });
     lines.collect()
@@ -48,8 +54,10 @@ fn frames<M: Message + Debug + PartialEq>(messages: &[M]) -> String {
 
 fn values<T: Serialize + DeserializeOwned + Debug + PartialEq>(values: &[T]) -> String {
     let lines = values.iter().map(|value| {
-        let bytes = codec::encode(value);
-        assert_eq!(&codec::decode::<T>(&bytes).unwrap(), value);
+        let bytes = cbor::encode(value);
+        assert_eq!(&cbor::decode::<T>(&bytes).unwrap(), value);
+        let later = evolution::with_unknown_fields(&bytes).unwrap();
+        assert_eq!(&cbor::decode::<T>(&later).unwrap(), value);
         line(value, &bytes)
     });
     lines.collect()
@@ -74,18 +82,18 @@ fn to_submitter() {
     let report = |standing| ToSubmitter::Report(Report { attempt: ATTEMPT, standing });
     insta::assert_snapshot!(frames(&[
         ToSubmitter::Advert(SecretKey::from_seed(&[7; 32]).sign(&advert())),
-        report(Standing::Refused("busy".into())),
-        report(Standing::Preparing),
-        report(Standing::Running),
-        report(Standing::Finished(outcome())),
-        report(Standing::Unknown),
+        report(AttemptState::Refused("busy".into())),
+        report(AttemptState::Preparing),
+        report(AttemptState::Running),
+        report(AttemptState::Finished(outcome())),
+        report(AttemptState::Unknown),
         ToSubmitter::Preparation(Preparation {
             attempt: ATTEMPT,
             step: Step::Setup,
             done: Bytes(70),
             total: Bytes(71)
         }),
-        report(Standing::HandedBack),
+        report(AttemptState::HandedBack),
     ]));
 }
 
@@ -159,6 +167,9 @@ fn variants() {
         Ending::Input(why()),
         Ending::Output(why()),
         Ending::Fault(why()),
+        Ending::Evicted,
+        Ending::DiskFull,
+        Ending::Interrupted,
     ];
     let enums = [
         values(&endings),

@@ -5,17 +5,18 @@ use std::time::Duration;
 use crate::advert::{Abilities, Advert, Profile, Resources};
 use crate::books::Due;
 use crate::credits::Credits;
-use crate::deal::{Deal, Receipt};
+use crate::deal::{Deal, Receipt, Terms};
 use crate::files::Skipped;
 use crate::fixtures::{computer, signer};
 use crate::ids::{AttemptId, Blake3, CommunityId, JobId, Sha256};
 use crate::image::{ImageRef, Platform};
+use crate::job::privacy::{Privacy, Secret};
 use crate::job::{
     Backend, Ending, ErrorCode, Folders, Isolation, JobSpec, Limit, Limits, LogSizes, Outcome,
     Placement, Status, Usage, Wants,
 };
 use crate::submitter::{
-    Attempt, Hire, Hiring, Job, Pick, Request, Share, Source, Stage, Timings, Verdict,
+    Attempt, Hire, Job, PaidPlacement, Pick, Request, Share, Source, Stage, Timings, Verdict,
 };
 use crate::units::{Bytes, Cpus};
 
@@ -53,6 +54,10 @@ pub fn spec() -> JobSpec {
         input_entries: 16,
         input_size: Bytes(17),
         shared: Some(crate::job::SharedInputs { id: ATTEMPT.job, entries: 18, size: Bytes(19) }),
+        grace: Some(seconds(95)),
+        get: vec!["*.gz".into()],
+        memory_estimate: Some(Bytes(96)),
+        requires: ["later".into()].into(),
     }
 }
 
@@ -67,10 +72,12 @@ pub fn outcome() -> Box<Outcome> {
         notes: vec!["note".into()],
         logs: LogSizes { stdout: Bytes(29), stderr: Bytes(30) },
         dropped: Bytes(31),
+        dropped_stdout: None,
         output_entries: 32,
         output_size: Bytes(33),
         skipped: vec![Skipped { path: "pipe".into(), reason: "special".into() }],
         bill: Some(due().bill),
+        missing_program: None,
     })
 }
 
@@ -84,7 +91,15 @@ pub fn profile() -> Profile {
         gpus: 40,
     };
     let folders = Folders { mounts: ["data".into()].into(), caches: ["app".into()].into() };
-    Profile { abilities, capacity: RESOURCES, speed: 41, on_battery: true, folders }
+    Profile {
+        abilities,
+        capacity: RESOURCES,
+        speed: 41,
+        on_battery: true,
+        folders,
+        features: ["later".into()].into(),
+        disk_when_empty: Bytes(99),
+    }
 }
 
 pub fn advert() -> Advert {
@@ -94,6 +109,7 @@ pub fn advert() -> Advert {
         profile: profile(),
         free: Resources { cpus: Cpus(52), ..RESOURCES },
         busy_caches: ["app".into()].into(),
+        used_memory: Bytes(97),
         claimed_by: Some((computer(1), ATTEMPT.job)),
     }
 }
@@ -102,8 +118,10 @@ pub fn advert() -> Advert {
 pub fn receipt(community: CommunityId) -> Receipt {
     let parties = (signer(0).party(), signer(1).party());
     let Deal { terms, .. } = Deal::new(community, parties, (ATTEMPT, &spec()), Blake3([90; 32]));
+    // Fixed, so that the bytes of signed receipts do not depend on how a job is hashed.
+    let job = "ed4be1099b56dc7fe317499832ea4752202e1db83e4db4ba032fa60315fb86b3".parse().unwrap();
     Receipt {
-        terms,
+        terms: Terms { job, ..terms },
         result: Blake3([91; 32]),
         seconds: 92,
         charge: Credits::whole(93),
@@ -121,15 +139,22 @@ pub fn job() -> Job {
     let (attempt, worker) = (ATTEMPT, computer(3));
     let hire = Some(Box::new(Hire { deal: due().deal, name: "bob/desk".into(), checked: true }));
     Job {
+        unsaved: Some(attempt),
         id: ATTEMPT.job,
         order: 60,
         request: Request {
             spec: spec(),
             placement: Placement::Mine,
+            privacy: Privacy {
+                permitted: true,
+                declared: Some(Secret::Variable("KEY".into())),
+                found: Some(Secret::File(".env".into())),
+            },
             on: Some(computer(2)),
             away: Some(computer(9)),
+            attempts: 97.try_into().ok(),
             queue_timeout: Some(seconds(61)),
-            hiring: Hiring {
+            hiring: PaidPlacement {
                 max_cost: Some(Credits::whole(80)),
                 assistant: true,
                 batch: Some(Share {
@@ -148,6 +173,8 @@ pub fn job() -> Job {
         taken: 64,
         answered: 84,
         handed_back: 85,
+        requeued: 0,
+        needs: Vec::new(),
         pick: Some(Pick { attempt, verified: false }),
         charged: Credits::whole(85),
         dues: vec![due()],

@@ -5,12 +5,11 @@ mod wire;
 
 use std::fmt;
 
+pub use name::{Name, NameError, parse_digest};
 use serde::{Deserialize, Serialize};
+pub use wire::{Blob, Fetch, ImageMessage, Offer, recipe_key};
 
 use crate::ids::Sha256;
-
-pub use name::{Name, NameError, parse_digest};
-pub use wire::{Blob, Fetch, ImageMessage, Offer, recipe_key};
 
 /// An operating system and processor, in OCI's words: `linux/amd64`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

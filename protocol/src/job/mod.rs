@@ -1,9 +1,14 @@
 //! What a job asks for, and what comes of it.
 
 mod attachment;
+mod key;
 mod outcome;
+pub mod privacy;
+mod program;
 mod spec;
 
 pub use attachment::{Attachment, FolderNameError, Folders, check_folder_name};
+pub use key::InputHashes;
 pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, LogSizes, Outcome, Status, Usage};
-pub use spec::{Code, Isolation, JobSpec, Placement, SharedInputs, SpecError, Wants};
+pub use program::Program;
+pub use spec::{Code, FEATURES, Isolation, JobSpec, Placement, SharedInputs, SpecError, Wants};

@@ -148,7 +148,7 @@ pub struct Usage {
     pub peak_memory: Bytes,
 }
 
-/// Why an attempt stopped. Only [`Self::Fault`] is worth another attempt.
+/// Why an attempt stopped. The submitter decides which of these are worth another attempt.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     /// The command ended by itself. Death by signal `n` is `128 + n`, as in a shell.
@@ -171,6 +171,12 @@ pub enum Ending {
     Output(String),
     /// The computer failed, not the job.
     Fault(String),
+    /// It was killed because all the jobs on its worker together reached `capacity.memory`.
+    Evicted,
+    /// Something else filled the worker's disk meanwhile, so its result cannot be trusted.
+    DiskFull,
+    /// Its worker was shut down, and it left outputs that are worth having if it cannot run again.
+    Interrupted,
 }
 
 /// How much there is of an attempt's two logs.
@@ -183,10 +189,15 @@ pub struct LogSizes {
 }
 
 impl LogSizes {
-    /// How much of each log is kept from its start.
+    /// How much of standard error is kept from its start.
     pub const HEAD: Bytes = Bytes::mib(128);
-    /// How much of each log is kept from its end, once it is past [`Self::HEAD`].
+    /// How much of standard error is kept from its end, once it is past [`Self::HEAD`].
     pub const TAIL: Bytes = Bytes::mib(1);
+
+    /// The most standard output that a job with this `disk` limit may write.
+    pub fn stdout_limit(disk: Bytes) -> Bytes {
+        disk.max(Self::HEAD + Self::TAIL)
+    }
 }
 
 /// A worker's account of an attempt that has ended. Its logs and outputs are fetched apart.
@@ -208,6 +219,9 @@ pub struct Outcome {
     pub logs: LogSizes,
     /// How much was not.
     pub dropped: Bytes,
+    /// How much of that was standard output. Release 0.1.0 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped_stdout: Option<Bytes>,
     /// How many files, folders and links it left.
     pub output_entries: u64,
     /// Their total size.
@@ -216,6 +230,9 @@ pub struct Outcome {
     pub skipped: Vec<Skipped>,
     /// From a member's computer: the receipt, with its signature.
     pub bill: Option<Signed<Receipt>>,
+    /// The program that the job failed to start because the worker's `host` image lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_program: Option<String>,
 }
 
 impl Outcome {
@@ -230,10 +247,21 @@ impl Outcome {
             notes: Vec::new(),
             logs: LogSizes::default(),
             dropped: Bytes::ZERO,
+            dropped_stdout: None,
             output_entries: 0,
             output_size: Bytes::ZERO,
             skipped: Vec::new(),
             bill: None,
+            missing_program: None,
+        }
+    }
+
+    /// Whether its log holds all that the job wrote to standard output.
+    pub fn has_whole_stdout(&self) -> bool {
+        match self.dropped_stdout {
+            Some(dropped) => dropped == Bytes::ZERO,
+            // Release 0.1.0 cut the middle out of standard output too.
+            None => self.dropped == Bytes::ZERO || self.logs.stdout <= LogSizes::HEAD,
         }
     }
 

@@ -11,6 +11,13 @@ use crate::ids::JobId;
 use crate::image::ImageRef;
 use crate::units::{Bytes, Cpus, show_duration};
 
+/// The optional job features that this release supports, beyond those of wire version 2.
+///
+/// A worker skips a field of [`JobSpec`] that it does not know. So a field that is added after a
+/// release, and must not be ignored, gets a name here, and a job that sets it lists that name in
+/// [`JobSpec::requires`].
+pub const FEATURES: &[&str] = &[];
+
 /// All that a worker needs to run a job, but for the bytes of its files.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -42,6 +49,18 @@ pub struct JobSpec {
     pub shared: Option<SharedInputs>,
     /// Whether its inputs stay on the worker for later jobs. Only an own computer heeds this.
     pub keep: bool,
+    /// The time between SIGTERM and SIGKILL. Unstated: [`Self::DEFAULT_GRACE`].
+    #[serde(default)]
+    pub grace: Option<Duration>,
+    /// Memory to reserve for a job that states none, learned from earlier attempts. It is no cap.
+    #[serde(default)]
+    pub memory_estimate: Option<Bytes>,
+    /// Globs of the files under `/work` that come back besides those in `/work/out`.
+    #[serde(default)]
+    pub get: Vec<String>,
+    /// The [`FEATURES`] that a worker must support to run it.
+    #[serde(default)]
+    pub requires: BTreeSet<String>,
 }
 
 /// Inputs that all the jobs of a batch have, and that a worker fetches only once.
@@ -153,6 +172,16 @@ pub enum SpecError {
     /// The timeout is over [`Wants::MAX_TIMEOUT`].
     #[error("the longest --timeout is {}", show_duration(Wants::MAX_TIMEOUT))]
     TimeoutTooLong,
+    /// The grace period is over [`JobSpec::MAX_GRACE`].
+    #[error("the longest --grace is {}", show_duration(JobSpec::MAX_GRACE))]
+    GraceTooLong,
+    /// There are more globs than [`JobSpec::MAX_GETS`], or one is too long.
+    #[error(
+        "a job takes at most {} --get options, of up to {} bytes each",
+        JobSpec::MAX_GETS,
+        JobSpec::MAX_GET_BYTES
+    )]
+    TooManyGets,
 }
 
 impl Wants {
@@ -204,6 +233,14 @@ fn at_least<T: PartialOrd>(
 impl JobSpec {
     /// The most text in a job: its image's name, command, set-up step and environment together.
     pub const MAX_TEXT: Bytes = Bytes(120 << 10);
+    /// How long a job that is being stopped has to exit, if it does not say.
+    pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
+    /// The longest that a job may ask for.
+    pub const MAX_GRACE: Duration = Duration::from_hours(1);
+    /// The most globs in [`Self::get`].
+    pub const MAX_GETS: usize = 100;
+    /// The longest of them.
+    pub const MAX_GET_BYTES: usize = 256;
 
     /// A job with no inputs and no stated limits.
     pub fn new(image: ImageRef, command: Vec<String>) -> Self {
@@ -222,6 +259,10 @@ impl JobSpec {
             input_size: Bytes::ZERO,
             shared: None,
             keep: false,
+            grace: None,
+            memory_estimate: None,
+            get: Vec::new(),
+            requires: BTreeSet::new(),
         }
     }
 
@@ -247,6 +288,14 @@ impl JobSpec {
         let size = texts().map(|text| Bytes(text.len() as u64 + 1)).sum();
         if size > Self::MAX_TEXT {
             return Err(SpecError::TooLong(size));
+        }
+        if self.grace.is_some_and(|grace| grace > Self::MAX_GRACE) {
+            return Err(SpecError::GraceTooLong);
+        }
+        if self.get.len() > Self::MAX_GETS
+            || self.get.iter().any(|glob| glob.len() > Self::MAX_GET_BYTES)
+        {
+            return Err(SpecError::TooManyGets);
         }
         self.check_attachments()?;
         self.wants.check()
@@ -285,9 +334,10 @@ impl JobSpec {
     pub fn reservation(&self, capacity: &Resources) -> Resources {
         // A computer that gives less than one core still runs jobs, one at a time.
         let default_cpus = Cpus::cores(1).min(capacity.cpus);
+        let estimate = self.memory_estimate.unwrap_or_default().min(capacity.memory);
         Resources {
             cpus: self.wants.cpus.unwrap_or(default_cpus),
-            memory: self.wants.memory.unwrap_or_default(),
+            memory: self.wants.memory.unwrap_or(estimate),
             disk: self.work_size() + self.wants.disk.unwrap_or(Wants::LEAST_DISK),
             gpus: self.wants.gpus.unwrap_or_default(),
         }
@@ -313,5 +363,6 @@ mod tests {
         assert!(refusal(|spec| spec.env = [(String::new(), "x".into())].into()).contains("--env"));
         assert!(refusal(|spec| spec.wants.memory = Some(Bytes(512))).contains("--memory 512 B"));
         assert!(refusal(|spec| spec.wants.timeout = Some(Duration::MAX)).contains("365d"));
+        assert!(refusal(|spec| spec.get = vec!["*".into(); 101]).contains("100 --get"));
     }
 }

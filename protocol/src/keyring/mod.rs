@@ -5,10 +5,12 @@
 //! depends on the moment, since a computer that is known to be removed is no longer heard.
 
 mod facts;
+mod instance;
 mod members;
 mod merge;
 mod name;
 mod phrase;
+mod placements;
 #[cfg(test)]
 mod tests;
 pub mod wire;
@@ -17,8 +19,10 @@ use std::collections::BTreeMap;
 
 pub use facts::Facts;
 use facts::{Certificate, Generation, Removal, Renaming};
+pub use instance::{Instance, Refusals};
 pub use name::{Name, NameError};
 pub use phrase::{Phrase, PhraseError};
+pub use placements::Placements;
 
 use crate::codec;
 use crate::ids::{AccountId, Blake3, ComputerId};

@@ -230,7 +230,8 @@ fn the_fullest_keyring_fits_in_a_frame() {
         ring.keep_removal(signer.sign(&removal), removal).is_err()
     });
     assert!(full);
-    let hello = LinkMessage::Hello(Hello { session: u64::MAX, facts: ring.facts() });
+    let instance = Instance { was_refused: true, started: u64::MAX, nonce: u64::MAX };
+    let hello = LinkMessage::Hello(Hello { session: u64::MAX, facts: ring.facts(), instance });
     assert!(hello.to_frame().body.len() < Facts::MAX_BYTES);
 }
 
@@ -241,11 +242,16 @@ fn the_bytes_are_frozen() {
     a.ring.rename(&a.key, b.id, name("desk")).unwrap();
     a.removes(&b);
     let addresses = ["10.0.0.2", "desk.example.org"].map(|text| Address::parse(text, 7).unwrap());
+    let instance = Instance { was_refused: true, started: 8, nonce: 9 };
+    let mut placements = Placements::default();
+    placements.set(b.id, crate::job::Placement::Mine);
     let messages = [
-        LinkMessage::Hello(Hello { session: 7, facts: founded }),
+        LinkMessage::Hello(Hello { session: 7, facts: founded, instance }),
         LinkMessage::Dismissed(None),
         LinkMessage::Facts(a.ring.facts()),
         LinkMessage::Addresses(vec![(b.id, addresses.into())]),
+        LinkMessage::Duplicate(()),
+        LinkMessage::Placements(placements),
     ];
     let lines = messages.map(|message| HEXLOWER.encode(&message.to_frame().to_bytes()));
     insta::assert_snapshot!(format!(

@@ -1,11 +1,11 @@
 //! What the computers of a keyring say to each other about the keyring itself.
 //!
 //! The dialler opens a link with [`Hello`]. The other answers with its own, or with a dismissal.
-//! From then on either sends its facts and its addresses whenever they change.
+//! From then on either sends its facts, addresses and placement settings whenever they change.
 
 use serde::{Deserialize, Serialize};
 
-use super::Facts;
+use super::{Facts, Instance, Placements};
 use crate::address::Address;
 use crate::ids::ComputerId;
 
@@ -21,6 +21,10 @@ crate::messages! {
         0x0103 => Facts(Facts),
         /// Where computers listen. The sender's word on itself is final; the rest are hints.
         0x0104 => Addresses(Vec<(ComputerId, Vec<Address>)>),
+        /// The receiver is refused, because the sender is linked to another computer with its key.
+        0x0105 => Duplicate(()),
+        /// Each computer's `jobs.placement`, as far as the sender knows.
+        0x0106 => Placements(Placements),
     }
 }
 
@@ -32,4 +36,7 @@ pub struct Hello {
     pub session: u64,
     /// The sender's whole keyring.
     pub facts: Facts,
+    /// Which run of the sender's node this is.
+    #[serde(default)]
+    pub instance: Instance,
 }

@@ -186,6 +186,7 @@ fn the_bytes_are_frozen() {
         PairMessage::Offer(Offer::new(&keyring, JOINER)),
         PairMessage::Accept(Name::nearest("desk")),
         PairMessage::Welcome(keyring.facts()),
+        PairMessage::KeepJobsHome(()),
     ];
     let frames =
         messages.iter().chain(&refusals).map(|it| HEXLOWER.encode(&it.to_frame().to_bytes()));

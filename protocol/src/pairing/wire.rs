@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Proof;
 use crate::ids::{AccountId, ComputerId};
+use crate::job::Placement;
 use crate::keyring::{Facts, Keyring, Name, Standing};
 
 crate::messages! {
@@ -32,6 +33,9 @@ crate::messages! {
         0x0115 => Welcome(Facts),
         /// From the issuer, in place of any answer.
         0x0116 => Refused(Refusal),
+        /// From a joiner that a recovery shut out, just before `Accept`: the account's strictest
+        /// `jobs.placement` was `mine`, which a computer that had only the phrase cannot know.
+        0x0117 => KeepJobsHome(()),
     }
 }
 
@@ -68,6 +72,12 @@ pub struct Offer {
     pub generation: u64,
     /// The joiner's key was removed from it.
     pub removed: bool,
+    /// The strictest `jobs.placement` of its computers, which the joiner starts with.
+    #[serde(default)]
+    pub placement: Placement,
+    /// The names of the communities that the joiner will be in.
+    #[serde(default)]
+    pub communities: Vec<Name>,
 }
 
 /// What a joiner does about an [`Offer`].
@@ -84,10 +94,21 @@ pub enum Reply {
 }
 
 impl Offer {
-    /// What `keyring` offers to `joiner`.
+    /// What `keyring` offers to `joiner`, with the strictest placement and no community.
     pub fn new(keyring: &Keyring, joiner: ComputerId) -> Self {
         let removed = keyring.standing(joiner) == Standing::Removed;
-        Self { account: keyring.account(), generation: keyring.generation(), removed }
+        Self {
+            account: keyring.account(),
+            generation: keyring.generation(),
+            removed,
+            placement: Placement::Mine,
+            communities: Vec::new(),
+        }
+    }
+
+    /// Whether the account was recovered since the joiner, which has `keyring`, last heard of it.
+    pub fn follows_recovery_of(&self, keyring: &Keyring) -> bool {
+        self.account == keyring.account() && self.generation > keyring.generation()
     }
 
     /// The reply of the computer `me`, which now has `keyring`, to this offer from `issuer`.

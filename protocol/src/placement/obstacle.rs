@@ -6,6 +6,7 @@ use std::fmt;
 use crate::advert::{Abilities, Profile, Resources};
 use crate::credits::Credits;
 use crate::image::{ImageRef, Platform};
+use crate::job::privacy::Secret;
 use crate::job::{Backend, Isolation, JobSpec};
 use crate::text::printable;
 use crate::units::{Bytes, Cpus};
@@ -21,8 +22,16 @@ pub enum Obstacle {
     NoSandbox(String),
     /// The job names no image, and this computer cannot lend its own folders.
     NoHostImage,
+    /// Its release does not support this feature, which the job requires.
+    NoFeature(String),
     /// It does not offer this mount.
     NoMount(String),
+    /// Its `host` image lacks this program, which an earlier attempt showed that the job needs.
+    NoProgram(String),
+    /// It is backed off after faults, which the text describes.
+    Failing(String),
+    /// The job waits for a computer that is more likely to succeed, for this reason.
+    Avoided(String),
     /// Another job is writing this cache there.
     CacheInUse(String),
     /// The job's image is built for another processor.
@@ -34,6 +43,8 @@ pub enum Obstacle {
     },
     /// The job would not fit even if the computer were idle.
     TooSmall(Shortfall),
+    /// The job would fit if its disk were not full. This much of it is left for jobs.
+    DiskFull(Bytes),
     /// It is off, or out of reach.
     Offline,
     /// It is still trying out the back end that the job needs.
@@ -59,6 +70,8 @@ pub enum Obstacle {
     },
     /// It is a member's, and members have as many jobs of this kind as they may at once.
     PaidAtOnce(usize),
+    /// It is a member's, and the job has this secret.
+    HasSecret(Secret),
 }
 
 /// A bound on what a job may cost.
@@ -125,6 +138,9 @@ pub fn suits(spec: &JobSpec, profile: &Profile) -> Result<Resources, Obstacle> {
     if profile.capacity.cpus == Cpus::ZERO {
         return Err(Obstacle::SubmitOnly);
     }
+    if let Some(feature) = spec.requires.difference(&profile.features).next() {
+        return Err(Obstacle::NoFeature(feature.clone()));
+    }
     has_sandbox(spec, abilities)?;
     match &spec.image {
         ImageRef::Host if !abilities.host_image => return Err(Obstacle::NoHostImage),
@@ -138,6 +154,11 @@ pub fn suits(spec: &JobSpec, profile: &Profile) -> Result<Resources, Obstacle> {
         return Err(Obstacle::NoMount(mount.name.clone()));
     }
     let needs = spec.reservation(&profile.capacity);
+    if profile.is_too_full_for(needs.disk) {
+        let but_for_disk = Resources { disk: Bytes::ZERO, ..needs };
+        let shortfall = Shortfall::between(&but_for_disk, &profile.capacity);
+        return Err(shortfall.map_or(Obstacle::DiskFull(profile.capacity.disk), Obstacle::TooSmall));
+    }
     Shortfall::between(&needs, &profile.capacity).map_or(Ok(needs), |s| Err(Obstacle::TooSmall(s)))
 }
 
@@ -174,6 +195,7 @@ impl Obstacle {
     pub fn is_lasting(&self) -> bool {
         match self {
             Self::Unaffordable { quote, left, .. } => quote > left,
+            Self::HasSecret(_) => true,
             _ => self.code() == "never_fits",
         }
     }
@@ -185,10 +207,15 @@ impl Obstacle {
             | Self::HandedOver
             | Self::NoSandbox(_)
             | Self::NoHostImage
+            | Self::NoFeature(_)
             | Self::NoMount(_)
+            | Self::NoProgram(_)
             | Self::Platform { .. }
             | Self::TooSmall(_) => "never_fits",
+            Self::DiskFull(_) => "disk_full",
             Self::Offline => "offline",
+            Self::Failing(_) => "failing",
+            Self::Avoided(_) => "avoided",
             Self::Probing | Self::Asked => "pending",
             Self::Busy(_)
             | Self::CacheInUse(_)
@@ -196,6 +223,7 @@ impl Obstacle {
             | Self::Refused(_)
             | Self::PaidAtOnce(_) => "busy",
             Self::Unaffordable { .. } => "over_budget",
+            Self::HasSecret(_) => "private",
         }
     }
 }
@@ -214,9 +242,18 @@ impl fmt::Display for Obstacle {
             Self::Platform { image, computer } => {
                 write!(f, "runs {computer}, and the image is for {image}")
             }
+            Self::NoFeature(name) => {
+                write!(f, "runs a release without the feature {:?}; upgrade it", printable(name))
+            }
             Self::NoMount(name) => write!(f, "offers no mount called {name} (mounts.{name})"),
+            Self::NoProgram(name) => write!(f, "has no program `{}`", printable(name)),
+            Self::Failing(why) => write!(f, "backed off: {why}"),
+            Self::Avoided(why) => f.write_str(why),
             Self::CacheInUse(name) => write!(f, "busy: another job is writing the cache {name}"),
             Self::TooSmall(shortfall) => write!(f, "too small: {shortfall}"),
+            Self::DiskFull(left) => {
+                write!(f, "its disk is full, with {left} left for jobs; free some space there")
+            }
             Self::Offline => write!(f, "offline"),
             Self::Probing => write!(f, "still checking its sandbox"),
             Self::Busy(shortfall) => write!(f, "busy: {shortfall} free"),
@@ -234,6 +271,7 @@ impl fmt::Display for Obstacle {
                 write!(f, "the quote is {quote} credits, and {what} {left}")?;
                 if quote <= left { write!(f, ", of which other jobs hold {held}") } else { Ok(()) }
             }
+            Self::HasSecret(secret) => secret.fmt(f),
             Self::PaidAtOnce(most) => {
                 write!(f, "busy: {most} paid jobs run already; --concurrency allows more")
             }
@@ -260,6 +298,19 @@ mod tests {
         let mut hungry = spec(1);
         hungry.wants.memory = Some(Bytes::gib(200));
         assert!(obstacle(&hungry, &profile(2)).ends_with("needs 200 GiB of memory, has 8 GiB"));
+    }
+
+    #[test]
+    fn a_full_disk_is_waited_for_and_a_small_one_is_not() {
+        let code = |left_mib, input_mib| {
+            let mut computer = Profile { disk_when_empty: Bytes::gib(100), ..profile(2) };
+            computer.capacity.disk = Bytes::mib(left_mib);
+            let job = JobSpec { input_size: Bytes::mib(input_mib), ..spec(1) };
+            suits(&job, &computer).map_or_else(|obstacle| obstacle.code(), |_| "fits")
+        };
+        assert_eq!([code(0, 0), code(63, 0), code(500, 600)], ["disk_full"; 3]);
+        assert_eq!([code(64, 0), code(500, 400)], ["fits"; 2]);
+        assert_eq!([code(0, 200_000), code(20_000, 30_000)], ["never_fits"; 2]);
     }
 
     #[test]

@@ -1,18 +1,31 @@
 //! What a submitter believes about each computer that it may use.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
+use super::health::Health;
 use crate::advert::{Advert, Profile, Resources};
 use crate::books::Lender;
 use crate::ids::{AttemptId, ComputerId};
 use crate::image::ImageRef;
-use crate::job::JobSpec;
+use crate::job::{JobSpec, Program};
 use crate::placement::Shortfall;
 use crate::time::Instant;
 use crate::units::Bytes;
 
 /// How many images, and how many kept inputs, each computer is remembered to have.
 const RECENT: usize = 16;
+/// How many programs each computer is remembered to have or to lack.
+const MAX_PROGRAMS: usize = 256;
+/// How long a question about a program waits for its answer before it is asked again.
+const REPEAT_LOOKUP: Duration = Duration::from_secs(2);
+
+/// A computer's answer to whether it has a program.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Lookup {
+    pub found: bool,
+    pub at: Instant,
+}
 
 /// One computer, this one included.
 #[derive(Debug, Default)]
@@ -34,6 +47,14 @@ pub struct Computer {
     pub(super) unanswered: BTreeMap<AttemptId, Resources>,
     recent_images: VecDeque<ImageRef>,
     recently_kept: VecDeque<Bytes>,
+    /// How many links to it have opened since the node started.
+    links_opened: u64,
+    /// When the last one closed.
+    pub(super) disconnected_at: Instant,
+    pub(super) health: Health,
+    pub(super) programs: BTreeMap<Program, Lookup>,
+    /// The programs that it has been asked about, and when.
+    open_lookups: BTreeMap<Program, Instant>,
 }
 
 impl Computer {
@@ -50,6 +71,35 @@ impl Computer {
     /// Whether it has started a job of this computer's since the node started.
     pub fn has_run_for_us(&self) -> bool {
         !self.recent_images.is_empty()
+    }
+
+    /// Why it is backed off, if it is.
+    pub fn failure(&self) -> Option<String> {
+        self.health.problem()
+    }
+
+    /// The number of the link on which a message that is sent now would arrive.
+    pub(super) fn link_number(&self) -> u64 {
+        self.links_opened + u64::from(!self.linked)
+    }
+
+    /// Returns whether to ask it about `program`, which is not so if an answer is on its way.
+    pub(super) fn start_lookup(&mut self, now: Instant, program: &Program) -> bool {
+        self.open_lookups.retain(|_, asked| now - *asked < REPEAT_LOOKUP);
+        let is_due = self.advert(now).is_some() && !self.open_lookups.contains_key(program);
+        if is_due {
+            self.open_lookups.insert(program.clone(), now);
+        }
+        is_due
+    }
+
+    pub(super) fn finish_lookup(&mut self, now: Instant, program: Program, found: bool) {
+        self.open_lookups.remove(&program);
+        self.programs.insert(program, Lookup { found, at: now });
+        let oldest = self.programs.iter().min_by_key(|(_, lookup)| lookup.at);
+        if let Some((oldest, _)) = oldest.filter(|_| self.programs.len() > MAX_PROGRAMS) {
+            self.programs.remove(&oldest.clone());
+        }
     }
 
     /// Whether its advert shows no room for the unanswered offer `id`.
@@ -88,7 +138,12 @@ impl Computer {
 
     /// A node counts its adverts from its start, so each connection begins afresh. A member's also
     /// come by gossip, and need no link.
-    pub(super) fn set_connected(&mut self, connected: bool) {
+    pub(super) fn set_connected(&mut self, now: Instant, connected: bool) {
+        if connected {
+            self.links_opened += 1;
+        } else {
+            self.disconnected_at = now;
+        }
         self.linked = connected;
         self.connected = connected || self.lender.is_some();
         self.advert = None;

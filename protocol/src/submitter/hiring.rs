@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::avoidance::Alternatives;
 use super::life::Life;
 use super::queue::{Choice, Survey};
 use super::{Computer, Job, Request, Submitter};
-use crate::books::{Lender, Market, Pocket};
+use crate::books::{BudgetScope, Lender, Market};
 use crate::credits::Credits;
 use crate::deal::{Deal, MEMBER_CPUS, MEMBER_MEMORY, MEMBER_TIMEOUT, Price};
 use crate::ids::{AttemptId, Blake3, CommunityId, ComputerId, JobId};
@@ -27,7 +28,7 @@ const MAX_HIRED: usize = 1000;
 
 /// What a job may spend, and how its results are trusted.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hiring {
+pub struct PaidPlacement {
     /// The most that it may cost, its checks and its further attempts included.
     pub max_cost: Option<Credits>,
     /// Whether it counts against an assistant's daily credits.
@@ -69,6 +70,10 @@ pub struct Hire {
 impl Request {
     /// The job as a member's computer is offered it, if it may leave the keyring.
     pub fn for_members(&self) -> Option<JobSpec> {
+        self.privacy.secret().is_none().then(|| self.for_members_but_for_secrets())?
+    }
+
+    fn for_members_but_for_secrets(&self) -> Option<JobSpec> {
         if self.placement == Placement::Mine || self.on.is_some() {
             return None;
         }
@@ -77,6 +82,7 @@ impl Request {
             (spec.image, spec.setup) = (image.clone(), None);
         }
         spec.keep = false;
+        spec.memory_estimate = None;
         spec.code.iter_mut().for_each(|code| code.host_will_do = false);
         spec.wants = spec.wants.or(Wants {
             cpus: Some(MEMBER_CPUS),
@@ -88,9 +94,9 @@ impl Request {
     }
 
     /// The shared budgets that a payment for it counts against, at this Unix time.
-    pub fn pockets(&self, unix_time: i64) -> Vec<Pocket> {
-        let assistant = self.hiring.assistant.then(|| Pocket::assistant(unix_time));
-        assistant.into_iter().chain(self.hiring.batch.map(|it| Pocket::Batch(it.id))).collect()
+    pub fn pockets(&self, unix_time: i64) -> Vec<BudgetScope> {
+        let assistant = self.hiring.assistant.then(|| BudgetScope::assistant(unix_time));
+        assistant.into_iter().chain(self.hiring.batch.map(|it| BudgetScope::Batch(it.id))).collect()
     }
 }
 
@@ -127,6 +133,7 @@ impl Job {
             deal: Deal::new(community, parties, (id, spec), Blake3(draw("pitchin/hire/salt/1"))),
             name: lender.name.clone(),
             checked: self.request.hiring.deterministic
+                && !self.request.runs_at_most_once()
                 && lender.reputation.needs_check(u32::from_be_bytes([a, b, c, d])),
         }
     }
@@ -149,14 +156,34 @@ impl Submitter {
     }
 
     /// Adds the members' computers to the survey of a job that no own computer can start now.
-    pub(super) fn survey_lenders(&self, now: Instant, life: &Life, survey: &mut Survey) {
+    pub(super) fn survey_lenders(
+        &self,
+        now: Instant,
+        life: &Life,
+        alternatives: Alternatives,
+        survey: &mut Survey,
+    ) {
         let job = &life.job;
+        if !job.needs.is_empty() {
+            // Only own computers are known to meet them.
+            return;
+        }
         let mut lenders = self
             .fleet
             .iter()
             .filter_map(|(id, it)| Some((*id, it, it.lender.as_ref()?)))
             .peekable();
-        let Some(spec) = lenders.peek().and_then(|_| job.request.for_members()) else { return };
+        let privacy = &job.request.privacy;
+        let Some(&(first, ..)) = lenders.peek() else { return };
+        let spec = job.request.for_members_but_for_secrets();
+        let Some(spec) = spec.filter(|_| privacy.is_allowed_by(self.market.placement)) else {
+            return;
+        };
+        if let Some(secret) = privacy.secret() {
+            // It is the same for every lender, so it is said once.
+            survey.obstacles.push((first, Obstacle::HasSecret(secret.clone())));
+            return;
+        }
         let quote = Price::of(&spec.wants).quote();
         let within_budgets = self.check_budgets(job, quote);
         let has_answered =
@@ -167,7 +194,7 @@ impl Submitter {
         for (id, computer, lender) in
             lenders.filter(|(_, it, lender)| !has_answered(lender) && !is_unheard(it))
         {
-            let bid = match self.prospect(now, life, &spec, id, computer) {
+            let bid = match self.prospect(now, life, &spec, (id, computer), alternatives) {
                 Err(obstacle) if obstacle.is_lasting() => Err(obstacle),
                 fit => {
                     survey.quote = quote;
@@ -177,7 +204,7 @@ impl Submitter {
             };
             match bid {
                 Ok(((prospect, needs), community)) => {
-                    let lost_it = job.losses.iter().any(|(worker, _)| *worker == id);
+                    let lost_it = job.was_lost_by(id);
                     // In a large community a gossiped listing is old, and each try costs a dial.
                     let is_a_guess = life.was_refused() && !computer.linked;
                     let time =

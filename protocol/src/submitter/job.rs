@@ -1,17 +1,20 @@
 //! What a submitter writes down about one job.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::hiring::{Hire, Hiring};
+use super::hiring::{Hire, PaidPlacement};
+use super::needs::Need;
 use super::verdict::Verdict;
 use crate::books::Due;
 use crate::credits::Credits;
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
+use crate::job::privacy::Privacy;
 use crate::job::{JobSpec, Outcome, Placement, Status};
 
-/// How many workers may take a job and lose it before it fails.
+/// How many workers may take a job and lose it before it fails, unless it states a number.
 pub const MAX_ATTEMPTS: u32 = 3;
 
 /// A job, and the terms on which it is placed.
@@ -21,6 +24,9 @@ pub struct Request {
     pub spec: JobSpec,
     /// Whose computers may run it.
     pub placement: Placement,
+    /// Its secrets, and whether the person has let it leave all the same.
+    #[serde(default)]
+    pub privacy: Privacy,
     /// The only computer that may.
     pub on: Option<ComputerId>,
     /// The computer that handed it over so as to be shut, and runs it only as [`Self::on`].
@@ -28,7 +34,10 @@ pub struct Request {
     /// How long it may wait in all. Unstated: for ever.
     pub queue_timeout: Option<Duration>,
     /// What it may spend on members' computers.
-    pub hiring: Hiring,
+    pub hiring: PaidPlacement,
+    /// The most attempts that it may lose to computers' faults. Unstated: [`MAX_ATTEMPTS`].
+    #[serde(default)]
+    pub attempts: Option<NonZeroU32>,
 }
 
 impl Request {
@@ -37,11 +46,23 @@ impl Request {
         Self {
             spec,
             placement: Placement::Mine,
+            privacy: Privacy::default(),
             on: None,
             away: None,
             queue_timeout: None,
-            hiring: Hiring::default(),
+            hiring: PaidPlacement::default(),
+            attempts: None,
         }
+    }
+
+    /// How many attempts it may lose.
+    pub fn max_attempts(&self) -> u32 {
+        self.attempts.map_or(MAX_ATTEMPTS, NonZeroU32::get)
+    }
+
+    /// Whether its command must never start a second time, whatever became of the first.
+    pub fn runs_at_most_once(&self) -> bool {
+        self.max_attempts() == 1
     }
 }
 
@@ -64,6 +85,12 @@ pub struct Job {
     pub answered: u32,
     /// How many an own computer gave up as it shut down, which were not lost either.
     pub handed_back: u32,
+    /// How many were evicted or met an unsuitable worker, and do not count as lost.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub requeued: u32,
+    /// What those showed that it needs from a worker.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<Need>,
     /// The attempts that a worker may still hold, the oldest first; at most one for each worker.
     pub open: Vec<Attempt>,
     /// The workers that lost it, and how.
@@ -80,8 +107,15 @@ pub struct Job {
     pub dues: Vec<Due>,
     /// What the person should know of its earlier attempts.
     pub notes: Vec<String>,
+    /// The attempt whose result has had to wait until it can be saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsaved: Option<AttemptId>,
     /// How it ended.
     pub verdict: Option<Verdict>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// See [`Job::pick`].
@@ -181,6 +215,8 @@ impl Job {
             taken: 0,
             answered: 0,
             handed_back: 0,
+            requeued: 0,
+            needs: Vec::new(),
             open: Vec::new(),
             losses: Vec::new(),
             cancelled: false,
@@ -189,6 +225,7 @@ impl Job {
             charged: Credits::ZERO,
             dues: Vec::new(),
             notes: Vec::new(),
+            unsaved: None,
             verdict: None,
         }
     }
@@ -225,6 +262,11 @@ impl Job {
         }
     }
 
+    /// Whether it has a result that has had to wait until it can be saved, and is not saved yet.
+    pub fn has_unsaved_result(&self) -> bool {
+        self.verdict.is_none() && self.open.iter().any(|open| Some(open.id) == self.unsaved)
+    }
+
     /// Whether it has a verdict, and has signed for all that it cost.
     pub fn is_settled(&self) -> bool {
         self.verdict.is_some() && self.dues.is_empty()
@@ -232,12 +274,18 @@ impl Job {
 
     /// How many attempts were taken and are lost, or may yet be.
     pub(super) fn lost(&self) -> u32 {
-        self.taken.saturating_sub(self.answered).saturating_sub(self.handed_back)
+        self.taken.saturating_sub(self.answered + self.handed_back + self.requeued)
+    }
+
+    pub(super) fn was_lost_by(&self, worker: ComputerId) -> bool {
+        self.losses.iter().any(|(id, _)| *id == worker)
     }
 
     /// Whether it has lost all the attempts that it may.
     pub(super) fn is_spent(&self) -> bool {
-        self.lost() >= MAX_ATTEMPTS
+        // An offer that was never answered may have been taken.
+        let may_have_run = self.request.runs_at_most_once() && !self.open.is_empty();
+        may_have_run || self.lost() >= self.request.max_attempts()
     }
 
     /// Where it is in its life.

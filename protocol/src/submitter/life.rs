@@ -8,16 +8,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Effect;
-use super::fleet::{Fleet, name_of};
+use super::fleet::{Computer, Fleet, name_of};
 use super::job::{Attempt, Job, Stage};
+use super::needs::BatchHistory;
 use super::queue::Choice;
+use super::requeue::Review;
 use super::verdict::{Source, Verdict};
-use crate::books::Deed;
+use crate::books::ReputationEvent;
 use crate::ids::{AttemptId, ComputerId};
-use crate::job::{Ending, ErrorCode, Status};
+use crate::job::{Ending, ErrorCode, Outcome, Status};
 use crate::text::printable;
 use crate::time::Instant;
-use crate::wire::{Offer, Report, Standing, ToWorker};
+use crate::wire::{AttemptState, Offer, Report, ToWorker};
 
 /// How often a quiet worker is asked.
 const ASK_EVERY: Duration = Duration::from_secs(2);
@@ -34,6 +36,9 @@ const AFTER_MEMBERS_REFUSAL: Duration = Duration::from_secs(3);
 pub(super) struct Context<'a> {
     pub now: Instant,
     pub fleet: &'a mut Fleet,
+    pub own: &'a BTreeSet<ComputerId>,
+    /// Set if the job is an item of a batch.
+    pub batch: Option<&'a mut BatchHistory>,
     pub effects: &'a mut Vec<Effect>,
 }
 
@@ -54,6 +59,10 @@ pub(super) struct Life {
     pub unchecked_since: Instant,
     /// The dues that have been passed on since the node started.
     pub paying: BTreeSet<AttemptId>,
+    /// The attempt whose missing program other computers are asked about, and since when.
+    pub lookup: Option<(AttemptId, Instant)>,
+    /// How many of its losses are of different workers that never started the command.
+    faults_before_start: u32,
     refusals: BTreeMap<ComputerId, (String, Instant)>,
 }
 
@@ -67,6 +76,9 @@ struct Contact {
     /// Whether a forgotten answer may have come before a restart.
     restored: bool,
     followed: bool,
+    running_since: Option<Instant>,
+    /// The link on which the offer was first sent.
+    offer_link: Option<u64>,
 }
 
 impl Life {
@@ -81,6 +93,8 @@ impl Life {
             collecting: None,
             unchecked_since: now,
             paying: BTreeSet::new(),
+            lookup: None,
+            faults_before_start: 0,
             refusals: BTreeMap::new(),
             job,
         }
@@ -155,6 +169,7 @@ impl Life {
         self.contacts.insert(id, contact);
         if let Some(computer) = cx.fleet.get_mut(&worker) {
             computer.unanswered.insert(id, needs);
+            computer.health.offered(id);
         }
     }
 
@@ -173,7 +188,7 @@ impl Life {
             return;
         }
         match report.standing {
-            Standing::Refused(why) => {
+            AttemptState::Refused(why) => {
                 let pause = match cx.fleet.get(&worker) {
                     Some(computer) if computer.lender.is_none() => AFTER_REFUSAL,
                     // Another job was quicker. The listing that shows room again is worth a try.
@@ -182,20 +197,70 @@ impl Life {
                 };
                 self.refusals.insert(worker, (why, cx.now + pause));
                 self.close(cx, id);
+                if self.job.request.runs_at_most_once() {
+                    // After a restart, an offer that is still open on disk would count as a run.
+                    self.save(cx);
+                }
             }
-            Standing::Unknown => self.lose(cx, id, "restarted, or gave the job up"),
-            Standing::HandedBack => self.take_back(cx, id),
-            Standing::Preparing => self.advance(cx, id, Stage::Preparing),
-            Standing::Running => self.advance(cx, id, Stage::Running),
-            Standing::Finished(outcome) => match outcome.ending.clone() {
-                Ending::Fault(why) => {
-                    self.advance(cx, id, Stage::Preparing);
-                    self.lose(cx, id, &why);
+            AttemptState::Finished(outcome) if outcome.ending == Ending::DiskFull => {
+                self.advance(cx, id, Stage::Preparing);
+                self.leave_full_disk(cx, id);
+            }
+            AttemptState::Unknown => self.lose(cx, id, "restarted, or gave the job up"),
+            AttemptState::HandedBack => self.take_back(cx, id),
+            AttemptState::Preparing => self.advance(cx, id, Stage::Preparing),
+            AttemptState::Running => self.advance(cx, id, Stage::Running),
+            AttemptState::Finished(outcome) => match outcome.ending.clone() {
+                Ending::Fault(why) => self.hear_fault(cx, id, &outcome, &why),
+                // Outputs of two attempts must not mix, so they are fetched only from a last one.
+                Ending::Interrupted if !self.is_last_own_attempt(cx, worker) => {
+                    self.take_back(cx, id)
+                }
+                Ending::Evicted if !cx.own.contains(&worker) => {
+                    self.hear_fault(
+                        cx,
+                        id,
+                        &outcome,
+                        "ran out of memory for all its jobs together",
+                    );
                 }
                 _ => self.advance(cx, id, Stage::Finished(outcome)),
             },
         }
         self.decide(cx);
+    }
+
+    /// Faults before the command started stop counting as losses when they would end a job that
+    /// another worker has yet to try.
+    fn hear_fault(&mut self, cx: &mut Context<'_>, id: AttemptId, outcome: &Outcome, why: &str) {
+        self.advance(cx, id, Stage::Preparing);
+        let Some(attempt) = self.job.open.iter().find(|attempt| attempt.id == id) else { return };
+        let worker = attempt.worker;
+        // A sandbox that dies as it starts the command cannot say for certain that it never did.
+        let is_certain = outcome.backend.is_none() || !self.job.request.runs_at_most_once();
+        let before_start = attempt.stage == Stage::Preparing
+            && attempt.hire.is_none()
+            && outcome.usage.run_time.is_zero()
+            && is_certain;
+        let is_untried = |(other, computer): (ComputerId, &Computer)| {
+            computer.advert(cx.now).is_some() && !self.job.was_lost_by(other)
+        };
+        let has_untried = self.other_workers(cx, worker).any(is_untried);
+        self.faults_before_start += u32::from(before_start && !self.job.was_lost_by(worker));
+        if has_untried && self.faults_before_start > 0 && self.job.is_spent() {
+            self.faults_before_start -= 1;
+            self.job.requeued += 1;
+        }
+        self.blame(cx, id, why, before_start);
+    }
+
+    /// Ends an attempt through a fault that its worker is likely to repeat.
+    pub fn blame(&mut self, cx: &mut Context<'_>, id: AttemptId, why: &str, before_start: bool) {
+        let attempt = self.job.open.iter().find(|attempt| attempt.id == id);
+        if let Some(computer) = attempt.and_then(|attempt| cx.fleet.get_mut(&attempt.worker)) {
+            computer.health.failed(cx.now, id, printable(why), before_start);
+        }
+        self.lose(cx, id, why);
     }
 
     fn advance(&mut self, cx: &mut Context<'_>, id: AttemptId, stage: Stage) {
@@ -216,6 +281,9 @@ impl Life {
         contact.heard = cx.now;
         let Some(computer) = cx.fleet.get_mut(&attempt.worker) else { return };
         computer.unanswered.remove(&id);
+        if attempt.stage == Stage::Running {
+            computer.health.running(id, cx.now - *contact.running_since.get_or_insert(cx.now));
+        }
         if attempt.stage == Stage::Running && !contact.followed {
             contact.followed = true;
             computer.ran(&self.job.request.spec);
@@ -234,10 +302,13 @@ impl Life {
         }
     }
 
-    /// A member could hand a job back for ever, so that counts as a loss.
+    /// A member could hand a job back for ever, so that counts as a loss. So it does for a job that
+    /// may run only once, whose start may not have been reported.
     fn take_back(&mut self, cx: &mut Context<'_>, id: AttemptId) {
         match self.job.open.iter().find(|attempt| attempt.id == id) {
-            Some(Attempt { hire: None, stage, .. }) if *stage != Stage::Offered => {
+            Some(Attempt { hire: None, stage, .. })
+                if *stage != Stage::Offered && !self.job.request.runs_at_most_once() =>
+            {
                 self.job.handed_back += 1;
                 self.close(cx, id);
                 self.save(cx);
@@ -246,12 +317,19 @@ impl Life {
         }
     }
 
+    fn is_last_own_attempt(&self, cx: &Context<'_>, worker: ComputerId) -> bool {
+        cx.own.contains(&worker) && (self.job.cancelled || self.job.request.runs_at_most_once())
+    }
+
     /// Ends an attempt through its worker's fault.
     pub fn lose(&mut self, cx: &mut Context<'_>, id: AttemptId, how: &str) {
         let Some(attempt) = self.job.open.iter().find(|attempt| attempt.id == id) else { return };
-        if attempt.stage != Stage::Offered {
+        // The worker may have started the command, and failed before its answer arrived.
+        let may_have_run = attempt.stage == Stage::Offered && self.job.request.runs_at_most_once();
+        self.job.taken += u32::from(may_have_run);
+        if attempt.stage != Stage::Offered || may_have_run {
             self.job.losses.push((attempt.worker, printable(how)));
-            self.judge(cx, id, Deed::Lost);
+            self.judge(cx, id, ReputationEvent::Lost);
         }
         self.close(cx, id);
         self.save(cx);
@@ -261,17 +339,24 @@ impl Life {
         for attempt in self.job.open.extract_if(.., |attempt| attempt.id == id) {
             if let Some(computer) = cx.fleet.get_mut(&attempt.worker) {
                 computer.unanswered.remove(&id);
+                computer.health.closed(id);
             }
             cx.effects.push(Effect::Close(id));
             cx.effects.push(Effect::Send(attempt.worker, ToWorker::Release(id)));
         }
         self.contacts.remove(&id);
         self.collecting.take_if(|collecting| *collecting == id);
+        self.lookup.take_if(|(attempt, _)| *attempt == id);
     }
 
     pub fn cancel(&mut self, cx: &mut Context<'_>) {
         match self.job.status() {
             status if status.is_final() => {}
+            // The work is done, and only a folder for it is missing.
+            _ if self.job.has_unsaved_result() => {
+                self.job.cancelled = true;
+                self.save(cx);
+            }
             // Its logs and the outputs that it has so far are worth waiting for.
             Status::Running if !self.job.cancelled => {
                 self.job.cancelled = true;
@@ -279,6 +364,31 @@ impl Life {
                 self.ask(cx, |_, _| true);
             }
             _ => self.conclude_cancelled(cx),
+        }
+    }
+
+    /// A full disk passes, so on an own computer it costs no attempt. That has a bound, since jobs
+    /// that fill a disk together each blame the others.
+    fn leave_full_disk(&mut self, cx: &mut Context<'_>, id: AttemptId) {
+        const MAX_FREE_RERUNS: u32 = 10;
+        let is_own = self.job.open.iter().any(|attempt| attempt.id == id && attempt.hire.is_none());
+        let runs_once = self.job.request.runs_at_most_once();
+        if is_own && !runs_once && self.job.handed_back < MAX_FREE_RERUNS {
+            self.take_back(cx, id);
+        } else {
+            self.lose(cx, id, "its disk filled up while the job ran");
+        }
+    }
+
+    pub fn discard(&mut self, cx: &mut Context<'_>) {
+        if self.job.verdict.is_none() {
+            self.conclude_cancelled(cx);
+        }
+    }
+
+    pub fn note_unsaved(&mut self, cx: &mut Context<'_>, id: AttemptId) {
+        if self.job.verdict.is_none() && self.job.unsaved.replace(id) != Some(id) {
+            self.save(cx);
         }
     }
 
@@ -290,7 +400,9 @@ impl Life {
         let (now, running) = (cx.now, self.job.timings.running);
         for attempt in self.job.open.iter_mut().filter(|attempt| attempt.digest().is_none()) {
             let Some(contact) = self.contacts.get(&attempt.id) else { continue };
-            let unanswered = attempt.stage == Stage::Offered && !contact.restored;
+            let unanswered = attempt.stage == Stage::Offered
+                && !contact.restored
+                && !self.job.request.runs_at_most_once();
             let patience = if unanswered || self.job.cancelled {
                 AWAIT_ANSWER
             } else {
@@ -299,7 +411,8 @@ impl Life {
             let is_silent = contact.revision <= self.saved && now - contact.heard > patience;
             if is_silent && !attempt.silent {
                 attempt.silent = true;
-                cx.effects.extend(attempt.account().map(|it| Effect::Judge(it, Deed::Lost)));
+                cx.effects
+                    .extend(attempt.account().map(|it| Effect::Judge(it, ReputationEvent::Lost)));
             }
         }
         self.ask(cx, |_, contact| now - contact.heard.max(contact.asked) >= ASK_EVERY);
@@ -329,6 +442,10 @@ impl Life {
             // the same id would be spliced on to.
             let is_wanted =
                 attempt.stage == Stage::Offered && wanted == Some(attempt.id) && !contact.restored;
+            // A new link may lead to a restarted worker, which has forgotten that it ran the offer.
+            let link = cx.fleet.get(&attempt.worker).map_or(0, Computer::link_number);
+            let is_same_link = *contact.offer_link.get_or_insert(link) == link;
+            let is_wanted = is_wanted && (is_same_link || !self.job.request.runs_at_most_once());
             let message = match is_wanted.then(|| self.job.spec_for(attempt.id)).flatten() {
                 _ if self.job.cancelled => ToWorker::Cancel(attempt.id),
                 Some(spec) => {
@@ -349,11 +466,17 @@ impl Life {
             (Some(pick), _) => self.deliver(cx, pick.attempt),
             (_, Some(runner)) => {
                 if let Stage::Finished(outcome) = &runner.stage {
-                    self.collect(cx, &runner, outcome.clone());
+                    match self.review_result(cx, &runner, outcome) {
+                        Review::Collect => self.collect(cx, &runner, outcome.clone()),
+                        Review::AwaitLookup => {}
+                        Review::Requeued => self.decide(cx),
+                    }
                 }
             }
             _ if self.job.needs_worker() => {}
             _ if has_results => self.do_without(cx),
+            // Its worker has fallen silent, and may come back with the result.
+            _ if self.job.cancelled && self.job.has_unsaved_result() => {}
             _ if self.job.cancelled => self.conclude_cancelled(cx),
             _ => {
                 let verdict = Verdict::failed(ErrorCode::WorkerLost, self.losses(cx.fleet));
@@ -364,13 +487,17 @@ impl Life {
 
     fn losses(&self, fleet: &Fleet) -> String {
         let lost = self.job.losses.iter().map(|(worker, how)| (*worker, how.as_str()));
-        let taken = self.job.open.iter().filter(|attempt| attempt.stage != Stage::Offered);
+        let once = self.job.request.runs_at_most_once();
+        let taken = self.job.open.iter().filter(|attempt| once || attempt.stage != Stage::Offered);
         let lines = lost.chain(taken.map(|attempt| (attempt.worker, "stopped answering")));
         let lines = lines.map(|(worker, how)| format!("\n  {}: {how}", name_of(fleet, worker)));
+        let headline = if once {
+            "the attempt was lost, and --attempts 1 allows no other".into()
+        } else {
+            format!("{} attempts were lost", self.job.losses.len().max(self.job.lost() as usize))
+        };
         format!(
-            "{} attempts were lost; check the computers with `pitchin status`, \
-             then `pitchin retry {}`{}",
-            self.job.lost(),
+            "{headline}; check the computers with `pitchin status`, then `pitchin retry {}`{}",
             self.job.id,
             lines.collect::<String>()
         )

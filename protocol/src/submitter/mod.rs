@@ -2,34 +2,44 @@
 //!
 //! The clock that drives it must be an [`AwakeClock`](crate::time::AwakeClock).
 
+mod avoidance;
 mod fleet;
+mod health;
 mod hiring;
 mod job;
 mod life;
+mod needs;
 mod queue;
+mod requeue;
 mod results;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 pub use self::fleet::{Computer, Fleet};
-pub use self::hiring::{Hire, Hiring, Share};
+pub use self::hiring::{Hire, PaidPlacement, Share};
 pub use self::job::{Attempt, Job, MAX_ATTEMPTS, Pick, Request, Stage, Timings};
 pub use self::life::LEAST_PATIENCE;
 use self::life::{Context, Life};
+use self::needs::BatchHistory;
+pub use self::needs::Need;
 pub use self::queue::{Choice, MAX_REASONS, Survey};
 pub use self::verdict::{Source, Verdict};
 use crate::advert::{Advert, Profile};
-use crate::books::{Deed, Due, Market};
+use crate::books::{Due, Market, ReputationEvent};
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
-use crate::job::Outcome;
+use crate::job::{Outcome, Program};
 use crate::time::Instant;
-use crate::wire::{Report, Standing, ToWorker};
+use crate::units::Bytes;
+use crate::wire::{AttemptState, Report, ToWorker};
 
 /// The most jobs that may be unfinished at once.
 pub const MAX_UNFINISHED: usize = 10_000;
+/// How often computers are asked again about the programs that jobs need.
+const REFRESH_PROGRAMS: Duration = Duration::from_secs(10);
 
 /// Something that happened to a submitter.
 #[derive(Debug, Clone)]
@@ -51,13 +61,20 @@ pub enum Event {
     /// person after its first [`Event::Saved`].
     Submit(Box<Job>),
     /// The person wants a job stopped. A second time, they do not want to wait for its result.
+    /// A result that is [`Event::Unsaved`] is kept all the same.
     Cancel(JobId),
+    /// The person gives up a job, even if its result is waiting to be saved.
+    Discard(JobId),
+    /// The result that is being collected cannot be saved for now, as on a full disk.
+    Unsaved(AttemptId),
     /// [`Effect::Save`] of this revision is on disk.
     Saved(JobId, u64),
     /// [`Effect::Collect`], [`Effect::SetAside`] or [`Effect::Deliver`] is over.
     Collected(AttemptId, Collection),
     /// [`Effect::Pay`] is on disk.
     Paid(AttemptId),
+    /// The answer to [`Effect::FindProgram`].
+    ProgramFound(ComputerId, Program, bool),
     /// About a second has passed.
     Tick,
 }
@@ -97,7 +114,10 @@ pub enum Effect {
     /// Sign for this, unless that was done before: [`Event::Paid`].
     Pay(Box<Due>),
     /// Add this to a member's record.
-    Judge(AccountId, Deed),
+    Judge(AccountId, ReputationEvent),
+    /// Ask an own computer whether its `host` image has this: [`Event::ProgramFound`]. It is asked
+    /// again if no answer comes.
+    FindProgram(ComputerId, Program),
     /// Stop all work on the attempt.
     Close(AttemptId),
     /// The job's status or its lead attempt is now another.
@@ -121,6 +141,7 @@ pub struct Submitter {
     waiting: BTreeMap<u64, JobId>,
     /// The job for which each computer is claimed.
     claims: BTreeMap<ComputerId, JobId>,
+    batches: BTreeMap<JobId, BatchHistory>,
     effects: Vec<Effect>,
 }
 
@@ -146,6 +167,7 @@ impl Submitter {
             waiting: waiting.collect(),
             lives: jobs.into_iter().map(|job| (job.id, Life::new(Instant::START, job))).collect(),
             claims: BTreeMap::new(),
+            batches: BTreeMap::new(),
             effects: Vec::new(),
         }
     }
@@ -153,20 +175,24 @@ impl Submitter {
     /// Takes one event, and says what to do about it.
     pub fn handle(&mut self, now: Instant, event: Event) -> Vec<Effect> {
         let is_tick = matches!(event, Event::Tick);
+        // These two make room for no waiting job, and are the most frequent.
+        let may_make_room = !matches!(event, Event::Saved(..) | Event::Submit(_));
         match event {
             Event::Members(members) => self.set_members(now, members),
             Event::Market(market) => self.set_market(now, *market),
             Event::Connected(worker) => {
-                self.fleet.entry(worker).and_modify(|computer| computer.set_connected(true));
+                self.fleet.entry(worker).and_modify(|computer| computer.set_connected(now, true));
                 self.update_all(now, |life, cx| life.connected(cx, worker));
             }
             Event::Disconnected(worker) => {
-                self.fleet.entry(worker).and_modify(|computer| computer.set_connected(false));
+                self.fleet.entry(worker).and_modify(|computer| computer.set_connected(now, false));
             }
             Event::Advert(worker, advert) => self.hear_advert(now, worker, *advert),
             Event::Report(worker, report) => self.hear_report(now, worker, report),
             Event::Submit(job) => self.submit(now, *job),
             Event::Cancel(id) => self.update(now, id, Life::cancel),
+            Event::Discard(id) => self.update(now, id, Life::discard),
+            Event::Unsaved(id) => self.update(now, id.job, |life, cx| life.note_unsaved(cx, id)),
             Event::Saved(id, revision) => self.update(now, id, |life, cx| life.saved(cx, revision)),
             Event::Collected(attempt, collection) => {
                 self.update(now, attempt.job, |life, cx| life.collected(cx, attempt, collection));
@@ -174,9 +200,14 @@ impl Submitter {
             Event::Paid(attempt) => {
                 self.update(now, attempt.job, |life, cx| life.paid(cx, attempt))
             }
-            Event::Tick => self.update_all(now, Life::tick),
+            Event::ProgramFound(worker, program, found) => {
+                self.hear_lookup(now, worker, program, found);
+            }
+            Event::Tick => self.tick(now),
         }
-        self.place(now);
+        if may_make_room {
+            self.place(now, 0);
+        }
         if is_tick {
             self.review(now);
         }
@@ -231,22 +262,78 @@ impl Submitter {
     fn hear_report(&mut self, now: Instant, worker: ComputerId, report: Report) {
         if self.offered(worker, report.attempt).is_some() {
             self.update(now, report.attempt.job, |life, cx| life.hear(cx, worker, report));
-        } else if !matches!(report.standing, Standing::Refused(_) | Standing::Unknown) {
+        } else if !matches!(report.standing, AttemptState::Refused(_) | AttemptState::Unknown) {
             self.effects.push(Effect::Send(worker, ToWorker::Release(report.attempt)));
         }
     }
 
-    fn submit(&mut self, now: Instant, job: Job) {
-        let id = job.id;
+    fn hear_lookup(&mut self, now: Instant, worker: ComputerId, program: Program, found: bool) {
+        self.fleet.entry(worker).and_modify(|it| it.finish_lookup(now, program, found));
+        let asking = self.lives.iter().filter(|(_, life)| life.lookup.is_some());
+        for id in asking.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.update(now, id, Life::decide);
+        }
+    }
+
+    fn tick(&mut self, now: Instant) {
+        self.update_all(now, Life::tick);
+        self.batches.retain(|_, batch| !batch.is_expired(now));
+        self.fleet.values_mut().for_each(|computer| computer.health.tick(now));
+        self.refresh_programs(now);
+    }
+
+    /// Keeps up to date which own computers have the programs that waiting jobs and batches need.
+    fn refresh_programs(&mut self, now: Instant) {
+        let of_jobs =
+            self.waiting.values().filter_map(|id| self.job(*id)).flat_map(|job| &job.needs);
+        let needs = of_jobs.chain(self.batches.values().flat_map(BatchHistory::needs));
+        let programs = needs.filter_map(|need| match need {
+            Need::Program(program) => Some(program.clone()),
+            Need::Memory(_) | Need::Disk(_) => None,
+        });
+        for program in programs.collect::<BTreeSet<_>>() {
+            for &id in &self.own {
+                let Some(computer) = self.fleet.get_mut(&id) else { continue };
+                let known = computer.programs.get(&program);
+                if known.is_none_or(|lookup| now - lookup.at >= REFRESH_PROGRAMS)
+                    && computer.start_lookup(now, &program)
+                {
+                    self.effects.push(Effect::FindProgram(id, program.clone()));
+                }
+            }
+        }
+    }
+
+    fn batch_history(&self, job: &Job) -> Option<&BatchHistory> {
+        self.batches.get(&job.request.hiring.batch?.id)
+    }
+
+    /// Gives the waiting items of `batch` its new memory estimate. One that was itself evicted
+    /// never reserves less than before.
+    fn share_memory_estimate(&mut self, batch: JobId, estimate: Option<Bytes>) {
+        for id in self.waiting.values() {
+            let Some(Life { job, .. }) = self.lives.get_mut(id) else { continue };
+            if job.request.hiring.batch.is_some_and(|share| share.id == batch) {
+                let own = job.request.spec.memory_estimate.filter(|_| job.requeued > 0);
+                job.request.spec.memory_estimate = estimate.max(own);
+            }
+        }
+    }
+
+    fn submit(&mut self, now: Instant, mut job: Job) {
+        let (id, order) = (job.id, job.order);
         if job.verdict.is_some() {
             self.lives.insert(id, Life::new(now, job));
             return self.update(now, id, Life::save);
         }
-        self.waiting.insert(job.order, id);
+        if let Some(batch) = self.batch_history(&job) {
+            job.request.spec.memory_estimate = batch.memory_estimate();
+        }
+        self.waiting.insert(order, id);
         self.lives.insert(id, Life::new(now, job));
         self.refuse_if_hopeless(now, id);
         // Placing first lets one write cover both the job and its first attempt.
-        self.place(now);
+        self.place(now, order);
         if self.job(id).is_some_and(|job| job.revision == 0) {
             self.update(now, id, Life::save);
         }
@@ -269,7 +356,21 @@ impl Submitter {
         let outline = |job: &Job| (job.status(), job.lead().map(|lead| lead.id));
         let before = outline(&life.job);
         life.count(now);
-        change(life, &mut Context { now, fleet: &mut self.fleet, effects: &mut self.effects });
+        let batch_id = life.job.request.hiring.batch.map(|share| share.id);
+        let mut batch = batch_id.map(|id| self.batches.entry(id).or_default());
+        let estimate_before = batch.as_ref().and_then(|batch| batch.memory_estimate());
+        let mut cx = Context {
+            now,
+            fleet: &mut self.fleet,
+            own: &self.own,
+            batch: batch.as_deref_mut(),
+            effects: &mut self.effects,
+        };
+        change(life, &mut cx);
+        let estimate = batch.and_then(|batch| {
+            batch.last_active = now;
+            batch.memory_estimate()
+        });
         if life.job.needs_worker() {
             self.waiting.insert(life.job.order, id);
         } else {
@@ -284,6 +385,9 @@ impl Submitter {
             self.lives.remove(&id);
         } else if outline(&life.job) != before {
             self.effects.push(Effect::Changed(id));
+        }
+        if let Some(batch) = batch_id.filter(|_| estimate != estimate_before) {
+            self.share_memory_estimate(batch, estimate);
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::avoidance::Alternatives;
 use super::life::Life;
 use super::{Computer, Effect, Job, Request, Submitter, Verdict};
 use crate::advert::Resources;
@@ -63,15 +64,23 @@ impl Submitter {
     }
 
     fn survey(&self, now: Instant, life: &Life) -> Survey {
+        let survey = self.survey_assuming(now, life, Alternatives::Some);
+        if self.avoids_in_vain(now, life, &survey) {
+            return self.survey_assuming(now, life, Alternatives::None);
+        }
+        survey
+    }
+
+    fn survey_assuming(&self, now: Instant, life: &Life, alternatives: Alternatives) -> Survey {
         let (job, spec) = (&life.job, &life.job.request.spec);
         let mut obstacles = Vec::new();
         let mut able = Vec::new();
         let chosen = |(id, _): &(&ComputerId, _)| job.request.on.is_none_or(|on| on == **id);
         let own = self.own.iter().filter_map(|id| self.fleet.get_key_value(id));
         for (&id, computer) in own.filter(chosen) {
-            match self.prospect(now, life, spec, id, computer) {
+            match self.prospect(now, life, spec, (id, computer), alternatives) {
                 Ok((prospect, needs)) => {
-                    let lost_it = job.losses.iter().any(|(worker, _)| *worker == id);
+                    let lost_it = job.was_lost_by(id);
                     able.push(((lost_it, placement::time_to_finish(spec, &prospect)), id, needs));
                 }
                 Err(obstacle) => obstacles.push((id, obstacle)),
@@ -86,7 +95,7 @@ impl Submitter {
                 Obstacle::Offline => now < Instant::START + WARM_UP,
                 obstacle => *obstacle == Obstacle::Probing,
             });
-            self.survey_lenders(now, life, &mut survey);
+            self.survey_lenders(now, life, alternatives, &mut survey);
             survey.best.take_if(|_| is_early);
         }
         survey
@@ -97,19 +106,27 @@ impl Submitter {
         now: Instant,
         life: &Life,
         spec: &JobSpec,
-        id: ComputerId,
-        computer: &'a Computer,
+        (id, computer): (ComputerId, &'a Computer),
+        alternatives: Alternatives,
     ) -> Result<(Prospect<'a>, Resources), Obstacle> {
         if life.job.request.away == Some(id) && life.job.request.on.is_none() {
             return Err(Obstacle::HandedOver);
         }
+        let suits = |profile| {
+            placement::suits(spec, profile)?;
+            life.job.needs.iter().try_for_each(|need| need.check(computer))
+        };
         let (Some(advert), Some(free)) = (computer.advert(now), computer.free(now)) else {
             let remembered = computer.profile.as_ref().filter(|_| now > Instant::START + WARM_UP);
-            let obstacle = remembered.and_then(|profile| placement::suits(spec, profile).err());
+            let obstacle = remembered.and_then(|profile| suits(profile).err());
             return Err(obstacle.filter(Obstacle::is_lasting).unwrap_or(Obstacle::Offline));
         };
         if life.job.open.iter().any(|attempt| attempt.worker == id) {
             return Err(Obstacle::Asked);
+        }
+        suits(&advert.profile)?;
+        if let Some(obstacle) = self.reason_to_avoid(now, life, (id, computer), alternatives) {
+            return Err(obstacle);
         }
         let needs = placement::admit(spec, &advert.profile, &free)?;
         placement::caches_are_free(spec, &advert.busy_caches)?;
@@ -131,9 +148,8 @@ impl Submitter {
         submitter != self.me || self.lives.get(&claimant).is_some_and(waits_longer)
     }
 
-    /// Offers each waiting job that some computer could start now.
-    pub(super) fn place(&mut self, now: Instant) {
-        let mut from = 0;
+    /// Offers each waiting job that some computer could start now, beginning at the order `from`.
+    pub(super) fn place(&mut self, now: Instant, mut from: u64) {
         while self.fleet.values().any(|c| c.free(now).is_some_and(|free| free.cpus > Cpus::ZERO))
             && let Some((&order, &id)) = self.waiting.range(from..).next()
         {
@@ -225,8 +241,8 @@ impl Submitter {
             return (ErrorCode::OverBudget, message.into());
         }
         let step = match self.fleet.len() {
-            1 => "mend what is named below, or add a computer with `pitchin pair`",
-            _ => "ask for less, or mend what is named below",
+            1 => "fix the problem listed below, or add a computer with `pitchin pair`",
+            _ => "request fewer resources, or fix the problem listed below",
         };
         (ErrorCode::NoComputer, format!("no computer can run this job; {step}"))
     }

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use super::job::{Attempt, MAX_ATTEMPTS, Pick, Stage};
 use super::life::{Context, Life};
+use super::needs::Need;
 use super::verdict::{Source, Verdict};
 use super::{Collection, Effect};
-use crate::books::{Deed, Due};
+use crate::books::{Due, ReputationEvent};
 use crate::credits::Credits;
-use crate::ids::AttemptId;
+use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, ErrorCode, Outcome, Placement};
 use crate::placement;
+use crate::units::Bytes;
 
 /// The least time for which a result waits for a computer to check it.
 const AWAIT_CHECK: Duration = Duration::from_secs(10);
@@ -53,12 +55,15 @@ impl Life {
             return;
         };
         let Some(outcome) = attempt.outcome().cloned().map(Box::new) else { return };
+        if !matches!(collection, Collection::Lost(_)) {
+            cx.fleet.entry(attempt.worker).and_modify(|computer| computer.health.reset());
+        }
         let misplaced = match collection {
             Collection::Saved => None,
             Collection::Misplaced(why) => Some(why),
             Collection::Lost(why) => {
                 self.job.pick = None;
-                self.lose(cx, id, &why);
+                self.blame(cx, id, &why, false);
                 return self.decide(cx);
             }
             Collection::Aside(digest) => {
@@ -67,7 +72,19 @@ impl Life {
             }
         };
         let source = Source { outcome: Some(outcome.clone()), ..Source::of(cx.fleet, attempt) };
+        if let Some(batch) = cx.batch.as_mut().filter(|_| outcome.ending == Ending::Exited(0)) {
+            // A member's figures must not decide what own computers reserve.
+            let peak_memory = if source.hired { Bytes::ZERO } else { outcome.usage.peak_memory };
+            batch.succeeded(source.worker, peak_memory);
+        }
         let verified = self.job.pick.is_some_and(|pick| pick.verified);
+        if source.hired && !verified {
+            self.job.notes.push(format!(
+                "the result is unverified: it comes from {}, a member's computer, and no second \
+                 computer confirmed it",
+                source.name
+            ));
+        }
         self.settle(cx);
         self.conclude(cx, Verdict { verified, ..Verdict::of(source, &outcome.ending, misplaced) });
     }
@@ -75,19 +92,18 @@ impl Life {
     fn set_aside(&mut self, cx: &mut Context<'_>, id: AttemptId, outcome: &Outcome) {
         let overhead =
             self.time_since_offer(cx.now, id).map(|all| all.saturating_sub(outcome.usage.run_time));
-        self.judge(cx, id, Deed::Delivered(overhead));
+        self.judge(cx, id, ReputationEvent::Delivered(overhead));
         self.unchecked_since = cx.now;
         if self.job.results().count() > 1 && !matches!(outcome.ending, Ending::Exited(_)) {
             // It did not get far enough to confirm or to contradict.
             self.owe(id);
             self.close(cx, id);
-        } else if let Some(limit) = self.outgrown_limit(cx, id, outcome) {
-            let name =
-                self.job.results().map(|it| Source::of(cx.fleet, it).name).collect::<String>();
-            self.job.notes.push(format!(
-                "it passed the usual {limit} of a member's computer on {name}, and was queued \
-                 again at home; state --{limit} to run it there"
-            ));
+        } else if let Some((worker, note, need)) = self.reason_to_go_home(cx, id, outcome) {
+            if let Some(batch) = &mut cx.batch {
+                batch.misplaced(worker, need.as_ref());
+            }
+            self.job.needs.extend(need);
+            self.job.notes.push(note);
             self.job.request.placement = Placement::Mine;
             self.job.answered += 1;
             self.owe(id);
@@ -101,13 +117,35 @@ impl Life {
         }
     }
 
-    /// The limit that it never stated and a member's computer stopped it at, if it can run at home.
-    fn outgrown_limit(
+    /// If a member's computer was unsuitable and an own one is not: the member's, a note that says
+    /// why, and what the job needs at home.
+    fn reason_to_go_home(
         &self,
         cx: &Context<'_>,
         id: AttemptId,
         outcome: &Outcome,
-    ) -> Option<&'static str> {
+    ) -> Option<(ComputerId, String, Option<Need>)> {
+        let attempt = self.job.results().find(|it| it.id == id)?;
+        let name = &attempt.hire.as_ref()?.name;
+        if self.job.cancelled || self.job.request.runs_at_most_once() {
+            return None;
+        }
+        if let Some(Need::Program(program)) = Need::shown_by(&self.job.request.spec, outcome) {
+            let note =
+                format!("{name} has no program `{}`, so it was queued at home", program.name);
+            let need = self.need_met_elsewhere(cx, attempt, Need::Program(program))?;
+            return Some((attempt.worker, note, Some(need)));
+        }
+        let limit = self.outgrown_limit(cx, outcome)?;
+        let note = format!(
+            "it passed the usual {limit} of a member's computer on {name}, and was queued again at \
+             home; state --{limit} to run it there"
+        );
+        Some((attempt.worker, note, None))
+    }
+
+    /// The limit that it never stated and a member's computer stopped it at, if it can run at home.
+    fn outgrown_limit(&self, cx: &Context<'_>, outcome: &Outcome) -> Option<&'static str> {
         let spec = &self.job.request.spec;
         let limit = match outcome.ending {
             Ending::Timeout if spec.wants.timeout.is_none() => "timeout",
@@ -118,8 +156,7 @@ impl Life {
         let own = cx.fleet.values().filter(|computer| computer.lender.is_none());
         let suits = |profile| !placement::suits(spec, profile).is_err_and(|it| it.is_lasting());
         let fits_at_home = own.filter_map(|computer| computer.profile.as_ref()).any(suits);
-        let is_hired = self.job.results().any(|it| it.id == id && it.hire.is_some());
-        (is_hired && fits_at_home && !self.job.cancelled).then_some(limit)
+        fits_at_home.then_some(limit)
     }
 
     /// Whether its results have waited long enough for a computer to check them.
@@ -184,19 +221,36 @@ impl Life {
         }
     }
 
+    /// Names each computer whose result differs from the one that was picked.
+    fn note_dissent(&mut self, cx: &Context<'_>) {
+        let (Some(pick), Some(picked)) = (self.job.pick, self.job.lead()) else { return };
+        let name = |attempt| Source::of(cx.fleet, attempt).name;
+        let (agreed, dissented): (Vec<_>, Vec<_>) =
+            self.job.results().partition(|result| result.digest() == picked.digest());
+        let agreed = agreed.into_iter().map(name).collect::<Vec<_>>().join(" and ");
+        let verb = if pick.verified { "outvoted" } else { "overruled" };
+        let notes = dissented
+            .into_iter()
+            .map(name)
+            .map(|loser| format!("{loser} gave a different result, and was {verb} by {agreed}"));
+        let notes: Vec<_> = notes.collect();
+        self.job.notes.extend(notes);
+    }
+
     /// Owes for each result but one that two others contradict.
     fn settle(&mut self, cx: &mut Context<'_>) {
+        self.note_dissent(cx);
         let results: Vec<_> = self.job.results().map(|it| (it.id, it.digest())).collect();
         let confirmed =
             self.job.pick.filter(|pick| pick.verified).and_then(|_| self.job.lead()?.digest());
         for &(id, digest) in &results {
             let deed = match confirmed {
-                Some(_) if digest == confirmed => Some(Deed::Matched),
-                Some(_) => Some(Deed::Outvoted),
-                None => self.job.is_disputed().then_some(Deed::Disputed),
+                Some(_) if digest == confirmed => Some(ReputationEvent::Matched),
+                Some(_) => Some(ReputationEvent::Outvoted),
+                None => self.job.is_disputed().then_some(ReputationEvent::Disputed),
             };
             deed.into_iter().for_each(|deed| self.judge(cx, id, deed));
-            if deed != Some(Deed::Outvoted) {
+            if deed != Some(ReputationEvent::Outvoted) {
                 self.owe(id);
             }
         }
@@ -232,7 +286,7 @@ impl Life {
         self.save(cx);
     }
 
-    pub(super) fn judge(&self, cx: &mut Context<'_>, id: AttemptId, deed: Deed) {
+    pub(super) fn judge(&self, cx: &mut Context<'_>, id: AttemptId, deed: ReputationEvent) {
         let account = self.job.open.iter().find(|it| it.id == id).and_then(Attempt::account);
         cx.effects.extend(account.map(|account| Effect::Judge(account, deed)));
     }

@@ -93,6 +93,12 @@ fn failure(outcome: &Outcome, worker: &str) -> Option<(ErrorCode, String)> {
         Ending::Exited(code) => {
             (ErrorCode::Exit, format!("the command exited with code {code}; its logs may say why"))
         }
+        Ending::DiskFull => (
+            ErrorCode::DiskLimit,
+            format!(
+                "the disk of {worker} filled up while the job ran; free some space there, and retry it"
+            ),
+        ),
         Ending::Timeout => (
             ErrorCode::Timeout,
             format!(
@@ -120,5 +126,15 @@ fn failure(outcome: &Outcome, worker: &str) -> Option<(ErrorCode, String)> {
         Ending::Input(why) => (ErrorCode::Input, told(why)),
         Ending::Output(why) => (ErrorCode::Output, told(why)),
         Ending::Fault(why) => (ErrorCode::WorkerLost, told(why)),
+        Ending::Interrupted => (
+            ErrorCode::WorkerLost,
+            format!(
+                "{worker} was shut down, and the job's outputs are only what it had saved by then"
+            ),
+        ),
+        Ending::Evicted => (
+            ErrorCode::OutOfMemory,
+            format!("the jobs on {worker} together ran out of memory; reserve some with --memory"),
+        ),
     })
 }

@@ -67,6 +67,17 @@ impl Text {
         Self(pieces)
     }
 
+    /// As [`Self::new`], for a path. Braces there are never code, so `{{word}}` gives `{word}` for
+    /// any word, and the error is the first word in single braces that is none of `names`.
+    pub fn path(text: &str, names: &[String]) -> Result<Self, String> {
+        let words = text.split('{').skip(1).filter(|rest| named(rest, names).is_none());
+        let unknown = words.filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
+        let all: Vec<_> = names.iter().cloned().chain(unknown).collect();
+        let path = Self::new(text, &all);
+        let unknown = path.uses().find(|index| *index >= names.len());
+        unknown.map_or(Ok(path), |index| Err(all[index].clone()))
+    }
+
     /// The text with a value for each name.
     pub fn render(&self, values: &[String]) -> String {
         let pieces = self.0.iter().map(|piece| match piece {

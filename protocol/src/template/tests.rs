@@ -44,6 +44,14 @@ fn only_braces_around_a_known_name_are_replaced() {
     }
 }
 
+#[test]
+fn a_path_takes_only_known_names_in_single_braces() {
+    let path = |text| Text::path(text, &strings(&["name"])).map(|it| it.render(&strings(&["v"])));
+    assert_eq!(path("p/{NAME}-{{name}}/{{other}}/{"), Ok("p/v-{name}/{other}/{".into()));
+    assert_eq!(path("{name}/{typo}"), Err("typo".into()));
+    assert_eq!(path("p/{}"), Err(String::new()));
+}
+
 #[cfg(unix)]
 #[test]
 fn a_value_is_one_word_of_text_wherever_it_stands_in_a_script() {

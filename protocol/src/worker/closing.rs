@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Stage, Worker};
+use super::{Effect, Key, Stage, Worker};
 use crate::ids::ComputerId;
+use crate::job::{Ending, Outcome};
 use crate::time::Instant;
 
 pub(super) const CLOSED: &str = "busy: shutting down";
@@ -13,7 +14,7 @@ pub(super) const CLOSED: &str = "busy: shutting down";
 const AWAIT_MEMBER: Duration = Duration::from_mins(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Door {
+pub(super) enum Intake {
     Open,
     Draining,
     Shut,
@@ -30,6 +31,9 @@ pub struct Workload {
     pub returning: usize,
     /// Whether it takes no new attempt.
     pub closed: bool,
+    /// The longest grace period among the running attempts.
+    #[serde(default)]
+    pub grace: Duration,
 }
 
 impl Workload {
@@ -42,10 +46,13 @@ impl Workload {
 impl Worker {
     /// What it owes to submitters. One that is not linked cannot be waited for.
     pub fn workload(&self, now: Instant, is_linked: impl Fn(ComputerId) -> bool) -> Workload {
-        let mut workload = Workload { closed: self.door != Door::Open, ..Workload::default() };
+        let mut workload = Workload { closed: self.door != Intake::Open, ..Workload::default() };
         for (key, attempt) in &self.attempts {
             match attempt.stage {
-                Stage::Preparing | Stage::Running(_) => workload.running += 1,
+                Stage::Preparing | Stage::Running(_) => {
+                    workload.running += 1;
+                    workload.grace = workload.grace.max(attempt.grace);
+                }
                 Stage::Keeping(_) => workload.undelivered += 1,
                 Stage::Finished(_) if attempt.lent && now - attempt.since > AWAIT_MEMBER => {}
                 Stage::Finished(_) if is_linked(key.submitter) => workload.undelivered += 1,
@@ -57,20 +64,38 @@ impl Worker {
     }
 
     pub(super) fn drain(&mut self, draining: bool) {
-        if self.door != Door::Shut {
-            self.door = if draining { Door::Draining } else { Door::Open };
+        if self.door != Intake::Shut {
+            self.door = if draining { Intake::Draining } else { Intake::Open };
         }
     }
 
-    /// A member is not charged for what it gets back.
+    /// A command that has started is handed back only once it has ended, so that it has its grace
+    /// period before the job starts elsewhere.
     pub(super) fn hand_back(&mut self) {
-        self.door = Door::Shut;
+        self.door = Intake::Shut;
         for key in self.attempts.keys().copied().collect::<Vec<_>>() {
-            if let Some(stage @ (Stage::Preparing | Stage::Running(_))) = self.stage(key) {
-                *stage = Stage::HandedBack;
-                self.effects.push(Effect::Stop(key));
-                self.report(key);
+            match self.stage(key) {
+                Some(Stage::Preparing) => {
+                    self.effects.push(Effect::Stop(key));
+                    self.report_handed_back(key);
+                }
+                Some(Stage::Running(_)) => self.effects.push(Effect::Stop(key)),
+                _ => {}
             }
         }
+    }
+
+    /// Whether nothing but this worker's shutdown ended the attempt.
+    pub(super) fn was_interrupted(&self, key: Key, outcome: &Outcome) -> bool {
+        let attempt = self.attempts.get(&key);
+        self.door == Intake::Shut
+            && outcome.ending == Ending::Cancelled
+            && attempt.is_some_and(|it| matches!(it.stage, Stage::Running(_)) && !it.cancelled)
+    }
+
+    /// A member is not charged for what it gets back.
+    pub(super) fn report_handed_back(&mut self, key: Key) {
+        self.attempts.entry(key).and_modify(|attempt| attempt.stage = Stage::HandedBack);
+        self.report(key);
     }
 }

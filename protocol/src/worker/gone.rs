@@ -3,12 +3,12 @@
 use super::Key;
 use crate::recent::Recent;
 
-/// The latest [`Gone::CAPACITY`] spent keys. A message does not outlive its connection, so the
+/// The latest [`Tombstones::CAPACITY`] spent keys. A message does not outlive its connection, so the
 /// older ones can no longer be repeated.
 #[derive(Debug, Default)]
-pub struct Gone(Recent<Key, (), { Gone::CAPACITY }>);
+pub struct Tombstones(Recent<Key, (), { Tombstones::CAPACITY }>);
 
-impl Gone {
+impl Tombstones {
     /// How many are remembered.
     pub const CAPACITY: usize = 10_000;
 
@@ -22,7 +22,7 @@ impl Gone {
 }
 
 /// From keys with the oldest first.
-impl FromIterator<Key> for Gone {
+impl FromIterator<Key> for Tombstones {
     fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
         let mut gone = Self::default();
         keys.into_iter().for_each(|key| gone.insert(key));

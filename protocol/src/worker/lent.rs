@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::admission::Reservation;
-use super::closing::Door;
+use super::closing::Intake;
 use super::{Effect, Key, Stage, Worker};
 use crate::advert::{Advert, Resources};
 use crate::books::Work;
@@ -18,6 +18,9 @@ use crate::units::Bytes;
 /// How long members' jobs may stay, at low priority, on cores that own jobs have since reserved.
 /// Most own jobs are over by then, and a member's work is not thrown away for them.
 const GRACE: Duration = Duration::from_secs(10);
+/// The most time between SIGTERM and SIGKILL that a member's job gets, whatever it asks for. Time
+/// past its timeout cannot be billed, and the owner may be waiting.
+const MAX_MEMBERS_GRACE: Duration = JobSpec::DEFAULT_GRACE;
 
 #[derive(Debug, Default)]
 pub(super) struct Lending {
@@ -96,6 +99,7 @@ impl Worker {
         if rules.isolation == Isolation::Vm {
             spec.isolation = Isolation::Vm;
         }
+        spec.grace = spec.grace.map(|grace| grace.min(MAX_MEMBERS_GRACE));
         let (profile, free) = (rules.share(self.admission.profile()), self.free_to_lend(now));
         let mut amount = placement::admit(&spec, &profile, &free).map_err(|it| it.to_string())?;
         // Of the disk that is free it gets its cores' share, so that the next job finds some too.
@@ -108,7 +112,9 @@ impl Worker {
 
     /// Own jobs that wait go first.
     fn free_to_lend(&self, now: Instant) -> Resources {
-        if self.door != Door::Open || self.lending.pause.is_some() || self.admission.is_claimed(now)
+        if self.door != Intake::Open
+            || self.lending.pause.is_some()
+            || self.admission.is_claimed(now)
         {
             return Resources::default();
         }
@@ -150,14 +156,14 @@ impl Worker {
         outcome: Box<Outcome>,
     ) -> Box<Outcome> {
         let Some(attempt) = self.attempts.get(&key) else { return outcome };
-        if attempt.evicted {
+        if attempt.evicted || attempt.lent && outcome.ending == Ending::Evicted {
             let ending = Ending::Fault("its owner needed it back".into());
             return Box::new(Outcome::bare(ending, outcome.limits));
         }
         let billed = outcome.bill.as_ref().and_then(|bill| bill.peek());
         // A job may bring a fault about, once its logs have told its submitter all that it wanted.
         let run_time = match (&outcome.ending, &attempt.stage) {
-            (Ending::Fault(_), Stage::Running(since)) => now - *since,
+            (Ending::Fault(_) | Ending::DiskFull, Stage::Running(since)) => now - *since,
             _ => outcome.usage.run_time,
         };
         let work = attempt.terms.map(|terms| match billed.map(|receipt| receipt.charge) {
@@ -165,6 +171,14 @@ impl Worker {
             _ => (terms, Work::Unbilled(terms.price.worth(run_time))),
         });
         self.effects.extend(work.map(|(terms, work)| Effect::Worked(Box::new(terms), work)));
+        // A grace period after the timeout is not billed, but counts against the member's credit.
+        if let Some(terms) = attempt.terms {
+            let overtime = run_time.as_secs().saturating_sub(terms.price.most_seconds.into());
+            if overtime > 0 {
+                let worth = terms.price.rate.cost(overtime.min(attempt.grace.as_secs()) as u32);
+                self.effects.push(Effect::Worked(Box::new(terms), Work::Unbilled(worth)));
+            }
+        }
         outcome
     }
 
@@ -177,6 +191,7 @@ impl Worker {
             free: self.free_to_lend(now),
             busy_caches: Default::default(),
             claimed_by: None,
+            used_memory: Bytes::ZERO,
         });
         (listing != self.lending.listing).then(|| {
             self.lending.listing.clone_from(&listing);

@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 use self::admission::Admission;
 pub use self::admission::Grant;
 pub use self::closing::Workload;
-use self::closing::{CLOSED, Door};
-pub use self::gone::Gone;
+use self::closing::{CLOSED, Intake};
+pub use self::gone::Tombstones;
 use self::lent::Lending;
 pub use self::lent::Lent;
 pub use self::shared::SetKey;
@@ -30,14 +30,14 @@ use crate::advert::{Advert, Profile, Resources};
 use crate::books::Work;
 use crate::deal::Terms;
 use crate::ids::{AttemptId, ComputerId};
-use crate::job::{JobSpec, Outcome};
+use crate::job::{Ending, JobSpec, Outcome};
 use crate::lending::{Rules, Signals};
 use crate::time::Instant;
 use crate::units::Bytes;
-use crate::wire::{Offer, Report, Standing, ToWorker};
+use crate::wire::{AttemptState, Offer, Report, ToWorker};
 
 /// How long a result is kept after it was made, or after its submitter last asked about it.
-pub const KEEP_RESULT: Duration = Duration::from_hours(72);
+pub const KEEP_RESULT: Duration = Duration::from_hours(14 * 24);
 /// The same for a member's.
 pub const KEEP_MEMBERS_RESULT: Duration = Duration::from_hours(24);
 /// How long an attempt holds its reservation while it cannot get its inputs.
@@ -71,6 +71,8 @@ pub enum Event {
         /// What jobs could still write to the real disk.
         room: Bytes,
     },
+    /// The running jobs were measured, and hold this much memory.
+    MemoryInUse(Bytes),
     /// The rules for lending, and what the owner is doing.
     Lending(Box<Rules>, Signals),
     /// The owner wants every member's job stopped.
@@ -110,7 +112,7 @@ pub enum Effect {
     Report(ComputerId, Report),
     /// Fetch the image and inputs and run the command: [`Event::Started`], [`Event::Ended`].
     Begin(Key, Box<JobSpec>, Grant),
-    /// Stop what was begun, which then ends as usual.
+    /// Stop what was begun, with SIGTERM and its grace period. It then ends as usual.
     Stop(Key),
     /// Write the result down beside its logs and outputs: [`Event::Kept`]. An [`Effect::Erase`]
     /// makes that needless.
@@ -127,10 +129,11 @@ pub struct Worker {
     own: BTreeSet<ComputerId>,
     admission: Admission,
     lending: Lending,
-    door: Door,
+    door: Intake,
     attempts: BTreeMap<Key, Attempt>,
-    gone: Gone,
+    gone: Tombstones,
     sets: Sets,
+    used_memory: Bytes,
     advert: Option<Advert>,
     next_reminder: Instant,
     effects: Vec<Effect>,
@@ -150,11 +153,25 @@ struct Attempt {
     /// If so, on what terms, until it is evicted or the node restarts.
     terms: Option<Terms>,
     evicted: bool,
+    /// How long it may take to end once it is stopped.
+    grace: Duration,
+    /// Whether its submitter has asked to stop it.
+    cancelled: bool,
 }
 
 impl Attempt {
     fn new(stage: Stage, heard: Instant, lent: bool) -> Self {
-        Self { stage, heard, since: heard, set: None, lent, terms: None, evicted: false }
+        Self {
+            stage,
+            heard,
+            since: heard,
+            set: None,
+            lent,
+            terms: None,
+            evicted: false,
+            grace: Duration::ZERO,
+            cancelled: false,
+        }
     }
 
     /// Its result, once its submitter may have it.
@@ -166,13 +183,13 @@ impl Attempt {
         }
     }
 
-    fn standing(&self) -> Standing {
+    fn standing(&self) -> AttemptState {
         match (self.result(), &self.stage) {
-            (Some(outcome), _) => Standing::Finished(Box::new(outcome.clone())),
-            (None, Stage::Preparing) => Standing::Preparing,
-            (None, Stage::HandedBack) => Standing::HandedBack,
-            (None, Stage::Erasing) => Standing::Unknown,
-            (None, _) => Standing::Running,
+            (Some(outcome), _) => AttemptState::Finished(Box::new(outcome.clone())),
+            (None, Stage::Preparing) => AttemptState::Preparing,
+            (None, Stage::HandedBack) => AttemptState::HandedBack,
+            (None, Stage::Erasing) => AttemptState::Unknown,
+            (None, _) => AttemptState::Running,
         }
     }
 }
@@ -191,7 +208,7 @@ enum Stage {
 
 impl Worker {
     /// A worker that has just started, with the results and the spent keys that were on its disk.
-    pub fn new(profile: Profile, results: Vec<(Key, Box<Outcome>)>, gone: Gone) -> Self {
+    pub fn new(profile: Profile, results: Vec<(Key, Box<Outcome>)>, gone: Tombstones) -> Self {
         let finished = |outcome: Box<Outcome>| {
             let lent = outcome.bill.is_some();
             Attempt::new(Stage::Finished(outcome), Instant::START, lent)
@@ -199,11 +216,12 @@ impl Worker {
         Self {
             own: BTreeSet::new(),
             lending: Lending::default(),
-            door: Door::Open,
+            door: Intake::Open,
             admission: Admission::new(profile),
             attempts: results.into_iter().map(|(key, outcome)| (key, finished(outcome))).collect(),
             gone,
             sets: Sets::default(),
+            used_memory: Bytes::ZERO,
             advert: None,
             next_reminder: Instant::START,
             effects: Vec::new(),
@@ -229,6 +247,7 @@ impl Worker {
             Event::HandBack => self.hand_back(),
             Event::Hire(from, offer, credit) => self.offered(now, from, *offer, credit),
             Event::Measured { profile, room } => self.admission.measured(profile, room),
+            Event::MemoryInUse(memory) => self.used_memory = memory,
             Event::Connected(peer) => {
                 repeat_advert = true;
                 self.remind(|key| key.submitter == peer);
@@ -266,6 +285,7 @@ impl Worker {
             ToWorker::Ask(attempt) => self.answer(now, key(attempt)),
             ToWorker::Cancel(attempt) => {
                 if let Some(Stage::Preparing | Stage::Running(_)) = self.stage(key(attempt)) {
+                    self.attempts.entry(key(attempt)).and_modify(|it| it.cancelled = true);
                     self.effects.push(Effect::Stop(key(attempt)));
                 }
                 self.answer(now, key(attempt));
@@ -294,7 +314,7 @@ impl Worker {
         // Members' results must not crowd out own jobs.
         let most = if deal.is_some() { MAX_ATTEMPTS / 10 } else { MAX_ATTEMPTS };
         let admitted = match &deal {
-            _ if self.door != Door::Open => Err(CLOSED.into()),
+            _ if self.door != Intake::Open => Err(CLOSED.into()),
             _ if self.attempts.len() >= most => {
                 Err(format!("busy: holds {most} results that nobody has collected"))
             }
@@ -314,7 +334,7 @@ impl Worker {
             Err(why) => {
                 // Its submitter will go elsewhere, so a late copy of this offer must run nothing.
                 self.gone.insert(key);
-                self.send(key, Standing::Refused(why));
+                self.send(key, AttemptState::Refused(why));
             }
         }
     }
@@ -323,9 +343,10 @@ impl Worker {
         let set = spec.shared.map(|shared| SetKey { submitter: key.submitter, id: shared.id });
         set.into_iter().for_each(|set| self.sets.used(now, set));
         let terms = grant.deal.as_ref().map(|deal| deal.terms);
+        let grace = spec.grace.unwrap_or(JobSpec::DEFAULT_GRACE);
         self.attempts.insert(
             key,
-            Attempt { set, terms, ..Attempt::new(Stage::Preparing, now, terms.is_some()) },
+            Attempt { set, terms, grace, ..Attempt::new(Stage::Preparing, now, terms.is_some()) },
         );
         self.report(key);
         self.effects.push(Effect::Begin(key, Box::new(spec), grant));
@@ -339,7 +360,13 @@ impl Worker {
         }
     }
 
-    fn ended(&mut self, now: Instant, key: Key, outcome: Box<Outcome>) {
+    fn ended(&mut self, now: Instant, key: Key, mut outcome: Box<Outcome>) {
+        if self.was_interrupted(key, &outcome) {
+            if outcome.output_entries == 0 || self.attempts.get(&key).is_some_and(|it| it.lent) {
+                return self.report_handed_back(key);
+            }
+            outcome.ending = Ending::Interrupted;
+        }
         if let Some(Stage::Preparing | Stage::Running(_)) = self.stage(key) {
             let outcome = self.account_for(now, key, outcome);
             self.attempts.entry(key).and_modify(|it| it.stage = Stage::Keeping(outcome.clone()));
@@ -423,11 +450,11 @@ impl Worker {
     }
 
     fn report(&mut self, key: Key) {
-        let standing = self.attempts.get(&key).map_or(Standing::Unknown, Attempt::standing);
+        let standing = self.attempts.get(&key).map_or(AttemptState::Unknown, Attempt::standing);
         self.send(key, standing);
     }
 
-    fn send(&mut self, key: Key, standing: Standing) {
+    fn send(&mut self, key: Key, standing: AttemptState) {
         self.effects.push(Effect::Report(key.submitter, Report { attempt: key.attempt, standing }));
     }
 
@@ -440,11 +467,12 @@ impl Worker {
             sequence: self.advert.as_ref().map_or(0, |last| last.sequence),
             valid_for: REMIND * 6,
             profile: self.admission.profile().clone(),
-            free: if self.door == Door::Open {
+            free: if self.door == Intake::Open {
                 self.admission.free()
             } else {
                 Resources::default()
             },
+            used_memory: self.used_memory,
             busy_caches: self.admission.busy_caches(),
             claimed_by: self.admission.claimed_by(now),
         };

@@ -1,26 +1,22 @@
 //! One attempt in the engine, from its image to the removal of its container.
 
-use std::io;
 use std::sync::Arc;
 
 use bollard::container::AttachContainerResults;
-use cap_std::fs::Dir;
 use protocol::job::{Backend, Ending};
-use protocol::units::Bytes;
-use tokio_util::sync::CancellationToken;
 
-use super::container::{Container, Found};
+use super::container::Container;
 use super::disk::Allowance;
 use super::error::{EngineError, Step};
-use super::files::{self, Delivery, Unpacked};
+use super::files::{self, Delivery};
 use super::spare::Spare;
 use super::supervisor::Supervisor;
-use super::{Engine, Flavor, os, request, script, script_path};
+use super::{Engine, Flavor, request, script, script_path};
 use crate::image::Image;
+use crate::pool::Control;
 use crate::process::{HOSTNAME, Process, Purpose};
 use crate::remains::Ran;
-use crate::step::blocking;
-use crate::{Io, Job, Report, remove_folder};
+use crate::{Io, Job, Report};
 
 /// What lasts for a whole attempt.
 pub(super) struct Attempt<'a> {
@@ -28,7 +24,7 @@ pub(super) struct Attempt<'a> {
     pub job: &'a Job,
     pub container: Container<'a>,
     pub supervisor: Supervisor,
-    pub cancel: &'a CancellationToken,
+    pub control: &'a Control,
     /// Filled in as things become known.
     pub report: Report,
 }
@@ -55,7 +51,7 @@ impl Engine {
         image: &Image,
         purpose: Purpose,
         io: Io,
-        cancel: &CancellationToken,
+        control: &Control,
     ) -> Ran {
         let report = Report::unstarted(Ending::Cancelled, Some(Backend::Engine));
         let uses_spares = purpose == Purpose::Job && self.has_spares_for(job);
@@ -73,7 +69,7 @@ impl Engine {
                 Err(error) => return Report { ending: error.into(), ..report }.into(),
             },
         };
-        let mut attempt = Attempt { engine: self, job, container, supervisor, cancel, report };
+        let mut attempt = Attempt { engine: self, job, container, supervisor, control, report };
         let ran = attempt.run(image, purpose, waiting, io).await;
         let Attempt { supervisor, report, .. } = attempt;
         let ending = match ran {
@@ -84,7 +80,8 @@ impl Engine {
                 return Report { ending, ..report }.into();
             }
         };
-        let next = (uses_spares && !cancel.is_cancelled()).then(|| (job.clone(), image.clone()));
+        let next =
+            (uses_spares && !control.stop.is_cancelled()).then(|| (job.clone(), image.clone()));
         let engine = Arc::clone(self);
         Ran::before(Report { ending, ..report }, async move {
             engine.retire(&name, supervisor).await;
@@ -134,16 +131,11 @@ impl<'a> Attempt<'a> {
             Some((script, streams)) => (self.furnish(image, script).await?, Some(streams)),
             None => (self.prepare(image, purpose).await?, None),
         };
-        let ending = self.watch(&ready, streams, io).await?;
+        let (ending, size) = self.watch(&ready, streams, io).await?;
         match purpose {
             Purpose::Setup if ending == Ending::Exited(0) => self.save_layer(&ready).await?,
             Purpose::Setup => {}
-            Purpose::Job => {
-                if self.collect(&ready).await? == Unpacked::TooLarge && ending != Ending::Cancelled
-                {
-                    return Ok(Ending::DiskLimit);
-                }
-            }
+            Purpose::Job => return self.collect(&ready, ending, size).await,
         }
         Ok(ending)
     }
@@ -151,8 +143,8 @@ impl<'a> Attempt<'a> {
     /// Only the long steps heed a cancellation: a container whose creation was cut short could
     /// appear after its removal.
     async fn prepare(&mut self, image: &Image, purpose: Purpose) -> Result<Ready<'a>, Ending> {
-        let Self { engine, job, cancel, .. } = *self;
-        cancel.run_until_cancelled(engine.load(image)).await.ok_or(Ending::Cancelled)??;
+        let Self { engine, job, control, .. } = *self;
+        control.stop.run_until_cancelled(engine.load(image)).await.ok_or(Ending::Cancelled)??;
         let facts = engine.facts(image, &job.name).await?;
         let script = facts.has_shell.then(|| script_path(job));
         let process = facts.process(job, image, purpose)?;
@@ -182,7 +174,7 @@ impl<'a> Attempt<'a> {
     ) -> Result<(), Ending> {
         let (work, owner) = (Some(self.job.work()), (process.uid, process.gid));
         let delivery = self.container.deliver(Delivery { work, owner, extras });
-        Ok(self.cancel.run_until_cancelled(delivery).await.ok_or(Ending::Cancelled)??)
+        Ok(self.control.stop.run_until_cancelled(delivery).await.ok_or(Ending::Cancelled)??)
     }
 
     async fn measure(
@@ -203,38 +195,5 @@ impl<'a> Attempt<'a> {
         let walls = made?.host_config.unwrap_or_default();
         self.report.unenforced = request::unenforced(&job.limits, &walls);
         Ok(Ready { process, script, allowance })
-    }
-
-    /// Replaces the job's `work/out` with the container's.
-    async fn collect(&self, ready: &Ready<'_>) -> Result<Unpacked, Ending> {
-        const OUT: &str = "/work/out";
-        let failed = |error: io::Error| {
-            let cause = protocol::text::printable(&error.to_string());
-            let words = format!("could not copy the results out of the container: {cause}");
-            // Two names that this computer's file system cannot tell apart.
-            let clash = error.kind() == io::ErrorKind::AlreadyExists;
-            if clash { Ending::Output(words) } else { Ending::Fault(words) }
-        };
-        let folder = self.job.work();
-        let free = os::free_space(&folder).map(|free| free - self.engine.disk_reserve);
-        let room = ready.allowance.limit + ready.allowance.inputs;
-        let room = free.map_or(room, |free| room.min(free.max(Bytes::mib(1))));
-        let work = blocking(move || {
-            remove_folder(&folder.join("out"))?;
-            Dir::open_ambient_dir(folder, cap_std::ambient_authority())
-        });
-        let work = work.await.map_err(failed)?;
-        let unpacked = match self.container.stat(OUT).await? {
-            // The script removes one that is empty.
-            None => work.create_dir("out").map(|()| Unpacked::Whole),
-            // Podman would follow it.
-            Some(Found::Link(target)) => {
-                os::link(&work, "out".as_ref(), target.as_ref()).map(|()| Unpacked::Whole)
-            }
-            Some(Found::Other) => {
-                self.container.fetch(OUT, move |tar| files::unpack(tar, &work, room)).await
-            }
-        };
-        unpacked.map_err(failed)
     }
 }

@@ -74,14 +74,14 @@ impl Client {
             if spoken < *API_DEFAULT_VERSION { &spoken } else { API_DEFAULT_VERSION },
         )?;
         if spoken < OLDEST {
-            return Err(EngineError::Unfit(format!(
+            return Err(EngineError::Rejection(format!(
                 "the container engine speaks API {}; upgrade to Docker 20.10, Podman 4 or later",
                 api.client_version()
             )));
         }
         if version.os.as_deref() != Some("linux") {
             let advice = "the container engine runs no Linux images; switch it to Linux containers";
-            return Err(EngineError::Unfit(advice.into()));
+            return Err(EngineError::Rejection(advice.into()));
         }
         let podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
         let flavor = if podman { Flavor::Podman } else { Flavor::Docker };

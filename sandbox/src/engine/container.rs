@@ -14,12 +14,12 @@ use bollard::query_parameters::{
     UploadToContainerOptions, WaitContainerOptions,
 };
 use futures::StreamExt;
-use protocol::units::Bytes;
+use protocol::units::{Bytes, Cpus};
 
 use super::client::patient;
 use super::error::{EngineError, Step};
 use super::files::Delivery;
-use super::pipes;
+use super::{pipes, request};
 
 /// The bit of a mode that marks a symbolic link, in the language that engines are written in.
 const GO_SYMLINK: u32 = 1 << 27;
@@ -29,6 +29,14 @@ pub(super) enum Found {
     /// A symbolic link, and where it leads in the end.
     Link(String),
     Other,
+}
+
+/// What a running container uses.
+pub(super) struct Sample {
+    pub cpu_time: Duration,
+    pub peak_memory: Bytes,
+    /// Now, without cached files where the engine tells them apart.
+    pub memory: Bytes,
 }
 
 /// A container's name on an engine, whether or not it exists yet.
@@ -70,6 +78,18 @@ impl Container<'_> {
     pub async fn yield_disk(&self) {
         let change = ContainerUpdateBody { blkio_weight: Some(10), ..Default::default() };
         self.api.update_container(&self.name, change).await.ok();
+    }
+
+    /// Changes its cap on processor time, where the engine can.
+    pub async fn cap_cpus(&self, cpus: Cpus) {
+        let cpu_quota = Some(request::cpu_quota(cpus));
+        let change = ContainerUpdateBody { cpu_quota, ..Default::default() };
+        self.api.update_container(&self.name, change).await.ok();
+    }
+
+    /// Whether the engine says that it has ended.
+    pub async fn has_ended(&self) -> bool {
+        self.inspect().await.is_ok_and(|it| it.state.and_then(|state| state.running) == Some(false))
     }
 
     /// Its exit code, once it has one.
@@ -123,11 +143,17 @@ impl Container<'_> {
     }
 
     /// The processor time and the memory that it has used, while it runs.
-    pub async fn sample(&self) -> Option<(Duration, Bytes)> {
+    pub async fn sample(&self) -> Option<Sample> {
         let options = StatsOptions { stream: false, one_shot: true };
         let stats = self.api.stats(&self.name, Some(options)).next().await?.ok()?;
         let (cpu_ns, memory) = (stats.cpu_stats?.cpu_usage?.total_usage?, stats.memory_stats?);
-        Some((Duration::from_nanos(cpu_ns), Bytes(memory.max_usage.or(memory.usage)?)))
+        let counters = memory.stats.unwrap_or_default();
+        let cached = ["active_file", "inactive_file"].iter().flat_map(|name| counters.get(*name));
+        Some(Sample {
+            cpu_time: Duration::from_nanos(cpu_ns),
+            peak_memory: Bytes(memory.max_usage.or(memory.usage)?),
+            memory: Bytes(memory.usage.unwrap_or(0).saturating_sub(cached.sum())),
+        })
     }
 
     /// What is at `path`, if anything.

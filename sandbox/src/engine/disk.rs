@@ -10,6 +10,7 @@ use protocol::units::Bytes;
 
 use super::container::Container;
 use super::os;
+use crate::pool::Control;
 
 const PAUSE: Duration = Duration::from_millis(20);
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
@@ -34,8 +35,8 @@ impl Allowance<'_> {
         size - self.inputs <= self.limit
     }
 
-    /// Returns when `container` has written more than it may.
-    pub async fn passed_by(&self, container: &Container<'_>) {
+    /// Returns when `container` has written more than it may. Each size is told to `control`.
+    pub async fn passed_by(&self, container: &Container<'_>, control: &Control) {
         let free = || os::free_space(self.disk).unwrap_or(Bytes(u64::MAX));
         let at_first = free();
         let floor = self.reserve + MARGIN.min(Bytes((at_first - self.reserve).0 / 2));
@@ -54,6 +55,7 @@ impl Allowance<'_> {
                     let began = Instant::now();
                     free_then = free();
                     size = container.size().await.unwrap_or(size);
+                    control.report_disk(size);
                     // A walk over very many files must not keep the engine busy.
                     due = Instant::now() + MEASURE_EVERY.max(began.elapsed() * 10);
                 }

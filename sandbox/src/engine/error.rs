@@ -25,7 +25,7 @@ pub enum EngineError {
     Forbidden(String),
     /// It answers, but cannot give a job the wall that is promised.
     #[error("{0}")]
-    Unfit(String),
+    Rejection(String),
     /// It refused a request, or did not answer.
     #[error("the container engine could not {step}: {cause}")]
     Request {

@@ -110,16 +110,19 @@ pub(super) enum Unpacked {
     TooLarge,
 }
 
-/// Unpacks the engine's tar of `out` into `work`, up to `room` bytes of files. Links and pipes are
-/// made as they were, for whoever lists the outputs to judge. Nothing can land outside `work`.
-pub(super) fn unpack(tar: &mut dyn Read, work: &Dir, mut room: Bytes) -> io::Result<Unpacked> {
+/// Unpacks the entries of the engine's tar that have a `place` in `work`, up to `room` bytes of
+/// files. Links and pipes are made as they were, for whoever lists the outputs to judge. Nothing can
+/// land outside `work`.
+pub(super) fn unpack(
+    tar: &mut dyn Read,
+    work: &Dir,
+    mut room: Bytes,
+    place: impl Fn(&Path) -> Option<PathBuf>,
+) -> io::Result<Unpacked> {
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         os::check_name(&entry.path_bytes())?;
-        let path = entry.path()?.into_owned();
-        if !path.starts_with("out") {
-            return Err(io::Error::other("the engine sent a file from outside /work/out"));
-        }
+        let Some(path) = place(&entry.path()?) else { continue };
         if Bytes(entry.size()) > room {
             return Ok(Unpacked::TooLarge);
         }
@@ -132,7 +135,10 @@ pub(super) fn unpack(tar: &mut dyn Read, work: &Dir, mut room: Bytes) -> io::Res
                 os::set_mode(work, &path, mode | 0o700)?;
             }
             EntryType::Symlink => os::link(work, &path, &target)?,
-            EntryType::Link => work.hard_link(target, work, &path)?,
+            EntryType::Link => {
+                let target = place(&target).ok_or(io::ErrorKind::NotFound)?;
+                work.hard_link(target, work, &path)?;
+            }
             EntryType::Regular | EntryType::GNUSparse => {
                 let file =
                     work.open_with(&path, OpenOptions::new().write(true).create_new(true))?;

@@ -6,6 +6,7 @@
 mod addresses;
 mod attempt;
 mod client;
+mod collect;
 mod commit;
 mod container;
 mod disk;
@@ -19,6 +20,7 @@ mod script;
 mod seccomp;
 mod shelf;
 mod spare;
+mod stop;
 mod supervisor;
 mod survey;
 mod watch;
@@ -84,7 +86,7 @@ impl Engine {
         if !info.security_options.iter().flatten().any(|option| option.contains("name=seccomp")) {
             let advice =
                 "the container engine cannot filter system calls; use a build with seccomp";
-            return Err(EngineError::Unfit(advice.into()));
+            return Err(EngineError::Rejection(advice.into()));
         }
         let runtime = options.engine.runtime.clone();
         if let Some(runtime) = &runtime {
@@ -94,7 +96,7 @@ impl Engine {
                 Flavor::Podman => info.default_runtime.as_ref() == Some(runtime),
             };
             if !known {
-                return Err(EngineError::Unfit(format!(
+                return Err(EngineError::Rejection(format!(
                     "`sandbox.runtime` names `{}`, which the container engine does not offer; add \
                      it to Docker's daemon.json, or make it the default in containers.conf",
                     printable(runtime)

@@ -47,8 +47,8 @@ mod this {
     #[cfg(target_os = "linux")]
     pub fn special(folder: &Dir, path: &Path) -> io::Result<()> {
         use rustix::fs::{FileType, Mode, mknodat};
-        let parent =
-            folder.open_dir(path.parent().filter(|_| path != "out").unwrap_or(".".as_ref()))?;
+        let parent = folder
+            .open_dir(path.parent().filter(|it| *it != Path::new("")).unwrap_or(".".as_ref()))?;
         Ok(mknodat(parent, path.file_name().unwrap_or_default(), FileType::Fifo, Mode::RUSR, 0)?)
     }
 

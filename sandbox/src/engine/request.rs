@@ -8,9 +8,9 @@ use bollard::models::{
     MountBindOptions, MountType,
 };
 use protocol::job::{Limit, Limits};
+use protocol::units::Cpus;
 
-use super::os;
-use super::{Engine, Flavor, seccomp};
+use super::{Engine, Flavor, os, seccomp};
 use crate::image::Image;
 use crate::process::{HOSTNAME, Process, Purpose};
 use crate::{Attached, Job};
@@ -157,10 +157,14 @@ pub(super) fn unenforced(limits: &Limits, made: &HostConfig) -> Vec<Limit> {
     dropped.map(|(limit, _)| limit).collect()
 }
 
+pub(super) fn cpu_quota(cpus: Cpus) -> i64 {
+    (i64::from(cpus.0) * CPU_PERIOD_US / 1000).max(1000)
+}
+
 /// A limit in the engine's units.
 fn amount(limits: &Limits, limit: Limit) -> i64 {
     match limit {
-        Limit::Cpus => (i64::from(limits.cpus.0) * CPU_PERIOD_US / 1000).max(1000),
+        Limit::Cpus => cpu_quota(limits.cpus),
         Limit::Memory => limits.memory.0.min(1 << 60).cast_signed(),
         Limit::Disk => limits.disk.0.min(1 << 60).cast_signed(),
         // One more for the script.
@@ -172,7 +176,7 @@ fn amount(limits: &Limits, limit: Limit) -> i64 {
 mod tests {
     use std::time::Duration;
 
-    use protocol::units::{Bytes, Cpus};
+    use protocol::units::Bytes;
 
     use super::*;
 

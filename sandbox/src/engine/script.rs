@@ -26,9 +26,15 @@ const LOOKUP: &str = r#"case $1 in
   *) command -v -- "$1" >/dev/null ;;
 esac || exec "$@"
 echo "$0: started" >&2"#;
+/// Run beside a job to stop it. The first signal only tells the script, which is process 1.
+pub(super) const TERMINATE: &str = "kill -VTALRM 1; kill -TERM -1; kill -CONT -1";
+const NOTE_TERMINATE: &str = "stopping=; trap stopping=1 VTALRM";
+/// A shell dies of SIGTERM at once, while its children may still be saving their work.
+const AWAIT_CHILDREN: &str =
+    r#"while [ "$stopping" ] && kill -0 -1; do (sleep 0.1 || sleep 1); done"#;
 /// The job may have used up its processes, so all is said before a program is started. An engine
 /// takes as long to copy an empty `out` as to run a short job, and no time to find it missing.
-const EPILOGUE: &str = r#"code=$? oom=0 cpu=0 peak=0
+const EPILOGUE: &str = r#"oom=0 cpu=0 peak=0
 for file in memory.events memory/memory.oom_control cpu.stat; do
   while read -r key value; do
     case $key in oom_kill) oom=$value ;; usage_usec) cpu=${value}000 ;; esac
@@ -74,8 +80,8 @@ pub(super) fn text<'a>(
     // closed, or the shell would add "Killed" to the job's. A core file could reach the host's
     // crash handler, with the job's memory in it.
     format!(
-        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{OPEN_ROOT}\n{give_way}\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
-         set -- {command}\n{LOOKUP}\nexec {env} \"$@\"\n)\n{EPILOGUE}\n}}\n"
+        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{NOTE_TERMINATE}\n{OPEN_ROOT}\n{give_way}\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
+         set -- {command}\n{LOOKUP}\nexec {env} \"$@\"\n)\ncode=$?\n{AWAIT_CHILDREN}\n{EPILOGUE}\n}}\n"
     )
 }
 

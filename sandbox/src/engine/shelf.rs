@@ -21,7 +21,7 @@ use super::error::{EngineError, Step};
 use super::{Engine, files, os, pipes};
 use crate::Job;
 use crate::image::{Image, ImageError};
-use crate::process::{Accounts, Process, Purpose};
+use crate::process::{Process, Purpose, UserDatabase};
 
 const NODE: &str = "pitchin.node";
 const IMAGE: &str = "pitchin.image";
@@ -39,7 +39,7 @@ pub(super) struct Facts {
 impl Facts {
     /// What `job` runs on the `image` that these are about.
     pub fn process(self, job: &Job, image: &Image, purpose: Purpose) -> Result<Process, Ending> {
-        let accounts = Accounts::new(self.passwd, self.group);
+        let accounts = UserDatabase::new(self.passwd, self.group);
         Process::new(&job.command, &job.env, &purpose.config(image.config()), &accounts)
     }
 }

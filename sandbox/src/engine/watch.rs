@@ -10,44 +10,47 @@ use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::models::ContainerState;
 use futures::{Stream, StreamExt};
 use protocol::job::{Ending, Usage};
+use protocol::units::{Bytes, Cpus};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
 
 use super::attempt::{Attempt, Ready, script_of};
 use super::error::{EngineError, Step};
 use super::script::{self, Sieve};
-use super::{Flavor, survey};
+use super::{Flavor, stop, survey};
 use crate::Io;
 
 /// How long an engine may take to start a container, before the job's own time counts.
 const STARTING: Duration = Duration::from_mins(2);
-/// How long a cancelled job's last output may wait for a sink that is not taking it.
-const LAST_WORDS: Duration = Duration::from_secs(2);
 /// How often usage is read, for a job that is killed or has no script to report it.
 const SAMPLE: Duration = Duration::from_millis(500);
 /// The exit code after SIGKILL.
 const KILLED: i64 = 137;
 
 impl Attempt<'_> {
-    /// Runs the container to its end. A spare is running already, and comes with its `streams`.
+    /// Runs the container to its end, and returns its last size too. A spare is running already,
+    /// and comes with its `streams`.
     pub async fn watch(
         &mut self,
         ready: &Ready<'_>,
         streams: Option<AttachContainerResults>,
         io: Io,
-    ) -> Result<Ending, EngineError> {
+    ) -> Result<(Ending, Option<Bytes>), EngineError> {
         const DEADLINE: &str = "give the job's supervisor its deadline";
         let timeout = self.job.limits.timeout;
-        self.supervisor.allow(timeout.saturating_add(STARTING)).await.step(DEADLINE)?;
+        let longest = timeout.saturating_add(self.job.grace);
+        self.supervisor.allow(longest.saturating_add(STARTING)).await.step(DEADLINE)?;
         let is_spare = streams.is_some();
         let streams = match self.start(ready, streams).await {
             Ok(streams) => streams,
             Err(error) => {
                 let cause = refusal(&error).filter(|_| ready.script.is_none());
-                return cause.map(|cause| ready.process.not_started(&cause.into())).ok_or(error);
+                let ending = cause.map(|cause| ready.process.not_started(&cause.into()));
+                return ending.map(|ending| (ending, None)).ok_or(error);
             }
         };
         let began = Instant::now();
-        self.supervisor.allow(timeout).await.step(DEADLINE)?;
+        self.supervisor.allow(longest).await.step(DEADLINE)?;
         // An update takes from a container the devices that NVIDIA's hook gave it.
         if self.job.lent && self.job.gpus.is_empty() {
             self.container.yield_disk().await;
@@ -60,18 +63,17 @@ impl Attempt<'_> {
             }
         };
         let mut usage = Usage::default();
-        let (code, stopped) = {
+        let ((code, stopped), output_is_whole) = {
+            let ended = CancellationToken::new();
             let output = carry(streams.output, io.stdout, io.stderr, sieve.as_mut());
-            let output = async {
-                let impatience = async {
-                    self.cancel.cancelled().await;
-                    tokio::time::sleep(LAST_WORDS).await;
-                };
-                tokio::select! { () = output => {}, () = impatience => {} }
-                Ok(())
+            let output =
+                async { Ok(self.control.copy_output(output, &ended, self.job.grace).await) };
+            let end = async {
+                let _ended = ended.clone().drop_guard();
+                let end = self.until_end(ready, streams.input, &mut usage).await;
+                end.inspect(|_| self.control.report_end())
             };
-            let end = self.until_end(ready, streams.input, &mut usage);
-            tokio::try_join!(end, output)?.0
+            tokio::try_join!(end, output)?
         };
         let elapsed = began.elapsed();
         let (state, size) = tokio::join!(self.container.inspect(), self.container.size());
@@ -89,10 +91,11 @@ impl Attempt<'_> {
 
         let starved = state.oom_killed == Some(true) || counters.is_some_and(|it| it.out_of_memory);
         let killed = code == KILLED && counters.is_none();
-        Ok(match (stopped, complaint) {
+        let ending = match (stopped, complaint) {
             (Some(reason), _) if reason != Ending::Timeout => reason,
             _ if over => Ending::DiskLimit,
             _ if starved => Ending::OutOfMemory,
+            (Some(reason), _) => reason,
             // The supervisor may have been first, and a frozen node may be late.
             _ if killed && elapsed >= timeout => Ending::Timeout,
             // A job kills the script only on purpose, and Podman does not always know when memory did.
@@ -105,8 +108,10 @@ impl Attempt<'_> {
             (_, Some(words)) if matches!(code, 126 | 127) => {
                 ready.process.not_started(&shell_error(&words))
             }
+            _ if !output_is_whole => Ending::Cancelled,
             _ => Ending::Exited(code.try_into().unwrap_or(u8::MAX)),
-        })
+        };
+        Ok((ending, size))
     }
 
     async fn start(
@@ -139,12 +144,27 @@ impl Attempt<'_> {
             code = &mut exit => return Ok((code?, None)),
             Err(error) = feed(self.job.stdin.as_deref(), input) => return Err(error),
             never = self.sample(usage) => match never {},
-            () = self.cancel.cancelled() => Ending::Cancelled,
-            () = ready.allowance.passed_by(&self.container) => Ending::DiskLimit,
+            () = self.control.stop.cancelled() => Ending::Cancelled,
+            () = ready.allowance.passed_by(&self.container, self.control) => Ending::DiskLimit,
             reason = survey::until_breach(&self.container, &self.job.limits, &ready.allowance),
                 if ready.script.is_some() => reason,
             () = tokio::time::sleep(self.job.limits.timeout) => Ending::Timeout,
         };
+        // A node that was frozen may find that the job has ended in time.
+        if reason == Ending::Timeout && self.container.has_ended().await {
+            return Ok((exit.await?, None));
+        }
+        if matches!(reason, Ending::Cancelled | Ending::Timeout) && !self.job.grace.is_zero() {
+            let terminate = stop::terminate(&self.container, ready.script.is_some());
+            tokio::select! {
+                biased;
+                () = self.control.kill.cancelled() => {}
+                code = &mut exit => return Ok((code?, Some(reason))),
+                () = stop::allow_grace(terminate, self.job.grace) => {}
+                () = ready.allowance.passed_by(&self.container, self.control) => {}
+                never = self.sample(usage) => match never {},
+            }
+        }
         // An engine can fail to kill what is ending anyway. The exit code settles it.
         let killed = self.container.kill().await;
         match tokio::time::timeout(STARTING, exit).await {
@@ -153,11 +173,25 @@ impl Attempt<'_> {
         }
     }
 
+    /// Reports what the job uses, and keeps it to its share of the cores.
     async fn sample(&self, usage: &mut Usage) -> Infallible {
+        let cores = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+        // Jobs that may have the whole computer need no shares, and an update would take its GPUs.
+        let needs_share = || {
+            self.job.gpus.is_empty()
+                && self.control.capacity().is_some_and(|it| it.cpus < Cpus::cores(cores))
+        };
+        let mut cpus = self.job.limits.cpus;
         loop {
-            if let Some((cpu_time, memory)) = self.container.sample().await {
-                usage.cpu_time = usage.cpu_time.max(cpu_time);
-                usage.peak_memory = usage.peak_memory.max(memory);
+            if let Some(sample) = self.container.sample().await {
+                usage.cpu_time = usage.cpu_time.max(sample.cpu_time);
+                usage.peak_memory = usage.peak_memory.max(sample.peak_memory);
+                self.control.report_memory(sample.memory);
+            }
+            let share = self.control.cpu_share().filter(|_| needs_share());
+            let share = share.unwrap_or(self.job.limits.cpus);
+            if std::mem::replace(&mut cpus, share) != share {
+                self.container.cap_cpus(share).await;
             }
             tokio::time::sleep(SAMPLE).await;
         }

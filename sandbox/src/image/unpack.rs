@@ -259,8 +259,10 @@ fn key(path: &Path) -> [u8; 32] {
 
 /// Tells a layer that makes no sense from a disk that fails.
 fn blame(path: &Path, error: io::Error) -> ImageError {
-    use ErrorKind::{AlreadyExists, InvalidFilename, InvalidInput, IsADirectory};
-    use ErrorKind::{NotADirectory, NotFound, Other, TooManyLinks};
+    use ErrorKind::{
+        AlreadyExists, InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound, Other,
+        TooManyLinks,
+    };
     match error.kind() {
         AlreadyExists | InvalidFilename | InvalidInput | IsADirectory | NotADirectory
         | NotFound | Other | TooManyLinks => {

@@ -87,6 +87,11 @@ impl DiskWatch {
         Bytes(self.baseline)
     }
 
+    /// The size of the inputs and of all that the job had written at the last look.
+    pub fn in_use(&self) -> Bytes {
+        Bytes(self.baseline.saturating_add(self.last.written))
+    }
+
     /// How much the job could write at the last look.
     pub fn spare(&self) -> Bytes {
         Bytes(self.room(self.last.free))

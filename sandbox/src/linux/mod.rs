@@ -18,6 +18,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub(crate) use builtin::Builtin;
+use protocol::advert::Resources;
 use protocol::units::Bytes;
 pub use tree::remove_folder;
 pub(crate) use vm::Vm;
@@ -68,6 +69,11 @@ impl Site {
             cgroups,
             spawner: Spawner::default(),
         })
+    }
+
+    /// Has the kernel hold the jobs that are running now to `capacity`.
+    pub fn set_capacity(&self, capacity: &Resources) {
+        self.cgroups.set_total(capacity);
     }
 }
 

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use libc::{c_long, c_uint};
@@ -147,6 +148,34 @@ pub(super) fn reset_signals() -> io::Result<()> {
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
     Ok(())
+}
+
+static TERMINATING: AtomicBool = AtomicBool::new(false);
+
+/// Has process 1 of a PID namespace pass SIGTERM from outside on to every other process in it.
+pub(super) fn relay_sigterm() -> io::Result<()> {
+    extern "C" fn relay(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: the kernel passes a whole `siginfo_t`, and `kill` may be called in a handler.
+        unsafe {
+            // A sender outside has no id in this namespace. The job's own `kill 0` is ignored.
+            if libc::getpid() == 1 && (*info).si_pid() == 0 {
+                TERMINATING.store(true, Ordering::SeqCst);
+                libc::kill(-1, libc::SIGTERM);
+                libc::kill(-1, libc::SIGCONT);
+            }
+        }
+    }
+    // SAFETY: it is plain integers, and all zeroes is an empty mask.
+    let mut action = unsafe { std::mem::zeroed::<libc::sigaction>() };
+    action.sa_sigaction = relay as *const () as usize;
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+    // SAFETY: the handler has the signature that `SA_SIGINFO` needs, and takes no lock.
+    checked(unsafe { libc::sigaction(libc::SIGTERM, &action, std::ptr::null_mut()) }).map(drop)
+}
+
+/// Whether [`relay_sigterm`] has passed a signal on.
+pub(super) fn is_terminating() -> bool {
+    TERMINATING.load(Ordering::SeqCst)
 }
 
 /// Gives this thread, and all that it starts, the lowest priority for the processors and the disk.

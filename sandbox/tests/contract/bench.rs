@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use pitchin_sandbox::Report;
 use pitchin_tests::engine::Engine;
-use protocol::advert::Abilities;
+use protocol::advert::{Abilities, Resources};
 use protocol::job::{Backend, Ending, Isolation};
 use protocol::units::Bytes;
 use rustix::process::{Pid, Signal};
@@ -235,6 +235,9 @@ impl Bench {
             env: [("MARKER".into(), self.marker.clone())].into(),
             stdin: None,
             limits: node::LIMITS,
+            reserved: Resources::default(),
+            grace: Duration::from_secs(1),
+            get: Vec::new(),
             network: false,
             isolation: if in_vm { Isolation::Vm } else { Isolation::Container },
             attached: Vec::new(),
@@ -264,6 +267,14 @@ impl Bench {
         self.finish(spec)
     }
 
+    /// Gives the node this `capacity`, and runs the second job to its end beside the first.
+    pub fn run_pair(&mut self, capacity: Resources, specs: [Spec; 2]) -> [Ending; 2] {
+        self.node().order(&Order::RunPair(capacity, specs.into()));
+        let Event::PairEnded(endings) = self.node().answer() else { panic!("no report came") };
+        assert_eq!(self.remains(), [""; 0], "after {endings:?}");
+        endings
+    }
+
     /// Starts a job, and waits for its first output.
     pub fn start(&mut self, spec: &Spec) {
         let ended = self.try_start(spec);
@@ -273,8 +284,13 @@ impl Bench {
     /// Starts `script` with a short timeout, and waits for its first output. On a computer so slow
     /// that the time runs out before that, it tries again with more.
     pub fn start_doomed(&mut self, script: &str) -> Spec {
+        self.start_doomed_with(script, |_| {})
+    }
+
+    pub fn start_doomed_with(&mut self, script: &str, change: fn(&mut Spec)) -> Spec {
         let attempt = |seconds| {
             let mut spec = self.job(script);
+            change(&mut spec);
             spec.limits.timeout = Duration::from_secs(seconds);
             let ended = self.try_start(&spec);
             assert!(ended.as_ref().is_none_or(|it| it.ending == Ending::Timeout), "{ended:?}");

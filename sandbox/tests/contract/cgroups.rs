@@ -40,28 +40,30 @@ impl Cgroups {
 
     /// The cgroups that the node has made for jobs.
     pub fn of_jobs(&self) -> Vec<PathBuf> {
-        let below = self.0.iter().flat_map(|folder| children(folder));
+        let below = self.0.iter().flat_map(|folder| descendants(folder));
         below.filter(|folder| !folder.ends_with("pitchin-node")).collect()
     }
 
     /// Every process under them.
     pub fn processes(&self) -> Vec<u32> {
-        let folders = children(&self.0[0]).into_iter().chain([self.0[0].clone()]);
+        let folders = descendants(&self.0[0]).into_iter().chain([self.0[0].clone()]);
         let lists: String =
             folders.flat_map(|it| fs::read_to_string(it.join("cgroup.procs"))).collect();
         lists.lines().map(|pid| pid.parse().unwrap()).collect()
     }
 }
 
-fn children(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.filter(|path| path.is_dir()).collect()
+/// The deepest first.
+fn descendants(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let children = entries.map(|entry| entry.path()).filter(|path| path.is_dir());
+    children.flat_map(|child| descendants(&child).into_iter().chain([child])).collect()
 }
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
         for folder in &self.0 {
-            for folder in children(folder).iter().chain([folder]) {
+            for folder in descendants(folder).iter().chain([folder]) {
                 fs::remove_dir(folder).ok();
             }
         }

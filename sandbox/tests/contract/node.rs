@@ -8,9 +8,9 @@ use std::time::Duration;
 use pitchin_sandbox::engine::EngineOptions;
 use pitchin_sandbox::image::{Images, Label, Root};
 use pitchin_sandbox::{BackendChoice, Io, Job, Options, Report, Sandbox, VmChoice};
-use protocol::advert::Abilities;
+use protocol::advert::{Abilities, Resources};
 use protocol::ids::Blake3;
-use protocol::job::{Backend, Isolation, Limits};
+use protocol::job::{Backend, Ending, Isolation, Limits};
 use protocol::units::{Bytes, Cpus};
 use rustix::process::{DumpableBehavior, Gid, Uid};
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,9 @@ pub struct Spec {
     pub env: BTreeMap<String, String>,
     pub stdin: Option<PathBuf>,
     pub limits: Limits,
+    pub reserved: Resources,
+    pub grace: Duration,
+    pub get: Vec<String>,
     pub network: bool,
     pub isolation: Isolation,
     pub lent: bool,
@@ -64,6 +67,8 @@ pub const LIMITS: Limits = Limits {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Run(Box<Spec>),
+    /// Starts the second once the first has printed, and cancels the first when the second ends.
+    RunPair(Resources, Box<[Spec; 2]>),
     Cancel,
     Remove(PathBuf),
 }
@@ -75,6 +80,7 @@ pub enum Event {
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
     Ended(Report),
+    PairEnded([Ending; 2]),
     Removed,
 }
 
@@ -151,6 +157,12 @@ async fn serve(setup: Setup) {
                 cancel = CancellationToken::new();
                 tokio::spawn(run(sandbox.clone(), *spec, root, cancel.clone()));
             }
+            Order::RunPair(capacity, specs) => {
+                sandbox.set_capacity(capacity);
+                let image = specs[0].image.as_ref().unwrap();
+                let root = import(sandbox.images(), image, roots.len()).await;
+                tell(&Event::PairEnded(run_pair(&sandbox, *specs, &root).await));
+            }
             Order::Cancel => cancel.cancel(),
             Order::Remove(folder) => {
                 pitchin_sandbox::remove_folder(&folder).unwrap();
@@ -166,34 +178,45 @@ async fn import(images: &Images, archive: &Path, number: usize) -> Root {
     Root::Image(import.await.unwrap())
 }
 
-async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken) {
-    let Spec {
-        name,
-        folder,
-        command,
-        env,
-        stdin,
-        limits,
-        network,
-        isolation,
-        lent,
-        attached,
-        unheard,
-        ..
-    } = spec;
-    let job = Job {
-        name,
-        folder,
-        command,
-        env,
-        stdin,
-        limits,
-        isolation,
-        network,
+fn job_of(spec: Spec) -> Job {
+    Job {
+        name: spec.name,
+        folder: spec.folder,
+        command: spec.command,
+        env: spec.env,
+        stdin: spec.stdin,
+        limits: spec.limits,
+        reserved: spec.reserved,
+        grace: spec.grace,
+        get: spec.get,
+        isolation: spec.isolation,
+        network: spec.network,
         gpus: Vec::new(),
-        lent,
-        attached,
+        lent: spec.lent,
+        attached: spec.attached,
+    }
+}
+
+async fn run_pair(sandbox: &Sandbox, [first, second]: [Spec; 2], root: &Root) -> [Ending; 2] {
+    let run = async |spec, stdout: DuplexStream, cancel| {
+        let (stdout, stderr) = (Box::new(stdout), Box::new(tokio::io::sink()));
+        let io = Io { stdout, stderr, started: tokio::sync::oneshot::channel().0 };
+        let (report, remains) = sandbox.run(&job_of(spec), root, io, cancel).await;
+        remains.clear().await;
+        report.ending
     };
+    let [(stdout, mut from_first), (unread, _)] = [(); 2].map(|()| tokio::io::duplex(4096));
+    let cancel = CancellationToken::new();
+    let beside = async {
+        from_first.read_u8().await.unwrap();
+        let _cancels_first = cancel.clone().drop_guard();
+        run(second, unread, CancellationToken::new()).await
+    };
+    tokio::join!(run(first, stdout, cancel.clone()), beside).into()
+}
+
+async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken) {
+    let (unheard, job) = (spec.unheard, job_of(spec));
     let [(stdout, mut from_stdout), (stderr, mut from_stderr)] =
         [(); 2].map(|()| tokio::io::duplex(4096));
     let (started, start) = tokio::sync::oneshot::channel();

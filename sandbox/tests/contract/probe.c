@@ -85,6 +85,14 @@ static int hog(long mebibytes, long hold) {
     return 0;
 }
 
+// Says when it has its memory, and keeps it.
+static int hold(long mebibytes) {
+    hog(mebibytes, 0);
+    puts("up");
+    fflush(stdout);
+    return sleep(600);
+}
+
 // Uses `milliseconds` of processor time, and prints how many passed meanwhile.
 static int spin(long milliseconds) {
     // In an emulated guest, starting has used much already.
@@ -170,6 +178,7 @@ int main(int count, char **word) {
     if (IS("dial", 1)) return verdict("dial", dial(atoi(word[2])));
     if (IS("forks", 1)) return forks(atol(word[2]));
     if (IS("hog", 2)) return hog(atol(word[2]), atol(word[3]));
+    if (IS("hold", 1)) return hold(atol(word[2]));
     if (IS("spin", 1)) return spin(atol(word[2]));
     if (IS("fill", 4)) return fill(word[2], word[3], atol(word[4]), atol(word[5]));
     if (IS("hide", 2)) return hide(word[2], atol(word[3]));

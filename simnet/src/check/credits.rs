@@ -16,7 +16,7 @@ use crate::scenario::{Lie, Plan, Spending};
 const ROUNDING: f64 = 1e-5;
 
 #[derive(Debug, Default)]
-pub(super) struct Accounts {
+pub(super) struct CreditCheck {
     receipts: BTreeSet<Blake3>,
     /// Each charge of each job.
     jobs: BTreeMap<NodeId, BTreeMap<JobId, Vec<Credits>>>,

@@ -22,6 +22,8 @@ pub(super) struct History {
     /// The first that reached the disk.
     pub verdict: Option<Verdict>,
     told: bool,
+    /// Whether its command has started anywhere.
+    started: bool,
 }
 
 impl Referee<'_> {
@@ -31,6 +33,15 @@ impl Referee<'_> {
 
     pub fn cancelled(&mut self, job: JobId) {
         self.jobs.entry(job).or_default().cancelled = true;
+    }
+
+    /// The command of `job` starts.
+    pub fn command_started(&mut self, job: JobId) -> Checked {
+        let again = std::mem::replace(&mut self.jobs.entry(job).or_default().started, true);
+        Rule::AtMostOnce.demand(
+            !again || !self.scenario.runs_at_most_once(job),
+            format_args!("the command of {job} started twice"),
+        )
     }
 
     /// `node` has started again with `stored`.
@@ -53,6 +64,7 @@ impl Referee<'_> {
                     self.tally.count("verified");
                 }
                 self.check_result(job.id, verdict, stored)?;
+                self.check_healthy_worker_was_used(job.id, verdict)?;
                 self.check_cause(job, verdict)
             }
             (first, later) => Rule::OneVerdict.demand(
@@ -115,6 +127,21 @@ impl Referee<'_> {
         })
     }
 
+    fn check_healthy_worker_was_used(&self, job: JobId, verdict: &Verdict) -> Checked {
+        let (plan, breakages) = (self.scenario.plan(job), &self.scenario.breakages);
+        let could_run = |node: &NodeId| {
+            !breakages.contains_key(node)
+                && plan.on.is_none_or(|on| on == *node)
+                && fits(plan.needs, self.capacity(*node))
+        };
+        let healthy = (0..self.scenario.computers.len()).find(could_run);
+        let ended_as_planned = verdict.outcome().is_some_and(|it| it.ending == plan.ending);
+        Rule::HealthyWorkerIsUsed.demand(
+            breakages.is_empty() || healthy.is_none() || ended_as_planned,
+            format_args!("{job} ended with {verdict:?}, and node {healthy:?} could have run it"),
+        )
+    }
+
     fn check_cause(&self, job: &Job, verdict: &Verdict) -> Checked {
         let plan = self.scenario.plan(job.id);
         let own = self.scenario.account_of(plan.submitter).computers.iter().copied();
@@ -122,6 +149,10 @@ impl Referee<'_> {
             .filter(|node| plan.on.is_none_or(|on| on == *node) && self.may_use(job.id, *node))
             .any(|node| fits(plan.needs, self.capacity(node)));
         let fair = match verdict.error {
+            // Even an offer that was never answered may have been taken.
+            Some((ErrorCode::WorkerLost, _)) if self.scenario.runs_at_most_once(job.id) => {
+                job.offers > 0
+            }
             Some((ErrorCode::WorkerLost, _)) => {
                 self.attempts_of(job.id).filter(|(_, it)| it.excused).count() >= ATTEMPTS
             }

@@ -5,6 +5,7 @@
 
 mod attempts;
 mod credits;
+pub(crate) mod handovers;
 mod jobs;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,6 +40,10 @@ pub enum Rule {
     JobRunsOnce,
     /// The same, for a job that had failed by itself.
     OwnFailureStands,
+    /// No job fails because of a broken worker while a healthy one could run it.
+    HealthyWorkerIsUsed,
+    /// The command of a job with `--attempts 1` starts at most once.
+    AtMostOnce,
     /// A job that names a computer runs on no other.
     OnIsObeyed,
     /// A large job begins in time among small ones.
@@ -69,6 +74,18 @@ pub enum Rule {
     PaymentsArrive,
     /// Then honest members hold the same entries, and the same balances unless one is overdrawn.
     LedgersAgree,
+    /// A community's entries are sent only to its members' computers.
+    EntriesStayPrivate,
+    /// A holder submits the work of a hand-over at most once.
+    StartsOnce,
+    /// An origin says "safe to close" only when the job and its inputs are on the holder's disk.
+    SafeToClose,
+    /// A holder deletes a result only when it is on the origin's disk, or has waited for 14 days.
+    ResultReachesOrigin,
+    /// A hand-over that is cancelled while it is being sent never starts, or else is stopped.
+    WithdrawnStops,
+    /// After healing, every hand-over is closed, and neither side keeps its files.
+    HandoversEnd,
 }
 
 /// A broken promise.
@@ -128,9 +145,11 @@ pub(crate) struct Referee<'a> {
     watched: Vec<BTreeSet<AttemptId>>,
     /// What each node's sandboxes hold.
     running: Vec<BTreeMap<AttemptId, (Resources, Vec<u32>)>>,
-    accounts: credits::Accounts,
+    accounts: credits::CreditCheck,
     /// The nodes that have left the keyring.
     removed: BTreeSet<NodeId>,
+    /// How long each ended hand-over has waited, as its holder counts.
+    waited: BTreeMap<JobId, Duration>,
     pub tally: Tally,
 }
 
@@ -145,8 +164,9 @@ impl<'a> Referee<'a> {
             attempts: BTreeMap::new(),
             running: vec![BTreeMap::new(); scenario.computers.len()],
             watched: vec![BTreeSet::new(); scenario.computers.len()],
-            accounts: credits::Accounts::default(),
+            accounts: credits::CreditCheck::default(),
             removed: BTreeSet::new(),
+            waited: BTreeMap::new(),
             tally: Tally::default(),
         }
     }

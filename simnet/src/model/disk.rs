@@ -10,6 +10,8 @@ use protocol::job::Outcome;
 use protocol::submitter::Job;
 use protocol::worker::Key;
 
+use super::handovers::{Change, Folders};
+
 #[derive(Debug, Clone)]
 pub enum Write {
     Job(Box<Job>),
@@ -18,7 +20,8 @@ pub enum Write {
     Outputs(AttemptId, Box<Outcome>),
     Result(Key, Box<Outcome>),
     Erase(Key),
-    Books(Vec<Record>),
+    Accounts(Vec<Record>),
+    Handover(JobId, Change),
 }
 
 /// What survives a crash.
@@ -30,6 +33,7 @@ pub struct Stored {
     pub results: BTreeMap<Key, Box<Outcome>>,
     pub gone: Vec<Key>,
     pub books: Vec<Record>,
+    pub handovers: Folders,
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +54,10 @@ impl Disk {
         self.unsynced.len()
     }
 
+    pub fn next_to_land(&self) -> Option<&Write> {
+        self.unsynced.front()
+    }
+
     /// Makes the oldest unsynced write safe, and returns it.
     pub fn land(&mut self) -> Option<Write> {
         let write = self.unsynced.pop_front()?;
@@ -59,7 +67,11 @@ impl Disk {
             Write::Profile(id, profile) => drop(stored.profiles.insert(id, *profile)),
             Write::Outputs(attempt, outcome) => drop(stored.outputs.insert(attempt, outcome)),
             Write::Result(key, outcome) => drop(stored.results.insert(key, outcome)),
-            Write::Books(records) => stored.books.extend(records),
+            Write::Accounts(records) => stored.books.extend(records),
+            Write::Handover(id, change) => {
+                let has_result = stored.has_held_result(id);
+                stored.handovers.apply(id, change, has_result);
+            }
             Write::Erase(key) => {
                 stored.results.remove(&key);
                 stored.gone.push(key);

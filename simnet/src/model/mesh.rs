@@ -23,7 +23,7 @@ const ID_BYTES: usize = 22;
 
 /// A published message. Its copies share one allocation.
 #[derive(Debug)]
-pub struct Rumour {
+pub struct GossipMessage {
     /// Stands for the hash of its bytes.
     pub id: u64,
     pub sealed: Vec<u8>,
@@ -34,12 +34,12 @@ pub struct Rumour {
 /// What two peers say about a topic.
 #[derive(Debug, Clone)]
 pub enum Talk {
-    Push(Rc<Rumour>),
+    Push(Rc<GossipMessage>),
     Graft,
     Prune,
     /// Only the ids travel, here and in the next.
-    Have(Vec<Rc<Rumour>>),
-    Want(Vec<Rc<Rumour>>),
+    Have(Vec<Rc<GossipMessage>>),
+    Want(Vec<Rc<GossipMessage>>),
 }
 
 #[derive(Debug, Default)]
@@ -51,7 +51,7 @@ pub struct Mesh {
     backoffs: BTreeMap<NodeId, u64>,
     beats: u64,
     seen: BTreeMap<u64, u64>,
-    recent: VecDeque<(u64, Rc<Rumour>)>,
+    recent: VecDeque<(u64, Rc<GossipMessage>)>,
 }
 
 /// What to send, and to whom.
@@ -89,14 +89,14 @@ impl Mesh {
     }
 
     /// A node's own message goes to all its peers.
-    pub fn publish(&mut self, rumour: &Rc<Rumour>) -> Sends {
+    pub fn publish(&mut self, rumour: &Rc<GossipMessage>) -> Sends {
         self.seen.insert(rumour.id, self.beats);
         self.recent.push_back((self.beats, Rc::clone(rumour)));
         self.peers.iter().map(|peer| (*peer, Talk::Push(Rc::clone(rumour)))).collect()
     }
 
     /// Gives the answers to `talk`, or a new message to judge.
-    pub fn hear(&mut self, from: NodeId, talk: Talk) -> (Sends, Option<Rc<Rumour>>) {
+    pub fn hear(&mut self, from: NodeId, talk: Talk) -> (Sends, Option<Rc<GossipMessage>>) {
         let mut answers = Vec::new();
         match talk {
             _ if !self.peers.contains(&from) || self.knows(&talk) => {}
@@ -127,7 +127,7 @@ impl Mesh {
     }
 
     /// Passes on a message that was judged sound.
-    pub fn forward(&mut self, from: NodeId, rumour: &Rc<Rumour>) -> Sends {
+    pub fn forward(&mut self, from: NodeId, rumour: &Rc<GossipMessage>) -> Sends {
         self.recent.push_back((self.beats, Rc::clone(rumour)));
         let others = self.grafted.iter().filter(|peer| **peer != from);
         others.map(|peer| (*peer, Talk::Push(Rc::clone(rumour)))).collect()

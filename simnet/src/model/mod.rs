@@ -3,6 +3,7 @@
 pub mod agenda;
 pub mod clock;
 pub mod disk;
+pub mod handovers;
 pub mod mesh;
 pub mod network;
 

@@ -78,7 +78,7 @@ impl Network {
         self.lanes[from].entry(to).or_default().cuts += 1;
     }
 
-    pub fn mend(&mut self, from: NodeId, to: NodeId) {
+    pub fn fix(&mut self, from: NodeId, to: NodeId) {
         self.lanes[from].entry(to).or_default().cuts -= 1;
     }
 

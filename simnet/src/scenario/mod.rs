@@ -1,8 +1,11 @@
 //! What a seed decides before the run starts: the computers, the jobs and the faults.
 
+mod broken;
 mod communities;
 mod crowd;
+mod handovers;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -13,6 +16,7 @@ use protocol::image::{ImageRef, Platform};
 use protocol::job::{Backend, Ending, JobSpec, Wants};
 use protocol::units::{Bytes, Cpus};
 
+pub(crate) use self::broken::Breakage;
 pub(crate) use self::communities::{Account, Lie, Spending};
 use crate::dice::Dice;
 use crate::model::NodeId;
@@ -28,6 +32,10 @@ pub enum Climate {
     SubmitterCrashes,
     /// Every fault at once.
     Storm,
+    /// Some workers fail every attempt at once, and nothing else goes wrong.
+    Broken,
+    /// Every fault at once, and most jobs are handed to another computer with `--via`.
+    Handovers,
     /// No faults: a large job waits among a stream of small ones.
     Crowded,
     /// A few accounts trade in one or two communities, through every fault.
@@ -57,6 +65,8 @@ pub struct Scenario {
     pub(crate) faults: Vec<(Duration, Fault)>,
     /// The percentage of attempts that their computer fails, and of results that it cannot give.
     pub(crate) unreliability: u32,
+    /// The workers that fail every attempt, for the whole run.
+    pub(crate) breakages: BTreeMap<NodeId, Breakage>,
     /// No fault begins after this.
     pub(crate) heals: Duration,
     /// When each node is handed every lender's listing, if the run stands for a part of a long one.
@@ -84,6 +94,8 @@ pub(crate) struct Computer {
 #[derive(Debug, Clone)]
 pub(crate) struct Plan {
     pub submitter: NodeId,
+    /// The computer that hands it to its submitter with `--via`.
+    pub origin: Option<NodeId>,
     pub submitted: Duration,
     pub needs: Resources,
     pub on: Option<NodeId>,
@@ -136,7 +148,9 @@ impl Scenario {
             0 => Climate::Crowded,
             1 => Climate::SubmitterCrashes,
             2 | 3 => Climate::Noisy,
-            4..8 => Climate::Storm,
+            7 if seed % 24 == 7 => Climate::Broken,
+            4 | 5 => Climate::Storm,
+            6 | 7 => Climate::Handovers,
             8 => Climate::Trade,
             9 => Climate::Churn,
             _ => Climate::Liars,
@@ -152,6 +166,11 @@ impl Scenario {
             Climate::Noisy => scenario.add_noise().add_jobs(size),
             Climate::SubmitterCrashes => scenario.add_submitter_crashes().add_jobs(1),
             Climate::Storm => scenario.add_noise().add_storm().add_jobs(size),
+            Climate::Broken => scenario.add_broken_workers(),
+            Climate::Handovers => {
+                scenario.add_noise().add_storm().add_jobs(size);
+                scenario.add_handovers();
+            }
             Climate::Crowded => scenario.add_large_job(),
             Climate::Churn => scenario.add_noise().add_storm().add_churn().add_trade(),
             Climate::Liars => scenario.add_noise().add_storm().add_liars().add_trade(),
@@ -172,6 +191,7 @@ impl Scenario {
             jobs: Vec::new(),
             faults: Vec::new(),
             unreliability: 0,
+            breakages: BTreeMap::new(),
             heals: HEALS,
             acquainted: None,
             measured: Duration::ZERO..HEALS,
@@ -181,7 +201,19 @@ impl Scenario {
 
     /// Whether a live worker may go unheard for long through no fault of the protocol.
     pub(crate) fn allows_silence(&self) -> bool {
-        !matches!(self.climate, Climate::Crowded | Climate::SubmitterCrashes | Climate::Steady)
+        !matches!(
+            self.climate,
+            Climate::Crowded | Climate::Broken | Climate::SubmitterCrashes | Climate::Steady
+        )
+    }
+
+    /// Whether `job` has `--attempts 1`, as every fifth does in the climates that lose attempts.
+    pub(crate) fn runs_at_most_once(&self, JobId([.., number]): JobId) -> bool {
+        let loses_attempts = matches!(
+            self.climate,
+            Climate::Noisy | Climate::SubmitterCrashes | Climate::Storm | Climate::Trade
+        );
+        loses_attempts && number % 5 == 4
     }
 
     /// Jobs are numbered by their place in the scenario.
@@ -310,6 +342,8 @@ impl Computer {
                 speed,
                 on_battery,
                 folders: Default::default(),
+                features: Default::default(),
+                disk_when_empty: Default::default(),
             },
             lends: None,
             is_extra: false,
@@ -324,6 +358,7 @@ impl Plan {
     fn new(submitter: NodeId, submitted: Duration, needs: Resources, run_time: Duration) -> Self {
         Self {
             submitter,
+            origin: None,
             submitted,
             needs,
             on: None,

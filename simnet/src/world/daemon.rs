@@ -47,6 +47,7 @@ impl Daemon<'_, '_> {
         };
         self.tell_worker(worker::Event::Lending(Box::new(rules), Signals::default()))?;
         self.later(self.process.clock.second(), Input::Tick);
+        self.resume_handovers()?;
         self.opened(self.node, 0)
     }
 
@@ -77,10 +78,7 @@ impl Daemon<'_, '_> {
                 self.tell_submitter(submitter::Event::Advert(self.id(self.node), advert))
             }
             Input::Greeting(peer, greeting) => self.greeted(peer, greeting),
-            Input::Stream(peer, stream) => {
-                self.hear_stream(peer, *stream);
-                Ok(())
-            }
+            Input::Stream(peer, stream) => self.hear_stream(peer, *stream),
             Input::HangUp(peer) => {
                 self.world.hang_up(self.node, peer);
                 Ok(())
@@ -94,6 +92,9 @@ impl Daemon<'_, '_> {
                 Ok(())
             }
             Input::Synced => self.synced(),
+            Input::Submit(job) if self.is_origin_of(job) => self.hand_over(job),
+            Input::Cancel(job) if self.is_origin_of(job) => self.cancel_handover(job),
+            Input::Handover(job, input) => self.hear_handover(job, input),
             Input::Submit(job) => self.submit(job),
             Input::Cancel(job) => {
                 self.world.referee.cancelled(job);
@@ -132,7 +133,9 @@ impl Daemon<'_, '_> {
     /// Without a connection the message is dropped, and a member's computer is called.
     pub fn send(&mut self, to: ComputerId, message: &impl Message) {
         let to = self.world.directory[&to];
-        self.want(to);
+        if !self.process.connections.contains_key(&to) {
+            self.want(to);
+        }
         self.send_if_linked(to, message);
     }
 
@@ -224,11 +227,12 @@ impl Daemon<'_, '_> {
                 self.tell_submitter(submitter::Event::Saved(job.id, job.revision))
             }
             Some(Write::Outputs(attempt, outcome)) => self.collected(attempt, &outcome),
-            Some(Write::Books(_)) => {
+            Some(Write::Accounts(_)) => {
                 self.process.member.note_landed();
                 Ok(())
             }
             Some(Write::Result(key, _)) => self.tell_worker(worker::Event::Kept(key)),
+            Some(Write::Handover(job, change)) => self.handover_synced(job, change),
             Some(Write::Erase(key)) => self.erased(key),
             Some(Write::Profile(..)) | None => Ok(()),
         }
@@ -238,6 +242,7 @@ impl Daemon<'_, '_> {
 impl World<'_> {
     /// Makes the oldest unsynced write of `node` safe, and returns it.
     pub(super) fn land(&mut self, node: NodeId) -> Result<Option<Write>, Violation> {
+        self.check_handover_write(node)?;
         let disk = &mut self.nodes[node].disk;
         let write = disk.land();
         match &write {
@@ -248,7 +253,7 @@ impl World<'_> {
                     self.referee.billed(node, self.directory[&key.submitter], &bill)?;
                 }
             }
-            Some(Write::Books(records)) => self.audit(node, records)?,
+            Some(Write::Accounts(records)) => self.audit(node, records)?,
             _ => {}
         }
         Ok(write)

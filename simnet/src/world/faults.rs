@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use protocol::books::Books;
+use protocol::books::Accounts;
 use protocol::submitter::{Job, Submitter};
 use protocol::worker::Worker;
 
 use super::community::Member;
+use super::handover::Handovers;
 use super::node::{Input, Process};
 use super::{Happening, SECOND, World};
 use crate::bug::Bug;
@@ -21,19 +22,19 @@ impl World<'_> {
         self.log(format_args!("fault {fault:?}"));
         match fault {
             Fault::Crash { node, lasts } if self.nodes[node].process.is_some() => {
-                self.agenda.after(lasts, Happening::Mend(fault));
+                self.agenda.after(lasts, Happening::Fix(fault));
                 return self.crash(node);
             }
             Fault::Crash { .. } => {}
             Fault::Freeze { node, lasts } => {
                 self.referee.tally.count("freezes");
                 self.nodes[node].freezes += 1;
-                self.agenda.after(lasts, Happening::Mend(fault));
+                self.agenda.after(lasts, Happening::Fix(fault));
             }
             Fault::Cut { from, to, lasts } => {
                 self.referee.tally.count("cuts");
                 self.network.cut(from, to);
-                self.agenda.after(lasts, Happening::Mend(fault));
+                self.agenda.after(lasts, Happening::Fix(fault));
             }
             Fault::HangUp(a, b) => self.hang_up(a, b),
             Fault::Remove(node) => self.remove(node),
@@ -47,7 +48,7 @@ impl World<'_> {
         Ok(())
     }
 
-    pub(super) fn mend(&mut self, fault: Fault) -> Checked {
+    pub(super) fn fix(&mut self, fault: Fault) -> Checked {
         self.log(format_args!("over  {fault:?}"));
         match fault {
             Fault::Crash { node, .. } => return self.boot(node),
@@ -56,7 +57,7 @@ impl World<'_> {
                 let backlog = std::mem::take(&mut self.nodes[node].backlog);
                 return backlog.into_iter().try_for_each(|input| self.deliver(node, input));
             }
-            Fault::Cut { from, to, .. } => self.network.mend(from, to),
+            Fault::Cut { from, to, .. } => self.network.fix(from, to),
             Fault::HangUp(..) | Fault::Remove(_) | Fault::Leave { .. } | Fault::Ban { .. } => {}
         }
         Ok(())
@@ -123,11 +124,13 @@ impl World<'_> {
         let profiles = stored.profiles.clone().into_iter().collect();
         let results = stored.results.clone().into_iter().collect();
         let gone = stored.gone.iter().copied().collect();
-        let books = Books::restore(self.nodes[node].signer.clone(), stored.books.iter().cloned());
+        let books =
+            Accounts::restore(self.nodes[node].signer.clone(), stored.books.iter().cloned());
         self.nodes[node].process = Some(Process {
             clock: Clock::start(self.agenda.now(), computer.clock_rate),
             submitter: Submitter::new(self.nodes[node].id, jobs, profiles),
             worker: Worker::new(computer.profile.clone(), results, gone),
+            handovers: Handovers::default(),
             connections: BTreeMap::new(),
             member: Member::new(books, self.agenda.now()),
             collecting: BTreeMap::new(),

@@ -3,6 +3,7 @@
 mod community;
 mod daemon;
 mod faults;
+mod handover;
 mod node;
 mod submitting;
 mod working;
@@ -17,6 +18,7 @@ use self::community::Founded;
 use self::daemon::Daemon;
 use self::node::{Input, Node};
 use crate::bug::Bug;
+use crate::check::handovers::check_released;
 use crate::check::{Checked, Referee, Rule, Tally, Violation};
 use crate::dice::Dice;
 use crate::meter::{Figures, Meter};
@@ -81,7 +83,7 @@ enum Happening {
     /// For whichever process a node has, as soon as it has one.
     Person(NodeId, Input),
     Fault(Fault),
-    Mend(Fault),
+    Fix(Fault),
     Dial(NodeId, NodeId),
     Acquaint,
     Inspection,
@@ -138,7 +140,7 @@ impl<'a> World<'a> {
         let agenda = &mut self.agenda;
         for node in 0..self.nodes.len() {
             let lasts = self.dice.within(SECOND);
-            agenda.after(lasts, Happening::Mend(Fault::Crash { node, lasts }));
+            agenda.after(lasts, Happening::Fix(Fault::Crash { node, lasts }));
         }
         for own in self.scenario.accounts.iter().map(|account| &account.computers) {
             for (place, &a) in own.iter().enumerate() {
@@ -149,7 +151,7 @@ impl<'a> World<'a> {
             agenda.after(moment, Happening::Acquaint);
         }
         for (index, plan) in self.scenario.jobs.iter().enumerate() {
-            let (node, job) = (plan.submitter, Scenario::job_id(index));
+            let (node, job) = (plan.origin.unwrap_or(plan.submitter), Scenario::job_id(index));
             agenda.after(plan.submitted, Happening::Person(node, Input::Submit(job)));
             for &moment in &plan.cancels {
                 agenda.after(moment, Happening::Person(node, Input::Cancel(job)));
@@ -172,7 +174,7 @@ impl<'a> World<'a> {
             }
             Happening::Person(..) => self.agenda.after(SECOND, happening),
             Happening::Fault(fault) => return self.inject(fault),
-            Happening::Mend(fault) => return self.mend(fault),
+            Happening::Fix(fault) => return self.fix(fault),
             Happening::Dial(a, b) => self.dial(a, b),
             Happening::Acquaint => return self.acquaint(),
             Happening::Inspection => return self.inspect(),
@@ -236,6 +238,7 @@ impl<'a> World<'a> {
         let Node { process: Some(process), freezes: 0, disk, .. } = &mut self.nodes[node] else {
             return Err(Rule::AllJobsEnd.broken(format_args!("node {node} is not running")));
         };
+        check_released(&disk.stored)?;
         let jobs = process.submitter.jobs().len();
         Rule::AllJobsEnd.demand(jobs == 0, format_args!("node {node} has {jobs} unfinished"))?;
         let held: BTreeSet<_> = process.folders.keys().chain(disk.stored.results.keys()).collect();

@@ -12,6 +12,7 @@ use protocol::submitter::Submitter;
 use protocol::worker::{Key, Worker};
 
 use super::community::{Greeting, Member, Stream};
+use super::handover::{self, Handovers};
 use crate::model::NodeId;
 use crate::model::clock::Clock;
 use crate::model::disk::Disk;
@@ -45,6 +46,7 @@ pub enum Input {
     Synced,
     Submit(JobId),
     Cancel(JobId),
+    Handover(JobId, handover::Input),
     /// A try at fetching the attempt's outputs from a worker.
     Collect(NodeId, AttemptId),
     /// What was set aside has reached the person's folder.
@@ -75,6 +77,7 @@ pub struct Process {
     pub clock: Clock,
     pub submitter: Submitter,
     pub worker: Worker,
+    pub handovers: Handovers,
     pub member: Member,
     /// The connections that it believes to be open.
     pub connections: BTreeMap<NodeId, Connection>,

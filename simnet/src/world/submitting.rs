@@ -1,11 +1,13 @@
 //! Around the submitter: the person's jobs go in, and results are collected.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use protocol::credits::Credits;
 use protocol::ids::{AttemptId, ComputerId, JobId};
+use protocol::job::privacy::Privacy;
 use protocol::job::{Outcome, Placement};
-use protocol::submitter::{Collection, Effect, Event, Hiring, Job, Request, Share};
+use protocol::submitter::{Collection, Effect, Event, Job, PaidPlacement, Request, Share};
 use protocol::wire::ToWorker;
 use protocol::worker::Key;
 
@@ -32,12 +34,16 @@ impl Daemon<'_, '_> {
         let plan = self.world.scenario.plan(id);
         let invented = self.has(Bug::InventQueueTimeout).then_some(SECOND);
         let may_leave = plan.spending.may_leave || self.has(Bug::IgnoreMine);
+        let runs_at_most_once =
+            self.world.scenario.runs_at_most_once(id) && !self.has(Bug::IgnoreAttempts);
         let request = Request {
             away: None,
+            attempts: runs_at_most_once.then_some(NonZeroU32::MIN),
             on: plan.on.filter(|_| !self.has(Bug::IgnoreOn)).map(|node| self.id(node)),
             queue_timeout: plan.queue_timeout.or(invented),
             spec: plan.spec(),
             placement: if may_leave { Placement::Auto } else { Placement::Mine },
+            privacy: Privacy::default(),
             hiring: self.hiring(plan.spending),
         };
         if self.has(Bug::ShowBeforeSaving) {
@@ -88,11 +94,11 @@ impl Daemon<'_, '_> {
         self.tell_submitter(Event::Collected(attempt, collection))
     }
 
-    fn hiring(&mut self, spending: Spending) -> Hiring {
+    fn hiring(&mut self, spending: Spending) -> PaidPlacement {
         let (id, max_cost) = (JobId([0xff; 6]), Some(Spending::SHARED));
         let share = Share { id, max_cost, paid: Credits::ZERO, at_once: 5 };
         let has_budgets = !self.has(Bug::IgnoreBudgets);
-        Hiring {
+        PaidPlacement {
             max_cost: spending.max_cost.filter(|_| has_budgets),
             assistant: spending.by_assistant && has_budgets,
             batch: (spending.in_batch && has_budgets).then_some(share),
@@ -170,6 +176,8 @@ impl Daemon<'_, '_> {
                 self.process.hired.remove(&attempt);
             }
             Effect::Done(job) => return self.world.referee.told(&job),
+            // No job here is missing a program.
+            Effect::FindProgram(..) => {}
             Effect::Follow(..) | Effect::Changed(_) => {}
         }
         Ok(())

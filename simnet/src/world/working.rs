@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use protocol::ids::ComputerId;
-use protocol::job::{Ending, Outcome};
+use protocol::job::{Backend, Ending, Outcome};
 use protocol::wire::{ToSubmitter, ToWorker};
 use protocol::worker::{Effect, Event, Grant, Key};
 
@@ -13,6 +13,7 @@ use super::node::{Folder, Input};
 use crate::bug::Bug;
 use crate::check::Checked;
 use crate::model::disk::Write;
+use crate::scenario::Breakage;
 
 /// The longest that inputs take to arrive, or a command to die.
 const SLOWEST_STEP: Duration = Duration::from_secs(2);
@@ -63,7 +64,10 @@ impl Daemon<'_, '_> {
         }
         let (plan, now) = (self.world.scenario.plan(key.attempt.job), self.world.agenda.now());
         self.process.folders.entry(key).and_modify(|folder| folder.started = Some(now));
-        if self.fails() {
+        self.world.referee.command_started(key.attempt.job)?;
+        if self.world.scenario.breakages.contains_key(&self.node) {
+            self.fail_at_once(key);
+        } else if self.fails() {
             let delay = self.world.dice.within(plan.run_time);
             self.later(delay, Input::Exit(key, Ending::Fault("the sandbox broke".into())));
         } else {
@@ -80,6 +84,7 @@ impl Daemon<'_, '_> {
         let mut outcome = Outcome::bare(ending, folder.limits);
         let (now, rate) =
             (self.world.agenda.now(), self.world.scenario.computers[self.node].clock_rate);
+        outcome.backend = folder.started.map(|_| Backend::Builtin);
         outcome.usage.run_time = (now - folder.started.unwrap_or(now)).mul_f64(rate);
         // The first note stands for the output. By the second, no two runs leave the same result.
         outcome.notes = vec![key.attempt.job.to_string(), format!("n{} at {now:?}", self.node)];
@@ -137,8 +142,20 @@ impl Daemon<'_, '_> {
         let Grant { limits, deal, .. } = grant.clone();
         self.process.folders.insert(key, Folder { limits, deal, started: None, live: true });
         self.world.meter.taken(self.world.agenda.now(), key.attempt.job);
-        self.soon(Input::Fetch(key));
+        match self.world.scenario.breakages.get(&self.node) {
+            Some(Breakage::BeforeStart) => self.fail_at_once(key),
+            Some(Breakage::AfterStart) | None => self.soon(Input::Fetch(key)),
+        }
         self.world.referee.began(self.node, key.attempt, &grant.gpus)
+    }
+
+    fn fail_at_once(&mut self, key: Key) {
+        self.world.referee.tally.count("attempts on broken workers");
+        let ending = if self.has(Bug::BlameTheJob) { Ending::Input } else { Ending::Fault };
+        self.later(
+            Duration::from_millis(1),
+            Input::Exit(key, ending("the computer is broken".into())),
+        );
     }
 
     fn stop(&mut self, key: Key) {

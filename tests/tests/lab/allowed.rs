@@ -220,3 +220,16 @@ fn a_stored_input_is_kept_until_its_job_ends_also_across_a_restart() {
         "not_found"
     );
 }
+
+#[test]
+fn a_file_that_is_saved_over_another_keeps_its_mode() {
+    let node = fenced(&Lab::new());
+    let file = call(node.start(), "file.upload", json!({ "name": "a", "text": "new" })).unwrap();
+    for mode in ["600", "755"] {
+        node.sh(&format!("echo old > open/a && chmod {mode} open/a")).ok();
+        let path = node.dir().join("open/a");
+        let request = json!({ "file_id": file["file_id"], "path": path, "overwrite": true });
+        call(&node, "file.save", request).unwrap();
+        assert_eq!(node.sh("stat -c %a open/a; cat open/a").text(), format!("{mode}\nnew"));
+    }
+}

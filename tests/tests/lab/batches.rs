@@ -51,9 +51,9 @@ fn a_thousand_files_use_every_computer_and_a_retry_runs_only_the_failures() {
     assert!(runs().iter().all(|&runs| runs > 100) && runs().iter().sum::<usize>() == 1000);
     assert_eq!(laptop.json(["jobs"])["jobs"].as_array().unwrap().len(), 1);
 
-    (0..1000).filter(|n| is_bad(*n)).for_each(|n| laptop.write(&paths[n], format!("mended {n}\n")));
+    (0..1000).filter(|n| is_bad(*n)).for_each(|n| laptop.write(&paths[n], format!("fixed {n}\n")));
     let again = laptop.run(["retry", "last"]).ok().text();
-    assert_eq!(again, "mended 7\nmended 257\nmended 507\nmended 757");
+    assert_eq!(again, "fixed 7\nfixed 257\nfixed 507\nfixed 757");
     assert_eq!(runs().iter().sum::<usize>(), 1004);
     assert_eq!(fs::read_dir(laptop.path("done")).unwrap().count(), 1000);
     assert_eq!(laptop.read("done/999.copy"), "999\n");
@@ -194,7 +194,7 @@ fn ctrl_c_cancels_and_a_retry_runs_the_rest() {
     let lab = Lab::new();
     let laptop = lab.node("laptop");
     laptop.write("pause", "600");
-    let script = "echo at {}; [ {} != 2 ] || sleep $(cat pause)";
+    let script = "echo at {} | tee /dev/stderr; [ {} != 2 ] || sleep $(cat pause)";
     let command = laptop.spawn(batch("--range 1..4 --concurrency 1 -f pause", script));
     command.wait_for("at 2");
     command.signal(Signal::INT);
@@ -268,4 +268,15 @@ fn the_largest_batch_starts_a_window_at_a_time() {
     let totals = totals();
     assert!(totals["not_started"].as_u64() >= Some(99_996), "{totals}");
     assert_eq!(totals["items"], 100_000);
+}
+
+#[test]
+fn a_csv_has_every_row_or_is_refused() {
+    let desk = Lab::new().node("desk");
+    let csv = |rows: &str| {
+        let record = desk.json(batch("--range 1..1", &format!("seq {rows}")));
+        desk.sh(&format!("curl -sS --fail-with-body {}", record["csv_url"]))
+    };
+    assert_eq!(csv("10000").ok().text().lines().count(), 10_001);
+    csv("10001").exits(22).prints("more rows than a CSV can hold");
 }

@@ -1,5 +1,7 @@
 //! Pairing, removal and recovery, as a person does them.
 
+mod copied_home;
+
 use pitchin_tests::lab::{Lab, Node, eventually};
 use serde_json::Value;
 

@@ -114,8 +114,9 @@ fn a_holder_that_is_killed_midway_loses_nothing_and_runs_nothing_twice() {
     laptop.write("project/word", "word");
     laptop.write("project/junk", "");
 
-    let script =
-        format!("echo {{}}; {GATE}; test ! -e junk && cat word - > out/w{{}}; echo {{}} > out/log");
+    let script = format!(
+        "echo {{}}; echo began {{}} >&2; {GATE}; test ! -e junk && cat word - > out/w{{}}; echo {{}} > out/log"
+    );
     laptop.write("script", &script);
     let options = "--via desk --range 1..4 --concurrency 1 -f project:. --exclude /junk -i -o r";
     let line = format!("printf +in | pitchin batch box {options} -- sh -c \"$(cat script)\"");
@@ -123,7 +124,7 @@ fn a_holder_that_is_killed_midway_loses_nothing_and_runs_nothing_twice() {
     command.wait_for(SAFE);
     eventually("the first item ends", || open_gates(&[&nas]) == 1);
     eventually("its result comes while the rest run", || laptop.path("r/w1").exists());
-    command.wait_for("1\n2\n");
+    assert!(command.wait_for("began 2").starts_with("1\n"));
 
     desk.kill();
     eventually("the second item ends", || open_gates(&[&nas]) == 1);

@@ -115,3 +115,11 @@ fn a_ready_image_takes_the_place_of_a_recipe() {
     assert!(record["status"] == "succeeded" && record["image"] == "ready", "{record:#}");
     assert_eq!(outputs(&record), ["made"]);
 }
+
+#[test]
+fn a_program_whose_file_cannot_be_returned_fails() {
+    let desk = Lab::new().node("desk");
+    let program = "import os; os.mkdir('a'); open('a/b', 'w').close(); open('out/a', 'w').close()";
+    desk.write("clash.py", program);
+    desk.run(["code", "python", "clash.py"]).exits(1).says("a/b");
+}

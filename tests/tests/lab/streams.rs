@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use pitchin_tests::lab::{Lab, Node, eventually};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
 fn desk() -> Node {
     let desk = Lab::new().node("desk");
@@ -66,25 +66,30 @@ fn a_closed_pipe_cancels_the_job_that_run_started_and_no_other() {
 
 #[test]
 fn a_flood_that_nobody_reads_costs_no_memory_and_stops_no_command() {
+    const MOST: u64 = 50 << 20;
     let desk = desk();
     let flood = "yes | head -c 400000000; echo flooded >&2; exec sleep 1000";
     let mut run = desk.pitchin(["run", "--", "sh", "-c", flood]);
     let mut run = run.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    // This bounds the peak of what it allocates. `VmHWM` would also count the mapped pages of a
+    // debug binary, which vary with the page cache and can alone exceed the bound.
+    let limit = Rlimit { current: Some(MOST), maximum: Some(MOST) };
+    prlimit(Some(Pid::from_child(&run)), Resource::Data, limit).unwrap();
     eventually("the flood has passed", || {
+        assert_eq!(run.try_wait().unwrap(), None, "`run` ended, perhaps at its memory limit");
         desk.json(["job", "last"])["stderr"].as_str().is_some_and(|text| text.contains("flooded"))
     });
     assert_eq!(desk.json(["status"])["active_jobs"], 1);
     assert!(desk.peak_memory() < 150 << 20, "{} bytes", desk.peak_memory());
     let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    assert!(peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() < 50 << 10, "{peak}");
+    let held = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    assert!(held.trim().trim_end_matches(" kB").parse::<u64>().unwrap() < MOST >> 10, "{held}");
 
     kill_process(Pid::from_child(&run), Signal::INT).unwrap();
     eventually("Ctrl-C ends `run`", || run.try_wait().unwrap().is_some());
     assert_eq!(run.wait().unwrap().code(), Some(130));
-    let dropped = desk.wait_until("last", "cancelled")["dropped_bytes"].as_u64().unwrap();
-    let kept: u64 = desk.sh("pitchin logs last | wc -c").says("dropped").text().parse().unwrap();
-    assert!(dropped > 0 && (kept + dropped).abs_diff(400_000_000) < 1000, "{kept} + {dropped}");
+    assert_eq!(desk.wait_until("last", "cancelled")["dropped_bytes"], 0);
+    assert_eq!(desk.sh("pitchin logs last | wc -c").text(), "400000000");
 }
 
 #[test]

@@ -34,7 +34,7 @@ impl Rig {
         self
     }
 
-    fn hire(&mut self, job: u8, cores: u32, hiring: Hiring) {
+    fn hire(&mut self, job: u8, cores: u32, hiring: PaidPlacement) {
         let request =
             Request { placement: Placement::Auto, hiring, ..Request::at_home(spec(cores)) };
         self.feed(Event::Submit(Box::new(Job::new(job_id(job), job.into(), request))));
@@ -53,7 +53,7 @@ impl Rig {
         let worker = MEMBERS.into_iter().find(|it| member(*it) == latest.worker).unwrap();
         outcome.bill =
             Some(signer(worker).key.sign(&latest.hire.unwrap().deal.receipt(&outcome, digest, 0)));
-        let report = Report { attempt: latest.id, standing: Standing::Finished(outcome) };
+        let report = Report { attempt: latest.id, standing: AttemptState::Finished(outcome) };
         self.feed(Event::Report(latest.worker, report));
         self.feed(Event::Collected(latest.id, Collection::Aside(digest)));
     }
@@ -83,14 +83,14 @@ impl Rig {
     }
 }
 
-fn checked() -> Hiring {
-    Hiring { deterministic: true, ..Hiring::default() }
+fn checked() -> PaidPlacement {
+    PaidPlacement { deterministic: true, ..PaidPlacement::default() }
 }
 
 #[test]
 fn only_what_no_own_computer_can_start_leaves_and_only_within_the_credit() {
     let mut rig = Rig::new().among_members(&MEMBERS, 130);
-    (1..=5).for_each(|job| rig.hire(job, 2, Hiring::default()));
+    (1..=5).for_each(|job| rig.hire(job, 2, PaidPlacement::default()));
     assert_eq!([1, 2, 3, 4, 5].map(|job| rig.is_hired(job)), [false, false, true, true, false]);
     assert_eq!(rig.submitter.held(COMMUNITY), Credits::whole(120));
     let (_, why) = rig.submitter.explain(at(10), job_id(5)).obstacles.pop().unwrap();
@@ -118,11 +118,14 @@ fn each_budget_refuses_a_job_that_only_a_member_could_run() {
     let batch = Some(Share { id: job_id(9), max_cost, paid, at_once: 5 });
     for (hiring, cause) in [
         (
-            Hiring { max_cost: Some(Credits::whole(89)), ..Hiring::default() },
+            PaidPlacement { max_cost: Some(Credits::whole(89)), ..PaidPlacement::default() },
             "--max-cost leaves 89",
         ),
-        (Hiring { batch, ..Hiring::default() }, "max_cost leaves 89"),
-        (Hiring { assistant: true, ..Hiring::default() }, "mcp.daily_credits leaves 0"),
+        (PaidPlacement { batch, ..PaidPlacement::default() }, "max_cost leaves 89"),
+        (
+            PaidPlacement { assistant: true, ..PaidPlacement::default() },
+            "mcp.daily_credits leaves 0",
+        ),
     ] {
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
         rig.hire(1, 3, hiring);
@@ -137,7 +140,8 @@ fn a_batch_holds_no_more_than_its_budget_and_its_concurrency_allow() {
         let (max_cost, paid) = (Some(Credits::whole(max_cost)), Credits::ZERO);
         let batch = Some(Share { id: job_id(9), max_cost, paid, at_once });
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
-        (1..=3).for_each(|job| rig.hire(job, 3, Hiring { batch, ..Hiring::default() }));
+        (1..=3)
+            .for_each(|job| rig.hire(job, 3, PaidPlacement { batch, ..PaidPlacement::default() }));
         assert_eq!((1..=3).filter(|job| rig.is_hired(*job)).count(), hired);
         assert!(rig.verdict().is_none());
     }
@@ -147,7 +151,7 @@ fn a_batch_holds_no_more_than_its_budget_and_its_concurrency_allow() {
 fn a_short_failure_is_free_and_a_success_is_paid() {
     for (code, paid) in [(1, vec![]), (0, vec![1])] {
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
-        rig.hire(1, 3, Hiring::default());
+        rig.hire(1, 3, PaidPlacement::default());
         rig.answer(Ending::Exited(code), 1);
         assert_eq!(rig.settle(), paid);
         assert!(!rig.verdict().unwrap().verified);
@@ -167,12 +171,16 @@ fn a_third_run_settles_a_mismatch_and_the_outvoted_is_not_paid() {
         assert_eq!(rig.settle(), paid);
         let verdict = rig.verdict().unwrap();
         assert_eq!((verdict.status, verdict.verified), (status, status == Status::Succeeded));
+        let named = rig.effects.iter().any(|effect| {
+            matches!(effect, Effect::Done(job) if job.notes.concat().contains("was outvoted by"))
+        });
+        assert_eq!(named, digests == [2, 1, 1]);
     }
 }
 
 #[test]
 fn a_result_that_nobody_can_check_says_so() {
-    let too_poor = Hiring { max_cost: Some(Credits::whole(92)), ..checked() };
+    let too_poor = PaidPlacement { max_cost: Some(Credits::whole(92)), ..checked() };
     for (members, hiring) in [(&[11][..], checked()), (&MEMBERS, too_poor)] {
         let mut rig = Rig::new().among_members(members, 600);
         rig.hire(1, 3, hiring);
@@ -220,7 +228,7 @@ fn two_computers_of_one_account_that_agree_are_no_mismatch() {
 #[test]
 fn a_job_that_passes_a_members_usual_limit_goes_home() {
     let mut rig = Rig::new().among_members(&MEMBERS, 600);
-    [2, 3, 1].into_iter().for_each(|job| rig.hire(job, 2, Hiring::default()));
+    [2, 3, 1].into_iter().for_each(|job| rig.hire(job, 2, PaidPlacement::default()));
     rig.answer(Ending::OutOfMemory, 1);
     let job = rig.submitter.job(JOB).unwrap();
     assert_eq!((job.status(), job.request.placement), (Status::Queued, Placement::Mine));
@@ -233,10 +241,10 @@ fn a_job_that_a_member_refused_goes_next_to_a_linked_one() {
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
         rig.feed(Event::Connected(member(linked)));
         rig.feed(Event::Advert(member(linked), Box::new(advert(4))));
-        rig.hire(1, 4, Hiring::default());
+        rig.hire(1, 4, PaidPlacement::default());
         let latest = |rig: &Rig| rig.submitter.job(JOB).unwrap().open.last().unwrap().clone();
         let Attempt { id: attempt, worker, .. } = latest(&rig);
-        let standing = Standing::Refused("busy".into());
+        let standing = AttemptState::Refused("busy".into());
         rig.feed(Event::Report(worker, Report { attempt, standing }));
         assert_eq!(latest(&rig).worker == member(linked), worker != member(linked));
     }
@@ -251,9 +259,9 @@ fn a_member_that_was_only_full_is_tried_again_as_soon_as_it_has_room() {
             listing.free.cpus = Cpus::cores(cores);
             Event::Advert(worker, Box::new(listing))
         };
-        rig.hire(1, 4, Hiring::default());
+        rig.hire(1, 4, PaidPlacement::default());
         rig.feed(listing(10, free_at_refusal));
-        let standing = Standing::Refused("no".into());
+        let standing = AttemptState::Refused("no".into());
         rig.feed(Event::Report(worker, Report { attempt: attempt(1), standing }));
         assert_eq!(rig.offers(), 1);
         rig.feed(listing(11, 4));

@@ -1,3 +1,4 @@
+mod faults;
 mod hiring;
 
 use std::time::Duration;
@@ -57,7 +58,7 @@ impl Rig {
         }
     }
 
-    fn report(&mut self, worker: u8, number: u32, standing: Standing) {
+    fn report(&mut self, worker: u8, number: u32, standing: AttemptState) {
         self.feed(Event::Report(computer(worker), Report { attempt: attempt(number), standing }));
     }
 
@@ -82,8 +83,8 @@ fn submit(number: u8, cores: u32) -> Event {
     Event::Submit(Box::new(Job::new(job_id(number), number.into(), request)))
 }
 
-fn finished(ending: Ending) -> Standing {
-    Standing::Finished(outcome(ending))
+fn finished(ending: Ending) -> AttemptState {
+    AttemptState::Finished(outcome(ending))
 }
 
 #[test]
@@ -100,16 +101,16 @@ fn a_restart_reuses_no_attempt_and_counts_one_that_outlived_a_tick() {
     for (seconds, taken) in [(0, 1), (1, 2)] {
         let mut rig = Rig::new();
         rig.feed(submit(1, 1));
-        rig.report(1, 1, Standing::Running);
+        rig.report(1, 1, AttemptState::Running);
         rig.wait(seconds);
         let mut rig = rig.restarted();
         assert!(rig.effects.contains(&Effect::Send(computer(1), ToWorker::Ask(attempt(1)))));
-        rig.report(1, 1, Standing::Unknown);
+        rig.report(1, 1, AttemptState::Unknown);
         rig.wait(1);
         let worker = rig.submitter.job(JOB).unwrap().open[0].worker;
         rig.feed(Event::Report(
             worker,
-            Report { attempt: attempt(2), standing: Standing::Running },
+            Report { attempt: attempt(2), standing: AttemptState::Running },
         ));
         assert_eq!((rig.offers(), rig.submitter.job(JOB).unwrap().taken), (2, taken));
     }
@@ -145,6 +146,28 @@ fn the_jobs_own_failure_is_not_retried() {
 }
 
 #[test]
+fn a_result_that_waits_to_be_saved_outlives_cancels_a_restart_and_silence_but_not_a_discard() {
+    for is_discarded in [false, true] {
+        let mut rig = Rig::new();
+        rig.feed(submit(1, 1));
+        rig.report(1, 1, finished(Ending::Exited(0)));
+        rig.feed(Event::Unsaved(attempt(1)));
+        rig.feed(Event::Cancel(JOB));
+        let mut rig = rig.restarted();
+        rig.feed(Event::Cancel(JOB));
+        rig.wait(60);
+        assert_eq!((rig.verdict(), rig.offers()), (None, 1));
+        rig.report(1, 1, finished(Ending::Exited(0)));
+        if is_discarded {
+            rig.feed(Event::Discard(JOB));
+        }
+        rig.feed(Event::Collected(attempt(1), Collection::Saved));
+        let status = rig.verdict().unwrap().status.as_str();
+        assert_eq!(status, if is_discarded { "cancelled" } else { "succeeded" });
+    }
+}
+
+#[test]
 fn a_computers_fault_is_tried_three_times() {
     let mut rig = Rig::new();
     rig.feed(submit(1, 1));
@@ -162,14 +185,14 @@ fn patience_grows_with_the_time_run_and_a_late_result_still_wins() {
     let mut rig = Rig::new();
     rig.feed(submit(1, 1));
     for _ in 0..60 {
-        rig.report(1, 1, Standing::Running);
+        rig.report(1, 1, AttemptState::Running);
         rig.wait(5);
     }
     rig.wait(60);
     assert_eq!(rig.offers(), 1);
     rig.wait(40);
     assert_eq!(rig.offers(), 2);
-    rig.report(2, 2, Standing::Running);
+    rig.report(2, 2, AttemptState::Running);
     rig.report(1, 1, finished(Ending::Exited(0)));
     rig.feed(Event::Collected(attempt(1), Collection::Saved));
     assert_eq!(rig.verdict().unwrap().source.as_ref().unwrap().name, "w1");
@@ -180,7 +203,7 @@ fn patience_grows_with_the_time_run_and_a_late_result_still_wins() {
 fn cancelling_does_not_wait_for_a_dead_worker() {
     let mut rig = Rig::new();
     rig.feed(submit(1, 1));
-    rig.report(1, 1, Standing::Running);
+    rig.report(1, 1, AttemptState::Running);
     rig.feed(Event::Cancel(JOB));
     assert_eq!(rig.verdict(), None);
     rig.wait(7);
@@ -218,11 +241,11 @@ fn a_claim_stands_until_the_offer_is_answered() {
     advertise(&mut rig, 3, 2);
     rig.wait(1);
     assert_eq!((rig.offers(), claims(&mut rig)), (1, vec![Some(JOB)]));
-    rig.report(1, 1, Standing::Refused("busy".into()));
+    rig.report(1, 1, AttemptState::Refused("busy".into()));
     rig.feed(Event::Tick);
     assert_eq!(claims(&mut rig), [Some(JOB)], "a refusal is no reason to give way");
     rig.wait(1);
-    rig.report(1, 2, Standing::Preparing);
+    rig.report(1, 2, AttemptState::Preparing);
     rig.wait(1);
     assert_eq!(claims(&mut rig), [Some(JOB), None]);
 }
@@ -247,8 +270,8 @@ fn an_attempt_that_is_handed_back_is_not_one_of_the_three() {
     for number in 1..=8 {
         assert_eq!(rig.verdict(), None);
         let worker = rig.submitter.job(JOB).unwrap().open[0].worker;
-        let end = if number <= 5 { Standing::HandedBack } else { Standing::Unknown };
-        for standing in [Standing::Running, end] {
+        let end = if number <= 5 { AttemptState::HandedBack } else { AttemptState::Unknown };
+        for standing in [AttemptState::Running, end] {
             rig.feed(Event::Report(worker, Report { attempt: attempt(number), standing }));
         }
     }

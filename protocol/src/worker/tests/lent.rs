@@ -20,7 +20,7 @@ fn guest(job: u8) -> Key {
 }
 
 /// Offers a member's one-core job, and starts it if it is taken.
-fn hire(worker: &mut Worker, job: u8, change: impl FnOnce(&mut JobSpec)) -> Standing {
+fn hire(worker: &mut Worker, job: u8, change: impl FnOnce(&mut JobSpec)) -> AttemptState {
     let (Key { submitter, attempt }, request) = (guest(job), Request::at_home(spec(1)));
     let mut spec = Request { placement: Placement::Auto, ..request }.for_members().unwrap();
     change(&mut spec);
@@ -37,14 +37,14 @@ fn hire(worker: &mut Worker, job: u8, change: impl FnOnce(&mut JobSpec)) -> Stan
 #[test]
 fn a_member_gets_nothing_for_free_and_nothing_that_is_the_owners() {
     assert_eq!(offer(&mut lender(|_| ()), 0, guest(1), spec(1)), None);
-    let is_refused = |standing| matches!(standing, Standing::Refused(_));
+    let is_refused = |standing| matches!(standing, AttemptState::Refused(_));
     assert!(!is_refused(hire(&mut lender(|_| ()), 1, |_| ())));
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.network = true)));
     let refusal = hire(&mut lender(|_| ()), 1, |spec| {
         spec.image = crate::image::ImageRef::Registry { name: "alpine".into() };
         spec.setup = Some("true".into());
     });
-    assert!(matches!(refusal, Standing::Refused(why) if why.contains("set-up steps")));
+    assert!(matches!(refusal, AttemptState::Refused(why) if why.contains("set-up steps")));
     let folder = || vec!["data".parse().unwrap()];
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.mounts = folder())));
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.caches = folder())));
@@ -58,7 +58,7 @@ fn a_member_gets_nothing_for_free_and_nothing_that_is_the_owners() {
 #[test]
 fn members_get_half_and_make_way_for_an_own_job_that_lasts() {
     let mut worker = lender(|_| ());
-    let taken = [1, 2, 3].map(|job| hire(&mut worker, job, |_| ()) == Standing::Preparing);
+    let taken = [1, 2, 3].map(|job| hire(&mut worker, job, |_| ()) == AttemptState::Preparing);
     assert_eq!(taken, [true, true, false]);
     assert!(offer(&mut worker, 5, key(1, 1), spec(3)).is_some());
     let mut stopped = |second| {
@@ -99,7 +99,36 @@ fn a_members_result_is_reported_only_once_it_is_on_disk() {
     hire(&mut worker, 1, |_| ());
     assert_eq!(reported(&end(&mut worker, 2, key)), None);
     let answer = tell(&mut worker, 2, key, ToWorker::Ask(key.attempt));
-    assert_eq!((reported(&answer), worker.result(key)), (Some(&Standing::Running), None));
+    assert_eq!((reported(&answer), worker.result(key)), (Some(&AttemptState::Running), None));
     let effects = worker.handle(at(3), Event::Kept(key));
-    assert!(matches!(reported(&effects), Some(Standing::Finished(_))));
+    assert!(matches!(reported(&effects), Some(AttemptState::Finished(_))));
+}
+
+#[test]
+fn a_members_grace_is_short_and_time_past_its_timeout_counts_as_unpaid_work() {
+    let mut worker = lender(|_| ());
+    hire(&mut worker, 1, |spec| {
+        spec.grace = Some(JobSpec::MAX_GRACE);
+        spec.wants.timeout = Some(Duration::from_secs(1));
+    });
+    assert_eq!(worker.workload(at(1), |_| true).grace, JobSpec::DEFAULT_GRACE);
+    let rate = worker.open_terms()[0].price.rate;
+    let mut late = crate::fixtures::outcome(Ending::Timeout);
+    late.usage.run_time = Duration::from_secs(11);
+    let effects = worker.handle(at(12), Event::Ended(guest(1), late));
+    let unpaid = effects.iter().filter_map(|effect| match effect {
+        Effect::Worked(_, Work::Unbilled(worth)) => Some(*worth),
+        _ => None,
+    });
+    assert_eq!(unpaid.collect::<Vec<_>>(), [rate.cost(1), rate.cost(10)]);
+}
+
+#[test]
+fn a_job_that_is_killed_for_the_owners_memory_costs_nothing() {
+    let mut worker = lender(|_| ());
+    hire(&mut worker, 1, |_| ());
+    let mut evicted = crate::fixtures::outcome(Ending::Evicted);
+    evicted.usage.run_time = Duration::from_mins(3);
+    let effects = worker.handle(at(181), Event::Ended(guest(1), evicted));
+    assert!(!effects.iter().any(|it| matches!(it, Effect::Worked(..))));
 }

@@ -15,7 +15,7 @@ fn worker(cores: u32) -> Worker {
 }
 
 fn worker_with(profile: Profile) -> Worker {
-    let mut worker = Worker::new(profile, Vec::new(), Gone::default());
+    let mut worker = Worker::new(profile, Vec::new(), Tombstones::default());
     worker.handle(at(0), Event::Members((1..=3).map(computer).collect()));
     worker
 }
@@ -37,7 +37,7 @@ fn end(worker: &mut Worker, second: u64, key: Key) -> Vec<Effect> {
     worker.handle(at(second), Event::Ended(key, outcome(Ending::Exited(0))))
 }
 
-fn reported(effects: &[Effect]) -> Option<&Standing> {
+fn reported(effects: &[Effect]) -> Option<&AttemptState> {
     effects.iter().find_map(|effect| match effect {
         Effect::Report(_, report) => Some(&report.standing),
         _ => None,
@@ -62,7 +62,7 @@ fn an_own_result_is_reported_while_it_is_written_down() {
     offer(&mut worker, 0, key, spec(1));
     let effects = end(&mut worker, 1, key);
     assert!(effects.contains(&Effect::Keep(key, outcome(Ending::Exited(0)))));
-    assert!(matches!(reported(&effects), Some(Standing::Finished(_))));
+    assert!(matches!(reported(&effects), Some(AttemptState::Finished(_))));
     assert!(worker.result(key).is_some());
     assert_eq!(reported(&worker.handle(at(2), Event::Kept(key))), None);
 }
@@ -77,10 +77,10 @@ fn one_submitter_cannot_touch_the_attempt_of_another() {
 #[test]
 fn an_uncollected_result_is_erased_in_the_end() {
     let results = vec![(key(1, 1), outcome(Ending::Exited(0)))];
-    let mut worker = Worker::new(profile(1), results, Gone::default());
+    let mut worker = Worker::new(profile(1), results, Tombstones::default());
     let erase = Effect::Erase(key(1, 1));
-    assert!(!worker.handle(at(71 * 3600), Event::Tick).contains(&erase));
-    assert!(worker.handle(at(73 * 3600), Event::Tick).contains(&erase));
+    assert!(!worker.handle(at(335 * 3600), Event::Tick).contains(&erase));
+    assert!(worker.handle(at(337 * 3600), Event::Tick).contains(&erase));
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn a_claim_ends_when_its_job_is_admitted() {
 fn an_attempt_that_was_called_unknown_never_begins() {
     let (mut worker, key) = (worker(1), key(1, 1));
     let answer = tell(&mut worker, 0, key, ToWorker::Ask(key.attempt));
-    assert_eq!(reported(&answer), Some(&Standing::Unknown));
+    assert_eq!(reported(&answer), Some(&AttemptState::Unknown));
     assert!(offer(&mut worker, 1, key, spec(1)).is_none());
 }
 
@@ -201,11 +201,32 @@ fn what_is_handed_back_leaves_no_result_and_nothing_reopens_the_worker() {
     offer(&mut worker, 0, first, spec(1));
     let effects = worker.handle(at(0), Event::HandBack);
     assert!(effects.contains(&Effect::Stop(first)));
-    assert_eq!(reported(&effects), Some(&Standing::HandedBack));
+    assert_eq!(reported(&effects), Some(&AttemptState::HandedBack));
     assert_eq!(end(&mut worker, 1, first), []);
     assert_eq!(worker.workload(at(1), |_| true).returning, 1);
     tell(&mut worker, 1, first, ToWorker::Release(first.attempt));
     assert!(worker.workload(at(1), |_| true).is_idle());
     worker.handle(at(2), Event::Draining(false));
     assert!(offer(&mut worker, 2, key(1, 2), spec(1)).is_none());
+}
+
+#[test]
+fn a_running_command_is_handed_back_only_once_it_has_ended_and_only_for_the_shutdown() {
+    let mut worker = worker(4);
+    let [interrupted, cancelled, late] = [1, 2, 3].map(|job| key(1, job));
+    for key in [interrupted, cancelled, late] {
+        offer(&mut worker, 0, key, JobSpec { grace: Some(Duration::from_mins(5)), ..spec(1) });
+        worker.handle(at(0), Event::Started(key));
+    }
+    tell(&mut worker, 0, cancelled, ToWorker::Cancel(cancelled.attempt));
+    let effects = worker.handle(at(1), Event::HandBack);
+    assert!(effects.contains(&Effect::Stop(interrupted)) && reported(&effects).is_none());
+    assert_eq!(worker.workload(at(1), |_| true).grace, Duration::from_mins(5));
+
+    let mut end = |key, ending| {
+        reported(&worker.handle(at(2), Event::Ended(key, outcome(ending)))).cloned().unwrap()
+    };
+    assert_eq!(end(interrupted, Ending::Cancelled), AttemptState::HandedBack);
+    assert!(matches!(end(cancelled, Ending::Cancelled), AttemptState::Finished(_)));
+    assert!(matches!(end(late, Ending::Timeout), AttemptState::Finished(_)));
 }

@@ -111,7 +111,7 @@ impl Images {
             return Err(error.clone().into());
         }
         match (self.download(name, platform, access, &progress).await, cached) {
-            (Err(ImageError::Pull(_)), Some((image, _))) => {
+            (Err(ImageError::Pull(PullError::Failed { .. })), Some((image, _))) => {
                 // Counts as a check, so that an offline computer does not wait before every job.
                 self.label(&image, Label::Pulled(name.clone())).await.map(|()| image)
             }

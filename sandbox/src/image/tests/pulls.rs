@@ -1,6 +1,7 @@
 use std::io::Read;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use pitchin_tests::images::{FOREIGN, NATIVE, digest, gzip, noise, oci_archive, zstd};
@@ -89,6 +90,21 @@ async fn a_tag_is_checked_again_in_time_and_its_copy_serves_offline() {
 }
 
 #[tokio::test]
+async fn a_tag_that_its_registry_no_longer_has_is_not_served_from_the_copy() {
+    static IS_DELETED: AtomicBool = AtomicBool::new(false);
+    let registry = Mock::start(|request| match IS_DELETED.load(SeqCst) {
+        false => request.serve(&sample("")),
+        true => request.reply("404 Not Found", &[]),
+    });
+    let (mut store, tag) = (Fixture::new(), format!("{}/app", registry.address));
+    store.pull(&tag, &PATIENT, Freshness::Recent).await.unwrap();
+    IS_DELETED.store(true, SeqCst);
+    store.age_tags();
+    let refusal = store.pull(&tag, &PATIENT, Freshness::Recent).await.unwrap_err().to_string();
+    assert!(refusal.contains("has no image"), "{refusal}");
+}
+
+#[tokio::test]
 async fn a_token_is_bought_with_the_password_and_follows_no_redirect() {
     let storage = Mock::start(|request| request.serve(&sample("")));
     let elsewhere = storage.address.clone();
@@ -146,7 +162,7 @@ async fn a_stalled_pull_shows_progress_gives_up_and_later_resumes() {
 }
 
 #[tokio::test]
-async fn a_broken_connection_is_mended_even_without_ranges() {
+async fn a_broken_connection_is_resumed_even_without_ranges() {
     let broken = AtomicBool::new(false);
     let registry = Mock::start(move |mut request| match layer_blob() {
         blob if !request.path().ends_with(&digest(&blob)) => request.serve(&sample("")),

@@ -1,4 +1,4 @@
-//! Says why this computer forbids the built-in sandbox, and gives the one command that mends it.
+//! Says why this computer forbids the built-in sandbox, and gives the one command that fixes it.
 
 use std::path::{Path, PathBuf};
 
@@ -15,13 +15,13 @@ struct System<F> {
 }
 
 /// Explains a trial job that failed with `cause`.
-pub(super) fn mend(cause: &str) -> String {
+pub(super) fn fix(cause: &str) -> String {
     let sysctl = |name: &str| {
         let text = std::fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")));
         text.ok()?.trim().parse().ok()
     };
     let program = std::env::current_exe().unwrap_or_else(|_| "/usr/local/bin/pitchin".into());
-    System { release: release(), program, sysctl }.mend(cause)
+    System { release: release(), program, sysctl }.fix(cause)
 }
 
 /// Refuses a kernel on which a limit would silently mean something else.
@@ -42,7 +42,7 @@ fn too_old(release: &str) -> Option<String> {
 }
 
 impl<F: Fn(&str) -> Option<u64>> System<F> {
-    fn mend(&self, cause: &str) -> String {
+    fn fix(&self, cause: &str) -> String {
         let switches =
             [("user.max_user_namespaces", 16384), ("kernel.unprivileged_userns_clone", 1)];
         if let Some((name, value)) =
@@ -79,7 +79,7 @@ mod tests {
     fn advice(setting: &str, value: u64) -> String {
         let sysctl = |name: &str| (name == setting).then_some(value);
         System { release: "6.8.0".into(), program: "/opt/it's/pitchin".into(), sysctl }
-            .mend("denied")
+            .fix("denied")
     }
 
     #[test]

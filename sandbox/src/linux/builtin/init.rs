@@ -1,5 +1,5 @@
 //! Process 1 of a job. It raises the walls, starts the command behind them, and adopts orphans.
-//! When it ends, the kernel kills all that is left of the job.
+//! It passes the supervisor's SIGTERM on to every process. When it ends, the kernel kills all that is left of the job.
 
 use std::fs::{self, File};
 use std::io;
@@ -33,8 +33,11 @@ pub(super) fn main(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> u8 {
         (all.cpu_time, all.largest) = (all.cpu_time + one.cpu_time, all.largest.max(one.largest));
         if pid == command {
             all.code = one.code;
-            // The group of process 1 is, to `kill`, every other process. There may be none.
-            let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
+            // A shell dies of SIGTERM at once, while its children may still be saving their work.
+            if !sys::is_terminating() {
+                // The group of process 1 is, to `kill`, every other process. There may be none.
+                let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
+            }
         }
     }
     let code = all.code;
@@ -55,7 +58,14 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
     rustix::thread::set_name(c"init")?;
     rustix::system::sethostname(HOSTNAME.as_bytes()).step("name the job's computer")?;
     // When the whole computer is short of memory, a job goes before its owner's programs.
-    fs::write("/proc/self/oom_score_adj", "1000").step("offer the job to the memory killer")?;
+    // Among jobs that share a total, one that has reserved its memory goes last.
+    let adjust = |score| fs::write("/proc/self/oom_score_adj", score);
+    let is_protected =
+        plan.reserves_memory && plan.cgroup.shares_a_total() && adjust("250").is_ok();
+    if !is_protected {
+        adjust("1000").step("offer the job to the memory killer")?;
+    }
+    sys::relay_sigterm().step("handle SIGTERM")?;
     mounts::enter_root(plan)?;
     network::enter(container, channel).step("enter the job's network")?;
     if let Some(user) = container.borrowed {

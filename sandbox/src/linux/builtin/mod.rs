@@ -28,10 +28,11 @@ use super::trial::Trial;
 use super::{Site, supervisor};
 use crate::image::Root;
 use crate::owner::Owner;
+use crate::pool::Control;
 use crate::process::{Process, Purpose, image_ending};
 use crate::remains::Ran;
 use crate::step::{Step, blocking};
-use crate::{Attached, Io, Job};
+use crate::{Attached, Io, Job, Report};
 
 /// What stands around one job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -92,42 +93,39 @@ pub(crate) struct Builtin {
 }
 
 impl Builtin {
-    /// Runs `true` in a sandbox. The error is the cause, with the step that mends it.
+    /// Runs `true` in a sandbox. The error is the cause, with the step that fixes it.
     pub async fn probe(site: Arc<Site>) -> Result<Self, String> {
         advice::check_kernel()?;
         let trial = Trial::new(&site, "probe", Isolation::Container).await?;
         let unenforced = unenforced(&site.cgroups.child(&trial.job.name));
         let mut builtin = Self { site, host_image: false, hard_limits: Vec::new() };
-        let ran =
-            builtin.run(&trial.job, &Root::Host, Io::discard(), &CancellationToken::new()).await;
+        let control = Control::alone(CancellationToken::new());
+        let ran = builtin.run(&trial.job, &Root::Host, Io::discard(), &control).await;
         let report = ran.finish().await;
-        builtin.host_image = trial.judge(report).await.map_err(|cause| advice::mend(&cause))?;
+        builtin.host_image = trial.judge(report).await.map_err(|cause| advice::fix(&cause))?;
         let kernels = [Limit::Cpus, Limit::Memory, Limit::Processes].into_iter();
         builtin.hard_limits = kernels.filter(|limit| !unenforced.contains(limit)).collect();
         Ok(builtin)
     }
 
     /// Runs `job`, and leaves its `scratch` for the caller to read or remove.
-    pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Ran {
-        supervisor::run(&self.site, job, (root, Purpose::Job), None, io, cancel).await
+    pub async fn run(&self, job: &Job, root: &Root, io: Io, control: &Control) -> Ran {
+        supervisor::run(&self.site, job, (root, Purpose::Job), None, io, control).await
     }
 
     /// Runs a set-up step. If it succeeds, it leaves [`Job::layer`].
-    pub async fn set_up(
-        &self,
-        step: &Job,
-        root: &Root,
-        io: Io,
-        cancel: &CancellationToken,
-    ) -> Ending {
-        let ran = supervisor::run(&self.site, step, (root, Purpose::Setup), None, io, cancel).await;
-        let ending = ran.finish().await.ending;
-        if ending != Ending::Exited(0) {
-            return ending;
+    pub async fn set_up(&self, step: &Job, root: &Root, io: Io, control: &Control) -> Report {
+        let ran =
+            supervisor::run(&self.site, step, (root, Purpose::Setup), None, io, control).await;
+        let mut report = ran.finish().await;
+        if report.ending == Ending::Exited(0) {
+            let (upper, layer) = (step.scratch().join("upper"), step.layer());
+            let pack = move || upper::pack(&upper, &layer).step("keep what the step made");
+            if let Err(error) = blocking(pack).await {
+                report.ending = Ending::Fault(error.to_string());
+            }
         }
-        let (upper, layer) = (step.scratch().join("upper"), step.layer());
-        let packed = blocking(move || upper::pack(&upper, &layer).step("keep what the step made"));
-        packed.await.map_or_else(|error| Ending::Fault(error.to_string()), |()| ending)
+        report
     }
 }
 

@@ -73,7 +73,7 @@ pub(in crate::linux) fn prepare(plan: &Plan) -> io::Result<()> {
     Ok(())
 }
 
-/// Starts the container and its command, unless `control` closes first.
+/// Starts the container and its command, unless an order to stop comes on `control` first.
 pub(in crate::linux) fn start(
     plan: &Plan,
     control: BorrowedFd,
@@ -100,9 +100,11 @@ pub(in crate::linux) fn start(
 fn await_command(leader: Pid, channel: OwnedFd, control: BorrowedFd) -> Result<Started, Ending> {
     let mut handles = Vec::new();
     loop {
-        let word = match ready([channel.as_fd(), control], PATIENCE).map(|it| !it.is_empty()) {
-            [_, true] => return Err(Ending::Cancelled),
+        // Once init has sent its handles, the command may be running and is owed its grace period.
+        let stop = if handles.is_empty() { control } else { channel.as_fd() };
+        let word = match ready([channel.as_fd(), stop], PATIENCE).map(|it| !it.is_empty()) {
             [true, _] => Word::receive(channel.as_fd(), &mut handles),
+            [_, true] => return Err(Ending::Cancelled),
             _ => None,
         };
         match word {

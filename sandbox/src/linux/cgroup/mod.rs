@@ -2,6 +2,7 @@
 //! A controller that this node may not use is left out, and [`Cgroup::enforces`] says so.
 
 mod parents;
+mod total;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -9,8 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(super) use parents::Parents;
+use protocol::advert::Resources;
 use protocol::job::{Limit, Limits};
-use protocol::units::Bytes;
+use protocol::units::{Bytes, Cpus};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +32,8 @@ pub(super) struct Cgroup {
     cpuacct: Option<PathBuf>,
     memory: Option<PathBuf>,
     pids: Option<PathBuf>,
+    /// What it and its siblings may use together, if its parent is there to enforce that.
+    total: Option<Resources>,
 }
 
 impl Cgroup {
@@ -43,6 +47,17 @@ impl Cgroup {
         }
     }
 
+    /// Whether the kernel also holds it to a total for several jobs.
+    pub fn shares_a_total(&self) -> bool {
+        self.total.is_some() && self.memory.is_some()
+    }
+
+    fn map(&self, change: impl Fn(&Path) -> PathBuf) -> Self {
+        let all = [&self.cpu, &self.cpuacct, &self.memory, &self.pids];
+        let [cpu, cpuacct, memory, pids] = all.map(|folder| folder.as_deref().map(&change));
+        Self { unified: self.unified, cpu, cpuacct, memory, pids, total: None }
+    }
+
     fn folders(&self) -> Vec<&Path> {
         let all = [&self.cpu, &self.cpuacct, &self.memory, &self.pids];
         let mut folders: Vec<_> = all.into_iter().filter_map(Option::as_deref).collect();
@@ -53,17 +68,14 @@ impl Cgroup {
 
     /// Makes the cgroup, with the caps of `limits`. A `lent` one has the least weight there is.
     pub fn create(&self, limits: &Limits, lent: bool) -> io::Result<()> {
-        for folder in self.folders() {
-            fs::create_dir(folder).step("make a cgroup")?;
+        match &self.total {
+            Some(total) => self.create_within(total)?,
+            None => {
+                self.folders().into_iter().try_for_each(fs::create_dir).step("make a cgroup")?
+            }
         }
         if let Some(folder) = &self.cpu {
-            let quota = u64::from(limits.cpus.0).max(10) * PERIOD / 1000;
-            if self.unified {
-                set(folder, "cpu.max", format_args!("{quota} {PERIOD}"))?;
-            } else {
-                // Version 1 refuses a quota above an ancestor's, which then caps the job anyway.
-                allow(ErrorKind::InvalidInput, set(folder, "cpu.cfs_quota_us", quota))?;
-            }
+            set_quota(folder, self.unified, quota(limits.cpus))?;
             if lent {
                 let (file, least) =
                     if self.unified { ("cpu.weight", 1) } else { ("cpu.shares", 2) };
@@ -131,9 +143,38 @@ impl Cgroup {
         number(&self.memory, file, "").map(Bytes)
     }
 
+    /// The memory that it holds now, without cached files.
+    pub fn memory_in_use(&self) -> Option<Bytes> {
+        let stat = fs::read_to_string(self.memory.as_ref()?.join("memory.stat")).ok()?;
+        let amounts = stat.lines().filter_map(|line| line.split_once(' '));
+        let held = amounts.filter(|(name, _)| matches!(*name, "anon" | "rss" | "shmem"));
+        Some(held.flat_map(|(_, bytes)| bytes.parse().map(Bytes)).sum())
+    }
+
     /// Kills what is left in it, and removes it. It need not exist.
     pub fn remove(&self) -> io::Result<()> {
-        self.folders().into_iter().map(remove).fold(Ok(()), Result::and)
+        let removed = self.folders().into_iter().map(remove).fold(Ok(()), Result::and);
+        if self.total.is_some() {
+            for folder in self.parent().folders() {
+                // This fails for as long as another job is in it.
+                fs::remove_dir(folder).ok();
+            }
+        }
+        removed
+    }
+}
+
+/// The microseconds in each [`PERIOD`] that make `cpus`.
+fn quota(cpus: Cpus) -> u64 {
+    u64::from(cpus.0).max(10) * PERIOD / 1000
+}
+
+fn set_quota(folder: &Path, unified: bool, quota: u64) -> io::Result<()> {
+    if unified {
+        set(folder, "cpu.max", format_args!("{quota} {PERIOD}"))
+    } else {
+        // Version 1 refuses a quota above an ancestor's, which then caps the job anyway.
+        allow(ErrorKind::InvalidInput, set(folder, "cpu.cfs_quota_us", quota))
     }
 }
 

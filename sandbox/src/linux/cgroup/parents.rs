@@ -4,13 +4,18 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use protocol::advert::Resources;
 use rustix::fs::Access;
 
+use super::total::children;
 use super::{Cgroup, set};
 
 /// On version 2 a cgroup holds processes or hands out controllers, never both, so the node moves
 /// itself into a child of this name.
 const LEAF: &str = "pitchin-node";
+
+/// The name, after the node's prefix, of the cgroup that holds jobs to a total.
+const GROUP: &str = "jobs";
 
 /// The cgroups under which one node makes its attempts' cgroups.
 pub(in crate::linux) struct Parents {
@@ -35,6 +40,7 @@ impl Parents {
             cpuacct: usable("cpuacct", "cpuacct.usage"),
             memory: usable("memory", "memory.limit_in_bytes"),
             pids: usable("pids", "tasks"),
+            total: None,
         };
         if above == Cgroup::default() {
             above = own("").and_then(|(top, own)| unified(&top, &own)).unwrap_or_default();
@@ -46,10 +52,17 @@ impl Parents {
     /// The cgroup of the attempt called `name`. It is not made yet.
     pub fn child(&self, name: &str) -> Cgroup {
         let name = format!("{}{name}", self.prefix);
-        let under = |parent: &Option<PathBuf>| parent.as_ref().map(|parent| parent.join(&name));
-        let Cgroup { unified, cpu, cpuacct, memory, pids } = &self.above;
-        let [cpu, cpuacct, memory, pids] = [cpu, cpuacct, memory, pids].map(under);
-        Cgroup { unified: *unified, cpu, cpuacct, memory, pids }
+        self.above.map(|parent| parent.join(&name))
+    }
+
+    /// The same, for an attempt that shares `total` with all others that get their cgroups here.
+    pub fn child_within(&self, name: &str, total: Resources) -> Cgroup {
+        Cgroup { total: Some(total), ..self.child(GROUP).map(|group| group.join(name)) }
+    }
+
+    /// Changes the total of those attempts. If none is running, the next one sets it.
+    pub fn set_total(&self, total: &Resources) {
+        self.child(GROUP).set_total(total).ok();
     }
 
     /// Removes the cgroups that outlived both this node and their supervisors.
@@ -57,7 +70,9 @@ impl Parents {
         let entries = self.above.folders().into_iter().flat_map(fs::read_dir).flatten().flatten();
         for entry in entries {
             if entry.file_name().as_bytes().starts_with(self.prefix.as_bytes())
-                && let Err(error) = super::remove(&entry.path())
+                && let Err(error) = children(&entry.path())
+                    .chain([entry.path()])
+                    .try_for_each(|it| super::remove(&it))
             {
                 tracing::warn!(kind = ?error.kind(), "could not remove an old cgroup");
             }
@@ -93,7 +108,7 @@ fn unified(top: &Path, own: &Path) -> Option<Cgroup> {
     let enabled = |name| set(parent, "cgroup.subtree_control", format_args!("+{name}")).is_ok();
     let [memory, cpu, pids] =
         ["memory", "cpu", "pids"].map(|it| enabled(it).then(|| parent.into()));
-    Some(Cgroup { unified: true, cpu, cpuacct: Some(parent.into()), memory, pids })
+    Some(Cgroup { unified: true, cpu, cpuacct: Some(parent.into()), memory, pids, total: None })
 }
 
 /// Where the hierarchy with `controller` is mounted, and this process's folder in it. The empty

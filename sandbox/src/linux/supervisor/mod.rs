@@ -3,9 +3,10 @@
 //! the node dies.
 //!
 //! It is this program again, forked by the [`spawner`]. Its standard input is a socket to the node,
-//! on which it reads a [`Plan`] and writes [`Event`]s; the end of that stream means "stop". Its
+//! on which it reads a [`Plan`] and writes [`Event`]s; the end of that stream means "kill". Its
 //! standard output and error are the job's. This file is the node's side.
 
+mod orders;
 mod process;
 pub(super) mod spawner;
 mod watch;
@@ -16,6 +17,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+pub(super) use orders::{Order, next_order, report_use};
 pub(super) use process::Started;
 use protocol::codec::Message;
 use protocol::job::{Backend, Ending, Limits};
@@ -35,13 +37,12 @@ use super::cgroup::Cgroup;
 use super::vm::Machine;
 use super::{Site, framing};
 use crate::image::Root;
+use crate::pool::Control;
 use crate::process::Purpose;
 use crate::remains::Ran;
 use crate::step::{Step, blocking};
 use crate::{Io, Job, Report};
 
-/// How long a cancelled job's last output may wait for a sink that is not taking it.
-const LAST_WORDS: Duration = Duration::from_secs(2);
 /// How long a supervisor may take to clean up and exit.
 const EXITING: Duration = Duration::from_secs(10);
 
@@ -51,6 +52,9 @@ pub(super) struct Plan {
     pub folder: OsString,
     pub stdin: Option<OsString>,
     pub limits: Limits,
+    pub reserves_memory: bool,
+    pub grace: Duration,
+    pub get: Vec<String>,
     pub lent: bool,
     pub disk_reserve: Bytes,
     pub cgroup: Cgroup,
@@ -60,12 +64,17 @@ pub(super) struct Plan {
 }
 
 messages! {
+    encoding = fixed;
     /// What passes between a node and a supervisor.
     enum Event {
         1 => Run(Box<Plan>),
         2 => Started(()),
         // With the supervisor's process id.
         3 => Ended((Report, u32)),
+        // Send SIGTERM, and SIGKILL after the grace period.
+        4 => Stop(()),
+        // The memory and the disk that the job uses now.
+        5 => Using((Bytes, Bytes)),
     }
 }
 
@@ -80,27 +89,35 @@ pub(super) async fn run(
     (root, purpose): (&Root, Purpose),
     machine: Option<Machine>,
     io: Io,
-    cancel: &CancellationToken,
+    control: &Control,
 ) -> Ran {
     let backend = backend_for(machine.as_ref());
     let unstarted = |ending| Report::unstarted(ending, Some(backend)).into();
-    let container = cancel.run_until_cancelled(Container::around(job, root, purpose, site));
+    let container = control.stop.run_until_cancelled(Container::around(job, root, purpose, site));
     let container = match container.await.unwrap_or(Err(Ending::Cancelled)) {
         Ok(container) => container,
         Err(ending) => return unstarted(ending),
     };
-    let cgroup = site.cgroups.child(&job.name);
+    // A member's job stays outside the group, so that its low weight counts against all of the
+    // owner's programs. A guest does too, since it needs more than its job's memory.
+    let cgroup = match control.capacity().filter(|_| !job.lent && machine.is_none()) {
+        Some(total) => site.cgroups.child_within(&job.name, total),
+        None => site.cgroups.child(&job.name),
+    };
     let plan = Plan {
         folder: job.folder.clone().into(),
         stdin: job.stdin.clone().map(Into::into),
         limits: job.limits,
+        reserves_memory: job.reserved.memory > Bytes::ZERO,
+        grace: job.grace,
+        get: job.get.clone(),
         lent: job.lent,
         disk_reserve: site.disk_reserve,
         cgroup: cgroup.clone(),
         container,
         machine,
     };
-    match attend(&site.spawner, plan, io, cancel).await {
+    match attend(&site.spawner, plan, io, control).await {
         Ok(ran) => ran,
         Err(error) => {
             if let Err(error) = blocking(move || cgroup.remove()).await {
@@ -116,11 +133,11 @@ pub(super) async fn attend(
     spawner: &Spawner,
     plan: Plan,
     io: Io,
-    cancel: &CancellationToken,
+    control: &Control,
 ) -> io::Result<Ran> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    let control = tokio::net::UnixStream::from_std(ours)?;
+    let socket = tokio::net::UnixStream::from_std(ours)?;
     let ((stdout, output), (stderr, error)) = (io::pipe()?, io::pipe()?);
     let stdio = [theirs.as_fd(), output.as_fd(), error.as_fd()];
     spawner.spawn(stdio).step("start the job's supervisor")?;
@@ -128,44 +145,56 @@ pub(super) async fn attend(
     let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
     let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
     let pumps = async { tokio::join!(pump(stdout, io.stdout), pump(stderr, io.stderr)) };
-    let pumps = async {
-        let impatience = async {
-            cancel.cancelled().await;
-            tokio::time::sleep(LAST_WORDS).await;
-        };
-        tokio::select! { _ = pumps => {}, () = impatience => {} }
+    let ended = CancellationToken::new();
+    let pumps = control.copy_output(pumps, &ended, plan.grace);
+    let conversation = async {
+        let _ended = ended.clone().drop_guard();
+        converse(socket, plan, io.started, control).await
     };
-    let (ran, ()) = tokio::join!(converse(control, plan, io.started, cancel), pumps);
-    ran.step("hear from the job's supervisor")
+    let (ran, output_is_whole) = tokio::join!(conversation, pumps);
+    let mut ran = ran.step("hear from the job's supervisor")?;
+    if !output_is_whole && matches!(ran.report.ending, Ending::Exited(_)) {
+        ran.report.ending = Ending::Cancelled;
+    }
+    Ok(ran)
 }
 
 async fn converse(
-    mut control: tokio::net::UnixStream,
+    mut socket: tokio::net::UnixStream,
     plan: Plan,
     started: oneshot::Sender<()>,
-    cancel: &CancellationToken,
+    control: &Control,
 ) -> io::Result<Ran> {
-    let (mut events, mut orders) = control.split();
+    let (mut events, mut orders) = socket.split();
     orders.write_all(&Event::Run(Box::new(plan)).to_frame().to_bytes()).await?;
     let listen = async {
         let mut started = Some(started);
         loop {
             match framing::receive(&mut events).await? {
                 Event::Started(()) => drop(started.take().map(|started| started.send(()))),
-                Event::Ended((report, pid)) => return Ok(Ran::before(report, end_of(pid))),
-                Event::Run(_) => return Err(framing::out_of_turn()),
+                Event::Using((memory, disk)) => {
+                    control.report_memory(memory);
+                    control.report_disk(disk);
+                }
+                Event::Ended((report, pid)) => {
+                    control.report_end();
+                    return Ok(Ran::before(report, end_of(pid)));
+                }
+                Event::Run(_) | Event::Stop(()) => return Err(framing::out_of_turn()),
             }
         }
     };
-    tokio::pin!(listen);
-    tokio::select! {
-        ran = &mut listen => ran,
-        () = cancel.cancelled() => {
-            // If this fails the supervisor has gone already, which `listen` will tell.
-            let _ = orders.shutdown().await;
-            listen.await
+    // If an order cannot be sent the supervisor has gone already, which `listen` will tell.
+    let stop = async {
+        control.stop.cancelled().await;
+        if !control.kill.is_cancelled() {
+            let _ = orders.write_all(&Event::Stop(()).to_frame().to_bytes()).await;
         }
-    }
+        control.kill.cancelled().await;
+        let _ = orders.shutdown().await;
+        std::future::pending().await
+    };
+    tokio::select! { ran = listen => ran, never = stop => never }
 }
 
 /// Waits for a supervisor that has said its last word. It is not this process's child, so by now

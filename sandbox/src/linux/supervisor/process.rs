@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use protocol::job::{Backend, Ending};
@@ -36,9 +36,9 @@ pub(super) fn serve() -> io::Result<()> {
     let on_start = move || drop(framing::write(node, &Event::Started(())));
     let ran = match &plan.machine {
         Some(machine) => {
-            vm::supervise(&plan, machine, control.as_fd(), on_start).map(|report| (report, None))
+            vm::supervise(&plan, machine, &control, on_start).map(|report| (report, None))
         }
-        None => supervise(&plan, control.as_fd(), on_start),
+        None => supervise(&plan, &control, on_start),
     };
     let (report, leaving) = ran.unwrap_or_else(|error| {
         let backend = backend_for(plan.machine.as_ref());
@@ -60,7 +60,7 @@ fn end_output() -> io::Result<()> {
 /// Also gives the job's leader, if that is still on its way out.
 fn supervise(
     plan: &Plan,
-    control: BorrowedFd,
+    control: &UnixStream,
     on_start: impl FnOnce(),
 ) -> io::Result<(Report, Option<Pid>)> {
     let unstarted = |ending| Ok((Report::unstarted(ending, Some(Backend::Builtin)), None));
@@ -72,10 +72,11 @@ fn supervise(
     builtin::prepare(plan)?;
     let disk = DiskWatch::begin(plan, plan.limits.disk);
     let disk = disk.step("measure the job's folder")?;
-    let started = match builtin::start(plan, control)? {
+    let started = match builtin::start(plan, control.as_fd())? {
         Ok(started) => started,
-        Err(_) if plan.cgroup.ran_out_of_memory() => return unstarted(Ending::OutOfMemory),
-        Err(ending) => return unstarted(ending),
+        Err(ending) => {
+            return unstarted(plan.cgroup.memory_ending(plan.limits.memory).unwrap_or(ending));
+        }
     };
     match input {
         // It ends with the process if the job never reads it all.
@@ -87,5 +88,8 @@ fn supervise(
     on_start();
     let (ending, usage, leaving) = watch::until_end(plan, started, disk, control)?;
     let unenforced = builtin::unenforced(&plan.cgroup);
-    Ok((Report { ending, backend: Some(Backend::Builtin), usage, unenforced }, leaving))
+    Ok((
+        Report { ending, backend: Some(Backend::Builtin), usage, unenforced, skipped: Vec::new() },
+        leaving,
+    ))
 }

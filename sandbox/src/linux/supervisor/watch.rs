@@ -2,8 +2,10 @@
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use protocol::job::{Ending, Limit, Usage};
@@ -12,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use super::{Plan, Started};
+use super::{Order, Plan, Started, next_order, report_use};
 use crate::linux::disk::{DiskWatch, Over};
 use crate::linux::processes::Processes;
 use crate::linux::{builtin, sys};
@@ -21,38 +23,44 @@ use crate::step::Step;
 /// How often memory is read: for the record, and where only the supervisor can cap it.
 const SAMPLE: Duration = Duration::from_millis(250);
 const GUARD: Duration = Duration::from_millis(50);
+/// The longest time between two reports to the node of what the job uses.
+const SLOWEST_REPORT: Duration = Duration::from_secs(2);
 
 /// How long a job may go on after one of its processes was killed for memory. Its verdict is
 /// settled, and a pool that waits for a dead worker would otherwise hang until the deadline.
 const AFTER_OUT_OF_MEMORY: Duration = Duration::from_secs(10);
 
-/// Waits for the job's end. When `control` closes, the job is cancelled. A leader that has said its
+/// Waits for the job's end. The node cancels it through `control`. A leader that has said its
 /// last word is given back unreaped, since its exit takes the job's mounts down, and that is slow.
 pub(super) fn until_end(
     plan: &Plan,
     Started { leader, channel, processes, allocations }: Started,
     mut disk: DiskWatch,
-    control: BorrowedFd,
+    control: &UnixStream,
 ) -> io::Result<(Ending, Usage, Option<Pid>)> {
     let began = Instant::now();
     let handle = rustix::process::pidfd_open(leader, PidfdFlags::empty()).step("watch the job")?;
     // It fails only if the job has ended already.
-    let kill = || rustix::process::pidfd_send_signal(&handle, Signal::KILL).unwrap_or(());
+    let send = |signal| rustix::process::pidfd_send_signal(&handle, signal).unwrap_or(());
+    let kill = || send(Signal::KILL);
+    let disk_in_use = AtomicU64::new(disk.in_use().0);
     let processes = Arc::new(processes);
     disk.follow(processes.clone());
     let (ended, announce_end) = io::pipe()?;
     std::thread::scope(|scope| {
         // A walk of the job's folder can take seconds, which the deadline must not wait for.
         let watchdog = std::thread::Builder::new().spawn_scoped(scope, || {
-            watch_disk(disk, &ended, allocations).inspect_err(|Over| kill())
+            watch_disk(disk, &disk_in_use, &ended, allocations).inspect_err(|Over| kill())
         })?;
         let mut usage = Usage::default();
-        let stopped = wait(plan, &processes, began, [channel.as_fd(), control], &mut usage);
+        let job = Watched { plan, processes: &processes, began, disk_in_use: &disk_in_use };
+        let (stopped, has_ended) =
+            job.wait(channel.as_fd(), control, || send(Signal::TERM), &mut usage);
         usage.run_time = began.elapsed();
-        if stopped.is_some() && plan.cgroup.cpu_time().is_none() {
+        if !has_ended && plan.cgroup.cpu_time().is_none() {
             usage.cpu_time = processes.cpu_time();
         }
-        let said = stopped.is_none().then(|| builtin::last_word(channel.as_fd())).flatten();
+        let said = has_ended.then(|| builtin::last_word(channel.as_fd())).flatten();
         let leaving = said.is_some().then_some(leader);
         kill();
         let reaped = said.map_or_else(|| sys::reap(Some(leader)).map(|(_, it)| it), Ok);
@@ -66,7 +74,7 @@ pub(super) fn until_end(
         let ending = match stopped {
             Some(Ending::Cancelled) => Ending::Cancelled,
             _ if overflowed => Ending::DiskLimit,
-            _ if plan.cgroup.ran_out_of_memory() => Ending::OutOfMemory,
+            _ if let Some(ending) = plan.cgroup.memory_ending(plan.limits.memory) => ending,
             Some(ending) => ending,
             None if reaped.signalled => Ending::Fault("the sandbox was killed from outside".into()),
             None => Ending::Exited(reaped.code),
@@ -75,34 +83,70 @@ pub(super) fn until_end(
     })
 }
 
-/// Returns when the job has ended, or with the reason to end it.
-fn wait(
-    plan: &Plan,
-    processes: &Processes,
+/// A job whose command is running.
+struct Watched<'a> {
+    plan: &'a Plan,
+    processes: &'a Processes,
     began: Instant,
-    [leader, control]: [BorrowedFd; 2],
-    usage: &mut Usage,
-) -> Option<Ending> {
-    let guarded = !plan.cgroup.enforces(Limit::Memory);
-    let mut deadline = plan.limits.timeout;
-    loop {
-        let left = deadline.saturating_sub(began.elapsed());
-        match ready([leader, control], left.min(if guarded { GUARD } else { SAMPLE })) {
-            [leader, _] if !leader.is_empty() => return None,
-            [_, control] if !control.is_empty() => return Some(Ending::Cancelled),
-            _ if began.elapsed() >= deadline => return Some(Ending::Timeout),
-            _ => {}
-        }
-        let mut memory = processes.memory_at_most();
-        if guarded && memory > plan.limits.memory {
-            memory = processes.memory();
-        }
-        usage.peak_memory = usage.peak_memory.max(memory);
-        if guarded && memory > plan.limits.memory {
-            return Some(Ending::OutOfMemory);
-        }
-        if plan.cgroup.ran_out_of_memory() {
-            deadline = deadline.min(began.elapsed() + AFTER_OUT_OF_MEMORY);
+    disk_in_use: &'a AtomicU64,
+}
+
+impl Watched<'_> {
+    /// Returns when the job has ended or must be killed: with the reason if it was stopped, and
+    /// whether it has ended. `terminate` sends it SIGTERM.
+    fn wait(
+        &self,
+        leader: BorrowedFd,
+        control: &UnixStream,
+        terminate: impl Fn(),
+        usage: &mut Usage,
+    ) -> (Option<Ending>, bool) {
+        let Self { plan, processes, began, .. } = *self;
+        let guarded = !plan.cgroup.enforces(Limit::Memory);
+        let mut stopped = None;
+        let mut kill_at = Duration::MAX;
+        let mut report_at = Duration::ZERO;
+        loop {
+            let next = if stopped.is_some() { kill_at } else { kill_at.min(plan.limits.timeout) };
+            let left = next.saturating_sub(began.elapsed());
+            let pause = left.min(if guarded { GUARD } else { SAMPLE });
+            let reason = match ready([leader, control.as_fd()], pause).map(|it| !it.is_empty()) {
+                [true, _] => return (stopped, true),
+                [_, true] => match next_order(control) {
+                    Order::Stop => Some(Ending::Cancelled),
+                    Order::Kill => return (stopped.or(Some(Ending::Cancelled)), false),
+                },
+                _ => (began.elapsed() >= plan.limits.timeout).then_some(Ending::Timeout),
+            };
+            if stopped.is_none() && reason.is_some() {
+                terminate();
+                stopped = reason;
+                kill_at = kill_at.min(began.elapsed() + plan.grace);
+            }
+            if began.elapsed() >= kill_at {
+                return (stopped.or(Some(Ending::OutOfMemory)), false);
+            }
+
+            let mut memory = processes.memory_at_most();
+            if guarded && memory > plan.limits.memory {
+                memory = processes.memory();
+            }
+            usage.peak_memory = usage.peak_memory.max(memory);
+            if guarded && memory > plan.limits.memory {
+                return (stopped.or(Some(Ending::OutOfMemory)), false);
+            }
+            match plan.cgroup.memory_ending(plan.limits.memory) {
+                Some(Ending::Evicted) => return (stopped.or(Some(Ending::Evicted)), false),
+                Some(_) => kill_at = kill_at.min(began.elapsed() + AFTER_OUT_OF_MEMORY),
+                None => {}
+            }
+            if began.elapsed() >= report_at {
+                let measuring = Instant::now();
+                let memory = plan.cgroup.memory_in_use().unwrap_or_else(|| processes.memory());
+                report_use(control, memory, Bytes(self.disk_in_use.load(Ordering::Relaxed)));
+                // Without a cgroup this reads every page table, so it gets a twentieth of the time.
+                report_at = began.elapsed() + (measuring.elapsed() * 20).min(SLOWEST_REPORT);
+            }
         }
     }
 }
@@ -110,11 +154,13 @@ fn wait(
 /// Runs `disk` until `ended` closes, and answers the job's requests to allocate.
 fn watch_disk(
     mut disk: DiskWatch,
+    in_use: &AtomicU64,
     ended: &PipeReader,
     mut allocations: Option<OwnedFd>,
 ) -> Result<(), Over> {
     loop {
         let pause = disk.check()?;
+        in_use.store(disk.in_use().0, Ordering::Relaxed);
         let listener = allocations.as_ref().map_or(ended.as_fd(), AsFd::as_fd);
         match ready([ended.as_fd(), listener], pause) {
             [ended, _] if !ended.is_empty() => return disk.measure(),

@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use super::trial::Trial;
 use super::{Site, supervisor};
 use crate::image::Root;
+use crate::pool::Control;
 use crate::process::Purpose;
 use crate::step::blocking;
 use crate::{Io, Job, Report, VmChoice};
@@ -57,7 +58,7 @@ pub(crate) struct Vm {
 }
 
 impl Vm {
-    /// Boots a guest and runs `true` in it. The error is the cause, with the step that mends it.
+    /// Boots a guest and runs `true` in it. The error is the cause, with the step that fixes it.
     pub async fn probe(site: Arc<Site>, choice: VmChoice) -> Result<Self, String> {
         let kvm = rustix::fs::access("/dev/kvm", rustix::fs::Access::WRITE_OK).is_ok();
         match choice {
@@ -86,20 +87,20 @@ impl Vm {
 
     async fn try_boot(&self) -> Result<(), String> {
         let trial = Trial::new(&self.site, "vm-probe", Isolation::Vm).await?;
-        let report =
-            self.run(&trial.job, &Root::Host, Io::discard(), &CancellationToken::new()).await;
+        let control = Control::alone(CancellationToken::new());
+        let report = self.run(&trial.job, &Root::Host, Io::discard(), &control).await;
         trial.judge(report).await.map(drop)
     }
 
     /// Runs `job` in a guest of its own.
-    pub async fn run(&self, job: &Job, root: &Root, io: Io, cancel: &CancellationToken) -> Report {
+    pub async fn run(&self, job: &Job, root: &Root, io: Io, control: &Control) -> Report {
         if job.network || !job.gpus.is_empty() {
             let advice = "a virtual machine has no network and no GPU; leave out --network and \
                           --gpus, or --isolation vm";
             return Report::unstarted(Ending::Input(advice.into()), Some(Backend::Vm));
         }
         let machine = Some(self.machine.clone());
-        supervisor::run(&self.site, job, (root, Purpose::Job), machine, io, cancel)
+        supervisor::run(&self.site, job, (root, Purpose::Job), machine, io, control)
             .await
             .finish()
             .await

@@ -85,6 +85,15 @@ impl Qemu {
         Ok((Self { process, console }, Ports { job, files }))
     }
 
+    /// The host's memory that the guest has touched so far, with QEMU's own.
+    pub fn memory_in_use(&self) -> Bytes {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()));
+        let status = status.unwrap_or_default();
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+        let kibibytes = line.and_then(|it| it.split_whitespace().next()?.parse::<u64>().ok());
+        Bytes(kibibytes.unwrap_or(0) << 10)
+    }
+
     /// Ends the guest, and gives the first line that QEMU or the guest's kernel printed.
     pub fn stop(&mut self) -> Option<String> {
         self.process.kill().and_then(|()| self.process.wait()).ok()?;

@@ -11,7 +11,6 @@ use std::time::Instant;
 
 use protocol::job::{Backend, Ending};
 use protocol::units::Bytes;
-use rustix::event::PollFlags;
 
 use super::Machine;
 use super::qemu::{Ports, Qemu};
@@ -19,7 +18,7 @@ use super::share::Share;
 use super::talk::{self, GRACE, Progress, Stage, Word};
 use crate::Report;
 use crate::linux::disk::{DiskWatch, Over};
-use crate::linux::supervisor::{Plan, ready};
+use crate::linux::supervisor::{Order, Plan, next_order, ready, report_use};
 use crate::linux::{framing, sys};
 use crate::step::Step;
 
@@ -29,6 +28,7 @@ enum Halt {
     Finished,
     Late,
     DiskFull,
+    /// The node wants it killed at once, or has died.
     Abandoned,
 }
 
@@ -36,7 +36,7 @@ enum Halt {
 pub(in crate::linux) fn supervise(
     plan: &Plan,
     machine: &Machine,
-    control: BorrowedFd,
+    control: &UnixStream,
     on_start: impl FnOnce() + Send + 'static,
 ) -> io::Result<Report> {
     let mut disk = DiskWatch::begin(plan, Bytes(u64::MAX))?;
@@ -65,7 +65,9 @@ pub(in crate::linux) fn supervise(
         })?
     };
 
-    let halt = watch(&mut disk, &progress, &job, [finished.as_fd(), control]);
+    let mut cancelled = false;
+    let guest = Guest { plan, qemu: &qemu, progress: &progress, port: &job };
+    let halt = guest.watch(&mut disk, finished.as_fd(), control, &mut cancelled);
     let printed = qemu.stop().map(|line| format!(" ({line})")).unwrap_or_default();
     // With the guest gone it ends at once, unless it is stuck on a node that reads no logs.
     let over =
@@ -73,7 +75,6 @@ pub(in crate::linux) fn supervise(
     let talked =
         over.then(|| talker.join().ok()).flatten().unwrap_or(Err(io::ErrorKind::TimedOut.into()));
 
-    let cancelled = !ready([control], Default::default())[0].is_empty();
     let stage = progress.lock().0.clone();
     let ending = match (halt, &stage, talked) {
         (Halt::DiskFull, ..) => Ending::DiskLimit,
@@ -89,43 +90,59 @@ pub(in crate::linux) fn supervise(
     };
     // A guest that was cut off has sent no folder of results. If it did, this changes nothing.
     let _ = std::fs::create_dir(Path::new(&plan.folder).join("work/out"));
-    let usage = if let Stage::Ended(report) = stage { report.usage } else { Default::default() };
-    Ok(Report { ending, backend: Some(Backend::Vm), usage, unenforced: Vec::new() })
+    let (usage, skipped) = match stage {
+        Stage::Ended(report) => (report.usage, report.skipped),
+        _ => Default::default(),
+    };
+    Ok(Report { ending, backend: Some(Backend::Vm), usage, unenforced: Vec::new(), skipped })
 }
 
-fn watch(
-    disk: &mut DiskWatch,
-    progress: &Progress,
-    port: &UnixStream,
-    [finished, control]: [BorrowedFd; 2],
-) -> Halt {
-    let mut stopping = false;
-    loop {
-        let pause = match disk.check() {
-            Ok(pause) => pause,
-            Err(Over) => return Halt::DiskFull,
-        };
-        // A node that has asked for a stop still waits for the results; one that has died does not.
-        let [ended, _] = ready([finished, if stopping { finished } else { control }], pause);
-        let [asked] = ready([control], Default::default());
-        let (stage, due) = &mut *progress.lock();
-        if asked.contains(PollFlags::HUP) {
-            return Halt::Abandoned;
-        } else if !ended.is_empty() {
-            return Halt::Finished;
-        } else if Instant::now() > *due {
-            return Halt::Late;
-        } else if !asked.is_empty() && !std::mem::replace(&mut stopping, true) {
-            match stage {
-                Stage::Booting | Stage::Loading => return Halt::Late,
-                Stage::Running => {
-                    *due = Instant::now() + GRACE / 2;
-                    // A guest that does not take it runs out of time.
-                    let _ = port
-                        .set_write_timeout(Some(GRACE / 60))
-                        .and_then(|()| framing::write(port, &Word::Stop(())));
+/// A guest that has been started.
+struct Guest<'a> {
+    plan: &'a Plan,
+    qemu: &'a Qemu,
+    progress: &'a Progress,
+    port: &'a UnixStream,
+}
+
+impl Guest<'_> {
+    /// Waits until `finished` closes, or the guest must be cut off.
+    fn watch(
+        &self,
+        disk: &mut DiskWatch,
+        finished: BorrowedFd,
+        control: &UnixStream,
+        cancelled: &mut bool,
+    ) -> Halt {
+        loop {
+            let pause = match disk.check() {
+                Ok(pause) => pause,
+                Err(Over) => return Halt::DiskFull,
+            };
+            // Files can be on the host twice, in its folder and on the guest's disk.
+            let most_disk = disk.inputs() + self.plan.limits.disk;
+            report_use(control, self.qemu.memory_in_use(), disk.in_use().min(most_disk));
+            let [ended, asked] = ready([finished, control.as_fd()], pause);
+            let order = (!asked.is_empty()).then(|| next_order(control));
+            *cancelled |= order.is_some();
+            let (stage, due) = &mut *self.progress.lock();
+            if order == Some(Order::Kill) {
+                return Halt::Abandoned;
+            } else if !ended.is_empty() {
+                return Halt::Finished;
+            } else if Instant::now() > *due {
+                return Halt::Late;
+            } else if order == Some(Order::Stop) {
+                match stage {
+                    Stage::Booting | Stage::Loading => return Halt::Late,
+                    Stage::Running => {
+                        *due = Instant::now() + self.plan.grace + GRACE / 2;
+                        // A guest that does not take it runs out of time.
+                        let _ = (self.port.set_write_timeout(Some(GRACE / 60)))
+                            .and_then(|()| framing::write(self.port, &Word::Stop(())));
+                    }
+                    Stage::Ended(_) => {}
                 }
-                Stage::Ended(_) => {}
             }
         }
     }

@@ -27,6 +27,7 @@ const MAX_READ_BYTES: u32 = 1 << 20;
 const MAX_LISTED: usize = 128;
 
 messages! {
+    encoding = fixed;
     /// What passes on the port for files.
     pub(super) enum Exchange {
         1 => Question((OsString, Question)),

@@ -23,8 +23,11 @@ use crate::linux::supervisor::Plan;
 
 /// How long a guest gets for a step that should be quick, before it counts as hung or hostile.
 pub(super) const GRACE: Duration = Duration::from_secs(60);
+/// More than an honest guest reports.
+const MAX_SKIPPED: usize = 150;
 
 messages! {
+    encoding = fixed;
     /// What passes on the port for the job.
     pub(super) enum Word {
         1 => Hello(()),
@@ -99,7 +102,8 @@ pub(super) fn converse(
             Word::Stderr(bytes) => io::stderr().write_all(&bytes),
             Word::Started(()) => {
                 let on_start = on_start.take().ok_or_else(out_of_turn)?;
-                progress.reach(Stage::Running, plan.limits.timeout.saturating_add(GRACE));
+                let longest = plan.limits.timeout.saturating_add(plan.grace);
+                progress.reach(Stage::Running, longest.saturating_add(GRACE));
                 on_start();
                 continue;
             }
@@ -114,6 +118,15 @@ pub(super) fn converse(
     | Ending::Fault(why) = &mut report.ending
     {
         *why = tame(why);
+    }
+    // A guest has no other job to blame.
+    if report.ending == Ending::Evicted {
+        report.ending = Ending::OutOfMemory;
+    }
+    report.skipped.truncate(MAX_SKIPPED);
+    for skipped in &mut report.skipped {
+        skipped.path = tame(&skipped.path);
+        skipped.reason = tame(&skipped.reason);
     }
     progress.reach(Stage::Ended(report), GRACE);
 

@@ -91,6 +91,14 @@ pub fn an_image_needs_no_shell_and_gets_no_volume(bench: &mut Bench) {
     run("/probe fill plain /data/file 24 0").ended(Ending::DiskLimit);
     let missing = run("/porbe");
     assert!(matches!(missing.report.ending, Ending::CommandNotFound(_)), "{missing:?}");
+
+    // As process 1 it would never see a signal that it does not handle.
+    let mut job = bench.job("");
+    job.command = ["/probe", "hold", "1"].map(Into::into).into();
+    (job.image, job.grace) = (Some(path), super::stops::ENDLESS);
+    bench.start(&job);
+    bench.cancel();
+    bench.finish(&job).ended(Ending::Cancelled);
 }
 
 pub fn special_outputs_come_back_as_they_are(bench: &mut Bench) {

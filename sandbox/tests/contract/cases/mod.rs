@@ -5,6 +5,9 @@ mod engine;
 mod lent;
 mod limits;
 mod programs;
+mod results;
+mod stops;
+mod totals;
 mod walls;
 
 use std::process::Command;
@@ -33,6 +36,8 @@ pub const ALL: &[Case] = cases![
     programs::the_images_command_and_user_hold if always,
     programs::inputs_are_writable_and_outputs_come_back if always,
     programs::whatever_a_job_leaves_can_be_removed if always,
+    results::new_files_are_named_when_out_is_empty if always,
+    results::the_files_that_get_matches_join_the_outputs if always,
     programs::the_host_image_has_programs_and_no_secrets if has_host_image,
     walls::there_is_no_network if always,
     walls::the_network_can_be_asked_for if has_network,
@@ -49,6 +54,8 @@ pub const ALL: &[Case] = cases![
     limits::a_disk_filler_is_stopped if always,
     limits::the_disks_reserve_is_untouched if writes_to_the_home,
     limits::empty_files_cannot_use_up_the_disks_inodes if is_builtin,
+    totals::the_job_that_reserved_no_memory_is_evicted_when_all_of_it_is_in_use if is_container,
+    totals::jobs_cannot_pass_the_disk_capacity_together if is_container,
     lent::a_lent_job_gives_way_and_its_image_goes_with_it if always,
     lent::a_lent_job_cannot_pass_its_end_off_as_a_fault if always,
     lent::a_lent_job_cannot_hide_its_way_into_the_reserve if is_builtin,
@@ -58,6 +65,9 @@ pub const ALL: &[Case] = cases![
     ends::a_job_ends_at_its_deadline_though_the_node_is_frozen if always,
     ends::a_job_ends_when_the_node_is_killed if always,
     ends::a_restart_sweeps_only_its_own_leftovers if has_cgroups,
+    stops::a_stopped_job_can_save_its_work_even_under_a_shell if always,
+    stops::only_a_job_that_outlasts_sigterm_uses_its_grace_period if always,
+    stops::a_job_that_signals_its_own_group_is_not_being_stopped if always,
     engine::the_engine_keeps_none_of_a_jobs_text if is_engine,
     engine::a_job_sees_nothing_of_the_engines_proxy if is_podman,
     engine::a_restart_sweeps_only_its_own_containers if is_engine,

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use protocol::address::Address;
 use protocol::books::Record;
 use protocol::codec::Message;
-use protocol::community::gossip::Hearing;
+use protocol::community::gossip::Validator;
 use protocol::community::{Community, Entry, Membership, Signer, Source, Version};
 use protocol::credits::Credits;
 use protocol::ids::{CommunityId, ComputerId};
@@ -30,7 +30,7 @@ pub struct Founded {
 /// What the extras of one community hold between them.
 pub struct Common {
     pub community: Community,
-    pub hearing: Hearing,
+    pub validator: Validator,
 }
 
 impl Common {
@@ -75,6 +75,12 @@ impl World<'_> {
 
     pub fn founded(&self, id: CommunityId) -> &Founded {
         &self.communities[self.place_of(id)]
+    }
+
+    /// The copy of a community that `node` shares with the other extras, if it is one.
+    pub fn pooled_copy(&self, node: NodeId, id: CommunityId) -> Option<&Community> {
+        let common = self.founded(id).common.as_ref()?;
+        self.scenario.computers[node].is_extra.then_some(&common.community)
     }
 
     pub fn place_of(&self, id: CommunityId) -> usize {
@@ -124,19 +130,23 @@ impl World<'_> {
             }
         }
         let is_extra = |node: &NodeId| scenario.computers[*node].is_extra;
-        for &node in computers.iter().filter(|node| !is_extra(node)) {
-            if scenario.account_of(node).joins.is_none() {
-                let books = &mut self.nodes[node].disk.stored.books;
-                books.push(charter.clone());
-                books.extend(entries.iter().map(record));
-            }
+        let members = computers.iter().copied();
+        let members =
+            members.filter(|node| !is_extra(node) && scenario.account_of(*node).joins.is_none());
+        // The second computer of each account outside has moved from a member's keyring, and still
+        // holds the entries.
+        let outsiders = scenario.accounts.iter().filter(|it| !it.communities.contains(&index));
+        for node in members.chain(outsiders.filter_map(|it| it.computers.get(1).copied())) {
+            let books = &mut self.nodes[node].disk.stored.books;
+            books.push(charter.clone());
+            books.extend(entries.iter().map(record));
         }
         let common = computers.iter().any(is_extra).then(|| {
             for entry in entries {
                 community.take(entry, Source::Trusted).ok();
             }
             community.take_changes();
-            Common { community, hearing: Hearing::default() }
+            Common { community, validator: Validator::default() }
         });
         let lenders = computers.iter().filter(|it| scenario.computers[**it].lends.is_some());
         self.communities.push(Founded { id, lenders: lenders.count(), computers, common });

@@ -1,12 +1,10 @@
-//! Sealed messages on the modelled mesh, judged by the real [`Hearing`].
+//! Sealed messages on the modelled gossip mesh.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use protocol::advert::Advert;
 use protocol::codec::Message;
 use protocol::community::Community;
-use protocol::community::gossip::Hearing;
 use protocol::ids::CommunityId;
 use protocol::time::Instant;
 
@@ -14,40 +12,37 @@ use super::founding::Common;
 use crate::check::{Checked, Violation};
 use crate::meter::Traffic;
 use crate::model::NodeId;
-use crate::model::mesh::{Mesh, Rumour, Sends, Talk};
+use crate::model::mesh::{GossipMessage, Sends, Talk};
 use crate::world::daemon::Daemon;
 use crate::world::node::Input;
 
-/// One community's gossip, on one node.
-#[derive(Default)]
-pub struct Topic {
-    pub mesh: Mesh,
-    hearing: Hearing,
-    /// The listing that it last gossiped, and when the next is due if that has changed, or not.
-    pub gossiped: Option<(Advert, Instant, Instant)>,
-}
-
 impl Daemon<'_, '_> {
     pub fn hear_gossip(&mut self, from: NodeId, id: CommunityId, talk: Talk) -> Checked {
-        let Some(topic) = self.process.member.topics.get_mut(&id) else { return Ok(()) };
-        let (answers, news) = topic.mesh.hear(from, talk);
+        let Some(mesh) = self.process.member.meshes.get_mut(&id) else { return Ok(()) };
+        let (answers, news) = mesh.hear(from, talk);
         self.talk(id, answers);
         if let Some(rumour) = news
-            && self.judge(id, &rumour)?
-            && let Some(topic) = self.process.member.topics.get_mut(&id)
+            && self.validate(id, &rumour)?
+            && let Some(mesh) = self.process.member.meshes.get_mut(&id)
         {
-            let sends = topic.mesh.forward(from, &rumour);
+            let sends = mesh.forward(from, &rumour);
             self.talk(id, sends);
         }
         Ok(())
     }
 
-    pub(super) fn join_topics(&mut self) {
+    pub(super) fn allow_gossip(&mut self, peer: NodeId, shared: &[CommunityId]) {
+        for (id, mesh) in &mut self.process.member.meshes {
+            mesh.set_peer(peer, shared.contains(id));
+        }
+    }
+
+    pub(super) fn update_topics(&mut self) {
         let member = &mut self.process.member;
         let active: Vec<_> = member.books.active().map(Community::id).collect();
-        member.topics.retain(|id, _| active.contains(id));
+        member.meshes.retain(|id, _| active.contains(id));
         for id in active {
-            member.topics.entry(id).or_default();
+            member.meshes.entry(id).or_default();
         }
     }
 
@@ -59,41 +54,37 @@ impl Daemon<'_, '_> {
     }
 
     pub(super) fn publish_sealed(&mut self, id: CommunityId, sealed: Vec<u8>) {
-        let Some(topic) = self.process.member.topics.get_mut(&id) else { return };
+        let Some(mesh) = self.process.member.meshes.get_mut(&id) else { return };
         let tally = &mut self.world.referee.tally;
         tally.count("rumours");
-        let rumour = Rumour { id: tally.of("rumours"), sealed, is_sound: OnceCell::new() };
-        let sends = topic.mesh.publish(&Rc::new(rumour));
+        let rumour = GossipMessage { id: tally.of("rumours"), sealed, is_sound: OnceCell::new() };
+        let sends = mesh.publish(&Rc::new(rumour));
         self.talk(id, sends);
     }
 
     pub(super) fn beat(&mut self) {
-        let topics = self.process.member.topics.iter_mut();
-        let sends: Vec<_> =
-            topics.map(|(id, it)| (*id, it.mesh.beat(&mut self.world.dice))).collect();
+        let meshes = self.process.member.meshes.iter_mut();
+        let sends: Vec<_> = meshes.map(|(id, it)| (*id, it.beat(&mut self.world.dice))).collect();
         sends.into_iter().for_each(|(id, sends)| self.talk(id, sends));
     }
 
-    /// Takes what is sound, and returns whether to pass it on.
-    fn judge(&mut self, id: CommunityId, rumour: &Rumour) -> Result<bool, Violation> {
+    /// Takes the message if it is valid, and returns whether to forward it.
+    fn validate(&mut self, id: CommunityId, rumour: &GossipMessage) -> Result<bool, Violation> {
         if self.is_extra(self.node) {
             let (place, now) = (self.world.place_of(id), Instant::START + self.world.agenda.now());
             let common = self.world.communities[place].common.as_mut();
-            let is_sound = |Common { community, hearing }: &mut Common| {
-                let heard = hearing.hear(now, community, &rumour.sealed);
+            let is_sound = |Common { community, validator }: &mut Common| {
+                let validated = validator.validate(now, community, &rumour.sealed);
                 community.take_changes();
-                heard.is_ok()
+                validated.is_ok()
             };
             return Ok(*rumour.is_sound.get_or_init(|| common.is_some_and(is_sound)));
         }
-        let Some(mut topic) = self.process.member.topics.remove(&id) else { return Ok(false) };
-        let (now, hearing) = (self.now, &mut topic.hearing);
-        let heard = self
-            .write_books(|books| books.change(id, |it, _| hearing.hear(now, it, &rumour.sealed)));
-        self.process.member.topics.insert(id, topic);
-        self.world.log(format_args!("n{} books     < rumour {} {heard:?}", self.node, rumour.id));
-        let Some(Ok(listing)) = heard else { return Ok(false) };
-        listing.map_or(Ok(()), |(from, advert)| self.keep_listing(from, advert)).map(|()| true)
+        let validated = self.step(|sync| sync.receive_gossip(id, &rumour.sealed));
+        let (node, number) = (self.node, rumour.id);
+        self.world.log(format_args!("n{node} books     < rumour {number} {validated:?}"));
+        self.take_listings()?;
+        Ok(validated.is_ok())
     }
 
     fn talk(&mut self, id: CommunityId, sends: Sends) {
@@ -101,8 +92,8 @@ impl Daemon<'_, '_> {
         for (to, talk) in sends {
             world.meter.sent(world.agenda.now(), [from, to], Traffic::Gossip, talk.size_bytes());
             // Most copies are of what has been seen. They are counted, and need not arrive.
-            let theirs = world.nodes[to].process.as_ref().and_then(|it| it.member.topics.get(&id));
-            if theirs.is_none_or(|topic| topic.mesh.knows(&talk)) {
+            let theirs = world.nodes[to].process.as_ref().and_then(|it| it.member.meshes.get(&id));
+            if theirs.is_none_or(|mesh| mesh.knows(&talk)) {
                 continue;
             }
             let Some(&connection) = self.process.connections.get(&to) else { continue };

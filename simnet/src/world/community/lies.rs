@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use protocol::community::wire::Request;
 use protocol::community::{Entry, MAX_LINE, Membership};
 use protocol::credits::Credits;
 use protocol::deal::Deal;
@@ -28,6 +29,21 @@ impl Daemon<'_, '_> {
             outcome.usage.run_time = Duration::from_secs(u64::from(price.most_seconds) * 2);
         }
         Credits::ZERO
+    }
+
+    /// Any computer may ask a peer for a community that its own account has never joined.
+    pub(super) fn pry(&mut self) {
+        if self.world.is_healed() || self.is_extra(self.node) {
+            return;
+        }
+        let place = self.world.dice.index(self.world.communities.len());
+        let mut peers: Vec<_> = self.process.connections.keys().copied().collect();
+        peers.retain(|peer| *peer != self.node);
+        let has_joined = self.world.scenario.account_of(self.node).communities.contains(&place);
+        if !has_joined && !peers.is_empty() {
+            let peer = self.world.dice.pick(&peers);
+            self.request(peer, Request::Repair((self.world.communities[place].id, None)));
+        }
     }
 
     pub(super) fn tell_lie(&mut self) {

@@ -1,25 +1,33 @@
-//! What lenders have free: this computer's word on that, and the others'.
+//! Listings between the state machine and the worker and submitter, and a warm start for gossip.
 
 use protocol::advert::Advert;
-use protocol::community::gossip::{Cadence, Listing, Notice};
-use protocol::ids::{CommunityId, ComputerId};
-use protocol::signed::Signed;
+use protocol::community::Community;
+use protocol::community::gossip::Cadence;
 use protocol::submitter::Event;
 
 use crate::check::Checked;
-use crate::model::NodeId;
 use crate::scenario::{Lie, Spending};
 use crate::world::World;
 use crate::world::daemon::Daemon;
 
 impl Daemon<'_, '_> {
-    /// Takes what this computer now has free for members, and tells those that are linked.
+    /// Sets what this computer has free for members.
     pub fn list(&mut self, mut listing: Option<Advert>) {
         if let Some(advert) = listing.as_mut().filter(|_| self.lies(Lie::Boasts)) {
             advert.free = advert.profile.capacity;
         }
-        self.process.member.listing = listing;
-        self.list_to(&self.process.member.links.audience(self.now));
+        let is_first =
+            listing.is_some() && !std::mem::replace(&mut self.process.member.has_listed, true);
+        self.step(|sync| sync.set_listing(listing));
+        let (world, member) = (&mut *self.world, &mut self.process.member);
+        if is_first && world.scenario.acquainted.is_some() && world.nodes[self.node].life == 0 {
+            // It has long been running, so it may be anywhere in its period of gossip.
+            for id in member.books.active().map(Community::id) {
+                let cadence = Cadence::among(world.founded(id).lenders);
+                let next = self.now + world.dice.within(cadence.soonest);
+                member.sync.mark_gossiped(id, cadence, next);
+            }
+        }
     }
 
     pub fn look_at_market(&mut self) -> Checked {
@@ -29,67 +37,16 @@ impl Daemon<'_, '_> {
         }
         let market = self.process.member.books.market(0, Spending::SHARED);
         self.tell_submitter(Event::Market(Box::new(market)))?;
-        let early = std::mem::take(&mut self.process.member.early);
-        early.into_iter().try_for_each(|(from, advert)| self.keep_listing(from, advert))
+        self.take_listings()
     }
 
-    pub(super) fn list_to(&mut self, peers: &[NodeId]) {
-        let mut signed: Option<(CommunityId, Notice)> = None;
-        for &peer in peers {
-            let shared = if self.talks_to(peer) { self.shared(peer) } else { Vec::new() };
-            let Some(&id) = shared.first() else { continue };
-            signed = signed.filter(|(of, _)| *of == id).or_else(|| Some((id, self.notice(id)?)));
-            signed.iter().for_each(|(_, notice)| self.send_if_linked(peer, notice));
+    pub(super) fn take_listings(&mut self) -> Checked {
+        let fleet = self.process.submitter.fleet();
+        let lends = |id| fleet.get(&id).is_some_and(|it| it.lender.is_some());
+        for (from, advert) in self.process.member.sync.take_listings(self.now, lends) {
+            self.tell_submitter(Event::Advert(from, Box::new(advert)))?;
         }
-    }
-
-    pub(super) fn gossip_listings(&mut self) {
-        let Some(own) = self.process.member.listing.clone() else { return };
-        for id in self.process.member.topics.keys().copied().collect::<Vec<_>>() {
-            let Cadence { soonest, latest, .. } = Cadence::among(self.world.founded(id).lenders);
-            let Some(topic) = self.process.member.topics.get_mut(&id) else { continue };
-            let (world, now) = (&mut *self.world, self.now);
-            let is_warm = world.scenario.acquainted.is_some() && world.nodes[self.node].life == 0;
-            if topic.gossiped.is_none() && is_warm {
-                // It has long been running, and is anywhere in its period.
-                let due = now + world.dice.within(soonest);
-                topic.gossiped = Some((own.clone(), due, due + (latest - soonest)));
-            }
-            let is_due = topic.gossiped.as_ref().is_none_or(|(told, if_changed, in_any_case)| {
-                now >= *if *told == own { in_any_case } else { if_changed }
-            });
-            if is_due {
-                topic.gossiped = Some((own.clone(), now + soonest, now + latest));
-                self.notice(id).iter().for_each(|notice| self.publish(id, notice));
-            }
-        }
-    }
-
-    pub(super) fn hear_listing(&mut self, from: NodeId, signed: &Signed<Listing>) -> Checked {
-        let from = self.id(from);
-        let mut shared = self.process.member.books.shared_with(from);
-        let read = shared.find_map(|(community, _)| community.read_listing(signed).ok());
-        drop(shared);
-        match read.filter(|(_, signer, _)| *signer == from) {
-            Some((_, _, advert)) => self.keep_listing(from, advert),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn keep_listing(&mut self, from: ComputerId, advert: Advert) -> Checked {
-        if self.process.submitter.fleet().get(&from).is_some_and(|it| it.lender.is_some()) {
-            return self.tell_submitter(Event::Advert(from, Box::new(advert)));
-        }
-        self.process.member.early.insert(from, advert);
         Ok(())
-    }
-
-    fn notice(&mut self, community: CommunityId) -> Option<Notice> {
-        self.process.member.sequence += 1;
-        let advert = self.world.listing(&self.process.member, community)?;
-        Some(Notice::Listing(
-            self.world.nodes[self.node].signer.key.sign(&Listing { community, advert }),
-        ))
     }
 }
 
@@ -101,21 +58,18 @@ impl World<'_> {
             let (id, all) = (self.communities[place].id, self.communities[place].computers.clone());
             let listings = all.iter().filter_map(|node| {
                 let node = &self.nodes[*node];
-                Some((node.id, self.listing(&node.awake()?.member, id)?))
+                Some((node.id, node.awake()?.member.sync.listing(id)?))
             });
             let listings: Vec<_> = listings.collect();
             for node in all.into_iter().filter(|node| !self.scenario.computers[*node].is_extra) {
                 self.drive(node, |daemon| {
-                    let mut listings = listings.iter().cloned();
-                    listings.try_for_each(|(from, advert)| daemon.keep_listing(from, advert))
+                    for (from, advert) in listings.iter().cloned() {
+                        daemon.step(|sync| sync.keep_listing(from, advert));
+                    }
+                    daemon.take_listings()
                 })?;
             }
         }
         Ok(())
-    }
-
-    fn listing(&self, of: &super::Member, id: CommunityId) -> Option<Advert> {
-        let valid_for = Cadence::among(self.founded(id).lenders).valid_for;
-        Some(Advert { sequence: of.sequence, valid_for, ..of.listing.clone()? })
     }
 }

@@ -1,6 +1,6 @@
-//! Around the books: a stand-in for the part of the daemon that serves communities.
+//! The simulator's driver for [`protocol::sync`], which stands in for `node/services/src/membership`.
 //!
-//! The decisions are `protocol`'s. When to dial, to summarise and to gossip is modelled on the node.
+//! It makes no decisions of its own. It models the network and the disk, and plays the cheats.
 
 mod agreement;
 mod founding;
@@ -14,21 +14,19 @@ mod repair;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use protocol::advert::Advert;
-use protocol::books::{Books, Due, Record};
+use protocol::books::{Accounts, Due};
 use protocol::codec::{Frame, Message};
 use protocol::community::gossip::Notice;
 use protocol::community::wire::Word;
 use protocol::community::{Community, Entry, Source};
-use protocol::ids::{AttemptId, Blake3, CommunityId, ComputerId};
-use protocol::time::Instant;
+use protocol::ids::{AttemptId, CommunityId, ComputerId};
+use protocol::sync::{Context, Effect, LARGE_COMMUNITY, MemberSync, Output, Step};
 
 pub(super) use self::founding::Founded;
-use self::gossip::Topic;
 pub(super) use self::links::Greeting;
-use self::links::Links;
 pub(super) use self::paying::digest;
 pub(super) use self::repair::Stream;
+use super::World;
 use super::daemon::Daemon;
 use super::node::Input;
 use crate::bug::Bug;
@@ -36,59 +34,65 @@ use crate::check::Checked;
 use crate::meter::Traffic;
 use crate::model::NodeId;
 use crate::model::disk::Write;
+use crate::model::mesh::Mesh;
 
-/// Among more members than this, summaries are rare and the books are reviewed only on a tick.
-const CROWD: usize = 32;
-const PAY_AGAIN_TICKS: u64 = 3;
+/// How many ticks pass between a newcomer's tries to join, and between a cheat's lies.
+const RETRY_TICKS: u64 = 3;
 
 /// What a process holds for its communities.
 pub struct Member {
-    pub books: Books,
+    pub books: Accounts,
+    sync: MemberSync,
     /// How many changes have been written, and how many of those have landed.
     written: u64,
     landed: u64,
-    /// What is to be done once so many have.
-    waiting: VecDeque<(u64, Then)>,
-    /// Whether the books have changed since they were last reviewed.
+    /// What waits for the disk, each with the number of changes that must have landed.
+    deferred: VecDeque<(u64, Deferred)>,
+    /// Whether there has been an [`Effect::Changed`] since the last review.
     changed: bool,
     ticks: u64,
-    links: Links,
-    topics: BTreeMap<CommunityId, Topic>,
-    /// The root that each peer was last told of, and when.
-    told: BTreeMap<(NodeId, CommunityId), (Blake3, Instant)>,
-    /// What it has free for members, and the number of its last word on that.
-    listing: Option<Advert>,
-    sequence: u64,
-    /// The listings that have overtaken their lender's card.
-    early: BTreeMap<ComputerId, Advert>,
+    meshes: BTreeMap<CommunityId, Mesh>,
+    has_listed: bool,
     /// The dues that the books cannot sign yet.
     dues: Vec<Due>,
 }
 
 /// Something that must not happen before the books are on disk.
-enum Then {
-    Say(NodeId, Word),
+enum Deferred {
+    Send(NodeId, Word),
+    SendListing(NodeId, Notice),
     Post(NodeId, Duration, usize, Input),
     Publish(CommunityId, Entry),
-    Paid(AttemptId, NodeId),
+    Paid(AttemptId),
+}
+
+/// The world as one node's state machine sees it.
+struct Viewpoint<'w, 'a>(&'w World<'a>, NodeId);
+
+impl Context for Viewpoint<'_, '_> {
+    fn is_sibling(&self, peer: ComputerId) -> bool {
+        let Self(world, node) = self;
+        world.siblings(*node).any(|sibling| world.nodes[sibling].id == peer)
+    }
+
+    fn pooled_copy(&self, id: CommunityId) -> Option<&Community> {
+        self.0.pooled_copy(self.1, id)
+    }
 }
 
 impl Member {
     /// A process that starts at this true time, with these books.
-    pub fn new(books: Books, now: Duration) -> Self {
+    pub fn new(books: Accounts, now: Duration) -> Self {
         Self {
             books,
+            sync: MemberSync::new(now.as_micros() as u64),
             written: 0,
             landed: 0,
-            waiting: VecDeque::new(),
+            deferred: VecDeque::new(),
             changed: true,
             ticks: 0,
-            links: Links::default(),
-            topics: BTreeMap::new(),
-            told: BTreeMap::new(),
-            listing: None,
-            sequence: now.as_micros() as u64,
-            early: BTreeMap::new(),
+            meshes: BTreeMap::new(),
+            has_listed: false,
             dues: Vec::new(),
         }
     }
@@ -99,39 +103,22 @@ impl Member {
 }
 
 impl Daemon<'_, '_> {
-    /// Changes the books, and gossips what this computer has signed once that is on disk.
-    pub fn write_books<T>(&mut self, change: impl FnOnce(&mut Books) -> T) -> T {
-        let member = &mut self.process.member;
-        let result = change(&mut member.books);
-        let records = member.books.take_changes();
-        if records.is_empty() {
-            return result;
-        }
-        (member.written, member.changed) = (member.written + 1, true);
-        for record in &records {
-            let Record::Entry((id, frame)) = record else { continue };
-            match Entry::from_frame(frame) {
-                Ok(Some(Entry::Secret(_))) => self.process.member.told.clear(),
-                Ok(Some(entry)) if entry.is_news_from(self.id(self.node)) => {
-                    self.once_saved(Then::Publish(*id, entry));
-                }
-                _ => {}
-            }
-        }
-        self.write(Write::Books(records));
-        result
+    pub fn write_books<T>(&mut self, change: impl FnOnce(&mut Accounts) -> T) -> T {
+        self.step(|sync| change(sync.books()))
     }
 
     /// Follows every input: acts on changes to the books, and on their having been saved.
     pub fn catch_up(&mut self) -> Checked {
+        // A review of a large community is slow, so it waits for a tick.
+        let is_small = |it: &Community| self.size(it.id()) <= LARGE_COMMUNITY;
         let member = &self.process.member;
-        if member.changed && member.books.communities().all(|it| self.size(it.id()) <= CROWD) {
+        if member.changed && member.books.communities().all(is_small) {
             self.review()?;
         }
         loop {
-            let Member { waiting, landed, .. } = &mut self.process.member;
-            match waiting.pop_front_if(|(written, _)| written <= landed) {
-                Some((_, then)) => self.proceed(then)?,
+            let Member { deferred, landed, .. } = &mut self.process.member;
+            match deferred.pop_front_if(|(written, _)| written <= landed) {
+                Some((_, action)) => self.proceed(action)?,
                 None => return Ok(()),
             }
         }
@@ -141,47 +128,41 @@ impl Daemon<'_, '_> {
         if self.world.communities.is_empty() {
             return Ok(());
         }
-        self.process.member.ticks += 1;
-        let member = &self.process.member;
-        // The node rests for ten times as long as a review takes, which grows with its communities.
+        let waiting = self.process.member.deferred.len();
+        self.step(|sync| sync.tick());
+        if self.has(Bug::PayOnlyOnce) {
+            self.process.member.deferred.truncate(waiting);
+        }
+        let member = &mut self.process.member;
+        member.ticks += 1;
+        // The node sleeps for ten times as long as a review takes, which grows with its communities.
         let known: usize = member.books.communities().map(|it| it.members().len()).sum();
         let ticks = member.ticks;
         if member.changed && ticks.is_multiple_of(1 + known as u64 / 4000) {
             self.review()?;
+        } else {
+            self.review_links();
         }
-        if ticks.is_multiple_of(PAY_AGAIN_TICKS) {
+        if ticks.is_multiple_of(RETRY_TICKS) {
             self.ask_to_join();
             self.tell_lie();
-            if !self.has(Bug::PayOnlyOnce) {
-                self.pay_again(None);
-            }
+            self.pry();
         }
-        self.dial();
-        self.send_summaries();
-        self.gossip_listings();
         self.beat();
         Ok(())
     }
 
     /// Takes a frame, and returns whether it was about communities.
     pub fn hear_member(&mut self, from: NodeId, frame: &Frame) -> Result<bool, crate::Violation> {
+        let id = self.id(from);
         if let Ok(Some(Notice::Listing(listing))) = Notice::from_frame(frame) {
-            return self.hear_listing(from, &listing).map(|()| true);
+            self.step(|sync| sync.receive_listing(id, &listing));
+            return self.take_listings().map(|()| true);
         }
-        let (Ok(Some(word)), id) = (Word::from_frame(frame), self.id(from)) else {
-            return Ok(false);
-        };
+        let Ok(Some(word)) = Word::from_frame(frame) else { return Ok(false) };
         self.world.log(format_args!("n{} books     < n{from} {word:?}", self.node));
-        match word {
-            Word::Hello(credentials) => self.examine(credentials),
-            Word::Dismissed(credentials) => {
-                self.examine(credentials);
-                self.world.hang_up(self.node, from);
-            }
-            Word::Summary((community, root)) => self.compare(from, community, root),
-            Word::Payment(payment) => self.take_payment(from, *payment),
-            Word::Acknowledged(receipt) => self.write_books(|books| books.acknowledge(id, receipt)),
-        }
+        self.pool_credentials(&word);
+        self.step(|sync| sync.receive(id, word)).ok();
         Ok(true)
     }
 
@@ -196,7 +177,7 @@ impl Daemon<'_, '_> {
         let id = self.world.communities[community].id;
         let victim = self.world.scenario.accounts[account].computers[0];
         let victim = self.world.nodes[victim].signer.party().account;
-        let ban = |books: &mut Books| books.change(id, |it, me| it.set_banned(me, victim, true));
+        let ban = |books: &mut Accounts| books.change(id, |it, me| it.set_banned(me, victim, true));
         if self.write_books(ban) == Some(Ok(())) {
             self.world.referee.tally.count("bans");
         }
@@ -207,40 +188,102 @@ impl Daemon<'_, '_> {
             let (me, random) = (self.process.member.books.me().clone(), self.world.dice.bytes());
             self.write_books(|books| books.keep_up(me, random));
         }
-        self.join_topics();
-        self.greet_again();
+        self.review_links();
         self.settle()?;
         self.pay_dues();
         self.process.member.changed = false;
         self.look_at_market()
     }
 
-    fn once_saved(&mut self, then: Then) {
-        let written = if self.has(Bug::SendBeforeSaving) { 0 } else { self.process.member.written };
-        self.process.member.waiting.push_back((written, then));
+    /// The part of a review that costs the same in a community of any size.
+    fn review_links(&mut self) {
+        self.update_topics();
+        let siblings = self.world.siblings(self.node);
+        let connected = siblings.filter(|it| self.process.connections.contains_key(it));
+        let connected: Vec<_> = connected.map(|it| self.id(it)).collect();
+        self.step(|sync| sync.review(&connected));
     }
 
-    fn proceed(&mut self, then: Then) -> Checked {
-        match then {
-            Then::Say(peer, word) => {
+    /// Runs one step of the state machine, writes its records and carries out its effects.
+    fn step<T>(&mut self, act: impl FnOnce(&mut Step<'_>) -> T) -> T {
+        let (member, viewpoint) = (&mut self.process.member, Viewpoint(self.world, self.node));
+        let mut step = member.sync.step(self.now, &mut member.books, &viewpoint);
+        let result = act(&mut step);
+        let Output { records, effects } = step.finish();
+        if !records.is_empty() {
+            member.written += 1;
+            self.write(Write::Accounts(records));
+        }
+        for effect in effects {
+            self.carry_out_sync(effect);
+        }
+        result
+    }
+
+    fn carry_out_sync(&mut self, effect: Effect) {
+        if !matches!(effect, Effect::Changed | Effect::ListingArrived) {
+            self.world.log(format_args!("n{} books     > {effect:?}", self.node));
+        }
+        let node = |peer: ComputerId| self.world.directory[&peer];
+        match effect {
+            Effect::Dial(peer, _) => self.dial(node(peer)),
+            Effect::Close(peer) => self.world.hang_up(self.node, node(peer)),
+            Effect::AllowGossip(peer, shared) => self.allow_gossip(node(peer), &shared),
+            Effect::Greet(peer, hello, listing) => {
+                let peer = node(peer);
+                self.once_saved(Deferred::Send(peer, hello));
+                if let Some(listing) = listing {
+                    self.once_saved(Deferred::SendListing(peer, listing));
+                }
+            }
+            Effect::Dismiss(peer, word) | Effect::SendOnceSaved(peer, word) => {
+                self.once_saved(Deferred::Send(node(peer), word));
+            }
+            Effect::Send(peer, word) => self.send_to_member(node(peer), &word),
+            Effect::SendListing(peer, listing) => self.send_to_member(node(peer), &listing),
+            Effect::GossipListing(id, listing) => self.publish(id, &listing),
+            Effect::GossipEntry(id, entry) => self.once_saved(Deferred::Publish(id, entry)),
+            Effect::Repair(peer, id) => self.repair(node(peer), id),
+            // Whatever delivers a listing takes it straight afterwards.
+            Effect::ListingArrived => {}
+            Effect::Changed => self.process.member.changed = true,
+        }
+    }
+
+    /// Nothing but gossip is played between two extras.
+    fn send_to_member(&mut self, peer: NodeId, message: &impl Message) {
+        if !(self.is_extra(self.node) && self.is_extra(peer)) {
+            self.send_if_linked(peer, message);
+        }
+    }
+
+    fn once_saved(&mut self, action: Deferred) {
+        let written = if self.has(Bug::SendBeforeSaving) { 0 } else { self.process.member.written };
+        self.process.member.deferred.push_back((written, action));
+    }
+
+    fn proceed(&mut self, action: Deferred) -> Checked {
+        match action {
+            Deferred::Send(peer, word) => {
                 if let Word::Payment(payment) = &word
                     && let Some(tally) = payment.tally.peek()
                 {
                     self.world.referee.shown_tally(self.node, &tally)?;
                 }
-                self.send(self.id(peer), &word);
+                self.send_to_member(peer, &word);
                 if let Word::Dismissed(_) = word {
                     self.later(self.world.scenario.latency * 2, Input::HangUp(peer));
                 }
             }
-            Then::Post(peer, delay, bytes, input) => {
+            Deferred::SendListing(peer, listing) => self.send_to_member(peer, &listing),
+            Deferred::Post(peer, delay, bytes, input) => {
                 let (world, ends) = (&mut *self.world, [self.node, peer]);
                 if world.network.is_clear(self.node, peer) {
                     world.meter.sent(world.agenda.now(), ends, Traffic::Direct, bytes);
                     world.post(delay, peer, input);
                 }
             }
-            Then::Publish(id, entry) => {
+            Deferred::Publish(id, entry) => {
                 if let Entry::Tally(signed) = &entry
                     && let Some(tally) = signed.peek()
                 {
@@ -248,21 +291,18 @@ impl Daemon<'_, '_> {
                 }
                 self.publish(id, &entry);
             }
-            Then::Paid(attempt, worker) => return self.paid(attempt, worker),
+            Deferred::Paid(attempt) => return self.paid(attempt),
         }
         Ok(())
     }
 
-    /// The whole community as this node holds it. Extras hold one between them.
+    /// The whole community as this node holds it.
     fn view(&self, id: CommunityId) -> Option<&Community> {
-        if self.is_extra(self.node) {
-            return self.world.founded(id).common.as_ref().map(|common| &common.community);
-        }
-        self.process.member.books.community(id)
+        self.world.pooled_copy(self.node, id).or_else(|| self.process.member.books.community(id))
     }
 
-    /// Adds to what the extras hold, if this node is one.
-    fn take_in_common(&mut self, id: CommunityId, entries: impl Iterator<Item = Entry>) {
+    /// Adds to the copy that the extras share, if this node is one.
+    fn add_to_pool(&mut self, id: CommunityId, entries: impl Iterator<Item = Entry>) {
         let (place, is_extra) = (self.world.place_of(id), self.is_extra(self.node));
         if let Some(common) = self.world.communities[place].common.as_mut().filter(|_| is_extra) {
             for entry in entries {
@@ -278,10 +318,5 @@ impl Daemon<'_, '_> {
 
     fn is_extra(&self, node: NodeId) -> bool {
         self.world.scenario.computers[node].is_extra
-    }
-
-    /// Nothing but gossip is played between two extras.
-    fn talks_to(&self, peer: NodeId) -> bool {
-        !(self.is_extra(self.node) && self.is_extra(peer))
     }
 }

@@ -1,9 +1,8 @@
-//! Bills, payments on their way, and counting them.
+//! Bills and payments, and what the referee is shown of them.
 
-use protocol::books::{Books, Due, Record};
+use protocol::books::{Due, Record};
 use protocol::codec::{self, Message};
-use protocol::community::wire::{Payment, Word};
-use protocol::community::{Community, Entry, Source};
+use protocol::community::{Community, Entry};
 use protocol::credits::Balance;
 use protocol::deal::Deal;
 use protocol::ids::{AttemptId, Blake3};
@@ -11,7 +10,7 @@ use protocol::job::Outcome;
 use protocol::ledger::{Counted, Route};
 use protocol::submitter::Event;
 
-use super::Then;
+use super::Deferred;
 use crate::bug::Bug;
 use crate::check::Checked;
 use crate::model::NodeId;
@@ -45,13 +44,11 @@ impl Daemon<'_, '_> {
         for due in std::mem::take(&mut self.process.member.dues) {
             let (terms, job) = (due.deal.terms, self.process.submitter.job(due.attempt.job));
             let pockets = job.map(|job| job.request.pockets(0)).unwrap_or_default();
-            let worker = self.world.directory[&terms.payee.computer];
-            if !self.write_books(|books| books.pay(&due, &pockets, None)) {
-                self.want(worker);
+            if !self.step(|sync| sync.pay(&due, &pockets, None)) {
                 self.process.member.dues.push(due);
                 continue;
             }
-            self.once_saved(Then::Paid(due.attempt, worker));
+            self.once_saved(Deferred::Paid(due.attempt));
             if self.has(Bug::TallyTwice) {
                 let (payee, worker) = (terms.payee.account, Some(terms.payee.computer));
                 let route = Route { payer: terms.payer, payee, worker };
@@ -62,51 +59,33 @@ impl Daemon<'_, '_> {
         }
     }
 
-    pub(super) fn paid(&mut self, attempt: AttemptId, worker: NodeId) -> Checked {
-        self.pay_again(Some(worker));
+    pub(super) fn paid(&mut self, attempt: AttemptId) -> Checked {
         self.look_at_market()?;
         self.tell_submitter(Event::Paid(attempt))
     }
 
-    /// Sends each payment that is not acknowledged, or only those to `worker`.
-    pub(super) fn pay_again(&mut self, worker: Option<NodeId>) {
-        for (to, payment) in self.process.member.books.unacknowledged().cloned().collect::<Vec<_>>()
-        {
-            let to = self.world.directory[&to];
-            if worker.is_none_or(|it| it == to) && !self.shared(to).is_empty() {
-                self.once_saved(Then::Say(to, Word::Payment(Box::new(payment))));
-            }
-        }
-    }
-
-    pub(super) fn take_payment(&mut self, from: NodeId, payment: Payment) {
-        if let Ok(id) = self.write_books(|books| books.receive(payment)) {
-            self.once_saved(Then::Say(from, Word::Acknowledged(id)));
-        }
-    }
-
     /// Counts what can be counted, and shows the referee the balances.
     pub(super) fn settle(&mut self) -> Checked {
-        for id in self.process.member.books.communities().map(Community::id).collect::<Vec<_>>() {
-            let count_everything = self.has(Bug::CountEverything);
-            let count = |community: &mut Community| {
-                let ledger = community.ledger();
-                let mut totals = ledger.settlement().solve();
-                if count_everything {
-                    let signed = |it: Counted| ledger.between(it.payer, it.payee).signed;
-                    totals.extend(ledger.counted().map(|it| Counted { total: signed(it), ..it }));
-                }
-                let taken =
-                    |it: &Counted| community.take(Entry::Counted(*it), Source::Trusted).is_ok();
-                totals.into_iter().filter(taken).count()
-            };
-            let counted = self.write_books(|books: &mut Books| books.change(id, |it, _| count(it)));
-            let community = self.process.member.books.community(id);
-            if let Some(community) = community.filter(|_| counted > Some(0)) {
+        let communities = self.process.member.books.communities();
+        let solutions: Vec<_> = communities.map(|it| (it.id(), self.solve(it))).collect();
+        for (id, totals) in solutions {
+            if self.step(|sync| sync.apply_settlement(id, totals))
+                && let Some(community) = self.process.member.books.community(id)
+            {
                 self.show_balances(community)?;
             }
         }
         Ok(())
+    }
+
+    fn solve(&self, community: &Community) -> Vec<Counted> {
+        let ledger = community.ledger();
+        let mut totals = ledger.settlement().solve();
+        if self.has(Bug::CountEverything) {
+            let signed = |it: Counted| ledger.between(it.payer, it.payee).signed;
+            totals.extend(ledger.counted().map(|it| Counted { total: signed(it), ..it }));
+        }
+        totals
     }
 
     fn show_balances(&self, community: &Community) -> Checked {

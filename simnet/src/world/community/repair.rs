@@ -1,95 +1,59 @@
-//! Fetching the entries that a node lacks: from a peer whose digest differs, or as a newcomer.
+//! A model of the streams that carry a community's entries: for repair, and to a newcomer.
 
-use std::time::Duration;
-
-use protocol::books::Books;
 use protocol::codec::{Frame, Message};
 use protocol::community::invitation::Invitation;
-use protocol::community::wire::{Redeem, Request, Word};
-use protocol::community::{Charter, Community, Entry, Source};
+use protocol::community::wire::{Redeem, Request};
+use protocol::community::{Charter, Community, Digest, Entry, Source};
 use protocol::ids::{Blake3, CommunityId};
 use protocol::keyring::Name;
+use protocol::sync::{REPAIR_PAUSE, Snapshot};
 
-use super::{CROWD, Then};
+use super::Deferred;
 use crate::bug::Bug;
+use crate::check::{Checked, Rule};
 use crate::model::NodeId;
 use crate::world::daemon::Daemon;
 use crate::world::node::Input;
 
-const TELL_AFTER_IN_A_CROWD: Duration = Duration::from_secs(30);
-const REMIND: Duration = Duration::from_secs(60);
-
-/// One half of a stream. It arrives whole and in order, or not at all.
+/// The progress of a stream. Each direction arrives whole and in order, or not at all.
 #[derive(Debug)]
 pub enum Stream {
     Request(Request),
     Answer(Charter, Vec<Frame>),
+    /// A repair has had time for its answer, and for the pause after it.
+    Ended(CommunityId),
 }
 
 impl Daemon<'_, '_> {
-    pub fn hear_stream(&mut self, peer: NodeId, stream: Stream) {
+    pub fn hear_stream(&mut self, peer: NodeId, stream: Stream) -> Checked {
         match stream {
             Stream::Request(Request::Repair((id, digest))) => {
-                let Some(community) = self.view(id).filter(|_| self.may_read(peer, id)) else {
-                    return;
-                };
-                let entries =
-                    digest.map_or_else(|| community.everything(), |it| community.beyond(&it));
-                self.answer(peer, community.charter().clone(), &entries);
+                return self.answer_repair(peer, id, digest.as_ref());
             }
-            Stream::Request(Request::Redeem(redeem)) => self.admit(peer, *redeem),
+            Stream::Request(Request::Redeem(redeem)) => return self.admit(peer, *redeem),
             Stream::Answer(charter, frames) => {
                 let entries = frames.iter().filter_map(|frame| Entry::from_frame(frame).ok()?);
                 if self.view(charter.id()).is_some() {
-                    self.repair(charter.id(), entries);
+                    self.merge(charter.id(), entries);
                 } else {
                     self.adopt(charter, entries);
                 }
             }
+            Stream::Ended(id) => {
+                let peer = self.id(peer);
+                self.step(|sync| sync.repair_ended(peer, id));
+            }
         }
+        Ok(())
     }
 
-    /// Tells each linked computer whose turn has come how this node's entries stand.
-    pub(super) fn send_summaries(&mut self) {
-        let member = &self.process.member;
-        let siblings =
-            self.world.siblings(self.node).filter(|it| self.process.connections.contains_key(it));
-        let of_siblings = siblings
-            .flat_map(|peer| member.books.communities().map(move |it| (peer, it.id(), false)));
-        let of_members = member.links.peers().filter(|(peer, _)| self.talks_to(*peer));
-        let of_members =
-            of_members.flat_map(|(peer, shared)| shared.iter().map(move |id| (peer, *id, true)));
-        for (peer, id, is_member) in of_siblings.chain(of_members).collect::<Vec<_>>() {
-            let last = self
-                .process
-                .member
-                .told
-                .get(&(peer, id))
-                .map(|(root, when)| (*root, self.now - *when));
-            let is_crowded = is_member && self.size(id) > CROWD;
-            if last.is_some_and(|(_, age)| is_crowded && age < TELL_AFTER_IN_A_CROWD) {
-                continue;
-            }
-            let Some(root) = self.view(id).map(|it| it.digest().root()) else { continue };
-            if last.is_none_or(|(told, age)| told != root || age >= REMIND) {
-                self.process.member.told.insert((peer, id), (root, self.now));
-                self.send_if_linked(peer, &Word::Summary((id, root)));
-            }
-        }
-    }
-
-    pub(super) fn compare(&mut self, peer: NodeId, id: CommunityId, root: Blake3) {
-        if !self.may_read(peer, id) {
-            let (books, computer) = (&self.process.member.books, self.id(peer));
-            if books.has_missed_parting(computer, id) {
-                self.once_saved(Then::Say(peer, Word::Hello(books.introduction(computer))));
-            }
-            return;
-        }
-        match self.view(id).map(|community| community.digest().clone()) {
-            Some(digest) if digest.root() == root => self.note_compared(id),
-            digest => self.request(peer, Request::Repair((id, digest))),
-        }
+    pub(super) fn repair(&mut self, peer: NodeId, id: CommunityId) {
+        let request = self.step(|sync| sync.repair_request(id));
+        self.request(peer, request);
+        let scenario = self.world.scenario;
+        let saving = scenario.computers[self.node].disk_delay + scenario.computers[peer].disk_delay;
+        let ended = Input::Stream(peer, Box::new(Stream::Ended(id)));
+        self.later(scenario.latency * 2 + saving + REPAIR_PAUSE, ended);
     }
 
     /// The account's first computer presents its tickets, for as long as it is not let in.
@@ -110,17 +74,35 @@ impl Daemon<'_, '_> {
         }
     }
 
-    /// The steward makes the invitation as it is presented: tickets are not what is simulated.
-    fn admit(&mut self, peer: NodeId, redeem: Redeem) {
+    pub(super) fn request(&mut self, peer: NodeId, request: Request) {
+        self.stream(peer, request.to_frame().body.len(), Stream::Request(request));
+    }
+
+    fn answer_repair(&mut self, peer: NodeId, id: CommunityId, theirs: Option<&Digest>) -> Checked {
+        let (from, is_sibling) =
+            (self.id(peer), self.world.scenario.are_one_account(self.node, peer));
+        let snapshot = if is_sibling && self.has(Bug::TrustSiblings) {
+            self.view(id).map(|community| Snapshot::of(community, theirs))
+        } else {
+            self.step(|sync| sync.answer_repair(from, id, theirs)).ok()
+        };
+        let Some(snapshot) = snapshot else {
+            self.world.referee.tally.count("denied reads");
+            return Ok(());
+        };
+        self.answer(peer, snapshot)
+    }
+
+    /// The steward makes the invitation as it is presented, because tickets are not simulated.
+    fn admit(&mut self, peer: NodeId, redeem: Redeem) -> Checked {
         let (community, line) = (redeem.community, self.world.scenario.account_of(peer).line);
         let (id, from) = (Blake3::of(&redeem.secret), self.id(peer));
-        let admitted = self.write_books(|books| {
-            books.invite(Invitation { community, id, line, expires_at: 1, uses: 1 }, 0).is_ok()
-                && books.redeem(from, redeem, 0).is_ok()
+        let invitation = Invitation { community, id, line, expires_at: 1, uses: 1 };
+        let admitted = self.step(|sync| {
+            sync.books().invite(invitation, 0).ok()?;
+            sync.answer_redeem(from, redeem, 0).ok()
         });
-        if let Some(community) = self.view(community).filter(|_| admitted) {
-            self.answer(peer, community.charter().clone(), &community.everything());
-        }
+        admitted.map_or(Ok(()), |snapshot| self.answer(peer, snapshot))
     }
 
     fn adopt(&mut self, charter: Charter, entries: impl Iterator<Item = Entry>) {
@@ -136,43 +118,43 @@ impl Daemon<'_, '_> {
         self.world.referee.tally.count("newcomers");
     }
 
-    fn repair(&mut self, id: CommunityId, entries: impl Iterator<Item = Entry>) {
+    fn merge(&mut self, id: CommunityId, entries: impl Iterator<Item = Entry>) {
         self.world.referee.tally.count("repairs");
         let is_skipped = self.has(Bug::SkipRepairs);
         let entries = entries.filter(|_| !is_skipped);
         if self.is_extra(self.node) {
-            return self.take_in_common(id, entries);
+            return self.add_to_pool(id, entries);
         }
-        self.write_books(|books| {
-            for entry in entries {
-                books.change(id, |community, _| community.take(entry, Source::Peer));
-            }
+        self.step(|sync| {
+            entries.for_each(|entry| sync.merge(id, entry));
+            sync.caught_up(id);
         });
-        self.note_compared(id);
     }
 
-    fn note_compared(&mut self, id: CommunityId) {
-        self.process.member.changed |= Books::note_compared(&mut self.process.member.books, id);
-    }
-
-    fn may_read(&self, peer: NodeId, id: CommunityId) -> bool {
-        self.world.scenario.are_one_account(self.node, peer) || self.shared(peer).contains(&id)
-    }
-
-    fn request(&mut self, peer: NodeId, request: Request) {
-        self.stream(peer, request.to_frame().body.len(), Stream::Request(request));
-    }
-
-    fn answer(&mut self, peer: NodeId, charter: Charter, entries: &[Entry]) {
+    fn answer(&mut self, peer: NodeId, Snapshot { charter, entries }: Snapshot) -> Checked {
+        self.check_reader(peer, charter.id())?;
         let frames: Vec<_> = entries.iter().map(Entry::to_frame).collect();
         let bytes = frames.iter().map(|frame| Frame::HEADER_BYTES + frame.body.len()).sum();
         self.stream(peer, bytes, Stream::Answer(charter, frames));
+        Ok(())
+    }
+
+    /// Siblings go on sharing a community that their account has left or been banned from.
+    fn check_reader(&self, peer: NodeId, id: CommunityId) -> Checked {
+        let (scenario, node) = (self.world.scenario, self.node);
+        let has_joined = scenario.account_of(peer).communities.contains(&self.world.place_of(id));
+        let account = self.world.nodes[peer].signer.party().account;
+        let is_member = self.view(id).is_some_and(|community| community.has(account));
+        Rule::EntriesStayPrivate.demand(
+            has_joined && (is_member || scenario.are_one_account(node, peer)),
+            format_args!("node {node} sent a community's entries to node {peer}, an outsider"),
+        )
     }
 
     fn stream(&mut self, peer: NodeId, bytes: usize, stream: Stream) {
         if !self.world.dice.chance(self.world.network.noise.lost) {
             let input = Input::Stream(self.node, Box::new(stream));
-            self.once_saved(Then::Post(peer, self.world.scenario.latency, bytes, input));
+            self.once_saved(Deferred::Post(peer, self.world.scenario.latency, bytes, input));
         }
     }
 }

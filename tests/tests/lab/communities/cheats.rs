@@ -8,7 +8,7 @@ use protocol::credits::Credits;
 use protocol::deal::{Countersigned, Receipt};
 use protocol::signed::Signed;
 use protocol::units::Bytes;
-use protocol::wire::{Log, ToWorker};
+use protocol::wire::{AttemptState, Log, Report, ToSubmitter, ToWorker};
 use serde_json::json;
 
 use super::millionths;
@@ -206,4 +206,23 @@ fn one_who_overcharges_or_returns_wrong_results_is_not_paid() {
     eventually("the two that agree are paid", || honest.iter().all(|it| it.receipts().len() == 1));
     assert_eq!(millionths(&alice.view_of("alice")["balance"]), -millionths(&record["charged"]));
     assert!(alice.receipts().len() == 2 && alice.view_of("liar")["balance"] == 0.0);
+}
+
+#[test]
+fn one_who_sends_stdout_without_end_is_cut_off_at_the_jobs_limit() {
+    const PIECE: u64 = 128 << 10;
+    const LIMIT: u64 = 130 << 20;
+    let lab = Lab::new();
+    let (alice, host) = (lab.steward("alice"), lab.host("rogues"));
+    let payer = Target::of(alice.set("capacity.cpus", "0"));
+    let rogue = Rogue::join(&host, "flooder", payer, &ticket(&alice, ["--line", "0"]));
+    let mut link = rogue.link(payer);
+    rogue.lend(&mut link);
+    let job = alice.submit(["--disk", "130m", "--", "true"]);
+    let attempt = link.offer_number(1).attempt;
+    link.say(&ToSubmitter::Report(Report { attempt, standing: AttemptState::Running }));
+
+    let is_cut_off = link.flood(&Log::Stdout(vec![0; PIECE as usize].into()), 2 * LIMIT / PIECE);
+    let file = alice.path(alice.home().join(format!("jobs/{job}/attempt-1/stdout")));
+    assert_eq!((is_cut_off, std::fs::metadata(file).unwrap().len()), (true, LIMIT));
 }

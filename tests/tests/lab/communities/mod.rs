@@ -4,6 +4,7 @@ mod budgets;
 mod cheats;
 mod lending;
 mod membership;
+mod placement;
 mod privacy;
 mod rogue;
 mod settlement;

@@ -10,11 +10,11 @@ use protocol::community::Entry;
 use protocol::community::gossip::Notice;
 use protocol::community::invitation::Refusal;
 use protocol::community::wire::{Answer, Request, Word};
+use protocol::handover::Handing;
 use protocol::ids::{AttemptId, Blake3, JobId};
 use protocol::image::{Blob, ImageMessage, ImageRef, Platform};
 use protocol::job::{Ending, JobSpec, LogSizes};
 use protocol::sharing::Sharing;
-use protocol::via::Handing;
 use protocol::wire::{Log, Opening, ToWorker};
 use serde_json::{Value, json};
 

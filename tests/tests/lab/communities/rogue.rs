@@ -21,9 +21,9 @@ use protocol::keyring::{Keyring, Name, Phrase};
 use protocol::ledger::{Party, Route, Tally};
 use protocol::signed::{SecretKey, Signed};
 use protocol::units::{Bytes, Cpus};
-use protocol::wire::{Offer, Report, Standing, ToSubmitter, ToWorker};
+use protocol::wire::{AttemptState, Offer, Report, ToSubmitter, ToWorker};
 
-pub const DATA: &str = "/pitchin/data/1";
+pub const DATA: &str = "/pitchin/data/2";
 /// What the end that accepts a data stream says first.
 const GO_AHEAD: [u8; 1] = [1];
 /// A node answers a question about this attempt after all that came before it.
@@ -95,14 +95,14 @@ impl<'a> Rogue<'a> {
         let card = self.me.key.sign(&self.me.card(community, 1));
         let request = Request::Redeem(Box::new(Redeem { community, secret, name, card }));
         let mut peer = self.call(steward);
-        let stream = ask(&mut peer, "/pitchin/invite/1", &request).unwrap();
+        let stream = ask(&mut peer, "/pitchin/invite/2", &request).unwrap();
         Answer::from_frame(&read(&mut peer, stream).unwrap()).unwrap().unwrap()
     }
 
     /// Says hello and shows nothing. Gives the node's answer.
     pub fn greet(&self, to: Target) -> (Link, Word) {
         let mut peer = self.call(to);
-        let stream = ask(&mut peer, "/pitchin/member/1", &Word::Hello(Vec::new())).unwrap();
+        let stream = ask(&mut peer, "/pitchin/member/2", &Word::Hello(Vec::new())).unwrap();
         let answer = Word::from_frame(&read(&mut peer, stream).unwrap()).unwrap().unwrap();
         (Link { peer, stream, heard: Vec::new() }, answer)
     }
@@ -168,6 +168,8 @@ impl<'a> Rogue<'a> {
             speed: u32::MAX,
             on_battery: false,
             folders: Default::default(),
+            features: Default::default(),
+            disk_when_empty: Default::default(),
         };
         let advert = Advert {
             sequence: 1,
@@ -176,6 +178,7 @@ impl<'a> Rogue<'a> {
             free,
             busy_caches: Default::default(),
             claimed_by: None,
+            used_memory: Default::default(),
         };
         link.say(&Notice::Listing(
             self.me.key.sign(&Listing { community: self.community, advert }),
@@ -199,7 +202,7 @@ impl<'a> Rogue<'a> {
         let mut receipt = offer.deal.unwrap().receipt(&outcome, digest, 0);
         spoil(&mut outcome, &mut receipt);
         outcome.bill = Some(self.me.key.sign(&receipt));
-        let standing = Standing::Finished(Box::new(outcome));
+        let standing = AttemptState::Finished(Box::new(outcome));
         link.say(&ToSubmitter::Report(Report { attempt: offer.attempt, standing }));
     }
 }
@@ -212,7 +215,7 @@ impl Link {
     /// Returns once the node has dealt with all that was said.
     pub fn catch_up(&mut self) {
         self.say(&ToWorker::Ask(ECHO));
-        let echo = ToSubmitter::Report(Report { attempt: ECHO, standing: Standing::Unknown });
+        let echo = ToSubmitter::Report(Report { attempt: ECHO, standing: AttemptState::Unknown });
         let frames = std::iter::repeat_with(|| read(&mut self.peer, self.stream).unwrap());
         self.heard.extend(frames.take_while(|frame| *frame != echo.to_frame()));
     }
@@ -241,10 +244,10 @@ impl Link {
         eventually_some("the attempt ends", || {
             self.take(|message| match message {
                 ToSubmitter::Report(report) if report.attempt == attempt => match report.standing {
-                    Standing::Finished(outcome) => Some(Ok(outcome)),
-                    Standing::Refused(why) => Some(Err(why)),
-                    Standing::Unknown | Standing::HandedBack => Some(Err("unknown".into())),
-                    Standing::Preparing | Standing::Running => None,
+                    AttemptState::Finished(outcome) => Some(Ok(outcome)),
+                    AttemptState::Refused(why) => Some(Err(why)),
+                    AttemptState::Unknown | AttemptState::HandedBack => Some(Err("unknown".into())),
+                    AttemptState::Preparing | AttemptState::Running => None,
                 },
                 _ => None,
             })
@@ -258,6 +261,18 @@ impl Link {
         for message in messages {
             self.peer.write(stream, &message.to_frame().to_bytes()).unwrap();
         }
+    }
+
+    /// Answers the next data stream with `message`, up to `most` times. Returns whether the node
+    /// ended the stream before that, and kept the link.
+    pub fn flood(&mut self, message: &impl Message, most: u64) -> bool {
+        let (stream, bytes) = (self.peer.accept(DATA).unwrap(), message.to_frame().to_bytes());
+        self.peer.write(stream, &GO_AHEAD).unwrap();
+        (0..most).any(|_| {
+            let written = self.peer.write_paced(stream, &bytes);
+            self.catch_up();
+            written.is_err()
+        })
     }
 
     /// All that the node sends on a stream that opens with `opening`.

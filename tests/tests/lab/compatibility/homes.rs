@@ -2,14 +2,12 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use pitchin_tests::lab::{Node, eventually};
 use serde_json::{Map, Value, json};
 
 use super::story::{Cast, FOLDER, KEYED};
-use super::{recorded, to_record};
-use crate::networking::time::set_clock;
+use super::{recorded, set_clock_after, to_record, unix_time};
 
 const QUESTIONS: [&str; 10] = [
     "keyring ls",
@@ -80,8 +78,7 @@ fn open(archive: &Path) {
             "mkdir -p {place} && tar -xf homes.tar -C {place} --strip-components 1 {name}"
         ))
         .ok();
-        // It is an hour after they were made, whatever the day is, so nothing has expired.
-        set_clock(node, &format!("{:+}", said["unix_time"].as_i64().unwrap() + 3600 - unix_time()));
+        set_clock_after(node, &said["unix_time"]);
     }
 
     assert_eq!(laptop.start().json(["status"])["problems"], json!([]));
@@ -140,8 +137,4 @@ fn assert_holds(now: &Value, then: &Value, place: &str) {
         }
         _ => assert_eq!(now, then, "{place}"),
     }
-}
-
-fn unix_time() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs().cast_signed()
 }

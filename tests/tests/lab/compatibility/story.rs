@@ -34,10 +34,14 @@ impl Cast {
         self.laptop.sh(&format!("cd {FOLDER}/work && pitchin --json {words}"))
     }
 
-    /// The same, which must succeed.
+    /// The same, which must succeed. `logs` on a batch that failed exits as that batch did.
     #[track_caller]
     pub fn ask(&self, words: &str) -> Value {
-        self.run(words).ok().json()
+        let ran = self.run(words);
+        let reply = ran.json();
+        let is_failed_batch = reply["batch_id"].is_string() && reply["status"] == "failed";
+        ran.exits(i32::from(words.starts_with("logs ") && is_failed_batch));
+        reply
     }
 
     /// Plays the story. At its end the desk is off, and a job waits for it.

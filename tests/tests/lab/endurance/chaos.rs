@@ -1,4 +1,5 @@
-//! Five computers of three accounts trade jobs while they are killed, frozen and cut off.
+//! Five computers of three accounts trade jobs and run a batch, while they are killed, frozen and cut
+//! off, their disks fill and their work folders break.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -6,7 +7,7 @@ use std::time::{Duration, Instant};
 use pitchin_tests::lab::{Lab, Node, PATIENCE, eventually, marker};
 use serde_json::Value;
 
-use super::faults::Faults;
+use super::faults::{Faults, on_own_disk};
 use super::{length, problems};
 
 const STEP: Duration = Duration::from_secs(1);
@@ -21,10 +22,14 @@ struct Job<'a> {
 
 /// The submitters `alice` and `bob`, then the workers `desk`, `nas` and `carol`, which all lend.
 fn cast(lab: &Lab) -> [Node; 5] {
-    let alice = lab.steward("alice");
-    let [bob, carol] = ["bob", "carol"].map(|name| lab.member(name, &alice, "600"));
+    let [alice, bob, carol] = ACCOUNTS.map(|name| on_own_disk(lab, name));
+    carol.set("capacity.cpus", "2");
+    alice.start().run(["community", "create", "makers"]).ok();
+    for member in [&bob, &carol] {
+        member.start().run(["join", &alice.invite(["--line", "600"])]).ok();
+    }
     let [desk, nas] = [("desk", &alice), ("nas", &bob)].map(|(name, submitter)| {
-        let worker = lab.node(name);
+        let worker = on_own_disk(lab, name);
         submitter.set("capacity.cpus", "0").pair(worker.set("capacity.cpus", "1").start());
         worker
     });
@@ -74,6 +79,25 @@ impl Job<'_> {
     }
 }
 
+/// Starts a batch whose items build on a cache as `make` would: a target that exists is trusted, and
+/// it takes a moment to write. So a cache that a lost attempt left would give a wrong result.
+fn start_batch(submitter: &Node, name: &str) -> String {
+    let script = "target=build/$(({} % 10))
+        [ -e $target ] || { seq 1 2000 > $target; sleep 0.3; seq 2001 4000 >> $target; }
+        sleep 0.2; seq {} 30000; cksum < $target; mkdir out/{}; cp $target out/{}/target";
+    let (range, cache) = (format!("1..{}", length(20, 400)), format!("{name}:build"));
+    let options = ["--range", &range, "--cache", &cache, "-o", name, "--attempts", "100"];
+    let words = [&["batch", "-d"], &options[..], &["--", "sh", "-c", script]].concat();
+    submitter.run(words).ok().text()
+}
+
+/// All that the batch printed, and a checksum of each file that it left.
+fn batch_results(submitter: &Node, name: &str, id: &str) -> [String; 2] {
+    let files = format!("cd {name} && find . -type f | sort | xargs cksum");
+    let stdout = submitter.run(["logs", "-f", id]).ok().text();
+    [stdout, submitter.sh(&files).ok().text()]
+}
+
 fn millionths(credits: f64) -> i64 {
     (credits * 1e6).round() as i64
 }
@@ -119,12 +143,15 @@ fn assert_books_agree(nodes: &[Node], results: &[(&Node, Value)]) -> usize {
 }
 
 #[test]
-fn through_kills_freezes_partitions_and_loss_each_job_ends_once_and_the_books_agree() {
+fn through_every_kind_of_fault_each_job_ends_once_with_the_right_result_and_the_books_agree() {
     let seed = std::env::var("PITCHIN_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (lab, secret) = (Lab::new(), marker());
     let nodes = cast(&lab);
     let (submitters, workers) = nodes.split_at(2);
+    let expected = batch_results(&nodes[0], "calm", &start_batch(&nodes[0], "calm"));
+    assert_eq!(expected[1].lines().count(), length(20, 400));
     nodes.iter().for_each(|node| node.lose_packets(2));
+    let batches: Vec<_> = submitters.iter().map(|node| start_batch(node, "stormy")).collect();
 
     let (mut faults, mut jobs, total) = (Faults::new(&nodes, seed), Vec::new(), length(80, 2000));
     let mut last_submitted = Instant::now();
@@ -147,6 +174,11 @@ fn through_kills_freezes_partitions_and_loss_each_job_ends_once_and_the_books_ag
     let mut retries = BTreeMap::new();
     let results: Vec<_> =
         jobs.iter().map(|job| (job.submitter, job.finish(&secret, &mut retries))).collect();
+    for (submitter, id) in submitters.iter().zip(&batches) {
+        let [stdout, files] = batch_results(submitter, "stormy", id);
+        assert!(stdout == expected[0], "{} got other output", submitter.name());
+        assert_eq!(files, expected[1]);
+    }
     let paid = assert_books_agree(&nodes, &results);
     let repeated = results.iter().filter(|(_, record)| record["attempts"] != 1).count();
     let lost: u64 = nodes.iter().map(|node| node.packets_lost()).sum();
@@ -158,7 +190,8 @@ fn through_kills_freezes_partitions_and_loss_each_job_ends_once_and_the_books_ag
 
     for submitter in submitters {
         let own = jobs.iter().filter(|job| job.submitter.name() == submitter.name()).count();
-        let listed = submitter.json(["jobs"])["jobs"].as_array().unwrap().len();
+        let listed = submitter.json(["jobs"])["jobs"].take();
+        let listed = listed.as_array().unwrap().iter().filter(|it| it["totals"].is_null()).count();
         assert_eq!(listed, own + retries.get(submitter.name()).unwrap_or(&0));
         assert_eq!(submitter.path("results").read_dir().unwrap().count(), own);
         // Its history rightly keeps the jobs' logs.

@@ -1,6 +1,6 @@
 //! Seeded faults that overlap. The seed fixes their order, but not what each one interrupts.
 
-use pitchin_tests::lab::Node;
+use pitchin_tests::lab::{Lab, Node};
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
@@ -15,6 +15,16 @@ enum Kind {
     Freeze,
     Partition,
     Unplug,
+    FillDisk,
+    BreakWorkFolder,
+}
+
+/// A computer whose home has a small disk to itself, so that a fault can fill it.
+pub fn on_own_disk(lab: &Lab, name: &str) -> Node {
+    let node = lab.node(name);
+    node.mount_disk("disk", "128m");
+    node.env("PITCHIN_HOME", node.dir().join("disk/home"));
+    node
 }
 
 struct Fault<'a> {
@@ -48,7 +58,8 @@ impl<'a> Faults<'a> {
             return;
         }
         if self.deck.is_empty() {
-            self.deck = vec![Kind::Kill, Kind::Kill, Kind::Freeze, Kind::Partition, Kind::Unplug];
+            use Kind::*;
+            self.deck = vec![Kill, Kill, Freeze, Partition, Unplug, FillDisk, BreakWorkFolder];
             self.deck.shuffle(&mut self.dice);
         }
         let spared: Vec<_> = self.nodes.iter().filter(|node| self.on(node).is_none()).collect();
@@ -60,9 +71,9 @@ impl<'a> Faults<'a> {
         self.count += 1;
     }
 
-    /// Whether `node` can answer a command now.
+    /// Whether `node` can take a job now.
     pub fn is_awake(&self, node: &Node) -> bool {
-        !matches!(self.on(node), Some(Kind::Kill | Kind::Freeze))
+        !matches!(self.on(node), Some(Kind::Kill | Kind::Freeze | Kind::FillDisk))
     }
 
     pub fn heal(self) {
@@ -82,6 +93,8 @@ impl Fault<'_> {
             Kind::Freeze => self.victim.freeze(),
             Kind::Partition => self.victim.partition_from(self.other),
             Kind::Unplug => self.victim.unplug(),
+            Kind::FillDisk => _ = self.victim.sh("cat /dev/zero > disk/filler").says("No space"),
+            Kind::BreakWorkFolder => _ = self.victim.sh("chattr +i disk/home/work").ok(),
         }
     }
 
@@ -91,6 +104,8 @@ impl Fault<'_> {
             Kind::Freeze => self.victim.thaw(),
             Kind::Partition => self.victim.heal(self.other),
             Kind::Unplug => self.victim.plug(),
+            Kind::FillDisk => _ = self.victim.sh("rm disk/filler").ok(),
+            Kind::BreakWorkFolder => _ = self.victim.sh("chattr -i disk/home/work").ok(),
         }
     }
 }

@@ -165,3 +165,32 @@ fn a_computer_or_a_runtime_that_is_out_stops_only_its_items() {
         ("image", "succeeded")
     );
 }
+
+#[test]
+fn a_repeated_call_never_gets_what_a_retry_made_of_other_contents() {
+    let mut bench = Bench::new();
+    let data = allow(&bench.laptop);
+    let item = |name| json!({ "command": "cat in; grep -q good in", "files": { "in": format!("{data}/{name}") } });
+    let items = json!([item("a"), item("b")]);
+    bench.laptop.write("data/a", "good");
+    for more in [json!({}), json!({ "idempotency_key": "only-once" })] {
+        bench.laptop.write("data/b", "bad");
+        let first = bench.run(items.clone(), more.clone(), 2);
+        bench.laptop.write("data/b", "good now");
+        let retry = json!({ "job_id": first["batch_id"], "waitSec": 500 });
+        let retried = bench.assistant.call("retry_job", retry);
+        assert_eq!(bench.assistant.finish(retried)["items"][1]["rows"], json!(["good now"]));
+        bench.counted += 1;
+
+        bench.laptop.write("data/b", "bad");
+        let again = bench.run(items.clone(), more, 1);
+        assert_eq!(column(&again["items"], "state"), json!(["succeeded", "failed"]));
+    }
+
+    // Two identical items have one run, which cannot answer for both once they differ.
+    bench.laptop.write("data/a", "same");
+    bench.laptop.write("data/b", "same");
+    let twins = bench.run(items, json!({}), 1);
+    bench.laptop.write("data/a", "good");
+    bench.assistant.refuses("retry_job", json!({ "job_id": twins["batch_id"] }), "now differ");
+}

@@ -12,18 +12,18 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::*;
 
-const LINK: &str = "/pitchin/link/1";
+const LINK: &str = "/pitchin/link/2";
 
 /// Every protocol on which a node takes a stream.
 const PROTOCOLS: [&str; 13] = [
     LINK,
-    "/pitchin/pair/1",
-    "/pitchin/data/1",
-    "/pitchin/invite/1",
-    "/pitchin/member/1",
-    "/pitchin/gossip/1",
-    "/pitchin/notes/1",
-    "/pitchin/kad/1",
+    "/pitchin/pair/2",
+    "/pitchin/data/2",
+    "/pitchin/invite/2",
+    "/pitchin/member/2",
+    "/pitchin/gossip/2",
+    "/pitchin/notes/2",
+    "/pitchin/kad/2",
     "/ipfs/ping/1.0.0",
     "/libp2p/autonat/1.0.0",
     "/libp2p/dcutr",
@@ -93,7 +93,7 @@ fn a_thousand_hostile_connections_cost_little_memory_and_stop_no_job() {
 /// Fills stream after stream that nobody reads, until the node stops reading or hangs up.
 fn flood(mut peer: Peer, frame_bytes: usize) -> io::Result<()> {
     (0..1000).try_for_each(|_| {
-        let stream = peer.open("/pitchin/data/1")?;
+        let stream = peer.open("/pitchin/data/2")?;
         let header = [[0; 4], stream.to_be_bytes(), (frame_bytes as u32).to_be_bytes()];
         let frame = [header.as_flattened(), &vec![0; frame_bytes]].concat();
         peer.write_raw(&frame.repeat(250_000 / frame_bytes))
@@ -167,7 +167,7 @@ fn a_siblings_unknown_and_damaged_messages_are_skipped_and_an_oversized_one_ends
         peer.write(link, &frame(kind, 3, &[0xff; 3])).unwrap();
     }
     eventually("the last of them is read", || {
-        assert_eq!(peer.versions().unwrap(), [1, 1]);
+        assert_eq!(peer.versions().unwrap(), [2, 2]);
         laptop.log().contains("a malformed message was passed over")
     });
     assert_eq!(laptop.json(["keyring", "ls"])["computers"][1]["online"], true);
@@ -186,8 +186,20 @@ fn status_says_which_computer_to_upgrade_when_a_sibling_is_newer() {
     let (laptop, answer) = with_a_stand_in();
     let mut peer = answer();
     let versions = peer.accept("/pitchin/versions").unwrap();
-    peer.write(versions, &[2, 3]).unwrap();
+    peer.write(versions, &[3, 4]).unwrap();
     eventually("status explains", || {
         laptop.run(["status"]).text().contains("upgrade this computer")
+    });
+}
+
+#[test]
+fn status_says_which_computer_to_upgrade_when_a_sibling_speaks_version_1() {
+    let (laptop, answer) = with_a_stand_in();
+    let mut peer = answer();
+    let versions = peer.accept("/pitchin/versions").unwrap();
+    peer.write(versions, &[1, 1]).unwrap();
+    eventually("status explains", || {
+        let status = laptop.run(["status"]).text();
+        status.lines().any(|line| line.contains("desk") && line.contains("upgrade that computer"))
     });
 }

@@ -20,6 +20,8 @@ use crate::linux::cgroup::Parents;
 use crate::linux::framing::{self, out_of_turn};
 use crate::linux::supervisor::spawner::Spawner;
 use crate::linux::supervisor::{self, Plan};
+use crate::pool::Control;
+use crate::results::{self, DiskLimits, Inputs};
 use crate::step::Step;
 use crate::{Io, Report};
 
@@ -83,13 +85,17 @@ fn serve(port: &File) -> io::Result<()> {
     std::thread::Builder::new()
         .spawn(move || framing::read::<Word>(orders).map(|_| stop.cancel()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let report = runtime.block_on(run(port, plan, &cancel))?;
+    let (work, get) = (disk.join("work"), plan.get.clone());
+    let limits = DiskLimits { job: plan.limits.disk, reserve: plan.disk_reserve };
+    let inputs = Inputs::list(&work, false)?;
+    let mut report = runtime.block_on(run(port, plan, &Control::alone(cancel)))?;
+    results::gather(&work, (&get, &[]), &inputs, limits, &mut report);
     framing::write(port, &Word::Ended(report))?;
     copy::send(&disk.join("work/out"), c"out", |piece| framing::write(port, &Word::Piece(piece)))
 }
 
 /// Writes to the port block this thread, which holds the job up as a slow sink should.
-async fn run(port: &File, plan: Plan, cancel: &CancellationToken) -> io::Result<Report> {
+async fn run(port: &File, plan: Plan, control: &Control) -> io::Result<Report> {
     let relay = async |mut stream: DuplexStream, word: fn(ByteBuf) -> Word| loop {
         let mut bytes = Vec::with_capacity(64 << 10);
         if stream.read_buf(&mut bytes).await? == 0 {
@@ -103,7 +109,7 @@ async fn run(port: &File, plan: Plan, cancel: &CancellationToken) -> io::Result<
     let io = Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
     let spawner = Spawner::default();
     let (ran, ..) = tokio::try_join!(
-        supervisor::attend(&spawner, plan, io, cancel),
+        supervisor::attend(&spawner, plan, io, control),
         async { start.await.map_or(Ok(()), |()| framing::write(port, &Word::Started(()))) },
         relay(from_stdout, Word::Stdout),
         relay(from_stderr, Word::Stderr),

@@ -1,0 +1,454 @@
+//! The calls about batches. A batch's id is drawn like a job's, and no job shares it.
+//!
+//! [`RunBatch`] and [`BatchRecord`] give MCP its schemas, so their comments are written for an
+//! assistant.
+
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+
+use jiff::Timestamp;
+use protocol::batch::{Counts, State};
+use protocol::credits::Credits;
+use protocol::ids::JobId;
+use protocol::job::Status;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::calls;
+use super::jobs::{Out, Plan, Removed, Saved, Submit, Terms};
+use super::record::{RanOn, Waiting};
+use super::via::Via;
+
+calls! {
+    Start = "batch.start" => BatchRecord;
+    DryRun = "batch.dry_run" => Plan;
+    SearchMount = "batch.search_mount" => Vec<String>;
+    Find = "batch.find" => Option<JobId>;
+    Show = "batch.show" => BatchRecord;
+    Follow = "batch.follow" => BatchRecord;
+    Acknowledge = "batch.acknowledge" => ();
+    Cancel = "batch.cancel" => BatchRecord;
+    Retry = "batch.retry" => BatchRecord;
+    Save = "batch.save" => Saved;
+    Remove = "batch.remove" => Removed;
+    Render = "batch.render" => String;
+}
+
+/// The most items in a [`RunBatch`].
+pub const MAX_CALL_ITEMS: usize = 100;
+/// The most rows of one item.
+pub const MAX_ROWS: usize = 100;
+
+/// A task's inputs, by name.
+pub type Inputs = Map<String, Value>;
+
+/// Runs one task over many items, on all free computers.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunBatch {
+    /// The task: `run_job`, `code_run`, or another id from `list_tasks`.
+    pub id: String,
+    /// 1 to 100 objects, each the task's inputs for one run. A bad one is `refused` alone.
+    /// Identical ones run once, and answer at each position.
+    #[schemars(with = "Vec<Inputs>", length(min = 1, max = 100))]
+    pub items: Vec<Value>,
+    /// The inputs that all items share. An item's own value wins.
+    pub defaults: Option<Inputs>,
+    /// Groups runs and cost, and never leaves this computer: 1 to 64 of `a-z0-9._-`.
+    pub tag: Option<String>,
+    /// The most rows to return for each item: 1 to 100, by default 10.
+    #[schemars(range(min = 1, max = 100))]
+    pub max_items: Option<usize>,
+    /// The most credits that the batch may cost. An item that could pass it is `not_started`, and
+    /// free. Runs on the person's own computers cost nothing.
+    #[schemars(range(min = 0))]
+    pub max_cost: Option<f64>,
+    /// 8 to 200 of `A-Za-z0-9._:-`. An item that has run under this key, on any day, answers with
+    /// that run at no new charge. Without a key, that holds for the same call on the same UTC day.
+    /// Give a new key to run everything again.
+    pub idempotency_key: Option<String>,
+    /// The most runs at once. By default every free core of the person's own, and 5 paid runs.
+    #[schemars(range(min = 1))]
+    pub concurrency: Option<u32>,
+    /// How many seconds to wait for the end: 45 by default. Unfinished items go on; follow them
+    /// with `get_job` and the `batch_id`.
+    #[serde(rename = "waitSec")]
+    #[schemars(range(min = 0))]
+    pub wait_sec: Option<f64>,
+    /// Known only to be refused with a pointer to `max_cost`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub max_cost_usd: Option<Value>,
+}
+
+/// Starts the person's own batch, with their own reach. The reply comes once it is on disk.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Start {
+    /// What each item runs.
+    pub work: Work,
+    /// The values.
+    pub items: Table,
+    /// Where outputs go.
+    pub out: Out,
+    /// The rest of the path under `out`, from the first name that holds a placeholder.
+    pub out_below: Option<String>,
+    /// Whether outputs may replace files that are there.
+    pub overwrite: bool,
+    /// Groups jobs, and never leaves this computer.
+    pub tag: Option<String>,
+    /// An item that has run under this key does not run again.
+    pub key: Option<String>,
+    /// Whether an item always gives the same result, so that identical ones need one run.
+    pub deterministic: bool,
+    /// The most jobs at once.
+    pub concurrency: Option<NonZeroU32>,
+    /// The most credits that it may cost.
+    pub max_cost: Option<f64>,
+    /// `--via`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
+}
+
+/// What the items of a [`Start`] run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Work {
+    /// A job with placeholders in its command and its environment. All items share its files.
+    Command(Box<Submit>),
+    /// A task, whose inputs are the columns.
+    Task {
+        /// Which.
+        id: String,
+        /// The inputs that all items share.
+        defaults: Inputs,
+        /// Where a relative path among the inputs starts.
+        folder: OsString,
+        /// What is stated here replaces what the task states.
+        terms: Box<Terms>,
+    },
+    /// What another computer's task made of each item, before it handed the batch over.
+    Jobs {
+        /// Which task.
+        task: String,
+        /// Each item's job, or why it can never run.
+        jobs: Vec<Result<Submit, super::Error>>,
+    },
+}
+
+/// Items as rows of values.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    /// What each value is called. That of `{}` has the empty name.
+    pub columns: Vec<String>,
+    /// An item each, with a value for each column: null where it has none.
+    pub rows: Vec<Vec<Value>>,
+    /// If the items are files: the absolute path of each. Its first value is its name in the job.
+    pub files: Vec<String>,
+}
+
+/// Says what the first item of a [`Start`] would do, and does none of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DryRun(pub Start);
+
+/// The paths in a mount that match a pattern, as an own computer that offers it sees them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SearchMount {
+    /// Which mount.
+    pub name: String,
+    /// Relative to it.
+    pub pattern: String,
+    /// The name of the only computer to ask.
+    pub on: Option<String>,
+}
+
+/// The batch that an id, a unique prefix of one, or `last` names; nothing if it names a job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Find {
+    /// As typed.
+    pub job: String,
+}
+
+/// A batch's record, with one page of its items.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Show {
+    /// Which batch.
+    pub batch: JobId,
+    /// The position of the first item to return.
+    pub offset: usize,
+    /// The most items to return. The node may return fewer, and then sets `next_offset`.
+    pub limit: usize,
+    /// Whether to leave out the items that succeeded, and those that may yet.
+    pub only_problems: bool,
+}
+
+/// Sends a batch's progress as updates, and its items' logs in input order.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Follow {
+    /// Which batch.
+    pub batch: JobId,
+    /// Whose logs to send.
+    pub logs: Whose,
+    /// Whether to go on until it ends, rather than reply after what there is now.
+    pub to_the_end: bool,
+}
+
+/// Says that the caller has written out the standard output of a batch that has ended. Until then
+/// the history keeps it, whatever its size.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Acknowledge {
+    /// Which batch.
+    pub batch: JobId,
+    /// Which of its items.
+    pub logs: Whose,
+    /// Whether the caller has only their rows, which for an item with `rows.jsonl` are not its stdout.
+    pub only_rows: bool,
+}
+
+/// The items whose logs a [`Follow`] sends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Whose {
+    /// No item's.
+    None,
+    /// Every item's.
+    All,
+    /// Those of the items that the latest retry runs.
+    Retried,
+}
+
+/// Stops a batch. The reply comes once it has ended.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Cancel {
+    /// Which batch.
+    pub batch: JobId,
+}
+
+/// Runs again, in the same batch, the items that did not succeed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Retry {
+    /// Which batch.
+    pub batch: JobId,
+    /// What is stated here replaces what was stated then.
+    pub terms: Terms,
+    /// Whether outputs may replace files that are there.
+    pub overwrite: bool,
+}
+
+/// Copies the outputs of a batch that has ended to a folder, merged.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Save {
+    /// Which batch.
+    pub batch: JobId,
+    /// Where to.
+    pub folder: OsString,
+    /// Whether outputs may replace files that are there.
+    pub overwrite: bool,
+}
+
+/// Forgets a batch that has ended, and its jobs. Its saved outputs stay.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Remove {
+    /// Which batch.
+    pub batch: JobId,
+}
+
+/// A batch's results, or one item's, as a document.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Render {
+    /// Which batch.
+    pub batch: JobId,
+    /// Only the item at this position.
+    pub position: Option<usize>,
+    /// Which document.
+    pub format: Format,
+}
+
+/// See [`Render`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Format {
+    /// A web page that needs no script and loads nothing. It links to `?offset=N` for more items.
+    Page {
+        /// The position of its first item.
+        offset: usize,
+    },
+    /// Every row, safe to open in a spreadsheet.
+    Csv,
+}
+
+/// A batch, and one page of its items.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BatchRecord {
+    /// Names the batch to `get_job`, `cancel_job` and `retry_job`.
+    #[schemars(with = "String")]
+    pub batch_id: JobId,
+    /// The same id.
+    #[schemars(with = "String")]
+    pub job_id: JobId,
+    /// `queued` or `running`; then `succeeded` if every item did, `cancelled`, or `failed`.
+    #[schemars(with = "String")]
+    pub status: Status,
+    /// The task's id, or the command with its placeholders.
+    pub work: Vec<String>,
+    /// The group that it was put in.
+    pub tag: Option<String>,
+    /// When it was started.
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+    /// How many items are in each state, over all pages.
+    pub totals: Totals,
+    /// While no item runs: each computer's reason.
+    #[schemars(with = "Vec<Inputs>")]
+    pub waiting: Vec<Waiting>,
+    /// Each computer that has ended items: its `name`, its `relation` and how many `items`.
+    #[serde(default)]
+    #[schemars(with = "Vec<Inputs>")]
+    pub computers: Vec<ItemsOn>,
+    /// If items may run, or have run, on a community member's computer: what that means.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement_note: Option<String>,
+    /// The folder that its outputs were merged into, if there are any.
+    pub output_path: Option<String>,
+    /// A page with every item's rows, for a person on this computer.
+    pub results_page: Option<String>,
+    /// The same as CSV.
+    pub csv_url: Option<String>,
+    /// If it was handed to another computer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub via: Option<Via>,
+    /// In input order.
+    pub items: Vec<ItemRecord>,
+    /// The `offset` of the next page of items, if there is one.
+    pub next_offset: Option<usize>,
+}
+
+/// How many of a batch's items ended on one computer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ItemsOn {
+    /// The computer.
+    #[serde(flatten)]
+    pub computer: RanOn,
+    /// The count.
+    pub items: u64,
+}
+
+/// How many of a batch's items are in each state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Totals {
+    /// All of them.
+    pub items: u64,
+    /// Waiting for their turn or for a computer.
+    pub queued: u64,
+    /// Getting their image and inputs.
+    pub preparing: u64,
+    /// Running.
+    pub running: u64,
+    /// Bringing their results back.
+    pub collecting: u64,
+    /// Ended well.
+    pub succeeded: u64,
+    /// Ended badly; `retry_job` runs them again.
+    pub failed: u64,
+    /// Stopped by a cancel.
+    pub cancelled: u64,
+    /// Not valid inputs of the task. Free.
+    pub refused: u64,
+    /// Left out by `max_cost`, a cancel, or a computer that is off. Free.
+    pub not_started: u64,
+    /// Credits, in all.
+    pub charged: f64,
+}
+
+/// One item of a batch.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ItemRecord {
+    /// Its place among the items, from 0.
+    pub position: usize,
+    /// The start of its values, to tell it by.
+    pub label: String,
+    /// A job's status, or `refused` or `not_started`.
+    #[schemars(with = "String")]
+    pub state: State,
+    /// Its run. For all but a web task, `get_job` gives that job's logs and outputs.
+    #[schemars(with = "Option<String>")]
+    pub execution_id: Option<JobId>,
+    /// Its worker's `name`, and its `relation`: `self`, `own` or `community`.
+    #[serde(default)]
+    #[schemars(with = "Option<Inputs>")]
+    pub ran_on: Option<RanOn>,
+    /// The lines of its `/work/out/rows.jsonl`, else of its stdout: JSON where they are, else text.
+    pub rows: Vec<Value>,
+    /// Whether it has more rows than these, or longer ones.
+    pub rows_truncated: bool,
+    /// Credits. An item that answers with another's run is charged nothing.
+    pub charged: f64,
+    /// Whether it answers with the run of an identical item, of this batch or an earlier one.
+    pub reused: bool,
+    /// Why it did not succeed.
+    pub error: Option<ItemError>,
+    /// What else there is to know about its result, such as files that were left behind.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// With rows: a page that shows them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub results_page: Option<String>,
+    /// With rows: the same as CSV.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub csv_url: Option<String>,
+}
+
+/// Why an item did not succeed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ItemError {
+    /// A job's error code such as `exit`, `over_budget`, or the code of a refusal such as `usage`.
+    pub code: String,
+    /// The cause, then the next step.
+    pub message: String,
+}
+
+impl Totals {
+    /// `8 succeeded, 2 failed`.
+    pub fn summary(&self) -> String {
+        let counts = [
+            (self.succeeded, "succeeded"),
+            (self.failed, "failed"),
+            (self.refused, "refused"),
+            (self.cancelled, "cancelled"),
+            (self.not_started, "not started"),
+            (self.preparing + self.running + self.collecting, "running"),
+            (self.queued, "queued"),
+        ];
+        let some = counts.iter().filter(|(count, _)| *count > 0);
+        some.map(|(count, state)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+    }
+
+    /// How many will not change unless they are retried.
+    pub fn ended(&self) -> u64 {
+        self.succeeded + self.failed + self.cancelled + self.refused + self.not_started
+    }
+}
+
+impl From<super::Error> for ItemError {
+    fn from(error: super::Error) -> Self {
+        let code = serde_json::to_value(error.code).unwrap_or_default();
+        Self { code: code.as_str().unwrap_or_default().into(), message: error.message }
+    }
+}
+
+impl Totals {
+    /// As a record states them.
+    pub fn new(counts: Counts, charged: Credits) -> Self {
+        Self {
+            items: counts.total(),
+            queued: counts.of(State::Queued),
+            preparing: counts.of(State::Preparing),
+            running: counts.of(State::Running),
+            collecting: counts.of(State::Collecting),
+            succeeded: counts.of(State::Succeeded),
+            failed: counts.of(State::Failed),
+            cancelled: counts.of(State::Cancelled),
+            refused: counts.of(State::Refused),
+            not_started: counts.of(State::NotStarted),
+            charged: charged.to_number(),
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! The calls about communities and lending. A `community` is a name or the start of an id, and may
+//! be left out where there is only one. A `member` is a name or the start of an account's id.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use protocol::community::Standing;
+use protocol::ids::{AccountId, CommunityId};
+use serde::{Deserialize, Serialize};
+
+use super::calls;
+
+calls! {
+    Create = "community.create" => Community;
+    Invite = "community.invite" => Invited;
+    Revoke = "community.revoke" => Revoked;
+    Join = "community.join" => Community;
+    List = "community.list" => Communities;
+    ListMembers = "community.members" => Members;
+    SetLine = "community.line" => Member;
+    Ban = "community.ban" => Member;
+    Leave = "community.leave" => Community;
+    FindAccount = "community.find" => AccountId;
+    GetLending = "lend.status" => Lending;
+    SetLending = "lend.set" => Lending;
+    Reclaim = "lend.reclaim" => ();
+}
+
+/// Founds a community, with this account as its steward.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Create {
+    /// What it is called.
+    pub name: String,
+    /// What members call the steward. Unstated: this computer's name.
+    pub display_name: Option<String>,
+}
+
+/// Makes an invitation, which only this computer can redeem.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Invite {
+    /// To which.
+    pub community: Option<String>,
+    /// In credits. Unstated: the usual one.
+    pub line: Option<f64>,
+    /// How long it is good for.
+    pub expires_in: Duration,
+    /// How many accounts it admits. More than one needs a stated line.
+    pub uses: Option<u32>,
+    /// Whether it is only for an account that is a member already, and has lost its computers.
+    pub returning: bool,
+}
+
+/// An invitation that is on disk.
+#[derive(Serialize, Deserialize)]
+pub struct Invited {
+    /// The community's name.
+    pub community: String,
+    /// For `pitchin join`.
+    pub ticket: String,
+    /// The invitation, unless the ticket admits nobody new.
+    #[serde(flatten)]
+    pub invitation: Option<Invitation>,
+    /// Set if the ticket does not work from everywhere.
+    pub note: Option<String>,
+}
+
+/// An invitation that can still be used.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Invitation {
+    /// Names it to `revoke`.
+    pub invitation_id: String,
+    /// What each newcomer is granted.
+    pub line: f64,
+    /// How many more accounts it admits.
+    pub uses: u32,
+    /// By this computer's clock.
+    pub expires_at: Timestamp,
+}
+
+/// Ends invitations that were made on this computer.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Revoke {
+    /// To which.
+    pub community: Option<String>,
+    /// A ticket, or the start of an invitation's id. Unstated: all.
+    pub invitation: Option<String>,
+}
+
+/// The invitations that were ended.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Revoked {
+    /// Their ids.
+    pub revoked: Vec<String>,
+}
+
+/// Redeems an invitation for the whole account.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Join {
+    /// However it was pasted.
+    pub ticket: String,
+    /// What members call this account. Unstated: this computer's name.
+    pub display_name: Option<String>,
+}
+
+/// The communities that this account has joined.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct List;
+
+/// See [`List`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Communities {
+    /// By name.
+    pub communities: Vec<Community>,
+}
+
+/// One community.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Community {
+    /// What it is called.
+    pub name: String,
+    /// Its id.
+    pub community_id: CommunityId,
+    /// What its members call the steward.
+    pub steward: String,
+    /// Whether that is this account.
+    pub is_steward: bool,
+    /// What they call this account.
+    pub display_name: String,
+    /// Where this account stands.
+    pub standing: Standing,
+    /// This account's line.
+    pub line: f64,
+    /// How many accounts belong.
+    pub members: usize,
+    /// How many computers of other accounts lend.
+    pub lenders: usize,
+    /// The invitations that this computer can still redeem.
+    pub invitations: Vec<Invitation>,
+}
+
+/// The accounts that have joined a community.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListMembers {
+    /// Which.
+    pub community: Option<String>,
+}
+
+/// See [`ListMembers`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Members {
+    /// The community's name.
+    pub community: String,
+    /// By name.
+    pub members: Vec<Member>,
+}
+
+/// One account, as this node sees it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    /// Its display name.
+    pub name: String,
+    /// Its id.
+    pub account: AccountId,
+    /// Whether it is this one.
+    pub is_self: bool,
+    /// Whether it is the steward's.
+    pub is_steward: bool,
+    /// Where it stands.
+    pub standing: Standing,
+    /// Counted income less counted payments.
+    pub balance: f64,
+    /// How far below zero it may spend.
+    pub line: f64,
+    /// What it has signed beyond what counts.
+    pub parked: f64,
+    /// Its computers that have signed tallies which contradict each other.
+    pub frozen: Vec<String>,
+}
+
+/// Changes a member's line.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SetLine {
+    /// In which.
+    pub community: Option<String>,
+    /// Whose.
+    pub member: String,
+    /// In credits.
+    pub line: f64,
+}
+
+/// Shuts a member out, and changes the community's key.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ban {
+    /// From which.
+    pub community: Option<String>,
+    /// Whom.
+    pub member: String,
+    /// Whether to undo a ban instead.
+    pub lift: bool,
+}
+
+/// Takes this account out. Its balance stays.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Leave {
+    /// Of which.
+    pub community: Option<String>,
+}
+
+/// The account that a name means, in whichever community has it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FindAccount {
+    /// In this one only.
+    pub community: Option<String>,
+    /// Which.
+    pub member: String,
+}
+
+/// What this computer does for members.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetLending;
+
+/// See [`GetLending`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Lending {
+    /// Whether lending is on.
+    pub enabled: bool,
+    /// Why it takes no job now, though it is on.
+    pub paused: Option<String>,
+    /// The communities that it would lend to.
+    pub communities: Vec<String>,
+    /// The most cores that it lends.
+    pub cpus: f64,
+    /// The most memory.
+    pub memory_bytes: u64,
+    /// The most disk.
+    pub disk_bytes: u64,
+    /// How many members' jobs it has now.
+    pub jobs: usize,
+    /// The cores that they have reserved.
+    pub lent_cpus: f64,
+    /// The owner's load in percent of all cores, if that is known.
+    pub owner_load: Option<u32>,
+    /// Whether the computer runs on its battery, if that is known.
+    pub on_battery: Option<bool>,
+    /// Whether it lends the `host` image.
+    pub host_image: bool,
+    /// The accounts that it refuses.
+    pub blocked: Vec<Named>,
+    /// The accounts that have left work unpaid here.
+    pub unpaid: Vec<Unpaid>,
+}
+
+/// An account.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Named {
+    /// Its id.
+    pub account: AccountId,
+    /// Its display name, if it is a member anywhere.
+    pub name: Option<String>,
+}
+
+/// One account's unpaid work.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Unpaid {
+    /// Whose.
+    #[serde(flatten)]
+    pub member: Named,
+    /// In which community.
+    pub community: String,
+    /// What it is worth.
+    pub credits: f64,
+}
+
+/// Changes the setting `lend.enabled`. Members' jobs that run here may finish.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SetLending {
+    /// Its new value.
+    pub enabled: bool,
+}
+
+/// Stops the members' jobs that run here. They cost nothing, and their submitters place them again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Reclaim;

@@ -1,0 +1,70 @@
+//! Why a call was not carried out. A job that ran and failed is a reply, not one of these.
+
+use serde::{Deserialize, Serialize};
+
+/// What `--json` prints under `error`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// For programs.
+    pub code: ErrorKind,
+    /// For people: the cause, then the next step.
+    pub message: String,
+}
+
+/// The kinds of [`Error`] that a program can tell apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// The request is wrong in itself.
+    Usage,
+    /// It names a job, computer or image that does not exist.
+    NotFound,
+    /// It does not fit the state that things are in, such as removing a running job.
+    Conflict,
+    /// The inputs cannot be read or sent.
+    Input,
+    /// The outputs cannot be saved there.
+    Output,
+    /// It names a path outside the allowed folders, or an address that is closed to web tasks.
+    NotAllowed,
+    /// The image cannot be had or used.
+    Image,
+    /// A web task cannot get or read a URL.
+    Web,
+    /// A setting is unknown, or has a bad value.
+    Settings,
+    /// Pairing or recovery did not succeed.
+    Keyring,
+    /// A community does not allow it, or cannot be reached.
+    Community,
+    /// The node cannot be started or reached, or cannot use its home.
+    Node,
+    /// The disk that holds the home is full, so the same call may work later. Only the node tells
+    /// this apart: callers get it as [`Self::Node`].
+    #[serde(rename(serialize = "node"))]
+    DiskFull,
+}
+
+impl Error {
+    /// The node and its caller do not understand each other, as after an upgrade.
+    pub fn mismatch(cause: impl std::fmt::Display) -> Self {
+        ErrorKind::Node.because(format_args!(
+            "the node that is running (pitchin {}) does not understand this command: {cause}; \
+         restart it with `pitchin down` and try again",
+            env!("CARGO_PKG_VERSION")
+        ))
+    }
+}
+
+impl ErrorKind {
+    /// This kind, unless `cause` is a full disk.
+    pub fn unless_disk_full(self, cause: &std::io::Error) -> Self {
+        if os::disk::is_disk_full(cause) { Self::DiskFull } else { self }
+    }
+
+    /// An error of this kind.
+    pub fn because(self, message: impl ToString) -> Error {
+        Error { code: self, message: message.to_string() }
+    }
+}

@@ -1,0 +1,29 @@
+//! What a caller can ask of its node: requests, replies and errors, and the local socket that
+//! carries them. Every front end is built on these calls, so each rule exists once.
+
+pub mod assistant;
+pub mod batches;
+pub mod builtin;
+pub mod cache;
+mod call;
+pub mod community;
+pub mod credits;
+pub mod doctor;
+mod error;
+pub mod files;
+pub mod images;
+pub mod jobs;
+pub mod keyring;
+mod local;
+pub mod node;
+pub mod receipts;
+pub mod record;
+pub mod schema;
+pub mod site;
+pub mod socket;
+pub mod tasks;
+pub mod via;
+
+pub use call::{Activity, Call, Progress, Tally, Update, Updates};
+pub use error::{Error, ErrorKind};
+pub use local::LocalNode;

@@ -1,0 +1,77 @@
+//! The caller's end.
+
+use std::io;
+use std::path::Path;
+
+use os::LocalStream;
+use protocol::units::Bytes;
+use tokio::io::BufReader;
+
+use super::packet::{LARGEST_BYTES, Packet};
+use crate::{Call, ErrorKind, Update};
+
+/// A connection to a node, good for one call.
+#[derive(Debug)]
+pub struct Client(BufReader<LocalStream>);
+
+/// Why a call gave no reply.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The node said no.
+    #[error(transparent)]
+    Refused(#[from] crate::Error),
+    /// The node went away.
+    #[error("the node stopped before it answered")]
+    Lost(#[source] io::Error),
+    /// The caller could not take an update, and gave the call up.
+    #[error("cannot write the output: {0}")]
+    Abandoned(#[source] io::Error),
+}
+
+impl From<CallError> for crate::Error {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Refused(error) => error,
+            CallError::Lost(_) => ErrorKind::Node.because(format!("{error}; try again")),
+            CallError::Abandoned(_) => ErrorKind::Output.because(error),
+        }
+    }
+}
+
+impl Client {
+    /// Connects to the node of `home`, if one is ready. This never starts one.
+    pub async fn connect(home: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self(BufReader::new(os::connect_local(home.as_ref()).await?)))
+    }
+
+    /// Makes the call. Dropping the future, or failing in `on_update`, ends it at the node too.
+    pub async fn call<C: Call>(
+        mut self,
+        request: C,
+        mut on_update: impl FnMut(Update) -> io::Result<()>,
+    ) -> Result<C::Reply, CallError> {
+        let json = serde_json::to_vec(&request).map_err(|error| ErrorKind::Usage.because(error))?;
+        if C::NAME.len() + json.len() >= LARGEST_BYTES {
+            let limit = Bytes(LARGEST_BYTES as u64);
+            let advice = "name a folder rather than each of its files";
+            Err(ErrorKind::Usage.because(format!("the request is over {limit}; {advice}")))?;
+        }
+        let request = Packet::Request { name: C::NAME.into(), json };
+        request.send(&mut self.0).await.map_err(CallError::Lost)?;
+        loop {
+            match Packet::receive(&mut self.0).await.map_err(CallError::Lost)? {
+                Packet::Update(update) => on_update(update).map_err(CallError::Abandoned)?,
+                Packet::Answer(answer) => {
+                    return Ok(serde_json::from_slice(&answer?).map_err(other_release)?);
+                }
+                Packet::Request { .. } => {}
+            }
+        }
+    }
+}
+
+fn other_release(error: serde_json::Error) -> crate::Error {
+    ErrorKind::Node.because(format!(
+        "the running node is of another release ({error}); end it with `pitchin down` and try again"
+    ))
+}

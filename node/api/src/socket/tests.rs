@@ -1,0 +1,116 @@
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use protocol::codec::{Frame, MAX_BODY_BYTES};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
+
+use super::packet::Packet;
+use super::*;
+use crate::{Activity, Call, ErrorKind, Progress, Update, Updates};
+
+#[derive(Serialize, Deserialize)]
+enum Sample {
+    Echo(String),
+    Refuse,
+    Hang,
+}
+
+impl Call for Sample {
+    const NAME: &'static str = "sample";
+    type Reply = String;
+}
+
+/// Holds a token that is cancelled when a hanging call is dropped.
+#[derive(Clone, Default)]
+struct Answers(CancellationToken);
+
+impl Handler for Answers {
+    async fn handle(
+        &self,
+        _: &str,
+        json: &[u8],
+        updates: Updates,
+    ) -> Result<Vec<u8>, crate::Error> {
+        match serde_json::from_slice(json).unwrap() {
+            Sample::Echo(text) => {
+                for byte in 0..=255 {
+                    updates.send(Update::Stdout(vec![byte])).await.unwrap();
+                }
+                Ok(serde_json::to_vec(&text).unwrap())
+            }
+            Sample::Refuse => Err(ErrorKind::NotFound.because("no")),
+            Sample::Hang => {
+                let _dropped = self.0.drop_guard_ref();
+                updates.send(Update::Note("hanging".into())).await.unwrap();
+                std::future::pending().await
+            }
+        }
+    }
+}
+
+/// Serves in a home whose path is too long for an address, where a dead node left its socket.
+fn serve(answers: Answers) -> (TempDir, PathBuf) {
+    let scratch = tempfile::tempdir().unwrap();
+    let home = scratch.path().join("h".repeat(150));
+    std::fs::create_dir(&home).unwrap();
+    std::mem::forget(Server::bind(&home).unwrap());
+    tokio::spawn(Server::bind(&home).unwrap().serve(answers));
+    (scratch, home)
+}
+
+#[tokio::test]
+async fn updates_come_in_order_before_a_reply_of_several_frames() {
+    let (_scratch, home) = serve(Answers::default());
+    let (text, mut seen) = ("x".repeat(MAX_BODY_BYTES + 1), Vec::new());
+    let reply = Client::connect(&home).await.unwrap().call(Sample::Echo(text.clone()), |update| {
+        seen.push(update);
+        Ok(())
+    });
+    assert!(reply.await.unwrap() == text);
+    assert_eq!(seen, Vec::from_iter((0..=255).map(|byte| Update::Stdout(vec![byte]))));
+}
+
+#[tokio::test]
+async fn a_refusal_keeps_its_code() {
+    let (_scratch, home) = serve(Answers::default());
+    let refusal = Client::connect(&home).await.unwrap().call(Sample::Refuse, |_| Ok(())).await;
+    assert_eq!(crate::Error::from(refusal.unwrap_err()), ErrorKind::NotFound.because("no"));
+}
+
+#[tokio::test]
+async fn a_call_is_dropped_when_its_caller_goes_away() {
+    let answers = Answers::default();
+    let (_scratch, home) = serve(answers.clone());
+    let client = Client::connect(&home).await.unwrap();
+    let left = client.call(Sample::Hang, |_| Err(io::ErrorKind::BrokenPipe.into())).await;
+    assert!(matches!(left, Err(CallError::Abandoned(_))));
+    tokio::time::timeout(Duration::from_secs(60), answers.0.cancelled()).await.unwrap();
+}
+
+#[tokio::test]
+async fn packets_keep_their_bytes_and_unknown_kinds_are_skipped() {
+    let progress =
+        Progress { activity: Activity::Inputs, computer: None, done_bytes: 1, total_bytes: 2 };
+    let packets = [
+        Packet::Request { name: "job.show".into(), json: br#"{"job":"last"}"#.into() },
+        Packet::Update(Update::Stdout(vec![0xff])),
+        Packet::Update(Update::Stderr(vec![0])),
+        Packet::Update(Update::Progress(progress)),
+        Packet::Update(Update::Note("note".into())),
+        Packet::Update(Update::Warning("warning".into())),
+        Packet::Answer(Ok(b"null".into())),
+        Packet::Answer(Err(ErrorKind::NotFound.because("no"))),
+    ];
+    let mut shown = Vec::new();
+    for packet in packets {
+        let mut bytes = Vec::new();
+        packet.clone().send(&mut bytes).await.unwrap();
+        shown.push(format!("{:02x?} {}", &bytes[..6], bytes[6..].escape_ascii()));
+        let stream = [Frame { kind: 0x7fff, body: vec![1] }.to_bytes(), bytes].concat();
+        assert_eq!(Packet::receive(&mut stream.as_slice()).await.unwrap(), packet);
+    }
+    insta::assert_snapshot!(shown.join("\n"));
+}

@@ -1,0 +1,141 @@
+//! What every command is given: its node, and the ways to speak.
+
+use std::cell::OnceCell;
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use api::socket::{CallError, Client};
+use api::{Call, ErrorKind, Update};
+use serde::Serialize;
+use serde_json::json;
+use store::home::Home;
+
+use super::console::Console;
+use super::{Exit, Outcome};
+use crate::launch;
+
+const REDRAW: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub struct Context {
+    /// Whether stdout is for one JSON object and nothing else.
+    pub json: bool,
+    pub console: Arc<Console>,
+    stated_home: Option<PathBuf>,
+    home: OnceCell<Home>,
+}
+
+impl Context {
+    pub fn new(json: bool, stated_home: Option<PathBuf>) -> Self {
+        Self { json, console: Arc::new(Console::new()), stated_home, home: OnceCell::new() }
+    }
+
+    /// Where the home is, or would be.
+    pub fn home_path(&self) -> Result<PathBuf, api::Error> {
+        Ok(Home::locate(self.stated_home.as_deref())?)
+    }
+
+    /// The home, which is made if need be.
+    pub fn home(&self) -> Result<&Home, api::Error> {
+        if let Some(home) = self.home.get() {
+            return Ok(home);
+        }
+        let home = Home::open(&self.home_path()?)?;
+        Ok(self.home.get_or_init(|| home))
+    }
+
+    /// Makes a call, starting the node if need be, and shows its updates.
+    pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply, api::Error> {
+        Ok(self.call_with(self.connect().await?, request, |update| self.show(update)).await?)
+    }
+
+    /// Reaches the node, starting it if need be.
+    pub async fn connect(&self) -> Result<Client, api::Error> {
+        launch::connect(self.home()?).await
+    }
+
+    /// Makes a call whose updates go to `on_update`, and keeps the progress bar moving meanwhile.
+    pub async fn call_with<C: Call>(
+        &self,
+        client: Client,
+        request: C,
+        on_update: impl FnMut(Update) -> io::Result<()>,
+    ) -> Result<C::Reply, CallError> {
+        let animate = async {
+            loop {
+                tokio::time::sleep(REDRAW).await;
+                self.console.draw();
+            }
+        };
+        let reply = tokio::select! {
+            reply = client.call(request, on_update) => reply,
+            never = animate, if self.console.watched => never,
+        };
+        self.console.progress(None);
+        reply
+    }
+
+    /// Puts `update` where it belongs.
+    pub fn show(&self, update: Update) -> io::Result<()> {
+        match update {
+            Update::Stdout(bytes) if !self.json => self.console.out(&bytes)?,
+            Update::Stdout(bytes) | Update::Stderr(bytes) => self.console.err(&bytes)?,
+            Update::Progress(progress) => self.console.progress(Some(progress)),
+            Update::Note(text) => self.note(text),
+            Update::Warning(text) => self.warn(text),
+        }
+        Ok(())
+    }
+
+    /// Ends a command well: with `reply` under `--json`, else with `text`, which must be printable.
+    pub fn report<T: Display>(&self, reply: &impl Serialize, text: impl FnOnce() -> T) -> Outcome {
+        if self.json {
+            let mut line =
+                serde_json::to_vec(reply).map_err(|error| ErrorKind::Node.because(error))?;
+            line.push(b'\n');
+            self.print(&line)?;
+        } else {
+            self.say(text())?;
+        }
+        Ok(Exit::SUCCESS)
+    }
+
+    /// Prints printable `text` on stdout, unless that is kept for JSON.
+    pub fn say(&self, text: impl Display) -> Result<(), api::Error> {
+        match text.to_string().trim_end() {
+            text if self.json || text.is_empty() => Ok(()),
+            text => self.print(format!("{text}\n").as_bytes()),
+        }
+    }
+
+    /// A line on stderr, if that is a terminal.
+    pub fn note(&self, text: impl AsRef<str>) {
+        self.console.note(text.as_ref());
+    }
+
+    /// A line on stderr, whatever that is.
+    pub fn warn(&self, text: impl AsRef<str>) {
+        self.console.warn(text.as_ref());
+    }
+
+    /// Ends a command badly.
+    pub fn fail(&self, error: &api::Error) -> Exit {
+        if !self.json || self.report(&json!({ "error": error }), String::new).is_err() {
+            self.warn(&error.message);
+        }
+        if error.code == ErrorKind::Usage { Exit::USAGE } else { Exit::FAILURE }
+    }
+
+    fn print(&self, bytes: &[u8]) -> Result<(), api::Error> {
+        match self.console.out(bytes) {
+            // A reader such as `head` has had all that it wanted.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(CallError::Abandoned(error).into())
+            }
+            _ => Ok(()),
+        }
+    }
+}

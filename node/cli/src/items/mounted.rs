@@ -1,0 +1,40 @@
+//! `--each` over files that lie in a mount, and so are not sent.
+
+use std::path::Path;
+
+use api::ErrorKind;
+use api::batches::{SearchMount, Table};
+use api::jobs::Submit;
+use protocol::job::Attachment;
+
+use super::{ItemsArgs, check_count};
+use crate::Context;
+
+impl ItemsArgs {
+    /// The items, if they are paths in the mounts of `job`. Each is named by its whole path there.
+    pub async fn in_mounts(&self, cx: &Context, job: &Submit) -> Result<Option<Table>, api::Error> {
+        let search = |typed: &Path| {
+            let path = Attachment::locate(typed.to_str()?);
+            job.mounts.iter().find_map(|mount| Some((mount, mount.rest_of(&path)?.to_owned())))
+        };
+        let searches: Vec<_> = self.each.iter().filter_map(|typed| search(typed)).collect();
+        if searches.is_empty() {
+            return Ok(None);
+        }
+        if searches.len() < self.each.len() {
+            let why = "--each names both files here and files in a mount; make two batches";
+            return Err(ErrorKind::Usage.because(why));
+        }
+        let mut table = Table { columns: vec![String::new(), "stem".into()], ..Table::default() };
+        for (mount, pattern) in searches {
+            let (name, on) = (mount.name.clone(), job.terms.on.clone());
+            for found in cx.call(SearchMount { name, pattern, on }).await? {
+                let path = format!("{}/{found}", mount.path);
+                let stem = Path::new(&path).file_stem().unwrap_or_default().to_string_lossy();
+                table.rows.push(vec![path.as_str().into(), stem.into()]);
+            }
+            check_count(table.rows.len()).map_err(|why| ErrorKind::Usage.because(why))?;
+        }
+        Ok(Some(table))
+    }
+}

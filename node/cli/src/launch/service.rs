@@ -1,0 +1,49 @@
+//! Starting a node through the service that is installed for its home.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, io};
+
+use api::socket::Client;
+use os::blocking;
+use os::service::Service;
+use store::home::Home;
+use tokio::time::{Instant, sleep};
+
+use super::{LOOK_AGAIN, PATIENCE, lock};
+
+/// How long a manager that has said yes may take to make the process.
+const AWAIT_PROCESS: Duration = Duration::from_secs(15);
+
+/// Returns when the node is ready. After a failure the manager does not try again, so that it
+/// cannot take the home from under a node that is started plainly.
+pub async fn start_service(service: &Service, home: &Home) -> io::Result<()> {
+    let (to_start, to_stop) = (service.clone(), service.clone());
+    let start = async {
+        blocking::run(move || to_start.start()).await?;
+        let asked = Instant::now();
+        while Client::connect(home).await.is_err() {
+            let is_starting = lock::holder(home).is_ok_and(|pid| pid.is_some());
+            if asked.elapsed() > if is_starting { PATIENCE } else { AWAIT_PROCESS } {
+                return Err(io::Error::other("its node does not answer"));
+            }
+            sleep(LOOK_AGAIN).await;
+        }
+        Ok(())
+    };
+    let started = start.await;
+    if started.is_err() {
+        blocking::run(move || to_stop.stop()).await.ok();
+    }
+    started
+}
+
+/// The path by which other programs should start this one. A package manager's link on `PATH`
+/// outlives the release that it leads to.
+pub fn program() -> io::Result<PathBuf> {
+    let (program, search) = (env::current_exe()?, env::var_os("PATH").unwrap_or_default());
+    let links = env::split_paths(&search).map(|folder| folder.join("pitchin"));
+    let mut links = links.filter(|link| link.is_absolute());
+    let link = links.find(|link| link.canonicalize().is_ok_and(|real| real == program));
+    Ok(link.unwrap_or(program))
+}

@@ -1,0 +1,171 @@
+//! Puts pitchin in a client's settings. Comments, order, layout and other entries stay as they are.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use api::ErrorKind;
+use etcetera::BaseStrategy;
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use os::direct;
+use protocol::text::printable;
+use serde_json::json;
+
+use crate::{Context, Outcome, launch};
+
+const NAME: &str = "pitchin";
+/// Clients start a server with few variables, and the node that it starts needs these.
+const PASSED_ON: [&str; 4] = ["DOCKER_HOST", "DOCKER_CONFIG", "CONTAINER_HOST", "XDG_RUNTIME_DIR"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Client {
+    ClaudeCode,
+    ClaudeDesktop,
+    Cursor,
+    #[value(alias = "vs-code")]
+    Vscode,
+    Codex,
+}
+
+/// How a client starts the server.
+struct Launch {
+    command: String,
+    args: Vec<String>,
+    env: Vec<(&'static str, String)>,
+}
+
+pub fn run(cx: &Context, client: Client) -> Outcome {
+    let (launch, path) = (Launch::new(cx.home()?.path())?, client.file()?);
+    let cannot = |why: &dyn std::fmt::Display| {
+        ErrorKind::Settings.because(format!(
+            "cannot change {path:?}: {why}; it is as it was, so fix it and try again"
+        ))
+    };
+    let old = match fs::read_to_string(&path) {
+        Err(none) if none.kind() == io::ErrorKind::NotFound => String::new(),
+        read => read.map_err(|error| cannot(&error))?,
+    };
+    let (mark, text) = old.split_at(if old.starts_with('\u{feff}') { 3 } else { 0 });
+    let new = match client {
+        Client::Codex => edit_toml(text, &launch),
+        _ => edit_json(text, client, &launch),
+    };
+    let new = mark.to_owned() + &new.map_err(|why| cannot(&why))?;
+    if new != old {
+        replace(&direct::resolve(&path), &new).map_err(|error| cannot(&error))?;
+    }
+    let Launch { command, args, .. } = launch;
+    let reply = json!({ "path": path.to_string_lossy(), "command": command, "args": args });
+    cx.report(&reply, || {
+        format!(
+            "pitchin is in {}. Restart the client to use it.\n\
+             To let it read and write a folder: pitchin allow DIR",
+            printable(&path.to_string_lossy())
+        )
+    })
+}
+
+impl Client {
+    /// The file of its settings for this user, in all projects.
+    fn file(self) -> Result<PathBuf, api::Error> {
+        let folders = etcetera::base_strategy::choose_native_strategy()
+            .map_err(|error| ErrorKind::Settings.because(error))?;
+        let apps =
+            if cfg!(target_os = "macos") { folders.data_dir() } else { folders.config_dir() };
+        let home = folders.home_dir();
+        let stated = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        Ok(match self {
+            Self::ClaudeCode => {
+                stated("CLAUDE_CONFIG_DIR").unwrap_or(home.into()).join(".claude.json")
+            }
+            Self::ClaudeDesktop => apps.join("Claude/claude_desktop_config.json"),
+            Self::Cursor => home.join(".cursor/mcp.json"),
+            Self::Vscode => apps.join("Code/User/mcp.json"),
+            Self::Codex => stated("CODEX_HOME").unwrap_or(home.join(".codex")).join("config.toml"),
+        })
+    }
+}
+
+impl Launch {
+    fn new(home: &Path) -> Result<Self, api::Error> {
+        let text = |path: &Path| {
+            let why = || format!("{path:?} is not UTF-8, so no client could name it; move it");
+            path.to_str().map(String::from).ok_or_else(|| ErrorKind::Settings.because(why()))
+        };
+        let program = launch::program().map_err(|error| ErrorKind::Node.because(error))?;
+        Ok(Self {
+            command: text(&program)?,
+            args: vec!["mcp".into(), "--home".into(), text(home)?],
+            env: PASSED_ON
+                .into_iter()
+                .filter_map(|name| Some((name, env::var(name).ok()?)))
+                .collect(),
+        })
+    }
+}
+
+fn edit_json(text: &str, client: Client, launch: &Launch) -> Result<String, String> {
+    let root = CstRootNode::parse(text, &Default::default()).map_err(|error| error.to_string())?;
+    let inside = |object: &CstObject, name: &str| {
+        object.object_value_or_create(name).ok_or(format!("its {name:?} is not an object"))
+    };
+    let set = |object: &CstObject, name: &str, value: CstInputValue| match object.get(name) {
+        Some(property) => property.set_value(value),
+        None => drop(object.append(name, value)),
+    };
+    let top = root.object_value_or_create().ok_or("it does not hold an object")?;
+    let servers = inside(&top, if client == Client::Vscode { "servers" } else { "mcpServers" })?;
+    let entry = inside(&servers, NAME)?;
+    // An entry for HTTP becomes one for stdio.
+    ["url", "headers"].into_iter().filter_map(|name| entry.get(name)).for_each(|old| old.remove());
+    if client != Client::ClaudeDesktop {
+        set(&entry, "type", "stdio".into());
+    }
+    set(&entry, "command", launch.command.as_str().into());
+    set(&entry, "args", launch.args.clone().into());
+    for (name, value) in &launch.env {
+        set(&inside(&entry, "env")?, name, value.as_str().into());
+    }
+    Ok(root.to_string())
+}
+
+fn edit_toml(text: &str, launch: &Launch) -> Result<String, String> {
+    use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
+
+    fn inside<'a>(
+        table: &'a mut dyn TableLike,
+        name: &str,
+    ) -> Result<&'a mut dyn TableLike, String> {
+        if !table.contains_key(name) {
+            let mut new = Table::new();
+            new.set_implicit(true);
+            table.insert(name, Item::Table(new));
+        }
+        let item = table.get_mut(name).and_then(Item::as_table_like_mut);
+        item.ok_or(format!("its {name:?} is not a table"))
+    }
+
+    let mut document = text.parse::<DocumentMut>().map_err(|error| error.to_string())?;
+    let entry = inside(inside(document.as_table_mut(), "mcp_servers")?, NAME)?;
+    for name in ["url", "bearer_token_env_var", "http_headers"] {
+        entry.remove(name);
+    }
+    entry.insert("command", value(&launch.command));
+    entry.insert("args", value(Array::from_iter(&launch.args)));
+    for (name, stated) in &launch.env {
+        inside(entry, "env")?.insert(name, value(stated));
+    }
+    let new = document.to_string();
+    Ok(if text.contains("\r\n") { new.replace("\r\n", "\n").replace('\n', "\r\n") } else { new })
+}
+
+/// Whole or not at all, and with the permissions that it had.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    os::durable::keep_access(path, draft.as_file())?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failed| failed.error)
+}

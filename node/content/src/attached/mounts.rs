@@ -1,0 +1,133 @@
+//! The folders that the owner offers as `mounts.NAME`. These calls block.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use cap_std::fs::Dir;
+use globset::{GlobBuilder, GlobMatcher};
+use protocol::batch::MAX_ITEMS;
+use protocol::files::TreePath;
+use store::home::Home;
+
+/// `folder` as it really is, if jobs may be shown it. The error says why not.
+pub fn resolve(folder: &Path, home: &Home) -> Result<PathBuf, String> {
+    let real =
+        fs::canonicalize(folder).map_err(|error| format!("cannot open {folder:?}: {error}"))?;
+    if !real.is_dir() {
+        return Err(format!("{folder:?} is not a folder"));
+    }
+    if real.starts_with(home.path()) || home.path().starts_with(&real) {
+        return Err(format!(
+            "{folder:?} overlaps pitchin's home, which holds its keys; name a folder inside or beside it"
+        ));
+    }
+    Ok(real)
+}
+
+/// The paths in `folder` that match `pattern`, in order.
+///
+/// As in a shell, a wildcard stays within one name and passes over a leading dot, and `**` stands
+/// for any number of folders but enters no link. No link is followed out of `folder`. A folder that
+/// could hold a match and cannot be read is an error.
+pub fn matches(folder: &Path, pattern: &str) -> Result<Vec<String>, String> {
+    let top = Dir::open_ambient_dir(folder, cap_std::ambient_authority())
+        .map_err(|error| error.to_string())?;
+    let steps = pattern.split('/').filter(|step| !step.is_empty()).map(Step::new);
+    let mut search = Search { top, steps: steps.collect::<Result<_, _>>()?, found: Vec::new() };
+    if search.steps.is_empty() {
+        return Ok(vec![String::new()]);
+    }
+    search.visit(Path::new(""), BTreeSet::from([0]))?;
+    search.found.sort_unstable();
+    Ok(search.found)
+}
+
+/// The part of a pattern between two slashes.
+struct Step {
+    text: String,
+    glob: GlobMatcher,
+}
+
+impl Step {
+    fn new(text: &str) -> Result<Self, String> {
+        let glob = GlobBuilder::new(text).literal_separator(true).build();
+        let glob = glob.map_err(|error| error.to_string())?.compile_matcher();
+        Ok(Self { text: text.into(), glob })
+    }
+
+    fn is_recursive(&self) -> bool {
+        self.text == "**"
+    }
+
+    fn fits(&self, name: &OsStr) -> bool {
+        let is_hidden = name.as_encoded_bytes().starts_with(b".") && !self.text.starts_with('.');
+        name == &*self.text || (!is_hidden && self.glob.is_match(name))
+    }
+}
+
+struct Search {
+    top: Dir,
+    steps: Vec<Step>,
+    found: Vec<String>,
+}
+
+impl Search {
+    /// Searches `folder`, whose names are tried against the steps at these `positions`.
+    fn visit(&mut self, folder: &Path, mut positions: BTreeSet<usize>) -> Result<(), String> {
+        if folder.components().count() > TreePath::MAX_DEPTH {
+            return Err(format!("{folder:?} is over {} folders deep", TreePath::MAX_DEPTH));
+        }
+        // `**` may stand for no folder at all.
+        for position in 1..self.steps.len() {
+            if self.steps[position - 1].is_recursive() && positions.contains(&(position - 1)) {
+                positions.insert(position);
+            }
+        }
+        let unreadable = |error: io::Error| {
+            format!("cannot read {folder:?}: {error}; make it readable, or narrow the pattern")
+        };
+        let entries = match self.top.read_dir(Path::new(".").join(folder)) {
+            // It belongs to the file system, and only root may read it.
+            Err(_) if folder.ends_with("lost+found") => return Ok(()),
+            entries => entries.map_err(unreadable)?,
+        };
+        for entry in entries {
+            let entry = entry.map_err(unreadable)?;
+            let (name, kind) = (entry.file_name(), entry.file_type().map_err(unreadable)?);
+            let path = folder.join(&name);
+            let (mut is_match, mut inside) = (false, BTreeSet::new());
+            for &position in positions.iter().filter(|at| self.steps[**at].fits(&name)) {
+                let is_last = position + 1 == self.steps.len();
+                is_match |= is_last;
+                if self.steps[position].is_recursive() {
+                    inside.extend(kind.is_dir().then_some(position));
+                } else if !is_last && self.top.is_dir(&path) {
+                    inside.insert(position + 1);
+                }
+            }
+            if is_match {
+                self.add(&path)?;
+            }
+            if !inside.is_empty() {
+                self.visit(&path, inside)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, path: &Path) -> Result<(), String> {
+        let names: Option<Vec<_>> = path.iter().map(OsStr::to_str).collect();
+        let names = names.ok_or_else(|| {
+            format!("{path:?} matches, but is not UTF-8 text, so no command can name it; rename it")
+        })?;
+        if self.found.len() == MAX_ITEMS {
+            return Err(format!(
+                "over {MAX_ITEMS} names match, which is the most that a batch takes"
+            ));
+        }
+        self.found.push(names.join("/"));
+        Ok(())
+    }
+}

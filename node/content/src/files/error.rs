@@ -1,0 +1,68 @@
+//! Why the store refuses.
+
+use std::io;
+
+use api::ErrorKind;
+use protocol::ids::FileId;
+use protocol::units::Bytes;
+
+/// Why a file cannot be stored, had or deleted.
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    /// It was never there, or has gone.
+    #[error(
+        "the store has no file {0}; it may have expired or been deleted. `files_list` shows what \
+         is there, and `files_upload` adds a file"
+    )]
+    Unknown(FileId),
+    /// It is held.
+    #[error("an unfinished job or batch needs file {0}; wait for that, or cancel it")]
+    Held(FileId),
+    /// No file can be called that.
+    #[error("a file's name is 1 to 255 bytes of printable text with no slash, such as data.csv")]
+    Name,
+    /// Two different files would get one path in a job.
+    #[error("two of the files are called {0:?}; upload one of them again under another name")]
+    SameName(String),
+    /// It is larger than the whole store.
+    #[error(
+        "the file is larger than the store, which holds {0}; keep it in an allowed folder, and \
+         give jobs its path"
+    )]
+    TooLarge(Bytes),
+    /// Too much is held to make room.
+    #[error("the store is full of files that unfinished jobs need; wait for some, or cancel them")]
+    Full,
+    /// The disk is down to its reserve.
+    #[error(
+        "the disk that holds the store has {available} free, and {reserve} of that is kept in \
+         reserve; free some space, for example with `files_delete`"
+    )]
+    NoRoom {
+        /// What is free.
+        available: Bytes,
+        /// What must stay free.
+        reserve: Bytes,
+    },
+    /// What was to be stored cannot be read.
+    #[error("cannot read the file: {0}")]
+    Source(io::Error),
+    /// The system refused.
+    #[error("cannot use the file store in pitchin's home: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl From<FileError> for api::Error {
+    fn from(error: FileError) -> Self {
+        use FileError::*;
+        let kind = match error {
+            Unknown(_) => ErrorKind::NotFound,
+            Held(_) | Full => ErrorKind::Conflict,
+            Name | SameName(_) => ErrorKind::Usage,
+            TooLarge(_) | Source(_) => ErrorKind::Input,
+            NoRoom { .. } => ErrorKind::DiskFull,
+            Io(ref cause) => ErrorKind::Node.unless_disk_full(cause),
+        };
+        kind.because(error)
+    }
+}

@@ -1,0 +1,7 @@
+//! Files that the node holds, and moving trees of them in and out of it and between computers.
+
+pub mod allowed;
+pub mod attached;
+pub mod files;
+pub mod siblings;
+pub mod transfer;

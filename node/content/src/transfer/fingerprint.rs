@@ -1,0 +1,154 @@
+//! One hash for all that a manifest lists. These calls block.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use protocol::codec;
+use protocol::files::{Kind, STDIN_NAME};
+use protocol::ids::Blake3;
+
+use super::manifest::Item;
+use super::pins::Pins;
+use super::source::{Source, path_of};
+use super::{Error, disk, index, manifest};
+
+/// Covers each entry's path, kind, mode and content, but not its time: a file that was only touched
+/// is the same file. It reads every byte.
+pub fn fingerprint(manifest: &Path) -> Result<Blake3, Error> {
+    hash(manifest, true, |_, _| ())
+}
+
+/// The same without the modes, which a delivery may change.
+pub fn contents(manifest: &Path) -> Result<Blake3, Error> {
+    hash(manifest, false, |_, _| ())
+}
+
+/// As [`fingerprint`], and shows `visit` each entry with the hash of the very bytes that counted.
+pub(super) fn with_each_hash(
+    manifest: &Path,
+    mut visit: impl FnMut(&Item, Blake3) -> Result<(), Error>,
+) -> Result<Blake3, Error> {
+    let mut file = blake3::Hasher::new();
+    let mut visited = Ok(());
+    let fingerprint = hash(manifest, true, |item, bytes| {
+        if file.update(bytes).count() == item.entry.size() {
+            if visited.is_ok() {
+                visited = visit(item, file.finalize().into());
+            }
+            file.reset();
+        }
+    })?;
+    visited.map(|()| fingerprint)
+}
+
+/// `inspect` sees the bytes of each entry in order, and once an empty slice if it has none.
+fn hash(
+    manifest: &Path,
+    with_modes: bool,
+    mut inspect: impl FnMut(&Item, &[u8]),
+) -> Result<Blake3, Error> {
+    let (mut hasher, mut source) = (blake3::Hasher::new(), Source::default());
+    for item in manifest::read(manifest)? {
+        let item = Rc::new(item?);
+        let entry = &item.entry;
+        hasher.update(&codec::encode(&(
+            &entry.path,
+            &entry.kind,
+            with_modes.then_some(entry.mode),
+        )));
+        if entry.size() == 0 {
+            inspect(&item, &[]);
+        }
+        source.read_all(&item, |_, bytes| {
+            hasher.update(bytes);
+            inspect(&item, bytes);
+            Ok(())
+        })?;
+    }
+    Ok(hasher.finalize().into())
+}
+
+/// Changes whenever a file is written. It reads a large file only where the file system keeps no
+/// reliable time of change.
+pub fn stamp(manifest: &Path) -> Result<Blake3, Error> {
+    let (mut hasher, mut source) = (blake3::Hasher::new(), Source::default());
+    for item in manifest::read(manifest)? {
+        let item = Rc::new(item?);
+        // A folder that only leads to inputs has the time of the listing.
+        if item.entry.kind == Kind::Folder {
+            continue;
+        }
+        let is_on_disk = item.snapshot.is_none() && item.entry.size() > 0;
+        let stamp = if is_on_disk { disk::stamp(&source.open(&item)?) } else { None };
+        let content = if stamp.is_none() { Some(hash_file(&mut source, &item)?) } else { None };
+        hasher.update(&codec::encode(&(&item.entry, stamp, content)));
+    }
+    Ok(hasher.finalize().into())
+}
+
+/// The files that a job has delivered. They may lie inside a folder that was its input.
+#[derive(Default)]
+pub struct DeliveredFiles {
+    folders: HashSet<PathBuf>,
+    /// Each file's name and hash.
+    files: HashSet<(OsString, Blake3)>,
+}
+
+impl DeliveredFiles {
+    /// Adds the outputs that the index in `state` lists, which went somewhere inside `folder`. Any
+    /// that cannot be read from there count as the person's own files.
+    pub fn add(&mut self, state: &Path, folder: &Path) {
+        self.folders.insert(disk::resolve(folder));
+        for output in index::outputs(state, 0, usize::MAX).unwrap_or_default() {
+            let name = Path::new(&output.path).file_name().unwrap_or_default();
+            self.files.insert((name.into(), output.blake3));
+        }
+    }
+
+    fn contains(&self, path: &Path, hash: Blake3) -> bool {
+        path.ancestors().any(|above| self.folders.contains(above))
+            && self.files.contains(&(path.file_name().unwrap_or_default().into(), hash))
+    }
+}
+
+/// What an idempotency key remembers of a job's files and links: paths, modes and contents.
+pub struct FileHashes {
+    /// Of all of them.
+    pub all: Blake3,
+    /// Of those that are not an earlier job's results.
+    pub without_results: Blake3,
+}
+
+/// The hashes of what `manifest` lists. A pinned file is not read again.
+pub fn file_hashes(manifest: &Path, results: &DeliveredFiles) -> Result<FileHashes, Error> {
+    let (pins, mut source) = (Pins::of(manifest)?, Source::default());
+    let (mut all, mut without_results) = (blake3::Hasher::new(), blake3::Hasher::new());
+    for (item, position) in manifest::read(manifest)?.zip(0..) {
+        let item = Rc::new(item?);
+        let entry = &item.entry;
+        if entry.kind == Kind::Folder || entry.path.names().last() == Some(STDIN_NAME.as_bytes()) {
+            continue;
+        }
+        let hash = pins.hash(position)?.map_or_else(|| hash_file(&mut source, &item), Ok)?;
+        let facts = codec::encode(&(&entry.path, &entry.kind, entry.mode, hash));
+        all.update(&facts);
+        if !path_of(&item).is_ok_and(|path| results.contains(&path, hash)) {
+            without_results.update(&facts);
+        }
+    }
+    Ok(FileHashes {
+        all: all.finalize().into(),
+        without_results: without_results.finalize().into(),
+    })
+}
+
+fn hash_file(source: &mut Source, item: &Rc<Item>) -> Result<Blake3, Error> {
+    let mut hasher = blake3::Hasher::new();
+    source.read_all(item, |_, bytes| {
+        hasher.update(bytes);
+        Ok(())
+    })?;
+    Ok(hasher.finalize().into())
+}

@@ -1,0 +1,126 @@
+//! The siblings that one transfer asks for chunks. A task carries the questions to each.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use os::frames;
+use protocol::codec::Frame;
+use protocol::files::wire::{Chunk, MAX_OPEN_WINDOWS};
+use protocol::ids::ComputerId;
+use protocol::sharing::Sharing;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::time::timeout;
+use tokio_util::either::Either;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::siblings::{self, Siblings};
+use crate::transfer::Error;
+use crate::transfer::wire::Wire;
+
+/// For one answer of a sibling that keeps saying that the chunks are on their way to it.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// What a sibling has said, not yet checked.
+pub enum Answer {
+    Chunks {
+        from: ComputerId,
+        window: u64,
+        found: Vec<bool>,
+        bytes: Vec<u8>,
+    },
+    /// It will answer no more.
+    Gone(ComputerId),
+}
+
+type Question = (u64, Vec<Chunk>);
+
+/// The way to ask one sibling, and the task that carries the questions.
+type Line = (Sender<Question>, AbortOnDropHandle<()>);
+
+pub struct Helpers {
+    siblings: Siblings,
+    runtime: Handle,
+    /// `None` for one that has failed.
+    asked: BTreeMap<ComputerId, Option<Line>>,
+    answers: (Sender<Answer>, Receiver<Answer>),
+}
+
+impl Helpers {
+    /// Is called on the runtime, and then used on the transfer's thread. Nothing is opened yet.
+    pub fn new(siblings: Siblings) -> Self {
+        let (runtime, asked) = (Handle::current(), BTreeMap::new());
+        Self { siblings, runtime, asked, answers: mpsc::channel(1) }
+    }
+
+    /// Whom to ask for `window`. Each window starts at another, so all who have a file give some.
+    pub fn order_for(&self, window: u64) -> Vec<ComputerId> {
+        let is_usable = |id: &&ComputerId| !matches!(self.asked.get(id), Some(None));
+        let mut ids: Vec<_> = self.siblings.ids().iter().filter(is_usable).copied().collect();
+        let turn = (window as usize).checked_rem(ids.len()).unwrap_or(0);
+        ids.rotate_left(turn);
+        ids
+    }
+
+    /// Returns whether an [`Answer`] will follow.
+    pub fn ask(&mut self, id: ComputerId, window: u64, chunks: Vec<Chunk>) -> bool {
+        let helper = self.asked.entry(id).or_insert_with(|| {
+            let (asking, questions) = mpsc::channel(MAX_OPEN_WINDOWS);
+            let (siblings, answers) = (self.siblings.clone(), self.answers.0.clone());
+            let task = self.runtime.spawn(async move {
+                if let Err(error) = converse(&siblings, id, questions, &answers).await {
+                    tracing::debug!(peer = ?id, kind = ?error.kind(), "a sibling gives no more");
+                }
+                answers.send(Answer::Gone(id)).await.ok();
+            });
+            Some((asking, AbortOnDropHandle::new(task)))
+        });
+        helper.as_ref().is_some_and(|(asking, _)| asking.try_send((window, chunks)).is_ok())
+    }
+
+    /// Asks `id` no more in this transfer.
+    pub fn dismiss(&mut self, id: ComputerId) {
+        self.asked.insert(id, None);
+    }
+
+    /// Waits for the submitter's next frame, or for a sibling's answer.
+    pub fn next(&mut self, wire: &mut Wire) -> Result<Either<Frame, Answer>, Error> {
+        self.runtime.block_on(async {
+            tokio::select! {
+                frame = wire.next() => frame.map(Either::Left),
+                Some(answer) = self.answers.1.recv() => Ok(Either::Right(answer)),
+            }
+        })
+    }
+}
+
+async fn converse(
+    siblings: &Siblings,
+    from: ComputerId,
+    mut questions: Receiver<Question>,
+    answers: &Sender<Answer>,
+) -> io::Result<()> {
+    let stream = siblings.open(from, Sharing::ForInputs(())).await?;
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let (asked, mut due) = mpsc::channel(MAX_OPEN_WINDOWS);
+    let asking = async move {
+        while let Some((window, chunks)) = questions.recv().await {
+            asked.send(window).await.ok();
+            frames::send(&mut writer, &Sharing::Chunks(chunks)).await?;
+        }
+        Ok(())
+    };
+    let hearing = async {
+        while let Some(window) = due.recv().await {
+            let Sharing::Found(found) = timeout(PATIENCE, siblings::answer(&mut reader)).await??
+            else {
+                return Err(siblings::out_of_turn());
+            };
+            let bytes = siblings::data(&mut reader).await?;
+            answers.send(Answer::Chunks { from, window, found, bytes }).await.ok();
+        }
+        Ok(())
+    };
+    tokio::try_join!(asking, hearing).map(drop)
+}

@@ -1,0 +1,67 @@
+//! Moves trees of files between computers, or within one, over any byte stream.
+//!
+//! [`list_inputs`] and [`list_outputs`] write a *manifest*: a file that says what is to be sent and
+//! where it lies. [`send`] serves one to a peer, who takes it with [`receive`] (inputs, straight
+//! into place) or [`deliver`] (outputs, staged and synced). Each can be called again after any
+//! failure, and then moves only what is missing.
+//!
+//! A transfer does its disk work on a thread of its own, in plain blocking code, while a task
+//! carries its frames. Dropping its future cancels it: once the drop has returned, nothing more is
+//! created. Links in a path are followed once, where it comes in, and never after that (see
+//! [`os::direct`]).
+//!
+//! `docs/files.md` has the protocol, the bounds and the reasons.
+
+mod ahead;
+mod claims;
+mod cut;
+mod deliver;
+mod disk;
+mod error;
+mod fetch;
+mod fingerprint;
+mod gate;
+mod index;
+mod inputs;
+mod kept;
+mod listing;
+mod manifest;
+mod merge;
+mod meter;
+mod names;
+mod outputs;
+mod pack;
+mod pins;
+mod receive;
+mod records;
+mod save;
+mod seen;
+mod send;
+mod sink;
+mod source;
+mod space;
+mod staging;
+#[cfg(test)]
+#[cfg(unix)]
+mod tests;
+mod wire;
+mod withdraw;
+
+pub use ahead::sync_ahead;
+pub use claims::Claims;
+pub use deliver::{Delivered, Delivery, abandon, deliver};
+pub use error::Error;
+pub use fingerprint::{DeliveredFiles, contents, file_hashes, fingerprint, stamp};
+pub use index::outputs;
+pub use inputs::{Inputs, list_apart, list_inputs, name_of_set};
+pub use kept::{InputCache, Kept, KeptInput, Memo};
+pub use manifest::{Summary, read as read_manifest};
+pub use merge::{Merge, Merged};
+pub use meter::Meter;
+pub use outputs::list_outputs;
+pub use pins::pin;
+pub use receive::{Expect, Origin, receive, sync_received};
+pub use save::{find_output, save, save_from};
+pub use send::{Uploads, send, send_to_keep};
+pub use staging::check_destination;
+pub use withdraw::withdraw;

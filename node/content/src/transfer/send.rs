@@ -1,0 +1,281 @@
+//! Serves a manifest to a receiver.
+//!
+//! A window is read once, to hash it, and its bytes are held until the receiver has answered. When
+//! the process already holds its share of windows, they are read again instead.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::mem;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use os::frames::Stream;
+use parking_lot::Mutex;
+use protocol::codec::{Frame, Message};
+use protocol::files::Kind;
+use protocol::files::wire::{
+    Chunk, FromReceiver, FromSender, MAX_KNOWN, MAX_OPEN_WINDOWS, MAX_REPLY_BYTES, MAX_WANTS, Want,
+};
+use protocol::sharing::{MAX_REFERRALS, Referrals, Taker};
+use protocol::units::Bytes;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::cut::{Cut, Cutter, Piece};
+use super::error::tame;
+use super::pack::Packer;
+use super::pins::Pins;
+use super::source::Source;
+use super::wire::{self, Inbox, Wire};
+use super::{Error, Memo, Meter, manifest};
+
+/// About how large a page of the listing is.
+const PAGE_BYTES: usize = 64 << 10;
+
+/// The windows whose bytes all senders of this process may hold between them.
+static HELD_WINDOWS: Semaphore = Semaphore::const_new(24);
+
+/// Whom a submitter has lately sent which chunks. Clones share everything.
+#[derive(Clone, Default)]
+pub struct Uploads(Arc<Mutex<Referrals>>);
+
+/// Sends what `manifest` lists, and returns when the receiver has all of it.
+///
+/// That does not say that the receiver has synced it: only the job's own messages do.
+pub async fn send(stream: Stream, manifest: &Path, meter: &Meter) -> Result<(), Error> {
+    serve(stream, manifest, None, None, meter).await
+}
+
+/// As [`send`], for a receiver that keeps what it gets. A large file that it has is not even read.
+/// An own computer is a `taker`, and is sent to another for what that has just been given.
+pub async fn send_to_keep(
+    stream: Stream,
+    manifest: &Path,
+    memo: Memo,
+    taker: Option<(Uploads, Taker)>,
+    meter: &Meter,
+) -> Result<(), Error> {
+    serve(stream, manifest, Some(memo), taker, meter).await
+}
+
+async fn serve(
+    stream: Stream,
+    manifest: &Path,
+    memo: Option<Memo>,
+    taker: Option<(Uploads, Taker)>,
+    meter: &Meter,
+) -> Result<(), Error> {
+    let (manifest, meter) = (manifest.to_owned(), meter.clone());
+    // Room for every answer that may be due, so that neither side can wait for the other to read.
+    let frames = MAX_OPEN_WINDOWS * (usize::from(MAX_WANTS) + MAX_REFERRALS + 1) + 1;
+    wire::converse(stream, Inbox { frames, frame_bytes: MAX_REPLY_BYTES }, move |wire, _| {
+        let (source, packer, open) = (Source::default(), Packer::new(), VecDeque::new());
+        let mut sender = Sender { wire, meter, source, packer, taker, open, settled: 0 };
+        let result = sender.run(&manifest, memo);
+        match &result {
+            Err(Error::Source(why)) => sender.say(&FromSender::Unreadable(tame(why))),
+            Err(Error::Invalid(why)) => sender.say(&FromSender::Refused(tame(why))),
+            _ => {}
+        }
+        result
+    })
+    .await
+}
+
+struct Sender {
+    wire: Wire,
+    meter: Meter,
+    source: Source,
+    packer: Packer,
+    taker: Option<(Uploads, Taker)>,
+    open: VecDeque<Window>,
+    /// The number of the first open window.
+    settled: u64,
+}
+
+struct Window {
+    pieces: Vec<Piece>,
+    chunks: Vec<Chunk>,
+    held: Option<(Vec<u8>, SemaphorePermit<'static>)>,
+    wants: u8,
+    /// Those that the receiver was referred to.
+    tried: Vec<Taker>,
+}
+
+impl Sender {
+    fn run(&mut self, manifest: &Path, memo: Option<Memo>) -> Result<(), Error> {
+        if self.list(manifest)?.is_break() {
+            return Ok(());
+        }
+        let (pins, mut there) = (Pins::of(manifest)?, BTreeSet::new());
+        if let Some(memo) = &memo
+            && self.name_known(manifest, &pins, memo, &mut there)?.is_break()
+        {
+            return Ok(());
+        }
+        let items = manifest::read(manifest)?.zip(0..).filter(|(_, at)| !there.contains(at));
+        let mut cutter = Cutter::new(items.map(|(item, at)| Ok((item?, pins.check(at)?))), memo);
+        let mut more = true;
+        loop {
+            // Answers come first, so windows run ahead only as far as the link's delay demands.
+            let may_offer = more && self.open.len() < MAX_OPEN_WINDOWS;
+            match if may_offer { self.wire.poll()? } else { Some(self.wire.take()?) } {
+                Some(frame) if self.hear(&frame)?.is_break() => return Ok(()),
+                Some(_) => {}
+                None => match cutter.next_window(&mut self.source)? {
+                    cut if cut.pieces.is_empty() => more = false,
+                    cut => self.offer(cut),
+                },
+            }
+        }
+    }
+
+    fn list(&mut self, manifest: &Path) -> Result<ControlFlow<()>, Error> {
+        let (mut page, mut page_bytes, mut total) = (Vec::new(), 0, Bytes::ZERO);
+        for item in manifest::read(manifest)? {
+            let entry = item?.entry;
+            total = total + Bytes(entry.size());
+            let target = if let Kind::Link(target) = &entry.kind { target.0.len() } else { 0 };
+            page_bytes += entry.path.as_bytes().len() + target + 32;
+            page.push(entry);
+            if page_bytes >= PAGE_BYTES {
+                self.say(&FromSender::Entries(mem::take(&mut page)));
+                page_bytes = 0;
+                if let Some(frame) = self.wire.poll()?
+                    && self.hear(&frame)?.is_break()
+                {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+        if !page.is_empty() {
+            self.say(&FromSender::Entries(page));
+        }
+        self.say(&FromSender::Listed(()));
+        self.meter.start(total);
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Names the files that `memo` knows, and adds to `there` the positions of those that it has.
+    fn name_known(
+        &mut self,
+        manifest: &Path,
+        pins: &Pins,
+        memo: &Memo,
+        there: &mut BTreeSet<u64>,
+    ) -> Result<ControlFlow<()>, Error> {
+        let (mut known, mut sizes) = (Vec::new(), Vec::new());
+        for (item, position) in manifest::read(manifest)?.zip(0..) {
+            let item = Rc::new(item?);
+            let recalled = memo.recall(&mut self.source, &item).filter(|_| known.len() < MAX_KNOWN);
+            let Some(id) = recalled else { continue };
+            // The memo knows the file as it is now, which may not be as it was pinned.
+            pins.verify(position, &item, &mut self.source)?;
+            if memo.recall(&mut self.source, &item) == recalled {
+                known.push((position, id));
+                sizes.push((position, item.entry.size()));
+            }
+        }
+        if known.is_empty() {
+            return Ok(ControlFlow::Continue(()));
+        }
+        self.say(&FromSender::Known(known));
+        let has = loop {
+            let frame = self.wire.take()?;
+            match FromReceiver::from_frame(&frame)? {
+                Some(FromReceiver::Has(has)) => break has,
+                _ if self.hear(&frame)?.is_break() => return Ok(ControlFlow::Break(())),
+                _ => {}
+            }
+        };
+        for ((position, size), _) in sizes.into_iter().zip(has).filter(|(_, has)| *has) {
+            there.insert(position);
+            self.meter.add_done(size);
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn offer(&mut self, Cut { pieces, chunks, bytes }: Cut) {
+        self.say(&FromSender::Offer(chunks.clone()));
+        let held = HELD_WINDOWS.try_acquire().ok().map(|permit| (bytes, permit));
+        self.open.push_back(Window { pieces, chunks, held, wants: 0, tried: Vec::new() });
+    }
+
+    /// Acts on a frame from the receiver. Breaks when the receiver has everything.
+    fn hear(&mut self, frame: &Frame) -> Result<ControlFlow<()>, Error> {
+        match FromReceiver::from_frame(frame)? {
+            Some(FromReceiver::Want(want)) => self.supply(&want)?,
+            Some(FromReceiver::Settled(())) => {
+                let unoffered = || Error::invalid("a window was settled before it was offered");
+                let window = self.open.pop_front().ok_or_else(unoffered)?;
+                self.meter.add_done(window.pieces.iter().map(|piece| piece.length as u64).sum());
+                self.settled += 1;
+            }
+            Some(FromReceiver::Done(())) => return Ok(ControlFlow::Break(())),
+            Some(FromReceiver::Unwritable(why)) => return Err(Error::Destination(tame(&why))),
+            Some(FromReceiver::Refused(why)) => return Err(Error::Invalid(tame(&why))),
+            Some(FromReceiver::Has(_)) => return Err(Error::invalid("an answer had no question")),
+            None => {}
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn supply(&mut self, want: &Want) -> Result<(), Error> {
+        let position = want.window.checked_sub(self.settled).and_then(|at| at.try_into().ok());
+        let window = position
+            .and_then(|position| self.open.get_mut(position))
+            .filter(|window| window.wants < MAX_WANTS && want.fits(window.chunks.len()))
+            .ok_or_else(|| Error::invalid("chunks were asked for that are not on offer"))?;
+        if let Some((uploads, taker)) = &self.taker {
+            let wanted: Vec<_> =
+                want.chunks.iter().map(|&at| window.chunks[usize::from(at)]).collect();
+            let holder = uploads.0.lock().refer(*taker, &wanted, &window.tried);
+            if let Some(holder) = holder {
+                window.tried.push(holder);
+                window.held = None;
+                self.say(&FromSender::Refer(holder.computer));
+                return Ok(());
+            }
+        }
+        window.wants += 1;
+        let body = match window.held.take() {
+            _ if want.chunks.is_empty() => return Ok(()),
+            Some((bytes, _)) if want.chunks.len() == window.chunks.len() => bytes,
+            _ => {
+                let wanted = want.chunks.iter().map(|&at| &window.pieces[usize::from(at)]);
+                read(&mut self.source, wanted, |nth, bytes| {
+                    // A damaged chunk may come from an edit that left the file's time alone.
+                    let at = usize::from(want.chunks[nth]);
+                    let edited = window.wants > 1 && Chunk::of(bytes) != window.chunks[at];
+                    let path = &window.pieces[at].item.entry.path;
+                    if edited { Err(Error::changed(path)) } else { Ok(()) }
+                })?
+            }
+        };
+        let frame = self.packer.frame(body, self.wire.waited());
+        self.meter.add_moved(frame.body.len() as u64);
+        self.wire.put(frame);
+        Ok(())
+    }
+
+    fn say(&self, message: &FromSender) {
+        self.wire.put(message.to_frame());
+    }
+}
+
+/// The bytes of `pieces`, end to end. Each is shown to `inspect` while it is fresh in the cache.
+fn read<'a>(
+    source: &mut Source,
+    pieces: impl Iterator<Item = &'a Piece> + Clone,
+    mut inspect: impl FnMut(usize, &[u8]) -> Result<(), Error>,
+) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; pieces.clone().map(|piece| piece.length).sum()];
+    let mut rest = bytes.as_mut_slice();
+    for (nth, piece) in pieces.enumerate() {
+        let (part, after) = rest.split_at_mut(piece.length);
+        source.read(&piece.item, piece.offset, part)?;
+        inspect(nth, part)?;
+        rest = after;
+    }
+    Ok(bytes)
+}

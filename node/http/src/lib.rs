@@ -1,0 +1,64 @@
+//! HTTP on loopback: MCP at `/mcp`, batches' results under `/results`, and the dashboard.
+//!
+//! Every request passes [`guard::is_local`]. Each route then asks for its own secret.
+
+mod dashboard;
+mod guard;
+mod metrics;
+mod results;
+
+use std::io;
+
+use api::site::Address;
+use api::{Call, ErrorKind, LocalNode};
+use axum::Router;
+use axum::http::StatusCode;
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::routing::get;
+
+/// What a route may use.
+#[derive(Clone)]
+struct Web {
+    api: LocalNode,
+    address: Address,
+}
+
+impl Web {
+    /// Makes a call whose updates nobody hears.
+    async fn ask<C: Call>(&self, call: C) -> Result<C::Reply, api::Error> {
+        let (unheard, _) = tokio::sync::mpsc::channel(1);
+        self.api.ask(call, unheard).await
+    }
+}
+
+fn status_of(error: &api::Error) -> StatusCode {
+    match error.code {
+        ErrorKind::Usage => StatusCode::BAD_REQUEST,
+        ErrorKind::NotFound => StatusCode::NOT_FOUND,
+        ErrorKind::Node | ErrorKind::DiskFull => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::CONFLICT,
+    }
+}
+
+/// Serves the node `api` on `listener`, which is bound to `address`.
+pub async fn serve(
+    api: LocalNode,
+    address: Address,
+    listener: std::net::TcpListener,
+) -> io::Result<()> {
+    let web = Web { api: api.clone(), address };
+    let routes = Router::new()
+        .route_service("/mcp", mcp::http_service(api))
+        .route("/metrics", get(metrics::show))
+        .route_layer(from_fn(guard::is_small))
+        .route_layer(from_fn_with_state(web.clone(), guard::has_token))
+        .route("/results/{key}/{*name}", get(results::show))
+        .merge(dashboard::routes(&web))
+        .layer(from_fn(guard::is_local))
+        .with_state(web);
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    // Else an answer's last piece would wait for the acknowledgement of its first.
+    let listener =
+        axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
+    axum::serve(listener, routes).await
+}

@@ -1,0 +1,272 @@
+//! One connection to one computer, and the streams on it.
+//!
+//! yamux lets a peer send 256 KiB on each stream before anybody reads, so memory is bounded by
+//! counting streams: the opener sends nothing until the other side has room and says so.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+use std::{fmt, io};
+
+use libp2p::swarm::ConnectionId;
+use os::frames;
+use os::frames::Stream;
+use protocol::ids::ComputerId;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::gossip::MAX_EARLY_STREAMS;
+use super::handler::{Handler, Inboxes, VERSIONS};
+use super::port::{Path, Port, lost};
+
+/// The data streams that a node has opened, and again those that it has accepted, over all peers.
+pub(super) const MAX_DATA_STREAMS: usize = 200;
+
+/// The byte with which a data stream is accepted.
+const GO_AHEAD: u8 = 1;
+
+/// What a stream is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A newcomer presents an invitation.
+    Pair,
+    /// Siblings greet each other, then exchange frames.
+    Link,
+    /// Files, logs or images.
+    Data,
+    /// A computer of another account presents an invitation to a community.
+    Invite,
+    /// Members of a community greet each other, then exchange frames.
+    Member,
+}
+
+impl Purpose {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Pair, Self::Link, Self::Data, Self::Invite, Self::Member];
+
+    pub(super) fn id(self, version: u8) -> String {
+        let name = match self {
+            Self::Pair => "pair",
+            Self::Link => "link",
+            Self::Data => "data",
+            Self::Invite => "invite",
+            Self::Member => "member",
+        };
+        format!("/pitchin/{name}/{version}")
+    }
+}
+
+/// How a connection gets to its peer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// With no computer between.
+    Direct,
+    /// Through a third computer, which can read none of it.
+    Relayed,
+}
+
+/// Why a stream was not opened.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// The peer speaks only older versions.
+    #[error("it runs a pitchin that is too old for this one; upgrade that computer")]
+    PeerIsOlder,
+    /// The peer speaks only newer versions.
+    #[error("it runs a pitchin that is too new for this one; upgrade this computer")]
+    PeerIsNewer,
+    /// The connection failed, or the peer is no pitchin.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A node's allowance of data streams.
+#[derive(Clone)]
+pub(super) struct Quota {
+    opened: Arc<Semaphore>,
+    accepted: Arc<Semaphore>,
+}
+
+impl Default for Quota {
+    fn default() -> Self {
+        let full = || Arc::new(Semaphore::new(MAX_DATA_STREAMS));
+        Self { opened: full(), accepted: full() }
+    }
+}
+
+/// An encrypted connection. It closes, and its streams fail, when the last clone is dropped.
+#[derive(Clone)]
+pub struct Connection(Arc<Inner>);
+
+struct Inner {
+    port: Port,
+    quota: Quota,
+    incoming: Mutex<mpsc::Receiver<(Purpose, libp2p::Stream)>>,
+    /// The connection to the relay, which this one keeps open.
+    carrier: OnceLock<Connection>,
+    _closing: DropGuard,
+}
+
+pub(super) struct WeakConnection(Weak<Inner>);
+
+impl WeakConnection {
+    pub fn upgrade(&self) -> Option<Connection> {
+        self.0.upgrade().map(Connection)
+    }
+}
+
+impl Connection {
+    pub(super) fn new(
+        id: ConnectionId,
+        peer: ComputerId,
+        path: Path,
+        version: u8,
+        quota: Quota,
+    ) -> (Self, Handler) {
+        let (requests, requests_rx) = mpsc::channel(16);
+        let (incoming_tx, incoming) = mpsc::channel(2 * MAX_DATA_STREAMS);
+        let (gossip_tx, gossip) = mpsc::channel(MAX_EARLY_STREAMS);
+        let (notes_tx, notes) = mpsc::channel(1);
+        let closed = CancellationToken::new();
+        let inboxes = Inboxes { incoming: incoming_tx, gossip: gossip_tx, notes: notes_tx };
+        let handler = Handler::new(version, requests_rx, inboxes, closed.clone());
+        let (incoming, _closing) = (Mutex::new(incoming), closed.clone().drop_guard());
+        let (gossip, notes) = (Arc::new(gossip.into()), Arc::new(notes.into()));
+        let (round_trip, carrier) = Default::default();
+        let port = Port { id, peer, version, path, round_trip, closed, gossip, notes, requests };
+        (Self(Arc::new(Inner { port, quota, incoming, carrier, _closing })), handler)
+    }
+
+    pub(super) fn downgrade(&self) -> WeakConnection {
+        WeakConnection(Arc::downgrade(&self.0))
+    }
+
+    pub(super) fn ride_on(&self, carrier: Self) {
+        let _ = self.0.carrier.set(carrier);
+    }
+
+    pub(super) fn port(&self) -> &Port {
+        &self.0.port
+    }
+
+    /// The computer at the other end, as the handshake proved it.
+    pub fn peer(&self) -> ComputerId {
+        self.0.port.peer
+    }
+
+    /// Whether it goes through a relay. That never changes: a better route is a new connection.
+    pub fn route(&self) -> Route {
+        match self.0.port.path {
+            Path::Direct(_) => Route::Direct,
+            Path::Through(_) => Route::Relayed,
+        }
+    }
+
+    /// Where the peer is, unless it is behind a relay.
+    pub fn remote(&self) -> Option<std::net::SocketAddr> {
+        if let Path::Direct(socket) = self.0.port.path { Some(socket) } else { None }
+    }
+
+    /// How long the last ping took, which includes any wait behind bulk data.
+    pub fn round_trip(&self) -> Option<Duration> {
+        *self.0.port.round_trip.lock()
+    }
+
+    /// Opens a stream. One for data waits while either side has its fill of them.
+    pub async fn open(&self, purpose: Purpose) -> Result<Stream, OpenError> {
+        let permit = self.permit(purpose, &self.0.quota.opened).await?;
+        let Some(mut stream) = self.negotiate(purpose.id(self.0.port.version)).await? else {
+            let [oldest, _] = self.versions().await?;
+            let newer = oldest > self.0.port.version;
+            return Err(if newer { OpenError::PeerIsNewer } else { OpenError::PeerIsOlder });
+        };
+        if purpose == Purpose::Data {
+            stream.read_u8().await?;
+        }
+        Ok(frames::holding(stream, permit))
+    }
+
+    /// The next stream that the peer asks for, or `None` once the connection has closed.
+    pub async fn incoming(&self) -> Option<Incoming<'_>> {
+        let (purpose, stream) = self.0.incoming.lock().await.recv().await?;
+        Some(Incoming { purpose, stream: stream.compat(), connection: self })
+    }
+
+    /// Asks for the oldest and newest version that the peer speaks. An answer shows a live link.
+    pub async fn versions(&self) -> io::Result<[u8; 2]> {
+        let mut stream =
+            self.negotiate(VERSIONS.into()).await?.ok_or(io::ErrorKind::Unsupported)?;
+        let mut versions = [0; 2];
+        stream.read_exact(&mut versions).await?;
+        Ok(versions)
+    }
+
+    /// Closes at once. What the peer has not yet received may be lost.
+    pub fn close(&self) {
+        self.0.port.closed.cancel();
+    }
+
+    /// Is cancelled when this closes, and closes this when it is cancelled. It keeps nothing open.
+    pub fn closing(&self) -> CancellationToken {
+        self.0.port.closed.clone()
+    }
+
+    /// Whether either side has closed, or the link has died.
+    pub fn is_closed(&self) -> bool {
+        self.0.port.closed.is_cancelled()
+    }
+
+    /// Waits for [`Self::is_closed`].
+    pub async fn closed(&self) {
+        self.0.port.closed.cancelled().await;
+    }
+
+    async fn negotiate(&self, id: String) -> io::Result<Option<Compat<libp2p::Stream>>> {
+        Ok(self.0.port.negotiate(id).await?.map(FuturesAsyncReadCompatExt::compat))
+    }
+
+    async fn permit(
+        &self,
+        purpose: Purpose,
+        quota: &Arc<Semaphore>,
+    ) -> io::Result<Option<OwnedSemaphorePermit>> {
+        if purpose != Purpose::Data {
+            return Ok(None);
+        }
+        let permit = self.0.port.closed.run_until_cancelled(quota.clone().acquire_owned()).await;
+        permit.and_then(Result::ok).map(Some).ok_or_else(lost)
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Connection").field(&self.0.port.peer).finish()
+    }
+}
+
+impl PartialEq for Connection {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+/// A stream that the peer asks for. Dropping it refuses.
+pub struct Incoming<'a> {
+    /// What the peer says that it is for.
+    pub purpose: Purpose,
+    stream: Compat<libp2p::Stream>,
+    connection: &'a Connection,
+}
+
+impl Incoming<'_> {
+    /// Takes the stream. One for data waits while this node has its fill of them.
+    pub async fn accept(self) -> io::Result<Stream> {
+        let Self { purpose, mut stream, connection } = self;
+        let permit = connection.permit(purpose, &connection.0.quota.accepted).await?;
+        if purpose == Purpose::Data {
+            stream.write_u8(GO_AHEAD).await?;
+            stream.flush().await?;
+        }
+        Ok(frames::holding(stream, permit))
+    }
+}

@@ -1,0 +1,197 @@
+//! Connections to other computers: the only module that knows libp2p.
+//!
+//! TCP, Noise and yamux give a [`Connection`] to a proven [`ComputerId`], on which either side
+//! opens streams. Who is trusted, and what is said, is the caller's business. This module sees to
+//! it that a stranger costs little, that a dead link is noticed, that memory stays bounded, and
+//! that computers behind routers can reach each other.
+
+mod access;
+mod backlog;
+mod behaviour;
+mod connection;
+mod dial;
+mod directory;
+mod driver;
+mod gate;
+mod gossip;
+mod handler;
+mod ids;
+mod lan;
+pub mod lane;
+pub mod mesh;
+mod meter;
+mod muxer;
+mod neighbours;
+mod notes;
+mod port;
+mod relays;
+mod stack;
+#[cfg(test)]
+mod tests;
+mod upnp;
+
+use std::io;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+pub use access::{Access, Trust};
+pub use connection::{Connection, Incoming, OpenError, Purpose, Route};
+pub use gossip::{Gossip, GossipMessage, Judgement, MAX_RUMOUR_BYTES};
+pub use lan::Found;
+use protocol::address::Address;
+use protocol::ids::ComputerId;
+use protocol::signed::SecretKey;
+use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::driver::Driver;
+
+/// The version in this release's protocol ids.
+pub const VERSION: u8 = 2;
+
+/// For TCP and the handshakes together.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// How to start.
+pub struct Options {
+    /// This computer's key.
+    pub key: SecretKey,
+    /// The version to speak.
+    pub version: u8,
+    /// Who is no stranger.
+    pub access: Access,
+    /// Further addresses, as `HOST:PORT`, at which this computer can be reached.
+    pub announce: Vec<String>,
+}
+
+impl Options {
+    /// This release's version, and no further address.
+    pub fn new(key: SecretKey, access: Access) -> Self {
+        Self { key, version: VERSION, access, announce: Vec::new() }
+    }
+}
+
+/// A running network stack. It has no socket until it listens, searches or dials, and dropping it
+/// closes them all.
+pub struct Net {
+    me: ComputerId,
+    commands: mpsc::Sender<driver::Command>,
+    shared: driver::Shared,
+    accepted: Mutex<mpsc::Receiver<Connection>>,
+    gossip: Gossip,
+    started: Instant,
+    stop: DropGuard,
+}
+
+impl Net {
+    /// Starts the stack on the current runtime.
+    pub fn start(options: Options) -> io::Result<Self> {
+        let me = ComputerId(options.key.public());
+        let (commands, commands_rx) = mpsc::channel(16);
+        let (accepted_tx, accepted) = mpsc::channel(behaviour::MAX_STRANGERS);
+        let (carriers, listening, addresses, mapped, shortcuts) = Default::default();
+        let welcome = access::Welcome { access: options.access.clone(), carriers };
+        let shared = driver::Shared {
+            welcome,
+            accepted: accepted_tx,
+            listening,
+            addresses,
+            mapped,
+            shortcuts,
+        };
+        let stop = CancellationToken::new();
+        tokio::spawn(Driver::new(options, shared.clone())?.run(commands_rx, stop.clone()));
+        let (accepted, gossip) = (Mutex::new(accepted), Gossip::new(stop.clone()));
+        Ok(Self {
+            me,
+            commands,
+            shared,
+            accepted,
+            gossip,
+            started: Instant::now(),
+            stop: stop.drop_guard(),
+        })
+    }
+
+    /// When [`Self::start`] was called.
+    pub fn started(&self) -> Instant {
+        self.started
+    }
+
+    /// Listens on `address`, and gives the port. An unspecified IP follows the interfaces.
+    pub async fn listen(&self, mut address: SocketAddr) -> io::Result<u16> {
+        // libp2p binds with SO_REUSEPORT, and would share a busy port without a word.
+        address.set_port(std::net::TcpListener::bind(address)?.local_addr()?.port());
+        self.ask(move |driver| driver.listen(address)).await??;
+        Ok(address.port())
+    }
+
+    /// Listens for IPv6 on a `port` that [`Self::listen`] has given, and would now find busy.
+    pub async fn listen_on_ipv6(&self, port: u16) -> io::Result<()> {
+        self.ask(move |driver| driver.listen((Ipv6Addr::UNSPECIFIED, port).into())).await?
+    }
+
+    /// The addresses that are listened on, as they change.
+    pub fn listening(&self) -> watch::Receiver<Vec<SocketAddr>> {
+        self.shared.listening.subscribe()
+    }
+
+    /// Where others should dial this computer, as that changes.
+    pub fn addresses(&self) -> watch::Receiver<Vec<Address>> {
+        self.shared.addresses.subscribe()
+    }
+
+    /// Starts UPnP: asks the router to forward the port that is listened on.
+    pub fn forward_port(&self) {
+        let mapping = upnp::keep_mapped(self.listening(), self.shared.mapped.clone());
+        tokio::spawn(self.stop.token().clone().run_until_cancelled_owned(mapping));
+    }
+
+    /// Starts mDNS: answers with this computer's addresses, and asks for the others' now, when an
+    /// address changes, and every `period`. What is found is a hint, which a dial must prove.
+    pub fn search(&self, period: Duration) -> io::Result<broadcast::Receiver<Found>> {
+        lan::search(self.me, self.listening(), period, self.stop.token().clone())
+    }
+
+    /// The topics that this computer hears.
+    pub fn gossip(&self) -> Gossip {
+        self.gossip.clone()
+    }
+
+    /// The next connection that another computer has made, or `None` once the stack has stopped.
+    pub async fn accept(&self) -> Option<Connection> {
+        let next = async { self.accepted.lock().await.recv().await };
+        self.stop.token().run_until_cancelled(next).await.flatten()
+    }
+
+    /// Whether `peer` may keep a connection on which it opens no stream, as a relay's callers do.
+    pub fn is_welcome(&self, peer: ComputerId) -> bool {
+        self.shared.welcome.has(peer)
+    }
+
+    /// Ends the stack, and returns once its port is free.
+    pub async fn stop(&self) {
+        self.stop.token().cancel();
+        self.commands.closed().await;
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Driver) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (reply, replied) = oneshot::channel();
+        let command = Box::new(move |driver: &mut Driver| drop(reply.send(question(driver))));
+        self.commands.send(command).await.map_err(|_| stopped())?;
+        replied.await.map_err(|_| stopped())
+    }
+}
+
+/// Wakes the receivers only if `value` is news.
+fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|current| std::mem::replace(current, value) != *current);
+}
+
+fn stopped() -> io::Error {
+    io::Error::new(io::ErrorKind::NotConnected, "the node is stopping")
+}

@@ -1,0 +1,175 @@
+//! This computer's key and keyring, in one file so that they change together.
+//!
+//! A change is on disk before anybody can see it, so nothing that depends on it is sent earlier.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use os::{durable, random};
+use protocol::codec;
+use protocol::ids::ComputerId;
+use protocol::keyring::{Facts, Keyring, Name, Phrase};
+use protocol::signed::SecretKey;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, watch};
+
+use super::{Error, Member};
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Identity {
+    pub seed: [u8; 32],
+    /// Only on the account's first computer, until its backup is confirmed.
+    pub phrase: Option<Phrase>,
+    /// The `name` setting as it was last seen, so that only a change of it renames.
+    pub setting: Name,
+    pub keyring: Keyring,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    seed: [u8; 32],
+    phrase: Option<Phrase>,
+    setting: Name,
+    facts: Facts,
+}
+
+impl Identity {
+    pub fn new(seed: [u8; 32], phrase: Phrase, name: Name) -> Self {
+        let me = ComputerId(SecretKey::from_seed(&seed).public());
+        let keyring = Keyring::found(&phrase, me, name.clone());
+        Self { seed, phrase: Some(phrase), setting: name, keyring }
+    }
+
+    pub fn key(&self) -> SecretKey {
+        SecretKey::from_seed(&self.seed)
+    }
+
+    /// Moves to `keyring`, under `key`. Another account's phrase goes with its keyring.
+    pub fn adopt(&mut self, key: &SecretKey, keyring: Keyring) {
+        self.phrase.take_if(|phrase| phrase.account() != keyring.account());
+        (self.seed, self.keyring) = (key.seed(), keyring);
+    }
+
+    pub fn name(&self, me: ComputerId) -> &Name {
+        self.keyring.members().get(&me).unwrap_or(&self.setting)
+    }
+
+    /// A computer that is out of its keyring has no siblings, and still runs its own jobs.
+    pub fn are_siblings(&self, me: ComputerId, peer: ComputerId) -> bool {
+        me != peer && self.keyring.has(me) && self.keyring.has(peer)
+    }
+
+    pub fn siblings(&self, me: ComputerId) -> impl Iterator<Item = ComputerId> {
+        self.keyring.members().keys().copied().filter(move |&peer| self.are_siblings(me, peer))
+    }
+
+    /// This computer first, then its siblings by name.
+    pub fn members(&self, me: ComputerId) -> Vec<Member> {
+        let member = |id| Member { id, name: self.name(id).to_string() };
+        let mut members: Vec<_> = [me].into_iter().chain(self.siblings(me)).map(member).collect();
+        members[1..].sort_by(|a, b| a.name.cmp(&b.name));
+        members
+    }
+
+    /// The members' names, for a message.
+    pub fn names(&self, me: ComputerId) -> String {
+        self.members(me).into_iter().map(|member| member.name).collect::<Vec<_>>().join(", ")
+    }
+
+    /// What would be lost by moving to another account, to follow "this computer" in a message.
+    pub fn at_stake(&self, me: ComputerId) -> Option<String> {
+        const PHRASE: &str = "its recovery phrase (`pitchin keyring backup` shows it)";
+        let (holds_phrase, names) = (self.phrase.is_some(), self.names(me));
+        self.keyring.is_worth_keeping(me, holds_phrase).then(|| match self.keyring.has(me) {
+            true if holds_phrase => format!("is in another keyring ({names}) and holds {PHRASE}"),
+            true => format!("is in another keyring ({names})"),
+            false => format!("is shut out of another keyring, but holds {PHRASE}"),
+        })
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let Self { seed, phrase, setting, keyring } = self.clone();
+        codec::encode(&Stored { seed, phrase, setting, facts: keyring.facts() })
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let Stored { seed, phrase, setting, facts } = codec::decode(bytes).ok()?;
+        let keyring = Keyring::from_facts(&facts).ok()?;
+        // A fact that no longer verifies could be a removal, and must not just be left out.
+        (keyring.facts() == facts).then_some(Self { seed, phrase, setting, keyring })
+    }
+}
+
+/// The identity, and the one way to change it.
+pub(super) struct Vault {
+    /// Held while the file is written. `None` once the mesh has stopped.
+    path: Arc<Mutex<Option<PathBuf>>>,
+    current: watch::Sender<Arc<Identity>>,
+}
+
+impl Vault {
+    /// Reads the identity in `folder`, or makes one with a new account.
+    pub async fn open(folder: &Path, name: &str) -> Result<Self, Error> {
+        let (path, name) = (folder.join("identity"), Name::nearest(name));
+        blocking(move || {
+            let identity = match fs::read(&path) {
+                Ok(bytes) => Identity::from_bytes(&bytes).ok_or(Error::Damaged(path.clone()))?,
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                    let identity = Identity::new(random::bytes(), Phrase(random::bytes()), name);
+                    save(&path, &identity)?;
+                    identity
+                }
+                Err(cause) => return Err(Error::Disk { path, cause }),
+            };
+            let current = watch::Sender::new(Arc::new(identity));
+            Ok(Self { path: Arc::new(Mutex::new(Some(path))), current })
+        })
+        .await
+    }
+
+    pub fn read(&self) -> Arc<Identity> {
+        self.current.borrow().clone()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Arc<Identity>> {
+        self.current.subscribe()
+    }
+
+    /// Applies `change` to a copy, and publishes it once it is on disk. Once begun it is finished,
+    /// even if the caller goes away.
+    pub async fn update<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Identity) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (path, current) = (self.path.clone().lock_owned().await, self.current.clone());
+        blocking(move || {
+            let path = path.as_ref().ok_or(Error::Stopping)?;
+            let before = current.borrow().clone();
+            let mut after = Identity::clone(&before);
+            let outcome = change(&mut after)?;
+            if after != *before {
+                save(path, &after)?;
+                current.send_replace(Arc::new(after));
+            }
+            Ok(outcome)
+        })
+        .await
+    }
+
+    /// Waits for a change that is under way, and refuses all later ones.
+    pub async fn close(&self) {
+        *self.path.lock().await = None;
+    }
+}
+
+fn save(path: &Path, identity: &Identity) -> Result<(), Error> {
+    durable::write(path, &identity.to_bytes())
+        .map_err(|cause| Error::Disk { path: path.to_owned(), cause })
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::Stopping)?
+}

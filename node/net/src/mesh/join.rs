@@ -1,0 +1,270 @@
+//! The newcomer's side of pairing.
+//!
+//! It talks through a network stack of its own, which never listens. So a failed join leaves no
+//! socket open, and a removed computer can try a new key before it gives up its old one.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use os::frames::Stream;
+use os::{frames, random};
+use protocol::address::Address;
+use protocol::ids::ComputerId;
+use protocol::job::Placement;
+use protocol::keyring::{Facts, Name};
+use protocol::pairing::wire::{PairMessage, Refusal, Reply};
+use protocol::pairing::{Code, Invitations, Knocking, Pass, Ticket};
+use protocol::signed::SecretKey;
+use tokio::time::{sleep, timeout};
+
+use super::link::{TALK_TIMEOUT, receive};
+use super::redial::next_found;
+use super::{Error, Mesh, finish, lock};
+use crate::{Connection, Net, OpenError, Purpose};
+
+/// How long the LAN is searched for a code's issuer, and how often it is asked meanwhile.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(8);
+const SEARCH_PERIOD: Duration = Duration::from_secs(2);
+
+/// The most addresses from mDNS that one join looks at.
+const MAX_CANDIDATES: usize = 64;
+
+/// The most computers that may fit a code and yet know nothing of it.
+const MAX_BYSTANDERS: usize = 3;
+
+/// A join that has succeeded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Joined {
+    /// This computer, as the keyring knows it. If that is not [`Mesh::me`], it has a new key, and
+    /// there is no link before [`Event::Reborn`](super::Event::Reborn) has been obeyed.
+    pub id: ComputerId,
+
+    /// The computer that invited it.
+    pub issuer: ComputerId,
+    /// That computer's name.
+    pub issuer_name: Name,
+    /// The account's communities, as the issuer knew them.
+    pub communities: Vec<Name>,
+}
+
+/// What an issuer gives to a computer that it has let in.
+struct Welcome {
+    facts: Facts,
+    communities: Vec<Name>,
+}
+
+/// The issuer, found and dialled.
+struct IssuerConnection {
+    connection: Connection,
+    address: Address,
+    _net: Net,
+}
+
+impl Mesh {
+    /// Joins the keyring that `pass` invites to, and starts to dial its computers. A keyring with
+    /// other computers is given up only if `may_leave`.
+    pub async fn join(&self, pass: &Pass, may_leave: bool) -> Result<Joined, Error> {
+        let _one_at_a_time = self.0.joining.lock().await;
+        let (mut key, mut passed_over) = (self.key().clone(), Vec::new());
+        if self.check_not_a_copy().is_err() {
+            // The old key stays with the computer that the siblings are linked to.
+            key = SecretKey::from_seed(&random::bytes());
+        }
+        let (door, welcome) = loop {
+            let door = self.find_issuer(pass, &key, &passed_over).await?;
+            let peer = door.connection.peer();
+            let talk = timeout(TALK_TIMEOUT, self.knock(&door.connection, pass, &key, may_leave));
+            match talk.await.map_err(io::Error::from)? {
+                Ok(Some(welcome)) => break (door, welcome),
+                Ok(None) => key = SecretKey::from_seed(&random::bytes()),
+                // A bystander can fit a code by chance. It has made no guess at the secret.
+                Err(Error::Refused(Refusal::Unknown))
+                    if matches!(pass, Pass::Code(code) if code.points_to(peer))
+                        && passed_over.len() < MAX_BYSTANDERS =>
+                {
+                    passed_over.push(peer);
+                }
+                Err(error) => return Err(error),
+            }
+        };
+        let (mesh, issuer, address) = (self.clone(), door.connection.peer(), door.address.clone());
+        drop(door);
+        finish(async move { mesh.settle_in(key, issuer, address, welcome).await }).await
+    }
+
+    async fn find_issuer(
+        &self,
+        pass: &Pass,
+        key: &SecretKey,
+        passed_over: &[ComputerId],
+    ) -> Result<IssuerConnection, Error> {
+        let net = Net::start(crate::Options::new(key.clone(), crate::Access::nobody()));
+        let net = net.map_err(Error::Network)?;
+        let joiner = ComputerId(key.public());
+        let (connection, address) = match pass {
+            Pass::Ticket(ticket) => dial_ticket(&net, joiner, ticket).await?,
+            Pass::Code(code) => self.dial_code(&net, joiner, code, passed_over).await?,
+        };
+        Ok(IssuerConnection { connection, address, _net: net })
+    }
+
+    /// Dials the computer that the code points to.
+    ///
+    /// If none on the LAN fits and there is only one other, the code is tried there: a slip in its
+    /// first letters is then told, and counted, like any other wrong guess.
+    async fn dial_code(
+        &self,
+        net: &Net,
+        joiner: ComputerId,
+        code: &Code,
+        passed_over: &[ComputerId],
+    ) -> Result<(Connection, Address), Error> {
+        if lock(&self.0.invitations).has_issued(code) {
+            return Err(Error::OwnInvitation);
+        }
+        if !self.uses_lan() {
+            return Err(Error::NoLan);
+        }
+        let mut lan = Some(net.search(SEARCH_PERIOD).map_err(Error::Network)?);
+        let (mut fitting, mut others) = (BTreeSet::new(), BTreeSet::new());
+        let dial = async |peer, socket| net.dial(peer, &[Address::Ip(socket)]).await;
+        let mut dials = FuturesUnordered::new();
+        let mut deadline = std::pin::pin!(sleep(SEARCH_TIMEOUT));
+        loop {
+            let (peer, socket) = tokio::select! {
+                Some(dialled) = dials.next() => match dialled {
+                    Ok(dialled) => return Ok(dialled),
+                    Err(_) => continue,
+                },
+                found = next_found(&mut lan) => found,
+                () = &mut deadline => break,
+            };
+            let fits = code.points_to(peer);
+            let seen = if fits { &mut fitting } else { &mut others };
+            let wanted = peer != joiner && !passed_over.contains(&peer);
+            if wanted && seen.len() < MAX_CANDIDATES && seen.insert((peer, socket)) && fits {
+                dials.push(dial(peer, socket));
+            }
+        }
+        if let Some((_, socket)) = fitting.first() {
+            return Err(Error::Unreachable(socket.to_string()));
+        }
+        match (others.first(), others.last()) {
+            _ if !passed_over.is_empty() => Err(Refusal::Unknown.into()),
+            (Some(&(peer, socket)), Some(&(last, _))) if peer == last => {
+                dial(peer, socket).await.map_err(|_| Error::NobodyFound)
+            }
+            _ => Err(Error::NobodyFound),
+        }
+    }
+
+    /// The keyring with this computer in it, or `None` if it must come back with another key.
+    async fn knock(
+        &self,
+        connection: &Connection,
+        pass: &Pass,
+        key: &SecretKey,
+        may_leave: bool,
+    ) -> Result<Option<Welcome>, Error> {
+        let (joiner, stream) = (ComputerId(key.public()), &mut open(connection).await?);
+        let (knocking, knock) = Knocking::start(pass, joiner, connection.peer(), random::bytes());
+        let PairMessage::Challenge(challenge) = ask(stream, PairMessage::Knock(knock)).await?
+        else {
+            return Err(out_of_turn());
+        };
+        let proof = knocking.answer(&challenge).ok_or(Refusal::Wrong)?;
+        let PairMessage::Offer(offer) = ask(stream, PairMessage::Proof(proof)).await? else {
+            return Err(out_of_turn());
+        };
+        let identity = self.0.vault.read();
+        let stake = identity.at_stake(self.me()).filter(|_| !may_leave);
+        match offer.weigh(&identity.keyring, self.me(), connection.peer(), stake.is_some()) {
+            Reply::NewKey if joiner == self.me() => return Ok(None),
+            Reply::Accept | Reply::NewKey => {}
+            Reply::WouldLeave => return Err(Error::WouldLeave(stake.unwrap_or_default())),
+            Reply::IssuerIsOut => return Err(Error::IssuerIsOut),
+        }
+        let was_mine = offer.follows_recovery_of(&identity.keyring)
+            && self.strictest_placement() == Placement::Mine;
+        if was_mine {
+            frames::send(stream, &PairMessage::KeepJobsHome(())).await?;
+        }
+        // The setting is on disk before this computer is in any of the account's communities.
+        if was_mine || offer.placement == Placement::Mine {
+            self.keep_jobs_home().await?;
+        }
+        let is_copy = self.check_not_a_copy().is_err();
+        let name = if is_copy { &identity.setting } else { identity.name(self.me()) };
+        match ask(stream, PairMessage::Accept(name.clone())).await? {
+            PairMessage::Welcome(facts) => {
+                Ok(Some(Welcome { facts, communities: offer.communities }))
+            }
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    async fn settle_in(
+        &self,
+        key: SecretKey,
+        issuer: ComputerId,
+        address: Address,
+        Welcome { facts, communities }: Welcome,
+    ) -> Result<Joined, Error> {
+        let id = ComputerId(key.public());
+        let saved = self.0.vault.update(move |identity| {
+            let keyring = identity.keyring.joined(id, issuer, &facts).ok_or(Error::IssuerIsOut)?;
+            identity.adopt(&key, keyring);
+            Ok(identity.name(issuer).clone())
+        });
+        let issuer_name = saved.await?;
+        *lock(&self.0.invitations) = Invitations::new(self.me());
+        self.0.places.edit(|known| known.book.confirm(issuer, &[address]));
+        self.0.places.save().await;
+        if id == self.me() {
+            self.net().await?;
+        } else {
+            self.0.links.announce_rebirth().await;
+        }
+        Ok(Joined { id, issuer, issuer_name, communities })
+    }
+}
+
+async fn dial_ticket(
+    net: &Net,
+    joiner: ComputerId,
+    ticket: &Ticket,
+) -> Result<(Connection, Address), Error> {
+    if ticket.issuer == joiner {
+        return Err(Error::OwnInvitation);
+    }
+    net.dial(ticket.issuer, &ticket.addresses).await.map_err(|_| {
+        let addresses: Vec<_> = ticket.addresses.iter().map(Address::to_string).collect();
+        Error::Unreachable(addresses.join(", "))
+    })
+}
+
+async fn open(connection: &Connection) -> Result<Stream, Error> {
+    connection.open(Purpose::Pair).await.map_err(|error| match error {
+        // mDNS also finds other programs that are built on libp2p.
+        OpenError::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
+            Refusal::Unknown.into()
+        }
+        OpenError::Io(error) => Error::Interrupted(error),
+        version => Error::Version(version),
+    })
+}
+
+async fn ask(stream: &mut Stream, message: PairMessage) -> Result<PairMessage, Error> {
+    frames::send(stream, &message).await?;
+    match receive(stream).await? {
+        PairMessage::Refused(refusal) => Err(refusal.into()),
+        answer => Ok(answer),
+    }
+}
+
+fn out_of_turn() -> Error {
+    io::Error::new(io::ErrorKind::InvalidData, "the other computer spoke out of turn").into()
+}

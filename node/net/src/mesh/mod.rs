@@ -1,0 +1,298 @@
+//! This computer among its siblings: its key and keyring on disk, pairing, and a link to each.
+//!
+//! The daemon sees only current members, and frames and streams to and from them. The decisions
+//! are `protocol::keyring`'s and `protocol::pairing`'s, and the sockets are [`crate`]'s.
+
+mod copies;
+mod error;
+mod guests;
+mod identity;
+mod invite;
+mod join;
+mod link;
+mod links;
+mod manage;
+mod online;
+mod placements;
+mod places;
+mod redial;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use error::Error;
+pub use guests::Guest;
+pub use invite::Invitation;
+pub use join::Joined;
+pub use manage::Recovered;
+use os::frames::Stream;
+pub use placements::KeepJobsHome;
+use protocol::codec::Frame;
+use protocol::ids::{AccountId, ComputerId};
+use protocol::job::Placement;
+use protocol::keyring::Name;
+use protocol::pairing::Invitations;
+use protocol::signed::SecretKey;
+use tokio::sync::{OnceCell, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::copies::Copies;
+use self::guests::Host;
+use self::identity::Vault;
+use self::links::Links;
+use self::placements::PlacementsFile;
+use self::places::Places;
+use crate::{Connection, Net, OpenError, Purpose};
+
+/// The largest body of a frame that [`Mesh::send`] carries.
+pub const MAX_FRAME_BYTES: usize = 256 << 10;
+
+/// How to start.
+#[derive(Clone)]
+pub struct Options {
+    /// Holds the key, the keyring and the saved addresses.
+    pub folder: PathBuf,
+    /// The `name` setting. It renames this computer only when it differs from last time.
+    pub name: String,
+    /// Where to listen once there is a reason to. By default everywhere, on a remembered port.
+    pub listen: Option<SocketAddr>,
+    /// Further addresses, as `HOST:PORT`, at which this computer can be reached.
+    pub announce: Vec<String>,
+    /// Whether to find and be found on the LAN.
+    pub mdns: bool,
+    /// Whether to ask the router to forward the port.
+    pub upnp: bool,
+    /// Whether to relay for guests, as for siblings.
+    pub relay: bool,
+    /// The `jobs.placement` setting. See [`Mesh::set_placement`].
+    pub placement: Placement,
+    /// Called when pairing shows that the account keeps its jobs on its own computers.
+    pub keep_jobs_home: KeepJobsHome,
+}
+
+/// A computer of the keyring.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Member {
+    /// Its key.
+    pub id: ComputerId,
+    /// Printable, and unlike any other member's.
+    pub name: String,
+}
+
+/// The mesh as it is now.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct View {
+    /// This computer's account.
+    pub account: AccountId,
+    /// This computer included. It is alone if it was removed.
+    pub members: Vec<Member>,
+    /// The addresses that it listens on.
+    pub listening: Vec<String>,
+}
+
+/// What happens in the mesh, only ever about members. Dropping the receiver stops the mesh.
+pub enum Event {
+    /// The first event, and again on each change.
+    Members(Vec<Member>),
+    /// Comes before that computer's frames, and again whenever some may have been lost.
+    Connected(ComputerId),
+    /// There is no link any more. The mesh redials by itself.
+    Disconnected(ComputerId),
+    /// A frame that is not the mesh's own.
+    Frame {
+        /// The sender.
+        from: ComputerId,
+        /// What it sent.
+        frame: Frame,
+    },
+    /// The other end of a sibling's [`Mesh::open`].
+    Stream {
+        /// The opener.
+        from: ComputerId,
+        /// Fails when its link dies.
+        stream: Stream,
+    },
+    /// This computer was removed, and has returned with a new key. That key is on disk, and is
+    /// taken up by [`Mesh::stop`] and a new [`Mesh::start`].
+    Reborn,
+}
+
+/// A handle to the running mesh, cheap to clone.
+#[derive(Clone)]
+pub struct Mesh(Arc<Shared>);
+
+struct Shared {
+    key: SecretKey,
+    options: Options,
+    vault: Vault,
+    places: Places,
+    placements: PlacementsFile,
+    links: Links,
+    copies: Copies,
+    host: Host,
+    keyring_changes: watch::Sender<()>,
+    address_changes: watch::Sender<()>,
+    invitations: Mutex<Invitations>,
+    /// The communities that a joiner is told of.
+    communities: Mutex<Vec<Name>>,
+    joining: tokio::sync::Mutex<()>,
+    /// Empty until this computer pairs or joins.
+    net: OnceCell<Net>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl Mesh {
+    /// Loads or makes this computer's identity, and goes online if it has siblings.
+    pub async fn start(options: Options) -> Result<(Self, mpsc::Receiver<Event>), Error> {
+        let vault = Vault::open(&options.folder, &options.name).await?;
+        let identity = vault.read();
+        let key = identity.key();
+        let is_renamed = identity.setting != Name::nearest(&options.name);
+        let earlier_name = is_renamed.then(|| identity.name(ComputerId(key.public())).clone());
+        let (events, receiver) = mpsc::channel(64);
+        let mesh = Self(Arc::new(Shared {
+            places: Places::open(&options.folder).await,
+            links: Links::new(events.clone()),
+            placements: PlacementsFile::open(&options.folder, &identity.keyring).await,
+            copies: Copies::new(earlier_name),
+            communities: Mutex::default(),
+            host: Host::default(),
+            keyring_changes: watch::Sender::new(()),
+            address_changes: watch::Sender::new(()),
+            invitations: Mutex::new(Invitations::new(ComputerId(key.public()))),
+            joining: tokio::sync::Mutex::new(()),
+            net: OnceCell::new(),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+            key,
+            options,
+            vault,
+        }));
+        mesh.follow_setting(mesh.0.options.name.clone()).await?;
+        mesh.set_placement(mesh.0.options.placement).await;
+        if !mesh.siblings().is_empty() {
+            mesh.net().await?;
+        }
+        mesh.spawn(|mesh| async move {
+            tokio::select! {
+                () = mesh.announce_members() => {}
+                () = events.closed() => mesh.0.stop.cancel(),
+            }
+        });
+        Ok((mesh, receiver))
+    }
+
+    /// This computer. It never changes while the mesh runs.
+    pub fn me(&self) -> ComputerId {
+        ComputerId(self.0.key.public())
+    }
+
+    /// This computer's key.
+    pub fn key(&self) -> &SecretKey {
+        &self.0.key
+    }
+
+    /// The account, the members and the listening addresses.
+    pub fn view(&self) -> View {
+        let identity = self.0.vault.read();
+        let listening = self.listening().iter().map(SocketAddr::to_string).collect();
+        View {
+            account: identity.keyring.account(),
+            members: identity.members(self.me()),
+            listening,
+        }
+    }
+
+    /// Whether there is a link to `peer`.
+    pub fn is_connected(&self, peer: ComputerId) -> bool {
+        self.0.links.connection(peer).is_some()
+    }
+
+    /// The connection that carries the link to `peer`, for its route and round trip.
+    pub fn link(&self, peer: ComputerId) -> Option<Connection> {
+        self.0.links.connection(peer)
+    }
+
+    /// Why there is no link to `peer`, where it answered but would not link.
+    pub fn problem(&self, peer: ComputerId) -> Option<String> {
+        self.0.links.problem(peer)
+    }
+
+    /// Queues `frame`, in order. It is dropped if there is no link or the link's queue is full.
+    pub fn send(&self, to: ComputerId, frame: Frame) {
+        if self.is_sibling(to) {
+            self.0.links.send(to, frame);
+        }
+    }
+
+    /// Opens a stream. Fails at once without a link, and waits while either side has too many.
+    pub async fn open(&self, to: ComputerId) -> io::Result<Stream> {
+        let offline = || io::Error::new(io::ErrorKind::NotConnected, "the computer is offline");
+        let connection = self.0.links.connection(to).filter(|_| self.is_sibling(to));
+        connection.ok_or_else(offline)?.open(Purpose::Data).await.map_err(|error| match error {
+            OpenError::Io(error) => error,
+            version => io::Error::other(version),
+        })
+    }
+
+    /// Closes every link, and returns once the port and the folder are free.
+    pub async fn stop(&self) {
+        self.0.stop.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+        if let Some(net) = self.0.net.get() {
+            net.stop().await;
+        }
+        self.0.vault.close().await;
+        self.0.places.save().await;
+    }
+
+    fn siblings(&self) -> Vec<ComputerId> {
+        self.0.vault.read().siblings(self.me()).collect()
+    }
+
+    /// Whether `peer` is another computer of this keyring.
+    pub fn is_sibling(&self, peer: ComputerId) -> bool {
+        self.0.vault.read().are_siblings(self.me(), peer)
+    }
+
+    /// Whether `computer` is this one, or another of this keyring.
+    pub fn is_own(&self, computer: ComputerId) -> bool {
+        computer == self.me() || self.is_sibling(computer)
+    }
+
+    async fn announce_members(&self) {
+        let mut identity = self.0.vault.watch();
+        loop {
+            let members = identity.borrow_and_update().members(self.me());
+            self.0.links.set_members(members).await;
+            if identity.changed().await.is_err() {
+                return;
+            }
+            self.0.keyring_changes.send_replace(());
+        }
+    }
+
+    /// Runs a task until it ends or the mesh stops.
+    fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Self) -> F) {
+        self.0.tasks.spawn(self.0.stop.clone().run_until_cancelled_owned(task(self.clone())));
+    }
+}
+
+/// Runs `steps` to their end even if the caller goes away, as a person's Ctrl-C makes it do.
+async fn finish<T: Send + 'static>(
+    steps: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(steps).await.map_err(|_| Error::Stopping)?
+}
+
+/// None of the mesh's locks guards a state that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

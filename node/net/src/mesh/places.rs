@@ -1,0 +1,68 @@
+//! The saved addresses: this computer's port, and where each sibling was last known to listen.
+//!
+//! They are only hints. If the file is lost, mDNS or a dial from the other side fixes it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use os::durable;
+use protocol::address::Book;
+use protocol::codec;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, watch};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Known {
+    /// 0 until this computer has listened.
+    pub port: u16,
+    pub book: Book,
+}
+
+pub(super) struct Places {
+    path: PathBuf,
+    /// What the file holds. Held while it is written.
+    saved: Arc<Mutex<Known>>,
+    current: watch::Sender<Known>,
+    /// Changes when there is first-hand news, which is worth passing on. Hearsay is not, or it
+    /// could circle for ever.
+    pub news: watch::Sender<()>,
+}
+
+impl Places {
+    pub async fn open(folder: &Path) -> Self {
+        let path = folder.join("addresses");
+        let bytes = tokio::fs::read(&path).await.unwrap_or_default();
+        let known: Known = codec::decode(&bytes).unwrap_or_default();
+        let saved = Arc::new(Mutex::new(known.clone()));
+        Self { path, saved, current: watch::Sender::new(known), news: watch::Sender::new(()) }
+    }
+
+    pub fn read(&self) -> watch::Ref<'_, Known> {
+        self.current.borrow()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Known> {
+        self.current.subscribe()
+    }
+
+    pub fn edit(&self, change: impl FnOnce(&mut Known)) {
+        self.current.send_if_modified(|known| {
+            let before = known.clone();
+            change(known);
+            *known != before
+        });
+    }
+
+    /// Writes the file, if it is behind.
+    pub async fn save(&self) {
+        let mut saved = self.saved.clone().lock_owned().await;
+        let (path, known) = (self.path.clone(), self.read().clone());
+        if *saved != known {
+            let write = move || match durable::write(&path, &codec::encode(&known)) {
+                Ok(()) => *saved = known,
+                Err(error) => tracing::warn!(%error, "cannot save the siblings' addresses"),
+            };
+            let _ = tokio::task::spawn_blocking(write).await;
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Keeps a link to each sibling: dials with a growing pause, and at once when there is news.
+//!
+//! News is a new address, an answer to mDNS, a change of this computer's network, or its waking.
+//! A sibling that restarts needs none of these, since it dials by itself. While a link is relayed,
+//! a direct one is tried for.
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures::future::join_all;
+use protocol::address::Address;
+use protocol::ids::ComputerId;
+use tokio::sync::{Notify, broadcast};
+use tokio::time::{Instant, interval, sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Mesh;
+use crate::{Found, Net, Route};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+/// A dial runs at least this long before news replaces it, so that a flood cannot stop all dials.
+const SHORTEST_DIAL: Duration = Duration::from_secs(1);
+
+/// A tick that comes this late by the wall clock means that the computer slept.
+const TICK: Duration = Duration::from_secs(1);
+const SLEPT: Duration = Duration::from_secs(5);
+
+/// After sleep or a change of network, a link has this long to show that it still works.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The task that dials one sibling. Dropping this ends it.
+struct Dialler {
+    nudge: Arc<Notify>,
+    _stop: DropGuard,
+}
+
+impl Mesh {
+    /// Runs a dialler for each sibling, and brings it the news.
+    pub(super) async fn keep_linked(&self, net: &Net, mut lan: Option<broadcast::Receiver<Found>>) {
+        let mut diallers = BTreeMap::new();
+        let (mut identity, mut listening) = (self.0.vault.watch(), net.listening());
+        let mut addresses = net.addresses();
+        addresses.mark_changed();
+        let (mut ticks, mut last_tick) = (interval(TICK), SystemTime::now());
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        identity.mark_changed();
+        loop {
+            let moved = tokio::select! {
+                biased;
+                Ok(()) = identity.changed() => {
+                    self.match_diallers(&mut diallers);
+                    false
+                }
+                Ok(()) = addresses.changed() => {
+                    self.0.places.news.send_replace(());
+                    self.0.address_changes.send_replace(());
+                    false
+                }
+                Ok(()) = listening.changed() => true,
+                _ = ticks.tick() => {
+                    let last = std::mem::replace(&mut last_tick, SystemTime::now());
+                    last.elapsed().is_ok_and(|gap| gap > SLEPT)
+                }
+                (peer, socket) = next_found(&mut lan) => {
+                    if let Some(dialler) = diallers.get(&peer).filter(|_| !self.is_connected(peer)) {
+                        self.0.places.edit(|known| known.book.hint(peer, &[Address::Ip(socket)]));
+                        dialler.nudge.notify_one();
+                    }
+                    false
+                }
+            };
+            if moved {
+                self.0.address_changes.send_replace(());
+                diallers.values().for_each(|dialler| dialler.nudge.notify_one());
+                self.probe_links().await;
+            }
+        }
+    }
+
+    fn match_diallers(&self, diallers: &mut BTreeMap<ComputerId, Dialler>) {
+        self.0.places.edit(|known| known.book.retain(|id| self.0.vault.read().keyring.has(id)));
+        diallers.retain(|&id, _| self.is_sibling(id));
+        for peer in self.siblings() {
+            diallers.entry(peer).or_insert_with(|| {
+                let (nudge, stop) = (Arc::new(Notify::new()), CancellationToken::new());
+                let dialler = Dialler { nudge: nudge.clone(), _stop: stop.clone().drop_guard() };
+                self.spawn(|mesh| async move {
+                    stop.run_until_cancelled(mesh.keep_dialling(peer, &nudge)).await;
+                });
+                dialler
+            });
+        }
+    }
+
+    async fn keep_dialling(&self, peer: ComputerId, nudge: &Notify) {
+        let Some(net) = self.0.net.get() else { return };
+        let mut pause = FIRST_PAUSE;
+        loop {
+            if self.is_connected(peer) {
+                let since = Instant::now();
+                self.follow_link(net, peer).await;
+                if since.elapsed() > SHORTEST_DIAL {
+                    pause = FIRST_PAUSE;
+                }
+            }
+            let addresses = self.0.places.read().book.of(peer).to_vec();
+            let news = async |at_least| {
+                sleep(at_least).await;
+                let mut places = self.0.places.watch();
+                tokio::select! {
+                    () = nudge.notified() => {}
+                    _ = places.wait_for(|known| known.book.of(peer) != addresses) => {}
+                }
+            };
+            let dialled = tokio::select! {
+                dialled = net.reach(peer, &addresses) => dialled,
+                () = news(SHORTEST_DIAL) => continue,
+            };
+            if let Ok((connection, address)) = dialled
+                && self.0.links.route(peer).is_none_or(|linked| {
+                    linked == Route::Relayed && connection.route() == Route::Direct
+                })
+            {
+                self.0.places.edit(|known| known.book.confirm(peer, address.as_slice()));
+                self.call(connection).await;
+            }
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = news(FIRST_PAUSE) => {}
+                () = self.0.links.until_other_than(peer, None) => {}
+            }
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Returns once there is no link to `peer`. Meanwhile, moves a relayed one to a direct route.
+    async fn follow_link(&self, net: &Net, peer: ComputerId) {
+        let mut places = self.0.places.watch();
+        while let Some(route) = self.0.links.route(peer) {
+            let addresses = places.borrow_and_update().book.of(peer).to_vec();
+            let relayed = route == Route::Relayed;
+            let news =
+                async { drop(places.wait_for(|known| known.book.of(peer) != addresses).await) };
+            tokio::select! {
+                () = self.0.links.until_other_than(peer, Some(route)) => continue,
+                () = news, if relayed => continue,
+                () = net.find_shortcut(peer, &addresses), if relayed => {}
+            }
+            if let Ok((connection, _)) = net.reach(peer, &[]).await {
+                self.call(connection).await;
+            }
+        }
+    }
+
+    /// Closes each link that no longer works, which is then redialled.
+    async fn probe_links(&self) {
+        let links = self.siblings().into_iter().filter_map(|peer| self.0.links.connection(peer));
+        join_all(links.map(async |connection| {
+            if timeout(PROBE_TIMEOUT, connection.versions()).await.is_err() {
+                connection.close();
+            }
+        }))
+        .await;
+    }
+}
+
+/// Waits for ever where there is no mDNS.
+pub(super) async fn next_found(lan: &mut Option<broadcast::Receiver<Found>>) -> Found {
+    while let Some(receiver) = lan {
+        match receiver.recv().await {
+            Ok(found) => return found,
+            Err(broadcast::error::RecvError::Lagged(_)) => {}
+            Err(broadcast::error::RecvError::Closed) => break,
+        }
+    }
+    pending().await
+}

@@ -1,0 +1,26 @@
+//! Free space on a disk.
+
+use std::io;
+use std::path::Path;
+
+use protocol::units::Bytes;
+
+/// The size of a file system.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Space {
+    /// What an ordinary user may still write.
+    pub available: Bytes,
+    /// All of it.
+    pub total: Bytes,
+}
+
+/// The space where `path` is, or would be made. Blocks.
+pub fn free_space(path: &Path) -> io::Result<Space> {
+    let stats = fs4::statvfs(path.ancestors().find(|path| path.exists()).unwrap_or(path))?;
+    Ok(Space { available: Bytes(stats.available_space()), total: Bytes(stats.total_space()) })
+}
+
+/// Whether `error` will pass once somebody frees space.
+pub fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}

@@ -1,0 +1,23 @@
+//! The operating system: what differs from one to the next, and the file, stream and thread helpers
+//! that the other crates share.
+
+pub mod awake;
+pub mod blocking;
+pub mod cgroups;
+pub mod clock;
+pub mod direct;
+pub mod disk;
+pub mod durable;
+pub mod frames;
+pub mod memory;
+pub mod random;
+pub mod service;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+pub use unix::{files::*, power::*, process::*, socket::*, tree};
+#[cfg(windows)]
+pub use windows::{files::*, power::*, process::*, socket::*, tree};

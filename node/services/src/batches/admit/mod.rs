@@ -1,0 +1,407 @@
+//! From a call to a batch on disk. Every item is checked before any starts.
+
+mod changes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use api::batches::DryRun;
+use api::jobs::{Input, Plan, Submit, Terms};
+use api::{Error, ErrorKind, Updates, jobs};
+use content::transfer;
+use content::transfer::Inputs;
+use jiff::Timestamp;
+use os::{blocking, random};
+use protocol::batch::{Bounds, Counts, Event, MAX_ITEMS, Scope, originals};
+use protocol::codec;
+use protocol::credits::Credits;
+use protocol::ids::{Blake3, JobId};
+use protocol::job::Status;
+use protocol::submitter::Request;
+use serde_json::json;
+use store::{Header, Keyed, Sources};
+
+pub(super) use self::changes::Changes;
+use super::BatchService;
+use super::live::OpenBatch;
+use super::recipe::{Asked, Checked, Recipe};
+use super::work::{Maker, Work};
+use crate::daemon::JobFolder;
+use crate::jobs::{cannot_list, cannot_record, check_tag};
+
+/// The most batches that may be unfinished at once.
+const MAX_UNFINISHED: usize = 100;
+/// Stands for the batch in the name of its folder while items are checked and compared.
+const UNNAMED: JobId = JobId([0; 6]);
+
+/// What the checks of a batch's items have in common.
+#[derive(Default)]
+struct Findings {
+    /// The inputs that every job so far has.
+    shared: Option<Sources>,
+    jobs: usize,
+    /// The hash of each input's contents.
+    contents: BTreeMap<Blake3, Blake3>,
+    /// The hash of the standard input.
+    stdin: Option<Blake3>,
+    /// Whether a job has been drafted and found sound.
+    is_drafted: bool,
+    /// See [`Recipe::sample`].
+    sample: Option<Request>,
+    /// What is wrong with a command, whatever its values.
+    refusal: Option<Error>,
+}
+
+impl BatchService {
+    /// Starts the batch, or finds the one that the same call started and takes that up.
+    pub(super) async fn admit(
+        &self,
+        asked: Asked,
+        bounds: Bounds,
+        max_rows: Option<usize>,
+        updates: &Updates,
+    ) -> Result<Arc<OpenBatch>, Error> {
+        self.daemon.get().mesh.check_not_a_copy()?;
+        let mut recipe = Recipe::new(asked)?;
+        let tag = match &recipe.asked {
+            Asked::Person(start) => start.tag.clone(),
+            Asked::Assistant(call) => call.tag.clone(),
+        };
+        check_tag(tag.as_deref())?;
+        check_table(&recipe)?;
+        let (call, scope) = scope_of(&recipe.asked)?;
+        let is_deterministic = recipe.start().is_some_and(|start| start.deterministic);
+        let prints = self.check(&mut recipe, scope.is_some() || is_deterministic, updates).await?;
+        for ((checked, print), same_as) in
+            recipe.checked.iter_mut().zip(&prints).zip(originals(&prints))
+        {
+            (checked.same_as, checked.key) = (same_as, scope.zip(*print).map(|(s, p)| s.run(p)));
+        }
+        if scope.is_none() && recipe.checked.iter().all(|checked| checked.same_as.is_none()) {
+            recipe.input_hashes.clear();
+        }
+        let header = Header {
+            id: self
+                .jobs
+                .stated_or_unused(recipe.start().and_then(|start| start.out.held()))
+                .await?,
+            order: self.daemon.get().submitting.take_order(),
+            created_at: Timestamp::now(),
+            tag,
+            work: match recipe.template() {
+                Some(job) => job.image.iter().chain(&job.command).cloned().collect(),
+                None => recipe.task().into_iter().map(String::from).collect(),
+            },
+            key: scope.map(|scope| scope.batch(call, &prints)),
+            keyed: match &recipe.asked {
+                Asked::Person(start) => start.key.as_deref().map_or(Keyed::No, Keyed::by),
+                Asked::Assistant(call) => {
+                    call.idempotency_key.as_deref().map_or(Keyed::ForADay, Keyed::by)
+                }
+            },
+            bounds,
+            max_rows,
+            terms: Terms::default(),
+            overwrite: false,
+            round: 0,
+            shared: JobId(random::bytes()),
+            cancelled: false,
+            status: Status::Queued,
+            counts: Counts::default(),
+            charged: Credits::ZERO,
+        };
+        // A caller that gives up must not leave a batch that is on disk and that nothing drives.
+        let (service, updates) = (self.clone(), updates.clone());
+        super::drive::detached(async move { service.find_or_make(header, recipe, &updates).await })
+            .await
+    }
+
+    pub(crate) async fn dry_run_batch(
+        &self,
+        DryRun(mut start): DryRun,
+        updates: &Updates,
+    ) -> Result<Plan, Error> {
+        self.take_via_from_task(&mut start).await?;
+        let recipe = Recipe::new(Asked::Person(Box::new(start)))?;
+        check_table(&recipe)?;
+        let Work::Job(mut job) = self.maker(&recipe).await?.work(&recipe, UNNAMED, 0).await? else {
+            let why = "a web task runs on this computer and costs nothing; drop --dry-run";
+            return Err(ErrorKind::Usage.because(why));
+        };
+        job.files.extend(recipe.template().into_iter().flat_map(|all| all.files.clone()));
+        self.jobs.dry_run(jobs::DryRun(*job), updates).await
+    }
+
+    async fn find_or_make(
+        &self,
+        header: Header,
+        mut recipe: Recipe,
+        updates: &Updates,
+    ) -> Result<Arc<OpenBatch>, Error> {
+        let _turn = self.open_batches.admitting.lock().await;
+        if let Some(key) = header.key
+            && let Some((id, _)) = self.store.query(move |store| store.keyed(key)).await?
+            && let Some(live) = self.open_batches.open(&self.home, &self.store, id).await?
+        {
+            let _turn = live.turn.lock().await;
+            // A retry with changed files may have just withdrawn the key.
+            if live.lock().header.key == Some(key) {
+                let Header { bounds, max_rows, .. } = header;
+                let apply_terms =
+                    |header: &mut Header| (header.bounds, header.max_rows) = (bounds, max_rows);
+                self.restart_items(&live, Event::Resume(bounds), apply_terms).await?;
+                return Ok(Arc::clone(&live));
+            }
+        }
+        if self.store.query(|store| store.unfinished_batches()).await?.len() >= MAX_UNFINISHED {
+            return Err(ErrorKind::Conflict.because(format_args!(
+                "{MAX_UNFINISHED} batches are unfinished, which is the limit; wait for some, or \
+                 cancel them"
+            )));
+        }
+        let (id, service) = (header.id, self.clone());
+        self.share_inputs(header.shared, &recipe).await?;
+        self.note_shared_secret(header.shared, &mut recipe).await?;
+        self.announce_batch(&recipe, &header.terms, updates).await;
+        let shared = JobFolder::shared(&self.home, header.shared);
+        if let Err(error) = self.confirm_inputs(&recipe, &recipe.shared, shared).await {
+            self.jobs.unshare(header.shared).await;
+            return Err(error);
+        }
+        let saving = blocking::run(move || {
+            service.keep_stdin(&recipe, id)?;
+            recipe.save(&service.home, id).map(|()| recipe).map_err(cannot_record)
+        });
+        let recipe = saving.await?;
+        let live = OpenBatch::new(&self.store, header, recipe, Vec::new());
+        let saving = live.save(&live.lock(), Status::Running);
+        let header = saving.await;
+        live.lock().header = header;
+        self.open_batches.add(&live).await;
+        self.drive(&live);
+        Ok(live)
+    }
+
+    /// Fills in what `recipe` notes of its items. Gives their fingerprints, if those are `wanted`.
+    async fn check(
+        &self,
+        recipe: &mut Recipe,
+        wanted: bool,
+        updates: &Updates,
+    ) -> Result<Vec<Option<Blake3>>, Error> {
+        let (maker, mut findings) = (self.maker(recipe).await?, Findings::default());
+        let mut prints = Vec::new();
+        if wanted {
+            findings.stdin = self.hash_stdin(recipe).await?;
+        }
+        for position in 0..recipe.count() {
+            tokio::task::coop::consume_budget().await;
+            let checking = self.check_item(recipe, position, &maker, &mut findings, updates);
+            let checked = match checking.await {
+                Ok(work) if wanted => {
+                    let print = match &work {
+                        Work::Job(job) => self.print(recipe, job, &mut findings).await,
+                        Work::Web(_) => maker.print_inputs(recipe, position),
+                    };
+                    print.map(|print| (work, Some(print)))
+                }
+                checked => checked.map(|work| (work, None)),
+            };
+            let (work, print) = match checked {
+                Ok(checked) => checked,
+                // That says nothing about the item, which a refusal would bar for good.
+                Err(error) if error.code == ErrorKind::DiskFull => return Err(error),
+                Err(error) => {
+                    recipe
+                        .checked
+                        .push(Checked { refusal: Some(error.into()), ..Checked::default() });
+                    prints.push(None);
+                    continue;
+                }
+            };
+            if let Work::Job(job) = work {
+                recipe.stored.extend(job.files.iter().filter_map(Input::file_id));
+                findings.note_inputs(*job);
+            }
+            recipe.checked.push(Checked::default());
+            prints.push(print);
+        }
+        if let Some(Checked { refusal: Some(first), .. }) = recipe.checked.first()
+            && recipe.start().is_some()
+            && recipe.checked.iter().all(|checked| checked.refusal.is_some())
+        {
+            return Err(findings.refusal.unwrap_or(ErrorKind::Usage.because(&first.message)));
+        }
+        recipe.input_hashes = findings.contents;
+        recipe.sample = findings.sample;
+        recipe.shared = match recipe.template() {
+            Some(job) => sources(job.clone()),
+            None => findings.shared.filter(|_| findings.jobs > 1).unwrap_or_default(),
+        };
+        Ok(prints)
+    }
+
+    /// An assistant's items are few, and each is drafted as a job. Of the person's, the first
+    /// stands for all.
+    async fn check_item(
+        &self,
+        recipe: &Recipe,
+        position: usize,
+        maker: &Maker,
+        findings: &mut Findings,
+        updates: &Updates,
+    ) -> Result<Work, Error> {
+        if let Some(refusal) = &findings.refusal {
+            return Err(refusal.clone());
+        }
+        let work = maker.work(recipe, UNNAMED, position).await?;
+        let Work::Job(job) = &work else { return Ok(work) };
+        if findings.is_drafted && recipe.start().is_some() {
+            return Ok(work);
+        }
+        let plan = self.jobs.draft(*job.clone(), updates).await.and_then(|mut draft| {
+            if recipe.start().is_some() {
+                // This item's own files say nothing of the other items'.
+                draft.request.privacy.found = None;
+            }
+            let plan = self.jobs.plan(&draft);
+            if findings.sample.as_ref().is_none_or(|sample| sample.for_members().is_none()) {
+                findings.sample = Some(draft.request);
+            }
+            if plan.possible || recipe.template().is_none() {
+                Ok(plan)
+            } else {
+                Err(hopeless("batch", &plan))
+            }
+        });
+        if recipe.template().is_some() {
+            findings.refusal = plan.clone().err();
+        }
+        findings.is_drafted |= plan.is_ok();
+        plan.map(|_| work)
+    }
+
+    /// An item's fingerprint. Each input is hashed on its own, so a shared one is read once, and it
+    /// makes no difference which are shared.
+    async fn print(
+        &self,
+        recipe: &Recipe,
+        job: &Submit,
+        findings: &mut Findings,
+    ) -> Result<Blake3, Error> {
+        let known = &mut findings.contents;
+        let mut contents = Vec::new();
+        for input in job.files.iter().chain(recipe.template().iter().flat_map(|all| &all.files)) {
+            let alone = Sources { files: vec![input.clone()], ..sources(job.clone()) };
+            let name = Blake3::of(&codec::encode(&alone));
+            contents.push(match known.get(&name) {
+                Some(hash) => *hash,
+                None => *known.entry(name).or_insert(self.contents_of(alone).await?),
+            });
+        }
+        contents.sort_unstable();
+        let bare = self.jobs.fingerprint(&Submit { files: Vec::new(), ..job.clone() }).await?;
+        let place = (&job.out, &job.terms.on, job.terms.placement);
+        Ok(Blake3::of(&codec::encode(&(bare, contents, findings.stdin, place))))
+    }
+
+    /// Pins `listed`, which `folder` lists, and fails unless they are as they were when the items
+    /// were compared. Their run would otherwise answer for items and calls with other contents.
+    pub(super) async fn confirm_inputs(
+        &self,
+        recipe: &Recipe,
+        listed: &Sources,
+        folder: JobFolder,
+    ) -> Result<(), Error> {
+        let can_change = |input: &&Input| input.file_id().is_none();
+        let inputs: Vec<_> = listed.files.iter().filter(can_change).collect();
+        if inputs.is_empty() || recipe.input_hashes.is_empty() {
+            return Ok(());
+        }
+        let pinned = blocking::run(move || transfer::pin(&folder.manifest())).await;
+        let pinned = pinned.map_err(cannot_list)?;
+        for input in inputs {
+            let alone = Sources { files: vec![input.clone()], stdin: false, ..listed.clone() };
+            // A job's only input has just been hashed, and need not be read again.
+            if let Some(&expected) = recipe.input_hashes.get(&Blake3::of(&codec::encode(&alone)))
+                && expected != pinned
+                && expected != self.contents_of(alone).await?
+            {
+                return Err(ErrorKind::Input.because(format_args!(
+                    "{:?} changed after the batch was submitted; run it again when nothing \
+                     writes there",
+                    input.source
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    async fn contents_of(&self, sources: Sources) -> Result<Blake3, Error> {
+        let (service, Sources { mut files, exclude, gitignore, .. }) = (self.clone(), sources);
+        blocking::run(move || {
+            let _holds = service.jobs.confine_inputs(&mut files)?;
+            let scratch = tempfile::tempdir_in(service.home.spool()).map_err(cannot_record)?;
+            let (manifest, private) =
+                (scratch.path().join("manifest"), vec![service.home.path().into()]);
+            let inputs = Inputs { files, exclude, gitignore, stdin: None, private };
+            let listed = transfer::list_inputs(&inputs, &manifest);
+            listed
+                .and_then(|_| transfer::fingerprint(&manifest))
+                .map_err(|e| ErrorKind::Input.because(e))
+        })
+        .await
+    }
+}
+
+impl Findings {
+    fn note_inputs(&mut self, job: Submit) {
+        let own = sources(job);
+        self.jobs += 1;
+        match &mut self.shared {
+            Some(shared) => shared.files.retain(|input| own.files.contains(input)),
+            None => self.shared = Some(own),
+        }
+    }
+}
+
+fn sources(Submit { files, exclude, gitignore, .. }: Submit) -> Sources {
+    Sources { files, exclude, gitignore, stdin: false }
+}
+
+pub(super) fn check_table(recipe: &Recipe) -> Result<(), Error> {
+    let Some(table) = recipe.start().map(|start| &start.items) else { return Ok(()) };
+    let is_even = table.rows.iter().all(|row| row.len() == table.columns.len());
+    if is_even && (1..=MAX_ITEMS).contains(&table.rows.len()) {
+        return recipe.check_placeholders();
+    }
+    let why = format!("a batch takes 1 to {MAX_ITEMS} items, each with a value for every column");
+    Err(ErrorKind::Usage.because(why))
+}
+
+/// The hash of what a call asks for, and the calls that share its runs. How much it may cost, how
+/// long it waits and how many rows it wants are no part of what it asks for.
+fn scope_of(asked: &Asked) -> Result<(Blake3, Option<Scope>), Error> {
+    let (mut text, key) = match asked {
+        Asked::Person(start) if start.key.is_none() => return Ok((Blake3([0; 32]), None)),
+        Asked::Person(start) => (json!([start.work, start.items, start.tag]), &start.key),
+        Asked::Assistant(call) => {
+            (json!([call.id, call.items, call.defaults, call.tag]), &call.idempotency_key)
+        }
+    };
+    text.sort_all_objects();
+    let call = Blake3::of(text.to_string().as_bytes());
+    let scope = match key {
+        Some(key) => Scope::of_key(key).map_err(|error| ErrorKind::Usage.because(error))?,
+        None => Scope::of_day(call, Timestamp::now().as_second()),
+    };
+    Ok((call, Some(scope)))
+}
+
+pub(crate) fn hopeless(what: &str, plan: &Plan) -> Error {
+    let reasons = plan.waiting.iter().map(|why| format!("\n  {}: {}", why.name, why.message));
+    ErrorKind::Conflict.because(format_args!(
+        "no computer can run this {what}; request fewer resources, or fix the problem listed below{}",
+        reasons.collect::<String>()
+    ))
+}

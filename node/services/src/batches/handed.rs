@@ -1,0 +1,98 @@
+//! What only a batch needs on either side of a hand-over.
+
+use api::batches::{ItemError, Start};
+use api::jobs::{DryRun, Submit};
+use api::{Error, ErrorKind, Updates, batches};
+use content::transfer;
+use os::blocking;
+use protocol::batch::{Event, State};
+use protocol::ids::JobId;
+use protocol::job::ErrorCode;
+
+use super::BatchService;
+use super::admit::{check_table, hopeless};
+use super::recipe::{Asked, Recipe};
+use super::work::Work;
+use crate::jobs::check_tag;
+use crate::tasks::Task;
+
+impl BatchService {
+    /// Gives `start` the `via` of its task's file, unless it has one, or that is this computer.
+    pub(crate) async fn take_via_from_task(&self, start: &mut Start) -> Result<(), Error> {
+        if let (batches::Work::Task { id, .. }, None) = (&start.work, &start.via)
+            && let Task::Own(own) = &*self.tasks.task(id).await?
+        {
+            let me = self.daemon.get().mesh.me();
+            start.via =
+                own.via().filter(|name| self.jobs.computer_named(name) != Ok(me)).map(Into::into);
+        }
+        Ok(())
+    }
+
+    /// `start` in a form that needs none of this computer's tasks. What its holder would refuse as
+    /// a whole is refused now, before any file is sent.
+    pub(crate) async fn self_contained(
+        &self,
+        mut start: Start,
+        id: JobId,
+        updates: &Updates,
+    ) -> Result<Start, Error> {
+        check_tag(start.tag.as_deref())?;
+        let recipe = Recipe::new(Asked::Person(Box::new(start.clone())))?;
+        check_table(&recipe)?;
+        let out = start.out.folder(id);
+        let checking = blocking::run(move || transfer::check_destination(&out));
+        checking.await.map_err(|error| ErrorKind::Output.because(error))?;
+        if let Some(all) = recipe.template() {
+            let (out, via) = (start.out.clone(), start.via.clone());
+            let bare = Submit { files: Vec::new(), stdin: None, out, via, ..all.clone() };
+            let plan = self.jobs.dry_run(DryRun(bare), updates).await?;
+            return if plan.possible { Ok(start) } else { Err(hopeless("batch", &plan)) };
+        }
+        let (maker, mut jobs) = (self.maker(&recipe).await?, Vec::new());
+        for position in 0..recipe.count() {
+            jobs.push(match maker.work(&recipe, id, position).await {
+                Ok(Work::Job(job)) => Ok(*job),
+                Ok(Work::Web(_)) => {
+                    let why = "a web task runs only on this computer; drop --via";
+                    return Err(ErrorKind::Usage.because(why));
+                }
+                Err(refusal) => Err(refusal),
+            });
+        }
+        if let Some(Err(first)) = jobs.first().filter(|_| jobs.iter().all(Result::is_err)) {
+            return Err(ErrorKind::Usage.because(first));
+        }
+        start.work = batches::Work::Jobs { task: recipe.task().unwrap_or_default().into(), jobs };
+        Ok(start)
+    }
+
+    /// Fails the item that `job` succeeded for, whose outputs met a name that was taken.
+    pub(crate) async fn misplace_item(
+        &self,
+        batch: JobId,
+        job: JobId,
+        message: String,
+    ) -> Result<(), Error> {
+        let live = self.batch(batch).await?;
+        let _turn = live.turn.lock().await;
+        let saving = {
+            let mut batch_state = live.lock();
+            let mut runs = batch_state.runs.iter();
+            let found = runs.find(|(_, run)| run.execution == Some(job));
+            let found = found.filter(|(_, run)| run.state == Some(State::Succeeded));
+            let Some((&position, _)) = found else { return Ok(()) };
+            let error = Some(ItemError { code: ErrorCode::Output.to_string(), message });
+            live.amend(&mut batch_state, position, |run| {
+                (run.state, run.error) = (Some(State::Failed), error);
+            });
+            self.feed(&live, &mut batch_state, Event::Misplaced(position));
+            if batch_state.header.status.is_final() {
+                batch_state.header.status = batch_state.machine.status();
+            }
+            live.save(&batch_state, batch_state.header.status)
+        };
+        saving.await;
+        Ok(())
+    }
+}

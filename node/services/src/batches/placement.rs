@@ -1,0 +1,79 @@
+//! Where a batch's items may run, and where they ran.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use api::batches::ItemsOn;
+use api::jobs::Terms;
+use api::record::RanOn;
+use api::{Error, Updates};
+use os::blocking;
+use protocol::ids::JobId;
+use protocol::submitter::Request;
+use store::Run;
+
+use super::BatchService;
+use super::live::OpenBatch;
+use super::recipe::Recipe;
+use crate::daemon::JobSnapshot;
+use crate::health::warn;
+use crate::history::describe::outline;
+use crate::privacy::shared_secret;
+
+impl BatchService {
+    pub(super) fn batch_placement_note(&self, live: &OpenBatch) -> Option<String> {
+        let terms = live.lock().header.terms.clone();
+        self.privacy.placement_note(&self.sample_request(&live.recipe, &terms)?)
+    }
+
+    /// The computer that has the run's job, or had it last. Blocks.
+    pub(super) fn ran_on(&self, run: &Run) -> io::Result<Option<RanOn>> {
+        let Some(job) = run.execution.filter(|_| run.ran_on.is_none()) else {
+            return Ok(run.ran_on.clone());
+        };
+        let daemon = self.daemon.get();
+        let snapshot = match daemon.submitting.snapshot(job) {
+            None => self.store.entry(job)?.map(|entry| JobSnapshot { entry, progress: None }),
+            unfinished => unfinished,
+        };
+        Ok(snapshot.and_then(|snapshot| outline(daemon.mesh.me(), &snapshot).ran_on))
+    }
+
+    /// Gives the recipe's sample the secret among the shared inputs `set`, if there is one.
+    pub(super) async fn note_shared_secret(
+        &self,
+        set: JobId,
+        recipe: &mut Recipe,
+    ) -> Result<(), Error> {
+        if let Some(sample) = recipe.sample.as_mut().filter(|_| !recipe.shared.files.is_empty()) {
+            let home = self.home.clone();
+            let found = blocking::run(move || shared_secret(&home, set)).await?;
+            sample.privacy.found = found.or(sample.privacy.found.take());
+        }
+        Ok(())
+    }
+
+    /// Tells the caller, before any item is queued, that items may leave or why they may not.
+    pub(super) async fn announce_batch(&self, recipe: &Recipe, terms: &Terms, updates: &Updates) {
+        warn(
+            updates,
+            self.sample_request(recipe, terms).and_then(|it| self.privacy.placement_warning(&it)),
+        )
+        .await;
+    }
+
+    /// The recipe's sample, with the `terms` that retries have stated.
+    pub(super) fn sample_request(&self, recipe: &Recipe, terms: &Terms) -> Option<Request> {
+        self.jobs.apply_terms(recipe.sample.clone()?, terms.clone()).ok()
+    }
+}
+
+/// How many of the batch's items ended on each computer.
+pub(super) fn computers(live: &OpenBatch) -> Vec<ItemsOn> {
+    let (batch_state, mut by_name) = (live.lock(), BTreeMap::new());
+    for computer in batch_state.runs.values().filter_map(|run| run.ran_on.as_ref()) {
+        let none_yet = || ItemsOn { computer: computer.clone(), items: 0 };
+        by_name.entry(&computer.name).or_insert_with(none_yet).items += 1;
+    }
+    by_name.into_values().collect()
+}

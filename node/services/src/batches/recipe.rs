@@ -1,0 +1,327 @@
+//! What was asked for, which never changes, and how it gives each item's work.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use api::ErrorKind;
+use api::batches::{Inputs, ItemError, RunBatch, Start, Work};
+use api::jobs::{Input, Submit};
+use os::durable;
+use protocol::ids::{Blake3, FileId, JobId};
+use protocol::submitter::Request;
+use protocol::template::{Command, Text, candidates};
+use protocol::text::printable;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use store::Sources;
+use store::home::Home;
+
+use super::render::plain;
+use crate::daemon::JobFolder;
+
+const FILE: &str = "batch.json";
+const LABEL_BYTES: usize = 120;
+
+/// The call that made a batch.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Asked {
+    /// From the command line.
+    Person(Box<Start>),
+    /// Through MCP.
+    Assistant(Box<RunBatch>),
+}
+
+/// What the check of one item found.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Checked {
+    /// Why it can never run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<ItemError>,
+    /// The earlier item that is identical.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub same_as: Option<usize>,
+    /// The name of its run, where calls share their runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Blake3>,
+}
+
+/// A batch's file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recipe {
+    /// The call.
+    pub asked: Asked,
+    /// One for each item.
+    pub checked: Vec<Checked>,
+    /// The inputs that every item has, which go to each worker once.
+    pub shared: Sources,
+    /// The files of the store that items need.
+    pub stored: BTreeSet<FileId>,
+    /// Where one run answers for several items or calls: the fingerprint that each input had when
+    /// the items were compared, by a hash of how that input was named.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub input_hashes: BTreeMap<Blake3, Blake3>,
+    /// The job of one item, which stands for all in what is said about where they may run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<Request>,
+    #[serde(skip)]
+    templates: Templates,
+}
+
+#[derive(Debug, Default)]
+struct Templates {
+    names: Vec<String>,
+    command: Option<Command>,
+    env: Vec<Text>,
+    out: Option<Text>,
+}
+
+impl Recipe {
+    /// A recipe whose items are not yet checked. It fails if the command can take no values.
+    pub fn new(asked: Asked) -> Result<Self, api::Error> {
+        let (checked, shared, stored, input_hashes) = Default::default();
+        let templates = Templates::of(&asked)?;
+        Ok(Self { templates, asked, checked, shared, stored, input_hashes, sample: None })
+    }
+
+    /// Reads the file of `batch`. Blocks.
+    pub fn load(home: &Home, batch: JobId) -> io::Result<Self> {
+        let bytes = fs::read(JobFolder::of(home, batch).path().join(FILE))?;
+        let recipe: Self = serde_json::from_slice(&bytes)?;
+        Ok(Self { templates: Templates::of(&recipe.asked).map_err(io::Error::other)?, ..recipe })
+    }
+
+    /// Returns once it is on disk as the file of `batch`. Blocks.
+    pub fn save(&self, home: &Home, batch: JobId) -> io::Result<()> {
+        let folder = JobFolder::of(home, batch);
+        fs::create_dir_all(folder.path())?;
+        durable::write(&folder.path().join(FILE), &serde_json::to_vec(self)?)?;
+        durable::sync_folder(&home.jobs())
+    }
+
+    /// Refuses braces that were surely meant as a placeholder, and would stay as text.
+    pub fn check_placeholders(&self) -> Result<(), api::Error> {
+        let Some(start) = self.start() else { return Ok(()) };
+        let Templates { names, command, env, .. } = &self.templates;
+        let refuse = |word: &str, place: &str, step: &str| {
+            let known: Vec<_> = names.iter().map(|name| format!("{{{name}}}")).collect();
+            Err(ErrorKind::Usage.because(printable(&format!(
+                "{{{word}}} in {place} is not a placeholder of these items, which have {}; {step}",
+                known.join(", ")
+            ))))
+        };
+        if let Some(Err(word)) = start.out_below.as_ref().map(|below| Text::path(below, names)) {
+            let step = format!("correct it, or write {{{{{word}}}}} for a folder with that name");
+            return refuse(&word, "--out", &step);
+        }
+        // Other braces may be code, but not if no job would get anything from the file of items.
+        let has_columns = start.items.columns.iter().all(|column| !column.is_empty());
+        let mut used =
+            command.iter().flat_map(Command::uses).chain(env.iter().flat_map(Text::uses));
+        let Some(job) = self.template().filter(|_| has_columns && used.next().is_none()) else {
+            return Ok(());
+        };
+        let is_word = |it: &&str| it.chars().all(|c| c.is_alphanumeric() || "_- ".contains(c));
+        let mut words = job.command.iter().chain(job.env.values()).flat_map(|text| {
+            candidates(text).chain(text.contains("{}").then_some("")).filter(is_word)
+        });
+        let step = "every job would be the same, so check the file's header";
+        words.next().map_or(Ok(()), |word| refuse(word, "the command", step))
+    }
+
+    /// How many items there are.
+    pub fn count(&self) -> usize {
+        match &self.asked {
+            Asked::Person(start) => start.items.rows.len(),
+            Asked::Assistant(call) => call.items.len(),
+        }
+    }
+
+    /// The command line's call, if that made the batch.
+    pub fn start(&self) -> Option<&Start> {
+        match &self.asked {
+            Asked::Person(start) => Some(start),
+            Asked::Assistant(_) => None,
+        }
+    }
+
+    /// The id of its task, unless it runs a command.
+    pub fn task(&self) -> Option<&str> {
+        match &self.asked {
+            Asked::Assistant(call) => Some(&call.id),
+            Asked::Person(start) => match &start.work {
+                Work::Task { id, .. } | Work::Jobs { task: id, .. } => Some(id),
+                Work::Command(_) => None,
+            },
+        }
+    }
+
+    /// The job with placeholders, unless it runs a task.
+    pub fn template(&self) -> Option<&Submit> {
+        match &self.start()?.work {
+            Work::Command(job) => Some(job),
+            Work::Task { .. } | Work::Jobs { .. } => None,
+        }
+    }
+
+    /// The start of an item's values.
+    pub fn label(&self, position: usize) -> String {
+        let mut label = match &self.asked {
+            Asked::Assistant(call) => plain(&call.items[position]),
+            Asked::Person(start) => {
+                let shown = if start.items.files.is_empty() { usize::MAX } else { 1 };
+                let values = start.items.rows[position].iter().take(shown).map(plain);
+                values.collect::<Vec<_>>().join(", ")
+            }
+        };
+        if label.len() > LABEL_BYTES {
+            label.replace_range(label.floor_char_boundary(LABEL_BYTES).., "…");
+        }
+        label
+    }
+
+    /// `template` for one item: with its values, and with its own file in place of the shared ones.
+    pub fn fill(&self, template: &Submit, position: usize) -> Result<Submit, api::Error> {
+        let Templates { command, env, .. } = &self.templates;
+        let used = command.iter().flat_map(Command::uses).chain(env.iter().flat_map(Text::uses));
+        let values = self.values(position, used)?;
+        let command = command.as_ref().map(|command| command.render(&values)).transpose();
+        let command = command.map_err(|error| ErrorKind::Usage.because(error))?.unwrap_or_default();
+        let env = template.env.keys().cloned().zip(env.iter().map(|text| text.render(&values)));
+        let own = self.start().and_then(|start| start.items.files.get(position));
+        let files = own.map(|path| Input::anywhere(path, values[0].trim_start_matches("./")));
+        Ok(Submit { command, env: env.collect(), files: Vec::from_iter(files), ..template.clone() })
+    }
+
+    /// An item's job, as another computer made it.
+    pub fn made(&self, position: usize) -> Result<Submit, api::Error> {
+        let made = self.start().and_then(|start| match &start.work {
+            Work::Jobs { jobs, .. } => jobs.get(position).cloned(),
+            _ => None,
+        });
+        made.unwrap_or_else(|| Err(ErrorKind::Usage.because("it came with no job")))
+    }
+
+    /// The folder for an item's outputs, if the person named one for the batch.
+    pub fn out(&self, batch: JobId, position: usize) -> Result<Option<PathBuf>, api::Error> {
+        let Some(mut folder) = self.start().map(|start| start.out.folder(batch)) else {
+            return Ok(None);
+        };
+        if let Some(below) = &self.templates.out {
+            let below = below.render(&self.values(position, below.uses())?);
+            for part in Path::new(&below).components() {
+                match part {
+                    Component::Normal(name) => folder.push(name),
+                    Component::CurDir | Component::RootDir => {}
+                    _ => {
+                        let why = format!("its outputs would go to {below:?}, outside --out");
+                        return Err(ErrorKind::Usage.because(why));
+                    }
+                }
+            }
+        }
+        Ok(Some(folder))
+    }
+
+    /// An item's inputs for a task that has this `schema`.
+    pub fn inputs(&self, position: usize, schema: &Value) -> Result<Inputs, api::Error> {
+        let start = match &self.asked {
+            Asked::Person(start) => start,
+            Asked::Assistant(call) => {
+                let own = call.items[position].as_object().ok_or_else(|| {
+                    ErrorKind::Usage.because("an item is an object of the task's inputs")
+                })?;
+                return Ok(overlay(call.defaults.clone().unwrap_or_default(), own.clone()));
+            }
+        };
+        let mut inputs = match &start.work {
+            Work::Task { defaults, .. } => defaults.clone(),
+            Work::Command(_) | Work::Jobs { .. } => Inputs::new(),
+        };
+        let mut required = schema["required"].as_array().into_iter().flatten();
+        let lacking = required.find_map(|name| name.as_str().filter(|n| !inputs.contains_key(*n)));
+        let sole = || {
+            let why = "the task lacks no input that the item could fill; use --items with columns";
+            lacking.map(String::from).ok_or_else(|| ErrorKind::Usage.because(why))
+        };
+        match start.items.files.get(position) {
+            Some(path) => drop(inputs.insert(sole()?, path.as_str().into())),
+            None => {
+                let cells = start.items.columns.iter().zip(&start.items.rows[position]);
+                for (name, value) in cells.filter(|(_, value)| !value.is_null() && *value != "") {
+                    let name = if name.is_empty() { sole()? } else { name.clone() };
+                    inputs.insert(name, value.clone());
+                }
+            }
+        }
+        inputs.iter_mut().for_each(|(name, value)| retype(value, &schema["properties"][name]));
+        Ok(inputs)
+    }
+
+    /// The text of each name for one item. Those that are `used` must have a value.
+    fn values(
+        &self,
+        position: usize,
+        mut used: impl Iterator<Item = usize>,
+    ) -> Result<Vec<String>, api::Error> {
+        let row = self.start().map_or(&[][..], |start| &start.items.rows[position]);
+        if let Some(index) = used.find(|index| row.get(*index).is_some_and(Value::is_null)) {
+            let name = &self.templates.names[index];
+            return Err(ErrorKind::Usage.because(format_args!("it has no value for {{{name}}}")));
+        }
+        let mut values: Vec<_> = row.iter().map(plain).collect();
+        values.extend([position.to_string(), values.first().cloned().unwrap_or_default()]);
+        Ok(values)
+    }
+}
+
+impl Templates {
+    fn of(asked: &Asked) -> Result<Self, api::Error> {
+        let Asked::Person(start) = asked else { return Ok(Self::default()) };
+        let mut names = start.items.columns.clone();
+        // `{position}` always works, so a column of that name gives way.
+        names
+            .iter_mut()
+            .filter(|name| *name == "position")
+            .for_each(|name| name.insert_str(0, "item."));
+        names.push("position".into());
+        // The only column is `{}` too.
+        names.extend((start.items.columns.len() == 1).then(String::new));
+        // A batch on disk was admitted with whatever braces it has.
+        let path = |below| Text::path(below, &names).unwrap_or_else(|_| Text::new(below, &names));
+        let out = start.out_below.as_deref().map(path);
+        let Work::Command(job) = &start.work else {
+            return Ok(Self { names, out, ..Self::default() });
+        };
+        let command =
+            Command::new(&job.command, &names).map_err(|e| ErrorKind::Usage.because(e))?;
+        let env = job.env.values().map(|value| Text::new(value, &names)).collect();
+        Ok(Self { names, command: Some(command), env, out })
+    }
+}
+
+/// Maps such as `files` and `env` are joined, so that an item can add to the shared ones.
+fn overlay(mut inputs: Inputs, own: Inputs) -> Inputs {
+    for (name, value) in own {
+        match (inputs.get_mut(&name), value) {
+            (Some(Value::Object(shared)), Value::Object(own)) => shared.extend(own),
+            (_, value) => drop(inputs.insert(name, value)),
+        }
+    }
+    inputs
+}
+
+/// A cell is text. Where the task wants something else, it is read as JSON.
+fn retype(value: &mut Value, schema: &Value) {
+    if let (Some(text), Some(wanted)) = (value.as_str(), schema["type"].as_str())
+        && wanted != "string"
+    {
+        let text = if wanted == "boolean" { text.to_lowercase() } else { text.into() };
+        *value = match serde_json::from_str(&text) {
+            Ok(typed) => typed,
+            Err(_) if wanted == "array" => vec![text].into(),
+            Err(_) => text.into(),
+        };
+    }
+}

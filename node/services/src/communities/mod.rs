@@ -1,0 +1,385 @@
+//! Founds, joins, lists and manages communities.
+
+mod credits;
+mod lending;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use api::community::{
+    Ban, Communities, Community, Create, FindAccount, Invitation, Invite, Invited, Join, Leave,
+    List, ListMembers, Member, Members, Revoke, Revoked, SetLine,
+};
+use api::{Error, ErrorKind, Updates};
+use jiff::Timestamp;
+use os::random;
+use parking_lot::RwLock;
+use protocol::books::{Accounts, MAX_COMMUNITIES};
+use protocol::community;
+use protocol::community::invitation::Ticket;
+use protocol::community::{
+    ChangeError, MAX_LINE, MAX_MEMBERS, Signer, Standing, USUAL_LINE, invitation,
+};
+use protocol::credits::Credits;
+use protocol::ids::{AccountId, CommunityId};
+use protocol::keyring::Name;
+use protocol::text::printable;
+use store::home::Home;
+use store::settings::Settings;
+use tokio::time::{Instant, sleep};
+
+use crate::daemon::CurrentDaemon;
+use crate::health::{Health, reach_note};
+use crate::membership::unix_time;
+
+const LONGEST_INVITATION: Duration = Duration::from_hours(365 * 24);
+/// How long a newcomer waits to hear what the lenders have, so that its first job finds them.
+const AWAIT_LENDERS: Duration = Duration::from_secs(2);
+
+/// Answers about communities, credits and lending.
+#[derive(Clone)]
+pub(crate) struct CommunityService {
+    pub home: Home,
+    pub settings: Arc<RwLock<Settings>>,
+    pub daemon: CurrentDaemon,
+    pub health: Arc<Health>,
+}
+
+impl CommunityService {
+    pub(crate) async fn create_community(
+        &self,
+        call: Create,
+        _: &Updates,
+    ) -> Result<Community, Error> {
+        let (name, steward) = (name(call.name)?, self.display_name(call.display_name)?);
+        if self.books(|books| books.active().any(|it| it.charter().name.matches(name.as_str()))) {
+            return Err(ErrorKind::Conflict.because(format_args!(
+                "you are in a community called {name} already; choose another name"
+            )));
+        }
+        self.daemon.get().communities.go_online().await?;
+        let found = |books: &mut Accounts| {
+            let founded = community::Community::found(books.me(), name, &steward, random::bytes())
+                .map_err(refused)?;
+            let full =
+                format!("this computer holds {MAX_COMMUNITIES} communities, which is the limit");
+            books
+                .adopt(&founded)
+                .then(|| describe(books, &founded))
+                .ok_or(ErrorKind::Community.because(full))
+        };
+        self.update(found).await
+    }
+
+    pub(crate) async fn invite(&self, call: Invite, _: &Updates) -> Result<Invited, Error> {
+        let (line, uses) = (call.line.map_or(Ok(USUAL_LINE), line)?, call.uses.unwrap_or(1));
+        let problem = match uses as usize {
+            _ if call.uses.is_some() && call.line.is_none() => Some(
+                "--uses needs a stated --line, since whoever has the ticket gets that line once for each use; --line 0 risks nothing".into(),
+            ),
+            uses if !(1..=MAX_MEMBERS).contains(&uses) => Some(format!("--uses is 1 to {MAX_MEMBERS}")),
+            _ if call.expires_in.is_zero() || call.expires_in > LONGEST_INVITATION => Some("--expires must be more than 0 and at most 365d".into()),
+            _ => None,
+        };
+        problem.map_or(Ok(()), |why: String| Err(ErrorKind::Usage.because(why)))?;
+        self.update(|books| {
+            let (community, me) = (choose(books, call.community.as_deref())?, books.me());
+            if !call.returning && !community.is_steward(me) {
+                return Err(refused(ChangeError::NotSteward));
+            }
+            let (id, issuer, addresses) =
+                (community.id(), me.party().computer, me.addresses.clone());
+            let (name, ticket) = (
+                community.charter().name.to_string(),
+                Ticket { community: id, issuer, secret: random::bytes(), addresses },
+            );
+            let expires_at = unix_time().saturating_add_unsigned(call.expires_in.as_secs().max(1));
+            let invitation = (!call.returning).then_some(invitation::Invitation {
+                community: id,
+                id: ticket.id(),
+                line,
+                expires_at,
+                uses,
+            });
+            if let Some(invitation) = invitation.clone() {
+                books
+                    .invite(invitation, unix_time())
+                    .map_err(|full| ErrorKind::Conflict.because(full))?;
+            }
+            let (invitation, note) =
+                (invitation.as_ref().map(describe_invitation), reach_note(&ticket.addresses));
+            Ok(Invited { community: name, ticket: ticket.to_string(), invitation, note })
+        })
+        .await
+    }
+
+    pub(crate) async fn revoke(&self, call: Revoke, _: &Updates) -> Result<Revoked, Error> {
+        let ticket = call
+            .invitation
+            .as_deref()
+            .and_then(Ticket::find)
+            .transpose()
+            .map_err(|error| ErrorKind::Usage.because(error))?;
+        let prefix =
+            ticket.as_ref().map(|it| it.id().to_string()).or(call.invitation).unwrap_or_default();
+        let community = ticket.map(|it| it.community.to_string()).or(call.community);
+        self.update(|books| {
+            let open = books.invitations(choose(books, community.as_deref())?.id(), unix_time());
+            let ids: Vec<_> = open.map(|it| it.id).filter(|id| id.to_string().starts_with(&prefix)).collect();
+            if ids.is_empty() && !prefix.is_empty() {
+                return Err(ErrorKind::NotFound.because(
+                    "that is no open invitation of this computer's; `pitchin community ls` lists them, on the computer that made them",
+                ));
+            }
+            ids.iter().for_each(|id| books.revoke(*id));
+            Ok(Revoked { revoked: ids.iter().map(|id| format!("{id:.8}")).collect() })
+        })
+        .await
+    }
+
+    pub(crate) async fn join_community(&self, call: Join, _: &Updates) -> Result<Community, Error> {
+        let ticket = Ticket::find(&call.ticket)
+            .ok_or(ErrorKind::Usage.because("that is no invitation to a community"))?;
+        let (ticket, daemon) =
+            (ticket.map_err(|error| ErrorKind::Community.because(error))?, self.daemon.get());
+        if !self.books(|books| books.active().any(|it| it.id() == ticket.community)) {
+            let joining = daemon.communities.join(&ticket, self.display_name(call.display_name)?);
+            joining.await.map_err(|error| ErrorKind::Community.because(error))?;
+        }
+        daemon.submitting.look_at_market();
+        let deadline = Instant::now() + AWAIT_LENDERS;
+        let is_unheard = || {
+            daemon.submitting.inspect(|machine, _| {
+                machine.fleet().values().any(|it| it.lender.is_some() && it.profile.is_none())
+            })
+        };
+        while is_unheard() && Instant::now() < deadline {
+            sleep(Duration::from_millis(20)).await;
+        }
+        self.books(|books| Ok(describe(books, choose(books, Some(&ticket.community.to_string()))?)))
+    }
+
+    pub(crate) async fn list_communities(
+        &self,
+        _: List,
+        _: &Updates,
+    ) -> Result<Communities, Error> {
+        let mut communities: Vec<_> =
+            self.books(|books| books.communities().map(|it| describe(books, it)).collect());
+        communities.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Communities { communities })
+    }
+
+    pub(crate) async fn list_members(
+        &self,
+        call: ListMembers,
+        _: &Updates,
+    ) -> Result<Members, Error> {
+        self.daemon.get().communities.settle().await;
+        self.books(|books| {
+            let community = choose(books, call.community.as_deref())?;
+            let mut members: Vec<_> =
+                community.members().keys().map(|id| member(books, community, *id)).collect();
+            members.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(Members { community: community.charter().name.to_string(), members })
+        })
+    }
+
+    pub(crate) async fn set_line(&self, call: SetLine, _: &Updates) -> Result<Member, Error> {
+        let line = line(call.line)?;
+        self.decree(call.community, &call.member, |it, me, account| it.set_line(me, account, line))
+            .await
+    }
+
+    pub(crate) async fn ban(&self, call: Ban, _: &Updates) -> Result<Member, Error> {
+        self.decree(call.community, &call.member, |it, me, account| {
+            it.set_banned(me, account, !call.lift)
+        })
+        .await
+    }
+
+    pub(crate) async fn leave(&self, call: Leave, _: &Updates) -> Result<Community, Error> {
+        let id = self.books(|books| {
+            choose(books, call.community.as_deref()).map(community::Community::id)
+        })?;
+        let daemon = self.daemon.get();
+        if daemon.submitting.inspect(|machine, _| machine.held(id)) > Credits::ZERO
+            || daemon.lent().0.jobs > 0
+        {
+            return Err(ErrorKind::Conflict.because(
+                "paid jobs are under way; wait for them, or end them with `pitchin cancel` and `pitchin lend off --now`",
+            ));
+        }
+        self.update(|books| books.change(id, |it, me| it.leave(me)).transpose().map_err(refused))
+            .await?;
+        self.books(|books| Ok(describe(books, choose(books, Some(&id.to_string()))?)))
+    }
+
+    pub(crate) async fn find_account(
+        &self,
+        call: FindAccount,
+        _: &Updates,
+    ) -> Result<AccountId, Error> {
+        if let Ok(account) = call.member.parse() {
+            return Ok(account);
+        }
+        self.books(|books| match &call.community {
+            Some(name) => find([choose(books, Some(name))?], &call.member),
+            None => find(books.communities(), &call.member),
+        })
+    }
+
+    /// Changes one member as the steward.
+    async fn decree(
+        &self,
+        community: Option<String>,
+        name: &str,
+        change: impl FnOnce(&mut community::Community, &Signer, AccountId) -> Result<(), ChangeError>,
+    ) -> Result<Member, Error> {
+        let (id, account) = self.books(|books| choose_member(books, community.as_deref(), name))?;
+        self.update(|books| {
+            books.change(id, |it, me| change(it, me, account)).transpose().map_err(refused)
+        })
+        .await?;
+        self.books(|books| Ok(member(books, choose(books, Some(&id.to_string()))?, account)))
+    }
+
+    pub(crate) fn books<T>(&self, read: impl FnOnce(&Accounts) -> T) -> T {
+        self.daemon.get().communities.read(read)
+    }
+
+    /// Changes the books, and replies once that is on disk and jobs are placed by it.
+    pub(crate) async fn update<T>(
+        &self,
+        change: impl FnOnce(&mut Accounts) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let daemon = self.daemon.get();
+        let result = daemon.communities.update(change).await.map_err(|cause| {
+            ErrorKind::Node.because(format_args!(
+                "cannot write to pitchin's home: {cause}; the change is made as soon as it can be, unless the node stops first"
+            ))
+        })?;
+        daemon.submitting.look_at_market();
+        result
+    }
+
+    fn display_name(&self, stated: Option<String>) -> Result<Name, Error> {
+        stated.map_or_else(|| Ok(Name::nearest(&self.settings.read().name)), name)
+    }
+}
+
+/// The community that a person means.
+pub(crate) fn choose<'a>(
+    books: &'a Accounts,
+    stated: Option<&str>,
+) -> Result<&'a community::Community, Error> {
+    let is_meant = |it: &&community::Community| {
+        stated.is_none_or(|text| {
+            it.charter().name.matches(text)
+                || (text.len() >= 8 && it.id().to_string().starts_with(text))
+        })
+    };
+    let mut meant: Vec<_> = books.active().filter(is_meant).collect();
+    if meant.is_empty() {
+        meant.extend(books.communities().filter(is_meant));
+    }
+    let all = books.communities().map(|it| format!("{} ({:.8})", it.charter().name, it.id()));
+    let all = all.collect::<Vec<_>>().join(", ");
+    match (&meant[..], stated) {
+        ([only], _) => Ok(only),
+        _ if all.is_empty() => Err(ErrorKind::NotFound.because(
+            "you are in no community; found one with `pitchin community create NAME`, or `pitchin join` with an invitation",
+        )),
+        ([], Some(text)) => Err(ErrorKind::NotFound.because(format_args!("no community is called {text:?}; yours are {all}"))),
+        _ => Err(ErrorKind::Usage.because(format_args!("say which community with --community and a name or an id: {all}"))),
+    }
+}
+
+pub(crate) fn choose_member(
+    books: &Accounts,
+    community: Option<&str>,
+    name: &str,
+) -> Result<(CommunityId, AccountId), Error> {
+    let community = choose(books, community)?;
+    Ok((community.id(), find([community], name)?))
+}
+
+fn find<'a>(
+    communities: impl IntoIterator<Item = &'a community::Community>,
+    name: &str,
+) -> Result<AccountId, Error> {
+    let found: std::collections::BTreeSet<_> =
+        communities.into_iter().flat_map(|it| it.find(name)).collect();
+    match Vec::from_iter(found)[..] {
+        [only] => Ok(only),
+        [] => Err(ErrorKind::NotFound.because(format_args!("no member is called {name:?}; `pitchin community members` lists them"))),
+        _ => Err(ErrorKind::Usage.because(format_args!(
+            "several members are called {}; name one by the account that `pitchin community members` shows",
+            printable(name)
+        ))),
+    }
+}
+
+pub(crate) fn name_in(community: &community::Community, account: AccountId) -> String {
+    community.members().get(&account).map(|it| it.name.to_string()).unwrap_or_default()
+}
+
+fn describe(books: &Accounts, community: &community::Community) -> Community {
+    let (me, steward) = (books.account(), community.charter().steward);
+    Community {
+        name: community.charter().name.to_string(),
+        community_id: community.id(),
+        steward: name_in(community, steward),
+        is_steward: me == steward,
+        display_name: name_in(community, me),
+        standing: community.standing(me).unwrap_or(Standing::Left),
+        line: community.line(me).to_number(),
+        members: community.size(),
+        lenders: community
+            .computers()
+            .filter(|(it, card)| it.account != me && card.lends.is_some())
+            .count(),
+        invitations: books
+            .invitations(community.id(), unix_time())
+            .map(describe_invitation)
+            .collect(),
+    }
+}
+
+fn describe_invitation(invitation: &invitation::Invitation) -> Invitation {
+    Invitation {
+        invitation_id: format!("{:.8}", invitation.id),
+        line: invitation.line.to_number(),
+        uses: invitation.uses,
+        expires_at: Timestamp::from_second(invitation.expires_at).unwrap_or(Timestamp::MAX),
+    }
+}
+
+fn member(books: &Accounts, community: &community::Community, account: AccountId) -> Member {
+    let frozen = community.frozen().iter().filter(|party| party.account == account);
+    Member {
+        name: name_in(community, account),
+        account,
+        is_self: account == books.account(),
+        is_steward: account == community.charter().steward,
+        standing: community.standing(account).unwrap_or(Standing::Left),
+        balance: community.ledger().balance(account).to_number(),
+        line: community.line(account).to_number(),
+        parked: community.ledger().paid_by(account).parked().to_number(),
+        frozen: frozen.map(|party| community.name_of(*party)).collect(),
+    }
+}
+
+fn name(text: String) -> Result<Name, Error> {
+    Name::try_from(text.clone())
+        .map_err(|error| ErrorKind::Usage.because(format_args!("{text:?} will not do: {error}")))
+}
+
+fn line(credits: f64) -> Result<Credits, Error> {
+    let line = Credits::from_number(credits).filter(|line| *line <= MAX_LINE);
+    line.ok_or_else(|| ErrorKind::Usage.because(format_args!("a line is 0 to {MAX_LINE} credits")))
+}
+
+fn refused(error: ChangeError) -> Error {
+    ErrorKind::Community.because(error)
+}

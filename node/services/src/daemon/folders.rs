@@ -1,0 +1,130 @@
+//! Where a job's files lie in the home, on each side. A folder is made when it is first needed.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use protocol::ids::{AttemptId, JobId};
+use protocol::units::Bytes;
+use protocol::worker::Key;
+use store::home::Home;
+
+/// A submitter's folder for one job.
+#[derive(Debug, Clone)]
+pub struct JobFolder(PathBuf);
+
+impl JobFolder {
+    /// The folder of the job `id`.
+    pub fn of(home: &Home, id: JobId) -> Self {
+        Self(home.jobs().join(id.to_string()))
+    }
+
+    /// The folder of the inputs that the jobs of the batch `id` share.
+    pub fn shared(home: &Home, id: JobId) -> Self {
+        Self(home.jobs().join(format!("shared-{id}")))
+    }
+
+    /// Says how many shared inputs there are, once they are all listed.
+    pub fn totals(&self) -> PathBuf {
+        self.0.join("totals")
+    }
+
+    /// Holds, as `out`, the copy of a deterministic job's outputs that answers later jobs.
+    pub fn cache(&self) -> PathBuf {
+        self.0.join("cache")
+    }
+
+    /// Lists that copy, once it is whole.
+    pub fn cached_manifest(&self) -> PathBuf {
+        self.cache().join("manifest")
+    }
+
+    /// Holds the results that are not trusted yet, until the job ends.
+    pub fn aside(&self) -> PathBuf {
+        self.0.join("aside")
+    }
+
+    /// The folder itself.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Holds what is needed only until the job ends.
+    pub fn inputs(&self) -> PathBuf {
+        self.0.join("inputs")
+    }
+
+    /// Lists the inputs.
+    pub fn manifest(&self) -> PathBuf {
+        self.inputs().join("manifest")
+    }
+
+    /// The job's standard input, which a retry needs again.
+    pub fn stdin(&self) -> PathBuf {
+        self.0.join("stdin")
+    }
+
+    /// Holds one attempt's logs, and the index of its outputs.
+    pub fn attempt(&self, attempt: AttemptId) -> PathBuf {
+        self.0.join(format!("attempt-{}", attempt.number))
+    }
+
+    /// Notes that it holds standard output which no caller has received. It blocks, briefly.
+    pub fn mark_undelivered(&self) -> io::Result<()> {
+        fs::File::create(self.undelivered()).map(drop)
+    }
+
+    /// Notes that a caller has received it, so that the history may delete it. It blocks, briefly.
+    pub fn mark_delivered(&self) {
+        fs::remove_file(self.undelivered()).ok();
+    }
+
+    /// Whether it holds standard output which no caller has received.
+    pub fn is_undelivered(&self) -> bool {
+        self.undelivered().exists()
+    }
+
+    fn undelivered(&self) -> PathBuf {
+        self.0.join("undelivered")
+    }
+
+    /// The size of what stays after the job has ended. It blocks, briefly.
+    pub fn kept_size(&self) -> Bytes {
+        let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+        let attempts = entries(&self.0).map(|entry| entry.path()).filter(|p| *p != self.inputs());
+        let files = attempts.flat_map(|folder| entries(&folder)).map(|entry| entry.path());
+        let sizes = files.chain([self.stdin()]).flat_map(fs::metadata);
+        sizes.map(|metadata| Bytes(metadata.len())).sum()
+    }
+}
+
+/// A worker's folder for one attempt: the only place there that holds anything of the job.
+#[derive(Debug, Clone)]
+pub(super) struct WorkFolder(pub PathBuf);
+
+impl WorkFolder {
+    pub fn of(home: &Home, key: Key) -> Self {
+        Self(home.work().join(Self::name(key)))
+    }
+
+    pub fn name(key: Key) -> String {
+        format!("{}-{:.24}", key.attempt, key.submitter)
+    }
+
+    pub fn work(&self) -> PathBuf {
+        self.0.join("work")
+    }
+
+    pub fn stdin(&self) -> PathBuf {
+        self.0.join("stdin")
+    }
+
+    /// Lists the outputs.
+    pub fn manifest(&self) -> PathBuf {
+        self.0.join("outputs")
+    }
+
+    /// The attempt's key and outcome. A folder without it is swept at the next start.
+    pub fn result(&self) -> PathBuf {
+        self.0.join("result")
+    }
+}

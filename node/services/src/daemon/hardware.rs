@@ -1,0 +1,135 @@
+//! What this computer has to give.
+
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use protocol::advert::{Profile, Resources};
+use protocol::job::Folders;
+use protocol::lending::Signals;
+use protocol::units::{Bytes, Cpus};
+use store::home::Home;
+
+use super::Dependencies;
+
+/// The machine, as far as jobs care.
+pub(super) struct Hardware {
+    cpus: Cpus,
+    memory: Bytes,
+    speed: u32,
+    meter: Mutex<Option<LoadMeter>>,
+}
+
+struct LoadMeter {
+    system: sysinfo::System,
+    read: Instant,
+    busy_cores: Option<f64>,
+}
+
+impl Hardware {
+    pub fn detect() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            cpus: Cpus::cores(cores.try_into().unwrap_or(u32::MAX)),
+            // The rest is for the owner, and for the node itself.
+            memory: Bytes(rounded(memory().0 / 8 * 7)),
+            speed: speed(),
+            meter: Mutex::default(),
+        }
+    }
+
+    /// What the owner is doing, given that members' jobs may be using `lent` cores.
+    pub fn signals(&self, lent: Cpus) -> Signals {
+        let now = jiff::Zoned::now();
+        let minute = (i16::from(now.hour()) * 60 + i16::from(now.minute())).unsigned_abs();
+        let share =
+            |busy: f64| ((busy - lent.as_cores()) * 100.0 / self.cpus.as_cores()).clamp(0.0, 100.0);
+        Signals { minute, load: self.busy_cores().map(|busy| share(busy) as u32) }
+    }
+
+    /// Since the last reading. It is not known until there have been two.
+    fn busy_cores(&self) -> Option<f64> {
+        let mut meter = self.meter.lock();
+        let Some(meter) = meter.as_mut() else {
+            let mut system = sysinfo::System::new().ok()?;
+            system.refresh_cpu_usage();
+            *meter = Some(LoadMeter { system, read: Instant::now(), busy_cores: None });
+            return None;
+        };
+        if meter.read.elapsed() >= sysinfo::MINIMUM_CPU_UPDATE_INTERVAL {
+            meter.system.refresh_cpu_usage();
+            let share = f64::from(meter.system.global_cpu_usage()) / 100.0;
+            (meter.read, meter.busy_cores) = (Instant::now(), Some(share * self.cpus.as_cores()));
+        }
+        // A system that will not say has no cores, and a load of 0.
+        meter.busy_cores.filter(|_| !meter.system.cpus().is_empty())
+    }
+
+    /// What jobs are given. The disk is the owner's cap alone; see [`room`].
+    pub fn profile(&self, deps: &Dependencies) -> Profile {
+        let abilities = deps.sandbox.abilities().borrow().clone();
+        let settings = deps.settings.read();
+        let (stated, mounts) = (settings.capacity, settings.mounts.keys().cloned().collect());
+        let folders = Folders { mounts, caches: deps.caches.names() };
+        let capacity = Resources {
+            cpus: stated.cpus.unwrap_or(self.cpus),
+            memory: stated.memory.unwrap_or(self.memory),
+            disk: stated.disk.unwrap_or(Bytes(u64::MAX)),
+            gpus: abilities.gpus,
+        };
+        Profile {
+            abilities,
+            capacity,
+            speed: self.speed,
+            on_battery: os::on_battery() == Some(true),
+            folders,
+            disk_when_empty: capacity.disk.min(room_when_empty(&deps.home)),
+            features: protocol::job::FEATURES.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+/// The free space that no job may take from the home's disk: a twentieth of it, up to 1 GiB.
+pub fn disk_reserve(home: &Home) -> Bytes {
+    os::disk::free_space(home.path()).map_or(Bytes::ZERO, |space| reserve_of(space.total))
+}
+
+/// What jobs could still write to the home's disk.
+pub(super) fn room(home: &Home) -> Bytes {
+    let room = |space: os::disk::Space| space.available - reserve_of(space.total);
+    Bytes(rounded(os::disk::free_space(home.path()).map_or(Bytes::ZERO, room).0))
+}
+
+fn room_when_empty(home: &Home) -> Bytes {
+    os::disk::free_space(home.path()).map_or(Bytes::ZERO, |it| it.total - reserve_of(it.total))
+}
+
+/// The machine's memory, or the share that a container gives this node. A system that will not
+/// say is taken for a small one.
+fn memory() -> Bytes {
+    let Ok(mut system) = sysinfo::System::new() else { return Bytes::gib(1) };
+    system.refresh_memory();
+    let allowed = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    Bytes(system.total_memory().min(allowed))
+}
+
+fn reserve_of(disk: Bytes) -> Bytes {
+    Bytes(disk.0 / 20).min(Bytes::gib(1))
+}
+
+/// Down to within 1%, so that every small write to the disk is not a new advert.
+fn rounded(amount: u64) -> u64 {
+    let dropped_bits = amount.checked_ilog2().unwrap_or(0).saturating_sub(7);
+    amount >> dropped_bits << dropped_bits
+}
+
+/// MiB hashed each second. The best of several short tries is what a busy machine disturbs least.
+fn speed() -> u32 {
+    const SAMPLE_MIB: f64 = 0.125;
+    let sample = vec![1_u8; 128 << 10];
+    let time = |_| {
+        let start = Instant::now();
+        std::hint::black_box(blake3::hash(&sample));
+        start.elapsed()
+    };
+    (0..8).map(time).min().map_or(1, |best| (SAMPLE_MIB / best.as_secs_f64()) as u32)
+}

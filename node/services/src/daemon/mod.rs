@@ -1,0 +1,266 @@
+//! Drives `protocol`'s state machines with the real network, disk and sandbox. It holds no policy.
+//!
+//! Each machine sits behind a lock. An event's effects are started in order before the lock is
+//! let go, and none of them waits: whatever takes time is a task, whose end is a further event.
+
+mod awake;
+mod checkup;
+mod closing;
+mod counters;
+mod digest;
+mod folders;
+mod hardware;
+pub mod logs;
+mod mounts;
+mod permits;
+mod programs;
+mod router;
+mod sharing;
+mod submitting;
+mod transport;
+mod working;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use content::attached::Caches;
+use content::files::Files;
+use content::transfer::{InputCache, Kept};
+use net::mesh;
+use net::mesh::Mesh;
+use os::frames::Stream;
+use parking_lot::{Mutex, RwLock};
+use protocol::handover::Handing;
+use protocol::ids::ComputerId;
+use protocol::job::Placement;
+use protocol::time::{AwakeClock, Instant};
+use protocol::units::Bytes;
+use protocol::worker;
+use protocol::worker::Lent;
+use sandbox::Sandbox;
+use store::home::Home;
+use store::settings::{Key, Settings};
+use store::{Store, settings};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::counters::Counters;
+pub use self::folders::JobFolder;
+pub use self::hardware::disk_reserve;
+use self::permits::TransferPermits;
+pub use self::submitting::{JobSnapshot, Submitting};
+use self::transport::Transport;
+use self::working::Working;
+use crate::membership::Communities;
+
+/// How long a stream that broke waits before it is opened again.
+const RETRY: Duration = Duration::from_millis(500);
+
+/// What a daemon works with. It outlives the daemon, which is replaced when the key changes.
+#[derive(Clone)]
+pub struct Dependencies {
+    /// The node's folder.
+    pub home: Home,
+    /// The settings, as last read.
+    pub settings: Arc<RwLock<Settings>>,
+    /// The job history.
+    pub store: Store,
+    /// The file store.
+    pub files: Files,
+    /// The inputs that stay for later jobs.
+    pub kept: Kept,
+    /// The folders that jobs build on.
+    pub caches: Caches,
+    /// Takes the streams that own computers open about hand-overs.
+    pub handover_streams: tokio::sync::mpsc::Sender<(ComputerId, Handing, Stream)>,
+    /// Runs jobs, and holds images.
+    pub sandbox: Sandbox,
+}
+
+impl Dependencies {
+    fn keep_jobs_home(&self) -> mesh::KeepJobsHome {
+        let (home, settings) = (self.home.clone(), Arc::clone(&self.settings));
+        Arc::new(move || {
+            settings::set(&home, Key::named("jobs.placement")?, "mine")?;
+            settings.write().jobs.placement = Placement::Mine;
+            Ok(())
+        })
+    }
+}
+
+/// A computer at work under one key.
+#[derive(Clone)]
+pub struct Daemon {
+    /// The other computers.
+    pub mesh: Mesh,
+    /// The members' computers, and the books.
+    pub communities: Communities,
+    /// This computer's own jobs.
+    pub submitting: Submitting,
+    working: Working,
+    parts: Arc<Shared>,
+}
+
+/// What both sides use.
+struct Shared {
+    deps: Dependencies,
+    transport: Transport,
+    started: std::time::Instant,
+    awake: Mutex<AwakeClock>,
+    counters: Mutex<Counters>,
+    permits: TransferPermits,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+    /// Cancelled when the computer has taken a new key.
+    outdated: CancellationToken,
+}
+
+impl Daemon {
+    /// Takes up whatever the home holds, and starts to serve.
+    pub async fn start(deps: Dependencies) -> io::Result<Self> {
+        let Settings { name, network, jobs, .. } = deps.settings.read().clone();
+        let store::settings::Network { listen, announce, mdns, upnp, relay } = network;
+        let folder = deps.home.keyring();
+        let (placement, keep_jobs_home) = (jobs.placement, deps.keep_jobs_home());
+        let options = mesh::Options {
+            folder,
+            name,
+            listen,
+            announce,
+            mdns,
+            upnp,
+            relay,
+            placement,
+            keep_jobs_home,
+        };
+        let (mesh, from_peers) = Mesh::start(options).await.map_err(io::Error::other)?;
+        let starting =
+            Communities::start(deps.home.communities(), mesh.clone(), Arc::clone(&deps.settings));
+        let (communities, from_members) = starting.await?;
+        let (transport, from_self) = Transport::new(mesh.clone(), communities.clone(), listen);
+        let parts = Arc::new(Shared {
+            deps,
+            transport,
+            started: std::time::Instant::now(),
+            awake: Mutex::default(),
+            counters: Mutex::default(),
+            permits: TransferPermits::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            outdated: CancellationToken::new(),
+        });
+        let submitting = Submitting::restore(Arc::clone(&parts)).await?;
+        let working = Working::restore(Arc::clone(&parts)).await?;
+        let daemon = Self { mesh, communities, submitting, working, parts };
+        daemon.route(from_peers, from_members, from_self);
+        daemon.parts.spawn(daemon.clone().stay_awake());
+        if daemon.parts.deps.home.kept().exists() {
+            // Holds the cache to a bound or an account that has changed.
+            let input_cache = daemon.input_cache();
+            daemon.parts.tasks.spawn_blocking(move || input_cache.list());
+        }
+        Ok(daemon)
+    }
+
+    /// Reads the settings again, and applies those that need no restart.
+    pub async fn reload(&self) -> Result<(), api::Error> {
+        let new = Settings::load(&self.parts.deps.home)?;
+        let old = std::mem::replace(&mut *self.parts.deps.settings.write(), new);
+        let Settings { name, jobs, .. } = self.parts.deps.settings.read().clone();
+        self.mesh.set_placement(jobs.placement).await;
+        if name != old.name {
+            self.mesh.set_name(name).await;
+        }
+        self.working.measure();
+        self.working.look_at_owner();
+        self.communities.update(|_| ()).await.ok();
+        self.submitting.look_at_market();
+        Ok(())
+    }
+
+    /// What this computer does for members now, and the owner's load in percent, if that is known.
+    pub fn lent(&self) -> (Lent, Option<u32>) {
+        self.working.lent()
+    }
+
+    /// Stops every member's job that runs here.
+    pub fn reclaim(&self) {
+        self.working.feed(worker::Event::Reclaim);
+    }
+
+    /// What has happened since the node started.
+    pub fn counters(&self) -> Counters {
+        self.parts.counters.lock().clone()
+    }
+
+    /// The inputs that this account keeps here.
+    pub fn input_cache(&self) -> InputCache {
+        self.parts.input_cache()
+    }
+
+    /// Opens a stream to a sibling, for about `size`.
+    pub async fn open(&self, to: ComputerId, opening: Handing, size: Bytes) -> io::Result<Stream> {
+        if !self.mesh.is_sibling(to) {
+            return Err(io::ErrorKind::NotConnected.into());
+        }
+        self.parts.transport.open_for(to, opening, size).await
+    }
+
+    /// Resolves when the computer has taken a new key, and needs a new daemon.
+    pub async fn outdated(&self) {
+        self.parts.outdated.cancelled().await;
+    }
+
+    /// Ends the attempts that run here, which their submitters will place again. Jobs that were
+    /// submitted here, and results that wait here, are taken up at the next start.
+    pub async fn stop(&self) {
+        self.parts.stopping.cancel();
+        self.parts.tasks.close();
+        self.parts.tasks.wait().await;
+        self.working.discard_unfinished().await;
+        self.communities.stop().await;
+        self.mesh.stop().await;
+    }
+}
+
+/// The daemon that runs now. A computer that takes a new key gets a new one.
+#[derive(Clone)]
+pub struct CurrentDaemon(Arc<RwLock<Daemon>>);
+
+impl CurrentDaemon {
+    /// Starts the first.
+    pub async fn start(deps: Dependencies) -> io::Result<Self> {
+        Ok(Self(RwLock::new(Daemon::start(deps).await?).into()))
+    }
+
+    /// A cheap handle to it.
+    pub fn get(&self) -> Daemon {
+        self.0.read().clone()
+    }
+
+    /// Stops it, and starts another in its place.
+    pub async fn restart(&self) -> io::Result<()> {
+        let old = self.get();
+        old.stop().await;
+        *self.0.write() = Daemon::start(old.parts.deps.clone()).await?;
+        Ok(())
+    }
+}
+
+impl Shared {
+    /// The time for which the node has been awake.
+    fn now(&self) -> Instant {
+        let mut awake = self.awake.lock();
+        awake.read(Instant::START + self.started.elapsed())
+    }
+
+    fn input_cache(&self) -> InputCache {
+        self.deps.kept.input_cache(self.transport.mesh.view().account)
+    }
+
+    /// Runs `task` until it ends or the daemon stops.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+}

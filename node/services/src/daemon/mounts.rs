@@ -1,0 +1,64 @@
+//! Asks an own computer which files in one of its mounts match a pattern, and answers that.
+
+use std::io;
+
+use content::attached::mounts;
+use os::frames::Stream;
+use os::{blocking, frames};
+use protocol::ids::ComputerId;
+use protocol::wire::{Matches, Search};
+use tokio::io::AsyncWriteExt;
+
+use super::Daemon;
+
+/// Paths in one frame. Each has at most a few thousand bytes.
+const PAGE: usize = 200;
+
+impl Daemon {
+    /// The paths in the mount `name` of `computer` that match `pattern`, or its reason for none.
+    pub async fn search_mount(
+        &self,
+        computer: ComputerId,
+        name: String,
+        pattern: String,
+    ) -> io::Result<Result<Vec<String>, String>> {
+        let mut stream =
+            self.parts.transport.open(computer, Search::Mount((name, pattern))).await?;
+        let mut paths = Vec::new();
+        while paths.len() <= protocol::batch::MAX_ITEMS {
+            match frames::receive(&mut stream).await? {
+                Matches::Some(page) => paths.extend(page),
+                Matches::End(()) => return Ok(Ok(paths)),
+                Matches::Failed(why) => return Ok(Err(why)),
+            }
+        }
+        Err(io::ErrorKind::InvalidData.into())
+    }
+
+    pub(super) async fn serve_search(
+        &self,
+        name: String,
+        pattern: String,
+        mut stream: Stream,
+    ) -> io::Result<()> {
+        let (home, folder) = (
+            self.parts.deps.home.clone(),
+            self.parts.deps.settings.read().mounts.get(&name).cloned(),
+        );
+        let searching = blocking::run(move || {
+            let folder = folder.ok_or("it no longer offers that mount")?;
+            mounts::matches(&mounts::resolve(&folder, &home)?, &pattern)
+        });
+        let last = match searching.await {
+            Ok(paths) => {
+                for page in paths.chunks(PAGE) {
+                    frames::send(&mut stream, &Matches::Some(page.into())).await?;
+                }
+                Matches::End(())
+            }
+            Err(why) => Matches::Failed(why),
+        };
+        frames::send(&mut stream, &last).await?;
+        stream.shutdown().await
+    }
+}

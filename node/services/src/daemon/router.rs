@@ -1,0 +1,185 @@
+//! Turns what the mesh and the clock say into the events of the two state machines.
+
+use std::time::Duration;
+
+use net::mesh::{Event, MAX_FRAME_BYTES, Member};
+use os::frames;
+use os::frames::Stream;
+use protocol::codec::{DecodeError, Frame, Message};
+use protocol::community::wire::Request;
+use protocol::files::lane::Handshake;
+use protocol::handover::Handing;
+use protocol::ids::ComputerId;
+use protocol::sharing::Sharing;
+use protocol::wire::{Checkup, Opening, Search, ToSubmitter, ToWorker};
+use protocol::{submitter, worker};
+use tokio::sync::mpsc::Receiver;
+use tokio::time;
+use tokio::time::MissedTickBehavior;
+
+use super::{Daemon, checkup};
+
+/// How long a new stream may take to say what it is for.
+const AWAIT_OPENING: Duration = Duration::from_secs(30);
+const LOOK_AT_MARKET: Duration = Duration::from_secs(60);
+/// The market is left alone this many times as long as a look took, which is long if it is large.
+const REST: u32 = 10;
+
+impl Daemon {
+    /// Returns once this computer has heard its own advert, so that the first job finds a worker.
+    pub(super) fn route(
+        &self,
+        mut from_peers: Receiver<Event>,
+        mut from_members: Receiver<Event>,
+        mut from_self: Receiver<Event>,
+    ) {
+        let (mut books, mut listings) =
+            (self.communities.changes(), self.communities.new_listings());
+        self.submitting.look_at_market();
+        self.take(Event::Members(self.mesh.view().members));
+        self.take(Event::Connected(self.mesh.me()));
+        while let Ok(event) = from_self.try_recv() {
+            self.take(event);
+        }
+
+        let submitting = self.submitting.clone();
+        self.parts.spawn(async move {
+            loop {
+                // An assistant's day can end with no change to the books.
+                time::timeout(LOOK_AT_MARKET, books.changed()).await.ok();
+                let started = time::Instant::now();
+                submitting.look_at_market();
+                time::sleep(started.elapsed() * REST).await;
+            }
+        });
+        let daemon = self.clone();
+        self.parts.spawn(async move {
+            let mut ticks = time::interval(Duration::from_secs(1));
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            let mut abilities = daemon.parts.deps.sandbox.abilities();
+            loop {
+                tokio::select! {
+                    Some(event) = from_peers.recv() => daemon.take(event),
+                    Some(event) = from_members.recv() => daemon.take(event),
+                    Ok(()) = listings.changed() => daemon.submitting.take_listings(),
+                    Some(event) = from_self.recv() => daemon.take(event),
+                    Ok(()) = abilities.changed() => daemon.working.measure(),
+                    _ = ticks.tick() => {
+                        daemon.working.measure();
+                        daemon.working.look_at_owner();
+                        daemon.working.feed(worker::Event::Tick);
+                        daemon.submitting.feed(submitter::Event::Tick);
+                    }
+                }
+            }
+        });
+    }
+
+    fn take(&self, event: Event) {
+        match event {
+            Event::Members(members) => {
+                let ids = members.iter().map(|member| member.id).collect();
+                self.working.feed(worker::Event::Members(ids));
+                let names = members.into_iter().map(|Member { id, name }| (id, name)).collect();
+                self.submitting.feed(submitter::Event::Members(names));
+            }
+            Event::Connected(peer) => {
+                self.submitting.feed(submitter::Event::Connected(peer));
+                self.communities.connected(peer);
+                self.working.feed(worker::Event::Connected(peer));
+            }
+            Event::Disconnected(peer) => self.submitting.feed(submitter::Event::Disconnected(peer)),
+            Event::Frame { from, frame } => {
+                if self.read(from, &frame).is_err() {
+                    tracing::warn!(peer = ?from, ?frame, "a malformed message was passed over");
+                }
+            }
+            Event::Stream { from, stream } => self.parts.spawn(self.clone().serve(from, stream)),
+            Event::Reborn => self.parts.outdated.cancel(),
+        }
+    }
+
+    fn read(&self, from: ComputerId, frame: &Frame) -> Result<(), DecodeError> {
+        match ToWorker::from_frame(frame)? {
+            Some(ToWorker::Offer(offer)) if offer.deal.is_some() => self.working.hire(from, offer),
+            Some(message) => self.working.feed(worker::Event::Message(from, message)),
+            None => {}
+        }
+        match ToSubmitter::from_frame(frame)? {
+            Some(ToSubmitter::Advert(signed)) => match signed.verify() {
+                Ok(advert) if signed.signer() == from.0 && self.mesh.is_own(from) => {
+                    self.submitting.feed(submitter::Event::Advert(from, Box::new(advert)));
+                }
+                _ => tracing::warn!(peer = ?from, "an advert with a bad signature was passed over"),
+            },
+            Some(ToSubmitter::Report(report)) => {
+                self.submitting.feed(submitter::Event::Report(from, report));
+            }
+            Some(ToSubmitter::Preparation(news)) => self.submitting.note_preparation(from, news),
+            None => {
+                self.communities.hear(from, frame)?;
+                // So that the report which follows a listing is read against it.
+                self.submitting.take_listings();
+            }
+        }
+        Ok(())
+    }
+
+    /// A stream that may not have what it asks for is closed, whether or not that exists.
+    async fn serve(self, from: ComputerId, mut stream: Stream) {
+        let Some(mut first) = first_frame(&mut stream).await else { return };
+        if let Ok(Some(Handshake::Ask(ask))) = Handshake::from_frame(&first) {
+            let Ok(mut lane) = self.parts.transport.answer(from, ask, stream).await else { return };
+            let Some(opening) = first_frame(&mut lane).await else { return };
+            (stream, first) = (lane, opening);
+        }
+        if let Ok(Some(Request::Repair((id, digest)))) = Request::from_frame(&first) {
+            return self.communities.serve_repair(from, id, digest, stream).await;
+        }
+        if let Ok(Some(Search::Mount((name, pattern)))) = Search::from_frame(&first)
+            && self.mesh.is_own(from)
+        {
+            self.serve_search(name, pattern, stream).await.ok();
+            return;
+        }
+        if let Ok(Some(Search::Program(program))) = Search::from_frame(&first)
+            && self.mesh.is_own(from)
+        {
+            super::programs::answer(program, stream).await.ok();
+            return;
+        }
+        if Checkup::from_frame(&first).is_ok_and(|ask| ask.is_some()) && self.mesh.is_own(from) {
+            checkup::answer(stream).await.ok();
+            return;
+        }
+        if let Ok(Some(opening)) = Sharing::from_frame(&first) {
+            return self.parts.share(from, opening, stream).await;
+        }
+        if let Ok(Some(opening)) = Handing::from_frame(&first)
+            && self.mesh.is_sibling(from)
+        {
+            self.parts.deps.handover_streams.send((from, opening, stream)).await.ok();
+            return;
+        }
+        let Ok(Some(opening)) = Opening::from_frame(&first) else { return };
+        if !self.mesh.is_own(from) && !matches!(opening, Opening::Logs(_)) {
+            stream = self.parts.permits.admit(from, stream).await;
+        }
+        let key = |attempt| worker::Key { submitter: from, attempt };
+        match opening {
+            Opening::Image(attempt) => self.submitting.send_image(from, attempt, stream).await,
+            Opening::Inputs(attempt) | Opening::SharedInputs(attempt) => {
+                let shared = matches!(opening, Opening::SharedInputs(_));
+                self.submitting.send_inputs(from, attempt, shared, stream).await;
+            }
+            Opening::Logs((attempt, past)) => {
+                self.working.send_logs(key(attempt), past, stream).await;
+            }
+            Opening::Outputs(attempt) => self.working.send_outputs(key(attempt), stream).await,
+        }
+    }
+}
+
+async fn first_frame(stream: &mut Stream) -> Option<Frame> {
+    time::timeout(AWAIT_OPENING, frames::read(stream, MAX_FRAME_BYTES)).await.ok()?.ok()?
+}

@@ -1,0 +1,93 @@
+//! A result that is not trusted yet: fetched into the home, and delivered once it is picked.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+
+use content::transfer;
+use content::transfer::{Delivery, Error, Expect, Origin};
+use os::blocking;
+use protocol::deal::{Deal, Receipt};
+use protocol::job::Outcome;
+use protocol::submitter::Collection;
+use protocol::units::Bytes;
+
+use super::collect::{Collector, cannot_keep_logs};
+use crate::daemon::{digest, disk_reserve};
+
+/// Reads the time that passes, asleep or awake. Whichever of the two clocks has moved further is
+/// believed: one stands still in sleep, and the other can be set back.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Stopwatch(Instant, SystemTime);
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self(Instant::now(), SystemTime::now())
+    }
+
+    fn read(self) -> Duration {
+        self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
+    }
+}
+
+impl Collector {
+    /// Fetches the result into the home, if its bill is fair, and hashes it.
+    pub(super) async fn set_aside(&self, outcome: &Outcome) -> Result<Collection, Error> {
+        let bill = self.check_bill(outcome)?;
+        self.fetch_all_logs(outcome).await?;
+        // The hash covers as much as the worker reports, and the person reads all that it sent.
+        *self.open.fetching_logs.lock().await = true;
+        if self.logs.sizes() != outcome.logs {
+            return Err(Error::Invalid("sent other logs than it reported".into()));
+        }
+        let (folder, manifest) = (self.aside(), self.aside_manifest());
+        let has_outputs = outcome.output_entries > 0;
+        if has_outputs {
+            fs::create_dir_all(&folder).map_err(cannot_keep_logs)?;
+            let (job, out, state) = (self.attempt.job, folder.join("out"), folder.clone());
+            let delivery = Delivery { job, out, confined: false, overwrite: true, state };
+            let reserve = disk_reserve(&self.submitting.parts.deps.home);
+            let origin = self.outputs(outcome.output_size).await.map_err(Error::Link)?;
+            transfer::deliver(origin, &delivery, expect(outcome, reserve), &self.open.outputs)
+                .await?;
+        }
+        let (logs, outcome) = (self.logs.clone(), outcome.clone());
+        let hashing = blocking::run(move || {
+            has_outputs.then(|| transfer::list_outputs(&folder, &manifest)).transpose()?;
+            digest::of_result(&outcome, &logs, &manifest)
+        });
+        let digest = hashing.await?;
+        if bill.is_some_and(|(deal, receipt)| !deal.is_of(&receipt, digest)) {
+            return Err(Error::Invalid("sent another result than its receipt is for".into()));
+        }
+        Ok(Collection::Aside(digest))
+    }
+
+    /// Where the result comes from once it is set aside.
+    pub(super) fn set_aside_outputs(&self) -> Origin {
+        Origin::Local(self.aside_manifest())
+    }
+
+    fn check_bill(&self, outcome: &Outcome) -> Result<Option<(Deal, Receipt)>, Error> {
+        let hired = self.submitting.inspect(|machine, _| {
+            let job = machine.job(self.attempt.job)?;
+            let hire = job.open.iter().find(|open| open.id == self.attempt)?.hire.as_ref()?;
+            Some((hire.deal, job.spec_for(self.attempt)?))
+        });
+        let Some((deal, spec)) = hired else { return Ok(None) };
+        let receipt = deal.check_bill(&spec, outcome, self.open.hired.map(Stopwatch::read));
+        Ok(Some((deal, receipt.map_err(Error::Invalid)?)))
+    }
+
+    fn aside(&self) -> PathBuf {
+        self.submitting.folder(self.attempt.job).aside().join(self.attempt.number.to_string())
+    }
+
+    fn aside_manifest(&self) -> PathBuf {
+        self.aside().join("manifest")
+    }
+}
+
+pub(super) fn expect(outcome: &Outcome, reserve: Bytes) -> Expect {
+    Expect { entries: outcome.output_entries, size: outcome.output_size, reserve }
+}

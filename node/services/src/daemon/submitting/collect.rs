@@ -1,0 +1,232 @@
+//! Brings one attempt's logs and outputs home, for as long as the attempt is open.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use content::transfer;
+use content::transfer::{Delivery, Error, Origin};
+use os::blocking;
+use protocol::ids::{AttemptId, ComputerId};
+use protocol::job::{Ending, LogSizes, Outcome};
+use protocol::submitter::{Collection, Event};
+use protocol::units::Bytes;
+use protocol::wire::Opening;
+use protocol::worker::Key;
+use store::Local;
+
+use super::{Open, State, Submitting, aside};
+use crate::daemon::RETRY;
+use crate::daemon::folders::WorkFolder;
+use crate::daemon::logs::Logs;
+
+/// How often a result that cannot be saved is tried again.
+const RETRY_SAVING: Duration = Duration::from_secs(2);
+/// A job that ends within this time has its logs fetched once, and only if it has any.
+const BRIEF_JOB: Duration = Duration::from_millis(5);
+/// The same for an item of a batch, whose logs are seldom watched.
+const BRIEF_ITEM: Duration = Duration::from_millis(100);
+
+pub(super) struct Collector {
+    pub submitting: Submitting,
+    pub worker: ComputerId,
+    pub attempt: AttemptId,
+    pub open: Open,
+    pub logs: Logs,
+}
+
+/// Which part of its way from the worker to the person's folder a result is to go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leg {
+    Whole,
+    IntoHome,
+    FromHome,
+}
+
+impl Submitting {
+    pub(super) fn collector(
+        &self,
+        state: &mut State,
+        worker: ComputerId,
+        attempt: AttemptId,
+    ) -> Collector {
+        let open = state.attempts.entry(attempt).or_default().clone();
+        let logs = Logs(self.folder(attempt.job).attempt(attempt));
+        Collector { submitting: self.clone(), worker, attempt, open, logs }
+    }
+}
+
+impl Collector {
+    /// Fetches the logs as they grow, to their end.
+    pub async fn follow(self) {
+        let is_item = self.local().is_some_and(|local| local.batch.is_some());
+        let following = async {
+            tokio::time::sleep(if is_item { BRIEF_ITEM } else { BRIEF_JOB }).await;
+            while let Err(Error::Link(_)) = self.fetch_logs(None).await {
+                tokio::time::sleep(RETRY).await;
+            }
+        };
+        self.open.closed.run_until_cancelled(following).await;
+    }
+
+    /// Fetches all that is not here yet, and tells the state machine.
+    pub async fn collect(self, leg: Leg, outcome: Box<Outcome>) {
+        let mut delivery = None;
+        let collecting = self.keep_trying(leg, &outcome, &mut delivery);
+        let collection = self.open.closed.run_until_cancelled(collecting).await;
+        if let (None | Some(Collection::Lost(_)), Some(delivery)) = (&collection, delivery) {
+            abandon(delivery).await;
+        }
+        if collection == Some(Collection::Saved) && outcome.ending == Ending::Exited(0) {
+            self.cache().await;
+        }
+        if let Some(collection) = collection {
+            self.shelve().await;
+            self.submitting.feed(Event::Collected(self.attempt, collection));
+        }
+    }
+
+    async fn keep_trying(
+        &self,
+        leg: Leg,
+        outcome: &Outcome,
+        delivery: &mut Option<Delivery>,
+    ) -> Collection {
+        loop {
+            let tried = match leg {
+                Leg::IntoHome => self.set_aside(outcome).await,
+                Leg::Whole | Leg::FromHome => self.deliver(leg, outcome, delivery).await,
+            };
+            let (held_up, pause) = match tried {
+                Ok(collection) => return collection,
+                Err(Error::Source(why) | Error::Invalid(why)) => return Collection::Lost(why),
+                Err(Error::Link(_)) => (None, RETRY),
+                Err(Error::Destination(why)) => (Some(why), RETRY_SAVING),
+            };
+            self.hold_up(held_up);
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    pub(super) async fn fetch_all_logs(&self, outcome: &Outcome) -> Result<(), Error> {
+        self.fetch_logs(Some(outcome.logs)).await?;
+        if outcome.logs == LogSizes::default() {
+            return Ok(());
+        }
+        let logs = self.logs.clone();
+        // The attempt's folder, the job's, and the folder of all jobs.
+        blocking::run(move || logs.sync(3)).await.map_err(cannot_keep_logs)
+    }
+
+    async fn deliver(
+        &self,
+        leg: Leg,
+        outcome: &Outcome,
+        last: &mut Option<Delivery>,
+    ) -> Result<Collection, Error> {
+        if leg == Leg::Whole {
+            self.fetch_all_logs(outcome).await?;
+        }
+        let Some(delivery) = self.delivery().filter(|_| outcome.output_entries > 0) else {
+            return Ok(Collection::Saved);
+        };
+        if let Some(redirected) = last.replace(delivery.clone()).filter(|l| l.out != delivery.out) {
+            abandon(redirected).await;
+        }
+
+        let expect = aside::expect(outcome, Bytes::ZERO);
+        std::fs::create_dir_all(&delivery.state).map_err(cannot_keep_logs)?;
+        let origin = match leg {
+            Leg::FromHome => self.set_aside_outputs(),
+            Leg::Whole | Leg::IntoHome => self.outputs(expect.size).await.map_err(Error::Link)?,
+        };
+        let mut done = transfer::deliver(origin, &delivery, expect, &self.open.outputs).await?;
+        let diverted = done.diverted.take();
+        let mut state = self.submitting.state.lock();
+        self.submitting.amend(&mut state, self.attempt.job, |l| l.delivered = Some(done.into()));
+        Ok(diverted.map_or(Collection::Saved, Collection::Misplaced))
+    }
+
+    fn local(&self) -> Option<Local> {
+        Some(self.submitting.state.lock().jobs.get(&self.attempt.job)?.local.clone())
+    }
+
+    fn delivery(&self) -> Option<Delivery> {
+        Some(Delivery::of(&self.local()?, self.attempt.job, self.logs.0.clone()))
+    }
+
+    /// Whether this is a member's result that no other account has confirmed.
+    fn is_unverified(&self) -> bool {
+        self.submitting.inspect(|machine, _| {
+            machine.job(self.attempt.job).is_some_and(|job| {
+                let is_hired = job.open.iter().any(|it| it.id == self.attempt && it.hire.is_some());
+                is_hired && !job.pick.is_some_and(|pick| pick.verified)
+            })
+        })
+    }
+
+    /// Keeps a copy of a deterministic job's outputs, which the person may soon change or move. An
+    /// unverified result is taken out of the cache altogether.
+    async fn cache(&self) {
+        if self.is_unverified() {
+            let state = &mut self.submitting.state.lock();
+            return self.submitting.amend(state, self.attempt.job, |local| local.reuse.work = None);
+        }
+        let Some(delivered) = self.local().and_then(|local| local.worth_caching().cloned()) else {
+            return;
+        };
+        let (folder, index) = (self.submitting.folder(self.attempt.job), self.logs.0.clone());
+        blocking::run(move || {
+            let (from, to) = (Path::new(&delivered.path), folder.cache().join("out"));
+            let listed = || transfer::list_outputs(&folder.cache(), &folder.cached_manifest());
+            if transfer::save(&index, from, &to, true).and_then(|_| listed()).is_err() {
+                std::fs::remove_dir_all(folder.cache()).ok();
+            }
+        })
+        .await;
+    }
+
+    /// Puts an assistant's outputs in the file store.
+    async fn shelve(&self) {
+        let Some(local) = self.local().filter(|local| local.delivered.is_some()) else { return };
+        while !self.open.closed.is_cancelled() {
+            let files = self.submitting.parts.deps.files.clone();
+            let (local, index) = (local.clone(), self.logs.0.clone());
+            let Err(full) = blocking::run(move || files.try_shelve(&local, &index)).await else {
+                return;
+            };
+            self.hold_up(Some(full.to_string()));
+            tokio::time::sleep(RETRY_SAVING).await;
+        }
+    }
+
+    pub(super) async fn outputs(&self, size: Bytes) -> io::Result<Origin> {
+        let parts = &self.submitting.parts;
+        if self.worker == parts.transport.me() {
+            let key = Key { submitter: self.worker, attempt: self.attempt };
+            return Ok(Origin::Local(WorkFolder::of(&parts.deps.home, key).manifest()));
+        }
+        parts
+            .transport
+            .open_for(self.worker, Opening::Outputs(self.attempt), size)
+            .await
+            .map(Origin::Peer)
+    }
+
+    fn hold_up(&self, why: Option<String>) {
+        let mut state = self.submitting.state.lock();
+        if why.is_some() {
+            self.submitting.handle(&mut state, Event::Unsaved(self.attempt));
+        }
+        state.attempts.entry(self.attempt).and_modify(|open| open.held_up = why);
+        state.touch(self.attempt.job);
+    }
+}
+
+async fn abandon(delivery: Delivery) {
+    blocking::run(move || transfer::abandon(&delivery)).await;
+}
+
+pub(super) fn cannot_keep_logs(error: io::Error) -> Error {
+    Error::Destination(format!("cannot write the job's logs in pitchin's home: {error}"))
+}

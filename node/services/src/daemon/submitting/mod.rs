@@ -1,0 +1,348 @@
+//! Carries out the submitter's effects.
+
+mod aside;
+mod collect;
+mod fetch_logs;
+mod snapshot;
+mod supply;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::{fs, io};
+
+use api::jobs::{Input, Out};
+use content::files::Hold;
+use content::transfer::Meter;
+use futures::FutureExt;
+use os::blocking;
+use parking_lot::Mutex;
+use protocol::books::Due;
+use protocol::ids::{AttemptId, ComputerId, JobId};
+use protocol::job::{Program, Status};
+use protocol::submitter::{Effect, Event, Job, MAX_UNFINISHED, Request, Submitter, Verdict};
+use protocol::time::Instant;
+use protocol::units::Bytes;
+use protocol::wire::Preparation;
+use sandbox::image::Image;
+use store::{Entry, Local};
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use self::aside::Stopwatch;
+use self::collect::Leg;
+pub use self::snapshot::JobSnapshot;
+use super::{JobFolder, Shared, programs};
+use crate::images;
+use crate::membership::unix_time;
+
+/// The unfinished jobs that were submitted on this computer.
+#[derive(Clone)]
+pub struct Submitting {
+    parts: Arc<Shared>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    machine: Submitter,
+    next_order: u64,
+    jobs: BTreeMap<JobId, Tracked>,
+    attempts: BTreeMap<AttemptId, Open>,
+}
+
+struct Tracked {
+    local: Local,
+    /// Touched when its status changes or its logs grow, and dropped when it is done.
+    changed: watch::Sender<()>,
+    on_disk: Option<oneshot::Sender<()>>,
+    /// Keeps its images from being evicted.
+    _images: Vec<Image>,
+    /// The same for its inputs from the file store.
+    _files: Vec<Hold>,
+}
+
+/// The work that is under way for one attempt.
+#[derive(Clone, Default)]
+struct Open {
+    closed: CancellationToken,
+    /// Held by whoever is fetching its logs. It says whether they are sealed, and take no more.
+    fetching_logs: Arc<tokio::sync::Mutex<bool>>,
+    preparation: Option<Preparation>,
+    /// Runs from its offer to a member, unless the node has restarted since.
+    hired: Option<Stopwatch>,
+    outputs: Meter,
+    /// Why its result cannot be saved just now.
+    held_up: Option<String>,
+    /// Why its logs cannot be stored just now.
+    logs_held_up: Option<String>,
+}
+
+/// There are [`MAX_UNFINISHED`] jobs already.
+#[derive(Debug, thiserror::Error)]
+#[error("{MAX_UNFINISHED} jobs are unfinished, which is the limit; wait for some, or cancel them")]
+pub struct QueueFull;
+
+impl Submitting {
+    pub(super) async fn restore(parts: Arc<Shared>) -> io::Result<Self> {
+        let store = parts.deps.store.clone();
+        let (entries, profiles, latest) = blocking::run(move || {
+            io::Result::Ok((store.unfinished()?, store.profiles()?, store.latest()?))
+        })
+        .await?;
+        // An item's job has an order, but no place in the history.
+        let orders = entries.iter().map(|entry| entry.job.order).chain(latest.map(|l| l.order));
+        let next_order = orders.max().map_or(0, |last| last + 1);
+        let (mut jobs, mut tracked) = (Vec::new(), BTreeMap::new());
+        for Entry { job, local } in entries {
+            tracked.insert(job.id, Tracked::new(&parts, &job.request, local, None));
+            jobs.push(job);
+        }
+        let state = State {
+            machine: Submitter::new(parts.transport.me(), jobs, profiles),
+            next_order,
+            jobs: tracked,
+            attempts: BTreeMap::new(),
+        };
+        Ok(Self { parts, state: Mutex::new(state).into() })
+    }
+
+    /// Takes a job, and gives what resolves once it is on disk.
+    pub fn submit(
+        &self,
+        id: JobId,
+        request: Request,
+        local: Local,
+        verdict: Option<Verdict>,
+    ) -> Result<impl Future<Output = ()> + use<>, QueueFull> {
+        let cached = verdict.as_ref().and_then(Verdict::outcome);
+        if cached.is_some_and(|outcome| outcome.logs.stdout > Bytes::ZERO) {
+            self.folder(id).mark_undelivered().ok();
+        }
+        let (on_disk, saved) = oneshot::channel();
+        let tracked = Tracked::new(&self.parts, &request, local, Some(on_disk));
+        let mut state = self.state.lock();
+        if state.jobs.len() >= MAX_UNFINISHED {
+            return Err(QueueFull);
+        }
+        let job = Job { verdict, ..Job::new(id, state.next_order, request) };
+        state.next_order += 1;
+        state.jobs.insert(id, tracked);
+        self.handle(&mut state, Event::Submit(Box::new(job)));
+        Ok(saved.map(drop))
+    }
+
+    /// The next place in the history, for a batch.
+    pub fn take_order(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.next_order += 1;
+        state.next_order - 1
+    }
+
+    /// Asks for the job to be stopped.
+    pub fn cancel(&self, id: JobId) {
+        self.feed(Event::Cancel(id));
+    }
+
+    /// Gives the job up, even if its result is waiting to be saved.
+    pub fn discard(&self, id: JobId) {
+        self.feed(Event::Discard(id));
+    }
+
+    /// Sends a result that is waiting for room to another folder. Returns whether it was waiting.
+    pub fn redirect(&self, id: JobId, out: Out, overwrite: bool) -> bool {
+        let mut state = self.state.lock();
+        let mut attempts = state.attempts.iter_mut().filter(|(attempt, _)| attempt.job == id);
+        let was_held_up = attempts.any(|(_, open)| open.held_up.take().is_some());
+        if was_held_up {
+            self.amend(&mut state, id, |local| (local.out, local.overwrite) = (out, overwrite));
+        }
+        was_held_up
+    }
+
+    /// Reads the state machine.
+    pub fn inspect<T>(&self, read: impl FnOnce(&Submitter, Instant) -> T) -> T {
+        read(&self.state.lock().machine, self.parts.now())
+    }
+
+    /// Wakes at each change to an unfinished job, and closes when it is done.
+    pub fn changes(&self, id: JobId) -> Option<watch::Receiver<()>> {
+        self.state.lock().jobs.get(&id).map(|tracked| tracked.changed.subscribe())
+    }
+
+    /// Whether a worker needs this computer now, or will for its next job. A lone job that runs
+    /// elsewhere needs nothing, and nor does a queue that no computer is working through.
+    pub(super) fn feeds_jobs(&self) -> bool {
+        let state = self.state.lock();
+        let has_queue = state.machine.jobs().any(|job| job.status() == Status::Queued);
+        let is_item = |id| state.jobs.get(&id).is_some_and(|it| it.local.batch.is_some());
+        state.machine.jobs().any(|job| match job.status() {
+            Status::Preparing | Status::Collecting => true,
+            Status::Running => has_queue || is_item(job.id),
+            _ => false,
+        })
+    }
+
+    pub(super) fn feed(&self, event: Event) {
+        self.handle(&mut self.state.lock(), event);
+    }
+
+    /// Reads the books while no job can move, so that no older reading overtakes a payment.
+    pub fn look_at_market(&self) {
+        let mut state = self.state.lock();
+        self.handle(&mut state, Event::Market(Box::new(self.parts.transport.communities.market())));
+        drop(state);
+        self.take_listings();
+    }
+
+    pub(super) fn take_listings(&self) {
+        let mut state = self.state.lock();
+        let lends = |id| state.machine.fleet().get(&id).is_some_and(|it| it.lender.is_some());
+        for (from, advert) in self.parts.transport.communities.take_listings(lends) {
+            self.handle(&mut state, Event::Advert(from, Box::new(advert)));
+        }
+    }
+
+    fn handle(&self, state: &mut State, event: Event) {
+        match &event {
+            Event::Members(members) => {
+                let own = state.machine.fleet().iter().filter(|(_, it)| it.lender.is_none());
+                let gone = own.filter(|(id, _)| !members.contains_key(id));
+                gone.for_each(|(id, _)| self.parts.deps.store.remember(*id, None));
+            }
+            Event::Saved(id, _) => {
+                let waiting = state.jobs.get_mut(id).and_then(|tracked| tracked.on_disk.take());
+                waiting.and_then(|waiting| waiting.send(()).ok());
+            }
+            _ => {}
+        }
+        for effect in state.machine.handle(self.parts.now(), event) {
+            match effect {
+                Effect::Send(to, message) => self.parts.transport.tell(to, &message),
+                Effect::Save(job) => self.save(state, &job),
+                Effect::Remember(id, profile) => self.parts.deps.store.remember(id, Some(&profile)),
+                Effect::Follow(worker, attempt) => {
+                    let collector = self.collector(state, worker, attempt);
+                    self.parts.spawn(collector.follow());
+                }
+                Effect::Collect(worker, attempt, outcome) => {
+                    self.parts
+                        .spawn(self.collector(state, worker, attempt).collect(Leg::Whole, outcome));
+                }
+                Effect::SetAside(worker, attempt, outcome) => {
+                    self.parts.spawn(
+                        self.collector(state, worker, attempt).collect(Leg::IntoHome, outcome),
+                    );
+                }
+                Effect::Deliver(attempt, outcome) => {
+                    let collector = self.collector(state, self.parts.transport.me(), attempt);
+                    self.parts.spawn(collector.collect(Leg::FromHome, outcome));
+                }
+                Effect::Hired(attempt) => {
+                    state.attempts.entry(attempt).or_default().hired = Some(Stopwatch::start());
+                }
+                Effect::Pay(due) => self.pay(state, due),
+                Effect::Judge(account, deed) => {
+                    self.parts.transport.communities.write(|books| books.judge(account, deed));
+                }
+                Effect::FindProgram(worker, program) => self.find_program(worker, program),
+                Effect::Close(attempt) => {
+                    state.attempts.remove(&attempt).iter().for_each(|open| open.closed.cancel());
+                }
+                Effect::Changed(id) => state.touch(id),
+                Effect::Done(job) => self.done(state, &job),
+            }
+        }
+    }
+
+    fn save(&self, state: &State, job: &Job) {
+        let Some(Tracked { local, .. }) = state.jobs.get(&job.id) else { return };
+        let kept = match job.verdict {
+            Some(_) => self.folder(job.id).kept_size() + local.cached_size(),
+            None => Bytes::ZERO,
+        };
+        let saved = self.parts.deps.store.save(job, local, kept);
+        let (submitting, event) = (self.clone(), Event::Saved(job.id, job.revision));
+        self.parts.spawn(async move {
+            saved.await;
+            submitting.feed(event);
+        });
+    }
+
+    fn pay(&self, state: &State, due: Box<Due>) {
+        let (id, submitting) = (due.attempt.job, self.clone());
+        let pockets = state.machine.job(id).map(|job| job.request.pockets(unix_time()));
+        let tag = state.jobs.get(&id).and_then(|tracked| tracked.local.tag.clone());
+        self.parts.spawn(async move {
+            submitting
+                .parts
+                .transport
+                .communities
+                .pay(&due, &pockets.unwrap_or_default(), tag)
+                .await;
+            submitting.look_at_market();
+            submitting.feed(Event::Paid(due.attempt));
+        });
+    }
+
+    fn find_program(&self, worker: ComputerId, program: Program) {
+        let submitting = self.clone();
+        self.parts.spawn(async move {
+            if let Ok(found) =
+                programs::ask(&submitting.parts.transport, worker, program.clone()).await
+            {
+                submitting.feed(Event::ProgramFound(worker, program, found));
+            }
+        });
+    }
+
+    fn done(&self, state: &mut State, job: &Job) {
+        tracing::info!(job = %job.id, status = %job.status(), "a job ended");
+        if let Some(tracked) = state.jobs.remove(&job.id) {
+            self.parts.counters.lock().job_ended(job, &tracked.local);
+        }
+        if job.request.spec.input_entries > 0
+            || job.request.for_members().is_some()
+            || job.answered > 0
+        {
+            let (folder, succeeded) = (self.folder(job.id), job.status() == Status::Succeeded);
+            self.parts.tasks.spawn_blocking(move || {
+                fs::remove_dir_all(folder.aside()).ok();
+                fs::remove_dir_all(folder.inputs()).ok();
+                if succeeded {
+                    fs::remove_file(folder.stdin()).ok();
+                }
+            });
+        }
+    }
+
+    fn amend(&self, state: &mut State, id: JobId, change: impl FnOnce(&mut Local)) {
+        if let Some(tracked) = state.jobs.get_mut(&id) {
+            change(&mut tracked.local);
+            self.parts.deps.store.amend(id, &tracked.local);
+        }
+    }
+
+    fn folder(&self, id: JobId) -> JobFolder {
+        JobFolder::of(&self.parts.deps.home, id)
+    }
+}
+
+impl State {
+    fn touch(&self, id: JobId) {
+        self.jobs.get(&id).iter().for_each(|tracked| tracked.changed.send_replace(()));
+    }
+}
+
+impl Tracked {
+    fn new(
+        parts: &Shared,
+        request: &Request,
+        local: Local,
+        on_disk: Option<oneshot::Sender<()>>,
+    ) -> Self {
+        let named = [&request.spec.image].into_iter().chain(&request.hiring.ready_image);
+        let images = named.filter_map(|image| images::hold(&parts.deps.sandbox, image)).collect();
+        let stored = local.sources.files.iter().filter_map(Input::file_id);
+        let files = stored.map(|id| parts.deps.files.hold(id)).collect();
+        Self { local, changed: watch::Sender::new(()), on_disk, _images: images, _files: files }
+    }
+}

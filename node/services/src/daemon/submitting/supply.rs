@@ -1,0 +1,122 @@
+//! Gives a worker the image and the inputs of an attempt that it was offered, and of no other.
+
+use std::path::PathBuf;
+
+use content::transfer;
+use content::transfer::{Memo, Meter};
+use os::blocking;
+use os::frames::Stream;
+use protocol::ids::{AttemptId, ComputerId, JobId};
+use protocol::job::JobSpec;
+use protocol::units::Bytes;
+use protocol::wire::{Preparation, ToWorker};
+use tokio_util::sync::CancellationToken;
+
+use super::Submitting;
+use crate::daemon::JobFolder;
+use crate::images;
+
+/// Less than this is sent again too quickly to be worth a word.
+const WORTH_A_HINT: Bytes = Bytes::mib(32);
+
+impl Submitting {
+    pub(in crate::daemon) async fn send_image(
+        &self,
+        worker: ComputerId,
+        attempt: AttemptId,
+        stream: Stream,
+    ) {
+        let Some((spec, closed)) = self.authorise(worker, attempt) else { return };
+        let sent = |bytes| {
+            if let Some(tracked) = self.state.lock().jobs.get_mut(&attempt.job) {
+                tracked.local.image_bytes_sent = tracked.local.image_bytes_sent + Bytes(bytes);
+            }
+        };
+        closed
+            .run_until_cancelled(images::serve(
+                &self.parts.deps.sandbox,
+                &spec,
+                if self.parts.transport.mesh.is_own(worker) {
+                    images::Trust::Own
+                } else {
+                    images::Trust::Member
+                },
+                self.parts.taker(worker).map(|taker| (&self.parts.transport.uploads.1, taker)),
+                stream,
+                sent,
+            ))
+            .await;
+        self.amend(&mut self.state.lock(), attempt.job, |_| ());
+    }
+
+    pub(in crate::daemon) async fn send_inputs(
+        &self,
+        worker: ComputerId,
+        attempt: AttemptId,
+        shared: bool,
+        stream: Stream,
+    ) {
+        let Some((spec, closed)) = self.authorise(worker, attempt) else { return };
+        let folder = match spec.shared.filter(|_| shared) {
+            Some(set) => JobFolder::shared(&self.parts.deps.home, set.id),
+            None => self.folder(attempt.job),
+        };
+        let (manifest, meter) = (folder.manifest(), Meter::default());
+        let memo = Memo(self.parts.deps.home.memo());
+        if spec.keep {
+            let taker =
+                self.parts.taker(worker).map(|it| (self.parts.transport.uploads.0.clone(), it));
+            closed
+                .run_until_cancelled(transfer::send_to_keep(stream, &manifest, memo, taker, &meter))
+                .await;
+        } else {
+            if spec.work_size() >= WORTH_A_HINT && self.parts.transport.mesh.is_sibling(worker) {
+                self.look_for_repeats(attempt.job, shared, memo, manifest.clone()).await;
+            }
+            closed.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
+        }
+        if worker != self.parts.transport.me() {
+            self.amend(&mut self.state.lock(), attempt.job, |local| {
+                local.bytes_sent = local.bytes_sent + meter.moved();
+            });
+        }
+    }
+
+    /// Notes in the job what `--keep` would have saved, if that is much and the person could ask.
+    async fn look_for_repeats(&self, job: JobId, shared: bool, memo: Memo, manifest: PathBuf) {
+        let local = self.state.lock().jobs.get(&job).map(|it| (it.local.assistant, it.local.batch));
+        let Some((false, batch)) = local.filter(|(_, batch)| shared || batch.is_none()) else {
+            return;
+        };
+        let again = blocking::run(move || memo.sent_before(&manifest, batch.unwrap_or(job))).await;
+        if let Some(again) = again.ok().filter(|again| *again >= WORTH_A_HINT) {
+            self.amend(&mut self.state.lock(), job, |local| local.sent_again = again);
+        }
+    }
+
+    pub(in crate::daemon) fn note_preparation(&self, worker: ComputerId, news: Preparation) {
+        let mut state = self.state.lock();
+        if state.machine.offered(worker, news.attempt).is_some() {
+            state.attempts.entry(news.attempt).or_default().preparation = Some(news);
+            state.touch(news.attempt.job);
+        }
+    }
+
+    /// Tells every worker that the batch `id` has no more use for its shared inputs.
+    pub fn unshare(&self, id: JobId) {
+        let state = self.state.lock();
+        let transport = &self.parts.transport;
+        // A member's computer that is not linked is not dialled for this, and forgets by itself.
+        let linked = state.machine.fleet().iter().filter(|(id, it)| {
+            it.lender.is_none()
+                || it.has_run_for_us() && transport.communities.connection(**id).is_some()
+        });
+        linked.for_each(|(to, _)| transport.tell(*to, &ToWorker::Unshare(id)));
+    }
+
+    fn authorise(&self, worker: ComputerId, id: AttemptId) -> Option<(JobSpec, CancellationToken)> {
+        let mut state = self.state.lock();
+        let spec = state.machine.offered(worker, id)?.spec_for(id)?;
+        Some((spec, state.attempts.entry(id).or_default().closed.clone()))
+    }
+}

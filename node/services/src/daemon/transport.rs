@@ -1,0 +1,103 @@
+//! Reaches any computer in one way: this one, a sibling, or a member's.
+
+use std::io;
+use std::net::SocketAddr;
+
+use content::transfer;
+use net::lane::Lanes;
+use net::mesh::{Event, Mesh};
+use net::{Connection, lane};
+use os::frames;
+use os::frames::Stream;
+use protocol::codec::{Frame, Message};
+use protocol::files::lane::Ask;
+use protocol::ids::ComputerId;
+use protocol::units::Bytes;
+use tokio::sync::mpsc;
+
+use crate::images;
+use crate::membership::Communities;
+
+const LOOPBACK_FRAMES: usize = 4096;
+const LOOPBACK_STREAM_BYTES: usize = 256 << 10;
+
+pub(super) struct Transport {
+    pub mesh: Mesh,
+    pub communities: Communities,
+    /// Who has lately been sent what, of kept inputs and of images.
+    pub uploads: (transfer::Uploads, images::Uploads),
+    lanes: Lanes,
+    loopback: mpsc::Sender<Event>,
+}
+
+impl Transport {
+    /// Also gives what this computer sends to itself, in the form in which a peer's would come.
+    pub fn new(
+        mesh: Mesh,
+        communities: Communities,
+        listen: Option<SocketAddr>,
+    ) -> (Self, mpsc::Receiver<Event>) {
+        let (loopback, from_self) = mpsc::channel(LOOPBACK_FRAMES);
+        let lanes = Lanes::new(mesh.me(), listen.map(|address| address.ip()));
+        (Self { mesh, communities, uploads: Default::default(), lanes, loopback }, from_self)
+    }
+
+    pub fn me(&self) -> ComputerId {
+        self.mesh.me()
+    }
+
+    /// Never waits, and may lose the frame: every message is repeated for as long as it matters.
+    pub fn send(&self, to: ComputerId, frame: Frame) {
+        if to == self.me() {
+            self.loopback.try_send(Event::Frame { from: to, frame }).ok();
+        } else {
+            self.communities.send(to, frame);
+        }
+    }
+
+    pub async fn open(&self, to: ComputerId, opening: impl Message) -> io::Result<Stream> {
+        self.open_for(to, opening, Bytes::ZERO).await
+    }
+
+    /// Opens a stream for about `size`, on a lane if that is worth it and can be had.
+    pub async fn open_for(
+        &self,
+        to: ComputerId,
+        opening: impl Message,
+        size: Bytes,
+    ) -> io::Result<Stream> {
+        let mut stream: Stream = if to == self.me() {
+            let (near, far) = tokio::io::duplex(LOOPBACK_STREAM_BYTES);
+            let event = Event::Stream { from: to, stream: Box::new(far) };
+            self.loopback.send(event).await.map_err(|_| io::ErrorKind::NotConnected)?;
+            Box::new(near)
+        } else {
+            let link = (size >= lane::WORTHWHILE).then(|| self.direct_link(to)).flatten();
+            self.lanes.open(self.communities.open(to).await?, link).await?
+        };
+        frames::send(&mut stream, &opening).await?;
+        Ok(stream)
+    }
+
+    /// What takes the place of a stream that began with `ask`.
+    pub async fn answer(&self, from: ComputerId, ask: Ask, stream: Stream) -> io::Result<Stream> {
+        self.lanes.answer(stream, ask, self.direct_link(from)).await
+    }
+
+    pub fn is_linked(&self, peer: ComputerId) -> bool {
+        peer == self.me() || self.connection(peer).is_some()
+    }
+
+    fn connection(&self, peer: ComputerId) -> Option<Connection> {
+        self.mesh.link(peer).or_else(|| self.communities.connection(peer))
+    }
+
+    fn direct_link(&self, peer: ComputerId) -> Option<lane::Link> {
+        let connection = self.connection(peer)?;
+        Some(lane::Link { peer, address: connection.remote()?.ip(), closed: connection.closing() })
+    }
+
+    pub fn tell(&self, to: ComputerId, message: &impl Message) {
+        self.send(to, message.to_frame());
+    }
+}

@@ -1,0 +1,228 @@
+//! One attempt on its worker: get the image and the inputs, run, and list what is left.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use content::transfer;
+use futures::FutureExt;
+use os::blocking;
+use protocol::advert::Resources;
+use protocol::files::STDIN_NAME;
+use protocol::job::{Ending, JobSpec, Limits, LogSizes, Outcome};
+use protocol::units::Bytes;
+use protocol::wire::{Preparation, Step, ToSubmitter};
+use protocol::worker::{Event, Grant, Key};
+use sandbox::image::Root;
+use tokio::sync::{oneshot, watch};
+use tokio_util::task::TaskTracker;
+
+use super::folders::Leases;
+use super::{AttemptHandles, Working, crowding};
+use crate::daemon::folders::WorkFolder;
+use crate::daemon::logs::{Caps, Logs, PIECE_BYTES, Quota};
+use crate::daemon::{digest, disk_reserve};
+use crate::images::Whose;
+use crate::membership::unix_time;
+use crate::runtimes;
+
+/// How often the submitter is told how far the preparation has come.
+const NEWS_EVERY: Duration = Duration::from_millis(200);
+
+pub(super) struct Attempt {
+    pub working: Working,
+    pub key: Key,
+    pub spec: JobSpec,
+    pub grant: Grant,
+    pub held: AttemptHandles,
+}
+
+impl Attempt {
+    pub async fn run(&self) -> Outcome {
+        let (home, folder) = (&self.working.parts.deps.home, self.working.folder(self.key));
+        let mut leases = Leases::default();
+        let steps = Box::pin(self.prepare_and_execute(&mut leases));
+        let mut outcome = crowding::watch(home, &folder.0, steps).await;
+        // Only now is it known whether a full disk may have cut off a write to a cache.
+        outcome.notes.extend(self.detach(leases, &outcome.ending).await);
+        outcome
+    }
+
+    async fn prepare_and_execute(&self, leases: &mut Leases) -> Outcome {
+        let folder = self.working.folder(self.key);
+        let steps = TaskTracker::new();
+        let prepared = self.held.stop.run_until_cancelled(self.prepare(&folder, &steps)).await;
+        steps.close();
+        steps.wait().await;
+        match prepared.unwrap_or(Err(Ending::Cancelled)) {
+            Ok((root, note)) => {
+                let (attached, taken) = match self.attach(&root).await {
+                    Ok(folders) => folders,
+                    Err(ending) => return Outcome::bare(ending, self.grant.limits),
+                };
+                *leases = taken;
+                let mut outcome = self.execute(&folder, &root, attached).await;
+                outcome.notes.extend(note.into_iter().chain(self.note_on_keeping()));
+                self.list_outputs(folder, outcome).await
+            }
+            Err(ending) => Outcome::bare(ending, self.grant.limits),
+        }
+    }
+
+    /// Signs the receipt for a member's job.
+    pub async fn bill(&self, outcome: Outcome) -> Outcome {
+        let Some(deal) = self.grant.deal.as_ref().filter(|_| !self.held.erasing.is_cancelled())
+        else {
+            return outcome;
+        };
+        let (folder, hashed) = (self.working.folder(self.key), outcome.clone());
+        let hashing =
+            move || digest::of_result(&hashed, &Logs(folder.0.clone()), &folder.manifest());
+        match blocking::run(hashing).await {
+            Ok(digest) => {
+                let receipt = deal.receipt(&outcome, digest, unix_time());
+                Outcome {
+                    bill: Some(self.working.parts.transport.mesh.key().sign(&receipt)),
+                    ..outcome
+                }
+            }
+            Err(error) => Outcome::bare(Ending::Fault(error.to_string()), outcome.limits),
+        }
+    }
+
+    async fn prepare(
+        &self,
+        folder: &WorkFolder,
+        steps: &TaskTracker,
+    ) -> Result<(Root, Option<String>), Ending> {
+        fs::create_dir_all(folder.work()).map_err(fault)?;
+        let image = watch::Sender::new((Step::Image, Bytes::ZERO, Bytes::ZERO));
+        let root = self.with_news(self.obtain_root(&image, steps), || *image.borrow()).await?;
+        self.fetch_inputs(&folder.work()).await?;
+        Ok(root)
+    }
+
+    /// Awaits `work`, and tells the submitter how it is going if it takes a while.
+    pub async fn with_news<T>(
+        &self,
+        work: impl Future<Output = T>,
+        news: impl Fn() -> (Step, Bytes, Bytes),
+    ) -> T {
+        tokio::pin!(work);
+        loop {
+            if let Ok(done) = tokio::time::timeout(NEWS_EVERY, &mut work).await {
+                return done;
+            }
+            let (step, done, total) = news();
+            let news = Preparation { attempt: self.key.attempt, step, done, total };
+            self.working.parts.transport.tell(self.key.submitter, &ToSubmitter::Preparation(news));
+        }
+    }
+
+    /// What the sandbox is told, but for its standard input and its folders.
+    pub(super) fn job(&self) -> sandbox::Job {
+        let Limits { cpus, memory, .. } = self.grant.limits;
+        sandbox::Job {
+            name: WorkFolder::name(self.key),
+            folder: self.working.folder(self.key).0,
+            command: runtimes::command(&self.spec),
+            env: self.spec.env.clone(),
+            stdin: None,
+            limits: self.grant.limits,
+            reserved: self.spec.reservation(&Resources { cpus, memory, ..Resources::default() }),
+            grace: self.spec.grace.unwrap_or(JobSpec::DEFAULT_GRACE),
+            get: self.spec.get.clone(),
+            isolation: self.spec.isolation,
+            network: self.spec.network,
+            gpus: self.grant.gpus.clone(),
+            attached: Vec::new(),
+            lent: self.whose() != Whose::Own,
+        }
+    }
+
+    async fn execute(
+        &self,
+        folder: &WorkFolder,
+        root: &Root,
+        attached: Vec<sandbox::Attached>,
+    ) -> Outcome {
+        let has_stdin = fs::rename(folder.work().join(STDIN_NAME), folder.stdin()).is_ok();
+        let job = sandbox::Job { stdin: has_stdin.then(|| folder.stdin()), attached, ..self.job() };
+        let (stdout, from_stdout) = tokio::io::duplex(PIECE_BYTES);
+        let (stderr, from_stderr) = tokio::io::duplex(PIECE_BYTES);
+        let (started, has_started) = oneshot::channel();
+        let io = sandbox::Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
+
+        let logs = Logs(folder.0.clone());
+        let caps = Caps { head: LogSizes::HEAD, tail: LogSizes::TAIL };
+        let reserve = disk_reserve(&self.working.parts.deps.home);
+        let quota = Quota { limit: LogSizes::stdout_limit(self.grant.limits.disk), reserve };
+        let stop = self.held.stop.child_token();
+        let grown = || self.held.logs_ended.send_modify(|_| ());
+        let running = async {
+            let (sandbox, work) = (&self.working.parts.deps.sandbox, folder.work());
+            tokio::select! {
+                ran = sandbox.run(&job, root, io, stop.clone()) => ran,
+                // A member's writes wait their turn.
+                never = transfer::sync_ahead(&work), if !job.lent => match never {},
+            }
+        };
+        let ((mut report, remains), overflow, dropped_stderr, _) = tokio::join!(
+            running,
+            logs.record_stdout(from_stdout, quota, &stop, grown),
+            logs.record_stderr(from_stderr, caps, grown),
+            has_started
+                .map(|started| started.map(|()| self.working.feed(Event::Started(self.key)))),
+        );
+        self.held.logs_ended.send_replace(true);
+        let dropped_stdout = overflow.as_ref().map_or(Bytes::ZERO, |overflow| overflow.dropped);
+        let was_cancelled = report.ending == Ending::Cancelled && self.held.stop.is_cancelled();
+        if let Some(overflow) = overflow.filter(|_| !was_cancelled) {
+            report.ending = overflow.ending;
+        }
+        if report.ending == Ending::Exited(0) {
+            let held = self.held.clone();
+            self.held.writers.spawn(async move {
+                held.await_release().await;
+                remains.clear().await;
+            });
+        } else {
+            // It may have filled the disk that its result needs.
+            remains.clear().await;
+        }
+        Outcome {
+            backend: report.backend,
+            unenforced: report.unenforced,
+            usage: report.usage,
+            skipped: report.skipped,
+            logs: logs.sizes(),
+            dropped: dropped_stdout + dropped_stderr,
+            dropped_stdout: Some(dropped_stdout),
+            ..Outcome::bare(report.ending, self.grant.limits)
+        }
+    }
+
+    async fn list_outputs(&self, folder: WorkFolder, mut outcome: Outcome) -> Outcome {
+        if self.held.erasing.is_cancelled() {
+            return outcome;
+        }
+        let (work, inputs) = (folder.work(), self.spec.work_size());
+        blocking::run(move || {
+            let outside_out = std::mem::take(&mut outcome.skipped);
+            match transfer::list_outputs(&work, &folder.manifest()) {
+                Ok(left) => outcome.take_outputs(left.entries, left.size, left.skipped, inputs),
+                Err(error) => outcome.lose_outputs(error.to_string()),
+            }
+            outcome.skipped.extend(outside_out);
+            // A job that filled the disk must not keep it full while its result waits.
+            if outcome.ending == Ending::DiskLimit && outcome.output_entries == 0 {
+                sandbox::remove_folder(&work).ok();
+            }
+            outcome
+        })
+        .await
+    }
+}
+
+fn fault(error: io::Error) -> Ending {
+    Ending::Fault(format!("cannot make the job's folder: {error}"))
+}

@@ -1,0 +1,91 @@
+//! Notices when something other than the job fills the worker's disk during an attempt.
+//!
+//! A job cannot be trusted to report that. It may fail with an error of its own, or ignore the
+//! write that failed and exit with 0, so its result is set aside and it runs again.
+
+use std::fs;
+use std::path::Path;
+use std::pin::pin;
+use std::time::Duration;
+
+use os::blocking;
+use protocol::job::{Ending, Outcome};
+use protocol::units::Bytes;
+use store::home::Home;
+
+use crate::daemon::disk_reserve;
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// With less free space than this, any write may have failed.
+const FULL: Bytes = Bytes(256 << 10);
+
+/// Awaits `attempt`, which works in `folder`, and makes its ending [`Ending::DiskFull`] if the disk
+/// may have decided how it ended.
+pub(super) async fn watch(
+    home: &Home,
+    folder: &Path,
+    attempt: impl Future<Output = Outcome>,
+) -> Outcome {
+    let Some(at_start) = free_space(home) else { return attempt.await };
+    let (mut attempt, mut lowest) = (pin!(attempt), at_start);
+    let (mut outcome, at_end) = loop {
+        let ended = tokio::time::timeout(LOOK_EVERY, &mut attempt).await;
+        let free = free_space(home).unwrap_or(lowest);
+        lowest = lowest.min(free);
+        if let Ok(outcome) = ended {
+            break (outcome, free);
+        }
+    };
+    let seen = FreeSpace { at_start, lowest, at_end };
+    let is_disks_fault = match outcome.ending {
+        Ending::Cancelled => false,
+        // A job that fills the disk by itself would do so again.
+        Ending::DiskLimit => at_start < FULL || seen.was_taken_by_others(home, folder).await,
+        _ if lowest < FULL => true,
+        // Inputs and images are refused before they reach the disk's reserve.
+        Ending::Fault(_) | Ending::Image(_) => seen.was_taken_by_others(home, folder).await,
+        _ => false,
+    };
+    if is_disks_fault {
+        outcome.ending = Ending::DiskFull;
+    }
+    outcome
+}
+
+/// The disk's free space during one attempt.
+struct FreeSpace {
+    at_start: Bytes,
+    lowest: Bytes,
+    at_end: Bytes,
+}
+
+impl FreeSpace {
+    /// Whether files outside `folder` took most of what went, and enough of the job's room to matter.
+    async fn was_taken_by_others(&self, home: &Home, folder: &Path) -> bool {
+        let folder = folder.to_owned();
+        let own = blocking::run(move || folder_size(&folder)).await;
+        let (others, gone) = (self.at_start - self.at_end - own, self.at_start - self.lowest);
+        others.0 > gone.0 / 2 && others.0 > (self.at_start - disk_reserve(home)).0 / 4
+    }
+}
+
+/// Some network file systems give no size at all.
+fn free_space(home: &Home) -> Option<Bytes> {
+    let space = os::disk::free_space(home.path()).ok();
+    space.filter(|space| space.total > Bytes::ZERO).map(|space| space.available)
+}
+
+/// The size of the files under `folder`, as far as they can be read. Blocks.
+fn folder_size(folder: &Path) -> Bytes {
+    let (mut size, mut folders) = (Bytes::ZERO, vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(found) if found.is_dir() => folders.push(entry.path()),
+                Ok(found) => size = size + Bytes(found.len()),
+                Err(_) => {}
+            }
+        }
+    }
+    size
+}

@@ -1,0 +1,135 @@
+//! Fills an attempt's `/work`: first with what its batch shares, then with its own inputs.
+
+use std::path::Path;
+
+use content::transfer;
+use content::transfer::{Error, Expect, Meter, Origin};
+use os::blocking;
+use protocol::job::{Ending, SharedInputs};
+use protocol::units::Bytes;
+use protocol::wire::{Opening, Step};
+use protocol::worker::SetKey;
+
+use super::attempt::Attempt;
+use super::salvage;
+use crate::daemon::{JobFolder, RETRY, disk_reserve};
+
+/// How inputs get here.
+#[derive(Clone, Copy)]
+enum Way<'a> {
+    /// From the person's own files, which this manifest lists.
+    Copy(&'a Path),
+    /// From the worker's copy for a batch.
+    Share(&'a Path),
+    Fetch(Opening),
+}
+
+impl Attempt {
+    pub async fn fetch_inputs(&self, work: &Path) -> Result<(), Ending> {
+        if self.is_local() || self.spec.input_size < salvage::WORTH_KEEPING {
+            return self.fetch_all(work).await;
+        }
+        let (home, key) = (self.working.parts.deps.home.clone(), self.key);
+        let folder = self.working.folder(key);
+        let fault = |error| Ending::Fault(format!("cannot write to the job's folder: {error}"));
+        // Not on another thread, where it could outlive a cancelled attempt's erasing.
+        salvage::begin(&home, key).map_err(fault)?;
+        self.fetch_all(work).await?;
+        blocking::run(move || salvage::end(&folder)).await.map_err(fault)
+    }
+
+    async fn fetch_all(&self, work: &Path) -> Result<(), Ending> {
+        let (home, attempt) = (&self.working.parts.deps.home, self.key.attempt);
+        let fetching = async {
+            if let Some(shared) = self.spec.shared {
+                self.fetch_shared(shared, work).await?;
+            }
+            if self.spec.input_entries > 0 {
+                let manifest = JobFolder::of(home, attempt.job).manifest();
+                let way = if self.copies() {
+                    Way::Copy(&manifest)
+                } else {
+                    Way::Fetch(Opening::Inputs(attempt))
+                };
+                let totals = (self.spec.input_entries, self.spec.input_size);
+                self.receive(way, totals, work).await?;
+            }
+            Ok(())
+        };
+        fetching.await.map_err(|error| match error {
+            Error::Destination(why) => Ending::Fault(why),
+            error => Ending::Input(error.to_string()),
+        })
+    }
+
+    async fn fetch_shared(&self, shared: SharedInputs, work: &Path) -> Result<(), Error> {
+        let totals = (shared.entries, shared.size);
+        if self.copies() {
+            let manifest = JobFolder::shared(&self.working.parts.deps.home, shared.id).manifest();
+            return self.receive(Way::Copy(&manifest), totals, work).await;
+        }
+        let set = self.working.shared_set(SetKey { submitter: self.key.submitter, id: shared.id });
+        let fetch = Way::Fetch(Opening::SharedInputs(self.key.attempt));
+        let manifest = set.manifest(self.receive(fetch, totals, &set.files())).await?;
+        self.receive(Way::Share(&manifest), totals, work).await
+    }
+
+    /// Tries for as long as only the link fails.
+    async fn receive(
+        &self,
+        way: Way<'_>,
+        (entries, size): (u64, Bytes),
+        into: &Path,
+    ) -> Result<(), Error> {
+        let (parts, meter) = (&self.working.parts, Meter::default());
+        let expect = Expect { entries, size, reserve: disk_reserve(&parts.deps.home) };
+        loop {
+            let once = async {
+                let origin = match way {
+                    Way::Copy(manifest) => Origin::Local(manifest.into()),
+                    Way::Share(manifest) => Origin::Shared(manifest.into()),
+                    Way::Fetch(opening) => {
+                        let opening = parts.transport.open_for(self.key.submitter, opening, size);
+                        let stream = opening.await.map_err(Error::Link)?;
+                        if self.keeps() {
+                            Origin::Kept(
+                                stream,
+                                parts.input_cache(),
+                                parts.siblings_for(self.key.submitter),
+                            )
+                        } else {
+                            Origin::Peer(stream)
+                        }
+                    }
+                };
+                transfer::receive(origin, into, expect, &meter).await
+            };
+            match self.with_news(once, || (Step::Inputs, meter.done(), size)).await {
+                Err(Error::Link(_)) => tokio::time::sleep(RETRY).await,
+                done => return done,
+            }
+        }
+    }
+
+    /// Says so if the inputs were to be kept, and cannot all be.
+    pub fn note_on_keeping(&self) -> Option<String> {
+        let (size, bound) = (self.spec.work_size(), self.working.parts.deps.kept.bound());
+        (self.keeps() && size > bound).then(|| {
+            format!("the worker keeps at most {bound} of these {size}; its setting cache.size raises that")
+        })
+    }
+
+    /// A member's job leaves nothing here and finds nothing, whatever it asks for.
+    fn keeps(&self) -> bool {
+        self.spec.keep && self.grant.deal.is_none()
+    }
+
+    /// Inputs that are to be kept take a peer's way even here, which leads through the cache.
+    fn copies(&self) -> bool {
+        self.is_local() && !self.keeps()
+    }
+
+    fn is_local(&self) -> bool {
+        self.key.submitter == self.working.parts.transport.me()
+    }
+}

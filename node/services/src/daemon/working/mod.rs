@@ -1,0 +1,356 @@
+//! Carries out the worker's effects.
+
+mod attempt;
+mod crowding;
+mod folders;
+mod inputs;
+mod results;
+mod root;
+mod salvage;
+mod shared;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use content::transfer;
+use content::transfer::Meter;
+use os::frames::Stream;
+use os::{blocking, frames};
+use parking_lot::Mutex;
+use protocol::advert::Advert;
+use protocol::codec::Message;
+use protocol::ids::ComputerId;
+use protocol::job::{Ending, JobSpec, LogSizes, Outcome};
+use protocol::lending::Signals;
+use protocol::units::Bytes;
+use protocol::wire::{Log, Offer, ToSubmitter};
+use protocol::worker::{Effect, Event, Grant, Key, Lent, SetKey, Worker, Workload};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::attempt::Attempt;
+use self::shared::SharedSet;
+use super::folders::WorkFolder;
+use super::hardware::Hardware;
+use super::logs::{Channel, Logs};
+use super::{Shared, hardware};
+
+const QUICK_RELEASE: Duration = Duration::from_millis(25);
+const ERASE_AGAIN_AFTER: Duration = Duration::from_secs(10);
+
+/// The jobs that run on this computer, whoever submitted them.
+#[derive(Clone)]
+pub(super) struct Working {
+    parts: Arc<Shared>,
+    hardware: Arc<Hardware>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    machine: Worker,
+    members: BTreeSet<ComputerId>,
+    held: BTreeMap<Key, AttemptHandles>,
+    shared: BTreeMap<SetKey, Arc<SharedSet>>,
+    /// How many attempts were ever erased here.
+    tombstones: u64,
+    signals: Signals,
+    /// How many callers are waiting for the attempts to run out.
+    drains: usize,
+}
+
+/// The handles on one attempt that has a folder.
+#[derive(Clone)]
+struct AttemptHandles {
+    /// Ends all use of the folder.
+    erasing: CancellationToken,
+    /// Ends the command.
+    stop: CancellationToken,
+    /// Whatever may still write to the folder.
+    writers: TaskTracker,
+    /// Whether the logs are whole. It is touched each time that they grow.
+    logs_ended: watch::Sender<bool>,
+}
+
+impl AttemptHandles {
+    fn new(parts: &Shared, logs_ended: bool) -> Self {
+        let erasing = parts.stopping.child_token();
+        let (stop, writers) = (erasing.child_token(), TaskTracker::new());
+        Self { erasing, stop, writers, logs_ended: watch::Sender::new(logs_ended) }
+    }
+
+    /// Leaves the disk alone for as long as a submitter that is near needs to take a small result.
+    async fn await_release(&self) {
+        tokio::time::timeout(QUICK_RELEASE, self.erasing.cancelled()).await.ok();
+    }
+}
+
+impl Working {
+    pub async fn restore(parts: Arc<Shared>) -> io::Result<Self> {
+        let deps = parts.deps.clone();
+        let (results, tombstones, hardware) = blocking::run(move || {
+            io::Result::Ok((
+                results::sweep(&deps.home, salvage::set_aside)?,
+                deps.store.tombstones()?,
+                Hardware::detect(),
+            ))
+        })
+        .await?;
+        let profile = hardware.profile(&parts.deps);
+        let state = State {
+            members: BTreeSet::new(),
+            held: results
+                .iter()
+                .map(|(key, _)| (*key, AttemptHandles::new(&parts, true)))
+                .collect(),
+            shared: BTreeMap::new(),
+            signals: Signals::default(),
+            drains: 0,
+            tombstones: tombstones.last().map_or(0, |(count, _)| *count),
+            machine: Worker::new(
+                profile,
+                results,
+                tombstones.into_iter().map(|(_, key)| key).collect(),
+            ),
+        };
+        let working = Self { parts, hardware: hardware.into(), state: Mutex::new(state).into() };
+        let home = working.parts.deps.home.clone();
+        working.parts.spawn(async move {
+            tokio::time::sleep(salvage::KEPT_FOR).await;
+            blocking::run(move || salvage::expire(&home)).await;
+        });
+        working.measure();
+        working.look_at_owner();
+        Ok(working)
+    }
+
+    /// Looks again at the settings, the sandbox, the battery and the disk.
+    pub fn measure(&self) {
+        let deps = &self.parts.deps;
+        let profile = self.hardware.profile(deps);
+        deps.sandbox.set_capacity(profile.capacity);
+        // In whole mebibytes, so that every small change is not a new advert.
+        self.feed(Event::MemoryInUse(Bytes(deps.sandbox.memory_in_use().0 >> 20 << 20)));
+        self.feed(Event::Measured { profile, room: hardware::room(&deps.home) });
+    }
+
+    /// Looks again at the rules for lending, and at what the owner is doing.
+    pub fn look_at_owner(&self) {
+        let rules = self.parts.deps.settings.read().lend.clone();
+        let mut state = self.state.lock();
+        let lent = state.machine.lent().reserved.cpus;
+        state.signals =
+            if rules.enabled { self.hardware.signals(lent) } else { Signals::default() };
+        let event = Event::Lending(Box::new(rules), state.signals);
+        self.handle(&mut state, event);
+    }
+
+    pub fn lent(&self) -> (Lent, Option<u32>) {
+        let state = self.state.lock();
+        (state.machine.lent(), state.signals.load)
+    }
+
+    pub fn workload(&self) -> Workload {
+        let is_linked = |submitter| self.parts.transport.is_linked(submitter);
+        self.state.lock().machine.workload(self.parts.now(), is_linked)
+    }
+
+    /// One more caller waits for the attempts to run out, or one fewer.
+    pub fn drain(&self, one_more: bool) {
+        let mut state = self.state.lock();
+        state.drains = if one_more { state.drains + 1 } else { state.drains - 1 };
+        let event = Event::Draining(state.drains > 0);
+        self.handle(&mut state, event);
+    }
+
+    /// The books are asked while no other offer can be taken.
+    pub fn hire(&self, from: ComputerId, offer: Box<Offer>) {
+        let Some(deal) = offer.deal else { return };
+        let mut state = self.state.lock();
+        let open = state.machine.open_terms();
+        let credit = self.parts.transport.communities.read(|books| books.vet(&deal.terms, &open));
+        self.handle(&mut state, Event::Hire(from, offer, credit));
+    }
+
+    pub fn feed(&self, event: Event) {
+        self.handle(&mut self.state.lock(), event);
+    }
+
+    fn handle(&self, state: &mut State, event: Event) {
+        let communities = &self.parts.transport.communities;
+        match &event {
+            Event::Members(members) => state.members.clone_from(members),
+            Event::Erased(key) => {
+                state.held.remove(key);
+                state.tombstones += 1;
+                self.parts.deps.store.add_tombstone(state.tombstones, *key);
+            }
+            _ => {}
+        }
+        for effect in state.machine.handle(self.parts.now(), event) {
+            match effect {
+                Effect::Advertise(advert) => self.advertise(state, &advert),
+                Effect::List(advert) => communities.list(advert.map(|advert| *advert)),
+                Effect::Worked(terms, work) => {
+                    communities.write(|books| books.worked(&terms, work))
+                }
+                Effect::Report(to, report) => {
+                    self.parts.transport.tell(to, &ToSubmitter::Report(report))
+                }
+                Effect::Begin(key, spec, grant) => self.begin(state, key, *spec, grant),
+                Effect::Stop(key) => {
+                    state.held.get(&key).iter().for_each(|held| held.stop.cancel())
+                }
+                Effect::Keep(key, outcome) => self.keep(state, key, outcome),
+                Effect::Erase(key) => self.erase(state, key),
+                Effect::EraseSet(key) => self.erase_set(state.shared.remove(&key)),
+            }
+        }
+    }
+
+    fn advertise(&self, state: &State, advert: &Advert) {
+        let frame = ToSubmitter::Advert(self.parts.transport.mesh.key().sign(advert)).to_frame();
+        state.members.iter().for_each(|member| self.parts.transport.send(*member, frame.clone()));
+    }
+
+    fn begin(&self, state: &mut State, key: Key, spec: JobSpec, grant: Grant) {
+        tracing::info!(attempt = %key.attempt, submitter = ?key.submitter, "took an attempt");
+        self.parts.counters.lock().attempt_taken(grant.deal.is_some());
+        let held = AttemptHandles::new(&self.parts, false);
+        state.held.insert(key, held.clone());
+        let (working, writers) = (self.clone(), held.writers.clone());
+        let attempt = Attempt { working: self.clone(), key, spec, grant, held };
+        // Not dropped when the daemon stops: it hears of that, and winds its sandbox down.
+        self.parts.tasks.spawn(writers.track_future(async move {
+            let outcome = attempt.run().await;
+            if outcome.ending == Ending::DiskFull {
+                // The submitter must hear of the full disk before it places the job again.
+                working.measure();
+            }
+            attempt.held.logs_ended.send_replace(true);
+            let (folder, is_members) = (working.folder(key), attempt.grant.deal.is_some());
+            let outcome =
+                super::programs::diagnose(&attempt.spec, folder, is_members, outcome).await;
+            if !is_members {
+                working.parts.counters.lock().own_attempt_ended(&outcome.ending);
+            }
+            let outcome = attempt.bill(outcome).await;
+            if !attempt.held.erasing.is_cancelled() {
+                working.feed(Event::Ended(key, Box::new(outcome)));
+            }
+        }));
+    }
+
+    fn keep(&self, state: &State, key: Key, outcome: Box<Outcome>) {
+        let Some(held) = state.held.get(&key) else { return };
+        let (working, folder) = (self.clone(), self.folder(key));
+        let (held, is_reported) = (held.clone(), state.machine.result(key).is_some());
+        self.parts.tasks.spawn(held.writers.clone().track_future(async move {
+            if outcome.bill.is_some() {
+                held.erasing.run_until_cancelled(working.parts.transport.communities.saved()).await;
+            } else if is_reported {
+                held.await_release().await;
+            }
+            if held.erasing.is_cancelled() && !working.parts.stopping.is_cancelled() {
+                return;
+            }
+            // A result that only a restart could lose is better than none: it can still be fetched.
+            if let Err(error) = blocking::run(move || results::keep(&folder, key, &outcome)).await {
+                tracing::warn!(attempt = %key.attempt, kind = ?error.kind(), "a result is not on disk");
+            }
+            working.feed(Event::Kept(key));
+        }));
+    }
+
+    fn erase(&self, state: &State, key: Key) {
+        let Some(held) = state.held.get(&key).cloned() else { return };
+        let working = self.clone();
+        held.erasing.cancel();
+        held.writers.close();
+        self.parts.tasks.spawn(async move {
+            held.writers.wait().await;
+            let erase = || {
+                let folder = working.folder(key);
+                blocking::run(move || results::erase(&folder))
+            };
+            let mut gone = erase().await;
+            working.measure();
+            working.feed(Event::Erased(key));
+            // Retry until the deletion succeeds, so that a disk fault leaves no job's files here.
+            while !gone {
+                let pause = tokio::time::sleep(ERASE_AGAIN_AFTER);
+                if working.parts.stopping.run_until_cancelled(pause).await.is_none() {
+                    return;
+                }
+                gone = erase().await;
+            }
+            tracing::info!(attempt = %key.attempt, "erased an attempt");
+        });
+    }
+
+    /// Deletes every attempt that has no result. Nothing may be running.
+    pub async fn discard_unfinished(&self) {
+        let home = self.parts.deps.home.clone();
+        blocking::run(move || results::sweep(&home, |_, _| false)).await.ok();
+    }
+
+    pub async fn send_logs(&self, key: Key, past: LogSizes, stream: Stream) {
+        let Some(held) = self.state.lock().held.get(&key).cloned() else { return };
+        let logs = Logs(self.folder(key).0);
+        let sending = stream_logs(&logs, past, held.logs_ended.subscribe(), stream);
+        held.erasing.run_until_cancelled(sending).await;
+    }
+
+    pub async fn send_outputs(&self, key: Key, stream: Stream) {
+        let held = {
+            let state = self.state.lock();
+            state.machine.result(key).and(state.held.get(&key)).cloned()
+        };
+        if let Some(held) = held {
+            let (manifest, meter) = (self.folder(key).manifest(), Meter::default());
+            held.erasing.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
+        }
+    }
+
+    fn folder(&self, key: Key) -> WorkFolder {
+        WorkFolder::of(&self.parts.deps.home, key)
+    }
+}
+
+async fn stream_logs(
+    logs: &Logs,
+    mut sent: LogSizes,
+    mut ended: watch::Receiver<bool>,
+    mut stream: Stream,
+) -> io::Result<()> {
+    loop {
+        // Read before the files are, so that their last bytes cannot be missed.
+        let whole = *ended.borrow_and_update();
+        let before = sent;
+        for channel in Channel::BOTH {
+            let offset = channel.of(&mut sent);
+            let Some(piece) = logs.piece(channel, *offset).await? else { continue };
+            *offset = *offset + Bytes(piece.len() as u64);
+            let message = match channel {
+                Channel::Stdout => Log::Stdout(piece.into()),
+                Channel::Stderr => Log::Stderr(piece.into()),
+            };
+            frames::send(&mut stream, &message).await?;
+        }
+        if sent != before {
+            continue;
+        }
+        if whole {
+            frames::send(&mut stream, &Log::End(())).await?;
+            return tokio::io::AsyncWriteExt::shutdown(&mut stream).await;
+        }
+        let mut nothing = [0];
+        tokio::select! {
+            changed = ended.changed() => changed.map_err(io::Error::other)?,
+            // The submitter says nothing more, so this is its going away.
+            _ = tokio::io::AsyncReadExt::read(&mut stream, &mut nothing) => return Ok(()),
+        }
+    }
+}

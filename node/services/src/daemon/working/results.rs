@@ -1,0 +1,61 @@
+//! Finished results on a worker's disk. These calls block.
+
+use std::io::Write;
+use std::{fs, io};
+
+use os::durable;
+use protocol::codec::cbor;
+use protocol::ids::Blake3;
+use protocol::job::Outcome;
+use protocol::worker::Key;
+use store::home::Home;
+
+use crate::daemon::folders::WorkFolder;
+use crate::daemon::logs::Logs;
+
+/// Returns once the result would survive a power cut. Its outputs are on disk already.
+pub fn keep(folder: &WorkFolder, key: Key, outcome: &Outcome) -> io::Result<()> {
+    Logs(folder.0.clone()).sync(0)?;
+    // A hash tells a torn file from a whole one. A rename would cost a second journal commit.
+    let result = cbor::encode(&(key, outcome));
+    let mut file = fs::File::create(folder.result())?;
+    file.write_all(&[&Blake3::of(&result).0[..], &result].concat())?;
+    file.sync_all()?;
+    folder.0.ancestors().take(2).try_for_each(durable::sync_folder)
+}
+
+fn read(folder: &WorkFolder) -> Option<(Key, Box<Outcome>)> {
+    let bytes = fs::read(folder.result()).ok()?;
+    let (hash, result) = bytes.split_first_chunk()?;
+    cbor::decode(result).ok().filter(|_| Blake3::of(result).0 == *hash)
+}
+
+/// Deletes an attempt's folder, and returns whether it is gone.
+pub fn erase(folder: &WorkFolder) -> bool {
+    // The result file is deleted first, so that a half-deleted folder is never read as a result.
+    fs::remove_file(folder.result()).ok();
+    match sandbox::remove_folder(&folder.0) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            tracing::error!(kind = ?error.kind(), "an attempt's folder could not be erased");
+            false
+        }
+        _ => true,
+    }
+}
+
+/// Erases every folder that holds no result and that `spare` does not take, and gives the results.
+pub fn sweep(
+    home: &Home,
+    spare: impl Fn(&Home, &WorkFolder) -> bool,
+) -> io::Result<Vec<(Key, Box<Outcome>)>> {
+    let mut results = Vec::new();
+    for entry in fs::read_dir(home.work())? {
+        let folder = WorkFolder(entry?.path());
+        match read(&folder) {
+            Some(result) => results.push(result),
+            None if spare(home, &folder) => {}
+            None => _ = erase(&folder),
+        }
+    }
+    Ok(results)
+}

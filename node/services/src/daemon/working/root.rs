@@ -1,0 +1,107 @@
+//! An attempt's root file system: its image, with its set-up step on top.
+
+use futures::FutureExt;
+use protocol::image::{ImageRef, recipe_key};
+use protocol::job::Ending;
+use protocol::units::Bytes;
+use protocol::wire::{Opening, Step};
+use sandbox::image::{Image, Root};
+use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+
+use super::attempt::Attempt;
+use crate::daemon::RETRY;
+use crate::images::{ObtainError, Whose, WithSiblings};
+use crate::{images, runtimes};
+
+/// The step that an attempt is at, with the bytes done and in all.
+pub(super) type News = watch::Sender<(Step, Bytes, Bytes)>;
+
+impl Attempt {
+    pub(super) fn whose(&self) -> Whose {
+        self.grant.deal.as_ref().map_or(Whose::Own, |deal| Whose::Member {
+            account: deal.terms.payer.account,
+            registries: self.working.parts.deps.settings.read().lend.registries.clone(),
+        })
+    }
+
+    /// The root, and a note if it is not the one that was asked for. If this future is dropped, a
+    /// set-up step is still being cleaned up until `steps` is empty.
+    pub(super) async fn obtain_root(
+        &self,
+        news: &News,
+        steps: &TaskTracker,
+    ) -> Result<(Root, Option<String>), Ending> {
+        let (stores, whose) = (self.working.parts.deps.sandbox.stores(), self.whose());
+        // Held so that what has arrived from a member outlasts a broken link.
+        let _store = match self.spec.image {
+            ImageRef::Host => None,
+            _ => images::store_for(stores, &self.spec, &whose).await.ok(),
+        };
+        loop {
+            match self.try_for_root(&whose, news, steps).await {
+                Ok(found) => return Ok(found),
+                Err(ObtainError::Link(_)) => tokio::time::sleep(RETRY).await,
+                Err(ObtainError::Image(why)) => return Err(Ending::Image(why)),
+                Err(ObtainError::Fault(why)) => return Err(Ending::Fault(why)),
+            }
+        }
+    }
+
+    async fn try_for_root(
+        &self,
+        whose: &Whose,
+        news: &News,
+        steps: &TaskTracker,
+    ) -> Result<(Root, Option<String>), ObtainError> {
+        let (parts, key, spec) = (&self.working.parts, self.key, &self.spec);
+        let sandbox = &parts.deps.sandbox;
+        let open = || {
+            let parts = parts.clone();
+            async move { parts.transport.open(key.submitter, Opening::Image(key.attempt)).await }
+                .boxed()
+        };
+        let open = WithSiblings(open, parts.siblings_for(key.submitter));
+        let progress = |done, total| {
+            news.send_replace((Step::Image, Bytes(done), Bytes(total)));
+        };
+        let host_will_do = spec.code.is_some_and(|code| code.host_will_do)
+            && *whose == Whose::Own
+            && self.grant.gpus.is_empty()
+            && sandbox.abilities().borrow().host_image;
+        let deps =
+            images::obtain(sandbox, spec, whose, &open, |_, done, total| progress(done, total));
+        match (deps.await, &spec.setup) {
+            (Err(ObtainError::Image(cause)), _) if host_will_do => {
+                Ok((Root::Host, Some(runtimes::fallback_note(spec, &cause))))
+            }
+            (Ok(Root::Image(deps)), Some(setup)) => {
+                let build = self.set_up(deps.clone(), setup.clone(), news, steps);
+                let built = images::built(&deps, setup, &open, &progress, build);
+                Ok((Root::Image(built.await?), None))
+            }
+            (root, _) => Ok((root?, None)),
+        }
+    }
+
+    async fn set_up(
+        &self,
+        deps: Image,
+        command: String,
+        news: &News,
+        steps: &TaskTracker,
+    ) -> Result<Image, ObtainError> {
+        news.send_replace((Step::Setup, Bytes::ZERO, Bytes::ZERO));
+        let (sandbox, job) = (self.working.parts.deps.sandbox.clone(), self.job());
+        let (key, stop) = (recipe_key(deps.id(), &command), self.held.stop.clone());
+        let step = async move { sandbox.set_up(&job, &deps, &command, key, &stop).await };
+        match steps.spawn(step).await {
+            Ok(Ok(image)) => Ok(image),
+            Ok(Err(Ending::Image(why))) => Err(ObtainError::Image(why)),
+            Ok(Err(Ending::Fault(why))) => Err(ObtainError::Fault(why)),
+            // Whoever cancelled the attempt is about to drop this future.
+            Ok(Err(Ending::Cancelled)) => std::future::pending().await,
+            Ok(Err(_)) | Err(_) => Err(ObtainError::Fault("the set-up step broke off".into())),
+        }
+    }
+}

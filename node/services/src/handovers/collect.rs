@@ -1,0 +1,213 @@
+//! The origin fetches the results that are ready, and puts them where its own would go.
+//!
+//! The holder hears of each only once it is in place and on disk. After a crash on either side the
+//! same steps are taken again, and each finds what it had done.
+
+use std::fs;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+
+use api::{Activity, Error, ErrorKind, Progress};
+use content::transfer;
+use content::transfer::{Delivered, Delivery, Expect, Merge, Meter, Origin};
+use futures::StreamExt;
+use jiff::Timestamp;
+use os::{blocking, direct};
+use protocol::handover::{Ack, Handing};
+use protocol::ids::JobId;
+use protocol::text::printable;
+use protocol::units::Bytes;
+
+use super::call::decode;
+use super::{HandoverService, PROGRESS_EVERY, cannot_record};
+use crate::batches::Stored;
+use crate::batches::recipe::{Asked, Recipe};
+use crate::custody::wire::ReadyResult;
+use crate::custody::{Handover, HandoverRecord, Placed};
+
+/// How many results are fetched at once.
+const AT_ONCE: usize = 4;
+const CLASHES_SHOWN: usize = 20;
+
+/// What one collection leaves for the next.
+#[derive(Default)]
+pub(super) struct Collector {
+    /// The deliveries that found no room, and may have left a part.
+    stalled: Vec<Delivery>,
+    /// Gives each item's folder below `--out`.
+    items: Option<Recipe>,
+}
+
+impl Collector {
+    /// Fetches and places `results`, and returns those that are now on disk.
+    pub async fn collect(
+        &mut self,
+        service: &HandoverService,
+        handover: &Arc<Handover>,
+        results: Vec<ReadyResult>,
+    ) -> Result<Vec<Ack>, Error> {
+        let (record, mut planned) = (handover.record.read().clone(), Vec::new());
+        for result in results {
+            let delivery = plan(handover, &record, result, &mut self.items).await?;
+            planned.push((result, delivery, Meter::default()));
+        }
+        for stalled in std::mem::take(&mut self.stalled) {
+            if planned.iter().all(|(_, delivery, _)| delivery.out != stalled.out) {
+                blocking::run(move || transfer::abandon(&stalled)).await;
+            }
+        }
+        let meters: Vec<_> = planned.iter().map(|(.., meter)| meter.clone()).collect();
+        let total_bytes = planned.iter().map(|(result, ..)| result.size).sum::<Bytes>().0;
+        let fetches: Vec<_> =
+            planned.into_iter().map(|it| service.fetch_result(&record, it)).collect();
+        let mut fetched = pin!(futures::stream::iter(fetches).buffer_unordered(AT_ONCE));
+        let (mut acks, mut blocked) = (Vec::new(), None);
+        loop {
+            let done_bytes = meters.iter().map(Meter::done).sum::<Bytes>().0;
+            let (activity, computer) = (Activity::Outputs, Some(record.holder_name.clone()));
+            let progress = Some(Progress { activity, computer, done_bytes, total_bytes });
+            handover.status.send_modify(|status| status.progress = progress);
+            let Ok(next) = tokio::time::timeout(PROGRESS_EVERY, fetched.next()).await else {
+                continue;
+            };
+            let Some((result, delivery, delivered)) = next else { break };
+            let placed = match delivered {
+                Ok(done) => service.place_result(handover, result, &delivery, done).await,
+                Err(transfer::Error::Link(_)) => continue,
+                Err(error) => Err(ErrorKind::Output.because(error)),
+            };
+            match placed {
+                Ok(problem) => acks.push((result.job, problem)),
+                Err(why) => {
+                    let (id, holder) = (handover.id, printable(&record.holder_name));
+                    let step = format!("`pitchin save {id} DIR` sends them elsewhere");
+                    blocked = Some(format!("{why}; the results wait on {holder}, and {step}"));
+                    self.stalled.push(delivery);
+                }
+            }
+        }
+        handover.status.send_modify(|status| status.blocked = blocked);
+        Ok(acks)
+    }
+}
+
+impl HandoverService {
+    async fn fetch_result(
+        &self,
+        record: &HandoverRecord,
+        (result, delivery, meter): (ReadyResult, Delivery, Meter),
+    ) -> (ReadyResult, Delivery, Result<Delivered, transfer::Error>) {
+        let ReadyResult { job, entries, size, .. } = result;
+        let fetching = async {
+            let state = delivery.state.clone();
+            blocking::run(move || fs::create_dir_all(state))
+                .await
+                .map_err(|cause| transfer::Error::Destination(cannot_record(cause).message))?;
+            let stream = self.daemon.get().open(record.holder, Handing::Outputs(job), size).await;
+            let origin = Origin::Peer(stream.map_err(transfer::Error::Link)?);
+            let expect = Expect { entries, size, reserve: Bytes::ZERO };
+            transfer::deliver(origin, &delivery, expect, &meter).await
+        };
+        let delivered = fetching.await;
+        (result, delivery, delivered)
+    }
+
+    /// Merges an item's outputs, and notes where they are. Gives the reason if that is not where
+    /// they were asked for.
+    async fn place_result(
+        &self,
+        handover: &Arc<Handover>,
+        ReadyResult { job, position, succeeded, .. }: ReadyResult,
+        delivery: &Delivery,
+        Delivered { mut path, files, size, mut diverted }: Delivered,
+    ) -> Result<Option<String>, Error> {
+        let (store, own, overwrite) =
+            (self.store.clone(), Arc::clone(handover), delivery.overwrite);
+        let placing = blocking::run(move || {
+            if let Some(position) = position {
+                let out = direct::resolve(&path).with_file_name("");
+                let (out, stage) = (out.components().collect(), Merge::stage(job));
+                let merge = Merge { out, job, stage, position, overwrite };
+                let merged = if succeeded {
+                    merge.succeeded(&mut Stored(&store, own.id))
+                } else {
+                    merge.failed(&mut Stored(&store, own.id))
+                };
+                let merged = merged.map_err(|cause| {
+                    ErrorKind::Output
+                        .because(format_args!("cannot move results from {path:?}: {cause}"))
+                })?;
+                (path, diverted) = (merged.path, merged.diverted);
+            }
+            let at = Timestamp::now();
+            let placed = Placed { position, succeeded, path: path.clone().into(), files, size, at };
+            own.note_placed(job, &placed).map_err(cannot_record)?;
+            Ok::<_, Error>((path, diverted))
+        });
+        let (path, diverted) = placing.await?;
+        let (whose, path) = match position {
+            Some(_) => (handover.id, handover.record.read().out.folder(handover.id)),
+            None => (job, path),
+        };
+        let path = path.to_string_lossy().into_owned();
+        if handover.record.read().saved.get(&whose) != Some(&path) {
+            let saving = handover.record.change(move |it| drop(it.saved.insert(whose, path)));
+            saving.await.map_err(cannot_record)?;
+        }
+        handover.status.send_modify(|status| {
+            status.clashes.extend(position.zip(diverted.clone()));
+            status.clashes.truncate(CLASHES_SHOWN);
+        });
+        Ok(diverted)
+    }
+}
+
+/// Takes away what these tries left under `failed`, since a later one has succeeded. Blocks.
+pub(super) fn remove_superseded(handover: &Handover, tries: &[JobId]) {
+    for &job in tries {
+        if let Some(placed) = handover.placing_of(job).filter(|placed| !placed.succeeded)
+            && transfer::withdraw(&handover.result(job), placed.path.as_ref()).is_ok()
+        {
+            fs::remove_dir_all(handover.result(job)).ok();
+        }
+    }
+}
+
+/// Where a job delivers to: as a job of this computer would, or as an item, to its stage.
+async fn plan(
+    handover: &Handover,
+    record: &HandoverRecord,
+    ReadyResult { job, position, overwrite, .. }: ReadyResult,
+    items: &mut Option<Recipe>,
+) -> Result<Delivery, Error> {
+    let out = match position {
+        None => record.out.folder(job),
+        Some(position) => {
+            let below = below(handover, position, items).await?;
+            record.out.folder(handover.id).join(below).join(Merge::stage(job))
+        }
+    };
+    let (overwrite, state) = (overwrite || record.overwrite, handover.result(job));
+    Ok(Delivery { job, out, confined: false, overwrite, state })
+}
+
+/// An item's folder inside `--out`, by this computer's own record of its values.
+async fn below(
+    handover: &Handover,
+    position: usize,
+    items: &mut Option<Recipe>,
+) -> Result<PathBuf, Error> {
+    let path = handover.items();
+    if items.is_none() && path.exists() {
+        let json = blocking::run(move || fs::read(path)).await.map_err(cannot_record)?;
+        *items = Some(Recipe::new(Asked::Person(decode(&json)?))?);
+    }
+    match items {
+        None => Ok(PathBuf::new()),
+        Some(items) if position < items.count() => {
+            items.out(handover.id, position).map(Option::unwrap_or_default)
+        }
+        Some(_) => Err(ErrorKind::Output.because("the holder has a result for no item")),
+    }
+}

@@ -1,0 +1,173 @@
+//! Follows a job on its holder through any breaks of the link, and repeats nothing to the caller.
+
+use std::collections::BTreeSet;
+
+use api::{ErrorKind, Update, Updates};
+use protocol::handover::origin::OFFLINE_PAUSE;
+use protocol::ids::{Blake3, ComputerId};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::HandoverService;
+use super::call::{JobCall, JobReply};
+use super::client::CallError;
+use super::wait::{offline_progress, offline_warning};
+
+impl HandoverService {
+    /// As [`Self::forward`], for a call that follows a job to its end, through any breaks of the link.
+    pub(super) async fn follow_on(
+        &self,
+        to: ComputerId,
+        call: &JobCall,
+        updates: &Updates,
+    ) -> Result<JobReply, CallError> {
+        let mut passed = Passed::default();
+        loop {
+            let (inner, mut heard) = mpsc::channel(1);
+            let asking = async move { self.forward(to, call, &inner).await };
+            let passing = async {
+                while let Some(update) = heard.recv().await {
+                    for update in passed.what_is_new(update) {
+                        updates.send(update).await.ok();
+                    }
+                }
+            };
+            match (tokio::join!(asking, passing).0, self.name_of(to)) {
+                (Err(CallError::Unreachable), Some(name)) => {
+                    passed.start_over();
+                    let warning = Update::Warning(offline_warning(&name));
+                    for update in
+                        passed.what_is_new(warning).into_iter().chain([offline_progress(&name)])
+                    {
+                        updates.send(update).await.ok();
+                    }
+                    sleep(OFFLINE_PAUSE).await;
+                }
+                (Ok(_), _) if !passed.stdout.is_one_stream() => {
+                    return Err(CallError::Refused(ErrorKind::Output.because(format_args!(
+                        "the standard output that was printed came from a lost attempt, and the \
+                         final attempt's differs; `pitchin logs {}` prints the final attempt's",
+                        call.target()
+                    ))));
+                }
+                (ended, _) => return ended,
+            }
+        }
+    }
+}
+
+/// What a caller has been given. A call that is made again starts from the first byte.
+#[derive(Default)]
+struct Passed {
+    stdout: Log,
+    stderr: Log,
+    warnings: BTreeSet<Blake3>,
+}
+
+#[derive(Default)]
+struct Log {
+    /// Of what the present call has sent.
+    sent: blake3::Hasher,
+    /// The length and the hash of what earlier calls sent, until this one is past that.
+    earlier: Option<(u64, blake3::Hash)>,
+    /// Whether the present call has sent other bytes than those.
+    differs: bool,
+}
+
+impl Passed {
+    fn start_over(&mut self) {
+        // The caller was given the new stderr, after a warning, but none of the new stdout.
+        if self.stderr.differs {
+            self.stderr.earlier = None;
+        }
+        self.stdout.start_over();
+        self.stderr.start_over();
+    }
+
+    fn what_is_new(&mut self, update: Update) -> Vec<Update> {
+        match update {
+            Update::Stdout(bytes) => {
+                let new = self.stdout.skip_repeated(bytes).filter(|_| !self.stdout.differs);
+                new.map(Update::Stdout).into_iter().collect()
+            }
+            Update::Stderr(bytes) => {
+                let differed = self.stderr.differs;
+                let new = self.stderr.skip_repeated(bytes).map(Update::Stderr);
+                let warning = "the standard error before the break was a lost attempt's; \
+                               `pitchin logs` gives the new one's alone";
+                let is_news = self.stderr.differs && !differed;
+                is_news.then(|| Update::Warning(warning.into())).into_iter().chain(new).collect()
+            }
+            Update::Warning(text) if !self.warnings.insert(Blake3::of(text.as_bytes())) => {
+                Vec::new()
+            }
+            other => vec![other],
+        }
+    }
+}
+
+impl Log {
+    fn start_over(&mut self) {
+        let sent = std::mem::take(&mut self.sent);
+        let sent = (sent.count() > 0).then(|| (sent.count(), sent.finalize()));
+        self.earlier = self.earlier.or(sent);
+        self.differs = false;
+    }
+
+    /// Whether the present call has repeated all that earlier calls sent.
+    fn is_one_stream(&self) -> bool {
+        self.earlier.is_none()
+    }
+
+    /// The part of `bytes` that lies beyond what earlier calls sent.
+    fn skip_repeated(&mut self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+        if let Some((length, hash)) = self.earlier.filter(|_| !self.differs) {
+            let repeated = (length - self.sent.count()).min(bytes.len() as u64) as usize;
+            self.sent.update(bytes.drain(..repeated).as_slice());
+            if self.sent.count() == length {
+                self.differs = self.sent.finalize() != hash;
+                self.earlier.take_if(|_| !self.differs);
+            }
+        }
+        self.sent.update(&bytes);
+        Some(bytes).filter(|bytes| !bytes.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a caller gets from calls that send these pieces, with `!` for a warning and `?` for
+    /// standard output that fails the call.
+    fn passed(log: fn(Vec<u8>) -> Update, calls: &[&[&str]]) -> String {
+        let (mut passed, mut text) = (Passed::default(), String::new());
+        for pieces in calls {
+            passed.start_over();
+            for update in pieces.iter().flat_map(|it| passed.what_is_new(log((*it).into()))) {
+                match update {
+                    Update::Stdout(bytes) | Update::Stderr(bytes) => {
+                        text += std::str::from_utf8(&bytes).unwrap();
+                    }
+                    _ => text += "!",
+                }
+            }
+        }
+        text + if passed.stdout.is_one_stream() { "" } else { "?" }
+    }
+
+    #[test]
+    fn a_call_that_is_made_again_repeats_nothing() {
+        let calls: &[&[&str]] = &[&[], &["12", "3"], &["1"], &["1", "2345"], &["123456"]];
+        assert_eq!(passed(Update::Stdout, calls), "123456");
+        assert_eq!(passed(Update::Stderr, calls), "123456");
+        assert_eq!(passed(Update::Stderr, &[&["123"], &["1x345"], &["1x3456"]]), "123!456");
+    }
+
+    #[test]
+    fn stdout_never_mixes_two_attempts() {
+        assert_eq!(passed(Update::Stdout, &[&["123"], &["1x345", "6"]]), "123?");
+        assert_eq!(passed(Update::Stdout, &[&["123"], &["12"]]), "123?");
+        assert_eq!(passed(Update::Stdout, &[&["123"], &["1x345"], &["1234"]]), "1234");
+    }
+}

@@ -1,0 +1,134 @@
+//! The holder gives results to their origin, and deletes each when that has it on disk.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use api::Error;
+use content::transfer;
+use content::transfer::Meter;
+use os::blocking;
+use os::frames::Stream;
+use protocol::batch::State as ItemState;
+use protocol::handover::Ack;
+use protocol::ids::{ComputerId, JobId};
+use protocol::job::Status;
+use store::Entry;
+
+use super::HandoverService;
+use crate::custody::Holding;
+use crate::custody::wire::ReadyResult;
+use crate::daemon::JobFolder;
+
+/// The most results in one reply.
+const PAGE: usize = 64;
+
+impl HandoverService {
+    /// Deletes the results that the origin has acknowledged.
+    pub(super) async fn delete_results(
+        &self,
+        holding: &Holding,
+        acks: Vec<Ack>,
+    ) -> Result<(), Error> {
+        let mut copies = Vec::new();
+        for (job, problem) in acks {
+            if let Some(problem) = problem.filter(|_| holding.result(job).exists()) {
+                self.misplace(job, problem).await?;
+            }
+            copies.push(holding.result(job));
+        }
+        // An item that a crash made this computer finish again would miss its outputs.
+        self.store.flush().await;
+        holding.record.clear(copies).await;
+        Ok(())
+    }
+
+    /// The earlier tries of those items of `batch` that a retry has made succeed.
+    pub(super) async fn superseded_tries(&self, batch: JobId) -> Result<Vec<JobId>, Error> {
+        let Some(live) = self.open_batches.open(&self.home, &self.store, batch).await? else {
+            return Ok(Vec::new());
+        };
+        let batch_state = live.lock();
+        let runs = batch_state.runs.values().filter(|run| run.state == Some(ItemState::Succeeded));
+        let earlier =
+            runs.flat_map(|run| run.jobs.iter().filter(|job| run.execution != Some(**job)));
+        Ok(earlier.copied().collect())
+    }
+
+    /// The results that are ready. What a job that brought nothing has left is cleared away.
+    pub(super) async fn ready_results(
+        &self,
+        holding: &Arc<Holding>,
+    ) -> Result<Vec<ReadyResult>, Error> {
+        if !holding.has_results() {
+            return Ok(Vec::new());
+        }
+        let batch = self.open_batches.open(&self.home, &self.store, holding.id).await?;
+        let positions: Option<BTreeMap<JobId, usize>> = batch.map(|live| {
+            let batch_state = live.lock();
+            let ended = batch_state.runs.iter().flat_map(|(&position, run)| {
+                let has_ended = run.state.is_some_and(ItemState::is_final);
+                let jobs =
+                    run.jobs.iter().filter(move |job| has_ended || run.execution != Some(**job));
+                jobs.map(move |job| (*job, position))
+            });
+            ended.collect()
+        });
+        let (holding, submitting) = (Arc::clone(holding), self.daemon.get().submitting);
+        self.store
+            .query(move |store| {
+                let mut results = Vec::new();
+                for id in holding.uncollected() {
+                    let position = positions.as_ref().map(|all| all.get(&id).copied());
+                    if position == Some(None) || submitting.snapshot(id).is_some() {
+                        continue;
+                    }
+                    let entry = store.entry(id)?.filter(|entry| entry.job.status().is_final());
+                    let Some(Entry { job, local }) = entry else { continue };
+                    let outcome = job.verdict.as_ref().and_then(|verdict| verdict.outcome());
+                    match outcome.filter(|_| local.delivered.is_some()) {
+                        Some(outcome) => results.push(ReadyResult {
+                            job: id,
+                            position: position.flatten(),
+                            succeeded: job.status() == Status::Succeeded,
+                            overwrite: local.overwrite,
+                            entries: outcome.output_entries,
+                            size: outcome.output_size,
+                        }),
+                        None => std::fs::remove_dir_all(holding.result(id))?,
+                    }
+                    if results.len() == PAGE {
+                        break;
+                    }
+                }
+                Ok(results)
+            })
+            .await
+    }
+
+    pub(super) async fn send_result(&self, to: ComputerId, job: JobId, stream: Stream) {
+        let holding = self.holding_of(job).await.ok().flatten();
+        let Some(holding) = holding.filter(|it| it.is_from(to)) else { return };
+        let Ok(scratch) = tempfile::tempdir_in(self.home.spool()) else { return };
+        let (folder, manifest) = (holding.result(job), scratch.path().join("manifest"));
+        let listed = manifest.clone();
+        if blocking::run(move || transfer::list_outputs(&folder, &listed)).await.is_ok() {
+            transfer::send(stream, &manifest, &Meter::default()).await.ok();
+        }
+    }
+
+    /// Ends a job or its item as it would have ended on the origin, where its outputs met a name
+    /// that was taken.
+    async fn misplace(&self, id: JobId, problem: String) -> Result<(), Error> {
+        let Entry { mut job, local } = self.history.snapshot(id).await?.entry;
+        if let Some(batch) = local.batch {
+            return self.batches.misplace_item(batch, id, problem).await;
+        }
+        let verdict = job.verdict.as_ref();
+        let misplaced =
+            verdict.and_then(|it| it.repeated(it.source.as_ref()?.attempt, Some(problem)));
+        job.verdict = misplaced.or(job.verdict);
+        let kept = JobFolder::of(&self.home, id).kept_size() + local.cached_size();
+        self.store.save(&job, &local, kept).await;
+        Ok(())
+    }
+}

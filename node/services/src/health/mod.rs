@@ -1,0 +1,129 @@
+//! What is wrong with this computer's disk, files and reach, in words for the person.
+//!
+//! Damage is told for as long as the file that it left is there, so a restart does not hide it.
+
+mod work_folder;
+
+use std::sync::Arc;
+
+use api::{Error, ErrorKind, Update, Updates};
+use parking_lot::RwLock;
+use protocol::address::{Address, Reach};
+use protocol::units::Bytes;
+use store::Store;
+use store::home::Home;
+use store::settings::Settings;
+
+use crate::daemon::CurrentDaemon;
+use crate::membership;
+
+const DRAINING: &str = "this computer takes no new job, and stops when those that it has are done; \
+                        end `pitchin down --drain` to keep it up";
+
+/// Finds what is wrong with the home's disk and files.
+#[derive(Clone)]
+pub(crate) struct Health {
+    pub home: Home,
+    pub settings: Arc<RwLock<Settings>>,
+    pub store: Store,
+    pub daemon: CurrentDaemon,
+}
+
+impl Health {
+    /// All that `status` shows.
+    pub(crate) fn problems(&self) -> Vec<String> {
+        let full = check_room(&self.home).err().map(|error| error.message);
+        let others = self.unsaved().into_iter().chain(self.lost_history());
+        let closed = self.daemon.get().workload().closed.then(|| DRAINING.into());
+        let mesh = self.daemon.get().mesh;
+        let copied = mesh.check_not_a_copy().err().map(|error| error.to_string());
+        let others = others.chain(copied).chain(mesh.refused_copies());
+        full.into_iter().chain(others).chain(self.damaged_books()).chain(closed).collect()
+    }
+
+    /// Why jobs and payments stand still, if they wait for a write that keeps failing.
+    pub(crate) fn unsaved(&self) -> Vec<String> {
+        let causes = [
+            ("the job history", self.store.problem()),
+            ("the books", self.daemon.get().communities.problem()),
+        ];
+        let home = self.home.path();
+        let told = causes.into_iter().filter_map(|(what, cause)| {
+            Some(format!(
+                "{what} cannot be saved: {}; free some space in {home:?}, and what waits goes on",
+                cause?
+            ))
+        });
+        told.collect()
+    }
+
+    pub(crate) fn lost_history(&self) -> Option<String> {
+        self.store.mark_of_loss().map(|mark| {
+            format!(
+                "the job history was damaged, and has lost some jobs; keys, receipts, credits and \
+                 saved results are not in it. Check the disk, and delete {mark:?} to end this notice"
+            )
+        })
+    }
+
+    pub(crate) fn damaged_books(&self) -> Vec<String> {
+        let [books, receipts] = membership::damaged_copies(&self.home.communities());
+        let fixing = [
+            (
+                books,
+                "the books",
+                "Other members supply what is missing; if a whole community is, ask one for a \
+                 ticket from `pitchin community invite --returning`",
+            ),
+            (receipts, "the receipts", "The others are kept, and no balance depends on them"),
+        ];
+        let told = fixing.into_iter().filter(|(copy, ..)| copy.exists());
+        told.map(|(copy, what, next)| {
+            format!(
+                "a part of {what} could not be read, as after a power cut. {next}. The file as it \
+                 was is {copy:?}; delete that to end this notice"
+            )
+        })
+        .collect()
+    }
+}
+
+pub(crate) async fn warn(updates: &Updates, problems: impl IntoIterator<Item = String>) {
+    for problem in problems {
+        updates.send(Update::Warning(problem)).await.ok();
+    }
+}
+
+/// With less than this free in the home, a job could not be written down.
+const ROOM_FOR_A_JOB: Bytes = Bytes::mib(4);
+
+pub(crate) fn check_room(home: &Home) -> Result<(), Error> {
+    match os::disk::free_space(home.path()) {
+        // Some network file systems give no size at all.
+        Ok(space) if space.available < ROOM_FOR_A_JOB && space.total > Bytes::ZERO => {
+            Err(ErrorKind::DiskFull.because(format_args!(
+                "the disk that holds {:?} has {} free, too little to record a job; free some space",
+                home.path(),
+                space.available
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What to say about a ticket with these addresses, unless it works from everywhere.
+pub(crate) fn reach_note(addresses: &[Address]) -> Option<String> {
+    let note = match addresses.iter().map(Address::reach).max().unwrap_or(Reach::Computer) {
+        Reach::Computer => Some(
+            "The ticket works only on this computer, which listens on no network. Connect it \
+             to one, and see that `network.listen` is not a loopback address.",
+        ),
+        Reach::Lan => Some(
+            "The ticket works only on this LAN or VPN. For a computer elsewhere, pair this \
+             one with a server that both can reach, turn on `network.upnp`, or forward a port \
+             here and name it with `pitchin config set network.announce HOST:PORT`.",
+        ),
+        Reach::Internet => None,
+    };
+    note.map(String::from)
+}

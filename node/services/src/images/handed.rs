@@ -1,0 +1,39 @@
+//! Gets the image of a job that is handed over, while the computer that hands it over is still on.
+
+use protocol::image::{ImageMessage, ImageRef, Name, Platform};
+use sandbox::Sandbox;
+use sandbox::image::{Access, Image, Label};
+
+use super::exchange::Expected;
+use super::{ObtainError, Open, exchange};
+
+/// The copy here of `image`, or nothing if this computer can get it at any time without the other.
+/// `open` gives a stream on which that one [`serve`](super::serve)s it.
+pub async fn adopt(
+    sandbox: &Sandbox,
+    image: &ImageRef,
+    open: impl Open,
+    progress: impl Fn(u64, u64),
+) -> Result<Option<Image>, ObtainError> {
+    let images = sandbox.images();
+    let (name, id, platform) = match image {
+        ImageRef::Host => return Ok(None),
+        ImageRef::Held { name, id, platform } => match images.get(*id) {
+            Some(image) => return Ok(Some(image)),
+            None => (name.parse()?, Some(*id), platform.clone()),
+        },
+        ImageRef::Registry { name } => {
+            let name: Name = name.parse()?;
+            // A name with a digest is answered without a look at its registry.
+            let may_ask = !name.is_on_loopback() && name.digest().is_none();
+            if may_ask && images.digest_of(&name, &Access::of_user()).await.is_ok() {
+                return Ok(None);
+            }
+            (name, None, Platform::native())
+        }
+    };
+    let mut stream = open.stream().await?;
+    exchange::say(&mut stream, ImageMessage::WantImage(platform.clone())).await?;
+    let expected = Expected { id, platform: Some(platform), label: Label::Received(name) };
+    exchange::take(&mut stream, images, expected, &open.siblings(), progress).await.map(Some)
+}

@@ -1,0 +1,223 @@
+//! The worker's side: from a job's [`ImageRef`] to a root file system.
+
+use std::io;
+
+use api::Activity;
+use content::siblings::Siblings;
+use futures::future::BoxFuture;
+use os::frames::Stream;
+use protocol::ids::Sha256;
+use protocol::image::{ImageMessage, ImageRef, Name, NameError, Platform, recipe_key};
+use protocol::job::{Backend, JobSpec};
+use sandbox::Sandbox;
+use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Root, Stores};
+
+use super::exchange::Expected;
+use super::lent::{Whose, store_for};
+use super::{exchange, lent};
+
+/// Why a worker has no image for a job. Only [`Self::Link`] is free of the job's text.
+#[derive(Debug, thiserror::Error)]
+pub enum ObtainError {
+    /// The submitter could not be reached. A later try goes on from what has arrived.
+    #[error("the link to the submitter broke: {0}")]
+    Link(#[from] io::Error),
+    /// The image is at fault, and would be on any computer.
+    #[error("{0}")]
+    Image(String),
+    /// This computer is at fault.
+    #[error("{0}")]
+    Fault(String),
+}
+
+impl From<ImageError> for ObtainError {
+    fn from(error: ImageError) -> Self {
+        if error.is_fault() {
+            Self::Fault(error.to_string())
+        } else {
+            Self::Image(error.to_string())
+        }
+    }
+}
+
+impl From<NameError> for ObtainError {
+    fn from(error: NameError) -> Self {
+        Self::Image(error.to_string())
+    }
+}
+
+/// Where a worker turns for an image.
+pub trait Open {
+    /// A fresh stream to the job's submitter, which [`super::serve`]s that job at its other end.
+    fn stream(&self) -> BoxFuture<'static, io::Result<Stream>>;
+
+    /// Whom to ask for a layer before the submitter.
+    fn siblings(&self) -> Siblings {
+        Siblings::default()
+    }
+}
+
+impl<F: Fn() -> BoxFuture<'static, io::Result<Stream>>> Open for F {
+    fn stream(&self) -> BoxFuture<'static, io::Result<Stream>> {
+        self()
+    }
+}
+
+/// A way to the submitter, and the other workers that may have its layers.
+pub struct WithSiblings<O>(pub O, pub Siblings);
+
+impl<O: Open> Open for WithSiblings<O> {
+    fn stream(&self) -> BoxFuture<'static, io::Result<Stream>> {
+        self.0.stream()
+    }
+
+    fn siblings(&self) -> Siblings {
+        self.1.clone()
+    }
+}
+
+/// The root of `spec`, before any set-up step.
+/// `progress` gets the bytes done and in all, or 0 for not known.
+/// Dropping the future cancels it, and keeps what has arrived for as long as [`store_for`] says.
+pub async fn obtain(
+    sandbox: &Sandbox,
+    spec: &JobSpec,
+    whose: &Whose,
+    open: &impl Open,
+    progress: impl Fn(Activity, u64, u64),
+) -> Result<Root, ObtainError> {
+    let progress = |done, total| progress(Activity::Image, done, total);
+    let root = fetch(sandbox.stores(), spec, whose, &Access::of_user(), open, &progress).await?;
+    // Unpacked now, so that it overlaps the inputs' journey. An engine unpacks for itself.
+    let unpacks = sandbox.abilities().borrow().backends.contains(&Backend::Builtin);
+    if let Root::Image(image) = &root
+        && unpacks
+        && spec.setup.is_none()
+        && spec.wants.gpus.unwrap_or_default() == 0
+    {
+        image.rootfs().await?;
+    }
+    Ok(root)
+}
+
+/// The image that `spec` names. If it has a set-up step, the image is in the job's [`store_for`].
+pub(super) async fn fetch(
+    stores: &Stores,
+    spec: &JobSpec,
+    whose: &Whose,
+    access: &Access,
+    open: &impl Open,
+    progress: &impl Fn(u64, u64),
+) -> Result<Root, ObtainError> {
+    let store = || store_for(stores, spec, whose);
+    let image = match (&spec.image, whose) {
+        (ImageRef::Host, _) => return Ok(Root::Host),
+        (ImageRef::Held { name, id, platform }, _) => {
+            ImageError::check_platform(platform, &Platform::native())?;
+            let images = &store().await?;
+            match images.get(*id) {
+                Some(image) => image,
+                None => from_submitter(images, name.parse()?, Some(*id), open, progress).await?,
+            }
+        }
+        (ImageRef::Registry { name }, Whose::Own) => {
+            from_registry(stores.own(), name.parse()?, access, open, progress).await?
+        }
+        (ImageRef::Registry { name }, Whose::Member { registries, .. }) => {
+            let name = name.parse()?;
+            match lent::public(stores, &name, registries, access, progress).await? {
+                Some(image) if spec.setup.is_none() => image,
+                Some(base) => store().await?.adopt(&base, Label::Pulled(name)).await?,
+                None => from_submitter(&store().await?, name, None, open, progress).await?,
+            }
+        }
+    };
+    Ok(Root::Image(image))
+}
+
+async fn from_registry(
+    images: &Images,
+    name: Name,
+    access: &Access,
+    open: &impl Open,
+    progress: &impl Fn(u64, u64),
+) -> Result<Image, ObtainError> {
+    let platform = Platform::native();
+    let pull = || images.pull(&name, &platform, access, Freshness::Recent, progress);
+    let ask = || from_submitter(images, name.clone(), None, open, progress);
+    // Whoever wrote `localhost:5000` meant their own computer, not this one.
+    if name.is_on_loopback() {
+        return ask().await;
+    }
+    // What had to come from a submitter once most likely has to again.
+    let came_before = images.find(&Label::Received(name.clone())).is_some();
+    if came_before {
+        return match ask().await {
+            Err(refusal @ ObtainError::Image(_)) => pull().await.map_err(|_| refusal),
+            result => result,
+        };
+    }
+    let own = match pull().await {
+        Err(ImageError::Pull(own)) => own.to_string(),
+        result => return Ok(result?),
+    };
+    // The submitter has the person's credentials, so its reason is the likelier cause.
+    ask().await.map_err(|error| match error {
+        ObtainError::Image(theirs) if theirs != own => {
+            ObtainError::Image(format!("{theirs} (the worker tried too: {own})"))
+        }
+        error => error,
+    })
+}
+
+async fn from_submitter(
+    images: &Images,
+    name: Name,
+    id: Option<Sha256>,
+    open: &impl Open,
+    progress: &impl Fn(u64, u64),
+) -> Result<Image, ObtainError> {
+    progress(0, 0);
+    let mut stream = open.stream().await?;
+    exchange::say(&mut stream, ImageMessage::WantImage(Platform::native())).await?;
+    let expected =
+        Expected { id, platform: Some(Platform::native()), label: Label::Received(name) };
+    exchange::take(&mut stream, images, expected, &open.siblings(), progress).await
+}
+
+/// What the command `setup` makes of `base`: from its store, else from the submitter, else from
+/// `build`, which files it under [`recipe_key`]. What is built here goes to the submitter, so that
+/// no other worker has to build it.
+pub async fn built(
+    base: &Image,
+    setup: &str,
+    open: &impl Open,
+    progress: &impl Fn(u64, u64),
+    build: impl Future<Output = Result<Image, ObtainError>>,
+) -> Result<Image, ObtainError> {
+    let (images, key) = (base.store(), recipe_key(base.id(), setup));
+    let label = Label::Recipe(key);
+    let turn = images.turn(Sha256(key.0)).await;
+    if let Some(image) = images.find(&label) {
+        return Ok(image);
+    }
+    let mut stream = open.stream().await?;
+    exchange::say(&mut stream, ImageMessage::WantBuilt(base.id())).await?;
+    let expected = Expected { id: None, platform: Some(base.platform().clone()), label };
+    match exchange::take(&mut stream, images, expected, &open.siblings(), progress).await {
+        Err(ObtainError::Image(_)) => drop(stream),
+        result => return result,
+    }
+
+    let image = build.await?;
+    drop(turn);
+    let hand_over = async {
+        let mut stream = open.stream().await?;
+        exchange::say(&mut stream, ImageMessage::Built(base.id())).await?;
+        exchange::give(&mut stream, &image, None, |_| ()).await
+    };
+    if let Err(error) = hand_over.await {
+        tracing::debug!(kind = ?error.kind(), "the submitter did not take a built image");
+    }
+    Ok(image)
+}

@@ -1,0 +1,133 @@
+//! What a name means on the submitter, at the moment when a job is made.
+
+use api::{Activity, ErrorKind, Progress, Update, Updates};
+use protocol::image::{ImageRef, Name, recipe_key};
+use protocol::job::JobSpec;
+use sandbox::Sandbox;
+use sandbox::engine::EngineError;
+use sandbox::image::{Access, Image, ImageError, Label};
+
+/// The image that `name` stands for: `host`, else one that was imported, else one in this
+/// computer's engine, else one in a registry. It uses no network.
+pub async fn resolve(
+    sandbox: &Sandbox,
+    name: Option<&str>,
+    updates: &Updates,
+) -> Result<ImageRef, api::Error> {
+    let Some(text) = name.filter(|name| *name != ImageRef::HOST) else {
+        return Ok(ImageRef::Host);
+    };
+    let (images, name) = (sandbox.images(), parse_name(text)?);
+    let held = match images.find(&Label::Imported(name.clone())) {
+        Some(image) => Some(image),
+        None => from_engine(sandbox, name, updates).await?,
+    };
+    let name = text.to_owned();
+    Ok(match held {
+        Some(image) => ImageRef::Held { name, id: image.id(), platform: image.platform().clone() },
+        None => ImageRef::Registry { name },
+    })
+}
+
+/// Ties a registry's image to the digest that its tag has now. Returns whether `image` is then
+/// sure to stay the same; it is not if the registry does not answer.
+pub async fn pin(sandbox: &Sandbox, image: &mut ImageRef) -> bool {
+    let ImageRef::Registry { name: text } = image else { return true };
+    let Ok(name) = text.parse::<Name>() else { return false };
+    let digest = sandbox.images().digest_of(&name, &Access::of_user()).await;
+    if let (Ok(digest), None) = (&digest, name.digest()) {
+        *text = format!("{text}@sha256:{digest}");
+    }
+    digest.is_ok()
+}
+
+/// What a runtime's own set-up step makes of its base, if this computer holds both. A step that the
+/// person has added to may have put secrets there, so it has none.
+pub fn ready(sandbox: &Sandbox, spec: &JobSpec) -> Option<ImageRef> {
+    let setup = spec.setup.as_ref().filter(|_| spec.code.is_some_and(|code| code.host_will_do))?;
+    let (images, name) = (sandbox.images(), spec.image.name());
+    let bases = match &spec.image {
+        ImageRef::Host => return None,
+        ImageRef::Held { id, .. } => vec![*id],
+        ImageRef::Registry { .. } => {
+            let name: Name = name.parse().ok()?;
+            let labels = [Label::Pulled(name.clone()), Label::Received(name)];
+            labels.iter().filter_map(|label| Some(images.find(label)?.id())).collect()
+        }
+    };
+    let built =
+        bases.into_iter().find_map(|id| images.find(&Label::Recipe(recipe_key(id, setup))))?;
+    Some(ImageRef::Held { name: name.into(), id: built.id(), platform: built.platform().clone() })
+}
+
+/// Keeps a job's image in the submitter's store for as long as the result lives.
+pub fn hold(sandbox: &Sandbox, image: &ImageRef) -> Option<Image> {
+    match image {
+        ImageRef::Held { id, .. } => sandbox.images().get(*id),
+        _ => None,
+    }
+}
+
+/// The engine is asked every time, so that an image that was rebuilt under its old tag is noticed.
+async fn from_engine(
+    sandbox: &Sandbox,
+    name: Name,
+    updates: &Updates,
+) -> Result<Option<Image>, api::Error> {
+    let images = sandbox.images();
+    let lookup = async {
+        let client = sandbox.engine_client().await?;
+        Ok(client.image_id(&name.to_string()).await?.map(|id| (client, id)))
+    };
+    let (client, id) = match lookup.await {
+        Ok(Some(found)) => found,
+        Ok(None) | Err(EngineError::Absent) => return Ok(None),
+        Err(error) => {
+            let note = format!("looking for {name} in its registry only, because {error}");
+            updates.send(Update::Note(note)).await.ok();
+            return Ok(None);
+        }
+    };
+    let label = Label::Engine { name, id };
+    // Not the id itself, which is the turn of whoever unpacks the image.
+    let _turn = images.turn(protocol::ids::Sha256(protocol::ids::Blake3::of(&id.0).0)).await;
+    if let Some(image) = images.find(&label) {
+        return Ok(Some(image));
+    }
+    if let Some(image) = images.get(id) {
+        images.label(&image, label).await.map_err(refusal)?;
+        return Ok(Some(image));
+    }
+    Ok(Some(
+        images.import_stream(client.export(id), label, reporter(updates)).await.map_err(refusal)?,
+    ))
+}
+
+/// Reads a name that a person typed for an image other than `host`.
+pub fn parse_name(text: &str) -> Result<Name, api::Error> {
+    let name: Name = text.parse().map_err(|error| ErrorKind::Usage.because(error))?;
+    if ImageRef::HOST.parse().as_ref() == Ok(&name) {
+        let why = "`host` stands for a worker's own system folders; choose another name";
+        return Err(ErrorKind::Usage.because(why));
+    }
+    Ok(name)
+}
+
+/// Passes an image's progress to a caller. One that is slow to read misses some.
+pub fn reporter(updates: &Updates) -> impl Fn(u64, u64) {
+    |done_bytes, total_bytes| {
+        let activity = Activity::Image;
+        let progress = Progress { activity, computer: None, done_bytes, total_bytes };
+        updates.try_send(Update::Progress(progress)).ok();
+    }
+}
+
+/// `error` as a caller gets it.
+pub fn refusal(error: ImageError) -> api::Error {
+    let kind = match error {
+        ImageError::Unknown(_) => ErrorKind::NotFound,
+        ImageError::InUse(_) => ErrorKind::Conflict,
+        _ => ErrorKind::Image,
+    };
+    kind.because(error)
+}

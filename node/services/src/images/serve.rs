@@ -1,0 +1,135 @@
+//! The submitter's side of an image stream. It gives out that job's image, and no other.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use content::siblings::Siblings;
+use os::frames::Stream;
+use protocol::ids::Sha256;
+use protocol::image::{ImageMessage, ImageRef, Name, Platform, recipe_key};
+use protocol::job::JobSpec;
+use protocol::sharing::Taker;
+use protocol::text::printable;
+use protocol::units::Bytes;
+use sandbox::Sandbox;
+use sandbox::image::{Access, Freshness, Image, Images, Label};
+use tokio::sync::watch;
+
+use super::exchange;
+use super::exchange::Expected;
+use super::siblings::Uploads;
+
+/// How often a waiting worker hears of a pull. It also shows that the link is alive.
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+
+/// Whose computer a job's worker is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    /// One of this keyring.
+    Own,
+    /// A member's. What it builds is not taken, since own jobs would later run on it.
+    Member,
+}
+
+/// Answers the worker of `spec` until it is done or gone. `sent` gets the size of each piece of a
+/// layer as it leaves. An own computer is a `taker`, and may be sent to another for a layer.
+pub async fn serve(
+    sandbox: &Sandbox,
+    spec: &JobSpec,
+    trust: Trust,
+    taker: Option<(&Uploads, Taker)>,
+    stream: Stream,
+    sent: impl Fn(u64),
+) {
+    if let Err(error) =
+        answer(sandbox.images(), spec, trust, taker, &Access::of_user(), stream, sent).await
+    {
+        tracing::debug!(kind = ?error.kind(), "an image stream broke off");
+    }
+}
+
+pub(super) async fn answer(
+    images: &Images,
+    spec: &JobSpec,
+    trust: Trust,
+    taker: Option<(&Uploads, Taker)>,
+    access: &Access,
+    mut stream: Stream,
+    sent: impl Fn(u64),
+) -> io::Result<()> {
+    let found = match (exchange::hear(&mut stream).await?, &spec.image) {
+        (ImageMessage::WantImage(_), ImageRef::Host) => Err("the job has no image".into()),
+        (ImageMessage::WantImage(_), ImageRef::Held { name, id, .. }) => {
+            images.get(*id).ok_or_else(|| {
+                let name = printable(name);
+                format!("the image {name} is no longer on the submitter; run the job anew")
+            })
+        }
+        (ImageMessage::WantImage(platform), ImageRef::Registry { name }) => match name.parse() {
+            Ok(name) => pull(images, &name, &platform, access, &mut stream).await?,
+            Err(error) => Err(format!("{error}")),
+        },
+        (ImageMessage::WantBuilt(base), _) => {
+            // Else a member could name another image, on which the same step was run.
+            let label =
+                recipe(spec, base).filter(|_| trust == Trust::Own || is_base(images, spec, base));
+            let image = label.and_then(|label| images.find(&label));
+            image.ok_or_else(|| "it has not been built yet".into())
+        }
+        (ImageMessage::Built(base), _) if trust == Trust::Own => {
+            let label = recipe(spec, base).ok_or_else(exchange::out_of_turn)?;
+            let expected = Expected { id: None, platform: None, label };
+            let taken =
+                exchange::take(&mut stream, images, expected, &Siblings::default(), |_, _| ())
+                    .await;
+            return taken.map(drop).map_err(io::Error::other);
+        }
+        _ => return Err(exchange::out_of_turn()),
+    };
+    match found {
+        Ok(image) => exchange::give(&mut stream, &image, taker, sent).await,
+        Err(why) => exchange::say(&mut stream, ImageMessage::Refused(why)).await,
+    }
+}
+
+/// The label of what the job's set-up step makes of `base`, if that can be the job's image.
+fn recipe(spec: &JobSpec, base: Sha256) -> Option<Label> {
+    match &spec.image {
+        ImageRef::Held { id, .. } if *id != base => None,
+        _ => Some(Label::Recipe(recipe_key(base, spec.setup.as_ref()?))),
+    }
+}
+
+/// Whether this computer knows `id` to be the image that `spec` names.
+fn is_base(images: &Images, spec: &JobSpec, id: Sha256) -> bool {
+    match &spec.image {
+        ImageRef::Host => false,
+        ImageRef::Held { id: held, .. } => *held == id,
+        ImageRef::Registry { name } => name.parse().map(Label::Pulled).is_ok_and(|label| {
+            images.list().iter().any(|image| image.id == id && image.labels.contains(&label))
+        }),
+    }
+}
+
+/// Pulls on the worker's behalf, and keeps it informed.
+async fn pull(
+    images: &Images,
+    name: &Name,
+    platform: &Platform,
+    access: &Access,
+    stream: &mut Stream,
+) -> io::Result<Result<Image, String>> {
+    let progress = watch::Sender::new((Bytes::ZERO, Bytes::ZERO));
+    let note = |done, total| {
+        progress.send_replace((Bytes(done), Bytes(total)));
+    };
+    let mut pull = pin!(images.pull(name, platform, access, Freshness::Recent, note));
+    loop {
+        if let Ok(result) = tokio::time::timeout(REPORT_EVERY, &mut pull).await {
+            return Ok(result.map_err(|error| error.to_string()));
+        }
+        let so_far = *progress.borrow();
+        exchange::say(stream, ImageMessage::Pulling(so_far)).await?;
+    }
+}

@@ -1,0 +1,47 @@
+//! Holds a job that an assistant described to the allowed folders and the store.
+
+use std::path::Path;
+
+use api::jobs::{Access, Input, Out};
+use api::{Error, ErrorKind};
+use content::allowed::Allowed;
+use content::files::Hold;
+
+use super::JobService;
+
+impl JobService {
+    /// Judges `inputs`, and gives each the path at which it is read. The holds keep the stored ones
+    /// there. Blocks.
+    pub(crate) fn confine_inputs(&self, inputs: &mut [Input]) -> Result<Vec<Hold>, Error> {
+        let needs_list = inputs.iter().any(|input| input.access == Access::Allowed);
+        let allowed = needs_list.then(|| Allowed::load(&self.home)).transpose()?;
+        let mut holds = Vec::new();
+        for input in inputs {
+            if input.access == Access::Stored {
+                let id = input
+                    .file_id()
+                    .ok_or_else(|| ErrorKind::Usage.because("that is no file id"))?;
+                let (path, hold) = self.files.lend(id)?;
+                input.source = path.into();
+                holds.push(hold);
+            } else if let (Access::Allowed, Some(allowed)) = (input.access, &allowed) {
+                input.source = allowed.check(Path::new(&input.source))?.path().into();
+            }
+        }
+        Ok(holds)
+    }
+
+    /// Judges `out`, and pins it to the place that was judged. Blocks.
+    pub(crate) fn confine_out(&self, out: &mut Out) -> Result<(), Error> {
+        match out {
+            Out::Allowed(folder) => {
+                *folder =
+                    Allowed::load(&self.home)?.check_for_results(Path::new(folder))?.path().into();
+            }
+            Out::Store(jobs) => *jobs = self.home.jobs().into(),
+            Out::Held(id, results) => *results = Some(self.custody.holding(*id)?.results().into()),
+            Out::Folder(_) | Out::Under(_) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! What a hand-over decides about a job: its image, and the computer that must not run it.
+
+use std::time::Duration;
+
+use api::jobs::Out;
+use api::{Error, ErrorKind, Updates};
+use protocol::ids::ComputerId;
+use protocol::image::ImageRef;
+use protocol::text::printable;
+use tokio::time::sleep;
+
+use super::JobService;
+use crate::images;
+
+impl JobService {
+    /// The image that `name` stands for. In a job that was handed here, the origin has said which.
+    pub(crate) async fn image_for(
+        &self,
+        name: Option<&str>,
+        out: &Out,
+        updates: &Updates,
+    ) -> Result<ImageRef, Error> {
+        let holding = out.held().and_then(|id| self.custody.held.get(id));
+        let handed = holding.and_then(|holding| {
+            holding.record.read().images.iter().find(|image| Some(image.name()) == name).cloned()
+        });
+        match handed {
+            Some(image) => Ok(image),
+            None => images::resolve(&self.sandbox, name, updates).await,
+        }
+    }
+
+    /// The computer that hands a job over, or has.
+    pub(crate) async fn away(
+        &self,
+        via: Option<&str>,
+        out: &Out,
+    ) -> Result<Option<ComputerId>, Error> {
+        if let Some(name) = via {
+            return self.holder_named(name).await.map(|_| Some(self.daemon.get().mesh.me()));
+        }
+        let holding = out.held().map(|id| self.custody.holding(id)).transpose()?;
+        Ok(holding.map(|holding| holding.record.read().origin))
+    }
+
+    /// The computer that `--via` names, if it can take work now.
+    pub(crate) async fn holder_named(&self, name: &str) -> Result<ComputerId, Error> {
+        let daemon = self.daemon.get();
+        let is_a_members = || {
+            daemon.submitting.inspect(|machine, _| {
+                let mut lenders = machine.fleet().values().filter(|it| it.lender.is_some());
+                let is_it = |known: &str| known.to_lowercase() == name.to_lowercase();
+                lenders.any(|it| is_it(&it.name) || it.name.split('/').any(is_it))
+            })
+        };
+        let shown = printable(name);
+        match self.computer_named(name) {
+            Err(_) if is_a_members() => Err(ErrorKind::Usage.because(format_args!(
+                "{shown} is a member's computer, and --via takes only one of yours; that one can \
+                 then hire members"
+            ))),
+            Err(unknown) => Err(unknown),
+            Ok(id) if id == daemon.mesh.me() => Err(ErrorKind::Usage.because(format_args!(
+                "{shown} is this computer; name another that stays on, or drop --via"
+            ))),
+            Ok(id) if self.reach(id, AWAIT_HOLDER).await => Ok(id),
+            Ok(_) => Err(ErrorKind::Conflict.because(format_args!(
+                "{shown} is offline; start pitchin there, or name another computer from \
+                 `pitchin status`"
+            ))),
+        }
+    }
+
+    /// Whether there is a link to `peer`. It waits for one until the node is `warm_up` old.
+    pub(crate) async fn reach(&self, peer: ComputerId, warm_up: Duration) -> bool {
+        let is_linked = || self.daemon.get().mesh.is_connected(peer);
+        while !is_linked() && self.custody.since.elapsed() < warm_up {
+            sleep(Duration::from_millis(20)).await;
+        }
+        is_linked()
+    }
+}
+
+/// How long a node that has just started waits for the computer that it is to hand work to.
+const AWAIT_HOLDER: Duration = Duration::from_secs(10);

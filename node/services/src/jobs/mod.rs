@@ -1,0 +1,377 @@
+//! From a request to a job on disk. Whatever can be refused is refused before there is a job.
+
+mod confine;
+mod handed_over;
+pub(crate) mod reuse;
+mod share;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use api::jobs::{DryRun, Plan, Retry, Submit, Terms};
+use api::record::JobRecord;
+use api::{Error, ErrorKind, Update, Updates};
+use content::files::{Files, Hold};
+use content::transfer;
+use content::transfer::Inputs;
+use os::{blocking, durable, random};
+use parking_lot::RwLock;
+use protocol::credits::Credits;
+use protocol::ids::{ComputerId, JobId};
+use protocol::job::privacy::{Privacy, Secret};
+use protocol::job::{JobSpec, Placement, Status};
+use protocol::submitter::{PaidPlacement, Request, Verdict};
+use protocol::text::printable;
+use sandbox::Sandbox;
+use store::home::Home;
+use store::settings::Settings;
+use store::{Entry, Local, Reuse, Sources, Store};
+
+use self::reuse::key_of;
+use crate::custody::Custody;
+use crate::daemon::{CurrentDaemon, JobFolder};
+use crate::health::check_room;
+use crate::history::describe::skipped;
+use crate::history::{History, refuse_item};
+use crate::privacy::{PrivacyService, listed_secret, shared_secret, stored_secret};
+use crate::{images, runtimes};
+
+/// The most `--file` and `--exclude` options of one job.
+const MAX_SOURCES: usize = 10_000;
+
+/// A job that is checked and listed, but not yet submitted. Dropping it deletes its folder.
+pub(crate) struct Draft {
+    pub id: JobId,
+    pub request: Request,
+    pub local: Local,
+    folder: FolderGuard,
+    /// Keep its stored inputs until the daemon holds them.
+    _holds: Vec<Hold>,
+}
+
+struct FolderGuard(Option<JobFolder>);
+
+impl Drop for FolderGuard {
+    fn drop(&mut self) {
+        self.0.take().map(|folder| fs::remove_dir_all(folder.path()));
+    }
+}
+
+/// Where a job's standard input is now.
+enum Stdin {
+    Spooled(PathBuf),
+    Text(String),
+    KeptBy(JobId),
+}
+
+/// Checks and submits jobs.
+#[derive(Clone)]
+pub(crate) struct JobService {
+    pub home: Home,
+    pub settings: Arc<RwLock<Settings>>,
+    pub store: Store,
+    pub files: Files,
+    pub sandbox: Sandbox,
+    pub custody: Custody,
+    pub daemon: CurrentDaemon,
+    pub privacy: Arc<PrivacyService>,
+    pub history: Arc<History>,
+    pub key_turns: Arc<[tokio::sync::Mutex<()>; 16]>,
+}
+
+impl JobService {
+    pub(crate) async fn submit(
+        &self,
+        mut call: Submit,
+        updates: &Updates,
+    ) -> Result<JobRecord, Error> {
+        self.daemon.get().mesh.check_not_a_copy()?;
+        // It is no part of what an idempotency key stands for.
+        let unattended = std::mem::take(&mut call.unattended);
+        let Some(key) = key_of(&call).await? else {
+            return self.commit(self.draft(call, updates).await?, unattended, updates).await;
+        };
+        let _turn = self.turn_of(key).await;
+        if let Some(id) = self.started_by(key).await? {
+            let snapshot = self.history.snapshot(id).await?;
+            self.check_files_of(&snapshot.entry).await?;
+            if snapshot.entry.local.out != call.out {
+                let warning = format!(
+                    "that key already started job {id}, whose results go to {:?}; \
+                     `pitchin save {id} DIR` copies them",
+                    snapshot.entry.local.out.folder(id)
+                );
+                updates.send(Update::Warning(warning)).await.ok();
+            }
+            return self.history.describe(snapshot).await;
+        }
+        let mut draft = self.draft(call, updates).await?;
+        self.bind_key(&mut draft, key).await?;
+        self.commit(draft, unattended, updates).await
+    }
+
+    pub(crate) async fn dry_run(&self, call: DryRun, updates: &Updates) -> Result<Plan, Error> {
+        self.daemon.get().mesh.check_not_a_copy()?;
+        Ok(self.plan(&self.draft(call.0, updates).await?))
+    }
+
+    pub(crate) fn plan(&self, Draft { request, local, .. }: &Draft) -> Plan {
+        let placement_note = self.privacy.placement_note(request);
+        let (input_count, input_bytes) = (request.spec.input_entries, request.spec.input_size.0);
+        let submitting = self.daemon.get().submitting;
+        submitting.inspect(|machine, now| {
+            let survey = machine.plan(now, request.clone());
+            Plan {
+                would_run_on: survey.best.map(|best| machine.name_of(best.worker)),
+                waiting: submitting.reasons(machine, &survey),
+                possible: !survey.is_hopeless(),
+                input_count,
+                input_bytes,
+                skipped: local.skipped.iter().map(skipped).collect(),
+                quote: survey.quote.to_number(),
+                placement_note,
+            }
+        })
+    }
+
+    pub(crate) async fn retry(&self, call: Retry, updates: &Updates) -> Result<JobRecord, Error> {
+        self.daemon.get().mesh.check_not_a_copy()?;
+        let Entry { job, local } = self.history.find(&call.job).await?.entry;
+        refuse_item(&job, &local, "retry")?;
+        let refusal = match job.status() {
+            Status::Failed | Status::Cancelled => None,
+            Status::Succeeded => Some("succeeded, so there is nothing to retry"),
+            _ => Some("has not ended; wait for it, or cancel it first"),
+        };
+        if let Some(why) = refusal {
+            return Err(ErrorKind::Conflict.because(format_args!("job {} {why}", job.id)));
+        }
+        // The image may be what was wrong, and may have been fixed since.
+        let name = job.request.spec.image.name();
+        let image = self.image_for(Some(name), &local.out, updates).await?;
+        let shared = job.request.spec.shared.map_or(Ok(None), |set| self.shared(set.id))?;
+        let spec = JobSpec { image, shared, ..job.request.spec };
+        let reuse = Reuse { deterministic: local.reuse.deterministic, ..Reuse::default() };
+        let request = self.apply_terms(Request { spec, ..job.request }, call.terms)?;
+        let stdin = local.sources.stdin.then_some(Stdin::KeptBy(job.id));
+        let fresh =
+            Local::new(local.tag, local.sources, local.out, local.overwrite || call.overwrite);
+        let local = Local { retry_of: Some(job.id), reuse, assistant: local.assistant, ..fresh };
+        let draft = self.list_inputs(None, request, local, stdin).await?;
+        self.commit(draft, call.unattended, updates).await
+    }
+
+    pub(crate) async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
+        let code = runtimes::expand(&mut call, &self.settings.read().runtimes)?;
+        let Submit { setup, command, env, files, exclude, gitignore, isolation, network, .. } =
+            call;
+        check_tag(call.tag.as_deref())?;
+        if files.len() + exclude.len() > MAX_SOURCES {
+            return Err(ErrorKind::Usage.because(format_args!(
+                "a job takes at most {MAX_SOURCES} --file and --exclude options; name their folder"
+            )));
+        }
+        let image = self.image_for(call.image.as_deref(), &call.out, updates).await?;
+        let shared = call.shared.map_or(Ok(None), |id| self.shared(id))?;
+        let spec = JobSpec {
+            keep: call.keep,
+            mounts: call.mounts,
+            caches: call.caches,
+            get: call.get,
+            ..JobSpec::new(image, command)
+        };
+        if call.deterministic && spec.has_attachments() {
+            return Err(ErrorKind::Usage.because(
+                "--deterministic cannot be used with --mount or --cache, whose contents may change",
+            ));
+        }
+        let spec = JobSpec { shared, setup, code, env, isolation, network, ..spec };
+        let placement = self.privacy.placement_setting();
+        let privacy = Privacy { declared: call.secret, ..Privacy::default() };
+        let (assistant, deterministic) = (call.assistant, call.deterministic);
+        let hiring = PaidPlacement { assistant, deterministic, ..PaidPlacement::default() };
+        let away = self.away(call.via.as_deref(), &call.out).await?;
+        let request = Request { placement, privacy, away, hiring, ..Request::at_home(spec) };
+        let request = self.apply_terms(request, call.terms)?;
+        let spooled = call.stdin.map(|path| Stdin::Spooled(path.into()));
+        let stdin = spooled.or(call.stdin_text.map(Stdin::Text));
+        let sources = Sources { files, exclude, gitignore, stdin: stdin.is_some() };
+        let mut local = Local::new(call.tag, sources, call.out, call.overwrite);
+        (local.reuse.deterministic, local.assistant) = (call.deterministic, call.assistant);
+        self.list_inputs(call.id, request, local, stdin).await
+    }
+
+    /// `request`, with whatever `terms` states.
+    pub(crate) fn apply_terms(&self, mut request: Request, terms: Terms) -> Result<Request, Error> {
+        let spec = &mut request.spec;
+        spec.wants = terms.wants.or(spec.wants);
+        spec.grace = terms.grace.or(spec.grace);
+        spec.check().map_err(|error| ErrorKind::Usage.because(error))?;
+        sandbox::Patterns::new(&spec.get).map_err(|error| ErrorKind::Usage.because(error))?;
+        let hiring = &mut request.hiring;
+        hiring.secret = random::bytes();
+        hiring.max_cost = terms.max_cost.map(max_cost).transpose()?.or(hiring.max_cost);
+        hiring.ready_image = images::ready(&self.sandbox, spec);
+        let stays_home = match hiring.ready_image {
+            Some(_) => spec.network || spec.has_attachments(),
+            None => spec.is_for_own_computers(),
+        };
+        let named = Secret::among_variables(request.spec.env.keys());
+        request.privacy.declared = request.privacy.declared.or(named);
+        request.choose_placement(terms.placement, self.privacy.placement_setting());
+        if stays_home {
+            request.placement = Placement::Mine;
+        }
+        request.queue_timeout = terms.queue_timeout.or(request.queue_timeout);
+        request.attempts = terms.attempts.or(request.attempts);
+        request.on = terms.on.map(|name| self.computer_named(&name)).transpose()?.or(request.on);
+        Ok(request)
+    }
+
+    pub(crate) fn computer_named(&self, name: &str) -> Result<ComputerId, Error> {
+        let members = self.daemon.get().mesh.view().members;
+        let found = members.iter().find(|member| member.name.to_lowercase() == name.to_lowercase());
+        found.map(|member| member.id).ok_or_else(|| {
+            let names: Vec<_> = members.iter().map(|member| printable(&member.name)).collect();
+            let names = names.join(", ");
+            let hint = if name.contains('/') { ", and a member's cannot be chosen" } else { "" };
+            ErrorKind::NotFound.because(format_args!(
+                "no computer is called {name:?} in your keyring{hint}; yours are {names}"
+            ))
+        })
+    }
+
+    async fn list_inputs(
+        &self,
+        id: Option<JobId>,
+        mut request: Request,
+        mut local: Local,
+        stdin: Option<Stdin>,
+    ) -> Result<Draft, Error> {
+        let (service, id) = (self.clone(), self.stated_or_unused(id).await?);
+        blocking::run(move || {
+            let home = service.home.clone();
+            check_room(&home)?;
+            service.confine_out(&mut local.out)?;
+            transfer::check_destination(&local.out.folder(id))
+                .map_err(|error| ErrorKind::Output.because(error))?;
+            let Sources { mut files, exclude, gitignore, .. } = local.sources.clone();
+            let shared =
+                request.spec.shared.map_or(Ok(None), |set| shared_secret(&home, set.id))?;
+            request.privacy.found = shared.or_else(|| stored_secret(&service.files, &files));
+            let _holds = service.confine_inputs(&mut files)?;
+            if files.is_empty() && stdin.is_none() {
+                return Ok(Draft { id, request, local, folder: FolderGuard(None), _holds });
+            }
+            let folder = JobFolder::of(&home, id);
+            let guard = FolderGuard(Some(folder.clone()));
+            fs::create_dir_all(folder.inputs()).map_err(cannot_record)?;
+            let stdin = stdin.map(|stdin| take_stdin(&home, stdin, folder.stdin())).transpose()?;
+            let inputs =
+                Inputs { files, exclude, gitignore, stdin, private: vec![home.path().into()] };
+            let listed = transfer::list_inputs(&inputs, &folder.manifest()).map_err(cannot_list)?;
+            let mut folders = [folder.path().into(), home.jobs()].into_iter();
+            folders.try_for_each(|folder| durable::sync_folder(&folder)).map_err(cannot_record)?;
+            (request.spec.input_entries, request.spec.input_size) = (listed.entries, listed.size);
+            local.skipped = listed.skipped;
+            if request.privacy.found.is_none() {
+                request.privacy.found = listed_secret(&folder.manifest())?;
+            }
+            Ok(Draft { id, request, local, folder: guard, _holds })
+        })
+        .await
+    }
+
+    pub(crate) async fn stated_or_unused(&self, id: Option<JobId>) -> Result<JobId, Error> {
+        if let Some(id) = id { Ok(id) } else { self.unused_id().await }
+    }
+
+    pub(crate) async fn unused_id(&self) -> Result<JobId, Error> {
+        loop {
+            let id = JobId(random::bytes());
+            if self.store.query(move |store| store.ids_between(id, id, 1)).await?.is_empty() {
+                return Ok(id);
+            }
+        }
+    }
+
+    async fn commit(
+        &self,
+        mut draft: Draft,
+        unattended: bool,
+        updates: &Updates,
+    ) -> Result<JobRecord, Error> {
+        let (id, verdict) = (draft.id, self.known_verdict(&mut draft).await?);
+        if verdict.is_none() {
+            self.privacy.announce(&draft.request, unattended, updates).await;
+        }
+        self.enqueue(draft, verdict)?.await;
+        self.history.describe(self.history.snapshot(id).await?).await
+    }
+
+    /// The result cache's answer, for a job that may take one.
+    pub(crate) async fn known_verdict(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
+        if draft.local.reuse.deterministic { self.consult_cache(draft).await } else { Ok(None) }
+    }
+
+    /// Puts the job in the queue at once, and gives what resolves when it is on disk.
+    pub(crate) fn enqueue(
+        &self,
+        mut draft: Draft,
+        verdict: Option<Verdict>,
+    ) -> Result<impl Future<Output = ()> + use<>, Error> {
+        let on_disk =
+            self.daemon.get().submitting.submit(draft.id, draft.request, draft.local, verdict);
+        let on_disk = on_disk.map_err(|full| ErrorKind::Conflict.because(full))?;
+        draft.folder.0 = None;
+        Ok(on_disk)
+    }
+}
+
+fn take_stdin(home: &Home, stdin: Stdin, to: PathBuf) -> Result<PathBuf, Error> {
+    let taken = match stdin {
+        Stdin::Spooled(path) if path.parent() == Some(&home.spool()) => fs::rename(path, &to),
+        Stdin::Spooled(_) => Err(io::Error::other("it is not in the home's spool folder")),
+        Stdin::Text(text) => fs::write(&to, text),
+        Stdin::KeptBy(job) => fs::hard_link(JobFolder::of(home, job).stdin(), &to),
+    };
+    taken.and_then(|()| sync_file(&to)).map_err(|error| {
+        ErrorKind::Input.unless_disk_full(&error).because(format_args!(
+            "cannot take the job's standard input: {error}; pipe it to `pitchin run -i` again"
+        ))
+    })?;
+    Ok(to)
+}
+
+fn sync_file(path: &Path) -> io::Result<()> {
+    fs::File::options().write(true).open(path)?.sync_data()
+}
+
+pub(crate) fn max_cost(credits: f64) -> Result<Credits, Error> {
+    Credits::from_number(credits)
+        .ok_or_else(|| ErrorKind::Usage.because("max_cost is a number of credits, 0 or more"))
+}
+
+pub(crate) fn check_tag(tag: Option<&str>) -> Result<(), Error> {
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_' | b'-');
+    match tag {
+        Some(tag) if !(1..=64).contains(&tag.len()) || !tag.bytes().all(allowed) => {
+            Err(ErrorKind::Usage.because("a tag is 1 to 64 of a-z, 0-9, `.`, `_` and `-`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn cannot_record(error: io::Error) -> Error {
+    let kind = ErrorKind::Node.unless_disk_full(&error);
+    kind.because(format_args!("cannot record the job in pitchin's home: {error}"))
+}
+
+/// Why a job's inputs could not be listed. All that this writes is the list, in the home.
+pub(crate) fn cannot_list(error: transfer::Error) -> Error {
+    match error {
+        transfer::Error::Destination(_) => ErrorKind::DiskFull.because(error),
+        _ => ErrorKind::Input.because(error),
+    }
+}

@@ -1,0 +1,216 @@
+//! Answers a job without running it: by its idempotency key, or from the result cache.
+
+use std::fs::File;
+use std::path::Path;
+use std::{fs, io};
+
+use api::jobs::{Out, Submit};
+use api::{Error, ErrorKind, Updates};
+use content::transfer;
+use content::transfer::{DeliveredFiles, Expect, Inputs, Meter, Origin};
+use jiff::{SignedDuration, Timestamp};
+use os::blocking;
+use protocol::batch::Scope;
+use protocol::ids::{AttemptId, Blake3, JobId};
+use protocol::image::ImageRef;
+use protocol::job::{InputHashes, Placement};
+use protocol::submitter::Verdict;
+use protocol::units::Bytes;
+use store::{Entry, Key, Keyed, Sources};
+
+use super::{Draft, JobService, cannot_list, cannot_record};
+use crate::daemon::JobFolder;
+use crate::daemon::logs::Logs;
+use crate::images;
+
+/// The `host` image has no digest, and changes whenever a worker is upgraded.
+const HOST_RESULT_LIFE: SignedDuration = SignedDuration::from_hours(24);
+
+impl JobService {
+    /// The job that `key` started before. The caller holds [`Self::turn_of`] it.
+    pub(crate) async fn started_by(&self, key: Key) -> Result<Option<JobId>, Error> {
+        // A caller that gave up a moment ago may have left its job on the way to the disk.
+        self.store.flush().await;
+        match self.store.query(move |store| store.marked(key.key)).await?.first() {
+            Some(earlier) if earlier.local.reuse.key.is_none_or(|it| it.request != key.request) => {
+                Err(ErrorKind::Conflict.because(format_args!(
+                    "that key already started job {}, which is a different one; use a new key",
+                    earlier.job.id
+                )))
+            }
+            earlier => Ok(earlier.map(|earlier| earlier.job.id)),
+        }
+    }
+
+    /// Gives `draft` its `key`, which from now on stands for the contents of its files too.
+    pub(crate) async fn bind_key(&self, draft: &mut Draft, mut key: Key) -> Result<(), Error> {
+        // An assistant's call without a key gets a made-up one, which changes with its files.
+        let can_change = draft.local.sources.files.iter().any(|input| input.file_id().is_none());
+        if can_change && key.keyed == Keyed::ForGood {
+            let manifest = JobFolder::of(&self.home, draft.id).manifest();
+            key.files = Some(blocking::run(move || pin_files(&manifest)).await?);
+        }
+        draft.local.reuse.key = Some(key);
+        Ok(())
+    }
+
+    /// Fails unless the files of `earlier` are still those that its key stands for.
+    pub(crate) async fn check_files_of(&self, earlier: &Entry) -> Result<(), Error> {
+        let Some(expected) = earlier.local.reuse.key.and_then(|key| key.files) else {
+            return Ok(());
+        };
+        let (service, id, delivered) =
+            (self.clone(), earlier.job.id, self.history.delivered(earlier));
+        let Sources { mut files, exclude, gitignore, .. } = earlier.local.sources.clone();
+        blocking::run(move || {
+            let mut results = DeliveredFiles::default();
+            if let Some((index, delivered)) = delivered {
+                results.add(&index, delivered.path.as_ref());
+            }
+            let _holds = service.confine_inputs(&mut files)?;
+            let private = vec![service.home.path().into()];
+            let inputs = Inputs { files, exclude, gitignore, stdin: None, private };
+            check_files(&service.home, id, expected, &results, |to| {
+                transfer::list_inputs(&inputs, to)
+            })
+        })
+        .await
+    }
+
+    /// Keeps calls with one key from passing each other.
+    pub(crate) async fn turn_of(&self, key: Key) -> impl Drop + '_ {
+        self.key_turns[usize::from(key.key.0[0]) % self.key_turns.len()].lock().await
+    }
+
+    /// Is the same for two jobs only if their images, commands, limits and input contents are.
+    pub(crate) async fn fingerprint(&self, call: &Submit) -> Result<Blake3, Error> {
+        let (unheard, _): (Updates, _) = tokio::sync::mpsc::channel(1);
+        let draft = self.draft(call.clone(), &unheard).await?;
+        Ok(draft.request.spec.fingerprint(self.input_hashes(&draft).await?))
+    }
+
+    async fn input_hashes(&self, draft: &Draft) -> Result<InputHashes, Error> {
+        let (spec, home) = (&draft.request.spec, &self.home);
+        let own = (spec.input_entries > 0).then(|| JobFolder::of(home, draft.id));
+        let shared = spec.shared.map(|set| JobFolder::shared(home, set.id));
+        let hash =
+            |folder: Option<JobFolder>| folder.map(|it| transfer::pin(&it.manifest())).transpose();
+        let hashes = blocking::run(move || Ok([hash(own)?, hash(shared)?])).await;
+        hashes.map_err(cannot_list)
+    }
+
+    /// Delivers the cached result of `draft`, if there is one. Else its own will be cached.
+    pub(crate) async fn consult_cache(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
+        let image = &mut draft.request.spec.image;
+        if !images::pin(&self.sandbox, image).await {
+            return Ok(None);
+        }
+        let oldest = (*image == ImageRef::Host).then(|| Timestamp::now() - HOST_RESULT_LIFE);
+        let work = draft.request.spec.result_key(self.input_hashes(draft).await?);
+        for earlier in self.store.query(move |store| store.marked(work)).await? {
+            if oldest.is_none_or(|oldest| earlier.local.created_at > oldest)
+                && let Some(verdict) = self.repeat(&earlier, draft).await
+            {
+                draft.local.reuse.cached = true;
+                return Ok(Some(verdict));
+            }
+        }
+        draft.local.reuse.work = Some(work);
+        Ok(None)
+    }
+
+    /// Gives `draft` the logs and outputs of `earlier`, unless they have made room for newer ones.
+    async fn repeat(&self, earlier: &Entry, draft: &mut Draft) -> Option<Verdict> {
+        let verdict = earlier.job.verdict.as_ref()?;
+        let (source, outcome) = (verdict.source.as_ref()?, verdict.outcome()?);
+        // A member's word alone answers no other job, and no member's result one that must stay home.
+        if source.hired && (!verdict.verified || draft.request.placement == Placement::Mine) {
+            return None;
+        }
+        // Each computer has a `host` image of its own.
+        let is_elsewhere = draft.request.on.is_some_and(|on| on != source.worker);
+        if is_elsewhere && draft.request.spec.image == ImageRef::Host {
+            return None;
+        }
+        let attempt = AttemptId { job: draft.id, number: 1 };
+        let from = JobFolder::of(&self.home, earlier.job.id);
+        let logs = Logs(from.attempt(source.attempt));
+        let has_outputs = outcome.output_entries > 0;
+        if logs.sizes() != outcome.logs || (has_outputs && !from.cached_manifest().exists()) {
+            return None;
+        }
+        let folder = JobFolder::of(&self.home, draft.id).attempt(attempt);
+        let delivery = transfer::Delivery::of(&draft.local, draft.id, folder.clone());
+        let repeating = async {
+            let to = Logs(folder.clone());
+            blocking::run(move || logs.copy_to(&to)).await.ok()?;
+            if !has_outputs {
+                return Some(None);
+            }
+            let (entries, size) = (outcome.output_entries, outcome.output_size);
+            let expect = Expect { entries, size, reserve: Bytes::ZERO };
+            let origin = Origin::Local(from.cached_manifest());
+            transfer::deliver(origin, &delivery, expect, &Meter::default()).await.ok().map(Some)
+        };
+        let Some(mut delivered) = repeating.await else {
+            // The job will run after all, and its first attempt must find nothing of this.
+            blocking::run(move || (transfer::abandon(&delivery), fs::remove_dir_all(folder)))
+                .await
+                .1
+                .ok();
+            return None;
+        };
+        let misplaced = delivered.as_mut().and_then(|delivered| delivered.diverted.take());
+        draft.local.delivered = delivered.map(Into::into);
+        let (files, local) = (self.files.clone(), draft.local.clone());
+        blocking::run(move || files.shelve(&local, &folder)).await;
+        verdict.repeated(attempt, misplaced)
+    }
+}
+
+/// The idempotency key of `call`, with what it asks for. Where its results go is no part of that.
+pub(crate) async fn key_of(call: &Submit) -> Result<Option<Key>, Error> {
+    let Some(key) = &call.key else { return Ok(None) };
+    Scope::of_key(key).map_err(|error| ErrorKind::Usage.because(error))?;
+    let keyed = Keyed::by(key);
+    let (key, mut call) = (Blake3::of(format!("idempotency {key}").as_bytes()), call.clone());
+    let hashing = blocking::run(move || {
+        let mut hasher = blake3::Hasher::new();
+        if let Some(stdin) = call.stdin.take() {
+            hasher.update_reader(File::open(stdin)?)?;
+        }
+        (call.out, call.overwrite, call.tag) = (Out::Folder("".into()), false, None);
+        serde_json::to_writer(&mut hasher, &call)?;
+        io::Result::Ok(Some(Key { key, request: hasher.finalize().into(), keyed, files: None }))
+    });
+    hashing.await.map_err(|error| ErrorKind::Input.because(error))
+}
+
+/// Pins the inputs that `manifest` lists, and gives the hash that a key keeps of them. Blocks.
+pub(crate) fn pin_files(manifest: &Path) -> Result<Blake3, Error> {
+    transfer::pin(manifest)
+        .and_then(|_| transfer::file_hashes(manifest, &DeliveredFiles::default()))
+        .map(|hashes| hashes.all)
+        .map_err(cannot_list)
+}
+
+/// Fails unless the files that `list` writes a manifest of are the `expected` ones of `job`. That
+/// job's own `results` are no change, if they have arrived inside a folder that it was given. Blocks.
+pub(crate) fn check_files(
+    home: &store::home::Home,
+    job: JobId,
+    expected: Blake3,
+    results: &DeliveredFiles,
+    list: impl FnOnce(&Path) -> Result<transfer::Summary, transfer::Error>,
+) -> Result<(), Error> {
+    let scratch = tempfile::tempdir_in(home.spool()).map_err(cannot_record)?;
+    let manifest = scratch.path().join("manifest");
+    let now = list(&manifest).and_then(|_| transfer::file_hashes(&manifest, results));
+    let now = now.map_err(cannot_list)?;
+    if [now.all, now.without_results].contains(&expected) {
+        return Ok(());
+    }
+    Err(ErrorKind::Conflict.because(format_args!(
+        "that key already started job {job}, and its input files have changed since; use a new key"
+    )))
+}

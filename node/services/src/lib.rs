@@ -1,0 +1,28 @@
+//! What a node does: it drives the state machines of `protocol`, and answers the calls of `api`.
+
+mod assistant;
+mod background;
+mod batches;
+mod caches;
+mod catalog;
+mod communities;
+mod custody;
+mod daemon;
+mod doctor;
+mod files;
+mod handovers;
+mod health;
+mod history;
+mod housekeeping;
+mod images;
+mod jobs;
+mod keyring;
+pub mod membership;
+mod node;
+mod privacy;
+mod runtimes;
+pub mod site;
+mod status;
+pub mod tasks;
+
+pub use node::Node;

@@ -1,0 +1,37 @@
+//! Paying for jobs, and settling the ledger.
+
+use os::blocking;
+use protocol::books::{Accounts, BudgetScope, Due, Market};
+
+use super::{Communities, unix_time};
+
+impl Communities {
+    /// Whom this computer could hire now, and with what.
+    pub fn market(&self) -> Market {
+        let daily = self.0.settings.read().daily_credits;
+        let market = self.read(|books| books.market(unix_time(), daily));
+        Market { placement: self.0.settings.read().jobs.placement, ..market }
+    }
+
+    /// Signs for `due`, and returns once that is on disk. It is then sent until it is acknowledged.
+    pub async fn pay(&self, due: &Due, pockets: &[BudgetScope], tag: Option<String>) {
+        let mut changes = self.changes();
+        while !self.step(|sync| sync.pay(due, pockets, tag.clone())) {
+            changes.changed().await.ok();
+        }
+        self.saved().await;
+    }
+
+    /// Counts the known payments that their payers can cover. The solver runs on a blocking thread.
+    pub async fn settle(&self) {
+        let _guard = self.0.settling.lock().await;
+        let unsettled = |books: &Accounts| {
+            let all = books.communities().map(|it| (it.id(), it.ledger().settlement()));
+            all.filter(|(_, settlement)| !settlement.is_empty()).collect::<Vec<_>>()
+        };
+        for (id, settlement) in self.read(unsettled) {
+            let totals = blocking::run(move || settlement.solve()).await;
+            self.step(|sync| sync.apply_settlement(id, totals));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Sends each call to the service that answers it.
+
+use api::assistant::{Look, Run, Waited};
+use api::{Call, Error, Updates};
+
+use super::Node;
+use crate::handovers::JobCall;
+
+/// The calls about one job or batch, which may be on another computer, are in [`JobCall`] instead.
+macro_rules! routes {
+    ($($call:ty => $($method:ident).+,)+) => {
+        impl Node {
+            /// Answers the call `name`. The request and the reply are JSON.
+            pub async fn dispatch(
+                &self,
+                name: &str,
+                request: &[u8],
+                updates: Updates,
+            ) -> Result<Vec<u8>, Error> {
+                if let Some(call) = JobCall::decode(name, request)? {
+                    let reply = Box::pin(self.services.handovers.route(call, &updates)).await?;
+                    return serde_json::to_vec(&reply).map_err(Error::mismatch);
+                }
+                $(if name == <$call>::NAME {
+                    let request: $call = serde_json::from_slice(request).map_err(Error::mismatch)?;
+                    let reply: <$call as Call>::Reply =
+                        Box::pin(self.$($method).+(request, &updates)).await?;
+                    return serde_json::to_vec(&reply).map_err(Error::mismatch);
+                })+
+                Err(Error::mismatch(format_args!("it has no call {name:?}")))
+            }
+        }
+    };
+}
+
+routes! {
+    api::node::GetStatus => services.status.status,
+    api::node::GetMcpUrl => mcp_url,
+    api::node::GetDashboardUrl => dashboard_url,
+    api::node::Reload => reload,
+    api::node::GetWorkload => workload,
+    api::node::GetMetrics => services.status.metrics,
+    api::node::Drain => drain,
+    api::node::Stop => stop,
+    api::doctor::Examine => services.doctor.examine,
+    api::keyring::Pair => services.keyring.pair,
+    api::keyring::Join => services.keyring.join,
+    api::keyring::List => services.keyring.list_keyring,
+    api::keyring::Rename => services.keyring.rename_computer,
+    api::keyring::Remove => services.keyring.remove_computer,
+    api::keyring::Backup => services.keyring.backup,
+    api::keyring::ConfirmBackup => services.keyring.confirm_backup,
+    api::keyring::Recover => services.keyring.recover,
+    api::community::Create => services.communities.create_community,
+    api::community::Invite => services.communities.invite,
+    api::community::Revoke => services.communities.revoke,
+    api::community::Join => services.communities.join_community,
+    api::community::List => services.communities.list_communities,
+    api::community::ListMembers => services.communities.list_members,
+    api::community::SetLine => services.communities.set_line,
+    api::community::Ban => services.communities.ban,
+    api::community::Leave => services.communities.leave,
+    api::community::FindAccount => services.communities.find_account,
+    api::community::GetLending => services.communities.lending,
+    api::community::SetLending => services.communities.set_lending,
+    api::community::Reclaim => services.communities.reclaim,
+    api::credits::Show => services.communities.credits,
+    api::credits::Give => services.communities.give,
+    api::credits::GetHistory => services.communities.credit_history,
+    api::credits::ListReceipts => services.communities.list_receipts,
+    api::credits::Export => services.communities.export_receipts,
+    api::jobs::Submit => services.handovers.submit_anywhere,
+    api::jobs::DryRun => services.jobs.dry_run,
+    api::jobs::List => services.catalog.list,
+    api::jobs::ReadOutput => services.catalog.read_output,
+    api::batches::Start => services.handovers.start_batch_anywhere,
+    api::batches::DryRun => services.batches.dry_run_batch,
+    api::batches::SearchMount => services.batches.search_mount,
+    api::batches::Render => services.batches.render_batch,
+    api::cache::List => services.kept_data.list_caches,
+    api::cache::Remove => services.kept_data.remove_cache,
+    api::images::ImportImage => services.images.import_image,
+    api::images::PullImage => services.images.pull_image,
+    api::images::ListImages => services.images.list_images,
+    api::images::RemoveImage => services.images.remove_image,
+    api::files::Upload => services.file_store.upload_file,
+    api::files::List => services.file_store.list_files,
+    api::files::Read => services.file_store.read_file,
+    api::files::Save => services.file_store.save_file,
+    api::files::Delete => services.file_store.delete_file,
+    api::files::GetLimits => services.file_store.file_limits,
+    api::tasks::List => services.tasks.list_tasks,
+    api::via::Await => services.handovers.await_handover,
+    api::via::List => services.handovers.list_handed_over,
+    Waited<Run> => services.assistant.run_for_assistant,
+    Waited<Look> => services.assistant.look,
+    api::assistant::Cancel => services.assistant.cancel_for_assistant,
+    api::assistant::Retry => services.assistant.retry_for_assistant,
+}

@@ -1,0 +1,136 @@
+//! Finds the secrets among a job's inputs, and says when a job may leave the keyring.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use api::jobs::Input;
+use api::{Error, ErrorKind, Updates};
+use content::transfer;
+use parking_lot::RwLock;
+use protocol::deal::{MEMBER_DISK, Price};
+use protocol::files::Kind;
+use protocol::ids::JobId;
+use protocol::job::privacy::{Privacy, Secret, is_credentials_file};
+use protocol::job::{JobSpec, Placement};
+use protocol::submitter::Request;
+use protocol::units::{Cpus, show_duration};
+use store::home::Home;
+use store::settings::Settings;
+
+use crate::communities::CommunityService;
+use crate::daemon::{CurrentDaemon, JobFolder};
+use crate::health::warn;
+
+const SHARED_SECRET: &str = "secret.json";
+
+/// Says when work may leave the keyring.
+#[derive(Clone)]
+pub(crate) struct PrivacyService {
+    pub settings: Arc<RwLock<Settings>>,
+    pub daemon: CurrentDaemon,
+    pub communities: Arc<CommunityService>,
+}
+
+impl PrivacyService {
+    pub(crate) fn placement_setting(&self) -> Placement {
+        self.settings.read().jobs.placement
+    }
+
+    /// Says that `request` may run on a member's computer, and with which limits, if it may.
+    pub(crate) fn placement_note(&self, request: &Request) -> Option<String> {
+        let is_member = self.communities.books(|books| books.active().next().is_some());
+        let may_leave = is_member && request.privacy.is_allowed_by(self.placement_setting());
+        let spec = may_leave.then(|| request.for_members())??;
+        let option =
+            if request.hiring.assistant { "placement \"mine\"" } else { "`--placement mine`" };
+        Some(format!(
+            "when no computer of yours is free, this work may run on a community member's \
+             computer, whose owner can read it. A job there gets {}, for at most {} credits; \
+             {option} keeps it on your own computers",
+            limits(&spec),
+            Price::of(&spec.wants).quote(),
+        ))
+    }
+
+    /// Says that `request` may leave, or that only a secret keeps it from leaving.
+    pub(crate) fn placement_warning(&self, request: &Request) -> Option<String> {
+        let Some(secret) = request.privacy.secret() else { return self.placement_note(request) };
+        let without = Request { privacy: Privacy::default(), ..request.clone() };
+        self.placement_note(&without).map(|_| secret.to_string())
+    }
+
+    /// Tells the caller, before `request` is queued, that it may leave or that a secret holds it
+    /// back. A caller who stays is not told while an own computer can start it at once.
+    pub(crate) async fn announce(&self, request: &Request, unattended: bool, updates: &Updates) {
+        let Some(warning) = self.placement_warning(request) else { return };
+        let submitting = self.daemon.get().submitting;
+        let survey = submitting.inspect(|machine, now| machine.plan(now, request.clone()));
+        let starts_at_home = survey.best.is_some_and(|best| best.community.is_none());
+        let may_leave_unseen = unattended && request.privacy.secret().is_none();
+        // A job that can run nowhere fails with each computer's reason instead.
+        if !survey.is_hopeless() && (may_leave_unseen || !starts_at_home) {
+            warn(updates, [warning]).await;
+        }
+    }
+}
+
+fn limits(JobSpec { wants, .. }: &JobSpec) -> String {
+    let cpus = wants.cpus.unwrap_or_default();
+    let cores = if cpus == Cpus::cores(1) { "core" } else { "cores" };
+    let disk = wants.disk.map_or_else(|| format!("up to {MEMBER_DISK}"), |disk| disk.to_string());
+    format!(
+        "{cpus} {cores}, {} of memory, {disk} of disk and {}",
+        wants.memory.unwrap_or_default(),
+        show_duration(wants.timeout.unwrap_or_default())
+    )
+}
+
+/// The first credentials file that `manifest` lists, by its name in the job or on this computer.
+/// Blocks.
+pub(crate) fn listed_secret(manifest: &Path) -> Result<Option<Secret>, Error> {
+    let unreadable = |error| ErrorKind::Input.because(error);
+    for item in transfer::read_manifest(manifest).map_err(unreadable)? {
+        let item = item.map_err(unreadable)?;
+        if item.entry.kind == Kind::Folder {
+            continue;
+        }
+        let path = item.entry.path.to_text();
+        let source = item.anchor.and_then(|anchor| {
+            let inside = item.entry.path.under(&anchor.listed_as)?.to_text();
+            Some(Path::new(&anchor.folder).join(&anchor.path).join(inside))
+        });
+        if is_credentials_file(&path)
+            || source.is_some_and(|source| is_credentials_file(&source.to_string_lossy()))
+        {
+            return Ok(Some(Secret::File(path)));
+        }
+    }
+    Ok(None)
+}
+
+/// The first of `inputs` that was put in the file store under the name of a credentials file.
+/// Blocks.
+pub(crate) fn stored_secret(files: &content::files::Files, inputs: &[Input]) -> Option<Secret> {
+    let stored = inputs.iter().filter_map(|input| files.info(input.file_id()?).ok());
+    let mut names = stored.flat_map(|file| file.other_names.into_iter().chain([file.name]));
+    names.find(|name| is_credentials_file(name)).map(Secret::File)
+}
+
+/// As [`listed_secret`], for the inputs that a batch shares. The answer is saved beside their
+/// manifest, since every item asks. Blocks.
+pub(crate) fn shared_secret(home: &Home, set: JobId) -> Result<Option<Secret>, Error> {
+    let folder = JobFolder::shared(home, set);
+    let saved = folder.inputs().join(SHARED_SECRET);
+    if let Some(secret) = fs::read(&saved).ok().and_then(|it| serde_json::from_slice(&it).ok()) {
+        return Ok(secret);
+    }
+    let secret = listed_secret(&folder.manifest())?;
+    save_shared_secret(&folder, secret.as_ref()).ok();
+    Ok(secret)
+}
+
+/// Saves the answer of [`shared_secret`] for the shared inputs in `folder`. Blocks.
+pub(crate) fn save_shared_secret(folder: &JobFolder, secret: Option<&Secret>) -> io::Result<()> {
+    fs::write(folder.inputs().join(SHARED_SECRET), serde_json::to_vec(&secret)?)
+}

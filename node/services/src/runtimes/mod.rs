@@ -1,0 +1,118 @@
+//! The ready runtimes: a public base image, and a set-up step that installs hash-pinned libraries.
+//!
+//! A program in a runtime is an ordinary job, so its image is built, cached and sent like any other.
+//! `refresh-pins`, beside this file, rewrites the pins.
+
+use std::time::Duration;
+
+use api::ErrorKind;
+use api::jobs::{Language, Submit};
+use protocol::job::{Code, JobSpec, Wants};
+use protocol::units::{Bytes, Cpus};
+use store::settings::Runtimes;
+
+/// What a short program gets unless it asks for something else.
+const WANTS: Wants = Wants {
+    cpus: Some(Cpus::cores(1)),
+    memory: Some(Bytes::gib(1)),
+    disk: None,
+    gpus: None,
+    timeout: Some(Duration::from_mins(1)),
+};
+
+struct Runtime {
+    base: &'static str,
+    interpreter: &'static str,
+    env: &'static [(&'static str, &'static str)],
+    recipe: &'static str,
+}
+
+const PYTHON: Runtime = Runtime {
+    base: "python:3.12-slim",
+    interpreter: "python3",
+    env: &[("MPLBACKEND", "Agg"), ("PYTHONDONTWRITEBYTECODE", "1"), ("PYTHONUNBUFFERED", "1")],
+    recipe: concat!(
+        "set -e\ncat >requirements.txt <<'END'\n",
+        include_str!("requirements.txt"),
+        "END\n",
+        "python3 -m pip install --disable-pip-version-check --require-hashes --only-binary :all: \
+         --requirement requirements.txt\n",
+        // Else every program would first wait for Matplotlib to list the fonts.
+        "python3 -c 'import matplotlib.font_manager'\n",
+    ),
+};
+
+const NODE: Runtime = Runtime {
+    base: "node:22-slim",
+    interpreter: "node",
+    env: &[],
+    recipe: concat!(
+        "set -e\ncat >package.json <<'END'\n",
+        include_str!("package.json"),
+        "\nEND\ncat >package-lock.json <<'END'\n",
+        include_str!("package-lock.json"),
+        "END\n",
+        "npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier\n",
+        // Both `require` and `import` look there, from any folder.
+        "mv node_modules /node_modules\n",
+    ),
+};
+
+/// If `job` is a program in a language, fills in its image, set-up step, interpreter and limits,
+/// and says how its worker is to run it.
+pub fn expand(job: &mut Submit, ready: &Runtimes) -> Result<Option<Code>, api::Error> {
+    let (runtime, ready) = match job.language.take() {
+        None => return Ok(None),
+        Some(Language::Python) => (PYTHON, &ready.python),
+        Some(Language::Node) => (NODE, &ready.node),
+    };
+    if job.image.is_some() || job.command.is_empty() {
+        return Err(ErrorKind::Usage.because("a program in a runtime needs a file, and no image"));
+    }
+    // The person's own step would be missed on the host.
+    let host_will_do = ready.is_none() && job.setup.is_none();
+    job.image = Some(ready.clone().unwrap_or(runtime.base.into()));
+    if ready.is_none() {
+        job.setup = Some([runtime.recipe, job.setup.as_deref().unwrap_or_default()].concat());
+    }
+    job.command.insert(0, runtime.interpreter.into());
+    for &(name, value) in runtime.env {
+        job.env.entry(name.into()).or_insert(value.into());
+    }
+    job.terms.wants = job.terms.wants.or(WANTS);
+    Ok(Some(Code { host_will_do }))
+}
+
+/// What a worker starts for `spec`.
+pub fn command(spec: &JobSpec) -> Vec<String> {
+    let launcher = spec.code.map(|_| ["sh", "-c", include_str!("launch.sh"), "pitchin"]);
+    launcher.into_iter().flatten().map(String::from).chain(spec.command.clone()).collect()
+}
+
+/// Tells the person that `spec` ran on the `host` image, since its own could not be had.
+pub fn fallback_note(spec: &JobSpec, cause: &str) -> String {
+    let interpreter = spec.command.first().map_or("interpreter", String::as_str);
+    format!(
+        "this ran on the worker's own {interpreter} (the `host` image), which may be another \
+         version and lack the runtime's libraries, because {cause}"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_package_is_pinned_by_hash_and_no_registry_is_named() {
+        assert!(
+            include_str!("requirements.txt").lines().all(|line| line.contains("--hash=sha256:"))
+        );
+        let lock: serde_json::Value =
+            serde_json::from_str(include_str!("package-lock.json")).unwrap();
+        let mut packages = lock["packages"].as_object().unwrap().iter();
+        assert!(packages.all(|(path, entry)| path.is_empty() || entry["integrity"].is_string()));
+        for recipe in [PYTHON.recipe, NODE.recipe] {
+            assert!(!recipe.contains("://") && Bytes(recipe.len() as u64 * 4) < JobSpec::MAX_TEXT);
+        }
+    }
+}

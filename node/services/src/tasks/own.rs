@@ -1,0 +1,298 @@
+//! The person's own task, from its file. `docs/tasks.md` has the format. These calls block.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use api::batches::Inputs;
+use api::builtin::Words;
+use api::jobs::{Input, Language, Submit, Terms};
+use api::schema::Schema;
+use api::{Error, ErrorKind, schema};
+use content::files::Files;
+use protocol::job::{Attachment, Isolation, Placement, Wants};
+use protocol::template::{Command, Text, candidates};
+use protocol::units::{Bytes, Cpus, parse_duration};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::asker::{Asker, in_job};
+use super::builtin::{give_program, out};
+use super::input::{Declared, Kind};
+
+const MAX_FILE: Bytes = Bytes(256 << 10);
+/// The input that every such task has. No declared one has a capital letter.
+const OUTPUT_FOLDER: &str = "outputFolder";
+
+/// A task file that has been checked.
+#[derive(Debug)]
+pub struct Own {
+    /// Its file's name, without the ending.
+    pub id: String,
+    /// Its file.
+    pub path: PathBuf,
+    file: File,
+    wants: Wants,
+    command: Command,
+    /// The placeholders: each input's name, and `NAME.stem` after that of a file.
+    names: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    description: String,
+    image: Option<String>,
+    command: Option<Words>,
+    language: Option<Language>,
+    code: Option<String>,
+    args: Vec<String>,
+    setup: Option<String>,
+    network: bool,
+    deterministic: bool,
+    isolation: Isolation,
+    placement: Option<Placement>,
+    on: Option<String>,
+    via: Option<String>,
+    env: BTreeMap<String, String>,
+    files: BTreeMap<String, String>,
+    mounts: BTreeMap<String, String>,
+    caches: BTreeMap<String, String>,
+    resources: Resources,
+    inputs: BTreeMap<String, Declared>,
+}
+
+/// Amounts are written as on the command line, with or without quotes.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Resources {
+    cpus: Option<Value>,
+    memory: Option<Value>,
+    disk: Option<Value>,
+    gpus: Option<u32>,
+    timeout: Option<Value>,
+}
+
+impl Own {
+    /// The error says what is wrong with the file.
+    pub(super) fn read(id: &str, path: &Path) -> Result<Self, String> {
+        let file = File::read(path)?;
+        let mut names = Vec::new();
+        for (name, input) in &file.inputs {
+            let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
+            if name.is_empty() || !name.bytes().all(is_plain) {
+                return Err(format!("name the input {name:?} with small letters, digits, - or _"));
+            }
+            input.check().map_err(|why| format!("inputs.{name}: {why}"))?;
+            names.push(name.clone());
+            names.extend((input.kind == Kind::File).then(|| format!("{name}.stem")));
+        }
+        let words = file.words()?;
+        check_spelling(words.iter().chain(file.env.values()), &names)?;
+        let fixed = file.image.iter().chain(&file.setup).chain(file.files.values());
+        if fixed.into_iter().any(|text| Text::new(text, &names).uses().next().is_some()) {
+            return Err(
+                "inputs cannot stand in image, setup or files; use them in the command".into()
+            );
+        }
+        file.files.keys().try_for_each(|place| in_job(place).map(drop)).map_err(|e| e.message)?;
+        let command = Command::new(&words, &names).map_err(|error| error.to_string())?;
+        let wants = file.resources.wants()?;
+        Ok(Self { id: id.into(), path: path.into(), file, wants, command, names })
+    }
+
+    pub(super) fn description(&self) -> &str {
+        self.file.description.trim()
+    }
+
+    /// The computer that the person's batches of it are handed to.
+    pub fn via(&self) -> Option<&str> {
+        self.file.via.as_deref()
+    }
+
+    /// Whether it runs only on the person's own computers.
+    pub fn stays_home(&self) -> bool {
+        let File { network, setup, placement, on, mounts, caches, .. } = &self.file;
+        *network
+            || !mounts.is_empty()
+            || !caches.is_empty()
+            || setup.is_some()
+            || on.is_some()
+            || *placement == Some(Placement::Mine)
+    }
+
+    pub(super) fn schema(&self) -> Schema {
+        let inputs = || self.file.inputs.iter();
+        let mut properties: Schema =
+            inputs().map(|(name, it)| (name.clone(), it.schema())).collect();
+        let about = "An absolute path in an allowed folder, where outputs are saved. Without it, \
+                     they go to the file store.";
+        properties.insert(OUTPUT_FOLDER.into(), json!({ "type": "string", "description": about }));
+        let mut required: Vec<_> = inputs().filter(|(_, it)| it.default.is_none()).collect();
+        // The path of `--each` fills the first that is required.
+        required.sort_by_key(|(_, input)| input.kind != Kind::File);
+        Schema::from_iter([
+            ("type".into(), "object".into()),
+            ("properties".into(), properties.into()),
+            ("required".into(), required.into_iter().map(|(name, _)| name.as_str()).collect()),
+            ("additionalProperties".into(), false.into()),
+        ])
+    }
+
+    pub(super) fn job(
+        &self,
+        inputs: Inputs,
+        asker: &Asker,
+        store: &Files,
+    ) -> Result<Submit, Error> {
+        let Self { file, names, .. } = self;
+        let is_known = |name: &&String| file.inputs.contains_key(*name) || *name == OUTPUT_FOLDER;
+        if let Some(unknown) = inputs.keys().find(|name| !is_known(name)) {
+            let known = file.inputs.keys().cloned().collect::<Vec<_>>().join(", ");
+            return Err(self.refusal(format_args!("it has no input {unknown:?}, only: {known}")));
+        }
+        let folder = Option::deserialize(inputs.get(OUTPUT_FOLDER).unwrap_or(&Value::Null));
+        let folder = folder.map_err(|why| self.refusal(format_args!("{OUTPUT_FOLDER}: {why}")))?;
+        let (values, mut files) = self.values(&inputs, asker, store)?;
+        let beside = Asker::Person(self.path.with_file_name(""));
+        for (place, source) in &file.files {
+            files.push(beside.input(source, in_job(place)?)?);
+        }
+        let env =
+            file.env.iter().map(|(k, text)| (k.clone(), Text::new(text, names).render(&values)));
+        let (placement, on) = (file.placement, file.on.clone());
+        let mut job = Submit {
+            image: file.image.clone(),
+            setup: file.setup.clone(),
+            command: self.command.render(&values).map_err(|why| self.refusal(why))?,
+            env: env.collect(),
+            files,
+            terms: Terms { wants: self.wants, placement, on, ..Terms::default() },
+            isolation: file.isolation,
+            network: file.network,
+            mounts: attachments(&file.mounts),
+            caches: attachments(&file.caches),
+            deterministic: file.deterministic,
+            ..Submit::new(out(folder))
+        };
+        if let Some((language, code)) = file.language.zip(file.code.as_deref()) {
+            give_program(&mut job, language, code, store)?;
+        }
+        Ok(job)
+    }
+
+    /// The text of each placeholder, and the files that the inputs name.
+    fn values(
+        &self,
+        inputs: &Inputs,
+        asker: &Asker,
+        store: &Files,
+    ) -> Result<(Vec<String>, Vec<Input>), Error> {
+        let (mut values, mut files) = (Vec::new(), Vec::new());
+        for (name, declared) in &self.file.inputs {
+            let value = inputs.get(name).or(declared.default.as_ref());
+            let value = value.ok_or_else(|| self.refusal(format_args!("{name} is required")))?;
+            let text =
+                declared.text(value).map_err(|e| self.refusal(format_args!("{name}: {e}")))?;
+            if declared.kind != Kind::File {
+                values.push(text);
+                continue;
+            }
+            let called = match (text.parse(), Path::new(&text).file_name()) {
+                (Ok(id), _) => store.info(id)?.name,
+                (_, Some(last)) => last.to_string_lossy().into(),
+                _ => return Err(ErrorKind::Input.because(format_args!("{text:?} names no file"))),
+            };
+            // In a folder of its own, a file can pass neither for an option nor for a module.
+            let place = format!("in/{name}/{called}");
+            files.push(asker.input(&text, place.clone().into())?);
+            let stem = Path::new(&called).file_stem().unwrap_or_default().to_string_lossy();
+            values.extend([place, stem.into()]);
+        }
+        Ok((values, files))
+    }
+
+    fn refusal(&self, why: impl Display) -> Error {
+        schema::refusal(format_args!("{}: {why}", self.id))
+    }
+}
+
+/// From each name and its place.
+fn attachments(stated: &BTreeMap<String, String>) -> Vec<Attachment> {
+    let attachment = |(name, path): (&String, &String)| Attachment {
+        name: name.clone(),
+        path: Attachment::locate(path),
+    };
+    stated.iter().map(attachment).collect()
+}
+
+impl File {
+    fn read(path: &Path) -> Result<Self, String> {
+        let metadata = fs::metadata(path).map_err(|error| error.to_string())?;
+        if !metadata.is_file() || Bytes(metadata.len()) > MAX_FILE {
+            return Err(format!("it must be a file of up to {MAX_FILE}; name data in [files]"));
+        }
+        let bytes = fs::read(path).map_err(|error| error.to_string())?;
+        // A byte order mark may say UTF-16 instead.
+        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+        if is_garbled || text.contains('\0') {
+            return Err("it is not UTF-8 text; save it as UTF-8".into());
+        }
+        // A script with the line ends of Windows would not run.
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        toml_edit::de::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let why = error.message().trim().replace("a JSON number", "a number, with no quotes");
+            format!("line {}: {why}", before.matches('\n').count() + 1)
+        })
+    }
+
+    /// The command, or the arguments of the code.
+    fn words(&self) -> Result<Vec<String>, &'static str> {
+        match (&self.command, self.language, &self.code) {
+            (Some(command), None, None) if self.args.is_empty() => Ok(command.clone().into()),
+            (None, Some(_), Some(_)) if self.image.is_none() => Ok(self.args.clone()),
+            _ => Err("it needs either `command` and perhaps `image`, or `language`, `code` and \
+                      perhaps `args`, above the first [table]"),
+        }
+    }
+}
+
+impl Resources {
+    fn wants(&self) -> Result<Wants, String> {
+        let wants = Wants {
+            cpus: amount("cpus", &self.cpus, Cpus::from_str)?,
+            memory: amount("memory", &self.memory, Bytes::from_str)?,
+            disk: amount("disk", &self.disk, Bytes::from_str)?,
+            gpus: self.gpus,
+            timeout: amount("timeout", &self.timeout, parse_duration)?,
+        };
+        wants.check().map(|()| wants).map_err(|error| format!("resources: {error}"))
+    }
+}
+
+fn amount<T, E: Display>(
+    name: &str,
+    stated: &Option<Value>,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, String> {
+    let text = stated.as_ref().map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
+    text.map(|text| parse(&text)).transpose().map_err(|why| format!("resources.{name}: {why}"))
+}
+
+/// Unknown braces stay as they are, which would hide a slip of the finger.
+fn check_spelling<'a>(
+    texts: impl Iterator<Item = &'a String>,
+    names: &[String],
+) -> Result<(), String> {
+    let typed = texts.flat_map(|text| candidates(text));
+    for typed in typed.filter(|typed| !names.contains(&typed.to_lowercase())) {
+        let is_near = |name: &&String| name.len() > 3 && strsim::osa_distance(name, typed) == 1;
+        if let Some(name) = names.iter().find(is_near) {
+            return Err(format!("{{{typed}}} is no input; did you mean {{{name}}}?"));
+        }
+    }
+    Ok(())
+}

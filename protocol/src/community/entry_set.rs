@@ -1,0 +1,91 @@
+//! The signed entries that a node holds, and how two nodes find where theirs differ.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Entry;
+use crate::codec::{self, Message};
+use crate::ids::{AccountId, Blake3, ComputerId};
+use crate::ledger::{Party, Route};
+
+const BUCKETS: usize = 256;
+
+/// What an entry is about. A slot holds one entry, and sorts after the slots that it depends on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) enum Slot {
+    StewardsCard(ComputerId),
+    Membership(AccountId),
+    Card(Party),
+    Departure(AccountId),
+    Tally(Route),
+    Contradiction(Party),
+    Secret,
+}
+
+/// Of two entries for one slot, the one with the higher rank wins. Their hashes break a tie.
+pub(super) type Rank = [u64; 4];
+
+/// A short hash of the entries in each of a fixed number of buckets.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest(Vec<[u8; 16]>);
+
+#[derive(Debug, Clone)]
+pub(super) struct EntrySet {
+    slots: BTreeMap<Slot, StoredEntry>,
+    digest: Digest,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct StoredEntry {
+    pub entry: Entry,
+    precedence: (Rank, Blake3),
+    bucket: usize,
+}
+
+impl StoredEntry {
+    pub fn new(slot: Slot, rank: Rank, entry: Entry) -> Self {
+        let precedence = (rank, Blake3::of(&entry.to_frame().to_bytes()));
+        Self { entry, precedence, bucket: Blake3::of(&codec::encode(&slot)).0[0].into() }
+    }
+}
+
+impl EntrySet {
+    pub fn new() -> Self {
+        Self { slots: BTreeMap::new(), digest: Digest(vec![[0; 16]; BUCKETS]) }
+    }
+
+    pub fn get(&self, slot: Slot) -> Option<&Entry> {
+        self.slots.get(&slot).map(|held| &held.entry)
+    }
+
+    pub fn would_keep(&self, slot: Slot, offered: &StoredEntry) -> bool {
+        self.slots.get(&slot).is_none_or(|held| held.precedence < offered.precedence)
+    }
+
+    pub fn put(&mut self, slot: Slot, new: StoredEntry) {
+        let (bucket, hash) = (new.bucket, new.precedence.1);
+        let old = self.slots.insert(slot, new).map(|old| old.precedence.1);
+        for hash in old.into_iter().chain([hash]) {
+            self.digest.0[bucket].iter_mut().zip(hash.0).for_each(|(sum, byte)| *sum ^= byte);
+        }
+    }
+
+    pub fn digest(&self) -> &Digest {
+        &self.digest
+    }
+
+    /// The entries in the buckets that differ from `theirs`, or all of them, in dependency order.
+    pub fn beyond(&self, theirs: Option<&Digest>) -> impl Iterator<Item = (Slot, &Entry)> {
+        let differs = move |at| theirs.and_then(|theirs| theirs.0.get(at)) != self.digest.0.get(at);
+        let held = self.slots.iter().filter(move |(_, held)| differs(held.bucket));
+        held.map(|(slot, held)| (*slot, &held.entry))
+    }
+}
+
+impl Digest {
+    /// The same for two nodes only if they hold the same entries.
+    pub fn root(&self) -> Blake3 {
+        Blake3::of(self.0.as_flattened())
+    }
+}

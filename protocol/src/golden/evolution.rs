@@ -1,0 +1,63 @@
+//! What this release does with the messages and records of a later one.
+
+use ciborium::Value;
+
+use super::samples;
+use crate::codec::{Message, cbor};
+use crate::fixtures::{profile, spec};
+use crate::job::JobSpec;
+use crate::placement::{self, Obstacle};
+use crate::wire::{Offer, ToWorker};
+
+/// `bytes` with a further field in each struct at any depth, or `None` if they are not CBOR.
+pub fn with_unknown_fields(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut value = cbor::decode(bytes).ok()?;
+    add_field(&mut value);
+    Some(cbor::encode(&value))
+}
+
+fn add_field(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(add_field),
+        Value::Map(fields) => {
+            // These two are serde's own, and the rest with one entry are enums or the samples' maps.
+            let is_duration =
+                fields.first().is_some_and(|(name, _)| name.as_text() == Some("secs"));
+            fields.iter_mut().for_each(|(_, field)| add_field(field));
+            if fields.len() > 1 && !is_duration {
+                let nested = Value::Array(vec![Value::Map(vec![("a".into(), 1.into())])]);
+                fields.insert(1, ("from_a_later_release".into(), nested));
+            }
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn a_deal_holds_for_a_worker_that_does_not_know_every_field() {
+    let (attempt, spec) = (samples::ATTEMPT, samples::spec());
+    let terms = samples::due().deal.terms;
+    let parties = (terms.payer, terms.payee);
+    let deal = crate::deal::Deal::new(terms.community, parties, (attempt, &spec), terms.job);
+    let mut frame = ToWorker::Offer(Box::new(Offer { attempt, spec, deal: Some(deal) })).to_frame();
+    let later = with_unknown_fields(&frame.body).unwrap();
+    assert!(later.len() > frame.body.len());
+    frame.body = later;
+
+    let Ok(Some(ToWorker::Offer(offer))) = ToWorker::from_frame(&frame) else { unreachable!() };
+    assert!(deal.is_for(terms.payer.computer, attempt, &offer.spec));
+    let other = JobSpec { command: vec!["other".into()], ..offer.spec };
+    assert!(!deal.is_for(terms.payer.computer, attempt, &other));
+}
+
+#[test]
+fn a_worker_without_a_required_feature_is_passed_over_with_the_reason() {
+    let job = JobSpec { requires: ["checkpoints".into()].into(), ..spec(1) };
+    let mut worker = profile(2);
+    let obstacle = placement::admit(&job, &worker, &worker.capacity).unwrap_err();
+    assert_eq!(obstacle, Obstacle::NoFeature("checkpoints".into()));
+    assert!(obstacle.is_lasting() && obstacle.to_string().contains("upgrade"), "{obstacle}");
+
+    worker.features.insert("checkpoints".into());
+    assert!(placement::admit(&job, &worker, &worker.capacity).is_ok());
+}

@@ -1,0 +1,258 @@
+//! Holds all running jobs together to the node's capacity, on every back end.
+//!
+//! Each back end reports what its job uses. When the sum is over the capacity, the pool kills one
+//! job. Where there are cgroups, the kernel also enforces the total for the owner's jobs in the
+//! built-in sandbox, so that they cannot pass it between two reports.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use protocol::advert::Resources;
+use protocol::job::{Ending, Limit, Limits};
+use protocol::units::{Bytes, Cpus};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Job, Report};
+
+/// How long a cancelled job's last output may wait for a sink that is not taking it.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The jobs that are running, and what they may use together.
+#[derive(Default)]
+pub(crate) struct Pool(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    capacity: Option<Resources>,
+    jobs: BTreeMap<u64, Member>,
+    next_id: u64,
+}
+
+struct Member {
+    limits: Limits,
+    reserved: Resources,
+    used: Resources,
+    lent: bool,
+    /// Whether another job has run at the same time.
+    had_neighbours: bool,
+    /// Whether its processes have all ended. It then holds no memory, whatever `used` says.
+    has_ended: bool,
+    /// The total for which it is being killed.
+    killed_for: Option<Limit>,
+    stop: CancellationToken,
+    kill: CancellationToken,
+}
+
+/// Tells a back end when to stop its job, and takes its reports of what the job uses.
+pub(crate) struct Control {
+    /// Send SIGTERM, and SIGKILL after the grace period.
+    pub stop: CancellationToken,
+    /// Send SIGKILL now. [`Self::stop`] is cancelled with it.
+    pub kill: CancellationToken,
+    pool: Arc<Pool>,
+    id: u64,
+}
+
+impl Pool {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_capacity(&self, capacity: Resources) {
+        let mut state = self.lock();
+        state.capacity = Some(capacity);
+        state.enforce();
+    }
+
+    pub fn memory_in_use(&self) -> Bytes {
+        self.lock().jobs.values().filter(|job| !job.has_ended).map(|job| job.used.memory).sum()
+    }
+
+    /// Counts `job` until the result is dropped. `cancel` stops it.
+    pub fn add(self: &Arc<Self>, job: &Job, cancel: &CancellationToken) -> Control {
+        let (stop, kill) = (cancel.child_token(), CancellationToken::new());
+        let mut state = self.lock();
+        let member = Member {
+            limits: job.limits,
+            reserved: job.reserved,
+            used: Resources::default(),
+            lent: job.lent,
+            had_neighbours: !state.jobs.is_empty(),
+            has_ended: false,
+            killed_for: None,
+            stop: stop.clone(),
+            kill: kill.clone(),
+        };
+        for other in state.jobs.values_mut() {
+            other.had_neighbours = true;
+        }
+        state.next_id += 1;
+        let id = state.next_id;
+        state.jobs.insert(id, member);
+        Control { stop, kill, pool: Arc::clone(self), id }
+    }
+}
+
+impl State {
+    fn enforce(&mut self) {
+        self.enforce_total(Limit::Memory, |amount| amount.memory);
+        self.enforce_total(Limit::Disk, |amount| amount.disk);
+    }
+
+    /// Kills jobs until the rest fit: members' jobs first if memory is short, then whichever is
+    /// furthest over its reservation. A job that runs alone is held by its own limit.
+    fn enforce_total(&mut self, limit: Limit, of: fn(&Resources) -> Bytes) {
+        let Some(total) = self.capacity.as_ref().map(of) else { return };
+        let mut live: Vec<_> =
+            self.jobs.values_mut().filter(|it| it.killed_for.is_none()).collect();
+        live.retain(|it| limit == Limit::Disk || !it.has_ended);
+        live.sort_by_key(|it| (it.lent && limit == Limit::Memory, of(&it.used) - of(&it.reserved)));
+        while live.len() > 1
+            && live.iter().map(|job| of(&job.used)).sum::<Bytes>() > total
+            && let Some(victim) = live.pop()
+        {
+            victim.killed_for = Some(limit);
+            victim.kill.cancel();
+            victim.stop.cancel();
+        }
+    }
+}
+
+impl Control {
+    /// For a job that belongs to no pool.
+    pub fn alone(stop: CancellationToken) -> Self {
+        Self { stop, kill: CancellationToken::new(), pool: Arc::default(), id: 0 }
+    }
+
+    /// What all jobs together may use, if that is set.
+    pub fn capacity(&self) -> Option<Resources> {
+        self.pool.lock().capacity
+    }
+
+    /// Records the job's memory now, without cached files.
+    pub fn report_memory(&self, memory: Bytes) {
+        // A virtual machine's own overhead does not count against the other jobs.
+        self.update(|job| job.used.memory = memory.min(job.limits.memory));
+    }
+
+    /// Records that the job's processes have ended. Its files count until this is dropped.
+    pub fn report_end(&self) {
+        self.update(|job| job.has_ended = true);
+    }
+
+    /// Records the size of the job's inputs and of all that it has written.
+    pub fn report_disk(&self, disk: Bytes) {
+        self.update(|job| job.used.disk = disk);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Member)) {
+        let mut state = self.pool.lock();
+        if let Some(job) = state.jobs.get_mut(&self.id) {
+            change(job);
+            state.enforce();
+        }
+    }
+
+    /// The job's cores, for a back end that cannot cap jobs as a group: its reservation, and an
+    /// equal part of what no job has reserved.
+    pub fn cpu_share(&self) -> Option<Cpus> {
+        let state = self.pool.lock();
+        let (job, all) = (state.jobs.get(&self.id)?, state.jobs.values());
+        let spare = state.capacity?.cpus - all.clone().map(|it| it.reserved.cpus).sum();
+        let takers = all.filter(|it| it.limits.cpus > it.reserved.cpus).count().max(1);
+        Some(job.limits.cpus.min(job.reserved.cpus + Cpus(spare.0 / takers as u32)))
+    }
+
+    /// Runs `copy`, which carries the job's output, and says whether it finished. It is given up
+    /// shortly after a job that was stopped has `ended`, or has used up its `grace`.
+    pub async fn copy_output(
+        &self,
+        copy: impl Future,
+        ended: &CancellationToken,
+        grace: Duration,
+    ) -> bool {
+        let give_up = async {
+            self.stop.cancelled().await;
+            tokio::time::timeout(grace, self.kill.run_until_cancelled(ended.cancelled()))
+                .await
+                .ok();
+            tokio::time::sleep(FLUSH_TIMEOUT).await;
+        };
+        tokio::select! { _ = copy => true, () = give_up => false }
+    }
+
+    /// Corrects the ending in `report`, since a back end knows nothing of the other jobs.
+    pub fn conclude(self, report: &mut Report) {
+        let state = self.pool.lock();
+        let (Some(job), Some(total)) = (state.jobs.get(&self.id), state.capacity) else { return };
+        match (&report.ending, job.killed_for) {
+            (Ending::Cancelled, Some(Limit::Disk)) => {
+                let why = format!("its jobs together reached its capacity.disk of {}", total.disk);
+                report.ending = Ending::Fault(why);
+            }
+            (Ending::Cancelled, Some(_)) => {
+                report.ending = Ending::Evicted;
+                report.usage.peak_memory = report.usage.peak_memory.max(job.used.memory);
+            }
+            _ => {}
+        }
+        // More cannot be reserved for it, so another attempt would end the same way.
+        let had_it_all = job.reserved.memory >= total.memory
+            && report.usage.peak_memory.0 >= total.memory.0 / 16 * 15;
+        if report.ending == Ending::Evicted && (!job.had_neighbours || had_it_all && !job.lent) {
+            report.ending = Ending::OutOfMemory;
+        }
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.pool.lock().jobs.remove(&self.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(pool: &Arc<Pool>, lent: bool) -> Control {
+        let job = Job {
+            name: "job".into(),
+            folder: "job".into(),
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            stdin: None,
+            limits: Limits {
+                cpus: Cpus::cores(1),
+                memory: Bytes::gib(4),
+                disk: Bytes::gib(1),
+                processes: 1,
+                timeout: Duration::MAX,
+            },
+            reserved: Resources::default(),
+            grace: Duration::ZERO,
+            get: Vec::new(),
+            isolation: protocol::job::Isolation::Container,
+            network: false,
+            attached: Vec::new(),
+            gpus: Vec::new(),
+            lent,
+        };
+        pool.add(&job, &CancellationToken::new())
+    }
+
+    #[test]
+    fn a_job_that_has_ended_holds_no_memory_while_its_results_are_copied() {
+        let pool = Arc::<Pool>::default();
+        pool.set_capacity(Resources { memory: Bytes::gib(4), ..Resources::default() });
+        let [ended, first, second] = [true, false, false].map(|lent| add(&pool, lent));
+        let killed = || [&ended, &first, &second].map(|job| job.kill.is_cancelled());
+        ended.report_memory(Bytes::gib(3));
+        ended.report_end();
+        first.report_memory(Bytes::gib(3));
+        assert_eq!((killed(), pool.memory_in_use()), ([false; 3], Bytes::gib(3)));
+        second.report_memory(Bytes::gib(2));
+        assert_eq!(killed(), [false, true, false]);
+    }
+}
