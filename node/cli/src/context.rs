@@ -13,9 +13,8 @@ use serde::Serialize;
 use serde_json::json;
 use store::home::Home;
 
-use super::console::Console;
-use super::{Exit, Outcome};
-use crate::launch;
+use crate::output::console::Console;
+use crate::{Exit, Outcome, launch};
 
 const REDRAW: Duration = Duration::from_millis(100);
 

@@ -5,6 +5,9 @@ use std::process::ExitCode;
 use api::record::JobRecord;
 use protocol::job::{ErrorCode, Status};
 
+/// How a command ends: with a code after its own output, or with an error to show.
+pub type Outcome = Result<Exit, api::Error>;
+
 /// What the process exits with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Exit(pub u8);

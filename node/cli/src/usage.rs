@@ -4,8 +4,8 @@ use api::ErrorKind;
 use clap::error::ErrorKind as Clap;
 use serde_json::json;
 
-use super::console::lines;
-use super::{Context, Exit};
+use crate::output::console::lines;
+use crate::{Context, Exit};
 
 /// Shows what stopped the parsing of the arguments.
 pub fn explain(error: &clap::Error) -> Exit {

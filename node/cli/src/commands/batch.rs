@@ -1,0 +1,140 @@
+//! `batch`.
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use api::ErrorKind;
+use api::batches::{DryRun, Inputs, Start, Table, Whose, Work};
+use api::jobs::{Out, Submit};
+use protocol::template::{candidates, is_alike};
+use protocol::text::{counted, printable};
+use serde_json::Value;
+
+use super::job_args::{JobArgs, ProgramArgs, describe_plan};
+use crate::input::items::ItemsArgs;
+use crate::input::options::{LIMITS, absolute};
+use crate::input::stdin::Spooled;
+use crate::{Context, Exit, Outcome, follow};
+
+/// Run one job for each item, over all free computers
+#[derive(Debug, clap::Args)]
+#[command(
+    override_usage = "pitchin batch [IMAGE] ITEMS [OPTIONS] -- COMMAND...\n       \
+                      pitchin batch --task ID ITEMS [OPTIONS]",
+    after_help = "\
+The command, --env and --out take placeholders: {}, {stem}, {COLUMN} and
+{position}. A value stays one argument, also inside the script of `sh -c`.
+
+Output is printed item by item, in input order. Results merge into --out: a name
+that several items produce goes to POSITION/NAME, and a failed item's files to
+failed/POSITION/. The exit code is 0 only if every item succeeded, and
+`pitchin retry` runs the others again.
+
+Examples:
+  pitchin batch ffmpeg-image --each clips/*.mov --out webm -- ffmpeg -i {} out/{stem}.webm
+  pitchin batch --range 1..100 --file sim.py -- python3 sim.py --seed {}
+  pitchin batch --items runs.csv --out 'runs/{name}' -- sh -c './fit {rate} > out/log'
+  pitchin batch --via desk --each clips/*.mov -d -- ffmpeg -i {} out/{stem}.webm
+  pitchin batch --task extract --lines urls.txt"
+)]
+pub struct Batch {
+    /// Run this task, with each item as its inputs; `pitchin tasks` lists them
+    #[arg(long, value_name = "ID", conflicts_with_all = JobArgs::NOT_FOR_TASKS)]
+    task: Option<String>,
+    /// Give the task this input for every item; repeatable
+    #[arg(long, value_name = "NAME=VALUE", requires = "task", value_parser = input)]
+    input: Vec<(String, Value)>,
+    #[command(flatten)]
+    program: ProgramArgs,
+    #[command(flatten)]
+    job: JobArgs,
+    /// Run at most this many at once [default: every free core]
+    #[arg(long, value_name = "N", help_heading = LIMITS, value_parser = at_least_one)]
+    concurrency: Option<NonZeroU32>,
+    #[command(flatten)]
+    items: ItemsArgs,
+}
+
+impl Batch {
+    pub async fn run(self, cx: &Context) -> Outcome {
+        let (detach, dry_run, takes_stdin) = (self.job.detach, self.job.dry_run, self.job.stdin);
+        let (out, out_below) = split(self.job.out.typed())?;
+        let mut job = self.job.into_submit()?;
+        self.program.complete(&mut job);
+        let texts = job.command.iter().chain(job.env.values()).chain(&out_below);
+        let named = texts.flat_map(|text| candidates(text)).filter(|name| *name != "position");
+        let named: Vec<_> = named.collect();
+        let items = match self.items.in_mounts(cx, &job).await? {
+            Some(items) => items,
+            None => self.items.read(&named)?,
+        };
+        if let Some(warning) = unused_columns(&items, &named) {
+            cx.warn(warning);
+        }
+        let stdin = (takes_stdin && !dry_run).then(|| Spooled::read(cx)).transpose()?;
+        job.stdin = stdin.as_ref().map(Spooled::path);
+        let count = items.rows.len() as u64;
+        let start = Start {
+            items,
+            out: out.unwrap_or(job.out.clone()),
+            out_below,
+            overwrite: job.overwrite,
+            tag: job.tag.clone(),
+            key: job.key.clone(),
+            deterministic: job.deterministic,
+            concurrency: self.concurrency,
+            max_cost: job.terms.max_cost.take(),
+            via: job.via.take(),
+            work: match self.task {
+                Some(id) => {
+                    let (defaults, terms) = (Inputs::from_iter(self.input), Box::new(job.terms));
+                    let folder = absolute(Path::new("."))?;
+                    Work::Task { id, defaults, folder, terms }
+                }
+                None => Work::Command(Box::new(Submit { key: None, ..job })),
+            },
+        };
+        if !dry_run {
+            return follow::batch::attend(cx, start, Whose::All, detach).await;
+        }
+        let plan = cx.call(DryRun(start)).await?;
+        let mut reply = serde_json::json!(plan);
+        reply["items"] = count.into();
+        cx.report(&reply, || {
+            format!("{}. The first:\n{}", counted(count, "item"), describe_plan(&plan))
+        })?;
+        Ok(if plan.possible { Exit::SUCCESS } else { Exit::FAILURE })
+    }
+}
+
+/// `--out` as a fixed folder, and the rest of it from the first name that holds a brace.
+fn split(typed: Option<&Path>) -> Result<(Option<Out>, Option<String>), api::Error> {
+    let parts: Vec<_> = typed.into_iter().flat_map(Path::components).collect();
+    let has_brace =
+        |part: &std::path::Component| part.as_os_str().as_encoded_bytes().contains(&b'{');
+    let Some(first) = parts.iter().position(has_brace) else { return Ok((None, None)) };
+    let fixed = Path::new(".").join(PathBuf::from_iter(&parts[..first]));
+    let below = PathBuf::from_iter(&parts[first..]).into_os_string().into_string();
+    let below =
+        below.map_err(|_| ErrorKind::Usage.because("an --out with placeholders must be UTF-8"))?;
+    Ok((Some(Out::Folder(absolute(&fixed)?)), Some(below)))
+}
+
+/// Unknown braces stay as they are, which would hide a misspelt column or a missing header.
+fn unused_columns(items: &Table, named: &[&str]) -> Option<String> {
+    let is_word = |name: &&&str| name.chars().all(|c| c.is_alphanumeric() || "_- ".contains(c));
+    let is_column = |name: &str| items.columns.iter().any(|column| is_alike(column, name));
+    let is_sheet = items.columns.iter().all(|column| !column.is_empty());
+    let unknown = named.iter().filter(is_word).find(|name| is_sheet && !is_column(name))?;
+    let columns = printable(&items.columns.join(", "));
+    Some(format!("{{{unknown}}} stays as it is, since the items' columns are: {columns}"))
+}
+
+fn at_least_one(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.parse().map_err(|_| "write a whole number, 1 or more")
+}
+
+fn input(text: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}

@@ -1,0 +1,23 @@
+//! `dashboard`.
+
+use api::node::GetDashboardUrl;
+
+use crate::{Context, Outcome};
+
+/// Print the link to a page of your computers, jobs and credits
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+The page is served on this computer only, for as long as the node runs. The link holds its key.
+
+Examples:
+  pitchin dashboard
+  xdg-open \"$(pitchin dashboard)\"")]
+pub struct Dashboard {}
+
+impl Dashboard {
+    pub async fn run(self, cx: &Context) -> Outcome {
+        let found = cx.call(GetDashboardUrl).await?;
+        cx.note("Open this in a browser here, and keep it to yourself: it shows all your jobs.");
+        cx.report(&found, || &found.url)
+    }
+}

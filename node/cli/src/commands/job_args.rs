@@ -1,0 +1,212 @@
+//! The arguments that describe a job to `run`, `code` and `batch`, and what becomes of them.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use api::ErrorKind;
+use api::jobs::{DryRun, Plan, Submit};
+use protocol::job::privacy::Secret;
+use protocol::job::{Attachment, Isolation};
+use protocol::text::printable;
+
+use crate::input::files;
+use crate::input::options::{LIMITS, OutArgs, TermsArgs, one_of};
+use crate::input::stdin::Spooled;
+use crate::output::describe;
+use crate::{Context, Exit, Outcome, follow};
+
+// A doc comment on either of these two would become the help of each command that takes it.
+#[derive(Debug, clap::Args)]
+pub struct ProgramArgs {
+    /// Any container image [default: host, the worker's own programs]
+    image: Option<String>,
+    /// The program and its arguments [default: the image's own]
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct JobArgs {
+    /// Send a file or a folder; repeatable
+    #[arg(short, long, value_name = "SRC[:DEST]", allow_hyphen_values = true)]
+    file: Vec<OsString>,
+    /// Leave out the files that match; repeatable
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Leave out what git ignores
+    #[arg(long)]
+    gitignore: bool,
+    /// Leave the files on your worker, so that next time only changes are sent
+    #[arg(long)]
+    keep: bool,
+    /// Also bring back the files under /work that match; repeatable
+    #[arg(long, value_name = "GLOB")]
+    get: Vec<String>,
+    #[command(flatten)]
+    pub out: OutArgs,
+    /// Set a variable, or pass on its value here, which keeps the job on your computers; repeatable
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Give the job this command's standard input, up to 1 GiB
+    #[arg(short = 'i', long)]
+    pub stdin: bool,
+    /// Run this on the image once, with network, and keep the result
+    #[arg(long, value_name = "COMMAND")]
+    setup: Option<String>,
+    /// A label to find the job by
+    #[arg(long)]
+    tag: Option<String>,
+    /// The same image, command and files always give the same result, so cache it
+    #[arg(long)]
+    deterministic: bool,
+    /// Start it only once: the same command with the same key joins the same job
+    #[arg(long, value_name = "IDEMPOTENCY_KEY")]
+    key: Option<String>,
+    /// Print the job's id and return at once
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Say where it would run and what would be sent, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    terms: TermsArgs,
+    /// How the job is isolated
+    #[arg(long, value_name = "KIND", help_heading = LIMITS)]
+    #[arg(value_parser = one_of([("container", Isolation::Container), ("vm", Isolation::Vm)]))]
+    isolation: Option<Isolation>,
+    /// Let it use the worker's network
+    #[arg(long, help_heading = LIMITS)]
+    network: bool,
+    /// Go to a computer that offers mounts.NAME, and read that folder at DEST; repeatable
+    #[arg(long, value_name = "NAME:DEST")]
+    mount: Vec<Attachment>,
+    /// Keep the folder at PATH on the worker, for the next job that names it; repeatable
+    #[arg(long, value_name = "NAME:PATH")]
+    cache: Vec<Attachment>,
+    /// Hand it to this computer of yours, which stays on, so that this one can be shut
+    #[arg(long, value_name = "NAME", help_heading = LIMITS)]
+    via: Option<String>,
+}
+
+impl ProgramArgs {
+    pub fn complete(self, job: &mut Submit) {
+        (job.image, job.command) = (self.image, self.command);
+    }
+}
+
+impl JobArgs {
+    /// The arguments whose part a task states itself.
+    pub const NOT_FOR_TASKS: [&str; 14] = [
+        "image",
+        "command",
+        "file",
+        "exclude",
+        "gitignore",
+        "keep",
+        "get",
+        "env",
+        "stdin",
+        "setup",
+        "isolation",
+        "network",
+        "mount",
+        "cache",
+    ];
+
+    /// The job, without its program and its standard input.
+    pub fn into_submit(self) -> Result<Submit, api::Error> {
+        let passed_through = self.env.iter().find(|text| !text.contains('='));
+        Ok(Submit {
+            secret: passed_through.cloned().map(Secret::Variable),
+            setup: self.setup,
+            env: self.env.iter().map(|text| variable(text)).collect::<Result<_, _>>()?,
+            files: self.file.iter().map(|text| files::parse(text)).collect::<Result<_, _>>()?,
+            exclude: self.exclude,
+            gitignore: self.gitignore,
+            keep: self.keep,
+            get: self.get,
+            overwrite: self.out.overwrite,
+            terms: self.terms.into(),
+            isolation: self.isolation.unwrap_or_default(),
+            network: self.network,
+            mounts: self.mount,
+            caches: self.cache,
+            tag: self.tag,
+            deterministic: self.deterministic,
+            key: self.key,
+            via: self.via,
+            ..Submit::new(self.out.out()?)
+        })
+    }
+
+    /// Runs a job with these options, after `complete` has given it a program.
+    pub async fn submit(self, cx: &Context, complete: impl FnOnce(&mut Submit)) -> Outcome {
+        let Self { detach, dry_run, stdin, .. } = self;
+        let out = self.out.typed().map(Path::to_owned);
+        let mut job = self.into_submit()?;
+        complete(&mut job);
+        if dry_run {
+            let plan = cx.call(DryRun(job)).await?;
+            cx.report(&plan, || describe_plan(&plan))?;
+            return Ok(if plan.possible { Exit::SUCCESS } else { Exit::FAILURE });
+        }
+        let stdin = stdin.then(|| Spooled::read(cx)).transpose()?;
+        job.stdin = stdin.as_ref().map(Spooled::path);
+        job.unattended = detach;
+        let stated = job.terms.wants;
+        let forgotten = files::forgotten(Path::new(""), &job.command, &job.files);
+        let exit = follow::job::attend(cx, job, stated, detach).await?;
+        // What programs and shells exit with when a file is missing.
+        if let (Some(name), 1 | 2 | 127) = (forgotten, exit.0) {
+            let name = describe::command(&[name]);
+            let file = if name.contains('/') { format!("{name}:{name}") } else { name.clone() };
+            cx.note(format!(
+                "{name} is here, but the job did not get it. To send it: --file {file}"
+            ));
+        }
+        if let Some(out) = out.filter(|out| exit.0 == 0 && !detach && !out.exists()) {
+            let out = printable(&out.to_string_lossy());
+            cx.note(format!(
+                "Nothing was saved in {out}: only what a job writes in out/, or --get names, comes back."
+            ));
+        }
+        Ok(exit)
+    }
+}
+
+fn variable(text: &str) -> Result<(String, String), api::Error> {
+    if let Some((name, value)) = text.split_once('=') {
+        return Ok((name.into(), value.into()));
+    }
+    let problem = match std::env::var(text) {
+        Ok(value) => return Ok((text.into(), value)),
+        Err(std::env::VarError::NotPresent) => "is not set here",
+        Err(std::env::VarError::NotUnicode(_)) => "is not UTF-8 text",
+    };
+    Err(ErrorKind::Usage
+        .because(format!("the variable {text:?} {problem}; write --env NAME=VALUE")))
+}
+
+pub fn describe_plan(plan: &Plan) -> String {
+    let mut text = match &plan.would_run_on {
+        Some(computer) => format!("Would run on {} now.\n", printable(computer)),
+        None if plan.possible => "Would wait for a computer.\n".into(),
+        None => "No computer that is known could run this.\n".into(),
+    };
+    text += &describe::reasons(&plan.waiting);
+    text += &match plan.input_count {
+        0 => "Would send no files.\n".into(),
+        count => format!("Would send {}.\n", describe::files(count, plan.input_bytes)),
+    };
+    if !plan.skipped.is_empty() {
+        text += &format!("Would leave out:\n{}", describe::skipped(&plan.skipped));
+    }
+    text.extend(plan.placement_note.iter().map(|note| format!("Note: {note}.\n")));
+    if plan.quote > 0.0 {
+        text += &format!(
+            "Would cost at most {} credits on a member's computer.\n",
+            protocol::credits::show(plan.quote)
+        );
+    }
+    text
+}

@@ -1,0 +1,149 @@
+//! `lend`. Its rules are the settings `lend.*`.
+
+use api::community::{FindAccount, GetLending, Lending, Named, Reclaim};
+use protocol::credits::show;
+use protocol::text::{counted, printable};
+use protocol::units::Bytes;
+use store::settings;
+use store::settings::{Key, Settings};
+
+use super::community::Which;
+use super::config;
+use crate::output::describe::joined;
+use crate::output::table::Table;
+use crate::{Context, Outcome};
+
+/// Lend this computer's spare capacity to your communities
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Members' jobs run sandboxed, with no network and at low priority, and make way for yours.
+`pitchin config list` shows the rules, under lend.
+
+Examples:
+  pitchin lend on
+  pitchin config set lend.cpus 6
+  pitchin config set lend.hours 22:00-07:00
+  pitchin lend off --now")]
+pub struct Lend {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Start to take members' jobs
+    On,
+    /// Take no more; those that run may finish
+    Off {
+        /// Stop those too; they are not paid for
+        #[arg(long)]
+        now: bool,
+    },
+    /// Show what is lent, or why nothing is
+    Status,
+    /// Refuse a member's jobs on this computer
+    Block(Account),
+    /// Take them again
+    Unblock(Account),
+}
+
+#[derive(Debug, clap::Args)]
+struct Account {
+    /// A member's name or account
+    #[arg(value_name = "ACCOUNT")]
+    member: String,
+    #[command(flatten)]
+    which: Which,
+}
+
+impl Lend {
+    pub async fn run(self, cx: &Context) -> Outcome {
+        match self.action.unwrap_or(Action::Status) {
+            Action::On => set(cx, "lend.enabled", "true").await?,
+            Action::Off { now } => {
+                set(cx, "lend.enabled", "false").await?;
+                if now {
+                    cx.call(Reclaim).await?;
+                }
+            }
+            Action::Status => {}
+            Action::Block(account) => block(cx, account, true).await?,
+            Action::Unblock(account) => block(cx, account, false).await?,
+        }
+        let lending = cx.call(GetLending).await?;
+        cx.report(&lending, || describe(&lending))
+    }
+}
+
+async fn block(
+    cx: &Context,
+    Account { member, which }: Account,
+    is_blocked: bool,
+) -> Result<(), api::Error> {
+    let account = cx.call(FindAccount { community: which.community, member }).await?;
+    let mut blocked = Settings::load(cx.home()?)?.lend.blocked;
+    blocked.retain(|other| *other != account);
+    blocked.extend(is_blocked.then_some(account));
+    set(cx, "lend.blocked", &joined(blocked, ",")).await
+}
+
+async fn set(cx: &Context, key: &str, value: &str) -> Result<(), api::Error> {
+    let key = Key::named(key)?;
+    settings::set(cx.home()?, key, value)?;
+    config::tell_node(cx, &[key]).await.map(drop)
+}
+
+fn describe(lending: &Lending) -> String {
+    let running = format!("{} on {} cores", counted(lending.jobs as u64, "job"), lending.lent_cpus);
+    let headline = match &lending.paused {
+        _ if !lending.enabled && lending.jobs > 0 => {
+            return format!(
+                "Lending is off, but members still have {running}; `pitchin lend off --now` stops that."
+            );
+        }
+        _ if !lending.enabled => "Lending is off; `pitchin lend on` starts it.".into(),
+        _ if lending.communities.is_empty() => {
+            "Lending is on, but you are in no community; see `pitchin community --help`.".into()
+        }
+        _ if lending.cpus == 0.0 => "Lending is on, but capacity.cpus or lend.cpus is 0.".into(),
+        Some(why) => format!("Lending is on, and paused: {why}."),
+        None => format!("Lending to {}.", printable(&lending.communities.join(", "))),
+    };
+    let name = |it: &Named| it.name.clone().unwrap_or_else(|| format!("{:.12}", it.account));
+    let mut table = Table::plain();
+    if lending.enabled {
+        let (memory, disk) = (Bytes(lending.memory_bytes), Bytes(lending.disk_bytes));
+        let cores = if lending.cpus == 1.0 { "core" } else { "cores" };
+        let battery = lending
+            .on_battery
+            .map_or("no battery is known", |it| if it { "battery" } else { "mains" });
+        table
+            .row([
+                "At most",
+                &format!("{} {cores}, {memory} of memory, {disk} of disk", lending.cpus),
+            ])
+            .row([
+                "Images",
+                if lending.host_image {
+                    "any, and `host`"
+                } else {
+                    "any but `host` (lend.host_image)"
+                },
+            ])
+            .row(["Now", if lending.jobs == 0 { "no jobs" } else { &running }])
+            .row([
+                "Your load",
+                &lending.owner_load.map_or("unknown".into(), |load| format!("{load}%")),
+            ])
+            .row(["Power", battery]);
+    }
+    if !lending.blocked.is_empty() {
+        table.row(["Blocked", &joined(lending.blocked.iter().map(name), ", ")]);
+    }
+    if !lending.unpaid.is_empty() {
+        let each =
+            lending.unpaid.iter().map(|it| format!("{} {}", name(&it.member), show(it.credits)));
+        table.row(["Unpaid work", &joined(each, ", ")]);
+    }
+    format!("{headline}\n{table}")
+}

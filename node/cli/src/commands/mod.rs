@@ -1,0 +1,108 @@
+//! Every command, in the order of the help. A command's own type holds its help.
+
+mod allow;
+mod batch;
+mod cache;
+mod code;
+mod community;
+mod config;
+mod credits;
+mod dashboard;
+mod demo;
+mod doctor;
+mod image;
+mod job_args;
+mod jobs;
+mod keyring;
+mod lend;
+mod manual;
+mod mcp;
+mod node;
+mod pair;
+mod receipts;
+mod run;
+mod service;
+mod status;
+mod tasks;
+
+use std::path::PathBuf;
+
+use api::ErrorKind;
+
+use crate::{Context, Outcome};
+
+/// Run container jobs on whichever of your computers is free
+#[derive(Debug, clap::Parser)]
+#[command(name = "pitchin", bin_name = "pitchin", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  pitchin run --file notes.txt -- wc notes.txt   Needs no set-up: runs here, sandboxed
+  pitchin pair                                   Add another computer
+  pitchin demo                                   See two people share their computers
+  pitchin help run                               More about one command")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON object on stdout
+    #[arg(long, global = true, help_heading = "Global options", overrides_with = "json")]
+    pub json: bool,
+    /// The folder of the node's state [env: PITCHIN_HOME]
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
+    pub home: Option<PathBuf>,
+}
+
+macro_rules! commands {
+    ($($name:ident($module:ident),)+) => {
+        #[derive(Debug, clap::Subcommand)]
+        pub enum Command {
+            $($name($module::$name),)+
+            #[command(hide = true)]
+            Node(node::Node),
+        }
+
+        impl Command {
+            pub async fn run(self, cx: &Context) -> Outcome {
+                match self {
+                    $(Self::$name(command) => command.run(cx).await,)+
+                    Self::Node(_) => Err(ErrorKind::Usage.because("a node cannot start a node")),
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    Run(run),
+    Code(code),
+    Batch(batch),
+    Jobs(jobs),
+    Job(jobs),
+    Logs(jobs),
+    Wait(jobs),
+    Cancel(jobs),
+    Retry(run),
+    Save(jobs),
+    Rm(jobs),
+    Tasks(tasks),
+    Image(image),
+    Cache(cache),
+    Status(status),
+    Dashboard(dashboard),
+    Pair(pair),
+    Join(pair),
+    Keyring(keyring),
+    Community(community),
+    Lend(lend),
+    Credits(credits),
+    Receipts(receipts),
+    Up(node),
+    Down(node),
+    Service(service),
+    Doctor(doctor),
+    Mcp(mcp),
+    Allow(allow),
+    Config(config),
+    Demo(demo),
+    Completions(manual),
+    Man(manual),
+}

@@ -1,0 +1,231 @@
+//! What the commands about jobs do when they are given a batch.
+
+use std::time::Duration;
+
+use api::batches::{Acknowledge, BatchRecord, Find, Follow, Show, Start, Whose};
+use api::socket::CallError;
+use api::{Call, batches};
+use protocol::ids::JobId;
+use protocol::job::Status;
+use protocol::text::{counted, printable};
+use serde_json::json;
+
+use super::interrupt::{self, Target};
+use super::transcript::Transcript;
+use super::{handover, job};
+use crate::output::describe;
+use crate::output::table::Table;
+use crate::{Context, Exit, Outcome};
+
+/// How many of the items that did not succeed `job` lists.
+const PROBLEMS_SHOWN: usize = 20;
+/// A batch counts as long from its start if it has this many items, and else once it has run so long.
+const MANY_ITEMS: u64 = 100;
+const LONG: Duration = Duration::from_mins(1);
+
+/// The batch that `name` names, unless it names a job.
+pub async fn named(cx: &Context, name: &str) -> Result<Option<JobId>, api::Error> {
+    cx.call(Find { job: name.into() }).await
+}
+
+/// Starts or takes up a batch with `request`, and unless told to `detach` stays until its end.
+pub async fn attend<C: Call<Reply = BatchRecord>>(
+    cx: &Context,
+    request: C,
+    logs: Whose,
+    detach: bool,
+) -> Outcome {
+    let client = cx.connect().await?;
+    let cancel_on_interrupt = (!detach).then(|| interrupt::arm(cx)).transpose()?;
+    let mut record = cx.call_with(client, request, |update| cx.show(update)).await?;
+    let batch = record.batch_id;
+    let hands_over = record.via.is_some() && C::NAME == Start::NAME;
+    if let Some(cancel_on_interrupt) = cancel_on_interrupt {
+        let _ = cancel_on_interrupt.send(Target::Batch(batch));
+    } else if hands_over {
+        let _ = interrupt::arm(cx)?.send(Target::Batch(batch));
+    }
+    if hands_over {
+        let is_withdrawn = handover::see_off(cx, batch).await?;
+        record = cx.call(Show { batch, offset: 0, limit: 0, only_problems: false }).await?;
+        if is_withdrawn {
+            return report(cx, record, |_| String::new()).await.map(|_| Exit::CANCELLED);
+        }
+    }
+    let is_local = record.via.is_none();
+    let has_many = record.totals.items - record.totals.ended() >= MANY_ITEMS;
+    if is_local && has_many {
+        handover::suggest(cx).await.inspect(|hint| cx.warn(hint));
+    }
+    if detach {
+        report(cx, record, |_| batch.to_string()).await?;
+        cx.note(format!("Watch it with `pitchin logs -f {batch}`."));
+        return Ok(Exit::SUCCESS);
+    }
+    let hint = async {
+        tokio::time::sleep(LONG).await;
+        handover::suggest(cx).await.inspect(|hint| cx.note(hint));
+        std::future::pending().await
+    };
+    let watched = tokio::select! {
+        watched = watch(cx, batch, if cx.json { Whose::None } else { logs }) => watched,
+        never = hint, if is_local && !has_many => never,
+    };
+    match watched {
+        Ok(record) => {
+            if !cx.json {
+                job::acknowledge(cx, Acknowledge { batch, logs, only_rows: false }).await;
+            }
+            conclude(cx, record).await
+        }
+        // A program of one's own would have been ended by SIGPIPE here.
+        Err(error) if job::is_closed_pipe(&error) => {
+            cx.call(batches::Cancel { batch }).await.map(|_| Exit::CLOSED_PIPE)
+        }
+        Err(error) => Err(job::cut_off(error, batch)),
+    }
+}
+
+pub async fn show(cx: &Context, batch: JobId) -> Outcome {
+    let (limit, only_problems) = if cx.json { (usize::MAX, false) } else { (PROBLEMS_SHOWN, true) };
+    report(cx, cx.call(Show { batch, offset: 0, limit, only_problems }).await?, record).await
+}
+
+pub async fn logs(cx: &Context, batch: JobId, to_the_end: bool) -> Outcome {
+    let mut transcript = Transcript::new(cx)?;
+    let take = |update| transcript.take(update);
+    let request = Follow { batch, logs: Whose::All, to_the_end };
+    let record = match cx.call_with(cx.connect().await?, request, take).await {
+        Err(error) if job::is_closed_pipe(&error) => return Ok(Exit::SUCCESS),
+        ended => ended.map_err(|error| job::cut_off(error, batch))?,
+    };
+    let printed = transcript.print(&json!({ "batch_id": batch, "status": record.status }))?;
+    if !record.status.is_final() {
+        return Ok(Exit::SUCCESS);
+    }
+    if printed == Exit::SUCCESS {
+        job::acknowledge(cx, Acknowledge { batch, logs: Whose::All, only_rows: false }).await;
+    }
+    match exit_code(&record) {
+        Exit::SUCCESS if !to_the_end => Ok(Exit::SUCCESS),
+        exit if cx.json => Ok(exit),
+        _ => conclude(cx, record).await,
+    }
+}
+
+pub async fn wait(cx: &Context, batch: JobId) -> Outcome {
+    let record = watch(cx, batch, Whose::None).await;
+    conclude(cx, record.map_err(|error| job::cut_off(error, batch))?).await
+}
+
+pub async fn cancel(cx: &Context, batch: JobId) -> Outcome {
+    report(cx, cx.call(batches::Cancel { batch }).await?, ending).await
+}
+
+async fn watch(cx: &Context, batch: JobId, logs: Whose) -> Result<BatchRecord, CallError> {
+    let follow = Follow { batch, logs, to_the_end: true };
+    cx.call_with(cx.connect().await?, follow, |update| cx.show(update)).await
+}
+
+fn exit_code(record: &BatchRecord) -> Exit {
+    match record.status {
+        Status::Succeeded => Exit::SUCCESS,
+        Status::Cancelled => Exit::CANCELLED,
+        _ => Exit::SOME_FAILED,
+    }
+}
+
+async fn conclude(cx: &Context, record: BatchRecord) -> Outcome {
+    let exit = exit_code(&record);
+    match exit {
+        _ if cx.json => drop(report(cx, record, ending).await?),
+        Exit::SUCCESS => cx.note(ending(&record)),
+        _ => cx.warn(ending(&record)),
+    }
+    Ok(exit)
+}
+
+/// Under `--json`, the record with every page of its items.
+async fn report(
+    cx: &Context,
+    mut record: BatchRecord,
+    text: impl FnOnce(&BatchRecord) -> String,
+) -> Outcome {
+    while let Some(offset) = record.next_offset.filter(|_| cx.json) {
+        let (batch, limit) = (record.batch_id, usize::MAX);
+        let page = cx.call(Show { batch, offset, limit, only_problems: false }).await?;
+        record.items.extend(page.items);
+        record.next_offset = page.next_offset;
+    }
+    let exit = cx.report(&record, || text(&record))?;
+    let has_all_rows = record.items.len() as u64 == record.totals.items
+        && record.items.iter().all(|item| !item.rows_truncated);
+    if cx.json && record.status.is_final() && has_all_rows {
+        job::acknowledge(
+            cx,
+            Acknowledge { batch: record.batch_id, logs: Whose::All, only_rows: true },
+        )
+        .await;
+    }
+    Ok(exit)
+}
+
+fn ending(batch: &BatchRecord) -> String {
+    let BatchRecord { batch_id: id, totals, .. } = batch;
+    let mut text = format!("Batch {id}: {}.", totals.summary());
+    if let Some(path) = &batch.output_path {
+        text += &format!("\nResults are in {}", describe::place(path));
+    }
+    text.extend(describe::whereabouts(batch.via.as_ref()).map(|line| format!("\n{line}")));
+    text.extend(batch.via.iter().flat_map(|via| &via.problem).map(|why| format!("\n{why}")));
+    if totals.failed + totals.cancelled + totals.not_started > 0 {
+        text += &format!("\n`pitchin job {id}` says why; `pitchin retry {id}` runs the rest.");
+    }
+    text
+}
+
+fn record(batch: &BatchRecord) -> String {
+    let mut table = Table::plain();
+    let waiting = batch.waiting.iter().map(|why| format!("{}: {}", why.name, why.message));
+    let computers = batch
+        .computers
+        .iter()
+        .map(|it| format!("{} ({})", describe::computer(&it.computer), counted(it.items, "item")));
+    let charged = batch.totals.charged;
+    for (name, value) in [
+        ("Batch", Some(batch.batch_id.to_string())),
+        ("Status", Some(batch.status.to_string())),
+        ("Items", Some(batch.totals.summary())),
+        ("Waiting", Some(describe::joined(waiting, "\n"))),
+        ("Runs", Some(describe::command(&batch.work))),
+        ("Computers", Some(describe::joined(computers, "\n"))),
+        ("Placement", batch.placement_note.clone().filter(|_| !batch.status.is_final())),
+        ("Tag", batch.tag.clone()),
+        ("Via", batch.via.as_ref().map(describe::handover)),
+        ("Created", Some(describe::ago(batch.created_at))),
+        ("Charged", (charged > 0.0).then(|| format!("{charged} credits"))),
+        ("Results", batch.output_path.as_deref().map(describe::place)),
+        ("Page", batch.results_page.clone()),
+    ] {
+        for (index, line) in value.iter().flat_map(|value| value.lines()).enumerate() {
+            table.row([if index == 0 { name } else { "" }, line]);
+        }
+    }
+    if batch.items.is_empty() {
+        return table.to_string();
+    }
+    let mut problems = Table::new(["POSITION", "STATE", "JOB", "COMPUTER", "ITEM", "WHY"]);
+    for item in &batch.items {
+        let why = item.error.as_ref().and_then(|error| error.message.lines().next());
+        problems.row([
+            item.position.to_string(),
+            item.state.as_str().into(),
+            item.execution_id.map(|id| id.to_string()).unwrap_or_default(),
+            item.ran_on.as_ref().map(|it| it.name.clone()).unwrap_or_default(),
+            console::truncate_str(&printable(&item.label), 40, "…").into(),
+            why.unwrap_or_default().into(),
+        ]);
+    }
+    let more = if batch.next_offset.is_some() { "and more, which --json lists" } else { "" };
+    format!("{table}\n{problems}{more}")
+}

@@ -1,0 +1,89 @@
+//! A secret from the arguments, from a person at the terminal, or from a pipe.
+
+use std::io::{self, BufRead, IsTerminal, Read};
+
+use api::ErrorKind;
+
+use crate::Context;
+
+/// Far more than any ticket, with the message around it.
+const LIMIT_BYTES: u64 = 64 << 10;
+
+/// How the text so far looks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Look {
+    /// Nothing more is needed.
+    Whole,
+    /// It goes on in the next line.
+    Begun,
+    /// It is wrong, unless it is only what comes before the secret in a pipe.
+    Other,
+}
+
+/// Whether a person is there to answer a question.
+pub fn is_attended(cx: &Context) -> bool {
+    io::stdin().is_terminal() && cx.console.watched
+}
+
+/// `arguments` as one text, or else the answer to `question`, which may be empty.
+pub fn ask(
+    cx: &Context,
+    arguments: &[String],
+    question: &str,
+    look: impl Fn(&str) -> Look,
+) -> Result<String, api::Error> {
+    if !arguments.is_empty() && arguments != ["-"] {
+        return Ok(arguments.join(" "));
+    }
+    if is_attended(cx) {
+        let _ = cx.console.err(format!("{question}\n").as_bytes());
+    }
+    read(io::stdin().lock(), io::stdin().is_terminal(), look)
+        .map_err(|error| ErrorKind::Input.because(format_args!("cannot read stdin: {error}")))
+}
+
+/// Reads no further than it must, since a person sends no end of file and a program may not.
+fn read(input: impl BufRead, typed: bool, look: impl Fn(&str) -> Look) -> io::Result<String> {
+    let mut text = String::new();
+    for line in Read::take(input, LIMIT_BYTES).split(b'\n') {
+        let line = line?;
+        // Without its zero bytes, the UTF-16 that PowerShell writes reads as it should.
+        text += &String::from_utf8_lossy(&line).replace('\0', "");
+        text.push('\n');
+        match look(&text) {
+            Look::Whole => break,
+            Look::Begun if typed && line.trim_ascii().is_empty() => break,
+            Look::Other if typed => break,
+            Look::Begun | Look::Other => {}
+        }
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn look(text: &str) -> Look {
+        match (text.contains('('), text.contains(')')) {
+            (true, true) => Look::Whole,
+            (true, false) => Look::Begun,
+            _ => Look::Other,
+        }
+    }
+
+    #[test]
+    fn reading_stops_as_soon_as_the_answer_is_clear() {
+        let read = |input: &str, typed| read(input.as_bytes(), typed, look).unwrap();
+        assert_eq!(read("(a\nb)\nmore\n", true), "(a\nb)\n");
+        assert_eq!(read("(a\n\nb)\n", true), "(a\n\n");
+        assert_eq!(read("hello\n(a)\n", true), "hello\n");
+        assert_eq!(read("hello\n(\0a\n\nb)\nmore\n", false), "hello\n(a\n\nb)\n");
+    }
+
+    #[test]
+    fn an_endless_input_is_cut() {
+        let text = read(io::BufReader::new(io::repeat(b'x')), false, look).unwrap();
+        assert_eq!(text.len() as u64, LIMIT_BYTES + 1);
+    }
+}
