@@ -12,6 +12,7 @@ pub mod frames;
 pub mod memory;
 pub mod random;
 pub mod service;
+pub mod text;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

@@ -9,7 +9,7 @@ use api::files::FileInfo;
 use content::files::Name;
 use dom_query::{Document, NodeRef};
 use dom_smoothie::{Config, Readability, TextMode};
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8};
 use html5ever::tendril::TendrilSink;
 use html5ever::tree_builder::TreeBuilderOpts;
 use html5ever::{ParseOpts, parse_document};
@@ -97,7 +97,7 @@ impl Browser {
     }
 }
 
-/// Takes the encoding from a byte order mark, the header, the page's start, or else the bytes.
+/// Decodes as the page declares, in a byte order mark, its header or a `<meta>` tag, or as UTF-8.
 fn decode(bytes: &[u8], stated: &Mime) -> String {
     let in_page = || {
         let start = String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).to_lowercase();
@@ -108,8 +108,7 @@ fn decode(bytes: &[u8], stated: &Mime) -> String {
     };
     let in_header = stated.get_param(mime::CHARSET);
     let in_header = in_header.and_then(|label| Encoding::for_label(label.as_str().as_bytes()));
-    let likely = || if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
-    in_header.or_else(in_page).unwrap_or_else(likely).decode(bytes).0.into()
+    in_header.or_else(in_page).unwrap_or(UTF_8).decode(bytes).0.into()
 }
 
 fn from_html(url: Url, html: &str) -> Option<Page> {

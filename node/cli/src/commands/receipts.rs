@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use api::credits::{Export, ListReceipts, ListedReceipt};
-use api::receipts::Flaw;
 use api::{ErrorKind, Update, receipts};
 use protocol::credits::{Credits, show};
 use protocol::text::counted;
@@ -128,14 +127,15 @@ fn verify(cx: &Context, path: &Path) -> Outcome {
         {
             break;
         }
-        let text = str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim());
-        if text == Ok("") {
+        let invalid = |why: &dyn std::fmt::Display| {
+            ErrorKind::Input
+                .because(format_args!("line {number} of {path:?} is no valid receipt: {why}"))
+        };
+        let text = os::text::decode(&bytes).map_err(|error| invalid(&error))?;
+        if text.trim().is_empty() {
             continue;
         }
-        let receipt = text.map_err(|_| Flaw::Form).and_then(receipts::verify).map_err(|flaw| {
-            ErrorKind::Input
-                .because(format_args!("line {number} of {path:?} is no valid receipt: {flaw}"))
-        })?;
+        let receipt = receipts::verify(text.trim()).map_err(|flaw| invalid(&flaw))?;
         // Two sides' exports may have been put together.
         if ids.insert(receipt.receipt_id) {
             total = total + Credits::from_number(receipt.charged).unwrap_or_default();

@@ -235,11 +235,8 @@ impl File {
             return Err(format!("it must be a file of up to {MAX_FILE}; name data in [files]"));
         }
         let bytes = fs::read(path).map_err(|error| error.to_string())?;
-        // A byte order mark may say UTF-16 instead.
-        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
-        if is_garbled || text.contains('\0') {
-            return Err("it is not UTF-8 text; save it as UTF-8".into());
-        }
+        let text = os::text::decode(&bytes)
+            .map_err(|error| format!("line {}: {error}; save it as UTF-8", error.line()))?;
         // A script with the line ends of Windows would not run.
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         toml_edit::de::from_str(&text).map_err(|error| {

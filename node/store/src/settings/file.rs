@@ -139,14 +139,13 @@ impl Source {
             }
             _ => {}
         }
-        let text = decode(&bytes);
+        let text = os::text::decode(&bytes).map_err(|error| SettingsError::File {
+            path: path.clone(),
+            line: error.line(),
+            problem: format!("{error}; save the file as UTF-8"),
+        })?;
         let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let source = Self { path, text, line_end };
-        match source.text.find(char::REPLACEMENT_CHARACTER) {
-            Some(at) => Err(source.wrong(at, "this is not UTF-8 text; save the file as UTF-8")),
-            None => Ok(source),
-        }
+        Ok(Self { path, text: text.replace("\r\n", "\n").replace('\r', "\n"), line_end })
     }
 
     fn parse(&self) -> Result<Document<String>, SettingsError> {
@@ -206,15 +205,4 @@ impl Source {
         let (path, line) = (self.path.clone(), self.line(at));
         SettingsError::File { path, line, problem: problem.to_string() }
     }
-}
-
-/// UTF-8, or the UTF-16 that Notepad and PowerShell write. What is neither becomes U+FFFD.
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, _, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into(),
-    };
-    let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
 }

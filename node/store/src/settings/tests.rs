@@ -41,7 +41,6 @@ fn the_file_is_read_however_it_was_saved() {
         windows.clone().into_bytes(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        SAMPLE.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         SAMPLE.replace('\n', "\r").into_bytes(),
     ];
     for form in forms {
@@ -51,7 +50,7 @@ fn the_file_is_read_however_it_was_saved() {
 
 #[test]
 fn each_refusal_names_its_line_and_cause() {
-    let cases: [(&[u8], &str); 11] = [
+    let cases: [(&[u8], &str); 12] = [
         (
             b"\n[capacity]\ncpu = 2",
             r#"line 3: there is no setting "capacity.cpu"; did you mean capacity.cpus?"#,
@@ -66,6 +65,7 @@ fn each_refusal_names_its_line_and_cause() {
         (b"name =\xc2\xa0'a'", "it holds \\u{a0}"),
         (b"\nname = desk", "line 2: `name = desk` is not TOML"),
         (b"\nname = 'b\xfcro'", "line 2: this is not UTF-8"),
+        (b"#\0\n\0", "UTF-16 without a byte order mark"),
     ];
     for (file, expected) in cases {
         let refusal = read(file).unwrap_err();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use api::batches::Table;
 use serde_json::{Deserializer, Value};
 
-use super::{check_shape, plain};
+use super::{ItemsError, check_shape, plain};
 
 /// A sheet may start with a bracket too, as in `[draft] prices`.
 pub fn is_json(text: &str) -> bool {
@@ -24,19 +24,16 @@ fn without_comments(text: &str) -> String {
     lines.map(|line| if is_comment(line) { line_end(line) } else { line }).collect()
 }
 
-pub fn read(text: &str) -> Result<Table, String> {
+pub fn read(text: &str) -> Result<Table, ItemsError> {
     let text = without_comments(text);
-    let values = Deserializer::from_str(&text).into_iter().collect::<Result<Vec<Value>, _>>();
-    let mut values = values.map_err(|error| format!("it is not valid JSON: {error}"))?;
+    let mut values: Vec<Value> =
+        Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>()?;
     let is_list_of_objects = |value: &Value| value.get(0).is_some_and(Value::is_object);
     match values.as_mut_slice() {
         [Value::Array(list)] => values = std::mem::take(list),
         [Value::Object(fields)] => {
             if let Some((name, _)) = fields.iter().find(|(_, value)| is_list_of_objects(value)) {
-                return Err(format!(
-                    "it is one object that holds the list {name:?}; give that list alone, or put \
-                     the object in [ ] if it is the one item"
-                ));
+                return Err(ItemsError::WrappedList(name.clone()));
             }
         }
         _ => {}
@@ -48,7 +45,7 @@ pub fn read(text: &str) -> Result<Table, String> {
     let count = values.len();
     for (index, value) in values.into_iter().enumerate() {
         let Value::Object(fields) = value else {
-            return Err(format!("item {index} is not an object, as others are"));
+            return Err(ItemsError::NotAnObject(index));
         };
         let mut row = Vec::new();
         for (name, value) in fields {

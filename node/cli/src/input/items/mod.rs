@@ -3,12 +3,12 @@
 //! A file is read as people and their programs save it. Where it could mean two things, the reader
 //! stops and names the line.
 
+mod error;
 mod json;
 mod mounted;
 mod sheet;
 #[cfg(test)]
 mod tests;
-mod text;
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -20,6 +20,8 @@ use api::batches::Table;
 use protocol::batch::MAX_ITEMS;
 use protocol::units::Bytes;
 use serde_json::Value;
+
+pub use self::error::ItemsError;
 
 /// The largest file of items.
 const MAX_FILE: Bytes = Bytes::mib(32);
@@ -46,8 +48,8 @@ impl ItemsArgs {
     /// `wanted` holds the names that may be columns, by which a header is told from a title.
     pub fn read(&self, wanted: &[&str]) -> Result<Table, api::Error> {
         match (&self.lines, &self.range, &self.items) {
-            (Some(path), ..) => from_file(path, |bytes| lines(&text::decode(bytes)?)),
-            (_, Some(text), _) => range(text).map_err(|why| ErrorKind::Usage.because(why)),
+            (Some(path), ..) => from_file(path, |bytes| lines(&decode(bytes)?)),
+            (_, Some(text), _) => Ok(range(text)?),
             (.., Some(path)) => from_file(path, |bytes| read_items(bytes, wanted)),
             _ => each(&self.each),
         }
@@ -56,47 +58,57 @@ impl ItemsArgs {
 
 fn from_file(
     path: &Path,
-    parse: impl FnOnce(&[u8]) -> Result<Table, String>,
+    parse: impl FnOnce(&[u8]) -> Result<Table, ItemsError>,
 ) -> Result<Table, api::Error> {
-    let refuse = |why: &dyn Display| {
-        ErrorKind::Usage.because(format!("cannot take items from {path:?}: {why}"))
+    let read = || {
+        let source: Box<dyn Read> = match path.to_str() {
+            Some("-") => Box::new(io::stdin()),
+            _ => Box::new(File::open(path)?),
+        };
+        let mut bytes = Vec::new();
+        source.take(MAX_FILE.0 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_FILE.0 {
+            return Err(ItemsError::TooLarge(MAX_FILE));
+        }
+        let table = parse(&bytes)?;
+        if table.rows.is_empty() { Err(ItemsError::Empty) } else { Ok(table) }
     };
-    let source: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(path).map_err(|error| refuse(&error))?),
-    };
-    let mut bytes = Vec::new();
-    source.take(MAX_FILE.0 + 1).read_to_end(&mut bytes).map_err(|error| refuse(&error))?;
-    if bytes.len() as u64 > MAX_FILE.0 {
-        return Err(refuse(&format!("it is over {MAX_FILE}; send large data with --file")));
-    }
-    match parse(&bytes) {
-        Ok(table) if table.rows.is_empty() => Err(refuse(&"it holds no items")),
-        read => read.map_err(|why| refuse(&why)),
-    }
+    read().map_err(|error| {
+        let error = api::Error::from(error);
+        api::Error {
+            message: format!("cannot read items from {path:?}: {}", error.message),
+            ..error
+        }
+    })
 }
 
 /// The table that `--items` makes of a file's bytes, or why it makes none.
-pub fn read_items(bytes: &[u8], wanted: &[&str]) -> Result<Table, String> {
-    table(&text::decode(bytes)?, wanted)
+pub fn read_items(bytes: &[u8], wanted: &[&str]) -> Result<Table, ItemsError> {
+    let text = decode(bytes)?;
+    if json::is_json(&text) { json::read(&text) } else { sheet::read(&text, wanted) }
 }
 
-fn table(text: &str, wanted: &[&str]) -> Result<Table, String> {
-    if json::is_json(text) { json::read(text) } else { sheet::read(text, wanted) }
+fn decode(bytes: &[u8]) -> Result<String, ItemsError> {
+    if let [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] = bytes {
+        return Err(ItemsError::Workbook);
+    }
+    // Concatenated files keep a byte order mark each, and DOS ends a file with Ctrl-Z.
+    let text = os::text::decode(bytes)?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\n\u{feff}", "\n"))
 }
 
-fn lines(text: &str) -> Result<Table, String> {
+fn lines(text: &str) -> Result<Table, ItemsError> {
     plain(text.split(['\n', '\r']).filter(|line| !line.trim().is_empty()).map(Value::from))
 }
 
-fn range(text: &str) -> Result<Table, String> {
+fn range(text: &str) -> Result<Table, ItemsError> {
     let ends = text.split_once("..").map(|(first, last)| (first.trim(), last.trim()));
     let numbers = ends.and_then(|(a, b)| Some((a.parse::<i64>().ok()?, b.parse::<i64>().ok()?)));
     let (Some((typed, _)), Some((first, last))) = (ends, numbers) else {
-        return Err(format!("{text:?} is no range; write two whole numbers, like --range 1..100"));
+        return Err(ItemsError::NotARange(text.into()));
     };
     if first > last {
-        return Err(format!("the range {text} is empty; write --range {last}..{first}"));
+        return Err(ItemsError::EmptyRange { first, last });
     }
     // As in a shell, 001..100 keeps its zeros.
     let width = if typed.starts_with('0') { typed.len() } else { 0 };
@@ -104,7 +116,7 @@ fn range(text: &str) -> Result<Table, String> {
 }
 
 fn each(paths: &[PathBuf]) -> Result<Table, api::Error> {
-    check_count(paths.len()).map_err(|why| ErrorKind::Usage.because(why))?;
+    check_count(paths.len())?;
     let mut table = Table { columns: vec![String::new(), "stem".into()], ..Table::default() };
     for path in paths {
         let refuse =
@@ -133,27 +145,25 @@ fn each(paths: &[PathBuf]) -> Result<Table, api::Error> {
 }
 
 /// A table whose one column is `{}`.
-fn plain(values: impl Iterator<Item = Value>) -> Result<Table, String> {
+fn plain(values: impl Iterator<Item = Value>) -> Result<Table, ItemsError> {
     let rows: Vec<_> = values.take(MAX_ITEMS + 1).map(|value| vec![value]).collect();
     check_count(rows.len())?;
     Ok(Table { columns: vec![String::new()], rows, files: Vec::new() })
 }
 
-fn check_count(items: usize) -> Result<(), String> {
+fn check_count(items: usize) -> Result<(), ItemsError> {
     if items > MAX_ITEMS {
-        return Err(format!(
-            "a batch takes at most {MAX_ITEMS} items; split them, or give each job several"
-        ));
+        return Err(ItemsError::TooManyItems);
     }
     Ok(())
 }
 
 /// Bounds the table, which has a cell for each column of each row, filled or not.
-fn check_shape(rows: usize, columns: usize) -> Result<(), String> {
+fn check_shape(rows: usize, columns: usize) -> Result<(), ItemsError> {
     const MAX_CELLS: usize = 4_000_000;
     check_count(rows)?;
     if rows.saturating_mul(columns) > MAX_CELLS {
-        return Err(format!("it has over {MAX_CELLS} cells; drop the columns that no job needs"));
+        return Err(ItemsError::TooManyCells(MAX_CELLS));
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ impl ItemsArgs {
                 let stem = Path::new(&path).file_stem().unwrap_or_default().to_string_lossy();
                 table.rows.push(vec![path.as_str().into(), stem.into()]);
             }
-            check_count(table.rows.len()).map_err(|why| ErrorKind::Usage.because(why))?;
+            check_count(table.rows.len())?;
         }
         Ok(Some(table))
     }

@@ -9,7 +9,7 @@ use api::batches::Table;
 use protocol::template::is_alike;
 use serde_json::Value;
 
-use super::check_shape;
+use super::{ItemsError, check_shape};
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
 /// How many rows decide the separator and the header.
@@ -36,7 +36,7 @@ impl Row {
     }
 }
 
-pub fn read(text: &str, wanted: &[&str]) -> Result<Table, String> {
+pub fn read(text: &str, wanted: &[&str]) -> Result<Table, ItemsError> {
     let readings = SEPARATORS.into_iter().filter_map(|separator| {
         let sample: Vec<_> =
             rows(&trim_values(text, separator), separator).take(SAMPLE_ROWS).collect();
@@ -55,7 +55,7 @@ pub fn read(text: &str, wanted: &[&str]) -> Result<Table, String> {
     let is_wanted = |name: &str| wanted.iter().any(|typed| is_alike(name, typed));
     for (index, name) in columns.iter().enumerate().filter(|(_, name)| is_wanted(name)) {
         if columns[..index].contains(name) {
-            return Err(format!("line {} names two columns {name:?}; rename one", header.line));
+            return Err(ItemsError::DuplicateColumn { line: header.line, name: name.to_string() });
         }
     }
 
@@ -63,25 +63,20 @@ pub fn read(text: &str, wanted: &[&str]) -> Result<Table, String> {
     // Files that were joined repeat their header.
     for row in rows.filter(|row| columns.len() == 1 || !row.is_like(&header)) {
         if row.width() > header.cells.len() || row.cells.len() < header.width() {
-            return Err(format!(
-                "line {} has {}, and the header on line {} has {}; put quotes around a \
-                 value that holds {:?}, and remove lines that are not items",
-                row.line,
-                protocol::text::counted(row.cells.len() as u64, "value"),
-                header.line,
-                header.width(),
-                char::from(separator),
-            ));
+            return Err(ItemsError::RowLength {
+                line: row.line,
+                values: row.cells.len(),
+                header_line: header.line,
+                columns: header.width(),
+                separator: separator.into(),
+            });
         }
         table.rows.push(places.iter().map(|&place| Value::from(&row.cells[place])).collect());
         check_shape(table.rows.len(), columns.len())?;
         last_line = row.line;
     }
     if ends_with_totals(&table.rows) {
-        return Err(format!(
-            "line {last_line} holds the totals of the rows above it; remove it, or move it up if \
-             it is an item"
-        ));
+        return Err(ItemsError::TotalsRow(last_line));
     }
     table.columns = columns.into_iter().map(String::from).collect();
     Ok(table)
@@ -159,12 +154,10 @@ fn line_of(text: &str, position: Option<&csv::Position>) -> u64 {
 }
 
 /// The reader lets a quote that is never closed swallow the rest of the file.
-fn check_quotes(text: &str, separator: u8) -> Result<(), String> {
+fn check_quotes(text: &str, separator: u8) -> Result<(), ItemsError> {
     const END: &str = "\0";
     match rows(&format!("{text}\n{END}"), separator).last() {
-        Some(last) if last.cells.get(0) != Some(END) => {
-            Err(format!("a quote that opens on line {} is never closed", last.line))
-        }
+        Some(last) if last.cells.get(0) != Some(END) => Err(ItemsError::UnclosedQuote(last.line)),
         _ => Ok(()),
     }
 }

@@ -2,8 +2,8 @@ use serde_json::json;
 
 use super::*;
 
-fn read(bytes: &[u8], wanted: &[&str]) -> Result<Value, String> {
-    let table = table(&text::decode(bytes)?, wanted)?;
+fn read(bytes: &[u8], wanted: &[&str]) -> Result<Value, api::Error> {
+    let table = read_items(bytes, wanted)?;
     Ok(json!([table.columns, table.rows]))
 }
 
@@ -20,7 +20,7 @@ fn a_sheet_reads_the_same_however_it_was_saved() {
         clean.replace('\n', "\r\n").into(),
         clean.replace('\n', "\r").into(),
         utf16("\u{feff}name\tsize\r\nZoë\t1\r\na, b\t2", u16::to_le_bytes),
-        utf16(clean, u16::to_be_bytes),
+        utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes),
         "name;size\nZoë;1\na, b;2".into(),
         "sep=;\nname;size\nZoë;1\na, b;2".into(),
         "\n name , size \n\nZoë,1\n,\n\"a, b\",2\n , \n".into(),
@@ -52,7 +52,7 @@ fn blanks_inside_quotes_stay() {
 fn comment_lines_in_json_are_skipped_and_still_counted() {
     let text = "# runs, by name\n{\"a\": \"#1\"}\n  // off\r\n{\"a\": 2}\n#";
     assert_eq!(read(text.as_bytes(), &["a"]), Ok(json!([["a"], [["#1"], [2]]])));
-    assert!(read(b"# one\n{\"a\": 1}\n{oops}", &[]).unwrap_err().contains("line 3"));
+    assert!(read(b"# one\n{\"a\": 1}\n{oops}", &[]).unwrap_err().message.contains("line 3"));
     assert_eq!(read(b"#,a\n1,x\n", &["a"]), Ok(json!([["#", "a"], [["1", "x"]]])));
 }
 
@@ -68,7 +68,8 @@ fn json_is_a_list_or_a_value_a_line() {
 #[test]
 fn each_refusal_names_its_cause() {
     for (bytes, expected) in [
-        (&b"name\nok\nZo\xeb\n"[..], "line 3 is not UTF-8"),
+        (&b"name\nok\nZo\xeb\n"[..], "line 3: this is not UTF-8"),
+        (b"\0n\0\n", "UTF-16 without a byte order mark"),
         (b"PK\x03\x04", "workbook"),
         (b"name,size\r\n\r\na,1\r\nb,c,2\r\n", "line 4 has 3 values"),
         (b"name,size\na,1\nTotal: 1\n", "line 3 has 1 value,"),
@@ -78,18 +79,18 @@ fn each_refusal_names_its_cause() {
         (b"{\"name\": 1}\n{oops}", "line 2"),
         (br#"{"data": [{"name": 1}]}"#, "the list \"data\""),
     ] {
-        let refusal = read(bytes, &["name"]).unwrap_err();
+        let refusal = read(bytes, &["name"]).unwrap_err().message;
         assert!(refusal.contains(expected), "{refusal}");
     }
 }
 
 #[test]
 fn ranges_include_both_ends_and_lines_skip_blanks() {
-    let values = |table: Result<Table, String>| json!(table.unwrap().rows.concat());
+    let values = |table: Result<Table, ItemsError>| json!(table.unwrap().rows.concat());
     assert_eq!(values(range("-1..1")), json!(["-1", "0", "1"]));
     assert_eq!(values(range("08..10")), json!(["08", "09", "10"]));
     assert_eq!(values(lines(" a b\r\n \n\nc")), json!([" a b", "c"]));
     assert_eq!(range("1..100000").unwrap().rows.len(), MAX_ITEMS);
-    assert!(range("0..9223372036854775807").unwrap_err().contains("at most 100000"));
-    assert!(range("5..1").unwrap_err().contains("1..5"));
+    assert!(range("0..9223372036854775807").unwrap_err().to_string().contains("at most 100000"));
+    assert!(range("5..1").unwrap_err().hint().unwrap().contains("1..5"));
 }
