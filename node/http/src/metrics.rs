@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::Web;
 
-const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub async fn show(State(web): State<Web>) -> Response {
     let (unheard, _) = mpsc::channel(1);
