@@ -1,4 +1,4 @@
-//! An image's configuration: the JSON whose digest is its id. It is stored as it came, and only
+//! An image's configuration: the JSON whose digest is its id. It is stored unchanged, and only
 //! the parts that a job needs are read.
 
 use protocol::ids::Sha256;
@@ -11,7 +11,7 @@ use super::meter::sha256;
 
 /// The largest configuration or manifest. It fits in one frame.
 pub(super) const MAX_JSON_BYTES: usize = 1 << 20;
-/// Twice what Docker can run.
+/// Twice as many as Docker can run.
 pub(super) const MAX_LAYERS: usize = 256;
 
 /// What an image says about running it.
@@ -27,7 +27,7 @@ pub struct Config {
     pub user: String,
 }
 
-/// A configuration, understood.
+/// A parsed configuration.
 #[derive(Debug, Clone)]
 pub struct Parsed {
     /// The image's id.
@@ -40,17 +40,19 @@ pub struct Parsed {
     pub diff_ids: Vec<Sha256>,
 }
 
+/// Not `oci_spec`'s `ImageConfiguration`, which refuses an image that has no layers and so lists
+/// them as `null`. Go writes an empty list that way.
 #[derive(Deserialize)]
 struct Document {
     os: String,
     architecture: String,
-    config: Option<Running>,
-    rootfs: Layers,
+    config: Option<RunConfig>,
+    rootfs: RootFs,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Running {
+struct RunConfig {
     entrypoint: Option<Vec<String>>,
     cmd: Option<Vec<String>>,
     env: Option<Vec<String>>,
@@ -58,7 +60,7 @@ struct Running {
 }
 
 #[derive(Deserialize)]
-struct Layers {
+struct RootFs {
     diff_ids: Option<Vec<String>>,
 }
 
@@ -74,10 +76,10 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
         return Err(bad(&format!("it is over 1 MiB, or lists over {MAX_LAYERS} layers")));
     }
     if os.len().max(architecture.len()) > 32 {
-        return Err(bad(&"its platform is none that exists"));
+        return Err(bad(&"the name of its platform is too long"));
     }
     let diff_ids = diff_ids.iter().map(|text| parse_digest(text)).collect::<Option<_>>();
-    let Running { entrypoint, cmd, env, user } = config.unwrap_or_default();
+    let RunConfig { entrypoint, cmd, env, user } = config.unwrap_or_default();
     Ok(Parsed {
         id: sha256(bytes),
         platform: Platform { os, architecture },

@@ -1,50 +1,91 @@
-//! Manifests and indexes, in OCI's format and Docker's, as archives and registries hold them.
+//! Reads manifests and indexes. OCI's types fit version 2 of Docker's format too.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
+use oci_spec::image as oci;
 use protocol::ids::Sha256;
 use protocol::image::{Platform, parse_digest};
-use serde::{Deserialize, Deserializer};
 
 use super::ImageError;
 
 /// Indexes may list indexes. Real ones go two deep.
 pub(super) const MAX_NESTING: usize = 4;
 
-#[derive(Debug, Deserialize)]
-#[serde(untagged)]
 pub(super) enum Manifest {
     Image { config: Descriptor, layers: Vec<Descriptor> },
     Index { manifests: Vec<Descriptor> },
 }
 
-/// Names some bytes.
-#[derive(Debug, Clone, Deserialize)]
+/// A reference to a blob whose digest is SHA-256.
 pub(super) struct Descriptor {
-    #[serde(deserialize_with = "digest")]
     pub digest: Sha256,
     pub size: u64,
     pub platform: Option<Platform>,
-    #[serde(default)]
-    pub annotations: BTreeMap<String, String>,
-}
-
-fn digest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sha256, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    parse_digest(&text).ok_or_else(|| serde::de::Error::custom("not a SHA-256 digest"))
+    pub annotations: HashMap<String, String>,
 }
 
 impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self, ImageError> {
-        serde_json::from_slice(bytes).map_err(|_| {
+        let all = |listed: &[_]| listed.iter().map(Descriptor::new).collect::<Result<_, _>>();
+        if let Ok(image) = oci::ImageManifest::from_reader(bytes) {
+            let config = Descriptor::new(image.config())?;
+            return Ok(Self::Image { config, layers: all(image.layers())? });
+        }
+        let index = oci::ImageIndex::from_reader(bytes).map_err(|_| {
             ImageError::malformed("its manifest is neither OCI's nor version 2 of Docker's")
-        })
+        })?;
+        Ok(Self::Index { manifests: all(index.manifests())? })
     }
 }
 
 impl Descriptor {
-    /// Builders list signatures and provenance beside the images, under a platform that is none.
+    fn new(stated: &oci::Descriptor) -> Result<Self, ImageError> {
+        let digest = parse_digest(stated.digest().as_ref());
+        Ok(Self {
+            digest: digest.ok_or_else(|| ImageError::malformed("a digest in it is not SHA-256"))?,
+            size: stated.size(),
+            platform: stated.platform().as_ref().map(|platform| Platform {
+                os: platform.os().to_string(),
+                architecture: platform.architecture().to_string(),
+            }),
+            annotations: stated.annotations().clone().unwrap_or_default(),
+        })
+    }
+
+    /// Builders list signatures and provenance beside the images, under the platform `unknown`.
     pub fn is_attestation(&self) -> bool {
         self.platform.as_ref().is_some_and(|platform| platform.os == "unknown")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn dockers_lists_and_unknown_platforms_are_read() {
+        let entry = |os: &str, architecture: &str| {
+            json!({
+                "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
+                "digest": format!("sha256:{:064}", 1),
+                "size": 529,
+                "platform": { "os": os, "architecture": architecture, "os.version": "1", "variant": "v7" },
+            })
+        };
+        let platforms =
+            [("linux", "386"), ("linux", "arm"), ("wasip1", "wasm"), ("unknown", "unknown")];
+        let list = json!({
+            "schemaVersion": 2,
+            "mediaType": "application/vnd.docker.distribution.manifest.list.v2+json",
+            "manifests": platforms.map(|(os, architecture)| entry(os, architecture)),
+        });
+        let Ok(Manifest::Index { manifests }) = Manifest::parse(list.to_string().as_bytes()) else {
+            panic!("not read as an index");
+        };
+        let images = manifests.into_iter().filter(|entry| !entry.is_attestation());
+        let platforms: Vec<_> = images.map(|entry| entry.platform.unwrap().to_string()).collect();
+        assert_eq!(platforms, ["linux/386", "linux/arm", "wasip1/wasm"]);
     }
 }

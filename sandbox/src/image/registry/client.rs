@@ -1,11 +1,12 @@
-//! The requests of one pull, and the signing in that they need.
+//! The requests of one pull, and their authentication.
 //!
-//! Only a registry on this computer is spoken to without TLS. Credentials go only to the registry
+//! TLS is required except on loopback. Credentials go only to the registry
 //! and to the token service that it names; a redirect to another host carries none.
 
 use std::collections::BTreeMap;
 use std::error::Error;
 
+use docker_credential::DockerCredential::{self, IdentityToken, UsernamePassword};
 use protocol::ids::Sha256;
 use protocol::image::Name;
 use protocol::units::{Bytes, show_duration};
@@ -14,8 +15,7 @@ use reqwest::{RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::Access;
-use super::credentials::{self, Credentials};
+use super::{Access, credentials};
 use crate::image::config::MAX_JSON_BYTES;
 use crate::image::error::quoted;
 use crate::image::meter::sha256;
@@ -25,7 +25,7 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
-/// For one layer whose connection breaks.
+/// The most requests for one layer whose connection keeps breaking.
 const TRIES: u32 = 4;
 
 pub(super) struct Client<'a> {
@@ -34,14 +34,14 @@ pub(super) struct Client<'a> {
     access: &'a Access,
     /// The repository's URL.
     base: String,
-    pass: Mutex<Option<Pass>>,
+    auth: Mutex<Option<Auth>>,
 }
 
-/// What a request shows to the registry.
+/// A request's `Authorization` header.
 #[derive(Clone)]
-enum Pass {
-    Password { user: String, password: String },
-    Token(String),
+enum Auth {
+    Basic { user: String, password: String },
+    Bearer(String),
 }
 
 impl<'a> Client<'a> {
@@ -62,7 +62,7 @@ impl<'a> Client<'a> {
         let scheme = if name.is_on_loopback() { "http" } else { "https" };
         let host = if name.is_on_hub() { "registry-1.docker.io" } else { name.registry() };
         let base = format!("{scheme}://{host}/v2/{}", name.repository());
-        Ok(Self { http, name, access, base, pass: Mutex::default() })
+        Ok(Self { http, name, access, base, auth: Mutex::default() })
     }
 
     /// The manifest or index with this digest, or else with the name's tag.
@@ -75,7 +75,7 @@ impl<'a> Client<'a> {
         self.json(&format!("blobs/sha256:{digest}"), Some(digest)).await
     }
 
-    /// Fetches what `partial` lacks, and goes on from where a connection broke.
+    /// Fetches what `partial` lacks, and resumes if the connection breaks.
     pub async fn fill(
         &self,
         digest: Sha256,
@@ -85,7 +85,7 @@ impl<'a> Client<'a> {
         let mut tries = 1..=TRIES;
         while partial.left() > Bytes::ZERO {
             if tries.next().is_none() {
-                return Err(failed(self.name, "the connection keeps breaking off").into());
+                return Err(failed(self.name, "the connection keeps breaking").into());
             }
             let mut response =
                 self.get(&format!("blobs/sha256:{digest}"), partial.offset()).await?;
@@ -110,23 +110,23 @@ impl<'a> Client<'a> {
         Ok(json)
     }
 
-    /// Signs in whenever the registry asks, since a token may expire during a long pull.
+    /// Authenticates whenever the registry asks, since a token may expire during a long pull.
     async fn get(&self, path: &str, offset: Bytes) -> Result<Response, PullError> {
-        let request = |pass: Option<Pass>| {
+        let request = |auth: Option<Auth>| {
             let mut request = self.http.get(format!("{}/{path}", self.base));
             if offset > Bytes::ZERO {
                 request = request.header(RANGE, format!("bytes={}-", offset.0));
             }
-            match pass {
-                Some(Pass::Password { user, password }) => request.basic_auth(user, Some(password)),
-                Some(Pass::Token(token)) => request.bearer_auth(token),
+            match auth {
+                Some(Auth::Basic { user, password }) => request.basic_auth(user, Some(password)),
+                Some(Auth::Bearer(token)) => request.bearer_auth(token),
                 None => request,
             }
             .header(ACCEPT, MANIFEST_TYPES)
         };
-        let pass = self.pass.lock().await.clone();
-        let response = self.send(request(pass)).await?;
-        // A host that the registry redirected to is not given the person's credentials.
+        let auth = self.auth.lock().await.clone();
+        let response = self.send(request(auth)).await?;
+        // A host that the registry redirected to is not given the user's credentials.
         let is_registry =
             |url: &Url| self.base.parse().is_ok_and(|base: Url| base.origin() == url.origin());
         if response.status() != StatusCode::UNAUTHORIZED || !is_registry(response.url()) {
@@ -135,11 +135,12 @@ impl<'a> Client<'a> {
         let challenge = response.headers().get(WWW_AUTHENTICATE);
         let challenge = challenge.and_then(|value| value.to_str().ok()).unwrap_or_default();
         let credentials = credentials::find(self.access, self.name).await;
-        let pass = self.sign_in(challenge, credentials.clone().unwrap_or_default()).await;
+        let auth =
+            self.authenticate(challenge, credentials.as_ref().ok().and_then(Option::as_ref)).await;
         let retried = async {
-            let pass = pass?;
-            self.pass.lock().await.clone_from(&pass);
-            self.accepted(self.send(request(pass)).await?).await
+            let auth = auth?;
+            self.auth.lock().await.clone_from(&auth);
+            self.accepted(self.send(request(auth)).await?).await
         };
         // Credentials that cannot be read matter only if the image turns out not to be public.
         match (retried.await, credentials) {
@@ -148,30 +149,32 @@ impl<'a> Client<'a> {
         }
     }
 
-    async fn sign_in(
+    async fn authenticate(
         &self,
         challenge: &str,
-        credentials: Credentials,
-    ) -> Result<Option<Pass>, PullError> {
-        let Some(mut terms) = bearer_terms(challenge) else {
+        credentials: Option<&DockerCredential>,
+    ) -> Result<Option<Auth>, PullError> {
+        let Some(mut parameters) = bearer_parameters(challenge) else {
             return Ok(match credentials {
-                Credentials::Password { user, password } => Some(Pass::Password { user, password }),
-                Credentials::RefreshToken(_) | Credentials::None => None,
+                Some(UsernamePassword(user, password)) => {
+                    Some(Auth::Basic { user: user.clone(), password: password.clone() })
+                }
+                Some(IdentityToken(_)) | None => None,
             });
         };
-        let realm = terms.remove("realm").and_then(|realm| realm.parse::<Url>().ok());
+        let realm = parameters.remove("realm").and_then(|realm| realm.parse::<Url>().ok());
         let mut realm = realm.ok_or_else(|| failed(self.name, "it names no token service"))?;
         let scope = format!("repository:{}:pull", self.name.repository());
-        let mut asked = vec![("scope", scope.as_str())];
-        asked.extend(terms.get("service").map(|service| ("service", *service)));
-        let request = if let Credentials::RefreshToken(token) = &credentials {
+        let mut query = vec![("scope", scope.as_str())];
+        query.extend(parameters.get("service").map(|service| ("service", *service)));
+        let request = if let Some(IdentityToken(token)) = credentials {
             let grant = ("grant_type", "refresh_token");
-            asked.extend([grant, ("refresh_token", token), ("client_id", "pitchin")]);
-            self.http.post(realm).form(&asked)
+            query.extend([grant, ("refresh_token", token), ("client_id", "pitchin")]);
+            self.http.post(realm).form(&query)
         } else {
-            realm.query_pairs_mut().extend_pairs(asked);
+            realm.query_pairs_mut().extend_pairs(query);
             match credentials {
-                Credentials::Password { user, password } => {
+                Some(UsernamePassword(user, password)) => {
                     self.http.get(realm).basic_auth(user, Some(password))
                 }
                 _ => self.http.get(realm),
@@ -181,7 +184,7 @@ impl<'a> Client<'a> {
         let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
         let token = answer["token"].as_str().or(answer["access_token"].as_str());
         let token = token.ok_or_else(|| failed(self.name, "its token service gave no token"))?;
-        Ok(Some(Pass::Token(token.into())))
+        Ok(Some(Auth::Bearer(token.into())))
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, PullError> {
@@ -236,20 +239,20 @@ fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static)
     error.source().map_or(error, root_cause)
 }
 
-/// The terms of `Bearer realm="URL",service="NAME"`.
-fn bearer_terms(challenge: &str) -> Option<BTreeMap<String, &str>> {
+/// The parameters of `Bearer realm="URL",service="NAME"`.
+fn bearer_parameters(challenge: &str) -> Option<BTreeMap<String, &str>> {
     let (_, mut rest) =
         challenge.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
-    let mut terms = BTreeMap::new();
+    let mut parameters = BTreeMap::new();
     while let Some((key, after)) = rest.split_once('=') {
         let value;
         (value, rest) = match after.strip_prefix('"') {
             Some(quoted) => quoted.split_once('"')?,
             None => after.split_once(',').unwrap_or((after, "")),
         };
-        terms.insert(key.trim_matches([' ', ',']).to_ascii_lowercase(), value);
+        parameters.insert(key.trim_matches([' ', ',']).to_ascii_lowercase(), value);
     }
-    Some(terms)
+    Some(parameters)
 }
 
 #[cfg(test)]
@@ -258,9 +261,10 @@ mod tests {
 
     #[test]
     fn a_challenge_may_have_commas_in_quotes_and_bare_values() {
-        let terms = bearer_terms(r#"bearer scope="a:pull,push", Realm="https://t/?x=1",service=s"#);
-        let terms = terms.unwrap();
-        assert_eq!((terms["realm"], terms["service"]), ("https://t/?x=1", "s"));
-        assert_eq!(bearer_terms(r#"Basic realm="x""#), None);
+        let parameters =
+            bearer_parameters(r#"bearer scope="a:pull,push", Realm="https://t/?x=1",service=s"#);
+        let parameters = parameters.unwrap();
+        assert_eq!((parameters["realm"], parameters["service"]), ("https://t/?x=1", "s"));
+        assert_eq!(bearer_parameters(r#"Basic realm="x""#), None);
     }
 }

@@ -1,45 +1,40 @@
-//! The person's credentials for a registry, from where `docker login` left them. They are read only
-//! when that registry asks, and are never stored or shown.
+//! Finds the registry credentials that `docker login` saved. They are read only when that registry
+//! asks for them, and are never stored or shown.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::process::Stdio;
 
-use data_encoding::BASE64;
+use docker_credential::DockerCredential;
 use protocol::image::Name;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
 use super::Access;
 
-/// The name under which Docker files Docker Hub.
+const HUB_HOST: &str = "index.docker.io";
+/// The name under which Docker gives a credential helper the login for Docker Hub.
 const HUB_SERVER: &str = "https://index.docker.io/v1/";
 
-#[derive(Clone, Default)]
-pub(super) enum Credentials {
-    #[default]
-    None,
-    Password {
-        user: String,
-        password: String,
-    },
-    RefreshToken(String),
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CredentialsError {
+    /// Without the parser's message, which could quote a secret.
+    #[error("{} cannot be read", .0.display())]
+    Config(PathBuf),
+    #[error("{0} failed: {1}")]
+    Helper(String, io::Error),
+    #[error("{0} did not answer; is its keychain locked?")]
+    Timeout(String),
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct DockerConfig {
-    auths: BTreeMap<String, Saved>,
+    auths: Value,
     cred_helpers: BTreeMap<String, String>,
     creds_store: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Saved {
-    /// `USER:PASSWORD`, in Base64.
-    auth: String,
-    identitytoken: String,
 }
 
 #[derive(Deserialize)]
@@ -49,49 +44,36 @@ struct HelperAnswer {
     secret: String,
 }
 
-/// The credentials for the registry of `name`, or why they cannot be read.
-pub(super) async fn find(access: &Access, name: &Name) -> Result<Credentials, String> {
+/// The credentials for the registry of `name`, if there are any.
+pub(super) async fn find(
+    access: &Access,
+    name: &Name,
+) -> Result<Option<DockerCredential>, CredentialsError> {
     let Some(path) = access.docker_config.as_ref().filter(|path| path.exists()) else {
-        return Ok(Credentials::None);
+        return Ok(None);
     };
     let json = tokio::fs::read(path).await.ok();
-    // The parser's own message could quote a secret.
     let config = json.and_then(|json| serde_json::from_slice::<DockerConfig>(&json).ok());
-    let config = config.ok_or_else(|| format!("{} cannot be read", path.display()))?;
-    let server = if name.is_on_hub() { HUB_SERVER } else { name.registry() };
+    let config = config.ok_or_else(|| CredentialsError::Config(path.clone()))?;
+    let (host, server) =
+        if name.is_on_hub() { (HUB_HOST, HUB_SERVER) } else { (name.registry(), name.registry()) };
 
-    let helper = entry(&config.cred_helpers, server).unwrap_or(&config.creds_store);
-    if !helper.is_empty() {
-        let program = format!("docker-credential-{helper}");
-        return match tokio::time::timeout(access.patience, ask(&program, server)).await {
-            Ok(answer) => answer.map_err(|error| format!("{program} failed: {error}")),
-            Err(_) => Err(format!("{program} did not answer; is its keychain locked?")),
-        };
+    let helper = [server, host].iter().find_map(|key| config.cred_helpers.get(*key));
+    let helper = helper.unwrap_or(&config.creds_store);
+    if helper.is_empty() {
+        let saved = json!({ "auths": config.auths }).to_string();
+        return Ok(docker_credential::get_credential_from_reader(saved.as_bytes(), host).ok());
     }
-    Ok(entry(&config.auths, server).and_then(Saved::read).unwrap_or_default())
-}
-
-/// Keys are hosts, or URLs from older versions of Docker.
-fn entry<'a, T>(table: &'a BTreeMap<String, T>, server: &str) -> Option<&'a T> {
-    fn host(key: &str) -> Option<&str> {
-        key.split_once("://").map_or(key, |(_, rest)| rest).split('/').next()
-    }
-    let by_host = || table.iter().find(|(key, _)| host(key) == host(server));
-    table.get(server).or_else(|| by_host().map(|(_, value)| value))
-}
-
-impl Saved {
-    fn read(&self) -> Option<Credentials> {
-        if !self.identitytoken.is_empty() {
-            return Some(Credentials::RefreshToken(self.identitytoken.clone()));
-        }
-        let both = String::from_utf8(BASE64.decode(self.auth.as_bytes()).ok()?).ok()?;
-        let (user, password) = both.split_once(':')?;
-        Some(Credentials::Password { user: user.into(), password: password.into() })
+    let program = format!("docker-credential-{helper}");
+    match tokio::time::timeout(access.patience, ask_helper(&program, server)).await {
+        Ok(answer) => answer.map_err(|error| CredentialsError::Helper(program, error)),
+        Err(_) => Err(CredentialsError::Timeout(program)),
     }
 }
 
-async fn ask(program: &str, server: &str) -> io::Result<Credentials> {
+/// `docker_credential` can run a helper too, but it blocks with no timeout. A node must be able to
+/// kill one that waits for a locked keychain.
+async fn ask_helper(program: &str, server: &str) -> io::Result<Option<DockerCredential>> {
     let mut helper = tokio::process::Command::new(program)
         .arg("get")
         .stdin(Stdio::piped())
@@ -102,15 +84,11 @@ async fn ask(program: &str, server: &str) -> io::Result<Credentials> {
     if let Some(mut stdin) = helper.stdin.take() {
         stdin.write_all(server.as_bytes()).await?;
     }
-    // A helper that knows no such server says so in plain words, and fails.
-    Ok(match serde_json::from_slice(&helper.wait_with_output().await?.stdout) {
-        Ok(HelperAnswer { secret, .. }) if secret.is_empty() => Credentials::None,
-        Ok(HelperAnswer { username, secret }) if username == "<token>" => {
-            Credentials::RefreshToken(secret)
-        }
-        Ok(HelperAnswer { username, secret }) => {
-            Credentials::Password { user: username, password: secret }
-        }
-        Err(_) => Credentials::None,
-    })
+    // A helper that has no login for the server prints plain text instead of JSON.
+    let answer = serde_json::from_slice(&helper.wait_with_output().await?.stdout).ok();
+    Ok(answer.and_then(|HelperAnswer { username, secret }| match username.as_str() {
+        _ if secret.is_empty() => None,
+        "<token>" => Some(DockerCredential::IdentityToken(secret)),
+        _ => Some(DockerCredential::UsernamePassword(username, secret)),
+    }))
 }

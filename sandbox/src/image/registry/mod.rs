@@ -1,7 +1,7 @@
 //! Pulls images from registries that speak the OCI distribution protocol.
 //!
-//! It stands on `reqwest` alone. A pull is two kinds of `GET` and a token, while `oci-client` would
-//! add `oci-spec`, `regex` and `chrono` to the build and leave credentials and resuming to us.
+//! A pull is two kinds of `GET` and a token, made with `reqwest`. `oci-client` would add `chrono` to
+//! the build, and still leave credentials and resuming to us.
 
 mod client;
 mod credentials;
