@@ -97,7 +97,7 @@ fn assignable(name: &str) -> bool {
 }
 
 fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
+    shlex::Quoter::new().allow_nul(true).quote(word).expect("only NUL is ever refused").into()
 }
 
 /// The cgroup's counters when the command ended. A job can forge them, but only its own.

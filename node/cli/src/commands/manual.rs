@@ -1,9 +1,10 @@
-//! `completions` and `man`. Both are made from the help, so neither can fall behind it.
+//! `completions` and `man`. Both are generated from the help, so they are never out of date.
 
-use std::fmt::Write;
+use std::io::{self, Write};
 
-use clap::{Arg, Command, CommandFactory};
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::roff::{Roff, roman};
 use serde_json::json;
 
 use super::Arguments;
@@ -55,70 +56,43 @@ fn public() -> Command {
         .subcommands(shown.cloned())
 }
 
+/// One page for all commands, where `clap_mangen` alone would write a page for each.
 fn page() -> String {
     let mut top = public().disable_help_subcommand(true);
     top.build();
-    let (mut options, mut commands) = (String::new(), String::new());
-    top.get_arguments().for_each(|option| add_argument(&mut options, option));
-    top.get_subcommands().for_each(|command| add_command(&mut commands, command));
+    let man = clap_mangen::Man::new(top.clone());
     format!(
         include_str!("manual.roff"),
         release = env!("CARGO_PKG_VERSION"),
-        options = options.trim_end(),
-        commands = commands.trim_end()
+        options = render(|roff| man.render_options_section(roff)).trim_end(),
+        commands = top.get_subcommands().map(section).collect::<String>().trim_end()
     )
 }
 
-fn add_command(page: &mut String, command: &Command) {
+/// The section about `command`, followed by those about its subcommands.
+fn section(command: &Command) -> String {
+    let own = command.clone().mut_args(|argument| {
+        let is_common = argument.is_global_set() || argument.get_id() == "help";
+        if is_common { argument.hide(true) } else { argument }
+    });
+    let man = clap_mangen::Man::new(own);
+    let body = render(|roff| {
+        man.render_synopsis_section(roff)?;
+        man.render_description_section(roff)?;
+        man.render_options_section(roff)
+    });
     let name = command.get_bin_name().unwrap_or(command.get_name());
-    let usage = command.clone().render_usage().to_string();
-    let about = command.get_about().map(ToString::to_string).unwrap_or_default();
-    let _ = writeln!(page, ".SS {}\n{}.", escaped(name), escaped(&about));
-    add_verbatim(page, &usage);
-    let own = command.get_arguments().filter(|it| !it.is_global_set() && it.get_id() != "help");
-    own.filter(|it| !it.is_hide_set()).for_each(|argument| add_argument(page, argument));
-    if let Some(more) = command.get_after_help() {
-        add_verbatim(page, &more.to_string());
+    let mut page = Roff::new().control("SH", [name]).to_roff() + &body.replace("\n.SH ", "\n.SS ");
+    if let Some(examples) = command.get_after_help() {
+        let mut roff = Roff::new();
+        roff.control("PP", []).control("nf", []).text([roman(examples.to_string())]);
+        page += &roff.control("fi", []).render();
     }
-    let inner = command.get_subcommands().filter(|it| !it.is_hide_set() && it.get_name() != "help");
-    inner.for_each(|inner| add_command(page, inner));
+    page + &command.get_subcommands().map(section).collect::<String>()
 }
 
-fn add_argument(page: &mut String, argument: &Arg) {
-    let short = argument.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
-    let mut help = argument.get_help().map(ToString::to_string).unwrap_or_default();
-    let values: Vec<_> =
-        argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
-    if !values.is_empty() {
-        help += &format!(": {}", values.join(", "));
-    }
-    if let ([default], true) = (argument.get_default_values(), argument.get_action().takes_values())
-    {
-        help += &format!(" [default: {}]", default.to_string_lossy());
-    }
-    let term = escaped(&format!("{short}{argument}"));
-    let _ = writeln!(page, ".TP\n\\fB{term}\\fR\n{}", escaped(&help));
-}
-
-fn add_verbatim(page: &mut String, text: &str) {
-    let _ = writeln!(page, ".PP\n.nf\n{}\n.fi", escaped(text));
-}
-
-/// `text` as roff that prints it as it is, so that an example can be copied.
-fn escaped(text: &str) -> String {
-    let mut roff = String::new();
-    for character in text.chars() {
-        match character {
-            '.' if roff.is_empty() || roff.ends_with('\n') => roff += r"\&.",
-            '\\' => roff += r"\e",
-            '-' => roff += r"\-",
-            '\'' => roff += r"\(aq",
-            '`' => roff += r"\(ga",
-            '~' => roff += r"\(ti",
-            '^' => roff += r"\(ha",
-            _ if character.is_ascii() => roff.push(character),
-            _ => roff += &format!(r"\[u{:04X}]", u32::from(character)),
-        }
-    }
-    roff
+fn render(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
+    let mut roff = Vec::new();
+    write(&mut roff).expect("writing to memory does not fail");
+    String::from_utf8_lossy(&roff).into()
 }

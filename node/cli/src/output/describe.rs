@@ -198,12 +198,8 @@ pub fn place(path: &str) -> String {
 
 /// Words as they would be typed to a shell.
 pub fn command(words: &[String]) -> String {
-    let plain = |c: char| c.is_alphanumeric() || "-_./:=,+@%".contains(c);
-    let quoted = words.iter().map(|word| match word {
-        word if !word.is_empty() && word.chars().all(plain) => word.clone(),
-        word => format!("'{}'", word.replace('\'', r"'\''")),
-    });
-    printable(&joined(quoted, " "))
+    let quoted = shlex::Quoter::new().allow_nul(true).join(words.iter().map(String::as_str));
+    printable(&quoted.expect("only NUL is ever refused"))
 }
 
 /// `5m ago`.

@@ -55,6 +55,7 @@ pub fn unit(Launch { program, home, env }: &Launch, is_root: bool) -> io::Result
     ))
 }
 
+/// systemd's syntax is not the shell's: it takes C escapes, and `%` starts a specifier.
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
 }
