@@ -49,12 +49,20 @@ pub struct Patterns {
     globs: GlobSet,
 }
 
+/// A `--get` glob that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use --get {glob:?}: {cause}")]
+pub struct PatternError {
+    glob: String,
+    cause: String,
+}
+
 impl Patterns {
-    /// The error names the glob that cannot be used, and says why.
-    pub fn new(texts: &[String]) -> Result<Self, String> {
+    /// Compiles the globs.
+    pub fn new(texts: &[String]) -> Result<Self, PatternError> {
         let mut globs = GlobSetBuilder::new();
         for text in texts {
-            let refuse = |why: &str| format!("cannot use --get {text:?}: {}", printable(why));
+            let refuse = |why: &str| PatternError { glob: text.clone(), cause: printable(why) };
             let trimmed = text.trim_end_matches('/');
             let glob = match trimmed.strip_prefix("/work/").or(trimmed.strip_prefix("./")) {
                 Some(anchored) => anchored.to_owned(),
@@ -70,7 +78,10 @@ impl Patterns {
                 globs.add(glob.map_err(|error| refuse(&error.kind().to_string()))?);
             }
         }
-        let globs = globs.build().map_err(|error| format!("cannot use --get: {}", error.kind()))?;
+        let globs = globs.build().map_err(|error| PatternError {
+            glob: texts.join(" "),
+            cause: error.kind().to_string(),
+        })?;
         Ok(Self { texts: texts.into(), globs })
     }
 }

@@ -3,6 +3,7 @@
 //! The system's own tool holds the lock, in a child that prints a line once it has it and ends when
 //! its input closes. So the lock cannot outlive this process, however that ends.
 
+use std::io;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -24,12 +25,12 @@ const POWERSHELL: &str = "\
 #[derive(Debug)]
 pub struct Awake {
     /// Why a desktop may still suspend it, if only the weaker of logind's locks was granted.
-    pub weakness: Option<String>,
+    pub weakness: Option<io::Error>,
     _holder: Child,
 }
 
-/// Asks the system, which may refuse for the reason given.
-pub async fn hold() -> Result<Awake, String> {
+/// Takes the lock. The error says why the system refused it.
+pub async fn hold() -> io::Result<Awake> {
     let (holder, weakness) = if cfg!(windows) {
         (
             start("powershell", &["-NoProfile", "-NonInteractive", "-Command", POWERSHELL]).await?,
@@ -38,36 +39,37 @@ pub async fn hold() -> Result<Awake, String> {
     } else if cfg!(target_os = "macos") {
         (start("/usr/bin/caffeinate", &[&["-i"], &WAIT[..]].concat()).await?, None)
     } else if Path::new("/run/systemd/seats").exists() {
-        // Desktops heed only the lock on sleep, which polkit keeps from a user with no session.
+        // Desktops obey only the lock on sleep, which polkit denies to a user with no session.
         match inhibit("--what=idle:sleep").await {
             Ok(holder) => (holder, None),
             Err(refusal) => (inhibit("--what=idle").await?, Some(refusal)),
         }
     } else {
-        return Err("systemd-logind does not run here".into());
+        return Err(io::Error::other("systemd-logind does not run here"));
     };
     Ok(Awake { weakness, _holder: holder })
 }
 
-async fn inhibit(what: &str) -> Result<Child, String> {
+async fn inhibit(what: &str) -> io::Result<Child> {
     let options = [what, "--mode=block", "--who=pitchin", "--why=Jobs need this computer"];
     start("systemd-inhibit", &[&options[..], &WAIT].concat()).await
 }
 
-async fn start(program: &str, arguments: &[&str]) -> Result<Child, String> {
+async fn start(program: &str, arguments: &[&str]) -> io::Result<Child> {
     let granted = async {
         let mut command = Command::new(program);
         command.args(arguments).kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().map_err(|error| error.to_string())?;
+        let mut child = command.spawn()?;
         if let Some(stdout) = &mut child.stdout
             && stdout.read_u8().await.is_ok()
         {
             return Ok(child);
         }
-        let output = child.wait_with_output().await.map_err(|error| error.to_string())?;
-        Err(printable(String::from_utf8_lossy(&output.stderr).trim()))
+        let output = child.wait_with_output().await?;
+        Err(io::Error::other(printable(String::from_utf8_lossy(&output.stderr).trim())))
     };
     let answer = tokio::time::timeout(PATIENCE, granted).await;
-    answer.unwrap_or(Err("no answer".into())).map_err(|why| format!("{program}: {why}"))
+    let answer = answer.unwrap_or_else(|_| Err(io::Error::other("no answer")));
+    answer.map_err(|error| io::Error::new(error.kind(), format!("{program}: {error}")))
 }

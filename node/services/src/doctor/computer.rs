@@ -15,7 +15,7 @@ pub fn own_clock(is_synchronised: Option<bool>) -> Check {
 }
 
 /// `trial` is `None` if the setting is off, else what came of asking to stay awake.
-pub fn sleep(trial: Option<Result<Option<String>, String>>) -> Check {
+pub fn sleep(trial: Option<std::io::Result<Option<std::io::Error>>>) -> Check {
     match trial {
         None => Subject::Sleep
             .is(Note, "this computer may fall asleep while it runs or feeds jobs")

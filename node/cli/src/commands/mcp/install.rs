@@ -34,6 +34,21 @@ struct Launch {
     env: Vec<(&'static str, String)>,
 }
 
+/// Why a client's settings cannot be edited.
+#[derive(Debug, thiserror::Error)]
+enum EditError {
+    #[error(transparent)]
+    Json(#[from] jsonc_parser::errors::ParseError),
+    #[error(transparent)]
+    Toml(#[from] toml_edit::TomlError),
+    #[error("it does not hold an object")]
+    NoTopObject,
+    #[error("its {0:?} is not an object")]
+    NotAnObject(String),
+    #[error("its {0:?} is not a table")]
+    NotATable(String),
+}
+
 pub fn run(cx: &Context, client: Client) -> Outcome {
     let (launch, path) = (Launch::new(cx.home()?.path())?, client.file()?);
     let cannot = |why: &dyn std::fmt::Display| {
@@ -104,16 +119,16 @@ impl Launch {
     }
 }
 
-fn edit_json(text: &str, client: Client, launch: &Launch) -> Result<String, String> {
-    let root = CstRootNode::parse(text, &Default::default()).map_err(|error| error.to_string())?;
+fn edit_json(text: &str, client: Client, launch: &Launch) -> Result<String, EditError> {
+    let root = CstRootNode::parse(text, &Default::default())?;
     let inside = |object: &CstObject, name: &str| {
-        object.object_value_or_create(name).ok_or(format!("its {name:?} is not an object"))
+        object.object_value_or_create(name).ok_or(EditError::NotAnObject(name.into()))
     };
     let set = |object: &CstObject, name: &str, value: CstInputValue| match object.get(name) {
         Some(property) => property.set_value(value),
         None => drop(object.append(name, value)),
     };
-    let top = root.object_value_or_create().ok_or("it does not hold an object")?;
+    let top = root.object_value_or_create().ok_or(EditError::NoTopObject)?;
     let servers = inside(&top, if client == Client::Vscode { "servers" } else { "mcpServers" })?;
     let entry = inside(&servers, NAME)?;
     // An entry for HTTP becomes one for stdio.
@@ -129,23 +144,23 @@ fn edit_json(text: &str, client: Client, launch: &Launch) -> Result<String, Stri
     Ok(root.to_string())
 }
 
-fn edit_toml(text: &str, launch: &Launch) -> Result<String, String> {
+fn edit_toml(text: &str, launch: &Launch) -> Result<String, EditError> {
     use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
 
     fn inside<'a>(
         table: &'a mut dyn TableLike,
         name: &str,
-    ) -> Result<&'a mut dyn TableLike, String> {
+    ) -> Result<&'a mut dyn TableLike, EditError> {
         if !table.contains_key(name) {
             let mut new = Table::new();
             new.set_implicit(true);
             table.insert(name, Item::Table(new));
         }
         let item = table.get_mut(name).and_then(Item::as_table_like_mut);
-        item.ok_or(format!("its {name:?} is not a table"))
+        item.ok_or(EditError::NotATable(name.into()))
     }
 
-    let mut document = text.parse::<DocumentMut>().map_err(|error| error.to_string())?;
+    let mut document = text.parse::<DocumentMut>()?;
     let entry = inside(inside(document.as_table_mut(), "mcp_servers")?, NAME)?;
     for name in ["url", "bearer_token_env_var", "http_headers"] {
         entry.remove(name);
