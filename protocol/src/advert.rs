@@ -80,9 +80,17 @@ pub struct Abilities {
     pub hard_limits: Vec<Limit>,
     /// The GPUs that it can pass to a job.
     pub gpus: u32,
+    /// Whether the built-in sandbox passes them. Otherwise only the engine does.
+    #[serde(default)]
+    pub builtin_gpus: bool,
 }
 
 impl Abilities {
+    /// Whether a job with this many GPUs would run in the built-in sandbox.
+    pub fn runs_in_builtin(&self, gpus: u32) -> bool {
+        self.backends.contains(&Backend::Builtin) && (gpus == 0 || self.builtin_gpus)
+    }
+
     /// Why `backend` does not work here, if that is settled.
     pub fn why_missing(&self, backend: Backend) -> Option<&str> {
         self.missing.iter().find(|(missing, _)| *missing == backend).map(|(_, why)| why.as_str())

@@ -39,6 +39,7 @@ pub fn profile(cores: u32) -> Profile {
         host_image: true,
         hard_limits: vec![Limit::Memory],
         gpus: 0,
+        builtin_gpus: false,
     };
     let (memory, disk) = (Bytes::gib(8), Bytes::gib(100));
     let capacity = Resources { cpus: Cpus::cores(cores), memory, disk, gpus: 0 };

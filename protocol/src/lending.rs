@@ -149,6 +149,7 @@ impl Rules {
             host_image: whole.abilities.host_image && self.host_image,
             missing: missing.collect(),
             gpus: 0,
+            builtin_gpus: false,
             ..whole.abilities.clone()
         };
         let disk_when_empty = disk(whole.disk_when_empty);

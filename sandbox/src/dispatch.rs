@@ -62,6 +62,7 @@ impl Sandbox {
             host_image: false,
             hard_limits: Vec::new(),
             gpus: 0,
+            builtin_gpus: false,
         };
         let builtin = match options.backend {
             BackendChoice::Engine => Err("sandbox.backend is set to \"engine\"".to_owned()),
@@ -71,6 +72,8 @@ impl Sandbox {
             Ok(builtin) => {
                 abilities.backends.push(Backend::Builtin);
                 abilities.host_image = builtin.host_image;
+                abilities.gpus = builtin.gpus;
+                abilities.builtin_gpus = builtin.gpus > 0;
                 abilities.hard_limits.clone_from(&builtin.hard_limits);
             }
             Err(why) => abilities.missing.push((Backend::Builtin, why.clone())),
@@ -146,7 +149,9 @@ impl Sandbox {
             abilities.missing.retain(|(backend, _)| *backend != Backend::Engine);
             abilities.backends.push(Backend::Engine);
             abilities.backends.sort();
-            abilities.gpus = engine.gpus();
+            if !abilities.builtin_gpus {
+                abilities.gpus = engine.gpus();
+            }
             if self.0.builtin.is_none() {
                 abilities.hard_limits.clone_from(&engine.hard_limits);
             }
@@ -231,7 +236,7 @@ impl Sandbox {
                 tokio::task::spawn_blocking(move || reopen_results(&work)).await.ok();
                 report.into()
             }
-            (Isolation::Container, Some(builtin)) if job.gpus.is_empty() => {
+            (Isolation::Container, Some(builtin)) if job.gpus.is_empty() || builtin.gpus > 0 => {
                 let reserve = self.0.options.disk_reserve;
                 with_results(job, reserve, builtin.run(job, root, io, control)).await
             }

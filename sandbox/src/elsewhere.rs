@@ -34,6 +34,7 @@ impl Site {
 
 pub(crate) struct Builtin {
     pub host_image: bool,
+    pub gpus: u32,
     pub hard_limits: Vec<Limit>,
     never: Never,
 }

@@ -7,6 +7,7 @@
     allow(dead_code, reason = "shared modules have parts that only Linux's back ends use")
 )]
 
+mod cdi;
 mod contract;
 mod dispatch;
 #[cfg(not(target_os = "linux"))]

@@ -89,6 +89,7 @@ pub fn profile() -> Profile {
         host_image: false,
         hard_limits: vec![Limit::Memory],
         gpus: 40,
+        builtin_gpus: false,
     };
     let folders = Folders { mounts: ["data".into()].into(), caches: ["app".into()].into() };
     Profile {

@@ -313,8 +313,6 @@ impl JobSpec {
             Err(SpecError::Attachments)
         } else if self.has_attachments() && self.isolation == Isolation::Vm {
             Err(SpecError::Incompatible("--mount and --cache", "--isolation vm"))
-        } else if !self.caches.is_empty() && self.wants.gpus.is_some_and(|gpus| gpus > 0) {
-            Err(SpecError::Incompatible("--cache", "--gpus"))
         } else {
             Ok(())
         }

@@ -22,6 +22,8 @@ pub enum Obstacle {
     NoSandbox(String),
     /// The job names no image, and this computer cannot lend its own folders.
     NoHostImage,
+    /// The job needs the built-in sandbox, and only the engine passes GPUs there.
+    EngineGpusOnly,
     /// Its release does not support this feature, which the job requires.
     NoFeature(String),
     /// It does not offer this mount.
@@ -142,6 +144,12 @@ pub fn suits(spec: &JobSpec, profile: &Profile) -> Result<Resources, Obstacle> {
         return Err(Obstacle::NoFeature(feature.clone()));
     }
     has_sandbox(spec, abilities)?;
+    // An engine has no `host` image and keeps no caches.
+    let needs_builtin = spec.image == ImageRef::Host || !spec.caches.is_empty();
+    let gpus = spec.wants.gpus.unwrap_or_default();
+    if needs_builtin && gpus > 0 && abilities.gpus > 0 && !abilities.builtin_gpus {
+        return Err(Obstacle::EngineGpusOnly);
+    }
     match &spec.image {
         ImageRef::Host if !abilities.host_image => return Err(Obstacle::NoHostImage),
         ImageRef::Held { platform, .. } if *platform != abilities.platform => {
@@ -177,7 +185,6 @@ pub fn caches_are_free(spec: &JobSpec, busy: &BTreeSet<String>) -> Result<(), Ob
 fn has_sandbox(spec: &JobSpec, abilities: &Abilities) -> Result<(), Obstacle> {
     let usable: &[Backend] = match spec.isolation {
         Isolation::Vm => &[Backend::Vm],
-        Isolation::Container if spec.wants.gpus.is_some_and(|gpus| gpus > 0) => &[Backend::Engine],
         Isolation::Container if !spec.caches.is_empty() => &[Backend::Builtin],
         Isolation::Container => &[Backend::Builtin, Backend::Engine],
     };
@@ -207,6 +214,7 @@ impl Obstacle {
             | Self::HandedOver
             | Self::NoSandbox(_)
             | Self::NoHostImage
+            | Self::EngineGpusOnly
             | Self::NoFeature(_)
             | Self::NoMount(_)
             | Self::NoProgram(_)
@@ -236,6 +244,10 @@ impl fmt::Display for Obstacle {
                 write!(f, "may be shut after --via, so it runs this only with --on")
             }
             Self::NoSandbox(why) => write!(f, "has no sandbox for this job: {}", printable(why)),
+            Self::EngineGpusOnly => write!(
+                f,
+                "has no CDI specification, so its GPUs work with neither the `host` image nor a cache"
+            ),
             Self::NoHostImage => {
                 write!(f, "cannot offer the `host` image; name an image, such as debian:12")
             }

@@ -7,9 +7,8 @@ use std::time::Duration;
 use bollard::models::{DeviceRequest, SystemInfo};
 
 use super::Flavor;
+use crate::cdi::{self, KIND as CDI_KIND};
 
-/// NVIDIA's name for its GPUs in the Container Device Interface.
-const CDI_KIND: &str = "nvidia.com/gpu";
 /// An older Podman takes a request for a device through this API, and silently drops it.
 const PODMAN_WITH_CDI: [u32; 2] = [5, 4];
 
@@ -66,11 +65,9 @@ impl Toolkit {
     fn find() -> Self {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let has_hook = |folder: &Path| folder.join("nvidia-container-runtime-hook").exists();
-        let specs = ["/etc/cdi", "/var/run/cdi"].into_iter().flat_map(std::fs::read_dir).flatten();
-        let mut specs = specs.flatten().flat_map(|spec| std::fs::read_to_string(spec.path()));
         Self {
             hook: std::env::split_paths(&path).any(|folder| has_hook(&folder)),
-            cdi_spec: specs.any(|spec| spec.contains(CDI_KIND)),
+            cdi_spec: cdi::Spec::find().count() > 0,
         }
     }
 }

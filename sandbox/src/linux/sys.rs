@@ -221,15 +221,23 @@ pub(super) fn counter_khz() -> u64 {
 
 /// Sets `MOUNT_ATTR_*` flags on the mount at `path`, and on every mount under it.
 pub(super) fn restrict_mounts(path: &Path, attributes: u64) -> io::Result<()> {
+    restrict_mounts_at(rustix::fs::CWD, path, attributes)
+}
+
+/// The same for `path` in `folder`, or for `folder` itself if `path` is empty.
+pub(super) fn restrict_mounts_at(
+    folder: BorrowedFd,
+    path: &Path,
+    attributes: u64,
+) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
+    let flags = libc::AT_RECURSIVE | libc::AT_EMPTY_PATH;
     // `struct mount_attr`: set, clear, propagation, user namespace.
     let change = [attributes, 0, 0, 0];
     let (call, size) = (libc::SYS_mount_setattr, size_of_val(&change));
     // SAFETY: the kernel only reads the string and `change`, which outlive the call.
-    checked(unsafe {
-        libc::syscall(call, libc::AT_FDCWD, path.as_ptr(), libc::AT_RECURSIVE, &change, size)
-    })
-    .map(drop)
+    checked(unsafe { libc::syscall(call, folder.as_raw_fd(), path.as_ptr(), flags, &change, size) })
+        .map(drop)
 }
 
 /// Brings up the loopback interface of the network namespace in which `socket` was made.

@@ -330,6 +330,7 @@ impl Computer {
             host_image: true,
             hard_limits: Vec::new(),
             gpus,
+            builtin_gpus: false,
         };
         let cpus = Cpus::cores(dice.pick(&[1, 2, 4, 4]));
         let capacity = Resources { cpus, memory: Bytes::gib(4), disk: Bytes::gib(10), gpus };

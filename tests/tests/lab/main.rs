@@ -16,6 +16,7 @@ mod endurance;
 mod engines;
 mod failing_workers;
 mod files;
+mod gpus;
 mod grace;
 mod images;
 mod itself;

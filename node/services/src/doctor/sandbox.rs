@@ -35,17 +35,14 @@ pub fn check(found: &Abilities, settings: &Settings, hindrance: Option<Hindrance
             Some(why) => missing(subject, if_missing(is_wanted), why),
             None => subject.is(Note, "still being tried; ask again in a minute"),
         };
-    let engine = match found.gpus {
-        0 => "Docker or Podman can run jobs".into(),
-        gpus => format!("Docker or Podman can run jobs, with {}", counted(gpus.into(), "GPU")),
+    let with_gpus = |working: &str, passes_them: bool| match found.gpus {
+        1.. if passes_them => format!("{working}, with {}", counted(found.gpus.into(), "GPU")),
+        _ => working.to_owned(),
     };
+    let builtin = with_gpus("the built-in sandbox can run jobs", found.builtin_gpus);
+    let engine = with_gpus("Docker or Podman can run jobs", !found.builtin_gpus);
     let mut checks = vec![
-        judge(
-            Subject::Sandbox,
-            Backend::Builtin,
-            wants_builtin,
-            "a trial job ran in the built-in sandbox",
-        ),
+        judge(Subject::Sandbox, Backend::Builtin, wants_builtin, &builtin),
         judge(Subject::Engine, Backend::Engine, !wants_builtin, &engine),
         judge(Subject::Vm, Backend::Vm, wants_vm, "a trial job ran in a virtual machine"),
     ];

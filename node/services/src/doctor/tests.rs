@@ -24,6 +24,7 @@ fn abilities(works: &[Backend], missing: &[(Backend, &str)]) -> Abilities {
         host_image: true,
         hard_limits: vec![Limit::Memory, Limit::Processes],
         gpus: 0,
+        builtin_gpus: false,
     }
 }
 

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use os::frames::Stream;
 use protocol::ids::Sha256;
 use protocol::image::{ImageMessage, ImageRef, Name, NameError, Platform, recipe_key};
-use protocol::job::{Backend, JobSpec};
+use protocol::job::JobSpec;
 use sandbox::Sandbox;
 use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Root, Stores};
 
@@ -89,11 +89,10 @@ pub async fn obtain(
     let progress = |done, total| progress(Activity::Image, done, total);
     let root = fetch(sandbox.stores(), spec, whose, &Access::of_user(), open, &progress).await?;
     // Unpacked now, so that it overlaps the inputs' journey. An engine unpacks for itself.
-    let unpacks = sandbox.abilities().borrow().backends.contains(&Backend::Builtin);
+    let unpacks = sandbox.abilities().borrow().runs_in_builtin(spec.wants.gpus.unwrap_or_default());
     if let Root::Image(image) = &root
         && unpacks
         && spec.setup.is_none()
-        && spec.wants.gpus.unwrap_or_default() == 0
     {
         image.rootfs().await?;
     }

@@ -1,13 +1,13 @@
-//! Mounts the worker's folders that a job is given.
+//! Mounts the worker's folders and files that a job is given.
 //!
-//! The way to a folder's place may pass the job's own links. So each is picked up while the host is
-//! in sight, and put down only after the root has changed, when no link can lead out.
+//! The path to a mount point may pass the job's own links. So each source is opened while the host
+//! is in sight, and attached only after the root has changed, when no link can lead out.
 
-use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::{fs, io};
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, FileType};
 use rustix::mount::{MoveMountFlags, OpenTreeFlags};
 
 use super::mounts::{PLAIN, READ_ONLY};
@@ -15,42 +15,53 @@ use crate::Attached;
 use crate::linux::sys;
 use crate::step::Step;
 
-/// A folder and the mounts under it, which are nowhere yet.
-pub(super) struct Carried<'a>(&'a Attached, OwnedFd);
+/// A copy of a mount and those under it, which has no mount point yet.
+pub(super) struct DetachedMount<'a> {
+    tree: OwnedFd,
+    path: &'a Path,
+}
 
-impl<'a> Carried<'a> {
-    pub fn pick_up(folder: &'a Attached) -> io::Result<Self> {
+impl<'a> DetachedMount<'a> {
+    /// The host's `source`, to be mounted at `path` with these `MOUNT_ATTR_*` flags.
+    pub fn new(source: &Path, path: &'a Path, attributes: u64) -> io::Result<Self> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
             | OpenTreeFlags::AT_RECURSIVE;
-        let tree = rustix::mount::open_tree(CWD, Path::new(&folder.source), flags);
-        Ok(Self(folder, tree.step(format!("open the folder for {}", folder.path))?))
+        let tree = rustix::mount::open_tree(CWD, source, flags)
+            .step(format!("open the source of {}", path.display()))?;
+        // This cannot wait: an image's link to `/proc/self/fd` reaches the copy even now.
+        sys::restrict_mounts_at(tree.as_fd(), Path::new(""), attributes)?;
+        Ok(Self { tree, path })
     }
 
-    /// The folders that have to be made on the way go to `borrowed`, if the job runs as that.
-    pub fn put_down(self, borrowed: Option<(u32, u32)>) -> io::Result<()> {
-        let Self(Attached { path, writable, .. }, tree) = self;
+    pub fn of_folder(folder: &'a Attached) -> io::Result<Self> {
+        let attributes = if folder.writable { PLAIN } else { READ_ONLY };
+        Self::new(Path::new(&folder.source), Path::new(&folder.path), attributes)
+    }
+
+    /// Whatever has to be made for the mount point goes to `borrowed`, if the job runs as that.
+    pub fn attach(self, borrowed: Option<(u32, u32)>) -> io::Result<()> {
+        let Self { tree, path } = self;
         let mount = || {
-            let missing: Vec<_> =
-                Path::new(path).ancestors().take_while(|it| !it.exists()).collect();
-            for folder in missing.into_iter().rev() {
-                fs::create_dir(folder)?;
-                std::os::unix::fs::lchown(
-                    folder,
-                    borrowed.map(|it| it.0),
-                    borrowed.map(|it| it.1),
-                )?;
+            let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
+            let missing: Vec<_> = path.ancestors().take_while(|it| !it.exists()).collect();
+            for part in missing.into_iter().rev() {
+                if part == path && !is_folder {
+                    fs::File::create_new(part)?;
+                } else {
+                    fs::create_dir(part)?;
+                }
+                std::os::unix::fs::lchown(part, borrowed.map(|it| it.0), borrowed.map(|it| it.1))?;
             }
-            let place: PathBuf = fs::canonicalize(path)?;
-            rustix::mount::move_mount(
+            let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+            io::Result::Ok(rustix::mount::move_mount(
                 &tree,
                 "",
                 CWD,
-                &place,
-                MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-            )?;
-            sys::restrict_mounts(&place, if *writable { PLAIN } else { READ_ONLY })
+                fs::canonicalize(path)?,
+                flags,
+            )?)
         };
-        mount().step(format!("mount a folder at {path}"))
+        mount().step(format!("mount {}", path.display()))
     }
 }

@@ -55,6 +55,11 @@ pub(in crate::linux) fn host_paths() -> Vec<PathBuf> {
     paths
 }
 
+/// Whether the `host` image has this computer's own file at `path`.
+pub(super) fn is_in_system_folder(path: &Path) -> bool {
+    SYSTEM.iter().any(|name| path.starts_with(Path::new("/").join(name)))
+}
+
 /// The system folders that are links here, and so are links in the `host` image.
 pub(in crate::linux) fn host_links() -> Vec<PathBuf> {
     SYSTEM.iter().map(|name| Path::new("/").join(name)).filter(|it| it.is_symlink()).collect()

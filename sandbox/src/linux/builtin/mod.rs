@@ -6,6 +6,7 @@
 
 mod advice;
 mod attached;
+mod gpus;
 mod init;
 mod layer;
 mod mounts;
@@ -26,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use super::cgroup::Cgroup;
 use super::trial::Trial;
 use super::{Site, supervisor};
+use crate::cdi;
 use crate::image::Root;
 use crate::owner::Owner;
 use crate::pool::Control;
@@ -42,6 +44,7 @@ pub(super) struct Container {
     pub base: Base,
     pub network: bool,
     pub attached: Vec<Attached>,
+    pub gpus: cdi::Edits,
     /// The host's user and group that the job runs as, if the node is root and must become them.
     pub borrowed: Option<(u32, u32)>,
 }
@@ -63,13 +66,14 @@ impl Container {
         purpose: Purpose,
         site: &Site,
     ) -> Result<Self, Ending> {
-        let process = Process::of(job, root, purpose).await?;
+        let mut process = Process::of(job, root, purpose).await?;
         let base = match root {
             Root::Host => Base::Host { hidden: site.hidden.iter().map(Into::into).collect() },
             Root::Image(image) => {
                 Base::Image { rootfs: image.rootfs().await.map_err(image_ending)?.into() }
             }
         };
+        let gpus = gpus::plan(&job.gpus, &base, &mut process.env).await?;
         let owner = Owner::get();
         let borrowed = owner.is_borrowed().then_some((owner.uid, owner.gid));
         Ok(Self {
@@ -78,6 +82,7 @@ impl Container {
             base,
             network: job.network,
             attached: job.attached.clone(),
+            gpus,
             borrowed,
         })
     }
@@ -88,6 +93,8 @@ pub(crate) struct Builtin {
     site: Arc<Site>,
     /// Whether this computer's system folders hold programs that run.
     pub host_image: bool,
+    /// How many GPUs it can give to jobs.
+    pub gpus: u32,
     /// The limits that the kernel enforces.
     pub hard_limits: Vec<Limit>,
 }
@@ -98,7 +105,8 @@ impl Builtin {
         advice::check_kernel()?;
         let trial = Trial::new(&site, "probe", Isolation::Container).await?;
         let unenforced = unenforced(&site.cgroups.child(&trial.job.name));
-        let mut builtin = Self { site, host_image: false, hard_limits: Vec::new() };
+        let gpus = blocking(|| Ok(cdi::Spec::find().count())).await.unwrap_or_default();
+        let mut builtin = Self { site, host_image: false, gpus, hard_limits: Vec::new() };
         let control = Control::alone(CancellationToken::new());
         let ran = builtin.run(&trial.job, &Root::Host, Io::discard(), &control).await;
         let report = ran.finish().await;

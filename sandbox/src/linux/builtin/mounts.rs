@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
-use super::attached::Carried;
-use super::{Base, Container, layer};
+use super::attached::DetachedMount;
+use super::{Base, Container, gpus, layer};
 use crate::linux::supervisor::Plan;
 use crate::linux::{sys, tree};
 use crate::step::Step;
@@ -62,14 +62,16 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
     devices(plan).step("mount /dev")?;
     processes().step("mount /proc")?;
     hardware(plan).step("mount /sys")?;
-    let carried =
-        plan.container.attached.iter().map(Carried::pick_up).collect::<io::Result<Vec<_>>>()?;
+    let folders = plan.container.attached.iter().map(DetachedMount::of_folder);
+    let detached = gpus::detach(&plan.container.gpus).chain(folders);
+    let detached = detached.collect::<io::Result<Vec<_>>>()?;
 
     // The old root ends up stacked on the new one, from where it can be detached.
     std::env::set_current_dir(ROOT)?;
     rustix::process::pivot_root(".", ".").step("change the root")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's root")?;
-    carried.into_iter().try_for_each(|folder| folder.put_down(plan.container.borrowed))?;
+    detached.into_iter().try_for_each(|mount| mount.attach(plan.container.borrowed))?;
+    gpus::link(&plan.container.gpus)?;
     std::env::set_current_dir("/work")
 }
 

@@ -155,6 +155,7 @@ impl<'a> Rogue<'a> {
             host_image: true,
             hard_limits: Limit::ALL.into(),
             gpus: 0,
+            builtin_gpus: false,
         };
         let free = Resources {
             cpus: Cpus::cores(8),

@@ -67,7 +67,7 @@ impl Attempt {
         };
         let host_will_do = spec.code.is_some_and(|code| code.host_will_do)
             && *whose == Whose::Own
-            && self.grant.gpus.is_empty()
+            && sandbox.abilities().borrow().runs_in_builtin(spec.wants.gpus.unwrap_or_default())
             && sandbox.abilities().borrow().host_image;
         let deps =
             images::obtain(sandbox, spec, whose, &open, |_, done, total| progress(done, total));

@@ -1,0 +1,86 @@
+//! Gives a job its GPUs: their device nodes and the host's driver, as [`Edits`] lists them.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{fs, io};
+
+use protocol::job::Ending;
+
+use super::attached::DetachedMount;
+use super::mounts::READ_ONLY;
+use super::{Base, layer};
+use crate::cdi::{Edits, Spec};
+use crate::step::{Step, blocking};
+
+/// Holds a link to each of the driver's libraries, and is on `LD_LIBRARY_PATH`. An image's loader
+/// may not search the folders that the host uses, and naming those would also put the image's
+/// system libraries ahead of a program's own.
+const LIBRARIES: &str = "/dev/.gpu-driver";
+
+/// What a job on `base` needs for the GPUs with these `indexes`. Its variables are added to `env`.
+pub(super) async fn plan(
+    indexes: &[u32],
+    base: &Base,
+    env: &mut BTreeMap<String, String>,
+) -> Result<Edits, Ending> {
+    if indexes.is_empty() {
+        return Ok(Edits::default());
+    }
+    let indexes = indexes.to_vec();
+    let edits = blocking(move || Spec::find().edits(&indexes).map_err(io::Error::other)).await;
+    let mut edits = edits.map_err(|error| Ending::Fault(error.to_string()))?;
+
+    let in_folder = |folder| {
+        let paths = edits.files.keys().chain(edits.links.keys());
+        paths.filter(move |path| path.parent() == Some(folder))
+    };
+    // Of two libraries with one name, the last to be inserted stays.
+    let libraries = edits.library_folders.iter().rev().flat_map(|folder| in_folder(folder));
+    let links = libraries
+        .filter_map(|path| Some((Path::new(LIBRARIES).join(path.file_name()?), path.clone())));
+    let links: Vec<_> = links.collect();
+    edits.links.extend(links);
+    if let Base::Host { .. } = base {
+        // The system folders are read-only, and have the driver already.
+        edits.files.retain(|path, _| !layer::is_in_system_folder(path));
+        edits.links.retain(|path, _| !layer::is_in_system_folder(path));
+    }
+
+    env.extend(edits.env.clone());
+    let search_path = env.entry("LD_LIBRARY_PATH".into()).or_default();
+    if !search_path.is_empty() {
+        search_path.push(':');
+    }
+    search_path.push_str(LIBRARIES);
+    Ok(edits)
+}
+
+/// Takes the device nodes and the driver's files from the host, before the root changes.
+pub(super) fn detach(edits: &Edits) -> impl Iterator<Item = io::Result<DetachedMount<'_>>> {
+    // A read-only mount still lets a device be written, but keeps its owner and mode.
+    let as_device = READ_ONLY & !libc::MOUNT_ATTR_NODEV;
+    let devices = edits.devices.iter().map(move |it| (it, as_device));
+    let files = edits.files.iter().map(|it| (it, READ_ONLY));
+    devices
+        .chain(files)
+        .map(|((path, source), attributes)| DetachedMount::new(source, path, attributes))
+}
+
+/// Makes the links, after the root has changed. They replace those of a driver in the image.
+pub(super) fn link(edits: &Edits) -> io::Result<()> {
+    for (path, target) in &edits.links {
+        let make = || {
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            if path.is_symlink() {
+                fs::remove_file(path)?;
+            }
+            match symlink(target, path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+                made => made,
+            }
+        };
+        make().step(format!("link the GPU driver's {}", path.display()))?;
+    }
+    Ok(())
+}
