@@ -1,5 +1,6 @@
 //! What is stored about a job that was submitted here.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use api::assistant::GENERATED_KEY_PREFIX;
@@ -42,6 +43,9 @@ pub struct Local {
     pub overwrite: bool,
     /// Where they went.
     pub delivered: Option<Delivered>,
+    /// What attempts had saved when their workers were shut down, by each attempt's number.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub interrupted: BTreeMap<u32, Delivered>,
     /// Input bytes sent, over all attempts.
     pub bytes_sent: Bytes,
     /// Image bytes sent, over all attempts.
@@ -100,6 +104,7 @@ impl Local {
             out,
             overwrite,
             delivered: None,
+            interrupted: BTreeMap::new(),
             bytes_sent: Bytes::ZERO,
             image_bytes_sent: Bytes::ZERO,
             sent_again: Bytes::ZERO,
@@ -119,11 +124,14 @@ impl Local {
         self.delivered.as_ref().filter(|done| self.reuse.work.is_some() && done.size <= MAX_CACHED)
     }
 
-    /// The size of that copy, and of outputs that were too many for the file store.
+    /// The size of the outputs in its folder in the home: that copy, those that were too many for the
+    /// file store, and those of interrupted attempts.
     pub fn cached_size(&self) -> Bytes {
         let stayed = self.delivered.as_ref().filter(|done| done.files > MAX_MOVED as u64);
         let stayed = stayed.filter(|_| matches!(self.out, Out::Store(_)));
-        self.worth_caching().into_iter().chain(stayed).map(|done| done.size).sum()
+        let in_home =
+            self.worth_caching().into_iter().chain(stayed).chain(self.interrupted.values());
+        in_home.map(|done| done.size).sum()
     }
 }
 

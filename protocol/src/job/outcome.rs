@@ -175,7 +175,7 @@ pub enum Ending {
     Evicted,
     /// Something else filled the worker's disk meanwhile, so its result cannot be trusted.
     DiskFull,
-    /// Its worker was shut down, and it left outputs that are worth having if it cannot run again.
+    /// Its worker was shut down, and it had saved outputs by the end of its grace period.
     Interrupted,
 }
 

@@ -212,10 +212,8 @@ impl Life {
             AttemptState::Running => self.advance(cx, id, Stage::Running),
             AttemptState::Finished(outcome) => match outcome.ending.clone() {
                 Ending::Fault(why) => self.hear_fault(cx, id, &outcome, &why),
-                // Outputs of two attempts must not mix, so they are fetched only from a last one.
-                Ending::Interrupted if !self.is_last_own_attempt(cx, worker) => {
-                    self.take_back(cx, id)
-                }
+                Ending::Interrupted if !cx.own.contains(&worker) => self.take_back(cx, id),
+                _ if self.runs_again_after(&outcome) => self.hear_interruption(cx, id, outcome),
                 Ending::Evicted if !cx.own.contains(&worker) => {
                     self.hear_fault(
                         cx,
@@ -317,8 +315,23 @@ impl Life {
         }
     }
 
-    fn is_last_own_attempt(&self, cx: &Context<'_>, worker: ComputerId) -> bool {
-        cx.own.contains(&worker) && (self.job.cancelled || self.job.request.runs_at_most_once())
+    /// Whether `outcome` is of an attempt that a shutdown interrupted, and that another will follow.
+    /// Its outputs are then set aside, so that they cannot mix with those of the next attempt.
+    pub fn runs_again_after(&self, outcome: &Outcome) -> bool {
+        outcome.ending == Ending::Interrupted
+            && !self.job.cancelled
+            && !self.job.request.runs_at_most_once()
+    }
+
+    /// The attempt counts as handed back at once, since its worker may be gone before its outputs
+    /// are fetched.
+    fn hear_interruption(&mut self, cx: &mut Context<'_>, id: AttemptId, outcome: Box<Outcome>) {
+        let is_news = self.job.open.iter().any(|it| it.id == id && it.outcome().is_none());
+        self.advance(cx, id, Stage::Finished(outcome));
+        if is_news {
+            self.job.handed_back += 1;
+            self.save(cx);
+        }
     }
 
     /// Ends an attempt through its worker's fault.

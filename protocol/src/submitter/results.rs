@@ -37,7 +37,9 @@ impl Life {
             None => {}
         }
         self.collecting = Some(attempt.id);
-        let aside = attempt.hire.is_some() || self.job.results().next().is_some();
+        let aside = attempt.hire.is_some()
+            || self.job.results().next().is_some()
+            || self.runs_again_after(&outcome);
         let effect = if aside { Effect::SetAside } else { Effect::Collect };
         cx.effects.push(effect(attempt.worker, attempt.id, outcome));
     }
@@ -64,6 +66,11 @@ impl Life {
             Collection::Lost(why) => {
                 self.job.pick = None;
                 self.blame(cx, id, &why, false);
+                return self.decide(cx);
+            }
+            Collection::Aside(_) if outcome.ending == Ending::Interrupted => {
+                self.close(cx, id);
+                self.save(cx);
                 return self.decide(cx);
             }
             Collection::Aside(digest) => {

@@ -211,3 +211,16 @@ fn the_record_names_the_member_who_was_outvoted() {
     assert!(record["notes"].as_array().unwrap().contains(&json!(note)), "{record:#}");
     assert_eq!(json!([record["stdout"], record["verified"]]), json!(["42", true]));
 }
+
+#[test]
+fn a_folder_that_cannot_be_erased_at_the_start_is_erased_once_that_is_possible() {
+    let desk = Lab::new().node("desk");
+    desk.start().stop();
+    let leftover = desk.home().join("work/leftover");
+    desk.write(leftover.join("work/input"), "private");
+    set_work_folder(&desk, "ro");
+    desk.start();
+    assert!(desk.path(&leftover).exists());
+    set_work_folder(&desk, "rw");
+    eventually("the folder is erased", || !desk.path(&leftover).exists());
+}

@@ -82,7 +82,7 @@ fn down_and_a_stop_of_the_service_wait_for_a_job_to_save_before_it_is_handed_bac
 }
 
 #[test]
-fn what_a_job_saves_at_a_shutdown_comes_back_only_if_it_will_not_run_again() {
+fn what_a_job_saves_at_a_shutdown_comes_back_apart_from_the_result_of_its_next_attempt() {
     let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
     let script = trapping("echo saved > out/state") + "; echo done > out/result";
     let [once, again] = ["1", "3"].map(|attempts| {
@@ -93,14 +93,17 @@ fn what_a_job_saves_at_a_shutdown_comes_back_only_if_it_will_not_run_again() {
         job
     });
     desk.stop();
-    laptop.wait_until(&again, "queued");
+    let notes = laptop.wait_until(&again, "queued")["notes"].take();
+    let (_, folder) = notes[0].as_str().unwrap().split_once("that it saved are in ").unwrap();
+    assert_eq!(laptop.read(format!("{folder}/state")), "saved\n");
     desk.start();
     assert_eq!(laptop.wait_until(&once, "failed")["error"]["code"], "worker_lost");
     assert_eq!(laptop.read("1/state"), "saved\n");
 
     desk.open_gate(&again);
-    laptop.wait_until(&again, "succeeded");
+    assert_eq!(laptop.wait_until(&again, "succeeded")["notes"], notes);
     assert_eq!(laptop.sh("ls 3").text(), "result");
+    assert_eq!(laptop.read(format!("{folder}/state")), "saved\n");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use protocol::worker::{Event, Workload};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Daemon;
 
@@ -11,6 +11,8 @@ use super::Daemon;
 const FAREWELL: Duration = Duration::from_secs(5);
 /// How long a sandbox may take to end a job and list its outputs, beyond the job's grace period.
 const STOPPING: Duration = Duration::from_secs(60);
+/// Replaces [`FAREWELL`] while a submitter is fetching outputs.
+const FETCHING: Duration = Duration::from_secs(55);
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
 
 /// No attempt is taken while any of these lives.
@@ -51,18 +53,18 @@ impl Daemon {
             }
         };
         timeout(self.workload().grace + STOPPING, ended).await.ok();
-        let heard = async {
-            // What a job has saved waits as a result, until its submitter fetches or declines it.
-            while let left = self.workload()
-                && (left.returning > 0 || had_jobs && left.undelivered > 0)
-            {
-                sleep(LOOK_AGAIN).await;
-            }
-            // This computer may be one of them.
-            if self.parts.deps.store.problem().is_none() {
-                self.parts.deps.store.flush().await;
-            }
-        };
-        timeout(FAREWELL, heard).await.ok();
+        let ended_at = Instant::now();
+        let patience = || if self.working.is_sending_outputs() { FETCHING } else { FAREWELL };
+        // What a job has saved waits as a result, until its submitter fetches or declines it.
+        while let left = self.workload()
+            && (left.returning > 0 || had_jobs && left.undelivered > 0)
+            && ended_at.elapsed() < patience()
+        {
+            sleep(LOOK_AGAIN).await;
+        }
+        // This computer may be one of the submitters.
+        if self.parts.deps.store.problem().is_none() {
+            timeout(FAREWELL, self.parts.deps.store.flush()).await.ok();
+        }
     }
 }

@@ -43,6 +43,11 @@ impl JobFolder {
         self.0.join("aside")
     }
 
+    /// Holds, as `out`, what `attempt` had saved when its worker was shut down.
+    pub fn interrupted(&self, attempt: AttemptId) -> PathBuf {
+        self.0.join(format!("interrupted-{}", attempt.number))
+    }
+
     /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.0
@@ -98,7 +103,7 @@ impl JobFolder {
 }
 
 /// A worker's folder for one attempt: the only place there that holds anything of the job.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct WorkFolder(pub PathBuf);
 
 impl WorkFolder {

@@ -13,7 +13,7 @@ use protocol::ids::ComputerId;
 use protocol::job::{Ending, LogSizes, Outcome};
 use protocol::submitter::{Job, Stage};
 use protocol::units::Bytes;
-use store::Entry;
+use store::{Entry, Local};
 
 use super::History;
 use crate::daemon::logs::{Channel, Logs};
@@ -180,6 +180,7 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
             .iter()
             .chain(outcome.into_iter().flat_map(|it| &it.notes))
             .cloned()
+            .chain(interruption_notes(local))
             .collect(),
         attempts: job.taken,
         charged: job.charged.to_number(),
@@ -239,6 +240,14 @@ fn stderr_excerpt(logs: &Logs) -> io::Result<(String, bool)> {
     let head = &text[..text.floor_char_boundary(half)];
     let tail = &text[text.ceil_char_boundary(text.len() - half)..];
     Ok(([head, GAP, tail].concat(), true))
+}
+
+fn interruption_notes(local: &Local) -> impl Iterator<Item = String> {
+    let whose = if local.out.held().is_some() { " on the computer that held the job" } else { "" };
+    local.interrupted.values().map(move |saved| {
+        let folder = Path::new(&saved.path).display();
+        format!("a shutdown interrupted an attempt; the files that it saved are in {folder}{whose}")
+    })
 }
 
 pub(crate) fn relation(me: ComputerId, id: ComputerId, is_members: bool) -> Relation {

@@ -264,6 +264,22 @@ fn a_crash_between_the_last_loss_and_the_verdict_earns_no_fourth_attempt() {
 }
 
 #[test]
+fn an_interrupted_attempt_is_set_aside_and_is_no_loss_even_if_its_worker_goes_first() {
+    let mut rig = Rig::new();
+    rig.feed(submit(1, 1));
+    for _ in 0..2 {
+        rig.report(1, 1, finished(Ending::Interrupted));
+    }
+    assert!(rig.effects.iter().any(|effect| matches!(effect, Effect::SetAside(..))));
+    assert_eq!((rig.offers(), rig.submitter.job(JOB).unwrap().handed_back), (1, 1));
+
+    let digest = crate::ids::Blake3([0; 32]);
+    rig.feed(Event::Collected(attempt(1), Collection::Aside(digest)));
+    let job = rig.submitter.job(JOB).unwrap();
+    assert_eq!((job.offers, job.lost(), job.results().count()), (2, 0, 0));
+}
+
+#[test]
 fn an_attempt_that_is_handed_back_is_not_one_of_the_three() {
     let mut rig = Rig::new();
     rig.feed(submit(1, 1));

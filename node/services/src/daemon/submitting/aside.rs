@@ -1,4 +1,5 @@
-//! A result that is not trusted yet: fetched into the home, and delivered once it is picked.
+//! Fetches a result into the home instead of the person's folder. One that is not trusted yet is
+//! delivered once it is picked. What an interrupted attempt had saved stays with the job's logs.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,12 +9,14 @@ use content::transfer;
 use content::transfer::{Delivery, Error, Expect, Origin};
 use os::blocking;
 use protocol::deal::{Deal, Receipt};
-use protocol::job::Outcome;
+use protocol::job::{Ending, Outcome};
 use protocol::submitter::Collection;
 use protocol::units::Bytes;
 
 use super::collect::{Collector, cannot_keep_logs};
 use crate::daemon::{digest, disk_reserve};
+
+const MANIFEST: &str = "manifest";
 
 /// Reads the time that passes, asleep or awake. Whichever of the two clocks has moved further is
 /// believed: one stands still in sleep, and the other can be set back.
@@ -40,7 +43,13 @@ impl Collector {
         if self.logs.sizes() != outcome.logs {
             return Err(Error::Invalid("sent other logs than it reported".into()));
         }
-        let (folder, manifest) = (self.aside(), self.aside_manifest());
+        let is_interrupted = outcome.ending == Ending::Interrupted;
+        let folder = if is_interrupted {
+            self.submitting.folder(self.attempt.job).interrupted(self.attempt)
+        } else {
+            self.aside()
+        };
+        let manifest = folder.join(MANIFEST);
         let has_outputs = outcome.output_entries > 0;
         if has_outputs {
             fs::create_dir_all(&folder).map_err(cannot_keep_logs)?;
@@ -48,8 +57,13 @@ impl Collector {
             let delivery = Delivery { job, out, confined: false, overwrite: true, state };
             let reserve = disk_reserve(&self.submitting.parts.deps.home);
             let origin = self.outputs(outcome.output_size).await.map_err(Error::Link)?;
-            transfer::deliver(origin, &delivery, expect(outcome, reserve), &self.open.outputs)
-                .await?;
+            let expect = expect(outcome, reserve);
+            let done = transfer::deliver(origin, &delivery, expect, &self.open.outputs).await?;
+            if is_interrupted {
+                self.submitting.amend(&mut self.submitting.state.lock(), job, |local| {
+                    local.interrupted.insert(self.attempt.number, done.into());
+                });
+            }
         }
         let (logs, outcome) = (self.logs.clone(), outcome.clone());
         let hashing = blocking::run(move || {
@@ -65,7 +79,7 @@ impl Collector {
 
     /// Where the result comes from once it is set aside.
     pub(super) fn set_aside_outputs(&self) -> Origin {
-        Origin::Local(self.aside_manifest())
+        Origin::Local(self.aside().join(MANIFEST))
     }
 
     fn check_bill(&self, outcome: &Outcome) -> Result<Option<(Deal, Receipt)>, Error> {
@@ -81,10 +95,6 @@ impl Collector {
 
     fn aside(&self) -> PathBuf {
         self.submitting.folder(self.attempt.job).aside().join(self.attempt.number.to_string())
-    }
-
-    fn aside_manifest(&self) -> PathBuf {
-        self.aside().join("manifest")
     }
 }
 

@@ -94,7 +94,10 @@ impl Attempt {
         folder: &WorkFolder,
         steps: &TaskTracker,
     ) -> Result<(Root, Option<String>), Ending> {
-        fs::create_dir_all(folder.work()).map_err(fault)?;
+        // An offer that is repeated after a restart can meet the folder of its first run.
+        let created =
+            self.working.eraser.unless_pending(folder, || fs::create_dir_all(folder.work()));
+        created.unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into())).map_err(fault)?;
         let image = watch::Sender::new((Step::Image, Bytes::ZERO, Bytes::ZERO));
         let root = self.with_news(self.obtain_root(&image, steps), || *image.borrow()).await?;
         self.fetch_inputs(&folder.work()).await?;

@@ -33,7 +33,7 @@ impl Attempt {
         let folder = self.working.folder(key);
         let fault = |error| Ending::Fault(format!("cannot write to the job's folder: {error}"));
         // Not on another thread, where it could outlive a cancelled attempt's erasing.
-        salvage::begin(&home, key).map_err(fault)?;
+        salvage::begin(&home, &self.working.eraser, key).map_err(fault)?;
         self.fetch_all(work).await?;
         blocking::run(move || salvage::end(&folder)).await.map_err(fault)
     }

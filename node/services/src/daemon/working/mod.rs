@@ -2,6 +2,7 @@
 
 mod attempt;
 mod crowding;
+mod eraser;
 mod folders;
 mod inputs;
 mod results;
@@ -32,6 +33,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::attempt::Attempt;
+use self::eraser::Eraser;
 use self::shared::SharedSet;
 use super::folders::WorkFolder;
 use super::hardware::Hardware;
@@ -39,13 +41,15 @@ use super::logs::{Channel, Logs};
 use super::{Shared, hardware};
 
 const QUICK_RELEASE: Duration = Duration::from_millis(25);
-const ERASE_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 /// The jobs that run on this computer, whoever submitted them.
 #[derive(Clone)]
 pub(super) struct Working {
     parts: Arc<Shared>,
     hardware: Arc<Hardware>,
+    eraser: Eraser,
+    /// The transfers of outputs that are under way.
+    output_transfers: TaskTracker,
     state: Arc<Mutex<State>>,
 }
 
@@ -89,10 +93,11 @@ impl AttemptHandles {
 
 impl Working {
     pub async fn restore(parts: Arc<Shared>) -> io::Result<Self> {
-        let deps = parts.deps.clone();
+        let eraser = Eraser::default();
+        let (deps, sweeper) = (parts.deps.clone(), eraser.clone());
         let (results, tombstones, hardware) = blocking::run(move || {
             io::Result::Ok((
-                results::sweep(&deps.home, salvage::set_aside)?,
+                results::sweep(&deps.home, &sweeper, salvage::set_aside)?,
                 deps.store.tombstones()?,
                 Hardware::detect(),
             ))
@@ -115,11 +120,18 @@ impl Working {
                 tombstones.into_iter().map(|(_, key)| key).collect(),
             ),
         };
-        let working = Self { parts, hardware: hardware.into(), state: Mutex::new(state).into() };
+        let working = Self {
+            parts,
+            hardware: hardware.into(),
+            eraser: eraser.clone(),
+            output_transfers: TaskTracker::new(),
+            state: Mutex::new(state).into(),
+        };
+        working.parts.spawn(eraser.clone().keep_retrying());
         let home = working.parts.deps.home.clone();
         working.parts.spawn(async move {
             tokio::time::sleep(salvage::KEPT_FOR).await;
-            blocking::run(move || salvage::expire(&home)).await;
+            blocking::run(move || salvage::expire(&home, &eraser)).await;
         });
         working.measure();
         working.look_at_owner();
@@ -271,29 +283,18 @@ impl Working {
         held.writers.close();
         self.parts.tasks.spawn(async move {
             held.writers.wait().await;
-            let erase = || {
-                let folder = working.folder(key);
-                blocking::run(move || results::erase(&folder))
-            };
-            let mut gone = erase().await;
+            let (eraser, folder) = (working.eraser.clone(), working.folder(key));
+            blocking::run(move || eraser.erase(&folder)).await;
             working.measure();
             working.feed(Event::Erased(key));
-            // Retry until the deletion succeeds, so that a disk fault leaves no job's files here.
-            while !gone {
-                let pause = tokio::time::sleep(ERASE_AGAIN_AFTER);
-                if working.parts.stopping.run_until_cancelled(pause).await.is_none() {
-                    return;
-                }
-                gone = erase().await;
-            }
-            tracing::info!(attempt = %key.attempt, "erased an attempt");
+            tracing::info!(attempt = %key.attempt, "released an attempt");
         });
     }
 
     /// Deletes every attempt that has no result. Nothing may be running.
     pub async fn discard_unfinished(&self) {
-        let home = self.parts.deps.home.clone();
-        blocking::run(move || results::sweep(&home, |_, _| false)).await.ok();
+        let (home, eraser) = (self.parts.deps.home.clone(), self.eraser.clone());
+        blocking::run(move || results::sweep(&home, &eraser, |_, _| false)).await.ok();
     }
 
     pub async fn send_logs(&self, key: Key, past: LogSizes, stream: Stream) {
@@ -310,8 +311,14 @@ impl Working {
         };
         if let Some(held) = held {
             let (manifest, meter) = (self.folder(key).manifest(), Meter::default());
-            held.erasing.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
+            let sending =
+                self.output_transfers.track_future(transfer::send(stream, &manifest, &meter));
+            held.erasing.run_until_cancelled(sending).await;
         }
+    }
+
+    pub fn is_sending_outputs(&self) -> bool {
+        !self.output_transfers.is_empty()
     }
 
     fn folder(&self, key: Key) -> WorkFolder {

@@ -10,6 +10,7 @@ use protocol::job::Outcome;
 use protocol::worker::Key;
 use store::home::Home;
 
+use super::eraser::Eraser;
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::Logs;
 
@@ -30,22 +31,10 @@ fn read(folder: &WorkFolder) -> Option<(Key, Box<Outcome>)> {
     cbor::decode(result).ok().filter(|_| Blake3::of(result).0 == *hash)
 }
 
-/// Deletes an attempt's folder, and returns whether it is gone.
-pub fn erase(folder: &WorkFolder) -> bool {
-    // The result file is deleted first, so that a half-deleted folder is never read as a result.
-    fs::remove_file(folder.result()).ok();
-    match sandbox::remove_folder(&folder.0) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            tracing::error!(kind = ?error.kind(), "an attempt's folder could not be erased");
-            false
-        }
-        _ => true,
-    }
-}
-
 /// Erases every folder that holds no result and that `spare` does not take, and gives the results.
 pub fn sweep(
     home: &Home,
+    eraser: &Eraser,
     spare: impl Fn(&Home, &WorkFolder) -> bool,
 ) -> io::Result<Vec<(Key, Box<Outcome>)>> {
     let mut results = Vec::new();
@@ -54,7 +43,7 @@ pub fn sweep(
         match read(&folder) {
             Some(result) => results.push(result),
             None if spare(home, &folder) => {}
-            None => _ = erase(&folder),
+            None => eraser.erase(&folder),
         }
     }
     Ok(results)

@@ -11,6 +11,7 @@ use protocol::worker::SetKey;
 use tokio::sync::OnceCell;
 
 use super::Working;
+use crate::daemon::folders::WorkFolder;
 
 /// One set on this worker. Its folder holds no result, so a restart sweeps it.
 pub(super) struct SharedSet {
@@ -55,7 +56,8 @@ impl Working {
 
     pub(super) fn erase_set(&self, set: Option<Arc<SharedSet>>) {
         if let Some(set) = set {
-            self.parts.tasks.spawn_blocking(move || sandbox::remove_folder(&set.folder).ok());
+            let (eraser, folder) = (self.eraser.clone(), WorkFolder(set.folder.clone()));
+            self.parts.tasks.spawn_blocking(move || eraser.erase(&folder));
         }
     }
 }
