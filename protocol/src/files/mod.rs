@@ -8,6 +8,7 @@ mod entry;
 pub mod lane;
 mod path;
 mod skipped;
+mod version;
 mod windows;
 pub mod wire;
 
@@ -15,6 +16,7 @@ pub use check::{Checker, Folding, ListingError, Totals};
 pub use entry::{Entry, Kind, LinkTarget, Modified};
 pub use path::{PathError, TreePath};
 pub use skipped::{Skipped, Skips};
+pub use version::Version;
 pub use windows::{NotForWindows, for_windows};
 
 /// The input that holds a job's standard input. The worker moves it away before the start.

@@ -46,7 +46,7 @@ pub struct Cutter<I> {
     check: Option<Check>,
 }
 
-impl<I: Iterator<Item = Result<(Item, Option<Check>), Error>>> Cutter<I> {
+impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
     pub fn new(items: I, memo: Option<Memo>) -> Self {
         Self { items, memo, rest: None, ahead: Vec::new(), hashing: None, check: None }
     }
@@ -62,8 +62,8 @@ impl<I: Iterator<Item = Result<(Item, Option<Check>), Error>>> Cutter<I> {
                 self.rest.as_mut().filter(|(item, at)| *at < item.entry.size())
             else {
                 self.hashing.take().into_iter().for_each(Hashing::finish);
-                let Some((item, check)) = self.items.next().transpose()? else { break };
-                self.check = check;
+                let Some(item) = self.items.next().transpose()? else { break };
+                self.check = Check::of(&item);
                 self.hashing = self.memo.as_ref().and_then(|memo| memo.begin(source, &item));
                 self.rest = Some((Rc::new(item), 0));
                 continue;

@@ -10,44 +10,25 @@ use protocol::files::{Kind, STDIN_NAME};
 use protocol::ids::Blake3;
 
 use super::manifest::Item;
-use super::pins::Pins;
 use super::source::{Source, path_of};
 use super::{Error, disk, index, manifest};
 
 /// Covers each entry's path, kind, mode and content, but not its time: a file that was only touched
 /// is the same file. It reads every byte.
 pub fn fingerprint(manifest: &Path) -> Result<Blake3, Error> {
-    hash(manifest, true, |_, _| ())
+    hash(manifest, true, |_, _| Ok(()))
 }
 
 /// The same without the modes, which a delivery may change.
 pub fn contents(manifest: &Path) -> Result<Blake3, Error> {
-    hash(manifest, false, |_, _| ())
-}
-
-/// As [`fingerprint`], and shows `visit` each entry with the hash of the very bytes that counted.
-pub(super) fn with_each_hash(
-    manifest: &Path,
-    mut visit: impl FnMut(&Item, Blake3) -> Result<(), Error>,
-) -> Result<Blake3, Error> {
-    let mut file = blake3::Hasher::new();
-    let mut visited = Ok(());
-    let fingerprint = hash(manifest, true, |item, bytes| {
-        if file.update(bytes).count() == item.entry.size() {
-            if visited.is_ok() {
-                visited = visit(item, file.finalize().into());
-            }
-            file.reset();
-        }
-    })?;
-    visited.map(|()| fingerprint)
+    hash(manifest, false, |_, _| Ok(()))
 }
 
 /// `inspect` sees the bytes of each entry in order, and once an empty slice if it has none.
-fn hash(
+pub(super) fn hash(
     manifest: &Path,
     with_modes: bool,
-    mut inspect: impl FnMut(&Item, &[u8]),
+    mut inspect: impl FnMut(&Item, &[u8]) -> Result<(), Error>,
 ) -> Result<Blake3, Error> {
     let (mut hasher, mut source) = (blake3::Hasher::new(), Source::default());
     for item in manifest::read(manifest)? {
@@ -59,12 +40,11 @@ fn hash(
             with_modes.then_some(entry.mode),
         )));
         if entry.size() == 0 {
-            inspect(&item, &[]);
+            inspect(&item, &[])?;
         }
         source.read_all(&item, |_, bytes| {
             hasher.update(bytes);
-            inspect(&item, bytes);
-            Ok(())
+            inspect(&item, bytes)
         })?;
     }
     Ok(hasher.finalize().into())
@@ -123,15 +103,15 @@ pub struct FileHashes {
 
 /// The hashes of what `manifest` lists. A pinned file is not read again.
 pub fn file_hashes(manifest: &Path, results: &DeliveredFiles) -> Result<FileHashes, Error> {
-    let (pins, mut source) = (Pins::of(manifest)?, Source::default());
+    let mut source = Source::default();
     let (mut all, mut without_results) = (blake3::Hasher::new(), blake3::Hasher::new());
-    for (item, position) in manifest::read(manifest)?.zip(0..) {
+    for item in manifest::read(manifest)? {
         let item = Rc::new(item?);
         let entry = &item.entry;
         if entry.kind == Kind::Folder || entry.path.names().last() == Some(STDIN_NAME.as_bytes()) {
             continue;
         }
-        let hash = pins.hash(position)?.map_or_else(|| hash_file(&mut source, &item), Ok)?;
+        let hash = item.pin.map_or_else(|| hash_file(&mut source, &item), Ok)?;
         let facts = codec::encode(&(&entry.path, &entry.kind, entry.mode, hash));
         all.update(&facts);
         if !path_of(&item).is_ok_and(|path| results.contains(&path, hash)) {

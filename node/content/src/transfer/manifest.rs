@@ -3,6 +3,7 @@
 //! An empty listing is an empty file, which needs no sync. Any other ends with a mark, so that a
 //! manifest that was cut short is never taken for a whole one.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter};
@@ -11,12 +12,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use os::durable;
-use protocol::files::{Entry, MAX_ENTRIES, Skipped, Skips, Totals, TreePath};
+use protocol::files::{Entry, MAX_ENTRIES, Skipped, Skips, Totals, TreePath, Version};
+use protocol::ids::Blake3;
 use protocol::messages;
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::pins::Pins;
 use super::{Error, records};
 
 /// What a listing came to.
@@ -47,6 +50,8 @@ messages! {
         // With a copy of a small file's content.
         0x0481 => Entry((Entry, Option<ByteBuf>)),
         0x0482 => End(()),
+        // Of the next entry.
+        0x0483 => Version(Version),
     }
 }
 
@@ -56,6 +61,17 @@ pub struct Item {
     pub anchor: Option<Rc<Anchor>>,
     /// The content as it was when it was listed.
     pub snapshot: Option<Vec<u8>>,
+    /// For a file that may be edited before it is read: its version when it was last checked.
+    pub version: Cell<Option<Version>>,
+    /// The hash that its content must have, if the manifest has been hashed.
+    pub pin: Option<Blake3>,
+}
+
+impl Item {
+    /// An item that only its size and modification time vouch for.
+    pub fn new(entry: Entry, anchor: Option<Rc<Anchor>>) -> Self {
+        Self { entry, anchor, snapshot: None, version: Cell::new(None), pin: None }
+    }
 }
 
 /// Writes a manifest, in the listing's order.
@@ -83,10 +99,14 @@ impl Writer {
         self.totals.entries >= MAX_ENTRIES
     }
 
-    pub fn add(&mut self, Item { entry, anchor, snapshot }: Item) -> Result<(), Error> {
+    pub fn add(&mut self, item: Item) -> Result<(), Error> {
+        let Item { entry, anchor, snapshot, version, .. } = item;
         if let Some(anchor) = anchor.filter(|anchor| self.anchor.as_ref() != Some(anchor)) {
             self.write(&Record::Anchor(Anchor::clone(&anchor)))?;
             self.anchor = Some(anchor);
+        }
+        if let Some(version) = version.get() {
+            self.write(&Record::Version(version))?;
         }
         self.totals.entries += 1;
         self.totals.size = self.totals.size + Bytes(entry.size());
@@ -113,15 +133,22 @@ impl Writer {
 /// The items of the manifest at `path`.
 pub fn read(path: &Path) -> Result<impl Iterator<Item = Result<Item, Error>> + use<>, Error> {
     let mut records = records::read(File::open(path).map_err(unreadable)?);
+    let mut pins = Pins::of(path)?;
     let (mut anchor, mut whole) = (None, true);
     Ok(iter::from_fn(move || {
+        let version = Cell::new(None);
         loop {
             match records.next() {
                 Some(Ok(Record::Anchor(next))) => (anchor, whole) = (Some(Rc::new(next)), false),
+                Some(Ok(Record::Version(next))) => {
+                    whole = false;
+                    version.set(Some(next));
+                }
                 Some(Ok(Record::Entry((entry, snapshot)))) => {
                     whole = false;
                     let snapshot = snapshot.map(ByteBuf::into_vec);
-                    return Some(Ok(Item { entry, anchor: anchor.clone(), snapshot }));
+                    let item = Item { snapshot, version, ..Item::new(entry, anchor.clone()) };
+                    return Some(pins.attach(item));
                 }
                 Some(Ok(Record::End(()))) => whole = true,
                 Some(Err(error)) => return Some(Err(unreadable(error))),

@@ -59,7 +59,7 @@ pub use manifest::{Summary, read as read_manifest};
 pub use merge::{Merge, Merged};
 pub use meter::Meter;
 pub use outputs::list_outputs;
-pub use pins::pin;
+pub use pins::{pin, record_baseline};
 pub use receive::{Expect, Origin, receive, sync_received};
 pub use save::{find_output, save, save_from};
 pub use send::{Uploads, send, send_to_keep};

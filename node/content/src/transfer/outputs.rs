@@ -170,6 +170,6 @@ impl Walk<'_> {
 
     fn add(&mut self, path: TreePath, kind: Kind, metadata: &Metadata) -> Result<(), Stop> {
         let (entry, anchor) = (disk::entry(path, kind, metadata), Some(Rc::clone(&self.anchor)));
-        self.manifest.add(Item { entry, anchor, snapshot: None }).map_err(Stop::Fail)
+        self.manifest.add(Item::new(entry, anchor)).map_err(Stop::Fail)
     }
 }

@@ -15,7 +15,7 @@ use super::error::tame;
 use super::gate::Gate;
 use super::kept::{Helpers, Intake};
 use super::listing::Listing;
-use super::pins::Pins;
+use super::pins::{self, Check};
 use super::sink::{Hashes, Purpose, Sink, Slot, Spot};
 use super::source::{Source, check_unchanged, path_of};
 use super::wire::{self, Inbox, Wire};
@@ -165,8 +165,8 @@ impl Supply {
 
 /// Copies every file afresh, which costs no more than checking what an earlier try left.
 fn copy(manifest: &Path, links: bool, sink: &mut Sink) -> Result<(), Error> {
-    let (pins, mut source) = (Pins::of(manifest)?, Source::default());
-    for (item, position) in manifest::read(manifest)?.zip(0..) {
+    let mut source = Source::default();
+    for item in manifest::read(manifest)? {
         let item = Rc::new(item?);
         let (size, slot) = (item.entry.size(), Slot::new(item.entry.clone()));
         let spot = |offset| Spot { slot: Rc::clone(&slot), offset };
@@ -178,18 +178,19 @@ fn copy(manifest: &Path, links: bool, sink: &mut Sink) -> Result<(), Error> {
                 && item.entry.may_be_shared()
                 && path_of(&item).and_then(|path| sink.link(&item.entry, &path)).is_ok() => {}
             None => {
-                if let Some(mut check) = pins.check(position)? {
+                let file = source.open(&item)?;
+                if let Some(mut check) = Check::unless_untouched(&item, &file) {
                     source.read_all(&item, |offset, bytes| {
                         check.update(&item.entry, bytes)?;
                         sink.write(&spot(offset), bytes)
                     })?;
                     continue;
                 }
-                let file = source.open(&item)?;
                 for offset in (0..size).step_by(COPY_BYTES as usize) {
                     let copied = sink.copy(&spot(offset), &file, COPY_BYTES.min(size - offset));
-                    check_unchanged(&file, &item.entry).and(copied)?;
+                    check_unchanged(&file, &item).and(copied)?;
                 }
+                pins::verify(&item, &file, &mut source)?;
             }
         }
     }

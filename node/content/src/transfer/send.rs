@@ -24,10 +24,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::cut::{Cut, Cutter, Piece};
 use super::error::tame;
 use super::pack::Packer;
-use super::pins::Pins;
 use super::source::Source;
 use super::wire::{self, Inbox, Wire};
-use super::{Error, Memo, Meter, manifest};
+use super::{Error, Memo, Meter, manifest, pins};
 
 /// About how large a page of the listing is.
 const PAGE_BYTES: usize = 64 << 10;
@@ -107,14 +106,14 @@ impl Sender {
         if self.list(manifest)?.is_break() {
             return Ok(());
         }
-        let (pins, mut there) = (Pins::of(manifest)?, BTreeSet::new());
+        let mut there = BTreeSet::new();
         if let Some(memo) = &memo
-            && self.name_known(manifest, &pins, memo, &mut there)?.is_break()
+            && self.name_known(manifest, memo, &mut there)?.is_break()
         {
             return Ok(());
         }
         let items = manifest::read(manifest)?.zip(0..).filter(|(_, at)| !there.contains(at));
-        let mut cutter = Cutter::new(items.map(|(item, at)| Ok((item?, pins.check(at)?))), memo);
+        let mut cutter = Cutter::new(items.map(|(item, _)| item), memo);
         let mut more = true;
         loop {
             // Answers come first, so windows run ahead only as far as the link's delay demands.
@@ -160,7 +159,6 @@ impl Sender {
     fn name_known(
         &mut self,
         manifest: &Path,
-        pins: &Pins,
         memo: &Memo,
         there: &mut BTreeSet<u64>,
     ) -> Result<ControlFlow<()>, Error> {
@@ -170,7 +168,7 @@ impl Sender {
             let recalled = memo.recall(&mut self.source, &item).filter(|_| known.len() < MAX_KNOWN);
             let Some(id) = recalled else { continue };
             // The memo knows the file as it is now, which may not be as it was pinned.
-            pins.verify(position, &item, &mut self.source)?;
+            pins::verify(&item, &self.source.open(&item)?, &mut self.source)?;
             if memo.recall(&mut self.source, &item) == recalled {
                 known.push((position, id));
                 sizes.push((position, item.entry.size()));

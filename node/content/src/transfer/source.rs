@@ -5,8 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use cap_std::fs::Dir;
-use protocol::files::Entry;
+use cap_std::fs::{Dir, Metadata};
 
 use super::manifest::Item;
 use super::{Error, disk};
@@ -39,7 +38,7 @@ impl Source {
         };
         let read = read_at(file, offset, bytes);
         // Checked afterwards, since a write during the read must not slip through.
-        check_unchanged(file, &item.entry)?;
+        check_unchanged(file, item)?;
         read.map_err(|cause| Error::unreadable(&item.entry.path, cause))
     }
 
@@ -92,10 +91,20 @@ pub fn read_at(mut file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()>
     file.read_exact(bytes)
 }
 
-/// Fails unless `file` has the size and the modification time that were listed.
-pub fn check_unchanged(file: &File, entry: &Entry) -> Result<(), Error> {
-    let now = file.metadata().map_err(|cause| Error::unreadable(&entry.path, cause))?;
-    let modified = now.modified().map(Into::into).unwrap_or_default();
-    let same = now.is_file() && now.len() == entry.size() && entry.modified == modified;
-    if same { Ok(()) } else { Err(Error::changed(&entry.path)) }
+/// Fails if the metadata of `file` shows that it is no longer what `item` lists.
+pub fn check_unchanged(file: &File, item: &Item) -> Result<(), Error> {
+    let entry = &item.entry;
+    let now = Metadata::from_file(file).map_err(|cause| Error::unreadable(&entry.path, cause))?;
+    let is_same =
+        now.is_file() && now.len() == entry.size() && disk::modified(&now) == entry.modified;
+    let version = disk::version(&now);
+    // A pinned file is judged by its hash instead.
+    match item.version.get().filter(|_| item.pin.is_none()) {
+        _ if !is_same => return Err(Error::changed(&entry.path)),
+        Some(last) if last.suggests_edit(&version) => return Err(Error::changed(&entry.path)),
+        // So that one `chmod` does not account for a later edit too.
+        Some(_) => item.version.set(Some(version)),
+        None => {}
+    }
+    Ok(())
 }

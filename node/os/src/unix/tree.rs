@@ -10,7 +10,7 @@ use std::path::Path;
 use cap_std::fs::{
     Dir, DirBuilder, DirBuilderExt, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions,
 };
-use protocol::files::Modified;
+use protocol::files::{Modified, Version};
 use rustix::fs::{Access, AtFlags, RenameFlags};
 use rustix::io::Errno;
 
@@ -144,6 +144,20 @@ pub fn is_shared(metadata: &Metadata) -> bool {
     metadata.is_file() && metadata.nlink() > 1
 }
 
+/// The version of the file that has `metadata`.
+pub fn version(metadata: &Metadata) -> Version {
+    let (mode, owner, group) = (metadata.mode(), metadata.uid(), metadata.gid());
+    Version {
+        inode: metadata.ino(),
+        changed: Some(ctime(metadata)),
+        attributes: [mode.into(), metadata.nlink(), owner.into(), group.into()],
+    }
+}
+
+fn ctime(metadata: &Metadata) -> Modified {
+    Modified { seconds: metadata.ctime(), nanoseconds: metadata.ctime_nsec() as u32 }
+}
+
 /// Which file it is, and when it last changed in any way.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct Stamp {
@@ -167,6 +181,6 @@ pub fn stamp(file: &File) -> Option<Stamp> {
     faithful.then(|| Stamp {
         identity: [it.dev(), it.ino(), it.len()],
         modified: (it.mtime(), it.mtime_nsec()),
-        changed: Modified { seconds: it.ctime(), nanoseconds: it.ctime_nsec() as u32 },
+        changed: ctime(&it),
     })
 }

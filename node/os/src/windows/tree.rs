@@ -10,7 +10,7 @@ use std::path::{Component, Path};
 
 use cap_fs_ext::{FollowSymlinks, MetadataExt, OpenOptionsFollowExt};
 use cap_std::fs::{Dir, Metadata, OpenOptions};
-use protocol::files::{Modified, for_windows};
+use protocol::files::{Modified, Version, for_windows};
 use windows_sys::Win32::Storage::FileSystem::{FILE_ADD_FILE, FILE_ADD_SUBDIRECTORY};
 
 use super::files::open_any;
@@ -113,6 +113,11 @@ pub fn sync_file_system(_: &Dir) -> io::Result<bool> {
 /// Whether it is a file that has another name too.
 pub fn is_shared(metadata: &Metadata) -> bool {
     metadata.is_file() && metadata.nlink() > 1
+}
+
+/// The same for every file, since Windows has no ctime to trust.
+pub fn version(_: &Metadata) -> Version {
+    Version::default()
 }
 
 /// When a file last changed in any way.

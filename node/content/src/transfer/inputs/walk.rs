@@ -8,7 +8,9 @@ use std::time::SystemTime;
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
-use protocol::files::{Entry, Kind, LinkTarget, MAX_ENTRIES, STAGING_PREFIX, STDIN_NAME, TreePath};
+use protocol::files::{
+    Entry, Kind, LinkTarget, MAX_ENTRIES, STAGING_PREFIX, STDIN_NAME, TreePath, Version,
+};
 use protocol::units::Bytes;
 
 use super::filter::{Excludes, GitFilter};
@@ -35,7 +37,7 @@ pub fn list_apart(sets: &[Inputs], manifest: &Path) -> Result<Summary, Error> {
     for (index, inputs) in sets.iter().enumerate() {
         let work = Layout::of(inputs)?;
         let top = join(&TreePath::ROOT, name_of_set(index).as_bytes(), work.any_source())?;
-        manifest.add(Item { entry: new_folder(top.clone()), anchor: None, snapshot: None })?;
+        manifest.add(Item::new(new_folder(top.clone()), None))?;
         walk(inputs, &work, top, &mut copies, &mut manifest)?;
     }
     manifest.finish()
@@ -106,6 +108,7 @@ struct Found {
     name: OsString,
     source: PathBuf,
     entry: Entry,
+    version: Version,
 }
 
 impl Walk<'_> {
@@ -113,7 +116,7 @@ impl Walk<'_> {
     fn named(&mut self, path: &TreePath, place: &Layout, held: usize) -> Result<(), Error> {
         let Some(source) = &place.source else {
             let entry = new_folder(path.clone());
-            self.add(place.any_source(), Item { entry, anchor: None, snapshot: None })?;
+            self.add(place.any_source(), Item::new(entry, None))?;
             return place.inside.iter().try_for_each(|inner| self.named_in(path, inner, held));
         };
         let unreadable = |cause| Error::unreadable(shown(source), cause);
@@ -149,7 +152,12 @@ impl Walk<'_> {
         let entry = disk::entry(path.clone(), Kind::File(Bytes(metadata.len())), &metadata);
         let copy = self.copies.named.take(entry.size());
         let dir = disk::open_folder(parent).map_err(unreadable)?;
-        let found = Found { name: name.into(), source: source.clone(), entry };
+        let found = Found {
+            name: name.into(),
+            source: source.clone(),
+            entry,
+            version: disk::version(&metadata),
+        };
         self.file(&dir, found, anchor(parent, name), copy)
     }
 
@@ -171,7 +179,7 @@ impl Walk<'_> {
         held: usize,
     ) -> Result<(), Error> {
         let path = entry.path.clone();
-        self.add(&folder.source, Item { entry, anchor: None, snapshot: None })?;
+        self.add(&folder.source, Item::new(entry, None))?;
         let names = Names::new(&folder.dir, held).map_err(|cause| closed(&folder.source, cause))?;
         let held = names.held();
         let mut places = place.inside.iter().peekable();
@@ -224,13 +232,13 @@ impl Walk<'_> {
         {
             return Ok(None);
         }
-        // Inputs that lie in the home were chosen on the computer that handed them over.
-        let is_handed_over = || self.private.iter().any(|home| source.starts_with(home));
+        // Inputs that lie in the home were chosen on the computer that sent them here.
+        let is_received = || self.is_in_home(&source);
         let kind = if path.as_bytes() == STDIN_NAME.as_bytes() {
             Err("pitchin keeps this name for itself")
         } else if self.private.contains(&source) {
             Err("it holds pitchin's keys")
-        } else if is_folder && path.as_bytes() == b"out" && !is_handed_over() {
+        } else if is_folder && path.as_bytes() == b"out" && !is_received() {
             Err("its files would come back as the job's results; name it with --file to send it")
         } else if is_folder {
             Ok(Kind::Folder)
@@ -246,7 +254,12 @@ impl Walk<'_> {
             Err("it is a pipe, a socket or a device")
         };
         let kind = kind.inspect_err(|&reason| self.manifest.skips.add(path.to_text(), reason));
-        Ok(kind.ok().map(|kind| Found { name, source, entry: disk::entry(path, kind, &metadata) }))
+        let entry = kind.ok().map(|kind| disk::entry(path, kind, &metadata));
+        Ok(entry.map(|entry| Found { name, source, entry, version: disk::version(&metadata) }))
+    }
+
+    fn is_in_home(&self, source: &Path) -> bool {
+        self.private.iter().any(|home| source.starts_with(home))
     }
 
     fn found(
@@ -263,14 +276,12 @@ impl Walk<'_> {
                 self.file(&folder.dir, found, anchor, copy)
             }
             Kind::Folder => {
-                let Found { name, source, entry } = found;
+                let Found { name, source, entry, .. } = found;
                 let dir = folder.dir.open_dir_nofollow(name).map_err(|why| closed(&source, why))?;
                 let git = folder.git.as_ref().map(|git| git.within(&source)).transpose()?;
                 self.folder(entry, &Folder { dir, source, anchor, git }, place, held)
             }
-            Kind::Link(_) => {
-                self.add(&found.source, Item { entry: found.entry, anchor: None, snapshot: None })
-            }
+            Kind::Link(_) => self.add(&found.source, Item::new(found.entry, None)),
         }
     }
 
@@ -282,7 +293,7 @@ impl Walk<'_> {
         anchor: Rc<Anchor>,
         copy: bool,
     ) -> Result<(), Error> {
-        let Found { name, source, entry } = found;
+        let Found { name, source, entry, version } = found;
         let file = disk::open_file(dir, name).map_err(|cause| closed(&source, cause))?;
         let mut snapshot = None;
         if copy {
@@ -292,7 +303,10 @@ impl Walk<'_> {
                 return Err(Error::changed(shown(&source)));
             }
         }
-        self.add(&source, Item { entry, anchor: Some(anchor), snapshot })
+        // Nothing edits the files in the home, and pitchin's own hard links move their ctime.
+        let may_be_edited = !copy && entry.size() > 0 && !self.is_in_home(&source);
+        let version = may_be_edited.then_some(version).into();
+        self.add(&source, Item { snapshot, version, ..Item::new(entry, Some(anchor)) })
     }
 
     fn add(&mut self, source: &Path, mut item: Item) -> Result<(), Error> {

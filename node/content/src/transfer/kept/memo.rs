@@ -91,7 +91,7 @@ impl Hashing {
 fn stamped(source: &mut Source, item: &Item) -> Option<(File, disk::Stamp)> {
     let file = item.entry.may_be_shared().then(|| source.open(item).ok())??;
     let stamp = disk::stamp(&file)?;
-    check_unchanged(&file, &item.entry).ok().map(|()| (file, stamp))
+    check_unchanged(&file, item).ok().map(|()| (file, stamp))
 }
 
 /// 65,536 slots, each a value and a hash of that value with its key. So a slot that is torn, or is

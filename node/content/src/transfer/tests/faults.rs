@@ -98,6 +98,62 @@ async fn a_source_that_changes_is_named_on_both_sides() {
     }
 }
 
+/// Runs `change` on the file at `path`, then puts its modification time back. That moves its ctime.
+fn keeping_the_time(path: &Path, change: impl FnOnce(&Path)) {
+    let before = path.metadata().unwrap();
+    change(path);
+    let ctime = |metadata: &fs::Metadata| (metadata.ctime(), metadata.ctime_nsec());
+    loop {
+        File::open(path).unwrap().set_modified(before.modified().unwrap()).unwrap();
+        if ctime(&path.metadata().unwrap()) != ctime(&before) {
+            break;
+        }
+    }
+}
+
+impl Scene {
+    async fn copy(&self, expect: Expect) -> Result<(), Error> {
+        receive(Origin::Local(self.manifest.clone()), &self.path("copy"), expect, &self.meter).await
+    }
+}
+
+#[tokio::test]
+async fn an_edit_that_keeps_size_and_time_is_noticed_even_in_the_middle_of_a_transfer() {
+    let (scene, expect) = scene_with(48);
+    let (large, mut edited) = (scene.path("src/large"), false);
+    let edit_midway = move |frame: &mut Frame| {
+        if frame.kind == DATA_KIND && !std::mem::replace(&mut edited, true) {
+            keeping_the_time(&large, edit);
+        }
+        ControlFlow::Continue(())
+    };
+    for result in scene.receive(expect, edit_midway).await {
+        assert_says(&result, "Source", "large changed");
+    }
+    assert_says(&scene.copy(expect).await, "Source", "large changed");
+}
+
+#[tokio::test]
+async fn a_chmod_or_a_new_link_is_no_edit_and_a_baseline_tells_the_rest_apart() {
+    let (scene, expect) = scene_with(2);
+    let large = scene.path("src/large");
+    scene.chmod("src/large", 0o600);
+    scene.arrives(expect, untouched).await;
+    fs::hard_link(&large, scene.path("backup")).unwrap();
+    scene.copy(expect).await.unwrap();
+
+    let expect = exactly(&scene.list_src());
+    record_baseline(&scene.manifest, || true).unwrap();
+    keeping_the_time(&large, |_| ());
+    scene.arrives(expect, untouched).await;
+    scene.copy(expect).await.unwrap();
+
+    keeping_the_time(&large, edit);
+    scene.chmod("src/large", 0o644);
+    assert_says(&scene.receive(expect, untouched).await[1], "Source", "large changed");
+    assert_says(&scene.copy(expect).await, "Source", "large changed");
+}
+
 #[tokio::test]
 async fn a_manifest_that_was_cut_short_is_not_taken_for_whole() {
     let (scene, expect) = scene_with(1);

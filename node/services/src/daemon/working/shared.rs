@@ -34,7 +34,8 @@ impl SharedSet {
         let (files, manifest) = (self.files(), self.folder.join("manifest"));
         let fill = async {
             fetch.await?;
-            let inputs = Inputs { files: vec![Input::anywhere(files, "")], ..Inputs::default() };
+            let (files, private) = (vec![Input::anywhere(files, "")], vec![self.folder.clone()]);
+            let inputs = Inputs { files, private, ..Inputs::default() };
             let manifest = manifest.clone();
             blocking::run(move || transfer::list_inputs(&inputs, &manifest).map(drop)).await
         };
