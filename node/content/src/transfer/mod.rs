@@ -53,7 +53,7 @@ pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
 pub use fingerprint::{DeliveredFiles, contents, file_hashes, fingerprint, stamp};
 pub use index::outputs;
-pub use inputs::{Inputs, list_apart, list_inputs, name_of_set};
+pub use inputs::{Inputs, find_credentials, list_apart, list_inputs, name_of_set};
 pub use kept::{InputCache, Kept, KeptInput, Memo};
 pub use manifest::{Summary, read as read_manifest};
 pub use merge::{Merge, Merged};

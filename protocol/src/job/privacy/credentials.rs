@@ -2,24 +2,40 @@
 
 /// Whole names, in lower case.
 const NAMES: &[&str] = &[
+    ".authinfo",
+    ".bash_history",
     ".boto",
     ".credentials.json",
+    ".databrickscfg",
+    ".dev.vars",
     ".dockercfg",
+    ".dockerconfigjson",
     ".envrc",
     ".git-credentials",
     ".htpasswd",
     ".my.cnf",
+    ".mylogin.cnf",
     ".netrc",
     ".npmrc",
+    ".pg_service.conf",
     ".pgpass",
     ".pypirc",
+    ".renviron",
     ".s3cfg",
+    ".secrets",
+    ".sentryclirc",
+    ".terraformrc",
     ".vault-token",
+    ".vault_pass",
+    ".zsh_history",
     "_netrc",
     "application_default_credentials.json",
     "credentials",
     "credentials.json",
+    "credentials.tfrc.json",
     "credentials.toml",
+    "credentials.yaml",
+    "credentials.yml",
     "kaggle.json",
     "kubeconfig",
     "rclone.conf",
@@ -48,17 +64,37 @@ const PATTERNS: &[(&str, &str)] = &[
     ("", ".ppk"),
     ("", ".tfstate"),
     ("", ".tfvars"),
+    ("", ".keytab"),
+    ("", ".ovpn"),
+    ("", ".tfstate.backup"),
+    ("", ".tfvars.json"),
 ];
 /// Endings of templates, public keys and the certificate bundle that Python packages carry.
 const HARMLESS: &[&str] = &[".dist", ".example", ".pub", ".sample", ".template", "cacert.pem"];
 /// Folders in which every file counts.
-const FOLDERS: &[&str] = &[".aws", ".azure", ".gnupg", ".kube", ".ssh"];
+const FOLDERS: &[&str] = &[
+    ".aws",
+    ".azure",
+    ".gnupg",
+    ".kube",
+    ".oci",
+    ".password-store",
+    ".ssh",
+    "legacy_credentials",
+    "svn.simple",
+];
 /// Names that count only directly in a certain folder.
 const IN_FOLDER: &[(&str, &str)] = &[
+    (".codex", "auth.json"),
+    (".composer", "auth.json"),
     (".docker", "config.json"),
+    (".m2", "settings.xml"),
+    ("composer", "auth.json"),
+    ("containers", "auth.json"),
     ("gcloud", "access_tokens.db"),
     ("gcloud", "credentials.db"),
     ("gh", "hosts.yml"),
+    ("huggingface", "stored_tokens"),
     ("huggingface", "token"),
     ("keyring", "identity"),
 ];
@@ -72,7 +108,12 @@ pub fn is_credentials_file(path: &str) -> bool {
         || PATTERNS.iter().any(|(start, end)| name.starts_with(start) && name.ends_with(end))
         || IN_FOLDER.contains(&(folder.unwrap_or_default(), name))
         || names.any(|folder| FOLDERS.contains(&folder));
-    is_match && !HARMLESS.iter().any(|end| name.ends_with(end))
+    is_match && !is_harmless(name)
+}
+
+/// Whether `path`, in lower case, names a template or a public file.
+pub(super) fn is_harmless(path: &str) -> bool {
+    HARMLESS.iter().any(|end| path.ends_with(end))
 }
 
 #[cfg(test)]

@@ -3,13 +3,16 @@
 //! Only the person can let a job leave against the setting `jobs.placement = mine`, or with a
 //! secret, and only by typing `--placement auto`. Anybody can ask for `mine`.
 
+mod contents;
 mod credentials;
 
 use std::fmt;
 
+pub use contents::holds_credentials;
 pub use credentials::is_credentials_file;
 use serde::{Deserialize, Serialize};
 
+use crate::files::STDIN_NAME;
 use crate::job::Placement;
 use crate::submitter::Request;
 use crate::text::printable;
@@ -20,22 +23,26 @@ pub enum Secret {
     /// The name of a variable that was passed through from the person's environment, or that is
     /// named like a secret.
     Variable(String),
-    /// The path in the job of a well-known credentials file.
+    /// The path in the job of a file that holds credentials.
     File(String),
+    /// Whatever its inputs may hold, until they have been examined. Release 0.1.0 did not do that.
+    Unexamined,
 }
 
 impl Secret {
     /// The first of these variables whose name says that it is a secret, such as `API_KEY`.
     pub fn among_variables<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<Self> {
-        const WORDS: [&str; 8] =
-            ["APIKEY", "CREDENTIALS", "KEY", "PASS", "PASSPHRASE", "PAT", "PWD", "SECRETS"];
-        const ENDINGS: [&str; 4] = ["PASSWD", "PASSWORD", "SECRET", "TOKEN"];
-        let is_telling =
-            |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|end| word.ends_with(end));
-        let found =
-            names.find(|name| *name != "PWD" && name.to_uppercase().split('_').any(is_telling));
-        found.cloned().map(Self::Variable)
+        names.find(|name| is_secret_name(name)).cloned().map(Self::Variable)
     }
+}
+
+fn is_secret_name(variable: &str) -> bool {
+    const WORDS: [&str; 8] =
+        ["APIKEY", "CREDENTIALS", "KEY", "PASS", "PASSPHRASE", "PAT", "PWD", "SECRETS"];
+    const ENDINGS: [&str; 4] = ["PASSWD", "PASSWORD", "SECRET", "TOKEN"];
+    let is_secret_word =
+        |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|end| word.ends_with(end));
+    variable != "PWD" && variable.to_uppercase().split('_').any(is_secret_word)
 }
 
 /// What decides, beside [`Request::placement`], whether a job may leave.
@@ -83,15 +90,16 @@ pub fn untrusted(asked: Option<Placement>) -> Option<Placement> {
 /// Says why the job stays, and what to type.
 impl fmt::Display for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (kind, name) = match self {
-            Self::Variable(name) => ("variable", name),
-            Self::File(path) => ("credentials file", path),
+        let what = match self {
+            Self::Variable(name) => format!("the variable {}", printable(name)),
+            Self::File(path) if path == STDIN_NAME => "credentials on its standard input".into(),
+            Self::File(path) => format!("the credentials file {}", printable(path)),
+            Self::Unexamined => "inputs that could not be examined for credentials".into(),
         };
         write!(
             f,
-            "the job stays on your own computers because it has the {kind} {}; to let a \
-             community member run and read it, add `--placement auto` on the command line",
-            printable(name)
+            "the job stays on your own computers because it has {what}; to let a community member \
+             run and read it, add `--placement auto` on the command line"
         )
     }
 }

@@ -153,6 +153,25 @@ fn a_credentials_file_stays_home_wherever_it_is_among_the_inputs() {
 }
 
 #[test]
+fn a_login_in_a_repository_and_a_key_under_any_name_stay_home() {
+    let [alice, bob] = Lab::new().borrower_and_lender();
+    let config = |url: &str| format!("[remote \"origin\"]\n\turl = https://{url}/a.git\n");
+    alice.write("app/.git/config", config("example.com"));
+    alice.run(words("run -f app -- true")).ok();
+
+    alice.write("app/.git/modules/lib/config", config("ada:hunter2@example.com"));
+    alice.run(words("run -f app -- true")).exits(125).says("app/.git/modules/lib/config");
+    alice.run(words("batch --range 1..2 -f app -- true")).exits(1).says("modules/lib/config");
+    alice.write("deploy", "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n");
+    alice.run(words("run -f deploy -- true")).exits(125).says("credentials file deploy");
+    alice.sh("pitchin run -i -- true < deploy").exits(125).says("on its standard input");
+    assert_eq!(bob.attempts_taken(), 1);
+
+    alice.run(words("run -f app --placement auto -- true")).ok();
+    assert_eq!(bob.attempts_taken(), 2);
+}
+
+#[test]
 fn work_that_is_handed_over_keeps_the_stricter_choice_and_its_secrets() {
     let lab = Lab::new();
     let [alice, bob] = lab.borrower_and_lender();

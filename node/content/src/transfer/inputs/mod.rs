@@ -1,5 +1,6 @@
 //! Lists what a person named as a job's inputs, and finds early whatever would stop them.
 
+mod credentials;
 mod filter;
 mod git;
 mod layout;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use api::jobs::Input;
 
+pub use self::credentials::find_credentials;
 use super::{Error, Summary};
 
 /// What goes into a job's `/work`.
