@@ -1,28 +1,19 @@
-//! Finds the secrets among a job's inputs, and says when a job may leave the keyring.
+//! Says when a job may leave the keyring.
 
-use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
-use api::jobs::Input;
-use api::{Error, ErrorKind, Updates};
-use content::transfer;
+use api::Updates;
 use parking_lot::RwLock;
 use protocol::deal::{MEMBER_DISK, Price};
-use protocol::files::Kind;
-use protocol::ids::JobId;
-use protocol::job::privacy::{Privacy, Secret, is_credentials_file};
+use protocol::job::privacy::Privacy;
 use protocol::job::{JobSpec, Placement};
 use protocol::submitter::Request;
 use protocol::units::{Cpus, show_duration};
-use store::home::Home;
 use store::settings::Settings;
 
 use crate::communities::CommunityService;
-use crate::daemon::{CurrentDaemon, JobFolder};
+use crate::daemon::CurrentDaemon;
 use crate::health::warn;
-
-const SHARED_SECRET: &str = "secret.json";
 
 /// Says when work may leave the keyring.
 #[derive(Clone)]
@@ -84,53 +75,4 @@ fn limits(JobSpec { wants, .. }: &JobSpec) -> String {
         wants.memory.unwrap_or_default(),
         show_duration(wants.timeout.unwrap_or_default())
     )
-}
-
-/// The first credentials file that `manifest` lists, by its name in the job or on this computer.
-/// Blocks.
-pub(crate) fn listed_secret(manifest: &Path) -> Result<Option<Secret>, Error> {
-    let unreadable = |error| ErrorKind::Input.because(error);
-    for item in transfer::read_manifest(manifest).map_err(unreadable)? {
-        let item = item.map_err(unreadable)?;
-        if item.entry.kind == Kind::Folder {
-            continue;
-        }
-        let path = item.entry.path.to_text();
-        let source = item.anchor.and_then(|anchor| {
-            let inside = item.entry.path.under(&anchor.listed_as)?.to_text();
-            Some(Path::new(&anchor.folder).join(&anchor.path).join(inside))
-        });
-        if is_credentials_file(&path)
-            || source.is_some_and(|source| is_credentials_file(&source.to_string_lossy()))
-        {
-            return Ok(Some(Secret::File(path)));
-        }
-    }
-    Ok(None)
-}
-
-/// The first of `inputs` that was put in the file store under the name of a credentials file.
-/// Blocks.
-pub(crate) fn stored_secret(files: &content::files::Files, inputs: &[Input]) -> Option<Secret> {
-    let stored = inputs.iter().filter_map(|input| files.info(input.file_id()?).ok());
-    let mut names = stored.flat_map(|file| file.other_names.into_iter().chain([file.name]));
-    names.find(|name| is_credentials_file(name)).map(Secret::File)
-}
-
-/// As [`listed_secret`], for the inputs that a batch shares. The answer is saved beside their
-/// manifest, since every item asks. Blocks.
-pub(crate) fn shared_secret(home: &Home, set: JobId) -> Result<Option<Secret>, Error> {
-    let folder = JobFolder::shared(home, set);
-    let saved = folder.inputs().join(SHARED_SECRET);
-    if let Some(secret) = fs::read(&saved).ok().and_then(|it| serde_json::from_slice(&it).ok()) {
-        return Ok(secret);
-    }
-    let secret = listed_secret(&folder.manifest())?;
-    save_shared_secret(&folder, secret.as_ref()).ok();
-    Ok(secret)
-}
-
-/// Saves the answer of [`shared_secret`] for the shared inputs in `folder`. Blocks.
-pub(crate) fn save_shared_secret(folder: &JobFolder, secret: Option<&Secret>) -> io::Result<()> {
-    fs::write(folder.inputs().join(SHARED_SECRET), serde_json::to_vec(&secret)?)
 }

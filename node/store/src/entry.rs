@@ -86,7 +86,7 @@ pub struct Key {
     /// How long it must hold.
     pub keyed: Keyed,
     /// Of the contents of the files that the request names. There is none if those cannot change,
-    /// or if release 0.1.0 stored the key; then the files count by their names alone.
+    /// or if release 0.1.0 stored the key; then the files count by their times and sizes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub files: Option<Blake3>,
 }

@@ -1,10 +1,12 @@
 //! Upgrades a home of format 1 to the current format. These calls block.
 //!
-//! Format 1 stored the database's records and workers' finished results by position. They are
-//! converted into a staging folder, and the originals stay untouched until the home's format marker
-//! is replaced, which is the commit point. Then the converted files are moved into place. So a
-//! crash at any step leaves either the old home whole, or a new one that the next start completes.
+//! Format 1 stored the database's records and workers' finished results by position, and its work
+//! knew nothing of secrets. All that is converted into a staging folder, and the originals stay
+//! untouched until the home's format marker is replaced, which is the commit point. Then the
+//! converted files are moved into place. So a crash at any step leaves either the old home whole,
+//! or a new one that the next start completes.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,20 +18,20 @@ use super::{db, format1, invalid, witness};
 use crate::home::{FORMAT, Home};
 
 const STORE: &str = "store";
-const RESULTS: &str = "results";
-/// In an attempt's folder on its worker.
-const RESULT_FILE: &str = "result";
+
+/// Gives a file's current form, or `None` to leave it as it is.
+type Convert = fn(&[u8]) -> io::Result<Option<Vec<u8>>>;
+
+/// Each is a folder of the home, a file in each folder inside it, and that file's conversion.
+const FILES: [(&str, &str, Convert); 3] = [
+    ("work", "result", convert_result),
+    ("jobs", "batch.json", |file| Ok(format1::convert_call(file))),
+    ("handed", "sending/order.json", |file| Ok(format1::convert_call(file))),
+];
 
 /// Each is safe to repeat, and does nothing once the steps after it have begun.
-const STEPS: [fn(&Home) -> io::Result<()>; 7] = [
-    start_staging,
-    stage_store,
-    stage_results,
-    commit,
-    install_store,
-    install_results,
-    remove_staging,
-];
+const STEPS: [fn(&Home) -> io::Result<()>; 7] =
+    [start_staging, stage_store, stage_files, commit, install_store, install_files, remove_staging];
 
 /// Brings `home` to the current format, or finishes doing so. The caller holds the node's lock.
 pub fn migrate(home: &Home) -> io::Result<()> {
@@ -58,7 +60,7 @@ fn start_staging(home: &Home) -> io::Result<()> {
         return Ok(());
     }
     remove_staging(home)?;
-    fs::create_dir_all(staging(home).join(RESULTS))
+    fs::create_dir_all(staging(home))
 }
 
 fn stage_store(home: &Home) -> io::Result<()> {
@@ -79,22 +81,29 @@ fn stage_store(home: &Home) -> io::Result<()> {
     witness::copy(&old, &new)
 }
 
-fn stage_results(home: &Home) -> io::Result<()> {
+fn stage_files(home: &Home) -> io::Result<()> {
     if is_committed(home)? {
         return Ok(());
     }
-    for attempt in fs::read_dir(home.work())? {
-        let attempt = attempt?;
-        // An attempt with no whole result is erased as the worker starts.
-        let Ok(file) = fs::read(attempt.path().join(RESULT_FILE)) else { continue };
-        let Some((hash, old)) = file.split_first_chunk() else { continue };
-        if Blake3::of(old).0 == *hash {
-            let new = format1::convert_result(old).map_err(invalid)?;
-            let staged = staging(home).join(RESULTS).join(attempt.file_name());
-            fs::write(staged, [&Blake3::of(&new).0[..], &new].concat())?;
+    for (folder, file, convert) in FILES {
+        fs::create_dir(staging(home).join(folder))?;
+        for name in names_in(&home.path().join(folder))? {
+            let Ok(old) = fs::read(home.path().join(folder).join(&name).join(file)) else {
+                continue;
+            };
+            if let Some(new) = convert(&old)? {
+                fs::write(staging(home).join(folder).join(name), new)?;
+            }
         }
     }
     Ok(())
+}
+
+/// An attempt with no whole result is erased as the worker starts.
+fn convert_result(file: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    let whole = file.split_first_chunk().filter(|(hash, old)| Blake3::of(old).0 == **hash);
+    let new = whole.map(|(_, old)| format1::convert_result(old)).transpose().map_err(invalid)?;
+    Ok(new.map(|new| [&Blake3::of(&new).0[..], &new].concat()))
 }
 
 fn commit(home: &Home) -> io::Result<()> {
@@ -116,17 +125,23 @@ fn install_store(home: &Home) -> io::Result<()> {
     Ok(())
 }
 
-fn install_results(home: &Home) -> io::Result<()> {
-    let results = staging(home).join(RESULTS);
-    if results.exists() {
-        for staged in fs::read_dir(results)? {
-            let staged = staged?;
-            let attempt = home.work().join(staged.file_name());
-            fs::rename(staged.path(), attempt.join(RESULT_FILE))?;
-            durable::sync_folder(&attempt)?;
+fn install_files(home: &Home) -> io::Result<()> {
+    for (folder, file, _) in FILES {
+        for name in names_in(&staging(home).join(folder))? {
+            let path = home.path().join(folder).join(&name).join(file);
+            fs::rename(staging(home).join(folder).join(name), &path)?;
+            path.parent().map_or(Ok(()), durable::sync_folder)?;
         }
     }
     Ok(())
+}
+
+/// A folder that does not exist has none.
+fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.file_name())).collect(),
+    }
 }
 
 fn remove_staging(home: &Home) -> io::Result<()> {
@@ -158,6 +173,7 @@ mod tests {
     use protocol::codec::cbor;
     use protocol::job::{Ending, Outcome};
     use protocol::worker::Key;
+    use serde_json::{Value, json};
 
     use super::super::Store;
     use super::super::format1::samples::sample;
@@ -195,6 +211,38 @@ mod tests {
             let (_, outcome): (Key, Outcome) = cbor::decode(&result[32..]).unwrap();
             assert_eq!(outcome.ending, Ending::Exited(20), "after {done} steps");
         }
+    }
+
+    #[test]
+    fn old_work_keeps_no_auto_that_may_be_a_tasks_and_its_variables_count_as_secrets() {
+        let scratch = tempfile::tempdir().unwrap();
+        let home = old_home(scratch.path());
+        let job = json!({ "env": { "DATABASE": "x" }, "terms": { "placement": "auto" } });
+        let from_task = json!({ "Jobs": { "jobs": [{ "Ok": job }] } });
+        let batch = |work: &Value| json!({ "asked": { "Person": { "work": work } } });
+        let order = |load: Value| json!({ "order": { "load": load } });
+        let files = [
+            ("jobs/a/batch.json", batch(&from_task), [false, false]),
+            ("jobs/b/batch.json", batch(&json!({ "Command": job })), [true, true]),
+            ("handed/c/sending/order.json", order(json!({ "Job": job })), [false, true]),
+            (
+                "handed/d/sending/order.json",
+                order(json!({ "Batch": { "work": from_task } })),
+                [false, false],
+            ),
+        ];
+        for (path, call, _) in &files {
+            let path = home.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, call.to_string()).unwrap();
+        }
+        migrate(&home).unwrap();
+        for (path, _, expected) in files {
+            let call = fs::read_to_string(home.path().join(path)).unwrap();
+            assert_eq!(["auto", "secret"].map(|word| call.contains(word)), expected, "{path}");
+        }
+        let jobs = Store::open(&home.store()).unwrap().unfinished().unwrap();
+        assert!(jobs[0].job.request.privacy.declared.is_some());
     }
 
     #[test]

@@ -77,6 +77,11 @@ impl Request {
         if self.placement == Placement::Mine || self.on.is_some() {
             return None;
         }
+        Some(self.member_spec()).filter(|spec| !spec.is_for_own_computers())
+    }
+
+    /// The job as a member's computer runs and bills it, whether or not it may leave any more.
+    pub fn member_spec(&self) -> JobSpec {
         let mut spec = self.spec.clone();
         if let Some(image) = &self.hiring.ready_image {
             (spec.image, spec.setup) = (image.clone(), None);
@@ -90,7 +95,7 @@ impl Request {
             timeout: Some(MEMBER_TIMEOUT),
             ..Wants::default()
         });
-        (!spec.is_for_own_computers()).then_some(spec)
+        spec
     }
 
     /// The shared budgets that a payment for it counts against, at this Unix time.

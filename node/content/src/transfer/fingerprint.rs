@@ -4,10 +4,13 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::SystemTime;
 
+use cap_std::fs::Metadata;
 use protocol::codec;
 use protocol::files::{Kind, STDIN_NAME};
 use protocol::ids::Blake3;
+use protocol::units::Bytes;
 
 use super::manifest::Item;
 use super::source::{Source, path_of};
@@ -122,6 +125,35 @@ pub fn file_hashes(manifest: &Path, results: &DeliveredFiles) -> Result<FileHash
         all: all.finalize().into(),
         without_results: without_results.finalize().into(),
     })
+}
+
+/// The total size of the files in `manifest` that are not `results`, unless one of them was modified
+/// after `time`. With `by_ctime`, a file that was moved into place since then counts as modified.
+pub fn size_if_older(
+    manifest: &Path,
+    time: SystemTime,
+    by_ctime: bool,
+    results: &DeliveredFiles,
+) -> Result<Option<Bytes>, Error> {
+    let (mut size, mut source) = (Bytes::ZERO, Source::default());
+    for item in manifest::read(manifest)? {
+        let item = Rc::new(item?);
+        let entry = &item.entry;
+        if entry.kind == Kind::Folder || entry.path.names().last() == Some(STDIN_NAME.as_bytes()) {
+            continue;
+        }
+        let path = path_of(&item).unwrap_or_default();
+        let metadata = path.symlink_metadata().ok().filter(|_| by_ctime);
+        let ctime =
+            metadata.and_then(|it| disk::version(&Metadata::from_just_metadata(it)).changed);
+        let mut times = ctime.into_iter().chain([entry.modified]);
+        if times.all(|changed| changed.to_system_time().is_some_and(|changed| changed <= time)) {
+            size = size + Bytes(entry.size());
+        } else if !results.contains(&path, hash_file(&mut source, &item)?) {
+            return Ok(None);
+        }
+    }
+    Ok(Some(size))
 }
 
 fn hash_file(source: &mut Source, item: &Rc<Item>) -> Result<Blake3, Error> {

@@ -16,9 +16,10 @@ use super::BatchService;
 use super::live::OpenBatch;
 use super::recipe::Recipe;
 use crate::daemon::JobSnapshot;
+use crate::daemon::secrets::shared_secret;
 use crate::health::warn;
 use crate::history::describe::outline;
-use crate::privacy::shared_secret;
+use crate::jobs::cannot_list;
 
 impl BatchService {
     pub(super) fn batch_placement_note(&self, live: &OpenBatch) -> Option<String> {
@@ -47,7 +48,8 @@ impl BatchService {
     ) -> Result<(), Error> {
         if let Some(sample) = recipe.sample.as_mut().filter(|_| !recipe.shared.files.is_empty()) {
             let home = self.home.clone();
-            let found = blocking::run(move || shared_secret(&home, set)).await?;
+            let found =
+                blocking::run(move || shared_secret(&home, set)).await.map_err(cannot_list)?;
             sample.privacy.found = found.or(sample.privacy.found.take());
         }
         Ok(())

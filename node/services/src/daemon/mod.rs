@@ -15,6 +15,7 @@ mod mounts;
 mod permits;
 mod programs;
 mod router;
+pub mod secrets;
 mod sharing;
 mod submitting;
 mod transport;

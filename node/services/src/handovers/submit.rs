@@ -32,11 +32,12 @@ use crate::batches::{hopeless, new_outline};
 use crate::custody::wire::Take;
 use crate::custody::{Handover, HandoverRecord, Load, Order};
 use crate::daemon::JobSnapshot;
+use crate::daemon::secrets::stored_secret;
 use crate::health::{check_room, warn};
 use crate::history::describe::{outline, skipped};
 use crate::images;
-use crate::jobs::reuse::{check_files, key_of, pin_files};
-use crate::privacy::{listed_secret, stored_secret};
+use crate::jobs::cannot_list;
+use crate::jobs::reuse::{KeyedFiles, check_files, key_of, pin_files};
 
 /// How many of a batch's inputs that were left out are named.
 const SKIPPED_SHOWN: usize = 10;
@@ -145,8 +146,11 @@ impl HandoverService {
 
     /// Fails unless the files of `load` are those that the key of `earlier` stands for.
     async fn check_handed_files(&self, earlier: &Arc<Handover>, load: Load) -> Result<(), Error> {
-        let Some(expected) = earlier.record.read().key.and_then(|key| key.files) else {
-            return Ok(());
+        let expected = {
+            let record = earlier.record.read();
+            let submitted = record.jobs.first().map_or(record.latest.0, |job| job.created_at);
+            let hash = record.key.and_then(|key| key.files);
+            hash.map_or(KeyedFiles::Unhashed { submitted, size: None }, KeyedFiles::Hashed)
         };
         let (service, earlier) = (self.clone(), Arc::clone(earlier));
         blocking::run(move || {
@@ -301,7 +305,8 @@ fn write_order(
     let _holds = confine_sets(service, &mut sets)?;
     let listed = transfer::list_apart(&sets, &handover.manifest());
     let listed = listed.map_err(|error| ErrorKind::Input.because(error))?;
-    let secret = stored.or(listed_secret(&handover.manifest())?.map(without_set_folder));
+    let secret = transfer::find_credentials(&handover.manifest()).map_err(cannot_list)?;
+    let secret = stored.or(secret.map(without_set_folder));
     if let Some(secret) = &secret {
         order.declare(secret);
     }

@@ -30,11 +30,12 @@ use store::{Entry, Local, Reuse, Sources, Store};
 
 use self::reuse::key_of;
 use crate::custody::Custody;
+use crate::daemon::secrets::find_secret;
 use crate::daemon::{CurrentDaemon, JobFolder};
 use crate::health::check_room;
 use crate::history::describe::skipped;
 use crate::history::{History, refuse_item};
-use crate::privacy::{PrivacyService, listed_secret, shared_secret, stored_secret};
+use crate::privacy::PrivacyService;
 use crate::{images, runtimes};
 
 /// The most `--file` and `--exclude` options of one job.
@@ -257,27 +258,27 @@ impl JobService {
             transfer::check_destination(&local.out.folder(id))
                 .map_err(|error| ErrorKind::Output.because(error))?;
             let Sources { mut files, exclude, gitignore, .. } = local.sources.clone();
-            let shared =
-                request.spec.shared.map_or(Ok(None), |set| shared_secret(&home, set.id))?;
-            request.privacy.found = shared.or_else(|| stored_secret(&service.files, &files));
             let _holds = service.confine_inputs(&mut files)?;
-            if files.is_empty() && stdin.is_none() {
-                return Ok(Draft { id, request, local, folder: FolderGuard(None), _holds });
+            let mut guard = FolderGuard(None);
+            if !files.is_empty() || stdin.is_some() {
+                let folder = guard.0.insert(JobFolder::of(&home, id));
+                fs::create_dir_all(folder.inputs()).map_err(cannot_record)?;
+                let stdin =
+                    stdin.map(|stdin| take_stdin(&home, stdin, folder.stdin())).transpose()?;
+                let inputs =
+                    Inputs { files, exclude, gitignore, stdin, private: vec![home.path().into()] };
+                let listed =
+                    transfer::list_inputs(&inputs, &folder.manifest()).map_err(cannot_list)?;
+                let mut folders = [folder.path().into(), home.jobs()].into_iter();
+                folders
+                    .try_for_each(|folder| durable::sync_folder(&folder))
+                    .map_err(cannot_record)?;
+                request.spec.input_entries = listed.entries;
+                request.spec.input_size = listed.size;
+                local.skipped = listed.skipped;
             }
-            let folder = JobFolder::of(&home, id);
-            let guard = FolderGuard(Some(folder.clone()));
-            fs::create_dir_all(folder.inputs()).map_err(cannot_record)?;
-            let stdin = stdin.map(|stdin| take_stdin(&home, stdin, folder.stdin())).transpose()?;
-            let inputs =
-                Inputs { files, exclude, gitignore, stdin, private: vec![home.path().into()] };
-            let listed = transfer::list_inputs(&inputs, &folder.manifest()).map_err(cannot_list)?;
-            let mut folders = [folder.path().into(), home.jobs()].into_iter();
-            folders.try_for_each(|folder| durable::sync_folder(&folder)).map_err(cannot_record)?;
-            (request.spec.input_entries, request.spec.input_size) = (listed.entries, listed.size);
-            local.skipped = listed.skipped;
-            if request.privacy.found.is_none() {
-                request.privacy.found = listed_secret(&folder.manifest())?;
-            }
+            let secret = find_secret(&home, &service.files, id, &request, &local.sources.files);
+            request.privacy.found = secret.map_err(cannot_list)?;
             Ok(Draft { id, request, local, folder: guard, _holds })
         })
         .await

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::time::SystemTime;
 use std::{fs, io};
 
 use api::jobs::{Out, Submit};
@@ -26,6 +27,15 @@ use crate::images;
 /// The `host` image has no digest, and changes whenever a worker is upgraded.
 const HOST_RESULT_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
+/// What an idempotency key knows of its job's files.
+#[derive(Clone, Copy)]
+pub(crate) enum KeyedFiles {
+    /// The hash of their paths, modes and contents.
+    Hashed(Blake3),
+    /// Release 0.1.0 stored no hash, so they must be older than the job and of the same total size.
+    Unhashed { submitted: Timestamp, size: Option<Bytes> },
+}
+
 impl JobService {
     /// The job that `key` started before. The caller holds [`Self::turn_of`] it.
     pub(crate) async fn started_by(&self, key: Key) -> Result<Option<JobId>, Error> {
@@ -44,9 +54,7 @@ impl JobService {
 
     /// Gives `draft` its `key`, which from now on stands for the contents of its files too.
     pub(crate) async fn bind_key(&self, draft: &mut Draft, mut key: Key) -> Result<(), Error> {
-        // An assistant's call without a key gets a made-up one, which changes with its files.
-        let can_change = draft.local.sources.files.iter().any(|input| input.file_id().is_none());
-        if can_change && key.keyed == Keyed::ForGood {
+        if covers_contents(key, &draft.local.sources) {
             let manifest = JobFolder::of(&self.home, draft.id).manifest();
             key.files = Some(blocking::run(move || pin_files(&manifest)).await?);
         }
@@ -56,12 +64,17 @@ impl JobService {
 
     /// Fails unless the files of `earlier` are still those that its key stands for.
     pub(crate) async fn check_files_of(&self, earlier: &Entry) -> Result<(), Error> {
-        let Some(expected) = earlier.local.reuse.key.and_then(|key| key.files) else {
+        let sources = &earlier.local.sources;
+        let Some(key) = earlier.local.reuse.key.filter(|key| covers_contents(*key, sources)) else {
             return Ok(());
         };
+        let expected = key.files.map(KeyedFiles::Hashed).unwrap_or(KeyedFiles::Unhashed {
+            submitted: earlier.local.created_at,
+            size: (!sources.stdin).then_some(earlier.job.request.spec.input_size),
+        });
         let (service, id, delivered) =
             (self.clone(), earlier.job.id, self.history.delivered(earlier));
-        let Sources { mut files, exclude, gitignore, .. } = earlier.local.sources.clone();
+        let Sources { mut files, exclude, gitignore, .. } = sources.clone();
         blocking::run(move || {
             let mut results = DeliveredFiles::default();
             if let Some((index, delivered)) = delivered {
@@ -186,6 +199,12 @@ pub(crate) async fn key_of(call: &Submit) -> Result<Option<Key>, Error> {
     hashing.await.map_err(|error| ErrorKind::Input.because(error))
 }
 
+/// Whether `key` stands for the contents of `sources`. Stored files cannot change, and the key that
+/// is generated for an assistant's call changes with its files.
+fn covers_contents(key: Key, sources: &Sources) -> bool {
+    key.keyed == Keyed::ForGood && sources.files.iter().any(|input| input.file_id().is_none())
+}
+
 /// Pins the inputs that `manifest` lists, and gives the hash that a key keeps of them. Blocks.
 pub(crate) fn pin_files(manifest: &Path) -> Result<Blake3, Error> {
     transfer::pin(manifest)
@@ -199,15 +218,25 @@ pub(crate) fn pin_files(manifest: &Path) -> Result<Blake3, Error> {
 pub(crate) fn check_files(
     home: &store::home::Home,
     job: JobId,
-    expected: Blake3,
+    expected: KeyedFiles,
     results: &DeliveredFiles,
     list: impl FnOnce(&Path) -> Result<transfer::Summary, transfer::Error>,
 ) -> Result<(), Error> {
     let scratch = tempfile::tempdir_in(home.spool()).map_err(cannot_record)?;
     let manifest = scratch.path().join("manifest");
-    let now = list(&manifest).and_then(|_| transfer::file_hashes(&manifest, results));
-    let now = now.map_err(cannot_list)?;
-    if [now.all, now.without_results].contains(&expected) {
+    let are_unchanged = list(&manifest).and_then(|_| match expected {
+        KeyedFiles::Hashed(hash) => transfer::file_hashes(&manifest, results)
+            .map(|now| [now.all, now.without_results].contains(&hash)),
+        KeyedFiles::Unhashed { submitted, size } => {
+            // Restoring a computer from a backup moves every file's ctime, and makes its home anew.
+            let made = home.path().metadata().and_then(|folder| folder.created());
+            let submitted = SystemTime::from(submitted);
+            let by_ctime = made.is_ok_and(|made| made <= submitted);
+            transfer::size_if_older(&manifest, submitted, by_ctime, results)
+                .map(|now| now.is_some_and(|now| size.is_none_or(|size| size == now)))
+        }
+    });
+    if are_unchanged.map_err(cannot_list)? {
         return Ok(());
     }
     Err(ErrorKind::Conflict.because(format_args!(

@@ -14,7 +14,7 @@ use store::Sources;
 
 use super::{JobService, cannot_record};
 use crate::daemon::JobFolder;
-use crate::privacy::{save_shared_secret, stored_secret};
+use crate::daemon::secrets::{save_shared_secret, stored_secret};
 
 impl JobService {
     /// Lists `sources` as the set `id`, which jobs can name until [`Self::unshare`].

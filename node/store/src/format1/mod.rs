@@ -3,6 +3,7 @@
 //! Each struct has the field names of today's, so converting a record is decoding it and encoding
 //! it again by name. Types that signatures fix, and enums that only gain variants, are today's own.
 
+mod privacy;
 #[cfg(test)]
 #[cfg(unix)]
 pub(super) mod samples;
@@ -19,18 +20,20 @@ use protocol::credits::Credits;
 use protocol::deal::{Deal, Receipt};
 use protocol::ids::{AttemptId, Blake3, ComputerId, JobId};
 use protocol::image::{ImageRef, Platform};
+use protocol::job::privacy::Privacy;
 use protocol::job::{Backend, Ending, ErrorCode, Isolation, Limit, Placement, Status};
 use protocol::signed::Signed;
 use protocol::units::{Bytes, Cpus};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::privacy::convert_call;
 use super::{Claim, Keyed};
 
 /// The current form of the database's `value` under `key`, whose first byte names its table.
 pub fn convert_record(key: &[u8], value: &[u8]) -> Result<Vec<u8>, DecodeError> {
     match key.first() {
-        Some(b'j') => convert::<Job>(value),
+        Some(b'j') => fixed::decode::<Job>(value).map(|job| cbor::encode(&job.with_privacy())),
         Some(b'l') => convert::<Local>(value),
         Some(b'h') => convert::<Summary>(value),
         Some(b'u' | b'm' | b'v') => convert::<JobId>(value),
@@ -68,6 +71,7 @@ records! {
     struct Request {
         spec: JobSpec, placement: Placement, on: Option<ComputerId>, away: Option<ComputerId>,
         queue_timeout: Option<Duration>, hiring: PaidPlacement,
+        #[serde(skip_deserializing)] privacy: Privacy,
     }
     struct JobSpec {
         image: ImageRef, setup: Option<String>, code: Option<Code>, command: Vec<String>,

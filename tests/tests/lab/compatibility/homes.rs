@@ -90,6 +90,14 @@ fn open(archive: &Path) {
     assert_eq!(&cast.ask(KEYED)["job_id"], keyed);
     cast.ask(&format!("save {} copy", keyed.as_str().unwrap()));
     assert_eq!(laptop.read(format!("{FOLDER}/work/copy/n")), "5 poem\n");
+    let tomorrow = said["unix_time"].as_i64().unwrap() + 86_400;
+    for edit in [
+        format!("sed -i s/Many/More/ poem; touch -d @{tomorrow}"),
+        "echo >> poem; touch -d @0".into(),
+    ] {
+        laptop.sh(&format!("cd {FOLDER}/work; {edit} poem")).ok();
+        assert_eq!(cast.run(KEYED).json()["error"]["code"], "conflict", "{edit}");
+    }
 
     // The keys, the addresses and the ledger still work.
     let before = bob.start().view_of("bob")["balance"].as_f64().unwrap();

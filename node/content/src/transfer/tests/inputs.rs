@@ -177,3 +177,19 @@ async fn many_transfers_at_once_all_arrive() {
     });
     futures::future::join_all(transfers).await;
 }
+
+#[test]
+fn a_file_with_an_old_modification_time_is_known_to_be_new_only_by_its_ctime() {
+    use std::time::{Duration, SystemTime};
+
+    let scene = Scene::new();
+    scene.write("src/moved in", "four");
+    let ago = |hours| SystemTime::now() - Duration::from_hours(hours);
+    File::open(scene.path("src/moved in")).unwrap().set_modified(ago(2)).unwrap();
+    scene.list_src();
+    let size = |time, by_ctime| {
+        size_if_older(&scene.manifest, time, by_ctime, &DeliveredFiles::default()).unwrap()
+    };
+    assert_eq!(size(ago(1), false), Some(Bytes(4)));
+    assert_eq!([size(ago(1), true), size(ago(3), false)], [None, None]);
+}

@@ -86,7 +86,7 @@ impl Collector {
         let hired = self.submitting.inspect(|machine, _| {
             let job = machine.job(self.attempt.job)?;
             let hire = job.open.iter().find(|open| open.id == self.attempt)?.hire.as_ref()?;
-            Some((hire.deal, job.spec_for(self.attempt)?))
+            Some((hire.deal, job.request.member_spec()))
         });
         let Some((deal, spec)) = hired else { return Ok(None) };
         let receipt = deal.check_bill(&spec, outcome, self.open.hired.map(Stopwatch::read));

@@ -1,6 +1,7 @@
 //! Carries out the submitter's effects.
 
 mod aside;
+mod baseline;
 mod collect;
 mod fetch_logs;
 mod snapshot;
@@ -18,6 +19,7 @@ use os::blocking;
 use parking_lot::Mutex;
 use protocol::books::Due;
 use protocol::ids::{AttemptId, ComputerId, JobId};
+use protocol::job::privacy::Secret;
 use protocol::job::{Program, Status};
 use protocol::submitter::{Effect, Event, Job, MAX_UNFINISHED, Request, Submitter, Verdict};
 use protocol::time::Instant;
@@ -29,9 +31,11 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::aside::Stopwatch;
+use self::baseline::Baselines;
 use self::collect::Leg;
 pub use self::snapshot::JobSnapshot;
-use super::{JobFolder, Shared, programs};
+use super::secrets::find_secret;
+use super::{Dependencies, JobFolder, Shared, programs};
 use crate::images;
 use crate::membership::unix_time;
 
@@ -40,6 +44,7 @@ use crate::membership::unix_time;
 pub struct Submitting {
     parts: Arc<Shared>,
     state: Arc<Mutex<State>>,
+    baselines: Arc<Baselines>,
 }
 
 struct State {
@@ -83,9 +88,18 @@ pub struct QueueFull;
 
 impl Submitting {
     pub(super) async fn restore(parts: Arc<Shared>) -> io::Result<Self> {
-        let store = parts.deps.store.clone();
+        let Dependencies { home, store, files, .. } = parts.deps.clone();
         let (entries, profiles, latest) = blocking::run(move || {
-            io::Result::Ok((store.unfinished()?, store.profiles()?, store.latest()?))
+            let mut entries = store.unfinished()?;
+            for Entry { job, local } in &mut entries {
+                if job.request.privacy.found == Some(Secret::Unexamined)
+                    && let Ok(found) =
+                        find_secret(&home, &files, job.id, &job.request, &local.sources.files)
+                {
+                    job.request.privacy.found = found;
+                }
+            }
+            io::Result::Ok((entries, store.profiles()?, store.latest()?))
         })
         .await?;
         // An item's job has an order, but no place in the history.
@@ -102,7 +116,13 @@ impl Submitting {
             jobs: tracked,
             attempts: BTreeMap::new(),
         };
-        Ok(Self { parts, state: Mutex::new(state).into() })
+        let submitting = Self { parts, state: Mutex::new(state).into(), baselines: Arc::default() };
+        submitting.inspect(|machine, _| {
+            for job in machine.jobs() {
+                submitting.hash_inputs_if_it_waits(job.id, &job.request.spec);
+            }
+        });
+        Ok(submitting)
     }
 
     /// Takes a job, and gives what resolves once it is on disk.
@@ -123,6 +143,7 @@ impl Submitting {
         if state.jobs.len() >= MAX_UNFINISHED {
             return Err(QueueFull);
         }
+        self.hash_inputs_if_it_waits(id, &request.spec);
         let job = Job { verdict, ..Job::new(id, state.next_order, request) };
         state.next_order += 1;
         state.jobs.insert(id, tracked);

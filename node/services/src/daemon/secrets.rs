@@ -1,0 +1,62 @@
+//! Finds the secrets among a job's inputs. These calls block.
+
+use std::{fs, io};
+
+use api::jobs::Input;
+use content::files::Files;
+use content::transfer;
+use protocol::ids::JobId;
+use protocol::job::Placement;
+use protocol::job::privacy::{Secret, is_credentials_file};
+use protocol::submitter::Request;
+use store::home::Home;
+
+use super::JobFolder;
+
+const SHARED_SECRET: &str = "secret.json";
+
+/// The first secret among the inputs of the job `id`, which are listed and were named as `inputs`.
+/// There is none if the job's placement is settled whatever they hold.
+pub fn find_secret(
+    home: &Home,
+    files: &Files,
+    id: JobId,
+    request: &Request,
+    inputs: &[Input],
+) -> Result<Option<Secret>, transfer::Error> {
+    if request.placement == Placement::Mine || request.privacy.permitted {
+        return Ok(None);
+    }
+    let shared = request.spec.shared.map_or(Ok(None), |set| shared_secret(home, set.id))?;
+    match shared.or_else(|| stored_secret(files, inputs)) {
+        None if request.spec.input_entries > 0 => {
+            transfer::find_credentials(&JobFolder::of(home, id).manifest())
+        }
+        found => Ok(found),
+    }
+}
+
+/// The first of `inputs` that was put in the file store under the name of a credentials file.
+pub fn stored_secret(files: &Files, inputs: &[Input]) -> Option<Secret> {
+    let stored = inputs.iter().filter_map(|input| files.info(input.file_id()?).ok());
+    let mut names = stored.flat_map(|file| file.other_names.into_iter().chain([file.name]));
+    names.find(|name| is_credentials_file(name)).map(Secret::File)
+}
+
+/// The first secret among the inputs that a batch shares. The answer is saved beside their
+/// manifest, since every item asks.
+pub fn shared_secret(home: &Home, set: JobId) -> Result<Option<Secret>, transfer::Error> {
+    let folder = JobFolder::shared(home, set);
+    let saved = folder.inputs().join(SHARED_SECRET);
+    if let Some(secret) = fs::read(&saved).ok().and_then(|it| serde_json::from_slice(&it).ok()) {
+        return Ok(secret);
+    }
+    let secret = transfer::find_credentials(&folder.manifest())?;
+    save_shared_secret(&folder, secret.as_ref()).ok();
+    Ok(secret)
+}
+
+/// Saves the answer of [`shared_secret`] for the shared inputs in `folder`.
+pub fn save_shared_secret(folder: &JobFolder, secret: Option<&Secret>) -> io::Result<()> {
+    fs::write(folder.inputs().join(SHARED_SECRET), serde_json::to_vec(&secret)?)
+}
