@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::num::NonZeroU32;
 
 use jiff::Timestamp;
-use protocol::batch::{Counts, State};
+use protocol::batch::{Counts, Failure, State};
 use protocol::credits::Credits;
 use protocol::ids::JobId;
 use protocol::job::Status;
@@ -424,6 +424,12 @@ impl Totals {
     /// How many will not change unless they are retried.
     pub fn ended(&self) -> u64 {
         self.succeeded + self.failed + self.cancelled + self.refused + self.not_started
+    }
+}
+
+impl From<Failure> for ItemError {
+    fn from(Failure { code, message }: Failure) -> Self {
+        Self { code, message }
     }
 }
 

@@ -5,11 +5,9 @@
 
 use std::io;
 
-use api::batches::ItemError;
 use api::jobs::Terms;
-use api::record::RanOn;
 use jiff::Timestamp;
-use protocol::batch::{Bounds, Counts, State};
+use protocol::batch::{Bounds, Counts, Record, Run};
 use protocol::credits::Credits;
 use protocol::ids::{Blake3, JobId};
 use protocol::job::Status;
@@ -58,49 +56,17 @@ pub struct Header {
     pub charged: Credits,
 }
 
-/// What has become of one item. An item whose turn has never come has none.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
-    /// `None` while it waits for another turn. The steps of a job are not written down.
-    pub state: Option<State>,
-    /// The id of its job, or of its web task's run. It is on disk no later than that job.
-    pub execution: Option<JobId>,
-    /// The batch and the position whose run answers for it, under an idempotency key.
-    pub lender: Option<(JobId, usize)>,
-    /// Every job that was made for it.
-    pub jobs: Vec<JobId>,
-    /// The name under which other batches find it.
-    pub key: Option<Blake3>,
-    /// The batch's [`Header::round`] at its last start.
-    pub round: u32,
-    /// Whether it has run before, so that no earlier run may answer for it.
-    pub is_retry: bool,
-    /// Over all its runs.
-    pub charged: Credits,
-    /// The size of its jobs' logs and its rows in the home.
-    pub kept: Bytes,
-    /// Whether it left files.
-    pub has_outputs: bool,
-    /// Why it did not succeed.
-    pub error: Option<ItemError>,
-    /// What else the person should know, such as files that were left behind.
-    pub notes: Vec<String>,
-    /// Whether its last retry found its files changed, so that its key does not stand for it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_new_inputs: bool,
-    /// The computer on which its job ended.
-    #[serde(default)]
-    pub ran_on: Option<RanOn>,
-}
+impl Header {
+    /// The part that the batch's state machine keeps.
+    pub fn record(&self) -> Record {
+        let Self { bounds, round, cancelled, status, counts, charged, .. } = *self;
+        Record { bounds, round, cancelled, status, counts, charged }
+    }
 
-impl Run {
-    /// Forgets how its last turn ended, but not what that has cost and left.
-    pub fn reset(&mut self) {
-        let has_run = self.execution.is_some() && self.state.is_some_and(State::is_final);
-        (self.state, self.execution, self.lender, self.error) = (None, None, None, None);
-        (self.is_retry, self.has_outputs) = (self.is_retry || has_run, false);
-        self.notes.clear();
-        self.ran_on = None;
+    /// Replaces that part.
+    pub fn set_record(&mut self, record: Record) {
+        let Record { bounds, round, cancelled, status, counts, charged } = record;
+        *self = Self { bounds, round, cancelled, status, counts, charged, ..self.clone() };
     }
 }
 
@@ -238,7 +204,10 @@ pub enum Claim {
 
 #[cfg(test)]
 mod tests {
+    use protocol::batch::{Failure, State};
     use protocol::codec::cbor;
+    use protocol::ids::{AttemptId, ComputerId};
+    use protocol::submitter::Source;
 
     use super::*;
 
@@ -265,12 +234,18 @@ mod tests {
             charged,
         };
         let run = Run {
-            ran_on: Some(RanOn { name: "desk".into(), relation: api::record::Relation::Own }),
+            source: Some(Source {
+                attempt: AttemptId { job: id, number: 1 },
+                worker: ComputerId([2; 32]),
+                name: "desk".into(),
+                hired: false,
+                outcome: None,
+            }),
             state: Some(State::NotStarted),
             execution: Some(id),
-            lender: Some((id, 4)),
+            reuses: Some((id, 4)),
             jobs: vec![id],
-            error: Some(ItemError { code: "c".into(), message: "m".into() }),
+            error: Some(Failure { code: "c".into(), message: "m".into() }),
             charged,
             ..Run::default()
         };

@@ -29,7 +29,7 @@ use protocol::worker::{self, Tombstones};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::batch::{Claim, Header, Run};
+pub use self::batch::{Claim, Header};
 use self::db::{Changes, Db};
 pub use self::entry::{Delivered, Entry, Key, Keyed, Local, MAX_MOVED, Reuse, Sources, Summary};
 pub use self::migration::migrate;
@@ -52,7 +52,7 @@ enum Table {
     Batch = b'b',
     /// Batch id to itself, until the batch has ended.
     UnfinishedBatch = b'v',
-    /// Batch id and position, to that position and its [`Run`].
+    /// Batch id and position, to that position and its [`protocol::batch::Run`].
     Run = b'r',
     /// The name of a call or of a run, to a batch id and a position.
     BatchKey = b'k',

@@ -92,3 +92,13 @@ impl Counts {
         self.0[state as usize] -= count;
     }
 }
+
+impl FromIterator<State> for Counts {
+    fn from_iter<I: IntoIterator<Item = State>>(states: I) -> Self {
+        let mut counts = Self::default();
+        for state in states {
+            counts.add(state, 1);
+        }
+        counts
+    }
+}

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 
 use self::samples::*;
-use crate::batch::{Batch, Bounds, Item, State};
+use crate::batch::{Bounds, Counts, State};
 use crate::codec::{Frame, Message, cbor};
 use crate::credits::Credits;
 use crate::fixtures::computer;
@@ -144,12 +144,9 @@ fn batches() {
     use State::*;
     let states =
         [Queued, Preparing, Running, Collecting, Succeeded, Failed, Cancelled, Refused, NotStarted];
-    let charged = Credits::ZERO;
-    let items = states.iter().zip(1..).flat_map(|(&state, count)| {
-        vec![Item { same_as: None, charged, state: Some(state) }; count]
-    });
+    let items = states.iter().zip(1..).flat_map(|(&state, count)| vec![state; count]);
     let bounds = Bounds { concurrency: 80.try_into().ok(), max_cost: Credits::from_number(81.0) };
-    let counts = Batch::new(bounds, items.collect()).counts();
+    let counts: Counts = items.collect();
     insta::assert_snapshot!([values(&states), values(&[bounds]), values(&[counts])].concat());
 }
 

@@ -50,6 +50,14 @@ impl Survey {
     pub fn is_hopeless(&self) -> bool {
         self.best.is_none() && self.obstacles.iter().all(|(_, obstacle)| obstacle.is_lasting())
     }
+
+    /// Whether only computers that are off could run the job.
+    pub fn needs_offline_computer(&self) -> bool {
+        let mut passing = self.obstacles.iter().filter(|(_, obstacle)| !obstacle.is_lasting());
+        !self.is_hopeless()
+            && self.best.is_none()
+            && passing.all(|(_, it)| *it == Obstacle::Offline)
+    }
 }
 
 impl Submitter {

@@ -82,7 +82,7 @@ impl AssistantService {
             let why = format!("batch {batch} has {count} items, from position 0");
             return Err(ErrorKind::NotFound.because(why));
         };
-        let run = live.lock().run(position).filter(|_| item.state.is_final()).cloned();
+        let run = live.lock().machine.run(position).filter(|_| item.state.is_final()).cloned();
         let (service, cap) = (self.clone(), Cap { rows: usize::MAX, bytes: rows::MAX_BYTES });
         let all =
             blocking::run(move || service.batches.rows(batch, &run.unwrap_or_default(), cap)).await;

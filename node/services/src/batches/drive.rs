@@ -5,57 +5,48 @@ use std::time::Duration;
 
 use api::{Error, ErrorKind};
 use os::random;
-use protocol::batch::{Effect, Event};
+use protocol::batch::{Bounds, Effect, Event, State};
 use protocol::ids::JobId;
-use protocol::job::Status;
 use protocol::units::Cpus;
-use store::{Header, Run};
-use tokio_util::sync::CancellationToken;
+use store::Header;
 
 use super::admit::Changes;
+use super::item::ItemDriver;
 use super::live::{BatchState, OpenBatch};
 use super::recipe::Recipe;
 use super::{BatchService, unknown};
 use crate::daemon::JobFolder;
 
-/// How often the cores that are online are counted.
-const SURVEY: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(1);
 
 impl BatchService {
-    /// Takes up the batches that were unfinished when the node stopped.
+    /// Resumes the batches that were unfinished when the node stopped.
     pub(crate) async fn resume_batches(&self) -> Result<(), Error> {
         for id in self.store.query(|store| store.unfinished_batches()).await? {
-            let Ok(live) = self.batch(id).await else {
-                tracing::error!(batch = %id, "a batch cannot be read, and stays as it is");
-                continue;
-            };
-            let mut batch_state = live.lock();
-            for position in batch_state.machine.active().collect::<Vec<_>>() {
-                self.launch(&live, &mut batch_state, position);
+            match self.batch(id).await {
+                Ok(live) => self.drive(&live),
+                Err(_) => {
+                    tracing::error!(batch = %id, "a batch cannot be read, and stays as it is")
+                }
             }
-            if batch_state.header.cancelled {
-                batch_state.stops.values().for_each(CancellationToken::cancel);
-            }
-            self.drive(&live);
         }
         Ok(())
     }
 
-    /// Keeps a batch that is on disk going until it has ended.
+    /// Sends ticks to a batch that is on disk until it is idle, and then releases its inputs.
     pub(super) fn drive(&self, live: &Arc<OpenBatch>) {
         let (service, live) = (self.clone(), Arc::clone(live));
         let holds: Vec<_> = live.recipe.stored.iter().map(|id| self.files.hold(*id)).collect();
         self.background.spawn(async move {
-            let is_over = |batch_state: &BatchState| batch_state.machine.status().is_final();
             live.lock().restart_clock();
             let _turn = loop {
                 let cores = service.cores_online();
-                service.feed(&live, &mut live.lock(), Event::Cores(cores));
+                service.feed(&live, &mut live.lock(), Event::Tick { cores });
                 service.follow_redirection(&live);
-                let over = live.until(|batch_state| is_over(batch_state).then_some(()));
-                if tokio::time::timeout(SURVEY, over).await.is_ok() {
+                let idle = live.until(|batch_state| batch_state.machine.is_idle().then_some(()));
+                if tokio::time::timeout(TICK, idle).await.is_ok() {
                     let turn = live.turn.lock().await;
-                    if is_over(&live.lock()) {
+                    if live.lock().machine.is_idle() {
                         break turn;
                     }
                 }
@@ -64,79 +55,92 @@ impl BatchService {
             if !live.recipe.shared.files.is_empty() {
                 service.jobs.unshare(shared).await;
             }
-            let saving = {
-                let batch_state = live.lock();
-                live.save(&batch_state, batch_state.machine.status())
-            };
-            let header = saving.await;
-            tracing::info!(batch = %live.id, status = %header.status, "a batch ended");
             drop(holds);
-            live.lock().header = header;
-            live.touch();
+            service.feed(&live, &mut live.lock(), Event::Released);
+            let status = live.ended().await;
+            tracing::info!(batch = %live.id, %status, "a batch ended");
         });
     }
 
-    /// Gives items another turn, by `event`. The caller holds the batch's turn.
-    pub(super) async fn restart_items(
+    /// Runs the items that did not start, for a repeated call. The caller holds the batch's turn.
+    pub(super) async fn resume_items(
+        &self,
+        live: &Arc<OpenBatch>,
+        bounds: Bounds,
+        max_rows: Option<usize>,
+    ) -> Result<(), Error> {
+        let reopens = {
+            let machine = &live.lock().machine;
+            machine.status().is_final() && machine.record().counts.of(State::NotStarted) > 0
+        };
+        if reopens {
+            self.share_inputs_again(live, &Changes::default()).await?;
+        }
+        self.requeue(live, Event::Resume(bounds), |header| header.max_rows = max_rows).await
+    }
+
+    /// Runs the items of an ended batch that did not succeed. The caller holds the batch's turn.
+    pub(super) async fn retry_items(
+        &self,
+        live: &Arc<OpenBatch>,
+        bounds: Bounds,
+        apply_terms: impl FnOnce(&mut Header),
+    ) -> Result<(), Error> {
+        let changes = self.find_changes(live).await?;
+        self.share_inputs_again(live, &changes).await?;
+        let has_changed = changes.affect_any_item();
+        self.requeue(live, Event::Retry(bounds, changes.0), |header| {
+            apply_terms(header);
+            if let Some(key) = header.key.take_if(|_| has_changed) {
+                self.store.withdraw_key(key);
+            }
+        })
+        .await
+    }
+
+    /// Returns once `event` and the change to the header are on disk.
+    async fn requeue(
         &self,
         live: &Arc<OpenBatch>,
         event: Event,
-        apply_terms: impl FnOnce(&mut Header),
+        change: impl FnOnce(&mut Header),
     ) -> Result<(), Error> {
-        let (had_ended, is_idle) = {
-            let batch_state = live.lock();
-            let is_idle =
-                !matches!(event, Event::Retry(_)) && batch_state.totals().not_started == 0;
-            (batch_state.header.status.is_final(), is_idle)
-        };
-        let changes = match event {
-            Event::Retry(_) => self.find_changes(live).await?,
-            _ => Changes::default(),
-        };
-        if had_ended && !is_idle {
-            let (shared, recipe) = (JobId(random::bytes()), &live.recipe);
-            self.share_inputs(shared, recipe).await?;
-            let folder = JobFolder::shared(&self.home, shared);
-            if !changes.affect_every_item()
-                && let Err(error) = self.confirm_inputs(recipe, &recipe.shared, folder).await
-            {
-                self.jobs.unshare(shared).await;
-                return Err(error);
-            }
-            live.lock().header.shared = shared;
-        }
-        let saving = {
+        let is_reopened = {
             let mut batch_state = live.lock();
             if batch_state.retired {
                 return Err(unknown(live.id));
             }
-            apply_terms(&mut batch_state.header);
-            self.record_changes(live, &mut batch_state, changes);
-            if !is_idle {
-                (batch_state.header.status, batch_state.header.cancelled) =
-                    (Status::Running, false);
-            }
-            // The header goes first, so that a crash cannot leave runs in a batch that has ended.
-            let saving = live.save(&batch_state, batch_state.header.status);
+            let had_ended = batch_state.machine.status().is_final();
+            change(&mut batch_state.header);
             self.feed(live, &mut batch_state, event);
-            saving
+            had_ended && !batch_state.machine.status().is_final()
         };
-        if had_ended && !is_idle {
+        if is_reopened {
             self.drive(live);
         }
-        saving.await;
+        live.saved().await;
         Ok(())
     }
 
     /// Cancels the batch, unless it has ended.
     pub(crate) async fn halt(&self, live: &Arc<OpenBatch>) {
         let _turn = live.turn.lock().await;
-        let mut batch_state = live.lock();
-        if !batch_state.machine.status().is_final() {
-            batch_state.header.cancelled = true;
-            drop(live.save(&batch_state, Status::Running));
-            self.feed(live, &mut batch_state, Event::Cancel);
+        self.feed(live, &mut live.lock(), Event::Cancel);
+    }
+
+    /// Lists the shared inputs of an ended batch as they are now.
+    async fn share_inputs_again(&self, live: &OpenBatch, changes: &Changes) -> Result<(), Error> {
+        let (shared, recipe) = (JobId(random::bytes()), &live.recipe);
+        self.share_inputs(shared, recipe).await?;
+        let folder = JobFolder::shared(&self.home, shared);
+        if !changes.affect_every_item()
+            && let Err(error) = self.confirm_inputs(recipe, &recipe.shared, folder).await
+        {
+            self.jobs.unshare(shared).await;
+            return Err(error);
         }
+        live.lock().header.shared = shared;
+        Ok(())
     }
 
     pub(super) async fn share_inputs(&self, id: JobId, recipe: &Recipe) -> Result<(), Error> {
@@ -149,31 +153,25 @@ impl BatchService {
     pub(super) fn feed(&self, live: &Arc<OpenBatch>, batch_state: &mut BatchState, event: Event) {
         for effect in batch_state.machine.handle(event) {
             match effect {
-                Effect::Start(position) => self.launch(live, batch_state, position),
-                Effect::Stop(position) => self.stop_item(batch_state, position),
-                Effect::Reset(position) if batch_state.runs.contains_key(&position) => {
-                    live.amend(batch_state, position, Run::reset);
+                Effect::Save(revision, record) => {
+                    batch_state.header.set_record(record);
+                    let kept = batch_state.machine.runs().values().map(|run| run.kept).sum();
+                    let on_disk = self.store.save_batch(&batch_state.header, kept);
+                    let (service, live) = (self.clone(), Arc::clone(live));
+                    self.background.spawn(async move {
+                        on_disk.await;
+                        service.feed(&live, &mut live.lock(), Event::Saved(revision));
+                    });
                 }
-                Effect::Reset(_) => {}
+                Effect::SaveRun(position, run) => self.store.save_run(live.id, position, &run),
+                Effect::Item(position, action) => {
+                    let (service, live) = (Arc::new(self.clone()), Arc::clone(live));
+                    ItemDriver { service, live, position }.start(batch_state, action);
+                }
+                Effect::Interrupt => std::mem::take(&mut batch_state.interrupt).cancel(),
             }
         }
         live.touch();
-    }
-
-    fn launch(&self, live: &Arc<OpenBatch>, batch_state: &mut BatchState, position: usize) {
-        let (service, live, stop) = (self.clone(), Arc::clone(live), CancellationToken::new());
-        batch_state.stops.insert(position, stop.clone());
-        batch_state.line.insert(position);
-        self.background.spawn(async move { service.run_item(&live, position, &stop).await });
-    }
-
-    /// A job that is told twice stops waiting for its worker, as for a second Ctrl-C.
-    fn stop_item(&self, batch_state: &BatchState, position: usize) {
-        let Some(stop) = batch_state.stops.get(&position) else { return };
-        let run =
-            batch_state.run(position).filter(|run| stop.is_cancelled() && run.lender.is_none());
-        run.and_then(|run| run.execution).inspect(|job| self.daemon.get().submitting.cancel(*job));
-        stop.cancel();
     }
 
     fn cores_online(&self) -> usize {

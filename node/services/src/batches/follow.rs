@@ -14,10 +14,9 @@ use api::record::Waiting;
 use api::{Activity, Error, ErrorKind, Progress, Tally, Update, Updates};
 use futures::FutureExt;
 use os::blocking;
-use protocol::batch::State;
+use protocol::batch::{Run, State};
 use protocol::ids::JobId;
 use protocol::text::printable;
-use store::Run;
 
 use super::BatchService;
 use super::live::{BatchState, OpenBatch};
@@ -53,11 +52,14 @@ impl BatchService {
         let live = self.batch(call.batch).await?;
         let delivered: Vec<_> = {
             let batch_state = live.lock();
-            if !batch_state.status().is_final() {
+            if !batch_state.machine.status().is_final() {
                 return Ok(());
             }
-            let runs =
-                batch_state.runs.iter().filter(|(at, _)| is_among(call.logs, &batch_state, **at));
+            let runs = batch_state
+                .machine
+                .runs()
+                .iter()
+                .filter(|(at, _)| is_among(call.logs, &batch_state, **at));
             let jobs = runs.flat_map(|(_, run)| run.jobs.iter().copied());
             jobs.chain((call.logs == Whose::All).then_some(live.id)).collect()
         };
@@ -143,7 +145,7 @@ impl BatchService {
         let past = |is_early: fn(State) -> bool| {
             live.until(move |batch_state| {
                 let state = batch_state.machine.state(position);
-                let run = || batch_state.run(position).cloned().unwrap_or_default();
+                let run = || batch_state.machine.run(position).cloned().unwrap_or_default();
                 (!to_the_end || !is_early(state)).then(|| (state, run()))
             })
         };
@@ -160,7 +162,8 @@ impl BatchService {
             Err(error) if error.code == ErrorKind::NotFound => Ok(()),
             relayed => relayed,
         };
-        let error = live.recipe.checked[position].refusal.clone().or(run.error.clone());
+        let error =
+            live.recipe.checked[position].refusal.clone().or(run.error.clone().map(Into::into));
         let item = || format!("item {position} ({})", printable(&live.recipe.label(position)));
         let notes = run.notes.iter().map(|note| format!("{}: {}", item(), printable(note)));
         let state = state.as_str().replace('_', " ");
@@ -175,7 +178,7 @@ impl BatchService {
     /// Passes on the rows of a web task, which has no job and no other output.
     async fn relay_rows(&self, batch: JobId, run: &Run, updates: &Updates) -> Result<(), Error> {
         let Some(id) = run.execution else { return Ok(()) };
-        let folder = rows_folder(&self.home, run.lender.map_or(batch, |(lender, _)| lender));
+        let folder = rows_folder(&self.home, run.reuses.map_or(batch, |(owner, _)| owner));
         let rows = blocking::run(move || std::fs::read(folder.join(id.to_string()))).await;
         let rows = rows.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => {
@@ -217,7 +220,7 @@ fn is_among(whose: Whose, batch_state: &BatchState, position: usize) -> bool {
         Whose::None => false,
         Whose::All => true,
         Whose::Retried => {
-            let round = batch_state.run(position).map_or(0, |run| run.round);
+            let round = batch_state.machine.run(position).map_or(0, |run| run.round);
             !batch_state.machine.state(position).is_final() || round >= batch_state.header.round
         }
     }

@@ -1,13 +1,12 @@
 //! What only a batch needs on either side of a hand-over.
 
-use api::batches::{ItemError, Start};
+use api::batches::Start;
 use api::jobs::{DryRun, Submit};
 use api::{Error, ErrorKind, Updates, batches};
 use content::transfer;
 use os::blocking;
-use protocol::batch::{Event, State};
+use protocol::batch::Event;
 use protocol::ids::JobId;
-use protocol::job::ErrorCode;
 
 use super::BatchService;
 use super::admit::{check_table, hopeless};
@@ -76,23 +75,8 @@ impl BatchService {
     ) -> Result<(), Error> {
         let live = self.batch(batch).await?;
         let _turn = live.turn.lock().await;
-        let saving = {
-            let mut batch_state = live.lock();
-            let mut runs = batch_state.runs.iter();
-            let found = runs.find(|(_, run)| run.execution == Some(job));
-            let found = found.filter(|(_, run)| run.state == Some(State::Succeeded));
-            let Some((&position, _)) = found else { return Ok(()) };
-            let error = Some(ItemError { code: ErrorCode::Output.to_string(), message });
-            live.amend(&mut batch_state, position, |run| {
-                (run.state, run.error) = (Some(State::Failed), error);
-            });
-            self.feed(&live, &mut batch_state, Event::Misplaced(position));
-            if batch_state.header.status.is_final() {
-                batch_state.header.status = batch_state.machine.status();
-            }
-            live.save(&batch_state, batch_state.header.status)
-        };
-        saving.await;
+        self.feed(&live, &mut live.lock(), Event::Misplaced(job, message));
+        live.saved().await;
         Ok(())
     }
 }

@@ -1,6 +1,4 @@
-//! One turn of one item: answer it with an earlier run, or run it, and put its result in place.
-//!
-//! After a restart the same steps are taken again, and each finds what it had done.
+//! Carries out the actions that a batch asks for on behalf of one item.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,177 +9,160 @@ use api::jobs::{Out, Submit};
 use api::{Error, ErrorKind, Updates};
 use content::transfer::Merge;
 use os::{blocking, random};
-use protocol::batch::{Event, State};
-use protocol::credits::Credits;
-use protocol::ids::JobId;
-use protocol::job::{ErrorCode, Status};
-use protocol::placement::Obstacle;
-use protocol::submitter::{MAX_UNFINISHED, Request, Survey};
-use protocol::text::printable;
-use protocol::units::Bytes;
-use store::{Entry, Run};
+use protocol::batch::{Action, Event, Failure, ItemEvent, Placed};
+use protocol::ids::{Blake3, JobId};
+use protocol::submitter::{MAX_UNFINISHED, Request, Verdict};
 use tokio_util::sync::CancellationToken;
 use webtasks::{Browser, WebRequest};
 
 use super::BatchService;
-use super::live::OpenBatch;
+use super::live::{BatchState, OpenBatch, Prepared};
 use super::work::Work;
-use crate::daemon::{JobFolder, JobSnapshot};
+use crate::daemon::JobFolder;
 use crate::health::check_room;
-use crate::history::describe;
-use crate::jobs::cannot_record;
+use crate::jobs::{Draft, cannot_record};
 
-/// How often a job is looked at, where no event tells of a change.
-const GLANCE: Duration = Duration::from_secs(1);
+/// How often a job is polled, since no event says that its computers have gone off.
+const POLL_EVERY: Duration = Duration::from_secs(1);
 
-/// How a turn ended.
-struct Ending {
-    state: State,
-    error: Option<ItemError>,
-    notes: Vec<String>,
-    charged: Credits,
-    kept: Bytes,
-    has_outputs: bool,
+/// The answer to an [`Action`].
+type Answer = Result<ItemEvent, Error>;
+
+/// One item of a batch.
+#[derive(Clone)]
+pub(super) struct ItemDriver {
+    pub service: Arc<BatchService>,
+    pub live: Arc<OpenBatch>,
+    pub position: usize,
 }
 
-impl Ending {
-    fn new(state: State, error: Option<ItemError>) -> Self {
-        let (charged, kept) = (Credits::ZERO, Bytes::ZERO);
-        Self { state, error, notes: Vec::new(), charged, kept, has_outputs: false }
-    }
-}
-
-struct ItemRun<'a> {
-    service: &'a BatchService,
-    live: &'a Arc<OpenBatch>,
-    position: usize,
-    stop: &'a CancellationToken,
-}
-
-impl BatchService {
-    pub(super) async fn run_item(
-        &self,
-        live: &Arc<OpenBatch>,
-        position: usize,
-        stop: &CancellationToken,
-    ) {
-        let turn = ItemRun { service: self, live, position, stop };
-        let failed = |error: Error| Ending::new(State::Failed, Some(error.into()));
-        let Ending { state, error, notes, charged, kept, has_outputs } =
-            Box::pin(turn.take_when_there_is_room()).await.unwrap_or_else(failed);
-        let mut batch_state = live.lock();
-        let round = batch_state.header.round;
-        batch_state.stops.remove(&position);
-        batch_state.without_room.remove(&position);
-        batch_state.line.remove(&position);
-        live.amend(&mut batch_state, position, |run| {
-            (run.state, run.error, run.notes, run.round) = (Some(state), error, notes, round);
-            (run.charged, run.kept) = (run.charged + charged, run.kept + kept);
-            run.has_outputs = has_outputs;
-        });
-        self.feed(live, &mut batch_state, Event::Ended(position, state, charged));
-    }
-}
-
-impl ItemRun<'_> {
-    /// A full disk is no fault of the item's, so its turn starts again until there is room.
-    async fn take_when_there_is_room(&self) -> Result<Ending, Error> {
-        loop {
-            match self.take().await {
-                Err(error) if error.code == ErrorKind::DiskFull => {
-                    self.tell(Event::Moved(self.position, State::Queued));
-                    self.wait_for_room(error.message).await;
+impl ItemDriver {
+    /// Starts `action`. The caller holds the batch's lock, so jobs are submitted and cancelled in
+    /// the order in which the batch asked.
+    pub fn start(self, batch_state: &mut BatchState, action: Action) {
+        let (item, interrupt) = (self.clone(), batch_state.interrupt.clone());
+        let prepared = batch_state.prepared.remove(&self.position);
+        match (action, prepared) {
+            (Action::FindJob(job), _) => self.answer_with(item.find_job(job)),
+            (Action::ClaimKey { key, may_reuse }, _) => {
+                self.answer_with(item.claim_key(key, may_reuse));
+            }
+            (Action::Mirror(batch, theirs), _) => {
+                self.answer_with(item.mirror(batch, theirs, interrupt));
+            }
+            (Action::Prepare, _) => self.answer_with(item.prepare()),
+            (Action::Discard, _) => {}
+            (Action::Submit(job, budget), Some(Prepared::Job(mut draft, verdict))) => {
+                draft.request.hiring.batch = Some(budget);
+                match self.service.jobs.enqueue(*draft, verdict.map(|verdict| *verdict)) {
+                    Ok(_) => self.answer_with(item.follow(job)),
+                    Err(_queue_is_full) => {
+                        self.answer_with(async { Ok(ItemEvent::Postponed(None)) })
+                    }
                 }
-                ending => return ending,
+            }
+            (Action::Follow(job), _) => self.answer_with(item.follow(job)),
+            (Action::Cancel(job), _) => self.service.daemon.get().submitting.cancel(job),
+            (Action::RunWebTask(id), Some(Prepared::WebTask(request))) => {
+                self.answer_with(item.run_web_task(id, *request, interrupt));
+            }
+            (Action::Place { job, superseded }, _) => self.answer_with(item.place(job, superseded)),
+            (Action::Submit(..) | Action::RunWebTask(_), _) => {
+                unreachable!("a batch starts only the work that was prepared")
             }
         }
     }
 
-    /// Shows why the item waits, and pauses before its next try.
-    async fn wait_for_room(&self, why: String) {
-        self.live.lock().without_room.insert(self.position, why);
-        self.live.touch();
-        tokio::time::sleep(GLANCE).await;
+    fn answer_with(self, answer: impl Future<Output = Answer> + Send + 'static) {
+        let (background, answer) = (self.service.background.clone(), Box::pin(answer));
+        background.spawn(async move {
+            self.tell(answer.await.unwrap_or_else(|error| match error.code {
+                ErrorKind::DiskFull => ItemEvent::Postponed(Some(error.message)),
+                _ => {
+                    let ItemError { code, message } = error.into();
+                    ItemEvent::Failed(Failure { code, message })
+                }
+            }));
+        });
     }
 
-    fn has_found_room(&self) {
-        self.live.lock().without_room.remove(&self.position);
+    fn tell(&self, event: ItemEvent) {
+        self.service.feed(&self.live, &mut self.live.lock(), Event::Item(self.position, event));
     }
 
-    async fn take(&self) -> Result<Ending, Error> {
-        let Self { service, live, position, .. } = *self;
-        let run = live.lock().runs.get(&position).cloned().unwrap_or_default();
-        if let Some(job) = run.execution.filter(|_| run.lender.is_none())
-            && service.store.query(move |store| store.entry(job)).await?.is_some()
-        {
-            self.leave_line();
-            return self.finish_job(job).await;
-        }
-        if let Some(lender) = self.lender(&run).await? {
-            self.leave_line();
-            return Ok(self.borrow(lender).await);
-        }
-        if self.stop.is_cancelled() {
-            return Ok(Ending::new(State::NotStarted, None));
-        }
-        check_room(&service.home)?;
-        self.has_found_room();
-        match service.maker(&live.recipe).await?.work(&live.recipe, live.id, position).await? {
-            Work::Job(job) => self.run_job(*job).await,
-            Work::Web(errand) => {
-                self.leave_line();
-                self.run_errand(errand).await
-            }
-        }
+    async fn find_job(self, job: JobId) -> Answer {
+        let entry = self.service.store.query(move |store| store.entry(job)).await?;
+        Ok(ItemEvent::JobFound(entry.is_some()))
     }
 
-    /// The item of another batch that has run under the same key. If none has, this one takes it.
-    async fn lender(&self, run: &Run) -> Result<Option<(Arc<OpenBatch>, usize)>, Error> {
-        let Self { service, live, position, .. } = *self;
-        let key = live.recipe.checked[position].key.filter(|_| !run.has_new_inputs);
-        let Some(key) = key else { return Ok(None) };
-        let _turn = service.open_batches.keys.lock().await;
-        if !run.is_retry
+    async fn claim_key(self, key: Blake3, may_reuse: bool) -> Answer {
+        let Self { service, live, position } = &self;
+        let _key_lock = service.jobs.key_locks.lock(key).await;
+        if may_reuse
             && let Some((batch, theirs)) =
                 service.store.query(move |store| store.keyed(key)).await?
             && batch != live.id
-            && let Some(lender) =
+            && let Some(owner) =
                 service.open_batches.open(&service.home, &service.store, batch).await?
-            && lender.lock().machine.state(theirs) != State::NotStarted
-            && !lender.lock().run(theirs).is_some_and(|run| run.has_new_inputs)
+            && owner.lock().machine.is_reusable(theirs)
         {
-            return Ok(Some((lender, theirs)));
+            return Ok(ItemEvent::KeyTaken(batch, theirs));
         }
-        self.amend(|run| (run.key, run.lender) = (Some(key), None));
-        service.store.publish_run(key, live.id, position).await;
-        Ok(None)
+        service.store.publish_run(key, live.id, *position).await;
+        Ok(ItemEvent::KeyClaimed)
     }
 
-    /// Mirrors the lender's item until that has ended. A cancel ends only the wait.
-    async fn borrow(&self, (lender, theirs): (Arc<OpenBatch>, usize)) -> Ending {
+    async fn mirror(self, batch: JobId, theirs: usize, interrupt: CancellationToken) -> Answer {
+        let BatchService { open_batches, home, store, .. } = &*self.service;
+        let Some(owner) = open_batches.open(home, store, batch).await? else {
+            // It has just been removed, and its key with it.
+            return Ok(ItemEvent::Postponed(None));
+        };
         let mut seen = None;
         loop {
-            let changed = lender.until(|batch_state| {
-                let run = batch_state.run(theirs);
-                let now = (batch_state.machine.state(theirs), run.and_then(|run| run.execution));
-                (seen != Some(now)).then(|| (now.0, run.cloned().unwrap_or_default()))
+            let changed = owner.until(|BatchState { machine, .. }| {
+                let (state, run) = (machine.state(theirs), machine.run(theirs));
+                let now = Some((state, run.and_then(|run| run.execution)));
+                let is_new = std::mem::replace(&mut seen, now) != now;
+                is_new.then(|| (state, Box::new(run.cloned().unwrap_or_default())))
             });
-            let Some((state, theirs_now)) = self.stop.run_until_cancelled(changed).await else {
-                self.amend(Run::reset);
-                return Ending::new(State::NotStarted, None);
-            };
-            let Run { execution, error, notes, has_outputs, .. } = theirs_now;
-            seen = Some((state, execution));
-            self.amend(|run| (run.execution, run.lender) = (execution, Some((lender.id, theirs))));
-            if state.is_final() {
-                return Ending { notes, has_outputs, ..Ending::new(state, error) };
+            match interrupt.run_until_cancelled(changed).await {
+                None => return Ok(ItemEvent::Interrupted),
+                Some((state, run)) if state.is_final() => {
+                    return Ok(ItemEvent::Mirrored(state, run));
+                }
+                Some((state, run)) => self.tell(ItemEvent::Mirrored(state, run)),
             }
-            self.tell(Event::Moved(self.position, state));
         }
     }
 
-    async fn run_job(&self, mut job: Submit) -> Result<Ending, Error> {
-        let Self { service, live, .. } = *self;
+    async fn prepare(self) -> Answer {
+        let Self { service, live, position } = &self;
+        check_room(&service.home)?;
+        let maker = service.maker(&live.recipe).await?;
+        let (prepared, event) = match maker.work(&live.recipe, live.id, *position).await? {
+            Work::Web(request) => {
+                let id = JobId(random::bytes());
+                (Prepared::WebTask(Box::new(request)), ItemEvent::WebTaskPrepared(id))
+            }
+            Work::Job(_) if service.is_queue_full() => return Ok(ItemEvent::Postponed(None)),
+            Work::Job(job) => {
+                let mut draft = self.draft(*job).await?;
+                // An assistant's call must come to an end, and can be made again later.
+                if live.recipe.start().is_none() && service.names_offline_computer(&draft.request) {
+                    return Ok(ItemEvent::ComputerIsOff);
+                }
+                let (id, verdict) = (draft.id, self.complete(&mut draft).await?);
+                (Prepared::Job(Box::new(draft), verdict.map(Box::new)), ItemEvent::JobPrepared(id))
+            }
+        };
+        live.lock().prepared.insert(*position, prepared);
+        Ok(event)
+    }
+
+    /// Checks the item's job as any other, with what the batch and its retries add to it.
+    async fn draft(&self, mut job: Submit) -> Result<Draft, Error> {
+        let Self { service, live, .. } = self;
         let shared = &live.recipe.shared.files;
         job.files.retain(|input| !shared.contains(input));
         {
@@ -191,205 +172,105 @@ impl ItemRun<'_> {
             job.overwrite |= header.overwrite;
             job.tag = header.tag.clone().or(job.tag);
         }
-        let is_full =
-            || service.daemon.get().submitting.inspect(|m, _| m.jobs().len() >= MAX_UNFINISHED);
-        while is_full() && !self.stop.is_cancelled() {
-            tokio::time::sleep(GLANCE).await;
-        }
         if live.recipe.template().is_some_and(|all| all.stdin.is_some()) {
             job.stdin = Some(service.lend_stdin(live.id).map_err(cannot_record)?.into());
         }
         let (unheard, _): (Updates, _) = tokio::sync::mpsc::channel(1);
         let stdin = job.stdin.clone();
         let drafted = service.jobs.draft(job, &unheard).await;
-        let mut draft = drafted.inspect_err(|_| drop(stdin.map(std::fs::remove_file)))?;
-        if self.stop.is_cancelled() {
-            return Ok(Ending::new(State::NotStarted, None));
-        }
-        if live.recipe.start().is_none() && service.needs_what_is_off(&draft.request) {
-            let message = "the computer that it names is off; make the same call when that is back";
-            let error =
-                ItemError { code: ErrorCode::NoComputer.to_string(), message: message.into() };
-            return Ok(Ending::new(State::NotStarted, Some(error)));
-        }
-        let id = draft.id;
+        drafted.inspect_err(|_| drop(stdin.map(std::fs::remove_file)))
+    }
+
+    /// Ties `draft` to the batch, and returns the result cache's answer to it.
+    async fn complete(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
+        let Self { service, live, position } = self;
         draft.local.batch = Some(live.id);
-        let has_new_inputs = live.lock().run(self.position).is_some_and(|run| run.has_new_inputs);
-        if !has_new_inputs {
-            let folder = JobFolder::of(&service.home, id);
+        if !live.lock().machine.run(*position).is_some_and(|run| run.has_new_inputs) {
+            let folder = JobFolder::of(&service.home, draft.id);
             service.confirm_inputs(&live.recipe, &draft.local.sources, folder).await?;
         }
         if let Out::Folder(folder) | Out::Allowed(folder) = &mut draft.local.out {
-            *folder = Path::new(folder).join(Merge::stage(id)).into();
+            *folder = Path::new(folder).join(Merge::stage(draft.id)).into();
         }
-        let verdict = service.jobs.known_verdict(&mut draft).await?;
-        let is_next = live.until(|all| (all.line.first() == Some(&self.position)).then_some(()));
-        if self.stop.run_until_cancelled(is_next).await.is_none() {
-            return Ok(Ending::new(State::NotStarted, None));
-        }
-        draft.request.hiring.batch = Some(live.lock().machine.share(live.id));
-        self.amend(|run| {
-            run.execution = Some(id);
-            run.jobs.push(id);
-        });
-        let on_disk = service.jobs.enqueue(draft, verdict);
-        self.leave_line();
-        on_disk.inspect_err(|_| self.amend(|run| run.execution = None))?.await;
-        self.finish_job(id).await
+        service.jobs.known_verdict(draft).await
     }
 
-    /// Lets the items behind this one submit their jobs.
-    fn leave_line(&self) {
-        self.live.lock().line.remove(&self.position);
-        self.live.touch();
-    }
-
-    /// Follows a job to its end, keeps its rows, and merges its outputs.
-    async fn finish_job(&self, id: JobId) -> Result<Ending, Error> {
-        let Self { service, live, position, .. } = *self;
-        let snapshot = self.wait_for(id).await?;
-        let record = describe::outline(service.daemon.get().mesh.me(), &snapshot);
-        self.amend(|run| run.ran_on.clone_from(&record.ran_on));
-        let is_over_budget =
-            record.error.as_ref().is_some_and(|it| it.code == ErrorCode::OverBudget);
-        let state = if is_over_budget && record.attempts == 0 {
-            State::NotStarted
-        } else {
-            record.status.into()
-        };
-        let error =
-            record.error.map(|e| ItemError { code: e.code.to_string(), message: e.message });
-        let charged = Credits::from_number(record.charged).unwrap_or_default();
-        let notes = record.notes.into_iter().chain(left_behind(&snapshot.entry)).collect();
-        let ending = Ending { charged, notes, ..Ending::new(state, error) };
-        let has_outputs = snapshot.entry.local.delivered.is_some();
-        let mut earlier = live.lock().run(position).map(|run| run.jobs.clone()).unwrap_or_default();
-        earlier.retain(|job| *job != id && state == State::Succeeded);
-        let moves_files = has_outputs || !earlier.is_empty();
-        let placed = loop {
-            let turn = if moves_files { Some(live.merging.lock().await) } else { None };
-            let (service, batch, entry) = (service.clone(), live.id, snapshot.entry.clone());
-            let earlier = earlier.clone();
-            let placing = blocking::run(move || {
-                let placed = service.place(batch, position, entry)?;
-                if placed.problem.is_none() {
-                    service.clear_failures(&earlier);
-                }
-                std::io::Result::Ok(placed)
-            });
-            match placing.await {
-                Ok(placed) => break placed,
-                Err(full) => {
-                    drop(turn);
-                    self.tell(Event::Moved(position, State::Collecting));
-                    self.wait_for_room(format!("cannot put an item's results in place: {full}"))
-                        .await;
-                }
-            }
-        };
-        let ending = Ending { has_outputs, kept: placed.kept, ..ending };
-        Ok(match placed.problem.filter(|_| ending.state == State::Succeeded) {
-            Some(message) => {
-                let error = Some(ItemError { code: ErrorCode::Output.to_string(), message });
-                Ending { state: State::Failed, error, ..ending }
-            }
-            None => ending,
-        })
-    }
-
-    async fn wait_for(&self, id: JobId) -> Result<JobSnapshot, Error> {
-        let (mut told, mut stopped) = (None, false);
+    async fn follow(self, id: JobId) -> Answer {
+        let mut told = None;
         loop {
             let submitting = self.service.daemon.get().submitting;
-            if self.stop.is_cancelled() && !std::mem::replace(&mut stopped, true) {
-                submitting.cancel(id);
-            }
             let Some(mut changes) = submitting.changes(id) else {
-                let snapshot = self.service.history.snapshot(id).await?;
-                if snapshot.entry.job.status().is_final() {
-                    return Ok(snapshot);
+                let job = self.service.history.snapshot(id).await?.entry.job;
+                if job.status().is_final() {
+                    return Ok(ItemEvent::JobEnded(Box::new(job)));
                 }
-                tokio::time::sleep(GLANCE).await;
+                tokio::time::sleep(POLL_EVERY).await;
                 continue;
             };
-            let news = submitting.inspect(|machine, now| match machine.job(id)?.status() {
-                Status::Queued if is_off(&machine.explain(now, id)) => {
-                    Some(Event::Stalled(self.position))
-                }
-                status if status.is_final() => None,
-                status => Some(Event::Moved(self.position, status.into())),
-            });
-            if let Some(news) = news.filter(|news| told.replace(*news) != Some(*news)) {
-                self.tell(news);
+            let progress = submitting.inspect(|it, now| ItemEvent::progress_of(it, now, id));
+            if let Some(progress) = progress.filter(|it| told.as_ref() != Some(it)) {
+                told = Some(progress.clone());
+                self.tell(progress);
             }
-            tokio::select! {
-                _ = tokio::time::timeout(GLANCE, changes.changed()) => {}
-                () = self.stop.cancelled(), if !stopped => {}
-            }
+            tokio::time::timeout(POLL_EVERY, changes.changed()).await.ok();
         }
     }
 
-    async fn run_errand(&self, errand: WebRequest) -> Result<Ending, Error> {
-        let (service, id) = (self.service, JobId(random::bytes()));
+    async fn place(self, job: JobId, superseded: Vec<JobId>) -> Answer {
+        let Self { service, live, position } = self;
+        let entry = service.history.snapshot(job).await?.entry;
+        let moves_files = entry.local.delivered.is_some() || !superseded.is_empty();
+        let _merging = if moves_files { Some(live.merging.lock().await) } else { None };
+        let batch = live.id;
+        let placing = blocking::run(move || {
+            let placed = service.place(batch, position, entry)?;
+            if placed.problem.is_none() {
+                service.clear_failures(&superseded);
+            }
+            std::io::Result::Ok(placed)
+        });
+        Ok(placing.await.map_or_else(
+            |full| {
+                ItemEvent::Postponed(Some(format!("cannot put an item's results in place: {full}")))
+            },
+            ItemEvent::Placed,
+        ))
+    }
+
+    async fn run_web_task(
+        self,
+        id: JobId,
+        request: WebRequest,
+        interrupt: CancellationToken,
+    ) -> Answer {
+        let Self { service, live, .. } = self;
         let browser = Browser::new(&service.settings.read().web, service.files.clone())?;
-        self.amend(|run| run.execution = Some(id));
-        self.tell(Event::Moved(self.position, State::Running));
-        let Some(harvest) = self.stop.run_until_cancelled(browser.run(errand)).await.transpose()?
+        let Some(found) = interrupt.run_until_cancelled(browser.run(request)).await.transpose()?
         else {
-            return Ok(Ending::new(State::Cancelled, None));
+            return Ok(ItemEvent::Interrupted);
         };
-        let lines =
-            harvest.rows.into_iter().map(|row| format!("{}\n", serde_json::Value::from(row)));
-        let (service, batch, text) =
-            (self.service.clone(), self.live.id, lines.collect::<String>());
+        let lines = found.rows.into_iter().map(|row| format!("{}\n", serde_json::Value::from(row)));
+        let text: String = lines.collect();
         // An assistant never acknowledges rows, so only the command line's wait to be read.
-        let awaits_reader = self.live.recipe.start().is_some() && !text.is_empty();
+        let awaits_reader = live.recipe.start().is_some() && !text.is_empty();
         let writing = blocking::run(move || {
             if awaits_reader {
-                JobFolder::of(&service.home, batch).mark_undelivered()?;
+                JobFolder::of(&service.home, live.id).mark_undelivered()?;
             }
-            service.write_rows(batch, id, text.as_bytes())
+            service.write_rows(live.id, id, text.as_bytes())
         });
         let kept = writing.await.map_err(cannot_record)?;
-        Ok(Ending { notes: harvest.notes, kept, ..Ending::new(State::Succeeded, None) })
-    }
-
-    /// Changes its run, which is from now on under way.
-    fn amend(&self, change: impl FnOnce(&mut Run)) {
-        let mut batch_state = self.live.lock();
-        let round = batch_state.header.round;
-        self.live.amend(&mut batch_state, self.position, |run| {
-            (run.state, run.round) = (Some(State::Queued), round);
-            change(run);
-        });
-    }
-
-    fn tell(&self, event: Event) {
-        self.service.feed(self.live, &mut self.live.lock(), event);
+        Ok(ItemEvent::Placed(Placed { kept, notes: found.notes, ..Placed::default() }))
     }
 }
 
 impl BatchService {
-    fn needs_what_is_off(&self, request: &Request) -> bool {
-        let survey = || self.daemon.get().submitting.inspect(|m, now| m.plan(now, request.clone()));
-        request.on.is_some() && is_off(&survey())
+    fn is_queue_full(&self) -> bool {
+        self.daemon.get().submitting.inspect(|machine, _| machine.jobs().len() >= MAX_UNFINISHED)
     }
-}
 
-/// One line on the inputs and outputs that were left out. The job's own record lists them.
-fn left_behind(Entry { job, local }: &Entry) -> Option<String> {
-    let outcome = job.verdict.as_ref().and_then(|verdict| verdict.outcome());
-    let mut all = local.skipped.iter().chain(outcome.into_iter().flat_map(|it| &it.skipped));
-    let first = all.next()?;
-    let rest = match all.count() {
-        0 => String::new(),
-        more => format!(", and {more} more that `pitchin job {}` lists", job.id),
-    };
-    Some(printable(&format!("left behind {} ({}){rest}", first.path, first.reason)))
-}
-
-/// Whether only computers that are off could run the job.
-fn is_off(survey: &Survey) -> bool {
-    let mut passing = survey.obstacles.iter().filter(|(_, obstacle)| !obstacle.is_lasting());
-    !survey.is_hopeless() && survey.best.is_none() && passing.all(|(_, o)| *o == Obstacle::Offline)
+    fn names_offline_computer(&self, request: &Request) -> bool {
+        let survey = || self.daemon.get().submitting.inspect(|m, now| m.plan(now, request.clone()));
+        request.on.is_some() && survey().needs_offline_computer()
+    }
 }

@@ -1,24 +1,25 @@
 //! One batch in memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use api::batches::Totals;
 use parking_lot::{Mutex, MutexGuard};
-use protocol::batch::{Batch, Event, Item, State};
-use protocol::credits::Credits;
+use protocol::batch::{Batch, Item, Record, Run};
 use protocol::ids::JobId;
 use protocol::job::Status;
-use protocol::units::Bytes;
+use protocol::submitter::Verdict;
 use store::home::Home;
-use store::{Header, Run, Store};
+use store::{Header, Store};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use webtasks::WebRequest;
 
 use super::open::Redirect;
 use super::recipe::{Checked, Recipe};
+use crate::jobs::Draft;
 
 /// A batch that runs, or that somebody is looking at.
 pub struct OpenBatch {
@@ -32,24 +33,18 @@ pub struct OpenBatch {
     pub merging: tokio::sync::Mutex<()>,
     batch_state: Mutex<BatchState>,
     changed: watch::Sender<()>,
-    store: Store,
 }
 
 /// What changes.
 pub struct BatchState {
     /// As last written.
     pub header: Header,
-    /// Knows each item's state.
+    /// Makes every decision.
     pub machine: Batch,
-    /// By position.
-    pub runs: BTreeMap<usize, Run>,
-    /// Stops each item that is being carried out.
-    pub stops: BTreeMap<usize, CancellationToken>,
-    /// Those of them that may yet submit a job. They do so in input order, which decides who gets
-    /// the last of a budget.
-    pub line: BTreeSet<usize>,
-    /// Those of them that wait for room on a disk of this computer, each with the cause.
-    pub without_room: BTreeMap<usize, String>,
+    /// The work that is ready for the machine to start, by position.
+    pub(super) prepared: BTreeMap<usize, Prepared>,
+    /// Interrupts the web tasks and the mirrored items that are under way.
+    pub(super) interrupt: CancellationToken,
     /// Where `save` has sent its outputs instead.
     pub redirect: Option<Redirect>,
     /// Whether it is being removed.
@@ -58,40 +53,31 @@ pub struct BatchState {
     since: (Instant, u64),
 }
 
+pub(super) enum Prepared {
+    /// With the result cache's answer, if it has one.
+    Job(Box<Draft>, Option<Box<Verdict>>),
+    WebTask(Box<WebRequest>),
+}
+
 impl OpenBatch {
     /// A batch with the runs that it has had so far.
-    pub fn new(
-        store: &Store,
-        header: Header,
-        recipe: Recipe,
-        runs: Vec<(usize, Run)>,
-    ) -> Arc<Self> {
-        let runs = BTreeMap::from_iter(runs);
-        let item = |(position, checked): (usize, &Checked)| {
-            let run = runs.get(&position);
-            let refused = checked.refusal.as_ref().map(|_| State::Refused);
-            let (state, charged) = run.map_or((refused, Credits::ZERO), |r| (r.state, r.charged));
-            Item { same_as: checked.same_as, charged, state }
+    pub fn new(mut header: Header, recipe: Recipe, runs: Vec<(usize, Run)>) -> Arc<Self> {
+        let item = |it: &Checked| Item {
+            same_as: it.same_as,
+            key: it.key,
+            is_refused: it.refusal.is_some(),
         };
-        let items = recipe.checked.iter().enumerate().map(item).collect();
-        let mut machine = Batch::new(header.bounds, items);
-        if header.cancelled {
-            // Its runs are told when they are taken up.
-            machine.handle(Event::Cancel);
-        }
-        let (id, since) = (header.id, (Instant::now(), 0));
-        let (stops, line) = (BTreeMap::new(), BTreeSet::new());
-        let without_room = BTreeMap::new();
+        let (id, items) = (header.id, recipe.checked.iter().map(item).collect());
+        let machine = Batch::new(id, header.record(), items, runs.into_iter().collect());
+        header.set_record(machine.record());
         let batch_state = BatchState {
             header,
             machine,
-            runs,
-            stops,
-            line,
-            without_room,
+            prepared: BTreeMap::new(),
+            interrupt: CancellationToken::new(),
             redirect: None,
             retired: false,
-            since,
+            since: (Instant::now(), 0),
         };
         Arc::new(Self {
             id,
@@ -100,14 +86,13 @@ impl OpenBatch {
             merging: tokio::sync::Mutex::default(),
             batch_state: batch_state.into(),
             changed: watch::Sender::new(()),
-            store: store.clone(),
         })
     }
 
     pub(super) fn load(home: &Home, store: &Store, id: JobId) -> io::Result<Option<Arc<Self>>> {
         let Some(header) = store.batch(id)? else { return Ok(None) };
         let (recipe, runs) = (Recipe::load(home, id)?, store.runs(id)?);
-        let live = Self::new(store, header, recipe, runs);
+        let live = Self::new(header, recipe, runs);
         live.lock().redirect = Redirect::load(home, id)?;
         Ok(Some(live))
     }
@@ -141,66 +126,28 @@ impl OpenBatch {
     }
 
     /// Waits until it has ended, and that is on disk.
-    pub async fn ended(&self) {
-        self.until(|batch_state| batch_state.header.status.is_final().then_some(())).await;
+    pub async fn ended(&self) -> Status {
+        self.until(|it| Some(it.machine.status()).filter(|status| status.is_final())).await
     }
 
-    /// Changes an item's run, and writes that down.
-    pub fn amend(
-        &self,
-        batch_state: &mut BatchState,
-        position: usize,
-        change: impl FnOnce(&mut Run),
-    ) {
-        let run = batch_state.runs.entry(position).or_default();
-        change(run);
-        self.store.save_run(self.id, position, run);
-        self.touch();
-    }
-
-    /// Writes the header with this status, and resolves once all of the batch is on disk.
-    pub fn save(
-        &self,
-        batch_state: &BatchState,
-        status: Status,
-    ) -> impl Future<Output = Header> + use<> {
-        let BatchState { header, machine, runs, .. } = batch_state;
-        let (counts, charged) = (machine.counts(), machine.charged());
-        let header = Header { status, counts, charged, ..header.clone() };
-        let kept: Bytes = runs.values().map(|run| run.kept).sum();
-        let saved = self.store.save_batch(&header, kept);
-        async {
-            saved.await;
-            header
-        }
+    /// Waits until its header, and all that was written before it, is on disk.
+    pub async fn saved(&self) {
+        self.until(|it| it.machine.is_saved().then_some(())).await;
     }
 
     /// Keeps it from being taken up again, if it has ended. Returns whether it has.
     pub(super) fn retire(&self) -> bool {
         let mut batch_state = self.lock();
-        batch_state.retired = batch_state.header.status.is_final();
+        batch_state.retired = batch_state.machine.status().is_final();
         batch_state.retired
     }
 }
 
 impl BatchState {
-    /// Its status. An end is not shown until it is on disk.
-    pub fn status(&self) -> Status {
-        match self.machine.status() {
-            _ if self.header.status.is_final() => self.header.status,
-            Status::Queued => Status::Queued,
-            _ => Status::Running,
-        }
-    }
-
-    /// The run that answers at `position`, if its turn has come.
-    pub fn run(&self, position: usize) -> Option<&Run> {
-        self.runs.get(&self.machine.original(position))
-    }
-
     /// Its counts and its cost.
     pub fn totals(&self) -> Totals {
-        Totals::new(self.machine.counts(), self.machine.charged())
+        let Record { counts, charged, .. } = self.machine.record();
+        Totals::new(counts, charged)
     }
 
     /// Measures its pace from now.

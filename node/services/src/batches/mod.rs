@@ -1,4 +1,4 @@
-//! Starts, follows, retries and forgets batches. [`protocol::batch`] decides which items start.
+//! Starts, follows, retries and forgets batches. [`protocol::batch`] decides what their items do.
 
 mod admit;
 mod copy;
@@ -33,7 +33,7 @@ use content::files::Files;
 use content::transfer::Merge;
 use os::blocking;
 use parking_lot::RwLock;
-use protocol::batch::{Bounds, Event, State};
+use protocol::batch::{Bounds, State};
 use protocol::ids::JobId;
 use store::home::Home;
 use store::settings::Settings;
@@ -140,11 +140,9 @@ impl BatchService {
         let bounds = Bounds { max_cost: max_cost.or(earlier.max_cost), ..earlier };
         let terms = call.terms.clone().or(live.lock().header.terms.clone());
         self.announce_batch(&live.recipe, &terms, updates).await;
-        self.restart_items(&live, Event::Retry(bounds), |header| {
-            header.bounds = bounds;
+        self.retry_items(&live, bounds, |header| {
             header.terms = call.terms.or(header.terms.clone());
             header.overwrite |= call.overwrite;
-            header.round += 1;
         })
         .await?;
         drop(turn);
@@ -212,7 +210,7 @@ fn sources(
     service: &BatchService,
     live: &OpenBatch,
 ) -> impl Iterator<Item = Result<Source, Error>> {
-    let runs = live.lock().runs.clone().into_iter().filter(|(_, run)| run.has_outputs);
+    let runs = live.lock().machine.runs().clone().into_iter().filter(|(_, run)| run.has_outputs);
     runs.filter_map(|(position, run)| Some((position, run.execution?, run))).map(
         move |(position, job, run)| {
             let entry = service.store.entry(job).ok().flatten();
@@ -224,7 +222,7 @@ fn sources(
                 let why = format!("item {position}'s list of outputs is no longer in the history");
                 return Err(ErrorKind::NotFound.because(why));
             };
-            let made_at = run.lender.map_or(position, |(_, theirs)| theirs);
+            let made_at = run.reuses.map_or(position, |(_, theirs)| theirs);
             Ok(Source {
                 position,
                 made_at,
@@ -262,7 +260,7 @@ fn bounds(concurrency: Option<NonZeroU32>, max_cost: Option<f64>) -> Result<Boun
 
 fn has_ended(live: &OpenBatch, step: &str) -> Result<Totals, Error> {
     let batch_state = live.lock();
-    batch_state.status().is_final().then(|| batch_state.totals()).ok_or_else(|| {
+    batch_state.machine.status().is_final().then(|| batch_state.totals()).ok_or_else(|| {
         ErrorKind::Conflict.because(format_args!("batch {} has not ended; {step}", live.id))
     })
 }

@@ -26,8 +26,6 @@ const IDLE_KEPT: usize = 3;
 pub struct OpenBatches {
     /// The most recently used last.
     open: Arc<Mutex<Vec<Arc<OpenBatch>>>>,
-    /// Held from looking a key up until it is taken.
-    pub(crate) keys: Arc<Mutex<()>>,
     /// Held from looking a call up until its batch is on disk.
     pub(crate) admitting: Arc<Mutex<()>>,
 }

@@ -10,21 +10,16 @@ use content::transfer;
 use content::transfer::{Claims, Merge};
 use os::disk::is_disk_full;
 use os::{direct, durable};
+use protocol::batch::Placed;
 use protocol::ids::{Blake3, JobId};
 use protocol::job::Status;
+use protocol::text::printable;
 use protocol::units::Bytes;
 use store::{Claim, Entry, Store};
 
 use super::open::rows_folder;
 use super::{BatchService, rows};
 use crate::daemon::JobFolder;
-
-pub(super) struct Placed {
-    /// The size of what stays in the home.
-    pub kept: Bytes,
-    /// Why its outputs are not where they were asked for.
-    pub problem: Option<String>,
-}
 
 impl BatchService {
     /// Keeps the job's rows, and merges its outputs. It fails only on a full disk, and can then be
@@ -37,11 +32,14 @@ impl BatchService {
             }
             stored => stored.and_then(Result::ok),
         };
+        let (has_outputs, notes) = (entry.local.delivered.is_some(), left_behind(&entry));
+        let placed =
+            |kept, problem| Placed { kept, has_outputs, problem, notes: Vec::from_iter(notes) };
         let (Entry { job, mut local }, store) = (entry, &self.store);
         let kept = JobFolder::of(&self.home, job.id).kept_size() + local.cached_size();
         let asked = local.out.folder(job.id);
         let Some(delivered) = &mut local.delivered else {
-            return Ok(Placed { kept, problem: None });
+            return Ok(placed(kept, None));
         };
         let is_confined = matches!(local.out, Out::Allowed(_));
         let locate = |path: &Path| if is_confined { path.into() } else { direct::resolve(path) };
@@ -62,7 +60,7 @@ impl BatchService {
         }
         let kept = kept + self.keep_rows(batch, job.id, &folder)?;
         let Some(out) = folder.parent().filter(|_| is_stage(&folder)) else {
-            return Ok(Placed { kept, problem: None });
+            return Ok(placed(kept, None));
         };
         let (stage, overwrite) = (Merge::stage(job.id), local.overwrite);
         let merge = Merge { out: out.into(), job: job.id, stage, position, overwrite };
@@ -79,7 +77,7 @@ impl BatchService {
             Err(error) if is_disk_full(&error) => return Err(error),
             Err(error) => Some(format!("its results could not be moved from {folder:?}: {error}")),
         };
-        Ok(Placed { kept, problem })
+        Ok(placed(kept, problem))
     }
 
     /// Takes away what these tries left under `failed`, since a later one has succeeded.
@@ -116,6 +114,18 @@ impl BatchService {
         fs::create_dir_all(&folder)?;
         durable::write(&folder.join(run.to_string()), bytes).map(|()| Bytes(bytes.len() as u64))
     }
+}
+
+/// One line on the inputs and outputs that were left out. The job's own record lists them.
+fn left_behind(Entry { job, local }: &Entry) -> Option<String> {
+    let outcome = job.verdict.as_ref().and_then(|verdict| verdict.outcome());
+    let mut all = local.skipped.iter().chain(outcome.into_iter().flat_map(|it| &it.skipped));
+    let first = all.next()?;
+    let rest = match all.count() {
+        0 => String::new(),
+        more => format!(", and {more} more that `pitchin job {}` lists", job.id),
+    };
+    Some(printable(&format!("left behind {} ({}){rest}", first.path, first.reason)))
 }
 
 /// A batch's claims in the store.

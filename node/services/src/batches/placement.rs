@@ -8,9 +8,9 @@ use api::jobs::Terms;
 use api::record::RanOn;
 use api::{Error, Updates};
 use os::blocking;
-use protocol::ids::JobId;
-use protocol::submitter::Request;
-use store::Run;
+use protocol::batch::Run;
+use protocol::ids::{ComputerId, JobId};
+use protocol::submitter::{Request, Source};
 
 use super::BatchService;
 use super::live::OpenBatch;
@@ -18,7 +18,7 @@ use super::recipe::Recipe;
 use crate::daemon::JobSnapshot;
 use crate::daemon::secrets::shared_secret;
 use crate::health::warn;
-use crate::history::describe::outline;
+use crate::history::describe::{outline, relation};
 use crate::jobs::cannot_list;
 
 impl BatchService {
@@ -29,10 +29,10 @@ impl BatchService {
 
     /// The computer that has the run's job, or had it last. Blocks.
     pub(super) fn ran_on(&self, run: &Run) -> io::Result<Option<RanOn>> {
-        let Some(job) = run.execution.filter(|_| run.ran_on.is_none()) else {
-            return Ok(run.ran_on.clone());
-        };
         let daemon = self.daemon.get();
+        let Some(job) = run.execution.filter(|_| run.source.is_none()) else {
+            return Ok(run.source.as_ref().map(|source| computer_of(daemon.mesh.me(), source)));
+        };
         let snapshot = match daemon.submitting.snapshot(job) {
             None => self.store.entry(job)?.map(|entry| JobSnapshot { entry, progress: None }),
             unfinished => unfinished,
@@ -71,11 +71,15 @@ impl BatchService {
 }
 
 /// How many of the batch's items ended on each computer.
-pub(super) fn computers(live: &OpenBatch) -> Vec<ItemsOn> {
+pub(super) fn computers(me: ComputerId, live: &OpenBatch) -> Vec<ItemsOn> {
     let (batch_state, mut by_name) = (live.lock(), BTreeMap::new());
-    for computer in batch_state.runs.values().filter_map(|run| run.ran_on.as_ref()) {
-        let none_yet = || ItemsOn { computer: computer.clone(), items: 0 };
-        by_name.entry(&computer.name).or_insert_with(none_yet).items += 1;
+    for source in batch_state.machine.runs().values().filter_map(|run| run.source.as_ref()) {
+        let none_yet = || ItemsOn { computer: computer_of(me, source), items: 0 };
+        by_name.entry(&source.name).or_insert_with(none_yet).items += 1;
     }
     by_name.into_values().collect()
+}
+
+fn computer_of(me: ComputerId, source: &Source) -> RanOn {
+    RanOn { name: source.name.clone(), relation: relation(me, source.worker, source.hired) }
 }

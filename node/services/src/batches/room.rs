@@ -27,11 +27,9 @@ impl BatchService {
     /// Why some of its items wait for room, and what to do about it.
     pub(super) fn why_without_room(&self, live: &OpenBatch) -> Option<String> {
         let (own, is_running) = {
-            let batch_state = live.lock();
-            (
-                batch_state.without_room.values().next().cloned(),
-                !batch_state.header.status.is_final(),
-            )
+            let machine = &live.lock().machine;
+            let why = machine.without_room().next().map(|(_, why)| why.to_owned());
+            (why, !machine.status().is_final())
         };
         own.or_else(|| {
             self.unsaved_jobs(live).into_iter().find_map(|(_, job)| self.history.why_unsaved(job))
@@ -42,12 +40,9 @@ impl BatchService {
     /// The items whose results wait on their workers, with their jobs.
     fn unsaved_jobs(&self, live: &OpenBatch) -> Vec<(usize, JobId)> {
         let mut jobs: Vec<_> = {
-            let batch_state = live.lock();
-            let own_job = |position| {
-                let run = batch_state.run(position).filter(|run| run.lender.is_none())?;
-                Some((position, run.execution?))
-            };
-            batch_state.machine.active().filter_map(own_job).collect()
+            let machine = &live.lock().machine;
+            let own_job = |position| Some((position, machine.run(position)?.own_execution()?));
+            machine.active().filter_map(own_job).collect()
         };
         self.daemon.get().submitting.inspect(|machine, _| {
             jobs.retain(|(_, job)| machine.job(*job).is_some_and(Job::has_unsaved_result));
@@ -60,11 +55,9 @@ impl BatchService {
         loop {
             tokio::time::sleep(GLANCE).await;
             let (active, unplaced) = {
-                let batch_state = live.lock();
-                let is_finished =
-                    |item: &&usize| batch_state.machine.state(**item) == State::Collecting;
-                let unplaced = batch_state.without_room.keys().filter(is_finished).count();
-                (batch_state.machine.active().count(), unplaced)
+                let machine = &live.lock().machine;
+                let states = machine.without_room().map(|(position, _)| machine.state(position));
+                (machine.active().len(), states.filter(|it| *it == State::Collecting).count())
             };
             if active > 0
                 && active == unplaced + self.unsaved_jobs(live).len()
@@ -79,8 +72,8 @@ impl BatchService {
     pub(super) async fn discard_unsaved_items(&self, live: &OpenBatch) {
         let jobs = self.unsaved_jobs(live);
         let waits_only_for_them = {
-            let batch_state = live.lock();
-            batch_state.header.cancelled && batch_state.machine.active().count() == jobs.len()
+            let machine = &live.lock().machine;
+            machine.record().cancelled && machine.active().len() == jobs.len()
         };
         if waits_only_for_them {
             jobs.into_iter().for_each(|(_, job)| self.daemon.get().submitting.discard(job));

@@ -8,11 +8,11 @@ use api::batches::{BatchRecord, Format, ItemRecord, MAX_ROWS, Render, Show, Tota
 use api::record::{JobRecord, Timings, Waiting};
 use api::{Activity, Error, ErrorKind, Updates};
 use os::blocking;
-use protocol::batch::State;
+use protocol::batch::{Run, State};
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::units::Bytes;
-use store::{Header, Run};
+use store::Header;
 
 use super::live::OpenBatch;
 use super::open::rows_folder;
@@ -104,7 +104,7 @@ impl BatchService {
         // Taken before the items, so that a record that says it has ended holds no stale one.
         let (Header { id, tag, work, created_at, max_rows, .. }, status, totals) = {
             let batch_state = live.lock();
-            (batch_state.header.clone(), batch_state.status(), batch_state.totals())
+            (batch_state.header.clone(), batch_state.machine.status(), batch_state.totals())
         };
         let page =
             Page { cap: Cap { rows: max_rows.unwrap_or(page.cap.rows), ..page.cap }, ..page };
@@ -115,7 +115,7 @@ impl BatchService {
         });
         let ((items, next_offset), results_page) = reading.await.map_err(cannot_read)?;
         let csv_url = results_page.as_ref().map(|page| format!("{page}.csv"));
-        let computers = computers(live);
+        let computers = computers(self.daemon.get().mesh.me(), live);
         let concerns_members =
             !status.is_final() || computers.iter().any(|it| !it.computer.relation.is_own());
         Ok(BatchRecord {
@@ -149,8 +149,10 @@ impl BatchService {
         let first = {
             let batch_state = live.lock();
             let totals = batch_state.totals();
-            let first =
-                batch_state.machine.active().find_map(|item| batch_state.run(item)?.execution);
+            let first = batch_state
+                .machine
+                .active()
+                .find_map(|item| batch_state.machine.run(item)?.execution);
             first.filter(|_| totals.preparing + totals.running == 0)
         };
         let snapshot = first.and_then(|job| self.daemon.get().submitting.snapshot(job));
@@ -173,7 +175,7 @@ impl BatchService {
                 let batch_state = live.lock();
                 (
                     batch_state.machine.state(position),
-                    batch_state.run(position).cloned().unwrap_or_default(),
+                    batch_state.machine.run(position).cloned().unwrap_or_default(),
                 )
             };
             if page.only_problems && (state == State::Succeeded || !state.is_final()) {
@@ -192,7 +194,7 @@ impl BatchService {
             let results_page = url.map(|url| format!("{url}/{position}"));
             let csv_url = url.map(|url| format!("{url}/{position}.csv"));
             let ran_on = self.ran_on(&run)?;
-            let error = checked.refusal.clone().or(run.error);
+            let error = checked.refusal.clone().or(run.error.map(Into::into));
             bytes += rows.bytes + error.as_ref().map_or(0, |error| error.message.len());
             items.push(ItemRecord {
                 position,
@@ -203,7 +205,7 @@ impl BatchService {
                 rows: rows.rows,
                 rows_truncated: rows.truncated,
                 charged: if checked.same_as.is_some() { 0.0 } else { run.charged.to_number() },
-                reused: checked.same_as.is_some() || run.lender.is_some(),
+                reused: checked.same_as.is_some() || run.reuses.is_some(),
                 error,
                 notes: run.notes,
                 results_page,
@@ -216,7 +218,7 @@ impl BatchService {
     /// The rows of a run that has ended. Blocks.
     pub(crate) fn rows(&self, batch: JobId, run: &Run, cap: Cap) -> io::Result<Rows> {
         let Some(id) = run.execution else { return Ok(Rows::default()) };
-        let folder = rows_folder(&self.home, run.lender.map_or(batch, |(lender, _)| lender));
+        let folder = rows_folder(&self.home, run.reuses.map_or(batch, |(owner, _)| owner));
         if let Ok(file) = File::open(folder.join(id.to_string())) {
             return rows::read(file, true, cap);
         }
@@ -241,13 +243,14 @@ impl BatchService {
         }
         let live = self.batch(header.id).await?;
         let batch_state = live.lock();
-        Ok(outline(header, batch_state.status(), batch_state.totals()))
+        Ok(outline(header, batch_state.machine.status(), batch_state.totals()))
     }
 }
 
 /// The folder that the person named, once an item has left something.
 pub(super) fn output_path(live: &OpenBatch) -> Option<String> {
-    let has_outputs = live.lock().runs.values().any(|run| run.has_outputs && run.lender.is_none());
+    let has_outputs =
+        live.lock().machine.runs().values().any(|run| run.has_outputs && run.reuses.is_none());
     let redirect = live.lock().redirect.clone().map(|it| it.folder.into());
     let folder = redirect.or_else(|| Some(live.recipe.start()?.out.folder(live.id)));
     folder.filter(|_| has_outputs).map(|folder| folder.to_string_lossy().into())

@@ -63,7 +63,8 @@ impl Catalog {
         let Some(batch) = entry.local.batch else { return Ok(vec![path.into()]) };
         let live = self.batches.batch(batch).await?;
         let batch_state = live.lock();
-        let item = batch_state.runs.iter().find(|(_, run)| run.jobs.contains(&entry.job.id));
+        let item =
+            batch_state.machine.runs().iter().find(|(_, run)| run.jobs.contains(&entry.job.id));
         Ok(item.map_or_else(|| vec![path.into()], |(at, _)| Merge::places(path, *at).into()))
     }
 

@@ -196,7 +196,7 @@ impl Driver {
             && let Some(batch) =
                 service.open_batches.open(&service.home, &service.store, holding.id).await?
         {
-            jobs.extend(batch.lock().runs.values().flat_map(|run| &run.jobs));
+            jobs.extend(batch.lock().machine.runs().values().flat_map(|run| &run.jobs));
         }
         // The batch's own goes last, since it is the sign that its items have one.
         let kept = jobs.into_iter().rev().map(|job| JobFolder::of(&service.home, job).stdin());

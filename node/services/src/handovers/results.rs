@@ -48,7 +48,11 @@ impl HandoverService {
             return Ok(Vec::new());
         };
         let batch_state = live.lock();
-        let runs = batch_state.runs.values().filter(|run| run.state == Some(ItemState::Succeeded));
+        let runs = batch_state
+            .machine
+            .runs()
+            .values()
+            .filter(|run| run.state == Some(ItemState::Succeeded));
         let earlier =
             runs.flat_map(|run| run.jobs.iter().filter(|job| run.execution != Some(**job)));
         Ok(earlier.copied().collect())
@@ -65,7 +69,7 @@ impl HandoverService {
         let batch = self.open_batches.open(&self.home, &self.store, holding.id).await?;
         let positions: Option<BTreeMap<JobId, usize>> = batch.map(|live| {
             let batch_state = live.lock();
-            let ended = batch_state.runs.iter().flat_map(|(&position, run)| {
+            let ended = batch_state.machine.runs().iter().flat_map(|(&position, run)| {
                 let has_ended = run.state.is_some_and(ItemState::is_final);
                 let jobs =
                     run.jobs.iter().filter(move |job| has_ended || run.execution != Some(**job));

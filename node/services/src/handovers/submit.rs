@@ -49,7 +49,8 @@ impl HandoverService {
         updates: &Updates,
     ) -> Result<JobRecord, Error> {
         let key = key_of(&call).await?;
-        let _key_lock = if let Some(key) = key { Some(self.jobs.turn_of(key).await) } else { None };
+        let _key_lock =
+            if let Some(key) = key { Some(self.jobs.key_locks.lock(key.key).await) } else { None };
         if let Some(earlier) = self.handed_under(key, &call.out, updates).await? {
             self.check_handed_files(&earlier, Load::Job(Box::new(call))).await?;
             return self.last_known(&earlier, earlier.id);
@@ -74,7 +75,8 @@ impl HandoverService {
         updates: &Updates,
     ) -> Result<BatchRecord, Error> {
         let key = key_of_batch(&call).await?;
-        let _key_lock = if let Some(key) = key { Some(self.jobs.turn_of(key).await) } else { None };
+        let _key_lock =
+            if let Some(key) = key { Some(self.jobs.key_locks.lock(key.key).await) } else { None };
         let handover = match self.handed_under(key, &call.out, updates).await? {
             Some(earlier) => {
                 let start = self.batches.self_contained(call, earlier.id, updates).await?;

@@ -66,7 +66,7 @@ impl<'a> Eviction<'a> {
                 run.jobs.iter().chain(&run.execution).map(|id| all_rows.join(id.to_string()));
             let rows: Vec<_> = rows.filter(|path| path.exists()).collect();
             let mut is_undelivered = are_rows_undelivered && !rows.is_empty();
-            if let Some(job) = run.execution.filter(|_| run.lender.is_none()) {
+            if let Some(job) = run.own_execution() {
                 is_undelivered |= self.is_undelivered(job, summary)?;
             }
             if !rows.is_empty() || run.jobs.iter().any(|job| self.folder(*job).path().exists()) {

@@ -1,11 +1,11 @@
 use api::jobs::Out;
 use protocol::batch;
-use protocol::batch::{Batch, Item, State};
+use protocol::batch::{Run, State};
 use protocol::credits::Credits;
 use protocol::image::ImageRef;
 use protocol::job::{JobSpec, Status};
 use protocol::submitter::{Job, Request, Verdict};
-use store::{Header, Local, Run, Sources};
+use store::{Header, Local, Sources};
 use tempfile::TempDir;
 
 use super::*;
@@ -58,7 +58,6 @@ impl History {
             self.store.save_run(id(number), position.into(), &run);
         }
         let (bounds, free) = (batch::Bounds::default(), Credits::ZERO);
-        let item = Item { same_as: None, charged: free, state: Some(State::Succeeded) };
         let header = Header {
             id: id(number),
             order: number.into(),
@@ -75,7 +74,7 @@ impl History {
             shared: id(number),
             cancelled: false,
             status,
-            counts: Batch::new(bounds, vec![item; 2]).counts(),
+            counts: [State::Succeeded; 2].into_iter().collect(),
             charged: free,
         };
         fs::create_dir(self.folder(number).path()).unwrap();

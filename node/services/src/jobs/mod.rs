@@ -2,6 +2,7 @@
 
 mod confine;
 mod handed_over;
+mod key_locks;
 pub(crate) mod reuse;
 mod share;
 
@@ -28,6 +29,7 @@ use store::home::Home;
 use store::settings::Settings;
 use store::{Entry, Local, Reuse, Sources, Store};
 
+use self::key_locks::KeyLocks;
 use self::reuse::key_of;
 use crate::custody::Custody;
 use crate::daemon::secrets::find_secret;
@@ -78,7 +80,7 @@ pub(crate) struct JobService {
     pub daemon: CurrentDaemon,
     pub privacy: Arc<PrivacyService>,
     pub history: Arc<History>,
-    pub key_turns: Arc<[tokio::sync::Mutex<()>; 16]>,
+    pub key_locks: KeyLocks,
 }
 
 impl JobService {
@@ -93,7 +95,7 @@ impl JobService {
         let Some(key) = key_of(&call).await? else {
             return self.commit(self.draft(call, updates).await?, unattended, updates).await;
         };
-        let _turn = self.turn_of(key).await;
+        let _key_lock = self.key_locks.lock(key.key).await;
         if let Some(id) = self.started_by(key).await? {
             let snapshot = self.history.snapshot(id).await?;
             self.check_files_of(&snapshot.entry).await?;

@@ -37,7 +37,7 @@ pub(crate) enum KeyedFiles {
 }
 
 impl JobService {
-    /// The job that `key` started before. The caller holds [`Self::turn_of`] it.
+    /// The job that `key` started before. The caller holds its lock.
     pub(crate) async fn started_by(&self, key: Key) -> Result<Option<JobId>, Error> {
         // A caller that gave up a moment ago may have left its job on the way to the disk.
         self.store.flush().await;
@@ -88,11 +88,6 @@ impl JobService {
             })
         })
         .await
-    }
-
-    /// Keeps calls with one key from passing each other.
-    pub(crate) async fn turn_of(&self, key: Key) -> impl Drop + '_ {
-        self.key_turns[usize::from(key.key.0[0]) % self.key_turns.len()].lock().await
     }
 
     /// Is the same for two jobs only if their images, commands, limits and input contents are.

@@ -86,7 +86,7 @@ impl Services {
             daemon: daemon.clone(),
             privacy: privacy.clone(),
             history: history.clone(),
-            key_turns: Default::default(),
+            key_locks: Default::default(),
         });
         let tasks = Arc::new(TaskService {
             home: home.clone(),

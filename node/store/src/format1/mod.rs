@@ -143,7 +143,7 @@ records! {
         on: Option<String>, max_cost: Option<f64>,
     }
     struct Run {
-        state: Option<State>, execution: Option<JobId>, lender: Option<(JobId, usize)>,
+        state: Option<State>, execution: Option<JobId>, reuses: Option<(JobId, usize)>,
         jobs: Vec<JobId>, key: Option<Blake3>, round: u32, is_retry: bool, charged: Credits,
         kept: Bytes, has_outputs: bool, error: Option<ItemError>, notes: Vec<String>,
     }

@@ -39,7 +39,7 @@ fn a_job_converts_whole() {
 fn a_batch_and_a_profile_convert_whole() {
     let header: crate::Header = converted(b'b', &[&sample("Header")]);
     assert_eq!((header.round, header.max_rows), (3, Some(10)));
-    let (position, run): (usize, crate::Run) = converted(b'r', &[&[7], &sample("Run")]);
+    let (position, run): (usize, protocol::batch::Run) = converted(b'r', &[&[7], &sample("Run")]);
     assert_eq!((position, run.error.unwrap().message.as_str()), (7, "m"));
     let (_, profile): (ComputerId, protocol::advert::Profile) =
         converted(b'p', &[&[1; 32], &sample("Profile")]);

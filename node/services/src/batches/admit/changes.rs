@@ -12,18 +12,22 @@ use store::Sources;
 
 use super::{UNNAMED, Work, sources};
 use crate::batches::BatchService;
-use crate::batches::live::{BatchState, OpenBatch};
+use crate::batches::live::OpenBatch;
 use crate::batches::recipe::Recipe;
 
 /// For each item that a retry runs, whether its files differ from those at the batch's start. It is
 /// empty if no run of the batch answers for another item or call.
 #[derive(Default)]
-pub(crate) struct Changes(BTreeMap<usize, bool>);
+pub(crate) struct Changes(pub BTreeMap<usize, bool>);
 
 /// The fingerprints of inputs, by a hash of how each is named. `None` if it cannot be read.
 type Fingerprints = BTreeMap<Blake3, Option<Blake3>>;
 
 impl Changes {
+    pub fn affect_any_item(&self) -> bool {
+        self.0.values().any(|has_changed| *has_changed)
+    }
+
     /// Whether every item has changed. If not, the files that they share have not.
     pub fn affect_every_item(&self) -> bool {
         !self.0.is_empty() && self.0.values().all(|has_changed| *has_changed)
@@ -86,22 +90,5 @@ impl BatchService {
             inputs.insert(name, contents);
         }
         inputs
-    }
-
-    /// Marks the runs that `changes` names. The caller saves the header, before any of them starts.
-    pub(crate) fn record_changes(
-        &self,
-        live: &OpenBatch,
-        batch_state: &mut BatchState,
-        changes: Changes,
-    ) {
-        for (position, has_changed) in changes.0 {
-            if batch_state.run(position).is_some_and(|run| run.has_new_inputs) != has_changed {
-                live.amend(batch_state, position, |run| run.has_new_inputs = has_changed);
-            }
-            if has_changed && let Some(key) = batch_state.header.key.take() {
-                self.store.withdraw_key(key);
-            }
-        }
     }
 }

@@ -12,12 +12,13 @@ use content::transfer;
 use content::transfer::Inputs;
 use jiff::Timestamp;
 use os::{blocking, random};
-use protocol::batch::{Bounds, Counts, Event, MAX_ITEMS, Scope, originals};
+use protocol::batch::{Bounds, Counts, MAX_ITEMS, Scope, originals};
 use protocol::codec;
 use protocol::credits::Credits;
 use protocol::ids::{Blake3, JobId};
 use protocol::job::Status;
 use protocol::submitter::Request;
+use protocol::units::Bytes;
 use serde_json::json;
 use store::{Header, Keyed, Sources};
 
@@ -106,7 +107,7 @@ impl BatchService {
             round: 0,
             shared: JobId(random::bytes()),
             cancelled: false,
-            status: Status::Queued,
+            status: Status::Running,
             counts: Counts::default(),
             charged: Credits::ZERO,
         };
@@ -146,10 +147,7 @@ impl BatchService {
             let _turn = live.turn.lock().await;
             // A retry with changed files may have just withdrawn the key.
             if live.lock().header.key == Some(key) {
-                let Header { bounds, max_rows, .. } = header;
-                let apply_terms =
-                    |header: &mut Header| (header.bounds, header.max_rows) = (bounds, max_rows);
-                self.restart_items(&live, Event::Resume(bounds), apply_terms).await?;
+                self.resume_items(&live, header.bounds, header.max_rows).await?;
                 return Ok(Arc::clone(&live));
             }
         }
@@ -173,10 +171,9 @@ impl BatchService {
             recipe.save(&service.home, id).map(|()| recipe).map_err(cannot_record)
         });
         let recipe = saving.await?;
-        let live = OpenBatch::new(&self.store, header, recipe, Vec::new());
-        let saving = live.save(&live.lock(), Status::Running);
-        let header = saving.await;
-        live.lock().header = header;
+        let live = OpenBatch::new(header, recipe, Vec::new());
+        let on_disk = self.store.save_batch(&live.lock().header, Bytes::ZERO);
+        on_disk.await;
         self.open_batches.add(&live).await;
         self.drive(&live);
         Ok(live)
