@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use protocol::advert::Resources;
 use protocol::files::Skipped;
-use protocol::job::{Backend, Ending, Isolation, Limit, Limits, Usage};
+use protocol::job::{Backend, Ending, Isolation, Launch, Limit, Limits, Usage};
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWrite;
@@ -68,6 +68,8 @@ pub struct Job {
     pub folder: PathBuf,
     /// As in [`protocol::job::JobSpec::command`].
     pub command: Vec<String>,
+    /// Its user, working folder and entry point, where they are not the image's.
+    pub launch: Launch,
     /// Added to the image's environment.
     pub env: BTreeMap<String, String>,
     /// A file to read as standard input, which is otherwise empty.
@@ -117,9 +119,43 @@ impl Job {
         self.folder.join("scratch")
     }
 
+    /// Where the caller puts the files that a set-up step reads.
+    pub fn setup_files(&self) -> PathBuf {
+        self.folder.join("setup-files")
+    }
+
     /// Where a set-up step leaves what it changed, as a tar.
     pub(crate) fn layer(&self) -> PathBuf {
         self.folder.join("layer.tar")
+    }
+}
+
+#[cfg(test)]
+impl Job {
+    pub(crate) fn for_tests() -> Self {
+        Self {
+            name: "job".into(),
+            folder: "job".into(),
+            command: Vec::new(),
+            launch: Launch::default(),
+            env: BTreeMap::new(),
+            stdin: None,
+            limits: Limits {
+                cpus: protocol::units::Cpus::cores(1),
+                memory: Bytes::gib(4),
+                disk: Bytes::gib(1),
+                processes: 1,
+                timeout: Duration::MAX,
+            },
+            reserved: Resources::default(),
+            grace: Duration::ZERO,
+            get: Vec::new(),
+            isolation: Isolation::Container,
+            network: false,
+            attached: Vec::new(),
+            gpus: Vec::new(),
+            lent: false,
+        }
     }
 }
 

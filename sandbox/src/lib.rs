@@ -8,7 +8,9 @@
 )]
 
 mod cdi;
+mod command;
 mod contract;
+mod cores;
 mod dispatch;
 #[cfg(not(target_os = "linux"))]
 mod elsewhere;
@@ -39,6 +41,7 @@ pub use native::remove_folder;
 pub use owner::make_shared_folder;
 pub use remains::DeferredCleanup;
 pub use results::Patterns;
+pub use setup::SetupStep;
 
 /// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
 /// same program started again; in one of those it never returns.

@@ -9,11 +9,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use protocol::advert::Resources;
-use protocol::job::{Ending, Limit, Limits};
+use protocol::job::{Ending, Isolation, Limit, Limits};
 use protocol::units::{Bytes, Cpus};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Job, Report};
+use crate::{Job, Report, cores};
 
 /// How long a cancelled job's last output may wait for a sink that is not taking it.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,6 +32,8 @@ struct State {
 struct Member {
     limits: Limits,
     reserved: Resources,
+    /// The cores that it is kept to, or none for all.
+    cores: Vec<usize>,
     used: Resources,
     lent: bool,
     /// Whether another job has run at the same time.
@@ -73,7 +75,14 @@ impl Pool {
     pub fn add(self: &Arc<Self>, job: &Job, cancel: &CancellationToken) -> Control {
         let (stop, kill) = (cancel.child_token(), CancellationToken::new());
         let mut state = self.lock();
+        let running = state.jobs.values().filter(|it| !it.has_ended);
+        let running = running.map(|it| (it.reserved.cpus, it.cores.as_slice()));
         let member = Member {
+            cores: match job.isolation {
+                Isolation::Container => cores::choose(job.limits.cpus, cores::available(), running),
+                // A guest has only as many cores as its cap.
+                Isolation::Vm => Vec::new(),
+            },
             limits: job.limits,
             reserved: job.reserved,
             used: Resources::default(),
@@ -128,6 +137,11 @@ impl Control {
     /// What all jobs together may use, if that is set.
     pub fn capacity(&self) -> Option<Resources> {
         self.pool.lock().capacity
+    }
+
+    /// The cores to keep the job to, so that its programs count as many as its cap. None for all.
+    pub fn cores(&self) -> Vec<usize> {
+        self.pool.lock().jobs.get(&self.id).map(|job| job.cores.clone()).unwrap_or_default()
     }
 
     /// Records the job's memory now, without cached files.
@@ -217,28 +231,7 @@ mod tests {
     use super::*;
 
     fn add(pool: &Arc<Pool>, lent: bool) -> Control {
-        let job = Job {
-            name: "job".into(),
-            folder: "job".into(),
-            command: Vec::new(),
-            env: BTreeMap::new(),
-            stdin: None,
-            limits: Limits {
-                cpus: Cpus::cores(1),
-                memory: Bytes::gib(4),
-                disk: Bytes::gib(1),
-                processes: 1,
-                timeout: Duration::MAX,
-            },
-            reserved: Resources::default(),
-            grace: Duration::ZERO,
-            get: Vec::new(),
-            isolation: protocol::job::Isolation::Container,
-            network: false,
-            attached: Vec::new(),
-            gpus: Vec::new(),
-            lent,
-        };
+        let job = Job { lent, ..Job::for_tests() };
         pool.add(&job, &CancellationToken::new())
     }
 

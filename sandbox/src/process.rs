@@ -8,10 +8,10 @@ use std::path::Path;
 use cap_fs_ext::OpenOptionsSyncExt;
 use cap_std::fs::{Dir, OpenOptions};
 use protocol::job::{Ending, Program};
-use protocol::text::printable;
 use serde::{Deserialize, Serialize};
 
 use crate::Job;
+use crate::command::Command;
 use crate::image::{Config, ImageError, Root};
 use crate::step::blocking;
 
@@ -43,8 +43,8 @@ impl Purpose {
 /// A job's first process.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Process {
-    /// Never empty.
-    pub argv: Vec<String>,
+    /// Its arguments and its working folder.
+    pub command: Command,
     /// Its whole environment.
     pub env: BTreeMap<String, String>,
     /// Its user, as the job sees it.
@@ -61,62 +61,45 @@ impl Process {
     /// What `job` runs on `root`. An image is unpacked for this, if it has not been.
     pub async fn of(job: &Job, root: &Root, purpose: Purpose) -> Result<Self, Ending> {
         let Root::Image(image) = root else {
-            return Self::new(&job.command, &job.env, &host_config(), &UserDatabase::of_host());
+            return Self::new(job, &host_config(), &UserDatabase::of_host());
         };
         let rootfs = image.rootfs().await.map_err(image_ending)?;
         let accounts = blocking(move || UserDatabase::read(&rootfs)).await;
         let accounts = accounts.map_err(|error| Ending::Fault(error.to_string()))?;
-        Self::new(&job.command, &job.env, &purpose.config(image.config()), &accounts)
+        Self::new(job, &purpose.config(image.config()), &accounts)
     }
 
     /// The same from an image's parts, for a back end that does not unpack it.
-    pub fn new(
-        command: &[String],
-        env: &BTreeMap<String, String>,
-        config: &Config,
-        accounts: &UserDatabase,
-    ) -> Result<Self, Ending> {
-        let argv = match command.first() {
-            None => [config.entrypoint.as_slice(), &config.cmd].concat(),
-            Some(first) if first.starts_with('-') => [&config.entrypoint, command].concat(),
-            Some(_) => command.to_vec(),
+    pub fn new(job: &Job, config: &Config, accounts: &UserDatabase) -> Result<Self, Ending> {
+        let User { uid, gid, home } = match &job.launch.user {
+            Some(user) => accounts.user(user, "--user")?,
+            None => accounts.user(&config.user, "the image's USER")?,
         };
-        if argv.is_empty() {
-            let advice = "the image has no command of its own; put one after `--`";
-            return Err(Ending::CommandNotFound(advice.into()));
-        }
-        let User { uid, gid, home } = accounts.user(&config.user)?;
-        let defaults = [("PATH", Program::DEFAULT_PATH), ("HOME", home), ("HOSTNAME", HOSTNAME)];
+        let defaults = [
+            ("PATH", Program::DEFAULT_PATH),
+            ("HOME", home),
+            ("HOSTNAME", HOSTNAME),
+            // Python holds back what it prints to a pipe, and loses it when the job is stopped.
+            ("PYTHONUNBUFFERED", "1"),
+        ];
         let of_image = config.env.iter().filter_map(|pair| pair.split_once('='));
-        let of_job = env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let of_job = job.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let env = defaults.into_iter().chain(of_image).chain(of_job);
-        let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let env: BTreeMap<_, _> =
+            env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let command = Command::new(job, config, &env["PATH"])?;
 
         let name = if uid == 0 { "root" } else { "job" };
         let passwd =
             with_id(&accounts.passwd, uid, &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"));
         let name = if gid == 0 { "root" } else { "job" };
         let group = with_id(&accounts.group, gid, &format!("{name}:x:{gid}:"));
-        Ok(Self { argv, env, uid, gid, passwd, group })
+        Ok(Self { command, env, uid, gid, passwd, group })
     }
 
-    /// The verdict when the program could not be started because of `cause`.
-    pub fn not_started(&self, cause: &std::io::Error) -> Ending {
-        use std::io::ErrorKind::{NotFound, OutOfMemory, PermissionDenied, WouldBlock};
-        let program: String = self.argv[0].chars().take(200).collect();
-        let advice = match cause.kind() {
-            OutOfMemory | WouldBlock => return Ending::Fault(format!("could not fork: {cause}")),
-            NotFound if program.contains('/') => {
-                "it does not exist in the job, or the interpreter that it names does not".into()
-            }
-            NotFound if program.contains(' ') => {
-                "it is not on the job's PATH; to run a line of shell, write sh -c '...'".into()
-            }
-            NotFound => "it is not on the job's PATH; check the spelling and the image".into(),
-            PermissionDenied => "it is not an executable file; try chmod +x".into(),
-            _ => cause.to_string(),
-        };
-        Ending::CommandNotFound(format!("could not start `{}`: {advice}", printable(&program)))
+    /// Its `PATH`.
+    pub fn search_path(&self) -> &str {
+        self.env.get("PATH").map_or("", String::as_str)
     }
 }
 
@@ -131,7 +114,12 @@ pub(crate) fn image_ending(error: ImageError) -> Ending {
 
 /// The `host` image's user is not root, because programs expect root to be able to write to `/usr`.
 fn host_config() -> Config {
-    Config { user: "1000:1000".into(), env: vec!["LANG=C.UTF-8".into()], ..Config::default() }
+    Config {
+        user: "1000:1000".into(),
+        env: vec!["LANG=C.UTF-8".into()],
+        workdir: "/work".into(),
+        ..Config::default()
+    }
 }
 
 /// An image's users and groups.
@@ -177,13 +165,13 @@ impl UserDatabase {
         Ok(Self::new(passwd, group))
     }
 
-    /// Reads an image's `USER`: nothing, `user` or `user:group`, each by name or by number.
-    fn user(&self, stated: &str) -> Result<User<'_>, Ending> {
+    /// Reads what `source` has `stated`: nothing, `user` or `user:group`, each by name or by number.
+    fn user(&self, stated: &str, source: &str) -> Result<User<'_>, Ending> {
         let unknown = |what: &str, name: &str| {
             let name: String = name.chars().take(64).collect();
             Ending::Image(format!(
-                "the image's USER names {name:?}, which is not in its /etc/{what}; \
-                 add it there, or give USER as a number"
+                "{source} names {name:?}, which is not in the image's /etc/{what}; \
+                 add it there, or give a number"
             ))
         };
         let (user, group) = stated.split_once(':').unwrap_or((stated, ""));
@@ -223,39 +211,34 @@ fn with_id(file: &str, id: u32, line: &str) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn process(user: &str, command: &[&str]) -> Result<Process, Ending> {
+    fn process(user: &str) -> Result<Process, Ending> {
         let words = |words: &[&str]| words.iter().map(|word| word.to_string()).collect::<Vec<_>>();
         let config = Config {
             entrypoint: words(&["tool"]),
             cmd: words(&["--help"]),
             env: words(&["PATH=/opt/bin", "A=image", "B=x=y"]),
             user: user.into(),
+            ..Config::default()
         };
         let accounts = UserDatabase {
             passwd: "root:x:0:0::/root:/bin/sh\napp:x:70:71::/srv:/bin/sh".into(),
             group: "root:x:0:\napp:x:71:\nstaff:x:50:\n".into(),
             homeless: "/",
         };
-        Process::new(&words(command), &[("A".into(), "job".into())].into(), &config, &accounts)
-    }
-
-    #[test]
-    fn a_command_replaces_the_images_own_and_an_option_extends_it() {
-        assert_eq!(process("", &[]).unwrap().argv, ["tool", "--help"]);
-        assert_eq!(process("", &["-v", "x"]).unwrap().argv, ["tool", "-v", "x"]);
-        assert_eq!(process("", &["sh", "-v"]).unwrap().argv, ["sh", "-v"]);
+        let job = Job { env: [("A".into(), "job".into())].into(), ..Job::for_tests() };
+        Process::new(&job, &config, &accounts)
     }
 
     #[test]
     fn the_job_overrides_the_image_which_overrides_the_defaults() {
-        let env = process("app", &[]).unwrap().env;
+        let env = process("app").unwrap().env;
         let values = ["A", "B", "PATH", "HOME"].map(|name| env[name].as_str());
         assert_eq!(values, ["job", "x=y", "/opt/bin", "/srv"]);
     }
 
     #[test]
     fn users_are_found_by_name_or_number() {
-        let ids = |user| process(user, &[]).map(|process| (process.uid, process.gid));
+        let ids = |user| process(user).map(|process| (process.uid, process.gid));
         assert_eq!(ids(""), Ok((0, 0)));
         assert_eq!(ids("app"), Ok((70, 71)));
         assert_eq!(ids("70"), Ok((70, 71)));
@@ -268,8 +251,8 @@ mod tests {
 
     #[test]
     fn only_an_unknown_user_gets_a_new_entry() {
-        assert_eq!(process("app", &[]).unwrap().passwd, None);
-        let passwd = process("5:6", &[]).unwrap().passwd.unwrap();
+        assert_eq!(process("app").unwrap().passwd, None);
+        let passwd = process("5:6").unwrap().passwd.unwrap();
         assert!(passwd.ends_with("/srv:/bin/sh\njob:x:5:6::/:/bin/sh\n"), "{passwd}");
     }
 }

@@ -1,14 +1,15 @@
 //! A set-up step: one shell command, run on an image as its root and with network, whose changes
-//! become a layer. It is walled in as a job is, and sees none of a job's files or variables, so
-//! that its result depends only on the image and the command.
+//! become a layer. It is walled in as a job is, and sees none of a job's inputs or variables, so
+//! that its result depends only on the image, the command and the files that it was given.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
+use cap_std::fs::Dir;
 use protocol::ids::Blake3;
-use protocol::job::{Ending, Isolation, Limits};
+use protocol::job::{Ending, Isolation, Launch, Limits, SetupFiles};
 use protocol::text::printable;
 use protocol::units::show_duration;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -54,16 +55,26 @@ pub(crate) fn is_passing(path: &Path) -> bool {
     PASSING.iter().any(|passing| path.starts_with(passing))
 }
 
+/// What to run on an image, to make another.
+#[derive(Debug, Clone)]
+pub struct SetupStep {
+    /// A line of shell.
+    pub command: String,
+    /// The files in [`Job::setup_files`] that it finds in `/work`.
+    pub files: SetupFiles,
+    /// The recipe key under which the result is stored.
+    pub key: Blake3,
+}
+
 impl Sandbox {
-    /// Runs the shell line `command` on `base`, and adds the result to its store under the recipe
-    /// `key`. It borrows the name, the folder and the limits of `job`, which must not be running.
+    /// Runs `setup` on `base`, and adds the result to the store of `base`.
+    /// It borrows the name, the folder and the limits of `job`, which must not be running.
     /// A failure of the command is an [`Ending::Image`] that holds the end of its output.
     pub async fn set_up(
         &self,
         job: &Job,
         base: &Image,
-        command: &str,
-        key: Blake3,
+        setup: &SetupStep,
         cancel: &CancellationToken,
     ) -> Result<Image, Ending> {
         if job.isolation == Isolation::Vm {
@@ -74,7 +85,12 @@ impl Sandbox {
         let step = Job {
             name: format!("{}-setup", job.name),
             folder: job.scratch(),
-            command: vec!["/bin/sh".into(), "-c".into(), command.into()],
+            command: vec!["/bin/sh".into(), "-c".into(), setup.command.clone()],
+            launch: Launch {
+                entrypoint: Some(String::new()),
+                workdir: Some("/work".into()),
+                user: None,
+            },
             env: ENV.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             stdin: None,
             limits: Limits { timeout: job.limits.timeout.max(LEAST_TIME), ..job.limits },
@@ -88,7 +104,12 @@ impl Sandbox {
             attached: Vec::new(),
             lent: job.lent,
         };
-        let built = self.build(&step, base, key, cancel).await;
+        let (from, to, files) = (job.setup_files(), step.work(), setup.files.clone());
+        let built = match blocking(move || Ok(copy_files(&files, &from, &to))).await {
+            Ok(Ok(())) => self.build(&step, base, setup.key, cancel).await,
+            Ok(Err(ending)) => Err(ending),
+            Err(error) => Err(Ending::Fault(error.to_string())),
+        };
         if let Err(error) = blocking(move || remove_folder(&step.folder)).await {
             tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not tidy after a set-up");
         }
@@ -128,6 +149,32 @@ impl Sandbox {
         let layer = File::open(step.layer()).step("read the set-up step's layer").map_err(fault)?;
         base.store().add_layer(base, layer, key).await.map_err(image_ending)
     }
+}
+
+/// Copies `files` between two folders. The result is stored under their hashes, so each is checked.
+fn copy_files(files: &SetupFiles, from: &Path, to: &Path) -> Result<(), Ending> {
+    for (path, expected) in files {
+        let copy = || {
+            let open = |folder| Dir::open_ambient_dir(folder, cap_std::ambient_authority());
+            fs::create_dir_all(to.join(path).parent().unwrap_or(to))?;
+            open(from)?.copy(path, &open(to)?, path)?;
+            let mut hasher = blake3::Hasher::new();
+            std::io::Result::Ok(hasher.update_reader(File::open(to.join(path))?)?.finalize())
+        };
+        match copy() {
+            Ok(hash) if Blake3::from(hash) == *expected => {}
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                return Err(Ending::Fault(format!("could not copy a set-up file: {error}")));
+            }
+            _ => {
+                return Err(Ending::Image(format!(
+                    "the set-up file `{}` changed after the job was submitted; submit it again",
+                    printable(path)
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Adds `output` to `tail`, of which only the end stays.

@@ -6,9 +6,9 @@ use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use protocol::ids::{FileId, JobId};
+use protocol::ids::{Blake3, FileId, JobId};
 use protocol::job::privacy::Secret;
-use protocol::job::{Attachment, Isolation, Placement, Status, Wants};
+use protocol::job::{Attachment, Isolation, Launch, Placement, SetupFiles, Status, Wants};
 use serde::{Deserialize, Serialize};
 
 use super::calls;
@@ -39,8 +39,14 @@ pub struct Submit {
     pub language: Option<Language>,
     /// `--setup`.
     pub setup: Option<String>,
+    /// `--setup-file`. Each is among `files` too, in [`protocol::files::SETUP_FOLDER`].
+    #[serde(default, skip_serializing_if = "SetupFiles::is_empty")]
+    pub setup_files: SetupFiles,
     /// The program and its arguments.
     pub command: Vec<String>,
+    /// `--user`, `--workdir` and `--entrypoint`.
+    #[serde(default, skip_serializing_if = "Launch::is_empty")]
+    pub launch: Launch,
     /// The variables that were named, with their values.
     pub env: BTreeMap<String, String>,
     /// A secret that only the caller knows of, such as a variable that was passed through.
@@ -105,7 +111,9 @@ impl Submit {
             image: None,
             language: None,
             setup: None,
+            setup_files: SetupFiles::new(),
             command: Vec::new(),
+            launch: Launch::default(),
             env: BTreeMap::new(),
             secret: None,
             files: Vec::new(),
@@ -187,6 +195,12 @@ impl Input {
         let parts = stated.strip_prefix("/work").unwrap_or(stated).components();
         let steps = parts.filter(|part| *part != Component::CurDir);
         steps.map(|step| matches!(step, Component::Normal(_)).then_some(step)).collect()
+    }
+
+    /// The hash of the file at its `source`. Blocks.
+    pub fn hash(&self) -> std::io::Result<Blake3> {
+        let file = std::fs::File::open(&self.source)?;
+        Ok(blake3::Hasher::new().update_reader(file)?.finalize().into())
     }
 
     /// The file of the store that it is.

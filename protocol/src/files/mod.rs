@@ -22,6 +22,9 @@ pub use windows::{NotForWindows, for_windows};
 /// The input that holds a job's standard input. The worker moves it away before the start.
 pub const STDIN_NAME: &str = ".pitchin-stdin";
 
+/// The input folder that holds the files of `--setup-file`. The worker moves it away too.
+pub const SETUP_FOLDER: &str = ".pitchin-setup";
+
 /// How the name of a folder starts while results are gathered in it. No listing holds one.
 pub const STAGING_PREFIX: &str = ".pitchin-staging-";
 

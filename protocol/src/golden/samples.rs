@@ -58,6 +58,12 @@ pub fn spec() -> JobSpec {
         get: vec!["*.gz".into()],
         memory_estimate: Some(Bytes(96)),
         requires: ["later".into()].into(),
+        launch: crate::job::Launch {
+            user: Some("app:staff".into()),
+            workdir: Some("/app".into()),
+            entrypoint: Some("tini".into()),
+        },
+        setup_files: [("requirements.txt".into(), Blake3([0xbb; 32]))].into(),
     }
 }
 

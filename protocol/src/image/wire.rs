@@ -15,6 +15,7 @@ use serde_bytes::ByteBuf;
 
 use super::Platform;
 use crate::ids::{Blake3, Sha256};
+use crate::job::SetupFiles;
 use crate::messages;
 use crate::units::Bytes;
 
@@ -73,10 +74,15 @@ pub struct Fetch {
     pub offset: Bytes,
 }
 
-/// Stands for the result of running the command `setup` on the image `base`.
-pub fn recipe_key(base: Sha256, setup: &str) -> Blake3 {
+/// Stands for the result of running the command `setup`, which can read `files`, on the image `base`.
+pub fn recipe_key(base: Sha256, setup: &str, files: &SetupFiles) -> Blake3 {
     let mut hasher = blake3::Hasher::new_derive_key("pitchin image recipe 1");
-    hasher.update(&base.0).update(setup.as_bytes()).finalize().into()
+    hasher.update(&base.0).update(setup.as_bytes());
+    // Neither a command nor a path holds a NUL byte.
+    for (path, hash) in files {
+        hasher.update(&[0]).update(path.as_bytes()).update(&[0]).update(&hash.0);
+    }
+    hasher.finalize().into()
 }
 
 #[cfg(test)]
@@ -107,6 +113,10 @@ mod tests {
             assert_eq!(ImageMessage::from_frame(&frame), Ok(Some(message)));
             HEXLOWER.encode(&frame.to_bytes())
         });
-        insta::assert_snapshot!(format!("{}\nkey {}", lines.join("\n"), recipe_key(id, "true")));
+        insta::assert_snapshot!(format!(
+            "{}\nkey {}",
+            lines.join("\n"),
+            recipe_key(id, "true", &SetupFiles::new())
+        ));
     }
 }

@@ -3,7 +3,7 @@
 //! They are stored, and compared between computers, so each is computed from an explicit list of
 //! fields and stays the same when [`JobSpec`] gains one.
 
-use super::{Attachment, JobSpec, Wants};
+use super::{Attachment, JobSpec, Launch, Wants};
 use crate::codec::fixed;
 use crate::ids::Blake3;
 use crate::image::ImageRef;
@@ -11,8 +11,12 @@ use crate::image::ImageRef;
 /// Hashes of the contents of a job's own inputs and of its batch's shared ones, where it has any.
 pub type InputHashes = [Option<Blake3>; 2];
 
+/// Goes up whenever a release runs an unchanged job on an unchanged image differently: in another
+/// folder, as another user or with other files.
+const IMAGE_RULES: u32 = 2;
+
 impl JobSpec {
-    /// The key of the result cache: a hash of all that decides the result of a job that succeeds.
+    /// A hash of all that a job states and that decides its result, if it succeeds.
     pub fn result_key(&self, inputs: InputHashes) -> Blake3 {
         // No `..`, so that whoever adds a field must decide here whether it affects the result.
         let Self {
@@ -27,6 +31,8 @@ impl JobSpec {
             input_entries,
             input_size,
             get,
+            launch,
+            setup_files,
             wants: _,
             isolation: _,
             shared: _,
@@ -48,7 +54,23 @@ impl JobSpec {
         if !get.is_empty() {
             bytes.extend(fixed::encode(&("get", get)));
         }
+        if !launch.is_empty() {
+            let Launch { user, workdir, entrypoint } = launch;
+            bytes.extend(fixed::encode(&("launch", user, workdir, entrypoint)));
+        }
+        if !setup_files.is_empty() {
+            bytes.extend(fixed::encode(&("setup_files", setup_files)));
+        }
         Blake3::of(&bytes)
+    }
+
+    /// The key of the result cache. A result from an image is good only under the same
+    /// [`IMAGE_RULES`]. One from `host` expires by itself.
+    pub fn cache_key(&self, inputs: InputHashes) -> Blake3 {
+        match self.image {
+            ImageRef::Host => self.result_key(inputs),
+            _ => Blake3::of(&fixed::encode(&(self.result_key(inputs), IMAGE_RULES))),
+        }
     }
 
     /// The same for two jobs only if their result keys, their limits and their isolation are.
@@ -61,4 +83,33 @@ impl JobSpec {
 
 fn places(folders: &[Attachment]) -> Vec<(&str, &str)> {
     folders.iter().map(|folder| (folder.name.as_str(), folder.path.as_str())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn each_way_to_start_a_job_has_a_key_of_its_own() {
+        let plain = JobSpec::new(ImageRef::Registry { name: "app".into() }, Vec::new());
+        let changes: [fn(&mut JobSpec); 6] = [
+            |_| {},
+            |spec| spec.launch.user = Some("x".into()),
+            |spec| spec.launch.workdir = Some("x".into()),
+            |spec| spec.launch.entrypoint = Some("x".into()),
+            |spec| spec.setup_files = [("x".into(), Blake3([1; 32]))].into(),
+            |spec| spec.setup_files = [("x".into(), Blake3([2; 32]))].into(),
+        ];
+        let keys = changes.map(|change| {
+            let mut spec = plain.clone();
+            change(&mut spec);
+            spec.cache_key([None; 2])
+        });
+        let keys = BTreeSet::from(keys);
+        assert_eq!(keys.len(), changes.len());
+        // Release 0.1.0 cached under this one, and ignored an image's WORKDIR.
+        assert!(!keys.contains(&plain.result_key([None; 2])));
+    }
 }

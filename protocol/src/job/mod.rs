@@ -2,6 +2,7 @@
 
 mod attachment;
 mod key;
+mod launch;
 mod outcome;
 pub mod privacy;
 mod program;
@@ -9,6 +10,9 @@ mod spec;
 
 pub use attachment::{Attachment, FolderNameError, Folders, check_folder_name};
 pub use key::InputHashes;
+pub use launch::Launch;
 pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, LogSizes, Outcome, Status, Usage};
 pub use program::Program;
-pub use spec::{Code, FEATURES, Isolation, JobSpec, Placement, SharedInputs, SpecError, Wants};
+pub use spec::{
+    Code, FEATURES, Isolation, JobSpec, Placement, SetupFiles, SharedInputs, SpecError, Wants,
+};

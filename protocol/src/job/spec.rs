@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Launch;
 use super::attachment::{Attachment, FolderNameError, MAX_ATTACHMENTS};
 use crate::advert::Resources;
-use crate::ids::JobId;
+use crate::files::TreePath;
+use crate::ids::{Blake3, JobId};
 use crate::image::ImageRef;
 use crate::units::{Bytes, Cpus, show_duration};
 
@@ -18,6 +20,9 @@ use crate::units::{Bytes, Cpus, show_duration};
 /// [`JobSpec::requires`].
 pub const FEATURES: &[&str] = &[];
 
+/// The hash of each file that a set-up step reads, by its path under the step's `/work`.
+pub type SetupFiles = BTreeMap<String, Blake3>;
+
 /// All that a worker needs to run a job, but for the bytes of its files.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -27,7 +32,7 @@ pub struct JobSpec {
     pub setup: Option<String>,
     /// Set for a program in a ready runtime: all that it writes in `/work` comes back.
     pub code: Option<Code>,
-    /// Replaces the image's own, or is appended to its entry point if it starts with `-`.
+    /// Replaces the image's own, or is appended to its entry point if it names no program.
     pub command: Vec<String>,
     /// Added to the image's environment.
     pub env: BTreeMap<String, String>,
@@ -61,6 +66,12 @@ pub struct JobSpec {
     /// The [`FEATURES`] that a worker must support to run it.
     #[serde(default)]
     pub requires: BTreeSet<String>,
+    /// The user, working folder and entry point, where they are not the image's.
+    #[serde(default)]
+    pub launch: Launch,
+    /// What [`Self::setup`] reads. The bytes are among the inputs, in [`crate::files::SETUP_FOLDER`].
+    #[serde(default)]
+    pub setup_files: SetupFiles,
 }
 
 /// Inputs that all the jobs of a batch have, and that a worker fetches only once.
@@ -182,6 +193,33 @@ pub enum SpecError {
         JobSpec::MAX_GET_BYTES
     )]
     TooManyGets,
+    /// [`Launch::user`] is malformed.
+    #[error(
+        "--user takes USER or USER:GROUP, each a number or a name of up to {} bytes, as in \
+         --user 1000:1000",
+        Launch::MAX_NAME
+    )]
+    User,
+    /// [`Launch::workdir`] is malformed.
+    #[error(
+        "--workdir takes a folder's path of up to {} bytes, without `..`, as in --workdir /app",
+        Launch::MAX_PATH
+    )]
+    Workdir,
+    /// [`Launch::entrypoint`] is malformed.
+    #[error(
+        "--entrypoint takes one program's name of up to {} bytes; put its arguments after `--`",
+        Launch::MAX_PATH
+    )]
+    Entrypoint,
+    /// There are set-up files and no step, too many of them, or one has no usable path.
+    #[error(
+        "--setup-file needs --setup, and takes at most {} files, with paths of up to {} bytes \
+         under /work",
+        JobSpec::MAX_SETUP_FILES,
+        Launch::MAX_PATH
+    )]
+    SetupFiles,
 }
 
 impl Wants {
@@ -241,6 +279,8 @@ impl JobSpec {
     pub const MAX_GETS: usize = 100;
     /// The longest of them.
     pub const MAX_GET_BYTES: usize = 256;
+    /// The most files in [`Self::setup_files`].
+    pub const MAX_SETUP_FILES: usize = 100;
 
     /// A job with no inputs and no stated limits.
     pub fn new(image: ImageRef, command: Vec<String>) -> Self {
@@ -263,12 +303,14 @@ impl JobSpec {
             memory_estimate: None,
             get: Vec::new(),
             requires: BTreeSet::new(),
+            launch: Launch::default(),
+            setup_files: SetupFiles::new(),
         }
     }
 
     /// Checked by the submitter for the person's sake, and again by the worker for its own.
     pub fn check(&self) -> Result<(), SpecError> {
-        if self.image == ImageRef::Host && self.command.is_empty() {
+        if self.image == ImageRef::Host && self.program().is_none() {
             return Err(SpecError::NoCommand);
         }
         if self.image == ImageRef::Host && self.setup.is_some() {
@@ -297,8 +339,28 @@ impl JobSpec {
         {
             return Err(SpecError::TooManyGets);
         }
+        self.launch.check()?;
+        self.check_setup_files()?;
         self.check_attachments()?;
         self.wants.check()
+    }
+
+    /// The first word of what it runs, unless the image supplies that.
+    pub fn program(&self) -> Option<&String> {
+        self.launch.program().or(self.command.first())
+    }
+
+    fn check_setup_files(&self) -> Result<(), SpecError> {
+        let is_usable = |path: &String| {
+            let tidy = TreePath::typed(path.as_bytes()).ok().filter(|path| !path.is_root());
+            path.len() <= Launch::MAX_PATH
+                && tidy.is_some_and(|it| it.as_bytes() == path.as_bytes())
+        };
+        let most = if self.setup.is_some() { Self::MAX_SETUP_FILES } else { 0 };
+        if self.setup_files.len() > most || !self.setup_files.keys().all(is_usable) {
+            return Err(SpecError::SetupFiles);
+        }
+        Ok(())
     }
 
     /// Whether it is given any folder of its worker's.
@@ -362,5 +424,22 @@ mod tests {
         assert!(refusal(|spec| spec.wants.memory = Some(Bytes(512))).contains("--memory 512 B"));
         assert!(refusal(|spec| spec.wants.timeout = Some(Duration::MAX)).contains("365d"));
         assert!(refusal(|spec| spec.get = vec!["*".into(); 101]).contains("100 --get"));
+        for user in ["", "a:", "a:b:c", "a\nb"] {
+            assert!(refusal(|spec| spec.launch.user = Some(user.into())).contains("--user"));
+        }
+        assert!(refusal(|spec| spec.launch.workdir = Some("a/../b".into())).contains("--workdir"));
+        assert!(
+            refusal(|spec| spec.launch.entrypoint = Some("\0".into())).contains("--entrypoint")
+        );
+        let files = |path: &str| [(path.into(), Blake3([0; 32]))].into();
+        assert!(refusal(|spec| spec.setup_files = files("a")).contains("needs --setup"));
+        for path in ["", "../a", "/a"] {
+            let escaping = |spec: &mut JobSpec| {
+                spec.image = ImageRef::Registry { name: "base".into() };
+                spec.setup = Some("true".into());
+                spec.setup_files = files(path);
+            };
+            assert!(refusal(escaping).contains("under /work"), "{path}");
+        }
     }
 }

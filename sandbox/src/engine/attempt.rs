@@ -12,11 +12,12 @@ use super::files::{self, Delivery};
 use super::spare::Spare;
 use super::supervisor::Supervisor;
 use super::{Engine, Flavor, request, script, script_path};
+use crate::command::{Entry, Files, WORK};
 use crate::image::Image;
 use crate::pool::Control;
 use crate::process::{HOSTNAME, Process, Purpose};
 use crate::remains::Ran;
-use crate::{Io, Job, Report};
+use crate::{Io, Job, Report, cores};
 
 /// What lasts for a whole attempt.
 pub(super) struct Attempt<'a> {
@@ -113,13 +114,23 @@ impl Engine {
     }
 }
 
-/// The text of the first process's script.
-pub(super) fn script_of(job: &Job, process: &Process) -> String {
-    let env = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    script::text(&process.argv, env, job.lent)
-}
-
 impl<'a> Attempt<'a> {
+    /// The text of the first process's script.
+    pub(super) fn script_of(&self, process: &Process) -> String {
+        let env = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let mut cores = self.control.cores();
+        if cores.last().is_some_and(|last| *last >= self.engine.cores) {
+            cores.clear();
+        }
+        let threads = script::Threads { count: self.threads(), cores };
+        script::text(&process.command, env, &threads, self.job.lent)
+    }
+
+    /// How many threads the job's cap can keep busy, if that is fewer than the engine's cores.
+    fn threads(&self) -> Option<usize> {
+        Some(cores::count(self.job.limits.cpus)).filter(|count| *count < self.engine.cores)
+    }
+
     async fn run(
         &mut self,
         image: &Image,
@@ -147,12 +158,29 @@ impl<'a> Attempt<'a> {
         control.stop.run_until_cancelled(engine.load(image)).await.ok_or(Ending::Cancelled)??;
         let facts = engine.facts(image, &job.name).await?;
         let script = facts.has_shell.then(|| script_path(job));
-        let process = facts.process(job, image, purpose)?;
-        let request = engine.request(job, image, &process, script.as_deref(), purpose);
-        self.container.create(request.step("write the seccomp profile")?).await?;
+        let mut process = facts.process(job, image, purpose)?;
+        if let (None, Some(count)) = (&script, self.threads()) {
+            for name in script::THREAD_COUNTS {
+                process.env.entry(name.into()).or_insert_with(|| count.to_string());
+            }
+        }
+        let request = |process: &Process| {
+            let request = engine.request(job, image, process, script.as_deref(), purpose);
+            request.step("write the seccomp profile")
+        };
+        self.container.create(request(&process)?).await?;
+        if script.is_none() {
+            // With no script to choose, the container is made again if it has the wrong start.
+            let start = process.command.choose(&self.container).await.clone();
+            process.command.choices.clear();
+            if std::mem::replace(&mut process.command.otherwise, start.clone()) != start {
+                self.container.remove().await?;
+                self.container.create(request(&process)?).await?;
+            }
+        }
 
         let mut extras = engine.system_files(job, &process);
-        extras.extend(script.as_ref().map(|path| (path[1..].into(), script_of(job, &process))));
+        extras.extend(script.as_ref().map(|path| (path[1..].into(), self.script_of(&process))));
         self.deliver(&process, extras).await?;
         self.measure(process, script).await
     }
@@ -161,7 +189,7 @@ impl<'a> Attempt<'a> {
     async fn furnish(&mut self, image: &Image, script: String) -> Result<Ready<'a>, Ending> {
         let Self { engine, job, .. } = *self;
         let process = engine.facts(image, &job.name).await?.process(job, image, Purpose::Job)?;
-        if files::has_inputs(&job.work()) {
+        if files::has_inputs(&job.work()) || process.command.otherwise.workdir != WORK {
             self.deliver(&process, Vec::new()).await?;
         }
         self.measure(process, Some(script)).await
@@ -173,7 +201,10 @@ impl<'a> Attempt<'a> {
         extras: Vec<(String, String)>,
     ) -> Result<(), Ending> {
         let (work, owner) = (Some(self.job.work()), (process.uid, process.gid));
-        let delivery = self.container.deliver(Delivery { work, owner, extras });
+        let workdir = &process.command.otherwise.workdir;
+        let is_missing = workdir != WORK && self.container.entry(workdir).await == Entry::Missing;
+        let workdir = is_missing.then(|| workdir[1..].to_owned());
+        let delivery = self.container.deliver(Delivery { work, owner, extras, workdir });
         Ok(self.control.stop.run_until_cancelled(delivery).await.ok_or(Ending::Cancelled)??)
     }
 

@@ -11,11 +11,11 @@ use super::attempt::{Attempt, Ready};
 use super::container::Found;
 use super::files::{self, Unpacked};
 use super::os;
+use crate::command::WORK;
 use crate::results::{self, DiskLimits, Inputs, NewFiles};
 use crate::step::blocking;
 use crate::{Report, remove_folder};
 
-const WORK: &str = "/work";
 const OUT: &str = "/work/out";
 /// Larger inputs are read back to look for new files only if the container's size has changed.
 const SMALL_INPUTS: Bytes = Bytes::mib(64);

@@ -22,7 +22,7 @@ use super::files::Delivery;
 use super::{pipes, request};
 
 /// The bit of a mode that marks a symbolic link, in the language that engines are written in.
-const GO_SYMLINK: u32 = 1 << 27;
+pub(super) const GO_SYMLINK: u32 = 1 << 27;
 
 /// Something in a container's file system.
 pub(super) enum Found {

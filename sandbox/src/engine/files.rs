@@ -24,6 +24,8 @@ pub(super) struct Delivery {
     pub owner: (u32, u32),
     /// Further files, by their paths without the first slash.
     pub extras: Vec<(String, String)>,
+    /// The working folder, if it has to be made, in the same form.
+    pub workdir: Option<String>,
 }
 
 impl Delivery {
@@ -35,16 +37,15 @@ impl Delivery {
             let mut header = made(EntryType::Regular, 0o644, text.len());
             archive.append_data(&mut header, path, text.as_bytes())?;
         }
-        let Some(work) = &self.work else {
-            for name in ["work", "work/out"] {
-                let mut header = made(EntryType::Directory, 0o755, 0);
-                header.set_uid(self.owner.0.into());
-                header.set_gid(self.owner.1.into());
-                header.set_mtime(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-                archive.append_data(&mut header, name, io::empty())?;
-            }
-            return archive.finish();
-        };
+        let empty = ["work", "work/out"].into_iter().filter(|_| self.work.is_none());
+        for name in empty.chain(self.workdir.as_deref()) {
+            let mut header = made(EntryType::Directory, 0o755, 0);
+            header.set_uid(self.owner.0.into());
+            header.set_gid(self.owner.1.into());
+            header.set_mtime(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+            archive.append_data(&mut header, name, io::empty())?;
+        }
+        let Some(work) = &self.work else { return archive.finish() };
         self.append(&mut archive, work, Path::new("work"))?;
         let mut folders = vec![(work.clone(), PathBuf::from("work"))];
         while let Some((folder, inside)) = folders.pop() {

@@ -13,6 +13,7 @@ mod disk;
 mod error;
 mod files;
 mod gpus;
+mod launch;
 mod os;
 mod pipes;
 mod request;
@@ -67,6 +68,8 @@ pub(crate) struct Engine {
     disk: Option<PathBuf>,
     disk_reserve: Bytes,
     gpus: Option<Gpus>,
+    /// How many cores it has, which in a virtual machine are not this computer's.
+    cores: usize,
     /// The limits that the engine says its kernel enforces.
     pub hard_limits: Vec<Limit>,
     /// Held while an image is loaded.
@@ -114,6 +117,7 @@ impl Engine {
             disk: info.docker_root_dir.as_ref().map(PathBuf::from).filter(|folder| folder.is_dir()),
             disk_reserve: options.disk_reserve,
             gpus: Gpus::detect(client.flavor, &info).await,
+            cores: info.ncpu.and_then(|count| count.try_into().ok()).unwrap_or(1),
             hard_limits: offered
                 .into_iter()
                 .filter(|it| it.1 == Some(true))

@@ -11,6 +11,7 @@ use protocol::job::{Limit, Limits};
 use protocol::units::Cpus;
 
 use super::{Engine, Flavor, os, seccomp};
+use crate::command::WORK;
 use crate::image::Image;
 use crate::process::{HOSTNAME, Process, Purpose};
 use crate::{Attached, Job};
@@ -43,7 +44,8 @@ const READ_ONLY: [&str; 8] = [
 ];
 
 impl Engine {
-    /// The container that runs `process` through the script at `script`, or directly without one.
+    /// The container that runs `process` through the script at `script`. Without one, it runs
+    /// the command's last start directly.
     pub(super) fn request(
         &self,
         job: &Job,
@@ -69,13 +71,17 @@ impl Engine {
         }
         let stated = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         env.extend(stated.filter(|(name, _)| told(name)));
-        let argv = script.map_or(process.argv.clone(), |path| vec!["/bin/sh".into(), path.into()]);
+        let start = &process.command.otherwise;
+        let (argv, workdir) = match script {
+            Some(path) => (vec!["/bin/sh".into(), path.into()], WORK),
+            None => (process.command.argv(start), start.workdir.as_str()),
+        };
         let stdin = Some(job.stdin.is_some());
         Ok(ContainerCreateBody {
             entrypoint: Some(argv),
             env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             user: Some(format!("{}:{}", process.uid, process.gid)),
-            working_dir: Some("/work".into()),
+            working_dir: Some(workdir.into()),
             hostname: Some(HOSTNAME.into()),
             attach_stdin: stdin,
             open_stdin: stdin,

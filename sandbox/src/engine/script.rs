@@ -10,6 +10,8 @@ use std::time::Duration;
 use protocol::units::Bytes;
 use tokio::sync::oneshot;
 
+use crate::command::{CANNOT_ENTER, Command, Condition, Start};
+
 /// Set by the engine or the shell, and not by the image or the job.
 const INHERITED: &str = "HOME HOSTNAME NVIDIA_VISIBLE_DEVICES OLDPWD PATH PWD SHLVL TERM _ container \
     FTP_PROXY HTTP_PROXY HTTPS_PROXY NO_PROXY ftp_proxy http_proxy https_proxy no_proxy";
@@ -20,6 +22,10 @@ const RESERVED: [&str; 7] = ["BASHOPTS", "EUID", "LINENO", "OPTIND", "PPID", "SH
 const OPEN_ROOT: &str = "[ ! -O / ] || chmod 755 /";
 /// Beside the weights of its cgroup, which hold whatever programs the image has.
 const GIVE_WAY: &str = "{ renice -n 19 -p $$; ionice -c 3 -p $$; } >/dev/null";
+/// What sizes the thread pools of OpenMP, the BLAS libraries, GNU `nproc`, Go and Python 3.13.
+pub(super) const THREAD_COUNTS: [&str; 3] = ["GOMAXPROCS", "OMP_NUM_THREADS", "PYTHON_CPU_COUNT"];
+const IS_PROGRAM: &str =
+    r#"is_program() { for file; do [ -f "$file" ] && [ -x "$file" ] && return; done; }"#;
 /// For a program that is not there, the shell is left to say why.
 const LOOKUP: &str = r#"case $1 in
   */*) [ -f "$1" ] && [ -x "$1" ] ;;
@@ -58,10 +64,20 @@ done"#;
 /// A longer line is not the script's.
 const MAX_LINE_BYTES: usize = 8 << 10;
 
-/// The script that runs `argv` with exactly `env`.
+/// How to make a job's programs start as many threads as its CPU cap can keep busy.
+#[derive(Default)]
+pub(super) struct Threads {
+    /// That number, unless it is all of the engine's cores.
+    pub count: Option<usize>,
+    /// As many cores to keep the job to, if they are known.
+    pub cores: Vec<usize>,
+}
+
+/// The script that runs `command` with exactly `env`.
 pub(super) fn text<'a>(
-    argv: &[String],
+    command: &Command,
     env: impl Iterator<Item = (&'a str, &'a str)>,
+    threads: &Threads,
     lent: bool,
 ) -> String {
     let (mut exports, mut words) = (String::new(), Vec::new());
@@ -74,15 +90,52 @@ pub(super) fn text<'a>(
         }
     }
     let env = if words.is_empty() { String::new() } else { format!("env -- {}", words.join(" ")) };
-    let command = argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+    let (choice, threads) = (choice(command), limit_threads(threads));
     let give_way = if lent { GIVE_WAY } else { "" };
     // The braces have it all read before the job can change the file. Its own standard error is
     // closed, or the shell would add "Killed" to the job's. A core file could reach the host's
     // crash handler, with the job's memory in it.
     format!(
-        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{NOTE_TERMINATE}\n{OPEN_ROOT}\n{give_way}\n(\nexec 2>&3 3>&-\nunset {INHERITED}\n{exports}\
-         set -- {command}\n{LOOKUP}\nexec {env} \"$@\"\n)\ncode=$?\n{AWAIT_CHILDREN}\n{EPILOGUE}\n}}\n"
+        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{NOTE_TERMINATE}\n{OPEN_ROOT}\n{give_way}\n(\n{threads}\n{choice}\
+         exec 2>&3 3>&-\nunset {INHERITED}\n{exports}{LOOKUP}\nexec {env} \"$@\"\n)\ncode=$?\n{AWAIT_CHILDREN}\n{EPILOGUE}\n}}\n"
     )
+}
+
+/// The lines that enter the working folder, and leave the program and its arguments in `$@`.
+fn choice(command: &Command) -> String {
+    let words = |words: &[String]| words.iter().map(|it| quote(it)).collect::<Vec<_>>().join(" ");
+    let take = |start: &Start| {
+        let (words, workdir) = (words(&start.words), quote(&start.workdir));
+        format!("set -- {words} \"$@\"; cd {workdir}")
+    };
+    let test = |condition: &Condition| match condition {
+        Condition::Executable(paths) => format!("is_program {}", words(paths)),
+        Condition::File(path) => format!("[ -f {} ]", quote(path)),
+        Condition::Missing(path) => format!("[ ! -e {} ]", quote(path)),
+    };
+    let mut text =
+        format!("{IS_PROGRAM}\nset -- {}\nif false; then :\n", words(&command.arguments));
+    for (conditions, start) in &command.choices {
+        let conditions = conditions.iter().map(test).collect::<Vec<_>>().join(" && ");
+        text += &format!("elif {conditions}; then {}\n", take(start));
+    }
+    let otherwise = take(&command.otherwise);
+    text + &format!("else {otherwise}\nfi || {{ echo \"$0: {CANNOT_ENTER}\" >&3; exit 126; }}\n")
+}
+
+/// The image's `taskset` keeps the job to its cores. Without that, variables tell the commonest
+/// thread pools, unless the job sets them itself.
+fn limit_threads(Threads { count, cores }: &Threads) -> String {
+    let Some(count) = count else { return String::new() };
+    let export =
+        format!("export {}", THREAD_COUNTS.map(|name| format!("{name}={count}")).join(" "));
+    let Some(last) = cores.last() else { return export };
+    // An older BusyBox takes only a mask, and in a subshell `$$` is not this process.
+    let digit =
+        |index: usize| cores.iter().filter(|it| *it / 4 == index).map(|it| 1 << (it % 4)).sum();
+    let mask: String =
+        (0..=last / 4).rev().filter_map(|at| char::from_digit(digit(at), 16)).collect();
+    format!("read -r pid _ </proc/self/stat && taskset -p {mask} \"$pid\" >/dev/null || {export}")
 }
 
 /// What [`AWAIT`], under the name `path`, is told in order to run `script`.
@@ -177,6 +230,13 @@ impl Sieve {
 mod tests {
     use super::*;
 
+    #[cfg(unix)]
+    fn script_for<'a>(argv: &[String], env: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+        let otherwise = Start { words: argv[..1].into(), workdir: "/".into() };
+        let command = Command { choices: Vec::new(), otherwise, arguments: argv[1..].into() };
+        text(&command, env, &Threads::default(), false)
+    }
+
     #[test]
     fn the_sieve_passes_exactly_the_jobs_bytes_wherever_the_stream_is_cut() {
         let stream =
@@ -202,7 +262,7 @@ mod tests {
     #[test]
     fn a_waiting_shell_runs_only_a_whole_script_and_leaves_it_the_rest_of_its_input() {
         let argv = ["sh", "-c", "printf %s \"$0\"; cat", " a\\\n b "].map(String::from);
-        let script = text(&argv, [("PATH", "/usr/bin:/bin")].into_iter(), false);
+        let script = script_for(&argv, [("PATH", "/usr/bin:/bin")].into_iter());
         let run = |input: String| {
             let feed = r#"printf %s "$1" | /bin/sh -c "$2" /.pitchin-1"#;
             let mut shell = std::process::Command::new("/bin/sh");
@@ -219,7 +279,7 @@ mod tests {
         let run = |argv: &[&str]| {
             let argv: Vec<_> = argv.iter().map(|word| word.to_string()).collect();
             let env = [("PATH", "/usr/bin:/bin"), ("PLAIN", odd), ("a.b", odd), ("OPTIND", "x")];
-            let script = text(&argv, env.into_iter(), false);
+            let script = script_for(&argv, env.into_iter());
             let mut shell = std::process::Command::new("/bin/sh");
             let output = shell.env_clear().args(["-c", &script]).output().unwrap();
             String::from_utf8(output.stdout).unwrap()

@@ -40,7 +40,7 @@ impl Facts {
     /// What `job` runs on the `image` that these are about.
     pub fn process(self, job: &Job, image: &Image, purpose: Purpose) -> Result<Process, Ending> {
         let accounts = UserDatabase::new(self.passwd, self.group);
-        Process::new(&job.command, &job.env, &purpose.config(image.config()), &accounts)
+        Process::new(job, &purpose.config(image.config()), &accounts)
     }
 }
 

@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::models::ContainerState;
+use futures::future::OptionFuture;
 use futures::{Stream, StreamExt};
 use protocol::job::{Ending, Usage};
 use protocol::units::{Bytes, Cpus};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
-use super::attempt::{Attempt, Ready, script_of};
+use super::attempt::{Attempt, Ready};
 use super::error::{EngineError, Step};
 use super::script::{self, Sieve};
 use super::{Flavor, stop, survey};
 use crate::Io;
+use crate::command::CANNOT_ENTER;
 
 /// How long an engine may take to start a container, before the job's own time counts.
 const STARTING: Duration = Duration::from_mins(2);
@@ -44,9 +46,8 @@ impl Attempt<'_> {
         let streams = match self.start(ready, streams).await {
             Ok(streams) => streams,
             Err(error) => {
-                let cause = refusal(&error).filter(|_| ready.script.is_none());
-                let ending = cause.map(|cause| ready.process.not_started(&cause.into()));
-                return ending.map(|ending| (ending, None)).ok_or(error);
+                let cause = refusal(&error).filter(|_| ready.script.is_none()).ok_or(error)?;
+                return Ok((self.container.explain(&ready.process, &cause).await, None));
             }
         };
         let began = Instant::now();
@@ -106,10 +107,19 @@ impl Attempt<'_> {
                 Flavor::Docker => Ending::Fault("the container was killed from outside".into()),
             },
             (_, Some(words)) if matches!(code, 126 | 127) => {
-                ready.process.not_started(&shell_error(&words))
+                self.container.explain(&ready.process, &shell_error(&words)).await
             }
             _ if !output_is_whole => Ending::Cancelled,
-            _ => Ending::Exited(code.try_into().unwrap_or(u8::MAX)),
+            _ => {
+                // What shells, and with no shell the engines, exit with when they cannot start it.
+                let is_suspect = match ready.script {
+                    Some(_) => matches!(code, 2 | 126 | 127),
+                    None => matches!(code, 1 | 255),
+                };
+                let obstacle = is_suspect.then(|| self.container.obstacle(&ready.process));
+                let obstacle = OptionFuture::from(obstacle).await.flatten();
+                obstacle.unwrap_or(Ending::Exited(code.try_into().unwrap_or(u8::MAX)))
+            }
         };
         Ok((ending, size))
     }
@@ -124,7 +134,7 @@ impl Attempt<'_> {
             let streams = self.container.attach(self.job.stdin.is_some()).await?;
             return self.container.start().await.map(|()| streams);
         };
-        let words = script::dictation(&script_of(self.job, &ready.process), path);
+        let words = script::dictation(&self.script_of(&ready.process), path);
         streams.input.write_all(words.as_bytes()).await.step(TELL)?;
         if self.job.stdin.is_none() {
             streams.input.shutdown().await.step(TELL)?;
@@ -236,11 +246,14 @@ async fn carry(
 }
 
 /// Why the engine could not start a program, if the cause was the program.
-fn refusal(error: &EngineError) -> Option<ErrorKind> {
+fn refusal(error: &EngineError) -> Option<std::io::Error> {
     let words = error.to_string();
+    if words.contains("chdir to") {
+        return Some(std::io::Error::other(CANNOT_ENTER));
+    }
     let (_, cause) = words.split_once("exec: ")?;
     let denied = cause.contains("permission denied") || cause.contains("is a directory");
-    Some(if denied { ErrorKind::PermissionDenied } else { ErrorKind::NotFound })
+    Some(if denied { ErrorKind::PermissionDenied } else { ErrorKind::NotFound }.into())
 }
 
 fn shell_error(words: &str) -> std::io::Error {

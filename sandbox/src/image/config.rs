@@ -25,6 +25,8 @@ pub struct Config {
     pub env: Vec<String>,
     /// Its `USER`: a name or a number, perhaps with `:GROUP`. Empty for root.
     pub user: String,
+    /// Its `WORKDIR`. Empty if it has none.
+    pub workdir: String,
 }
 
 /// A parsed configuration.
@@ -57,6 +59,7 @@ struct RunConfig {
     cmd: Option<Vec<String>>,
     env: Option<Vec<String>>,
     user: Option<String>,
+    working_dir: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -79,7 +82,7 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
         return Err(bad(&"the name of its platform is too long"));
     }
     let diff_ids = diff_ids.iter().map(|text| parse_digest(text)).collect::<Option<_>>();
-    let RunConfig { entrypoint, cmd, env, user } = config.unwrap_or_default();
+    let RunConfig { entrypoint, cmd, env, user, working_dir } = config.unwrap_or_default();
     Ok(Parsed {
         id: sha256(bytes),
         platform: Platform { os, architecture },
@@ -88,6 +91,7 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
             cmd: cmd.unwrap_or_default(),
             env: env.unwrap_or_default(),
             user: user.unwrap_or_default(),
+            workdir: working_dir.unwrap_or_default(),
         },
         diff_ids: diff_ids.ok_or_else(|| bad(&"a layer's digest is not SHA-256"))?,
     })

@@ -1,7 +1,7 @@
 //! The system calls that have no safe wrapper in `rustix`. Nearly all of the crate's `unsafe` is here.
 #![expect(unsafe_code, reason = "each function wraps one call and argues its safety")]
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -139,6 +139,17 @@ pub(super) fn before_exec(
 ) {
     // SAFETY: with no other thread at the fork, the child finds no lock held, and may do anything.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// Replaces this process with the program at `path`, and returns only if that fails.
+pub(super) fn execve(path: &CStr, argv: &[CString], env: &[CString]) -> io::Error {
+    let pointers = |texts: &[CString]| -> Vec<_> {
+        texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect()
+    };
+    let (argv, env) = (pointers(argv), pointers(env));
+    // SAFETY: both lists end with a null pointer, and their strings outlive the call.
+    unsafe { libc::execve(path.as_ptr(), argv.as_ptr(), env.as_ptr()) };
+    io::Error::last_os_error()
 }
 
 /// Stops ignoring the signals that the node was told to ignore, by `nohup` or a shell.

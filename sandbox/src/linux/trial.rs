@@ -21,6 +21,7 @@ impl Trial {
             folder: site.state.join(name),
             command: vec!["true".into()],
             env: Default::default(),
+            launch: Default::default(),
             stdin: None,
             limits: Limits {
                 cpus: Cpus::cores(1),

@@ -233,6 +233,7 @@ impl Bench {
             image: Some(self.image("")),
             command: ["sh", "-c", script].map(Into::into).into(),
             env: [("MARKER".into(), self.marker.clone())].into(),
+            launch: Default::default(),
             stdin: None,
             limits: node::LIMITS,
             reserved: Resources::default(),

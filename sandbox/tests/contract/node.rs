@@ -10,7 +10,7 @@ use pitchin_sandbox::image::{Images, Label, Root};
 use pitchin_sandbox::{BackendChoice, Io, Job, Options, Report, Sandbox, VmChoice};
 use protocol::advert::{Abilities, Resources};
 use protocol::ids::Blake3;
-use protocol::job::{Backend, Ending, Isolation, Limits};
+use protocol::job::{Backend, Ending, Isolation, Launch, Limits};
 use protocol::units::{Bytes, Cpus};
 use rustix::process::{DumpableBehavior, Gid, Uid};
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,7 @@ pub struct Spec {
     /// An archive, or none for the `host` image.
     pub image: Option<PathBuf>,
     pub command: Vec<String>,
+    pub launch: Launch,
     pub env: BTreeMap<String, String>,
     pub stdin: Option<PathBuf>,
     pub limits: Limits,
@@ -183,6 +184,7 @@ fn job_of(spec: Spec) -> Job {
         name: spec.name,
         folder: spec.folder,
         command: spec.command,
+        launch: spec.launch,
         env: spec.env,
         stdin: spec.stdin,
         limits: spec.limits,

@@ -44,6 +44,20 @@ pub fn probe() -> &'static Path {
     &PROBE
 }
 
+/// The probe, with the program header of its first note changed to ask for `loader`.
+pub fn with_loader(loader: &str) -> Vec<u8> {
+    const PT_INTERP: u8 = 3;
+    const PT_NOTE: [u8; 4] = [4, 0, 0, 0];
+    let mut elf = fs::read(probe()).unwrap();
+    let header = (64..).step_by(56).find(|at| elf[*at..].starts_with(&PT_NOTE)).unwrap();
+    let offset = usize::from_le_bytes(elf[header + 8..][..8].try_into().unwrap());
+    let path = [loader.as_bytes(), &[0]].concat();
+    elf[header] = PT_INTERP;
+    elf[header + 32..][..8].copy_from_slice(&path.len().to_le_bytes());
+    elf[offset..][..path.len()].copy_from_slice(&path);
+    elf
+}
+
 /// Writes a `docker save` archive of BusyBox and the probe, which runs as `user`.
 pub fn write_image(path: &Path, user: &str) {
     let busybox = fs::read("/bin/busybox").expect("/bin/busybox, from the package busybox-static");

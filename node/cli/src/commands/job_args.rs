@@ -1,12 +1,13 @@
 //! The arguments that describe a job to `run`, `code` and `batch`, and what becomes of them.
 
-use std::ffi::OsString;
-use std::path::Path;
+use std::ffi::{OsStr, OsString};
+use std::path::{MAIN_SEPARATOR, Path};
 
 use api::ErrorKind;
 use api::jobs::{DryRun, Plan, Submit};
+use protocol::files::SETUP_FOLDER;
 use protocol::job::privacy::Secret;
-use protocol::job::{Attachment, Isolation};
+use protocol::job::{Attachment, Isolation, Launch};
 use protocol::text::printable;
 
 use crate::input::files;
@@ -23,6 +24,15 @@ pub struct ProgramArgs {
     /// The program and its arguments [default: the image's own]
     #[arg(last = true)]
     command: Vec<String>,
+    /// Run as this user of the image, by name or number [default: the image's USER]
+    #[arg(short, long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+    /// Start in this folder [default: /work, or the image's WORKDIR for its own command]
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<String>,
+    /// Run this program, with the command as its arguments; '' for none
+    #[arg(long, value_name = "PROGRAM")]
+    entrypoint: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -53,6 +63,9 @@ pub struct JobArgs {
     /// Run this on the image once, with network, and keep the result
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
+    /// Give --setup this file; the step runs again when the file changes; repeatable
+    #[arg(long, value_name = "SRC[:DEST]", requires = "setup")]
+    setup_file: Vec<OsString>,
     /// A label to find the job by
     #[arg(long)]
     tag: Option<String>,
@@ -90,15 +103,21 @@ pub struct JobArgs {
 
 impl ProgramArgs {
     pub fn complete(self, job: &mut Submit) {
-        (job.image, job.command) = (self.image, self.command);
+        let Self { image, command, user, workdir, entrypoint } = self;
+        job.image = image;
+        job.command = command;
+        job.launch = Launch { user, workdir, entrypoint };
     }
 }
 
 impl JobArgs {
     /// The arguments whose part a task states itself.
-    pub const NOT_FOR_TASKS: [&str; 14] = [
+    pub const NOT_FOR_TASKS: [&str; 18] = [
         "image",
         "command",
+        "user",
+        "workdir",
+        "entrypoint",
         "file",
         "exclude",
         "gitignore",
@@ -107,6 +126,7 @@ impl JobArgs {
         "env",
         "stdin",
         "setup",
+        "setup_file",
         "isolation",
         "network",
         "mount",
@@ -116,7 +136,7 @@ impl JobArgs {
     /// The job, without its program and its standard input.
     pub fn into_submit(self) -> Result<Submit, api::Error> {
         let passed_through = self.env.iter().find(|text| !text.contains('='));
-        Ok(Submit {
+        let mut job = Submit {
             secret: passed_through.cloned().map(Secret::Variable),
             setup: self.setup,
             env: self.env.iter().map(|text| variable(text)).collect::<Result<_, _>>()?,
@@ -136,7 +156,11 @@ impl JobArgs {
             key: self.key,
             via: self.via,
             ..Submit::new(self.out.out()?)
-        })
+        };
+        for text in &self.setup_file {
+            add_setup_file(&mut job, text)?;
+        }
+        Ok(job)
     }
 
     /// Runs a job with these options, after `complete` has given it a program.
@@ -172,6 +196,26 @@ impl JobArgs {
         }
         Ok(exit)
     }
+}
+
+/// A set-up file travels as an input, in a folder that the worker takes out of `/work`.
+fn add_setup_file(job: &mut Submit, text: &OsStr) -> Result<(), api::Error> {
+    let refuse = |why: &dyn std::fmt::Display| {
+        ErrorKind::Input.because(format!("cannot use --setup-file {text:?}: {why}"))
+    };
+    let mut file = files::parse(text)?;
+    if Path::new(&file.source).is_dir() {
+        return Err(refuse(&"it is a folder; name each file that the step reads"));
+    }
+    let path = file.destination.to_str().ok_or_else(|| refuse(&"its name is not UTF-8 text"))?;
+    let path = path.replace(MAIN_SEPARATOR, "/");
+    let hash = file.hash().map_err(|error| refuse(&error))?;
+    file.destination = format!("{SETUP_FOLDER}/{path}").into();
+    if job.setup_files.insert(path, hash).is_some() {
+        return Err(refuse(&"another has the same name; give one a new name, as SRC:DEST"));
+    }
+    job.files.push(file);
+    Ok(())
 }
 
 fn variable(text: &str) -> Result<(String, String), api::Error> {

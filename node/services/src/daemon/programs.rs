@@ -62,13 +62,17 @@ pub(super) async fn diagnose(
     if spec.image != ImageRef::Host || !(never_started || outcome.ending == Ending::Exited(127)) {
         return outcome;
     }
-    let (typed, search_path) = (spec.command.first().cloned(), spec.env.get("PATH").cloned());
+    let (typed, search_path) = (spec.program().cloned(), spec.env.get("PATH").cloned());
     let stderr_size = outcome.logs.stderr;
     let missing_program = blocking::run(move || {
         if never_started {
-            let script = typed.as_ref().filter(|name| name.contains('/') && !is_members);
-            let interpreter = script.and_then(|script| interpreter(&folder.work().join(script)));
-            return interpreter.or(typed).filter(|name| Program::is_valid_name(name));
+            let script = typed.as_ref().filter(|_| !is_members).map(|it| folder.work().join(it));
+            // A file of the job's own that cannot start here would not start elsewhere either.
+            let is_input =
+                |name: &String| !name.contains('/') && folder.work().join(name).is_file();
+            let interpreter = script.and_then(|script| interpreter(&script));
+            let name = interpreter.or(typed.filter(|name| !is_input(name)));
+            return name.filter(|name| Program::is_valid_name(name));
         }
         let start = stderr_size - Bytes(STDERR_TAIL_BYTES as u64);
         let tail = Logs(folder.0).read_at(Channel::Stderr, start, STDERR_TAIL_BYTES).ok()?;

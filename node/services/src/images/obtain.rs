@@ -6,8 +6,8 @@ use api::Activity;
 use content::siblings::Siblings;
 use futures::future::BoxFuture;
 use os::frames::Stream;
-use protocol::ids::Sha256;
-use protocol::image::{ImageMessage, ImageRef, Name, NameError, Platform, recipe_key};
+use protocol::ids::{Blake3, Sha256};
+use protocol::image::{ImageMessage, ImageRef, Name, NameError, Platform};
 use protocol::job::JobSpec;
 use sandbox::Sandbox;
 use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Root, Stores};
@@ -184,17 +184,17 @@ async fn from_submitter(
     exchange::take(&mut stream, images, expected, &open.siblings(), progress).await
 }
 
-/// What the command `setup` makes of `base`: from its store, else from the submitter, else from
-/// `build`, which files it under [`recipe_key`]. What is built here goes to the submitter, so that
+/// What the set-up step with this recipe `key` makes of `base`: from its store, else from the submitter, else from
+/// `build`, which files it under `key`. What is built here goes to the submitter, so that
 /// no other worker has to build it.
 pub async fn built(
     base: &Image,
-    setup: &str,
+    key: Blake3,
     open: &impl Open,
     progress: &impl Fn(u64, u64),
     build: impl Future<Output = Result<Image, ObtainError>>,
 ) -> Result<Image, ObtainError> {
-    let (images, key) = (base.store(), recipe_key(base.id(), setup));
+    let images = base.store();
     let label = Label::Recipe(key);
     let turn = images.turn(Sha256(key.0)).await;
     if let Some(image) = images.find(&label) {

@@ -55,8 +55,9 @@ pub fn ready(sandbox: &Sandbox, spec: &JobSpec) -> Option<ImageRef> {
             labels.iter().filter_map(|label| Some(images.find(label)?.id())).collect()
         }
     };
-    let built =
-        bases.into_iter().find_map(|id| images.find(&Label::Recipe(recipe_key(id, setup))))?;
+    let built = bases
+        .into_iter()
+        .find_map(|id| images.find(&Label::Recipe(recipe_key(id, setup, &spec.setup_files))))?;
     Some(ImageRef::Held { name: name.into(), id: built.id(), platform: built.platform().clone() })
 }
 

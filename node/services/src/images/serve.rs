@@ -97,7 +97,7 @@ pub(super) async fn answer(
 fn recipe(spec: &JobSpec, base: Sha256) -> Option<Label> {
     match &spec.image {
         ImageRef::Held { id, .. } if *id != base => None,
-        _ => Some(Label::Recipe(recipe_key(base, spec.setup.as_ref()?))),
+        _ => Some(Label::Recipe(recipe_key(base, spec.setup.as_ref()?, &spec.setup_files))),
     }
 }
 

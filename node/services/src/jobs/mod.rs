@@ -4,6 +4,7 @@ mod confine;
 mod handed_over;
 mod key_locks;
 pub(crate) mod reuse;
+mod setup_files;
 mod share;
 
 use std::path::{Path, PathBuf};
@@ -154,7 +155,8 @@ impl JobService {
         let name = job.request.spec.image.name();
         let image = self.image_for(Some(name), &local.out, updates).await?;
         let shared = job.request.spec.shared.map_or(Ok(None), |set| self.shared(set.id))?;
-        let spec = JobSpec { image, shared, ..job.request.spec };
+        let setup_files = setup_files::rehash(job.request.spec.setup_files, &local.sources).await?;
+        let spec = JobSpec { image, shared, setup_files, ..job.request.spec };
         let reuse = Reuse { deterministic: local.reuse.deterministic, ..Reuse::default() };
         let request = self.apply_terms(Request { spec, ..job.request }, call.terms)?;
         let stdin = local.sources.stdin.then_some(Stdin::KeptBy(job.id));
@@ -182,6 +184,8 @@ impl JobService {
             mounts: call.mounts,
             caches: call.caches,
             get: call.get,
+            launch: call.launch,
+            setup_files: call.setup_files,
             ..JobSpec::new(image, command)
         };
         if call.deterministic && spec.has_attachments() {

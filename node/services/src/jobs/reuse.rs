@@ -114,7 +114,7 @@ impl JobService {
             return Ok(None);
         }
         let oldest = (*image == ImageRef::Host).then(|| Timestamp::now() - HOST_RESULT_LIFE);
-        let work = draft.request.spec.result_key(self.input_hashes(draft).await?);
+        let work = draft.request.spec.cache_key(self.input_hashes(draft).await?);
         for earlier in self.store.query(move |store| store.marked(work)).await? {
             if oldest.is_none_or(|oldest| earlier.local.created_at > oldest)
                 && let Some(verdict) = self.repeat(&earlier, draft).await

@@ -4,14 +4,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::process::Command;
 
 use protocol::job::{Ending, Limit};
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::start::Word;
-use super::{mounts, network, seccomp};
+use super::{command, mounts, network, seccomp};
 use crate::linux::supervisor::Plan;
 use crate::linux::sys::{self, Reaped};
 use crate::process::{HOSTNAME, Process, Purpose};
@@ -24,7 +23,7 @@ const OPEN_FILES: u64 = 1 << 16;
 pub(super) fn main(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> u8 {
     let walled =
         wall_in(plan, in_cgroup, channel).map_err(|error| Ending::Fault(error.to_string()));
-    let command = walled.and_then(|()| spawn(&plan.container.process));
+    let command = walled.and_then(|()| command::spawn(&plan.container.process));
     let word = command.clone().map_or_else(Word::Failed, |_| Word::Started);
     let (Ok(()), Ok(command)) = (word.send(channel, &[]), command) else { return u8::MAX };
     let mut all = Reaped { code: u8::MAX, ..Reaped::default() };
@@ -67,11 +66,13 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
     }
     sys::relay_sigterm().step("handle SIGTERM")?;
     mounts::enter_root(plan)?;
+    command::make_workdir(&container.process);
     network::enter(container, channel).step("enter the job's network")?;
     if let Some(user) = container.borrowed {
         become_user(user).step("become the user of jobs")?;
         enter_user_namespace(&container.process)?;
     }
+    command::keep_to(&plan.cores);
     set_limits(plan).step("set the job's limits")?;
     plan.lent.then(sys::give_way).transpose().step("lower the job's priority")?;
     drop_privileges(container.purpose).step("drop privileges")?;
@@ -158,14 +159,4 @@ fn confine() -> io::Result<()> {
         6.. => ABSTRACT_SOCKETS,
     };
     sys::landlock(File::open("/")?.as_fd(), EXECUTE | REFER, scopes)
-}
-
-fn spawn(process: &Process) -> Result<Pid, Ending> {
-    let mut command = Command::new(&process.argv[0]);
-    command.args(&process.argv[1..]).env_clear().envs(&process.env);
-    sys::before_exec(&mut command, sys::reset_signals);
-    command
-        .spawn()
-        .map(|child| Pid::from_child(&child))
-        .map_err(|error| process.not_started(&error))
 }

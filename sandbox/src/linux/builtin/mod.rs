@@ -6,6 +6,7 @@
 
 mod advice;
 mod attached;
+mod command;
 mod gpus;
 mod init;
 mod layer;
@@ -13,6 +14,7 @@ mod mounts;
 mod network;
 mod seccomp;
 mod start;
+mod sysfs;
 mod upper;
 
 use std::ffi::OsString;

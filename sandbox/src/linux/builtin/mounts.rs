@@ -11,11 +11,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::attached::DetachedMount;
-use super::{Base, Container, gpus, layer};
+use super::{Base, Container, gpus, layer, sysfs};
 use crate::linux::supervisor::Plan;
 use crate::linux::{sys, tree};
 use crate::step::Step;
@@ -36,11 +36,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-/// What numeric libraries read to size their threads and caches. The rest of `/sys` would tell a
-/// job the computer's serial numbers and addresses.
-const HARDWARE: [&str; 3] =
-    ["/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm/transparent_hugepage"];
-
 /// Leaves this process in `/work`, with none of the host's mounts in reach.
 pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
@@ -49,19 +44,20 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
         Base::Host { hidden } => {
             std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
             host(hidden.iter().map(Path::new), &plan.container).step("mount the host image")?;
+            bind("work", &inside("work"), PLAIN).step("mount /work")?;
         }
         Base::Image { rootfs } => {
             let rootfs = File::open(rootfs).step("open the image")?;
             std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
             overlay(&rootfs, &plan.container)
                 .step("mount the image (the home must not be on NFS or an overlay)")?;
+            work(&rootfs).step("mount /work")?;
         }
     }
-    bind("work", &inside("work"), PLAIN).step("mount /work")?;
     protect_shared(&inside("work")).step("make shared inputs read-only")?;
     devices(plan).step("mount /dev")?;
     processes().step("mount /proc")?;
-    hardware(plan).step("mount /sys")?;
+    sysfs::build(&inside("sys"), plan).step("mount /sys")?;
     let folders = plan.container.attached.iter().map(DetachedMount::of_folder);
     let detached = gpus::detach(&plan.container.gpus).chain(folders);
     let detached = detached.collect::<io::Result<Vec<_>>>()?;
@@ -123,6 +119,19 @@ fn overlay(rootfs: &File, container: &Container) -> io::Result<()> {
     mount("overlay", Path::new(ROOT), MountFlags::NODEV, &options)
 }
 
+/// Mounts the job's folder at `/work`. If the image has files there, they lie under it.
+fn work(rootfs: &File) -> io::Result<()> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let of_image = rustix::fs::openat(rootfs, "work", flags, Mode::empty()).ok();
+    let lower = of_image.as_ref().map(|folder| format!("/proc/self/fd/{}", folder.as_raw_fd()));
+    let has_files = |folder: &String| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
+    let Some(lower) = lower.filter(has_files) else { return bind("work", &inside("work"), PLAIN) };
+    fs::create_dir("scratch/overlay-work")?;
+    let options =
+        format!("lowerdir={lower},upperdir=work,workdir=scratch/overlay-work,userxattr,volatile");
+    mount("overlay", &inside("work"), MountFlags::NODEV, &options)
+}
+
 /// Mounts a small tmpfs at `folder`, has `fill` write to it, and gives it to the job's user.
 fn in_memory(
     folder: &Path,
@@ -168,19 +177,8 @@ fn processes() -> io::Result<()> {
     }
 }
 
-fn hardware(plan: &Plan) -> io::Result<()> {
-    mount("tmpfs", &inside("sys"), MountFlags::NODEV, "mode=755")?;
-    for path in HARDWARE.iter().map(Path::new).filter(|path| path.exists()) {
-        show(path, &inside(path))?;
-    }
-    for (name, folder) in plan.cgroup.views() {
-        show(folder, &inside("sys/fs/cgroup").join(name))?;
-    }
-    sys::restrict_mounts(&inside("sys"), READ_ONLY)
-}
-
 /// Shows the host's file or folder `source` at the new path `target`, read-only.
-fn show(source: &Path, target: &Path) -> io::Result<()> {
+pub(super) fn show(source: &Path, target: &Path) -> io::Result<()> {
     if source.is_dir() {
         fs::create_dir_all(target)?;
     } else {
@@ -191,12 +189,12 @@ fn show(source: &Path, target: &Path) -> io::Result<()> {
 }
 
 /// A remount would leave the mounts under `source` as they were; `mount_setattr` reaches them all.
-fn bind(source: impl AsRef<Path>, target: &Path, attributes: u64) -> io::Result<()> {
+pub(super) fn bind(source: impl AsRef<Path>, target: &Path, attributes: u64) -> io::Result<()> {
     rustix::mount::mount_bind_recursive(source.as_ref(), target)?;
     sys::restrict_mounts(target, attributes)
 }
 
-fn mount(kind: &str, target: &Path, flags: MountFlags, options: &str) -> io::Result<()> {
+pub(super) fn mount(kind: &str, target: &Path, flags: MountFlags, options: &str) -> io::Result<()> {
     let options = CString::new(options)?;
     Ok(rustix::mount::mount(kind, target, kind, flags | MountFlags::NOSUID, options.as_c_str())?)
 }

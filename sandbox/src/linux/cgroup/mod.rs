@@ -4,8 +4,9 @@
 mod parents;
 mod total;
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -34,6 +35,9 @@ pub(super) struct Cgroup {
     pids: Option<PathBuf>,
     /// What it and its siblings may use together, if its parent is there to enforce that.
     total: Option<Resources>,
+    /// The node's own folder for each controller that runtimes look for, by its name in
+    /// [`Self::views`].
+    of_node: Vec<(String, PathBuf)>,
 }
 
 impl Cgroup {
@@ -55,7 +59,7 @@ impl Cgroup {
     fn map(&self, change: impl Fn(&Path) -> PathBuf) -> Self {
         let all = [&self.cpu, &self.cpuacct, &self.memory, &self.pids];
         let [cpu, cpuacct, memory, pids] = all.map(|folder| folder.as_deref().map(&change));
-        Self { unified: self.unified, cpu, cpuacct, memory, pids, total: None }
+        Self { cpu, cpuacct, memory, pids, total: None, ..self.clone() }
     }
 
     fn folders(&self) -> Vec<&Path> {
@@ -73,6 +77,10 @@ impl Cgroup {
             None => {
                 self.folders().into_iter().try_for_each(fs::create_dir).step("make a cgroup")?
             }
+        }
+        for folder in self.folders() {
+            // The job reads its limits here, whatever the node's umask is.
+            fs::set_permissions(folder, Permissions::from_mode(0o755)).step("open a cgroup")?;
         }
         if let Some(folder) = &self.cpu {
             set_quota(folder, self.unified, quota(limits.cpus))?;
@@ -118,8 +126,20 @@ impl Cgroup {
         if self.unified {
             return self.folders().into_iter().map(|folder| ("", folder)).collect();
         }
-        let named = [("cpu", &self.cpu), ("memory", &self.memory), ("pids", &self.pids)];
+        let named = [
+            ("cpu", &self.cpu),
+            ("cpuacct", &self.cpuacct),
+            ("memory", &self.memory),
+            ("pids", &self.pids),
+        ];
         named.into_iter().filter_map(|(name, folder)| Some((name, folder.as_deref()?))).collect()
+    }
+
+    /// The same for the node's own folders, of the controllers that [`Self::views`] lacks.
+    pub fn stand_ins(&self) -> impl Iterator<Item = (&str, &Path)> {
+        let views = self.views();
+        let all = self.of_node.iter().map(|(name, folder)| (name.as_str(), folder.as_path()));
+        all.filter(move |(name, _)| views.iter().all(|(own, _)| own != name))
     }
 
     /// Whether the kernel has killed one of its processes for memory.
@@ -161,6 +181,28 @@ impl Cgroup {
             }
         }
         removed
+    }
+}
+
+/// The files in which a cgroup would state `limits` and `cores`, in its view called `name`.
+pub(super) fn describe(
+    name: &str,
+    limits: &Limits,
+    cores: &[usize],
+) -> Vec<(&'static str, String)> {
+    let (quota, memory) = (quota(limits.cpus), limits.memory.0.min(i64::MAX as u64).to_string());
+    match name {
+        "" => vec![
+            ("cgroup.controllers", "cpu memory".into()),
+            ("cpu.max", format!("{quota} {PERIOD}")),
+            ("memory.max", memory),
+        ],
+        "cpu" => {
+            vec![("cpu.cfs_quota_us", quota.to_string()), ("cpu.cfs_period_us", PERIOD.to_string())]
+        }
+        "cpuset" if !cores.is_empty() => vec![("cpuset.cpus", crate::cores::list(cores))],
+        "memory" => vec![("memory.limit_in_bytes", memory)],
+        _ => Vec::new(),
     }
 }
 

@@ -40,11 +40,16 @@ impl Parents {
             cpuacct: usable("cpuacct", "cpuacct.usage"),
             memory: usable("memory", "memory.limit_in_bytes"),
             pids: usable("pids", "tasks"),
-            total: None,
+            ..Cgroup::default()
         };
         if above == Cgroup::default() {
             above = own("").and_then(|(top, own)| unified(&top, &own)).unwrap_or_default();
         }
+        let located = |name: &'static str| Some((name.to_owned(), own(name)?.1));
+        let is_version_1 = !above.unified && own("memory").is_some();
+        let names: &[_] =
+            if is_version_1 { &["cpu", "cpuacct", "cpuset", "memory"] } else { &[""] };
+        above.of_node = names.iter().copied().filter_map(located).collect();
         let node = blake3::hash(state.as_os_str().as_bytes()).to_hex();
         Self { above, prefix: format!("pitchin-{}-", &node[..12]) }
     }
@@ -108,7 +113,14 @@ fn unified(top: &Path, own: &Path) -> Option<Cgroup> {
     let enabled = |name| set(parent, "cgroup.subtree_control", format_args!("+{name}")).is_ok();
     let [memory, cpu, pids] =
         ["memory", "cpu", "pids"].map(|it| enabled(it).then(|| parent.into()));
-    Some(Cgroup { unified: true, cpu, cpuacct: Some(parent.into()), memory, pids, total: None })
+    Some(Cgroup {
+        unified: true,
+        cpu,
+        cpuacct: Some(parent.into()),
+        memory,
+        pids,
+        ..Cgroup::default()
+    })
 }
 
 /// Where the hierarchy with `controller` is mounted, and this process's folder in it. The empty

@@ -52,6 +52,8 @@ pub(super) struct Plan {
     pub folder: OsString,
     pub stdin: Option<OsString>,
     pub limits: Limits,
+    /// The cores that the job is kept to, or none for all.
+    pub cores: Vec<usize>,
     pub reserves_memory: bool,
     pub grace: Duration,
     pub get: Vec<String>,
@@ -108,6 +110,7 @@ pub(super) async fn run(
         folder: job.folder.clone().into(),
         stdin: job.stdin.clone().map(Into::into),
         limits: job.limits,
+        cores: control.cores(),
         reserves_memory: job.reserved.memory > Bytes::ZERO,
         grace: job.grace,
         get: job.get.clone(),

@@ -23,7 +23,10 @@ pub fn each_ending_is_told_apart(bench: &mut Bench) {
     assert!(done.text() == "up\n" && done.out.join("part").exists());
 
     for program in ["pyhton", "/etc/passwd"] {
-        let done = bench.run_with("", |job| job.command = vec![program.into()]);
+        let done = bench.run_with("", |job| {
+            job.command = vec![program.into()];
+            job.launch.entrypoint = Some(String::new());
+        });
         let named =
             matches!(&done.report.ending, Ending::CommandNotFound(why) if why.contains(program));
         assert!(named && !done.started, "{done:?}");

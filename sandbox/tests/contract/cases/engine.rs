@@ -25,7 +25,7 @@ pub fn the_engine_keeps_none_of_a_jobs_text(bench: &mut Bench) {
     job.env.insert("KEY".into(), "hush-variable".into());
     bench.write(&job.folder.join("work/input"), 0o600, "hush-input");
     assert_eq!(bench.run(&job).ok(), "hush-command\n");
-    let missing = bench.run_with("", |job| job.command = vec!["hush-program".into()]);
+    let missing = bench.run_with("", |job| job.launch.entrypoint = Some("hush-program".into()));
     assert!(matches!(missing.report.ending, Ending::CommandNotFound(_)));
     assert_eq!(holders("hush-"), "");
 

@@ -6,6 +6,7 @@ mod lent;
 mod limits;
 mod programs;
 mod results;
+mod starts;
 mod stops;
 mod totals;
 mod walls;
@@ -34,6 +35,11 @@ macro_rules! cases {
 pub const ALL: &[Case] = cases![
     programs::ordinary_programs_work if always,
     programs::the_images_command_and_user_hold if always,
+    starts::a_command_starts_where_its_program_is if always,
+    starts::words_that_name_no_program_go_to_the_entry_point if always,
+    starts::an_image_with_no_shell_starts_the_same_way if always,
+    starts::a_program_runs_or_the_true_cause_is_named if always,
+    starts::programs_find_their_limits if always,
     programs::inputs_are_writable_and_outputs_come_back if always,
     programs::whatever_a_job_leaves_can_be_removed if always,
     results::new_files_are_named_when_out_is_empty if always,

@@ -101,7 +101,8 @@ pub fn the_host_image_has_programs_and_no_secrets(bench: &mut Bench) {
         "set -e; echo one two | awk '{{ print $2 }}'; id -un; touch ~/file /file; ls -A {}
          bash -c 'cat <(echo fd)'; getent hosts localhost | wc -l; wc -l < /etc/passwd
          ! touch /usr/file 2>/dev/null || exit 1
-         for path in /home /root /run /etc/shadow /etc/ssh /etc/ssl/private /etc/machine-id /sys/class; do
+         for path in /home /root /run /etc/shadow /etc/ssh /etc/ssl/private /etc/machine-id \
+                     /sys/class/dmi /sys/class/net/e* /sys/class/block/* /sys/firmware; do
              test ! -e $path || echo $path
          done",
         hidden.display()

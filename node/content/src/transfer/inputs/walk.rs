@@ -9,7 +9,8 @@ use std::time::SystemTime;
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
 use protocol::files::{
-    Entry, Kind, LinkTarget, MAX_ENTRIES, STAGING_PREFIX, STDIN_NAME, TreePath, Version,
+    Entry, Kind, LinkTarget, MAX_ENTRIES, SETUP_FOLDER, STAGING_PREFIX, STDIN_NAME, TreePath,
+    Version,
 };
 use protocol::units::Bytes;
 
@@ -122,7 +123,8 @@ impl Walk<'_> {
         let unreadable = |cause| Error::unreadable(shown(source), cause);
         let metadata = Metadata::from_just_metadata(source.metadata().map_err(unreadable)?);
         let results = source.ends_with(RESULTS) && path.as_bytes() == RESULTS.as_bytes();
-        let chosen = path.is_root() || path.as_bytes() == STDIN_NAME.as_bytes();
+        let is_own = |top: &[u8]| top == STDIN_NAME.as_bytes() || top == SETUP_FOLDER.as_bytes();
+        let chosen = path.is_root() || path.names().next().is_some_and(is_own);
         if !chosen && (results || self.excludes.cover(path, metadata.is_dir())) {
             let reason = if results { "it holds earlier results" } else { "--exclude matches it" };
             self.manifest.skips.add(path.to_text(), reason);

@@ -7,7 +7,7 @@ use content::transfer;
 use futures::FutureExt;
 use os::blocking;
 use protocol::advert::Resources;
-use protocol::files::STDIN_NAME;
+use protocol::files::{SETUP_FOLDER, STDIN_NAME};
 use protocol::job::{Ending, JobSpec, Limits, LogSizes, Outcome};
 use protocol::units::Bytes;
 use protocol::wire::{Preparation, Step, ToSubmitter};
@@ -98,9 +98,18 @@ impl Attempt {
         let created =
             self.working.eraser.unless_pending(folder, || fs::create_dir_all(folder.work()));
         created.unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into())).map_err(fault)?;
+        // The set-up step's files arrive with the inputs, and the job itself does not get them.
+        let inputs_first = !self.spec.setup_files.is_empty();
+        if inputs_first {
+            self.fetch_inputs(&folder.work()).await?;
+            // If the folder is missing, the step says which file it lacks.
+            fs::rename(folder.work().join(SETUP_FOLDER), self.job().setup_files()).ok();
+        }
         let image = watch::Sender::new((Step::Image, Bytes::ZERO, Bytes::ZERO));
         let root = self.with_news(self.obtain_root(&image, steps), || *image.borrow()).await?;
-        self.fetch_inputs(&folder.work()).await?;
+        if !inputs_first {
+            self.fetch_inputs(&folder.work()).await?;
+        }
         Ok(root)
     }
 
@@ -128,6 +137,7 @@ impl Attempt {
             name: WorkFolder::name(self.key),
             folder: self.working.folder(self.key).0,
             command: runtimes::command(&self.spec),
+            launch: self.spec.launch.clone(),
             env: self.spec.env.clone(),
             stdin: None,
             limits: self.grant.limits,

@@ -5,6 +5,7 @@ use protocol::image::{ImageRef, recipe_key};
 use protocol::job::Ending;
 use protocol::units::Bytes;
 use protocol::wire::{Opening, Step};
+use sandbox::SetupStep;
 use sandbox::image::{Image, Root};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
@@ -76,8 +77,11 @@ impl Attempt {
                 Ok((Root::Host, Some(runtimes::fallback_note(spec, &cause))))
             }
             (Ok(Root::Image(deps)), Some(setup)) => {
-                let build = self.set_up(deps.clone(), setup.clone(), news, steps);
-                let built = images::built(&deps, setup, &open, &progress, build);
+                let key = recipe_key(deps.id(), setup, &spec.setup_files);
+                let step =
+                    SetupStep { command: setup.clone(), files: spec.setup_files.clone(), key };
+                let build = self.set_up(deps.clone(), step, news, steps);
+                let built = images::built(&deps, key, &open, &progress, build);
                 Ok((Root::Image(built.await?), None))
             }
             (root, _) => Ok((root?, None)),
@@ -87,14 +91,14 @@ impl Attempt {
     async fn set_up(
         &self,
         deps: Image,
-        command: String,
+        step: SetupStep,
         news: &News,
         steps: &TaskTracker,
     ) -> Result<Image, ObtainError> {
         news.send_replace((Step::Setup, Bytes::ZERO, Bytes::ZERO));
         let (sandbox, job) = (self.working.parts.deps.sandbox.clone(), self.job());
-        let (key, stop) = (recipe_key(deps.id(), &command), self.held.stop.clone());
-        let step = async move { sandbox.set_up(&job, &deps, &command, key, &stop).await };
+        let stop = self.held.stop.clone();
+        let step = async move { sandbox.set_up(&job, &deps, &step, &stop).await };
         match steps.spawn(step).await {
             Ok(Ok(image)) => Ok(image),
             Ok(Err(Ending::Image(why))) => Err(ObtainError::Image(why)),

@@ -116,9 +116,15 @@ async fn what_is_built_for_a_member_is_kept_on_neither_side() {
     let base = desk.fetch_for(&member(1, &[&registry]), &spec, &link).await.unwrap();
     let add = async |base: &Image| {
         let layer = file(&Tar::default().file("installed", "").bytes());
-        Ok(base.store().add_layer(base, layer, recipe_key(base.id(), "install")).await?)
+        Ok(base
+            .store()
+            .add_layer(base, layer, recipe_key(base.id(), "install", &[].into()))
+            .await?)
     };
-    let result = built(&base, "install", &link, &|_, _| (), add(&base)).await.unwrap();
+    let result =
+        built(&base, recipe_key(base.id(), "install", &[].into()), &link, &|_, _| (), add(&base))
+            .await
+            .unwrap();
     assert!(result.rootfs().await.unwrap().join("a").exists());
     assert_eq!((laptop.images.list().len(), desk.stores.public().list().len()), (0, 1));
     drop((base, result));

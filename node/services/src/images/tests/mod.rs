@@ -215,9 +215,15 @@ async fn a_set_up_step_runs_on_one_worker_and_reaches_no_other_job() {
         let build = async {
             builds.fetch_add(1, SeqCst);
             let layer = file(&Tar::default().file("installed", "").bytes());
-            Ok(desk.images.add_layer(&base, layer, recipe_key(base.id(), "install")).await?)
+            Ok(desk
+                .images
+                .add_layer(&base, layer, recipe_key(base.id(), "install", &[].into()))
+                .await?)
         };
-        let image = built(&base, "install", &link, &|_, _| (), build).await.unwrap();
+        let image =
+            built(&base, recipe_key(base.id(), "install", &[].into()), &link, &|_, _| (), build)
+                .await
+                .unwrap();
         assert!(image.rootfs().await.unwrap().join("installed").exists());
         builds.load(SeqCst)
     };
