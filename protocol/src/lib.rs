@@ -17,6 +17,7 @@ pub mod credits;
 pub mod deal;
 pub mod files;
 pub mod handover;
+pub mod hint;
 pub mod ids;
 pub mod image;
 pub mod job;

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use protocol::hint::Notice;
 use protocol::ids::JobId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -115,7 +116,7 @@ pub enum Report {
         /// Its record.
         record: Box<BatchRecord>,
         /// Why its items are left out, if they are.
-        withheld: Option<String>,
+        withheld: Option<Notice>,
     },
 }
 

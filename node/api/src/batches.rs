@@ -7,8 +7,8 @@ use std::ffi::OsString;
 use std::num::NonZeroU32;
 
 use jiff::Timestamp;
-use protocol::batch::{Counts, Failure, State};
-use protocol::credits::Credits;
+use protocol::batch::{Failure, State};
+use protocol::hint::{Hint, Notice};
 use protocol::ids::JobId;
 use protocol::job::Status;
 use schemars::JsonSchema;
@@ -17,8 +17,8 @@ use serde_json::{Map, Value};
 
 use super::calls;
 use super::jobs::{Out, Plan, Removed, Saved, Submit, Terms};
-use super::record::{RanOn, Waiting};
-use super::via::Via;
+pub use super::record::Totals;
+use super::record::{RanOn, Via, Waiting};
 
 calls! {
     Start = "batch.start" => BatchRecord;
@@ -304,7 +304,8 @@ pub struct BatchRecord {
     pub computers: Vec<ItemsOn>,
     /// If items may run, or have run, on a community member's computer: what that means.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub placement_note: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub placement_note: Option<Notice>,
     /// The folder that its outputs were merged into, if there are any.
     pub output_path: Option<String>,
     /// A page with every item's rows, for a person on this computer.
@@ -329,33 +330,6 @@ pub struct ItemsOn {
     pub computer: RanOn,
     /// The count.
     pub items: u64,
-}
-
-/// How many of a batch's items are in each state.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Totals {
-    /// All of them.
-    pub items: u64,
-    /// Waiting for their turn or for a computer.
-    pub queued: u64,
-    /// Getting their image and inputs.
-    pub preparing: u64,
-    /// Running.
-    pub running: u64,
-    /// Bringing their results back.
-    pub collecting: u64,
-    /// Ended well.
-    pub succeeded: u64,
-    /// Ended badly; `retry_job` runs them again.
-    pub failed: u64,
-    /// Stopped by a cancel.
-    pub cancelled: u64,
-    /// Not valid inputs of the task. Free.
-    pub refused: u64,
-    /// Left out by `max_cost`, a cancel, or a computer that is off. Free.
-    pub not_started: u64,
-    /// Credits, in all.
-    pub charged: f64,
 }
 
 /// One item of a batch.
@@ -401,60 +375,27 @@ pub struct ItemRecord {
 pub struct ItemError {
     /// A job's error code such as `exit`, `over_budget`, or the code of a refusal such as `usage`.
     pub code: String,
-    /// The cause, then the next step.
+    /// What failed and why.
     pub message: String,
-}
-
-impl Totals {
-    /// `8 succeeded, 2 failed`.
-    pub fn summary(&self) -> String {
-        let counts = [
-            (self.succeeded, "succeeded"),
-            (self.failed, "failed"),
-            (self.refused, "refused"),
-            (self.cancelled, "cancelled"),
-            (self.not_started, "not started"),
-            (self.preparing + self.running + self.collecting, "running"),
-            (self.queued, "queued"),
-        ];
-        let some = counts.iter().filter(|(count, _)| *count > 0);
-        some.map(|(count, state)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
-    }
-
-    /// How many will not change unless they are retried.
-    pub fn ended(&self) -> u64 {
-        self.succeeded + self.failed + self.cancelled + self.refused + self.not_started
-    }
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub hint: Option<Hint>,
 }
 
 impl From<Failure> for ItemError {
-    fn from(Failure { code, message }: Failure) -> Self {
-        Self { code, message }
+    fn from(Failure { code, message, hint }: Failure) -> Self {
+        Self { code, message, hint }
     }
 }
 
 impl From<super::Error> for ItemError {
     fn from(error: super::Error) -> Self {
         let code = serde_json::to_value(error.code).unwrap_or_default();
-        Self { code: code.as_str().unwrap_or_default().into(), message: error.message }
-    }
-}
-
-impl Totals {
-    /// As a record states them.
-    pub fn new(counts: Counts, charged: Credits) -> Self {
         Self {
-            items: counts.total(),
-            queued: counts.of(State::Queued),
-            preparing: counts.of(State::Preparing),
-            running: counts.of(State::Running),
-            collecting: counts.of(State::Collecting),
-            succeeded: counts.of(State::Succeeded),
-            failed: counts.of(State::Failed),
-            cancelled: counts.of(State::Cancelled),
-            refused: counts.of(State::Refused),
-            not_started: counts.of(State::NotStarted),
-            charged: charged.to_number(),
+            code: code.as_str().unwrap_or_default().into(),
+            message: error.message,
+            hint: error.hint,
         }
     }
 }

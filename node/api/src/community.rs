@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use protocol::community::Standing;
+use protocol::hint::Notice;
 use protocol::ids::{AccountId, CommunityId};
 use serde::{Deserialize, Serialize};
 
@@ -225,7 +226,7 @@ pub struct Lending {
     /// Whether lending is on.
     pub enabled: bool,
     /// Why it takes no job now, though it is on.
-    pub paused: Option<String>,
+    pub paused: Option<Notice>,
     /// The communities that it would lend to.
     pub communities: Vec<String>,
     /// The most cores that it lends.

@@ -1,5 +1,6 @@
 //! The call behind `doctor`.
 
+use protocol::hint::Notice;
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +22,7 @@ pub struct Check {
     /// How it is.
     pub state: State,
     /// What was found.
-    pub message: String,
+    pub message: Notice,
     /// A shell command that fixes it, where one does.
     pub fix: Option<String>,
 }
@@ -63,7 +64,12 @@ pub enum State {
 impl Subject {
     /// A finding about it.
     pub fn is(self, state: State, message: impl ToString) -> Check {
-        Check { subject: self, state, message: message.to_string(), fix: None }
+        self.with(state, message.to_string().into())
+    }
+
+    /// A finding that may have a hint.
+    pub fn with(self, state: State, message: Notice) -> Check {
+        Check { subject: self, state, message, fix: None }
     }
 }
 

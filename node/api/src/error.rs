@@ -1,5 +1,7 @@
 //! Why a call was not carried out. A job that ran and failed is a reply, not one of these.
 
+use protocol::hint;
+use protocol::hint::{Action, Advice, Hint, Notice};
 use serde::{Deserialize, Serialize};
 
 /// What `--json` prints under `error`.
@@ -8,8 +10,11 @@ use serde::{Deserialize, Serialize};
 pub struct Error {
     /// For programs.
     pub code: ErrorKind,
-    /// For people: the cause, then the next step.
+    /// What failed and why, in words that suit every front end.
     pub message: String,
+    /// What to do about it. `Display` leaves this out, so pass it on with [`Self::with_hint`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<Hint>,
 }
 
 /// The kinds of [`Error`] that a program can tell apart.
@@ -49,11 +54,18 @@ pub enum ErrorKind {
 impl Error {
     /// The node and its caller do not understand each other, as after an upgrade.
     pub fn mismatch(cause: impl std::fmt::Display) -> Self {
-        ErrorKind::Node.because(format_args!(
-            "the node that is running (pitchin {}) does not understand this command: {cause}; \
-         restart it with `pitchin down` and try again",
-            env!("CARGO_PKG_VERSION")
-        ))
+        let release = env!("CARGO_PKG_VERSION");
+        ErrorKind::Node
+            .because(format_args!(
+                "the running node (pitchin {release}) does not understand this request: {cause}"
+            ))
+            .with_hint(hint!["stop it with ", Action::Down, ", and try again"])
+    }
+
+    /// The same error with this hint.
+    #[must_use]
+    pub fn with_hint(self, hint: impl Into<Option<Hint>>) -> Self {
+        Self { hint: hint.into(), ..self }
     }
 }
 
@@ -65,6 +77,22 @@ impl ErrorKind {
 
     /// An error of this kind.
     pub fn because(self, message: impl ToString) -> Error {
-        Error { code: self, message: message.to_string() }
+        Error { code: self, message: message.to_string(), hint: None }
+    }
+
+    /// An error of this kind, with the message and the hint of `cause`.
+    pub fn caused_by(self, cause: impl Advice) -> Error {
+        self.with(Notice::of(&cause))
+    }
+
+    /// An error of this kind, with the text and the hint of `notice`.
+    pub fn with(self, notice: Notice) -> Error {
+        self.because(notice.text).with_hint(notice.hint)
+    }
+}
+
+impl From<Error> for Notice {
+    fn from(error: Error) -> Self {
+        Self::new(error.message, error.hint)
     }
 }

@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use protocol::hint::Notice;
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::job::privacy::Secret;
 use protocol::job::{Attachment, Isolation, Launch, Placement, SetupFiles, Status, Wants};
@@ -305,7 +306,7 @@ pub struct Plan {
     pub quote: f64,
     /// If it may run on a member's computer: what that means, and its limits there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub placement_note: Option<String>,
+    pub placement_note: Option<Notice>,
 }
 
 /// Lists jobs, the newest first.

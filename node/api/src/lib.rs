@@ -24,6 +24,7 @@ pub mod socket;
 pub mod tasks;
 pub mod via;
 
-pub use call::{Activity, Call, Progress, Tally, Update, Updates};
+pub use call::{Call, Update, Updates};
 pub use error::{Error, ErrorKind};
 pub use local::LocalNode;
+pub use record::{Activity, Progress, Tally};

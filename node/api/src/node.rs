@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use protocol::hint::Notice;
 use protocol::ids::AccountId;
 use protocol::job::{Backend, Limit};
 use protocol::worker::Workload;
@@ -98,7 +99,7 @@ pub struct NodeStatus {
     /// This computer first, then its siblings by name, then the members' computers that lend.
     pub computers: Vec<Computer>,
     /// What is wrong with this computer's disk or its home's files, each with the next step.
-    pub problems: Vec<String>,
+    pub problems: Vec<Notice>,
 }
 
 /// One computer. Its numbers are its last known ones, and 0 if it was never heard from.

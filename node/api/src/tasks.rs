@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use protocol::hint::Notice;
 use protocol::text::printable;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,7 +45,8 @@ pub struct TaskInfo {
     /// Whether it can be started now.
     pub ready: bool,
     /// If it is not ready: why, and what would fix that.
-    pub problem: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub problem: Option<Notice>,
     /// If it is the person's own: the file that holds it.
     pub file: Option<String>,
 }

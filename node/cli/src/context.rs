@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use api::socket::{CallError, Client};
 use api::{Call, ErrorKind, Update};
+use hints::Reader;
+use protocol::hint::Hint;
 use serde::Serialize;
 use serde_json::json;
 use store::home::Home;
@@ -84,7 +86,7 @@ impl Context {
             Update::Stdout(bytes) | Update::Stderr(bytes) => self.console.err(&bytes)?,
             Update::Progress(progress) => self.console.progress(Some(progress)),
             Update::Note(text) => self.note(text),
-            Update::Warning(text) => self.warn(text),
+            Update::Warning(warning) => self.explain(&warning.text, warning.hint.as_ref()),
         }
         Ok(())
     }
@@ -92,8 +94,8 @@ impl Context {
     /// Ends a command well: with `reply` under `--json`, else with `text`, which must be printable.
     pub fn report<T: Display>(&self, reply: &impl Serialize, text: impl FnOnce() -> T) -> Outcome {
         if self.json {
-            let mut line =
-                serde_json::to_vec(reply).map_err(|error| ErrorKind::Node.because(error))?;
+            let mut line = serde_json::to_vec(&Reader::Terminal.json(reply))
+                .map_err(|error| ErrorKind::Node.because(error))?;
             line.push(b'\n');
             self.print(&line)?;
         } else {
@@ -120,10 +122,18 @@ impl Context {
         self.console.warn(text.as_ref());
     }
 
+    /// Says on stderr what went wrong, and on the next line what to do about it.
+    pub fn explain(&self, message: &str, hint: Option<&Hint>) {
+        self.warn(message);
+        if let Some(hint) = hint.and_then(|hint| Reader::Terminal.word(hint)) {
+            self.console.hint(&hint);
+        }
+    }
+
     /// Ends a command badly.
     pub fn fail(&self, error: &api::Error) -> Exit {
         if !self.json || self.report(&json!({ "error": error }), String::new).is_err() {
-            self.warn(&error.message);
+            self.explain(&error.message, error.hint.as_ref());
         }
         if error.code == ErrorKind::Usage { Exit::USAGE } else { Exit::FAILURE }
     }

@@ -4,6 +4,7 @@ use api::batches::{Format, Render};
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
+use hints::Reader;
 use serde::Deserialize;
 
 use super::{Web, guard, status_of};
@@ -35,7 +36,7 @@ pub async fn show(
                 .into_response()
         }
         Ok(page) => Html(page).into_response(),
-        Err(error) => (status_of(&error), error.message).into_response(),
+        Err(error) => (status_of(&error), Reader::Terminal.sentence(&error.into())).into_response(),
     }
 }
 

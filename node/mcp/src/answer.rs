@@ -96,7 +96,7 @@ impl Caller {
         let mut status = self.ask(GetStatus).await?;
         // These words are for the person: they name paths of the home, and steps with sudo.
         if !std::mem::take(&mut status.problems).is_empty() {
-            status.problems.push(format!("this computer has a problem; {ASK_FOR_DOCTOR}"));
+            status.problems.push(format!("this computer has a problem; {ASK_FOR_DOCTOR}").into());
         }
         for problem in status.computers.iter_mut().filter_map(|it| it.problem.as_mut()) {
             *problem = format!("it cannot run jobs; {ASK_FOR_DOCTOR}");

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use api::files::MAX_INLINE;
 use api::{LocalNode, schema};
+use hints::Reader;
 use protocol::units::Bytes;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -98,7 +99,8 @@ impl ServerHandler for Server {
         };
         // An error has no structured form, since clients would hold that to the output schema.
         let refused = |error| {
-            CallToolResult::error(vec![ContentBlock::text(json!({ "error": error }).to_string())])
+            let error = Reader::Assistant.json(&json!({ "error": error }));
+            CallToolResult::error(vec![ContentBlock::text(error.to_string())])
         };
         Ok(answer.map_or_else(refused, CallToolResult::from).into())
     }

@@ -4,6 +4,8 @@ use api::assistant::{LogPage, Report};
 use api::batches::{BatchRecord, ItemRecord};
 use api::files::{Page, Read};
 use api::record::{JobRecord, Output};
+use hints::Reader;
+use protocol::hint::Notice;
 use protocol::ids::FileId;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
@@ -57,7 +59,8 @@ impl Answer {
 }
 
 impl From<Answer> for CallToolResult {
-    fn from(Answer { mut record, pictures }: Answer) -> Self {
+    fn from(Answer { record, pictures }: Answer) -> Self {
+        let mut record = Reader::Assistant.json(&record);
         drop_nulls(&mut record);
         let mut result = Self::structured(record);
         result.content.extend(pictures);
@@ -165,7 +168,8 @@ pub fn line(job: &JobRecord) -> Value {
     })
 }
 
-fn present_batch(mut batch: BatchRecord, withheld: Option<String>, detail: Detail) -> Answer {
+fn present_batch(mut batch: BatchRecord, withheld: Option<Notice>, detail: Detail) -> Answer {
+    let withheld = withheld.map(|why| Reader::Assistant.sentence(&why));
     let mut next =
         Vec::from_iter((!batch.status.is_final()).then(goes_on).into_iter().chain(withheld));
     shorten_command(&mut batch.work);

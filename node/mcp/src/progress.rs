@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use api::{Activity, Progress};
+use hints::Reader;
 use protocol::units::Bytes;
 use rmcp::model::{ProgressNotificationParam, ProgressToken};
 use rmcp::{Peer, RoleServer};
@@ -35,7 +36,9 @@ pub async fn relay(
 fn caption(Progress { activity, computer, done_bytes, total_bytes }: &Progress) -> String {
     let mut caption = match activity {
         Activity::Waiting(reasons) => {
-            let reasons = reasons.iter().map(|why| format!("; {}: {}", why.name, why.message));
+            let reasons = reasons
+                .iter()
+                .map(|why| format!("; {}: {}", why.name, Reader::Assistant.sentence(&why.message)));
             format!("Waiting{}", reasons.take(5).collect::<String>())
         }
         Activity::Items(tally) => format!("{} of {} items have ended", tally.ended, tally.total),

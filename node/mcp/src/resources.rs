@@ -2,6 +2,7 @@
 
 use api::files::{List, Listed, MAX_INLINE, Page, Read};
 use api::{Error, ErrorKind};
+use hints::Reader;
 use rmcp::ErrorData;
 use rmcp::model::{
     ListResourcesResult, ReadResourceResult, Resource, ResourceContents, ResourceTemplate,
@@ -39,7 +40,7 @@ pub async fn read(caller: &Caller, uri: String) -> Result<ReadResourceResult, Er
     let file_id = file_id.ok_or_else(|| unknown(format!("a resource is {PREFIX}FILE_ID")))?;
     let page = caller.ask(Read { file_id, offset: None, length: Some(MAX_INLINE.0) }).await;
     let Page { file, next_offset, text, base64, .. } = page.map_err(|error| match error.code {
-        ErrorKind::NotFound => unknown(error.message),
+        ErrorKind::NotFound => unknown(Reader::Assistant.sentence(&error.into())),
         _ => internal(error),
     })?;
     if next_offset.is_some() {
@@ -54,5 +55,5 @@ pub async fn read(caller: &Caller, uri: String) -> Result<ReadResourceResult, Er
 }
 
 fn internal(error: Error) -> ErrorData {
-    ErrorData::internal_error(error.message, None)
+    ErrorData::internal_error(Reader::Assistant.sentence(&error.into()), None)
 }

@@ -29,7 +29,11 @@ pub fn job() -> Schema {
             ("status", "string", STATUS),
             ("tag", "string", "The group that it was put in."),
             ("exit_code", "integer", "The command's own, if it ended by itself."),
-            ("error", "object", "Why it failed: a `code`, and a `message` that says what to do."),
+            (
+                "error",
+                "object",
+                "Why it failed: a `code`, a `message`, and a `hint` at what to do.",
+            ),
             ("stdout", "string", "Up to 16 KiB, with the start and the end kept."),
             ("stderr", "string", "Up to 16 KiB, with the start and the end kept."),
             ("truncated", "boolean", "Whether get_job's `log` has more than those two."),

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use api::Updates;
 use parking_lot::RwLock;
 use protocol::deal::{MEMBER_DISK, Price};
+use protocol::hint;
+use protocol::hint::{Notice, Param};
 use protocol::job::privacy::Privacy;
 use protocol::job::{JobSpec, Placement};
 use protocol::submitter::Request;
@@ -29,26 +31,24 @@ impl PrivacyService {
     }
 
     /// Says that `request` may run on a member's computer, and with which limits, if it may.
-    pub(crate) fn placement_note(&self, request: &Request) -> Option<String> {
+    pub(crate) fn placement_note(&self, request: &Request) -> Option<Notice> {
         let is_member = self.communities.books(|books| books.active().next().is_some());
         let may_leave = is_member && request.privacy.is_allowed_by(self.placement_setting());
         let spec = may_leave.then(|| request.for_members())??;
-        let option =
-            if request.hiring.assistant { "placement \"mine\"" } else { "`--placement mine`" };
-        Some(format!(
+        let text = format!(
             "when no computer of yours is free, this work may run on a community member's \
-             computer, whose owner can read it. A job there gets {}, for at most {} credits; \
-             {option} keeps it on your own computers",
+             computer, whose owner can read it. A job there gets {}, for at most {} credits",
             limits(&spec),
             Price::of(&spec.wants).quote(),
-        ))
+        );
+        Some(Notice::new(text, hint![Param::OwnComputers, " keeps it on your own computers"]))
     }
 
     /// Says that `request` may leave, or that only a secret keeps it from leaving.
-    pub(crate) fn placement_warning(&self, request: &Request) -> Option<String> {
+    pub(crate) fn placement_warning(&self, request: &Request) -> Option<Notice> {
         let Some(secret) = request.privacy.secret() else { return self.placement_note(request) };
         let without = Request { privacy: Privacy::default(), ..request.clone() };
-        self.placement_note(&without).map(|_| secret.to_string())
+        self.placement_note(&without).map(|_| secret.to_string().into())
     }
 
     /// Tells the caller, before `request` is queued, that it may leave or that a secret holds it

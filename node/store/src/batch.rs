@@ -245,7 +245,7 @@ mod tests {
             execution: Some(id),
             reuses: Some((id, 4)),
             jobs: vec![id],
-            error: Some(Failure { code: "c".into(), message: "m".into() }),
+            error: Some(Failure { code: "c".into(), message: "m".into(), hint: None }),
             charged,
             ..Run::default()
         };

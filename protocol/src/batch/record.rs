@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Counts, State};
 use crate::credits::Credits;
+use crate::hint::{Hint, Notice};
 use crate::ids::{Blake3, JobId};
 use crate::job::{ErrorCode, Status};
 use crate::submitter::Source;
@@ -124,12 +125,16 @@ impl Run {
 pub struct Failure {
     /// A job's [`ErrorCode`], or the kind of error that kept the item from getting a job.
     pub code: String,
-    /// The cause, then the next step.
+    /// What failed and why.
     pub message: String,
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<Hint>,
 }
 
 impl Failure {
-    pub(super) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code: code.to_string(), message: message.into() }
+    pub(super) fn new(code: ErrorCode, cause: impl Into<Notice>) -> Self {
+        let Notice { text, hint } = cause.into();
+        Self { code: code.to_string(), message: text, hint }
     }
 }

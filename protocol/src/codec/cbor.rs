@@ -4,8 +4,8 @@
 //! `#[serde(default)]`. It may not rename one or change its type. Never hash these bytes: two
 //! releases can encode one value differently.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::DecodeError;
 
@@ -27,4 +27,13 @@ pub fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, DecodeError> {
         Ok(_) => Err(DecodeError::Trailing(bytes.len())),
         Err(error) => Err(DecodeError::Malformed(error.to_string())),
     }
+}
+
+/// For `#[serde(deserialize_with)]`: reads a value that this release does not understand, such as
+/// an enum's later variant, as the type's default instead of failing the whole message.
+pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let value = ciborium::Value::deserialize(deserializer)?;
+    Ok(decode(&encode(&value)).unwrap_or_default())
 }

@@ -4,6 +4,8 @@ use std::io;
 use std::path::Path;
 
 use os::LocalStream;
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::units::Bytes;
 use tokio::io::BufReader;
 
@@ -32,7 +34,7 @@ impl From<CallError> for crate::Error {
     fn from(error: CallError) -> Self {
         match error {
             CallError::Refused(error) => error,
-            CallError::Lost(_) => ErrorKind::Node.because(format!("{error}; try again")),
+            CallError::Lost(_) => ErrorKind::Node.because(error).with_hint(hint!["try again"]),
             CallError::Abandoned(_) => ErrorKind::Output.because(error),
         }
     }
@@ -53,8 +55,8 @@ impl Client {
         let json = serde_json::to_vec(&request).map_err(|error| ErrorKind::Usage.because(error))?;
         if C::NAME.len() + json.len() >= LARGEST_BYTES {
             let limit = Bytes(LARGEST_BYTES as u64);
-            let advice = "name a folder rather than each of its files";
-            Err(ErrorKind::Usage.because(format!("the request is over {limit}; {advice}")))?;
+            let error = ErrorKind::Usage.because(format!("the request is over {limit}"));
+            Err(error.with_hint(hint!["name a folder rather than each of its files"]))?;
         }
         let request = Packet::Request { name: C::NAME.into(), json };
         request.send(&mut self.0).await.map_err(CallError::Lost)?;
@@ -71,7 +73,7 @@ impl Client {
 }
 
 fn other_release(error: serde_json::Error) -> crate::Error {
-    ErrorKind::Node.because(format!(
-        "the running node is of another release ({error}); end it with `pitchin down` and try again"
-    ))
+    ErrorKind::Node
+        .because(format!("the running node is of another release ({error})"))
+        .with_hint(hint!["stop it with ", Action::Down, ", and try again"])
 }

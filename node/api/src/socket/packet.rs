@@ -9,6 +9,7 @@
 //! | `0x7f10` | Bytes of a job's stdout; `0x7f11`, of its stderr     |
 //! | `0x7f12` | Progress, as JSON                                    |
 //! | `0x7f13` | A note's text; `0x7f14`, a warning's                 |
+//! | `0x7f15` | A warning that has a hint, as JSON                   |
 //!
 //! JSON lets a command speak to a node that an older release started.
 
@@ -16,6 +17,7 @@ use std::io;
 
 use os::frames;
 use protocol::codec::{Frame, MAX_BODY_BYTES};
+use protocol::hint::Notice;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use crate::Update;
@@ -32,6 +34,7 @@ const STDERR: u16 = 0x7f11;
 const PROGRESS: u16 = 0x7f12;
 const NOTE: u16 = 0x7f13;
 const WARNING: u16 = 0x7f14;
+const HINTED_WARNING: u16 = 0x7f15;
 
 /// One step of a call.
 #[derive(Debug, Clone, PartialEq)]
@@ -60,7 +63,10 @@ impl Packet {
             Self::Update(Update::Stderr(bytes)) => (STDERR, bytes),
             Self::Update(Update::Progress(progress)) => (PROGRESS, serde_json::to_vec(&progress)?),
             Self::Update(Update::Note(text)) => (NOTE, text.into_bytes()),
-            Self::Update(Update::Warning(text)) => (WARNING, text.into_bytes()),
+            Self::Update(Update::Warning(Notice { text, hint: None })) => {
+                (WARNING, text.into_bytes())
+            }
+            Self::Update(Update::Warning(notice)) => (HINTED_WARNING, serde_json::to_vec(&notice)?),
         };
         while body.len() > MAX_BODY_BYTES {
             let rest = body.split_off(MAX_BODY_BYTES);
@@ -91,7 +97,8 @@ impl Packet {
                     Err(_) => continue,
                 },
                 NOTE => Self::Update(Update::Note(text(&body))),
-                WARNING => Self::Update(Update::Warning(text(&body))),
+                WARNING => Self::Update(Update::Warning(text(&body).into())),
+                HINTED_WARNING => Self::Update(Update::Warning(serde_json::from_slice(&body)?)),
                 _ => continue,
             });
         }

@@ -3,6 +3,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use protocol::codec::{Frame, MAX_BODY_BYTES};
+use protocol::hint;
+use protocol::hint::Notice;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -101,6 +103,7 @@ async fn packets_keep_their_bytes_and_unknown_kinds_are_skipped() {
         Packet::Update(Update::Progress(progress)),
         Packet::Update(Update::Note("note".into())),
         Packet::Update(Update::Warning("warning".into())),
+        Packet::Update(Update::Warning(Notice::new("warning", hint!["hint"]))),
         Packet::Answer(Ok(b"null".into())),
         Packet::Answer(Err(ErrorKind::NotFound.because("no"))),
     ];

@@ -9,6 +9,7 @@ use os::service::Service;
 use protocol::text::{counted, printable};
 use serde_json::json;
 
+use crate::output::describe;
 use crate::{Context, Exit, Outcome};
 
 /// Check this computer, and say which command fixes each fault
@@ -27,7 +28,7 @@ impl Doctor {
     pub async fn run(self, cx: &Context) -> Outcome {
         let mut checks = Vec::new();
         if let Err(error) = ask_node(cx, &mut checks).await {
-            checks.push(Subject::Node.is(State::Failed, error.message));
+            checks.push(Subject::Node.with(State::Failed, error.into()));
             let space = cx.home_path().ok().and_then(|home| os::disk::free_space(&home).ok());
             checks.extend(space.map(|space| check_disk(space.available, space.total)));
         }
@@ -75,7 +76,7 @@ fn describe(checks: &[Check]) -> String {
             State::Failed => style("failed ").red().bold(),
         };
         let subject = format!("{subject:?}").to_lowercase();
-        let _ = writeln!(text, "{mark}  {subject:8}  {}", printable(message));
+        let _ = writeln!(text, "{mark}  {subject:8}  {}", printable(&describe::notice(message)));
         if let Some(fix) = fix {
             let _ = writeln!(text, "{:19}$ {}", "", style(printable(fix)).bold());
         }

@@ -245,7 +245,9 @@ pub fn describe_plan(plan: &Plan) -> String {
     if !plan.skipped.is_empty() {
         text += &format!("Would leave out:\n{}", describe::skipped(&plan.skipped));
     }
-    text.extend(plan.placement_note.iter().map(|note| format!("Note: {note}.\n")));
+    text.extend(
+        plan.placement_note.iter().map(|note| format!("Note: {}.\n", describe::notice(note))),
+    );
     if plan.quote > 0.0 {
         text += &format!(
             "Would cost at most {} credits on a member's computer.\n",

@@ -9,7 +9,7 @@ use store::settings::{Key, Settings};
 
 use super::community::Which;
 use super::config;
-use crate::output::describe::joined;
+use crate::output::describe::{self, joined};
 use crate::output::table::Table;
 use crate::{Context, Outcome};
 
@@ -95,7 +95,7 @@ async fn set(cx: &Context, key: &str, value: &str) -> Result<(), api::Error> {
 
 fn describe(lending: &Lending) -> String {
     let running = format!("{} on {} cores", counted(lending.jobs as u64, "job"), lending.lent_cpus);
-    let headline = match &lending.paused {
+    let headline = match lending.paused.as_ref().map(describe::notice) {
         _ if !lending.enabled && lending.jobs > 0 => {
             return format!(
                 "Lending is off, but members still have {running}; `pitchin lend off --now` stops that."

@@ -54,7 +54,7 @@ impl Up {
         match ended {
             // Stdout has had its one object.
             Err(error) if announced => {
-                cx.warn(error.message);
+                cx.explain(&error.message, error.hint.as_ref());
                 Ok(Exit::FAILURE)
             }
             ended => ended.map(|()| Exit::SUCCESS),

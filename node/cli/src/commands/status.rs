@@ -7,7 +7,7 @@ use protocol::text::printable;
 use protocol::units::Bytes;
 
 use crate::output::console::lines;
-use crate::output::describe::joined;
+use crate::output::describe::{self, joined};
 use crate::output::table::Table;
 use crate::{Context, Outcome};
 
@@ -42,7 +42,12 @@ fn describe(status: &NodeStatus) -> String {
     }
     let mut remarks: Vec<_> =
         status.computers.iter().filter(|it| it.relation.is_own()).filter_map(weakness).collect();
-    remarks.extend(status.problems.iter().map(|problem| format!("Warning: {}.", lines(problem))));
+    remarks.extend(
+        status
+            .problems
+            .iter()
+            .map(|problem| format!("Warning: {}.", lines(&describe::notice(problem)))),
+    );
     if status.active_jobs + status.queued_jobs > 0 {
         remarks
             .push(format!("Jobs: {} active, {} queued.", status.active_jobs, status.queued_jobs));

@@ -8,6 +8,7 @@ use api::tasks::{EXAMPLES, List, TaskInfo};
 use protocol::text::printable;
 use serde_json::Value;
 
+use crate::output::describe;
 use crate::output::table::Table;
 use crate::{Context, Outcome};
 
@@ -85,6 +86,7 @@ fn describe(task: &TaskInfo) -> String {
         let kind = input.get("enum").map_or_else(|| text("type"), Value::to_string);
         table.row([name.clone(), kind, default, text("description")]);
     }
-    let about = [&task.description, &task.price].into_iter().chain(&task.problem).chain(&task.file);
+    let problem = task.problem.as_ref().map(describe::notice);
+    let about = [&task.description, &task.price].into_iter().chain(&problem).chain(&task.file);
     format!("{}\n{table}", about.map(|line| printable(line) + "\n").collect::<String>())
 }

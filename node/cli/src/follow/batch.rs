@@ -5,6 +5,7 @@ use std::time::Duration;
 use api::batches::{Acknowledge, BatchRecord, Find, Follow, Show, Start, Whose};
 use api::socket::CallError;
 use api::{Call, batches};
+use protocol::hint::Notice;
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::text::{counted, printable};
@@ -177,7 +178,13 @@ fn ending(batch: &BatchRecord) -> String {
         text += &format!("\nResults are in {}", describe::place(path));
     }
     text.extend(describe::whereabouts(batch.via.as_ref()).map(|line| format!("\n{line}")));
-    text.extend(batch.via.iter().flat_map(|via| &via.problem).map(|why| format!("\n{why}")));
+    text.extend(
+        batch
+            .via
+            .iter()
+            .flat_map(|via| &via.problem)
+            .map(|why| format!("\n{}", describe::notice(why))),
+    );
     if totals.failed + totals.cancelled + totals.not_started > 0 {
         text += &format!("\n`pitchin job {id}` says why; `pitchin retry {id}` runs the rest.");
     }
@@ -186,7 +193,8 @@ fn ending(batch: &BatchRecord) -> String {
 
 fn record(batch: &BatchRecord) -> String {
     let mut table = Table::plain();
-    let waiting = batch.waiting.iter().map(|why| format!("{}: {}", why.name, why.message));
+    let waiting =
+        batch.waiting.iter().map(|why| format!("{}: {}", why.name, describe::notice(&why.message)));
     let computers = batch
         .computers
         .iter()
@@ -199,7 +207,14 @@ fn record(batch: &BatchRecord) -> String {
         ("Waiting", Some(describe::joined(waiting, "\n"))),
         ("Runs", Some(describe::command(&batch.work))),
         ("Computers", Some(describe::joined(computers, "\n"))),
-        ("Placement", batch.placement_note.clone().filter(|_| !batch.status.is_final())),
+        (
+            "Placement",
+            batch
+                .placement_note
+                .as_ref()
+                .map(describe::notice)
+                .filter(|_| !batch.status.is_final()),
+        ),
         ("Tag", batch.tag.clone()),
         ("Via", batch.via.as_ref().map(describe::handover)),
         ("Created", Some(describe::ago(batch.created_at))),
@@ -216,14 +231,17 @@ fn record(batch: &BatchRecord) -> String {
     }
     let mut problems = Table::new(["POSITION", "STATE", "JOB", "COMPUTER", "ITEM", "WHY"]);
     for item in &batch.items {
-        let why = item.error.as_ref().and_then(|error| error.message.lines().next());
+        let why = item.error.as_ref().map(|error| {
+            let headline = error.message.lines().next().unwrap_or_default();
+            describe::notice(&Notice::new(headline, error.hint.clone()))
+        });
         problems.row([
             item.position.to_string(),
             item.state.as_str().into(),
             item.execution_id.map(|id| id.to_string()).unwrap_or_default(),
             item.ran_on.as_ref().map(|it| it.name.clone()).unwrap_or_default(),
             console::truncate_str(&printable(&item.label), 40, "…").into(),
-            why.unwrap_or_default().into(),
+            why.unwrap_or_default(),
         ]);
     }
     let more = if batch.next_offset.is_some() { "and more, which --json lists" } else { "" };

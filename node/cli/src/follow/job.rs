@@ -42,7 +42,7 @@ pub async fn attend<C: Call<Reply = JobRecord>>(
         cx.report(&job, || id)?;
         // How a job that did start has ended is for `wait` to tell, however quick it was.
         if let Some(error) = job.error.as_ref().filter(|_| job.attempts == 0) {
-            cx.warn(&error.message);
+            cx.explain(&error.message, error.hint.as_ref());
             return Ok(Exit::of(&job));
         }
         cx.note(format!("Watch it with `pitchin logs -f {id}`."));
@@ -56,7 +56,7 @@ pub async fn attend<C: Call<Reply = JobRecord>>(
             conclude(cx, job, stated).await
         }
         Err(CallError::Refused(incomplete)) if incomplete.code == ErrorKind::Output => {
-            cx.warn(&incomplete.message);
+            cx.explain(&incomplete.message, incomplete.hint.as_ref());
             let job = watch(cx, id, false).await.map_err(|error| cut_off(error, id))?;
             // The command's own exit code would vouch for what was printed.
             let has_exited = job.exit_code.is_some();
@@ -130,14 +130,16 @@ pub async fn conclude(cx: &Context, job: JobRecord, stated: Wants) -> Outcome {
         cx.warn(format!("left behind:\n{}", describe::skipped(&job.skipped)));
     }
     for note in &job.notes {
-        cx.warn(note);
+        cx.explain(&note.text, note.hint.as_ref());
     }
     for limit in job.unenforced.iter().filter(|limit| is_stated(**limit, stated)) {
         let worker = job.ran_on.as_ref().map_or("the worker", |worker| &worker.name);
         cx.warn(format!("{worker} could not enforce --{limit}; `pitchin status` shows its limits"));
     }
     match &job.error {
-        Some(error) if error.code != ErrorCode::Exit => cx.warn(&error.message),
+        Some(error) if error.code != ErrorCode::Exit => {
+            cx.explain(&error.message, error.hint.as_ref())
+        }
         _ if job.status == Status::Cancelled && !cx.console.watched => {
             cx.warn(format!("job {} was cancelled", job.job_id));
         }

@@ -60,6 +60,11 @@ impl Console {
         self.line(&format!("{name} {}", lines(text)));
     }
 
+    /// Says what to do about the warning before it.
+    pub fn hint(&self, text: &str) {
+        self.line(&format!("{} {text}", console::style("hint:").for_stderr().cyan().bold()));
+    }
+
     /// Sets what [`Self::draw`] shows, or takes the bar away.
     pub fn progress(&self, progress: Option<Progress>) {
         self.meter().set(progress);

@@ -6,9 +6,11 @@ use std::time::Duration;
 use api::record::{JobRecord, RanOn, Skipped, Waiting};
 use api::via::{State, Via};
 use api::{Activity, Progress, Tally};
+use hints::Reader;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use protocol::credits::show;
+use protocol::hint::Notice;
 use protocol::job::{ErrorCode, Status};
 use protocol::text::{counted, printable};
 use protocol::units::{Bytes, show_duration};
@@ -68,7 +70,7 @@ pub fn record(job: &JobRecord) -> String {
             table.row([if index == 0 { name } else { "" }, line]);
         }
     };
-    let waiting = job.waiting.iter().map(|why| format!("{}: {}", why.name, why.message));
+    let waiting = job.waiting.iter().map(|why| format!("{}: {}", why.name, notice(&why.message)));
     let worker = job.ran_on.as_ref().map(|worker| match job.sandbox {
         Some(sandbox) => format!("{} ({sandbox} sandbox)", computer(worker)),
         None => computer(worker),
@@ -82,6 +84,7 @@ pub fn record(job: &JobRecord) -> String {
     field("Step", job.progress.as_ref().filter(|_| job.waiting.is_empty()).map(step));
     field("Waiting", Some(joined(waiting, "\n")));
     field("Error", job.error.as_ref().map(|error| error.message.clone()));
+    field("Hint", job.error.as_ref().and_then(|error| Reader::Terminal.word(error.hint.as_ref()?)));
     field("Command", Some(command(&job.command)));
     field("Image", Some(job.image.clone()));
     field("Tag", job.tag.clone());
@@ -89,7 +92,7 @@ pub fn record(job: &JobRecord) -> String {
     field("Retry of", job.retry_of.map(|earlier| earlier.to_string()));
     field("Created", Some(ago(job.created_at)));
     field("Computer", worker);
-    field("Placement", job.placement_note.clone());
+    field("Placement", job.placement_note.as_ref().map(notice));
     field("Via", job.via.as_ref().map(handover));
     field("Attempts", (job.attempts > 1).then(|| job.attempts.to_string()));
     field("Time", Some(phases(job)));
@@ -104,7 +107,7 @@ pub fn record(job: &JobRecord) -> String {
     field("Results", results(job));
     field("Left behind", Some(skipped(&job.skipped).replace("\n  ", "\n").trim().into()));
     field("Logs", (job.dropped_bytes > 0).then_some(dropped));
-    field("Notes", Some(job.notes.join("\n")));
+    field("Notes", Some(joined(job.notes.iter().map(notice), "\n")));
     table.to_string()
 }
 
@@ -119,7 +122,7 @@ pub fn handover(via: &Via) -> String {
         State::Collected => format!("{holder}; {origin} has the results"),
         State::Expired | State::Lost => holder,
     };
-    text.extend(via.problem.iter().map(|problem| format!("\n{problem}")));
+    text.extend(via.problem.iter().map(|problem| format!("\n{}", notice(problem))));
     text
 }
 
@@ -171,13 +174,13 @@ pub fn computer(RanOn { name, relation }: &RanOn) -> String {
 
 /// An indented line for each computer.
 pub fn reasons(reasons: &[Waiting]) -> String {
-    indented(reasons.iter().map(|why| [why.name.as_str(), &why.message]))
+    indented(reasons.iter().map(|why| [why.name.clone(), notice(&why.message)]))
 }
 
 /// An indented line for each of the first few.
 pub fn skipped(skipped: &[Skipped]) -> String {
     let shown = skipped.iter().take(MOST_SKIPPED_SHOWN);
-    let mut text = indented(shown.map(|left| [left.path.as_str(), &left.reason]));
+    let mut text = indented(shown.map(|left| [left.path.clone(), notice(&left.reason)]));
     if skipped.len() > MOST_SKIPPED_SHOWN {
         text += &format!("  and {} more, which --json lists\n", skipped.len() - MOST_SKIPPED_SHOWN);
     }
@@ -256,10 +259,15 @@ fn phases(JobRecord { timings, .. }: &JobRecord) -> String {
     joined(spent.map(|(spent, phase)| format!("{} {phase}", millis(spent))), ", ")
 }
 
-fn indented<'a>(rows: impl Iterator<Item = [&'a str; 2]>) -> String {
+fn indented(rows: impl Iterator<Item = [String; 2]>) -> String {
     let mut table = Table::plain();
     for [subject, why] in rows {
-        table.row([format!("  {subject}"), why.into()]);
+        table.row([format!("  {subject}"), why]);
     }
     table.to_string()
+}
+
+/// A notice and its hint on one line.
+pub fn notice(notice: &Notice) -> String {
+    Reader::Terminal.sentence(notice)
 }

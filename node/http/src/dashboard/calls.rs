@@ -7,6 +7,7 @@ use api::{Call, ErrorKind, batches, credits, jobs, via};
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Response};
+use hints::Reader;
 use jiff::Timestamp;
 use protocol::ids::JobId;
 use protocol::job::Status;
@@ -53,7 +54,7 @@ pub struct Periods {
 }
 
 async fn answer(web: &Web, call: impl Call) -> Answer {
-    Ok(Json(web.ask(call).await?).into_response())
+    Ok(Json(Reader::Dashboard.json(&web.ask(call).await?)).into_response())
 }
 
 pub async fn status(State(web): State<Web>) -> Answer {

@@ -12,6 +12,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use hints::Reader;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -86,7 +87,8 @@ impl From<api::Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (status_of(&self.0), Json(json!({ "error": self.0 }))).into_response()
+        let body = Reader::Dashboard.json(&json!({ "error": self.0 }));
+        (status_of(&self.0), Json(body)).into_response()
     }
 }
 

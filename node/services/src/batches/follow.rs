@@ -96,7 +96,7 @@ impl BatchService {
             if let Some(why) = tally.waiting.iter().find(is_about_room)
                 && told.insert(why.name.clone())
             {
-                let warning = format!("{}: {}", printable(&why.name), why.message);
+                let warning = why.message.clone().about(printable(&why.name));
                 updates.send(Update::Warning(warning)).await.ok();
             }
             if shown.replace(tally.clone()).as_ref() != Some(&tally) {
@@ -170,7 +170,7 @@ impl BatchService {
         let error = error.map(|error| format!("{} {state}: {}", item(), error.message));
         let warnings: Vec<_> = notes.chain(error).collect();
         for warning in warnings {
-            updates.send(Update::Warning(warning)).await.ok();
+            updates.send(Update::Warning(warning.into())).await.ok();
         }
         relayed
     }

@@ -79,8 +79,8 @@ impl ItemDriver {
             self.tell(answer.await.unwrap_or_else(|error| match error.code {
                 ErrorKind::DiskFull => ItemEvent::Postponed(Some(error.message)),
                 _ => {
-                    let ItemError { code, message } = error.into();
-                    ItemEvent::Failed(Failure { code, message })
+                    let ItemError { code, message, hint } = error.into();
+                    ItemEvent::Failed(Failure { code, message, hint })
                 }
             }));
         });

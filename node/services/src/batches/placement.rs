@@ -9,6 +9,7 @@ use api::record::RanOn;
 use api::{Error, Updates};
 use os::blocking;
 use protocol::batch::Run;
+use protocol::hint::Notice;
 use protocol::ids::{ComputerId, JobId};
 use protocol::submitter::{Request, Source};
 
@@ -22,7 +23,7 @@ use crate::history::describe::{outline, relation};
 use crate::jobs::cannot_list;
 
 impl BatchService {
-    pub(super) fn batch_placement_note(&self, live: &OpenBatch) -> Option<String> {
+    pub(super) fn batch_placement_note(&self, live: &OpenBatch) -> Option<Notice> {
         let terms = live.lock().header.terms.clone();
         self.privacy.placement_note(&self.sample_request(&live.recipe, &terms)?)
     }

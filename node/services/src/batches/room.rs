@@ -32,7 +32,9 @@ impl BatchService {
             (why, !machine.status().is_final())
         };
         own.or_else(|| {
-            self.unsaved_jobs(live).into_iter().find_map(|(_, job)| self.history.why_unsaved(job))
+            self.unsaved_jobs(live)
+                .into_iter()
+                .find_map(|(_, job)| Some(self.history.why_unsaved(job)?.text))
         })
         .or_else(|| self.health.unsaved().into_iter().next().filter(|_| is_running))
     }

@@ -144,7 +144,7 @@ impl BatchService {
         if let Some(message) = self.why_without_room(live) {
             let daemon = self.daemon.get();
             let name = daemon.submitting.inspect(|machine, _| machine.name_of(daemon.mesh.me()));
-            return vec![Waiting { name, reason: "cannot_save".into(), message }];
+            return vec![Waiting::new(name, "cannot_save", message)];
         }
         let first = {
             let batch_state = live.lock();

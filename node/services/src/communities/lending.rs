@@ -24,7 +24,7 @@ impl CommunityService {
             });
             Lending {
                 enabled: rules.enabled,
-                paused: lent.pause.filter(|_| rules.enabled).map(|pause| pause.to_string()),
+                paused: lent.pause.filter(|_| rules.enabled).map(|pause| pause.to_string().into()),
                 communities: books.active().map(|it| it.charter().name.to_string()).collect(),
                 cpus: lent.capacity.cpus.as_cores(),
                 memory_bytes: lent.capacity.memory.0,

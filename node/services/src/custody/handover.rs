@@ -19,6 +19,7 @@ use api::record::{JobRecord, Skipped};
 use jiff::Timestamp;
 use os::durable;
 use protocol::handover::{State, origin};
+use protocol::hint::Notice;
 use protocol::ids::{ComputerId, JobId};
 use protocol::image::ImageRef;
 use protocol::units::Bytes;
@@ -90,7 +91,7 @@ pub struct LiveStatus {
     /// While files move.
     pub progress: Option<Progress>,
     /// Why results cannot be saved just now.
-    pub blocked: Option<String>,
+    pub blocked: Option<Notice>,
     /// The first few items whose outputs met a name that was taken, and where those are.
     pub clashes: Vec<(usize, String)>,
     /// The last moment at which the holder is known to have had no result ready.

@@ -14,6 +14,7 @@ use os::blocking;
 use parking_lot::RwLock;
 use protocol::address::Address;
 use protocol::advert::Abilities;
+use protocol::hint::Notice;
 use protocol::job::Backend;
 use store::home::Home;
 use store::settings::Settings;
@@ -76,11 +77,17 @@ impl Doctor {
         checks.extend(self.check_workers().await);
         checks.push(disk.unwrap_or_else(|error| Subject::Disk.is(State::Failed, error)));
         checks.extend(self.health.unsaved().iter().map(|it| Subject::Disk.is(State::Failed, it)));
-        let damage = self.health.lost_history().into_iter().chain(self.health.damaged_books());
-        checks.extend(damage.map(|it| Subject::Disk.is(State::Warning, it)));
+        let damage = self
+            .health
+            .lost_history()
+            .map(Notice::from)
+            .into_iter()
+            .chain(self.health.damaged_books());
+        checks.extend(damage.map(|it| Subject::Disk.with(State::Warning, it)));
         checks.extend([computer::own_clock(clock), computer::sleep(sleep_trial)]);
         let mesh = self.daemon.get().mesh;
-        checks.extend(mesh.check_not_a_copy().err().map(|it| Subject::Node.is(State::Failed, it)));
+        let copied = mesh.check_not_a_copy().err().map(Error::from);
+        checks.extend(copied.map(|it| Subject::Node.with(State::Failed, it.into())));
         checks.extend(mesh.refused_copies().iter().map(|it| Subject::Reach.is(State::Warning, it)));
         checks.extend(network::check(&facts?, env!("CARGO_PKG_VERSION")));
         Ok(checks)

@@ -133,8 +133,8 @@ fn way_in(facts: &Facts, check: Check) -> Check {
     let port = facts.listening.first().map_or(0, SocketAddr::port);
     if facts.upnp {
         let message =
-            format!("{}; forward TCP port {port} in the router, and name it", check.message);
-        Check { message, ..check }
+            format!("{}; forward TCP port {port} in the router, and name it", check.message.text);
+        Check { message: message.into(), ..check }
             .fix(format!("pitchin config set network.announce HOST:{port} && {RESTART}"))
     } else {
         check.fix(format!("pitchin config set network.upnp true && {RESTART}"))

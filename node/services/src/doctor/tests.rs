@@ -40,8 +40,8 @@ fn each_hindrance_to_hard_limits_has_its_own_remedy() {
         let check =
             about(Subject::Limits, sandbox::check(&found, &Settings::default(), Some(hindrance)));
         assert_eq!(check.state, State::Warning);
-        assert!(check.message.contains("a job's cpus: "), "{check:?}");
-        assert!(check.fix.unwrap_or(check.message).contains(remedy));
+        assert!(check.message.text.contains("a job's cpus: "), "{check:?}");
+        assert!(check.fix.unwrap_or(check.message.text).contains(remedy));
     }
 }
 
@@ -71,6 +71,6 @@ fn a_relay_and_another_release_are_told_with_the_next_step() {
     assert!(found(&facts, Subject::Reach).fix.unwrap().contains("network.upnp true"));
     facts.upnp = true;
     assert!(found(&facts, Subject::Reach).fix.unwrap().contains("network.announce HOST:4100"));
-    assert!(found(&facts, Subject::Versions).message.starts_with("desk runs 9.0.0"));
+    assert!(found(&facts, Subject::Versions).message.text.starts_with("desk runs 9.0.0"));
     assert_eq!(found(&facts, Subject::Clocks).state, State::Ok);
 }

@@ -15,6 +15,8 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use os::{blocking, direct};
 use protocol::handover::{Ack, Handing};
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::JobId;
 use protocol::text::printable;
 use protocol::units::Bytes;
@@ -81,8 +83,11 @@ impl Collector {
                 Ok(problem) => acks.push((result.job, problem)),
                 Err(why) => {
                     let (id, holder) = (handover.id, printable(&record.holder_name));
-                    let step = format!("`pitchin save {id} DIR` sends them elsewhere");
-                    blocked = Some(format!("{why}; the results wait on {holder}, and {step}"));
+                    let text = format!("{why}. The results wait on {holder}");
+                    blocked = Some(Notice::new(
+                        text,
+                        hint![Action::Save.on(id), " sends them elsewhere"],
+                    ));
                     self.stalled.push(delivery);
                 }
             }

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use api::{ErrorKind, Update, Updates};
 use protocol::handover::origin::OFFLINE_PAUSE;
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::{Blake3, ComputerId};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -93,12 +95,16 @@ impl Passed {
             Update::Stderr(bytes) => {
                 let differed = self.stderr.differs;
                 let new = self.stderr.skip_repeated(bytes).map(Update::Stderr);
-                let warning = "the standard error before the break was a lost attempt's; \
-                               `pitchin logs` gives the new one's alone";
+                let warning = Notice::new(
+                    "the standard error printed before the break came from a lost attempt",
+                    hint![Action::Logs, " prints only that of the new attempt"],
+                );
                 let is_news = self.stderr.differs && !differed;
-                is_news.then(|| Update::Warning(warning.into())).into_iter().chain(new).collect()
+                is_news.then_some(Update::Warning(warning)).into_iter().chain(new).collect()
             }
-            Update::Warning(text) if !self.warnings.insert(Blake3::of(text.as_bytes())) => {
+            Update::Warning(Notice { text, .. })
+                if !self.warnings.insert(Blake3::of(text.as_bytes())) =>
+            {
                 Vec::new()
             }
             other => vec![other],

@@ -11,6 +11,7 @@ use content::transfer;
 use jiff::Timestamp;
 use os::blocking;
 use protocol::handover::State;
+use protocol::hint::Notice;
 use protocol::ids::JobId;
 use protocol::job::ErrorCode;
 use protocol::text::printable;
@@ -105,7 +106,7 @@ impl HandoverService {
         tokio::select! {
             biased;
             () = saved => {}
-            Some(why) = failed => return Err(ErrorKind::Node.because(why)),
+            Some(why) = failed => return Err(ErrorKind::Node.with(why)),
         }
         // If the holder took it at the last moment, the caller must ask the holder instead.
         let is_recorded = handover.record.read().cancelled;
@@ -141,7 +142,10 @@ impl HandoverService {
         }
         let clashes = handover.status.borrow().clashes.clone();
         for (position, why) in clashes.into_iter().filter(|_| call.wants_logs()) {
-            updates.send(Update::Warning(format!("item {position} failed: {why}"))).await.ok();
+            updates
+                .send(Update::Warning(format!("item {position} failed: {why}").into()))
+                .await
+                .ok();
         }
         // A name that was taken here may have changed how it ended.
         self.forward(holder, &JobCall::show(id, call.is_about_a_batch()), updates).await
@@ -173,7 +177,7 @@ impl HandoverService {
                 if !call.wants_logs() && (has_ended || action == Action::Show) =>
             {
                 let warning = format!("{holder} {how}; this is what was last heard of {id}");
-                updates.send(Update::Warning(warning)).await.ok();
+                updates.send(Update::Warning(warning.into())).await.ok();
             }
             _ => return Err(error),
         }
@@ -233,7 +237,9 @@ impl HandoverService {
         let record = handover.record.read().clone();
         let via = self.via_on_origin(handover, job.via.take());
         job.status = via.state.status_on_origin(job.status);
-        if let (State::Lost | State::Expired, Some(message)) = (via.state, via.problem.clone()) {
+        if let (State::Lost | State::Expired, Some(Notice { text, hint })) =
+            (via.state, via.problem.clone())
+        {
             let code = match record.problem.map(|problem| problem.code) {
                 None => ErrorCode::Output,
                 Some(ErrorKind::Input) => ErrorCode::Input,
@@ -241,7 +247,7 @@ impl HandoverService {
                 Some(ErrorKind::NotFound) => ErrorCode::WorkerLost,
                 Some(_) => ErrorCode::NoComputer,
             };
-            job.error = Some(JobError { code, message });
+            job.error = Some(JobError { code, message: text, hint });
         }
         if job.totals.is_none() {
             job.skipped.splice(..0, record.skipped);
@@ -255,7 +261,7 @@ impl HandoverService {
     pub(super) fn via_on_origin(&self, handover: &Handover, reported: Option<Via>) -> Via {
         let record = handover.record.read().clone();
         let holder = self.name_of(record.holder).unwrap_or(record.holder_name);
-        let lost = record.problem.map(|problem| problem.message);
+        let lost = record.problem.map(Notice::from);
         let problem = lost.or_else(|| handover.status.borrow().blocked.clone());
         let here =
             Via { holder, origin: self.own_name(), state: record.state, problem }.explained();

@@ -128,7 +128,7 @@ impl Driver<'_> {
             }
             Effect::Sleep(pause) => {
                 if let Some(error) = error {
-                    handover.status.send_modify(|status| status.blocked = Some(error.message));
+                    handover.status.send_modify(|status| status.blocked = Some(error.into()));
                 }
                 tokio::time::sleep(pause).await;
             }
@@ -233,8 +233,8 @@ impl Driver<'_> {
     fn explain(&self, loss: Loss, error: Option<Error>) -> Error {
         let holder = printable(&self.handover.record.read().holder_name);
         match (loss, error) {
-            (Loss::Refused, Some(Error { code, message })) => {
-                code.because(format_args!("{holder} did not take it: {message}"))
+            (Loss::Refused, Some(error)) => {
+                Error { message: format!("{holder} did not take it: {error}"), ..error }
             }
             (Loss::HolderRemoved, _) => ErrorKind::NotFound
                 .because(format_args!("{holder} is no longer one of your computers")),

@@ -17,6 +17,8 @@ use content::transfer::{DeliveredFiles, Inputs};
 use jiff::Timestamp;
 use os::{blocking, durable};
 use protocol::handover::MAX_REMEMBERED;
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::{Blake3, ComputerId};
 use protocol::image::ImageRef;
 use protocol::job::Placement;
@@ -101,11 +103,13 @@ impl HandoverService {
         };
         let skipped = handover.record.read().skipped.clone();
         let more = skipped.len().checked_sub(SKIPPED_SHOWN).filter(|more| *more > 0);
-        let named =
-            skipped.iter().take(SKIPPED_SHOWN).map(|it| format!("{} ({})", it.path, it.reason));
-        for what in named.chain(more.map(|more| format!("{more} more"))) {
-            updates.send(Update::Warning(printable(&format!("left behind {what}")))).await.ok();
-        }
+        let named = skipped.iter().take(SKIPPED_SHOWN).map(|it| {
+            let text = printable(&format!("left behind {} ({})", it.path, it.reason.text));
+            Notice::new(text, it.reason.hint.clone())
+        });
+        let more = more.map(|more| format!("left behind {more} more").into());
+        let warnings: Vec<_> = named.chain(more).collect();
+        warn(updates, warnings).await;
         match JobReply::from_outline(self.last_known(&handover, handover.id)?) {
             JobReply::Batch(batch) => Ok(*batch),
             _ => Err(Error::mismatch("that key is a job's")),
@@ -133,10 +137,10 @@ impl HandoverService {
                 }
                 Some(_) if record.out == *out => {}
                 Some(_) => {
-                    let warning = format!(
-                        "that key already started {id}, whose results go to {:?}; \
-                         `pitchin save {id} DIR` copies them",
-                        record.out.folder(id)
+                    let folder = record.out.folder(id);
+                    let warning = Notice::new(
+                        format!("that key already started {id}, whose results go to {folder:?}"),
+                        hint![Action::Save.on(id), " copies them"],
                     );
                     updates.send(Update::Warning(warning)).await.ok();
                 }

@@ -7,6 +7,7 @@ use api::via::{Await, Via};
 use api::{Activity, Error, ErrorKind, Progress, Update, Updates};
 use protocol::handover::State;
 use protocol::handover::origin::ACTIVE_PAUSE;
+use protocol::hint::Notice;
 use protocol::text::printable;
 use tokio::time::timeout;
 
@@ -92,12 +93,12 @@ impl HandoverService {
     }
 }
 
-pub(super) fn offline_warning(holder: &str) -> String {
-    format!("{} is out of reach; this goes on when it is back", printable(holder))
+pub(super) fn offline_warning(holder: &str) -> Notice {
+    format!("{} is out of reach; this goes on when it is back", printable(holder)).into()
 }
 
 pub(super) fn offline_progress(holder: &str) -> Update {
-    let why = Waiting { name: holder.into(), reason: "offline".into(), message: "offline".into() };
+    let why = Waiting::new(holder, "offline", "offline");
     let activity = Activity::Waiting(vec![why]);
     Update::Progress(Progress { activity, computer: None, done_bytes: 0, total_bytes: 0 })
 }

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use api::{Error, ErrorKind, Update, Updates};
 use parking_lot::RwLock;
 use protocol::address::{Address, Reach};
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::units::Bytes;
 use store::Store;
 use store::home::Home;
@@ -16,9 +18,6 @@ use store::settings::Settings;
 
 use crate::daemon::CurrentDaemon;
 use crate::membership;
-
-const DRAINING: &str = "this computer takes no new job, and stops when those that it has are done; \
-                        end `pitchin down --drain` to keep it up";
 
 /// Finds what is wrong with the home's disk and files.
 #[derive(Clone)]
@@ -31,13 +30,17 @@ pub(crate) struct Health {
 
 impl Health {
     /// All that `status` shows.
-    pub(crate) fn problems(&self) -> Vec<String> {
-        let full = check_room(&self.home).err().map(|error| error.message);
-        let others = self.unsaved().into_iter().chain(self.lost_history());
-        let closed = self.daemon.get().workload().closed.then(|| DRAINING.into());
+    pub(crate) fn problems(&self) -> Vec<Notice> {
+        let full = check_room(&self.home).err().map(Notice::from);
+        let others = self.unsaved().into_iter().chain(self.lost_history()).map(Notice::from);
+        let closed = self.daemon.get().workload().closed.then(|| {
+            let text = "this computer takes no new jobs, and stops when its current ones end";
+            Notice::new(text, hint!["interrupt ", Action::Drain, " to keep it up"])
+        });
         let mesh = self.daemon.get().mesh;
-        let copied = mesh.check_not_a_copy().err().map(|error| error.to_string());
-        let others = others.chain(copied).chain(mesh.refused_copies());
+        let copied = mesh.check_not_a_copy().err().map(|error| Notice::from(Error::from(error)));
+        let others =
+            others.chain(copied).chain(mesh.refused_copies().into_iter().map(Notice::from));
         full.into_iter().chain(others).chain(self.damaged_books()).chain(closed).collect()
     }
 
@@ -66,31 +69,39 @@ impl Health {
         })
     }
 
-    pub(crate) fn damaged_books(&self) -> Vec<String> {
+    pub(crate) fn damaged_books(&self) -> Vec<Notice> {
         let [books, receipts] = membership::damaged_copies(&self.home.communities());
         let fixing = [
             (
                 books,
                 "the books",
-                "Other members supply what is missing; if a whole community is, ask one for a \
-                 ticket from `pitchin community invite --returning`",
+                hint![
+                    "other members supply what is missing. If a whole community is missing, ask \
+            one of them for a ticket from ",
+                    Action::InviteBack
+                ],
             ),
-            (receipts, "the receipts", "The others are kept, and no balance depends on them"),
+            (
+                receipts,
+                "the receipts",
+                hint!["the others are kept, and no balance depends on them"],
+            ),
         ];
         let told = fixing.into_iter().filter(|(copy, ..)| copy.exists());
         told.map(|(copy, what, next)| {
-            format!(
-                "a part of {what} could not be read, as after a power cut. {next}. The file as it \
-                 was is {copy:?}; delete that to end this notice"
-            )
+            let text = format!(
+                "a part of {what} could not be read, as after a power cut. The file as it \
+                 was is {copy:?}, and deleting that ends this notice"
+            );
+            Notice::new(text, next)
         })
         .collect()
     }
 }
 
-pub(crate) async fn warn(updates: &Updates, problems: impl IntoIterator<Item = String>) {
+pub(crate) async fn warn(updates: &Updates, problems: impl IntoIterator<Item: Into<Notice>>) {
     for problem in problems {
-        updates.send(Update::Warning(problem)).await.ok();
+        updates.send(Update::Warning(problem.into())).await.ok();
     }
 }
 
@@ -101,11 +112,13 @@ pub(crate) fn check_room(home: &Home) -> Result<(), Error> {
     match os::disk::free_space(home.path()) {
         // Some network file systems give no size at all.
         Ok(space) if space.available < ROOM_FOR_A_JOB && space.total > Bytes::ZERO => {
-            Err(ErrorKind::DiskFull.because(format_args!(
-                "the disk that holds {:?} has {} free, too little to record a job; free some space",
-                home.path(),
-                space.available
-            )))
+            Err(ErrorKind::DiskFull
+                .because(format_args!(
+                    "the disk that holds {:?} has {} free, too little to record a job",
+                    home.path(),
+                    space.available
+                ))
+                .with_hint(hint!["free some space"]))
         }
         _ => Ok(()),
     }

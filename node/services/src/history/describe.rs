@@ -9,6 +9,8 @@ use api::record::{JobError, JobRecord, Output, RanOn, Relation, Skipped, Timings
 use api::{Activity, Error, ErrorKind};
 use content::transfer;
 use os::blocking;
+use protocol::hint;
+use protocol::hint::{Notice, Param};
 use protocol::ids::ComputerId;
 use protocol::job::{Ending, LogSizes, Outcome};
 use protocol::submitter::{Job, Stage};
@@ -37,11 +39,10 @@ impl History {
         let left_behind = outcome.into_iter().flat_map(|outcome| &outcome.skipped);
         record.skipped = local.skipped.iter().chain(left_behind).map(skipped).collect();
         if local.sent_again > Bytes::ZERO {
-            record.notes.push(format!(
-                "{} of these inputs had been sent before; with --keep they stay on the worker, \
-                 and only changes are sent",
-                local.sent_again
-            ));
+            let text = format!("{} of these inputs had been sent before", local.sent_again);
+            let hint =
+                hint!["with ", Param::Keep, " they stay on the worker, and only changes are sent"];
+            record.notes.push(Notice::new(text, hint));
         }
         let had_logs = outcome.is_some_and(|outcome| outcome.logs != LogSizes::default());
 
@@ -158,9 +159,11 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
             Ending::Exited(code) => Some(code),
             _ => None,
         }),
-        error: verdict
-            .and_then(|v| v.error.clone())
-            .map(|(code, message)| JobError { code, message }),
+        error: verdict.and_then(|v| v.error.clone()).map(|(code, message)| JobError {
+            code,
+            message,
+            hint: None,
+        }),
         stdout: String::new(),
         stdout_gap: None,
         stderr: String::new(),
@@ -181,6 +184,7 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
             .chain(outcome.into_iter().flat_map(|it| &it.notes))
             .cloned()
             .chain(interruption_notes(local))
+            .map(Notice::from)
             .collect(),
         attempts: job.taken,
         charged: job.charged.to_number(),
@@ -212,7 +216,7 @@ fn millis(duration: Duration) -> u64 {
 }
 
 pub(crate) fn skipped(skipped: &protocol::files::Skipped) -> Skipped {
-    Skipped { path: skipped.path.clone(), reason: skipped.reason.clone() }
+    Skipped { path: skipped.path.clone(), reason: skipped.reason.clone().into() }
 }
 
 pub(crate) fn cannot_read(error: io::Error) -> Error {

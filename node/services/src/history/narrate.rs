@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use api::Activity;
+use protocol::hint::Notice;
 use protocol::ids::AttemptId;
 use protocol::submitter::{Attempt, Job, Stage};
 use protocol::text::printable;
@@ -27,12 +28,13 @@ struct Lead {
 
 impl Narrator {
     /// The messages about what has changed since the last call.
-    pub fn news(&mut self, snapshot: &JobSnapshot) -> Vec<String> {
+    pub fn news(&mut self, snapshot: &JobSnapshot) -> Vec<Notice> {
         let job = &snapshot.entry.job;
         let taken = job.open.iter().filter(|attempt| attempt.stage != Stage::Offered);
         let new = taken.filter(|attempt| self.hires.insert(attempt.id));
-        let mut news: Vec<_> = new.filter_map(|attempt| hire(job, attempt)).collect();
-        news.extend(self.restart(snapshot));
+        let mut news: Vec<_> =
+            new.filter_map(|attempt| hire(job, attempt)).map(Notice::from).collect();
+        news.extend(self.restart(snapshot).map(Notice::from));
         news.extend(self.full_disk(snapshot));
         news
     }
@@ -56,13 +58,13 @@ impl Narrator {
     }
 
     /// A script has no progress bar that would show why nothing comes.
-    fn full_disk(&mut self, snapshot: &JobSnapshot) -> Option<String> {
+    fn full_disk(&mut self, snapshot: &JobSnapshot) -> Option<Notice> {
         let Activity::Waiting(reasons) = &snapshot.progress.as_ref()?.activity else { return None };
         let reason = reasons
             .iter()
             .find(|reason| ["cannot_save", "disk_full"].contains(&&*reason.reason))?;
         let is_news = !std::mem::replace(&mut self.has_told_of_disk, true);
-        is_news.then(|| format!("{}: {}", printable(&reason.name), reason.message))
+        is_news.then(|| reason.message.clone().about(printable(&reason.name)))
     }
 }
 

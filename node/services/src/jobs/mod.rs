@@ -20,6 +20,8 @@ use content::transfer::Inputs;
 use os::{blocking, durable, random};
 use parking_lot::RwLock;
 use protocol::credits::Credits;
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::{ComputerId, JobId};
 use protocol::job::privacy::{Privacy, Secret};
 use protocol::job::{JobSpec, Placement, Status};
@@ -101,10 +103,10 @@ impl JobService {
             let snapshot = self.history.snapshot(id).await?;
             self.check_files_of(&snapshot.entry).await?;
             if snapshot.entry.local.out != call.out {
-                let warning = format!(
-                    "that key already started job {id}, whose results go to {:?}; \
-                     `pitchin save {id} DIR` copies them",
-                    snapshot.entry.local.out.folder(id)
+                let folder = snapshot.entry.local.out.folder(id);
+                let warning = Notice::new(
+                    format!("that key already started job {id}, whose results go to {folder:?}"),
+                    hint![Action::Save.on(id), " copies them"],
                 );
                 updates.send(Update::Warning(warning)).await.ok();
             }

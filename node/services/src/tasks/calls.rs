@@ -8,6 +8,7 @@ use api::{Error, Updates};
 use content::files::Files;
 use os::blocking;
 use parking_lot::RwLock;
+use protocol::hint::Notice;
 use store::home::Home;
 use store::settings::Settings;
 use webtasks::Browser;
@@ -68,7 +69,7 @@ impl TaskService {
             _ if own.is_some_and(|own| own.stays_home()) => "Free: it runs on own computers only.",
             _ => "Free on own computers; credits on a community member's, up to max_cost.",
         };
-        let problem = self.check_ready(task).err().map(|error| error.message);
+        let problem = self.check_ready(task).err().map(Notice::from);
         TaskInfo {
             id: task.id().into(),
             description: task.description().into(),

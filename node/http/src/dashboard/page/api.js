@@ -31,7 +31,9 @@ async function call(path, options) {
   });
   if (response.ok) return response.json();
   const isJson = response.headers.get("content-type") === "application/json";
-  throw new Refusal(isJson ? (await response.json()).error.message : await response.text());
+  if (!isJson) throw new Refusal(await response.text());
+  const { message, hint } = (await response.json()).error;
+  throw new Refusal(hint ? `${message}; ${hint}` : message);
 }
 
 /** As `call`, but an answer serves again for `age` milliseconds. @type {(path: string, age: number) => Promise<any>} */

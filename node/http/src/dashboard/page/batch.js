@@ -5,7 +5,8 @@ import { h } from "./dom.js";
 import * as show from "./format.js";
 import { filesOf, gallery, isPicture } from "./outputs.js";
 import {
-  STATES, download, empty, hasEnded, jobLink, legend, offsetOf, pageBefore, pager, pill, prose, section, table, tabs,
+  STATES, download, empty, explained, hasEnded, jobLink, legend, offsetOf, pageBefore, pager, pill, prose, section, table,
+  tabs,
   totalsBar, waiting,
 } from "./parts.js";
 
@@ -84,7 +85,7 @@ function itemTable(items, found) {
           h("div.line", {},
             id && found[index] ? jobLink(id, label || id) : h("span.mono", {}, label),
             hasMore && results_page && h("a.more", { href: here(results_page) }, "All rows →")),
-          error && h("small.problem", {}, prose(error.message)),
+          error && h("small.problem", {}, explained(error)),
           notes?.map((note) => h("div", {}, h("small", {}, prose(note)))),
         ],
         ran_on && ran_on.name + (ran_on.relation === "community" ? " (a member's)" : ""),

@@ -7,7 +7,8 @@ import { h } from "./dom.js";
 import * as show from "./format.js";
 import { fileTable, filesOf, gallery, isPicture } from "./outputs.js";
 import {
-  bar, callout, download, facts, hasEnded, jobLink, legend, offsetOf, pageBefore, pager, pill, prose, section, tag,
+  bar, callout, download, explained, facts, hasEnded, jobLink, legend, offsetOf, pageBefore, pager, pill, prose, section,
+  tag,
   waiting, when,
 } from "./parts.js";
 
@@ -33,7 +34,7 @@ export async function jobView({ id, query }) {
   const { error, notes, skipped } = record;
   return [
     heading(record, "Job", record.command.length ? record.command : [record.image]),
-    error && callout("failed", "Why it failed", h("p", {}, prose(error.message))),
+    error && callout("failed", "Why it failed", h("p", {}, explained(error))),
     waiting(record.waiting),
     record.progress && step(record.progress),
     notes.length > 0 && callout("quiet", "Notes", notes.map((note) => h("p", {}, prose(note)))),

@@ -48,6 +48,9 @@ export const section = (title, aside, ...contents) =>
 /** A message of the node's, with what it quotes as code. @type {(message: string) => Contents} */
 export const prose = (message) => message.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
+/** A cause, with its hint on the next line. @type {(problem: { message: string, hint?: string }) => Contents} */
+export const explained = ({ message, hint }) => [prose(message), hint && [h("br", {}), prose(`Hint: ${hint}`)]];
+
 /** @type {(tone: "failed" | "queued" | "quiet", title: string, ...contents: Contents) => Tag} */
 export const callout = (tone, title, ...contents) => h("div.callout", { class: tone }, h("strong", {}, title), contents);
 

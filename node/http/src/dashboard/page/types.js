@@ -49,7 +49,7 @@
 /** @typedef {JobStatus | "refused" | "not_started"} State */
 /** @typedef {Record<State | "items" | "charged", number>} Totals */
 /** @typedef {{ name: string, message: string }} Waiting */
-/** @typedef {{ code: string, message: string }} Failure */
+/** @typedef {{ code: string, message: string, hint?: string }} Failure */
 /** @typedef {{ holder: string, origin: string, state: string, problem: string | null }} Via */
 /** @typedef {{ path: string, size: number }} Output */
 /** @typedef {{ activity: string, computer: string | null, done_bytes: number, total_bytes: number }} Progress */

@@ -396,7 +396,7 @@ fn scope_of(asked: &Asked) -> Result<(Blake3, Option<Scope>), Error> {
 }
 
 pub(crate) fn hopeless(what: &str, plan: &Plan) -> Error {
-    let reasons = plan.waiting.iter().map(|why| format!("\n  {}: {}", why.name, why.message));
+    let reasons = plan.waiting.iter().map(|why| format!("\n  {}: {}", why.name, why.message.text));
     ErrorKind::Conflict.because(format_args!(
         "no computer can run this {what}; request fewer resources, or fix the problem listed below{}",
         reasons.collect::<String>()

@@ -7,6 +7,8 @@ use content::transfer::Error;
 use net::lane;
 use os::{blocking, frames};
 use protocol::deal::MEMBER_DISK;
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::AttemptId;
 use protocol::job::LogSizes;
 use protocol::units::Bytes;
@@ -185,10 +187,7 @@ impl Collector {
         while let Err(error) = &written
             && !is_cancelled()
         {
-            self.report_wait(Some(format!(
-                "cannot write the job's logs in pitchin's home: {error}. They wait on the worker; \
-                 free some space, for example with `pitchin rm` on jobs that printed a lot"
-            )));
+            self.report_wait(Some(Notice::new(format!("cannot write the job's logs in pitchin's home: {error}. They wait on the worker"), hint!["free some space, for example with ", Action::Remove, " on jobs that printed a lot"])));
             tokio::time::sleep(RETRY).await;
             written = write().await;
         }
@@ -196,7 +195,7 @@ impl Collector {
         written.is_ok()
     }
 
-    fn report_wait(&self, why: Option<String>) {
+    fn report_wait(&self, why: Option<Notice>) {
         let mut state = self.submitting.state.lock();
         state.attempts.entry(self.attempt).and_modify(|open| open.logs_held_up = why);
         state.touch(self.attempt.job);

@@ -18,6 +18,7 @@ use futures::FutureExt;
 use os::blocking;
 use parking_lot::Mutex;
 use protocol::books::Due;
+use protocol::hint::Notice;
 use protocol::ids::{AttemptId, ComputerId, JobId};
 use protocol::job::privacy::Secret;
 use protocol::job::{Program, Status};
@@ -78,7 +79,7 @@ struct Open {
     /// Why its result cannot be saved just now.
     held_up: Option<String>,
     /// Why its logs cannot be stored just now.
-    logs_held_up: Option<String>,
+    logs_held_up: Option<Notice>,
 }
 
 /// There are [`MAX_UNFINISHED`] jobs already.

@@ -3,6 +3,8 @@
 use api::record::Waiting;
 use api::{Activity, Progress};
 use protocol::books::Due;
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::placement::Obstacle;
@@ -35,8 +37,7 @@ impl Submitting {
                 let name = state.machine.name_of(self.parts.transport.me());
                 let message = "signs for the result once it has compared its books with a member's \
                                computer or one of yours, and none is online";
-                let waiting =
-                    Waiting { name, reason: "cannot_pay".into(), message: message.into() };
+                let waiting = Waiting::new(name, "cannot_pay", message);
                 let activity = Activity::Waiting(vec![waiting]);
                 Progress { activity, computer: None, done_bytes: 0, total_bytes: 0 }
             }
@@ -59,7 +60,7 @@ impl Submitting {
             let known =
                 self.parts.transport.mesh.problem(*id).filter(|_| *obstacle == Obstacle::Offline);
             let message = known.unwrap_or_else(|| obstacle.to_string());
-            Waiting { name: machine.name_of(*id), reason: obstacle.code().into(), message }
+            Waiting::new(machine.name_of(*id), obstacle.code(), message)
         };
         let mut reasons: Vec<_> = survey.obstacles.iter().take(MAX_REASONS).map(reason).collect();
         reasons.sort_by(|a, b| a.name.cmp(&b.name));
@@ -78,7 +79,7 @@ impl Submitting {
             _ if open.logs_held_up.is_some() => {
                 let name = machine.name_of(self.parts.transport.me());
                 let message = open.logs_held_up.unwrap_or_default();
-                let waiting = Waiting { name, reason: "cannot_save".into(), message };
+                let waiting = Waiting::new(name, "cannot_save", message);
                 (Activity::Waiting(vec![waiting]), 0, 0)
             }
             (Stage::Offered | Stage::Preparing, _) => match open.preparation {
@@ -94,11 +95,11 @@ impl Submitting {
             (Stage::Finished(_) | Stage::Aside(..), Some(why)) => {
                 let (name, job) =
                     (machine.name_of(self.parts.transport.me()), batch.unwrap_or(lead.id.job));
-                let message = format!(
-                    "{why}. The result waits until it can be saved; \
-                     `pitchin save {job} DIR` sends it elsewhere"
+                let message = Notice::new(
+                    format!("{why}. The result waits until it can be saved"),
+                    hint![Action::Save.on(job), " sends it elsewhere"],
                 );
-                let waiting = Waiting { name, reason: "cannot_save".into(), message };
+                let waiting = Waiting::new(name, "cannot_save", message);
                 (Activity::Waiting(vec![waiting]), 0, 0)
             }
         };

@@ -36,7 +36,7 @@ impl History {
         if call.logs && record.dropped_bytes > 0 {
             let dropped = Bytes(record.dropped_bytes);
             let warning = format!("{dropped} of the job's standard error were dropped");
-            updates.send(Update::Warning(warning)).await.ok();
+            updates.send(Update::Warning(warning.into())).await.ok();
         }
         Ok(record)
     }

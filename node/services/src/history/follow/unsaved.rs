@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use api::{Activity, Error, Updates};
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::JobId;
 use protocol::submitter::Job;
 
@@ -14,7 +16,7 @@ const GLANCE: Duration = Duration::from_millis(200);
 
 impl History {
     /// Why the job's result or its logs cannot be saved just now.
-    pub(crate) fn why_unsaved(&self, id: JobId) -> Option<String> {
+    pub(crate) fn why_unsaved(&self, id: JobId) -> Option<Notice> {
         let activity = self.daemon.get().submitting.snapshot(id)?.progress?.activity;
         let Activity::Waiting(reasons) = activity else { return None };
         reasons.into_iter().find(|why| why.reason == "cannot_save").map(|why| why.message)
@@ -62,9 +64,14 @@ impl History {
 }
 
 /// What `cancel` says of the job or the batch `id` when it leaves results waiting.
-pub(crate) fn kept(id: JobId) -> String {
-    format!(
-        "finished results are kept until they can be saved; free some space, send them elsewhere \
-         with `pitchin save {id} DIR`, or discard them with `pitchin rm {id}`"
+pub(crate) fn kept(id: JobId) -> Notice {
+    Notice::new(
+        "finished results are kept until they can be saved",
+        hint![
+            "free some space, send them elsewhere with ",
+            Action::Save.on(id),
+            ", or discard them with ",
+            Action::Remove.on(id)
+        ],
     )
 }

@@ -1,13 +1,18 @@
-//! The job record: one shape for every face. Fields are only ever added.
+//! The job record: one shape for every front end. Fields are only ever added.
+
+mod progress;
+mod totals;
+mod via;
 
 use jiff::Timestamp;
+use protocol::hint::{Hint, Notice};
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::job::{Backend, ErrorCode, Limit, Status};
 use serde::{Deserialize, Serialize};
 
-use super::Progress;
-use super::batches::Totals;
-use super::via::Via;
+pub use self::progress::{Activity, Progress, Tally, Waiting};
+pub use self::totals::Totals;
+pub use self::via::Via;
 
 /// All that is known of one job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -64,13 +69,13 @@ pub struct JobRecord {
     pub ran_on: Option<RanOn>,
     /// While it may yet go to a member's computer: what that means, and its limits there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub placement_note: Option<String>,
+    pub placement_note: Option<Notice>,
     /// The back end that ran it.
     pub sandbox: Option<Backend>,
     /// The caps that nothing enforced there.
     pub unenforced: Vec<Limit>,
     /// Anything else that the person should know about this result.
-    pub notes: Vec<String>,
+    pub notes: Vec<Notice>,
     /// How many times a worker took it.
     pub attempts: u32,
     /// Credits. A job on an own computer costs none.
@@ -111,24 +116,16 @@ impl JobRecord {
     }
 }
 
-/// Why one computer does not run a job now.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Waiting {
-    /// The computer's name.
-    pub name: String,
-    /// For programs: such as `busy`, `offline` or `never_fits`.
-    pub reason: String,
-    /// For people, with numbers. It does not repeat the name.
-    pub message: String,
-}
-
 /// Why a job failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobError {
     /// For programs.
     pub code: ErrorCode,
-    /// For people: the cause, then the next step.
+    /// What failed and why.
     pub message: String,
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<Hint>,
 }
 
 /// One file that a job left.
@@ -151,7 +148,7 @@ pub struct Skipped {
     /// Where it was.
     pub path: String,
     /// Why it stayed there.
-    pub reason: String,
+    pub reason: Notice,
 }
 
 /// A job's worker.
