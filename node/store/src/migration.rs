@@ -241,8 +241,6 @@ mod tests {
             let call = fs::read_to_string(home.path().join(path)).unwrap();
             assert_eq!(["auto", "secret"].map(|word| call.contains(word)), expected, "{path}");
         }
-        let jobs = Store::open(&home.store()).unwrap().unfinished().unwrap();
-        assert!(jobs[0].job.request.privacy.declared.is_some());
     }
 
     #[test]

@@ -53,3 +53,23 @@ fn forget_auto(job: &mut Value) {
         *placement = Value::Null;
     }
 }
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests {
+    use protocol::codec::fixed;
+
+    use super::super::samples::sample;
+    use super::*;
+
+    #[test]
+    fn only_the_person_can_have_passed_a_variable_through() {
+        for (assistant, declared) in [(false, Some(Secret::Variable("A".into()))), (true, None)] {
+            let mut job: Job = fixed::decode(&sample("Job")).unwrap();
+            job.request.hiring.assistant = assistant;
+            job.verdict = None;
+            let expected = Privacy { permitted: false, declared, found: Some(Secret::Unexamined) };
+            assert_eq!(job.with_privacy().request.privacy, expected);
+        }
+    }
+}

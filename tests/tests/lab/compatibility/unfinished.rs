@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::story::FOLDER;
-use super::{recorded, set_clock_after, to_record, unix_time};
+use super::{recorded, releases, set_clock_after, to_record, unix_time};
 
 const KEYED_BATCH: &str = "batch --key a-batch-key --range 1..2 -- echo {}";
 const CACHED: &str = "run --deterministic -f poem -o cached -- sh -c 'wc -l poem | tee out/n'";
@@ -20,12 +20,14 @@ struct Computers([Node; 3]);
 impl Computers {
     fn new() -> Self {
         let lab = Lab::new();
-        Self(["laptop", "desk", "nas"].map(|name| {
-            let node = lab.node(name);
-            node.env("PITCHIN_HOME", format!("{FOLDER}/home"));
-            node.sh(&format!("mkdir -p {FOLDER}/work")).ok();
-            node
-        }))
+        Self(["laptop", "desk", "nas"].map(|name| Self::node(&lab, name)))
+    }
+
+    fn node(lab: &Lab, name: &str) -> Node {
+        let node = lab.node(name);
+        node.env("PITCHIN_HOME", format!("{FOLDER}/home"));
+        node.sh(&format!("mkdir -p {FOLDER}/work")).ok();
+        node
     }
 
     #[track_caller]
@@ -94,14 +96,21 @@ fn record(archive: &Path) {
     fs::write(archive.with_file_name("unfinished.json"), format!("{notes:#}\n")).unwrap();
 }
 
+fn notes_on(archive: &Path) -> Value {
+    fs::read_to_string(archive.with_file_name("unfinished.json")).unwrap().parse().unwrap()
+}
+
+fn unpack(archive: &Path, node: &Node) {
+    node.write("all.tar", zstd::decode_all(fs::File::open(archive).unwrap()).unwrap());
+    node.sh(&format!("tar -xOf all.tar {}.tar | tar -C {FOLDER} -x", node.name())).ok();
+}
+
 fn carry_on(archive: &Path) {
-    let notes = fs::read_to_string(archive.with_file_name("unfinished.json")).unwrap();
-    let notes: Value = notes.parse().unwrap();
+    let notes = notes_on(archive);
     let computers = Computers::new();
     let [laptop, desk, _] = &computers.0;
     for node in &computers.0 {
-        node.write("all.tar", zstd::decode_all(fs::File::open(archive).unwrap()).unwrap());
-        node.sh(&format!("tar -xOf all.tar {}.tar | tar -C {FOLDER} -x", node.name())).ok();
+        unpack(archive, node);
         set_clock_after(node, &notes["unix_time"]);
         kill_during_migration(node);
         node.start();
@@ -127,6 +136,32 @@ fn carry_on(archive: &Path) {
     let read = Assistant::on(laptop).call("files_read", json!({ "file_id": notes["file"] }));
     assert_eq!(read["text"], "remember");
     computers.0.iter().for_each(|node| assert_eq!(node.json(["status"])["problems"], json!([])));
+}
+
+#[test]
+fn work_that_the_first_release_queued_leaves_only_if_it_has_no_secret() {
+    let (lab, archive) = (Lab::new(), releases().join("0.1.0/unfinished.tar.zst"));
+    let notes = notes_on(&archive);
+    let [laptop, nas] = ["laptop", "nas"].map(|name| Computers::node(&lab, name));
+    let bob = lab.node("bob");
+    for node in [&laptop, &nas, &bob] {
+        set_clock_after(node, &notes["unix_time"]);
+    }
+    unpack(&archive, &laptop);
+    unpack(&archive, &nas);
+    // The held job's manifest has a copy of its input, and this text is just as long.
+    let edit = "s/Many hands make light work./API_KEY=hunter2hunter2hunte/";
+    nas.sh(&format!("sed -i '{edit}' {FOLDER}/home/jobs/*/inputs/manifest")).ok();
+
+    nas.start();
+    laptop.start().run(["community", "create", "makers"]).ok();
+    bob.start().run(["join", &laptop.invite(["--line", "600"])]).ok();
+    nas.wait_for_lender(bob.lend());
+    let batch = laptop.json(["wait", notes["batch"].as_str().unwrap()]);
+    assert_eq!(batch["totals"]["succeeded"], 3);
+    let held = nas.json(["job", notes["handed"].as_str().unwrap()]);
+    assert!(held["waiting"].to_string().contains("credentials file poem"), "{held:#}");
+    assert_eq!(bob.attempts_taken(), 3);
 }
 
 /// Kills the node as soon as it has begun to upgrade its home, or has started with no need to.
