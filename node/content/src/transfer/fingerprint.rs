@@ -1,4 +1,4 @@
-//! One hash for all that a manifest lists. These calls block.
+//! Hashes everything that a manifest lists. These calls block.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use cap_std::fs::Metadata;
 use protocol::codec;
-use protocol::files::{Kind, STDIN_NAME};
+use protocol::files::{Entry, Kind, STDIN_NAME};
 use protocol::ids::Blake3;
 use protocol::units::Bytes;
 
@@ -27,7 +27,7 @@ pub fn contents(manifest: &Path) -> Result<Blake3, Error> {
     hash(manifest, false, |_, _| Ok(()))
 }
 
-/// `inspect` sees the bytes of each entry in order, and once an empty slice if it has none.
+/// Calls `inspect` with the bytes of each entry in order, or once with no bytes if it is empty.
 pub(super) fn hash(
     manifest: &Path,
     with_modes: bool,
@@ -53,8 +53,8 @@ pub(super) fn hash(
     Ok(hasher.finalize().into())
 }
 
-/// Changes whenever a file is written. It reads a large file only where the file system keeps no
-/// reliable time of change.
+/// A hash that changes whenever a file is written. It reads a large file only where the file system
+/// has no reliable ctime.
 pub fn stamp(manifest: &Path) -> Result<Blake3, Error> {
     let (mut hasher, mut source) = (blake3::Hasher::new(), Source::default());
     for item in manifest::read(manifest)? {
@@ -111,7 +111,7 @@ pub fn file_hashes(manifest: &Path, results: &DeliveredFiles) -> Result<FileHash
     for item in manifest::read(manifest)? {
         let item = Rc::new(item?);
         let entry = &item.entry;
-        if entry.kind == Kind::Folder || entry.path.names().last() == Some(STDIN_NAME.as_bytes()) {
+        if !counts_for_key(entry) {
             continue;
         }
         let hash = item.pin.map_or_else(|| hash_file(&mut source, &item), Ok)?;
@@ -139,7 +139,7 @@ pub fn size_if_older(
     for item in manifest::read(manifest)? {
         let item = Rc::new(item?);
         let entry = &item.entry;
-        if entry.kind == Kind::Folder || entry.path.names().last() == Some(STDIN_NAME.as_bytes()) {
+        if !counts_for_key(entry) {
             continue;
         }
         let path = path_of(&item).unwrap_or_default();
@@ -154,6 +154,11 @@ pub fn size_if_older(
         }
     }
     Ok(Some(size))
+}
+
+/// A key's request already covers the standard input.
+fn counts_for_key(entry: &Entry) -> bool {
+    entry.kind != Kind::Folder && entry.path.names().last() != Some(STDIN_NAME.as_bytes())
 }
 
 fn hash_file(source: &mut Source, item: &Rc<Item>) -> Result<Blake3, Error> {

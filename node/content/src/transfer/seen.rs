@@ -1,4 +1,5 @@
-//! Remembers where recent chunks of a transfer lie, so that one that repeats crosses once.
+//! Deduplicates a transfer: remembers where recent chunks were written, so that a repeated chunk is
+//! copied instead of being sent again.
 
 use std::collections::HashMap;
 use std::mem;
@@ -7,14 +8,14 @@ use protocol::files::wire::Chunk;
 
 use super::sink::Spot;
 
-/// About what each of two generations may take: some 2 GiB of large files, or 7,000 small ones.
+/// The memory for each of the two generations. It covers 2 GiB of large files, or 7,000 small ones.
 const GENERATION_BYTES: usize = 2 << 20;
-/// About what one chunk takes, besides its path.
+/// The approximate memory for one chunk, besides its path.
 const CHUNK_BYTES: usize = 256;
 /// A shorter chunk is quicker to send than to look up and copy.
 const SHORTEST: u32 = 512;
 
-/// When the newer generation is full, the older is forgotten.
+/// An approximate LRU map. When the newer generation is full, the older one is dropped.
 #[derive(Default)]
 pub struct Seen {
     newer: HashMap<Chunk, Spot>,
@@ -23,20 +24,20 @@ pub struct Seen {
 }
 
 impl Seen {
-    /// Notes that `chunk` goes to `spot`, and returns an earlier spot that it went to.
+    /// Records that `chunk` is written at `spot`, and returns an earlier place that has it.
     pub fn note(&mut self, chunk: Chunk, spot: &Spot) -> Option<Spot> {
         if chunk.length < SHORTEST {
             return None;
         }
-        if let Some(twin) = self.newer.get(&chunk) {
-            return Some(twin.clone());
+        if let Some(earlier) = self.newer.get(&chunk) {
+            return Some(earlier.clone());
         }
-        let twin = self.older.remove(&chunk);
+        let earlier = self.older.remove(&chunk);
         if self.newer_bytes >= GENERATION_BYTES {
             (self.older, self.newer_bytes) = (mem::take(&mut self.newer), 0);
         }
         self.newer_bytes += CHUNK_BYTES + spot.slot.entry.path.as_bytes().len();
         self.newer.insert(chunk, spot.clone());
-        twin
+        earlier
     }
 }

@@ -28,25 +28,25 @@ use super::source::Source;
 use super::wire::{self, Inbox, Wire};
 use super::{Error, Memo, Meter, manifest, pins};
 
-/// About how large a page of the listing is.
+/// The approximate size of one page of the listing.
 const PAGE_BYTES: usize = 64 << 10;
 
-/// The windows whose bytes all senders of this process may hold between them.
+/// Bounds the windows that all senders in this process hold in memory.
 static HELD_WINDOWS: Semaphore = Semaphore::const_new(24);
 
-/// Whom a submitter has lately sent which chunks. Clones share everything.
+/// Which workers a submitter has recently sent which chunks to. Clones share that record.
 #[derive(Clone, Default)]
 pub struct Uploads(Arc<Mutex<Referrals>>);
 
 /// Sends what `manifest` lists, and returns when the receiver has all of it.
 ///
-/// That does not say that the receiver has synced it: only the job's own messages do.
+/// The receiver may not have synced it yet. Only the job's own messages confirm that.
 pub async fn send(stream: Stream, manifest: &Path, meter: &Meter) -> Result<(), Error> {
     serve(stream, manifest, None, None, meter).await
 }
 
-/// As [`send`], for a receiver that keeps what it gets. A large file that it has is not even read.
-/// An own computer is a `taker`, and is sent to another for what that has just been given.
+/// As [`send`], for a receiver that caches its inputs. A large file that it already has is not read.
+/// If it is an own computer, the `taker`, it is referred to other workers for chunks that they have.
 pub async fn send_to_keep(
     stream: Stream,
     manifest: &Path,
@@ -69,11 +69,11 @@ async fn serve(
     let frames = MAX_OPEN_WINDOWS * (usize::from(MAX_WANTS) + MAX_REFERRALS + 1) + 1;
     wire::converse(stream, Inbox { frames, frame_bytes: MAX_REPLY_BYTES }, move |wire, _| {
         let (source, packer, open) = (Source::default(), Packer::new(), VecDeque::new());
-        let mut sender = Sender { wire, meter, source, packer, taker, open, settled: 0 };
+        let mut sender = Sender { wire, meter, source, packer, taker, open, first_open: 0 };
         let result = sender.run(&manifest, memo);
         match &result {
-            Err(Error::Source(why)) => sender.say(&FromSender::Unreadable(tame(why))),
-            Err(Error::Invalid(why)) => sender.say(&FromSender::Refused(tame(why))),
+            Err(Error::Source(why)) => sender.put(&FromSender::Unreadable(tame(why))),
+            Err(Error::Invalid(why)) => sender.put(&FromSender::Refused(tame(why))),
             _ => {}
         }
         result
@@ -89,7 +89,7 @@ struct Sender {
     taker: Option<(Uploads, Taker)>,
     open: VecDeque<Window>,
     /// The number of the first open window.
-    settled: u64,
+    first_open: u64,
 }
 
 struct Window {
@@ -97,7 +97,7 @@ struct Window {
     chunks: Vec<Chunk>,
     held: Option<(Vec<u8>, SemaphorePermit<'static>)>,
     wants: u8,
-    /// Those that the receiver was referred to.
+    /// The workers that the receiver has been referred to.
     tried: Vec<Taker>,
 }
 
@@ -106,20 +106,20 @@ impl Sender {
         if self.list(manifest)?.is_break() {
             return Ok(());
         }
-        let mut there = BTreeSet::new();
+        let mut skipped = BTreeSet::new();
         if let Some(memo) = &memo
-            && self.name_known(manifest, memo, &mut there)?.is_break()
+            && self.offer_known_files(manifest, memo, &mut skipped)?.is_break()
         {
             return Ok(());
         }
-        let items = manifest::read(manifest)?.zip(0..).filter(|(_, at)| !there.contains(at));
+        let items = manifest::read(manifest)?.zip(0..).filter(|(_, at)| !skipped.contains(at));
         let mut cutter = Cutter::new(items.map(|(item, _)| item), memo);
         let mut more = true;
         loop {
             // Answers come first, so windows run ahead only as far as the link's delay demands.
             let may_offer = more && self.open.len() < MAX_OPEN_WINDOWS;
             match if may_offer { self.wire.poll()? } else { Some(self.wire.take()?) } {
-                Some(frame) if self.hear(&frame)?.is_break() => return Ok(()),
+                Some(frame) if self.handle_reply(&frame)?.is_break() => return Ok(()),
                 Some(_) => {}
                 None => match cutter.next_window(&mut self.source)? {
                     cut if cut.pieces.is_empty() => more = false,
@@ -138,29 +138,30 @@ impl Sender {
             page_bytes += entry.path.as_bytes().len() + target + 32;
             page.push(entry);
             if page_bytes >= PAGE_BYTES {
-                self.say(&FromSender::Entries(mem::take(&mut page)));
+                self.put(&FromSender::Entries(mem::take(&mut page)));
                 page_bytes = 0;
                 if let Some(frame) = self.wire.poll()?
-                    && self.hear(&frame)?.is_break()
+                    && self.handle_reply(&frame)?.is_break()
                 {
                     return Ok(ControlFlow::Break(()));
                 }
             }
         }
         if !page.is_empty() {
-            self.say(&FromSender::Entries(page));
+            self.put(&FromSender::Entries(page));
         }
-        self.say(&FromSender::Listed(()));
+        self.put(&FromSender::Listed(()));
         self.meter.start(total);
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Names the files that `memo` knows, and adds to `there` the positions of those that it has.
-    fn name_known(
+    /// Offers by hash the files that `memo` knows, and adds to `skipped` the positions of those that
+    /// the receiver has.
+    fn offer_known_files(
         &mut self,
         manifest: &Path,
         memo: &Memo,
-        there: &mut BTreeSet<u64>,
+        skipped: &mut BTreeSet<u64>,
     ) -> Result<ControlFlow<()>, Error> {
         let (mut known, mut sizes) = (Vec::new(), Vec::new());
         for (item, position) in manifest::read(manifest)?.zip(0..) {
@@ -177,37 +178,37 @@ impl Sender {
         if known.is_empty() {
             return Ok(ControlFlow::Continue(()));
         }
-        self.say(&FromSender::Known(known));
+        self.put(&FromSender::Known(known));
         let has = loop {
             let frame = self.wire.take()?;
             match FromReceiver::from_frame(&frame)? {
                 Some(FromReceiver::Has(has)) => break has,
-                _ if self.hear(&frame)?.is_break() => return Ok(ControlFlow::Break(())),
+                _ if self.handle_reply(&frame)?.is_break() => return Ok(ControlFlow::Break(())),
                 _ => {}
             }
         };
         for ((position, size), _) in sizes.into_iter().zip(has).filter(|(_, has)| *has) {
-            there.insert(position);
+            skipped.insert(position);
             self.meter.add_done(size);
         }
         Ok(ControlFlow::Continue(()))
     }
 
     fn offer(&mut self, Cut { pieces, chunks, bytes }: Cut) {
-        self.say(&FromSender::Offer(chunks.clone()));
+        self.put(&FromSender::Offer(chunks.clone()));
         let held = HELD_WINDOWS.try_acquire().ok().map(|permit| (bytes, permit));
         self.open.push_back(Window { pieces, chunks, held, wants: 0, tried: Vec::new() });
     }
 
     /// Acts on a frame from the receiver. Breaks when the receiver has everything.
-    fn hear(&mut self, frame: &Frame) -> Result<ControlFlow<()>, Error> {
+    fn handle_reply(&mut self, frame: &Frame) -> Result<ControlFlow<()>, Error> {
         match FromReceiver::from_frame(frame)? {
             Some(FromReceiver::Want(want)) => self.supply(&want)?,
             Some(FromReceiver::Settled(())) => {
                 let unoffered = || Error::invalid("a window was settled before it was offered");
                 let window = self.open.pop_front().ok_or_else(unoffered)?;
                 self.meter.add_done(window.pieces.iter().map(|piece| piece.length as u64).sum());
-                self.settled += 1;
+                self.first_open += 1;
             }
             Some(FromReceiver::Done(())) => return Ok(ControlFlow::Break(())),
             Some(FromReceiver::Unwritable(why)) => return Err(Error::Destination(tame(&why))),
@@ -219,7 +220,7 @@ impl Sender {
     }
 
     fn supply(&mut self, want: &Want) -> Result<(), Error> {
-        let position = want.window.checked_sub(self.settled).and_then(|at| at.try_into().ok());
+        let position = want.window.checked_sub(self.first_open).and_then(|at| at.try_into().ok());
         let window = position
             .and_then(|position| self.open.get_mut(position))
             .filter(|window| window.wants < MAX_WANTS && want.fits(window.chunks.len()))
@@ -231,7 +232,7 @@ impl Sender {
             if let Some(holder) = holder {
                 window.tried.push(holder);
                 window.held = None;
-                self.say(&FromSender::Refer(holder.computer));
+                self.put(&FromSender::Refer(holder.computer));
                 return Ok(());
             }
         }
@@ -256,7 +257,7 @@ impl Sender {
         Ok(())
     }
 
-    fn say(&self, message: &FromSender) {
+    fn put(&self, message: &FromSender) {
         self.wire.put(message.to_frame());
     }
 }

@@ -42,7 +42,7 @@ impl Source {
         read.map_err(|cause| Error::unreadable(&item.entry.path, cause))
     }
 
-    /// Reads `item` from start to end, and shows `take` each part with its offset.
+    /// Reads `item` from start to end, and calls `take` with the offset and the bytes of each part.
     pub fn read_all(
         &mut self,
         item: &Rc<Item>,
@@ -74,7 +74,7 @@ impl Source {
     }
 }
 
-/// Where `item`'s file is.
+/// The path of `item`'s file on this computer.
 pub fn path_of(item: &Item) -> io::Result<PathBuf> {
     let anchor = item.anchor.as_ref().ok_or(io::ErrorKind::InvalidData)?;
     let rest = item.entry.path.under(&anchor.listed_as).ok_or(io::ErrorKind::InvalidData)?;

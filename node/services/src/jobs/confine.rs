@@ -1,4 +1,4 @@
-//! Holds a job that an assistant described to the allowed folders and the store.
+//! Confines an assistant's job to the allowed folders and the file store.
 
 use std::path::Path;
 
@@ -10,8 +10,8 @@ use content::files::Hold;
 use super::JobService;
 
 impl JobService {
-    /// Judges `inputs`, and gives each the path at which it is read. The holds keep the stored ones
-    /// there. Blocks.
+    /// Checks that `inputs` are allowed, and resolves each to the path that it is read from. The
+    /// holds keep stored files from being evicted. Blocks.
     pub(crate) fn confine_inputs(&self, inputs: &mut [Input]) -> Result<Vec<Hold>, Error> {
         let needs_list = inputs.iter().any(|input| input.access == Access::Allowed);
         let allowed = needs_list.then(|| Allowed::load(&self.home)).transpose()?;
@@ -31,7 +31,7 @@ impl JobService {
         Ok(holds)
     }
 
-    /// Judges `out`, and pins it to the place that was judged. Blocks.
+    /// Checks that `out` is allowed, and resolves it to the folder that was checked. Blocks.
     pub(crate) fn confine_out(&self, out: &mut Out) -> Result<(), Error> {
         match out {
             Out::Allowed(folder) => {

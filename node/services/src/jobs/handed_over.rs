@@ -13,7 +13,7 @@ use super::JobService;
 use crate::images;
 
 impl JobService {
-    /// The image that `name` stands for. In a job that was handed here, the origin has said which.
+    /// Resolves the image `name`. For a job that was handed to this computer, the origin has done so.
     pub(crate) async fn image_for(
         &self,
         name: Option<&str>,
@@ -30,7 +30,7 @@ impl JobService {
         }
     }
 
-    /// The computer that hands a job over, or has.
+    /// The origin of a job that is handed over: this computer with `--via`, or the one that sent it.
     pub(crate) async fn away(
         &self,
         via: Option<&str>,

@@ -82,7 +82,7 @@ impl Request {
     }
 }
 
-/// What counts of the placement that an assistant, a task file or a task's input asks for.
+/// Filters the placement that an assistant, a task file or a task's input asks for: only `mine` counts.
 pub fn untrusted(asked: Option<Placement>) -> Option<Placement> {
     asked.filter(|placement| *placement == Placement::Mine)
 }

@@ -14,7 +14,7 @@ use crate::transfer::{Error, disk};
 /// One place in `/work`, and the places inside it that inputs were given.
 #[derive(Default)]
 pub struct Layout {
-    /// What was named for this very place, with its links resolved.
+    /// The input that goes to exactly this place, with its links resolved.
     pub source: Option<PathBuf>,
     pub inside: BTreeMap<Vec<u8>, Layout>,
 }
@@ -42,7 +42,7 @@ impl Layout {
         Ok(work)
     }
 
-    /// Whether `path` is an input or lies inside one.
+    /// Whether `path` is an input or is inside one.
     pub fn covers(&self, path: &TreePath) -> bool {
         let mut at = self;
         for name in path.names() {

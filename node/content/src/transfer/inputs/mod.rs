@@ -1,4 +1,4 @@
-//! Lists what a person named as a job's inputs, and finds early whatever would stop them.
+//! Lists a job's inputs, and reports at once whatever would make their transfer fail.
 
 mod credentials;
 mod filter;
@@ -17,7 +17,7 @@ use super::{Error, Summary};
 #[derive(Debug, Clone, Default)]
 pub struct Inputs {
     /// The files and folders that were named. One in an allowed folder has been resolved and
-    /// judged already, and a stored one is given by its path.
+    /// checked already, and a stored one is given by its path.
     pub files: Vec<Input>,
     /// Globs of what stays out.
     pub exclude: Vec<String>,

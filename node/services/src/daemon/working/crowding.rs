@@ -1,7 +1,7 @@
 //! Notices when something other than the job fills the worker's disk during an attempt.
 //!
 //! A job cannot be trusted to report that. It may fail with an error of its own, or ignore the
-//! write that failed and exit with 0, so its result is set aside and it runs again.
+//! write that failed and exit with 0, so its result is discarded and it runs again.
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +15,7 @@ use store::home::Home;
 
 use crate::daemon::disk_reserve;
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// With less free space than this, any write may have failed.
 const FULL: Bytes = Bytes(256 << 10);
 
@@ -29,7 +29,7 @@ pub(super) async fn watch(
     let Some(at_start) = free_space(home) else { return attempt.await };
     let (mut attempt, mut lowest) = (pin!(attempt), at_start);
     let (mut outcome, at_end) = loop {
-        let ended = tokio::time::timeout(LOOK_EVERY, &mut attempt).await;
+        let ended = tokio::time::timeout(POLL_INTERVAL, &mut attempt).await;
         let free = free_space(home).unwrap_or(lowest);
         lowest = lowest.min(free);
         if let Ok(outcome) = ended {
@@ -37,7 +37,7 @@ pub(super) async fn watch(
         }
     };
     let seen = FreeSpace { at_start, lowest, at_end };
-    let is_disks_fault = match outcome.ending {
+    let is_caused_by_disk = match outcome.ending {
         Ending::Cancelled => false,
         // A job that fills the disk by itself would do so again.
         Ending::DiskLimit => at_start < FULL || seen.was_taken_by_others(home, folder).await,
@@ -46,7 +46,7 @@ pub(super) async fn watch(
         Ending::Fault(_) | Ending::Image(_) => seen.was_taken_by_others(home, folder).await,
         _ => false,
     };
-    if is_disks_fault {
+    if is_caused_by_disk {
         outcome.ending = Ending::DiskFull;
     }
     outcome
@@ -60,12 +60,13 @@ struct FreeSpace {
 }
 
 impl FreeSpace {
-    /// Whether files outside `folder` took most of what went, and enough of the job's room to matter.
+    /// Whether files outside `folder` took most of the space that was consumed, and over a quarter of
+    /// what the job could have used.
     async fn was_taken_by_others(&self, home: &Home, folder: &Path) -> bool {
         let folder = folder.to_owned();
         let own = blocking::run(move || folder_size(&folder)).await;
-        let (others, gone) = (self.at_start - self.at_end - own, self.at_start - self.lowest);
-        others.0 > gone.0 / 2 && others.0 > (self.at_start - disk_reserve(home)).0 / 4
+        let (others, consumed) = (self.at_start - self.at_end - own, self.at_start - self.lowest);
+        others.0 > consumed.0 / 2 && others.0 > (self.at_start - disk_reserve(home)).0 / 4
     }
 }
 

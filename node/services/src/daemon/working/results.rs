@@ -17,7 +17,7 @@ use crate::daemon::logs::Logs;
 /// Returns once the result would survive a power cut. Its outputs are on disk already.
 pub fn keep(folder: &WorkFolder, key: Key, outcome: &Outcome) -> io::Result<()> {
     Logs(folder.0.clone()).sync(0)?;
-    // A hash tells a torn file from a whole one. A rename would cost a second journal commit.
+    // A checksum detects a torn write. A rename would cost a second journal commit.
     let result = cbor::encode(&(key, outcome));
     let mut file = fs::File::create(folder.result())?;
     file.write_all(&[&Blake3::of(&result).0[..], &result].concat())?;
@@ -31,7 +31,7 @@ fn read(folder: &WorkFolder) -> Option<(Key, Box<Outcome>)> {
     cbor::decode(result).ok().filter(|_| Blake3::of(result).0 == *hash)
 }
 
-/// Erases every folder that holds no result and that `spare` does not take, and gives the results.
+/// Returns the results on disk. Every other folder is erased, unless `spare` returns true for it.
 pub fn sweep(
     home: &Home,
     eraser: &Eraser,
