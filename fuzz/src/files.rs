@@ -15,7 +15,8 @@ fn file_of(bytes: &[u8]) -> NamedTempFile {
     file
 }
 
-/// The books or the receipts. No damage makes them unreadable, or costs a block that came before.
+/// The accounting records or the receipts. No damage makes them unreadable, or costs a block that
+/// came before.
 pub fn blocks(bytes: &[u8]) -> bool {
     let first = &seeds::RECORDS[0];
     let file = file_of(&[&membership::encode_block([first]), bytes].concat());

@@ -19,9 +19,9 @@ macro_rules! snapshots {
 
 const GOLDEN: &[&str] = &snapshots![
     "." "reach__tests__the_bytes_are_frozen",
-    "files" "files__lane__tests__the_handshake_keeps_its_bytes",
+    "files" "files__bulk__tests__the_handshake_keeps_its_bytes",
     "files" "files__wire__tests__messages_keep_their_bytes",
-    "golden" "golden__community__books",
+    "golden" "golden__community__accounts",
     "golden" "golden__community__community",
     "golden" "golden__streams",
     "golden" "golden__to_submitter",
@@ -94,7 +94,7 @@ pub fn units() -> Vec<Vec<u8>> {
 mod node {
     use std::sync::LazyLock;
 
-    use protocol::books::Record;
+    use protocol::accounting::Record;
     use protocol::codec::Message;
     use protocol::community::Entry;
     use protocol::deal::{Countersigned, Proof, Receipt};
@@ -124,7 +124,8 @@ mod node {
                 keyrings.push(facts);
             }
         }
-        let (charter, receipt) = charter.zip(receipt).expect("the golden books hold both");
+        let (charter, receipt) =
+            charter.zip(receipt).expect("the golden accounting records hold both");
         let [payer, payee] = [0, 1].map(|seed| SecretKey::from_seed(&[seed; 32]));
         let bill = payee.sign(&Receipt { charge: receipt.terms.price.quote(), ..receipt });
         let signed = Countersigned::new(bill, &payer).expect("a bill that holds");

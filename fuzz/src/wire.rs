@@ -1,6 +1,6 @@
 //! What a peer sends.
 
-use protocol::books::Record;
+use protocol::accounting::Record;
 use protocol::codec::{self, Frame, MAX_BODY_BYTES, Message};
 use protocol::community::Entry;
 use protocol::community::gossip::Notice;
@@ -39,7 +39,7 @@ pub fn frames(bytes: &[u8]) -> bool {
             read::<Checkup>(&frame).is_some(),
             read::<FromReceiver>(&frame).is_some(),
             read::<FromSender>(&frame).is_some(),
-            read::<files::lane::Handshake>(&frame).is_some(),
+            read::<files::bulk::Handshake>(&frame).is_some(),
             read::<ImageMessage>(&frame).is_some(),
             read::<LinkMessage>(&frame).is_some(),
             read::<Log>(&frame).is_some(),

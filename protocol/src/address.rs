@@ -120,7 +120,7 @@ pub enum Reach {
     Internet,
 }
 
-/// Each sibling's addresses, the most trusted first.
+/// Each own peer's addresses, the most trusted first.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Book(BTreeMap<ComputerId, Vec<Address>>);
 

@@ -7,10 +7,10 @@
 // A peer's input must never reach a panic.
 #![warn(clippy::expect_used, clippy::panic)]
 
+pub mod accounting;
 pub mod address;
 pub mod advert;
 pub mod batch;
-pub mod books;
 pub mod codec;
 pub mod community;
 pub mod credits;

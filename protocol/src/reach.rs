@@ -1,6 +1,6 @@
 //! What neighbours tell each other so that others can reach them, and what follows from it.
 //!
-//! A neighbour is a connected computer that is trusted: a sibling, or a proven member of a
+//! A neighbour is a connected computer that is trusted: an own peer, or a proven member of a
 //! community. All that it says here is a hint, since a dial proves who answers.
 
 use std::net::{IpAddr, SocketAddr};

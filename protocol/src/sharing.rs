@@ -1,8 +1,8 @@
 //! How own computers pass kept inputs and images on, so that a submitter uploads them once.
 //!
-//! A worker asks its siblings for what it lacks, and then the submitter. If that has just sent the
-//! same to another worker, it names that worker instead: see [`Referrals`]. A sibling is asked only
-//! by the submitter's hashes, and what it gives is checked against them.
+//! A worker asks its own peers for what it lacks, and then the submitter. If that has just sent the
+//! same to another worker, it names that worker instead: see [`Referrals`]. An own peer is asked
+//! only by the submitter's hashes, and what it gives is checked against them.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::image::Blob;
 use crate::messages;
 use crate::units::Bytes;
 
-/// Less than this comes from the submitter sooner than a sibling can be asked.
+/// Less than this comes from the submitter sooner than an own peer can be asked.
 pub const WORTH_ASKING: Bytes = Bytes(32 << 10);
 
 /// The most times that a worker is sent elsewhere for one window or one layer.

@@ -77,7 +77,7 @@ pub struct Report {
     /// Which.
     pub attempt: AttemptId,
     /// How.
-    pub standing: AttemptState,
+    pub state: AttemptState,
 }
 
 /// See [`Report`].

@@ -13,12 +13,12 @@ use protocol::units::Bytes;
 use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::cleanup::Ran;
 use crate::engine::{Client, Engine, EngineError};
 use crate::image::{Bounds, Image, Images, Root, Stores};
 use crate::native::{self, Builtin, Site, Vm};
 use crate::pool::{Control, Pool};
 use crate::process::Purpose;
-use crate::remains::Ran;
 use crate::results::{self, DiskLimits, Inputs};
 use crate::step::{Step, blocking};
 use crate::{BackendChoice, DeferredCleanup, Io, Job, Options, Report};

@@ -8,9 +8,9 @@ use std::{fs, io};
 use protocol::advert::Resources;
 use protocol::job::Limit;
 
+use crate::cleanup::Ran;
 use crate::image::Root;
 use crate::pool::Control;
-use crate::remains::Ran;
 use crate::step::Step;
 use crate::{Io, Job, Options, Report, VmChoice};
 

@@ -21,7 +21,6 @@ mod linux;
 pub mod owner;
 mod pool;
 mod process;
-mod remains;
 mod results;
 mod room;
 mod setup;
@@ -31,6 +30,7 @@ pub mod tls;
 #[cfg(windows)]
 pub mod windows;
 
+pub use cleanup::DeferredCleanup;
 pub use contract::{Attached, BackendChoice, Io, Job, Options, Report, VmChoice};
 pub use dispatch::Sandbox;
 #[cfg(not(target_os = "linux"))]
@@ -39,7 +39,6 @@ use elsewhere as native;
 use linux as native;
 pub use native::remove_folder;
 pub use owner::make_shared_folder;
-pub use remains::DeferredCleanup;
 pub use results::Patterns;
 pub use setup::SetupStep;
 

@@ -44,20 +44,20 @@ pub enum Bug {
     TrustBills,
     /// Leaves out a job's budgets.
     IgnoreBudgets,
-    /// Works for a member without asking the books.
+    /// Works for a member without asking the accounting records.
     SkipVetting,
     /// Leaves those who have left or are banned out of the balances.
     ForgetLeavers,
     /// Counts every payment that is signed.
     CountEverything,
-    /// Sends what the books have signed before it is on disk.
+    /// Sends what the accounting records have signed before it is on disk.
     SendBeforeSaving,
     /// Never sends a payment again on the same connection.
     PayOnlyOnce,
     /// Takes nothing from a repair.
     SkipRepairs,
-    /// Answers a sibling's request for a repair without the read check.
-    TrustSiblings,
+    /// Answers an own peer's request for a repair without the read check.
+    TrustOwnPeers,
     /// After a restart, does not look in the history for a hand-over that may have started.
     IgnoreHistory,
     /// Tells the origin that a hand-over has started before its job is on disk.

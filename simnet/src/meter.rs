@@ -42,7 +42,7 @@ pub struct Figures {
 pub struct Waits(Vec<Duration>);
 
 #[derive(Debug)]
-pub(crate) struct Meter<'a> {
+pub(crate) struct Recorder<'a> {
     scenario: &'a Scenario,
     bytes: [usize; 2],
     taken: BTreeMap<JobId, Duration>,
@@ -93,7 +93,7 @@ impl FromIterator<Duration> for Waits {
     }
 }
 
-impl<'a> Meter<'a> {
+impl<'a> Recorder<'a> {
     pub fn new(scenario: &'a Scenario) -> Self {
         let (with_room, full) = (BTreeSet::new(), Vec::from([Duration::ZERO..Duration::MAX]));
         Self { scenario, bytes: [0; 2], taken: BTreeMap::new(), with_room, full }
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn a_wait_is_split_by_whether_any_core_was_free() {
         let (scenario, at) = (Scenario::steady(0, 10, 0.0), Duration::from_secs);
-        let (mut meter, job) = (Meter::new(&scenario), Scenario::job_id(0));
+        let (mut meter, job) = (Recorder::new(&scenario), Scenario::job_id(0));
         let changes = [(1, 2, true), (2, 3, true), (3, 2, false), (4, 3, false)];
         let more = [(10, 2, true), (11, 2, false), (20, 3, true)];
         for (second, node, has_some) in changes.into_iter().chain(more) {

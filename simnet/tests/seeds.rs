@@ -103,7 +103,7 @@ planted! {
     an_unsaved_tally_is_caught: SendBeforeSaving breaks TalliesStand in Trade,
     a_lost_payment_is_caught: PayOnlyOnce breaks PaymentsArrive in Trade,
     ledgers_that_differ_are_caught: SkipRepairs breaks LedgersAgree in Trade,
-    a_skipped_read_check_is_caught: TrustSiblings breaks EntriesStayPrivate in Trade,
+    a_skipped_read_check_is_caught: TrustOwnPeers breaks EntriesStayPrivate in Trade,
     a_second_start_is_caught: IgnoreHistory breaks StartsOnce in Handovers,
     an_early_safe_to_close_is_caught: PromiseBeforeSaving breaks SafeToClose in Handovers,
     an_early_ack_is_caught: AcknowledgeBeforeSaving breaks ResultReachesOrigin in Handovers,

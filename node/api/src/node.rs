@@ -96,7 +96,7 @@ pub struct NodeStatus {
     pub queued_jobs: usize,
     /// Its own jobs that a computer has taken.
     pub active_jobs: usize,
-    /// This computer first, then its siblings by name, then the members' computers that lend.
+    /// This computer first, then its own peers by name, then the members' computers that lend.
     pub computers: Vec<Computer>,
     /// What is wrong with this computer's disk or its home's files, each with the next step.
     pub problems: Vec<Notice>,

@@ -3,5 +3,5 @@
 pub mod allowed;
 pub mod attached;
 pub mod files;
-pub mod siblings;
+pub mod own_peers;
 pub mod transfer;

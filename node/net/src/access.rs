@@ -13,10 +13,10 @@ pub type Trust = Arc<dyn Fn(ComputerId) -> bool + Send + Sync>;
 #[derive(Clone)]
 pub struct Access {
     /// The computers of this one's keyring.
-    pub siblings: Trust,
+    pub own_peers: Trust,
     /// The proven members of its communities.
     pub guests: Trust,
-    /// Whether to relay for guests, as for siblings.
+    /// Whether to relay for guests, as for own peers.
     pub relay_for_guests: bool,
 }
 
@@ -24,15 +24,15 @@ impl Access {
     /// Every computer is a stranger.
     pub fn nobody() -> Self {
         let nobody: Trust = Arc::new(|_| false);
-        Self { siblings: nobody.clone(), guests: nobody, relay_for_guests: false }
+        Self { own_peers: nobody.clone(), guests: nobody, relay_for_guests: false }
     }
 
     pub(super) fn trusts(&self, peer: ComputerId) -> bool {
-        (self.siblings)(peer) || (self.guests)(peer)
+        (self.own_peers)(peer) || (self.guests)(peer)
     }
 
     pub(super) fn relays_for(&self, peer: ComputerId) -> bool {
-        (self.siblings)(peer) || (self.relay_for_guests && (self.guests)(peer))
+        (self.own_peers)(peer) || (self.relay_for_guests && (self.guests)(peer))
     }
 }
 

@@ -20,9 +20,9 @@ use tokio::time::{Sleep, sleep};
 /// Far above the quota of data streams, since yamux ends a connection that reaches it.
 pub(super) const MAX_STREAMS: usize = 1024;
 
-/// For all siblings together: a window for each data stream, and some growth.
-const SIBLINGS_BYTES: usize = 56 << 20;
-/// For everybody else together, who thus cannot hold up a sibling.
+/// For all own peers together: a window for each data stream, and some growth.
+const OWN_PEERS_BYTES: usize = 56 << 20;
+/// For everybody else together, who thus cannot hold up an own peer.
 pub(super) const OTHERS_BYTES: usize = 24 << 20;
 /// A connection that holds less than this is read whatever the others hold.
 const FLOOR_BYTES: usize = 128 << 10;
@@ -38,7 +38,7 @@ const DATA: u8 = 0;
 const WINDOW_UPDATE: u8 = 1;
 const SYN: u8 = 1;
 
-/// What one node's connections hold: those of others, and those of siblings.
+/// What one node's connections hold: those of others, and those of own peers.
 #[derive(Clone, Default)]
 pub(super) struct Pools(Arc<[AtomicUsize; 2]>);
 
@@ -48,7 +48,7 @@ pub(super) struct Backlog(Arc<Mutex<Account>>);
 
 struct Account {
     pools: Pools,
-    is_sibling: bool,
+    is_own_peer: bool,
     bytes: usize,
     streams: HashMap<u32, Unread>,
     /// The streams that were dropped, the oldest first. yamux fills them until it next can write.
@@ -71,9 +71,10 @@ struct Unread {
 
 impl Backlog {
     pub fn new(pools: Pools) -> Self {
-        let (is_sibling, bytes, streams, dropped, is_write_blocked, is_closed) = Default::default();
+        let (is_own_peer, bytes, streams, dropped, is_write_blocked, is_closed) =
+            Default::default();
         let account =
-            Account { pools, is_sibling, bytes, streams, dropped, is_write_blocked, is_closed };
+            Account { pools, is_own_peer, bytes, streams, dropped, is_write_blocked, is_closed };
         Self(Arc::new(account.into()))
     }
 
@@ -130,11 +131,11 @@ impl Backlog {
 
 impl Account {
     fn pool(&self) -> &AtomicUsize {
-        &self.pools.0[usize::from(self.is_sibling)]
+        &self.pools.0[usize::from(self.is_own_peer)]
     }
 
     fn is_over(&self) -> bool {
-        let most = if self.is_sibling { SIBLINGS_BYTES } else { OTHERS_BYTES };
+        let most = if self.is_own_peer { OWN_PEERS_BYTES } else { OTHERS_BYTES };
         self.bytes >= FLOOR_BYTES && self.pool().load(Ordering::Relaxed) >= most
     }
 
@@ -148,10 +149,10 @@ impl Account {
         self.pool().fetch_sub(bytes, Ordering::Relaxed);
     }
 
-    fn join_siblings(&mut self) {
+    fn join_own_peers(&mut self) {
         let bytes = self.bytes;
         self.refund(bytes);
-        self.is_sibling = true;
+        self.is_own_peer = true;
         self.charge(bytes);
     }
 
@@ -204,7 +205,7 @@ pub(super) struct Counted<T> {
     socket: T,
     backlog: Backlog,
     /// `None` once it has said yes.
-    is_sibling: Option<Box<dyn Fn() -> bool + Send>>,
+    is_own_peer: Option<Box<dyn Fn() -> bool + Send>>,
     header: [u8; HEADER_BYTES],
     header_read: usize,
     body_left: usize,
@@ -215,16 +216,16 @@ impl<T> Counted<T> {
     pub fn new(
         socket: T,
         backlog: Backlog,
-        is_sibling: impl Fn() -> bool + Send + 'static,
+        is_own_peer: impl Fn() -> bool + Send + 'static,
     ) -> Self {
         let (header, header_read, body_left, pause) = Default::default();
-        let is_sibling = Some(Box::new(is_sibling) as _);
-        Self { socket, backlog, is_sibling, header, header_read, body_left, pause }
+        let is_own_peer = Some(Box::new(is_own_peer) as _);
+        Self { socket, backlog, is_own_peer, header, header_read, body_left, pause }
     }
 
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.is_sibling.take_if(|is_sibling| is_sibling()).is_some() {
-            self.backlog.0.lock().join_siblings();
+        if self.is_own_peer.take_if(|is_own_peer| is_own_peer()).is_some() {
+            self.backlog.0.lock().join_own_peers();
         }
         while self.backlog.0.lock().is_over() {
             ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(PAUSE))).poll_unpin(cx));

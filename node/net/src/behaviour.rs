@@ -25,7 +25,8 @@ use super::{Connection, ids};
 /// Incoming connections that are not known to be trusted, those in their handshake included.
 pub(super) const MAX_STRANGERS: usize = 32;
 
-/// Of those, from one IPv4 address or IPv6 network, so that one stranger cannot shut out the siblings.
+/// Of those, from one IPv4 address or IPv6 network, so that one stranger cannot shut out the own
+/// peers.
 pub(super) const MAX_STRANGERS_PER_IP: usize = 12;
 
 /// Incoming connections from one computer, however well it is trusted.

@@ -31,7 +31,7 @@ const GO_AHEAD: u8 = 1;
 pub enum Purpose {
     /// A newcomer presents an invitation.
     Pair,
-    /// Siblings greet each other, then exchange frames.
+    /// Own peers greet each other, then exchange frames.
     Link,
     /// Files, logs or images.
     Data,

@@ -8,6 +8,7 @@
 mod access;
 mod backlog;
 mod behaviour;
+pub mod bulk;
 mod connection;
 mod dial;
 mod directory;
@@ -17,7 +18,6 @@ mod gossip;
 mod handler;
 mod ids;
 mod lan;
-pub mod lane;
 pub mod mesh;
 mod meter;
 mod muxer;

@@ -39,9 +39,9 @@ impl Upgrade {
         config.set_max_num_streams(MAX_STREAMS).set_max_connection_receive_window(Some(windows));
         config.set_split_send_size(FRAME_BYTES);
         let (death, backlog) = (Death::default(), Backlog::new(self.pools));
-        let siblings = self.welcome.access.siblings.clone();
-        let is_sibling = move || self.peer.is_some_and(&*siblings);
-        let socket = Counted::new(socket, backlog.clone(), is_sibling);
+        let own_peers = self.welcome.access.own_peers.clone();
+        let is_own_peer = move || self.peer.is_some_and(&*own_peers);
+        let socket = Counted::new(socket, backlog.clone(), is_own_peer);
         let socket = MonitoredSocket::new(socket, death.clone(), move || {
             self.peer.is_some_and(|peer| self.welcome.has(peer))
         });

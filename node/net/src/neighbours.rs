@@ -166,7 +166,7 @@ impl Neighbours {
             let (relay, remote) = (neighbour.port.peer, neighbour.remote()?);
             let proven = neighbour.dialled && neighbour.outside_view(listening).is_some();
             let at = neighbour.theirs.relay_at(proven.then_some(remote))?;
-            Some(Offer { relay, at, sibling: (self.welcome.access.siblings)(relay) })
+            Some(Offer { relay, at, own_peer: (self.welcome.access.own_peers)(relay) })
         };
         self.trusted().filter_map(offer).collect()
     }

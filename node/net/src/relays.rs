@@ -25,7 +25,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 pub(super) struct Offer {
     pub relay: ComputerId,
     pub at: Address,
-    pub sibling: bool,
+    pub own_peer: bool,
 }
 
 enum Reservation {
@@ -42,8 +42,8 @@ impl Relays {
     pub fn keep(&mut self, swarm: &mut Swarm<Behaviour>, mut offers: Vec<Offer>) -> Vec<Address> {
         self.0.retain(|_, it| !matches!(it, Reservation::Lost(when) if when.elapsed() > PAUSE));
         offers.retain(|offer| !matches!(self.0.get(&offer.relay), Some(Reservation::Lost(_))));
-        offers.sort_by_key(|Offer { relay, at, sibling }| {
-            Reverse((at.reach(), *sibling, self.0.contains_key(relay)))
+        offers.sort_by_key(|Offer { relay, at, own_peer }| {
+            Reverse((at.reach(), *own_peer, self.0.contains_key(relay)))
         });
         let (mut taken, mut addresses) = (Vec::new(), Vec::new());
         for Offer { relay, at, .. } in offers {

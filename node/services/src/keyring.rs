@@ -89,7 +89,8 @@ impl KeyringService {
     }
 
     pub(crate) fn community_names(&self) -> Vec<Name> {
-        self.communities.books(|books| books.active().map(|it| it.charter().name.clone()).collect())
+        self.communities
+            .accounts(|accounts| accounts.active().map(|it| it.charter().name.clone()).collect())
     }
 
     /// Whether the computer is linked, and has said what it has free.
@@ -152,11 +153,12 @@ impl KeyringService {
         Ok(Recovered { shut_out: recovered.shut_out, placement, keyring: describe(&self.mesh()) })
     }
 
-    /// An account's last computer takes its credits with it. One that has siblings is asked by the mesh.
+    /// An account's last computer takes its credits with it. One that has own peers is asked by the
+    /// mesh.
     fn guard_credits(&self, may_leave: bool) -> Result<(), Error> {
         let community = self
             .communities
-            .books(|books| books.active().next().map(|it| it.charter().name.to_string()));
+            .accounts(|accounts| accounts.active().next().map(|it| it.charter().name.to_string()));
         match community.filter(|_| !may_leave && self.mesh().view().members.len() == 1) {
             Some(name) => Err(ErrorKind::Keyring.because(format_args!(
                 "this computer's account is a member of {name}, and its credits would stay behind; \

@@ -32,7 +32,7 @@ impl PrivacyService {
 
     /// Says that `request` may run on a member's computer, and with which limits, if it may.
     pub(crate) fn placement_note(&self, request: &Request) -> Option<Notice> {
-        let is_member = self.communities.books(|books| books.active().next().is_some());
+        let is_member = self.communities.accounts(|accounts| accounts.active().next().is_some());
         let may_leave = is_member && request.privacy.is_allowed_by(self.placement_setting());
         let spec = may_leave.then(|| request.for_members())??;
         let text = format!(

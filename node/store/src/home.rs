@@ -132,7 +132,7 @@ impl Home {
         self.path.join("caches")
     }
 
-    /// The books of its communities, and its receipts.
+    /// The accounting records of its communities, and its receipts.
     pub fn communities(&self) -> PathBuf {
         self.path.join("communities")
     }

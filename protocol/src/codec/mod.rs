@@ -16,7 +16,7 @@
 //! | `0x04__` | file transfer                  |
 //! | `0x05__` | images                         |
 //! | `0x06__` | communities                    |
-//! | `0x07__` | the books, on disk             |
+//! | `0x07__` | the accounting records, on disk             |
 //! | `0x7f__` | the local socket, and `--via`  |
 
 pub mod cbor;

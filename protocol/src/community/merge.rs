@@ -123,7 +123,7 @@ impl Community {
         require(codec::encode(signed).len() <= MAX_CARD_BYTES, Rejection::Invalid)?;
         let (card, computer) = self.open(signed, |card| card.community)?;
         let keyring = Keyring::from_facts(&card.keyring).map_err(|_| Rejection::Invalid)?;
-        let was_added = keyring.standing(computer) != keyring::Standing::Unknown;
+        let was_added = keyring.state_of(computer) != keyring::ComputerState::Unknown;
         require(was_added && card.addresses.len() <= MAX_ADDRESSES, Rejection::Invalid)?;
         let party = Party { account: keyring.account(), computer };
         let is_steward = party.account == self.charter.steward;

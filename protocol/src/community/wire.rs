@@ -12,7 +12,7 @@ use crate::ledger::Tally;
 use crate::signed::Signed;
 
 crate::messages! {
-    /// On a link between members, or between siblings.
+    /// On a link between members, or between own peers.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Word {
         /// The first frame each way between members, and again when they share a further community.
@@ -44,7 +44,7 @@ crate::messages! {
     /// The first frame of a stream that asks for entries.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Request {
-        /// From a member with this digest, or from a sibling that has not got the community.
+        /// From a member with this digest, or from an own peer that has not got the community.
         0x0631 => Repair((CommunityId, Option<Digest>)),
         /// From a stranger.
         0x0632 => Redeem(Box<Redeem>),

@@ -3,9 +3,9 @@
 //! A transfer is a listing of [`Entry`]s, which a [`Checker`] admits one by one, and then the
 //! bytes of its files in windows of chunks ([`wire`]). `docs/files.md` gives the reasons.
 
+pub mod bulk;
 mod check;
 mod entry;
-pub mod lane;
 mod path;
 mod skipped;
 mod version;

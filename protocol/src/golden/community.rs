@@ -1,5 +1,5 @@
 use super::*;
-use crate::books::{Accounts, BudgetScope, Due, ReputationEvent, Work};
+use crate::accounting::{Accounts, BudgetScope, Due, ReputationEvent, Work};
 use crate::community::gossip::{Listing, Notice};
 use crate::community::invitation::{Invitation, Refusal, Ticket};
 use crate::community::wire::{Answer, Redeem, Request, Word};
@@ -13,33 +13,33 @@ fn a_community_from_its_founding_to_a_departure() {
     let ([alice, bob], name) = ([0, 1].map(signer), Name::nearest);
     let founded = Community::found(&alice, name("makers"), &name("alice"), [1; 32]).unwrap();
     let (id, secret, issuer) = (founded.id(), [2; 16], alice.party().computer);
-    let mut books = Accounts::restore(alice.clone(), []);
-    books.adopt(&founded);
+    let mut accounts = Accounts::restore(alice.clone(), []);
+    accounts.adopt(&founded);
     let line = Credits::whole(3);
     let invitation =
         Invitation { community: id, id: Blake3::of(&secret), line, expires_at: 4, uses: 5 };
-    books.invite(invitation, 0).unwrap();
+    accounts.invite(invitation, 0).unwrap();
     let redeem =
         Redeem { community: id, secret, name: name("bob"), card: bob.key.sign(&bob.card(id, 6)) };
-    books.redeem(bob.party().computer, redeem.clone(), 0).unwrap();
+    accounts.redeem(bob.party().computer, redeem.clone(), 0).unwrap();
 
     let mut due = Due { bill: bob.key.sign(&receipt(id)), ..due() };
     due.deal.terms.community = id;
-    books.pay(
+    accounts.pay(
         &due,
         &[BudgetScope::Assistant(7), BudgetScope::Batch(ATTEMPT.job)],
         Some("tag".into()),
     );
-    books.worked(&due.deal.terms, Work::Billed(line));
-    books.judge(bob.party().account, ReputationEvent::Delivered(Some(Duration::from_secs(8))));
-    let payment = books.unacknowledged().next().unwrap().1.clone();
-    books.change(id, |community, _| {
+    accounts.worked(&due.deal.terms, Work::Billed(line));
+    accounts.judge(bob.party().account, ReputationEvent::Delivered(Some(Duration::from_secs(8))));
+    let payment = accounts.unacknowledged().next().unwrap().1.clone();
+    accounts.change(id, |community, _| {
         let total = community.ledger().settlement().solve().remove(0);
         community.take(Entry::Counted(total), Source::Trusted).unwrap();
         community.leave(&bob).unwrap();
     });
 
-    let community = books.community(id).unwrap();
+    let community = accounts.community(id).unwrap();
     let notice = Notice::Listing(alice.key.sign(&Listing { community: id, advert: advert() }));
     let credentials = || vec![(id, vec![Entry::Tally(payment.tally.clone()).to_frame()])];
     let talk = [
@@ -63,7 +63,7 @@ fn a_community_from_its_founding_to_a_departure() {
         format!("{}\n", Ticket { community: id, issuer, secret, addresses: Vec::new() }),
     ];
     insta::assert_snapshot!("community", talk.concat());
-    insta::assert_snapshot!("books", frames(&books.take_changes()));
+    insta::assert_snapshot!("accounts", frames(&accounts.take_changes()));
 }
 
 fn line_of(name: &str, bytes: &[u8]) -> String {

@@ -79,7 +79,7 @@ fn to_worker() {
 
 #[test]
 fn to_submitter() {
-    let report = |standing| ToSubmitter::Report(Report { attempt: ATTEMPT, standing });
+    let report = |state| ToSubmitter::Report(Report { attempt: ATTEMPT, state });
     insta::assert_snapshot!(frames(&[
         ToSubmitter::Advert(SecretKey::from_seed(&[7; 32]).sign(&advert())),
         report(AttemptState::Refused("busy".into())),

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::accounting::Due;
 use crate::advert::{Abilities, Advert, Profile, Resources};
-use crate::books::Due;
 use crate::credits::Credits;
 use crate::deal::{Deal, Receipt, Terms};
 use crate::files::Skipped;
@@ -161,7 +161,7 @@ pub fn job() -> Job {
             away: Some(computer(9)),
             attempts: 97.try_into().ok(),
             queue_timeout: Some(seconds(61)),
-            hiring: PaidPlacement {
+            paid_placement: PaidPlacement {
                 max_cost: Some(Credits::whole(80)),
                 assistant: true,
                 batch: Some(Share {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::ComputerId;
 
-/// One run of a node. Of two with the same key, the lesser keeps the links, so that all siblings
+/// One run of a node. Of two with the same key, the lesser keeps the links, so that all own peers
 /// choose the same one whatever their own clocks say.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Instance {
@@ -33,7 +33,7 @@ impl Instance {
 /// What an instance knows about being refused as a copy. Times are from a monotonic clock.
 #[derive(Debug, Default)]
 pub struct Refusals {
-    /// When each sibling last refused it.
+    /// When each own peer last refused it.
     latest: BTreeMap<ComputerId, Duration>,
     was_refused: bool,
     /// Since when it has been linked with no refusal in force.
@@ -51,30 +51,31 @@ impl Refusals {
         self.was_refused
     }
 
-    /// The siblings whose refusal is in force.
-    pub fn siblings(&self) -> impl Iterator<Item = ComputerId> {
+    /// The own peers whose refusal is in force.
+    pub fn own_peers(&self) -> impl Iterator<Item = ComputerId> {
         self.latest.keys().copied()
     }
 
     /// Records a refusal. Returns whether that sets [`Self::was_refused`].
-    pub fn add(&mut self, sibling: ComputerId, now: Duration) -> bool {
-        self.latest.insert(sibling, now);
+    pub fn add(&mut self, own_peer: ComputerId, now: Duration) -> bool {
+        self.latest.insert(own_peer, now);
         self.accepted_since = None;
         !std::mem::replace(&mut self.was_refused, true)
     }
 
-    /// Drops the refusal of a sibling that has linked. Returns whether there was one.
-    pub fn remove(&mut self, sibling: ComputerId) -> bool {
-        self.latest.remove(&sibling).is_some()
+    /// Drops the refusal of an own peer that has linked. Returns whether there was one.
+    pub fn remove(&mut self, own_peer: ComputerId) -> bool {
+        self.latest.remove(&own_peer).is_some()
     }
 
-    /// Drops the refusals that were not repeated in time, and returns their siblings.
+    /// Drops the refusals that were not repeated in time, and returns their own peers.
     pub fn expire(&mut self, now: Duration) -> Vec<ComputerId> {
         let is_old = |_: &_, at: &mut Duration| now.saturating_sub(*at) >= Self::LIFETIME;
-        self.latest.extract_if(.., is_old).map(|(sibling, _)| sibling).collect()
+        self.latest.extract_if(.., is_old).map(|(own_peer, _)| own_peer).collect()
     }
 
-    /// Records whether any sibling is linked now. Returns whether that clears [`Self::was_refused`].
+    /// Records whether any own peer is linked now. Returns whether that clears
+    /// [`Self::was_refused`].
     pub fn check_probation(&mut self, is_linked: bool, now: Duration) -> bool {
         let is_accepted = is_linked && self.latest.is_empty();
         self.accepted_since = is_accepted.then(|| self.accepted_since.unwrap_or(now));
@@ -87,15 +88,15 @@ impl Refusals {
 mod tests {
     use super::*;
 
-    const SIBLING: ComputerId = ComputerId([1; 32]);
+    const OWN_PEER: ComputerId = ComputerId([1; 32]);
 
     #[test]
     fn a_refusal_expires_unless_it_is_repeated() {
         let (mut refusals, at) = (Refusals::default(), Duration::from_secs);
-        assert!(refusals.add(SIBLING, at(0)) && !refusals.add(SIBLING, at(30)));
-        assert!(refusals.expire(at(60)).is_empty() && refusals.siblings().eq([SIBLING]));
-        assert_eq!(refusals.expire(at(70)), [SIBLING]);
-        assert!(refusals.siblings().next().is_none() && refusals.was_refused());
+        assert!(refusals.add(OWN_PEER, at(0)) && !refusals.add(OWN_PEER, at(30)));
+        assert!(refusals.expire(at(60)).is_empty() && refusals.own_peers().eq([OWN_PEER]));
+        assert_eq!(refusals.expire(at(70)), [OWN_PEER]);
+        assert!(refusals.own_peers().next().is_none() && refusals.was_refused());
     }
 
     #[test]
@@ -104,16 +105,16 @@ mod tests {
         let stays = |refusals: &mut Refusals, is_linked, minutes: [u64; 2]| {
             minutes.iter().all(|now| !refusals.check_probation(is_linked, at(*now)))
         };
-        refusals.add(SIBLING, at(0));
+        refusals.add(OWN_PEER, at(0));
         assert!(stays(&mut refusals, true, [0, 10]), "a refusal is in force");
-        refusals.remove(SIBLING);
+        refusals.remove(OWN_PEER);
         assert!(stays(&mut refusals, false, [10, 20]), "it is not linked");
         assert!(stays(&mut refusals, true, [20, 24]));
-        refusals.add(SIBLING, at(24));
-        refusals.remove(SIBLING);
+        refusals.add(OWN_PEER, at(24));
+        refusals.remove(OWN_PEER);
         assert!(stays(&mut refusals, true, [25, 29]), "a new refusal restarts the wait");
         assert!(refusals.check_probation(true, at(30)) && !refusals.was_refused());
-        assert!(refusals.add(SIBLING, at(31)));
+        assert!(refusals.add(OWN_PEER, at(31)));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Keyring, Name, Standing};
+use super::{ComputerState, Keyring, Name};
 use crate::ids::ComputerId;
 
 impl Keyring {
@@ -17,17 +17,17 @@ impl Keyring {
     }
 
     /// Where `computer` stands.
-    pub fn standing(&self, computer: ComputerId) -> Standing {
+    pub fn state_of(&self, computer: ComputerId) -> ComputerState {
         if self.has(computer) {
-            Standing::Member
+            ComputerState::Member
         } else if self.ever_added(computer) {
-            Standing::Removed
+            ComputerState::Removed
         } else {
-            Standing::Unknown
+            ComputerState::Unknown
         }
     }
 
-    /// Whether `me` would lose something by moving to another account: its siblings, or an account
+    /// Whether `me` would lose something by moving to another account: its own peers, or an account
     /// that somebody took the trouble to recover. A computer that is out still has both to lose
     /// while it holds the phrase, which is the way back from a thief's removal.
     pub fn is_worth_keeping(&self, me: ComputerId, holds_phrase: bool) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::facts::{Certificate, Generation};
-use super::{Facts, Keyring, MAX_CERTIFICATES, Standing};
+use super::{ComputerState, Facts, Keyring, MAX_CERTIFICATES};
 use crate::ids::ComputerId;
 use crate::signed::{Signed, VerifyError};
 
@@ -58,7 +58,7 @@ impl Keyring {
         // It may have been added by a removed computer, in a certificate that was never taken.
         let mut its_view = self.clone();
         its_view.take_certificates(&facts.certificates);
-        if its_view.standing(computer) != Standing::Removed {
+        if its_view.state_of(computer) != ComputerState::Removed {
             return None;
         }
         let line = its_view.with_sponsors(BTreeSet::from([computer]));

@@ -48,7 +48,7 @@ pub struct Keyring {
 
 /// Where a computer stands with a keyring.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum ComputerState {
     /// It belongs.
     Member,
     /// It was removed, or fell with the computer that added it. Its key never returns.
@@ -156,10 +156,10 @@ impl Keyring {
         name: &Name,
     ) -> Result<(), ChangeError> {
         self.check_signer(key)?;
-        match self.standing(computer) {
-            Standing::Member => return Ok(()),
-            Standing::Removed => return Err(ChangeError::Gone),
-            Standing::Unknown => {}
+        match self.state_of(computer) {
+            ComputerState::Member => return Ok(()),
+            ComputerState::Removed => return Err(ChangeError::Gone),
+            ComputerState::Unknown => {}
         }
         let name = self.free_name(computer, name);
         let certificate = Certificate { generation: self.generation_id(), computer, name };

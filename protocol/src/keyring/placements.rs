@@ -9,7 +9,7 @@ use super::Keyring;
 use crate::ids::ComputerId;
 use crate::job::Placement;
 
-/// What each computer last said. Siblings pass it on to each other.
+/// What each computer last said. Own peers pass it on to each other.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placements(BTreeMap<ComputerId, Choice>);
 

@@ -64,7 +64,7 @@ fn family<const N: usize>() -> [Computer; N] {
 }
 
 #[test]
-fn a_newcomer_convinces_a_sibling_that_missed_its_pairing() {
+fn a_newcomer_convinces_an_own_peer_that_missed_its_pairing() {
     let [mut a, mut b] = family();
     let c = b.adds(7);
     a.hears(&c);
@@ -118,7 +118,7 @@ fn a_removal_keeps_those_that_were_known_and_drops_those_that_were_not() {
     assert!(b.counts(&[&a, &b, &known]));
 
     unknown.ring.merge(a.id, &a.ring.notice(unknown.id, &unknown.ring.facts()).unwrap());
-    assert_eq!(unknown.ring.standing(unknown.id), Standing::Removed);
+    assert_eq!(unknown.ring.state_of(unknown.id), ComputerState::Removed);
 }
 
 #[test]
@@ -155,8 +155,8 @@ fn a_notice_proves_a_removal_by_an_unknown_computer_and_leaves_out_the_others() 
     remover.removes(&gone);
     a.hears(&remover);
     gone.ring.merge(a.id, &a.ring.notice(gone.id, &gone.ring.facts()).unwrap());
-    assert_eq!(gone.ring.standing(gone.id), Standing::Removed);
-    assert_eq!(gone.ring.standing(bystander.id), Standing::Unknown);
+    assert_eq!(gone.ring.state_of(gone.id), ComputerState::Removed);
+    assert_eq!(gone.ring.state_of(bystander.id), ComputerState::Unknown);
 }
 
 #[test]

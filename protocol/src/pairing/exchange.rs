@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use spake2::{Ed25519Group, Identity, Password, Spake2};
 
 use super::Pass;
-use super::wire::{Challenge, Knock, Spelling};
+use super::wire::{Challenge, JoinRequest, Spelling};
 use crate::ids::ComputerId;
 
 const ISSUER: &str = "pitchin/pairing/issuer/1";
@@ -28,16 +28,16 @@ impl PartialEq for Proof {
 }
 
 /// A joiner that waits for the issuer's challenge.
-pub struct Knocking(Spake2<Ed25519Group>);
+pub struct PendingJoin(Spake2<Ed25519Group>);
 
-impl Knocking {
+impl PendingJoin {
     /// Starts to prove `pass` to `issuer`.
     pub fn start(
         pass: &Pass,
         joiner: ComputerId,
         issuer: ComputerId,
         random: [u8; 32],
-    ) -> (Self, Knock) {
+    ) -> (Self, JoinRequest) {
         let (spelling, slot, secret) = match pass {
             Pass::Code(code) => (Spelling::Code, code.slot(), &code.0[..]),
             Pass::Ticket(ticket) => (Spelling::Ticket, ticket.slot, &ticket.secret[..]),
@@ -45,7 +45,7 @@ impl Knocking {
         let (joiner, issuer) = (Identity::new(&joiner.0), Identity::new(&issuer.0));
         let (state, share) =
             Spake2::start_a_with_rng(&Password::new(secret), &joiner, &issuer, Seeded::new(random));
-        (Self(state), Knock { spelling, slot, share })
+        (Self(state), JoinRequest { spelling, slot, share })
     }
 
     /// The joiner's proof, if the issuer has shown that it holds the same secret.

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::code::SLOTS;
-use super::wire::{Challenge, Knock, Refusal, Spelling};
+use super::wire::{Challenge, JoinRequest, Refusal, Spelling};
 use super::{Code, Proof, Ticket, exchange};
 use crate::address::{self, Address};
 use crate::ids::ComputerId;
@@ -86,18 +86,19 @@ impl Invitations {
         self.newest_last.iter().any(|invitation| invitation.code == *code)
     }
 
-    /// Answers a knock. The answer tells the joiner whether its code was right, so the code is
-    /// dead from here on unless [`Self::verify`] revives it. A ticket cannot be guessed, and lives.
+    /// Answers a join request. The answer tells the joiner whether its code was right, so the code
+    /// is dead from here on unless [`Self::verify`] revives it. A ticket cannot be guessed, and
+    /// lives.
     pub fn challenge(
         &mut self,
         now: Instant,
         joiner: ComputerId,
-        knock: &Knock,
+        request: &JoinRequest,
         random: [u8; 32],
     ) -> Result<(Challenge, Pending), Refusal> {
-        let by_code = knock.spelling == Spelling::Code;
+        let by_code = request.spelling == Spelling::Code;
         let all = &mut self.newest_last;
-        let named = all.iter().position(|invitation| invitation.code.slot() == knock.slot);
+        let named = all.iter().position(|invitation| invitation.code.slot() == request.slot);
         // A slip in the slot's character is a wrong guess like any other.
         let meant = || all.iter().rposition(|open| by_code && open.check(now).is_ok());
         let invitation = named.or_else(meant).and_then(|at| all.get_mut(at));
@@ -108,9 +109,9 @@ impl Invitations {
         }
         let secret = if by_code { &invitation.code.0[..] } else { &invitation.secret[..] };
         let (challenge, expected) =
-            exchange::challenge(secret, (joiner, self.issuer), &knock.share, random)
+            exchange::challenge(secret, (joiner, self.issuer), &request.share, random)
                 .ok_or(Refusal::Wrong)?;
-        let (secret, spelling) = (invitation.secret, knock.spelling);
+        let (secret, spelling) = (invitation.secret, request.spelling);
         Ok((challenge, Pending { secret, spelling, expected, proved: false }))
     }
 

@@ -17,7 +17,7 @@ pub mod wire;
 use std::str::FromStr;
 
 pub use code::Code;
-pub use exchange::{Knocking, Proof};
+pub use exchange::{PendingJoin, Proof};
 pub use invitations::{Invitations, LIFETIME, Pending};
 pub use ticket::Ticket;
 

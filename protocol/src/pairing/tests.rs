@@ -29,9 +29,9 @@ fn invited() -> (Invitations, Pass, Pass) {
 }
 
 fn prove(invitations: &mut Invitations, now: Instant, pass: &Pass) -> Result<Pending, Refusal> {
-    let (knocking, knock) = Knocking::start(pass, JOINER, ISSUER, [3; 32]);
-    let (challenge, mut pending) = invitations.challenge(now, JOINER, &knock, [4; 32])?;
-    invitations.verify(&mut pending, &knocking.answer(&challenge).ok_or(Refusal::Wrong)?)?;
+    let (joining, request) = PendingJoin::start(pass, JOINER, ISSUER, [3; 32]);
+    let (challenge, mut pending) = invitations.challenge(now, JOINER, &request, [4; 32])?;
+    invitations.verify(&mut pending, &joining.answer(&challenge).ok_or(Refusal::Wrong)?)?;
     Ok(pending)
 }
 
@@ -110,9 +110,9 @@ fn invitations_do_not_disturb_each_other() {
 fn a_computer_in_the_middle_gets_nothing() {
     let (mut invitations, code, _) = invited();
     let middle = ComputerId([6; 32]);
-    let (knocking, knock) = Knocking::start(&code, JOINER, middle, [3; 32]);
-    let (challenge, mut pending) = invitations.challenge(NOW, middle, &knock, [4; 32]).unwrap();
-    assert_eq!(knocking.answer(&challenge), None);
+    let (joining, request) = PendingJoin::start(&code, JOINER, middle, [3; 32]);
+    let (challenge, mut pending) = invitations.challenge(NOW, middle, &request, [4; 32]).unwrap();
+    assert_eq!(joining.answer(&challenge), None);
     assert_eq!(invitations.verify(&mut pending, &challenge.proof), Err(Refusal::Wrong));
     assert_eq!(invitations.spend(NOW, pending), Err(Refusal::Wrong));
 }
@@ -171,16 +171,16 @@ fn a_joiner_weighs_what_it_would_lose() {
 #[test]
 fn the_bytes_are_frozen() {
     let (mut invitations, code, ticket) = invited();
-    let (knocking, knock) = Knocking::start(&code, JOINER, ISSUER, [3; 32]);
-    let (challenge, _) = invitations.challenge(NOW, JOINER, &knock, [4; 32]).unwrap();
-    let proof = knocking.answer(&challenge).unwrap();
+    let (joining, request) = PendingJoin::start(&code, JOINER, ISSUER, [3; 32]);
+    let (challenge, _) = invitations.challenge(NOW, JOINER, &request, [4; 32]).unwrap();
+    let proof = joining.answer(&challenge).unwrap();
     let keyring = Keyring::found(&Phrase([1; 16]), ISSUER, Name::nearest("laptop"));
     let refusals = {
         use Refusal::*;
         [Unknown, Used, Expired, Guessed, Wrong, Unable].map(PairMessage::Refused)
     };
     let messages = [
-        PairMessage::Knock(knock),
+        PairMessage::JoinRequest(request),
         PairMessage::Challenge(challenge),
         PairMessage::Proof(proof),
         PairMessage::Offer(Offer::new(&keyring, JOINER)),

@@ -2,7 +2,7 @@
 //!
 //! | Joiner    | Issuer        |                                                     |
 //! |-----------|---------------|-----------------------------------------------------|
-//! | [`Knock`] | [`Challenge`] | The joiner now knows whether the secrets agree      |
+//! | [`JoinRequest`] | [`Challenge`] | The joiner now knows whether the secrets agree      |
 //! | [`Proof`] | [`Offer`]     | The joiner can still decline, and spend nothing     |
 //! | `Accept`  | `Welcome`     | The invitation is spent and the certificate on disk |
 
@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 use super::Proof;
 use crate::ids::{AccountId, ComputerId};
 use crate::job::Placement;
-use crate::keyring::{Facts, Keyring, Name, Standing};
+use crate::keyring::{ComputerState, Facts, Keyring, Name};
 
 crate::messages! {
     /// One step of the talk.
     #[derive(Debug, Clone, PartialEq)]
     pub enum PairMessage {
         /// From the joiner.
-        0x0110 => Knock(Knock),
+        0x0110 => JoinRequest(JoinRequest),
         /// From the issuer.
         0x0111 => Challenge(Challenge),
         /// From the joiner.
@@ -50,7 +50,7 @@ pub enum Spelling {
 
 /// The joiner's half of SPAKE2.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Knock {
+pub struct JoinRequest {
     pub(super) spelling: Spelling,
     pub(super) slot: u8,
     pub(super) share: Vec<u8>,
@@ -85,9 +85,9 @@ pub struct Offer {
 pub enum Reply {
     /// It joins.
     Accept,
-    /// It knocks again with a new key.
+    /// It asks again with a new key.
     NewKey,
-    /// It would leave its siblings, and its owner has not said so.
+    /// It would leave its own peers, and its owner has not said so.
     WouldLeave,
     /// The issuer has missed its own removal or a recovery, and is the one that should join.
     IssuerIsOut,
@@ -96,7 +96,7 @@ pub enum Reply {
 impl Offer {
     /// What `keyring` offers to `joiner`, with the strictest placement and no community.
     pub fn new(keyring: &Keyring, joiner: ComputerId) -> Self {
-        let removed = keyring.standing(joiner) == Standing::Removed;
+        let removed = keyring.state_of(joiner) == ComputerState::Removed;
         Self {
             account: keyring.account(),
             generation: keyring.generation(),
@@ -122,7 +122,8 @@ impl Offer {
         must_stay: bool,
     ) -> Reply {
         let same_account = self.account == keyring.account();
-        let removed = |computer| same_account && keyring.standing(computer) == Standing::Removed;
+        let removed =
+            |computer| same_account && keyring.state_of(computer) == ComputerState::Removed;
         let issuer_is_out = match self.generation.cmp(&keyring.generation()) {
             Ordering::Less => same_account,
             Ordering::Equal => removed(issuer),

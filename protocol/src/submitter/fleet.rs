@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::health::Health;
+use crate::accounting::Lender;
 use crate::advert::{Advert, Profile, Resources};
-use crate::books::Lender;
 use crate::ids::{AttemptId, ComputerId};
 use crate::image::ImageRef;
 use crate::job::{JobSpec, Program};

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::hiring::{Hire, PaidPlacement};
 use super::needs::Need;
+use super::paid_placement::{Hire, PaidPlacement};
 use super::verdict::Verdict;
-use crate::books::Due;
+use crate::accounting::Due;
 use crate::credits::Credits;
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::job::privacy::Privacy;
@@ -34,7 +34,7 @@ pub struct Request {
     /// How long it may wait in all. Unstated: for ever.
     pub queue_timeout: Option<Duration>,
     /// What it may spend on members' computers.
-    pub hiring: PaidPlacement,
+    pub paid_placement: PaidPlacement,
     /// The most attempts that it may lose to computers' faults. Unstated: [`MAX_ATTEMPTS`].
     #[serde(default)]
     pub attempts: Option<NonZeroU32>,
@@ -50,7 +50,7 @@ impl Request {
             on: None,
             away: None,
             queue_timeout: None,
-            hiring: PaidPlacement::default(),
+            paid_placement: PaidPlacement::default(),
             attempts: None,
         }
     }

@@ -14,7 +14,7 @@ use super::needs::BatchHistory;
 use super::queue::Choice;
 use super::requeue::Review;
 use super::verdict::{Source, Verdict};
-use crate::books::ReputationEvent;
+use crate::accounting::ReputationEvent;
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, ErrorCode, Outcome, Status};
 use crate::text::printable;
@@ -187,7 +187,7 @@ impl Life {
         if self.job.verdict.is_some() || self.job.results().any(|result| result.id == id) {
             return;
         }
-        match report.standing {
+        match report.state {
             AttemptState::Refused(why) => {
                 let pause = match cx.fleet.get(&worker) {
                     Some(computer) if computer.lender.is_none() => AFTER_REFUSAL,

@@ -5,10 +5,10 @@
 mod avoidance;
 mod fleet;
 mod health;
-mod hiring;
 mod job;
 mod life;
 mod needs;
+mod paid_placement;
 mod queue;
 mod requeue;
 mod results;
@@ -20,16 +20,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::fleet::{Computer, Fleet};
-pub use self::hiring::{Hire, PaidPlacement, Share};
 pub use self::job::{Attempt, Job, MAX_ATTEMPTS, Pick, Request, Stage, Timings};
 pub use self::life::LEAST_PATIENCE;
 use self::life::{Context, Life};
 use self::needs::BatchHistory;
 pub use self::needs::Need;
+pub use self::paid_placement::{Hire, PaidPlacement, Share};
 pub use self::queue::{Choice, MAX_REASONS, Survey};
 pub use self::verdict::{Source, Verdict};
+use crate::accounting::{Due, Market, ReputationEvent};
 use crate::advert::{Advert, Profile};
-use crate::books::{Due, Market, ReputationEvent};
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::job::{Outcome, Program};
 use crate::time::Instant;
@@ -262,7 +262,7 @@ impl Submitter {
     fn hear_report(&mut self, now: Instant, worker: ComputerId, report: Report) {
         if self.offered(worker, report.attempt).is_some() {
             self.update(now, report.attempt.job, |life, cx| life.hear(cx, worker, report));
-        } else if !matches!(report.standing, AttemptState::Refused(_) | AttemptState::Unknown) {
+        } else if !matches!(report.state, AttemptState::Refused(_) | AttemptState::Unknown) {
             self.effects.push(Effect::Send(worker, ToWorker::Release(report.attempt)));
         }
     }
@@ -305,7 +305,7 @@ impl Submitter {
     }
 
     fn batch_history(&self, job: &Job) -> Option<&BatchHistory> {
-        self.batches.get(&job.request.hiring.batch?.id)
+        self.batches.get(&job.request.paid_placement.batch?.id)
     }
 
     /// Gives the waiting items of `batch` its new memory estimate. One that was itself evicted
@@ -313,7 +313,7 @@ impl Submitter {
     fn share_memory_estimate(&mut self, batch: JobId, estimate: Option<Bytes>) {
         for id in self.waiting.values() {
             let Some(Life { job, .. }) = self.lives.get_mut(id) else { continue };
-            if job.request.hiring.batch.is_some_and(|share| share.id == batch) {
+            if job.request.paid_placement.batch.is_some_and(|share| share.id == batch) {
                 let own = job.request.spec.memory_estimate.filter(|_| job.requeued > 0);
                 job.request.spec.memory_estimate = estimate.max(own);
             }
@@ -356,7 +356,7 @@ impl Submitter {
         let outline = |job: &Job| (job.status(), job.lead().map(|lead| lead.id));
         let before = outline(&life.job);
         life.count(now);
-        let batch_id = life.job.request.hiring.batch.map(|share| share.id);
+        let batch_id = life.job.request.paid_placement.batch.map(|share| share.id);
         let mut batch = batch_id.map(|id| self.batches.entry(id).or_default());
         let estimate_before = batch.as_ref().and_then(|batch| batch.memory_estimate());
         let mut cx = Context {

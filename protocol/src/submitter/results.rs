@@ -10,7 +10,7 @@ use super::life::{Context, Life};
 use super::needs::Need;
 use super::verdict::{Source, Verdict};
 use super::{Collection, Effect};
-use crate::books::{Due, ReputationEvent};
+use crate::accounting::{Due, ReputationEvent};
 use crate::credits::Credits;
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, ErrorCode, Outcome, Placement};

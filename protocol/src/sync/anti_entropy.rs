@@ -32,7 +32,7 @@ pub(super) struct AntiEntropy {
     repairs: BTreeMap<(ComputerId, CommunityId), bool>,
 }
 
-/// The answer to a request for entries. It may be sent only once the books are saved.
+/// The answer to a request for entries. It may be sent only once the accounting records are saved.
 #[derive(Debug)]
 pub struct Snapshot {
     /// The community that the entries belong to.
@@ -67,7 +67,7 @@ impl Snapshot {
 
 impl Step<'_> {
     /// The request that begins a repair. It has no digest if this computer lacks the community,
-    /// and the answer is then for [`Accounts::adopt`](crate::books::Accounts::adopt).
+    /// and the answer is then for [`Accounts::adopt`](crate::accounting::Accounts::adopt).
     pub fn repair_request(&self, id: CommunityId) -> Request {
         Request::Repair((id, self.view.community(id).map(|it| it.digest().clone())))
     }
@@ -91,18 +91,18 @@ impl Step<'_> {
         unix_time: i64,
     ) -> Result<Snapshot, Refusal> {
         let id = redeem.community;
-        self.view.books.redeem(peer, redeem, unix_time)?;
+        self.view.accounts.redeem(peer, redeem, unix_time)?;
         self.view.community(id).map(|it| Snapshot::of(it, None)).ok_or(Refusal::Unknown)
     }
 
     /// Takes one entry of the answer to a repair, if it is valid and new.
     pub fn merge(&mut self, id: CommunityId, entry: Entry) {
-        self.view.books.change(id, |community, _| community.take(entry, Source::Peer));
+        self.view.accounts.change(id, |community, _| community.take(entry, Source::Peer));
     }
 
     /// This computer now has all that some peer had of `id`, so it may sign payments there.
     pub fn caught_up(&mut self, id: CommunityId) {
-        if self.view.books.note_compared(id) {
+        if self.view.accounts.note_compared(id) {
             self.effects.push(Effect::Changed);
         }
     }
@@ -114,15 +114,15 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn send_summaries(&mut self, siblings: &[ComputerId]) {
-        for id in self.view.books.communities().map(Community::id) {
+    pub(super) fn send_summaries(&mut self, own_peers: &[ComputerId]) {
+        for id in self.view.accounts.communities().map(Community::id) {
             let Some(community) = self.view.community(id) else { continue };
             let is_large = community.members().len() > LARGE_COMMUNITY;
             let for_members = if is_large { MIN_INTERVAL_IF_LARGE } else { MIN_INTERVAL };
             let members = self.state.links.linked.iter().filter(|(_, it)| it.shared.contains(&id));
             let members = members.map(|(peer, _)| (*peer, for_members));
             let root = community.digest().root();
-            for (peer, interval) in siblings.iter().map(|it| (*it, MIN_INTERVAL)).chain(members) {
+            for (peer, interval) in own_peers.iter().map(|it| (*it, MIN_INTERVAL)).chain(members) {
                 let summaries = &mut self.state.anti_entropy.summaries;
                 let is_due = summaries.get(&(peer, id)).is_none_or(|(sent, when)| {
                     self.now - *when >= if *sent == root { MAX_INTERVAL } else { interval }
@@ -137,7 +137,7 @@ impl Step<'_> {
 
     pub(super) fn receive_summary(&mut self, peer: ComputerId, id: CommunityId, root: Blake3) {
         if !self.may_sync(peer, id) {
-            if self.view.books.has_missed_parting(peer, id)
+            if self.view.accounts.has_missed_parting(peer, id)
                 && let Some(link) = self.state.links.linked.get_mut(&peer)
             {
                 link.needs_greeting = true;
@@ -158,10 +158,10 @@ impl Step<'_> {
 
     /// Whether the entries of `id` may pass between this computer and `peer`, in either direction.
     fn may_sync(&self, peer: ComputerId, id: CommunityId) -> bool {
-        if self.view.context.is_sibling(peer) {
+        if self.view.context.is_own_peer(peer) {
             // A computer that has moved to another keyring still holds its former account's
-            // communities. Those are not for its new siblings.
-            let account = self.view.books.account();
+            // communities. Those are not for its new own peers.
+            let account = self.view.accounts.account();
             self.view.community(id).is_none_or(|it| it.standing(account).is_some())
         } else {
             self.view.shared_with(peer).any(|shared| shared == id)

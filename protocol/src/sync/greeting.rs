@@ -23,12 +23,12 @@ pub enum GreetingError {
 impl Step<'_> {
     /// The first message to `peer`, or the answer to a greeting that was accepted.
     pub fn hello(&self, peer: ComputerId) -> Word {
-        Word::Hello(self.view.books.introduction(peer))
+        Word::Hello(self.view.accounts.introduction(peer))
     }
 
     /// The answer to a greeting that was not accepted. It shows a former member why.
     pub fn dismissal(&self, peer: ComputerId) -> Word {
-        Word::Dismissed(self.view.books.introduction(peer))
+        Word::Dismissed(self.view.accounts.introduction(peer))
     }
 
     /// Takes the credentials in the first frame from `peer`, and decides whether to link to it.
@@ -39,11 +39,11 @@ impl Step<'_> {
     ) -> Result<(), GreetingError> {
         match Word::from_frame(frame) {
             Ok(Some(Word::Hello(credentials))) => {
-                self.view.books.examine(credentials);
+                self.view.accounts.examine(credentials);
                 self.view.shared_with(peer).next().map(drop).ok_or(GreetingError::NothingShared)
             }
             Ok(Some(Word::Dismissed(credentials))) => {
-                self.view.books.examine(credentials);
+                self.view.accounts.examine(credentials);
                 Err(GreetingError::Dismissed)
             }
             _ => Err(GreetingError::Malformed),
@@ -52,10 +52,10 @@ impl Step<'_> {
 
     /// Greets each new link, and each whose shared communities have changed. One that has none
     /// left is dismissed.
-    pub(super) fn update_greetings(&mut self, books_changed: bool) {
+    pub(super) fn update_greetings(&mut self, accounts_changed: bool) {
         let mut due = Vec::new();
         for (&peer, link) in &mut self.state.links.linked {
-            if books_changed || link.needs_greeting {
+            if accounts_changed || link.needs_greeting {
                 let shared: Vec<_> = self.view.shared_with(peer).collect();
                 if std::mem::take(&mut link.needs_greeting) || shared != link.shared {
                     link.shared.clone_from(&shared);

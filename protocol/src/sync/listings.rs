@@ -98,7 +98,7 @@ impl Step<'_> {
     /// A sealed message has arrived by gossip. It is to be forwarded only if this succeeds.
     pub fn receive_gossip(&mut self, id: CommunityId, sealed: &[u8]) -> Result<(), Rejection> {
         let (validator, now) = (self.state.listings.validators.entry(id).or_default(), self.now);
-        let opened = self.view.books.change(id, |it, _| validator.validate(now, it, sealed));
+        let opened = self.view.accounts.change(id, |it, _| validator.validate(now, it, sealed));
         if let Some((from, advert)) = opened.ok_or(Rejection::Unfounded)?? {
             self.keep_listing(from, advert);
         }
@@ -142,6 +142,6 @@ impl Step<'_> {
     pub(super) fn sign_listing(&mut self, community: CommunityId) -> Option<Notice> {
         self.state.listings.sequence += 1;
         let listing = Listing { community, advert: self.state.listing(community)? };
-        Some(Notice::Listing(self.view.books.me().key.sign(&listing)))
+        Some(Notice::Listing(self.view.accounts.me().key.sign(&listing)))
     }
 }

@@ -26,8 +26,8 @@ pub use self::greeting::GreetingError;
 use self::links::Links;
 use self::listings::Listings;
 use self::neighbours::Ranking;
+use crate::accounting::{Accounts, FORGIVE_EVERY, Record};
 use crate::address::Address;
-use crate::books::{Accounts, FORGIVE_EVERY, Record};
 use crate::codec::Message;
 use crate::community::gossip::Notice;
 use crate::community::wire::Word;
@@ -48,19 +48,19 @@ pub struct MemberSync {
     listings: Listings,
     /// The communities in which this computer acted for a member at the last review.
     active: Vec<CommunityId>,
-    /// Whether the books have changed since the last review.
-    books_changed: bool,
+    /// Whether the accounting records have changed since the last review.
+    accounts_changed: bool,
     ticks: u64,
 }
 
 /// What the machine asks its driver during a step.
 pub trait Context {
-    /// Whether `peer` is another computer of this keyring right now. The keyring in the books can
-    /// lag behind a removal.
-    fn is_sibling(&self, peer: ComputerId) -> bool;
+    /// Whether `peer` is another computer of this keyring right now. The keyring in the accounting
+    /// records can lag behind a removal.
+    fn is_own_peer(&self, peer: ComputerId) -> bool;
 
-    /// A copy of the community to read in place of the one in the books. A simulated crowd shares
-    /// one copy, because a copy for each node would not fit in memory.
+    /// A copy of the community to read in place of the one in the accounting records. A simulated
+    /// crowd shares one copy, because a copy for each node would not fit in memory.
     fn pooled_copy(&self, _id: CommunityId) -> Option<&Community> {
         None
     }
@@ -99,7 +99,8 @@ pub enum Effect {
     Repair(ComputerId, CommunityId),
     /// [`MemberSync::take_listings`] has something new.
     ListingArrived,
-    /// The books or the links have changed. Call [`Step::review`] soon, and retry [`Step::pay`].
+    /// The accounting records or the links have changed. Call [`Step::review`] soon, and retry
+    /// [`Step::pay`].
     Changed,
 }
 
@@ -107,13 +108,13 @@ pub enum Effect {
 #[derive(Debug)]
 #[must_use]
 pub struct Output {
-    /// The changes to the books, to be saved as one unit.
+    /// The changes to the accounting records, to be saved as one unit.
     pub records: Vec<Record>,
     /// To be carried out after the records have been queued.
     pub effects: Vec<Effect>,
 }
 
-/// The machine and the books at one moment.
+/// The machine and the accounting records at one moment.
 pub struct Step<'a> {
     state: &'a mut MemberSync,
     view: View<'a>,
@@ -123,7 +124,7 @@ pub struct Step<'a> {
 
 /// What this computer knows about who belongs where.
 struct View<'a> {
-    books: &'a mut Accounts,
+    accounts: &'a mut Accounts,
     context: &'a dyn Context,
 }
 
@@ -137,7 +138,7 @@ impl MemberSync {
             anti_entropy: AntiEntropy::default(),
             listings: Listings::new(first_sequence),
             active: Vec::new(),
-            books_changed: false,
+            accounts_changed: false,
             ticks: 0,
         }
     }
@@ -146,17 +147,17 @@ impl MemberSync {
     pub fn step<'a>(
         &'a mut self,
         now: Instant,
-        books: &'a mut Accounts,
+        accounts: &'a mut Accounts,
         context: &'a dyn Context,
     ) -> Step<'a> {
-        Step { state: self, view: View { books, context }, now, effects: Vec::new() }
+        Step { state: self, view: View { accounts, context }, now, effects: Vec::new() }
     }
 }
 
 impl Step<'_> {
-    /// The books, for changes that the machine does not make itself.
-    pub fn books(&mut self) -> &mut Accounts {
-        self.view.books
+    /// The accounting records, for changes that the machine does not make itself.
+    pub fn accounts(&mut self) -> &mut Accounts {
+        self.view.accounts
     }
 
     /// Another [`TICK`] has passed while the computer was awake.
@@ -166,27 +167,28 @@ impl Step<'_> {
             self.send_payments(None);
         }
         if self.state.ticks.is_multiple_of(FORGIVE_EVERY.as_secs() / TICK.as_secs()) {
-            self.view.books.forgive();
+            self.view.accounts.forgive();
         }
     }
 
     /// Greets, dials, and sends the summaries and listings that are due. Call it after each tick
-    /// and each [`Effect::Changed`]. `siblings` are those that are connected.
-    pub fn review(&mut self, siblings: &[ComputerId]) {
-        let active: Vec<_> = self.view.books.active().map(Community::id).collect();
+    /// and each [`Effect::Changed`]. `own_peers` are those that are connected.
+    pub fn review(&mut self, own_peers: &[ComputerId]) {
+        let active: Vec<_> = self.view.accounts.active().map(Community::id).collect();
         // Joining another keyring changes `active` without changing a record.
-        let changed = std::mem::take(&mut self.state.books_changed) || active != self.state.active;
+        let changed =
+            std::mem::take(&mut self.state.accounts_changed) || active != self.state.active;
         self.update_greetings(changed);
         self.dial_wanted();
         for &id in &active {
             self.dial_neighbours(id);
             self.gossip_listing(id);
         }
-        self.send_summaries(siblings);
+        self.send_summaries(own_peers);
         self.state.active = active;
     }
 
-    /// A connection to a sibling or a member has opened. Whatever was sent before may be lost.
+    /// A connection to an own peer or a member has opened. Whatever was sent before may be lost.
     pub fn connected(&mut self, peer: ComputerId) {
         self.state.anti_entropy.forget_summaries_to(peer);
         self.send_listing(&[peer]);
@@ -194,26 +196,26 @@ impl Step<'_> {
         self.effects.push(Effect::Changed);
     }
 
-    /// A message has arrived from a sibling or a linked member. Fails for an invalid payment, which
-    /// gets no answer.
+    /// A message has arrived from an own peer or a linked member. Fails for an invalid payment,
+    /// which gets no answer.
     pub fn receive(&mut self, from: ComputerId, word: Word) -> Result<(), Rejection> {
         match word {
             Word::Hello(credentials) | Word::Dismissed(credentials) => {
-                self.view.books.examine(credentials);
+                self.view.accounts.examine(credentials);
             }
             Word::Summary((id, root)) => self.receive_summary(from, id, root),
             Word::Payment(payment) => {
-                let receipt = self.view.books.receive(*payment)?;
+                let receipt = self.view.accounts.receive(*payment)?;
                 self.effects.push(Effect::SendOnceSaved(from, Word::Acknowledged(receipt)));
             }
-            Word::Acknowledged(receipt) => self.view.books.acknowledge(from, receipt),
+            Word::Acknowledged(receipt) => self.view.accounts.acknowledge(from, receipt),
         }
         Ok(())
     }
 
     /// Ends the step.
     pub fn finish(mut self) -> Output {
-        let records = self.view.books.take_changes();
+        let records = self.view.accounts.take_changes();
         for record in &records {
             let Record::Entry((id, frame)) = record else { continue };
             match Entry::from_frame(frame) {
@@ -226,7 +228,7 @@ impl Step<'_> {
             }
         }
         if !records.is_empty() {
-            self.state.books_changed = true;
+            self.state.accounts_changed = true;
             self.effects.push(Effect::Changed);
         }
         Output { records, effects: self.effects }
@@ -235,22 +237,22 @@ impl Step<'_> {
 
 impl View<'_> {
     fn me(&self) -> ComputerId {
-        self.books.me().party().computer
+        self.accounts.me().party().computer
     }
 
     fn community(&self, id: CommunityId) -> Option<&Community> {
-        let own = self.books.community(id)?;
+        let own = self.accounts.community(id)?;
         Some(self.context.pooled_copy(id).unwrap_or(own))
     }
 
     /// The card of `peer`, if it acts for another member of the community now.
     fn card(&self, id: CommunityId, peer: ComputerId) -> Option<&Card> {
         let (account, card) = self.community(id)?.card(peer)?;
-        (account != self.books.account()).then_some(card)
+        (account != self.accounts.account()).then_some(card)
     }
 
-    /// The communities that this computer shares with `peer`. A sibling shares none.
+    /// The communities that this computer shares with `peer`. An own peer shares none.
     fn shared_with(&self, peer: ComputerId) -> impl Iterator<Item = CommunityId> {
-        self.books.active().map(Community::id).filter(move |id| self.card(*id, peer).is_some())
+        self.accounts.active().map(Community::id).filter(move |id| self.card(*id, peer).is_some())
     }
 }

@@ -1,7 +1,7 @@
 //! The exchange of payments: each is sent until the worker acknowledges that it has saved it.
 
 use super::{Effect, Step};
-use crate::books::{BudgetScope, Due};
+use crate::accounting::{BudgetScope, Due};
 use crate::community::wire::Word;
 use crate::community::{Entry, Source};
 use crate::ids::{CommunityId, ComputerId};
@@ -12,7 +12,7 @@ impl Step<'_> {
     /// [caught up](Self::caught_up) with the community, and the call must be repeated.
     pub fn pay(&mut self, due: &Due, pockets: &[BudgetScope], tag: Option<String>) -> bool {
         let worker = due.deal.terms.payee.computer;
-        let is_paid = self.view.books.pay(due, pockets, tag);
+        let is_paid = self.view.accounts.pay(due, pockets, tag);
         if is_paid {
             self.send_payments(Some(worker));
         } else {
@@ -26,7 +26,7 @@ impl Step<'_> {
         let mut changed = false;
         for total in totals {
             let entry = Entry::Counted(total);
-            let taken = self.view.books.change(id, |it, _| it.take(entry, Source::Trusted));
+            let taken = self.view.accounts.change(id, |it, _| it.take(entry, Source::Trusted));
             changed |= taken == Some(Ok(()));
         }
         changed
@@ -36,7 +36,7 @@ impl Step<'_> {
     /// dialled instead, and gets its payments when it connects.
     pub(super) fn send_payments(&mut self, worker: Option<ComputerId>) {
         let mut unlinked = Vec::new();
-        for (to, payment) in self.view.books.unacknowledged() {
+        for (to, payment) in self.view.accounts.unacknowledged() {
             if worker.is_some_and(|it| it != *to) || self.view.shared_with(*to).next().is_none() {
                 continue;
             }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use super::links::MAX_LINKS;
 use super::neighbours::{FIRST_CANDIDATES, NEIGHBOURS};
 use super::*;
-use crate::books::{Due, Work};
+use crate::accounting::{Due, Work};
 use crate::community::{Signer, Source, USUAL_LINE};
 use crate::deal::Deal;
 use crate::fixtures::{advert, computer, job_id, outcome, signer, spec};
@@ -16,10 +16,10 @@ const STEWARD: u8 = 0;
 const BOB: u8 = 1;
 const STRANGER: u8 = 200;
 
-struct Siblings(Vec<ComputerId>);
+struct OwnPeers(Vec<ComputerId>);
 
-impl Context for Siblings {
-    fn is_sibling(&self, peer: ComputerId) -> bool {
+impl Context for OwnPeers {
+    fn is_own_peer(&self, peer: ComputerId) -> bool {
         self.0.contains(&peer)
     }
 }
@@ -27,27 +27,27 @@ impl Context for Siblings {
 /// One computer that has just started.
 struct Node {
     id: CommunityId,
-    books: Accounts,
+    accounts: Accounts,
     sync: MemberSync,
-    siblings: Siblings,
+    own_peers: OwnPeers,
     now: Instant,
 }
 
 impl Node {
     fn new(number: u8, community: &Community) -> Self {
-        let mut books = Accounts::restore(signer(number), []);
-        books.adopt(community);
+        let mut accounts = Accounts::restore(signer(number), []);
+        accounts.adopt(community);
         Self {
             id: community.id(),
-            books: Accounts::restore(signer(number), books.records()),
+            accounts: Accounts::restore(signer(number), accounts.records()),
             sync: MemberSync::new(0),
-            siblings: Siblings(Vec::new()),
+            own_peers: OwnPeers(Vec::new()),
             now: Instant::START,
         }
     }
 
     fn step<T>(&mut self, act: impl FnOnce(&mut Step<'_>) -> T) -> (T, Vec<Effect>) {
-        let mut step = self.sync.step(self.now, &mut self.books, &self.siblings);
+        let mut step = self.sync.step(self.now, &mut self.accounts, &self.own_peers);
         let result = act(&mut step);
         let mut effects = step.finish().effects;
         effects.retain(|effect| *effect != Effect::Changed);
@@ -80,13 +80,13 @@ impl Node {
     }
 
     fn summary(&self) -> Word {
-        Word::Summary((self.id, self.books.community(self.id).unwrap().digest().root()))
+        Word::Summary((self.id, self.accounts.community(self.id).unwrap().digest().root()))
     }
 
     fn ban(&mut self, number: u8) {
         let (community, account) = (self.id, signer(number).party().account);
         self.step(|sync| {
-            sync.books().change(community, |it, me| it.set_banned(me, account, true).unwrap())
+            sync.accounts().change(community, |it, me| it.set_banned(me, account, true).unwrap())
         });
     }
 
@@ -119,9 +119,9 @@ fn community(others: u8) -> Community {
 }
 
 #[test]
-fn only_members_and_siblings_may_read() {
+fn only_members_and_own_peers_may_read() {
     let mut steward = Node::new(STEWARD, &community(1));
-    steward.siblings.0.push(computer(7));
+    steward.own_peers.0.push(computer(7));
     assert!(steward.may_be_read_by(id(BOB)) && steward.may_be_read_by(computer(7)));
     assert!(!steward.may_be_read_by(id(STRANGER)));
     steward.ban(BOB);
@@ -129,9 +129,9 @@ fn only_members_and_siblings_may_read() {
 }
 
 #[test]
-fn a_sibling_may_not_read_a_community_of_this_computers_former_account() {
+fn an_own_peer_may_not_read_a_community_of_this_computers_former_account() {
     let mut moved = Node::new(STRANGER, &community(1));
-    moved.siblings.0.push(computer(7));
+    moved.own_peers.0.push(computer(7));
     assert!(!moved.may_be_read_by(computer(7)));
     assert_eq!(moved.effects(|sync| sync.review(&[computer(7)])), []);
 }
@@ -163,7 +163,7 @@ fn a_banned_member_is_dismissed_with_the_proof_and_is_not_dialled_again() {
     };
     assert!(allowed.is_empty());
     bob.receive(STEWARD, word.clone());
-    assert_eq!(bob.books.active().count(), 0);
+    assert_eq!(bob.accounts.active().count(), 0);
     assert_eq!(steward.effects(|sync| sync.want(id(BOB))), []);
 }
 
@@ -210,7 +210,7 @@ fn neighbours_that_do_not_answer_are_replaced_until_every_member_has_been_tried(
     }
 
     admit(&mut community, 99);
-    node.step(|sync| sync.books().adopt(&community));
+    node.step(|sync| sync.accounts().adopt(&community));
     assert_eq!(node.dials_after(0), [id(99)]);
 }
 
@@ -240,7 +240,7 @@ fn a_differing_summary_starts_one_repair_at_a_time_and_the_repair_converges() {
     assert_eq!(bob.receive(STEWARD, steward.summary()), []);
     assert_eq!(bob.effects(|sync| sync.repair_ended(id(STEWARD), of)), repair);
 
-    let digest = bob.books.community(of).unwrap().digest().clone();
+    let digest = bob.accounts.community(of).unwrap().digest().clone();
     let answer = steward.step(|sync| sync.answer_repair(id(BOB), of, Some(&digest))).0.unwrap();
     bob.step(|sync| answer.entries.into_iter().for_each(|entry| sync.merge(of, entry)));
     assert_eq!(bob.effects(|sync| sync.repair_ended(id(STEWARD), of)), []);
@@ -257,7 +257,7 @@ fn a_summary_is_sent_soon_after_a_change_and_at_once_after_a_new_key() {
     assert!(!sends_after(&mut steward, 59_999) && sends_after(&mut steward, 1));
     steward.ban(2);
     assert!(!sends_after(&mut steward, 499) && sends_after(&mut steward, 1));
-    steward.step(|sync| sync.books().keep_up(signer(STEWARD), [2; 32]));
+    steward.step(|sync| sync.accounts().keep_up(signer(STEWARD), [2; 32]));
     assert!(sends_after(&mut steward, 0));
 }
 
@@ -292,7 +292,7 @@ fn a_payment_waits_for_anti_entropy_and_is_repeated_until_it_is_acknowledged() {
     let parties = (signer(STEWARD).party(), signer(BOB).party());
     let deal = Deal::new(community.id(), parties, (attempt, &spec(1)), Blake3([7; 32]));
     let receipt = deal.receipt(&outcome(Ending::Exited(0)), Blake3([8; 32]), 0);
-    worker.step(|sync| sync.books().worked(&deal.terms, Work::Billed(receipt.charge)));
+    worker.step(|sync| sync.accounts().worked(&deal.terms, Work::Billed(receipt.charge)));
     let due = Due { attempt, deal, bill: signer(BOB).key.sign(&receipt), charge: receipt.charge };
 
     let dial = Effect::Dial(id(BOB), Vec::new());

@@ -46,7 +46,7 @@ impl Workload {
 impl Worker {
     /// What it owes to submitters. One that is not linked cannot be waited for.
     pub fn workload(&self, now: Instant, is_linked: impl Fn(ComputerId) -> bool) -> Workload {
-        let mut workload = Workload { closed: self.door != Intake::Open, ..Workload::default() };
+        let mut workload = Workload { closed: self.intake != Intake::Open, ..Workload::default() };
         for (key, attempt) in &self.attempts {
             match attempt.stage {
                 Stage::Preparing | Stage::Running(_) => {
@@ -64,15 +64,15 @@ impl Worker {
     }
 
     pub(super) fn drain(&mut self, draining: bool) {
-        if self.door != Intake::Shut {
-            self.door = if draining { Intake::Draining } else { Intake::Open };
+        if self.intake != Intake::Shut {
+            self.intake = if draining { Intake::Draining } else { Intake::Open };
         }
     }
 
     /// A command that has started is handed back only once it has ended, so that it has its grace
     /// period before the job starts elsewhere.
     pub(super) fn hand_back(&mut self) {
-        self.door = Intake::Shut;
+        self.intake = Intake::Shut;
         for key in self.attempts.keys().copied().collect::<Vec<_>>() {
             match self.stage(key) {
                 Some(Stage::Preparing) => {
@@ -88,7 +88,7 @@ impl Worker {
     /// Whether nothing but this worker's shutdown ended the attempt.
     pub(super) fn was_interrupted(&self, key: Key, outcome: &Outcome) -> bool {
         let attempt = self.attempts.get(&key);
-        self.door == Intake::Shut
+        self.intake == Intake::Shut
             && outcome.ending == Ending::Cancelled
             && attempt.is_some_and(|it| matches!(it.stage, Stage::Running(_)) && !it.cancelled)
     }

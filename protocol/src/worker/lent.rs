@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::admission::Reservation;
 use super::closing::Intake;
 use super::{Effect, Key, Stage, Worker};
+use crate::accounting::Work;
 use crate::advert::{Advert, Resources};
-use crate::books::Work;
 use crate::credits::Credits;
 use crate::deal::{Deal, MEMBER_DISK, Terms};
 use crate::job::{Ending, Isolation, JobSpec, Outcome, Wants};
@@ -112,7 +112,7 @@ impl Worker {
 
     /// Own jobs that wait go first.
     fn free_to_lend(&self, now: Instant) -> Resources {
-        if self.door != Intake::Open
+        if self.intake != Intake::Open
             || self.lending.pause.is_some()
             || self.admission.is_claimed(now)
         {
@@ -148,7 +148,8 @@ impl Worker {
         }
     }
 
-    /// The outcome to keep of an attempt that has ended, once its work is in the books.
+    /// The outcome to keep of an attempt that has ended, once its work is in the accounting
+    /// records.
     pub(super) fn account_for(
         &mut self,
         now: Instant,

@@ -26,8 +26,8 @@ use self::lent::Lending;
 pub use self::lent::Lent;
 pub use self::shared::SetKey;
 use self::shared::Sets;
+use crate::accounting::Work;
 use crate::advert::{Advert, Profile, Resources};
-use crate::books::Work;
 use crate::deal::Terms;
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, JobSpec, Outcome};
@@ -85,7 +85,7 @@ pub enum Event {
     Connected(ComputerId),
     /// A submitter's message.
     Message(ComputerId, ToWorker),
-    /// An offer with a deal, and what the books say to its terms.
+    /// An offer with a deal, and what the accounting records say to its terms.
     Hire(ComputerId, Box<Offer>, Result<(), String>),
     /// The command has started.
     Started(Key),
@@ -106,7 +106,7 @@ pub enum Effect {
     Advertise(Box<Advert>),
     /// Tell the communities what it has free for them, or that it no longer lends.
     List(Option<Box<Advert>>),
-    /// Put this in the books, before the [`Effect::Keep`] that follows.
+    /// Put this in the accounting records, before the [`Effect::Keep`] that follows.
     Worked(Box<Terms>, Work),
     /// Send this to a submitter.
     Report(ComputerId, Report),
@@ -129,7 +129,7 @@ pub struct Worker {
     own: BTreeSet<ComputerId>,
     admission: Admission,
     lending: Lending,
-    door: Intake,
+    intake: Intake,
     attempts: BTreeMap<Key, Attempt>,
     gone: Tombstones,
     sets: Sets,
@@ -183,7 +183,7 @@ impl Attempt {
         }
     }
 
-    fn standing(&self) -> AttemptState {
+    fn state(&self) -> AttemptState {
         match (self.result(), &self.stage) {
             (Some(outcome), _) => AttemptState::Finished(Box::new(outcome.clone())),
             (None, Stage::Preparing) => AttemptState::Preparing,
@@ -216,7 +216,7 @@ impl Worker {
         Self {
             own: BTreeSet::new(),
             lending: Lending::default(),
-            door: Intake::Open,
+            intake: Intake::Open,
             admission: Admission::new(profile),
             attempts: results.into_iter().map(|(key, outcome)| (key, finished(outcome))).collect(),
             gone,
@@ -314,7 +314,7 @@ impl Worker {
         // Members' results must not crowd out own jobs.
         let most = if deal.is_some() { MAX_ATTEMPTS / 10 } else { MAX_ATTEMPTS };
         let admitted = match &deal {
-            _ if self.door != Intake::Open => Err(CLOSED.into()),
+            _ if self.intake != Intake::Open => Err(CLOSED.into()),
             _ if self.attempts.len() >= most => {
                 Err(format!("busy: holds {most} results that nobody has collected"))
             }
@@ -450,12 +450,12 @@ impl Worker {
     }
 
     fn report(&mut self, key: Key) {
-        let standing = self.attempts.get(&key).map_or(AttemptState::Unknown, Attempt::standing);
-        self.send(key, standing);
+        let state = self.attempts.get(&key).map_or(AttemptState::Unknown, Attempt::state);
+        self.send(key, state);
     }
 
-    fn send(&mut self, key: Key, standing: AttemptState) {
-        self.effects.push(Effect::Report(key.submitter, Report { attempt: key.attempt, standing }));
+    fn send(&mut self, key: Key, state: AttemptState) {
+        self.effects.push(Effect::Report(key.submitter, Report { attempt: key.attempt, state }));
     }
 
     fn stage(&mut self, key: Key) -> Option<&mut Stage> {
@@ -467,7 +467,7 @@ impl Worker {
             sequence: self.advert.as_ref().map_or(0, |last| last.sequence),
             valid_for: REMIND * 6,
             profile: self.admission.profile().clone(),
-            free: if self.door == Intake::Open {
+            free: if self.intake == Intake::Open {
                 self.admission.free()
             } else {
                 Resources::default()

@@ -12,11 +12,11 @@ use super::files::{self, Delivery};
 use super::spare::Spare;
 use super::supervisor::Supervisor;
 use super::{Engine, Flavor, request, script, script_path};
+use crate::cleanup::Ran;
 use crate::command::{Entry, Files, WORK};
 use crate::image::Image;
 use crate::pool::Control;
 use crate::process::{HOSTNAME, Process, Purpose};
-use crate::remains::Ran;
 use crate::{Io, Job, Report, cores};
 
 /// What lasts for a whole attempt.

@@ -19,7 +19,6 @@ mod pipes;
 mod request;
 mod script;
 mod seccomp;
-mod shelf;
 mod spare;
 mod stop;
 mod supervisor;
@@ -76,7 +75,7 @@ pub(crate) struct Engine {
     loading: Mutex<()>,
     /// Written while copies are removed, so that no job counts on one that is about to go.
     pruning: RwLock<()>,
-    facts: Mutex<BTreeMap<Sha256, shelf::Facts>>,
+    facts: Mutex<BTreeMap<Sha256, inventory::Facts>>,
     keeps_spares: bool,
     spares: spare::Spares,
 }

@@ -16,7 +16,7 @@ use super::config::{self, MAX_JSON_BYTES};
 use super::error::quoted;
 use super::layer::Claim;
 use super::manifest::{Descriptor, MAX_NESTING, Manifest};
-use super::meter::{Meter, Sum, sha256};
+use super::meter::{ReadProgress, Sum, sha256};
 use super::walk::{self, Entry, Kind, Packing};
 use super::{Image, ImageError, Images, Label, Layer, blocking};
 
@@ -35,7 +35,7 @@ impl Images {
         progress: impl Fn(u64, u64),
     ) -> Result<Image, ImageError> {
         let images = self.clone();
-        Meter::run(progress, move |meter| {
+        ReadProgress::run(progress, move |meter| {
             images.build(label.clone(), |layers| images.read(file, label.name(), meter, layers))
         })
         .await
@@ -72,7 +72,7 @@ impl Images {
         key: Blake3,
     ) -> Result<Image, ImageError> {
         let (images, base) = (self.clone(), base.clone());
-        let work = move |meter: &Meter| {
+        let work = move |meter: &ReadProgress| {
             images.build(Label::Recipe(key), |layers| {
                 let size = rewind(&mut tar)?;
                 let layer =
@@ -80,7 +80,7 @@ impl Images {
                 config::with_layer(base.json(), layer.diff_id())
             })
         };
-        Meter::run(|_, _| (), work).await
+        ReadProgress::run(|_, _| (), work).await
     }
 
     /// Adds the image whose layers and configuration `gather` gives, or leaves nothing of it.
@@ -101,7 +101,7 @@ impl Images {
         &self,
         mut file: File,
         name: Option<&Name>,
-        meter: &Meter,
+        meter: &ReadProgress,
         layers: &mut Vec<Layer>,
     ) -> Result<Vec<u8>, ImageError> {
         let size = rewind(&mut file)?;

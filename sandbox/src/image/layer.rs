@@ -9,7 +9,7 @@ use protocol::units::Bytes;
 use tempfile::NamedTempFile;
 
 use super::index::LayerRecord;
-use super::meter::{Meter, Sum};
+use super::meter::{ReadProgress, Sum};
 use super::store::LAYERS;
 use super::walk::{self, BUFFER_BYTES, MAX_RATIO, Packing};
 use super::{ImageError, Images, Layer, disk};
@@ -33,7 +33,7 @@ impl Images {
         source: impl Read,
         size: u64,
         claim: Claim,
-        meter: &Meter,
+        meter: &ReadProgress,
     ) -> Result<Layer, ImageError> {
         self.make_room(Bytes(size))?;
         let mut draft = NamedTempFile::new_in(self.tmp())?;

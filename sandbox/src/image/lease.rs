@@ -67,9 +67,9 @@ impl Layer {
 
 /// An image in the store, which stays there while this or a clone of it lives.
 #[derive(Clone)]
-pub struct Image(Arc<Held>);
+pub struct Image(Arc<LeasedImage>);
 
-struct Held {
+struct LeasedImage {
     images: Images,
     json: Vec<u8>,
     parsed: Parsed,
@@ -88,7 +88,7 @@ impl Image {
         let layers = parsed.diff_ids.iter().map(|diff_id| Layer::lease(images, state, *diff_id));
         let layers = layers.collect::<Option<_>>()?;
         let (images, _lease) = (images.clone(), state.leases.take(parsed.id));
-        Some(Self(Arc::new(Held { images, json, parsed, layers, _lease })))
+        Some(Self(Arc::new(LeasedImage { images, json, parsed, layers, _lease })))
     }
 
     /// The digest of its configuration, which is also its id in Docker.

@@ -17,13 +17,13 @@ const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 /// Shared by blocking work and the future that waits for it.
 #[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct ReadProgress {
     done: AtomicU64,
     total: AtomicU64,
     abandoned: CancellationToken,
 }
 
-impl Meter {
+impl ReadProgress {
     /// Runs `work` off the runtime's threads. If the future is dropped, its next read fails.
     pub async fn run<T: Send + 'static>(
         progress: impl Fn(u64, u64),

@@ -151,8 +151,9 @@ impl Referee<'_> {
     }
 
     fn check_single(&self, job: JobId) -> Checked {
-        let mut standing = self.attempts_of(job).filter(|(_, it)| it.begun && !it.excused);
-        let (Some((first, earlier)), Some((second, _))) = (standing.next(), standing.next()) else {
+        let mut unexcused = self.attempts_of(job).filter(|(_, it)| it.begun && !it.excused);
+        let (Some((first, earlier)), Some((second, _))) = (unexcused.next(), unexcused.next())
+        else {
             return Ok(());
         };
         let failed = earlier.produced.iter().any(|outcome| outcome.ending != Ending::Exited(0));

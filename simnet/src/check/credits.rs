@@ -176,7 +176,7 @@ impl Referee<'_> {
         })
     }
 
-    /// Siblings that are apart may each spend the same credit, but no one computer does so twice.
+    /// Own peers that are apart may each spend the same credit, but no one computer does so twice.
     fn check_credit(&self, node: NodeId, id: CommunityId, Route { payer, .. }: Route) -> Checked {
         let sum = |chosen: &dyn Fn(&Route) -> bool| -> Credits {
             let routes = self.accounts.routes.iter();

@@ -1,7 +1,7 @@
 //! The promises, judged from outside the state machines.
 //!
-//! The world tells the [`Referee`] what truly happened. The referee keeps its own books and its own
-//! constants, so that a mistake in `protocol` cannot also be its excuse.
+//! The world tells the [`Referee`] what truly happened. The referee keeps its own accounting
+//! records and its own constants, so that a mistake in `protocol` cannot also be its excuse.
 
 mod attempts;
 mod credits;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use protocol::accounting::Record;
 use protocol::advert::Profile;
-use protocol::books::Record;
 use protocol::ids::{AttemptId, ComputerId, JobId};
 use protocol::job::Outcome;
 use protocol::submitter::Job;
@@ -32,7 +32,7 @@ pub struct Stored {
     pub outputs: BTreeMap<AttemptId, Box<Outcome>>,
     pub results: BTreeMap<Key, Box<Outcome>>,
     pub gone: Vec<Key>,
-    pub books: Vec<Record>,
+    pub accounts: Vec<Record>,
     pub handovers: Folders,
 }
 
@@ -67,7 +67,7 @@ impl Disk {
             Write::Profile(id, profile) => drop(stored.profiles.insert(id, *profile)),
             Write::Outputs(attempt, outcome) => drop(stored.outputs.insert(attempt, outcome)),
             Write::Result(key, outcome) => drop(stored.results.insert(key, outcome)),
-            Write::Accounts(records) => stored.books.extend(records),
+            Write::Accounts(records) => stored.accounts.extend(records),
             Write::Handover(id, change) => {
                 let has_result = stored.has_held_result(id);
                 stored.handovers.apply(id, change, has_result);

@@ -25,7 +25,7 @@ pub struct Noise {
 
 /// One direction of a link.
 #[derive(Debug, Default)]
-struct Lane {
+struct Path {
     connection: Option<Connection>,
     /// How many partitions cut it.
     cuts: u32,
@@ -34,7 +34,7 @@ struct Lane {
 #[derive(Debug)]
 pub struct Network {
     /// Those that lead from each node.
-    lanes: Vec<BTreeMap<NodeId, Lane>>,
+    paths: Vec<BTreeMap<NodeId, Path>>,
     connections: Connection,
     latency: Duration,
     pub noise: Noise,
@@ -42,23 +42,23 @@ pub struct Network {
 
 impl Network {
     pub fn new(nodes: usize, latency: Duration) -> Self {
-        let lanes = (0..nodes).map(|_| BTreeMap::new()).collect();
-        Self { lanes, connections: 0, latency, noise: Noise::default() }
+        let paths = (0..nodes).map(|_| BTreeMap::new()).collect();
+        Self { paths, connections: 0, latency, noise: Noise::default() }
     }
 
     /// The nodes to which `node` is connected.
     pub fn peers(&self, node: NodeId) -> Vec<NodeId> {
-        let open = self.lanes[node].iter().filter(|(_, lane)| lane.connection.is_some());
+        let open = self.paths[node].iter().filter(|(_, path)| path.connection.is_some());
         open.map(|(peer, _)| *peer).collect()
     }
 
     pub fn connection(&self, a: NodeId, b: NodeId) -> Option<Connection> {
-        self.lanes[a].get(&b)?.connection
+        self.paths[a].get(&b)?.connection
     }
 
     /// Whether neither direction is cut.
     pub fn is_clear(&self, a: NodeId, b: NodeId) -> bool {
-        [(a, b), (b, a)].iter().all(|(a, b)| self.lanes[*a].get(b).is_none_or(|it| it.cuts == 0))
+        [(a, b), (b, a)].iter().all(|(a, b)| self.paths[*a].get(b).is_none_or(|it| it.cuts == 0))
     }
 
     pub fn open(&mut self, a: NodeId, b: NodeId) -> Connection {
@@ -75,11 +75,11 @@ impl Network {
     }
 
     pub fn cut(&mut self, from: NodeId, to: NodeId) {
-        self.lanes[from].entry(to).or_default().cuts += 1;
+        self.paths[from].entry(to).or_default().cuts += 1;
     }
 
     pub fn fix(&mut self, from: NodeId, to: NodeId) {
-        self.lanes[from].entry(to).or_default().cuts -= 1;
+        self.paths[from].entry(to).or_default().cuts -= 1;
     }
 
     /// How long each copy of a frame takes to arrive. There may be none.
@@ -87,8 +87,8 @@ impl Network {
         if from == to {
             return vec![Duration::ZERO];
         }
-        let open = |lane: &Lane| lane.connection.is_some() && lane.cuts == 0;
-        if !self.lanes[from].get(&to).is_some_and(open) || dice.chance(self.noise.lost) {
+        let open = |path: &Path| path.connection.is_some() && path.cuts == 0;
+        if !self.paths[from].get(&to).is_some_and(open) || dice.chance(self.noise.lost) {
             return Vec::new();
         }
         let copies = 1 + usize::from(dice.chance(self.noise.repeated));
@@ -98,7 +98,7 @@ impl Network {
 
     fn set_connection(&mut self, a: NodeId, b: NodeId, connection: Option<Connection>) {
         for (from, to) in [(a, b), (b, a)] {
-            self.lanes[from].entry(to).or_default().connection = connection;
+            self.paths[from].entry(to).or_default().connection = connection;
         }
     }
 }

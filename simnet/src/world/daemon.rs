@@ -176,7 +176,7 @@ impl Daemon<'_, '_> {
     }
 
     fn learn_members(&mut self) -> Checked {
-        let members: Vec<_> = self.world.siblings(self.node).chain([self.node]).collect();
+        let members: Vec<_> = self.world.own_peers(self.node).chain([self.node]).collect();
         self.process.connections.retain(|peer, _| members.contains(peer));
         let names = members.into_iter().map(|node| (self.id(node), format!("n{node}")));
         let names: BTreeMap<_, _> = names.collect();

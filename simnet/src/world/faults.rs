@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use protocol::books::Accounts;
+use protocol::accounting::Accounts;
 use protocol::submitter::{Job, Submitter};
 use protocol::worker::Worker;
 
@@ -63,9 +63,9 @@ impl World<'_> {
         Ok(())
     }
 
-    /// Connects two siblings. Members call each other when they see fit.
+    /// Connects two own peers. Members call each other when they see fit.
     pub(super) fn dial(&mut self, a: NodeId, b: NodeId) {
-        if !self.siblings(a).any(|sibling| sibling == b) {
+        if !self.own_peers(a).any(|own_peer| own_peer == b) {
             return;
         }
         let awake = [a, b].iter().all(|node| self.nodes[*node].awake().is_some());
@@ -89,7 +89,7 @@ impl World<'_> {
 
     fn remove(&mut self, node: NodeId) {
         self.referee.removed(node);
-        for peer in self.siblings(node).collect::<Vec<_>>() {
+        for peer in self.own_peers(node).collect::<Vec<_>>() {
             self.network.close(node, peer);
             self.post(Duration::ZERO, peer, Input::Members);
         }
@@ -124,15 +124,15 @@ impl World<'_> {
         let profiles = stored.profiles.clone().into_iter().collect();
         let results = stored.results.clone().into_iter().collect();
         let gone = stored.gone.iter().copied().collect();
-        let books =
-            Accounts::restore(self.nodes[node].signer.clone(), stored.books.iter().cloned());
+        let accounts =
+            Accounts::restore(self.nodes[node].signer.clone(), stored.accounts.iter().cloned());
         self.nodes[node].process = Some(Process {
             clock: Clock::start(self.agenda.now(), computer.clock_rate),
             submitter: Submitter::new(self.nodes[node].id, jobs, profiles),
             worker: Worker::new(computer.profile.clone(), results, gone),
             handovers: Handovers::default(),
             connections: BTreeMap::new(),
-            member: Member::new(books, self.agenda.now()),
+            member: Member::new(accounts, self.agenda.now()),
             collecting: BTreeMap::new(),
             hired: BTreeMap::new(),
             folders: BTreeMap::new(),

@@ -21,7 +21,7 @@ use crate::bug::Bug;
 use crate::check::handovers::check_released;
 use crate::check::{Checked, Referee, Rule, Tally, Violation};
 use crate::dice::Dice;
-use crate::meter::{Figures, Meter};
+use crate::meter::{Figures, Recorder};
 use crate::model::NodeId;
 use crate::model::agenda::Agenda;
 use crate::model::network::Network;
@@ -104,7 +104,7 @@ struct World<'a> {
     /// The nodes that have left their keyring.
     removed: BTreeSet<NodeId>,
     referee: Referee<'a>,
-    meter: Meter<'a>,
+    meter: Recorder<'a>,
     settled: bool,
 }
 
@@ -126,7 +126,7 @@ impl<'a> World<'a> {
             nodes,
             communities: Vec::new(),
             removed: BTreeSet::new(),
-            meter: Meter::new(scenario),
+            meter: Recorder::new(scenario),
             referee: Referee::new(scenario),
             settled: false,
         };
@@ -206,7 +206,7 @@ impl<'a> World<'a> {
     }
 
     /// The other computers of the keyring of `node`.
-    fn siblings(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+    fn own_peers(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         let own = self.scenario.account_of(node).computers.iter().copied();
         own.filter(move |it| *it != node && [it, &node].iter().all(|it| !self.removed.contains(it)))
     }
@@ -244,7 +244,7 @@ impl<'a> World<'a> {
         let held: BTreeSet<_> = process.folders.keys().chain(disk.stored.results.keys()).collect();
         // What was done for one that has left the community waits for longer than any run.
         let is_stranded = |submitter| {
-            // An extra's own books do not hear of that.
+            // An extra's own accounting records do not hear of that.
             let has_lost = |it: &Founded| it.common.iter().any(|it| it.has_lost(submitter));
             !self.scenario.are_one_account(node, self.directory[&submitter])
                 && (!process.shares_with(submitter) || self.communities.iter().any(has_lost))

@@ -44,7 +44,7 @@ impl Daemon<'_, '_> {
             spec: plan.spec(),
             placement: if may_leave { Placement::Auto } else { Placement::Mine },
             privacy: Privacy::default(),
-            hiring: self.hiring(plan.spending),
+            paid_placement: self.paid_placement(plan.spending),
         };
         if self.has(Bug::ShowBeforeSaving) {
             self.world.referee.shown(id);
@@ -94,7 +94,7 @@ impl Daemon<'_, '_> {
         self.tell_submitter(Event::Collected(attempt, collection))
     }
 
-    fn hiring(&mut self, spending: Spending) -> PaidPlacement {
+    fn paid_placement(&mut self, spending: Spending) -> PaidPlacement {
         let (id, max_cost) = (JobId([0xff; 6]), Some(Spending::SHARED));
         let share = Share { id, max_cost, paid: Credits::ZERO, at_once: 5 };
         let has_budgets = !self.has(Bug::IgnoreBudgets);
@@ -170,7 +170,9 @@ impl Daemon<'_, '_> {
                 self.process.hired.insert(attempt, self.world.agenda.now());
             }
             Effect::Pay(due) => return self.pay(*due),
-            Effect::Judge(account, deed) => self.write_books(|books| books.judge(account, deed)),
+            Effect::Judge(account, deed) => {
+                self.write_accounts(|accounts| accounts.judge(account, deed))
+            }
             Effect::Close(attempt) => {
                 self.process.collecting.remove(&attempt);
                 self.process.hired.remove(&attempt);

@@ -41,7 +41,7 @@ impl Daemon<'_, '_> {
         match message {
             ToWorker::Offer(offer) if let Some(deal) = offer.deal => {
                 let open = self.process.worker.open_terms();
-                let mut credit = self.process.member.books.vet(&deal.terms, &open);
+                let mut credit = self.process.member.accounts.vet(&deal.terms, &open);
                 if self.has(Bug::SkipVetting) {
                     credit = Ok(());
                 }
@@ -117,11 +117,11 @@ impl Daemon<'_, '_> {
         self.world.log(format_args!("n{} worker    > {effect:?}", self.node));
         match effect {
             Effect::Advertise(advert) => {
-                let siblings: Vec<_> = self.world.siblings(self.node).collect();
-                if !siblings.is_empty() {
+                let own_peers: Vec<_> = self.world.own_peers(self.node).collect();
+                if !own_peers.is_empty() {
                     let signed =
                         ToSubmitter::Advert(self.world.nodes[self.node].signer.key.sign(&*advert));
-                    siblings.into_iter().for_each(|peer| self.send_if_linked(peer, &signed));
+                    own_peers.into_iter().for_each(|peer| self.send_if_linked(peer, &signed));
                 }
                 self.later(Duration::ZERO, Input::Advert(advert));
             }
@@ -131,7 +131,9 @@ impl Daemon<'_, '_> {
             Effect::Keep(key, outcome) => self.write(Write::Result(key, outcome)),
             Effect::Erase(key) => return self.erase(key),
             Effect::List(listing) => self.list(listing.map(|advert| *advert)),
-            Effect::Worked(terms, work) => self.write_books(|books| books.worked(&terms, work)),
+            Effect::Worked(terms, work) => {
+                self.write_accounts(|accounts| accounts.worked(&terms, work))
+            }
             // Files are not modelled.
             Effect::EraseSet(_) => {}
         }

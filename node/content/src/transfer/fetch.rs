@@ -1,6 +1,6 @@
 //! The receiver's side of the chunk protocol: asks for what it lacks, checks it and writes it.
 //!
-//! Inputs that are kept are asked of [siblings](protocol::sharing) before the sender.
+//! Inputs that are kept are asked of [own peers](protocol::sharing) before the sender.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -78,8 +78,8 @@ pub fn contents(
                 meter.add_moved(body.len() as u64);
                 fetch.accept(&if kind == PACKED_KIND { pack::unpack(&body)? } else { body })?;
             }
-            Heard::Message(FromSender::Refer(sibling)) => fetch.follow(sibling)?,
-            Heard::Sibling(answer) => fetch.take(answer)?,
+            Heard::Message(FromSender::Refer(own_peer)) => fetch.follow(own_peer)?,
+            Heard::OwnPeer(answer) => fetch.take(answer)?,
             Heard::Message(_) => return Err(Error::invalid("the listing went on after its end")),
         }
         fetch.settle()?;
@@ -113,7 +113,7 @@ fn borrow(
 enum Heard {
     Message(FromSender),
     Data(Frame),
-    Sibling(Answer),
+    OwnPeer(Answer),
 }
 
 /// The next frame of a known kind. One that ends the transfer is an error.
@@ -163,7 +163,7 @@ struct Window {
     to_keep: Vec<(Spot, Chunk)>,
     wants: u8,
     referrals: usize,
-    /// The siblings that are yet to be asked, and the one whose answer is due.
+    /// The own peers that are yet to be asked, and the one whose answer is due.
     unasked: Vec<ComputerId>,
     asked: Option<ComputerId>,
     /// While the sender's answer is due.
@@ -182,7 +182,7 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
         loop {
             let heard = match helpers.next(self.wire)? {
                 Either::Left(frame) => understand(frame)?,
-                Either::Right(answer) => Some(Heard::Sibling(answer)),
+                Either::Right(answer) => Some(Heard::OwnPeer(answer)),
             };
             if let Some(heard) = heard {
                 return Ok(heard);
@@ -238,15 +238,15 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
         }
     }
 
-    /// Asks the next sibling, or else the sender, for what the open window at `position` lacks.
+    /// Asks the next own peer, or else the sender, for what the open window at `position` lacks.
     fn ask(&mut self, position: usize) {
         let (number, window) = (self.settled + position as u64, &mut self.open[position]);
         window.asked = None;
         while let Some(helpers) = self.helpers.as_mut().filter(|_| !window.lacking.is_empty())
-            && let Some(sibling) = window.unasked.pop()
+            && let Some(own_peer) = window.unasked.pop()
         {
-            if helpers.ask(sibling, number, window.lacks()) {
-                window.asked = Some(sibling);
+            if helpers.ask(own_peer, number, window.lacks()) {
+                window.asked = Some(own_peer);
                 return;
             }
         }
@@ -259,25 +259,25 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
         self.wire.put(FromReceiver::Want(Want { window: number, chunks }).to_frame());
     }
 
-    /// The sender answers with `sibling` in place of data.
-    fn follow(&mut self, sibling: ComputerId) -> Result<(), Error> {
+    /// The sender answers with `own_peer` in place of data.
+    fn follow(&mut self, own_peer: ComputerId) -> Result<(), Error> {
         let position = self.awaited.pop_front().map(|number| (number - self.settled) as usize);
         let position = position.filter(|position| self.open[*position].referrals < MAX_REFERRALS);
         let position = position.ok_or_else(|| Error::invalid("a referral came out of turn"))?;
         let window = &mut self.open[position];
         (window.wants, window.referrals) = (window.wants - 1, window.referrals + 1);
-        (window.unasked, window.expected) = (vec![sibling], None);
+        (window.unasked, window.expected) = (vec![own_peer], None);
         self.ask(position);
         Ok(())
     }
 
-    /// Writes what is right of a sibling's answer, and asks elsewhere for the rest.
+    /// Writes what is right of an own peer's answer, and asks elsewhere for the rest.
     fn take(&mut self, answer: Answer) -> Result<(), Error> {
         self.sink.gate().step().map_err(Error::Link)?;
         let (from, number, found, bytes) = match answer {
             Answer::Chunks { from, window, found, bytes } => (from, window, found, bytes),
-            Answer::Gone(sibling) => {
-                self.dismiss(sibling);
+            Answer::Gone(own_peer) => {
+                self.dismiss(own_peer);
                 return Ok(());
             }
         };
@@ -300,16 +300,16 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
         if is_honest {
             self.ask(position);
         } else {
-            tracing::warn!(peer = ?from, "a sibling sent wrong bytes, and is asked no more");
+            tracing::warn!(peer = ?from, "an own peer sent wrong bytes, and is asked no more");
             self.dismiss(from);
         }
         Ok(())
     }
 
-    fn dismiss(&mut self, sibling: ComputerId) {
-        self.helpers.iter_mut().for_each(|helpers| helpers.dismiss(sibling));
+    fn dismiss(&mut self, own_peer: ComputerId) {
+        self.helpers.iter_mut().for_each(|helpers| helpers.dismiss(own_peer));
         for position in 0..self.open.len() {
-            if self.open[position].asked == Some(sibling) {
+            if self.open[position].asked == Some(own_peer) {
                 self.ask(position);
             }
         }

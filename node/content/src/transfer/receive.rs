@@ -20,7 +20,7 @@ use super::sink::{Hashes, Purpose, Sink, Slot, Spot};
 use super::source::{Source, check_unchanged, path_of};
 use super::wire::{self, Inbox, Wire};
 use super::{Error, InputCache, Meter, fetch, manifest};
-use crate::siblings::Siblings;
+use crate::own_peers::OwnPeers;
 
 /// A local copy goes in steps of this size, so that it shows progress and can be cancelled.
 const COPY_BYTES: u64 = 8 << 20;
@@ -32,7 +32,7 @@ pub enum Origin {
     /// A manifest on this computer. Its files are copied or reflinked, never hard-linked.
     Local(PathBuf),
     /// As `Peer`, with a cache to take from and to add to, and other workers to ask first.
-    Kept(Stream, InputCache, Siblings),
+    Kept(Stream, InputCache, OwnPeers),
     /// As `Local`, for a copy that is the worker's own: large files are hard-linked.
     Shared(PathBuf),
 }
@@ -87,8 +87,8 @@ impl Origin {
         let links = matches!(self, Self::Shared(_));
         let (stream, input_cache) = match self {
             Self::Peer(stream) => (stream, None),
-            Self::Kept(stream, input_cache, siblings) => {
-                (stream, Some((input_cache, Helpers::new(siblings))))
+            Self::Kept(stream, input_cache, own_peers) => {
+                (stream, Some((input_cache, Helpers::new(own_peers))))
             }
             Self::Local(manifest) | Self::Shared(manifest) => {
                 let supply = Supply::Local { manifest, links };

@@ -98,18 +98,18 @@ impl Gossip {
     /// Keeps one connection seated at each topic that is both joined and admitted.
     async fn serve(&self, port: &Port, mut admitted: watch::Receiver<BTreeSet<TopicId>>) {
         let mut joined = self.0.topics.subscribe();
-        let (mut seats, mut early) =
+        let (mut subscriptions, mut early) =
             (BTreeMap::<TopicId, TopicSubscription>::new(), BTreeMap::new());
         let (mut streams, mut arriving) = (port.gossip.lock().await, FuturesUnordered::new());
         loop {
             let mut wanted = joined.borrow_and_update().clone();
             wanted.retain(|id, _| admitted.borrow().contains(id));
-            seats.retain(|id, subscription| {
+            subscriptions.retain(|id, subscription| {
                 wanted.get(id).is_some_and(|topic| subscription.is_at(topic))
             });
             for (id, topic) in wanted {
                 let take = || TopicSubscription::take(topic, port.clone(), self.0.heard.clone());
-                let subscription = seats.entry(id).or_insert_with(take);
+                let subscription = subscriptions.entry(id).or_insert_with(take);
                 early.remove(&id).into_iter().for_each(|arrival| subscription.give(arrival));
             }
             while early.len() > MAX_EARLY_STREAMS {

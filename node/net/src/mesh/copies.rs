@@ -1,4 +1,4 @@
-//! A home that runs on two computers at once. A sibling links to one and refuses the other.
+//! A home that runs on two computers at once. An own peer links to one and refuses the other.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -17,7 +17,7 @@ use crate::Connection;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a refused instance checks whether its refusals have expired.
 const REVIEW_PERIOD: Duration = Duration::from_secs(2);
-/// Why a sibling that refuses this instance is not linked.
+/// Why an own peer that refuses this instance is not linked.
 const REFUSED: &str = "it is linked to another computer that runs with a copy of this home; \
                        `pitchin doctor` says what to do";
 
@@ -28,9 +28,9 @@ pub(super) struct Copies {
     began: Instant,
     /// The name that this computer had before it started. A copy on another host renames itself.
     name_before_start: Mutex<Option<Name>>,
-    /// Which siblings refuse this instance.
+    /// Which own peers refuse this instance.
     refusals: watch::Sender<Refusals>,
-    /// When this computer last refused a copy of each sibling.
+    /// When this computer last refused a copy of each own peer.
     refused: Mutex<BTreeMap<ComputerId, Instant>>,
 }
 
@@ -52,23 +52,23 @@ impl Copies {
         Instance { was_refused: self.refusals.borrow().was_refused(), ..self.instance }
     }
 
-    pub fn note_linked(&self, sibling: ComputerId) {
-        self.refusals.send_if_modified(|refusals| refusals.remove(sibling));
+    pub fn note_linked(&self, own_peer: ComputerId) {
+        self.refusals.send_if_modified(|refusals| refusals.remove(own_peer));
     }
 }
 
 impl Mesh {
-    /// Fails while a sibling refuses this computer because another one runs with the same key.
+    /// Fails while an own peer refuses this computer because another one runs with the same key.
     pub fn check_not_a_copy(&self) -> Result<(), Error> {
         let (identity, refusals) = (self.0.vault.read(), self.0.copies.refusals.borrow());
-        let sibling = refusals.siblings().find(|it| identity.are_siblings(self.me(), *it));
-        match sibling {
-            Some(sibling) => Err(Error::Copied { sibling: identity.name(sibling).to_string() }),
+        let own_peer = refusals.own_peers().find(|it| identity.are_own_peers(self.me(), *it));
+        match own_peer {
+            Some(own_peer) => Err(Error::Copied { own_peer: identity.name(own_peer).to_string() }),
             None => Ok(()),
         }
     }
 
-    /// A warning for each sibling of which this computer is refusing a copy.
+    /// A warning for each own peer of which this computer is refusing a copy.
     pub fn refused_copies(&self) -> Vec<String> {
         let (identity, refused) = (self.0.vault.read(), lock(&self.0.copies.refused));
         let current = refused.iter().filter(|(_, when)| when.elapsed() < Refusals::LIFETIME);
@@ -93,8 +93,8 @@ impl Mesh {
         is_running
     }
 
-    /// Takes note that `sibling` is linked to another computer with this one's key.
-    pub(super) async fn give_way(&self, sibling: ComputerId) {
+    /// Takes note that `own_peer` is linked to another computer with this one's key.
+    pub(super) async fn give_way(&self, own_peer: ComputerId) {
         let copies = &self.0.copies;
         let name = lock(&copies.name_before_start).take();
         if let Some(name) = name {
@@ -102,12 +102,12 @@ impl Mesh {
             self.rename(self.me(), name).await.ok();
         }
         let mut is_first = false;
-        copies.refusals.send_modify(|it| is_first = it.add(sibling, copies.began.elapsed()));
+        copies.refusals.send_modify(|it| is_first = it.add(own_peer, copies.began.elapsed()));
         if is_first {
             self.greet_again();
             self.spawn(|mesh| async move { mesh.review_refusals().await });
         }
-        self.0.links.set_problem(sibling, REFUSED.into());
+        self.0.links.set_problem(own_peer, REFUSED.into());
     }
 
     /// Expires old refusals, until this instance no longer counts as refused.
@@ -115,23 +115,23 @@ impl Mesh {
         let (copies, mut is_cleared) = (&self.0.copies, false);
         while !is_cleared {
             sleep(REVIEW_PERIOD).await;
-            let is_linked = self.siblings().into_iter().any(|it| self.is_connected(it));
+            let is_linked = self.own_peers().into_iter().any(|it| self.is_connected(it));
             let (now, mut expired) = (copies.began.elapsed(), Vec::new());
             copies.refusals.send_modify(|refusals| {
                 expired = refusals.expire(now);
                 is_cleared = refusals.check_probation(is_linked, now);
             });
-            for sibling in expired {
-                self.0.links.clear_problem(sibling, REFUSED);
+            for own_peer in expired {
+                self.0.links.clear_problem(own_peer, REFUSED);
             }
         }
         self.greet_again();
     }
 
-    /// Closes the links, which are then redialled. Siblings learn [`Instance::was_refused`] only
+    /// Closes the links, which are then redialled. Own peers learn [`Instance::was_refused`] only
     /// from a greeting.
     fn greet_again(&self) {
-        self.siblings().into_iter().filter_map(|it| self.link(it)).for_each(|it| it.close());
+        self.own_peers().into_iter().filter_map(|it| self.link(it)).for_each(|it| it.close());
     }
 
     /// Closes a connection to a community member once this computer is refused as a copy. Two

@@ -79,11 +79,11 @@ pub enum Error {
     #[error("that is another account's phrase; `pitchin keyring backup` shows this one's")]
     OtherPhrase,
     #[error(
-        "another computer is running with a copy of this home, and {sibling} is linked to that one. \
-         To make this a computer of its own, run `pitchin pair` on {sibling} and `pitchin join` \
+        "another computer is running with a copy of this home, and {own_peer} is linked to that one. \
+         To make this a computer of its own, run `pitchin pair` on {own_peer} and `pitchin join` \
          here. If you are moving the home here, run `pitchin down` on the old computer instead"
     )]
-    Copied { sibling: String },
+    Copied { own_peer: String },
     #[error("cannot set jobs.placement to mine, as your other computers have it: {0}")]
     Settings(#[from] api::Error),
 }

@@ -55,19 +55,19 @@ impl Identity {
         self.keyring.members().get(&me).unwrap_or(&self.setting)
     }
 
-    /// A computer that is out of its keyring has no siblings, and still runs its own jobs.
-    pub fn are_siblings(&self, me: ComputerId, peer: ComputerId) -> bool {
+    /// A computer that is out of its keyring has no own peers, and still runs its own jobs.
+    pub fn are_own_peers(&self, me: ComputerId, peer: ComputerId) -> bool {
         me != peer && self.keyring.has(me) && self.keyring.has(peer)
     }
 
-    pub fn siblings(&self, me: ComputerId) -> impl Iterator<Item = ComputerId> {
-        self.keyring.members().keys().copied().filter(move |&peer| self.are_siblings(me, peer))
+    pub fn own_peers(&self, me: ComputerId) -> impl Iterator<Item = ComputerId> {
+        self.keyring.members().keys().copied().filter(move |&peer| self.are_own_peers(me, peer))
     }
 
-    /// This computer first, then its siblings by name.
+    /// This computer first, then its own peers by name.
     pub fn members(&self, me: ComputerId) -> Vec<Member> {
         let member = |id| Member { id, name: self.name(id).to_string() };
-        let mut members: Vec<_> = [me].into_iter().chain(self.siblings(me)).map(member).collect();
+        let mut members: Vec<_> = [me].into_iter().chain(self.own_peers(me)).map(member).collect();
         members[1..].sort_by(|a, b| a.name.cmp(&b.name));
         members
     }

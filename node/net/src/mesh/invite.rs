@@ -62,10 +62,12 @@ impl Mesh {
 
     async fn examine(&self, joiner: ComputerId, stream: &mut Stream) -> Result<Facts, Error> {
         let invitations = || lock(&self.0.invitations);
-        let PairMessage::Knock(knock) = receive(stream).await? else { Err(Refusal::Wrong)? };
+        let PairMessage::JoinRequest(request) = receive(stream).await? else {
+            Err(Refusal::Wrong)?
+        };
         let generation = self.0.vault.read().keyring.generation_id();
         let (challenge, mut pending) =
-            invitations().challenge(now(), joiner, &knock, random::bytes())?;
+            invitations().challenge(now(), joiner, &request, random::bytes())?;
         frames::send(stream, &PairMessage::Challenge(challenge)).await?;
 
         let PairMessage::Proof(proof) = receive(stream).await? else { Err(Refusal::Wrong)? };

@@ -16,7 +16,7 @@ use protocol::ids::ComputerId;
 use protocol::job::Placement;
 use protocol::keyring::{Facts, Name};
 use protocol::pairing::wire::{PairMessage, Refusal, Reply};
-use protocol::pairing::{Code, Invitations, Knocking, Pass, Ticket};
+use protocol::pairing::{Code, Invitations, Pass, PendingJoin, Ticket};
 use protocol::signed::SecretKey;
 use tokio::time::{sleep, timeout};
 
@@ -70,15 +70,16 @@ impl Mesh {
         let _one_at_a_time = self.0.joining.lock().await;
         let (mut key, mut passed_over) = (self.key().clone(), Vec::new());
         if self.check_not_a_copy().is_err() {
-            // The old key stays with the computer that the siblings are linked to.
+            // The old key stays with the computer that the own peers are linked to.
             key = SecretKey::from_seed(&random::bytes());
         }
-        let (door, welcome) = loop {
-            let door = self.find_issuer(pass, &key, &passed_over).await?;
-            let peer = door.connection.peer();
-            let talk = timeout(TALK_TIMEOUT, self.knock(&door.connection, pass, &key, may_leave));
+        let (found, welcome) = loop {
+            let found = self.find_issuer(pass, &key, &passed_over).await?;
+            let peer = found.connection.peer();
+            let talk =
+                timeout(TALK_TIMEOUT, self.request_join(&found.connection, pass, &key, may_leave));
             match talk.await.map_err(io::Error::from)? {
-                Ok(Some(welcome)) => break (door, welcome),
+                Ok(Some(welcome)) => break (found, welcome),
                 Ok(None) => key = SecretKey::from_seed(&random::bytes()),
                 // A bystander can fit a code by chance. It has made no guess at the secret.
                 Err(Error::Refused(Refusal::Unknown))
@@ -90,8 +91,9 @@ impl Mesh {
                 Err(error) => return Err(error),
             }
         };
-        let (mesh, issuer, address) = (self.clone(), door.connection.peer(), door.address.clone());
-        drop(door);
+        let (mesh, issuer, address) =
+            (self.clone(), found.connection.peer(), found.address.clone());
+        drop(found);
         finish(async move { mesh.settle_in(key, issuer, address, welcome).await }).await
     }
 
@@ -162,7 +164,7 @@ impl Mesh {
     }
 
     /// The keyring with this computer in it, or `None` if it must come back with another key.
-    async fn knock(
+    async fn request_join(
         &self,
         connection: &Connection,
         pass: &Pass,
@@ -170,12 +172,14 @@ impl Mesh {
         may_leave: bool,
     ) -> Result<Option<Welcome>, Error> {
         let (joiner, stream) = (ComputerId(key.public()), &mut open(connection).await?);
-        let (knocking, knock) = Knocking::start(pass, joiner, connection.peer(), random::bytes());
-        let PairMessage::Challenge(challenge) = ask(stream, PairMessage::Knock(knock)).await?
+        let (joining, request) =
+            PendingJoin::start(pass, joiner, connection.peer(), random::bytes());
+        let PairMessage::Challenge(challenge) =
+            ask(stream, PairMessage::JoinRequest(request)).await?
         else {
             return Err(out_of_turn());
         };
-        let proof = knocking.answer(&challenge).ok_or(Refusal::Wrong)?;
+        let proof = joining.answer(&challenge).ok_or(Refusal::Wrong)?;
         let PairMessage::Offer(offer) = ask(stream, PairMessage::Proof(proof)).await? else {
             return Err(out_of_turn());
         };

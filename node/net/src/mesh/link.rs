@@ -1,4 +1,4 @@
-//! One link to one sibling: the greeting, then frames both ways and streams, until it ends.
+//! One link to one own peer: the greeting, then frames both ways and streams, until it ends.
 
 use std::io;
 use std::time::Duration;
@@ -96,7 +96,7 @@ impl Mesh {
             LinkMessage::Hello(Hello { session: theirs, facts, instance }) => {
                 self.merge(peer, facts).await?;
                 let sessions = Sessions { ours, theirs, instance };
-                return Ok(self.is_sibling(peer).then_some(Greeted { stream, sessions, told }));
+                return Ok(self.is_own_peer(peer).then_some(Greeted { stream, sessions, told }));
             }
             LinkMessage::Duplicate(()) => {
                 self.give_way(peer).await;
@@ -129,7 +129,7 @@ impl Mesh {
             return Ok(None);
         }
         self.merge(peer, facts.clone()).await?;
-        if !self.is_sibling(peer) {
+        if !self.is_own_peer(peer) {
             let keyring = &self.0.vault.read().keyring;
             // A member is told that this computer is out, which it may not have heard.
             let notice = keyring.notice(if keyring.has(peer) { self.me() } else { peer }, &facts);
@@ -150,7 +150,7 @@ impl Mesh {
 
     fn facts_for(&self, peer: ComputerId) -> io::Result<Facts> {
         let identity = self.0.vault.read();
-        let facts = identity.are_siblings(self.me(), peer).then(|| identity.keyring.facts());
+        let facts = identity.are_own_peers(self.me(), peer).then(|| identity.keyring.facts());
         facts.ok_or(io::ErrorKind::PermissionDenied.into())
     }
 
@@ -182,7 +182,7 @@ impl Mesh {
         let mut identity = self.0.vault.watch();
         tokio::select! {
             biased;
-            _ = identity.wait_for(|identity| !identity.are_siblings(self.me(), peer)) => {}
+            _ = identity.wait_for(|identity| !identity.are_own_peers(self.me(), peer)) => {}
             _ = self.write_frames(peer, writer, outbox, told) => {}
             _ = self.read_frames(connection, reader) => {}
             () = self.accept_streams(connection) => {}
@@ -270,7 +270,7 @@ impl Mesh {
         all: Vec<(ComputerId, Vec<Address>)>,
         claimed: &mut Vec<Address>,
     ) {
-        for (computer, addresses) in all.into_iter().filter(|(id, _)| self.is_sibling(*id)) {
+        for (computer, addresses) in all.into_iter().filter(|(id, _)| self.is_own_peer(*id)) {
             let addresses = address::distinct(&addresses);
             if computer == from && addresses != *claimed {
                 self.0.places.edit(|known| known.book.confirm(from, &addresses));

@@ -1,4 +1,4 @@
-//! Which siblings are linked, and the order in which the daemon hears of it.
+//! Which own peers are linked, and the order in which the daemon hears of it.
 //!
 //! Room in the event queue is reserved first, and the event is then sent under the table's lock.
 //! So events agree with the table, and nothing waits while it holds the lock.

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use os::random;
 use protocol::ids::ComputerId;
 use protocol::job::Placement;
-use protocol::keyring::{ChangeError, Name, Phrase, Standing};
+use protocol::keyring::{ChangeError, ComputerState, Name, Phrase};
 use protocol::pairing::Invitations;
 use protocol::signed::SecretKey;
 
@@ -23,7 +23,7 @@ pub struct Recovered {
 }
 
 impl Mesh {
-    /// Takes up the `name` setting if it has changed, numbered if a sibling has that name.
+    /// Takes up the `name` setting if it has changed, numbered if an own peer has that name.
     pub async fn set_name(&self, name: String) {
         if let Err(error) = self.follow_setting(name).await {
             tracing::warn!(%error, "cannot take up the name setting");
@@ -65,19 +65,19 @@ impl Mesh {
         self.0.vault.read().keyring.has(self.me())
     }
 
-    /// Renames a member, for every sibling.
+    /// Renames a member, for every own peer.
     pub async fn rename(&self, computer: ComputerId, name: Name) -> Result<(), Error> {
         let key = self.key().clone();
         self.0.vault.update(move |it| Ok(it.keyring.rename(&key, computer, name)?)).await
     }
 
-    /// Removes a sibling. Gives the other siblings that it had added, which stay.
+    /// Removes an own peer. Gives the other own peers that it had added, which stay.
     pub async fn remove(&self, computer: ComputerId) -> Result<Vec<Name>, Error> {
         let (key, me) = (self.key().clone(), self.me());
         let change = move |identity: &mut Identity| {
             identity.keyring.remove(&key, computer)?;
             let kept =
-                identity.keyring.added_by(computer).filter(|&id| identity.are_siblings(me, id));
+                identity.keyring.added_by(computer).filter(|&id| identity.are_own_peers(me, id));
             Ok(kept.map(|id| identity.name(id).clone()).collect())
         };
         self.0.vault.update(change).await
@@ -115,7 +115,7 @@ impl Mesh {
             if let Some(stake) = identity.at_stake(me).filter(|_| !same_account && !may_leave) {
                 return Err(Error::WouldReplace(stake));
             }
-            if same_account && old.standing(me) == Standing::Removed {
+            if same_account && old.state_of(me) == ComputerState::Removed {
                 key = SecretKey::from_seed(&random::bytes());
             }
             let (id, name) = (ComputerId(key.public()), identity.name(me).clone());

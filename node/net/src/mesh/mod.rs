@@ -1,4 +1,4 @@
-//! This computer among its siblings: its key and keyring on disk, pairing, and a link to each.
+//! This computer among its own peers: its key and keyring on disk, pairing, and a link to each.
 //!
 //! The daemon sees only current members, and frames and streams to and from them. The decisions
 //! are `protocol::keyring`'s and `protocol::pairing`'s, and the sockets are [`crate`]'s.
@@ -67,7 +67,7 @@ pub struct Options {
     pub mdns: bool,
     /// Whether to ask the router to forward the port.
     pub upnp: bool,
-    /// Whether to relay for guests, as for siblings.
+    /// Whether to relay for guests, as for own peers.
     pub relay: bool,
     /// The `jobs.placement` setting. See [`Mesh::set_placement`].
     pub placement: Placement,
@@ -110,7 +110,7 @@ pub enum Event {
         /// What it sent.
         frame: Frame,
     },
-    /// The other end of a sibling's [`Mesh::open`].
+    /// The other end of an own peer's [`Mesh::open`].
     Stream {
         /// The opener.
         from: ComputerId,
@@ -148,7 +148,7 @@ struct Shared {
 }
 
 impl Mesh {
-    /// Loads or makes this computer's identity, and goes online if it has siblings.
+    /// Loads or makes this computer's identity, and goes online if it has own peers.
     pub async fn start(options: Options) -> Result<(Self, mpsc::Receiver<Event>), Error> {
         let vault = Vault::open(&options.folder, &options.name).await?;
         let identity = vault.read();
@@ -176,7 +176,7 @@ impl Mesh {
         }));
         mesh.follow_setting(mesh.0.options.name.clone()).await?;
         mesh.set_placement(mesh.0.options.placement).await;
-        if !mesh.siblings().is_empty() {
+        if !mesh.own_peers().is_empty() {
             mesh.net().await?;
         }
         mesh.spawn(|mesh| async move {
@@ -226,7 +226,7 @@ impl Mesh {
 
     /// Queues `frame`, in order. It is dropped if there is no link or the link's queue is full.
     pub fn send(&self, to: ComputerId, frame: Frame) {
-        if self.is_sibling(to) {
+        if self.is_own_peer(to) {
             self.0.links.send(to, frame);
         }
     }
@@ -234,7 +234,7 @@ impl Mesh {
     /// Opens a stream. Fails at once without a link, and waits while either side has too many.
     pub async fn open(&self, to: ComputerId) -> io::Result<Stream> {
         let offline = || io::Error::new(io::ErrorKind::NotConnected, "the computer is offline");
-        let connection = self.0.links.connection(to).filter(|_| self.is_sibling(to));
+        let connection = self.0.links.connection(to).filter(|_| self.is_own_peer(to));
         connection.ok_or_else(offline)?.open(Purpose::Data).await.map_err(|error| match error {
             OpenError::Io(error) => error,
             version => io::Error::other(version),
@@ -253,18 +253,18 @@ impl Mesh {
         self.0.places.save().await;
     }
 
-    fn siblings(&self) -> Vec<ComputerId> {
-        self.0.vault.read().siblings(self.me()).collect()
+    fn own_peers(&self) -> Vec<ComputerId> {
+        self.0.vault.read().own_peers(self.me()).collect()
     }
 
     /// Whether `peer` is another computer of this keyring.
-    pub fn is_sibling(&self, peer: ComputerId) -> bool {
-        self.0.vault.read().are_siblings(self.me(), peer)
+    pub fn is_own_peer(&self, peer: ComputerId) -> bool {
+        self.0.vault.read().are_own_peers(self.me(), peer)
     }
 
     /// Whether `computer` is this one, or another of this keyring.
     pub fn is_own(&self, computer: ComputerId) -> bool {
-        computer == self.me() || self.is_sibling(computer)
+        computer == self.me() || self.is_own_peer(computer)
     }
 
     async fn announce_members(&self) {

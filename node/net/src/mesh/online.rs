@@ -31,7 +31,7 @@ impl Mesh {
         self.0.address_changes.subscribe()
     }
 
-    /// Listens, and keeps a link to each sibling from now on.
+    /// Listens, and keeps a link to each own peer from now on.
     pub(super) async fn net(&self) -> Result<&Net, Error> {
         let mut started = false;
         let start = || {
@@ -56,7 +56,7 @@ impl Mesh {
     async fn listen(&self) -> Result<Net, Error> {
         let (me, identity, host) = (self.me(), self.0.vault.watch(), self.0.host.clone());
         let access = crate::Access {
-            siblings: Arc::new(move |peer| identity.borrow().are_siblings(me, peer)),
+            own_peers: Arc::new(move |peer| identity.borrow().are_own_peers(me, peer)),
             guests: Arc::new(move |peer| host.trusts(peer)),
             relay_for_guests: self.0.options.relay,
         };
@@ -102,8 +102,8 @@ impl Mesh {
         let Some(net) = self.0.net.get() else { return };
         let far =
             |addresses: &Vec<Address>| addresses.iter().any(|it| it.reach() == Reach::Internet);
-        let has_far_sibling = self.0.places.read().book.entries().any(|(_, known)| far(&known));
-        if self.0.options.upnp || has_far_sibling {
+        let has_far_own_peer = self.0.places.read().book.entries().any(|(_, known)| far(&known));
+        if self.0.options.upnp || has_far_own_peer {
             let _ = timeout_at(net.started() + WAY_IN_TIMEOUT, net.addresses().wait_for(far)).await;
         }
     }

@@ -45,7 +45,7 @@ impl PlacementsFile {
 }
 
 impl Mesh {
-    /// Tells the siblings this computer's `jobs.placement`.
+    /// Tells the own peers this computer's `jobs.placement`.
     pub async fn set_placement(&self, placement: Placement) {
         self.0.placements.edit(|all| all.set(self.me(), placement)).await;
     }

@@ -1,4 +1,4 @@
-//! The saved addresses: this computer's port, and where each sibling was last known to listen.
+//! The saved addresses: this computer's port, and where each own peer was last known to listen.
 //!
 //! They are only hints. If the file is lost, mDNS or a dial from the other side fixes it.
 
@@ -60,7 +60,7 @@ impl Places {
         if *saved != known {
             let write = move || match durable::write(&path, &codec::encode(&known)) {
                 Ok(()) => *saved = known,
-                Err(error) => tracing::warn!(%error, "cannot save the siblings' addresses"),
+                Err(error) => tracing::warn!(%error, "cannot save the own peers' addresses"),
             };
             let _ = tokio::task::spawn_blocking(write).await;
         }

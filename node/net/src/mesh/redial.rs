@@ -1,8 +1,8 @@
-//! Keeps a link to each sibling: dials with a growing pause, and at once when there is news.
+//! Keeps a link to each own peer: dials with a growing pause, and at once when there is news.
 //!
 //! News is a new address, an answer to mDNS, a change of this computer's network, or its waking.
-//! A sibling that restarts needs none of these, since it dials by itself. While a link is relayed,
-//! a direct one is tried for.
+//! An own peer that restarts needs none of these, since it dials by itself. While a link is
+//! relayed, a direct one is tried for.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -32,14 +32,14 @@ const SLEPT: Duration = Duration::from_secs(5);
 /// After sleep or a change of network, a link has this long to show that it still works.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The task that dials one sibling. Dropping this ends it.
+/// The task that dials one own peer. Dropping this ends it.
 struct Dialler {
     nudge: Arc<Notify>,
     _stop: DropGuard,
 }
 
 impl Mesh {
-    /// Runs a dialler for each sibling, and brings it the news.
+    /// Runs a dialler for each own peer, and brings it the news.
     pub(super) async fn keep_linked(&self, net: &Net, mut lan: Option<broadcast::Receiver<Found>>) {
         let mut diallers = BTreeMap::new();
         let (mut identity, mut listening) = (self.0.vault.watch(), net.listening());
@@ -83,8 +83,8 @@ impl Mesh {
 
     fn match_diallers(&self, diallers: &mut BTreeMap<ComputerId, Dialler>) {
         self.0.places.edit(|known| known.book.retain(|id| self.0.vault.read().keyring.has(id)));
-        diallers.retain(|&id, _| self.is_sibling(id));
-        for peer in self.siblings() {
+        diallers.retain(|&id, _| self.is_own_peer(id));
+        for peer in self.own_peers() {
             diallers.entry(peer).or_insert_with(|| {
                 let (nudge, stop) = (Arc::new(Notify::new()), CancellationToken::new());
                 let dialler = Dialler { nudge: nudge.clone(), _stop: stop.clone().drop_guard() };
@@ -158,7 +158,7 @@ impl Mesh {
 
     /// Closes each link that no longer works, which is then redialled.
     async fn probe_links(&self) {
-        let links = self.siblings().into_iter().filter_map(|peer| self.0.links.connection(peer));
+        let links = self.own_peers().into_iter().filter_map(|peer| self.0.links.connection(peer));
         join_all(links.map(async |connection| {
             if timeout(PROBE_TIMEOUT, connection.versions()).await.is_err() {
                 connection.close();

@@ -112,7 +112,7 @@ async fn members_come_first_then_the_link_then_frames_in_order() {
 }
 
 #[tokio::test]
-async fn siblings_find_each_other_without_mdns_and_again_after_restarts() {
+async fn own_peers_find_each_other_without_mdns_and_again_after_restarts() {
     let a = Node::new().await;
     let (mut b, mut c) = (a.adds().await, a.adds().await);
     b.linked(&c).await;
@@ -174,7 +174,7 @@ async fn a_removed_computer_loses_its_streams_and_returns_with_a_new_key() {
 }
 
 #[tokio::test]
-async fn a_keyring_with_siblings_is_left_only_on_request() {
+async fn a_keyring_with_own_peers_is_left_only_on_request() {
     let (a, other) = (Node::new().await, Node::new().await);
     let (b, ticket) = (a.adds().await, other.ticket().await);
     assert!(matches!(b.mesh.join(&ticket, false).await, Err(Error::WouldLeave(_))));
@@ -284,7 +284,7 @@ async fn a_stranger_gets_no_stream_and_no_facts_and_the_daemon_never_hears_of_it
     let mut a = Node::new().await;
     let Pass::Ticket(ticket) = a.ticket().await else { panic!() };
     let stranger = identity::Identity::new([1; 32], Phrase([2; 16]), Name::nearest("stranger"));
-    let access = crate::Access { siblings: Arc::new(|_| true), ..crate::Access::nobody() };
+    let access = crate::Access { own_peers: Arc::new(|_| true), ..crate::Access::nobody() };
     let net = Net::start(crate::Options::new(stranger.key(), access)).unwrap();
     let dial = async || net.dial(ticket.issuer, &ticket.addresses).await.unwrap().0;
     assert!(dial().await.open(Purpose::Data).await.is_err());

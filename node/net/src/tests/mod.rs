@@ -20,7 +20,7 @@ const DEADLINE: Duration = Duration::from_secs(120);
 const STALL: Duration = Duration::from_millis(500);
 
 async fn stack(number: u8, version: u8, trusting: bool) -> (Net, Address) {
-    let access = Access { siblings: Arc::new(move |_| trusting), ..Access::nobody() };
+    let access = Access { own_peers: Arc::new(move |_| trusting), ..Access::nobody() };
     let options = Options::new(SecretKey::from_seed(&[number; 32]), access);
     let net = Net::start(Options { version, ..options }).unwrap();
     let port = net.listen(([127, 0, 0, 1], 0).into()).await.unwrap();

@@ -18,13 +18,13 @@ struct Computer {
 
 impl Computer {
     /// Only computer 1 listens and announces its address, so no hole can be punched.
-    async fn new(number: u8, siblings: &[u8], relay_for_guests: bool) -> Self {
+    async fn new(number: u8, own_peers: &[u8], relay_for_guests: bool) -> Self {
         let all: Vec<_> = (0..8).map(computer).collect();
-        let (siblings, guests): (Vec<_>, _) =
-            (siblings.iter().map(|&it| computer(it)).collect(), Guests::default());
+        let (own_peers, guests): (Vec<_>, _) =
+            (own_peers.iter().map(|&it| computer(it)).collect(), Guests::default());
         let proven = guests.clone();
         let access = Access {
-            siblings: Arc::new(move |peer| siblings.contains(&peer)),
+            own_peers: Arc::new(move |peer| own_peers.contains(&peer)),
             guests: Arc::new(move |peer| {
                 proven.lock().iter().any(|&it| all[usize::from(it)] == peer)
             }),
@@ -79,7 +79,7 @@ async fn a_guest_is_relayed_for_only_by_choice_and_a_stranger_never() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_guest_that_the_relay_has_never_met_is_not_rationed_on_its_way_to_a_sibling() {
+async fn a_guest_that_the_relay_has_never_met_is_not_rationed_on_its_way_to_an_own_peer() {
     let (relay, home) = (Computer::new(1, &[2], false).await, Computer::new(2, &[1], false).await);
     let (guest, _link) = (Computer::new(3, &[], false).await, home.connect(&relay).await);
     let [near, far] = guest.connect(&home).await;

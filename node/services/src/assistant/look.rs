@@ -50,7 +50,7 @@ impl AssistantService {
             }
         }
         if ended {
-            self.seats.told(id);
+            self.rejoin_keys.told(id);
         }
         Ok(Report::Job { record: Box::new(record), log })
     }

@@ -4,7 +4,7 @@
 //! only the results that hold nothing from beyond its reach.
 
 mod look;
-mod seats;
+mod rejoin;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -75,7 +75,7 @@ pub(crate) struct AssistantService {
     pub jobs: Arc<JobService>,
     pub tasks: Arc<TaskService>,
     pub batches: Arc<BatchService>,
-    pub seats: seats::Seats,
+    pub rejoin_keys: rejoin::RejoinKeys,
 }
 
 impl AssistantService {
@@ -170,15 +170,17 @@ impl AssistantService {
         wait: Wait,
         updates: &Updates,
     ) -> Result<Report, Error> {
-        let mut seat = None;
+        let mut rejoin_key = None;
         if job.key.is_none() && !wait.length(Bytes::ZERO).is_zero() {
             let stamp = self.stamp(&job, updates).await?;
             let is_unfinished = |id| self.daemon.get().submitting.changes(id).is_some();
-            seat = Some(self.seats.take(stamp, ticket.clone(), is_unfinished).await);
+            rejoin_key = Some(self.rejoin_keys.take(stamp, ticket.clone(), is_unfinished).await);
         }
-        job.key.get_or_insert(seat.as_ref().map_or(ticket, |seat| seat.key().into()));
+        job.key.get_or_insert(
+            rejoin_key.as_ref().map_or(ticket, |rejoin_key| rejoin_key.key().into()),
+        );
         let id = self.jobs.submit(job, updates).await?.job_id;
-        seat.iter().for_each(|seat| seat.is_for(id));
+        rejoin_key.iter().for_each(|rejoin_key| rejoin_key.is_for(id));
         self.wait_for_job(id, wait, updates).await?;
         self.report_job(id, None).await
     }

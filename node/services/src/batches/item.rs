@@ -53,7 +53,7 @@ impl ItemDriver {
             (Action::Prepare, _) => self.answer_with(item.prepare()),
             (Action::Discard, _) => {}
             (Action::Submit(job, budget), Some(Prepared::Job(mut draft, verdict))) => {
-                draft.request.hiring.batch = Some(budget);
+                draft.request.paid_placement.batch = Some(budget);
                 match self.service.jobs.enqueue(*draft, verdict.map(|verdict| *verdict)) {
                     Ok(_) => self.answer_with(item.follow(job)),
                     Err(_queue_is_full) => {

@@ -9,7 +9,7 @@ use api::credits::{
 };
 use api::{Error, ErrorKind, Update, Updates, receipts};
 use os::blocking;
-use protocol::books::{Accounts, Filed, GiftError};
+use protocol::accounting::{Accounts, Filed, GiftError};
 use protocol::credits::{Balance, Credits as Amount};
 use protocol::deal::Proof;
 use protocol::ids::CommunityId;
@@ -26,10 +26,10 @@ const AWAIT_MEMBER: Duration = Duration::from_secs(5);
 
 impl CommunityService {
     pub(crate) async fn credits(&self, call: Show, updates: &Updates) -> Result<Credits, Error> {
-        warn(updates, self.health.damaged_books()).await;
-        let mut communities = self.accounts().await;
+        warn(updates, self.health.damaged_accounts()).await;
+        let mut communities = self.balances().await;
         if let Some(name) = call.community {
-            let id = self.books(|books| choose(books, Some(&name)).map(|it| it.id()))?;
+            let id = self.accounts(|accounts| choose(accounts, Some(&name)).map(|it| it.id()))?;
             communities.retain(|account| account.community_id == id);
         }
         let costs =
@@ -85,13 +85,14 @@ impl CommunityService {
         let amount = amount.ok_or_else(|| {
             ErrorKind::Usage.because("a gift is a number of credits, more than 0")
         })?;
-        let (id, payee) =
-            self.books(|books| choose_member(books, call.community.as_deref(), &call.member))?;
+        let (id, payee) = self.accounts(|accounts| {
+            choose_member(accounts, call.community.as_deref(), &call.member)
+        })?;
         let (daemon, deadline) = (self.daemon.get(), Instant::now() + AWAIT_MEMBER);
         daemon.communities.settle().await;
         loop {
             let held = daemon.submitting.inspect(|machine, _| machine.held(id));
-            match self.update(|books| Ok(books.give(id, payee, amount, held))).await? {
+            match self.update(|accounts| Ok(accounts.give(id, payee, amount, held))).await? {
                 Ok(()) => break,
                 Err(GiftError::Alone) if Instant::now() < deadline => {
                     sleep(Duration::from_millis(100)).await
@@ -100,9 +101,9 @@ impl CommunityService {
             }
         }
         let to = self
-            .books(|books| books.community(id).map(|it| name_in(it, payee)))
+            .accounts(|accounts| accounts.community(id).map(|it| name_in(it, payee)))
             .unwrap_or_default();
-        let community = self.accounts().await.into_iter().find(|it| it.community_id == id);
+        let community = self.balances().await.into_iter().find(|it| it.community_id == id);
         let community =
             community.ok_or_else(|| ErrorKind::Community.because(GiftError::Outside))?;
         Ok(Gift { to, credits: amount.to_number(), community })
@@ -113,7 +114,7 @@ impl CommunityService {
         call: ListReceipts,
         updates: &Updates,
     ) -> Result<Receipts, Error> {
-        warn(updates, self.health.damaged_books()).await;
+        warn(updates, self.health.damaged_accounts()).await;
         let limit = call.limit.min(PAGE);
         let newest = self.fold_receipts(VecDeque::new(), move |newest, filed| {
             newest.push_front(filed);
@@ -121,8 +122,8 @@ impl CommunityService {
         });
         let newest = newest.await?;
         let more = newest.len() > limit;
-        let receipts = self.books(|books| {
-            newest.into_iter().take(limit).filter_map(|it| listed(books, it)).collect()
+        let receipts = self.accounts(|accounts| {
+            newest.into_iter().take(limit).filter_map(|it| listed(accounts, it)).collect()
         });
         Ok(Receipts { receipts, more })
     }
@@ -134,7 +135,7 @@ impl CommunityService {
     ) -> Result<Exported, Error> {
         let (service, updates) = (self.clone(), updates.clone());
         let exporting = self.fold_receipts((0, 0_u64), move |(written, lost), filed| match service
-            .books(|books| proof(books, filed))
+            .accounts(|accounts| proof(accounts, filed))
             .as_ref()
             .and_then(receipts::line)
         {
@@ -154,18 +155,18 @@ impl CommunityService {
     }
 
     /// This account in each community that it belongs to, or has left with a balance.
-    pub(crate) async fn accounts(&self) -> Vec<Account> {
+    pub(crate) async fn balances(&self) -> Vec<Account> {
         let daemon = self.daemon.get();
         daemon.communities.settle().await;
         let market = daemon.communities.market();
         let ids: Vec<CommunityId> =
-            self.books(|books| books.communities().map(|it| it.id()).collect());
+            self.accounts(|accounts| accounts.communities().map(|it| it.id()).collect());
         let account = |id| {
             let held = daemon.submitting.inspect(|machine, _| machine.held(id));
             let available = market.available.get(&id).map(|all| *all - held);
             let largest = market.lenders.values().filter_map(|lender| lender.takes.get(&id)).max();
-            self.books(|books| {
-                let (community, me) = (books.community(id)?, books.account());
+            self.accounts(|accounts| {
+                let (community, me) = (accounts.community(id)?, accounts.account());
                 let balance = community.ledger().balance(me);
                 (available.is_some() || balance != Balance::ZERO).then(|| Account {
                     name: community.charter().name.to_string(),
@@ -204,10 +205,10 @@ impl CommunityService {
     }
 }
 
-fn listed(books: &Accounts, Filed { signed, job, tag }: Filed) -> Option<ListedReceipt> {
+fn listed(accounts: &Accounts, Filed { signed, job, tag }: Filed) -> Option<ListedReceipt> {
     let receipt = signed.bill.peek()?;
     let (terms, paid) = (receipt.terms, job.is_some());
-    let community = books.community(terms.community)?;
+    let community = accounts.community(terms.community)?;
     Some(ListedReceipt {
         receipt: receipts::describe(&receipt, community.charter()),
         paid,
@@ -217,9 +218,9 @@ fn listed(books: &Accounts, Filed { signed, job, tag }: Filed) -> Option<ListedR
     })
 }
 
-fn proof(books: &Accounts, Filed { signed, .. }: Filed) -> Option<Proof> {
+fn proof(accounts: &Accounts, Filed { signed, .. }: Filed) -> Option<Proof> {
     let terms = signed.bill.peek()?.terms;
-    let community = books.community(terms.community)?;
+    let community = accounts.community(terms.community)?;
     let lineages = [community.lineage(terms.payer)?, community.lineage(terms.payee)?];
     Some(Proof { signed, charter: community.charter().clone(), lineages })
 }

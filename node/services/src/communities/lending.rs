@@ -13,19 +13,19 @@ impl CommunityService {
     pub(crate) async fn lending(&self, _: GetLending, _: &Updates) -> Result<Lending, Error> {
         let (rules, (lent, owner_load)) =
             (self.settings.read().lend.clone(), self.daemon.get().lent());
-        Ok(self.books(|books| {
+        Ok(self.accounts(|accounts| {
             let named = |account: AccountId| {
-                let membership = books.communities().find_map(|it| it.members().get(&account));
+                let membership = accounts.communities().find_map(|it| it.members().get(&account));
                 Named { account, name: membership.map(|it| it.name.to_string()) }
             };
-            let unpaid = books.debtors().filter_map(|(id, account, credits)| {
-                let community = books.community(id)?.charter().name.to_string();
+            let unpaid = accounts.debtors().filter_map(|(id, account, credits)| {
+                let community = accounts.community(id)?.charter().name.to_string();
                 Some(Unpaid { member: named(account), community, credits: credits.to_number() })
             });
             Lending {
                 enabled: rules.enabled,
                 paused: lent.pause.filter(|_| rules.enabled).map(|pause| pause.to_string().into()),
-                communities: books.active().map(|it| it.charter().name.to_string()).collect(),
+                communities: accounts.active().map(|it| it.charter().name.to_string()).collect(),
                 cpus: lent.capacity.cpus.as_cores(),
                 memory_bytes: lent.capacity.memory.0,
                 disk_bytes: lent.capacity.disk.0,

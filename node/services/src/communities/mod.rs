@@ -14,7 +14,7 @@ use api::{Error, ErrorKind, Updates};
 use jiff::Timestamp;
 use os::random;
 use parking_lot::RwLock;
-use protocol::books::{Accounts, MAX_COMMUNITIES};
+use protocol::accounting::{Accounts, MAX_COMMUNITIES};
 use protocol::community;
 use protocol::community::invitation::Ticket;
 use protocol::community::{
@@ -52,20 +52,23 @@ impl CommunityService {
         _: &Updates,
     ) -> Result<Community, Error> {
         let (name, steward) = (name(call.name)?, self.display_name(call.display_name)?);
-        if self.books(|books| books.active().any(|it| it.charter().name.matches(name.as_str()))) {
+        if self.accounts(|accounts| {
+            accounts.active().any(|it| it.charter().name.matches(name.as_str()))
+        }) {
             return Err(ErrorKind::Conflict.because(format_args!(
                 "you are in a community called {name} already; choose another name"
             )));
         }
         self.daemon.get().communities.go_online().await?;
-        let found = |books: &mut Accounts| {
-            let founded = community::Community::found(books.me(), name, &steward, random::bytes())
-                .map_err(refused)?;
+        let found = |accounts: &mut Accounts| {
+            let founded =
+                community::Community::found(accounts.me(), name, &steward, random::bytes())
+                    .map_err(refused)?;
             let full =
                 format!("this computer holds {MAX_COMMUNITIES} communities, which is the limit");
-            books
+            accounts
                 .adopt(&founded)
-                .then(|| describe(books, &founded))
+                .then(|| describe(accounts, &founded))
                 .ok_or(ErrorKind::Community.because(full))
         };
         self.update(found).await
@@ -82,8 +85,8 @@ impl CommunityService {
             _ => None,
         };
         problem.map_or(Ok(()), |why: String| Err(ErrorKind::Usage.because(why)))?;
-        self.update(|books| {
-            let (community, me) = (choose(books, call.community.as_deref())?, books.me());
+        self.update(|accounts| {
+            let (community, me) = (choose(accounts, call.community.as_deref())?, accounts.me());
             if !call.returning && !community.is_steward(me) {
                 return Err(refused(ChangeError::NotSteward));
             }
@@ -102,7 +105,7 @@ impl CommunityService {
                 uses,
             });
             if let Some(invitation) = invitation.clone() {
-                books
+                accounts
                     .invite(invitation, unix_time())
                     .map_err(|full| ErrorKind::Conflict.because(full))?;
             }
@@ -123,15 +126,15 @@ impl CommunityService {
         let prefix =
             ticket.as_ref().map(|it| it.id().to_string()).or(call.invitation).unwrap_or_default();
         let community = ticket.map(|it| it.community.to_string()).or(call.community);
-        self.update(|books| {
-            let open = books.invitations(choose(books, community.as_deref())?.id(), unix_time());
+        self.update(|accounts| {
+            let open = accounts.invitations(choose(accounts, community.as_deref())?.id(), unix_time());
             let ids: Vec<_> = open.map(|it| it.id).filter(|id| id.to_string().starts_with(&prefix)).collect();
             if ids.is_empty() && !prefix.is_empty() {
                 return Err(ErrorKind::NotFound.because(
                     "that is no open invitation of this computer's; `pitchin community ls` lists them, on the computer that made them",
                 ));
             }
-            ids.iter().for_each(|id| books.revoke(*id));
+            ids.iter().for_each(|id| accounts.revoke(*id));
             Ok(Revoked { revoked: ids.iter().map(|id| format!("{id:.8}")).collect() })
         })
         .await
@@ -142,7 +145,7 @@ impl CommunityService {
             .ok_or(ErrorKind::Usage.because("that is no invitation to a community"))?;
         let (ticket, daemon) =
             (ticket.map_err(|error| ErrorKind::Community.because(error))?, self.daemon.get());
-        if !self.books(|books| books.active().any(|it| it.id() == ticket.community)) {
+        if !self.accounts(|accounts| accounts.active().any(|it| it.id() == ticket.community)) {
             let joining = daemon.communities.join(&ticket, self.display_name(call.display_name)?);
             joining.await.map_err(|error| ErrorKind::Community.because(error))?;
         }
@@ -156,7 +159,9 @@ impl CommunityService {
         while is_unheard() && Instant::now() < deadline {
             sleep(Duration::from_millis(20)).await;
         }
-        self.books(|books| Ok(describe(books, choose(books, Some(&ticket.community.to_string()))?)))
+        self.accounts(|accounts| {
+            Ok(describe(accounts, choose(accounts, Some(&ticket.community.to_string()))?))
+        })
     }
 
     pub(crate) async fn list_communities(
@@ -164,8 +169,8 @@ impl CommunityService {
         _: List,
         _: &Updates,
     ) -> Result<Communities, Error> {
-        let mut communities: Vec<_> =
-            self.books(|books| books.communities().map(|it| describe(books, it)).collect());
+        let mut communities: Vec<_> = self
+            .accounts(|accounts| accounts.communities().map(|it| describe(accounts, it)).collect());
         communities.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Communities { communities })
     }
@@ -176,10 +181,10 @@ impl CommunityService {
         _: &Updates,
     ) -> Result<Members, Error> {
         self.daemon.get().communities.settle().await;
-        self.books(|books| {
-            let community = choose(books, call.community.as_deref())?;
+        self.accounts(|accounts| {
+            let community = choose(accounts, call.community.as_deref())?;
             let mut members: Vec<_> =
-                community.members().keys().map(|id| member(books, community, *id)).collect();
+                community.members().keys().map(|id| member(accounts, community, *id)).collect();
             members.sort_by(|a, b| a.name.cmp(&b.name));
             Ok(Members { community: community.charter().name.to_string(), members })
         })
@@ -199,8 +204,8 @@ impl CommunityService {
     }
 
     pub(crate) async fn leave(&self, call: Leave, _: &Updates) -> Result<Community, Error> {
-        let id = self.books(|books| {
-            choose(books, call.community.as_deref()).map(community::Community::id)
+        let id = self.accounts(|accounts| {
+            choose(accounts, call.community.as_deref()).map(community::Community::id)
         })?;
         let daemon = self.daemon.get();
         if daemon.submitting.inspect(|machine, _| machine.held(id)) > Credits::ZERO
@@ -210,9 +215,11 @@ impl CommunityService {
                 "paid jobs are under way; wait for them, or end them with `pitchin cancel` and `pitchin lend off --now`",
             ));
         }
-        self.update(|books| books.change(id, |it, me| it.leave(me)).transpose().map_err(refused))
-            .await?;
-        self.books(|books| Ok(describe(books, choose(books, Some(&id.to_string()))?)))
+        self.update(|accounts| {
+            accounts.change(id, |it, me| it.leave(me)).transpose().map_err(refused)
+        })
+        .await?;
+        self.accounts(|accounts| Ok(describe(accounts, choose(accounts, Some(&id.to_string()))?)))
     }
 
     pub(crate) async fn find_account(
@@ -223,9 +230,9 @@ impl CommunityService {
         if let Ok(account) = call.member.parse() {
             return Ok(account);
         }
-        self.books(|books| match &call.community {
-            Some(name) => find([choose(books, Some(name))?], &call.member),
-            None => find(books.communities(), &call.member),
+        self.accounts(|accounts| match &call.community {
+            Some(name) => find([choose(accounts, Some(name))?], &call.member),
+            None => find(accounts.communities(), &call.member),
         })
     }
 
@@ -236,19 +243,22 @@ impl CommunityService {
         name: &str,
         change: impl FnOnce(&mut community::Community, &Signer, AccountId) -> Result<(), ChangeError>,
     ) -> Result<Member, Error> {
-        let (id, account) = self.books(|books| choose_member(books, community.as_deref(), name))?;
-        self.update(|books| {
-            books.change(id, |it, me| change(it, me, account)).transpose().map_err(refused)
+        let (id, account) =
+            self.accounts(|accounts| choose_member(accounts, community.as_deref(), name))?;
+        self.update(|accounts| {
+            accounts.change(id, |it, me| change(it, me, account)).transpose().map_err(refused)
         })
         .await?;
-        self.books(|books| Ok(member(books, choose(books, Some(&id.to_string()))?, account)))
+        self.accounts(|accounts| {
+            Ok(member(accounts, choose(accounts, Some(&id.to_string()))?, account))
+        })
     }
 
-    pub(crate) fn books<T>(&self, read: impl FnOnce(&Accounts) -> T) -> T {
+    pub(crate) fn accounts<T>(&self, read: impl FnOnce(&Accounts) -> T) -> T {
         self.daemon.get().communities.read(read)
     }
 
-    /// Changes the books, and replies once that is on disk and jobs are placed by it.
+    /// Changes the accounting records, and replies once that is on disk and jobs are placed by it.
     pub(crate) async fn update<T>(
         &self,
         change: impl FnOnce(&mut Accounts) -> Result<T, Error>,
@@ -270,7 +280,7 @@ impl CommunityService {
 
 /// The community that a person means.
 pub(crate) fn choose<'a>(
-    books: &'a Accounts,
+    accounts: &'a Accounts,
     stated: Option<&str>,
 ) -> Result<&'a community::Community, Error> {
     let is_meant = |it: &&community::Community| {
@@ -279,11 +289,11 @@ pub(crate) fn choose<'a>(
                 || (text.len() >= 8 && it.id().to_string().starts_with(text))
         })
     };
-    let mut meant: Vec<_> = books.active().filter(is_meant).collect();
+    let mut meant: Vec<_> = accounts.active().filter(is_meant).collect();
     if meant.is_empty() {
-        meant.extend(books.communities().filter(is_meant));
+        meant.extend(accounts.communities().filter(is_meant));
     }
-    let all = books.communities().map(|it| format!("{} ({:.8})", it.charter().name, it.id()));
+    let all = accounts.communities().map(|it| format!("{} ({:.8})", it.charter().name, it.id()));
     let all = all.collect::<Vec<_>>().join(", ");
     match (&meant[..], stated) {
         ([only], _) => Ok(only),
@@ -296,11 +306,11 @@ pub(crate) fn choose<'a>(
 }
 
 pub(crate) fn choose_member(
-    books: &Accounts,
+    accounts: &Accounts,
     community: Option<&str>,
     name: &str,
 ) -> Result<(CommunityId, AccountId), Error> {
-    let community = choose(books, community)?;
+    let community = choose(accounts, community)?;
     Ok((community.id(), find([community], name)?))
 }
 
@@ -324,8 +334,8 @@ pub(crate) fn name_in(community: &community::Community, account: AccountId) -> S
     community.members().get(&account).map(|it| it.name.to_string()).unwrap_or_default()
 }
 
-fn describe(books: &Accounts, community: &community::Community) -> Community {
-    let (me, steward) = (books.account(), community.charter().steward);
+fn describe(accounts: &Accounts, community: &community::Community) -> Community {
+    let (me, steward) = (accounts.account(), community.charter().steward);
     Community {
         name: community.charter().name.to_string(),
         community_id: community.id(),
@@ -339,7 +349,7 @@ fn describe(books: &Accounts, community: &community::Community) -> Community {
             .computers()
             .filter(|(it, card)| it.account != me && card.lends.is_some())
             .count(),
-        invitations: books
+        invitations: accounts
             .invitations(community.id(), unix_time())
             .map(describe_invitation)
             .collect(),
@@ -355,12 +365,12 @@ fn describe_invitation(invitation: &invitation::Invitation) -> Invitation {
     }
 }
 
-fn member(books: &Accounts, community: &community::Community, account: AccountId) -> Member {
+fn member(accounts: &Accounts, community: &community::Community, account: AccountId) -> Member {
     let frozen = community.frozen().iter().filter(|party| party.account == account);
     Member {
         name: name_in(community, account),
         account,
-        is_self: account == books.account(),
+        is_self: account == accounts.account(),
         is_steward: account == community.charter().steward,
         standing: community.standing(account).unwrap_or(Standing::Left),
         balance: community.ledger().balance(account).to_number(),

@@ -25,7 +25,7 @@ impl Daemon {
     }
 
     fn is_needed(&self) -> bool {
-        let wanted = self.parts.deps.settings.read().stay_awake;
+        let wanted = self.context.deps.settings.read().stay_awake;
         wanted && (!self.workload().is_idle() || self.submitting.feeds_jobs())
     }
 }

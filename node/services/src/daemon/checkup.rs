@@ -19,7 +19,7 @@ impl Daemon {
     /// The release of `computer`, and by how many milliseconds its clock is ahead of this one.
     pub async fn check_up(&self, computer: ComputerId) -> io::Result<(String, i64)> {
         let talk = async {
-            let mut stream = self.parts.transport.open(computer, Checkup::Ask(())).await?;
+            let mut stream = self.context.transport.open(computer, Checkup::Ask(())).await?;
             let asked = Instant::now();
             match frames::receive(&mut stream).await? {
                 Checkup::Answer((release, theirs)) if release.len() <= MAX_RELEASE_BYTES => {

@@ -63,8 +63,8 @@ impl Daemon {
             sleep(LOOK_AGAIN).await;
         }
         // This computer may be one of the submitters.
-        if self.parts.deps.store.problem().is_none() {
-            timeout(FAREWELL, self.parts.deps.store.flush()).await.ok();
+        if self.context.deps.store.problem().is_none() {
+            timeout(FAREWELL, self.context.deps.store.flush()).await.ok();
         }
     }
 }

@@ -95,16 +95,16 @@ impl Dependencies {
 pub struct Daemon {
     /// The other computers.
     pub mesh: Mesh,
-    /// The members' computers, and the books.
+    /// The members' computers, and the accounting records.
     pub communities: Communities,
     /// This computer's own jobs.
     pub submitting: Submitting,
     working: Working,
-    parts: Arc<Shared>,
+    context: Arc<Context>,
 }
 
-/// What both sides use.
-struct Shared {
+/// What the submitting and the working side both use.
+struct Context {
     deps: Dependencies,
     transport: Transport,
     started: std::time::Instant,
@@ -140,7 +140,7 @@ impl Daemon {
             Communities::start(deps.home.communities(), mesh.clone(), Arc::clone(&deps.settings));
         let (communities, from_members) = starting.await?;
         let (transport, from_self) = Transport::new(mesh.clone(), communities.clone(), listen);
-        let parts = Arc::new(Shared {
+        let context = Arc::new(Context {
             deps,
             transport,
             started: std::time::Instant::now(),
@@ -151,24 +151,24 @@ impl Daemon {
             stopping: CancellationToken::new(),
             outdated: CancellationToken::new(),
         });
-        let submitting = Submitting::restore(Arc::clone(&parts)).await?;
-        let working = Working::restore(Arc::clone(&parts)).await?;
-        let daemon = Self { mesh, communities, submitting, working, parts };
+        let submitting = Submitting::restore(Arc::clone(&context)).await?;
+        let working = Working::restore(Arc::clone(&context)).await?;
+        let daemon = Self { mesh, communities, submitting, working, context };
         daemon.route(from_peers, from_members, from_self);
-        daemon.parts.spawn(daemon.clone().stay_awake());
-        if daemon.parts.deps.home.kept().exists() {
+        daemon.context.spawn(daemon.clone().stay_awake());
+        if daemon.context.deps.home.kept().exists() {
             // Holds the cache to a bound or an account that has changed.
             let input_cache = daemon.input_cache();
-            daemon.parts.tasks.spawn_blocking(move || input_cache.list());
+            daemon.context.tasks.spawn_blocking(move || input_cache.list());
         }
         Ok(daemon)
     }
 
     /// Reads the settings again, and applies those that need no restart.
     pub async fn reload(&self) -> Result<(), api::Error> {
-        let new = Settings::load(&self.parts.deps.home)?;
-        let old = std::mem::replace(&mut *self.parts.deps.settings.write(), new);
-        let Settings { name, jobs, .. } = self.parts.deps.settings.read().clone();
+        let new = Settings::load(&self.context.deps.home)?;
+        let old = std::mem::replace(&mut *self.context.deps.settings.write(), new);
+        let Settings { name, jobs, .. } = self.context.deps.settings.read().clone();
         self.mesh.set_placement(jobs.placement).await;
         if name != old.name {
             self.mesh.set_name(name).await;
@@ -192,33 +192,33 @@ impl Daemon {
 
     /// What has happened since the node started.
     pub fn counters(&self) -> Counters {
-        self.parts.counters.lock().clone()
+        self.context.counters.lock().clone()
     }
 
     /// The inputs that this account keeps here.
     pub fn input_cache(&self) -> InputCache {
-        self.parts.input_cache()
+        self.context.input_cache()
     }
 
-    /// Opens a stream to a sibling, for about `size`.
+    /// Opens a stream to an own peer, for about `size`.
     pub async fn open(&self, to: ComputerId, opening: Handing, size: Bytes) -> io::Result<Stream> {
-        if !self.mesh.is_sibling(to) {
+        if !self.mesh.is_own_peer(to) {
             return Err(io::ErrorKind::NotConnected.into());
         }
-        self.parts.transport.open_for(to, opening, size).await
+        self.context.transport.open_for(to, opening, size).await
     }
 
     /// Resolves when the computer has taken a new key, and needs a new daemon.
     pub async fn outdated(&self) {
-        self.parts.outdated.cancelled().await;
+        self.context.outdated.cancelled().await;
     }
 
     /// Ends the attempts that run here, which their submitters will place again. Jobs that were
     /// submitted here, and results that wait here, are taken up at the next start.
     pub async fn stop(&self) {
-        self.parts.stopping.cancel();
-        self.parts.tasks.close();
-        self.parts.tasks.wait().await;
+        self.context.stopping.cancel();
+        self.context.tasks.close();
+        self.context.tasks.wait().await;
         self.working.discard_unfinished().await;
         self.communities.stop().await;
         self.mesh.stop().await;
@@ -244,12 +244,12 @@ impl CurrentDaemon {
     pub async fn restart(&self) -> io::Result<()> {
         let old = self.get();
         old.stop().await;
-        *self.0.write() = Daemon::start(old.parts.deps.clone()).await?;
+        *self.0.write() = Daemon::start(old.context.deps.clone()).await?;
         Ok(())
     }
 }
 
-impl Shared {
+impl Context {
     /// The time for which the node has been awake.
     fn now(&self) -> Instant {
         let mut awake = self.awake.lock();

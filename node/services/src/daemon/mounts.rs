@@ -23,7 +23,7 @@ impl Daemon {
         pattern: String,
     ) -> io::Result<Result<Vec<String>, String>> {
         let mut stream =
-            self.parts.transport.open(computer, Search::Mount((name, pattern))).await?;
+            self.context.transport.open(computer, Search::Mount((name, pattern))).await?;
         let mut paths = Vec::new();
         while paths.len() <= protocol::batch::MAX_ITEMS {
             match frames::receive(&mut stream).await? {
@@ -42,8 +42,8 @@ impl Daemon {
         mut stream: Stream,
     ) -> io::Result<()> {
         let (home, folder) = (
-            self.parts.deps.home.clone(),
-            self.parts.deps.settings.read().mounts.get(&name).cloned(),
+            self.context.deps.home.clone(),
+            self.context.deps.settings.read().mounts.get(&name).cloned(),
         );
         let searching = blocking::run(move || {
             let folder = folder.ok_or("it no longer offers that mount")?;

@@ -7,7 +7,7 @@ use os::frames;
 use os::frames::Stream;
 use protocol::codec::{DecodeError, Frame, Message};
 use protocol::community::wire::Request;
-use protocol::files::lane::Handshake;
+use protocol::files::bulk::Handshake;
 use protocol::handover::Handing;
 use protocol::ids::ComputerId;
 use protocol::sharing::Sharing;
@@ -33,7 +33,7 @@ impl Daemon {
         mut from_members: Receiver<Event>,
         mut from_self: Receiver<Event>,
     ) {
-        let (mut books, mut listings) =
+        let (mut accounts, mut listings) =
             (self.communities.changes(), self.communities.new_listings());
         self.submitting.look_at_market();
         self.take(Event::Members(self.mesh.view().members));
@@ -43,20 +43,20 @@ impl Daemon {
         }
 
         let submitting = self.submitting.clone();
-        self.parts.spawn(async move {
+        self.context.spawn(async move {
             loop {
-                // An assistant's day can end with no change to the books.
-                time::timeout(LOOK_AT_MARKET, books.changed()).await.ok();
+                // An assistant's day can end with no change to the accounting records.
+                time::timeout(LOOK_AT_MARKET, accounts.changed()).await.ok();
                 let started = time::Instant::now();
                 submitting.look_at_market();
                 time::sleep(started.elapsed() * REST).await;
             }
         });
         let daemon = self.clone();
-        self.parts.spawn(async move {
+        self.context.spawn(async move {
             let mut ticks = time::interval(Duration::from_secs(1));
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            let mut abilities = daemon.parts.deps.sandbox.abilities();
+            let mut abilities = daemon.context.deps.sandbox.abilities();
             loop {
                 tokio::select! {
                     Some(event) = from_peers.recv() => daemon.take(event),
@@ -94,8 +94,8 @@ impl Daemon {
                     tracing::warn!(peer = ?from, ?frame, "a malformed message was passed over");
                 }
             }
-            Event::Stream { from, stream } => self.parts.spawn(self.clone().serve(from, stream)),
-            Event::Reborn => self.parts.outdated.cancel(),
+            Event::Stream { from, stream } => self.context.spawn(self.clone().serve(from, stream)),
+            Event::Reborn => self.context.outdated.cancel(),
         }
     }
 
@@ -129,9 +129,11 @@ impl Daemon {
     async fn serve(self, from: ComputerId, mut stream: Stream) {
         let Some(mut first) = first_frame(&mut stream).await else { return };
         if let Ok(Some(Handshake::Ask(ask))) = Handshake::from_frame(&first) {
-            let Ok(mut lane) = self.parts.transport.answer(from, ask, stream).await else { return };
-            let Some(opening) = first_frame(&mut lane).await else { return };
-            (stream, first) = (lane, opening);
+            let Ok(mut bulk) = self.context.transport.answer(from, ask, stream).await else {
+                return;
+            };
+            let Some(opening) = first_frame(&mut bulk).await else { return };
+            (stream, first) = (bulk, opening);
         }
         if let Ok(Some(Request::Repair((id, digest)))) = Request::from_frame(&first) {
             return self.communities.serve_repair(from, id, digest, stream).await;
@@ -153,17 +155,17 @@ impl Daemon {
             return;
         }
         if let Ok(Some(opening)) = Sharing::from_frame(&first) {
-            return self.parts.share(from, opening, stream).await;
+            return self.context.share(from, opening, stream).await;
         }
         if let Ok(Some(opening)) = Handing::from_frame(&first)
-            && self.mesh.is_sibling(from)
+            && self.mesh.is_own_peer(from)
         {
-            self.parts.deps.handover_streams.send((from, opening, stream)).await.ok();
+            self.context.deps.handover_streams.send((from, opening, stream)).await.ok();
             return;
         }
         let Ok(Some(opening)) = Opening::from_frame(&first) else { return };
         if !self.mesh.is_own(from) && !matches!(opening, Opening::Logs(_)) {
-            stream = self.parts.permits.admit(from, stream).await;
+            stream = self.context.permits.admit(from, stream).await;
         }
         let key = |attempt| worker::Key { submitter: from, attempt };
         match opening {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use content::siblings::Siblings;
+use content::own_peers::OwnPeers;
 use futures::FutureExt;
 use net::Route;
 use os::frames::Stream;
@@ -11,27 +11,27 @@ use os::random;
 use protocol::ids::ComputerId;
 use protocol::sharing::{Sharing, Taker};
 
-use super::Shared;
+use super::Context;
 use crate::images;
 
-/// How many siblings one transfer asks before it asks the submitter.
+/// How many own peers one transfer asks before it asks the submitter.
 const MAX_ASKED: usize = 16;
 
-impl Shared {
+impl Context {
     /// Whom to ask for what a job of `submitter` needs.
-    pub(super) fn siblings_for(self: &Arc<Self>, submitter: ComputerId) -> Siblings {
-        if !self.transport.mesh.is_sibling(submitter) || submitter == self.transport.me() {
-            return Siblings::default();
+    pub(super) fn own_peers_for(self: &Arc<Self>, submitter: ComputerId) -> OwnPeers {
+        if !self.transport.mesh.is_own_peer(submitter) || submitter == self.transport.me() {
+            return OwnPeers::default();
         }
         let members = self.transport.mesh.view().members.into_iter().map(|member| member.id);
         let ids = members.filter(|id| *id != submitter && self.is_near(*id)).take(MAX_ASKED);
-        let parts = Arc::clone(self);
-        Siblings::new(ids.collect(), move |id, opening| {
-            let parts = Arc::clone(&parts);
+        let context = Arc::clone(self);
+        OwnPeers::new(ids.collect(), move |id, opening| {
+            let context = Arc::clone(&context);
             async move {
                 // Another job on this computer may be getting the same.
-                if id == parts.transport.me() || parts.is_near(id) {
-                    parts.transport.open(id, opening).await
+                if id == context.transport.me() || context.is_near(id) {
+                    context.transport.open(id, opening).await
                 } else {
                     Err(io::ErrorKind::NotConnected.into())
                 }
@@ -40,10 +40,10 @@ impl Shared {
         })
     }
 
-    /// Stands for one new transfer to `worker`, if that may be sent to its siblings.
+    /// Stands for one new transfer to `worker`, if that may be sent to its own peers.
     pub(super) fn taker(&self, worker: ComputerId) -> Option<Taker> {
         let taker = Taker { computer: worker, transfer: u64::from_le_bytes(random::bytes()) };
-        (worker != self.transport.me() && self.transport.mesh.is_sibling(worker)).then_some(taker)
+        (worker != self.transport.me() && self.transport.mesh.is_own_peer(worker)).then_some(taker)
     }
 
     /// Answers a stream of `from` that began with `opening`.
@@ -61,9 +61,9 @@ impl Shared {
         };
     }
 
-    /// A sibling behind a relay is not, since that relay may well be the submitter.
+    /// An own peer behind a relay is not, since that relay may well be the submitter.
     fn is_near(&self, id: ComputerId) -> bool {
         let mesh = &self.transport.mesh;
-        mesh.is_sibling(id) && mesh.link(id).is_some_and(|link| link.route() == Route::Direct)
+        mesh.is_own_peer(id) && mesh.link(id).is_some_and(|link| link.route() == Route::Direct)
     }
 }

@@ -1,16 +1,16 @@
-//! Reaches any computer in one way: this one, a sibling, or a member's.
+//! Reaches any computer in one way: this one, an own peer, or a member's.
 
 use std::io;
 use std::net::SocketAddr;
 
 use content::transfer;
-use net::lane::Lanes;
+use net::bulk::BulkConnections;
 use net::mesh::{Event, Mesh};
-use net::{Connection, lane};
+use net::{Connection, bulk};
 use os::frames;
 use os::frames::Stream;
 use protocol::codec::{Frame, Message};
-use protocol::files::lane::Ask;
+use protocol::files::bulk::Ask;
 use protocol::ids::ComputerId;
 use protocol::units::Bytes;
 use tokio::sync::mpsc;
@@ -26,7 +26,7 @@ pub(super) struct Transport {
     pub communities: Communities,
     /// Who has lately been sent what, of kept inputs and of images.
     pub uploads: (transfer::Uploads, images::Uploads),
-    lanes: Lanes,
+    bulk: BulkConnections,
     loopback: mpsc::Sender<Event>,
 }
 
@@ -38,8 +38,8 @@ impl Transport {
         listen: Option<SocketAddr>,
     ) -> (Self, mpsc::Receiver<Event>) {
         let (loopback, from_self) = mpsc::channel(LOOPBACK_FRAMES);
-        let lanes = Lanes::new(mesh.me(), listen.map(|address| address.ip()));
-        (Self { mesh, communities, uploads: Default::default(), lanes, loopback }, from_self)
+        let bulk = BulkConnections::new(mesh.me(), listen.map(|address| address.ip()));
+        (Self { mesh, communities, uploads: Default::default(), bulk, loopback }, from_self)
     }
 
     pub fn me(&self) -> ComputerId {
@@ -59,7 +59,7 @@ impl Transport {
         self.open_for(to, opening, Bytes::ZERO).await
     }
 
-    /// Opens a stream for about `size`, on a lane if that is worth it and can be had.
+    /// Opens a stream for about `size`, on a bulk connection if that is worth it and can be had.
     pub async fn open_for(
         &self,
         to: ComputerId,
@@ -72,8 +72,8 @@ impl Transport {
             self.loopback.send(event).await.map_err(|_| io::ErrorKind::NotConnected)?;
             Box::new(near)
         } else {
-            let link = (size >= lane::WORTHWHILE).then(|| self.direct_link(to)).flatten();
-            self.lanes.open(self.communities.open(to).await?, link).await?
+            let link = (size >= bulk::WORTHWHILE).then(|| self.direct_link(to)).flatten();
+            self.bulk.open(self.communities.open(to).await?, link).await?
         };
         frames::send(&mut stream, &opening).await?;
         Ok(stream)
@@ -81,7 +81,7 @@ impl Transport {
 
     /// What takes the place of a stream that began with `ask`.
     pub async fn answer(&self, from: ComputerId, ask: Ask, stream: Stream) -> io::Result<Stream> {
-        self.lanes.answer(stream, ask, self.direct_link(from)).await
+        self.bulk.answer(stream, ask, self.direct_link(from)).await
     }
 
     pub fn is_linked(&self, peer: ComputerId) -> bool {
@@ -92,9 +92,9 @@ impl Transport {
         self.mesh.link(peer).or_else(|| self.communities.connection(peer))
     }
 
-    fn direct_link(&self, peer: ComputerId) -> Option<lane::Link> {
+    fn direct_link(&self, peer: ComputerId) -> Option<bulk::Link> {
         let connection = self.connection(peer)?;
-        Some(lane::Link { peer, address: connection.remote()?.ip(), closed: connection.closing() })
+        Some(bulk::Link { peer, address: connection.remote()?.ip(), closed: connection.closing() })
     }
 
     pub fn tell(&self, to: ComputerId, message: &impl Message) {

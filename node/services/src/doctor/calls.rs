@@ -20,7 +20,7 @@ use store::home::Home;
 use store::settings::Settings;
 use tokio::time::{sleep, timeout};
 
-use super::network::{Facts, Sibling};
+use super::network::{Facts, OwnPeer};
 use super::{computer, jobs, network, sandbox};
 use crate::communities::CommunityService;
 use crate::daemon;
@@ -82,7 +82,7 @@ impl Doctor {
             .lost_history()
             .map(Notice::from)
             .into_iter()
-            .chain(self.health.damaged_books());
+            .chain(self.health.damaged_accounts());
         checks.extend(damage.map(|it| Subject::Disk.with(State::Warning, it)));
         checks.extend([computer::own_clock(clock), computer::sleep(sleep_trial)]);
         let mesh = self.daemon.get().mesh;
@@ -129,7 +129,7 @@ impl Doctor {
             http: http.map(|open| open.map(|it| it.socket).map_err(|error| error.message)),
             reach: daemon.mesh.own_addresses().iter().map(Address::reach).max(),
             upnp: settings.network.upnp,
-            siblings: join_all(others.into_iter().map(|member| sibling(&daemon, member))).await,
+            own_peers: join_all(others.into_iter().map(|member| own_peer(&daemon, member))).await,
             members_linked: has_members.then(|| daemon.communities.linked()),
         })
     }
@@ -151,8 +151,8 @@ impl Doctor {
     }
 }
 
-async fn sibling(daemon: &Daemon, Member { id, name }: Member) -> Sibling {
+async fn own_peer(daemon: &Daemon, Member { id, name }: Member) -> OwnPeer {
     let answer = daemon.check_up(id).await.ok();
     let link = daemon.mesh.link(id).map(|link| link_of(link.route()));
-    Sibling { name, link, refusal: daemon.mesh.problem(id), answer }
+    OwnPeer { name, link, refusal: daemon.mesh.problem(id), answer }
 }

@@ -34,14 +34,14 @@ pub struct Facts {
     /// Whether `network.upnp` is set.
     pub upnp: bool,
     /// The keyring's other computers.
-    pub siblings: Vec<Sibling>,
+    pub own_peers: Vec<OwnPeer>,
     /// How many members' computers are linked, if it is in a community with others.
     pub members_linked: Option<usize>,
 }
 
 /// Another computer of the keyring.
 #[derive(Debug, Clone)]
-pub struct Sibling {
+pub struct OwnPeer {
     /// Its name.
     pub name: String,
     /// How it is reached, if it is.
@@ -55,9 +55,9 @@ pub struct Sibling {
 /// `release` is this computer's.
 pub fn check(facts: &Facts, release: &str) -> Vec<Check> {
     let mut checks = ports(facts);
-    checks.extend(facts.siblings.iter().map(|sibling| link(facts, sibling)));
+    checks.extend(facts.own_peers.iter().map(|own_peer| link(facts, own_peer)));
     checks.extend(members(facts).into_iter().chain([own_reach(facts)]));
-    checks.extend(clocks(&facts.siblings).into_iter().chain(versions(&facts.siblings, release)));
+    checks.extend(clocks(&facts.own_peers).into_iter().chain(versions(&facts.own_peers, release)));
     checks
 }
 
@@ -82,7 +82,7 @@ fn ports(facts: &Facts) -> Vec<Check> {
     [peers].into_iter().chain(http).collect()
 }
 
-fn link(facts: &Facts, Sibling { name, link, refusal, .. }: &Sibling) -> Check {
+fn link(facts: &Facts, OwnPeer { name, link, refusal, .. }: &OwnPeer) -> Check {
     match (link, refusal) {
         (Some(Link::Direct), _) => Subject::Reach.is(Ok, format!("{name} is linked directly")),
         (Some(Link::Relayed), _) => {
@@ -141,9 +141,9 @@ fn way_in(facts: &Facts, check: Check) -> Check {
     }
 }
 
-fn clocks(siblings: &[Sibling]) -> Vec<Check> {
+fn clocks(own_peers: &[OwnPeer]) -> Vec<Check> {
     let offsets: Vec<_> =
-        siblings.iter().filter_map(|it| Some((&it.name, it.answer.as_ref()?.1))).collect();
+        own_peers.iter().filter_map(|it| Some((&it.name, it.answer.as_ref()?.1))).collect();
     let wrong = offsets.iter().filter_map(|(name, ahead_ms)| {
         let gap = Duration::from_millis(ahead_ms.unsigned_abs());
         let way = if *ahead_ms > 0 { "ahead of" } else { "behind" };
@@ -161,9 +161,9 @@ fn clocks(siblings: &[Sibling]) -> Vec<Check> {
     checks
 }
 
-fn versions(siblings: &[Sibling], ours: &str) -> Vec<Check> {
-    let linked = siblings.iter().filter(|it| it.link.is_some());
-    let others = linked.filter_map(|Sibling { name, answer, .. }| match answer {
+fn versions(own_peers: &[OwnPeer], ours: &str) -> Vec<Check> {
+    let linked = own_peers.iter().filter(|it| it.link.is_some());
+    let others = linked.filter_map(|OwnPeer { name, answer, .. }| match answer {
         Some((theirs, _)) if theirs == ours => None,
         Some((theirs, _)) => {
             let found =

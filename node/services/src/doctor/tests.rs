@@ -9,7 +9,7 @@ use protocol::image::Platform;
 use protocol::job::{Backend, Limit};
 use store::settings::Settings;
 
-use super::network::{Facts, Sibling};
+use super::network::{Facts, OwnPeer};
 use super::*;
 
 fn about(subject: Subject, checks: Vec<Check>) -> Check {
@@ -60,11 +60,11 @@ fn a_missing_engine_matters_only_where_nothing_else_runs_jobs() {
 #[test]
 fn a_relay_and_another_release_are_told_with_the_next_step() {
     let answer = Some(("9.0.0".into(), -1000));
-    let desk = Sibling { name: "desk".into(), link: Some(Link::Relayed), refusal: None, answer };
+    let desk = OwnPeer { name: "desk".into(), link: Some(Link::Relayed), refusal: None, answer };
     let mut facts = Facts {
         listening: vec!["10.0.0.2:4100".parse().unwrap()],
         reach: Some(Reach::Internet),
-        siblings: vec![desk],
+        own_peers: vec![desk],
         ..Facts::default()
     };
     let found = |facts: &Facts, subject| about(subject, network::check(facts, "0.1.0"));

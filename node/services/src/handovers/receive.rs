@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::pin::pin;
 
 use api::{Activity, Error, ErrorKind, Progress, Update, Updates};
-use content::siblings::Siblings;
+use content::own_peers::OwnPeers;
 use content::transfer;
 use content::transfer::{Expect, Meter, Origin};
 use futures::FutureExt;
@@ -74,7 +74,7 @@ impl HandoverService {
         let stream = daemon.open(from, Handing::Inputs(holding.id), size).await;
         let stream = stream.map_err(transfer::Error::Link)?;
         let origin = if keep {
-            Origin::Kept(stream, daemon.input_cache().for_sets(), Siblings::default())
+            Origin::Kept(stream, daemon.input_cache().for_sets(), OwnPeers::default())
         } else {
             Origin::Peer(stream)
         };

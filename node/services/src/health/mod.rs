@@ -41,14 +41,14 @@ impl Health {
         let copied = mesh.check_not_a_copy().err().map(|error| Notice::from(Error::from(error)));
         let others =
             others.chain(copied).chain(mesh.refused_copies().into_iter().map(Notice::from));
-        full.into_iter().chain(others).chain(self.damaged_books()).chain(closed).collect()
+        full.into_iter().chain(others).chain(self.damaged_accounts()).chain(closed).collect()
     }
 
     /// Why jobs and payments stand still, if they wait for a write that keeps failing.
     pub(crate) fn unsaved(&self) -> Vec<String> {
         let causes = [
             ("the job history", self.store.problem()),
-            ("the books", self.daemon.get().communities.problem()),
+            ("the accounting records", self.daemon.get().communities.problem()),
         ];
         let home = self.home.path();
         let told = causes.into_iter().filter_map(|(what, cause)| {
@@ -69,12 +69,12 @@ impl Health {
         })
     }
 
-    pub(crate) fn damaged_books(&self) -> Vec<Notice> {
-        let [books, receipts] = membership::damaged_copies(&self.home.communities());
+    pub(crate) fn damaged_accounts(&self) -> Vec<Notice> {
+        let [accounts, receipts] = membership::damaged_copies(&self.home.communities());
         let fixing = [
             (
-                books,
-                "the books",
+                accounts,
+                "the accounting records",
                 hint![
                     "other members supply what is missing. If a whole community is missing, ask \
             one of them for a ticket from ",

@@ -111,7 +111,7 @@ impl History {
         // The mark on disk comes with the first byte, and outlasts the attempt.
         let is_checked = |id| {
             let is_hired = job.open.iter().any(|open| open.id == id && open.hire.is_some());
-            is_hired && job.request.hiring.deterministic
+            is_hired && job.request.paid_placement.deterministic
         };
         attempts.find_map(|attempt| {
             let logs = Logs(folder.attempt(attempt));

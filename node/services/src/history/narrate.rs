@@ -73,7 +73,8 @@ fn hire(job: &Job, attempt: &Attempt) -> Option<String> {
     let hire = attempt.hire.as_ref()?;
     let is_earlier_result =
         |other: &Attempt| other.id.number < attempt.id.number && other.digest().is_some();
-    let is_check = job.request.hiring.deterministic && job.open.iter().any(is_earlier_result);
+    let is_check =
+        job.request.paid_placement.deterministic && job.open.iter().any(is_earlier_result);
     let is_over = attempt.outcome().is_some() || job.verdict.is_some();
     let what = match (is_check, is_over) {
         (true, false) => "checking the result",

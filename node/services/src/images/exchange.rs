@@ -5,7 +5,7 @@ use std::io;
 use std::io::SeekFrom;
 use std::time::Duration;
 
-use content::siblings::Siblings;
+use content::own_peers::OwnPeers;
 use os::frames;
 use os::frames::Stream;
 use protocol::ids::Sha256;
@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::ObtainError;
-use super::siblings::{Uploads, gather};
+use super::own_peers::{Uploads, gather};
 
 const PIECE: Bytes = Bytes(128 << 10);
 /// How long a peer may leave a transfer standing, while other jobs may wait for the same layer.
@@ -111,7 +111,7 @@ pub(super) async fn give(
     }
 }
 
-/// Keeps the worker waiting until another's upload has ended, and then sends it to its siblings.
+/// Keeps the worker waiting until another's upload has ended, and then sends it to its own peers.
 async fn refer_after(stream: &mut Stream, mut upload: watch::Receiver<()>) -> io::Result<()> {
     let mut moved = Instant::now();
     while moved.elapsed() < STANDSTILL {
@@ -133,7 +133,7 @@ pub(super) async fn take(
     stream: &mut Stream,
     images: &Images,
     expected: Expected,
-    siblings: &Siblings,
+    own_peers: &OwnPeers,
     progress: impl Fn(u64, u64),
 ) -> Result<Image, ObtainError> {
     let Offer { config, layers } = loop {
@@ -164,14 +164,14 @@ pub(super) async fn take(
                     let progress = |here: Bytes| progress((done + here).0, total.0);
                     for referrals in 0.. {
                         if may_ask {
-                            gather(siblings, (diff_id, blob), &mut partial, &progress).await?;
+                            gather(own_peers, (diff_id, blob), &mut partial, &progress).await?;
                         }
                         let may_be_referred = referrals < MAX_REFERRALS;
                         if fill(stream, layer, &mut partial, may_be_referred, &progress).await? {
                             break;
                         }
                     }
-                    // If it is missing again, a sibling's bytes may be what was wrong.
+                    // If it is missing again, an own peer's bytes may be what was wrong.
                     may_ask = false;
                     arrival = partial.finish().await?;
                 }
@@ -185,7 +185,7 @@ pub(super) async fn take(
     Ok(image)
 }
 
-/// Returns whether the layer is whole. If not, the sender says that a sibling has it.
+/// Returns whether the layer is whole. If not, the sender says that an own peer has it.
 async fn fill(
     stream: &mut Stream,
     layer: u32,

@@ -35,5 +35,5 @@ pub async fn adopt(
     let mut stream = open.stream().await?;
     exchange::say(&mut stream, ImageMessage::WantImage(platform.clone())).await?;
     let expected = Expected { id, platform: Some(platform), label: Label::Received(name) };
-    exchange::take(&mut stream, images, expected, &open.siblings(), progress).await.map(Some)
+    exchange::take(&mut stream, images, expected, &open.own_peers(), progress).await.map(Some)
 }

@@ -13,15 +13,15 @@ mod exchange;
 mod handed;
 mod lent;
 mod obtain;
+mod own_peers;
 mod resolve;
 mod serve;
-mod siblings;
 #[cfg(test)]
 mod tests;
 
 pub use handed::adopt;
 pub use lent::{Whose, store_for};
-pub use obtain::{ObtainError, Open, WithSiblings, built, obtain};
+pub use obtain::{ObtainError, Open, WithOwnPeers, built, obtain};
+pub use own_peers::{Uploads, give_layer};
 pub use resolve::{hold, parse_name, pin, ready, refusal, reporter, resolve};
 pub use serve::{Trust, serve};
-pub use siblings::{Uploads, give_layer};

@@ -3,7 +3,7 @@
 use std::io;
 
 use api::Activity;
-use content::siblings::Siblings;
+use content::own_peers::OwnPeers;
 use futures::future::BoxFuture;
 use os::frames::Stream;
 use protocol::ids::{Blake3, Sha256};
@@ -52,8 +52,8 @@ pub trait Open {
     fn stream(&self) -> BoxFuture<'static, io::Result<Stream>>;
 
     /// Whom to ask for a layer before the submitter.
-    fn siblings(&self) -> Siblings {
-        Siblings::default()
+    fn own_peers(&self) -> OwnPeers {
+        OwnPeers::default()
     }
 }
 
@@ -64,14 +64,14 @@ impl<F: Fn() -> BoxFuture<'static, io::Result<Stream>>> Open for F {
 }
 
 /// A way to the submitter, and the other workers that may have its layers.
-pub struct WithSiblings<O>(pub O, pub Siblings);
+pub struct WithOwnPeers<O>(pub O, pub OwnPeers);
 
-impl<O: Open> Open for WithSiblings<O> {
+impl<O: Open> Open for WithOwnPeers<O> {
     fn stream(&self) -> BoxFuture<'static, io::Result<Stream>> {
         self.0.stream()
     }
 
-    fn siblings(&self) -> Siblings {
+    fn own_peers(&self) -> OwnPeers {
         self.1.clone()
     }
 }
@@ -181,7 +181,7 @@ async fn from_submitter(
     exchange::say(&mut stream, ImageMessage::WantImage(Platform::native())).await?;
     let expected =
         Expected { id, platform: Some(Platform::native()), label: Label::Received(name) };
-    exchange::take(&mut stream, images, expected, &open.siblings(), progress).await
+    exchange::take(&mut stream, images, expected, &open.own_peers(), progress).await
 }
 
 /// What the set-up step with this recipe `key` makes of `base`: from its store, else from the submitter, else from
@@ -203,7 +203,7 @@ pub async fn built(
     let mut stream = open.stream().await?;
     exchange::say(&mut stream, ImageMessage::WantBuilt(base.id())).await?;
     let expected = Expected { id: None, platform: Some(base.platform().clone()), label };
-    match exchange::take(&mut stream, images, expected, &open.siblings(), progress).await {
+    match exchange::take(&mut stream, images, expected, &open.own_peers(), progress).await {
         Err(ObtainError::Image(_)) => drop(stream),
         result => return result,
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use content::siblings::Siblings;
+use content::own_peers::OwnPeers;
 use os::frames::Stream;
 use protocol::ids::Sha256;
 use protocol::image::{ImageMessage, ImageRef, Name, Platform, recipe_key};
@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use super::exchange;
 use super::exchange::Expected;
-use super::siblings::Uploads;
+use super::own_peers::Uploads;
 
 /// How often a waiting worker hears of a pull. It also shows that the link is alive.
 const REPORT_EVERY: Duration = Duration::from_millis(250);
@@ -81,7 +81,7 @@ pub(super) async fn answer(
             let label = recipe(spec, base).ok_or_else(exchange::out_of_turn)?;
             let expected = Expected { id: None, platform: None, label };
             let taken =
-                exchange::take(&mut stream, images, expected, &Siblings::default(), |_, _| ())
+                exchange::take(&mut stream, images, expected, &OwnPeers::default(), |_, _| ())
                     .await;
             return taken.map(drop).map_err(io::Error::other);
         }

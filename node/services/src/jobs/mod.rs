@@ -199,9 +199,10 @@ impl JobService {
         let placement = self.privacy.placement_setting();
         let privacy = Privacy { declared: call.secret, ..Privacy::default() };
         let (assistant, deterministic) = (call.assistant, call.deterministic);
-        let hiring = PaidPlacement { assistant, deterministic, ..PaidPlacement::default() };
+        let paid_placement = PaidPlacement { assistant, deterministic, ..PaidPlacement::default() };
         let away = self.away(call.via.as_deref(), &call.out).await?;
-        let request = Request { placement, privacy, away, hiring, ..Request::at_home(spec) };
+        let request =
+            Request { placement, privacy, away, paid_placement, ..Request::at_home(spec) };
         let request = self.apply_terms(request, call.terms)?;
         let spooled = call.stdin.map(|path| Stdin::Spooled(path.into()));
         let stdin = spooled.or(call.stdin_text.map(Stdin::Text));
@@ -218,11 +219,12 @@ impl JobService {
         spec.grace = terms.grace.or(spec.grace);
         spec.check().map_err(|error| ErrorKind::Usage.because(error))?;
         sandbox::Patterns::new(&spec.get).map_err(|error| ErrorKind::Usage.because(error))?;
-        let hiring = &mut request.hiring;
-        hiring.secret = random::bytes();
-        hiring.max_cost = terms.max_cost.map(max_cost).transpose()?.or(hiring.max_cost);
-        hiring.ready_image = images::ready(&self.sandbox, spec);
-        let stays_home = match hiring.ready_image {
+        let paid_placement = &mut request.paid_placement;
+        paid_placement.secret = random::bytes();
+        paid_placement.max_cost =
+            terms.max_cost.map(max_cost).transpose()?.or(paid_placement.max_cost);
+        paid_placement.ready_image = images::ready(&self.sandbox, spec);
+        let stays_home = match paid_placement.ready_image {
             Some(_) => spec.network || spec.has_attachments(),
             None => spec.is_for_own_computers(),
         };

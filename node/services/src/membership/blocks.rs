@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use os::durable;
-use protocol::books::Record;
+use protocol::accounting::Record;
 use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
 use protocol::ids::Blake3;
 

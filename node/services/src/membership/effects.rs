@@ -1,6 +1,6 @@
 //! Carries out the state machine's effects.
 
-use protocol::books::Accounts;
+use protocol::accounting::Accounts;
 use protocol::codec::Message;
 use protocol::sync::Effect;
 use tokio::sync::mpsc;
@@ -13,13 +13,13 @@ pub const MAX_DEFERRED: usize = 8192;
 
 impl Communities {
     /// This runs under the state's lock, so whatever waits or takes a step goes to a task.
-    pub(super) fn carry_out(&self, books: &Accounts, effect: Effect) {
+    pub(super) fn carry_out(&self, accounts: &Accounts, effect: Effect) {
         match effect {
             Effect::Dial(peer, addresses) => {
                 self.spawn(|it| async move { it.dial(peer, &addresses).await });
             }
             Effect::Close(peer) => self.0.links.close(peer),
-            Effect::AllowGossip(peer, shared) => self.allow_gossip(books, peer, &shared),
+            Effect::AllowGossip(peer, shared) => self.allow_gossip(accounts, peer, &shared),
             Effect::Greet(peer, hello, listing) => self.spawn(|it| async move {
                 it.confirm().await.ok();
                 it.0.links.send(peer, hello.to_frame());
@@ -37,7 +37,7 @@ impl Communities {
             Effect::SendListing(to, listing) => {
                 self.0.links.send(to, listing.to_frame());
             }
-            Effect::GossipListing(id, listing) => self.publish(books, id, &listing),
+            Effect::GossipListing(id, listing) => self.publish(accounts, id, &listing),
             Effect::SendOnceSaved(..) | Effect::GossipEntry(..) => {
                 self.0.deferred.try_send((self.0.journal.position(), effect)).ok();
             }
@@ -51,10 +51,10 @@ impl Communities {
     pub(super) async fn run_deferred(self, mut waiting: mpsc::Receiver<(u64, Effect)>) {
         while let Some((position, effect)) = waiting.recv().await {
             self.0.journal.saved(position).await;
-            self.read(|books| match effect {
-                Effect::SendOnceSaved(to, word) => self.carry_out(books, Effect::Send(to, word)),
-                Effect::GossipEntry(id, entry) => self.publish(books, id, &entry),
-                other => self.carry_out(books, other),
+            self.read(|accounts| match effect {
+                Effect::SendOnceSaved(to, word) => self.carry_out(accounts, Effect::Send(to, word)),
+                Effect::GossipEntry(id, entry) => self.publish(accounts, id, &entry),
+                other => self.carry_out(accounts, other),
             });
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use net::Judgement;
 use os::random;
-use protocol::books::Accounts;
+use protocol::accounting::Accounts;
 use protocol::codec::Message;
 use protocol::community::{Community, Rejection};
 use protocol::ids::{CommunityId, ComputerId};
@@ -18,7 +18,7 @@ impl Communities {
         let Some(gossip) = self.0.mesh.gossip() else { return };
         while let Some(rumour) = gossip.next().await {
             let validated = self.step(|sync| {
-                let id = sync.books().active().find(|it| it.topic() == rumour.topic)?.id();
+                let id = sync.accounts().active().find(|it| it.topic() == rumour.topic)?.id();
                 Some(sync.receive_gossip(id, &rumour.bytes))
             });
             rumour.judge(match validated {
@@ -34,21 +34,28 @@ impl Communities {
     /// Subscribes to the topics of the communities that this computer is in, and to no others.
     pub(super) fn update_topics(&self, joined: &mut BTreeSet<[u8; 32]>) {
         let Some(gossip) = self.0.mesh.gossip() else { return };
-        let wanted: BTreeSet<_> = self.read(|books| books.active().map(Community::topic).collect());
+        let wanted: BTreeSet<_> =
+            self.read(|accounts| accounts.active().map(Community::topic).collect());
         wanted.difference(joined).for_each(|topic| gossip.join(*topic));
         joined.difference(&wanted).for_each(|topic| gossip.leave(*topic));
         *joined = wanted;
     }
 
-    pub(super) fn allow_gossip(&self, books: &Accounts, peer: ComputerId, shared: &[CommunityId]) {
+    pub(super) fn allow_gossip(
+        &self,
+        accounts: &Accounts,
+        peer: ComputerId,
+        shared: &[CommunityId],
+    ) {
         if let Some((gossip, connection)) = self.0.mesh.gossip().zip(self.connection(peer)) {
-            let topics = shared.iter().filter_map(|id| books.community(*id)).map(Community::topic);
+            let topics =
+                shared.iter().filter_map(|id| accounts.community(*id)).map(Community::topic);
             gossip.admit(&connection, topics.collect());
         }
     }
 
-    pub(super) fn publish(&self, books: &Accounts, id: CommunityId, message: &impl Message) {
-        if let Some((gossip, community)) = self.0.mesh.gossip().zip(books.community(id))
+    pub(super) fn publish(&self, accounts: &Accounts, id: CommunityId, message: &impl Message) {
+        if let Some((gossip, community)) = self.0.mesh.gossip().zip(accounts.community(id))
             && let Some(sealed) = community.seal(message, random::bytes())
         {
             gossip.publish(community.topic(), sealed);

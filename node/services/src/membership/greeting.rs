@@ -24,7 +24,7 @@ pub const TALK_TIMEOUT: Duration = Duration::from_secs(20);
 /// A link is read no faster than this many frames in [`PERIOD`].
 const FRAMES_A_PERIOD: usize = 100;
 const PERIOD: Duration = Duration::from_millis(100);
-/// The streams that all members together may have open here, so that siblings always find room.
+/// The streams that all members together may have open here, so that own peers always find room.
 pub const MAX_STREAMS: usize = 128;
 const MAX_STREAMS_A_LINK: usize = 32;
 

@@ -1,4 +1,5 @@
-//! The books and the receipts on disk. All changes that arrive during one commit share the next.
+//! The accounting records and the receipts on disk. All changes that arrive during one commit share
+//! the next.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::{fs, io};
 
 use os::blocking;
 use parking_lot::Mutex;
-use protocol::books::{Filed, Record};
+use protocol::accounting::{Filed, Record};
 use protocol::codec;
 use protocol::ids::Blake3;
 use tokio::sync::{Notify, watch};
@@ -16,16 +17,16 @@ use tokio::sync::{Notify, watch};
 use super::blocks;
 use super::blocks::Blocks;
 
-const BOOKS: &str = "books";
+const ACCOUNTS: &str = "books";
 const RECEIPTS: &str = "receipts";
 const OLDER_RECEIPTS: &str = "receipts.older";
 /// About 150,000 receipts. The file then takes the place of the older one.
 const MAX_RECEIPT_BYTES: u64 = 128 << 20;
-/// The books are written afresh once they have grown by their own size and this.
+/// The accounting records are written afresh once they have grown by their own size and this.
 const SLACK_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Why the books cannot be saved. The journal keeps trying.
+/// Why the accounting records cannot be saved. The journal keeps trying.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct SaveError(Arc<io::Error>);
@@ -39,7 +40,7 @@ pub struct Journal {
 #[derive(Default)]
 struct Pending {
     commit: Commit,
-    /// How many more bytes of changes the books take before they are written afresh.
+    /// How many more bytes of changes the accounting records take before they are written afresh.
     room: usize,
     count: u64,
 }
@@ -47,8 +48,8 @@ struct Pending {
 #[derive(Default)]
 struct Commit {
     receipts: Vec<u8>,
-    books: Vec<u8>,
-    /// Whether `books` is all of them.
+    accounts: Vec<u8>,
+    /// Whether `accounts` is all of them.
     is_whole: bool,
 }
 
@@ -61,7 +62,7 @@ struct Progress {
 /// The two files, which only the task that commits touches.
 pub struct Files {
     folder: PathBuf,
-    books: Blocks,
+    accounts: Blocks,
     receipts: Blocks,
 }
 
@@ -69,15 +70,16 @@ impl Journal {
     /// Also gives the records that are on disk. Blocks.
     pub fn open(folder: &Path) -> io::Result<(Self, Files, Vec<Record>)> {
         let mut records = Vec::new();
-        let books = Blocks::open(&folder.join(BOOKS), |record| records.push(record))?;
+        let accounts = Blocks::open(&folder.join(ACCOUNTS), |record| records.push(record))?;
         let receipts = Blocks::open(&folder.join(RECEIPTS), drop)?;
-        let room = SLACK_BYTES.saturating_sub(books.size().try_into().unwrap_or(usize::MAX));
+        let room = SLACK_BYTES.saturating_sub(accounts.size().try_into().unwrap_or(usize::MAX));
         let pending = Mutex::new(Pending { room, ..Pending::default() });
         let journal = Self { pending, wake: Notify::new(), progress: watch::Sender::default() };
-        Ok((journal, Files { folder: folder.into(), books, receipts }, records))
+        Ok((journal, Files { folder: folder.into(), accounts, receipts }, records))
     }
 
-    /// Queues `changes` as one unit. `whole` gives the books with these changes in them.
+    /// Queues `changes` as one unit. `whole` gives the accounting records with these changes in
+    /// them.
     pub fn add(&self, changes: &[Record], whole: impl FnOnce() -> Vec<Record>) {
         let is_receipt = |record: &&Record| matches!(record, Record::Receipt(_));
         let block = blocks::encode(changes.iter().filter(|record| !is_receipt(record)));
@@ -85,10 +87,10 @@ impl Journal {
         commit.receipts.extend(blocks::encode(changes.iter().filter(is_receipt)));
         if let Some(left) = room.checked_sub(block.len()) {
             *room = left;
-            commit.books.extend(block);
+            commit.accounts.extend(block);
         } else {
-            commit.books = whole().chunks(64).flat_map(blocks::encode).collect();
-            (commit.is_whole, *room) = (true, commit.books.len() + SLACK_BYTES);
+            commit.accounts = whole().chunks(64).flat_map(blocks::encode).collect();
+            (commit.is_whole, *room) = (true, commit.accounts.len() + SLACK_BYTES);
         }
         *count += 1;
         self.wake.notify_one();
@@ -137,7 +139,7 @@ impl Journal {
                 else {
                     break;
                 };
-                tracing::error!(kind = ?error.kind(), "the books cannot be saved");
+                tracing::error!(kind = ?error.kind(), "the accounting records cannot be saved");
                 let problem = Some(SaveError(Arc::new(error)));
                 self.progress.send_modify(|progress| progress.problem = problem);
                 tokio::time::sleep(RETRY).await;
@@ -160,16 +162,17 @@ impl Files {
         self.receipts.append(&commit.receipts)?;
         commit.receipts.clear();
         if commit.is_whole {
-            self.books = Blocks::replace(&self.folder.join(BOOKS), &commit.books)?;
+            self.accounts = Blocks::replace(&self.folder.join(ACCOUNTS), &commit.accounts)?;
             return Ok(());
         }
-        self.books.append(&commit.books)
+        self.accounts.append(&commit.accounts)
     }
 }
 
-/// Where the books and the receipts in `folder` are copied if a part of them cannot be read.
+/// Where the accounting records and the receipts in `folder` are copied if a part of them cannot be
+/// read.
 pub fn damaged_copies(folder: &Path) -> [PathBuf; 2] {
-    [BOOKS, RECEIPTS].map(|name| blocks::damaged_copy(&folder.join(name)))
+    [ACCOUNTS, RECEIPTS].map(|name| blocks::damaged_copy(&folder.join(name)))
 }
 
 /// Shows `visit` each receipt in `folder` once, the oldest first. Blocks.

@@ -1,4 +1,5 @@
-//! The node's driver for [`protocol::sync`]: the books on disk, links to members, and gossip.
+//! The node's driver for [`protocol::sync`]: the accounting records on disk, links to members, and
+//! gossip.
 //!
 //! It makes no decisions of its own. It reports events to the state machine, and carries out the
 //! effects.
@@ -23,8 +24,8 @@ use net::{Connection, Purpose, mesh};
 use os::frames::Stream;
 use os::{blocking, random};
 use parking_lot::{Mutex, RwLock};
+use protocol::accounting::Accounts;
 use protocol::advert::Advert;
-use protocol::books::Accounts;
 use protocol::codec::{DecodeError, Frame, Message};
 use protocol::community::Signer;
 use protocol::community::gossip::Notice;
@@ -74,19 +75,19 @@ struct Shared {
 }
 
 struct State {
-    books: Accounts,
+    accounts: Accounts,
     sync: MemberSync,
 }
 
 impl Context for Shared {
-    fn is_sibling(&self, peer: ComputerId) -> bool {
-        self.mesh.is_sibling(peer)
+    fn is_own_peer(&self, peer: ComputerId) -> bool {
+        self.mesh.is_own_peer(peer)
     }
 }
 
 impl Communities {
-    /// Opens the books in `folder`, and goes online if this account belongs anywhere. The events
-    /// are about members' computers, in the form of the mesh's.
+    /// Opens the accounting records in `folder`, and goes online if this account belongs anywhere.
+    /// The events are about members' computers, in the form of the mesh's.
     pub async fn start(
         folder: PathBuf,
         mesh: Mesh,
@@ -97,9 +98,9 @@ impl Communities {
             Journal::open(&folder)
                 .map(|(journal, files, records)| (journal, files, Accounts::restore(me, records)))
         });
-        let (journal, files, books) = opening.await.map_err(|error| {
+        let (journal, files, accounts) = opening.await.map_err(|error| {
             io::Error::other(format!(
-                "cannot open the communities' books in pitchin's home: {error}"
+                "cannot open the communities' accounting records in pitchin's home: {error}"
             ))
         })?;
         let (events, receiver) = mpsc::channel(64);
@@ -108,7 +109,7 @@ impl Communities {
         let links = Links::default();
         let guests = mesh.receive_guests(links.trust());
         let communities = Self(Arc::new(Shared {
-            state: Mutex::new(State { books, sync: MemberSync::new(first_sequence) }),
+            state: Mutex::new(State { accounts, sync: MemberSync::new(first_sequence) }),
             streams: Semaphore::new(greeting::MAX_STREAMS).into(),
             changed: watch::Sender::new(()),
             listed: watch::Sender::new(()),
@@ -123,7 +124,7 @@ impl Communities {
             deferred,
             events,
         }));
-        if communities.read(|books| books.active().next().is_some()) {
+        if communities.read(|accounts| accounts.active().next().is_some()) {
             communities.0.mesh.go_online().await.map_err(io::Error::other)?;
         }
         communities.spawn(|it| async move { it.0.journal.run(files).await });
@@ -134,24 +135,24 @@ impl Communities {
         Ok((communities, receiver))
     }
 
-    /// Reads the books.
+    /// Reads the accounting records.
     pub fn read<T>(&self, read: impl FnOnce(&Accounts) -> T) -> T {
-        read(&self.0.state.lock().books)
+        read(&self.0.state.lock().accounts)
     }
 
-    /// Changes the books. The change is on disk after [`Self::saved`].
+    /// Changes the accounting records. The change is on disk after [`Self::saved`].
     pub fn write<T>(&self, change: impl FnOnce(&mut Accounts) -> T) -> T {
-        self.step(|sync| change(sync.books()))
+        self.step(|sync| change(sync.accounts()))
     }
 
-    /// Changes the books with this computer's current keyring and settings, and returns once the
-    /// change is on disk.
+    /// Changes the accounting records with this computer's current keyring and settings, and
+    /// returns once the change is on disk.
     pub async fn update<T>(&self, change: impl FnOnce(&mut Accounts) -> T) -> Result<T, SaveError> {
         let me = signer(&self.0.mesh, &self.0.settings);
-        let result = self.write(|books| {
-            books.keep_up(me.clone(), random::bytes());
-            let result = change(books);
-            books.keep_up(me, random::bytes());
+        let result = self.write(|accounts| {
+            accounts.keep_up(me.clone(), random::bytes());
+            let result = change(accounts);
+            accounts.keep_up(me, random::bytes());
             result
         });
         self.confirm().await.map(|()| result)
@@ -187,7 +188,7 @@ impl Communities {
         self.0.listed.subscribe()
     }
 
-    /// Wakes after the books have changed.
+    /// Wakes after the accounting records have changed.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.0.changed.subscribe()
     }
@@ -197,7 +198,7 @@ impl Communities {
         self.0.mesh.go_online().await
     }
 
-    /// Queues `frame` for a sibling or a member's computer. Without a link it is dropped, and a
+    /// Queues `frame` for an own peer or a member's computer. Without a link it is dropped, and a
     /// member's computer is dialled.
     pub fn send(&self, to: ComputerId, frame: Frame) {
         if !self.try_send(to, frame) {
@@ -207,7 +208,7 @@ impl Communities {
 
     /// Opens a stream to either. Fails at once without a link.
     pub async fn open(&self, to: ComputerId) -> io::Result<Stream> {
-        if self.0.mesh.is_sibling(to) {
+        if self.0.mesh.is_own_peer(to) {
             return self.0.mesh.open(to).await;
         }
         let Some(connection) = self.connection(to) else {
@@ -227,7 +228,7 @@ impl Communities {
         self.0.links.count()
     }
 
-    /// Takes note of a new link to a sibling or a member's computer.
+    /// Takes note of a new link to an own peer or a member's computer.
     pub fn connected(&self, peer: ComputerId) {
         self.step(|sync| sync.connected(peer));
     }
@@ -256,23 +257,23 @@ impl Communities {
     /// Runs one step of the state machine, queues its records and carries out its effects.
     fn step<T>(&self, act: impl FnOnce(&mut Step<'_>) -> T) -> T {
         let mut state = self.0.state.lock();
-        let State { books, sync } = &mut *state;
-        let mut step = sync.step(self.now(), books, &*self.0);
+        let State { accounts, sync } = &mut *state;
+        let mut step = sync.step(self.now(), accounts, &*self.0);
         let result = act(&mut step);
         let Output { records, effects } = step.finish();
         if !records.is_empty() {
-            self.0.journal.add(&records, || books.records());
+            self.0.journal.add(&records, || accounts.records());
         }
         // Still under the lock, so that the effects of two steps cannot change places.
         for effect in effects {
-            self.carry_out(books, effect);
+            self.carry_out(accounts, effect);
         }
         result
     }
 
     /// Returns false if `to` is a member's computer that has no link.
     fn try_send(&self, to: ComputerId, frame: Frame) -> bool {
-        if self.0.mesh.is_sibling(to) {
+        if self.0.mesh.is_own_peer(to) {
             self.0.mesh.send(to, frame);
             return true;
         }

@@ -1,7 +1,7 @@
 //! Paying for jobs, and settling the ledger.
 
 use os::blocking;
-use protocol::books::{Accounts, BudgetScope, Due, Market};
+use protocol::accounting::{Accounts, BudgetScope, Due, Market};
 
 use super::{Communities, unix_time};
 
@@ -9,7 +9,7 @@ impl Communities {
     /// Whom this computer could hire now, and with what.
     pub fn market(&self) -> Market {
         let daily = self.0.settings.read().daily_credits;
-        let market = self.read(|books| books.market(unix_time(), daily));
+        let market = self.read(|accounts| accounts.market(unix_time(), daily));
         Market { placement: self.0.settings.read().jobs.placement, ..market }
     }
 
@@ -25,8 +25,8 @@ impl Communities {
     /// Counts the known payments that their payers can cover. The solver runs on a blocking thread.
     pub async fn settle(&self) {
         let _guard = self.0.settling.lock().await;
-        let unsettled = |books: &Accounts| {
-            let all = books.communities().map(|it| (it.id(), it.ledger().settlement()));
+        let unsettled = |accounts: &Accounts| {
+            let all = accounts.communities().map(|it| (it.id(), it.ledger().settlement()));
             all.filter(|(_, settlement)| !settlement.is_empty()).collect::<Vec<_>>()
         };
         for (id, settlement) in self.read(unsettled) {

@@ -7,7 +7,7 @@ use net::mesh::MAX_FRAME_BYTES;
 use net::{Connection, Purpose};
 use os::frames;
 use os::frames::Stream;
-use protocol::books::MAX_COMMUNITIES;
+use protocol::accounting::MAX_COMMUNITIES;
 use protocol::codec::Message;
 use protocol::community::invitation::{Refusal, Ticket};
 use protocol::community::wire::{Answer, Redeem, Request};
@@ -40,7 +40,7 @@ pub enum JoinError {
     /// There is no room here.
     #[error("this computer holds {MAX_COMMUNITIES} communities, which is the limit")]
     Full,
-    /// The books cannot be saved.
+    /// The accounting records cannot be saved.
     #[error("cannot write the community in pitchin's home: {0}")]
     Disk(#[from] SaveError),
 }
@@ -90,7 +90,7 @@ impl Communities {
         })
         .await?;
         self.go_online().await.map_err(io::Error::other)?;
-        let adopted = self.update(|books| books.adopt(&community)).await?;
+        let adopted = self.update(|accounts| accounts.adopt(&community)).await?;
         adopted.then_some(()).ok_or(JoinError::Full)
     }
 

@@ -29,11 +29,11 @@ impl Communities {
             }
             let me = signer(mesh, &self.0.settings);
             let started = Instant::now();
-            self.write(|books| books.keep_up(me, random::bytes()));
+            self.write(|accounts| accounts.keep_up(me, random::bytes()));
             self.update_topics(&mut topics);
             let own = mesh.view().members.into_iter().map(|member| member.id);
-            let siblings: Vec<_> = own.filter(|id| mesh.is_connected(*id)).collect();
-            self.step(|sync| sync.review(&siblings));
+            let own_peers: Vec<_> = own.filter(|id| mesh.is_connected(*id)).collect();
+            self.step(|sync| sync.review(&own_peers));
             let worked = started.elapsed();
             self.settle().await;
             sleep((worked * SLEEP_FACTOR).min(TICK)).await;

@@ -138,7 +138,7 @@ impl Services {
             jobs: jobs.clone(),
             tasks: tasks.clone(),
             batches: batches.clone(),
-            seats: Default::default(),
+            rejoin_keys: Default::default(),
         });
         let status = Arc::new(StatusService {
             home: home.clone(),

@@ -70,7 +70,7 @@ records! {
     }
     struct Request {
         spec: JobSpec, placement: Placement, on: Option<ComputerId>, away: Option<ComputerId>,
-        queue_timeout: Option<Duration>, hiring: PaidPlacement,
+        queue_timeout: Option<Duration>, paid_placement: PaidPlacement,
         #[serde(skip_deserializing)] privacy: Privacy,
     }
     struct JobSpec {

@@ -12,7 +12,7 @@ impl Job {
     /// The node examines an unfinished job's inputs as it starts.
     pub(super) fn with_privacy(mut self) -> Self {
         let mut names = self.request.spec.env.keys();
-        let declared = if self.request.hiring.assistant {
+        let declared = if self.request.paid_placement.assistant {
             Secret::among_variables(names)
         } else {
             names.next().cloned().map(Secret::Variable)

@@ -11,9 +11,9 @@ const BATCH: JobId = JobId([99; 6]);
 impl Rig {
     fn submit_item(&mut self, number: u8, attempts: u32) {
         let batch = Some(Share { id: BATCH, max_cost: None, paid: Credits::ZERO, at_once: 5 });
-        let hiring = PaidPlacement { batch, ..PaidPlacement::default() };
+        let paid_placement = PaidPlacement { batch, ..PaidPlacement::default() };
         let attempts = NonZeroU32::new(attempts);
-        let request = Request { hiring, attempts, ..Request::at_home(spec(1)) };
+        let request = Request { paid_placement, attempts, ..Request::at_home(spec(1)) };
         self.feed(Event::Submit(Box::new(Job::new(job_id(number), number.into(), request))));
     }
 
@@ -22,9 +22,9 @@ impl Rig {
         Some(self.submitter.job(job_id(job))?.open.last()?.worker.0[0])
     }
 
-    fn tell(&mut self, job: u8, standing: AttemptState) -> AttemptId {
+    fn tell(&mut self, job: u8, state: AttemptState) -> AttemptId {
         let open = self.submitter.job(job_id(job)).unwrap().open.last().unwrap().clone();
-        self.feed(Event::Report(open.worker, Report { attempt: open.id, standing }));
+        self.feed(Event::Report(open.worker, Report { attempt: open.id, state }));
         open.id
     }
 
@@ -130,10 +130,8 @@ fn one_attempt_means_that_nothing_which_may_have_run_is_offered_again() {
         for was_heard in [false, true] {
             let mut rig = Rig::new();
             rig.submit_item(1, 1);
-            for standing in
-                was_heard.then_some(AttemptState::Running).into_iter().chain(end.clone())
-            {
-                rig.tell(1, standing);
+            for state in was_heard.then_some(AttemptState::Running).into_iter().chain(end.clone()) {
+                rig.tell(1, state);
             }
             rig.feed(Event::Collected(attempt(1), Collection::Saved));
             rig.wait(30);

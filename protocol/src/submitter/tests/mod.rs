@@ -1,5 +1,5 @@
 mod faults;
-mod hiring;
+mod paid_placement;
 
 use std::time::Duration;
 
@@ -58,8 +58,8 @@ impl Rig {
         }
     }
 
-    fn report(&mut self, worker: u8, number: u32, standing: AttemptState) {
-        self.feed(Event::Report(computer(worker), Report { attempt: attempt(number), standing }));
+    fn report(&mut self, worker: u8, number: u32, state: AttemptState) {
+        self.feed(Event::Report(computer(worker), Report { attempt: attempt(number), state }));
     }
 
     fn offers(&self) -> u32 {
@@ -110,7 +110,7 @@ fn a_restart_reuses_no_attempt_and_counts_one_that_outlived_a_tick() {
         let worker = rig.submitter.job(JOB).unwrap().open[0].worker;
         rig.feed(Event::Report(
             worker,
-            Report { attempt: attempt(2), standing: AttemptState::Running },
+            Report { attempt: attempt(2), state: AttemptState::Running },
         ));
         assert_eq!((rig.offers(), rig.submitter.job(JOB).unwrap().taken), (2, taken));
     }
@@ -287,8 +287,8 @@ fn an_attempt_that_is_handed_back_is_not_one_of_the_three() {
         assert_eq!(rig.verdict(), None);
         let worker = rig.submitter.job(JOB).unwrap().open[0].worker;
         let end = if number <= 5 { AttemptState::HandedBack } else { AttemptState::Unknown };
-        for standing in [AttemptState::Running, end] {
-            rig.feed(Event::Report(worker, Report { attempt: attempt(number), standing }));
+        for state in [AttemptState::Running, end] {
+            rig.feed(Event::Report(worker, Report { attempt: attempt(number), state }));
         }
     }
     let (_, message) = rig.verdict().unwrap().error.as_ref().unwrap();

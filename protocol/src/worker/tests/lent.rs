@@ -37,7 +37,7 @@ fn hire(worker: &mut Worker, job: u8, change: impl FnOnce(&mut JobSpec)) -> Atte
 #[test]
 fn a_member_gets_nothing_for_free_and_nothing_that_is_the_owners() {
     assert_eq!(offer(&mut lender(|_| ()), 0, guest(1), spec(1)), None);
-    let is_refused = |standing| matches!(standing, AttemptState::Refused(_));
+    let is_refused = |state| matches!(state, AttemptState::Refused(_));
     assert!(!is_refused(hire(&mut lender(|_| ()), 1, |_| ())));
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.network = true)));
     let refusal = hire(&mut lender(|_| ()), 1, |spec| {

@@ -39,7 +39,7 @@ fn end(worker: &mut Worker, second: u64, key: Key) -> Vec<Effect> {
 
 fn reported(effects: &[Effect]) -> Option<&AttemptState> {
     effects.iter().find_map(|effect| match effect {
-        Effect::Report(_, report) => Some(&report.standing),
+        Effect::Report(_, report) => Some(&report.state),
         _ => None,
     })
 }

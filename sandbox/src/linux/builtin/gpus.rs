@@ -9,7 +9,7 @@ use protocol::job::Ending;
 
 use super::attached::DetachedMount;
 use super::mounts::READ_ONLY;
-use super::{Base, layer};
+use super::{RootSource, layer};
 use crate::cdi::{Edits, Spec};
 use crate::step::{Step, blocking};
 
@@ -21,7 +21,7 @@ const LIBRARIES: &str = "/dev/.gpu-driver";
 /// What a job on `base` needs for the GPUs with these `indexes`. Its variables are added to `env`.
 pub(super) async fn plan(
     indexes: &[u32],
-    base: &Base,
+    base: &RootSource,
     env: &mut BTreeMap<String, String>,
 ) -> Result<Edits, Ending> {
     if indexes.is_empty() {
@@ -41,7 +41,7 @@ pub(super) async fn plan(
         .filter_map(|path| Some((Path::new(LIBRARIES).join(path.file_name()?), path.clone())));
     let links: Vec<_> = links.collect();
     edits.links.extend(links);
-    if let Base::Host { .. } = base {
+    if let RootSource::Host { .. } = base {
         // The system folders are read-only, and have the driver already.
         edits.files.retain(|path, _| !layer::is_in_system_folder(path));
         edits.links.retain(|path, _| !layer::is_in_system_folder(path));

@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::{Base, Container};
+use super::{Container, RootSource};
 use crate::process::HOSTNAME;
 
 /// The system folders of the `host` image. On most systems all but `usr` are links into it.
@@ -67,15 +67,15 @@ pub(in crate::linux) fn host_links() -> Vec<PathBuf> {
 
 /// Makes the part of `scratch` that is on the disk. Each entry there costs a job's start more than
 /// a mount does, so all that can be is in memory.
-pub(super) fn scratch(scratch: &Path, base: &Base) -> io::Result<()> {
+pub(super) fn scratch(scratch: &Path, base: &RootSource) -> io::Result<()> {
     fs::create_dir(scratch)?;
     let root = scratch.join("base");
     fs::create_dir(&root)?;
     match base {
-        Base::Image { .. } => {
+        RootSource::Image { .. } => {
             ["upper", "overlay"].iter().try_for_each(|it| fs::create_dir(scratch.join(it)))
         }
-        Base::Host { .. } => {
+        RootSource::Host { .. } => {
             for link in host_links() {
                 symlink(fs::read_link(&link)?, root.join(link.file_name().unwrap_or_default()))?;
             }

@@ -30,11 +30,11 @@ use super::cgroup::Cgroup;
 use super::trial::Trial;
 use super::{Site, supervisor};
 use crate::cdi;
+use crate::cleanup::Ran;
 use crate::image::Root;
 use crate::owner::Owner;
 use crate::pool::Control;
 use crate::process::{Process, Purpose, image_ending};
-use crate::remains::Ran;
 use crate::step::{Step, blocking};
 use crate::{Attached, Io, Job, Report};
 
@@ -43,7 +43,7 @@ use crate::{Attached, Io, Job, Report};
 pub(super) struct Container {
     pub process: Process,
     pub purpose: Purpose,
-    pub base: Base,
+    pub base: RootSource,
     pub network: bool,
     pub attached: Vec<Attached>,
     pub gpus: cdi::Edits,
@@ -53,7 +53,7 @@ pub(super) struct Container {
 
 /// What a container's root is made from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Base {
+pub(super) enum RootSource {
     /// This computer's system folders, but for the `hidden` ones.
     Host { hidden: Vec<OsString> },
     /// An unpacked image. What the job changes lands in `scratch/upper`.
@@ -70,9 +70,9 @@ impl Container {
     ) -> Result<Self, Ending> {
         let mut process = Process::of(job, root, purpose).await?;
         let base = match root {
-            Root::Host => Base::Host { hidden: site.hidden.iter().map(Into::into).collect() },
+            Root::Host => RootSource::Host { hidden: site.hidden.iter().map(Into::into).collect() },
             Root::Image(image) => {
-                Base::Image { rootfs: image.rootfs().await.map_err(image_ending)?.into() }
+                RootSource::Image { rootfs: image.rootfs().await.map_err(image_ending)?.into() }
             }
         };
         let gpus = gpus::plan(&job.gpus, &base, &mut process.env).await?;

@@ -15,7 +15,7 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::attached::DetachedMount;
-use super::{Base, Container, gpus, layer, sysfs};
+use super::{Container, RootSource, gpus, layer, sysfs};
 use crate::linux::supervisor::Plan;
 use crate::linux::{sys, tree};
 use crate::step::Step;
@@ -41,12 +41,12 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).step("make the job's mounts private")?;
     match &plan.container.base {
-        Base::Host { hidden } => {
+        RootSource::Host { hidden } => {
             std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
             host(hidden.iter().map(Path::new), &plan.container).step("mount the host image")?;
             bind("work", &inside("work"), PLAIN).step("mount /work")?;
         }
-        Base::Image { rootfs } => {
+        RootSource::Image { rootfs } => {
             let rootfs = File::open(rootfs).step("open the image")?;
             std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
             overlay(&rootfs, &plan.container)

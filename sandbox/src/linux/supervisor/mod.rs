@@ -36,10 +36,10 @@ use super::builtin::Container;
 use super::cgroup::Cgroup;
 use super::vm::Machine;
 use super::{Site, framing};
+use crate::cleanup::Ran;
 use crate::image::Root;
 use crate::pool::Control;
 use crate::process::Purpose;
-use crate::remains::Ran;
 use crate::step::{Step, blocking};
 use crate::{Io, Job, Report};
 

@@ -19,7 +19,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::linux::builtin::{Base, host_links, host_paths};
+use crate::linux::builtin::{RootSource, host_links, host_paths};
 use crate::linux::framing::{self, out_of_turn};
 
 const MAX_READ_BYTES: u32 = 1 << 20;
@@ -74,10 +74,10 @@ pub(super) struct Share {
 }
 
 impl Share {
-    pub fn of(base: &Base) -> io::Result<Self> {
+    pub fn of(base: &RootSource) -> io::Result<Self> {
         let (root, shown, hidden) = match base {
-            Base::Image { rootfs } => (File::open(rootfs)?, vec!["/".into()], Vec::new()),
-            Base::Host { hidden } => {
+            RootSource::Image { rootfs } => (File::open(rootfs)?, vec!["/".into()], Vec::new()),
+            RootSource::Host { hidden } => {
                 let shown = [host_paths(), host_links()].concat();
                 let within = |folder: &PathBuf| {
                     shown.iter().any(|it| folder.starts_with(it) && folder != it)

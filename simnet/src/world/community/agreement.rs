@@ -14,7 +14,7 @@ impl World<'_> {
         let mut overdrawn = 0;
         for (place, founded) in self.communities.iter().enumerate() {
             let view_of =
-                |node: NodeId| self.nodes[node].awake()?.member.books.community(founded.id);
+                |node: NodeId| self.nodes[node].awake()?.member.accounts.community(founded.id);
             let missing =
                 |node| Rule::LedgersAgree.broken(format_args!("node {node} never got in"));
             let steward = self.scenario.steward(place);
@@ -38,7 +38,7 @@ impl World<'_> {
     fn check_payments(&self, node: NodeId) -> Checked {
         let Some(process) = self.nodes[node].awake() else { return Ok(()) };
         let is_honest = |node| self.scenario.account_of(node).lie.is_none();
-        process.member.books.unacknowledged().try_for_each(|(worker, _)| {
+        process.member.accounts.unacknowledged().try_for_each(|(worker, _)| {
             let to = self.directory[worker];
             Rule::PaymentsArrive.demand(
                 !(is_honest(node) && is_honest(to) && process.shares_with(*worker)),
@@ -51,6 +51,6 @@ impl World<'_> {
 impl Process {
     /// Whether it believes that it shares a community with another account's `computer`.
     pub fn shares_with(&self, computer: ComputerId) -> bool {
-        self.member.books.shared_with(computer).next().is_some()
+        self.member.accounts.shared_with(computer).next().is_some()
     }
 }

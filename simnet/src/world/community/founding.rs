@@ -2,8 +2,8 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use protocol::accounting::Record;
 use protocol::address::Address;
-use protocol::books::Record;
 use protocol::codec::Message;
 use protocol::community::gossip::Validator;
 use protocol::community::{Community, Entry, Membership, Signer, Source, Version};
@@ -123,8 +123,8 @@ impl World<'_> {
                 let card = Entry::Card(signer.key.sign(&signer.card(id, 1)));
                 if scenario.computers[node].is_extra {
                     let own = [entries[0].clone(), membership.clone(), card.clone()];
-                    disk.stored.books.push(charter.clone());
-                    disk.stored.books.extend(own.iter().map(record));
+                    disk.stored.accounts.push(charter.clone());
+                    disk.stored.accounts.extend(own.iter().map(record));
                 }
                 entries.push(card);
             }
@@ -137,9 +137,9 @@ impl World<'_> {
         // holds the entries.
         let outsiders = scenario.accounts.iter().filter(|it| !it.communities.contains(&index));
         for node in members.chain(outsiders.filter_map(|it| it.computers.get(1).copied())) {
-            let books = &mut self.nodes[node].disk.stored.books;
-            books.push(charter.clone());
-            books.extend(entries.iter().map(record));
+            let accounts = &mut self.nodes[node].disk.stored.accounts;
+            accounts.push(charter.clone());
+            accounts.extend(entries.iter().map(record));
         }
         let common = computers.iter().any(is_extra).then(|| {
             for entry in entries {

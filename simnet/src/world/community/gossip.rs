@@ -39,7 +39,7 @@ impl Daemon<'_, '_> {
 
     pub(super) fn update_topics(&mut self) {
         let member = &mut self.process.member;
-        let active: Vec<_> = member.books.active().map(Community::id).collect();
+        let active: Vec<_> = member.accounts.active().map(Community::id).collect();
         member.meshes.retain(|id, _| active.contains(id));
         for id in active {
             member.meshes.entry(id).or_default();
@@ -82,7 +82,7 @@ impl Daemon<'_, '_> {
         }
         let validated = self.step(|sync| sync.receive_gossip(id, &rumour.sealed));
         let (node, number) = (self.node, rumour.id);
-        self.world.log(format_args!("n{node} books     < rumour {number} {validated:?}"));
+        self.world.log(format_args!("n{node} accounts  < rumour {number} {validated:?}"));
         self.take_listings()?;
         Ok(validated.is_ok())
     }

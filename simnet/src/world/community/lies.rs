@@ -51,15 +51,17 @@ impl Daemon<'_, '_> {
         if self.world.is_healed() || self.is_extra(self.node) || !self.world.dice.chance(30) {
             return;
         }
-        let books = &self.process.member.books;
-        let (me, Some(community)) = (books.me(), books.active().next()) else { return };
+        let accounts = &self.process.member.accounts;
+        let (me, Some(community)) = (accounts.me(), accounts.active().next()) else { return };
         let (id, accounts) = (community.id(), community.members().keys().copied());
         let payee = self.world.dice.pick(&accounts.collect::<Vec<_>>());
         let route = Route { payer: me.party(), payee, worker: None };
         match lie {
             Lie::Overdraws => {
                 let gift = Credits::whole(self.world.dice.pick(&[1, 1000]));
-                self.write_books(|books| books.change(id, |it, me| it.pay(&me.key, route, gift)));
+                self.write_accounts(|accounts| {
+                    accounts.change(id, |it, me| it.pay(&me.key, route, gift))
+                });
             }
             Lie::Forks => {
                 let fork = |gift| community.clone().pay(&me.key, route, Credits::whole(gift));

@@ -71,7 +71,7 @@ impl Daemon<'_, '_> {
         Ok(())
     }
 
-    /// Takes note of a new connection to a sibling or a member's computer.
+    /// Takes note of a new connection to an own peer or a member's computer.
     pub fn start_afresh(&mut self, peer: NodeId) {
         let peer = self.id(peer);
         self.step(|sync| sync.connected(peer));

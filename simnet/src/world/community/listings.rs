@@ -22,7 +22,7 @@ impl Daemon<'_, '_> {
         let (world, member) = (&mut *self.world, &mut self.process.member);
         if is_first && world.scenario.acquainted.is_some() && world.nodes[self.node].life == 0 {
             // It has long been running, so it may be anywhere in its period of gossip.
-            for id in member.books.active().map(Community::id) {
+            for id in member.accounts.active().map(Community::id) {
                 let cadence = Cadence::among(world.founded(id).lenders);
                 let next = self.now + world.dice.within(cadence.soonest);
                 member.sync.mark_gossiped(id, cadence, next);
@@ -35,7 +35,7 @@ impl Daemon<'_, '_> {
         if self.is_extra(self.node) {
             return Ok(());
         }
-        let market = self.process.member.books.market(0, Spending::SHARED);
+        let market = self.process.member.accounts.market(0, Spending::SHARED);
         self.tell_submitter(Event::Market(Box::new(market)))?;
         self.take_listings()
     }

@@ -14,7 +14,7 @@ mod repair;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use protocol::books::{Accounts, Due};
+use protocol::accounting::{Accounts, Due};
 use protocol::codec::{Frame, Message};
 use protocol::community::gossip::Notice;
 use protocol::community::wire::Word;
@@ -41,7 +41,7 @@ const RETRY_TICKS: u64 = 3;
 
 /// What a process holds for its communities.
 pub struct Member {
-    pub books: Accounts,
+    pub accounts: Accounts,
     sync: MemberSync,
     /// How many changes have been written, and how many of those have landed.
     written: u64,
@@ -53,11 +53,11 @@ pub struct Member {
     ticks: u64,
     meshes: BTreeMap<CommunityId, Mesh>,
     has_listed: bool,
-    /// The dues that the books cannot sign yet.
+    /// The dues that the accounting records cannot sign yet.
     dues: Vec<Due>,
 }
 
-/// Something that must not happen before the books are on disk.
+/// Something that must not happen before the accounting records are on disk.
 enum Deferred {
     Send(NodeId, Word),
     SendListing(NodeId, Notice),
@@ -70,9 +70,9 @@ enum Deferred {
 struct Viewpoint<'w, 'a>(&'w World<'a>, NodeId);
 
 impl Context for Viewpoint<'_, '_> {
-    fn is_sibling(&self, peer: ComputerId) -> bool {
+    fn is_own_peer(&self, peer: ComputerId) -> bool {
         let Self(world, node) = self;
-        world.siblings(*node).any(|sibling| world.nodes[sibling].id == peer)
+        world.own_peers(*node).any(|own_peer| world.nodes[own_peer].id == peer)
     }
 
     fn pooled_copy(&self, id: CommunityId) -> Option<&Community> {
@@ -81,10 +81,10 @@ impl Context for Viewpoint<'_, '_> {
 }
 
 impl Member {
-    /// A process that starts at this true time, with these books.
-    pub fn new(books: Accounts, now: Duration) -> Self {
+    /// A process that starts at this true time, with these accounting records.
+    pub fn new(accounts: Accounts, now: Duration) -> Self {
         Self {
-            books,
+            accounts,
             sync: MemberSync::new(now.as_micros() as u64),
             written: 0,
             landed: 0,
@@ -103,16 +103,17 @@ impl Member {
 }
 
 impl Daemon<'_, '_> {
-    pub fn write_books<T>(&mut self, change: impl FnOnce(&mut Accounts) -> T) -> T {
-        self.step(|sync| change(sync.books()))
+    pub fn write_accounts<T>(&mut self, change: impl FnOnce(&mut Accounts) -> T) -> T {
+        self.step(|sync| change(sync.accounts()))
     }
 
-    /// Follows every input: acts on changes to the books, and on their having been saved.
+    /// Follows every input: acts on changes to the accounting records, and on their having been
+    /// saved.
     pub fn catch_up(&mut self) -> Checked {
         // A review of a large community is slow, so it waits for a tick.
         let is_small = |it: &Community| self.size(it.id()) <= LARGE_COMMUNITY;
         let member = &self.process.member;
-        if member.changed && member.books.communities().all(is_small) {
+        if member.changed && member.accounts.communities().all(is_small) {
             self.review()?;
         }
         loop {
@@ -136,7 +137,7 @@ impl Daemon<'_, '_> {
         let member = &mut self.process.member;
         member.ticks += 1;
         // The node sleeps for ten times as long as a review takes, which grows with its communities.
-        let known: usize = member.books.communities().map(|it| it.members().len()).sum();
+        let known: usize = member.accounts.communities().map(|it| it.members().len()).sum();
         let ticks = member.ticks;
         if member.changed && ticks.is_multiple_of(1 + known as u64 / 4000) {
             self.review()?;
@@ -160,7 +161,7 @@ impl Daemon<'_, '_> {
             return self.take_listings().map(|()| true);
         }
         let Ok(Some(word)) = Word::from_frame(frame) else { return Ok(false) };
-        self.world.log(format_args!("n{} books     < n{from} {word:?}", self.node));
+        self.world.log(format_args!("n{} accounts  < n{from} {word:?}", self.node));
         self.pool_credentials(&word);
         self.step(|sync| sync.receive(id, word)).ok();
         Ok(true)
@@ -168,7 +169,7 @@ impl Daemon<'_, '_> {
 
     pub fn leave(&mut self, community: usize) {
         let id = self.world.communities[community].id;
-        if self.write_books(|books| books.change(id, Community::leave)) == Some(Ok(())) {
+        if self.write_accounts(|accounts| accounts.change(id, Community::leave)) == Some(Ok(())) {
             self.world.referee.tally.count("departures");
         }
     }
@@ -177,16 +178,17 @@ impl Daemon<'_, '_> {
         let id = self.world.communities[community].id;
         let victim = self.world.scenario.accounts[account].computers[0];
         let victim = self.world.nodes[victim].signer.party().account;
-        let ban = |books: &mut Accounts| books.change(id, |it, me| it.set_banned(me, victim, true));
-        if self.write_books(ban) == Some(Ok(())) {
+        let ban =
+            |accounts: &mut Accounts| accounts.change(id, |it, me| it.set_banned(me, victim, true));
+        if self.write_accounts(ban) == Some(Ok(())) {
             self.world.referee.tally.count("bans");
         }
     }
 
     pub fn review(&mut self) -> Checked {
         if !self.is_extra(self.node) {
-            let (me, random) = (self.process.member.books.me().clone(), self.world.dice.bytes());
-            self.write_books(|books| books.keep_up(me, random));
+            let (me, random) = (self.process.member.accounts.me().clone(), self.world.dice.bytes());
+            self.write_accounts(|accounts| accounts.keep_up(me, random));
         }
         self.review_links();
         self.settle()?;
@@ -198,8 +200,8 @@ impl Daemon<'_, '_> {
     /// The part of a review that costs the same in a community of any size.
     fn review_links(&mut self) {
         self.update_topics();
-        let siblings = self.world.siblings(self.node);
-        let connected = siblings.filter(|it| self.process.connections.contains_key(it));
+        let own_peers = self.world.own_peers(self.node);
+        let connected = own_peers.filter(|it| self.process.connections.contains_key(it));
         let connected: Vec<_> = connected.map(|it| self.id(it)).collect();
         self.step(|sync| sync.review(&connected));
     }
@@ -207,7 +209,7 @@ impl Daemon<'_, '_> {
     /// Runs one step of the state machine, writes its records and carries out its effects.
     fn step<T>(&mut self, act: impl FnOnce(&mut Step<'_>) -> T) -> T {
         let (member, viewpoint) = (&mut self.process.member, Viewpoint(self.world, self.node));
-        let mut step = member.sync.step(self.now, &mut member.books, &viewpoint);
+        let mut step = member.sync.step(self.now, &mut member.accounts, &viewpoint);
         let result = act(&mut step);
         let Output { records, effects } = step.finish();
         if !records.is_empty() {
@@ -222,7 +224,7 @@ impl Daemon<'_, '_> {
 
     fn carry_out_sync(&mut self, effect: Effect) {
         if !matches!(effect, Effect::Changed | Effect::ListingArrived) {
-            self.world.log(format_args!("n{} books     > {effect:?}", self.node));
+            self.world.log(format_args!("n{} accounts  > {effect:?}", self.node));
         }
         let node = |peer: ComputerId| self.world.directory[&peer];
         match effect {
@@ -298,7 +300,7 @@ impl Daemon<'_, '_> {
 
     /// The whole community as this node holds it.
     fn view(&self, id: CommunityId) -> Option<&Community> {
-        self.world.pooled_copy(self.node, id).or_else(|| self.process.member.books.community(id))
+        self.world.pooled_copy(self.node, id).or_else(|| self.process.member.accounts.community(id))
     }
 
     /// Adds to the copy that the extras share, if this node is one.

@@ -1,6 +1,6 @@
 //! Bills and payments, and what the referee is shown of them.
 
-use protocol::books::{Due, Record};
+use protocol::accounting::{Due, Record};
 use protocol::codec::{self, Message};
 use protocol::community::{Community, Entry};
 use protocol::credits::Balance;
@@ -52,8 +52,8 @@ impl Daemon<'_, '_> {
             if self.has(Bug::TallyTwice) {
                 let (payee, worker) = (terms.payee.account, Some(terms.payee.computer));
                 let route = Route { payer: terms.payer, payee, worker };
-                self.write_books(|books| {
-                    books.change(terms.community, |it, me| it.pay(&me.key, route, due.charge))
+                self.write_accounts(|accounts| {
+                    accounts.change(terms.community, |it, me| it.pay(&me.key, route, due.charge))
                 });
             }
         }
@@ -66,11 +66,11 @@ impl Daemon<'_, '_> {
 
     /// Counts what can be counted, and shows the referee the balances.
     pub(super) fn settle(&mut self) -> Checked {
-        let communities = self.process.member.books.communities();
+        let communities = self.process.member.accounts.communities();
         let solutions: Vec<_> = communities.map(|it| (it.id(), self.solve(it))).collect();
         for (id, totals) in solutions {
             if self.step(|sync| sync.apply_settlement(id, totals))
-                && let Some(community) = self.process.member.books.community(id)
+                && let Some(community) = self.process.member.accounts.community(id)
             {
                 self.show_balances(community)?;
             }

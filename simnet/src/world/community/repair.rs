@@ -66,7 +66,7 @@ impl Daemon<'_, '_> {
         for &place in &account.communities {
             let community = self.world.communities[place].id;
             if self.view(community).is_none() {
-                let me = self.process.member.books.me();
+                let me = self.process.member.accounts.me();
                 let (card, name) = (me.key.sign(&me.card(community, 0)), Name::nearest("late"));
                 let redeem = Redeem { community, secret: self.world.dice.bytes(), name, card };
                 self.request(self.world.scenario.steward(place), Request::Redeem(Box::new(redeem)));
@@ -79,9 +79,9 @@ impl Daemon<'_, '_> {
     }
 
     fn answer_repair(&mut self, peer: NodeId, id: CommunityId, theirs: Option<&Digest>) -> Checked {
-        let (from, is_sibling) =
+        let (from, is_own_peer) =
             (self.id(peer), self.world.scenario.are_one_account(self.node, peer));
-        let snapshot = if is_sibling && self.has(Bug::TrustSiblings) {
+        let snapshot = if is_own_peer && self.has(Bug::TrustOwnPeers) {
             self.view(id).map(|community| Snapshot::of(community, theirs))
         } else {
             self.step(|sync| sync.answer_repair(from, id, theirs)).ok()
@@ -99,7 +99,7 @@ impl Daemon<'_, '_> {
         let (id, from) = (Blake3::of(&redeem.secret), self.id(peer));
         let invitation = Invitation { community, id, line, expires_at: 1, uses: 1 };
         let admitted = self.step(|sync| {
-            sync.books().invite(invitation, 0).ok()?;
+            sync.accounts().invite(invitation, 0).ok()?;
             sync.answer_redeem(from, redeem, 0).ok()
         });
         admitted.map_or(Ok(()), |snapshot| self.answer(peer, snapshot))
@@ -110,10 +110,10 @@ impl Daemon<'_, '_> {
         for entry in entries {
             community.take(entry, Source::Trusted).ok();
         }
-        let (me, random) = (self.process.member.books.me().clone(), self.world.dice.bytes());
-        self.write_books(|books| {
-            books.adopt(&community);
-            books.keep_up(me, random);
+        let (me, random) = (self.process.member.accounts.me().clone(), self.world.dice.bytes());
+        self.write_accounts(|accounts| {
+            accounts.adopt(&community);
+            accounts.keep_up(me, random);
         });
         self.world.referee.tally.count("newcomers");
     }
@@ -139,7 +139,7 @@ impl Daemon<'_, '_> {
         Ok(())
     }
 
-    /// Siblings go on sharing a community that their account has left or been banned from.
+    /// Own peers go on sharing a community that their account has left or been banned from.
     fn check_reader(&self, peer: NodeId, id: CommunityId) -> Checked {
         let (scenario, node) = (self.world.scenario, self.node);
         let has_joined = scenario.account_of(peer).communities.contains(&self.world.place_of(id));

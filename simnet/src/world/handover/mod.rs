@@ -109,7 +109,7 @@ impl Daemon<'_, '_> {
     }
 
     fn has_counterpart(&self, id: JobId) -> bool {
-        self.world.siblings(self.node).any(|node| node == self.counterpart(id))
+        self.world.own_peers(self.node).any(|node| node == self.counterpart(id))
     }
 
     fn is_current(&self, id: JobId, caller: Caller) -> bool {

@@ -220,7 +220,7 @@ fn one_who_sends_stdout_without_end_is_cut_off_at_the_jobs_limit() {
     rogue.lend(&mut link);
     let job = alice.submit(["--disk", "130m", "--", "true"]);
     let attempt = link.offer_number(1).attempt;
-    link.say(&ToSubmitter::Report(Report { attempt, standing: AttemptState::Running }));
+    link.say(&ToSubmitter::Report(Report { attempt, state: AttemptState::Running }));
 
     let is_cut_off = link.flood(&Log::Stdout(vec![0; PIECE as usize].into()), 2 * LIMIT / PIECE);
     let file = alice.path(alice.home().join(format!("jobs/{job}/attempt-1/stdout")));

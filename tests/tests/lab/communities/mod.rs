@@ -18,8 +18,8 @@ fn millionths(credits: &Value) -> i64 {
     (credits.as_f64().unwrap() * 1e6).round() as i64
 }
 
-/// Waits until both hold the same `count` receipts, and their books say that `payer` has paid
-/// `payee` for just those. Returns the sum, in millionths.
+/// Waits until both hold the same `count` receipts, and their accounting records say that `payer`
+/// has paid `payee` for just those. Returns the sum, in millionths.
 #[track_caller]
 fn assert_settled(payer: &Node, payee: &Node, count: usize) -> i64 {
     let ids =

@@ -114,7 +114,7 @@ fn a_member_gets_nothing_of_another_accounts_job_by_its_id_hash_or_name() {
         assert_eq!(link.fetch(&opening(theirs)), []);
     }
 
-    // What siblings may ask each other for by its hash.
+    // What own peers may ask each other for by its hash.
     let layer = alice
         .sh("cd $PITCHIN_HOME/sandbox/images/layers; echo *; cat * | sha256sum; cat * | wc -c");
     let layer = layer.ok().text();

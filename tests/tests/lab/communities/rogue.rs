@@ -203,8 +203,8 @@ impl<'a> Rogue<'a> {
         let mut receipt = offer.deal.unwrap().receipt(&outcome, digest, 0);
         spoil(&mut outcome, &mut receipt);
         outcome.bill = Some(self.me.key.sign(&receipt));
-        let standing = AttemptState::Finished(Box::new(outcome));
-        link.say(&ToSubmitter::Report(Report { attempt: offer.attempt, standing }));
+        let state = AttemptState::Finished(Box::new(outcome));
+        link.say(&ToSubmitter::Report(Report { attempt: offer.attempt, state }));
     }
 }
 
@@ -216,7 +216,7 @@ impl Link {
     /// Returns once the node has dealt with all that was said.
     pub fn catch_up(&mut self) {
         self.say(&ToWorker::Ask(ECHO));
-        let echo = ToSubmitter::Report(Report { attempt: ECHO, standing: AttemptState::Unknown });
+        let echo = ToSubmitter::Report(Report { attempt: ECHO, state: AttemptState::Unknown });
         let frames = std::iter::repeat_with(|| read(&mut self.peer, self.stream).unwrap());
         self.heard.extend(frames.take_while(|frame| *frame != echo.to_frame()));
     }
@@ -244,7 +244,7 @@ impl Link {
     pub fn result_of(&mut self, attempt: AttemptId) -> Result<Box<Outcome>, String> {
         eventually_some("the attempt ends", || {
             self.take(|message| match message {
-                ToSubmitter::Report(report) if report.attempt == attempt => match report.standing {
+                ToSubmitter::Report(report) if report.attempt == attempt => match report.state {
                     AttemptState::Finished(outcome) => Some(Ok(outcome)),
                     AttemptState::Refused(why) => Some(Err(why)),
                     AttemptState::Unknown | AttemptState::HandedBack => Some(Err("unknown".into())),

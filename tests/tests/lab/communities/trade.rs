@@ -1,4 +1,4 @@
-//! When a job leaves the keyring, and what everybody's books say afterwards.
+//! When a job leaves the keyring, and what everybody's accounting records say afterwards.
 
 use pitchin_tests::lab::{GATE, Lab, eventually};
 

@@ -80,6 +80,6 @@ impl Cast {
         self.ask("run -d -- true");
         self.ask("cancel last");
         self.ask("run -d --tag waits -- echo at last");
-        eventually("both have the same books", || laptop.balances() == bob.balances());
+        eventually("both have the same accounting records", || laptop.balances() == bob.balances());
     }
 }

@@ -113,7 +113,7 @@ fn receipt_ids(node: &Node) -> Vec<String> {
 
 /// Every node's ledger says what the jobs' records say, and each charge has one receipt, which is
 /// with its payer and its payee.
-fn assert_books_agree(nodes: &[Node], results: &[(&Node, Value)]) -> usize {
+fn assert_accounts_agree(nodes: &[Node], results: &[(&Node, Value)]) -> usize {
     let (mut expected, mut paid) = (BTreeMap::from(ACCOUNTS.map(|it| (it.to_owned(), 0))), 0);
     for (submitter, record) in results {
         let charged = millionths(record["charged"].as_f64().unwrap());
@@ -143,7 +143,7 @@ fn assert_books_agree(nodes: &[Node], results: &[(&Node, Value)]) -> usize {
 }
 
 #[test]
-fn through_every_kind_of_fault_each_job_ends_once_with_the_right_result_and_the_books_agree() {
+fn through_every_kind_of_fault_each_job_ends_once_with_the_right_result_and_the_accounts_agree() {
     let seed = std::env::var("PITCHIN_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (lab, secret) = (Lab::new(), marker());
     let nodes = cast(&lab);
@@ -179,7 +179,7 @@ fn through_every_kind_of_fault_each_job_ends_once_with_the_right_result_and_the_
         assert!(stdout == expected[0], "{} got other output", submitter.name());
         assert_eq!(files, expected[1]);
     }
-    let paid = assert_books_agree(&nodes, &results);
+    let paid = assert_accounts_agree(&nodes, &results);
     let repeated = results.iter().filter(|(_, record)| record["attempts"] != 1).count();
     let lost: u64 = nodes.iter().map(|node| node.packets_lost()).sum();
     println!(
@@ -199,7 +199,8 @@ fn through_every_kind_of_fault_each_job_ends_once_with_the_right_result_and_the_
     }
     workers.iter().for_each(|worker| worker.assert_nothing_remains(&secret));
     for node in &nodes {
-        // A kill can tear a write to the books, but must lose nothing that was committed.
+        // A kill can tear a write to the accounting records, but must lose nothing that was
+        // committed.
         assert!(problems(node).iter().all(|problem| !problem.contains("job history")));
         assert!(!node.log().contains("panicked"));
     }

@@ -98,10 +98,10 @@ fn a_full_disk_is_named_and_the_job_and_its_payment_wait_for_room() {
 fn a_node_that_lives_through_a_full_disk_says_what_waits_and_then_goes_on() {
     let (alice, bob) = trading();
     alice.sh("cat /dev/zero > disk/filler").says("No space");
-    eventually("the books' last page is full too", || {
+    eventually("the accounting records' last page is full too", || {
         alice.run(["credits", "give", "bob", "0.01"]).stderr.contains("No space left")
     });
-    alice.run(["status"]).ok().prints("the books cannot be saved");
+    alice.run(["status"]).ok().prints("the accounting records cannot be saved");
     alice.sh("rm disk/filler").ok();
     eventually("all is well", || problems(&alice).is_empty());
     trade(&alice, &bob);
@@ -126,7 +126,7 @@ fn a_torn_last_write_is_told_and_costs_nothing_else() {
 }
 
 #[test]
-fn damaged_books_are_rebuilt_from_another_member() {
+fn damaged_accounting_records_are_rebuilt_from_another_member() {
     let (alice, bob) = trading();
     let before = Valuables::of(&alice);
     alice.stop();

@@ -61,7 +61,7 @@ fn a_gibibyte_and_ten_thousand_files_return_whole_and_a_capture_shows_none_of_it
     let sent = record["bytes_sent"].as_u64().unwrap();
     assert!(captured >= sent && sent >= (1 << 30) + 10_000 * 4096, "{captured} of {sent}");
     assert!(!capture.printed().contains(&secret));
-    assert_eq!(desk.log().matches("opened a lane").count(), 2);
+    assert_eq!(desk.log().matches("opened a bulk connection").count(), 2);
     desk.assert_nothing_remains(&secret);
 }
 

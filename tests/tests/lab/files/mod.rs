@@ -1,11 +1,11 @@
 //! Files on their way to a worker and back: odd ones, huge ones, and all that can go wrong.
 
 mod breaks;
+mod bulk;
 mod delivery;
 mod disks;
 mod full;
 mod kept;
-mod lanes;
 mod large;
 mod odd;
 mod sharing;

@@ -94,7 +94,7 @@ fn saved_addresses_bring_a_link_back_after_both_restart() {
 }
 
 #[test]
-fn a_computer_that_moves_tells_its_sibling_where() {
+fn a_computer_that_moves_tells_its_own_peer_where() {
     let [laptop, desk] = paired(&Lab::new(), "false");
     for (mover, other) in [(&laptop, &desk), (&desk, &laptop)] {
         mover.change_address();
@@ -105,7 +105,7 @@ fn a_computer_that_moves_tells_its_sibling_where() {
 }
 
 #[test]
-fn mdns_finds_a_sibling_when_both_have_moved() {
+fn mdns_finds_an_own_peer_when_both_have_moved() {
     let [laptop, desk] = paired(&Lab::new(), "true");
     desk.stop();
     wait_to_lose(&laptop, &desk);
@@ -116,7 +116,7 @@ fn mdns_finds_a_sibling_when_both_have_moved() {
 }
 
 #[test]
-fn a_frozen_sibling_is_given_up_and_comes_back_when_it_thaws() {
+fn a_frozen_own_peer_is_given_up_and_comes_back_when_it_thaws() {
     let [laptop, desk] = paired(&Lab::new(), "false");
     desk.freeze();
     wait_to_lose(&laptop, &desk);

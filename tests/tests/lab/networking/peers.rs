@@ -134,7 +134,7 @@ fn a_proven_peer_that_fills_every_stream_costs_little_memory_and_stops_no_job() 
     assert!(!log.contains(&format!("the link has ended {to_desk}")));
 }
 
-/// A laptop whose sibling has stopped, and a way to answer its next dial with that sibling's key.
+/// A laptop whose own peer has stopped, and a way to answer its next dial with that own peer's key.
 fn with_a_stand_in() -> (Node, impl Fn() -> Peer) {
     let lab = Lab::new();
     let [laptop, desk] = ["laptop", "desk"].map(|name| lab.node(name));
@@ -154,7 +154,7 @@ fn with_a_stand_in() -> (Node, impl Fn() -> Peer) {
 }
 
 #[test]
-fn a_siblings_unknown_and_damaged_messages_are_skipped_and_an_oversized_one_ends_the_link() {
+fn an_own_peers_unknown_and_damaged_messages_are_skipped_and_an_oversized_one_ends_the_link() {
     let (laptop, answer) = with_a_stand_in();
     let mut peer = answer();
     let link = peer.accept(LINK).unwrap();
@@ -182,7 +182,7 @@ fn a_siblings_unknown_and_damaged_messages_are_skipped_and_an_oversized_one_ends
 }
 
 #[test]
-fn status_says_which_computer_to_upgrade_when_a_sibling_is_newer() {
+fn status_says_which_computer_to_upgrade_when_an_own_peer_is_newer() {
     let (laptop, answer) = with_a_stand_in();
     let mut peer = answer();
     let versions = peer.accept("/pitchin/versions").unwrap();
@@ -193,7 +193,7 @@ fn status_says_which_computer_to_upgrade_when_a_sibling_is_newer() {
 }
 
 #[test]
-fn status_says_which_computer_to_upgrade_when_a_sibling_speaks_version_1() {
+fn status_says_which_computer_to_upgrade_when_an_own_peer_speaks_version_1() {
     let (laptop, answer) = with_a_stand_in();
     let mut peer = answer();
     let versions = peer.accept("/pitchin/versions").unwrap();

@@ -1,4 +1,4 @@
-//! Gives a sibling the chunks that are kept here, or are arriving.
+//! Gives an own peer the chunks that are kept here, or are arriving.
 
 use std::io;
 use std::pin::pin;
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::InputCache;
 use super::helpers::PATIENCE;
-use crate::siblings;
+use crate::own_peers;
 
 const PULSE_EVERY: Duration = Duration::from_secs(2);
 
@@ -24,9 +24,9 @@ impl InputCache {
     /// Answers a stream that began with [`Sharing::ForInputs`], which must be an own computer's.
     pub async fn give(&self, mut stream: Stream) -> io::Result<()> {
         loop {
-            let chunks = match siblings::question(&mut stream).await? {
+            let chunks = match own_peers::question(&mut stream).await? {
                 Sharing::Chunks(chunks) if Chunk::fit_a_window(&chunks) => chunks,
-                _ => return Err(siblings::out_of_turn()),
+                _ => return Err(own_peers::out_of_turn()),
             };
             timeout(PATIENCE, self.answer(&mut stream, &chunks)).await??;
         }
@@ -40,13 +40,13 @@ impl InputCache {
         let _turn = loop {
             match timeout(PULSE_EVERY, &mut turn).await {
                 Ok(turn) => break turn,
-                Err(_) => siblings::put(stream, PULSE_KIND, Vec::new()).await?,
+                Err(_) => own_peers::put(stream, PULSE_KIND, Vec::new()).await?,
             }
         };
         let (input_cache, chunks) = (self.clone(), chunks.to_vec());
         let (found, bytes) = blocking::run(move || input_cache.gather(&chunks)).await;
         frames::send(stream, &Sharing::Found(found)).await?;
-        siblings::put(stream, DATA_KIND, bytes).await
+        own_peers::put(stream, DATA_KIND, bytes).await
     }
 
     fn gather(&self, chunks: &[Chunk]) -> (Vec<bool>, Vec<u8>) {

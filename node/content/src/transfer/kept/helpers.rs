@@ -1,4 +1,4 @@
-//! The siblings that one transfer asks for chunks. A task carries the questions to each.
+//! The own peers that one transfer asks for chunks. A task carries the questions to each.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,14 +15,14 @@ use tokio::time::timeout;
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::siblings::{self, Siblings};
+use crate::own_peers::{self, OwnPeers};
 use crate::transfer::Error;
 use crate::transfer::wire::Wire;
 
-/// For one answer of a sibling that keeps saying that the chunks are on their way to it.
+/// For one answer of an own peer that keeps saying that the chunks are on their way to it.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-/// What a sibling has said, not yet checked.
+/// What an own peer has said, not yet checked.
 pub enum Answer {
     Chunks {
         from: ComputerId,
@@ -36,11 +36,11 @@ pub enum Answer {
 
 type Question = (u64, Vec<Chunk>);
 
-/// The way to ask one sibling, and the task that carries the questions.
+/// The way to ask one own peer, and the task that carries the questions.
 type Line = (Sender<Question>, AbortOnDropHandle<()>);
 
 pub struct Helpers {
-    siblings: Siblings,
+    own_peers: OwnPeers,
     runtime: Handle,
     /// `None` for one that has failed.
     asked: BTreeMap<ComputerId, Option<Line>>,
@@ -49,15 +49,15 @@ pub struct Helpers {
 
 impl Helpers {
     /// Is called on the runtime, and then used on the transfer's thread. Nothing is opened yet.
-    pub fn new(siblings: Siblings) -> Self {
+    pub fn new(own_peers: OwnPeers) -> Self {
         let (runtime, asked) = (Handle::current(), BTreeMap::new());
-        Self { siblings, runtime, asked, answers: mpsc::channel(1) }
+        Self { own_peers, runtime, asked, answers: mpsc::channel(1) }
     }
 
     /// Whom to ask for `window`. Each window starts at another, so all who have a file give some.
     pub fn order_for(&self, window: u64) -> Vec<ComputerId> {
         let is_usable = |id: &&ComputerId| !matches!(self.asked.get(id), Some(None));
-        let mut ids: Vec<_> = self.siblings.ids().iter().filter(is_usable).copied().collect();
+        let mut ids: Vec<_> = self.own_peers.ids().iter().filter(is_usable).copied().collect();
         let turn = (window as usize).checked_rem(ids.len()).unwrap_or(0);
         ids.rotate_left(turn);
         ids
@@ -67,10 +67,10 @@ impl Helpers {
     pub fn ask(&mut self, id: ComputerId, window: u64, chunks: Vec<Chunk>) -> bool {
         let helper = self.asked.entry(id).or_insert_with(|| {
             let (asking, questions) = mpsc::channel(MAX_OPEN_WINDOWS);
-            let (siblings, answers) = (self.siblings.clone(), self.answers.0.clone());
+            let (own_peers, answers) = (self.own_peers.clone(), self.answers.0.clone());
             let task = self.runtime.spawn(async move {
-                if let Err(error) = converse(&siblings, id, questions, &answers).await {
-                    tracing::debug!(peer = ?id, kind = ?error.kind(), "a sibling gives no more");
+                if let Err(error) = converse(&own_peers, id, questions, &answers).await {
+                    tracing::debug!(peer = ?id, kind = ?error.kind(), "an own peer gives no more");
                 }
                 answers.send(Answer::Gone(id)).await.ok();
             });
@@ -84,7 +84,7 @@ impl Helpers {
         self.asked.insert(id, None);
     }
 
-    /// Waits for the submitter's next frame, or for a sibling's answer.
+    /// Waits for the submitter's next frame, or for an own peer's answer.
     pub fn next(&mut self, wire: &mut Wire) -> Result<Either<Frame, Answer>, Error> {
         self.runtime.block_on(async {
             tokio::select! {
@@ -96,12 +96,12 @@ impl Helpers {
 }
 
 async fn converse(
-    siblings: &Siblings,
+    own_peers: &OwnPeers,
     from: ComputerId,
     mut questions: Receiver<Question>,
     answers: &Sender<Answer>,
 ) -> io::Result<()> {
-    let stream = siblings.open(from, Sharing::ForInputs(())).await?;
+    let stream = own_peers.open(from, Sharing::ForInputs(())).await?;
     let (mut reader, mut writer) = tokio::io::split(stream);
     let (asked, mut due) = mpsc::channel(MAX_OPEN_WINDOWS);
     let asking = async move {
@@ -113,11 +113,11 @@ async fn converse(
     };
     let hearing = async {
         while let Some(window) = due.recv().await {
-            let Sharing::Found(found) = timeout(PATIENCE, siblings::answer(&mut reader)).await??
+            let Sharing::Found(found) = timeout(PATIENCE, own_peers::answer(&mut reader)).await??
             else {
-                return Err(siblings::out_of_turn());
+                return Err(own_peers::out_of_turn());
             };
-            let bytes = siblings::data(&mut reader).await?;
+            let bytes = own_peers::data(&mut reader).await?;
             answers.send(Answer::Chunks { from, window, found, bytes }).await.ok();
         }
         Ok(())

@@ -63,12 +63,12 @@ impl Intake {
         self.input_cache.read(chunk, &mut self.reading)
     }
 
-    /// Has siblings wait for `chunks`, which the submitter is about to be asked for.
+    /// Has own peers wait for `chunks`, which the submitter is about to be asked for.
     pub fn expect(&self, chunks: Vec<Chunk>) -> Awaited {
         self.input_cache.kept.arriving.expect(chunks)
     }
 
-    /// Lets siblings have `chunk`, which is written at `spot`.
+    /// Lets own peers have `chunk`, which is written at `spot`.
     pub fn pass_on(&mut self, chunk: Chunk, spot: &Spot) {
         self.written.iter_mut().for_each(|written| written.note(chunk, spot));
     }

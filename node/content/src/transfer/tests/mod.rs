@@ -5,7 +5,7 @@ mod faults;
 mod inputs;
 mod kept;
 mod outputs;
-mod siblings;
+mod own_peers;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

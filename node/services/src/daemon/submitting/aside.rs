@@ -55,7 +55,7 @@ impl Collector {
             fs::create_dir_all(&folder).map_err(cannot_keep_logs)?;
             let (job, out, state) = (self.attempt.job, folder.join("out"), folder.clone());
             let delivery = Delivery { job, out, confined: false, overwrite: true, state };
-            let reserve = disk_reserve(&self.submitting.parts.deps.home);
+            let reserve = disk_reserve(&self.submitting.context.deps.home);
             let origin = self.outputs(outcome.output_size).await.map_err(Error::Link)?;
             let expect = expect(outcome, reserve);
             let done = transfer::deliver(origin, &delivery, expect, &self.open.outputs).await?;

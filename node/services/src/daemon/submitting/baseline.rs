@@ -25,14 +25,14 @@ impl Submitting {
             return;
         }
         let submitting = self.clone();
-        self.parts.spawn(async move {
+        self.context.spawn(async move {
             tokio::time::sleep(AFTER_WAITING).await;
             let mut tried = submitting.baselines.lock().await;
             let status = submitting.inspect(|machine, _| machine.job(id).map(|job| job.status()));
             if status != Some(Status::Queued) {
                 return;
             }
-            let home = &submitting.parts.deps.home;
+            let home = &submitting.context.deps.home;
             if let Some(set) = shared.filter(|set| !tried.contains(set)) {
                 tried.retain(|set| JobFolder::shared(home, *set).path().exists());
                 tried.insert(set);
@@ -46,7 +46,7 @@ impl Submitting {
 
     /// After a failure the files are still compared by their metadata.
     async fn record_baseline(&self, folder: JobFolder) {
-        let (manifest, stopping) = (folder.manifest(), self.parts.stopping.clone());
+        let (manifest, stopping) = (folder.manifest(), self.context.stopping.clone());
         blocking::run(move || {
             let is_wanted = || !stopping.is_cancelled() && manifest.exists();
             transfer::record_baseline(&manifest, is_wanted).ok();

@@ -190,7 +190,7 @@ impl Collector {
     async fn shelve(&self) {
         let Some(local) = self.local().filter(|local| local.delivered.is_some()) else { return };
         while !self.open.closed.is_cancelled() {
-            let files = self.submitting.parts.deps.files.clone();
+            let files = self.submitting.context.deps.files.clone();
             let (local, index) = (local.clone(), self.logs.0.clone());
             let Err(full) = blocking::run(move || files.try_shelve(&local, &index)).await else {
                 return;
@@ -201,12 +201,12 @@ impl Collector {
     }
 
     pub(super) async fn outputs(&self, size: Bytes) -> io::Result<Origin> {
-        let parts = &self.submitting.parts;
-        if self.worker == parts.transport.me() {
+        let context = &self.submitting.context;
+        if self.worker == context.transport.me() {
             let key = Key { submitter: self.worker, attempt: self.attempt };
-            return Ok(Origin::Local(WorkFolder::of(&parts.deps.home, key).manifest()));
+            return Ok(Origin::Local(WorkFolder::of(&context.deps.home, key).manifest()));
         }
-        parts
+        context
             .transport
             .open_for(self.worker, Opening::Outputs(self.attempt), size)
             .await

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use content::transfer::Error;
-use net::lane;
+use net::bulk;
 use os::{blocking, frames};
 use protocol::deal::MEMBER_DISK;
 use protocol::hint;
@@ -65,14 +65,14 @@ impl Collector {
 
     /// Stores what one stream brings.
     async fn read_log_stream(&self, is_bulk: bool) -> Result<StreamEnd, Error> {
-        let (parts, mut have) = (&self.submitting.parts, self.logs.sizes());
-        let (mut rules, reserve) = (self.rules(), disk_reserve(&parts.deps.home));
-        let is_remote = self.worker != parts.transport.me();
+        let (context, mut have) = (&self.submitting.context, self.logs.sizes());
+        let (mut rules, reserve) = (self.rules(), disk_reserve(&context.deps.home));
+        let is_remote = self.worker != context.transport.me();
         let may_go_bulk = is_remote && rules.is_own && !is_bulk;
-        let go_bulk_at = have.stdout + lane::WORTHWHILE;
+        let go_bulk_at = have.stdout + bulk::WORTHWHILE;
         let opening = Opening::Logs((self.attempt, have));
-        let expected = if is_bulk { lane::WORTHWHILE } else { Bytes::ZERO };
-        let stream = parts.transport.open_for(self.worker, opening, expected).await;
+        let expected = if is_bulk { bulk::WORTHWHILE } else { Bytes::ZERO };
+        let stream = context.transport.open_for(self.worker, opening, expected).await;
         let (mut stream, mut is_linked) = (stream.map_err(Error::Link)?, false);
         let bulk_ends = Instant::now() + BULK_TIME;
         loop {
@@ -120,7 +120,8 @@ impl Collector {
         Rules {
             is_own,
             most: LogSizes { stdout, stderr: logs::MAX_STDERR },
-            is_unconfirmed: !is_own && request.is_none_or(|request| request.hiring.deterministic),
+            is_unconfirmed: !is_own
+                && request.is_none_or(|request| request.paid_placement.deterministic),
             lost: lost
                 .filter(|_| job.as_ref().is_some_and(|job| job.verdict.is_none()))
                 .map(|number| Logs(folder.attempt(AttemptId { number, ..self.attempt })))
@@ -151,7 +152,7 @@ impl Collector {
     /// Shares the file that this computer writes as the worker. Returns whether that worked.
     async fn link_stdout(&self) -> bool {
         let key = Key { submitter: self.worker, attempt: self.attempt };
-        let source = Logs(WorkFolder::of(&self.submitting.parts.deps.home, key).0);
+        let source = Logs(WorkFolder::of(&self.submitting.context.deps.home, key).0);
         let logs = self.logs.clone();
         blocking::run(move || source.link_stdout_into(&logs).is_ok()).await
     }

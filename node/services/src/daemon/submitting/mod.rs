@@ -17,7 +17,7 @@ use content::transfer::Meter;
 use futures::FutureExt;
 use os::blocking;
 use parking_lot::Mutex;
-use protocol::books::Due;
+use protocol::accounting::Due;
 use protocol::hint::Notice;
 use protocol::ids::{AttemptId, ComputerId, JobId};
 use protocol::job::privacy::Secret;
@@ -36,14 +36,14 @@ use self::baseline::Baselines;
 use self::collect::Leg;
 pub use self::snapshot::JobSnapshot;
 use super::secrets::find_secret;
-use super::{Dependencies, JobFolder, Shared, programs};
+use super::{Context, Dependencies, JobFolder, programs};
 use crate::images;
 use crate::membership::unix_time;
 
 /// The unfinished jobs that were submitted on this computer.
 #[derive(Clone)]
 pub struct Submitting {
-    parts: Arc<Shared>,
+    context: Arc<Context>,
     state: Arc<Mutex<State>>,
     baselines: Arc<Baselines>,
 }
@@ -88,8 +88,8 @@ struct Open {
 pub struct QueueFull;
 
 impl Submitting {
-    pub(super) async fn restore(parts: Arc<Shared>) -> io::Result<Self> {
-        let Dependencies { home, store, files, .. } = parts.deps.clone();
+    pub(super) async fn restore(context: Arc<Context>) -> io::Result<Self> {
+        let Dependencies { home, store, files, .. } = context.deps.clone();
         let (entries, profiles, latest) = blocking::run(move || {
             let mut entries = store.unfinished()?;
             for Entry { job, local } in &mut entries {
@@ -108,16 +108,17 @@ impl Submitting {
         let next_order = orders.max().map_or(0, |last| last + 1);
         let (mut jobs, mut tracked) = (Vec::new(), BTreeMap::new());
         for Entry { job, local } in entries {
-            tracked.insert(job.id, Tracked::new(&parts, &job.request, local, None));
+            tracked.insert(job.id, Tracked::new(&context, &job.request, local, None));
             jobs.push(job);
         }
         let state = State {
-            machine: Submitter::new(parts.transport.me(), jobs, profiles),
+            machine: Submitter::new(context.transport.me(), jobs, profiles),
             next_order,
             jobs: tracked,
             attempts: BTreeMap::new(),
         };
-        let submitting = Self { parts, state: Mutex::new(state).into(), baselines: Arc::default() };
+        let submitting =
+            Self { context, state: Mutex::new(state).into(), baselines: Arc::default() };
         submitting.inspect(|machine, _| {
             for job in machine.jobs() {
                 submitting.hash_inputs_if_it_waits(job.id, &job.request.spec);
@@ -139,7 +140,7 @@ impl Submitting {
             self.folder(id).mark_undelivered().ok();
         }
         let (on_disk, saved) = oneshot::channel();
-        let tracked = Tracked::new(&self.parts, &request, local, Some(on_disk));
+        let tracked = Tracked::new(&self.context, &request, local, Some(on_disk));
         let mut state = self.state.lock();
         if state.jobs.len() >= MAX_UNFINISHED {
             return Err(QueueFull);
@@ -182,7 +183,7 @@ impl Submitting {
 
     /// Reads the state machine.
     pub fn inspect<T>(&self, read: impl FnOnce(&Submitter, Instant) -> T) -> T {
-        read(&self.state.lock().machine, self.parts.now())
+        read(&self.state.lock().machine, self.context.now())
     }
 
     /// Wakes at each change to an unfinished job, and closes when it is done.
@@ -207,10 +208,14 @@ impl Submitting {
         self.handle(&mut self.state.lock(), event);
     }
 
-    /// Reads the books while no job can move, so that no older reading overtakes a payment.
+    /// Reads the accounting records while no job can move, so that no older reading overtakes a
+    /// payment.
     pub fn look_at_market(&self) {
         let mut state = self.state.lock();
-        self.handle(&mut state, Event::Market(Box::new(self.parts.transport.communities.market())));
+        self.handle(
+            &mut state,
+            Event::Market(Box::new(self.context.transport.communities.market())),
+        );
         drop(state);
         self.take_listings();
     }
@@ -218,7 +223,7 @@ impl Submitting {
     pub(super) fn take_listings(&self) {
         let mut state = self.state.lock();
         let lends = |id| state.machine.fleet().get(&id).is_some_and(|it| it.lender.is_some());
-        for (from, advert) in self.parts.transport.communities.take_listings(lends) {
+        for (from, advert) in self.context.transport.communities.take_listings(lends) {
             self.handle(&mut state, Event::Advert(from, Box::new(advert)));
         }
     }
@@ -228,7 +233,7 @@ impl Submitting {
             Event::Members(members) => {
                 let own = state.machine.fleet().iter().filter(|(_, it)| it.lender.is_none());
                 let gone = own.filter(|(id, _)| !members.contains_key(id));
-                gone.for_each(|(id, _)| self.parts.deps.store.remember(*id, None));
+                gone.for_each(|(id, _)| self.context.deps.store.remember(*id, None));
             }
             Event::Saved(id, _) => {
                 let waiting = state.jobs.get_mut(id).and_then(|tracked| tracked.on_disk.take());
@@ -236,34 +241,39 @@ impl Submitting {
             }
             _ => {}
         }
-        for effect in state.machine.handle(self.parts.now(), event) {
+        for effect in state.machine.handle(self.context.now(), event) {
             match effect {
-                Effect::Send(to, message) => self.parts.transport.tell(to, &message),
+                Effect::Send(to, message) => self.context.transport.tell(to, &message),
                 Effect::Save(job) => self.save(state, &job),
-                Effect::Remember(id, profile) => self.parts.deps.store.remember(id, Some(&profile)),
+                Effect::Remember(id, profile) => {
+                    self.context.deps.store.remember(id, Some(&profile))
+                }
                 Effect::Follow(worker, attempt) => {
                     let collector = self.collector(state, worker, attempt);
-                    self.parts.spawn(collector.follow());
+                    self.context.spawn(collector.follow());
                 }
                 Effect::Collect(worker, attempt, outcome) => {
-                    self.parts
+                    self.context
                         .spawn(self.collector(state, worker, attempt).collect(Leg::Whole, outcome));
                 }
                 Effect::SetAside(worker, attempt, outcome) => {
-                    self.parts.spawn(
+                    self.context.spawn(
                         self.collector(state, worker, attempt).collect(Leg::IntoHome, outcome),
                     );
                 }
                 Effect::Deliver(attempt, outcome) => {
-                    let collector = self.collector(state, self.parts.transport.me(), attempt);
-                    self.parts.spawn(collector.collect(Leg::FromHome, outcome));
+                    let collector = self.collector(state, self.context.transport.me(), attempt);
+                    self.context.spawn(collector.collect(Leg::FromHome, outcome));
                 }
                 Effect::Hired(attempt) => {
                     state.attempts.entry(attempt).or_default().hired = Some(Stopwatch::start());
                 }
                 Effect::Pay(due) => self.pay(state, due),
                 Effect::Judge(account, deed) => {
-                    self.parts.transport.communities.write(|books| books.judge(account, deed));
+                    self.context
+                        .transport
+                        .communities
+                        .write(|accounts| accounts.judge(account, deed));
                 }
                 Effect::FindProgram(worker, program) => self.find_program(worker, program),
                 Effect::Close(attempt) => {
@@ -281,9 +291,9 @@ impl Submitting {
             Some(_) => self.folder(job.id).kept_size() + local.cached_size(),
             None => Bytes::ZERO,
         };
-        let saved = self.parts.deps.store.save(job, local, kept);
+        let saved = self.context.deps.store.save(job, local, kept);
         let (submitting, event) = (self.clone(), Event::Saved(job.id, job.revision));
-        self.parts.spawn(async move {
+        self.context.spawn(async move {
             saved.await;
             submitting.feed(event);
         });
@@ -293,9 +303,9 @@ impl Submitting {
         let (id, submitting) = (due.attempt.job, self.clone());
         let pockets = state.machine.job(id).map(|job| job.request.pockets(unix_time()));
         let tag = state.jobs.get(&id).and_then(|tracked| tracked.local.tag.clone());
-        self.parts.spawn(async move {
+        self.context.spawn(async move {
             submitting
-                .parts
+                .context
                 .transport
                 .communities
                 .pay(&due, &pockets.unwrap_or_default(), tag)
@@ -307,9 +317,9 @@ impl Submitting {
 
     fn find_program(&self, worker: ComputerId, program: Program) {
         let submitting = self.clone();
-        self.parts.spawn(async move {
+        self.context.spawn(async move {
             if let Ok(found) =
-                programs::ask(&submitting.parts.transport, worker, program.clone()).await
+                programs::ask(&submitting.context.transport, worker, program.clone()).await
             {
                 submitting.feed(Event::ProgramFound(worker, program, found));
             }
@@ -319,14 +329,14 @@ impl Submitting {
     fn done(&self, state: &mut State, job: &Job) {
         tracing::info!(job = %job.id, status = %job.status(), "a job ended");
         if let Some(tracked) = state.jobs.remove(&job.id) {
-            self.parts.counters.lock().job_ended(job, &tracked.local);
+            self.context.counters.lock().job_ended(job, &tracked.local);
         }
         if job.request.spec.input_entries > 0
             || job.request.for_members().is_some()
             || job.answered > 0
         {
             let (folder, succeeded) = (self.folder(job.id), job.status() == Status::Succeeded);
-            self.parts.tasks.spawn_blocking(move || {
+            self.context.tasks.spawn_blocking(move || {
                 fs::remove_dir_all(folder.aside()).ok();
                 fs::remove_dir_all(folder.inputs()).ok();
                 if succeeded {
@@ -339,12 +349,12 @@ impl Submitting {
     fn amend(&self, state: &mut State, id: JobId, change: impl FnOnce(&mut Local)) {
         if let Some(tracked) = state.jobs.get_mut(&id) {
             change(&mut tracked.local);
-            self.parts.deps.store.amend(id, &tracked.local);
+            self.context.deps.store.amend(id, &tracked.local);
         }
     }
 
     fn folder(&self, id: JobId) -> JobFolder {
-        JobFolder::of(&self.parts.deps.home, id)
+        JobFolder::of(&self.context.deps.home, id)
     }
 }
 
@@ -356,15 +366,15 @@ impl State {
 
 impl Tracked {
     fn new(
-        parts: &Shared,
+        context: &Context,
         request: &Request,
         local: Local,
         on_disk: Option<oneshot::Sender<()>>,
     ) -> Self {
-        let named = [&request.spec.image].into_iter().chain(&request.hiring.ready_image);
-        let images = named.filter_map(|image| images::hold(&parts.deps.sandbox, image)).collect();
+        let named = [&request.spec.image].into_iter().chain(&request.paid_placement.ready_image);
+        let images = named.filter_map(|image| images::hold(&context.deps.sandbox, image)).collect();
         let stored = local.sources.files.iter().filter_map(Input::file_id);
-        let files = stored.map(|id| parts.deps.files.hold(id)).collect();
+        let files = stored.map(|id| context.deps.files.hold(id)).collect();
         Self { local, changed: watch::Sender::new(()), on_disk, _images: images, _files: files }
     }
 }

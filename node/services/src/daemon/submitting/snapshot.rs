@@ -2,7 +2,7 @@
 
 use api::record::Waiting;
 use api::{Activity, Progress};
-use protocol::books::Due;
+use protocol::accounting::Due;
 use protocol::hint;
 use protocol::hint::{Action, Notice};
 use protocol::ids::JobId;
@@ -29,13 +29,14 @@ impl Submitting {
         let (mut job, local) = (state.machine.job(id)?.clone(), state.jobs.get(&id)?.local.clone());
         let has_verdict = job.verdict.take().is_some();
         let must_wait = |due: &Due| {
-            let communities = &self.parts.transport.communities;
-            has_verdict && communities.read(|books| books.must_compare(due.deal.terms.community))
+            let communities = &self.context.transport.communities;
+            has_verdict
+                && communities.read(|accounts| accounts.must_compare(due.deal.terms.community))
         };
         let progress = match job.lead().filter(|_| job.status() != Status::Queued) {
             _ if job.dues.iter().any(must_wait) => {
-                let name = state.machine.name_of(self.parts.transport.me());
-                let message = "signs for the result once it has compared its books with a member's \
+                let name = state.machine.name_of(self.context.transport.me());
+                let message = "signs for the result once it has compared its accounting records with a member's \
                                computer or one of yours, and none is online";
                 let waiting = Waiting::new(name, "cannot_pay", message);
                 let activity = Activity::Waiting(vec![waiting]);
@@ -46,7 +47,7 @@ impl Submitting {
                 self.progress(&state.machine, lead, open, job.pick.is_some(), local.batch)
             }
             None => {
-                let survey = state.machine.explain(self.parts.now(), id);
+                let survey = state.machine.explain(self.context.now(), id);
                 let activity = Activity::Waiting(self.reasons(&state.machine, &survey));
                 Progress { activity, computer: None, done_bytes: 0, total_bytes: 0 }
             }
@@ -58,7 +59,7 @@ impl Submitting {
     pub fn reasons(&self, machine: &Submitter, survey: &Survey) -> Vec<Waiting> {
         let reason = |(id, obstacle): &(_, Obstacle)| {
             let known =
-                self.parts.transport.mesh.problem(*id).filter(|_| *obstacle == Obstacle::Offline);
+                self.context.transport.mesh.problem(*id).filter(|_| *obstacle == Obstacle::Offline);
             let message = known.unwrap_or_else(|| obstacle.to_string());
             Waiting::new(machine.name_of(*id), obstacle.code(), message)
         };
@@ -77,7 +78,7 @@ impl Submitting {
     ) -> Progress {
         let (activity, done_bytes, total_bytes) = match (&lead.stage, open.held_up) {
             _ if open.logs_held_up.is_some() => {
-                let name = machine.name_of(self.parts.transport.me());
+                let name = machine.name_of(self.context.transport.me());
                 let message = open.logs_held_up.unwrap_or_default();
                 let waiting = Waiting::new(name, "cannot_save", message);
                 (Activity::Waiting(vec![waiting]), 0, 0)
@@ -94,7 +95,7 @@ impl Submitting {
             (Stage::Aside(..), None) => (Activity::Checking, 0, 0),
             (Stage::Finished(_) | Stage::Aside(..), Some(why)) => {
                 let (name, job) =
-                    (machine.name_of(self.parts.transport.me()), batch.unwrap_or(lead.id.job));
+                    (machine.name_of(self.context.transport.me()), batch.unwrap_or(lead.id.job));
                 let message = Notice::new(
                     format!("{why}. The result waits until it can be saved"),
                     hint![Action::Save.on(job), " sends it elsewhere"],

@@ -34,14 +34,14 @@ impl Submitting {
         };
         closed
             .run_until_cancelled(images::serve(
-                &self.parts.deps.sandbox,
+                &self.context.deps.sandbox,
                 &spec,
-                if self.parts.transport.mesh.is_own(worker) {
+                if self.context.transport.mesh.is_own(worker) {
                     images::Trust::Own
                 } else {
                     images::Trust::Member
                 },
-                self.parts.taker(worker).map(|taker| (&self.parts.transport.uploads.1, taker)),
+                self.context.taker(worker).map(|taker| (&self.context.transport.uploads.1, taker)),
                 stream,
                 sent,
             ))
@@ -58,24 +58,24 @@ impl Submitting {
     ) {
         let Some((spec, closed)) = self.authorise(worker, attempt) else { return };
         let folder = match spec.shared.filter(|_| shared) {
-            Some(set) => JobFolder::shared(&self.parts.deps.home, set.id),
+            Some(set) => JobFolder::shared(&self.context.deps.home, set.id),
             None => self.folder(attempt.job),
         };
         let (manifest, meter) = (folder.manifest(), Meter::default());
-        let memo = Memo(self.parts.deps.home.memo());
+        let memo = Memo(self.context.deps.home.memo());
         if spec.keep {
             let taker =
-                self.parts.taker(worker).map(|it| (self.parts.transport.uploads.0.clone(), it));
+                self.context.taker(worker).map(|it| (self.context.transport.uploads.0.clone(), it));
             closed
                 .run_until_cancelled(transfer::send_to_keep(stream, &manifest, memo, taker, &meter))
                 .await;
         } else {
-            if spec.work_size() >= WORTH_A_HINT && self.parts.transport.mesh.is_sibling(worker) {
+            if spec.work_size() >= WORTH_A_HINT && self.context.transport.mesh.is_own_peer(worker) {
                 self.look_for_repeats(attempt.job, shared, memo, manifest.clone()).await;
             }
             closed.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
         }
-        if worker != self.parts.transport.me() {
+        if worker != self.context.transport.me() {
             self.amend(&mut self.state.lock(), attempt.job, |local| {
                 local.bytes_sent = local.bytes_sent + meter.moved();
             });
@@ -105,7 +105,7 @@ impl Submitting {
     /// Tells every worker that the batch `id` has no more use for its shared inputs.
     pub fn unshare(&self, id: JobId) {
         let state = self.state.lock();
-        let transport = &self.parts.transport;
+        let transport = &self.context.transport;
         // A member's computer that is not linked is not dialled for this, and forgets by itself.
         let linked = state.machine.fleet().iter().filter(|(id, it)| {
             it.lender.is_none()

@@ -38,7 +38,7 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub async fn run(&self) -> Outcome {
-        let (home, folder) = (&self.working.parts.deps.home, self.working.folder(self.key));
+        let (home, folder) = (&self.working.context.deps.home, self.working.folder(self.key));
         let mut leases = Leases::default();
         let steps = Box::pin(self.prepare_and_execute(&mut leases));
         let mut outcome = crowding::watch(home, &folder.0, steps).await;
@@ -81,7 +81,7 @@ impl Attempt {
             Ok(digest) => {
                 let receipt = deal.receipt(&outcome, digest, unix_time());
                 Outcome {
-                    bill: Some(self.working.parts.transport.mesh.key().sign(&receipt)),
+                    bill: Some(self.working.context.transport.mesh.key().sign(&receipt)),
                     ..outcome
                 }
             }
@@ -126,7 +126,10 @@ impl Attempt {
             }
             let (step, done, total) = news();
             let news = Preparation { attempt: self.key.attempt, step, done, total };
-            self.working.parts.transport.tell(self.key.submitter, &ToSubmitter::Preparation(news));
+            self.working
+                .context
+                .transport
+                .tell(self.key.submitter, &ToSubmitter::Preparation(news));
         }
     }
 
@@ -167,12 +170,12 @@ impl Attempt {
 
         let logs = Logs(folder.0.clone());
         let caps = Caps { head: LogSizes::HEAD, tail: LogSizes::TAIL };
-        let reserve = disk_reserve(&self.working.parts.deps.home);
+        let reserve = disk_reserve(&self.working.context.deps.home);
         let quota = Quota { limit: LogSizes::stdout_limit(self.grant.limits.disk), reserve };
         let stop = self.held.stop.child_token();
         let grown = || self.held.logs_ended.send_modify(|_| ());
         let running = async {
-            let (sandbox, work) = (&self.working.parts.deps.sandbox, folder.work());
+            let (sandbox, work) = (&self.working.context.deps.sandbox, folder.work());
             tokio::select! {
                 ran = sandbox.run(&job, root, io, stop.clone()) => ran,
                 // A member's writes wait their turn.

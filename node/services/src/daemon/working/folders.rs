@@ -25,7 +25,7 @@ impl Attempt {
     /// place, since their times are set to suit the caches.
     pub(super) async fn attach(&self, root: &Root) -> Result<(Vec<Attached>, Leases), Ending> {
         let (deps, mounts, caches) =
-            (self.working.parts.deps.clone(), self.spec.mounts.clone(), self.spec.caches.clone());
+            (self.working.context.deps.clone(), self.spec.mounts.clone(), self.spec.caches.clone());
         if mounts.is_empty() && caches.is_empty() {
             return Ok(Default::default());
         }
@@ -78,7 +78,7 @@ impl Attempt {
         if leases.is_empty() {
             return notes;
         }
-        let deps = &self.working.parts.deps;
+        let deps = &self.working.context.deps;
         let (caches, bound) = (deps.caches.clone(), deps.settings.read().cache.size);
         let finished = matches!(ending, Ending::Exited(code) if !KILLED.contains(code));
         let trimming = blocking::run(move || {

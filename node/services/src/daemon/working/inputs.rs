@@ -29,7 +29,7 @@ impl Attempt {
         if self.is_local() || self.spec.input_size < salvage::WORTH_KEEPING {
             return self.fetch_all(work).await;
         }
-        let (home, key) = (self.working.parts.deps.home.clone(), self.key);
+        let (home, key) = (self.working.context.deps.home.clone(), self.key);
         let folder = self.working.folder(key);
         let fault = |error| Ending::Fault(format!("cannot write to the job's folder: {error}"));
         // Not on another thread, where it could outlive a cancelled attempt's erasing.
@@ -39,7 +39,7 @@ impl Attempt {
     }
 
     async fn fetch_all(&self, work: &Path) -> Result<(), Ending> {
-        let (home, attempt) = (&self.working.parts.deps.home, self.key.attempt);
+        let (home, attempt) = (&self.working.context.deps.home, self.key.attempt);
         let fetching = async {
             if let Some(shared) = self.spec.shared {
                 self.fetch_shared(shared, work).await?;
@@ -65,7 +65,7 @@ impl Attempt {
     async fn fetch_shared(&self, shared: SharedInputs, work: &Path) -> Result<(), Error> {
         let totals = (shared.entries, shared.size);
         if self.copies() {
-            let manifest = JobFolder::shared(&self.working.parts.deps.home, shared.id).manifest();
+            let manifest = JobFolder::shared(&self.working.context.deps.home, shared.id).manifest();
             return self.receive(Way::Copy(&manifest), totals, work).await;
         }
         let set = self.working.shared_set(SetKey { submitter: self.key.submitter, id: shared.id });
@@ -81,21 +81,21 @@ impl Attempt {
         (entries, size): (u64, Bytes),
         into: &Path,
     ) -> Result<(), Error> {
-        let (parts, meter) = (&self.working.parts, Meter::default());
-        let expect = Expect { entries, size, reserve: disk_reserve(&parts.deps.home) };
+        let (context, meter) = (&self.working.context, Meter::default());
+        let expect = Expect { entries, size, reserve: disk_reserve(&context.deps.home) };
         loop {
             let once = async {
                 let origin = match way {
                     Way::Copy(manifest) => Origin::Local(manifest.into()),
                     Way::Share(manifest) => Origin::Shared(manifest.into()),
                     Way::Fetch(opening) => {
-                        let opening = parts.transport.open_for(self.key.submitter, opening, size);
+                        let opening = context.transport.open_for(self.key.submitter, opening, size);
                         let stream = opening.await.map_err(Error::Link)?;
                         if self.keeps() {
                             Origin::Kept(
                                 stream,
-                                parts.input_cache(),
-                                parts.siblings_for(self.key.submitter),
+                                context.input_cache(),
+                                context.own_peers_for(self.key.submitter),
                             )
                         } else {
                             Origin::Peer(stream)
@@ -113,7 +113,7 @@ impl Attempt {
 
     /// Says so if the inputs were to be kept, and cannot all be.
     pub fn note_on_keeping(&self) -> Option<String> {
-        let (size, bound) = (self.spec.work_size(), self.working.parts.deps.kept.bound());
+        let (size, bound) = (self.spec.work_size(), self.working.context.deps.kept.bound());
         (self.keeps() && size > bound).then(|| {
             format!("the worker keeps at most {bound} of these {size}; its setting cache.size raises that")
         })
@@ -130,6 +130,6 @@ impl Attempt {
     }
 
     fn is_local(&self) -> bool {
-        self.key.submitter == self.working.parts.transport.me()
+        self.key.submitter == self.working.context.transport.me()
     }
 }

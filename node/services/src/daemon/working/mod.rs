@@ -38,14 +38,14 @@ use self::shared::SharedSet;
 use super::folders::WorkFolder;
 use super::hardware::Hardware;
 use super::logs::{Channel, Logs};
-use super::{Shared, hardware};
+use super::{Context, hardware};
 
 const QUICK_RELEASE: Duration = Duration::from_millis(25);
 
 /// The jobs that run on this computer, whoever submitted them.
 #[derive(Clone)]
 pub(super) struct Working {
-    parts: Arc<Shared>,
+    context: Arc<Context>,
     hardware: Arc<Hardware>,
     eraser: Eraser,
     /// The transfers of outputs that are under way.
@@ -79,8 +79,8 @@ struct AttemptHandles {
 }
 
 impl AttemptHandles {
-    fn new(parts: &Shared, logs_ended: bool) -> Self {
-        let erasing = parts.stopping.child_token();
+    fn new(context: &Context, logs_ended: bool) -> Self {
+        let erasing = context.stopping.child_token();
         let (stop, writers) = (erasing.child_token(), TaskTracker::new());
         Self { erasing, stop, writers, logs_ended: watch::Sender::new(logs_ended) }
     }
@@ -92,9 +92,9 @@ impl AttemptHandles {
 }
 
 impl Working {
-    pub async fn restore(parts: Arc<Shared>) -> io::Result<Self> {
+    pub async fn restore(context: Arc<Context>) -> io::Result<Self> {
         let eraser = Eraser::default();
-        let (deps, sweeper) = (parts.deps.clone(), eraser.clone());
+        let (deps, sweeper) = (context.deps.clone(), eraser.clone());
         let (results, tombstones, hardware) = blocking::run(move || {
             io::Result::Ok((
                 results::sweep(&deps.home, &sweeper, salvage::set_aside)?,
@@ -103,12 +103,12 @@ impl Working {
             ))
         })
         .await?;
-        let profile = hardware.profile(&parts.deps);
+        let profile = hardware.profile(&context.deps);
         let state = State {
             members: BTreeSet::new(),
             held: results
                 .iter()
-                .map(|(key, _)| (*key, AttemptHandles::new(&parts, true)))
+                .map(|(key, _)| (*key, AttemptHandles::new(&context, true)))
                 .collect(),
             shared: BTreeMap::new(),
             signals: Signals::default(),
@@ -121,15 +121,15 @@ impl Working {
             ),
         };
         let working = Self {
-            parts,
+            context,
             hardware: hardware.into(),
             eraser: eraser.clone(),
             output_transfers: TaskTracker::new(),
             state: Mutex::new(state).into(),
         };
-        working.parts.spawn(eraser.clone().keep_retrying());
-        let home = working.parts.deps.home.clone();
-        working.parts.spawn(async move {
+        working.context.spawn(eraser.clone().keep_retrying());
+        let home = working.context.deps.home.clone();
+        working.context.spawn(async move {
             tokio::time::sleep(salvage::KEPT_FOR).await;
             blocking::run(move || salvage::expire(&home, &eraser)).await;
         });
@@ -140,7 +140,7 @@ impl Working {
 
     /// Looks again at the settings, the sandbox, the battery and the disk.
     pub fn measure(&self) {
-        let deps = &self.parts.deps;
+        let deps = &self.context.deps;
         let profile = self.hardware.profile(deps);
         deps.sandbox.set_capacity(profile.capacity);
         // In whole mebibytes, so that every small change is not a new advert.
@@ -150,7 +150,7 @@ impl Working {
 
     /// Looks again at the rules for lending, and at what the owner is doing.
     pub fn look_at_owner(&self) {
-        let rules = self.parts.deps.settings.read().lend.clone();
+        let rules = self.context.deps.settings.read().lend.clone();
         let mut state = self.state.lock();
         let lent = state.machine.lent().reserved.cpus;
         state.signals =
@@ -165,8 +165,8 @@ impl Working {
     }
 
     pub fn workload(&self) -> Workload {
-        let is_linked = |submitter| self.parts.transport.is_linked(submitter);
-        self.state.lock().machine.workload(self.parts.now(), is_linked)
+        let is_linked = |submitter| self.context.transport.is_linked(submitter);
+        self.state.lock().machine.workload(self.context.now(), is_linked)
     }
 
     /// One more caller waits for the attempts to run out, or one fewer.
@@ -177,12 +177,13 @@ impl Working {
         self.handle(&mut state, event);
     }
 
-    /// The books are asked while no other offer can be taken.
+    /// The accounting records are asked while no other offer can be taken.
     pub fn hire(&self, from: ComputerId, offer: Box<Offer>) {
         let Some(deal) = offer.deal else { return };
         let mut state = self.state.lock();
         let open = state.machine.open_terms();
-        let credit = self.parts.transport.communities.read(|books| books.vet(&deal.terms, &open));
+        let credit =
+            self.context.transport.communities.read(|accounts| accounts.vet(&deal.terms, &open));
         self.handle(&mut state, Event::Hire(from, offer, credit));
     }
 
@@ -191,25 +192,25 @@ impl Working {
     }
 
     fn handle(&self, state: &mut State, event: Event) {
-        let communities = &self.parts.transport.communities;
+        let communities = &self.context.transport.communities;
         match &event {
             Event::Members(members) => state.members.clone_from(members),
             Event::Erased(key) => {
                 state.held.remove(key);
                 state.tombstones += 1;
-                self.parts.deps.store.add_tombstone(state.tombstones, *key);
+                self.context.deps.store.add_tombstone(state.tombstones, *key);
             }
             _ => {}
         }
-        for effect in state.machine.handle(self.parts.now(), event) {
+        for effect in state.machine.handle(self.context.now(), event) {
             match effect {
                 Effect::Advertise(advert) => self.advertise(state, &advert),
                 Effect::List(advert) => communities.list(advert.map(|advert| *advert)),
                 Effect::Worked(terms, work) => {
-                    communities.write(|books| books.worked(&terms, work))
+                    communities.write(|accounts| accounts.worked(&terms, work))
                 }
                 Effect::Report(to, report) => {
-                    self.parts.transport.tell(to, &ToSubmitter::Report(report))
+                    self.context.transport.tell(to, &ToSubmitter::Report(report))
                 }
                 Effect::Begin(key, spec, grant) => self.begin(state, key, *spec, grant),
                 Effect::Stop(key) => {
@@ -223,19 +224,19 @@ impl Working {
     }
 
     fn advertise(&self, state: &State, advert: &Advert) {
-        let frame = ToSubmitter::Advert(self.parts.transport.mesh.key().sign(advert)).to_frame();
-        state.members.iter().for_each(|member| self.parts.transport.send(*member, frame.clone()));
+        let frame = ToSubmitter::Advert(self.context.transport.mesh.key().sign(advert)).to_frame();
+        state.members.iter().for_each(|member| self.context.transport.send(*member, frame.clone()));
     }
 
     fn begin(&self, state: &mut State, key: Key, spec: JobSpec, grant: Grant) {
         tracing::info!(attempt = %key.attempt, submitter = ?key.submitter, "took an attempt");
-        self.parts.counters.lock().attempt_taken(grant.deal.is_some());
-        let held = AttemptHandles::new(&self.parts, false);
+        self.context.counters.lock().attempt_taken(grant.deal.is_some());
+        let held = AttemptHandles::new(&self.context, false);
         state.held.insert(key, held.clone());
         let (working, writers) = (self.clone(), held.writers.clone());
         let attempt = Attempt { working: self.clone(), key, spec, grant, held };
         // Not dropped when the daemon stops: it hears of that, and winds its sandbox down.
-        self.parts.tasks.spawn(writers.track_future(async move {
+        self.context.tasks.spawn(writers.track_future(async move {
             let outcome = attempt.run().await;
             if outcome.ending == Ending::DiskFull {
                 // The submitter must hear of the full disk before it places the job again.
@@ -246,7 +247,7 @@ impl Working {
             let outcome =
                 super::programs::diagnose(&attempt.spec, folder, is_members, outcome).await;
             if !is_members {
-                working.parts.counters.lock().own_attempt_ended(&outcome.ending);
+                working.context.counters.lock().own_attempt_ended(&outcome.ending);
             }
             let outcome = attempt.bill(outcome).await;
             if !attempt.held.erasing.is_cancelled() {
@@ -259,13 +260,13 @@ impl Working {
         let Some(held) = state.held.get(&key) else { return };
         let (working, folder) = (self.clone(), self.folder(key));
         let (held, is_reported) = (held.clone(), state.machine.result(key).is_some());
-        self.parts.tasks.spawn(held.writers.clone().track_future(async move {
+        self.context.tasks.spawn(held.writers.clone().track_future(async move {
             if outcome.bill.is_some() {
-                held.erasing.run_until_cancelled(working.parts.transport.communities.saved()).await;
+                held.erasing.run_until_cancelled(working.context.transport.communities.saved()).await;
             } else if is_reported {
                 held.await_release().await;
             }
-            if held.erasing.is_cancelled() && !working.parts.stopping.is_cancelled() {
+            if held.erasing.is_cancelled() && !working.context.stopping.is_cancelled() {
                 return;
             }
             // A result that only a restart could lose is better than none: it can still be fetched.
@@ -281,7 +282,7 @@ impl Working {
         let working = self.clone();
         held.erasing.cancel();
         held.writers.close();
-        self.parts.tasks.spawn(async move {
+        self.context.tasks.spawn(async move {
             held.writers.wait().await;
             let (eraser, folder) = (working.eraser.clone(), working.folder(key));
             blocking::run(move || eraser.erase(&folder)).await;
@@ -293,7 +294,7 @@ impl Working {
 
     /// Deletes every attempt that has no result. Nothing may be running.
     pub async fn discard_unfinished(&self) {
-        let (home, eraser) = (self.parts.deps.home.clone(), self.eraser.clone());
+        let (home, eraser) = (self.context.deps.home.clone(), self.eraser.clone());
         blocking::run(move || results::sweep(&home, &eraser, |_, _| false)).await.ok();
     }
 
@@ -322,7 +323,7 @@ impl Working {
     }
 
     fn folder(&self, key: Key) -> WorkFolder {
-        WorkFolder::of(&self.parts.deps.home, key)
+        WorkFolder::of(&self.context.deps.home, key)
     }
 }
 

@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use super::attempt::Attempt;
 use crate::daemon::RETRY;
-use crate::images::{ObtainError, Whose, WithSiblings};
+use crate::images::{ObtainError, Whose, WithOwnPeers};
 use crate::{images, runtimes};
 
 /// The step that an attempt is at, with the bytes done and in all.
@@ -22,7 +22,7 @@ impl Attempt {
     pub(super) fn whose(&self) -> Whose {
         self.grant.deal.as_ref().map_or(Whose::Own, |deal| Whose::Member {
             account: deal.terms.payer.account,
-            registries: self.working.parts.deps.settings.read().lend.registries.clone(),
+            registries: self.working.context.deps.settings.read().lend.registries.clone(),
         })
     }
 
@@ -33,7 +33,7 @@ impl Attempt {
         news: &News,
         steps: &TaskTracker,
     ) -> Result<(Root, Option<String>), Ending> {
-        let (stores, whose) = (self.working.parts.deps.sandbox.stores(), self.whose());
+        let (stores, whose) = (self.working.context.deps.sandbox.stores(), self.whose());
         // Held so that what has arrived from a member outlasts a broken link.
         let _store = match self.spec.image {
             ImageRef::Host => None,
@@ -55,14 +55,14 @@ impl Attempt {
         news: &News,
         steps: &TaskTracker,
     ) -> Result<(Root, Option<String>), ObtainError> {
-        let (parts, key, spec) = (&self.working.parts, self.key, &self.spec);
-        let sandbox = &parts.deps.sandbox;
+        let (context, key, spec) = (&self.working.context, self.key, &self.spec);
+        let sandbox = &context.deps.sandbox;
         let open = || {
-            let parts = parts.clone();
-            async move { parts.transport.open(key.submitter, Opening::Image(key.attempt)).await }
+            let context = context.clone();
+            async move { context.transport.open(key.submitter, Opening::Image(key.attempt)).await }
                 .boxed()
         };
-        let open = WithSiblings(open, parts.siblings_for(key.submitter));
+        let open = WithOwnPeers(open, context.own_peers_for(key.submitter));
         let progress = |done, total| {
             news.send_replace((Step::Image, Bytes(done), Bytes(total)));
         };
@@ -96,7 +96,7 @@ impl Attempt {
         steps: &TaskTracker,
     ) -> Result<Image, ObtainError> {
         news.send_replace((Step::Setup, Bytes::ZERO, Bytes::ZERO));
-        let (sandbox, job) = (self.working.parts.deps.sandbox.clone(), self.job());
+        let (sandbox, job) = (self.working.context.deps.sandbox.clone(), self.job());
         let stop = self.held.stop.clone();
         let step = async move { sandbox.set_up(&job, &deps, &step, &stop).await };
         match steps.spawn(step).await {

@@ -49,7 +49,7 @@ impl Working {
         // A set that comes back must not meet its old folder while that is being deleted.
         let name = || format!("shared-{}-{:x}", key.id, u64::from_le_bytes(random::bytes()));
         let new = || {
-            let folder = self.parts.deps.home.work().join(name());
+            let folder = self.context.deps.home.work().join(name());
             Arc::new(SharedSet { folder, fetched: OnceCell::new() })
         };
         Arc::clone(self.state.lock().shared.entry(key).or_insert_with(new))
@@ -58,7 +58,7 @@ impl Working {
     pub(super) fn erase_set(&self, set: Option<Arc<SharedSet>>) {
         if let Some(set) = set {
             let (eraser, folder) = (self.eraser.clone(), WorkFolder(set.folder.clone()));
-            self.parts.tasks.spawn_blocking(move || eraser.erase(&folder));
+            self.context.tasks.spawn_blocking(move || eraser.erase(&folder));
         }
     }
 }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::copy::{self, Receiver};
 use super::talk::Word;
-use crate::linux::builtin::Base;
+use crate::linux::builtin::RootSource;
 use crate::linux::cgroup::Parents;
 use crate::linux::framing::{self, out_of_turn};
 use crate::linux::supervisor::spawner::Spawner;
@@ -69,7 +69,7 @@ fn serve(port: &File) -> io::Result<()> {
             _ => return Err(out_of_turn()),
         }
     };
-    let owner = if matches!(plan.container.base, Base::Host { .. }) { 0 } else { USER };
+    let owner = if matches!(plan.container.base, RootSource::Host { .. }) { 0 } else { USER };
     fuse::mount(BASE, owner, machine::port(FILES_PORT)?).step("mount the image in the guest")?;
     let disk = Path::new(DISK);
     plan.folder = disk.into();
@@ -77,7 +77,7 @@ fn serve(port: &File) -> io::Result<()> {
     plan.disk_reserve = Bytes::ZERO;
     plan.cgroup = Parents::find(disk).child("job");
     plan.machine = None;
-    plan.container.base = Base::Image { rootfs: BASE.into() };
+    plan.container.base = RootSource::Image { rootfs: BASE.into() };
     plan.container.borrowed = Some((USER, USER));
 
     let cancel = CancellationToken::new();

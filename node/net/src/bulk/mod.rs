@@ -1,9 +1,9 @@
 //! Moves a stream that will carry much to a TCP connection of its own, where one can be made.
 //!
-//! A lane is twice as fast as a stream of the link, and leaves the link free for messages. Each
-//! side listens only for the moment of the [handshake](protocol::files::lane), and dials only the
-//! address that the link comes from. Where that fails the caller gets its stream back, and need
-//! not know.
+//! A bulk connection is twice as fast as a stream of the link, and leaves the link free for
+//! messages. Each side listens only for the moment of the [handshake](protocol::files::bulk), and
+//! dials only the address that the link comes from. Where that fails the caller gets its stream
+//! back, and need not know.
 
 mod meet;
 mod sealed;
@@ -21,7 +21,7 @@ use futures::future::{maybe_done, select_ok};
 use os::frames::Stream;
 use os::{frames, random};
 use parking_lot::Mutex;
-use protocol::files::lane::{Ask, Cipher, Handshake, Offer, Side};
+use protocol::files::bulk::{Ask, Cipher, Handshake, Offer, Side};
 use protocol::ids::ComputerId;
 use protocol::units::Bytes;
 use snow::HandshakeState;
@@ -33,16 +33,16 @@ use tokio_util::sync::CancellationToken;
 use self::meet::Meeting;
 use self::sealed::Sealed;
 
-/// Less than this is through before a lane would have paid for its handshake.
+/// Less than this is through before a bulk connection would have paid for its handshake.
 pub const WORTHWHILE: Bytes = Bytes::mib(4);
 
-/// The most lanes of one node. Each holds about 600 KiB.
-const MAX_LANES: usize = 16;
+/// The most bulk connections of one node. Each holds about 600 KiB.
+const MAX_CONNECTIONS: usize = 16;
 /// How long a connection may take, besides a few round trips.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How long the other side may take to say its part on the stream.
 const AWAIT_WORD: Duration = Duration::from_secs(30);
-/// How long a computer is not tried again at an address where a lane has failed.
+/// How long a computer is not tried again at an address where a bulk connection has failed.
 const SHUNNED_FOR: Duration = Duration::from_mins(10);
 
 /// The direct link that a stream runs over.
@@ -52,13 +52,14 @@ pub struct Link {
     pub peer: ComputerId,
     /// Its address, as seen from here.
     pub address: IpAddr,
-    /// A lane ends with its link, and so when the peer leaves the keyring or falls silent.
+    /// A bulk connection ends with its link, and so when the peer leaves the keyring or falls
+    /// silent.
     pub closed: CancellationToken,
 }
 
-/// One node's lanes. Clones share everything.
+/// One node's bulk connections. Clones share everything.
 #[derive(Clone)]
-pub struct Lanes(Arc<Shared>);
+pub struct BulkConnections(Arc<Shared>);
 
 struct Shared {
     me: ComputerId,
@@ -68,22 +69,24 @@ struct Shared {
     shunned: Mutex<HashMap<(ComputerId, IpAddr), Instant>>,
 }
 
-/// What a lane holds on to while it lasts.
+/// What a bulk connection holds on to while it lasts.
 struct Lease {
-    lanes: Lanes,
+    bulk: BulkConnections,
     link: Link,
     _place: OwnedSemaphorePermit,
 }
 
-impl Lanes {
+impl BulkConnections {
     /// With `listen`, no other address of this computer is listened on.
     pub fn new(me: ComputerId, listen: Option<IpAddr>) -> Self {
-        let (room, listen) = (Semaphore::new(MAX_LANES), listen.filter(|ip| !ip.is_unspecified()));
+        let (room, listen) =
+            (Semaphore::new(MAX_CONNECTIONS), listen.filter(|ip| !ip.is_unspecified()));
         let (cipher, shunned) = (quickest_cipher(), Mutex::default());
         Self(Arc::new(Shared { me, listen, cipher, room: room.into(), shunned }))
     }
 
-    /// A lane in the place of `stream`, on which nothing has been said, or else that stream.
+    /// A bulk connection in the place of `stream`, on which nothing has been said, or else that
+    /// stream.
     pub async fn open(&self, mut stream: Stream, link: Option<Link>) -> io::Result<Stream> {
         let Some((lease, meeting)) = self.prepare(link, Side::Opener).await else {
             return Ok(stream);
@@ -109,7 +112,7 @@ impl Lanes {
         let mut noise = noise(offer.cipher, &prologue, Side::Opener).map_err(io::Error::other)?;
         noise.read_message(&offer.noise, &mut []).map_err(io::Error::other)?;
         frames::send(&mut stream, &Handshake::Chosen((dialler, say(&mut noise)?.into()))).await?;
-        lease.into_lane(socket, noise, stream)
+        lease.into_stream(socket, noise, stream)
     }
 
     /// The other end of [`Self::open`], for a stream that began with `ask`.
@@ -155,10 +158,10 @@ impl Lanes {
         };
         let socket = socket?.ok_or_else(out_of_turn)?.inspect_err(|_| lease.shun("it broke"))?;
         noise.read_message(&second, &mut []).map_err(io::Error::other)?;
-        lease.into_lane(socket, noise, stream)
+        lease.into_stream(socket, noise, stream)
     }
 
-    /// Listens, if a lane is worth trying.
+    /// Listens, if a bulk connection is worth trying.
     async fn prepare(&self, link: Option<Link>, side: Side) -> Option<(Lease, Meeting)> {
         let link = link?;
         let failed = self.0.shunned.lock().get(&(link.peer, link.address)).copied();
@@ -167,22 +170,22 @@ impl Lanes {
         }
         let _place = Arc::clone(&self.0.room).try_acquire_owned().ok()?;
         let meeting = Meeting::listen(side, self.0.listen, link.address).await.ok()?;
-        Some((Lease { lanes: self.clone(), link, _place }, meeting))
+        Some((Lease { bulk: self.clone(), link, _place }, meeting))
     }
 }
 
 impl Lease {
-    fn into_lane(self, tcp: TcpStream, noise: HandshakeState, old: Stream) -> io::Result<Stream> {
-        tracing::info!(peer = ?self.link.peer, "opened a lane");
+    fn into_stream(self, tcp: TcpStream, noise: HandshakeState, old: Stream) -> io::Result<Stream> {
+        tracing::info!(peer = ?self.link.peer, "opened a bulk connection");
         let noise = noise.into_transport_mode().map_err(io::Error::other)?;
         Ok(Box::new(Sealed::new(tcp, noise, self, old)))
     }
 
     fn shun(&self, why: &str) {
-        let mut shunned = self.lanes.0.shunned.lock();
+        let mut shunned = self.bulk.0.shunned.lock();
         shunned.retain(|_, at| at.elapsed() < SHUNNED_FOR);
         if shunned.insert((self.link.peer, self.link.address), Instant::now()).is_none() {
-            tracing::info!(peer = ?self.link.peer, why, "no lanes for a while");
+            tracing::info!(peer = ?self.link.peer, why, "no bulk connections for a while");
         }
     }
 }
@@ -214,5 +217,5 @@ fn quickest_cipher() -> Cipher {
 }
 
 fn out_of_turn() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "a lane's handshake was out of turn")
+    io::Error::new(io::ErrorKind::InvalidData, "a bulk connection's handshake was out of turn")
 }

@@ -1,7 +1,8 @@
 //! All that one node keeps about its communities: their entries, what it owes, and what it is owed.
 //!
-//! Every change is also a [`Record`]. Whoever drives the books saves [`Accounts::take_changes`] as one
-//! unit before it sends anything that they gave it, and [`Accounts::restore`] reads those back.
+//! Every change is also a [`Record`]. Whoever drives the accounting records saves
+//! [`Accounts::take_changes`] as one unit before it sends anything that they gave it, and
+//! [`Accounts::restore`] reads those back.
 
 #![deny(clippy::indexing_slicing)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
@@ -10,9 +11,9 @@ mod admitting;
 mod paying;
 mod record;
 mod reputation;
-mod tabs;
 #[cfg(test)]
 mod tests;
+mod unpaid;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +21,7 @@ pub use self::admitting::TooManyInvitations;
 pub use self::paying::{BudgetScope, Due, GiftError, Lender, Market};
 pub use self::record::{Filed, Record};
 pub use self::reputation::{Reputation, ReputationEvent};
-pub use self::tabs::{FORGIVE_EVERY, NO_LINE_ALLOWANCE, UnpaidWork, Work};
+pub use self::unpaid::{FORGIVE_EVERY, NO_LINE_ALLOWANCE, UnpaidWork, Work};
 use crate::codec::Message;
 use crate::community::invitation::Invitation;
 use crate::community::wire::{Credentials, Payment};
@@ -44,7 +45,7 @@ pub struct Accounts {
     spent_on_day: Recent<i64, Credits, 32>,
     spent_by_batch: Recent<JobId, Credits, 256>,
     reputations: BTreeMap<AccountId, Reputation>,
-    tabs: BTreeMap<(CommunityId, AccountId), UnpaidWork>,
+    unpaid_work: BTreeMap<(CommunityId, AccountId), UnpaidWork>,
     /// The receipts that this computer has signed as a worker, and whether each is paid.
     bills: Recent<Blake3, bool, 10_000>,
     /// The communities whose entries it has compared with another computer's since it started.
@@ -53,9 +54,9 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    /// The books that these records make.
+    /// The accounting records that these records make.
     pub fn restore(me: Signer, records: impl IntoIterator<Item = Record>) -> Self {
-        let mut books = Self {
+        let mut accounts = Self {
             me,
             communities: BTreeMap::new(),
             invitations: BTreeMap::new(),
@@ -63,14 +64,14 @@ impl Accounts {
             spent_on_day: Recent::default(),
             spent_by_batch: Recent::default(),
             reputations: BTreeMap::new(),
-            tabs: BTreeMap::new(),
+            unpaid_work: BTreeMap::new(),
             bills: Recent::default(),
             compared: BTreeSet::new(),
             changes: Vec::new(),
         };
-        records.into_iter().for_each(|record| books.apply(record));
-        books.take_changes();
-        books
+        records.into_iter().for_each(|record| accounts.apply(record));
+        accounts.take_changes();
+        accounts
     }
 
     /// This computer.
@@ -194,7 +195,7 @@ impl Accounts {
         changes
     }
 
-    /// The fewest records that make these books. Receipts are not among them.
+    /// The fewest records that make these accounting records. Receipts are not among them.
     pub fn records(&self) -> Vec<Record> {
         let mut records = Vec::new();
         for (id, community) in &self.communities {
@@ -213,7 +214,7 @@ impl Accounts {
             self.spent_by_batch.oldest_first().map(|(id, sum)| (BudgetScope::Batch(id), sum));
         records.extend(days.chain(batches).map(Record::Spent));
         records.extend(self.reputations.clone().into_iter().map(Record::Reputation));
-        records.extend(self.tabs.clone().into_iter().map(Record::UnpaidWork));
+        records.extend(self.unpaid_work.clone().into_iter().map(Record::UnpaidWork));
         records.extend(self.bills.oldest_first().map(Record::Bill));
         records
     }
@@ -243,7 +244,7 @@ impl Accounts {
             Record::Spent((BudgetScope::Assistant(day), sum)) => self.spent_on_day.set((day, sum)),
             Record::Spent((BudgetScope::Batch(id), sum)) => self.spent_by_batch.set((id, sum)),
             Record::Reputation((id, reputation)) => self.reputations.extend([(id, reputation)]),
-            Record::UnpaidWork((id, tab)) => drop(self.tabs.insert(id, tab)),
+            Record::UnpaidWork((id, debt)) => drop(self.unpaid_work.insert(id, debt)),
             Record::Bill(bill) => self.bills.set(bill),
             Record::Receipt(_) => {}
         }

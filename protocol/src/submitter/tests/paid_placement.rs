@@ -1,5 +1,5 @@
 use super::*;
-use crate::books::{Lender, Reputation};
+use crate::accounting::{Lender, Reputation};
 use crate::credits::Credits;
 use crate::fixtures::signer;
 use crate::ids::CommunityId;
@@ -34,9 +34,9 @@ impl Rig {
         self
     }
 
-    fn hire(&mut self, job: u8, cores: u32, hiring: PaidPlacement) {
+    fn hire(&mut self, job: u8, cores: u32, paid_placement: PaidPlacement) {
         let request =
-            Request { placement: Placement::Auto, hiring, ..Request::at_home(spec(cores)) };
+            Request { placement: Placement::Auto, paid_placement, ..Request::at_home(spec(cores)) };
         self.feed(Event::Submit(Box::new(Job::new(job_id(job), job.into(), request))));
     }
 
@@ -53,7 +53,7 @@ impl Rig {
         let worker = MEMBERS.into_iter().find(|it| member(*it) == latest.worker).unwrap();
         outcome.bill =
             Some(signer(worker).key.sign(&latest.hire.unwrap().deal.receipt(&outcome, digest, 0)));
-        let report = Report { attempt: latest.id, standing: AttemptState::Finished(outcome) };
+        let report = Report { attempt: latest.id, state: AttemptState::Finished(outcome) };
         self.feed(Event::Report(latest.worker, report));
         self.feed(Event::Collected(latest.id, Collection::Aside(digest)));
     }
@@ -116,7 +116,7 @@ fn a_job_that_is_mine_tells_no_member_anything() {
 fn each_budget_refuses_a_job_that_only_a_member_could_run() {
     let (max_cost, paid) = (Some(Credits::whole(100)), Credits::whole(11));
     let batch = Some(Share { id: job_id(9), max_cost, paid, at_once: 5 });
-    for (hiring, cause) in [
+    for (paid_placement, cause) in [
         (
             PaidPlacement { max_cost: Some(Credits::whole(89)), ..PaidPlacement::default() },
             "--max-cost leaves 89",
@@ -128,7 +128,7 @@ fn each_budget_refuses_a_job_that_only_a_member_could_run() {
         ),
     ] {
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
-        rig.hire(1, 3, hiring);
+        rig.hire(1, 3, paid_placement);
         let (code, message) = rig.verdict().unwrap().error.clone().unwrap();
         assert!(code == ErrorCode::OverBudget && message.contains(cause), "{message}");
     }
@@ -181,9 +181,9 @@ fn a_third_run_settles_a_mismatch_and_the_outvoted_is_not_paid() {
 #[test]
 fn a_result_that_nobody_can_check_says_so() {
     let too_poor = PaidPlacement { max_cost: Some(Credits::whole(92)), ..checked() };
-    for (members, hiring) in [(&[11][..], checked()), (&MEMBERS, too_poor)] {
+    for (members, paid_placement) in [(&[11][..], checked()), (&MEMBERS, too_poor)] {
         let mut rig = Rig::new().among_members(members, 600);
-        rig.hire(1, 3, hiring);
+        rig.hire(1, 3, paid_placement);
         rig.answer(Ending::Exited(0), 1);
         rig.wait(61);
         assert_eq!(rig.settle(), [1]);
@@ -196,7 +196,7 @@ fn results_that_differ_wait_for_a_third_no_longer_than_the_queue_timeout() {
     for (queue_timeout, patience) in [(Some(Duration::from_secs(90)), 90), (None, 1800)] {
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
         let request = Request { placement: Placement::Auto, ..Request::at_home(spec(3)) };
-        let request = Request { hiring: checked(), queue_timeout, ..request };
+        let request = Request { paid_placement: checked(), queue_timeout, ..request };
         let mut busy = Advert { sequence: 2, ..advert(4) };
         busy.free.cpus = Cpus::ZERO;
         rig.feed(Event::Advert(member(MEMBERS[2]), Box::new(busy)));
@@ -244,8 +244,8 @@ fn a_job_that_a_member_refused_goes_next_to_a_linked_one() {
         rig.hire(1, 4, PaidPlacement::default());
         let latest = |rig: &Rig| rig.submitter.job(JOB).unwrap().open.last().unwrap().clone();
         let Attempt { id: attempt, worker, .. } = latest(&rig);
-        let standing = AttemptState::Refused("busy".into());
-        rig.feed(Event::Report(worker, Report { attempt, standing }));
+        let state = AttemptState::Refused("busy".into());
+        rig.feed(Event::Report(worker, Report { attempt, state }));
         assert_eq!(latest(&rig).worker == member(linked), worker != member(linked));
     }
 }
@@ -261,8 +261,8 @@ fn a_member_that_was_only_full_is_tried_again_as_soon_as_it_has_room() {
         };
         rig.hire(1, 4, PaidPlacement::default());
         rig.feed(listing(10, free_at_refusal));
-        let standing = AttemptState::Refused("no".into());
-        rig.feed(Event::Report(worker, Report { attempt: attempt(1), standing }));
+        let state = AttemptState::Refused("no".into());
+        rig.feed(Event::Report(worker, Report { attempt: attempt(1), state }));
         assert_eq!(rig.offers(), 1);
         rig.feed(listing(11, 4));
         assert_eq!(rig.offers(), offers);

@@ -1,10 +1,11 @@
-//! Makes a lane's connection. Both sides listen and both dial, since either may be walled in.
+//! Makes a bulk connection's connection. Both sides listen and both dial, since either may be
+//! walled in.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-use protocol::files::lane::{Ask, Side};
+use protocol::files::bulk::{Ask, Side};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;

@@ -17,10 +17,10 @@ const ALICE: usize = 0;
 const BOB: usize = 1;
 const CAROL: usize = 2;
 
-/// The books of one computer for each account. Alice is the steward, and all lend.
+/// The accounting records of one computer for each account. Alice is the steward, and all lend.
 struct World {
     id: CommunityId,
-    books: Vec<Accounts>,
+    accounts: Vec<Accounts>,
     attempts: u32,
 }
 
@@ -30,7 +30,7 @@ impl World {
         let (me, name) = (signer(0), Name::nearest("makers"));
         let community = Community::found(&me, name, &Name::nearest("alice"), [1; 32]).unwrap();
         let mut world =
-            Self { id: community.id(), books: vec![Accounts::restore(me, [])], attempts: 0 };
+            Self { id: community.id(), accounts: vec![Accounts::restore(me, [])], attempts: 0 };
         world.of(ALICE).adopt(&community);
         for line in lines {
             world.join(*line);
@@ -39,15 +39,15 @@ impl World {
     }
 
     fn of(&mut self, who: usize) -> &mut Accounts {
-        self.books.get_mut(who).unwrap()
+        self.accounts.get_mut(who).unwrap()
     }
 
     fn view(&self, who: usize) -> &Community {
-        self.books.get(who).unwrap().community(self.id).unwrap()
+        self.accounts.get(who).unwrap().community(self.id).unwrap()
     }
 
     fn party(&self, who: usize) -> Party {
-        self.books.get(who).unwrap().me().party()
+        self.accounts.get(who).unwrap().me().party()
     }
 
     fn redeem(&mut self, me: &Signer, secret: [u8; 16], unix_time: i64) -> Result<(), Refusal> {
@@ -64,13 +64,13 @@ impl World {
     }
 
     fn join(&mut self, line: u64) -> usize {
-        let who = self.books.len();
+        let who = self.accounts.len();
         let me = signer(who as u8);
         self.invite([who as u8; 16], line);
         self.redeem(&me, [who as u8; 16], 0).unwrap();
-        let mut books = Accounts::restore(me, []);
-        books.adopt(self.view(ALICE));
-        self.books.push(books);
+        let mut accounts = Accounts::restore(me, []);
+        accounts.adopt(self.view(ALICE));
+        self.accounts.push(accounts);
         for other in [BOB, CAROL].into_iter().filter(|other| *other < who) {
             self.repair(ALICE, other);
         }
@@ -136,7 +136,7 @@ impl World {
     fn balances(&self, seen_by: usize) -> Vec<f64> {
         let balance =
             |who| self.view(seen_by).ledger().balance(self.party(who).account).to_number();
-        (0..self.books.len()).map(balance).collect()
+        (0..self.accounts.len()).map(balance).collect()
     }
 
     fn restart(&mut self, who: usize, records: Vec<Record>) {
@@ -313,9 +313,9 @@ fn a_removed_computer_loses_the_stewards_voice_and_its_memberships_stand() {
     let mut new = Signer { key: SecretKey::from_seed(&[99; 32]), ..signer(0) };
     new.keyring.add(&old.key, new.party().computer, &Name::nearest("new")).unwrap();
     new.keyring.remove(&new.key, old.party().computer).unwrap();
-    let mut books = Accounts::restore(new.clone(), world.of(ALICE).records());
-    books.keep_up(new, [3; 32]);
-    world.books.push(books);
+    let mut accounts = Accounts::restore(new.clone(), world.of(ALICE).records());
+    accounts.keep_up(new, [3; 32]);
+    world.accounts.push(accounts);
     world.repair(2, BOB);
 
     for _ in 0..3 {

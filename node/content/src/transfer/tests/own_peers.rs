@@ -10,7 +10,7 @@ use protocol::ids::{AccountId, ComputerId};
 use protocol::sharing::Taker;
 
 use super::*;
-use crate::siblings::Siblings;
+use crate::own_peers::OwnPeers;
 
 const SIZE: usize = 20 * MIB;
 
@@ -56,7 +56,7 @@ impl Laptop {
     async fn serve(&self, worker: &Worker, all: &[Worker]) -> usize {
         let ids = all.iter().map(|it| it.id).filter(|id| *id != worker.id).collect();
         let all = all.to_vec();
-        let siblings = Siblings::new(ids, move |id, _| {
+        let own_peers = OwnPeers::new(ids, move |id, _| {
             let stream = all.iter().find(|it| it.id == id).map(Worker::stream);
             async { Ok(stream.ok_or(std::io::ErrorKind::NotConnected)?) }.boxed()
         });
@@ -66,7 +66,7 @@ impl Laptop {
         let ((near, far), sent, into) = (pipe(untouched), Meter::default(), scene.path(&work));
         let sending = send_to_keep(near, &scene.manifest, Memo(scene.path("memo")), taker, &sent);
         let (origin, meter) =
-            (Origin::Kept(far, worker.input_cache.clone(), siblings), Meter::default());
+            (Origin::Kept(far, worker.input_cache.clone(), own_peers), Meter::default());
         tokio::try_join!(sending, receive(origin, &into, self.expect, &meter)).unwrap();
         assert_eq!(scene.tree(&work), scene.tree("src"));
         sent.moved().0 as usize
@@ -119,7 +119,7 @@ async fn a_later_worker_takes_a_share_from_each_that_has_the_input() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_sibling_that_lies_dies_or_stalls_costs_only_time() {
+async fn an_own_peer_that_lies_dies_or_stalls_costs_only_time() {
     let laptop = Laptop::new();
     let holder = laptop.worker(1, Conduct::Honest);
     laptop.serve(&holder, &[]).await;

@@ -1,4 +1,5 @@
-//! The handshake that moves a stream to a *lane*: a TCP connection of its own, under Noise.
+//! The handshake that moves a stream to a *bulk connection*: a TCP connection of its own, under
+//! Noise.
 //!
 //! ```text
 //! opener                            answerer
@@ -9,7 +10,7 @@
 //! ```
 //!
 //! All of it but the proofs is said on the stream, which has proved both computers already. So the
-//! lane's keys are theirs, and a listener has nothing to discuss with a stranger.
+//! bulk connection's keys are theirs, and a listener has nothing to discuss with a stranger.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -22,11 +23,11 @@ messages! {
     /// What is said on the stream.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Handshake {
-        /// The first frame of a stream that is worth a lane.
+        /// The first frame of a stream that is worth a bulk connection.
         0x0420 => Ask(Ask),
         /// The answerer listens too.
         0x0421 => Offer(Offer),
-        /// The answerer wants no lane now. The stream goes on as it is.
+        /// The answerer wants no bulk connection now. The stream goes on as it is.
         0x0422 => Declined(()),
         /// The rest goes over the connection that this side dialled. With Noise's second message.
         0x0423 => Chosen((Side, ByteBuf)),
@@ -42,7 +43,7 @@ pub struct Ask {
     pub port: u16,
     /// The cipher that its processor is quickest with.
     pub cipher: Cipher,
-    /// Random, and used for this lane alone.
+    /// Random, and used for this bulk connection alone.
     pub secret: [u8; 32],
 }
 
@@ -51,7 +52,7 @@ pub struct Ask {
 pub struct Offer {
     /// Where the answerer listens.
     pub port: u16,
-    /// The lane's.
+    /// The bulk connection's.
     pub cipher: Cipher,
     /// Noise's first message.
     pub noise: ByteBuf,
@@ -73,7 +74,7 @@ impl Side {
     }
 }
 
-/// What seals a lane's bytes.
+/// What seals a bulk connection's bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cipher {
     /// Quick everywhere.
@@ -98,7 +99,7 @@ impl Cipher {
 }
 
 impl Ask {
-    /// Binds the lane's keys to this handshake and to both computers.
+    /// Binds the bulk connection's keys to this handshake and to both computers.
     pub fn prologue(&self, opener: ComputerId, answerer: ComputerId) -> Vec<u8> {
         crate::codec::encode(&("pitchin lane 1", opener, answerer, self))
     }

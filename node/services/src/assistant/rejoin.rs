@@ -1,8 +1,8 @@
 //! Lets a call that has no idempotency key join the job of the same call that was given up.
 //!
-//! A call that waits has a seat, which holds the key that its job runs under. If the call ends
-//! before the job's result is told, the seat stays, and the same call made again takes it. Two
-//! calls that wait side by side are two jobs.
+//! A call that waits has a rejoin key, which holds the key that its job runs under. If the call
+//! ends before the job's result is told, the rejoin key stays, and the same call made again takes
+//! it. Two calls that wait side by side are two jobs.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,15 +12,15 @@ use parking_lot::Mutex;
 use protocol::ids::{Blake3, JobId};
 use tokio::time::Instant;
 
-const MAX_SEATS: usize = 1000;
-/// How long a seat stays if its job is not unfinished.
+const MAX_CALLS: usize = 1000;
+/// How long a rejoin key stays if its job is not unfinished.
 const KEPT: Duration = Duration::from_mins(10);
 /// A client's next call may overtake the news that it has given up the last.
 const OVERTAKING: Duration = Duration::from_millis(500);
 
 /// The oldest first.
 #[derive(Debug, Clone, Default)]
-pub struct Seats(Arc<Mutex<VecDeque<Entry>>>);
+pub struct RejoinKeys(Arc<Mutex<VecDeque<Entry>>>);
 
 #[derive(Debug)]
 struct Entry {
@@ -33,19 +33,19 @@ struct Entry {
 
 /// Dropping it leaves it free for the same call.
 #[derive(Debug)]
-pub struct Seat {
-    seats: Seats,
+pub struct RejoinKey {
+    rejoin_keys: RejoinKeys,
     key: String,
 }
 
-impl Seats {
-    /// The seat that a call with this `stamp` has left, or else a new one for `key`.
+impl RejoinKeys {
+    /// The rejoin key that a call with this `stamp` has left, or else a new one for `key`.
     pub async fn take(
         &self,
         stamp: Blake3,
         key: String,
         is_unfinished: impl Fn(JobId) -> bool,
-    ) -> Seat {
+    ) -> RejoinKey {
         if self.0.lock().iter().any(|entry| entry.stamp == stamp && entry.left.is_none()) {
             tokio::time::sleep(OVERTAKING).await;
         }
@@ -57,11 +57,11 @@ impl Seats {
         };
         let free = entries.iter().position(is_free).and_then(|index| entries.remove(index));
         let (key, job) = free.map_or((key, None), |free| (free.key, free.job));
-        if entries.len() >= MAX_SEATS {
+        if entries.len() >= MAX_CALLS {
             entries.pop_front();
         }
         entries.push_back(Entry { stamp, key: key.clone(), job, left: None });
-        Seat { seats: self.clone(), key }
+        RejoinKey { rejoin_keys: self.clone(), key }
     }
 
     /// Notes that the result of `job` has been told, so that the same call runs again.
@@ -70,7 +70,7 @@ impl Seats {
     }
 }
 
-impl Seat {
+impl RejoinKey {
     pub fn key(&self) -> &str {
         &self.key
     }
@@ -80,11 +80,11 @@ impl Seat {
     }
 
     fn change(&self, change: impl FnMut(&mut Entry)) {
-        self.seats.0.lock().iter_mut().filter(|entry| entry.key == self.key).for_each(change);
+        self.rejoin_keys.0.lock().iter_mut().filter(|entry| entry.key == self.key).for_each(change);
     }
 }
 
-impl Drop for Seat {
+impl Drop for RejoinKey {
     fn drop(&mut self) {
         self.change(|entry| entry.left = Some(Instant::now()));
     }

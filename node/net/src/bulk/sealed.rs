@@ -1,4 +1,4 @@
-//! A lane's bytes: Noise messages, each behind its length as a big-endian `u16`.
+//! A bulk connection's bytes: Noise messages, each behind its length as a big-endian `u16`.
 
 use std::io;
 use std::ops::Range;
@@ -20,7 +20,7 @@ const MAX_MESSAGE_BYTES: usize = u16::MAX as usize;
 const BUFFER_BYTES: usize = 8 * (LENGTH_BYTES + MAX_MESSAGE_BYTES);
 /// Each direction takes a new key after this many messages, which is at most 4 GiB.
 const MESSAGES_PER_KEY: u64 = 1 << 16;
-/// A lane that was silent this long on a live link has been cut by something on its way.
+/// A bulk connection that was silent this long on a live link has been cut by something on its way.
 const STALL: Duration = Duration::from_secs(90);
 
 /// Bytes, and which of them are still of use.

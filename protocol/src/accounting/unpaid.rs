@@ -1,5 +1,6 @@
-//! The worker's side of the books. It is paid after it has worked, so it bounds what each account
-//! can leave unpaid: its line, or the owner's `lend.trust` if lower, and half of what it has paid.
+//! The worker's side of the accounting records. It is paid after it has worked, so it bounds what
+//! each account can leave unpaid: its line, or the owner's `lend.trust` if lower, and half of what
+//! it has paid.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,7 +24,7 @@ const FORGIVEN_DAILY: Credits = Credits::whole(10);
 pub const FORGIVE_EVERY: Duration = Duration::from_mins(10);
 const FORGIVINGS_A_DAY: u64 = 24 * 6;
 
-type TabId = (CommunityId, AccountId);
+type Debtor = (CommunityId, AccountId);
 
 /// How one account stands with this computer.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,7 +69,7 @@ impl Accounts {
                 quoted.entry((terms.community, terms.payer.account)).or_default();
             *sum = *sum + terms.price.quote();
         }
-        let quoted_to = |id: TabId| quoted.get(&id).copied().unwrap_or_default();
+        let quoted_to = |id: Debtor| quoted.get(&id).copied().unwrap_or_default();
         let id = (terms.community, account);
         let available = community.available(account);
         if quoted_to(id) > available {
@@ -89,8 +90,8 @@ impl Accounts {
         if self.has_line(id) {
             return Ok(());
         }
-        let untabbed = quoted.keys().filter(|id| !self.tabs.contains_key(id));
-        let lineless = self.tabs.keys().chain(untabbed).filter(|id| !self.has_line(**id));
+        let new_debtors = quoted.keys().filter(|id| !self.unpaid_work.contains_key(id));
+        let lineless = self.unpaid_work.keys().chain(new_debtors).filter(|id| !self.has_line(**id));
         let draws = |quoted: Credits, id| self.unpaid(id) + quoted - self.counted_here(id).share(2);
         let drawn: Credits = lineless.map(|&id| draws(quoted_to(id), id)).sum();
         if drawn > NO_LINE_ALLOWANCE && draws(quoted_to(id), id) > Credits::ZERO {
@@ -109,7 +110,9 @@ impl Accounts {
         if worth == Credits::ZERO {
             return;
         }
-        self.amend_tab((terms.community, terms.payer.account), |tab| tab.owed = tab.owed + worth);
+        self.amend_unpaid((terms.community, terms.payer.account), |debt| {
+            debt.owed = debt.owed + worth
+        });
         if let Work::Billed(_) = work {
             self.write(Record::Bill((terms.id(), false)));
         }
@@ -133,16 +136,16 @@ impl Accounts {
             community.take(Entry::Tally(tally), Source::Peer).ok();
             community.total(route)
         });
-        let tab_id = (community, payer.account);
-        let before = self.tabs.get(&tab_id).and_then(|tab| tab.paid.get(&payer.computer));
+        let debtor = (community, payer.account);
+        let before = self.unpaid_work.get(&debtor).and_then(|debt| debt.paid.get(&payer.computer));
         let paid = before.copied().unwrap_or_default() + receipt.charge;
         // Else one old tally would do for every new receipt.
         total.filter(|total| *total >= paid).ok_or(Rejection::Unfounded)?;
         self.write(Record::Receipt(Box::new(Filed { signed, job: None, tag: None })));
         self.write(Record::Bill((id, true)));
-        self.amend_tab(tab_id, |tab| {
-            tab.owed = tab.owed - receipt.charge;
-            tab.paid.insert(payer.computer, paid);
+        self.amend_unpaid(debtor, |debt| {
+            debt.owed = debt.owed - receipt.charge;
+            debt.paid.insert(payer.computer, paid);
         });
         Ok(id)
     }
@@ -150,7 +153,7 @@ impl Accounts {
     /// Forgives what is due after [`FORGIVE_EVERY`].
     pub fn forgive(&mut self) {
         let mut shared = NO_LINE_ALLOWANCE.share(FORGIVINGS_A_DAY);
-        for id in self.tabs.keys().copied().collect::<Vec<_>>() {
+        for id in self.unpaid_work.keys().copied().collect::<Vec<_>>() {
             let has_line = self.has_line(id);
             let most = if has_line { FORGIVEN_DAILY.share(FORGIVINGS_A_DAY) } else { shared };
             let forgiven = self.unpaid(id).min(most);
@@ -158,46 +161,46 @@ impl Accounts {
                 shared = shared - forgiven;
             }
             if forgiven > Credits::ZERO {
-                self.amend_tab(id, |tab| tab.forgiven = tab.forgiven + forgiven);
+                self.amend_unpaid(id, |debt| debt.forgiven = debt.forgiven + forgiven);
             }
         }
     }
 
     /// Each account's unpaid work here, beyond its open quotes, where it has any.
     pub fn debtors(&self) -> impl Iterator<Item = (CommunityId, AccountId, Credits)> {
-        let all = self.tabs.keys().map(|&id| (id.0, id.1, self.unpaid(id)));
+        let all = self.unpaid_work.keys().map(|&id| (id.0, id.1, self.unpaid(id)));
         all.filter(|(_, _, unpaid)| *unpaid > Credits::ZERO)
     }
 
-    fn unpaid(&self, id: TabId) -> Credits {
-        self.tabs
+    fn unpaid(&self, id: Debtor) -> Credits {
+        self.unpaid_work
             .get(&id)
-            .map_or(Credits::ZERO, |tab| tab.owed + self.parked_here(id) - tab.forgiven)
+            .map_or(Credits::ZERO, |debt| debt.owed + self.parked_here(id) - debt.forgiven)
     }
 
     /// Only what was paid for work can be unpaid work: anybody can park a gift of any size.
-    fn parked_here(&self, id: TabId) -> Credits {
+    fn parked_here(&self, id: Debtor) -> Credits {
         let to_me = self.community(id.0).map(|it| it.ledger().between(id.1, self.account()));
         self.signed_here(id).min(to_me.unwrap_or_default().parked())
     }
 
-    fn signed_here(&self, id: TabId) -> Credits {
-        self.tabs.get(&id).iter().flat_map(|tab| tab.paid.values().copied()).sum()
+    fn signed_here(&self, id: Debtor) -> Credits {
+        self.unpaid_work.get(&id).iter().flat_map(|debt| debt.paid.values().copied()).sum()
     }
 
-    fn counted_here(&self, id: TabId) -> Credits {
+    fn counted_here(&self, id: Debtor) -> Credits {
         self.signed_here(id) - self.parked_here(id)
     }
 
-    fn has_line(&self, (community, account): TabId) -> bool {
+    fn has_line(&self, (community, account): Debtor) -> bool {
         self.community(community).is_some_and(|it| it.line(account) > Credits::ZERO)
     }
 
-    fn amend_tab(&mut self, id: TabId, change: impl FnOnce(&mut UnpaidWork)) {
-        let mut tab = self.tabs.get(&id).cloned().unwrap_or_default();
+    fn amend_unpaid(&mut self, id: Debtor, change: impl FnOnce(&mut UnpaidWork)) {
+        let mut debt = self.unpaid_work.get(&id).cloned().unwrap_or_default();
         // What was forgiven and then paid after all is no credit towards later work.
-        tab.forgiven = tab.forgiven.min(tab.owed + self.parked_here(id));
-        change(&mut tab);
-        self.write(Record::UnpaidWork((id, tab)));
+        debt.forgiven = debt.forgiven.min(debt.owed + self.parked_here(id));
+        change(&mut debt);
+        self.write(Record::UnpaidWork((id, debt)));
     }
 }

@@ -8,8 +8,8 @@ use std::io;
 use std::io::SeekFrom;
 use std::sync::Arc;
 
-use content::siblings;
-use content::siblings::Siblings;
+use content::own_peers;
+use content::own_peers::OwnPeers;
 use futures::future::join_all;
 use os::frames;
 use os::frames::Stream;
@@ -23,7 +23,7 @@ use sandbox::image::{ImageError, Images, Partial};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::watch;
 
-/// How many pieces each sibling is asked for ahead.
+/// How many pieces each own peer is asked for ahead.
 const AHEAD: u64 = 16;
 const REMEMBERED: usize = 256;
 
@@ -69,26 +69,27 @@ pub async fn give_layer(
     };
     let mut file = tokio::fs::File::from_std(layer.open()?);
     frames::send(&mut stream, &Sharing::HasLayer(())).await?;
-    while let Sharing::Piece(offset) = siblings::question(&mut stream).await? {
+    while let Sharing::Piece(offset) = own_peers::question(&mut stream).await? {
         let mut piece = vec![0; (blob.size - offset).min(PIECE).0 as usize];
         file.seek(SeekFrom::Start(offset.0)).await?;
         file.read_exact(&mut piece).await?;
-        siblings::put(&mut stream, DATA_KIND, piece).await?;
+        own_peers::put(&mut stream, DATA_KIND, piece).await?;
     }
-    Err(siblings::out_of_turn())
+    Err(own_peers::out_of_turn())
 }
 
-/// Adds to `partial` what the siblings that have its layer will give, a piece from each in turn.
+/// Adds to `partial` what the own peers that have its layer will give, a piece from each in turn.
 pub(super) async fn gather(
-    siblings: &Siblings,
+    own_peers: &OwnPeers,
     layer: (Sha256, Blob),
     partial: &mut Partial,
     progress: &impl Fn(Bytes),
 ) -> Result<(), ImageError> {
-    let mut candidates = siblings.ids().to_vec();
+    let mut candidates = own_peers.ids().to_vec();
     let offer = async |id: ComputerId| {
-        let mut stream = siblings.open(id, Sharing::ForLayer(layer)).await.ok()?;
-        (siblings::answer(&mut stream).await.ok()? == Sharing::HasLayer(())).then_some((id, stream))
+        let mut stream = own_peers.open(id, Sharing::ForLayer(layer)).await.ok()?;
+        (own_peers::answer(&mut stream).await.ok()? == Sharing::HasLayer(()))
+            .then_some((id, stream))
     };
     while partial.left() > Bytes::ZERO {
         let mut offers = Vec::new();
@@ -125,7 +126,7 @@ async fn take_turns(
             asked += 1;
         }
         let (id, stream) = &mut holders[(piece % count) as usize];
-        match siblings::data(stream).await {
+        match own_peers::data(stream).await {
             Ok(bytes) if bytes.len() as u64 == partial.left().min(PIECE).0 => {
                 partial.write(&bytes).await?;
             }

@@ -15,22 +15,22 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-/// A sibling that takes this long over one frame is asked no more.
+/// An own peer that takes this long over one frame is asked no more.
 const SILENCE: Duration = Duration::from_secs(15);
 
-/// The streams of this process to siblings, which leave most of its data streams to jobs.
+/// The streams of this process to own peers, which leave most of its data streams to jobs.
 static STREAMS: Semaphore = Semaphore::const_new(64);
 
 type Dial = dyn Fn(ComputerId, Sharing) -> BoxFuture<'static, io::Result<Stream>> + Send + Sync;
 
 /// Whom to ask, and how. The default is nobody.
 #[derive(Clone, Default)]
-pub struct Siblings {
+pub struct OwnPeers {
     ids: Vec<ComputerId>,
     dial: Option<Arc<Dial>>,
 }
 
-impl Siblings {
+impl OwnPeers {
     /// `dial` opens a stream that starts with its message, and must refuse all but own computers.
     pub fn new(
         ids: Vec<ComputerId>,
@@ -55,7 +55,7 @@ impl Siblings {
     }
 }
 
-/// The next answer of a sibling, after any pulses.
+/// The next answer of an own peer, after any pulses.
 pub async fn answer(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Sharing> {
     loop {
         let frame = next(stream, MAX_REPLY_BYTES).await?;
@@ -65,13 +65,13 @@ pub async fn answer(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Sharing
     }
 }
 
-/// The frame of data that a sibling owes.
+/// The frame of data that an own peer owes.
 pub async fn data(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let Frame { kind, body } = next(stream, MAX_WINDOW_BYTES).await?;
     if kind == DATA_KIND { Ok(body) } else { Err(out_of_turn()) }
 }
 
-/// The next question of a sibling, which may take its time.
+/// The next question of an own peer, which may take its time.
 pub async fn question(stream: &mut Stream) -> io::Result<Sharing> {
     understand(&frames::read(stream, MAX_REPLY_BYTES).await?.ok_or(io::ErrorKind::UnexpectedEof)?)
 }
@@ -86,7 +86,7 @@ pub async fn put(
     stream.flush().await
 }
 
-/// For a sibling that breaks the rules.
+/// For an own peer that breaks the rules.
 pub fn out_of_turn() -> io::Error {
     io::ErrorKind::InvalidData.into()
 }

@@ -1,4 +1,5 @@
-//! The books as they are saved. A later record replaces an earlier one with the same key.
+//! The accounting records as they are saved. A later record replaces an earlier one with the same
+//! key.
 
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ crate::messages! {
         0x0707 => UnpaidWork(((CommunityId, AccountId), UnpaidWork)),
         /// A receipt was signed here, or was paid.
         0x0708 => Bill((Blake3, bool)),
-        /// A receipt to keep. The books never read it back, and a crash can repeat it.
+        /// A receipt to keep. The accounting records never read it back, and a crash can repeat it.
         0x0709 => Receipt(Box<Filed>),
     }
 }

@@ -1,10 +1,10 @@
-//! The submitter's side of the books: what it may spend, and paying exactly once.
+//! The submitter's side of the accounting records: what it may spend, and paying exactly once.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::tabs::allowance;
+use super::unpaid::allowance;
 use super::{Accounts, Filed, Record, Reputation, ReputationEvent};
 use crate::community::wire::Payment;
 use crate::credits::Credits;

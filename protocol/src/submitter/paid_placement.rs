@@ -11,7 +11,7 @@ use super::avoidance::Alternatives;
 use super::life::Life;
 use super::queue::{Choice, Survey};
 use super::{Computer, Job, Request, Submitter};
-use crate::books::{BudgetScope, Lender, Market};
+use crate::accounting::{BudgetScope, Lender, Market};
 use crate::credits::Credits;
 use crate::deal::{Deal, MEMBER_CPUS, MEMBER_MEMORY, MEMBER_TIMEOUT, Price};
 use crate::ids::{AttemptId, Blake3, CommunityId, ComputerId, JobId};
@@ -50,7 +50,7 @@ pub struct Share {
     pub id: JobId,
     /// The most in all.
     pub max_cost: Option<Credits>,
-    /// What it had paid when this job was made. The books forget old batches.
+    /// What it had paid when this job was made. The accounting records forget old batches.
     pub paid: Credits,
     /// The most of its jobs that members have at once.
     pub at_once: u32,
@@ -83,7 +83,7 @@ impl Request {
     /// The job as a member's computer runs and bills it, whether or not it may leave any more.
     pub fn member_spec(&self) -> JobSpec {
         let mut spec = self.spec.clone();
-        if let Some(image) = &self.hiring.ready_image {
+        if let Some(image) = &self.paid_placement.ready_image {
             (spec.image, spec.setup) = (image.clone(), None);
         }
         spec.keep = false;
@@ -100,8 +100,11 @@ impl Request {
 
     /// The shared budgets that a payment for it counts against, at this Unix time.
     pub fn pockets(&self, unix_time: i64) -> Vec<BudgetScope> {
-        let assistant = self.hiring.assistant.then(|| BudgetScope::assistant(unix_time));
-        assistant.into_iter().chain(self.hiring.batch.map(|it| BudgetScope::Batch(it.id))).collect()
+        let assistant = self.paid_placement.assistant.then(|| BudgetScope::assistant(unix_time));
+        assistant
+            .into_iter()
+            .chain(self.paid_placement.batch.map(|it| BudgetScope::Batch(it.id)))
+            .collect()
     }
 }
 
@@ -129,7 +132,7 @@ impl Job {
         let draw = |purpose| {
             blake3::derive_key(
                 purpose,
-                &[&self.request.hiring.secret[..], &id.number.to_be_bytes()].concat(),
+                &[&self.request.paid_placement.secret[..], &id.number.to_be_bytes()].concat(),
             )
         };
         let [a, b, c, d, ..] = draw("pitchin/hire/check/1");
@@ -137,7 +140,7 @@ impl Job {
         Hire {
             deal: Deal::new(community, parties, (id, spec), Blake3(draw("pitchin/hire/salt/1"))),
             name: lender.name.clone(),
-            checked: self.request.hiring.deterministic
+            checked: self.request.paid_placement.deterministic
                 && !self.request.runs_at_most_once()
                 && lender.reputation.needs_check(u32::from_be_bytes([a, b, c, d])),
         }
@@ -226,34 +229,35 @@ impl Submitter {
     }
 
     fn check_budgets(&self, job: &Job, quote: Credits) -> Result<(), Obstacle> {
-        let hiring = &job.request.hiring;
+        let paid_placement = &job.request.paid_placement;
         let held_by = |sharers: &dyn Fn(&Job) -> bool| {
             let holds = self.hired_jobs().filter(|it| sharers(it)).flat_map(Job::holds);
             holds.map(|(_, amount)| amount).sum()
         };
         let in_batch = |other: &Job| {
-            other.request.hiring.batch.map(|it| it.id) == hiring.batch.map(|it| it.id)
+            other.request.paid_placement.batch.map(|it| it.id)
+                == paid_placement.batch.map(|it| it.id)
         };
-        let own = hiring.max_cost.map(|most| {
+        let own = paid_placement.max_cost.map(|most| {
             // What it still has to sign is in its charge already.
             let due: Credits = job.dues.iter().map(|due| due.charge).sum();
             fits(Budget::Job, quote, most - job.charged, held_by(&|it| it.id == job.id) - due)
         });
-        let batch = hiring.batch.and_then(|share| {
+        let batch = paid_placement.batch.and_then(|share| {
             let paid =
                 self.market.batches.get(&share.id).copied().unwrap_or_default().max(share.paid);
             Some(fits(Budget::Batch, quote, share.max_cost? - paid, held_by(&in_batch)))
         });
-        let assistant = hiring.assistant.then(|| {
+        let assistant = paid_placement.assistant.then(|| {
             fits(
                 Budget::Assistant,
                 quote,
                 self.market.for_assistant,
-                held_by(&|it| it.request.hiring.assistant),
+                held_by(&|it| it.request.paid_placement.assistant),
             )
         });
         let others = || self.hired_jobs().filter(|other| other.id != job.id);
-        let crowded = match hiring.batch.map(|share| share.at_once as usize) {
+        let crowded = match paid_placement.batch.map(|share| share.at_once as usize) {
             Some(most) if others().filter(|it| in_batch(it)).count() >= most => Some(most),
             _ => (self.hired.len() >= MAX_HIRED).then_some(MAX_HIRED),
         };

@@ -1,4 +1,4 @@
-//! When files take a lane, and when they do without. `large` has the capture of one.
+//! When files take a bulk connection, and when they do without. `large` has the capture of one.
 
 use pitchin_tests::images::noise;
 use pitchin_tests::lab::eventually;
@@ -35,16 +35,16 @@ fn logged(node: &Node, text: &str) -> usize {
 }
 
 #[test]
-fn large_files_take_a_lane_if_either_side_can_be_reached_and_a_wall_is_tried_once() {
+fn large_files_take_a_bulk_connection_if_either_side_can_be_reached_and_a_wall_is_tried_once() {
     let (laptop, desk) = pair();
     laptop.write("small", "text");
     succeeded(run(&laptop, &["-f", "small"], "mv small out"));
-    assert_eq!(logged(&desk, "lane"), 0);
+    assert_eq!(logged(&desk, "bulk connection"), 0);
 
     let wall = "tcp flags == syn drop";
     filter(&desk, wall);
     there_and_back(&laptop);
-    assert_eq!(logged(&desk, "opened a lane"), 2);
+    assert_eq!(logged(&desk, "opened a bulk connection"), 2);
     eventually("only the link's port is open", || {
         [&laptop, &desk].iter().all(|node| node.sh("ss -Hltn").text().lines().count() == 1)
     });
@@ -53,14 +53,23 @@ fn large_files_take_a_lane_if_either_side_can_be_reached_and_a_wall_is_tried_onc
     there_and_back(&laptop);
     there_and_back(&laptop);
     for node in [&laptop, &desk] {
-        assert_eq!((logged(node, "opened a lane"), logged(node, "no lanes for a while")), (2, 1));
+        assert_eq!(
+            (
+                logged(node, "opened a bulk connection"),
+                logged(node, "no bulk connections for a while")
+            ),
+            (2, 1)
+        );
     }
 }
 
 #[test]
-fn a_lane_whose_bytes_are_changed_is_given_up_for_the_link() {
+fn a_bulk_connection_whose_bytes_are_changed_is_given_up_for_the_link() {
     let (laptop, desk) = pair();
     filter(&desk, "quota over 1 mbytes ip length gt 1000 @th,4000,32 set 0");
     there_and_back(&laptop);
-    assert_eq!((logged(&desk, "opened a lane"), logged(&desk, "bytes arrived damaged")), (1, 1));
+    assert_eq!(
+        (logged(&desk, "opened a bulk connection"), logged(&desk, "bytes arrived damaged")),
+        (1, 1)
+    );
 }

@@ -1,4 +1,4 @@
-//! Lanes on loopback. Firewalls and captures are the lab's.
+//! Bulk connections on loopback. Firewalls and captures are the lab's.
 
 use std::net::Ipv4Addr;
 
@@ -16,7 +16,8 @@ fn link(peer: ComputerId) -> Link {
 
 /// Both ends, after a handshake in which each side took the other for `peers`.
 async fn shake(links: [Option<Link>; 2]) -> [io::Result<Stream>; 2] {
-    let ([opener, answerer], [theirs, ours]) = (IDS.map(|id| Lanes::new(id, None)), links);
+    let ([opener, answerer], [theirs, ours]) =
+        (IDS.map(|id| BulkConnections::new(id, None)), links);
     let (near, mut far) = tokio::io::duplex(1024);
     let answering = async {
         let frame = frames::read(&mut far, 1024).await?.unwrap();
@@ -26,8 +27,8 @@ async fn shake(links: [Option<Link>; 2]) -> [io::Result<Stream>; 2] {
     tokio::join!(opener.open(Box::new(near), theirs), answering).into()
 }
 
-async fn sealed(socket: DuplexStream, noise: HandshakeState, lanes: &Lanes) -> Stream {
-    let (lease, _) = lanes.prepare(Some(link(IDS[1])), Side::Opener).await.unwrap();
+async fn sealed(socket: DuplexStream, noise: HandshakeState, bulk: &BulkConnections) -> Stream {
+    let (lease, _) = bulk.prepare(Some(link(IDS[1])), Side::Opener).await.unwrap();
     let noise = noise.into_transport_mode().unwrap();
     Box::new(Sealed::new(socket, noise, lease, Box::new(tokio::io::empty())))
 }
@@ -40,7 +41,7 @@ fn keys(cipher: Cipher) -> [HandshakeState; 2] {
 }
 
 #[tokio::test]
-async fn a_lane_carries_any_amount_and_ends_with_its_link() {
+async fn a_bulk_connection_carries_any_amount_and_ends_with_its_link() {
     let theirs = link(IDS[1]);
     let closed = theirs.closed.clone();
     let [mut near, mut far] = shake([Some(theirs), Some(link(IDS[0]))]).await.map(Result::unwrap);
@@ -66,19 +67,19 @@ async fn the_keys_are_bound_to_both_computers() {
 }
 
 #[tokio::test]
-async fn a_declined_lane_leaves_the_stream_as_it_was() {
+async fn a_declined_bulk_connection_leaves_the_stream_as_it_was() {
     let [mut near, mut far] = shake([Some(link(IDS[1])), None]).await.map(Result::unwrap);
-    // A lane would hold this back until a flush.
+    // A bulk connection would hold this back until a flush.
     near.write_u8(7).await.unwrap();
     assert_eq!(far.read_u8().await.unwrap(), 7);
 }
 
 #[tokio::test]
-async fn a_changed_byte_is_never_delivered_and_the_next_try_takes_no_lane() {
+async fn a_changed_byte_is_never_delivered_and_the_next_try_takes_no_bulk_connection() {
     for (cipher, at) in [(Cipher::AesGcm, 30), (Cipher::ChaChaPoly, 30), (Cipher::AesGcm, 24)] {
-        let (lanes, [a, b]) = (Lanes::new(IDS[0], None), keys(cipher));
+        let (bulk, [a, b]) = (BulkConnections::new(IDS[0], None), keys(cipher));
         let ((near, mut tap), (mut onward, far)) = (tokio::io::duplex(99), tokio::io::duplex(99));
-        let (mut near, mut far) = (sealed(near, a, &lanes).await, sealed(far, b, &lanes).await);
+        let (mut near, mut far) = (sealed(near, a, &bulk).await, sealed(far, b, &bulk).await);
         for text in [b"first", b"later"] {
             near.write_all(text).await.unwrap();
         }
@@ -89,7 +90,7 @@ async fn a_changed_byte_is_never_delivered_and_the_next_try_takes_no_lane() {
         onward.write_all(&wire).await.unwrap();
         let refusal = far.read_to_end(&mut got).await.unwrap_err();
         assert!(refusal.to_string().contains("changed on their way") && got == b"first");
-        assert!(lanes.prepare(Some(link(IDS[1])), Side::Opener).await.is_none());
+        assert!(bulk.prepare(Some(link(IDS[1])), Side::Opener).await.is_none());
     }
 }
 
