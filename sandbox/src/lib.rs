@@ -8,6 +8,7 @@
 )]
 
 mod cdi;
+mod cleanup;
 mod command;
 mod contract;
 mod cores;

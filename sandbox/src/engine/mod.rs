@@ -13,6 +13,7 @@ mod disk;
 mod error;
 mod files;
 mod gpus;
+mod inventory;
 mod launch;
 mod os;
 mod pipes;
