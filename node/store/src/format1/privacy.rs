@@ -66,7 +66,7 @@ mod tests {
     fn only_the_person_can_have_passed_a_variable_through() {
         for (assistant, declared) in [(false, Some(Secret::Variable("A".into()))), (true, None)] {
             let mut job: Job = fixed::decode(&sample("Job")).unwrap();
-            job.request.hiring.assistant = assistant;
+            job.request.paid_placement.assistant = assistant;
             job.verdict = None;
             let expected = Privacy { permitted: false, declared, found: Some(Secret::Unexamined) };
             assert_eq!(job.with_privacy().request.privacy, expected);
