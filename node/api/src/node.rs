@@ -13,6 +13,7 @@ use super::record::Relation;
 
 calls! {
     GetStatus = "node.status" => NodeStatus;
+    GetDiskUse = "node.disk_use" => DiskUse;
     GetMcpUrl = "node.mcp_url" => McpUrl;
     GetDashboardUrl = "node.dashboard_url" => DashboardUrl;
     Reload = "node.reload" => ();
@@ -25,6 +26,33 @@ calls! {
 /// This node, and every computer that it knows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GetStatus;
+
+/// What this node's home holds, by kind.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetDiskUse;
+
+/// The sizes of what a home holds. The folders of running jobs and the database are not counted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskUse {
+    /// An assistant's file store.
+    pub stored_files_bytes: u64,
+    /// The layers of imported images.
+    pub imported_images_bytes: u64,
+    /// The logs of ended jobs. `None` just after the start, until they have been measured.
+    pub logs_bytes: Option<u64>,
+    /// The inputs and uncollected results of `--via` jobs. `None` as for the logs.
+    pub handovers_bytes: Option<u64>,
+    /// The inputs that `--keep` left here.
+    pub kept_inputs_bytes: u64,
+    /// The outputs that answer `--deterministic` jobs.
+    pub cached_results_bytes: u64,
+    /// The folders that `--cache` keeps.
+    pub cache_folders_bytes: u64,
+    /// The images that can be had again, and all unpacked copies.
+    pub cached_images_bytes: u64,
+    /// The most for the last four together: the setting `cache.total`.
+    pub cache_budget_bytes: u64,
+}
 
 /// Where MCP is served over HTTP. It is served from now on.
 #[derive(Debug, Clone, Serialize, Deserialize)]

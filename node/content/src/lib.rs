@@ -3,5 +3,7 @@
 pub mod allowed;
 pub mod attached;
 pub mod files;
+pub mod objects;
 pub mod own_peers;
+pub mod results;
 pub mod transfer;

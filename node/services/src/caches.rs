@@ -42,17 +42,19 @@ impl CacheService {
     pub(crate) async fn remove_cache(&self, call: Remove, _: &Updates) -> Result<Removed, Error> {
         let (input_cache, caches) = (self.daemon.get().input_cache(), self.caches.clone());
         blocking::run(move || {
-            let Some(name) = call.name else {
-                let folders = caches.names().into_iter().filter_map(|name| caches.remove(&name).ok()?);
-                return Ok(Removed { freed_bytes: (folders.sum::<Bytes>() + input_cache.remove(None)).0 });
+            let folders = match &call.name {
+                Some(name) => caches.remove(name).map_err(|it| ErrorKind::Conflict.because(it))?,
+                None => Some(caches.names().iter().filter_map(|it| caches.remove(it).ok()?).sum()),
             };
-            let folder = caches.remove(&name).map_err(|busy| ErrorKind::Conflict.because(busy))?;
-            match (folder, input_cache.remove(Some(&name))) {
-                (None, Bytes::ZERO) => Err(ErrorKind::NotFound.because(format_args!(
+            let inputs = input_cache.remove(call.name.as_deref()).map_err(|cause| {
+                ErrorKind::Node.because(format_args!("cannot delete the kept inputs: {cause}"))
+            })?;
+            if let (Some(name), None, Bytes::ZERO) = (call.name, folders, inputs) {
+                return Err(ErrorKind::NotFound.because(format_args!(
                     "nothing called {name:?} is kept on this computer; `pitchin cache ls` lists what is"
-                ))),
-                (folder, inputs) => Ok(Removed { freed_bytes: (folder.unwrap_or_default() + inputs).0 }),
+                )));
             }
+            Ok(Removed { freed_bytes: (folders.unwrap_or_default() + inputs).0 })
         })
         .await
     }

@@ -23,6 +23,7 @@ mod privacy;
 mod runtimes;
 pub mod site;
 mod status;
+mod storage;
 pub mod tasks;
 
 pub use node::Node;

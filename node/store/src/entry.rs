@@ -124,14 +124,12 @@ impl Local {
         self.delivered.as_ref().filter(|done| self.reuse.work.is_some() && done.size <= MAX_CACHED)
     }
 
-    /// The size of the outputs in its folder in the home: that copy, those that were too many for the
-    /// file store, and those of interrupted attempts.
+    /// The size of the outputs in its folder in the home: those that were too many for the file
+    /// store, and those of interrupted attempts.
     pub fn cached_size(&self) -> Bytes {
         let stayed = self.delivered.as_ref().filter(|done| done.files > MAX_MOVED as u64);
         let stayed = stayed.filter(|_| matches!(self.out, Out::Store(_)));
-        let in_home =
-            self.worth_caching().into_iter().chain(stayed).chain(self.interrupted.values());
-        in_home.map(|done| done.size).sum()
+        stayed.into_iter().chain(self.interrupted.values()).map(|done| done.size).sum()
     }
 }
 

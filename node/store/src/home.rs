@@ -172,6 +172,11 @@ impl Home {
         self.path.join("kept")
     }
 
+    /// Holds the result cache's copies of outputs. It is made when there are some.
+    pub fn results(&self) -> PathBuf {
+        self.path.join("results")
+    }
+
     /// Holds what is remembered of files that were sent from here. It is made when needed.
     pub fn memo(&self) -> PathBuf {
         self.path.join("memo")

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use os::durable;
 use protocol::ids::Blake3;
 
+use super::format1::cached_results::move_cached_results;
 use super::{db, format1, invalid, witness};
 use crate::home::{FORMAT, Home};
 
@@ -30,8 +31,16 @@ const FILES: [(&str, &str, Convert); 3] = [
 ];
 
 /// Each is safe to repeat, and does nothing once the steps after it have begun.
-const STEPS: [fn(&Home) -> io::Result<()>; 7] =
-    [start_staging, stage_store, stage_files, commit, install_store, install_files, remove_staging];
+const STEPS: [fn(&Home) -> io::Result<()>; 8] = [
+    start_staging,
+    stage_store,
+    stage_files,
+    commit,
+    install_store,
+    install_files,
+    move_cached_results,
+    remove_staging,
+];
 
 /// Brings `home` to the current format, or finishes doing so. The caller holds the node's lock.
 pub fn migrate(home: &Home) -> io::Result<()> {
@@ -179,7 +188,9 @@ mod tests {
     use super::super::format1::samples::sample;
     use super::*;
 
-    /// A home as release 0.1.0 left it, with one job of its own and one finished result.
+    const INDEX: &str = "attempt-2/outputs.index";
+
+    /// A home as release 0.1.0 left it, with a job of its own, a finished result and a cached one.
     fn old_home(folder: &Path) -> Home {
         let home = Home::open(folder).unwrap();
         fs::write(folder.join("format"), "pitchin home 1\n").unwrap();
@@ -192,6 +203,11 @@ mod tests {
         fs::create_dir(home.work().join("a")).unwrap();
         fs::write(home.work().join("a/result"), [&Blake3::of(&result).0[..], &result].concat())
             .unwrap();
+        for (path, text) in [("cache/out/n", "42"), ("cache/manifest", ""), (INDEX, "index")] {
+            let path = home.jobs().join("010203040506").join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
         home
     }
 
@@ -210,6 +226,10 @@ mod tests {
             let result = fs::read(home.work().join("a/result")).unwrap();
             let (_, outcome): (Key, Outcome) = cbor::decode(&result[32..]).unwrap();
             assert_eq!(outcome.ending, Ending::Exited(20), "after {done} steps");
+            let cached = home.results().join(Blake3::of(b"index").to_string());
+            assert_eq!(fs::read_to_string(cached.join("out/n")).unwrap(), "42");
+            let metadata = fs::read_to_string(cached.with_extension("json")).unwrap();
+            assert_eq!(metadata, r#"{"job":"010203040506","size":2}"#);
         }
     }
 

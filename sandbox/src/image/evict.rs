@@ -1,13 +1,14 @@
 //! Keeps the cache within its bound, and the disk's reserve free.
 //!
 //! The cache is all that can be had again: images that were not imported, unpacked copies, and the
-//! parts of transfers that never finished. The least recently used goes first. What is leased
+//! parts of transfers that never finished. [`protocol::eviction`] picks what goes. What is leased
 //! stays, so the owner's cache can pass its bound by what unfinished jobs need. A store for members'
 //! jobs refuses instead.
 
+use std::cmp::Reverse;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
+use protocol::eviction::{self, Candidate, Usage};
 use protocol::ids::Sha256;
 use protocol::units::Bytes;
 
@@ -33,10 +34,9 @@ impl Default for Bounds {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Victim {
     Image(Sha256),
-    /// One that no image lists.
+    /// One that is leased, or that no image lists.
     Layer(Sha256),
     /// An imported image's unpacked copy, or the start of a layer.
     File(PathBuf),
@@ -48,13 +48,30 @@ impl Images {
         self.state().bounds = bounds;
     }
 
+    /// The size of all that can be had again. This blocks.
+    pub fn cache_size(&self) -> Bytes {
+        self.candidates().iter().map(|it| it.usage.size).sum()
+    }
+
+    /// The size of the layers of imported images, which are never evicted.
+    pub fn imported_size(&self) -> Bytes {
+        let index = &self.state().index;
+        let layers = index.layers_of(ImageRecord::is_imported);
+        layers.iter().filter_map(|diff_id| index.layers.get(diff_id)).map(|it| it.size).sum()
+    }
+
+    /// The cache, as eviction sees it. This blocks.
+    pub fn candidates(&self) -> Vec<Candidate<()>> {
+        self.cached(&self.state()).iter().map(|it| it.with_key(())).collect()
+    }
+
     /// Makes sure that `needed` can be written, at the cache's cost if that is enough.
     pub(super) fn make_room(&self, needed: Bytes) -> Result<(), ImageError> {
         let Bounds { cache, reserve } = self.state().bounds;
         if self.is_lent() {
-            let excess = || self.cache_size(&self.state()) + needed - cache;
+            let excess = || self.cache_size() + needed - cache;
             if needed <= cache && excess() > Bytes::ZERO {
-                self.evict(excess())?;
+                self.shrink_to(cache - needed)?;
             }
             if excess() > Bytes::ZERO {
                 return Err(ImageError::OverBound(cache));
@@ -62,8 +79,8 @@ impl Images {
         }
         let free = || disk::free(&self.tmp()).map_or(needed, |free| free - reserve);
         let short = needed - free();
-        if short > Bytes::ZERO && short <= self.cache_size(&self.state()) {
-            self.evict(short)?;
+        if short > Bytes::ZERO && short <= self.cache_size() {
+            self.shrink_to(self.cache_size() - short)?;
         }
         match free() {
             free if free < needed => Err(ImageError::NoRoom { needed, free }),
@@ -71,62 +88,70 @@ impl Images {
         }
     }
 
-    /// Shrinks the cache to its bound, and by at least `short`, as far as leases allow.
-    pub(super) fn evict(&self, short: Bytes) -> Result<(), ImageError> {
-        let bin = tempfile::tempdir_in(self.tmp())?;
+    /// Shrinks the cache to its bound, as far as leases allow.
+    pub(super) fn evict(&self) -> Result<(), ImageError> {
+        self.shrink_to(Bytes(u64::MAX))
+    }
+
+    /// Shrinks the cache to `size` and to its bound, as far as leases allow. This blocks.
+    pub fn shrink_to(&self, size: Bytes) -> Result<(), ImageError> {
+        let (bin, mut binned) = (tempfile::tempdir_in(self.tmp())?, 0);
         self.change(&self.writing(), |state| {
-            let target = state.bounds.cache.min(self.cache_size(state) - short);
-            for (count, (_, victim)) in self.victims(state).into_iter().enumerate() {
-                let cached = state.index.images.values().filter(|image| !image.is_imported());
-                if cached.count() <= MAX_CACHED && self.cache_size(state) <= target {
-                    break;
+            let limit = Usage { size: size.min(state.bounds.cache), entries: MAX_CACHED };
+            // An oversized image goes out of turn, and may leave layers that older images share.
+            loop {
+                let victims = eviction::select(self.cached(state), limit).victims;
+                if victims.is_empty() {
+                    return Ok(());
                 }
-                match victim {
-                    Victim::Image(id) => state.forget_image(id),
-                    Victim::Layer(diff_id) => state.forget_layers(&[diff_id]),
-                    Victim::File(path) => {
-                        std::fs::rename(path, bin.path().join(count.to_string()))?
+                for victim in victims {
+                    match victim {
+                        Victim::Image(id) => state.forget_image(id),
+                        Victim::Layer(diff_id) => state.forget_layers(&[diff_id]),
+                        Victim::File(path) => {
+                            binned += 1;
+                            std::fs::rename(path, bin.path().join(binned.to_string()))?;
+                        }
                     }
                 }
             }
-            Ok(())
         })?;
         Ok(self.sweep()?)
     }
 
-    fn cache_size(&self, state: &State) -> Bytes {
-        let index = &state.index;
-        let imported = index.layers_of(ImageRecord::is_imported);
-        let layers = index.layers.iter().filter(|(diff_id, _)| !imported.contains(diff_id));
-        let roots = self.files(ROOTS).into_iter().filter_map(|(id, _)| index.images.get(&id));
-        let partial = self.files(PARTIAL).into_iter().filter_map(|(_, path)| path.metadata().ok());
-        (layers.map(|(_, layer)| layer.size))
-            .chain(roots.map(|image| index.total(image, |layer| layer.unpacked_size)))
-            .chain(partial.map(|status| Bytes(status.len().max(4096))))
-            .sum()
-    }
-
-    /// All that may go, the least recently used first.
-    fn victims(&self, state: &State) -> Vec<(SystemTime, Victim)> {
-        let mut victims = Vec::new();
-        for (&id, image) in state.index.images.iter().filter(|(id, _)| !state.leases.holds(**id)) {
-            let (used, root) = (disk::last_use(&self.path(CONFIGS, id)), self.path(ROOTS, id));
+    /// All that is in the cache. A layer counts towards the most recently used image that has it,
+    /// since it is freed when that one goes.
+    fn cached(&self, State { index, leases, turns, .. }: &State) -> Vec<Candidate<Victim>> {
+        let mut cached = Vec::new();
+        let mut add = |key, size, last_used, is_leased| {
+            let usage = Usage { size, entries: matches!(key, Victim::Image(_)).into() };
+            cached.push(Candidate { key, usage, last_used, is_leased });
+        };
+        let last_use = |part, id| disk::last_use(&self.path(part, id));
+        let mut images = Vec::from_iter(&index.images);
+        images.sort_by_cached_key(|(id, _)| Reverse(last_use(CONFIGS, **id)));
+        let mut counted = index.layers_of(ImageRecord::is_imported);
+        for (&id, image) in images {
+            let root = self.path(ROOTS, id);
+            let unpacked = root.exists().then(|| index.total(image, |layer| layer.unpacked_size));
             if !image.is_imported() {
-                victims.push((used, Victim::Image(id)));
-            } else if root.exists() {
-                victims.push((used, Victim::File(root)));
+                let own = image.layers.iter().filter(|it| !leases.contains(**it));
+                let own =
+                    own.filter(|it| counted.insert(**it)).filter_map(|it| index.layers.get(it));
+                let size = own.map(|layer| layer.size).chain(unpacked).sum();
+                add(Victim::Image(id), size, last_use(CONFIGS, id), leases.contains(id));
+            } else if let Some(size) = unpacked {
+                add(Victim::File(root), size, last_use(CONFIGS, id), leases.contains(id));
             }
         }
-        let listed = state.index.layers_of(|_| true);
-        for &diff_id in state.index.layers.keys().filter(|diff_id| !listed.contains(diff_id)) {
-            victims.push((disk::last_use(&self.path(LAYERS, diff_id)), Victim::Layer(diff_id)));
+        for (&id, layer) in index.layers.iter().filter(|(id, _)| !counted.contains(id)) {
+            add(Victim::Layer(id), layer.size, last_use(LAYERS, id), leases.contains(id));
         }
         for (digest, path) in self.files(PARTIAL) {
-            if state.turns.get(&digest).is_none_or(|turn| turn.strong_count() == 0) {
-                victims.push((disk::last_use(&path), Victim::File(path)));
-            }
+            let is_arriving = turns.get(&digest).is_some_and(|turn| turn.strong_count() > 0);
+            let size = Bytes(path.metadata().map_or(0, |file| file.len().max(4096)));
+            add(Victim::File(path), size, last_use(PARTIAL, digest), is_arriving);
         }
-        victims.sort();
-        victims
+        cached
     }
 }

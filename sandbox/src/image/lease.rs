@@ -1,11 +1,11 @@
 //! Handles on images and layers. What has a handle is neither evicted nor removed.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::{fmt, io};
 
+use protocol::eviction::Lease;
 use protocol::ids::Sha256;
 use protocol::image::{Blob, Platform};
 use protocol::units::Bytes;
@@ -16,30 +16,13 @@ use super::index::LayerRecord;
 use super::store::{LAYERS, ROOTS, State};
 use super::{Config, ImageError, Images, blocking};
 
-/// Which ids and diff ids have a handle.
-#[derive(Default)]
-pub(super) struct Leases(BTreeMap<Sha256, Weak<()>>);
-
-impl Leases {
-    pub fn holds(&self, id: Sha256) -> bool {
-        self.0.get(&id).is_some_and(|lease| lease.strong_count() > 0)
-    }
-
-    fn take(&mut self, id: Sha256) -> Arc<()> {
-        self.0.retain(|_, lease| lease.strong_count() > 0);
-        let lease = self.0.get(&id).and_then(Weak::upgrade).unwrap_or_default();
-        self.0.insert(id, Arc::downgrade(&lease));
-        lease
-    }
-}
-
 /// A checked layer in the store.
 #[derive(Debug, Clone)]
 pub struct Layer {
     diff_id: Sha256,
     pub(super) record: LayerRecord,
     pub(super) path: PathBuf,
-    _lease: Arc<()>,
+    _lease: Lease<Sha256>,
 }
 
 impl Layer {
@@ -74,7 +57,7 @@ struct LeasedImage {
     json: Vec<u8>,
     parsed: Parsed,
     layers: Vec<Layer>,
-    _lease: Arc<()>,
+    _lease: Lease<Sha256>,
 }
 
 impl Image {
@@ -167,7 +150,7 @@ impl Image {
         }
         super::disk::sync_tree(draft.path())?;
         std::fs::rename(draft.keep(), root)?;
-        images.evict(Bytes::ZERO)
+        images.evict()
     }
 
     #[cfg(not(unix))]

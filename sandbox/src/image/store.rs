@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::SystemTime;
 use std::{fmt, fs, io};
 
+use protocol::eviction::Leases;
 use protocol::ids::Sha256;
 use protocol::image::{Name, Platform};
 use protocol::units::Bytes;
@@ -13,7 +14,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::error::quoted;
 use super::index::{ImageRecord, Index};
-use super::lease::{Image, Layer, Leases};
+use super::lease::{Image, Layer};
 use super::registry::{FailedPulls, RecentTags};
 use super::stores::Role;
 use super::{Bounds, ImageError, Label, blocking, config, disk, walk};
@@ -50,7 +51,8 @@ struct Shared {
 #[derive(Default)]
 pub(super) struct State {
     pub index: Index,
-    pub leases: Leases,
+    /// By the ids of images and the diff ids of layers.
+    pub leases: Leases<Sha256>,
     pub bounds: Bounds,
     pub turns: BTreeMap<Sha256, Weak<tokio::sync::Mutex<()>>>,
     pub failed_pulls: FailedPulls,
@@ -183,7 +185,7 @@ impl Images {
             image.ok_or_else(|| ImageError::malformed("a layer that it lists is missing"))
         })?;
         drop(writing);
-        self.evict(Bytes::ZERO)?;
+        self.evict()?;
         Ok(image)
     }
 
@@ -198,7 +200,7 @@ impl Images {
             unpacked_size: (self.path(ROOTS, id).exists())
                 .then(|| state.index.total(image, |layer| layer.unpacked_size)),
             last_used: disk::last_use(&self.path(CONFIGS, id)),
-            in_use: state.leases.holds(id),
+            in_use: state.leases.contains(id),
         });
         let mut listed: Vec<_> = listed.collect();
         listed.sort_by_key(|image| std::cmp::Reverse(image.last_used));
@@ -322,7 +324,7 @@ impl State {
                 return Err(ImageError::Unknown(quoted(what)));
             }
         }
-        if gone.iter().any(|id| self.leases.holds(*id)) {
+        if gone.iter().any(|id| self.leases.contains(*id)) {
             return Err(ImageError::InUse(quoted(what)));
         }
         gone.iter().for_each(|id| self.forget_image(*id));
@@ -340,7 +342,7 @@ impl State {
     pub fn forget_layers(&mut self, diff_ids: &[Sha256]) {
         let needed = self.index.layers_of(|_| true);
         for diff_id in diff_ids {
-            if !needed.contains(diff_id) && !self.leases.holds(*diff_id) {
+            if !needed.contains(diff_id) && !self.leases.contains(*diff_id) {
                 self.index.layers.remove(diff_id);
             }
         }

@@ -1,6 +1,6 @@
 //! `status`.
 
-use api::node::{Computer, GetStatus, Link, NodeStatus};
+use api::node::{Computer, DiskUse, GetDiskUse, GetStatus, Link, NodeStatus};
 use api::record::Relation;
 use protocol::job::Limit;
 use protocol::text::printable;
@@ -22,11 +22,21 @@ pub struct Status;
 impl Status {
     pub async fn run(self, cx: &Context) -> Outcome {
         let status = cx.call(GetStatus).await?;
-        cx.report(&status, || describe(&status))
+        // This must not fail `status`, which is how the user learns what is wrong with the disk.
+        let disk = cx.call(GetDiskUse).await.ok();
+        let report = Report { status, disk };
+        cx.report(&report, || describe(&report))
     }
 }
 
-fn describe(status: &NodeStatus) -> String {
+#[derive(serde::Serialize)]
+struct Report {
+    #[serde(flatten)]
+    status: NodeStatus,
+    disk: Option<DiskUse>,
+}
+
+fn describe(Report { status, disk }: &Report) -> String {
     let mut table = Table::new([
         "NAME",
         "STATE",
@@ -42,6 +52,7 @@ fn describe(status: &NodeStatus) -> String {
     }
     let mut remarks: Vec<_> =
         status.computers.iter().filter(|it| it.relation.is_own()).filter_map(weakness).collect();
+    remarks.extend(disk.iter().flat_map(disk_use));
     remarks.extend(
         status
             .problems
@@ -56,6 +67,30 @@ fn describe(status: &NodeStatus) -> String {
         remarks.push("Add another computer with `pitchin pair`.".into());
     }
     format!("{table}\n{}", remarks.join("\n"))
+}
+
+/// One line for what cannot be made again and one for the caches, without the kinds that are empty.
+fn disk_use(disk: &DiskUse) -> Vec<String> {
+    let list = |kinds: [(&str, u64); 4]| {
+        let used = kinds.into_iter().filter(|(_, size)| *size > 0);
+        let list = joined(used.map(|(kind, size)| format!("{kind} {}", Bytes(size))), ", ");
+        Some(list).filter(|list| !list.is_empty())
+    };
+    let data = list([
+        ("stored files", disk.stored_files_bytes),
+        ("imported images", disk.imported_images_bytes),
+        ("logs", disk.logs_bytes.unwrap_or(0)),
+        ("hand-overs", disk.handovers_bytes.unwrap_or(0)),
+    ]);
+    let caches = list([
+        ("kept inputs", disk.kept_inputs_bytes),
+        ("--cache folders", disk.cache_folders_bytes),
+        ("results", disk.cached_results_bytes),
+        ("images", disk.cached_images_bytes),
+    ]);
+    let budget = Bytes(disk.cache_budget_bytes);
+    let caches = caches.map(|list| format!("Caches: {list}; the limit is {budget} (cache.total)."));
+    data.map(|list| format!("Disk: {list}.")).into_iter().chain(caches).collect()
 }
 
 fn row(computer: &Computer) -> [String; 8] {

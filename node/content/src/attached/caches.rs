@@ -14,6 +14,7 @@ use std::{fs, io};
 use os::{durable, random};
 use parking_lot::Mutex;
 use protocol::codec::cbor;
+use protocol::eviction::{self, Candidate, Usage};
 use protocol::ids::JobId;
 use protocol::job::check_folder_name;
 use protocol::units::Bytes;
@@ -126,15 +127,23 @@ impl Caches {
         Ok(Some(size))
     }
 
-    /// Removes what is over `bound`: any that is over it alone, then the least recently used. Blocks.
-    pub fn trim(&self, bound: Bytes) {
-        let mut all = self.list();
-        all.sort_by_key(|(_, _, used)| std::cmp::Reverse(*used));
-        let (mut total, mut count) = (Bytes::ZERO, 0);
-        for (name, size, _) in all {
-            if (total + size <= bound && count < MAX_CACHES) || self.remove(&name).is_err() {
-                (total, count) = (total + size, count + 1);
-            }
+    /// Every cache, as eviction sees it.
+    pub fn candidates(&self) -> Vec<Candidate<String>> {
+        let candidate = |(name, cache): (&String, &Known)| Candidate {
+            key: name.clone(),
+            usage: Usage::one(cache.size),
+            last_used: cache.used,
+            is_leased: cache.is_in_use,
+        };
+        self.known.lock().iter().map(candidate).collect()
+    }
+
+    /// Evicts caches until the rest fit in `size`. Blocks.
+    pub fn shrink_to(&self, size: Bytes) {
+        let limit = Usage { size, entries: MAX_CACHES };
+        for name in eviction::select(self.candidates(), limit).victims {
+            // A job may have taken it meanwhile, and then evicts again when it ends.
+            self.remove(&name).ok();
         }
     }
 }
@@ -252,7 +261,7 @@ mod tests {
         }
         let _lease = caches.lease("busy").unwrap();
         assert!(caches.lease("busy").is_err() && caches.remove("busy").is_err());
-        caches.trim(Bytes(60));
+        caches.shrink_to(Bytes(60));
 
         let reopened = Caches::open(scratch.path().into()).unwrap().list();
         let sizes: Vec<_> =

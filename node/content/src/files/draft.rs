@@ -5,8 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use api::files::FileInfo;
-use os::{durable, random};
-use protocol::ids::{Blake3, FileId};
+use protocol::ids::Blake3;
 use protocol::units::Bytes;
 
 use super::{FileError, Files, Name};
@@ -26,7 +25,7 @@ pub struct Draft {
 
 impl Draft {
     pub(super) fn create(files: Files) -> Result<Self, FileError> {
-        let path = files.drafts().join(FileId(random::bytes()).to_string());
+        let path = files.objects.draft_path()?;
         let file = File::create_new(&path)?;
         Ok(Self { files, path, file, hasher: blake3::Hasher::new(), next_look: 0 })
     }
@@ -61,12 +60,9 @@ impl Draft {
     pub fn commit(self, name: Name) -> Result<FileInfo, FileError> {
         let (id, size) = (Blake3::from(self.hasher.finalize()).into(), Bytes(self.hasher.count()));
         self.file.sync_all()?;
-        let mut index = self.files.index()?;
-        let info = index.insert(id, size, name, |to| fs::rename(&self.path, to))?;
-        let note = index.open_note(id)?;
-        drop(index);
-        note.sync_all()?;
-        durable::sync_folder(&self.files.0.folder)?;
+        let _hold = self.files.hold(id);
+        let info = self.files.insert(id, size, name, |to| fs::rename(&self.path, to))?;
+        self.files.objects.sync(id)?;
         Ok(info)
     }
 }

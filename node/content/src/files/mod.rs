@@ -1,15 +1,13 @@
 //! The file store: what assistants upload, jobs make and web tasks fetch, named by its content.
 //!
-//! A file is `ID` in the store's folder, with its names in `ID.json`. It gets that name only once
-//! it is whole and on disk, and never changes. A file goes when it has not been used for
-//! [`Bounds::retention`], or to make room, the least recently used first, unless something has a
-//! [`Hold`] on it. All calls but [`Files::hold`] block.
+//! It is one namespace of the [content store](crate::objects). A file goes when it has not been used
+//! for [`Bounds::retention`], or when the file store itself is full, unless it is leased. These files
+//! cannot be made again, so no other cache ever displaces them. All calls but [`Files::hold`] block.
 
 mod base64;
 mod draft;
 mod error;
-mod hold;
-mod index;
+mod metadata;
 mod name;
 mod outputs;
 #[cfg(test)]
@@ -19,13 +17,13 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use api::files::FileInfo;
 use api::jobs::Input;
+use jiff::Timestamp;
 use os::durable;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use protocol::eviction::{Lease, Usage};
 use protocol::ids::{Blake3, FileId};
 use protocol::units::Bytes;
 use store::home::Home;
@@ -33,21 +31,18 @@ use store::home::Home;
 pub use self::base64::decode;
 pub use self::draft::Draft;
 pub use self::error::FileError;
-pub use self::hold::Hold;
-use self::hold::Holds;
-use self::index::Index;
+use self::metadata::{Names, StoredFile};
 pub use self::name::Name;
+use crate::objects::{Namespace, Object};
+
+/// Keeps a stored file from being evicted or deleted.
+pub type Hold = Lease<FileId>;
 
 /// A cheap handle to the store.
 #[derive(Clone)]
-pub struct Files(Arc<Shared>);
-
-struct Shared {
-    folder: PathBuf,
+pub struct Files {
+    objects: Namespace<StoredFile>,
     bounds: Bounds,
-    holds: Holds,
-    /// Read at first use, so that a full store does not slow the node's start.
-    index: Mutex<Option<Index>>,
 }
 
 /// How much the store keeps, and for how long.
@@ -76,16 +71,18 @@ impl Bounds {
 impl Files {
     /// Opens the store of a home whose lock this process holds.
     pub fn open(home: &Home, bounds: Bounds) -> io::Result<Self> {
-        let (holds, index) = Default::default();
-        let files = Self(Arc::new(Shared { folder: home.files(), bounds, holds, index }));
-        fs::remove_dir_all(files.drafts()).ok();
-        fs::create_dir_all(files.drafts())?;
-        Ok(files)
+        fs::create_dir_all(home.files().join("drafts"))?;
+        Ok(Self { objects: Namespace::of_owner(home.files()), bounds })
     }
 
     /// Its bounds.
     pub fn bounds(&self) -> Bounds {
-        self.0.bounds
+        self.bounds
+    }
+
+    /// The size of all files together.
+    pub fn size(&self) -> io::Result<Bytes> {
+        Ok(self.objects.index()?.usage().size)
     }
 
     /// Starts a file that is written piece by piece.
@@ -121,38 +118,43 @@ impl Files {
             }
             holds.push(self.hold(hash.into()));
             let link = |to: &Path| fs::hard_link(&path, to);
-            adopted.push(self.index()?.insert(hash.into(), Bytes(metadata.len()), name, link)?);
+            adopted.push(self.insert(hash.into(), Bytes(metadata.len()), name, link)?);
         }
-        durable::sync_folder(&self.0.folder)?;
+        durable::sync_folder(self.objects.folder())?;
         Ok(adopted)
     }
 
     /// What is known of a file. Asking is no use of it.
     pub fn info(&self, id: FileId) -> Result<FileInfo, FileError> {
-        self.index()?.info(id)
+        let index = self.objects.index()?;
+        Ok(self.describe(id, index.get(id).ok_or(FileError::Unknown(id))?))
     }
 
     /// Every file, the most recently used first.
     pub fn list(&self) -> Result<Vec<FileInfo>, FileError> {
-        Ok(self.index()?.list())
+        let index = self.objects.index()?;
+        let mut files = Vec::from_iter(index.iter());
+        files.sort_by_key(|(_, file)| std::cmp::Reverse(file.last_used));
+        Ok(files.into_iter().map(|(id, file)| self.describe(id, file)).collect())
     }
 
     /// Opens a file, which stays readable even if it is removed meanwhile.
     pub fn read(&self, id: FileId) -> Result<(FileInfo, File), FileError> {
-        let mut index = self.index()?;
-        Ok((index.touch(id)?, File::open(index.content(id))?))
+        let mut index = self.objects.index()?;
+        let file = index.touch(id).ok_or(FileError::Unknown(id))?;
+        Ok((self.describe(id, file), File::open(self.objects.path(id))?))
     }
 
     /// Keeps the file `id` in the store until the hold is dropped, if it is there now or comes.
     pub fn hold(&self, id: FileId) -> Hold {
-        self.0.holds.take(id)
+        self.objects.lease(id)
     }
 
     /// Where a file lies, for a job to read it from there.
     pub fn lend(&self, id: FileId) -> Result<(PathBuf, Hold), FileError> {
-        let (hold, mut index) = (self.hold(id), self.index()?);
-        index.touch(id)?;
-        Ok((index.content(id), hold))
+        let hold = self.hold(id);
+        self.objects.index()?.touch(id).ok_or(FileError::Unknown(id))?;
+        Ok((self.objects.path(id), hold))
     }
 
     /// The inputs that put these files into a job's `folder` by name.
@@ -177,24 +179,56 @@ impl Files {
 
     /// Deletes a file, unless it is held.
     pub fn remove(&self, id: FileId) -> Result<FileInfo, FileError> {
-        let info = self.index()?.remove(id)?;
-        durable::sync_folder(&self.0.folder)?;
+        let info = self.info(id)?;
+        let mut index = self.objects.index()?;
+        index.remove([id])?;
+        if index.get(id).is_some() {
+            return Err(FileError::Held(id));
+        }
+        drop(index);
+        durable::sync_folder(self.objects.folder())?;
         Ok(info)
     }
 
     /// Deletes the files whose retention has run out by `now`.
     pub fn expire(&self, now: SystemTime) -> Result<(), FileError> {
-        self.index()?.expire(now)
+        self.objects.index()?.remove_if(|file| file.last_used + self.bounds.retention <= now)?;
+        Ok(())
     }
 
-    fn drafts(&self) -> PathBuf {
-        self.0.folder.join("drafts")
+    /// Gives a file a name. If it is new, makes room and has `place` put its content at a path.
+    fn insert(
+        &self,
+        id: FileId,
+        size: Bytes,
+        name: Name,
+        place: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> Result<FileInfo, FileError> {
+        let limit = Usage { size: self.bounds.size, entries: self.bounds.count };
+        let mut index = self.objects.index()?;
+        if index.get(id).is_none() && !index.make_room(Usage::one(size), limit, None)? {
+            let is_too_large = size > limit.size;
+            return Err(if is_too_large {
+                FileError::TooLarge(limit.size)
+            } else {
+                FileError::Full
+            });
+        }
+        let names = Names::new(name, index.get(id).map(|file| &file.metadata));
+        let names = serde_json::to_vec(&names).map_err(io::Error::from)?;
+        Ok(self.describe(id, index.insert(id, &names, place)?))
     }
 
-    fn index(&self) -> io::Result<MappedMutexGuard<'_, Index>> {
-        let Shared { folder, bounds, holds, index } = &*self.0;
-        let mut slot = index.lock();
-        let index = slot.take().map_or_else(|| Index::load(folder, *bounds, holds.clone()), Ok)?;
-        Ok(MutexGuard::map(slot, |slot| slot.insert(index)))
+    fn describe(&self, id: FileId, file: &Object<StoredFile>) -> FileInfo {
+        let expires = Timestamp::try_from(file.last_used + self.bounds.retention);
+        let expires = expires.unwrap_or(Timestamp::MAX);
+        FileInfo {
+            file_id: id,
+            name: file.metadata.latest.name.clone(),
+            other_names: file.metadata.other_names.clone(),
+            media_type: file.metadata.latest.media_type.clone(),
+            size: file.usage.size.0,
+            expires_at: expires.round(jiff::Unit::Second).unwrap_or(expires),
+        }
     }
 }

@@ -61,7 +61,7 @@ fn the_least_recently_used_make_room_by_count_and_by_size() {
     assert!(matches!(put(&files, "f", &"f".repeat(101)), Err(FileError::TooLarge(_))));
     assert_eq!(names(&files), ["e", "d"]);
     assert_eq!(fs::read_dir(home.files()).unwrap().count(), 2 * 2 + 1);
-    assert_eq!(fs::read_dir(files.drafts()).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(home.files().join("drafts")).unwrap().count(), 0);
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn a_crash_leaves_only_whole_files() {
     let files = Files::open(&home, SMALL).unwrap();
     assert_eq!(names(&files), [torn.to_string()]);
     assert_eq!(fs::read_dir(home.files()).unwrap().count(), 2 + 1);
-    assert_eq!(fs::read_dir(files.drafts()).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(home.files().join("drafts")).unwrap().count(), 0);
 }
 
 #[test]

@@ -69,6 +69,11 @@ pub fn outputs(state: &Path, offset: usize, limit: usize) -> io::Result<Vec<Outp
     Ok(outputs)
 }
 
+/// The hash of the index of what a job delivered, which covers every output's hash. Blocks.
+pub fn hash_index(state: &Path) -> io::Result<Blake3> {
+    Ok(blake3::Hasher::new().update_reader(File::open(state.join(DELIVERED))?)?.finalize().into())
+}
+
 /// The delivered entries, with the hashes of files.
 pub fn entries(
     state: &Path,

@@ -52,7 +52,7 @@ pub use claims::Claims;
 pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
 pub use fingerprint::{DeliveredFiles, contents, file_hashes, fingerprint, size_if_older, stamp};
-pub use index::outputs;
+pub use index::{hash_index, outputs};
 pub use inputs::{Inputs, find_credentials, list_apart, list_inputs, name_of_set};
 pub use kept::{InputCache, Kept, KeptInput, Memo};
 pub use manifest::{Summary, read as read_manifest};

@@ -168,7 +168,10 @@ impl BatchService {
         match blocking::run(move || service.open_batches.forget(&service.home, &service.store, id))
             .await
         {
-            Ok(true) => Ok(Removed { job_id: id, output_path }),
+            Ok(true) => {
+                self.history.prune_cached_results().await;
+                Ok(Removed { job_id: id, output_path })
+            }
             Ok(false) => Err(ErrorKind::Conflict.because(format_args!(
                 "batch {id} has not ended; stop it first with `pitchin cancel {id}`"
             ))),

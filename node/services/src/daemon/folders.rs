@@ -28,16 +28,6 @@ impl JobFolder {
         self.0.join("totals")
     }
 
-    /// Holds, as `out`, the copy of a deterministic job's outputs that answers later jobs.
-    pub fn cache(&self) -> PathBuf {
-        self.0.join("cache")
-    }
-
-    /// Lists that copy, once it is whole.
-    pub fn cached_manifest(&self) -> PathBuf {
-        self.cache().join("manifest")
-    }
-
     /// Holds the results that are not trusted yet, until the job ends.
     pub fn aside(&self) -> PathBuf {
         self.0.join("aside")

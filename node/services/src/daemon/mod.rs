@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use content::attached::Caches;
 use content::files::Files;
+use content::results::CachedResults;
 use content::transfer::{InputCache, Kept};
 use net::mesh;
 use net::mesh::Mesh;
@@ -71,6 +72,8 @@ pub struct Dependencies {
     pub files: Files,
     /// The inputs that stay for later jobs.
     pub kept: Kept,
+    /// The outputs that answer deterministic jobs.
+    pub results: CachedResults,
     /// The folders that jobs build on.
     pub caches: Caches,
     /// Takes the streams that own computers open about hand-overs.

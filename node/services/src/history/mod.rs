@@ -12,6 +12,7 @@ use api::jobs::{ListOutputs, Out, Remove, Removed, Save, Saved, Show};
 use api::record::{JobRecord, Output};
 use api::{Error, ErrorKind, Updates};
 use content::files::{FileError, Files};
+use content::results::CachedResults;
 use content::transfer;
 use os::blocking;
 use protocol::ids::JobId;
@@ -30,6 +31,7 @@ use crate::privacy::PrivacyService;
 pub(crate) struct History {
     pub home: Home,
     pub store: Store,
+    pub results: CachedResults,
     pub files: Files,
     pub daemon: CurrentDaemon,
     pub health: Arc<Health>,
@@ -143,7 +145,17 @@ impl History {
         let folder = JobFolder::of(&self.home, job.id);
         blocking::run(move || std::fs::remove_dir_all(folder.path()).ok()).await;
         self.store.remove(&entry).await;
+        self.prune_cached_results().await;
         Ok(Removed { job_id: job.id, output_path: local.output_path() })
+    }
+
+    /// Deletes the cached outputs of the jobs whose folders are gone.
+    pub(crate) async fn prune_cached_results(&self) {
+        let (home, results) = (self.home.clone(), self.results.clone());
+        let has_folder = move |job| JobFolder::of(&home, job).path().exists();
+        if let Err(error) = blocking::run(move || results.retain(has_folder)).await {
+            tracing::warn!(kind = ?error.kind(), "the cached outputs of forgotten jobs remain");
+        }
     }
 
     /// The folder that holds a job's outputs. For those that have moved to the file store it is a

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use jiff::{SignedDuration, Timestamp};
+use protocol::eviction::{self, Candidate, Usage};
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::submitter::Verdict;
@@ -26,8 +27,12 @@ pub(super) struct Eviction<'a> {
     store: &'a Store,
     now: Timestamp,
     limit: Bytes,
-    /// What is left of the limit for older logs.
-    room: Bytes,
+    /// The size of the newest logs, which fit whole and so need no closer look.
+    admitted: Bytes,
+    /// Whether anything newer is a candidate for deletion.
+    is_full: bool,
+    /// The older jobs and batches, the newest first.
+    overflow: Vec<(Summary, Vec<Item>)>,
 }
 
 /// A job, or one item of a batch, whose logs are on disk.
@@ -40,16 +45,24 @@ pub(super) struct Item {
 
 impl<'a> Eviction<'a> {
     pub fn new(home: &'a Home, store: &'a Store, limit: Bytes, now: Timestamp) -> Self {
-        Self { home, store, now, limit, room: limit }
+        Self {
+            home,
+            store,
+            now,
+            limit,
+            admitted: Bytes::ZERO,
+            is_full: false,
+            overflow: Vec::new(),
+        }
     }
 
     /// Keeps all the logs of `summary` if there is room for them. Returns whether there was.
     pub fn admit(&mut self, summary: &Summary) -> bool {
-        let fits = summary.kept <= self.room;
+        let fits = !self.is_full && self.admitted + summary.kept <= self.limit;
         if fits {
-            self.room = self.room - summary.kept;
+            self.admitted = self.admitted + summary.kept;
         }
-        fits
+        fits || summary.kept == Bytes::ZERO
     }
 
     /// The items of `summary` that still have logs, the oldest first.
@@ -76,33 +89,56 @@ impl<'a> Eviction<'a> {
         Ok(items)
     }
 
-    /// Deletes the oldest of `items` until the rest fit. Returns the size of what stays.
-    pub fn shrink(&mut self, summary: &Summary, mut items: Vec<Item>) -> io::Result<Bytes> {
-        let undelivered = items.extract_if(.., |item| item.is_undelivered);
-        let undelivered: Bytes = undelivered.map(|item| item.size).sum();
+    /// Makes the `items` of `summary` candidates for deletion.
+    pub fn consider(&mut self, summary: Summary, mut items: Vec<Item>) -> io::Result<()> {
         if let [job] = &mut items[..]
             && summary.items == 0
+            && !job.is_undelivered
             && job.size > self.limit
         {
-            // It could never fit, so it pushes nothing out, and it keeps its list of outputs.
+            // It could never fit, and this way it keeps its list of outputs.
             job.size = job.size - self.remove_stdout(summary.id)?;
         }
-        let mut size: Bytes = items.iter().map(|item| item.size).sum();
-        let room = self.room;
-        self.room = room - size;
-        for item in items {
-            if size <= room {
-                break;
+        self.is_full |= items.iter().any(|item| !item.is_undelivered);
+        self.overflow.push((summary, items));
+        Ok(())
+    }
+
+    /// Deletes the oldest candidates until the rest fit. Returns the size that this freed.
+    pub fn finish(self) -> Bytes {
+        let candidate = |key: Option<_>, size, last_used| Candidate {
+            key,
+            usage: Usage::one(size),
+            last_used,
+            is_leased: key.is_none(),
+        };
+        let mut candidates = vec![candidate(None, self.admitted, self.now.into())];
+        for (line, (summary, items)) in self.overflow.iter().enumerate().rev() {
+            let delivered = items.iter().filter(|item| !item.is_undelivered);
+            let ended = summary.saved_at.into();
+            candidates
+                .extend(delivered.map(|item| candidate(Some((line, item)), item.size, ended)));
+        }
+        let size = |items: &[Item]| items.iter().map(|item| item.size).sum();
+        let mut sizes: Vec<Bytes> = self.overflow.iter().map(|(_, items)| size(items)).collect();
+        let victims = eviction::select(candidates, Usage::of_size(self.limit)).victims;
+        for (line, item) in victims.into_iter().flatten() {
+            sizes[line] = sizes[line] - item.size;
+            for job in &item.jobs {
+                fs::remove_dir_all(self.folder(*job).path()).ok();
             }
-            size = size - item.size;
-            for job in item.jobs {
-                fs::remove_dir_all(self.folder(job).path()).ok();
-            }
-            for rows in item.rows {
+            for rows in &item.rows {
                 fs::remove_file(rows).ok();
             }
         }
-        Ok(size + undelivered)
+        let mut freed = Bytes::ZERO;
+        for ((summary, _), size) in self.overflow.into_iter().zip(sizes) {
+            if size != summary.kept {
+                freed = freed + (summary.kept - size);
+                self.store.resize(summary, size);
+            }
+        }
+        freed
     }
 
     fn remove_stdout(&self, id: JobId) -> io::Result<Bytes> {

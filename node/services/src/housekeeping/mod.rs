@@ -25,6 +25,8 @@ use tokio::time::{Instant, sleep};
 use self::evict::Eviction;
 use crate::batches::OpenBatches;
 use crate::daemon::JobFolder;
+use crate::history::History;
+use crate::storage::Storage;
 
 const MOST_KEYED: u64 = 100_000;
 const MOST_LOGS: Bytes = Bytes::gib(2);
@@ -49,17 +51,19 @@ struct Bounds {
 
 /// What is kept within bounds.
 #[derive(Clone)]
-pub struct Housekeeping {
+pub(crate) struct Housekeeping {
     pub home: Home,
     pub settings: Arc<RwLock<Settings>>,
     pub store: Store,
     pub files: Files,
     pub batches: OpenBatches,
+    pub history: Arc<History>,
+    pub storage: Storage,
 }
 
 /// Runs until it is dropped.
-pub async fn run(kept: Housekeeping) {
-    tokio::join!(keep_trimmed(&kept), keep_swept(&kept), keep_lean());
+pub(crate) async fn run(kept: Housekeeping) {
+    tokio::join!(keep_trimmed(&kept), keep_swept(&kept), keep_lean(), kept.storage.run());
 }
 
 async fn keep_lean() {
@@ -82,7 +86,10 @@ async fn keep_trimmed(kept: &Housekeeping) {
         (seen, trimmed) = (news, Instant::now());
         let most = Bounds { jobs, keyed: jobs.max(MOST_KEYED), logs: MOST_LOGS };
         match blocking::run(move || trim(&home, &store, &batches, most, Timestamp::now())).await {
-            Ok(lines) => sleep(REST_PER_LINE * lines as u32).await,
+            Ok((lines, logs)) => {
+                kept.storage.set_logs_size(logs);
+                sleep(REST_PER_LINE * lines as u32).await;
+            }
             Err(error) => tracing::warn!(kind = ?error.kind(), "the history was not trimmed"),
         }
     }
@@ -99,23 +106,25 @@ async fn keep_swept(kept: &Housekeeping) {
         if let Err(error) = blocking::run(move || sweep(&home, &store)).await {
             tracing::warn!(kind = ?error.kind(), "housekeeping failed");
         }
+        kept.history.prune_cached_results().await;
         sleep(EVERY).await;
     }
 }
 
-/// Gives the number of lines that it read.
+/// Gives the number of lines that it read, and the size of the logs that stay.
 fn trim(
     home: &Home,
     store: &Store,
     batches: &OpenBatches,
     most: Bounds,
     now: Timestamp,
-) -> io::Result<usize> {
+) -> io::Result<(usize, Bytes)> {
     let mut ended = Vec::new();
     store.history(|summary| {
         ended.extend(summary.status.is_final().then_some(summary));
         ControlFlow::Continue(())
     })?;
+    let mut logs: Bytes = ended.iter().map(|summary| summary.kept).sum();
     let mut unsettled: Option<BTreeSet<JobId>> = None;
     let (mut lines, mut eviction) = (ended.len(), Eviction::new(home, store, most.logs, now));
     for (summary, is_too_old) in newest_first(ended, most, now) {
@@ -134,11 +143,11 @@ fn trim(
         let items = eviction.items(&summary)?;
         if !is_too_old || items.iter().any(|item| item.is_undelivered) {
             lines += items.len();
-            let kept = eviction.shrink(&summary, items)?;
-            if kept != summary.kept {
-                store.resize(summary, kept);
-            }
-        } else if summary.items > 0 {
+            eviction.consider(summary, items)?;
+            continue;
+        }
+        logs = logs - summary.kept;
+        if summary.items > 0 {
             batches.forget(home, store, summary.id)?;
         } else {
             fs::remove_dir_all(JobFolder::of(home, summary.id).path()).ok();
@@ -147,7 +156,7 @@ fn trim(
             }
         }
     }
-    Ok(lines)
+    Ok((lines, logs - eviction.finish()))
 }
 
 /// A job that has ended may still have to pay. An item's job stands for its batch.

@@ -141,23 +141,25 @@ impl JobService {
             return None;
         }
         let attempt = AttemptId { job: draft.id, number: 1 };
-        let from = JobFolder::of(&self.home, earlier.job.id);
-        let logs = Logs(from.attempt(source.attempt));
-        let has_outputs = outcome.output_entries > 0;
-        if logs.sizes() != outcome.logs || (has_outputs && !from.cached_manifest().exists()) {
+        let logs = Logs(JobFolder::of(&self.home, earlier.job.id).attempt(source.attempt));
+        if logs.sizes() != outcome.logs {
             return None;
+        }
+        let mut cached = None;
+        if outcome.output_entries > 0 {
+            let (results, index) = (self.history.results.clone(), logs.0.clone());
+            let outcome = outcome.clone();
+            cached = Some(blocking::run(move || results.lease(&index, &outcome)).await?);
         }
         let folder = JobFolder::of(&self.home, draft.id).attempt(attempt);
         let delivery = transfer::Delivery::of(&draft.local, draft.id, folder.clone());
         let repeating = async {
             let to = Logs(folder.clone());
             blocking::run(move || logs.copy_to(&to)).await.ok()?;
-            if !has_outputs {
-                return Some(None);
-            }
+            let Some(cached) = &cached else { return Some(None) };
             let (entries, size) = (outcome.output_entries, outcome.output_size);
             let expect = Expect { entries, size, reserve: Bytes::ZERO };
-            let origin = Origin::Local(from.cached_manifest());
+            let origin = Origin::Local(cached.manifest.to_path_buf());
             transfer::deliver(origin, &delivery, expect, &Meter::default()).await.ok().map(Some)
         };
         let Some(mut delivered) = repeating.await else {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use api::{Error, ErrorKind, Updates, node};
 use content::attached::Caches;
 use content::files::{FileError, Files};
+use content::results::CachedResults;
 use content::transfer::Kept;
 use os::blocking;
 use parking_lot::RwLock;
@@ -61,13 +62,23 @@ impl Node {
         let files = Files::open(&home, bounds).map_err(FileError::Io)?;
         let site = Site::new(home.clone(), settings.http_listen);
         let kept = Kept::new(home.kept(), settings.cache.size);
+        let results = CachedResults::new(&home);
         let settings = Arc::new(RwLock::new(settings));
         let folder = home.caches();
         let caches = blocking::run(move || Caches::open(folder)).await.map_err(cannot_start)?;
         let custody = Custody::open(&home, &sandbox).await.map_err(cannot_start)?;
         let (handover_streams, incoming_streams) = mpsc::channel(16);
-        let deps =
-            Dependencies { home, settings, store, files, kept, caches, sandbox, handover_streams };
+        let deps = Dependencies {
+            home,
+            settings,
+            store,
+            files,
+            kept,
+            results,
+            caches,
+            sandbox,
+            handover_streams,
+        };
         let daemon = CurrentDaemon::start(deps.clone()).await.map_err(cannot_start)?;
 
         let batches = OpenBatches::default();
@@ -76,7 +87,9 @@ impl Node {
         services.batches.resume_batches().await?;
         services.handovers.resume_handovers(incoming_streams);
         let Dependencies { home, settings, store, files, .. } = deps;
-        background.spawn(housekeeping::run(Housekeeping { home, settings, store, files, batches }));
+        let (history, storage) = (Arc::clone(&services.history), services.storage.clone());
+        let kept = Housekeeping { home, settings, store, files, batches, history, storage };
+        background.spawn(housekeeping::run(kept));
         Ok(Self {
             services: services.into(),
             daemon,

@@ -35,6 +35,7 @@ macro_rules! routes {
 
 routes! {
     api::node::GetStatus => services.status.status,
+    api::node::GetDiskUse => services.storage.disk_use,
     api::node::GetMcpUrl => mcp_url,
     api::node::GetDashboardUrl => dashboard_url,
     api::node::Reload => reload,

@@ -21,11 +21,13 @@ use crate::keyring::KeyringService;
 use crate::privacy::PrivacyService;
 use crate::site::Site;
 use crate::status::StatusService;
+use crate::storage::Storage;
 use crate::tasks::TaskService;
 
 /// The services that answer calls.
 pub(super) struct Services {
     pub communities: Arc<CommunityService>,
+    pub history: Arc<History>,
     pub jobs: Arc<JobService>,
     pub tasks: Arc<TaskService>,
     pub batches: Arc<BatchService>,
@@ -33,6 +35,7 @@ pub(super) struct Services {
     pub handovers: Arc<HandoverService>,
     pub assistant: Arc<AssistantService>,
     pub status: Arc<StatusService>,
+    pub storage: Storage,
     pub keyring: Arc<KeyringService>,
     pub doctor: Arc<Doctor>,
     pub file_store: Arc<FileService>,
@@ -71,6 +74,7 @@ impl Services {
         let history = Arc::new(History {
             home: home.clone(),
             store: store.clone(),
+            results: deps.results.clone(),
             files: files.clone(),
             daemon: daemon.clone(),
             health: health.clone(),
@@ -174,6 +178,7 @@ impl Services {
         let images = Arc::new(ImageService { sandbox: sandbox.clone() });
         Self {
             communities,
+            history,
             jobs,
             tasks,
             batches,
@@ -181,6 +186,7 @@ impl Services {
             handovers,
             assistant,
             status,
+            storage: Storage::new(deps.clone(), daemon.clone()),
             keyring,
             doctor,
             file_store,

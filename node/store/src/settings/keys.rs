@@ -67,6 +67,13 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(exact_size(from.cache.size)),
     },
     Key {
+        name: "cache.total",
+        about: "Disk space for all caches together, images included",
+        live: true,
+        read: |to, text| size(text).map(|size| to.cache.total = Some(size)),
+        show: |from| json!(from.cache.total.map(exact_size)),
+    },
+    Key {
         name: "jobs.placement",
         about: "Whose computers jobs may use: auto or mine",
         live: true,

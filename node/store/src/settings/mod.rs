@@ -85,11 +85,13 @@ pub struct Images {
     pub cache: Bytes,
 }
 
-/// How inputs are kept.
+/// How much is kept of what can be fetched or made again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cache {
-    /// The most disk for those that `--keep` leaves here.
+    /// The most disk for the inputs that `--keep` leaves here.
     pub size: Bytes,
+    /// The most for all caches together. Unstated: it follows the disk's free space.
+    pub total: Option<Bytes>,
 }
 
 /// Defaults for the jobs that are submitted here.
@@ -160,7 +162,7 @@ impl Default for Settings {
             name: keys::name_from_host(&sysinfo::System::host_name().unwrap_or_default()),
             capacity: Capacity::default(),
             images: Images { cache: sandbox::image::Bounds::default().cache },
-            cache: Cache { size: Bytes::gib(50) },
+            cache: Cache { size: Bytes::gib(50), total: None },
             jobs: Jobs::default(),
             history_jobs: 10_000,
             mounts: BTreeMap::new(),

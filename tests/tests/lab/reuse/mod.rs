@@ -1,6 +1,7 @@
 //! Reuse never changes the answer: keys, cached results and warm builds. Also which inputs and
 //! items a command stands for.
 
+mod budget;
 mod caches;
 mod git;
 mod items;

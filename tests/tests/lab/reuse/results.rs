@@ -58,7 +58,7 @@ fn a_members_result_is_cached_only_once_another_account_has_confirmed_it() {
         json!([record["cached"], record["verified"], record["ran_on"]["name"] == "alice"])
     };
     assert_eq!(run(""), json!([false, false, false]));
-    assert_eq!(alice.sh("find $PITCHIN_HOME/jobs -path '*/cache/*'").text(), "");
+    assert_eq!(alice.sh("find $PITCHIN_HOME -name answer -path '*/results/*'").text(), "");
     assert_eq!(run(""), json!([false, false, false]));
     assert_eq!(bob.attempts_taken(), 2);
 

@@ -9,10 +9,9 @@ use std::mem;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use os::random;
 use protocol::files::wire::Chunk;
 use protocol::files::{Entry, STDIN_NAME};
-use protocol::ids::{Blake3, JobId};
+use protocol::ids::Blake3;
 
 use super::InputCache;
 use super::arriving::{Awaited, Written};
@@ -55,7 +54,7 @@ impl Intake {
 
     /// Puts the whole file `id` in the place of `entry`, if it can.
     pub fn lend(&self, id: Blake3, entry: &Entry, sink: &mut Sink) -> bool {
-        entry.may_be_shared() && self.input_cache.lend(id, entry, sink)
+        entry.may_be_shared() && self.input_cache.lend(id, entry, sink).is_some()
     }
 
     /// The bytes of `chunk`, if they are kept.
@@ -85,7 +84,7 @@ impl Intake {
                 let unit = (self.name_of(entry), mem::take(&mut self.large));
                 self.input_cache.add((&unit.0, &unit.1), self.began, |to| sink.share(entry, to));
             }
-        } else if self.input_cache.index().find(chunk).is_none()
+        } else if self.input_cache.find(chunk).is_none()
             && let Err(error) = self.pack(spot, chunk, sink)
         {
             tracing::debug!(kind = ?error.kind(), "a chunk could not be kept");
@@ -143,8 +142,7 @@ impl Drop for Intake {
 
 impl Pack {
     fn new(input_cache: &InputCache, name: String) -> io::Result<Self> {
-        fs::create_dir_all(&input_cache.folder)?;
-        let draft = input_cache.folder.join(format!("draft-{}", JobId(random::bytes())));
+        let draft = input_cache.units.draft_path()?;
         let file = BufWriter::with_capacity(64 << 10, File::create(&draft)?);
         Ok(Self { name, draft, file, chunks: Vec::new(), distinct: HashSet::new(), size: 0 })
     }

@@ -1,8 +1,9 @@
 //! Inputs that stay on a worker for later jobs: `--keep`.
 //!
-//! The cache holds *units*, each a file beside the list of its chunks and named by that list's
-//! hash. A large input is a unit as it is, and jobs get hard links to it, which the sandbox makes
-//! read-only. The chunks of smaller ones are gathered in packs, and jobs get copies.
+//! The cache is the account's namespace in the [content store](crate::objects). Its objects are
+//! *units*, each named by the hash of the list of its chunks. A large input is a unit as it is, and
+//! jobs get hard links to it, which the sandbox makes read-only. The chunks of smaller ones are
+//! gathered in packs, and jobs get copies.
 //!
 //! Nothing here is synced or trusted. A chunk is hashed whenever it is copied, and a whole unit
 //! before this process first lends it. These calls block.
@@ -15,14 +16,15 @@ mod intake;
 mod memo;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use os::disk::free_space;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use parking_lot::Mutex;
+use protocol::eviction::{Candidate, Usage};
 use protocol::files::Entry;
 use protocol::files::wire::Chunk;
 use protocol::ids::{AccountId, Blake3};
@@ -31,7 +33,7 @@ use protocol::units::Bytes;
 use self::arriving::Arriving;
 pub(super) use self::arriving::Awaited;
 pub(super) use self::helpers::{Answer, Helpers};
-use self::index::Index;
+use self::index::{ChunkIndex, MAX_CHUNKS};
 pub(super) use self::intake::Intake;
 pub(super) use self::memo::Hashing;
 pub use self::memo::Memo;
@@ -39,21 +41,24 @@ use super::disk;
 use super::gate::Gate;
 use super::sink::Sink;
 use super::source::read_at;
+use crate::objects::Namespace;
 
 /// A node's cache, whichever account it belongs to. Clones share everything.
 #[derive(Clone)]
 pub struct Kept {
     folder: PathBuf,
     bound: Bytes,
-    open: Arc<Mutex<Option<Index>>>,
+    current: Arc<Mutex<Option<AccountUnits>>>,
     arriving: Arriving,
 }
+
+type AccountUnits = (AccountId, Namespace<ChunkIndex>);
 
 /// One account's view of the cache. Using it deletes what was kept for any other.
 #[derive(Clone)]
 pub struct InputCache {
     kept: Kept,
-    folder: PathBuf,
+    units: Namespace<ChunkIndex>,
     /// How many folders lie above `/work` in what arrives.
     depth: usize,
 }
@@ -72,7 +77,7 @@ pub struct KeptInput {
 impl Kept {
     /// Touches no disk. The cache will take at most `bound`, and half of the disk's free space.
     pub fn new(folder: PathBuf, bound: Bytes) -> Self {
-        Self { folder, bound, open: Arc::default(), arriving: Arriving::default() }
+        Self { folder, bound, current: Arc::default(), arriving: Arriving::default() }
     }
 
     /// The most that it may hold.
@@ -82,23 +87,36 @@ impl Kept {
 
     /// What `account` has kept. Touches no disk.
     pub fn input_cache(&self, account: AccountId) -> InputCache {
-        InputCache { kept: self.clone(), folder: self.folder.join(account.to_string()), depth: 0 }
+        let mut current = self.current.lock();
+        current.take_if(|(owner, _)| *owner != account);
+        let new = || (account, Namespace::of_account(&self.folder, account));
+        InputCache {
+            kept: self.clone(),
+            units: current.get_or_insert_with(new).1.clone(),
+            depth: 0,
+        }
     }
 }
 
 impl InputCache {
-    /// The same shelf, for inputs that were listed by [`list_apart`](super::list_apart).
+    /// The same cache, for inputs that were listed by [`list_apart`](super::list_apart).
     pub fn for_sets(self) -> Self {
         Self { depth: 1, ..self }
     }
 
     /// The most recently used first.
     pub fn list(&self) -> Vec<KeptInput> {
+        // The bound may have been lowered since the last run.
+        let Ok(index) = self.shrink_to(self.kept.bound).and_then(|()| self.units.index()) else {
+            return Vec::new();
+        };
         let mut inputs = BTreeMap::new();
-        for unit in self.index().units() {
-            let new = || KeptInput { name: unit.name.clone(), size: Bytes::ZERO, used: unit.used };
-            let input = inputs.entry(unit.name.clone()).or_insert_with(new);
-            (input.size, input.used) = (input.size + unit.size, input.used.max(unit.used));
+        for (_, unit) in index.iter() {
+            let (name, used) = (&unit.metadata.name, unit.last_used);
+            let new = || KeptInput { name: name.clone(), size: Bytes::ZERO, used };
+            let input = inputs.entry(name).or_insert_with(new);
+            input.size = input.size + unit.usage.size;
+            input.used = input.used.max(used);
         }
         let mut inputs = Vec::from_iter(inputs.into_values());
         inputs.sort_by_key(|input| std::cmp::Reverse(input.used));
@@ -106,30 +124,49 @@ impl InputCache {
     }
 
     /// Deletes what is kept under `name`, or everything, and gives its size. Jobs keep their links.
-    pub fn remove(&self, name: Option<&str>) -> Bytes {
-        self.index().remove_if(|unit| name.is_none_or(|name| unit.name == name))
+    pub fn remove(&self, name: Option<&str>) -> io::Result<Bytes> {
+        self.units.index()?.remove_if(|unit| name.is_none_or(|name| unit.metadata.name == name))
+    }
+
+    /// The size of all that is kept.
+    pub fn size(&self) -> io::Result<Bytes> {
+        Ok(self.units.index()?.usage().size)
+    }
+
+    /// Every unit, as eviction sees it.
+    pub fn candidates(&self) -> io::Result<Vec<Candidate<()>>> {
+        Ok(self.units.index()?.candidates().map(|it| it.with_key(())).collect())
+    }
+
+    /// Evicts until the rest fit in `size`.
+    pub fn shrink_to(&self, size: Bytes) -> io::Result<()> {
+        self.units.index()?.shrink_to(Usage { size, entries: MAX_CHUNKS })
     }
 
     /// Links the unit `id` into `sink` as `entry`, if it is here and whole.
-    pub(super) fn lend(&self, id: Blake3, entry: &Entry, sink: &mut Sink) -> bool {
-        let checked = self.index().touch(id).map(|unit| unit.checked);
-        if checked == Some(false) && !self.check(id, sink.gate()) {
-            return false;
+    pub(super) fn lend(&self, id: Blake3, entry: &Entry, sink: &mut Sink) -> Option<()> {
+        let is_verified = self.units.index().ok()?.touch(id)?.metadata.is_verified;
+        if !is_verified {
+            self.verify(id, sink.gate())?;
         }
-        // Held so that the unit gains and loses no link meanwhile.
-        let mut index = self.index();
-        let fits = index.touch(id).is_some_and(|unit| unit.size.0 == entry.size());
-        fits && restamp(&self.path(id), entry).unwrap_or(false)
-            && sink.link(entry, &self.path(id)).is_ok()
+        // Locked, so that the unit gains and loses no link meanwhile.
+        let (mut index, path) = (self.units.index().ok()?, self.units.path(id));
+        let fits = index.touch(id)?.usage.size.0 == entry.size() && restamp(&path, entry).ok()?;
+        fits.then(|| sink.link(entry, &path).ok())?
+    }
+
+    /// The unit that seems to hold `chunk`, and the offset there.
+    fn find(&self, chunk: Chunk) -> Option<(Blake3, u64)> {
+        self.units.index().ok()?.kind().find(chunk)
     }
 
     /// The bytes of `chunk`, if they are kept. `reading` is the unit that the caller last opened.
     fn read(&self, chunk: Chunk, reading: &mut Option<(Blake3, File)>) -> Option<Vec<u8>> {
-        let (id, offset) = self.index().find(chunk)?;
+        let (id, offset) = self.find(chunk)?;
         let mut bytes = vec![0; chunk.length as usize];
         let open = reading.take().filter(|(open, _)| *open == id).or_else(|| {
-            self.index().touch(id);
-            Some((id, File::open(self.path(id)).ok()?))
+            self.units.index().ok()?.touch(id)?;
+            Some((id, File::open(self.units.path(id)).ok()?))
         });
         let read =
             open.is_some_and(|it| read_at(&reading.insert(it).1, offset, &mut bytes).is_ok());
@@ -142,10 +179,10 @@ impl InputCache {
     }
 
     /// Reads all of a unit, and deletes it if it is not what its name says.
-    fn check(&self, id: Blake3, gate: &Gate) -> bool {
+    fn verify(&self, id: Blake3, gate: &Gate) -> Option<()> {
         let read = || {
-            let (mut file, mut bytes) = (File::open(self.path(id))?, Vec::new());
-            for chunk in index::read(&self.folder, id)?.1 {
+            let (mut file, mut bytes) = (File::open(self.units.path(id))?, Vec::new());
+            for chunk in index::decode(id, &self.units.read_metadata(id)?)?.1 {
                 gate.step()?;
                 bytes.resize(chunk.length as usize, 0);
                 file.read_exact(&mut bytes)?;
@@ -155,66 +192,48 @@ impl InputCache {
             }
             Ok(())
         };
-        let whole = read().is_ok();
-        if whole {
-            self.index().touch(id).into_iter().for_each(|unit| unit.checked = true);
-        } else if gate.step().is_ok() {
-            self.discard(id);
+        if read().is_err() {
+            if gate.step().is_ok() {
+                self.discard(id);
+            }
+            return None;
         }
-        whole
+        self.units.index().ok()?.touch(id)?.metadata.is_verified = true;
+        Some(())
     }
 
     fn discard(&self, id: Blake3) {
         tracing::warn!("a kept input was damaged, and will be fetched again");
-        self.index().remove_if(|unit| unit.id == id);
+        self.units.index().and_then(|mut index| index.remove([id])).ok();
     }
 
     /// Adds the unit of `chunks`, which `place` puts at the path that it is given. Nothing that was
-    /// used `since` then makes room for it, or inputs beyond the bound would push each other out.
+    /// used `since` then is evicted for it, or inputs beyond the bound would push each other out.
     fn add(
         &self,
         (name, chunks): (&str, &[Chunk]),
         since: SystemTime,
         place: impl FnOnce(&Path) -> io::Result<()>,
     ) {
-        let (mut index, id) = (self.index(), Chunk::name_of(chunks));
-        let size = chunks.iter().map(|chunk| Bytes(chunk.length.into())).sum();
-        // Its bytes are on the disk already.
-        let bound = self.bound(index.size() + size);
-        if index.touch(id).is_some() || !index.make_room((size, chunks.len()), bound, since) {
-            return;
-        }
-        let added = fs::create_dir_all(&self.folder)
-            .and_then(|()| place(&self.path(id)))
-            .and_then(|()| index.add(id, name, chunks));
+        let (id, usage) = (Chunk::name_of(chunks), index::usage_of(chunks));
+        let added = self.units.index().and_then(|mut units| {
+            // Its bytes are on the disk already.
+            let size = self.bound(units.usage().size + usage.size);
+            let limit = Usage { size, entries: MAX_CHUNKS };
+            if units.touch(id).is_none() && units.make_room(usage, limit, Some(since))? {
+                // They were hashed as they came.
+                units.insert(id, &index::encode(name, chunks)?, place)?.metadata.is_verified = true;
+            }
+            Ok(())
+        });
         if let Err(error) = added {
             tracing::warn!(kind = ?error.kind(), "an input could not be kept");
-            fs::remove_file(self.path(id)).ok();
         }
     }
 
     fn bound(&self, taken: Bytes) -> Bytes {
-        let free = free_space(&self.folder).map_or(Bytes::ZERO, |space| space.available);
+        let free = free_space(self.units.folder()).map_or(Bytes::ZERO, |space| space.available);
         self.kept.bound.min(Bytes((free + taken).0 / 2))
-    }
-
-    fn path(&self, id: Blake3) -> PathBuf {
-        self.folder.join(id.to_string())
-    }
-
-    fn index(&self) -> MappedMutexGuard<'_, Index> {
-        MutexGuard::map(self.kept.open.lock(), |open| {
-            open.take_if(|index| index.folder() != self.folder);
-            open.get_or_insert_with(|| {
-                let shelves = fs::read_dir(&self.kept.folder).into_iter().flatten().flatten();
-                for other in shelves.map(|it| it.path()).filter(|path| *path != self.folder) {
-                    fs::remove_dir_all(other).ok();
-                }
-                let mut index = Index::load(&self.folder);
-                index.make_room((Bytes::ZERO, 0), self.kept.bound, SystemTime::now());
-                index
-            })
-        })
     }
 }
 

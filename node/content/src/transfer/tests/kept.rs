@@ -87,7 +87,7 @@ async fn small_files_are_kept_too_and_stay_the_jobs_own() {
     scene.write("src/odd/many/2", "the person's");
     assert_eq!(scene.keep(Some(input_cache.clone())).await.0, "the person's".len());
     assert_eq!(Vec::from_iter(input_cache.list().into_iter().map(|input| input.name)), ["odd"]);
-    assert!(input_cache.remove(Some("odd")) > Bytes::mib(6));
+    assert!(input_cache.remove(Some("odd")).unwrap() > Bytes::mib(6));
     assert_eq!(scene.names("kept").len(), 1);
 }
 
@@ -98,13 +98,14 @@ async fn what_a_crash_damaged_is_fetched_again() {
     scene.keep(Some(scene.cache(100).input_cache(OURS))).await;
     let folder = scene.path(format!("kept/{OURS}"));
     for unit in fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()) {
-        if unit.extension().is_none() {
+        if unit.is_file() && unit.extension().is_none() {
             File::options().write(true).open(unit).unwrap().write_all_at(&[0; 9], 99).unwrap();
         }
     }
-    fs::write(folder.join("draft-1"), "left").unwrap();
+    fs::write(folder.join("drafts/1"), "left").unwrap();
     assert_eq!(scene.keep(Some(scene.cache(100).input_cache(OURS))).await.0, 17 * MIB + 3000);
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 4);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 4 + 1);
+    assert_eq!(fs::read_dir(folder.join("drafts")).unwrap().count(), 0);
 }
 
 #[tokio::test]
@@ -122,7 +123,9 @@ async fn the_least_recently_used_makes_room_and_too_much_is_kept_only_in_part() 
             kept
         );
         let files = fs::read_dir(scene.path(format!("kept/{OURS}"))).unwrap();
-        let on_disk: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
+        let files = files.map(|file| file.unwrap().metadata().unwrap());
+        assert!(scene.names(&format!("kept/{OURS}/drafts")).is_empty());
+        let on_disk: u64 = files.filter(|file| file.is_file()).map(|file| file.len()).sum();
         assert!(on_disk < (8 << 20) + 4096);
     }
     assert!(scene.keep(Some(input_cache)).await.0 < 7 * MIB);
@@ -130,7 +133,7 @@ async fn the_least_recently_used_makes_room_and_too_much_is_kept_only_in_part() 
 }
 
 #[tokio::test]
-async fn nothing_is_reused_without_a_shelf_or_by_another_account() {
+async fn nothing_is_reused_without_a_cache_or_by_another_account() {
     let scene = Scene::with_large_file();
     let cache = scene.cache(100);
     scene.keep(Some(cache.input_cache(OURS))).await;

@@ -175,15 +175,10 @@ impl Collector {
         let Some(delivered) = self.local().and_then(|local| local.worth_caching().cloned()) else {
             return;
         };
-        let (folder, index) = (self.submitting.folder(self.attempt.job), self.logs.0.clone());
-        blocking::run(move || {
-            let (from, to) = (Path::new(&delivered.path), folder.cache().join("out"));
-            let listed = || transfer::list_outputs(&folder.cache(), &folder.cached_manifest());
-            if transfer::save(&index, from, &to, true).and_then(|_| listed()).is_err() {
-                std::fs::remove_dir_all(folder.cache()).ok();
-            }
-        })
-        .await;
+        let results = self.submitting.context.deps.results.clone();
+        let (job, index) = (self.attempt.job, self.logs.0.clone());
+        // If this fails, the next such job runs again.
+        blocking::run(move || results.add(job, &index, Path::new(&delivered.path))).await.ok();
     }
 
     /// Puts an assistant's outputs in the file store.

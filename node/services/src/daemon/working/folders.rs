@@ -84,7 +84,7 @@ impl Attempt {
         let trimming = blocking::run(move || {
             let returned = leases.into_iter().map(|lease| lease.end(&inputs, finished));
             let returned: Vec<_> = returned.collect();
-            caches.trim(bound);
+            caches.shrink_to(bound);
             returned
         });
         for (cache, returned) in self.spec.caches.iter().zip(trimming.await) {
