@@ -57,3 +57,11 @@ fn a_placeholder_that_would_stay_as_text_is_refused() {
     laptop.run(sh("batch --items runs.csv --out p/{{typo}}/{name}", script)).ok();
     assert_eq!(laptop.read("p/{typo}/a/log"), "1\n");
 }
+
+#[test]
+fn a_folder_called_out_that_is_named_reaches_every_item() {
+    let (laptop, _desk) = Lab::new().laptop_with(["desk"]);
+    laptop.write("out/yesterday", "old\n");
+    let ran = laptop.run(sh("batch --range 1..2 -f out", "cat out/yesterday; rm out/*"));
+    assert_eq!(ran.ok().text(), "old\nold");
+}

@@ -14,9 +14,9 @@ use super::attempt::Attempt;
 use super::salvage;
 use crate::daemon::{JobFolder, RETRY, disk_reserve};
 
-/// How inputs get here.
+/// Where the inputs are read from.
 #[derive(Clone, Copy)]
-enum Way<'a> {
+enum Route<'a> {
     /// From the person's own files, which this manifest lists.
     Copy(&'a Path),
     /// From the worker's copy for a batch.
@@ -32,7 +32,7 @@ impl Attempt {
         let (home, key) = (self.working.context.deps.home.clone(), self.key);
         let folder = self.working.folder(key);
         let fault = |error| Ending::Fault(format!("cannot write to the job's folder: {error}"));
-        // Not on another thread, where it could outlive a cancelled attempt's erasing.
+        // On another thread, this could write to the folder after a cancel has erased it.
         salvage::begin(&home, &self.working.eraser, key).map_err(fault)?;
         self.fetch_all(work).await?;
         blocking::run(move || salvage::end(&folder)).await.map_err(fault)
@@ -46,13 +46,13 @@ impl Attempt {
             }
             if self.spec.input_entries > 0 {
                 let manifest = JobFolder::of(home, attempt.job).manifest();
-                let way = if self.copies() {
-                    Way::Copy(&manifest)
+                let route = if self.copies_directly() {
+                    Route::Copy(&manifest)
                 } else {
-                    Way::Fetch(Opening::Inputs(attempt))
+                    Route::Fetch(Opening::Inputs(attempt))
                 };
                 let totals = (self.spec.input_entries, self.spec.input_size);
-                self.receive(way, totals, work).await?;
+                self.receive(route, totals, work).await?;
             }
             Ok(())
         };
@@ -64,20 +64,20 @@ impl Attempt {
 
     async fn fetch_shared(&self, shared: SharedInputs, work: &Path) -> Result<(), Error> {
         let totals = (shared.entries, shared.size);
-        if self.copies() {
+        if self.copies_directly() {
             let manifest = JobFolder::shared(&self.working.context.deps.home, shared.id).manifest();
-            return self.receive(Way::Copy(&manifest), totals, work).await;
+            return self.receive(Route::Copy(&manifest), totals, work).await;
         }
         let set = self.working.shared_set(SetKey { submitter: self.key.submitter, id: shared.id });
-        let fetch = Way::Fetch(Opening::SharedInputs(self.key.attempt));
+        let fetch = Route::Fetch(Opening::SharedInputs(self.key.attempt));
         let manifest = set.manifest(self.receive(fetch, totals, &set.files())).await?;
-        self.receive(Way::Share(&manifest), totals, work).await
+        self.receive(Route::Share(&manifest), totals, work).await
     }
 
-    /// Tries for as long as only the link fails.
+    /// Retries after a link error, and fails at any other.
     async fn receive(
         &self,
-        way: Way<'_>,
+        route: Route<'_>,
         (entries, size): (u64, Bytes),
         into: &Path,
     ) -> Result<(), Error> {
@@ -85,13 +85,13 @@ impl Attempt {
         let expect = Expect { entries, size, reserve: disk_reserve(&context.deps.home) };
         loop {
             let once = async {
-                let origin = match way {
-                    Way::Copy(manifest) => Origin::Local(manifest.into()),
-                    Way::Share(manifest) => Origin::Shared(manifest.into()),
-                    Way::Fetch(opening) => {
+                let origin = match route {
+                    Route::Copy(manifest) => Origin::Local(manifest.into()),
+                    Route::Share(manifest) => Origin::Shared(manifest.into()),
+                    Route::Fetch(opening) => {
                         let opening = context.transport.open_for(self.key.submitter, opening, size);
                         let stream = opening.await.map_err(Error::Link)?;
-                        if self.keeps() {
+                        if self.uses_input_cache() {
                             Origin::Kept(
                                 stream,
                                 context.input_cache(),
@@ -111,22 +111,22 @@ impl Attempt {
         }
     }
 
-    /// Says so if the inputs were to be kept, and cannot all be.
+    /// A note if the inputs were to be kept, and exceed the cache.
     pub fn note_on_keeping(&self) -> Option<String> {
         let (size, bound) = (self.spec.work_size(), self.working.context.deps.kept.bound());
-        (self.keeps() && size > bound).then(|| {
+        (self.uses_input_cache() && size > bound).then(|| {
             format!("the worker keeps at most {bound} of these {size}; its setting cache.size raises that")
         })
     }
 
-    /// A member's job leaves nothing here and finds nothing, whatever it asks for.
-    fn keeps(&self) -> bool {
+    /// A member's job neither reads nor fills the input cache, whatever it asks for.
+    fn uses_input_cache(&self) -> bool {
         self.spec.keep && self.grant.deal.is_none()
     }
 
-    /// Inputs that are to be kept take a peer's way even here, which leads through the cache.
-    fn copies(&self) -> bool {
-        self.is_local() && !self.keeps()
+    /// A local job with `--keep` fetches its inputs as from a peer, since that fills the cache.
+    fn copies_directly(&self) -> bool {
+        self.is_local() && !self.uses_input_cache()
     }
 
     fn is_local(&self) -> bool {

@@ -61,20 +61,20 @@ struct State {
     /// How many attempts were ever erased here.
     tombstones: u64,
     signals: Signals,
-    /// How many callers are waiting for the attempts to run out.
+    /// How many callers are waiting for the running attempts to finish.
     drains: usize,
 }
 
 /// The handles on one attempt that has a folder.
 #[derive(Clone)]
 struct AttemptHandles {
-    /// Ends all use of the folder.
+    /// Cancelled when the folder is to be erased, which ends all use of it.
     erasing: CancellationToken,
-    /// Ends the command.
+    /// Cancelled to stop the command.
     stop: CancellationToken,
-    /// Whatever may still write to the folder.
+    /// The tasks that may still write to the folder.
     writers: TaskTracker,
-    /// Whether the logs are whole. It is touched each time that they grow.
+    /// Whether the logs are complete. Its receivers also wake each time that the logs grow.
     logs_ended: watch::Sender<bool>,
 }
 
@@ -85,7 +85,8 @@ impl AttemptHandles {
         Self { erasing, stop, writers, logs_ended: watch::Sender::new(logs_ended) }
     }
 
-    /// Leaves the disk alone for as long as a submitter that is near needs to take a small result.
+    /// Waits briefly for the release. A nearby submitter fetches a small result in that time, which
+    /// saves syncing it.
     async fn await_release(&self) {
         tokio::time::timeout(QUICK_RELEASE, self.erasing.cancelled()).await.ok();
     }
@@ -138,17 +139,17 @@ impl Working {
         Ok(working)
     }
 
-    /// Looks again at the settings, the sandbox, the battery and the disk.
+    /// Refreshes the advert from the settings, the sandbox, the battery and the disk.
     pub fn measure(&self) {
         let deps = &self.context.deps;
         let profile = self.hardware.profile(deps);
         deps.sandbox.set_capacity(profile.capacity);
-        // In whole mebibytes, so that every small change is not a new advert.
+        // In whole mebibytes, so that a tiny change does not cause a new advert.
         self.feed(Event::MemoryInUse(Bytes(deps.sandbox.memory_in_use().0 >> 20 << 20)));
         self.feed(Event::Measured { profile, room: hardware::room(&deps.home) });
     }
 
-    /// Looks again at the rules for lending, and at what the owner is doing.
+    /// Refreshes the rules for lending, and the signals of the owner's activity.
     pub fn look_at_owner(&self) {
         let rules = self.context.deps.settings.read().lend.clone();
         let mut state = self.state.lock();
@@ -169,7 +170,7 @@ impl Working {
         self.state.lock().machine.workload(self.context.now(), is_linked)
     }
 
-    /// One more caller waits for the attempts to run out, or one fewer.
+    /// Counts a caller that starts or stops waiting for a drain.
     pub fn drain(&self, one_more: bool) {
         let mut state = self.state.lock();
         state.drains = if one_more { state.drains + 1 } else { state.drains - 1 };
@@ -177,7 +178,7 @@ impl Working {
         self.handle(&mut state, event);
     }
 
-    /// The accounting records are asked while no other offer can be taken.
+    /// Checks the member's credit under the lock, so that two offers cannot spend the same credit.
     pub fn hire(&self, from: ComputerId, offer: Box<Offer>) {
         let Some(deal) = offer.deal else { return };
         let mut state = self.state.lock();
@@ -235,7 +236,7 @@ impl Working {
         state.held.insert(key, held.clone());
         let (working, writers) = (self.clone(), held.writers.clone());
         let attempt = Attempt { working: self.clone(), key, spec, grant, held };
-        // Not dropped when the daemon stops: it hears of that, and winds its sandbox down.
+        // Not dropped when the daemon stops: it sees the cancellation, and stops its sandbox.
         self.context.tasks.spawn(writers.track_future(async move {
             let outcome = attempt.run().await;
             if outcome.ending == Ending::DiskFull {
@@ -269,7 +270,7 @@ impl Working {
             if held.erasing.is_cancelled() && !working.context.stopping.is_cancelled() {
                 return;
             }
-            // A result that only a restart could lose is better than none: it can still be fetched.
+            // If this fails the result can still be fetched, and only a restart would lose it.
             if let Err(error) = blocking::run(move || results::keep(&folder, key, &outcome)).await {
                 tracing::warn!(attempt = %key.attempt, kind = ?error.kind(), "a result is not on disk");
             }
@@ -357,7 +358,7 @@ async fn stream_logs(
         let mut nothing = [0];
         tokio::select! {
             changed = ended.changed() => changed.map_err(io::Error::other)?,
-            // The submitter says nothing more, so this is its going away.
+            // The submitter sends nothing more, so a completed read means that it has gone.
             _ = tokio::io::AsyncReadExt::read(&mut stream, &mut nothing) => return Ok(()),
         }
     }

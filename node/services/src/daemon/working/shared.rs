@@ -20,7 +20,7 @@ pub(super) struct SharedSet {
 }
 
 impl SharedSet {
-    /// The folder that holds the copy that is here.
+    /// The folder with this worker's copy.
     pub fn files(&self) -> PathBuf {
         self.folder.join("files")
     }
