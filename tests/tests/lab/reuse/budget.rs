@@ -1,6 +1,7 @@
 //! One budget bounds all that can be made again, and `status` shows it by kind.
 
 use pitchin_tests::assistant::Assistant;
+use pitchin_tests::images::noise;
 use pitchin_tests::lab::{Lab, eventually};
 use serde_json::json;
 
@@ -18,7 +19,7 @@ fn the_oldest_of_all_caches_goes_and_a_stored_file_stays() {
     };
     Assistant::on(&desk).call("files_upload", json!({ "name": "note", "text": "remember" }));
     desk.run(sh("run --cache app:build", "head -c 3M /dev/zero > build/a")).ok();
-    desk.write("data", vec![1; 2 * MIB]);
+    desk.write("data", noise("data", 2 * MIB));
     desk.run(sh("run --keep -f data", "true")).ok();
     let cached = || desk.json(sh("run --deterministic", "head -c 1M /dev/zero > out/a"));
     let job = cached()["job_id"].take();

@@ -88,7 +88,7 @@ async fn small_files_are_kept_too_and_stay_the_jobs_own() {
     assert_eq!(scene.keep(Some(input_cache.clone())).await.0, "the person's".len());
     assert_eq!(Vec::from_iter(input_cache.list().into_iter().map(|input| input.name)), ["odd"]);
     assert!(input_cache.remove(Some("odd")).unwrap() > Bytes::mib(6));
-    assert_eq!(scene.names("kept").len(), 1);
+    assert_eq!(scene.names("kept"), [OURS.to_string(), format!("{OURS}/drafts")]);
 }
 
 #[tokio::test]
