@@ -3,6 +3,7 @@
 pub(crate) mod builtin;
 mod cgroup;
 mod disk;
+mod etc;
 mod framing;
 mod handles;
 mod processes;
@@ -16,6 +17,7 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub(crate) use builtin::Builtin;
 use protocol::advert::Resources;
@@ -42,6 +44,7 @@ pub(crate) struct Site {
     pub state: PathBuf,
     /// As in [`Options::hidden`], with the state and the user's own home folder.
     hidden: Vec<PathBuf>,
+    etc: Arc<etc::HostEtc>,
     disk_reserve: Bytes,
     cgroups: cgroup::Parents,
     spawner: Spawner,
@@ -63,6 +66,7 @@ impl Site {
         let hidden = options.hidden.iter().cloned().chain(home).chain([state.clone()]);
         let hidden = hidden.filter_map(|folder| folder.canonicalize().ok()).collect();
         Ok(Self {
+            etc: Arc::new(etc::HostEtc::new(state.join("etc"))),
             state,
             hidden,
             disk_reserve: options.disk_reserve,

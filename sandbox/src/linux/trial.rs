@@ -48,6 +48,11 @@ impl Trial {
         Ok(Self { job })
     }
 
+    /// Whether `job` is one.
+    pub fn is(job: &Job, site: &Site) -> bool {
+        job.folder.parent() == Some(&site.state)
+    }
+
     /// Whether the `host` image's programs run, or why the back end does not work at all.
     pub async fn judge(self, report: Report) -> Result<bool, String> {
         // What stays is removed before the next trial.

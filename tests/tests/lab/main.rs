@@ -29,6 +29,7 @@ mod networking;
 mod outside_out;
 mod overnight;
 mod placement;
+mod programs;
 mod reuse;
 mod runtimes;
 mod service;

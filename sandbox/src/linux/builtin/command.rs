@@ -3,11 +3,12 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
 
 use futures::FutureExt;
 use protocol::job::Ending;
+use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, ResolveFlags, Uid};
+use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::thread::CpuSet;
 
@@ -43,8 +44,14 @@ pub(super) fn make_workdir(process: &Process) {
     let workdir = Path::new(&process.command.otherwise.workdir);
     let missing: Vec<_> = workdir.ancestors().take_while(|folder| !folder.exists()).collect();
     let made = missing.into_iter().rev().try_for_each(|folder| {
-        let work = fs::metadata(WORK)?;
-        fs::create_dir(folder).and_then(|()| lchown(folder, Some(work.uid()), Some(work.gid())))
+        let (parent, name) = folder.parent().zip(folder.file_name()).ok_or(Errno::NOENT)?;
+        // A link in `/proc/self/fd` could still lead to a folder of the host's.
+        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_MAGICLINKS);
+        let parent = rustix::fs::openat2(CWD, parent, flags, Mode::empty(), resolve)?;
+        rustix::fs::mkdirat(&parent, name, 0o755.into())?;
+        let work = rustix::fs::stat(WORK)?;
+        let (uid, gid) = (Uid::from_raw(work.st_uid), Gid::from_raw(work.st_gid));
+        rustix::fs::chownat(parent, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)
     });
     made.ok();
 }

@@ -15,48 +15,17 @@ use crate::process::HOSTNAME;
 /// The system folders of the `host` image. On most systems all but `usr` are links into it.
 const SYSTEM: [&str; 7] = ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"];
 
-/// All that the `host` image shows of `/etc`. Nothing here may hold a secret, or name the
-/// computer or its users: that rules out the settings of package managers, git and ssh.
-#[rustfmt::skip]
-const SETTINGS: &[&str] = &[
-    // Finding programs and libraries.
-    "alternatives", "ld.so.cache", "ld-musl-x86_64.path", "ld-musl-aarch64.path", "os-release",
-    // Tables.
-    "localtime", "mime.types", "protocols", "services", "terminfo", "fonts", "papersize",
-    // Public certificates, and no private key.
-    "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies",
-    "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf",
-    // Interpreters and tools that do not start without theirs.
-    "R", "perl", "texmf", "ghostscript", "libreoffice", "matplotlibrc", "ImageMagick-6", "ImageMagick-7",
-];
-
-/// The same, for folders with a version in their name. Java's passwords are in `management`.
-const VERSIONED: [(&str, &[&str]); 1] = [(
-    "java-",
-    &["security", "jvm-amd64.cfg", "jvm-arm64.cfg", "logging.properties", "net.properties"],
-)];
-
 /// A longer `/etc/hosts` is a list of sites to block, and would take from the job's memory.
 const MAX_HOSTS_BYTES: usize = 1 << 20;
 
-/// The folders and files of this computer that make the `host` image.
+/// This computer's folders that the `host` image shows whole.
 pub(in crate::linux) fn host_paths() -> Vec<PathBuf> {
-    let etc = Path::new("/etc");
-    let system = SYSTEM.iter().map(|name| Path::new("/").join(name)).filter(|it| !it.is_symlink());
-    let mut paths: Vec<_> = system.chain(SETTINGS.iter().map(|name| etc.join(name))).collect();
-    for entry in fs::read_dir(etc).into_iter().flatten().flatten() {
-        for (prefix, parts) in VERSIONED {
-            if entry.file_name().to_string_lossy().starts_with(prefix) {
-                paths.extend(parts.iter().map(|part| entry.path().join(part)));
-            }
-        }
-    }
-    paths.retain(|path| path.exists());
-    paths
+    let system = SYSTEM.iter().map(|name| Path::new("/").join(name));
+    system.filter(|it| it.symlink_metadata().is_ok_and(|it| it.is_dir())).collect()
 }
 
 /// Whether the `host` image has this computer's own file at `path`.
-pub(super) fn is_in_system_folder(path: &Path) -> bool {
+pub(in crate::linux) fn is_in_system_folder(path: &Path) -> bool {
     SYSTEM.iter().any(|name| path.starts_with(Path::new("/").join(name)))
 }
 

@@ -18,9 +18,10 @@ mod sysfs;
 mod upper;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
 
-pub(super) use layer::{host_links, host_paths};
+pub(super) use layer::{host_links, host_paths, is_in_system_folder};
 use protocol::job::{Ending, Isolation, Limit};
 use serde::{Deserialize, Serialize};
 pub(super) use start::{last_word, prepare, start};
@@ -54,23 +55,27 @@ pub(super) struct Container {
 /// What a container's root is made from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum RootSource {
-    /// This computer's system folders, but for the `hidden` ones.
-    Host { hidden: Vec<OsString> },
+    /// This computer's system folders, but for the `hidden` ones, and a copy of part of its `/etc`.
+    Host { hidden: Vec<OsString>, etc: Option<OsString> },
     /// An unpacked image. What the job changes lands in `scratch/upper`.
     Image { rootfs: OsString },
 }
 
 impl Container {
-    /// The walls for `job` on `root`.
+    /// The walls for `job` on `root`. The `host` image has `etc` as its `/etc`.
     pub async fn around(
         job: &Job,
         root: &Root,
         purpose: Purpose,
         site: &Site,
+        etc: Option<&Path>,
     ) -> Result<Self, Ending> {
         let mut process = Process::of(job, root, purpose).await?;
         let base = match root {
-            Root::Host => RootSource::Host { hidden: site.hidden.iter().map(Into::into).collect() },
+            Root::Host => RootSource::Host {
+                hidden: site.hidden.iter().map(Into::into).collect(),
+                etc: etc.map(Into::into),
+            },
             Root::Image(image) => {
                 RootSource::Image { rootfs: image.rootfs().await.map_err(image_ending)?.into() }
             }

@@ -41,9 +41,10 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).step("make the job's mounts private")?;
     match &plan.container.base {
-        RootSource::Host { hidden } => {
+        RootSource::Host { hidden, etc } => {
             std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
-            host(hidden.iter().map(Path::new), &plan.container).step("mount the host image")?;
+            host(hidden.iter().map(Path::new)).step("mount the host image")?;
+            host_etc(etc.as_deref(), &plan.container).step("mount /etc")?;
             bind("work", &inside("work"), PLAIN).step("mount /work")?;
         }
         RootSource::Image { rootfs } => {
@@ -90,9 +91,8 @@ fn protect_shared(work: &Path) -> io::Result<()> {
     })
 }
 
-fn host<'a>(hidden: impl Iterator<Item = &'a Path>, container: &Container) -> io::Result<()> {
+fn host<'a>(hidden: impl Iterator<Item = &'a Path>) -> io::Result<()> {
     bind(ROOT, Path::new(ROOT), PLAIN)?;
-    in_memory(&inside("etc"), container, |etc| layer::settings(etc, container))?;
     let shown = layer::host_paths();
     for path in &shown {
         show(path, &inside(path))?;
@@ -105,6 +105,33 @@ fn host<'a>(hidden: impl Iterator<Item = &'a Path>, container: &Container) -> io
         }
     }
     Ok(())
+}
+
+/// Lays the job's own settings over the `copy` of this computer's. What it changes stays in memory.
+fn host_etc(copy: Option<&OsStr>, container: &Container) -> io::Result<()> {
+    let (etc, own) = (inside("etc"), inside("etc/upper"));
+    in_memory(&etc, container, |_| {
+        fs::create_dir(&own).and_then(|()| fs::create_dir(etc.join("overlay")))?;
+        layer::settings(&own, container)
+    })?;
+    if let Some(copy) = copy {
+        let lower = File::open(copy)?;
+        let options = format!(
+            "lowerdir=/proc/self/fd/{},upperdir={ROOT}/etc/upper,workdir={ROOT}/etc/overlay,userxattr",
+            lower.as_raw_fd()
+        );
+        if mount("overlay", &etc, MountFlags::NODEV, &options).is_ok() {
+            return Ok(());
+        }
+        // A kernel that has no overlays runs no image, but it can still run this one.
+        for entry in fs::read_dir(copy)?.flatten().filter(|it| !own.join(it.file_name()).exists()) {
+            match entry.path().read_link() {
+                Ok(target) => symlink(target, own.join(entry.file_name()))?,
+                Err(_) => show(&entry.path(), &own.join(entry.file_name()))?,
+            }
+        }
+    }
+    bind(own, &etc, PLAIN)
 }
 
 /// Without `volatile`, unmounting would flush the whole disk.

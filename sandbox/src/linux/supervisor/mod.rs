@@ -34,6 +34,7 @@ pub(super) use watch::ready;
 use self::spawner::Spawner;
 use super::builtin::Container;
 use super::cgroup::Cgroup;
+use super::trial::Trial;
 use super::vm::Machine;
 use super::{Site, framing};
 use crate::cleanup::Ran;
@@ -95,7 +96,18 @@ pub(super) async fn run(
 ) -> Ran {
     let backend = backend_for(machine.as_ref());
     let unstarted = |ending| Report::unstarted(ending, Some(backend)).into();
-    let container = control.stop.run_until_cancelled(Container::around(job, root, purpose, site));
+    // A trial needs no settings, so a node that runs no job on `host` never copies them.
+    let mut copy = None;
+    if matches!(root, Root::Host) && !Trial::is(job, site) {
+        let etc = site.etc.clone();
+        match blocking(move || etc.get().step("copy the host image's /etc")).await {
+            Ok(current) => copy = Some(current),
+            Err(error) => return unstarted(Ending::Fault(error.to_string())),
+        }
+    }
+    let etc = copy.as_ref().map(|copy| copy.path());
+    let container = Container::around(job, root, purpose, site, etc);
+    let container = control.stop.run_until_cancelled(container);
     let container = match container.await.unwrap_or(Err(Ending::Cancelled)) {
         Ok(container) => container,
         Err(ending) => return unstarted(ending),

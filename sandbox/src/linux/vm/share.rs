@@ -71,14 +71,19 @@ pub(super) struct Share {
     shown: Vec<PathBuf>,
     /// These look empty.
     hidden: Vec<PathBuf>,
+    /// What is served as `/etc`, in place of the root's own.
+    etc: Option<File>,
 }
 
 impl Share {
     pub fn of(base: &RootSource) -> io::Result<Self> {
+        let mut etc = None;
         let (root, shown, hidden) = match base {
             RootSource::Image { rootfs } => (File::open(rootfs)?, vec!["/".into()], Vec::new()),
-            RootSource::Host { hidden } => {
-                let shown = [host_paths(), host_links()].concat();
+            RootSource::Host { hidden, etc: copy } => {
+                etc = copy.as_ref().map(File::open).transpose()?;
+                let mut shown = [host_paths(), host_links()].concat();
+                shown.extend(etc.is_some().then(|| "/etc".into()));
                 let within = |folder: &PathBuf| {
                     shown.iter().any(|it| folder.starts_with(it) && folder != it)
                 };
@@ -86,7 +91,7 @@ impl Share {
                 (File::open("/")?, shown, hidden)
             }
         };
-        Ok(Self { root, shown, hidden })
+        Ok(Self { root, shown, hidden, etc })
     }
 
     /// Answers until the guest has gone.
@@ -114,7 +119,9 @@ impl Share {
         }
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        rustix::fs::openat2(&self.root, Path::new(".").join(path), flags, Mode::empty(), resolve)
+        let in_etc = self.etc.as_ref().zip(path.strip_prefix("etc").ok());
+        let (root, path) = in_etc.unwrap_or((&self.root, path));
+        rustix::fs::openat2(root, Path::new(".").join(path), flags, Mode::empty(), resolve)
     }
 
     fn answer(&self, path: &Path, question: &Question) -> Result<Answer, Errno> {
@@ -183,7 +190,7 @@ mod tests {
         }
         symlink("../etc", root.join("usr/link")).unwrap();
         let (shown, hidden) = (vec!["/usr".into(), "/etc/fonts".into()], vec!["/usr/home".into()]);
-        let share = Share { root: File::open(root).unwrap(), shown, hidden };
+        let share = Share { root: File::open(root).unwrap(), shown, hidden, etc: None };
 
         let read = |path: &str| {
             share.answer(Path::new(path), &Question::Read { offset: 1, length: u32::MAX })
