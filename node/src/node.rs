@@ -21,7 +21,8 @@ pub async fn run(
     let to_migrate = home.clone();
     let migrated = blocking::run(move || store::migrate(&to_migrate)).await;
     migrated.map_err(|error| cannot("upgrade its home", home, error))?;
-    let asked_to_end = os::asked_to_end().map_err(|error| cannot("hear signals", home, error))?;
+    let shutdown_signal =
+        os::shutdown_signal().map_err(|error| cannot("hear signals", home, error))?;
     let node = Node::start(home.clone(), settings).await?;
     let server = Server::bind(home).map_err(|error| cannot("open its socket", home, error))?;
     let stopping = CancellationToken::new();
@@ -32,7 +33,7 @@ pub async fn run(
     let (pid, release) = (std::process::id(), env!("CARGO_PKG_VERSION"));
     tracing::info!(pid, release, "the node is ready");
     let stop = async move {
-        asked_to_end.await;
+        shutdown_signal.await;
         stopping.cancel();
     };
     ready.send(()).ok();

@@ -1,4 +1,4 @@
-//! What every command is given: its node, and the ways to speak.
+//! What every command is given: access to the node, and to stdout and stderr.
 
 use std::cell::OnceCell;
 use std::fmt::Display;
@@ -39,7 +39,7 @@ impl Context {
         Ok(Home::locate(self.stated_home.as_deref())?)
     }
 
-    /// The home, which is made if need be.
+    /// The home, which is created if necessary.
     pub fn home(&self) -> Result<&Home, api::Error> {
         if let Some(home) = self.home.get() {
             return Ok(home);
@@ -48,12 +48,12 @@ impl Context {
         Ok(self.home.get_or_init(|| home))
     }
 
-    /// Makes a call, starting the node if need be, and shows its updates.
+    /// Makes a call, starting the node if necessary, and shows its updates.
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply, api::Error> {
         Ok(self.call_with(self.connect().await?, request, |update| self.show(update)).await?)
     }
 
-    /// Reaches the node, starting it if need be.
+    /// Reaches the node, starting it if necessary.
     pub async fn connect(&self) -> Result<Client, api::Error> {
         launch::connect(self.home()?).await
     }
@@ -73,13 +73,13 @@ impl Context {
         };
         let reply = tokio::select! {
             reply = client.call(request, on_update) => reply,
-            never = animate, if self.console.watched => never,
+            never = animate, if self.console.is_terminal => never,
         };
         self.console.progress(None);
         reply
     }
 
-    /// Puts `update` where it belongs.
+    /// Prints `update` on the right stream, or shows it as progress.
     pub fn show(&self, update: Update) -> io::Result<()> {
         match update {
             Update::Stdout(bytes) if !self.json => self.console.out(&bytes)?,
@@ -91,7 +91,7 @@ impl Context {
         Ok(())
     }
 
-    /// Ends a command well: with `reply` under `--json`, else with `text`, which must be printable.
+    /// Prints a command's result: `reply` under `--json`, otherwise `text`, which must be printable.
     pub fn report<T: Display>(&self, reply: &impl Serialize, text: impl FnOnce() -> T) -> Outcome {
         if self.json {
             let mut line = serde_json::to_vec(&Reader::Terminal.json(reply))
@@ -117,7 +117,7 @@ impl Context {
         self.console.note(text.as_ref());
     }
 
-    /// A line on stderr, whatever that is.
+    /// A line on stderr, even if that is not a terminal.
     pub fn warn(&self, text: impl AsRef<str>) {
         self.console.warn(text.as_ref());
     }
@@ -130,7 +130,7 @@ impl Context {
         }
     }
 
-    /// Ends a command badly.
+    /// Prints `error`, and returns the exit code for it.
     pub fn fail(&self, error: &api::Error) -> Exit {
         if !self.json || self.report(&json!({ "error": error }), String::new).is_err() {
             self.explain(&error.message, error.hint.as_ref());
@@ -140,7 +140,7 @@ impl Context {
 
     fn print(&self, bytes: &[u8]) -> Result<(), api::Error> {
         match self.console.out(bytes) {
-            // A reader such as `head` has had all that it wanted.
+            // A reader such as `head` has closed the pipe, which is not an error.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(CallError::Abandoned(error).into())
             }

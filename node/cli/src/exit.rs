@@ -25,7 +25,7 @@ impl Exit {
     pub const OUT_OF_MEMORY: Self = Self(137);
     pub const CLOSED_PIPE: Self = Self(141);
 
-    /// The verdict on a job that has ended.
+    /// The exit code for a job that has ended.
     pub fn of(job: &JobRecord) -> Self {
         match (job.status, job.error.as_ref().map(|error| error.code)) {
             (Status::Succeeded, _) => Self::SUCCESS,

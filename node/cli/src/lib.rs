@@ -23,7 +23,7 @@ use self::exit::{Exit, Outcome};
 pub use self::input::items::read_items;
 pub use self::launch::RunNode;
 
-/// Carries out this process's arguments. `run_node` is for the commands that become the node.
+/// Runs the command in this process's arguments. `run_node` is for the commands that become the node.
 pub fn main(run_node: RunNode) -> ExitCode {
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
@@ -43,7 +43,7 @@ fn on_one_thread(command: impl Future<Output = Outcome>) -> Outcome {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| ErrorKind::Node.because(error))?;
     let outcome = runtime.block_on(command);
-    // A thread may still be reading from a person or a node that says nothing.
+    // A thread may still be blocked reading from the terminal or the node.
     runtime.shutdown_background();
     outcome
 }

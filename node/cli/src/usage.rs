@@ -2,6 +2,7 @@
 
 use api::ErrorKind;
 use clap::error::ErrorKind as Clap;
+use protocol::hint;
 use serde_json::json;
 
 use crate::output::console::lines;
@@ -14,7 +15,7 @@ pub fn explain(error: &clap::Error) -> Exit {
     let cx = Context::new(has("--json"), None);
     let text = error.render().to_string();
     if !cx.json && !text.starts_with("error: ") {
-        // A reader that has had enough of the help is no failure.
+        // A closed pipe is not an error here.
         let _ = error.print();
         return if error.use_stderr() { Exit::USAGE } else { Exit::SUCCESS };
     }
@@ -28,12 +29,13 @@ pub fn explain(error: &clap::Error) -> Exit {
                 |part: &&str| part.starts_with("Usage:") || part.starts_with("For more");
             let parts = text.trim_start_matches("error: ").split("\n\n");
             let parts: Vec<_> = parts.filter(|part| !(cx.json && for_people(part))).collect();
-            let mut message = lines(&parts.join("\n").trim_end().replace("\nUsage:", "\n\nUsage:"));
+            let message = lines(&parts.join("\n").trim_end().replace("\nUsage:", "\n\nUsage:"));
             let dashes = ours.len() + 1 < std::env::args_os().len();
             if kind == Clap::UnknownArgument && has("run") && !dashes {
                 let cause = message.lines().next().unwrap_or_default();
-                let example = "as in `pitchin run alpine -- ls -l`";
-                message = format!("{cause}; the job's command goes after `--`, {example}");
+                let hint =
+                    hint!["the job's command goes after `--`, as in `pitchin run alpine -- ls -l`"];
+                return cx.fail(&ErrorKind::Usage.because(cause).with_hint(hint));
             }
             Err(ErrorKind::Usage.because(message))
         }

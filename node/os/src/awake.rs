@@ -12,7 +12,7 @@ use protocol::text::printable;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const WAIT: [&str; 3] = ["/bin/sh", "-c", "echo && read -r _"];
 /// The flags are `ES_CONTINUOUS | ES_SYSTEM_REQUIRED`.
 const POWERSHELL: &str = "\
@@ -69,7 +69,7 @@ async fn start(program: &str, arguments: &[&str]) -> io::Result<Child> {
         let output = child.wait_with_output().await?;
         Err(io::Error::other(printable(String::from_utf8_lossy(&output.stderr).trim())))
     };
-    let answer = tokio::time::timeout(PATIENCE, granted).await;
+    let answer = tokio::time::timeout(TIMEOUT, granted).await;
     let answer = answer.unwrap_or_else(|_| Err(io::Error::other("no answer")));
     answer.map_err(|error| io::Error::new(error.kind(), format!("{program}: {error}")))
 }

@@ -1,6 +1,6 @@
-//! Disk work, kept off the threads that run tasks.
+//! Runs blocking work outside the async runtime's threads.
 
-/// Runs `work` where it may block. It goes on to its end even if the caller stops waiting.
+/// Runs `work` on a blocking thread. It finishes even if the caller stops waiting.
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(value) => value,

@@ -1,4 +1,4 @@
-//! Why a node on Linux was given no cgroup in which to cap its jobs. These calls block.
+//! Why a node on Linux has no cgroup in which to limit its jobs. These calls block.
 
 use std::fs;
 use std::path::Path;
@@ -6,22 +6,22 @@ use std::path::Path;
 /// The controllers that cap a job's cores, memory and processes.
 const NEEDED: [&str; 3] = ["cpu", "memory", "pids"];
 
-/// What stands between a node and the kernel's limits.
+/// Why a node cannot use cgroups.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Hindrance {
-    /// No systemd runs here, so nothing hands cgroups out.
+    /// No systemd runs here, so nothing delegates cgroups.
     NoManager,
     /// The cgroups are of version 1, which systemd does not delegate to users.
     Version1,
     /// The kernel does not offer these controllers at all.
     NotInKernel(Vec<&'static str>),
-    /// systemd does not give these to the managers of users.
+    /// systemd does not delegate these controllers to user managers.
     Withheld(Vec<&'static str>),
-    /// The node was started in a cgroup that it may not divide.
+    /// The node was started in a cgroup in which it may not create others.
     NotDelegated,
 }
 
-/// The first such thing on this computer, for this user.
+/// The first reason that applies to this user on this computer.
 pub fn hindrance() -> Hindrance {
     hindrance_under(Path::new("/"), super::service::user_id())
 }

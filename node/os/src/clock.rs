@@ -1,4 +1,4 @@
-//! Whether the time of day can be believed.
+//! Whether the system clock is synchronised.
 
 use std::path::Path;
 use std::process::Stdio;

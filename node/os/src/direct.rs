@@ -1,4 +1,4 @@
-//! Opens a path as it is spelt: name by name, each relative to the folder before, through no link.
+//! Opens a path without following links: one component at a time, each relative to its parent.
 //!
 //! Links are followed once, by [`resolve`]. Whatever is then decided about the resolved path holds
 //! for as long as it is opened only here, since a link that appears later makes the opening fail.

@@ -1,4 +1,4 @@
-//! Small files that survive a power cut whole or not at all. These calls block.
+//! Atomic, durable writes of small files. These calls block.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,7 +11,7 @@ pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     write_with(path, bytes, |_| Ok(()))
 }
 
-/// As [`write`], for a file of the person's: one that is there already keeps its access rights.
+/// As [`write`], for a file that the user edits: an existing file keeps its permissions.
 pub fn rewrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
     write_with(path, bytes, |draft| keep_access(path, draft))
 }

@@ -10,12 +10,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 /// A two-way byte stream to a peer, or to this node itself.
 pub type Stream = Box<dyn Duplex>;
 
-/// What a [`Stream`] is made of.
+/// The traits that a [`Stream`] needs.
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
-/// The next frame, or `None` if the stream ends before one starts. Not safe to cancel and repeat.
+/// The next frame, or `None` if the stream ends before one starts. Not cancel-safe.
 pub async fn read(
     stream: &mut (impl AsyncRead + Unpin + ?Sized),
     limit: usize,

@@ -1,4 +1,4 @@
-//! The node's own memory. Only glibc's allocator needs telling.
+//! Tunes the memory allocator. Only glibc's needs it.
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod glibc {
@@ -16,7 +16,7 @@ mod glibc {
     }
 }
 
-/// Has a transfer's buffers reused. Left alone, glibc gives each back to the system, which must then
+/// Makes glibc reuse a transfer's buffers. By default it returns each to the system, which must then
 /// clear its pages for the next. Call it before any thread starts.
 pub fn reuse_large_blocks() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

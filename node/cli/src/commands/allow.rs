@@ -1,4 +1,4 @@
-//! `allow`. It works on the list's file, and never starts the node.
+//! `allow`. It edits the list's file, and never starts the node.
 
 use std::path::{Path, PathBuf};
 
@@ -16,10 +16,10 @@ Examples:
   pitchin allow --remove ~/datasets
   pitchin allow                           List them")]
 pub struct Allow {
-    /// A folder, with all that is in it
+    /// A folder; everything under it is included
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
-    /// Take the folder off the list
+    /// Remove the folder from the list
     #[arg(long, requires = "folder")]
     remove: bool,
 }
@@ -34,10 +34,13 @@ impl Allow {
         if let Some(removed) = changed.as_ref().filter(|_| self.remove)
             && let Some(above) = folders.iter().find(|above| removed.starts_with(above))
         {
-            cx.warn(format!("it is still within reach, since {} is allowed", shown(above)));
+            cx.warn(format!(
+                "it is still within reach of assistants, because {} is allowed",
+                shown(above)
+            ));
         }
         cx.report(&json!({ "folders": folders }), || match &changed {
-            Some(folder) if self.remove => format!("Took {} off the list.", shown(folder)),
+            Some(folder) if self.remove => format!("Removed {} from the list.", shown(folder)),
             Some(folder) => format!("Assistants may read and write {}.", shown(folder)),
             None if folders.is_empty() => "No folder is allowed; try `pitchin allow DIR`.".into(),
             None => folders.iter().map(|folder| shown(folder) + "\n").collect(),

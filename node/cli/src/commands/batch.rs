@@ -16,7 +16,7 @@ use crate::input::options::{LIMITS, absolute};
 use crate::input::stdin::Spooled;
 use crate::{Context, Exit, Outcome, follow};
 
-/// Run one job for each item, over all free computers
+/// Run one job for each item, spread over all free computers
 #[derive(Debug, clap::Args)]
 #[command(
     override_usage = "pitchin batch [IMAGE] ITEMS [OPTIONS] -- COMMAND...\n       \
@@ -41,14 +41,14 @@ pub struct Batch {
     /// Run this task, with each item as its inputs; `pitchin tasks` lists them
     #[arg(long, value_name = "ID", conflicts_with_all = JobArgs::NOT_FOR_TASKS)]
     task: Option<String>,
-    /// Give the task this input for every item; repeatable
+    /// Set this input of the task for every item; repeatable
     #[arg(long, value_name = "NAME=VALUE", requires = "task", value_parser = input)]
     input: Vec<(String, Value)>,
     #[command(flatten)]
     program: ProgramArgs,
     #[command(flatten)]
     job: JobArgs,
-    /// Run at most this many at once [default: every free core]
+    /// Run at most this many items at once [default: every free core]
     #[arg(long, value_name = "N", help_heading = LIMITS, value_parser = at_least_one)]
     concurrency: Option<NonZeroU32>,
     #[command(flatten)]
@@ -107,7 +107,7 @@ impl Batch {
     }
 }
 
-/// `--out` as a fixed folder, and the rest of it from the first name that holds a brace.
+/// Splits `--out` into a fixed folder and a template, at the first component that has a brace.
 fn split(typed: Option<&Path>) -> Result<(Option<Out>, Option<String>), api::Error> {
     let parts: Vec<_> = typed.into_iter().flat_map(Path::components).collect();
     let has_brace =

@@ -10,8 +10,8 @@ use crate::{Context, Outcome};
 /// List and remove what --keep and --cache left on this computer
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Both are kept on the computer that ran the job, so run this there. The least
-recently used make room by themselves, within the setting cache.size.
+Both are stored on the computer that ran the job, so run this command there. When
+they exceed the setting cache.size, the least recently used are deleted.
 
 Examples:
   pitchin cache ls
@@ -30,10 +30,10 @@ enum Action {
     /// Remove a kept input, or a cache that no job is writing
     #[command(alias = "remove")]
     Rm {
-        /// As `pitchin cache ls` shows it
+        /// The computer's name, as `pitchin cache ls` shows it
         #[arg(required_unless_present = "all")]
         name: Option<String>,
-        /// Remove every one
+        /// Remove all of them
         #[arg(long, conflicts_with = "name")]
         all: bool,
     },
@@ -68,7 +68,7 @@ fn listing(Caches { caches, limit_bytes }: &Caches) -> String {
     }
     let total: Bytes = caches.iter().map(|cache| Bytes(cache.size_bytes)).sum();
     format!(
-        "{}\n\n{total} in all; each kind may take {}.",
+        "{}\n\n{total} in total; the limit is {} for each kind.",
         table.to_string().trim_end(),
         Bytes(*limit_bytes)
     )

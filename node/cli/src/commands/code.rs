@@ -10,25 +10,25 @@ use crate::input::files;
 use crate::input::options::one_of;
 use crate::{Context, Outcome};
 
-/// Run a short Python or Node program, with the usual libraries ready
+/// Run a short Python or Node program, with common libraries installed
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 python is 3.12 with pandas, numpy, scipy, matplotlib, openpyxl, xlsxwriter, pillow, pypdf and
 python-docx. node is 22 with date-fns, csv-parse, csv-stringify and lodash. Each is built on first use.
-The program starts beside its files, and each file that it writes there comes back. Unless you say
-otherwise it has 1 core, 1 GiB and 60 s.
+The program runs in the folder that holds its input files, and each file that it writes there is
+returned. The default limits are 1 core, 1 GiB and 60 s.
 
 Examples:
   pitchin code python chart.py --file sales.csv --out results
   pitchin code node report.js -- 2026-01-31")]
 pub struct Code {
-    /// What the program is written in
+    /// The program's language
     #[arg(value_parser = one_of([("python", Language::Python), ("node", Language::Node)]))]
     language: Language,
     /// The program
     #[arg(value_name = "FILE")]
     program: PathBuf,
-    /// Its arguments
+    /// The program's arguments
     #[arg(last = true)]
     arguments: Vec<String>,
     #[command(flatten)]
@@ -44,7 +44,7 @@ impl Code {
             ErrorKind::Usage
                 .because(format!("the program {path:?} must be a file with a UTF-8 name"))
         })?;
-        // Else an interpreter would read a name with a dash first as an option.
+        // Otherwise an interpreter would read a name with a dash first as an option.
         let name = if name.starts_with('-') { format!("./{name}") } else { name.into() };
         let complete = |job: &mut Submit| {
             job.language = Some(self.language);

@@ -18,7 +18,7 @@ use crate::{Context, Outcome};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 When your own computers are busy, a job runs on a member's, and you pay in credits that you earn by
-lending yours. The founder is the steward, who invites, sets lines and bans.
+lending yours. The founder is the steward, who invites and bans members and sets their credit lines.
 
 Examples:
   pitchin community create makers --as alice
@@ -42,37 +42,37 @@ pub struct Which {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// Found a community, as its steward
+    /// Create a community, with you as its steward
     Create {
-        /// What it is called
+        /// The community's name
         name: String,
-        /// What members call you [default: this computer's name]
+        /// Your name in the community [default: this computer's name]
         #[arg(long = "as", value_name = "NAME")]
         display_name: Option<String>,
     },
     /// Print a ticket that lets somebody join
     #[command(after_help = "\
-This computer has to be on while they join.
+This computer must be online when the ticket is used.
 
 Examples:
   pitchin community invite
   pitchin community invite --line 0 --uses 20 --expires 30d    For people who earn before they spend")]
     Invite {
-        /// How many credits they may spend before they have earned any [default: 600]
+        /// Their credit line: how much they may spend before they have earned any [default: 600]
         #[arg(long, value_name = "CREDITS", allow_negative_numbers = true)]
         #[arg(value_parser = parse_amount)]
         line: Option<f64>,
-        /// How long the ticket is good for
+        /// How long the ticket is valid
         #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_duration)]
         expires: Duration,
-        /// How many people it admits; needs --line [default: 1]
+        /// How many people can join with it; needs --line [default: 1]
         #[arg(long, value_name = "N")]
         uses: Option<u32>,
-        /// Only for a member who has recovered their keyring; any member can make one
+        /// Make a ticket for an existing member who has recovered their keyring; any member can do this
         #[arg(long, conflicts_with_all = ["line", "expires", "uses"])]
         returning: bool,
     },
-    /// End an invitation, or all of this computer's
+    /// Revoke an invitation, or all that were made on this computer
     Revoke {
         /// The ticket, or the id that `ls` shows [default: all]
         invitation: Option<String>,
@@ -82,25 +82,25 @@ Examples:
     Ls,
     /// List the members and their balances
     Members,
-    /// Set how far below zero a member may spend
+    /// Set a member's credit line: how far below zero their balance may go
     Line {
         /// A member's name or account
         #[arg(value_name = "ACCOUNT")]
         member: String,
-        /// The new line
+        /// The new credit line
         #[arg(allow_negative_numbers = true, value_parser = parse_amount)]
         credits: f64,
     },
-    /// Shut a member out; their balance stays
+    /// Ban a member; their balance is kept
     Ban {
         /// A member's name or account
         #[arg(value_name = "ACCOUNT")]
         member: String,
-        /// Let them in again
+        /// Lift the ban
         #[arg(long)]
         lift: bool,
     },
-    /// Leave, with all your computers; your balance stays
+    /// Leave a community with all your computers; your balance is kept
     Leave {
         /// Which community, if you are in several
         name: Option<String>,
@@ -178,7 +178,7 @@ impl Community {
     }
 }
 
-/// The rest of a sentence that starts with `Joined` or `Founded`, and what membership means.
+/// Completes a sentence that starts with `Joined` or `Founded`, and explains membership.
 pub fn welcome(community: &community::Community) -> String {
     format!(
         "{} as {}, with a line of {} credits.\n\n\
@@ -200,7 +200,7 @@ fn describe_invitation(
         invitation.as_ref().map_or("It admits only those who are members already.".into(), |it| {
             let (accounts, line, time) =
                 (counted(it.uses.into(), "account"), show(it.line), show_duration(expires));
-            format!("It admits {accounts}, with a line of {line} credits, and is good for {time}.")
+            format!("It admits {accounts}, with a line of {line} credits, and is valid for {time}.")
         });
     format!(
         "To join {}, run `pitchin join --as YOURNAME` and paste this ticket:\n\n  {ticket}\n\n\
@@ -247,10 +247,9 @@ fn members(members: &[Member]) -> Table<5> {
         remarks.extend(it.is_self.then(|| "you".to_owned()));
         remarks.extend(it.is_steward.then(|| "steward".to_owned()));
         remarks.extend((it.standing != Standing::Member).then(|| standing(it.standing).to_owned()));
-        remarks.extend(
-            (it.parked > 0.0)
-                .then(|| format!("has signed {} that do not count yet", show(it.parked))),
-        );
+        remarks.extend((it.parked > 0.0).then(|| {
+            format!("has signed payments of {} that are not counted yet", show(it.parked))
+        }));
         remarks.extend(it.frozen.iter().map(|computer| format!("{computer} is frozen")));
         table.row([
             it.name.clone(),

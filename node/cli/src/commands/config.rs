@@ -13,7 +13,7 @@ use crate::output::table::Table;
 use crate::{Context, Outcome};
 
 pub const RESTART: &str = "restart it with `pitchin down && pitchin up`";
-/// Stands for the value that the node works out by itself.
+/// The value of a setting that the node chooses automatically.
 const AUTO: &str = "auto";
 
 /// Read and change this computer's settings
@@ -43,11 +43,11 @@ enum Action {
     Set {
         /// The setting, such as capacity.cpus
         key: String,
-        /// Its new value; a list has commas between its items
+        /// Its new value; separate the items of a list with commas
         #[arg(allow_negative_numbers = true)]
         value: String,
     },
-    /// Return a setting to its default
+    /// Reset a setting to its default
     Unset {
         /// The setting, such as capacity.cpus
         key: String,
@@ -132,7 +132,7 @@ fn list(cx: &Context) -> Outcome {
 /// Reports that `key` now has its value in `new`.
 async fn changed(cx: &Context, key: &'static Key, new: &Settings) -> Outcome {
     let restart_needed = match Settings::load(cx.home()?) {
-        Ok(_) => tell_node(cx, &[key]).await?,
+        Ok(_) => apply_to_node(cx, &[key]).await?,
         Err(error) => {
             cx.warn(format!("saved, but the node cannot use the file yet: {error}"));
             false
@@ -143,19 +143,19 @@ async fn changed(cx: &Context, key: &'static Key, new: &Settings) -> Outcome {
     cx.report(&reply, || format!("{} = {}", key.name, text(&value)))
 }
 
-/// Has a running node take up `changed`, and returns whether it must be restarted for some.
-pub async fn tell_node(cx: &Context, changed: &[&Key]) -> Result<bool, api::Error> {
+/// Makes a running node reload its settings. Returns whether any of `changed` needs a restart.
+pub async fn apply_to_node(cx: &Context, changed: &[&Key]) -> Result<bool, api::Error> {
     if changed.is_empty() || !reload(cx).await? {
         return Ok(false);
     }
     let later = joined(changed.iter().filter(|key| !key.live).map(|key| key.name), " and ");
     if !later.is_empty() {
-        cx.warn(format!("the node reads {later} only as it starts; {RESTART}"));
+        cx.warn(format!("the node reads {later} only when it starts; {RESTART}"));
     }
     Ok(!later.is_empty())
 }
 
-/// Has the node read its settings again. Returns whether one is running.
+/// Makes the node reload its settings. Returns whether one is running.
 async fn reload(cx: &Context) -> Result<bool, api::Error> {
     let Ok(client) = Client::connect(cx.home()?).await else { return Ok(false) };
     cx.call_with(client, Reload, |update| cx.show(update)).await?;

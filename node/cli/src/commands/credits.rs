@@ -10,7 +10,7 @@ use crate::input::options::parse_amount;
 use crate::output::table::Table;
 use crate::{Context, Outcome};
 
-/// Show your credits, or give some away
+/// Show your credits, or give some to a member
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 A credit is one core, or 2 GiB of memory, reserved on a member's computer for a minute. Credits are
@@ -33,7 +33,7 @@ enum Action {
         /// A member's name or account
         #[arg(value_name = "ACCOUNT")]
         member: String,
-        /// How many
+        /// How many credits to give
         #[arg(allow_negative_numbers = true, value_parser = parse_amount)]
         credits: f64,
     },

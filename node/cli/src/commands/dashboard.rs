@@ -4,10 +4,10 @@ use api::node::GetDashboardUrl;
 
 use crate::{Context, Outcome};
 
-/// Print the link to a page of your computers, jobs and credits
+/// Print the link to a web page that shows your computers, jobs and credits
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-The page is served on this computer only, for as long as the node runs. The link holds its key.
+The page is served on this computer only, while the node runs. The link contains its access key.
 
 Examples:
   pitchin dashboard

@@ -1,4 +1,4 @@
-//! `doctor`. What a node cannot say of itself is found here: that it will not start, or is old.
+//! `doctor`. The node runs most checks. This adds those that it cannot: that it starts, and is current.
 
 use std::fmt::Write;
 

@@ -16,7 +16,8 @@ use crate::{Context, Outcome};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 `pitchin run` finds an image by itself: among those imported, then in this computer's
-Docker or Podman, then in its registry. It sends a worker what that cannot pull.
+Docker or Podman, then in its registry. If a worker cannot pull the image, this
+computer sends it.
 
 Examples:
   pitchin image import app.tar.gz --name app
@@ -38,11 +39,11 @@ Examples:
     Import {
         /// A `docker save` archive, an OCI archive or a root file system tar: plain, gzip or zstd
         file: PathBuf,
-        /// What jobs will call it
+        /// The name that jobs will use for it
         #[arg(long)]
         name: String,
     },
-    /// Fetch the newest image of a name from its registry, with your Docker credentials
+    /// Pull the latest version of an image from its registry, with your Docker credentials
     #[command(after_help = "\
 Examples:
   pitchin image pull python:3.12-slim
@@ -57,7 +58,7 @@ Examples:
     /// List images, the most recently used first
     #[command(alias = "list")]
     Ls,
-    /// Remove a name; an image goes with its last one
+    /// Remove an image's name, and the image too if it has no other
     #[command(alias = "remove")]
     Rm {
         /// A name, or the start of an id

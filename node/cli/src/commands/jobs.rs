@@ -14,12 +14,12 @@ use crate::output::describe;
 use crate::output::table::Table;
 use crate::{Context, Exit, Outcome, follow};
 
-const USUAL_ROWS: usize = 20;
+const DEFAULT_ROWS: usize = 20;
 const COMMAND_WIDTH: usize = 60;
 
 #[derive(Debug, clap::Args)]
 struct Which {
-    /// The job's or batch's id, the start of it, or `last`
+    /// The id of a job or batch, a prefix of it, or `last`
     #[arg(value_name = "ID")]
     job: String,
 }
@@ -31,23 +31,23 @@ Examples:
   pitchin jobs
   pitchin jobs --tag nightly --status failed --all")]
 pub struct Jobs {
-    /// Only those with this tag
+    /// List only jobs with this tag
     #[arg(long)]
     tag: Option<String>,
-    /// Only those with this status
+    /// List only jobs with this status
     #[arg(long, value_parser = one_of(Status::ALL.iter().map(|&each| (each.as_str(), each))))]
     status: Option<Status>,
-    /// The most to list [default: 20; with --json, all]
+    /// List at most this many [default: 20; with --json, all]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<std::num::NonZeroUsize>,
-    /// List all that the node remembers
+    /// List every job in the history
     #[arg(short, long, conflicts_with = "limit")]
     all: bool,
 }
 
 impl Jobs {
     pub async fn run(self, cx: &Context) -> Outcome {
-        let usual = if self.all || cx.json { u32::MAX as usize } else { USUAL_ROWS };
+        let usual = if self.all || cx.json { u32::MAX as usize } else { DEFAULT_ROWS };
         let wanted = self.limit.map_or(usual, usize::from);
         let mut found = jobs::Jobs { jobs: Vec::new(), more: true };
         let (mut offset, mut seen) = (0, std::collections::BTreeSet::new());
@@ -74,7 +74,7 @@ impl Jobs {
     }
 }
 
-/// Puts each in its place by age, and leaves the order of this computer's own as it is.
+/// Merges `handed` into `found` by creation time, and keeps the order of this computer's own jobs.
 fn add_handed_over(found: &mut jobs::Jobs, handed: Vec<JobRecord>, wanted: usize) {
     let ids: std::collections::BTreeSet<_> = handed.iter().map(|job| job.job_id).collect();
     let mut handed = handed.into_iter().peekable();
@@ -119,7 +119,7 @@ fn listing(jobs: &[JobRecord]) -> String {
     )
 }
 
-/// Show one job, and why it waits if it does
+/// Show a job or batch, including why it is waiting
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -148,11 +148,11 @@ impl Job {
 #[command(after_help = "\
 Examples:
   pitchin logs last
-  pitchin logs -f 3fa9   Go on until it ends; Ctrl-C leaves the job running")]
+  pitchin logs -f 3fa9   Follow until it ends; Ctrl-C leaves the job running")]
 pub struct Logs {
     #[command(flatten)]
     which: Which,
-    /// Go on until the job ends
+    /// Keep printing until the job ends
     #[arg(short, long)]
     follow: bool,
 }
@@ -186,7 +186,7 @@ impl Logs {
     }
 }
 
-/// Wait for a job to end, and exit as `run` would have
+/// Wait for a job to end, and exit with the code that `run` would
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Ctrl-C ends the wait, not the job.
@@ -211,7 +211,7 @@ impl Wait {
     }
 }
 
-/// Stop a job, and keep what it has made so far
+/// Stop a job, and keep its results so far
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -237,16 +237,16 @@ impl Cancel {
 /// Copy a job's results to a folder
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-This also delivers a result that is waiting for room where it was meant to go.
+This also works for results that are waiting because their own folder has no space.
 
 Examples:
   pitchin save last ~/reports")]
 pub struct Save {
     #[command(flatten)]
     which: Which,
-    /// Where to; it is made if need be
+    /// The destination folder, which is created if necessary
     dir: PathBuf,
-    /// Let results replace files that are there
+    /// Let results replace existing files
     #[arg(long)]
     overwrite: bool,
 }
@@ -266,7 +266,7 @@ impl Save {
     }
 }
 
-/// Forget a job that has ended, and its logs; its saved results stay
+/// Remove an ended job and its logs from the history; its saved results are kept
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -285,9 +285,9 @@ impl Rm {
         let id = removed.job_id;
         cx.report(&removed, || match &removed.output_path {
             Some(path) => {
-                format!("Forgot {kind} {id}. Its results stay in {}", describe::place(path))
+                format!("Removed {kind} {id}. Its results are still in {}", describe::place(path))
             }
-            None => format!("Forgot {kind} {id}."),
+            None => format!("Removed {kind} {id}."),
         })
     }
 }

@@ -16,8 +16,8 @@ use crate::{Context, Outcome};
 /// Lend this computer's spare capacity to your communities
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Members' jobs run sandboxed, with no network and at low priority, and make way for yours.
-`pitchin config list` shows the rules, under lend.
+Members' jobs run sandboxed, with no network and at low priority, and yield to your own jobs.
+`pitchin config list` shows the rules, which are the settings lend.*.
 
 Examples:
   pitchin lend on
@@ -31,11 +31,11 @@ pub struct Lend {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// Start to take members' jobs
+    /// Start accepting members' jobs
     On,
-    /// Take no more; those that run may finish
+    /// Stop accepting members' jobs; running ones may finish
     Off {
-        /// Stop those too; they are not paid for
+        /// Also stop the running jobs; you are not paid for them
         #[arg(long)]
         now: bool,
     },
@@ -43,7 +43,7 @@ enum Action {
     Status,
     /// Refuse a member's jobs on this computer
     Block(Account),
-    /// Take them again
+    /// Accept a blocked member's jobs again
     Unblock(Account),
 }
 
@@ -90,7 +90,7 @@ async fn block(
 async fn set(cx: &Context, key: &str, value: &str) -> Result<(), api::Error> {
     let key = Key::named(key)?;
     settings::set(cx.home()?, key, value)?;
-    config::tell_node(cx, &[key]).await.map(drop)
+    config::apply_to_node(cx, &[key]).await.map(drop)
 }
 
 fn describe(lending: &Lending) -> String {

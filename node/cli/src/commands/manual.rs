@@ -18,7 +18,7 @@ Examples:
   echo 'source <(pitchin completions zsh)' >>~/.zshrc
   pitchin completions fish >~/.config/fish/completions/pitchin.fish")]
 pub struct Completions {
-    /// The shell that will read it
+    /// The shell to print the script for
     shell: Shell,
 }
 

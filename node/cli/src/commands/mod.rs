@@ -36,7 +36,7 @@ use crate::{Context, Outcome};
 #[command(name = "pitchin", bin_name = "pitchin", version, max_term_width = 100)]
 #[command(after_help = "\
 Examples:
-  pitchin run --file notes.txt -- wc notes.txt   Needs no set-up: runs here, sandboxed
+  pitchin run --file notes.txt -- wc notes.txt   Runs here in a sandbox, with no set-up
   pitchin pair                                   Add another computer
   pitchin demo                                   See two people share their computers
   pitchin help run                               More about one command")]
@@ -46,7 +46,7 @@ pub struct Arguments {
     /// Print one JSON object on stdout
     #[arg(long, global = true, help_heading = "Global options", overrides_with = "json")]
     pub json: bool,
-    /// The folder of the node's state [env: PITCHIN_HOME]
+    /// The folder where the node keeps its state [env: PITCHIN_HOME]
     #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
     pub home: Option<PathBuf>,
 }

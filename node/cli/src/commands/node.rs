@@ -15,7 +15,7 @@ use super::config;
 use crate::launch::{self, Stage};
 use crate::{Context, Exit, Outcome};
 
-/// Start this computer's node; any command that needs it does so too
+/// Start this computer's node; other commands also start it when they need it
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 --name and --listen are remembered, as the settings `name` and `network.listen`.
@@ -25,13 +25,13 @@ Examples:
   pitchin up --listen 0.0.0.0:7400   A fixed port, for a firewall
   pitchin up --foreground            Under a service manager")]
 pub struct Up {
-    /// What your other computers call this one
+    /// This computer's name, as your other computers see it
     #[arg(long)]
     name: Option<String>,
-    /// Where your other computers reach this one
+    /// The address to listen on for your other computers
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<String>,
-    /// Be the node, until Ctrl-C or SIGTERM
+    /// Run the node in this process, until Ctrl-C or SIGTERM
     #[arg(long)]
     pub foreground: bool,
 }
@@ -39,7 +39,7 @@ pub struct Up {
 impl Up {
     pub async fn run(self, cx: &Context) -> Outcome {
         let changed = self.remember(cx)?;
-        let restart_needed = config::tell_node(cx, &changed).await?;
+        let restart_needed = config::apply_to_node(cx, &changed).await?;
         announce(cx, restart_needed).await
     }
 
@@ -48,11 +48,11 @@ impl Up {
         let mut announced = false;
         let prepare = || self.remember(cx).map(drop);
         let ended = launch::serve(run_node, cx.home()?, prepare, async || {
-            os::service::say_ready();
+            os::service::notify_ready();
             announced = announce(cx, false).await.is_ok();
         });
         match ended {
-            // Stdout has had its one object.
+            // Stdout already has its one JSON object.
             Err(error) if announced => {
                 cx.explain(&error.message, error.hint.as_ref());
                 Ok(Exit::FAILURE)
@@ -97,17 +97,17 @@ async fn announce(cx: &Context, restart_needed: bool) -> Outcome {
 /// Stop this computer's node
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Jobs that run here are handed back, and start afresh on the next free computer.
-Your jobs on other computers go on; their results arrive when it is next up.
+Jobs that are running here are stopped, and restart on the next free computer.
+Your jobs on other computers continue; their results arrive when this node is up again.
 
 Examples:
   pitchin down
   pitchin down --drain --timeout 1h   Let the jobs here finish first")]
 pub struct Down {
-    /// Take no new job, and wait until those that run here are done
+    /// Accept no new jobs, and wait for those that are running here to finish
     #[arg(long)]
     drain: bool,
-    /// Wait no longer than this, then hand the rest back: 90s, 1h30m
+    /// Wait at most this long, then stop the remaining jobs: 90s, 1h30m
     #[arg(long, value_name = "TIME", requires = "drain", value_parser = parse_duration)]
     timeout: Option<Duration>,
 }
@@ -142,7 +142,7 @@ impl Down {
     }
 }
 
-/// Be the node that another command has started
+/// Run as the background node that another command has started
 #[derive(Debug, clap::Args)]
 pub struct Node {
     stage: Stage,

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use api::credits::{Export, ListReceipts, ListedReceipt};
 use api::{ErrorKind, Update, receipts};
 use protocol::credits::{Credits, show};
+use protocol::hint;
 use protocol::text::counted;
 use serde_json::json;
 
@@ -39,15 +40,15 @@ pub struct Receipts {
 enum Action {
     /// Write all of this computer's receipts as JSON Lines
     Export {
-        /// Where to
+        /// The file to write
         file: PathBuf,
-        /// Replace the file if it is there
+        /// Replace the file if it exists
         #[arg(long)]
         overwrite: bool,
     },
     /// Check every signature in an exported file
     Verify {
-        /// What `export` wrote
+        /// A file that `export` wrote
         file: PathBuf,
     },
 }
@@ -67,7 +68,7 @@ impl Receipts {
 
 fn list(receipts: &[ListedReceipt], more: bool) -> String {
     if receipts.is_empty() && !more {
-        return "No receipts. Only a job on a member's computer, or a member's job here, leaves one.".into();
+        return "No receipts. You get one when your job runs on a member's computer, or theirs runs here.".into();
     }
     let mut table =
         Table::new(["RECEIPT", "ISSUED", "COMMUNITY", "CREDITS", "WITH", "SECONDS", "JOB", "TAG"]);
@@ -91,12 +92,10 @@ fn list(receipts: &[ListedReceipt], more: bool) -> String {
 
 async fn export(cx: &Context, path: &Path, overwrite: bool) -> Outcome {
     let cannot_write = |error: io::Error| {
-        let step = if error.kind() == io::ErrorKind::AlreadyExists {
-            "; replace it with --overwrite"
-        } else {
-            ""
-        };
-        ErrorKind::Output.because(format_args!("cannot write {path:?}: {error}{step}"))
+        let exists = error.kind() == io::ErrorKind::AlreadyExists;
+        ErrorKind::Output
+            .because(format!("cannot write {path:?}: {error}"))
+            .with_hint(exists.then(|| hint!["replace it with --overwrite"]))
     };
     let folder = std::path::absolute(path).map_err(cannot_write)?.with_file_name("");
     let mut draft = BufWriter::new(tempfile::NamedTempFile::new_in(folder).map_err(cannot_write)?);

@@ -13,8 +13,8 @@ use crate::{Context, Outcome, follow};
 #[command(
     override_usage = "pitchin run [IMAGE] [OPTIONS] -- COMMAND...",
     after_help = "\
-The job starts in /work, among its files. What it leaves in /work/out comes
-back. Ctrl-C cancels it; closing the terminal does not.
+The job starts in /work, which holds its input files. Files that it writes to
+/work/out are returned. Ctrl-C cancels it; closing the terminal does not.
 
 The exit code is the job's own, or: 124 timed out, 125 could not be run,
 127 no such command, 130 cancelled, 137 out of memory.
@@ -38,19 +38,19 @@ impl Run {
     }
 }
 
-/// Run a job that did not succeed again, with its files as they are now
+/// Rerun a failed or cancelled job, with the current contents of its files
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-The new job keeps every limit that is not stated again. Of a batch, only the
+The new job keeps every limit that you do not set again. For a batch, only the
 items that did not succeed run again.
 
 Examples:
   pitchin retry last
   pitchin retry 3fa9 --memory 16g --overwrite")]
 pub struct Retry {
-    /// The job's or batch's id, the start of it, or `last`
+    /// The id of a job or batch, a prefix of it, or `last`
     id: String,
-    /// Let results replace files that are there
+    /// Let results replace existing files
     #[arg(long)]
     overwrite: bool,
     /// Print the new job's id and return at once

@@ -23,9 +23,9 @@ Examples:
   pitchin tasks thumbnail                 Show its inputs
   pitchin batch --task thumbnail --input size=256 --each photos/*.jpg --out small")]
 pub struct Tasks {
-    /// A task's id, or words to look for
+    /// A task's id, or words to search for
     query: Option<String>,
-    /// Add the example files, unless files of their names are there
+    /// Add the example task files, without replacing existing ones
     #[arg(long)]
     examples: bool,
 }

@@ -1,4 +1,4 @@
-//! What the commands about jobs do when they are given a batch.
+//! Starts, follows and shows a batch.
 
 use std::time::Duration;
 
@@ -24,12 +24,12 @@ const PROBLEMS_SHOWN: usize = 20;
 const MANY_ITEMS: u64 = 100;
 const LONG: Duration = Duration::from_mins(1);
 
-/// The batch that `name` names, unless it names a job.
+/// The id of the batch that `name` refers to, or `None` if it refers to a job.
 pub async fn named(cx: &Context, name: &str) -> Result<Option<JobId>, api::Error> {
     cx.call(Find { job: name.into() }).await
 }
 
-/// Starts or takes up a batch with `request`, and unless told to `detach` stays until its end.
+/// Starts or resumes a batch with `request`, and follows it to its end unless `detach` is set.
 pub async fn attend<C: Call<Reply = BatchRecord>>(
     cx: &Context,
     request: C,
@@ -79,7 +79,7 @@ pub async fn attend<C: Call<Reply = BatchRecord>>(
             }
             conclude(cx, record).await
         }
-        // A program of one's own would have been ended by SIGPIPE here.
+        // A local program would have been killed by SIGPIPE here, so cancel the work.
         Err(error) if job::is_closed_pipe(&error) => {
             cx.call(batches::Cancel { batch }).await.map(|_| Exit::CLOSED_PIPE)
         }
@@ -186,7 +186,9 @@ fn ending(batch: &BatchRecord) -> String {
             .map(|why| format!("\n{}", describe::notice(why))),
     );
     if totals.failed + totals.cancelled + totals.not_started > 0 {
-        text += &format!("\n`pitchin job {id}` says why; `pitchin retry {id}` runs the rest.");
+        text += &format!(
+            "\n`pitchin job {id}` says why; `pitchin retry {id}` reruns the items that did not succeed."
+        );
     }
     text
 }

@@ -1,6 +1,6 @@
 //! Ctrl-C for a command that started a job: the first cancels the job, the second leaves.
 //!
-//! It is heard on a thread of its own, because the main one may be stuck writing to a reader that
+//! It is handled on its own thread, because the main one may be stuck writing to a reader that
 //! does not read.
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use crate::output::console::Console;
 use crate::{Context, Exit};
 
-/// How long to wait for the id of a job that is being submitted, or for a reader of its last words.
+/// How long to wait for the id of a job that is being submitted, or for a blocked write to finish.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// What Ctrl-C cancels.
@@ -55,12 +55,14 @@ pub fn arm(cx: &Context) -> Result<oneshot::Sender<Target>, api::Error> {
     Ok(tell)
 }
 
-/// Returns when the main thread cannot be left to report the job's end.
+/// Cancels the job. Returns only if the main thread cannot report its end, so that the process exits.
 async fn cancel(job: oneshot::Receiver<Target>, home: &Home, console: &Arc<Console>) {
     let Ok(Ok(job)) = timeout(GRACE, job).await else { return };
     let Ok(client) = Client::connect(home).await else { return };
     let speaker = console.clone();
-    tokio::task::spawn_blocking(move || speaker.note("Cancelling. Ctrl-C again leaves at once."));
+    tokio::task::spawn_blocking(move || {
+        speaker.note("Cancelling. Press Ctrl-C again to exit now.")
+    });
     // A refusal means that the job has ended, which the main thread learns too.
     let _ = match job {
         Target::Job(job) => {

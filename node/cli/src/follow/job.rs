@@ -140,7 +140,7 @@ pub async fn conclude(cx: &Context, job: JobRecord, stated: Wants) -> Outcome {
         Some(error) if error.code != ErrorCode::Exit => {
             cx.explain(&error.message, error.hint.as_ref())
         }
-        _ if job.status == Status::Cancelled && !cx.console.watched => {
+        _ if job.status == Status::Cancelled && !cx.console.is_terminal => {
             cx.warn(format!("job {} was cancelled", job.job_id));
         }
         _ => {}

@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use api::ErrorKind;
 use api::jobs::Input;
+use protocol::hint;
 
 /// Reads one `--file`, relative to the working folder.
 pub fn parse(text: &OsStr) -> Result<Input, api::Error> {
@@ -16,7 +17,7 @@ pub fn parse(text: &OsStr) -> Result<Input, api::Error> {
 
 fn parse_in(folder: &Path, text: &OsStr) -> Result<Input, api::Error> {
     let whole = (text, OsStr::new(""));
-    let readings = || std::iter::once(whole).chain(os::cuts_at_colons(text));
+    let readings = || std::iter::once(whole).chain(os::splits_at_colons(text));
     let exists = |typed: &OsStr| !typed.is_empty() && folder.join(typed).symlink_metadata().is_ok();
     let likeliest = || readings().nth(1).filter(|(typed, _)| !typed.is_empty()).unwrap_or(whole);
     let (typed, stated) = readings().find(|(typed, _)| exists(typed)).unwrap_or_else(likeliest);
@@ -28,7 +29,8 @@ fn parse_in(folder: &Path, text: &OsStr) -> Result<Input, api::Error> {
     let path = folder.join(typed);
     let kind = fs::metadata(&path).map_err(|error| refuse(&error))?.file_type();
     if !kind.is_file() && !kind.is_dir() {
-        return Err(refuse(&"it is neither a file nor a folder; pipe a stream in with --stdin"));
+        return Err(refuse(&"it is neither a file nor a folder")
+            .with_hint(hint!["pipe a stream in with --stdin"]));
     }
     let source = fs::canonicalize(&path).map_err(|error| refuse(&error))?;
 
@@ -40,7 +42,9 @@ fn parse_in(folder: &Path, text: &OsStr) -> Result<Input, api::Error> {
     let mut destination = under_work(stated)?;
     let into_folder = stated.as_encoded_bytes().ends_with(b"/") || destination == Path::new("");
     if stated.is_empty() || (kind.is_file() && into_folder) {
-        destination.push(name.ok_or_else(|| refuse(&"it has no name; give it one, as SRC:DEST"))?);
+        destination.push(name.ok_or_else(|| {
+            refuse(&"it has no name").with_hint(hint!["give it one, as SRC:DEST"])
+        })?);
     }
     Ok(Input::anywhere(source, destination))
 }
@@ -50,22 +54,22 @@ pub fn forgotten(folder: &Path, command: &[String], files: &[Input]) -> Option<S
     let is_break = |character: char| character.is_whitespace() || "<|;&=()'\"".contains(character);
     let words =
         command.iter().flat_map(|word| [word.as_str()].into_iter().chain(word.split(is_break)));
-    let is_forgotten = |name: &&str| {
+    let is_unsent = |name: &&str| {
         let path = Path::new(name);
         path.components().all(|part| matches!(part, Component::Normal(_)))
             && !path.starts_with("out")
             && !files.iter().any(|file| path.starts_with(&file.destination))
             && folder.join(path).is_file()
     };
-    words.map(|word| word.trim_start_matches("./")).find(is_forgotten).map(String::from)
+    words.map(|word| word.trim_start_matches("./")).find(is_unsent).map(String::from)
 }
 
 /// `stated` as a plain path under `/work`.
 fn under_work(stated: &OsStr) -> Result<PathBuf, api::Error> {
     Input::place(stated.as_ref()).ok_or_else(|| {
-        ErrorKind::Usage.because(format!(
-            "a job's files go under /work, and {stated:?} is not there; write DEST like data/a.csv"
-        ))
+        ErrorKind::Usage
+            .because(format!("a job's files go under /work, and {stated:?} is not there"))
+            .with_hint(hint!["write DEST like data/a.csv"])
     })
 }
 
@@ -142,7 +146,8 @@ mod tests {
             ("/dev/null", "--stdin"),
             ("/", "has no name"),
         ] {
-            let refusal = parse_in(&folder, text.as_ref()).unwrap_err().message;
+            let refusal = hints::Reader::Terminal
+                .sentence(&parse_in(&folder, text.as_ref()).unwrap_err().into());
             assert!(refusal.contains(expected), "{refusal}");
         }
     }

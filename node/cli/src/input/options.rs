@@ -16,13 +16,13 @@ pub const LIMITS: &str = "Limits and placement";
 
 #[derive(Debug, clap::Args)]
 pub struct TermsArgs {
-    /// Reserve this many cores, and use no more
+    /// Reserve this many cores, which is also the job's limit
     #[arg(long, value_name = "N", help_heading = LIMITS, allow_negative_numbers = true)]
     cpus: Option<Cpus>,
-    /// Reserve this much memory, and use no more: 512m, 2GiB
+    /// Reserve this much memory, which is also the job's limit: 512m, 2GiB
     #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
     memory: Option<Bytes>,
-    /// Reserve this much disk beyond the inputs, and write no more
+    /// Reserve this much disk in addition to the inputs, which is also the job's limit
     #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
     disk: Option<Bytes>,
     /// Reserve this many GPUs
@@ -34,20 +34,20 @@ pub struct TermsArgs {
     /// Time between SIGTERM and SIGKILL when the job is stopped [default: 10s]
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = parse_duration)]
     grace: Option<Duration>,
-    /// The most attempts if computers fail, up to 100; with 1 it never runs twice [default: 3]
+    /// Try at most this many times if computers fail, up to 100; with 1 the job never runs twice [default: 3]
     #[arg(long, value_name = "N", help_heading = LIMITS)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100))]
     attempts: Option<u32>,
     /// Give up if no computer takes the job in this time
     #[arg(long, value_name = "TIME", help_heading = LIMITS, value_parser = parse_duration)]
     queue_timeout: Option<Duration>,
-    /// Whose computers may run it; `auto` lets it leave even with a secret [default: jobs.placement]
+    /// Whose computers may run the job; `auto` allows members' computers, even if the job has a secret [default: jobs.placement]
     #[arg(long, value_name = "WHOSE", help_heading = LIMITS, value_parser = placement())]
     placement: Option<Placement>,
-    /// Run it only on this computer of yours
+    /// Run the job only on the named computer of yours
     #[arg(long, value_name = "NAME", help_heading = LIMITS)]
     on: Option<String>,
-    /// Pay members no more than this in all
+    /// Pay members at most this many credits in total
     #[arg(long, value_name = "CREDITS", help_heading = LIMITS, allow_negative_numbers = true)]
     #[arg(value_parser = parse_amount)]
     max_cost: Option<f64>,
@@ -70,10 +70,10 @@ impl From<TermsArgs> for Terms {
 
 #[derive(Debug, clap::Args)]
 pub struct OutArgs {
-    /// Where results go [default: pitchin-out/ID]
+    /// The folder for the results [default: pitchin-out/ID]
     #[arg(short, long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Let results replace files that are there
+    /// Let results replace existing files
     #[arg(long)]
     pub overwrite: bool,
 }
@@ -91,10 +91,10 @@ impl OutArgs {
     }
 }
 
-/// `path` as the node, which has another working folder, needs it.
+/// `path` made absolute, because the node has another working folder.
 pub fn absolute(path: &Path) -> Result<OsString, api::Error> {
     let absolute = std::path::absolute(path).map_err(|error| {
-        ErrorKind::Usage.because(format!("cannot tell where {path:?} is from here: {error}"))
+        ErrorKind::Usage.because(format!("cannot make {path:?} an absolute path: {error}"))
     })?;
     Ok(absolute.components().collect::<PathBuf>().into())
 }

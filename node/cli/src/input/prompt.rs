@@ -9,20 +9,20 @@ use crate::Context;
 /// Far more than any ticket, with the message around it.
 const LIMIT_BYTES: u64 = 64 << 10;
 
-/// How the text so far looks.
+/// Whether the text that was read so far is a complete answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Look {
     /// Nothing more is needed.
     Whole,
     /// It goes on in the next line.
     Begun,
-    /// It is wrong, unless it is only what comes before the secret in a pipe.
+    /// It is not an answer. In a pipe, one may still follow.
     Other,
 }
 
 /// Whether a person is there to answer a question.
 pub fn is_attended(cx: &Context) -> bool {
-    io::stdin().is_terminal() && cx.console.watched
+    io::stdin().is_terminal() && cx.console.is_terminal
 }
 
 /// `arguments` as one text, or else the answer to `question`, which may be empty.
@@ -42,7 +42,7 @@ pub fn ask(
         .map_err(|error| ErrorKind::Input.because(format_args!("cannot read stdin: {error}")))
 }
 
-/// Reads no further than it must, since a person sends no end of file and a program may not.
+/// Stops at a complete answer, because neither a terminal nor a pipe need send an end of file.
 fn read(input: impl BufRead, typed: bool, look: impl Fn(&str) -> Look) -> io::Result<String> {
     let mut text = String::new();
     for line in Read::take(input, LIMIT_BYTES).split(b'\n') {

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::PathBuf;
 
 use api::ErrorKind;
+use protocol::hint;
 use protocol::units::Bytes;
 
 use crate::Context;
@@ -24,8 +25,7 @@ impl Spooled {
         }
         let unique = u128::from_le_bytes(os::random::bytes());
         let spooled = Self(cx.home()?.spool().join(format!("{unique:032x}")));
-        let saved = File::create_new(&spooled.0).and_then(|file| copy(io::stdin(), file, LIMIT));
-        saved.map_err(|error| ErrorKind::Input.because(format!("cannot take stdin: {error}")))?;
+        copy(io::stdin(), File::create_new(&spooled.0).map_err(cannot_save)?, LIMIT)?;
         Ok(spooled)
     }
 
@@ -40,11 +40,16 @@ impl Drop for Spooled {
     }
 }
 
-fn copy(from: impl Read, mut to: impl Write, limit: Bytes) -> io::Result<()> {
-    if io::copy(&mut from.take(limit.0 + 1), &mut to)? > limit.0 {
-        return Err(io::Error::other(format!("it is over {limit}; send a file with --file")));
+fn copy(from: impl Read, mut to: impl Write, limit: Bytes) -> Result<(), api::Error> {
+    if io::copy(&mut from.take(limit.0 + 1), &mut to).map_err(cannot_save)? > limit.0 {
+        let error = ErrorKind::Input.because(format!("stdin is over {limit}"));
+        return Err(error.with_hint(hint!["send it as a file, with --file"]));
     }
     Ok(())
+}
+
+fn cannot_save(error: io::Error) -> api::Error {
+    ErrorKind::Input.because(format!("cannot save stdin: {error}"))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Starting a node that outlives the command, its terminal and its working folder.
 //!
-//! The child's output is a pipe on which it writes one line, [`Verdict`] as JSON. Anything else
-//! there is the complaint of a program that failed before it could become a node.
+//! The child's output is a pipe on which it writes one line, [`StartResult`] as JSON. Anything else
+//! there is the error message of a program that failed before it could become a node.
 
 use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use api::ErrorKind;
 use store::home::Home;
 
-type Verdict = Result<(), api::Error>;
+type StartResult = Result<(), api::Error>;
 
-const MOST_HEARD_BYTES: u64 = 64 << 10;
-const MANAGER_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_OUTPUT_BYTES: u64 = 64 << 10;
+const MANAGER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How far a process is on its way to being the node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -25,36 +25,36 @@ pub enum Stage {
 }
 
 /// Starts a node, and returns when it is ready.
-pub(super) async fn start(home: &Home) -> Verdict {
+pub(super) async fn start(home: &Home) -> StartResult {
     let spawn = || {
-        os::withhold_inherited_files();
+        os::close_inherited_files_on_exec();
         let (from_child, to_parent) = io::pipe()?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["node", "spawned", "--home"]).arg(home.path());
         command.current_dir(home.path().ancestors().last().unwrap_or(home.path()));
         command.stdin(Stdio::null()).stdout(to_parent.try_clone()?).stderr(to_parent);
         // Tokio reaps the child, should it end before this process does.
-        io::Result::Ok((os::spawn_apart(command)?, from_child))
+        io::Result::Ok((os::spawn_detached(command)?, from_child))
     };
     let (mut child, from_child) = spawn().map_err(cannot_start)?;
-    let heard = tokio::task::spawn_blocking(move || {
-        let mut heard = Vec::new();
-        from_child.take(MOST_HEARD_BYTES).read_to_end(&mut heard).map(|_| heard)
+    let output = tokio::task::spawn_blocking(move || {
+        let mut output = Vec::new();
+        from_child.take(MAX_OUTPUT_BYTES).read_to_end(&mut output).map(|_| output)
     });
-    let heard = heard.await.map_err(cannot_start)?.map_err(cannot_start)?;
-    let heard = String::from_utf8_lossy(&heard);
-    if let Some(verdict) = heard.lines().find_map(|line| serde_json::from_str(line).ok()) {
-        return verdict;
+    let output = output.await.map_err(cannot_start)?.map_err(cannot_start)?;
+    let output = String::from_utf8_lossy(&output);
+    if let Some(result) = output.lines().find_map(|line| serde_json::from_str(line).ok()) {
+        return result;
     }
     let status = child.wait().await.map_err(cannot_start)?;
-    Err(cannot_start(match heard.trim() {
+    Err(cannot_start(match output.trim() {
         "" => format!("it ended with {status}; see {}", home.log().display()),
         complaint => complaint.into(),
     }))
 }
 
 /// What the started process does, to the end of its life.
-pub fn run_stage(run_node: super::RunNode, stage: Stage, home: &Home) -> Verdict {
+pub fn run_stage(run_node: super::RunNode, stage: Stage, home: &Home) -> StartResult {
     if stage == Stage::Spawned {
         os::leave_terminal();
         if let Some(command) = os::in_delegated_cgroup().filter(|_| delegation_works()) {
@@ -62,9 +62,9 @@ pub fn run_stage(run_node: super::RunNode, stage: Stage, home: &Home) -> Verdict
         }
     }
     let mut parent = Some(os::take_output().map_err(cannot_start)?);
-    let mut tell = |verdict: &Verdict| {
+    let mut tell = |result: &StartResult| {
         // The command may have been interrupted, which is no reason for the node to stop.
-        if let (Some(mut parent), Ok(line)) = (parent.take(), serde_json::to_string(verdict)) {
+        if let (Some(mut parent), Ok(line)) = (parent.take(), serde_json::to_string(result)) {
             let _ = writeln!(parent, "\n{line}");
         }
     };
@@ -83,7 +83,7 @@ fn delegation_works() -> bool {
         return false;
     };
     let started = Instant::now();
-    while started.elapsed() < MANAGER_PATIENCE {
+    while started.elapsed() < MANAGER_TIMEOUT {
         if let Ok(Some(status)) = trial.try_wait() {
             return status.success();
         }

@@ -6,13 +6,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use api::ErrorKind;
+use protocol::hint;
 use store::home::Home;
 
 const NODE: &str = "node.lock";
 const START: &str = "start.lock";
 const PID: &str = "node.pid";
-/// Locked for the moment in which [`NODE`] is tried, so that looking is never mistaken for
-/// holding, and [`PID`] is always the holder's.
+/// Held while [`NODE`] is tried, so that a process that only tests that lock is never mistaken for
+/// the node, and [`PID`] always names the node.
 const GATE: &str = "gate.lock";
 
 /// Makes this process the node of `home` until it ends.
@@ -24,9 +25,9 @@ pub fn claim(home: &Home) -> Result<(), api::Error> {
         Ok(())
     })?;
     other.map_or(Ok(()), |pid| {
-        let advice = "`pitchin down` stops it";
         Err(ErrorKind::Conflict
-            .because(format!("the node already runs, as process {pid}; {advice}")))
+            .because(format!("the node already runs, as process {pid}"))
+            .with_hint(hint!["`pitchin down` stops it"]))
     })
 }
 
@@ -35,8 +36,8 @@ pub fn holder(home: &Home) -> Result<Option<u32>, api::Error> {
     at_gate(home, |free| free.unlock())
 }
 
-/// The sole right to start a node, unless another command has it.
-pub fn turn_to_start(home: &Home) -> Result<Option<File>, api::Error> {
+/// Takes the lock for starting a node, unless another command has it.
+pub fn try_start_lock(home: &Home) -> Result<Option<File>, api::Error> {
     try_lock(&home.path().join(START)).map_err(|error| failed(home, error))
 }
 
@@ -80,6 +81,7 @@ fn try_lock(path: &Path) -> io::Result<Option<File>> {
 }
 
 fn failed(home: &Home, error: io::Error) -> api::Error {
-    let advice = "a home needs a local disk with some free space";
-    ErrorKind::Node.because(format!("cannot lock {}: {error}; {advice}", home.path().display()))
+    ErrorKind::Node
+        .because(format!("cannot lock {}: {error}", home.path().display()))
+        .with_hint(hint!["a home needs a local disk with some free space"])
 }

@@ -15,6 +15,7 @@ use api::ErrorKind;
 use api::node::{GetWorkload, Stop};
 use api::socket::Client;
 use os::service::Service;
+use protocol::hint;
 use store::home::Home;
 use tokio::time::{sleep, timeout};
 
@@ -25,18 +26,18 @@ pub use self::service::{program, start_service};
 /// How long a node may take to start or to stop.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a node may take to say how long its jobs need to stop.
-const ASK_WORKLOAD: Duration = Duration::from_secs(10);
+const WORKLOAD_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
 
-/// Connects to the node of `home`, and starts it first if need be.
+/// Connects to the node of `home`, and starts it first if necessary.
 pub async fn connect(home: &Home) -> Result<Client, api::Error> {
     let reach = async {
         loop {
             if let Ok(client) = Client::connect(home).await {
                 return Ok(client);
             }
-            match lock::turn_to_start(home)? {
-                Some(_turn) if lock::holder(home)?.is_none() => match start(home).await {
+            match lock::try_start_lock(home)? {
+                Some(_start_lock) if lock::holder(home)?.is_none() => match start(home).await {
                     // One in the foreground may have got there first.
                     Err(error) if error.code != ErrorKind::Conflict => return Err(error),
                     _ => {}
@@ -48,7 +49,8 @@ pub async fn connect(home: &Home) -> Result<Client, api::Error> {
     timeout(PATIENCE, reach).await.unwrap_or_else(|_| Err(stuck(home, "does not answer")))
 }
 
-/// Through its service, if it has one that works. A plain start tells why a node fails.
+/// Starts the node through its service, if that works. Otherwise starts it directly, which also
+/// reports why it fails.
 async fn start(home: &Home) -> Result<(), api::Error> {
     match Service::installed(home.path()) {
         Some(service) if start_service(&service, home).await.is_ok() => Ok(()),
@@ -72,7 +74,7 @@ pub async fn stop_any(home: &Home) -> Result<(), api::Error> {
 pub async fn stop(home: &Home, pid: u32) -> Result<usize, api::Error> {
     let workload =
         async { Client::connect(home).await.ok()?.call(GetWorkload, |_| Ok(())).await.ok() };
-    let grace = timeout(ASK_WORKLOAD, workload).await.ok().flatten().unwrap_or_default().grace;
+    let grace = timeout(WORKLOAD_TIMEOUT, workload).await.ok().flatten().unwrap_or_default().grace;
     let end = async {
         let mut handed_back = 0;
         // Another command may start the next node at once, and that one is not ours to stop.
@@ -94,5 +96,7 @@ fn stuck(home: &Home, how: &str) -> api::Error {
         Ok(Some(pid)) => format!(", or end its process, {pid}"),
         _ => String::new(),
     };
-    ErrorKind::Node.because(format!("the node {how}; see {}{advice}", log.display()))
+    ErrorKind::Node
+        .because(format!("the node {how}"))
+        .with_hint(hint![format!("see {}{advice}", log.display())])
 }

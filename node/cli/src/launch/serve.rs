@@ -1,4 +1,4 @@
-//! Being the node, in the foreground or the background alike.
+//! Runs the node in this process, in the foreground or the background.
 
 use api::ErrorKind;
 use futures::future::LocalBoxFuture;

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{LOOK_AGAIN, PATIENCE, lock};
 
-/// How long a manager that has said yes may take to make the process.
-const AWAIT_PROCESS: Duration = Duration::from_secs(15);
+/// How long the service manager may take to create the process, after it accepts the request.
+const SPAWN_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Returns when the node is ready. After a failure the manager does not try again, so that it
 /// cannot take the home from under a node that is started plainly.
@@ -24,7 +24,7 @@ pub async fn start_service(service: &Service, home: &Home) -> io::Result<()> {
         let asked = Instant::now();
         while Client::connect(home).await.is_err() {
             let is_starting = lock::holder(home).is_ok_and(|pid| pid.is_some());
-            if asked.elapsed() > if is_starting { PATIENCE } else { AWAIT_PROCESS } {
+            if asked.elapsed() > if is_starting { PATIENCE } else { SPAWN_TIMEOUT } {
                 return Err(io::Error::other("its node does not answer"));
             }
             sleep(LOOK_AGAIN).await;

@@ -1,7 +1,7 @@
 //! Stdout and stderr, shared by the job's bytes, our own lines and the progress bar.
 //!
-//! Writes block, so a slow reader slows the call and nothing piles up. No lock is held meanwhile:
-//! the thread that hears Ctrl-C can always go on.
+//! Writes block, so a slow reader slows the call and nothing is buffered. No lock is held during a
+//! write, so the thread that handles Ctrl-C is never blocked.
 
 use std::io::{self, IsTerminal};
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,11 +15,11 @@ use super::progress::ProgressBar;
 
 #[derive(Debug)]
 pub struct Console {
-    /// Whether a person is watching stderr.
-    pub watched: bool,
-    stdout_watched: bool,
-    meter: Mutex<ProgressBar>,
-    /// Whether the last byte where our lines go was not a newline.
+    /// Whether stderr is a terminal.
+    pub is_terminal: bool,
+    stdout_is_terminal: bool,
+    progress_bar: Mutex<ProgressBar>,
+    /// Whether the cursor is in the middle of a line, so that our next message needs a newline first.
     mid_line: AtomicBool,
     writers: AtomicU8,
 }
@@ -27,9 +27,9 @@ pub struct Console {
 impl Console {
     pub fn new() -> Self {
         Self {
-            watched: io::stderr().is_terminal(),
-            stdout_watched: io::stdout().is_terminal(),
-            meter: Mutex::default(),
+            is_terminal: io::stderr().is_terminal(),
+            stdout_is_terminal: io::stdout().is_terminal(),
+            progress_bar: Mutex::default(),
             mid_line: AtomicBool::new(false),
             writers: AtomicU8::new(0),
         }
@@ -37,7 +37,7 @@ impl Console {
 
     /// Writes exactly `bytes` to stdout.
     pub fn out(&self, bytes: &[u8]) -> io::Result<()> {
-        self.write(bytes, self.watched && self.stdout_watched, || {
+        self.write(bytes, self.is_terminal && self.stdout_is_terminal, || {
             os::write_all(io::stdout(), bytes)
         })
     }
@@ -47,14 +47,14 @@ impl Console {
         self.write(bytes, true, || os::write_all(io::stderr(), bytes))
     }
 
-    /// Tells a person who is watching.
+    /// Prints a dimmed line on stderr, if that is a terminal.
     pub fn note(&self, text: &str) {
-        if self.watched {
+        if self.is_terminal {
             self.line(&console::style(lines(text)).for_stderr().dim().to_string());
         }
     }
 
-    /// Tells whoever reads stderr. The name sets it apart from the job's own lines.
+    /// Prints a line on stderr, with a prefix that distinguishes it from the job's own output.
     pub fn warn(&self, text: &str) {
         let name = console::style("pitchin:").for_stderr().bold();
         self.line(&format!("{name} {}", lines(text)));
@@ -67,17 +67,17 @@ impl Console {
 
     /// Sets what [`Self::draw`] shows, or takes the bar away.
     pub fn progress(&self, progress: Option<Progress>) {
-        self.meter().set(progress);
+        self.progress_bar().set(progress);
     }
 
     /// Brings the bar up to date.
     pub fn draw(&self) {
-        let mut meter = self.meter();
-        if meter.is_due(self.mid_line.load(Relaxed)) {
+        let mut progress_bar = self.progress_bar();
+        if progress_bar.is_due(self.mid_line.load(Relaxed)) {
             if self.mid_line.swap(false, Relaxed) {
                 let _ = os::write_all(io::stderr(), b"\n");
             }
-            meter.draw();
+            progress_bar.draw();
         }
     }
 
@@ -98,7 +98,7 @@ impl Console {
         beside_our_lines: bool,
         write: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        self.meter().hide();
+        self.progress_bar().hide();
         if let Some(&last) = bytes.last().filter(|_| beside_our_lines) {
             self.mid_line.store(last != b'\n', Relaxed);
         }
@@ -108,8 +108,8 @@ impl Console {
         written
     }
 
-    fn meter(&self) -> MutexGuard<'_, ProgressBar> {
-        self.meter.lock().unwrap_or_else(PoisonError::into_inner)
+    fn progress_bar(&self) -> MutexGuard<'_, ProgressBar> {
+        self.progress_bar.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Jobs in words. All that is returned from here is printable.
+//! Formats jobs as text. Everything returned from here is safe to print.
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use protocol::units::{Bytes, show_duration};
 
 use super::table::Table;
 
-const MOST_SKIPPED_SHOWN: usize = 10;
+const MAX_SKIPPED_SHOWN: usize = 10;
 
 /// One line on how a job ended, and one on where its results are.
 pub fn ending(job: &JobRecord) -> String {
@@ -78,7 +78,7 @@ pub fn record(job: &JobRecord) -> String {
     let usage = job.usage.map(|usage| {
         format!("{} of CPU, {} of memory", millis(usage.cpu_ms), Bytes(usage.peak_memory_bytes))
     });
-    let dropped = format!("{} past the cap were dropped", Bytes(job.dropped_bytes));
+    let dropped = format!("{} over the limit were dropped", Bytes(job.dropped_bytes));
     field("Job", Some(job.job_id.to_string()));
     field("Status", Some(status(job)));
     field("Step", job.progress.as_ref().filter(|_| job.waiting.is_empty()).map(step));
@@ -111,7 +111,7 @@ pub fn record(job: &JobRecord) -> String {
     table.to_string()
 }
 
-/// Who has it, and where its results are.
+/// Which computer holds a hand-over, and where its results are.
 pub fn handover(via: &Via) -> String {
     let (holder, origin) = (printable(&via.holder), printable(&via.origin));
     let mut text = match via.state {
@@ -179,10 +179,10 @@ pub fn reasons(reasons: &[Waiting]) -> String {
 
 /// An indented line for each of the first few.
 pub fn skipped(skipped: &[Skipped]) -> String {
-    let shown = skipped.iter().take(MOST_SKIPPED_SHOWN);
+    let shown = skipped.iter().take(MAX_SKIPPED_SHOWN);
     let mut text = indented(shown.map(|left| [left.path.clone(), notice(&left.reason)]));
-    if skipped.len() > MOST_SKIPPED_SHOWN {
-        text += &format!("  and {} more, which --json lists\n", skipped.len() - MOST_SKIPPED_SHOWN);
+    if skipped.len() > MAX_SKIPPED_SHOWN {
+        text += &format!("  and {} more, which --json lists\n", skipped.len() - MAX_SKIPPED_SHOWN);
     }
     text
 }
@@ -229,7 +229,7 @@ pub fn joined(items: impl IntoIterator<Item: ToString>, between: &str) -> String
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(between)
 }
 
-/// The code of a job whose only fault is that code.
+/// The exit code, if that is the only reason why the job failed.
 fn exit_code(job: &JobRecord) -> Option<u8> {
     job.exit_code.filter(|_| job.error.as_ref().is_some_and(|error| error.code == ErrorCode::Exit))
 }

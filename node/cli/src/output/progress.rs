@@ -1,5 +1,8 @@
-//! The one progress display. It appears only once a wait is long enough to notice, and leaves no
-//! trace: the cursor rests on the line below it, where the terminal's echo of Ctrl-C moves nothing.
+//! The progress display. It appears only once a wait is long enough to notice, and leaves no trace.
+//!
+//! `indicatif` does not fit here. It pads its last line and leaves the cursor at the right edge, so
+//! the terminal's echo of Ctrl-C wraps to a new row, and the next erase misses the top one. Ctrl-C
+//! cancels a job while the display goes on, so this keeps the cursor on the empty row below it.
 
 use std::mem::discriminant;
 use std::time::{Duration, Instant};

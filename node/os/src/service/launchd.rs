@@ -3,7 +3,7 @@
 use std::io;
 use std::process::Command;
 
-use super::{Launch, Service, ask, user_id};
+use super::{Launch, Service, run_tool, user_id};
 
 pub fn plist(Launch { program, home, env }: &Launch, label: &str) -> String {
     let string = |text: &str| {
@@ -55,5 +55,5 @@ fn target(service: &Service) -> String {
 }
 
 fn launchctl<const N: usize>(arguments: [&str; N]) -> io::Result<()> {
-    ask(Command::new("launchctl").args(arguments)).map(drop)
+    run_tool(Command::new("launchctl").args(arguments)).map(drop)
 }

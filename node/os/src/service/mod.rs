@@ -15,10 +15,10 @@ use std::{env, fs};
 
 use protocol::text::printable;
 
-pub use self::systemd::say_ready;
+pub use self::systemd::notify_ready;
 use crate::durable;
 
-/// What a node needs of the environment that it was installed from. A manager passes on none.
+/// The environment variables that are copied into the service, which would otherwise lack them.
 const PASSED_ON: [&str; 7] = [
     "PATH",
     "DOCKER_HOST",
@@ -29,15 +29,15 @@ const PASSED_ON: [&str; 7] = [
     "GIT_CONFIG_GLOBAL",
 ];
 /// Longer than a manager waits for a node to start or to stop.
-const PATIENCE: Duration = Duration::from_secs(100);
+const TIMEOUT: Duration = Duration::from_secs(100);
 
-/// What starts the node.
+/// A service manager.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Manager {
-    /// Linux's: the user's own, or for root the system's.
+    /// Linux's systemd: the user's instance, or the system's for root.
     Systemd,
-    /// That of macOS.
+    /// macOS's launchd.
     Launchd,
     /// The `Run` key of Windows.
     SignIn,
@@ -46,7 +46,7 @@ pub enum Manager {
 /// The service of one home, installed or not.
 #[derive(Debug, Clone)]
 pub struct Service {
-    /// Whose it is.
+    /// The manager that runs it.
     pub manager: Manager,
     /// What the manager calls it.
     pub name: String,
@@ -64,7 +64,7 @@ struct Launch {
 }
 
 impl Service {
-    /// That of the home at `home`, which is through no link.
+    /// The service for `home`, which must be a canonical path.
     pub fn of(home: &Path) -> io::Result<Self> {
         let user = env::home_dir().ok_or(io::Error::other("this user has no home folder"))?;
         let usual = [".local/share", "Library/Application Support", "AppData/Local"];
@@ -84,7 +84,7 @@ impl Service {
         Ok(Self { manager, name, file, home: home.into(), is_root })
     }
 
-    /// The same, if it is installed.
+    /// The service for `home`, if it is installed.
     pub fn installed(home: &Path) -> Option<Self> {
         Self::of(home).ok().filter(|service| service.file.exists())
     }
@@ -107,7 +107,7 @@ impl Service {
         }
     }
 
-    /// Has the node started with the computer or the login from now on. If the manager refuses,
+    /// Makes the node start at boot or at login from now on. If the manager refuses,
     /// the file is left as it was.
     pub fn install(&self, definition: &str) -> io::Result<()> {
         let old = fs::read(&self.file).ok();
@@ -179,8 +179,8 @@ pub fn user_id() -> Option<u32> {
     id
 }
 
-/// Runs one of the manager's tools, which say little, and returns its stdout.
-fn ask(command: &mut Command) -> io::Result<String> {
+/// Runs one of the manager's tools, and returns its stdout, which must be short.
+fn run_tool(command: &mut Command) -> io::Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let failed = |why: &dyn std::fmt::Display| io::Error::other(format!("{program}: {why}"));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -188,7 +188,7 @@ fn ask(command: &mut Command) -> io::Result<String> {
     let status = loop {
         match child.try_wait()? {
             Some(status) => break status,
-            None if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
+            None if started.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(5)),
             None => return child.kill().and_then(|()| child.wait()).and(Err(failed(&"no answer"))),
         }
     };

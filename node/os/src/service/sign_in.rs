@@ -3,7 +3,7 @@
 use std::io;
 use std::process::Command;
 
-use super::{Launch, Service, ask};
+use super::{Launch, Service, run_tool};
 
 const KEY: &str = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run";
 
@@ -16,9 +16,9 @@ pub fn script(Launch { program, home, .. }: &Launch) -> String {
 pub fn enable(service: &Service) -> io::Result<()> {
     let script = service.file.to_string_lossy();
     let line = format!("\"{}\"", script.trim_start_matches(r"\\?\"));
-    ask(Command::new("reg").args(["add", KEY, "/f", "/v", &service.name, "/d", &line])).map(drop)
+    run_tool(Command::new("reg").args(["add", KEY, "/f", "/v", &service.name, "/d", &line])).map(drop)
 }
 
 pub fn disable(service: &Service) -> io::Result<()> {
-    ask(Command::new("reg").args(["delete", KEY, "/f", "/v", &service.name])).map(drop)
+    run_tool(Command::new("reg").args(["delete", KEY, "/f", "/v", &service.name])).map(drop)
 }

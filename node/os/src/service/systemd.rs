@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use super::{Launch, Service, ask, user_id};
+use super::{Launch, Service, run_tool, user_id};
 
 pub fn folder(user: &Path, is_root: bool) -> PathBuf {
     let stated = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
@@ -63,41 +63,41 @@ fn quoted(text: &str) -> String {
 /// By its path, since the manager may look for units in other folders than this shell would.
 pub fn enable(service: &Service) -> io::Result<()> {
     // `enable` alone succeeds where no manager runs.
-    ask(systemctl(service).args(["show", "--property=Version"]))?;
-    ask(systemctl(service).arg("enable").arg(&service.file)).map(drop)
+    run_tool(systemctl(service).args(["show", "--property=Version"]))?;
+    run_tool(systemctl(service).arg("enable").arg(&service.file)).map(drop)
 }
 
 pub fn disable(service: &Service) -> io::Result<()> {
-    stop(service).and_then(|()| tell(service, "disable"))
+    stop(service).and_then(|()| run_systemctl(service, "disable"))
 }
 
 pub fn reload(service: &Service) -> io::Result<()> {
-    ask(systemctl(service).arg("daemon-reload")).map(drop)
+    run_tool(systemctl(service).arg("daemon-reload")).map(drop)
 }
 
 pub fn start(service: &Service) -> io::Result<()> {
     // `down` and `up` in quick succession would count against the limit on starts.
-    tell(service, "reset-failed").ok();
-    tell(service, "start")
+    run_systemctl(service, "reset-failed").ok();
+    run_systemctl(service, "start")
 }
 
 pub fn stop(service: &Service) -> io::Result<()> {
-    tell(service, "stop")
+    run_systemctl(service, "stop")
 }
 
 pub fn lingers() -> bool {
     let user = user_id().unwrap_or_default().to_string();
-    let said = ask(Command::new("loginctl").args(["show-user", &user, "--property=Linger"]));
+    let said = run_tool(Command::new("loginctl").args(["show-user", &user, "--property=Linger"]));
     said.is_ok_and(|said| said.trim() == "Linger=yes")
 }
 
 pub fn linger() -> io::Result<()> {
     let user = user_id().unwrap_or_default().to_string();
-    ask(Command::new("loginctl").args(["--no-ask-password", "enable-linger", &user])).map(drop)
+    run_tool(Command::new("loginctl").args(["--no-ask-password", "enable-linger", &user])).map(drop)
 }
 
-/// Tells systemd, if that started this process, that the node answers now.
-pub fn say_ready() {
+/// Tells systemd, if that started this process, that the node is ready.
+pub fn notify_ready() {
     #[cfg(target_os = "linux")]
     if let Ok(socket) = env::var("NOTIFY_SOCKET") {
         use std::os::linux::net::SocketAddrExt;
@@ -113,8 +113,8 @@ pub fn say_ready() {
     }
 }
 
-fn tell(service: &Service, verb: &str) -> io::Result<()> {
-    ask(systemctl(service).arg(verb).arg(format!("{}.service", service.name))).map(drop)
+fn run_systemctl(service: &Service, verb: &str) -> io::Result<()> {
+    run_tool(systemctl(service).arg(verb).arg(format!("{}.service", service.name))).map(drop)
 }
 
 fn systemctl(service: &Service) -> Command {

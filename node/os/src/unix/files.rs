@@ -16,7 +16,7 @@ pub fn is_mine(path: &Path) -> io::Result<bool> {
     Ok(fs::metadata(path)?.uid() == rustix::process::geteuid().as_raw())
 }
 
-/// Shuts other users out of the folder at `path`.
+/// Denies other users access to the folder at `path`.
 pub fn make_private(path: &Path) -> io::Result<()> {
     match fs::metadata(path)?.mode() & 0o777 {
         0o700 => Ok(()),
@@ -24,8 +24,8 @@ pub fn make_private(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Each way to cut `text` in two at a colon, from the last colon to the first.
-pub fn cuts_at_colons(text: &OsStr) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+/// Each way to split `text` in two at a colon, from the last colon to the first.
+pub fn splits_at_colons(text: &OsStr) -> impl Iterator<Item = (&OsStr, &OsStr)> {
     let bytes = text.as_bytes();
     let colons = (0..bytes.len()).rev().filter(|&at| bytes[at] == b':');
     colons.map(|at| (OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))

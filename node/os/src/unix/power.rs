@@ -25,7 +25,7 @@ pub fn on_battery() -> Option<bool> {
     }
 }
 
-/// That takes a process, so an answer serves for a while.
+/// This starts a process, so the answer is cached.
 fn ask_pmset() -> Option<bool> {
     const FRESH: Duration = Duration::from_secs(30);
     static LAST: Mutex<Option<(Duration, Option<bool>)>> = Mutex::new(None);

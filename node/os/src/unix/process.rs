@@ -36,14 +36,14 @@ static KEEP_CLOSED_STDOUT_FAILING: extern "C" fn() = {
     fill_closed_descriptors
 };
 
-/// Keeps from all later children whatever this process inherited beyond its standard streams. A
-/// node that held a pipe of `make` or of a test runner would keep them waiting for ever.
-pub fn withhold_inherited_files() {
+/// Sets close-on-exec on every inherited descriptor other than the standard streams. A
+/// node that held a pipe of `make` or of a test runner would keep them waiting forever.
+pub fn close_inherited_files_on_exec() {
     close_fds::set_fds_cloexec(3, &[]);
 }
 
 /// Starts a process that is to outlive this one. It calls [`leave_terminal`] itself.
-pub fn spawn_apart(command: Command) -> io::Result<tokio::process::Child> {
+pub fn spawn_detached(command: Command) -> io::Result<tokio::process::Child> {
     tokio::process::Command::from(command).spawn()
 }
 
@@ -58,13 +58,13 @@ pub fn shield_from_terminal(command: &mut tokio::process::Command) {
     command.process_group(0);
 }
 
-/// Completes when the terminal closes, in place of the end of the process. It listens from now on.
-pub fn hung_up() -> io::Result<impl Future<Output = ()>> {
+/// Completes when the terminal closes, which then no longer ends the process.
+pub fn hangup_signal() -> io::Result<impl Future<Output = ()>> {
     let mut hang_ups = signal(SignalKind::hangup())?;
     Ok(async move { hang_ups.recv().await.unwrap_or_default() })
 }
 
-/// Points stdout and stderr at nothing, and returns what stdout was. No child inherits that.
+/// Redirects stdout and stderr to the null device. Returns the old stdout, which no child inherits.
 pub fn take_output() -> io::Result<File> {
     let output = io::stdout().as_fd().try_clone_to_owned()?;
     let nothing = File::options().write(true).open("/dev/null")?;
@@ -73,7 +73,7 @@ pub fn take_output() -> io::Result<File> {
     Ok(output.into())
 }
 
-/// Writes all of `bytes`, unbuffered, even to a stream that its other user has made non-blocking.
+/// Writes all of `bytes`, unbuffered, even to a stream that another process has made non-blocking.
 pub fn write_all(stream: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match rustix::io::write(&stream, bytes) {
@@ -89,7 +89,7 @@ pub fn write_all(stream: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes as many open files as the system allows: the usual 1,024 are few for a busy node.
+/// Raises the limit on open files to its maximum. The usual 1,024 are too few for a busy node.
 pub fn raise_open_files_limit() {
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
     // macOS reports no maximum, and may refuse more than the second number.
@@ -103,7 +103,7 @@ pub fn raise_open_files_limit() {
     }
 }
 
-/// Each Ctrl-C from now on, in place of the end of the process.
+/// A stream of Ctrl-C presses, which no longer end the process.
 #[derive(Debug)]
 pub struct Interrupts(Signal);
 
@@ -119,8 +119,8 @@ impl Interrupts {
     }
 }
 
-/// Completes when the system or the person asks this process to end. It listens from now on.
-pub fn asked_to_end() -> io::Result<impl Future<Output = ()>> {
+/// Completes when the system or the user asks this process to end. It listens from now on.
+pub fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
     let (mut interrupts, mut terminate) = (Interrupts::listen()?, signal(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {

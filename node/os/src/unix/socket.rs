@@ -9,7 +9,7 @@ use tokio::net::{UnixListener, UnixStream};
 
 const NAME: &str = "node.sock";
 /// A socket's address holds 104 bytes on macOS and 108 on Linux.
-const LONGEST_PATH_BYTES: usize = 100;
+const MAX_PATH_BYTES: usize = 100;
 
 /// A connection between a node and a caller of the same user.
 pub type LocalStream = UnixStream;
@@ -69,7 +69,7 @@ struct Address {
 impl Address {
     fn of(folder: &Path) -> io::Result<Self> {
         let path = folder.join(NAME);
-        if path.as_os_str().len() <= LONGEST_PATH_BYTES {
+        if path.as_os_str().len() <= MAX_PATH_BYTES {
             Ok(Self { path, _handle: None, link: None })
         } else if cfg!(target_os = "linux") {
             let handle = File::open(folder)?;

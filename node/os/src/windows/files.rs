@@ -24,15 +24,15 @@ pub fn is_mine(path: &Path) -> io::Result<bool> {
     Descriptor::of(open_any(path, READ_CONTROL)?)?.is_mine()
 }
 
-/// Shuts other users out of the folder at `path`.
+/// Denies other users access to the folder at `path`.
 pub fn make_private(path: &Path) -> io::Result<()> {
     let (now, wanted) = (Descriptor::of(open_any(path, READ_CONTROL)?)?, Descriptor::private()?);
     // A change visits every file below.
     if now.entries()? == wanted.entries()? { Ok(()) } else { wanted.impose(path) }
 }
 
-/// Each way to cut `text` in two at a colon, from the last colon to the first. A drive's is none.
-pub fn cuts_at_colons(text: &OsStr) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+/// Each way to split `text` in two at a colon, from the last colon to the first. A drive's is skipped.
+pub fn splits_at_colons(text: &OsStr) -> impl Iterator<Item = (&OsStr, &OsStr)> {
     let drive = match Path::new(text).components().next() {
         // `a:b` is rather the file `a`.
         Some(Component::Prefix(drive)) if Path::new(text).has_root() => drive.as_os_str().len(),

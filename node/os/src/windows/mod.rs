@@ -1,4 +1,4 @@
-//! Windows. Each item has a twin in `unix`, which does the same job.
+//! Windows. Each item has a counterpart in `unix`.
 
 pub mod files;
 pub mod power;

@@ -15,7 +15,7 @@ use windows_sys::Win32::System::Threading::{
 use super::sys;
 
 /// A console of its own that nobody sees, so that its children open no windows either.
-const APART: u32 = CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP;
+const DETACHED: u32 = CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP;
 
 /// Calls `main` with the 8 MiB of stack that other systems give it. Windows gives 1 MiB.
 pub fn with_full_stack<T: Send + 'static>(main: fn() -> T) -> T {
@@ -26,37 +26,37 @@ pub fn with_full_stack<T: Send + 'static>(main: fn() -> T) -> T {
 }
 
 /// Keeps this process's standard streams from all later children that are given others. A node
-/// that held the pipe of `pitchin run … | more` would keep the reader waiting for ever.
-pub fn withhold_inherited_files() {
+/// that held the pipe of `pitchin run … | more` would keep the reader waiting forever.
+pub fn close_inherited_files_on_exec() {
     for stream in [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE] {
         sys::withhold(stream);
     }
 }
 
 /// Starts a process that is to outlive this one, and its console.
-pub fn spawn_apart(command: Command) -> io::Result<tokio::process::Child> {
+pub fn spawn_detached(command: Command) -> io::Result<tokio::process::Child> {
     let mut command = tokio::process::Command::from(command);
     // ssh and some assistants end all that is in their job object. Not all let a process leave it.
-    let escaped = command.creation_flags(APART | CREATE_BREAKAWAY_FROM_JOB).spawn();
-    escaped.or_else(|_| command.creation_flags(APART).spawn())
+    let escaped = command.creation_flags(DETACHED | CREATE_BREAKAWAY_FROM_JOB).spawn();
+    escaped.or_else(|_| command.creation_flags(DETACHED).spawn())
 }
 
-/// There is nothing left to do after [`spawn_apart`].
+/// There is nothing left to do after [`spawn_detached`].
 pub fn leave_terminal() {}
 
 /// Keeps the console's events from what `command` starts, so that this process decides its end.
 pub fn shield_from_terminal(command: &mut tokio::process::Command) {
-    command.creation_flags(APART);
+    command.creation_flags(DETACHED);
 }
 
 /// Completes when the console closes, a few seconds before the end of the process. It listens from
 /// now on.
-pub fn hung_up() -> io::Result<impl Future<Output = ()>> {
+pub fn hangup_signal() -> io::Result<impl Future<Output = ()>> {
     let mut closes = ctrl_close()?;
     Ok(async move { closes.recv().await.unwrap_or_default() })
 }
 
-/// Points stdout and stderr at nothing, and returns what stdout was. No child inherits that.
+/// Redirects stdout and stderr to the null device. Returns the old stdout, which no child inherits.
 pub fn take_output() -> io::Result<File> {
     let output = io::stdout().as_handle().try_clone_to_owned()?;
     sys::replace_outputs(File::options().write(true).open(r"\\.\NUL")?.into())?;
@@ -88,7 +88,7 @@ pub fn write_all(mut stream: impl Write + IsTerminal + AsHandle, bytes: &[u8]) -
 /// Windows has no limit to raise.
 pub fn raise_open_files_limit() {}
 
-/// Each Ctrl-C from now on, in place of the end of the process.
+/// A stream of Ctrl-C presses, which no longer end the process.
 #[derive(Debug)]
 pub struct Interrupts(CtrlC);
 
@@ -104,10 +104,10 @@ impl Interrupts {
     }
 }
 
-/// Completes when the system or the person asks this process to end. It listens from now on.
-pub fn asked_to_end() -> io::Result<impl Future<Output = ()>> {
+/// Completes when the system or the user asks this process to end. It listens from now on.
+pub fn shutdown_signal() -> io::Result<impl Future<Output = ()>> {
     let (mut interrupts, mut breaks) = (Interrupts::listen()?, ctrl_break()?);
-    let (closed, mut shutdown) = (hung_up()?, ctrl_shutdown()?);
+    let (closed, mut shutdown) = (hangup_signal()?, ctrl_shutdown()?);
     Ok(async move {
         tokio::select! {
             () = interrupts.next() => {}

@@ -17,7 +17,7 @@ use windows_sys::Win32::System::Console::{
 use windows_sys::Win32::System::Power::{GetSystemPowerStatus, SYSTEM_POWER_STATUS};
 
 /// The longest path, with its closing zero.
-const MOST_PATH_UNITS: u32 = 1 << 15;
+const MAX_PATH_UNITS: u32 = 1 << 15;
 
 /// For a call that returns zero when it fails.
 pub fn checked(result: i32) -> io::Result<()> {
@@ -35,10 +35,10 @@ pub fn wide(text: impl AsRef<OsStr>) -> io::Result<Vec<u16>> {
 
 /// Where an open file or folder is, through no link.
 pub fn path_of(open: impl AsHandle) -> io::Result<PathBuf> {
-    let (handle, mut path) = (open.as_handle(), vec![0; MOST_PATH_UNITS as usize]);
+    let (handle, mut path) = (open.as_handle(), vec![0; MAX_PATH_UNITS as usize]);
     // SAFETY: The handle is open, and the buffer has the stated length.
     let length = unsafe {
-        GetFinalPathNameByHandleW(handle.as_raw_handle(), path.as_mut_ptr(), MOST_PATH_UNITS, 0)
+        GetFinalPathNameByHandleW(handle.as_raw_handle(), path.as_mut_ptr(), MAX_PATH_UNITS, 0)
     };
     checked(length.cast_signed())?;
     let path = path.get(..length as usize).ok_or(io::ErrorKind::InvalidFilename)?;
@@ -74,7 +74,7 @@ pub fn replace_outputs(new: OwnedHandle) -> io::Result<()> {
     Ok(())
 }
 
-/// What the system says of the mains and the battery.
+/// The state of the AC power and the battery.
 pub fn power_status() -> io::Result<SYSTEM_POWER_STATUS> {
     let mut status = SYSTEM_POWER_STATUS::default();
     // SAFETY: The pointer is to a whole, writable status.

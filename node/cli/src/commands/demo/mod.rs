@@ -1,4 +1,4 @@
-//! `demo`: the story. Each step is a command that a person could type, with what it really printed.
+//! `demo`. Each step runs a command that a user could type, and shows its real output.
 
 mod stage;
 
@@ -29,14 +29,15 @@ impl Demo {
             let why = "the demo needs Linux, whose sandbox runs a job with nothing else installed";
             return Err(ErrorKind::Usage.because(why));
         }
-        let deaf = |error| ErrorKind::Node.because(format_args!("cannot hear Ctrl-C: {error}"));
-        let (asked_to_end, hung_up) =
-            (os::asked_to_end().map_err(deaf)?, os::hung_up().map_err(deaf)?);
+        let deaf =
+            |error| ErrorKind::Node.because(format_args!("cannot listen for Ctrl-C: {error}"));
+        let (shutdown_signal, hangup_signal) =
+            (os::shutdown_signal().map_err(deaf)?, os::hangup_signal().map_err(deaf)?);
         let mut stage = Stage::new()?;
         let played = tokio::select! {
             played = play(cx, &mut stage) => Some(played),
-            () = asked_to_end => None,
-            () = hung_up => None,
+            () = shutdown_signal => None,
+            () = hangup_signal => None,
         };
         let cleared = stage.clear().await;
         match (played.transpose()?, cleared?) {
@@ -105,7 +106,7 @@ async fn play(cx: &Context, stage: &mut Stage) -> Result<Value, api::Error> {
     )
 }
 
-/// Opens a step of the story.
+/// Prints the heading of a step.
 fn tell(cx: &Context, text: &str) -> Result<(), api::Error> {
     cx.say(format_args!("\n{text}"))
 }

@@ -24,12 +24,12 @@ pub struct Mcp {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Add pitchin to a client's settings, and keep the rest of them
+    /// Add pitchin to an MCP client's settings, leaving the rest unchanged
     Install {
         /// The program that the assistant runs in
         client: Client,
     },
-    /// Print the URL and the token of MCP over HTTP, on this computer only
+    /// Print the URL and token for MCP over HTTP, which work on this computer only
     Url,
 }
 

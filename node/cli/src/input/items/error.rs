@@ -2,6 +2,8 @@
 
 use os::text::DecodeError;
 use protocol::batch::MAX_ITEMS;
+use protocol::hint;
+use protocol::hint::{Advice, Hint};
 use protocol::text::counted;
 use protocol::units::Bytes;
 
@@ -42,9 +44,9 @@ pub enum ItemsError {
     TooManyCells(usize),
 }
 
-impl ItemsError {
-    pub(super) fn hint(&self) -> Option<String> {
-        Some(match self {
+impl Advice for ItemsError {
+    fn hint(&self) -> Option<Hint> {
+        let text: String = match self {
             Self::Read(_) | Self::Empty | Self::Json(_) | Self::NotAnObject(_) => return None,
             Self::TooLarge(_) => "send large data with --file".into(),
             Self::Workbook | Self::Encoding(_) => {
@@ -65,12 +67,13 @@ impl ItemsError {
                 "split them into several batches, or give each job several".into()
             }
             Self::TooManyCells(_) => "remove the columns that no job needs".into(),
-        })
+        };
+        Some(hint![text])
     }
 }
 
 impl From<ItemsError> for api::Error {
     fn from(error: ItemsError) -> Self {
-        api::ErrorKind::Usage.because(format!("{error}; {}", error.hint().unwrap_or_default()))
+        api::ErrorKind::Usage.caused_by(error)
     }
 }

@@ -1,6 +1,6 @@
-//! `ITEMS`: from what a person typed or saved to a table of values.
+//! `ITEMS`: turns an argument or a file into a table of values.
 //!
-//! A file is read as people and their programs save it. Where it could mean two things, the reader
+//! Files are accepted as editors and spreadsheets save them. Where one is ambiguous, the reader
 //! stops and names the line.
 
 mod error;
@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use api::ErrorKind;
 use api::batches::Table;
 use protocol::batch::MAX_ITEMS;
+use protocol::hint;
 use protocol::units::Bytes;
 use serde_json::Value;
 
@@ -30,16 +31,16 @@ const MAX_FILE: Bytes = Bytes::mib(32);
 #[group(id = "ITEMS", required = true, multiple = false)]
 #[command(next_help_heading = "Items (one of these)")]
 pub struct ItemsArgs {
-    /// Each path is sent to its own job: {} is its name, {stem} that without its ending. A quoted pattern inside a --mount is looked up there
+    /// One job for each path, which is sent to it: {} is its name, and {stem} is the name without its extension. A quoted pattern inside a --mount is expanded there
     #[arg(long, value_name = "PATH", num_args = 1..)]
     each: Vec<PathBuf>,
-    /// Each line that is not blank is {}; `-` reads stdin
+    /// One job for each non-blank line, which is {}; `-` reads stdin
     #[arg(long, value_name = "FILE")]
     lines: Option<PathBuf>,
-    /// Each whole number from A to B, both included, is {}
+    /// One job for each whole number from A to B inclusive, which is {}
     #[arg(long, value_name = "A..B", allow_hyphen_values = true)]
     range: Option<String>,
-    /// Each row of a CSV, TSV, JSON or JSON Lines file gives {column}; `-` reads stdin
+    /// One job for each row of a CSV, TSV, JSON or JSON Lines file, whose values are {column}; `-` reads stdin
     #[arg(long, value_name = "FILE")]
     items: Option<PathBuf>,
 }
@@ -123,9 +124,8 @@ fn each(paths: &[PathBuf]) -> Result<Table, api::Error> {
             |why: &dyn Display| ErrorKind::Input.because(format!("cannot send {path:?}: {why}"));
         let is_pattern = || path.to_string_lossy().contains(['*', '?', '[']);
         let source = fs::canonicalize(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound if is_pattern() => refuse(
-                &"no file has that name; a pattern must match some files, and stand without quotes",
-            ),
+            io::ErrorKind::NotFound if is_pattern() => refuse(&"no file has that name")
+                .with_hint(hint!["a pattern must match some files, and must not be in quotes"]),
             _ => refuse(&error),
         })?;
         let name = Path::new(path.file_name().or(source.file_name()).unwrap_or_default());

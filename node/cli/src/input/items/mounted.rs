@@ -5,6 +5,7 @@ use std::path::Path;
 use api::ErrorKind;
 use api::batches::{SearchMount, Table};
 use api::jobs::Submit;
+use protocol::hint;
 use protocol::job::Attachment;
 
 use super::{ItemsArgs, check_count};
@@ -22,8 +23,8 @@ impl ItemsArgs {
             return Ok(None);
         }
         if searches.len() < self.each.len() {
-            let why = "--each names both files here and files in a mount; make two batches";
-            return Err(ErrorKind::Usage.because(why));
+            let why = "--each names both files here and files in a mount";
+            return Err(ErrorKind::Usage.because(why).with_hint(hint!["make two batches"]));
         }
         let mut table = Table { columns: vec![String::new(), "stem".into()], ..Table::default() };
         for (mount, pattern) in searches {

@@ -1,4 +1,4 @@
-//! CSV and its kin, with any usual separator, blank rows, and a title above the header.
+//! CSV and similar formats, with any usual separator, blank rows, and a title above the header.
 //!
 //! The header is the row near the top that has most of the names that the command uses. If it uses
 //! none, it is the first row that is as full as rows usually are.

@@ -92,5 +92,6 @@ fn ranges_include_both_ends_and_lines_skip_blanks() {
     assert_eq!(values(lines(" a b\r\n \n\nc")), json!([" a b", "c"]));
     assert_eq!(range("1..100000").unwrap().rows.len(), MAX_ITEMS);
     assert!(range("0..9223372036854775807").unwrap_err().to_string().contains("at most 100000"));
-    assert!(range("5..1").unwrap_err().hint().unwrap().contains("1..5"));
+    let backwards = api::Error::from(range("5..1").unwrap_err());
+    assert!(hints::Reader::Terminal.sentence(&backwards.into()).contains("1..5"));
 }
