@@ -65,6 +65,11 @@ impl Backoff {
     pub fn delay(self, doublings: u32) -> Duration {
         self.first.saturating_mul(2_u32.saturating_pow(doublings)).min(self.max)
     }
+
+    /// The delay that follows `previous`, which is zero before the first failure.
+    pub fn after(self, previous: Duration) -> Duration {
+        previous.saturating_mul(2).max(self.first).min(self.max)
+    }
 }
 
 #[cfg(test)]
@@ -75,6 +80,10 @@ mod tests {
     fn a_backoff_doubles_up_to_its_maximum() {
         let backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(5) };
         assert_eq!([0, 1, 2, 3, 99].map(|count| backoff.delay(count).as_secs()), [1, 2, 4, 5, 5]);
+        assert_eq!(
+            [0, 1, 4].map(|last| backoff.after(Duration::from_secs(last)).as_secs()),
+            [1, 2, 5]
+        );
     }
 
     #[test]

@@ -10,6 +10,7 @@ use libp2p::Multiaddr;
 use os::random;
 use protocol::address::Address;
 use protocol::ids::ComputerId;
+use protocol::time::Backoff;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -24,9 +25,8 @@ const RELAY_DELAY: Duration = Duration::from_millis(400);
 /// The head start that the known addresses have over a lookup, unless they all fail sooner.
 const LOOKUP_DELAY: Duration = Duration::from_secs(1);
 
-/// Between two tries for a direct connection. The pause doubles.
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// Between two tries for a direct connection.
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), max: Duration::from_secs(600) };
 
 /// Long enough for one punch to succeed or time out.
 const PUNCH_TIME: Duration = Duration::from_secs(10);
@@ -106,7 +106,7 @@ impl Net {
     /// Returns once there is one, which the next [`Self::reach`] gives if it comes soon.
     pub async fn find_shortcut(&self, peer: ComputerId, addresses: &[Address]) {
         let trying = async {
-            let mut pause = FIRST_PAUSE;
+            let mut pause = BACKOFF.first;
             loop {
                 // By chance, since two punches that cross spoil each other.
                 let [share] = random::bytes();
@@ -126,7 +126,7 @@ impl Net {
                     sleep(PUNCH_TIME).await;
                 };
                 tokio::join!(dial, punch);
-                pause = LONGEST_PAUSE.min(2 * pause);
+                pause = BACKOFF.after(pause);
             }
         };
         tokio::select! {

@@ -5,6 +5,7 @@ use std::mem::take;
 use std::time::Duration;
 
 use super::{Ack, State};
+use crate::time::Backoff;
 
 /// The first pause before the holder is asked again. Each further pause is twice as long.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -135,6 +136,7 @@ pub struct Origin {
     needs_clean_up: bool,
     wants_cancel: bool,
     is_woken: bool,
+    /// The last pause, or zero after progress.
     pause: Duration,
 }
 
@@ -150,7 +152,7 @@ impl Origin {
             needs_clean_up: record.state != State::Sending,
             wants_cancel: false,
             is_woken: false,
-            pause: FIRST_PAUSE,
+            pause: Duration::ZERO,
         };
         origin.current = origin.next();
         let first = origin.current.clone();
@@ -166,7 +168,7 @@ impl Origin {
                 (is_asleep || self.current == Effect::Offer).then(|| self.next())?
             }
             Event::Wake => {
-                self.pause = FIRST_PAUSE;
+                self.pause = Duration::ZERO;
                 self.is_woken = !is_asleep;
                 is_asleep.then(|| self.next())?
             }
@@ -176,7 +178,7 @@ impl Origin {
             Event::Collected(acks) if acks.is_empty() => self.back_off(ACTIVE_PAUSE),
             Event::Collected(acks) => {
                 self.acks = acks;
-                self.pause = FIRST_PAUSE;
+                self.pause = Duration::ZERO;
                 self.next()
             }
             Event::Failed(failure) => self.fail(failure),
@@ -207,7 +209,7 @@ impl Origin {
             Effect::Save(saved, _) => {
                 if self.record.state == State::Sending {
                     self.needs_clean_up = saved.state != State::Sending;
-                    self.pause = FIRST_PAUSE;
+                    self.pause = Duration::ZERO;
                 }
                 self.needs_clean_up |= saved.closed;
                 self.record = saved;
@@ -273,8 +275,7 @@ impl Origin {
         if take(&mut self.is_woken) {
             return self.next();
         }
-        let pause = self.pause.min(longest);
-        self.pause = pause * 2;
-        Effect::Sleep(pause)
+        self.pause = Backoff { first: FIRST_PAUSE, max: longest }.after(self.pause);
+        Effect::Sleep(self.pause)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Effect, Step};
 use crate::address::Address;
 use crate::ids::{CommunityId, ComputerId};
-use crate::time::Instant;
+use crate::time::{Backoff, Instant};
 
 /// Beyond this many, a new link replaces the one that a job has used least recently.
 pub(super) const MAX_LINKS: usize = 256;
@@ -27,7 +27,7 @@ pub(super) struct Links {
     last_used: BTreeMap<ComputerId, Instant>,
     /// The addresses of each dial that is under way, or whose link is still open.
     dialling: BTreeMap<ComputerId, Vec<Address>>,
-    backoffs: BTreeMap<ComputerId, Backoff>,
+    backoffs: BTreeMap<ComputerId, FailedDial>,
 }
 
 pub(super) struct Link {
@@ -36,7 +36,7 @@ pub(super) struct Link {
     pub needs_greeting: bool,
 }
 
-struct Backoff {
+struct FailedDial {
     /// It does not apply to a computer that has since moved to other addresses.
     addresses: Vec<Address>,
     since: Instant,
@@ -82,13 +82,13 @@ impl Links {
         let Some(backoff) = self.backoffs.get(&peer) else { return false };
         let is_wanted = self.was_used(peer, now, WANTED_FOR);
         let max = if is_wanted { MAX_BACKOFF_IF_WANTED } else { MAX_BACKOFF };
-        let delay = (MIN_BACKOFF * (1 << backoff.doublings.min(8))).min(max);
+        let delay = Backoff { first: MIN_BACKOFF, max }.delay(backoff.doublings);
         backoff.addresses == addresses && now - backoff.since < delay
     }
 
     fn start_backoff(&mut self, now: Instant, peer: ComputerId, doublings: u32) {
         if let Some(addresses) = self.dialling.remove(&peer) {
-            self.backoffs.insert(peer, Backoff { addresses, since: now, doublings });
+            self.backoffs.insert(peer, FailedDial { addresses, since: now, doublings });
         }
     }
 
