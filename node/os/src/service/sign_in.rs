@@ -16,7 +16,8 @@ pub fn script(Launch { program, home, .. }: &Launch) -> String {
 pub fn enable(service: &Service) -> io::Result<()> {
     let script = service.file.to_string_lossy();
     let line = format!("\"{}\"", script.trim_start_matches(r"\\?\"));
-    run_tool(Command::new("reg").args(["add", KEY, "/f", "/v", &service.name, "/d", &line])).map(drop)
+    run_tool(Command::new("reg").args(["add", KEY, "/f", "/v", &service.name, "/d", &line]))
+        .map(drop)
 }
 
 pub fn disable(service: &Service) -> io::Result<()> {
