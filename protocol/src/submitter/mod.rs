@@ -15,6 +15,7 @@ mod results;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub use self::needs::Need;
 pub use self::paid_placement::{Hire, PaidPlacement, Share};
 pub use self::queue::{Choice, MAX_REASONS, Survey};
 pub use self::verdict::{Source, Verdict};
+use self::waiting::Waiting;
 use crate::accounting::{Due, Market, ReputationEvent};
 use crate::advert::{Advert, Profile};
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
@@ -137,8 +139,7 @@ pub struct Submitter {
     /// The jobs that hold credits.
     hired: BTreeSet<JobId>,
     lives: BTreeMap<JobId, Life>,
-    /// The jobs that need a worker, by their order.
-    waiting: BTreeMap<u64, JobId>,
+    waiting: Waiting,
     /// The job for which each computer is claimed.
     claims: BTreeMap<ComputerId, JobId>,
     batches: BTreeMap<JobId, BatchHistory>,
@@ -153,7 +154,10 @@ impl Submitter {
         for (id, profile) in profiles {
             fleet.entry(id).or_default().profile = Some(profile);
         }
-        let waiting = jobs.iter().filter(|job| job.needs_worker()).map(|job| (job.order, job.id));
+        let mut waiting = Waiting::default();
+        for job in &jobs {
+            waiting.update(job);
+        }
         Self {
             me,
             fleet,
@@ -164,7 +168,7 @@ impl Submitter {
                 .filter(|job| job.holds().next().is_some())
                 .map(|job| job.id)
                 .collect(),
-            waiting: waiting.collect(),
+            waiting,
             lives: jobs.into_iter().map(|job| (job.id, Life::new(Instant::START, job))).collect(),
             claims: BTreeMap::new(),
             batches: BTreeMap::new(),
@@ -205,11 +209,11 @@ impl Submitter {
             }
             Event::Tick => self.tick(now),
         }
-        if may_make_room {
-            self.place(now, 0);
-        }
         if is_tick {
+            self.place(now, Waiting::all);
             self.review(now);
+        } else if may_make_room {
+            self.place(now, Waiting::oldest_of_each_group);
         }
         std::mem::take(&mut self.effects)
     }
@@ -284,8 +288,7 @@ impl Submitter {
 
     /// Keeps up to date which own computers have the programs that waiting jobs and batches need.
     fn refresh_programs(&mut self, now: Instant) {
-        let of_jobs =
-            self.waiting.values().filter_map(|id| self.job(*id)).flat_map(|job| &job.needs);
+        let of_jobs = self.waiting.ids().filter_map(|id| self.job(id)).flat_map(|job| &job.needs);
         let needs = of_jobs.chain(self.batches.values().flat_map(BatchHistory::needs));
         let programs = needs.filter_map(|need| match need {
             Need::Program(program) => Some(program.clone()),
@@ -311,8 +314,8 @@ impl Submitter {
     /// Gives the waiting items of `batch` its new memory estimate. One that was itself evicted
     /// never reserves less than before.
     fn share_memory_estimate(&mut self, batch: JobId, estimate: Option<Bytes>) {
-        for id in self.waiting.values() {
-            let Some(Life { job, .. }) = self.lives.get_mut(id) else { continue };
+        for id in self.waiting.ids() {
+            let Some(Life { job, .. }) = self.lives.get_mut(&id) else { continue };
             if job.request.paid_placement.batch.is_some_and(|share| share.id == batch) {
                 let own = job.request.spec.memory_estimate.filter(|_| job.requeued > 0);
                 job.request.spec.memory_estimate = estimate.max(own);
@@ -329,11 +332,11 @@ impl Submitter {
         if let Some(batch) = self.batch_history(&job) {
             job.request.spec.memory_estimate = batch.memory_estimate();
         }
-        self.waiting.insert(order, id);
+        self.waiting.update(&job);
         self.lives.insert(id, Life::new(now, job));
         self.refuse_if_hopeless(now, id);
         // Placing first lets one write cover both the job and its first attempt.
-        self.place(now, order);
+        self.place(now, |_| BTreeSet::from([order]));
         if self.job(id).is_some_and(|job| job.revision == 0) {
             self.update(now, id, Life::save);
         }
@@ -371,11 +374,7 @@ impl Submitter {
             batch.last_active = now;
             batch.memory_estimate()
         });
-        if life.job.needs_worker() {
-            self.waiting.insert(life.job.order, id);
-        } else {
-            self.waiting.remove(&life.job.order);
-        }
+        self.waiting.update(&life.job);
         if life.job.holds().next().is_some() {
             self.hired.insert(id);
         } else {

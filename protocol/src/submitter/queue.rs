@@ -1,10 +1,11 @@
 //! Waiting jobs meet computers, the oldest job first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::avoidance::Alternatives;
 use super::life::Life;
+use super::waiting::Waiting;
 use super::{Computer, Effect, Job, Request, Submitter, Verdict};
 use crate::advert::Resources;
 use crate::credits::Credits;
@@ -156,13 +157,16 @@ impl Submitter {
         submitter != self.me || self.lives.get(&claimant).is_some_and(waits_longer)
     }
 
-    /// Offers each waiting job that some computer could start now, beginning at the order `from`.
-    pub(super) fn place(&mut self, now: Instant, mut from: u64) {
+    /// Offers the `chosen` waiting jobs that some computer could start now, the oldest first. Each
+    /// that is offered makes way for the next of its group.
+    pub(super) fn place(&mut self, now: Instant, chosen: impl Fn(&Waiting) -> BTreeSet<u64>) {
+        let mut orders = None;
         while self.fleet.values().any(|c| c.free(now).is_some_and(|free| free.cpus > Cpus::ZERO))
-            && let Some((&order, &id)) = self.waiting.range(from..).next()
+            && let orders = orders.get_or_insert_with(|| chosen(&self.waiting))
+            && let Some((id, next)) = orders.pop_first().and_then(|order| self.waiting.get(order))
         {
-            from = order + 1;
             if let Some(choice @ Choice { worker, .. }) = self.explain(now, id).best {
+                orders.extend(next);
                 self.update(now, id, |life, cx| life.offer(cx, choice));
                 let needless = |at: &ComputerId, job: &mut JobId| *job == id && *at != worker;
                 for (other, _) in self.claims.extract_if(.., needless) {
@@ -183,7 +187,7 @@ impl Submitter {
     /// Gives up on the jobs that have waited in vain, and claims busy computers for the others.
     pub(super) fn review(&mut self, now: Instant) {
         let mut claims = self.claims_awaiting_answers();
-        for id in self.waiting.values().copied().collect::<Vec<_>>() {
+        for id in self.waiting.ids().collect::<Vec<_>>() {
             let Some(life @ Life { job, .. }) = self.lives.get(&id) else { continue };
             let (survey, waited) = (self.explain(now, id), job.timings.queued);
             if job.results().next().is_some() {

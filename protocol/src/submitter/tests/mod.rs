@@ -4,8 +4,9 @@ mod paid_placement;
 use std::time::Duration;
 
 use super::*;
+use crate::advert::Resources;
 use crate::fixtures::{advert, at, computer, job_id, outcome, profile, spec};
-use crate::job::{Ending, ErrorCode, Placement, Status};
+use crate::job::{Ending, ErrorCode, JobSpec, Placement, Status};
 use crate::placement::Obstacle;
 
 const JOB: JobId = JobId([1; 6]);
@@ -124,6 +125,43 @@ fn a_fifth_job_waits_and_says_why() {
     assert_eq!(offered.collect::<Vec<_>>(), [1, 1, 1, 1, 0]);
     let obstacles = rig.submitter.explain(at(10), job_id(5)).obstacles;
     assert!(matches!(obstacles[..], [(_, Obstacle::Busy(_)), (_, Obstacle::Busy(_))]));
+}
+
+#[test]
+fn an_event_tries_one_of_many_like_jobs_and_holds_up_no_other() {
+    let mut rig = Rig::new();
+    rig.feed(Event::Disconnected(computer(2)));
+    let mut sequence = 1;
+    let mut set_free = |rig: &mut Rig, cores| {
+        sequence += 1;
+        let advert = Advert { sequence, free: advert(cores).free, ..advert(4) };
+        rig.feed(Event::Advert(computer(1), Box::new(advert)));
+        let offered = rig.submitter.jobs().filter(|job| job.offers > 0);
+        offered.map(|job| job.order).collect::<Vec<_>>()
+    };
+    set_free(&mut rig, 0);
+    (1..=200).for_each(|number| rig.feed(submit(number, if number == 200 { 1 } else { 2 })));
+    assert_eq!(rig.submitter.waiting.oldest_of_each_group(), [1, 200].into());
+    assert_eq!(set_free(&mut rig, 1), [200]);
+    // The offer to the small job is unanswered, and still counts against what is free.
+    assert_eq!(set_free(&mut rig, 5), [1, 2, 200]);
+}
+
+#[test]
+fn a_job_with_smaller_inputs_overtakes_a_like_one_at_the_next_tick() {
+    let mut rig = Rig::new();
+    rig.feed(Event::Disconnected(computer(2)));
+    let mut busy = Advert { sequence: 2, free: advert(0).free, ..advert(2) };
+    rig.feed(Event::Advert(computer(1), Box::new(busy.clone())));
+    for (number, input_size) in [(2, Bytes::gib(50)), (3, Bytes::ZERO)] {
+        let request = Request::at_home(JobSpec { input_size, ..spec(1) });
+        rig.feed(Event::Submit(Box::new(Job::new(job_id(number), number.into(), request))));
+    }
+    busy.sequence = 3;
+    busy.free = Resources { disk: Bytes::gib(20), ..advert(2).free };
+    rig.feed(Event::Advert(computer(1), Box::new(busy)));
+    rig.wait(1);
+    assert_eq!(rig.submitter.jobs().map(|job| job.offers).collect::<Vec<_>>(), [0, 1]);
 }
 
 #[test]
