@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::Entry;
 use crate::codec::{self, Message};
@@ -27,7 +28,11 @@ pub(super) enum Slot {
 pub(super) type Rank = [u64; 4];
 
 /// A short hash of the entries in each of a fixed number of buckets.
+///
+/// Every repair request carries one, and in a small community most buckets are empty. So it is sent
+/// as one byte string, with the index and the hash of each bucket that is not.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "ByteBuf", from = "ByteBuf")]
 pub struct Digest(Vec<[u8; 16]>);
 
 #[derive(Debug, Clone)]
@@ -87,5 +92,37 @@ impl Digest {
     /// The same for two nodes only if they hold the same entries.
     pub fn root(&self) -> Blake3 {
         Blake3::of(self.0.as_flattened())
+    }
+}
+
+impl From<Digest> for ByteBuf {
+    fn from(Digest(buckets): Digest) -> Self {
+        let used = (0..=u8::MAX).zip(buckets).filter(|(_, hash)| *hash != [0; 16]);
+        Self::from(Vec::from_iter(used.flat_map(|(index, hash)| [index].into_iter().chain(hash))))
+    }
+}
+
+impl From<ByteBuf> for Digest {
+    fn from(bytes: ByteBuf) -> Self {
+        let mut buckets = vec![[0; 16]; BUCKETS];
+        for &[index, hash @ ..] in bytes.as_chunks::<17>().0 {
+            buckets[usize::from(index)] = hash;
+        }
+        Self(buckets)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::cbor;
+
+    #[test]
+    fn a_digest_is_sent_without_its_empty_buckets() {
+        let mut digest = EntrySet::new().digest;
+        digest.0[0] = [0xff; 16];
+        digest.0[BUCKETS - 1] = [7; 16];
+        let bytes = cbor::encode(&digest);
+        assert_eq!((bytes.len(), cbor::decode(&bytes)), (2 + 2 * 17, Ok(digest)));
     }
 }
