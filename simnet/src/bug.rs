@@ -70,4 +70,16 @@ pub enum Bug {
     SendAfterCancel,
     /// Never checks the lifetimes of held files.
     SkipReviews,
+    /// After a restart, says that an item's job is not on disk.
+    OverlookJobs,
+    /// Gives an item a key that another batch's item has.
+    IgnoreKeys,
+    /// Does not save how an item ended.
+    SkipSavingEnds,
+    /// Leaves out a batch's concurrency.
+    IgnoreConcurrency,
+    /// After a restart, forgets that a batch was cancelled.
+    ForgetCancel,
+    /// After a restart, does not load the batches.
+    SkipResuming,
 }

@@ -23,7 +23,11 @@ fn every_rule_holds_through_every_kind_of_trouble() {
     let lies = ["refused bills", "unpaid jobs", "contradictions", "overdrawn"];
     let handovers =
         ["taken", "collected", "withdrawn", "withdrawn too late", "expired results", "lost"];
-    for what in [&faults[..], &handovers, &verdicts, &trade, &churn, &lies].concat() {
+    let batches = ["succeeded batches", "failed batches", "cancelled batches"];
+    let items = ["retried items", "reused items", "items without room"];
+    for what in
+        [&faults[..], &handovers, &batches, &items, &verdicts, &trade, &churn, &lies].concat()
+    {
         assert!(total.of(what) > 0, "no seed reached {what:?}:\n{total}");
     }
 }
@@ -53,7 +57,7 @@ fn a_seed_always_gives_the_same_trace() {
         assert_eq!(traced, Run::of(&scenario).play(), "tracing changed the run");
         lines
     };
-    for seed in [0, 1, 2, 4, 6, 9, 10] {
+    for seed in [0, 1, 2, 3, 4, 6, 9, 10] {
         let first = trace(seed);
         assert!(first == trace(seed), "seed {seed} gave two traces");
         assert!(first != trace(seed + 12), "two seeds gave one trace");
@@ -110,4 +114,10 @@ planted! {
     an_early_expiry_is_caught: ExpireEarly breaks ResultReachesOrigin in Handovers,
     a_start_after_withdrawal_is_caught: SendAfterCancel breaks WithdrawnStops in Handovers,
     files_that_are_held_for_ever_are_caught: SkipReviews breaks HandoversEnd in Handovers,
+    a_repeated_item_is_caught: OverlookJobs breaks ItemRunsOnce in Batches,
+    a_repeated_key_is_caught: IgnoreKeys breaks KeyRunsOnce in Batches,
+    an_item_without_its_verdict_is_caught: SkipSavingEnds breaks ItemEndsWithJob in Batches,
+    too_many_items_at_once_are_caught: IgnoreConcurrency breaks WithinConcurrency in Batches,
+    a_start_after_a_cancel_is_caught: ForgetCancel breaks CancelStopsBatch in Batches,
+    a_stuck_batch_is_caught: SkipResuming breaks BatchesEnd in Batches,
 }

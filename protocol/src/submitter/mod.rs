@@ -35,7 +35,7 @@ use crate::advert::{Advert, Profile};
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::job::{Outcome, Program};
 use crate::time::Instant;
-use crate::units::Bytes;
+use crate::units::{Bytes, Cpus};
 use crate::wire::{AttemptState, Report, ToWorker};
 
 /// The most jobs that may be unfinished at once.
@@ -237,6 +237,12 @@ impl Submitter {
     /// Every computer that it may use.
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
+    }
+
+    /// How many cores the computers that are online give to jobs, whether or not they are free.
+    pub fn cores_online(&self, now: Instant) -> usize {
+        let adverts = self.fleet.values().filter_map(|computer| computer.advert(now));
+        adverts.map(|it| it.profile.capacity.cpus.0.div_ceil(Cpus::cores(1).0) as usize).sum()
     }
 
     /// The name of a computer, which may have left the keyring.

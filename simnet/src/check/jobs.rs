@@ -45,7 +45,8 @@ impl Referee<'_> {
     }
 
     /// `node` has started again with `stored`.
-    pub fn restarted(&self, node: NodeId, stored: &Stored) -> Checked {
+    pub fn restarted(&mut self, node: NodeId, stored: &Stored) -> Checked {
+        self.batches_restarted(stored);
         let mut shown = self.jobs.iter().filter(|(_, history)| history.shown).map(|(id, _)| id);
         let lost = |id| self.scenario.plan(id).submitter == node && !stored.jobs.contains_key(&id);
         shown.try_for_each(|id| Rule::NoJobLost.demand(!lost(*id), format_args!("{id} is gone")))

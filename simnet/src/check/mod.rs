@@ -4,6 +4,7 @@
 //! records and its own constants, so that a mistake in `protocol` cannot also be its excuse.
 
 mod attempts;
+pub(crate) mod batches;
 mod credits;
 pub(crate) mod handovers;
 mod jobs;
@@ -86,6 +87,18 @@ pub enum Rule {
     WithdrawnStops,
     /// After healing, every hand-over is closed, and neither side keeps its files.
     HandoversEnd,
+    /// An item gets a second job only if a retry follows its first one's failure or cancellation.
+    ItemRunsOnce,
+    /// Items with one key share one job, unless one of them is retried.
+    KeyRunsOnce,
+    /// When a batch ends, so have its jobs, and each item is on disk with its job's verdict.
+    ItemEndsWithJob,
+    /// A batch has no more unfinished jobs than its concurrency.
+    WithinConcurrency,
+    /// A cancelled batch submits no job until it is repeated or retried.
+    CancelStopsBatch,
+    /// After healing, every batch ends.
+    BatchesEnd,
 }
 
 /// A broken promise.
@@ -141,6 +154,7 @@ pub(crate) struct Referee<'a> {
     scenario: &'a Scenario,
     jobs: BTreeMap<JobId, jobs::History>,
     attempts: BTreeMap<AttemptId, attempts::History>,
+    batches: Vec<batches::History>,
     /// Each submitter's attempts that silence could yet excuse.
     watched: Vec<BTreeSet<AttemptId>>,
     /// What each node's sandboxes hold.
@@ -162,6 +176,7 @@ impl<'a> Referee<'a> {
             scenario,
             jobs: BTreeMap::new(),
             attempts: BTreeMap::new(),
+            batches: vec![batches::History::default(); scenario.batches.len()],
             running: vec![BTreeMap::new(); scenario.computers.len()],
             watched: vec![BTreeSet::new(); scenario.computers.len()],
             accounts: credits::CreditCheck::default(),

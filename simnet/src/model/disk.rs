@@ -10,7 +10,9 @@ use protocol::job::Outcome;
 use protocol::submitter::Job;
 use protocol::worker::Key;
 
+use super::batches;
 use super::handovers::{Change, Folders};
+use crate::scenario::BatchId;
 
 #[derive(Debug, Clone)]
 pub enum Write {
@@ -22,6 +24,7 @@ pub enum Write {
     Erase(Key),
     Accounts(Vec<Record>),
     Handover(JobId, Change),
+    Batch(BatchId, batches::Change),
 }
 
 /// What survives a crash.
@@ -34,6 +37,7 @@ pub struct Stored {
     pub gone: Vec<Key>,
     pub accounts: Vec<Record>,
     pub handovers: Folders,
+    pub batches: batches::Tables,
 }
 
 #[derive(Debug, Default)]
@@ -72,6 +76,7 @@ impl Disk {
                 let has_result = stored.has_held_result(id);
                 stored.handovers.apply(id, change, has_result);
             }
+            Write::Batch(batch, change) => stored.batches.apply(batch, change),
             Write::Erase(key) => {
                 stored.results.remove(&key);
                 stored.gone.push(key);

@@ -1,6 +1,7 @@
 //! Stand-ins for what lies around the state machines. None of them knows what a job is for.
 
 pub mod agenda;
+pub mod batches;
 pub mod clock;
 pub mod disk;
 pub mod handovers;

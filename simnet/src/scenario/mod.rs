@@ -1,5 +1,6 @@
 //! What a seed decides before the run starts: the computers, the jobs and the faults.
 
+mod batches;
 mod broken;
 mod communities;
 mod crowd;
@@ -16,6 +17,7 @@ use protocol::image::{ImageRef, Platform};
 use protocol::job::{Backend, Ending, JobSpec, Wants};
 use protocol::units::{Bytes, Cpus};
 
+pub(crate) use self::batches::{BatchCall, BatchId, BatchPlan};
 pub(crate) use self::broken::Breakage;
 pub(crate) use self::communities::{Account, Lie, Spending};
 use crate::dice::Dice;
@@ -36,6 +38,8 @@ pub enum Climate {
     Broken,
     /// Every fault at once, and most jobs are handed to another computer with `--via`.
     Handovers,
+    /// Every fault at once, around batches that are cancelled, repeated and retried.
+    Batches,
     /// No faults: a large job waits among a stream of small ones.
     Crowded,
     /// A few accounts trade in one or two communities, through every fault.
@@ -62,6 +66,7 @@ pub struct Scenario {
     pub(crate) latency: Duration,
     pub(crate) noise: Noise,
     pub(crate) jobs: Vec<Plan>,
+    pub(crate) batches: Vec<BatchPlan>,
     pub(crate) faults: Vec<(Duration, Fault)>,
     /// The percentage of attempts that their computer fails, and of results that it cannot give.
     pub(crate) unreliability: u32,
@@ -96,6 +101,8 @@ pub(crate) struct Plan {
     pub submitter: NodeId,
     /// The computer that hands it to its submitter with `--via`.
     pub origin: Option<NodeId>,
+    /// Whether a batch submits it, when and as often as that sees fit.
+    pub is_item: bool,
     pub submitted: Duration,
     pub needs: Resources,
     pub on: Option<NodeId>,
@@ -147,7 +154,8 @@ impl Scenario {
         let climate = match seed % 12 {
             0 => Climate::Crowded,
             1 => Climate::SubmitterCrashes,
-            2 | 3 => Climate::Noisy,
+            2 => Climate::Noisy,
+            3 => Climate::Batches,
             7 if seed % 24 == 7 => Climate::Broken,
             4 | 5 => Climate::Storm,
             6 | 7 => Climate::Handovers,
@@ -171,6 +179,7 @@ impl Scenario {
                 scenario.add_noise().add_storm().add_jobs(size);
                 scenario.add_handovers();
             }
+            Climate::Batches => scenario.add_noise().add_storm().add_batches(),
             Climate::Crowded => scenario.add_large_job(),
             Climate::Churn => scenario.add_noise().add_storm().add_churn().add_trade(),
             Climate::Liars => scenario.add_noise().add_storm().add_liars().add_trade(),
@@ -189,6 +198,7 @@ impl Scenario {
             latency: dice.millis(1..120),
             noise: Noise::default(),
             jobs: Vec::new(),
+            batches: Vec::new(),
             faults: Vec::new(),
             unreliability: 0,
             breakages: BTreeMap::new(),
@@ -222,8 +232,9 @@ impl Scenario {
         JobId(id)
     }
 
-    pub(crate) fn plan(&self, JobId(id): JobId) -> &Plan {
-        &self.jobs[id.iter().fold(0, |index, byte| index << 8 | usize::from(*byte))]
+    /// The first two bytes of an id only tell an item's jobs apart.
+    pub(crate) fn plan(&self, JobId([_, _, id @ ..]): JobId) -> &Plan {
+        &self.jobs[u32::from_be_bytes(id) as usize]
     }
 
     fn add_keyring(&mut self) {
@@ -360,6 +371,7 @@ impl Plan {
         Self {
             submitter,
             origin: None,
+            is_item: false,
             submitted,
             needs,
             on: None,

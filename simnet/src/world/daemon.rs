@@ -16,9 +16,9 @@ use super::{Happening, World};
 use crate::bug::Bug;
 use crate::check::{Checked, Rule, Violation};
 use crate::meter::Traffic;
-use crate::model::NodeId;
-use crate::model::disk::Write;
+use crate::model::disk::{Stored, Write};
 use crate::model::network::{Connection, read_frame};
+use crate::model::{NodeId, batches};
 use crate::scenario::Fault;
 
 /// One process, for the length of one input.
@@ -48,6 +48,7 @@ impl Daemon<'_, '_> {
         self.tell_worker(worker::Event::Lending(Box::new(rules), Signals::default()))?;
         self.later(self.process.clock.second(), Input::Tick);
         self.resume_handovers()?;
+        self.load_batches();
         self.opened(self.node, 0)
     }
 
@@ -58,6 +59,7 @@ impl Daemon<'_, '_> {
                 self.world.referee.ticked(self.node, self.now);
                 self.tell_worker(worker::Event::Tick)?;
                 self.tell_submitter(submitter::Event::Tick)?;
+                self.tick_batches()?;
                 self.keep_up()
             }
             Input::Members => self.learn_members(),
@@ -95,7 +97,8 @@ impl Daemon<'_, '_> {
             Input::Submit(job) if self.is_origin_of(job) => self.hand_over(job),
             Input::Cancel(job) if self.is_origin_of(job) => self.cancel_handover(job),
             Input::Handover(job, input) => self.hear_handover(job, input),
-            Input::Submit(job) => self.submit(job),
+            Input::Batch(batch, input) => self.hear_batch(batch, input),
+            Input::Submit(job) => self.submit(job, None),
             Input::Cancel(job) => {
                 self.world.referee.cancelled(job);
                 self.tell_submitter(submitter::Event::Cancel(job))
@@ -115,6 +118,11 @@ impl Daemon<'_, '_> {
 
     pub fn id(&self, node: NodeId) -> ComputerId {
         self.world.nodes[node].id
+    }
+
+    /// What is safe on its disk.
+    pub fn stored(&self) -> &Stored {
+        &self.world.nodes[self.node].disk.stored
     }
 
     pub fn has(&self, bug: Bug) -> bool {
@@ -233,6 +241,7 @@ impl Daemon<'_, '_> {
             }
             Some(Write::Result(key, _)) => self.tell_worker(worker::Event::Kept(key)),
             Some(Write::Handover(job, change)) => self.handover_synced(job, change),
+            Some(Write::Batch(batch, change)) => self.batch_synced(batch, change),
             Some(Write::Erase(key)) => self.erased(key),
             Some(Write::Profile(..)) | None => Ok(()),
         }
@@ -252,6 +261,9 @@ impl World<'_> {
                 if let Some(bill) = outcome.bill.as_ref().and_then(|bill| bill.peek()) {
                     self.referee.billed(node, self.directory[&key.submitter], &bill)?;
                 }
+            }
+            Some(Write::Batch(batch, batches::Change::Record(..))) => {
+                self.referee.batch_stored(*batch, &disk.stored)?;
             }
             Some(Write::Accounts(records)) => self.audit(node, records)?,
             _ => {}

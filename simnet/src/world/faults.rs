@@ -7,6 +7,7 @@ use protocol::accounting::Accounts;
 use protocol::submitter::{Job, Submitter};
 use protocol::worker::Worker;
 
+use super::batches::Batches;
 use super::community::Member;
 use super::handover::Handovers;
 use super::node::{Input, Process};
@@ -131,6 +132,7 @@ impl World<'_> {
             submitter: Submitter::new(self.nodes[node].id, jobs, profiles),
             worker: Worker::new(computer.profile.clone(), results, gone),
             handovers: Handovers::default(),
+            batches: Batches::default(),
             connections: BTreeMap::new(),
             member: Member::new(accounts, self.agenda.now()),
             collecting: BTreeMap::new(),

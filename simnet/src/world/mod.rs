@@ -1,5 +1,6 @@
 //! The event loop, which owns every node and all that lies between them.
 
+mod batches;
 mod community;
 mod daemon;
 mod faults;
@@ -18,6 +19,7 @@ use self::community::Founded;
 use self::daemon::Daemon;
 use self::node::{Input, Node};
 use crate::bug::Bug;
+use crate::check::batches::check_ended;
 use crate::check::handovers::check_released;
 use crate::check::{Checked, Referee, Rule, Tally, Violation};
 use crate::dice::Dice;
@@ -105,6 +107,8 @@ struct World<'a> {
     removed: BTreeSet<NodeId>,
     referee: Referee<'a>,
     meter: Recorder<'a>,
+    /// How many jobs were prepared for the items of batches.
+    prepared_jobs: u16,
     settled: bool,
 }
 
@@ -128,6 +132,7 @@ impl<'a> World<'a> {
             removed: BTreeSet::new(),
             meter: Recorder::new(scenario),
             referee: Referee::new(scenario),
+            prepared_jobs: 0,
             settled: false,
         };
         world.network.noise = scenario.noise;
@@ -150,11 +155,17 @@ impl<'a> World<'a> {
         if let Some(moment) = self.scenario.acquainted {
             agenda.after(moment, Happening::Acquaint);
         }
-        for (index, plan) in self.scenario.jobs.iter().enumerate() {
+        for (index, plan) in self.scenario.jobs.iter().enumerate().filter(|(_, it)| !it.is_item) {
             let (node, job) = (plan.origin.unwrap_or(plan.submitter), Scenario::job_id(index));
             agenda.after(plan.submitted, Happening::Person(node, Input::Submit(job)));
             for &moment in &plan.cancels {
                 agenda.after(moment, Happening::Person(node, Input::Cancel(job)));
+            }
+        }
+        for (batch, plan) in self.scenario.batches.iter().enumerate() {
+            for &(moment, call) in &plan.calls {
+                let input = Input::Batch(batch, batches::Input::Call(call));
+                agenda.after(moment, Happening::Person(plan.submitter, input));
             }
         }
         for &(moment, fault) in &self.scenario.faults {
@@ -239,6 +250,7 @@ impl<'a> World<'a> {
             return Err(Rule::AllJobsEnd.broken(format_args!("node {node} is not running")));
         };
         check_released(&disk.stored)?;
+        check_ended(&disk.stored)?;
         let jobs = process.submitter.jobs().len();
         Rule::AllJobsEnd.demand(jobs == 0, format_args!("node {node} has {jobs} unfinished"))?;
         let held: BTreeSet<_> = process.folders.keys().chain(disk.stored.results.keys()).collect();

@@ -11,6 +11,7 @@ use protocol::job::{Ending, Limits};
 use protocol::submitter::Submitter;
 use protocol::worker::{Key, Worker};
 
+use super::batches::{self, Batches};
 use super::community::{Greeting, Member, Stream};
 use super::handover::{self, Handovers};
 use crate::model::NodeId;
@@ -18,6 +19,7 @@ use crate::model::clock::Clock;
 use crate::model::disk::Disk;
 use crate::model::mesh::Talk;
 use crate::model::network::Connection;
+use crate::scenario::BatchId;
 
 /// Something that reaches a running process.
 #[derive(Debug)]
@@ -47,6 +49,7 @@ pub enum Input {
     Submit(JobId),
     Cancel(JobId),
     Handover(JobId, handover::Input),
+    Batch(BatchId, batches::Input),
     /// A try at fetching the attempt's outputs from a worker.
     Collect(NodeId, AttemptId),
     /// What was set aside has reached the person's folder.
@@ -78,6 +81,7 @@ pub struct Process {
     pub submitter: Submitter,
     pub worker: Worker,
     pub handovers: Handovers,
+    pub batches: Batches,
     pub member: Member,
     /// The connections that it believes to be open.
     pub connections: BTreeMap<NodeId, Connection>,

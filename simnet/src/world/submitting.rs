@@ -30,7 +30,8 @@ impl Daemon<'_, '_> {
         effects.into_iter().try_for_each(|effect| self.obey_submitter(effect))
     }
 
-    pub fn submit(&mut self, id: JobId) -> Checked {
+    /// `batch` is the budget of the batch that the job is an item of.
+    pub fn submit(&mut self, id: JobId, batch: Option<Share>) -> Checked {
         let plan = self.world.scenario.plan(id);
         let invented = self.has(Bug::InventQueueTimeout).then_some(SECOND);
         let may_leave = plan.spending.may_leave || self.has(Bug::IgnoreMine);
@@ -44,7 +45,7 @@ impl Daemon<'_, '_> {
             spec: plan.spec(),
             placement: if may_leave { Placement::Auto } else { Placement::Mine },
             privacy: Privacy::default(),
-            paid_placement: self.paid_placement(plan.spending),
+            paid_placement: self.paid_placement(plan.spending, batch),
         };
         if self.has(Bug::ShowBeforeSaving) {
             self.world.referee.shown(id);
@@ -94,14 +95,14 @@ impl Daemon<'_, '_> {
         self.tell_submitter(Event::Collected(attempt, collection))
     }
 
-    fn paid_placement(&mut self, spending: Spending) -> PaidPlacement {
+    fn paid_placement(&mut self, spending: Spending, batch: Option<Share>) -> PaidPlacement {
         let (id, max_cost) = (JobId([0xff; 6]), Some(Spending::SHARED));
         let share = Share { id, max_cost, paid: Credits::ZERO, at_once: 5 };
         let has_budgets = !self.has(Bug::IgnoreBudgets);
         PaidPlacement {
             max_cost: spending.max_cost.filter(|_| has_budgets),
             assistant: spending.by_assistant && has_budgets,
-            batch: (spending.in_batch && has_budgets).then_some(share),
+            batch: batch.or((spending.in_batch && has_budgets).then_some(share)),
             deterministic: spending.deterministic,
             ready_image: None,
             secret: self.world.dice.bytes(),

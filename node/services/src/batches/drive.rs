@@ -7,7 +7,7 @@ use api::{Error, ErrorKind};
 use os::random;
 use protocol::batch::{Bounds, Effect, Event, State};
 use protocol::ids::JobId;
-use protocol::units::Cpus;
+use protocol::submitter::Submitter;
 use store::Header;
 
 use super::admit::Changes;
@@ -40,7 +40,7 @@ impl BatchService {
         self.background.spawn(async move {
             live.lock().restart_clock();
             let _turn = loop {
-                let cores = service.cores_online();
+                let cores = service.daemon.get().submitting.inspect(Submitter::cores_online);
                 service.feed(&live, &mut live.lock(), Event::Tick { cores });
                 service.follow_redirection(&live);
                 let idle = live.until(|batch_state| batch_state.machine.is_idle().then_some(()));
@@ -172,15 +172,6 @@ impl BatchService {
             }
         }
         live.touch();
-    }
-
-    fn cores_online(&self) -> usize {
-        self.daemon.get().submitting.inspect(|machine, now| {
-            let adverts = machine.fleet().values().filter_map(|computer| computer.advert(now));
-            let cores =
-                adverts.map(|advert| advert.profile.capacity.cpus.0.div_ceil(Cpus::cores(1).0));
-            cores.map(|cores| cores as usize).sum()
-        })
     }
 }
 

@@ -12,7 +12,6 @@ use protocol::submitter;
 use super::{Answer, Call, Caller, Input, disks};
 use crate::bug::Bug;
 use crate::check::Checked;
-use crate::model::disk::Stored;
 use crate::model::handovers::Change;
 use crate::world::SECOND;
 use crate::world::daemon::Daemon;
@@ -109,10 +108,6 @@ impl Daemon<'_, '_> {
         self.tell_holder(id, event)
     }
 
-    fn stored(&self) -> &Stored {
-        &self.world.nodes[self.node].disk.stored
-    }
-
     fn holding(&mut self, id: JobId) -> &mut Holding {
         self.process.handovers.held.get_mut(&id).expect("it stays until its requests are served")
     }
@@ -177,7 +172,7 @@ impl Daemon<'_, '_> {
         let disks = disks(&self.world.nodes, self.world.scenario.plan(id));
         self.world.referee.handover_started(id, is_unfinished, disks)?;
         self.holding(id).has_submitted = true;
-        self.submit(id)?;
+        self.submit(id, None)?;
         if self.has(Bug::PromiseBeforeSaving)
             && let Some(&(Some(caller), _)) = self.holding(id).requests.front()
         {
