@@ -97,7 +97,8 @@ mod node {
     use protocol::accounting::Record;
     use protocol::codec::Message;
     use protocol::community::Entry;
-    use protocol::deal::{Countersigned, Proof, Receipt};
+    use protocol::deal::Proof;
+    use protocol::receipt::{Countersigned, Receipt};
     use protocol::signed::SecretKey;
 
     use super::*;

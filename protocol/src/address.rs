@@ -1,4 +1,4 @@
-//! Where a computer can be dialled, and which of those places to remember.
+//! The addresses at which a computer can be dialled, and which of them to remember.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,19 +11,17 @@ use crate::ids::ComputerId;
 /// The most addresses that are kept, sent or dialled for one computer.
 pub const MAX_ADDRESSES: usize = 8;
 
-/// A way to a computer over TCP.
+/// A TCP address of a computer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Address {
-    /// An IP address and a port.
     Ip(SocketAddr),
-    /// `HOST:PORT`, looked up at each dial. Text of another form is skipped, which leaves room for
-    /// other routes.
+    /// `HOST:PORT`, resolved at each dial. Text of another form is skipped, which leaves room for
+    /// new kinds of address.
     Named(String),
     /// Through another computer.
     Relayed {
-        /// That computer.
         relay: ComputerId,
-        /// Its `HOST:PORT`.
+        /// The relay's `HOST:PORT`.
         at: String,
     },
 }
@@ -42,12 +40,11 @@ impl Address {
         address.can_be_dialled().then_some(address)
     }
 
-    /// Through `relay`, which listens `at` a direct address.
+    /// The address through `relay`, which listens at the direct address `at`.
     pub fn relayed(relay: ComputerId, at: &Self) -> Self {
         Self::Relayed { relay, at: at.to_string() }
     }
 
-    /// Whether this leads through a relay.
     pub fn is_relayed(&self) -> bool {
         matches!(self, Self::Relayed { .. })
     }
@@ -63,7 +60,8 @@ impl Address {
         match self {
             Self::Ip(socket) => {
                 let ip = socket.ip();
-                // Such an address means nothing without the dialler's own interface.
+                // A link-local address is meaningless without a scope id, which only the dialler
+                // knows.
                 let scoped = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
                 socket.port() != 0 && !ip.is_unspecified() && !ip.is_multicast() && !scoped
             }
@@ -79,7 +77,7 @@ impl Address {
         }
     }
 
-    /// From how far away this can work.
+    /// The scope in which this address can work.
     pub fn reach(&self) -> Reach {
         let private = match self {
             Self::Ip(socket) if socket.ip().is_loopback() => return Reach::Computer,
@@ -108,7 +106,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// From how far away an address can work.
+/// The scope in which an address can work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reach {
@@ -120,11 +118,11 @@ pub enum Reach {
     Internet,
 }
 
-/// Each own peer's addresses, the most trusted first.
+/// The addresses of each own peer, the most reliable first.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Book(BTreeMap<ComputerId, Vec<Address>>);
+pub struct AddressBook(BTreeMap<ComputerId, Vec<Address>>);
 
-impl Book {
+impl AddressBook {
     /// Where to dial `computer`.
     pub fn of(&self, computer: ComputerId) -> &[Address] {
         self.0.get(&computer).map_or(&[], Vec::as_slice)
@@ -135,13 +133,13 @@ impl Book {
         self.0.iter().map(|(&computer, addresses)| (computer, addresses.clone()))
     }
 
-    /// Puts first what `computer` said of itself, or what a dial has shown. Older addresses stay
-    /// while there is room, since a laptop comes back to the same networks.
+    /// Puts first the addresses that `computer` gave for itself, or that a dial has confirmed.
+    /// Older ones stay while there is room, because a laptop returns to the same networks.
     pub fn confirm(&mut self, computer: ComputerId, addresses: &[Address]) {
         self.0.insert(computer, distinct(addresses.iter().chain(self.of(computer))));
     }
 
-    /// Adds hearsay. It can push out only the less trusted half of what is known.
+    /// Adds second-hand addresses. They can displace only the less reliable half of the list.
     pub fn hint(&mut self, computer: ComputerId, addresses: &[Address]) {
         let known = self.of(computer);
         let (trusted, rest) = known.split_at(known.len().min(MAX_ADDRESSES / 2));
@@ -155,8 +153,8 @@ impl Book {
     }
 }
 
-/// What stands for all the addresses of one place: a public IPv6 address's /64, and any other
-/// address itself.
+/// Groups the addresses of one site: a public IPv6 address maps to its /64, and any other to
+/// itself.
 pub fn site(ip: IpAddr) -> IpAddr {
     match ip {
         IpAddr::V6(v6) if Address::Ip((ip, 1).into()).reach() == Reach::Internet => {
@@ -166,7 +164,7 @@ pub fn site(ip: IpAddr) -> IpAddr {
     }
 }
 
-/// The first [`MAX_ADDRESSES`] different ones that can be dialled.
+/// The first [`MAX_ADDRESSES`] distinct addresses that can be dialled.
 pub fn distinct<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> Vec<Address> {
     let mut kept = Vec::new();
     for address in addresses {
@@ -212,7 +210,7 @@ mod tests {
     #[test]
     fn hearsay_cannot_push_out_what_a_computer_said_of_itself() {
         let at = |port| Address::Ip(SocketAddr::from(([10, 0, 0, 1], port)));
-        let (mut book, desk) = (Book::default(), ComputerId([1; 32]));
+        let (mut book, desk) = (AddressBook::default(), ComputerId([1; 32]));
         book.confirm(desk, &[at(1)]);
         (2..100).for_each(|port| book.hint(desk, &[at(port)]));
         assert_eq!(book.of(desk).len(), MAX_ADDRESSES);

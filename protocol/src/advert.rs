@@ -1,8 +1,7 @@
-//! What a computer has, and what it has free. An advert is a hint: the worker alone admits a job.
+//! A computer's resources, and how much of them is free. An advert is only a hint: the worker
+//! itself admits jobs.
 
 use std::collections::BTreeSet;
-use std::iter::Sum;
-use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,65 +9,14 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{ComputerId, JobId};
 use crate::image::Platform;
 use crate::job::{Backend, Folders, Limit};
+use crate::resources::Resources;
 use crate::signed::Statement;
-use crate::units::{Bytes, Cpus};
+use crate::units::Bytes;
 
-/// An amount of each thing that a job can reserve.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resources {
-    /// Processor time.
-    pub cpus: Cpus,
-    /// Memory.
-    pub memory: Bytes,
-    /// Disk, for inputs and for all that is written.
-    pub disk: Bytes,
-    /// Whole GPUs.
-    pub gpus: u32,
-}
-
-impl Resources {
-    /// The lesser of each.
-    pub fn min(self, other: Self) -> Self {
-        self - (self - other)
-    }
-}
-
-impl Add for Resources {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            cpus: self.cpus + other.cpus,
-            memory: self.memory + other.memory,
-            disk: self.disk + other.disk,
-            gpus: self.gpus.saturating_add(other.gpus),
-        }
-    }
-}
-
-impl Sum for Resources {
-    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        amounts.fold(Self::default(), Add::add)
-    }
-}
-
-impl Sub for Resources {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self {
-            cpus: self.cpus - other.cpus,
-            memory: self.memory - other.memory,
-            disk: self.disk - other.disk,
-            gpus: self.gpus.saturating_sub(other.gpus),
-        }
-    }
-}
-
-/// What a computer's sandboxes have been seen to do.
+/// What a computer's sandboxes support, as found by probing them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Abilities {
-    /// What its jobs run on.
+    /// The platform of its jobs.
     pub platform: Platform,
     /// The back ends that work here, the preferred one first.
     pub backends: Vec<Backend>,
@@ -91,24 +39,23 @@ impl Abilities {
         self.backends.contains(&Backend::Builtin) && (gpus == 0 || self.builtin_gpus)
     }
 
-    /// Why `backend` does not work here, if that is settled.
+    /// Why `backend` does not work here, once probing has shown that it does not.
     pub fn why_missing(&self, backend: Backend) -> Option<&str> {
         self.missing.iter().find(|(missing, _)| *missing == backend).map(|(_, why)| why.as_str())
     }
 }
 
-/// The part of an advert that is still worth knowing while the computer is off.
+/// The part of an advert that stays useful while the computer is offline.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
-    /// What it can do.
     pub abilities: Abilities,
-    /// What it gives to jobs when it is idle.
+    /// The resources that it gives to jobs when it is idle.
     pub capacity: Resources,
-    /// One core's speed, in MiB hashed each second. Only ratios between computers mean anything.
+    /// One core's speed, in MiB hashed per second. Only the ratio between computers is meaningful.
     pub speed: u32,
     /// Whether it is known to be running on its battery.
     pub on_battery: bool,
-    /// What it has for own jobs to read and to build on.
+    /// The mounts and caches that it has for own jobs.
     pub folders: Folders,
     /// The optional [job features](crate::job::FEATURES) that its release supports.
     #[serde(default)]
@@ -119,10 +66,11 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Whether only a full disk keeps out a job that `needs` this much of it.
+    /// Whether a job that `needs` this much disk is kept out only because the disk is full.
     ///
-    /// A disk is full for a job that does not fit when under a tenth of it is left. It is full for
-    /// every job when almost nothing is, since one that states no size may need more than that.
+    /// The disk counts as full if the job does not fit and less than a tenth is left. If almost
+    /// nothing is left it is full for every job, because one that states no size may need more than
+    /// that.
     pub fn is_too_full_for(&self, needs: Bytes) -> bool {
         const ALMOST_NOTHING: Bytes = Bytes::mib(64);
         let (left, all) = (self.capacity.disk, self.disk_when_empty);
@@ -131,22 +79,21 @@ impl Profile {
     }
 }
 
-/// A computer's word on its free capacity.
+/// A computer's statement of its free capacity.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Advert {
-    /// Grows with each advert since the node started.
+    /// Increases with each advert since the node started.
     pub sequence: u64,
-    /// How long after its arrival it may be believed.
+    /// How long it is valid after it arrives.
     pub valid_for: Duration,
-    /// What it has.
     pub profile: Profile,
-    /// What is not reserved now.
+    /// The resources that are not reserved now.
     pub free: Resources,
     /// The memory that its jobs hold now, whether or not they reserved it.
     pub used_memory: Bytes,
     /// The caches that jobs are writing now.
     pub busy_caches: BTreeSet<String>,
-    /// The long-waiting job, and its submitter, for which it is letting its work run out.
+    /// The submitter and the long-waiting job for which this computer is holding back capacity.
     pub claimed_by: Option<(ComputerId, JobId)>,
 }
 

@@ -1,4 +1,4 @@
-//! What work on a member's computer costs. Own computers quote nothing.
+//! Credits, and the price of work on a member's computer. Work on an own computer is free.
 
 #![deny(clippy::arithmetic_side_effects)]
 
@@ -10,27 +10,24 @@ use crate::units::{Bytes, Cpus, saturating};
 
 const PARTS: u64 = 1_000_000;
 
-/// An amount, in millionths of a credit. Sums stop at the ends of the range.
+/// An amount, in millionths of a credit. Arithmetic saturates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Credits(u64);
 
 impl Credits {
-    /// Nothing.
     pub const ZERO: Self = Self(0);
-    /// More than anybody has.
     pub const MAX: Self = Self(u64::MAX);
 
-    /// So many credits.
     pub const fn whole(credits: u64) -> Self {
         Self(credits.saturating_mul(PARTS))
     }
 
-    /// The amount that a person or a record states, unless it is negative or no number.
+    /// Converts from whole credits, unless the number is negative or NaN.
     pub fn from_number(credits: f64) -> Option<Self> {
         (credits >= 0.0).then(|| Self((credits * PARTS as f64).round() as u64))
     }
 
-    /// As records state it.
+    /// The amount in whole credits, as JSON shows it.
     pub fn to_number(self) -> f64 {
         Balance::from(self).to_number()
     }
@@ -47,33 +44,32 @@ impl Credits {
 
 saturating!(Credits);
 
-/// To a thousandth, for people.
+/// Rounds to a thousandth.
 impl fmt::Display for Credits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&show(self.to_number()))
     }
 }
 
-/// A number of credits to a thousandth, for people.
+/// Formats a number of credits, rounded to a thousandth.
 pub fn show(credits: f64) -> String {
     // Adding zero turns a negative zero into a plain one.
     ((credits * 1e3).round() / 1e3 + 0.0).to_string()
 }
 
-/// A sum of any number of [`Credits`], which may be below zero. No ledger can fill its 128 bits.
+/// A signed sum of [`Credits`]. No ledger can overflow its 128 bits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Balance(i128);
 
 impl Balance {
-    /// Nothing.
     pub const ZERO: Self = Self(0);
 
-    /// As records state it.
+    /// The balance in whole credits, as JSON shows it.
     pub fn to_number(self) -> f64 {
         self.0 as f64 / PARTS as f64
     }
 
-    /// The nearest amount: nothing, if this is a debt.
+    /// The balance as an amount, or zero if it is negative.
     pub fn credits(self) -> Credits {
         Credits(self.0.max(0).try_into().unwrap_or(u64::MAX))
     }
@@ -98,7 +94,7 @@ impl Rate {
         Self(for_memory.try_into().unwrap_or(u64::MAX).max(cpus.0.into()))
     }
 
-    /// What so many started seconds cost.
+    /// The cost of this many started seconds.
     pub fn cost(self, seconds: u32) -> Credits {
         let thousandths = u128::from(self.0).saturating_mul(seconds.into());
         Credits(thousandths.saturating_mul(1000).div_ceil(60).try_into().unwrap_or(u64::MAX))

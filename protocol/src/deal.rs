@@ -1,7 +1,6 @@
-//! The terms on which a member runs one attempt, and the receipt that settles it.
+//! Prices an attempt on a member's computer, and checks the bill for it.
 //!
-//! The price is a formula, so both sides compute the quote and nothing is negotiated. The worker
-//! signs the receipt with the result, and the submitter signs the same bytes once it has that.
+//! The price is a formula, so both sides compute the quote and nothing is negotiated.
 
 use std::time::Duration;
 
@@ -14,91 +13,37 @@ use crate::ids::{AttemptId, Blake3, CommunityId, ComputerId};
 use crate::job::{Ending, JobSpec, Outcome, Wants};
 use crate::keyring::{Facts, Keyring};
 use crate::ledger::Party;
-use crate::signed::{SecretKey, Signed, Statement};
+use crate::receipt::{Countersigned, Price, Receipt, Terms};
 use crate::units::{Bytes, Cpus};
 
-/// A job that fails or is cancelled is free up to this. Past it the job pays, because its
-/// submitter controls the exit code.
+/// A job that fails or is cancelled is free up to this cost. Beyond it the job is charged, because
+/// its submitter controls the exit code.
 pub const FREE_FAILURE: Credits = Credits::whole(5);
 
-/// A member's computer gives this to a job that states nothing.
+/// The default cores of a job on a member's computer.
 pub const MEMBER_CPUS: Cpus = Cpus::cores(1);
-/// See [`MEMBER_CPUS`].
+/// The default memory of a job on a member's computer.
 pub const MEMBER_MEMORY: Bytes = Bytes::gib(2);
-/// See [`MEMBER_CPUS`]. It gives less if it has less.
+/// The default disk of a job on a member's computer. It gets less if less is free.
 pub const MEMBER_DISK: Bytes = Bytes::gib(10);
-/// See [`MEMBER_CPUS`].
+/// The default timeout of a job on a member's computer.
 pub const MEMBER_TIMEOUT: Duration = Duration::from_mins(30);
 
-/// What a job costs on any member's computer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Price {
-    /// Of what it reserves.
-    pub rate: Rate,
-    /// Its timeout, in started seconds.
-    pub most_seconds: u32,
-}
-
-/// What both sides know before the job starts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
-    /// Whose credits pay.
-    pub community: CommunityId,
-    /// The submitter.
-    pub payer: Party,
-    /// The worker.
-    pub payee: Party,
-    /// A salted hash of the attempt and its job.
-    pub job: Blake3,
-    /// What it costs.
-    pub price: Price,
-}
-
-/// Terms, and the secret without which their hashes tell nothing.
+/// Terms, with the salt that keeps their hashes from revealing anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deal {
-    /// The terms.
     pub terms: Terms,
     /// Known to the two computers alone.
     pub salt: Blake3,
 }
 
-/// What both sides sign.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
-    /// What was agreed.
-    pub terms: Terms,
-    /// A salted hash of the exit code, the standard output and the output files.
-    pub result: Blake3,
-    /// The started seconds for which the command ran.
-    pub seconds: u32,
-    /// What is paid.
-    pub charge: Credits,
-    /// Unix time by the worker's clock. It decides nothing.
-    pub issued_at: i64,
-}
-
-impl Statement for Receipt {
-    const DOMAIN: &'static str = "pitchin/community/receipt/1";
-}
-
-/// A receipt with both signatures.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Countersigned {
-    /// The worker's.
-    pub bill: Signed<Receipt>,
-    /// The submitter's.
-    pub consent: Signed<Receipt>,
-}
-
-/// A receipt with all that is needed to check it, with no node and no keys.
+/// A receipt with all that is needed to verify it offline.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proof {
-    /// The receipt.
     pub signed: Countersigned,
-    /// Gives the community's id.
+    /// The charter, whose hash is the community's id.
     pub charter: Charter,
-    /// Ties the payer's computer, then the payee's, to its account.
+    /// Proofs that the payer's and the payee's computer, in that order, belong to their accounts.
     pub lineages: [Facts; 2],
 }
 
@@ -109,11 +54,6 @@ impl Price {
             (wants.cpus.unwrap_or(MEMBER_CPUS), wants.memory.unwrap_or(MEMBER_MEMORY));
         let most_seconds = started_seconds(wants.timeout.unwrap_or(MEMBER_TIMEOUT));
         Self { rate: Rate::of(cpus, memory), most_seconds }
-    }
-
-    /// The cost at the timeout, which no charge passes.
-    pub fn quote(self) -> Credits {
-        self.rate.cost(self.most_seconds)
     }
 
     /// What a run of this length is worth, whether or not it is charged.
@@ -149,13 +89,6 @@ fn started_seconds(duration: Duration) -> u32 {
     duration.as_nanos().div_ceil(1_000_000_000).try_into().unwrap_or(u32::MAX)
 }
 
-impl Terms {
-    /// Names the receipt that these terms end in.
-    pub fn id(&self) -> Blake3 {
-        Blake3::of(&codec::encode(self))
-    }
-}
-
 impl Deal {
     /// The deal for running `spec` as `attempt`.
     pub fn new(
@@ -188,8 +121,8 @@ impl Deal {
         }
     }
 
-    /// Why the submitter should not fetch `outcome`, if it should not. It has `seen` this much time
-    /// pass since its offer, unless it has restarted.
+    /// Checks the bill in `outcome` before the submitter fetches the result. `seen` is the time
+    /// since the offer, unless the submitter has restarted since.
     pub fn check_bill(
         &self,
         spec: &JobSpec,
@@ -204,7 +137,7 @@ impl Deal {
             let (asked, due) = (billed.charge, fair.charge);
             return Err(format!("asked for {asked} credits where the terms give {due}"));
         }
-        // Two clocks can differ in speed, by much less than a thousandth.
+        // Allow for clock drift, which is far below a thousandth.
         let seen = seen.map(|seen| started_seconds(seen.saturating_add(seen / 1000)));
         if let Some(seen) = seen.filter(|seen| billed.seconds > *seen) {
             return Err(format!(
@@ -229,24 +162,6 @@ impl Deal {
 
 fn commit(salt: Blake3, what: &impl Serialize) -> Blake3 {
     blake3::keyed_hash(&salt.0, &codec::encode(what)).into()
-}
-
-impl Countersigned {
-    /// `bill`, with the signature of the payer's `key` beside it.
-    pub fn new(bill: Signed<Receipt>, key: &SecretKey) -> Option<Self> {
-        Some(Self { consent: key.sign(&bill.verify().ok()?), bill })
-    }
-
-    /// The receipt, if the two computers that it names both signed it.
-    pub fn verify(&self) -> Option<Receipt> {
-        let receipt = self.bill.verify().ok()?;
-        let Terms { payer, payee, price, .. } = receipt.terms;
-        let signers = (self.consent.signer(), self.bill.signer());
-        let holds = signers == (payer.computer.0, payee.computer.0)
-            && self.consent.verify() == Ok(receipt)
-            && receipt.charge <= price.quote();
-        holds.then_some(receipt)
-    }
 }
 
 impl Proof {

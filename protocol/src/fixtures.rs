@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use crate::advert::{Abilities, Advert, Profile, Resources};
+use crate::advert::{Abilities, Advert, Profile};
 use crate::community::Signer;
 use crate::credits::Credits;
 use crate::ids::{ComputerId, JobId};
 use crate::image::{ImageRef, Platform};
 use crate::job::{Backend, Ending, JobSpec, Limit, Limits, Outcome};
 use crate::keyring::{Keyring, Name, Phrase};
+use crate::resources::Resources;
 use crate::signed::SecretKey;
 use crate::time::Instant;
 use crate::units::{Bytes, Cpus};

@@ -111,7 +111,6 @@ macro_rules! listed {
     ($(#[$meta:meta])* $name:ident { $($variant:ident),+ $(,)? }) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-        #[expect(missing_docs, reason = "the crate `hints` has each one's spellings")]
         pub enum $name { $($variant),+ }
 
         impl $name {

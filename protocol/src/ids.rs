@@ -1,4 +1,4 @@
-//! The names of computers, accounts, jobs and bytes.
+//! The ids of computers, accounts, jobs and content.
 //!
 //! Each is lower-case hex in text and JSON, and raw bytes on the wire.
 
@@ -71,7 +71,7 @@ id! {
 }
 
 id! {
-    /// The Ed25519 public key that an account's recovery phrase gives.
+    /// The Ed25519 public key that is derived from an account's recovery phrase.
     AccountId, 32
 }
 
@@ -140,7 +140,6 @@ impl From<blake3::Hash> for Blake3 {
 /// One offer of a job to one worker. A number is never used twice, even after a refusal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AttemptId {
-    /// The job that is tried.
     pub job: JobId,
     /// Counts that job's offers, from 1.
     pub number: u32,

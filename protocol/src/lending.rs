@@ -1,19 +1,20 @@
-//! When, and how much, a computer lends to members. The owner comes first.
+//! When and how much a computer lends to members. The owner's own use has priority.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::advert::{Abilities, Profile, Resources};
+use crate::advert::{Abilities, Profile};
 use crate::ids::AccountId;
 use crate::job::{Backend, Folders, Isolation, Limit};
+use crate::resources::Resources;
 use crate::time::Instant;
 use crate::units::{Bytes, Cpus};
 
-/// The owner's load has to stay on one side of its threshold for this long to change anything.
+/// How long the owner's load must stay across its threshold before lending pauses or resumes.
 const STEADY: Duration = Duration::from_secs(30);
-/// Lending resumes only this far below the threshold, in percent of it.
+/// Hysteresis: lending resumes only below this percentage of the threshold.
 const RESUME_BELOW: u32 = 70;
 const USUAL_DISK: Bytes = Bytes::gib(50);
 
@@ -22,19 +23,19 @@ const USUAL_DISK: Bytes = Bytes::gib(50);
 pub struct Rules {
     /// Whether it lends at all.
     pub enabled: bool,
-    /// Unstated: half of the computer's, and at least one.
+    /// Unstated: half of the computer's cores, and at least one.
     pub cpus: Option<Cpus>,
-    /// Unstated: half of the computer's.
+    /// Unstated: half of the computer's memory.
     pub memory: Option<Bytes>,
     /// Unstated: 50 GiB, or half of what is free if that is less.
     pub disk: Option<Bytes>,
-    /// When jobs may start. Unstated: always.
+    /// When members' jobs may start. Unstated: always.
     pub hours: Option<Hours>,
-    /// Whether they may while the computer runs on its battery.
+    /// Whether they may start while the computer runs on its battery.
     pub on_battery: bool,
-    /// The owner's load above which they may not, in percent of all cores.
+    /// The owner's load above which they may not start, in percent of all cores.
     pub max_load: u32,
-    /// The weakest wall that they may have.
+    /// The weakest isolation that they may have.
     pub isolation: Isolation,
     /// Whether they may run where the kernel does not enforce their limits.
     pub soft_limits: bool,
@@ -42,7 +43,7 @@ pub struct Rules {
     pub host_image: bool,
     /// The registries that their images may be pulled from.
     pub registries: Vec<String>,
-    /// The most unpaid work that is borne from one account, whatever its line.
+    /// The most unpaid work that is accepted from one account, whatever its line.
     pub trust: Option<crate::credits::Credits>,
     /// The accounts whose jobs are refused.
     pub blocked: BTreeSet<AccountId>,
@@ -68,23 +69,23 @@ impl Default for Rules {
     }
 }
 
-/// A part of each day, by the computer's own clock. It may pass midnight.
+/// A period of each day, in local time. It may span midnight.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Hours {
     from: u16,
     until: u16,
 }
 
-/// What the computer's owner is doing. What cannot be found out stops nothing.
+/// What the computer's owner is doing. An unknown value does not pause lending.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Signals {
     /// Minutes since midnight.
     pub minute: u16,
-    /// The share of all cores that is busy with other things than members' jobs, in percent.
+    /// The percentage of all cores that is busy with anything other than members' jobs.
     pub load: Option<u32>,
 }
 
-/// Why a computer that lends takes no job now.
+/// Why a computer that lends accepts no job now.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Pause {
     /// See [`Rules::hours`].
@@ -107,11 +108,11 @@ pub enum Pause {
     SoftLimit(Limit),
 }
 
-/// Follows the owner's load, and does not flap when that hovers at the threshold.
+/// Tracks whether the owner's load is high, with hysteresis.
 #[derive(Debug, Default)]
 pub(crate) struct LoadWatch {
     high: bool,
-    /// Since when every reading has said otherwise.
+    /// Since when every reading has contradicted `high`.
     doubted: Option<Instant>,
 }
 
@@ -139,7 +140,7 @@ impl Rules {
             disk: disk(has.disk),
             gpus: 0,
         };
-        // Why a back end is missing can name the owner's folders.
+        // The real reason could reveal the names of the owner's folders.
         let missing = whole
             .abilities
             .missing

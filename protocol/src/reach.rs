@@ -1,7 +1,7 @@
-//! What neighbours tell each other so that others can reach them, and what follows from it.
+//! The notes that neighbours exchange for NAT traversal, and the addresses that follow from them.
 //!
-//! A neighbour is a connected computer that is trusted: an own peer, or a proven member of a
-//! community. All that it says here is a hint, since a dial proves who answers.
+//! A neighbour is a connected, trusted computer: an own peer, or a proven member of a community.
+//! Its notes are only hints, because every dial authenticates the computer that answers.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -20,24 +20,24 @@ crate::messages! {
     /// A message on a stream of notes.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum NoteMessage {
-        /// Replaces the last.
+        /// Replaces the previous note.
         0x0181 => Note(Note),
     }
 }
 
-/// What one end of a connection has to say to the other.
+/// What one end of a connection tells the other about addresses and relaying.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note {
     /// Where the receiver's packets come from. `None` through a relay.
     pub seen_at: Option<IpAddr>,
     /// Where the sender can be dialled.
     pub addresses: Vec<Address>,
-    /// Those of them that are known to work from outside its network.
+    /// Those of the addresses that are known to work from outside the sender's network.
     pub public: Vec<Address>,
     /// Whether the sender will relay for the receiver.
     pub relays: bool,
-    /// Computers that the sender trusts and that come to it through the receiver, who is asked not
-    /// to ration them as strangers.
+    /// Computers that the sender trusts and that reach it through the receiver. The receiver is
+    /// asked to exempt them from the rate limit on strangers.
     pub vouched: Vec<ComputerId>,
 }
 
@@ -45,7 +45,7 @@ impl Note {
     /// Room for the largest honest note.
     pub const MAX_BYTES: usize = 16 << 10;
 
-    /// Without what no honest sender would have put in it.
+    /// Removes whatever an honest sender would not have included.
     pub fn checked(mut self) -> Self {
         self.addresses = address::distinct(&self.addresses);
         self.public = address::distinct(self.public.iter().filter(|it| !it.is_relayed()));
@@ -53,8 +53,8 @@ impl Note {
         self
     }
 
-    /// The receiver's address as seen from beyond its own network, if the sender at `remote` is
-    /// there. Only such a neighbour can tell whether the receiver can be dialled from outside.
+    /// The receiver's external address, if the sender at `remote` is outside the receiver's
+    /// network. Only such a neighbour can test whether the receiver can be dialled from outside.
     pub fn outside_view(&self, remote: IpAddr, listening: &[SocketAddr]) -> Option<IpAddr> {
         let seen = self.seen_at.filter(|&seen| address::site(seen) != address::site(remote))?;
         let translated = !listening.iter().any(|socket| socket.ip() == seen);
@@ -69,8 +69,8 @@ impl Note {
     }
 }
 
-/// What a computer gives out, the most promising first. Loopback is given only where there is
-/// nothing else, and the relays always have a place.
+/// The addresses that a computer gives out, the most promising first. Loopback is included only if
+/// there is nothing else, and room is always left for the relays.
 pub fn own_addresses(
     public: &[Address],
     listening: &[SocketAddr],
@@ -82,7 +82,7 @@ pub fn own_addresses(
     if outer.is_empty() {
         outer.append(&mut local);
     }
-    // Container bridges take 172.16/12, and a host can have more of them than a ticket holds.
+    // Container bridges use 172.16/12, and a host can have more of them than a ticket holds.
     let global = |socket: SocketAddr| Address::Ip(socket).reach() == Reach::Internet;
     let first_v6 = outer.iter().copied().find(|&socket| socket.is_ipv6() && global(socket));
     outer.sort_by_key(|&socket| match socket {

@@ -1,4 +1,4 @@
-//! A map that keeps only its newest keys.
+//! A bounded map that evicts its oldest key (FIFO).
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -19,7 +19,7 @@ impl<K: Ord + Copy, V: Clone, const CAPACITY: usize> Recent<K, V, CAPACITY> {
         self.values.get(&key)
     }
 
-    /// A key that is here already keeps its age.
+    /// Inserts or replaces a value. Replacing does not make the key newer.
     pub fn set(&mut self, (key, value): (K, V)) {
         if self.values.insert(key, value).is_none() {
             self.oldest_first.push_back(key);

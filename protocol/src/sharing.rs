@@ -1,8 +1,9 @@
-//! How own computers pass kept inputs and images on, so that a submitter uploads them once.
+//! How own computers pass kept inputs and images to each other, so that a submitter uploads them
+//! once.
 //!
-//! A worker asks its own peers for what it lacks, and then the submitter. If that has just sent the
-//! same to another worker, it names that worker instead: see [`Referrals`]. An own peer is asked
-//! only by the submitter's hashes, and what it gives is checked against them.
+//! A worker asks its own peers for what it lacks, and then the submitter. If the submitter has just
+//! sent the same data to another worker, it names that worker instead: see [`Referrals`]. Requests
+//! to an own peer use the submitter's hashes, and its answers are checked against them.
 
 use std::collections::BTreeMap;
 
@@ -12,26 +13,28 @@ use crate::image::Blob;
 use crate::messages;
 use crate::units::Bytes;
 
-/// Less than this comes from the submitter sooner than an own peer can be asked.
+/// A smaller amount arrives from the submitter faster than an own peer can be asked.
 pub const WORTH_ASKING: Bytes = Bytes(32 << 10);
 
-/// The most times that a worker is sent elsewhere for one window or one layer.
+/// The most referrals that a worker follows for one window or one layer.
 pub const MAX_REFERRALS: usize = 2;
 
-/// What [`Sharing::Piece`] gives, but at a layer's end.
+/// The size of the answer to [`Sharing::Piece`], except at the end of a layer.
 pub const PIECE: Bytes = Bytes(128 << 10);
 
 messages! {
     encoding = fixed;
-    /// What is said on a stream between two workers, besides data and pulses as in a
-    /// [transfer](crate::files::wire). Questions may run ahead, and are answered in order.
+    /// The messages on a stream between two workers, besides data and heartbeats as in a
+    /// [transfer](crate::files::wire). Requests may be pipelined, and are answered in order.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Sharing {
         /// Opens a stream for [`Self::Chunks`].
         0x0431 => ForInputs(()),
-        /// Asks for these chunks, which fit a window. Those that are on their way are waited for.
+        /// Asks for these chunks, which fit in one window. The answer waits for those that are
+        /// still arriving.
         0x0432 => Chunks(Vec<Chunk>),
-        /// Which of them follow, end to end in one frame of data. It is empty if none do.
+        /// Which of the chunks follow, concatenated in one frame of data. That frame is empty if
+        /// none do.
         0x0433 => Found(Vec<bool>),
         /// Opens a stream for the layer whose plain tar has this digest, packed as this blob.
         0x0434 => ForLayer((Sha256, Blob)),
@@ -45,20 +48,19 @@ messages! {
 /// One transfer to one worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Taker {
-    /// The worker.
     pub computer: ComputerId,
     /// Tells its transfers apart.
     pub transfer: u64,
 }
 
 impl Taker {
-    /// Whether it is to go to `holder`, having been sent to `tried` in vain.
+    /// Whether to refer this transfer to `holder`, after referrals to `tried` have failed.
     pub fn should_try(self, holder: Self, tried: &[Self]) -> bool {
         holder != self && !tried.contains(&holder) && tried.len() < MAX_REFERRALS
     }
 }
 
-/// Whom a submitter last sent each of its latest chunks.
+/// The worker to which a submitter last sent each of its recent chunks.
 #[derive(Debug, Default)]
 pub struct Referrals {
     newer: BTreeMap<Blake3, Taker>,
@@ -66,10 +68,12 @@ pub struct Referrals {
 }
 
 impl Referrals {
-    /// Of each generation. It need only cover what is on its way: the rest is found by asking.
+    /// The size of each of the two maps. They need only cover chunks in flight, since the rest are
+    /// found by asking.
     const CHUNKS: usize = 16_384;
 
-    /// Whom `asker` should ask for `wanted`. If nobody, they count as sent to it.
+    /// The transfer that `asker` should ask for `wanted`. If there is none, the chunks are recorded
+    /// as sent to `asker`.
     pub fn refer(&mut self, asker: Taker, wanted: &[Chunk], tried: &[Taker]) -> Option<Taker> {
         if !is_worth_asking(wanted) {
             return None;

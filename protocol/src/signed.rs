@@ -1,7 +1,7 @@
-//! Statements that carry their author's signature.
+//! Signed statements.
 //!
-//! What is signed is a domain tag and the exact encoded bytes, and what is verified is the bytes
-//! as received, so neither a second encoding nor a statement of another type can stand in.
+//! The signature covers a domain tag and the encoded bytes, and is verified on the bytes as
+//! received. So neither another encoding nor a statement of another type can be substituted.
 
 use std::marker::PhantomData;
 
@@ -22,7 +22,7 @@ pub trait Statement: Serialize + DeserializeOwned {
 pub struct SecretKey(SigningKey);
 
 impl SecretKey {
-    /// The key that 32 random bytes give.
+    /// The key that is derived from 32 random bytes.
     pub fn from_seed(seed: &[u8; 32]) -> Self {
         Self(SigningKey::from_bytes(seed))
     }
@@ -37,7 +37,6 @@ impl SecretKey {
         self.0.verifying_key().to_bytes()
     }
 
-    /// Signs `statement`.
     pub fn sign<T: Statement>(&self, statement: &T) -> Signed<T> {
         let body = codec::encode(statement);
         let signature = self.0.sign(&tagged::<T>(&body)).to_bytes();
@@ -58,7 +57,7 @@ pub struct Signed<T> {
     statement: PhantomData<T>,
 }
 
-/// Why a signed statement is not believed.
+/// Why a signed statement is invalid.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum VerifyError {
     /// The signer did not sign these bytes as this type.
@@ -70,7 +69,7 @@ pub enum VerifyError {
 }
 
 impl<T: Statement> Signed<T> {
-    /// The public key that is said to have signed. Trust it only after [`Self::verify`].
+    /// The claimed signer's public key. Trust it only after [`Self::verify`].
     pub fn signer(&self) -> [u8; 32] {
         self.signer
     }

@@ -1,6 +1,6 @@
 //! Text from users and peers, made safe to show.
 
-/// `text` with each character that could steer a terminal, or reorder a line, spelt as an escape.
+/// `text` with its control characters and bidirectional overrides escaped.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -13,12 +13,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Whether `character` is a control character or changes the direction of the text around it.
+/// Whether `character` is a control character, or changes the direction of the text around it.
 pub fn steers(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `3 files`, `1 file`.
+/// A count and a noun, such as `3 files` or `1 file`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

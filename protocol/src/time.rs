@@ -1,4 +1,5 @@
-//! Time as an argument. No computer's clock is ever compared with another's.
+//! Time, which the state machines take as an argument. Clocks of different computers are never
+//! compared.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -20,7 +21,7 @@ impl Add<Duration> for Instant {
     }
 }
 
-/// The time since an earlier moment, or zero since a later one.
+/// The time since `earlier`, saturating at zero.
 impl Sub for Instant {
     type Output = Duration;
 
@@ -29,10 +30,10 @@ impl Sub for Instant {
     }
 }
 
-/// A clock that stands still while the computer sleeps or the process is frozen.
+/// A clock that stops while the computer sleeps or the process is frozen.
 ///
-/// A node that wakes has heard from nobody, and must not blame its peers for that. The clock has
-/// to be read at least once a second: a longer gap than [`Self::LONGEST_STEP`] is taken for sleep.
+/// A node that wakes has heard from nobody, and must not time its peers out for that. Read the
+/// clock at least once a second: a gap longer than [`Self::LONGEST_STEP`] counts as sleep.
 #[derive(Debug, Clone, Default)]
 pub struct AwakeClock {
     last_reading: Instant,
@@ -54,9 +55,7 @@ impl AwakeClock {
 /// Exponential backoff: a delay that doubles after each failure, up to a maximum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Backoff {
-    /// The first delay.
     pub first: Duration,
-    /// The longest.
     pub max: Duration,
 }
 

@@ -1,4 +1,4 @@
-//! Sizes, cores and durations, read as people type them and shown as people read them.
+//! Parses and formats sizes, cores and durations.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,8 +15,7 @@ pub struct ParseError {
     examples: &'static str,
 }
 
-/// Gives a wrapped integer sums and differences that stop at the ends of its range, whatever
-/// numbers a peer sends.
+/// Gives an integer newtype saturating arithmetic, so that no number from a peer can overflow it.
 macro_rules! saturating {
     ($name:ident) => {
         impl std::ops::Add for $name {
@@ -52,7 +51,6 @@ macro_rules! quantity {
         pub struct $name(pub $integer);
 
         impl $name {
-            /// None at all.
             pub const ZERO: Self = Self(0);
         }
 
@@ -207,7 +205,7 @@ fn split_number(text: &str) -> (&str, &str) {
     (number, rest.trim_start())
 }
 
-/// A decimal `number` times `scale`, rounded up so that a small quantity never becomes none.
+/// A decimal `number` times `scale`, rounded up so that a small quantity never becomes zero.
 fn scaled(number: &str, scale: u64) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits = [whole, fraction].concat();

@@ -1,7 +1,7 @@
-//! Which addresses a web task may dial.
+//! The SSRF guard: which addresses a web task may dial.
 //!
-//! Whoever writes a page or a prompt chooses the URL, so only the public internet is open. The
-//! person's own computer and networks are closed, unless the setting `web.allow` names them.
+//! Whoever writes a page or a prompt chooses the URL, so only the public internet is allowed. The
+//! user's own computer and networks are blocked, unless the setting `web.allow` names them.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
-/// Why an address is not the public internet's.
+/// Why an address is not on the public internet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Closed {
     /// Loopback, or unspecified, which systems dial as loopback.
@@ -21,7 +21,7 @@ pub enum Closed {
     /// Link-local, where clouds keep a machine's credentials.
     #[error("a link-local address")]
     LinkLocal,
-    /// Multicast, reserved, for examples, or a tunnel that could end anywhere.
+    /// Multicast, reserved, for documentation, or a tunnel that could end anywhere.
     #[error("a special-purpose address")]
     Special,
 }
@@ -35,7 +35,7 @@ pub struct Exception {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Target {
-    /// Wherever this name leads.
+    /// Any address that this name resolves to.
     Name(String),
     Network(IpNet),
 }
@@ -65,7 +65,7 @@ fn closed(ip: IpAddr) -> Option<Closed> {
             [10, ..] | [100, 64..=127, ..] | [172, 16..=31, ..] | [192, 168, ..] => {
                 Some(Closed::Private)
             }
-            // The second looks public, and is where Azure's machines find their host.
+            // The second looks public, but is Azure's host service.
             [169, 254, ..] | [168, 63, 129, 16] => Some(Closed::LinkLocal),
             [192, 0, 0 | 2, _] | [192, 88, 99, _] | [198, 18 | 19, ..] => Some(Closed::Special),
             [198, 51, 100, _] | [203, 0, 113, _] | [224..=255, ..] => Some(Closed::Special),
@@ -73,7 +73,7 @@ fn closed(ip: IpAddr) -> Option<Closed> {
         },
         IpAddr::V6(ip) => match ip.segments() {
             [0, 0, 0, 0, 0, 0, 0, 0 | 1] => Some(Closed::Loopback),
-            // NAT64, by which a network without IPv4 reaches the address in the last 32 bits.
+            // NAT64, which translates to the IPv4 address in the last 32 bits.
             [0x64, 0xff9b, 0, 0, 0, 0, ..] => closed(Ipv4Addr::from(ip.to_bits() as u32).into()),
             [0xfc00..=0xfdff | 0xfec0..=0xfeff, ..] => Some(Closed::Private),
             [0xfe80..=0xfebf, ..] => Some(Closed::LinkLocal),
@@ -87,7 +87,7 @@ fn closed(ip: IpAddr) -> Option<Closed> {
 }
 
 impl Exception {
-    /// The one port that it opens, if it is not all.
+    /// The one port that it allows, or `None` for all.
     pub fn port(&self) -> Option<u16> {
         self.port
     }

@@ -1,19 +1,20 @@
-//! What a submitter and a worker say to each other.
+//! The messages between a submitter and a worker.
 //!
-//! Every message is safe to lose and safe to repeat. A submitter keeps asking about the attempts
-//! that it has open, a worker keeps reporting those that it holds, and each side answers with how
-//! things stand rather than with what changed. So neither keeps a list of unsent messages.
+//! Every message is safe to lose and safe to repeat. A submitter keeps asking about its open
+//! attempts, and a worker keeps reporting those that it holds. Each sends its current state rather
+//! than a change, so neither needs a queue of unsent messages.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::advert::{Advert, Resources};
+use crate::advert::Advert;
 use crate::deal::Deal;
 use crate::ids::{AttemptId, JobId};
 use crate::job::{JobSpec, LogSizes, Outcome, Program};
 use crate::messages;
+use crate::resources::Resources;
 use crate::signed::Signed;
 use crate::units::Bytes;
 
@@ -23,7 +24,7 @@ messages! {
     pub enum ToWorker {
         /// Run this, if there is room. Answered by a [`Report`].
         0x0201 => Offer(Box<Offer>),
-        /// Answered by a [`Report`].
+        /// Asks for the attempt's state. Answered by a [`Report`].
         0x0202 => Ask(AttemptId),
         /// Stop the command, and keep what it made. Answered by a [`Report`].
         0x0203 => Cancel(AttemptId),
@@ -42,21 +43,20 @@ messages! {
     pub enum ToSubmitter {
         /// Sent on connecting, on each change, and before the last one expires.
         0x0211 => Advert(Signed<Advert>),
-        /// Sent on each change, when asked, and now and then as a reminder.
+        /// Sent on each change, when asked, and periodically.
         0x0212 => Report(Report),
-        /// Sent a few times a second while an attempt is slow to start. It decides nothing.
+        /// Progress, sent a few times a second while an attempt is slow to start. It is for display
+        /// only.
         0x0213 => Preparation(Preparation),
     }
 }
 
-/// A job for a worker to take or refuse.
+/// A job that a worker may accept or refuse.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
-    /// Names it from here on.
     pub attempt: AttemptId,
-    /// What to run.
     pub spec: JobSpec,
-    /// How it is paid for, unless the worker is the submitter's own.
+    /// The terms of payment, unless the worker is one of the submitter's own computers.
     pub deal: Option<Deal>,
 }
 
@@ -71,19 +71,16 @@ pub struct Claim {
     pub waited: Duration,
 }
 
-/// How an attempt stands on its worker.
+/// The state of an attempt on its worker.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
-    /// Which.
     pub attempt: AttemptId,
-    /// How.
     pub state: AttemptState,
 }
 
-/// See [`Report`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AttemptState {
-    /// It was not taken, for this reason, and never will be.
+    /// The worker refused it for this reason, and will never accept it.
     Refused(String),
     /// Its image and inputs are being fetched.
     Preparing,
@@ -91,26 +88,23 @@ pub enum AttemptState {
     Running,
     /// Its result is on the worker's disk, until it is released.
     Finished(Box<Outcome>),
-    /// The worker does not hold it: it restarted, or gave it up.
+    /// The worker does not hold it, because it restarted or abandoned the attempt.
     Unknown,
     /// The worker is shutting down, and has stopped it.
     HandedBack,
 }
 
-/// How far a worker has come with getting an attempt ready.
+/// A worker's progress in preparing an attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preparation {
-    /// Which attempt.
     pub attempt: AttemptId,
-    /// What is being done.
     pub step: Step,
     /// Bytes so far.
     pub done: Bytes,
-    /// Bytes in all, or none where that is not known.
+    /// The total bytes, or zero if that is not known.
     pub total: Bytes,
 }
 
-/// See [`Preparation`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     /// Getting and unpacking the image.
@@ -129,7 +123,7 @@ messages! {
         0x0301 => Image(AttemptId),
         /// The worker wants its inputs.
         0x0302 => Inputs(AttemptId),
-        /// The submitter wants its logs, past those that it has, as [`Log`] frames.
+        /// The submitter wants the attempt's logs beyond these sizes, as [`Log`] frames.
         0x0303 => Logs((AttemptId, LogSizes)),
         /// The submitter wants its outputs.
         0x0304 => Outputs(AttemptId),
@@ -142,9 +136,7 @@ messages! {
     /// The next bytes of an attempt's logs.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Log {
-        /// Of its standard output.
         0x0311 => Stdout(ByteBuf),
-        /// Of its standard error.
         0x0312 => Stderr(ByteBuf),
         /// There are no more.
         0x0313 => End(()),
@@ -170,7 +162,7 @@ messages! {
         0x0322 => Some(Vec<String>),
         /// There are no more.
         0x0323 => End(()),
-        /// There are none, for this reason.
+        /// The search failed, for this reason.
         0x0324 => Failed(String),
     }
 }
@@ -181,7 +173,7 @@ messages! {
     pub enum Checkup {
         /// The first frame.
         0x03e1 => Ask(()),
-        /// Its release, and its clock in milliseconds since 1970. Only a person acts on them.
+        /// The computer's release, and its clock in Unix milliseconds. They are for display only.
         0x03e2 => Answer((String, i64)),
     }
 }

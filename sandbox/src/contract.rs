@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use protocol::advert::Resources;
 use protocol::files::Skipped;
 use protocol::job::{Backend, Ending, Isolation, Launch, Limit, Limits, Usage};
+use protocol::resources::Resources;
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWrite;

@@ -6,9 +6,10 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use protocol::advert::{Abilities, Resources};
+use protocol::advert::Abilities;
 use protocol::image::Platform;
 use protocol::job::{Backend, Ending, Isolation};
+use protocol::resources::Resources;
 use protocol::units::Bytes;
 use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use protocol::advert::Resources;
 use protocol::job::Limit;
+use protocol::resources::Resources;
 
 use crate::cleanup::Ran;
 use crate::image::Root;

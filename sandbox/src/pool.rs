@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use protocol::advert::Resources;
 use protocol::job::{Ending, Isolation, Limit, Limits};
+use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 use tokio_util::sync::CancellationToken;
 

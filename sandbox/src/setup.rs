@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use cap_std::fs::Dir;
 use protocol::ids::Blake3;
-use protocol::job::{Ending, Isolation, Launch, Limits, SetupFiles};
+use protocol::image::SetupFiles;
+use protocol::job::{Ending, Isolation, Launch, Limits};
 use protocol::text::printable;
 use protocol::units::show_duration;
 use tokio::io::{AsyncRead, AsyncReadExt};

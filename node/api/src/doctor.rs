@@ -30,7 +30,6 @@ pub struct Check {
 /// What `doctor` looks at, in the order shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "docs/doctor.md has a row for each")]
 pub enum Subject {
     Node,
     Sandbox,

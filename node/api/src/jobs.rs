@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use protocol::hint::Notice;
 use protocol::ids::{Blake3, FileId, JobId};
+use protocol::image::SetupFiles;
 use protocol::job::privacy::Secret;
-use protocol::job::{Attachment, Isolation, Launch, Placement, SetupFiles, Status, Wants};
+use protocol::job::{Attachment, Isolation, Launch, Placement, Status, Wants};
 use serde::{Deserialize, Serialize};
 
 use super::calls;

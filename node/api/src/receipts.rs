@@ -7,7 +7,8 @@ use data_encoding::BASE64;
 use jiff::Timestamp;
 use protocol::codec;
 use protocol::community::Charter;
-use protocol::deal::{self, Proof};
+use protocol::deal::Proof;
+use protocol::receipt;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -35,12 +36,12 @@ pub enum Flaw {
 }
 
 /// When the worker says that it issued `receipt`, if that is a time at all.
-pub fn issued_at(receipt: &deal::Receipt) -> Option<Timestamp> {
+pub fn issued_at(receipt: &receipt::Receipt) -> Option<Timestamp> {
     Timestamp::from_second(receipt.issued_at).ok()
 }
 
 /// What `receipt` says.
-pub fn describe(receipt: &deal::Receipt, charter: &Charter) -> Receipt {
+pub fn describe(receipt: &receipt::Receipt, charter: &Charter) -> Receipt {
     let terms = receipt.terms;
     Receipt {
         receipt_id: terms.id(),

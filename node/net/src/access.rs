@@ -1,4 +1,4 @@
-//! Who gets what from this computer.
+//! Which computers are trusted, and which are exempt from the limits on strangers.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,22 +6,22 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use protocol::ids::ComputerId;
 
-/// Says whether a computer is trusted right now. The others are strangers, and are rationed.
+/// Says whether a computer is trusted right now. Any other is a stranger, and is rate limited.
 pub type Trust = Arc<dyn Fn(ComputerId) -> bool + Send + Sync>;
 
-/// Who is no stranger.
+/// Which computers are trusted.
 #[derive(Clone)]
 pub struct Access {
-    /// The computers of this one's keyring.
+    /// The other computers of this keyring.
     pub own_peers: Trust,
-    /// The proven members of its communities.
+    /// The proven members of this account's communities.
     pub guests: Trust,
-    /// Whether to relay for guests, as for own peers.
+    /// Whether to relay for guests too. Own peers are always relayed for.
     pub relay_for_guests: bool,
 }
 
 impl Access {
-    /// Every computer is a stranger.
+    /// Trusts no computer.
     pub fn nobody() -> Self {
         let nobody: Trust = Arc::new(|_| false);
         Self { own_peers: nobody.clone(), guests: nobody, relay_for_guests: false }
@@ -36,17 +36,18 @@ impl Access {
     }
 }
 
-/// Who is not rationed: the trusted, and strangers whose connection carries a trusted circuit.
+/// The computers that are exempt from the limits on strangers.
 ///
-/// Those are a relay on the way to a trusted computer, and, at a relay, a caller for whom the
-/// called computer vouches. They get nothing else.
+/// Besides the trusted ones, these are the strangers that carry a trusted computer's circuit: a
+/// relay on the way to that computer and, at a relay, a caller for whom the called computer
+/// vouches. The exemption gives them no other right.
 #[derive(Clone)]
-pub(super) struct Welcome {
+pub(super) struct Exemptions {
     pub access: Access,
     pub carriers: Arc<RwLock<BTreeSet<ComputerId>>>,
 }
 
-impl Welcome {
+impl Exemptions {
     pub fn has(&self, peer: ComputerId) -> bool {
         self.access.trusts(peer) || self.carriers.read().contains(&peer)
     }

@@ -1,9 +1,9 @@
-//! Bounds what yamux holds unread, over all connections.
+//! Bounds the unread bytes that yamux buffers, over all connections.
 //!
-//! yamux takes a full window on each stream that a peer opens, whether or not anybody reads, and
-//! has no bound over a node. So frames are counted as they pass beneath it, and while too much is
-//! held, the connections that hold it are not read. One whose readers catch up goes on. One whose
-//! readers do not is ended by its [meter](super::meter), as if it had fallen silent.
+//! yamux accepts a full window on each stream that a peer opens, whether or not anybody reads it,
+//! and has no limit across connections. So frames are counted as they pass beneath it, and while
+//! too much is buffered, the connections that buffer it are not read (backpressure). A connection
+//! resumes when its readers catch up. Otherwise its [monitor](super::monitor) closes it as silent.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -17,32 +17,34 @@ use futures::{AsyncRead, AsyncWrite, FutureExt};
 use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep};
 
-/// Far above the quota of data streams, since yamux ends a connection that reaches it.
+/// Far above the quota of data streams, because yamux closes a connection that reaches this limit.
 pub(super) const MAX_STREAMS: usize = 1024;
 
-/// For all own peers together: a window for each data stream, and some growth.
+/// The limit for all own peers together: a window for each data stream, plus room for window
+/// growth.
 const OWN_PEERS_BYTES: usize = 56 << 20;
-/// For everybody else together, who thus cannot hold up an own peer.
+/// The limit for all other computers together. It is separate so that they cannot stall an own
+/// peer.
 pub(super) const OTHERS_BYTES: usize = 24 << 20;
-/// A connection that holds less than this is read whatever the others hold.
+/// A connection that buffers less than this is always read, however much the others buffer.
 const FLOOR_BYTES: usize = 128 << 10;
-/// What a stream and a frame cost besides their bytes. A frame may carry a single one.
+/// The memory overhead of a stream and of a frame. A frame may carry as little as one byte.
 const STREAM_BYTES: usize = 2 << 10;
 const FRAME_BYTES: usize = 128;
 const MAX_BODY_BYTES: u32 = yamux::DEFAULT_CREDIT;
 const PAUSE: Duration = Duration::from_millis(10);
 
-/// yamux's header, the kinds of frame that can open a stream, and the flag that does.
+/// The size of yamux's header, the frame types that can open a stream, and the flag that opens one.
 const HEADER_BYTES: usize = 12;
 const DATA: u8 = 0;
 const WINDOW_UPDATE: u8 = 1;
 const SYN: u8 = 1;
 
-/// What one node's connections hold: those of others, and those of own peers.
+/// The bytes buffered by all connections of one node: first other computers', then own peers'.
 #[derive(Clone, Default)]
 pub(super) struct Pools(Arc<[AtomicUsize; 2]>);
 
-/// What one connection holds. It lasts as long as the connection or any of its streams.
+/// The bytes buffered by one connection. It lives as long as the connection or any of its streams.
 #[derive(Clone)]
 pub(super) struct Backlog(Arc<Mutex<Account>>);
 
@@ -51,7 +53,8 @@ struct Account {
     is_own_peer: bool,
     bytes: usize,
     streams: HashMap<u32, Unread>,
-    /// The streams that were dropped, the oldest first. yamux fills them until it next can write.
+    /// The streams that were dropped, oldest first. yamux keeps filling them until it can next
+    /// write.
     dropped: VecDeque<u32>,
     is_write_blocked: bool,
     is_closed: bool,
@@ -61,9 +64,10 @@ struct Account {
 struct Unread {
     /// The length of each frame. yamux frees one when a read goes past its end.
     frames: VecDeque<usize>,
-    /// How much of them has been read.
+    /// How many bytes of those frames have been read.
     read: usize,
-    /// The most frames at once, since yamux's queue of them never shrinks.
+    /// The largest number of frames queued at once. It is charged because yamux's queue never
+    /// shrinks.
     peak: usize,
     cost: usize,
     is_in_use: bool,
@@ -78,12 +82,12 @@ impl Backlog {
         Self(Arc::new(account.into()))
     }
 
-    /// Somebody has taken `stream`, and will report its reads and its end.
+    /// Records that `stream` has an owner, which will report its reads and its drop.
     pub fn taken(&self, stream: u32) {
         self.0.lock().open(stream).is_in_use = true;
     }
 
-    /// A read of `stream` that had room for `room` bytes got `got`.
+    /// Records that a read of `stream` into a buffer of `room` bytes returned `got` bytes.
     pub fn read(&self, stream: u32, got: usize, room: usize) {
         let mut account = self.0.lock();
         let Some(unread) = account.streams.get_mut(&stream) else { return };
@@ -101,13 +105,14 @@ impl Backlog {
     pub fn dropped(&self, stream: u32) {
         let mut account = self.0.lock();
         account.dropped.push_back(stream);
-        // yamux holds no more streams than this, so it has let go of the oldest.
+        // yamux holds at most this many streams, so it must have freed the oldest.
         if account.is_closed || account.dropped.len() > MAX_STREAMS {
             account.release(1);
         }
     }
 
-    /// Runs `drive`, which polls the connection, and notes the streams that it has let go of.
+    /// Runs `drive`, which polls the connection, then releases the dropped streams that yamux has
+    /// freed.
     pub fn driving<T>(&self, drive: impl FnOnce() -> Poll<T>) -> Poll<T> {
         let dropped = self.0.lock().dropped.len();
         let outcome = drive();
@@ -118,7 +123,7 @@ impl Backlog {
         outcome
     }
 
-    /// The connection is gone. The streams that are in use keep their bytes.
+    /// Records that the connection has closed. Streams that are still in use keep their bytes.
     pub fn closed(&self) {
         let mut account = self.0.lock();
         account.is_closed = true;
@@ -169,7 +174,7 @@ impl Account {
         self.refund(freed);
     }
 
-    /// Counts the frame that starts with `header`, and gives the length of its body.
+    /// Counts the frame that starts with `header`, and returns the length of its body.
     fn note(&mut self, header: [u8; HEADER_BYTES]) -> io::Result<usize> {
         let [_, kind, _, flags, a, b, c, d, length @ ..] = header;
         let stream = u32::from_be_bytes([a, b, c, d]);
@@ -204,7 +209,7 @@ impl Drop for Account {
 pub(super) struct Counted<T> {
     socket: T,
     backlog: Backlog,
-    /// `None` once it has said yes.
+    /// `None` once it has returned true.
     is_own_peer: Option<Box<dyn Fn() -> bool + Send>>,
     header: [u8; HEADER_BYTES],
     header_read: usize,

@@ -1,6 +1,7 @@
-//! Hands out each connection as a [`Connection`], and caps the number that strangers hold.
+//! Wraps each connection as a [`Connection`], and limits how many strangers may hold.
 //!
-//! `libp2p-stream` would drop streams that come in a burst, and choose the connection by itself.
+//! `libp2p-stream` is not used because it drops streams that arrive in a burst, and does not let
+//! the caller choose the connection.
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
@@ -16,33 +17,34 @@ use libp2p::{Multiaddr, PeerId};
 use protocol::address;
 use protocol::ids::ComputerId;
 
-use super::access::Welcome;
+use super::access::Exemptions;
 use super::connection::Quota;
+use super::handle::Path;
 use super::handler::{Close, Handler};
-use super::port::Path;
 use super::{Connection, ids};
 
-/// Incoming connections that are not known to be trusted, those in their handshake included.
+/// The limit on incoming connections that are not known to be trusted, including unfinished
+/// handshakes.
 pub(super) const MAX_STRANGERS: usize = 32;
 
-/// Of those, from one IPv4 address or IPv6 network, so that one stranger cannot shut out the own
-/// peers.
+/// The same limit for one IPv4 address or IPv6 network, so that one stranger cannot use up all of
+/// it.
 pub(super) const MAX_STRANGERS_PER_IP: usize = 12;
 
-/// Incoming connections from one computer, however well it is trusted.
+/// The limit on incoming connections from one computer, even a trusted one.
 const MAX_PER_COMPUTER: usize = 16;
 
-/// A new connection.
 #[derive(Debug)]
 pub(super) struct Established {
     pub connection: Connection,
-    /// Whether this side is to open its first stream. A punched hole is dialled from both sides.
+    /// Whether this side opens the first stream. In a hole punch both sides dial, but only one is
+    /// the caller.
     pub caller: bool,
 }
 
 pub(super) struct Streams {
     version: u8,
-    welcome: Welcome,
+    exemptions: Exemptions,
     quota: Quota,
     incoming: HashMap<ConnectionId, Caller>,
     events: VecDeque<ToSwarm<Established, Infallible>>,
@@ -51,14 +53,14 @@ pub(super) struct Streams {
 struct Caller {
     remote: Multiaddr,
     ip: Option<IpAddr>,
-    /// Known once the handshake is done, or once a relay has said who calls.
+    /// SavedAddresses once the handshake is done, or once a relay has named the caller.
     computer: Option<ComputerId>,
 }
 
 impl Streams {
-    pub fn new(version: u8, welcome: Welcome) -> Self {
+    pub fn new(version: u8, exemptions: Exemptions) -> Self {
         let (incoming, events) = Default::default();
-        Self { version, welcome, quota: Quota::default(), incoming, events }
+        Self { version, exemptions, quota: Quota::default(), incoming, events }
     }
 
     fn establish(
@@ -89,11 +91,11 @@ impl Streams {
     }
 
     fn is_stranger(&self, caller: &Caller) -> bool {
-        !caller.computer.is_some_and(|computer| self.welcome.has(computer))
+        !caller.computer.is_some_and(|computer| self.exemptions.has(computer))
     }
 
-    /// A relayed connection's `route` starts with the relay's end of the connection that carries
-    /// it, which has the relay's id only if this computer dialled.
+    /// Whether a connection is direct or relayed. A relayed connection's `route` starts with the
+    /// relay's address, which includes the relay's id only if this computer dialled the relay.
     fn path(&self, remote: &Multiaddr, route: &Multiaddr) -> Path {
         let caller = || self.incoming.values().find(|it| route.starts_with(&it.remote))?.computer;
         match ids::to_socket(remote) {

@@ -1,7 +1,7 @@
-//! One connection to one computer, and the streams on it.
+//! One connection to one computer, and its streams.
 //!
-//! yamux lets a peer send 256 KiB on each stream before anybody reads, so memory is bounded by
-//! counting streams: the opener sends nothing until the other side has room and says so.
+//! yamux lets a peer send 256 KiB on each stream before anybody reads it. So memory is bounded by
+//! limiting the number of streams: the opener sends nothing until the other side has accepted.
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -16,53 +16,22 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::gossip::MAX_EARLY_STREAMS;
-use super::handler::{Handler, Inboxes, VERSIONS};
-use super::port::{Path, Port, lost};
+use super::handle::{ConnectionHandle, MAX_EARLY_STREAMS, Path, lost};
+use super::handler::{Handler, Inboxes};
+use super::protocols::{Purpose, VERSIONS};
 
-/// The data streams that a node has opened, and again those that it has accepted, over all peers.
+/// The limit on a node's outgoing data streams, and separately on its incoming ones, over all
+/// peers.
 pub(super) const MAX_DATA_STREAMS: usize = 200;
 
-/// The byte with which a data stream is accepted.
+/// The byte that accepts a data stream.
 const GO_AHEAD: u8 = 1;
 
-/// What a stream is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// A newcomer presents an invitation.
-    Pair,
-    /// Own peers greet each other, then exchange frames.
-    Link,
-    /// Files, logs or images.
-    Data,
-    /// A computer of another account presents an invitation to a community.
-    Invite,
-    /// Members of a community greet each other, then exchange frames.
-    Member,
-}
-
-impl Purpose {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Pair, Self::Link, Self::Data, Self::Invite, Self::Member];
-
-    pub(super) fn id(self, version: u8) -> String {
-        let name = match self {
-            Self::Pair => "pair",
-            Self::Link => "link",
-            Self::Data => "data",
-            Self::Invite => "invite",
-            Self::Member => "member",
-        };
-        format!("/pitchin/{name}/{version}")
-    }
-}
-
-/// How a connection gets to its peer.
+/// How a connection reaches its peer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Route {
-    /// With no computer between.
     Direct,
-    /// Through a third computer, which can read none of it.
+    /// Through a third computer, which cannot read the traffic.
     Relayed,
 }
 
@@ -80,7 +49,7 @@ pub enum OpenError {
     Io(#[from] io::Error),
 }
 
-/// A node's allowance of data streams.
+/// The permits for a node's data streams.
 #[derive(Clone)]
 pub(super) struct Quota {
     opened: Arc<Semaphore>,
@@ -99,10 +68,10 @@ impl Default for Quota {
 pub struct Connection(Arc<Inner>);
 
 struct Inner {
-    port: Port,
+    handle: ConnectionHandle,
     quota: Quota,
     incoming: Mutex<mpsc::Receiver<(Purpose, libp2p::Stream)>>,
-    /// The connection to the relay, which this one keeps open.
+    /// The connection to the relay, kept open for as long as this one.
     carrier: OnceLock<Connection>,
     _closing: DropGuard,
 }
@@ -133,8 +102,18 @@ impl Connection {
         let (incoming, _closing) = (Mutex::new(incoming), closed.clone().drop_guard());
         let (gossip, notes) = (Arc::new(gossip.into()), Arc::new(notes.into()));
         let (round_trip, carrier) = Default::default();
-        let port = Port { id, peer, version, path, round_trip, closed, gossip, notes, requests };
-        (Self(Arc::new(Inner { port, quota, incoming, carrier, _closing })), handler)
+        let handle = ConnectionHandle {
+            id,
+            peer,
+            version,
+            path,
+            round_trip,
+            closed,
+            gossip,
+            notes,
+            requests,
+        };
+        (Self(Arc::new(Inner { handle, quota, incoming, carrier, _closing })), handler)
     }
 
     pub(super) fn downgrade(&self) -> WeakConnection {
@@ -145,39 +124,39 @@ impl Connection {
         let _ = self.0.carrier.set(carrier);
     }
 
-    pub(super) fn port(&self) -> &Port {
-        &self.0.port
+    pub(super) fn handle(&self) -> &ConnectionHandle {
+        &self.0.handle
     }
 
     /// The computer at the other end, as the handshake proved it.
     pub fn peer(&self) -> ComputerId {
-        self.0.port.peer
+        self.0.handle.peer
     }
 
-    /// Whether it goes through a relay. That never changes: a better route is a new connection.
+    /// Whether it is direct or relayed. That never changes: a better route is a new connection.
     pub fn route(&self) -> Route {
-        match self.0.port.path {
+        match self.0.handle.path {
             Path::Direct(_) => Route::Direct,
             Path::Through(_) => Route::Relayed,
         }
     }
 
-    /// Where the peer is, unless it is behind a relay.
+    /// The peer's address, unless the connection is relayed.
     pub fn remote(&self) -> Option<std::net::SocketAddr> {
-        if let Path::Direct(socket) = self.0.port.path { Some(socket) } else { None }
+        if let Path::Direct(socket) = self.0.handle.path { Some(socket) } else { None }
     }
 
     /// How long the last ping took, which includes any wait behind bulk data.
     pub fn round_trip(&self) -> Option<Duration> {
-        *self.0.port.round_trip.lock()
+        *self.0.handle.round_trip.lock()
     }
 
-    /// Opens a stream. One for data waits while either side has its fill of them.
+    /// Opens a stream. A data stream waits while either side is at its limit.
     pub async fn open(&self, purpose: Purpose) -> Result<Stream, OpenError> {
         let permit = self.permit(purpose, &self.0.quota.opened).await?;
-        let Some(mut stream) = self.negotiate(purpose.id(self.0.port.version)).await? else {
+        let Some(mut stream) = self.negotiate(purpose.id(self.0.handle.version)).await? else {
             let [oldest, _] = self.versions().await?;
-            let newer = oldest > self.0.port.version;
+            let newer = oldest > self.0.handle.version;
             return Err(if newer { OpenError::PeerIsNewer } else { OpenError::PeerIsOlder });
         };
         if purpose == Purpose::Data {
@@ -192,7 +171,8 @@ impl Connection {
         Some(Incoming { purpose, stream: stream.compat(), connection: self })
     }
 
-    /// Asks for the oldest and newest version that the peer speaks. An answer shows a live link.
+    /// Asks for the oldest and newest version that the peer speaks. This also serves as a liveness
+    /// probe.
     pub async fn versions(&self) -> io::Result<[u8; 2]> {
         let mut stream =
             self.negotiate(VERSIONS.into()).await?.ok_or(io::ErrorKind::Unsupported)?;
@@ -203,26 +183,27 @@ impl Connection {
 
     /// Closes at once. What the peer has not yet received may be lost.
     pub fn close(&self) {
-        self.0.port.closed.cancel();
+        self.0.handle.closed.cancel();
     }
 
-    /// Is cancelled when this closes, and closes this when it is cancelled. It keeps nothing open.
+    /// A token that is cancelled when the connection closes, and that closes it when cancelled.
+    /// Holding it does not keep the connection open.
     pub fn closing(&self) -> CancellationToken {
-        self.0.port.closed.clone()
+        self.0.handle.closed.clone()
     }
 
     /// Whether either side has closed, or the link has died.
     pub fn is_closed(&self) -> bool {
-        self.0.port.closed.is_cancelled()
+        self.0.handle.closed.is_cancelled()
     }
 
     /// Waits for [`Self::is_closed`].
     pub async fn closed(&self) {
-        self.0.port.closed.cancelled().await;
+        self.0.handle.closed.cancelled().await;
     }
 
     async fn negotiate(&self, id: String) -> io::Result<Option<Compat<libp2p::Stream>>> {
-        Ok(self.0.port.negotiate(id).await?.map(FuturesAsyncReadCompatExt::compat))
+        Ok(self.0.handle.negotiate(id).await?.map(FuturesAsyncReadCompatExt::compat))
     }
 
     async fn permit(
@@ -233,14 +214,14 @@ impl Connection {
         if purpose != Purpose::Data {
             return Ok(None);
         }
-        let permit = self.0.port.closed.run_until_cancelled(quota.clone().acquire_owned()).await;
+        let permit = self.0.handle.closed.run_until_cancelled(quota.clone().acquire_owned()).await;
         permit.and_then(Result::ok).map(Some).ok_or_else(lost)
     }
 }
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Connection").field(&self.0.port.peer).finish()
+        f.debug_tuple("Connection").field(&self.0.handle.peer).finish()
     }
 }
 
@@ -250,16 +231,16 @@ impl PartialEq for Connection {
     }
 }
 
-/// A stream that the peer asks for. Dropping it refuses.
+/// A stream that the peer has requested. Dropping it refuses the stream.
 pub struct Incoming<'a> {
-    /// What the peer says that it is for.
+    /// What the peer claims that the stream is for.
     pub purpose: Purpose,
     stream: Compat<libp2p::Stream>,
     connection: &'a Connection,
 }
 
 impl Incoming<'_> {
-    /// Takes the stream. One for data waits while this node has its fill of them.
+    /// Accepts the stream. A data stream waits while this node is at its limit.
     pub async fn accept(self) -> io::Result<Stream> {
         let Self { purpose, mut stream, connection } = self;
         let permit = connection.permit(purpose, &connection.0.quota.accepted).await?;

@@ -1,5 +1,5 @@
-//! Making a connection: directly, through a relay, at an address that a neighbour knows, and at
-//! last through a hole that both sides have punched.
+//! Dialling a computer: directly, through a relay, at an address that a neighbour knows, or by hole
+//! punching.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,35 +16,36 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Connection, DIAL_TIMEOUT, Net, ids, stopped};
 
-/// The head start that an address has over the next, so that the usual dial makes one connection.
+/// The delay between dials of successive addresses, so that usually only one connection is made.
 const STAGGER: Duration = Duration::from_millis(150);
 
-/// The head start that direct addresses have over relays.
+/// The extra delay before a relayed address is dialled.
 const RELAY_DELAY: Duration = Duration::from_millis(400);
 
-/// The head start that the known addresses have over a lookup, unless they all fail sooner.
+/// The delay before neighbours are asked for addresses, unless all known addresses fail sooner.
 const LOOKUP_DELAY: Duration = Duration::from_secs(1);
 
-/// Between two tries for a direct connection.
+/// The delays between attempts at a direct connection.
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), max: Duration::from_secs(600) };
 
-/// Long enough for one punch to succeed or time out.
+/// Long enough for one hole punch to succeed or time out.
 const PUNCH_TIME: Duration = Duration::from_secs(10);
 
-/// Less than the other side waits for a connection's first stream.
-const SHORTCUT_LIFETIME: Duration = Duration::from_secs(15);
+/// Shorter than the time for which the other side waits for a connection's first stream.
+const DIRECT_ROUTE_LIFETIME: Duration = Duration::from_secs(15);
 
-/// Direct connections that wait to take over from relayed ones.
+/// New direct connections that are ready to replace relayed ones.
 #[derive(Clone, Default)]
-pub(super) struct Shortcuts(watch::Sender<BTreeMap<ComputerId, (Connection, Instant)>>);
+pub(super) struct DirectRoutes(watch::Sender<BTreeMap<ComputerId, (Connection, Instant)>>);
 
-impl Shortcuts {
+impl DirectRoutes {
     pub fn put(&self, connection: Connection) {
         self.0.send_modify(|all| drop(all.insert(connection.peer(), (connection, Instant::now()))));
     }
 
     pub fn expire(&self) {
-        self.0.send_modify(|all| all.retain(|_, (_, since)| since.elapsed() < SHORTCUT_LIFETIME));
+        self.0
+            .send_modify(|all| all.retain(|_, (_, since)| since.elapsed() < DIRECT_ROUTE_LIFETIME));
     }
 
     fn take(&self, peer: ComputerId) -> Option<Connection> {
@@ -71,7 +72,8 @@ impl Net {
         }
         let mut addresses: Vec<_> = addresses.iter().collect();
         addresses.sort_by_key(|address| address.is_relayed());
-        // One dial each: given several, libp2p gives up on all when one leads to the wrong peer.
+        // One dial per address: given several, libp2p gives up on all if one leads to the wrong
+        // peer.
         let dials = addresses.into_iter().zip(0..).map(|(address, place)| {
             let behind =
                 if address.is_relayed() && place > 0 { RELAY_DELAY } else { Duration::ZERO };
@@ -83,59 +85,59 @@ impl Net {
         select_ok(dials).await.map(|(first, _)| first)
     }
 
-    /// As [`Self::dial`], but also asks the neighbours for newer addresses, and first takes what
-    /// [`Self::find_shortcut`] has found, which has no address.
+    /// Like [`Self::dial`], but also asks the neighbours for newer addresses. If
+    /// [`Self::find_direct_route`] has a connection ready, returns that one, without an address.
     pub async fn reach(
         &self,
         peer: ComputerId,
         addresses: &[Address],
     ) -> io::Result<(Connection, Option<Address>)> {
-        if let Some(connection) = self.shared.shortcuts.take(peer) {
+        if let Some(connection) = self.shared.direct_routes.take(peer) {
             return Ok((connection, None));
         }
         let mut known = self.dial(peer, addresses).boxed();
         let (connection, address) = match timeout(LOOKUP_DELAY, &mut known).await {
             Ok(Ok(dialled)) => dialled,
-            Ok(Err(error)) => self.dial_news(peer, addresses).await.map_err(|_| error)?,
-            Err(_) => select_ok([known, self.dial_news(peer, addresses).boxed()]).await?.0,
+            Ok(Err(error)) => self.dial_looked_up(peer, addresses).await.map_err(|_| error)?,
+            Err(_) => select_ok([known, self.dial_looked_up(peer, addresses).boxed()]).await?.0,
         };
         Ok((connection, Some(address)))
     }
 
-    /// Tries, ever less often, for a direct connection to `peer`, which is reached through a relay.
-    /// Returns once there is one, which the next [`Self::reach`] gives if it comes soon.
-    pub async fn find_shortcut(&self, peer: ComputerId, addresses: &[Address]) {
+    /// Tries with exponential backoff to connect directly to the relayed `peer`. Returns once that
+    /// has succeeded. A prompt call to [`Self::reach`] then returns the new connection.
+    pub async fn find_direct_route(&self, peer: ComputerId, addresses: &[Address]) {
         let trying = async {
-            let mut pause = BACKOFF.first;
+            let mut backoff = BACKOFF.first;
             loop {
-                // By chance, since two punches that cross spoil each other.
+                // Jitter, because two simultaneous hole punches make each other fail.
                 let [share] = random::bytes();
-                sleep(pause + pause * u32::from(share) / 256).await;
+                sleep(backoff + backoff * u32::from(share) / 256).await;
                 let mut addresses = addresses.to_vec();
                 addresses.extend(self.look_up(peer, &addresses).await);
                 let (relayed, direct): (Vec<_>, Vec<_>) =
                     addresses.into_iter().partition(Address::is_relayed);
                 let dial = async {
                     if let Ok((connection, _)) = self.dial(peer, &direct).await {
-                        self.shared.shortcuts.put(connection);
+                        self.shared.direct_routes.put(connection);
                     }
                 };
-                // libp2p punches once on each new circuit.
+                // libp2p tries one hole punch on each new circuit.
                 let punch = async {
                     let _circuit = self.dial(peer, &relayed).await;
                     sleep(PUNCH_TIME).await;
                 };
                 tokio::join!(dial, punch);
-                pause = BACKOFF.after(pause);
+                backoff = BACKOFF.after(backoff);
             }
         };
         tokio::select! {
-            () = self.shared.shortcuts.wait_for(peer) => {}
+            () = self.shared.direct_routes.wait_for(peer) => {}
             _ = trying => {}
         }
     }
 
-    async fn dial_news(
+    async fn dial_looked_up(
         &self,
         peer: ComputerId,
         known: &[Address],

@@ -1,8 +1,8 @@
-//! Kademlia: asks the neighbours where a computer is now.
+//! Asks the neighbours for a computer's current addresses, with Kademlia.
 //!
-//! A computer answers no stranger, so a lookup goes to neighbours only, and finds a computer that
-//! one of them is connected to. Each record is what its computer has said in a note, and none is
-//! taken from a third party. The routing table holds no address, so it gives none away.
+//! Strangers are not answered, so a lookup goes only to neighbours, and finds only a computer that
+//! one of them is connected to. Each record comes from that computer's own note, never from a third
+//! party. The routing table holds placeholder addresses, so it reveals none.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -39,14 +39,14 @@ pub(super) fn behaviour(me: PeerId, version: u8) -> Kademlia {
     kademlia
 }
 
-/// Takes `neighbour` into the routing table, and keeps its addresses for those who ask.
-pub(super) fn enter(kademlia: &mut Kademlia, neighbour: ComputerId, addresses: &[Address]) {
+/// Adds `neighbour` to the routing table, and stores its addresses for lookups.
+pub(super) fn insert(kademlia: &mut Kademlia, neighbour: ComputerId, addresses: &[Address]) {
     kademlia.add_address(&ids::to_peer(neighbour), ids::nowhere());
     let _ = kademlia.store_mut().put(Record::new(key(neighbour), codec::encode(addresses)));
 }
 
-/// Undoes [`enter`].
-pub(super) fn strike(kademlia: &mut Kademlia, neighbour: ComputerId) {
+/// Undoes [`insert`].
+pub(super) fn remove(kademlia: &mut Kademlia, neighbour: ComputerId) {
     kademlia.remove_peer(&ids::to_peer(neighbour));
     kademlia.store_mut().remove(&key(neighbour));
 }
@@ -55,7 +55,7 @@ fn key(computer: ComputerId) -> RecordKey {
     RecordKey::new(&ids::to_peer(computer).to_bytes())
 }
 
-/// The lookups under way. One that finds nothing drops its sender.
+/// The lookups in progress. One that finds nothing drops its sender.
 #[derive(Default)]
 pub(super) struct Lookups(HashMap<QueryId, oneshot::Sender<Vec<Address>>>);
 
@@ -81,7 +81,7 @@ impl Lookups {
                     let _ = reply.send(address::distinct(&addresses));
                 }
             }
-            // Kademlia adds the address of each connection that this computer has dialled.
+            // Kademlia adds the address of each outgoing connection by itself, so remove those.
             kad::Event::RoutingUpdated { peer, addresses, .. } => {
                 for address in addresses.iter().filter(|it| !it.starts_with(&ids::nowhere())) {
                     kademlia.remove_address(&peer, address);

@@ -1,4 +1,4 @@
-//! The task that owns the swarm. It never waits for anything but the swarm and its commands.
+//! The task that owns the swarm. It waits only for the swarm and for commands.
 
 use std::collections::HashMap;
 use std::io;
@@ -16,29 +16,28 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
-use super::access::Welcome;
+use super::access::Exemptions;
 use super::behaviour::Established;
-use super::dial::Shortcuts;
+use super::dial::DirectRoutes;
 use super::directory::Lookups;
-use super::neighbours::{Home, Neighbours};
+use super::neighbours::{LocalAddresses, Neighbours};
 use super::stack::{self, Behaviour, BehaviourEvent};
 use super::{Connection, Options, ids, publish};
 
-/// Trust changes without a word, so it is looked at this often.
+/// Changes of trust are not signalled, so they are polled this often.
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) type Command = Box<dyn FnOnce(&mut Driver) + Send>;
 
-/// What the driver shares with [`Net`](super::Net).
 #[derive(Clone)]
 pub(super) struct Shared {
-    pub welcome: Welcome,
+    pub exemptions: Exemptions,
     pub accepted: mpsc::Sender<Connection>,
     pub listening: watch::Sender<Vec<SocketAddr>>,
     pub addresses: watch::Sender<Vec<Address>>,
-    /// What the router forwards.
+    /// The external address that the router forwards to this computer.
     pub mapped: watch::Sender<Option<SocketAddr>>,
-    pub shortcuts: Shortcuts,
+    pub direct_routes: DirectRoutes,
 }
 
 pub(super) struct Driver {
@@ -46,7 +45,8 @@ pub(super) struct Driver {
     shared: Shared,
     announce: Vec<String>,
     dialling: HashMap<ConnectionId, oneshot::Sender<io::Result<Connection>>>,
-    /// Connections that libp2p dialled by itself, until it says that one is a punched hole.
+    /// Connections that libp2p dialled by itself. They are kept until it reports a successful hole
+    /// punch.
     unclaimed: HashMap<ConnectionId, (Connection, Instant)>,
     lookups: Lookups,
     pub neighbours: Neighbours,
@@ -57,8 +57,8 @@ impl Driver {
     pub fn new(options: Options, shared: Shared) -> io::Result<Self> {
         let (inbox, notes) = mpsc::channel(16);
         Ok(Self {
-            swarm: stack::build(&options.key, options.version, &shared.welcome)?,
-            neighbours: Neighbours::new(shared.welcome.clone(), inbox),
+            swarm: stack::build(&options.key, options.version, &shared.exemptions)?,
+            neighbours: Neighbours::new(shared.exemptions.clone(), inbox),
             announce: options.announce,
             dialling: HashMap::new(),
             unclaimed: HashMap::new(),
@@ -83,12 +83,12 @@ impl Driver {
                 Ok(()) = mapped.changed() => self.review(),
                 _ = ticks.tick() => {
                     self.unclaimed.retain(|_, (_, since)| since.elapsed() < REVIEW_PERIOD);
-                    self.shared.shortcuts.expire();
+                    self.shared.direct_routes.expire();
                     self.review();
                 }
             }
         }
-        // Before `commands`, whose closing tells `Net::stop` that the port is free.
+        // Drop the swarm before `commands`, whose closing tells `Net::stop` that the port is free.
         drop(self);
     }
 
@@ -104,7 +104,8 @@ impl Driver {
         let options = DialOpts::peer_id(ids::to_peer(peer))
             .condition(PeerCondition::Always)
             .addresses(addresses)
-            // From the listening port, two dials that cross would merge into one broken one.
+            // From the listening port, two simultaneous dials would merge into one broken
+            // connection.
             .allocate_new_port()
             .build();
         let (id, (reply, replied)) = (options.connection_id(), oneshot::channel());
@@ -145,13 +146,13 @@ impl Driver {
         match event {
             BehaviourEvent::Streams(established) => self.hand_over(established),
             BehaviourEvent::Ping(ping::Event { connection, result: Ok(time), .. }) => {
-                if let Some(port) = self.neighbours.port(connection) {
-                    *port.round_trip.lock() = Some(time);
+                if let Some(handle) = self.neighbours.handle(connection) {
+                    *handle.round_trip.lock() = Some(time);
                 }
             }
             BehaviourEvent::Punch(dcutr::Event { result: Ok(id), .. }) => {
                 if let Some((connection, _)) = self.unclaimed.remove(&id) {
-                    self.shared.shortcuts.put(connection);
+                    self.shared.direct_routes.put(connection);
                 }
             }
             BehaviourEvent::Directory(event) => {
@@ -164,9 +165,9 @@ impl Driver {
         }
     }
 
-    /// A connection that nobody takes is dropped, which closes it.
+    /// Passes a new connection to its owner. If it has none, it is dropped, which closes it.
     fn hand_over(&mut self, Established { connection, caller }: Established) {
-        let (id, peer) = (connection.port().id, connection.peer());
+        let (id, peer) = (connection.handle().id, connection.peer());
         let reply = self.dialling.remove(&id);
         self.neighbours.add(&connection, reply.is_some());
         match reply {
@@ -174,7 +175,7 @@ impl Driver {
             None if caller => drop(self.unclaimed.insert(id, (connection, Instant::now()))),
             None => drop(self.shared.accepted.try_send(connection)),
         }
-        if self.shared.welcome.access.trusts(peer) {
+        if self.shared.exemptions.access.trusts(peer) {
             self.review();
         }
     }
@@ -185,8 +186,8 @@ impl Driver {
         let port = listening.first().map_or(0, SocketAddr::port);
         let announced = self.announce.iter().filter_map(|text| Address::parse(text, port));
         let public = announced.chain(self.shared.mapped.borrow().map(Address::Ip)).collect();
-        let home = Home { listening: &listening, public };
-        publish(&self.shared.addresses, self.neighbours.review(&mut self.swarm, home));
+        let local = LocalAddresses { listening: &listening, public };
+        publish(&self.shared.addresses, self.neighbours.review(&mut self.swarm, local));
         publish(&self.shared.listening, listening);
     }
 }

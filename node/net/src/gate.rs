@@ -1,7 +1,8 @@
-//! Keeps one of libp2p's behaviours from strangers.
+//! Restricts a libp2p behaviour to trusted peers.
 //!
-//! Its handler is not polled before the peer is trusted, so nothing is read, answered or asked. A
-//! stream that comes early waits, since the two sides of a greeting do not finish at once.
+//! The behaviour's handler is not polled until the peer is trusted, so it reads and sends nothing.
+//! A stream that arrives earlier waits, because the two sides finish their greeting at different
+//! times.
 
 use std::task::{Context, Poll};
 
@@ -16,7 +17,8 @@ use libp2p::{Multiaddr, PeerId};
 
 use super::{Trust, ids};
 
-/// `B` for trusted peers only. It is not asked for addresses, so it cannot dial a peer by id alone.
+/// The behaviour `B`, for trusted peers only. It is never asked for addresses, so it cannot dial a
+/// peer by id alone.
 pub(super) struct Gated<B> {
     pub inner: B,
     trust: Trust,
@@ -101,7 +103,7 @@ impl<H: ConnectionHandler> ConnectionHandler for Gate<H> {
         cx: &mut Context<'_>,
     ) -> Poll<ConnectionHandlerEvent<H::OutboundProtocol, H::OutboundOpenInfo, H::ToBehaviour>>
     {
-        // No waker is kept: the connection polls again at its next byte, a ping at the latest.
+        // No waker is needed: the connection polls again when a byte arrives, at the latest a ping.
         self.shut.take_if(|(peer, trust)| ids::to_computer(*peer).is_some_and(&**trust));
         if self.shut.is_some() { Poll::Pending } else { self.handler.poll(cx) }
     }

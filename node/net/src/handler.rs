@@ -1,4 +1,4 @@
-//! One connection's end inside libp2p: passes streams to and from its [`Connection`].
+//! The libp2p handler of one connection. It passes streams to and from the [`Connection`].
 //!
 //! [`Connection`]: super::Connection
 
@@ -19,26 +19,14 @@ use libp2p::swarm::{
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Purpose;
+use super::protocols::{Purpose, VERSIONS, gossip_id, notes_id};
 
-/// The one protocol id that has no version. The answer is two bytes: the oldest and the newest
-/// version that are spoken.
-pub(super) const VERSIONS: &str = "/pitchin/versions";
-
-pub(super) fn gossip_id(version: u8) -> String {
-    format!("/pitchin/gossip/{version}")
-}
-
-pub(super) fn notes_id(version: u8) -> String {
-    format!("/pitchin/notes/{version}")
-}
-
-/// Generous, since a new stream queues behind bulk data. A dead link is noticed much sooner.
+/// Generous, because a new stream queues behind bulk data. A dead link is noticed much sooner.
 const NEGOTIATION_TIMEOUT: Duration = Duration::from_secs(120);
 
 const MAX_VERSION_ANSWERS: usize = 4;
 
-/// Asks for a stream of a protocol.
+/// A request to open a stream with this protocol id.
 pub(super) type Request = (String, Reply);
 type Reply = oneshot::Sender<Result<Stream, StreamUpgradeError<Infallible>>>;
 
@@ -46,7 +34,7 @@ type Reply = oneshot::Sender<Result<Stream, StreamUpgradeError<Infallible>>>;
 #[derive(Debug)]
 pub(super) struct Close;
 
-/// Where the peer's streams go. One that finds no room is dropped.
+/// The queues for the peer's streams. A stream is dropped if its queue is full.
 pub(super) struct Inboxes {
     pub incoming: mpsc::Sender<(Purpose, Stream)>,
     pub gossip: mpsc::Sender<Stream>,
@@ -58,7 +46,7 @@ pub(super) struct Handler {
     requests: mpsc::Receiver<Request>,
     inboxes: Inboxes,
     answers: FuturesUnordered<BoxFuture<'static, io::Result<()>>>,
-    /// `None` once the closing has been asked for.
+    /// `None` once closing has been requested.
     closing: Option<BoxFuture<'static, ()>>,
     _closed: DropGuard,
 }

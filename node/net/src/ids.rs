@@ -1,4 +1,4 @@
-//! Our names for computers and addresses, as libp2p's, and back.
+//! Converts computer ids and addresses to and from libp2p's types.
 
 use std::net::SocketAddr;
 
@@ -38,12 +38,12 @@ pub(super) fn first_computer(address: &Multiaddr) -> Option<ComputerId> {
         .find_map(|part| if let Protocol::P2p(peer) = part { to_computer(peer) } else { None })
 }
 
-/// For where libp2p wants an address and must not dial by itself. No transport takes it.
+/// A placeholder for where libp2p requires an address but must not dial. No transport accepts it.
 pub(super) fn nowhere() -> Multiaddr {
     Protocol::Memory(0).into()
 }
 
-/// Through `relay`, on a connection that is already there.
+/// The address of a circuit through `relay`, over an existing connection to it.
 pub(super) fn circuit(relay: ComputerId) -> Multiaddr {
     nowhere().with(Protocol::P2p(to_peer(relay))).with(Protocol::P2pCircuit)
 }

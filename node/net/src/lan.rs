@@ -1,7 +1,7 @@
-//! mDNS, in rounds.
+//! Discovery on the LAN by mDNS.
 //!
-//! libp2p's cannot be told to ask again, remembers whatever it hears, and leaves its sockets open
-//! when it is dropped. So each round gets a fresh one, on a runtime that ends with the round.
+//! libp2p's mDNS cannot be told to query again, remembers all that it hears, and leaves its sockets
+//! open when dropped. So each round uses a new instance, on a runtime that ends with the round.
 
 use std::future::poll_fn;
 use std::io;
@@ -18,13 +18,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::ids;
 
-/// A computer that says it listens there. Any libp2p program on the LAN is found, ours or not.
+/// A computer and the address that it announced. Any libp2p program on the LAN is found, not only
+/// pitchin.
 pub type Found = (ComputerId, SocketAddr);
 
-/// A round that has heard this many addresses ends early.
+/// A round ends early once it has found this many addresses.
 const MAX_FOUND: usize = 1024;
 
-/// Lets a burst of address changes pass.
+/// Debounces a burst of address changes.
 const PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) fn search(

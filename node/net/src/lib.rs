@@ -1,9 +1,8 @@
-//! Connections to other computers: the only module that knows libp2p.
+//! Connections to other computers. This is the only crate that uses libp2p.
 //!
-//! TCP, Noise and yamux give a [`Connection`] to a proven [`ComputerId`], on which either side
-//! opens streams. Who is trusted, and what is said, is the caller's business. This module sees to
-//! it that a stranger costs little, that a dead link is noticed, that memory stays bounded, and
-//! that computers behind routers can reach each other.
+//! TCP, Noise and yamux give a [`Connection`] to an authenticated [`ComputerId`], on which either
+//! side opens streams. The caller decides who is trusted and what is sent. This crate rate limits
+//! strangers, detects dead links, bounds memory, and traverses NAT.
 
 mod access;
 mod backlog;
@@ -15,15 +14,16 @@ mod directory;
 mod driver;
 mod gate;
 mod gossip;
+mod handle;
 mod handler;
 mod ids;
 mod lan;
 pub mod mesh;
-mod meter;
+mod monitor;
 mod muxer;
 mod neighbours;
 mod notes;
-mod port;
+mod protocols;
 mod relays;
 mod stack;
 #[cfg(test)]
@@ -35,12 +35,13 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 pub use access::{Access, Trust};
-pub use connection::{Connection, Incoming, OpenError, Purpose, Route};
-pub use gossip::{Gossip, GossipMessage, Judgement, MAX_RUMOUR_BYTES};
+pub use connection::{Connection, Incoming, OpenError, Route};
+pub use gossip::{Gossip, GossipMessage, Judgement, MAX_GOSSIP_BYTES};
 pub use lan::Found;
 use protocol::address::Address;
 use protocol::ids::ComputerId;
 use protocol::signed::SecretKey;
+pub use protocols::Purpose;
 use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -50,23 +51,21 @@ use self::driver::Driver;
 /// The version in this release's protocol ids.
 pub const VERSION: u8 = 2;
 
-/// For TCP and the handshakes together.
+/// The time limit for the TCP connection and the handshakes together.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// How to start.
 pub struct Options {
-    /// This computer's key.
     pub key: SecretKey,
     /// The version to speak.
     pub version: u8,
-    /// Who is no stranger.
+    /// Which computers are trusted.
     pub access: Access,
     /// Further addresses, as `HOST:PORT`, at which this computer can be reached.
     pub announce: Vec<String>,
 }
 
 impl Options {
-    /// This release's version, and no further address.
+    /// Options with this release's version, and no announced address.
     pub fn new(key: SecretKey, access: Access) -> Self {
         Self { key, version: VERSION, access, announce: Vec::new() }
     }
@@ -90,15 +89,15 @@ impl Net {
         let me = ComputerId(options.key.public());
         let (commands, commands_rx) = mpsc::channel(16);
         let (accepted_tx, accepted) = mpsc::channel(behaviour::MAX_STRANGERS);
-        let (carriers, listening, addresses, mapped, shortcuts) = Default::default();
-        let welcome = access::Welcome { access: options.access.clone(), carriers };
+        let (carriers, listening, addresses, mapped, direct_routes) = Default::default();
+        let exemptions = access::Exemptions { access: options.access.clone(), carriers };
         let shared = driver::Shared {
-            welcome,
+            exemptions,
             accepted: accepted_tx,
             listening,
             addresses,
             mapped,
-            shortcuts,
+            direct_routes,
         };
         let stop = CancellationToken::new();
         tokio::spawn(Driver::new(options, shared.clone())?.run(commands_rx, stop.clone()));
@@ -119,15 +118,16 @@ impl Net {
         self.started
     }
 
-    /// Listens on `address`, and gives the port. An unspecified IP follows the interfaces.
+    /// Listens on `address`, and returns the port. An unspecified IP means all interfaces, as they
+    /// change.
     pub async fn listen(&self, mut address: SocketAddr) -> io::Result<u16> {
-        // libp2p binds with SO_REUSEPORT, and would share a busy port without a word.
+        // libp2p binds with SO_REUSEPORT, so it would silently share a port that is in use.
         address.set_port(std::net::TcpListener::bind(address)?.local_addr()?.port());
         self.ask(move |driver| driver.listen(address)).await??;
         Ok(address.port())
     }
 
-    /// Listens for IPv6 on a `port` that [`Self::listen`] has given, and would now find busy.
+    /// Also listens for IPv6 on a `port` that [`Self::listen`] has returned.
     pub async fn listen_on_ipv6(&self, port: u16) -> io::Result<()> {
         self.ask(move |driver| driver.listen((Ipv6Addr::UNSPECIFIED, port).into())).await?
     }
@@ -148,8 +148,8 @@ impl Net {
         tokio::spawn(self.stop.token().clone().run_until_cancelled_owned(mapping));
     }
 
-    /// Starts mDNS: answers with this computer's addresses, and asks for the others' now, when an
-    /// address changes, and every `period`. What is found is a hint, which a dial must prove.
+    /// Starts mDNS. It announces this computer's addresses, and queries for others now, when an
+    /// address changes, and every `period`. The results are unauthenticated hints.
     pub fn search(&self, period: Duration) -> io::Result<broadcast::Receiver<Found>> {
         lan::search(self.me, self.listening(), period, self.stop.token().clone())
     }
@@ -165,12 +165,12 @@ impl Net {
         self.stop.token().run_until_cancelled(next).await.flatten()
     }
 
-    /// Whether `peer` may keep a connection on which it opens no stream, as a relay's callers do.
-    pub fn is_welcome(&self, peer: ComputerId) -> bool {
-        self.shared.welcome.has(peer)
+    /// Whether `peer` may keep a connection without opening a stream, as a relay's callers do.
+    pub fn is_exempt(&self, peer: ComputerId) -> bool {
+        self.shared.exemptions.has(peer)
     }
 
-    /// Ends the stack, and returns once its port is free.
+    /// Stops the stack, and returns once its port is free.
     pub async fn stop(&self) {
         self.stop.token().cancel();
         self.commands.closed().await;
@@ -187,7 +187,7 @@ impl Net {
     }
 }
 
-/// Wakes the receivers only if `value` is news.
+/// Sets the value, but wakes the receivers only if it has changed.
 fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
     sender.send_if_modified(|current| std::mem::replace(current, value) != *current);
 }

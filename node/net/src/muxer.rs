@@ -1,7 +1,7 @@
-//! yamux for libp2p, the same on the wire as `libp2p-yamux`.
+//! yamux for libp2p, compatible on the wire with `libp2p-yamux`.
 //!
 //! That crate lets one connection's windows grow to 1 GiB, and shows a lost connection to a reader
-//! as a clean end of stream. Here growth is capped, and a lost connection is an error.
+//! as a clean end of stream. Here the growth is limited, and a lost connection is an error.
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,21 +14,21 @@ use libp2p::core::upgrade::{InboundConnectionUpgrade, OutboundConnectionUpgrade,
 use protocol::ids::ComputerId;
 use yamux::{ConnectionError, Mode};
 
-use super::access::Welcome;
+use super::access::Exemptions;
 use super::backlog::{Backlog, Counted, MAX_STREAMS, Pools};
-use super::meter::{Death, MonitoredSocket};
-use super::port::lost;
+use super::handle::lost;
+use super::monitor::{Lost, MonitoredSocket};
 
-/// What the windows of one connection can gain in all: enough for 1 Gbit/s at a 30 ms round trip.
+/// The total growth of one connection's windows: enough for 1 Gbit/s at a round trip of 30 ms.
 const WINDOW_GROWTH_BYTES: usize = 8 << 20;
 
-/// The most that one frame carries: about what fills a Noise message.
+/// The largest payload of a frame, which about fills one Noise message.
 const FRAME_BYTES: usize = 60 << 10;
 
 #[derive(Clone)]
 pub(super) struct Upgrade {
     pub peer: Option<ComputerId>,
-    pub welcome: Welcome,
+    pub exemptions: Exemptions,
     pub pools: Pools,
 }
 
@@ -38,15 +38,15 @@ impl Upgrade {
         let windows = MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH_BYTES;
         config.set_max_num_streams(MAX_STREAMS).set_max_connection_receive_window(Some(windows));
         config.set_split_send_size(FRAME_BYTES);
-        let (death, backlog) = (Death::default(), Backlog::new(self.pools));
-        let own_peers = self.welcome.access.own_peers.clone();
+        let (lost_flag, backlog) = (Lost::default(), Backlog::new(self.pools));
+        let own_peers = self.exemptions.access.own_peers.clone();
         let is_own_peer = move || self.peer.is_some_and(&*own_peers);
         let socket = Counted::new(socket, backlog.clone(), is_own_peer);
-        let socket = MonitoredSocket::new(socket, death.clone(), move || {
-            self.peer.is_some_and(|peer| self.welcome.has(peer))
+        let socket = MonitoredSocket::new(socket, lost_flag.clone(), move || {
+            self.peer.is_some_and(|peer| self.exemptions.has(peer))
         });
         let connection = yamux::Connection::new(socket, config, mode);
-        Muxer { connection, death, backlog, incoming: VecDeque::new() }
+        Muxer { connection, lost_flag, backlog, incoming: VecDeque::new() }
     }
 }
 
@@ -81,14 +81,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> OutboundConnectionUpgrade<T> for Upgrade
 
 pub(super) struct Muxer<T> {
     connection: yamux::Connection<MonitoredSocket<Counted<T>>>,
-    death: Death,
+    lost_flag: Lost,
     backlog: Backlog,
     /// Bounded by [`MAX_STREAMS`].
     incoming: VecDeque<yamux::Stream>,
 }
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Muxer<T> {
-    /// Moves all streams' bytes, and gives the next new one.
+    /// Makes progress on all streams, and returns the next incoming one.
     fn drive(&mut self, cx: &mut Context<'_>) -> Poll<Result<yamux::Stream, ConnectionError>> {
         self.backlog
             .driving(|| self.connection.poll_next_inbound(cx))
@@ -97,7 +97,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Muxer<T> {
 
     fn wrap(&self, stream: yamux::Stream) -> Substream {
         self.backlog.taken(stream.id().val());
-        Substream { stream, death: self.death.clone(), backlog: self.backlog.clone() }
+        Substream { stream, lost_flag: self.lost_flag.clone(), backlog: self.backlog.clone() }
     }
 }
 
@@ -123,7 +123,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> StreamMuxer for Muxer<T> {
         self.connection.poll_new_outbound(cx).map_ok(|stream| self.wrap(stream))
     }
 
-    /// Leaves the closing to `Drop`. yamux's own would wait for a peer that may be gone.
+    /// Leaves closing to `Drop`, because yamux's graceful close would wait for a peer that may be
+    /// gone.
     fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Result<(), ConnectionError>> {
         Poll::Ready(Ok(()))
     }
@@ -132,7 +133,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> StreamMuxer for Muxer<T> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<StreamMuxerEvent, ConnectionError>> {
-        // The task that polls this takes from `incoming` next, so no waker is kept for it.
+        // The polling task reads `incoming` next, so it needs no waker.
         loop {
             let stream = ready!(self.drive(cx))?;
             self.incoming.push_back(stream);
@@ -142,14 +143,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> StreamMuxer for Muxer<T> {
 
 impl<T> Drop for Muxer<T> {
     fn drop(&mut self) {
-        self.death.record();
+        self.lost_flag.set();
         self.backlog.closed();
     }
 }
 
 pub(super) struct Substream {
     stream: yamux::Stream,
-    death: Death,
+    lost_flag: Lost,
     backlog: Backlog,
 }
 
@@ -160,9 +161,9 @@ impl Drop for Substream {
 }
 
 impl Substream {
-    /// yamux reports any failed write as `WriteZero`, which tells a person nothing.
+    /// Replaces the unhelpful `WriteZero` that yamux reports for any failed write.
     fn write_error(&self) -> io::Error {
-        if self.death.has_come() { lost() } else { io::ErrorKind::BrokenPipe.into() }
+        if self.lost_flag.is_set() { lost() } else { io::ErrorKind::BrokenPipe.into() }
     }
 }
 
@@ -176,7 +177,7 @@ impl AsyncRead for Substream {
         let got = if let Poll::Ready(Ok(got)) = read { got } else { 0 };
         self.backlog.read(self.stream.id().val(), got, buffer.len());
         Poll::Ready(match ready!(read) {
-            Ok(0) | Err(_) if self.death.has_come() => Err(lost()),
+            Ok(0) | Err(_) if self.lost_flag.is_set() => Err(lost()),
             read => read,
         })
     }

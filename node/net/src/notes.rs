@@ -1,4 +1,4 @@
-//! The streams on which two neighbours keep each other's [`Note`] up to date, one each way.
+//! The two streams, one each way, on which neighbours send each other their current [`Note`].
 
 use std::io;
 use std::time::Duration;
@@ -11,27 +11,27 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
-use super::handler::notes_id;
-use super::port::{Port, lost};
+use super::handle::{ConnectionHandle, lost};
+use super::protocols::notes_id;
 
-/// After each note that is read, so that a neighbour cannot keep this computer busy with them.
+/// A pause after each received note, so that a neighbour cannot keep this computer busy.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// Where the neighbours' notes go.
+/// Receives the notes of all neighbours.
 pub(super) type Inbox = mpsc::Sender<(ConnectionId, Note)>;
 
-/// Sends `first`, and each change to it, for as long as the connection lasts.
-pub(super) fn exchange(port: Port, first: Note, inbox: Inbox) -> watch::Sender<Note> {
+/// Sends `first` and each later change, and receives the peer's notes, until the connection closes.
+pub(super) fn exchange(handle: ConnectionHandle, first: Note, inbox: Inbox) -> watch::Sender<Note> {
     let (sender, ours) = watch::channel(first);
     tokio::spawn(async move {
-        let both = async { tokio::join!(write(&port, ours), read(&port, inbox)) };
-        port.closed.run_until_cancelled(both).await;
+        let both = async { tokio::join!(write(&handle, ours), read(&handle, inbox)) };
+        handle.closed.run_until_cancelled(both).await;
     });
     sender
 }
 
-async fn write(port: &Port, mut ours: watch::Receiver<Note>) -> io::Result<()> {
-    let stream = port.negotiate(notes_id(port.version)).await?;
+async fn write(handle: &ConnectionHandle, mut ours: watch::Receiver<Note>) -> io::Result<()> {
+    let stream = handle.negotiate(notes_id(handle.version)).await?;
     let mut stream = stream.ok_or(io::ErrorKind::Unsupported)?.compat();
     loop {
         let note = ours.borrow_and_update().clone();
@@ -40,11 +40,11 @@ async fn write(port: &Port, mut ours: watch::Receiver<Note>) -> io::Result<()> {
     }
 }
 
-async fn read(port: &Port, inbox: Inbox) -> io::Result<()> {
-    let mut stream = port.notes.lock().await.recv().await.ok_or_else(lost)?.compat();
+async fn read(handle: &ConnectionHandle, inbox: Inbox) -> io::Result<()> {
+    let mut stream = handle.notes.lock().await.recv().await.ok_or_else(lost)?.compat();
     while let Some(frame) = frames::read(&mut stream, Note::MAX_BYTES).await? {
         if let Ok(Some(NoteMessage::Note(note))) = NoteMessage::from_frame(&frame) {
-            inbox.send((port.id, note.checked())).await.map_err(|_| lost())?;
+            inbox.send((handle.id, note.checked())).await.map_err(|_| lost())?;
         }
         sleep(PAUSE).await;
     }

@@ -1,8 +1,8 @@
-//! This computer's reservations, by which others can reach it through a relay.
+//! This computer's relay reservations, through which others can reach it.
 //!
-//! They are kept even where AutoNAT has got through, since some routers let in only those whom
-//! this computer has dialled. None is given up before its connection ends: libp2p panics if that
-//! crosses with the relay's answer.
+//! They are kept even if AutoNAT succeeded, because some routers admit only hosts that this
+//! computer has dialled. A reservation is never cancelled before its connection ends: libp2p panics
+//! if the cancellation races with the relay's answer.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::ids;
 use super::stack::Behaviour;
 
-/// Before a relay that has refused, or has gone, is asked again.
+/// The delay before a relay that refused or disconnected is asked again.
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// A neighbour that will relay for this computer.
@@ -38,7 +38,7 @@ enum Reservation {
 pub(super) struct Relays(BTreeMap<ComputerId, Reservation>);
 
 impl Relays {
-    /// Takes up the best offers, and gives the addresses that work.
+    /// Makes reservations at the best offers, and returns the relayed addresses that are ready.
     pub fn keep(&mut self, swarm: &mut Swarm<Behaviour>, mut offers: Vec<Offer>) -> Vec<Address> {
         self.0.retain(|_, it| !matches!(it, Reservation::Lost(when) if when.elapsed() > PAUSE));
         offers.retain(|offer| !matches!(self.0.get(&offer.relay), Some(Reservation::Lost(_))));

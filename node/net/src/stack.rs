@@ -1,4 +1,4 @@
-//! Puts the swarm together, and replaces the defaults of libp2p that do not suit whole files.
+//! Builds the swarm, and overrides the libp2p defaults that do not suit large transfers.
 
 use std::io;
 use std::num::NonZeroU32;
@@ -15,29 +15,31 @@ use libp2p::{
 };
 use protocol::signed::SecretKey;
 
-use super::access::{Trust, Welcome};
+use super::access::{Exemptions, Trust};
 use super::backlog::Pools;
 use super::behaviour::Streams;
 use super::gate::Gated;
 use super::{DIAL_TIMEOUT, directory, ids, muxer};
 
-/// For a circuit or a reservation, which ends with its connection instead. A reservation's end is
-/// sent as a time of day, so a short one would fail between computers whose clocks disagree.
+/// The lifetime of a circuit or a reservation, which in practice ends with its connection. A
+/// reservation's expiry is sent as an absolute time, so a short one would fail between computers
+/// whose clocks disagree.
 const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 const MAX_RESERVATIONS: usize = 256;
 const MAX_CIRCUITS: usize = 1024;
 const MAX_CIRCUITS_PER_PEER: usize = 128;
 
-/// The circuits that strangers at one IP address may ask for: so many at once, then one a period.
+/// The rate limit on circuits for strangers at one IP address: a burst, then one in each period.
 const STRANGER_CIRCUITS: (NonZeroU32, Duration) =
     (NonZeroU32::new(8).expect("not 0"), Duration::from_secs(4));
 
 #[derive(NetworkBehaviour)]
 pub(super) struct Behaviour {
-    /// First, so that a connection which it refuses is seen by no other.
+    /// Comes first, so that no other behaviour sees a connection that it refuses.
     pub streams: Streams,
-    /// Makes an idle link speak, and times it. The meter judges it, by any byte that arrives.
+    /// Keeps an idle link alive, and measures its round trip. The socket's monitor decides when it
+    /// is dead.
     pub ping: ping::Behaviour,
     pub relay: relay::Behaviour,
     pub circuits: relay::client::Behaviour,
@@ -49,19 +51,19 @@ pub(super) struct Behaviour {
 pub(super) fn build(
     key: &SecretKey,
     version: u8,
-    welcome: &Welcome,
+    exemptions: &Exemptions,
 ) -> io::Result<Swarm<Behaviour>> {
     let keypair = Keypair::ed25519_from_bytes(key.seed()).map_err(io::Error::other)?;
     let me = keypair.public().to_peer_id();
     let (through_relay, circuits) = relay::client::new(me);
-    let (unrationed, pools) = (welcome.clone(), Pools::default());
+    let (exempt, pools) = (exemptions.clone(), Pools::default());
     let transport = through_relay
         .or_transport(tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)))
         .upgrade(Version::V1Lazy)
         .authenticate(noise::Config::new(&keypair).map_err(io::Error::other)?)
         .multiplex_ext(move |peer, _| muxer::Upgrade {
             peer: ids::to_computer(*peer),
-            welcome: unrationed,
+            exemptions: exempt,
             pools,
         })
         .timeout(DIAL_TIMEOUT)
@@ -69,26 +71,27 @@ pub(super) fn build(
     let pace = ping::Config::new()
         .with_interval(Duration::from_secs(2))
         .with_timeout(Duration::from_secs(4));
-    let access = welcome.access.clone();
+    let access = exemptions.access.clone();
     let trust: Trust = Arc::new(move |peer| access.trusts(peer));
     let behaviour = Behaviour {
-        streams: Streams::new(version, welcome.clone()),
+        streams: Streams::new(version, exemptions.clone()),
         ping: ping::Behaviour::new(pace),
-        relay: relay(me, welcome),
+        relay: relay(me, exemptions),
         circuits,
         punch: Gated::new(dcutr::Behaviour::new(me), trust.clone()),
         autonat: Gated::new(autonat(me), trust.clone()),
         directory: Gated::new(directory::behaviour(me, version), trust),
     };
     let mut swarm = Swarm::new(transport, behaviour, me, swarm::Config::with_tokio_executor());
-    // A reservation must name an address of the relay. Ours are told in notes instead.
+    // A reservation must name an address of the relay. This is a placeholder: the real ones are in
+    // notes.
     swarm.add_external_address(Protocol::P2p(me).into());
     Ok(swarm)
 }
 
-/// A circuit leads only to a computer with a reservation. A stranger may ask for one, to present
-/// a ticket there, and is rationed at both ends.
-fn relay(me: PeerId, welcome: &Welcome) -> relay::Behaviour {
+/// The relay server. A circuit leads only to a computer with a reservation. A stranger may open one
+/// to present a ticket, and is rate limited at both ends.
+fn relay(me: PeerId, exemptions: &Exemptions) -> relay::Behaviour {
     let (burst, period) = STRANGER_CIRCUITS;
     let mut config = relay::Config {
         max_reservations: MAX_RESERVATIONS,
@@ -102,9 +105,10 @@ fn relay(me: PeerId, welcome: &Welcome) -> relay::Behaviour {
     }
     .circuit_src_per_ip(burst, period);
     let mut per_ip = config.circuit_src_rate_limiters.remove(0);
-    let (access, welcome) = (welcome.access.clone(), welcome.clone());
+    let (access, exemptions) = (exemptions.access.clone(), exemptions.clone());
     config.circuit_src_rate_limiters = vec![Box::new(move |peer, from: &Multiaddr, now| {
-        ids::to_computer(peer).is_some_and(|it| welcome.has(it)) || per_ip.try_next(peer, from, now)
+        ids::to_computer(peer).is_some_and(|it| exemptions.has(it))
+            || per_ip.try_next(peer, from, now)
     })];
     config.reservation_rate_limiters = vec![Box::new(move |peer, _: &Multiaddr, _| {
         ids::to_computer(peer).is_some_and(|it| access.relays_for(it))

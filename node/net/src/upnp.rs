@@ -1,7 +1,7 @@
-//! Asks the router to forward this computer's port, in rounds.
+//! Asks the router to forward this computer's port, by UPnP.
 //!
-//! libp2p's UPnP looks for a router once, never learns of its new address, and offers it every
-//! private address, a container bridge's too. So each round gets a fresh one, and one address.
+//! libp2p's UPnP looks for a router only once, misses changes of its address, and offers it every
+//! private address, even a container bridge's. So each round uses a new instance, with one address.
 
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
@@ -15,14 +15,14 @@ use tokio::time::{sleep, timeout};
 
 use super::ids;
 
-/// Well within the hour for which a mapping is asked.
+/// How often the mapping is renewed. Its lease lasts an hour.
 const PERIOD: Duration = Duration::from_secs(600);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Lets a burst of address changes pass.
+/// Debounces a burst of address changes.
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// Where routers are looked for.
+/// The multicast address at which routers are discovered.
 const SSDP: (Ipv4Addr, u16) = (Ipv4Addr::new(239, 255, 255, 250), 1900);
 
 /// Keeps `mapped` at the address that the router forwards to this computer.
@@ -46,7 +46,7 @@ pub(super) async fn keep_mapped(
     }
 }
 
-/// The private address from which the search would leave. Connecting a UDP socket sends nothing.
+/// The private address from which discovery would be sent. Connecting a UDP socket sends nothing.
 fn facing_router(listening: &[SocketAddr]) -> Option<SocketAddr> {
     let probe = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
     probe.connect(SSDP).ok()?;

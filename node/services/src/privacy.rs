@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use api::Updates;
 use parking_lot::RwLock;
-use protocol::deal::{MEMBER_DISK, Price};
+use protocol::deal::MEMBER_DISK;
 use protocol::hint;
 use protocol::hint::{Notice, Param};
 use protocol::job::privacy::Privacy;
 use protocol::job::{JobSpec, Placement};
+use protocol::receipt::Price;
 use protocol::submitter::Request;
 use protocol::units::{Cpus, show_duration};
 use store::settings::Settings;

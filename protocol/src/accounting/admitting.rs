@@ -9,7 +9,7 @@ use crate::keyring::Keyring;
 
 const MAX_INVITATIONS: usize = 1000;
 
-/// There is no room for another invitation.
+/// The limit on open invitations has been reached.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{MAX_INVITATIONS} invitations are open, which is the limit; end some with `pitchin community revoke`"
@@ -27,7 +27,8 @@ impl Accounts {
         self.invitations.values().filter(open)
     }
 
-    /// Keeps `invitation`. One that is spent is kept while there is room, to say why it fails.
+    /// Stores `invitation`. Spent ones are kept while there is room, so that a refusal can give the
+    /// reason.
     pub fn invite(
         &mut self,
         invitation: Invitation,
@@ -46,8 +47,8 @@ impl Accounts {
         self.write(Record::Invitation((id, None)));
     }
 
-    /// Lets the account of the computer `from` in. One that is a member already spends nothing, so
-    /// a join that broke off can be repeated, and a recovered keyring can find its way back.
+    /// Admits the account of the computer `from`. An account that is already a member uses up no
+    /// invitation, so an interrupted join can be repeated, and a recovered keyring can return.
     pub fn redeem(
         &mut self,
         from: ComputerId,
@@ -74,7 +75,7 @@ impl Accounts {
                 self.write(Record::Invitation((invitation.id, Some(invitation))));
             }
         }
-        // Its own card can hide that it was removed, which the community may know.
+        // The computer's own card can omit its removal, which the community may know about.
         let acts = self.change(id, |community, _| {
             community.take(Entry::Card(card), Source::Peer).ok();
             community.card(from).is_some()

@@ -1,8 +1,9 @@
-//! All that one node keeps about its communities: their entries, what it owes, and what it is owed.
+//! All that one node records about its communities: their entries, what it owes, and what it is
+//! owed.
 //!
-//! Every change is also a [`Record`]. Whoever drives the accounting records saves
-//! [`Accounts::take_changes`] as one unit before it sends anything that they gave it, and
-//! [`Accounts::restore`] reads those back.
+//! Every change also produces a [`Record`]. The driver must save [`Accounts::take_changes`]
+//! atomically before it sends anything that depends on them. [`Accounts::restore`] replays the
+//! saved records.
 
 #![deny(clippy::indexing_slicing)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
@@ -31,30 +32,32 @@ use crate::ids::{AccountId, Blake3, CommunityId, ComputerId, JobId};
 use crate::ledger::Party;
 use crate::recent::Recent;
 
-/// The most communities that a node holds, those that it has left included.
+/// The most communities that a node keeps, including those that it has left.
 pub const MAX_COMMUNITIES: usize = 32;
 
-/// The state.
+/// One node's accounting records.
 pub struct Accounts {
     me: Signer,
     communities: BTreeMap<CommunityId, Community>,
     invitations: BTreeMap<Blake3, Invitation>,
-    /// This computer's latest payments, each with its worker and itself until it is acknowledged.
+    /// This computer's latest payments, by receipt id. The worker and the payment are kept until it
+    /// is acknowledged.
     payments: Recent<Blake3, Option<(ComputerId, Payment)>, 4096>,
-    /// Apart from the batches, so that no number of those makes an assistant's day forgotten.
+    /// What assistants spent on each day. It is separate so that no number of batches can evict a
+    /// day.
     spent_on_day: Recent<i64, Credits, 32>,
     spent_by_batch: Recent<JobId, Credits, 256>,
     reputations: BTreeMap<AccountId, Reputation>,
     unpaid_work: BTreeMap<(CommunityId, AccountId), UnpaidWork>,
     /// The receipts that this computer has signed as a worker, and whether each is paid.
     bills: Recent<Blake3, bool, 10_000>,
-    /// The communities whose entries it has compared with another computer's since it started.
+    /// The communities whose entries have been compared with another computer's since start-up.
     compared: BTreeSet<CommunityId>,
     changes: Vec<Record>,
 }
 
 impl Accounts {
-    /// The accounting records that these records make.
+    /// Rebuilds the state from saved records.
     pub fn restore(me: Signer, records: impl IntoIterator<Item = Record>) -> Self {
         let mut accounts = Self {
             me,
@@ -74,20 +77,19 @@ impl Accounts {
         accounts
     }
 
-    /// This computer.
     pub fn me(&self) -> &Signer {
         &self.me
     }
 
-    /// This computer's account.
     pub fn account(&self) -> AccountId {
         self.me.keyring.account()
     }
 
-    /// Takes note of what this computer now is, and signs what has fallen due.
-    pub fn keep_up(&mut self, me: Signer, random: [u8; 32]) {
+    /// Updates this computer's key, keyring and settings, and signs any entries that are out of
+    /// date.
+    pub fn refresh(&mut self, me: Signer, random: [u8; 32]) {
         self.me = me;
-        self.communities.values_mut().for_each(|community| community.keep_up(&self.me, random));
+        self.communities.values_mut().for_each(|community| community.refresh(&self.me, random));
     }
 
     /// The communities that this account has ever joined.
@@ -95,7 +97,7 @@ impl Accounts {
         self.communities.values().filter(|it| it.standing(self.account()).is_some())
     }
 
-    /// Those in which this computer acts for a member now.
+    /// The communities in which this computer currently acts for a member.
     pub fn active(&self) -> impl Iterator<Item = &Community> {
         let me = self.me.party();
         let acts =
@@ -103,7 +105,7 @@ impl Accounts {
         self.communities.values().filter(acts)
     }
 
-    /// Those that it shares with `computer`, which is another account's.
+    /// The active communities in which `computer` acts for another account.
     pub fn shared_with(&self, computer: ComputerId) -> impl Iterator<Item = (&Community, Party)> {
         self.active().filter_map(move |community| {
             let (account, _) = community.card(computer).filter(|(id, _)| *id != self.account())?;
@@ -111,8 +113,8 @@ impl Accounts {
         })
     }
 
-    /// What shows where this computer and `computer` stand, in each community that both have ever
-    /// been in. A stranger is shown nothing.
+    /// The entries that prove this computer's and `computer`'s standing, for each community that
+    /// both have ever been in. It is empty for a stranger.
     pub fn introduction(&self, computer: ComputerId) -> Credentials {
         let known = self.communities().filter_map(|it| Some((it, it.parties(computer).next()?)));
         let shown = known.map(|(community, party)| {
@@ -123,14 +125,15 @@ impl Accounts {
         shown.collect()
     }
 
-    /// Whether `computer`, which speaks of `id` as if the two shared it, has missed that one of them
-    /// is out. No repair would tell it, so it is to be shown the [`Self::introduction`] again.
-    pub fn has_missed_parting(&self, computer: ComputerId, id: CommunityId) -> bool {
+    /// Whether `computer`, which acts as if both were in the community `id`, has missed that one of
+    /// them left or was banned. A repair would not tell it, so it needs the [`Self::introduction`]
+    /// again.
+    pub fn has_missed_departure(&self, computer: ComputerId, id: CommunityId) -> bool {
         let was_in = |it: &Community| it.id() == id && it.parties(computer).next().is_some();
         self.communities().any(was_in) && self.shared_with(computer).all(|(it, _)| it.id() != id)
     }
 
-    /// Takes what may be believed of another computer's credentials.
+    /// Accepts the valid entries among another computer's credentials.
     pub fn examine(&mut self, credentials: Credentials) {
         for (id, frames) in credentials {
             for entry in frames.iter().filter_map(|frame| Entry::from_frame(frame).ok()?) {
@@ -139,12 +142,11 @@ impl Accounts {
         }
     }
 
-    /// One community.
     pub fn community(&self, id: CommunityId) -> Option<&Community> {
         self.communities.get(&id)
     }
 
-    /// Changes one community as this computer.
+    /// Applies `change` to one community, with this computer as the signer.
     pub fn change<T>(
         &mut self,
         id: CommunityId,
@@ -153,8 +155,8 @@ impl Accounts {
         self.communities.get_mut(&id).map(|community| change(community, &self.me))
     }
 
-    /// Adds a community that this account has founded or joined, or what is new in it. Returns
-    /// whether there was room.
+    /// Adds a community that this account has founded or joined, or merges its new entries. Returns
+    /// false if there are [`MAX_COMMUNITIES`] already.
     pub fn adopt(&mut self, community: &Community) -> bool {
         let id = community.id();
         let is_new = !self.communities.contains_key(&id);
@@ -164,7 +166,7 @@ impl Accounts {
         if is_new {
             self.write(Record::Charter(community.charter().clone()));
         }
-        // Only a newcomer has nothing better than the word of the computer that admits it.
+        // Only a newcomer has to trust the computer that admits it.
         let source = if is_new { Source::Trusted } else { Source::Peer };
         self.change(id, |held, _| {
             community
@@ -177,9 +179,11 @@ impl Accounts {
         true
     }
 
-    /// Takes note that another computer has nothing of `id` that this one lacks. Until then this one
-    /// signs no tally there: it may have been restored from a backup, and have forgotten some.
-    /// Returns whether that is news.
+    /// Records that another computer has no entry of `id` that this one lacks. Returns true the
+    /// first time.
+    ///
+    /// Until then this computer signs no tally there: if it was restored from a backup, it may have
+    /// forgotten some, and would contradict them.
     pub fn note_compared(&mut self, id: CommunityId) -> bool {
         self.compared.insert(id)
     }
@@ -195,7 +199,7 @@ impl Accounts {
         changes
     }
 
-    /// The fewest records that make these accounting records. Receipts are not among them.
+    /// A compacted list of records that restores this state. It leaves out the receipts.
     pub fn records(&self) -> Vec<Record> {
         let mut records = Vec::new();
         for (id, community) in &self.communities {

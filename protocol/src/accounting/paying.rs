@@ -1,4 +1,4 @@
-//! The submitter's side of the accounting records: what it may spend, and paying exactly once.
+//! The submitter's side of accounting: what it may spend, and how it pays exactly once.
 
 use std::collections::BTreeMap;
 
@@ -8,61 +8,57 @@ use super::unpaid::allowance;
 use super::{Accounts, Filed, Record, Reputation, ReputationEvent};
 use crate::community::wire::Payment;
 use crate::credits::Credits;
-use crate::deal::{Countersigned, Deal, Receipt};
+use crate::deal::Deal;
 use crate::ids::{AccountId, AttemptId, Blake3, CommunityId, ComputerId, JobId};
 use crate::job::Placement;
 use crate::ledger::{Party, Route};
+use crate::receipt::{Countersigned, Receipt};
 use crate::signed::Signed;
 
-/// Whom a submitter could hire now, and with what.
+/// The members' computers that a submitter could hire now, and the credits that it has.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Market {
     /// The members' computers that lend.
     pub lenders: BTreeMap<ComputerId, Lender>,
-    /// What this account may still sign in each community, before holds.
+    /// What this account may still spend in each community, not counting holds.
     pub available: BTreeMap<CommunityId, Credits>,
-    /// What an assistant may still spend today, before holds.
+    /// What an assistant may still spend today, not counting holds.
     pub for_assistant: Credits,
     /// What the latest batches have paid.
     pub batches: BTreeMap<JobId, Credits>,
-    /// The setting `jobs.placement` as it is now, which holds for queued jobs too.
+    /// The current `jobs.placement` setting, which also applies to queued jobs.
     pub placement: Placement,
 }
 
 /// A member's computer that lends.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lender {
-    /// `member/computer`.
+    /// Its name, as `member/computer`.
     pub name: String,
-    /// Whose it is.
     pub account: AccountId,
-    /// Who would hire it.
+    /// The submitter, as the paying party.
     pub payer: Party,
-    /// Each community in which it can be paid, and the largest quote that it would take there.
+    /// For each community in which it can be paid, the largest quote that it would accept.
     pub takes: BTreeMap<CommunityId, Credits>,
-    /// How its account has served this computer.
+    /// This computer's experience of the lender's account.
     pub reputation: Reputation,
 }
 
 /// A budget that several jobs share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum BudgetScope {
-    /// An assistant's, on this day of Unix time.
+    /// The assistants' budget for one day, counted from the Unix epoch.
     Assistant(i64),
-    /// A batch's.
     Batch(JobId),
 }
 
-/// A bill that the submitter has checked, for a result that it has.
+/// A checked bill for a result that the submitter has received.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Due {
-    /// For which attempt.
     pub attempt: AttemptId,
-    /// On which terms.
     pub deal: Deal,
-    /// As the worker signed it.
+    /// The receipt, signed by the worker.
     pub bill: Signed<Receipt>,
-    /// Its charge.
     pub charge: Credits,
 }
 
@@ -74,23 +70,23 @@ pub enum GiftError {
         "no other member is online, and this computer checks its own past payments with one before it signs more; try again when one is"
     )]
     Alone,
-    /// More than is available.
+    /// The amount is more than these available credits.
     #[error("only {0} credits are available; see `pitchin credits`")]
     Short(Credits),
-    /// Either side is no member, or they are one account.
+    /// One side is not a member, or both are the same account.
     #[error("credits go from one member to another; see `pitchin community members`")]
     Outside,
 }
 
 impl BudgetScope {
-    /// The assistant's at this Unix time.
+    /// The assistants' budget for the day of this Unix time.
     pub fn assistant(unix_time: i64) -> Self {
         Self::Assistant(unix_time.div_euclid(86_400))
     }
 }
 
 impl Accounts {
-    /// The market now, given what an assistant may spend each day.
+    /// The current market. `daily` is what assistants may spend each day.
     pub fn market(&self, unix_time: i64, daily: Credits) -> Market {
         let (payer, mut market) = (self.me.party(), Market::default());
         for community in self.active() {
@@ -105,7 +101,8 @@ impl Accounts {
                     takes: BTreeMap::new(),
                     reputation: self.reputations.get(&party.account).copied().unwrap_or_default(),
                 });
-                // That computer knows better, and may refuse less.
+                // An upper bound: the lender also counts unpaid work, and may refuse a smaller
+                // quote.
                 let paid =
                     community.ledger().between(payer.account, party.account).signed.credits();
                 if lender.account == party.account {
@@ -119,11 +116,11 @@ impl Accounts {
         market
     }
 
-    /// Signs the receipt and a tally, unless that was done before. Returns false if it must wait
-    /// for [`Self::note_compared`].
-    pub fn pay(&mut self, due: &Due, pockets: &[BudgetScope], tag: Option<String>) -> bool {
+    /// Signs the receipt and a tally. A repeated call does nothing. Returns false if the payment
+    /// must wait for [`Self::note_compared`].
+    pub fn pay(&mut self, due: &Due, scopes: &[BudgetScope], tag: Option<String>) -> bool {
         let terms = due.deal.terms;
-        // A computer that has since taken a new key, or is shut out, has no way left to pay.
+        // A computer that has since taken a new key, or been shut out, can never pay.
         let can_ever = self.me.party().computer == terms.payer.computer;
         if self.payments.get(terms.id()).is_some() || !can_ever {
             return true;
@@ -144,8 +141,8 @@ impl Accounts {
         self.write(Record::Receipt(Box::new(Filed { signed: receipt.clone(), job, tag })));
         let unacknowledged = Some((terms.payee.computer, Payment { receipt, tally }));
         self.write(Record::Payment(Box::new((terms.id(), unacknowledged))));
-        for &pocket in pockets {
-            self.write(Record::Spent((pocket, self.spent(pocket) + due.charge)));
+        for &scope in scopes {
+            self.write(Record::Spent((scope, self.spent(scope) + due.charge)));
         }
         true
     }
@@ -160,14 +157,14 @@ impl Accounts {
         self.payments.iter().filter_map(|(_, payment)| payment.as_ref())
     }
 
-    /// Takes the word of `from` that it has the receipt `id`.
+    /// Records that the worker `from` has acknowledged the payment of the receipt `id`.
     pub fn acknowledge(&mut self, from: ComputerId, id: Blake3) {
         if matches!(self.payments.get(id), Some(Some((worker, _))) if *worker == from) {
             self.write(Record::Payment(Box::new((id, None))));
         }
     }
 
-    /// Gives `amount` to a member, leaving what is `held` for jobs.
+    /// Gives `amount` to a member. The credits that are `held` for jobs cannot be given.
     pub fn give(
         &mut self,
         id: CommunityId,
@@ -190,15 +187,15 @@ impl Accounts {
         tally.and_then(Result::ok).map(drop).ok_or(GiftError::Outside)
     }
 
-    /// Adds `deed` to the record of `account`.
-    pub fn judge(&mut self, account: AccountId, deed: ReputationEvent) {
+    /// Updates the reputation of `account`.
+    pub fn judge(&mut self, account: AccountId, event: ReputationEvent) {
         let before = self.reputations.get(&account).copied().unwrap_or_default();
-        self.write(Record::Reputation((account, before.after(deed))));
+        self.write(Record::Reputation((account, before.after(event))));
     }
 
-    /// What has been paid from `pocket`.
-    pub fn spent(&self, pocket: BudgetScope) -> Credits {
-        let spent = match pocket {
+    /// What has been paid from the budget `scope`.
+    pub fn spent(&self, scope: BudgetScope) -> Credits {
+        let spent = match scope {
             BudgetScope::Assistant(day) => self.spent_on_day.get(day),
             BudgetScope::Batch(id) => self.spent_by_batch.get(id),
         };

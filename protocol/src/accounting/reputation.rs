@@ -1,44 +1,44 @@
-//! What one computer has seen of another account's work. It is never shared.
+//! One computer's experience of another account's work. It is never shared.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// After this many matches in a row, only a sample of an account's results is checked.
+/// After this many matching results in a row, only a sample of an account's results is checked.
 const TRUSTED_STREAK: u32 = 10;
-/// One result in this many is that sample.
+/// The sample is one result in this many.
 const SAMPLE: u32 = 20;
-/// How many deeds are remembered at full weight.
+/// Once this many events are counted, both counts are halved, so that old events fade.
 const MEMORY: u32 = 100;
 
-/// One account's record.
+/// One account's reputation.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reputation {
     good: u32,
     bad: u32,
     streak: u32,
-    /// What a job has lately taken there beyond its run time.
+    /// A moving average of the time that a job takes there beyond its run time.
     overhead: Duration,
 }
 
-/// Something that a member's computer did with a job.
+/// An event that changes an account's reputation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReputationEvent {
-    /// It gave a result, and took this long beyond the run time, if that is known.
+    /// It delivered a result, with this overhead beyond the run time, if that is known.
     Delivered(Option<Duration>),
-    /// It took the job, and gave no result or an unfair bill.
+    /// It accepted the job, but delivered no result or an incorrect bill.
     Lost,
     /// Another account's result was the same.
     Matched,
-    /// Another's differed, and no third settled it.
+    /// Another account's result differed, and no third result settled it.
     Disputed,
-    /// Two others agreed on a different one.
+    /// Two other accounts agreed on a different result.
     Outvoted,
 }
 
 impl Reputation {
-    pub(super) fn after(mut self, deed: ReputationEvent) -> Self {
-        match deed {
+    pub(super) fn after(mut self, event: ReputationEvent) -> Self {
+        match event {
             ReputationEvent::Delivered(overhead) => {
                 self.good = self.good.saturating_add(1);
                 let quarter = |time: Duration| time.checked_div(4).unwrap_or_default();
@@ -59,15 +59,16 @@ impl Reputation {
         self
     }
 
-    /// How long a job that should take `estimate` may be expected to take, lost attempts included.
+    /// The expected time for a job with a run time of `estimate`, including overhead and lost
+    /// attempts.
     pub fn expect(self, estimate: Duration) -> Duration {
         let each = estimate.saturating_add(self.overhead);
         let all = each.saturating_mul(self.good.saturating_add(self.bad).saturating_add(2));
         all.checked_div(self.good.saturating_add(1)).unwrap_or(all)
     }
 
-    /// Whether a deterministic job is repeated elsewhere, given a number that its worker cannot
-    /// guess.
+    /// Whether to verify a deterministic job's result elsewhere. The worker must not be able to
+    /// guess `dice`.
     pub fn needs_check(self, dice: u32) -> bool {
         self.streak < TRUSTED_STREAK || dice.is_multiple_of(SAMPLE)
     }
@@ -77,14 +78,14 @@ impl Reputation {
 mod tests {
     use super::*;
 
-    fn after(deeds: &[(ReputationEvent, usize)]) -> Reputation {
-        let deeds = deeds.iter().flat_map(|&(deed, times)| std::iter::repeat_n(deed, times));
-        deeds.fold(Reputation::default(), Reputation::after)
+    fn after(events: &[(ReputationEvent, usize)]) -> Reputation {
+        let events = events.iter().flat_map(|&(event, times)| std::iter::repeat_n(event, times));
+        events.fold(Reputation::default(), Reputation::after)
     }
 
     #[test]
     fn ten_matches_in_a_row_earn_a_check_in_twenty() {
-        let checks = |deeds| (0..200).filter(|dice| after(deeds).needs_check(*dice)).count();
+        let checks = |events| (0..200).filter(|dice| after(events).needs_check(*dice)).count();
         assert_eq!(checks(&[(ReputationEvent::Matched, 9)]), 200);
         assert_eq!(checks(&[(ReputationEvent::Matched, 10)]), 10);
         assert_eq!(
@@ -103,6 +104,6 @@ mod tests {
             |seconds| (ReputationEvent::Delivered(Some(Duration::from_secs(seconds))), 8);
         let records: [&[_]; 4] =
             [&[delivered(0)], &[delivered(9)], &[], &[(ReputationEvent::Lost, 1)]];
-        assert!(records.map(|deeds| after(deeds).expect(Duration::from_secs(30))).is_sorted());
+        assert!(records.map(|events| after(events).expect(Duration::from_secs(30))).is_sorted());
     }
 }

@@ -226,7 +226,7 @@ fn an_old_tally_does_not_pay_a_new_receipt() {
     let mut world = World::new(&[600]);
     let tally = world.trade(ALICE, BOB, 5).unwrap().tally;
     let bill = world.work(ALICE, BOB, 5).unwrap().bill;
-    let receipt = crate::deal::Countersigned::new(bill, &signer(0).key).unwrap();
+    let receipt = crate::receipt::Countersigned::new(bill, &signer(0).key).unwrap();
     assert_eq!(world.of(BOB).receive(Payment { receipt, tally }), Err(Rejection::Unfounded));
 }
 
@@ -260,7 +260,7 @@ fn a_ban_changes_the_key_and_cancels_no_debt() {
     let (id, carol) = (world.id, world.party(CAROL).account);
     assert!(world.of(BOB).change(id, |it, me| it.set_banned(me, carol, true)).unwrap().is_err());
     world.of(ALICE).change(id, |it, me| it.set_banned(me, carol, true)).unwrap().unwrap();
-    world.of(ALICE).keep_up(signer(0), [2; 32]);
+    world.of(ALICE).refresh(signer(0), [2; 32]);
     world.repair(ALICE, BOB);
 
     let listing = signer(0).key.sign(&Listing { community: id, advert: advert(2) });
@@ -279,10 +279,10 @@ fn a_ban_changes_the_key_and_cancels_no_debt() {
 fn a_member_that_missed_a_departure_is_shown_it() {
     let mut world = World::new(&[600]);
     let (id, alice, bob) = (world.id, world.party(ALICE).computer, world.party(BOB));
-    assert!(!world.of(BOB).has_missed_parting(alice, id));
+    assert!(!world.of(BOB).has_missed_departure(alice, id));
     world.of(BOB).change(id, Community::leave).unwrap().unwrap();
-    assert!(world.of(BOB).has_missed_parting(alice, id));
-    assert!(!world.of(BOB).has_missed_parting(signer(9).party().computer, id));
+    assert!(world.of(BOB).has_missed_departure(alice, id));
+    assert!(!world.of(BOB).has_missed_departure(signer(9).party().computer, id));
     let credentials = world.of(BOB).introduction(alice);
     world.of(ALICE).examine(credentials);
     assert_eq!(world.view(ALICE).standing(bob.account), Some(Standing::Left));
@@ -314,7 +314,7 @@ fn a_removed_computer_loses_the_stewards_voice_and_its_memberships_stand() {
     new.keyring.add(&old.key, new.party().computer, &Name::nearest("new")).unwrap();
     new.keyring.remove(&new.key, old.party().computer).unwrap();
     let mut accounts = Accounts::restore(new.clone(), world.of(ALICE).records());
-    accounts.keep_up(new, [3; 32]);
+    accounts.refresh(new, [3; 32]);
     world.accounts.push(accounts);
     world.repair(2, BOB);
 

@@ -1,6 +1,8 @@
-//! The worker's side of the accounting records. It is paid after it has worked, so it bounds what
-//! each account can leave unpaid: its line, or the owner's `lend.trust` if lower, and half of what
-//! it has paid.
+//! The worker's side of accounting.
+//!
+//! A worker is paid only after it has worked, so it limits each account's unpaid work. The limit is
+//! the account's line, or the owner's `lend.trust` if that is lower, plus half of what the account
+//! has paid.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,47 +13,47 @@ use super::{Accounts, Filed, Record};
 use crate::community::wire::Payment;
 use crate::community::{Entry, Rejection, Source};
 use crate::credits::Credits;
-use crate::deal::Terms;
 use crate::ids::{AccountId, Blake3, CommunityId, ComputerId};
 use crate::ledger::Route;
+use crate::receipt::Terms;
 
-/// All accounts with no line share this in place of one, so fresh identities gain nothing by their
-/// number. As much is forgiven them each day.
+/// The limit that all accounts without a line share, so that creating more accounts gains nothing.
+/// The same amount is forgiven each day.
 pub const NO_LINE_ALLOWANCE: Credits = Credits::whole(120);
 /// What an account with a line is forgiven each day.
 const FORGIVEN_DAILY: Credits = Credits::whole(10);
-/// How often [`Accounts::forgive`] is to be called, by the time that the worker has been awake.
+/// How often to call [`Accounts::forgive`], counting only the time that the worker is awake.
 pub const FORGIVE_EVERY: Duration = Duration::from_mins(10);
 const FORGIVINGS_A_DAY: u64 = 24 * 6;
 
 type Debtor = (CommunityId, AccountId);
 
-/// How one account stands with this computer.
+/// What one account owes this computer, and what it has paid.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnpaidWork {
-    /// The worth of the work for which no payment has come.
+    /// The value of the work that has not been paid.
     owed: Credits,
-    /// The charges of the receipts that each of its computers has signed.
+    /// The total charge of the receipts that each of the account's computers has signed.
     paid: BTreeMap<ComputerId, Credits>,
     forgiven: Credits,
 }
 
-/// What came of an attempt that a member hired.
+/// The value of an attempt that ran for a member.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Work {
     /// It was billed at this charge.
     Billed(Credits),
-    /// It was worth this much, and failed for free or was given up by its submitter.
+    /// It was worth this much, but failed at no charge or was abandoned by its submitter.
     Unbilled(Credits),
 }
 
-/// What stands in for an account's line at a worker with this `trust`.
+/// The base limit on an account's unpaid work, at a worker with this `trust`.
 pub(super) fn allowance(line: Credits, trust: Credits) -> Credits {
     if line == Credits::ZERO { NO_LINE_ALLOWANCE } else { line }.min(trust)
 }
 
 impl Accounts {
-    /// Why this computer does not work on `terms`, beside those that are `open` on it, with numbers.
+    /// Checks whether this computer may work on `terms`, in addition to its `open` attempts.
     pub fn vet(&self, terms: &Terms, open: &[Terms]) -> Result<(), String> {
         let (account, quote) = (terms.payer.account, terms.price.quote());
         let mut shared = self.shared_with(terms.payer.computer);
@@ -104,7 +106,7 @@ impl Accounts {
         Ok(())
     }
 
-    /// Takes note of work that was done on `terms`.
+    /// Records work that was done on `terms`.
     pub fn worked(&mut self, terms: &Terms, work: Work) {
         let (Work::Billed(worth) | Work::Unbilled(worth)) = work;
         if worth == Credits::ZERO {
@@ -118,7 +120,7 @@ impl Accounts {
         }
     }
 
-    /// Takes a payment, and gives the id to acknowledge. A repeat changes nothing.
+    /// Accepts a payment, and returns the id to acknowledge. A repeated payment changes nothing.
     pub fn receive(
         &mut self,
         Payment { receipt: signed, tally }: Payment,
@@ -139,7 +141,8 @@ impl Accounts {
         let debtor = (community, payer.account);
         let before = self.unpaid_work.get(&debtor).and_then(|debt| debt.paid.get(&payer.computer));
         let paid = before.copied().unwrap_or_default() + receipt.charge;
-        // Else one old tally would do for every new receipt.
+        // The tally must cover this receipt too, or one old tally could be replayed for every new
+        // one.
         total.filter(|total| *total >= paid).ok_or(Rejection::Unfounded)?;
         self.write(Record::Receipt(Box::new(Filed { signed, job: None, tag: None })));
         self.write(Record::Bill((id, true)));
@@ -150,7 +153,7 @@ impl Accounts {
         Ok(id)
     }
 
-    /// Forgives what is due after [`FORGIVE_EVERY`].
+    /// Forgives a little unpaid work. Call it once in each [`FORGIVE_EVERY`].
     pub fn forgive(&mut self) {
         let mut shared = NO_LINE_ALLOWANCE.share(FORGIVINGS_A_DAY);
         for id in self.unpaid_work.keys().copied().collect::<Vec<_>>() {
@@ -166,7 +169,7 @@ impl Accounts {
         }
     }
 
-    /// Each account's unpaid work here, beyond its open quotes, where it has any.
+    /// The accounts with unpaid work here, and its value. Open quotes are not included.
     pub fn debtors(&self) -> impl Iterator<Item = (CommunityId, AccountId, Credits)> {
         let all = self.unpaid_work.keys().map(|&id| (id.0, id.1, self.unpaid(id)));
         all.filter(|(_, _, unpaid)| *unpaid > Credits::ZERO)
@@ -178,7 +181,8 @@ impl Accounts {
             .map_or(Credits::ZERO, |debt| debt.owed + self.parked_here(id) - debt.forgiven)
     }
 
-    /// Only what was paid for work can be unpaid work: anybody can park a gift of any size.
+    /// Payments for work here that the ledger has parked. Gifts are left out, because anybody can
+    /// sign one of any size.
     fn parked_here(&self, id: Debtor) -> Credits {
         let to_me = self.community(id.0).map(|it| it.ledger().between(id.1, self.account()));
         self.signed_here(id).min(to_me.unwrap_or_default().parked())
@@ -198,7 +202,7 @@ impl Accounts {
 
     fn amend_unpaid(&mut self, id: Debtor, change: impl FnOnce(&mut UnpaidWork)) {
         let mut debt = self.unpaid_work.get(&id).cloned().unwrap_or_default();
-        // What was forgiven and then paid after all is no credit towards later work.
+        // Work that was forgiven and then paid after all gives no credit for later work.
         debt.forgiven = debt.forgiven.min(debt.owed + self.parked_here(id));
         change(&mut debt);
         self.write(Record::UnpaidWork((id, debt)));

@@ -1,23 +1,23 @@
-//! Values as bytes, and bytes as frames: the only module that knows the encodings.
+//! Encodes values as bytes and frames. No other module knows the encodings.
 //!
-//! | Encoding  | Is used for                                           | A released type        |
-//! |-----------|-------------------------------------------------------|------------------------|
-//! | [`cbor`]  | unsigned messages and stored records                  | gains optional fields  |
-//! | [`fixed`] | what is signed or hashed, and the frames of transfers | never changes          |
+//! | Encoding  | Is used for                                           | A released type       |
+//! |-----------|-------------------------------------------------------|-----------------------|
+//! | [`cbor`]  | unsigned messages and stored records                  | gains optional fields |
+//! | [`fixed`] | what is signed or hashed, and the frames of transfers | never changes         |
 //!
-//! A frame is `length | kind | body`, with a big-endian `u32` body length and `u16` kind, so that
-//! a reader can skip a kind that it does not know.
+//! A frame is `length | kind | body`, with a big-endian `u32` body length and `u16` kind, so that a
+//! reader can skip a kind that it does not know.
 //!
-//! | Kinds    | Belong to                      |
-//! |----------|--------------------------------|
-//! | `0x01__` | the keyring and pairing        |
-//! | `0x02__` | adverts and jobs               |
-//! | `0x03__` | stream openings and logs       |
-//! | `0x04__` | file transfer                  |
-//! | `0x05__` | images                         |
-//! | `0x06__` | communities                    |
-//! | `0x07__` | the accounting records, on disk             |
-//! | `0x7f__` | the local socket, and `--via`  |
+//! | Kinds    | Belong to                       |
+//! |----------|---------------------------------|
+//! | `0x01__` | the keyring and pairing         |
+//! | `0x02__` | adverts and jobs                |
+//! | `0x03__` | stream openings and logs        |
+//! | `0x04__` | file transfer                   |
+//! | `0x05__` | images                          |
+//! | `0x06__` | communities                     |
+//! | `0x07__` | the accounting records, on disk |
+//! | `0x7f__` | the local socket, and `--via`   |
 
 pub mod cbor;
 pub mod fixed;
@@ -38,17 +38,12 @@ pub enum DecodeError {
     /// A whole value was followed by more.
     #[error("{0} unexpected bytes follow the data")]
     Trailing(usize),
-    /// A frame's header announces more than the reader takes.
+    /// A frame's header announces more bytes than the reader accepts.
     #[error("a frame of {length} bytes is over the limit of {limit}")]
-    TooLong {
-        /// What the header announced.
-        length: usize,
-        /// What the reader takes.
-        limit: usize,
-    },
+    TooLong { length: usize, limit: usize },
 }
 
-/// One message, not yet understood.
+/// One message, not yet decoded.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frame {
     /// Says how to read the body.

@@ -1,4 +1,4 @@
-//! The signed statements of which a community is made.
+//! The signed statements that make up a community.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -15,30 +15,31 @@ use crate::signed::{Signed, Statement};
 
 crate::messages! {
     encoding = fixed;
-    /// One piece of a community, as it is sent and stored. Nothing in it has been checked.
+    /// One piece of a community's state, as it is sent and stored. It has not been verified.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Entry {
-        /// From any computer, about itself.
+        /// Signed by any computer, about itself.
         0x0601 => Card(Signed<Card>),
-        /// From the steward.
+        /// Signed by the steward.
         0x0602 => Membership(Signed<Membership>),
-        /// From a member.
+        /// Signed by a member that leaves.
         0x0603 => Departure(Signed<Departure>),
-        /// From a paying computer.
+        /// Signed by a paying computer.
         0x0604 => Tally(Signed<Tally>),
-        /// Two tallies that freeze the computer that signed both.
+        /// Two conflicting tallies, which freeze the computer that signed both.
         0x0605 => Contradiction(Box<[Signed<Tally>; 2]>),
-        /// From the steward. It travels only on links to members, never by gossip.
+        /// Signed by the steward. It is sent only over links to members, never by gossip.
         0x0606 => Secret(Signed<Secret>),
-        /// What one node has made of an account's cards. Nobody signed it.
+        /// One node's merged view of an account's cards. It is not signed.
         0x0607 => Keyring(Facts),
-        /// What one node has counted. Nobody signed it.
+        /// A total that one node has counted. It is not signed.
         0x0608 => Counted(Counted),
     }
 }
 
 impl Entry {
-    /// Whether `computer` is the one to gossip it: its signer, or whoever finds a contradiction.
+    /// Whether `computer` should gossip this entry: its signer does, as does whoever finds a
+    /// contradiction.
     pub fn is_news_from(&self, computer: ComputerId) -> bool {
         match self {
             Self::Card(signed) => signed.signer() == computer.0,
@@ -51,10 +52,9 @@ impl Entry {
     }
 }
 
-/// What a community is founded with. Its hash is the community's id.
+/// A community's founding data. Its hash is the community's id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charter {
-    /// What it is called.
     pub name: Name,
     /// The founder's account.
     pub steward: AccountId,
@@ -63,14 +63,13 @@ pub struct Charter {
 }
 
 impl Charter {
-    /// The community's id.
     pub fn id(&self) -> CommunityId {
         CommunityId(blake3::derive_key("pitchin/community/id/1", &codec::encode(self)))
     }
 }
 
-/// Orders the steward's statements about one thing. A recovered keyring outranks all before it,
-/// whatever numbers a thief has used up.
+/// Orders the steward's statements about one subject. A recovered keyring's statements outrank all
+/// earlier ones, whatever numbers a thief has used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version {
     pub(super) generation: u64,
@@ -84,58 +83,56 @@ impl Version {
     }
 }
 
-/// Whose a computer is, and where to find it.
+/// A computer's statement of which account it belongs to, and where to reach it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Card {
-    /// For whom it is meant.
     pub community: CommunityId,
-    /// The highest holds.
+    /// The highest version wins.
     pub version: u64,
-    /// Its keyring, which brings removals and generations to the community.
+    /// The computer's keyring, through which the community learns of removals and recoveries.
     pub keyring: Facts,
     /// Where it listens.
     pub addresses: Vec<Address>,
-    /// If it lends: the most unpaid work that it bears from one account, whatever their line.
+    /// Set if the computer lends: the most unpaid work that it accepts from one account, whatever
+    /// its line.
     pub lends: Option<Credits>,
 }
 
-/// An account's place in a community.
+/// The steward's statement about one account.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
-    /// Which community.
     pub community: CommunityId,
-    /// Whose.
     pub account: AccountId,
-    /// The highest holds. On a tie a ban does, then the lower line.
+    /// The highest version wins. On a tie, a ban wins, then the lower line.
     pub version: Version,
-    /// What the others call it.
+    /// The member's name in this community.
     pub name: Name,
-    /// How far below zero it may spend now.
+    /// How far below zero its balance may go now.
     pub line: Credits,
-    /// How far it ever might.
+    /// The highest line that it has ever had.
     pub highest_line: Credits,
     /// How many times it has joined.
     pub admissions: u32,
-    /// Whether it is shut out.
     pub banned: bool,
 }
 
-/// An account leaves. Its debts and its credit stay.
+/// An account's statement that it leaves. Its balance stays.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Departure {
     pub(super) community: CommunityId,
     pub(super) account: AccountId,
-    /// The admission that it ends.
+    /// The value of [`Membership::admissions`] that this departure ends.
     pub(super) admissions: u32,
 }
 
-/// The key that seals a community's gossip.
+/// The key that encrypts a community's gossip.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret {
     pub(super) community: CommunityId,
     pub(super) version: Version,
     pub(super) key: Blake3,
-    /// The banned, who are never given it, even by a node that has not heard of their ban.
+    /// The banned accounts. They are never given the key, even by a node that has not heard of
+    /// their ban.
     pub(super) withheld_from: BTreeSet<AccountId>,
 }
 

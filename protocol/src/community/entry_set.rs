@@ -1,4 +1,4 @@
-//! The signed entries that a node holds, and how two nodes find where theirs differ.
+//! The signed entries that a node holds, and the digest by which two nodes find their differences.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::ledger::{Party, Route};
 
 const BUCKETS: usize = 256;
 
-/// What an entry is about. A slot holds one entry, and sorts after the slots that it depends on.
+/// The subject of an entry. A slot holds one entry, and sorts after the slots that it depends on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) enum Slot {
     StewardsCard(ComputerId),
@@ -27,7 +27,7 @@ pub(super) enum Slot {
 /// Of two entries for one slot, the one with the higher rank wins. Their hashes break a tie.
 pub(super) type Rank = [u64; 4];
 
-/// A short hash of the entries in each of a fixed number of buckets.
+/// One short hash for each bucket of entries: the XOR of their hashes.
 ///
 /// Every repair request carries one, and in a small community most buckets are empty. So it is sent
 /// as one byte string, with the index and the hash of each bucket that is not.
@@ -89,7 +89,7 @@ impl EntrySet {
 }
 
 impl Digest {
-    /// The same for two nodes only if they hold the same entries.
+    /// A hash of the whole digest. Two nodes have the same one only if they hold the same entries.
     pub fn root(&self) -> Blake3 {
         Blake3::of(self.0.as_flattened())
     }

@@ -1,4 +1,4 @@
-//! Gossip between members: sealed, validated before it is forwarded, and rate limited.
+//! Gossip between members. It is encrypted, validated before it is forwarded, and rate limited.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,19 +16,18 @@ use crate::time::Instant;
 
 const NONCE_BYTES: usize = 24;
 const MAX_LISTING_BYTES: usize = 1 << 10;
-/// The rate limit: an account may add one message in this time, after a burst.
+/// The token bucket: after a burst, an account may send one message in each interval.
 const RATE_INTERVAL: Duration = Duration::from_millis(200);
 const BURST: u32 = 100;
 /// In a small community an unchanged listing is repeated this often.
 const MIN_REPEAT_INTERVAL: Duration = Duration::from_secs(20);
 const MAX_LISTING_LIFETIME: Duration = Duration::from_hours(24);
 
-/// What a computer has free for the members of one community. It names no job.
+/// A computer's advert to the members of one community. It names no job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listing {
-    /// For whom.
     pub community: CommunityId,
-    /// What it lends, as if that were all that it has.
+    /// The advert, reduced to the resources that the computer lends.
     pub advert: Advert,
 }
 
@@ -38,7 +37,7 @@ impl Statement for Listing {
 
 crate::messages! {
     encoding = fixed;
-    /// What is gossiped beside the [entries](Entry), and not kept.
+    /// A gossip message that is not an [`Entry`], and is not stored.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Notice {
         /// Also sent straight to linked members, on each change.
@@ -49,16 +48,16 @@ crate::messages! {
 /// How often a lender gossips, so that a community hears about one listing a second at any size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cadence {
-    /// After a change.
+    /// The shortest interval, used after a change.
     pub soonest: Duration,
-    /// Without one.
+    /// The interval when nothing has changed.
     pub latest: Duration,
-    /// How long a listing is believed.
+    /// How long a listing is valid.
     pub valid_for: Duration,
 }
 
 impl Cadence {
-    /// Among so many lending computers.
+    /// The cadence for a community with this many lending computers.
     pub fn among(lenders: usize) -> Self {
         let soonest = Duration::from_secs(lenders.max(1) as u64);
         let latest = soonest.max(MIN_REPEAT_INTERVAL);
@@ -69,39 +68,40 @@ impl Cadence {
 /// How many peers a node passes gossip to. Its traffic grows with each of these numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fanout {
-    /// The size of the mesh, whose peers are sent each message whole.
+    /// The target size of gossipsub's mesh, whose peers get each message in full.
     pub usual: usize,
     /// A smaller mesh is brought up to the usual size.
     pub fewest: usize,
-    /// A mesh of this size is cut back to it.
+    /// A mesh of this size is pruned to the usual size.
     pub most: usize,
-    /// Each second at least so many other peers, or a quarter of them, are offered recent ids.
+    /// Each second, recent message ids are offered to this many other peers, or to a quarter if
+    /// that is more.
     pub offered: usize,
 }
 
-/// Below gossipsub's defaults, which guard a network that anybody may join. Here every peer is a
-/// member, and a repair fetches any entry that gossip has missed.
+/// Lower than gossipsub's defaults, which are meant for open networks. Here every peer is a member,
+/// and anti-entropy fetches any entry that gossip has missed.
 pub const FANOUT: Fanout = Fanout { usual: 4, fewest: 3, most: 8, offered: 3 };
 
-/// What one node remembers of a community's gossip, to tell news from repeats and floods.
+/// The state that one node needs to tell a community's new messages from duplicates and floods.
 #[derive(Debug, Default)]
 pub struct Validator {
     /// When each account's token bucket will be full again.
     buckets: BTreeMap<AccountId, Instant>,
-    /// Each lender's latest listing, and when that expires.
+    /// The sequence number of each lender's latest listing, and when that expires.
     sequences: BTreeMap<ComputerId, (u64, Instant)>,
 }
 
 impl Validator {
-    /// Opens a message. If it is valid, new and within its author's rate limit, it is taken and may
-    /// be forwarded. Returns the listing, if it is one.
+    /// Decrypts and checks a message. If it is valid, new and within its author's rate limit, it is
+    /// applied and may be forwarded. Returns the listing, if it is one.
     pub fn validate(
         &mut self,
         now: Instant,
         community: &mut Community,
         sealed: &[u8],
     ) -> Result<Option<(ComputerId, Advert)>, Rejection> {
-        // Its sender may have a newer key, or an older one.
+        // The sender may have a newer or an older key, so this is not its fault.
         let frame = community.unseal(sealed).ok_or(Rejection::Unfounded)?;
         match (Entry::from_frame(&frame), Notice::from_frame(&frame)) {
             (Ok(Some(Entry::Secret(_))) | Err(_), _) | (_, Err(_)) => Err(Rejection::Invalid),
@@ -134,19 +134,19 @@ impl Validator {
 }
 
 impl Community {
-    /// Where its gossip is published. The name tells nothing about the community.
+    /// The community's gossip topic. It reveals nothing about the community.
     pub fn topic(&self) -> [u8; 32] {
         blake3::derive_key("pitchin/community/topic/1", &self.id.0)
     }
 
-    /// `message`, readable only with the community's present key.
+    /// Encrypts `message` with the community's current key.
     pub fn seal(&self, message: &impl Message, nonce: [u8; NONCE_BYTES]) -> Option<Vec<u8>> {
         let plain = codec::encode(&message.to_frame());
         let sealed = self.cipher()?.encrypt(&nonce.into(), plain.as_slice()).ok()?;
         Some([&nonce[..], &sealed].concat())
     }
 
-    /// The member, the computer and the advert of a listing that one of the members signed.
+    /// Verifies a listing, and returns its member, computer and advert.
     pub fn read_listing(
         &self,
         signed: &Signed<Listing>,

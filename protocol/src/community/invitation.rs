@@ -1,7 +1,7 @@
-//! How an account comes to be a member.
+//! Invitations to a community.
 //!
-//! An invitation lives on the steward's computer that made it, and only that computer's clock
-//! judges it. Its ticket names that computer, so the secret is shown to no other.
+//! An invitation is stored on the steward's computer that made it, and only that computer's clock
+//! decides its expiry. The ticket names that computer, so the secret is shown to no other.
 
 use std::fmt;
 
@@ -10,18 +10,17 @@ use serde::{Deserialize, Serialize};
 use crate::address::{self, Address};
 use crate::credits::Credits;
 use crate::ids::{Blake3, CommunityId, ComputerId};
-use crate::pairing::{PassError, spelling};
+use crate::pairing::{PassError, ticket_text};
 
 const PREFIX: &str = "pitchin-invite-";
 
-/// What a newcomer is given. It has no `Debug`, so that it reaches no log.
+/// What a newcomer is given. It does not implement `Debug`, so that it cannot reach a log.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
-    /// Which community.
     pub community: CommunityId,
     /// The computer that redeems it.
     pub issuer: ComputerId,
-    /// An account that is a member already needs none that is right.
+    /// Not checked for an account that is already a member.
     pub secret: [u8; 16],
     /// Where the issuer listens.
     pub addresses: Vec<Address>,
@@ -30,11 +29,10 @@ pub struct Ticket {
 /// What the steward's computer keeps of a ticket.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invitation {
-    /// Which community.
     pub community: CommunityId,
     /// The hash of its secret.
     pub id: Blake3,
-    /// What each who redeems it is granted.
+    /// The line that each new member gets.
     pub line: Credits,
     /// In Unix time.
     pub expires_at: i64,
@@ -45,19 +43,17 @@ pub struct Invitation {
 /// Why the issuer does not let the newcomer in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
-    /// There is no such invitation.
+    /// The invitation does not exist.
     #[error("this invitation was revoked, or is for members only; ask the steward for another")]
     Unknown,
-    /// Others have spent it.
+    /// The invitation has no uses left.
     #[error("this invitation has been used up; ask the steward for another")]
     Used,
-    /// Its time is up.
     #[error("this invitation has expired; ask the steward for another")]
     Expired,
-    /// The account is banned.
     #[error("the steward has banned this account from the community")]
     Banned,
-    /// The newcomer's card does not hold, or the issuer cannot sign.
+    /// The newcomer's card is invalid, or the issuer cannot sign for the steward.
     #[error(
         "the other computer could not admit this one; `pitchin keyring ls` on each may say why"
     )]
@@ -65,9 +61,9 @@ pub enum Refusal {
 }
 
 impl Ticket {
-    /// The ticket in `text`, or `None` if `text` does not claim to hold one.
+    /// The ticket in `text`, or `None` if `text` lacks a ticket's prefix.
     pub fn find(text: &str) -> Option<Result<Self, PassError>> {
-        match spelling::find::<Self>(PREFIX, text) {
+        match ticket_text::find::<Self>(PREFIX, text) {
             Err(PassError::Unrecognised) => None,
             found => {
                 Some(found.map(|it| Self { addresses: address::distinct(&it.addresses), ..it }))
@@ -83,7 +79,7 @@ impl Ticket {
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&spelling::spell(PREFIX, spelling::FORMAT, self))
+        f.write_str(&ticket_text::encode(PREFIX, ticket_text::FORMAT, self))
     }
 }
 

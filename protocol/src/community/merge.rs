@@ -1,8 +1,9 @@
-//! Which entries to accept.
+//! Decides which entries to accept.
 //!
-//! A tally holds if its computer was ever its account's, so no removal or ban cancels a debt. The
-//! steward's word is taken only from a computer that is still the steward's; those that remain sign
-//! again what a removed one had signed, so no removal cancels a membership.
+//! A tally is valid if its computer ever belonged to its account, so no removal or ban cancels a
+//! debt. The steward's entries are accepted only from a computer that is still in the steward's
+//! keyring. The remaining computers sign again what a removed one had signed, so no removal cancels
+//! a membership.
 
 use super::entry_set::{Rank, Slot, StoredEntry};
 use super::{Card, Community, Departure, Entry, MAX_MEMBERS, Membership, Secret, Version};
@@ -23,16 +24,17 @@ const MAX_FORMER_CARDS: usize = 64;
 pub enum Source {
     /// Any other computer.
     Peer,
-    /// This node's disk, or the computer that admits it. They also say what was once accepted.
+    /// This node's disk, or the computer that admits it. Their entries need not be authorised any
+    /// more.
     Trusted,
 }
 
-/// Why an entry is not taken.
+/// Why an entry is not accepted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rejection {
-    /// It is held already, or a later one is.
+    /// This entry or a later one is held already.
     Stale,
-    /// It rests on something that is not known here, or no longer holds.
+    /// It depends on something that is unknown here, or no longer true.
     Unfounded,
     /// No honest computer would send it.
     Invalid,
@@ -51,12 +53,13 @@ enum Verified {
 }
 
 impl Community {
-    /// Takes `entry` if it is valid and new.
+    /// Accepts `entry` if it is valid and new.
     pub fn take(&mut self, entry: Entry, source: Source) -> Result<(), Rejection> {
         self.take_if(entry, source, |_| true)
     }
 
-    /// The same, if `allowed` then agrees to one more entry from its proven author.
+    /// Like [`Self::take`], but also asks `allowed` whether the verified author may add another
+    /// entry.
     pub(super) fn take_if(
         &mut self,
         entry: Entry,
@@ -86,8 +89,8 @@ impl Community {
         Ok(())
     }
 
-    /// Whether these very bytes are held. Most of a greeting or a repair is, and its signatures
-    /// need no second check.
+    /// Whether exactly this entry is held. That is true for most of a greeting or a repair, and
+    /// saves checking the signatures again.
     fn holds(&self, entry: &Entry) -> bool {
         let is_in = |slot| self.entries.get(slot) == Some(entry);
         match entry {
@@ -194,7 +197,7 @@ impl Community {
         Ok(Verified::Contradiction(one.route.payer))
     }
 
-    /// The statement and its signer, if it is meant for this community.
+    /// Verifies a statement for this community, and returns it with its signer.
     fn open<T: Statement>(
         &self,
         signed: &Signed<T>,
@@ -226,7 +229,7 @@ impl Community {
         }
     }
 
-    /// Its author, what it is about, and how it ranks with the others about that.
+    /// The entry's author, its slot, and its rank in that slot.
     fn place(&self, verified: &Verified) -> (AccountId, Slot, Rank) {
         let steward = self.charter.steward;
         match verified {

@@ -1,7 +1,7 @@
-//! One community, as one node knows it: who belongs, where they are, and what they have paid.
+//! One node's view of a community: its members, their addresses, and their payments.
 //!
-//! It is a set of signed [entries](Entry) that any member may pass on. No clock decides anything,
-//! and nodes that hold the same entries agree on the members and the tallies.
+//! The state is a set of signed [entries](Entry) that any member may pass on. It does not depend on
+//! clocks, and nodes that hold the same entries agree on the members and the tallies.
 
 mod entry;
 mod entry_set;
@@ -23,20 +23,20 @@ use crate::ids::{AccountId, CommunityId, ComputerId};
 use crate::keyring::{Facts, Keyring};
 use crate::ledger::{Ledger, Party, Route, Tally};
 
-/// The line of a member, the founder too, unless the steward states another.
-pub const USUAL_LINE: Credits = Credits::whole(600);
+/// The default line of a member, including the founder.
+pub const DEFAULT_LINE: Credits = Credits::whole(600);
 /// The highest line that a steward can grant.
 pub const MAX_LINE: Credits = Credits::whole(1_000_000_000);
 /// The most accounts that can ever have joined.
 pub const MAX_MEMBERS: usize = 10_000;
 
-/// The checked entries of one community.
+/// The verified entries of one community, and the state that follows from them.
 #[derive(Debug, Clone)]
 pub struct Community {
     id: CommunityId,
     charter: Charter,
     entries: EntrySet,
-    /// The entries taken since [`Self::take_changes`].
+    /// The entries accepted since [`Self::take_changes`].
     changes: Vec<Entry>,
     keyrings: BTreeMap<AccountId, Keyring>,
     ledger: Ledger,
@@ -49,20 +49,17 @@ pub struct Community {
     secret: Option<Secret>,
 }
 
-/// Where an account stands with a community.
+/// An account's status in a community.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
-    /// It belongs.
     Member,
-    /// It has left.
     Left,
-    /// The steward has shut it out.
     Banned,
 }
 
 impl Community {
-    /// A community of which nothing is known but its charter.
+    /// A community with no entries yet.
     pub fn new(charter: Charter) -> Self {
         Self {
             id: charter.id(),
@@ -80,17 +77,14 @@ impl Community {
         }
     }
 
-    /// Its id.
     pub fn id(&self) -> CommunityId {
         self.id
     }
 
-    /// Its name and its steward.
     pub fn charter(&self) -> &Charter {
         &self.charter
     }
 
-    /// Its balances.
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
     }
@@ -100,7 +94,7 @@ impl Community {
         &self.members
     }
 
-    /// Where `account` stands, if it has ever joined.
+    /// The standing of `account`, if it has ever joined.
     pub fn standing(&self, account: AccountId) -> Option<Standing> {
         let membership = self.members.get(&account)?;
         let withheld = self.secret.iter().any(|secret| {
@@ -115,7 +109,7 @@ impl Community {
         })
     }
 
-    /// Whether `account` belongs now.
+    /// Whether `account` is a member now.
     pub fn has(&self, account: AccountId) -> bool {
         self.standing(account) == Some(Standing::Member)
     }
@@ -125,7 +119,7 @@ impl Community {
         self.members.get(&account).map_or(Credits::ZERO, |membership| membership.line)
     }
 
-    /// What `account` may still sign, before any holds.
+    /// What `account` may still spend, not counting holds.
     pub fn available(&self, account: AccountId) -> Credits {
         self.ledger.available(account, self.line(account))
     }
@@ -155,14 +149,14 @@ impl Community {
         self.cards.keys().copied()
     }
 
-    /// `member/computer`.
+    /// The computer's name, as `member/computer`.
     pub fn name_of(&self, Party { account, computer }: Party) -> String {
         let member = self.members.get(&account).map(|membership| membership.name.as_str());
         let name = self.keyrings.get(&account).and_then(|keyring| keyring.members().get(&computer));
         format!("{}/{}", member.unwrap_or("unknown"), name.map_or("removed", |name| name.as_str()))
     }
 
-    /// The computers that have signed tallies which contradict each other. Nobody works for them.
+    /// The computers that have signed conflicting tallies. No member works for them.
     pub fn frozen(&self) -> &BTreeSet<Party> {
         &self.frozen
     }
@@ -172,13 +166,13 @@ impl Community {
         self.tallies.get(&route).map_or(Credits::ZERO, |tally| tally.total)
     }
 
-    /// What shows that the computer was once added to the account.
+    /// The facts that prove that the computer was once added to the account.
     pub fn lineage(&self, party: Party) -> Option<Facts> {
         let keyring = Keyring::from_facts(&self.card_of(party)?.keyring).ok()?;
         Some(keyring.lineage(party.computer))
     }
 
-    /// Tells where another node's entries differ.
+    /// The digest that shows where another node's entries differ.
     pub fn digest(&self) -> &Digest {
         self.entries.digest()
     }
@@ -188,14 +182,14 @@ impl Community {
         self.entries.beyond(Some(theirs)).map(|(_, entry)| entry.clone()).collect()
     }
 
-    /// Everything, for the disk or for a newcomer, in an order fit to take it.
+    /// All entries in dependency order, for the disk or for a newcomer.
     pub fn everything(&self) -> Vec<Entry> {
         let keyrings = self.keyrings.values().map(|keyring| Entry::Keyring(keyring.facts()));
         let signed = self.entries.beyond(None).map(|(_, entry)| entry.clone());
         keyrings.chain(signed).chain(self.ledger.counted().map(Entry::Counted)).collect()
     }
 
-    /// The least that shows where `party` stands, to a node that may never have heard of it.
+    /// The fewest entries that prove the standing of `party` to a node that has never heard of it.
     pub fn credentials(&self, party: Party) -> Vec<Entry> {
         let membership = Slot::Membership(party.account);
         let voucher = self.signer_of(membership).map(Slot::StewardsCard);
@@ -207,7 +201,7 @@ impl Community {
             .collect()
     }
 
-    /// The entries taken since the last call, to be saved.
+    /// The entries accepted since the last call, to be saved.
     pub fn take_changes(&mut self) -> Vec<Entry> {
         std::mem::take(&mut self.changes)
     }

@@ -1,9 +1,10 @@
-//! What one computer adds to a community: its card and its payments, and the steward's word.
+//! The entries that a computer signs: its card, its payments and, for the steward, memberships and
+//! keys.
 
 use super::entry_set::Slot;
 use super::{
-    Card, Charter, Community, Departure, Entry, MAX_LINE, MAX_MEMBERS, Membership, Rejection,
-    Secret, Source, Standing, USUAL_LINE, Version,
+    Card, Charter, Community, DEFAULT_LINE, Departure, Entry, MAX_LINE, MAX_MEMBERS, Membership,
+    Rejection, Secret, Source, Standing, Version,
 };
 use crate::address::Address;
 use crate::credits::Credits;
@@ -12,12 +13,10 @@ use crate::keyring::{Keyring, Name};
 use crate::ledger::{Party, Route, Tally};
 use crate::signed::{SecretKey, Signed};
 
-/// A computer, with what it says of itself.
+/// A computer's key, and the contents of its card.
 #[derive(Clone)]
 pub struct Signer {
-    /// Its key.
     pub key: SecretKey,
-    /// Its keyring.
     pub keyring: Keyring,
     /// See [`Card::addresses`].
     pub addresses: Vec<Address>,
@@ -25,7 +24,7 @@ pub struct Signer {
     pub lends: Option<Credits>,
 }
 
-/// Why a community cannot be changed so.
+/// Why a community cannot be changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ChangeError {
     /// The signer is not the steward's.
@@ -36,7 +35,7 @@ pub enum ChangeError {
         "this computer does not act for a member of that community; see `pitchin community ls`"
     )]
     Outside,
-    /// The steward would be banned, or leave.
+    /// The steward cannot be banned, or leave.
     #[error(
         "the steward cannot leave or be banned; `pitchin lend off` and `pitchin config set jobs.placement mine` stop all trade"
     )]
@@ -60,7 +59,6 @@ impl Signer {
         Party { account: self.keyring.account(), computer: ComputerId(self.key.public()) }
     }
 
-    /// Its card.
     pub fn card(&self, community: CommunityId, version: u64) -> Card {
         let (keyring, addresses) = (self.keyring.facts(), self.addresses.clone());
         Card { community, version, keyring, addresses, lends: self.lends }
@@ -79,14 +77,14 @@ impl Community {
         let nonce = std::array::from_fn(|at| nonce[at]);
         let mut community = Self::new(Charter { name, steward: me.party().account, nonce });
         community.renew_card(me)?;
-        community.admit(me, me.party().account, steward, USUAL_LINE)?;
-        community.keep_up(me, random);
+        community.admit(me, me.party().account, steward, DEFAULT_LINE)?;
+        community.refresh(me, random);
         Ok(community)
     }
 
-    /// Signs what has fallen due: a card that is out of date, and as the steward whatever a removed
-    /// computer had signed, and a new key after a ban.
-    pub fn keep_up(&mut self, me: &Signer, random: [u8; 32]) {
+    /// Signs the entries that are out of date: this computer's card and, for the steward, whatever
+    /// a removed computer had signed, and a new gossip key after a ban.
+    pub fn refresh(&mut self, me: &Signer, random: [u8; 32]) {
         if !self.has(me.party().account) || self.renew_card(me).is_err() || !self.is_steward(me) {
             return;
         }
@@ -113,8 +111,8 @@ impl Community {
         }
     }
 
-    /// Makes `account` a member, under `name` or the nearest that is free. One that returns keeps
-    /// its name, and its debts.
+    /// Makes `account` a member under `name`, with a number appended if that is taken. A returning
+    /// member keeps its name and its balance.
     pub fn admit(
         &mut self,
         me: &Signer,
@@ -150,7 +148,7 @@ impl Community {
         self.amend(me, account, |membership| membership.line = line)
     }
 
-    /// Shuts `account` out, or lets it in again. [`Self::keep_up`] then changes the key.
+    /// Bans or unbans `account`. [`Self::refresh`] then changes the gossip key.
     pub fn set_banned(
         &mut self,
         me: &Signer,
@@ -163,7 +161,7 @@ impl Community {
         self.amend(me, account, |membership| membership.banned = banned)
     }
 
-    /// Takes the account of `me` out.
+    /// Signs the departure of the account of `me`.
     pub fn leave(&mut self, me: &Signer) -> Result<(), ChangeError> {
         let account = me.party().account;
         if account == self.charter.steward {
@@ -174,8 +172,10 @@ impl Community {
         self.take(Entry::Departure(departure), Source::Peer).map_err(|_| ChangeError::Outside)
     }
 
-    /// Adds `amount` to the running total along `route`. It does not ask what the payer can afford:
-    /// that was asked before the work was ordered, and a debt is not undone by a lowered line.
+    /// Adds `amount` to the running total along `route`.
+    ///
+    /// It does not check the payer's balance. That was checked before the work was ordered, and
+    /// lowering a line does not cancel a debt.
     pub fn pay(
         &mut self,
         key: &SecretKey,
@@ -194,19 +194,19 @@ impl Community {
         self.take(Entry::Tally(signed.clone()), Source::Peer).map(|()| signed)
     }
 
-    /// Whether `me` speaks for the steward.
+    /// Whether `me` may sign for the steward.
     pub fn is_steward(&self, me: &Signer) -> bool {
         me.party().account == self.charter.steward && self.is_current(me.party())
     }
 
-    /// The member that a person means by a name, or by the start of an account's id.
+    /// The members that match `text`, which is a name or a prefix of an account's id.
     pub fn find(&self, text: &str) -> Vec<AccountId> {
         let is_id = |it: &Membership| text.len() >= 8 && it.account.to_string().starts_with(text);
         let meant = self.members.values().filter(|it| it.name.matches(text) || is_id(it));
         meant.map(|membership| membership.account).collect()
     }
 
-    /// How many accounts belong now.
+    /// The number of current members.
     pub fn size(&self) -> usize {
         self.members.keys().filter(|id| self.standing(**id) == Some(Standing::Member)).count()
     }

@@ -1,42 +1,43 @@
-//! What the computers of a community say to each other, beside the messages about jobs.
+//! The messages between a community's computers, other than those about jobs.
 
 use serde::{Deserialize, Serialize};
 
 use super::invitation::Refusal;
 use super::{Card, Charter, Digest};
 use crate::codec::Frame;
-use crate::deal::Countersigned;
 use crate::ids::{Blake3, CommunityId};
 use crate::keyring::Name;
 use crate::ledger::Tally;
+use crate::receipt::Countersigned;
 use crate::signed::Signed;
 
 crate::messages! {
-    /// On a link between members, or between own peers.
+    /// A message on a link between members, or between own peers.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Word {
-        /// The first frame each way between members, and again when they share a further community.
+        /// The first frame each way between members. It is repeated when they share another
+        /// community.
         0x0621 => Hello(Credentials),
-        /// The root of the sender's digest. Whoever has another asks for a repair.
+        /// The root of the sender's digest. A receiver with a different root asks for a repair.
         0x0622 => Summary((CommunityId, Blake3)),
         /// Repeated until it is acknowledged.
         0x0623 => Payment(Box<Payment>),
         /// The receipt with this id is on the worker's disk.
         0x0624 => Acknowledged(Blake3),
-        /// The last frame between two that share no community any more. It shows why.
+        /// The last frame between computers that no longer share a community, with the entries that
+        /// prove it.
         0x0625 => Dismissed(Credentials),
     }
 }
 
-/// For each community, [entries](super::Entry) that show where a computer stands.
+/// For each community, the [entries](super::Entry) that prove a computer's standing.
 pub type Credentials = Vec<(CommunityId, Vec<Frame>)>;
 
-/// What a submitter owes its worker.
+/// A submitter's payment to its worker.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Payment {
-    /// The receipt.
     pub receipt: Countersigned,
-    /// A tally that has its charge in it.
+    /// A tally that includes the receipt's charge.
     pub tally: Signed<Tally>,
 }
 
@@ -44,7 +45,8 @@ crate::messages! {
     /// The first frame of a stream that asks for entries.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Request {
-        /// From a member with this digest, or from an own peer that has not got the community.
+        /// From a member with this digest, or from an own peer that does not have the community
+        /// yet.
         0x0631 => Repair((CommunityId, Option<Digest>)),
         /// From a stranger.
         0x0632 => Redeem(Box<Redeem>),
@@ -54,9 +56,8 @@ crate::messages! {
 /// An invitation, presented to the computer that its ticket names.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Redeem {
-    /// Which community.
     pub community: CommunityId,
-    /// The ticket's.
+    /// The ticket's secret.
     pub secret: [u8; 16],
     /// What the newcomer would like to be called.
     pub name: Name,
@@ -72,14 +73,14 @@ impl std::fmt::Debug for Redeem {
 }
 
 crate::messages! {
-    /// Around the entries that answer a [`Request`].
+    /// The frames before and after the entries that answer a [`Request`].
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Answer {
         /// Entries follow.
         0x0641 => Begin(Charter),
-        /// That was all.
+        /// All entries have been sent.
         0x0642 => End(()),
-        /// None will.
+        /// No entries follow.
         0x0643 => Refused(Refusal),
     }
 }

@@ -20,18 +20,18 @@ use crate::messages;
 
 messages! {
     encoding = fixed;
-    /// What is said on the stream.
+    /// The handshake's messages, which are sent on the original stream.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Handshake {
-        /// The first frame of a stream that is worth a bulk connection.
+        /// The first frame of a stream that will carry enough for a bulk connection.
         0x0420 => Ask(Ask),
         /// The answerer listens too.
         0x0421 => Offer(Offer),
-        /// The answerer wants no bulk connection now. The stream goes on as it is.
+        /// The answerer wants no bulk connection now, so the stream is used as it is.
         0x0422 => Declined(()),
-        /// The rest goes over the connection that this side dialled. With Noise's second message.
+        /// Chooses the connection that this side dialled, and carries Noise's second message.
         0x0423 => Chosen((Side, ByteBuf)),
-        /// Neither got through in time. The stream goes on as it is.
+        /// Neither dial succeeded in time, so the stream is used as it is.
         0x0424 => Unreached(()),
     }
 }
@@ -41,7 +41,7 @@ messages! {
 pub struct Ask {
     /// Where the opener listens, at the address that the stream comes from.
     pub port: u16,
-    /// The cipher that its processor is quickest with.
+    /// The cipher that is fastest on the opener's processor.
     pub cipher: Cipher,
     /// Random, and used for this bulk connection alone.
     pub secret: [u8; 32],
@@ -52,7 +52,7 @@ pub struct Ask {
 pub struct Offer {
     /// Where the answerer listens.
     pub port: u16,
-    /// The bulk connection's.
+    /// The cipher that both sides will use.
     pub cipher: Cipher,
     /// Noise's first message.
     pub noise: ByteBuf,
@@ -61,30 +61,27 @@ pub struct Offer {
 /// One end of a stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Side {
-    /// The one that asks.
     Opener,
-    /// The other.
     Answerer,
 }
 
 impl Side {
-    /// The other end.
     pub fn other(self) -> Self {
         if self == Self::Opener { Self::Answerer } else { Self::Opener }
     }
 }
 
-/// What seals a bulk connection's bytes.
+/// The cipher of a bulk connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cipher {
-    /// Quick everywhere.
+    /// Fast on every processor.
     ChaChaPoly,
-    /// Quicker still, but only with the processor's help.
+    /// Faster, but only with hardware support.
     AesGcm,
 }
 
 impl Cipher {
-    /// The one for two computers that prefer these.
+    /// The cipher for two computers with these preferences.
     pub fn with(self, other: Self) -> Self {
         if self == other { self } else { Self::ChaChaPoly }
     }
@@ -104,7 +101,8 @@ impl Ask {
         crate::codec::encode(&("pitchin lane 1", opener, answerer, self))
     }
 
-    /// What `speaker` shows on the connection that `dialler` made. It compares in constant time.
+    /// The proof that `speaker` sends on the connection that `dialler` made. It compares in
+    /// constant time.
     pub fn proof(&self, dialler: Side, speaker: Side) -> blake3::Hash {
         blake3::keyed_hash(&self.secret, &crate::codec::encode(&(dialler, speaker)))
     }

@@ -1,8 +1,8 @@
-//! The rules for a listing, checked entry by entry as it streams past.
+//! Validates a listing one entry at a time, as it is streamed.
 //!
-//! A listing is in the order of a walk: a folder comes before what it holds, and the names in a
-//! folder ascend bytewise. So one name for each open folder is enough to prove that no path comes
-//! twice, and that none passes through a link or a file.
+//! A listing is in depth-first order: a folder comes before its contents, and the names in a folder
+//! ascend bytewise. So remembering one name for each open folder is enough to prove that no path
+//! occurs twice, and that none passes through a link or a file.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::{Entry, Kind, MAX_ENTRIES, STAGING_PREFIX, TreePath};
 use crate::units::Bytes;
 
-/// How much a listing holds.
+/// The size of a listing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals {
     /// Files, folders and links.
@@ -20,17 +20,18 @@ pub struct Totals {
     pub size: Bytes,
 }
 
-/// Which differences between names a file system overlooks.
+/// Which differences between names a file system ignores.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Folding {
     /// `A` and `a` are one name.
     pub case: bool,
-    /// `é` as one character and as two are one name.
+    /// The composed and the decomposed `é` are one name.
     pub accents: bool,
 }
 
 impl Folding {
-    /// The same for all names that the file system takes for one, or `None` if it folds nothing.
+    /// A key that is equal for all names that the file system treats as one. `None` if it folds
+    /// nothing.
     pub fn key(self, name: &[u8]) -> Option<[u8; 16]> {
         let mut name = str::from_utf8(name).ok().filter(|_| self.case || self.accents)?.to_owned();
         if self.case {
@@ -69,9 +70,10 @@ pub enum ListingError {
     Collision(TreePath),
 }
 
-/// Admits the entries of one listing.
+/// Validates the entries of one listing.
 ///
-/// It holds one name for each open folder and, only where names fold, 16 bytes for each sibling.
+/// It stores one name for each open folder. If the file system folds names, it also stores 16 bytes
+/// for each entry of those folders.
 #[derive(Debug)]
 pub struct Checker {
     announced: Totals,
@@ -88,13 +90,14 @@ struct OpenFolder {
 }
 
 impl Checker {
-    /// For a listing of at most `announced`, bound for a file system that folds names so.
+    /// A checker for a listing of at most `announced`, to be written to a file system with this
+    /// `folding`.
     pub fn new(announced: Totals, folding: Folding) -> Self {
         let announced = Totals { entries: announced.entries.min(MAX_ENTRIES), ..announced };
         Self { announced, folding, seen: Totals::default(), open: vec![OpenFolder::default()] }
     }
 
-    /// Takes the next entry. After an error the whole listing is to be refused.
+    /// Checks the next entry. After an error, the whole listing must be refused.
     pub fn admit(&mut self, entry: &Entry) -> Result<(), ListingError> {
         let path = || entry.path.clone();
         let room = self.announced.size - self.seen.size;
@@ -127,7 +130,7 @@ impl Checker {
         Ok(())
     }
 
-    /// What has been admitted.
+    /// The totals of the entries so far.
     pub fn totals(&self) -> Totals {
         self.seen
     }

@@ -1,4 +1,4 @@
-//! One line of a listing.
+//! One entry of a listing.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,13 +10,10 @@ use crate::units::Bytes;
 /// A file, folder or link. It has no owner: whoever receives it owns it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Where it is in its tree.
     pub path: TreePath,
-    /// What it is.
     pub kind: Kind,
-    /// Unix permissions. A receiver heeds only [`Self::MODE_BITS`].
+    /// Unix permissions. A receiver applies only [`Self::MODE_BITS`].
     pub mode: u32,
-    /// When it was last written.
     pub modified: Modified,
 }
 
@@ -24,18 +21,18 @@ impl Entry {
     /// Read, write and execute: never setuid, setgid or sticky.
     pub const MODE_BITS: u32 = 0o777;
 
-    /// The largest input that is always the job's own to write.
+    /// An input of up to this size is always copied, so that the job may write to it.
     pub const MAX_COPIED_BYTES: u64 = 16 << 20;
 
-    /// Whether jobs may share one read-only copy of it. Never in `/work/out`, where results are
-    /// written, nor the standard input.
+    /// Whether jobs may share one read-only copy of it. Files in `/work/out`, where results are
+    /// written, and the standard input are never shared.
     pub fn may_be_shared(&self) -> bool {
         let is_special =
             |top: &[u8]| top.eq_ignore_ascii_case(b"out") || top == super::STDIN_NAME.as_bytes();
         self.size() > Self::MAX_COPIED_BYTES && !self.path.names().next().is_some_and(is_special)
     }
 
-    /// How many bytes of content it has.
+    /// The size of its contents, in bytes.
     pub fn size(&self) -> u64 {
         match self.kind {
             Kind::File(size) => size.0,
@@ -44,14 +41,12 @@ impl Entry {
     }
 }
 
-/// What an [`Entry`] is.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// A regular file of this size, holes included.
     File(Bytes),
-    /// A folder. What it holds follows it in the listing.
+    /// A folder. Its contents follow it in the listing.
     Folder,
-    /// A symbolic link.
     Link(LinkTarget),
 }
 
@@ -69,10 +64,10 @@ impl LinkTarget {
         )
     }
 
-    /// Where a link at `link` leads, if that is sure to be inside the tree.
+    /// The target of a link at `link`, if that is certain to be inside the tree.
     ///
-    /// It may climb only before it descends. The folders that it climbs are real ones, whereas a
-    /// name on the way down may be another link, from where `..` could lead anywhere.
+    /// `..` is allowed only at the start. There it climbs real folders, whereas a later name may be
+    /// another link, from which `..` could lead anywhere.
     pub fn resolve(&self, link: &TreePath) -> Option<TreePath> {
         if self.0.is_empty() || self.0.starts_with(b"/") || self.0.len() > TreePath::MAX_BYTES {
             return None;
@@ -86,12 +81,11 @@ impl LinkTarget {
     }
 }
 
-/// A modification time, which a file carries as data: no decision compares it with a clock.
+/// A file's modification time. It is only carried along, and never compared with a clock.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Modified {
-    /// Since 1970, rounded down.
+    /// Since the Unix epoch, rounded down.
     pub seconds: i64,
-    /// The rest.
     pub nanoseconds: u32,
 }
 
@@ -109,7 +103,7 @@ impl From<SystemTime> for Modified {
 }
 
 impl Modified {
-    /// The same moment, if this system can name it.
+    /// The same moment, if this system can represent it.
     pub fn to_system_time(self) -> Option<SystemTime> {
         let whole = Duration::from_secs(self.seconds.unsigned_abs());
         let second = match self.seconds {

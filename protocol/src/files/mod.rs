@@ -1,7 +1,7 @@
-//! What travels when files do, and the rules that a receiver holds it to.
+//! The format of a file transfer, and the rules that its receiver enforces.
 //!
-//! A transfer is a listing of [`Entry`]s, which a [`Checker`] admits one by one, and then the
-//! bytes of its files in windows of chunks ([`wire`]). `docs/files.md` gives the reasons.
+//! A transfer is a listing of [`Entry`]s, which a [`Checker`] admits one by one, and then the bytes
+//! of its files in windows of chunks ([`wire`]). `docs/files.md` gives the reasons.
 
 pub mod bulk;
 mod check;
@@ -25,7 +25,7 @@ pub const STDIN_NAME: &str = ".pitchin-stdin";
 /// The input folder that holds the files of `--setup-file`. The worker moves it away too.
 pub const SETUP_FOLDER: &str = ".pitchin-setup";
 
-/// How the name of a folder starts while results are gathered in it. No listing holds one.
+/// The prefix of the temporary folders in which results are gathered. No listing may use it.
 pub const STAGING_PREFIX: &str = ".pitchin-staging-";
 
 /// The most files, folders and links in one listing.

@@ -1,4 +1,4 @@
-//! Paths inside a tree of files, as bytes, so that every name survives the trip.
+//! Paths inside a tree of files. They are bytes, so that names that are not UTF-8 are preserved.
 
 use std::fmt;
 
@@ -26,21 +26,22 @@ pub enum PathError {
     TooLong,
 }
 
-/// Names joined by `/`, which cannot lead out of their tree. No names at all is the tree's root.
+/// A relative path of names joined by `/`, which cannot lead out of its tree. The empty path is the
+/// root.
 #[derive(Clone, Default, PartialEq, Eq, Serialize)]
 pub struct TreePath(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl TreePath {
-    /// The tree itself.
     pub const ROOT: Self = Self(Vec::new());
-    /// The longest name: what 255 UTF-16 units, the limit on macOS and Windows, can come to.
+    /// The longest name: the most bytes that 255 UTF-16 units, the limit on macOS and Windows, can
+    /// take.
     pub const MAX_NAME_BYTES: usize = 765;
     /// The longest path. It leaves a quarter of Linux's limit for the folder that holds the tree.
     pub const MAX_BYTES: usize = 3072;
     /// The most names in a path. A walk holds one open folder for each.
     pub const MAX_DEPTH: usize = 128;
 
-    /// Reads a path in its one exact spelling.
+    /// Parses a path in canonical form.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self, PathError> {
         let path = Self(bytes.into());
         if path.0.starts_with(b"/") {
@@ -50,7 +51,7 @@ impl TreePath {
         path.within_limits()
     }
 
-    /// Reads a path as a person types it, with `./` and spare slashes.
+    /// Parses a path as a person types it, allowing `./` and repeated slashes.
     pub fn typed(bytes: &[u8]) -> Result<Self, PathError> {
         if bytes.starts_with(b"/") {
             return Err(PathError::Escapes);
@@ -65,12 +66,10 @@ impl TreePath {
         Self([&self.0, slash, name].concat()).within_limits()
     }
 
-    /// Whether it is the tree itself.
     pub fn is_root(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Its exact spelling.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -80,14 +79,14 @@ impl TreePath {
         self.0.split(|&byte| byte == b'/').skip(usize::from(self.is_root()))
     }
 
-    /// Its folder and its own name, unless it is the root.
+    /// Its parent and its last name, unless it is the root.
     pub fn split(&self) -> Option<(Self, &[u8])> {
         let mut parts = self.0.rsplitn(2, |&byte| byte == b'/');
         let name = parts.next().filter(|name| !name.is_empty())?;
         Some((Self(parts.next().unwrap_or_default().into()), name))
     }
 
-    /// The way here from `folder`, if this is that folder or lies inside it.
+    /// This path relative to `folder`, if it is that folder or inside it.
     pub fn under(&self, folder: &Self) -> Option<Self> {
         match self.0.strip_prefix(folder.as_bytes())? {
             rest if folder.is_root() || rest.is_empty() => Some(Self(rest.into())),
@@ -106,7 +105,7 @@ impl TreePath {
     }
 }
 
-/// The parts of a path that lead somewhere.
+/// The components of a path, without empty ones and `.`.
 pub(super) fn steps(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|&byte| byte == b'/').filter(|step| !matches!(*step, b"" | b"."))
 }

@@ -1,15 +1,14 @@
-//! What a listing left behind, in a list that fits one message.
+//! The files that were left out of a listing, as a list that fits in one message.
 
 use serde::{Deserialize, Serialize};
 
 use crate::text::counted;
 
-/// Something that was not carried over.
+/// A file that was not transferred.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skipped {
-    /// Where it was. Bytes that are not UTF-8 show as U+FFFD.
+    /// Its path. Bytes that are not UTF-8 show as U+FFFD.
     pub path: String,
-    /// Why it stayed there.
     pub reason: String,
 }
 
@@ -25,7 +24,7 @@ impl Skips {
     /// The most text that is kept.
     pub const MAX_BYTES: usize = 100 << 10;
 
-    /// Notes that `path` stayed behind.
+    /// Records that `path` was skipped.
     pub fn add(&mut self, path: String, reason: impl Into<String>) {
         let reason = reason.into();
         self.bytes = self.bytes.saturating_add(path.len() + reason.len());

@@ -1,8 +1,8 @@
-//! Which paths Windows can hold. It takes some others, and then means another file by them.
+//! Which paths are valid on Windows. It accepts some invalid ones, but then opens a different file.
 
 use crate::text::printable;
 
-/// Names that stand for a device, in any case and with any extension.
+/// Names that mean a device, in any case and with any extension.
 const DEVICES: [&str; 6] = ["CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"];
 
 /// A name that no file on Windows can have.
@@ -13,7 +13,7 @@ pub struct NotForWindows {
     why: &'static str,
 }
 
-/// `path`, whose names are joined by `/`, as text, if Windows can hold each name as it is.
+/// Returns `path` as text, if each of its `/`-separated names is valid on Windows.
 pub fn for_windows(path: &[u8]) -> Result<&str, NotForWindows> {
     let refuse = |name: &str, why| NotForWindows { name: printable(name), why };
     let text =

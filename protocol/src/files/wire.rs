@@ -21,14 +21,14 @@ use super::Entry;
 use crate::ids::{Blake3, ComputerId};
 use crate::messages;
 
-/// The kind of the frame that answers a [`Want`] for at least one chunk. Its body is those chunks
-/// end to end with no encoding, which spares both sides a copy. Wants are answered in order.
+/// The kind of the frame that answers a non-empty [`Want`]. Its body is those chunks, concatenated
+/// with no encoding, which saves both sides a copy. Wants are answered in order.
 pub const DATA_KIND: u16 = 0x0404;
 
-/// The kind of a frame that stands for one of [`DATA_KIND`], whose body it holds as zstd.
+/// The kind of a [`DATA_KIND`] frame whose body is compressed with zstd.
 pub const PACKED_KIND: u16 = 0x0407;
 
-/// The kind of an empty frame by which either side says that it is busy with its disk.
+/// The kind of a heartbeat: an empty frame that either side sends while it is busy with its disk.
 pub const PULSE_KIND: u16 = 0x0400;
 
 /// The most bytes in one window, and so in one chunk.
@@ -40,7 +40,7 @@ pub const MAX_WINDOW_CHUNKS: usize = 256;
 /// The most windows that are offered and not yet settled.
 pub const MAX_OPEN_WINDOWS: usize = 32;
 
-/// The most times that a receiver asks for chunks of one window.
+/// The most times that a receiver asks for the chunks of one window.
 pub const MAX_WANTS: u8 = 3;
 
 /// The most files in [`FromSender::Known`].
@@ -51,12 +51,12 @@ pub const MAX_REPLY_BYTES: usize = 16 << 10;
 
 messages! {
     encoding = fixed;
-    /// What a sender says, besides data.
+    /// A sender's messages, besides data.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum FromSender {
         /// The next page of the listing.
         0x0401 => Entries(Vec<Entry>),
-        /// The listing is whole.
+        /// The listing is complete.
         0x0402 => Listed(()),
         /// The next window. Windows are numbered from 0.
         0x0403 => Offer(Vec<Chunk>),
@@ -67,38 +67,39 @@ messages! {
         /// Large files, each by its position in the listing and its [`Chunk::name_of`], ascending.
         /// It may come before the first offer, which then waits for the answer.
         0x0408 => Known(Vec<(u64, Blake3)>),
-        /// Answers a [`Want`] in place of data: [this worker](crate::sharing) is getting those
-        /// chunks. The receiver then sends another, and the first does not count.
+        /// Answers a [`Want`] with a referral to [another worker](crate::sharing) that is receiving
+        /// those chunks. The receiver then sends another want, and the first does not count towards
+        /// [`MAX_WANTS`].
         0x0409 => Refer(ComputerId),
     }
 }
 
 messages! {
     encoding = fixed;
-    /// What a receiver says.
+    /// A receiver's messages.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum FromReceiver {
         /// Answers each offer, and asks again for what arrived damaged.
         0x0411 => Want(Want),
         /// The oldest open window is written.
         0x0412 => Settled(()),
-        /// It has everything. Ends the transfer, at any point.
+        /// The receiver has everything. Ends the transfer, at any point.
         0x0413 => Done(()),
-        /// It has no room, or cannot write. Ends the transfer.
+        /// The receiver has no room, or cannot write. Ends the transfer.
         0x0414 => Unwritable(String),
         /// The sender broke the rules. Ends the transfer.
         0x0415 => Refused(String),
-        /// For each known file, whether it is in place now. No chunk of those is offered.
+        /// For each file in [`FromSender::Known`], whether it is in place now. No chunks of those
+        /// are offered.
         0x0416 => Has(Vec<bool>),
     }
 }
 
-/// The next bytes of the listing's files, taken in order. A chunk never spans two files.
+/// The next bytes of the listing's files, in order. A chunk never spans two files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Chunk {
     /// In bytes; never zero.
     pub length: u32,
-    /// Of these bytes alone.
     pub hash: Blake3,
 }
 
@@ -108,7 +109,7 @@ impl Chunk {
         Self { length: bytes.len().try_into().unwrap_or(u32::MAX), hash: Blake3::of(bytes) }
     }
 
-    /// Names the bytes that `chunks` make up, as they are cut.
+    /// A hash that identifies a file by its list of chunks.
     pub fn name_of(chunks: &[Self]) -> Blake3 {
         let mut hasher = blake3::Hasher::new_derive_key("pitchin chunks 1");
         for chunk in chunks {
@@ -129,14 +130,13 @@ impl Chunk {
 /// The chunks of one window that a receiver lacks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Want {
-    /// Which window.
     pub window: u64,
     /// Positions in its offer, ascending.
     pub chunks: Vec<u16>,
 }
 
 impl Want {
-    /// Whether it makes sense for a window of `offered` chunks.
+    /// Whether it is valid for a window of `offered` chunks.
     pub fn fits(&self, offered: usize) -> bool {
         self.chunks.is_sorted_by(|a, b| a < b)
             && self.chunks.last().is_none_or(|&last| usize::from(last) < offered)

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::accounting::Due;
-use crate::advert::{Abilities, Advert, Profile, Resources};
+use crate::advert::{Abilities, Advert, Profile};
 use crate::credits::Credits;
-use crate::deal::{Deal, Receipt, Terms};
+use crate::deal::Deal;
 use crate::files::Skipped;
 use crate::fixtures::{computer, signer};
 use crate::ids::{AttemptId, Blake3, CommunityId, JobId, Sha256};
@@ -15,6 +15,8 @@ use crate::job::{
     Backend, Ending, ErrorCode, Folders, Isolation, JobSpec, Limit, Limits, LogSizes, Outcome,
     Placement, Status, Usage, Wants,
 };
+use crate::receipt::{Receipt, Terms};
+use crate::resources::Resources;
 use crate::submitter::{
     Attempt, Hire, Job, PaidPlacement, Pick, Request, Share, Source, Stage, Timings, Verdict,
 };

@@ -7,11 +7,11 @@ use std::fmt;
 
 pub use name::{Name, NameError, parse_digest};
 use serde::{Deserialize, Serialize};
-pub use wire::{Blob, Fetch, ImageMessage, Offer, recipe_key};
+pub use wire::{Blob, Fetch, ImageMessage, Offer, SetupFiles, recipe_key};
 
 use crate::ids::Sha256;
 
-/// An operating system and processor, in OCI's words: `linux/amd64`.
+/// An operating system and processor architecture, with OCI's names: `linux/amd64`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Platform {
     /// Such as `linux`.
@@ -45,7 +45,7 @@ pub enum ImageRef {
     Host,
     /// An image that the submitter holds, and sends to a worker that lacks it.
     Held {
-        /// What the person called it.
+        /// The name that the user gave.
         name: String,
         /// The digest of its configuration, which covers its layers.
         id: Sha256,
@@ -63,7 +63,7 @@ impl ImageRef {
     /// The name of [`Self::Host`], which no other image can have.
     pub const HOST: &str = "host";
 
-    /// What the person called it.
+    /// The name that the user gave.
     pub fn name(&self) -> &str {
         match self {
             Self::Host => Self::HOST,

@@ -36,7 +36,7 @@ pub struct NameError {
 }
 
 impl Name {
-    /// The host, and perhaps the port, of its registry.
+    /// The host of its registry, with the port if there is one.
     pub fn registry(&self) -> &str {
         &self.registry
     }
@@ -66,7 +66,7 @@ impl Name {
         }
     }
 
-    /// The digest that pins it, so that it can never mean another image.
+    /// The digest that pins it to one image, if it has one.
     pub fn digest(&self) -> Option<Sha256> {
         match self.version {
             Version::Tag(_) => None,

@@ -10,30 +10,35 @@
 //! [`Built`]: ImageMessage::Built
 //! [`Done`]: ImageMessage::Done
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::Platform;
 use crate::ids::{Blake3, Sha256};
-use crate::job::SetupFiles;
 use crate::messages;
 use crate::units::Bytes;
 
+/// The hash of each file that a set-up step reads, by its path under the step's `/work`.
+pub type SetupFiles = BTreeMap<String, Blake3>;
+
 messages! {
-    /// What is said on an image stream.
+    /// A message on an image stream.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum ImageMessage {
         /// The worker asks for the job's image, for this platform.
         0x0501 => WantImage(Platform),
-        /// The worker asks for what the job's set-up step makes of the image with this id.
+        /// The worker asks for the cached result of the job's set-up step on the image with this
+        /// id.
         0x0502 => WantBuilt(Sha256),
         /// The worker has run the set-up step on the image with this id, and will offer the result.
         0x0503 => Built(Sha256),
         /// The submitter is still pulling the image: bytes so far, and in all.
         0x0504 => Pulling((Bytes, Bytes)),
-        /// There is no image to give, for this reason.
+        /// The image cannot be provided, for this reason.
         0x0505 => Refused(String),
-        /// Here is the image.
+        /// Describes the image.
         0x0506 => Offer(Offer),
         /// Asks for the rest of one layer.
         0x0507 => Fetch(Fetch),
@@ -41,8 +46,8 @@ messages! {
         0x0508 => Data(ByteBuf),
         /// The whole image is in the receiver's store.
         0x0509 => Done(()),
-        /// Answers a [`Fetch`] in place of data: [another worker](crate::sharing) has just been
-        /// sent that layer. `Pulling` may come first, while that goes on.
+        /// Answers a [`Fetch`] with a referral: [another worker](crate::sharing) has just been sent
+        /// that layer. `Pulling` may come first, while that upload is in progress.
         0x050a => Elsewhere(()),
     }
 }
@@ -56,12 +61,10 @@ pub struct Offer {
     pub layers: Vec<Blob>,
 }
 
-/// A layer, packed as its sender keeps it.
+/// The digest and size of a layer, compressed as its sender stores it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blob {
-    /// Of the packed bytes.
     pub digest: Sha256,
-    /// Of the packed bytes.
     pub size: Bytes,
 }
 

@@ -1,4 +1,4 @@
-//! A worker's folders that a job is given by name: a mount to read, or a cache to write.
+//! Named folders on a worker that a job can use: a mount to read, or a cache to write.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -10,13 +10,13 @@ use super::SpecError;
 /// The most mounts and caches that one job has together.
 pub const MAX_ATTACHMENTS: usize = 16;
 const MAX_PATH_BYTES: usize = 1024;
-/// The sandbox's own, and the folder whose contents come back.
+/// The paths that cannot be attached to: the sandbox's own, and the output folder.
 const TAKEN: [&str; 5] = ["/dev", "/etc", "/proc", "/sys", "/work/out"];
 
 /// One `NAME:PATH`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
-    /// What its worker calls the folder.
+    /// The folder's name on the worker.
     pub name: String,
     /// Where the job finds it: an absolute path with no `.` or `..` in it.
     pub path: String,
@@ -36,7 +36,7 @@ pub struct Folders {
 #[error("{0:?} cannot name a mount or a cache; use 1 to 64 of a-z, 0-9, `-` and `_`")]
 pub struct FolderNameError(String);
 
-/// Such a name is also that of a folder and of a setting, on any system.
+/// Checks that `name` is also valid as a folder's and a setting's name, on any system.
 pub fn check_folder_name(name: &str) -> Result<(), FolderNameError> {
     let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
     let is_sound = (1..=64).contains(&name.len()) && name.bytes().all(is_plain);
@@ -44,7 +44,7 @@ pub fn check_folder_name(name: &str) -> Result<(), FolderNameError> {
 }
 
 impl Attachment {
-    /// `path`, which may be relative to `/work`, as the job would resolve it if it met no link.
+    /// Makes `path` absolute and normal, ignoring links. A relative path starts at `/work`.
     pub fn locate(path: &str) -> String {
         let mut names = if path.starts_with('/') { Vec::new() } else { vec!["work"] };
         for name in path.split('/') {
@@ -57,7 +57,7 @@ impl Attachment {
         format!("/{}", names.join("/"))
     }
 
-    /// What follows this folder in `path`, which is [located](Self::locate), if that lies in it.
+    /// `path` relative to this folder, if it is inside it. `path` must come from [`Self::locate`].
     pub fn rest_of<'a>(&self, path: &'a str) -> Option<&'a str> {
         below(&self.path, path)
     }

@@ -73,7 +73,7 @@ impl JobSpec {
         }
     }
 
-    /// The same for two jobs only if their result keys, their limits and their isolation are.
+    /// A hash that is equal for two jobs only if their result keys, limits and isolation are.
     pub fn fingerprint(&self, inputs: InputHashes) -> Blake3 {
         let Wants { cpus, memory, disk, gpus, timeout } = self.wants;
         let limits = (cpus, memory, disk, gpus, timeout);

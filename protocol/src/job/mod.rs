@@ -1,4 +1,4 @@
-//! What a job asks for, and what comes of it.
+//! A job's specification and its outcome.
 
 mod attachment;
 mod key;
@@ -13,6 +13,4 @@ pub use key::InputHashes;
 pub use launch::Launch;
 pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, LogSizes, Outcome, Status, Usage};
 pub use program::Program;
-pub use spec::{
-    Code, FEATURES, Isolation, JobSpec, Placement, SetupFiles, SharedInputs, SpecError, Wants,
-};
+pub use spec::{Code, FEATURES, Isolation, JobSpec, Placement, SharedInputs, SpecError, Wants};

@@ -1,12 +1,12 @@
-//! How an attempt ends, and how a job stands.
+//! A job's status, and the outcome of an attempt.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::deal::Receipt;
 use crate::files::Skipped;
+use crate::receipt::Receipt;
 use crate::signed::Signed;
 use crate::units::{Bytes, Cpus};
 
@@ -20,10 +20,8 @@ macro_rules! words {
         }
 
         impl $name {
-            /// Every variant.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
-            /// Its spelling.
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $word,)+
@@ -40,7 +38,7 @@ macro_rules! words {
 }
 
 words! {
-    /// Where a job is in its life.
+    /// The stage of a job's life cycle.
     Status {
         /// No computer has taken it.
         Queued = "queued",
@@ -52,9 +50,9 @@ words! {
         Collecting = "collecting",
         /// It exited with 0, and its outputs are saved.
         Succeeded = "succeeded",
-        /// It ended any other way by itself.
+        /// It ended in any other way, without being cancelled.
         Failed = "failed",
-        /// The person stopped it.
+        /// The user stopped it.
         Cancelled = "cancelled",
     }
 }
@@ -79,7 +77,7 @@ words! {
         DiskLimit = "disk_limit",
         /// Its program is not in its image.
         CommandNotFound = "command_not_found",
-        /// Its image could not be had.
+        /// Its image could not be obtained.
         Image = "image",
         /// Its inputs could not be sent.
         Input = "input",
@@ -97,7 +95,7 @@ words! {
 }
 
 words! {
-    /// A way to wall a job in.
+    /// How a job is isolated.
     Backend {
         /// Linux namespaces, set up by pitchin itself.
         Builtin = "builtin",
@@ -109,11 +107,9 @@ words! {
 }
 
 words! {
-    /// Something that a sandbox can cap.
+    /// A resource that a sandbox can limit.
     Limit {
-        /// Processor time.
         Cpus = "cpus",
-        /// Memory.
         Memory = "memory",
         /// Processes and threads.
         Processes = "processes",
@@ -122,10 +118,9 @@ words! {
     }
 }
 
-/// The caps under which one attempt runs.
+/// The limits under which one attempt runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
-    /// Processor time.
     pub cpus: Cpus,
     /// Memory, with no swap.
     pub memory: Bytes,
@@ -163,9 +158,9 @@ pub enum Ending {
     CommandNotFound(String),
     /// The submitter asked it to stop.
     Cancelled,
-    /// The image could not be had or used.
+    /// The image could not be obtained or used.
     Image(String),
-    /// The inputs could not be had.
+    /// The inputs could not be fetched.
     Input(String),
     /// The outputs could not be listed.
     Output(String),
@@ -179,12 +174,10 @@ pub enum Ending {
     Interrupted,
 }
 
-/// How much there is of an attempt's two logs.
+/// The sizes of an attempt's two logs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogSizes {
-    /// Of its standard output.
     pub stdout: Bytes,
-    /// Of its standard error.
     pub stderr: Bytes,
 }
 
@@ -200,24 +193,21 @@ impl LogSizes {
     }
 }
 
-/// A worker's account of an attempt that has ended. Its logs and outputs are fetched apart.
+/// A worker's report of an attempt that has ended. Its logs and outputs are fetched separately.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
-    /// Why it stopped.
     pub ending: Ending,
     /// The back end that ran it, if it came that far.
     pub backend: Option<Backend>,
-    /// The caps that it ran under.
     pub limits: Limits,
-    /// Those of them that nothing enforced.
+    /// The limits that nothing enforced.
     pub unenforced: Vec<Limit>,
-    /// What it used.
     pub usage: Usage,
-    /// Anything else that the person should know.
+    /// Anything else that the user should know.
     pub notes: Vec<String>,
     /// How much of its logs was kept.
     pub logs: LogSizes,
-    /// How much was not.
+    /// How much of its logs was dropped.
     pub dropped: Bytes,
     /// How much of that was standard output. Release 0.1.0 did not record it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -226,7 +216,7 @@ pub struct Outcome {
     pub output_entries: u64,
     /// Their total size.
     pub output_size: Bytes,
-    /// What it left that will not come back.
+    /// The outputs that will not be returned.
     pub skipped: Vec<Skipped>,
     /// From a member's computer: the receipt, with its signature.
     pub bill: Option<Signed<Receipt>>,
@@ -236,7 +226,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// An attempt that left nothing.
+    /// The outcome of an attempt that produced nothing.
     pub fn bare(ending: Ending, limits: Limits) -> Self {
         Self {
             ending,
@@ -265,8 +255,8 @@ impl Outcome {
         }
     }
 
-    /// Takes note of what the job left, having been given `inputs`. Outputs that are over its cap
-    /// stay behind: a sparse file takes no room on the worker, but would on the submitter.
+    /// Records the outputs of a job whose inputs had the size `inputs`. Outputs over its disk limit
+    /// are skipped: a sparse file takes no room on the worker, but would on the submitter.
     pub fn take_outputs(
         &mut self,
         entries: u64,
@@ -285,7 +275,7 @@ impl Outcome {
         }
     }
 
-    /// Takes note that what the job left cannot be listed. An earlier failure stays the cause.
+    /// Records that the outputs cannot be listed. An earlier failure remains the ending.
     pub fn lose_outputs(&mut self, why: String) {
         match self.ending {
             Ending::Exited(0) => self.ending = Ending::Output(why),

@@ -1,4 +1,4 @@
-//! A job as its worker sees it, and the bounds on each part.
+//! A job's specification, as its worker sees it, and its bounds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Launch;
 use super::attachment::{Attachment, FolderNameError, MAX_ATTACHMENTS};
-use crate::advert::Resources;
 use crate::files::TreePath;
-use crate::ids::{Blake3, JobId};
-use crate::image::ImageRef;
+use crate::ids::JobId;
+use crate::image::{ImageRef, SetupFiles};
+use crate::resources::Resources;
 use crate::units::{Bytes, Cpus, show_duration};
 
 /// The optional job features that this release supports, beyond those of wire version 2.
@@ -20,25 +20,20 @@ use crate::units::{Bytes, Cpus, show_duration};
 /// [`JobSpec::requires`].
 pub const FEATURES: &[&str] = &[];
 
-/// The hash of each file that a set-up step reads, by its path under the step's `/work`.
-pub type SetupFiles = BTreeMap<String, Blake3>;
-
-/// All that a worker needs to run a job, but for the bytes of its files.
+/// All that a worker needs to run a job, except the contents of its files.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobSpec {
-    /// Its root file system.
     pub image: ImageRef,
     /// A shell command that runs once on top of the image, with network, to make the real image.
     pub setup: Option<String>,
-    /// Set for a program in a ready runtime: all that it writes in `/work` comes back.
+    /// Set for a program in a ready runtime. All that it writes in `/work` is returned.
     pub code: Option<Code>,
     /// Replaces the image's own, or is appended to its entry point if it names no program.
     pub command: Vec<String>,
     /// Added to the image's environment.
     pub env: BTreeMap<String, String>,
-    /// The limits that were stated.
     pub wants: Wants,
-    /// How strong a wall it needs.
+    /// How strongly the job must be isolated.
     pub isolation: Isolation,
     /// Whether it may use the worker's network.
     pub network: bool,
@@ -46,13 +41,13 @@ pub struct JobSpec {
     pub mounts: Vec<Attachment>,
     /// The folders that it writes, and that stay on the worker.
     pub caches: Vec<Attachment>,
-    /// How many files, folders and links go in.
+    /// The number of files, folders and links in its inputs.
     pub input_entries: u64,
     /// Their total size.
     pub input_size: Bytes,
-    /// Further inputs, which lie beneath its own.
+    /// The batch's shared inputs. The job's own inputs are laid over them.
     pub shared: Option<SharedInputs>,
-    /// Whether its inputs stay on the worker for later jobs. Only an own computer heeds this.
+    /// Whether the worker caches the inputs for later jobs. Only an own computer does.
     pub keep: bool,
     /// The time between SIGTERM and SIGKILL. Unstated: [`Self::DEFAULT_GRACE`].
     #[serde(default)]
@@ -88,18 +83,19 @@ pub struct SharedInputs {
 /// How a program in a ready runtime is run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Code {
-    /// Whether the `host` image may stand in for an image that cannot be had.
+    /// Whether to fall back to the `host` image if the image cannot be obtained.
     pub host_will_do: bool,
 }
 
-/// The limits that a person stated. A stated amount is reserved, and is a cap.
+/// The limits that the user stated. A stated amount is both reserved and enforced.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wants {
     /// Unstated: one core is reserved, and the job may use what is idle.
     pub cpus: Option<Cpus>,
     /// Unstated: none is reserved, and the job may use what is idle.
     pub memory: Option<Bytes>,
-    /// Beyond the inputs. Unstated: next to none is reserved, and the job may use what is idle.
+    /// In addition to the inputs. Unstated: very little is reserved, and the job may use what is
+    /// idle.
     pub disk: Option<Bytes>,
     /// Unstated: none.
     pub gpus: Option<u32>,
@@ -107,7 +103,7 @@ pub struct Wants {
     pub timeout: Option<Duration>,
 }
 
-/// How strong a wall stands around a job.
+/// How strongly a job is isolated.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
@@ -230,7 +226,7 @@ impl Wants {
     /// The least room to write in that any job is given.
     pub const LEAST_DISK: Bytes = Bytes::mib(1);
 
-    /// These limits, with those of `earlier` where these state none.
+    /// These limits, with the unstated ones taken from `earlier`.
     pub fn or(self, earlier: Self) -> Self {
         Self {
             cpus: self.cpus.or(earlier.cpus),
@@ -241,7 +237,7 @@ impl Wants {
         }
     }
 
-    /// Fails if a limit is so low or so high that it cannot be meant.
+    /// Fails if a limit is unreasonably low or high.
     pub fn check(&self) -> Result<(), SpecError> {
         at_least("cpus", self.cpus, Cpus(10), |cpus| cpus.to_string())?;
         at_least("memory", self.memory, Bytes::mib(6), |size| size.to_string())?;
@@ -308,7 +304,8 @@ impl JobSpec {
         }
     }
 
-    /// Checked by the submitter for the person's sake, and again by the worker for its own.
+    /// Validates the job. The submitter does this to fail early, and the worker because it cannot
+    /// trust that.
     pub fn check(&self) -> Result<(), SpecError> {
         if self.image == ImageRef::Host && self.program().is_none() {
             return Err(SpecError::NoCommand);
@@ -363,7 +360,7 @@ impl JobSpec {
         Ok(())
     }
 
-    /// Whether it is given any folder of its worker's.
+    /// Whether it has any mount or cache.
     pub fn has_attachments(&self) -> bool {
         !self.mounts.is_empty() || !self.caches.is_empty()
     }
@@ -390,7 +387,7 @@ impl JobSpec {
         self.input_size + self.shared.map_or(Bytes::ZERO, |shared| shared.size)
     }
 
-    /// What a worker with `capacity` sets aside for this job.
+    /// What a worker with `capacity` reserves for this job.
     pub fn reservation(&self, capacity: &Resources) -> Resources {
         // A computer that gives less than one core still runs jobs, one at a time.
         let default_cpus = Cpus::cores(1).min(capacity.cpus);
@@ -407,6 +404,7 @@ impl JobSpec {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ids::Blake3;
 
     fn refusal(change: impl FnOnce(&mut JobSpec)) -> String {
         let mut spec = JobSpec::new(ImageRef::Host, vec!["true".into()]);

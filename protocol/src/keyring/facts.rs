@@ -1,4 +1,4 @@
-//! The signed statements of which a keyring is made.
+//! The signed statements that make up a keyring.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +8,10 @@ use super::Name;
 use crate::ids::{Blake3, ComputerId};
 use crate::signed::{Signed, Statement};
 
-/// The phrase starts the keyring afresh with one computer.
+/// Starts the keyring afresh with one computer. It is signed with the recovery phrase.
 ///
-/// The greater of two generations wins. The founder settles a tie, so field order matters.
+/// The greater of two generations wins. The founder breaks a tie, so the order of the fields
+/// matters.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Generation {
     pub number: u64,
@@ -59,7 +60,7 @@ impl Statement for Renaming {
     const DOMAIN: &'static str = "pitchin/keyring/renaming/1";
 }
 
-/// A keyring, or a part of one, as it is sent and stored. Nothing in it has been checked.
+/// A keyring, or a part of one, as it is sent and stored. It has not been verified.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Facts {
     pub(super) generation: Signed<Generation>,
@@ -69,6 +70,6 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// No keyring encodes to more, with room to spare for the message around it.
+    /// An upper bound on an encoded keyring, with room for the message around it.
     pub const MAX_BYTES: usize = 256 << 10;
 }

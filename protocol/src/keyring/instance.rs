@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::ComputerId;
 
-/// One run of a node. Of two with the same key, the lesser keeps the links, so that all own peers
-/// choose the same one whatever their own clocks say.
+/// One run of a node. Of two with the same key, the lesser keeps the links. Every own peer thus
+/// chooses the same one, whatever its clock says.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Instance {
-    /// Whether it has been refused as a copy. It then gives way even if the other restarts.
-    /// [`Refusals`] says how long that lasts.
+    /// Whether it has been refused as a copy. It then loses even to a restarted rival, for as long
+    /// as [`Refusals`] says.
     pub was_refused: bool,
     /// When it started, in milliseconds of Unix time by its own clock.
     pub started: u64,
@@ -68,7 +68,8 @@ impl Refusals {
         self.latest.remove(&own_peer).is_some()
     }
 
-    /// Drops the refusals that were not repeated in time, and returns their own peers.
+    /// Drops the refusals that were not repeated in time, and returns the own peers that had made
+    /// them.
     pub fn expire(&mut self, now: Duration) -> Vec<ComputerId> {
         let is_old = |_: &_, at: &mut Duration| now.saturating_sub(*at) >= Self::LIFETIME;
         self.latest.extract_if(.., is_old).map(|(own_peer, _)| own_peer).collect()

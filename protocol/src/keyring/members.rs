@@ -1,4 +1,4 @@
-//! Who is a member, and under what name, given the facts.
+//! Derives a keyring's members and their names from its facts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,17 +6,15 @@ use super::{ComputerState, Keyring, Name};
 use crate::ids::ComputerId;
 
 impl Keyring {
-    /// The members. No two names match, and every computer with the same facts gives the same.
+    /// The members, with unique names. Every computer with the same facts derives the same map.
     pub fn members(&self) -> &BTreeMap<ComputerId, Name> {
         &self.members
     }
 
-    /// Whether `computer` is a member.
     pub fn has(&self, computer: ComputerId) -> bool {
         self.members.contains_key(&computer)
     }
 
-    /// Where `computer` stands.
     pub fn state_of(&self, computer: ComputerId) -> ComputerState {
         if self.has(computer) {
             ComputerState::Member
@@ -28,19 +26,21 @@ impl Keyring {
     }
 
     /// Whether `me` would lose something by moving to another account: its own peers, or an account
-    /// that somebody took the trouble to recover. A computer that is out still has both to lose
-    /// while it holds the phrase, which is the way back from a thief's removal.
+    /// that was once recovered.
+    ///
+    /// That also applies to a removed computer while it holds the phrase, since the phrase can undo
+    /// a thief's removal.
     pub fn is_worth_keeping(&self, me: ComputerId, holds_phrase: bool) -> bool {
         let has_others = self.members.keys().any(|&member| member != me);
         (self.has(me) || holds_phrase) && (has_others || self.generation() > 0)
     }
 
-    /// The member that a person means by `name`.
+    /// The member whose name matches `name`.
     pub fn find(&self, name: &str) -> Option<ComputerId> {
         self.members.iter().find(|(_, known)| known.matches(name)).map(|(&id, _)| id)
     }
 
-    /// `name`, numbered if a member other than `computer` has it.
+    /// `name`, with a number appended if a member other than `computer` has it.
     pub fn free_name(&self, computer: ComputerId, name: &Name) -> Name {
         name.apart_from(
             self.members.iter().filter(|(id, _)| **id != computer).map(|(_, name)| name),
@@ -67,8 +67,8 @@ impl Keyring {
                 name.clone_from(&renaming.name);
             }
         }
-        // Computers that were apart can have given one name twice. The later is numbered, with a
-        // number that takes no third computer's name.
+        // Computers that were out of touch can have assigned one name twice. The later one gets a
+        // number that does not clash with any other computer's name.
         self.members.clear();
         for (computer, wish) in &wishes {
             let name = if self.find(wish.as_str()).is_some() {
@@ -80,7 +80,7 @@ impl Keyring {
         }
     }
 
-    /// The computers with a chain of certificates that holds, those nearest the founder first.
+    /// The computers with a valid chain of certificates, in breadth-first order from the founder.
     fn certified(&self) -> Vec<(ComputerId, Name)> {
         let mut certified = vec![(self.generation.founder, self.generation.name.clone())];
         let mut next = 0;

@@ -1,4 +1,4 @@
-//! What to believe from whom, and what to tell a computer that is out.
+//! Merges facts from other computers, and builds the proofs of membership and removal.
 
 use std::collections::BTreeSet;
 
@@ -16,11 +16,11 @@ impl Keyring {
         Ok(keyring)
     }
 
-    /// Takes what may be believed of `facts`, which the computer `from` has sent.
+    /// Merges the acceptable part of `facts`, which the computer `from` has sent.
     ///
-    /// A newer generation is taken from anybody, since the phrase signed it. The rest is taken
-    /// only from a member, or from one whose certificates make it a member in spite of every
-    /// removal known here.
+    /// A newer generation is accepted from anybody, because the phrase signed it. The rest is
+    /// accepted only if `from` is a member, counting its new certificates and every removal known
+    /// here.
     pub fn merge(&mut self, from: ComputerId, facts: &Facts) {
         if let Some(newer) = self.generation_in(facts).filter(|other| *other > self.generation) {
             *self = Self::starting(facts.generation.clone(), newer);
@@ -36,8 +36,8 @@ impl Keyring {
         }
     }
 
-    /// The keyring that `joiner` has once `issuer` has welcomed it with `facts`, if both are in it.
-    /// Within one account nothing is forgotten, so a removed issuer cannot undo its removal.
+    /// The keyring of `joiner` after `issuer` has sent it `facts`, if both are members of it.
+    /// Within one account the old facts are kept, so a removed issuer cannot undo its removal.
     pub fn joined(&self, joiner: ComputerId, issuer: ComputerId, facts: &Facts) -> Option<Self> {
         let mut keyring = self.clone();
         if facts.generation.signer() == self.root.signer() {
@@ -48,14 +48,15 @@ impl Keyring {
         (keyring.has(joiner) && keyring.has(issuer)).then_some(keyring)
     }
 
-    /// The least that shows `computer`, which has presented `facts`, that it is out. A computer
-    /// that never belonged is shown nothing.
+    /// The fewest facts that prove to `computer`, which has presented `facts`, that it was removed.
+    /// Returns `None` for a computer that was never a member.
     pub fn notice(&self, computer: ComputerId, facts: &Facts) -> Option<Facts> {
         let mut notice = Self::starting(self.root.clone(), self.generation.clone()).facts();
         if self.generation_in(facts)? < self.generation {
             return Some(notice);
         }
-        // It may have been added by a removed computer, in a certificate that was never taken.
+        // It may have been added by a removed computer, with a certificate that was never accepted
+        // here.
         let mut its_view = self.clone();
         its_view.take_certificates(&facts.certificates);
         if its_view.state_of(computer) != ComputerState::Removed {
@@ -72,7 +73,7 @@ impl Keyring {
         Some(notice)
     }
 
-    /// The least that shows that `computer` was once added to this account.
+    /// The fewest facts that prove that `computer` was once added to this account.
     pub fn lineage(&self, computer: ComputerId) -> Facts {
         let mut lineage = Self::starting(self.root.clone(), self.generation.clone()).facts();
         let line = self.with_sponsors(BTreeSet::from([computer]));
@@ -81,7 +82,7 @@ impl Keyring {
         lineage
     }
 
-    /// The generation that `facts` are of, if this account's phrase signed it.
+    /// The generation of `facts`, if this account's phrase signed it.
     fn generation_in(&self, facts: &Facts) -> Option<Generation> {
         (facts.generation.signer() == self.root.signer()).then(|| facts.generation.verify().ok())?
     }
@@ -97,7 +98,7 @@ impl Keyring {
         computers
     }
 
-    /// Takes each certificate that a chain ties to the founder, as far as there is room.
+    /// Accepts each certificate that has a chain to the founder, up to the limit.
     fn take_certificates(&mut self, offered: &[Signed<Certificate>]) {
         let generation = self.generation_id();
         let mut waiting: Vec<_> = offered.iter().take(MAX_CERTIFICATES).collect();
@@ -113,8 +114,8 @@ impl Keyring {
         self.count_members();
     }
 
-    /// Takes removals and renamings. Their signer may have been removed since: the member that
-    /// passes them on accepted them, and all must come to the same set.
+    /// Accepts removals and renamings, even if their signer has been removed since. The member that
+    /// sent them has accepted them, and all members must converge on the same set.
     fn take_changes(&mut self, facts: &Facts) {
         let generation = self.generation_id();
         for fact in &facts.removals {

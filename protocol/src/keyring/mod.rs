@@ -1,8 +1,8 @@
 //! Which computers belong to an account.
 //!
-//! A keyring is a growing set of signed facts, and who is a member depends on that set alone:
-//! never on a clock, nor on the order in which the facts came. Only *whether* a fact is taken
-//! depends on the moment, since a computer that is known to be removed is no longer heard.
+//! A keyring is a grow-only set of signed facts. Membership depends on that set alone, never on a
+//! clock or on the order in which the facts arrived. Only the acceptance of a fact depends on
+//! timing, because a computer that is known to be removed is ignored.
 
 mod facts;
 mod instance;
@@ -31,10 +31,10 @@ use crate::signed::{SecretKey, Signed};
 /// The most computers that one generation can add, those since removed included.
 pub const MAX_CERTIFICATES: usize = 256;
 
-/// The most that one generation's removals can take up.
+/// The size limit of one generation's removals.
 const MAX_REMOVAL_BYTES: usize = 96 << 10;
 
-/// The checked facts of one account's newest known generation.
+/// The verified facts of one account's newest known generation.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Keyring {
     root: Signed<Generation>,
@@ -42,22 +42,21 @@ pub struct Keyring {
     certificates: BTreeMap<Signed<Certificate>, Certificate>,
     removals: BTreeMap<Signed<Removal>, Removal>,
     renamings: BTreeMap<ComputerId, (Renaming, Signed<Renaming>)>,
-    /// Follows from the rest.
+    /// Derived from the other fields.
     members: BTreeMap<ComputerId, Name>,
 }
 
-/// Where a computer stands with a keyring.
+/// A computer's status in a keyring.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ComputerState {
-    /// It belongs.
     Member,
-    /// It was removed, or fell with the computer that added it. Its key never returns.
+    /// It was removed, directly or along with the computer that added it. Its key can never rejoin.
     Removed,
     /// This generation never added it.
     Unknown,
 }
 
-/// Why a keyring cannot be changed so.
+/// Why a keyring cannot be changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ChangeError {
     /// The signer is no member.
@@ -86,10 +85,10 @@ impl Keyring {
         Self::signed_by(phrase, Generation { number: 0, founder, name })
     }
 
-    /// A generation of `phrase`'s account that shuts out all computers but `founder`.
+    /// A new generation of `phrase`'s account, which shuts out all computers but `founder`.
     ///
-    /// The time puts it above generations that this computer never saw; this keyring's number
-    /// puts it above the one that it did see, however wrong the clock is.
+    /// Its number exceeds the Unix time, to outrank generations that this computer never saw. It
+    /// also exceeds this keyring's number, in case the clock is wrong.
     pub fn recover(
         &self,
         phrase: &Phrase,
@@ -127,12 +126,12 @@ impl Keyring {
         self.generation.number
     }
 
-    /// What ties a fact to this generation of this account, and to no other.
+    /// The id that binds a fact to this generation of this account.
     pub fn generation_id(&self) -> Blake3 {
         Blake3::of(&codec::encode(&self.root))
     }
 
-    /// Everything, for a member or for the disk.
+    /// All facts, to be sent to a member or saved.
     pub fn facts(&self) -> Facts {
         Facts {
             generation: self.root.clone(),
@@ -181,7 +180,6 @@ impl Keyring {
         Ok(())
     }
 
-    /// Calls `computer` by `name`.
     pub fn rename(
         &mut self,
         key: &SecretKey,

@@ -1,4 +1,4 @@
-//! What a person calls a computer, a community or a member.
+//! The name of a computer, a community or a member.
 
 use std::fmt;
 
@@ -15,10 +15,10 @@ pub struct Name(String);
 /// Why text is not a [`Name`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
-    /// There is nothing, or too much.
+    /// The text is empty or too long.
     #[error("a name has 1 to {} bytes", Name::MAX_BYTES)]
     Length,
-    /// It could steer a terminal, or be mistaken for an option or for another name.
+    /// The text has control characters, or could be mistaken for an option or another name.
     #[error("a name has no control character, no leading dash and no space at its ends")]
     Character,
 }
@@ -27,7 +27,8 @@ impl Name {
     /// As long as a host name's label can be.
     pub const MAX_BYTES: usize = 63;
 
-    /// The nearest name to `text`, for a host name or a setting that must not stop the node.
+    /// The valid name that is closest to `text`, for a host name or a setting that must not stop
+    /// the node.
     pub fn nearest(text: &str) -> Self {
         let plain: String = text.nfc().filter(|&character| !text::steers(character)).collect();
         let plain = plain.trim_start_matches(|first: char| first == '-' || first.is_whitespace());
@@ -35,7 +36,7 @@ impl Name {
         Self(if plain.is_empty() { "computer" } else { plain }.to_owned())
     }
 
-    /// Whether a person who types `text` means this name. Case and spelling of accents are ignored.
+    /// Whether `text` matches this name, ignoring case and Unicode normalisation.
     pub fn matches(&self, text: &str) -> bool {
         let fold = |text: &str| text.nfc().flat_map(char::to_lowercase).collect::<String>();
         fold(&self.0) == fold(text)
@@ -53,7 +54,6 @@ impl Name {
         candidate
     }
 
-    /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -10,7 +10,8 @@ use crate::signed::SecretKey;
 
 const WORDS: usize = 12;
 
-/// The 128 random bits that the words spell. It has no `Debug`, so that it reaches no log.
+/// The 128 random bits that the words encode. It does not implement `Debug`, so that it cannot
+/// reach a log.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Phrase(pub [u8; 16]);
 
@@ -23,7 +24,7 @@ pub enum PhraseError {
     /// The word at this place, from 1, is not in the list.
     #[error("word {0} is not one that recovery phrases use; check its spelling")]
     Word(usize),
-    /// Each word exists, but they do not belong together.
+    /// Each word is in the list, but the checksum is wrong.
     #[error("one of the words is wrong, or they are out of order; check them against your copy")]
     Checksum,
 }
@@ -35,7 +36,7 @@ impl Phrase {
         Mnemonic::from_entropy(&self.0).expect("128 bits make a phrase").to_string()
     }
 
-    /// The account that this phrase rules.
+    /// The account whose key is derived from this phrase.
     pub fn account(&self) -> AccountId {
         AccountId(self.key().public())
     }

@@ -9,13 +9,13 @@ use super::Keyring;
 use crate::ids::ComputerId;
 use crate::job::Placement;
 
-/// What each computer last said. Own peers pass it on to each other.
+/// Each computer's latest setting. Own peers pass these on to each other.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placements(BTreeMap<ComputerId, Choice>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 struct Choice {
-    /// Raised by the computer itself at each change. It is 0 until that has spoken.
+    /// Raised by the computer itself at each change. It is 0 while the setting is only assumed.
     version: u64,
     placement: Placement,
 }
@@ -35,13 +35,13 @@ impl Placements {
         }
     }
 
-    /// Records what a new computer was told to start with, until it speaks for itself.
+    /// Records the setting that a new computer was told to start with, until it reports its own.
     pub fn assume(&mut self, joiner: ComputerId, placement: Placement) {
         self.0.entry(joiner).or_insert(Choice { version: 0, placement });
     }
 
-    /// Takes what is newer in `theirs`. If that is about `me`, as after a restore from a backup,
-    /// the setting here is given a version above it instead.
+    /// Merges the newer settings in `theirs`. If one is about `me`, as after a restore from a
+    /// backup, the local setting is kept and gets a higher version.
     pub fn merge(&mut self, me: ComputerId, keyring: &Keyring, theirs: &Self) {
         for (&id, &heard) in theirs.0.iter().filter(|(id, _)| keyring.has(**id)) {
             let known = self.0.entry(id).or_insert(heard);

@@ -1,8 +1,8 @@
 //! Who has paid whom in one community, and how much of that counts.
 //!
-//! Anybody can sign a payment of any size. It is counted only as far as its payer stays within the
-//! highest line that it was ever granted, and the rest is parked until the payer earns. What is
-//! counted is never taken back: else one line would buy work without end, through puppets.
+//! Anybody can sign a payment of any size. It is *counted* only as far as the payer stays within
+//! the highest line that it ever had. The rest is *parked* until the payer earns more. A counted
+//! payment is never reversed, or one line could buy unlimited work through sock-puppet accounts.
 
 #![deny(clippy::indexing_slicing)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
@@ -24,12 +24,12 @@ use crate::ids::AccountId;
 /// A payer, then a payee.
 type Pair = (AccountId, AccountId);
 
-/// The sums of a community's tallies. It grows with trading pairs, never with jobs.
+/// The sums of a community's tallies. It grows with the number of trading pairs, not of jobs.
 #[derive(Debug, Clone, Default)]
 pub struct Ledger {
     pairs: BTreeMap<Pair, Payments>,
     accounts: BTreeMap<AccountId, Account>,
-    /// The pairs of which not all is counted.
+    /// The pairs with payments that are not counted yet.
     outstanding: BTreeSet<Pair>,
 }
 
@@ -49,14 +49,11 @@ struct Account {
     payments: Payments,
 }
 
-/// How much of one account's payments to another is counted, as it is saved and handed on.
+/// The counted total of one account's payments to another, as it is saved and sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counted {
-    /// Who paid.
     pub payer: AccountId,
-    /// Whom.
     pub payee: AccountId,
-    /// In all.
     pub total: Balance,
 }
 
@@ -68,13 +65,13 @@ impl Payments {
 }
 
 impl Ledger {
-    /// Takes note that `account` has had `line`.
+    /// Records that `account` has had `line`.
     pub fn grant(&mut self, account: AccountId, line: Credits) {
         let highest = &mut self.accounts.entry(account).or_default().highest_line;
         *highest = line.max(*highest);
     }
 
-    /// Takes note that `payer` has signed `more` to `payee`. It counts after a [`Settlement`].
+    /// Records that `payer` has signed `more` to `payee`. It is counted after a [`Settlement`].
     pub fn sign(&mut self, payer: AccountId, payee: AccountId, more: Credits) {
         let of_payer = &mut self.accounts.entry(payer).or_default().payments;
         for payments in [of_payer, self.pairs.entry((payer, payee)).or_default()] {
@@ -83,7 +80,8 @@ impl Ledger {
         self.outstanding.insert((payer, payee));
     }
 
-    /// Counts up to this total, as far as it is signed. Returns whether that was more than before.
+    /// Counts up to this total, but no more than is signed. Returns whether the counted amount
+    /// grew.
     pub fn count(&mut self, Counted { payer, payee, total }: Counted) -> bool {
         let Some(pair) = self.pairs.get_mut(&(payer, payee)) else { return false };
         let more = (total.min(pair.signed) - pair.counted).max(Balance::ZERO);
@@ -98,8 +96,10 @@ impl Ledger {
         more > Balance::ZERO
     }
 
-    /// All that is not counted yet, as a problem to solve elsewhere. Its answer goes to
-    /// [`Self::count`] before the next is posed; whatever is signed or granted meanwhile is safe.
+    /// A snapshot of the uncounted payments, which can be solved without holding the ledger.
+    ///
+    /// Pass its result to [`Self::count`] before taking another. Signing and granting meanwhile is
+    /// safe.
     pub fn settlement(&self) -> Settlement {
         let pairs = self.outstanding.iter().map(|&pair| (pair, self.between(pair.0, pair.1)));
         Settlement::new(pairs, |id| {
@@ -114,7 +114,7 @@ impl Ledger {
         income - payments.counted
     }
 
-    /// What `account` may still sign if its line is now `line`.
+    /// What `account` may still spend if its line is `line`.
     pub fn available(&self, account: AccountId, line: Credits) -> Credits {
         let Account { income, payments, .. } = self.account(account);
         (income + line.into() - payments.signed).credits()

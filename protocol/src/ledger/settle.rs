@@ -1,9 +1,10 @@
 //! Counts as much of the outstanding payments as the payers' lines allow.
 //!
-//! All are counted together first, since payments in a ring can cover each other. An account that
-//! is then below its line takes some back, along the shortest path of new payments that ends at an
-//! account with room. Whole paths keep the number of steps independent of the amounts: trimming
-//! one payment at a time can go round a ring for as long as they are large.
+//! All are counted at first, because payments in a cycle can cover each other. For an account that
+//! is then below its line, payments are reduced along the shortest path of new payments to an
+//! account with room, as in a max-flow algorithm. Using whole paths makes the number of steps
+//! independent of the amounts. Reducing one payment at a time could go round a cycle once for each
+//! small step.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
@@ -12,7 +13,7 @@ use super::{Counted, Pair, Payments};
 use crate::credits::Balance;
 use crate::ids::AccountId;
 
-/// The payments that wait to be counted, apart from their ledger.
+/// A snapshot of the payments that wait to be counted.
 #[derive(Debug, Clone, Default)]
 pub struct Settlement {
     /// For each payer and payee: what was counted before, and what would be counted on top.
@@ -42,10 +43,11 @@ impl Settlement {
         self.payments.is_empty()
     }
 
-    /// The totals that have grown.
+    /// Solves the problem, and returns the totals that have grown.
     pub fn solve(mut self) -> Vec<Counted> {
         for account in self.payments.keys().copied().collect::<Vec<_>>() {
-            // Nothing new at all is within every line, so there is a path while one is short.
+            // Counting no new payment respects every line, so a path exists while an account is
+            // short.
             while self.room_of(account) < Balance::ZERO
                 && let Some((path, spare)) = self.path_to_room(account)
             {

@@ -1,4 +1,4 @@
-//! What a paying computer signs. It holds running totals, and nothing about any job.
+//! The running totals that a paying computer signs. They reveal nothing about any job.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,35 +9,30 @@ use crate::signed::Statement;
 /// A computer, and the account that it acts for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Party {
-    /// The account.
     pub account: AccountId,
-    /// The computer.
     pub computer: ComputerId,
 }
 
-/// What one running total is of. Each has one writer, so an account's computers can spend apart.
+/// The key of a running total. Each total has one signer, so an account's computers can spend
+/// independently.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Route {
-    /// Who signs.
     pub payer: Party,
-    /// Who is paid.
     pub payee: AccountId,
     /// The computer that did the work, or none for gifts.
     pub worker: Option<ComputerId>,
 }
 
-/// One computer's word on all that it has paid along one route. The highest total holds.
+/// One computer's statement of all that it has paid along one route. The highest total wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
-    /// Whose credits these are.
     pub community: CommunityId,
-    /// From whom to whom.
     pub route: Route,
-    /// Along this route.
+    /// The total along this route.
     pub total: Credits,
-    /// Counts this computer's tallies, over all routes.
+    /// Numbers this computer's tallies, over all routes.
     pub sequence: u64,
-    /// Along all of this computer's routes.
+    /// The total along all of this computer's routes.
     pub total_to_all: Credits,
 }
 
@@ -53,7 +48,7 @@ impl Route {
 }
 
 impl Tally {
-    /// Whether no one history of payments holds both, as when a computer spends a credit twice.
+    /// Whether no single history of payments contains both tallies, as after a double spend.
     pub fn contradicts(&self, other: &Self) -> bool {
         if (self.community, self.route.payer) != (other.community, other.route.payer) {
             return false;

@@ -1,7 +1,7 @@
-//! The short code: nine characters of Crockford's base 32.
+//! The short pairing code: nine characters of Crockford's base 32.
 //!
-//! Two say which computer issued it and one says which of its invitations it is, so that two
-//! pairings on one LAN do not spend each other's single guess. The other six are secret.
+//! Two identify the issuer and one the invitation, so that two pairings on one LAN do not use up
+//! each other's single guess. The other six are secret.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 /// How many invitations a code can tell apart.
 pub(super) const SLOTS: u8 = 32;
 
-/// Nine digits below 32. It has no `Debug`, so that it reaches no log.
+/// Nine digits below 32. It does not implement `Debug`, so that it cannot reach a log.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Code(pub(super) [u8; 9]);
 
@@ -22,7 +22,7 @@ impl Code {
         Self([a, b, slot, d, e, f, g, h, i].map(|byte| byte % 32))
     }
 
-    /// Whether `computer` could be the issuer. One in 1,024 others could too.
+    /// Whether `computer` could be the issuer. One in 1,024 other computers also matches.
     pub fn points_to(&self, computer: ComputerId) -> bool {
         self.0[..2] == Self::new(computer, 0, [0; 6]).0[..2]
     }
@@ -31,7 +31,7 @@ impl Code {
         self.0[2]
     }
 
-    /// Reads lower-case letters and digits, taking a letter for the digit that it looks like.
+    /// Parses lower-case letters and digits. `o` is read as 0, and `i` and `l` as 1.
     pub(super) fn read(plain: &str) -> Option<Self> {
         let digit = |letter| match letter {
             b'o' => Some(0),

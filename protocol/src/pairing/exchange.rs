@@ -1,4 +1,4 @@
-//! SPAKE2, and the proofs that both sides came to the same key.
+//! SPAKE2, and the proofs that both sides derived the same key.
 
 use serde::{Deserialize, Serialize};
 use spake2::{Ed25519Group, Identity, Password, Spake2};
@@ -20,7 +20,7 @@ impl Proof {
     }
 }
 
-/// Takes the same time wherever two proofs differ.
+/// Compares in constant time.
 impl PartialEq for Proof {
     fn eq(&self, other: &Self) -> bool {
         blake3::Hash::from(self.0) == other.0
@@ -76,7 +76,7 @@ pub(super) fn challenge(
     ))
 }
 
-/// Stretches the caller's randomness into the generator that `spake2` asks for.
+/// Expands the caller's random seed into the generator that `spake2` needs.
 struct Seeded(blake3::OutputReader);
 
 impl Seeded {

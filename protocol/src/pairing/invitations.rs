@@ -1,6 +1,6 @@
-//! The issuer's side: which invitations are open, and what closes them.
+//! The issuer's side of pairing: its open invitations.
 //!
-//! They live in memory only, so a restart ends them all and no wall clock is ever read.
+//! They are kept only in memory, so a restart ends them all, and no wall clock is needed.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,10 +12,10 @@ use crate::address::{self, Address};
 use crate::ids::ComputerId;
 use crate::time::Instant;
 
-/// The longest that an invitation is good for.
+/// The longest time for which an invitation is valid.
 pub const LIFETIME: Duration = Duration::from_secs(600);
 
-/// The newest invitations are remembered, closed ones too, so that a refusal can say why.
+/// How many invitations are remembered. Closed ones are too, so that a refusal can give the reason.
 const REMEMBERED: usize = 16;
 
 /// One computer's invitations.
@@ -29,7 +29,7 @@ struct Invitation {
     secret: [u8; 16],
     expires: Instant,
     used: bool,
-    /// A guess at the code has been answered, and not shown to be right.
+    /// Set once a guess at the code has been answered, until that guess is proved right.
     guessed: bool,
 }
 
@@ -52,7 +52,6 @@ pub struct Pending {
 }
 
 impl Invitations {
-    /// None yet.
     pub fn new(issuer: ComputerId) -> Self {
         Self { issuer, newest_last: VecDeque::new() }
     }
@@ -86,9 +85,10 @@ impl Invitations {
         self.newest_last.iter().any(|invitation| invitation.code == *code)
     }
 
-    /// Answers a join request. The answer tells the joiner whether its code was right, so the code
-    /// is dead from here on unless [`Self::verify`] revives it. A ticket cannot be guessed, and
-    /// lives.
+    /// Answers a join request.
+    ///
+    /// The answer tells the joiner whether its code was right, so the code is disabled until
+    /// [`Self::verify`] succeeds. A ticket cannot be guessed, and stays valid.
     pub fn challenge(
         &mut self,
         now: Instant,
@@ -99,7 +99,7 @@ impl Invitations {
         let by_code = request.spelling == Spelling::Code;
         let all = &mut self.newest_last;
         let named = all.iter().position(|invitation| invitation.code.slot() == request.slot);
-        // A slip in the slot's character is a wrong guess like any other.
+        // A typo in the slot's character counts as a wrong guess like any other.
         let meant = || all.iter().rposition(|open| by_code && open.check(now).is_ok());
         let invitation = named.or_else(meant).and_then(|at| all.get_mut(at));
         let invitation = invitation.ok_or(Refusal::Unknown)?;
@@ -127,7 +127,7 @@ impl Invitations {
         Ok(())
     }
 
-    /// Spends the invitation, code and ticket alike, on a joiner that has proved it.
+    /// Uses up the invitation, both its code and its ticket, for a joiner that has proved it.
     pub fn spend(&mut self, now: Instant, pending: Pending) -> Result<(), Refusal> {
         if !pending.proved {
             return Err(Refusal::Wrong);

@@ -1,17 +1,17 @@
-//! How a newcomer proves that the owner of a keyring invited it.
+//! How a new computer proves that the owner of a keyring invited it.
 //!
-//! An invitation has two spellings: a [`Ticket`], which holds the issuer's id, its addresses and
-//! 128 secret bits, and a [`Code`] that is short enough to type. Either is proved by SPAKE2, bound
-//! to the two ids that the connection has authenticated, so nobody can stand in the middle or test
-//! guesses offline. The talk is in [`wire`].
+//! An invitation has two forms: a [`Ticket`], which holds the issuer's id, its addresses and 128
+//! secret bits, and a [`Code`] that is short enough to type. Either is proved by SPAKE2, bound to
+//! the two ids that the connection has authenticated. That rules out a man in the middle and
+//! offline guessing. The messages are in [`wire`].
 
 mod code;
 mod exchange;
 mod invitations;
-pub(crate) mod spelling;
 #[cfg(test)]
 mod tests;
 mod ticket;
+pub(crate) mod ticket_text;
 pub mod wire;
 
 use std::str::FromStr;
@@ -21,7 +21,7 @@ pub use exchange::{PendingJoin, Proof};
 pub use invitations::{Invitations, LIFETIME, Pending};
 pub use ticket::Ticket;
 
-/// What a person gives to `join`.
+/// The argument of `join`.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Pass {
     /// Works on one LAN.
@@ -40,7 +40,7 @@ pub enum PassError {
         ticket::PREFIX
     )]
     Unrecognised,
-    /// A ticket starts, but does not end.
+    /// The end of a ticket is missing.
     #[error("the ticket is cut short; copy all of it, over every line that it takes")]
     Truncated,
     /// A ticket's checksum does not match.

@@ -141,7 +141,7 @@ fn a_spoilt_ticket_says_how() {
         );
         assert!(matches!(error(&changed), Some(PassError::Damaged | PassError::Truncated)));
     }
-    assert_eq!(error(&spelling::spell(ticket::PREFIX, 2, &ticket)), Some(PassError::Newer));
+    assert_eq!(error(&ticket_text::encode(ticket::PREFIX, 2, &ticket)), Some(PassError::Newer));
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! The pairing talk. The issuer can answer any step with a [`Refusal`].
+//! The messages of pairing. The issuer can answer any step with a [`Refusal`].
 //!
-//! | Joiner    | Issuer        |                                                     |
-//! |-----------|---------------|-----------------------------------------------------|
-//! | [`JoinRequest`] | [`Challenge`] | The joiner now knows whether the secrets agree      |
-//! | [`Proof`] | [`Offer`]     | The joiner can still decline, and spend nothing     |
-//! | `Accept`  | `Welcome`     | The invitation is spent and the certificate on disk |
+//! | Joiner          | Issuer        | Afterwards                                        |
+//! |-----------------|---------------|---------------------------------------------------|
+//! | [`JoinRequest`] | [`Challenge`] | The joiner knows whether the secrets agree        |
+//! | [`Proof`]       | [`Offer`]     | The joiner can still decline, and use up nothing  |
+//! | `Accept`        | `Welcome`     | The invitation is used, and the certificate saved |
 
 use std::cmp::Ordering;
 
@@ -16,7 +16,7 @@ use crate::job::Placement;
 use crate::keyring::{ComputerState, Facts, Keyring, Name};
 
 crate::messages! {
-    /// One step of the talk.
+    /// One step of pairing.
     #[derive(Debug, Clone, PartialEq)]
     pub enum PairMessage {
         /// From the joiner.
@@ -42,9 +42,7 @@ crate::messages! {
 /// Which form of an invitation the joiner holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Spelling {
-    /// The short code.
     Code,
-    /// The ticket.
     Ticket,
 }
 
@@ -70,7 +68,7 @@ pub struct Offer {
     pub account: AccountId,
     /// The number of its generation.
     pub generation: u64,
-    /// The joiner's key was removed from it.
+    /// Whether the joiner's key was removed from that generation.
     pub removed: bool,
     /// The strictest `jobs.placement` of its computers, which the joiner starts with.
     #[serde(default)]
@@ -83,13 +81,12 @@ pub struct Offer {
 /// What a joiner does about an [`Offer`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reply {
-    /// It joins.
     Accept,
     /// It asks again with a new key.
     NewKey,
-    /// It would leave its own peers, and its owner has not said so.
+    /// Joining would leave its own peers, and the owner has not allowed that.
     WouldLeave,
-    /// The issuer has missed its own removal or a recovery, and is the one that should join.
+    /// The issuer has missed its own removal or a recovery, so it should join instead.
     IssuerIsOut,
 }
 
@@ -111,9 +108,9 @@ impl Offer {
         self.account == keyring.account() && self.generation > keyring.generation()
     }
 
-    /// The reply of the computer `me`, which now has `keyring`, to this offer from `issuer`.
-    /// It `must_stay` in an account that is [worth keeping](Keyring::is_worth_keeping), unless its
-    /// owner says otherwise.
+    /// How the computer `me`, which now has `keyring`, replies to this offer from `issuer`.
+    /// `must_stay` is set if its account is [worth keeping](Keyring::is_worth_keeping), and the
+    /// owner has not allowed leaving it.
     pub fn weigh(
         &self,
         keyring: &Keyring,
@@ -144,19 +141,17 @@ impl Offer {
 /// Why the issuer does not let the joiner in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
-    /// There is no such invitation.
     #[error(
         "the other computer does not know this invitation, perhaps because it has restarted; \
          run `pitchin pair` there again"
     )]
     Unknown,
-    /// Another join spent it.
+    /// Another join has used it.
     #[error("this invitation has already been used; run `pitchin pair` again for each computer")]
     Used,
-    /// Its time is up.
     #[error("this invitation has expired; run `pitchin pair` on the other computer again")]
     Expired,
-    /// The code's one guess is gone.
+    /// The code's one guess has been used.
     #[error(
         "this code was cancelled when somebody tried a wrong one; use the ticket, or run \
          `pitchin pair` on the other computer again"

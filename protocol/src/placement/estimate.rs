@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
-use crate::advert::{Profile, Resources};
+use crate::advert::Profile;
 use crate::image::ImageRef;
 use crate::job::JobSpec;
+use crate::resources::Resources;
 
 /// The imagined job: this many MiB to hash, at [`Profile::speed`].
 const WORK: f64 = 60_000.0;

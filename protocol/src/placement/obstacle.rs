@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::advert::{Abilities, Profile, Resources};
+use crate::advert::{Abilities, Profile};
 use crate::credits::Credits;
 use crate::image::{ImageRef, Platform};
 use crate::job::privacy::Secret;
 use crate::job::{Backend, Isolation, JobSpec};
+use crate::resources::Resources;
 use crate::text::printable;
 use crate::units::{Bytes, Cpus};
 
-/// What stands between one job and one computer.
+/// Why one computer cannot start one job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Obstacle {
     /// Its owner gives no cores to jobs.
@@ -49,11 +50,11 @@ pub enum Obstacle {
     DiskFull(Bytes),
     /// It is off, or out of reach.
     Offline,
-    /// It is still trying out the back end that the job needs.
+    /// It is still probing the back end that the job needs.
     Probing,
     /// Other jobs have reserved what this one needs.
     Busy(Shortfall),
-    /// It is letting its work run out, for a job that has waited longer.
+    /// It is holding back capacity for a job that has waited longer.
     Claimed,
     /// It has just refused the job, for this reason.
     Refused(String),
@@ -76,7 +77,7 @@ pub enum Obstacle {
     HasSecret(Secret),
 }
 
-/// A bound on what a job may cost.
+/// A limit on what a job may cost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Budget {
     /// Its own `max_cost`.
@@ -87,13 +88,12 @@ pub enum Budget {
     Assistant,
     /// What the account has available.
     Credit,
-    /// The unpaid work that the computer bears.
+    /// The unpaid work that the lending computer accepts.
     Trust,
 }
 
-/// More of something than there is.
+/// A resource of which a job needs more than there is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the names say it all")]
 pub enum Shortfall {
     Cpus { needs: Cpus, has: Cpus },
     Memory { needs: Bytes, has: Bytes },
@@ -102,7 +102,7 @@ pub enum Shortfall {
 }
 
 impl Shortfall {
-    /// The first thing of which `needs` is more than `has`.
+    /// The first resource of which `needs` is more than `has`.
     pub fn between(needs: &Resources, has: &Resources) -> Option<Self> {
         if needs.gpus > has.gpus {
             Some(Self::Gpus { needs: needs.gpus, has: has.gpus })
@@ -191,14 +191,14 @@ fn has_sandbox(spec: &JobSpec, abilities: &Abilities) -> Result<(), Obstacle> {
     if usable.iter().any(|backend| abilities.backends.contains(backend)) {
         return Ok(());
     }
-    // A back end that is neither present nor missing is still being tried.
+    // A back end that is neither present nor missing is still being probed.
     let reasons: Option<Vec<&str>> =
         usable.iter().map(|backend| abilities.why_missing(*backend)).collect();
     Err(reasons.map_or(Obstacle::Probing, |reasons| Obstacle::NoSandbox(reasons.join("; "))))
 }
 
 impl Obstacle {
-    /// Whether waiting is of no use.
+    /// Whether waiting cannot remove this obstacle.
     pub fn is_lasting(&self) -> bool {
         match self {
             Self::Unaffordable { quote, left, .. } => quote > left,
@@ -207,7 +207,7 @@ impl Obstacle {
         }
     }
 
-    /// Its kind, for programs.
+    /// The obstacle's code in JSON.
     pub fn code(&self) -> &'static str {
         match self {
             Self::SubmitOnly

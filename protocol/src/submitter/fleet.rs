@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::health::Health;
 use crate::accounting::Lender;
-use crate::advert::{Advert, Profile, Resources};
+use crate::advert::{Advert, Profile};
 use crate::ids::{AttemptId, ComputerId};
 use crate::image::ImageRef;
 use crate::job::{JobSpec, Program};
 use crate::placement::Shortfall;
+use crate::resources::Resources;
 use crate::time::Instant;
 use crate::units::Bytes;
 

@@ -9,6 +9,7 @@ mod job;
 mod life;
 mod needs;
 mod paid_placement;
+mod privacy;
 mod queue;
 mod requeue;
 mod results;

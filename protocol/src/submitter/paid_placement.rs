@@ -13,12 +13,13 @@ use super::queue::{Choice, Survey};
 use super::{Computer, Job, Request, Submitter};
 use crate::accounting::{BudgetScope, Lender, Market};
 use crate::credits::Credits;
-use crate::deal::{Deal, MEMBER_CPUS, MEMBER_MEMORY, MEMBER_TIMEOUT, Price};
+use crate::deal::{Deal, MEMBER_CPUS, MEMBER_MEMORY, MEMBER_TIMEOUT};
 use crate::ids::{AttemptId, Blake3, CommunityId, ComputerId, JobId};
 use crate::image::ImageRef;
 use crate::job::{JobSpec, Placement, Wants};
 use crate::ledger::Party;
 use crate::placement::{self, Budget, Obstacle};
+use crate::receipt::Price;
 use crate::time::Instant;
 
 /// How long a job waits to hear what a lender has, before that one is left out of account.
@@ -99,7 +100,7 @@ impl Request {
     }
 
     /// The shared budgets that a payment for it counts against, at this Unix time.
-    pub fn pockets(&self, unix_time: i64) -> Vec<BudgetScope> {
+    pub fn scopes(&self, unix_time: i64) -> Vec<BudgetScope> {
         let assistant = self.paid_placement.assistant.then(|| BudgetScope::assistant(unix_time));
         assistant
             .into_iter()

@@ -251,13 +251,13 @@ impl Life {
         let confirmed =
             self.job.pick.filter(|pick| pick.verified).and_then(|_| self.job.lead()?.digest());
         for &(id, digest) in &results {
-            let deed = match confirmed {
+            let event = match confirmed {
                 Some(_) if digest == confirmed => Some(ReputationEvent::Matched),
                 Some(_) => Some(ReputationEvent::Outvoted),
                 None => self.job.is_disputed().then_some(ReputationEvent::Disputed),
             };
-            deed.into_iter().for_each(|deed| self.judge(cx, id, deed));
-            if deed != Some(ReputationEvent::Outvoted) {
+            event.into_iter().for_each(|event| self.judge(cx, id, event));
+            if event != Some(ReputationEvent::Outvoted) {
                 self.owe(id);
             }
         }
@@ -293,8 +293,8 @@ impl Life {
         self.save(cx);
     }
 
-    pub(super) fn judge(&self, cx: &mut Context<'_>, id: AttemptId, deed: ReputationEvent) {
+    pub(super) fn judge(&self, cx: &mut Context<'_>, id: AttemptId, event: ReputationEvent) {
         let account = self.job.open.iter().find(|it| it.id == id).and_then(Attempt::account);
-        cx.effects.extend(account.map(|account| Effect::Judge(account, deed)));
+        cx.effects.extend(account.map(|account| Effect::Judge(account, event)));
     }
 }

@@ -137,7 +137,7 @@ impl Step<'_> {
 
     pub(super) fn receive_summary(&mut self, peer: ComputerId, id: CommunityId, root: Blake3) {
         if !self.may_sync(peer, id) {
-            if self.view.accounts.has_missed_parting(peer, id)
+            if self.view.accounts.has_missed_departure(peer, id)
                 && let Some(link) = self.state.links.linked.get_mut(&peer)
             {
                 link.needs_greeting = true;

@@ -10,9 +10,9 @@ use crate::ledger::Counted;
 impl Step<'_> {
     /// Signs and sends the payment for `due`. Returns false if this computer has not yet
     /// [caught up](Self::caught_up) with the community, and the call must be repeated.
-    pub fn pay(&mut self, due: &Due, pockets: &[BudgetScope], tag: Option<String>) -> bool {
+    pub fn pay(&mut self, due: &Due, scopes: &[BudgetScope], tag: Option<String>) -> bool {
         let worker = due.deal.terms.payee.computer;
-        let is_paid = self.view.accounts.pay(due, pockets, tag);
+        let is_paid = self.view.accounts.pay(due, scopes, tag);
         if is_paid {
             self.send_payments(Some(worker));
         } else {

@@ -5,7 +5,7 @@ use super::links::MAX_LINKS;
 use super::neighbours::{FIRST_CANDIDATES, NEIGHBOURS};
 use super::*;
 use crate::accounting::{Due, Work};
-use crate::community::{Signer, Source, USUAL_LINE};
+use crate::community::{DEFAULT_LINE, Signer, Source};
 use crate::deal::Deal;
 use crate::fixtures::{advert, computer, job_id, outcome, signer, spec};
 use crate::ids::{AttemptId, Blake3};
@@ -106,7 +106,7 @@ fn card(me: &Signer, community: CommunityId, version: u64) -> Entry {
 
 fn admit(community: &mut Community, number: u8) {
     let (me, name) = (signer(number), Name::nearest(&format!("member-{number}")));
-    community.admit(&signer(STEWARD), me.party().account, &name, USUAL_LINE).unwrap();
+    community.admit(&signer(STEWARD), me.party().account, &name, DEFAULT_LINE).unwrap();
     community.take(card(&me, community.id(), 1), Source::Peer).unwrap();
 }
 
@@ -257,7 +257,7 @@ fn a_summary_is_sent_soon_after_a_change_and_at_once_after_a_new_key() {
     assert!(!sends_after(&mut steward, 59_999) && sends_after(&mut steward, 1));
     steward.ban(2);
     assert!(!sends_after(&mut steward, 499) && sends_after(&mut steward, 1));
-    steward.step(|sync| sync.accounts().keep_up(signer(STEWARD), [2; 32]));
+    steward.step(|sync| sync.accounts().refresh(signer(STEWARD), [2; 32]));
     assert!(sends_after(&mut steward, 0));
 }
 

@@ -1,8 +1,8 @@
 //! Placeholders: `{}`, `{stem}`, `{position}`, `{column}`.
 //!
-//! Only braces around a known name are placeholders. `${name}` is a shell's own, and `{{name}}`
-//! gives `{name}`. A value stays inside its one argument. In the script of `sh -c` it is never
-//! pasted: see [`script`].
+//! Only braces around a known name are a placeholder. `${name}` is left to the shell, and
+//! `{{name}}` gives `{name}`. A value never splits its argument, and is never pasted into the
+//! script of `sh -c`: see [`script`].
 
 mod script;
 #[cfg(test)]
@@ -10,7 +10,7 @@ mod tests;
 
 use self::script::Script;
 
-/// Why a command cannot take placeholders, or an item's value cannot go where it is wanted.
+/// Why a command cannot have placeholders, or an item's value cannot be substituted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {
     /// Nothing is expanded there.
@@ -43,8 +43,8 @@ enum Piece {
 pub struct Text(Vec<Piece>);
 
 impl Text {
-    /// Finds the placeholders for `names`. Case and spaces around a name do not count, unless two
-    /// names differ only so.
+    /// Finds the placeholders for `names`. Case and spaces around a name are ignored, unless two
+    /// names differ only in those.
     pub fn new(text: &str, names: &[String]) -> Self {
         let (mut pieces, mut literal, mut rest) = (Vec::new(), String::new(), text);
         while let Some(open) = rest.find('{') {
@@ -67,8 +67,9 @@ impl Text {
         Self(pieces)
     }
 
-    /// As [`Self::new`], for a path. Braces there are never code, so `{{word}}` gives `{word}` for
-    /// any word, and the error is the first word in single braces that is none of `names`.
+    /// Like [`Self::new`], for a path. Braces in a path are never code, so `{{word}}` gives
+    /// `{word}` for any word. The error is the first word in single braces that is not one of
+    /// `names`.
     pub fn path(text: &str, names: &[String]) -> Result<Self, String> {
         let words = text.split('{').skip(1).filter(|rest| named(rest, names).is_none());
         let unknown = words.filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
@@ -78,7 +79,7 @@ impl Text {
         unknown.map_or(Ok(path), |index| Err(all[index].clone()))
     }
 
-    /// The text with a value for each name.
+    /// Substitutes `values`, which has one for each name.
     pub fn render(&self, values: &[String]) -> String {
         let pieces = self.0.iter().map(|piece| match piece {
             Piece::Literal(text) => text.as_str(),
@@ -96,7 +97,8 @@ impl Text {
     }
 }
 
-/// The name that `text` starts with, if a brace closes it, and what follows that brace.
+/// If `text` starts with a known name and a closing brace: the name's index, and the rest of the
+/// text.
 fn named<'a>(text: &'a str, names: &[String]) -> Option<(usize, &'a str)> {
     let (name, after) = text.split_once(['{', '}'])?;
     let alike = |known: &String| !known.is_empty() && is_alike(known, name);
@@ -104,12 +106,13 @@ fn named<'a>(text: &'a str, names: &[String]) -> Option<(usize, &'a str)> {
     text[name.len()..].starts_with('}').then_some((index, after))
 }
 
-/// Whether two spellings name one column. Spaces inside braces make a shell's group, not a name.
+/// Whether `typed` names `column`. It is not trimmed, because spaces inside braces make a shell
+/// group.
 pub fn is_alike(column: &str, typed: &str) -> bool {
     column.trim().to_lowercase() == typed.to_lowercase()
 }
 
-/// What stands between each pair of braces in `text` that could be meant as a column's name.
+/// The contents of each pair of braces in `text` that could be meant as a column's name.
 pub fn candidates(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices('{').filter_map(|(open, _)| {
         let (name, _) = text[open + 1..].split_once('}')?;
@@ -165,10 +168,10 @@ impl Command {
 const SHELLS: [&str; 10] =
     ["sh", "ash", "bash", "rbash", "dash", "hush", "ksh", "mksh", "yash", "zsh"];
 const FOREIGN: [&str; 5] = ["csh", "tcsh", "fish", "nu", "pwsh"];
-/// These hand the argument after `-c` to `sh`.
+/// These programs pass the argument after `-c` to `sh`.
 const WRAPPERS: [&str; 4] = ["su", "runuser", "flock", "script"];
 
-/// The program that will read as a script the argument that follows `before`.
+/// The program that will run the argument after `before` as a script, if any.
 fn reader_of(before: &[String]) -> Option<&str> {
     before.iter().enumerate().find_map(|(index, word)| {
         let (program, options) = (word.rsplit('/').next()?, &before[index + 1..]);

@@ -1,19 +1,19 @@
-//! Values in a shell's script.
+//! Substitutes values into a shell script, without shell injection.
 //!
 //! Each value is assigned to a variable at the very start of the script, the one place whose
 //! quoting is certain, and each placeholder becomes a reference to that variable. A shell does not
-//! read what a variable holds as syntax. So following the script's quotes, as this module does,
-//! serves only to keep a value one word: were it misled, no value could run.
+//! parse a variable's contents. So this module tracks the script's quotes only to keep each value
+//! one word. Even if it tracks them wrongly, no value can run as code.
 //!
-//! The exception is arithmetic, where bash evaluates a variable's text and runs the commands in
-//! an index such as `a[$(id)]`. Such values are refused.
+//! The exception is arithmetic, where bash evaluates a variable's text and runs the commands in an
+//! index such as `a[$(id)]`. Such values are refused.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use super::{Piece, TemplateError, Text};
 
-/// What makes bash evaluate a word as arithmetic, beyond `$(( ))`.
+/// The constructs besides `$(( ))` that make bash evaluate a word as arithmetic.
 const EVALUATORS: [&str; 9] =
     ["((", "$[", "[[", "]=", "let ", "declare ", "typeset ", "local -", "printf -v"];
 
@@ -22,13 +22,13 @@ const EVALUATORS: [&str; 9] =
 pub struct Script {
     body: String,
     pub used: BTreeSet<usize>,
-    /// The values that stand in `$(( ))`.
+    /// The values that are used inside `$(( ))`.
     numbers: BTreeSet<usize>,
     /// Whether any value might reach arithmetic.
     evaluates: bool,
 }
 
-/// What the shell is in the middle of.
+/// The shell construct that the lexer is inside.
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Within {
     Single,
@@ -78,7 +78,7 @@ impl Script {
                     }
                     in_expansion |= lexer.stack.contains(&Within::Expansion);
                     let (before, after) = lexer.quotes()?;
-                    // A backslash before a placeholder stands for itself.
+                    // A backslash before a placeholder is literal.
                     let backslash = if std::mem::take(&mut lexer.escaping) { "\\" } else { "" };
                     let _ = write!(body, "{backslash}{before}${{pitchin_{index}}}{after}");
                 }
@@ -105,7 +105,7 @@ impl Script {
 }
 
 impl Lexer {
-    /// What must stand around a reference here for it to be expanded, as one word.
+    /// The quotes that a variable reference needs here, to be expanded as one word.
     fn quotes(&self) -> Result<(&'static str, &'static str), TemplateError> {
         Ok(match self.stack.last() {
             Some(Within::Single) => ("'\"", "\"'"),
@@ -118,7 +118,7 @@ impl Lexer {
         })
     }
 
-    /// Follows `script` from `start` to its end.
+    /// Lexes `script` from `start` to its end.
     fn read(&mut self, script: &str, mut start: usize) {
         while let Some(next) = script[start..].chars().next() {
             let (before, rest) = script.split_at(start);
@@ -128,7 +128,8 @@ impl Lexer {
         }
     }
 
-    /// Takes the token that `rest` starts with. Returns its length, if that is over one character.
+    /// Consumes the token at the start of `rest`. Returns its length, if that is over one
+    /// character.
     fn step(&mut self, before: &str, rest: &str) -> usize {
         use Within::{
             Arithmetic, Backticks, Comment, Double, Escapes, Expansion, Parentheses, Single,
@@ -187,7 +188,7 @@ impl Lexer {
         length
     }
 
-    /// Takes `<<WORD`.
+    /// Consumes `<<WORD`.
     fn announce(&mut self, rest: &str) -> usize {
         let from_word = rest[2..].trim_start_matches(['-', ' ', '\t']);
         let word = from_word.split([' ', '\t', '\n', ';', '&', '|', '<', '>', ')']).next();

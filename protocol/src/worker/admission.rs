@@ -1,23 +1,24 @@
-//! What a worker has promised to whom, and whether one more job fits.
+//! Admission control: a worker's reservations, and whether another job fits.
 //!
 //! Small jobs may overtake a large one that waits, as long as the large one could not have started
-//! anyway. Once only its overtakers stand in its way, its claim holds and they are let run out. So
-//! no job starves, and no cores lie idle behind a job that has hours still to run.
+//! anyway (backfilling). Once only those small jobs block it, its claim takes effect, and no more
+//! are admitted. So no job starves, and no cores lie idle behind a job that has hours still to run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Key;
-use crate::advert::{Profile, Resources};
+use crate::advert::Profile;
 use crate::deal::Deal;
 use crate::ids::{ComputerId, JobId};
 use crate::job::{JobSpec, Limits, Wants};
 use crate::placement::{self, Obstacle, Shortfall};
+use crate::resources::Resources;
 use crate::time::Instant;
 use crate::units::Bytes;
 use crate::wire::Claim;
 
-/// Submitters renew their claims each second.
+/// How long a claim lasts. Submitters renew theirs each second.
 const CLAIM_LASTS: Duration = Duration::from_secs(5);
 /// Enough for a wide parallel build, and far too few to hurt the host.
 const MAX_PROCESSES: u32 = 4096;
@@ -25,11 +26,10 @@ const MAX_PROCESSES: u32 = 4096;
 /// What an admitted attempt may use.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Grant {
-    /// Its caps.
     pub limits: Limits,
     /// The indexes of its GPUs.
     pub gpus: Vec<u32>,
-    /// Set if it is a member's.
+    /// Set for a member's attempt.
     pub deal: Option<Box<Deal>>,
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Reservation {
     caches: Vec<String>,
     since: Instant,
     inputs: Bytes,
-    /// Whether its inputs have been written, and so no longer show as free space.
+    /// Whether its inputs have been written, and so no longer count as free space on the disk.
     landed: bool,
     lent: bool,
 }
@@ -82,7 +82,7 @@ impl Admission {
         self.profile = profile;
     }
 
-    /// What own jobs could have. Members' jobs make way for them.
+    /// The resources that own jobs could get. Members' jobs would be preempted for them.
     pub fn free(&self) -> Resources {
         self.profile.capacity - self.own().map(|held| held.amount).sum()
     }
@@ -109,13 +109,14 @@ impl Admission {
         self.reservations.values().filter(|held| !held.lent)
     }
 
-    /// What `spec` would be given, or why it is refused.
+    /// The reservation that `spec` would get, or why it is refused.
     pub fn consider(&self, now: Instant, key: Key, spec: &JobSpec) -> Result<Reservation, String> {
         spec.check().map_err(|error| error.to_string())?;
         let amount = placement::admit(spec, &self.profile, &self.free());
         let amount = amount.map_err(|obstacle| obstacle.to_string())?;
         placement::caches_are_free(spec, &self.busy_caches()).map_err(|it| it.to_string())?;
-        // A submitter keeps its own jobs in order, and knows when its claim is out of date.
+        // A submitter's own claim does not block it: it orders its jobs, and knows when the claim
+        // is stale.
         if self.claimed_by(now).is_some_and(|(claimant, _)| claimant != key.submitter) {
             return Err(Obstacle::Claimed.to_string());
         }
@@ -164,7 +165,7 @@ impl Admission {
         self.claims.extend(claim.map(|claim| (submitter, (claim, now))));
     }
 
-    /// The longest-waiting job that only its overtakers keep from starting.
+    /// The longest-waiting job that is blocked only by jobs that overtook it.
     pub fn claimed_by(&self, now: Instant) -> Option<(ComputerId, JobId)> {
         let live = self.claims.iter().filter(|(_, (_, came))| now - *came < CLAIM_LASTS);
         live.map(|(submitter, (claim, came))| {

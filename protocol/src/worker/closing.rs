@@ -1,4 +1,4 @@
-//! How a worker stops: it lets its attempts run out, or gives them back to their submitters.
+//! How a worker shuts down: it drains its attempts, or hands them back to their submitters.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::job::{Ending, Outcome};
 use crate::time::Instant;
 
 pub(super) const CLOSED: &str = "busy: shutting down";
-/// How long a member that does not fetch its result can keep this computer up.
+/// How long a drain waits for a member to fetch its result.
 const AWAIT_MEMBER: Duration = Duration::from_mins(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub(super) enum Intake {
     Shut,
 }
 
-/// What others are waiting for from a worker.
+/// The work that submitters are still waiting for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Workload {
     /// Attempts that have no result yet.
@@ -37,14 +37,14 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Whether the computer could stop now, and hold nobody up.
+    /// Whether the computer could stop now without delaying anybody.
     pub fn is_idle(&self) -> bool {
         self.running + self.undelivered + self.returning == 0
     }
 }
 
 impl Worker {
-    /// What it owes to submitters. One that is not linked cannot be waited for.
+    /// The work that submitters are waiting for. A submitter that is not linked is not counted.
     pub fn workload(&self, now: Instant, is_linked: impl Fn(ComputerId) -> bool) -> Workload {
         let mut workload = Workload { closed: self.intake != Intake::Open, ..Workload::default() };
         for (key, attempt) in &self.attempts {
@@ -69,8 +69,8 @@ impl Worker {
         }
     }
 
-    /// A command that has started is handed back only once it has ended, so that it has its grace
-    /// period before the job starts elsewhere.
+    /// Stops all attempts. One whose command has started is handed back only once it has ended, so
+    /// that its grace period is over before the job starts elsewhere.
     pub(super) fn hand_back(&mut self) {
         self.intake = Intake::Shut;
         for key in self.attempts.keys().copied().collect::<Vec<_>>() {
@@ -85,7 +85,7 @@ impl Worker {
         }
     }
 
-    /// Whether nothing but this worker's shutdown ended the attempt.
+    /// Whether the attempt was ended only by this worker's shutdown.
     pub(super) fn was_interrupted(&self, key: Key, outcome: &Outcome) -> bool {
         let attempt = self.attempts.get(&key);
         self.intake == Intake::Shut
@@ -93,7 +93,7 @@ impl Worker {
             && attempt.is_some_and(|it| matches!(it.stage, Stage::Running(_)) && !it.cancelled)
     }
 
-    /// A member is not charged for what it gets back.
+    /// Reports the attempt as handed back. A member is not charged for it.
     pub(super) fn report_handed_back(&mut self, key: Key) {
         self.attempts.entry(key).and_modify(|attempt| attempt.stage = Stage::HandedBack);
         self.report(key);

@@ -1,15 +1,15 @@
-//! The attempts that a worker is done with, so that a repeated offer runs nothing.
+//! Tombstones for the attempts that a worker has finished with, so that a repeated offer runs
+//! nothing.
 
 use super::Key;
 use crate::recent::Recent;
 
-/// The latest [`Tombstones::CAPACITY`] spent keys. A message does not outlive its connection, so the
-/// older ones can no longer be repeated.
+/// The latest [`Tombstones::CAPACITY`] keys. A message does not outlive its connection, so offers
+/// for older ones can no longer arrive.
 #[derive(Debug, Default)]
 pub struct Tombstones(Recent<Key, (), { Tombstones::CAPACITY }>);
 
 impl Tombstones {
-    /// How many are remembered.
     pub const CAPACITY: usize = 10_000;
 
     pub(super) fn contains(&self, key: Key) -> bool {
@@ -21,7 +21,6 @@ impl Tombstones {
     }
 }
 
-/// From keys with the oldest first.
 impl FromIterator<Key> for Tombstones {
     fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
         let mut gone = Self::default();

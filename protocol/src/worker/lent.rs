@@ -1,4 +1,4 @@
-//! What a worker does for members, and how they make way for its owner.
+//! How a worker runs members' jobs, and preempts them for its owner.
 
 use std::time::Duration;
 
@@ -6,20 +6,22 @@ use super::admission::Reservation;
 use super::closing::Intake;
 use super::{Effect, Key, Stage, Worker};
 use crate::accounting::Work;
-use crate::advert::{Advert, Resources};
+use crate::advert::Advert;
 use crate::credits::Credits;
-use crate::deal::{Deal, MEMBER_DISK, Terms};
+use crate::deal::{Deal, MEMBER_DISK};
 use crate::job::{Ending, Isolation, JobSpec, Outcome, Wants};
 use crate::lending::{LoadWatch, Pause, Rules, Signals};
 use crate::placement;
+use crate::receipt::Terms;
+use crate::resources::Resources;
 use crate::time::Instant;
 use crate::units::Bytes;
 
-/// How long members' jobs may stay, at low priority, on cores that own jobs have since reserved.
-/// Most own jobs are over by then, and a member's work is not thrown away for them.
+/// How long members' jobs may keep running, at low priority, on cores that own jobs have reserved.
+/// Most own jobs are over by then, so a member's work is rarely wasted.
 const GRACE: Duration = Duration::from_secs(10);
-/// The most time between SIGTERM and SIGKILL that a member's job gets, whatever it asks for. Time
-/// past its timeout cannot be billed, and the owner may be waiting.
+/// The longest time between SIGTERM and SIGKILL for a member's job, whatever it asks for. Time past
+/// its timeout cannot be billed, and the owner may be waiting.
 const MAX_MEMBERS_GRACE: Duration = JobSpec::DEFAULT_GRACE;
 
 #[derive(Debug, Default)]
@@ -32,7 +34,7 @@ pub(super) struct Lending {
     listing: Option<Advert>,
 }
 
-/// What a worker does for members now.
+/// The current state of lending.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lent {
     /// Why it takes no job, though lending is on.
@@ -41,12 +43,11 @@ pub struct Lent {
     pub capacity: Resources,
     /// What members' jobs have reserved.
     pub reserved: Resources,
-    /// How many those are.
+    /// The number of members' jobs.
     pub jobs: usize,
 }
 
 impl Worker {
-    /// What it does for members now.
     pub fn lent(&self) -> Lent {
         Lent {
             pause: self.lending.pause.clone(),
@@ -72,7 +73,7 @@ impl Worker {
         lending.rules = rules;
     }
 
-    /// The job as it would run here and what it would be given, or why it is refused.
+    /// The spec that a member's job would run with and its reservation, or why it is refused.
     pub(super) fn consider_hire(
         &self,
         now: Instant,
@@ -102,7 +103,8 @@ impl Worker {
         spec.grace = spec.grace.map(|grace| grace.min(MAX_MEMBERS_GRACE));
         let (profile, free) = (rules.share(self.admission.profile()), self.free_to_lend(now));
         let mut amount = placement::admit(&spec, &profile, &free).map_err(|it| it.to_string())?;
-        // Of the disk that is free it gets its cores' share, so that the next job finds some too.
+        // Give it a share of the free disk in proportion to its cores, so that later jobs get some
+        // too.
         let room = u128::from((free.disk - spec.work_size()).0) * u128::from(cpus.0)
             / u128::from(free.cpus.0.max(1));
         let room = Bytes(room.try_into().unwrap_or(u64::MAX)).clamp(Wants::LEAST_DISK, MEMBER_DISK);
@@ -110,7 +112,7 @@ impl Worker {
         Ok((spec.clone(), Reservation::lent(amount, now, &spec)))
     }
 
-    /// Own jobs that wait go first.
+    /// The resources that a member's job could get now. There are none while an own job waits.
     fn free_to_lend(&self, now: Instant) -> Resources {
         if self.intake != Intake::Open
             || self.lending.pause.is_some()
@@ -123,7 +125,7 @@ impl Worker {
         (share.capacity - lent).min(self.admission.free() - lent)
     }
 
-    /// Stops the newest members' jobs that stand in the way of own ones.
+    /// Preempts members' jobs, newest first, until own jobs have their resources.
     pub(super) fn make_way(&mut self, now: Instant) {
         loop {
             let excess = self.admission.lent() - self.admission.free();
@@ -137,7 +139,7 @@ impl Worker {
         }
     }
 
-    /// Stops a member's job, which then costs nothing.
+    /// Stops a member's job, which is then not charged.
     pub(super) fn evict(&mut self, key: Key) {
         self.admission.release(key);
         if let Some(attempt) = self.attempts.get_mut(&key)
@@ -148,8 +150,7 @@ impl Worker {
         }
     }
 
-    /// The outcome to keep of an attempt that has ended, once its work is in the accounting
-    /// records.
+    /// Records the value of an attempt that has ended, and returns the outcome to keep.
     pub(super) fn account_for(
         &mut self,
         now: Instant,
@@ -162,7 +163,7 @@ impl Worker {
             return Box::new(Outcome::bare(ending, outcome.limits));
         }
         let billed = outcome.bill.as_ref().and_then(|bill| bill.peek());
-        // A job may bring a fault about, once its logs have told its submitter all that it wanted.
+        // A job could cause a fault on purpose, after sending its result through its logs.
         let run_time = match (&outcome.ending, &attempt.stage) {
             (Ending::Fault(_) | Ending::DiskFull, Stage::Running(since)) => now - *since,
             _ => outcome.usage.run_time,
@@ -183,7 +184,7 @@ impl Worker {
         outcome
     }
 
-    /// What members are told that it has free, if that has changed.
+    /// The effect that updates the listing for members, if that has changed.
     pub(super) fn list(&mut self, now: Instant) -> Option<Effect> {
         let listing = self.lending.rules.enabled.then(|| Advert {
             sequence: 0,

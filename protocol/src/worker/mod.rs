@@ -1,8 +1,8 @@
-//! A worker's side of each attempt: admit it, see it through, keep its result, then forget it.
+//! The worker's state machine: it admits an attempt, runs it, keeps its result, and then erases it.
 //!
-//! Only a finished result is written down. A restart loses the other attempts, and their
-//! submitters learn that by asking. A member's result holds a signed bill, so nobody hears of it
-//! until it is on disk. Any other is reported at once: its submitter's disk is the one that counts.
+//! Only finished results are saved. A restart loses the other attempts, and their submitters learn
+//! that by asking. A member's result holds a signed bill, so it is reported only once it is on
+//! disk. Any other result is reported at once, because the submitter's copy is the durable one.
 
 mod admission;
 mod closing;
@@ -27,22 +27,23 @@ pub use self::lent::Lent;
 pub use self::shared::SetKey;
 use self::shared::Sets;
 use crate::accounting::Work;
-use crate::advert::{Advert, Profile, Resources};
-use crate::deal::Terms;
+use crate::advert::{Advert, Profile};
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, JobSpec, Outcome};
 use crate::lending::{Rules, Signals};
+use crate::receipt::Terms;
+use crate::resources::Resources;
 use crate::time::Instant;
 use crate::units::Bytes;
 use crate::wire::{AttemptState, Offer, Report, ToWorker};
 
 /// How long a result is kept after it was made, or after its submitter last asked about it.
 pub const KEEP_RESULT: Duration = Duration::from_hours(14 * 24);
-/// The same for a member's.
+/// The same for a member's result.
 pub const KEEP_MEMBERS_RESULT: Duration = Duration::from_hours(24);
 /// How long an attempt holds its reservation while it cannot get its inputs.
 pub const AWAIT_INPUTS: Duration = Duration::from_mins(10);
-/// How long a member's attempt holds it in any case before its command, which is not paid for.
+/// How long a member's attempt may prepare in all. That time is not paid for.
 const PREPARE_FOR_MEMBER: Duration = Duration::from_hours(1);
 /// The most attempts held at once, undelivered results included.
 pub const MAX_ATTEMPTS: usize = 10_000;
@@ -50,12 +51,11 @@ pub const MAX_ATTEMPTS: usize = 10_000;
 const REMIND: Duration = Duration::from_secs(10);
 const NOT_OWN: &str = "works for free only for its own keyring";
 
-/// Names an attempt on a worker. One submitter can never name another's.
+/// Identifies an attempt on a worker. It includes the submitter, so one cannot name another's
+/// attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
-    /// Who offered it.
     pub submitter: ComputerId,
-    /// What they called it.
     pub attempt: AttemptId,
 }
 
@@ -64,9 +64,9 @@ pub struct Key {
 pub enum Event {
     /// The keyring's computers, this one included.
     Members(BTreeSet<ComputerId>),
-    /// The computer was looked at again.
+    /// The computer's resources were measured again.
     Measured {
-        /// Its disk capacity is the owner's setting.
+        /// The disk capacity in it is the owner's setting.
         profile: Profile,
         /// What jobs could still write to the real disk.
         room: Bytes,
@@ -77,7 +77,7 @@ pub enum Event {
     Lending(Box<Rules>, Signals),
     /// The owner wants every member's job stopped.
     Reclaim,
-    /// Whether the owner is waiting for the attempts here to end, and wants no more taken.
+    /// Whether the owner is waiting for the attempts to end, and wants no new ones accepted.
     Draining(bool),
     /// The node is about to stop.
     HandBack,
@@ -85,7 +85,7 @@ pub enum Event {
     Connected(ComputerId),
     /// A submitter's message.
     Message(ComputerId, ToWorker),
-    /// An offer with a deal, and what the accounting records say to its terms.
+    /// An offer with a deal, and the result of checking the payer's credit.
     Hire(ComputerId, Box<Offer>, Result<(), String>),
     /// The command has started.
     Started(Key),
@@ -99,12 +99,12 @@ pub enum Event {
     Tick,
 }
 
-/// Something that a worker wants done, in order.
+/// An action for the worker's driver. Effects must be carried out in order.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Effect {
-    /// Send this to every connected member, this computer included.
+    /// Send this to every connected computer of the keyring, this one included.
     Advertise(Box<Advert>),
-    /// Tell the communities what it has free for them, or that it no longer lends.
+    /// Send this listing to the communities. `None` says that the computer no longer lends.
     List(Option<Box<Advert>>),
     /// Put this in the accounting records, before the [`Effect::Keep`] that follows.
     Worked(Box<Terms>, Work),
@@ -114,8 +114,8 @@ pub enum Effect {
     Begin(Key, Box<JobSpec>, Grant),
     /// Stop what was begun, with SIGTERM and its grace period. It then ends as usual.
     Stop(Key),
-    /// Write the result down beside its logs and outputs: [`Event::Kept`]. An [`Effect::Erase`]
-    /// makes that needless.
+    /// Save the result beside its logs and outputs: [`Event::Kept`]. An [`Effect::Erase`]
+    /// supersedes this.
     Keep(Key, Box<Outcome>),
     /// Stop all work on the attempt, delete its folder and remember its key: [`Event::Erased`].
     Erase(Key),
@@ -123,7 +123,7 @@ pub enum Effect {
     EraseSet(SetKey),
 }
 
-/// The state machine.
+/// The worker's state machine.
 #[derive(Debug)]
 pub struct Worker {
     own: BTreeSet<ComputerId>,
@@ -142,15 +142,15 @@ pub struct Worker {
 #[derive(Debug)]
 struct Attempt {
     stage: Stage,
-    /// When its submitter last spoke of it, or its result was kept if that is later.
+    /// When its submitter last mentioned it, or when its result was saved if that is later.
     heard: Instant,
     /// The shared inputs that it uses, until it has ended.
     set: Option<SetKey>,
-    /// When it was taken.
+    /// When it was admitted.
     since: Instant,
     /// Whether it is a member's.
     lent: bool,
-    /// If so, on what terms, until it is evicted or the node restarts.
+    /// The terms of a member's attempt, until it is evicted or the node restarts.
     terms: Option<Terms>,
     evicted: bool,
     /// How long it may take to end once it is stopped.
@@ -197,17 +197,17 @@ impl Attempt {
 #[derive(Debug)]
 enum Stage {
     Preparing,
-    /// Since then.
+    /// The command started at this time.
     Running(Instant),
     Keeping(Box<Outcome>),
     Finished(Box<Outcome>),
-    /// Until its submitter releases it, which shows that it has heard.
+    /// Kept until its submitter releases it, which acknowledges the report.
     HandedBack,
     Erasing,
 }
 
 impl Worker {
-    /// A worker that has just started, with the results and the spent keys that were on its disk.
+    /// A worker that has just started, with the results and the tombstones from its disk.
     pub fn new(profile: Profile, results: Vec<(Key, Box<Outcome>)>, gone: Tombstones) -> Self {
         let finished = |outcome: Box<Outcome>| {
             let lent = outcome.bill.is_some();
@@ -228,7 +228,7 @@ impl Worker {
         }
     }
 
-    /// Takes one event, and says what to do about it.
+    /// Handles one event, and returns the effects to carry out.
     pub fn handle(&mut self, now: Instant, event: Event) -> Vec<Effect> {
         let mut repeat_advert = false;
         match event {
@@ -263,7 +263,7 @@ impl Worker {
             Event::Tick => repeat_advert = self.tick(now),
         }
         self.make_way(now);
-        // The advert goes first, so that a submitter reads each report against fresh numbers.
+        // The advert goes first, so that a submitter handles each report with current numbers.
         let advert = self.advertise(now, repeat_advert);
         advert.into_iter().chain(self.list(now)).chain(self.effects.drain(..)).collect()
     }
@@ -332,7 +332,8 @@ impl Worker {
                 self.begin(now, key, spec, Grant { deal: deal.map(Box::new), ..grant });
             }
             Err(why) => {
-                // Its submitter will go elsewhere, so a late copy of this offer must run nothing.
+                // The submitter will go elsewhere, so a late duplicate of this offer must run
+                // nothing.
                 self.gone.insert(key);
                 self.send(key, AttemptState::Refused(why));
             }
@@ -419,7 +420,8 @@ impl Worker {
         if let Some(Attempt { stage: Stage::Running(since), terms: Some(terms), .. }) =
             self.attempts.get(&key)
         {
-            // Its submitter may have read all that it wanted in the logs.
+            // Count it as unpaid work, because the submitter may have read the result from the
+            // logs.
             let work = Work::Unbilled(terms.price.worth(now - *since));
             self.effects.push(Effect::Worked(Box::new(*terms), work));
         }
@@ -433,7 +435,8 @@ impl Worker {
         }
     }
 
-    /// A submitter that has no use for an attempt answers its report with a release.
+    /// Repeats the reports of some attempts. A submitter answers with a release if it no longer
+    /// needs one.
     fn remind(&mut self, of: impl Fn(&Key) -> bool) {
         for key in self.attempts.keys().copied().filter(of).collect::<Vec<_>>() {
             self.report(key);
@@ -443,7 +446,7 @@ impl Worker {
     fn answer(&mut self, now: Instant, key: Key) {
         match self.attempts.get_mut(&key) {
             Some(attempt) => attempt.heard = now,
-            // Its submitter will give it up, so an offer that is still on its way must run nothing.
+            // The submitter will abandon it, so an offer that is still in flight must run nothing.
             None => self.gone.insert(key),
         }
         self.report(key);

@@ -6,19 +6,20 @@ use std::time::Duration;
 use crate::ids::{ComputerId, JobId};
 use crate::time::Instant;
 
-/// How long a set outlives its last job here, should word of its batch's end be lost.
+/// How long a set is kept after its last job here, in case the message that its batch has ended is
+/// lost.
 const LINGER: Duration = Duration::from_mins(10);
 
-/// Names a set of shared inputs on a worker. One submitter can never name another's.
+/// Identifies a set of shared inputs on a worker. It includes the submitter, so one cannot name
+/// another's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SetKey {
-    /// Whose it is.
     pub submitter: ComputerId,
-    /// What they called it.
+    /// The batch's id.
     pub id: JobId,
 }
 
-/// Each set that is here, and when it may go.
+/// Each set, and when it expires. `None` means as soon as it is unused.
 #[derive(Debug, Default)]
 pub(super) struct Sets(BTreeMap<SetKey, Option<Instant>>);
 
@@ -27,12 +28,12 @@ impl Sets {
         self.0.insert(set, Some(now + LINGER));
     }
 
-    /// Lets the chosen sets go as soon as nothing uses them.
+    /// Makes the chosen sets expire as soon as they are unused.
     pub fn end(&mut self, chosen: impl Fn(&SetKey) -> bool) {
         self.0.iter_mut().filter(|(set, _)| chosen(set)).for_each(|(_, until)| *until = None);
     }
 
-    /// Forgets and returns the sets whose time has come.
+    /// Removes and returns the sets that have expired.
     pub fn expire(&mut self, now: Instant, in_use: impl Fn(SetKey) -> bool) -> Vec<SetKey> {
         let expired = self.0.extract_if(.., |set, until| {
             if in_use(*set) {

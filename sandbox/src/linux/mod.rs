@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use builtin::Builtin;
-use protocol::advert::Resources;
+use protocol::resources::Resources;
 use protocol::units::Bytes;
 pub use tree::remove_folder;
 pub(crate) use vm::Vm;

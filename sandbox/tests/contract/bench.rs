@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 
 use pitchin_sandbox::Report;
 use pitchin_tests::engine::Engine;
-use protocol::advert::{Abilities, Resources};
+use protocol::advert::Abilities;
 use protocol::job::{Backend, Ending, Isolation};
+use protocol::resources::Resources;
 use protocol::units::Bytes;
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;

@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
-use protocol::advert::Resources;
 use protocol::ids::{AttemptId, JobId};
 use protocol::job::{Ending, Outcome};
+use protocol::resources::Resources;
 use protocol::time::Instant;
 use protocol::units::Cpus;
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use protocol::community::Community;
 use protocol::credits::{Balance, Credits};
-use protocol::deal::Receipt;
 use protocol::ids::{AccountId, Blake3, CommunityId, JobId};
 use protocol::ledger::{Route, Tally};
+use protocol::receipt::Receipt;
 
 use super::{Checked, Referee, Rule};
 use crate::model::NodeId;

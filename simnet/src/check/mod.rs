@@ -13,8 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
-use protocol::advert::Resources;
 use protocol::ids::{AttemptId, JobId};
+use protocol::resources::Resources;
 
 pub(crate) use self::credits::View;
 use crate::model::NodeId;

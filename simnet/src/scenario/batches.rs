@@ -3,10 +3,10 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use protocol::advert::Resources;
 use protocol::batch::{Bounds, Item};
 use protocol::ids::{Blake3, JobId};
 use protocol::job::Ending;
+use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 
 use super::{Fault, HEALS, Plan, Scenario};

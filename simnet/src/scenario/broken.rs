@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use protocol::advert::Resources;
 use protocol::job::Ending;
+use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 
 use super::{Computer, Plan, Scenario};

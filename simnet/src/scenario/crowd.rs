@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use protocol::advert::Resources;
 use protocol::credits::Credits;
+use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 
 use super::{Account, Climate, Computer, Fault, Lie, Plan, Scenario, Spending};

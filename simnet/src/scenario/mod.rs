@@ -10,11 +10,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use protocol::advert::{Abilities, Profile, Resources};
+use protocol::advert::{Abilities, Profile};
 use protocol::credits::Credits;
 use protocol::ids::JobId;
 use protocol::image::{ImageRef, Platform};
 use protocol::job::{Backend, Ending, JobSpec, Wants};
+use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 
 pub(crate) use self::batches::{BatchCall, BatchId, BatchPlan};

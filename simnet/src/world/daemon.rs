@@ -60,7 +60,7 @@ impl Daemon<'_, '_> {
                 self.tell_worker(worker::Event::Tick)?;
                 self.tell_submitter(submitter::Event::Tick)?;
                 self.tick_batches()?;
-                self.keep_up()
+                self.refresh()
             }
             Input::Members => self.learn_members(),
             Input::Opened(peer, connection) => self.opened(peer, connection),

@@ -171,8 +171,8 @@ impl Daemon<'_, '_> {
                 self.process.hired.insert(attempt, self.world.agenda.now());
             }
             Effect::Pay(due) => return self.pay(*due),
-            Effect::Judge(account, deed) => {
-                self.write_accounts(|accounts| accounts.judge(account, deed))
+            Effect::Judge(account, event) => {
+                self.write_accounts(|accounts| accounts.judge(account, event))
             }
             Effect::Close(attempt) => {
                 self.process.collecting.remove(&attempt);

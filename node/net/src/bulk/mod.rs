@@ -1,12 +1,12 @@
-//! Moves a stream that will carry much to a TCP connection of its own, where one can be made.
+//! Moves a stream with a large transfer to a dedicated TCP connection, if one can be made.
 //!
-//! A bulk connection is twice as fast as a stream of the link, and leaves the link free for
-//! messages. Each side listens only for the moment of the [handshake](protocol::files::bulk), and
-//! dials only the address that the link comes from. Where that fails the caller gets its stream
-//! back, and need not know.
+//! A bulk connection is twice as fast as a multiplexed stream, and leaves the link free for
+//! messages. Each side listens only during the [handshake](protocol::files::bulk), and dials only
+//! the link's remote address. If that fails, the caller transparently gets its original stream
+//! back.
 
-mod meet;
-mod sealed;
+mod encrypted;
+mod rendezvous;
 #[cfg(test)]
 mod tests;
 
@@ -30,34 +30,32 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::meet::Meeting;
-use self::sealed::Sealed;
+use self::encrypted::EncryptedStream;
+use self::rendezvous::Rendezvous;
 
-/// Less than this is through before a bulk connection would have paid for its handshake.
+/// A smaller transfer finishes before a bulk connection would make up for its handshake.
 pub const WORTHWHILE: Bytes = Bytes::mib(4);
 
-/// The most bulk connections of one node. Each holds about 600 KiB.
+/// The most bulk connections that a node has at once. Each uses about 600 KiB.
 const MAX_CONNECTIONS: usize = 16;
-/// How long a connection may take, besides a few round trips.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// How long the other side may take to say its part on the stream.
-const AWAIT_WORD: Duration = Duration::from_secs(30);
-/// How long a computer is not tried again at an address where a bulk connection has failed.
-const SHUNNED_FOR: Duration = Duration::from_mins(10);
+/// How long connecting may take, in addition to a few round trips.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long the other side may take to send its next handshake message.
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// After a failure, how long no bulk connection is tried to that computer at that address.
+const BACKOFF: Duration = Duration::from_mins(10);
 
 /// The direct link that a stream runs over.
 #[derive(Clone)]
 pub struct Link {
-    /// The computer at the other end.
     pub peer: ComputerId,
-    /// Its address, as seen from here.
+    /// The peer's address, as seen from this computer.
     pub address: IpAddr,
-    /// A bulk connection ends with its link, and so when the peer leaves the keyring or falls
-    /// silent.
+    /// Cancelled when the link closes, which also ends the bulk connection.
     pub closed: CancellationToken,
 }
 
-/// One node's bulk connections. Clones share everything.
+/// One node's bulk connections. Clones share their state.
 #[derive(Clone)]
 pub struct BulkConnections(Arc<Shared>);
 
@@ -66,10 +64,10 @@ struct Shared {
     listen: Option<IpAddr>,
     cipher: Cipher,
     room: Arc<Semaphore>,
-    shunned: Mutex<HashMap<(ComputerId, IpAddr), Instant>>,
+    failed_at: Mutex<HashMap<(ComputerId, IpAddr), Instant>>,
 }
 
-/// What a bulk connection holds on to while it lasts.
+/// The resources that a bulk connection holds until it ends.
 struct Lease {
     bulk: BulkConnections,
     link: Link,
@@ -77,41 +75,45 @@ struct Lease {
 }
 
 impl BulkConnections {
-    /// With `listen`, no other address of this computer is listened on.
+    /// If `listen` is given, bulk connections listen only on that address.
     pub fn new(me: ComputerId, listen: Option<IpAddr>) -> Self {
         let (room, listen) =
             (Semaphore::new(MAX_CONNECTIONS), listen.filter(|ip| !ip.is_unspecified()));
-        let (cipher, shunned) = (quickest_cipher(), Mutex::default());
-        Self(Arc::new(Shared { me, listen, cipher, room: room.into(), shunned }))
+        let (cipher, failed_at) = (quickest_cipher(), Mutex::default());
+        Self(Arc::new(Shared { me, listen, cipher, room: room.into(), failed_at }))
     }
 
-    /// A bulk connection in the place of `stream`, on which nothing has been said, or else that
-    /// stream.
+    /// Replaces the still unused `stream` with a bulk connection, or returns `stream` if there can
+    /// be none.
     pub async fn open(&self, mut stream: Stream, link: Option<Link>) -> io::Result<Stream> {
-        let Some((lease, meeting)) = self.prepare(link, Side::Opener).await else {
+        let Some((lease, rendezvous)) = self.prepare(link, Side::Opener).await else {
             return Ok(stream);
         };
-        let ask = Ask { port: meeting.port, cipher: self.0.cipher, secret: random::bytes() };
+        let ask = Ask { port: rendezvous.port, cipher: self.0.cipher, secret: random::bytes() };
         let asked = Instant::now();
         frames::send(&mut stream, &Handshake::Ask(ask.clone())).await?;
-        let offer = match hear(&mut stream).await? {
+        let offer = match receive(&mut stream).await? {
             Handshake::Offer(offer) => offer,
             Handshake::Declined(()) => return Ok(stream),
             _ => return Err(out_of_turn()),
         };
-        let dial = meeting.dial(&ask, offer.port).map(|met| Ok((Side::Opener, met?)));
-        let accept = meeting.accept(&ask).map(|met| io::Result::Ok((Side::Answerer, met?)));
-        let patience = (PATIENCE + 4 * asked.elapsed()).min(5 * PATIENCE);
-        let met = timeout(patience, select_ok([dial.boxed(), accept.boxed()])).await;
+        let dial = rendezvous.dial(&ask, offer.port).map(|met| Ok((Side::Opener, met?)));
+        let accept = rendezvous.accept(&ask).map(|met| io::Result::Ok((Side::Answerer, met?)));
+        let limit = (CONNECT_TIMEOUT + 4 * asked.elapsed()).min(5 * CONNECT_TIMEOUT);
+        let met = timeout(limit, select_ok([dial.boxed(), accept.boxed()])).await;
         let Ok(Ok(((dialler, socket), _))) = met else {
-            lease.shun("neither side can be reached");
+            lease.back_off("neither side can be reached");
             frames::send(&mut stream, &Handshake::Unreached(())).await?;
             return Ok(stream);
         };
         let prologue = ask.prologue(self.0.me, lease.link.peer);
         let mut noise = noise(offer.cipher, &prologue, Side::Opener).map_err(io::Error::other)?;
         noise.read_message(&offer.noise, &mut []).map_err(io::Error::other)?;
-        frames::send(&mut stream, &Handshake::Chosen((dialler, say(&mut noise)?.into()))).await?;
+        frames::send(
+            &mut stream,
+            &Handshake::Chosen((dialler, next_noise_message(&mut noise)?.into())),
+        )
+        .await?;
         lease.into_stream(socket, noise, stream)
     }
 
@@ -122,27 +124,28 @@ impl BulkConnections {
         ask: Ask,
         link: Option<Link>,
     ) -> io::Result<Stream> {
-        let Some((lease, meeting)) = self.prepare(link, Side::Answerer).await else {
+        let Some((lease, rendezvous)) = self.prepare(link, Side::Answerer).await else {
             frames::send(&mut stream, &Handshake::Declined(())).await?;
             return Ok(stream);
         };
         let (cipher, prologue) =
             (ask.cipher.with(self.0.cipher), ask.prologue(lease.link.peer, self.0.me));
         let mut noise = noise(cipher, &prologue, Side::Answerer).map_err(io::Error::other)?;
-        let offer = Offer { port: meeting.port, cipher, noise: say(&mut noise)?.into() };
+        let offer =
+            Offer { port: rendezvous.port, cipher, noise: next_noise_message(&mut noise)?.into() };
         frames::send(&mut stream, &Handshake::Offer(offer)).await?;
 
-        let mut dial = Box::pin(maybe_done(meeting.dial(&ask, ask.port)));
-        let mut accept = Box::pin(maybe_done(meeting.accept(&ask)));
+        let mut dial = Box::pin(maybe_done(rendezvous.dial(&ask, ask.port)));
+        let mut accept = Box::pin(maybe_done(rendezvous.accept(&ask)));
         let meet = async {
             tokio::join!(&mut dial, &mut accept);
             std::future::pending().await
         };
-        let (dialler, second) = match tokio::select!(word = hear(&mut stream) => word, no = meet => no)?
+        let (dialler, second) = match tokio::select!(word = receive(&mut stream) => word, no = meet => no)?
         {
             Handshake::Chosen(choice) => choice,
             Handshake::Unreached(()) => {
-                lease.shun("neither side can be reached");
+                lease.back_off("neither side can be reached");
                 return Ok(stream);
             }
             _ => return Err(out_of_turn()),
@@ -150,27 +153,28 @@ impl BulkConnections {
         // The last proof may still be on its way.
         let socket = match dialler {
             Side::Answerer => {
-                timeout(AWAIT_WORD, &mut dial).await.map(|()| dial.as_mut().take_output())
+                timeout(MESSAGE_TIMEOUT, &mut dial).await.map(|()| dial.as_mut().take_output())
             }
             Side::Opener => {
-                timeout(AWAIT_WORD, &mut accept).await.map(|()| accept.as_mut().take_output())
+                timeout(MESSAGE_TIMEOUT, &mut accept).await.map(|()| accept.as_mut().take_output())
             }
         };
-        let socket = socket?.ok_or_else(out_of_turn)?.inspect_err(|_| lease.shun("it broke"))?;
+        let socket =
+            socket?.ok_or_else(out_of_turn)?.inspect_err(|_| lease.back_off("it broke"))?;
         noise.read_message(&second, &mut []).map_err(io::Error::other)?;
         lease.into_stream(socket, noise, stream)
     }
 
-    /// Listens, if a bulk connection is worth trying.
-    async fn prepare(&self, link: Option<Link>, side: Side) -> Option<(Lease, Meeting)> {
+    /// Starts to listen, unless a bulk connection is not worth trying.
+    async fn prepare(&self, link: Option<Link>, side: Side) -> Option<(Lease, Rendezvous)> {
         let link = link?;
-        let failed = self.0.shunned.lock().get(&(link.peer, link.address)).copied();
-        if failed.is_some_and(|at| at.elapsed() < SHUNNED_FOR) {
+        let failed = self.0.failed_at.lock().get(&(link.peer, link.address)).copied();
+        if failed.is_some_and(|at| at.elapsed() < BACKOFF) {
             return None;
         }
         let _place = Arc::clone(&self.0.room).try_acquire_owned().ok()?;
-        let meeting = Meeting::listen(side, self.0.listen, link.address).await.ok()?;
-        Some((Lease { bulk: self.clone(), link, _place }, meeting))
+        let rendezvous = Rendezvous::listen(side, self.0.listen, link.address).await.ok()?;
+        Some((Lease { bulk: self.clone(), link, _place }, rendezvous))
     }
 }
 
@@ -178,29 +182,30 @@ impl Lease {
     fn into_stream(self, tcp: TcpStream, noise: HandshakeState, old: Stream) -> io::Result<Stream> {
         tracing::info!(peer = ?self.link.peer, "opened a bulk connection");
         let noise = noise.into_transport_mode().map_err(io::Error::other)?;
-        Ok(Box::new(Sealed::new(tcp, noise, self, old)))
+        Ok(Box::new(EncryptedStream::new(tcp, noise, self, old)))
     }
 
-    fn shun(&self, why: &str) {
-        let mut shunned = self.bulk.0.shunned.lock();
-        shunned.retain(|_, at| at.elapsed() < SHUNNED_FOR);
-        if shunned.insert((self.link.peer, self.link.address), Instant::now()).is_none() {
+    fn back_off(&self, why: &str) {
+        let mut failed_at = self.bulk.0.failed_at.lock();
+        failed_at.retain(|_, at| at.elapsed() < BACKOFF);
+        if failed_at.insert((self.link.peer, self.link.address), Instant::now()).is_none() {
             tracing::info!(peer = ?self.link.peer, why, "no bulk connections for a while");
         }
     }
 }
 
-async fn hear(stream: &mut Stream) -> io::Result<Handshake> {
-    timeout(AWAIT_WORD, frames::receive(stream)).await?
+async fn receive(stream: &mut Stream) -> io::Result<Handshake> {
+    timeout(MESSAGE_TIMEOUT, frames::receive(stream)).await?
 }
 
-/// The answerer starts, since it is the first to know what both processors can do.
+/// The answerer is the Noise initiator, because it is the first to know both sides' preferred
+/// cipher.
 fn noise(cipher: Cipher, prologue: &[u8], side: Side) -> Result<HandshakeState, snow::Error> {
     let builder = snow::Builder::new(cipher.protocol().parse()?).prologue(prologue)?;
     if side == Side::Answerer { builder.build_initiator() } else { builder.build_responder() }
 }
 
-fn say(noise: &mut HandshakeState) -> io::Result<Vec<u8>> {
+fn next_noise_message(noise: &mut HandshakeState) -> io::Result<Vec<u8>> {
     let mut message = [0; 128];
     let length = noise.write_message(&[], &mut message).map_err(io::Error::other)?;
     Ok(message[..length].into())

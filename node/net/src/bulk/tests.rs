@@ -30,13 +30,13 @@ async fn shake(links: [Option<Link>; 2]) -> [io::Result<Stream>; 2] {
 async fn sealed(socket: DuplexStream, noise: HandshakeState, bulk: &BulkConnections) -> Stream {
     let (lease, _) = bulk.prepare(Some(link(IDS[1])), Side::Opener).await.unwrap();
     let noise = noise.into_transport_mode().unwrap();
-    Box::new(Sealed::new(socket, noise, lease, Box::new(tokio::io::empty())))
+    Box::new(EncryptedStream::new(socket, noise, lease, Box::new(tokio::io::empty())))
 }
 
 fn keys(cipher: Cipher) -> [HandshakeState; 2] {
     let [mut a, mut b] = [Side::Answerer, Side::Opener].map(|it| noise(cipher, b"", it).unwrap());
-    b.read_message(&say(&mut a).unwrap(), &mut []).unwrap();
-    a.read_message(&say(&mut b).unwrap(), &mut []).unwrap();
+    b.read_message(&next_noise_message(&mut a).unwrap(), &mut []).unwrap();
+    a.read_message(&next_noise_message(&mut b).unwrap(), &mut []).unwrap();
     [a, b]
 }
 
@@ -97,8 +97,8 @@ async fn a_changed_byte_is_never_delivered_and_the_next_try_takes_no_bulk_connec
 #[tokio::test]
 async fn a_caller_without_the_proof_hears_nothing_and_keeps_nobody_out() {
     let ask = Ask { port: 0, cipher: Cipher::AesGcm, secret: [7; 32] };
-    let ours = Meeting::listen(Side::Answerer, None, HERE).await.unwrap();
-    let theirs = Meeting::listen(Side::Opener, None, HERE).await.unwrap();
+    let ours = Rendezvous::listen(Side::Answerer, None, HERE).await.unwrap();
+    let theirs = Rendezvous::listen(Side::Opener, None, HERE).await.unwrap();
     let mut stranger = TcpStream::connect((HERE, ours.port)).await.unwrap();
     stranger.write_all(&[0; 32]).await.unwrap();
     tokio::try_join!(ours.accept(&ask), theirs.dial(&ask, ours.port)).unwrap();

@@ -1,7 +1,7 @@
-//! One connection at one topic: a stream each way, and gossipsub's handler between them.
+//! One connection's subscription to one topic: a stream each way, driven by gossipsub's handler.
 //!
-//! A stream starts with the topic and one byte, which says whether its opener has started afresh.
-//! If so the other side starts afresh too, and says so with a stream that has the byte clear.
+//! A stream starts with the topic and a flag that says whether its opener has reset its state. If
+//! so, the other side resets too, and confirms that with a stream whose flag is clear.
 
 use std::future::poll_fn;
 use std::io;
@@ -19,21 +19,21 @@ use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::topic::{Handler, Listener, Topic};
+use super::topic::{Handler, Topic, TopicPeer};
 use super::{GossipMessage, TopicId};
-use crate::handler::gossip_id;
-use crate::port::Port;
+use crate::handle::ConnectionHandle;
+use crate::protocols::gossip_id;
 
-/// How often gossipsub is given a turn while nothing arrives. Its heartbeat is once a second.
+/// How often gossipsub is polled while nothing arrives. Its heartbeat is once a second.
 const TICK: Duration = Duration::from_millis(500);
 
-/// Before each fresh start, so that a peer cannot keep this side busy with them.
+/// The delay before each reset, so that a peer cannot keep this side busy with resets.
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// A stream that the peer has opened.
 pub(super) struct Arrival {
     pub topic: TopicId,
-    afresh: bool,
+    reset: bool,
     stream: Stream,
 }
 
@@ -41,8 +41,8 @@ impl Arrival {
     pub async fn read(mut stream: Stream) -> io::Result<Self> {
         let mut header = [0; 33];
         stream.read_exact(&mut header).await?;
-        let [topic @ .., afresh] = header;
-        Ok(Self { topic, afresh: afresh != 0, stream })
+        let [topic @ .., reset] = header;
+        Ok(Self { topic, reset: reset != 0, stream })
     }
 }
 
@@ -54,9 +54,13 @@ pub(super) struct TopicSubscription {
 }
 
 impl TopicSubscription {
-    pub fn take(topic: Arc<Topic>, port: Port, heard: mpsc::Sender<GossipMessage>) -> Self {
+    pub fn take(
+        topic: Arc<Topic>,
+        handle: ConnectionHandle,
+        heard: mpsc::Sender<GossipMessage>,
+    ) -> Self {
         let (sender, arrivals) = mpsc::channel(4);
-        let mut talk = Talk { topic: topic.clone(), port, heard, arrivals };
+        let mut talk = Session { topic: topic.clone(), handle, heard, arrivals };
         let task = tokio::spawn(async move {
             let mut asked = None;
             loop {
@@ -76,24 +80,25 @@ impl TopicSubscription {
     }
 }
 
-struct Talk {
+struct Session {
     topic: Arc<Topic>,
-    port: Port,
+    handle: ConnectionHandle,
     heard: mpsc::Sender<GossipMessage>,
     arrivals: mpsc::Receiver<Arrival>,
 }
 
-impl Talk {
-    /// Talks until its stream fails, or gives the stream with which the peer starts afresh.
+impl Session {
+    /// Runs until its stream fails, or until the peer resets. In that validation, returns the peer's new
+    /// stream.
     async fn run(&mut self, asked: Option<Stream>) -> Option<Stream> {
-        let mut ours = self.port.negotiate(gossip_id(self.port.version)).await.ok()??;
+        let mut ours = self.handle.negotiate(gossip_id(self.handle.version)).await.ok()??;
         ours.write_all(&[&self.topic.id[..], &[asked.is_none().into()]].concat()).await.ok()?;
         ours.flush().await.ok()?;
         let theirs = match asked {
             Some(stream) => stream,
             None => self.arrivals.recv().await?.stream,
         };
-        let (listener, mut handler) = Listener::enter(self.topic.clone(), self.port.peer)?;
+        let (peer, mut handler) = TopicPeer::enter(self.topic.clone(), self.handle.peer)?;
         read_from(&mut handler, theirs).await?;
 
         let (mut ours, mut ticks) = (Some(ours), interval(TICK));
@@ -103,7 +108,7 @@ impl Talk {
             tokio::select! {
                 _ = ticks.tick() => {}
                 Some(arrival) = self.arrivals.recv() => match arrival {
-                    Arrival { afresh: true, stream, .. } => return Some(stream),
+                    Arrival { reset: true, stream, .. } => return Some(stream),
                     Arrival { stream, .. } => read_from(&mut handler, stream).await?,
                 },
                 event = poll_fn(|cx| handler.poll(cx)) => match event {
@@ -118,10 +123,10 @@ impl Talk {
                     _ => {}
                 },
             }
-            for rumour in listener.hear(report) {
-                self.heard.send(rumour).await.ok()?;
+            for message in peer.hear(report) {
+                self.heard.send(message).await.ok()?;
             }
-            if let Some(until) = listener.resting_until() {
+            if let Some(until) = peer.resting_until() {
                 sleep_until(until).await;
             }
         }

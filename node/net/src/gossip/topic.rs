@@ -1,4 +1,4 @@
-//! One topic's gossipsub, and the messages that wait for a judgement.
+//! One topic's gossipsub, and the messages that await validation.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -20,19 +20,19 @@ use protocol::community::gossip::FANOUT;
 use protocol::ids::ComputerId;
 use tokio::time::Instant;
 
-use super::{MAX_RUMOUR_BYTES, TopicId};
+use super::{MAX_GOSSIP_BYTES, TopicId};
 
-/// Messages that wait to be sent to one peer.
+/// The size of the send queue for one peer.
 const QUEUED_MESSAGES: usize = 128;
 
-/// How fast one peer is read, which bounds what it can put in the caches.
+/// The rate limit for reading one peer, which bounds what it can put in the caches.
 const BYTES_PER_SECOND: f64 = 512.0 * 1024.0;
 const BURST: Duration = Duration::from_secs(1);
 
-/// What any message counts for beside its bytes.
+/// What each message costs in the rate limit, in addition to its bytes.
 const OVERHEAD_BYTES: usize = 512;
 
-/// The reading time that a rejected message costs its sender.
+/// How long reading from a peer pauses after one of its messages is rejected.
 const PENALTY: Duration = Duration::from_secs(1);
 
 /// The topic's name inside its gossipsub, where it is the only one.
@@ -73,7 +73,7 @@ impl Topic {
     }
 
     pub fn publish(&self, bytes: Vec<u8>) {
-        if bytes.len() > MAX_RUMOUR_BYTES {
+        if bytes.len() > MAX_GOSSIP_BYTES {
             tracing::warn!(bytes = bytes.len(), "a message is too large for gossip");
         } else if let Err(error) = self.gossipsub.lock().publish(IdentTopic::new(NAME), bytes) {
             tracing::debug!(%error, "dropped a message for gossip");
@@ -81,17 +81,17 @@ impl Topic {
     }
 }
 
-/// A peer that a topic's gossipsub knows, until this is dropped.
-pub(super) struct Listener {
+/// Registers a peer with a topic's gossipsub, until this is dropped.
+pub(super) struct TopicPeer {
     topic: Arc<Topic>,
     computer: ComputerId,
-    /// Made up, so that a computer's second connection or second try starts afresh.
+    /// A random id, so that a computer's second connection or second try starts with no state.
     alias: PeerId,
-    /// When the peer will have paid for what it has sent.
+    /// The state of the rate limit: when the peer's bytes so far will be paid off.
     paid: Arc<Mutex<Instant>>,
 }
 
-impl Listener {
+impl TopicPeer {
     pub fn enter(topic: Arc<Topic>, computer: ComputerId) -> Option<(Self, Handler)> {
         let (alias, nowhere) = (PeerId::random(), Multiaddr::empty());
         let mut gossipsub = topic.gossipsub.lock();
@@ -109,7 +109,8 @@ impl Listener {
         Some((Self { topic, computer, alias, paid }, handler.ok()?))
     }
 
-    /// Takes in what the peer's handler has to report, if anything, and lets gossipsub work.
+    /// Passes an event of the peer's handler to gossipsub, if there is one, and returns the new
+    /// messages.
     pub fn hear(&self, report: Option<Report>) -> Vec<GossipMessage> {
         let mut gossipsub = self.topic.gossipsub.lock();
         if let Some(report) = report {
@@ -126,22 +127,22 @@ impl Listener {
             }
         }
         drop(gossipsub);
-        heard.into_iter().map(|(id, bytes)| self.rumour(id, bytes)).collect()
+        heard.into_iter().map(|(id, bytes)| self.message(id, bytes)).collect()
     }
 
-    /// Until when the peer must not be read.
+    /// When the rate limit next allows reading from the peer, if that is in the future.
     pub fn resting_until(&self) -> Option<Instant> {
         self.paid.lock().checked_sub(BURST).filter(|&until| until > Instant::now())
     }
 
-    fn rumour(&self, id: MessageId, bytes: Vec<u8>) -> GossipMessage {
+    fn message(&self, id: MessageId, bytes: Vec<u8>) -> GossipMessage {
         let (topic, alias, paid) = (self.topic.clone(), self.alias, self.paid.clone());
-        let case = Case { topic, id, alias, paid, judgement: Judgement::Ignore };
-        GossipMessage { topic: self.topic.id, from: self.computer, bytes, case }
+        let validation = PendingValidation { topic, id, alias, paid, judgement: Judgement::Ignore };
+        GossipMessage { topic: self.topic.id, from: self.computer, bytes, validation }
     }
 }
 
-impl Drop for Listener {
+impl Drop for TopicPeer {
     fn drop(&mut self) {
         self.topic.gossipsub.lock().on_swarm_event(FromSwarm::ConnectionClosed(ConnectionClosed {
             peer_id: self.alias,
@@ -174,37 +175,37 @@ fn charge(paid: &Mutex<Instant>, cost: Duration) {
     *paid = Instant::now().max(*paid) + cost;
 }
 
-/// What is to become of a [`GossipMessage`].
+/// The result of validating a [`GossipMessage`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Judgement {
-    /// It is good, and goes on to others.
+    /// It is valid, and is forwarded.
     Forward,
-    /// It stops here, and nobody is to blame.
+    /// It is dropped, with no penalty for its sender.
     Ignore,
-    /// No honest peer would have sent it. It stops here, and its sender is read more slowly.
+    /// No honest peer would have sent it. It is dropped, and its sender is read more slowly.
     Reject,
 }
 
-/// A message that goes no further until it is judged. Dropping it ignores it.
+/// A received message, which is not forwarded until it is judged. Dropping it ignores it.
 pub struct GossipMessage {
-    /// Where it was heard.
     pub topic: [u8; 32],
-    /// The neighbour that passed it on, who need not be its author.
+    /// The neighbour that forwarded it, which need not be its author.
     pub from: ComputerId,
-    /// Unchecked.
+    /// The payload, not yet validated.
     pub bytes: Vec<u8>,
-    case: Case,
+    validation: PendingValidation,
 }
 
 impl GossipMessage {
-    /// Must come within five seconds, after which there is nothing left to forward.
+    /// Reports the result of validation. After five seconds, gossipsub can no longer forward the
+    /// message.
     pub fn judge(mut self, judgement: Judgement) {
-        self.case.judgement = judgement;
+        self.validation.judgement = judgement;
     }
 }
 
-/// Tells gossipsub the judgement when it is dropped.
-struct Case {
+/// Reports the judgement to gossipsub when it is dropped.
+struct PendingValidation {
     topic: Arc<Topic>,
     id: MessageId,
     alias: PeerId,
@@ -212,7 +213,7 @@ struct Case {
     judgement: Judgement,
 }
 
-impl Drop for Case {
+impl Drop for PendingValidation {
     fn drop(&mut self) {
         let acceptance = match self.judgement {
             Judgement::Forward => MessageAcceptance::Accept,

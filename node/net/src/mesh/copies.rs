@@ -1,4 +1,5 @@
-//! A home that runs on two computers at once. An own peer links to one and refuses the other.
+//! Handles a home that runs on two computers at once. Each own peer links to one copy, and refuses
+//! the other.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -13,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::{Error, Mesh, lock};
 use crate::Connection;
 
-/// How long the linked instance has to show that it still runs.
+/// How long the linked instance has to prove that it is still running.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a refused instance checks whether its refusals have expired.
 const REVIEW_PERIOD: Duration = Duration::from_secs(2);
@@ -22,11 +23,11 @@ const REFUSED: &str = "it is linked to another computer that runs with a copy of
                        `pitchin doctor` says what to do";
 
 pub(super) struct Copies {
-    /// As it started.
+    /// This instance, as it was at start-up.
     instance: Instance,
     /// The origin of the times in `refusals`.
     began: Instant,
-    /// The name that this computer had before it started. A copy on another host renames itself.
+    /// This computer's name before start-up. A copy on another host renames itself when it starts.
     name_before_start: Mutex<Option<Name>>,
     /// Which own peers refuse this instance.
     refusals: watch::Sender<Refusals>,
@@ -60,7 +61,7 @@ impl Copies {
 impl Mesh {
     /// Fails while an own peer refuses this computer because another one runs with the same key.
     pub fn check_not_a_copy(&self) -> Result<(), Error> {
-        let (identity, refusals) = (self.0.vault.read(), self.0.copies.refusals.borrow());
+        let (identity, refusals) = (self.0.identity_file.read(), self.0.copies.refusals.borrow());
         let own_peer = refusals.own_peers().find(|it| identity.are_own_peers(self.me(), *it));
         match own_peer {
             Some(own_peer) => Err(Error::Copied { own_peer: identity.name(own_peer).to_string() }),
@@ -70,7 +71,7 @@ impl Mesh {
 
     /// A warning for each own peer of which this computer is refusing a copy.
     pub fn refused_copies(&self) -> Vec<String> {
-        let (identity, refused) = (self.0.vault.read(), lock(&self.0.copies.refused));
+        let (identity, refused) = (self.0.identity_file.read(), lock(&self.0.copies.refused));
         let current = refused.iter().filter(|(_, when)| when.elapsed() < Refusals::LIFETIME);
         let warning = |(id, _): (&ComputerId, _)| {
             format!(
@@ -93,7 +94,8 @@ impl Mesh {
         is_running
     }
 
-    /// Takes note that `own_peer` is linked to another computer with this one's key.
+    /// Records that `own_peer` refused this instance, because it is linked to another with the same
+    /// key.
     pub(super) async fn give_way(&self, own_peer: ComputerId) {
         let copies = &self.0.copies;
         let name = lock(&copies.name_before_start).take();

@@ -1,4 +1,4 @@
-//! Why the mesh could not start, or could not do what a person asked.
+//! The mesh's errors.
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,7 +13,6 @@ use crate::OpenError;
 
 /// Each message gives the cause, then the next step.
 #[derive(Debug, thiserror::Error)]
-#[expect(missing_docs, reason = "each variant's message says what it is")]
 pub enum Error {
     #[error("cannot use {}: {cause}", path.display())]
     Disk { path: PathBuf, cause: io::Error },

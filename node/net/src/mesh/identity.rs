@@ -1,6 +1,7 @@
-//! This computer's key and keyring, in one file so that they change together.
+//! This computer's key and keyring, stored in one file so that they change atomically.
 //!
-//! A change is on disk before anybody can see it, so nothing that depends on it is sent earlier.
+//! A change is on disk before it becomes visible, so nothing that depends on it can be sent
+//! earlier.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ pub(super) struct Identity {
     pub seed: [u8; 32],
     /// Only on the account's first computer, until its backup is confirmed.
     pub phrase: Option<Phrase>,
-    /// The `name` setting as it was last seen, so that only a change of it renames.
+    /// The last seen value of the `name` setting. The computer is renamed only when that changes.
     pub setting: Name,
     pub keyring: Keyring,
 }
@@ -45,7 +46,7 @@ impl Identity {
         SecretKey::from_seed(&self.seed)
     }
 
-    /// Moves to `keyring`, under `key`. Another account's phrase goes with its keyring.
+    /// Switches to `key` and `keyring`. The phrase is dropped if it is another account's.
     pub fn adopt(&mut self, key: &SecretKey, keyring: Keyring) {
         self.phrase.take_if(|phrase| phrase.account() != keyring.account());
         (self.seed, self.keyring) = (key.seed(), keyring);
@@ -55,7 +56,7 @@ impl Identity {
         self.keyring.members().get(&me).unwrap_or(&self.setting)
     }
 
-    /// A computer that is out of its keyring has no own peers, and still runs its own jobs.
+    /// A computer that was removed from its keyring has no own peers, but still runs its own jobs.
     pub fn are_own_peers(&self, me: ComputerId, peer: ComputerId) -> bool {
         me != peer && self.keyring.has(me) && self.keyring.has(peer)
     }
@@ -77,7 +78,7 @@ impl Identity {
         self.members(me).into_iter().map(|member| member.name).collect::<Vec<_>>().join(", ")
     }
 
-    /// What would be lost by moving to another account, to follow "this computer" in a message.
+    /// What moving to another account would lose, worded to follow "this computer" in a message.
     pub fn at_stake(&self, me: ComputerId) -> Option<String> {
         const PHRASE: &str = "its recovery phrase (`pitchin keyring backup` shows it)";
         let (holds_phrase, names) = (self.phrase.is_some(), self.names(me));
@@ -96,19 +97,19 @@ impl Identity {
     fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let Stored { seed, phrase, setting, facts } = codec::decode(bytes).ok()?;
         let keyring = Keyring::from_facts(&facts).ok()?;
-        // A fact that no longer verifies could be a removal, and must not just be left out.
+        // A fact that no longer verifies could be a removal, so it must not be silently dropped.
         (keyring.facts() == facts).then_some(Self { seed, phrase, setting, keyring })
     }
 }
 
-/// The identity, and the one way to change it.
-pub(super) struct Vault {
-    /// Held while the file is written. `None` once the mesh has stopped.
+/// The identity and its file. All changes go through [`Self::update`].
+pub(super) struct IdentityFile {
+    /// Locked while the file is written. `None` once the mesh has stopped.
     path: Arc<Mutex<Option<PathBuf>>>,
     current: watch::Sender<Arc<Identity>>,
 }
 
-impl Vault {
+impl IdentityFile {
     /// Reads the identity in `folder`, or makes one with a new account.
     pub async fn open(folder: &Path, name: &str) -> Result<Self, Error> {
         let (path, name) = (folder.join("identity"), Name::nearest(name));
@@ -136,8 +137,8 @@ impl Vault {
         self.current.subscribe()
     }
 
-    /// Applies `change` to a copy, and publishes it once it is on disk. Once begun it is finished,
-    /// even if the caller goes away.
+    /// Applies `change` to a copy, and publishes that once it is on disk. The update completes even
+    /// if the caller is cancelled.
     pub async fn update<T: Send + 'static>(
         &self,
         change: impl FnOnce(&mut Identity) -> Result<T, Error> + Send + 'static,
@@ -157,7 +158,7 @@ impl Vault {
         .await
     }
 
-    /// Waits for a change that is under way, and refuses all later ones.
+    /// Waits for an update in progress, and refuses all later ones.
     pub async fn close(&self) {
         *self.path.lock().await = None;
     }

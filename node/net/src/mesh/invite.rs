@@ -14,13 +14,13 @@ use protocol::time::Instant;
 use super::link::receive;
 use super::{Error, Mesh, lock};
 
-/// Two spellings of one invitation.
+/// One invitation in its two forms.
 pub struct Invitation {
-    /// For typing.
+    /// The short form, for typing.
     pub code: Code,
     /// Whether the code can work: it needs mDNS, and a network.
     pub code_works: bool,
-    /// For pasting.
+    /// The long form, for pasting.
     pub ticket: Ticket,
 }
 
@@ -28,7 +28,7 @@ impl Mesh {
     /// Goes online, and invites one computer for `lifetime`, or ten minutes if that is less.
     pub async fn invite(&self, lifetime: Duration) -> Result<Invitation, Error> {
         self.check_not_a_copy()?;
-        self.0.vault.read().keyring.check_room(self.key())?;
+        self.0.identity_file.read().keyring.check_room(self.key())?;
         self.go_online().await?;
         let addresses = self.own_addresses();
         let (code, ticket) =
@@ -37,7 +37,7 @@ impl Mesh {
         Ok(Invitation { code, code_works, ticket })
     }
 
-    /// Sets the communities that a computer which joins is told of.
+    /// Sets the names of the communities that a joining computer is told about.
     pub fn set_communities(&self, names: Vec<Name>) {
         *lock(&self.0.communities) = names;
     }
@@ -65,7 +65,7 @@ impl Mesh {
         let PairMessage::JoinRequest(request) = receive(stream).await? else {
             Err(Refusal::Wrong)?
         };
-        let generation = self.0.vault.read().keyring.generation_id();
+        let generation = self.0.identity_file.read().keyring.generation_id();
         let (challenge, mut pending) =
             invitations().challenge(now(), joiner, &request, random::bytes())?;
         frames::send(stream, &PairMessage::Challenge(challenge)).await?;
@@ -74,8 +74,11 @@ impl Mesh {
         invitations().verify(&mut pending, &proof)?;
         let (placement, communities) =
             (self.strictest_placement(), lock(&self.0.communities).clone());
-        let offer =
-            Offer { placement, communities, ..Offer::new(&self.0.vault.read().keyring, joiner) };
+        let offer = Offer {
+            placement,
+            communities,
+            ..Offer::new(&self.0.identity_file.read().keyring, joiner)
+        };
         frames::send(stream, &PairMessage::Offer(offer)).await?;
 
         let mut reply = receive(stream).await?;
@@ -87,7 +90,7 @@ impl Mesh {
         invitations().spend(now(), pending)?;
         self.0.placements.edit(|all| all.assume(joiner, placement)).await;
         let key = self.key().clone();
-        let added = self.0.vault.update(move |identity| {
+        let added = self.0.identity_file.update(move |identity| {
             if identity.keyring.generation_id() != generation {
                 return Err(ChangeError::Outside.into());
             }
@@ -98,7 +101,8 @@ impl Mesh {
     }
 }
 
-/// Sleep counts, or a laptop that was shut after `pair` would wake with its ticket still good.
+/// A clock that includes time asleep. Otherwise a laptop that was closed after `pair` would wake
+/// with its ticket still valid.
 fn now() -> Instant {
     Instant::START + os::uptime()
 }

@@ -1,7 +1,7 @@
-//! The newcomer's side of pairing.
+//! The joiner's side of pairing.
 //!
-//! It talks through a network stack of its own, which never listens. So a failed join leaves no
-//! socket open, and a removed computer can try a new key before it gives up its old one.
+//! It uses a separate network stack that never listens. So a failed join leaves no socket open, and
+//! a removed computer can try a new key before it gives up its old one.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -20,26 +20,27 @@ use protocol::pairing::{Code, Invitations, Pass, PendingJoin, Ticket};
 use protocol::signed::SecretKey;
 use tokio::time::{sleep, timeout};
 
-use super::link::{TALK_TIMEOUT, receive};
+use super::link::{HANDSHAKE_TIMEOUT, receive};
 use super::redial::next_found;
 use super::{Error, Mesh, finish, lock};
 use crate::{Connection, Net, OpenError, Purpose};
 
-/// How long the LAN is searched for a code's issuer, and how often it is asked meanwhile.
+/// How long the LAN is searched for a code's issuer, and how often the query is repeated.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(8);
 const SEARCH_PERIOD: Duration = Duration::from_secs(2);
 
-/// The most addresses from mDNS that one join looks at.
+/// The most addresses from mDNS that one join considers.
 const MAX_CANDIDATES: usize = 64;
 
-/// The most computers that may fit a code and yet know nothing of it.
+/// The most computers that may match a code's prefix by chance before the join gives up.
 const MAX_BYSTANDERS: usize = 3;
 
-/// A join that has succeeded.
+/// The result of a successful join.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Joined {
-    /// This computer, as the keyring knows it. If that is not [`Mesh::me`], it has a new key, and
-    /// there is no link before [`Event::Reborn`](super::Event::Reborn) has been obeyed.
+    /// This computer's id in the keyring. If it differs from [`Mesh::me`], the computer has a new
+    /// key, and links only after the restart that [`Event::KeyChanged`](super::Event::KeyChanged)
+    /// asks for.
     pub id: ComputerId,
 
     /// The computer that invited it.
@@ -50,13 +51,13 @@ pub struct Joined {
     pub communities: Vec<Name>,
 }
 
-/// What an issuer gives to a computer that it has let in.
+/// What the issuer sends to a computer that it has admitted.
 struct Welcome {
     facts: Facts,
     communities: Vec<Name>,
 }
 
-/// The issuer, found and dialled.
+/// A connection to the issuer, with the network stack that owns it.
 struct IssuerConnection {
     connection: Connection,
     address: Address,
@@ -64,24 +65,27 @@ struct IssuerConnection {
 }
 
 impl Mesh {
-    /// Joins the keyring that `pass` invites to, and starts to dial its computers. A keyring with
-    /// other computers is given up only if `may_leave`.
+    /// Joins the keyring that `pass` invites to, and starts to dial its computers. If the current
+    /// keyring has other computers, it is left only if `may_leave`.
     pub async fn join(&self, pass: &Pass, may_leave: bool) -> Result<Joined, Error> {
         let _one_at_a_time = self.0.joining.lock().await;
         let (mut key, mut passed_over) = (self.key().clone(), Vec::new());
         if self.check_not_a_copy().is_err() {
-            // The old key stays with the computer that the own peers are linked to.
+            // The old key stays with the copy that the own peers are linked to.
             key = SecretKey::from_seed(&random::bytes());
         }
         let (found, welcome) = loop {
             let found = self.find_issuer(pass, &key, &passed_over).await?;
             let peer = found.connection.peer();
-            let talk =
-                timeout(TALK_TIMEOUT, self.request_join(&found.connection, pass, &key, may_leave));
+            let talk = timeout(
+                HANDSHAKE_TIMEOUT,
+                self.request_join(&found.connection, pass, &key, may_leave),
+            );
             match talk.await.map_err(io::Error::from)? {
                 Ok(Some(welcome)) => break (found, welcome),
                 Ok(None) => key = SecretKey::from_seed(&random::bytes()),
-                // A bystander can fit a code by chance. It has made no guess at the secret.
+                // Another computer can match the code's prefix by chance. That uses up no guess at
+                // the secret.
                 Err(Error::Refused(Refusal::Unknown))
                     if matches!(pass, Pass::Code(code) if code.points_to(peer))
                         && passed_over.len() < MAX_BYSTANDERS =>
@@ -113,10 +117,10 @@ impl Mesh {
         Ok(IssuerConnection { connection, address, _net: net })
     }
 
-    /// Dials the computer that the code points to.
+    /// Dials the computer whose id matches the code's prefix.
     ///
-    /// If none on the LAN fits and there is only one other, the code is tried there: a slip in its
-    /// first letters is then told, and counted, like any other wrong guess.
+    /// If none on the LAN matches and there is only one other, the code is tried there. A typo in
+    /// the prefix is then reported and counted like any other wrong guess.
     async fn dial_code(
         &self,
         net: &Net,
@@ -163,7 +167,7 @@ impl Mesh {
         }
     }
 
-    /// The keyring with this computer in it, or `None` if it must come back with another key.
+    /// Runs the pairing exchange. Returns `None` if this computer must try again with a new key.
     async fn request_join(
         &self,
         connection: &Connection,
@@ -183,7 +187,7 @@ impl Mesh {
         let PairMessage::Offer(offer) = ask(stream, PairMessage::Proof(proof)).await? else {
             return Err(out_of_turn());
         };
-        let identity = self.0.vault.read();
+        let identity = self.0.identity_file.read();
         let stake = identity.at_stake(self.me()).filter(|_| !may_leave);
         match offer.weigh(&identity.keyring, self.me(), connection.peer(), stake.is_some()) {
             Reply::NewKey if joiner == self.me() => return Ok(None),
@@ -218,19 +222,19 @@ impl Mesh {
         Welcome { facts, communities }: Welcome,
     ) -> Result<Joined, Error> {
         let id = ComputerId(key.public());
-        let saved = self.0.vault.update(move |identity| {
+        let saved = self.0.identity_file.update(move |identity| {
             let keyring = identity.keyring.joined(id, issuer, &facts).ok_or(Error::IssuerIsOut)?;
             identity.adopt(&key, keyring);
             Ok(identity.name(issuer).clone())
         });
         let issuer_name = saved.await?;
         *lock(&self.0.invitations) = Invitations::new(self.me());
-        self.0.places.edit(|known| known.book.confirm(issuer, &[address]));
-        self.0.places.save().await;
+        self.0.address_file.edit(|known| known.book.confirm(issuer, &[address]));
+        self.0.address_file.save().await;
         if id == self.me() {
             self.net().await?;
         } else {
-            self.0.links.announce_rebirth().await;
+            self.0.links.announce_key_change().await;
         }
         Ok(Joined { id, issuer, issuer_name, communities })
     }

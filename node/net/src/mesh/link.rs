@@ -1,4 +1,4 @@
-//! One link to one own peer: the greeting, then frames both ways and streams, until it ends.
+//! One link to an own peer: the greeting, then frames and streams in both directions.
 
 use std::io;
 use std::time::Duration;
@@ -17,24 +17,24 @@ use super::links::{Outbox, Sessions};
 use super::{Event, Guest, MAX_FRAME_BYTES, Mesh};
 use crate::{Connection, OpenError, Purpose, Route};
 
-/// For a greeting, or for the whole pairing talk.
-pub(super) const TALK_TIMEOUT: Duration = Duration::from_secs(20);
+/// The time limit for a greeting, or for the whole pairing exchange.
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The first byte of the frame kinds that are the mesh's own.
+/// The first byte of the frame kinds that the mesh handles itself.
 const OWN_KINDS: u8 = 0x01;
 
-/// A link on which both sides have shown that they are members.
+/// A link on which both sides have proved that they are in the keyring.
 struct Greeted {
     stream: Stream,
     sessions: Sessions,
-    /// The facts that our `Hello` held.
+    /// The facts that this side's `Hello` contained.
     told: Facts,
 }
 
 impl Mesh {
-    /// Greets on a connection that this computer made, and leaves the link running.
+    /// Sends the greeting on an outgoing connection, and starts the link if that succeeds.
     pub(super) async fn call(&self, connection: Connection) {
-        match timeout(TALK_TIMEOUT, self.greet(&connection)).await {
+        match timeout(HANDSHAKE_TIMEOUT, self.greet(&connection)).await {
             Ok(Ok(Some(greeted))) => self.start_link(connection, greeted).await,
             Ok(Err(version @ (OpenError::PeerIsNewer | OpenError::PeerIsOlder))) => {
                 self.0.links.set_problem(connection.peer(), version.to_string());
@@ -43,14 +43,14 @@ impl Mesh {
         }
     }
 
-    /// Serves a connection that another computer made. Its first stream says what it is for.
+    /// Serves an incoming connection. Its first stream says what it is for.
     pub(super) async fn answer(&self, connection: Connection) {
-        let is_welcome = || self.0.net.get().is_some_and(|net| net.is_welcome(connection.peer()));
+        let is_exempt = || self.0.net.get().is_some_and(|net| net.is_exempt(connection.peer()));
         let incoming = loop {
-            match timeout(TALK_TIMEOUT, connection.incoming()).await {
+            match timeout(HANDSHAKE_TIMEOUT, connection.incoming()).await {
                 Ok(Some(incoming)) => break incoming,
-                // It may be there to carry circuits.
-                Err(_) if is_welcome() => {}
+                // A relay's connection may only carry circuits, and never open a stream.
+                Err(_) if is_exempt() => {}
                 _ => return,
             }
         };
@@ -74,12 +74,12 @@ impl Mesh {
                 Purpose::Data => return None,
             };
             if greeted.is_none() {
-                // The caller hangs up once it has read the last answer.
+                // Wait for the caller to close, so that it has read the last answer.
                 connection.closed().await;
             }
             greeted
         };
-        if let Ok(Some(greeted)) = timeout(TALK_TIMEOUT, talk).await {
+        if let Ok(Some(greeted)) = timeout(HANDSHAKE_TIMEOUT, talk).await {
             self.start_link(connection, greeted).await;
         }
     }
@@ -89,7 +89,7 @@ impl Mesh {
         let mut stream = connection.open(Purpose::Link).await?;
         let (ours, told) = self.say_hello(peer, &mut stream).await?;
         match receive(&mut stream).await? {
-            // The other side learns why when it dials.
+            // The other side is told the reason when it dials this one.
             LinkMessage::Hello(hello) if self.is_second_copy(peer, hello.instance).await => {
                 return Ok(None);
             }
@@ -121,7 +121,8 @@ impl Mesh {
             return Err(io::ErrorKind::InvalidData.into());
         };
         if self.is_second_copy(peer, instance).await {
-            // Until it knows that it is a copy, its facts may give its own host name to both.
+            // Until it knows that it is a copy, its facts could rename both copies after its own
+            // host.
             if instance.was_refused {
                 self.merge(peer, facts).await?;
             }
@@ -130,8 +131,9 @@ impl Mesh {
         }
         self.merge(peer, facts.clone()).await?;
         if !self.is_own_peer(peer) {
-            let keyring = &self.0.vault.read().keyring;
-            // A member is told that this computer is out, which it may not have heard.
+            let keyring = &self.0.identity_file.read().keyring;
+            // If the caller is a member, this computer is the removed one, which the caller may not
+            // know yet.
             let notice = keyring.notice(if keyring.has(peer) { self.me() } else { peer }, &facts);
             frames::send(&mut stream, &LinkMessage::Dismissed(notice)).await?;
             return Ok(None);
@@ -149,13 +151,13 @@ impl Mesh {
     }
 
     fn facts_for(&self, peer: ComputerId) -> io::Result<Facts> {
-        let identity = self.0.vault.read();
+        let identity = self.0.identity_file.read();
         let facts = identity.are_own_peers(self.me(), peer).then(|| identity.keyring.facts());
         facts.ok_or(io::ErrorKind::PermissionDenied.into())
     }
 
     async fn merge(&self, from: ComputerId, facts: Facts) -> io::Result<()> {
-        let merged = self.0.vault.update(move |identity| {
+        let merged = self.0.identity_file.update(move |identity| {
             identity.keyring.merge(from, &facts);
             Ok(())
         });
@@ -179,7 +181,7 @@ impl Mesh {
         let peer = connection.peer();
         tracing::info!(?peer, route = ?connection.route(), "linked");
         let (reader, writer) = tokio::io::split(stream);
-        let mut identity = self.0.vault.watch();
+        let mut identity = self.0.identity_file.watch();
         tokio::select! {
             biased;
             _ = identity.wait_for(|identity| !identity.are_own_peers(self.me(), peer)) => {}
@@ -199,13 +201,15 @@ impl Mesh {
         mut outbox: Outbox,
         mut told: Facts,
     ) -> io::Result<()> {
-        let (mut identity, mut news) = (self.0.vault.watch(), self.0.places.news.subscribe());
+        let (mut identity, mut news) =
+            (self.0.identity_file.watch(), self.0.address_file.news.subscribe());
         let mut placements = self.0.placements.current.subscribe();
         identity.mark_changed();
         placements.mark_changed();
         news.mark_changed();
         loop {
-            // Facts go first, since the addresses of a computer that is not yet known are dropped.
+            // Facts go first, because the receiver drops the addresses of computers that it does
+            // not know.
             tokio::select! {
                 biased;
                 Ok(()) = identity.changed() => {
@@ -221,7 +225,7 @@ impl Mesh {
                     frames::send(&mut writer, &LinkMessage::Placements(all)).await?;
                 }
                 Ok(()) = news.changed() => {
-                    let mut all: Vec<_> = self.0.places.read().book.entries().collect();
+                    let mut all: Vec<_> = self.0.address_file.read().book.entries().collect();
                     all.push((self.me(), self.own_addresses()));
                     frames::send(&mut writer, &LinkMessage::Addresses(all)).await?;
                 }
@@ -242,7 +246,7 @@ impl Mesh {
         let from = connection.peer();
         let (mut claimed, mut first) = (Vec::new(), true);
         while let Some(frame) = frames::read(&mut reader, MAX_FRAME_BYTES).await? {
-            // A frame shows that the other side has taken up this link too.
+            // The first frame shows that the other side has accepted this link too.
             if std::mem::take(&mut first) {
                 self.0.copies.note_linked(from);
                 if connection.route() == Route::Direct {
@@ -263,7 +267,8 @@ impl Mesh {
         Ok(())
     }
 
-    /// `claimed` is what `from` last said of itself on this link.
+    /// Merges received addresses. `claimed` holds those that `from` last gave for itself on this
+    /// link.
     fn note_addresses(
         &self,
         from: ComputerId,
@@ -273,11 +278,11 @@ impl Mesh {
         for (computer, addresses) in all.into_iter().filter(|(id, _)| self.is_own_peer(*id)) {
             let addresses = address::distinct(&addresses);
             if computer == from && addresses != *claimed {
-                self.0.places.edit(|known| known.book.confirm(from, &addresses));
-                self.0.places.news.send_replace(());
+                self.0.address_file.edit(|known| known.book.confirm(from, &addresses));
+                self.0.address_file.news.send_replace(());
                 *claimed = addresses;
             } else if !self.is_connected(computer) {
-                self.0.places.edit(|known| known.book.hint(computer, &addresses));
+                self.0.address_file.edit(|known| known.book.hint(computer, &addresses));
             }
         }
     }
@@ -294,7 +299,7 @@ impl Mesh {
     }
 }
 
-/// The next message of the family `M`, with less room than [`frames::receive`] gives a member.
+/// The next message of the family `M`, with a lower size limit than [`frames::receive`] has.
 pub(super) async fn receive<M: Message>(stream: &mut Stream) -> io::Result<M> {
     loop {
         let frame = frames::read(stream, Facts::MAX_BYTES).await?;

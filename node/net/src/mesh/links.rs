@@ -1,7 +1,7 @@
-//! Which own peers are linked, and the order in which the daemon hears of it.
+//! The table of links to own peers, and the events that report its changes to the daemon.
 //!
-//! Room in the event queue is reserved first, and the event is then sent under the table's lock.
-//! So events agree with the table, and nothing waits while it holds the lock.
+//! A slot in the event queue is reserved first, and the event is then sent under the table's lock.
+//! So the events are in the order of the changes, and nothing waits while it holds the lock.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -15,15 +15,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use super::{Event, MAX_FRAME_BYTES, Member, lock};
 use crate::{Connection, Route};
 
-/// What can wait to be sent on one link.
+/// The limits of one link's send queue.
 const QUEUED_FRAMES: usize = 4096;
 const QUEUED_BYTES: usize = 4 << 20;
 
-/// Two computers that dial each other at once get two links. Both stay, and the first is used.
-/// This many are kept of each route.
+/// The most links to one peer over each route. Two computers that dial each other at once get two
+/// links. Both stay open, and the first is used.
 const MAX_LINKS: usize = 3;
 
-/// The frames to send on one link, each with its share of [`QUEUED_BYTES`].
+/// The frames to send on one link, each with a permit for its part of [`QUEUED_BYTES`].
 pub(super) type Outbox = mpsc::Receiver<(Frame, OwnedSemaphorePermit)>;
 
 pub(super) struct Links {
@@ -34,7 +34,7 @@ pub(super) struct Links {
 
 #[derive(Default)]
 struct Table {
-    /// As the daemon was last told.
+    /// The members that the daemon was last told about.
     members: Vec<Member>,
     peers: BTreeMap<ComputerId, Peer>,
 }
@@ -52,7 +52,7 @@ struct Peer {
     problem: Option<String>,
 }
 
-/// What the two sides' `Hello`s said.
+/// The session numbers from the two sides' `Hello`s.
 #[derive(Clone, Copy)]
 pub(super) struct Sessions {
     pub ours: u64,
@@ -88,7 +88,7 @@ impl Links {
         Self { events, table: Mutex::default(), changed: watch::Sender::new(()) }
     }
 
-    /// Tells the daemon of `members`, after the end of its links to all others.
+    /// Closes the links to computers that are not in `members`, then tells the daemon the new list.
     pub async fn set_members(&self, members: Vec<Member>) {
         while let Ok(permit) = self.events.reserve().await {
             let mut table = lock(&self.table);
@@ -111,12 +111,12 @@ impl Links {
         self.changed.send_replace(());
     }
 
-    /// Our session with `peer`, once the daemon knows that it is a member.
+    /// This side's session number for `peer`. Waits until the daemon knows that `peer` is a member.
     pub async fn session(&self, peer: ComputerId) -> u64 {
         self.wait_for(|table| table.peers.get(&peer).map(|peer| peer.sessions.ours)).await
     }
 
-    /// Adds a link that has been greeted, unless its greeting has gone stale.
+    /// Adds a link after its greeting, unless the session has changed since then.
     pub async fn add(&self, connection: &Connection, sessions: Sessions) -> Option<Outbox> {
         let permit = self.events.reserve().await.ok()?;
         let mut table = lock(&self.table);
@@ -154,8 +154,8 @@ impl Links {
         self.changed.send_replace(());
     }
 
-    /// Takes out a link that has ended. Frames may have been lost with it, so the session ends too,
-    /// unless it was relayed and another goes on.
+    /// Removes a link that has closed. Frames may have been lost with it, so the session ends too,
+    /// unless the link was relayed and another remains.
     pub async fn remove(&self, connection: &Connection) {
         let Ok(permit) = self.events.reserve().await else { return };
         if let Some(peer) = lock(&self.table).peers.get_mut(&connection.peer())
@@ -173,7 +173,7 @@ impl Links {
         self.changed.send_replace(());
     }
 
-    /// Passes on what came over `connection`, unless that has been closed meanwhile.
+    /// Passes on an event from `connection`, unless that has been closed meanwhile.
     pub async fn deliver(&self, connection: &Connection, event: Event) {
         let Ok(permit) = self.events.reserve().await else { return };
         let table = lock(&self.table);
@@ -183,8 +183,8 @@ impl Links {
         }
     }
 
-    pub async fn announce_rebirth(&self) {
-        let _ = self.events.send(Event::Reborn).await;
+    pub async fn announce_key_change(&self) {
+        let _ = self.events.send(Event::KeyChanged).await;
     }
 
     pub fn send(&self, to: ComputerId, frame: Frame) {

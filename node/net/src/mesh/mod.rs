@@ -1,8 +1,9 @@
-//! This computer among its own peers: its key and keyring on disk, pairing, and a link to each.
+//! This computer in its keyring: its identity on disk, pairing, and a link to each own peer.
 //!
-//! The daemon sees only current members, and frames and streams to and from them. The decisions
-//! are `protocol::keyring`'s and `protocol::pairing`'s, and the sockets are [`crate`]'s.
+//! The daemon sees only the keyring's current computers, and frames and streams to and from them.
+//! `protocol::keyring` and `protocol::pairing` make the decisions, and [`Net`] owns the sockets.
 
+mod addresses;
 mod copies;
 mod error;
 mod guests;
@@ -14,7 +15,6 @@ mod links;
 mod manage;
 mod online;
 mod placements;
-mod places;
 mod redial;
 #[cfg(test)]
 mod tests;
@@ -41,25 +41,24 @@ use tokio::sync::{OnceCell, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::addresses::AddressFile;
 use self::copies::Copies;
 use self::guests::Host;
-use self::identity::Vault;
+use self::identity::IdentityFile;
 use self::links::Links;
 use self::placements::PlacementsFile;
-use self::places::Places;
 use crate::{Connection, Net, OpenError, Purpose};
 
 /// The largest body of a frame that [`Mesh::send`] carries.
 pub const MAX_FRAME_BYTES: usize = 256 << 10;
 
-/// How to start.
 #[derive(Clone)]
 pub struct Options {
-    /// Holds the key, the keyring and the saved addresses.
+    /// The folder that holds the key, the keyring and the saved addresses.
     pub folder: PathBuf,
     /// The `name` setting. It renames this computer only when it differs from last time.
     pub name: String,
-    /// Where to listen once there is a reason to. By default everywhere, on a remembered port.
+    /// Where to listen after going online. The default is all interfaces, on the last used port.
     pub listen: Option<SocketAddr>,
     /// Further addresses, as `HOST:PORT`, at which this computer can be reached.
     pub announce: Vec<String>,
@@ -67,7 +66,7 @@ pub struct Options {
     pub mdns: bool,
     /// Whether to ask the router to forward the port.
     pub upnp: bool,
-    /// Whether to relay for guests, as for own peers.
+    /// Whether to relay for guests too. Own peers are always relayed for.
     pub relay: bool,
     /// The `jobs.placement` setting. See [`Mesh::set_placement`].
     pub placement: Placement,
@@ -78,48 +77,42 @@ pub struct Options {
 /// A computer of the keyring.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Member {
-    /// Its key.
     pub id: ComputerId,
-    /// Printable, and unlike any other member's.
+    /// Safe to print, and unique in the keyring.
     pub name: String,
 }
 
-/// The mesh as it is now.
+/// A snapshot of the mesh.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct View {
     /// This computer's account.
     pub account: AccountId,
-    /// This computer included. It is alone if it was removed.
+    /// The keyring's computers, this one first. A removed computer lists only itself.
     pub members: Vec<Member>,
     /// The addresses that it listens on.
     pub listening: Vec<String>,
 }
 
-/// What happens in the mesh, only ever about members. Dropping the receiver stops the mesh.
+/// An event about the keyring's computers. Dropping the receiver stops the mesh.
 pub enum Event {
-    /// The first event, and again on each change.
+    /// The keyring's computers. This is the first event, and is repeated on each change.
     Members(Vec<Member>),
-    /// Comes before that computer's frames, and again whenever some may have been lost.
+    /// A link is up. This precedes that computer's frames, and is repeated whenever some may have
+    /// been lost.
     Connected(ComputerId),
     /// There is no link any more. The mesh redials by itself.
     Disconnected(ComputerId),
-    /// A frame that is not the mesh's own.
-    Frame {
-        /// The sender.
-        from: ComputerId,
-        /// What it sent.
-        frame: Frame,
-    },
+    /// A frame that the mesh does not handle itself.
+    Frame { from: ComputerId, frame: Frame },
     /// The other end of an own peer's [`Mesh::open`].
     Stream {
-        /// The opener.
         from: ComputerId,
         /// Fails when its link dies.
         stream: Stream,
     },
-    /// This computer was removed, and has returned with a new key. That key is on disk, and is
-    /// taken up by [`Mesh::stop`] and a new [`Mesh::start`].
-    Reborn,
+    /// This computer has rejoined with a new key, which is on disk. To use it, call [`Mesh::stop`]
+    /// and then [`Mesh::start`].
+    KeyChanged,
 }
 
 /// A handle to the running mesh, cheap to clone.
@@ -129,8 +122,8 @@ pub struct Mesh(Arc<Shared>);
 struct Shared {
     key: SecretKey,
     options: Options,
-    vault: Vault,
-    places: Places,
+    identity_file: IdentityFile,
+    address_file: AddressFile,
     placements: PlacementsFile,
     links: Links,
     copies: Copies,
@@ -138,7 +131,7 @@ struct Shared {
     keyring_changes: watch::Sender<()>,
     address_changes: watch::Sender<()>,
     invitations: Mutex<Invitations>,
-    /// The communities that a joiner is told of.
+    /// The communities that a joiner is told about.
     communities: Mutex<Vec<Name>>,
     joining: tokio::sync::Mutex<()>,
     /// Empty until this computer pairs or joins.
@@ -150,14 +143,14 @@ struct Shared {
 impl Mesh {
     /// Loads or makes this computer's identity, and goes online if it has own peers.
     pub async fn start(options: Options) -> Result<(Self, mpsc::Receiver<Event>), Error> {
-        let vault = Vault::open(&options.folder, &options.name).await?;
-        let identity = vault.read();
+        let identity_file = IdentityFile::open(&options.folder, &options.name).await?;
+        let identity = identity_file.read();
         let key = identity.key();
         let is_renamed = identity.setting != Name::nearest(&options.name);
         let earlier_name = is_renamed.then(|| identity.name(ComputerId(key.public())).clone());
         let (events, receiver) = mpsc::channel(64);
         let mesh = Self(Arc::new(Shared {
-            places: Places::open(&options.folder).await,
+            address_file: AddressFile::open(&options.folder).await,
             links: Links::new(events.clone()),
             placements: PlacementsFile::open(&options.folder, &identity.keyring).await,
             copies: Copies::new(earlier_name),
@@ -172,7 +165,7 @@ impl Mesh {
             stop: CancellationToken::new(),
             key,
             options,
-            vault,
+            identity_file,
         }));
         mesh.follow_setting(mesh.0.options.name.clone()).await?;
         mesh.set_placement(mesh.0.options.placement).await;
@@ -200,7 +193,7 @@ impl Mesh {
 
     /// The account, the members and the listening addresses.
     pub fn view(&self) -> View {
-        let identity = self.0.vault.read();
+        let identity = self.0.identity_file.read();
         let listening = self.listening().iter().map(SocketAddr::to_string).collect();
         View {
             account: identity.keyring.account(),
@@ -219,7 +212,7 @@ impl Mesh {
         self.0.links.connection(peer)
     }
 
-    /// Why there is no link to `peer`, where it answered but would not link.
+    /// Why there is no link to `peer`, if it answered but refused to link.
     pub fn problem(&self, peer: ComputerId) -> Option<String> {
         self.0.links.problem(peer)
     }
@@ -249,17 +242,17 @@ impl Mesh {
         if let Some(net) = self.0.net.get() {
             net.stop().await;
         }
-        self.0.vault.close().await;
-        self.0.places.save().await;
+        self.0.identity_file.close().await;
+        self.0.address_file.save().await;
     }
 
     fn own_peers(&self) -> Vec<ComputerId> {
-        self.0.vault.read().own_peers(self.me()).collect()
+        self.0.identity_file.read().own_peers(self.me()).collect()
     }
 
     /// Whether `peer` is another computer of this keyring.
     pub fn is_own_peer(&self, peer: ComputerId) -> bool {
-        self.0.vault.read().are_own_peers(self.me(), peer)
+        self.0.identity_file.read().are_own_peers(self.me(), peer)
     }
 
     /// Whether `computer` is this one, or another of this keyring.
@@ -268,7 +261,7 @@ impl Mesh {
     }
 
     async fn announce_members(&self) {
-        let mut identity = self.0.vault.watch();
+        let mut identity = self.0.identity_file.watch();
         loop {
             let members = identity.borrow_and_update().members(self.me());
             self.0.links.set_members(members).await;
@@ -285,14 +278,14 @@ impl Mesh {
     }
 }
 
-/// Runs `steps` to their end even if the caller goes away, as a person's Ctrl-C makes it do.
+/// Runs `steps` to completion even if the caller is cancelled, for example by Ctrl-C.
 async fn finish<T: Send + 'static>(
     steps: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> Result<T, Error> {
     tokio::spawn(steps).await.map_err(|_| Error::Stopping)?
 }
 
-/// None of the mesh's locks guards a state that a panic could leave half changed.
+/// Ignores poisoning, because no panic can leave the state behind these locks half changed.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

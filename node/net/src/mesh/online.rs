@@ -1,4 +1,5 @@
-//! Going online, which a computer does only once it pairs or joins, and its own addresses.
+//! Going online, and this computer's own addresses. A computer stays offline until it pairs or
+//! joins.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -11,10 +12,10 @@ use tokio::time::{sleep, timeout, timeout_at};
 use super::{Error, Mesh};
 use crate::Net;
 
-/// How often the LAN is asked. A computer that starts or moves speaks up by itself.
+/// How often mDNS queries the LAN. A computer that starts or moves announces itself anyway.
 const SEARCH_PERIOD: Duration = Duration::from_secs(60);
 
-/// How long after going online a relay or the router is waited for.
+/// How long after going online to wait for a relay reservation or a forwarded port.
 const WAY_IN_TIMEOUT: Duration = Duration::from_secs(4);
 
 impl Mesh {
@@ -26,7 +27,7 @@ impl Mesh {
         Ok(())
     }
 
-    /// Changes when [`Self::own_addresses`] has, or the computer has woken.
+    /// Is notified when [`Self::own_addresses`] has changed, or the computer has woken from sleep.
     pub fn address_changes(&self) -> watch::Receiver<()> {
         self.0.address_changes.subscribe()
     }
@@ -54,7 +55,7 @@ impl Mesh {
     }
 
     async fn listen(&self) -> Result<Net, Error> {
-        let (me, identity, host) = (self.me(), self.0.vault.watch(), self.0.host.clone());
+        let (me, identity, host) = (self.me(), self.0.identity_file.watch(), self.0.host.clone());
         let access = crate::Access {
             own_peers: Arc::new(move |peer| identity.borrow().are_own_peers(me, peer)),
             guests: Arc::new(move |peer| host.trusts(peer)),
@@ -66,7 +67,7 @@ impl Mesh {
         let net = Net::start(options).map_err(Error::Network)?;
 
         let mut address = self.0.options.listen.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
-        let remembered = SocketAddr::new(address.ip(), self.0.places.read().port);
+        let remembered = SocketAddr::new(address.ip(), self.0.address_file.read().port);
         let again = if address.port() == 0 { net.listen(remembered).await.ok() } else { None };
         address.set_port(match again {
             Some(port) => port,
@@ -79,8 +80,8 @@ impl Mesh {
         if self.0.options.upnp && !address.ip().is_loopback() {
             net.forward_port();
         }
-        self.0.places.edit(|known| known.port = address.port());
-        self.0.places.save().await;
+        self.0.address_file.edit(|known| known.port = address.port());
+        self.0.address_file.save().await;
         Ok(net)
     }
 
@@ -97,13 +98,15 @@ impl Mesh {
         let _ = timeout(Duration::from_secs(2), settle).await;
     }
 
-    /// Just after going online, waits for an address that works from afar, if one is to be expected.
+    /// Just after going online, waits for an address that works from the internet, if one is
+    /// expected.
     async fn await_way_in(&self) {
         let Some(net) = self.0.net.get() else { return };
         let far =
             |addresses: &Vec<Address>| addresses.iter().any(|it| it.reach() == Reach::Internet);
-        let has_far_own_peer = self.0.places.read().book.entries().any(|(_, known)| far(&known));
-        if self.0.options.upnp || has_far_own_peer {
+        let has_distant_peer =
+            self.0.address_file.read().book.entries().any(|(_, known)| far(&known));
+        if self.0.options.upnp || has_distant_peer {
             let _ = timeout_at(net.started() + WAY_IN_TIMEOUT, net.addresses().wait_for(far)).await;
         }
     }
@@ -117,7 +120,7 @@ impl Mesh {
         self.0.net.get().map(|net| net.listening().borrow().clone()).unwrap_or_default()
     }
 
-    /// Where others should dial, through a relay too.
+    /// Where others should dial this computer, including relayed addresses.
     pub fn own_addresses(&self) -> Vec<Address> {
         self.0.net.get().map(|net| net.addresses().borrow().clone()).unwrap_or_default()
     }
@@ -130,11 +133,11 @@ impl Mesh {
 
     /// Saves the addresses when they change, at most once a second.
     async fn keep_saved(&self) {
-        let mut places = self.0.places.watch();
+        let mut address_file = self.0.address_file.watch();
         loop {
-            self.0.places.save().await;
+            self.0.address_file.save().await;
             sleep(Duration::from_secs(1)).await;
-            if places.changed().await.is_err() {
+            if address_file.changed().await.is_err() {
                 return;
             }
         }

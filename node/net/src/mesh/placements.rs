@@ -14,7 +14,7 @@ use super::{Error, Mesh};
 pub type KeepJobsHome = Arc<dyn Fn() -> Result<(), api::Error> + Send + Sync>;
 
 pub(super) struct PlacementsFile {
-    /// Held while the file is written.
+    /// Locked while the file is written.
     path: Arc<Mutex<PathBuf>>,
     pub current: watch::Sender<Placements>,
 }
@@ -52,7 +52,7 @@ impl Mesh {
 
     /// The strictest `jobs.placement` of the account's computers, as far as this one knows.
     pub(super) fn strictest_placement(&self) -> Placement {
-        self.0.placements.current.borrow().strictest(&self.0.vault.read().keyring)
+        self.0.placements.current.borrow().strictest(&self.0.identity_file.read().keyring)
     }
 
     /// Changes this computer's setting to `mine`.
@@ -64,7 +64,7 @@ impl Mesh {
     }
 
     pub(super) async fn merge_placements(&self, theirs: &Placements) {
-        let identity = self.0.vault.read();
+        let identity = self.0.identity_file.read();
         self.0.placements.edit(|all| all.merge(self.me(), &identity.keyring, theirs)).await;
     }
 }

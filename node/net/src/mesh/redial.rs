@@ -1,8 +1,8 @@
-//! Keeps a link to each own peer: dials with a growing pause, and at once when there is news.
+//! Keeps a link to each own peer, by redialling with exponential backoff.
 //!
-//! News is a new address, an answer to mDNS, a change of this computer's network, or its waking.
-//! An own peer that restarts needs none of these, since it dials by itself. While a link is
-//! relayed, a direct one is tried for.
+//! The backoff is cut short by a new address, an mDNS answer, a change of this computer's network,
+//! or its waking from sleep. An own peer that restarts dials by itself. While a link is relayed, a
+//! direct one is attempted.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -19,13 +19,15 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Mesh;
 use crate::{Found, Net, Route};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const MIN_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
-/// A dial runs at least this long before news replaces it, so that a flood cannot stop all dials.
+/// A dial runs at least this long before it is restarted, so that a flood of addresses cannot stop
+/// all dials.
 const SHORTEST_DIAL: Duration = Duration::from_secs(1);
 
-/// A tick that comes this late by the wall clock means that the computer slept.
+/// The period of the check for sleep. A gap of [`SLEPT`] on the wall clock means that the computer
+/// slept.
 const TICK: Duration = Duration::from_secs(1);
 const SLEPT: Duration = Duration::from_secs(5);
 
@@ -39,10 +41,10 @@ struct Dialler {
 }
 
 impl Mesh {
-    /// Runs a dialler for each own peer, and brings it the news.
+    /// Runs a dialler for each own peer, and wakes it when it should try again.
     pub(super) async fn keep_linked(&self, net: &Net, mut lan: Option<broadcast::Receiver<Found>>) {
         let mut diallers = BTreeMap::new();
-        let (mut identity, mut listening) = (self.0.vault.watch(), net.listening());
+        let (mut identity, mut listening) = (self.0.identity_file.watch(), net.listening());
         let mut addresses = net.addresses();
         addresses.mark_changed();
         let (mut ticks, mut last_tick) = (interval(TICK), SystemTime::now());
@@ -56,7 +58,7 @@ impl Mesh {
                     false
                 }
                 Ok(()) = addresses.changed() => {
-                    self.0.places.news.send_replace(());
+                    self.0.address_file.news.send_replace(());
                     self.0.address_changes.send_replace(());
                     false
                 }
@@ -67,7 +69,7 @@ impl Mesh {
                 }
                 (peer, socket) = next_found(&mut lan) => {
                     if let Some(dialler) = diallers.get(&peer).filter(|_| !self.is_connected(peer)) {
-                        self.0.places.edit(|known| known.book.hint(peer, &[Address::Ip(socket)]));
+                        self.0.address_file.edit(|known| known.book.hint(peer, &[Address::Ip(socket)]));
                         dialler.nudge.notify_one();
                     }
                     false
@@ -82,7 +84,9 @@ impl Mesh {
     }
 
     fn match_diallers(&self, diallers: &mut BTreeMap<ComputerId, Dialler>) {
-        self.0.places.edit(|known| known.book.retain(|id| self.0.vault.read().keyring.has(id)));
+        self.0
+            .address_file
+            .edit(|known| known.book.retain(|id| self.0.identity_file.read().keyring.has(id)));
         diallers.retain(|&id, _| self.is_own_peer(id));
         for peer in self.own_peers() {
             diallers.entry(peer).or_insert_with(|| {
@@ -98,22 +102,22 @@ impl Mesh {
 
     async fn keep_dialling(&self, peer: ComputerId, nudge: &Notify) {
         let Some(net) = self.0.net.get() else { return };
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = MIN_BACKOFF;
         loop {
             if self.is_connected(peer) {
                 let since = Instant::now();
                 self.follow_link(net, peer).await;
                 if since.elapsed() > SHORTEST_DIAL {
-                    pause = FIRST_PAUSE;
+                    backoff = MIN_BACKOFF;
                 }
             }
-            let addresses = self.0.places.read().book.of(peer).to_vec();
+            let addresses = self.0.address_file.read().book.of(peer).to_vec();
             let news = async |at_least| {
                 sleep(at_least).await;
-                let mut places = self.0.places.watch();
+                let mut address_file = self.0.address_file.watch();
                 tokio::select! {
                     () = nudge.notified() => {}
-                    _ = places.wait_for(|known| known.book.of(peer) != addresses) => {}
+                    _ = address_file.wait_for(|known| known.book.of(peer) != addresses) => {}
                 }
             };
             let dialled = tokio::select! {
@@ -125,30 +129,31 @@ impl Mesh {
                     linked == Route::Relayed && connection.route() == Route::Direct
                 })
             {
-                self.0.places.edit(|known| known.book.confirm(peer, address.as_slice()));
+                self.0.address_file.edit(|known| known.book.confirm(peer, address.as_slice()));
                 self.call(connection).await;
             }
             tokio::select! {
-                () = sleep(pause) => {}
-                () = news(FIRST_PAUSE) => {}
+                () = sleep(backoff) => {}
+                () = news(MIN_BACKOFF) => {}
                 () = self.0.links.until_other_than(peer, None) => {}
             }
-            pause = LONGEST_PAUSE.min(2 * pause);
+            backoff = MAX_BACKOFF.min(2 * backoff);
         }
     }
 
     /// Returns once there is no link to `peer`. Meanwhile, moves a relayed one to a direct route.
     async fn follow_link(&self, net: &Net, peer: ComputerId) {
-        let mut places = self.0.places.watch();
+        let mut address_file = self.0.address_file.watch();
         while let Some(route) = self.0.links.route(peer) {
-            let addresses = places.borrow_and_update().book.of(peer).to_vec();
+            let addresses = address_file.borrow_and_update().book.of(peer).to_vec();
             let relayed = route == Route::Relayed;
-            let news =
-                async { drop(places.wait_for(|known| known.book.of(peer) != addresses).await) };
+            let news = async {
+                drop(address_file.wait_for(|known| known.book.of(peer) != addresses).await)
+            };
             tokio::select! {
                 () = self.0.links.until_other_than(peer, Some(route)) => continue,
                 () = news, if relayed => continue,
-                () = net.find_shortcut(peer, &addresses), if relayed => {}
+                () = net.find_direct_route(peer, &addresses), if relayed => {}
             }
             if let Ok((connection, _)) = net.reach(peer, &[]).await {
                 self.call(connection).await;
@@ -168,7 +173,7 @@ impl Mesh {
     }
 }
 
-/// Waits for ever where there is no mDNS.
+/// The next computer that mDNS finds. Never returns if mDNS is off.
 pub(super) async fn next_found(lan: &mut Option<broadcast::Receiver<Found>>) -> Found {
     while let Some(receiver) = lan {
         match receiver.recv().await {

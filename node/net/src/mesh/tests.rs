@@ -167,7 +167,7 @@ async fn a_removed_computer_loses_its_streams_and_returns_with_a_new_key() {
     assert!(matches!(b.mesh.invite(LIFETIME).await, Err(Error::Change(_))));
 
     let joined = b.mesh.join(&a.ticket().await, false).await.unwrap();
-    b.next(|event| matches!(event, Event::Reborn).then_some(())).await;
+    b.next(|event| matches!(event, Event::KeyChanged).then_some(())).await;
     b.restart("host").await;
     assert!(b.mesh.me() == joined.id && joined.id != old);
     b.linked(&a).await;
@@ -256,7 +256,7 @@ async fn a_damaged_identity_is_refused_and_left_as_it_is() {
 #[test]
 fn the_files_are_frozen() {
     let identity = identity::Identity::new([1; 32], Phrase([2; 16]), Name::nearest("laptop"));
-    let mut known = places::Known { port: 4100, ..Default::default() };
+    let mut known = addresses::SavedAddresses { port: 4100, ..Default::default() };
     known
         .book
         .confirm(ComputerId([3; 32]), &[protocol::address::Address::parse("::1", 7).unwrap()]);
@@ -290,7 +290,7 @@ async fn a_stranger_gets_no_stream_and_no_facts_and_the_daemon_never_hears_of_it
     assert!(dial().await.open(Purpose::Data).await.is_err());
 
     // With its own keyring, and with a copy of the one that it is not in.
-    for facts in [stranger.keyring.facts(), a.mesh.0.vault.read().keyring.facts()] {
+    for facts in [stranger.keyring.facts(), a.mesh.0.identity_file.read().keyring.facts()] {
         let connection = dial().await;
         let mut stream = connection.open(Purpose::Link).await.unwrap();
         let hello = Hello { session: 1, facts, instance: Instance::default() };

@@ -40,13 +40,13 @@ async fn a_rumour_goes_on_only_when_it_is_judged_fit() {
     tell(&a, &b, TOPIC).await;
     tell(&b, &c, TOPIC).await;
     for (bytes, judgement) in
-        [(1, Judgement::Ignore), (2, Judgement::Reject), (MAX_RUMOUR_BYTES, Judgement::Forward)]
+        [(1, Judgement::Ignore), (2, Judgement::Reject), (MAX_GOSSIP_BYTES, Judgement::Forward)]
     {
         a.gossip().publish(TOPIC, vec![7; bytes]);
         news(&b).await.judge(judgement);
     }
     let heard = news(&c).await;
-    assert_eq!((heard.topic, heard.from, heard.bytes.len()), (TOPIC, b.me, MAX_RUMOUR_BYTES));
+    assert_eq!((heard.topic, heard.from, heard.bytes.len()), (TOPIC, b.me, MAX_GOSSIP_BYTES));
 }
 
 #[tokio::test]

@@ -178,9 +178,9 @@ async fn a_stranger_is_slowed_and_then_cut_off() {
     let talk = async { tokio::join!(near.write_all(&sent), far.read_to_end(&mut received)) };
     let (written, read) = timeout(DEADLINE, talk).await.unwrap();
     assert!(written.is_err() && read.is_err());
-    assert!(received.len() <= meter::STRANGER_BYTES);
-    let rations = u32::try_from(received.len() / meter::RATION_BYTES).unwrap();
-    assert!(started.elapsed() >= meter::RATION_PERIOD * rations.saturating_sub(2));
+    assert!(received.len() <= monitor::STRANGER_BYTES);
+    let rations = u32::try_from(received.len() / monitor::RATE_BYTES).unwrap();
+    assert!(started.elapsed() >= monitor::RATE_PERIOD * rations.saturating_sub(2));
 }
 
 #[tokio::test]

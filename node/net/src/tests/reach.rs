@@ -84,7 +84,7 @@ async fn a_guest_that_the_relay_has_never_met_is_not_rationed_on_its_way_to_an_o
     let (guest, _link) = (Computer::new(3, &[], false).await, home.connect(&relay).await);
     let [near, far] = guest.connect(&home).await;
     assert_eq!([near.route(), far.route()], [Route::Relayed; 2]);
-    assert!(!relay.net.is_welcome(computer(3)));
+    assert!(!relay.net.is_exempt(computer(3)));
     home.guests.lock().insert(3);
     guest.guests.lock().insert(2);
 
@@ -102,7 +102,7 @@ async fn a_neighbour_says_where_a_computer_is_but_not_to_a_stranger() {
     let _links = (moved.connect(&relay).await, seeker.connect(&relay).await);
     let now_at = moved.addresses().await;
     let enter = |driver: &mut Driver| {
-        directory::enter(&mut driver.swarm.behaviour_mut().directory.inner, computer(1), &[]);
+        directory::insert(&mut driver.swarm.behaviour_mut().directory.inner, computer(1), &[]);
     };
     seeker.net.ask(enter).await.unwrap();
     assert!(seeker.net.reach(computer(2), &[]).await.is_err());

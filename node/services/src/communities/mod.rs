@@ -18,7 +18,7 @@ use protocol::accounting::{Accounts, MAX_COMMUNITIES};
 use protocol::community;
 use protocol::community::invitation::Ticket;
 use protocol::community::{
-    ChangeError, MAX_LINE, MAX_MEMBERS, Signer, Standing, USUAL_LINE, invitation,
+    ChangeError, DEFAULT_LINE, MAX_LINE, MAX_MEMBERS, Signer, Standing, invitation,
 };
 use protocol::credits::Credits;
 use protocol::ids::{AccountId, CommunityId};
@@ -75,7 +75,7 @@ impl CommunityService {
     }
 
     pub(crate) async fn invite(&self, call: Invite, _: &Updates) -> Result<Invited, Error> {
-        let (line, uses) = (call.line.map_or(Ok(USUAL_LINE), line)?, call.uses.unwrap_or(1));
+        let (line, uses) = (call.line.map_or(Ok(DEFAULT_LINE), line)?, call.uses.unwrap_or(1));
         let problem = match uses as usize {
             _ if call.uses.is_some() && call.line.is_none() => Some(
                 "--uses needs a stated --line, since whoever has the ticket gets that line once for each use; --line 0 risks nothing".into(),

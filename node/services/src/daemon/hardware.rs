@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use protocol::advert::{Profile, Resources};
+use protocol::advert::Profile;
 use protocol::job::Folders;
 use protocol::lending::Signals;
+use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 use store::home::Home;
 

@@ -95,7 +95,7 @@ impl Daemon {
                 }
             }
             Event::Stream { from, stream } => self.context.spawn(self.clone().serve(from, stream)),
-            Event::Reborn => self.context.outdated.cancel(),
+            Event::KeyChanged => self.context.outdated.cancel(),
         }
     }
 

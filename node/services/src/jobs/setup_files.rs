@@ -6,7 +6,7 @@ use api::jobs::{Access, Input};
 use api::{Error, ErrorKind};
 use os::blocking;
 use protocol::files::SETUP_FOLDER;
-use protocol::job::SetupFiles;
+use protocol::image::SetupFiles;
 use store::Sources;
 
 /// `files` with the hashes that their `sources` have now, since one may be what was fixed.

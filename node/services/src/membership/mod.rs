@@ -150,9 +150,9 @@ impl Communities {
     pub async fn update<T>(&self, change: impl FnOnce(&mut Accounts) -> T) -> Result<T, SaveError> {
         let me = signer(&self.0.mesh, &self.0.settings);
         let result = self.write(|accounts| {
-            accounts.keep_up(me.clone(), random::bytes());
+            accounts.refresh(me.clone(), random::bytes());
             let result = change(accounts);
-            accounts.keep_up(me, random::bytes());
+            accounts.refresh(me, random::bytes());
             result
         });
         self.confirm().await.map(|()| result)

@@ -14,9 +14,9 @@ impl Communities {
     }
 
     /// Signs for `due`, and returns once that is on disk. It is then sent until it is acknowledged.
-    pub async fn pay(&self, due: &Due, pockets: &[BudgetScope], tag: Option<String>) {
+    pub async fn pay(&self, due: &Due, scopes: &[BudgetScope], tag: Option<String>) {
         let mut changes = self.changes();
-        while !self.step(|sync| sync.pay(due, pockets, tag.clone())) {
+        while !self.step(|sync| sync.pay(due, scopes, tag.clone())) {
             changes.changed().await.ok();
         }
         self.saved().await;

@@ -29,7 +29,7 @@ impl Communities {
             }
             let me = signer(mesh, &self.0.settings);
             let started = Instant::now();
-            self.write(|accounts| accounts.keep_up(me, random::bytes()));
+            self.write(|accounts| accounts.refresh(me, random::bytes()));
             self.update_topics(&mut topics);
             let own = mesh.view().members.into_iter().map(|member| member.id);
             let own_peers: Vec<_> = own.filter(|id| mesh.is_connected(*id)).collect();

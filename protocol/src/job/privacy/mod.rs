@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::STDIN_NAME;
 use crate::job::Placement;
-use crate::submitter::Request;
 use crate::text::printable;
 
 /// Something in a job that a member should not see.
@@ -45,7 +44,7 @@ fn is_secret_name(variable: &str) -> bool {
     variable != "PWD" && variable.to_uppercase().split('_').any(is_secret_word)
 }
 
-/// What decides, beside [`Request::placement`], whether a job may leave.
+/// What decides, besides its placement, whether a job may leave.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Privacy {
@@ -66,19 +65,6 @@ impl Privacy {
     /// Whether the setting `jobs.placement` lets the job leave.
     pub fn is_allowed_by(&self, setting: Placement) -> bool {
         self.permitted || setting == Placement::Auto
-    }
-}
-
-impl Request {
-    /// Applies what the person `typed`. If that is nothing, the job keeps its placement unless
-    /// `setting` is stricter.
-    pub fn choose_placement(&mut self, typed: Option<Placement>, setting: Placement) {
-        if let Some(typed) = typed {
-            self.placement = typed;
-            self.privacy.permitted = typed == Placement::Auto;
-        } else if !self.privacy.is_allowed_by(setting) {
-            self.placement = Placement::Mine;
-        }
     }
 }
 
@@ -107,27 +93,6 @@ impl fmt::Display for Secret {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::spec;
-    use crate::job::Placement::{Auto, Mine};
-
-    fn leaves(choices: &[(Option<Placement>, Placement)], found: Option<Secret>) -> bool {
-        let mut request = Request { placement: Auto, ..Request::at_home(spec(1)) };
-        request.privacy.found = found;
-        for (typed, setting) in choices {
-            request.choose_placement(*typed, *setting);
-        }
-        request.for_members().is_some()
-    }
-
-    #[test]
-    fn only_a_typed_auto_overrides_the_setting_or_a_secret() {
-        let secret = || Some(Secret::File(".env".into()));
-        assert!(leaves(&[(None, Auto)], None));
-        assert!(!leaves(&[(None, Auto)], secret()));
-        assert!(!leaves(&[(untrusted(Some(Auto)), Mine)], None));
-        assert!(!leaves(&[(untrusted(Some(Mine)), Auto)], None));
-        assert!(leaves(&[(Some(Auto), Mine)], secret()));
-    }
 
     #[test]
     fn a_variable_is_a_secret_by_a_word_of_its_name() {
@@ -138,13 +103,5 @@ mod tests {
         for name in ["MODE", "MAX_TOKENS", "KEYBOARD", "PATH", "PWD", "TOKENIZERS_PARALLELISM"] {
             assert!(!is_secret(name), "{name}");
         }
-    }
-
-    #[test]
-    fn a_retry_takes_the_stricter_setting_and_keeps_what_was_typed() {
-        assert!(!leaves(&[(None, Auto), (None, Mine)], None));
-        assert!(!leaves(&[(None, Mine), (None, Auto)], None));
-        assert!(leaves(&[(Some(Auto), Mine), (None, Mine)], None));
-        assert!(!leaves(&[(Some(Auto), Auto), (Some(Mine), Auto)], None));
     }
 }

@@ -4,10 +4,10 @@ mod paid_placement;
 use std::time::Duration;
 
 use super::*;
-use crate::advert::Resources;
 use crate::fixtures::{advert, at, computer, job_id, outcome, profile, spec};
 use crate::job::{Ending, ErrorCode, JobSpec, Placement, Status};
 use crate::placement::Obstacle;
+use crate::resources::Resources;
 
 const JOB: JobId = JobId([1; 6]);
 

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(super) use parents::Parents;
-use protocol::advert::Resources;
 use protocol::job::{Limit, Limits};
+use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use protocol::advert::Resources;
+use protocol::resources::Resources;
 use rustix::fs::Access;
 
 use super::total::children;

@@ -7,8 +7,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use protocol::advert::Resources;
 use protocol::job::Ending;
+use protocol::resources::Resources;
 use protocol::units::Bytes;
 
 use super::{Cgroup, allow, number, quota, set, set_quota};

@@ -1,7 +1,7 @@
 //! The node's capacity holds for all jobs together.
 
-use protocol::advert::Resources;
 use protocol::job::Ending;
+use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 
 use crate::bench::Bench;

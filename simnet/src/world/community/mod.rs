@@ -125,7 +125,7 @@ impl Daemon<'_, '_> {
         }
     }
 
-    pub fn keep_up(&mut self) -> Checked {
+    pub fn refresh(&mut self) -> Checked {
         if self.world.communities.is_empty() {
             return Ok(());
         }
@@ -188,7 +188,7 @@ impl Daemon<'_, '_> {
     pub fn review(&mut self) -> Checked {
         if !self.is_extra(self.node) {
             let (me, random) = (self.process.member.accounts.me().clone(), self.world.dice.bytes());
-            self.write_accounts(|accounts| accounts.keep_up(me, random));
+            self.write_accounts(|accounts| accounts.refresh(me, random));
         }
         self.review_links();
         self.settle()?;

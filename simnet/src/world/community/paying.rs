@@ -43,8 +43,8 @@ impl Daemon<'_, '_> {
     pub(super) fn pay_dues(&mut self) {
         for due in std::mem::take(&mut self.process.member.dues) {
             let (terms, job) = (due.deal.terms, self.process.submitter.job(due.attempt.job));
-            let pockets = job.map(|job| job.request.pockets(0)).unwrap_or_default();
-            if !self.step(|sync| sync.pay(&due, &pockets, None)) {
+            let scopes = job.map(|job| job.request.scopes(0)).unwrap_or_default();
+            if !self.step(|sync| sync.pay(&due, &scopes, None)) {
                 self.process.member.dues.push(due);
                 continue;
             }

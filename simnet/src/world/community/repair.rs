@@ -113,7 +113,7 @@ impl Daemon<'_, '_> {
         let (me, random) = (self.process.member.accounts.me().clone(), self.world.dice.bytes());
         self.write_accounts(|accounts| {
             accounts.adopt(&community);
-            accounts.keep_up(me, random);
+            accounts.refresh(me, random);
         });
         self.world.referee.tally.count("newcomers");
     }

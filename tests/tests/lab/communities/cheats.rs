@@ -5,7 +5,7 @@ use std::time::Duration;
 use pitchin_tests::lab::{Lab, Node, eventually, eventually_some};
 use protocol::community::wire::{Payment, Word};
 use protocol::credits::Credits;
-use protocol::deal::{Countersigned, Receipt};
+use protocol::receipt::{Countersigned, Receipt};
 use protocol::signed::Signed;
 use protocol::units::Bytes;
 use protocol::wire::{AttemptState, Log, Report, ToSubmitter, ToWorker};

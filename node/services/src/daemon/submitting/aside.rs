@@ -8,8 +8,9 @@ use std::time::{Duration, Instant, SystemTime};
 use content::transfer;
 use content::transfer::{Delivery, Error, Expect, Origin};
 use os::blocking;
-use protocol::deal::{Deal, Receipt};
+use protocol::deal::Deal;
 use protocol::job::{Ending, Outcome};
+use protocol::receipt::Receipt;
 use protocol::submitter::Collection;
 use protocol::units::Bytes;
 

@@ -269,11 +269,11 @@ impl Submitting {
                     state.attempts.entry(attempt).or_default().hired = Some(Stopwatch::start());
                 }
                 Effect::Pay(due) => self.pay(state, due),
-                Effect::Judge(account, deed) => {
+                Effect::Judge(account, event) => {
                     self.context
                         .transport
                         .communities
-                        .write(|accounts| accounts.judge(account, deed));
+                        .write(|accounts| accounts.judge(account, event));
                 }
                 Effect::FindProgram(worker, program) => self.find_program(worker, program),
                 Effect::Close(attempt) => {
@@ -301,14 +301,14 @@ impl Submitting {
 
     fn pay(&self, state: &State, due: Box<Due>) {
         let (id, submitting) = (due.attempt.job, self.clone());
-        let pockets = state.machine.job(id).map(|job| job.request.pockets(unix_time()));
+        let scopes = state.machine.job(id).map(|job| job.request.scopes(unix_time()));
         let tag = state.jobs.get(&id).and_then(|tracked| tracked.local.tag.clone());
         self.context.spawn(async move {
             submitting
                 .context
                 .transport
                 .communities
-                .pay(&due, &pockets.unwrap_or_default(), tag)
+                .pay(&due, &scopes.unwrap_or_default(), tag)
                 .await;
             submitting.look_at_market();
             submitting.feed(Event::Paid(due.attempt));

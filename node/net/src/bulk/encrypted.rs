@@ -1,4 +1,5 @@
-//! A bulk connection's bytes: Noise messages, each behind its length as a big-endian `u16`.
+//! The encrypted stream of a bulk connection: Noise messages, each prefixed by a big-endian `u16`
+//! length.
 
 use std::io;
 use std::ops::Range;
@@ -16,14 +17,14 @@ use super::Lease;
 const LENGTH_BYTES: usize = 2;
 const TAG_BYTES: usize = 16;
 const MAX_MESSAGE_BYTES: usize = u16::MAX as usize;
-/// What goes to or comes from the socket in one call.
+/// The most that one read or write of the socket carries.
 const BUFFER_BYTES: usize = 8 * (LENGTH_BYTES + MAX_MESSAGE_BYTES);
-/// Each direction takes a new key after this many messages, which is at most 4 GiB.
+/// Each direction is rekeyed after this many messages, which carry at most 4 GiB.
 const MESSAGES_PER_KEY: u64 = 1 << 16;
-/// A bulk connection that was silent this long on a live link has been cut by something on its way.
+/// A bulk connection that is silent this long while its link is alive has been cut by a middlebox.
 const STALL: Duration = Duration::from_secs(90);
 
-/// Bytes, and which of them are still of use.
+/// A byte buffer, and the range in it that has not been consumed.
 struct Buffer {
     bytes: Box<[u8]>,
     live: Range<usize>,
@@ -34,7 +35,7 @@ impl Buffer {
         Self { bytes: vec![0; size].into(), live: 0..0 }
     }
 
-    /// The place of the first message, once all of it is here.
+    /// The range of the first message, if it has arrived completely.
     fn whole_message(&self) -> Option<Range<usize>> {
         let (length, rest) = self.bytes[self.live.clone()].split_first_chunk()?;
         let (start, length) = (self.live.start + LENGTH_BYTES, u16::from_be_bytes(*length).into());
@@ -42,7 +43,7 @@ impl Buffer {
     }
 }
 
-pub struct Sealed<T> {
+pub struct EncryptedStream<T> {
     socket: T,
     noise: TransportState,
     arrived: Buffer,
@@ -51,11 +52,11 @@ pub struct Sealed<T> {
     heard: Instant,
     link_closed: Pin<Box<WaitForCancellationFutureOwned>>,
     lease: Lease,
-    /// Holds its place among the link's streams.
+    /// The original stream, kept open so that it still counts against the link's quota.
     _stream: Stream,
 }
 
-impl<T> Sealed<T> {
+impl<T> EncryptedStream<T> {
     pub(super) fn new(socket: T, noise: TransportState, lease: Lease, stream: Stream) -> Self {
         Self {
             socket,
@@ -78,7 +79,7 @@ impl<T> Sealed<T> {
         Ok(())
     }
 
-    /// Opens the message at `place`, straight into `into` if it fits there.
+    /// Decrypts the message at `place`, directly into `into` if it fits.
     fn open(&mut self, place: Range<usize>, into: &mut ReadBuf<'_>) -> io::Result<()> {
         let message = &self.arrived.bytes[place.clone()];
         let opened = if into.remaining() >= message.len() {
@@ -89,7 +90,7 @@ impl<T> Sealed<T> {
             read.map(|length| self.opened.live = 0..length)
         };
         if opened.is_err() {
-            self.lease.shun("bytes arrived damaged");
+            self.lease.back_off("bytes arrived damaged");
             return Err(io::Error::other("bytes were changed on their way"));
         }
         self.arrived.live.start = place.end;
@@ -100,7 +101,7 @@ impl<T> Sealed<T> {
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for Sealed<T> {
+impl<T: AsyncRead + Unpin> AsyncRead for EncryptedStream<T> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -136,7 +137,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Sealed<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Sealed<T> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for EncryptedStream<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -176,10 +177,10 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Sealed<T> {
     }
 }
 
-impl<T> Drop for Sealed<T> {
+impl<T> Drop for EncryptedStream<T> {
     fn drop(&mut self) {
         if self.heard.elapsed() > STALL && !self.lease.link.closed.is_cancelled() {
-            self.lease.shun("it stalled");
+            self.lease.back_off("it stalled");
         }
     }
 }

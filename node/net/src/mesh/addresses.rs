@@ -1,51 +1,51 @@
 //! The saved addresses: this computer's port, and where each own peer was last known to listen.
 //!
-//! They are only hints. If the file is lost, mDNS or a dial from the other side fixes it.
+//! They are only hints. If the file is lost, mDNS or a dial from the other side restores them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use os::durable;
-use protocol::address::Book;
+use protocol::address::AddressBook;
 use protocol::codec;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Known {
+pub(super) struct SavedAddresses {
     /// 0 until this computer has listened.
     pub port: u16,
-    pub book: Book,
+    pub book: AddressBook,
 }
 
-pub(super) struct Places {
+pub(super) struct AddressFile {
     path: PathBuf,
-    /// What the file holds. Held while it is written.
-    saved: Arc<Mutex<Known>>,
-    current: watch::Sender<Known>,
-    /// Changes when there is first-hand news, which is worth passing on. Hearsay is not, or it
-    /// could circle for ever.
+    /// The file's contents. Locked while it is written.
+    saved: Arc<Mutex<SavedAddresses>>,
+    current: watch::Sender<SavedAddresses>,
+    /// Is notified of first-hand address changes, which are forwarded. Second-hand ones are not, or
+    /// they could circulate for ever.
     pub news: watch::Sender<()>,
 }
 
-impl Places {
+impl AddressFile {
     pub async fn open(folder: &Path) -> Self {
         let path = folder.join("addresses");
         let bytes = tokio::fs::read(&path).await.unwrap_or_default();
-        let known: Known = codec::decode(&bytes).unwrap_or_default();
+        let known: SavedAddresses = codec::decode(&bytes).unwrap_or_default();
         let saved = Arc::new(Mutex::new(known.clone()));
         Self { path, saved, current: watch::Sender::new(known), news: watch::Sender::new(()) }
     }
 
-    pub fn read(&self) -> watch::Ref<'_, Known> {
+    pub fn read(&self) -> watch::Ref<'_, SavedAddresses> {
         self.current.borrow()
     }
 
-    pub fn watch(&self) -> watch::Receiver<Known> {
+    pub fn watch(&self) -> watch::Receiver<SavedAddresses> {
         self.current.subscribe()
     }
 
-    pub fn edit(&self, change: impl FnOnce(&mut Known)) {
+    pub fn edit(&self, change: impl FnOnce(&mut SavedAddresses)) {
         self.current.send_if_modified(|known| {
             let before = known.clone();
             change(known);
@@ -53,7 +53,7 @@ impl Places {
         });
     }
 
-    /// Writes the file, if it is behind.
+    /// Writes the file if it is out of date.
     pub async fn save(&self) {
         let mut saved = self.saved.clone().lock_owned().await;
         let (path, known) = (self.path.clone(), self.read().clone());

@@ -1,7 +1,7 @@
 //! A ticket as text: a prefix, then `format | length | body | padding | checksum` in base 32.
 //!
-//! Only letters and digits count, and the ticket knows its own length, so it survives whatever a
-//! chat program or a mail client puts in and around it.
+//! Only letters and digits count, and the ticket includes its length. So it survives whatever a
+//! chat program or a mail client puts in or around it.
 
 use data_encoding::BASE32_NOPAD;
 use serde::Serialize;
@@ -19,14 +19,14 @@ const CHECKSUM_BYTES: usize = 4;
 pub fn find<T: DeserializeOwned>(prefix: &str, text: &str) -> Result<T, PassError> {
     let (prefix, plain) = (letters_and_digits(prefix), letters_and_digits(text));
     let mut found = Err(PassError::Unrecognised);
-    // A message may well say "pitchin ticket" before the ticket itself.
+    // The words "pitchin ticket" may also occur in the text before the ticket itself.
     for (at, _) in plain.match_indices(&prefix) {
         found = found.or_else(|_| read(&plain[at + prefix.len()..]));
     }
     found
 }
 
-pub fn spell(prefix: &str, format: u8, ticket: &impl Serialize) -> String {
+pub fn encode(prefix: &str, format: u8, ticket: &impl Serialize) -> String {
     let body = codec::encode(ticket);
     let length = u16::try_from(body.len()).unwrap_or(u16::MAX).to_be_bytes();
     let mut bytes = [&[format][..], &length, &body].concat();

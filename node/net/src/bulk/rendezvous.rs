@@ -1,5 +1,5 @@
-//! Makes a bulk connection's connection. Both sides listen and both dial, since either may be
-//! walled in.
+//! Establishes the TCP socket of a bulk connection. Both sides listen and both dial, because either
+//! may be behind a firewall.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -10,20 +10,21 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-/// The most callers that one listener takes. Each gets 32 bytes of buffer, and no answer.
+/// The most callers that one listener accepts. An unproven one costs a 32-byte buffer, and gets no
+/// answer.
 const MAX_CALLERS: usize = 8;
-/// How long a caller may take to show its proof, which it sends at once.
-const AWAIT_PROOF: Duration = Duration::from_secs(2);
+/// How long a caller may take to send its proof. An honest one sends it immediately.
+const PROOF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One side's listener. Dropping it closes the port.
-pub struct Meeting {
+pub struct Rendezvous {
     side: Side,
     peer: IpAddr,
     listener: TcpListener,
     pub port: u16,
 }
 
-impl Meeting {
+impl Rendezvous {
     pub async fn listen(side: Side, at: Option<IpAddr>, peer: IpAddr) -> io::Result<Self> {
         let peer = peer.to_canonical();
         let at = at.unwrap_or(match peer {
@@ -46,7 +47,7 @@ impl Meeting {
         let dialler = self.side.other();
         for _ in 0..MAX_CALLERS {
             let (mut socket, from) = self.listener.accept().await?;
-            let proved = timeout(AWAIT_PROOF, check(&mut socket, ask.proof(dialler, dialler)));
+            let proved = timeout(PROOF_TIMEOUT, check(&mut socket, ask.proof(dialler, dialler)));
             if from.ip().to_canonical() == self.peer && matches!(proved.await, Ok(Ok(()))) {
                 show(&mut socket, ask.proof(dialler, self.side)).await?;
                 return Ok(socket);
@@ -58,7 +59,7 @@ impl Meeting {
 
 async fn show(socket: &mut TcpStream, proof: blake3::Hash) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    // Or the system would go on sending megabytes for a transfer that has been cut off.
+    // Otherwise the kernel would keep sending megabytes of a transfer that has been cancelled.
     socket.set_zero_linger()?;
     socket.write_all(proof.as_bytes()).await
 }

@@ -1,4 +1,4 @@
-//! A connection as the rest of this module uses it, beside whoever owns it.
+//! A handle through which this crate uses a connection without owning it.
 
 use std::io;
 use std::net::SocketAddr;
@@ -12,6 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::handler::Request;
 
+/// How many gossip streams a connection may open for topics to which it is not admitted yet.
+pub(super) const MAX_EARLY_STREAMS: usize = 32;
+
 #[derive(Clone, Copy)]
 pub(super) enum Path {
     /// To this address.
@@ -20,9 +23,9 @@ pub(super) enum Path {
     Through(Option<ComputerId>),
 }
 
-/// A way to a connection that does not keep it open.
+/// A handle to a connection that does not keep it open.
 #[derive(Clone)]
-pub(super) struct Port {
+pub(super) struct ConnectionHandle {
     pub id: ConnectionId,
     pub peer: ComputerId,
     pub version: u8,
@@ -31,13 +34,13 @@ pub(super) struct Port {
     pub closed: CancellationToken,
     /// The streams that the peer has opened for gossip.
     pub gossip: Arc<Mutex<mpsc::Receiver<libp2p::Stream>>>,
-    /// The one that it has opened for notes.
+    /// The stream that the peer has opened for notes.
     pub notes: Arc<Mutex<mpsc::Receiver<libp2p::Stream>>>,
     pub requests: mpsc::Sender<Request>,
 }
 
-impl Port {
-    /// Opens a stream, or gives `None` if the peer does not speak the protocol.
+impl ConnectionHandle {
+    /// Opens a stream, or returns `None` if the peer does not speak the protocol.
     pub async fn negotiate(&self, id: String) -> io::Result<Option<libp2p::Stream>> {
         let (reply, replied) = oneshot::channel();
         self.requests.send((id, reply)).await.map_err(|_| lost())?;
