@@ -13,6 +13,7 @@ impl CommunityService {
     pub(crate) async fn lending(&self, _: GetLending, _: &Updates) -> Result<Lending, Error> {
         let (rules, (lent, owner_load)) =
             (self.settings.read().lend.clone(), self.daemon.get().lent());
+        let on_battery = blocking::run(os::on_battery).await;
         Ok(self.accounts(|accounts| {
             let named = |account: AccountId| {
                 let membership = accounts.communities().find_map(|it| it.members().get(&account));
@@ -32,7 +33,7 @@ impl CommunityService {
                 jobs: lent.jobs,
                 lent_cpus: lent.reserved.cpus.as_cores(),
                 owner_load,
-                on_battery: os::on_battery(),
+                on_battery,
                 host_image: rules.host_image,
                 blocked: rules.blocked.iter().copied().map(named).collect(),
                 unpaid: unpaid.collect(),

@@ -31,6 +31,7 @@ use content::results::CachedResults;
 use content::transfer::{InputCache, Kept};
 use net::mesh;
 use net::mesh::Mesh;
+use os::blocking;
 use os::frames::Stream;
 use parking_lot::{Mutex, RwLock};
 use protocol::handover::Handing;
@@ -114,6 +115,7 @@ struct Context {
     awake: Mutex<AwakeClock>,
     counters: Mutex<Counters>,
     permits: TransferPermits,
+    measuring: tokio::sync::Mutex<()>,
     tasks: TaskTracker,
     stopping: CancellationToken,
     /// Cancelled when the computer has taken a new key.
@@ -150,6 +152,7 @@ impl Daemon {
             awake: Mutex::default(),
             counters: Mutex::default(),
             permits: TransferPermits::default(),
+            measuring: tokio::sync::Mutex::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             outdated: CancellationToken::new(),
@@ -169,18 +172,30 @@ impl Daemon {
 
     /// Reads the settings again, and applies those that need no restart.
     pub async fn reload(&self) -> Result<(), api::Error> {
-        let new = Settings::load(&self.context.deps.home)?;
+        let home = self.context.deps.home.clone();
+        let new = blocking::run(move || Settings::load(&home)).await?;
         let old = std::mem::replace(&mut *self.context.deps.settings.write(), new);
         let Settings { name, jobs, .. } = self.context.deps.settings.read().clone();
         self.mesh.set_placement(jobs.placement).await;
         if name != old.name {
             self.mesh.set_name(name).await;
         }
-        self.working.measure();
-        self.working.look_at_owner();
+        self.measure().await;
         self.communities.update(|_| ()).await.ok();
         self.submitting.look_at_market();
         Ok(())
+    }
+
+    /// Tells the worker the current free space, power source and load. Reading them can block.
+    async fn measure(&self) {
+        // Otherwise a reading from before a reload could overwrite the one after it.
+        let _in_order = self.context.measuring.lock().await;
+        let working = self.working.clone();
+        blocking::run(move || {
+            working.measure();
+            working.look_at_owner();
+        })
+        .await;
     }
 
     /// What this computer does for members now, and the owner's load in percent, if that is known.

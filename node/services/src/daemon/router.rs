@@ -21,6 +21,7 @@ use super::{Daemon, checkup};
 
 /// How long a new stream may take to say what it is for.
 const AWAIT_OPENING: Duration = Duration::from_secs(30);
+const TICK: Duration = Duration::from_secs(1);
 const LOOK_AT_MARKET: Duration = Duration::from_secs(60);
 /// The market is left alone this many times as long as a look took, which is long if it is large.
 const REST: u32 = 10;
@@ -54,19 +55,26 @@ impl Daemon {
         });
         let daemon = self.clone();
         self.context.spawn(async move {
-            let mut ticks = time::interval(Duration::from_secs(1));
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             let mut abilities = daemon.context.deps.sandbox.abilities();
+            loop {
+                daemon.measure().await;
+                tokio::select! {
+                    Ok(()) = abilities.changed() => {}
+                    () = time::sleep(TICK) => {}
+                }
+            }
+        });
+        let daemon = self.clone();
+        self.context.spawn(async move {
+            let mut ticks = time::interval(TICK);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
                 tokio::select! {
                     Some(event) = from_peers.recv() => daemon.take(event),
                     Some(event) = from_members.recv() => daemon.take(event),
                     Ok(()) = listings.changed() => daemon.submitting.take_listings(),
                     Some(event) = from_self.recv() => daemon.take(event),
-                    Ok(()) = abilities.changed() => daemon.working.measure(),
                     _ = ticks.tick() => {
-                        daemon.working.measure();
-                        daemon.working.look_at_owner();
                         daemon.working.feed(worker::Event::Tick);
                         daemon.submitting.feed(submitter::Event::Tick);
                     }

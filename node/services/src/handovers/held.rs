@@ -11,7 +11,7 @@ use protocol::text::printable;
 
 use super::HandoverService;
 use super::call::{Action, JobCall, JobReply};
-use super::holder::{Context, work_of};
+use super::holder::{Context, has_results, work_of};
 use crate::custody::Holding;
 use crate::history::describe::outline;
 
@@ -25,7 +25,7 @@ impl HandoverService {
     ) -> Result<JobReply, Error> {
         let mut reply = match call.action() {
             Action::Retry | Action::Remove => self.change_held(&holding, id, call, updates).await?,
-            Action::Save if !holding.has_results() && holding.record.read().confirmed => {
+            Action::Save if !has_results(&holding).await && holding.record.read().confirmed => {
                 let origin = self.origin_name(&holding);
                 let why =
                     format!("no results of it wait here; they go to {origin}, so save them there");

@@ -206,9 +206,13 @@ impl Driver {
 }
 
 pub(super) async fn work_of(holding: &Arc<Holding>, outlines: &[JobRecord]) -> Work {
+    let statuses = outlines.iter().map(|job| job.status).collect();
+    Work { statuses, has_results: has_results(holding).await }
+}
+
+pub(super) async fn has_results(holding: &Arc<Holding>) -> bool {
     let holding = Arc::clone(holding);
-    let has_results = blocking::run(move || holding.has_results()).await;
-    Work { statuses: outlines.iter().map(|job| job.status).collect(), has_results }
+    blocking::run(move || holding.has_results()).await
 }
 
 fn not_started() -> Error {

@@ -15,6 +15,7 @@ use protocol::job::Status;
 use store::Entry;
 
 use super::HandoverService;
+use super::holder::has_results;
 use crate::custody::Holding;
 use crate::custody::wire::ReadyResult;
 use crate::daemon::JobFolder;
@@ -63,7 +64,7 @@ impl HandoverService {
         &self,
         holding: &Arc<Holding>,
     ) -> Result<Vec<ReadyResult>, Error> {
-        if !holding.has_results() {
+        if !has_results(holding).await {
             return Ok(Vec::new());
         }
         let batch = self.open_batches.open(&self.home, &self.store, holding.id).await?;
@@ -112,11 +113,16 @@ impl HandoverService {
     pub(super) async fn send_result(&self, to: ComputerId, job: JobId, stream: Stream) {
         let holding = self.holding_of(job).await.ok().flatten();
         let Some(holding) = holding.filter(|it| it.is_from(to)) else { return };
-        let Ok(scratch) = tempfile::tempdir_in(self.home.spool()) else { return };
-        let (folder, manifest) = (holding.result(job), scratch.path().join("manifest"));
-        let listed = manifest.clone();
-        if blocking::run(move || transfer::list_outputs(&folder, &listed)).await.is_ok() {
+        let spool = self.home.spool();
+        let listing = blocking::run(move || {
+            let scratch = tempfile::tempdir_in(spool).ok()?;
+            let manifest = scratch.path().join("manifest");
+            transfer::list_outputs(&holding.result(job), &manifest).ok()?;
+            Some((scratch, manifest))
+        });
+        if let Some((scratch, manifest)) = listing.await {
             transfer::send(stream, &manifest, &Meter::default()).await.ok();
+            blocking::run(move || drop(scratch)).await;
         }
     }
 
@@ -131,7 +137,8 @@ impl HandoverService {
         let misplaced =
             verdict.and_then(|it| it.repeated(it.source.as_ref()?.attempt, Some(problem)));
         job.verdict = misplaced.or(job.verdict);
-        let kept = JobFolder::of(&self.home, id).kept_size() + local.cached_size();
+        let folder = JobFolder::of(&self.home, id);
+        let kept = blocking::run(move || folder.kept_size()).await + local.cached_size();
         self.store.save(&job, &local, kept).await;
         Ok(())
     }

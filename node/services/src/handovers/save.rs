@@ -28,7 +28,10 @@ impl HandoverService {
         let (to, own) = (PathBuf::from(&folder), Arc::clone(handover));
         let (record, is_blocked) = (handover.record.read().clone(), handover.is_blocked());
         if is_blocked && record.state.is_on_holder() {
-            transfer::check_destination(&to).map_err(cannot_save)?;
+            let destination = to.clone();
+            blocking::run(move || transfer::check_destination(&destination))
+                .await
+                .map_err(cannot_save)?;
             let (out, since) = (Out::Folder(folder), jiff::Timestamp::now());
             let saving =
                 handover.record.change(move |it| (it.out, it.overwrite) = (out, overwrite));

@@ -97,7 +97,10 @@ impl History {
         let unfinished = !entry.job.status().is_final();
         if unfinished {
             refuse_item(&entry.job, &entry.local, "save")?;
-            transfer::check_destination(&to).map_err(cannot_save)?;
+            let destination = to.clone();
+            blocking::run(move || transfer::check_destination(&destination))
+                .await
+                .map_err(cannot_save)?;
             if !self.daemon.get().submitting.redirect(id, Out::Folder(call.folder), call.overwrite)
             {
                 return Err(ErrorKind::Conflict.because(format_args!(

@@ -1,7 +1,6 @@
 //! Importing, pulling, listing and removing images. A caller that goes away stops the work.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::path::Path;
 
 use api::images::{
@@ -12,6 +11,7 @@ use protocol::image::Platform;
 use protocol::text::printable;
 use sandbox::Sandbox;
 use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Listed};
+use tokio::fs::File;
 
 use super::{parse_name, refusal, reporter};
 
@@ -33,11 +33,11 @@ impl ImageService {
             let path = printable(&path.to_string_lossy());
             ErrorKind::Input.because(format!("cannot import {path}: {cause}"))
         };
-        // Looked at first, because opening a pipe would wait for its writer.
-        if !path.metadata().map_err(|error| unreadable(&error))?.is_file() {
+        // Checked first, because opening a pipe would wait for its writer.
+        if !tokio::fs::metadata(path).await.map_err(|error| unreadable(&error))?.is_file() {
             return Err(unreadable(&"it is not a plain file; pack it into one with tar"));
         }
-        let file = File::open(path).map_err(|error| unreadable(&error))?;
+        let file = File::open(path).await.map_err(|error| unreadable(&error))?.into_std().await;
         added(
             images,
             images.import(file, label.clone(), reporter(updates)).await.map_err(refusal)?,

@@ -1,7 +1,6 @@
 //! Fetches a result into the home instead of the person's folder. One that is not trusted yet is
 //! delivered once it is picked. What an interrupted attempt had saved stays with the job's logs.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -53,7 +52,7 @@ impl Collector {
         let manifest = folder.join(MANIFEST);
         let has_outputs = outcome.output_entries > 0;
         if has_outputs {
-            fs::create_dir_all(&folder).map_err(cannot_keep_logs)?;
+            tokio::fs::create_dir_all(&folder).await.map_err(cannot_keep_logs)?;
             let (job, out, state) = (self.attempt.job, folder.join("out"), folder.clone());
             let delivery = Delivery { job, out, confined: false, overwrite: true, state };
             let reserve = disk_reserve(&self.submitting.context.deps.home);

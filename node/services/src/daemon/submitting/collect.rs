@@ -135,7 +135,7 @@ impl Collector {
         }
 
         let expect = aside::expect(outcome, Bytes::ZERO);
-        std::fs::create_dir_all(&delivery.state).map_err(cannot_keep_logs)?;
+        tokio::fs::create_dir_all(&delivery.state).await.map_err(cannot_keep_logs)?;
         let origin = match leg {
             Leg::FromHome => self.set_aside_outputs(),
             Leg::Whole | Leg::IntoHome => self.outputs(expect.size).await.map_err(Error::Link)?,
