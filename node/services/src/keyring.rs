@@ -26,10 +26,9 @@ use crate::daemon::CurrentDaemon;
 use crate::health::reach_note;
 use crate::status::StatusService;
 
-/// How long a change is given to take effect. It is on disk either way.
+/// How long a call waits for a change to take effect. The change is on disk either way.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Pairs and manages the account's computers.
 #[derive(Clone)]
 pub(crate) struct KeyringService {
     pub settings: Arc<RwLock<Settings>>,
@@ -93,7 +92,7 @@ impl KeyringService {
             .accounts(|accounts| accounts.active().map(|it| it.charter().name.clone()).collect())
     }
 
-    /// Whether the computer is linked, and has said what it has free.
+    /// Whether the computer is linked, and has sent an advert.
     async fn can_use(&self, peer_id: &str, updates: &Updates) -> bool {
         let computers = self.status.status(GetStatus, updates).await.map(|status| status.computers);
         computers.is_ok_and(|all| all.iter().any(|it| it.peer_id == peer_id && it.online))
@@ -144,7 +143,7 @@ impl KeyringService {
         let phrase = read_phrase(&request.phrase)?;
         self.guard_credits(request.leave || phrase.account() == self.mesh().view().account)?;
         let recovered = self.mesh().recover(phrase, request.leave).await?;
-        // A new key is taken up by a new daemon.
+        // A new key takes effect when the daemon has restarted.
         let deadline = Instant::now() + PATIENCE;
         while self.mesh().me() != recovered.id && Instant::now() < deadline {
             sleep(Duration::from_millis(20)).await;
@@ -153,8 +152,8 @@ impl KeyringService {
         Ok(Recovered { shut_out: recovered.shut_out, placement, keyring: describe(&self.mesh()) })
     }
 
-    /// An account's last computer takes its credits with it. One that has own peers is asked by the
-    /// mesh.
+    /// Refuses to let an account's last computer leave by accident, since its credits would be
+    /// lost. The mesh makes the same check for a computer that has own peers.
     fn guard_credits(&self, may_leave: bool) -> Result<(), Error> {
         let community = self
             .communities

@@ -102,7 +102,6 @@ pub enum Event {
     Inspected(Work),
     /// [`Effect::Fetch`] lost its link or its caller, or the origin would not send.
     Interrupted,
-    /// It has failed.
     Failed,
 }
 
@@ -127,7 +126,6 @@ pub enum Effect {
     DeleteFiles,
     /// Delete the files and the record, and forget the hand-over.
     Discard,
-    /// Wait for this long.
     Sleep(Duration),
     /// The request is over.
     Reply(Reply),
@@ -179,10 +177,10 @@ pub fn admit(unreleased: usize, is_in_history: bool) -> Result<(), Refusal> {
     }
 }
 
-/// The state machine.
+/// The holder's state machine.
 #[derive(Debug)]
 pub struct Holder {
-    /// As it is on disk.
+    /// The record as it is on disk.
     record: Record,
     request: Request,
     /// The effect in progress.
@@ -191,7 +189,7 @@ pub struct Holder {
     has_acted: bool,
     /// The reply, once only saving and deleting remain to be done.
     reply: Option<Reply>,
-    /// False after a restart, since a crash may have come between a release and the deleting.
+    /// False after a restart, because a crash may have come between a release and the deletion.
     are_files_deleted: bool,
     is_discarded: bool,
 }

@@ -77,7 +77,7 @@ pub enum Failure {
     Unreachable,
     /// The holder has left the keyring.
     HolderRemoved,
-    /// The holder replied that it has no such thing.
+    /// The holder replied that it does not know the hand-over.
     NotFound,
     /// The holder replied with another error.
     Refused,
@@ -121,10 +121,10 @@ pub enum Effect {
     Finish,
 }
 
-/// The state machine.
+/// The origin's state machine.
 #[derive(Debug)]
 pub struct Origin {
-    /// As it is on disk.
+    /// The record as it is on disk.
     record: Record,
     /// The effect in progress.
     current: Effect,

@@ -219,7 +219,7 @@ impl Step<'_> {
         for record in &records {
             let Record::Entry((id, frame)) = record else { continue };
             match Entry::from_frame(frame) {
-                // A new key cannot travel by gossip, so every peer gets a summary at once.
+                // A new gossip key cannot be sent by gossip, so every peer gets a summary at once.
                 Ok(Some(Entry::Secret(_))) => self.state.anti_entropy.forget_summaries(),
                 Ok(Some(entry)) if entry.is_news_from(self.view.me()) => {
                     self.effects.push(Effect::GossipEntry(*id, entry));

@@ -6,11 +6,11 @@
 
 mod admission;
 mod closing;
-mod gone;
 mod lent;
 mod shared;
 #[cfg(test)]
 mod tests;
+mod tombstones;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,11 +21,11 @@ use self::admission::Admission;
 pub use self::admission::Grant;
 pub use self::closing::Workload;
 use self::closing::{CLOSED, Intake};
-pub use self::gone::Tombstones;
 use self::lent::Lending;
 pub use self::lent::Lent;
 pub use self::shared::SetKey;
 use self::shared::Sets;
+pub use self::tombstones::Tombstones;
 use crate::accounting::Work;
 use crate::advert::{Advert, Profile};
 use crate::ids::{AttemptId, ComputerId};
@@ -131,7 +131,7 @@ pub struct Worker {
     lending: Lending,
     intake: Intake,
     attempts: BTreeMap<Key, Attempt>,
-    gone: Tombstones,
+    tombstones: Tombstones,
     sets: Sets,
     used_memory: Bytes,
     advert: Option<Advert>,
@@ -208,7 +208,11 @@ enum Stage {
 
 impl Worker {
     /// A worker that has just started, with the results and the tombstones from its disk.
-    pub fn new(profile: Profile, results: Vec<(Key, Box<Outcome>)>, gone: Tombstones) -> Self {
+    pub fn new(
+        profile: Profile,
+        results: Vec<(Key, Box<Outcome>)>,
+        tombstones: Tombstones,
+    ) -> Self {
         let finished = |outcome: Box<Outcome>| {
             let lent = outcome.bill.is_some();
             Attempt::new(Stage::Finished(outcome), Instant::START, lent)
@@ -219,7 +223,7 @@ impl Worker {
             intake: Intake::Open,
             admission: Admission::new(profile),
             attempts: results.into_iter().map(|(key, outcome)| (key, finished(outcome))).collect(),
-            gone,
+            tombstones,
             sets: Sets::default(),
             used_memory: Bytes::ZERO,
             advert: None,
@@ -308,7 +312,7 @@ impl Worker {
     ) {
         let Offer { attempt, spec, deal } = offer;
         let key = Key { submitter, attempt };
-        if self.attempts.contains_key(&key) || self.gone.contains(key) {
+        if self.attempts.contains_key(&key) || self.tombstones.contains(key) {
             return self.answer(now, key);
         }
         // Members' results must not crowd out own jobs.
@@ -334,7 +338,7 @@ impl Worker {
             Err(why) => {
                 // The submitter will go elsewhere, so a late duplicate of this offer must run
                 // nothing.
-                self.gone.insert(key);
+                self.tombstones.insert(key);
                 self.send(key, AttemptState::Refused(why));
             }
         }
@@ -425,7 +429,7 @@ impl Worker {
             let work = Work::Unbilled(terms.price.worth(now - *since));
             self.effects.push(Effect::Worked(Box::new(*terms), work));
         }
-        self.gone.insert(key);
+        self.tombstones.insert(key);
         match self.stage(key) {
             None | Some(Stage::Erasing) => {}
             Some(stage) => {
@@ -447,7 +451,7 @@ impl Worker {
         match self.attempts.get_mut(&key) {
             Some(attempt) => attempt.heard = now,
             // The submitter will abandon it, so an offer that is still in flight must run nothing.
-            None => self.gone.insert(key),
+            None => self.tombstones.insert(key),
         }
         self.report(key);
     }

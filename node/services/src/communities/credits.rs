@@ -1,4 +1,4 @@
-//! The answers about credits and receipts.
+//! Answers the calls about credits and receipts.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::{CommunityService, choose, choose_member, name_in};
 use crate::health::warn;
 use crate::membership;
 
-/// The most receipts in one reply, and the most tags and periods.
+/// The most receipts, tags or periods in one reply.
 const PAGE: usize = 1000;
 /// How long a gift waits for a node that has just started to reach another member.
 const AWAIT_MEMBER: Duration = Duration::from_secs(5);
@@ -154,7 +154,7 @@ impl CommunityService {
         }
     }
 
-    /// This account in each community that it belongs to, or has left with a balance.
+    /// This account's balance in each community that it belongs to, or has left with a balance.
     pub(crate) async fn balances(&self) -> Vec<Account> {
         let daemon = self.daemon.get();
         daemon.communities.settle().await;

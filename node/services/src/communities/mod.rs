@@ -33,10 +33,10 @@ use crate::health::{Health, reach_note};
 use crate::membership::unix_time;
 
 const LONGEST_INVITATION: Duration = Duration::from_hours(365 * 24);
-/// How long a newcomer waits to hear what the lenders have, so that its first job finds them.
+/// How long a join waits for the lenders' listings, so that the newcomer's first job finds them.
 const AWAIT_LENDERS: Duration = Duration::from_secs(2);
 
-/// Answers about communities, credits and lending.
+/// Answers the calls about communities, credits and lending.
 #[derive(Clone)]
 pub(crate) struct CommunityService {
     pub home: Home,
@@ -192,12 +192,14 @@ impl CommunityService {
 
     pub(crate) async fn set_line(&self, call: SetLine, _: &Updates) -> Result<Member, Error> {
         let line = line(call.line)?;
-        self.decree(call.community, &call.member, |it, me, account| it.set_line(me, account, line))
-            .await
+        self.change_member(call.community, &call.member, |it, me, account| {
+            it.set_line(me, account, line)
+        })
+        .await
     }
 
     pub(crate) async fn ban(&self, call: Ban, _: &Updates) -> Result<Member, Error> {
-        self.decree(call.community, &call.member, |it, me, account| {
+        self.change_member(call.community, &call.member, |it, me, account| {
             it.set_banned(me, account, !call.lift)
         })
         .await
@@ -236,8 +238,8 @@ impl CommunityService {
         })
     }
 
-    /// Changes one member as the steward.
-    async fn decree(
+    /// Changes one membership, as the steward.
+    async fn change_member(
         &self,
         community: Option<String>,
         name: &str,
@@ -258,7 +260,8 @@ impl CommunityService {
         self.daemon.get().communities.read(read)
     }
 
-    /// Changes the accounting records, and replies once that is on disk and jobs are placed by it.
+    /// Changes the accounting records. Returns once the change is on disk, and placement takes it
+    /// into account.
     pub(crate) async fn update<T>(
         &self,
         change: impl FnOnce(&mut Accounts) -> Result<T, Error>,
@@ -278,7 +281,7 @@ impl CommunityService {
     }
 }
 
-/// The community that a person means.
+/// The community that `stated` names, or the only one if nothing is stated.
 pub(crate) fn choose<'a>(
     accounts: &'a Accounts,
     stated: Option<&str>,

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::Daemon;
 
-/// Far shorter than any idle timer, and long enough that a run of brief jobs starts no process.
+/// Far shorter than any idle timer, and long enough that a series of brief jobs starts no process.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 impl Daemon {
@@ -15,7 +15,8 @@ impl Daemon {
             while !self.is_needed() {
                 sleep(LOOK_EVERY).await;
             }
-            // `doctor` tells of a refusal. It is not asked again until the next spell of work.
+            // `doctor` reports a refusal. The system is asked again only for the next period of
+            // work.
             let held = os::awake::hold().await;
             tracing::debug!(granted = held.is_ok(), "asked to stay awake");
             while self.is_needed() {

@@ -1,4 +1,4 @@
-//! Asks an own computer for its release and its clock, and answers that.
+//! Asks an own computer for its release and its clock, and answers that question.
 
 use std::io;
 use std::time::{Duration, Instant};

@@ -12,20 +12,19 @@ use store::Local;
 /// What has happened since the node started.
 #[derive(Debug, Clone, Default)]
 pub struct Counters {
-    /// This computer's jobs that have ended, by how.
+    /// This computer's jobs that have ended, by status.
     pub ended: BTreeMap<Status, u64>,
-    /// The time that they spent with each status.
+    /// The time that those jobs spent in each status.
     pub spent: BTreeMap<Status, Duration>,
     /// The inputs and images that were sent for them.
     pub sent: Bytes,
-    /// The attempts at them that workers lost.
+    /// How many of their attempts were lost by workers.
     pub lost: u64,
     /// The attempts that this computer took for its keyring.
     pub taken_for_own: u64,
-    /// Those that it took for members.
+    /// The attempts that it took for members.
     pub taken_for_members: u64,
-    /// How many attempts for its keyring have ended in a fault since one last did not, and the
-    /// latest cause.
+    /// How many attempts for its keyring have ended in a fault in a row, and the latest cause.
     pub faults_in_a_row: Option<(u64, String)>,
 }
 

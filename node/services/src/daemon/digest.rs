@@ -1,4 +1,5 @@
-//! The hash of a result, which a receipt commits to and which two computers' results are compared by.
+//! The hash of a result. A receipt commits to it, and results from two computers are compared by
+//! it.
 
 use std::path::Path;
 

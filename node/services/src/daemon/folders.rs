@@ -1,4 +1,4 @@
-//! Where a job's files lie in the home, on each side. A folder is made when it is first needed.
+//! Where a job's files are in the home, on each side. A folder is created when it is first needed.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -23,7 +23,7 @@ impl JobFolder {
         Self(home.jobs().join(format!("shared-{id}")))
     }
 
-    /// Says how many shared inputs there are, once they are all listed.
+    /// The file with the totals of the shared inputs, written once they are all listed.
     pub fn totals(&self) -> PathBuf {
         self.0.join("totals")
     }
@@ -38,12 +38,11 @@ impl JobFolder {
         self.0.join(format!("interrupted-{}", attempt.number))
     }
 
-    /// The folder itself.
     pub fn path(&self) -> &Path {
         &self.0
     }
 
-    /// Holds what is needed only until the job ends.
+    /// The folder for files that are needed only until the job ends.
     pub fn inputs(&self) -> PathBuf {
         self.0.join("inputs")
     }
@@ -63,12 +62,12 @@ impl JobFolder {
         self.0.join(format!("attempt-{}", attempt.number))
     }
 
-    /// Notes that it holds standard output which no caller has received. It blocks, briefly.
+    /// Marks the folder as holding standard output that no caller has received. Blocks briefly.
     pub fn mark_undelivered(&self) -> io::Result<()> {
         fs::File::create(self.undelivered()).map(drop)
     }
 
-    /// Notes that a caller has received it, so that the history may delete it. It blocks, briefly.
+    /// Removes that mark, so that the history may delete the output. Blocks briefly.
     pub fn mark_delivered(&self) {
         fs::remove_file(self.undelivered()).ok();
     }
@@ -118,7 +117,8 @@ impl WorkFolder {
         self.0.join("outputs")
     }
 
-    /// The attempt's key and outcome. A folder without it is swept at the next start.
+    /// The file with the attempt's key and outcome. A folder without it is deleted at the next
+    /// start.
     pub fn result(&self) -> PathBuf {
         self.0.join("result")
     }

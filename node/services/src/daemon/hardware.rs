@@ -1,4 +1,4 @@
-//! What this computer has to give.
+//! Measures this computer's resources and load.
 
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use store::home::Home;
 
 use super::Dependencies;
 
-/// The machine, as far as jobs care.
+/// The resources that do not change, and a meter for the load.
 pub(super) struct Hardware {
     cpus: Cpus,
     memory: Bytes,
@@ -47,7 +47,7 @@ impl Hardware {
         Signals { minute, load: self.busy_cores().map(|busy| share(busy) as u32) }
     }
 
-    /// Since the last reading. It is not known until there have been two.
+    /// The average number of busy cores since the last reading. `None` until there have been two.
     fn busy_cores(&self) -> Option<f64> {
         let mut meter = self.meter.lock();
         let Some(meter) = meter.as_mut() else {
@@ -61,11 +61,11 @@ impl Hardware {
             let share = f64::from(meter.system.global_cpu_usage()) / 100.0;
             (meter.read, meter.busy_cores) = (Instant::now(), Some(share * self.cpus.as_cores()));
         }
-        // A system that will not say has no cores, and a load of 0.
+        // A system that hides its load reports no cores, and a load of 0.
         meter.busy_cores.filter(|_| !meter.system.cpus().is_empty())
     }
 
-    /// What jobs are given. The disk is the owner's cap alone; see [`room`].
+    /// The resources that are given to jobs. The disk is only the owner's limit; see [`room`].
     pub fn profile(&self, deps: &Dependencies) -> Profile {
         let abilities = deps.sandbox.abilities().borrow().clone();
         let settings = deps.settings.read();
@@ -104,8 +104,8 @@ fn room_when_empty(home: &Home) -> Bytes {
     os::disk::free_space(home.path()).map_or(Bytes::ZERO, |it| it.total - reserve_of(it.total))
 }
 
-/// The machine's memory, or the share that a container gives this node. A system that will not
-/// say is taken for a small one.
+/// The machine's memory, or the share that a container gives this node. If it cannot be read, 1 GiB
+/// is assumed.
 fn memory() -> Bytes {
     let Ok(mut system) = sysinfo::System::new() else { return Bytes::gib(1) };
     system.refresh_memory();
@@ -117,13 +117,13 @@ fn reserve_of(disk: Bytes) -> Bytes {
     Bytes(disk.0 / 20).min(Bytes::gib(1))
 }
 
-/// Down to within 1%, so that every small write to the disk is not a new advert.
+/// Rounds down by up to 1%, so that a small write to the disk does not cause a new advert.
 fn rounded(amount: u64) -> u64 {
     let dropped_bits = amount.checked_ilog2().unwrap_or(0).saturating_sub(7);
     amount >> dropped_bits << dropped_bits
 }
 
-/// MiB hashed each second. The best of several short tries is what a busy machine disturbs least.
+/// MiB hashed per second. The best of several short tries is least disturbed by other load.
 fn speed() -> u32 {
     const SAMPLE_MIB: f64 = 0.125;
     let sample = vec![1_u8; 128 << 10];

@@ -1,7 +1,9 @@
-//! Drives `protocol`'s state machines with the real network, disk and sandbox. It holds no policy.
+//! Drives `protocol`'s state machines with the real network, disk and sandbox. It makes no
+//! decisions.
 //!
-//! Each machine sits behind a lock. An event's effects are started in order before the lock is
-//! let go, and none of them waits: whatever takes time is a task, whose end is a further event.
+//! Each machine is behind a lock. An event's effects are started in order before the lock is
+//! released, and none of them waits: anything slow is spawned as a task, whose completion is
+//! another event.
 
 mod awake;
 mod checkup;
@@ -57,19 +59,16 @@ use self::transport::Transport;
 use self::working::Working;
 use crate::membership::Communities;
 
-/// How long a stream that broke waits before it is opened again.
+/// The delay before a broken stream is opened again.
 const RETRY: Duration = Duration::from_millis(500);
 
-/// What a daemon works with. It outlives the daemon, which is replaced when the key changes.
+/// What a daemon uses. It outlives the daemon, which is replaced when the key changes.
 #[derive(Clone)]
 pub struct Dependencies {
-    /// The node's folder.
     pub home: Home,
     /// The settings, as last read.
     pub settings: Arc<RwLock<Settings>>,
-    /// The job history.
     pub store: Store,
-    /// The file store.
     pub files: Files,
     /// The inputs that stay for later jobs.
     pub kept: Kept,
@@ -94,7 +93,7 @@ impl Dependencies {
     }
 }
 
-/// A computer at work under one key.
+/// The running submitter, worker and network of one computer key.
 #[derive(Clone)]
 pub struct Daemon {
     /// The other computers.
@@ -123,7 +122,7 @@ struct Context {
 }
 
 impl Daemon {
-    /// Takes up whatever the home holds, and starts to serve.
+    /// Restores the unfinished work from the home, and starts to serve.
     pub async fn start(deps: Dependencies) -> io::Result<Self> {
         let Settings { name, network, jobs, .. } = deps.settings.read().clone();
         let store::settings::Network { listen, announce, mdns, upnp, relay } = network;
@@ -163,7 +162,7 @@ impl Daemon {
         daemon.route(from_peers, from_members, from_self);
         daemon.context.spawn(daemon.clone().stay_awake());
         if daemon.context.deps.home.kept().exists() {
-            // Holds the cache to a bound or an account that has changed.
+            // Evicts from the cache if its limit or the account has changed.
             let input_cache = daemon.input_cache();
             daemon.context.tasks.spawn_blocking(move || input_cache.list());
         }
@@ -198,7 +197,7 @@ impl Daemon {
         .await;
     }
 
-    /// What this computer does for members now, and the owner's load in percent, if that is known.
+    /// The current state of lending, and the owner's load in percent, if that is known.
     pub fn lent(&self) -> (Lent, Option<u32>) {
         self.working.lent()
     }
@@ -218,7 +217,7 @@ impl Daemon {
         self.context.input_cache()
     }
 
-    /// Opens a stream to an own peer, for about `size`.
+    /// Opens a stream to an own peer, for a transfer of about `size`.
     pub async fn open(&self, to: ComputerId, opening: Handing, size: Bytes) -> io::Result<Stream> {
         if !self.mesh.is_own_peer(to) {
             return Err(io::ErrorKind::NotConnected.into());
@@ -232,7 +231,7 @@ impl Daemon {
     }
 
     /// Ends the attempts that run here, which their submitters will place again. Jobs that were
-    /// submitted here, and results that wait here, are taken up at the next start.
+    /// submitted here, and results that wait here, are resumed at the next start.
     pub async fn stop(&self) {
         self.context.stopping.cancel();
         self.context.tasks.close();
@@ -248,17 +247,16 @@ impl Daemon {
 pub struct CurrentDaemon(Arc<RwLock<Daemon>>);
 
 impl CurrentDaemon {
-    /// Starts the first.
     pub async fn start(deps: Dependencies) -> io::Result<Self> {
         Ok(Self(RwLock::new(Daemon::start(deps).await?).into()))
     }
 
-    /// A cheap handle to it.
+    /// A handle to the current daemon, cheap to clone.
     pub fn get(&self) -> Daemon {
         self.0.read().clone()
     }
 
-    /// Stops it, and starts another in its place.
+    /// Stops the daemon, and starts a new one.
     pub async fn restart(&self) -> io::Result<()> {
         let old = self.get();
         old.stop().await;

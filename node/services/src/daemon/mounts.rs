@@ -1,4 +1,5 @@
-//! Asks an own computer which files in one of its mounts match a pattern, and answers that.
+//! Asks an own computer which files in one of its mounts match a pattern, and answers that
+//! question.
 
 use std::io;
 

@@ -1,5 +1,5 @@
-//! Bounds the transfers that one member's computer has this node carry at once. Each holds a thread
-//! and several megabytes, for as long as the other end cares to leave them unread.
+//! Limits the concurrent transfers for each member's computer. Each holds a thread and several
+//! megabytes for as long as the other end leaves them unread.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -12,12 +12,12 @@ use tokio::sync::Semaphore;
 
 const AT_ONCE: usize = 8;
 
-/// The queue of each computer that has a transfer under way.
+/// The semaphore of each computer that has a transfer in progress.
 #[derive(Default)]
 pub(super) struct TransferPermits(Mutex<BTreeMap<ComputerId, Weak<Semaphore>>>);
 
 impl TransferPermits {
-    /// Waits for a turn, which lasts as long as the stream does.
+    /// Waits for a permit, which is held for as long as the stream lives.
     pub async fn admit(&self, from: ComputerId, stream: Stream) -> Stream {
         frames::holding(stream, self.queue_of(from).acquire_owned().await)
     }

@@ -1,4 +1,4 @@
-//! Turns what the mesh and the clock say into the events of the two state machines.
+//! Turns network events and clock ticks into events of the two state machines.
 
 use std::time::Duration;
 
@@ -23,11 +23,13 @@ use super::{Daemon, checkup};
 const AWAIT_OPENING: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_secs(1);
 const LOOK_AT_MARKET: Duration = Duration::from_secs(60);
-/// The market is left alone this many times as long as a look took, which is long if it is large.
-const REST: u32 = 10;
+/// After each refresh of the market, the task sleeps this many times as long as that took, to bound
+/// its share of a core.
+const SLEEP_FACTOR: u32 = 10;
 
 impl Daemon {
-    /// Returns once this computer has heard its own advert, so that the first job finds a worker.
+    /// Starts to route events. Returns once this computer has received its own advert, so that the
+    /// first job finds a worker.
     pub(super) fn route(
         &self,
         mut from_peers: Receiver<Event>,
@@ -46,11 +48,11 @@ impl Daemon {
         let submitting = self.submitting.clone();
         self.context.spawn(async move {
             loop {
-                // An assistant's day can end with no change to the accounting records.
+                // An assistant's daily budget can renew with no change to the accounting records.
                 time::timeout(LOOK_AT_MARKET, accounts.changed()).await.ok();
                 let started = time::Instant::now();
                 submitting.look_at_market();
-                time::sleep(started.elapsed() * REST).await;
+                time::sleep(started.elapsed() * SLEEP_FACTOR).await;
             }
         });
         let daemon = self.clone();
@@ -126,14 +128,15 @@ impl Daemon {
             Some(ToSubmitter::Preparation(news)) => self.submitting.note_preparation(from, news),
             None => {
                 self.communities.hear(from, frame)?;
-                // So that the report which follows a listing is read against it.
+                // Apply a listing now, so that the report after it is handled with current numbers.
                 self.submitting.take_listings();
             }
         }
         Ok(())
     }
 
-    /// A stream that may not have what it asks for is closed, whether or not that exists.
+    /// Serves an incoming stream. An unauthorised one is closed, without revealing whether its
+    /// target exists.
     async fn serve(self, from: ComputerId, mut stream: Stream) {
         let Some(mut first) = first_frame(&mut stream).await else { return };
         if let Ok(Some(Handshake::Ask(ask))) = Handshake::from_frame(&first) {

@@ -1,4 +1,4 @@
-//! Lets own computers, and no others, get kept inputs and layers from each other.
+//! Lets own computers, and no others, get kept inputs and image layers from each other.
 
 use std::io;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::images;
 const MAX_ASKED: usize = 16;
 
 impl Context {
-    /// Whom to ask for what a job of `submitter` needs.
+    /// The own peers to ask for the inputs and layers of a job from `submitter`.
     pub(super) fn own_peers_for(self: &Arc<Self>, submitter: ComputerId) -> OwnPeers {
         if !self.transport.mesh.is_own_peer(submitter) || submitter == self.transport.me() {
             return OwnPeers::default();
@@ -29,7 +29,7 @@ impl Context {
         OwnPeers::new(ids.collect(), move |id, opening| {
             let context = Arc::clone(&context);
             async move {
-                // Another job on this computer may be getting the same.
+                // Another job on this computer may be fetching the same data.
                 if id == context.transport.me() || context.is_near(id) {
                     context.transport.open(id, opening).await
                 } else {
@@ -40,7 +40,7 @@ impl Context {
         })
     }
 
-    /// Stands for one new transfer to `worker`, if that may be sent to its own peers.
+    /// Identifies a new transfer to `worker`, if that worker may be referred to its own peers.
     pub(super) fn taker(&self, worker: ComputerId) -> Option<Taker> {
         let taker = Taker { computer: worker, transfer: u64::from_le_bytes(random::bytes()) };
         (worker != self.transport.me() && self.transport.mesh.is_own_peer(worker)).then_some(taker)
@@ -51,7 +51,7 @@ impl Context {
         if !self.transport.mesh.is_own(from) {
             return;
         }
-        // Either ends when the other side leaves, which it may do at any point.
+        // Either ends when the other side closes, which it may do at any point.
         let _ = match opening {
             Sharing::ForInputs(()) => self.input_cache().give(stream).await,
             Sharing::ForLayer(layer) => {
@@ -61,7 +61,8 @@ impl Context {
         };
     }
 
-    /// An own peer behind a relay is not, since that relay may well be the submitter.
+    /// Whether `id` is an own peer with a direct link. A relayed one is no help, since the relay
+    /// may well be the submitter.
     fn is_near(&self, id: ComputerId) -> bool {
         let mesh = &self.transport.mesh;
         mesh.is_own_peer(id) && mesh.link(id).is_some_and(|link| link.route() == Route::Direct)

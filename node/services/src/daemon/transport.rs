@@ -1,4 +1,4 @@
-//! Reaches any computer in one way: this one, an own peer, or a member's.
+//! One interface for reaching any computer: this one, an own peer, or a member's.
 
 use std::io;
 use std::net::SocketAddr;
@@ -24,14 +24,15 @@ const LOOPBACK_STREAM_BYTES: usize = 256 << 10;
 pub(super) struct Transport {
     pub mesh: Mesh,
     pub communities: Communities,
-    /// Who has lately been sent what, of kept inputs and of images.
+    /// Which workers have recently been sent which kept inputs and image layers.
     pub uploads: (transfer::Uploads, images::Uploads),
     bulk: BulkConnections,
     loopback: mpsc::Sender<Event>,
 }
 
 impl Transport {
-    /// Also gives what this computer sends to itself, in the form in which a peer's would come.
+    /// Also returns the receiver of the loopback, on which this computer's messages to itself
+    /// arrive.
     pub fn new(
         mesh: Mesh,
         communities: Communities,
@@ -46,7 +47,8 @@ impl Transport {
         self.mesh.me()
     }
 
-    /// Never waits, and may lose the frame: every message is repeated for as long as it matters.
+    /// Sends without waiting. The frame may be lost, since every message is repeated as long as it
+    /// matters.
     pub fn send(&self, to: ComputerId, frame: Frame) {
         if to == self.me() {
             self.loopback.try_send(Event::Frame { from: to, frame }).ok();
@@ -59,7 +61,8 @@ impl Transport {
         self.open_for(to, opening, Bytes::ZERO).await
     }
 
-    /// Opens a stream for about `size`, on a bulk connection if that is worth it and can be had.
+    /// Opens a stream for a transfer of about `size`, on a bulk connection if that is worthwhile
+    /// and possible.
     pub async fn open_for(
         &self,
         to: ComputerId,
@@ -79,7 +82,7 @@ impl Transport {
         Ok(stream)
     }
 
-    /// What takes the place of a stream that began with `ask`.
+    /// Answers the bulk handshake on a stream that began with `ask`, and returns the stream to use.
     pub async fn answer(&self, from: ComputerId, ask: Ask, stream: Stream) -> io::Result<Stream> {
         self.bulk.answer(stream, ask, self.direct_link(from)).await
     }

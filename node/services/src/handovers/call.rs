@@ -1,4 +1,5 @@
-//! The calls about one job or batch. Only these are routed, since it may be on another computer.
+//! The calls about one job or batch. Only these are routed, since their target may be on another
+//! computer.
 
 use api::batches::{BatchRecord, Whose};
 use api::jobs::{Removed, Saved};
@@ -38,7 +39,7 @@ macro_rules! job_calls {
         }
 
         impl JobCall {
-            /// Gives `None` if `name` is any other call.
+            /// Returns `None` if `name` is any other call.
             pub fn decode(name: &str, json: &[u8]) -> Result<Option<Self>, Error> {
                 $(if name == <$call>::NAME {
                     return decode(json).map(Self::$variant).map(Some);
@@ -188,7 +189,7 @@ pub(crate) enum JobReply {
 }
 
 impl JobReply {
-    /// If it is a record: its `via` and its `output_path`, which depend on who answers.
+    /// The `via` and `output_path` of a record, which depend on the computer that answers.
     pub(super) fn location(&mut self) -> Option<(&mut Option<Via>, &mut Option<String>)> {
         match self {
             Self::Job(job) => Some((&mut job.via, &mut job.output_path)),
@@ -197,7 +198,7 @@ impl JobReply {
         }
     }
 
-    /// Takes out the links, which work only on this computer and hold one of its secrets.
+    /// Removes the links, which work only on this computer and contain one of its secrets.
     pub(super) fn remove_links(&mut self) {
         if let Self::Batch(batch) = self {
             (batch.results_page, batch.csv_url) = (None, None);
@@ -207,7 +208,7 @@ impl JobReply {
         }
     }
 
-    /// The record, without items, of the job or batch that has this line in the list of jobs.
+    /// Converts a line of the job list into the record of its job or batch, without items.
     pub(super) fn from_outline(job: JobRecord) -> Self {
         let Some(totals) = job.totals else { return Self::Job(Box::new(job)) };
         let JobRecord { job_id, status, command: work, tag, created_at, output_path, via, .. } =

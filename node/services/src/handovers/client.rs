@@ -13,16 +13,16 @@ use tokio::time::timeout;
 use super::call::{JobCall, JobReply, decode, encode};
 use super::{HandoverService, no_updates};
 
-/// How long a node that has just started waits for a computer that it knows to hold something.
+/// How long a node that has just started waits for a link to a computer that it knows holds a job.
 pub(super) const WARM_UP: Duration = Duration::from_secs(5);
-/// The same for computers that only might.
+/// The same wait, for computers that only might hold one.
 const SHORT_WARM_UP: Duration = Duration::from_secs(2);
 
 /// Why a call to another computer gave no reply.
 #[derive(Debug)]
 pub(super) enum CallError {
     Refused(Error),
-    /// It may or may not have received the call.
+    /// The other computer may or may not have received the call.
     Unreachable,
 }
 
@@ -41,8 +41,8 @@ impl HandoverService {
         Ok(decode(&self.call_encoded(to, C::NAME, encode(call)?, &no_updates()).await?)?)
     }
 
-    /// The replies of all other own computers that give one. A computer that has just gone to sleep
-    /// still has a link, and is given up on after `limit`.
+    /// Calls every own peer, and returns the replies that arrive within `limit`. The limit matters
+    /// because a computer that has just gone to sleep still has a link.
     pub(super) async fn call_all_peers<C: Call + Sync>(
         &self,
         call: &C,

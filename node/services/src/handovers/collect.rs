@@ -1,7 +1,7 @@
-//! The origin fetches the results that are ready, and puts them where its own would go.
+//! The origin fetches the results that are ready, and delivers them like its own.
 //!
-//! The holder hears of each only once it is in place and on disk. After a crash on either side the
-//! same steps are taken again, and each finds what it had done.
+//! It acknowledges each result only once that is in place and on disk. Every step is idempotent, so
+//! after a crash on either side they are simply repeated.
 
 use std::fs;
 use std::path::PathBuf;
@@ -32,10 +32,10 @@ use crate::custody::{Handover, HandoverRecord, Placed};
 const AT_ONCE: usize = 4;
 const CLASHES_SHOWN: usize = 20;
 
-/// What one collection leaves for the next.
+/// The state that is carried from one collection to the next.
 #[derive(Default)]
 pub(super) struct Collector {
-    /// The deliveries that found no room, and may have left a part.
+    /// The deliveries that ran out of room, and may have left partial files.
     stalled: Vec<Delivery>,
     /// Gives each item's folder below `--out`.
     items: Option<Recipe>,
@@ -118,8 +118,8 @@ impl HandoverService {
         (result, delivery, delivered)
     }
 
-    /// Merges an item's outputs, and notes where they are. Gives the reason if that is not where
-    /// they were asked for.
+    /// Merges an item's outputs, and records where they are. Returns the reason if they had to go
+    /// elsewhere than requested.
     async fn place_result(
         &self,
         handover: &Arc<Handover>,
@@ -168,7 +168,7 @@ impl HandoverService {
     }
 }
 
-/// Takes away what these tries left under `failed`, since a later one has succeeded. Blocks.
+/// Removes what these tries left under `failed`, because a later one has succeeded. Blocks.
 pub(super) fn remove_superseded(handover: &Handover, tries: &[JobId]) {
     for &job in tries {
         if let Some(placed) = handover.placing_of(job).filter(|placed| !placed.succeeded)
@@ -179,7 +179,7 @@ pub(super) fn remove_superseded(handover: &Handover, tries: &[JobId]) {
     }
 }
 
-/// Where a job delivers to: as a job of this computer would, or as an item, to its stage.
+/// Where a result is delivered: to the job's output folder or, for an item, to its staging folder.
 async fn plan(
     handover: &Handover,
     record: &HandoverRecord,
@@ -197,7 +197,7 @@ async fn plan(
     Ok(Delivery { job, out, confined: false, overwrite, state })
 }
 
-/// An item's folder inside `--out`, by this computer's own record of its values.
+/// An item's folder inside `--out`, computed from this computer's own copy of its values.
 async fn below(
     handover: &Handover,
     position: usize,

@@ -1,4 +1,4 @@
-//! Follows a job on its holder through any breaks of the link, and repeats nothing to the caller.
+//! Follows a job on its holder across link failures, without repeating output to the caller.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,8 @@ use super::client::CallError;
 use super::wait::{offline_progress, offline_warning};
 
 impl HandoverService {
-    /// As [`Self::forward`], for a call that follows a job to its end, through any breaks of the link.
+    /// Like [`Self::forward`], for a call that follows a job to its end. It retries when the link
+    /// breaks.
     pub(super) async fn follow_on(
         &self,
         to: ComputerId,
@@ -58,7 +59,7 @@ impl HandoverService {
     }
 }
 
-/// What a caller has been given. A call that is made again starts from the first byte.
+/// What the caller has been sent so far. A retried call starts again from the first byte.
 #[derive(Default)]
 struct Passed {
     stdout: Log,
@@ -68,11 +69,11 @@ struct Passed {
 
 #[derive(Default)]
 struct Log {
-    /// Of what the present call has sent.
+    /// The hash of what the current call has sent.
     sent: blake3::Hasher,
-    /// The length and the hash of what earlier calls sent, until this one is past that.
+    /// The length and the hash of what earlier calls sent, until the current call has caught up.
     earlier: Option<(u64, blake3::Hash)>,
-    /// Whether the present call has sent other bytes than those.
+    /// Whether the current call has sent different bytes than the earlier ones.
     differs: bool,
 }
 

@@ -1,5 +1,5 @@
-//! The origin answers a call about what it handed over: by asking the holder, or from its own
-//! record. Nothing has ended for its callers until the results are here.
+//! The origin answers a call about a hand-over, by asking the holder or from its own record. For
+//! its callers, a job has not ended until the results are here.
 
 use std::sync::Arc;
 
@@ -89,7 +89,7 @@ impl HandoverService {
         Ok(reply)
     }
 
-    /// Withdraws a hand-over that is still being sent, and returns once that wish is on disk.
+    /// Cancels a hand-over that is still being sent, and returns once the cancellation is on disk.
     async fn cancel_sending(&self, handover: &Handover) -> Result<(), Error> {
         let record = handover.record.read().clone();
         if record.state != State::Sending {
@@ -147,11 +147,11 @@ impl HandoverService {
                 .await
                 .ok();
         }
-        // A name that was taken here may have changed how it ended.
+        // Ask again, because a clash of output names here may have changed how it ended.
         self.forward(holder, &JobCall::show(id, call.is_about_a_batch()), updates).await
     }
 
-    /// Answers from the record although the holder could not, where the record is enough.
+    /// Answers from the origin's record after the holder could not answer, if the record is enough.
     async fn fall_back(
         &self,
         handover: &Handover,
@@ -257,7 +257,8 @@ impl HandoverService {
         self.set_relation(job);
     }
 
-    /// What the holder has just `reported`, if anything, and the problems that only the origin knows.
+    /// Combines what the holder has just `reported`, if anything, with the problems that only the
+    /// origin knows.
     pub(super) fn via_on_origin(&self, handover: &Handover, reported: Option<Via>) -> Via {
         let record = handover.record.read().clone();
         let holder = self.name_of(record.holder).unwrap_or(record.holder_name);
@@ -271,7 +272,8 @@ impl HandoverService {
         }
     }
 
-    /// Says whose a job's worker is as this computer sees it, rather than as its holder does.
+    /// Sets the relation of the job's worker from this computer's point of view, instead of the
+    /// holder's.
     pub(super) fn set_relation(&self, job: &mut JobRecord) {
         if let Some(worker) = &mut job.ran_on {
             self.set_worker_relation(worker);

@@ -1,4 +1,4 @@
-//! The holder finds what it holds, and answers calls about those jobs and batches.
+//! The holder answers calls about the jobs and batches that it holds.
 
 use std::sync::Arc;
 
@@ -35,13 +35,13 @@ impl HandoverService {
         };
         if let Some((via, output_path)) = reply.location() {
             *via = Some(self.via_on_holder(&holding, &self.outlines(&holding).await?).await);
-            // The holder's folder is no place for the person to look.
+            // The path in the holder's home is of no use to the user.
             *output_path = None;
         }
         Ok(reply)
     }
 
-    /// `retry` and `rm` go through the machine, so that no files are released meanwhile.
+    /// Runs `retry` or `rm` through the state machine, so that no files are released meanwhile.
     async fn change_held(
         &self,
         holding: &Arc<Holding>,
@@ -76,7 +76,7 @@ impl HandoverService {
         })
     }
 
-    /// What an id or a prefix names among the things that are held here.
+    /// Resolves an id or a prefix among the jobs and batches that are held here.
     pub(super) async fn find_held(&self, target: &str) -> Result<(JobId, Arc<Holding>), Error> {
         let unknown = || ErrorKind::NotFound.because(format_args!("{target:?} is not held there"));
         JobId::starting_with(target).ok_or_else(unknown)?;
@@ -90,7 +90,7 @@ impl HandoverService {
         all
     }
 
-    /// The lines in the list of jobs for its batch, or for its job and that job's retries.
+    /// The job list's lines for the held batch, or for the held job and its retries.
     pub(super) async fn outlines(&self, holding: &Holding) -> Result<Vec<JobRecord>, Error> {
         let (ids, mut outlines) = (holding.record.read().jobs.clone(), Vec::new());
         for id in ids {

@@ -1,5 +1,5 @@
-//! Drives the holder's state machine through one request: carries out each effect, and reports what
-//! came of it.
+//! Drives the holder's state machine through one request: carries out each effect, and reports its
+//! result.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,24 +24,24 @@ use crate::daemon::JobFolder;
 /// How often the lifetimes of held files are checked.
 const REVIEW_EVERY: Duration = Duration::from_mins(10);
 
-/// What a request's effects need, and what they find. The machine only decides their order.
+/// The inputs and results of a request's effects. The state machine only decides their order.
 #[derive(Default)]
 pub(super) struct Context {
-    /// Where a take's progress goes, or the updates of `call`.
+    /// Receives the progress of a take, or the updates of `call`.
     pub updates: Option<Updates>,
-    /// What a take is to start.
+    /// The work that a take starts.
     pub order: Option<Order>,
-    /// The retry or the removal, and then its `answer`.
+    /// The retry or removal to apply. Its reply goes in `answer`.
     pub call: Option<JobCall>,
     pub answer: Option<JobReply>,
-    /// From the last inspection. Only a visit lists the results.
+    /// The findings of the last inspection. Only a visit lists the results.
     pub jobs: Vec<JobRecord>,
     pub results: Vec<ReadyResult>,
 }
 
 impl HandoverService {
-    /// Serves `request` to its end, even if the caller stops waiting. Only a fetch stops with the
-    /// caller. The reply is never [`Reply::Failed`].
+    /// Serves `request` to completion even if the caller is cancelled, except that a fetch stops
+    /// with the caller. The reply is never [`Reply::Failed`].
     pub(super) async fn serve_request(
         &self,
         holding: Arc<Holding>,
@@ -88,7 +88,7 @@ impl HandoverService {
         }
     }
 
-    /// The error for a reply to a request about `id` that is not the reply that was hoped for.
+    /// The error for an unexpected or refusing reply to a request about `id`.
     pub(super) fn refusal(&self, reply: Reply, id: JobId, origin: &str) -> Error {
         let holder = printable(&self.own_name());
         match reply {
@@ -112,7 +112,7 @@ impl HandoverService {
     }
 
     pub(super) async fn is_in_history(&self, id: JobId) -> Result<bool, Error> {
-        // A job that was committed a moment ago may be on its way to the disk.
+        // A job that was committed a moment ago may not be on disk yet.
         self.store.flush().await;
         Ok(!self.store.query(move |store| store.ids_between(id, id, 1)).await?.is_empty())
     }
@@ -145,7 +145,8 @@ impl Driver {
                 tracing::info!(job = %holding.id, "took a hand-over");
             }
             Effect::Inspect => {
-                // First, so that all results of what has ended are among those that are found.
+                // List the jobs first, so that every job that has ended has its result among those
+                // found next.
                 context.jobs = service.outlines(holding).await?;
                 if self.is_visit {
                     context.results = service.ready_results(holding).await?;
@@ -198,7 +199,7 @@ impl Driver {
         {
             jobs.extend(batch.lock().machine.runs().values().flat_map(|run| &run.jobs));
         }
-        // The batch's own goes last, since it is the sign that its items have one.
+        // The batch's own file goes last, because it shows that its items have one.
         let kept = jobs.into_iter().rev().map(|job| JobFolder::of(&service.home, job).stdin());
         holding.record.clear(Vec::from_iter(kept)).await;
         Ok(())

@@ -10,7 +10,7 @@ use api::{Error, Updates, jobs};
 use super::HandoverService;
 use crate::custody::wire;
 
-/// How long a list waits for another computer, before it is given without that one's part.
+/// How long a list waits for another computer before leaving out that computer's jobs.
 const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl HandoverService {

@@ -1,15 +1,16 @@
 //! Hand-overs (`--via`) on the origin, on the holder and on any other own computer.
 //!
-//! The holder runs an ordinary job or batch, whose inputs lie in its home and whose outputs stay
-//! there, each job's apart. The origin fetches those, and merges them as it would its own.
-//! The state machines in [`protocol::handover`] make the decisions.
+//! The holder runs an ordinary job or batch. The inputs are in its home, and each job's outputs
+//! stay there in a separate folder. The origin fetches those, and merges them like its own. The
+//! state machines in [`protocol::handover`] make the decisions.
 //!
-//! | Side   | Drives the machine | Moves files          | Answers the person                  |
+//! | Side   | Drives the machine | Moves files          | Answers the user                    |
 //! |--------|--------------------|----------------------|-------------------------------------|
 //! | Origin | `origin`           | `collect`            | `submit`, `forward`, `wait`, `save` |
 //! | Holder | `holder`           | `receive`, `results` | `held`                              |
 //!
-//! `route` picks the side for a `call`. `client`, `follow` and `server` carry calls between computers.
+//! `route` picks the side for a `call`. `client`, `follow` and `server` carry calls between
+//! computers.
 
 mod call;
 mod client;
@@ -98,7 +99,7 @@ impl HandoverService {
     pub(crate) fn resume_handovers(&self, mut streams: IncomingStreams) {
         let (service, tasks) = (self.clone(), self.background.clone());
         for handover in self.custody.handed.all() {
-            // One that is closed may have been interrupted in its clean-up.
+            // A closed hand-over may have been interrupted during its clean-up.
             let is_closed = handover.record.read().closed;
             if !is_closed || handover.sending().exists() || handover.items().exists() {
                 self.spawn_origin(handover);

@@ -1,4 +1,4 @@
-//! Drives the origin's state machine: carries out each effect, and reports what came of it.
+//! Drives the origin's state machine: carries out each effect, and reports its result.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ impl HandoverService {
         self.custody.handed.remove(id);
         handover.removed.cancel();
         handover.record.delete().await;
-        // Nothing is written any more, but this ends the calls that wait for it.
+        // This writes nothing, but it wakes the calls that wait for the hand-over.
         handover.record.change(|record| record.closed = true).await.ok();
         self.store.query(move |store| store.remove_claims(id)).await.ok();
     }
@@ -77,7 +77,7 @@ struct Driver<'a> {
     service: &'a HandoverService,
     handover: &'a Arc<Handover>,
     holder: ComputerId,
-    /// Keeps them from being evicted until the holder has them.
+    /// Leases that keep the images from being evicted until the holder has them.
     images: Vec<Image>,
     collector: Collector,
     /// When the last visit began, and its reply. Later effects take the parts that they use.

@@ -22,7 +22,7 @@ use crate::images;
 use crate::images::ObtainError;
 
 impl HandoverService {
-    /// Gets the images and the inputs to the disk. Returns whether the link held for all of that.
+    /// Fetches the images and the inputs. Returns false if the link broke.
     pub(super) async fn fetch_order(
         &self,
         holding: &Holding,
@@ -63,7 +63,8 @@ impl HandoverService {
         Ok(true)
     }
 
-    /// It asks even if there are none, so that an origin that has changed its mind can say no.
+    /// Fetches the inputs. It asks even if there are none, so that an origin that has cancelled can
+    /// refuse.
     async fn fetch_inputs(
         &self,
         holding: &Holding,

@@ -1,4 +1,4 @@
-//! The holder gives results to their origin, and deletes each when that has it on disk.
+//! The holder sends results to their origin, and deletes each once the origin has it on disk.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,7 +37,8 @@ impl HandoverService {
             }
             copies.push(holding.result(job));
         }
-        // An item that a crash made this computer finish again would miss its outputs.
+        // Flush first. After a crash, an item that had to be finished again would find its outputs
+        // gone.
         self.store.flush().await;
         holding.record.clear(copies).await;
         Ok(())
@@ -59,7 +60,7 @@ impl HandoverService {
         Ok(earlier.copied().collect())
     }
 
-    /// The results that are ready. What a job that brought nothing has left is cleared away.
+    /// The results that are ready. The folder of a job that produced no outputs is deleted.
     pub(super) async fn ready_results(
         &self,
         holding: &Arc<Holding>,
@@ -126,8 +127,8 @@ impl HandoverService {
         }
     }
 
-    /// Ends a job or its item as it would have ended on the origin, where its outputs met a name
-    /// that was taken.
+    /// Records that a job's outputs clashed with an existing name on the origin, so that the job or
+    /// its item ends as it would have there.
     async fn misplace(&self, id: JobId, problem: String) -> Result<(), Error> {
         let Entry { mut job, local } = self.history.snapshot(id).await?.entry;
         if let Some(batch) = local.batch {

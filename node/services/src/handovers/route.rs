@@ -41,7 +41,7 @@ impl HandoverService {
         Box::pin(self.answer_from(holder, located, call, updates)).await
     }
 
-    /// What `target` names among the things that were handed over from here.
+    /// Resolves `target` among the jobs and batches that were handed over from here.
     async fn find_handover(&self, target: &str) -> Result<Option<(JobId, Arc<Handover>)>, Error> {
         let all = self.custody.handed.all();
         if target.eq_ignore_ascii_case("last") {

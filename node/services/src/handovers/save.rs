@@ -72,7 +72,7 @@ fn copy_job(handover: &Handover, id: JobId, to: &Path, overwrite: bool) -> Resul
 /// Blocks.
 fn copy_batch(handover: &Handover, id: JobId, to: &Path, overwrite: bool) -> Result<Saved, Error> {
     let mut tries = handover.placed();
-    // Of an item's tries, one that succeeded stands for it, and else the last.
+    // An item is represented by a try that succeeded, or else by its last try.
     tries.sort_by_key(|(_, placed)| placed.succeeded);
     let items: BTreeMap<_, _> =
         tries.into_iter().filter_map(|it| Some((it.1.position?, it))).collect();

@@ -113,7 +113,7 @@ impl PeerHandler {
 }
 
 impl HandoverService {
-    /// A stream that may not have what it asks for is closed.
+    /// Serves one stream. An unauthorised one is closed.
     pub(super) async fn serve_peer(self, from: ComputerId, opening: Handing, mut stream: Stream) {
         match opening {
             Handing::Call(()) => {
@@ -126,7 +126,7 @@ impl HandoverService {
             Handing::Inputs(id) => {
                 let Some(handover) = self.being_sent(id, from) else { return };
                 let (manifest, meter) = (handover.manifest(), Meter::default());
-                // The holder hears of any failure, and says so in its reply.
+                // The holder notices any failure, and reports it in its reply.
                 if handover.record.read().keep {
                     let memo = Memo(self.home.memo());
                     transfer::send_to_keep(stream, &manifest, memo, None, &meter).await.ok();

@@ -1,4 +1,4 @@
-//! The origin checks a job or a batch, lists its inputs, and writes the hand-over down.
+//! The origin checks a job or a batch, lists its inputs, and saves the hand-over.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -41,7 +41,7 @@ use crate::images;
 use crate::jobs::cannot_list;
 use crate::jobs::reuse::{KeyedFiles, check_files, key_of, pin_files};
 
-/// How many of a batch's inputs that were left out are named.
+/// How many of a batch's skipped inputs are named in warnings.
 const SKIPPED_SHOWN: usize = 10;
 
 impl HandoverService {
@@ -116,7 +116,8 @@ impl HandoverService {
         }
     }
 
-    /// The hand-over that `key` started, unless that came to nothing. The caller holds the key's lock.
+    /// The hand-over that `key` started, unless that was lost or cancelled. The caller holds the
+    /// key's lock.
     async fn handed_under(
         &self,
         key: Option<Key>,
@@ -150,7 +151,7 @@ impl HandoverService {
         Ok(None)
     }
 
-    /// Fails unless the files of `load` are those that the key of `earlier` stands for.
+    /// Fails unless the files of `load` are the ones that `earlier` was submitted with.
     async fn check_handed_files(&self, earlier: &Arc<Handover>, load: Load) -> Result<(), Error> {
         let expected = {
             let record = earlier.record.read();
@@ -201,7 +202,7 @@ impl HandoverService {
         }
     }
 
-    /// Returns once the hand-over is on disk here. From then on it goes on by itself.
+    /// Returns once the hand-over is on disk here. From then on it continues in the background.
     async fn hand_over(
         &self,
         record: HandoverRecord,
@@ -231,7 +232,8 @@ impl HandoverService {
         let id = record.latest.1;
         let handover = Arc::new(Handover::unsaved(&self.home, id, record));
         let (service, unsaved, images) = (self.clone(), Arc::clone(&handover), resolved.clone());
-        // If the caller gives up meanwhile, nothing is handed over, and the next start sweeps up.
+        // If the caller is cancelled meanwhile, nothing is handed over, and the next start deletes
+        // the files.
         let written = blocking::run(move || write_order(&service, &unsaved, load, images)).await;
         if let (Some(mut request), Ok(written)) = (sample, &written) {
             request.privacy.found.clone_from(&written.secret);
@@ -268,7 +270,7 @@ impl HandoverService {
     }
 }
 
-/// What the record of a hand-over learns from writing its order.
+/// What writing the order found out, for the hand-over's record.
 struct Written {
     keep: bool,
     left_out: Vec<Skipped>,
@@ -300,7 +302,7 @@ fn write_order(
     if let Load::Batch(start) = &load
         && start.out_below.is_some()
     {
-        // With no folder of its own, it gives each item's place below `--out`.
+        // With an empty output folder, this copy yields each item's path relative to `--out`.
         let (out, work) =
             (Out::Folder("".into()), Work::Jobs { task: "".into(), jobs: Vec::new() });
         let items = encode(&Start { out, work, ..Start::clone(start) })?;
@@ -340,7 +342,8 @@ fn without_set_folder(secret: Secret) -> Secret {
     }
 }
 
-/// Makes `sets` ready to be listed. The holds keep their stored files. Blocks.
+/// Prepares `sets` for listing. The returned holds keep their stored files from being evicted.
+/// Blocks.
 fn confine_sets(service: &HandoverService, sets: &mut [Inputs]) -> Result<Vec<Hold>, Error> {
     let mut holds = Vec::new();
     for set in sets {
@@ -350,7 +353,7 @@ fn confine_sets(service: &HandoverService, sets: &mut [Inputs]) -> Result<Vec<Ho
     Ok(holds)
 }
 
-/// The key of a batch stands for the whole call.
+/// The idempotency key of a batch, whose hash covers the whole call.
 async fn key_of_batch(call: &Start) -> Result<Option<Key>, Error> {
     let (job, task) = match &call.work {
         _ if call.key.is_none() => return Ok(None),

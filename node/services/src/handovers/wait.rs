@@ -1,4 +1,4 @@
-//! Lets a caller on the origin wait for a hand-over to come further.
+//! Lets a caller on the origin wait for a hand-over's progress.
 
 use std::time::Instant;
 
@@ -30,7 +30,7 @@ impl HandoverService {
         problem.map_or_else(|| Ok(self.via_on_origin(&handover, None)), Err)
     }
 
-    /// Waits until the holder has all of it, or never will.
+    /// Waits until the holder has received everything, or never will.
     pub(super) async fn await_sent(&self, handover: &Handover, updates: &Updates) {
         self.wait_until(handover, updates, |record, _| record.state != State::Sending).await;
     }
@@ -56,7 +56,7 @@ impl HandoverService {
         warn(updates, blocked).await;
     }
 
-    /// Sends its progress, and what blocks it, until it `is_done` or is closed.
+    /// Reports the hand-over's progress and problems, until it `is_done` or is closed.
     async fn wait_until(
         &self,
         handover: &Handover,

@@ -1,4 +1,4 @@
-//! Makes the job record.
+//! Builds the job record that callers see.
 
 use std::io;
 use std::path::Path;
@@ -90,8 +90,8 @@ impl History {
         Ok(outputs)
     }
 
-    /// The logs that stand for `job`: its result's, else those of its latest attempt that has any.
-    /// Those of a member's result that may still be outvoted are held back.
+    /// The logs to show for `job`: its result's, or else those of its latest attempt that has any.
+    /// The logs of a member's result that may still be outvoted are withheld.
     pub(crate) fn logs_of(&self, job: &Job) -> Option<Logs> {
         let folder = JobFolder::of(&self.home, job.id);
         let settled = job.verdict.as_ref().and_then(|verdict| verdict.source.as_ref());
@@ -108,7 +108,7 @@ impl History {
             Some(_) => settled.filter(|source| source.outcome.is_some()).map(|it| it.attempt),
             None => job.pick.map(|pick| pick.attempt),
         };
-        // The mark on disk comes with the first byte, and outlasts the attempt.
+        // The mark on disk is written only with the first byte, so check the open attempts too.
         let is_checked = |id| {
             let is_hired = job.open.iter().any(|open| open.id == id && open.hire.is_some());
             is_hired && job.request.paid_placement.deterministic
@@ -122,7 +122,7 @@ impl History {
     }
 }
 
-/// The record without what has to be read from files.
+/// The record without the parts that have to be read from files.
 pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
     let JobSnapshot { entry: Entry { job, local }, progress } = snapshot;
     let verdict = job.verdict.as_ref();
@@ -223,8 +223,8 @@ pub(crate) fn cannot_read(error: io::Error) -> Error {
     ErrorKind::Node.because(format_args!("cannot read the job's files in pitchin's home: {error}"))
 }
 
-/// A log as text, or if it is long its first and last [`EXCERPT_BYTES`], which may overlap. At most
-/// half of each is kept in the end, so a character that a read has split is cut away.
+/// A log as text. A long one gives its first and last [`EXCERPT_BYTES`], which may overlap. Callers
+/// keep at most half of each, which also drops any character that a read has split.
 fn ends(logs: &Logs, channel: Channel) -> io::Result<String> {
     let last_part = *channel.of(&mut logs.sizes()) - Bytes(EXCERPT_BYTES as u64);
     let mut bytes = logs.read_at(channel, Bytes::ZERO, EXCERPT_BYTES)?;

@@ -86,7 +86,7 @@ impl History {
         let Some((index, _)) = self.delivered(&entry) else { return Ok(Vec::new()) };
         let service = self.clone();
         let page = blocking::run(move || service.outputs(&index, &entry.local.out, call.offset));
-        // The index goes with the job's logs, when those make room for newer ones.
+        // The index is deleted with the job's logs when the history reaches its size limit.
         Ok(page.await.unwrap_or_default())
     }
 
@@ -161,8 +161,8 @@ impl History {
         }
     }
 
-    /// The folder that holds a job's outputs. For those that have moved to the file store it is a
-    /// new one of links, which goes when the second value is dropped. Blocks.
+    /// The folder that holds a job's outputs. Outputs that have moved to the file store get a
+    /// temporary folder of links, which is deleted when the second value is dropped. Blocks.
     pub(crate) fn outputs_folder(
         &self,
         entry: &Entry,
@@ -185,7 +185,7 @@ impl History {
     }
 }
 
-/// An item's job is retried and forgotten only with its batch.
+/// Fails for the job of a batch's item, which can be retried or removed only with its batch.
 pub(crate) fn refuse_item(job: &Job, local: &Local, command: &str) -> Result<(), Error> {
     local.batch.map_or(Ok(()), |batch| {
         let why =

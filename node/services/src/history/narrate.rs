@@ -18,7 +18,7 @@ pub(crate) struct Narrator {
     has_told_of_disk: bool,
 }
 
-/// The leading attempt at the last look, with the job's counts at that time.
+/// The leading attempt at the last call, with the job's counts at that time.
 struct Lead {
     id: AttemptId,
     computer: String,
@@ -57,7 +57,7 @@ impl Narrator {
         Some(format!("the attempt on {earlier} was {how}; starting again on {name}"))
     }
 
-    /// A script has no progress bar that would show why nothing comes.
+    /// A warning about a full disk. A script has no progress bar that would show why it waits.
     fn full_disk(&mut self, snapshot: &JobSnapshot) -> Option<Notice> {
         let Activity::Waiting(reasons) = &snapshot.progress.as_ref()?.activity else { return None };
         let reason = reasons
@@ -68,7 +68,7 @@ impl Narrator {
     }
 }
 
-/// What a member's computer does, or did, for `job` as `attempt`.
+/// The message that says what a member's computer does, or did, for `job` as `attempt`.
 fn hire(job: &Job, attempt: &Attempt) -> Option<String> {
     let hire = attempt.hire.as_ref()?;
     let is_earlier_result =

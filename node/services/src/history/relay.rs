@@ -1,8 +1,8 @@
-//! Passes a job's logs on to a caller, across attempts.
+//! Streams a job's logs to a caller, across attempts.
 //!
-//! When an attempt is lost, its successor starts again from the first byte. What it repeats is not
+//! When an attempt is lost, the next one starts again from the first byte. What it repeats is not
 //! sent twice. If it prints something else, standard error starts over. Standard output cannot,
-//! because bytes that were sent cannot be taken back: it stops there, and the call fails.
+//! because sent bytes cannot be taken back: it stops there, and the call fails.
 
 use std::io;
 
@@ -33,7 +33,7 @@ impl Relays {
         Self { is_live: false, ..Self::live() }
     }
 
-    /// Sends all that is new. The logs take turns, so that a flood on one does not hide the other.
+    /// Sends all new bytes. The logs alternate, so that a flood on one does not hide the other.
     pub async fn catch_up(&mut self, job: &Job, logs: &Logs, updates: &Updates) -> io::Result<()> {
         let has_result = job.verdict.as_ref().and_then(Verdict::outcome).is_some();
         self.send(logs, self.is_live || has_result, job.status().is_final(), updates).await
@@ -109,11 +109,11 @@ enum Match {
 /// How far one log has been passed on.
 struct Relay {
     channel: Channel,
-    /// Of all that was sent.
+    /// The hash of all that was sent.
     hasher: blake3::Hasher,
-    /// The attempt whose log is known to start with that.
+    /// The attempt whose log is known to start with the sent bytes.
     source: Option<Logs>,
-    /// The attempt last looked at, if its log is known not to.
+    /// The last attempt that was checked, if its log is known to differ.
     rejected: Option<Logs>,
 }
 
@@ -126,7 +126,8 @@ impl Relay {
         Bytes(self.hasher.count())
     }
 
-    /// Makes `logs` the source, if it continues what was sent. It grows no more once `ended`.
+    /// Makes `logs` the source, if it starts with the sent bytes. `ended` says that it will not
+    /// grow.
     async fn switch_to(&mut self, logs: &Logs, ended: bool) -> io::Result<Match> {
         if self.rejected.as_ref() == Some(logs) {
             return Ok(Match::Different);

@@ -1,4 +1,4 @@
-//! Importing, pulling, listing and removing images. A caller that goes away stops the work.
+//! Imports, pulls, lists and removes images. The work stops if its caller is cancelled.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -15,7 +15,6 @@ use tokio::fs::File;
 
 use super::{parse_name, refusal, reporter};
 
-/// Imports, pulls, lists and removes images.
 #[derive(Clone)]
 pub(crate) struct ImageService {
     pub sandbox: Sandbox,
@@ -89,7 +88,7 @@ impl ImageService {
 
 fn added(images: &Images, image: Image, label: &Label) -> Result<ImageRecord, Error> {
     let id = image.id();
-    // Or else it would count as in use.
+    // Release the lease, or the image would be listed as in use.
     drop(image);
     let listed = images.list().into_iter().find(|listed| listed.id == id);
     let listed =

@@ -1,5 +1,7 @@
-//! One image over one stream, in either direction: only the layers that the receiver lacks, from
-//! where an earlier try stopped, with one piece in memory at a time.
+//! Transfers one image over one stream, in either direction.
+//!
+//! Only the layers that the receiver lacks are sent. An interrupted layer is resumed, and one piece
+//! is in memory at a time.
 
 use std::io;
 use std::io::SeekFrom;
@@ -22,14 +24,14 @@ use super::ObtainError;
 use super::own_peers::{Uploads, gather};
 
 const PIECE: Bytes = Bytes(128 << 10);
-/// How long a peer may leave a transfer standing, while other jobs may wait for the same layer.
-const SILENCE: Duration = Duration::from_mins(1);
+/// How long a peer may stall a transfer. Other jobs may be waiting for the same layer.
+const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 /// How long a receiver may take to check a layer, or wait for another job that is fetching it.
-const CHECKING: Duration = Duration::from_mins(30);
-/// How long one worker waits for another's upload that does not move, which includes its check.
-const STANDSTILL: Duration = Duration::from_mins(2);
+const VERIFY_TIMEOUT: Duration = Duration::from_mins(30);
+/// How long a worker waits for another's upload that makes no progress, including its verification.
+const STALL_TIMEOUT: Duration = Duration::from_mins(2);
 
-/// What the receiver knows of the image before it comes.
+/// What the receiver knows about the image in advance.
 pub(super) struct Expected {
     pub id: Option<Sha256>,
     pub platform: Option<Platform>,
@@ -37,18 +39,18 @@ pub(super) struct Expected {
 }
 
 pub(super) async fn say(stream: &mut Stream, message: ImageMessage) -> io::Result<()> {
-    timeout(SILENCE, frames::send(stream, &message)).await?
+    timeout(IDLE_TIMEOUT, frames::send(stream, &message)).await?
 }
 
 pub(super) async fn hear(stream: &mut Stream) -> io::Result<ImageMessage> {
-    timeout(SILENCE, frames::receive(stream)).await?
+    timeout(IDLE_TIMEOUT, frames::receive(stream)).await?
 }
 
 pub(super) fn out_of_turn() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the peer sent an image message out of turn")
 }
 
-/// Offers `image`, and sends what is asked of it. `sent` gets the size of each piece.
+/// Offers `image`, and sends the layers that are requested. `sent` gets the size of each piece.
 pub(super) async fn give(
     stream: &mut Stream,
     image: &Image,
@@ -61,7 +63,7 @@ pub(super) async fn give(
     let (mut upload, mut tried) = (None, Vec::new());
     let mut last_asked = None;
     loop {
-        let asked = timeout(CHECKING, frames::receive(stream)).await??;
+        let asked = timeout(VERIFY_TIMEOUT, frames::receive(stream)).await??;
         // The worker has stored the last layer, so others can get it there.
         drop(upload.take());
         let Fetch { layer, offset } = match asked {
@@ -93,7 +95,8 @@ pub(super) async fn give(
                 file.seek(SeekFrom::Start((layer.blob().size - left).0)).await?;
                 file.read_exact(&mut piece).await
             };
-            // Said aloud, because a closed stream would be taken for a bad link and tried for ever.
+            // Report the error. A closed stream would look like a bad link, and be retried for
+            // ever.
             let count = match read.await {
                 Ok(count) => count as u64,
                 Err(error) => {
@@ -111,16 +114,17 @@ pub(super) async fn give(
     }
 }
 
-/// Keeps the worker waiting until another's upload has ended, and then sends it to its own peers.
+/// Keeps the worker waiting until another worker's upload has ended, and then refers it to its own
+/// peers.
 async fn refer_after(stream: &mut Stream, mut upload: watch::Receiver<()>) -> io::Result<()> {
     let mut moved = Instant::now();
-    while moved.elapsed() < STANDSTILL {
+    while moved.elapsed() < STALL_TIMEOUT {
         let ending = async {
             while upload.changed().await.is_ok() {
                 moved = Instant::now();
             }
         };
-        if timeout(SILENCE / 10, ending).await.is_ok() {
+        if timeout(IDLE_TIMEOUT / 10, ending).await.is_ok() {
             break;
         }
         say(stream, ImageMessage::Pulling((Bytes::ZERO, Bytes::ZERO))).await?;
@@ -128,7 +132,7 @@ async fn refer_after(stream: &mut Stream, mut upload: watch::Receiver<()>) -> io
     say(stream, ImageMessage::Elsewhere(())).await
 }
 
-/// Takes the image that the other end offers. `progress` gets the bytes done and in all.
+/// Receives the image that the other end offers. `progress` gets the bytes done and the total.
 pub(super) async fn take(
     stream: &mut Stream,
     images: &Images,
@@ -171,7 +175,8 @@ pub(super) async fn take(
                             break;
                         }
                     }
-                    // If it is missing again, an own peer's bytes may be what was wrong.
+                    // If the layer fails its check, an own peer may have sent wrong bytes, so ask
+                    // only the submitter.
                     may_ask = false;
                     arrival = partial.finish().await?;
                 }
@@ -180,12 +185,12 @@ pub(super) async fn take(
         done = done + blob.size;
     }
     let image = images.add(config.into_vec(), expected.label).await?;
-    // The image is here, whether or not its sender gets to know.
+    // The image is stored, even if its sender never learns that.
     let _ = say(stream, ImageMessage::Done(())).await;
     Ok(image)
 }
 
-/// Returns whether the layer is whole. If not, the sender says that an own peer has it.
+/// Fetches the rest of a layer. Returns false if the sender refers to an own peer instead.
 async fn fill(
     stream: &mut Stream,
     layer: u32,

@@ -1,4 +1,4 @@
-//! Gets the image of a job that is handed over, while the computer that hands it over is still on.
+//! Fetches the image of a hand-over, while its origin is still online.
 
 use protocol::image::{ImageMessage, ImageRef, Name, Platform};
 use sandbox::Sandbox;
@@ -7,8 +7,8 @@ use sandbox::image::{Access, Image, Label};
 use super::exchange::Expected;
 use super::{ObtainError, Open, exchange};
 
-/// The copy here of `image`, or nothing if this computer can get it at any time without the other.
-/// `open` gives a stream on which that one [`serve`](super::serve)s it.
+/// A local copy of `image`, or `None` if this computer can get it at any time without the origin.
+/// `open` gives a stream on which the origin [`serve`](super::serve)s it.
 pub async fn adopt(
     sandbox: &Sandbox,
     image: &ImageRef,
@@ -24,7 +24,8 @@ pub async fn adopt(
         },
         ImageRef::Registry { name } => {
             let name: Name = name.parse()?;
-            // A name with a digest is answered without a look at its registry.
+            // For a name with a digest, `digest_of` succeeds without asking the registry, so it
+            // proves nothing.
             let may_ask = !name.is_on_loopback() && name.digest().is_none();
             if may_ask && images.digest_of(&name, &Access::of_user()).await.is_ok() {
                 return Ok(None);

@@ -9,21 +9,23 @@ use sandbox::image::{Access, Freshness, Image, ImageError, Images, Stores};
 /// Whose job a worker has taken.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Whose {
-    /// Its own keyring's.
+    /// A job of the worker's own keyring.
     Own,
-    /// That of another account in one of its communities. The image comes from a listed registry,
-    /// without credentials, and stays cached; or else from the submitter, into a store of its own.
+    /// A job of another account in one of its communities. The image is pulled without credentials
+    /// from an allowed registry and stays cached, or else comes from the submitter into a separate
+    /// store.
     Member {
-        /// The submitter's.
         account: AccountId,
         /// The registries that this computer's owner allows, such as `docker.io` or `host:5000`.
         registries: Vec<String>,
     },
 }
 
-/// The store for what the submitter of `spec` sends, and for the result of its set-up step. A
-/// member's serves one image of one account, and is deleted when no handle on it or on its images is
-/// left. So whoever holds this keeps what has arrived, between tries or between attempts.
+/// The store for the image that the submitter of `spec` sends, and for the result of its set-up
+/// step.
+///
+/// For a member it is a temporary store for one image of one account, deleted when no handle to it
+/// or to its images is left. Holding it thus keeps what has arrived, across retries and attempts.
 pub async fn store_for(
     stores: &Stores,
     spec: &JobSpec,
@@ -37,7 +39,7 @@ pub async fn store_for(
     }
 }
 
-/// What `name` means to anyone, unless its registry is not among `registries` or does not give it.
+/// Pulls `name` anonymously. Returns `None` if its registry is not among `registries`, or refuses.
 pub(super) async fn public(
     stores: &Stores,
     name: &Name,

@@ -16,10 +16,11 @@ use super::exchange::Expected;
 use super::lent::{Whose, store_for};
 use super::{exchange, lent};
 
-/// Why a worker has no image for a job. Only [`Self::Link`] is free of the job's text.
+/// Why a worker has no image for a job. Only [`Self::Link`] is free of the job's text, and so safe
+/// to log.
 #[derive(Debug, thiserror::Error)]
 pub enum ObtainError {
-    /// The submitter could not be reached. A later try goes on from what has arrived.
+    /// The submitter could not be reached. A later try resumes from what has arrived.
     #[error("the link to the submitter broke: {0}")]
     Link(#[from] io::Error),
     /// The image is at fault, and would be on any computer.
@@ -46,12 +47,12 @@ impl From<NameError> for ObtainError {
     }
 }
 
-/// Where a worker turns for an image.
+/// The computers from which a worker can get an image.
 pub trait Open {
     /// A fresh stream to the job's submitter, which [`super::serve`]s that job at its other end.
     fn stream(&self) -> BoxFuture<'static, io::Result<Stream>>;
 
-    /// Whom to ask for a layer before the submitter.
+    /// The own peers to ask for a layer before the submitter.
     fn own_peers(&self) -> OwnPeers {
         OwnPeers::default()
     }
@@ -76,9 +77,10 @@ impl<O: Open> Open for WithOwnPeers<O> {
     }
 }
 
-/// The root of `spec`, before any set-up step.
-/// `progress` gets the bytes done and in all, or 0 for not known.
-/// Dropping the future cancels it, and keeps what has arrived for as long as [`store_for`] says.
+/// The root file system of `spec`, before any set-up step.
+///
+/// `progress` gets the bytes done and the total, which is 0 if unknown. Dropping the future cancels
+/// it, and keeps what has arrived for as long as [`store_for`] says.
 pub async fn obtain(
     sandbox: &Sandbox,
     spec: &JobSpec,
@@ -88,7 +90,7 @@ pub async fn obtain(
 ) -> Result<Root, ObtainError> {
     let progress = |done, total| progress(Activity::Image, done, total);
     let root = fetch(sandbox.stores(), spec, whose, &Access::of_user(), open, &progress).await?;
-    // Unpacked now, so that it overlaps the inputs' journey. An engine unpacks for itself.
+    // Unpack now, in parallel with the transfer of the inputs. An engine unpacks for itself.
     let unpacks = sandbox.abilities().borrow().runs_in_builtin(spec.wants.gpus.unwrap_or_default());
     if let Root::Image(image) = &root
         && unpacks
@@ -148,7 +150,7 @@ async fn from_registry(
     if name.is_on_loopback() {
         return ask().await;
     }
-    // What had to come from a submitter once most likely has to again.
+    // An image that had to come from a submitter before most likely has to again.
     let came_before = images.find(&Label::Received(name.clone())).is_some();
     if came_before {
         return match ask().await {
@@ -160,7 +162,7 @@ async fn from_registry(
         Err(ImageError::Pull(own)) => own.to_string(),
         result => return Ok(result?),
     };
-    // The submitter has the person's credentials, so its reason is the likelier cause.
+    // The submitter has the user's credentials, so its error is the more useful one.
     ask().await.map_err(|error| match error {
         ObtainError::Image(theirs) if theirs != own => {
             ObtainError::Image(format!("{theirs} (the worker tried too: {own})"))
@@ -184,9 +186,9 @@ async fn from_submitter(
     exchange::take(&mut stream, images, expected, &open.own_peers(), progress).await
 }
 
-/// What the set-up step with this recipe `key` makes of `base`: from its store, else from the submitter, else from
-/// `build`, which files it under `key`. What is built here goes to the submitter, so that
-/// no other worker has to build it.
+/// The result of running the set-up step with this recipe `key` on `base`. It comes from the local
+/// store, else from the submitter, else from `build`, which stores it under `key`. An image that is
+/// built here is sent to the submitter, so that no other worker has to build it.
 pub async fn built(
     base: &Image,
     key: Blake3,

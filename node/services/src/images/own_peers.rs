@@ -1,7 +1,8 @@
-//! Layers between own workers, so that a submitter uploads each once. See [`protocol::sharing`].
+//! Shares layers between own workers, so that a submitter uploads each once. See
+//! [`protocol::sharing`].
 //!
-//! A layer is passed on only once it is whole and checked. Until then the submitter has the other
-//! workers wait.
+//! A layer is passed on only once it is complete and verified. Until then the submitter makes the
+//! other workers wait.
 
 use std::collections::VecDeque;
 use std::io;
@@ -23,23 +24,23 @@ use sandbox::image::{ImageError, Images, Partial};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::watch;
 
-/// How many pieces each own peer is asked for ahead.
+/// How many requests for pieces are pipelined to each own peer.
 const AHEAD: u64 = 16;
 const REMEMBERED: usize = 256;
 
-/// Whom a submitter has lately sent which layer. Clones share everything.
+/// Which workers a submitter has recently sent which layers. Clones share their state.
 #[derive(Clone, Default)]
 pub struct Uploads(Arc<Mutex<VecDeque<Upload>>>);
 
 pub(super) struct Upload {
     digest: Sha256,
     pub taker: Taker,
-    /// Is touched at each piece, and closes when the taker has stored the layer or is gone.
+    /// Is notified at each piece, and closes when the taker has stored the layer or is gone.
     pub progress: watch::Receiver<()>,
 }
 
 impl Uploads {
-    /// Makes the upload of `digest` the taker's, or gives the one whose result it should ask for.
+    /// Claims the upload of `digest` for `taker`, or returns the existing upload to refer it to.
     pub(super) fn claim(
         &self,
         digest: Sha256,
@@ -78,7 +79,7 @@ pub async fn give_layer(
     Err(own_peers::out_of_turn())
 }
 
-/// Adds to `partial` what the own peers that have its layer will give, a piece from each in turn.
+/// Fetches as much of `partial` as possible from the own peers that have its layer, round-robin.
 pub(super) async fn gather(
     own_peers: &OwnPeers,
     layer: (Sha256, Blob),
@@ -108,7 +109,7 @@ pub(super) async fn gather(
     Ok(())
 }
 
-/// Gives the first of `holders` to fail, if one does before the layer is whole.
+/// Fetches pieces from `holders`, round-robin. Returns the first one that fails, if any does.
 async fn take_turns(
     holders: &mut [(ComputerId, Stream)],
     partial: &mut Partial,

@@ -1,4 +1,4 @@
-//! What a name means on the submitter, at the moment when a job is made.
+//! Resolves an image's name on the submitter, at the moment when a job is submitted.
 
 use api::{Activity, ErrorKind, Progress, Update, Updates};
 use protocol::image::{ImageRef, Name, recipe_key};
@@ -29,8 +29,8 @@ pub async fn resolve(
     })
 }
 
-/// Ties a registry's image to the digest that its tag has now. Returns whether `image` is then
-/// sure to stay the same; it is not if the registry does not answer.
+/// Pins a registry's image to the digest that its tag has now. Returns false if the registry does
+/// not answer, so that `image` may still change.
 pub async fn pin(sandbox: &Sandbox, image: &mut ImageRef) -> bool {
     let ImageRef::Registry { name: text } = image else { return true };
     let Ok(name) = text.parse::<Name>() else { return false };
@@ -41,8 +41,8 @@ pub async fn pin(sandbox: &Sandbox, image: &mut ImageRef) -> bool {
     digest.is_ok()
 }
 
-/// What a runtime's own set-up step makes of its base, if this computer holds both. A step that the
-/// person has added to may have put secrets there, so it has none.
+/// The image that a runtime's own set-up step builds, if this computer has it. `None` if the user
+/// has added to that step, because the result may then contain secrets.
 pub fn ready(sandbox: &Sandbox, spec: &JobSpec) -> Option<ImageRef> {
     let setup = spec.setup.as_ref().filter(|_| spec.code.is_some_and(|code| code.host_will_do))?;
     let (images, name) = (sandbox.images(), spec.image.name());
@@ -61,7 +61,7 @@ pub fn ready(sandbox: &Sandbox, spec: &JobSpec) -> Option<ImageRef> {
     Some(ImageRef::Held { name: name.into(), id: built.id(), platform: built.platform().clone() })
 }
 
-/// Keeps a job's image in the submitter's store for as long as the result lives.
+/// Keeps a job's image in the submitter's store for as long as the returned lease lives.
 pub fn hold(sandbox: &Sandbox, image: &ImageRef) -> Option<Image> {
     match image {
         ImageRef::Held { id, .. } => sandbox.images().get(*id),
@@ -90,7 +90,7 @@ async fn from_engine(
         }
     };
     let label = Label::Engine { name, id };
-    // Not the id itself, which is the turn of whoever unpacks the image.
+    // Lock on a hash of the id, because the id itself is locked while the image is unpacked.
     let _turn = images.turn(protocol::ids::Sha256(protocol::ids::Blake3::of(&id.0).0)).await;
     if let Some(image) = images.find(&label) {
         return Ok(Some(image));
@@ -114,7 +114,7 @@ pub fn parse_name(text: &str) -> Result<Name, api::Error> {
     Ok(name)
 }
 
-/// Passes an image's progress to a caller. One that is slow to read misses some.
+/// Reports an image's progress to a caller. A slow caller misses some updates.
 pub fn reporter(updates: &Updates) -> impl Fn(u64, u64) {
     |done_bytes, total_bytes| {
         let activity = Activity::Image;
@@ -123,7 +123,7 @@ pub fn reporter(updates: &Updates) -> impl Fn(u64, u64) {
     }
 }
 
-/// `error` as a caller gets it.
+/// Converts `error` for the API.
 pub fn refusal(error: ImageError) -> api::Error {
     let kind = match error {
         ImageError::Unknown(_) => ErrorKind::NotFound,

@@ -1,4 +1,4 @@
-//! The submitter's side of an image stream. It gives out that job's image, and no other.
+//! The submitter's side of an image stream. It serves that job's image, and no other.
 
 use std::io;
 use std::pin::pin;
@@ -20,7 +20,7 @@ use super::exchange;
 use super::exchange::Expected;
 use super::own_peers::Uploads;
 
-/// How often a waiting worker hears of a pull. It also shows that the link is alive.
+/// How often a waiting worker is told the progress of a pull. This also serves as a heartbeat.
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 /// Whose computer a job's worker is.
@@ -28,12 +28,12 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 pub enum Trust {
     /// One of this keyring.
     Own,
-    /// A member's. What it builds is not taken, since own jobs would later run on it.
+    /// A member's. An image that it builds is not accepted, because own jobs would later run on it.
     Member,
 }
 
-/// Answers the worker of `spec` until it is done or gone. `sent` gets the size of each piece of a
-/// layer as it leaves. An own computer is a `taker`, and may be sent to another for a layer.
+/// Answers the worker of `spec` until it is done or gone. `sent` gets the size of each piece that
+/// is sent. An own computer has a `taker`, and may be referred to another for a layer.
 pub async fn serve(
     sandbox: &Sandbox,
     spec: &JobSpec,
@@ -71,7 +71,7 @@ pub(super) async fn answer(
             Err(error) => Err(format!("{error}")),
         },
         (ImageMessage::WantBuilt(base), _) => {
-            // Else a member could name another image, on which the same step was run.
+            // Otherwise a member could name another image on which the same step was run.
             let label =
                 recipe(spec, base).filter(|_| trust == Trust::Own || is_base(images, spec, base));
             let image = label.and_then(|label| images.find(&label));

@@ -1,4 +1,4 @@
-//! A file that only grows, by blocks of records that are each whole or absent. These calls block.
+//! An append-only file of checksummed blocks of records. Each block is atomic. These calls block.
 //!
 //! A block is `length | checksum | frames`, with a big-endian `u32` length and the first eight
 //! bytes of the frames' BLAKE3 hash.
@@ -26,16 +26,16 @@ pub fn encode<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<u8> {
     [&length[..], &Blake3::of(&frames).0[..CHECKSUM_BYTES], &frames].concat()
 }
 
-/// What a reading found.
+/// The state in which a file was found.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Survey {
-    /// Where the last sound block ends.
+    /// Where the last valid block ends.
     sound: u64,
-    /// Whether an unsound block came before that.
+    /// Whether an invalid block came before that.
     has_gap: bool,
 }
 
-/// Shows `visit` the records of each sound block. A file that is not there has none.
+/// Calls `visit` with the records of each valid block. A missing file has none.
 pub fn read(path: &Path, mut visit: impl FnMut(Record)) -> io::Result<Survey> {
     let file = match File::open(path) {
         Err(none) if none.kind() == io::ErrorKind::NotFound => return Ok(Survey::default()),
@@ -54,7 +54,8 @@ pub fn read(path: &Path, mut visit: impl FnMut(Record)) -> io::Result<Survey> {
             records(&frames).for_each(&mut visit);
             at = end;
         } else if end == size && at == survey.sound {
-            // A torn write is not searched, since a record may hold bytes that a peer chose.
+            // Do not search a torn write for further blocks: a record may hold bytes that a peer
+            // chose.
             break;
         } else {
             // The length may be what is damaged, so the next block can start anywhere.
@@ -65,7 +66,7 @@ pub fn read(path: &Path, mut visit: impl FnMut(Record)) -> io::Result<Survey> {
     Ok(survey)
 }
 
-/// Up to `length` bytes, for as long as they look like records.
+/// Reads up to `length` bytes, stopping early where they no longer look like records.
 fn take_frames(file: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
     let (mut file, mut frames) = (file.take(length as u64), Vec::new());
     loop {
@@ -97,14 +98,14 @@ fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record> {
     frames.filter_map(|frame| Record::from_frame(&frame).ok()?)
 }
 
-/// Such a file, open for appending.
+/// A file of blocks, open for appending.
 pub struct Blocks {
     file: File,
     size: u64,
 }
 
 impl Blocks {
-    /// Reads the file, and drops what is torn or damaged, which stays in a copy.
+    /// Reads the file, and removes torn or damaged blocks. The original is then kept as a copy.
     pub fn open(path: &Path, visit: impl FnMut(Record)) -> io::Result<Self> {
         let Survey { sound, has_gap } = read(path, visit)?;
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
@@ -132,12 +133,13 @@ impl Blocks {
         self.size
     }
 
-    /// Returns once `blocks` are on disk. If it fails, the next call writes over what it left.
+    /// Returns once `blocks` are on disk. After a failure, the next call overwrites the partial
+    /// write.
     pub fn append(&mut self, blocks: &[u8]) -> io::Result<()> {
         if !blocks.is_empty() {
             self.file.seek(SeekFrom::Start(self.size))?;
             let written = self.file.write_all(blocks).and_then(|()| self.file.sync_data());
-            // The next start would take half a block for damage.
+            // Otherwise the next start would report half a block as damage.
             written.inspect_err(|_| drop(self.file.set_len(self.size)))?;
             self.size += blocks.len() as u64;
         }

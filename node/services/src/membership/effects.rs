@@ -12,7 +12,8 @@ use super::Communities;
 pub const MAX_DEFERRED: usize = 8192;
 
 impl Communities {
-    /// This runs under the state's lock, so whatever waits or takes a step goes to a task.
+    /// This runs under the state's lock, so anything that waits or needs the lock is spawned as a
+    /// task.
     pub(super) fn carry_out(&self, accounts: &Accounts, effect: Effect) {
         match effect {
             Effect::Dial(peer, addresses) => {

@@ -16,12 +16,12 @@ impl Communities {
         let mut changes = self.changes();
         while self.0.mesh.gossip().is_none() && changes.changed().await.is_ok() {}
         let Some(gossip) = self.0.mesh.gossip() else { return };
-        while let Some(rumour) = gossip.next().await {
+        while let Some(message) = gossip.next().await {
             let validated = self.step(|sync| {
-                let id = sync.accounts().active().find(|it| it.topic() == rumour.topic)?.id();
-                Some(sync.receive_gossip(id, &rumour.bytes))
+                let id = sync.accounts().active().find(|it| it.topic() == message.topic)?.id();
+                Some(sync.receive_gossip(id, &message.bytes))
             });
-            rumour.judge(match validated {
+            message.judge(match validated {
                 Some(Ok(())) => Judgement::Forward,
                 Some(Err(Rejection::Invalid)) => Judgement::Reject,
                 Some(Err(Rejection::Stale | Rejection::Unfounded | Rejection::TooMany)) | None => {

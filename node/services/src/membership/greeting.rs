@@ -1,4 +1,4 @@
-//! One link to a member's computer: the greeting, then frames both ways and streams, until it ends.
+//! One link to a member's computer: the greeting, then frames and streams in both directions.
 
 use std::io;
 use std::sync::Arc;
@@ -20,11 +20,12 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Communities;
 
 /// The time allowed for a greeting, and for the peer to read a last message.
-pub const TALK_TIMEOUT: Duration = Duration::from_secs(20);
-/// A link is read no faster than this many frames in [`PERIOD`].
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+/// The rate limit of a link: this many frames in each [`PERIOD`].
 const FRAMES_A_PERIOD: usize = 100;
 const PERIOD: Duration = Duration::from_millis(100);
-/// The streams that all members together may have open here, so that own peers always find room.
+/// The most streams that all members together may have open here, so that own peers always find
+/// room.
 pub const MAX_STREAMS: usize = 128;
 const MAX_STREAMS_A_LINK: usize = 32;
 
@@ -39,7 +40,7 @@ impl Communities {
             self.read_greeting(peer, &mut stream).await?.map_err(io::Error::other)?;
             io::Result::Ok((connection, stream))
         };
-        match timeout(TALK_TIMEOUT, greeting).await {
+        match timeout(HANDSHAKE_TIMEOUT, greeting).await {
             Ok(Ok((connection, stream))) => self.run_link(&connection, stream).await,
             _ => self.step(|sync| sync.dial_failed(peer)),
         }
@@ -63,11 +64,11 @@ impl Communities {
                 return Ok(Some(trusted));
             }
             self.send_greeting(&mut stream, self.step(|sync| sync.dismissal(peer))).await?;
-            // The caller hangs up once it has read that.
+            // Wait for the caller to close, so that it has read the dismissal.
             connection.closed().await;
             io::Result::Ok(None)
         };
-        if let Ok(Ok(Some(_trusted))) = timeout(TALK_TIMEOUT, greeting).await {
+        if let Ok(Ok(Some(_trusted))) = timeout(HANDSHAKE_TIMEOUT, greeting).await {
             self.run_link(&connection, stream).await;
         }
     }
@@ -99,7 +100,7 @@ impl Communities {
         let (reader, writer) = tokio::io::split(stream);
         let writing = async {
             write_frames(writer, outbox).await.ok();
-            timeout(TALK_TIMEOUT, connection.closed()).await.ok();
+            timeout(HANDSHAKE_TIMEOUT, connection.closed()).await.ok();
         };
         tokio::select! {
             () = writing => {}

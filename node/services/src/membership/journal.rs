@@ -1,5 +1,6 @@
-//! The accounting records and the receipts on disk. All changes that arrive during one commit share
-//! the next.
+//! The write-ahead journal of the accounting records, and the archive of receipts.
+//!
+//! It uses group commit: all changes that arrive during one commit share the next.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -20,9 +21,9 @@ use super::blocks::Blocks;
 const ACCOUNTS: &str = "books";
 const RECEIPTS: &str = "receipts";
 const OLDER_RECEIPTS: &str = "receipts.older";
-/// About 150,000 receipts. The file then takes the place of the older one.
+/// About 150,000 receipts. At this size the file is rotated, replacing the older one.
 const MAX_RECEIPT_BYTES: u64 = 128 << 20;
-/// The accounting records are written afresh once they have grown by their own size and this.
+/// The journal is compacted once it has grown by its own size plus this.
 const SLACK_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -40,7 +41,7 @@ pub struct Journal {
 #[derive(Default)]
 struct Pending {
     commit: Commit,
-    /// How many more bytes of changes the accounting records take before they are written afresh.
+    /// How many more bytes of changes can be appended before the journal is compacted.
     room: usize,
     count: u64,
 }
@@ -49,7 +50,7 @@ struct Pending {
 struct Commit {
     receipts: Vec<u8>,
     accounts: Vec<u8>,
-    /// Whether `accounts` is all of them.
+    /// Whether `accounts` is a compacted snapshot that replaces the file.
     is_whole: bool,
 }
 
@@ -59,7 +60,7 @@ struct Progress {
     problem: Option<SaveError>,
 }
 
-/// The two files, which only the task that commits touches.
+/// The two files, which only the committing task touches.
 pub struct Files {
     folder: PathBuf,
     accounts: Blocks,
@@ -67,7 +68,7 @@ pub struct Files {
 }
 
 impl Journal {
-    /// Also gives the records that are on disk. Blocks.
+    /// Opens the journal, and also returns the records in it. Blocks.
     pub fn open(folder: &Path) -> io::Result<(Self, Files, Vec<Record>)> {
         let mut records = Vec::new();
         let accounts = Blocks::open(&folder.join(ACCOUNTS), |record| records.push(record))?;
@@ -78,8 +79,8 @@ impl Journal {
         Ok((journal, Files { folder: folder.into(), accounts, receipts }, records))
     }
 
-    /// Queues `changes` as one unit. `whole` gives the accounting records with these changes in
-    /// them.
+    /// Queues `changes` as one atomic unit. `whole` returns a snapshot that includes them, for
+    /// compaction.
     pub fn add(&self, changes: &[Record], whole: impl FnOnce() -> Vec<Record>) {
         let is_receipt = |record: &&Record| matches!(record, Record::Receipt(_));
         let block = blocks::encode(changes.iter().filter(|record| !is_receipt(record)));
@@ -123,7 +124,7 @@ impl Journal {
         self.progress.borrow().problem.clone()
     }
 
-    /// Commits for ever.
+    /// Runs the commit loop, which never returns.
     pub async fn run(&self, files: Files) {
         let files = Arc::new(Mutex::new(files));
         loop {
@@ -150,7 +151,8 @@ impl Journal {
 }
 
 impl Files {
-    /// Receipts go first: a crash between the two files then repeats one, and never loses it.
+    /// Receipts go first, so a crash between the two files can duplicate a receipt but never lose
+    /// one.
     fn write(&mut self, commit: &mut Commit) -> io::Result<()> {
         if self.receipts.size() > MAX_RECEIPT_BYTES {
             let path = self.folder.join(RECEIPTS);
@@ -175,7 +177,7 @@ pub fn damaged_copies(folder: &Path) -> [PathBuf; 2] {
     [ACCOUNTS, RECEIPTS].map(|name| blocks::damaged_copy(&folder.join(name)))
 }
 
-/// Shows `visit` each receipt in `folder` once, the oldest first. Blocks.
+/// Calls `visit` once with each receipt in `folder`, the oldest first. Blocks.
 pub fn receipts(folder: &Path, mut visit: impl FnMut(Filed)) -> io::Result<()> {
     let mut seen = BTreeSet::new();
     for name in [OLDER_RECEIPTS, RECEIPTS] {

@@ -16,9 +16,10 @@ const QUEUED_FRAMES: usize = 256;
 
 #[derive(Default)]
 pub struct Links {
-    /// Each linked computer has at least one, and the newest is last.
+    /// Each linked computer has at least one link, and the newest is last.
     peers: Mutex<BTreeMap<ComputerId, Vec<Link>>>,
-    /// It has a lock of its own, because the network reads it as bytes arrive.
+    /// Reference counts of the trusted computers. This has its own lock, because the network reads
+    /// it as bytes arrive.
     trusted: Arc<RwLock<BTreeMap<ComputerId, usize>>>,
 }
 
@@ -27,7 +28,7 @@ struct Link {
     outbox: mpsc::Sender<Frame>,
 }
 
-/// While one of these lives, the network does not treat the computer as a stranger.
+/// While one of these guards lives, the network does not treat the computer as a stranger.
 pub struct Trusted(Arc<RwLock<BTreeMap<ComputerId, usize>>>, ComputerId);
 
 impl Drop for Trusted {
@@ -50,7 +51,7 @@ impl Links {
         Trusted(Arc::clone(&self.trusted), peer)
     }
 
-    /// Adds a link that has been greeted, and gives the frames to send on it.
+    /// Adds a link after its greeting, and returns the queue of frames to send on it.
     pub fn add(&self, connection: &Connection) -> mpsc::Receiver<Frame> {
         let mut peers = self.peers.lock();
         let links = peers.entry(connection.peer()).or_default();

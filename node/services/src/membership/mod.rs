@@ -48,7 +48,7 @@ pub use self::repair::JoinError;
 /// How long a node that stops waits for its last commit.
 const LAST_COMMIT: Duration = Duration::from_secs(5);
 
-/// A cheap handle.
+/// A handle to the driver, cheap to clone.
 #[derive(Clone)]
 pub struct Communities(Arc<Shared>);
 
@@ -58,7 +58,7 @@ struct Shared {
     state: Mutex<State>,
     journal: Journal,
     links: Links,
-    /// Room for the streams that members open.
+    /// Permits for the streams that members open.
     streams: Arc<Semaphore>,
     /// Notified for [`Effect::Changed`].
     changed: watch::Sender<()>,
@@ -86,8 +86,8 @@ impl Context for Shared {
 }
 
 impl Communities {
-    /// Opens the accounting records in `folder`, and goes online if this account belongs anywhere.
-    /// The events are about members' computers, in the form of the mesh's.
+    /// Opens the accounting records in `folder`, and goes online if this account is in any
+    /// community. The returned events are like the mesh's, but about members' computers.
     pub async fn start(
         folder: PathBuf,
         mesh: Mesh,
@@ -135,7 +135,6 @@ impl Communities {
         Ok((communities, receiver))
     }
 
-    /// Reads the accounting records.
     pub fn read<T>(&self, read: impl FnOnce(&Accounts) -> T) -> T {
         read(&self.0.state.lock().accounts)
     }
@@ -158,12 +157,12 @@ impl Communities {
         self.confirm().await.map(|()| result)
     }
 
-    /// Returns once every change so far is on disk, or with the reason why it cannot be just now.
+    /// Returns once every change so far is on disk, or fails if a commit does.
     pub async fn confirm(&self) -> Result<(), SaveError> {
         self.0.journal.confirm().await
     }
 
-    /// Why changes are waiting, while they cannot be saved.
+    /// Why changes cannot be saved, while that is so.
     pub fn problem(&self) -> Option<String> {
         self.0.journal.problem().map(|error| error.to_string())
     }
@@ -206,7 +205,7 @@ impl Communities {
         }
     }
 
-    /// Opens a stream to either. Fails at once without a link.
+    /// Opens a stream to an own peer or a member's computer. Fails at once without a link.
     pub async fn open(&self, to: ComputerId) -> io::Result<Stream> {
         if self.0.mesh.is_own_peer(to) {
             return self.0.mesh.open(to).await;
@@ -228,12 +227,12 @@ impl Communities {
         self.0.links.count()
     }
 
-    /// Takes note of a new link to an own peer or a member's computer.
+    /// Records a new link to an own peer or a member's computer.
     pub fn connected(&self, peer: ComputerId) {
         self.step(|sync| sync.connected(peer));
     }
 
-    /// Takes a frame from either, if it is about communities.
+    /// Handles a frame from an own peer or a member's computer, if it is about communities.
     pub fn hear(&self, from: ComputerId, frame: &Frame) -> Result<(), DecodeError> {
         if let Some(word) = Word::from_frame(frame)?
             && let Err(reason) = self.step(|sync| sync.receive(from, word))
@@ -264,7 +263,7 @@ impl Communities {
         if !records.is_empty() {
             self.0.journal.add(&records, || accounts.records());
         }
-        // Still under the lock, so that the effects of two steps cannot change places.
+        // Still under the lock, so that the effects of two steps cannot be reordered.
         for effect in effects {
             self.carry_out(accounts, effect);
         }
@@ -296,7 +295,7 @@ fn signer(mesh: &Mesh, settings: &RwLock<Settings>) -> Signer {
     Signer { key: mesh.key().clone(), keyring, addresses, lends }
 }
 
-/// Seconds since 1970 by this computer's clock, which is compared with no other.
+/// Unix time by this computer's clock, which is never compared with another's.
 pub fn unix_time() -> i64 {
     jiff::Timestamp::now().as_second()
 }

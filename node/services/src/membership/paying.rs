@@ -6,14 +6,15 @@ use protocol::accounting::{Accounts, BudgetScope, Due, Market};
 use super::{Communities, unix_time};
 
 impl Communities {
-    /// Whom this computer could hire now, and with what.
+    /// The members' computers that this one could hire now, and the credits that it has.
     pub fn market(&self) -> Market {
         let daily = self.0.settings.read().daily_credits;
         let market = self.read(|accounts| accounts.market(unix_time(), daily));
         Market { placement: self.0.settings.read().jobs.placement, ..market }
     }
 
-    /// Signs for `due`, and returns once that is on disk. It is then sent until it is acknowledged.
+    /// Signs the payment for `due`, and returns once that is on disk. It is then sent until it is
+    /// acknowledged.
     pub async fn pay(&self, due: &Due, scopes: &[BudgetScope], tag: Option<String>) {
         let mut changes = self.changes();
         while !self.step(|sync| sync.pay(due, scopes, tag.clone())) {

@@ -18,17 +18,16 @@ use protocol::sync::{REPAIR_PAUSE, Snapshot};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
-use super::greeting::TALK_TIMEOUT;
+use super::greeting::HANDSHAKE_TIMEOUT;
 use super::{Communities, SaveError, signer, unix_time};
 
 const REPAIR_TIMEOUT: Duration = Duration::from_mins(10);
 /// The most that one answer may hold.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
-/// Why this computer has not joined.
+/// Why joining a community failed.
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
-    /// The issuer said no.
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// It did not answer, or the link broke.
@@ -111,20 +110,20 @@ impl Communities {
     pub(super) async fn admit(&self, connection: &Connection, mut stream: Stream) {
         let peer = connection.peer();
         let Ok(Ok(Some(frame))) =
-            timeout(TALK_TIMEOUT, frames::read(&mut stream, MAX_FRAME_BYTES)).await
+            timeout(HANDSHAKE_TIMEOUT, frames::read(&mut stream, MAX_FRAME_BYTES)).await
         else {
             return;
         };
         let Ok(Some(Request::Redeem(redeem))) = Request::from_frame(&frame) else { return };
         let answer = self.step(|sync| sync.answer_redeem(peer, *redeem, unix_time()));
         let _trusted = answer.is_ok().then(|| self.0.links.vouch_for(peer));
-        let limit = if answer.is_ok() { REPAIR_TIMEOUT } else { TALK_TIMEOUT };
+        let limit = if answer.is_ok() { REPAIR_TIMEOUT } else { HANDSHAKE_TIMEOUT };
         let answering = async {
             match answer {
                 Ok(snapshot) => self.send_entries(snapshot, &mut stream).await?,
                 Err(refusal) => frames::send(&mut stream, &Answer::Refused(refusal)).await?,
             }
-            // The newcomer hangs up once it has read the last answer.
+            // Wait for the newcomer to close, so that it has read the last answer.
             connection.closed().await;
             io::Result::Ok(())
         };
@@ -143,7 +142,7 @@ impl Communities {
 }
 
 async fn read_charter(id: CommunityId, stream: &mut Stream) -> Result<Charter, JoinError> {
-    match timeout(TALK_TIMEOUT, frames::receive(stream)).await.map_err(io::Error::from)?? {
+    match timeout(HANDSHAKE_TIMEOUT, frames::receive(stream)).await.map_err(io::Error::from)?? {
         Answer::Begin(charter) if charter.id() == id => Ok(charter),
         Answer::Refused(refusal) => Err(refusal.into()),
         Answer::Begin(_) | Answer::End(()) => {
@@ -162,7 +161,7 @@ async fn read_entries(stream: &mut Stream, mut take: impl FnMut(Entry)) -> io::R
             return Ok(());
         }
         Entry::from_frame(&frame).map_err(io::Error::other)?.into_iter().for_each(&mut take);
-        // Each signature takes a moment, and jobs must not wait for thousands.
+        // Verifying thousands of signatures takes a while, so let other tasks run.
         tokio::task::yield_now().await;
     }
 }

@@ -1,7 +1,7 @@
-//! An attempt's two logs: a file each, in the same form on the worker and on the submitter.
+//! An attempt's two logs: one file each, in the same form on the worker and on the submitter.
 //!
-//! Whoever wants them reads the files at their own pace, so a slow reader never holds up a job and
-//! nothing piles up in memory.
+//! Each reader reads the files at its own pace, so a slow one never delays a job, and nothing piles
+//! up in memory.
 
 mod record;
 
@@ -20,25 +20,22 @@ pub(super) use self::record::{Caps, Quota};
 pub(super) const PIECE_BYTES: usize = 128 << 10;
 /// The most that standard error can hold: its head, its tail, and the line between them.
 pub(super) const MAX_STDERR: Bytes = Bytes(LogSizes::HEAD.0 + LogSizes::TAIL.0 + 1024);
-/// How much a log grows between two looks at the free space. A smaller log may use the reserve.
+/// How much a log grows between two checks of the free space. A smaller log may use the reserve.
 const CHECK_SPACE_EVERY: Bytes = Bytes::mib(4);
 /// The file that marks the logs of an attempt whose result another computer may contradict.
 const UNCONFIRMED: &str = "unconfirmed";
 
-/// One of the two.
+/// Which of the two logs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Channel {
-    /// Standard output.
     Stdout,
-    /// Standard error.
     Stderr,
 }
 
 impl Channel {
-    /// Both.
     pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
 
-    /// Its half of `sizes`.
+    /// This log's field of `sizes`.
     pub fn of(self, sizes: &mut LogSizes) -> &mut Bytes {
         match self {
             Self::Stdout => &mut sizes.stdout,
@@ -47,7 +44,7 @@ impl Channel {
     }
 }
 
-/// The logs in one folder. A log that is not there is empty.
+/// The logs in one folder. A missing log counts as empty.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Logs(pub PathBuf);
 
@@ -59,7 +56,7 @@ impl Logs {
         })
     }
 
-    /// How much there is now.
+    /// The current size of each log.
     pub fn sizes(&self) -> LogSizes {
         let size = |channel| Bytes(fs::metadata(self.path(channel)).map_or(0, |file| file.len()));
         LogSizes { stdout: size(Channel::Stdout), stderr: size(Channel::Stderr) }
@@ -118,7 +115,7 @@ impl Logs {
 
     /// Whether a log may grow from `size` to `new_size` and leave `reserve` free on the disk.
     pub(super) fn has_room_to_grow(&self, size: Bytes, new_size: Bytes, reserve: Bytes) -> bool {
-        // Some network file systems give no size at all.
+        // Some network file systems report no size at all.
         let is_short = |space: os::disk::Space| {
             space.total > Bytes::ZERO && space.available < reserve + CHECK_SPACE_EVERY
         };
@@ -138,7 +135,7 @@ impl Logs {
         fs::remove_file(self.path(Channel::Stdout)).map_or(Bytes::ZERO, |()| size)
     }
 
-    /// Notes that these logs must not be shown unless their result is chosen. It blocks.
+    /// Marks these logs as not to be shown unless their result is chosen. It blocks.
     pub(super) fn mark_unconfirmed(&self) -> io::Result<()> {
         File::create(self.0.join(UNCONFIRMED)).map(drop)
     }
@@ -148,7 +145,7 @@ impl Logs {
         self.0.join(UNCONFIRMED).exists()
     }
 
-    /// Returns once `other`, in a job's new folder, is a copy of these on disk. It blocks.
+    /// Durably copies these logs to `other`, in a new job's folder. It blocks.
     pub fn copy_to(&self, other: &Self) -> io::Result<()> {
         fs::create_dir_all(&other.0)?;
         for channel in Channel::BOTH.into_iter().filter(|channel| self.path(*channel).exists()) {
@@ -159,7 +156,7 @@ impl Logs {
         other.sync(3)
     }
 
-    /// Returns once they are on disk, with the names of `parents` folders above them. It blocks.
+    /// Syncs the logs to disk, with `parents` folders above them. It blocks.
     pub(super) fn sync(&self, parents: usize) -> io::Result<()> {
         let paths = Channel::BOTH.map(|channel| self.path(channel));
         let present: Vec<&Path> =

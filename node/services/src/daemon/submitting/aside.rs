@@ -1,5 +1,7 @@
-//! Fetches a result into the home instead of the person's folder. One that is not trusted yet is
-//! delivered once it is picked. What an interrupted attempt had saved stays with the job's logs.
+//! Fetches a result into the home instead of the user's folder.
+//!
+//! A result that is not trusted yet is delivered once it is chosen. The files of an interrupted
+//! attempt stay with the job's logs.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
@@ -18,8 +20,8 @@ use crate::daemon::{digest, disk_reserve};
 
 const MANIFEST: &str = "manifest";
 
-/// Reads the time that passes, asleep or awake. Whichever of the two clocks has moved further is
-/// believed: one stands still in sleep, and the other can be set back.
+/// Measures elapsed time, including sleep. It uses whichever clock has advanced more, because the
+/// monotonic clock stops in sleep and the wall clock can be set back.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Stopwatch(Instant, SystemTime);
 
@@ -34,11 +36,11 @@ impl Stopwatch {
 }
 
 impl Collector {
-    /// Fetches the result into the home, if its bill is fair, and hashes it.
+    /// Fetches the result into the home, if its bill is correct, and hashes it.
     pub(super) async fn set_aside(&self, outcome: &Outcome) -> Result<Collection, Error> {
         let bill = self.check_bill(outcome)?;
         self.fetch_all_logs(outcome).await?;
-        // The hash covers as much as the worker reports, and the person reads all that it sent.
+        // Seal the logs, so that the user cannot be shown more than the hash covers.
         *self.open.fetching_logs.lock().await = true;
         if self.logs.sizes() != outcome.logs {
             return Err(Error::Invalid("sent other logs than it reported".into()));

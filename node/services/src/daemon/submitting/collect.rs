@@ -1,4 +1,4 @@
-//! Brings one attempt's logs and outputs home, for as long as the attempt is open.
+//! Fetches one attempt's logs and outputs, for as long as the attempt is open.
 
 use std::io;
 use std::path::Path;
@@ -35,7 +35,7 @@ pub(super) struct Collector {
     pub logs: Logs,
 }
 
-/// Which part of its way from the worker to the person's folder a result is to go.
+/// Which part of the way from the worker to the user's folder a result is to travel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Leg {
     Whole,
@@ -69,7 +69,7 @@ impl Collector {
         self.open.closed.run_until_cancelled(following).await;
     }
 
-    /// Fetches all that is not here yet, and tells the state machine.
+    /// Fetches whatever is still missing, and reports the result to the state machine.
     pub async fn collect(self, leg: Leg, outcome: Box<Outcome>) {
         let mut delivery = None;
         let collecting = self.keep_trying(leg, &outcome, &mut delivery);
@@ -114,7 +114,7 @@ impl Collector {
             return Ok(());
         }
         let logs = self.logs.clone();
-        // The attempt's folder, the job's, and the folder of all jobs.
+        // Sync the attempt's folder, the job's, and the folder of all jobs.
         blocking::run(move || logs.sync(3)).await.map_err(cannot_keep_logs)
     }
 

@@ -1,4 +1,4 @@
-//! Copies one attempt's logs from its worker into the home. A full disk makes that wait.
+//! Copies one attempt's logs from its worker into the home. It waits while the disk is full.
 
 use std::time::Duration;
 use std::{fs, io};
@@ -25,7 +25,7 @@ use crate::daemon::{RETRY, disk_reserve, logs};
 /// hours, and only the link notices that a silent connection was cut.
 const BULK_TIME: Duration = Duration::from_secs(30);
 
-/// Why a stream of logs is no longer read.
+/// Why reading a stream of logs has stopped.
 #[derive(PartialEq, Eq)]
 enum StreamEnd {
     /// There is no more to fetch.
@@ -34,7 +34,7 @@ enum StreamEnd {
     Switch,
 }
 
-/// How an attempt's logs are treated, by who runs it.
+/// How an attempt's logs are treated, which depends on whose computer runs it.
 struct Rules {
     /// Whether the worker is in the keyring.
     is_own: bool,
@@ -47,7 +47,8 @@ struct Rules {
 }
 
 impl Collector {
-    /// Fetches the logs to their end, unless they are known to be `whole` and are here.
+    /// Fetches the logs to their end, unless their final sizes, `whole`, are known and already
+    /// here.
     pub(super) async fn fetch_logs(&self, whole: Option<LogSizes>) -> Result<(), Error> {
         if whole == Some(self.logs.sizes()) {
             return Ok(());
@@ -63,7 +64,7 @@ impl Collector {
         Ok(())
     }
 
-    /// Stores what one stream brings.
+    /// Opens one stream, and stores the logs that it carries.
     async fn read_log_stream(&self, is_bulk: bool) -> Result<StreamEnd, Error> {
         let (context, mut have) = (&self.submitting.context, self.logs.sizes());
         let (mut rules, reserve) = (self.rules(), disk_reserve(&context.deps.home));
@@ -97,7 +98,7 @@ impl Collector {
                 if !self.until_stored(|| self.prepare_folder(channel, &rules)).await {
                     return Ok(StreamEnd::Done);
                 }
-                // A second copy on the same disk could wait for ever for the space of the first.
+                // Link instead of copying: on a nearly full disk, a second copy might never fit.
                 is_linked |= channel == Channel::Stdout && !is_remote && self.link_stdout().await;
             }
             let store = || self.store(channel, offset, &piece, reserve);
@@ -129,7 +130,7 @@ impl Collector {
         }
     }
 
-    /// Does what must come before the first byte of `channel`.
+    /// Prepares the attempt's folder for the first byte of `channel`.
     async fn prepare_folder(&self, channel: Channel, rules: &Rules) -> io::Result<()> {
         let (logs, folder) = (self.logs.clone(), self.submitting.folder(self.attempt.job));
         let (is_unconfirmed, lost) = (rules.is_unconfirmed, rules.lost.clone());

@@ -57,7 +57,7 @@ struct State {
 
 struct Tracked {
     local: Local,
-    /// Touched when its status changes or its logs grow, and dropped when it is done.
+    /// Notified when the job's status changes or its logs grow, and dropped when it is done.
     changed: watch::Sender<()>,
     on_disk: Option<oneshot::Sender<()>>,
     /// Keeps its images from being evicted.
@@ -66,14 +66,14 @@ struct Tracked {
     _files: Vec<Hold>,
 }
 
-/// The work that is under way for one attempt.
+/// The state of the transfers for one open attempt.
 #[derive(Clone, Default)]
 struct Open {
     closed: CancellationToken,
-    /// Held by whoever is fetching its logs. It says whether they are sealed, and take no more.
+    /// Held by whoever is fetching the logs. True once they are sealed, and accept no more bytes.
     fetching_logs: Arc<tokio::sync::Mutex<bool>>,
     preparation: Option<Preparation>,
-    /// Runs from its offer to a member, unless the node has restarted since.
+    /// The time since the attempt was offered to a member, unless the node has restarted since.
     hired: Option<Stopwatch>,
     outputs: Meter,
     /// Why its result cannot be saved just now.
@@ -103,7 +103,7 @@ impl Submitting {
             io::Result::Ok((entries, store.profiles()?, store.latest()?))
         })
         .await?;
-        // An item's job has an order, but no place in the history.
+        // An item's job has an order, but is not listed in the history.
         let orders = entries.iter().map(|entry| entry.job.order).chain(latest.map(|l| l.order));
         let next_order = orders.max().map_or(0, |last| last + 1);
         let (mut jobs, mut tracked) = (Vec::new(), BTreeMap::new());
@@ -127,7 +127,7 @@ impl Submitting {
         Ok(submitting)
     }
 
-    /// Takes a job, and gives what resolves once it is on disk.
+    /// Queues a job. The returned future resolves once the job is on disk.
     pub fn submit(
         &self,
         id: JobId,
@@ -153,7 +153,7 @@ impl Submitting {
         Ok(saved.map(drop))
     }
 
-    /// The next place in the history, for a batch.
+    /// Allocates the next position in the history, for a batch.
     pub fn take_order(&self) -> u64 {
         let mut state = self.state.lock();
         state.next_order += 1;
@@ -165,7 +165,7 @@ impl Submitting {
         self.feed(Event::Cancel(id));
     }
 
-    /// Gives the job up, even if its result is waiting to be saved.
+    /// Abandons the job, even if its result is waiting to be saved.
     pub fn discard(&self, id: JobId) {
         self.feed(Event::Discard(id));
     }
@@ -181,7 +181,6 @@ impl Submitting {
         was_held_up
     }
 
-    /// Reads the state machine.
     pub fn inspect<T>(&self, read: impl FnOnce(&Submitter, Instant) -> T) -> T {
         read(&self.state.lock().machine, self.context.now())
     }
@@ -191,7 +190,7 @@ impl Submitting {
         self.state.lock().jobs.get(&id).map(|tracked| tracked.changed.subscribe())
     }
 
-    /// Whether a worker needs this computer now, or will for its next job. A lone job that runs
+    /// Whether a worker needs this computer now, or will for its next job. A single job that runs
     /// elsewhere needs nothing, and nor does a queue that no computer is working through.
     pub(super) fn feeds_jobs(&self) -> bool {
         let state = self.state.lock();
@@ -208,8 +207,8 @@ impl Submitting {
         self.handle(&mut self.state.lock(), event);
     }
 
-    /// Reads the accounting records while no job can move, so that no older reading overtakes a
-    /// payment.
+    /// Gives the submitter the current market. It is read under the submitter's lock, so that a
+    /// stale reading cannot overwrite the effect of a payment.
     pub fn look_at_market(&self) {
         let mut state = self.state.lock();
         self.handle(

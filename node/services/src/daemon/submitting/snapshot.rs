@@ -1,4 +1,4 @@
-//! An unfinished job as it stands at one moment.
+//! A snapshot of an unfinished job.
 
 use api::record::Waiting;
 use api::{Activity, Progress};
@@ -16,7 +16,6 @@ use super::{Open, Submitting};
 /// A job, and what is happening to it.
 #[derive(Debug, Clone)]
 pub struct JobSnapshot {
-    /// The job.
     pub entry: Entry,
     /// `None` once it has ended.
     pub progress: Option<Progress>,
@@ -55,7 +54,7 @@ impl Submitting {
         Some(JobSnapshot { entry: Entry { job, local }, progress: Some(progress) })
     }
 
-    /// Each computer's reason in `survey`, by name.
+    /// Why each computer in `survey` cannot start the job, sorted by name.
     pub fn reasons(&self, machine: &Submitter, survey: &Survey) -> Vec<Waiting> {
         let reason = |(id, obstacle): &(_, Obstacle)| {
             let known =

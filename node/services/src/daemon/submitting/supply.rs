@@ -1,4 +1,4 @@
-//! Gives a worker the image and the inputs of an attempt that it was offered, and of no other.
+//! Sends a worker the image and the inputs of an attempt, if that attempt was offered to it.
 
 use std::path::PathBuf;
 
@@ -16,7 +16,7 @@ use super::Submitting;
 use crate::daemon::JobFolder;
 use crate::images;
 
-/// Less than this is sent again too quickly to be worth a word.
+/// Below this size, repeated inputs are not worth a hint about `--keep`.
 const WORTH_A_HINT: Bytes = Bytes::mib(32);
 
 impl Submitting {
@@ -82,7 +82,8 @@ impl Submitting {
         }
     }
 
-    /// Notes in the job what `--keep` would have saved, if that is much and the person could ask.
+    /// Records how much `--keep` would have saved, if that is a lot and the user could have passed
+    /// it.
     async fn look_for_repeats(&self, job: JobId, shared: bool, memo: Memo, manifest: PathBuf) {
         let local = self.state.lock().jobs.get(&job).map(|it| (it.local.assistant, it.local.batch));
         let Some((false, batch)) = local.filter(|(_, batch)| shared || batch.is_none()) else {
@@ -102,11 +103,11 @@ impl Submitting {
         }
     }
 
-    /// Tells every worker that the batch `id` has no more use for its shared inputs.
+    /// Tells the workers that the batch `id` no longer needs its shared inputs.
     pub fn unshare(&self, id: JobId) {
         let state = self.state.lock();
         let transport = &self.context.transport;
-        // A member's computer that is not linked is not dialled for this, and forgets by itself.
+        // A member's computer that is not linked is not dialled for this. Its copy expires.
         let linked = state.machine.fleet().iter().filter(|(id, it)| {
             it.lender.is_none()
                 || it.has_run_for_us() && transport.communities.connection(**id).is_some()

@@ -20,9 +20,9 @@ use super::relay::Relays;
 use crate::daemon::{JobFolder, JobSnapshot};
 use crate::health::warn;
 
-/// How often progress is looked at, where no event tells of it.
-const GLANCE: Duration = Duration::from_millis(200);
-const SLOW_GLANCE: Duration = Duration::from_secs(1);
+/// How often progress is polled, where no event reports it.
+const POLL: Duration = Duration::from_millis(200);
+const SLOW_POLL: Duration = Duration::from_secs(1);
 
 impl History {
     pub(crate) async fn follow(&self, call: Follow, updates: &Updates) -> Result<JobRecord, Error> {
@@ -76,7 +76,7 @@ impl History {
         loop {
             warn(updates, self.health.unsaved().into_iter().filter(|it| warned.insert(it.clone())))
                 .await;
-            // Subscribing before looking leaves no moment in which a change could be missed.
+            // Subscribe before reading, so that no change can be missed.
             let changes = self.daemon.get().submitting.changes(id);
             let snapshot = self.snapshot(id).await?;
             let job = &snapshot.entry.job;
@@ -99,10 +99,10 @@ impl History {
             let moving = shown.as_ref().is_some_and(|shown| shown.activity == Activity::Outputs);
             match changes {
                 Some(mut changes) => {
-                    let glance = if moving { GLANCE } else { SLOW_GLANCE };
-                    tokio::time::timeout(glance, changes.changed()).await.ok();
+                    let period = if moving { POLL } else { SLOW_POLL };
+                    tokio::time::timeout(period, changes.changed()).await.ok();
                 }
-                None => tokio::time::sleep(GLANCE).await,
+                None => tokio::time::sleep(POLL).await,
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::daemon::JobSnapshot;
 use crate::health::warn;
 use crate::history::History;
 
-const GLANCE: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(200);
 
 impl History {
     /// Why the job's result or its logs cannot be saved just now.
@@ -33,7 +33,7 @@ impl History {
             while !submitting.inspect(|all, _| all.job(id).is_some_and(Job::has_unsaved_result))
                 || self.is_being_saved(id)
             {
-                tokio::time::sleep(GLANCE).await;
+                tokio::time::sleep(POLL).await;
             }
         };
         tokio::select! {
@@ -63,7 +63,7 @@ impl History {
     }
 }
 
-/// What `cancel` says of the job or the batch `id` when it leaves results waiting.
+/// The notice that `cancel` gives when it leaves results of the job or batch `id` waiting.
 pub(crate) fn kept(id: JobId) -> Notice {
     Notice::new(
         "finished results are kept until they can be saved",

@@ -23,8 +23,8 @@ impl Tombstones {
 
 impl FromIterator<Key> for Tombstones {
     fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
-        let mut gone = Self::default();
-        keys.into_iter().for_each(|key| gone.insert(key));
-        gone
+        let mut tombstones = Self::default();
+        keys.into_iter().for_each(|key| tombstones.insert(key));
+        tombstones
     }
 }
