@@ -128,28 +128,21 @@ impl Deal {
         spec: &JobSpec,
         outcome: &Outcome,
         seen: Option<Duration>,
-    ) -> Result<Receipt, String> {
+    ) -> Result<Receipt, BadBill> {
         let bill =
             outcome.bill.as_ref().filter(|bill| bill.signer() == self.terms.payee.computer.0);
-        let billed = bill.and_then(|bill| bill.verify().ok()).ok_or("sent no valid receipt")?;
+        let billed = bill.and_then(|bill| bill.verify().ok()).ok_or(BadBill::Unsigned)?;
         let fair = self.receipt(outcome, billed.result, billed.issued_at);
         if billed != (Receipt { result: billed.result, ..fair }) {
-            let (asked, due) = (billed.charge, fair.charge);
-            return Err(format!("asked for {asked} credits where the terms give {due}"));
+            return Err(BadBill::Charge { asked: billed.charge, due: fair.charge });
         }
         // Allow for clock drift, which is far below a thousandth.
         let seen = seen.map(|seen| started_seconds(seen.saturating_add(seen / 1000)));
         if let Some(seen) = seen.filter(|seen| billed.seconds > *seen) {
-            return Err(format!(
-                "asked to be paid for {} s, when {seen} s had passed",
-                billed.seconds
-            ));
+            return Err(BadBill::Time { billed: billed.seconds, seen });
         }
         if outcome.output_size > spec.wants.disk.unwrap_or(MEMBER_DISK) + spec.work_size() {
-            return Err(format!(
-                "offered {} of outputs, more than the job may write",
-                outcome.output_size
-            ));
+            return Err(BadBill::Outputs(outcome.output_size));
         }
         Ok(billed)
     }
@@ -158,6 +151,19 @@ impl Deal {
     pub fn is_of(&self, receipt: &Receipt, digest: Blake3) -> bool {
         receipt.result == commit(self.salt, &digest)
     }
+}
+
+/// Why a member's result is not fetched or paid for. Each message follows the worker's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum BadBill {
+    #[error("sent no valid receipt")]
+    Unsigned,
+    #[error("asked for {asked} credits where the terms give {due}")]
+    Charge { asked: Credits, due: Credits },
+    #[error("asked to be paid for {billed} s, when {seen} s had passed")]
+    Time { billed: u32, seen: u32 },
+    #[error("offered {0} of outputs, more than the job may write")]
+    Outputs(Bytes),
 }
 
 fn commit(salt: Blake3, what: &impl Serialize) -> Blake3 {

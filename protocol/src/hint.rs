@@ -34,6 +34,8 @@ pub enum Part {
     Param(Param),
     /// Something to do, and what to do it to.
     Action(Action, Option<String>),
+    /// An action that an assistant may not take on this subject, though it has the tool.
+    PersonOnly(Action, String),
 }
 
 /// An error type whose message says only what failed, and that gives the next step apart.

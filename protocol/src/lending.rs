@@ -6,6 +6,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::advert::{Abilities, Profile};
+use crate::hint;
+use crate::hint::{Action, Advice, Hint};
 use crate::ids::AccountId;
 use crate::job::{Backend, Folders, Isolation, Limit};
 use crate::resources::Resources;
@@ -92,20 +94,31 @@ pub enum Pause {
     #[error("it is outside lend.hours ({0})")]
     Hours(Hours),
     /// See [`Rules::on_battery`].
-    #[error("the computer runs on its battery; lend.on_battery allows that")]
+    #[error("the computer runs on its battery")]
     Battery,
     /// See [`Rules::max_load`].
     #[error("the owner's load has been over lend.max_load ({0}%)")]
     Load(u32),
     /// See [`Rules::isolation`].
-    #[error("lend.isolation is vm, and no virtual machine works here; see `pitchin status`")]
+    #[error("lend.isolation is vm, and no virtual machine works here")]
     NoVm,
     /// See [`Rules::soft_limits`].
-    #[error(
-        "the kernel does not enforce a job's {0} here; run the node in a delegated cgroup, or \
-         accept that with `pitchin config set lend.soft_limits true`"
-    )]
+    #[error("the kernel does not enforce a job's {0} here")]
     SoftLimit(Limit),
+}
+
+impl Advice for Pause {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Battery => hint!["lend.on_battery allows that"],
+            Self::NoVm => hint!["see ", Action::Status],
+            Self::SoftLimit(..) => hint![
+                "run the node in a delegated cgroup, or accept that with ",
+                Action::Set.on("lend.soft_limits true")
+            ],
+            _ => return None,
+        })
+    }
 }
 
 /// Tracks whether the owner's load is high, with hysteresis.

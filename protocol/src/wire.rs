@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::advert::Advert;
+use crate::codec::cbor::{self, OrDefault};
 use crate::deal::Deal;
 use crate::ids::{AttemptId, JobId};
-use crate::job::{JobSpec, LogSizes, Outcome, Program};
+use crate::job::{JobSpec, LogSizes, MountError, Outcome, Program};
 use crate::messages;
+use crate::placement::Refusal;
 use crate::resources::Resources;
 use crate::signed::Signed;
 use crate::units::Bytes;
@@ -81,7 +83,7 @@ pub struct Report {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AttemptState {
     /// The worker refused it for this reason, and will never accept it.
-    Refused(String),
+    Refused(#[serde(deserialize_with = "cbor::or_default")] Refusal),
     /// Its image and inputs are being fetched.
     Preparing,
     /// Its command has started.
@@ -163,7 +165,7 @@ messages! {
         /// There are no more.
         0x0323 => End(()),
         /// The search failed, for this reason.
-        0x0324 => Failed(String),
+        0x0324 => Failed(OrDefault<MountError>),
     }
 }
 

@@ -215,8 +215,8 @@ impl Sandbox {
         let mut ran = match ready.await {
             Ok(()) => self.dispatch(job, root, io, &control).await,
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                let advice = "an input is named `out`, which is the folder for results; \
-                              send it under another name with --file out:NAME";
+                let advice = "an input is named `out`, which is the folder for results; send it under \
+             another name";
                 Report::unstarted(Ending::Input(advice.into()), None).into()
             }
             Err(error) => Report::unstarted(Ending::Fault(error.to_string()), None).into(),

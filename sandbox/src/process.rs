@@ -72,7 +72,7 @@ impl Process {
     /// The same from an image's parts, for a back end that does not unpack it.
     pub fn new(job: &Job, config: &Config, accounts: &UserDatabase) -> Result<Self, Ending> {
         let User { uid, gid, home } = match &job.launch.user {
-            Some(user) => accounts.user(user, "--user")?,
+            Some(user) => accounts.user(user, "the job's user")?,
             None => accounts.user(&config.user, "the image's USER")?,
         };
         let defaults = [

@@ -51,7 +51,7 @@ pub struct Patterns {
 
 /// A `--get` glob that cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot use --get {glob:?}: {cause}")]
+#[error("cannot use the output pattern {glob:?}: {cause}")]
 pub struct PatternError {
     glob: String,
     cause: String,
@@ -71,7 +71,7 @@ impl Patterns {
                 None => format!("**/{trimmed}"),
             };
             if glob.split('/').any(|name| matches!(name, "" | "..")) {
-                return Err(refuse("it must name files under /work, as in --get 'dist/*.whl'"));
+                return Err(refuse("it must name files under /work, such as dist/*.whl"));
             }
             for glob in [format!("{glob}/**"), glob] {
                 let glob = GlobBuilder::new(&glob).literal_separator(true).build();
@@ -143,7 +143,7 @@ impl<'a> NewFiles<'a> {
     }
 
     pub fn finish(self) -> Vec<Skipped> {
-        let reason = "it is not in out/; write it there, or bring it back with --get";
+        let reason = Skipped::NOT_IN_OUT;
         let mut all: Vec<_> = self.named.iter().map(|(_, path)| skipped(path, reason)).collect();
         if self.more > 0 {
             let reason = format!("and {} outside out/", counted(self.more, "more file"));
@@ -168,7 +168,8 @@ pub(crate) fn gather(
         match fetch_matches(work, get, attached, budget) {
             Ok(skipped) => report.skipped = skipped,
             Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-                let reason = "the files that --get matches do not fit in the job's disk space";
+                let reason =
+                    "the files that the output patterns match do not fit in the job's disk space";
                 report.skipped.push(Skipped { path: "/work".into(), reason: reason.into() });
                 if report.ending != Ending::Cancelled {
                     report.ending = Ending::DiskLimit;
@@ -176,7 +177,7 @@ pub(crate) fn gather(
             }
             Err(error) => {
                 let why = format!(
-                    "could not collect the files of --get: {}",
+                    "could not collect the files that the output patterns match: {}",
                     printable(&error.to_string())
                 );
                 match report.ending {
@@ -246,7 +247,7 @@ fn fetch_matches(
         }
     }
     let unmatched = patterns.texts.into_iter().zip(matched).filter(|(_, matched)| !matched);
-    let reason = "no file in /work matches this --get";
+    let reason = "no file in /work matches this output pattern";
     left.extend(unmatched.map(|(path, _)| Skipped { path, reason: reason.into() }));
     Ok(left)
 }

@@ -79,8 +79,8 @@ impl Sandbox {
         cancel: &CancellationToken,
     ) -> Result<Image, Ending> {
         if job.isolation == Isolation::Vm {
-            let advice = "a set-up step needs the network, which a virtual machine does not have; \
-                          run the job once without --isolation vm, and the result is kept";
+            let advice = "a set-up step needs the network, which a virtual machine does not have; run \
+             the job once in a container, and the result is kept";
             return Err(Ending::Image(advice.into()));
         }
         let step = Job {
@@ -193,11 +193,11 @@ fn failure(ending: Ending, limits: &Limits, tail: &[u8]) -> Ending {
     let cause = match ending {
         Ending::Exited(code) => format!("exited with {code}"),
         Ending::Timeout => {
-            format!("ran for over {}; raise --timeout", show_duration(limits.timeout))
+            format!("ran for over {}, the job's timeout", show_duration(limits.timeout))
         }
-        Ending::OutOfMemory => format!("needed over {} of memory; raise --memory", limits.memory),
+        Ending::OutOfMemory => format!("needed over {}, the job's memory limit", limits.memory),
         Ending::DiskLimit => {
-            format!("wrote more than the {} that it may; raise --disk", limits.disk)
+            format!("wrote over {}, the job's disk limit", limits.disk)
         }
         Ending::CommandNotFound(_) => "needs /bin/sh, which the image does not have".into(),
         other => return other,

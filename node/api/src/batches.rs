@@ -361,7 +361,8 @@ pub struct ItemRecord {
     pub error: Option<ItemError>,
     /// What else there is to know about its result, such as files that were left behind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
+    #[schemars(with = "Vec<String>")]
+    pub notes: Vec<Notice>,
     /// With rows: a page that shows them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub results_page: Option<String>,

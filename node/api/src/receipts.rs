@@ -25,7 +25,7 @@ struct Line {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
     /// It is no JSON object with a proof.
-    #[error("it is not a line that `pitchin receipts export` wrote")]
+    #[error("it is not an exported receipt")]
     Form,
     /// The proof does not hold.
     #[error("its signatures do not hold")]

@@ -47,3 +47,36 @@ fn on_one_thread(command: impl Future<Output = Outcome>) -> Outcome {
     runtime.shutdown_background();
     outcome
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+    use hints::Reader;
+    use protocol::hint::{Action, Param};
+
+    use super::*;
+
+    fn has_flag(command: &clap::Command, flag: &str) -> bool {
+        command.get_arguments().any(|argument| argument.get_long() == Some(flag))
+            || command.get_subcommands().any(|command| has_flag(command, flag))
+    }
+
+    #[test]
+    fn hints_name_only_commands_and_flags_that_exist() {
+        let params = Param::ALL.iter().map(|&param| protocol::hint![param]);
+        for hint in params.chain(Action::ALL.iter().map(|&action| protocol::hint![action])) {
+            let text = Reader::Terminal.word(&hint).unwrap();
+            let mut command = &Arguments::command();
+            for word in text.trim_matches('`').split(' ') {
+                if let Some(flag) = word.strip_prefix("--").filter(|flag| !flag.is_empty()) {
+                    assert!(has_flag(command, flag), "{text}");
+                } else if text.starts_with("`pitchin")
+                    && word != "pitchin"
+                    && word != word.to_uppercase()
+                {
+                    command = command.find_subcommand(word).expect(&text);
+                }
+            }
+        }
+    }
+}

@@ -48,5 +48,9 @@ pub fn tool(action: Action, job: Option<&str>) -> Option<String> {
 }
 
 pub fn needs_the_person(part: &Part) -> bool {
-    matches!(part, Part::Action(action, _) if tool(*action, None).is_none())
+    match part {
+        Part::Action(action, _) => tool(*action, None).is_none(),
+        Part::PersonOnly(..) => true,
+        Part::Text(_) | Part::Param(_) => false,
+    }
 }

@@ -69,11 +69,14 @@ impl Reader {
         Some(match (self, part) {
             (_, Part::Text(text)) => text.clone(),
             (Self::Terminal, Part::Param(param)) => terminal::option(*param).into(),
-            (Self::Dashboard, Part::Param(param)) => format!("`{}`", terminal::option(*param)),
+            (Self::Dashboard, Part::Param(param)) => {
+                format!("`{}`", terminal::option(*param).trim_matches('`'))
+            }
             (Self::Assistant, Part::Param(param)) => assistant::argument(*param)?.into(),
             (Self::Dashboard, Part::Action(Action::Cancel, _)) => "the Cancel button".into(),
             (Self::Dashboard, Part::Action(Action::Retry, _)) => "the Retry button".into(),
             (Self::Dashboard, Part::Action(Action::ListJobs, _)) => "the list of jobs".into(),
+            (_, Part::PersonOnly(action, subject)) => terminal::command(*action, Some(subject))?,
             (_, Part::Action(action, subject)) => {
                 let subject = subject.as_deref();
                 let command = terminal::command(*action, subject);

@@ -25,6 +25,8 @@ fn an_assistant_is_never_given_a_flag_or_a_command_to_pass() {
         let text = Reader::Assistant.word(&hint!["use ", action]).unwrap();
         let is_for_a_terminal = text.contains("--") || text.contains("`pitchin");
         assert_eq!(is_for_a_terminal, text.contains("ask the person"), "{action:?}: {text}");
+        let text = Reader::Assistant.word(&hint![Part::PersonOnly(action, "3fa9".into())]);
+        assert!(text.is_none_or(|text| text.contains("ask the person")), "{action:?}");
     }
 }
 

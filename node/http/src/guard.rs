@@ -23,7 +23,7 @@ pub async fn is_local(request: Request, next: Next) -> Response {
     let host = text(&request, header::HOST).unwrap_or_default();
     let mut response = match judge(host, text(&request, header::ORIGIN)) {
         Ok(()) => next.run(request).await,
-        Err(why) => (StatusCode::FORBIDDEN, why).into_response(),
+        Err(why) => (StatusCode::FORBIDDEN, format!("{why}\n")).into_response(),
     };
     for (name, value) in [
         (header::CACHE_CONTROL, "no-store"),
@@ -77,17 +77,25 @@ fn text(request: &Request, name: HeaderName) -> Option<&str> {
     request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+enum NotLocal {
+    #[error("pitchin answers only to 127.0.0.1, [::1] and localhost")]
+    Host,
+    #[error("pitchin does not answer pages from another origin")]
+    Origin,
+}
+
 /// Any port will do for the host, so that the site can be reached through a tunnel.
-fn judge(host: &str, origin: Option<&str>) -> Result<(), &'static str> {
+fn judge(host: &str, origin: Option<&str>) -> Result<(), NotLocal> {
     let is_loopback = |authority: Authority| {
         let name = authority.host();
         let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
         name.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
     };
     if host.contains('@') || !host.parse().is_ok_and(is_loopback) {
-        Err("pitchin answers only to 127.0.0.1, [::1] and localhost\n")
+        Err(NotLocal::Host)
     } else if origin.is_some_and(|origin| origin.strip_prefix("http://") != Some(host)) {
-        Err("pitchin does not answer pages from another origin\n")
+        Err(NotLocal::Origin)
     } else {
         Ok(())
     }

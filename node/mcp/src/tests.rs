@@ -105,3 +105,23 @@ fn the_tools_are_pinned() {
     });
     insta::assert_snapshot!(format!("{:#}", json!(tools)));
 }
+
+#[test]
+fn hints_name_only_tools_and_arguments_that_exist() {
+    use protocol::hint::{Action, Param};
+
+    let tools = Tool::ALL.map(|tool| json!(tool.describe()));
+    let exists = |name: &str| {
+        tools.iter().any(|tool| {
+            tool["name"] == name || tool["inputSchema"]["properties"].get(name).is_some()
+        })
+    };
+    let params = Param::ALL.iter().map(|&param| protocol::hint![param]);
+    let all = params.chain(Action::ALL.iter().map(|&action| protocol::hint![action]));
+    for text in all.filter_map(|hint| hints::Reader::Assistant.word(&hint)) {
+        for quoted in text.split('`').skip(1).step_by(2) {
+            let name = quoted.split(':').next().unwrap();
+            assert!(exists(name) || text.contains("ask the person"), "{text}");
+        }
+    }
+}

@@ -7,6 +7,8 @@ use api::{Error, ErrorKind, Updates};
 use content::attached;
 use content::transfer::{Kept, KeptInput};
 use os::blocking;
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::units::Bytes;
 
 use crate::daemon::CurrentDaemon;
@@ -50,9 +52,9 @@ impl CacheService {
                 ErrorKind::Node.because(format_args!("cannot delete the kept inputs: {cause}"))
             })?;
             if let (Some(name), None, Bytes::ZERO) = (call.name, folders, inputs) {
-                return Err(ErrorKind::NotFound.because(format_args!(
-                    "nothing called {name:?} is kept on this computer; `pitchin cache ls` lists what is"
-                )));
+                return Err(ErrorKind::NotFound
+                    .because(format_args!("nothing called {name:?} is kept on this computer"))
+                    .with_hint(hint![Action::ListCaches, " lists what is kept"]));
             }
             Ok(Removed { freed_bytes: (folders.unwrap_or_default() + inputs).0 })
         })

@@ -16,6 +16,8 @@ use content::allowed::{Allowed, Found};
 use content::files::{FileError, Files, Name, decode};
 use data_encoding::BASE64;
 use os::blocking;
+use protocol::hint;
+use protocol::hint::Param;
 use protocol::units::Bytes;
 use store::home::Home;
 
@@ -111,11 +113,12 @@ fn upload(home: &Home, files: &Files, call: Upload) -> Result<FileInfo, Error> {
         _ => return Err(ErrorKind::Usage.because("give exactly one of text, base64 and path")),
     };
     if content.len() as u64 > MAX_INLINE.0 {
-        return Err(ErrorKind::Usage.because(format_args!(
-            "the content is {}, and at most {MAX_INLINE} may be given inline; put the file in an \
-             allowed folder and give its path",
-            Bytes(content.len() as u64)
-        )));
+        return Err(ErrorKind::Usage
+            .because(format_args!(
+                "the content is {}, and at most {MAX_INLINE} may be given inline",
+                Bytes(content.len() as u64)
+            ))
+            .with_hint(hint!["put the file in an allowed folder and give its path"]));
     }
     Ok(files.put(&content[..], name.ok_or(FileError::Name)?)?)
 }
@@ -195,7 +198,8 @@ fn save(home: &Home, files: &Files, call: Save) -> Result<Saved, Error> {
     let path = text(place.path());
     place.write(content, call.overwrite).map_err(|cause| match cause.kind() {
         io::ErrorKind::AlreadyExists => ErrorKind::Conflict
-            .because(format_args!("{path:?} exists; give another path, or set overwrite")),
+            .because(format_args!("{path:?} exists"))
+            .with_hint(hint!["give another path, or set ", Param::Overwrite]),
         _ => ErrorKind::Output.because(format_args!("cannot write {path:?}: {cause}")),
     })?;
     Ok(Saved { file_id: file.file_id, path, size: file.size })

@@ -15,6 +15,8 @@ use net::mesh;
 use net::mesh::Mesh;
 use parking_lot::RwLock;
 use protocol::address::Address;
+use protocol::hint;
+use protocol::hint::Param;
 use protocol::keyring::{Name, Phrase};
 use protocol::pairing::{LIFETIME, Pass};
 use protocol::units::show_duration;
@@ -45,7 +47,7 @@ impl KeyringService {
     ) -> Result<Invitation, Error> {
         if expires_in.is_zero() || expires_in > LIFETIME {
             return Err(ErrorKind::Usage.because(format_args!(
-                "--expires must be more than 0 and at most {}",
+                "an invitation's lifetime must be more than 0 and at most {}",
                 show_duration(LIFETIME)
             )));
         }
@@ -64,7 +66,7 @@ impl KeyringService {
 
     pub(crate) async fn join(&self, request: Join, updates: &Updates) -> Result<Joined, Error> {
         let pass = request.invitation.parse::<Pass>();
-        let pass = pass.map_err(|error| ErrorKind::Keyring.because(error))?;
+        let pass = pass.map_err(|error| ErrorKind::Keyring.caused_by(error))?;
         self.guard_credits(request.leave)?;
         let joined = self.mesh().join(&pass, request.leave).await?;
         let issuer = joined.issuer.peer_id();
@@ -159,10 +161,11 @@ impl KeyringService {
             .communities
             .accounts(|accounts| accounts.active().next().map(|it| it.charter().name.to_string()));
         match community.filter(|_| !may_leave && self.mesh().view().members.len() == 1) {
-            Some(name) => Err(ErrorKind::Keyring.because(format_args!(
-                "this computer's account is a member of {name}, and its credits would stay behind; \
-                 pair the other way round, or give it up with --leave"
-            ))),
+            Some(name) => Err(ErrorKind::Keyring
+                .because(format_args!(
+                    "this computer's account is a member of {name}, and would lose its credits"
+                ))
+                .with_hint(hint!["pair the other way round, or give it up with ", Param::Leave])),
             None => Ok(()),
         }
     }

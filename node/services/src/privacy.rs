@@ -49,7 +49,7 @@ impl PrivacyService {
     pub(crate) fn placement_warning(&self, request: &Request) -> Option<Notice> {
         let Some(secret) = request.privacy.secret() else { return self.placement_note(request) };
         let without = Request { privacy: Privacy::default(), ..request.clone() };
-        self.placement_note(&without).map(|_| secret.to_string().into())
+        self.placement_note(&without).map(|_| Notice::of(secret))
     }
 
     /// Tells the caller, before `request` is queued, that it may leave or that a secret holds it

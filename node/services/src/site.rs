@@ -12,6 +12,8 @@ use api::site::Address;
 use data_encoding::HEXLOWER;
 use os::{durable, random};
 use parking_lot::Mutex;
+use protocol::hint;
+use protocol::hint::Action;
 use store::home::Home;
 use tokio::sync::Notify;
 
@@ -46,10 +48,12 @@ impl Site {
         }
         let (address, listener) = self.bind().map_err(|error| {
             let place = self.0.stated.map_or("loopback".into(), |stated| stated.to_string());
-            ErrorKind::Node.because(format_args!(
-                "cannot serve HTTP on {place}: {error}; fix that, or name another address with \
-                 `pitchin config set http.listen 127.0.0.1:PORT`"
-            ))
+            ErrorKind::Node
+                .because(format_args!("cannot serve HTTP on {place}: {error}"))
+                .with_hint(hint![
+                    "fix that, or name another address with ",
+                    Action::Set.on("http.listen 127.0.0.1:PORT")
+                ])
         })?;
         *open = Some((address.clone(), Some(listener)));
         self.0.opened.notify_one();

@@ -226,8 +226,8 @@ pub(super) fn explain(path: &Path, step: &str, cause: &io::Error) -> io::Error {
     let advice = if is_disk_full(cause) {
         "free some space on that disk and try again; nothing is lost"
     } else {
-        "if the history is damaged, run `pitchin down` and move that folder away, which keeps your \
-         keys, receipts and results"
+        "if the history is damaged, stop the node and move that folder away, which \
+         keeps your keys, receipts and results"
     };
     let message = format!("cannot {step} the job history in {path:?}: {cause}; {advice}");
     io::Error::new(cause.kind(), message)

@@ -10,6 +10,8 @@ use std::{fs, io};
 use api::ErrorKind;
 use etcetera::BaseStrategy;
 use os::durable;
+use protocol::hint;
+use protocol::hint::{Advice, Hint, Param};
 
 /// The layout that this release writes. The node migrates an earlier one as it starts.
 pub const FORMAT: u32 = 2;
@@ -28,13 +30,10 @@ pub struct Home {
 #[derive(Debug, thiserror::Error)]
 pub enum HomeError {
     /// The platform names no folder for this user.
-    #[error("this user has no home folder; name a folder for pitchin with --home or PITCHIN_HOME")]
+    #[error("this user has no home folder")]
     Unknown,
     /// It is somebody's folder of other things.
-    #[error(
-        "{path:?} is not a pitchin home, and already holds {entry:?}; \
-         give --home or PITCHIN_HOME a new or empty folder"
-    )]
+    #[error("{path:?} is not a pitchin home, and already holds {entry:?}")]
     Occupied {
         /// The folder.
         path: PathBuf,
@@ -42,12 +41,12 @@ pub enum HomeError {
         entry: OsString,
     },
     /// Its files would end up with two owners.
-    #[error("{0:?} belongs to another user; run pitchin as that user, or name another --home")]
+    #[error("{0:?} belongs to another user")]
     NotOwned(PathBuf),
     /// A later release has used it.
     #[error(
         "{path:?} is a home of format {found}, and pitchin {release} reads only up to format \
-         {FORMAT}; upgrade pitchin, or name another --home",
+         {FORMAT}",
         release = env!("CARGO_PKG_VERSION")
     )]
     Newer {
@@ -57,7 +56,7 @@ pub enum HomeError {
         found: u32,
     },
     /// The system refused.
-    #[error("cannot use {path:?} as pitchin's home: {source}; fix that, or name another --home")]
+    #[error("cannot use {path:?} as pitchin's home: {source}")]
     Io {
         /// The folder.
         path: PathBuf,
@@ -66,9 +65,25 @@ pub enum HomeError {
     },
 }
 
+impl Advice for HomeError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Unknown => {
+                hint!["name a folder for pitchin with ", Param::Home, " or PITCHIN_HOME"]
+            }
+            Self::Occupied { .. } => {
+                hint!["give ", Param::Home, " or PITCHIN_HOME a new or empty folder"]
+            }
+            Self::NotOwned(..) => hint!["run pitchin as that user, or name another ", Param::Home],
+            Self::Newer { .. } => hint!["upgrade pitchin, or name another ", Param::Home],
+            Self::Io { .. } => hint!["fix that, or name another ", Param::Home],
+        })
+    }
+}
+
 impl From<HomeError> for api::Error {
     fn from(error: HomeError) -> Self {
-        ErrorKind::Node.because(error)
+        ErrorKind::Node.caused_by(error)
     }
 }
 

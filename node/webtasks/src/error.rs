@@ -1,6 +1,7 @@
 //! Why a URL brought nothing.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
 use api::ErrorKind;
 use content::files::FileError;
@@ -23,7 +24,7 @@ pub enum Cause {
     #[error("the server answered {0}")]
     Status(StatusCode),
     #[error("it redirects to a URL that cannot be used: {0}")]
-    BadRedirect(String),
+    BadRedirect(BadUrl),
     #[error("it redirects more than {0} times")]
     Redirects(usize),
     #[error("it is larger than {0}, the most that this task takes")]
@@ -48,11 +49,35 @@ pub enum Cause {
     Store(#[from] FileError),
 }
 
+/// Why a URL may not be requested.
+#[derive(Debug, thiserror::Error)]
+pub enum BadUrl {
+    #[error(transparent)]
+    Syntax(#[from] url::ParseError),
+    #[error("it is not http or https")]
+    Scheme,
+    #[error("it holds a user name or a password")]
+    Credentials,
+    #[error("it is longer than {0} bytes")]
+    TooLong(usize),
+}
+
+/// Why a task does not take its inputs.
+#[derive(Debug, thiserror::Error)]
+pub enum BadInput {
+    #[error("{}", tame(&.0.to_string()))]
+    Shape(#[from] serde_json::Error),
+    #[error("cannot use \"{}\": {}; write a URL like https://example.org/page", tame(.0), .1)]
+    Url(String, BadUrl),
+    #[error("{name} is {value}, and must be {} to {}", range.start(), range.end())]
+    OutOfRange { name: &'static str, value: usize, range: RangeInclusive<usize> },
+}
+
 /// An address that may not be dialled.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
-    "it leads to {ip}, {why}; the person can open that in a terminal by adding {host} to the \
-     setting web.allow"
+    "it leads to {ip}, {why}; only the person can allow that, by adding {host} to \
+     the setting web.allow"
 )]
 pub struct Refused {
     pub host: String,

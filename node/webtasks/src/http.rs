@@ -17,6 +17,7 @@ use reqwest::{Client, Response, redirect};
 use tokio::sync::Mutex;
 use url::{Host, Url};
 
+use super::error::BadUrl;
 use super::error::{Cause, Refused};
 
 /// What robots.txt calls us.
@@ -40,15 +41,15 @@ pub enum Answer {
 }
 
 /// `url` without its fragment, if it may be asked for.
-pub fn usable(url: Result<Url, url::ParseError>) -> Result<Url, String> {
-    let mut url = url.map_err(|error| error.to_string())?;
+pub fn usable(url: Result<Url, url::ParseError>) -> Result<Url, BadUrl> {
+    let mut url = url?;
     url.set_fragment(None);
     if !matches!(url.scheme(), "http" | "https") {
-        Err("it is not http or https".into())
+        Err(BadUrl::Scheme)
     } else if !url.username().is_empty() || url.password().is_some() {
-        Err("it holds a user name or a password".into())
+        Err(BadUrl::Credentials)
     } else if url.as_str().len() > MAX_URL_BYTES {
-        Err(format!("it is longer than {MAX_URL_BYTES} bytes"))
+        Err(BadUrl::TooLong(MAX_URL_BYTES))
     } else {
         Ok(url)
     }

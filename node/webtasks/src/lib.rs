@@ -20,6 +20,8 @@ use std::time::Duration;
 use api::ErrorKind;
 use api::files::FileInfo;
 use content::files::Files;
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::units::Bytes;
 use serde_json::{Map, Value};
 use store::settings;
@@ -73,10 +75,9 @@ impl Browser {
     /// Fails, saying how to fix that, unless web tasks are switched on.
     pub fn new(settings: &settings::Web, files: Files) -> Result<Self, api::Error> {
         if !settings.enabled {
-            return Err(ErrorKind::Settings.because(
-                "web tasks are off; the person can switch them on in a terminal with \
-                 `pitchin config set web.enabled true`",
-            ));
+            return Err(ErrorKind::Settings
+                .because("web tasks are off")
+                .with_hint(hint!["switch them on with ", Action::Set.on("web.enabled true")]));
         }
         Ok(Self { http: Http::new(settings.allow.clone()), files, limits: LIMITS })
     }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use super::error::tame;
+use super::error::BadInput;
 use super::http;
 use super::research::Research;
 
@@ -22,7 +22,7 @@ pub struct Task {
     /// What it does, and what its rows hold.
     pub description: &'static str,
     schema: fn() -> Schema,
-    check: fn(Value) -> Result<Work, String>,
+    check: fn(Value) -> Result<Work, BadInput>,
 }
 
 /// A task with inputs that have been checked.
@@ -73,7 +73,7 @@ impl Task {
             id,
             description,
             schema: schema::of::<I>,
-            check: |inputs| I::deserialize(inputs).map_err(|e| tame(&e.to_string()))?.check(),
+            check: |inputs| I::deserialize(inputs)?.check(),
         }
     }
 
@@ -95,7 +95,7 @@ impl Task {
 }
 
 trait Inputs: DeserializeOwned + JsonSchema {
-    fn check(self) -> Result<Work, String>;
+    fn check(self) -> Result<Work, BadInput>;
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -106,7 +106,7 @@ struct FetchInputs {
 }
 
 impl Inputs for FetchInputs {
-    fn check(self) -> Result<Work, String> {
+    fn check(self) -> Result<Work, BadInput> {
         url(&self.url).map(Work::Fetch)
     }
 }
@@ -120,7 +120,7 @@ struct BatchFetchInputs {
 }
 
 impl Inputs for BatchFetchInputs {
-    fn check(self) -> Result<Work, String> {
+    fn check(self) -> Result<Work, BadInput> {
         urls(&self.urls, 100).map(Work::BatchFetch)
     }
 }
@@ -133,7 +133,7 @@ struct ExtractInputs {
 }
 
 impl Inputs for ExtractInputs {
-    fn check(self) -> Result<Work, String> {
+    fn check(self) -> Result<Work, BadInput> {
         url(&self.url).map(Work::Extract)
     }
 }
@@ -150,7 +150,7 @@ struct CrawlInputs {
 }
 
 impl Inputs for CrawlInputs {
-    fn check(self) -> Result<Work, String> {
+    fn check(self) -> Result<Work, BadInput> {
         Ok(Work::Crawl(url(&self.url)?, number("max_pages", self.max_pages, 1..=500)?))
     }
 }
@@ -175,7 +175,7 @@ struct ResearchInputs {
 }
 
 impl Inputs for ResearchInputs {
-    fn check(self) -> Result<Work, String> {
+    fn check(self) -> Result<Work, BadInput> {
         number("the length of question", self.question.trim().chars().count(), 1..=1000)?;
         Ok(Work::Research(Research {
             urls: urls(&self.urls, 20)?,
@@ -190,18 +190,23 @@ fn usual<const NUMBER: usize>() -> usize {
     NUMBER
 }
 
-fn url(text: &str) -> Result<Url, String> {
-    http::usable(Url::parse(text)).map_err(|why| {
-        format!("cannot use \"{}\": {why}; write a URL like https://example.org/page", tame(text))
-    })
+fn url(text: &str) -> Result<Url, BadInput> {
+    http::usable(Url::parse(text)).map_err(|why| BadInput::Url(text.into(), why))
 }
 
-fn urls(texts: &[String], most: usize) -> Result<Vec<Url>, String> {
+fn urls(texts: &[String], most: usize) -> Result<Vec<Url>, BadInput> {
     number("the number of urls", texts.len(), 1..=most)?;
     texts.iter().map(|text| url(text)).collect()
 }
 
-fn number(name: &str, value: usize, range: RangeInclusive<usize>) -> Result<usize, String> {
-    let refusal = || format!("{name} is {value}, and must be {} to {}", range.start(), range.end());
-    Some(value).filter(|value| range.contains(value)).ok_or_else(refusal)
+fn number(
+    name: &'static str,
+    value: usize,
+    range: RangeInclusive<usize>,
+) -> Result<usize, BadInput> {
+    if range.contains(&value) {
+        Ok(value)
+    } else {
+        Err(BadInput::OutOfRange { name, value, range })
+    }
 }

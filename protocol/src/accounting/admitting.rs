@@ -4,6 +4,8 @@ use super::{Accounts, Record};
 use crate::community::invitation::{Invitation, Refusal};
 use crate::community::wire::Redeem;
 use crate::community::{Entry, Source, Standing};
+use crate::hint;
+use crate::hint::{Action, Advice, Hint};
 use crate::ids::{Blake3, CommunityId, ComputerId};
 use crate::keyring::Keyring;
 
@@ -11,10 +13,14 @@ const MAX_INVITATIONS: usize = 1000;
 
 /// The limit on open invitations has been reached.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{MAX_INVITATIONS} invitations are open, which is the limit; end some with `pitchin community revoke`"
-)]
+#[error("{MAX_INVITATIONS} invitations are open, which is the limit")]
 pub struct TooManyInvitations;
+
+impl Advice for TooManyInvitations {
+    fn hint(&self) -> Option<Hint> {
+        Some(hint!["end some with ", Action::Revoke])
+    }
+}
 
 impl Accounts {
     /// The invitations to `community` that were made here, and can still be used.

@@ -9,6 +9,8 @@ use super::{Accounts, Filed, Record, Reputation, ReputationEvent};
 use crate::community::wire::Payment;
 use crate::credits::Credits;
 use crate::deal::Deal;
+use crate::hint;
+use crate::hint::{Action, Advice, Hint};
 use crate::ids::{AccountId, AttemptId, Blake3, CommunityId, ComputerId, JobId};
 use crate::job::Placement;
 use crate::ledger::{Party, Route};
@@ -67,15 +69,26 @@ pub struct Due {
 pub enum GiftError {
     /// See [`Accounts::note_compared`].
     #[error(
-        "no other member is online, and this computer checks its own past payments with one before it signs more; try again when one is"
+        "no other member is online, and this computer must check its past payments with one \
+         before it signs more"
     )]
     Alone,
     /// The amount is more than these available credits.
-    #[error("only {0} credits are available; see `pitchin credits`")]
+    #[error("only {0} credits are available")]
     Short(Credits),
     /// One side is not a member, or both are the same account.
-    #[error("credits go from one member to another; see `pitchin community members`")]
+    #[error("credits go from one member to another")]
     Outside,
+}
+
+impl Advice for GiftError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Alone => hint!["try again when a member is online"],
+            Self::Short(..) => hint!["see ", Action::Credits],
+            Self::Outside => hint!["see ", Action::ListMembers],
+        })
+    }
 }
 
 impl BudgetScope {

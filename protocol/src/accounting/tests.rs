@@ -100,7 +100,7 @@ impl World {
         let attempt = AttemptId { job: job_id(1), number: self.attempts };
         let parties = (self.party(payer), self.party(worker));
         let deal = Deal::new(self.id, parties, (attempt, &spec), Blake3([7; 32]));
-        self.of(worker).vet(&deal.terms, &[])?;
+        self.of(worker).vet(&deal.terms, &[]).map_err(|why| why.to_string())?;
         let receipt = deal.receipt(&outcome, Blake3([8; 32]), 0);
         self.of(worker).worked(&deal.terms, Work::Billed(receipt.charge));
         Ok(Due {

@@ -15,6 +15,7 @@ use crate::community::{Entry, Rejection, Source};
 use crate::credits::Credits;
 use crate::ids::{AccountId, Blake3, CommunityId, ComputerId};
 use crate::ledger::Route;
+use crate::placement::Refusal;
 use crate::receipt::Terms;
 
 /// The limit that all accounts without a line share, so that creating more accounts gains nothing.
@@ -54,16 +55,16 @@ pub(super) fn allowance(line: Credits, trust: Credits) -> Credits {
 
 impl Accounts {
     /// Checks whether this computer may work on `terms`, in addition to its `open` attempts.
-    pub fn vet(&self, terms: &Terms, open: &[Terms]) -> Result<(), String> {
+    pub fn vet(&self, terms: &Terms, open: &[Terms]) -> Result<(), Refusal> {
         let (account, quote) = (terms.payer.account, terms.price.quote());
         let mut shared = self.shared_with(terms.payer.computer);
         let community =
             shared.find(|(it, party)| it.id() == terms.community && *party == terms.payer);
         let Some((community, _)) = community.filter(|_| terms.payee == self.me.party()) else {
-            return Err("does not know this computer as a member's".into());
+            return Err(Refusal::NotAMember);
         };
         if community.frozen().contains(&terms.payer) {
-            return Err("does not work for this computer, which has signed tallies that contradict each other".into());
+            return Err(Refusal::Frozen);
         }
         let mut quoted = BTreeMap::new();
         for terms in open.iter().chain([terms]) {
@@ -76,18 +77,13 @@ impl Accounts {
         let available = community.available(account);
         if quoted_to(id) > available {
             let available = available - (quoted_to(id) - quote);
-            return Err(format!(
-                "the quote is {quote} credits, and it sees only {available} available to you"
-            ));
+            return Err(Refusal::NoCredit { quote, available });
         }
         let trust = self.me.lends.unwrap_or_default();
         let limit = allowance(community.line(account), trust) + self.counted_here(id).share(2);
         let unpaid = self.unpaid(id) + quoted_to(id);
         if unpaid > limit {
-            let before = unpaid - quote;
-            return Err(format!(
-                "the quote is {quote} credits, your unpaid work there is {before}, and it bears {limit} in all"
-            ));
+            return Err(Refusal::UnpaidLimit { quote, unpaid: unpaid - quote, limit });
         }
         if self.has_line(id) {
             return Ok(());
@@ -98,10 +94,7 @@ impl Accounts {
         let drawn: Credits = lineless.map(|&id| draws(quoted_to(id), id)).sum();
         if drawn > NO_LINE_ALLOWANCE && draws(quoted_to(id), id) > Credits::ZERO {
             let left = NO_LINE_ALLOWANCE - (drawn - quote);
-            return Err(format!(
-                "the quote is {quote} credits, and of the {NO_LINE_ALLOWANCE} that it bears for all accounts \
-                 with no line, {left} are left"
-            ));
+            return Err(Refusal::NoLineLimit { quote, limit: NO_LINE_ALLOWANCE, left });
         }
         Ok(())
     }

@@ -10,6 +10,7 @@
 
 use super::{Batch, Effect, Failure, Run, State};
 use crate::credits::Credits;
+use crate::hint::Notice;
 use crate::ids::{Blake3, JobId};
 use crate::job::{ErrorCode, Status};
 use crate::submitter::{Job, Share, Source, Submitter};
@@ -100,7 +101,7 @@ pub struct Placed {
     /// Why they are not where they were asked for.
     pub problem: Option<String>,
     /// What else the person should know.
-    pub notes: Vec<String>,
+    pub notes: Vec<Notice>,
 }
 
 impl ItemEvent {
@@ -144,7 +145,7 @@ enum Step {
 struct Ending {
     state: State,
     error: Option<Failure>,
-    notes: Vec<String>,
+    notes: Vec<Notice>,
     charged: Credits,
     source: Option<Source>,
 }
@@ -166,7 +167,7 @@ impl Ending {
             notes: job
                 .notes
                 .into_iter()
-                .chain(outcome.into_iter().flat_map(|it| it.notes))
+                .chain(outcome.into_iter().flat_map(|it| it.notes).map(Notice::from))
                 .collect(),
             charged: job.charged,
             source,

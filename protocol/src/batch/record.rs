@@ -89,7 +89,7 @@ pub struct Run {
     /// Why it did not succeed.
     pub error: Option<Failure>,
     /// What else the person should know, such as files that were left behind.
-    pub notes: Vec<String>,
+    pub notes: Vec<Notice>,
     /// Whether its last retry found its files changed, so that its key does not stand for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_new_inputs: bool,

@@ -37,3 +37,8 @@ pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
     let value = ciborium::Value::deserialize(deserializer)?;
     Ok(decode(&encode(&value)).unwrap_or_default())
 }
+
+/// The body of a message that is read as [`or_default`] reads a field.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent, bound(deserialize = "T: DeserializeOwned + Default"))]
+pub struct OrDefault<T>(#[serde(deserialize_with = "or_default")] pub T);

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{self, Address};
 use crate::credits::Credits;
+use crate::hint;
+use crate::hint::{Action, Advice, Hint};
 use crate::ids::{Blake3, CommunityId, ComputerId};
 use crate::pairing::{PassError, ticket_text};
 
@@ -44,20 +46,28 @@ pub struct Invitation {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     /// The invitation does not exist.
-    #[error("this invitation was revoked, or is for members only; ask the steward for another")]
+    #[error("this invitation was revoked, or is for members only")]
     Unknown,
     /// The invitation has no uses left.
-    #[error("this invitation has been used up; ask the steward for another")]
+    #[error("this invitation has been used up")]
     Used,
-    #[error("this invitation has expired; ask the steward for another")]
+    #[error("this invitation has expired")]
     Expired,
     #[error("the steward has banned this account from the community")]
     Banned,
     /// The newcomer's card is invalid, or the issuer cannot sign for the steward.
-    #[error(
-        "the other computer could not admit this one; `pitchin keyring ls` on each may say why"
-    )]
+    #[error("the other computer could not admit this one")]
     Unable,
+}
+
+impl Advice for Refusal {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Unknown | Self::Used | Self::Expired => hint!["ask the steward for another"],
+            Self::Unable => hint![Action::ListKeyring, " on each may say why"],
+            _ => return None,
+        })
+    }
 }
 
 impl Ticket {

@@ -8,6 +8,8 @@ use super::{
 };
 use crate::address::Address;
 use crate::credits::Credits;
+use crate::hint;
+use crate::hint::{Action, Advice, Hint};
 use crate::ids::{AccountId, Blake3, CommunityId, ComputerId};
 use crate::keyring::{Keyring, Name};
 use crate::ledger::{Party, Route, Tally};
@@ -28,29 +30,41 @@ pub struct Signer {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ChangeError {
     /// The signer is not the steward's.
-    #[error("only the community's steward can do that; `pitchin community members` names them")]
+    #[error("only the community's steward can do that")]
     NotSteward,
     /// The signer does not act for a member.
-    #[error(
-        "this computer does not act for a member of that community; see `pitchin community ls`"
-    )]
+    #[error("this computer does not act for a member of that community")]
     Outside,
     /// The steward cannot be banned, or leave.
-    #[error(
-        "the steward cannot leave or be banned; `pitchin lend off` and `pitchin config set jobs.placement mine` stop all trade"
-    )]
+    #[error("the steward cannot leave or be banned")]
     Steward,
     /// A line is over [`MAX_LINE`].
     #[error("the highest line is {MAX_LINE} credits")]
     Line,
     /// There are [`MAX_MEMBERS`].
-    #[error("the community has had {MAX_MEMBERS} members, which is the limit; found another")]
+    #[error("the community has had {MAX_MEMBERS} members, which is the limit")]
     Full,
     /// The signer's keyring does not fit on a card.
-    #[error(
-        "this keyring has had too many changes to show to a community; `pitchin keyring recover` renews it"
-    )]
+    #[error("this keyring has had too many changes to show to a community")]
     Keyring,
+}
+
+impl Advice for ChangeError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::NotSteward => hint![Action::ListMembers, " names them"],
+            Self::Outside => hint!["see ", Action::ListCommunities],
+            Self::Steward => hint![
+                Action::StopLending,
+                " and ",
+                Action::Set.on("jobs.placement mine"),
+                " stop all trade"
+            ],
+            Self::Full => hint!["found another"],
+            Self::Keyring => hint![Action::RecoverKeyring, " renews it"],
+            _ => return None,
+        })
+    }
 }
 
 impl Signer {

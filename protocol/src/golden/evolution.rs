@@ -5,9 +5,12 @@ use ciborium::Value;
 use super::samples;
 use crate::codec::{Message, cbor};
 use crate::fixtures::{profile, spec};
+use crate::hint;
+use crate::hint::Advice;
+use crate::image::{ImageMessage, ImageRefusal};
 use crate::job::JobSpec;
-use crate::placement::{self, Obstacle};
-use crate::wire::{Offer, ToWorker};
+use crate::placement::{self, Obstacle, Refusal};
+use crate::wire::{AttemptState, Offer, ToWorker};
 
 /// `bytes` with a further field in each struct at any depth, or `None` if they are not CBOR.
 pub fn with_unknown_fields(bytes: &[u8]) -> Option<Vec<u8>> {
@@ -56,8 +59,24 @@ fn a_worker_without_a_required_feature_is_passed_over_with_the_reason() {
     let mut worker = profile(2);
     let obstacle = placement::admit(&job, &worker, &worker.capacity).unwrap_err();
     assert_eq!(obstacle, Obstacle::NoFeature("checkpoints".into()));
-    assert!(obstacle.is_lasting() && obstacle.to_string().contains("upgrade"), "{obstacle}");
+    assert!(obstacle.is_lasting(), "{obstacle}");
+    assert_eq!(obstacle.hint(), Some(hint!["upgrade that computer"]));
 
     worker.features.insert("checkpoints".into());
     assert!(placement::admit(&job, &worker, &worker.capacity).is_ok());
+}
+
+#[test]
+fn a_refusal_that_a_later_release_added_is_still_a_refusal() {
+    let variant = |name: &str, facts| Value::Map(vec![(name.into(), facts)]);
+    let later = variant("OnHoliday", variant("until", 7.into()));
+    for reason in ["Asleep".into(), later.clone(), variant("Obstacle", later)] {
+        let state = cbor::decode(&cbor::encode(&variant("Refused", reason.clone())));
+        assert_eq!(state, Ok(AttemptState::Refused(Refusal::Unknown)));
+
+        let unknown = ImageMessage::Refused(cbor::OrDefault(ImageRefusal::Unknown));
+        let mut frame = unknown.to_frame();
+        frame.body = cbor::encode(&reason);
+        assert_eq!(ImageMessage::from_frame(&frame), Ok(Some(unknown)));
+    }
 }

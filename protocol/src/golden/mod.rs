@@ -23,7 +23,8 @@ use crate::credits::Credits;
 use crate::fixtures::computer;
 use crate::handover::Handing;
 use crate::image::ImageRef;
-use crate::job::{Backend, Ending, ErrorCode, Isolation, Limit, Placement, Status};
+use crate::job::{Backend, Ending, ErrorCode, Isolation, Limit, MountError, Placement, Status};
+use crate::placement::Refusal;
 use crate::signed::SecretKey;
 use crate::submitter::Stage;
 use crate::units::Bytes;
@@ -82,7 +83,10 @@ fn to_submitter() {
     let report = |state| ToSubmitter::Report(Report { attempt: ATTEMPT, state });
     insta::assert_snapshot!(frames(&[
         ToSubmitter::Advert(SecretKey::from_seed(&[7; 32]).sign(&advert())),
-        report(AttemptState::Refused("busy".into())),
+        report(AttemptState::Refused(Refusal::NoCredit {
+            quote: Credits::ZERO,
+            available: Credits::ZERO
+        })),
         report(AttemptState::Preparing),
         report(AttemptState::Running),
         report(AttemptState::Finished(outcome())),
@@ -115,7 +119,7 @@ fn streams() {
         + &frames(&[
             Matches::Some(vec!["a.csv".into()]),
             Matches::End(()),
-            Matches::Failed("why".into()),
+            Matches::Failed(cbor::OrDefault(MountError::NotOffered)),
         ]);
     let checkup = frames(&[Checkup::Ask(()), Checkup::Answer(("0.1.0".into(), 72))]);
     insta::assert_snapshot!(openings + &logs + &search + &checkup);

@@ -8,6 +8,8 @@ use crate::credits::Credits;
 use crate::deal::Deal;
 use crate::files::Skipped;
 use crate::fixtures::{computer, signer};
+use crate::hint;
+use crate::hint::{Action, Param};
 use crate::ids::{AttemptId, Blake3, CommunityId, JobId, Sha256};
 use crate::image::{ImageRef, Platform};
 use crate::job::privacy::{Privacy, Secret};
@@ -85,6 +87,7 @@ pub fn outcome() -> Box<Outcome> {
         output_size: Bytes(33),
         skipped: vec![Skipped { path: "pipe".into(), reason: "special".into() }],
         bill: Some(due().bill),
+        hint: Some(hint!["raise ", Param::Disk, Action::Retry.on("job")]),
         missing_program: None,
     })
 }

@@ -32,7 +32,21 @@ enum Version {
 #[error("`{text}` is not an image name: {rule}; a name looks like python:3.12-slim")]
 pub struct NameError {
     text: String,
-    rule: &'static str,
+    rule: BrokenRule,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+enum BrokenRule {
+    #[error("it is too long")]
+    Length,
+    #[error("what comes before the first `/` is not a host")]
+    Host,
+    #[error("it takes lower-case letters and digits, joined by `.`, `_`, `-` or `/`")]
+    Repository,
+    #[error("a tag is up to 128 letters, digits, `.`, `_` and `-`")]
+    Tag,
+    #[error("a digest is `sha256:` and 64 hexadecimal digits")]
+    Digest,
 }
 
 impl Name {
@@ -74,11 +88,11 @@ impl Name {
         }
     }
 
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    fn parse(text: &str) -> Result<Self, BrokenRule> {
         let (text, digest) = split_off(text, '@', |_| true);
         let (path, tag) = split_off(text, ':', |rest| !rest.contains('/'));
         if path.len() > MAX_PATH_BYTES {
-            return Err("it is too long");
+            return Err(BrokenRule::Length);
         }
         let (registry, repository) = match path.split_once('/') {
             Some((HUB | "index.docker.io" | "registry-1.docker.io", rest)) => (HUB, rest),
@@ -86,18 +100,16 @@ impl Name {
             _ => (HUB, path),
         };
         if !is_host(registry) {
-            return Err("what comes before the first `/` is not a host");
+            return Err(BrokenRule::Host);
         }
         if !repository.split('/').all(is_component) {
-            return Err("it takes lower-case letters and digits, joined by `.`, `_`, `-` or `/`");
+            return Err(BrokenRule::Repository);
         }
         if !tag.is_none_or(is_tag) {
-            return Err("a tag is up to 128 letters, digits, `.`, `_` and `-`");
+            return Err(BrokenRule::Tag);
         }
         let version = match digest {
-            Some(digest) => Version::Digest(
-                parse_digest(digest).ok_or("a digest is `sha256:` and 64 hexadecimal digits")?,
-            ),
+            Some(digest) => Version::Digest(parse_digest(digest).ok_or(BrokenRule::Digest)?),
             None => Version::Tag(tag.unwrap_or("latest").into()),
         };
         let library = if registry == HUB && !repository.contains('/') { "library/" } else { "" };

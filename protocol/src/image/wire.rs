@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::Platform;
+use crate::codec::cbor::OrDefault;
+use crate::hint;
+use crate::hint::{Action, Advice, Hint, Notice};
 use crate::ids::{Blake3, Sha256};
 use crate::messages;
 use crate::units::Bytes;
@@ -37,7 +40,7 @@ messages! {
         /// The submitter is still pulling the image: bytes so far, and in all.
         0x0504 => Pulling((Bytes, Bytes)),
         /// The image cannot be provided, for this reason.
-        0x0505 => Refused(String),
+        0x0505 => Refused(OrDefault<ImageRefusal>),
         /// Describes the image.
         0x0506 => Offer(Offer),
         /// Asks for the rest of one layer.
@@ -49,6 +52,40 @@ messages! {
         /// Answers a [`Fetch`] with a referral: [another worker](crate::sharing) has just been sent
         /// that layer. `Pulling` may come first, while that upload is in progress.
         0x050a => Elsewhere(()),
+    }
+}
+
+/// Why a computer gives no image.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum ImageRefusal {
+    /// Stands for every variant that a later release adds.
+    #[default]
+    #[error("the image was refused for a reason that the worker's release does not know")]
+    Unknown,
+    #[error("the job has no image")]
+    NoImage,
+    #[error("the image {0} is no longer on the submitter")]
+    Removed(String),
+    #[error("the image has not been built yet")]
+    NotBuilt,
+    #[error("the stored image cannot be read ({0})")]
+    Unreadable(String),
+    /// The submitter could not pull it either. The text quotes the registry.
+    #[error("{}", .0.text)]
+    Pull(Notice),
+}
+
+impl Advice for ImageRefusal {
+    fn hint(&self) -> Option<Hint> {
+        match self {
+            Self::Unknown => Some(hint!["upgrade the worker"]),
+            Self::NoImage | Self::NotBuilt => None,
+            Self::Removed(_) => Some(hint!["submit the job again"]),
+            Self::Unreadable(_) => {
+                Some(hint!["remove it with ", Action::RemoveImage, ", and get it again"])
+            }
+            Self::Pull(notice) => notice.hint.clone(),
+        }
     }
 }
 
@@ -104,7 +141,7 @@ mod tests {
             ImageMessage::WantBuilt(id),
             ImageMessage::Built(id),
             ImageMessage::Pulling((Bytes(1), Bytes(300))),
-            ImageMessage::Refused("no".into()),
+            ImageMessage::Refused(OrDefault(ImageRefusal::NotBuilt)),
             ImageMessage::Offer(Offer { config: b"{}".to_vec().into(), layers }),
             ImageMessage::Fetch(Fetch { layer: 2, offset: Bytes(300) }),
             ImageMessage::Data(vec![1, 2, 3].into()),

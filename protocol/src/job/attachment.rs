@@ -6,6 +6,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::SpecError;
+use crate::files::TreePath;
+use crate::hint;
+use crate::hint::{Advice, Hint};
 
 /// The most mounts and caches that one job has together.
 pub const MAX_ATTACHMENTS: usize = 16;
@@ -32,9 +35,47 @@ pub struct Folders {
 }
 
 /// Why text cannot name a mount or a cache.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{0:?} cannot name a mount or a cache; use 1 to 64 of a-z, 0-9, `-` and `_`")]
 pub struct FolderNameError(String);
+
+/// Why a computer cannot use or search one of its mounts. A `path` is quoted, and safe to show.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum MountError {
+    /// Stands for every variant that a later release adds.
+    #[default]
+    #[error("it gave a reason that this release of pitchin does not know")]
+    Unknown,
+    #[error("it no longer offers that mount")]
+    NotOffered,
+    #[error("cannot open {path}: {cause}")]
+    Unopenable { path: String, cause: String },
+    #[error("{path} is not a folder")]
+    NotAFolder { path: String },
+    #[error("{path} overlaps pitchin's home, which holds its keys")]
+    OverlapsHome { path: String },
+    #[error("{0}")]
+    Pattern(String),
+    #[error("{path} is over {} folders deep", TreePath::MAX_DEPTH)]
+    TooDeep { path: String },
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: String, cause: String },
+    #[error("{path} matches, but is not UTF-8 text, so no command can name it")]
+    NotUtf8 { path: String },
+    #[error("over {0} names match, which is the most that a batch takes")]
+    TooManyMatches(usize),
+}
+
+impl Advice for MountError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::OverlapsHome { .. } => hint!["name a folder inside or beside it"],
+            Self::Unreadable { .. } => hint!["make it readable, or narrow the pattern"],
+            Self::NotUtf8 { .. } => hint!["rename it"],
+            _ => return None,
+        })
+    }
+}
 
 /// Checks that `name` is also valid as a folder's and a setting's name, on any system.
 pub fn check_folder_name(name: &str) -> Result<(), FolderNameError> {

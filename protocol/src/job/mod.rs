@@ -8,7 +8,7 @@ pub mod privacy;
 mod program;
 mod spec;
 
-pub use attachment::{Attachment, FolderNameError, Folders, check_folder_name};
+pub use attachment::{Attachment, FolderNameError, Folders, MountError, check_folder_name};
 pub use key::InputHashes;
 pub use launch::Launch;
 pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, LogSizes, Outcome, Status, Usage};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::files::Skipped;
+use crate::hint::Hint;
 use crate::receipt::Receipt;
 use crate::signed::Signed;
 use crate::units::{Bytes, Cpus};
@@ -223,6 +224,9 @@ pub struct Outcome {
     /// The program that the job failed to start because the worker's `host` image lacks it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing_program: Option<String>,
+    /// What the worker suggests about an [`Ending::Image`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<Hint>,
 }
 
 impl Outcome {
@@ -243,6 +247,7 @@ impl Outcome {
             skipped: Vec::new(),
             bill: None,
             missing_program: None,
+            hint: None,
         }
     }
 

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Launch;
 use super::attachment::{Attachment, FolderNameError, MAX_ATTACHMENTS};
 use crate::files::TreePath;
+use crate::hint;
+use crate::hint::{Advice, Hint, Param};
 use crate::ids::JobId;
 use crate::image::{ImageRef, SetupFiles};
 use crate::resources::Resources;
@@ -126,96 +128,106 @@ pub enum Placement {
 }
 
 /// Why a job is not well formed.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum SpecError {
     /// The `host` image has no command of its own.
-    #[error("there is no command to run; put one after `--`, as in `pitchin run -- ls`")]
+    #[error("there is no command to run")]
     NoCommand,
     /// The `host` image cannot be changed.
-    #[error(
-        "--setup cannot change `host`, which is the worker's own system; name an image, as in \
-         `pitchin run python:3.12-slim --setup ...`"
-    )]
+    #[error("a set-up step cannot change `host`, which is the worker's own system")]
     SetupOnHost,
     /// The text of the job is over [`JobSpec::MAX_TEXT`].
     #[error(
-        "the command and environment take {0}, and the limit is {max}; send long text with --file",
+        "the command and environment take {0}, and the limit is {max}",
         max = JobSpec::MAX_TEXT
     )]
     TooLong(Bytes),
     /// No program can be given such text.
-    #[error("the command or environment holds a NUL byte; send binary data with --file")]
+    #[error("the command or environment holds a NUL byte")]
     Nul,
     /// An environment variable has no usable name.
-    #[error("{0:?} cannot name an environment variable; write --env NAME or --env NAME=VALUE")]
+    #[error("{0:?} is not a valid name for an environment variable")]
     EnvName(String),
     /// A mount or a cache has no usable name.
     #[error(transparent)]
     FolderName(#[from] FolderNameError),
     /// There are too many of them, or one cache is named twice.
-    #[error(
-        "a job takes at most {MAX_ATTACHMENTS} --mount and --cache options, and each cache once"
-    )]
+    #[error("a job takes at most {MAX_ATTACHMENTS} mounts and caches, and each cache once")]
     Attachments,
     /// The place of one is no usable path.
     #[error("{0:?} cannot be the place of a mount or a cache")]
     AttachmentPath(String),
     /// The place of one holds, or lies in, something else.
-    #[error("no mount or cache can be at {0:?}, which overlaps {1:?}; choose another folder")]
+    #[error("no mount or cache can be at {0:?}, which overlaps {1:?}")]
     Overlap(String, String),
-    /// The back end that it needs cannot give it a folder.
-    #[error("{0} cannot be used with {1}")]
-    Incompatible(&'static str, &'static str),
+    /// A virtual machine cannot be given a folder.
+    #[error("a job in a virtual machine cannot have a mount or a cache")]
+    AttachmentsInVm,
     /// A limit is so low that nothing could run.
-    #[error("--{option} {stated} is too little to run anything; the least is {least}")]
+    #[error("a {limit} of {stated} is below the minimum of {least}")]
     TooLittle {
-        /// The option, without its dashes.
-        option: &'static str,
+        /// Which limit.
+        limit: String,
         /// What was asked for.
         stated: String,
         /// What would be accepted.
         least: String,
     },
     /// The timeout is over [`Wants::MAX_TIMEOUT`].
-    #[error("the longest --timeout is {}", show_duration(Wants::MAX_TIMEOUT))]
+    #[error("the timeout is above the maximum of {}", show_duration(Wants::MAX_TIMEOUT))]
     TimeoutTooLong,
     /// The grace period is over [`JobSpec::MAX_GRACE`].
-    #[error("the longest --grace is {}", show_duration(JobSpec::MAX_GRACE))]
+    #[error("the grace period is above the maximum of {}", show_duration(JobSpec::MAX_GRACE))]
     GraceTooLong,
     /// There are more globs than [`JobSpec::MAX_GETS`], or one is too long.
     #[error(
-        "a job takes at most {} --get options, of up to {} bytes each",
+        "a job takes at most {} output patterns, of up to {} bytes each",
         JobSpec::MAX_GETS,
         JobSpec::MAX_GET_BYTES
     )]
     TooManyGets,
     /// [`Launch::user`] is malformed.
     #[error(
-        "--user takes USER or USER:GROUP, each a number or a name of up to {} bytes, as in \
-         --user 1000:1000",
+        "the user must be USER or USER:GROUP, each a number or a name of up to {} \
+         bytes, such as 1000:1000",
         Launch::MAX_NAME
     )]
     User,
     /// [`Launch::workdir`] is malformed.
     #[error(
-        "--workdir takes a folder's path of up to {} bytes, without `..`, as in --workdir /app",
+        "the working directory must be a path of up to {} bytes without `..`, such as \
+         /app",
         Launch::MAX_PATH
     )]
     Workdir,
     /// [`Launch::entrypoint`] is malformed.
-    #[error(
-        "--entrypoint takes one program's name of up to {} bytes; put its arguments after `--`",
-        Launch::MAX_PATH
-    )]
+    #[error("the entrypoint must be one program's name of up to {} bytes", Launch::MAX_PATH)]
     Entrypoint,
     /// There are set-up files and no step, too many of them, or one has no usable path.
     #[error(
-        "--setup-file needs --setup, and takes at most {} files, with paths of up to {} bytes \
-         under /work",
+        "set-up files need a set-up step, and there may be at most {}, with paths of \
+         up to {} bytes under /work",
         JobSpec::MAX_SETUP_FILES,
         Launch::MAX_PATH
     )]
     SetupFiles,
+}
+
+impl Advice for SpecError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::NoCommand => hint!["give one as ", Param::Command],
+            Self::SetupOnHost => hint!["name an image, such as python:3.12-slim"],
+            Self::TooLong(..) => hint!["send long text with ", Param::File],
+            Self::Nul => hint!["send binary data with ", Param::File],
+            Self::EnvName(..) => {
+                hint!["give ", Param::Env, " a name that is not empty and has no `=`"]
+            }
+            Self::Overlap(..) => hint!["choose another folder"],
+            Self::Entrypoint => hint!["put its arguments after `--`"],
+            _ => return None,
+        })
+    }
 }
 
 impl Wants {
@@ -239,9 +251,9 @@ impl Wants {
 
     /// Fails if a limit is unreasonably low or high.
     pub fn check(&self) -> Result<(), SpecError> {
-        at_least("cpus", self.cpus, Cpus(10), |cpus| cpus.to_string())?;
-        at_least("memory", self.memory, Bytes::mib(6), |size| size.to_string())?;
-        at_least("disk", self.disk, Self::LEAST_DISK, |size| size.to_string())?;
+        at_least("CPU limit", self.cpus, Cpus(10), |cpus| cpus.to_string())?;
+        at_least("memory limit", self.memory, Bytes::mib(6), |size| size.to_string())?;
+        at_least("disk limit", self.disk, Self::LEAST_DISK, |size| size.to_string())?;
         at_least("timeout", self.timeout, Duration::from_millis(100), show_duration)?;
         match self.timeout {
             Some(timeout) if timeout > Self::MAX_TIMEOUT => Err(SpecError::TimeoutTooLong),
@@ -251,15 +263,17 @@ impl Wants {
 }
 
 fn at_least<T: PartialOrd>(
-    option: &'static str,
+    limit: &str,
     stated: Option<T>,
     least: T,
     show: fn(T) -> String,
 ) -> Result<(), SpecError> {
     match stated {
-        Some(stated) if stated < least => {
-            Err(SpecError::TooLittle { option, stated: show(stated), least: show(least) })
-        }
+        Some(stated) if stated < least => Err(SpecError::TooLittle {
+            limit: limit.into(),
+            stated: show(stated),
+            least: show(least),
+        }),
         _ => Ok(()),
     }
 }
@@ -371,7 +385,7 @@ impl JobSpec {
         if names.len() < self.caches.len() {
             Err(SpecError::Attachments)
         } else if self.has_attachments() && self.isolation == Isolation::Vm {
-            Err(SpecError::Incompatible("--mount and --cache", "--isolation vm"))
+            Err(SpecError::AttachmentsInVm)
         } else {
             Ok(())
         }
@@ -418,19 +432,25 @@ mod tests {
         assert!(refusal(|spec| spec.command.clear()).contains("no command"));
         assert!(refusal(|spec| spec.command.push("a\0".into())).contains("NUL"));
         assert!(refusal(|spec| spec.command.push("a".repeat(1 << 20))).contains("120 KiB"));
-        assert!(refusal(|spec| spec.env = [(String::new(), "x".into())].into()).contains("--env"));
-        assert!(refusal(|spec| spec.wants.memory = Some(Bytes(512))).contains("--memory 512 B"));
-        assert!(refusal(|spec| spec.wants.timeout = Some(Duration::MAX)).contains("365d"));
-        assert!(refusal(|spec| spec.get = vec!["*".into(); 101]).contains("100 --get"));
-        for user in ["", "a:", "a:b:c", "a\nb"] {
-            assert!(refusal(|spec| spec.launch.user = Some(user.into())).contains("--user"));
-        }
-        assert!(refusal(|spec| spec.launch.workdir = Some("a/../b".into())).contains("--workdir"));
         assert!(
-            refusal(|spec| spec.launch.entrypoint = Some("\0".into())).contains("--entrypoint")
+            refusal(|spec| spec.env = [(String::new(), "x".into())].into())
+                .contains("environment variable")
         );
+        assert!(
+            refusal(|spec| spec.wants.memory = Some(Bytes(512))).contains("memory limit of 512 B")
+        );
+        assert!(refusal(|spec| spec.wants.timeout = Some(Duration::MAX)).contains("365d"));
+        assert!(refusal(|spec| spec.get = vec!["*".into(); 101]).contains("100 output patterns"));
+        for user in ["", "a:", "a:b:c", "a\nb"] {
+            assert!(refusal(|spec| spec.launch.user = Some(user.into())).contains("USER:GROUP"));
+        }
+        assert!(
+            refusal(|spec| spec.launch.workdir = Some("a/../b".into()))
+                .contains("working directory")
+        );
+        assert!(refusal(|spec| spec.launch.entrypoint = Some("\0".into())).contains("entrypoint"));
         let files = |path: &str| [(path.into(), Blake3([0; 32]))].into();
-        assert!(refusal(|spec| spec.setup_files = files("a")).contains("needs --setup"));
+        assert!(refusal(|spec| spec.setup_files = files("a")).contains("need a set-up step"));
         for path in ["", "../a", "/a"] {
             let escaping = |spec: &mut JobSpec| {
                 spec.image = ImageRef::Registry { name: "base".into() };

@@ -25,6 +25,8 @@ pub use phrase::{Phrase, PhraseError};
 pub use placements::Placements;
 
 use crate::codec;
+use crate::hint;
+use crate::hint::{Action, Advice, Hint};
 use crate::ids::{AccountId, Blake3, ComputerId};
 use crate::signed::{SecretKey, Signed};
 
@@ -60,23 +62,40 @@ pub enum ComputerState {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ChangeError {
     /// The signer is no member.
-    #[error(
-        "this computer is no longer in its keyring; run `pitchin pair` on one that is and \
-         `pitchin join` here, or `pitchin keyring recover` if you did not remove it"
-    )]
+    #[error("this computer is no longer in its keyring")]
     Outside,
     /// The computer to add was removed, or the one to change is no member.
     #[error("that computer is no longer in the keyring")]
     Gone,
     /// A computer tried to remove itself.
-    #[error("a computer cannot remove itself; run this on another computer of the keyring")]
+    #[error("a computer cannot remove itself")]
     Oneself,
     /// Another member has the name.
-    #[error("another computer is already called {0}; choose another name")]
+    #[error("another computer is already called {0}")]
     NameTaken(Name),
     /// A bound was reached.
-    #[error("the keyring holds all the changes that it can; `pitchin keyring recover` renews it")]
+    #[error("the keyring holds all the changes that it can")]
     Full,
+}
+
+impl Advice for ChangeError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Outside => hint![
+                "run ",
+                Action::Pair,
+                " on one that is and ",
+                Action::Join,
+                " here, or ",
+                Action::RecoverKeyring,
+                " if you did not remove it"
+            ],
+            Self::Oneself => hint!["run this on another computer of the keyring"],
+            Self::NameTaken(..) => hint!["choose another name"],
+            Self::Full => hint![Action::RecoverKeyring, " renews it"],
+            _ => return None,
+        })
+    }
 }
 
 impl Keyring {

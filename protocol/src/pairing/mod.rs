@@ -16,6 +16,9 @@ pub mod wire;
 
 use std::str::FromStr;
 
+use crate::hint;
+use crate::hint::{Action, Advice, Hint};
+
 pub use code::Code;
 pub use exchange::{PendingJoin, Proof};
 pub use invitations::{Invitations, LIFETIME, Pending};
@@ -35,20 +38,31 @@ pub enum Pass {
 pub enum PassError {
     /// It looks like neither.
     #[error(
-        "that is neither a code (nine letters and digits, like 4kq-7xm-p2d) nor a ticket (which \
-         starts with {}); run `pitchin pair` on the other computer to get both",
+        "that is neither a code (nine letters and digits, like 4kq-7xm-p2d) nor a ticket \
+         (which starts with {})",
         ticket::PREFIX
     )]
     Unrecognised,
     /// The end of a ticket is missing.
-    #[error("the ticket is cut short; copy all of it, over every line that it takes")]
+    #[error("the ticket is cut short")]
     Truncated,
     /// A ticket's checksum does not match.
-    #[error("the ticket was changed on its way here; copy it again")]
+    #[error("the ticket was changed on its way here")]
     Damaged,
     /// A ticket is in a later format.
-    #[error("the ticket was made by a newer pitchin; upgrade this computer")]
+    #[error("the ticket was made by a newer pitchin")]
     Newer,
+}
+
+impl Advice for PassError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Unrecognised => hint!["run ", Action::Pair, " on the other computer to get both"],
+            Self::Truncated => hint!["copy all of it, over every line that it takes"],
+            Self::Damaged => hint!["copy it again"],
+            Self::Newer => hint!["upgrade this computer"],
+        })
+    }
 }
 
 /// Ignores case, spaces, line breaks, quotes and dashes, and any words around a ticket.

@@ -11,6 +11,8 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::Proof;
+use crate::hint;
+use crate::hint::{Action, Advice, Hint};
 use crate::ids::{AccountId, ComputerId};
 use crate::job::Placement;
 use crate::keyring::{ComputerState, Facts, Keyring, Name};
@@ -141,29 +143,36 @@ impl Offer {
 /// Why the issuer does not let the joiner in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
-    #[error(
-        "the other computer does not know this invitation, perhaps because it has restarted; \
-         run `pitchin pair` there again"
-    )]
+    #[error("the other computer does not know this invitation, perhaps because it has restarted")]
     Unknown,
     /// Another join has used it.
-    #[error("this invitation has already been used; run `pitchin pair` again for each computer")]
+    #[error("this invitation has already been used")]
     Used,
-    #[error("this invitation has expired; run `pitchin pair` on the other computer again")]
+    #[error("this invitation has expired")]
     Expired,
     /// The code's one guess has been used.
-    #[error(
-        "this code was cancelled when somebody tried a wrong one; use the ticket, or run \
-         `pitchin pair` on the other computer again"
-    )]
+    #[error("this code was cancelled when somebody tried a wrong one")]
     Guessed,
     /// The secrets differ.
-    #[error(
-        "the code or ticket is wrong, and a code allows one try; run `pitchin pair` on the other \
-         computer again"
-    )]
+    #[error("the code or ticket is wrong, and a code allows one try")]
     Wrong,
     /// The issuer could not add the joiner.
-    #[error("the other computer could not add this one; `pitchin pair` there says why")]
+    #[error("the other computer could not add this one")]
     Unable,
+}
+
+impl Advice for Refusal {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Unknown => hint!["run ", Action::Pair, " there again"],
+            Self::Used => hint!["run ", Action::Pair, " again for each computer"],
+            Self::Guessed => {
+                hint!["use the ticket, or run ", Action::Pair, " on the other computer again"]
+            }
+            Self::Expired | Self::Wrong => {
+                hint!["run ", Action::Pair, " on the other computer again"]
+            }
+            Self::Unable => hint![Action::Pair, " there says why"],
+        })
+    }
 }

@@ -5,6 +5,8 @@
 
 mod estimate;
 mod obstacle;
+mod refusal;
 
 pub use estimate::{Prospect, time_to_finish};
 pub use obstacle::{Budget, Obstacle, Shortfall, admit, caches_are_free, suits};
+pub use refusal::Refusal;

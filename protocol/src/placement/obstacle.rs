@@ -3,8 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
+use super::Refusal;
 use crate::advert::{Abilities, Profile};
 use crate::credits::Credits;
+use crate::hint;
+use crate::hint::{Advice, Hint, Param};
 use crate::image::{ImageRef, Platform};
 use crate::job::privacy::Secret;
 use crate::job::{Backend, Isolation, JobSpec};
@@ -13,7 +18,7 @@ use crate::text::printable;
 use crate::units::{Bytes, Cpus};
 
 /// Why one computer cannot start one job.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Obstacle {
     /// Its owner gives no cores to jobs.
     SubmitOnly,
@@ -57,7 +62,7 @@ pub enum Obstacle {
     /// It is holding back capacity for a job that has waited longer.
     Claimed,
     /// It has just refused the job, for this reason.
-    Refused(String),
+    Refused(Refusal),
     /// It was offered the job, and its answer is awaited.
     Asked,
     /// It is a member's, and the job's quote does not fit.
@@ -78,7 +83,7 @@ pub enum Obstacle {
 }
 
 /// A limit on what a job may cost.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Budget {
     /// Its own `max_cost`.
     Job,
@@ -93,7 +98,7 @@ pub enum Budget {
 }
 
 /// A resource of which a job needs more than there is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shortfall {
     Cpus { needs: Cpus, has: Cpus },
     Memory { needs: Bytes, has: Bytes },
@@ -241,7 +246,10 @@ impl fmt::Display for Obstacle {
         match self {
             Self::SubmitOnly => write!(f, "runs no jobs (capacity.cpus is 0)"),
             Self::HandedOver => {
-                write!(f, "may be shut after --via, so it runs this only with --on")
+                write!(
+                    f,
+                    "handed the job over and may be switched off, so it does not run the job itself"
+                )
             }
             Self::NoSandbox(why) => write!(f, "has no sandbox for this job: {}", printable(why)),
             Self::EngineGpusOnly => write!(
@@ -249,13 +257,13 @@ impl fmt::Display for Obstacle {
                 "has no CDI specification, so its GPUs work with neither the `host` image nor a cache"
             ),
             Self::NoHostImage => {
-                write!(f, "cannot offer the `host` image; name an image, such as debian:12")
+                write!(f, "cannot offer the `host` image")
             }
             Self::Platform { image, computer } => {
                 write!(f, "runs {computer}, and the image is for {image}")
             }
             Self::NoFeature(name) => {
-                write!(f, "runs a release without the feature {:?}; upgrade it", printable(name))
+                write!(f, "runs a release without the feature {:?}", printable(name))
             }
             Self::NoMount(name) => write!(f, "offers no mount called {name} (mounts.{name})"),
             Self::NoProgram(name) => write!(f, "has no program `{}`", printable(name)),
@@ -264,17 +272,17 @@ impl fmt::Display for Obstacle {
             Self::CacheInUse(name) => write!(f, "busy: another job is writing the cache {name}"),
             Self::TooSmall(shortfall) => write!(f, "too small: {shortfall}"),
             Self::DiskFull(left) => {
-                write!(f, "its disk is full, with {left} left for jobs; free some space there")
+                write!(f, "its disk is full, with {left} left for jobs")
             }
             Self::Offline => write!(f, "offline"),
             Self::Probing => write!(f, "still checking its sandbox"),
             Self::Busy(shortfall) => write!(f, "busy: {shortfall} free"),
             Self::Claimed => write!(f, "busy: making room for a job that has waited longer"),
-            Self::Refused(why) => f.write_str(&printable(why)),
+            Self::Refused(why) => f.write_str(&printable(&why.to_string())),
             Self::Asked => write!(f, "asked, and has not answered yet"),
             Self::Unaffordable { budget, quote, left, held } => {
                 let what = match budget {
-                    Budget::Job => "the job's --max-cost leaves",
+                    Budget::Job => "the job's cost limit leaves",
                     Budget::Batch => "the batch's max_cost leaves",
                     Budget::Assistant => "mcp.daily_credits leaves",
                     Budget::Credit => "your credit is",
@@ -285,9 +293,28 @@ impl fmt::Display for Obstacle {
             }
             Self::HasSecret(secret) => secret.fmt(f),
             Self::PaidAtOnce(most) => {
-                write!(f, "busy: {most} paid jobs run already; --concurrency allows more")
+                write!(f, "busy: {most} paid jobs are running already")
             }
         }
+    }
+}
+
+impl Advice for Obstacle {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::HandedOver => hint!["to run it there, name that computer with ", Param::On],
+            Self::NoHostImage => hint!["name an image, such as debian:12"],
+            Self::NoFeature(_) => hint!["upgrade that computer"],
+            Self::DiskFull(_) => hint!["free some space there"],
+            Self::Refused(Refusal::Unknown) => hint!["upgrade this computer"],
+            Self::Refused(Refusal::Obstacle(obstacle)) => return obstacle.hint(),
+            Self::Unaffordable { budget: Budget::Job | Budget::Batch, .. } => {
+                hint!["raise ", Param::MaxCost]
+            }
+            Self::PaidAtOnce(_) => hint![Param::Concurrency, " allows more"],
+            Self::HasSecret(secret) => return secret.hint(),
+            _ => return None,
+        })
     }
 }
 

@@ -10,6 +10,7 @@ use super::paid_placement::{Hire, PaidPlacement};
 use super::verdict::Verdict;
 use crate::accounting::Due;
 use crate::credits::Credits;
+use crate::hint::Notice;
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::job::privacy::Privacy;
 use crate::job::{JobSpec, Outcome, Placement, Status};
@@ -106,7 +107,7 @@ pub struct Job {
     /// The part of that which is not yet signed.
     pub dues: Vec<Due>,
     /// What the person should know of its earlier attempts.
-    pub notes: Vec<String>,
+    pub notes: Vec<Notice>,
     /// The attempt whose result has had to wait until it can be saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsaved: Option<AttemptId>,

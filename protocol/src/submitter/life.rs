@@ -15,8 +15,11 @@ use super::queue::Choice;
 use super::requeue::Review;
 use super::verdict::{Source, Verdict};
 use crate::accounting::ReputationEvent;
+use crate::hint;
+use crate::hint::Action;
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, ErrorCode, Outcome, Status};
+use crate::placement::Refusal;
 use crate::text::printable;
 use crate::time::Instant;
 use crate::wire::{AttemptState, Offer, Report, ToWorker};
@@ -63,7 +66,7 @@ pub(super) struct Life {
     pub lookup: Option<(AttemptId, Instant)>,
     /// How many of its losses are of different workers that never started the command.
     faults_before_start: u32,
-    refusals: BTreeMap<ComputerId, (String, Instant)>,
+    refusals: BTreeMap<ComputerId, (Refusal, Instant)>,
 }
 
 #[derive(Debug, Default)]
@@ -119,8 +122,8 @@ impl Life {
         self.contacts.get(&id).filter(|it| !it.restored).map(|contact| now - contact.offered)
     }
 
-    pub fn refusal(&self, now: Instant, worker: ComputerId) -> Option<&str> {
-        self.refusals.get(&worker).filter(|(_, until)| now < *until).map(|(why, _)| why.as_str())
+    pub fn refusal(&self, now: Instant, worker: ComputerId) -> Option<&Refusal> {
+        self.refusals.get(&worker).filter(|(_, until)| now < *until).map(|(why, _)| why)
     }
 
     pub fn was_refused(&self) -> bool {
@@ -492,7 +495,13 @@ impl Life {
             _ if self.job.cancelled && self.job.has_unsaved_result() => {}
             _ if self.job.cancelled => self.conclude_cancelled(cx),
             _ => {
-                let verdict = Verdict::failed(ErrorCode::WorkerLost, self.losses(cx.fleet));
+                let hint = hint![
+                    "check the computers with ",
+                    Action::Status,
+                    ", then run it again with ",
+                    Action::Retry.on(self.job.id)
+                ];
+                let verdict = Verdict::failed(ErrorCode::WorkerLost, self.losses(cx.fleet), hint);
                 self.conclude(cx, verdict);
             }
         }
@@ -505,15 +514,11 @@ impl Life {
         let lines = lost.chain(taken.map(|attempt| (attempt.worker, "stopped answering")));
         let lines = lines.map(|(worker, how)| format!("\n  {}: {how}", name_of(fleet, worker)));
         let headline = if once {
-            "the attempt was lost, and --attempts 1 allows no other".into()
+            "the attempt was lost, and the job allows only one attempt".into()
         } else {
             format!("{} attempts were lost", self.job.losses.len().max(self.job.lost() as usize))
         };
-        format!(
-            "{headline}; check the computers with `pitchin status`, then `pitchin retry {}`{}",
-            self.job.id,
-            lines.collect::<String>()
-        )
+        format!("{headline}{}", lines.collect::<String>())
     }
 
     fn conclude_cancelled(&mut self, cx: &mut Context<'_>) {

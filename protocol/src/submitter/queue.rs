@@ -8,6 +8,8 @@ use super::life::Life;
 use super::waiting::Waiting;
 use super::{Computer, Effect, Job, Request, Submitter, Verdict};
 use crate::credits::Credits;
+use crate::hint;
+use crate::hint::{Action, Advice, Notice, Param};
 use crate::ids::{CommunityId, ComputerId, JobId};
 use crate::image::ImageRef;
 use crate::job::{ErrorCode, JobSpec, Status};
@@ -143,7 +145,7 @@ impl Submitter {
             return Err(Obstacle::Claimed);
         }
         if let Some(why) = life.refusal(now, id) {
-            return Err(Obstacle::Refused(why.into()));
+            return Err(Obstacle::Refused(why.clone()));
         }
         let is_local = id == self.me;
         let held_here = is_local && matches!(spec.image, ImageRef::Held { .. });
@@ -198,9 +200,8 @@ impl Submitter {
                 self.give_up(now, id, &survey, self.hopeless(&survey));
             } else if let Some(limit) = job.request.queue_timeout.filter(|limit| waited >= *limit) {
                 let limit = show_duration(limit);
-                let headline =
-                    format!("no computer was free within the --queue-timeout of {limit}");
-                self.give_up(now, id, &survey, (ErrorCode::NoComputer, headline));
+                let headline = format!("no computer was free within the queue timeout of {limit}");
+                self.give_up(now, id, &survey, (ErrorCode::NoComputer, headline.into()));
             } else if waited >= CLAIM_AFTER {
                 for (worker, obstacle) in
                     survey.obstacles.iter().filter(|(id, _)| self.own.contains(id))
@@ -246,17 +247,23 @@ impl Submitter {
         })
     }
 
-    fn hopeless(&self, survey: &Survey) -> (ErrorCode, String) {
+    fn hopeless(&self, survey: &Survey) -> (ErrorCode, Notice) {
         if survey.obstacles.iter().any(|(_, it)| matches!(it, Obstacle::Unaffordable { .. })) {
-            let message = "only a member's computer could run this job, and its quote is too high; \
-                           a shorter --timeout lowers it, and `pitchin credits` shows what you have";
-            return (ErrorCode::OverBudget, message.into());
+            let message = "only a member's computer could run this job, and its quote is too high";
+            let hint = hint![
+                "a shorter ",
+                Param::Timeout,
+                " lowers the quote, and ",
+                Action::Credits,
+                " shows your credits"
+            ];
+            return (ErrorCode::OverBudget, Notice::new(message, hint));
         }
-        let step = match self.fleet.len() {
-            1 => "fix the problem listed below, or add a computer with `pitchin pair`",
-            _ => "request fewer resources, or fix the problem listed below",
+        let hint = match self.fleet.len() {
+            1 => hint!["fix the problem listed above, or add a computer with ", Action::Pair],
+            _ => hint!["request fewer resources, or fix the problem listed above"],
         };
-        (ErrorCode::NoComputer, format!("no computer can run this job; {step}"))
+        (ErrorCode::NoComputer, Notice::new("no computer can run this job", hint))
     }
 
     fn give_up(
@@ -264,15 +271,18 @@ impl Submitter {
         now: Instant,
         id: JobId,
         survey: &Survey,
-        (code, mut message): (ErrorCode, String),
+        (code, mut cause): (ErrorCode, Notice),
     ) {
         if survey.obstacles.is_empty() {
-            message = "the computer that --on named has left the keyring".into();
+            cause = "the computer that the job names has left the keyring".into();
         }
         for (worker, obstacle) in survey.obstacles.iter().take(MAX_REASONS) {
-            message += &format!("\n  {}: {obstacle}", self.name_of(*worker));
+            cause.text += &format!("\n  {}: {obstacle}", self.name_of(*worker));
         }
-        let verdict = Verdict::failed(code, message);
+        // A particular computer's remedy says more than the general advice.
+        let remedy = survey.obstacles.iter().find_map(|(_, obstacle)| obstacle.hint());
+        let hint = remedy.filter(|_| code == ErrorCode::NoComputer).or(cause.hint);
+        let verdict = Verdict::failed(code, cause.text, hint);
         self.update(now, id, |life, cx| life.conclude(cx, verdict));
     }
 }

@@ -78,6 +78,7 @@ impl Life {
         if !may_requeue {
             return Review::Collect;
         }
+        let note = note.into();
         if !self.job.notes.contains(&note) {
             self.job.notes.push(note);
         }

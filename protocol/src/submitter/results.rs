@@ -12,6 +12,8 @@ use super::verdict::{Source, Verdict};
 use super::{Collection, Effect};
 use crate::accounting::{Due, ReputationEvent};
 use crate::credits::Credits;
+use crate::hint;
+use crate::hint::{Notice, Param};
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, ErrorCode, Outcome, Placement};
 use crate::placement;
@@ -90,7 +92,7 @@ impl Life {
                 "the result is unverified: it comes from {}, a member's computer, and no second \
                  computer confirmed it",
                 source.name
-            ));
+).into());
         }
         self.settle(cx);
         self.conclude(cx, Verdict { verified, ..Verdict::of(source, &outcome.ending, misplaced) });
@@ -131,7 +133,7 @@ impl Life {
         cx: &Context<'_>,
         id: AttemptId,
         outcome: &Outcome,
-    ) -> Option<(ComputerId, String, Option<Need>)> {
+    ) -> Option<(ComputerId, Notice, Option<Need>)> {
         let attempt = self.job.results().find(|it| it.id == id)?;
         let name = &attempt.hire.as_ref()?.name;
         if self.job.cancelled || self.job.request.runs_at_most_once() {
@@ -141,23 +143,24 @@ impl Life {
             let note =
                 format!("{name} has no program `{}`, so it was queued at home", program.name);
             let need = self.need_met_elsewhere(cx, attempt, Need::Program(program))?;
-            return Some((attempt.worker, note, Some(need)));
+            return Some((attempt.worker, note.into(), Some(need)));
         }
-        let limit = self.outgrown_limit(cx, outcome)?;
-        let note = format!(
-            "it passed the usual {limit} of a member's computer on {name}, and was queued again at \
-             home; state --{limit} to run it there"
+        let (limit, param) = self.outgrown_limit(cx, outcome)?;
+        let text = format!(
+            "it exceeded the default {limit} for a member's computer on {name}, and was queued \
+             again on your own computers"
         );
+        let note = Notice::new(text, hint!["set ", param, " to let it run on a member's"]);
         Some((attempt.worker, note, None))
     }
 
     /// The limit that it never stated and a member's computer stopped it at, if it can run at home.
-    fn outgrown_limit(&self, cx: &Context<'_>, outcome: &Outcome) -> Option<&'static str> {
+    fn outgrown_limit(&self, cx: &Context<'_>, outcome: &Outcome) -> Option<(&'static str, Param)> {
         let spec = &self.job.request.spec;
         let limit = match outcome.ending {
-            Ending::Timeout if spec.wants.timeout.is_none() => "timeout",
-            Ending::OutOfMemory if spec.wants.memory.is_none() => "memory",
-            Ending::DiskLimit if spec.wants.disk.is_none() => "disk",
+            Ending::Timeout if spec.wants.timeout.is_none() => ("timeout", Param::Timeout),
+            Ending::OutOfMemory if spec.wants.memory.is_none() => ("memory limit", Param::Memory),
+            Ending::DiskLimit if spec.wants.disk.is_none() => ("disk limit", Param::Disk),
             _ => return None,
         };
         let own = cx.fleet.values().filter(|computer| computer.lender.is_none());
@@ -210,12 +213,18 @@ impl Life {
         } else if is_last || results.len() >= MAX_ATTEMPTS as usize {
             let names: Vec<_> = results.iter().map(|it| Source::of(cx.fleet, it).name).collect();
             let message = format!(
-                "{} gave different results, and no further computer settled it; run it with \
-                 --placement mine, or without --deterministic if its result varies",
+                "{} gave different results, and no other computer could settle it",
                 names.join(" and ")
             );
+            let hint = hint![
+                "run it with ",
+                Param::OwnComputers,
+                ", or without ",
+                Param::Deterministic,
+                " if its result varies"
+            ];
             self.settle(cx);
-            self.conclude(cx, Verdict::failed(ErrorCode::Mismatch, message));
+            self.conclude(cx, Verdict::failed(ErrorCode::Mismatch, message, hint));
         }
     }
 
@@ -236,11 +245,10 @@ impl Life {
             self.job.results().partition(|result| result.digest() == picked.digest());
         let agreed = agreed.into_iter().map(name).collect::<Vec<_>>().join(" and ");
         let verb = if pick.verified { "outvoted" } else { "overruled" };
-        let notes = dissented
-            .into_iter()
-            .map(name)
-            .map(|loser| format!("{loser} gave a different result, and was {verb} by {agreed}"));
-        let notes: Vec<_> = notes.collect();
+        let notes = dissented.into_iter().map(name).map(|loser| {
+            format!("{loser} gave a different result, and was {verb} by {agreed}").into()
+        });
+        let notes: Vec<Notice> = notes.collect();
         self.job.notes.extend(notes);
     }
 

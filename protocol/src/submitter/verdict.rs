@@ -1,11 +1,13 @@
-//! How a job ended, in words that say what to do next.
+//! How a job ended, and what to do next.
 
 use serde::{Deserialize, Serialize};
 
 use super::fleet::{Fleet, name_of};
 use super::job::Attempt;
+use crate::hint;
+use crate::hint::{Hint, Notice, Param};
 use crate::ids::{AttemptId, ComputerId};
-use crate::job::{Ending, ErrorCode, Outcome, Status};
+use crate::job::{Ending, ErrorCode, Limits, Outcome, Status};
 use crate::text::printable;
 use crate::units::show_duration;
 
@@ -15,7 +17,7 @@ pub struct Verdict {
     /// A final one.
     pub status: Status,
     /// Why it failed, and what to do.
-    pub error: Option<(ErrorCode, String)>,
+    pub error: Option<(ErrorCode, Notice)>,
     /// The attempt that it rests on, if any worker took the job.
     pub source: Option<Source>,
     /// Whether another account's computer gave the same result.
@@ -46,8 +48,9 @@ impl Source {
 }
 
 impl Verdict {
-    pub(super) fn failed(code: ErrorCode, message: String) -> Self {
-        Self { status: Status::Failed, error: Some((code, message)), source: None, verified: false }
+    pub(super) fn failed(code: ErrorCode, message: String, hint: impl Into<Option<Hint>>) -> Self {
+        let error = Some((code, Notice::new(message, hint)));
+        Self { status: Status::Failed, error, source: None, verified: false }
     }
 
     pub(super) fn cancelled(source: Option<Source>) -> Self {
@@ -62,8 +65,14 @@ impl Verdict {
         }
         let own = source.outcome.as_deref().and_then(|outcome| failure(outcome, &source.name));
         let error = match (own, misplaced) {
-            (Some((code, cause)), Some(more)) => Some((code, format!("{cause}; also, {more}"))),
-            (own, misplaced) => own.or(misplaced.map(|why| (ErrorCode::Output, why))),
+            (Some((code, cause)), Some(more)) => {
+                Some((code, Notice::new(format!("{}; also, {more}", cause.text), cause.hint)))
+            }
+            (None, Some(why)) => Some((
+                ErrorCode::Output,
+                Notice::new(why, hint!["to replace existing files, use ", Param::Overwrite]),
+            )),
+            (own, None) => own,
         };
         let status = if error.is_some() { Status::Failed } else { Status::Succeeded };
         Self { status, error, source: Some(source), verified: false }
@@ -84,57 +93,70 @@ impl Verdict {
     }
 }
 
-fn failure(outcome: &Outcome, worker: &str) -> Option<(ErrorCode, String)> {
-    let limits = outcome.limits;
+fn failure(outcome: &Outcome, worker: &str) -> Option<(ErrorCode, Notice)> {
+    let Limits { memory, disk, timeout, .. } = outcome.limits;
     // Line breaks in a worker's text are its own layout, such as the end of a set-up step's log.
-    let told = |text: &str| text.lines().map(printable).collect::<Vec<_>>().join("\n");
+    let reported = |text: &str| {
+        Notice::new(
+            text.lines().map(printable).collect::<Vec<_>>().join("\n"),
+            outcome.hint.clone(),
+        )
+    };
     Some(match &outcome.ending {
         Ending::Exited(0) | Ending::Cancelled => return None,
-        Ending::Exited(code) => {
-            (ErrorCode::Exit, format!("the command exited with code {code}; its logs may say why"))
-        }
+        Ending::Exited(code) => (
+            ErrorCode::Exit,
+            Notice::new(
+                format!("the command exited with code {code}"),
+                hint!["its logs may say why"],
+            ),
+        ),
         Ending::DiskFull => (
             ErrorCode::DiskLimit,
-            format!(
-                "the disk of {worker} filled up while the job ran; free some space there, and retry it"
+            Notice::new(
+                format!("the disk of {worker} filled up while the job ran"),
+                hint!["free some space there, and retry it"],
             ),
         ),
         Ending::Timeout => (
             ErrorCode::Timeout,
-            format!(
-                "the job was stopped at its time limit of {}; give it more with --timeout",
-                show_duration(limits.timeout)
+            Notice::new(
+                format!("the job was stopped at its time limit of {}", show_duration(timeout)),
+                hint!["give it more with ", Param::Timeout],
             ),
         ),
         Ending::OutOfMemory => (
             ErrorCode::OutOfMemory,
-            format!(
-                "the job ran out of memory at {} on {worker}; give it more with --memory",
-                limits.memory
+            Notice::new(
+                format!("the job ran out of memory at {memory} on {worker}"),
+                hint!["give it more with ", Param::Memory],
             ),
         ),
         Ending::DiskLimit => (
             ErrorCode::DiskLimit,
-            format!(
-                "the job wrote more than the {} of disk that it had on {worker}; \
-                 give it more with --disk, or free some there",
-                limits.disk
+            Notice::new(
+                format!("the job wrote more than the {disk} of disk that it had on {worker}"),
+                hint!["give it more with ", Param::Disk, ", or free some there"],
             ),
         ),
-        Ending::CommandNotFound(why) => (ErrorCode::CommandNotFound, told(why)),
-        Ending::Image(why) => (ErrorCode::Image, told(why)),
-        Ending::Input(why) => (ErrorCode::Input, told(why)),
-        Ending::Output(why) => (ErrorCode::Output, told(why)),
-        Ending::Fault(why) => (ErrorCode::WorkerLost, told(why)),
+        Ending::CommandNotFound(why) => (ErrorCode::CommandNotFound, reported(why)),
+        Ending::Image(why) => (ErrorCode::Image, reported(why)),
+        Ending::Input(why) => (ErrorCode::Input, reported(why)),
+        Ending::Output(why) => (ErrorCode::Output, reported(why)),
+        Ending::Fault(why) => (ErrorCode::WorkerLost, reported(why)),
         Ending::Interrupted => (
             ErrorCode::WorkerLost,
             format!(
                 "{worker} was shut down, and the job's outputs are only what it had saved by then"
-            ),
+            )
+            .into(),
         ),
         Ending::Evicted => (
             ErrorCode::OutOfMemory,
-            format!("the jobs on {worker} together ran out of memory; reserve some with --memory"),
+            Notice::new(
+                format!("the jobs on {worker} together ran out of memory"),
+                hint!["reserve some with ", Param::Memory],
+            ),
         ),
     })
 }

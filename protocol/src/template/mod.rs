@@ -10,24 +10,38 @@ mod tests;
 
 use self::script::Script;
 
+use crate::hint;
+use crate::hint::{Advice, Hint, Param};
+
 /// Why a command cannot have placeholders, or an item's value cannot be substituted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {
     /// Nothing is expanded there.
-    #[error(
-        "a placeholder cannot stand in a here-document whose delimiter is quoted; \
-         write <<EOF without quotes"
-    )]
+    #[error("a placeholder cannot be used in a here-document whose delimiter is quoted")]
     QuotedHereDocument,
     /// Its rules for quotes are not those of `sh`.
-    #[error(
-        "a value cannot be kept safe inside the script of {0}; use `sh -c`, or pass the value \
-         with --env NAME={{}}"
-    )]
+    #[error("a placeholder cannot be quoted safely inside a script for {0}")]
     ForeignShell(String),
     /// A shell would evaluate it.
     #[error("the script does arithmetic with {0:?}, which is not a whole number")]
     NotANumber(String),
+}
+
+/// A word in braces that names no value.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{{{0}}} is not a placeholder")]
+pub struct UnknownPlaceholder(pub String);
+
+impl Advice for TemplateError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::QuotedHereDocument => hint!["write <<EOF without quotes"],
+            Self::ForeignShell(..) => {
+                hint!["use `sh -c`, or pass the value in a variable with ", Param::Env]
+            }
+            _ => return None,
+        })
+    }
 }
 
 /// Part of a text.
@@ -70,13 +84,13 @@ impl Text {
     /// Like [`Self::new`], for a path. Braces in a path are never code, so `{{word}}` gives
     /// `{word}` for any word. The error is the first word in single braces that is not one of
     /// `names`.
-    pub fn path(text: &str, names: &[String]) -> Result<Self, String> {
+    pub fn path(text: &str, names: &[String]) -> Result<Self, UnknownPlaceholder> {
         let words = text.split('{').skip(1).filter(|rest| named(rest, names).is_none());
         let unknown = words.filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
         let all: Vec<_> = names.iter().cloned().chain(unknown).collect();
         let path = Self::new(text, &all);
         let unknown = path.uses().find(|index| *index >= names.len());
-        unknown.map_or(Ok(path), |index| Err(all[index].clone()))
+        unknown.map_or(Ok(path), |index| Err(UnknownPlaceholder(all[index].clone())))
     }
 
     /// Substitutes `values`, which has one for each name.

@@ -48,8 +48,8 @@ fn only_braces_around_a_known_name_are_replaced() {
 fn a_path_takes_only_known_names_in_single_braces() {
     let path = |text| Text::path(text, &strings(&["name"])).map(|it| it.render(&strings(&["v"])));
     assert_eq!(path("p/{NAME}-{{name}}/{{other}}/{"), Ok("p/v-{name}/{other}/{".into()));
-    assert_eq!(path("{name}/{typo}"), Err("typo".into()));
-    assert_eq!(path("p/{}"), Err(String::new()));
+    assert_eq!(path("{name}/{typo}"), Err(UnknownPlaceholder("typo".into())));
+    assert_eq!(path("p/{}"), Err(UnknownPlaceholder(String::new())));
 }
 
 #[cfg(unix)]

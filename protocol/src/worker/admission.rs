@@ -12,7 +12,7 @@ use crate::advert::Profile;
 use crate::deal::Deal;
 use crate::ids::{ComputerId, JobId};
 use crate::job::{JobSpec, Limits, Wants};
-use crate::placement::{self, Obstacle, Shortfall};
+use crate::placement::{self, Obstacle, Refusal, Shortfall};
 use crate::resources::Resources;
 use crate::time::Instant;
 use crate::units::Bytes;
@@ -110,15 +110,14 @@ impl Admission {
     }
 
     /// The reservation that `spec` would get, or why it is refused.
-    pub fn consider(&self, now: Instant, key: Key, spec: &JobSpec) -> Result<Reservation, String> {
-        spec.check().map_err(|error| error.to_string())?;
-        let amount = placement::admit(spec, &self.profile, &self.free());
-        let amount = amount.map_err(|obstacle| obstacle.to_string())?;
-        placement::caches_are_free(spec, &self.busy_caches()).map_err(|it| it.to_string())?;
+    pub fn consider(&self, now: Instant, key: Key, spec: &JobSpec) -> Result<Reservation, Refusal> {
+        spec.check()?;
+        let amount = placement::admit(spec, &self.profile, &self.free())?;
+        placement::caches_are_free(spec, &self.busy_caches())?;
         // A submitter's own claim does not block it: it orders its jobs, and knows when the claim
         // is stale.
         if self.claimed_by(now).is_some_and(|(claimant, _)| claimant != key.submitter) {
-            return Err(Obstacle::Claimed.to_string());
+            return Err(Obstacle::Claimed.into());
         }
         let idle = |gpu: &u32| !self.reservations.values().any(|held| held.gpus.contains(gpu));
         let gpus = (0..self.profile.capacity.gpus).filter(idle).take(amount.gpus as usize);

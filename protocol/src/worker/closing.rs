@@ -9,7 +9,6 @@ use crate::ids::ComputerId;
 use crate::job::{Ending, Outcome};
 use crate::time::Instant;
 
-pub(super) const CLOSED: &str = "busy: shutting down";
 /// How long a drain waits for a member to fetch its result.
 const AWAIT_MEMBER: Duration = Duration::from_mins(10);
 

@@ -11,7 +11,7 @@ use crate::credits::Credits;
 use crate::deal::{Deal, MEMBER_DISK};
 use crate::job::{Ending, Isolation, JobSpec, Outcome, Wants};
 use crate::lending::{LoadWatch, Pause, Rules, Signals};
-use crate::placement;
+use crate::placement::{self, Refusal};
 use crate::receipt::Terms;
 use crate::resources::Resources;
 use crate::time::Instant;
@@ -80,29 +80,27 @@ impl Worker {
         key: Key,
         mut spec: JobSpec,
         deal: &Deal,
-    ) -> Result<(JobSpec, Reservation), String> {
+    ) -> Result<(JobSpec, Reservation), Refusal> {
         let rules = &self.lending.rules;
-        spec.check().map_err(|error| error.to_string())?;
+        spec.check()?;
         let Wants { cpus: Some(cpus), memory: Some(_), timeout: Some(_), .. } = spec.wants else {
-            return Err("a member's job has to state its cores, its memory and its timeout".into());
+            return Err(Refusal::NoLimits);
         };
         if spec.is_for_own_computers() || spec.code.is_some_and(|code| code.host_will_do) {
-            return Err(
-                "grants the network, set-up steps and its own folders to no member's job".into()
-            );
+            return Err(Refusal::OwnJobsOnly);
         }
         if !deal.is_for(key.submitter, key.attempt, &spec) {
-            return Err("the terms are not those of this job".into());
+            return Err(Refusal::WrongTerms);
         }
         if !rules.enabled || rules.blocked.contains(&deal.terms.payer.account) {
-            return Err("does not lend to this account".into());
+            return Err(Refusal::NotLending);
         }
         if rules.isolation == Isolation::Vm {
             spec.isolation = Isolation::Vm;
         }
         spec.grace = spec.grace.map(|grace| grace.min(MAX_MEMBERS_GRACE));
         let (profile, free) = (rules.share(self.admission.profile()), self.free_to_lend(now));
-        let mut amount = placement::admit(&spec, &profile, &free).map_err(|it| it.to_string())?;
+        let mut amount = placement::admit(&spec, &profile, &free)?;
         // Give it a share of the free disk in proportion to its cores, so that later jobs get some
         // too.
         let room = u128::from((free.disk - spec.work_size()).0) * u128::from(cpus.0)

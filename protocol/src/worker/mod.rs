@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use self::admission::Admission;
 pub use self::admission::Grant;
+use self::closing::Intake;
 pub use self::closing::Workload;
-use self::closing::{CLOSED, Intake};
 use self::lent::Lending;
 pub use self::lent::Lent;
 pub use self::shared::SetKey;
@@ -31,6 +31,7 @@ use crate::advert::{Advert, Profile};
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, JobSpec, Outcome};
 use crate::lending::{Rules, Signals};
+use crate::placement::Refusal;
 use crate::receipt::Terms;
 use crate::resources::Resources;
 use crate::time::Instant;
@@ -49,7 +50,6 @@ const PREPARE_FOR_MEMBER: Duration = Duration::from_hours(1);
 pub const MAX_ATTEMPTS: usize = 10_000;
 /// How often an unchanged advert and each attempt's report are sent again.
 const REMIND: Duration = Duration::from_secs(10);
-const NOT_OWN: &str = "works for free only for its own keyring";
 
 /// Identifies an attempt on a worker. It includes the submitter, so one cannot name another's
 /// attempt.
@@ -86,7 +86,7 @@ pub enum Event {
     /// A submitter's message.
     Message(ComputerId, ToWorker),
     /// An offer with a deal, and the result of checking the payer's credit.
-    Hire(ComputerId, Box<Offer>, Result<(), String>),
+    Hire(ComputerId, Box<Offer>, Result<(), Refusal>),
     /// The command has started.
     Started(Key),
     /// Nothing of the attempt runs any more.
@@ -285,7 +285,7 @@ impl Worker {
     fn receive(&mut self, now: Instant, submitter: ComputerId, message: ToWorker) {
         let key = |attempt| Key { submitter, attempt };
         match message {
-            ToWorker::Offer(offer) => self.offered(now, submitter, *offer, Err(NOT_OWN.into())),
+            ToWorker::Offer(offer) => self.offered(now, submitter, *offer, Err(Refusal::Unpaid)),
             ToWorker::Ask(attempt) => self.answer(now, key(attempt)),
             ToWorker::Cancel(attempt) => {
                 if let Some(Stage::Preparing | Stage::Running(_)) = self.stage(key(attempt)) {
@@ -308,7 +308,7 @@ impl Worker {
         now: Instant,
         submitter: ComputerId,
         offer: Offer,
-        credit: Result<(), String>,
+        credit: Result<(), Refusal>,
     ) {
         let Offer { attempt, spec, deal } = offer;
         let key = Key { submitter, attempt };
@@ -318,17 +318,15 @@ impl Worker {
         // Members' results must not crowd out own jobs.
         let most = if deal.is_some() { MAX_ATTEMPTS / 10 } else { MAX_ATTEMPTS };
         let admitted = match &deal {
-            _ if self.intake != Intake::Open => Err(CLOSED.into()),
-            _ if self.attempts.len() >= most => {
-                Err(format!("busy: holds {most} results that nobody has collected"))
-            }
+            _ if self.intake != Intake::Open => Err(Refusal::ShuttingDown),
+            _ if self.attempts.len() >= most => Err(Refusal::Uncollected(most)),
             Some(deal) => {
                 self.consider_hire(now, key, spec, deal).and_then(|it| credit.map(|()| it))
             }
             None if self.own.contains(&submitter) => {
                 self.admission.consider(now, key, &spec).map(|it| (spec, it))
             }
-            None => Err(NOT_OWN.into()),
+            None => Err(Refusal::Unpaid),
         };
         match admitted {
             Ok((spec, reservation)) => {

@@ -13,7 +13,7 @@ use protocol::text::printable;
 use super::{Entry, Files, Format, Start, join, search};
 
 /// Why a job does not start if its working folder is closed to its user, or is a file.
-pub(crate) const CANNOT_ENTER: &str = "its working folder cannot be entered; check --workdir";
+pub(crate) const CANNOT_ENTER: &str = "its working directory cannot be entered";
 
 impl Start {
     /// The path of the program, as `execvp` would find it.

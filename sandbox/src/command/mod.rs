@@ -98,7 +98,7 @@ impl Command {
         let own = if is_images_own { &[entrypoint, &config.cmd].concat() } else { entrypoint };
         match (own, typed.as_slice()) {
             ([], []) => {
-                let advice = "the image has no command of its own; put one after `--`";
+                let advice = "the image has no command of its own, and the job gives none";
                 Err(Ending::CommandNotFound(advice.into()))
             }
             ([], typed) => Ok(planner.without_entrypoint(typed)),

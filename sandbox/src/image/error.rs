@@ -3,6 +3,8 @@
 use std::io;
 use std::path::Path;
 
+use protocol::hint;
+use protocol::hint::{Action, Advice, Hint, Param};
 use protocol::ids::Sha256;
 use protocol::image::{Name, Platform};
 use protocol::text::printable;
@@ -15,10 +17,7 @@ pub enum ImageError {
     #[error("the image store cannot be used: {0}")]
     Store(#[from] io::Error),
     /// Storing it would eat into the disk's reserve.
-    #[error(
-        "the image needs {needed} of disk, and {free} is free beyond the reserve; \
-         make room, for example with `pitchin image rm`"
-    )]
+    #[error("the image needs {needed} of disk, and {free} is free beyond the reserve")]
     NoRoom {
         /// What would be written.
         needed: Bytes,
@@ -41,8 +40,8 @@ pub enum ImageError {
     Escapes(String),
     /// Some bytes are not those that their digest names.
     #[error(
-        "the image is refused, because a part of it has the digest sha256:{actual} \
-         instead of sha256:{expected}; get a fresh copy"
+        "the image is refused, because a part of it has the digest sha256:{actual} instead of \
+         sha256:{expected}"
     )]
     WrongDigest {
         /// What the image says.
@@ -59,7 +58,7 @@ pub enum ImageError {
         limit: Bytes,
     },
     /// It is not built for the computer that wants it.
-    #[error("the image is built for {offered}, and {wanted} is needed; use one built for {wanted}")]
+    #[error("the image is built for {offered}, and {wanted} is needed")]
     WrongPlatform {
         /// What it is built for, as a list.
         offered: String,
@@ -67,17 +66,34 @@ pub enum ImageError {
         wanted: Platform,
     },
     /// An archive holds several images.
-    #[error("the archive holds several images ({0}); give one of them as --name, or save it alone")]
+    #[error("the archive holds several images ({0})")]
     Several(String),
     /// No image has this name or id.
-    #[error("there is no image `{0}` on this computer; `pitchin image ls` lists them")]
+    #[error("there is no image `{0}` on this computer")]
     Unknown(String),
     /// A job needs it.
-    #[error("an unfinished job needs `{0}`; wait for the job, or cancel it")]
+    #[error("an unfinished job needs `{0}`")]
     InUse(String),
     /// Its registry did not give it.
     #[error(transparent)]
     Pull(#[from] PullError),
+}
+
+impl Advice for ImageError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::NoRoom { .. } => hint!["make room, for example with ", Action::RemoveImage],
+            Self::WrongDigest { .. } => hint!["get a fresh copy"],
+            Self::WrongPlatform { wanted, .. } => hint![format!("use one built for {wanted}")],
+            Self::Several(..) => {
+                hint!["give one of them as ", Param::ImageName, ", or save it alone"]
+            }
+            Self::Unknown(..) => hint![Action::ListImages, " lists them"],
+            Self::InUse(..) => hint!["wait for the job, or cancel it"],
+            Self::Pull(error) => return error.hint(),
+            _ => return None,
+        })
+    }
 }
 
 /// Why a registry did not give an image. Another computer may have better luck.
@@ -85,8 +101,7 @@ pub enum ImageError {
 pub enum PullError {
     /// Its registry answered that it has no such image to give.
     #[error(
-        "{registry} has no image {name}, or none that this computer may pull ({said}); \
-         check the name, or run `docker login {registry}`",
+        "{registry} has no image {name}, or none that this computer may pull ({said})",
         registry = .name.registry()
     )]
     Missing {
@@ -97,8 +112,7 @@ pub enum PullError {
     },
     /// Its registry cannot be reached, or does not work.
     #[error(
-        "{name} cannot be pulled from {registry}: {cause}; \
-         try again later, or bring the image with `pitchin image import`",
+        "{name} cannot be pulled from {registry}: {cause}",
         registry = .name.registry()
     )]
     Failed {
@@ -107,6 +121,19 @@ pub enum PullError {
         /// What went wrong.
         cause: String,
     },
+}
+
+impl Advice for PullError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Missing { name, .. } => {
+                hint![format!("check the name, or run `docker login {}`", name.registry())]
+            }
+            Self::Failed { .. } => {
+                hint!["try again later, or bring the image with ", Action::ImportImage]
+            }
+        })
+    }
 }
 
 impl ImageError {

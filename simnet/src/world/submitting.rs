@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use protocol::credits::Credits;
+use protocol::deal::BadBill;
 use protocol::ids::{AttemptId, ComputerId, JobId};
 use protocol::job::privacy::Privacy;
 use protocol::job::{Outcome, Placement};
@@ -76,7 +77,8 @@ impl Daemon<'_, '_> {
         };
         if let Err(why) = self.check_bill(attempt, &outcome) {
             self.world.referee.tally.count("refused bills");
-            return self.tell_submitter(Event::Collected(attempt, Collection::Lost(why)));
+            return self
+                .tell_submitter(Event::Collected(attempt, Collection::Lost(why.to_string())));
         }
         self.write(Write::Outputs(attempt, Box::new(outcome)));
         if self.has(Bug::ReleaseBeforeVerdict) {
@@ -109,7 +111,7 @@ impl Daemon<'_, '_> {
         }
     }
 
-    fn check_bill(&mut self, attempt: AttemptId, outcome: &Outcome) -> Result<(), String> {
+    fn check_bill(&mut self, attempt: AttemptId, outcome: &Outcome) -> Result<(), BadBill> {
         let job = self.process.submitter.job(attempt.job).filter(|_| !self.has(Bug::TrustBills));
         let open = job.and_then(|job| job.open.iter().find(|open| open.id == attempt));
         let (Some(job), Some(open)) = (job, open) else { return Ok(()) };

@@ -181,7 +181,7 @@ fn with_one_attempt_a_job_never_runs_again_after_a_stop_a_crash_or_silence() {
         let job = laptop.submit(["--attempts", "1", "--", "sh", "-c", GATE]);
         desk.wait_at_gate(&job);
         fault(&desk);
-        laptop.run(["wait", &job]).exits(125).says("--attempts 1 allows no other");
+        laptop.run(["wait", &job]).exits(125).says("allows only one attempt");
         assert_eq!((desk.attempts_taken(), nas.attempts_taken()), (earlier + 1, 0));
     }
 }

@@ -40,7 +40,8 @@ fn runs_on(submitter: &Node, worker: &str, patience: &str) -> bool {
 fn is_refused(joiner: &Node, invitation: &str, because: &str) {
     let before = keyring(joiner);
     let error = &joiner.json(["join", invitation])["error"];
-    assert!(error["message"].as_str().is_some_and(|it| it.contains(because)), "{error}");
+    let says = |field: &str| error[field].as_str().is_some_and(|it| it.contains(because));
+    assert!(says("message") || says("hint"), "{error}");
     assert_eq!(keyring(joiner), before);
 }
 

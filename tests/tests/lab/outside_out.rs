@@ -49,6 +49,9 @@ fn get_brings_back_the_matching_files_of_a_job_a_batch_and_a_cache() {
 
     laptop.run(["run", "--get", "*.typo", "--", "true"]).ok().says("no file in /work matches");
     for bad in ["/etc/passwd", "../x", "[a"] {
-        laptop.run(["run", "--get", bad, "--", "true"]).says("cannot use --get").exits(2);
+        laptop
+            .run(["run", "--get", bad, "--", "true"])
+            .says("cannot use the output pattern")
+            .exits(2);
     }
 }

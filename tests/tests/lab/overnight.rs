@@ -295,7 +295,7 @@ fn what_cannot_be_handed_over_or_collected_says_why() {
     laptop.mount_disk("small", "1m");
     let command =
         laptop.spawn(sh("run --via desk -o small/r", "head -c 2000000 /dev/zero > out/n"));
-    command.wait_for("the results wait on desk");
+    command.wait_for("The results wait on desk");
     assert_eq!(laptop.json(["job", "last"])["status"], "collecting");
     assert_eq!(laptop.json(["save", "last", "roomy"])["output_bytes"], 2_000_000);
     command.finish().ok();

@@ -31,7 +31,7 @@ fn check_changes_are_kept(desk: &Node) {
     assert!(message.contains("5000\n  the cause") && message.len() < 5000, "{message}");
     assert!(record["error"]["code"] == "image" && record["attempts"] == 1, "{record:#}");
     let hog = ["run", "base", "--memory=32m", "--setup", "tail /dev/zero", "--", "true"];
-    desk.run(hog).exits(125).says("raise --memory");
+    desk.run(hog).exits(125).says("the job's memory limit");
 }
 
 #[test]

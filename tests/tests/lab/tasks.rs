@@ -32,7 +32,7 @@ fn a_batch_runs_the_persons_task_while_another_file_is_broken() {
     );
     let ran = laptop.run("batch --task greet --items people.csv --out made".split(' ')).exits(1);
     assert_eq!(
-        ran.says("10 is over the most").text(),
+        ran.says("10 is above the maximum").text(),
         "hi a'; touch x; '$(id) bye x2\nho you bye x1"
     );
     assert_eq!((laptop.read("made/b.txt").as_str(), desk.attempts_taken()), ("ho you bye x1\n", 2));

@@ -56,7 +56,7 @@ fn a_vm_job_runs_in_a_guest_or_not_at_all() {
     laptop
         .run(["run", "base", "--isolation=vm", "--network", "--", "true"])
         .exits(125)
-        .says("--network");
+        .says("no network");
     let setup = ["run", "base", "--isolation=vm", "--setup", "true", "--", "true"];
     laptop.run(setup).exits(125).says("a set-up step needs the network");
     assert_eq!(laptop.attempts_taken(), 0);

@@ -3,6 +3,7 @@
 use api::node::Reload;
 use api::socket::Client;
 use content::attached::mounts;
+use protocol::hint::Advice;
 use protocol::text::printable;
 use serde_json::{Value, json};
 use store::settings;
@@ -68,7 +69,9 @@ impl Config {
                 let refuse = |why| KeyError::Mount(printable(name), why);
                 let folder =
                     std::path::absolute(value).map_err(|error| refuse(error.to_string()))?;
-                mounts::resolve(&folder, home).map_err(refuse)?;
+                mounts::resolve(&folder, home).map_err(|why| {
+                    api::Error::from(refuse(why.to_string())).with_hint(why.hint())
+                })?;
                 let folder =
                     folder.to_str().ok_or_else(|| refuse("the path is not UTF-8".into()))?;
                 settings::set_mount(home, name, folder)?;

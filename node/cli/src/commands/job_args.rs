@@ -6,6 +6,7 @@ use std::path::{MAIN_SEPARATOR, Path};
 use api::ErrorKind;
 use api::jobs::{DryRun, Plan, Submit};
 use protocol::files::SETUP_FOLDER;
+use protocol::hint;
 use protocol::job::privacy::Secret;
 use protocol::job::{Attachment, Isolation, Launch};
 use protocol::text::printable;
@@ -228,7 +229,8 @@ fn variable(text: &str) -> Result<(String, String), api::Error> {
         Err(std::env::VarError::NotUnicode(_)) => "is not UTF-8 text",
     };
     Err(ErrorKind::Usage
-        .because(format!("the variable {text:?} {problem}; write --env NAME=VALUE")))
+        .because(format_args!("the variable {text:?} {problem}"))
+        .with_hint(hint!["write --env NAME=VALUE"]))
 }
 
 pub fn describe_plan(plan: &Plan) -> String {

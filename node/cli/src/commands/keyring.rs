@@ -5,6 +5,7 @@ use std::fmt::Display;
 use api::keyring::{Member, Recovered, Removed};
 use api::record::Relation;
 use api::{ErrorKind, keyring};
+use protocol::hint;
 use protocol::job::Placement;
 use protocol::keyring::{Name, Phrase, PhraseError};
 
@@ -194,7 +195,8 @@ async fn recover(cx: &Context, phrase: String, leave: bool) -> Outcome {
 fn ask_phrase(cx: &Context, words: &[String]) -> Result<String, api::Error> {
     match prompt::ask(cx, words, "Type the twelve words of the recovery phrase:", look_at_phrase)? {
         text if text.trim().is_empty() => Err(ErrorKind::Usage
-            .because("no recovery phrase was given; type it at the prompt, or send it to stdin")),
+            .because("no recovery phrase was given")
+            .with_hint(hint!["type it at the prompt, or send it to stdin"])),
         text => Ok(text),
     }
 }

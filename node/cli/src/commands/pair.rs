@@ -6,6 +6,7 @@ use api::keyring::{Invitation, Joined};
 use api::{ErrorKind, community, keyring};
 use protocol::address::Reach;
 use protocol::community::invitation::Ticket;
+use protocol::hint;
 use protocol::job::Placement;
 use protocol::pairing::{Pass, PassError};
 use protocol::text::printable;
@@ -84,9 +85,9 @@ impl Join {
                 parsed => look(parsed.err()),
             })?;
         if invitation.trim().is_empty() {
-            return Err(ErrorKind::Usage.because(
-                "no code or ticket was given; run `pitchin pair` on the other computer to get one",
-            ));
+            return Err(ErrorKind::Usage
+                .because("no code or ticket was given")
+                .with_hint(hint!["run `pitchin pair` on the other computer to get one"]));
         }
         cx.note("Looking for the other computer…");
         if Ticket::find(&invitation).is_some() {

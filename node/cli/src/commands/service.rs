@@ -7,6 +7,7 @@ use api::node::{GetStatus, GetWorkload};
 use api::socket::Client;
 use os::service;
 use os::service::Manager;
+use protocol::hint;
 use protocol::text::{counted, printable};
 use serde_json::json;
 use store::settings::Settings;
@@ -65,10 +66,12 @@ async fn install(cx: &Context, dry_run: bool) -> Outcome {
     Settings::load(home)?;
     refuse_if_busy(cx).await?;
     service.install(&definition).map_err(|error| {
-        ErrorKind::Node.because(format_args!(
-            "cannot install the service: {error}; run this in a login of your own, not under su or \
-             sudo, or have another service manager run `pitchin up --foreground`"
-        ))
+        ErrorKind::Node.because(format_args!("cannot install the service: {error}")).with_hint(
+            hint![
+                "run this in a login of your own, not under su or sudo, or have another \
+            service manager run `pitchin up --foreground`"
+            ],
+        )
     })?;
     launch::stop_any(cx.home()?).await?;
     if service.manager != Manager::SignIn
@@ -76,10 +79,13 @@ async fn install(cx: &Context, dry_run: bool) -> Outcome {
     {
         // A plain start says what is wrong, if the fault is the node's.
         cx.connect().await?;
-        return Err(ErrorKind::Node.because(format_args!(
-            "the service is installed as {path:?}, but did not start: {error}; the node runs \
-             without it, and `pitchin service uninstall` removes it"
-        )));
+        return Err(ErrorKind::Node
+            .because(format_args!(
+                "the service is installed as {path:?}, but did not start: {error}"
+            ))
+            .with_hint(hint![
+                "the node runs without it, and `pitchin service uninstall` removes it"
+            ]));
     }
     if let Err(error) = service.linger() {
         cx.warn(format!(
@@ -105,9 +111,9 @@ async fn uninstall(cx: &Context) -> Outcome {
     launch::stop_any(cx.home()?).await?;
     let path = service.file.to_string_lossy();
     service.uninstall().map_err(|error| {
-        ErrorKind::Node.because(format_args!(
-            "cannot remove the service: {error}; run this in a login of your own, or delete {path:?}"
-        ))
+        ErrorKind::Node
+            .because(format_args!("cannot remove the service: {error}"))
+            .with_hint(hint![format!("run this in a login of your own, or delete {path:?}")])
     })?;
     if service.lingers() == Some(true) {
         cx.note("Lingering stays on, since other services may need it: `loginctl disable-linger`.");
@@ -125,10 +131,14 @@ async fn refuse_if_busy(cx: &Context) -> Result<(), api::Error> {
     let Ok(client) = Client::connect(cx.home()?).await else { return Ok(()) };
     match client.call(GetWorkload, |_| Ok(())).await?.running {
         0 => Ok(()),
-        running => Err(ErrorKind::Conflict.because(format_args!(
-            "this stops the node, which is running {}; first let that end with `pitchin down \
-             --drain`, or hand it back with `pitchin down`",
-            counted(running as u64, "job")
-        ))),
+        running => Err(ErrorKind::Conflict
+            .because(format_args!(
+                "this stops the node, which is running {}",
+                counted(running as u64, "job")
+            ))
+            .with_hint(hint![
+                "first let that end with `pitchin down --drain`, or hand it back with `pitchin \
+            down`"
+            ])),
     }
 }

@@ -6,6 +6,7 @@ use api::record::Relation;
 use api::socket::CallError;
 use api::via::{Await, State};
 use protocol::handover::LIFETIME;
+use protocol::hint;
 use protocol::ids::JobId;
 use protocol::text::printable;
 
@@ -17,10 +18,10 @@ pub async fn see_off(cx: &Context, job: JobId) -> Result<bool, api::Error> {
     let via = cx.call_with(cx.connect().await?, Await { job }, |update| cx.show(update)).await;
     let via = via.map_err(|error| match error {
         CallError::Refused(refusal) => refusal,
-        _ => ErrorKind::Node.because(format!(
-            "{error}\nThe hand-over goes on when the node runs again, so do not repeat it: \
-             `pitchin job {job}` shows how far it is."
-        )),
+        _ => ErrorKind::Node.because(error).with_hint(hint![format!(
+            "the hand-over goes on when the node runs again, so do not repeat it: \
+            `pitchin job {job}` shows how far it is"
+        )]),
     })?;
     let (holder, days) = (printable(&via.holder), LIFETIME.as_secs() / 86_400);
     match via.state {

@@ -6,6 +6,7 @@ use api::jobs::{Acknowledge, Cancel, Follow, ListOutputs, Show, Submit};
 use api::record::JobRecord;
 use api::socket::{CallError, Client};
 use api::{Activity, Call, ErrorKind, Update};
+use protocol::hint;
 use protocol::ids::JobId;
 use protocol::job::{ErrorCode, Limit, Status, Wants};
 
@@ -112,7 +113,8 @@ pub fn cut_off(error: CallError, id: JobId) -> api::Error {
         CallError::Abandoned(_) => ErrorKind::Output,
         _ => ErrorKind::Node,
     };
-    code.because(format!("{error}\nThe job is not lost: `pitchin logs -f {id}` picks it up again."))
+    code.because(error)
+        .with_hint(hint![format!("the job is not lost: `pitchin logs -f {id}` picks it up again")])
 }
 
 /// Tells how `job` ended, and gives its exit code. Where stderr is no terminal, a job that simply

@@ -8,6 +8,7 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
 use globset::{GlobBuilder, GlobMatcher};
 use os::direct;
+use protocol::hint;
 
 use super::Place;
 
@@ -37,7 +38,9 @@ pub struct Found {
 /// Reads a glob as a shell does: `*` stays in one folder, and `**` goes through any number.
 pub fn pattern(glob: &str) -> Result<GlobMatcher, api::Error> {
     let refuse = |why: &dyn std::fmt::Display| {
-        ErrorKind::Usage.because(format_args!("cannot use the glob: {why}; write it like **/*.csv"))
+        ErrorKind::Usage
+            .because(format_args!("cannot use the glob: {why}"))
+            .with_hint(hint!["write it like **/*.csv"])
     };
     if glob.len() > MAX_GLOB_BYTES {
         return Err(refuse(&format_args!("it is longer than {MAX_GLOB_BYTES} bytes")));

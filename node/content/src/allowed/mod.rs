@@ -16,6 +16,8 @@ use std::path::{Component, Path, PathBuf};
 
 use api::ErrorKind;
 use os::{direct, durable};
+use protocol::hint;
+use protocol::hint::{Action, Advice, Hint};
 use serde::{Deserialize, Serialize};
 use store::home::Home;
 
@@ -43,29 +45,44 @@ struct Stored {
 #[derive(Debug, thiserror::Error)]
 pub enum AllowError {
     /// It is relative, climbs, or is too long.
-    #[error("{0:?} cannot be used; give an absolute path of up to 4096 bytes, with no `..`")]
+    #[error("{0:?} cannot be used")]
     Unclear(PathBuf),
     /// It leads to no allowed folder. This says nothing of what is there.
-    #[error(
-        "{0:?} is not in an allowed folder, or is a link that leaves one; `file_limits` lists \
-         them, and the person can add one in a terminal with `pitchin allow DIR`"
-    )]
+    #[error("{0:?} is not in an allowed folder, or is a link that leaves one")]
     Outside(PathBuf),
     /// It leads into the node's home.
     #[error("{0:?} is in pitchin's home, which holds its keys and is never allowed")]
     InHome(PathBuf),
     /// Files that are merged into it could reach the node's home.
-    #[error("{0:?} holds pitchin's home, so results cannot go there; name a folder inside it")]
+    #[error("{0:?} holds pitchin's home, so results cannot go there")]
     HoldsHome(PathBuf),
     /// It cannot go on the list.
     #[error("cannot allow {0:?}: {1}")]
     Rejection(PathBuf, String),
     /// It is not on the list.
-    #[error("{0:?} is not on the list; `pitchin allow` shows the folders that are")]
+    #[error("{0:?} is not on the list")]
     Unlisted(PathBuf),
     /// The list's own file cannot be used. Nothing is allowed meanwhile.
-    #[error("cannot use the list of allowed folders, {0:?}: {1}; fix that, or delete the file")]
+    #[error("cannot use the list of allowed folders, {0:?}: {1}")]
     List(PathBuf, io::Error),
+}
+
+impl Advice for AllowError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Unclear(..) => hint!["give an absolute path of up to 4096 bytes, with no `..`"],
+            Self::Outside(..) => hint![
+                Action::ListAllowed,
+                " lists the allowed folders, and ",
+                Action::Allow,
+                " adds one"
+            ],
+            Self::HoldsHome(..) => hint!["name a folder inside it"],
+            Self::Unlisted(..) => hint![Action::ListAllowed, " shows the folders that are"],
+            Self::List(..) => hint!["fix that, or delete the file"],
+            _ => return None,
+        })
+    }
 }
 
 impl From<AllowError> for api::Error {
@@ -77,7 +94,7 @@ impl From<AllowError> for api::Error {
             Unlisted(_) => ErrorKind::NotFound,
             List(..) => ErrorKind::Node,
         };
-        kind.because(error)
+        kind.caused_by(error)
     }
 }
 

@@ -9,19 +9,19 @@ use cap_std::fs::Dir;
 use globset::{GlobBuilder, GlobMatcher};
 use protocol::batch::MAX_ITEMS;
 use protocol::files::TreePath;
+use protocol::job::MountError;
 use store::home::Home;
 
 /// `folder` as it really is, if jobs may be shown it. The error says why not.
-pub fn resolve(folder: &Path, home: &Home) -> Result<PathBuf, String> {
-    let real =
-        fs::canonicalize(folder).map_err(|error| format!("cannot open {folder:?}: {error}"))?;
+pub fn resolve(folder: &Path, home: &Home) -> Result<PathBuf, MountError> {
+    let path = format!("{folder:?}");
+    let real = fs::canonicalize(folder)
+        .map_err(|error| MountError::Unopenable { path: path.clone(), cause: error.to_string() })?;
     if !real.is_dir() {
-        return Err(format!("{folder:?} is not a folder"));
+        return Err(MountError::NotAFolder { path });
     }
     if real.starts_with(home.path()) || home.path().starts_with(&real) {
-        return Err(format!(
-            "{folder:?} overlaps pitchin's home, which holds its keys; name a folder inside or beside it"
-        ));
+        return Err(MountError::OverlapsHome { path });
     }
     Ok(real)
 }
@@ -31,9 +31,10 @@ pub fn resolve(folder: &Path, home: &Home) -> Result<PathBuf, String> {
 /// As in a shell, a wildcard stays within one name and passes over a leading dot, and `**` stands
 /// for any number of folders but enters no link. No link is followed out of `folder`. A folder that
 /// could hold a match and cannot be read is an error.
-pub fn matches(folder: &Path, pattern: &str) -> Result<Vec<String>, String> {
-    let top = Dir::open_ambient_dir(folder, cap_std::ambient_authority())
-        .map_err(|error| error.to_string())?;
+pub fn matches(folder: &Path, pattern: &str) -> Result<Vec<String>, MountError> {
+    let top = Dir::open_ambient_dir(folder, cap_std::ambient_authority()).map_err(|error| {
+        MountError::Unopenable { path: format!("{folder:?}"), cause: error.to_string() }
+    })?;
     let steps = pattern.split('/').filter(|step| !step.is_empty()).map(Step::new);
     let mut search = Search { top, steps: steps.collect::<Result<_, _>>()?, found: Vec::new() };
     if search.steps.is_empty() {
@@ -51,9 +52,9 @@ struct Step {
 }
 
 impl Step {
-    fn new(text: &str) -> Result<Self, String> {
+    fn new(text: &str) -> Result<Self, MountError> {
         let glob = GlobBuilder::new(text).literal_separator(true).build();
-        let glob = glob.map_err(|error| error.to_string())?.compile_matcher();
+        let glob = glob.map_err(|error| MountError::Pattern(error.to_string()))?.compile_matcher();
         Ok(Self { text: text.into(), glob })
     }
 
@@ -75,9 +76,9 @@ struct Search {
 
 impl Search {
     /// Searches `folder`, whose names are tried against the steps at these `positions`.
-    fn visit(&mut self, folder: &Path, mut positions: BTreeSet<usize>) -> Result<(), String> {
+    fn visit(&mut self, folder: &Path, mut positions: BTreeSet<usize>) -> Result<(), MountError> {
         if folder.components().count() > TreePath::MAX_DEPTH {
-            return Err(format!("{folder:?} is over {} folders deep", TreePath::MAX_DEPTH));
+            return Err(MountError::TooDeep { path: format!("{folder:?}") });
         }
         // `**` may stand for no folder at all.
         for position in 1..self.steps.len() {
@@ -85,8 +86,9 @@ impl Search {
                 positions.insert(position);
             }
         }
-        let unreadable = |error: io::Error| {
-            format!("cannot read {folder:?}: {error}; make it readable, or narrow the pattern")
+        let unreadable = |error: io::Error| MountError::Unreadable {
+            path: format!("{folder:?}"),
+            cause: error.to_string(),
         };
         let entries = match self.top.read_dir(Path::new(".").join(folder)) {
             // It belongs to the file system, and only root may read it.
@@ -117,15 +119,11 @@ impl Search {
         Ok(())
     }
 
-    fn add(&mut self, path: &Path) -> Result<(), String> {
+    fn add(&mut self, path: &Path) -> Result<(), MountError> {
         let names: Option<Vec<_>> = path.iter().map(OsStr::to_str).collect();
-        let names = names.ok_or_else(|| {
-            format!("{path:?} matches, but is not UTF-8 text, so no command can name it; rename it")
-        })?;
+        let names = names.ok_or_else(|| MountError::NotUtf8 { path: format!("{path:?}") })?;
         if self.found.len() == MAX_ITEMS {
-            return Err(format!(
-                "over {MAX_ITEMS} names match, which is the most that a batch takes"
-            ));
+            return Err(MountError::TooManyMatches(MAX_ITEMS));
         }
         self.found.push(names.join("/"));
         Ok(())

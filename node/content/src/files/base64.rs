@@ -2,6 +2,7 @@
 
 use api::{Error, ErrorKind};
 use data_encoding::BASE64_NOPAD;
+use protocol::hint;
 
 /// Takes base64 as programs write it: wrapped or not, padded or not, in either alphabet.
 pub fn decode(base64: &str) -> Result<Vec<u8>, Error> {
@@ -13,6 +14,7 @@ pub fn decode(base64: &str) -> Result<Vec<u8>, Error> {
     });
     BASE64_NOPAD.decode(&digits.collect::<Vec<_>>()).map_err(|error| {
         ErrorKind::Usage
-            .because(format_args!("the content is not base64: {error}; encode it again"))
+            .because(format_args!("the content is not base64: {error}"))
+            .with_hint(hint!["encode it again"])
     })
 }

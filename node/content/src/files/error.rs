@@ -3,6 +3,8 @@
 use std::io;
 
 use api::ErrorKind;
+use protocol::hint;
+use protocol::hint::{Action, Advice, Hint};
 use protocol::ids::FileId;
 use protocol::units::Bytes;
 
@@ -10,33 +12,27 @@ use protocol::units::Bytes;
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
     /// It was never there, or has gone.
-    #[error(
-        "the store has no file {0}; it may have expired or been deleted. `files_list` shows what \
-         is there, and `files_upload` adds a file"
-    )]
+    #[error("the store has no file {0}, which may have expired or been deleted")]
     Unknown(FileId),
     /// It is held.
-    #[error("an unfinished job or batch needs file {0}; wait for that, or cancel it")]
+    #[error("an unfinished job or batch needs file {0}")]
     Held(FileId),
     /// No file can be called that.
     #[error("a file's name is 1 to 255 bytes of printable text with no slash, such as data.csv")]
     Name,
     /// Two different files would get one path in a job.
-    #[error("two of the files are called {0:?}; upload one of them again under another name")]
+    #[error("two of the files are called {0:?}")]
     SameName(String),
     /// It is larger than the whole store.
-    #[error(
-        "the file is larger than the store, which holds {0}; keep it in an allowed folder, and \
-         give jobs its path"
-    )]
+    #[error("the file is larger than the store, which holds {0}")]
     TooLarge(Bytes),
     /// Too much is held to make room.
-    #[error("the store is full of files that unfinished jobs need; wait for some, or cancel them")]
+    #[error("the store is full of files that unfinished jobs need")]
     Full,
     /// The disk is down to its reserve.
     #[error(
         "the disk that holds the store has {available} free, and {reserve} of that is kept in \
-         reserve; free some space, for example with `files_delete`"
+         reserve"
     )]
     NoRoom {
         /// What is free.
@@ -52,6 +48,25 @@ pub enum FileError {
     Io(#[from] io::Error),
 }
 
+impl Advice for FileError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Unknown(..) => hint![
+                Action::ListFiles,
+                " shows what is there, and ",
+                Action::UploadFile,
+                " adds a file"
+            ],
+            Self::Held(..) => hint!["wait for that, or cancel it"],
+            Self::SameName(..) => hint!["upload one of them again under another name"],
+            Self::TooLarge(..) => hint!["keep it in an allowed folder, and give jobs its path"],
+            Self::Full => hint!["wait for some, or cancel them"],
+            Self::NoRoom { .. } => hint!["free some space, for example with ", Action::DeleteFile],
+            _ => return None,
+        })
+    }
+}
+
 impl From<FileError> for api::Error {
     fn from(error: FileError) -> Self {
         use FileError::*;
@@ -63,6 +78,6 @@ impl From<FileError> for api::Error {
             NoRoom { .. } => ErrorKind::DiskFull,
             Io(ref cause) => ErrorKind::Node.unless_disk_full(cause),
         };
-        kind.because(error)
+        kind.caused_by(error)
     }
 }

@@ -205,10 +205,7 @@ impl Steps<'_> {
             name = format!("{job}-{tries}");
         }
         let (there, instead) = (shown(out), shown(&out.join(&name)));
-        let why = format!(
-            "{clash} already exists in {there}, so the results are in {instead}; \
-             --overwrite would have replaced it"
-        );
+        let why = format!("{clash} already exists in {there}, so the results are in {instead}");
         (name, why)
     }
 

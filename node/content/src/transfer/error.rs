@@ -6,6 +6,7 @@ use std::path::Path;
 
 use protocol::codec::DecodeError;
 use protocol::files::ListingError;
+use protocol::hint::{Advice, Hint, Notice};
 use protocol::text::printable;
 
 /// Why files did not arrive. The text is safe to show, but may name a job's files: never log it.
@@ -15,11 +16,14 @@ pub enum Error {
     #[error("the transfer was cut off: {0}")]
     Link(io::Error),
     /// The sender's files have changed, or cannot be read or sent. Calling again will not help.
-    #[error("{0}")]
-    Source(String),
+    #[error("{}", .0.text)]
+    Source(Notice),
     /// There is no room, or no way to write. It is worth calling again later.
     #[error("{0}")]
     Destination(String),
+    /// A name is taken in the folder that results are copied to.
+    #[error("{}", .0.text)]
+    Exists(Notice),
     /// The peer broke the rules.
     #[error("the transfer was refused: {0}")]
     Invalid(String),
@@ -27,13 +31,16 @@ pub enum Error {
 
 impl Error {
     pub(super) fn unreadable(what: impl Display, cause: impl Display) -> Self {
-        Self::Source(format!("cannot read {what}: {cause}"))
+        Self::Source(format!("cannot read {what}: {cause}").into())
     }
 
     pub(super) fn changed(what: impl Display) -> Self {
-        Self::Source(format!(
-            "{what} changed after it was listed; run the job again when nothing writes to it"
-        ))
+        Self::Source(
+            format!(
+                "{what} changed after it was listed; run the job again when nothing writes to it"
+            )
+            .into(),
+        )
     }
 
     pub(super) fn unwritable(what: impl Display, cause: impl Display) -> Self {
@@ -42,6 +49,16 @@ impl Error {
 
     pub(super) fn invalid(what: &str) -> Self {
         Self::Invalid(what.into())
+    }
+}
+
+impl Advice for Error {
+    fn hint(&self) -> Option<Hint> {
+        if let Self::Source(notice) | Self::Exists(notice) = self {
+            notice.hint.clone()
+        } else {
+            None
+        }
     }
 }
 

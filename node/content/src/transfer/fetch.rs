@@ -130,7 +130,7 @@ fn understand(frame: Frame) -> Result<Option<Heard>, Error> {
         return Ok(Some(Heard::Data(frame)));
     }
     match FromSender::from_frame(&frame)? {
-        Some(FromSender::Unreadable(why)) => Err(Error::Source(tame(&why))),
+        Some(FromSender::Unreadable(why)) => Err(Error::Source(tame(&why).into())),
         Some(FromSender::Refused(why)) => Err(Error::Invalid(tame(&why))),
         message => Ok(message.map(Heard::Message)),
     }

@@ -119,7 +119,7 @@ impl Supply {
             Ok(_) => FromReceiver::Done(()),
             Err(Error::Destination(why)) => FromReceiver::Unwritable(tame(why)),
             Err(Error::Invalid(why)) => FromReceiver::Refused(tame(why)),
-            Err(Error::Link(_) | Error::Source(_)) => return result,
+            Err(Error::Link(_) | Error::Source(_) | Error::Exists(_)) => return result,
         };
         if let Self::Peer(wire, _) = self {
             wire.put(last.to_frame());

@@ -7,6 +7,8 @@ use std::rc::Rc;
 use cap_std::fs::Dir;
 use os::random;
 use protocol::files::{Entry, MAX_ENTRIES};
+use protocol::hint;
+use protocol::hint::{Notice, Param};
 use protocol::ids::{Blake3, JobId};
 use protocol::units::Bytes;
 
@@ -53,10 +55,12 @@ fn stage_and_move(
         return Ok((0, Bytes::ZERO));
     }
     if let Some(clash) = staging.find_clash(entries()?, overwrite)? {
-        let or = if overwrite { "" } else { ", or add --overwrite" };
-        return Err(Error::Destination(format!(
-            "{clash} already exists; choose another folder{or}"
-        )));
+        let hint = if overwrite {
+            hint!["choose another folder"]
+        } else {
+            hint!["choose another folder, or add ", Param::Overwrite]
+        };
+        return Err(Error::Exists(Notice::new(format!("{clash} already exists"), hint)));
     }
     let opened = from.iter().map(|from| (from.as_path(), disk::open_folder(&disk::resolve(from))));
     let (mut sources, mut missing) = (Vec::new(), None);
@@ -116,7 +120,7 @@ fn copy(from: (&Path, &Dir), entry: Entry, hash: Blake3, sink: &mut Sink) -> Res
     const STEP_BYTES: u64 = 1 << 20;
     let name = shown(&from.0.join(entry.path.to_text()));
     let unreadable = |cause| Error::unreadable(&name, cause);
-    let changed = || Error::Source(format!("{name} has changed since the job delivered it"));
+    let changed = || Error::Source(format!("{name} has changed since the job delivered it").into());
     let path = disk::native(entry.path.as_bytes()).map_err(unreadable)?;
     let (mut file, size) = (disk::open_file(from.1, path).map_err(unreadable)?, entry.size());
     if file.metadata().map_err(unreadable)?.len() != size {

@@ -72,7 +72,7 @@ async fn serve(
         let mut sender = Sender { wire, meter, source, packer, taker, open, first_open: 0 };
         let result = sender.run(&manifest, memo);
         match &result {
-            Err(Error::Source(why)) => sender.put(&FromSender::Unreadable(tame(why))),
+            Err(Error::Source(why)) => sender.put(&FromSender::Unreadable(tame(&why.text))),
             Err(Error::Invalid(why)) => sender.put(&FromSender::Refused(tame(why))),
             _ => {}
         }

@@ -8,7 +8,7 @@ use api::jobs::{Access, Input, ListOutputs};
 use api::{Error, ErrorKind, Updates};
 use os::blocking;
 use protocol::hint;
-use protocol::hint::Notice;
+use protocol::hint::{Action, Notice};
 use protocol::ids::JobId;
 use protocol::units::Bytes;
 use store::Entry;
@@ -35,7 +35,7 @@ impl AssistantService {
                 // An item's values came from a file.
                 record.command.clear();
             }
-            record.notes.push(withheld("its logs and outputs"));
+            record.notes.push(withheld(id, "its logs and outputs"));
             return Ok(Report::Job { record: Box::new(record), log: None });
         }
         let (mut record, mut log) = (self.history.describe(snapshot).await?, None);
@@ -70,7 +70,7 @@ impl AssistantService {
             let record = self.batches.show_batch(show(0, 0), updates).await?;
             let record =
                 BatchRecord { results_page: None, csv_url: None, next_offset: None, ..record };
-            let withheld = Some(withheld("its items"));
+            let withheld = Some(withheld(batch, "its items"));
             return Ok(Report::Batch { record: Box::new(record), withheld });
         }
         let (count, offset) = (live.recipe.count(), look.offset.unwrap_or(0));
@@ -114,12 +114,12 @@ impl AssistantService {
     }
 }
 
-fn withheld(what: &str) -> Notice {
+fn withheld(id: JobId, what: &str) -> Notice {
     let text = format!(
         "it was started on the command line and may hold data from outside the allowed folders, \
          so {what} are left out"
     );
-    Notice::new(text, hint!["ask the person to show you its logs"])
+    Notice::new(text, hint![hint::Part::PersonOnly(Action::Logs, id.to_string()), " shows them"])
 }
 
 /// Stderr is added only at the end, so that an offset always means the same byte. Blocks.

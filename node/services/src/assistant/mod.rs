@@ -16,6 +16,8 @@ use api::{Error, ErrorKind, Updates, batches, jobs, schema};
 use content::transfer;
 use os::blocking;
 use protocol::codec;
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::ids::{Blake3, JobId};
 use protocol::job::Placement;
 use protocol::units::Bytes;
@@ -126,7 +128,7 @@ impl AssistantService {
         call: Cancel,
         _: &Updates,
     ) -> Result<JobId, Error> {
-        let id = self.started_by_assistant(&call.job_id, "cancel").await?;
+        let id = self.started_by_assistant(&call.job_id, Action::Cancel).await?;
         if self.is_batch(id).await? {
             self.batches.halt(&self.batches.batch(id).await?).await;
         } else {
@@ -141,7 +143,7 @@ impl AssistantService {
         updates: &Updates,
     ) -> Result<JobId, Error> {
         stated_wait(call.wait_sec)?;
-        let id = self.started_by_assistant(&call.job_id, "retry").await?;
+        let id = self.started_by_assistant(&call.job_id, Action::Retry).await?;
         let is_batch = self.is_batch(id).await?;
         // What the person allowed on an earlier retry does not cover the files as they are now.
         let was_permitted = match is_batch {
@@ -192,7 +194,7 @@ impl AssistantService {
             let draft = self.jobs.draft(job.clone(), updates).await?;
             let manifest = JobFolder::of(&self.home, draft.id).manifest();
             let stamp = blocking::run(move || transfer::stamp(&manifest)).await;
-            files = Some(stamp.map_err(|error| ErrorKind::Input.because(error))?);
+            files = Some(stamp.map_err(|error| ErrorKind::Input.caused_by(error))?);
         }
         Ok(Blake3::of(&codec::encode(&(job, files))))
     }
@@ -208,17 +210,17 @@ impl AssistantService {
         Ok(self.store.query(move |store| store.batch(id)).await?.is_some())
     }
 
-    /// The job or batch `name`, unless only the person may `act` on it.
-    async fn started_by_assistant(&self, name: &str, act: &str) -> Result<JobId, Error> {
+    /// The job or batch `name`, unless only the person may take `action` on it.
+    async fn started_by_assistant(&self, name: &str, action: Action) -> Result<JobId, Error> {
         let id = self.history.resolve(name).await?;
         let is_ours = match self.is_batch(id).await? {
             true => self.batches.batch(id).await?.recipe.start().is_none(),
             false => self.history.snapshot(id).await?.entry.local.assistant,
         };
         is_ours.then_some(id).ok_or_else(|| {
-            ErrorKind::NotAllowed.because(format_args!(
-                "{id} was started on the command line; the person can run `pitchin {act} {id}`"
-            ))
+            ErrorKind::NotAllowed
+                .because(format_args!("{id} was started on the command line"))
+                .with_hint(hint![hint::Part::PersonOnly(action, id.to_string()), " does that"])
         })
     }
 }

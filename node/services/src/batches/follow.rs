@@ -15,6 +15,7 @@ use api::{Activity, Error, ErrorKind, Progress, Tally, Update, Updates};
 use futures::FutureExt;
 use os::blocking;
 use protocol::batch::{Run, State};
+use protocol::hint::Notice;
 use protocol::ids::JobId;
 use protocol::text::printable;
 
@@ -165,12 +166,19 @@ impl BatchService {
         let error =
             live.recipe.checked[position].refusal.clone().or(run.error.clone().map(Into::into));
         let item = || format!("item {position} ({})", printable(&live.recipe.label(position)));
-        let notes = run.notes.iter().map(|note| format!("{}: {}", item(), printable(note)));
+        let notes = run
+            .notes
+            .iter()
+            .map(|note| Notice::new(printable(&note.text), note.hint.clone()).about(item()));
         let state = state.as_str().replace('_', " ");
-        let error = error.map(|error| format!("{} {state}: {}", item(), error.message));
+        let error = error.map(|error| {
+            // The hint after a plain exit code would be repeated for every item, and adds nothing.
+            let hint = error.hint.clone().filter(|_| error.code != "exit");
+            Notice::new(format!("{} {state}: {}", item(), error.message), hint)
+        });
         let warnings: Vec<_> = notes.chain(error).collect();
         for warning in warnings {
-            updates.send(Update::Warning(warning.into())).await.ok();
+            updates.send(Update::Warning(warning)).await.ok();
         }
         relayed
     }

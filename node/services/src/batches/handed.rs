@@ -6,6 +6,8 @@ use api::{Error, ErrorKind, Updates, batches};
 use content::transfer;
 use os::blocking;
 use protocol::batch::Event;
+use protocol::hint;
+use protocol::hint::Param;
 use protocol::ids::JobId;
 
 use super::BatchService;
@@ -53,8 +55,10 @@ impl BatchService {
             jobs.push(match maker.work(&recipe, id, position).await {
                 Ok(Work::Job(job)) => Ok(*job),
                 Ok(Work::Web(_)) => {
-                    let why = "a web task runs only on this computer; drop --via";
-                    return Err(ErrorKind::Usage.because(why));
+                    let why = "a web task runs only on this computer";
+                    return Err(ErrorKind::Usage
+                        .because(why)
+                        .with_hint(hint!["drop ", Param::Via]));
                 }
                 Err(refusal) => Err(refusal),
             });

@@ -260,7 +260,8 @@ impl ItemDriver {
             service.write_rows(live.id, id, text.as_bytes())
         });
         let kept = writing.await.map_err(cannot_record)?;
-        Ok(ItemEvent::Placed(Placed { kept, notes: found.notes, ..Placed::default() }))
+        let notes = found.notes.into_iter().map(Into::into).collect();
+        Ok(ItemEvent::Placed(Placed { kept, notes, ..Placed::default() }))
     }
 }
 

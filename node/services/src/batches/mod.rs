@@ -34,6 +34,8 @@ use content::transfer::Merge;
 use os::blocking;
 use parking_lot::RwLock;
 use protocol::batch::{Bounds, State};
+use protocol::hint;
+use protocol::hint::{Action, Hint};
 use protocol::ids::JobId;
 use store::home::Home;
 use store::settings::Settings;
@@ -129,7 +131,7 @@ impl BatchService {
             self.jobs.computer_named(name)?;
         }
         let turn = live.turn.lock().await;
-        let totals = has_ended(&live, "wait for it, or cancel it first")?;
+        let totals = has_ended(&live, hint!["wait for it, or cancel it first"])?;
         if totals.failed + totals.cancelled + totals.not_started == 0 {
             let but = if totals.refused > 0 { " but items that can never run" } else { "" };
             let why = format!("batch {id} has nothing to retry{but}");
@@ -154,7 +156,10 @@ impl BatchService {
         if self.can_redirect(&live) {
             return self.redirect_batch(&live, call, updates).await;
         }
-        has_ended(&live, &format!("save its outputs after `pitchin wait {}`", live.id))?;
+        has_ended(
+            &live,
+            hint!["wait for it with ", Action::Wait.on(live.id), ", then save its outputs"],
+        )?;
         let service = self.clone();
         blocking::run(move || service.copy_outputs(&live, call.folder.as_ref(), call.overwrite))
             .await
@@ -172,9 +177,9 @@ impl BatchService {
                 self.history.prune_cached_results().await;
                 Ok(Removed { job_id: id, output_path })
             }
-            Ok(false) => Err(ErrorKind::Conflict.because(format_args!(
-                "batch {id} has not ended; stop it first with `pitchin cancel {id}`"
-            ))),
+            Ok(false) => Err(ErrorKind::Conflict
+                .because(format_args!("batch {id} has not ended"))
+                .with_hint(hint!["stop it first with ", Action::Cancel.on(id)])),
             Err(error) => {
                 Err(ErrorKind::Node.because(format!("cannot forget batch {id}: {error}")))
             }
@@ -261,13 +266,15 @@ fn bounds(concurrency: Option<NonZeroU32>, max_cost: Option<f64>) -> Result<Boun
     Ok(Bounds { concurrency, max_cost: max_cost.map(crate::jobs::max_cost).transpose()? })
 }
 
-fn has_ended(live: &OpenBatch, step: &str) -> Result<Totals, Error> {
+fn has_ended(live: &OpenBatch, hint: Hint) -> Result<Totals, Error> {
     let batch_state = live.lock();
     batch_state.machine.status().is_final().then(|| batch_state.totals()).ok_or_else(|| {
-        ErrorKind::Conflict.because(format_args!("batch {} has not ended; {step}", live.id))
+        ErrorKind::Conflict.because(format_args!("batch {} has not ended", live.id)).with_hint(hint)
     })
 }
 
 fn unknown(id: JobId) -> Error {
-    ErrorKind::NotFound.because(format_args!("there is no batch {id}; `pitchin jobs` lists them"))
+    ErrorKind::NotFound
+        .because(format_args!("there is no batch {id}"))
+        .with_hint(hint![Action::ListJobs, " lists them"])
 }

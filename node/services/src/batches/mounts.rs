@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use api::batches::SearchMount;
 use api::{Error, ErrorKind, Updates};
+use protocol::hint;
+use protocol::hint::{Action, Advice, Notice};
 use protocol::text::printable;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -39,21 +41,23 @@ impl BatchService {
             sleep(Duration::from_millis(50)).await;
         }
         let (computer, called) = holder().ok_or_else(|| {
-            ErrorKind::NotFound.because(format_args!(
-                "no computer that is online offers the mount {name}; on the one with the files, run \
-                 `pitchin config set mounts.{name} FOLDER`"
-            ))
+            ErrorKind::NotFound
+                .because(format_args!("no computer that is online offers the mount {name}"))
+                .with_hint(hint![
+                    "on the one with the files, run ",
+                    Action::Set.on(format!("mounts.{name} FOLDER"))
+                ])
         })?;
         let searching =
             timeout(AWAIT_ANSWER, daemon.search_mount(computer, name.clone(), pattern.clone()));
         let why = match searching.await.map_err(Into::into).flatten() {
             Ok(Ok(paths)) if !paths.is_empty() => return Ok(paths),
             Ok(Ok(_)) => "nothing matches".into(),
-            Ok(Err(why)) => printable(&why),
-            Err(error) => error.to_string(),
+            Ok(Err(why)) => Notice::new(printable(&why.to_string()), why.hint()),
+            Err(error) => error.to_string().into(),
         };
-        Err(ErrorKind::Input.because(format_args!(
-            "cannot take {pattern:?} from the mount {name} on {called}: {why}"
-        )))
+        Err(ErrorKind::Input.with(
+            why.about(format_args!("cannot take {pattern:?} from the mount {name} on {called}")),
+        ))
     }
 }

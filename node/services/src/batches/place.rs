@@ -11,6 +11,8 @@ use content::transfer::{Claims, Merge};
 use os::disk::is_disk_full;
 use os::{direct, durable};
 use protocol::batch::Placed;
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::{Blake3, JobId};
 use protocol::job::Status;
 use protocol::text::printable;
@@ -117,15 +119,19 @@ impl BatchService {
 }
 
 /// One line on the inputs and outputs that were left out. The job's own record lists them.
-fn left_behind(Entry { job, local }: &Entry) -> Option<String> {
+fn left_behind(Entry { job, local }: &Entry) -> Option<Notice> {
     let outcome = job.verdict.as_ref().and_then(|verdict| verdict.outcome());
     let mut all = local.skipped.iter().chain(outcome.into_iter().flat_map(|it| &it.skipped));
     let first = all.next()?;
-    let rest = match all.count() {
-        0 => String::new(),
-        more => format!(", and {more} more that `pitchin job {}` lists", job.id),
-    };
-    Some(printable(&format!("left behind {} ({}){rest}", first.path, first.reason)))
+    let Notice { text: reason, hint } = first.notice();
+    let text = printable(&format!("left behind {} ({reason})", first.path));
+    Some(match all.count() {
+        0 => Notice::new(text, hint),
+        more => Notice::new(
+            format!("{text}, and {more} more"),
+            hint![Action::ShowJob.on(job.id), " lists them"],
+        ),
+    })
 }
 
 /// A batch's claims in the store.

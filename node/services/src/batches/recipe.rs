@@ -8,8 +8,11 @@ use api::ErrorKind;
 use api::batches::{Inputs, ItemError, RunBatch, Start, Work};
 use api::jobs::{Input, Submit};
 use os::durable;
+use protocol::hint;
+use protocol::hint::Param;
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::submitter::Request;
+use protocol::template::UnknownPlaceholder;
 use protocol::template::{Command, Text, candidates};
 use protocol::text::printable;
 use serde::{Deserialize, Serialize};
@@ -106,14 +109,18 @@ impl Recipe {
         let Templates { names, command, env, .. } = &self.templates;
         let refuse = |word: &str, place: &str, step: &str| {
             let known: Vec<_> = names.iter().map(|name| format!("{{{name}}}")).collect();
-            Err(ErrorKind::Usage.because(printable(&format!(
-                "{{{word}}} in {place} is not a placeholder of these items, which have {}; {step}",
-                known.join(", ")
-            ))))
+            Err(ErrorKind::Usage
+                .because(printable(&format!(
+                    "{{{word}}} in {place} is not a placeholder of these items, which have {}",
+                    known.join(", ")
+                )))
+                .with_hint(hint![step]))
         };
-        if let Some(Err(word)) = start.out_below.as_ref().map(|below| Text::path(below, names)) {
+        if let Some(Err(UnknownPlaceholder(word))) =
+            start.out_below.as_ref().map(|below| Text::path(below, names))
+        {
             let step = format!("correct it, or write {{{{{word}}}}} for a folder with that name");
-            return refuse(&word, "--out", &step);
+            return refuse(&word, "the output folder", &step);
         }
         // Other braces may be code, but not if no job would get anything from the file of items.
         let has_columns = start.items.columns.iter().all(|column| !column.is_empty());
@@ -215,7 +222,8 @@ impl Recipe {
                     Component::Normal(name) => folder.push(name),
                     Component::CurDir | Component::RootDir => {}
                     _ => {
-                        let why = format!("its outputs would go to {below:?}, outside --out");
+                        let why =
+                            format!("its outputs would go to {below:?}, outside the output folder");
                         return Err(ErrorKind::Usage.because(why));
                     }
                 }
@@ -242,8 +250,14 @@ impl Recipe {
         let mut required = schema["required"].as_array().into_iter().flatten();
         let lacking = required.find_map(|name| name.as_str().filter(|n| !inputs.contains_key(*n)));
         let sole = || {
-            let why = "the task lacks no input that the item could fill; use --items with columns";
-            lacking.map(String::from).ok_or_else(|| ErrorKind::Usage.because(why))
+            let why = "the task has no missing input for the item to fill";
+            lacking.map(String::from).ok_or_else(|| {
+                ErrorKind::Usage.because(why).with_hint(hint![
+                    "use ",
+                    Param::Items,
+                    " with columns"
+                ])
+            })
         };
         match start.items.files.get(position) {
             Some(path) => drop(inputs.insert(sole()?, path.as_str().into())),
@@ -295,7 +309,7 @@ impl Templates {
             return Ok(Self { names, out, ..Self::default() });
         };
         let command =
-            Command::new(&job.command, &names).map_err(|e| ErrorKind::Usage.because(e))?;
+            Command::new(&job.command, &names).map_err(|e| ErrorKind::Usage.caused_by(e))?;
         let env = job.env.values().map(|value| Text::new(value, &names)).collect();
         Ok(Self { names, command: Some(command), env, out })
     }

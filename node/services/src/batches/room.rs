@@ -11,6 +11,8 @@ use content::transfer;
 use content::transfer::Merge;
 use os::{blocking, direct};
 use protocol::batch::State;
+use protocol::hint;
+use protocol::hint::{Action, Notice};
 use protocol::ids::JobId;
 use protocol::submitter::Job;
 
@@ -104,7 +106,10 @@ impl BatchService {
         noting.await.map_err(cannot_record)?;
         self.report_progress(live, updates).await;
         let failed = live.lock().totals().failed;
-        let warning = format!("{failed} of its items failed; `pitchin job {}` says why", live.id);
+        let warning = Notice::new(
+            format!("{failed} of its items failed"),
+            hint![Action::ShowJob.on(live.id), " says why"],
+        );
         warn(updates, (failed > 0).then_some(warning)).await;
         let _turn = live.merging.lock().await;
         let (service, live) = (self.clone(), Arc::clone(live));

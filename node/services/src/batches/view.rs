@@ -9,6 +9,8 @@ use api::record::{JobRecord, Timings, Waiting};
 use api::{Activity, Error, ErrorKind, Updates};
 use os::blocking;
 use protocol::batch::{Run, State};
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::units::Bytes;
@@ -79,18 +81,16 @@ impl BatchService {
         let is_cut = live.lock().header.max_rows.is_none()
             && record.items.iter().any(|item| item.rows_truncated);
         match call.format {
-            Format::Csv if record.next_offset.is_some() => {
-                Err(ErrorKind::Conflict.because(format!(
-                    "its rows are over {}; take each item's own CSV, or `pitchin logs {}`",
-                    Bytes(Page::WHOLE.bytes as u64),
-                    live.id
-                )))
-            }
-            Format::Csv if is_cut => Err(ErrorKind::Conflict.because(format!(
-                "an item has more rows than a CSV can hold; take them from `pitchin logs {}`, or \
-                 from the item's rows.jsonl",
-                live.id
-            ))),
+            Format::Csv if record.next_offset.is_some() => Err(ErrorKind::Conflict
+                .because(format_args!("its rows are over {}", Bytes(Page::WHOLE.bytes as u64)))
+                .with_hint(hint!["take each item's own CSV, or ", Action::Logs.on(live.id)])),
+            Format::Csv if is_cut => Err(ErrorKind::Conflict
+                .because("an item has more rows than a CSV can hold")
+                .with_hint(hint![
+                    "take them from ",
+                    Action::Logs.on(live.id),
+                    ", or from the item's rows.jsonl"
+                ])),
             Format::Csv => Ok(blocking::run(move || render::csv(&record.items)).await),
             Format::Page { .. } => Ok(blocking::run(move || render::page(&record)).await),
         }

@@ -139,5 +139,5 @@ impl Maker {
 fn check_text(job: &Submit) -> Result<(), Error> {
     let image = ImageRef::Registry { name: String::new() };
     let spec = JobSpec { env: job.env.clone(), ..JobSpec::new(image, job.command.clone()) };
-    spec.check().map_err(|error| ErrorKind::Usage.because(error))
+    spec.check().map_err(|error| ErrorKind::Usage.caused_by(error))
 }

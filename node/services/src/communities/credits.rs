@@ -12,6 +12,7 @@ use os::blocking;
 use protocol::accounting::{Accounts, Filed, GiftError};
 use protocol::credits::{Balance, Credits as Amount};
 use protocol::deal::Proof;
+use protocol::hint;
 use protocol::ids::CommunityId;
 use tokio::time::{Instant, sleep};
 
@@ -97,7 +98,7 @@ impl CommunityService {
                 Err(GiftError::Alone) if Instant::now() < deadline => {
                     sleep(Duration::from_millis(100)).await
                 }
-                Err(error) => return Err(ErrorKind::Community.because(error)),
+                Err(error) => return Err(ErrorKind::Community.caused_by(error)),
             }
         }
         let to = self
@@ -105,7 +106,7 @@ impl CommunityService {
             .unwrap_or_default();
         let community = self.balances().await.into_iter().find(|it| it.community_id == id);
         let community =
-            community.ok_or_else(|| ErrorKind::Community.because(GiftError::Outside))?;
+            community.ok_or_else(|| ErrorKind::Community.caused_by(GiftError::Outside))?;
         Ok(Gift { to, credits: amount.to_number(), community })
     }
 
@@ -147,10 +148,12 @@ impl CommunityService {
         });
         match exporting.await? {
             (receipts, 0) => Ok(Exported { receipts }),
-            (_, lost) => Err(ErrorKind::Community.because(format_args!(
-                "{lost} receipts cannot be proved, since this computer lacks their community's entries; \
-                 try again once it has been online beside another member"
-            ))),
+            (_, lost) => Err(ErrorKind::Community
+                .because(format_args!(
+                    "{lost} receipts cannot be proved, since this computer lacks their community's \
+                 entries"
+                ))
+                .with_hint(hint!["try again once it has been online beside another member"])),
         }
     }
 

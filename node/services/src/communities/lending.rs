@@ -3,6 +3,7 @@
 use api::community::{GetLending, Lending, Named, Reclaim, SetLending, Unpaid};
 use api::{Error, Updates};
 use os::blocking;
+use protocol::hint::Notice;
 use protocol::ids::AccountId;
 use store::settings;
 use store::settings::Key;
@@ -25,7 +26,7 @@ impl CommunityService {
             });
             Lending {
                 enabled: rules.enabled,
-                paused: lent.pause.filter(|_| rules.enabled).map(|pause| pause.to_string().into()),
+                paused: lent.pause.filter(|_| rules.enabled).map(|pause| Notice::of(&pause)),
                 communities: accounts.active().map(|it| it.charter().name.to_string()).collect(),
                 cpus: lent.capacity.cpus.as_cores(),
                 memory_bytes: lent.capacity.memory.0,

@@ -21,6 +21,8 @@ use protocol::community::{
     ChangeError, DEFAULT_LINE, MAX_LINE, MAX_MEMBERS, Signer, Standing, invitation,
 };
 use protocol::credits::Credits;
+use protocol::hint;
+use protocol::hint::{Action, Param};
 use protocol::ids::{AccountId, CommunityId};
 use protocol::keyring::Name;
 use protocol::text::printable;
@@ -55,9 +57,9 @@ impl CommunityService {
         if self.accounts(|accounts| {
             accounts.active().any(|it| it.charter().name.matches(name.as_str()))
         }) {
-            return Err(ErrorKind::Conflict.because(format_args!(
-                "you are in a community called {name} already; choose another name"
-            )));
+            return Err(ErrorKind::Conflict
+                .because(format_args!("you are in a community called {name} already"))
+                .with_hint(hint!["choose another name"]));
         }
         self.daemon.get().communities.go_online().await?;
         let found = |accounts: &mut Accounts| {
@@ -76,15 +78,22 @@ impl CommunityService {
 
     pub(crate) async fn invite(&self, call: Invite, _: &Updates) -> Result<Invited, Error> {
         let (line, uses) = (call.line.map_or(Ok(DEFAULT_LINE), line)?, call.uses.unwrap_or(1));
-        let problem = match uses as usize {
-            _ if call.uses.is_some() && call.line.is_none() => Some(
-                "--uses needs a stated --line, since whoever has the ticket gets that line once for each use; --line 0 risks nothing".into(),
-            ),
-            uses if !(1..=MAX_MEMBERS).contains(&uses) => Some(format!("--uses is 1 to {MAX_MEMBERS}")),
-            _ if call.expires_in.is_zero() || call.expires_in > LONGEST_INVITATION => Some("--expires must be more than 0 and at most 365d".into()),
-            _ => None,
-        };
-        problem.map_or(Ok(()), |why: String| Err(ErrorKind::Usage.because(why)))?;
+        if call.uses.is_some() && call.line.is_none() {
+            let why = "an invitation with several uses needs an explicit line, because whoever has \
+                 the ticket gets that line once for each use";
+            return Err(ErrorKind::Usage.because(why).with_hint(hint![
+                "add ",
+                Param::Line,
+                ", where 0 risks nothing"
+            ]));
+        } else if !(1..=MAX_MEMBERS).contains(&(uses as usize)) {
+            return Err(
+                ErrorKind::Usage.because(format_args!("an invitation has 1 to {MAX_MEMBERS} uses"))
+            );
+        } else if call.expires_in.is_zero() || call.expires_in > LONGEST_INVITATION {
+            return Err(ErrorKind::Usage
+                .because("an invitation's lifetime must be more than 0 and at most 365d"));
+        }
         self.update(|accounts| {
             let (community, me) = (choose(accounts, call.community.as_deref())?, accounts.me());
             if !call.returning && !community.is_steward(me) {
@@ -107,7 +116,7 @@ impl CommunityService {
             if let Some(invitation) = invitation.clone() {
                 accounts
                     .invite(invitation, unix_time())
-                    .map_err(|full| ErrorKind::Conflict.because(full))?;
+                    .map_err(|full| ErrorKind::Conflict.caused_by(full))?;
             }
             let (invitation, note) =
                 (invitation.as_ref().map(describe_invitation), reach_note(&ticket.addresses));
@@ -122,17 +131,22 @@ impl CommunityService {
             .as_deref()
             .and_then(Ticket::find)
             .transpose()
-            .map_err(|error| ErrorKind::Usage.because(error))?;
+            .map_err(|error| ErrorKind::Usage.caused_by(error))?;
         let prefix =
             ticket.as_ref().map(|it| it.id().to_string()).or(call.invitation).unwrap_or_default();
         let community = ticket.map(|it| it.community.to_string()).or(call.community);
         self.update(|accounts| {
-            let open = accounts.invitations(choose(accounts, community.as_deref())?.id(), unix_time());
-            let ids: Vec<_> = open.map(|it| it.id).filter(|id| id.to_string().starts_with(&prefix)).collect();
+            let open =
+                accounts.invitations(choose(accounts, community.as_deref())?.id(), unix_time());
+            let ids: Vec<_> =
+                open.map(|it| it.id).filter(|id| id.to_string().starts_with(&prefix)).collect();
             if ids.is_empty() && !prefix.is_empty() {
-                return Err(ErrorKind::NotFound.because(
-                    "that is no open invitation of this computer's; `pitchin community ls` lists them, on the computer that made them",
-                ));
+                return Err(ErrorKind::NotFound
+                    .because("this computer has no such open invitation")
+                    .with_hint(hint![
+                        Action::ListCommunities,
+                        " lists them, on the computer that made them"
+                    ]));
             }
             ids.iter().for_each(|id| accounts.revoke(*id));
             Ok(Revoked { revoked: ids.iter().map(|id| format!("{id:.8}")).collect() })
@@ -144,10 +158,10 @@ impl CommunityService {
         let ticket = Ticket::find(&call.ticket)
             .ok_or(ErrorKind::Usage.because("that is no invitation to a community"))?;
         let (ticket, daemon) =
-            (ticket.map_err(|error| ErrorKind::Community.because(error))?, self.daemon.get());
+            (ticket.map_err(|error| ErrorKind::Community.caused_by(error))?, self.daemon.get());
         if !self.accounts(|accounts| accounts.active().any(|it| it.id() == ticket.community)) {
             let joining = daemon.communities.join(&ticket, self.display_name(call.display_name)?);
-            joining.await.map_err(|error| ErrorKind::Community.because(error))?;
+            joining.await.map_err(|error| ErrorKind::Community.caused_by(error))?;
         }
         daemon.submitting.look_at_market();
         let deadline = Instant::now() + AWAIT_LENDERS;
@@ -213,9 +227,12 @@ impl CommunityService {
         if daemon.submitting.inspect(|machine, _| machine.held(id)) > Credits::ZERO
             || daemon.lent().0.jobs > 0
         {
-            return Err(ErrorKind::Conflict.because(
-                "paid jobs are under way; wait for them, or end them with `pitchin cancel` and `pitchin lend off --now`",
-            ));
+            return Err(ErrorKind::Conflict.because("paid jobs are under way").with_hint(hint![
+                "wait for them, or end them with ",
+                Action::Cancel,
+                " and ",
+                Action::Reclaim
+            ]));
         }
         self.update(|accounts| {
             accounts.change(id, |it, me| it.leave(me)).transpose().map_err(refused)
@@ -300,11 +317,21 @@ pub(crate) fn choose<'a>(
     let all = all.collect::<Vec<_>>().join(", ");
     match (&meant[..], stated) {
         ([only], _) => Ok(only),
-        _ if all.is_empty() => Err(ErrorKind::NotFound.because(
-            "you are in no community; found one with `pitchin community create NAME`, or `pitchin join` with an invitation",
-        )),
-        ([], Some(text)) => Err(ErrorKind::NotFound.because(format_args!("no community is called {text:?}; yours are {all}"))),
-        _ => Err(ErrorKind::Usage.because(format_args!("say which community with --community and a name or an id: {all}"))),
+        _ if all.is_empty() => {
+            Err(ErrorKind::NotFound.because("you are in no community").with_hint(hint![
+                "create one with ",
+                Action::CreateCommunity,
+                ", or use ",
+                Action::Join,
+                " with an invitation"
+            ]))
+        }
+        ([], Some(text)) => Err(ErrorKind::NotFound
+            .because(format_args!("no community is called {text:?}"))
+            .with_hint(hint![format!("yours are {all}")])),
+        _ => Err(ErrorKind::Usage
+            .because(format_args!("you are in several communities: {all}"))
+            .with_hint(hint!["choose one with ", Param::Community, " and its name or id"])),
     }
 }
 
@@ -325,11 +352,12 @@ fn find<'a>(
         communities.into_iter().flat_map(|it| it.find(name)).collect();
     match Vec::from_iter(found)[..] {
         [only] => Ok(only),
-        [] => Err(ErrorKind::NotFound.because(format_args!("no member is called {name:?}; `pitchin community members` lists them"))),
-        _ => Err(ErrorKind::Usage.because(format_args!(
-            "several members are called {}; name one by the account that `pitchin community members` shows",
-            printable(name)
-        ))),
+        [] => Err(ErrorKind::NotFound
+            .because(format_args!("no member is called {name:?}"))
+            .with_hint(hint![Action::ListMembers, " lists them"])),
+        _ => Err(ErrorKind::Usage
+            .because(format_args!("several members are called {}", printable(name)))
+            .with_hint(hint!["name one by the account that ", Action::ListMembers, " shows"])),
     }
 }
 
@@ -384,8 +412,9 @@ fn member(accounts: &Accounts, community: &community::Community, account: Accoun
 }
 
 fn name(text: String) -> Result<Name, Error> {
-    Name::try_from(text.clone())
-        .map_err(|error| ErrorKind::Usage.because(format_args!("{text:?} will not do: {error}")))
+    Name::try_from(text.clone()).map_err(|error| {
+        ErrorKind::Usage.because(format_args!("{text:?} is not a valid name: {error}"))
+    })
 }
 
 fn line(credits: f64) -> Result<Credits, Error> {
@@ -394,5 +423,5 @@ fn line(credits: f64) -> Result<Credits, Error> {
 }
 
 fn refused(error: ChangeError) -> Error {
-    ErrorKind::Community.because(error)
+    ErrorKind::Community.caused_by(error)
 }

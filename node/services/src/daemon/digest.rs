@@ -16,7 +16,7 @@ use super::logs::{Channel, Logs};
 pub(super) fn of_result(outcome: &Outcome, logs: &Logs, manifest: &Path) -> Result<Blake3, Error> {
     let stdout = logs
         .hash(Channel::Stdout, outcome.logs.stdout)
-        .map_err(|error| Error::Source(format!("cannot read the job's logs: {error}")))?;
+        .map_err(|error| Error::Source(format!("cannot read the job's logs: {error}").into()))?;
     let outputs = (outcome.output_entries > 0).then(|| transfer::contents(manifest)).transpose()?;
     Ok(Blake3::of(&codec::encode(&(&outcome.ending, Blake3::from(stdout), outputs))))
 }

@@ -6,7 +6,9 @@ use std::io;
 use content::attached::mounts;
 use os::frames::Stream;
 use os::{blocking, frames};
+use protocol::codec::cbor::OrDefault;
 use protocol::ids::ComputerId;
+use protocol::job::MountError;
 use protocol::wire::{Matches, Search};
 use tokio::io::AsyncWriteExt;
 
@@ -22,7 +24,7 @@ impl Daemon {
         computer: ComputerId,
         name: String,
         pattern: String,
-    ) -> io::Result<Result<Vec<String>, String>> {
+    ) -> io::Result<Result<Vec<String>, MountError>> {
         let mut stream =
             self.context.transport.open(computer, Search::Mount((name, pattern))).await?;
         let mut paths = Vec::new();
@@ -30,7 +32,7 @@ impl Daemon {
             match frames::receive(&mut stream).await? {
                 Matches::Some(page) => paths.extend(page),
                 Matches::End(()) => return Ok(Ok(paths)),
-                Matches::Failed(why) => return Ok(Err(why)),
+                Matches::Failed(OrDefault(why)) => return Ok(Err(why)),
             }
         }
         Err(io::ErrorKind::InvalidData.into())
@@ -47,7 +49,7 @@ impl Daemon {
             self.context.deps.settings.read().mounts.get(&name).cloned(),
         );
         let searching = blocking::run(move || {
-            let folder = folder.ok_or("it no longer offers that mount")?;
+            let folder = folder.ok_or(MountError::NotOffered)?;
             mounts::matches(&mounts::resolve(&folder, &home)?, &pattern)
         });
         let last = match searching.await {
@@ -57,7 +59,7 @@ impl Daemon {
                 }
                 Matches::End(())
             }
-            Err(why) => Matches::Failed(why),
+            Err(why) => Matches::Failed(OrDefault(why)),
         };
         frames::send(&mut stream, &last).await?;
         stream.shutdown().await

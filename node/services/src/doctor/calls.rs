@@ -126,7 +126,7 @@ impl Doctor {
         Ok(Facts {
             listening: listening.iter().filter_map(|socket| socket.parse().ok()).collect(),
             listen_fault,
-            http: http.map(|open| open.map(|it| it.socket).map_err(|error| error.message)),
+            http: http.map(|open| open.map(|it| it.socket)),
             reach: daemon.mesh.own_addresses().iter().map(Address::reach).max(),
             upnp: settings.network.upnp,
             own_peers: join_all(others.into_iter().map(|member| own_peer(&daemon, member))).await,

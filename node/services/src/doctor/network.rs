@@ -28,7 +28,7 @@ pub struct Facts {
     /// Why `network.listen` could not be bound, if it does not listen yet.
     pub listen_fault: Option<String>,
     /// Where HTTP is served, or why it is not, if it should be.
-    pub http: Option<Result<SocketAddr, String>>,
+    pub http: Option<Result<SocketAddr, api::Error>>,
     /// How far the best of its addresses reaches.
     pub reach: Option<Reach>,
     /// Whether `network.upnp` is set.

@@ -47,11 +47,10 @@ impl HandoverService {
                     sleep(OFFLINE_PAUSE).await;
                 }
                 (Ok(_), _) if !passed.stdout.is_one_stream() => {
-                    return Err(CallError::Refused(ErrorKind::Output.because(format_args!(
-                        "the standard output that was printed came from a lost attempt, and the \
-                         final attempt's differs; `pitchin logs {}` prints the final attempt's",
-                        call.target()
-                    ))));
+                    let why = "the standard output that was printed came from a lost attempt, and \
+                               the final attempt's differs";
+                    let hint = hint![Action::Logs.on(call.target()), " prints the final attempt's"];
+                    return Err(CallError::Refused(ErrorKind::Output.because(why).with_hint(hint)));
                 }
                 (ended, _) => return ended,
             }

@@ -11,6 +11,7 @@ use content::transfer;
 use jiff::Timestamp;
 use os::blocking;
 use protocol::handover::State;
+use protocol::hint;
 use protocol::hint::Notice;
 use protocol::ids::JobId;
 use protocol::job::ErrorCode;
@@ -192,13 +193,12 @@ impl HandoverService {
     ) -> Result<JobReply, Error> {
         let is_sending = handover.record.read().state == State::Sending;
         match action {
-            Action::Retry | Action::Remove if is_sending => {
-                Err(ErrorKind::Conflict.because(format_args!(
-                    "{id} is still being handed over; stop it first with `pitchin cancel {id}`"
-                )))
-            }
+            Action::Retry | Action::Remove if is_sending => Err(ErrorKind::Conflict
+                .because(format_args!("{id} is still being handed over"))
+                .with_hint(hint!["stop it first with ", hint::Action::Cancel.on(id)])),
             Action::Retry => Err(ErrorKind::Conflict
-                .because(format_args!("no computer holds {id}; run the command again"))),
+                .because(format_args!("no computer holds {id}"))
+                .with_hint(hint!["run the command again"])),
             Action::Remove => self.remove_handed(handover, id).await,
             Action::ListOutputs => Ok(JobReply::Outputs(Vec::new())),
             Action::Acknowledge => Ok(JobReply::Acknowledged(())),

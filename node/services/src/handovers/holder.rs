@@ -9,6 +9,8 @@ use api::{Error, ErrorKind, Updates};
 use os::blocking;
 use protocol::handover::holder::{Effect, Event, Holder, Record, Refusal, Reply, Request, Work};
 use protocol::handover::{LIFETIME, MAX_HELD, MAX_REMEMBERED};
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::ids::JobId;
 use protocol::text::printable;
 use protocol::units::show_duration;
@@ -92,21 +94,27 @@ impl HandoverService {
     pub(super) fn refusal(&self, reply: Reply, id: JobId, origin: &str) -> Error {
         let holder = printable(&self.own_name());
         match reply {
-            Reply::Refused(Refusal::Full) => ErrorKind::Conflict.because(format_args!(
-                "it holds the files of {MAX_HELD} hand-overs, which is the limit; let their results \
-                 be collected, or `pitchin rm` some that failed"
-            )),
-            Reply::Refused(Refusal::IdInUse) => {
-                ErrorKind::Conflict.because("it has a job of the same id; try again")
-            }
-            Reply::Refused(Refusal::InputsReleased) => ErrorKind::Conflict.because(format_args!(
-                "{holder} no longer has the inputs of {id}: they go when it has succeeded, or \
-                 after {}; run the command again",
-                show_duration(LIFETIME)
-            )),
-            Reply::Refused(Refusal::ResultsWait) => ErrorKind::Conflict.because(format_args!(
-                "results of {id} wait on {holder} for {origin}; remove it once that has them"
-            )),
+            Reply::Refused(Refusal::Full) => ErrorKind::Conflict
+                .because(format_args!(
+                    "it holds the files of {MAX_HELD} hand-overs, which is the limit"
+                ))
+                .with_hint(hint![
+                    "let their results be collected, or remove some that failed with ",
+                    Action::Remove
+                ]),
+            Reply::Refused(Refusal::IdInUse) => ErrorKind::Conflict
+                .because("it has a job of the same id")
+                .with_hint(hint!["try again"]),
+            Reply::Refused(Refusal::InputsReleased) => ErrorKind::Conflict
+                .because(format_args!(
+                    "{holder} no longer has the inputs of {id}, which are deleted when it succeeds \
+                 or after {}",
+                    show_duration(LIFETIME)
+                ))
+                .with_hint(hint!["run the command again"]),
+            Reply::Refused(Refusal::ResultsWait) => ErrorKind::Conflict
+                .because(format_args!("results of {id} wait on {holder} for {origin}"))
+                .with_hint(hint!["remove it once that has them"]),
             _ => ErrorKind::NotFound.because(format_args!("{id} is not held there")),
         }
     }
@@ -217,5 +225,9 @@ pub(super) async fn has_results(holding: &Arc<Holding>) -> bool {
 }
 
 fn not_started() -> Error {
-    ErrorKind::Node.because("it could not record the job; see `pitchin doctor` there")
+    ErrorKind::Node.because("it could not record the job").with_hint(hint![
+        "see ",
+        Action::Doctor,
+        " there"
+    ])
 }

@@ -9,6 +9,7 @@ use api::{Call, Error, ErrorKind, Update};
 use os::blocking;
 use protocol::handover::origin::{Effect, Event, Failure, Loss, Origin, Record, Report};
 use protocol::handover::{Ack, State};
+use protocol::hint;
 use protocol::ids::ComputerId;
 use protocol::job::Placement;
 use protocol::text::printable;
@@ -239,7 +240,8 @@ impl Driver<'_> {
             (Loss::HolderRemoved, _) => ErrorKind::NotFound
                 .because(format_args!("{holder} is no longer one of your computers")),
             _ => ErrorKind::NotFound
-                .because(format_args!("{holder} no longer has it; run the command again")),
+                .because(format_args!("{holder} no longer has it"))
+                .with_hint(hint!["run the command again"]),
         }
     }
 }

@@ -11,6 +11,7 @@ use content::transfer::{Expect, Meter, Origin};
 use futures::FutureExt;
 use os::{blocking, random};
 use protocol::handover::Handing;
+use protocol::hint;
 use protocol::ids::JobId;
 use protocol::image::ImageRef;
 use protocol::units::Bytes;
@@ -34,8 +35,8 @@ impl HandoverService {
             Ok(()) => {}
             Err(transfer::Error::Link(_)) => return Ok(false),
             Err(transfer::Error::Destination(why)) => {
-                let step = "free some space there, or name another computer";
-                return Err(ErrorKind::Input.because(format_args!("{why}; {step}")));
+                let hint = hint!["free some space there, or name another computer"];
+                return Err(ErrorKind::Input.because(why).with_hint(hint));
             }
             Err(error) => return Err(ErrorKind::Input.because(error)),
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use api::{Error, ErrorKind, Updates};
 use jiff::Timestamp;
+use protocol::hint;
 use protocol::ids::{ComputerId, JobId};
 use protocol::text::printable;
 
@@ -59,9 +60,11 @@ impl HandoverService {
         let here = self.store.query(move |store| store.ids_between(first, last, 1)).await?;
         match found.iter().map(|(other, _)| *other).chain(here).next().filter(|_| first != last) {
             None => Ok(Some((id, handover))),
-            Some(other) => Err(ErrorKind::Usage.because(format_args!(
-                "{target} starts more than one job's id, such as {id} and {other}; give more of it"
-            ))),
+            Some(other) => Err(ErrorKind::Usage
+                .because(format_args!(
+                    "{target} is the start of more than one job's id, such as {id} and {other}"
+                ))
+                .with_hint(hint!["give more of the id"])),
         }
     }
 
@@ -85,7 +88,8 @@ impl HandoverService {
             [] => Ok(None),
             [found] => Ok(Some(found)),
             [(_, Located { id: a, .. }), (_, Located { id: b, .. }), ..] => Err(ErrorKind::Usage
-                .because(format_args!("that starts the ids of both {a} and {b}; give more of it"))),
+                .because(format_args!("that is the start of the ids of both {a} and {b}"))
+                .with_hint(hint!["give more of the id"])),
         }
     }
 
@@ -105,10 +109,12 @@ impl HandoverService {
         }
         let name = printable(&self.name_of(holder).unwrap_or_default());
         if call.action() == Action::Save {
-            return Err(ErrorKind::Conflict.because(format_args!(
-                "the results of {id} are not on this computer; save them on the one that started \
-                 it, or on {name} until that has collected them"
-            )));
+            return Err(ErrorKind::Conflict
+                .because(format_args!("the results of {id} are not on this computer"))
+                .with_hint(hint![format!(
+                    "save them on the one that started it, or on {name} until that has \
+            collected them"
+                )]));
         }
         let answer = if call.follows_to_the_end() {
             self.follow_on(holder, &call, updates).await
@@ -129,7 +135,7 @@ impl HandoverService {
 
 pub(super) fn holder_is_offline(holder: &str, id: JobId) -> Error {
     let holder = printable(holder);
-    ErrorKind::Conflict.because(format_args!(
-        "{id} is held by {holder}, which is offline; try again when it is back"
-    ))
+    ErrorKind::Conflict
+        .because(format_args!("{id} is held by {holder}, which is offline"))
+        .with_hint(hint!["try again when it is back"])
 }

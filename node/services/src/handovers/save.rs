@@ -10,6 +10,8 @@ use api::via::State;
 use api::{Error, ErrorKind, Updates};
 use content::transfer;
 use os::blocking;
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::ids::JobId;
 
 use super::{HandoverService, cannot_record};
@@ -48,9 +50,13 @@ impl HandoverService {
             });
         }
         if matches!(record.state, State::Sending | State::Held | State::Uncollected) {
-            return Err(ErrorKind::Conflict.because(format_args!(
-                "not all of {id} is here yet; save its outputs after `pitchin wait {id}`"
-            )));
+            return Err(ErrorKind::Conflict
+                .because(format_args!("not all of {id} is here yet"))
+                .with_hint(hint![
+                    "wait for it with ",
+                    Action::Wait.on(id),
+                    ", then save its outputs"
+                ]));
         }
         let copy = if record.is_batch() { copy_batch } else { copy_job };
         blocking::run(move || copy(&own, id, &to, overwrite)).await
@@ -84,5 +90,5 @@ fn copy_batch(handover: &Handover, id: JobId, to: &Path, overwrite: bool) -> Res
 }
 
 fn cannot_save(error: transfer::Error) -> Error {
-    ErrorKind::Output.because(error)
+    ErrorKind::Output.caused_by(error)
 }

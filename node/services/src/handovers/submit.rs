@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use os::{blocking, durable};
 use protocol::handover::MAX_REMEMBERED;
 use protocol::hint;
-use protocol::hint::{Action, Notice};
+use protocol::hint::{Action, Notice, Param};
 use protocol::ids::{Blake3, ComputerId};
 use protocol::image::ImageRef;
 use protocol::job::Placement;
@@ -132,9 +132,11 @@ impl HandoverService {
             match record.key.filter(|earlier| is_live && earlier.key == key.key) {
                 None => continue,
                 Some(earlier) if earlier.request != key.request => {
-                    return Err(ErrorKind::Conflict.because(format_args!(
-                        "that key already started {id}, which is a different one; use a new key"
-                    )));
+                    return Err(ErrorKind::Conflict
+                        .because(format_args!(
+                            "that key already started {id}, which is a different one"
+                        ))
+                        .with_hint(hint!["use a new ", Param::Key]));
                 }
                 Some(_) if record.out == *out => {}
                 Some(_) => {
@@ -312,7 +314,7 @@ fn write_order(
     let stored = sets.iter().find_map(|set| stored_secret(&service.files, &set.files));
     let _holds = confine_sets(service, &mut sets)?;
     let listed = transfer::list_apart(&sets, &handover.manifest());
-    let listed = listed.map_err(|error| ErrorKind::Input.because(error))?;
+    let listed = listed.map_err(|error| ErrorKind::Input.caused_by(error))?;
     let secret = transfer::find_credentials(&handover.manifest()).map_err(cannot_list)?;
     let secret = stored.or(secret.map(without_set_folder));
     if let Some(secret) = &secret {
@@ -321,10 +323,12 @@ fn write_order(
     (order.images, order.entries, order.size) = (images, listed.entries, listed.size);
     let (keep, request) = (order.keep, encode(&Take { id: handover.id, order })?);
     if request.len() + 100 > LARGEST_BYTES {
-        return Err(ErrorKind::Usage.because(format_args!(
-            "its commands and values are over {}, which is the most for --via; split the batch",
-            Bytes(LARGEST_BYTES as u64)
-        )));
+        return Err(ErrorKind::Usage
+            .because(format_args!(
+                "its commands and values are over {}, the most that can be handed over",
+                Bytes(LARGEST_BYTES as u64)
+            ))
+            .with_hint(hint!["split the batch"]));
     }
     durable::write(&handover.order(), &request).map_err(cannot_record)?;
     let has_key = handover.record.read().key.is_some();

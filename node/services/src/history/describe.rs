@@ -137,6 +137,8 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
             .map(|lead| (lead.worker, lead.hire.is_some()))
             .zip(progress.as_ref().and_then(|p| p.computer.clone())),
     };
+    let remarks =
+        outcome.into_iter().flat_map(|it| it.notes.clone()).chain(interruption_notes(local));
     let dropped = outcome.map_or(Bytes::ZERO, |outcome| outcome.dropped);
     JobRecord {
         job_id: job.id,
@@ -159,10 +161,10 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
             Ending::Exited(code) => Some(code),
             _ => None,
         }),
-        error: verdict.and_then(|v| v.error.clone()).map(|(code, message)| JobError {
+        error: verdict.and_then(|v| v.error.clone()).map(|(code, cause)| JobError {
             code,
-            message,
-            hint: None,
+            message: cause.text,
+            hint: cause.hint,
         }),
         stdout: String::new(),
         stdout_gap: None,
@@ -178,14 +180,7 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
         placement_note: None,
         sandbox: outcome.and_then(|outcome| outcome.backend),
         unenforced: outcome.map(|outcome| outcome.unenforced.clone()).unwrap_or_default(),
-        notes: job
-            .notes
-            .iter()
-            .chain(outcome.into_iter().flat_map(|it| &it.notes))
-            .cloned()
-            .chain(interruption_notes(local))
-            .map(Notice::from)
-            .collect(),
+        notes: job.notes.iter().cloned().chain(remarks.map(Notice::from)).collect(),
         attempts: job.taken,
         charged: job.charged.to_number(),
         cached: local.reuse.cached,
@@ -216,7 +211,7 @@ fn millis(duration: Duration) -> u64 {
 }
 
 pub(crate) fn skipped(skipped: &protocol::files::Skipped) -> Skipped {
-    Skipped { path: skipped.path.clone(), reason: skipped.reason.clone().into() }
+    Skipped { path: skipped.path.clone(), reason: skipped.notice() }
 }
 
 pub(crate) fn cannot_read(error: io::Error) -> Error {

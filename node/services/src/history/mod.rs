@@ -15,6 +15,8 @@ use content::files::{FileError, Files};
 use content::results::CachedResults;
 use content::transfer;
 use os::blocking;
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::submitter::Job;
@@ -48,8 +50,11 @@ impl History {
         let name = name.trim();
         let ids = if name.eq_ignore_ascii_case("last") {
             let latest = self.store.query(|store| store.latest()).await?;
-            let none =
-                || ErrorKind::NotFound.because("there is no job yet; start one with `pitchin run`");
+            let none = || {
+                ErrorKind::NotFound
+                    .because("there is no job yet")
+                    .with_hint(hint!["start one with ", Action::Run])
+            };
             vec![latest.ok_or_else(none)?.id]
         } else if let Some((first, last)) = JobId::starting_with(name) {
             self.store.query(move |store| store.ids_between(first, last, 2)).await?
@@ -58,9 +63,11 @@ impl History {
         };
         match ids[..] {
             [id] => Ok(id),
-            [a, b, ..] => Err(ErrorKind::Usage.because(format_args!(
-                "{name} starts more than one job's id, such as {a} and {b}; give more of it"
-            ))),
+            [a, b, ..] => Err(ErrorKind::Usage
+                .because(format_args!(
+                    "{name} is the start of more than one job's id, such as {a} and {b}"
+                ))
+                .with_hint(hint!["give more of the id"])),
             [] => Err(unknown(name)),
         }
     }
@@ -93,20 +100,23 @@ impl History {
     pub(crate) async fn save(&self, call: Save, updates: &Updates) -> Result<Saved, Error> {
         let mut entry = self.find(&call.job).await?.entry;
         let (id, to) = (entry.job.id, PathBuf::from(&call.folder));
-        let cannot_save = |error: transfer::Error| ErrorKind::Output.because(error);
+        let cannot_save = |error: transfer::Error| ErrorKind::Output.caused_by(error);
         let unfinished = !entry.job.status().is_final();
         if unfinished {
-            refuse_item(&entry.job, &entry.local, "save")?;
+            refuse_item(&entry.job, &entry.local, Action::Save)?;
             let destination = to.clone();
             blocking::run(move || transfer::check_destination(&destination))
                 .await
                 .map_err(cannot_save)?;
             if !self.daemon.get().submitting.redirect(id, Out::Folder(call.folder), call.overwrite)
             {
-                return Err(ErrorKind::Conflict.because(format_args!(
-                    "job {id} is {}; save its outputs after `pitchin wait {id}`",
-                    entry.job.status()
-                )));
+                return Err(ErrorKind::Conflict
+                    .because(format_args!("job {id} is {}", entry.job.status()))
+                    .with_hint(hint![
+                        "wait for it with ",
+                        Action::Wait.on(id),
+                        ", then save its outputs"
+                    ]));
             }
             entry = self.watch(id, None, true, updates).await?.entry;
         }
@@ -132,7 +142,7 @@ impl History {
 
     pub(crate) async fn remove(&self, call: Remove, updates: &Updates) -> Result<Removed, Error> {
         let Entry { job, local } = self.find(&call.job).await?.entry;
-        refuse_item(&job, &local, "rm")?;
+        refuse_item(&job, &local, Action::Remove)?;
         self.discard_unsaved(job.id, updates).await?;
         let entry = self.snapshot(job.id).await?.entry;
         let Entry { job, local } = &entry;
@@ -140,10 +150,9 @@ impl History {
         @ (Status::Queued | Status::Preparing | Status::Running | Status::Collecting) =
             job.status()
         {
-            return Err(ErrorKind::Conflict.because(format_args!(
-                "job {0} is {status}; stop it first with `pitchin cancel {0}`",
-                job.id
-            )));
+            return Err(ErrorKind::Conflict
+                .because(format_args!("job {0} is {status}", job.id))
+                .with_hint(hint!["stop it first with ", Action::Cancel.on(job.id)]));
         }
         let folder = JobFolder::of(&self.home, job.id);
         blocking::run(move || std::fs::remove_dir_all(folder.path()).ok()).await;
@@ -186,14 +195,15 @@ impl History {
 }
 
 /// Fails for the job of a batch's item, which can be retried or removed only with its batch.
-pub(crate) fn refuse_item(job: &Job, local: &Local, command: &str) -> Result<(), Error> {
+pub(crate) fn refuse_item(job: &Job, local: &Local, action: Action) -> Result<(), Error> {
     local.batch.map_or(Ok(()), |batch| {
-        let why =
-            format!("job {} is an item of batch {batch}; use `pitchin {command} {batch}`", job.id);
-        Err(ErrorKind::Conflict.because(why))
+        let why = format!("job {} is an item of batch {batch}", job.id);
+        Err(ErrorKind::Conflict.because(why).with_hint(hint!["use ", action.on(batch)]))
     })
 }
 
 fn unknown(name: &str) -> Error {
-    ErrorKind::NotFound.because(format_args!("there is no job {name:?}; `pitchin jobs` lists them"))
+    ErrorKind::NotFound
+        .because(format_args!("there is no job {name:?}"))
+        .with_hint(hint![Action::ListJobs, " lists them"])
 }

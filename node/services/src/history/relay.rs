@@ -8,6 +8,8 @@ use std::io;
 
 use api::{Error, ErrorKind, Update, Updates};
 use os::blocking;
+use protocol::hint;
+use protocol::hint::Action;
 use protocol::submitter::{Job, Verdict};
 use protocol::units::Bytes;
 
@@ -74,10 +76,12 @@ impl Relays {
                 "the standard output of job {id} is incomplete, because the job ended before its \
                  result arrived"
             ),
-            Some(_) if self.stdout.rejected.is_some() => format!(
-                "the standard output that was printed came from a lost attempt, and the final \
-                 attempt's differs; `pitchin logs {id}` prints the final attempt's"
-            ),
+            Some(_) if self.stdout.rejected.is_some() => {
+                let why = "the standard output that was printed came from a lost attempt, and the \
+                           final attempt's differs";
+                let hint = hint![Action::Logs.on(id), " prints the final attempt's"];
+                return Err(ErrorKind::Output.because(why).with_hint(hint));
+            }
             Some(outcome) if sent != outcome.logs.stdout && job.cancelled => format!(
                 "the standard output of job {id} is incomplete; the job was cancelled, and not all \
                  of it was kept"

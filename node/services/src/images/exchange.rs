@@ -10,7 +10,10 @@ use std::time::Duration;
 use content::own_peers::OwnPeers;
 use os::frames;
 use os::frames::Stream;
+use protocol::codec::cbor::OrDefault;
+use protocol::hint::{Advice, Notice};
 use protocol::ids::Sha256;
+use protocol::image::ImageRefusal;
 use protocol::image::{Fetch, ImageMessage, Offer, Platform};
 use protocol::sharing::{MAX_REFERRALS, Taker, WORTH_ASKING};
 use protocol::text::printable;
@@ -100,9 +103,7 @@ pub(super) async fn give(
             let count = match read.await {
                 Ok(count) => count as u64,
                 Err(error) => {
-                    let why = format!(
-                        "the stored image cannot be read ({error}); remove it with `pitchin image rm`, and get it again"
-                    );
+                    let why = OrDefault(ImageRefusal::Unreadable(error.to_string()));
                     return say(stream, ImageMessage::Refused(why)).await;
                 }
             };
@@ -215,7 +216,10 @@ async fn fill(
 
 fn unexpected(message: ImageMessage) -> ObtainError {
     match message {
-        ImageMessage::Refused(why) => ObtainError::Image(printable(&format!("{why:.1000}"))),
-        _ => ObtainError::Image(out_of_turn().to_string()),
+        ImageMessage::Refused(OrDefault(why)) => ObtainError::Image(Notice::new(
+            printable(&format!("{:.1000}", why.to_string())),
+            why.hint(),
+        )),
+        _ => ObtainError::Image(out_of_turn().to_string().into()),
     }
 }

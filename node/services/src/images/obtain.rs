@@ -6,6 +6,7 @@ use api::Activity;
 use content::own_peers::OwnPeers;
 use futures::future::BoxFuture;
 use os::frames::Stream;
+use protocol::hint::Notice;
 use protocol::ids::{Blake3, Sha256};
 use protocol::image::{ImageMessage, ImageRef, Name, NameError, Platform};
 use protocol::job::JobSpec;
@@ -24,8 +25,8 @@ pub enum ObtainError {
     #[error("the link to the submitter broke: {0}")]
     Link(#[from] io::Error),
     /// The image is at fault, and would be on any computer.
-    #[error("{0}")]
-    Image(String),
+    #[error("{}", .0.text)]
+    Image(Notice),
     /// This computer is at fault.
     #[error("{0}")]
     Fault(String),
@@ -36,14 +37,14 @@ impl From<ImageError> for ObtainError {
         if error.is_fault() {
             Self::Fault(error.to_string())
         } else {
-            Self::Image(error.to_string())
+            Self::Image(Notice::of(&error))
         }
     }
 }
 
 impl From<NameError> for ObtainError {
     fn from(error: NameError) -> Self {
-        Self::Image(error.to_string())
+        Self::Image(error.to_string().into())
     }
 }
 
@@ -164,8 +165,9 @@ async fn from_registry(
     };
     // The submitter has the user's credentials, so its error is the more useful one.
     ask().await.map_err(|error| match error {
-        ObtainError::Image(theirs) if theirs != own => {
-            ObtainError::Image(format!("{theirs} (the worker tried too: {own})"))
+        ObtainError::Image(theirs) if theirs.text != own => {
+            let text = format!("{} (the worker tried too: {own})", theirs.text);
+            ObtainError::Image(Notice { text, ..theirs })
         }
         error => error,
     })

@@ -130,5 +130,5 @@ pub fn refusal(error: ImageError) -> api::Error {
         ImageError::InUse(_) => ErrorKind::Conflict,
         _ => ErrorKind::Image,
     };
-    kind.because(error)
+    kind.caused_by(error)
 }

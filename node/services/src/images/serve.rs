@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use content::own_peers::OwnPeers;
 use os::frames::Stream;
+use protocol::codec::cbor::OrDefault;
+use protocol::hint::Notice;
 use protocol::ids::Sha256;
-use protocol::image::{ImageMessage, ImageRef, Name, Platform, recipe_key};
+use protocol::image::{ImageMessage, ImageRef, ImageRefusal, Name, Platform, recipe_key};
 use protocol::job::JobSpec;
 use protocol::sharing::Taker;
-use protocol::text::printable;
 use protocol::units::Bytes;
 use sandbox::Sandbox;
 use sandbox::image::{Access, Freshness, Image, Images, Label};
@@ -59,23 +60,20 @@ pub(super) async fn answer(
     sent: impl Fn(u64),
 ) -> io::Result<()> {
     let found = match (exchange::hear(&mut stream).await?, &spec.image) {
-        (ImageMessage::WantImage(_), ImageRef::Host) => Err("the job has no image".into()),
+        (ImageMessage::WantImage(_), ImageRef::Host) => Err(ImageRefusal::NoImage),
         (ImageMessage::WantImage(_), ImageRef::Held { name, id, .. }) => {
-            images.get(*id).ok_or_else(|| {
-                let name = printable(name);
-                format!("the image {name} is no longer on the submitter; run the job anew")
-            })
+            images.get(*id).ok_or_else(|| ImageRefusal::Removed(name.clone()))
         }
         (ImageMessage::WantImage(platform), ImageRef::Registry { name }) => match name.parse() {
             Ok(name) => pull(images, &name, &platform, access, &mut stream).await?,
-            Err(error) => Err(format!("{error}")),
+            Err(error) => Err(ImageRefusal::Pull(format!("{error}").into())),
         },
         (ImageMessage::WantBuilt(base), _) => {
             // Otherwise a member could name another image on which the same step was run.
             let label =
                 recipe(spec, base).filter(|_| trust == Trust::Own || is_base(images, spec, base));
             let image = label.and_then(|label| images.find(&label));
-            image.ok_or_else(|| "it has not been built yet".into())
+            image.ok_or(ImageRefusal::NotBuilt)
         }
         (ImageMessage::Built(base), _) if trust == Trust::Own => {
             let label = recipe(spec, base).ok_or_else(exchange::out_of_turn)?;
@@ -89,7 +87,7 @@ pub(super) async fn answer(
     };
     match found {
         Ok(image) => exchange::give(&mut stream, &image, taker, sent).await,
-        Err(why) => exchange::say(&mut stream, ImageMessage::Refused(why)).await,
+        Err(why) => exchange::say(&mut stream, ImageMessage::Refused(OrDefault(why))).await,
     }
 }
 
@@ -119,7 +117,7 @@ async fn pull(
     platform: &Platform,
     access: &Access,
     stream: &mut Stream,
-) -> io::Result<Result<Image, String>> {
+) -> io::Result<Result<Image, ImageRefusal>> {
     let progress = watch::Sender::new((Bytes::ZERO, Bytes::ZERO));
     let note = |done, total| {
         progress.send_replace((Bytes(done), Bytes(total)));
@@ -127,7 +125,7 @@ async fn pull(
     let mut pull = pin!(images.pull(name, platform, access, Freshness::Recent, note));
     loop {
         if let Ok(result) = tokio::time::timeout(REPORT_EVERY, &mut pull).await {
-            return Ok(result.map_err(|error| error.to_string()));
+            return Ok(result.map_err(|error| ImageRefusal::Pull(Notice::of(&error))));
         }
         let so_far = *progress.borrow();
         exchange::say(stream, ImageMessage::Pulling(so_far)).await?;

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use api::jobs::Out;
 use api::{Error, ErrorKind, Updates};
+use protocol::hint;
+use protocol::hint::{Action, Param};
 use protocol::ids::ComputerId;
 use protocol::image::ImageRef;
 use protocol::text::printable;
@@ -55,19 +57,19 @@ impl JobService {
         };
         let shown = printable(name);
         match self.computer_named(name) {
-            Err(_) if is_a_members() => Err(ErrorKind::Usage.because(format_args!(
-                "{shown} is a member's computer, and --via takes only one of yours; that one can \
-                 then hire members"
-            ))),
+            Err(_) if is_a_members() => Err(ErrorKind::Usage
+                .because(format_args!("{shown} is a member's computer, and cannot take work over"))
+                .with_hint(hint!["name one of yours, which can then use members' computers"])),
             Err(unknown) => Err(unknown),
-            Ok(id) if id == daemon.mesh.me() => Err(ErrorKind::Usage.because(format_args!(
-                "{shown} is this computer; name another that stays on, or drop --via"
-            ))),
+            Ok(id) if id == daemon.mesh.me() => Err(ErrorKind::Usage
+                .because(format_args!("{shown} is this computer"))
+                .with_hint(hint!["name another that stays on, or drop ", Param::Via])),
             Ok(id) if self.reach(id, AWAIT_HOLDER).await => Ok(id),
-            Ok(_) => Err(ErrorKind::Conflict.because(format_args!(
-                "{shown} is offline; start pitchin there, or name another computer from \
-                 `pitchin status`"
-            ))),
+            Ok(_) => {
+                Err(ErrorKind::Conflict.because(format_args!("{shown} is offline")).with_hint(
+                    hint!["start pitchin there, or name another computer from ", Action::Status],
+                ))
+            }
         }
     }
 

@@ -144,7 +144,7 @@ impl JobService {
     pub(crate) async fn retry(&self, call: Retry, updates: &Updates) -> Result<JobRecord, Error> {
         self.daemon.get().mesh.check_not_a_copy()?;
         let Entry { job, local } = self.history.find(&call.job).await?.entry;
-        refuse_item(&job, &local, "retry")?;
+        refuse_item(&job, &local, Action::Retry)?;
         let refusal = match job.status() {
             Status::Failed | Status::Cancelled => None,
             Status::Succeeded => Some("succeeded, so there is nothing to retry"),
@@ -175,9 +175,11 @@ impl JobService {
             call;
         check_tag(call.tag.as_deref())?;
         if files.len() + exclude.len() > MAX_SOURCES {
-            return Err(ErrorKind::Usage.because(format_args!(
-                "a job takes at most {MAX_SOURCES} --file and --exclude options; name their folder"
-            )));
+            return Err(ErrorKind::Usage
+                .because(format_args!(
+                    "a job takes at most {MAX_SOURCES} inputs and exclude patterns"
+                ))
+                .with_hint(hint!["name their folder instead"]));
         }
         let image = self.image_for(call.image.as_deref(), &call.out, updates).await?;
         let shared = call.shared.map_or(Ok(None), |id| self.shared(id))?;
@@ -192,7 +194,7 @@ impl JobService {
         };
         if call.deterministic && spec.has_attachments() {
             return Err(ErrorKind::Usage.because(
-                "--deterministic cannot be used with --mount or --cache, whose contents may change",
+                "a deterministic job cannot have a mount or a cache, whose contents may change",
             ));
         }
         let spec = JobSpec { shared, setup, code, env, isolation, network, ..spec };
@@ -217,7 +219,7 @@ impl JobService {
         let spec = &mut request.spec;
         spec.wants = terms.wants.or(spec.wants);
         spec.grace = terms.grace.or(spec.grace);
-        spec.check().map_err(|error| ErrorKind::Usage.because(error))?;
+        spec.check().map_err(|error| ErrorKind::Usage.caused_by(error))?;
         sandbox::Patterns::new(&spec.get).map_err(|error| ErrorKind::Usage.because(error))?;
         let paid_placement = &mut request.paid_placement;
         paid_placement.secret = random::bytes();
@@ -247,9 +249,9 @@ impl JobService {
             let names: Vec<_> = members.iter().map(|member| printable(&member.name)).collect();
             let names = names.join(", ");
             let hint = if name.contains('/') { ", and a member's cannot be chosen" } else { "" };
-            ErrorKind::NotFound.because(format_args!(
-                "no computer is called {name:?} in your keyring{hint}; yours are {names}"
-            ))
+            ErrorKind::NotFound
+                .because(format_args!("no computer is called {name:?} in your keyring{hint}"))
+                .with_hint(hint![format!("yours are {names}")])
         })
     }
 
@@ -348,9 +350,10 @@ fn take_stdin(home: &Home, stdin: Stdin, to: PathBuf) -> Result<PathBuf, Error> 
         Stdin::KeptBy(job) => fs::hard_link(JobFolder::of(home, job).stdin(), &to),
     };
     taken.and_then(|()| sync_file(&to)).map_err(|error| {
-        ErrorKind::Input.unless_disk_full(&error).because(format_args!(
-            "cannot take the job's standard input: {error}; pipe it to `pitchin run -i` again"
-        ))
+        ErrorKind::Input
+            .unless_disk_full(&error)
+            .because(format_args!("cannot take the job's standard input: {error}"))
+            .with_hint(hint!["pipe the input in again"])
     })?;
     Ok(to)
 }
@@ -383,6 +386,6 @@ pub(crate) fn cannot_record(error: io::Error) -> Error {
 pub(crate) fn cannot_list(error: transfer::Error) -> Error {
     match error {
         transfer::Error::Destination(_) => ErrorKind::DiskFull.because(error),
-        _ => ErrorKind::Input.because(error),
+        _ => ErrorKind::Input.caused_by(error),
     }
 }

@@ -12,6 +12,8 @@ use content::transfer::{DeliveredFiles, Expect, Inputs, Meter, Origin};
 use jiff::{SignedDuration, Timestamp};
 use os::blocking;
 use protocol::batch::Scope;
+use protocol::hint;
+use protocol::hint::Param;
 use protocol::ids::{AttemptId, Blake3, JobId};
 use protocol::image::ImageRef;
 use protocol::job::{InputHashes, Placement};
@@ -43,10 +45,12 @@ impl JobService {
         self.store.flush().await;
         match self.store.query(move |store| store.marked(key.key)).await?.first() {
             Some(earlier) if earlier.local.reuse.key.is_none_or(|it| it.request != key.request) => {
-                Err(ErrorKind::Conflict.because(format_args!(
-                    "that key already started job {}, which is a different one; use a new key",
-                    earlier.job.id
-                )))
+                Err(ErrorKind::Conflict
+                    .because(format_args!(
+                        "that key already started job {}, which is a different one",
+                        earlier.job.id
+                    ))
+                    .with_hint(hint!["use a new ", Param::Key]))
             }
             earlier => Ok(earlier.map(|earlier| earlier.job.id)),
         }
@@ -236,7 +240,9 @@ pub(crate) fn check_files(
     if are_unchanged.map_err(cannot_list)? {
         return Ok(());
     }
-    Err(ErrorKind::Conflict.because(format_args!(
-        "that key already started job {job}, and its input files have changed since; use a new key"
-    )))
+    Err(ErrorKind::Conflict
+        .because(format_args!(
+            "that key already started job {job}, and its input files have changed since"
+        ))
+        .with_hint(hint!["use a new ", Param::Key]))
 }

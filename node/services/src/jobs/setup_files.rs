@@ -16,7 +16,8 @@ pub(super) async fn rehash(mut files: SetupFiles, sources: &Sources) -> Result<S
         let is_it = |it: &&Input| it.access == Access::Anywhere && it.destination == place;
         if let Some(input) = sources.files.iter().find(is_it).cloned() {
             *hash = blocking::run(move || input.hash()).await.map_err(|error| {
-                ErrorKind::Input.because(format_args!("cannot read --setup-file {path:?}: {error}"))
+                ErrorKind::Input
+                    .because(format_args!("cannot read the set-up file {path:?}: {error}"))
             })?;
         }
     }

@@ -12,6 +12,8 @@ use protocol::codec::Message;
 use protocol::community::invitation::{Refusal, Ticket};
 use protocol::community::wire::{Answer, Redeem, Request};
 use protocol::community::{Charter, Community, Digest, Entry, Source};
+use protocol::hint;
+use protocol::hint::{Advice, Hint};
 use protocol::ids::{CommunityId, ComputerId};
 use protocol::keyring::Name;
 use protocol::sync::{REPAIR_PAUSE, Snapshot};
@@ -31,10 +33,7 @@ pub enum JoinError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// It did not answer, or the link broke.
-    #[error(
-        "cannot reach the computer that made this invitation ({0}); it has to be on, and reachable \
-         from here, while you join"
-    )]
+    #[error("cannot reach the computer that made this invitation ({0})")]
     Link(#[from] io::Error),
     /// There is no room here.
     #[error("this computer holds {MAX_COMMUNITIES} communities, which is the limit")]
@@ -42,6 +41,16 @@ pub enum JoinError {
     /// The accounting records cannot be saved.
     #[error("cannot write the community in pitchin's home: {0}")]
     Disk(#[from] SaveError),
+}
+
+impl Advice for JoinError {
+    fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Link(..) => hint!["it must be on, and reachable from here, while you join"],
+            Self::Refused(refusal) => return refusal.hint(),
+            _ => return None,
+        })
+    }
 }
 
 impl Communities {

@@ -29,18 +29,37 @@ pub enum Kind {
     File,
 }
 
+/// What is wrong with an input's table, or with a value for it.
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("min and max need a type of integer or number")]
+    RangeOfText,
+    #[error("no value could pass its min, max and choices")]
+    Impossible,
+    #[error("a file has no default and no choices; name a fixed one in [files]")]
+    FileWithDefault,
+    #[error("{0} is {1}")]
+    Type(Value, &'static str),
+    #[error("{0} is not one of {1}")]
+    NotAChoice(Value, String),
+    #[error("{0} is below the minimum of {1}")]
+    TooLow(Value, f64),
+    #[error("{0} is above the maximum of {1}")]
+    TooHigh(Value, f64),
+}
+
 impl Declared {
     /// What is wrong with the table itself.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), InputError> {
         let (min, max) = self.range();
         if (self.min.is_some() || self.max.is_some())
             && !matches!(self.kind, Kind::Integer | Kind::Number)
         {
-            return Err("min and max need a type of integer or number".into());
+            return Err(InputError::RangeOfText);
         } else if min > max || self.choices.as_ref().is_some_and(Vec::is_empty) {
-            return Err("no value could pass its min, max and choices".into());
+            return Err(InputError::Impossible);
         } else if self.kind == Kind::File && (self.default.is_some() || self.choices.is_some()) {
-            return Err("a file has no default and no choices; name a fixed one in [files]".into());
+            return Err(InputError::FileWithDefault);
         }
         let mut stated = self.default.iter().chain(self.choices.iter().flatten());
         stated.try_for_each(|value| self.text(value).map(drop))
@@ -67,7 +86,7 @@ impl Declared {
     }
 
     /// `value` as it goes into a command, if it is one that this input takes.
-    pub fn text(&self, value: &Value) -> Result<String, String> {
+    pub fn text(&self, value: &Value) -> Result<String, InputError> {
         let (min, max) = self.range();
         let text = match (self.kind, value) {
             (Kind::String | Kind::File, Value::String(text)) => text.clone(),
@@ -75,23 +94,25 @@ impl Declared {
             (Kind::Integer, Value::Number(number)) => match number.as_f64() {
                 _ if !number.is_f64() => number.to_string(),
                 Some(whole) if whole.fract() == 0.0 => whole.to_string(),
-                _ => return Err(format!("{value} is not a whole number")),
+                _ => return Err(InputError::Type(value.clone(), "not a whole number")),
             },
-            (Kind::String | Kind::File, _) => return Err(format!("{value} is not a string")),
-            (Kind::Boolean, _) => return Err(format!("{value} is neither true nor false")),
-            _ => return Err(format!("{value} is not a number")),
+            (Kind::String | Kind::File, _) => {
+                return Err(InputError::Type(value.clone(), "not a string"));
+            }
+            (Kind::Boolean, _) => {
+                return Err(InputError::Type(value.clone(), "neither true nor false"));
+            }
+            _ => return Err(InputError::Type(value.clone(), "not a number")),
         };
         let is_it = |choice: &Value| {
             choice == value || (choice.is_number() && choice.as_f64() == value.as_f64())
         };
         match (&self.choices, value.as_f64()) {
             (Some(choices), _) if !choices.iter().any(is_it) => {
-                Err(format!("{value} is not one of {}", json!(choices)))
+                Err(InputError::NotAChoice(value.clone(), json!(choices).to_string()))
             }
-            (_, Some(number)) if number < min => {
-                Err(format!("{value} is below the minimum of {min}"))
-            }
-            (_, Some(number)) if number > max => Err(format!("{value} is over the most, {max}")),
+            (_, Some(number)) if number < min => Err(InputError::TooLow(value.clone(), min)),
+            (_, Some(number)) if number > max => Err(InputError::TooHigh(value.clone(), max)),
             _ => Ok(text),
         }
     }

@@ -5,6 +5,7 @@
 mod asker;
 mod builtin;
 mod calls;
+mod error;
 mod input;
 mod own;
 #[cfg(test)]
@@ -26,6 +27,7 @@ use webtasks::WebRequest;
 
 pub use self::asker::Asker;
 pub(crate) use self::calls::TaskService;
+use self::error::TaskFileError;
 use self::own::Own;
 
 /// The operation that runs a batch. No task may have its name.
@@ -133,9 +135,9 @@ impl Task {
         let id = path.file_stem().unwrap_or_default().to_string_lossy();
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         let own = if id.len() > 64 || !id.bytes().all(is_plain) {
-            Err("its name is the task's id, so rename it to 1 to 64 letters, digits, - or _".into())
+            Err(TaskFileError::FileName)
         } else if id == RUN_BATCH || Self::built_in().any(|task| task.id() == id) {
-            Err(format!("{id} is a built-in task; rename the file"))
+            Err(TaskFileError::BuiltIn(id.clone().into_owned()))
         } else {
             Own::read(&id, path)
         };

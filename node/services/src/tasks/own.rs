@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use super::asker::{Asker, in_job};
 use super::builtin::{give_program, out};
+use super::error::TaskFileError;
 use super::input::{Declared, Kind};
 
 const MAX_FILE: Bytes = Bytes(256 << 10);
@@ -77,15 +78,15 @@ struct Resources {
 
 impl Own {
     /// The error says what is wrong with the file.
-    pub(super) fn read(id: &str, path: &Path) -> Result<Self, String> {
+    pub(super) fn read(id: &str, path: &Path) -> Result<Self, TaskFileError> {
         let file = File::read(path)?;
         let mut names = Vec::new();
         for (name, input) in &file.inputs {
             let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
             if name.is_empty() || !name.bytes().all(is_plain) {
-                return Err(format!("name the input {name:?} with small letters, digits, - or _"));
+                return Err(TaskFileError::InputName(name.clone()));
             }
-            input.check().map_err(|why| format!("inputs.{name}: {why}"))?;
+            input.check().map_err(|why| TaskFileError::Input(name.clone(), why))?;
             names.push(name.clone());
             names.extend((input.kind == Kind::File).then(|| format!("{name}.stem")));
         }
@@ -93,12 +94,10 @@ impl Own {
         check_spelling(words.iter().chain(file.env.values()), &names)?;
         let fixed = file.image.iter().chain(&file.setup).chain(file.files.values());
         if fixed.into_iter().any(|text| Text::new(text, &names).uses().next().is_some()) {
-            return Err(
-                "inputs cannot stand in image, setup or files; use them in the command".into()
-            );
+            return Err(TaskFileError::FixedPlaceholder);
         }
-        file.files.keys().try_for_each(|place| in_job(place).map(drop)).map_err(|e| e.message)?;
-        let command = Command::new(&words, &names).map_err(|error| error.to_string())?;
+        file.files.keys().try_for_each(|place| in_job(place).map(drop))?;
+        let command = Command::new(&words, &names)?;
         let wants = file.resources.wants()?;
         Ok(Self { id: id.into(), path: path.into(), file, wants, command, names })
     }
@@ -229,36 +228,37 @@ fn attachments(stated: &BTreeMap<String, String>) -> Vec<Attachment> {
 }
 
 impl File {
-    fn read(path: &Path) -> Result<Self, String> {
-        let metadata = fs::metadata(path).map_err(|error| error.to_string())?;
+    fn read(path: &Path) -> Result<Self, TaskFileError> {
+        let metadata = fs::metadata(path)?;
         if !metadata.is_file() || Bytes(metadata.len()) > MAX_FILE {
-            return Err(format!("it must be a file of up to {MAX_FILE}; name data in [files]"));
+            return Err(TaskFileError::TooLarge(MAX_FILE));
         }
-        let bytes = fs::read(path).map_err(|error| error.to_string())?;
-        let text = os::text::decode(&bytes)
-            .map_err(|error| format!("line {}: {error}; save it as UTF-8", error.line()))?;
+        let bytes = fs::read(path)?;
+        let text = os::text::decode(&bytes).map_err(|error| TaskFileError::Syntax {
+            line: error.line(),
+            problem: format!("{error}; save it as UTF-8"),
+        })?;
         // A script with the line ends of Windows would not run.
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         toml_edit::de::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let why = error.message().trim().replace("a JSON number", "a number, with no quotes");
-            format!("line {}: {why}", before.matches('\n').count() + 1)
+            TaskFileError::Syntax { line: before.matches('\n').count() + 1, problem: why }
         })
     }
 
     /// The command, or the arguments of the code.
-    fn words(&self) -> Result<Vec<String>, &'static str> {
+    fn words(&self) -> Result<Vec<String>, TaskFileError> {
         match (&self.command, self.language, &self.code) {
             (Some(command), None, None) if self.args.is_empty() => Ok(command.clone().into()),
             (None, Some(_), Some(_)) if self.image.is_none() => Ok(self.args.clone()),
-            _ => Err("it needs either `command` and perhaps `image`, or `language`, `code` and \
-                      perhaps `args`, above the first [table]"),
+            _ => Err(TaskFileError::NoProgram),
         }
     }
 }
 
 impl Resources {
-    fn wants(&self) -> Result<Wants, String> {
+    fn wants(&self) -> Result<Wants, TaskFileError> {
         let wants = Wants {
             cpus: amount("cpus", &self.cpus, Cpus::from_str)?,
             memory: amount("memory", &self.memory, Bytes::from_str)?,
@@ -266,29 +266,32 @@ impl Resources {
             gpus: self.gpus,
             timeout: amount("timeout", &self.timeout, parse_duration)?,
         };
-        wants.check().map(|()| wants).map_err(|error| format!("resources: {error}"))
+        wants.check()?;
+        Ok(wants)
     }
 }
 
 fn amount<T, E: Display>(
-    name: &str,
+    name: &'static str,
     stated: &Option<Value>,
     parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<Option<T>, String> {
+) -> Result<Option<T>, TaskFileError> {
     let text = stated.as_ref().map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
-    text.map(|text| parse(&text)).transpose().map_err(|why| format!("resources.{name}: {why}"))
+    text.map(|text| parse(&text))
+        .transpose()
+        .map_err(|why| TaskFileError::Amount(name, why.to_string()))
 }
 
-/// Unknown braces stay as they are, which would hide a slip of the finger.
+/// Unknown braces stay as they are, which would hide a typo.
 fn check_spelling<'a>(
     texts: impl Iterator<Item = &'a String>,
     names: &[String],
-) -> Result<(), String> {
+) -> Result<(), TaskFileError> {
     let typed = texts.flat_map(|text| candidates(text));
     for typed in typed.filter(|typed| !names.contains(&typed.to_lowercase())) {
         let is_near = |name: &&String| name.len() > 3 && strsim::osa_distance(name, typed) == 1;
         if let Some(name) = names.iter().find(is_near) {
-            return Err(format!("{{{typed}}} is no input; did you mean {{{name}}}?"));
+            return Err(TaskFileError::Misspelt { typed: typed.into(), meant: name.clone() });
         }
     }
     Ok(())

@@ -5,9 +5,12 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use os::durable;
+use protocol::hint;
+use protocol::hint::Notice;
 use protocol::text::printable;
 use toml_edit::{Document, DocumentMut, Item, TableLike, Value};
 
+use super::values::BadValue;
 use super::{KEYS, Key, KeyError, MOUNTS, Settings, SettingsError};
 use crate::home::Home;
 
@@ -142,7 +145,7 @@ impl Source {
         let text = os::text::decode(&bytes).map_err(|error| SettingsError::File {
             path: path.clone(),
             line: error.line(),
-            problem: format!("{error}; save the file as UTF-8"),
+            problem: Notice::new(error.to_string(), hint!["save the file as UTF-8"]),
         })?;
         let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
         Ok(Self { path, text: text.replace("\r\n", "\n").replace('\r', "\n"), line_end })
@@ -179,20 +182,17 @@ impl Source {
                 }
                 (Err(unknown), _) => Err(unknown),
                 (Ok(key), _) if field.contains('.') => {
-                    Err(KeyError::Value(key.name, "write this key without quotes".into()))
+                    Err(KeyError::Value(key.name, BadValue::QuotedKey))
                 }
                 (Ok(key), _) => {
                     let fits = |value: &&Value| !value.is_array() || key.get(settings).is_array();
                     match item.as_value().filter(fits).and_then(as_typed) {
                         Some(text) => key.put(settings, &text),
-                        None => {
-                            let problem = format!("it takes no {}", item.type_name());
-                            Err(KeyError::Value(key.name, problem))
-                        }
+                        None => Err(KeyError::Value(key.name, BadValue::Type(item.type_name()))),
                     }
                 }
             };
-            applied.map_err(|error| self.wrong(at, error))?;
+            applied.map_err(|error| self.wrong(at, Notice::of(&error)))?;
         }
         Ok(())
     }
@@ -201,8 +201,8 @@ impl Source {
         self.text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1
     }
 
-    fn wrong(&self, at: usize, problem: impl ToString) -> SettingsError {
+    fn wrong(&self, at: usize, problem: impl Into<Notice>) -> SettingsError {
         let (path, line) = (self.path.clone(), self.line(at));
-        SettingsError::File { path, line, problem: problem.to_string() }
+        SettingsError::File { path, line, problem: problem.into() }
     }
 }

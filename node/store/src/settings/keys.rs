@@ -18,7 +18,7 @@ pub struct Key {
     /// Whether a running node takes it up, without a restart.
     pub live: bool,
     /// Takes a value as it is typed, or says what would do. A list has commas between its items.
-    read: fn(&mut Settings, &str) -> Result<(), String>,
+    read: fn(&mut Settings, &str) -> Result<(), BadValue>,
     show: fn(&Settings) -> Value,
 }
 

@@ -16,6 +16,8 @@ use std::path::PathBuf;
 
 use api::ErrorKind;
 use protocol::credits::Credits;
+use protocol::hint;
+use protocol::hint::{Action, Advice, Hint, Notice};
 use protocol::job::{Placement, check_folder_name};
 use protocol::lending::Rules;
 use protocol::text::printable;
@@ -25,6 +27,7 @@ use sandbox::{BackendChoice, VmChoice};
 
 pub use self::file::{set, set_mount, unset};
 pub use self::keys::{KEYS, Key};
+pub use self::values::BadValue;
 use crate::home::Home;
 
 /// What the name of each mount's setting starts with.
@@ -209,14 +212,20 @@ pub enum KeyError {
     #[error("there is no setting {0:?}; did you mean {1}?")]
     Misspelt(String, &'static str),
     /// No setting has this name.
-    #[error("there is no setting {0:?}; `pitchin config list` shows them all")]
+    #[error("there is no setting {0:?}")]
     Unknown(String),
-    /// The setting does not take this value; the text says what it takes.
+    /// The setting does not take this value.
     #[error("{0}: {1}")]
-    Value(&'static str, String),
+    Value(&'static str, BadValue),
     /// The mount of this name cannot be so.
     #[error("mounts.{0}: {1}")]
     Mount(String, String),
+}
+
+impl Advice for KeyError {
+    fn hint(&self) -> Option<Hint> {
+        matches!(self, Self::Unknown(_)).then(|| hint![Action::ListSettings, " shows them all"])
+    }
 }
 
 /// Why settings cannot be read or changed.
@@ -226,14 +235,14 @@ pub enum SettingsError {
     #[error(transparent)]
     Key(#[from] KeyError),
     /// The file is wrong.
-    #[error("{path}, line {line}: {problem}", path = path.display())]
+    #[error("{path}, line {line}: {}", problem.text, path = path.display())]
     File {
         /// The file.
         path: PathBuf,
         /// From 1.
         line: usize,
         /// The cause and the remedy.
-        problem: String,
+        problem: Notice,
     },
     /// The system refused.
     #[error("cannot use {path}: {source}", path = path.display())]
@@ -247,12 +256,17 @@ pub enum SettingsError {
 
 impl From<SettingsError> for api::Error {
     fn from(error: SettingsError) -> Self {
-        ErrorKind::Settings.because(error)
+        let hint = match &error {
+            SettingsError::Key(error) => error.hint(),
+            SettingsError::File { problem, .. } => problem.hint.clone(),
+            SettingsError::Io { .. } => None,
+        };
+        ErrorKind::Settings.because(error).with_hint(hint)
     }
 }
 
 impl From<KeyError> for api::Error {
     fn from(error: KeyError) -> Self {
-        ErrorKind::Settings.because(error)
+        ErrorKind::Settings.caused_by(error)
     }
 }

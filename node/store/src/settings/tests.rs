@@ -56,7 +56,7 @@ fn each_refusal_names_its_line_and_cause() {
             r#"line 3: there is no setting "capacity.cpu"; did you mean capacity.cpus?"#,
         ),
         (b"[capacity]\nname = 'a'", "did you mean name?"),
-        (b"[colours]", "line 1: there is no setting \"colours\"; `pitchin config list`"),
+        (b"[colours]", "line 1: there is no setting \"colours\""),
         (b"capacity.memory = 8", "capacity.memory: 8 B is too little"),
         (b"capacity.cpus = -1", "\"-1\" is not a number of cores"),
         (b"name = ['a', 'b']", "name: it takes no array"),

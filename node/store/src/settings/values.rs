@@ -15,32 +15,62 @@ pub type Choices<T> = &'static [(&'static str, T)];
 
 const MOST_ANNOUNCED: usize = 8;
 
-pub fn name(text: &str) -> Result<String, String> {
-    let name = Name::try_from(text.to_owned());
-    name.map(|name| name.to_string()).map_err(|error| format!("{text:?} is not a name: {error}"))
+/// Why a setting does not take a value.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BadValue {
+    /// It is not what the setting takes.
+    #[error("{text:?} is not {expected}")]
+    Not {
+        /// What was typed.
+        text: String,
+        /// What the setting takes, often with an example.
+        expected: String,
+    },
+    /// A size is so small that its unit must be missing.
+    #[error("{0} is too little for any job; give a unit, as in 512m or 8GiB")]
+    TooSmall(Bytes),
+    /// A list has this many items, and may have that many.
+    #[error("{0} items are too many; the maximum is {1}")]
+    TooMany(usize, usize),
+    /// The value's own parser refused it, with this message.
+    #[error("{0}")]
+    Unparsable(String),
+    /// The file has a dotted key in quotes.
+    #[error("write this key without quotes")]
+    QuotedKey,
+    /// The file has a value of this TOML type.
+    #[error("it takes no {0}")]
+    Type(&'static str),
 }
 
-pub fn engine(text: &str) -> Result<String, String> {
+fn not(text: &str, expected: impl Into<String>) -> BadValue {
+    BadValue::Not { text: text.into(), expected: expected.into() }
+}
+
+pub fn name(text: &str) -> Result<String, BadValue> {
+    let name = Name::try_from(text.to_owned());
+    name.map(|name| name.to_string()).map_err(|error| not(text, format!("a name: {error}")))
+}
+
+pub fn engine(text: &str) -> Result<String, BadValue> {
     match text.split_once("://") {
         Some(("unix" | "npipe", _)) => Ok(text.into()),
         None if text.starts_with('/') => Ok(format!("unix://{text}")),
-        _ => Err(format!("{text:?} is not a socket here; write one like unix:///run/docker.sock")),
+        _ => Err(not(text, "a socket here; write one like unix:///run/docker.sock")),
     }
 }
 
-pub fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: T::Err| error.to_string())
+pub fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, BadValue> {
+    text.parse().map_err(|error: T::Err| BadValue::Unparsable(error.to_string()))
 }
 
 pub fn cores(cpus: Cpus) -> Value {
     if cpus.0.is_multiple_of(1000) { json!(cpus.0 / 1000) } else { json!(cpus.as_cores()) }
 }
 
-pub fn size(text: &str) -> Result<Bytes, String> {
+pub fn size(text: &str) -> Result<Bytes, BadValue> {
     match parsed(text)? {
-        size if size != Bytes::ZERO && size < Bytes::mib(1) => {
-            Err(format!("{size} is too little for any job; give a unit, as in 512m or 8GiB"))
-        }
+        size if size != Bytes::ZERO && size < Bytes::mib(1) => Err(BadValue::TooSmall(size)),
         size => Ok(size),
     }
 }
@@ -52,11 +82,11 @@ pub fn exact_size(size: Bytes) -> String {
     exact.unwrap_or_else(|| format!("{} B", size.0))
 }
 
-pub fn choice<T: Copy>(choices: Choices<T>, text: &str) -> Result<T, String> {
+pub fn choice<T: Copy>(choices: Choices<T>, text: &str) -> Result<T, BadValue> {
     let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
     found.map(|&(_, choice)| choice).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
-        format!("{text:?} is not one of {}", words.join(", "))
+        not(text, format!("one of {}", words.join(", ")))
     })
 }
 
@@ -64,22 +94,23 @@ pub fn word<T: PartialEq>(choices: Choices<T>, chosen: T) -> Value {
     json!(choices.iter().find(|(_, choice)| *choice == chosen).map(|(word, _)| word))
 }
 
-pub fn switch(text: &str) -> Result<bool, String> {
+pub fn switch(text: &str) -> Result<bool, BadValue> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "on" | "yes" | "1" => Ok(true),
         "false" | "off" | "no" | "0" => Ok(false),
-        _ => Err(format!("{text:?} is neither true nor false")),
+        _ => Err(not(text, "true or false")),
     }
 }
 
-pub fn address(text: &str) -> Result<SocketAddr, String> {
-    let advice = "write it like 0.0.0.0:7400 or [::1]:7400";
-    text.parse().map_err(|_| format!("{text:?} is not an IP address and a port; {advice}"))
+pub fn address(text: &str) -> Result<SocketAddr, BadValue> {
+    text.parse().map_err(|_| {
+        not(text, "an IP address and a port; write it like 0.0.0.0:7400 or [::1]:7400")
+    })
 }
 
-pub fn loopback(text: &str) -> Result<SocketAddr, String> {
+pub fn loopback(text: &str) -> Result<SocketAddr, BadValue> {
     let address = text.parse().ok().filter(|address: &SocketAddr| address.ip().is_loopback());
-    address.ok_or_else(|| format!("{text:?} is not on loopback; write it like 127.0.0.1:7401"))
+    address.ok_or_else(|| not(text, "on loopback; write it like 127.0.0.1:7401"))
 }
 
 fn items(text: &str) -> impl Iterator<Item = &str> {
@@ -91,52 +122,46 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
 pub fn list<T, C: FromIterator<T>>(
     text: &str,
     most: usize,
-    item: fn(&str) -> Result<T, String>,
-) -> Result<C, String> {
+    item: fn(&str) -> Result<T, BadValue>,
+) -> Result<C, BadValue> {
     match items(text).count() {
-        count if count > most => Err(format!("{count} items are too many; keep {most}")),
+        count if count > most => Err(BadValue::TooMany(count, most)),
         _ => items(text).map(item).collect(),
     }
 }
 
-pub fn credits(text: &str) -> Result<Credits, String> {
+pub fn credits(text: &str) -> Result<Credits, BadValue> {
     let number = text.parse().ok().filter(|number| *number <= MAX_LINE.to_number());
     number
         .and_then(Credits::from_number)
-        .ok_or_else(|| format!("{text:?} is not a number of credits from 0 to {MAX_LINE}"))
+        .ok_or_else(|| not(text, format!("a number of credits from 0 to {MAX_LINE}")))
 }
 
-pub fn count(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+pub fn count(text: &str, range: RangeInclusive<u64>) -> Result<u64, BadValue> {
     let number = text.parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| {
-        format!("{text:?} is not a whole number from {} to {}", range.start(), range.end())
+        not(text, format!("a whole number from {} to {}", range.start(), range.end()))
     })
 }
 
-pub fn percent(text: &str) -> Result<u32, String> {
+pub fn percent(text: &str) -> Result<u32, BadValue> {
     let number =
         text.trim_end_matches('%').parse().ok().filter(|number| (1..=100).contains(number));
-    number.ok_or_else(|| {
-        format!("{text:?} is not a whole percentage from 1 to 100; 100 never pauses")
-    })
+    number.ok_or_else(|| not(text, "a whole percentage from 1 to 100; 100 never pauses"))
 }
 
-pub fn registry(text: &str) -> Result<String, String> {
+pub fn registry(text: &str) -> Result<String, BadValue> {
     let is_host = host(text).is_ok() || host(&format!("{text}:443")).is_ok();
-    is_host.then(|| text.into()).ok_or_else(|| {
-        format!("{text:?} is not a registry's host; write it without https:// and without a path")
-    })
+    is_host
+        .then(|| text.into())
+        .ok_or_else(|| not(text, "a registry's host; write it without https:// and without a path"))
 }
 
-pub fn hosts(text: &str) -> Result<Vec<String>, String> {
-    let hosts = items(text).map(host).collect::<Result<Vec<_>, _>>()?;
-    if hosts.len() > MOST_ANNOUNCED {
-        return Err(format!("{} addresses are too many; keep {MOST_ANNOUNCED}", hosts.len()));
-    }
-    Ok(hosts)
+pub fn hosts(text: &str) -> Result<Vec<String>, BadValue> {
+    list(text, MOST_ANNOUNCED, host)
 }
 
-fn host(text: &str) -> Result<String, String> {
+fn host(text: &str) -> Result<String, BadValue> {
     let label = |label: &str| {
         !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     };
@@ -145,13 +170,14 @@ fn host(text: &str) -> Result<String, String> {
             port.parse::<u16>().is_ok_and(|port| port != 0)
                 && (address(text).is_ok() || host.split('.').all(label))
         });
-    let advice = "write it like 203.0.113.7:7400 or desk.example.org:7400";
-    sound.then(|| text.into()).ok_or_else(|| format!("{text:?} is not a host and a port; {advice}"))
+    sound.then(|| text.into()).ok_or_else(|| {
+        not(text, "a host and a port; write it like 203.0.113.7:7400 or desk.example.org:7400")
+    })
 }
 
-pub fn image(text: &str) -> Result<String, String> {
+pub fn image(text: &str) -> Result<String, BadValue> {
     if text.is_empty() || text.chars().any(|c| c.is_whitespace() || steers(c)) {
-        return Err(format!("{text:?} does not name an image; write it like python:3.12-slim"));
+        return Err(not(text, "the name of an image; write it like python:3.12-slim"));
     }
     Ok(text.into())
 }

@@ -1,9 +1,12 @@
+use protocol::hint::Action;
+
 use super::*;
 
 #[tokio::test]
 async fn web_tasks_are_off_until_they_are_switched_on() {
     let (files, usual) = (Scene::new().await.browser.files, settings::Settings::default());
-    assert!(Browser::new(&usual.web, files).err().unwrap().message.contains("web.enabled"));
+    let off = Browser::new(&usual.web, files).err().unwrap();
+    assert!(off.hint.unwrap().parts.contains(&Action::Set.on("web.enabled true")));
 }
 
 #[tokio::test]

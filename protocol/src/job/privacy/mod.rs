@@ -13,6 +13,8 @@ pub use credentials::is_credentials_file;
 use serde::{Deserialize, Serialize};
 
 use crate::files::STDIN_NAME;
+use crate::hint;
+use crate::hint::{Advice, Hint, Param};
 use crate::job::Placement;
 use crate::text::printable;
 
@@ -73,7 +75,7 @@ pub fn untrusted(asked: Option<Placement>) -> Option<Placement> {
     asked.filter(|placement| *placement == Placement::Mine)
 }
 
-/// Says why the job stays, and what to type.
+/// Says why the job stays.
 impl fmt::Display for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match self {
@@ -82,11 +84,13 @@ impl fmt::Display for Secret {
             Self::File(path) => format!("the credentials file {}", printable(path)),
             Self::Unexamined => "inputs that could not be examined for credentials".into(),
         };
-        write!(
-            f,
-            "the job stays on your own computers because it has {what}; to let a community member \
-             run and read it, add `--placement auto` on the command line"
-        )
+        write!(f, "the job stays on your own computers because it has {what}")
+    }
+}
+
+impl Advice for Secret {
+    fn hint(&self) -> Option<Hint> {
+        Some(hint!["to let a community member run and read it, add ", Param::AnyComputer])
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::fixtures::{advert, at, computer, job_id, outcome, profile, spec};
+use crate::hint::Notice;
 use crate::job::{Ending, ErrorCode, JobSpec, Placement, Status};
 use crate::placement::Obstacle;
 use crate::resources::Resources;
@@ -169,7 +170,7 @@ fn a_job_that_never_fits_fails_at_once_with_numbers() {
     let mut rig = Rig::new();
     rig.feed(Event::Disconnected(computer(2)));
     rig.feed(submit(1, 64));
-    let (code, message) = rig.verdict().unwrap().error.clone().unwrap();
+    let (code, Notice { text: message, .. }) = rig.verdict().unwrap().error.clone().unwrap();
     assert_eq!(code, ErrorCode::NoComputer);
     assert!(message.contains("w2: too small: needs 64 cores, has 2"), "{message}");
 }
@@ -213,7 +214,7 @@ fn a_computers_fault_is_tried_three_times() {
         assert_eq!(rig.verdict(), None);
         rig.report(worker, number, finished(Ending::Fault("disk error".into())));
     }
-    let (code, message) = rig.verdict().unwrap().error.clone().unwrap();
+    let (code, Notice { text: message, .. }) = rig.verdict().unwrap().error.clone().unwrap();
     assert_eq!(code, ErrorCode::WorkerLost);
     assert!(message.contains("w2: disk error"), "{message}");
 }
@@ -279,7 +280,7 @@ fn a_claim_stands_until_the_offer_is_answered() {
     advertise(&mut rig, 3, 2);
     rig.wait(1);
     assert_eq!((rig.offers(), claims(&mut rig)), (1, vec![Some(JOB)]));
-    rig.report(1, 1, AttemptState::Refused("busy".into()));
+    rig.report(1, 1, AttemptState::Refused(crate::placement::Refusal::ShuttingDown));
     rig.feed(Event::Tick);
     assert_eq!(claims(&mut rig), [Some(JOB)], "a refusal is no reason to give way");
     rig.wait(1);
@@ -329,6 +330,6 @@ fn an_attempt_that_is_handed_back_is_not_one_of_the_three() {
             rig.feed(Event::Report(worker, Report { attempt: attempt(number), state }));
         }
     }
-    let (_, message) = rig.verdict().unwrap().error.as_ref().unwrap();
+    let (_, Notice { text: message, .. }) = rig.verdict().unwrap().error.as_ref().unwrap();
     assert!(message.starts_with("3 attempts were lost"), "{message}");
 }

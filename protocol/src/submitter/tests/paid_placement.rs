@@ -2,6 +2,7 @@ use super::*;
 use crate::accounting::{Lender, Reputation};
 use crate::credits::Credits;
 use crate::fixtures::signer;
+use crate::hint::{Notice, Param};
 use crate::ids::CommunityId;
 use crate::units::Cpus;
 
@@ -119,7 +120,7 @@ fn each_budget_refuses_a_job_that_only_a_member_could_run() {
     for (paid_placement, cause) in [
         (
             PaidPlacement { max_cost: Some(Credits::whole(89)), ..PaidPlacement::default() },
-            "--max-cost leaves 89",
+            "cost limit leaves 89",
         ),
         (PaidPlacement { batch, ..PaidPlacement::default() }, "max_cost leaves 89"),
         (
@@ -129,7 +130,7 @@ fn each_budget_refuses_a_job_that_only_a_member_could_run() {
     ] {
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
         rig.hire(1, 3, paid_placement);
-        let (code, message) = rig.verdict().unwrap().error.clone().unwrap();
+        let (code, Notice { text: message, .. }) = rig.verdict().unwrap().error.clone().unwrap();
         assert!(code == ErrorCode::OverBudget && message.contains(cause), "{message}");
     }
 }
@@ -172,7 +173,7 @@ fn a_third_run_settles_a_mismatch_and_the_outvoted_is_not_paid() {
         let verdict = rig.verdict().unwrap();
         assert_eq!((verdict.status, verdict.verified), (status, status == Status::Succeeded));
         let named = rig.effects.iter().any(|effect| {
-            matches!(effect, Effect::Done(job) if job.notes.concat().contains("was outvoted by"))
+            matches!(effect, Effect::Done(job) if job.notes.iter().any(|it| it.text.contains("was outvoted by")))
         });
         assert_eq!(named, digests == [2, 1, 1]);
     }
@@ -232,7 +233,7 @@ fn a_job_that_passes_a_members_usual_limit_goes_home() {
     rig.answer(Ending::OutOfMemory, 1);
     let job = rig.submitter.job(JOB).unwrap();
     assert_eq!((job.status(), job.request.placement), (Status::Queued, Placement::Mine));
-    assert!(job.notes.concat().contains("state --memory"));
+    assert!(job.notes[0].hint.as_ref().unwrap().parts.contains(&Param::Memory.into()));
 }
 
 #[test]
@@ -244,7 +245,7 @@ fn a_job_that_a_member_refused_goes_next_to_a_linked_one() {
         rig.hire(1, 4, PaidPlacement::default());
         let latest = |rig: &Rig| rig.submitter.job(JOB).unwrap().open.last().unwrap().clone();
         let Attempt { id: attempt, worker, .. } = latest(&rig);
-        let state = AttemptState::Refused("busy".into());
+        let state = AttemptState::Refused(crate::placement::Refusal::ShuttingDown);
         rig.feed(Event::Report(worker, Report { attempt, state }));
         assert_eq!(latest(&rig).worker == member(linked), worker != member(linked));
     }
@@ -261,7 +262,7 @@ fn a_member_that_was_only_full_is_tried_again_as_soon_as_it_has_room() {
         };
         rig.hire(1, 4, PaidPlacement::default());
         rig.feed(listing(10, free_at_refusal));
-        let state = AttemptState::Refused("no".into());
+        let state = AttemptState::Refused(crate::placement::Refusal::ShuttingDown);
         rig.feed(Event::Report(worker, Report { attempt: attempt(1), state }));
         assert_eq!(rig.offers(), 1);
         rig.feed(listing(11, 4));

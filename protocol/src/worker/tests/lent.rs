@@ -44,7 +44,7 @@ fn a_member_gets_nothing_for_free_and_nothing_that_is_the_owners() {
         spec.image = crate::image::ImageRef::Registry { name: "alpine".into() };
         spec.setup = Some("true".into());
     });
-    assert!(matches!(refusal, AttemptState::Refused(why) if why.contains("set-up steps")));
+    assert!(refusal == AttemptState::Refused(crate::placement::Refusal::OwnJobsOnly));
     let folder = || vec!["data".parse().unwrap()];
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.mounts = folder())));
     assert!(is_refused(hire(&mut lender(|_| ()), 1, |spec| spec.caches = folder())));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pitchin_tests::images::{FOREIGN, NATIVE, digest, gzip, noise, oci_archive, zstd};
 use pitchin_tests::registry::{ACCOUNT_BASE64, Mock, Registry};
+use protocol::hint::Advice;
 use protocol::image::Platform;
 use serde_json::json;
 
@@ -55,8 +56,8 @@ async fn a_real_registry_gives_the_right_platform_to_whoever_is_logged_in() {
     let both = push(&[&sample("other").foreign(), &sample("")], zstd, "team/app:1");
     let foreign = push(&[&sample("other").foreign()], gzip, "team/app:foreign");
 
-    let refusal = store.pull(&both, &PATIENT, Freshness::Latest).await.unwrap_err().to_string();
-    assert!(refusal.contains("docker login"), "{refusal}");
+    let refusal = store.pull(&both, &PATIENT, Freshness::Latest).await.unwrap_err();
+    assert!(format!("{:?}", refusal.hint()).contains("docker login"), "{refusal}");
     let access = store.logged_in(&registry.login());
     let image = store.pull(&both, &access, Freshness::Latest).await.unwrap();
     assert_eq!(id(&image), sample("").id());

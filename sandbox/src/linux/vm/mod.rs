@@ -95,8 +95,7 @@ impl Vm {
     /// Runs `job` in a guest of its own.
     pub async fn run(&self, job: &Job, root: &Root, io: Io, control: &Control) -> Report {
         if job.network || !job.gpus.is_empty() {
-            let advice = "a virtual machine has no network and no GPU; leave out --network and \
-                          --gpus, or --isolation vm";
+            let advice = "a virtual machine has no network and no GPU, and the job asks for one";
             return Report::unstarted(Ending::Input(advice.into()), Some(Backend::Vm));
         }
         let machine = Some(self.machine.clone());

@@ -78,7 +78,7 @@ pub fn a_command_starts_where_its_program_is(bench: &mut Bench) {
     }
     let mut in_a_file = job(bench, &image, "true");
     in_a_file.launch.workdir = Some("/app/main.sh".into());
-    assert_not_started(&bench.run(&in_a_file), "--workdir");
+    assert_not_started(&bench.run(&in_a_file), "working directory");
 }
 
 pub fn words_that_name_no_program_go_to_the_entry_point(bench: &mut Bench) {

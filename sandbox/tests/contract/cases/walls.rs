@@ -118,5 +118,5 @@ pub fn a_guest_has_its_own_kernel_and_no_network_device(bench: &mut Bench) {
     let seen = bench.run_with(&format!("cat {boot}"), |_| {}).ok();
     assert!(seen.len() > 32 && seen != fs::read_to_string(boot).unwrap());
     let refused = bench.run_with("true", |job| job.network = true).report.ending;
-    assert!(matches!(&refused, Ending::Input(why) if why.contains("--network")), "{refused:?}");
+    assert!(matches!(&refused, Ending::Input(why) if why.contains("no network")), "{refused:?}");
 }

@@ -50,11 +50,11 @@ fn one_who_never_pays_or_replays_gets_no_more_than_its_line() {
 
     let debtor = join("debtor", "30");
     let (got, why) = steal(&debtor, worker, 1);
-    assert!(got == 3 && why.contains("unpaid work there is 30, and it bears 30"), "{got}: {why}");
+    assert!(got == 3 && why.contains("unpaid work there is 30, and it allows 30"), "{got}: {why}");
     alice.set("lend.trust", "20").kill();
     let worker = Target::of(alice.start());
     let (got, why) = steal(&debtor, worker, 10);
-    assert!(got == 0 && why.contains("unpaid work there is 30, and it bears 20"), "{got}: {why}");
+    assert!(got == 0 && why.contains("unpaid work there is 30, and it allows 20"), "{got}: {why}");
 
     let replayer = Rogue::join(&host, "replayer", worker, &ticket(&alice, ["--line", "100"]));
     let mut link = replayer.link(worker);
@@ -140,7 +140,7 @@ fn a_hundred_identities_that_pass_a_balance_along_share_one_allowance() {
             hired.err().filter(|why| !why.contains("available to you"))
         });
         assert!(
-            why.contains("for all accounts with no line") || why.contains("bears 120 in all"),
+            why.contains("all accounts with no line") || why.contains("allows 120 in all"),
             "{why}"
         );
     }

@@ -115,11 +115,11 @@ fn bad_input_names_its_cause_and_changes_nothing() {
     };
     for (words, cause) in [
         ("community create makers", "already"),
-        ("community create \u{1b}[2J", "will not do"),
+        ("community create \u{1b}[2J", "is not a valid name"),
         ("community invite --line -1", "a line is 0 to"),
         ("community invite --line NaN", "a number of credits"),
-        ("community invite --uses 5", "--uses needs a stated --line"),
-        ("community invite --line 0 --uses 0", "--uses is 1 to"),
+        ("community invite --uses 5", "add --line"),
+        ("community invite --line 0 --uses 0", "an invitation has 1 to"),
         ("community invite --expires 9999d", "at most 365d"),
         ("community revoke zzzz", "no open invitation"),
         ("community members --community chess", "no community is called"),

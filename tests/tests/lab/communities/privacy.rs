@@ -5,6 +5,7 @@ use std::time::Duration;
 use pitchin_tests::images::{Tar, TestImage};
 use pitchin_tests::lab::{GATE, Lab, eventually, marker};
 use pitchin_tests::stand_ins::import;
+use protocol::codec::cbor::OrDefault;
 use protocol::codec::{Frame, Message};
 use protocol::community::Entry;
 use protocol::community::gossip::Notice;
@@ -12,6 +13,7 @@ use protocol::community::invitation::Refusal;
 use protocol::community::wire::{Answer, Request, Word};
 use protocol::handover::Handing;
 use protocol::ids::{AttemptId, Blake3, JobId};
+use protocol::image::ImageRefusal;
 use protocol::image::{Blob, ImageMessage, ImageRef, Platform};
 use protocol::job::{Ending, JobSpec, LogSizes};
 use protocol::sharing::Sharing;
@@ -141,7 +143,7 @@ fn a_member_gets_nothing_of_another_accounts_job_by_its_id_hash_or_name() {
             attempt(number),
             JobSpec { image, ..job("cat /private", 1, MINUTE) },
         ));
-        link.serve(&[ImageMessage::Refused("I have none".into())]);
+        link.serve(&[ImageMessage::Refused(OrDefault(ImageRefusal::NoImage))]);
         assert!(matches!(link.result_of(attempt(number)).unwrap().ending, Ending::Image(_)));
         link.say(&ToWorker::Release(attempt(number)));
     }

@@ -248,7 +248,7 @@ impl Link {
             self.take(|message| match message {
                 ToSubmitter::Report(report) if report.attempt == attempt => match report.state {
                     AttemptState::Finished(outcome) => Some(Ok(outcome)),
-                    AttemptState::Refused(why) => Some(Err(why)),
+                    AttemptState::Refused(why) => Some(Err(why.to_string())),
                     AttemptState::Unknown | AttemptState::HandedBack => Some(Err("unknown".into())),
                     AttemptState::Preparing | AttemptState::Running => None,
                 },

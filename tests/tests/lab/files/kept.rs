@@ -61,7 +61,7 @@ fn sending_a_large_input_again_gives_a_hint_and_a_full_cache_says_so() {
         laptop.run([&["run", "-f", "large"], options, &["--", "touch", "large"]].concat())
     };
     assert_eq!(run(&[]).ok().stderr, "");
-    run(&[]).ok().says("33 MiB of these inputs had been sent before; with --keep");
+    run(&[]).ok().says("33 MiB of these inputs had been sent before\nhint: with --keep");
     run(&["--keep"]).ok().says("keeps at most 20 MiB of these 33 MiB");
     assert!(kept(&desk).is_empty());
 }

@@ -3,6 +3,7 @@
 mod batches;
 mod clients;
 mod errand;
+mod hints;
 mod http;
 mod install;
 mod jobs;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use api::ErrorKind;
+use protocol::hint;
 use protocol::text::printable;
 use serde_json::Value;
 use store::home::Home;
@@ -48,9 +49,9 @@ pub struct Computer {
 impl Stage {
     pub fn new() -> Result<Self, api::Error> {
         let folder = TempDir::with_prefix("pitchin-demo-").map_err(|error| {
-            ErrorKind::Node.because(format_args!(
-                "cannot make the demo's folder: {error}; name a writable one in TMPDIR"
-            ))
+            ErrorKind::Node
+                .because(format_args!("cannot make the demo's folder: {error}"))
+                .with_hint(hint!["name a writable one in TMPDIR"])
         })?;
         Ok(Self { nodes: Vec::new(), folder })
     }
@@ -91,7 +92,8 @@ impl Stage {
         let path = self.folder.keep();
         sandbox::remove_folder(&path).map_err(|error| {
             ErrorKind::Node
-                .because(format_args!("cannot delete {path:?}: {error}; do that by hand"))
+                .because(format_args!("cannot delete {path:?}: {error}"))
+                .with_hint(hint!["do that by hand"])
         })
     }
 }

@@ -8,6 +8,7 @@ use api::ErrorKind;
 use etcetera::BaseStrategy;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use os::direct;
+use protocol::hint;
 use protocol::text::printable;
 use serde_json::json;
 
@@ -52,9 +53,9 @@ enum EditError {
 pub fn run(cx: &Context, client: Client) -> Outcome {
     let (launch, path) = (Launch::new(cx.home()?.path())?, client.file()?);
     let cannot = |why: &dyn std::fmt::Display| {
-        ErrorKind::Settings.because(format!(
-            "cannot change {path:?}: {why}; it is as it was, so fix it and try again"
-        ))
+        ErrorKind::Settings
+            .because(format_args!("cannot change {path:?}: {why}"))
+            .with_hint(hint!["the file is unchanged, so fix it and try again"])
     };
     let old = match fs::read_to_string(&path) {
         Err(none) if none.kind() == io::ErrorKind::NotFound => String::new(),

@@ -16,7 +16,9 @@ pub struct Excludes(Gitignore);
 impl Excludes {
     pub fn new(globs: &[String]) -> Result<Self, Error> {
         let refuse = |error: ignore::Error| {
-            Error::Source(format!("cannot use --exclude: {}", printable(&error.to_string())))
+            Error::Source(
+                format!("cannot use the exclude pattern: {}", printable(&error.to_string())).into(),
+            )
         };
         let mut builder = GitignoreBuilder::new(".");
         builder.allow_unclosed_class(false);

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use protocol::files::Folding;
+use protocol::hint;
+use protocol::hint::{Notice, Param};
 use protocol::text::printable;
 
 use crate::transfer::error::shown;
@@ -43,11 +45,14 @@ impl GitFiles {
         }
         if !status.success() {
             let words: Vec<_> = complaints.split_whitespace().collect();
-            return Err(Error::Source(format!(
-                "--gitignore needs git's list of the files in {}, and git failed: {}; fix that, or \
-                 use --exclude instead",
+            let text = format!(
+                "cannot list the files of {}, because git failed: {}",
                 shown(folder),
                 printable(&words.join(" "))
+            );
+            return Err(Error::Source(Notice::new(
+                text,
+                hint!["fix that, or use ", Param::Exclude, " instead"],
             )));
         }
         if stdout.is_empty() && folder != top && is_ignored(folder) {
@@ -154,9 +159,12 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 }
 
 fn cannot_run(folder: &Path, cause: &io::Error) -> Error {
-    Error::Source(format!(
-        "--gitignore needs git, because {} is in a git repository, and the node cannot run it \
-         ({cause}); install git and restart the node, or use --exclude instead",
+    let text = format!(
+        "{} is in a git repository, and the node cannot run git to list its files ({cause})",
         shown(folder)
+    );
+    Error::Source(Notice::new(
+        text,
+        hint!["install git and restart the node, or use ", Param::Exclude, " instead"],
     ))
 }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use api::jobs::{Access, Input};
 use protocol::files::{STAGING_PREFIX, STDIN_NAME, TreePath};
+use protocol::hint;
+use protocol::hint::{Notice, Param};
 use protocol::text::printable;
 
 use super::Inputs;
@@ -63,11 +65,8 @@ impl Layout {
 
 /// The error for two inputs that both need `path`.
 pub fn clash(one: &Path, other: &Path, path: &TreePath) -> Error {
-    Error::Source(format!(
-        "{} and {} both need /work/{path}; send one elsewhere with --file SOURCE:DESTINATION",
-        shown(one),
-        shown(other)
-    ))
+    let text = format!("{} and {} both need /work/{path}", shown(one), shown(other));
+    Error::Source(Notice::new(text, hint!["send one elsewhere with ", Param::FileAt]))
 }
 
 fn resolve(source: &Path) -> Result<PathBuf, Error> {
@@ -81,7 +80,7 @@ fn destination(input: &Input, is_folder: bool) -> Result<TreePath, Error> {
         Error::Source(format!(
             "cannot send {} to \"{typed}\": {why}; give a path inside /work, such as data/a.csv",
             shown(source)
-        ))
+        ).into())
     };
     let typed = disk::portable(&input.destination);
     let typed =

@@ -8,10 +8,13 @@ use std::time::SystemTime;
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
+use protocol::files::Skipped;
 use protocol::files::{
     Entry, Kind, LinkTarget, MAX_ENTRIES, SETUP_FOLDER, STAGING_PREFIX, STDIN_NAME, TreePath,
     Version,
 };
+use protocol::hint;
+use protocol::hint::{Notice, Param};
 use protocol::units::Bytes;
 
 use super::filter::{Excludes, GitFilter};
@@ -126,7 +129,8 @@ impl Walk<'_> {
         let is_own = |top: &[u8]| top == STDIN_NAME.as_bytes() || top == SETUP_FOLDER.as_bytes();
         let chosen = path.is_root() || path.names().next().is_some_and(is_own);
         if !chosen && (results || self.excludes.cover(path, metadata.is_dir())) {
-            let reason = if results { "it holds earlier results" } else { "--exclude matches it" };
+            let reason =
+                if results { "it holds earlier results" } else { "an exclude pattern matches it" };
             self.manifest.skips.add(path.to_text(), reason);
             return Ok(());
         }
@@ -241,7 +245,7 @@ impl Walk<'_> {
         } else if self.private.contains(&source) {
             Err("it holds pitchin's keys")
         } else if is_folder && path.as_bytes() == b"out" && !is_received() {
-            Err("its files would come back as the job's results; name it with --file to send it")
+            Err(Skipped::WOULD_BE_RESULTS)
         } else if is_folder {
             Ok(Kind::Folder)
         } else if metadata.is_file() {
@@ -250,8 +254,7 @@ impl Walk<'_> {
             let text = folder.dir.read_link_contents(&name).map_err(|why| closed(&source, why))?;
             let target = LinkTarget(disk::portable(text.as_os_str()));
             let inside = target.resolve(&path).is_some_and(|to| self.work.covers(&to));
-            let outside = "it is a link that leaves the inputs; name it with --file to follow it";
-            if inside { Ok(Kind::Link(target)) } else { Err(outside) }
+            if inside { Ok(Kind::Link(target)) } else { Err(Skipped::LEAVES_INPUTS) }
         } else {
             Err("it is a pipe, a socket or a device")
         };
@@ -313,16 +316,21 @@ impl Walk<'_> {
 
     fn add(&mut self, source: &Path, mut item: Item) -> Result<(), Error> {
         if item.entry.path.as_bytes() == b"out" && item.entry.kind != Kind::Folder {
-            return Err(Error::Source(format!(
-                "{} cannot be /work/out, which is the folder for results; leave it out with \
-                 --exclude /out, or send it elsewhere with --file SOURCE:DESTINATION",
-                shown(source)
-            )));
+            let text =
+                format!("{} cannot be /work/out, which is the folder for results", shown(source));
+            let hint = hint![
+                "leave it out with ",
+                Param::Exclude,
+                " /out, or send it elsewhere with ",
+                Param::FileAt
+            ];
+            return Err(Error::Source(Notice::new(text, hint)));
         }
         if self.manifest.is_full() {
-            return Err(Error::Source(format!(
-                "the inputs hold over {MAX_ENTRIES} files; pack them into an archive"
-            )));
+            return Err(Error::Source(
+                format!("the inputs hold over {MAX_ENTRIES} files; pack them into an archive")
+                    .into(),
+            ));
         }
         if item.entry.path.is_root() {
             return Ok(());
@@ -345,9 +353,12 @@ fn new_folder(path: TreePath) -> Entry {
 }
 
 fn join(folder: &TreePath, name: &[u8], source: &Path) -> Result<TreePath, Error> {
-    folder.join(name).map_err(|why| Error::Source(format!("cannot send {}: {why}", shown(source))))
+    folder
+        .join(name)
+        .map_err(|why| Error::Source(format!("cannot send {}: {why}", shown(source)).into()))
 }
 
 fn closed(source: &Path, cause: io::Error) -> Error {
-    Error::unreadable(shown(source), format_args!("{cause}; fix that, or --exclude it"))
+    let text = format!("cannot read {}: {cause}", shown(source));
+    Error::Source(Notice::new(text, hint!["fix that, or leave it out with ", Param::Exclude]))
 }

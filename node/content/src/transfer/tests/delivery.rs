@@ -195,7 +195,7 @@ async fn saving_copies_what_was_delivered_or_nothing() {
     assert_eq!(scene.tree("copy"), scene.tree("work/out"));
 
     scene.write("taken/d/b", "old");
-    assert_says(&save("taken", false), "Destination", "d/b already exists");
+    assert_says(&save("taken", false), "Exists", "d/b already exists");
     assert_eq!(scene.names("taken"), ["d", "d/b"]);
     save("taken", true).unwrap();
     assert_eq!(scene.tree("taken"), scene.tree("work/out"));

@@ -15,6 +15,8 @@ use os::{blocking, random};
 use protocol::batch::{Bounds, Counts, MAX_ITEMS, Scope, originals};
 use protocol::codec;
 use protocol::credits::Credits;
+use protocol::hint;
+use protocol::hint::Param;
 use protocol::ids::{Blake3, JobId};
 use protocol::job::Status;
 use protocol::submitter::Request;
@@ -126,8 +128,8 @@ impl BatchService {
         let recipe = Recipe::new(Asked::Person(Box::new(start)))?;
         check_table(&recipe)?;
         let Work::Job(mut job) = self.maker(&recipe).await?.work(&recipe, UNNAMED, 0).await? else {
-            let why = "a web task runs on this computer and costs nothing; drop --dry-run";
-            return Err(ErrorKind::Usage.because(why));
+            let why = "a web task runs on this computer and costs nothing";
+            return Err(ErrorKind::Usage.because(why).with_hint(hint!["drop ", Param::DryRun]));
         };
         job.files.extend(recipe.template().into_iter().flat_map(|all| all.files.clone()));
         self.jobs.dry_run(jobs::DryRun(*job), updates).await
@@ -152,10 +154,11 @@ impl BatchService {
             }
         }
         if self.store.query(|store| store.unfinished_batches()).await?.len() >= MAX_UNFINISHED {
-            return Err(ErrorKind::Conflict.because(format_args!(
-                "{MAX_UNFINISHED} batches are unfinished, which is the limit; wait for some, or \
-                 cancel them"
-            )));
+            return Err(ErrorKind::Conflict
+                .because(format_args!(
+                    "{MAX_UNFINISHED} batches are unfinished, which is the limit"
+                ))
+                .with_hint(hint!["wait for some, or cancel them"]));
         }
         let (id, service) = (header.id, self.clone());
         self.share_inputs(header.shared, &recipe).await?;
@@ -227,7 +230,9 @@ impl BatchService {
             && recipe.start().is_some()
             && recipe.checked.iter().all(|checked| checked.refusal.is_some())
         {
-            return Err(findings.refusal.unwrap_or(ErrorKind::Usage.because(&first.message)));
+            return Err(findings.refusal.unwrap_or(
+                ErrorKind::Usage.because(&first.message).with_hint(first.hint.clone()),
+            ));
         }
         recipe.input_hashes = findings.contents;
         recipe.sample = findings.sample;
@@ -345,7 +350,7 @@ impl BatchService {
             let listed = transfer::list_inputs(&inputs, &manifest);
             listed
                 .and_then(|_| transfer::fingerprint(&manifest))
-                .map_err(|e| ErrorKind::Input.because(e))
+                .map_err(|e| ErrorKind::Input.caused_by(e))
         })
         .await
     }
@@ -397,8 +402,12 @@ fn scope_of(asked: &Asked) -> Result<(Blake3, Option<Scope>), Error> {
 
 pub(crate) fn hopeless(what: &str, plan: &Plan) -> Error {
     let reasons = plan.waiting.iter().map(|why| format!("\n  {}: {}", why.name, why.message.text));
-    ErrorKind::Conflict.because(format_args!(
-        "no computer can run this {what}; request fewer resources, or fix the problem listed below{}",
-        reasons.collect::<String>()
-    ))
+    let remedy = plan.waiting.iter().find_map(|why| why.message.hint.clone());
+    ErrorKind::Conflict
+        .because(format_args!("no computer can run this {what}{}", reasons.collect::<String>()))
+        .with_hint(
+            remedy.unwrap_or_else(|| {
+                hint!["request fewer resources, or fix the problem listed above"]
+            }),
+        )
 }

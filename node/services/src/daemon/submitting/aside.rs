@@ -92,7 +92,7 @@ impl Collector {
         });
         let Some((deal, spec)) = hired else { return Ok(None) };
         let receipt = deal.check_bill(&spec, outcome, self.open.hired.map(Stopwatch::read));
-        Ok(Some((deal, receipt.map_err(Error::Invalid)?)))
+        Ok(Some((deal, receipt.map_err(|why| Error::Invalid(why.to_string()))?)))
     }
 
     fn aside(&self) -> PathBuf {

@@ -99,7 +99,8 @@ impl Collector {
             };
             let (held_up, pause) = match tried {
                 Ok(collection) => return collection,
-                Err(Error::Source(why) | Error::Invalid(why)) => return Collection::Lost(why),
+                Err(Error::Source(why) | Error::Exists(why)) => return Collection::Lost(why.text),
+                Err(Error::Invalid(why)) => return Collection::Lost(why),
                 Err(Error::Link(_)) => (None, RETRY),
                 Err(Error::Destination(why)) => (Some(why), RETRY_SAVING),
             };

@@ -59,7 +59,7 @@ impl Submitting {
         let reason = |(id, obstacle): &(_, Obstacle)| {
             let known =
                 self.context.transport.mesh.problem(*id).filter(|_| *obstacle == Obstacle::Offline);
-            let message = known.unwrap_or_else(|| obstacle.to_string());
+            let message = known.map_or_else(|| Notice::of(obstacle), Notice::from);
             Waiting::new(machine.name_of(*id), obstacle.code(), message)
         };
         let mut reasons: Vec<_> = survey.obstacles.iter().take(MAX_REASONS).map(reason).collect();

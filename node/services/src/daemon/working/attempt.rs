@@ -7,6 +7,7 @@ use content::transfer;
 use futures::FutureExt;
 use os::blocking;
 use protocol::files::{SETUP_FOLDER, STDIN_NAME};
+use protocol::hint::Hint;
 use protocol::job::{Ending, JobSpec, Limits, LogSizes, Outcome};
 use protocol::resources::Resources;
 use protocol::units::Bytes;
@@ -36,6 +37,15 @@ pub(super) struct Attempt {
     pub held: AttemptHandles,
 }
 
+/// Why an attempt ended before its command started, and what to do about that.
+pub(super) struct Unstarted(pub Ending, pub Option<Hint>);
+
+impl From<Ending> for Unstarted {
+    fn from(ending: Ending) -> Self {
+        Self(ending, None)
+    }
+}
+
 impl Attempt {
     pub async fn run(&self) -> Outcome {
         let (home, folder) = (&self.working.context.deps.home, self.working.folder(self.key));
@@ -53,7 +63,7 @@ impl Attempt {
         let prepared = self.held.stop.run_until_cancelled(self.prepare(&folder, &steps)).await;
         steps.close();
         steps.wait().await;
-        match prepared.unwrap_or(Err(Ending::Cancelled)) {
+        match prepared.unwrap_or(Err(Ending::Cancelled.into())) {
             Ok((root, note)) => {
                 let (attached, taken) = match self.attach(&root).await {
                     Ok(folders) => folders,
@@ -64,7 +74,9 @@ impl Attempt {
                 outcome.notes.extend(note.into_iter().chain(self.note_on_keeping()));
                 self.list_outputs(folder, outcome).await
             }
-            Err(ending) => Outcome::bare(ending, self.grant.limits),
+            Err(Unstarted(ending, hint)) => {
+                Outcome { hint, ..Outcome::bare(ending, self.grant.limits) }
+            }
         }
     }
 
@@ -93,7 +105,7 @@ impl Attempt {
         &self,
         folder: &WorkFolder,
         steps: &TaskTracker,
-    ) -> Result<(Root, Option<String>), Ending> {
+    ) -> Result<(Root, Option<String>), Unstarted> {
         // An offer that is repeated after a restart can meet the folder of its first run.
         let created =
             self.working.eraser.unless_pending(folder, || fs::create_dir_all(folder.work()));

@@ -4,6 +4,7 @@ use content::attached::{InputRecord, Lease, Returned, mounts, set_input_times};
 use os::blocking;
 use protocol::ids::Blake3;
 use protocol::job::Ending;
+use protocol::job::MountError;
 use sandbox::Attached;
 use sandbox::image::Root;
 
@@ -39,7 +40,7 @@ impl Attempt {
             for mount in mounts {
                 let offered = deps.settings.read().mounts.get(&mount.name).cloned();
                 let source = offered
-                    .ok_or_else(|| "it is no longer set".into())
+                    .ok_or(MountError::NotOffered)
                     .and_then(|it| mounts::resolve(&it, &deps.home));
                 let source =
                     source.map_err(|why| Ending::Fault(format!("mounts.{}: {why}", mount.name)))?;

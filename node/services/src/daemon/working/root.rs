@@ -10,7 +10,7 @@ use sandbox::image::{Image, Root};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Unstarted};
 use crate::daemon::RETRY;
 use crate::images::{ObtainError, Whose, WithOwnPeers};
 use crate::{images, runtimes};
@@ -32,7 +32,7 @@ impl Attempt {
         &self,
         news: &News,
         steps: &TaskTracker,
-    ) -> Result<(Root, Option<String>), Ending> {
+    ) -> Result<(Root, Option<String>), Unstarted> {
         let (stores, whose) = (self.working.context.deps.sandbox.stores(), self.whose());
         // Held so that what has arrived from a member outlasts a broken link.
         let _store = match self.spec.image {
@@ -43,8 +43,10 @@ impl Attempt {
             match self.try_for_root(&whose, news, steps).await {
                 Ok(found) => return Ok(found),
                 Err(ObtainError::Link(_)) => tokio::time::sleep(RETRY).await,
-                Err(ObtainError::Image(why)) => return Err(Ending::Image(why)),
-                Err(ObtainError::Fault(why)) => return Err(Ending::Fault(why)),
+                Err(ObtainError::Image(why)) => {
+                    return Err(Unstarted(Ending::Image(why.text), why.hint));
+                }
+                Err(ObtainError::Fault(why)) => return Err(Ending::Fault(why).into()),
             }
         }
     }
@@ -74,7 +76,7 @@ impl Attempt {
             images::obtain(sandbox, spec, whose, &open, |_, done, total| progress(done, total));
         match (deps.await, &spec.setup) {
             (Err(ObtainError::Image(cause)), _) if host_will_do => {
-                Ok((Root::Host, Some(runtimes::fallback_note(spec, &cause))))
+                Ok((Root::Host, Some(runtimes::fallback_note(spec, &cause.text))))
             }
             (Ok(Root::Image(deps)), Some(setup)) => {
                 let key = recipe_key(deps.id(), setup, &spec.setup_files);
@@ -101,7 +103,7 @@ impl Attempt {
         let step = async move { sandbox.set_up(&job, &deps, &step, &stop).await };
         match steps.spawn(step).await {
             Ok(Ok(image)) => Ok(image),
-            Ok(Err(Ending::Image(why))) => Err(ObtainError::Image(why)),
+            Ok(Err(Ending::Image(why))) => Err(ObtainError::Image(why.into())),
             Ok(Err(Ending::Fault(why))) => Err(ObtainError::Fault(why)),
             // Whoever cancelled the attempt is about to drop this future.
             Ok(Err(Ending::Cancelled)) => std::future::pending().await,

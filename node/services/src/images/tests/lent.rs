@@ -99,7 +99,7 @@ async fn the_owners_password_and_what_it_fetched_do_not_serve_a_member() {
     desk.images.pull(&name, &platform, &desk.access, latest, |_, _| ()).await.unwrap();
 
     let refused = desk.fetch_for(&ada, &spec, &laptop.to_member(&spec)).await;
-    assert!(matches!(&refused, Err(ObtainError::Image(why)) if why.contains("has no image")));
+    assert!(matches!(&refused, Err(ObtainError::Image(why)) if why.text.contains("has no image")));
     // A new start, so that its failed pull is forgotten.
     laptop = Computer::in_folder(laptop.folder);
     laptop.log_in(&registry);

@@ -166,7 +166,7 @@ async fn what_cannot_be_used_fails_the_job_with_its_cause() {
         .fetch(spec, &laptop.link(served, u64::MAX))
         .await
     {
-        Err(ObtainError::Image(cause)) => cause,
+        Err(ObtainError::Image(cause)) => cause.text,
         other => panic!("{other:?}"),
     };
     let foreign = laptop.job_on(&image(&["a"]).foreign()).await;
