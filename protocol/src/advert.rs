@@ -31,9 +31,17 @@ pub struct Abilities {
     /// Whether the built-in sandbox passes them. Otherwise only the engine does.
     #[serde(default)]
     pub builtin_gpus: bool,
+    /// Why a job in the built-in sandbox has only one user, with the step that fixes it.
+    #[serde(default)]
+    pub single_user: Option<String>,
 }
 
 impl Abilities {
+    /// Whether one of its sandboxes lets a job change user.
+    pub fn has_many_users(&self) -> bool {
+        self.single_user.is_none() || self.backends.contains(&Backend::Engine)
+    }
+
     /// Whether a job with this many GPUs would run in the built-in sandbox.
     pub fn runs_in_builtin(&self, gpus: u32) -> bool {
         self.backends.contains(&Backend::Builtin) && (gpus == 0 || self.builtin_gpus)

@@ -41,6 +41,7 @@ pub fn profile(cores: u32) -> Profile {
         hard_limits: vec![Limit::Memory],
         gpus: 0,
         builtin_gpus: false,
+        single_user: None,
     };
     let (memory, disk) = (Bytes::gib(8), Bytes::gib(100));
     let capacity = Resources { cpus: Cpus::cores(cores), memory, disk, gpus: 0 };

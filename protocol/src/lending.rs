@@ -164,6 +164,11 @@ impl Rules {
             missing: missing.collect(),
             gpus: 0,
             builtin_gpus: false,
+            single_user: whole
+                .abilities
+                .single_user
+                .as_ref()
+                .map(|_| "it has no range of ids".into()),
             ..whole.abilities.clone()
         };
         let disk_when_empty = disk(whole.disk_when_empty);

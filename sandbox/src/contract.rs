@@ -62,9 +62,9 @@ pub struct Job {
     /// Unique on this node, and of `a-z0-9-` only, so that it can name a cgroup or a container.
     pub name: String,
     /// The attempt's private folder. `work` in it holds the inputs and becomes `/work`; afterwards
-    /// `work/out` holds whatever the job left there. The sandbox may use `scratch` in it, and
-    /// puts the job's text and bytes nowhere else. An input with a second hard link, which must lie
-    /// outside `work/out`, is never written to: the job gets it read-only, or a copy.
+    /// `work/out` holds whatever the job left there. The sandbox may use `scratch` and `shared`
+    /// in it, and puts the job's text and bytes nowhere else. An input with a second hard link, which must lie
+    /// outside `work/out`, is never written to: the job gets a file of its own in its place.
     pub folder: PathBuf,
     /// As in [`protocol::job::JobSpec::command`].
     pub command: Vec<String>,
@@ -106,6 +106,9 @@ pub struct Attached {
     pub path: String,
     /// Whether the job may change it.
     pub writable: bool,
+    /// A file outside the folder, which remembers from one job to the next who owns what in it.
+    /// Between jobs, all that they made there belongs to the node.
+    pub owners: Option<OsString>,
 }
 
 impl Job {

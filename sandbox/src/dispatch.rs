@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use protocol::advert::Abilities;
 use protocol::image::Platform;
-use protocol::job::{Backend, Ending, Isolation};
+use protocol::job::{Backend, Ending, Isolation, UserChange};
 use protocol::resources::Resources;
 use protocol::units::Bytes;
 use tokio::sync::{OnceCell, watch};
@@ -64,6 +64,7 @@ impl Sandbox {
             hard_limits: Vec::new(),
             gpus: 0,
             builtin_gpus: false,
+            single_user: None,
         };
         let builtin = match options.backend {
             BackendChoice::Engine => Err("sandbox.backend is set to \"engine\"".to_owned()),
@@ -73,6 +74,7 @@ impl Sandbox {
             Ok(builtin) => {
                 abilities.backends.push(Backend::Builtin);
                 abilities.host_image = builtin.host_image;
+                abilities.single_user = native::id_range().err().map(Into::into);
                 abilities.gpus = builtin.gpus;
                 abilities.builtin_gpus = builtin.gpus > 0;
                 abilities.hard_limits.clone_from(&builtin.hard_limits);
@@ -208,9 +210,8 @@ impl Sandbox {
         io: Io,
         cancel: CancellationToken,
     ) -> (Report, DeferredCleanup) {
-        let work = job.work();
-        let ready =
-            blocking(move || std::fs::create_dir_all(work.join("out")).step("make /work/out"));
+        let (folder, work) = (job.folder.clone(), job.work());
+        let ready = blocking(move || make_out(&folder, &work).step("make /work/out"));
         let control = self.0.pool.add(job, &cancel);
         let mut ran = match ready.await {
             Ok(()) => self.dispatch(job, root, io, &control).await,
@@ -237,12 +238,33 @@ impl Sandbox {
                 tokio::task::spawn_blocking(move || reopen_results(&work)).await.ok();
                 report.into()
             }
+            (Isolation::Container, _) if self.needs_engines_users(job, root, Purpose::Job) => {
+                self.in_engine(job, root, Purpose::Job, io, control).await
+            }
             (Isolation::Container, Some(builtin)) if job.gpus.is_empty() || builtin.gpus > 0 => {
                 let reserve = self.0.options.disk_reserve;
                 with_results(job, reserve, builtin.run(job, root, io, control)).await
             }
             (Isolation::Container, _) => self.in_engine(job, root, Purpose::Job, io, control).await,
         }
+    }
+
+    /// Whether `job` may change user, which only the engine would let it. A member's job stays in
+    /// the built-in sandbox, since an engine's root is usually the host's.
+    fn needs_engines_users(&self, job: &Job, root: &Root, purpose: Purpose) -> bool {
+        let (Root::Image(image), Some(engine)) = (root, self.0.engine.get()) else { return false };
+        let user = purpose.user(job).unwrap_or(&image.config().user);
+        let starts_as_root = matches!(user.split(':').next(), Some("" | "0" | "root"));
+        let may_change_user = match UserChange::of(&job.command) {
+            UserChange::Likely => true,
+            UserChange::Possible => starts_as_root,
+            UserChange::Unlikely => purpose == Purpose::Setup,
+        };
+        may_change_user
+            && self.0.abilities.borrow().single_user.is_some()
+            && !job.lent
+            && (job.gpus.is_empty() || engine.gpus() > 0)
+            && job.attached.iter().all(|folder| !folder.writable)
     }
 
     /// Runs a set-up step. If it succeeds, it leaves [`Job::layer`].
@@ -254,7 +276,8 @@ impl Sandbox {
         cancel: &CancellationToken,
     ) -> Ending {
         let (root, control) = (Root::Image(base.clone()), self.0.pool.add(step, cancel));
-        let mut report = match &self.0.builtin {
+        let prefers_engine = self.needs_engines_users(step, &root, Purpose::Setup);
+        let mut report = match self.0.builtin.as_ref().filter(|_| !prefers_engine) {
             Some(builtin) => builtin.set_up(step, &root, io, &control).await,
             None => self.in_engine(step, &root, Purpose::Setup, io, &control).await.finish().await,
         };
@@ -294,6 +317,31 @@ impl Sandbox {
         let why = why.map_or("it is not ready", |(_, why)| why);
         Report::unstarted(Ending::Fault(format!("no {needed} sandbox here: {why}")), None)
     }
+}
+
+/// Makes `out` in `work`. Whichever user a job becomes, it can enter the one and write to the other.
+/// Their `folder` keeps the host's users out.
+fn make_out(folder: &Path, work: &Path) -> io::Result<()> {
+    let out = work.join("out");
+    std::fs::create_dir_all(&out)?;
+    for (path, mode) in [(folder, 0o700), (work, 0o755), (&out, 0o777)] {
+        set_mode(path, mode)?;
+    }
+    Ok(())
+}
+
+/// An input named `out` can be a link, which is left as it is.
+#[cfg(unix)]
+fn set_mode(folder: &Path, mode: u32) -> io::Result<()> {
+    if folder.is_symlink() {
+        return Ok(());
+    }
+    std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(mode))
+}
+
+#[cfg(not(unix))]
+fn set_mode(_: &Path, _: u32) -> io::Result<()> {
+    Ok(())
 }
 
 /// Awaits `run`, in which `job` works in its own folder on this computer, and gathers its results.

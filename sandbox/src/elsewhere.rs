@@ -9,7 +9,9 @@ use protocol::job::Limit;
 use protocol::resources::Resources;
 
 use crate::cleanup::Ran;
+use crate::ids::{IdMap, IdRange};
 use crate::image::Root;
+use crate::owners::Owners;
 use crate::pool::Control;
 use crate::step::Step;
 use crate::{Io, Job, Options, Report, VmChoice};
@@ -63,6 +65,15 @@ impl Vm {
     pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &Control) -> Report {
         match self.0 {}
     }
+}
+
+pub(crate) fn id_range() -> Result<IdRange, &'static str> {
+    Err("it needs Linux")
+}
+
+/// With no range of ids, nothing asks for this.
+pub(crate) fn set_owners(_: &Path, _: Owners, _: IdMap) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// The engine's results are unpacked open to their owner.

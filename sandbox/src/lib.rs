@@ -16,10 +16,12 @@ mod dispatch;
 #[cfg(not(target_os = "linux"))]
 mod elsewhere;
 pub mod engine;
+mod ids;
 pub mod image;
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod owner;
+mod owners;
 mod pool;
 mod process;
 mod results;

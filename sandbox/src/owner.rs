@@ -1,4 +1,4 @@
-//! The one host user that jobs run as, and that owns unpacked images and jobs' files.
+//! The host user that a job starts as, and that owns its files before and after it runs.
 //!
 //! It is the node's own user. A job is never the host's root, so a node that runs as root borrows
 //! an id that no account has: nothing else on the computer can then signal a job or read its files.
@@ -75,7 +75,7 @@ fn choose(maps: &[String], accounts: &[String]) -> Option<u32> {
 }
 
 /// A system without user namespaces has no map, and every id.
-fn is_mapped(map: &str, id: u32) -> bool {
+pub(crate) fn is_mapped(map: &str, id: u32) -> bool {
     let covers = |line: &str| {
         let numbers: Vec<u32> = line.split_whitespace().flat_map(str::parse).collect();
         matches!(numbers[..], [first, _, count] if id >= first && id - first < count)

@@ -21,6 +21,9 @@ pub(crate) const HOSTNAME: &str = "pitchin";
 /// The most that is read of an image's `/etc/passwd` or `/etc/group`.
 pub(crate) const MAX_ACCOUNTS_BYTES: u64 = 256 << 10;
 
+/// The most groups that a job's user gets from that file.
+const MAX_GROUPS: usize = 1024;
+
 /// Why a sandbox runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Purpose {
@@ -31,6 +34,11 @@ pub(crate) enum Purpose {
 }
 
 impl Purpose {
+    /// Who `job` starts as, unless that is its image's `USER`.
+    pub fn user(self, job: &Job) -> Option<&str> {
+        job.launch.user.as_deref().or((self == Self::Setup).then_some("0:0"))
+    }
+
     /// What holds of an image's `config`.
     pub fn config(self, config: &Config) -> Config {
         match self {
@@ -51,6 +59,8 @@ pub(crate) struct Process {
     pub uid: u32,
     /// Its group, as the job sees it.
     pub gid: u32,
+    /// All the groups that it is in.
+    pub groups: Vec<u32>,
     /// The text for `/etc/passwd`, if the image's own does not know this user.
     pub passwd: Option<String>,
     /// The text for `/etc/group`, if the image's own does not know this group.
@@ -63,7 +73,7 @@ impl Process {
         let Root::Image(image) = root else {
             return Self::new(job, &host_config(), &UserDatabase::of_host());
         };
-        let rootfs = image.rootfs().await.map_err(image_ending)?;
+        let rootfs = image.rootfs_for(purpose.user(job)).await.map_err(image_ending)?;
         let accounts = blocking(move || UserDatabase::read(&rootfs)).await;
         let accounts = accounts.map_err(|error| Ending::Fault(error.to_string()))?;
         Self::new(job, &purpose.config(image.config()), &accounts)
@@ -71,7 +81,7 @@ impl Process {
 
     /// The same from an image's parts, for a back end that does not unpack it.
     pub fn new(job: &Job, config: &Config, accounts: &UserDatabase) -> Result<Self, Ending> {
-        let User { uid, gid, home } = match &job.launch.user {
+        let User { uid, gid, further_groups, home } = match &job.launch.user {
             Some(user) => accounts.user(user, "the job's user")?,
             None => accounts.user(&config.user, "the image's USER")?,
         };
@@ -94,7 +104,8 @@ impl Process {
             with_id(&accounts.passwd, uid, &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"));
         let name = if gid == 0 { "root" } else { "job" };
         let group = with_id(&accounts.group, gid, &format!("{name}:x:{gid}:"));
-        Ok(Self { command, env, uid, gid, passwd, group })
+        let groups = [gid].into_iter().chain(further_groups).collect();
+        Ok(Self { command, env, uid, gid, groups, passwd, group })
     }
 
     /// Its `PATH`.
@@ -133,6 +144,7 @@ pub(crate) struct UserDatabase {
 struct User<'a> {
     uid: u32,
     gid: u32,
+    further_groups: Vec<u32>,
     home: &'a str,
 }
 
@@ -152,7 +164,7 @@ impl UserDatabase {
     }
 
     /// A file that is missing, or leads out of the image, holds no accounts.
-    fn read(rootfs: &Path) -> std::io::Result<Self> {
+    pub fn read(rootfs: &Path) -> std::io::Result<Self> {
         let rootfs = Dir::open_ambient_dir(rootfs, cap_std::ambient_authority())?;
         let read = |path| {
             let mut bytes = Vec::new();
@@ -163,6 +175,11 @@ impl UserDatabase {
         let [passwd, group] =
             ["etc/passwd", "etc/group"].map(|path| read(path).unwrap_or_default());
         Ok(Self::new(passwd, group))
+    }
+
+    /// The user and the group that `stated` names, if the image has them.
+    pub fn ids(&self, stated: &str) -> Option<(u32, u32)> {
+        self.user(stated, "").ok().map(|user| (user.uid, user.gid))
     }
 
     /// Reads what `source` has `stated`: nothing, `user` or `user:group`, each by name or by number.
@@ -186,7 +203,20 @@ impl UserDatabase {
             id(number.unwrap_or(group)).ok_or_else(|| unknown("group", group))?
         };
         let home = field(5).filter(|home| !home.is_empty()).unwrap_or(self.homeless);
-        Ok(User { uid, gid, home })
+        // As under Docker, a stated group is the only one.
+        let name = field(0).filter(|_| group.is_empty());
+        let further_groups = name.map(|name| self.groups_of(name, gid)).unwrap_or_default();
+        Ok(User { uid, gid, further_groups, home })
+    }
+
+    /// The groups that list the user `name`, but for its own.
+    fn groups_of(&self, name: &str, own: u32) -> Vec<u32> {
+        let listing = self.group.lines().filter_map(|line| {
+            let mut fields = line.split(':').skip(2);
+            let (gid, members) = (id(fields.next()?)?, fields.next()?);
+            members.split(',').any(|member| member == name).then_some(gid)
+        });
+        listing.filter(|gid| *gid != own).take(MAX_GROUPS).collect()
     }
 }
 

@@ -35,7 +35,7 @@ const ENV: [(&str, &str); 5] = [
     ("PIP_ROOT_USER_ACTION", "ignore"),
     ("npm_config_cache", "/tmp/npm"),
 ];
-/// apt checks that it has really become another user, which the built-in sandbox only pretends.
+/// apt checks that it has really become another user, which a sandbox with one user only pretends.
 const APT_CONFIG: &str = "APT::Sandbox::User \"root\";\n";
 
 /// What a step changes here is not kept: each job gets its own.

@@ -21,26 +21,20 @@ macro_rules! calls {
 /// The flags of `clone` and `unshare` that make a namespace, from `CLONE_NEWTIME` to `CLONE_NEWNET`.
 pub(crate) const NAMESPACES: u32 = 0x7e02_0080;
 
+/// The exit code of a program that a filter has killed: 128 and SIGSYS.
+pub(crate) const KILLED_BY_FILTER: u8 = 159;
+/// What that code means where a filter takes no calls of a second architecture.
+pub(crate) const FOREIGN_PROGRAM: &str = "exit code 159 means that a 32-bit program was stopped; \
+    those run only in the built-in sandbox of your own x86-64 computers";
+
 /// Every allowed call. A few are allowed only with some arguments.
 pub(crate) fn allowed() -> impl Iterator<Item = Call> {
-    [COMMON, CHOWN, SET_IDS, NATIVE].into_iter().flatten().copied()
+    [COMMON, NATIVE].into_iter().flatten().copied()
 }
-
-/// The calls that change a file's owner.
-#[cfg(target_arch = "x86_64")]
-pub(crate) const CHOWN: &[Call] = calls! { SYS_chown SYS_fchown SYS_fchownat SYS_lchown };
-#[cfg(target_arch = "aarch64")]
-pub(crate) const CHOWN: &[Call] = calls! { SYS_fchown SYS_fchownat };
-
-/// The calls that change a process's user or groups.
-pub(crate) const SET_IDS: &[Call] = calls! {
-    SYS_setfsgid SYS_setfsuid SYS_setgid SYS_setgroups SYS_setregid SYS_setresgid SYS_setresuid
-    SYS_setreuid SYS_setuid
-};
 
 const COMMON: &[Call] = calls! {
     // Files.
-    SYS_chdir SYS_close SYS_close_range SYS_copy_file_range SYS_dup SYS_dup3 SYS_faccessat
+    SYS_chdir SYS_chroot SYS_close SYS_close_range SYS_copy_file_range SYS_dup SYS_dup3 SYS_faccessat
     SYS_faccessat2 SYS_fadvise64 SYS_fallocate SYS_fchdir SYS_fchmod SYS_fchmodat SYS_fchmodat2
     SYS_fcntl SYS_fdatasync SYS_flock SYS_fstat SYS_fstatfs SYS_fsync SYS_ftruncate SYS_getcwd
     SYS_getdents64 SYS_ioctl SYS_linkat SYS_lseek SYS_mkdirat SYS_mknodat SYS_newfstatat SYS_openat
@@ -74,6 +68,9 @@ const COMMON: &[Call] = calls! {
     SYS_capget SYS_capset SYS_getegid SYS_geteuid SYS_getgid SYS_getgroups SYS_getresgid
     SYS_getresuid SYS_getuid SYS_landlock_add_rule SYS_landlock_create_ruleset
     SYS_landlock_restrict_self SYS_seccomp
+    // Changing users and owners, which the job's user namespace confines.
+    SYS_fchown SYS_fchownat SYS_setfsgid SYS_setfsuid SYS_setgid SYS_setgroups SYS_setregid
+    SYS_setresgid SYS_setresuid SYS_setreuid SYS_setuid
     // Signals.
     SYS_kill SYS_pidfd_send_signal SYS_restart_syscall SYS_rt_sigaction SYS_rt_sigpending
     SYS_rt_sigprocmask SYS_rt_sigqueueinfo SYS_rt_sigreturn SYS_rt_sigsuspend SYS_rt_sigtimedwait
@@ -101,7 +98,7 @@ const NATIVE: &[Call] = calls! {
     SYS_getrlimit SYS_inotify_init SYS_link SYS_lstat SYS_mkdir SYS_mknod SYS_open SYS_pause
     SYS_pipe SYS_poll SYS_readlink SYS_rename SYS_renameat SYS_rmdir SYS_select SYS_set_thread_area
     SYS_setrlimit SYS_signalfd SYS_stat SYS_symlink SYS_sync_file_range SYS_time SYS_unlink
-    SYS_utime SYS_utimes SYS_vfork
+    SYS_utime SYS_utimes SYS_vfork SYS_chown SYS_lchown
 };
 
 /// The `libc` crate has no names for these.

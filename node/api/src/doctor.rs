@@ -34,6 +34,7 @@ pub enum Subject {
     Node,
     Sandbox,
     Limits,
+    Users,
     Engine,
     Vm,
     Jobs,

@@ -101,6 +101,7 @@ pub fn profile() -> Profile {
         hard_limits: vec![Limit::Memory],
         gpus: 40,
         builtin_gpus: false,
+        single_user: None,
     };
     let folders = Folders { mounts: ["data".into()].into(), caches: ["app".into()].into() };
     Profile {

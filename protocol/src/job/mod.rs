@@ -7,6 +7,7 @@ mod outcome;
 pub mod privacy;
 mod program;
 mod spec;
+mod users;
 
 pub use attachment::{Attachment, FolderNameError, Folders, MountError, check_folder_name};
 pub use key::InputHashes;
@@ -14,3 +15,4 @@ pub use launch::Launch;
 pub use outcome::{Backend, Ending, ErrorCode, Limit, Limits, LogSizes, Outcome, Status, Usage};
 pub use program::Program;
 pub use spec::{Code, FEATURES, Isolation, JobSpec, Placement, SharedInputs, SpecError, Wants};
+pub use users::UserChange;

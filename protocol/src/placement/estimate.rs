@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::advert::Profile;
 use crate::image::ImageRef;
-use crate::job::JobSpec;
+use crate::job::{JobSpec, UserChange};
 use crate::resources::Resources;
 
 /// The imagined job: this many MiB to hash, at [`Profile::speed`].
@@ -18,6 +18,9 @@ const LINK_BYTES: f64 = 50e6;
 const IMAGE_SECONDS: f64 = 20.0;
 /// How many times longer a job takes without its cache.
 const COLD_BUILD: f64 = 10.0;
+/// The same for a job that would fail, and for one that might, where it cannot change user.
+const WOULD_FAIL: f64 = 1000.0;
+const MIGHT_FAIL: f64 = 3.0;
 /// Seconds that going to another computer costs in any case. It settles ties for this one.
 const TRIP_SECONDS: f64 = 0.05;
 
@@ -54,6 +57,13 @@ pub fn time_to_finish(spec: &JobSpec, prospect: &Prospect<'_>) -> Duration {
     if spec.image != ImageRef::Host && !prospect.has_image {
         seconds += IMAGE_SECONDS;
     }
+    if spec.image != ImageRef::Host && !prospect.profile.abilities.has_many_users() {
+        seconds *= match UserChange::of(&spec.command) {
+            UserChange::Likely => WOULD_FAIL,
+            UserChange::Unlikely if spec.setup.is_none() => 1.0,
+            _ => MIGHT_FAIL,
+        };
+    }
     Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
 }
 
@@ -76,6 +86,20 @@ mod tests {
         assert!(time(&job, &profile(4), true) < time(&job, &profile(4), false));
         job.input_size = Bytes::gib(20);
         assert!(time(&job, &profile(4), true) < time(&job, &profile(16), false));
+    }
+
+    #[test]
+    fn a_job_that_changes_user_goes_where_it_can() {
+        let mut big = profile(64);
+        big.abilities.single_user = Some("no range".into());
+        let prefers_small = |program: &str, big: &Profile| {
+            let job =
+                JobSpec::new(ImageRef::Registry { name: "debian".into() }, vec![program.into()]);
+            time(&job, &profile(2), false) < time(&job, big, true)
+        };
+        assert!(prefers_small("sudo", &big) && !prefers_small("make", &big));
+        big.abilities.backends.push(crate::job::Backend::Engine);
+        assert!(!prefers_small("sudo", &big));
     }
 
     #[test]

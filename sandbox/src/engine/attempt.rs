@@ -165,7 +165,7 @@ impl<'a> Attempt<'a> {
             }
         }
         let request = |process: &Process| {
-            let request = engine.request(job, image, process, script.as_deref(), purpose);
+            let request = engine.request(job, image, process, script.as_deref());
             request.step("write the seccomp profile")
         };
         self.container.create(request(&process)?).await?;

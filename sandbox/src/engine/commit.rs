@@ -13,6 +13,7 @@ use super::attempt::{Attempt, Ready};
 use super::client::patient;
 use super::error::{EngineError, Step};
 use super::pipes;
+use crate::owners::CAPABILITY_PAX_KEY;
 use crate::setup;
 
 impl Attempt<'_> {
@@ -49,6 +50,10 @@ fn copy_top_layer(archive: &File, script: &Path, to: File) -> io::Result<()> {
         if path == script || setup::is_passing(&path) {
             continue;
         }
+        let capabilities = entry.pax_extensions()?.into_iter().flatten().flatten();
+        let capabilities = capabilities.filter(|it| it.key() == Ok(CAPABILITY_PAX_KEY));
+        layer
+            .append_pax_extensions(capabilities.map(|it| (CAPABILITY_PAX_KEY, it.value_bytes())))?;
         match entry.link_name()? {
             Some(target) => layer.append_link(&mut header, path, target)?,
             None => {

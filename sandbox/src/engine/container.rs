@@ -124,12 +124,12 @@ impl Container<'_> {
         found.ok()?.size_rw?.try_into().ok().map(Bytes)
     }
 
-    /// The first MiB of what the shell `script` prints inside it.
-    pub async fn ask(&self, script: &str) -> Option<String> {
+    /// The first MiB of what the shell `script` prints inside it, run as `user` or as the job's.
+    pub async fn ask(&self, script: &str, user: Option<&str>) -> Option<String> {
         let (cmd, env) = (Some(vec!["/bin/sh", "-c", script]), Some(vec!["PATH=/usr/bin:/bin"]));
         let (working_dir, attach_stdout) = (Some("/"), Some(true));
         let request =
-            CreateExecOptions { cmd, env, working_dir, attach_stdout, ..Default::default() };
+            CreateExecOptions { cmd, env, user, working_dir, attach_stdout, ..Default::default() };
         let id = self.api.create_exec(&self.name, request).await.ok()?.id;
         let started = self.api.start_exec(&id, None).await.ok()?;
         let StartExecResults::Attached { mut output, .. } = started else { return None };

@@ -39,7 +39,7 @@ impl Delivery {
         }
         let empty = ["work", "work/out"].into_iter().filter(|_| self.work.is_none());
         for name in empty.chain(self.workdir.as_deref()) {
-            let mut header = made(EntryType::Directory, 0o755, 0);
+            let mut header = made(EntryType::Directory, usual_mode(name.as_ref()), 0);
             header.set_uid(self.owner.0.into());
             header.set_gid(self.owner.1.into());
             header.set_mtime(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
@@ -72,7 +72,7 @@ impl Delivery {
         header.set_metadata_in_mode(&metadata, HeaderMode::Complete);
         if cfg!(windows) {
             // The modes were lost on this disk, and a script must still run.
-            header.set_mode(0o755);
+            header.set_mode(usual_mode(name));
         }
         header.set_uid(self.owner.0.into());
         header.set_gid(self.owner.1.into());
@@ -91,6 +91,11 @@ pub(super) fn has_inputs(work: &Path) -> bool {
     let holds_at_most =
         |folder: &Path, most| fs::read_dir(folder).is_ok_and(|mut it| it.nth(most).is_none());
     !(holds_at_most(work, 1) && holds_at_most(&work.join("out"), 0))
+}
+
+/// Every user of a job may write its results.
+fn usual_mode(name: &Path) -> u32 {
+    if name == Path::new("work/out") { 0o777 } else { 0o755 }
 }
 
 fn made(kind: EntryType, mode: u32, size: usize) -> Header {

@@ -13,7 +13,7 @@ use protocol::units::Cpus;
 use super::{Engine, Flavor, os, seccomp};
 use crate::command::WORK;
 use crate::image::Image;
-use crate::process::{HOSTNAME, Process, Purpose};
+use crate::process::{HOSTNAME, Process};
 use crate::{Attached, Job};
 
 const CPU_PERIOD_US: i64 = 100_000;
@@ -32,9 +32,20 @@ const PROXIES: [&str; 8] = [
     "no_proxy",
 ];
 
-/// What a package manager needs to install files for other users, and to drop its own rights.
-const SETUP_CAPABILITIES: [&str; 7] =
-    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
+/// Docker's default capabilities that reach only the container's own files and processes.
+const CAPABILITIES: [&str; 11] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+];
 
 /// Docker's own list, and the files that it keeps beside the container, where no size is counted.
 #[rustfmt::skip]
@@ -52,7 +63,6 @@ impl Engine {
         image: &Image,
         process: &Process,
         script: Option<&str>,
-        purpose: Purpose,
     ) -> io::Result<ContainerCreateBody> {
         // NVIDIA's runtime reads its variables from the request, and would give a job any GPU that
         // the job named.
@@ -88,14 +98,14 @@ impl Engine {
             stdin_once: stdin,
             // It saves a tenth of a second, and loopback is still there.
             network_disabled: Some(!job.network),
-            host_config: Some(self.walls(job, process, purpose)?),
+            host_config: Some(self.walls(job, process)?),
             ..self.bare_request(image, &job.name)
         })
     }
 
-    fn walls(&self, job: &Job, process: &Process, purpose: Purpose) -> io::Result<HostConfig> {
+    fn walls(&self, job: &Job, process: &Process) -> io::Result<HostConfig> {
         let texts = |texts: &[&str]| Some(texts.iter().map(|text| text.to_string()).collect());
-        let profile = self.seccomp(process.uid == 0 && purpose == Purpose::Job, job.lent)?;
+        let profile = self.seccomp(job.lent)?;
         // Podman refuses a limit that it cannot enforce.
         let cap = |limit| self.hard_limits.contains(&limit).then(|| amount(&job.limits, limit));
         let gpus = self.gpus.filter(|_| !job.gpus.is_empty());
@@ -112,8 +122,9 @@ impl Engine {
             ipc_mode: Some("private".into()),
             cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
             cap_drop: texts(&["ALL"]),
-            cap_add: texts(if purpose == Purpose::Setup { &SETUP_CAPABILITIES } else { &[] }),
-            security_opt: texts(&["no-new-privileges", &format!("seccomp={profile}")]),
+            cap_add: texts(&capabilities(job)),
+            group_add: Some(process.groups.iter().map(u32::to_string).collect()),
+            security_opt: texts(&[&format!("seccomp={profile}")]),
             readonly_paths: texts(&READ_ONLY),
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             device_requests: gpus.map(|gpus| vec![gpus.request(&job.gpus)]),
@@ -124,8 +135,8 @@ impl Engine {
     }
 
     /// Docker takes a profile's text, and Podman the path of its file.
-    fn seccomp(&self, pretend_chown: bool, lent: bool) -> io::Result<String> {
-        let profile = seccomp::profile(pretend_chown, lent);
+    fn seccomp(&self, lent: bool) -> io::Result<String> {
+        let profile = seccomp::profile(lent);
         if self.client.flavor == Flavor::Docker {
             return Ok(profile);
         }
@@ -137,6 +148,19 @@ impl Engine {
         }
         Ok(path.display().to_string())
     }
+}
+
+/// An engine usually has no user namespace, so its root is the host's. Of Docker's other three
+/// defaults, a job gets only those that give it nothing of the host.
+fn capabilities(job: &Job) -> Vec<&'static str> {
+    let further = [
+        // On the host's network, these would take its low ports and read its traffic.
+        ("NET_BIND_SERVICE", !job.network),
+        ("NET_RAW", !job.network && !job.lent),
+        ("MKNOD", !job.lent),
+    ];
+    let further = further.into_iter().filter_map(|(name, is_given)| is_given.then_some(name));
+    CAPABILITIES.into_iter().chain(further).collect()
 }
 
 /// An engine would leave the mounts under the folder writable, so they are left out.

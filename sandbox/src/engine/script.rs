@@ -11,6 +11,7 @@ use protocol::units::Bytes;
 use tokio::sync::oneshot;
 
 use crate::command::{CANNOT_ENTER, Command, Condition, Start};
+use crate::syscalls::{FOREIGN_PROGRAM, KILLED_BY_FILTER};
 
 /// Set by the engine or the shell, and not by the image or the job.
 const INHERITED: &str = "HOME HOSTNAME NVIDIA_VISIBLE_DEVICES OLDPWD PATH PWD SHLVL TERM _ container \
@@ -97,7 +98,8 @@ pub(super) fn text<'a>(
     // crash handler, with the job's memory in it.
     format!(
         "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{NOTE_TERMINATE}\n{OPEN_ROOT}\n{give_way}\n(\n{threads}\n{choice}\
-         exec 2>&3 3>&-\nunset {INHERITED}\n{exports}{LOOKUP}\nexec {env} \"$@\"\n)\ncode=$?\n{AWAIT_CHILDREN}\n{EPILOGUE}\n}}\n"
+         exec 2>&3 3>&-\nunset {INHERITED}\n{exports}{LOOKUP}\nexec {env} \"$@\"\n)\ncode=$?\n\
+         [ $code != {KILLED_BY_FILTER} ] || echo 'pitchin: {FOREIGN_PROGRAM}' >&3\n{AWAIT_CHILDREN}\n{EPILOGUE}\n}}\n"
     )
 }
 

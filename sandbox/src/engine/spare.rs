@@ -128,7 +128,7 @@ impl Engine {
             attach_stdin: Some(true),
             open_stdin: Some(true),
             stdin_once: Some(true),
-            ..self.request(job, image, process, Some(script), Purpose::Job)?
+            ..self.request(job, image, process, Some(script))?
         })
     }
 }

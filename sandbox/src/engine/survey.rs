@@ -40,7 +40,7 @@ pub(super) async fn until_breach(
     let began = Instant::now();
     loop {
         tokio::time::sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-        let Ok(Some(seen)) = tokio::time::timeout(LONGEST_PAUSE, container.ask(SCRIPT)).await
+        let Ok(Some(seen)) = tokio::time::timeout(LONGEST_PAUSE, container.ask(SCRIPT, None)).await
         else {
             continue;
         };

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use protocol::units::Bytes;
@@ -54,9 +54,34 @@ pub(super) fn free(folder: &Path) -> Option<Bytes> {
     fs4::available_space(folder).ok().map(Bytes)
 }
 
-/// Removes a file or a whole folder. A link is not followed.
-pub(super) fn remove(path: &Path) -> io::Result<()> {
-    if path.symlink_metadata()?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+/// Removes a file or a whole folder, and follows no link. What must stay does not stop the node.
+pub(super) fn discard(path: &Path) {
+    if let Err(error) = crate::remove_folder(path) {
+        tracing::warn!(
+            "could not remove {} ({error}); if the node's range in /etc/subuid has changed, only \
+             root can remove it",
+            path.display()
+        );
+    }
+}
+
+/// A folder that is removed when this is dropped, whoever owns the files in it.
+pub(super) struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        discard(&self.0);
+    }
 }
 
 /// Notes that `path` was used now. It only orders evictions, so a failure is no matter.

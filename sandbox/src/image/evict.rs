@@ -95,7 +95,7 @@ impl Images {
 
     /// Shrinks the cache to `size` and to its bound, as far as leases allow. This blocks.
     pub fn shrink_to(&self, size: Bytes) -> Result<(), ImageError> {
-        let (bin, mut binned) = (tempfile::tempdir_in(self.tmp())?, 0);
+        let (bin, mut binned) = (self.scratch()?, 0);
         self.change(&self.writing(), |state| {
             let limit = Usage { size: size.min(state.bounds.cache), entries: MAX_CACHED };
             // An oversized image goes out of turn, and may leave layers that older images share.
@@ -133,7 +133,7 @@ impl Images {
         let mut counted = index.layers_of(ImageRecord::is_imported);
         for (&id, image) in images {
             let root = self.path(ROOTS, id);
-            let unpacked = root.exists().then(|| index.total(image, |layer| layer.unpacked_size));
+            let unpacked = self.unpacked_size(index, id);
             if !image.is_imported() {
                 let own = image.layers.iter().filter(|it| !leases.contains(**it));
                 let own =

@@ -9,12 +9,11 @@ use protocol::eviction::Lease;
 use protocol::ids::Sha256;
 use protocol::image::{Blob, Platform};
 use protocol::units::Bytes;
-use tokio_util::sync::CancellationToken;
 
 use super::config::Parsed;
 use super::index::LayerRecord;
-use super::store::{LAYERS, ROOTS, State};
-use super::{Config, ImageError, Images, blocking};
+use super::store::{LAYERS, State};
+use super::{Config, Images};
 
 /// A checked layer in the store.
 #[derive(Debug, Clone)]
@@ -112,50 +111,6 @@ impl Image {
     /// The store that holds it.
     pub fn store(&self) -> &Images {
         &self.0.images
-    }
-
-    /// The folder that holds its files, which all belong to [`crate::owner::Owner`] and must not be
-    /// changed. The first call unpacks them, and for the owner's images that goes on even if the
-    /// caller gives up.
-    pub async fn rootfs(&self) -> Result<PathBuf, ImageError> {
-        let root = self.0.images.path(ROOTS, self.id());
-        if root.exists() {
-            return Ok(root);
-        }
-        let (turn, image) = (self.0.images.turn(self.id()).await, self.clone());
-        let abandoned = CancellationToken::new();
-        let _abandon = self.0.images.is_lent().then(|| abandoned.clone().drop_guard());
-        blocking(move || {
-            let _turn = turn;
-            if !root.exists() {
-                image.unpack(&root, abandoned)?;
-            }
-            Ok(root)
-        })
-        .await
-    }
-
-    #[cfg(unix)]
-    fn unpack(
-        &self,
-        root: &std::path::Path,
-        abandoned: CancellationToken,
-    ) -> Result<(), ImageError> {
-        let images = &self.0.images;
-        images.make_room(self.unpacked_size())?;
-        let draft = tempfile::tempdir_in(images.tmp())?;
-        let mut unpacker = super::unpack::Unpacker::new(draft.path(), abandoned)?;
-        for layer in self.layers() {
-            unpacker.apply(layer.open()?, layer.record.size.0)?;
-        }
-        super::disk::sync_tree(draft.path())?;
-        std::fs::rename(draft.keep(), root)?;
-        images.evict()
-    }
-
-    #[cfg(not(unix))]
-    fn unpack(&self, _: &std::path::Path, _: CancellationToken) -> Result<(), ImageError> {
-        Err(io::Error::other("this system runs images only through Docker or Podman").into())
     }
 }
 

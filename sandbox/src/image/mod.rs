@@ -8,7 +8,7 @@
 //! | `index.json` | Which images and layers exist, and their names. What it omits is swept away |
 //! | `configs/ID` | An image's configuration. The file's time is the image's last use |
 //! | `layers/DIFF_ID` | A layer, packed as it came |
-//! | `roots/ID` | An unpacked image, renamed here once it is whole and on disk |
+//! | `roots/ID/` | The image's unpacked copies, each renamed into place once it is whole and on disk |
 //! | `partial/DIGEST` | The start of a layer whose transfer was cut |
 //! | `tmp/` | Work in progress |
 
@@ -25,6 +25,7 @@ mod lease;
 mod manifest;
 mod meter;
 mod registry;
+mod roots;
 mod store;
 mod stores;
 #[cfg(test)]

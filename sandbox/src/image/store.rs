@@ -70,7 +70,7 @@ pub struct Listed {
     pub platform: Platform,
     /// Its layers, as they are stored and sent.
     pub size: Bytes,
-    /// About what its unpacked copy takes besides, if it has one.
+    /// About what its unpacked copies take besides, if it has any.
     pub unpacked_size: Option<Bytes>,
     /// When it was added or last needed.
     pub last_used: SystemTime,
@@ -99,10 +99,11 @@ impl Images {
         }
         let state = Mutex::new(State { index, ..State::default() });
         let images = Self(Arc::new(Shared { folder, role, state, writing: Mutex::default() }));
-        images.sweep()?;
         for leftover in fs::read_dir(images.tmp())? {
-            disk::remove(&leftover?.path())?;
+            disk::discard(&leftover?.path());
         }
+        images.sweep()?;
+        images.discard_stale_copies()?;
         Ok(images)
     }
 
@@ -197,8 +198,7 @@ impl Images {
             labels: image.labels.iter().map(|given| given.label.clone()).collect(),
             platform: image.platform.clone(),
             size: state.index.total(image, |layer| layer.size),
-            unpacked_size: (self.path(ROOTS, id).exists())
-                .then(|| state.index.total(image, |layer| layer.unpacked_size)),
+            unpacked_size: self.unpacked_size(&state.index, id),
             last_used: disk::last_use(&self.path(CONFIGS, id)),
             in_use: state.leases.contains(id),
         });
@@ -252,7 +252,7 @@ impl Images {
     /// Deletes the files that the index does not list.
     pub(super) fn sweep(&self) -> io::Result<()> {
         // A folder leaves its place in one step, so that half of one is never taken for whole.
-        let bin = tempfile::tempdir_in(self.tmp())?;
+        let bin = self.scratch()?;
         let writing = self.writing();
         for part in [CONFIGS, LAYERS, ROOTS] {
             for (id, path) in self.files(part) {
@@ -267,7 +267,7 @@ impl Images {
             }
         }
         drop(writing);
-        bin.close()
+        Ok(())
     }
 
     pub(super) fn files(&self, part: &str) -> Vec<(Sha256, PathBuf)> {
@@ -292,6 +292,17 @@ impl Images {
 
     pub(super) fn tmp(&self) -> PathBuf {
         self.0.folder.join(TMP)
+    }
+
+    /// A new folder in [`Self::tmp`].
+    pub(super) fn scratch(&self) -> io::Result<disk::Scratch> {
+        Ok(disk::Scratch::at(tempfile::tempdir_in(self.tmp())?.keep()))
+    }
+
+    /// About what the unpacked copies of an image take, if it has any.
+    pub(super) fn unpacked_size(&self, index: &Index, id: Sha256) -> Option<Bytes> {
+        let each = index.total(index.images.get(&id)?, |layer| layer.unpacked_size);
+        self.copies(id).map(|_| each).reduce(|sum, each| sum + each)
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {

@@ -41,9 +41,7 @@ impl Stores {
     /// Opens them in the node's `state`, and deletes the passing ones of an earlier run. This blocks.
     pub fn open(state: &Path) -> Result<Self, ImageError> {
         let folder = state.join("member-images");
-        if folder.exists() {
-            disk::remove(&folder)?;
-        }
+        disk::discard(&folder);
         disk::make_private(&folder)?;
         Ok(Self(Arc::new(Shared {
             own: Images::open(&state.join("images"))?,
@@ -110,7 +108,7 @@ impl Drop for Role {
             departures.send_replace(());
             let folder = std::mem::take(folder);
             // What stays goes when the node next starts.
-            std::thread::Builder::new().spawn(move || disk::remove(&folder)).ok();
+            std::thread::Builder::new().spawn(move || disk::discard(&folder)).ok();
         }
     }
 }

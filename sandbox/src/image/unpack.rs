@@ -2,8 +2,8 @@
 //!
 //! A link on the way to an entry is resolved here, inside the image, and `cap-std` stands behind
 //! that as a second wall. Everything gets one owner, who can read every file and change every
-//! folder: a job has no capabilities, and root under Docker could do as much. Devices, pipes,
-//! set-id bits and extended attributes are left out.
+//! folder: that is how a job with one user needs it. The true owners, modes and capabilities go to
+//! a table, for a node that has a range of ids. Devices, pipes and other attributes are left out.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::ImageError;
 use super::walk::{self, Entry, Kind, MAX_DEPTH, WHITEOUT};
 use crate::owner::Owner;
+use crate::owners::{Owners, Ownership, PathKey};
 
 /// What follows [`WHITEOUT`] in the name that hides all that lower layers put in a folder.
 const OPAQUE: &[u8] = b".wh..opq";
@@ -39,6 +40,7 @@ pub(super) struct Unpacker {
     root: Dir,
     /// Set when the files must be handed over.
     owner: Option<Owner>,
+    owners: Owners,
     /// What the current layer made, which its own whiteouts spare. `None` in the bottom layer.
     /// Hashes, because links can make two million paths of 4 KiB from a small layer.
     fresh: Option<BTreeSet<[u8; 32]>>,
@@ -57,6 +59,7 @@ impl Unpacker {
         let unpacker = Self {
             root,
             owner,
+            owners: Owners { others_are_roots: true, ..Owners::default() },
             fresh: None,
             folder_times: Vec::new(),
             waiting_bytes: 0,
@@ -84,6 +87,24 @@ impl Unpacker {
         Ok(())
     }
 
+    /// Who owns the files that have been unpacked.
+    pub fn into_owners(self) -> Owners {
+        self.owners
+    }
+
+    /// Notes whose the entry at `path` is, which was made with `mode`. Most are root's as they are.
+    fn note(&mut self, path: &Path, ownership: Ownership, mode: u32) {
+        let as_made = Ownership { uid: 0, gid: 0, mode, capabilities: None };
+        self.replace_note(path, Some(ownership).filter(|it| *it != as_made));
+    }
+
+    fn replace_note(&mut self, path: &Path, ownership: Option<Ownership>) {
+        match ownership {
+            Some(ownership) => self.owners.listed.insert(PathKey::of(path), ownership),
+            None => self.owners.listed.remove(&PathKey::of(path)),
+        };
+    }
+
     fn date_folders(&mut self) {
         self.waiting_bytes = 0;
         for (path, time) in std::mem::take(&mut self.folder_times) {
@@ -106,13 +127,16 @@ impl Unpacker {
         let path = parent.join(name);
         let time =
             SystemTime::UNIX_EPOCH + Duration::from_secs(entry.modified_secs.min(MAX_TIME_SECS));
+        let ownership = entry.ownership;
         match entry.kind {
             Kind::Folder => {
                 if !self.is_folder(&path) {
                     self.remove(&path)?;
                     self.root.create_dir(&path)?;
                 }
-                self.own_folder(&path, entry.mode)?;
+                let mode = ownership.mode & 0o1777 | 0o700;
+                self.own_folder(&path, mode)?;
+                self.note(&path, ownership, mode);
                 self.waiting_bytes += path.as_os_str().len();
                 self.folder_times.push((path.clone(), time));
             }
@@ -124,9 +148,14 @@ impl Unpacker {
                 let mut writer = io::BufWriter::with_capacity(walk::BUFFER_BYTES, &mut file);
                 io::copy(entry.data, &mut writer)?;
                 writer.into_inner()?.set_modified(time)?;
-                self.own(&file, entry.mode & 0o777 | 0o400)?;
+                let mode = ownership.mode & 0o777 | 0o400;
+                self.own(&file, mode)?;
+                self.note(&path, ownership, mode);
             }
-            Kind::Symlink(target) => self.symlink(&parent, name, &target)?,
+            Kind::Symlink(target) => {
+                self.symlink(&parent, name, &target)?;
+                self.note(&path, ownership, ownership.mode);
+            }
             Kind::HardLink(target) => self.hard_link(&path, &target)?,
             Kind::Special => self.remove(&path)?,
         }
@@ -152,7 +181,7 @@ impl Unpacker {
         Ok(())
     }
 
-    fn hard_link(&self, path: &Path, target: &Path) -> io::Result<()> {
+    fn hard_link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
         let (parent, name) = target.parent().zip(target.file_name()).ok_or(ErrorKind::NotFound)?;
         let target = self.resolve(parent)?.join(name);
         if self.is_folder(&target) {
@@ -160,7 +189,8 @@ impl Unpacker {
         }
         if target != path {
             self.remove(path)?;
-            self.root.hard_link(target, &self.root, path)?;
+            self.root.hard_link(&target, &self.root, path)?;
+            self.replace_note(path, self.owners.listed.get(&PathKey::of(&target)).copied());
         }
         Ok(())
     }
@@ -203,6 +233,7 @@ impl Unpacker {
         for folder in missing.into_iter().rev() {
             self.root.create_dir(folder)?;
             self.own_folder(folder, 0o755)?;
+            self.replace_note(folder, None);
         }
         Ok(())
     }
@@ -244,7 +275,7 @@ impl Unpacker {
     }
 
     fn own_folder(&self, path: &Path, mode: u32) -> io::Result<()> {
-        self.own(&self.open(path)?, mode & 0o1777 | 0o700)
+        self.own(&self.open(path)?, mode)
     }
 
     fn own(&self, file: &std::fs::File, mode: u32) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Reads an untrusted tar, plain or packed, entry by entry and in flat memory.
 //!
-//! It refuses names and links that leave the root, and anything that unpacks to far more than its
-//! size. The same walk checks a layer on arrival and feeds the unpacker later.
+//! It refuses names that leave the root, and anything that unpacks to far more than its size.
+//! The same walk checks a layer on arrival and feeds the unpacker later.
 
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read};
@@ -12,6 +12,7 @@ use tar::EntryType;
 
 use super::ImageError;
 use super::meter::Tap;
+use crate::owners::{CAPABILITY_PAX_KEY, Capabilities, Ownership};
 
 /// Real layers shrink 2 to 10 times; a run of zeros shrinks 1,000 times and more.
 pub(super) const MAX_RATIO: u64 = 200;
@@ -32,7 +33,7 @@ pub(super) struct Entry<'a> {
     /// Relative, without `.` or `..`, and empty for the root.
     pub path: PathBuf,
     pub kind: Kind,
-    pub mode: u32,
+    pub ownership: Ownership,
     pub modified_secs: u64,
     pub size: u64,
     /// Where `data` starts in the plain tar.
@@ -43,7 +44,7 @@ pub(super) struct Entry<'a> {
 pub(super) enum Kind {
     File,
     Folder,
-    /// To this text, which may be absolute: it is resolved inside the image.
+    /// To this text, which may be absolute or have a surplus of `..`: it is resolved inside the image.
     Symlink(PathBuf),
     /// To this path from the root.
     HardLink(PathBuf),
@@ -151,7 +152,7 @@ fn describe<'a>(entry: &'a mut tar::Entry<'_, impl Read>) -> Result<Entry<'a>, I
         // The oldest tars mark a folder only by its last character.
         EntryType::Regular if entry.path_bytes().ends_with(b"/") => Kind::Folder,
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => Kind::File,
-        EntryType::Symlink => Kind::Symlink(symlink_target(&path, target()?)?),
+        EntryType::Symlink => Kind::Symlink(target()?),
         EntryType::Link => Kind::HardLink(inside(&target()?)?),
         _ => Kind::Special,
     };
@@ -165,7 +166,7 @@ fn describe<'a>(entry: &'a mut tar::Entry<'_, impl Read>) -> Result<Entry<'a>, I
     Ok(Entry {
         path,
         kind,
-        mode: entry.header().mode().unwrap_or(0o644),
+        ownership: ownership(entry),
         modified_secs: entry.header().mtime().unwrap_or_default(),
         size: entry.size(),
         offset: entry.raw_file_position(),
@@ -173,29 +174,30 @@ fn describe<'a>(entry: &'a mut tar::Entry<'_, impl Read>) -> Result<Entry<'a>, I
     })
 }
 
-/// `path` in its one spelling, if it stays below the root.
+/// A field that cannot be read gets its usual value.
+fn ownership(entry: &mut tar::Entry<'_, impl Read>) -> Ownership {
+    let capabilities = entry.pax_extensions().ok().flatten().and_then(|extensions| {
+        let attribute = extensions.flatten().find(|it| it.key() == Ok(CAPABILITY_PAX_KEY))?;
+        Capabilities::parse(attribute.value_bytes())
+    });
+    let header = entry.header();
+    let id = |id: io::Result<u64>| id.map_or(0, |id| id.try_into().unwrap_or(u32::MAX));
+    let mode = header.mode().unwrap_or(0o644) & 0o7777;
+    Ownership { uid: id(header.uid()), gid: id(header.gid()), mode, capabilities }
+}
+
+/// `path` in its one spelling, unless it climbs. A leading slash stands for the image's root.
 pub(super) fn inside(path: &Path) -> Result<PathBuf, ImageError> {
     let mut clean = PathBuf::new();
     for (depth, component) in path.components().enumerate() {
         match component {
             _ if depth > MAX_DEPTH => return Err(ImageError::malformed("a path is too deep")),
             Component::Normal(name) => clean.push(name),
-            Component::CurDir => {}
-            Component::RootDir if path.parent().is_none() => {}
+            Component::CurDir | Component::RootDir => {}
             _ => return Err(ImageError::escapes(path)),
         }
     }
     Ok(clean)
-}
-
-fn symlink_target(link: &Path, target: PathBuf) -> Result<PathBuf, ImageError> {
-    match follow(link, &target) {
-        Some(_) => Ok(target),
-        None => {
-            let shown = format!("{} -> {}", link.display(), target.display());
-            Err(ImageError::escapes(shown.as_ref()))
-        }
-    }
 }
 
 /// Where a symbolic link at `link` leads by its text alone, unless that is above the root.

@@ -11,6 +11,7 @@ mod supervisor;
 mod sys;
 mod tree;
 mod trial;
+mod users;
 pub(crate) mod vm;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -22,7 +23,8 @@ use std::sync::Arc;
 pub(crate) use builtin::Builtin;
 use protocol::resources::Resources;
 use protocol::units::Bytes;
-pub use tree::remove_folder;
+pub use users::remove_folder;
+pub(crate) use users::{id_range, set_owners};
 pub(crate) use vm::Vm;
 
 use self::supervisor::spawner::{self, Spawner};
@@ -34,7 +36,8 @@ pub(crate) fn reexec() {
     match std::env::args_os().next() {
         Some(name) if name == spawner::NAME => spawner::main(),
         Some(name) if name == vm::guest::NAME && std::process::id() == 1 => vm::guest::main(),
-        _ => {}
+        Some(name) if name == users::helper::NAME => users::helper::main(),
+        _ => users::helper::allow(),
     }
 }
 

@@ -66,6 +66,19 @@ pub(super) fn fork_into(
     Ok(part(pid, || child(in_cgroup.is_some())))
 }
 
+/// Starts a child in new `namespaces` that only waits, until it is killed or `pipe` has no writer.
+/// This process may have threads.
+pub(super) fn fork_idle(namespaces: UnshareFlags, pipe: BorrowedFd) -> io::Result<Pid> {
+    let flags = u64::from(namespaces.bits()) | libc::SIGCHLD as u64;
+    // SAFETY: it shares no memory and names no stack, so this is a fork. The child makes only
+    // system calls, and so needs no lock that another thread may have held.
+    let pid =
+        checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0_u64, 0_u64, 0_u64, 0_u64) })?;
+    Ok(part(pid, || {
+        u8::from(close_all_but(pipe).is_err() || rustix::io::read(pipe, &mut [0]).is_err())
+    }))
+}
+
 /// Runs `child` in a copy of this process, which must have no other thread, and exits with its
 /// result. Unlike that of [`fork_into`], the child may start threads.
 pub(super) fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
@@ -89,7 +102,7 @@ pub(super) fn wait_for_children(wait: bool) {
     unsafe { libc::signal(libc::SIGCHLD, if wait { libc::SIG_DFL } else { libc::SIG_IGN }) };
 }
 
-/// Closes every descriptor but the standard three and `kept`. For a child of [`fork_into`] only.
+/// Closes every descriptor but the standard three and `kept`. For a forked child only.
 pub(super) fn close_all_but(kept: BorrowedFd) -> io::Result<()> {
     let kept = kept.as_raw_fd() as c_uint;
     for (first, last) in [(3, kept.saturating_sub(1)), (kept + 1, c_uint::MAX)] {

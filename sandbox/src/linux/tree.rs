@@ -1,7 +1,7 @@
 //! Walks and removes folders that a job has made: of any depth, with any modes, and perhaps still
 //! changing. No link is followed, and at most [`HELD_LEVELS`] + 2 descriptors are open at once.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -108,38 +108,96 @@ pub(super) fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
 /// Calls `each` with `top` and with every entry under it that can be seen, until it fails.
 pub(super) fn inspect(
     top: &Path,
-    each: impl FnMut(BorrowedFd, &CStr, &Stat) -> io::Result<()>,
+    mut each: impl FnMut(BorrowedFd, &CStr, &Stat) -> io::Result<()>,
 ) -> io::Result<()> {
-    struct Inspector<F>(F);
-
-    impl<F: FnMut(BorrowedFd, &CStr, &Stat) -> io::Result<()>> Visitor for Inspector<F> {
-        fn visit(&mut self, folder: BorrowedFd, name: &CStr, _: FileType) -> io::Result<bool> {
-            let Ok(stat) = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else {
-                return Ok(false);
-            };
-            (self.0)(folder, name, &stat)?;
-            Ok(FileType::from_raw_mode(stat.st_mode).is_dir())
-        }
-    }
-
-    walk(top, &mut Inspector(each))
+    inspect_labelled(top, (), |(), _| (), |folder, name, stat, ()| each(folder, name, stat))
 }
 
-/// Makes `top` and all in it the property of a user and a group.
-pub(super) fn hand_over(top: &Path, (uid, gid): (u32, u32)) -> io::Result<()> {
+/// The same, and each entry has a label, such as its path. That of `top` is `label`, and `below`
+/// makes an entry's from its folder's. They are right only if no folder moves meanwhile.
+pub(super) fn inspect_labelled<L: Clone>(
+    top: &Path,
+    label: L,
+    below: impl Fn(&L, &OsStr) -> L,
+    each: impl FnMut(BorrowedFd, &CStr, &Stat, &L) -> io::Result<()>,
+) -> io::Result<()> {
+    walk(top, &mut Inspector { top: label, entered: Vec::new(), below, each })
+}
+
+struct Inspector<L, B, F> {
+    top: L,
+    /// The labels of the folders from the top down to the one being read.
+    entered: Vec<L>,
+    below: B,
+    each: F,
+}
+
+impl<L: Clone, B: Fn(&L, &OsStr) -> L, F> Inspector<L, B, F> {
+    fn label(&self, name: &CStr) -> L {
+        match self.entered.last() {
+            Some(folder) => (self.below)(folder, OsStr::from_bytes(name.to_bytes())),
+            None => self.top.clone(),
+        }
+    }
+}
+
+impl<L, B, F> Visitor for Inspector<L, B, F>
+where
+    L: Clone,
+    B: Fn(&L, &OsStr) -> L,
+    F: FnMut(BorrowedFd, &CStr, &Stat, &L) -> io::Result<()>,
+{
+    fn visit(&mut self, folder: BorrowedFd, name: &CStr, _: FileType) -> io::Result<bool> {
+        let Ok(stat) = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else {
+            return Ok(false);
+        };
+        let label = self.label(name);
+        (self.each)(folder, name, &stat, &label)?;
+        Ok(FileType::from_raw_mode(stat.st_mode).is_dir())
+    }
+
+    fn enter(&mut self, name: &CStr) -> io::Result<()> {
+        self.entered.push(self.label(name));
+        Ok(())
+    }
+
+    fn leave(&mut self, _: BorrowedFd, _: &CStr) -> io::Result<()> {
+        self.entered.pop();
+        Ok(())
+    }
+}
+
+/// Whether this is a regular file that has another name, which may lie anywhere.
+pub(super) fn is_shared_file(stat: &Stat) -> bool {
+    stat.st_nlink > 1 && FileType::from_raw_mode(stat.st_mode).is_file()
+}
+
+/// Gives the entry `name`, and never what it links to, to a user and a group.
+pub(super) fn chown(folder: BorrowedFd, name: &CStr, (uid, gid): (u32, u32)) -> io::Result<()> {
     let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
-    inspect(top, |folder, name, _| {
-        Ok(rustix::fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?)
+    Ok(rustix::fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// Gives `top` and all in it to a user and a group, but for the files that are shared.
+pub(super) fn hand_over(top: &Path, owner: (u32, u32)) -> io::Result<()> {
+    inspect(top, |folder, name, stat| match is_shared_file(stat) {
+        true => Ok(()),
+        false => chown(folder, name, owner),
     })
 }
 
-/// Removes the folder of an attempt that has ended, whatever the job did to it. A mount in it is
-/// detached, never entered. It blocks, and a folder that does not exist is no error.
-pub fn remove_folder(folder: &Path) -> io::Result<()> {
-    walk(folder, &mut Remover)
+/// Removes as much of `top` as this process may, whatever the modes in it. A mount in it is
+/// detached, never entered. A folder that does not exist is no error.
+pub(super) fn remove(top: &Path) -> io::Result<()> {
+    let mut remover = Remover { denied: None };
+    walk(top, &mut remover)?;
+    remover.denied.map_or(Ok(()), |error| Err(error.into()))
 }
 
-struct Remover;
+struct Remover {
+    /// Set once something has had to stay, because its folder is another user's.
+    denied: Option<Errno>,
+}
 
 impl Visitor for Remover {
     fn visit(&mut self, folder: BorrowedFd, name: &CStr, kind: FileType) -> io::Result<bool> {
@@ -150,8 +208,16 @@ impl Visitor for Remover {
                 Err(Errno::ISDIR) => flags = AtFlags::REMOVEDIR,
                 Err(Errno::BUSY) => detach(folder, name)?,
                 Err(Errno::NOTEMPTY | Errno::EXIST) => {
-                    rustix::fs::chmodat(folder, name, Mode::RWXU, AtFlags::empty())?;
+                    match rustix::fs::chmodat(folder, name, Mode::RWXU, AtFlags::empty()) {
+                        Err(error @ Errno::PERM) => self.denied = Some(error),
+                        opened => opened?,
+                    }
                     return Ok(true);
+                }
+                Err(error @ (Errno::ACCESS | Errno::PERM)) => {
+                    self.denied = Some(error);
+                    // It could be a mount, which must not be entered.
+                    return Ok(false);
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -159,7 +225,10 @@ impl Visitor for Remover {
     }
 
     fn leave(&mut self, parent: BorrowedFd, name: &CStr) -> io::Result<()> {
-        Ok(rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
+        match rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR) {
+            Err(Errno::NOTEMPTY | Errno::EXIST) if self.denied.is_some() => Ok(()),
+            removed => Ok(removed?),
+        }
     }
 }
 
@@ -203,8 +272,8 @@ mod tests {
         .unwrap();
         assert_eq!(seen, 1 + 3000 * 5);
 
-        remove_folder(&top).unwrap();
+        remove(&top).unwrap();
         assert!(!top.exists() && outside.join("kept").exists());
-        remove_folder(&top).unwrap();
+        remove(&top).unwrap();
     }
 }

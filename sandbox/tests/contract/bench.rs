@@ -26,6 +26,8 @@ use crate::{Target, engines, guest, parts};
 
 /// An id that no account has.
 const ORDINARY_USER: u32 = 54_321;
+/// Where that user's range starts, if it has one.
+pub const FIRST_SUBORDINATE_ID: u32 = 5_000_000;
 
 /// Long enough for an emulated computer on an overloaded one.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -149,6 +151,7 @@ impl Bench {
         let setup = Setup {
             home: folder.path().join(format!("a home, with:all\\sorts {}", "x".repeat(110))),
             user,
+            first_subordinate_id: target.range.then_some(FIRST_SUBORDINATE_ID),
             cgroups: cgroups.0.clone(),
             backend: target.backend,
             engine: engine.as_ref().map(|engine| engine.address()),
@@ -177,9 +180,14 @@ impl Bench {
     pub fn try_case(&mut self, case: &Case) {
         (case.run)(self);
         for folder in std::mem::take(&mut self.jobs) {
-            self.node().order(&Order::Remove(folder.clone()));
-            assert!(matches!(self.node().answer(), Event::Removed) && !folder.exists());
+            self.remove(&folder);
         }
+    }
+
+    /// Has the node remove `folder`.
+    pub fn remove(&mut self, folder: &Path) {
+        self.node().order(&Order::Remove(folder.into()));
+        assert!(matches!(self.node().answer(), Event::Removed) && !folder.exists());
     }
 
     /// Makes a private folder of the node's user.
@@ -244,6 +252,7 @@ impl Bench {
             isolation: if in_vm { Isolation::Vm } else { Isolation::Container },
             attached: Vec::new(),
             lent: false,
+            setup: None,
             unheard: false,
         }
     }

@@ -30,6 +30,8 @@ pub struct Target {
     root: bool,
     /// Whether the node may make cgroups.
     cgroups: bool,
+    /// Whether `/etc/subuid` gives an ordinary user a range of ids.
+    range: bool,
     engine: Option<Kind>,
 }
 
@@ -38,15 +40,17 @@ const BUILTIN: Target = Target {
     backend: Backend::Builtin,
     root: true,
     cgroups: true,
+    range: false,
     engine: None,
 };
 const ENGINE: Target = Target { backend: Backend::Engine, ..BUILTIN };
 
-const VM: Target = Target { name: "vm", backend: Backend::Vm, root: false, ..BUILTIN };
+const VM: Target = Target { name: "vm", backend: Backend::Vm, root: false, range: true, ..BUILTIN };
 
 const TARGETS: &[Target] = &[
     BUILTIN,
     Target { name: "builtin_user", root: false, ..BUILTIN },
+    Target { name: "builtin_range", root: false, range: true, ..BUILTIN },
     Target { name: "builtin_no_cgroup", root: false, cgroups: false, ..BUILTIN },
     Target { name: "docker", root: false, engine: Some(Kind::Docker), ..ENGINE },
     Target { name: "podman", engine: Some(Kind::Podman), ..ENGINE },
@@ -76,8 +80,18 @@ fn trials() -> Vec<Trial> {
         on_one_node("vm::every_case", VM, |_| true),
         trial("cgroup_v2::every_case_in_a_guest", guest::run_on_cgroup_v2),
         on_one_node("vm::as_root", Target { root: true, ..VM }, |name| {
-            name.starts_with("inputs") || name.starts_with("a_lent_job_gives")
+            name.starts_with("inputs")
+                || name.starts_with("a_lent_job_gives")
+                || name.starts_with("another_user")
         }),
+        on_one_node("vm::with_one_user", Target { range: false, ..VM }, |name| {
+            name.starts_with("inputs")
+        }),
+        on_one_node(
+            "builtin_range::with_no_cgroup",
+            Target { root: false, range: true, cgroups: false, ..BUILTIN },
+            |name| name.starts_with("many_users") || name.starts_with("a_memory_hog"),
+        ),
     ];
     for target in TARGETS {
         for case in cases::ALL.iter().filter(|case| (case.applies)(target)) {

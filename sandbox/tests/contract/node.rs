@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pitchin_sandbox::engine::EngineOptions;
 use pitchin_sandbox::image::{Images, Label, Root};
-use pitchin_sandbox::{BackendChoice, Io, Job, Options, Report, Sandbox, VmChoice};
+use pitchin_sandbox::{BackendChoice, Io, Job, Options, Report, Sandbox, SetupStep, VmChoice};
 use protocol::advert::Abilities;
 use protocol::ids::Blake3;
 use protocol::job::{Backend, Ending, Isolation, Launch, Limits};
@@ -25,6 +25,8 @@ pub const VARIABLE: &str = "CONTRACT_NODE";
 pub struct Setup {
     pub home: PathBuf,
     pub user: u32,
+    /// Where the range starts that `/etc/subuid` and `/etc/subgid` give to that user.
+    pub first_subordinate_id: Option<u32>,
     pub cgroups: Vec<PathBuf>,
     pub backend: Backend,
     pub engine: Option<String>,
@@ -53,6 +55,8 @@ pub struct Spec {
     pub isolation: Isolation,
     pub lent: bool,
     pub attached: Vec<pitchin_sandbox::Attached>,
+    /// A set-up step to run on its image first.
+    pub setup: Option<String>,
     /// Whether its standard output goes to a sink that stops taking it.
     pub unheard: bool,
 }
@@ -101,6 +105,9 @@ pub fn reexec() {
         crate::keep_mounts_private();
         rustix::mount::mount_bind("/dev/null", kvm).unwrap();
     }
+    if let Some(first) = setup.first_subordinate_id {
+        grant_range(&setup, first);
+    }
     let (uid, gid) = (Uid::from_raw(setup.user), Gid::from_raw(setup.user));
     rustix::thread::set_thread_groups(&[]).unwrap();
     rustix::thread::set_thread_res_gid(gid, gid, gid).unwrap();
@@ -109,6 +116,18 @@ pub fn reexec() {
     rustix::process::umask(0o077.into());
     tokio::runtime::Runtime::new().unwrap().block_on(serve(setup));
     std::process::exit(0);
+}
+
+/// Only this process and its children see the files that give its user an account and a range.
+fn grant_range(Setup { user, home, .. }: &Setup, first: u32) {
+    crate::keep_mounts_private();
+    let (account, range) = (format!("node:x:{user}:{user}::/:\n"), format!("node:{first}:65536\n"));
+    for (name, text) in [("passwd", &account), ("subuid", &range), ("subgid", &range)] {
+        let file = home.with_file_name(name);
+        std::fs::write(&file, text).unwrap();
+        rustix::fs::chmod(&file, 0o644.into()).unwrap();
+        rustix::mount::mount_bind(file, Path::new("/etc").join(name)).unwrap();
+    }
 }
 
 fn tell(event: &Event) {
@@ -218,8 +237,25 @@ async fn run_pair(sandbox: &Sandbox, [first, second]: [Spec; 2], root: &Root) ->
     tokio::join!(run(first, stdout, cancel.clone()), beside).into()
 }
 
-async fn run(sandbox: Sandbox, spec: Spec, root: Root, cancel: CancellationToken) {
-    let (unheard, job) = (spec.unheard, job_of(spec));
+async fn run(sandbox: Sandbox, spec: Spec, mut root: Root, cancel: CancellationToken) {
+    let (unheard, setup, job) = (spec.unheard, spec.setup.clone(), job_of(spec));
+    if let (Some(command), Root::Image(base)) = (setup, &root) {
+        let step =
+            SetupStep { key: Blake3::of(command.as_bytes()), command, files: Default::default() };
+        match sandbox.set_up(&job, base, &step, &cancel).await {
+            Ok(image) => root = Root::Image(image),
+            Err(ending) => {
+                let (usage, unenforced, skipped) = Default::default();
+                return tell(&Event::Ended(Report {
+                    ending,
+                    backend: None,
+                    usage,
+                    unenforced,
+                    skipped,
+                }));
+            }
+        }
+    }
     let [(stdout, mut from_stdout), (stderr, mut from_stderr)] =
         [(); 2].map(|()| tokio::io::duplex(4096));
     let (started, start) = tokio::sync::oneshot::channel();

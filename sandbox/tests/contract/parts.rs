@@ -15,7 +15,7 @@ const SOURCE: &str = include_str!("probe.c");
 pub const GIVEN_PROBE: &str = "CONTRACT_PROBE";
 
 /// What the cases use of BusyBox.
-const APPLETS: &str = "cat chmod cp cut env false grep head hostname id ionice kill ln ls mkdir mv \
+const APPLETS: &str = "cat chmod chown cp cut env false grep head hostname id ionice kill ln ls mkdir mv \
                        readlink renice rm setsid sh sleep stat tar touch tr true uname wc yes";
 
 /// The static probe program.
@@ -97,7 +97,7 @@ fn add(archive: &mut tar::Builder<impl Write>, path: &str, mode: u32, bytes: &[u
     archive.append_data(&mut header, path, bytes).unwrap();
 }
 
-fn header(kind: tar::EntryType, mode: u32, size: usize) -> tar::Header {
+pub fn header(kind: tar::EntryType, mode: u32, size: usize) -> tar::Header {
     let mut header = tar::Header::new_gnu();
     header.set_entry_type(kind);
     header.set_mode(mode);

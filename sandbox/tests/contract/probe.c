@@ -2,9 +2,12 @@
 // to show that it works there.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <linux/bpf.h>
 #include <linux/keyctl.h>
+#include <linux/netlink.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -14,8 +17,10 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -171,6 +176,68 @@ static int nest(long depth) {
     return 0;
 }
 
+// Runs `command` with `id` as its user and its only group, as `gosu` does.
+static int become(int id, char **command) {
+    if (setgroups(0, NULL) || setresgid(id, id, id) || setresuid(id, id, id)) return perror("become"), 1;
+    execvp(command[0], command);
+    return perror(command[0]), 127;
+}
+
+// Lets the program at `path` change its user, as `setcap cap_setuid=ep` does.
+static int grant(const char *path) {
+    unsigned attribute[5] = {0x02000001, 1 << 7};
+    return verdict("grant", setxattr(path, "security.capability", attribute, sizeof attribute, 0));
+}
+
+// Looks into the process `pid`, and leaves it as it was.
+static int inspect(int pid) {
+    verdict("trace", ptrace(PTRACE_SEIZE, pid, 0, 0));
+    snprintf(block, sizeof block, "/proc/%d/mem", pid);
+    return verdict("memory", open(block, O_RDONLY));
+}
+
+// As `forks`, but each child is another user.
+static int crowd(long count) {
+    int alive[2];
+    if (pipe(alive)) return 1;
+    long made = 0;
+    for (pid_t child; made < count && !setresuid(54100 + made, 0, 0) && (child = fork()) >= 0; made++) {
+        if (child == 0) _exit(close(alive[1]) || read(alive[0], block, 1));
+    }
+    printf("%ld\n", made);
+    return 0;
+}
+
+// Keeps the instances of `watchers` until nobody reads its output.
+static int watchers_held(void) {
+    watchers();
+    while (!fflush(stdout) && !usleep(20000)) putchar('\n');
+    return 0;
+}
+
+// The errors by which programs decide to go on without something.
+static int errors(void) {
+#define ERROR_OF(call) ((call) < 0 ? errno : 0)
+    printf("audit %d\n", ERROR_OF(socket(AF_NETLINK, SOCK_RAW, NETLINK_AUDIT)));
+    printf("packet %d\n", ERROR_OF(socket(AF_PACKET, SOCK_DGRAM, 0)));
+    printf("unshare %d\n", ERROR_OF(unshare(CLONE_NEWNS)));
+    printf("recent %d\n", ERROR_OF(syscall(SYS_pidfd_getfd, -1, 0, 0)));
+    return printf("unknown %d\n", ERROR_OF(syscall(1000))) < 0;
+}
+
+#ifdef __x86_64__
+static long call_32(long number, long first) {
+    __asm__ volatile("int $0x80" : "+a"(number) : "b"(first) : "r8", "r9", "r10", "r11", "memory");
+    return (int)number;
+}
+
+// Calls `getpid` and `unshare` as a 32-bit program does.
+static int narrow(void) {
+    verdict("getpid", call_32(20, 0));
+    return verdict("userns", call_32(310, CLONE_NEWUSER));
+}
+#endif
+
 int main(int count, char **word) {
 #define IS(name, arguments) (count == (arguments) + 2 && !strcmp(word[1], name))
     if (IS("comforts", 0)) return comforts();
@@ -187,5 +254,15 @@ int main(int count, char **word) {
     if (IS("watchers", 0)) return watchers();
     if (IS("starve", 1)) return starve(atoi(word[2]));
     if (IS("nest", 1)) return nest(atol(word[2]));
+    if (count > 3 && !strcmp(word[1], "become")) return become(atoi(word[2]), word + 3);
+    if (IS("regain", 0)) return verdict("regain", setuid(0));
+    if (IS("grant", 1)) return grant(word[2]);
+    if (IS("inspect", 1)) return inspect(atoi(word[2]));
+    if (IS("crowd", 1)) return crowd(atol(word[2]));
+    if (IS("watchers-held", 0)) return watchers_held();
+    if (IS("errors", 0)) return errors();
+#ifdef __x86_64__
+    if (IS("narrow", 0)) return narrow();
+#endif
     return 2;
 }

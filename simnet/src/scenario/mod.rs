@@ -343,6 +343,7 @@ impl Computer {
             hard_limits: Vec::new(),
             gpus,
             builtin_gpus: false,
+            single_user: None,
         };
         let cpus = Cpus::cores(dice.pick(&[1, 2, 4, 4]));
         let capacity = Resources { cpus, memory: Bytes::gib(4), disk: Bytes::gib(10), gpus };

@@ -253,9 +253,9 @@ fn bad_images_and_names_are_refused_with_their_cause() {
     let mut changed = TestImage::of([sound()]);
     changed.layers[0] = sound().file("more", "").bytes();
     let archives = [
-        (sound().file(escaped.to_str().unwrap(), "").bytes(), "leads outside"),
+        (sound().file(&format!("/..{}", escaped.display()), "").bytes(), "leads outside"),
         (sound().file("../../../../../escaped", "").bytes(), "leads outside"),
-        (sound().symlink("up", "../../../../..").file("up/escaped", "").bytes(), "leads outside"),
+        (sound().hard_link("escaped", "../../../../../etc/passwd").bytes(), "leads outside"),
         (changed.saved(), "digest"),
         (images::bomb(), "bomb"),
         (b"FROM scratch".to_vec(), "not a tar"),

@@ -27,6 +27,7 @@ const MAX_CACHES: usize = 100;
 const DATA: &str = "data";
 const NOTE: &str = "size";
 const INPUTS: &str = "inputs";
+const OWNERS: &str = "owners";
 
 /// A cheap handle.
 #[derive(Clone)]
@@ -157,6 +158,11 @@ impl Lease {
     /// The folder to mount.
     pub fn path(&self) -> PathBuf {
         self.folder().join(DATA)
+    }
+
+    /// The file in which the sandbox notes who owns what in that folder.
+    pub fn owners(&self) -> PathBuf {
+        self.folder().join(OWNERS)
     }
 
     /// The latest modification time in the cache and the path that has it, unless it is empty.

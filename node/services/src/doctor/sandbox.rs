@@ -53,7 +53,20 @@ pub fn check(found: &Abilities, settings: &Settings, hindrance: Option<Hindrance
         let hindrance = hindrance.filter(|it| works(Backend::Builtin) || !is_of_node(it));
         checks.push(limits(found, if_missing(true), hindrance));
     }
+    if works(Backend::Builtin) {
+        checks.push(users(found));
+    }
     checks
+}
+
+fn users(found: &Abilities) -> Check {
+    match &found.single_user {
+        None => Subject::Users.is(Ok, "a job can change user, as `su`, `apt-get` and servers do"),
+        Some(why) => {
+            let why = format!("a job in the built-in sandbox cannot change user: {why}");
+            missing(Subject::Users, if found.has_many_users() { Note } else { Warning }, &why)
+        }
+    }
 }
 
 fn limits(found: &Abilities, if_soft: State, hindrance: Option<Hindrance>) -> Check {

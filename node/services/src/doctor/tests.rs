@@ -25,6 +25,7 @@ fn abilities(works: &[Backend], missing: &[(Backend, &str)]) -> Abilities {
         hard_limits: vec![Limit::Memory, Limit::Processes],
         gpus: 0,
         builtin_gpus: false,
+        single_user: None,
     }
 }
 

@@ -97,7 +97,7 @@ pub async fn obtain(
         && unpacks
         && spec.setup.is_none()
     {
-        image.rootfs().await?;
+        image.rootfs_for(spec.launch.user.as_deref()).await?;
     }
     Ok(root)
 }

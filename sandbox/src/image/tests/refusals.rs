@@ -22,10 +22,8 @@ async fn names_and_links_that_leave_the_root() {
     let layers = [
         sound().file("../../../x", ""),
         sound().file("a/../../x", ""),
-        sound().file("/x", ""),
-        sound().symlink("a/link", "../../x"),
+        sound().file("/../x", ""),
         sound().hard_link("link", "../x"),
-        sound().hard_link("link", "/etc/passwd"),
         sound().file(".wh...", ""),
     ];
     for layer in layers {

@@ -66,7 +66,23 @@ async fn links_resolve_inside_the_image() {
 }
 
 #[tokio::test]
-async fn files_keep_modes_times_and_hard_links_but_no_privilege() {
+async fn absolute_names_and_surplus_dots_stay_inside_the_image() {
+    let layer = Tar::default()
+        .file("/nix/store/tool", "1")
+        .hard_link("/bin/tool", "/nix/store/tool")
+        .symlink("lib/up", "../../../../nix")
+        .file("lib/up/climbed", "2");
+    let store = Fixture::new();
+    let root = store.unpack([layer]).await.unwrap();
+    let expected = ["bin/tool 1", "lib/up -> ../../../../nix", "nix/climbed 2", "nix/store/tool 1"];
+    assert_eq!(listing(&root), expected);
+    let refusal = store.unpack([Tar::default().hard_link("link", "/etc/passwd")]).await;
+    assert!(matches!(refusal, Err(ImageError::Malformed(_))), "{refusal:?}");
+}
+
+/// The contract suite shows what a node with no range of ids makes of an image.
+#[tokio::test]
+async fn files_keep_modes_times_and_hard_links_but_nothing_is_the_hosts_roots() {
     let bottom = Tar::default()
         .folder("closed", 0o000)
         .folder("tmp", 0o1777)
@@ -75,14 +91,16 @@ async fn files_keep_modes_times_and_hard_links_but_no_privilege() {
         .entry(EntryType::Char, "null", 0o666, "", b"")
         .entry(EntryType::Fifo, "pipe", 0o666, "", b"")
         .symlink("link", "shadow")
-        .file("twin", "old")
+        .entry(EntryType::Regular, "twin", 0o4755, "", b"old")
         .hard_link("other-twin", "twin");
     let top = Tar::default().hard_link("closed/again", "closed/su").file("twin", "new");
     let store = Fixture::new();
     let root = store.unpack([bottom, top]).await.unwrap();
     let status = |path: &str| root.join(path).symlink_metadata().unwrap();
-    let modes = ["", "closed", "tmp", "closed/su", "shadow"].map(|p| status(p).mode() & 0o7777);
-    assert_eq!(modes, [0o755, 0o700, 0o1777, 0o755, 0o400]);
+    let paths = ["", "closed", "tmp", "closed/su", "shadow", "twin", "other-twin"];
+    let modes = paths.map(|path| status(path).mode() & 0o7777);
+    assert_eq!(modes, [0o755, 0o000, 0o1777, 0o6755, 0o000, 0o644, 0o4755]);
+    assert_eq!(store.folder().metadata().unwrap().mode() & 0o777, 0o700);
     assert_eq!(status("closed/su").ino(), status("closed/again").ino());
     assert_eq!(["tmp", "shadow"].map(|path| status(path).mtime() as u64), [Tar::MODIFIED_SECS; 2]);
     assert_eq!((&*tree(&root)["twin"], &*tree(&root)["other-twin"]), ("new", "old"));
@@ -91,6 +109,25 @@ async fn files_keep_modes_times_and_hard_links_but_no_privilege() {
         assert_eq!(Owner { uid: status(path).uid(), gid: status(path).gid() }, Owner::get());
         assert_ne!(status(path).uid(), 0);
     }
+}
+
+#[tokio::test]
+async fn each_starting_user_gets_a_counted_copy_and_one_without_owners_is_discarded() {
+    let mut store = Fixture::new();
+    let image = store.import(&Tar::busybox().bytes()).await.unwrap();
+    let size = || store.images.list()[0].unpacked_size.unwrap();
+    let (of_app, one) = (image.rootfs_for(Some("app")).await.unwrap(), size());
+    assert_eq!(image.rootfs_for(Some("1234:5678")).await.unwrap(), of_app);
+    assert_eq!(size(), one);
+    let of_root = image.rootfs().await.unwrap();
+    assert_eq!(size(), one + one);
+    assert_ne!(of_app.metadata().unwrap().uid(), of_root.metadata().unwrap().uid());
+
+    // Earlier releases unpacked an image right where the copies now lie.
+    fs::create_dir(of_root.with_file_name("bin")).unwrap();
+    store.reopen();
+    assert_eq!(store.images.list()[0].unpacked_size, None);
+    assert!(!of_root.parent().unwrap().exists());
 }
 
 #[tokio::test]

@@ -33,10 +33,18 @@ fn release() -> String {
     rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
+pub(super) fn kernel_is_at_least(wanted: (u32, u32)) -> bool {
+    version(&release()) >= Some(wanted)
+}
+
+fn version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(['.', '-']).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
 fn too_old(release: &str) -> Option<String> {
-    let mut numbers = release.split(['.', '-']).map(str::parse::<u32>);
     let (major, minor) = OLDEST_KERNEL;
-    ((numbers.next()?.ok()?, numbers.next()?.ok()?) < OLDEST_KERNEL).then(|| {
+    (version(release)? < OLDEST_KERNEL).then(|| {
         format!("it needs Linux {major}.{minor}, and this is {release}; upgrade, or install Docker or Podman")
     })
 }

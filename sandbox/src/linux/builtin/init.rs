@@ -7,13 +7,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use protocol::job::{Ending, Limit};
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
-use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+use rustix::thread::UnshareFlags;
 
 use super::start::Word;
+use super::users::{self, UserLimits};
 use super::{command, mounts, network, seccomp};
 use crate::linux::supervisor::Plan;
 use crate::linux::sys::{self, Reaped};
-use crate::process::{HOSTNAME, Process, Purpose};
+use crate::process::HOSTNAME;
 use crate::step::Step;
 
 /// Open files for each process, where the node's own hard limit allows as many.
@@ -65,45 +66,50 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
         adjust("1000").step("offer the job to the memory killer")?;
     }
     sys::relay_sigterm().step("handle SIGTERM")?;
+    let rationed = (plan.lent && container.ids().is_some()).then(UserLimits::open).flatten();
     mounts::enter_root(plan)?;
     command::make_workdir(&container.process);
     network::enter(container, channel).step("enter the job's network")?;
-    if let Some(user) = container.borrowed {
-        become_user(user).step("become the user of jobs")?;
-        enter_user_namespace(&container.process)?;
-    }
+    become_the_jobs_user(plan, rationed)?;
     command::keep_to(&plan.cores);
-    set_limits(plan).step("set the job's limits")?;
     plan.lent.then(sys::give_way).transpose().step("lower the job's priority")?;
-    drop_privileges(container.purpose).step("drop privileges")?;
+    // The job has the same user as init, and must not trace it or read its descriptors.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // With other users to become, set-user-id programs must work. The two steps below then need a
+    // capability in place of this flag, so the capabilities go last.
+    if container.ids().is_none() {
+        rustix::thread::set_no_new_privs(true)?;
+    }
+    confine().step("enter a Landlock domain")?;
+    let listener = seccomp::install(container, plan.lent).step("install the seccomp filter")?;
+    users::drop_capabilities(container).step("drop privileges")?;
     // A change of user clears this, so it comes last. If the supervisor has died already, the
     // message below fails.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    let listener = seccomp::install(container, plan.lent).step("install the seccomp filter")?;
     let processes = File::open("/proc")?;
     let handles = [Some(processes.as_fd()), listener.as_ref().map(AsFd::as_fd)];
     Word::Walled.send(channel, &Vec::from_iter(handles.into_iter().flatten()))
 }
 
-/// Stops being the host's root, but keeps root's capabilities for one more step: with them, a user
-/// namespace can be made even where ordinary users may not make one.
-fn become_user(user: (u32, u32)) -> io::Result<()> {
-    let capabilities = rustix::thread::capabilities(None)?;
-    rustix::thread::set_keep_capabilities(true)?;
-    sys::become_user(user, None)?;
-    Ok(rustix::thread::set_capabilities(None, capabilities)?)
-}
-
-/// Enters a new user namespace, in which this process's user is the user of `process`.
-pub(super) fn enter_user_namespace(process: &Process) -> io::Result<()> {
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    sys::unshare(UnshareFlags::NEWUSER).step("make a user namespace")?;
-    // Otherwise the files below belong to the host's root.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-    fs::write("/proc/self/setgroups", "deny")
-        .and_then(|()| fs::write("/proc/self/gid_map", format!("{} {gid} 1", process.gid)))
-        .and_then(|()| fs::write("/proc/self/uid_map", format!("{} {uid} 1", process.uid)))
-        .step("map the job's user")
+/// Enters the job's user namespace, unless the supervisor has, and sets the limits for its users.
+fn become_the_jobs_user(plan: &Plan, rationed: Option<UserLimits>) -> io::Result<()> {
+    let container = &plan.container;
+    container.borrowed.map(users::leave_root).transpose().step("become the user of jobs")?;
+    let Some(ids) = container.ids() else {
+        if container.borrowed.is_some() {
+            users::enter_alone(&container.process)?;
+        }
+        return set_limits(plan).step("set the job's limits");
+    };
+    if plan.lent || !plan.cgroup.enforces(Limit::Processes) {
+        users::enter_enclosure(ids)?;
+    }
+    if let Some(limits) = rationed {
+        limits.ration_inotify();
+    }
+    // A new namespace takes its maker's limit on processes as the total for all its users.
+    set_limits(plan).step("set the job's limits")?;
+    users::enter_with_range(container, ids)
 }
 
 fn set_limits(plan: &Plan) -> io::Result<()> {
@@ -119,30 +125,6 @@ fn set_limits(plan: &Plan) -> io::Result<()> {
         cap(Resource::Nproc, u64::from(plan.limits.processes) + 4)?;
     }
     Ok(())
-}
-
-fn drop_privileges(purpose: Purpose) -> io::Result<()> {
-    // Some images' system folders are read-only even to their owner. This reaches only the files of
-    // the one user in the namespace, who could `chmod` them anyway.
-    let kept = match purpose {
-        Purpose::Setup => CapabilitySet::DAC_OVERRIDE,
-        Purpose::Job => CapabilitySet::empty(),
-    };
-    // The job has the same user as init, and must not trace it or read its descriptors.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let each =
-        (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| *it != kept);
-    match each.map(rustix::thread::remove_capability_from_bounding_set).find(Result::is_err) {
-        // It is past the last capability that this kernel has.
-        None | Some(Err(rustix::io::Errno::INVAL)) => {}
-        Some(failed) => failed?,
-    }
-    rustix::thread::set_capabilities(
-        None,
-        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
-    )?;
-    rustix::thread::set_no_new_privs(true)?;
-    confine()
 }
 
 /// Where the kernel has Landlock, closes two doors that namespaces leave open. A command named

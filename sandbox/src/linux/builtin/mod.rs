@@ -7,8 +7,11 @@
 mod advice;
 mod attached;
 mod command;
+mod explain;
+mod folders;
 mod gpus;
 mod init;
+mod inputs;
 mod layer;
 mod mounts;
 mod network;
@@ -16,24 +19,31 @@ mod seccomp;
 mod start;
 mod sysfs;
 mod upper;
+mod users;
+mod x86;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(super) use explain::explain;
+pub(super) use folders::{prepare, take_back_scratch};
 pub(super) use layer::{host_links, host_paths, is_in_system_folder};
 use protocol::job::{Ending, Isolation, Limit};
+pub(super) use seccomp::is_allocation;
 use serde::{Deserialize, Serialize};
-pub(super) use start::{last_word, prepare, start};
+pub(super) use start::{last_word, start};
 use tokio_util::sync::CancellationToken;
 
 use super::cgroup::Cgroup;
 use super::trial::Trial;
-use super::{Site, supervisor};
+use super::{Site, id_range, supervisor};
 use crate::cdi;
 use crate::cleanup::Ran;
+use crate::ids::IdMap;
 use crate::image::Root;
 use crate::owner::Owner;
+use crate::owners::Owners;
 use crate::pool::Control;
 use crate::process::{Process, Purpose, image_ending};
 use crate::step::{Step, blocking};
@@ -50,6 +60,17 @@ pub(super) struct Container {
     pub gpus: cdi::Edits,
     /// The host's user and group that the job runs as, if the node is root and must become them.
     pub borrowed: Option<(u32, u32)>,
+    pub users: Users,
+}
+
+/// The users that a job can be.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Users {
+    Range(IdMap),
+    /// Only the one that it starts as. On the `host` image, only root could become another.
+    NoOtherNeeded,
+    /// The same, because the node has no range of ids, for this reason.
+    NoRange(String),
 }
 
 /// What a container's root is made from.
@@ -71,18 +92,24 @@ impl Container {
         etc: Option<&Path>,
     ) -> Result<Self, Ending> {
         let mut process = Process::of(job, root, purpose).await?;
+        let user = (process.uid, process.gid);
         let base = match root {
             Root::Host => RootSource::Host {
                 hidden: site.hidden.iter().map(Into::into).collect(),
                 etc: etc.map(Into::into),
             },
-            Root::Image(image) => {
-                RootSource::Image { rootfs: image.rootfs().await.map_err(image_ending)?.into() }
-            }
+            Root::Image(image) => RootSource::Image {
+                rootfs: image.rootfs_for(purpose.user(job)).await.map_err(image_ending)?.into(),
+            },
         };
         let gpus = gpus::plan(&job.gpus, &base, &mut process.env).await?;
         let owner = Owner::get();
         let borrowed = owner.is_borrowed().then_some((owner.uid, owner.gid));
+        let users = match id_range() {
+            _ if matches!(root, Root::Host) && process.uid != 0 => Users::NoOtherNeeded,
+            Ok(range) => Users::Range(IdMap::new(user, owner, range)),
+            Err(why) => Users::NoRange(why.into()),
+        };
         Ok(Self {
             process,
             purpose,
@@ -91,7 +118,19 @@ impl Container {
             attached: job.attached.clone(),
             gpus,
             borrowed,
+            users,
         })
+    }
+
+    /// The map of its users, if it has more than one.
+    pub fn ids(&self) -> Option<&IdMap> {
+        if let Users::Range(ids) = &self.users { Some(ids) } else { None }
+    }
+
+    /// Who on the host gets the folders and files that pitchin adds to the job's root, unless they
+    /// stay the node's.
+    fn system_owner(&self) -> Option<(u32, u32)> {
+        self.ids().map(|ids| ids.on_host((0, 0))).or(self.borrowed)
     }
 }
 
@@ -135,7 +174,12 @@ impl Builtin {
         let mut report = ran.finish().await;
         if report.ending == Ending::Exited(0) {
             let (upper, layer) = (step.scratch().join("upper"), step.layer());
-            let pack = move || upper::pack(&upper, &layer).step("keep what the step made");
+            let owners = step.folder.join(folders::LAYER_OWNERS);
+            let pack = move || {
+                Owners::load(&owners)
+                    .and_then(|owners| upper::pack(&upper, &owners, &layer))
+                    .step("keep what the step made")
+            };
             if let Err(error) = blocking(pack).await {
                 report.ending = Ending::Fault(error.to_string());
             }

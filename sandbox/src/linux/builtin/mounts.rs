@@ -6,12 +6,11 @@
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::attached::DetachedMount;
@@ -55,7 +54,6 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
             work(&rootfs).step("mount /work")?;
         }
     }
-    protect_shared(&inside("work")).step("make shared inputs read-only")?;
     devices(plan).step("mount /dev")?;
     processes().step("mount /proc")?;
     sysfs::build(&inside("sys"), plan).step("mount /sys")?;
@@ -76,19 +74,6 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
 fn inside(path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
     Path::new(ROOT).join(path.strip_prefix("/").unwrap_or(path))
-}
-
-/// An input that has a further name is a cache's or another job's too. A mount over it is the only
-/// way in: the job can remove no mount, and link to no file across one.
-fn protect_shared(work: &Path) -> io::Result<()> {
-    tree::inspect(work, |folder, name, stat| {
-        if stat.st_nlink < 2 || !FileType::from_raw_mode(stat.st_mode).is_file() {
-            return Ok(());
-        }
-        let folder = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
-        let file = folder.join(OsStr::from_bytes(name.to_bytes()));
-        bind(&file, &file, READ_ONLY)
-    })
 }
 
 fn host<'a>(hidden: impl Iterator<Item = &'a Path>) -> io::Result<()> {
@@ -143,23 +128,31 @@ fn overlay(rootfs: &File, container: &Container) -> io::Result<()> {
         "lowerdir={ROOT}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,volatile",
         rootfs.as_raw_fd()
     );
-    mount("overlay", Path::new(ROOT), MountFlags::NODEV, &options)
+    // `su` and `sudo` need set-user-id programs. The kernel heeds only those of the job's own users,
+    // and only in the job's mount namespace.
+    let set_id = if container.ids().is_some() { MountFlags::empty() } else { MountFlags::NOSUID };
+    let (flags, options) = (MountFlags::NODEV | set_id, CString::new(options)?);
+    Ok(rustix::mount::mount("overlay", ROOT, "overlay", flags, options.as_c_str())?)
+}
+
+/// The image's own `/work`, if there is anything in it.
+pub(super) fn work_of_image(rootfs: &File) -> Option<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = rustix::fs::openat(rootfs, "work", flags, Mode::empty()).ok()?;
+    fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd())).ok()?.next().map(|_| folder)
 }
 
 /// Mounts the job's folder at `/work`. If the image has files there, they lie under it.
 fn work(rootfs: &File) -> io::Result<()> {
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let of_image = rustix::fs::openat(rootfs, "work", flags, Mode::empty()).ok();
-    let lower = of_image.as_ref().map(|folder| format!("/proc/self/fd/{}", folder.as_raw_fd()));
-    let has_files = |folder: &String| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
-    let Some(lower) = lower.filter(has_files) else { return bind("work", &inside("work"), PLAIN) };
+    let Some(lower) = work_of_image(rootfs) else { return bind("work", &inside("work"), PLAIN) };
+    let lower = format!("/proc/self/fd/{}", lower.as_raw_fd());
     fs::create_dir("scratch/overlay-work")?;
     let options =
         format!("lowerdir={lower},upperdir=work,workdir=scratch/overlay-work,userxattr,volatile");
     mount("overlay", &inside("work"), MountFlags::NODEV, &options)
 }
 
-/// Mounts a small tmpfs at `folder`, has `fill` write to it, and gives it to the job's user.
+/// Mounts a small tmpfs at `folder`, has `fill` write to it, and gives it to the job's root.
 fn in_memory(
     folder: &Path,
     container: &Container,
@@ -167,7 +160,7 @@ fn in_memory(
 ) -> io::Result<()> {
     mount("tmpfs", folder, MountFlags::NODEV, "mode=755,size=16m")?;
     fill(folder)?;
-    container.borrowed.map_or(Ok(()), |user| tree::hand_over(folder, user))
+    container.system_owner().map_or(Ok(()), |owner| tree::hand_over(folder, owner))
 }
 
 fn devices(plan: &Plan) -> io::Result<()> {
@@ -175,6 +168,9 @@ fn devices(plan: &Plan) -> io::Result<()> {
     // Its pages count as the job's memory.
     let options = format!("mode=755,size={}", plan.limits.memory.0.min(1 << 60));
     mount("tmpfs", &dev, MountFlags::NODEV, &options)?;
+    if let Some((uid, gid)) = plan.container.system_owner() {
+        std::os::unix::fs::chown(&dev, Some(uid), Some(gid))?;
+    }
     for name in DEVICES {
         File::create(dev.join(name))?;
         rustix::mount::mount_bind(Path::new("/dev").join(name), dev.join(name))?;

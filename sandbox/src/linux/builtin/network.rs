@@ -11,6 +11,7 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::Container;
+use crate::ids::IdMap;
 use crate::linux::{handles, sys};
 use crate::step::Step;
 
@@ -20,7 +21,7 @@ pub(super) fn supply(container: &Container, init: BorrowedFd) -> io::Result<()> 
         return Ok(());
     }
     sys::unshare(UnshareFlags::NEWNET).step("make the job's namespaces")?;
-    open_loopback(container.borrowed.map_or(container.process.gid, |(_, gid)| gid))?;
+    open_loopback(groups(container))?;
     let network = File::open("/proc/self/ns/net").step("open the job's network")?;
     // If init has gone, it has said why.
     let _ = handles::send(init, b"!", &[network.as_fd()]);
@@ -41,12 +42,21 @@ pub(super) fn enter(container: &Container, supervisor: BorrowedFd) -> io::Result
     )?)
 }
 
+/// The lowest and the highest of the job's groups, as the supervisor numbers them.
+fn groups(container: &Container) -> (u32, u32) {
+    let Some(IdMap { groups, .. }) = container.ids() else {
+        let gid = container.borrowed.map_or(container.process.gid, |(_, gid)| gid);
+        return (gid, gid);
+    };
+    (groups.owner.min(groups.first), groups.owner.max(groups.first + groups.count - 1))
+}
+
 /// As under Docker, any user may listen on a low port, and ping.
-fn open_loopback(gid: u32) -> io::Result<()> {
+fn open_loopback((lowest, highest): (u32, u32)) -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::DGRAM, None)?;
     sys::raise_loopback(socket.as_fd()).step("bring up the loopback interface")?;
     // Both are comforts, and a node that is itself in a container may have to do without.
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-    let _ = fs::write("/proc/sys/net/ipv4/ping_group_range", format!("{gid} {gid}"));
+    let _ = fs::write("/proc/sys/net/ipv4/ping_group_range", format!("{lowest} {highest}"));
     Ok(())
 }

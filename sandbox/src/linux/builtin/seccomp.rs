@@ -1,18 +1,20 @@
 //! The seccomp filter: [`crate::syscalls`] as a BPF program.
 //!
 //! The program is written out here because the time that the kernel takes to load one grows with
-//! its length. Runs of neighbouring numbers make about 150 instructions; the general compilers
-//! spend five on each call, and loading their 1,500 would take longer than the rest of a start.
+//! its length. Runs of neighbouring numbers make about 200 instructions for each architecture; the
+//! general compilers spend five on each call, and loading their 1,500 would take longer than the
+//! rest of a start.
 
 use std::io;
 use std::os::fd::OwnedFd;
 
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long,
+    BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W,
     sock_filter,
 };
 
-use super::Container;
+use super::{Container, Users, x86};
+use crate::ids::IdMap;
 use crate::linux::sys;
 use crate::process::Purpose;
 use crate::syscalls;
@@ -29,79 +31,195 @@ const fn argument(index: u32) -> u32 {
     16 + 8 * index
 }
 
+/// Calls from this number on came with Linux 5.1 or later, so programs can do without them.
+const FIRST_RECENT_CALL: u32 = 424;
+
 const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
+const ASK: u32 = libc::SECCOMP_RET_USER_NOTIF;
 const FORBID: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
 /// Makes a program fall back on an older call, as it would on an older kernel.
 const ABSENT: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 /// Makes a program write zeroes, as on a file system that cannot allocate.
 const UNSUPPORTED: u32 = libc::SECCOMP_RET_ERRNO | libc::EOPNOTSUPP as u32;
+/// Makes a program go on as on a kernel without that kind of socket.
+const NO_SUCH_FAMILY: u32 = libc::SECCOMP_RET_ERRNO | libc::EAFNOSUPPORT as u32;
 /// Reports success and does nothing.
 const PRETEND: u32 = libc::SECCOMP_RET_ERRNO;
+
+/// What one job's filter depends on.
+#[derive(Clone, Copy)]
+struct Policy {
+    /// The user and the group that the job starts as.
+    user: (u32, u32),
+    ids: Option<IdMap>,
+    purpose: Purpose,
+    lent: bool,
+    /// Whether the supervisor is there to ask.
+    has_listener: bool,
+    /// Whether it wants to know of a try to become another user.
+    watches_users: bool,
+}
 
 /// Puts this process under the filter, and gives the listener on which `fallocate` asks first:
 /// it can take a whole disk in one call, faster than any watchdog. A `lent` job could swap the file
 /// after the answer, so it may not allocate at all.
 pub(super) fn install(container: &Container, lent: bool) -> io::Result<Option<OwnedFd>> {
-    // The job has one user, who owns every file. Root expects `chown` to work, and `tar` fails if
-    // it does not. A package's scripts also expect to become other users.
-    let pretended = &match (container.process.uid, container.purpose) {
-        (_, Purpose::Setup) => [syscalls::CHOWN, syscalls::SET_IDS].concat(),
-        (0, Purpose::Job) => syscalls::CHOWN.to_vec(),
-        (_, Purpose::Job) => Vec::new(),
+    let policy = Policy {
+        user: (container.process.uid, container.process.gid),
+        ids: container.ids().copied(),
+        purpose: container.purpose,
+        lent,
+        has_listener: !lent,
+        watches_users: matches!(container.users, Users::NoRange(_)),
     };
-    let unheard = || sys::install_filter(&program(pretended, lent, UNSUPPORTED), false);
-    if lent {
-        return unheard();
-    }
-    match sys::install_filter(&program(pretended, lent, libc::SECCOMP_RET_USER_NOTIF), true) {
+    let install = |policy: Policy| sys::install_filter(&policy.program(), policy.has_listener);
+    match install(policy) {
         // A process can have one listener, and some container managers have taken it.
-        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => unheard(),
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+            install(Policy { has_listener: false, ..policy })
+        }
         installed => installed,
     }
 }
 
-fn program(pretended: &[syscalls::Call], lent: bool, on_allocate: u32) -> Vec<sock_filter> {
-    // Another architecture, such as 32-bit x86, numbers its calls differently.
-    let foreign = give(libc::SECCOMP_RET_KILL_PROCESS);
-    let mut program = vec![load(ARCH), jump(BPF_JEQ, ARCHITECTURE, 1, 0), foreign, load(NUMBER)];
-    let mut rule = |call: c_long, body: &[sock_filter]| {
-        program.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
-        program.extend(body);
-    };
-    let unless_bits = |index, bits, action| {
-        [load(argument(index)), jump(BPF_JSET, bits, 0, 1), give(action), give(ALLOW)]
-    };
-    rule(libc::SYS_clone, &unless_bits(0, syscalls::NAMESPACES, FORBID));
-    rule(libc::SYS_unshare, &unless_bits(0, syscalls::NAMESPACES, FORBID));
-    // Its flags are in memory, where a filter cannot read them.
-    rule(libc::SYS_clone3, &[give(ABSENT)]);
-    // A limit could kill init, and the job's end would pass for this computer's fault.
-    let on_init = jump(BPF_JEQ, 1, 0, 1);
-    rule(libc::SYS_prlimit64, &[load(argument(0)), on_init, give(FORBID), give(ALLOW)]);
-    if lent {
-        rule(libc::SYS_ioprio_set, &[give(PRETEND)]);
+/// Whether 32-bit programs run. The kernel's entry points for them are less tried, so a member's
+/// job does not get them.
+pub(super) fn allows_32_bit(lent: bool) -> bool {
+    cfg!(target_arch = "x86_64") && !lent
+}
+
+/// Whether the filter asks about `fallocate`, and not about a change of user.
+pub(in crate::linux) fn is_allocation(call: &libc::seccomp_data) -> bool {
+    call.arch == ARCHITECTURE && libc::c_long::from(call.nr) == libc::SYS_fallocate
+}
+
+impl Policy {
+    fn program(&self) -> Vec<sock_filter> {
+        let name = |(name, _): syscalls::Call| name.trim_start_matches("SYS_");
+        let native = Vec::from_iter(syscalls::allowed().map(|call| (name(call), call.1 as u32)));
+        let mut sections = vec![(ARCHITECTURE, self.section(&native, true))];
+        if allows_32_bit(self.lent) {
+            let [socket, pair] = x86::MAKES_SOCKETS;
+            let mut section = vec![
+                jump(BPF_JEQ, x86::SOCKETCALL, 0, 5),
+                load(argument(0)),
+                jump(BPF_JEQ, socket, 2, 0),
+                jump(BPF_JEQ, pair, 1, 0),
+                give(ALLOW),
+                give(ABSENT),
+            ];
+            section.extend(self.section(x86::CALLS, false));
+            sections.push((x86::ARCHITECTURE, section));
+        }
+        let mut program = vec![load(ARCH)];
+        for (architecture, section) in sections {
+            let skip = jump(BPF_JA, section.len() as u32 + 1, 0, 0);
+            program.extend([jump(BPF_JEQ, architecture, 1, 0), skip, load(NUMBER)]);
+            program.extend(section);
+        }
+        // Any other architecture numbers its calls differently.
+        program.push(give(libc::SECCOMP_RET_KILL_PROCESS));
+        program
     }
-    rule(libc::SYS_socket, &sockets());
-    rule(libc::SYS_socketpair, &sockets());
-    let frees =
-        jump(BPF_JSET, (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE) as u32, 0, 1);
-    rule(libc::SYS_fallocate, &[load(argument(1)), frees, give(ALLOW), give(on_allocate)]);
-    // The old way to ask the same of a file system: FS_IOC_RESVSP, RESVSP64 and ZERO_RANGE.
-    let reserves = [(0x4030_5828, 3), (0x4030_582a, 2), (0x4030_5839, 1)];
-    let [a, b, c] = reserves.map(|(request, skip)| jump(BPF_JEQ, request, skip, 0));
-    rule(libc::SYS_ioctl, &[load(argument(1)), a, b, c, give(ALLOW), give(FORBID)]);
-    pretended.iter().for_each(|(_, call)| rule(*call, &[give(PRETEND)]));
-    let runs = runs(syscalls::allowed().map(|(_, call)| call as u32).collect());
-    for &(first, last) in &runs {
-        program.extend([
-            jump(BPF_JGT, last, 3, 0),
-            jump(BPF_JGE, first, 0, 1),
-            give(ALLOW),
-            give(FORBID),
-        ]);
+
+    /// Decides on the call whose number is loaded. The architecture has these allowed `calls`.
+    fn section(&self, calls: &[(&str, u32)], is_native: bool) -> Vec<sock_filter> {
+        let mut section = Vec::new();
+        for &(name, number) in calls {
+            if let Some(rule) = self.rule(name, is_native) {
+                section.push(jump(BPF_JEQ, number, 0, rule.len() as u8));
+                section.extend(rule);
+            }
+        }
+        for (first, last) in runs(calls.iter().map(|&(_, number)| number).collect()) {
+            // That includes `clone3`, whose flags are in memory, where a filter cannot read them.
+            let below = if first >= FIRST_RECENT_CALL { ABSENT } else { FORBID };
+            let [above, within] = [jump(BPF_JGT, last, 3, 0), jump(BPF_JGE, first, 0, 1)];
+            section.extend([above, within, give(ALLOW), give(below)]);
+        }
+        section.push(give(ABSENT));
+        section
     }
-    program.push(give(ABSENT));
-    program
+
+    /// Decides on a call for which its number is not enough.
+    fn rule(&self, name: &str, is_native: bool) -> Option<Vec<sock_filter>> {
+        let choose = |index, test, k, passed, failed| {
+            vec![load(argument(index)), jump(test, k, 0, 1), give(passed), give(failed)]
+        };
+        Some(match name {
+            "clone" | "unshare" => choose(0, BPF_JSET, syscalls::NAMESPACES, FORBID, ALLOW),
+            // A limit could kill init, and the job's end would pass for this computer's fault.
+            "prlimit64" => choose(0, BPF_JEQ, 1, FORBID, ALLOW),
+            "ioprio_set" if self.lent => vec![give(PRETEND)],
+            "socket" | "socketpair" => sockets().into(),
+            "fallocate" => {
+                let frees = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE) as u32;
+                // A 32-bit call splits its length over two arguments.
+                let otherwise = if self.has_listener && is_native { ASK } else { UNSUPPORTED };
+                choose(1, BPF_JSET, frees, ALLOW, otherwise)
+            }
+            "ioctl" => {
+                // The old way to allocate: FS_IOC_RESVSP, RESVSP64 and ZERO_RANGE, in both sizes.
+                let requests = [0x4030_5828, 0x4030_582a, 0x4030_5839];
+                let requests =
+                    requests.into_iter().flat_map(|request| [request, request - 0x4_0000]);
+                let tests = requests.zip((1..=6).rev()).map(|(k, skip)| jump(BPF_JEQ, k, skip, 0));
+                [load(argument(1))]
+                    .into_iter()
+                    .chain(tests)
+                    .chain([ALLOW, FORBID].map(give))
+                    .collect()
+            }
+            "chown" | "fchown" | "lchown" => self.on_chown(1)?,
+            "fchownat" => self.on_chown(2)?,
+            _ if self.ids.is_none() => self.on_change_of_user(name)?,
+            _ => return None,
+        })
+    }
+
+    /// Root expects `chown` to work for any id, and `tar` fails if it does not. The user is the
+    /// argument at `index`, and the group the next.
+    fn on_chown(&self, index: u32) -> Option<Vec<sock_filter>> {
+        let Some(IdMap { users, groups }) = self.ids else {
+            return (self.user.0 == 0).then(|| vec![give(PRETEND)]);
+        };
+        let checks = [(index, users), (index + 1, groups)]
+            .map(|(index, ids)| unless_mapped(index, ids.own, ids.count, PRETEND));
+        Some(checks.into_iter().flatten().chain([give(ALLOW)]).collect())
+    }
+
+    /// For a job that has one user.
+    fn on_change_of_user(&self, name: &str) -> Option<Vec<sock_filter>> {
+        let (uid, gid) = self.user;
+        let (own, arguments) = match name {
+            "setuid" | "setfsuid" => (uid, 1),
+            "setgid" | "setfsgid" => (gid, 1),
+            "setreuid" => (uid, 2),
+            "setregid" => (gid, 2),
+            "setresuid" => (uid, 3),
+            "setresgid" => (gid, 3),
+            "setgroups" => (gid, 0),
+            _ => return None,
+        };
+        // A package's scripts expect to become other users.
+        if self.purpose == Purpose::Setup {
+            return Some(vec![give(PRETEND)]);
+        }
+        let checks = (0..arguments).flat_map(|index| unless_mapped(index, own, 0, ASK));
+        let otherwise = give(if arguments == 0 { ASK } else { ALLOW });
+        (self.watches_users && self.has_listener).then(|| checks.chain([otherwise]).collect())
+    }
+}
+
+/// Gives `action` unless the argument at `index` is `own`, is below `count`, or means "no change".
+fn unless_mapped(index: u32, own: u32, count: u32, action: u32) -> [sock_filter; 5] {
+    [
+        load(argument(index)),
+        jump(BPF_JEQ, u32::MAX, 3, 0),
+        jump(BPF_JEQ, own, 2, 0),
+        jump(BPF_JGE, count, 0, 1),
+        give(action),
+    ]
 }
 
 /// Unix, IP and routing sockets. The other families are little used, and where kernels break.
@@ -115,7 +233,7 @@ fn sockets() -> [sock_filter; 9] {
         load(argument(2)),
         jump(BPF_JEQ, libc::NETLINK_ROUTE as u32, 0, 1),
         give(ALLOW),
-        give(libc::SECCOMP_RET_ERRNO | libc::EAFNOSUPPORT as u32),
+        give(NO_SUCH_FAMILY),
     ]
 }
 
@@ -140,12 +258,29 @@ fn give(action: u32) -> sock_filter {
 
 #[cfg(test)]
 mod tests {
+    use libc::c_long;
+
     use super::*;
+    use crate::ids::IdRange;
+    use crate::owner::Owner;
 
-    const ASK: u32 = libc::SECCOMP_RET_USER_NOTIF;
+    const SINGLE_ROOT: Policy = Policy {
+        user: (0, 0),
+        ids: None,
+        purpose: Purpose::Job,
+        lent: false,
+        has_listener: true,
+        watches_users: true,
+    };
 
-    /// What the kernel would answer to `call` with `arguments`.
-    fn verdict(program: &[sock_filter], call: c_long, arguments: [i32; 3]) -> u32 {
+    fn with_range() -> Policy {
+        let range = IdRange { first_uid: 100_000, first_gid: 100_000, count: 65_536 };
+        let ids = Some(IdMap::new((70_000, 0), Owner { uid: 1000, gid: 1000 }, range));
+        Policy { ids, watches_users: false, ..SINGLE_ROOT }
+    }
+
+    /// What the kernel would answer to `call` of `architecture` with `arguments`.
+    fn run(program: &[sock_filter], architecture: u32, call: u32, arguments: [i32; 4]) -> u32 {
         let (mut next, mut value) = (0, 0);
         loop {
             let sock_filter { code, jt, jf, k } = program[next];
@@ -154,10 +289,14 @@ mod tests {
                 BPF_RET => return k,
                 code if code == BPF_LD | BPF_W | BPF_ABS => {
                     value = match k {
-                        NUMBER => call as u32,
-                        ARCH => ARCHITECTURE,
+                        NUMBER => call,
+                        ARCH => architecture,
                         _ => arguments[(k as usize - 16) / 8] as u32,
                     };
+                    continue;
+                }
+                code if code == BPF_JMP | BPF_JA => {
+                    next += k as usize;
                     continue;
                 }
                 code if code == BPF_JMP | BPF_JEQ => value == k,
@@ -169,31 +308,71 @@ mod tests {
         }
     }
 
+    fn verdict(policy: Policy, call: c_long, [a, b, c]: [i32; 3]) -> u32 {
+        run(&policy.program(), ARCHITECTURE, call as u32, [a, b, c, 0])
+    }
+
+    /// Every rule lets these pass.
+    const HARMLESS: [i32; 4] = [2, 2, 0, 0];
+
     #[test]
     fn exactly_the_listed_calls_pass() {
-        let program = program(&[], false, ALLOW);
+        let program = with_range().program();
         for call in (0..1024).chain(0x4000_0000..0x4000_0400) {
-            let listed = syscalls::allowed().any(|(_, listed)| listed == call);
-            assert_eq!(verdict(&program, call, [2, 0, 0]) == ALLOW, listed, "call {call}");
+            let listed = syscalls::allowed().any(|(_, listed)| listed == c_long::from(call));
+            let verdict = run(&program, ARCHITECTURE, call, HARMLESS);
+            assert_eq!(verdict == ALLOW, listed, "call {call}");
+            assert!(listed || call < FIRST_RECENT_CALL || verdict == ABSENT, "call {call}");
         }
     }
 
     #[test]
     fn arguments_decide_where_they_matter() {
-        let program = program(syscalls::CHOWN, false, ASK);
-        let verdict = |call, arguments| verdict(&program, call, arguments);
+        let verdict = |call, arguments| verdict(SINGLE_ROOT, call, arguments);
         assert_eq!(verdict(libc::SYS_clone, [libc::CLONE_NEWUSER | libc::SIGCHLD, 0, 0]), FORBID);
         assert_eq!(verdict(libc::SYS_unshare, [libc::CLONE_NEWNS, 0, 0]), FORBID);
         assert_eq!(verdict(libc::SYS_clone3, [0; 3]), ABSENT);
         assert_eq!(verdict(libc::SYS_socket, [libc::AF_NETLINK, 0, libc::NETLINK_ROUTE]), ALLOW);
-        assert_ne!(
-            verdict(libc::SYS_socket, [libc::AF_NETLINK, 0, libc::NETLINK_NETFILTER]),
-            ALLOW
-        );
+        for protocol in [libc::NETLINK_NETFILTER, libc::NETLINK_AUDIT] {
+            assert_eq!(verdict(libc::SYS_socket, [libc::AF_NETLINK, 0, protocol]), NO_SUCH_FAMILY);
+        }
         assert_ne!(verdict(libc::SYS_socket, [libc::AF_VSOCK, 0, 0]), ALLOW);
         assert_eq!(verdict(libc::SYS_fallocate, [3, libc::FALLOC_FL_KEEP_SIZE, 0]), ASK);
         assert_eq!(verdict(libc::SYS_fallocate, [3, libc::FALLOC_FL_PUNCH_HOLE, 0]), ALLOW);
         assert_eq!(verdict(libc::SYS_ioctl, [3, 0x4030_582a, 0]), FORBID);
         assert_eq!(verdict(libc::SYS_fchownat, [0; 3]), PRETEND);
+    }
+
+    #[test]
+    fn only_ids_that_the_job_lacks_are_treated_specially() {
+        let chown = |uid, gid| verdict(with_range(), libc::SYS_fchown, [3, uid, gid]);
+        assert_eq!([chown(65_535, -1), chown(70_000, 0)], [ALLOW; 2]);
+        assert_eq!([chown(65_536, 0), chown(0, 70_000)], [PRETEND; 2]);
+        let set = |ids| verdict(SINGLE_ROOT, libc::SYS_setresuid, ids);
+        assert_eq!([set([-1, 0, 0]), set([-1, -1, 70])], [ALLOW, ASK]);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    fn a_32_bit_call_gets_the_verdict_of_its_64_bit_twin() {
+        let program = with_range().program();
+        let narrow = |call, arguments| run(&program, x86::ARCHITECTURE, call, arguments);
+        let hostile = [[libc::CLONE_NEWUSER, 0x4030_5828, 0, 0], [1, 0x402c_5828, 0, 0], [40; 4]];
+        for &(name, number) in x86::CALLS.iter().filter(|(name, _)| *name != "fallocate") {
+            let twin = syscalls::allowed().find(|(it, _)| *it == format!("SYS_{name}")).unwrap().1;
+            for arguments in hostile.into_iter().chain([HARMLESS]) {
+                let wide = run(&program, ARCHITECTURE, twin as u32, arguments);
+                assert_eq!(narrow(number, arguments), wide, "{name}");
+            }
+        }
+        for call in (0..1024).filter(|call| *call != x86::SOCKETCALL) {
+            let listed = x86::CALLS.iter().any(|(_, number)| *number == call);
+            assert_eq!(narrow(call, HARMLESS) == ALLOW, listed, "call {call}");
+        }
+        let multiplexed = [1, 2, 8].map(|call| narrow(x86::SOCKETCALL, [call, 0, 0, 0]));
+        assert_eq!(multiplexed, [ABSENT, ALLOW, ABSENT]);
+        assert_eq!(narrow(324, [3, 0, 0, 0]), UNSUPPORTED);
+        let lent = Policy { lent: true, ..with_range() }.program();
+        assert_eq!(run(&lent, x86::ARCHITECTURE, 4, HARMLESS), libc::SECCOMP_RET_KILL_PROCESS);
     }
 }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::time::Duration;
 
 use protocol::codec;
@@ -11,11 +10,11 @@ use rustix::process::{Pid, Signal};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
-use super::{init, layer, network};
+use super::{init, network};
 use crate::linux::processes::Processes;
 use crate::linux::supervisor::{Plan, Started, ready};
 use crate::linux::sys::Reaped;
-use crate::linux::{handles, sys, tree};
+use crate::linux::{handles, sys};
 use crate::step::Step;
 
 /// How long a sandbox may take to start. Only a hung file system comes near it.
@@ -43,34 +42,6 @@ impl Word {
         let length = handles::receive(channel, &mut bytes, handles).ok()?;
         codec::decode(&bytes[..length]).ok()
     }
-}
-
-/// Lays out the attempt's folder, and makes it the job's.
-pub(in crate::linux) fn prepare(plan: &Plan) -> io::Result<()> {
-    let (folder, container) = (Path::new(&plan.folder), &plan.container);
-    rustix::process::umask(0o022.into());
-    layer::scratch(&folder.join("scratch"), &container.base).step("lay out the job's root")?;
-    if let Some((uid, gid)) = container.borrowed {
-        for part in ["work", "scratch"] {
-            tree::hand_over(&folder.join(part), (uid, gid)).step("give the job its files")?;
-        }
-        // Opening /dev/stdout checks the pipe's owner.
-        for pipe in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
-            std::os::unix::fs::fchown(pipe, Some(uid), Some(gid)).step("give the job its pipes")?;
-        }
-        return Ok(());
-    }
-    // The supervisor shares the job's user namespace and keeps its capabilities there, so no
-    // `chmod` by the job can hide a file from the disk watchdog.
-    init::enter_user_namespace(&container.process)?;
-    if plan.lent {
-        // These count against the node's user too, whose editors would be left with none. A node
-        // that is itself in a container may be unable to set them.
-        for (name, most) in [("instances", "16"), ("watches", "4096")] {
-            let _ = std::fs::write(format!("/proc/sys/user/max_inotify_{name}"), most);
-        }
-    }
-    Ok(())
 }
 
 /// Starts the container and its command, unless an order to stop comes on `control` first.
@@ -111,7 +82,7 @@ fn await_command(leader: Pid, channel: OwnedFd, control: BorrowedFd) -> Result<S
             Some(Word::Walled) => {}
             Some(Word::Started) if !handles.is_empty() => {
                 let processes = Processes(handles.remove(0));
-                return Ok(Started { leader, channel, processes, allocations: handles.pop() });
+                return Ok(Started { leader, channel, processes, listener: handles.pop() });
             }
             Some(Word::Failed(ending)) => return Err(ending),
             _ => {

@@ -36,7 +36,7 @@ use super::builtin::Container;
 use super::cgroup::Cgroup;
 use super::trial::Trial;
 use super::vm::Machine;
-use super::{Site, framing};
+use super::{Site, framing, users};
 use crate::cleanup::Ran;
 use crate::image::Root;
 use crate::pool::Control;
@@ -155,7 +155,11 @@ pub(super) async fn attend(
     let socket = tokio::net::UnixStream::from_std(ours)?;
     let ((stdout, output), (stderr, error)) = (io::pipe()?, io::pipe()?);
     let stdio = [theirs.as_fd(), output.as_fd(), error.as_fd()];
-    spawner.spawn(stdio).step("start the job's supervisor")?;
+    let holds_range_itself = plan.container.borrowed.is_some();
+    let within = plan.container.ids().filter(|_| !holds_range_itself);
+    spawner
+        .spawn(stdio, within.and_then(|_| users::holding_namespace()))
+        .step("start the job's supervisor")?;
     drop((theirs, output, error));
     let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
     let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;

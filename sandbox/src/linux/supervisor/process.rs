@@ -1,7 +1,7 @@
 //! The supervisor's own side: from its plan to its report.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
@@ -22,8 +22,8 @@ pub(in crate::linux) struct Started {
     /// On which the leader says how the command ended.
     pub channel: OwnedFd,
     pub processes: Processes,
-    /// Where the job asks before it allocates disk space at once.
-    pub allocations: Option<OwnedFd>,
+    /// Where the job asks before it allocates disk space at once, or tries a user that it lacks.
+    pub listener: Option<OwnedFd>,
 }
 
 /// The whole life of a supervisor.
@@ -48,7 +48,7 @@ pub(super) fn serve() -> io::Result<()> {
         end_output().and(framing::write(control, &Event::Ended((report, std::process::id()))));
     let reaped = leaving.map(|leader| sys::reap(Some(leader))).transpose();
     // A cgroup that stays is swept when the node next starts.
-    told.and(reaped).and(plan.cgroup.remove())
+    told.and(reaped).and(plan.cgroup.remove()).and(builtin::take_back_scratch(&plan))
 }
 
 /// Lets go of the job's standard output and error, for whose end the node waits.
@@ -63,19 +63,44 @@ fn supervise(
     control: &UnixStream,
     on_start: impl FnOnce(),
 ) -> io::Result<(Report, Option<Pid>)> {
-    let unstarted = |ending| Ok((Report::unstarted(ending, Some(Backend::Builtin)), None));
     let input = plan.stdin.as_ref().map(File::open).transpose().step("open the job's input")?;
     // The job gets a pipe, since through /dev/stdin it could reopen a file for writing.
-    let (stdin, mut feed) = io::pipe()?;
+    let (stdin, feed) = io::pipe()?;
     rustix::stdio::dup2_stdin(stdin)?;
     plan.cgroup.create(&plan.limits, plan.lent)?;
-    builtin::prepare(plan)?;
+    let prepared = match builtin::prepare(plan, control.as_fd()) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+            return Ok((unstarted(Ending::Cancelled), None));
+        }
+        prepared => prepared?,
+    };
+    let (mut report, leaving) = run(plan, control, (input, feed), on_start)?;
+    if let Err(error) = prepared.take_back(&plan.container).step("take back the job's files")
+        && report.ending == Ending::Exited(0)
+    {
+        report.ending = Ending::Fault(error.to_string());
+    }
+    Ok((report, leaving))
+}
+
+fn unstarted(ending: Ending) -> Report {
+    Report::unstarted(ending, Some(Backend::Builtin))
+}
+
+/// Runs the job in its prepared folder. Its `input` goes to it through `feed`.
+fn run(
+    plan: &Plan,
+    control: &UnixStream,
+    (input, mut feed): (Option<File>, PipeWriter),
+    on_start: impl FnOnce(),
+) -> io::Result<(Report, Option<Pid>)> {
     let disk = DiskWatch::begin(plan, plan.limits.disk);
     let disk = disk.step("measure the job's folder")?;
     let started = match builtin::start(plan, control.as_fd())? {
         Ok(started) => started,
         Err(ending) => {
-            return unstarted(plan.cgroup.memory_ending(plan.limits.memory).unwrap_or(ending));
+            let ending = plan.cgroup.memory_ending(plan.limits.memory).unwrap_or(ending);
+            return Ok((unstarted(ending), None));
         }
     };
     match input {

@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Stdio;
 use std::sync::{Mutex, PoisonError};
 
+use crate::linux::users::namespace;
 use crate::linux::{handles, sys};
 
 /// The only argument of the spawner, and so of each supervisor.
@@ -19,9 +20,10 @@ pub(in crate::linux) struct Spawner(Mutex<Option<OwnedFd>>);
 
 impl Spawner {
     /// Has a supervisor started with these as its standard input, output and error. If none can
-    /// be, they are closed.
-    pub fn spawn(&self, stdio: [BorrowedFd; 3]) -> io::Result<()> {
-        let ask = |channel: &OwnedFd| handles::send(channel.as_fd(), b"?", &stdio);
+    /// be, they are closed. It first joins the user namespace `within`, if there is one.
+    pub fn spawn(&self, stdio: [BorrowedFd; 3], within: Option<BorrowedFd>) -> io::Result<()> {
+        let given = Vec::from_iter(stdio.into_iter().chain(within));
+        let ask = |channel: &OwnedFd| handles::send(channel.as_fd(), b"?", &given);
         let mut channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         match channel.as_ref().map(ask) {
             Some(Ok(())) => Ok(()),
@@ -57,7 +59,8 @@ pub(in crate::linux) fn main() -> ! {
     }
 }
 
-fn supervise(stdio: Vec<OwnedFd>) -> io::Result<()> {
+fn supervise(mut stdio: Vec<OwnedFd>) -> io::Result<()> {
+    stdio.drain(stdio.len().min(3)..).try_for_each(|within| namespace::join(within.as_fd()))?;
     let [input, output, error] = stdio.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     rustix::stdio::dup2_stdin::<OwnedFd>(input)?;
     rustix::stdio::dup2_stdout(output)?;

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use protocol::job::{Ending, Limit, Usage};
@@ -34,7 +34,7 @@ const AFTER_OUT_OF_MEMORY: Duration = Duration::from_secs(10);
 /// last word is given back unreaped, since its exit takes the job's mounts down, and that is slow.
 pub(super) fn until_end(
     plan: &Plan,
-    Started { leader, channel, processes, allocations }: Started,
+    Started { leader, channel, processes, listener }: Started,
     mut disk: DiskWatch,
     control: &UnixStream,
 ) -> io::Result<(Ending, Usage, Option<Pid>)> {
@@ -44,13 +44,15 @@ pub(super) fn until_end(
     let send = |signal| rustix::process::pidfd_send_signal(&handle, signal).unwrap_or(());
     let kill = || send(Signal::KILL);
     let disk_in_use = AtomicU64::new(disk.in_use().0);
+    let tried_other_user = AtomicBool::new(false);
     let processes = Arc::new(processes);
     disk.follow(processes.clone());
     let (ended, announce_end) = io::pipe()?;
     std::thread::scope(|scope| {
         // A walk of the job's folder can take seconds, which the deadline must not wait for.
         let watchdog = std::thread::Builder::new().spawn_scoped(scope, || {
-            watch_disk(disk, &disk_in_use, &ended, allocations).inspect_err(|Over| kill())
+            watch_disk(disk, &disk_in_use, &ended, listener, &tried_other_user)
+                .inspect_err(|Over| kill())
         })?;
         let mut usage = Usage::default();
         let job = Watched { plan, processes: &processes, began, disk_in_use: &disk_in_use };
@@ -79,6 +81,7 @@ pub(super) fn until_end(
             None if reaped.signalled => Ending::Fault("the sandbox was killed from outside".into()),
             None => Ending::Exited(reaped.code),
         };
+        builtin::explain(plan, &ending, tried_other_user.load(Ordering::Relaxed));
         Ok((ending, usage, leaving))
     })
 }
@@ -151,23 +154,29 @@ impl Watched<'_> {
     }
 }
 
-/// Runs `disk` until `ended` closes, and answers the job's requests to allocate.
+/// Runs `disk` until `ended` closes, and answers what the job's seccomp filter asks.
 fn watch_disk(
     mut disk: DiskWatch,
     in_use: &AtomicU64,
     ended: &PipeReader,
-    mut allocations: Option<OwnedFd>,
+    mut questions: Option<OwnedFd>,
+    tried_other_user: &AtomicBool,
 ) -> Result<(), Over> {
     loop {
         let pause = disk.check()?;
         in_use.store(disk.in_use().0, Ordering::Relaxed);
-        let listener = allocations.as_ref().map_or(ended.as_fd(), AsFd::as_fd);
+        let listener = questions.as_ref().map_or(ended.as_fd(), AsFd::as_fd);
         match ready([ended.as_fd(), listener], pause) {
             [ended, _] if !ended.is_empty() => return disk.measure(),
             [_, asked] if asked.contains(PollFlags::IN) => {
                 let mut verdict = Ok(());
                 // It fails only if the caller was killed or interrupted meanwhile.
                 let _ = sys::answer_filter(listener, |call| {
+                    if !builtin::is_allocation(&call.data) {
+                        // The kernel refuses it, with the error that programs expect.
+                        tried_other_user.store(true, Ordering::Relaxed);
+                        return true;
+                    }
                     let [file, _, _, length, ..] = call.data.args;
                     let file = format!("/proc/{}/fd/{}", call.pid, file as u32);
                     verdict = disk.admit(Path::new(&file), length);
@@ -175,7 +184,7 @@ fn watch_disk(
                 });
                 verdict?;
             }
-            [_, closed] if !closed.is_empty() => allocations = None,
+            [_, closed] if !closed.is_empty() => questions = None,
             _ => {}
         }
     }

@@ -17,6 +17,7 @@ use super::qemu::{Ports, Qemu};
 use super::share::Share;
 use super::talk::{self, GRACE, Progress, Stage, Word};
 use crate::Report;
+use crate::linux::builtin::RootSource;
 use crate::linux::disk::{DiskWatch, Over};
 use crate::linux::supervisor::{Order, Plan, next_order, ready, report_use};
 use crate::linux::{framing, sys};
@@ -49,7 +50,10 @@ pub(in crate::linux) fn supervise(
 
     let share = Share::of(&plan.container.base).step("open the image")?;
     let (mut qemu, Ports { job, files }) = Qemu::start(plan, machine, content)?;
-    let borrowed = plan.container.borrowed;
+    // An image's files have many owners, and are all the job's to read.
+    let has_owners =
+        plan.container.ids().is_some() && matches!(plan.container.base, RootSource::Image { .. });
+    let borrowed = plan.container.borrowed.filter(|_| !has_owners);
     Builder::new().spawn(move || {
         // Only this thread changes its user: a guest can read no more than a container could.
         borrowed.map(|user| sys::become_user(user, None)).transpose()?;

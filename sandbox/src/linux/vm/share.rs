@@ -21,6 +21,7 @@ use serde_bytes::ByteBuf;
 
 use crate::linux::builtin::{RootSource, host_links, host_paths};
 use crate::linux::framing::{self, out_of_turn};
+use crate::owners::CAPABILITY_ATTRIBUTE;
 
 const MAX_READ_BYTES: u32 = 1 << 20;
 /// About what fits in the page that a guest's kernel asks for.
@@ -40,6 +41,7 @@ messages! {
 pub(super) enum Question {
     Stat,
     Target,
+    Capabilities,
     Read { offset: u64, length: u32 },
     List { cookie: u64 },
 }
@@ -48,6 +50,7 @@ pub(super) enum Question {
 pub(super) enum Answer {
     Stat {
         mode: u32,
+        owner: (u32, u32),
         size: u64,
         modified: i64,
     },
@@ -130,12 +133,18 @@ impl Share {
         match (question, FileType::from_raw_mode(stat.st_mode)) {
             (Question::Stat, _) => Ok(Answer::Stat {
                 mode: stat.st_mode,
+                owner: (stat.st_uid, stat.st_gid),
                 size: stat.st_size as u64,
                 modified: stat.st_mtime,
             }),
             (Question::Target, FileType::Symlink) => Ok(Answer::Bytes(
                 rustix::fs::readlinkat(handle, "", Vec::new())?.into_bytes().into(),
             )),
+            (Question::Capabilities, FileType::RegularFile) => {
+                let (file, mut attribute) = (self.open(path, OFlags::RDONLY)?, [0; 24]);
+                let length = rustix::fs::fgetxattr(file, CAPABILITY_ATTRIBUTE, &mut attribute)?;
+                Ok(Answer::Bytes(attribute[..length].to_vec().into()))
+            }
             (&Question::Read { offset, length }, FileType::RegularFile) => {
                 let left = (stat.st_size as u64).saturating_sub(offset);
                 let mut bytes = vec![0; left.min(length.min(MAX_READ_BYTES).into()) as usize];

@@ -2,6 +2,7 @@
 
 mod ends;
 mod engine;
+mod inputs;
 mod lent;
 mod limits;
 mod programs;
@@ -9,6 +10,7 @@ mod results;
 mod starts;
 mod stops;
 mod totals;
+mod users;
 mod walls;
 
 use std::process::Command;
@@ -42,6 +44,7 @@ pub const ALL: &[Case] = cases![
     starts::programs_find_their_limits if always,
     programs::inputs_are_writable_and_outputs_come_back if always,
     programs::whatever_a_job_leaves_can_be_removed if always,
+    inputs::a_shared_input_acts_as_the_jobs_own_file if always,
     results::new_files_are_named_when_out_is_empty if always,
     results::the_files_that_get_matches_join_the_outputs if always,
     programs::the_host_image_has_programs_and_no_secrets if has_host_image,
@@ -50,10 +53,24 @@ pub const ALL: &[Case] = cases![
     walls::there_are_no_host_files if always,
     walls::a_mount_can_be_read_and_neither_written_nor_left if is_container,
     walls::there_are_no_privileges if always,
+    walls::a_refused_call_fails_as_programs_expect if always,
+    walls::a_32_bit_program_is_held_as_tightly_or_named if is_x86,
     walls::the_nodes_program_cannot_be_run if is_builtin,
     walls::a_vm_job_runs_no_other_way if is_builtin,
     walls::a_guest_is_not_emulated_unless_that_was_asked_for if is_builtin,
     walls::a_guest_has_its_own_kernel_and_no_network_device if is_vm,
+    users::root_can_become_any_user_and_files_keep_their_owners if has_users,
+    users::another_user_has_only_its_own_rights_until_it_uses_sudo if has_users,
+    users::a_stop_reaches_the_processes_of_every_user if has_container_users,
+    users::files_of_any_owner_come_back_and_count_against_the_disk if has_users,
+    users::a_set_up_step_keeps_owners_modes_and_capabilities if has_container_users,
+    users::no_user_reaches_the_host_or_another_job if has_container_users,
+    users::nobody_on_the_host_reaches_a_set_user_id_file if has_builtin_users,
+    users::many_users_share_one_jobs_limits if has_builtin_users,
+    users::a_cache_keeps_its_owners_and_is_the_nodes_between_jobs if has_builtin_users,
+    users::what_a_crash_leaves_of_other_users_can_be_removed if has_builtin_users,
+    users::a_range_can_appear_change_and_go if has_subordinate_ids,
+    users::a_job_that_fails_for_lack_of_users_is_told_why if has_one_user,
     limits::a_fork_bomb_is_held if always,
     limits::a_memory_hog_is_stopped if always,
     limits::the_cpu_cap_holds_or_is_disclaimed if always,
@@ -120,6 +137,30 @@ fn has_network(target: &Target) -> bool {
 
 fn shares_the_nodes_user(target: &Target) -> bool {
     is_builtin(target) && !target.root
+}
+
+fn has_users(target: &Target) -> bool {
+    target.root || target.range || is_engine(target)
+}
+
+fn has_one_user(target: &Target) -> bool {
+    !has_users(target)
+}
+
+fn has_container_users(target: &Target) -> bool {
+    is_container(target) && has_users(target)
+}
+
+fn has_builtin_users(target: &Target) -> bool {
+    is_builtin(target) && has_users(target)
+}
+
+fn has_subordinate_ids(target: &Target) -> bool {
+    is_builtin(target) && target.range
+}
+
+fn is_x86(_: &Target) -> bool {
+    cfg!(target_arch = "x86_64")
 }
 
 fn has_cgroups(target: &Target) -> bool {

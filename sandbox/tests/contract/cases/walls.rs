@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use protocol::job::{Backend, Ending, Isolation};
 
-use super::outside;
+use super::{has_users, outside};
 use crate::bench::Bench;
 
 fn listen() -> (TcpListener, String) {
@@ -64,6 +64,7 @@ pub fn a_mount_can_be_read_and_neither_written_nor_left(bench: &mut Bench) {
         source: folder.clone().into(),
         path: "/work/in/data".into(),
         writable: false,
+        owners: None,
     };
     assert_eq!(
         bench.run_with(&script("in/data"), |job| job.attached = vec![attached]).ok(),
@@ -81,9 +82,34 @@ pub fn there_are_no_privileges(bench: &mut Bench) {
     assert_eq!(outside(&["privileges", folder.to_str().unwrap()]), worked);
     let script = "probe privileges /tmp; grep -e CapEff -e CapBnd -e NoNewPrivs -e Seccomp: /proc/self/status
                   ls /proc | grep -c '^[0-9]' | { read count; test $count -lt 10; }";
-    let status =
-        "CapEff:\t0000000000000000\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\n";
-    assert_eq!(bench.run_with(script, |_| {}).ok(), worked.replace("worked", "refused") + status);
+    // Where there are other users, root has what `docker run` gives it, and `sudo` can work.
+    let (capabilities, no_new) =
+        if has_users(&bench.target) { (0xa804_25fb_u64, 0) } else { (0, 1) };
+    let status = format!(
+        "CapEff:\t{capabilities:016x}\nCapBnd:\t{capabilities:016x}\nNoNewPrivs:\t{no_new}\nSeccomp:\t2\n"
+    );
+    assert_eq!(bench.run_with(script, |_| {}).ok(), worked.replace("worked", "refused") + &status);
+}
+
+pub fn a_refused_call_fails_as_programs_expect(bench: &mut Bench) {
+    use libc::{EAFNOSUPPORT, ENOSYS, EPERM};
+    let expected = format!(
+        "audit {EAFNOSUPPORT}\npacket {EAFNOSUPPORT}\nunshare {EPERM}\nrecent {ENOSYS}\nunknown {ENOSYS}\n"
+    );
+    assert!(outside(&["errors"]).contains(&format!("unshare 0\nrecent {}\n", libc::EBADF)));
+    assert_eq!(bench.run_with("probe errors", |_| {}).ok(), expected);
+}
+
+pub fn a_32_bit_program_is_held_as_tightly_or_named(bench: &mut Bench) {
+    assert_eq!(outside(&["narrow"]), "getpid worked\nuserns worked\n");
+    for lent in [false, true] {
+        let done = bench.run_with("exec probe narrow", |job| job.lent = lent);
+        if lent || bench.target.backend == Backend::Engine {
+            assert!(done.ended(Ending::Exited(159)).stderr.contains("32-bit program"));
+        } else {
+            assert_eq!(done.ok(), "getpid worked\nuserns refused\n");
+        }
+    }
 }
 
 /// The `host` image has the libraries that it needs, so only the sandbox can stop it.

@@ -158,6 +158,7 @@ impl<'a> Rogue<'a> {
             hard_limits: Limit::ALL.into(),
             gpus: 0,
             builtin_gpus: false,
+            single_user: None,
         };
         let free = Resources {
             cpus: Cpus::cores(8),

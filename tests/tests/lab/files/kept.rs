@@ -25,11 +25,8 @@ fn a_kept_input_is_sent_once_and_no_job_can_change_it() {
     let sum = || laptop.sh("cksum data/*").ok().text();
     let keep = |script: &str| run(&laptop, &["--keep", "-f", "data"], script);
     let spoil = "
-        echo mine > data/small; mv data moved
-        for try in 'chmod 777 moved/large' 'truncate -s 0 moved/large' 'ln moved/large link' \
-            'touch moved/large' 'umount moved/large'; do
-            if $try; then exit 1; fi
-        done";
+        set -e; echo mine > data/small; mv data moved; chmod 777 moved/large
+        echo more >> moved/large; gzip -1 moved/large";
     assert!(sent(keep(spoil)) > 17 * MIB);
     let again = keep(&format!("cksum data/*; {spoil}"));
     assert_eq!((again["stdout"].as_str().unwrap().trim(), sent(again.clone())), (&*sum(), 0));
@@ -41,7 +38,7 @@ fn a_kept_input_is_sent_once_and_no_job_can_change_it() {
 
     let before = laptop.bytes_sent();
     let batch = ["batch", "--range", "1..3", "--keep", "-f", "data", "--", "sh", "-c"];
-    let printed = laptop.run(batch.into_iter().chain(["cksum data/*; ! touch data/large"])).ok();
+    let printed = laptop.run(batch.into_iter().chain(["cksum data/*; : > data/large"])).ok();
     assert_eq!(printed.text(), [sum(), sum(), sum()].join("\n"));
     assert!(laptop.bytes_sent() - before < MIB as u64);
 

@@ -44,7 +44,12 @@ impl Attempt {
                     .and_then(|it| mounts::resolve(&it, &deps.home));
                 let source =
                     source.map_err(|why| Ending::Fault(format!("mounts.{}: {why}", mount.name)))?;
-                folders.push(Attached { source: source.into(), path: mount.path, writable: false });
+                folders.push(Attached {
+                    source: source.into(),
+                    path: mount.path,
+                    writable: false,
+                    owners: None,
+                });
             }
             for cache in caches {
                 let lease = deps.caches.lease(&cache.name);
@@ -55,6 +60,7 @@ impl Attempt {
                     source: lease.path().into(),
                     path: cache.path,
                     writable: true,
+                    owners: Some(lease.owners().into()),
                 });
                 leases.push(lease);
             }

@@ -15,6 +15,7 @@ use rustix::mount::MountFlags;
 
 use crate::linux::framing;
 use crate::linux::vm::share::{Answer, Exchange, Listed, Question};
+use crate::owners::CAPABILITY_ATTRIBUTE;
 
 const LOOKUP: u32 = 1;
 const FORGET: u32 = 2;
@@ -22,6 +23,7 @@ const GETATTR: u32 = 3;
 const READLINK: u32 = 5;
 const READ: u32 = 15;
 const STATFS: u32 = 17;
+const GETXATTR: u32 = 22;
 const INIT: u32 = 26;
 const READDIR: u32 = 28;
 const INTERRUPT: u32 = 36;
@@ -32,8 +34,8 @@ const FOR_GOOD: u64 = u32::MAX as u64;
 /// `FUSE_ASYNC_READ` and `FUSE_CACHE_SYMLINKS`.
 const FEATURES: u32 = 1 | 1 << 23;
 
-/// Mounts the files that `port` serves at `path`, as the property of `owner`.
-pub(super) fn mount(path: &str, owner: u32, port: File) -> io::Result<()> {
+/// Mounts the files that `port` serves at `path`. With an `owner`, they are all that user's.
+pub(super) fn mount(path: &str, owner: Option<u32>, port: File) -> io::Result<()> {
     let device = File::options().read(true).write(true).open("/dev/fuse")?;
     let options = "rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions";
     let options = CString::new(format!("fd={},{options}", device.as_raw_fd()))?;
@@ -45,7 +47,7 @@ pub(super) fn mount(path: &str, owner: u32, port: File) -> io::Result<()> {
 
 struct Files {
     port: File,
-    owner: u32,
+    owner: Option<u32>,
     /// The path of node `n` is at `n - 1`. There is at most one for each file of the image.
     paths: Vec<PathBuf>,
     numbers: HashMap<PathBuf, u64>,
@@ -88,6 +90,7 @@ impl Files {
                 let name = CStr::from_bytes_until_nul(body).map_err(|_| libc::EINVAL)?;
                 return self.look_up(path.join(OsStr::from_bytes(name.to_bytes())));
             }
+            GETXATTR if self.owner.is_none() => return self.attribute(path, body),
             GETATTR => Question::Stat,
             READLINK => Question::Target,
             READ => Question::Read { offset: extent().0, length: extent().1 },
@@ -117,11 +120,28 @@ impl Files {
         Ok([wide(&[node, 0, FOR_GOOD, FOR_GOOD, 0]), attributes].concat())
     }
 
+    /// Of the extended attributes, an unpacked image has only programs' capabilities.
+    fn attribute(&self, path: PathBuf, body: &[u8]) -> Reply {
+        let name = body.get(8..).and_then(|name| CStr::from_bytes_until_nul(name).ok());
+        if name.map(CStr::to_bytes) != Some(CAPABILITY_ATTRIBUTE.as_bytes()) {
+            return Err(libc::ENODATA);
+        }
+        let Ok(Answer::Bytes(value)) = self.ask(path, Question::Capabilities) else {
+            return Err(libc::ENODATA);
+        };
+        match field(body, 0, 4) as usize {
+            0 => Ok(narrow(&[value.len() as u32, 0])),
+            room if room < value.len() => Err(libc::ERANGE),
+            _ => Ok(value.into_vec()),
+        }
+    }
+
     fn attributes(&self, node: u64, stat: &Answer) -> Reply {
-        let &Answer::Stat { mode, size, modified } = stat else { return Err(libc::EIO) };
+        let &Answer::Stat { mode, owner, size, modified } = stat else { return Err(libc::EIO) };
+        let (uid, gid) = self.owner.map_or(owner, |id| (id, id));
         let time = modified as u64;
         let numbers = wide(&[node, size, size.div_ceil(512), time, time, time]);
-        Ok([numbers, narrow(&[0, 0, 0, mode, 1, self.owner, self.owner, 0, 4096, 0])].concat())
+        Ok([numbers, narrow(&[0, 0, 0, mode, 1, uid, gid, 0, 4096, 0])].concat())
     }
 
     fn ask(&self, path: PathBuf, question: Question) -> Result<Answer, i32> {

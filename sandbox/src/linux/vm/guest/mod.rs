@@ -36,7 +36,7 @@ pub(super) const FILES_PORT: &str = "files";
 const DISK: &str = "/disk";
 /// Where the job's root file system is mounted.
 const BASE: &str = "/base";
-/// The guest's user and group that the job runs as.
+/// The guest's user and group that a job with no range of ids runs as.
 const USER: u32 = 65_520;
 
 /// The whole life of a guest.
@@ -69,7 +69,12 @@ fn serve(port: &File) -> io::Result<()> {
             _ => return Err(out_of_turn()),
         }
     };
-    let owner = if matches!(plan.container.base, RootSource::Host { .. }) { 0 } else { USER };
+    // With a range, the guest uses the host's ids, which the image's files already have.
+    let user = plan.container.ids().map(|ids| (ids.users.owner, ids.groups.owner));
+    let owner = match plan.container.base {
+        RootSource::Host { .. } => Some(0),
+        RootSource::Image { .. } => user.is_none().then_some(USER),
+    };
     fuse::mount(BASE, owner, machine::port(FILES_PORT)?).step("mount the image in the guest")?;
     let disk = Path::new(DISK);
     plan.folder = disk.into();
@@ -78,7 +83,7 @@ fn serve(port: &File) -> io::Result<()> {
     plan.cgroup = Parents::find(disk).child("job");
     plan.machine = None;
     plan.container.base = RootSource::Image { rootfs: BASE.into() };
-    plan.container.borrowed = Some((USER, USER));
+    plan.container.borrowed = user.or(Some((USER, USER)));
 
     let cancel = CancellationToken::new();
     let (orders, stop) = (port.try_clone()?, cancel.clone());

@@ -1,0 +1,121 @@
+//! Init's way into the job's user namespace, and the privileges that it leaves to the command.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{DumpableBehavior, Gid};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
+use super::Container;
+use crate::ids::IdMap;
+use crate::linux::sys;
+use crate::linux::users::namespace;
+use crate::process::{Process, Purpose};
+use crate::step::Step;
+
+/// What Docker gives to a container's root. The job's user namespace owns none of its other
+/// namespaces, so these reach only the files and the processes of its own users.
+const DOCKERS_CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
+    .union(CapabilitySet::CHOWN)
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::MKNOD)
+    .union(CapabilitySet::NET_BIND_SERVICE)
+    .union(CapabilitySet::NET_RAW)
+    .union(CapabilitySet::SETFCAP)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETPCAP)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::SYS_CHROOT);
+
+/// Stops being the host's root, but keeps root's capabilities for now: with them, a user namespace
+/// can be made even where ordinary users may not make one.
+pub(super) fn leave_root(user: (u32, u32)) -> io::Result<()> {
+    let capabilities = rustix::thread::capabilities(None)?;
+    rustix::thread::set_keep_capabilities(true)?;
+    sys::become_user(user, None)?;
+    rustix::thread::set_capabilities(None, capabilities)?;
+    // Otherwise its files in /proc, and those of its children, belong to the host's root.
+    Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?)
+}
+
+/// Enters a new user namespace, in which this process's user is the only one: that of `process`.
+pub(super) fn enter_alone(process: &Process) -> io::Result<()> {
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    sys::unshare(UnshareFlags::NEWUSER).step("make a user namespace")?;
+    // Otherwise the files below belong to the host's root.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{} {gid} 1", process.gid)))
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("{} {uid} 1", process.uid)))
+        .step("map the job's user")
+}
+
+/// Enters a namespace that will hold only the job's own. The kernel counts processes and inotify
+/// instances for each user, so a job with many users could multiply those limits. Here it counts
+/// them all as those of one user.
+pub(super) fn enter_enclosure(ids: &IdMap) -> io::Result<()> {
+    namespace::join(namespace::with_maps(&ids.identity_maps())?.as_fd())
+}
+
+/// Enters a new user namespace with all of `ids`, as the user that the job starts as.
+pub(super) fn enter_with_range(container: &Container, ids: &IdMap) -> io::Result<()> {
+    namespace::join(namespace::with_maps(&ids.job_maps())?.as_fd())?;
+    // The groups of the node's user may be what lets a job read a mount.
+    let reads_as_the_node =
+        container.borrowed.is_none() && container.attached.iter().any(|it| it.owners.is_none());
+    if reads_as_the_node {
+        return Ok(());
+    }
+    let groups = container.process.groups.iter().copied().filter(|gid| ids.groups.has(*gid));
+    rustix::thread::set_thread_groups(&Vec::from_iter(groups.map(Gid::from_raw)))
+        .step("set the job's groups")
+}
+
+/// The kernel's limits for each user, in whichever user namespace this process is when it sets them.
+pub(super) struct UserLimits(File);
+
+impl UserLimits {
+    /// It must be opened while the host's `/proc` is in sight, since the job's is read-only there.
+    pub fn open() -> Option<Self> {
+        File::open("/proc/sys/user").ok().map(Self)
+    }
+
+    /// A job's inotify instances count against the node's user too, whose editors would be left
+    /// with none. A node that is itself in a container may be unable to set these.
+    pub fn ration_inotify(self) {
+        for (name, most) in [("max_inotify_instances", "16"), ("max_inotify_watches", "4096")] {
+            let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+            if let Ok(file) = rustix::fs::openat(&self.0, name, flags, Mode::empty()) {
+                let _ = File::from(file).write_all(most.as_bytes());
+            }
+        }
+    }
+}
+
+/// Gives up all that the command may not have.
+pub(super) fn drop_capabilities(container: &Container) -> io::Result<()> {
+    let (most, held) = match (container.ids(), container.purpose) {
+        (Some(_), _) if container.process.uid == 0 => (DOCKERS_CAPABILITIES, DOCKERS_CAPABILITIES),
+        // Init must still stop the processes of other users. The command loses this when it starts.
+        (Some(_), _) => (DOCKERS_CAPABILITIES, CapabilitySet::KILL),
+        // Some images' system folders are read-only even to their owner. This reaches only the files
+        // of the one user in the namespace, who could `chmod` them anyway.
+        (None, Purpose::Setup) => (CapabilitySet::DAC_OVERRIDE, CapabilitySet::DAC_OVERRIDE),
+        (None, Purpose::Job) => (CapabilitySet::empty(), CapabilitySet::empty()),
+    };
+    let each = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    let unwanted = each.filter(|it| !most.contains(*it));
+    match unwanted.map(rustix::thread::remove_capability_from_bounding_set).find(Result::is_err) {
+        // It is past the last capability that this kernel has.
+        None | Some(Err(rustix::io::Errno::INVAL)) => {}
+        Some(failed) => failed?,
+    }
+    let inheritable = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: held, permitted: held, inheritable };
+    Ok(rustix::thread::set_capabilities(None, sets)?)
+}

@@ -1,0 +1,90 @@
+//! The range of host ids that this node gives to jobs, and the work that only its holder can do.
+//!
+//! Root holds every id. An ordinary user holds its range from `/etc/subuid` inside one user
+//! namespace, which `newuidmap` sets up once and in which every id keeps the host's number.
+//! Supervisors join that namespace. The node has threads and cannot, so it asks a [`helper`].
+
+pub(super) mod files;
+pub(super) mod helper;
+pub(super) mod namespace;
+mod subordinate;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::OnceLock;
+use std::{fs, io};
+
+use self::helper::Task;
+use super::tree;
+use crate::ids::{IdMap, IdRange};
+use crate::owner::{Owner, is_mapped};
+use crate::owners::Owners;
+
+/// The range of a root node. Neither distributions, systemd nor `useradd` hand these ids out.
+const UNASSIGNED: IdRange =
+    IdRange { first_uid: 0x7100_0000, first_gid: 0x7100_0000, count: 0x0e00_0000 };
+
+/// A range that has been seen to work.
+struct Granted {
+    range: IdRange,
+    /// The namespace in which the node's user holds it, unless that user is root.
+    namespace: Option<OwnedFd>,
+}
+
+fn granted() -> &'static Result<Granted, String> {
+    static GRANTED: OnceLock<Result<Granted, String>> = OnceLock::new();
+    GRANTED.get_or_init(|| if rustix::process::geteuid().is_root() { of_root() } else { of_user() })
+}
+
+fn of_root() -> Result<Granted, String> {
+    let IdRange { first_uid: first, count, .. } = UNASSIGNED;
+    let covers = |path| {
+        let map = fs::read_to_string(path).unwrap_or_default();
+        is_mapped(&map, first) && is_mapped(&map, first + count - 1)
+    };
+    if !(covers("/proc/self/uid_map") && covers("/proc/self/gid_map")) {
+        return Err("the node runs in a container that has no ids to spare; run it outside".into());
+    }
+    let maps = IdMap::new((0, 0), Owner::get(), UNASSIGNED).job_maps();
+    namespace::with_maps(&maps).map_err(|error| error.to_string())?;
+    Ok(Granted { range: UNASSIGNED, namespace: None })
+}
+
+fn of_user() -> Result<Granted, String> {
+    if !helper::can_start() {
+        return Err("this program does not start the sandbox's helper processes".into());
+    }
+    let (range, namespace) = subordinate::claim(Owner::get())?;
+    Ok(Granted { range, namespace: Some(namespace) })
+}
+
+/// This node's range, or why it has none, with the step that fixes that. The first call blocks,
+/// and its answer holds until the node restarts.
+pub(crate) fn id_range() -> Result<IdRange, &'static str> {
+    granted().as_ref().map(|granted| granted.range).map_err(String::as_str)
+}
+
+/// The namespace that a process must join to hold the range, if any.
+pub(super) fn holding_namespace() -> Option<BorrowedFd<'static>> {
+    granted().as_ref().ok()?.namespace.as_ref().map(AsFd::as_fd)
+}
+
+/// Gives the files in `top`, which are the node's, to their `owners`. It blocks.
+pub(crate) fn set_owners(top: &Path, owners: Owners, ids: IdMap) -> io::Result<()> {
+    let task = Task::SetOwners { top: top.into(), owners, ids };
+    match holding_namespace() {
+        Some(namespace) => helper::ask(namespace, &task),
+        None => task.run(),
+    }
+}
+
+/// Removes a folder that a job or an image has filled, whatever the owners and the modes in it.
+/// A mount in it is detached, never entered. It blocks, and a folder that does not exist is no error.
+pub fn remove_folder(folder: &Path) -> io::Result<()> {
+    let denied = match tree::remove(folder) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => error,
+        removed => return removed,
+    };
+    let namespace = holding_namespace().ok_or(denied)?;
+    helper::ask(namespace, &Task::Remove(folder.into()))
+}
