@@ -23,6 +23,9 @@ fn installed(desk: &Node) -> Vec<String> {
 #[test]
 fn installed_programs_say_under_host_what_they_say_outside() {
     let desk = Lab::new().user_node("desk");
+    // Chromium's start script complains if the computer has two mounts here.
+    let one_mount = "while umount -l /dev/shm; do :; done; mount -t tmpfs tmpfs /dev/shm";
+    Ran::of(desk.root_command("sh").args(["-c", one_mount])).ok();
     let programs = installed(desk.start());
     assert!(programs.len() >= 10, "{programs:?}");
     let each =
@@ -113,7 +116,7 @@ fn the_options_of_docker_run_reach_a_job_and_a_batch_that_is_handed_over() {
     );
 
     laptop.write("item", "");
-    laptop.write("list.txt", "wanted");
+    laptop.write("list.txt", "wanted\n");
     let step = "--setup-file list.txt --setup 'cp list.txt /kept'";
     let batch = format!("pitchin batch {options} {step} --via desk --each item");
     let ran = laptop.sh(&format!("{batch} -- -c 'sh /app/main.sh $(cat /kept; ls -A /work)'"));
