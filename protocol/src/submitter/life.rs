@@ -402,8 +402,21 @@ impl Life {
         }
     }
 
+    /// A result waits for room. The files of an interrupted attempt do not, since the job would
+    /// neither run again nor have its real result fetched meanwhile.
     pub fn note_unsaved(&mut self, cx: &mut Context<'_>, id: AttemptId) {
-        if self.job.verdict.is_none() && self.job.unsaved.replace(id) != Some(id) {
+        if self.job.verdict.is_some() {
+            return;
+        }
+        let outcome = self.job.open.iter().find(|it| it.id == id).and_then(Attempt::outcome);
+        if outcome.is_some_and(|outcome| self.runs_again_after(outcome)) {
+            let note = "a shutdown interrupted an attempt; the files that it saved are lost, \
+                        because they could not be written to pitchin's home";
+            self.job.notes.push(note.into());
+            self.close(cx, id);
+            self.save(cx);
+            self.decide(cx);
+        } else if self.job.unsaved.replace(id) != Some(id) {
             self.save(cx);
         }
     }
@@ -421,6 +434,11 @@ impl Life {
                 && !self.job.request.runs_at_most_once();
             let patience = if unanswered || self.job.cancelled {
                 AWAIT_ANSWER
+            } else if attempt.outcome().is_some_and(|it| it.ending == Ending::Interrupted)
+                && !self.job.request.runs_at_most_once()
+            {
+                // It has stopped, so waiting saves no work, however long it had run.
+                LEAST_PATIENCE
             } else {
                 LEAST_PATIENCE.max(running / 4)
             };

@@ -319,6 +319,28 @@ fn an_interrupted_attempt_is_set_aside_and_is_no_loss_even_if_its_worker_goes_fi
 }
 
 #[test]
+fn an_interrupted_job_runs_again_soon_if_its_worker_goes_or_its_files_find_no_room() {
+    for has_room in [true, false] {
+        let mut rig = Rig::new();
+        rig.feed(submit(1, 1));
+        for _ in 0..200 {
+            rig.report(1, 1, AttemptState::Running);
+            rig.wait(1);
+        }
+        rig.report(1, 1, finished(Ending::Interrupted));
+        if has_room {
+            rig.wait(life::LEAST_PATIENCE.as_secs() + 1);
+        } else {
+            rig.feed(Event::Unsaved(attempt(1)));
+        }
+        let job = rig.submitter.job(JOB).unwrap();
+        assert!(job.runner().is_none_or(|runner| runner.id == attempt(2)), "{job:?}");
+        assert_eq!((job.lost(), job.notes.len()), (0, usize::from(!has_room)));
+        assert_eq!(job.open.iter().any(|open| open.id == attempt(1)), has_room);
+    }
+}
+
+#[test]
 fn an_attempt_that_is_handed_back_is_not_one_of_the_three() {
     let mut rig = Rig::new();
     rig.feed(submit(1, 1));
