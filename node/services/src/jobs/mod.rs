@@ -87,14 +87,9 @@ pub(crate) struct JobService {
 }
 
 impl JobService {
-    pub(crate) async fn submit(
-        &self,
-        mut call: Submit,
-        updates: &Updates,
-    ) -> Result<JobRecord, Error> {
+    pub(crate) async fn submit(&self, call: Submit, updates: &Updates) -> Result<JobRecord, Error> {
         self.daemon.get().mesh.check_not_a_copy()?;
-        // It is no part of what an idempotency key stands for.
-        let unattended = std::mem::take(&mut call.unattended);
+        let unattended = call.unattended;
         let Some(key) = key_of(&call).await? else {
             return self.commit(self.draft(call, updates).await?, unattended, updates).await;
         };

@@ -194,6 +194,8 @@ pub(crate) async fn key_of(call: &Submit) -> Result<Option<Key>, Error> {
             hasher.update_reader(File::open(stdin)?)?;
         }
         (call.out, call.overwrite, call.tag) = (Out::Folder("".into()), false, None);
+        // Nor is how it was typed, which release 0.1.0 did not record.
+        (call.unattended, call.secret) = (false, None);
         serde_json::to_writer(&mut hasher, &call)?;
         io::Result::Ok(Some(Key { key, request: hasher.finalize().into(), keyed, files: None }))
     });

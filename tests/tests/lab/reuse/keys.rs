@@ -35,6 +35,22 @@ fn a_key_conflicts_once_a_file_has_changed_and_not_for_a_touch_or_its_own_result
 }
 
 #[test]
+fn a_key_does_not_depend_on_detaching_or_on_how_a_variable_was_typed() {
+    let (laptop, [_desk]) = Lab::new().laptop_with(["desk"]);
+    laptop.env("WHO", "Ada");
+    for command in [
+        "run --key plain-job",
+        "run --via desk --key job-via-desk",
+        "batch --range 1..1 --key plain-batch",
+    ] {
+        let [first, again] = ["--detach --env WHO=Ada", "--env WHO"]
+            .map(|options| laptop.json(sh(&format!("{command} {options}"), "true")));
+        assert!(first["job_id"].is_string(), "{first:#}");
+        assert_eq!(again["job_id"], first["job_id"], "{command}: {again:#}");
+    }
+}
+
+#[test]
 fn a_keyed_job_never_runs_on_other_contents_than_its_key_stands_for() {
     let lab = Lab::new();
     let (laptop, [desk]) = lab.laptop_with(["desk"]);

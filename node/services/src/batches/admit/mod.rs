@@ -386,7 +386,14 @@ pub(super) fn check_table(recipe: &Recipe) -> Result<(), Error> {
 fn scope_of(asked: &Asked) -> Result<(Blake3, Option<Scope>), Error> {
     let (mut text, key) = match asked {
         Asked::Person(start) if start.key.is_none() => return Ok((Blake3([0; 32]), None)),
-        Asked::Person(start) => (json!([start.work, start.items, start.tag]), &start.key),
+        Asked::Person(start) => {
+            let mut work = start.work.clone();
+            if let api::batches::Work::Command(job) = &mut work {
+                // It only says how a variable was typed, which release 0.1.0 did not record.
+                job.secret = None;
+            }
+            (json!([work, start.items, start.tag]), &start.key)
+        }
         Asked::Assistant(call) => {
             (json!([call.id, call.items, call.defaults, call.tag]), &call.idempotency_key)
         }
