@@ -33,10 +33,17 @@ fn installed_programs_say_under_host_what_they_say_outside() {
     let command = ["sh", "-c", each, "sh"].into_iter().chain(programs.iter().map(String::as_str));
     let outside = Ran::of(desk.command("env").args(command.clone())).ok().text();
     let inside = desk.run(["run", "--"].into_iter().chain(command)).ok().text();
-    for (outside, inside) in outside.split("== ").zip(inside.split("== ")) {
-        assert_eq!(inside, outside);
-    }
-    assert_eq!(inside, outside);
+    let [outside, inside] = [&outside, &inside].map(|text| Vec::from_iter(text.split("== ")));
+    assert_eq!((outside.len(), inside.len()), (programs.len() + 1, programs.len() + 1));
+    let differences =
+        outside.into_iter().zip(inside).filter(|(outside, inside)| match inside.lines().next() {
+            // It opens the kernel's firewall before it reads its options, and no job may reach that.
+            Some(path) if path.ends_with("/nft") => {
+                !inside.contains("Unable to initialize Netlink socket")
+            }
+            _ => inside != outside,
+        });
+    assert_eq!(Vec::from_iter(differences), []);
 }
 
 /// The host gets an `/etc` of its own, in which `script` then runs as root.
@@ -122,7 +129,7 @@ fn the_options_of_docker_run_reach_a_job_and_a_batch_that_is_handed_over() {
     let ran = laptop.sh(&format!("{batch} -- -c 'sh /app/main.sh $(cat /kept; ls -A /work)'"));
     ran.ok().prints("/tmp app wanted item out");
 
-    laptop.sh("pitchin run app -u ghost").exits(125).says("--user names \"ghost\"");
+    laptop.sh("pitchin run app -u ghost").exits(125).says("user names \"ghost\"");
     laptop.sh("pitchin run app -u a:b:c").exits(2).says("USER:GROUP");
     laptop.sh("pitchin run app --setup-file list.txt").exits(2).says("--setup <COMMAND>");
 }
