@@ -8,7 +8,6 @@ pub const ASK_THE_PERSON: &str = " (ask the person to run the pitchin command in
 pub fn argument(param: Param) -> Option<&'static str> {
     Some(match param {
         Param::Command => "`command`",
-        Param::Image => "`image`",
         Param::Env => "`env`",
         Param::File => "`files`",
         Param::FileAt => "its path in `files`",

@@ -5,7 +5,6 @@ use protocol::hint::{Action, Param};
 pub fn option(param: Param) -> &'static str {
     match param {
         Param::Command => "`-- COMMAND`",
-        Param::Image => "IMAGE",
         Param::Env => "--env",
         Param::File => "--file",
         Param::FileAt => "--file SOURCE:DESTINATION",

@@ -142,7 +142,7 @@ impl CommunityService {
                 open.map(|it| it.id).filter(|id| id.to_string().starts_with(&prefix)).collect();
             if ids.is_empty() && !prefix.is_empty() {
                 return Err(ErrorKind::NotFound
-                    .because("this computer has no such open invitation")
+                    .because("this computer has no open invitation that matches")
                     .with_hint(hint![
                         Action::ListCommunities,
                         " lists them, on the computer that made them"
