@@ -20,6 +20,12 @@ fn installed(desk: &Node) -> Vec<String> {
     found.text().lines().map(String::from).collect()
 }
 
+fn sorted_lines(text: &str) -> Vec<&str> {
+    let mut lines = Vec::from_iter(text.lines());
+    lines.sort();
+    lines
+}
+
 #[test]
 fn installed_programs_say_under_host_what_they_say_outside() {
     let desk = Lab::new().user_node("desk");
@@ -41,7 +47,8 @@ fn installed_programs_say_under_host_what_they_say_outside() {
             Some(path) if path.ends_with("/nft") => {
                 !inside.contains("Unable to initialize Netlink socket")
             }
-            _ => inside != outside,
+            // groff's two helpers print at the same time.
+            _ => sorted_lines(inside) != sorted_lines(outside),
         });
     assert_eq!(Vec::from_iter(differences), []);
 }
