@@ -39,6 +39,16 @@ pub fn decode(bytes: &[u8]) -> Result<String, DecodeError> {
     Ok(text.into_owned())
 }
 
+/// Explains a syntax error in `line` that may come from a character which only looks like a space
+/// or a quote. Text that is pasted from a web page or a chat often has them.
+pub fn explain_lookalike(line: &str) -> Option<String> {
+    let found = line.chars().find(|character| "\u{a0}\u{200b}“”‘’".contains(*character))?;
+    Some(format!(
+        "it holds {}, which is not a plain space or quote; retype the line",
+        found.escape_unicode()
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -243,7 +243,13 @@ impl File {
         toml_edit::de::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let why = error.message().trim().replace("a JSON number", "a number, with no quotes");
-            TaskFileError::Syntax { line: before.matches('\n').count() + 1, problem: why }
+            let index = before.matches('\n').count();
+            let lookalike = text.lines().nth(index).and_then(os::text::explain_lookalike);
+            let is_toml = text.parse::<toml_edit::DocumentMut>().is_ok();
+            TaskFileError::Syntax {
+                line: index + 1,
+                problem: lookalike.filter(|_| !is_toml).unwrap_or(why),
+            }
         })
     }
 

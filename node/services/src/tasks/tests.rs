@@ -115,6 +115,7 @@ fn a_file_is_read_as_windows_saves_it() {
         assert_eq!(bench.job(id, json!({})).unwrap().command[2], "echo é\necho b");
     }
     bench.refuses("c", json!({}), "save it as UTF-8");
+    Bench::with(&[("d.toml", "command =\u{a0}'true'")]).refuses("d", json!({}), "it holds \\u{a0}");
 }
 
 #[test]

@@ -155,11 +155,8 @@ impl Source {
         Document::parse(self.text.clone()).map_err(|error| {
             let at = error.span().unwrap_or_default().start;
             let line = self.text.lines().nth(self.line(at) - 1).unwrap_or_default().trim();
-            // These come with text that is pasted from a web page or a chat, and look right.
-            let cause = match line.chars().find(|c| "\u{a0}\u{200b}“”‘’".contains(*c)) {
-                Some(odd) => format!("it holds {}; type the line afresh", odd.escape_unicode()),
-                None => printable(error.message()),
-            };
+            let cause =
+                os::text::explain_lookalike(line).unwrap_or_else(|| printable(error.message()));
             let line = printable(&format!("{line:.80}"));
             self.wrong(at, format!("`{line}` is not TOML: {cause}"))
         })
