@@ -1,4 +1,4 @@
-//! What a job that has ended leaves in its sandbox, and its result need not wait for.
+//! Deferred clean-up: a job's result is reported without waiting for its sandbox to be removed.
 
 use std::path::PathBuf;
 
@@ -8,19 +8,19 @@ use futures::future::BoxFuture;
 use crate::step::blocking;
 use crate::{Report, remove_folder};
 
-/// A back end's report, and the taking down of its walls, behind which nothing runs any more.
+/// A back end's report, and the teardown of its sandbox, in which nothing runs any more.
 pub(crate) struct Ran {
     pub report: Report,
     teardown: BoxFuture<'static, ()>,
 }
 
 impl Ran {
-    /// If `teardown` is dropped, the job's supervisor must still see to it.
+    /// If `teardown` is dropped, the job's supervisor must still do that work.
     pub fn before(report: Report, teardown: impl Future<Output = ()> + Send + 'static) -> Self {
         Self { report, teardown: teardown.boxed() }
     }
 
-    /// The report, once the walls are down.
+    /// Awaits the teardown, and returns the report.
     pub async fn finish(self) -> Report {
         self.teardown.await;
         self.report

@@ -18,7 +18,7 @@ use crate::engine::EngineOptions;
 /// How one node's sandboxes are set up.
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// A private folder that lasts. Its path tells this node's leftovers from another node's.
+    /// A private folder that lasts. Its path identifies what this node leaves behind in a crash.
     pub state: PathBuf,
     /// Which back end runs container jobs.
     pub backend: BackendChoice,
@@ -74,7 +74,7 @@ pub struct Job {
     pub env: BTreeMap<String, String>,
     /// A file to read as standard input, which is otherwise empty.
     pub stdin: Option<PathBuf>,
-    /// Its caps.
+    /// Its limits.
     pub limits: Limits,
     /// What is set aside for it. When all jobs together are over the node's capacity, the one that
     /// is furthest over its reservation is killed.
@@ -83,7 +83,7 @@ pub struct Job {
     pub grace: Duration,
     /// Globs of files in `/work` that are moved to the same paths in `/work/out` when it ends.
     pub get: Vec<String>,
-    /// How strong a wall it needs.
+    /// How the job is isolated.
     pub isolation: Isolation,
     /// Whether it may use this computer's network.
     pub network: bool,
@@ -93,7 +93,7 @@ pub struct Job {
     /// The indexes of the GPUs that are reserved for it.
     pub gpus: Vec<u32>,
     /// Whether it is a community member's. It then gets the processors and the disk only when the
-    /// owner's work leaves them idle, and no benefit of the doubt near the disk's reserve.
+    /// owner's work leaves them idle, and is stopped sooner near the disk's reserve.
     pub lent: bool,
 }
 
@@ -173,7 +173,7 @@ pub struct Io {
 }
 
 impl Io {
-    /// For a job that nobody listens to.
+    /// For a job whose output is not needed.
     pub(crate) fn discard() -> Self {
         let sink = || Box::new(tokio::io::sink());
         Self { stdout: sink(), stderr: sink(), started: oneshot::channel().0 }
@@ -189,7 +189,7 @@ pub struct Report {
     pub backend: Option<Backend>,
     /// What it used.
     pub usage: Usage,
-    /// The caps that nothing enforced.
+    /// The limits that were not enforced.
     pub unenforced: Vec<Limit>,
     /// What it left outside `/work/out` that its submitter should know of.
     pub skipped: Vec<Skipped>,

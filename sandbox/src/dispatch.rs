@@ -43,7 +43,7 @@ struct Inner {
 }
 
 impl Sandbox {
-    /// Sweeps away what an earlier run of this node left, and tries each back end by running
+    /// Removes what an earlier run of this node left, and tries each back end by running
     /// something in it. A computer on which none works opens too; its abilities say why.
     pub async fn open(options: Options) -> io::Result<Self> {
         let (site, stores) = {
@@ -161,12 +161,12 @@ impl Sandbox {
         });
     }
 
-    /// The engine that holds the person's own images, whether or not it runs jobs.
+    /// The engine that holds the user's own images, whether or not it runs jobs.
     pub async fn engine_client(&self) -> Result<Client, EngineError> {
         Client::find(&self.0.options.engine.addresses).await
     }
 
-    /// Takes out of the engine its copies of images that have left the store.
+    /// Removes the engine's copies of images that are no longer in the store.
     pub async fn prune_engine(&self) {
         if let Some(engine) = self.0.engine.get() {
             // What stays is tried again before the next image is loaded.

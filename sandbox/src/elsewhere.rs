@@ -16,7 +16,7 @@ use crate::pool::Control;
 use crate::step::Step;
 use crate::{Io, Job, Options, Report, VmChoice};
 
-/// A value that there cannot be, in each back end that there cannot be.
+/// Makes the back ends that do not exist on this system impossible to construct.
 enum Never {}
 
 pub(crate) struct Site {

@@ -60,7 +60,7 @@ pub fn make_shared_folder(folder: &std::path::Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// There is none where root is only the face of an ordinary user in a namespace of one id.
+/// `None` in a user namespace with one id, where root is really an ordinary user.
 fn spare_id() -> Option<u32> {
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     let maps = ["/proc/self/uid_map", "/proc/self/gid_map"].map(read);

@@ -39,7 +39,7 @@ impl Purpose {
         job.launch.user.as_deref().or((self == Self::Setup).then_some("0:0"))
     }
 
-    /// What holds of an image's `config`.
+    /// The part of an image's `config` that applies.
     pub fn config(self, config: &Config) -> Config {
         match self {
             Self::Job => config.clone(),
@@ -114,7 +114,7 @@ impl Process {
     }
 }
 
-/// Whether an image's trouble is the job's or this computer's.
+/// Blames an image error on either the job or this computer.
 pub(crate) fn image_ending(error: ImageError) -> Ending {
     if error.is_fault() {
         Ending::Fault(error.to_string())

@@ -1,5 +1,5 @@
 //! A set-up step: one shell command, run on an image as its root and with network, whose changes
-//! become a layer. It is walled in as a job is, and sees none of a job's inputs or variables, so
+//! become a layer. It is isolated as a job is, and sees none of a job's inputs or variables, so
 //! that its result depends only on the image, the command and the files that it was given.
 
 use std::collections::VecDeque;
@@ -23,11 +23,11 @@ use crate::step::{Step, blocking};
 use crate::{Io, Job, Sandbox, remove_folder};
 
 /// A job's timeout is chosen for its command, so the step has at least this long.
-const LEAST_TIME: Duration = Duration::from_mins(30);
+const MIN_TIMEOUT: Duration = Duration::from_mins(30);
 /// How much of the end of its output a failure shows.
 const TAIL_BYTES: usize = 2000;
 
-/// Nobody can answer a question, and a download cache would only fatten the layer.
+/// Nobody can answer a question, and a download cache would only enlarge the layer.
 const ENV: [(&str, &str); 5] = [
     ("APT_CONFIG", "/work/.apt.conf"),
     ("DEBIAN_FRONTEND", "noninteractive"),
@@ -39,7 +39,7 @@ const ENV: [(&str, &str); 5] = [
 const APT_CONFIG: &str = "APT::Sandbox::User \"root\";\n";
 
 /// What a step changes here is not kept: each job gets its own.
-const PASSING: [&str; 9] = [
+const TRANSIENT: [&str; 9] = [
     "dev",
     "proc",
     "sys",
@@ -53,7 +53,7 @@ const PASSING: [&str; 9] = [
 
 /// Whether `path`, from the root, is left out of the layer.
 pub(crate) fn is_passing(path: &Path) -> bool {
-    PASSING.iter().any(|passing| path.starts_with(passing))
+    TRANSIENT.iter().any(|passing| path.starts_with(passing))
 }
 
 /// What to run on an image, to make another.
@@ -94,7 +94,7 @@ impl Sandbox {
             },
             env: ENV.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             stdin: None,
-            limits: Limits { timeout: job.limits.timeout.max(LEAST_TIME), ..job.limits },
+            limits: Limits { timeout: job.limits.timeout.max(MIN_TIMEOUT), ..job.limits },
             reserved: job.reserved,
             // What a step that is stopped has made is thrown away.
             grace: Duration::ZERO,

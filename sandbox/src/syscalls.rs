@@ -64,7 +64,7 @@ const COMMON: &[Call] = calls! {
     SYS_sched_setparam SYS_sched_setscheduler SYS_sched_yield SYS_set_robust_list
     SYS_set_tid_address SYS_setpgid SYS_setpriority SYS_setsid SYS_sysinfo SYS_uname SYS_unshare
     SYS_wait4 SYS_waitid
-    // Identity, and further walls of the job's own.
+    // Identity, and sandboxes that the job makes itself.
     SYS_capget SYS_capset SYS_getegid SYS_geteuid SYS_getgid SYS_getgroups SYS_getresgid
     SYS_getresuid SYS_getuid SYS_landlock_add_rule SYS_landlock_create_ruleset
     SYS_landlock_restrict_self SYS_seccomp

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use protocol::ids::Sha256;
 use sha2::Digest;
 
-/// The addresses to try, in order. One that the person chose for their own `docker` or `podman`
-/// command is the only one, so that jobs never land on an engine that they did not mean.
+/// The addresses to try, in order. One that the user chose for their own `docker` or `podman`
+/// command is the only one, so that jobs never land on an engine that they did not intend.
 pub fn usual_addresses() -> Vec<String> {
     addresses(&|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }
@@ -45,7 +45,7 @@ fn well_known(home: Option<&Path>, variable: &dyn Fn(&str) -> Option<String>) ->
         ".rd/docker.sock",
         ".local/share/containers/podman/machine/podman.sock",
     ];
-    // A node that an MCP client started has lost this variable.
+    // A node that an MCP client started does not get this variable.
     let runtime = variable("XDG_RUNTIME_DIR")
         .unwrap_or_else(|| format!("/run/user/{}", rustix::process::getuid().as_raw()));
     let mut sockets = vec![Path::new(&runtime).join("docker.sock"), "/var/run/docker.sock".into()];

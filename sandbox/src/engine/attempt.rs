@@ -19,7 +19,7 @@ use crate::pool::Control;
 use crate::process::{HOSTNAME, Process, Purpose};
 use crate::{Io, Job, Report, cores};
 
-/// What lasts for a whole attempt.
+/// The state of one attempt.
 pub(super) struct Attempt<'a> {
     pub engine: &'a Engine,
     pub job: &'a Job,
@@ -77,7 +77,7 @@ impl Engine {
             Ok(ending) => ending,
             // It may still be running.
             Err(ending) => {
-                self.retire(&name, supervisor).await;
+                self.remove_container(&name, supervisor).await;
                 return Report { ending, ..report }.into();
             }
         };
@@ -85,15 +85,15 @@ impl Engine {
             (uses_spares && !control.stop.is_cancelled()).then(|| (job.clone(), image.clone()));
         let engine = Arc::clone(self);
         Ran::before(Report { ending, ..report }, async move {
-            engine.retire(&name, supervisor).await;
+            engine.remove_container(&name, supervisor).await;
             if let Some((job, image)) = next {
-                tokio::spawn(async move { engine.stand_by(job, image).await });
+                tokio::spawn(async move { engine.keep_spare(job, image).await });
             }
         })
     }
 
     /// Ends and removes the container `name`.
-    pub(super) async fn retire(&self, name: &str, supervisor: Supervisor) {
+    pub(super) async fn remove_container(&self, name: &str, supervisor: Supervisor) {
         match self.container(name).remove().await {
             Ok(()) => supervisor.dismiss().await,
             Err(_) => tracing::warn!(container = name, "left a container to its supervisor"),
@@ -139,7 +139,7 @@ impl<'a> Attempt<'a> {
         io: Io,
     ) -> Result<Ending, Ending> {
         let (ready, streams) = match waiting {
-            Some((script, streams)) => (self.furnish(image, script).await?, Some(streams)),
+            Some((script, streams)) => (self.prepare_spare(image, script).await?, Some(streams)),
             None => (self.prepare(image, purpose).await?, None),
         };
         let (ending, size) = self.watch(&ready, streams, io).await?;
@@ -151,7 +151,7 @@ impl<'a> Attempt<'a> {
         Ok(ending)
     }
 
-    /// Only the long steps heed a cancellation: a container whose creation was cut short could
+    /// Only the long steps can be cancelled: a container whose creation was cut short could
     /// appear after its removal.
     async fn prepare(&mut self, image: &Image, purpose: Purpose) -> Result<Ready<'a>, Ending> {
         let Self { engine, job, control, .. } = *self;
@@ -185,8 +185,8 @@ impl<'a> Attempt<'a> {
         self.measure(process, script).await
     }
 
-    /// The same for a spare, whose shell calls itself `script`.
-    async fn furnish(&mut self, image: &Image, script: String) -> Result<Ready<'a>, Ending> {
+    /// Like [`Self::prepare`], for a spare container whose shell has the name `script`.
+    async fn prepare_spare(&mut self, image: &Image, script: String) -> Result<Ready<'a>, Ending> {
         let Self { engine, job, .. } = *self;
         let process = engine.facts(image, &job.name).await?.process(job, image, Purpose::Job)?;
         if files::has_inputs(&job.work()) || process.command.otherwise.workdir != WORK {
@@ -223,8 +223,8 @@ impl<'a> Attempt<'a> {
                 Ending::Fault("the container engine cannot measure a container".into())
             })?,
         };
-        let walls = made?.host_config.unwrap_or_default();
-        self.report.unenforced = request::unenforced(&job.limits, &walls);
+        let host_config = made?.host_config.unwrap_or_default();
+        self.report.unenforced = request::unenforced(&job.limits, &host_config);
         Ok(Ready { process, script, allowance })
     }
 }

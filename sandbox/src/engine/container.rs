@@ -21,12 +21,12 @@ use super::error::{EngineError, Step};
 use super::files::Delivery;
 use super::{pipes, request};
 
-/// The bit of a mode that marks a symbolic link, in the language that engines are written in.
+/// The bit of a mode that marks a symbolic link, in Go's `os.FileMode`.
 pub(super) const GO_SYMLINK: u32 = 1 << 27;
 
 /// Something in a container's file system.
 pub(super) enum Found {
-    /// A symbolic link, and where it leads in the end.
+    /// A symbolic link, and its final target.
     Link(String),
     Other,
 }
@@ -73,9 +73,9 @@ impl Container<'_> {
         self.api.start_container(&self.name, None).await.step("start a container")
     }
 
-    /// Gives it the least weight for the disk, where the engine and the kernel have such a thing.
-    /// Asked for at its creation, that would keep it from starting on the others.
-    pub async fn yield_disk(&self) {
+    /// Gives it the lowest block I/O weight, where the engine and the kernel support that. This is
+    /// a separate request because, where they do not, a container created with it fails to start.
+    pub async fn lower_io_priority(&self) {
         let change = ContainerUpdateBody { blkio_weight: Some(10), ..Default::default() };
         self.api.update_container(&self.name, change).await.ok();
     }
@@ -113,19 +113,19 @@ impl Container<'_> {
 
     pub async fn inspect(&self) -> Result<ContainerInspectResponse, EngineError> {
         let inspect = || self.api.inspect_container(&self.name, None);
-        settled(inspect).await.step("inspect a container")
+        retry_unparsable(inspect).await.step("inspect a container")
     }
 
-    /// All that it was given and has written, with a sparse file in full. An engine can fail to
+    /// The size of its inputs and writes, with sparse files in full. An engine can fail to
     /// measure folders that change under it, or are very deep.
     pub async fn size(&self) -> Option<Bytes> {
         let options = || Some(InspectContainerOptions { size: true });
-        let found = settled(|| self.api.inspect_container(&self.name, options())).await;
+        let found = retry_unparsable(|| self.api.inspect_container(&self.name, options())).await;
         found.ok()?.size_rw?.try_into().ok().map(Bytes)
     }
 
     /// The first MiB of what the shell `script` prints inside it, run as `user` or as the job's.
-    pub async fn ask(&self, script: &str, user: Option<&str>) -> Option<String> {
+    pub async fn exec(&self, script: &str, user: Option<&str>) -> Option<String> {
         let (cmd, env) = (Some(vec!["/bin/sh", "-c", script]), Some(vec!["PATH=/usr/bin:/bin"]));
         let (working_dir, attach_stdout) = (Some("/"), Some(true));
         let request =
@@ -169,7 +169,7 @@ impl Container<'_> {
         }
     }
 
-    /// What `read` makes of a tar of `path`.
+    /// Streams a tar of `path` to `read`, and returns its result.
     pub async fn fetch<T: Send + 'static>(
         &self,
         path: &str,
@@ -193,9 +193,9 @@ impl Container<'_> {
     }
 }
 
-/// Asks again while the answer cannot be read: between a container's exit and its clean-up, Podman
+/// Retries while the response cannot be parsed: between a container's exit and its clean-up, Podman
 /// reports a state that Docker's API does not have.
-pub(super) async fn settled<T, F>(request: impl Fn() -> F) -> Result<T, Error>
+pub(super) async fn retry_unparsable<T, F>(request: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {

@@ -1,7 +1,7 @@
-//! Holds a container to its disk limit, and keeps it out of the host's reserve.
+//! Enforces a container's disk limit, and the free space that is reserved for the host.
 //!
-//! Few engines can cap a container's layer, so this watches. Free space is cheap to read; the
-//! engine is asked for the layer's size when enough has gone, and now and then besides.
+//! Few engines can cap a container's layer, so this polls. Free space is cheap to read. The engine is
+//! asked for the layer's size when free space has dropped enough, and also at intervals.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -16,8 +16,8 @@ const PAUSE: Duration = Duration::from_millis(20);
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 /// How far short of the reserve a job is stopped: stopping it through an engine takes a while.
 const MARGIN: Bytes = Bytes::gib(1);
-/// What may go from a disk that others have filled, before the job is blamed.
-const TRIFLE: Bytes = Bytes::mib(8);
+/// How far free space may drop on a disk that others have filled, before the job is blamed.
+const TOLERANCE: Bytes = Bytes::mib(8);
 
 /// What one container may write.
 pub(super) struct Allowance<'a> {
@@ -31,27 +31,27 @@ pub(super) struct Allowance<'a> {
 
 impl Allowance<'_> {
     /// Whether a layer of `size` bytes is within the limit.
-    pub fn admits(&self, size: Bytes) -> bool {
+    pub fn allows(&self, size: Bytes) -> bool {
         size - self.inputs <= self.limit
     }
 
-    /// Returns when `container` has written more than it may. Each size is told to `control`.
-    pub async fn passed_by(&self, container: &Container<'_>, control: &Control) {
+    /// Returns when `container` has written more than it may. Reports each size to `control`.
+    pub async fn until_exceeded(&self, container: &Container<'_>, control: &Control) {
         let free = || os::free_space(self.disk).unwrap_or(Bytes(u64::MAX));
         let at_first = free();
         let floor = self.reserve + MARGIN.min(Bytes((at_first - self.reserve).0 / 2));
         // Free space also shows the deleted files that a job holds open, which its layer does not.
         let reserve = async {
-            while free() >= floor.min(at_first - TRIFLE) {
+            while free() >= floor.min(at_first - TOLERANCE) {
                 tokio::time::sleep(PAUSE).await;
             }
         };
         let limit = async {
             let (mut size, mut free_then) = (self.inputs, at_first);
             let mut due = Instant::now() + MEASURE_EVERY;
-            while self.admits(size) {
+            while self.allows(size) {
                 tokio::time::sleep(PAUSE).await;
-                if Instant::now() >= due || !self.admits(size + (free_then - free())) {
+                if Instant::now() >= due || !self.allows(size + (free_then - free())) {
                     let began = Instant::now();
                     free_then = free();
                     size = container.size().await.unwrap_or(size);

@@ -1,4 +1,4 @@
-//! Why an engine cannot be found, or did not do as it was asked.
+//! Why an engine cannot be found, or failed a request.
 
 use std::error::Error as _;
 use std::io;
@@ -23,7 +23,7 @@ pub enum EngineError {
     /// The socket is there, but not for this user.
     #[error("this user may not open {0}; join the `docker` group, or use a rootless engine")]
     Forbidden(String),
-    /// It answers, but cannot give a job the wall that is promised.
+    /// It answers, but cannot isolate a job as promised.
     #[error("{0}")]
     Rejection(String),
     /// It refused a request, or did not answer.
@@ -33,7 +33,7 @@ pub enum EngineError {
         step: &'static str,
         /// The HTTP status, if it answered.
         status: Option<u16>,
-        /// In its own words.
+        /// The engine's message.
         cause: String,
     },
     /// This computer's own files or processes failed.

@@ -1,6 +1,6 @@
-//! Carries `/work` into a container, and `/work/out` back, as tar streams.
+//! Copies `/work` into a container, and `/work/out` back, as tar streams.
 //!
-//! Nothing is bind-mounted. A copy works alike where the engine is root, rootless, confined or in
+//! Nothing is bind-mounted. A copy works the same whether the engine is root, rootless, confined or in
 //! a virtual machine; it belongs to the image's user inside and to the node's outside; and it lies
 //! in the container's own layer, whose size the engine can tell.
 
@@ -117,7 +117,7 @@ pub(super) enum Unpacked {
 }
 
 /// Unpacks the entries of the engine's tar that have a `place` in `work`, up to `room` bytes of
-/// files. Links and pipes are made as they were, for whoever lists the outputs to judge. Nothing can
+/// files. Links and pipes are made as they were, and are checked when outputs are listed. Nothing can
 /// land outside `work`.
 pub(super) fn unpack(
     tar: &mut dyn Read,

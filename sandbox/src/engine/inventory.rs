@@ -2,7 +2,7 @@
 //!
 //! An image is loaded from the store on first need, and leaves the engine after it has left the
 //! store, so the store's bound holds for both. The copy has the same layers under a bare
-//! configuration: it shares their space with the person's own image without being that image, and
+//! configuration: it shares their space with the user's own image without being that image, and
 //! no `VOLUME` or `HEALTHCHECK` reaches the engine.
 
 use std::collections::HashMap;
@@ -16,7 +16,7 @@ use protocol::job::Ending;
 use serde_json::json;
 
 use super::client::patient;
-use super::container::{Container, Found, settled};
+use super::container::{Container, Found, retry_unparsable};
 use super::error::{EngineError, Step};
 use super::{Engine, files, os, pipes};
 use crate::Job;
@@ -28,16 +28,16 @@ const IMAGE: &str = "pitchin.image";
 /// On a container, and so on an image that was committed from one.
 const JOB: &str = "pitchin.job";
 
-/// What must be known of an image's files before its container can be described.
+/// What must be read from an image's files before its container can be created.
 #[derive(Debug, Clone)]
-pub(super) struct Facts {
+pub(super) struct ImageFacts {
     pub has_shell: bool,
     pub passwd: String,
     pub group: String,
 }
 
-impl Facts {
-    /// What `job` runs on the `image` that these are about.
+impl ImageFacts {
+    /// The process that `job` runs on `image`, from which these facts were read.
     pub fn process(self, job: &Job, image: &Image, purpose: Purpose) -> Result<Process, Ending> {
         let accounts = UserDatabase::new(self.passwd, self.group);
         Process::new(job, &purpose.config(image.config()), &accounts)
@@ -101,7 +101,7 @@ impl Engine {
     }
 
     /// Reads them once, from a container of the job's name that is never started.
-    pub(super) async fn facts(&self, image: &Image, job: &str) -> Result<Facts, EngineError> {
+    pub(super) async fn facts(&self, image: &Image, job: &str) -> Result<ImageFacts, EngineError> {
         if let Some(facts) = self.facts.lock().await.get(&image.id()) {
             return Ok(facts.clone());
         }
@@ -117,7 +117,7 @@ impl Engine {
             };
             container.fetch(&path, files::first_text).await.step("read the image's users")
         };
-        let facts = Facts {
+        let facts = ImageFacts {
             has_shell: container.stat("/bin/sh").await?.is_some(),
             passwd: text("/etc/passwd").await?,
             group: text("/etc/group").await?,
@@ -144,7 +144,8 @@ impl Engine {
     pub(super) async fn sweep(&self) -> Result<(), EngineError> {
         let options =
             ListContainersOptions { all: true, filters: self.ours(), ..Default::default() };
-        let listed = settled(|| self.client.api.list_containers(Some(options.clone()))).await;
+        let listed =
+            retry_unparsable(|| self.client.api.list_containers(Some(options.clone()))).await;
         for name in listed.step("list containers")?.into_iter().filter_map(|listed| listed.id) {
             // Its supervisor may be removing it at this moment.
             Container { api: &self.client.api, name }.remove().await.ok();
@@ -165,7 +166,7 @@ impl Engine {
         Ok(())
     }
 
-    /// One that the person has since put to use stays.
+    /// An image that the user has since started to use is kept.
     pub(super) async fn remove_image(&self, id: &str) {
         let options = None::<bollard::query_parameters::RemoveImageOptions>;
         self.client.api.remove_image(id, options, None).await.ok();

@@ -17,13 +17,13 @@ mod inventory;
 mod launch;
 mod os;
 mod pipes;
+mod probe;
 mod request;
 mod script;
 mod seccomp;
 mod spare;
 mod stop;
 mod supervisor;
-mod survey;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -56,12 +56,12 @@ pub struct EngineOptions {
     pub spares: bool,
 }
 
-/// An engine that is fit to run this node's jobs.
+/// An engine that is able to run this node's jobs.
 pub(crate) struct Engine {
     client: Client,
     stores: Stores,
     state: PathBuf,
-    /// Tells this node's containers and images from any other's.
+    /// Distinguishes this node's containers and images from those of other nodes.
     node: String,
     runtime: Option<String>,
     /// The engine's own folder, if it is on this computer's file system.
@@ -74,9 +74,9 @@ pub(crate) struct Engine {
     pub hard_limits: Vec<Limit>,
     /// Held while an image is loaded.
     loading: Mutex<()>,
-    /// Written while copies are removed, so that no job counts on one that is about to go.
+    /// Write-locked while images are removed, so that no job relies on one that is about to go.
     pruning: RwLock<()>,
-    facts: Mutex<BTreeMap<Sha256, inventory::Facts>>,
+    facts: Mutex<BTreeMap<Sha256, inventory::ImageFacts>>,
     keeps_spares: bool,
     spares: spare::Spares,
 }
@@ -93,7 +93,7 @@ impl Engine {
         }
         let runtime = options.engine.runtime.clone();
         if let Some(runtime) = &runtime {
-            // Podman takes the name, and uses its default all the same.
+            // Podman accepts the name, and then uses its default runtime anyway.
             let known = match client.flavor {
                 Flavor::Docker => info.runtimes.iter().flatten().any(|(name, _)| name == runtime),
                 Flavor::Podman => info.default_runtime.as_ref() == Some(runtime),

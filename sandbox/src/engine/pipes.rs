@@ -1,4 +1,4 @@
-//! Joins the engine's streams to code that reads and writes archives by blocking.
+//! Connects the engine's async streams to blocking code that reads and writes archives.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 
@@ -24,7 +24,7 @@ pub(super) fn produce(
     (ReaderStream::with_capacity(reader, BUFFER_BYTES), async { task.await? })
 }
 
-/// What `read` makes of `stream`.
+/// Passes `stream` to the blocking function `read`, and returns its result.
 pub(super) async fn consume<T: Send + 'static>(
     stream: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
     read: impl FnOnce(&mut dyn Read) -> io::Result<T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! Describes a job's container to the engine, and checks what the engine made of it.
+//! Builds the request for a job's container, and checks which limits the engine applied.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,7 +17,7 @@ use crate::process::{HOSTNAME, Process};
 use crate::{Attached, Job};
 
 const CPU_PERIOD_US: i64 = 100_000;
-/// The least that the kernel takes; the usual is 1024.
+/// The kernel's minimum. The default is 1024.
 const LENT_CPU_SHARES: i64 = 2;
 
 /// Podman can give these to every container, and they may hold the owner's password.
@@ -98,12 +98,12 @@ impl Engine {
             stdin_once: stdin,
             // It saves a tenth of a second, and loopback is still there.
             network_disabled: Some(!job.network),
-            host_config: Some(self.walls(job, process)?),
+            host_config: Some(self.host_config(job, process)?),
             ..self.bare_request(image, &job.name)
         })
     }
 
-    fn walls(&self, job: &Job, process: &Process) -> io::Result<HostConfig> {
+    fn host_config(&self, job: &Job, process: &Process) -> io::Result<HostConfig> {
         let texts = |texts: &[&str]| Some(texts.iter().map(|text| text.to_string()).collect());
         let profile = self.seccomp(job.lent)?;
         // Podman refuses a limit that it cannot enforce.
@@ -175,8 +175,8 @@ fn read_only(folder: &Attached) -> Mount {
     }
 }
 
-/// The limits that the engine did not take as they were asked for. Docker drops one that the kernel
-/// lacks with no more than a warning.
+/// The limits that the engine did not apply as requested. Docker only warns when it drops one that
+/// the kernel does not support.
 pub(super) fn unenforced(limits: &Limits, made: &HostConfig) -> Vec<Limit> {
     let taken = [
         (Limit::Cpus, made.cpu_quota.filter(|_| made.cpu_period == Some(CPU_PERIOD_US))),

@@ -1,4 +1,4 @@
-//! The shell script that is a container's first process, and what it says on standard error.
+//! The shell script that is a container's first process, and its messages on standard error.
 //!
 //! An engine writes a container's command and environment into databases where deleted bytes
 //! linger, so they travel in this file instead. The script also outlives the command: it reaps
@@ -18,16 +18,16 @@ const INHERITED: &str = "HOME HOSTNAME NVIDIA_VISIBLE_DEVICES OLDPWD PATH PWD SH
     FTP_PROXY HTTP_PROXY HTTPS_PROXY NO_PROXY ftp_proxy http_proxy https_proxy no_proxy";
 /// Names that some shell refuses to assign freely.
 const RESERVED: [&str; 7] = ["BASHOPTS", "EUID", "LINENO", "OPTIND", "PPID", "SHELLOPTS", "UID"];
-/// Podman's root folder is closed even to its owner, and a job's root has no power to pass that by.
-/// BusyBox tells root that it may write anywhere, so there is no asking first.
+/// Podman's root folder is read-only even for its owner, and a job's root has no capability to
+/// override that. BusyBox's `test -w` is always true for root, so this cannot check first.
 const OPEN_ROOT: &str = "[ ! -O / ] || chmod 755 /";
-/// Beside the weights of its cgroup, which hold whatever programs the image has.
-const GIVE_WAY: &str = "{ renice -n 19 -p $$; ionice -c 3 -p $$; } >/dev/null";
+/// In addition to the cgroup's weights, which work even if the image lacks these programs.
+const LOWER_PRIORITY: &str = "{ renice -n 19 -p $$; ionice -c 3 -p $$; } >/dev/null";
 /// What sizes the thread pools of OpenMP, the BLAS libraries, GNU `nproc`, Go and Python 3.13.
 pub(super) const THREAD_COUNTS: [&str; 3] = ["GOMAXPROCS", "OMP_NUM_THREADS", "PYTHON_CPU_COUNT"];
 const IS_PROGRAM: &str =
     r#"is_program() { for file; do [ -f "$file" ] && [ -x "$file" ] && return; done; }"#;
-/// For a program that is not there, the shell is left to say why.
+/// If the program is missing, `exec` fails and the shell prints the reason.
 const LOOKUP: &str = r#"case $1 in
   */*) [ -f "$1" ] && [ -x "$1" ] ;;
   *) command -v -- "$1" >/dev/null ;;
@@ -39,7 +39,7 @@ const NOTE_TERMINATE: &str = "stopping=; trap stopping=1 VTALRM";
 /// A shell dies of SIGTERM at once, while its children may still be saving their work.
 const AWAIT_CHILDREN: &str =
     r#"while [ "$stopping" ] && kill -0 -1; do (sleep 0.1 || sleep 1); done"#;
-/// The job may have used up its processes, so all is said before a program is started. An engine
+/// The job may have used up its processes, so the report uses only shell built-ins. An engine
 /// takes as long to copy an empty `out` as to run a short job, and no time to find it missing.
 const EPILOGUE: &str = r#"oom=0 cpu=0 peak=0
 for file in memory.events memory/memory.oom_control cpu.stat; do
@@ -92,12 +92,12 @@ pub(super) fn text<'a>(
     }
     let env = if words.is_empty() { String::new() } else { format!("env -- {}", words.join(" ")) };
     let (choice, threads) = (choice(command), limit_threads(threads));
-    let give_way = if lent { GIVE_WAY } else { "" };
-    // The braces have it all read before the job can change the file. Its own standard error is
+    let lower_priority = if lent { LOWER_PRIORITY } else { "" };
+    // The braces make the shell read it all before the job can change it. Its own standard error is
     // closed, or the shell would add "Killed" to the job's. A core file could reach the host's
     // crash handler, with the job's memory in it.
     format!(
-        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{NOTE_TERMINATE}\n{OPEN_ROOT}\n{give_way}\n(\n{threads}\n{choice}\
+        "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{NOTE_TERMINATE}\n{OPEN_ROOT}\n{lower_priority}\n(\n{threads}\n{choice}\
          exec 2>&3 3>&-\nunset {INHERITED}\n{exports}{LOOKUP}\nexec {env} \"$@\"\n)\ncode=$?\n\
          [ $code != {KILLED_BY_FILTER} ] || echo 'pitchin: {FOREIGN_PROGRAM}' >&3\n{AWAIT_CHILDREN}\n{EPILOGUE}\n}}\n"
     )
@@ -140,8 +140,8 @@ fn limit_threads(Threads { count, cores }: &Threads) -> String {
     format!("read -r pid _ </proc/self/stat && taskset -p {mask} \"$pid\" >/dev/null || {export}")
 }
 
-/// What [`AWAIT`], under the name `path`, is told in order to run `script`.
-pub(super) fn dictation(script: &str, path: &str) -> String {
+/// The standard input that makes [`AWAIT`], running under the name `path`, run `script`.
+pub(super) fn spare_input(script: &str, path: &str) -> String {
     format!("{script}{path}\n")
 }
 
@@ -166,7 +166,7 @@ pub(super) struct Counters {
 /// Takes the script's lines out of a job's standard error. A shell starts each of its messages with
 /// the script's path, which is too random to be met by chance.
 #[derive(Debug)]
-pub(super) struct Sieve {
+pub(super) struct StderrFilter {
     mark: Vec<u8>,
     /// The start of the mark, or the mark and an unfinished line.
     held: Vec<u8>,
@@ -174,14 +174,14 @@ pub(super) struct Sieve {
     /// Set once the script has finished.
     pub counters: Option<Counters>,
     /// Why the shell could not start the command.
-    pub complaint: Option<String>,
+    pub start_error: Option<String>,
 }
 
-impl Sieve {
+impl StderrFilter {
     /// For the script at `path`, whose only slash is its first character.
     pub fn new(path: &str, started: oneshot::Sender<()>) -> Self {
         let (mark, started) = (format!("{path}: ").into(), Some(started));
-        Self { mark, held: Vec::new(), started, counters: None, complaint: None }
+        Self { mark, held: Vec::new(), started, counters: None, start_error: None }
     }
 
     /// The job's own part of `chunk`.
@@ -223,7 +223,7 @@ impl Sieve {
                 });
             }
             _ if line == "started" => drop(self.started.take().map(|started| started.send(()))),
-            _ => self.complaint = line.rsplit(": ").next().map(str::to_owned),
+            _ => self.start_error = line.rsplit(": ").next().map(str::to_owned),
         }
     }
 }
@@ -240,24 +240,25 @@ mod tests {
     }
 
     #[test]
-    fn the_sieve_passes_exactly_the_jobs_bytes_wherever_the_stream_is_cut() {
+    fn the_filter_passes_exactly_the_jobs_bytes_wherever_the_stream_is_cut() {
         let stream =
             b"a//.pit\xff/.pitchin-1: 3: exec: x: not found\nb/.pitchin-1: used 1 5 7\n/.p";
         for cut in 0..stream.len() {
-            let mut sieve = Sieve::new("/.pitchin-1", oneshot::channel().0);
-            let passed = [sieve.pass(&stream[..cut]), sieve.pass(&stream[cut..]), sieve.finish()];
+            let mut filter = StderrFilter::new("/.pitchin-1", oneshot::channel().0);
+            let passed =
+                [filter.pass(&stream[..cut]), filter.pass(&stream[cut..]), filter.finish()];
             assert_eq!(passed.concat(), b"a//.pit\xffb/.p");
-            assert_eq!(sieve.complaint.as_deref(), Some("not found"));
+            assert_eq!(filter.start_error.as_deref(), Some("not found"));
             let cpu_time = Duration::from_nanos(5);
             let counters = Counters { out_of_memory: true, cpu_time, peak_memory: Bytes(7) };
-            assert_eq!(sieve.counters, Some(counters));
+            assert_eq!(filter.counters, Some(counters));
         }
     }
 
     #[test]
-    fn the_sieve_holds_no_endless_line() {
+    fn the_filter_holds_no_endless_line() {
         let stream = [b"/.pitchin-1: ", &[b'x'; 2 * MAX_LINE_BYTES][..]].concat();
-        assert_eq!(Sieve::new("/.pitchin-1", oneshot::channel().0).pass(&stream), stream);
+        assert_eq!(StderrFilter::new("/.pitchin-1", oneshot::channel().0).pass(&stream), stream);
     }
 
     #[cfg(unix)]
@@ -266,11 +267,11 @@ mod tests {
         let argv = ["sh", "-c", "printf %s \"$0\"; cat", " a\\\n b "].map(String::from);
         let script = script_for(&argv, [("PATH", "/usr/bin:/bin")].into_iter());
         let run = |input: String| {
-            let feed = r#"printf %s "$1" | /bin/sh -c "$2" /.pitchin-1"#;
+            let copy_stdin = r#"printf %s "$1" | /bin/sh -c "$2" /.pitchin-1"#;
             let mut shell = std::process::Command::new("/bin/sh");
-            shell.args(["-c", feed, "sh", &input, AWAIT]).output().unwrap().stdout
+            shell.args(["-c", copy_stdin, "sh", &input, AWAIT]).output().unwrap().stdout
         };
-        assert_eq!(run(dictation(&script, "/.pitchin-1") + "rest\n"), b" a\\\n b rest\n");
+        assert_eq!(run(spare_input(&script, "/.pitchin-1") + "rest\n"), b" a\\\n b rest\n");
         assert_eq!(run(script), b"");
     }
 

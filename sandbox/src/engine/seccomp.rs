@@ -1,4 +1,4 @@
-//! [`crate::syscalls`] as an engine's seccomp profile. The engines' own would not do: Podman's lets
+//! [`crate::syscalls`] as an engine's seccomp profile. Their default profiles are not enough: Podman's lets
 //! a job make a user namespace and mount in it, and Docker can be set to have none.
 
 use serde_json::{Value, json};

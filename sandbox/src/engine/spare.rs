@@ -1,7 +1,7 @@
 //! Containers that are started ahead of their jobs, since starting one is most of a short job.
 //!
-//! A job that has ended leaves a fresh container like its own, whose shell waits for a script. It
-//! has had nothing of any job, and serves one: the next that would have asked for the same.
+//! When a job ends, a fresh container like its own is started, whose shell waits for a script. It
+//! holds no data of any job, and is used once, by the next job that needs an identical container.
 
 use std::time::Duration;
 
@@ -19,19 +19,19 @@ use crate::Job;
 use crate::image::Image;
 use crate::process::{Process, Purpose};
 
-/// The most that wait at once.
+/// The most spares that exist at once.
 const MAX_SPARES: usize = 4;
-/// How long each waits.
-const STANDBY: Duration = Duration::from_mins(10);
+/// How long an unused spare is kept.
+const SPARE_LIFETIME: Duration = Duration::from_mins(10);
 
-/// Those that wait, the oldest first.
+/// The unused spares, oldest first.
 pub(super) type Spares = Mutex<Vec<Spare>>;
 
 /// A running container with no job.
 pub(super) struct Spare {
-    /// What stands for a job's name in the container's.
+    /// Takes the place of a job's name in the container's name.
     pub name: String,
-    /// What its shell calls itself, in place of a script's path.
+    /// Its shell's `$0`, which is otherwise the script's path.
     pub script: String,
     pub supervisor: Supervisor,
     pub streams: AttachContainerResults,
@@ -40,7 +40,7 @@ pub(super) struct Spare {
 }
 
 impl Engine {
-    /// Whether such a job uses spares. What a job is lent or given must not be held for another.
+    /// Whether such a job uses spares. A spare must not hold resources that are meant for one job.
     pub(super) fn has_spares_for(&self, job: &Job) -> bool {
         self.keeps_spares
             && !job.lent
@@ -50,7 +50,7 @@ impl Engine {
     }
 
     /// Keeps a spare for a job like `job`, until it is taken or has waited long enough.
-    pub(super) async fn stand_by(&self, job: Job, image: Image) {
+    pub(super) async fn keep_spare(&self, job: Job, image: Image) {
         let script = script_path(&job);
         let name = format!("spare-{}", &script[script.len() - 8..]);
         match self.start_spare(&Job { name: name.clone(), ..job }, script, &image).await {
@@ -62,7 +62,7 @@ impl Engine {
         tracing::info!("a spare container waits");
         let mut excess = MAX_SPARES..self.spares.lock().await.len();
         self.discard_spares(|_| excess.next().is_some()).await;
-        tokio::time::sleep(STANDBY).await;
+        tokio::time::sleep(SPARE_LIFETIME).await;
         self.discard_spares(|spare| spare.name == name).await;
     }
 
@@ -85,7 +85,7 @@ impl Engine {
     pub(super) async fn discard_spares(&self, mut unwanted: impl FnMut(&Spare) -> bool) {
         let gone = Vec::from_iter(self.spares.lock().await.extract_if(.., |it| unwanted(it)));
         for Spare { name, supervisor, .. } in gone {
-            self.retire(&name, supervisor).await;
+            self.remove_container(&name, supervisor).await;
         }
     }
 

@@ -26,7 +26,7 @@ pub(super) async fn allow_grace(terminate: impl Future<Output = bool>, grace: Du
 pub(super) async fn terminate(container: &Container<'_>, has_script: bool) -> bool {
     if has_script {
         // An engine signals only process 1, which is the script. Root reaches every user's processes.
-        return container.ask(script::TERMINATE, Some("0:0")).await.is_some();
+        return container.exec(script::TERMINATE, Some("0:0")).await.is_some();
     }
     // The kernel drops a signal for which process 1 has no handler.
     let options = KillContainerOptions { signal: "SIGTERM".into() };

@@ -1,6 +1,6 @@
-//! The process that ends a container when the node cannot: an engine would let it run for ever.
+//! The process that ends a container when the node cannot: an engine would let it run forever.
 //!
-//! It is this program again. Each line on its standard input is the milliseconds until the job's
+//! It runs this same binary. Each line on its standard input is the milliseconds until the job's
 //! deadline, at which it kills the container. When its input ends, the node has gone, and it
 //! removes the container.
 
@@ -19,7 +19,7 @@ const ROLE: &str = "--supervise-container";
 /// How many times it asks an engine that does not answer, a second apart.
 const TRIES: usize = 60;
 
-/// The node's handle. Dropping it has the container removed.
+/// The node's handle. When it is dropped, the supervisor removes the container.
 pub(super) struct Supervisor(Child);
 
 impl Supervisor {

@@ -1,4 +1,4 @@
-//! Starts a container, carries its streams, stops it when it must, and gives the verdict.
+//! Starts a container, copies its streams, stops it if necessary, and reports how it ended.
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
@@ -17,13 +17,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::attempt::{Attempt, Ready};
 use super::error::{EngineError, Step};
-use super::script::{self, Sieve};
-use super::{Flavor, stop, survey};
+use super::script::{self, StderrFilter};
+use super::{Flavor, probe, stop};
 use crate::Io;
 use crate::command::CANNOT_ENTER;
 
 /// How long an engine may take to start a container, before the job's own time counts.
-const STARTING: Duration = Duration::from_mins(2);
+const START_TIMEOUT: Duration = Duration::from_mins(2);
 /// How often usage is read, for a job that is killed or has no script to report it.
 const SAMPLE: Duration = Duration::from_millis(500);
 /// The exit code after SIGKILL.
@@ -41,7 +41,7 @@ impl Attempt<'_> {
         const DEADLINE: &str = "give the job's supervisor its deadline";
         let timeout = self.job.limits.timeout;
         let longest = timeout.saturating_add(self.job.grace);
-        self.supervisor.allow(longest.saturating_add(STARTING)).await.step(DEADLINE)?;
+        self.supervisor.allow(longest.saturating_add(START_TIMEOUT)).await.step(DEADLINE)?;
         let is_spare = streams.is_some();
         let streams = match self.start(ready, streams).await {
             Ok(streams) => streams,
@@ -54,10 +54,10 @@ impl Attempt<'_> {
         self.supervisor.allow(longest).await.step(DEADLINE)?;
         // An update takes from a container the devices that NVIDIA's hook gave it.
         if self.job.lent && self.job.gpus.is_empty() {
-            self.container.yield_disk().await;
+            self.container.lower_io_priority().await;
         }
-        let mut sieve = match &ready.script {
-            Some(path) => Some(Sieve::new(path, io.started)),
+        let mut filter = match &ready.script {
+            Some(path) => Some(StderrFilter::new(path, io.started)),
             None => {
                 io.started.send(()).ok();
                 None
@@ -66,7 +66,7 @@ impl Attempt<'_> {
         let mut usage = Usage::default();
         let ((code, stopped), output_is_whole) = {
             let ended = CancellationToken::new();
-            let output = carry(streams.output, io.stdout, io.stderr, sieve.as_mut());
+            let output = copy_streams(streams.output, io.stdout, io.stderr, filter.as_mut());
             let output =
                 async { Ok(self.control.copy_output(output, &ended, self.job.grace).await) };
             let end = async {
@@ -79,8 +79,9 @@ impl Attempt<'_> {
         let elapsed = began.elapsed();
         let (state, size) = tokio::join!(self.container.inspect(), self.container.size());
         let state = state?.state.unwrap_or_default();
-        let over = size.is_some_and(|size| !ready.allowance.admits(size));
-        let (counters, complaint) = sieve.map_or((None, None), |it| (it.counters, it.complaint));
+        let over = size.is_some_and(|size| !ready.allowance.allows(size));
+        let (counters, start_error) =
+            filter.map_or((None, None), |it| (it.counters, it.start_error));
         self.report.usage = Usage {
             run_time: run_time(&state).filter(|_| !is_spare).unwrap_or(elapsed),
             cpu_time: counters.map_or(usage.cpu_time, |counters| counters.cpu_time),
@@ -92,14 +93,14 @@ impl Attempt<'_> {
 
         let starved = state.oom_killed == Some(true) || counters.is_some_and(|it| it.out_of_memory);
         let killed = code == KILLED && counters.is_none();
-        let ending = match (stopped, complaint) {
+        let ending = match (stopped, start_error) {
             (Some(reason), _) if reason != Ending::Timeout => reason,
             _ if over => Ending::DiskLimit,
             _ if starved => Ending::OutOfMemory,
             (Some(reason), _) => reason,
             // The supervisor may have been first, and a frozen node may be late.
             _ if killed && elapsed >= timeout => Ending::Timeout,
-            // A job kills the script only on purpose, and Podman does not always know when memory did.
+            // Jobs rarely kill the script, and Podman does not always report an out-of-memory kill.
             _ if killed && ready.script.is_some() => match self.engine.client.flavor {
                 Flavor::Podman => Ending::OutOfMemory,
                 // A fault is not paid for.
@@ -134,7 +135,7 @@ impl Attempt<'_> {
             let streams = self.container.attach(self.job.stdin.is_some()).await?;
             return self.container.start().await.map(|()| streams);
         };
-        let words = script::dictation(&self.script_of(&ready.process), path);
+        let words = script::spare_input(&self.script_of(&ready.process), path);
         streams.input.write_all(words.as_bytes()).await.step(TELL)?;
         if self.job.stdin.is_none() {
             streams.input.shutdown().await.step(TELL)?;
@@ -152,11 +153,11 @@ impl Attempt<'_> {
         let mut exit = std::pin::pin!(self.container.wait());
         let reason = tokio::select! {
             code = &mut exit => return Ok((code?, None)),
-            Err(error) = feed(self.job.stdin.as_deref(), input) => return Err(error),
+            Err(error) = copy_stdin(self.job.stdin.as_deref(), input) => return Err(error),
             never = self.sample(usage) => match never {},
             () = self.control.stop.cancelled() => Ending::Cancelled,
-            () = ready.allowance.passed_by(&self.container, self.control) => Ending::DiskLimit,
-            reason = survey::until_breach(&self.container, &self.job.limits, &ready.allowance),
+            () = ready.allowance.until_exceeded(&self.container, self.control) => Ending::DiskLimit,
+            reason = probe::until_over_limit(&self.container, &self.job.limits, &ready.allowance),
                 if ready.script.is_some() => reason,
             () = tokio::time::sleep(self.job.limits.timeout) => Ending::Timeout,
         };
@@ -171,13 +172,13 @@ impl Attempt<'_> {
                 () = self.control.kill.cancelled() => {}
                 code = &mut exit => return Ok((code?, Some(reason))),
                 () = stop::allow_grace(terminate, self.job.grace) => {}
-                () = ready.allowance.passed_by(&self.container, self.control) => {}
+                () = ready.allowance.until_exceeded(&self.container, self.control) => {}
                 never = self.sample(usage) => match never {},
             }
         }
         // An engine can fail to kill what is ending anyway. The exit code settles it.
         let killed = self.container.kill().await;
-        match tokio::time::timeout(STARTING, exit).await {
+        match tokio::time::timeout(START_TIMEOUT, exit).await {
             Ok(code) => Ok((code?, Some(reason))),
             Err(late) => killed.and(Err(std::io::Error::from(late)).step("stop the job")),
         }
@@ -209,7 +210,7 @@ impl Attempt<'_> {
 }
 
 /// Sends the file `stdin`, and then the end of input. A job need not read it all.
-async fn feed(
+async fn copy_stdin(
     stdin: Option<&Path>,
     mut input: Pin<Box<dyn AsyncWrite + Send>>,
 ) -> Result<(), EngineError> {
@@ -223,11 +224,11 @@ async fn feed(
 }
 
 /// Copies the job's output to its sinks. What a sink fails to take is dropped.
-async fn carry(
+async fn copy_streams(
     mut output: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin,
     mut stdout: impl AsyncWrite + Unpin,
     mut stderr: impl AsyncWrite + Unpin,
-    mut sieve: Option<&mut Sieve>,
+    mut filter: Option<&mut StderrFilter>,
 ) {
     async fn put(sink: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) {
         if sink.write_all(bytes).await.is_ok() {
@@ -235,14 +236,14 @@ async fn carry(
         }
     }
     while let Some(Ok(piece)) = output.next().await {
-        match (piece, &mut sieve) {
+        match (piece, &mut filter) {
             (LogOutput::StdOut { message }, _) => put(&mut stdout, &message).await,
             (LogOutput::StdErr { message }, None) => put(&mut stderr, &message).await,
             (LogOutput::StdErr { message }, Some(it)) => put(&mut stderr, &it.pass(&message)).await,
             _ => {}
         }
     }
-    put(&mut stderr, &sieve.map(Sieve::finish).unwrap_or_default()).await;
+    put(&mut stderr, &filter.map(StderrFilter::finish).unwrap_or_default()).await;
 }
 
 /// Why the engine could not start a program, if the cause was the program.

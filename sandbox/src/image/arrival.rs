@@ -1,4 +1,4 @@
-//! A layer on its way in from a registry or a peer. What has arrived outlasts a cut link and a
+//! Downloads of layers, from a registry or a peer. A download resumes after a lost link or a
 //! restart, and jobs that need the same layer fetch it once.
 
 use std::io::SeekFrom;
@@ -10,11 +10,11 @@ use protocol::units::Bytes;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 use tokio::sync::OwnedMutexGuard;
 
-use super::layer::Claim;
+use super::layer::ExpectedDigests;
 use super::store::PARTIAL;
 use super::{ImageError, Images, Layer, blocking};
 
-/// Where one layer stands.
+/// Whether a layer still has to be downloaded.
 #[derive(Debug)]
 pub enum Arrival {
     /// It is in the store.
@@ -23,7 +23,7 @@ pub enum Arrival {
     Missing(Box<Partial>),
 }
 
-/// The start of a layer, which only its holder may add to.
+/// A partly downloaded layer. Whoever has this value is its only writer.
 #[derive(Debug)]
 pub struct Partial {
     images: Images,
@@ -32,7 +32,7 @@ pub struct Partial {
     path: PathBuf,
     file: tokio::fs::File,
     offset: u64,
-    /// Whether it holds bytes from an earlier transfer, which a crash may have spoilt.
+    /// Whether it holds bytes from an earlier transfer, which a crash may have corrupted.
     resumed: bool,
     turn: OwnedMutexGuard<()>,
 }
@@ -87,7 +87,7 @@ impl Partial {
         Ok(())
     }
 
-    /// Says that some of its bytes come from a source that may be wrong, as an earlier transfer may.
+    /// Records that some bytes may be wrong, so that a bad digest restarts the download.
     pub fn doubt(&mut self) {
         self.resumed = true;
     }
@@ -99,15 +99,15 @@ impl Partial {
         Ok(())
     }
 
-    /// Checks the layer and puts it in the store. If bytes from an earlier transfer may be what
-    /// is wrong with it, it is missing once more, from the start.
+    /// Checks the layer and puts it in the store. If the check fails and bytes from an earlier
+    /// transfer may be the cause, the download restarts.
     pub async fn finish(self) -> Result<Arrival, ImageError> {
         let Self { images, blob, diff_id, path, file, resumed, turn, .. } = self;
         drop(file);
         let store = images.clone();
         let (admitted, turn) = blocking(move || {
-            let claim = Claim { digest: Some(blob.digest), diff_id: Some(diff_id) };
-            let admitted = store.admit(&path, claim);
+            let expected = ExpectedDigests { digest: Some(blob.digest), diff_id: Some(diff_id) };
+            let admitted = store.admit(&path, expected);
             if path.exists() {
                 std::fs::remove_file(path)?;
             }

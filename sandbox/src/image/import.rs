@@ -1,5 +1,5 @@
 //! Takes an image from a file: a `docker save` archive of either layout, an OCI archive or a tar
-//! of a root file system, each plain or packed. Its contents tell which.
+//! of a root file system, each compressed or not. The format is detected from the contents.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,15 +14,15 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::config::{self, MAX_JSON_BYTES};
 use super::error::quoted;
-use super::layer::Claim;
+use super::layer::ExpectedDigests;
 use super::manifest::{Descriptor, MAX_NESTING, Manifest};
-use super::meter::{ReadProgress, Sum, sha256};
-use super::walk::{self, Entry, Kind, Packing};
+use super::meter::{Digester, ReadProgress, sha256};
+use super::walk::{self, Compression, Entry, Kind};
 use super::{Image, ImageError, Images, Label, Layer, blocking};
 
 /// More files than an archive of images holds; a root file system's need not be remembered.
 const MAX_MEMBERS: usize = 20_000;
-/// How much of a stream is written between two looks at the free space.
+/// How much of a stream is written between two checks of the free space.
 const SPOOL_STEP: Bytes = Bytes::mib(64);
 
 impl Images {
@@ -75,8 +75,12 @@ impl Images {
         let work = move |meter: &ReadProgress| {
             images.build(Label::Recipe(key), |layers| {
                 let size = rewind(&mut tar)?;
-                let layer =
-                    layers.push_mut(images.copy_layer(tar, size, Claim::default(), meter)?);
+                let layer = layers.push_mut(images.copy_layer(
+                    tar,
+                    size,
+                    ExpectedDigests::default(),
+                    meter,
+                )?);
                 config::with_layer(base.json(), layer.diff_id())
             })
         };
@@ -105,20 +109,20 @@ impl Images {
         layers: &mut Vec<Layer>,
     ) -> Result<Vec<u8>, ImageError> {
         let size = rewind(&mut file)?;
-        let (mut survey, mut tar) = (Survey::default(), Sum::default());
+        let (mut scan, mut tar) = (TarScan::default(), Digester::default());
         meter.start(size);
-        walk::walk(tar.over(walk::plain(meter.watch(&file))?), size, |entry| survey.see(entry))?;
+        walk::walk(tar.over(walk::plain(meter.watch(&file))?), size, |entry| scan.see(entry))?;
         file.rewind()?;
         meter.start(size);
-        if !survey.is_archive() {
-            if survey.members.is_empty() {
+        if !scan.is_archive() {
+            if scan.members.is_empty() {
                 return Err(ImageError::malformed("the tar holds no files"));
             }
-            let claim = Claim { digest: None, diff_id: Some(tar.digest()) };
-            layers.push(self.copy_layer(file, size, claim, meter)?);
-            return Ok(config::bare(&survey.platform.unwrap_or(Platform::native()), tar.digest()));
+            let expected = ExpectedDigests { digest: None, diff_id: Some(tar.digest()) };
+            layers.push(self.copy_layer(file, size, expected, meter)?);
+            return Ok(config::bare(&scan.platform.unwrap_or(Platform::native()), tar.digest()));
         }
-        if Packing::of(&mut BufReader::new(&file))? != Packing::Plain {
+        if Compression::of(&mut BufReader::new(&file))? != Compression::Plain {
             self.make_room(Bytes(tar.size))?;
             file.rewind()?;
             let mut plain = tempfile::tempfile_in(self.tmp())?;
@@ -126,7 +130,7 @@ impl Images {
             file = plain;
         }
 
-        let archive = Archive { file, members: survey.members };
+        let archive = Archive { file, members: scan.members };
         let (config, paths) = archive.choose(name)?;
         let json = archive.json(&config)?;
         let diff_ids = config::parse(&json)?.diff_ids;
@@ -137,8 +141,8 @@ impl Images {
         for (path, diff_id) in paths.iter().zip(diff_ids) {
             let member = archive.open(path)?;
             let (size, digest) = (member.limit(), digest_in(path));
-            let claim = Claim { digest, diff_id: Some(diff_id) };
-            layers.push(self.copy_layer(member, size, claim, meter)?);
+            let expected = ExpectedDigests { digest, diff_id: Some(diff_id) };
+            layers.push(self.copy_layer(member, size, expected, meter)?);
         }
         Ok(json)
     }
@@ -152,7 +156,7 @@ fn rewind(file: &mut File) -> io::Result<u64> {
 
 /// What one pass over the outer tar finds.
 #[derive(Default)]
-struct Survey {
+struct TarScan {
     members: BTreeMap<PathBuf, Member>,
     /// That of the first program, since a root file system does not state its own.
     platform: Option<Platform>,
@@ -167,7 +171,7 @@ enum Member {
     Link(PathBuf),
 }
 
-impl Survey {
+impl TarScan {
     fn see(&mut self, entry: Entry<'_>) -> Result<(), ImageError> {
         let in_bin = entry.path.parent().is_some_and(|folder| folder.ends_with("bin"));
         if in_bin && self.platform.is_none() {
@@ -228,7 +232,8 @@ impl Archive {
         if self.members.contains_key(docker) {
             let saved: Vec<Saved> = serde_json::from_slice(&self.json(docker)?)
                 .map_err(|error| ImageError::malformed(format!("in manifest.json: {error}")))?;
-            let saved = the_one(saved, name, |image| image.repo_tags.clone().unwrap_or_default())?;
+            let saved =
+                select_image(saved, name, |image| image.repo_tags.clone().unwrap_or_default())?;
             return Ok((saved.config, saved.layers));
         }
         let blob = |part: &Descriptor| PathBuf::from(format!("blobs/sha256/{}", part.digest));
@@ -246,7 +251,7 @@ impl Archive {
             if listed.iter().any(is_native) {
                 listed.retain(is_native);
             }
-            path = blob(&the_one(listed, name, |part| {
+            path = blob(&select_image(listed, name, |part| {
                 let keys = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
                 keys.iter().filter_map(|key| part.annotations.get(*key).cloned()).collect()
             })?);
@@ -284,7 +289,7 @@ fn digest_in(path: &Path) -> Option<Sha256> {
 }
 
 /// The only one of `images`, or the one that is called `name`.
-fn the_one<T>(
+fn select_image<T>(
     mut images: Vec<T>,
     name: Option<&Name>,
     names: impl Fn(&T) -> Vec<String>,

@@ -55,7 +55,7 @@ impl ReadProgress {
     }
 }
 
-/// Shows each piece that is read to a function, which may fail the read.
+/// Passes each chunk that is read to a function, which may fail the read.
 pub(super) struct Tap<R, F> {
     reader: R,
     see: F,
@@ -77,12 +77,12 @@ impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Tap<R, F> {
 
 /// The digest and the size of what has been read through it.
 #[derive(Default)]
-pub(super) struct Sum {
+pub(super) struct Digester {
     hasher: sha2::Sha256,
     pub size: u64,
 }
 
-impl Sum {
+impl Digester {
     pub fn over(&mut self, reader: impl Read) -> impl Read {
         Tap::new(reader, |bytes: &[u8]| {
             self.hasher.update(bytes);

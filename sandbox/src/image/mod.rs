@@ -5,11 +5,11 @@
 //!
 //! | In the store's folder | Holds |
 //! |---|---|
-//! | `index.json` | Which images and layers exist, and their names. What it omits is swept away |
+//! | `index.json` | Which images and layers exist, and their names. Anything else is deleted |
 //! | `configs/ID` | An image's configuration. The file's time is the image's last use |
-//! | `layers/DIFF_ID` | A layer, packed as it came |
-//! | `roots/ID/` | The image's unpacked copies, each renamed into place once it is whole and on disk |
-//! | `partial/DIGEST` | The start of a layer whose transfer was cut |
+//! | `layers/DIFF_ID` | A layer, compressed as it arrived |
+//! | `roots/ID/` | The image's unpacked copies, each renamed into place once it is complete and synced |
+//! | `partial/DIGEST` | The start of a layer whose transfer was interrupted |
 //! | `tmp/` | Work in progress |
 
 mod arrival;
@@ -54,7 +54,7 @@ pub enum Root {
     Image(Image),
 }
 
-/// Runs file work off the runtime's threads. It goes on to its end if the future is dropped.
+/// Runs file work off the runtime's threads. The work finishes even if the future is dropped.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ImageError> + Send + 'static,
 ) -> Result<T, ImageError> {

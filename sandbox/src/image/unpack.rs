@@ -1,7 +1,7 @@
 //! Applies layers to a folder, as a container would see them.
 //!
-//! A link on the way to an entry is resolved here, inside the image, and `cap-std` stands behind
-//! that as a second wall. Everything gets one owner, who can read every file and change every
+//! A link on the way to an entry is resolved here, inside the image, and `cap-std` is a second
+//! line of defence. Everything gets one owner, who can read every file and change every
 //! folder: that is how a job with one user needs it. The true owners, modes and capabilities go to
 //! a table, for a node that has a range of ids. Devices, pipes and other attributes are left out.
 
@@ -24,7 +24,7 @@ use super::walk::{self, Entry, Kind, MAX_DEPTH, WHITEOUT};
 use crate::owner::Owner;
 use crate::owners::{Owners, Ownership, PathKey};
 
-/// What follows [`WHITEOUT`] in the name that hides all that lower layers put in a folder.
+/// [`WHITEOUT`] followed by this marks an opaque folder, which hides the lower layers' contents.
 const OPAQUE: &[u8] = b".wh..opq";
 /// As many as Linux follows.
 const MAX_LINKS: u32 = 40;
@@ -38,10 +38,10 @@ const MAX_WAITING_BYTES: usize = 32 << 20;
 
 pub(super) struct Unpacker {
     root: Dir,
-    /// Set when the files must be handed over.
+    /// Set when the files must be given to another owner.
     owner: Option<Owner>,
     owners: Owners,
-    /// What the current layer made, which its own whiteouts spare. `None` in the bottom layer.
+    /// What the current layer made, which its own whiteouts do not delete. `None` in the bottom layer.
     /// Hashes, because links can make two million paths of 4 KiB from a small layer.
     fresh: Option<BTreeSet<[u8; 32]>>,
     /// A folder's time is set last, because each entry in it changes that.
@@ -76,14 +76,14 @@ impl Unpacker {
                 return Err(io::Error::from(ErrorKind::Interrupted).into());
             }
             if self.waiting_bytes > MAX_WAITING_BYTES {
-                self.date_folders();
+                self.set_folder_times();
             }
             self.spare_folders += 1;
             let path = entry.path.clone();
-            self.entry(entry).map_err(|error| blame(&path, error))
+            self.entry(entry).map_err(|error| classify(&path, error))
         })?;
         self.fresh = Some(BTreeSet::new());
-        self.date_folders();
+        self.set_folder_times();
         Ok(())
     }
 
@@ -105,7 +105,7 @@ impl Unpacker {
         };
     }
 
-    fn date_folders(&mut self) {
+    fn set_folder_times(&mut self) {
         self.waiting_bytes = 0;
         for (path, time) in std::mem::take(&mut self.folder_times) {
             // A later entry may have removed it.
@@ -171,7 +171,7 @@ impl Unpacker {
 
     fn symlink(&self, parent: &Path, name: &OsStr, target: &Path) -> io::Result<()> {
         self.remove(&parent.join(name))?;
-        // `cap-std` makes no absolute links. A bare name beside an open folder cannot stray.
+        // `cap-std` makes no absolute links. A bare name in an open folder cannot escape.
         let folder = self.open(parent)?;
         rustix::fs::symlinkat(target, folder.as_fd(), name)?;
         if let Some(Owner { uid, gid }) = self.owner {
@@ -288,8 +288,8 @@ fn key(path: &Path) -> [u8; 32] {
     blake3::hash(path.as_os_str().as_bytes()).into()
 }
 
-/// Tells a layer that makes no sense from a disk that fails.
-fn blame(path: &Path, error: io::Error) -> ImageError {
+/// Distinguishes a malformed layer from a failing disk.
+fn classify(path: &Path, error: io::Error) -> ImageError {
     use ErrorKind::{
         AlreadyExists, InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound, Other,
         TooManyLinks,

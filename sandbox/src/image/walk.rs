@@ -1,4 +1,4 @@
-//! Reads an untrusted tar, plain or packed, entry by entry and in flat memory.
+//! Reads an untrusted tar, compressed or not, entry by entry and in constant memory.
 //!
 //! It refuses names that leave the root, and anything that unpacks to far more than its size.
 //! The same walk checks a layer on arrival and feeds the unpacker later.
@@ -52,7 +52,7 @@ pub(super) enum Kind {
     Special,
 }
 
-/// Refuses `unpacked` bytes out of `packed`, if no real image would give them.
+/// Refuses a decompression bomb: a ratio of `unpacked` to `packed` that no real image has.
 pub(super) fn check_growth(packed: u64, unpacked: u64) -> Result<(), ImageError> {
     let limit = Bytes(packed.saturating_mul(MAX_RATIO)) + ALLOWANCE;
     if Bytes(unpacked) > limit {
@@ -61,16 +61,16 @@ pub(super) fn check_growth(packed: u64, unpacked: u64) -> Result<(), ImageError>
     Ok(())
 }
 
-/// How a tar is packed.
+/// How a tar is compressed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Packing {
+pub(super) enum Compression {
     Plain,
     Gzip,
     Zstd,
 }
 
-impl Packing {
-    /// Judges by the first bytes, since file names and media types are often wrong.
+impl Compression {
+    /// Uses the magic bytes, since file names and media types are often wrong.
     pub fn of(reader: &mut impl BufRead) -> Result<Self, ImageError> {
         match reader.fill_buf().map_err(ImageError::decoding)? {
             [] => Err(ImageError::malformed("it is empty")),
@@ -84,13 +84,13 @@ impl Packing {
     }
 }
 
-/// The plain tar in `packed`.
+/// Decompresses `packed`, if it is compressed.
 pub(crate) fn plain<'a>(packed: impl Read + 'a) -> Result<Box<dyn Read + 'a>, ImageError> {
     let mut packed = BufReader::with_capacity(BUFFER_BYTES, packed);
-    Ok(match Packing::of(&mut packed)? {
-        Packing::Plain => Box::new(packed),
-        Packing::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
-        Packing::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
+    Ok(match Compression::of(&mut packed)? {
+        Compression::Plain => Box::new(packed),
+        Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+        Compression::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
     })
 }
 

@@ -95,7 +95,7 @@ impl Batch {
             },
         };
         if !dry_run {
-            return follow::batch::attend(cx, start, Whose::All, detach).await;
+            return follow::batch::start(cx, start, Whose::All, detach).await;
         }
         let plan = cx.call(DryRun(start)).await?;
         let mut reply = serde_json::json!(plan);

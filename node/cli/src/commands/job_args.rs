@@ -20,7 +20,7 @@ use crate::{Context, Exit, Outcome, follow};
 // A doc comment on either of these two would become the help of each command that takes it.
 #[derive(Debug, clap::Args)]
 pub struct ProgramArgs {
-    /// Any container image [default: host, the worker's own programs]
+    /// A container image [default: host, which has the programs installed on the worker]
     image: Option<String>,
     /// The program and its arguments [default: the image's own]
     #[arg(last = true)]
@@ -47,7 +47,7 @@ pub struct JobArgs {
     /// Leave out what git ignores
     #[arg(long)]
     gitignore: bool,
-    /// Leave the files on your worker, so that next time only changes are sent
+    /// Keep the files on your worker, so that the next job sends only changes
     #[arg(long)]
     keep: bool,
     /// Also bring back the files under /work that match; repeatable
@@ -55,13 +55,13 @@ pub struct JobArgs {
     get: Vec<String>,
     #[command(flatten)]
     pub out: OutArgs,
-    /// Set a variable, or pass on its value here, which keeps the job on your computers; repeatable
+    /// Set an environment variable; NAME alone copies your value and keeps the job on your own computers; repeatable
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
     /// Give the job this command's standard input, up to 1 GiB
     #[arg(short = 'i', long)]
     pub stdin: bool,
-    /// Run this on the image once, with network, and keep the result
+    /// Run this shell command on the image first, with network access, and cache the resulting image
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
     /// Give --setup this file; the step runs again when the file changes; repeatable
@@ -70,16 +70,16 @@ pub struct JobArgs {
     /// A label to find the job by
     #[arg(long)]
     tag: Option<String>,
-    /// The same image, command and files always give the same result, so cache it
+    /// Cache the result; use this if the same image, command and files always give the same one
     #[arg(long)]
     deterministic: bool,
-    /// Start it only once: the same command with the same key joins the same job
+    /// Start the job only once: repeating the command with this key attaches to the existing job
     #[arg(long, value_name = "IDEMPOTENCY_KEY")]
     key: Option<String>,
     /// Print the job's id and return at once
     #[arg(short, long)]
     pub detach: bool,
-    /// Say where it would run and what would be sent, and run nothing
+    /// Show where the job would run and what would be sent, without running it
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
@@ -88,16 +88,16 @@ pub struct JobArgs {
     #[arg(long, value_name = "KIND", help_heading = LIMITS)]
     #[arg(value_parser = one_of([("container", Isolation::Container), ("vm", Isolation::Vm)]))]
     isolation: Option<Isolation>,
-    /// Let it use the worker's network
+    /// Let the job use the worker's network
     #[arg(long, help_heading = LIMITS)]
     network: bool,
-    /// Go to a computer that offers mounts.NAME, and read that folder at DEST; repeatable
+    /// Run on a computer that has the setting mounts.NAME, with that folder read-only at DEST; repeatable
     #[arg(long, value_name = "NAME:DEST")]
     mount: Vec<Attachment>,
     /// Keep the folder at PATH on the worker, for the next job that names it; repeatable
     #[arg(long, value_name = "NAME:PATH")]
     cache: Vec<Attachment>,
-    /// Hand it to this computer of yours, which stays on, so that this one can be shut
+    /// Hand the job over to another of your computers, so that you can turn this one off
     #[arg(long, value_name = "NAME", help_heading = LIMITS)]
     via: Option<String>,
 }
@@ -112,7 +112,7 @@ impl ProgramArgs {
 }
 
 impl JobArgs {
-    /// The arguments whose part a task states itself.
+    /// The arguments that conflict with `--task`, because the task sets them.
     pub const NOT_FOR_TASKS: [&str; 18] = [
         "image",
         "command",
@@ -179,10 +179,10 @@ impl JobArgs {
         job.stdin = stdin.as_ref().map(Spooled::path);
         job.unattended = detach;
         let stated = job.terms.wants;
-        let forgotten = files::forgotten(Path::new(""), &job.command, &job.files);
-        let exit = follow::job::attend(cx, job, stated, detach).await?;
+        let first_unsent = files::first_unsent(Path::new(""), &job.command, &job.files);
+        let exit = follow::job::start(cx, job, stated, detach).await?;
         // What programs and shells exit with when a file is missing.
-        if let (Some(name), 1 | 2 | 127) = (forgotten, exit.0) {
+        if let (Some(name), 1 | 2 | 127) = (first_unsent, exit.0) {
             let name = describe::command(&[name]);
             let file = if name.contains('/') { format!("{name}:{name}") } else { name.clone() };
             cx.note(format!(
@@ -206,14 +206,17 @@ fn add_setup_file(job: &mut Submit, text: &OsStr) -> Result<(), api::Error> {
     };
     let mut file = files::parse(text)?;
     if Path::new(&file.source).is_dir() {
-        return Err(refuse(&"it is a folder; name each file that the step reads"));
+        return Err(
+            refuse(&"it is a folder").with_hint(hint!["name each file that the step reads"])
+        );
     }
     let path = file.destination.to_str().ok_or_else(|| refuse(&"its name is not UTF-8 text"))?;
     let path = path.replace(MAIN_SEPARATOR, "/");
     let hash = file.hash().map_err(|error| refuse(&error))?;
     file.destination = format!("{SETUP_FOLDER}/{path}").into();
     if job.setup_files.insert(path, hash).is_some() {
-        return Err(refuse(&"another has the same name; give one a new name, as SRC:DEST"));
+        return Err(refuse(&"another has the same name")
+            .with_hint(hint!["give one a new name, as SRC:DEST"]));
     }
     job.files.push(file);
     Ok(())

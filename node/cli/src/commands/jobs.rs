@@ -172,7 +172,7 @@ impl Logs {
         };
         let job = match ended {
             Err(error) if follow::job::is_closed_pipe(&error) => return Ok(Exit::SUCCESS),
-            ended => ended.map_err(|error| follow::job::cut_off(error, id))?,
+            ended => ended.map_err(|error| follow::job::disconnected(error, id))?,
         };
         let fields =
             json!({ "job_id": id, "status": job.status, "dropped_bytes": job.dropped_bytes });
@@ -206,7 +206,7 @@ impl Wait {
         let id = cx.call(Show { job: self.which.job }).await?.job_id;
         let job = follow::job::watch(cx, id, false)
             .await
-            .map_err(|error| follow::job::cut_off(error, id))?;
+            .map_err(|error| follow::job::disconnected(error, id))?;
         follow::job::conclude(cx, job, Wants::default()).await
     }
 }

@@ -1,4 +1,4 @@
-//! `keyring`: a person's computers, and the phrase that rules them.
+//! `keyring`: the user's computers, and their recovery phrase.
 
 use std::fmt::Display;
 
@@ -9,7 +9,7 @@ use protocol::hint;
 use protocol::job::Placement;
 use protocol::keyring::{Name, Phrase, PhraseError};
 
-use crate::input::prompt::{self, Look};
+use crate::input::prompt::{self, Completeness};
 use crate::output::table::Table;
 use crate::{Context, Exit, Outcome};
 
@@ -42,7 +42,7 @@ Examples:
   pitchin keyring rename laptop          This computer
   pitchin keyring rename desk-2 attic    Another, online or not")]
     Rename {
-        /// The new name, after the old one if it is another computer's
+        /// The new name; to rename another computer, give its current name first
         #[arg(value_name = "NAME", required = true, num_args = 1..=2)]
         names: Vec<String>,
     },
@@ -54,7 +54,7 @@ It can come back only through `pitchin pair` and `pitchin join`.
 Examples:
   pitchin keyring remove old-laptop")]
     Remove {
-        /// Its name
+        /// The computer's name
         name: String,
     },
     /// Show the recovery phrase, and erase it here once you have a copy
@@ -67,19 +67,19 @@ Examples:
         #[arg(long, value_name = "WORD", num_args = 0..)]
         confirm: Option<Vec<String>>,
     },
-    /// Take your account back with its phrase, and shut out all its other computers
+    /// Recover your account from its recovery phrase, and remove all its other computers
     #[command(after_help = "\
-For when every computer is gone, or a thief has removed yours. While you have one that is still in
-the keyring, `pitchin keyring remove` and `pitchin pair` there are enough.
+Use this when all your computers are lost, or a thief has removed yours from the keyring. If one of
+yours is still in the keyring, run `pitchin keyring remove` and `pitchin pair` on it instead.
 
 Examples:
   pitchin keyring recover                Asks for the phrase
   pitchin keyring recover < phrase.txt")]
     Recover {
-        /// The twelve words, which your shell's history would keep [default: from a prompt, or stdin]
+        /// The twelve words; note that your shell's history records arguments [default: from a prompt, or stdin]
         #[arg(value_name = "WORD")]
         words: Vec<String>,
-        /// Give up this computer's keyring, although it is another account's and has other computers
+        /// Leave this computer's current keyring, even if it is another account's and has other computers
         #[arg(long)]
         leave: bool,
     },
@@ -140,7 +140,9 @@ async fn remove(cx: &Context, computer: String) -> Outcome {
         }
         if !not_told.is_empty() {
             let offline = listed(not_told);
-            lines.push(format!("Offline, and trusting it until they hear of this: {offline}."));
+            lines.push(format!(
+                "These computers are offline, and trust it until they reconnect: {offline}."
+            ));
         }
         lines.join("\n")
     })
@@ -148,14 +150,14 @@ async fn remove(cx: &Context, computer: String) -> Outcome {
 
 async fn backup(cx: &Context) -> Outcome {
     let backup = cx.call(keyring::Backup).await?;
-    if cx.json || !prompt::is_attended(cx) {
+    if cx.json || !prompt::is_interactive(cx) {
         cx.note(HOW_TO_CONFIRM);
         return cx.report(&backup, || &backup.phrase);
     }
     cx.note("Write these words down. Whoever has them can take over your account.");
     cx.say(&backup.phrase)?;
     let question = "To erase them from this computer, type them from your copy. Or press Enter:";
-    match prompt::ask(cx, &[], question, look_at_phrase)? {
+    match prompt::ask(cx, &[], question, phrase_completeness)? {
         copy if copy.trim().is_empty() => cx.note(HOW_TO_CONFIRM),
         copy => return confirm(cx, copy).await,
     }
@@ -193,7 +195,12 @@ async fn recover(cx: &Context, phrase: String, leave: bool) -> Outcome {
 }
 
 fn ask_phrase(cx: &Context, words: &[String]) -> Result<String, api::Error> {
-    match prompt::ask(cx, words, "Type the twelve words of the recovery phrase:", look_at_phrase)? {
+    match prompt::ask(
+        cx,
+        words,
+        "Type the twelve words of the recovery phrase:",
+        phrase_completeness,
+    )? {
         text if text.trim().is_empty() => Err(ErrorKind::Usage
             .because("no recovery phrase was given")
             .with_hint(hint!["type it at the prompt, or send it to stdin"])),
@@ -201,10 +208,10 @@ fn ask_phrase(cx: &Context, words: &[String]) -> Result<String, api::Error> {
     }
 }
 
-fn look_at_phrase(text: &str) -> Look {
+fn phrase_completeness(text: &str) -> Completeness {
     match text.parse::<Phrase>() {
-        Err(PhraseError::Count(0..12)) => Look::Begun,
-        _ => Look::Whole,
+        Err(PhraseError::Count(0..12)) => Completeness::Partial,
+        _ => Completeness::Complete,
     }
 }
 

@@ -12,21 +12,21 @@ use protocol::pairing::{Pass, PassError};
 use protocol::text::printable;
 use protocol::units::{parse_duration, show_duration};
 
-use crate::input::prompt::{self, Look};
+use crate::input::prompt::{self, Completeness};
 use crate::output::describe;
 use crate::{Context, Outcome};
 
 /// Invite another of your computers into this keyring
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Prints a short code and a ticket, and returns at once. Either lets one computer in, with full trust.
+Prints a short code and a ticket, and returns at once. Either one admits one fully trusted computer.
 
 Examples:
   pitchin pair
   pitchin pair --expires 2m
   pitchin pair | ssh desk pitchin join")]
 pub struct Pair {
-    /// How long the invitation is good for, up to ten minutes
+    /// How long the invitation is valid, up to ten minutes
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_duration)]
     expires: Duration,
 }
@@ -39,13 +39,13 @@ impl Pair {
             let ways = if invitation.code_works {
                 format!("On the same LAN, run this on the other computer:\n\n  pitchin join {code}\n\nOr run")
             } else if invitation.reach == Reach::Computer {
-                "There is no short code, since no network reaches this node. In another home here, run".into()
+                "There is no short code, since this node is not on any network. With another --home on this computer, run".into()
             } else {
                 "There is no short code, since mDNS is off here. On the other computer, run".into()
             };
             format!(
                 "{ways} `pitchin join` and paste this ticket:\n\n  {ticket}\n\n\
-                 The invitation is good once, for {}.\n{}",
+                 The invitation can be used once, within {}.\n{}",
                 show_duration(self.expires),
                 note.as_deref().unwrap_or_default()
             )
@@ -66,10 +66,10 @@ pub struct Join {
     /// The code or ticket [default: from a prompt, or stdin]
     #[arg(value_name = "CODE")]
     words: Vec<String>,
-    /// Give up this computer's keyring, although it has other computers or credits
+    /// Leave this computer's current keyring, even if it has other computers or credits
     #[arg(long)]
     leave: bool,
-    /// What a community's members call you [default: this computer's name]
+    /// Your name in the community [default: this computer's name]
     #[arg(long = "as", value_name = "NAME")]
     display_name: Option<String>,
 }
@@ -79,10 +79,10 @@ impl Join {
         let question = "Type the code, or paste the ticket:";
         let invitation =
             prompt::ask(cx, &self.words, question, |text| match text.parse::<Pass>() {
-                _ if let Some(found) = Ticket::find(text) => look(found.err()),
+                _ if let Some(found) = Ticket::find(text) => completeness(found.err()),
                 // A greeting of nine letters, ahead of a ticket, reads as a code too.
-                Ok(Pass::Code(code)) if !text.contains(&code.to_string()) => Look::Other,
-                parsed => look(parsed.err()),
+                Ok(Pass::Code(code)) if !text.contains(&code.to_string()) => Completeness::Other,
+                parsed => completeness(parsed.err()),
             })?;
         if invitation.trim().is_empty() {
             return Err(ErrorKind::Usage
@@ -133,10 +133,10 @@ fn where_jobs_run(Joined { communities, placement, .. }: &Joined) -> String {
     membership + rule
 }
 
-fn look(flaw: Option<PassError>) -> Look {
+fn completeness(flaw: Option<PassError>) -> Completeness {
     match flaw {
-        None => Look::Whole,
-        Some(PassError::Truncated) => Look::Begun,
-        Some(_) => Look::Other,
+        None => Completeness::Complete,
+        Some(PassError::Truncated) => Completeness::Partial,
+        Some(_) => Completeness::Other,
     }
 }

@@ -65,11 +65,11 @@ impl Retry {
         let terms = Terms::from(self.terms);
         if let Some(batch) = follow::batch::named(cx, &self.id).await? {
             let again = api::batches::Retry { batch, terms, overwrite: self.overwrite };
-            return follow::batch::attend(cx, again, Whose::Retried, self.detach).await;
+            return follow::batch::start(cx, again, Whose::Retried, self.detach).await;
         }
         let stated = terms.wants;
         let again =
             jobs::Retry { job: self.id, terms, overwrite: self.overwrite, unattended: self.detach };
-        follow::job::attend(cx, again, stated, self.detach).await
+        follow::job::start(cx, again, stated, self.detach).await
     }
 }

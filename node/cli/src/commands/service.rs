@@ -14,7 +14,7 @@ use store::settings::Settings;
 
 use crate::{Context, Outcome, launch};
 
-/// Start the node with the computer, and again if it fails
+/// Install a service that starts the node at boot and restarts it if it fails
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 It uses systemd on Linux and launchd on macOS, and needs no sudo. `up` and `down`
@@ -31,13 +31,13 @@ pub struct Service {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// Install the service, or bring it up to date, and start it
+    /// Install or update the service, and start it
     Install {
         /// Print what would be written, and change nothing
         #[arg(long)]
         dry_run: bool,
     },
-    /// Stop the service and remove it; the home stays
+    /// Stop the service and remove it; the node's data is kept
     Uninstall,
 }
 
@@ -116,7 +116,7 @@ async fn uninstall(cx: &Context) -> Outcome {
             .with_hint(hint![format!("run this in a login of your own, or delete {path:?}")])
     })?;
     if service.lingers() == Some(true) {
-        cx.note("Lingering stays on, since other services may need it: `loginctl disable-linger`.");
+        cx.note("Lingering stays on, as other services may need it. To turn it off: loginctl disable-linger");
     }
     cx.report(&json!({ "removed": true, "path": path }), || {
         format!(
@@ -126,7 +126,7 @@ async fn uninstall(cx: &Context) -> Outcome {
     })
 }
 
-/// A job that is handed back starts afresh, which is for the person to choose.
+/// Stopping the node would restart its running jobs, which is for the user to decide.
 async fn refuse_if_busy(cx: &Context) -> Result<(), api::Error> {
     let Ok(client) = Client::connect(cx.home()?).await else { return Ok(()) };
     match client.call(GetWorkload, |_| Ok(())).await?.running {

@@ -11,7 +11,7 @@ use crate::output::describe::{self, joined};
 use crate::output::table::Table;
 use crate::{Context, Outcome};
 
-/// Show your computers and what they have free
+/// Show your computers and their free capacity
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -137,7 +137,7 @@ fn link(computer: &Computer) -> String {
     }
 }
 
-/// What keeps a computer that should run jobs from running them, or from capping them.
+/// Why a worker cannot run jobs, or cannot enforce their limits.
 fn weakness(computer: &Computer) -> Option<String> {
     let name = printable(&computer.name);
     if let Some(problem) = &computer.problem {

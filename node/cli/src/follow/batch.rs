@@ -30,7 +30,7 @@ pub async fn named(cx: &Context, name: &str) -> Result<Option<JobId>, api::Error
 }
 
 /// Starts or resumes a batch with `request`, and follows it to its end unless `detach` is set.
-pub async fn attend<C: Call<Reply = BatchRecord>>(
+pub async fn start<C: Call<Reply = BatchRecord>>(
     cx: &Context,
     request: C,
     logs: Whose,
@@ -47,7 +47,7 @@ pub async fn attend<C: Call<Reply = BatchRecord>>(
         let _ = interrupt::arm(cx)?.send(Target::Batch(batch));
     }
     if hands_over {
-        let is_withdrawn = handover::see_off(cx, batch).await?;
+        let is_withdrawn = handover::await_transfer(cx, batch).await?;
         record = cx.call(Show { batch, offset: 0, limit: 0, only_problems: false }).await?;
         if is_withdrawn {
             return report(cx, record, |_| String::new()).await.map(|_| Exit::CANCELLED);
@@ -83,7 +83,7 @@ pub async fn attend<C: Call<Reply = BatchRecord>>(
         Err(error) if job::is_closed_pipe(&error) => {
             cx.call(batches::Cancel { batch }).await.map(|_| Exit::CLOSED_PIPE)
         }
-        Err(error) => Err(job::cut_off(error, batch)),
+        Err(error) => Err(job::disconnected(error, batch)),
     }
 }
 
@@ -98,7 +98,7 @@ pub async fn logs(cx: &Context, batch: JobId, to_the_end: bool) -> Outcome {
     let request = Follow { batch, logs: Whose::All, to_the_end };
     let record = match cx.call_with(cx.connect().await?, request, take).await {
         Err(error) if job::is_closed_pipe(&error) => return Ok(Exit::SUCCESS),
-        ended => ended.map_err(|error| job::cut_off(error, batch))?,
+        ended => ended.map_err(|error| job::disconnected(error, batch))?,
     };
     let printed = transcript.print(&json!({ "batch_id": batch, "status": record.status }))?;
     if !record.status.is_final() {
@@ -116,7 +116,7 @@ pub async fn logs(cx: &Context, batch: JobId, to_the_end: bool) -> Outcome {
 
 pub async fn wait(cx: &Context, batch: JobId) -> Outcome {
     let record = watch(cx, batch, Whose::None).await;
-    conclude(cx, record.map_err(|error| job::cut_off(error, batch))?).await
+    conclude(cx, record.map_err(|error| job::disconnected(error, batch))?).await
 }
 
 pub async fn cancel(cx: &Context, batch: JobId) -> Outcome {

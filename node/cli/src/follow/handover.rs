@@ -1,4 +1,4 @@
-//! What the commands say about `--via`, and about work that would be better off with it.
+//! Waits for a `--via` hand-over, and suggests one for a long batch.
 
 use api::ErrorKind;
 use api::node::GetStatus;
@@ -13,8 +13,8 @@ use protocol::text::printable;
 use crate::Context;
 use crate::output::describe;
 
-/// Stays until the holder has all of `job`, and says so. Returns whether it was cancelled first.
-pub async fn see_off(cx: &Context, job: JobId) -> Result<bool, api::Error> {
+/// Waits until the holder has all of `job`, and says so. Returns whether it was cancelled first.
+pub async fn await_transfer(cx: &Context, job: JobId) -> Result<bool, api::Error> {
     let via = cx.call_with(cx.connect().await?, Await { job }, |update| cx.show(update)).await;
     let via = via.map_err(|error| match error {
         CallError::Refused(refusal) => refusal,

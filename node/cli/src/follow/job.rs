@@ -1,4 +1,4 @@
-//! Staying with a job: its output as it comes, then its verdict.
+//! Follows a job: prints its output as it arrives, and then how it ended.
 
 use std::io;
 
@@ -14,8 +14,8 @@ use super::{handover, interrupt};
 use crate::output::describe;
 use crate::{Context, Exit, Outcome};
 
-/// Starts a job with `request`, and unless told to `detach` stays until its end, as `run` does.
-pub async fn attend<C: Call<Reply = JobRecord>>(
+/// Starts a job with `request`, and follows it to its end unless `detach` is set.
+pub async fn start<C: Call<Reply = JobRecord>>(
     cx: &Context,
     request: C,
     stated: Wants,
@@ -33,7 +33,7 @@ pub async fn attend<C: Call<Reply = JobRecord>>(
         let _ = interrupt::arm(cx)?.send(target);
     }
     if hands_over {
-        let is_withdrawn = handover::see_off(cx, id).await?;
+        let is_withdrawn = handover::await_transfer(cx, id).await?;
         job = cx.call(Show { job: id.to_string() }).await?;
         if is_withdrawn {
             return cx.report(&job, String::new).map(|_| Exit::CANCELLED);
@@ -41,7 +41,7 @@ pub async fn attend<C: Call<Reply = JobRecord>>(
     }
     if detach {
         cx.report(&job, || id)?;
-        // How a job that did start has ended is for `wait` to tell, however quick it was.
+        // Only a job that never started fails here. `wait` reports on the others, however short.
         if let Some(error) = job.error.as_ref().filter(|_| job.attempts == 0) {
             cx.explain(&error.message, error.hint.as_ref());
             return Ok(Exit::of(&job));
@@ -58,13 +58,13 @@ pub async fn attend<C: Call<Reply = JobRecord>>(
         }
         Err(CallError::Refused(incomplete)) if incomplete.code == ErrorKind::Output => {
             cx.explain(&incomplete.message, incomplete.hint.as_ref());
-            let job = watch(cx, id, false).await.map_err(|error| cut_off(error, id))?;
-            // The command's own exit code would vouch for what was printed.
+            let job = watch(cx, id, false).await.map_err(|error| disconnected(error, id))?;
+            // Exiting with the command's own code would imply that the output is complete.
             let has_exited = job.exit_code.is_some();
             let exit = conclude(cx, job, stated).await?;
             Ok(if has_exited { Exit::FAILURE } else { exit })
         }
-        // A program of one's own would have been ended by SIGPIPE here.
+        // A local program would have been killed by SIGPIPE here, so cancel the work.
         Err(error) if is_closed_pipe(&error) => {
             match cx.call(Cancel { job: id.to_string() }).await {
                 Ok(job) if job.status != Status::Cancelled => {
@@ -74,7 +74,7 @@ pub async fn attend<C: Call<Reply = JobRecord>>(
                 _ => Ok(Exit::CLOSED_PIPE),
             }
         }
-        Err(error) => Err(cut_off(error, id)),
+        Err(error) => Err(disconnected(error, id)),
     }
 }
 
@@ -82,7 +82,7 @@ pub async fn attend<C: Call<Reply = JobRecord>>(
 pub async fn watch(cx: &Context, id: JobId, logs: bool) -> Result<JobRecord, CallError> {
     let follow = Follow { job: id.to_string(), logs, to_the_end: true };
     cx.call_with(cx.connect().await?, follow, |update| match update {
-        // The screen is the job's while it runs.
+        // Hide the progress display while the job's own output is shown.
         Update::Progress(progress) if logs && progress.activity == Activity::Running => {
             cx.console.progress(None);
             Ok(())
@@ -107,7 +107,7 @@ pub fn is_closed_pipe(error: &CallError) -> bool {
 }
 
 /// Says how to return to a job that could not be followed to its end.
-pub fn cut_off(error: CallError, id: JobId) -> api::Error {
+pub fn disconnected(error: CallError, id: JobId) -> api::Error {
     let code = match &error {
         CallError::Refused(refusal) if refusal.code != ErrorKind::Node => return error.into(),
         CallError::Abandoned(_) => ErrorKind::Output,
@@ -117,8 +117,8 @@ pub fn cut_off(error: CallError, id: JobId) -> api::Error {
         .with_hint(hint![format!("the job is not lost: `pitchin logs -f {id}` picks it up again")])
 }
 
-/// Tells how `job` ended, and gives its exit code. Where stderr is no terminal, a job that simply
-/// exited gets no word of ours.
+/// Reports how `job` ended, and returns its exit code. If stderr is not a terminal, nothing is
+/// printed for a job that simply exited.
 pub async fn conclude(cx: &Context, job: JobRecord, stated: Wants) -> Outcome {
     if cx.json {
         let job = with_all_outputs(cx, job).await?;

@@ -50,7 +50,7 @@ fn parse_in(folder: &Path, text: &OsStr) -> Result<Input, api::Error> {
 }
 
 /// The first file in `folder` that `command` names, and that none of `files` puts in its place.
-pub fn forgotten(folder: &Path, command: &[String], files: &[Input]) -> Option<String> {
+pub fn first_unsent(folder: &Path, command: &[String], files: &[Input]) -> Option<String> {
     let is_break = |character: char| character.is_whitespace() || "<|;&=()'\"".contains(character);
     let words =
         command.iter().flat_map(|word| [word.as_str()].into_iter().chain(word.split(is_break)));
@@ -132,7 +132,7 @@ mod tests {
         ] {
             let files = [parse_in(&folder, sent.as_ref()).unwrap()];
             let command = ["sh", "-c", script].map(String::from);
-            assert_eq!(forgotten(&folder, &command, &files).as_deref(), expected, "{script}");
+            assert_eq!(first_unsent(&folder, &command, &files).as_deref(), expected, "{script}");
         }
     }
 

@@ -11,17 +11,17 @@ const LIMIT_BYTES: u64 = 64 << 10;
 
 /// Whether the text that was read so far is a complete answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Look {
+pub enum Completeness {
     /// Nothing more is needed.
-    Whole,
+    Complete,
     /// It goes on in the next line.
-    Begun,
+    Partial,
     /// It is not an answer. In a pipe, one may still follow.
     Other,
 }
 
 /// Whether a person is there to answer a question.
-pub fn is_attended(cx: &Context) -> bool {
+pub fn is_interactive(cx: &Context) -> bool {
     io::stdin().is_terminal() && cx.console.is_terminal
 }
 
@@ -30,31 +30,35 @@ pub fn ask(
     cx: &Context,
     arguments: &[String],
     question: &str,
-    look: impl Fn(&str) -> Look,
+    completeness: impl Fn(&str) -> Completeness,
 ) -> Result<String, api::Error> {
     if !arguments.is_empty() && arguments != ["-"] {
         return Ok(arguments.join(" "));
     }
-    if is_attended(cx) {
+    if is_interactive(cx) {
         let _ = cx.console.err(format!("{question}\n").as_bytes());
     }
-    read(io::stdin().lock(), io::stdin().is_terminal(), look)
+    read(io::stdin().lock(), io::stdin().is_terminal(), completeness)
         .map_err(|error| ErrorKind::Input.because(format_args!("cannot read stdin: {error}")))
 }
 
 /// Stops at a complete answer, because neither a terminal nor a pipe need send an end of file.
-fn read(input: impl BufRead, typed: bool, look: impl Fn(&str) -> Look) -> io::Result<String> {
+fn read(
+    input: impl BufRead,
+    typed: bool,
+    completeness: impl Fn(&str) -> Completeness,
+) -> io::Result<String> {
     let mut text = String::new();
     for line in Read::take(input, LIMIT_BYTES).split(b'\n') {
         let line = line?;
         // Without its zero bytes, the UTF-16 that PowerShell writes reads as it should.
         text += &String::from_utf8_lossy(&line).replace('\0', "");
         text.push('\n');
-        match look(&text) {
-            Look::Whole => break,
-            Look::Begun if typed && line.trim_ascii().is_empty() => break,
-            Look::Other if typed => break,
-            Look::Begun | Look::Other => {}
+        match completeness(&text) {
+            Completeness::Complete => break,
+            Completeness::Partial if typed && line.trim_ascii().is_empty() => break,
+            Completeness::Other if typed => break,
+            Completeness::Partial | Completeness::Other => {}
         }
     }
     Ok(text)
@@ -64,17 +68,17 @@ fn read(input: impl BufRead, typed: bool, look: impl Fn(&str) -> Look) -> io::Re
 mod tests {
     use super::*;
 
-    fn look(text: &str) -> Look {
+    fn completeness(text: &str) -> Completeness {
         match (text.contains('('), text.contains(')')) {
-            (true, true) => Look::Whole,
-            (true, false) => Look::Begun,
-            _ => Look::Other,
+            (true, true) => Completeness::Complete,
+            (true, false) => Completeness::Partial,
+            _ => Completeness::Other,
         }
     }
 
     #[test]
     fn reading_stops_as_soon_as_the_answer_is_clear() {
-        let read = |input: &str, typed| read(input.as_bytes(), typed, look).unwrap();
+        let read = |input: &str, typed| read(input.as_bytes(), typed, completeness).unwrap();
         assert_eq!(read("(a\nb)\nmore\n", true), "(a\nb)\n");
         assert_eq!(read("(a\n\nb)\n", true), "(a\n\n");
         assert_eq!(read("hello\n(a)\n", true), "hello\n");
@@ -83,7 +87,7 @@ mod tests {
 
     #[test]
     fn an_endless_input_is_cut() {
-        let text = read(io::BufReader::new(io::repeat(b'x')), false, look).unwrap();
+        let text = read(io::BufReader::new(io::repeat(b'x')), false, completeness).unwrap();
         assert_eq!(text.len() as u64, LIMIT_BYTES + 1);
     }
 }

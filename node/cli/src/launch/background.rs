@@ -49,7 +49,7 @@ pub(super) async fn start(home: &Home) -> StartResult {
     let status = child.wait().await.map_err(cannot_start)?;
     Err(cannot_start(match output.trim() {
         "" => format!("it ended with {status}; see {}", home.log().display()),
-        complaint => complaint.into(),
+        message => message.into(),
     }))
 }
 

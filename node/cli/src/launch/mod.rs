@@ -24,10 +24,10 @@ pub use self::serve::{RunNode, serve};
 pub use self::service::{program, start_service};
 
 /// How long a node may take to start or to stop.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a node may take to say how long its jobs need to stop.
 const WORKLOAD_TIMEOUT: Duration = Duration::from_secs(10);
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Connects to the node of `home`, and starts it first if necessary.
 pub async fn connect(home: &Home) -> Result<Client, api::Error> {
@@ -42,11 +42,11 @@ pub async fn connect(home: &Home) -> Result<Client, api::Error> {
                     Err(error) if error.code != ErrorKind::Conflict => return Err(error),
                     _ => {}
                 },
-                _ => sleep(LOOK_AGAIN).await,
+                _ => sleep(POLL_INTERVAL).await,
             }
         }
     };
-    timeout(PATIENCE, reach).await.unwrap_or_else(|_| Err(stuck(home, "does not answer")))
+    timeout(TIMEOUT, reach).await.unwrap_or_else(|_| Err(stuck(home, "does not answer")))
 }
 
 /// Starts the node through its service, if that works. Otherwise starts it directly, which also
@@ -83,11 +83,11 @@ pub async fn stop(home: &Home, pid: u32) -> Result<usize, api::Error> {
                 // The lock tells whether it worked; the node may be gone before its reply.
                 handed_back += client.call(Stop, |_| Ok(())).await.unwrap_or(0);
             }
-            sleep(LOOK_AGAIN).await;
+            sleep(POLL_INTERVAL).await;
         }
         Ok(handed_back)
     };
-    timeout(PATIENCE + grace, end).await.unwrap_or_else(|_| Err(stuck(home, "does not stop")))
+    timeout(TIMEOUT + grace, end).await.unwrap_or_else(|_| Err(stuck(home, "does not stop")))
 }
 
 fn stuck(home: &Home, how: &str) -> api::Error {

@@ -10,7 +10,7 @@ use os::service::Service;
 use store::home::Home;
 use tokio::time::{Instant, sleep};
 
-use super::{LOOK_AGAIN, PATIENCE, lock};
+use super::{POLL_INTERVAL, TIMEOUT, lock};
 
 /// How long the service manager may take to create the process, after it accepts the request.
 const SPAWN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -24,10 +24,10 @@ pub async fn start_service(service: &Service, home: &Home) -> io::Result<()> {
         let asked = Instant::now();
         while Client::connect(home).await.is_err() {
             let is_starting = lock::holder(home).is_ok_and(|pid| pid.is_some());
-            if asked.elapsed() > if is_starting { PATIENCE } else { SPAWN_TIMEOUT } {
+            if asked.elapsed() > if is_starting { TIMEOUT } else { SPAWN_TIMEOUT } {
                 return Err(io::Error::other("its node does not answer"));
             }
-            sleep(LOOK_AGAIN).await;
+            sleep(POLL_INTERVAL).await;
         }
         Ok(())
     };

@@ -23,17 +23,17 @@ use super::manifest::{Descriptor, MAX_NESTING, Manifest};
 use super::meter::sha256;
 use super::{Arrival, Image, ImageError, Images, Label, Layer, PullError, config};
 
-/// How long a tag is taken to mean the same image, so that a batch asks the registry once.
-const TAG_LIFE: Duration = Duration::from_mins(15);
-/// How long a failed pull also answers for others, so that jobs in a queue do not each wait it out.
-const FAILURE_LIFE: Duration = Duration::from_secs(3);
+/// How long a tag's digest is cached, so that a batch asks the registry once.
+const TAG_TTL: Duration = Duration::from_mins(15);
+/// How long a failed pull is cached, so that queued jobs do not each wait for the same timeout.
+const FAILURE_TTL: Duration = Duration::from_secs(3);
 /// As many as Docker fetches.
 const LAYERS_AT_ONCE: usize = 3;
 
 /// How this computer reaches registries.
 #[derive(Debug, Clone)]
 pub struct Access {
-    /// Docker's `config.json`, which holds the person's credentials or names their keeper.
+    /// Docker's `config.json`, which holds the user's credentials or names a credential helper.
     pub docker_config: Option<PathBuf>,
     /// How long a registry may send nothing.
     pub patience: Duration,
@@ -52,31 +52,31 @@ impl Access {
 /// How far a pull may rely on an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
-    /// A copy will do if its tag was checked lately, or if the registry gives nothing better.
+    /// Use the cached image if its tag was checked recently, or if the registry is unreachable.
     Recent,
     /// The registry must answer.
     Latest,
 }
 
-/// The pulls that failed in the last [`FAILURE_LIFE`].
+/// The pulls that failed in the last [`FAILURE_TTL`].
 #[derive(Default)]
 pub(super) struct FailedPulls(BTreeMap<Sha256, (Instant, PullError)>);
 
 impl FailedPulls {
     fn recent(&mut self) -> &mut BTreeMap<Sha256, (Instant, PullError)> {
-        self.0.retain(|_, (at, _)| at.elapsed() < FAILURE_LIFE);
+        self.0.retain(|_, (at, _)| at.elapsed() < FAILURE_TTL);
         &mut self.0
     }
 }
 
-/// What each tag that was asked about in the last [`TAG_LIFE`] meant.
+/// The digest of each tag that was resolved in the last [`TAG_TTL`].
 #[derive(Default)]
 pub(super) struct RecentTags(BTreeMap<String, (Instant, Sha256)>);
 
 impl Images {
     /// The digest that `name` stands for in its registry, for every platform. Nothing is pulled.
     pub async fn digest_of(&self, name: &Name, access: &Access) -> Result<Sha256, ImageError> {
-        self.state().tags.0.retain(|_, (at, _)| at.elapsed() < TAG_LIFE);
+        self.state().tags.0.retain(|_, (at, _)| at.elapsed() < TAG_TTL);
         let recent = self.state().tags.0.get(&name.to_string()).map(|(_, digest)| *digest);
         if let Some(digest) = name.digest().or(recent) {
             return Ok(digest);
@@ -103,7 +103,7 @@ impl Images {
         }
         let cached = self.pulled(name, platform);
         if let Some((image, checked)) = &cached
-            && (name.digest().is_some() || checked.elapsed().is_ok_and(|age| age < TAG_LIFE))
+            && (name.digest().is_some() || checked.elapsed().is_ok_and(|age| age < TAG_TTL))
         {
             return Ok(image.clone());
         }

@@ -1,4 +1,4 @@
-//! The demo's nodes: child processes with homes in one temporary folder, and commands typed at them.
+//! The demo's nodes: child processes with homes in one temporary folder, and the commands run on them.
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -19,11 +19,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Context, launch};
 
-const PATIENCE: Duration = Duration::from_secs(120);
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Nothing beyond this machine and this folder is reached, and no state of the machine stops the
-/// lending. The only borrower is the person at the keyboard, so soft limits will do.
+/// These keep the nodes to this machine and this folder, and let them lend whatever the load or the
+/// battery. The only borrower is the user, so soft limits are enough.
 const SETTINGS: [(&str, &str); 8] = [
     ("network.listen", "127.0.0.1:0"),
     ("network.mdns", "false"),
@@ -40,7 +40,7 @@ pub struct Stage {
     folder: TempDir,
 }
 
-/// One of the nodes, as a person reaches it.
+/// Runs commands against one of the nodes.
 pub struct Computer {
     name: &'static str,
     folder: PathBuf,
@@ -66,13 +66,13 @@ impl Stage {
         let mut node = computer.command("up --foreground")?.spawn().map_err(cannot_run)?;
         let (stdout, stderr) = (node.stdout.take(), node.stderr.take());
         self.nodes.push((home, node));
-        // It prints a line when it is ready, and else ends with a complaint.
+        // It prints a line when it is ready, or exits with an error on stderr.
         if let (Some(mut stdout), Some(mut stderr)) = (stdout, stderr)
             && stdout.read_u8().await.is_err()
         {
-            let mut complaint = String::new();
-            stderr.read_to_string(&mut complaint).await.ok();
-            return Err(computer.failed("up", &complaint));
+            let mut message = String::new();
+            stderr.read_to_string(&mut message).await.ok();
+            return Err(computer.failed("up", &message));
         }
         Ok(computer)
     }
@@ -86,7 +86,7 @@ impl Stage {
     pub async fn clear(self) -> Result<(), api::Error> {
         for (home, mut node) in self.nodes {
             launch::stop_any(&home).await.ok();
-            // One that had not got as far as claiming its home is still there.
+            // That misses a node that has not locked its home yet.
             node.kill().await.ok();
         }
         let path = self.folder.keep();
@@ -104,7 +104,7 @@ impl Computer {
         cx.say(format_args!("   {:<7} pitchin {words}", format!("{}$", self.name)))
     }
 
-    /// Runs `pitchin WORDS` in view, and gives its standard output.
+    /// Runs `pitchin WORDS`, shows the command and its output, and returns its stdout.
     pub async fn show(&self, cx: &Context, words: &str) -> Result<String, api::Error> {
         self.type_in(cx, words)?;
         let [stdout, stderr] = self.run(words).await?;
@@ -114,26 +114,26 @@ impl Computer {
         Ok(stdout)
     }
 
-    /// Runs `pitchin --json WORDS` out of view.
+    /// Runs `pitchin --json WORDS` without showing it.
     pub async fn ask(&self, words: &str) -> Result<Value, api::Error> {
         let [stdout, _] = self.run(&format!("--json {words}")).await?;
         serde_json::from_str(&stdout).map_err(|error| self.failed(words, &error.to_string()))
     }
 
-    /// The same, until the answer `is_awaited`.
+    /// Repeats [`Self::ask`] until the answer satisfies `is_awaited`.
     pub async fn ask_until(
         &self,
         words: &str,
         is_awaited: impl Fn(&Value) -> bool,
     ) -> Result<Value, api::Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             match self.ask(words).await? {
                 answer if is_awaited(&answer) => return Ok(answer),
                 answer if Instant::now() > deadline || answer["error"].is_object() => {
                     return Err(self.failed(words, &answer.to_string()));
                 }
-                _ => sleep(LOOK_AGAIN).await,
+                _ => sleep(POLL_INTERVAL).await,
             }
         }
     }
@@ -156,7 +156,7 @@ impl Computer {
     fn failed(&self, words: &str, why: &str) -> api::Error {
         let (name, why) = (self.name, why.trim());
         ErrorKind::Node
-            .because(format_args!("the demo broke off at `pitchin {words}` on the {name}:\n{why}"))
+            .because(format_args!("the demo failed at `pitchin {words}` on the {name}:\n{why}"))
     }
 }
 

@@ -175,7 +175,7 @@ fn edit_toml(text: &str, launch: &Launch) -> Result<String, EditError> {
     Ok(if text.contains("\r\n") { new.replace("\r\n", "\n").replace('\n', "\r\n") } else { new })
 }
 
-/// Whole or not at all, and with the permissions that it had.
+/// Replaces the file atomically, and keeps its permissions.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;

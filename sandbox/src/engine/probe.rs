@@ -1,4 +1,4 @@
-//! Looks into a running container for the two things that an engine does not tell: deleted files
+//! Probes a running container for two things that an engine does not report: deleted files
 //! that are still open, and processes that were killed for memory while the command goes on.
 //!
 //! It runs the image's own `sh` and `stat`, so it catches accidents, not a job that hides.
@@ -22,25 +22,25 @@ stat -L -c 'file %n %h %i %b' $*";
 /// The type of a file system that is in memory, as `stat` prints it.
 const TMPFS: &str = "1021994";
 
-/// Looks are ever rarer as a job goes on, between these bounds.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_mins(1);
-/// A look takes a few MiB of the job's memory, which a smaller job cannot spare.
-const LEAST_MEMORY: Bytes = Bytes::mib(32);
+/// The interval between probes grows with the job's run time, within these bounds.
+const MIN_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_INTERVAL: Duration = Duration::from_mins(1);
+/// A probe takes a few MiB of the job's memory, which a smaller job cannot spare.
+const MIN_MEMORY: Bytes = Bytes::mib(32);
 
 /// Returns when it has seen a reason to end the job.
-pub(super) async fn until_breach(
+pub(super) async fn until_over_limit(
     container: &Container<'_>,
     limits: &Limits,
     allowance: &Allowance<'_>,
 ) -> Ending {
-    if limits.memory < LEAST_MEMORY {
+    if limits.memory < MIN_MEMORY {
         return std::future::pending().await;
     }
     let began = Instant::now();
     loop {
-        tokio::time::sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-        let Ok(Some(seen)) = tokio::time::timeout(LONGEST_PAUSE, container.ask(SCRIPT, None)).await
+        tokio::time::sleep((began.elapsed() / 4).clamp(MIN_INTERVAL, MAX_INTERVAL)).await;
+        let Ok(Some(seen)) = tokio::time::timeout(MAX_INTERVAL, container.exec(SCRIPT, None)).await
         else {
             continue;
         };
@@ -49,7 +49,7 @@ pub(super) async fn until_breach(
         }
         let deleted = deleted(&seen);
         if deleted > Bytes::ZERO
-            && container.size().await.is_some_and(|size| !allowance.admits(size + deleted))
+            && container.size().await.is_some_and(|size| !allowance.allows(size + deleted))
         {
             return Ending::DiskLimit;
         }
