@@ -47,6 +47,12 @@ const CAPABILITIES: [&str; 11] = [
     "SYS_CHROOT",
 ];
 
+/// All other capabilities that Podman knows on any kernel, and could be set to give by default.
+const BEYOND_THE_CONTAINER: &str = "AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND DAC_READ_SEARCH IPC_LOCK \
+    IPC_OWNER LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BIND_SERVICE \
+    NET_BROADCAST NET_RAW SYSLOG SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE \
+    SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM";
+
 /// Docker's own list, and the files that it keeps beside the container, where no size is counted.
 #[rustfmt::skip]
 const READ_ONLY: [&str; 8] = [
@@ -109,6 +115,14 @@ impl Engine {
         // Podman refuses a limit that it cannot enforce.
         let cap = |limit| self.hard_limits.contains(&limit).then(|| amount(&job.limits, limit));
         let gpus = self.gpus.filter(|_| !job.gpus.is_empty());
+        let (dropped, added) = match (self.client.flavor, capabilities(job)) {
+            // Podman gives those that are added to any user, and its defaults only to root.
+            (Flavor::Podman, wanted) if process.uid != 0 => {
+                let all = BEYOND_THE_CONTAINER.split(' ');
+                (all.filter(|name| !wanted.contains(name)).collect(), Vec::new())
+            }
+            (_, wanted) => (vec!["ALL"], wanted),
+        };
         Ok(HostConfig {
             cpu_period: cap(Limit::Cpus).map(|_| CPU_PERIOD_US),
             cpu_quota: cap(Limit::Cpus),
@@ -121,8 +135,8 @@ impl Engine {
             network_mode: Some(if job.network { "host" } else { "none" }.into()),
             ipc_mode: Some("private".into()),
             cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
-            cap_drop: texts(&["ALL"]),
-            cap_add: texts(&capabilities(job)),
+            cap_drop: texts(&dropped),
+            cap_add: texts(&added),
             group_add: Some(process.groups.iter().map(u32::to_string).collect()),
             security_opt: texts(&[&format!("seccomp={profile}")]),
             readonly_paths: texts(&READ_ONLY),
