@@ -63,17 +63,17 @@ impl AssistantService {
         end: Instant,
         updates: &Updates,
     ) -> Result<Report, Error> {
-        let live = self.batches.batch(batch).await?;
-        timeout_at(end, self.batches.report_progress(&live, updates)).await.ok();
+        let open_batch = self.batches.batch(batch).await?;
+        timeout_at(end, self.batches.report_progress(&open_batch, updates)).await.ok();
         let show = |offset, limit| Show { batch, offset, limit, only_problems: false };
-        if live.recipe.start().is_some() {
+        if open_batch.spec.start().is_some() {
             let record = self.batches.show_batch(show(0, 0), updates).await?;
             let record =
                 BatchRecord { results_page: None, csv_url: None, next_offset: None, ..record };
             let withheld = Some(withheld(batch, "its items"));
             return Ok(Report::Batch { record: Box::new(record), withheld });
         }
-        let (count, offset) = (live.recipe.count(), look.offset.unwrap_or(0));
+        let (count, offset) = (open_batch.spec.count(), look.offset.unwrap_or(0));
         let Some(position) = look.position.or(look.offset.filter(|_| count == 1).map(|_| 0)) else {
             let record =
                 Box::new(self.batches.show_batch(show(offset, MAX_CALL_ITEMS), updates).await?);
@@ -84,7 +84,8 @@ impl AssistantService {
             let why = format!("batch {batch} has {count} items, from position 0");
             return Err(ErrorKind::NotFound.because(why));
         };
-        let run = live.lock().machine.run(position).filter(|_| item.state.is_final()).cloned();
+        let run =
+            open_batch.lock().machine.run(position).filter(|_| item.state.is_final()).cloned();
         let (service, cap) = (self.clone(), Cap { rows: usize::MAX, bytes: rows::MAX_BYTES });
         let all =
             blocking::run(move || service.batches.rows(batch, &run.unwrap_or_default(), cap)).await;

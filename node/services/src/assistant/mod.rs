@@ -130,7 +130,7 @@ impl AssistantService {
     ) -> Result<JobId, Error> {
         let id = self.started_by_assistant(&call.job_id, Action::Cancel).await?;
         if self.is_batch(id).await? {
-            self.batches.halt(&self.batches.batch(id).await?).await;
+            self.batches.request_cancel(&self.batches.batch(id).await?).await;
         } else {
             self.daemon.get().submitting.cancel(id);
         }
@@ -214,7 +214,7 @@ impl AssistantService {
     async fn started_by_assistant(&self, name: &str, action: Action) -> Result<JobId, Error> {
         let id = self.history.resolve(name).await?;
         let is_ours = match self.is_batch(id).await? {
-            true => self.batches.batch(id).await?.recipe.start().is_none(),
+            true => self.batches.batch(id).await?.spec.start().is_none(),
             false => self.history.snapshot(id).await?.entry.local.assistant,
         };
         is_ours.then_some(id).ok_or_else(|| {

@@ -12,8 +12,8 @@ use store::Header;
 
 use super::admit::Changes;
 use super::item::ItemDriver;
-use super::live::{BatchState, OpenBatch};
-use super::recipe::Recipe;
+use super::loaded::{BatchState, OpenBatch};
+use super::spec::BatchSpec;
 use super::{BatchService, unknown};
 use crate::daemon::JobFolder;
 
@@ -24,7 +24,7 @@ impl BatchService {
     pub(crate) async fn resume_batches(&self) -> Result<(), Error> {
         for id in self.store.query(|store| store.unfinished_batches()).await? {
             match self.batch(id).await {
-                Ok(live) => self.drive(&live),
+                Ok(batch) => self.drive(&batch),
                 Err(_) => {
                     tracing::error!(batch = %id, "a batch cannot be read, and stays as it is")
                 }
@@ -34,62 +34,62 @@ impl BatchService {
     }
 
     /// Sends ticks to a batch that is on disk until it is idle, and then releases its inputs.
-    pub(super) fn drive(&self, live: &Arc<OpenBatch>) {
-        let (service, live) = (self.clone(), Arc::clone(live));
-        let holds: Vec<_> = live.recipe.stored.iter().map(|id| self.files.hold(*id)).collect();
+    pub(super) fn drive(&self, batch: &Arc<OpenBatch>) {
+        let (service, batch) = (self.clone(), Arc::clone(batch));
+        let holds: Vec<_> = batch.spec.stored.iter().map(|id| self.files.hold(*id)).collect();
         self.background.spawn(async move {
-            live.lock().restart_clock();
-            let _turn = loop {
+            batch.lock().restart_clock();
+            let _guard = loop {
                 let cores = service.daemon.get().submitting.inspect(Submitter::cores_online);
-                service.feed(&live, &mut live.lock(), Event::Tick { cores });
-                service.follow_redirection(&live);
-                let idle = live.until(|batch_state| batch_state.machine.is_idle().then_some(()));
+                service.feed(&batch, &mut batch.lock(), Event::Tick { cores });
+                service.follow_redirection(&batch);
+                let idle = batch.until(|batch_state| batch_state.machine.is_idle().then_some(()));
                 if tokio::time::timeout(TICK, idle).await.is_ok() {
-                    let turn = live.turn.lock().await;
-                    if live.lock().machine.is_idle() {
-                        break turn;
+                    let transition = batch.transition.lock().await;
+                    if batch.lock().machine.is_idle() {
+                        break transition;
                     }
                 }
             };
-            let shared = live.lock().header.shared;
-            if !live.recipe.shared.files.is_empty() {
+            let shared = batch.lock().header.shared;
+            if !batch.spec.shared.files.is_empty() {
                 service.jobs.unshare(shared).await;
             }
             drop(holds);
-            service.feed(&live, &mut live.lock(), Event::Released);
-            let status = live.ended().await;
-            tracing::info!(batch = %live.id, %status, "a batch ended");
+            service.feed(&batch, &mut batch.lock(), Event::Released);
+            let status = batch.ended().await;
+            tracing::info!(batch = %batch.id, %status, "a batch ended");
         });
     }
 
-    /// Runs the items that did not start, for a repeated call. The caller holds the batch's turn.
+    /// Runs the items that did not start, for a repeated call. The caller holds [`OpenBatch::transition`].
     pub(super) async fn resume_items(
         &self,
-        live: &Arc<OpenBatch>,
+        batch: &Arc<OpenBatch>,
         bounds: Bounds,
         max_rows: Option<usize>,
     ) -> Result<(), Error> {
         let reopens = {
-            let machine = &live.lock().machine;
+            let machine = &batch.lock().machine;
             machine.status().is_final() && machine.record().counts.of(State::NotStarted) > 0
         };
         if reopens {
-            self.share_inputs_again(live, &Changes::default()).await?;
+            self.share_inputs_again(batch, &Changes::default()).await?;
         }
-        self.requeue(live, Event::Resume(bounds), |header| header.max_rows = max_rows).await
+        self.requeue(batch, Event::Resume(bounds), |header| header.max_rows = max_rows).await
     }
 
-    /// Runs the items of an ended batch that did not succeed. The caller holds the batch's turn.
+    /// Runs the items of an ended batch that did not succeed. The caller holds [`OpenBatch::transition`].
     pub(super) async fn retry_items(
         &self,
-        live: &Arc<OpenBatch>,
+        batch: &Arc<OpenBatch>,
         bounds: Bounds,
         apply_terms: impl FnOnce(&mut Header),
     ) -> Result<(), Error> {
-        let changes = self.find_changes(live).await?;
-        self.share_inputs_again(live, &changes).await?;
+        let changes = self.find_changes(batch).await?;
+        self.share_inputs_again(batch, &changes).await?;
         let has_changed = changes.affect_any_item();
-        self.requeue(live, Event::Retry(bounds, changes.0), |header| {
+        self.requeue(batch, Event::Retry(bounds, changes.0), |header| {
             apply_terms(header);
             if let Some(key) = header.key.take_if(|_| has_changed) {
                 self.store.withdraw_key(key);
@@ -101,77 +101,77 @@ impl BatchService {
     /// Returns once `event` and the change to the header are on disk.
     async fn requeue(
         &self,
-        live: &Arc<OpenBatch>,
+        batch: &Arc<OpenBatch>,
         event: Event,
         change: impl FnOnce(&mut Header),
     ) -> Result<(), Error> {
         let is_reopened = {
-            let mut batch_state = live.lock();
+            let mut batch_state = batch.lock();
             if batch_state.retired {
-                return Err(unknown(live.id));
+                return Err(unknown(batch.id));
             }
             let had_ended = batch_state.machine.status().is_final();
             change(&mut batch_state.header);
-            self.feed(live, &mut batch_state, event);
+            self.feed(batch, &mut batch_state, event);
             had_ended && !batch_state.machine.status().is_final()
         };
         if is_reopened {
-            self.drive(live);
+            self.drive(batch);
         }
-        live.saved().await;
+        batch.saved().await;
         Ok(())
     }
 
     /// Cancels the batch, unless it has ended.
-    pub(crate) async fn halt(&self, live: &Arc<OpenBatch>) {
-        let _turn = live.turn.lock().await;
-        self.feed(live, &mut live.lock(), Event::Cancel);
+    pub(crate) async fn request_cancel(&self, batch: &Arc<OpenBatch>) {
+        let _guard = batch.transition.lock().await;
+        self.feed(batch, &mut batch.lock(), Event::Cancel);
     }
 
     /// Lists the shared inputs of an ended batch as they are now.
-    async fn share_inputs_again(&self, live: &OpenBatch, changes: &Changes) -> Result<(), Error> {
-        let (shared, recipe) = (JobId(random::bytes()), &live.recipe);
-        self.share_inputs(shared, recipe).await?;
+    async fn share_inputs_again(&self, batch: &OpenBatch, changes: &Changes) -> Result<(), Error> {
+        let (shared, spec) = (JobId(random::bytes()), &batch.spec);
+        self.share_inputs(shared, spec).await?;
         let folder = JobFolder::shared(&self.home, shared);
         if !changes.affect_every_item()
-            && let Err(error) = self.confirm_inputs(recipe, &recipe.shared, folder).await
+            && let Err(error) = self.confirm_inputs(spec, &spec.shared, folder).await
         {
             self.jobs.unshare(shared).await;
             return Err(error);
         }
-        live.lock().header.shared = shared;
+        batch.lock().header.shared = shared;
         Ok(())
     }
 
-    pub(super) async fn share_inputs(&self, id: JobId, recipe: &Recipe) -> Result<(), Error> {
-        if !recipe.shared.files.is_empty() {
-            self.jobs.share(id, recipe.shared.clone()).await?;
+    pub(super) async fn share_inputs(&self, id: JobId, spec: &BatchSpec) -> Result<(), Error> {
+        if !spec.shared.files.is_empty() {
+            self.jobs.share(id, spec.shared.clone()).await?;
         }
         Ok(())
     }
 
-    pub(super) fn feed(&self, live: &Arc<OpenBatch>, batch_state: &mut BatchState, event: Event) {
+    pub(super) fn feed(&self, batch: &Arc<OpenBatch>, batch_state: &mut BatchState, event: Event) {
         for effect in batch_state.machine.handle(event) {
             match effect {
                 Effect::Save(revision, record) => {
                     batch_state.header.set_record(record);
                     let kept = batch_state.machine.runs().values().map(|run| run.kept).sum();
                     let on_disk = self.store.save_batch(&batch_state.header, kept);
-                    let (service, live) = (self.clone(), Arc::clone(live));
+                    let (service, batch) = (self.clone(), Arc::clone(batch));
                     self.background.spawn(async move {
                         on_disk.await;
-                        service.feed(&live, &mut live.lock(), Event::Saved(revision));
+                        service.feed(&batch, &mut batch.lock(), Event::Saved(revision));
                     });
                 }
-                Effect::SaveRun(position, run) => self.store.save_run(live.id, position, &run),
+                Effect::SaveRun(position, run) => self.store.save_run(batch.id, position, &run),
                 Effect::Item(position, action) => {
-                    let (service, live) = (Arc::new(self.clone()), Arc::clone(live));
-                    ItemDriver { service, live, position }.start(batch_state, action);
+                    let (service, batch) = (Arc::new(self.clone()), Arc::clone(batch));
+                    ItemDriver { service, batch, position }.start(batch_state, action);
                 }
                 Effect::Interrupt => std::mem::take(&mut batch_state.interrupt).cancel(),
             }
         }
-        live.touch();
+        batch.notify();
     }
 }
 

@@ -20,13 +20,13 @@ use protocol::ids::JobId;
 use protocol::text::printable;
 
 use super::BatchService;
-use super::live::{BatchState, OpenBatch};
+use super::loaded::{BatchState, OpenBatch};
 use super::open::rows_folder;
 use super::view::Page;
 use crate::history::describe::cannot_read;
 use crate::history::relay::Relays;
 
-const GLANCE: Duration = Duration::from_millis(200);
+const POLL_EVERY: Duration = Duration::from_millis(200);
 
 impl BatchService {
     pub(crate) async fn follow_batch(
@@ -34,15 +34,15 @@ impl BatchService {
         call: Follow,
         updates: &Updates,
     ) -> Result<BatchRecord, Error> {
-        let live = self.batch(call.batch).await?;
+        let batch = self.batch(call.batch).await?;
         if !call.to_the_end {
             // Taken first, so that it does not call a batch ended of which only a part was sent.
-            let record = self.batch_record(&live, Page::FIRST).await?;
-            return self.relay_items(&live, &call, updates).await.map(|()| record);
+            let record = self.batch_record(&batch, Page::FIRST).await?;
+            return self.relay_items(&batch, &call, updates).await.map(|()| record);
         }
-        let progress = self.report_progress(&live, updates).map(Ok);
-        tokio::try_join!(self.relay_items(&live, &call, updates), progress)?;
-        self.batch_record(&live, Page::FIRST).await
+        let progress = self.report_progress(&batch, updates).map(Ok);
+        tokio::try_join!(self.relay_items(&batch, &call, updates), progress)?;
+        self.batch_record(&batch, Page::FIRST).await
     }
 
     pub(crate) async fn acknowledge_batch(
@@ -50,9 +50,9 @@ impl BatchService {
         call: Acknowledge,
         _: &Updates,
     ) -> Result<(), Error> {
-        let live = self.batch(call.batch).await?;
+        let batch = self.batch(call.batch).await?;
         let delivered: Vec<_> = {
-            let batch_state = live.lock();
+            let batch_state = batch.lock();
             if !batch_state.machine.status().is_final() {
                 return Ok(());
             }
@@ -62,9 +62,9 @@ impl BatchService {
                 .iter()
                 .filter(|(at, _)| is_among(call.logs, &batch_state, **at));
             let jobs = runs.flat_map(|(_, run)| run.jobs.iter().copied());
-            jobs.chain((call.logs == Whose::All).then_some(live.id)).collect()
+            jobs.chain((call.logs == Whose::All).then_some(batch.id)).collect()
         };
-        let rows = rows_folder(&self.home, live.id);
+        let rows = rows_folder(&self.home, batch.id);
         let is_printed = move |id: &JobId| !call.only_rows || !rows.join(id.to_string()).exists();
         let service = self.clone();
         blocking::run(move || {
@@ -75,12 +75,12 @@ impl BatchService {
     }
 
     /// Sends its progress until it has ended.
-    pub(crate) async fn report_progress(&self, live: &OpenBatch, updates: &Updates) {
-        let (mut ended, mut shown) = (pin!(live.ended()), None);
+    pub(crate) async fn report_progress(&self, batch: &OpenBatch, updates: &Updates) {
+        let (mut ended, mut shown) = (pin!(batch.ended()), None);
         let mut told = BTreeSet::new();
-        while tokio::time::timeout(GLANCE, &mut ended).await.is_err() {
+        while tokio::time::timeout(POLL_EVERY, &mut ended).await.is_err() {
             let (totals, left) = {
-                let batch_state = live.lock();
+                let batch_state = batch.lock();
                 (batch_state.totals(), batch_state.time_left())
             };
             let tally = Tally {
@@ -89,7 +89,7 @@ impl BatchService {
                 failed: totals.ended() - totals.succeeded,
                 running: totals.items - totals.ended() - totals.queued,
                 seconds_left: left.map(|left| left.as_secs()),
-                waiting: self.why_idle(live),
+                waiting: self.why_waiting(batch),
             };
             // A script has no progress bar that would show why nothing happens.
             let is_about_room =
@@ -110,16 +110,16 @@ impl BatchService {
 
     async fn relay_items(
         &self,
-        live: &Arc<OpenBatch>,
+        batch: &Arc<OpenBatch>,
         call: &Follow,
         updates: &Updates,
     ) -> Result<(), Error> {
         let (mut incomplete, mut first) = (0, None);
-        for position in 0..live.recipe.count() {
-            if !is_among(call.logs, &live.lock(), position) {
+        for position in 0..batch.spec.count() {
+            if !is_among(call.logs, &batch.lock(), position) {
                 continue;
             }
-            match self.relay_item(live, position, call.to_the_end, updates).await {
+            match self.relay_item(batch, position, call.to_the_end, updates).await {
                 Err(error) if error.code == ErrorKind::Output => {
                     incomplete += 1;
                     first.get_or_insert((position, error));
@@ -128,7 +128,7 @@ impl BatchService {
             }
         }
         let Some((position, error)) = first else { return Ok(()) };
-        let total = live.recipe.count();
+        let total = batch.spec.count();
         Err(ErrorKind::Output.because(format_args!(
             "standard output is missing for {incomplete} of {total} items; item {position}: {error}"
         )))
@@ -137,14 +137,14 @@ impl BatchService {
     /// An error of the kind [`ErrorKind::Output`] means that its standard output is not all there.
     async fn relay_item(
         &self,
-        live: &Arc<OpenBatch>,
+        batch: &Arc<OpenBatch>,
         position: usize,
         to_the_end: bool,
         updates: &Updates,
     ) -> Result<(), Error> {
         // Once a run has left the queue, or has ended, its job is on disk.
         let past = |is_early: fn(State) -> bool| {
-            live.until(move |batch_state| {
+            batch.until(move |batch_state| {
                 let state = batch_state.machine.state(position);
                 let run = || batch_state.machine.run(position).cloned().unwrap_or_default();
                 (!to_the_end || !is_early(state)).then(|| (state, run()))
@@ -158,14 +158,14 @@ impl BatchService {
         let (state, run) = past(|state| !state.is_final()).await;
         let relayed = match relayed {
             Err(error) if error.code == ErrorKind::NotFound && state == State::Succeeded => {
-                self.relay_rows(live.id, &run, updates).await
+                self.relay_rows(batch.id, &run, updates).await
             }
             Err(error) if error.code == ErrorKind::NotFound => Ok(()),
             relayed => relayed,
         };
         let error =
-            live.recipe.checked[position].refusal.clone().or(run.error.clone().map(Into::into));
-        let item = || format!("item {position} ({})", printable(&live.recipe.label(position)));
+            batch.spec.checked[position].refusal.clone().or(run.error.clone().map(Into::into));
+        let item = || format!("item {position} ({})", printable(&batch.spec.label(position)));
         let notes = run
             .notes
             .iter()
@@ -184,9 +184,9 @@ impl BatchService {
     }
 
     /// Passes on the rows of a web task, which has no job and no other output.
-    async fn relay_rows(&self, batch: JobId, run: &Run, updates: &Updates) -> Result<(), Error> {
+    async fn relay_rows(&self, own: JobId, run: &Run, updates: &Updates) -> Result<(), Error> {
         let Some(id) = run.execution else { return Ok(()) };
-        let folder = rows_folder(&self.home, run.reuses.map_or(batch, |(owner, _)| owner));
+        let folder = rows_folder(&self.home, run.reuses.map_or(own, |(owner, _)| owner));
         let rows = blocking::run(move || std::fs::read(folder.join(id.to_string()))).await;
         let rows = rows.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => {

@@ -12,7 +12,7 @@ use protocol::ids::JobId;
 
 use super::BatchService;
 use super::admit::{check_table, hopeless};
-use super::recipe::{Asked, Recipe};
+use super::spec::{BatchCall, BatchSpec};
 use super::work::Work;
 use crate::jobs::check_tag;
 use crate::tasks::Task;
@@ -39,20 +39,20 @@ impl BatchService {
         updates: &Updates,
     ) -> Result<Start, Error> {
         check_tag(start.tag.as_deref())?;
-        let recipe = Recipe::new(Asked::Person(Box::new(start.clone())))?;
-        check_table(&recipe)?;
+        let spec = BatchSpec::new(BatchCall::Person(Box::new(start.clone())))?;
+        check_table(&spec)?;
         let out = start.out.folder(id);
         let checking = blocking::run(move || transfer::check_destination(&out));
         checking.await.map_err(|error| ErrorKind::Output.because(error))?;
-        if let Some(all) = recipe.template() {
+        if let Some(all) = spec.template() {
             let (out, via) = (start.out.clone(), start.via.clone());
             let bare = Submit { files: Vec::new(), stdin: None, out, via, ..all.clone() };
             let plan = self.jobs.dry_run(DryRun(bare), updates).await?;
             return if plan.possible { Ok(start) } else { Err(hopeless("batch", &plan)) };
         }
-        let (maker, mut jobs) = (self.maker(&recipe).await?, Vec::new());
-        for position in 0..recipe.count() {
-            jobs.push(match maker.work(&recipe, id, position).await {
+        let (work_factory, mut jobs) = (self.work_factory(&spec).await?, Vec::new());
+        for position in 0..spec.count() {
+            jobs.push(match work_factory.work(&spec, id, position).await {
                 Ok(Work::Job(job)) => Ok(*job),
                 Ok(Work::Web(_)) => {
                     let why = "a web task runs only on this computer";
@@ -66,21 +66,21 @@ impl BatchService {
         if let Some(Err(first)) = jobs.first().filter(|_| jobs.iter().all(Result::is_err)) {
             return Err(ErrorKind::Usage.because(first));
         }
-        start.work = batches::Work::Jobs { task: recipe.task().unwrap_or_default().into(), jobs };
+        start.work = batches::Work::Jobs { task: spec.task().unwrap_or_default().into(), jobs };
         Ok(start)
     }
 
     /// Fails the item that `job` succeeded for, whose outputs met a name that was taken.
     pub(crate) async fn misplace_item(
         &self,
-        batch: JobId,
+        id: JobId,
         job: JobId,
         message: String,
     ) -> Result<(), Error> {
-        let live = self.batch(batch).await?;
-        let _turn = live.turn.lock().await;
-        self.feed(&live, &mut live.lock(), Event::Misplaced(job, message));
-        live.saved().await;
+        let batch = self.batch(id).await?;
+        let _guard = batch.transition.lock().await;
+        self.feed(&batch, &mut batch.lock(), Event::Misplaced(job, message));
+        batch.saved().await;
         Ok(())
     }
 }

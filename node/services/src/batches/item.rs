@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use webtasks::{Browser, WebRequest};
 
 use super::BatchService;
-use super::live::{BatchState, OpenBatch, Prepared};
+use super::loaded::{BatchState, OpenBatch, Prepared};
 use super::work::Work;
 use crate::daemon::JobFolder;
 use crate::health::check_room;
@@ -32,7 +32,7 @@ type Answer = Result<ItemEvent, Error>;
 #[derive(Clone)]
 pub(super) struct ItemDriver {
     pub service: Arc<BatchService>,
-    pub live: Arc<OpenBatch>,
+    pub batch: Arc<OpenBatch>,
     pub position: usize,
 }
 
@@ -87,7 +87,7 @@ impl ItemDriver {
     }
 
     fn tell(&self, event: ItemEvent) {
-        self.service.feed(&self.live, &mut self.live.lock(), Event::Item(self.position, event));
+        self.service.feed(&self.batch, &mut self.batch.lock(), Event::Item(self.position, event));
     }
 
     async fn find_job(self, job: JobId) -> Answer {
@@ -96,19 +96,19 @@ impl ItemDriver {
     }
 
     async fn claim_key(self, key: Blake3, may_reuse: bool) -> Answer {
-        let Self { service, live, position } = &self;
+        let Self { service, batch, position } = &self;
         let _key_lock = service.jobs.key_locks.lock(key).await;
         if may_reuse
-            && let Some((batch, theirs)) =
+            && let Some((other, theirs)) =
                 service.store.query(move |store| store.keyed(key)).await?
-            && batch != live.id
+            && other != batch.id
             && let Some(owner) =
-                service.open_batches.open(&service.home, &service.store, batch).await?
+                service.open_batches.open(&service.home, &service.store, other).await?
             && owner.lock().machine.is_reusable(theirs)
         {
-            return Ok(ItemEvent::KeyTaken(batch, theirs));
+            return Ok(ItemEvent::KeyTaken(other, theirs));
         }
-        service.store.publish_run(key, live.id, *position).await;
+        service.store.publish_run(key, batch.id, *position).await;
         Ok(ItemEvent::KeyClaimed)
     }
 
@@ -137,10 +137,10 @@ impl ItemDriver {
     }
 
     async fn prepare(self) -> Answer {
-        let Self { service, live, position } = &self;
+        let Self { service, batch, position } = &self;
         check_room(&service.home)?;
-        let maker = service.maker(&live.recipe).await?;
-        let (prepared, event) = match maker.work(&live.recipe, live.id, *position).await? {
+        let work_factory = service.work_factory(&batch.spec).await?;
+        let (prepared, event) = match work_factory.work(&batch.spec, batch.id, *position).await? {
             Work::Web(request) => {
                 let id = JobId(random::bytes());
                 (Prepared::WebTask(Box::new(request)), ItemEvent::WebTaskPrepared(id))
@@ -149,31 +149,31 @@ impl ItemDriver {
             Work::Job(job) => {
                 let mut draft = self.draft(*job).await?;
                 // An assistant's call must come to an end, and can be made again later.
-                if live.recipe.start().is_none() && service.names_offline_computer(&draft.request) {
+                if batch.spec.start().is_none() && service.names_offline_computer(&draft.request) {
                     return Ok(ItemEvent::ComputerIsOff);
                 }
                 let (id, verdict) = (draft.id, self.complete(&mut draft).await?);
                 (Prepared::Job(Box::new(draft), verdict.map(Box::new)), ItemEvent::JobPrepared(id))
             }
         };
-        live.lock().prepared.insert(*position, prepared);
+        batch.lock().prepared.insert(*position, prepared);
         Ok(event)
     }
 
     /// Checks the item's job as any other, with what the batch and its retries add to it.
     async fn draft(&self, mut job: Submit) -> Result<Draft, Error> {
-        let Self { service, live, .. } = self;
-        let shared = &live.recipe.shared.files;
+        let Self { service, batch, .. } = self;
+        let shared = &batch.spec.shared.files;
         job.files.retain(|input| !shared.contains(input));
         {
-            let header = &live.lock().header;
+            let header = &batch.lock().header;
             job.terms = header.terms.clone().or(job.terms);
             job.shared = (!shared.is_empty()).then_some(header.shared);
             job.overwrite |= header.overwrite;
             job.tag = header.tag.clone().or(job.tag);
         }
-        if live.recipe.template().is_some_and(|all| all.stdin.is_some()) {
-            job.stdin = Some(service.lend_stdin(live.id).map_err(cannot_record)?.into());
+        if batch.spec.template().is_some_and(|all| all.stdin.is_some()) {
+            job.stdin = Some(service.link_stdin(batch.id).map_err(cannot_record)?.into());
         }
         let (unheard, _): (Updates, _) = tokio::sync::mpsc::channel(1);
         let stdin = job.stdin.clone();
@@ -183,11 +183,11 @@ impl ItemDriver {
 
     /// Ties `draft` to the batch, and returns the result cache's answer to it.
     async fn complete(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
-        let Self { service, live, position } = self;
-        draft.local.batch = Some(live.id);
-        if !live.lock().machine.run(*position).is_some_and(|run| run.has_new_inputs) {
+        let Self { service, batch, position } = self;
+        draft.local.batch = Some(batch.id);
+        if !batch.lock().machine.run(*position).is_some_and(|run| run.has_new_inputs) {
             let folder = JobFolder::of(&service.home, draft.id);
-            service.confirm_inputs(&live.recipe, &draft.local.sources, folder).await?;
+            service.confirm_inputs(&batch.spec, &draft.local.sources, folder).await?;
         }
         if let Out::Folder(folder) | Out::Allowed(folder) = &mut draft.local.out {
             *folder = Path::new(folder).join(Merge::stage(draft.id)).into();
@@ -217,13 +217,13 @@ impl ItemDriver {
     }
 
     async fn place(self, job: JobId, superseded: Vec<JobId>) -> Answer {
-        let Self { service, live, position } = self;
+        let Self { service, batch, position } = self;
         let entry = service.history.snapshot(job).await?.entry;
         let moves_files = entry.local.delivered.is_some() || !superseded.is_empty();
-        let _merging = if moves_files { Some(live.merging.lock().await) } else { None };
-        let batch = live.id;
+        let _merging = if moves_files { Some(batch.merging.lock().await) } else { None };
+        let id = batch.id;
         let placing = blocking::run(move || {
-            let placed = service.place(batch, position, entry)?;
+            let placed = service.place(id, position, entry)?;
             if placed.problem.is_none() {
                 service.clear_failures(&superseded);
             }
@@ -243,7 +243,7 @@ impl ItemDriver {
         request: WebRequest,
         interrupt: CancellationToken,
     ) -> Answer {
-        let Self { service, live, .. } = self;
+        let Self { service, batch, .. } = self;
         let browser = Browser::new(&service.settings.read().web, service.files.clone())?;
         let Some(found) = interrupt.run_until_cancelled(browser.run(request)).await.transpose()?
         else {
@@ -252,12 +252,12 @@ impl ItemDriver {
         let lines = found.rows.into_iter().map(|row| format!("{}\n", serde_json::Value::from(row)));
         let text: String = lines.collect();
         // An assistant never acknowledges rows, so only the command line's wait to be read.
-        let awaits_reader = live.recipe.start().is_some() && !text.is_empty();
+        let awaits_reader = batch.spec.start().is_some() && !text.is_empty();
         let writing = blocking::run(move || {
             if awaits_reader {
-                JobFolder::of(&service.home, live.id).mark_undelivered()?;
+                JobFolder::of(&service.home, batch.id).mark_undelivered()?;
             }
-            service.write_rows(live.id, id, text.as_bytes())
+            service.write_rows(batch.id, id, text.as_bytes())
         });
         let kept = writing.await.map_err(cannot_record)?;
         let notes = found.notes.into_iter().map(Into::into).collect();

@@ -6,16 +6,16 @@ mod drive;
 mod follow;
 mod handed;
 mod item;
-mod live;
+mod loaded;
 mod mounts;
 pub(crate) mod open;
 mod place;
 mod placement;
-pub(crate) mod recipe;
 mod redirect;
 mod render;
 mod room;
 pub(crate) mod rows;
+pub(crate) mod spec;
 mod view;
 mod work;
 
@@ -43,10 +43,10 @@ use store::{Entry, Store};
 
 pub(crate) use self::admit::hopeless;
 pub(crate) use self::copy::Copier;
-use self::live::OpenBatch;
+use self::loaded::OpenBatch;
 pub(crate) use self::open::OpenBatches;
-pub(crate) use self::place::Stored;
-use self::recipe::Asked;
+pub(crate) use self::place::StoredClaims;
+use self::spec::BatchCall;
 pub(crate) use self::view::new_outline;
 use crate::background::Background;
 use crate::daemon::CurrentDaemon;
@@ -85,8 +85,8 @@ impl BatchService {
         updates: &Updates,
     ) -> Result<BatchRecord, Error> {
         let bounds = bounds(call.concurrency, call.max_cost)?;
-        let live = self.admit(Asked::Person(Box::new(call)), bounds, None, updates).await?;
-        self.batch_record(&live, view::Page::NONE).await
+        let batch = self.admit(BatchCall::Person(Box::new(call)), bounds, None, updates).await?;
+        self.batch_record(&batch, view::Page::NONE).await
     }
 
     /// Starts an assistant's batch, or takes up the one that the same call started.
@@ -96,7 +96,7 @@ impl BatchService {
         updates: &Updates,
     ) -> Result<JobId, Error> {
         let (bounds, max_rows) = check_call(&call)?;
-        let asked = Asked::Assistant(Box::new(call));
+        let asked = BatchCall::Assistant(Box::new(call));
         Ok(self.admit(asked, bounds, Some(max_rows), updates).await?.id)
     }
 
@@ -110,13 +110,13 @@ impl BatchService {
         call: Cancel,
         updates: &Updates,
     ) -> Result<BatchRecord, Error> {
-        let live = self.batch(call.batch).await?;
-        self.halt(&live).await;
+        let batch = self.batch(call.batch).await?;
+        self.request_cancel(&batch).await;
         tokio::select! {
-            () = self.report_progress(&live, updates) => {}
-            () = self.until_only_results_wait(&live) => warn(updates, [kept(live.id)]).await,
+            () = self.report_progress(&batch, updates) => {}
+            () = self.until_only_results_wait(&batch) => warn(updates, [kept(batch.id)]).await,
         }
-        self.batch_record(&live, view::Page::FIRST).await
+        self.batch_record(&batch, view::Page::FIRST).await
     }
 
     pub(crate) async fn retry_batch(
@@ -125,51 +125,51 @@ impl BatchService {
         updates: &Updates,
     ) -> Result<BatchRecord, Error> {
         self.daemon.get().mesh.check_not_a_copy()?;
-        let live = self.batch(call.batch).await?;
-        let id = live.id;
+        let batch = self.batch(call.batch).await?;
+        let id = batch.id;
         if let Some(name) = &call.terms.on {
             self.jobs.computer_named(name)?;
         }
-        let turn = live.turn.lock().await;
-        let totals = has_ended(&live, hint!["wait for it, or cancel it first"])?;
+        let transition = batch.transition.lock().await;
+        let totals = has_ended(&batch, hint!["wait for it, or cancel it first"])?;
         if totals.failed + totals.cancelled + totals.not_started == 0 {
             let but = if totals.refused > 0 { " but items that can never run" } else { "" };
             let why = format!("batch {id} has nothing to retry{but}");
             return Err(ErrorKind::Conflict.because(why));
         }
         let max_cost = call.terms.max_cost.take().map(crate::jobs::max_cost).transpose()?;
-        let earlier = live.lock().header.bounds;
+        let earlier = batch.lock().header.bounds;
         let bounds = Bounds { max_cost: max_cost.or(earlier.max_cost), ..earlier };
-        let terms = call.terms.clone().or(live.lock().header.terms.clone());
-        self.announce_batch(&live.recipe, &terms, updates).await;
-        self.retry_items(&live, bounds, |header| {
+        let terms = call.terms.clone().or(batch.lock().header.terms.clone());
+        self.announce_batch(&batch.spec, &terms, updates).await;
+        self.retry_items(&batch, bounds, |header| {
             header.terms = call.terms.or(header.terms.clone());
             header.overwrite |= call.overwrite;
         })
         .await?;
-        drop(turn);
-        self.batch_record(&live, view::Page::FIRST).await
+        drop(transition);
+        self.batch_record(&batch, view::Page::FIRST).await
     }
 
     pub(crate) async fn save_batch(&self, call: Save, updates: &Updates) -> Result<Saved, Error> {
-        let live = self.batch(call.batch).await?;
-        if self.can_redirect(&live) {
-            return self.redirect_batch(&live, call, updates).await;
+        let batch = self.batch(call.batch).await?;
+        if self.can_redirect(&batch) {
+            return self.redirect_batch(&batch, call, updates).await;
         }
         has_ended(
-            &live,
-            hint!["wait for it with ", Action::Wait.on(live.id), ", then save its outputs"],
+            &batch,
+            hint!["wait for it with ", Action::Wait.on(batch.id), ", then save its outputs"],
         )?;
         let service = self.clone();
-        blocking::run(move || service.copy_outputs(&live, call.folder.as_ref(), call.overwrite))
+        blocking::run(move || service.copy_outputs(&batch, call.folder.as_ref(), call.overwrite))
             .await
     }
 
     pub(crate) async fn remove_batch(&self, call: Remove, _: &Updates) -> Result<Removed, Error> {
         let (id, service) = (call.batch, self.clone());
-        let live = self.batch(id).await?;
-        self.discard_unsaved_items(&live).await;
-        let output_path = view::output_path(&live);
+        let batch = self.batch(id).await?;
+        self.discard_unsaved_items(&batch).await;
+        let output_path = view::output_path(&batch);
         match blocking::run(move || service.open_batches.forget(&service.home, &service.store, id))
             .await
         {
@@ -191,9 +191,9 @@ impl BatchService {
     }
 
     /// Blocks.
-    fn copy_outputs(&self, live: &OpenBatch, to: &Path, overwrite: bool) -> Result<Saved, Error> {
-        let mut copier = Copier::new(live.id, to, overwrite);
-        for source in sources(self, live) {
+    fn copy_outputs(&self, batch: &OpenBatch, to: &Path, overwrite: bool) -> Result<Saved, Error> {
+        let mut copier = Copier::new(batch.id, to, overwrite);
+        for source in sources(self, batch) {
             let Source { position, made_at, succeeded, entry, index } = source?;
             let (from, _links) = self.history.outputs_folder(&entry)?;
             let merge = copier.merge_of(position, entry.job.id);
@@ -216,9 +216,9 @@ struct Source {
 /// Each item that left outputs. Blocks.
 fn sources(
     service: &BatchService,
-    live: &OpenBatch,
+    batch: &OpenBatch,
 ) -> impl Iterator<Item = Result<Source, Error>> {
-    let runs = live.lock().machine.runs().clone().into_iter().filter(|(_, run)| run.has_outputs);
+    let runs = batch.lock().machine.runs().clone().into_iter().filter(|(_, run)| run.has_outputs);
     runs.filter_map(|(position, run)| Some((position, run.execution?, run))).map(
         move |(position, job, run)| {
             let entry = service.store.entry(job).ok().flatten();
@@ -266,10 +266,12 @@ fn bounds(concurrency: Option<NonZeroU32>, max_cost: Option<f64>) -> Result<Boun
     Ok(Bounds { concurrency, max_cost: max_cost.map(crate::jobs::max_cost).transpose()? })
 }
 
-fn has_ended(live: &OpenBatch, hint: Hint) -> Result<Totals, Error> {
-    let batch_state = live.lock();
+fn has_ended(batch: &OpenBatch, hint: Hint) -> Result<Totals, Error> {
+    let batch_state = batch.lock();
     batch_state.machine.status().is_final().then(|| batch_state.totals()).ok_or_else(|| {
-        ErrorKind::Conflict.because(format_args!("batch {} has not ended", live.id)).with_hint(hint)
+        ErrorKind::Conflict
+            .because(format_args!("batch {} has not ended", batch.id))
+            .with_hint(hint)
     })
 }
 

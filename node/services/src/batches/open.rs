@@ -14,7 +14,7 @@ use store::Store;
 use store::home::Home;
 use tokio::sync::Mutex;
 
-use super::live::OpenBatch;
+use super::loaded::OpenBatch;
 pub use super::redirect::Redirect;
 use crate::daemon::JobFolder;
 
@@ -39,7 +39,7 @@ impl OpenBatches {
         id: JobId,
     ) -> Result<Option<Arc<OpenBatch>>, api::Error> {
         let mut open = self.open.lock().await;
-        let live = match open.iter().position(|live| live.id == id) {
+        let batch = match open.iter().position(|batch| batch.id == id) {
             Some(index) => Some(open.remove(index)),
             None => {
                 let (home, store) = (home.clone(), store.clone());
@@ -52,12 +52,12 @@ impl OpenBatches {
                 )?
             }
         };
-        Ok(live.inspect(|live| keep(&mut open, live)))
+        Ok(batch.inspect(|batch| keep(&mut open, batch)))
     }
 
     /// Takes a new batch.
-    pub async fn add(&self, live: &Arc<OpenBatch>) {
-        keep(&mut *self.open.lock().await, live);
+    pub async fn add(&self, batch: &Arc<OpenBatch>) {
+        keep(&mut *self.open.lock().await, batch);
     }
 
     /// Forgets a batch with its jobs and logs, unless it is unfinished. Returns whether it is gone.
@@ -65,10 +65,10 @@ impl OpenBatches {
     pub fn forget(&self, home: &Home, store: &Store, id: JobId) -> io::Result<bool> {
         let mut open = self.open.blocking_lock();
         let Some(header) = store.batch(id)? else { return Ok(true) };
-        if !header.status.is_final() || open.iter().any(|live| live.id == id && !live.retire()) {
+        if !header.status.is_final() || open.iter().any(|batch| batch.id == id && !batch.retire()) {
             return Ok(false);
         }
-        open.retain(|live| live.id != id);
+        open.retain(|batch| batch.id != id);
         let runs = store.runs(id)?;
         store.remove_batch(&header, &runs)?;
         drop(open);
@@ -79,10 +79,10 @@ impl OpenBatches {
     }
 }
 
-fn keep(open: &mut Vec<Arc<OpenBatch>>, live: &Arc<OpenBatch>) {
-    open.push(Arc::clone(live));
-    let is_idle = |live: &Arc<OpenBatch>| Arc::strong_count(live) == 1;
-    if open.iter().filter(|live| is_idle(live)).count() > IDLE_KEPT {
+fn keep(open: &mut Vec<Arc<OpenBatch>>, batch: &Arc<OpenBatch>) {
+    open.push(Arc::clone(batch));
+    let is_idle = |batch: &Arc<OpenBatch>| Arc::strong_count(batch) == 1;
+    if open.iter().filter(|batch| is_idle(batch)).count() > IDLE_KEPT {
         open.iter().position(is_idle).map(|oldest| open.remove(oldest));
     }
 }

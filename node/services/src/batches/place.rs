@@ -67,8 +67,8 @@ impl BatchService {
         let (stage, overwrite) = (Merge::stage(job.id), local.overwrite);
         let merge = Merge { out: out.into(), job: job.id, stage, position, overwrite };
         let merged = match job.status() {
-            Status::Succeeded => merge.succeeded(&mut Stored(store, batch)),
-            _ => merge.failed(&mut Stored(store, batch)),
+            Status::Succeeded => merge.succeeded(&mut StoredClaims(store, batch)),
+            _ => merge.failed(&mut StoredClaims(store, batch)),
         };
         let problem = match merged {
             Ok(merged) => {
@@ -135,9 +135,9 @@ fn left_behind(Entry { job, local }: &Entry) -> Option<Notice> {
 }
 
 /// A batch's claims in the store.
-pub(crate) struct Stored<'a>(pub &'a Store, pub JobId);
+pub(crate) struct StoredClaims<'a>(pub &'a Store, pub JobId);
 
-impl Claims for Stored<'_> {
+impl Claims for StoredClaims<'_> {
     fn get(&self, path: Blake3) -> io::Result<Option<Claim>> {
         self.0.claim(self.1, path)
     }

@@ -14,8 +14,8 @@ use protocol::ids::{ComputerId, JobId};
 use protocol::submitter::{Request, Source};
 
 use super::BatchService;
-use super::live::OpenBatch;
-use super::recipe::Recipe;
+use super::loaded::OpenBatch;
+use super::spec::BatchSpec;
 use crate::daemon::JobSnapshot;
 use crate::daemon::secrets::shared_secret;
 use crate::health::warn;
@@ -23,9 +23,9 @@ use crate::history::describe::{outline, relation};
 use crate::jobs::cannot_list;
 
 impl BatchService {
-    pub(super) fn batch_placement_note(&self, live: &OpenBatch) -> Option<Notice> {
-        let terms = live.lock().header.terms.clone();
-        self.privacy.placement_note(&self.sample_request(&live.recipe, &terms)?)
+    pub(super) fn batch_placement_note(&self, batch: &OpenBatch) -> Option<Notice> {
+        let terms = batch.lock().header.terms.clone();
+        self.privacy.placement_note(&self.sample_request(&batch.spec, &terms)?)
     }
 
     /// The computer that has the run's job, or had it last. Blocks.
@@ -41,13 +41,13 @@ impl BatchService {
         Ok(snapshot.and_then(|snapshot| outline(daemon.mesh.me(), &snapshot).ran_on))
     }
 
-    /// Gives the recipe's sample the secret among the shared inputs `set`, if there is one.
+    /// Gives the spec's sample the secret among the shared inputs `set`, if there is one.
     pub(super) async fn note_shared_secret(
         &self,
         set: JobId,
-        recipe: &mut Recipe,
+        spec: &mut BatchSpec,
     ) -> Result<(), Error> {
-        if let Some(sample) = recipe.sample.as_mut().filter(|_| !recipe.shared.files.is_empty()) {
+        if let Some(sample) = spec.sample.as_mut().filter(|_| !spec.shared.files.is_empty()) {
             let home = self.home.clone();
             let found =
                 blocking::run(move || shared_secret(&home, set)).await.map_err(cannot_list)?;
@@ -57,23 +57,23 @@ impl BatchService {
     }
 
     /// Tells the caller, before any item is queued, that items may leave or why they may not.
-    pub(super) async fn announce_batch(&self, recipe: &Recipe, terms: &Terms, updates: &Updates) {
+    pub(super) async fn announce_batch(&self, spec: &BatchSpec, terms: &Terms, updates: &Updates) {
         warn(
             updates,
-            self.sample_request(recipe, terms).and_then(|it| self.privacy.placement_warning(&it)),
+            self.sample_request(spec, terms).and_then(|it| self.privacy.placement_warning(&it)),
         )
         .await;
     }
 
-    /// The recipe's sample, with the `terms` that retries have stated.
-    pub(super) fn sample_request(&self, recipe: &Recipe, terms: &Terms) -> Option<Request> {
-        self.jobs.apply_terms(recipe.sample.clone()?, terms.clone()).ok()
+    /// The spec's sample, with the `terms` that retries have stated.
+    pub(super) fn sample_request(&self, spec: &BatchSpec, terms: &Terms) -> Option<Request> {
+        self.jobs.apply_terms(spec.sample.clone()?, terms.clone()).ok()
     }
 }
 
 /// How many of the batch's items ended on each computer.
-pub(super) fn computers(me: ComputerId, live: &OpenBatch) -> Vec<ItemsOn> {
-    let (batch_state, mut by_name) = (live.lock(), BTreeMap::new());
+pub(super) fn computers(me: ComputerId, batch: &OpenBatch) -> Vec<ItemsOn> {
+    let (batch_state, mut by_name) = (batch.lock(), BTreeMap::new());
     for source in batch_state.machine.runs().values().filter_map(|run| run.source.as_ref()) {
         let none_yet = || ItemsOn { computer: computer_of(me, source), items: 0 };
         by_name.entry(&source.name).or_insert_with(none_yet).items += 1;

@@ -16,7 +16,7 @@ use protocol::job::Status;
 use protocol::units::Bytes;
 use store::Header;
 
-use super::live::OpenBatch;
+use super::loaded::OpenBatch;
 use super::open::rows_folder;
 use super::placement::computers;
 use super::rows::{Cap, Rows};
@@ -63,32 +63,32 @@ impl BatchService {
     }
 
     pub(crate) async fn render_batch(&self, call: Render, _: &Updates) -> Result<String, Error> {
-        let live = self.batch(call.batch).await?;
+        let batch = self.batch(call.batch).await?;
         let page = match (call.position, call.format) {
-            (Some(offset), _) if offset >= live.recipe.count() => {
-                let why = format!("batch {} has no item {offset}", live.id);
+            (Some(offset), _) if offset >= batch.spec.count() => {
+                let why = format!("batch {} has no item {offset}", batch.id);
                 return Err(ErrorKind::NotFound.because(why));
             }
             (Some(offset), _) => Page { offset, limit: 1, ..Page::WHOLE },
             (None, Format::Page { offset }) => Page { offset, ..Page::FIRST },
             (None, Format::Csv) => Page::WHOLE,
         };
-        let mut record = self.batch_record(&live, page).await?;
+        let mut record = self.batch_record(&batch, page).await?;
         if call.position.is_some() {
             (record.next_offset, record.csv_url) = (None, record.items[0].csv_url.clone());
         }
         // A CSV has no place to say that rows are missing, unless the caller asked for fewer.
-        let is_cut = live.lock().header.max_rows.is_none()
+        let is_cut = batch.lock().header.max_rows.is_none()
             && record.items.iter().any(|item| item.rows_truncated);
         match call.format {
             Format::Csv if record.next_offset.is_some() => Err(ErrorKind::Conflict
                 .because(format_args!("its rows are over {}", Bytes(Page::WHOLE.bytes as u64)))
-                .with_hint(hint!["take each item's own CSV, or ", Action::Logs.on(live.id)])),
+                .with_hint(hint!["take each item's own CSV, or ", Action::Logs.on(batch.id)])),
             Format::Csv if is_cut => Err(ErrorKind::Conflict
                 .because("an item has more rows than a CSV can hold")
                 .with_hint(hint![
                     "take them from ",
-                    Action::Logs.on(live.id),
+                    Action::Logs.on(batch.id),
                     ", or from the item's rows.jsonl"
                 ])),
             Format::Csv => Ok(blocking::run(move || render::csv(&record.items)).await),
@@ -98,28 +98,28 @@ impl BatchService {
 
     pub(super) async fn batch_record(
         &self,
-        live: &Arc<OpenBatch>,
+        batch: &Arc<OpenBatch>,
         page: Page,
     ) -> Result<BatchRecord, Error> {
         // Taken before the items, so that a record that says it has ended holds no stale one.
         let (Header { id, tag, work, created_at, max_rows, .. }, status, totals) = {
-            let batch_state = live.lock();
+            let batch_state = batch.lock();
             (batch_state.header.clone(), batch_state.machine.status(), batch_state.totals())
         };
         let page =
             Page { cap: Cap { rows: max_rows.unwrap_or(page.cap.rows), ..page.cap }, ..page };
-        let (service, read) = (self.clone(), Arc::clone(live));
+        let (service, read) = (self.clone(), Arc::clone(batch));
         let reading = blocking::run(move || {
             let url = service.site.open().ok().map(|address| address.results_url(id));
             service.items(&read, page, url.as_deref()).map(|items| (items, url))
         });
         let ((items, next_offset), results_page) = reading.await.map_err(cannot_read)?;
         let csv_url = results_page.as_ref().map(|page| format!("{page}.csv"));
-        let computers = computers(self.daemon.get().mesh.me(), live);
+        let computers = computers(self.daemon.get().mesh.me(), batch);
         let concerns_members =
             !status.is_final() || computers.iter().any(|it| !it.computer.relation.is_own());
         Ok(BatchRecord {
-            placement_note: concerns_members.then(|| self.batch_placement_note(live)).flatten(),
+            placement_note: concerns_members.then(|| self.batch_placement_note(batch)).flatten(),
             computers,
             batch_id: id,
             job_id: id,
@@ -128,8 +128,8 @@ impl BatchService {
             tag,
             created_at,
             totals,
-            waiting: self.why_idle(live),
-            output_path: output_path(live),
+            waiting: self.why_waiting(batch),
+            output_path: output_path(batch),
             results_page,
             csv_url,
             via: None,
@@ -140,14 +140,14 @@ impl BatchService {
 
     /// Why items wait for room on this computer, if any do. Otherwise each computer's reason, while
     /// no item of an unfinished batch runs.
-    pub(super) fn why_idle(&self, live: &OpenBatch) -> Vec<Waiting> {
-        if let Some(message) = self.why_without_room(live) {
+    pub(super) fn why_waiting(&self, batch: &OpenBatch) -> Vec<Waiting> {
+        if let Some(message) = self.why_without_room(batch) {
             let daemon = self.daemon.get();
             let name = daemon.submitting.inspect(|machine, _| machine.name_of(daemon.mesh.me()));
             return vec![Waiting::new(name, "cannot_save", message)];
         }
         let first = {
-            let batch_state = live.lock();
+            let batch_state = batch.lock();
             let totals = batch_state.totals();
             let first = batch_state
                 .machine
@@ -165,14 +165,14 @@ impl BatchService {
     /// A page of items, and where the next starts. `url` is the batch's own page. Blocks.
     fn items(
         &self,
-        live: &OpenBatch,
+        batch: &OpenBatch,
         page: Page,
         url: Option<&str>,
     ) -> io::Result<(Vec<ItemRecord>, Option<usize>)> {
         let (mut items, mut bytes) = (Vec::new(), 0);
-        for position in page.offset..live.recipe.count() {
+        for position in page.offset..batch.spec.count() {
             let (state, run) = {
-                let batch_state = live.lock();
+                let batch_state = batch.lock();
                 (
                     batch_state.machine.state(position),
                     batch_state.machine.run(position).cloned().unwrap_or_default(),
@@ -184,9 +184,9 @@ impl BatchService {
             if items.len() >= page.limit || bytes > page.bytes {
                 return Ok((items, Some(position)));
             }
-            let checked = &live.recipe.checked[position];
+            let checked = &batch.spec.checked[position];
             let rows = if state.is_final() {
-                self.rows(live.id, &run, page.cap)?
+                self.rows(batch.id, &run, page.cap)?
             } else {
                 Rows::default()
             };
@@ -198,7 +198,7 @@ impl BatchService {
             bytes += rows.bytes + error.as_ref().map_or(0, |error| error.message.len());
             items.push(ItemRecord {
                 position,
-                label: live.recipe.label(position),
+                label: batch.spec.label(position),
                 state,
                 execution_id: run.execution,
                 ran_on,
@@ -241,18 +241,18 @@ impl BatchService {
             let (status, totals) = (header.status, Totals::new(header.counts, header.charged));
             return Ok(outline(header, status, totals));
         }
-        let live = self.batch(header.id).await?;
-        let batch_state = live.lock();
+        let batch = self.batch(header.id).await?;
+        let batch_state = batch.lock();
         Ok(outline(header, batch_state.machine.status(), batch_state.totals()))
     }
 }
 
 /// The folder that the person named, once an item has left something.
-pub(super) fn output_path(live: &OpenBatch) -> Option<String> {
+pub(super) fn output_path(batch: &OpenBatch) -> Option<String> {
     let has_outputs =
-        live.lock().machine.runs().values().any(|run| run.has_outputs && run.reuses.is_none());
-    let redirect = live.lock().redirect.clone().map(|it| it.folder.into());
-    let folder = redirect.or_else(|| Some(live.recipe.start()?.out.folder(live.id)));
+        batch.lock().machine.runs().values().any(|run| run.has_outputs && run.reuses.is_none());
+    let redirect = batch.lock().redirect.clone().map(|it| it.folder.into());
+    let folder = redirect.or_else(|| Some(batch.spec.start()?.out.folder(batch.id)));
     folder.filter(|_| has_outputs).map(|folder| folder.to_string_lossy().into())
 }
 

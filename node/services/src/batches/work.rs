@@ -13,16 +13,16 @@ use protocol::job::JobSpec;
 use serde_json::Value;
 
 use super::BatchService;
-use super::recipe::Recipe;
+use super::spec::BatchSpec;
 use crate::daemon::JobFolder;
 use crate::jobs::cannot_record;
 pub(super) use crate::tasks::Work;
 use crate::tasks::{Asker, Task};
 
 /// Makes the work of one batch's items.
-pub(super) enum Maker {
+pub(super) enum WorkFactory {
     Command(Box<Submit>),
-    /// The recipe has each item's job.
+    /// The spec has each item's job.
     Made,
     Task {
         service: Box<BatchService>,
@@ -34,33 +34,33 @@ pub(super) enum Maker {
 
 impl BatchService {
     /// Fails if the batch's task is unknown, or not ready.
-    pub(super) async fn maker(&self, recipe: &Recipe) -> Result<Maker, Error> {
-        if let Some(job) = recipe.template() {
-            return Ok(Maker::Command(Box::new(Submit { stdin: None, ..job.clone() })));
+    pub(super) async fn work_factory(&self, spec: &BatchSpec) -> Result<WorkFactory, Error> {
+        if let Some(job) = spec.template() {
+            return Ok(WorkFactory::Command(Box::new(Submit { stdin: None, ..job.clone() })));
         }
-        if let Some(batches::Work::Jobs { .. }) = recipe.start().map(|start| &start.work) {
-            return Ok(Maker::Made);
+        if let Some(batches::Work::Jobs { .. }) = spec.start().map(|start| &start.work) {
+            return Ok(WorkFactory::Made);
         }
-        let task = self.tasks.task(recipe.task().unwrap_or_default()).await?;
-        let asker = match recipe.start().map(|start| &start.work) {
+        let task = self.tasks.task(spec.task().unwrap_or_default()).await?;
+        let asker = match spec.start().map(|start| &start.work) {
             Some(batches::Work::Task { folder, .. }) => Asker::Person(folder.into()),
             _ => Asker::Assistant,
         };
         let (service, schema) = (Box::new(self.clone()), task.schema().into());
-        Ok(Maker::Task { service, task, schema, asker })
+        Ok(WorkFactory::Task { service, task, schema, asker })
     }
 
     /// The hash of the standard input that all items get, if they get one.
-    pub(super) async fn hash_stdin(&self, recipe: &Recipe) -> Result<Option<Blake3>, Error> {
-        let Some(path) = self.spooled_stdin(recipe)? else { return Ok(None) };
+    pub(super) async fn hash_stdin(&self, spec: &BatchSpec) -> Result<Option<Blake3>, Error> {
+        let Some(path) = self.spooled_stdin(spec)? else { return Ok(None) };
         let hash =
             move || Ok(blake3::Hasher::new().update_reader(fs::File::open(path)?)?.finalize());
         blocking::run(hash).await.map(|hash| Some(hash.into())).map_err(cannot_record)
     }
 
     /// Moves that input to the batch's folder. Blocks.
-    pub(super) fn keep_stdin(&self, recipe: &Recipe, batch: JobId) -> Result<(), Error> {
-        let Some(path) = self.spooled_stdin(recipe)? else { return Ok(()) };
+    pub(super) fn keep_stdin(&self, spec: &BatchSpec, batch: JobId) -> Result<(), Error> {
+        let Some(path) = self.spooled_stdin(spec)? else { return Ok(()) };
         let folder = JobFolder::of(&self.home, batch);
         let keep = || {
             fs::create_dir_all(folder.path())?;
@@ -71,13 +71,13 @@ impl BatchService {
     }
 
     /// Puts that input in the spool again, for one item's job to take.
-    pub(super) fn lend_stdin(&self, batch: JobId) -> io::Result<PathBuf> {
+    pub(super) fn link_stdin(&self, batch: JobId) -> io::Result<PathBuf> {
         let link = self.home.spool().join(JobId(random::bytes()).to_string());
         fs::hard_link(JobFolder::of(&self.home, batch).stdin(), &link).map(|()| link)
     }
 
-    fn spooled_stdin(&self, recipe: &Recipe) -> Result<Option<PathBuf>, Error> {
-        match recipe.template().and_then(|job| job.stdin.as_ref()).map(PathBuf::from) {
+    fn spooled_stdin(&self, spec: &BatchSpec) -> Result<Option<PathBuf>, Error> {
+        match spec.template().and_then(|job| job.stdin.as_ref()).map(PathBuf::from) {
             Some(path) if path.parent() != Some(&self.home.spool()) => {
                 Err(ErrorKind::Input
                     .because("the standard input is not in the home's spool folder"))
@@ -87,26 +87,26 @@ impl BatchService {
     }
 }
 
-impl Maker {
+impl WorkFactory {
     /// The item's work, or why it can never run.
     pub async fn work(
         &self,
-        recipe: &Recipe,
+        spec: &BatchSpec,
         batch: JobId,
         position: usize,
     ) -> Result<Work, Error> {
         let mut work = match self {
-            Self::Command(template) => Work::Job(Box::new(recipe.fill(template, position)?)),
-            Self::Made => Work::Job(Box::new(recipe.made(position)?)),
+            Self::Command(template) => Work::Job(Box::new(spec.fill(template, position)?)),
+            Self::Made => Work::Job(Box::new(spec.made(position)?)),
             Self::Task { service, task, schema, asker } => {
                 service
                     .tasks
-                    .work_of_task(task, recipe.inputs(position, schema)?, asker.clone())
+                    .work_of_task(task, spec.inputs(position, schema)?, asker.clone())
                     .await?
             }
         };
-        if let (Work::Job(job), Some(start)) = (&mut work, recipe.start()) {
-            let folder = recipe.out(batch, position)?.map(Into::into);
+        if let (Work::Job(job), Some(start)) = (&mut work, spec.start()) {
+            let folder = spec.out(batch, position)?.map(Into::into);
             job.out = match start.out.held() {
                 // Until the node pins it, the folder tells items apart that differ in nothing else.
                 Some(id) => Out::Held(id, folder),
@@ -124,12 +124,12 @@ impl Maker {
     }
 
     /// The fingerprint of an item that is no job, and so has no files.
-    pub fn print_inputs(&self, recipe: &Recipe, position: usize) -> Result<Blake3, Error> {
+    pub fn fingerprint_web_task(&self, spec: &BatchSpec, position: usize) -> Result<Blake3, Error> {
         let schema = match self {
             Self::Task { schema, .. } => schema,
             Self::Command(_) | Self::Made => &Value::Null,
         };
-        let mut inputs = serde_json::json!([recipe.task(), recipe.inputs(position, schema)?]);
+        let mut inputs = serde_json::json!([spec.task(), spec.inputs(position, schema)?]);
         inputs.sort_all_objects();
         Ok(Blake3::of(inputs.to_string().as_bytes()))
     }

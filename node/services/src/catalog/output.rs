@@ -61,8 +61,8 @@ impl Catalog {
     /// The folders that may hold what was delivered to `path`.
     async fn places(&self, entry: &Entry, path: &Path) -> Result<Vec<PathBuf>, Error> {
         let Some(batch) = entry.local.batch else { return Ok(vec![path.into()]) };
-        let live = self.batches.batch(batch).await?;
-        let batch_state = live.lock();
+        let open_batch = self.batches.batch(batch).await?;
+        let batch_state = open_batch.lock();
         let item =
             batch_state.machine.runs().iter().find(|(_, run)| run.jobs.contains(&entry.job.id));
         Ok(item.map_or_else(|| vec![path.into()], |(at, _)| Merge::places(path, *at).into()))

@@ -23,8 +23,8 @@ use protocol::units::Bytes;
 
 use super::call::decode;
 use super::{HandoverService, PROGRESS_EVERY, cannot_record};
-use crate::batches::Stored;
-use crate::batches::recipe::{Asked, Recipe};
+use crate::batches::StoredClaims;
+use crate::batches::spec::{BatchCall, BatchSpec};
 use crate::custody::wire::ReadyResult;
 use crate::custody::{Handover, HandoverRecord, Placed};
 
@@ -38,7 +38,7 @@ pub(super) struct Collector {
     /// The deliveries that ran out of room, and may have left partial files.
     stalled: Vec<Delivery>,
     /// Gives each item's folder below `--out`.
-    items: Option<Recipe>,
+    items: Option<BatchSpec>,
 }
 
 impl Collector {
@@ -135,9 +135,9 @@ impl HandoverService {
                 let (out, stage) = (out.components().collect(), Merge::stage(job));
                 let merge = Merge { out, job, stage, position, overwrite };
                 let merged = if succeeded {
-                    merge.succeeded(&mut Stored(&store, own.id))
+                    merge.succeeded(&mut StoredClaims(&store, own.id))
                 } else {
-                    merge.failed(&mut Stored(&store, own.id))
+                    merge.failed(&mut StoredClaims(&store, own.id))
                 };
                 let merged = merged.map_err(|cause| {
                     ErrorKind::Output
@@ -184,7 +184,7 @@ async fn plan(
     handover: &Handover,
     record: &HandoverRecord,
     ReadyResult { job, position, overwrite, .. }: ReadyResult,
-    items: &mut Option<Recipe>,
+    items: &mut Option<BatchSpec>,
 ) -> Result<Delivery, Error> {
     let out = match position {
         None => record.out.folder(job),
@@ -201,12 +201,12 @@ async fn plan(
 async fn below(
     handover: &Handover,
     position: usize,
-    items: &mut Option<Recipe>,
+    items: &mut Option<BatchSpec>,
 ) -> Result<PathBuf, Error> {
     let path = handover.items();
     if items.is_none() && path.exists() {
         let json = blocking::run(move || fs::read(path)).await.map_err(cannot_record)?;
-        *items = Some(Recipe::new(Asked::Person(decode(&json)?))?);
+        *items = Some(BatchSpec::new(BatchCall::Person(decode(&json)?))?);
     }
     match items {
         None => Ok(PathBuf::new()),

@@ -46,10 +46,10 @@ impl HandoverService {
 
     /// The earlier tries of those items of `batch` that a retry has made succeed.
     pub(super) async fn superseded_tries(&self, batch: JobId) -> Result<Vec<JobId>, Error> {
-        let Some(live) = self.open_batches.open(&self.home, &self.store, batch).await? else {
+        let Some(open_batch) = self.open_batches.open(&self.home, &self.store, batch).await? else {
             return Ok(Vec::new());
         };
-        let batch_state = live.lock();
+        let batch_state = open_batch.lock();
         let runs = batch_state
             .machine
             .runs()
@@ -69,8 +69,8 @@ impl HandoverService {
             return Ok(Vec::new());
         }
         let batch = self.open_batches.open(&self.home, &self.store, holding.id).await?;
-        let positions: Option<BTreeMap<JobId, usize>> = batch.map(|live| {
-            let batch_state = live.lock();
+        let positions: Option<BTreeMap<JobId, usize>> = batch.map(|open_batch| {
+            let batch_state = open_batch.lock();
             let ended = batch_state.machine.runs().iter().flat_map(|(&position, run)| {
                 let has_ended = run.state.is_some_and(ItemState::is_final);
                 let jobs =

@@ -12,8 +12,8 @@ use store::Sources;
 
 use super::{UNNAMED, Work, sources};
 use crate::batches::BatchService;
-use crate::batches::live::OpenBatch;
-use crate::batches::recipe::Recipe;
+use crate::batches::loaded::OpenBatch;
+use crate::batches::spec::BatchSpec;
 
 /// For each item that a retry runs, whether its files differ from those at the batch's start. It is
 /// empty if no run of the batch answers for another item or call.
@@ -36,20 +36,20 @@ impl Changes {
 
 impl BatchService {
     /// Fails if items that were identical, and so have one run between them, no longer are.
-    pub(crate) async fn find_changes(&self, live: &OpenBatch) -> Result<Changes, Error> {
-        let (recipe, mut changes) = (&live.recipe, Changes::default());
-        if recipe.checked.iter().all(|item| item.key.is_none() && item.same_as.is_none()) {
+    pub(crate) async fn find_changes(&self, batch: &OpenBatch) -> Result<Changes, Error> {
+        let (spec, mut changes) = (&batch.spec, Changes::default());
+        if spec.checked.iter().all(|item| item.key.is_none() && item.same_as.is_none()) {
             return Ok(changes);
         }
-        let maker = self.maker(recipe).await?;
+        let work_factory = self.work_factory(spec).await?;
         let (mut known, mut originals) = (Fingerprints::new(), BTreeMap::new());
-        for (position, checked) in recipe.checked.iter().enumerate() {
+        for (position, checked) in spec.checked.iter().enumerate() {
             tokio::task::coop::consume_budget().await;
-            if !live.lock().machine.state(position).is_worth_a_retry() {
+            if !batch.lock().machine.state(position).is_worth_a_retry() {
                 continue;
             }
-            let work = maker.work(recipe, UNNAMED, position).await.ok();
-            let inputs = self.fingerprint_inputs(recipe, work, &mut known).await;
+            let work = work_factory.work(spec, UNNAMED, position).await.ok();
+            let inputs = self.fingerprint_inputs(spec, work, &mut known).await;
             let mut contents: Vec<_> = inputs.values().copied().collect();
             contents.sort_unstable();
             let original = checked.same_as.unwrap_or(position);
@@ -60,7 +60,7 @@ impl BatchService {
                 )));
             }
             let is_same = |(name, now): (&Blake3, &Option<Blake3>)| {
-                now.is_some() && recipe.input_hashes.get(name) == now.as_ref()
+                now.is_some() && spec.input_hashes.get(name) == now.as_ref()
             };
             *changes.0.entry(original).or_default() |= !inputs.iter().all(is_same);
         }
@@ -70,14 +70,14 @@ impl BatchService {
     /// Those inputs of `work` that can change. One that is `known` is not read again.
     async fn fingerprint_inputs(
         &self,
-        recipe: &Recipe,
+        spec: &BatchSpec,
         work: Option<Work>,
         known: &mut Fingerprints,
     ) -> Fingerprints {
         let mut inputs = Fingerprints::new();
         let Some(Work::Job(job)) = work else { return inputs };
         let own = sources(*job);
-        let shared = recipe.template().into_iter().flat_map(|all| &all.files);
+        let shared = spec.template().into_iter().flat_map(|all| &all.files);
         let files: Vec<_> = own.files.iter().chain(shared).cloned().collect();
         for input in files.into_iter().filter(|input| input.file_id().is_none()) {
             let alone = Sources { files: vec![input], ..own.clone() };

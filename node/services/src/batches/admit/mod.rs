@@ -26,9 +26,9 @@ use store::{Header, Keyed, Sources};
 
 pub(super) use self::changes::Changes;
 use super::BatchService;
-use super::live::OpenBatch;
-use super::recipe::{Asked, Checked, Recipe};
-use super::work::{Maker, Work};
+use super::loaded::OpenBatch;
+use super::spec::{BatchCall, BatchSpec, CheckedItem};
+use super::work::{Work, WorkFactory};
 use crate::daemon::JobFolder;
 use crate::jobs::{cannot_list, cannot_record, check_tag};
 
@@ -49,7 +49,7 @@ struct Findings {
     stdin: Option<Blake3>,
     /// Whether a job has been drafted and found sound.
     is_drafted: bool,
-    /// See [`Recipe::sample`].
+    /// See [`BatchSpec::sample`].
     sample: Option<Request>,
     /// What is wrong with a command, whatever its values.
     refusal: Option<Error>,
@@ -59,46 +59,45 @@ impl BatchService {
     /// Starts the batch, or finds the one that the same call started and takes that up.
     pub(super) async fn admit(
         &self,
-        asked: Asked,
+        asked: BatchCall,
         bounds: Bounds,
         max_rows: Option<usize>,
         updates: &Updates,
     ) -> Result<Arc<OpenBatch>, Error> {
         self.daemon.get().mesh.check_not_a_copy()?;
-        let mut recipe = Recipe::new(asked)?;
-        let tag = match &recipe.asked {
-            Asked::Person(start) => start.tag.clone(),
-            Asked::Assistant(call) => call.tag.clone(),
+        let mut spec = BatchSpec::new(asked)?;
+        let tag = match &spec.asked {
+            BatchCall::Person(start) => start.tag.clone(),
+            BatchCall::Assistant(call) => call.tag.clone(),
         };
         check_tag(tag.as_deref())?;
-        check_table(&recipe)?;
-        let (call, scope) = scope_of(&recipe.asked)?;
-        let is_deterministic = recipe.start().is_some_and(|start| start.deterministic);
-        let prints = self.check(&mut recipe, scope.is_some() || is_deterministic, updates).await?;
-        for ((checked, print), same_as) in
-            recipe.checked.iter_mut().zip(&prints).zip(originals(&prints))
+        check_table(&spec)?;
+        let (call, scope) = scope_of(&spec.asked)?;
+        let is_deterministic = spec.start().is_some_and(|start| start.deterministic);
+        let fingerprints =
+            self.check(&mut spec, scope.is_some() || is_deterministic, updates).await?;
+        for ((checked, fingerprint), same_as) in
+            spec.checked.iter_mut().zip(&fingerprints).zip(originals(&fingerprints))
         {
-            (checked.same_as, checked.key) = (same_as, scope.zip(*print).map(|(s, p)| s.run(p)));
+            (checked.same_as, checked.key) =
+                (same_as, scope.zip(*fingerprint).map(|(s, p)| s.run(p)));
         }
-        if scope.is_none() && recipe.checked.iter().all(|checked| checked.same_as.is_none()) {
-            recipe.input_hashes.clear();
+        if scope.is_none() && spec.checked.iter().all(|checked| checked.same_as.is_none()) {
+            spec.input_hashes.clear();
         }
         let header = Header {
-            id: self
-                .jobs
-                .stated_or_unused(recipe.start().and_then(|start| start.out.held()))
-                .await?,
+            id: self.jobs.stated_or_unused(spec.start().and_then(|start| start.out.held())).await?,
             order: self.daemon.get().submitting.take_order(),
             created_at: Timestamp::now(),
             tag,
-            work: match recipe.template() {
+            work: match spec.template() {
                 Some(job) => job.image.iter().chain(&job.command).cloned().collect(),
-                None => recipe.task().into_iter().map(String::from).collect(),
+                None => spec.task().into_iter().map(String::from).collect(),
             },
-            key: scope.map(|scope| scope.batch(call, &prints)),
-            keyed: match &recipe.asked {
-                Asked::Person(start) => start.key.as_deref().map_or(Keyed::No, Keyed::by),
-                Asked::Assistant(call) => {
+            key: scope.map(|scope| scope.batch(call, &fingerprints)),
+            keyed: match &spec.asked {
+                BatchCall::Person(start) => start.key.as_deref().map_or(Keyed::No, Keyed::by),
+                BatchCall::Assistant(call) => {
                     call.idempotency_key.as_deref().map_or(Keyed::ForADay, Keyed::by)
                 }
             },
@@ -115,7 +114,7 @@ impl BatchService {
         };
         // A caller that gives up must not leave a batch that is on disk and that nothing drives.
         let (service, updates) = (self.clone(), updates.clone());
-        super::drive::detached(async move { service.find_or_make(header, recipe, &updates).await })
+        super::drive::detached(async move { service.find_or_make(header, spec, &updates).await })
             .await
     }
 
@@ -125,32 +124,33 @@ impl BatchService {
         updates: &Updates,
     ) -> Result<Plan, Error> {
         self.take_via_from_task(&mut start).await?;
-        let recipe = Recipe::new(Asked::Person(Box::new(start)))?;
-        check_table(&recipe)?;
-        let Work::Job(mut job) = self.maker(&recipe).await?.work(&recipe, UNNAMED, 0).await? else {
+        let spec = BatchSpec::new(BatchCall::Person(Box::new(start)))?;
+        check_table(&spec)?;
+        let Work::Job(mut job) = self.work_factory(&spec).await?.work(&spec, UNNAMED, 0).await?
+        else {
             let why = "a web task runs on this computer and costs nothing";
             return Err(ErrorKind::Usage.because(why).with_hint(hint!["drop ", Param::DryRun]));
         };
-        job.files.extend(recipe.template().into_iter().flat_map(|all| all.files.clone()));
+        job.files.extend(spec.template().into_iter().flat_map(|all| all.files.clone()));
         self.jobs.dry_run(jobs::DryRun(*job), updates).await
     }
 
     async fn find_or_make(
         &self,
         header: Header,
-        mut recipe: Recipe,
+        mut spec: BatchSpec,
         updates: &Updates,
     ) -> Result<Arc<OpenBatch>, Error> {
-        let _turn = self.open_batches.admitting.lock().await;
+        let _guard = self.open_batches.admitting.lock().await;
         if let Some(key) = header.key
             && let Some((id, _)) = self.store.query(move |store| store.keyed(key)).await?
-            && let Some(live) = self.open_batches.open(&self.home, &self.store, id).await?
+            && let Some(batch) = self.open_batches.open(&self.home, &self.store, id).await?
         {
-            let _turn = live.turn.lock().await;
+            let _guard = batch.transition.lock().await;
             // A retry with changed files may have just withdrawn the key.
-            if live.lock().header.key == Some(key) {
-                self.resume_items(&live, header.bounds, header.max_rows).await?;
-                return Ok(Arc::clone(&live));
+            if batch.lock().header.key == Some(key) {
+                self.resume_items(&batch, header.bounds, header.max_rows).await?;
+                return Ok(Arc::clone(&batch));
             }
         }
         if self.store.query(|store| store.unfinished_batches()).await?.len() >= MAX_UNFINISHED {
@@ -161,108 +161,109 @@ impl BatchService {
                 .with_hint(hint!["wait for some, or cancel them"]));
         }
         let (id, service) = (header.id, self.clone());
-        self.share_inputs(header.shared, &recipe).await?;
-        self.note_shared_secret(header.shared, &mut recipe).await?;
-        self.announce_batch(&recipe, &header.terms, updates).await;
+        self.share_inputs(header.shared, &spec).await?;
+        self.note_shared_secret(header.shared, &mut spec).await?;
+        self.announce_batch(&spec, &header.terms, updates).await;
         let shared = JobFolder::shared(&self.home, header.shared);
-        if let Err(error) = self.confirm_inputs(&recipe, &recipe.shared, shared).await {
+        if let Err(error) = self.confirm_inputs(&spec, &spec.shared, shared).await {
             self.jobs.unshare(header.shared).await;
             return Err(error);
         }
         let saving = blocking::run(move || {
-            service.keep_stdin(&recipe, id)?;
-            recipe.save(&service.home, id).map(|()| recipe).map_err(cannot_record)
+            service.keep_stdin(&spec, id)?;
+            spec.save(&service.home, id).map(|()| spec).map_err(cannot_record)
         });
-        let recipe = saving.await?;
-        let live = OpenBatch::new(header, recipe, Vec::new());
-        let on_disk = self.store.save_batch(&live.lock().header, Bytes::ZERO);
+        let spec = saving.await?;
+        let batch = OpenBatch::new(header, spec, Vec::new());
+        let on_disk = self.store.save_batch(&batch.lock().header, Bytes::ZERO);
         on_disk.await;
-        self.open_batches.add(&live).await;
-        self.drive(&live);
-        Ok(live)
+        self.open_batches.add(&batch).await;
+        self.drive(&batch);
+        Ok(batch)
     }
 
-    /// Fills in what `recipe` notes of its items. Gives their fingerprints, if those are `wanted`.
+    /// Fills in what `spec` notes of its items. Gives their fingerprints, if those are `wanted`.
     async fn check(
         &self,
-        recipe: &mut Recipe,
+        spec: &mut BatchSpec,
         wanted: bool,
         updates: &Updates,
     ) -> Result<Vec<Option<Blake3>>, Error> {
-        let (maker, mut findings) = (self.maker(recipe).await?, Findings::default());
-        let mut prints = Vec::new();
+        let (work_factory, mut findings) = (self.work_factory(spec).await?, Findings::default());
+        let mut fingerprints = Vec::new();
         if wanted {
-            findings.stdin = self.hash_stdin(recipe).await?;
+            findings.stdin = self.hash_stdin(spec).await?;
         }
-        for position in 0..recipe.count() {
+        for position in 0..spec.count() {
             tokio::task::coop::consume_budget().await;
-            let checking = self.check_item(recipe, position, &maker, &mut findings, updates);
+            let checking = self.check_item(spec, position, &work_factory, &mut findings, updates);
             let checked = match checking.await {
                 Ok(work) if wanted => {
-                    let print = match &work {
-                        Work::Job(job) => self.print(recipe, job, &mut findings).await,
-                        Work::Web(_) => maker.print_inputs(recipe, position),
+                    let fingerprint = match &work {
+                        Work::Job(job) => self.fingerprint(spec, job, &mut findings).await,
+                        Work::Web(_) => work_factory.fingerprint_web_task(spec, position),
                     };
-                    print.map(|print| (work, Some(print)))
+                    fingerprint.map(|fingerprint| (work, Some(fingerprint)))
                 }
                 checked => checked.map(|work| (work, None)),
             };
-            let (work, print) = match checked {
+            let (work, fingerprint) = match checked {
                 Ok(checked) => checked,
                 // That says nothing about the item, which a refusal would bar for good.
                 Err(error) if error.code == ErrorKind::DiskFull => return Err(error),
                 Err(error) => {
-                    recipe
-                        .checked
-                        .push(Checked { refusal: Some(error.into()), ..Checked::default() });
-                    prints.push(None);
+                    spec.checked.push(CheckedItem {
+                        refusal: Some(error.into()),
+                        ..CheckedItem::default()
+                    });
+                    fingerprints.push(None);
                     continue;
                 }
             };
             if let Work::Job(job) = work {
-                recipe.stored.extend(job.files.iter().filter_map(Input::file_id));
+                spec.stored.extend(job.files.iter().filter_map(Input::file_id));
                 findings.note_inputs(*job);
             }
-            recipe.checked.push(Checked::default());
-            prints.push(print);
+            spec.checked.push(CheckedItem::default());
+            fingerprints.push(fingerprint);
         }
-        if let Some(Checked { refusal: Some(first), .. }) = recipe.checked.first()
-            && recipe.start().is_some()
-            && recipe.checked.iter().all(|checked| checked.refusal.is_some())
+        if let Some(CheckedItem { refusal: Some(first), .. }) = spec.checked.first()
+            && spec.start().is_some()
+            && spec.checked.iter().all(|checked| checked.refusal.is_some())
         {
             return Err(findings.refusal.unwrap_or(
                 ErrorKind::Usage.because(&first.message).with_hint(first.hint.clone()),
             ));
         }
-        recipe.input_hashes = findings.contents;
-        recipe.sample = findings.sample;
-        recipe.shared = match recipe.template() {
+        spec.input_hashes = findings.contents;
+        spec.sample = findings.sample;
+        spec.shared = match spec.template() {
             Some(job) => sources(job.clone()),
             None => findings.shared.filter(|_| findings.jobs > 1).unwrap_or_default(),
         };
-        Ok(prints)
+        Ok(fingerprints)
     }
 
     /// An assistant's items are few, and each is drafted as a job. Of the person's, the first
     /// stands for all.
     async fn check_item(
         &self,
-        recipe: &Recipe,
+        spec: &BatchSpec,
         position: usize,
-        maker: &Maker,
+        work_factory: &WorkFactory,
         findings: &mut Findings,
         updates: &Updates,
     ) -> Result<Work, Error> {
         if let Some(refusal) = &findings.refusal {
             return Err(refusal.clone());
         }
-        let work = maker.work(recipe, UNNAMED, position).await?;
+        let work = work_factory.work(spec, UNNAMED, position).await?;
         let Work::Job(job) = &work else { return Ok(work) };
-        if findings.is_drafted && recipe.start().is_some() {
+        if findings.is_drafted && spec.start().is_some() {
             return Ok(work);
         }
         let plan = self.jobs.draft(*job.clone(), updates).await.and_then(|mut draft| {
-            if recipe.start().is_some() {
+            if spec.start().is_some() {
                 // This item's own files say nothing of the other items'.
                 draft.request.privacy.found = None;
             }
@@ -270,13 +271,13 @@ impl BatchService {
             if findings.sample.as_ref().is_none_or(|sample| sample.for_members().is_none()) {
                 findings.sample = Some(draft.request);
             }
-            if plan.possible || recipe.template().is_none() {
+            if plan.possible || spec.template().is_none() {
                 Ok(plan)
             } else {
                 Err(hopeless("batch", &plan))
             }
         });
-        if recipe.template().is_some() {
+        if spec.template().is_some() {
             findings.refusal = plan.clone().err();
         }
         findings.is_drafted |= plan.is_ok();
@@ -285,15 +286,15 @@ impl BatchService {
 
     /// An item's fingerprint. Each input is hashed on its own, so a shared one is read once, and it
     /// makes no difference which are shared.
-    async fn print(
+    async fn fingerprint(
         &self,
-        recipe: &Recipe,
+        spec: &BatchSpec,
         job: &Submit,
         findings: &mut Findings,
     ) -> Result<Blake3, Error> {
         let known = &mut findings.contents;
         let mut contents = Vec::new();
-        for input in job.files.iter().chain(recipe.template().iter().flat_map(|all| &all.files)) {
+        for input in job.files.iter().chain(spec.template().iter().flat_map(|all| &all.files)) {
             let alone = Sources { files: vec![input.clone()], ..sources(job.clone()) };
             let name = Blake3::of(&codec::encode(&alone));
             contents.push(match known.get(&name) {
@@ -311,13 +312,13 @@ impl BatchService {
     /// were compared. Their run would otherwise answer for items and calls with other contents.
     pub(super) async fn confirm_inputs(
         &self,
-        recipe: &Recipe,
+        spec: &BatchSpec,
         listed: &Sources,
         folder: JobFolder,
     ) -> Result<(), Error> {
         let can_change = |input: &&Input| input.file_id().is_none();
         let inputs: Vec<_> = listed.files.iter().filter(can_change).collect();
-        if inputs.is_empty() || recipe.input_hashes.is_empty() {
+        if inputs.is_empty() || spec.input_hashes.is_empty() {
             return Ok(());
         }
         let pinned = blocking::run(move || transfer::pin(&folder.manifest())).await;
@@ -325,7 +326,7 @@ impl BatchService {
         for input in inputs {
             let alone = Sources { files: vec![input.clone()], stdin: false, ..listed.clone() };
             // A job's only input has just been hashed, and need not be read again.
-            if let Some(&expected) = recipe.input_hashes.get(&Blake3::of(&codec::encode(&alone)))
+            if let Some(&expected) = spec.input_hashes.get(&Blake3::of(&codec::encode(&alone)))
                 && expected != pinned
                 && expected != self.contents_of(alone).await?
             {
@@ -371,11 +372,11 @@ fn sources(Submit { files, exclude, gitignore, .. }: Submit) -> Sources {
     Sources { files, exclude, gitignore, stdin: false }
 }
 
-pub(super) fn check_table(recipe: &Recipe) -> Result<(), Error> {
-    let Some(table) = recipe.start().map(|start| &start.items) else { return Ok(()) };
+pub(super) fn check_table(spec: &BatchSpec) -> Result<(), Error> {
+    let Some(table) = spec.start().map(|start| &start.items) else { return Ok(()) };
     let is_even = table.rows.iter().all(|row| row.len() == table.columns.len());
     if is_even && (1..=MAX_ITEMS).contains(&table.rows.len()) {
-        return recipe.check_placeholders();
+        return spec.check_placeholders();
     }
     let why = format!("a batch takes 1 to {MAX_ITEMS} items, each with a value for every column");
     Err(ErrorKind::Usage.because(why))
@@ -383,10 +384,10 @@ pub(super) fn check_table(recipe: &Recipe) -> Result<(), Error> {
 
 /// The hash of what a call asks for, and the calls that share its runs. How much it may cost, how
 /// long it waits and how many rows it wants are no part of what it asks for.
-fn scope_of(asked: &Asked) -> Result<(Blake3, Option<Scope>), Error> {
+fn scope_of(asked: &BatchCall) -> Result<(Blake3, Option<Scope>), Error> {
     let (mut text, key) = match asked {
-        Asked::Person(start) if start.key.is_none() => return Ok((Blake3([0; 32]), None)),
-        Asked::Person(start) => {
+        BatchCall::Person(start) if start.key.is_none() => return Ok((Blake3([0; 32]), None)),
+        BatchCall::Person(start) => {
             let mut work = start.work.clone();
             if let api::batches::Work::Command(job) = &mut work {
                 // It only says how a variable was typed, which release 0.1.0 did not record.
@@ -394,7 +395,7 @@ fn scope_of(asked: &Asked) -> Result<(Blake3, Option<Scope>), Error> {
             }
             (json!([work, start.items, start.tag]), &start.key)
         }
-        Asked::Assistant(call) => {
+        BatchCall::Assistant(call) => {
             (json!([call.id, call.items, call.defaults, call.tag]), &call.idempotency_key)
         }
     };

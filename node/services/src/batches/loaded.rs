@@ -18,24 +18,23 @@ use tokio_util::sync::CancellationToken;
 use webtasks::WebRequest;
 
 use super::open::Redirect;
-use super::recipe::{Checked, Recipe};
+use super::spec::{BatchSpec, CheckedItem};
 use crate::jobs::Draft;
 
 /// A batch that runs, or that somebody is looking at.
 pub struct OpenBatch {
-    /// Its id.
     pub id: JobId,
     /// What was asked for.
-    pub recipe: Recipe,
-    /// Held while it is concluded or taken up again.
-    pub turn: tokio::sync::Mutex<()>,
+    pub spec: BatchSpec,
+    /// Held while the batch ends, or is cancelled, repeated or retried.
+    pub transition: tokio::sync::Mutex<()>,
     /// Held while one item's outputs are merged.
     pub merging: tokio::sync::Mutex<()>,
     batch_state: Mutex<BatchState>,
     changed: watch::Sender<()>,
 }
 
-/// What changes.
+/// The part of a batch that changes as it runs.
 pub struct BatchState {
     /// As last written.
     pub header: Header,
@@ -49,7 +48,7 @@ pub struct BatchState {
     pub redirect: Option<Redirect>,
     /// Whether it is being removed.
     pub retired: bool,
-    /// When it was last taken up, and how many items had ended then.
+    /// When it last started or resumed, and how many items had ended then.
     since: (Instant, u64),
 }
 
@@ -61,13 +60,13 @@ pub(super) enum Prepared {
 
 impl OpenBatch {
     /// A batch with the runs that it has had so far.
-    pub fn new(mut header: Header, recipe: Recipe, runs: Vec<(usize, Run)>) -> Arc<Self> {
-        let item = |it: &Checked| Item {
+    pub fn new(mut header: Header, spec: BatchSpec, runs: Vec<(usize, Run)>) -> Arc<Self> {
+        let item = |it: &CheckedItem| Item {
             same_as: it.same_as,
             key: it.key,
             is_refused: it.refusal.is_some(),
         };
-        let (id, items) = (header.id, recipe.checked.iter().map(item).collect());
+        let (id, items) = (header.id, spec.checked.iter().map(item).collect());
         let machine = Batch::new(id, header.record(), items, runs.into_iter().collect());
         header.set_record(machine.record());
         let batch_state = BatchState {
@@ -81,8 +80,8 @@ impl OpenBatch {
         };
         Arc::new(Self {
             id,
-            recipe,
-            turn: tokio::sync::Mutex::default(),
+            spec,
+            transition: tokio::sync::Mutex::default(),
             merging: tokio::sync::Mutex::default(),
             batch_state: batch_state.into(),
             changed: watch::Sender::new(()),
@@ -91,10 +90,10 @@ impl OpenBatch {
 
     pub(super) fn load(home: &Home, store: &Store, id: JobId) -> io::Result<Option<Arc<Self>>> {
         let Some(header) = store.batch(id)? else { return Ok(None) };
-        let (recipe, runs) = (Recipe::load(home, id)?, store.runs(id)?);
-        let live = Self::new(header, recipe, runs);
-        live.lock().redirect = Redirect::load(home, id)?;
-        Ok(Some(live))
+        let (spec, runs) = (BatchSpec::load(home, id)?, store.runs(id)?);
+        let batch = Self::new(header, spec, runs);
+        batch.lock().redirect = Redirect::load(home, id)?;
+        Ok(Some(batch))
     }
 
     /// Gives it another folder for its outputs, and returns once that is on disk. Blocks.
@@ -104,13 +103,13 @@ impl OpenBatch {
         Ok(())
     }
 
-    /// Looks, or changes. Whoever changes calls [`Self::touch`].
+    /// Whoever changes the state calls [`Self::notify`].
     pub fn lock(&self) -> MutexGuard<'_, BatchState> {
         self.batch_state.lock()
     }
 
     /// Wakes whoever waits for a change.
-    pub fn touch(&self) {
+    pub fn notify(&self) {
         self.changed.send_replace(());
     }
 
@@ -135,7 +134,7 @@ impl OpenBatch {
         self.until(|it| it.machine.is_saved().then_some(())).await;
     }
 
-    /// Keeps it from being taken up again, if it has ended. Returns whether it has.
+    /// Keeps it from being resumed or retried, if it has ended. Returns whether it has.
     pub(super) fn retire(&self) -> bool {
         let mut batch_state = self.lock();
         batch_state.retired = batch_state.machine.status().is_final();

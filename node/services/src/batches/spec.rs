@@ -28,7 +28,7 @@ const LABEL_BYTES: usize = 120;
 
 /// The call that made a batch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Asked {
+pub enum BatchCall {
     /// From the command line.
     Person(Box<Start>),
     /// Through MCP.
@@ -38,7 +38,7 @@ pub enum Asked {
 /// What the check of one item found.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Checked {
+pub struct CheckedItem {
     /// Why it can never run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<ItemError>,
@@ -52,11 +52,11 @@ pub struct Checked {
 
 /// A batch's file.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Recipe {
+pub struct BatchSpec {
     /// The call.
-    pub asked: Asked,
+    pub asked: BatchCall,
     /// One for each item.
-    pub checked: Vec<Checked>,
+    pub checked: Vec<CheckedItem>,
     /// The inputs that every item has, which go to each worker once.
     pub shared: Sources,
     /// The files of the store that items need.
@@ -80,9 +80,9 @@ struct Templates {
     out: Option<Text>,
 }
 
-impl Recipe {
-    /// A recipe whose items are not yet checked. It fails if the command can take no values.
-    pub fn new(asked: Asked) -> Result<Self, api::Error> {
+impl BatchSpec {
+    /// A spec whose items are not yet checked. It fails if the command can take no values.
+    pub fn new(asked: BatchCall) -> Result<Self, api::Error> {
         let (checked, shared, stored, input_hashes) = Default::default();
         let templates = Templates::of(&asked)?;
         Ok(Self { templates, asked, checked, shared, stored, input_hashes, sample: None })
@@ -91,8 +91,8 @@ impl Recipe {
     /// Reads the file of `batch`. Blocks.
     pub fn load(home: &Home, batch: JobId) -> io::Result<Self> {
         let bytes = fs::read(JobFolder::of(home, batch).path().join(FILE))?;
-        let recipe: Self = serde_json::from_slice(&bytes)?;
-        Ok(Self { templates: Templates::of(&recipe.asked).map_err(io::Error::other)?, ..recipe })
+        let spec: Self = serde_json::from_slice(&bytes)?;
+        Ok(Self { templates: Templates::of(&spec.asked).map_err(io::Error::other)?, ..spec })
     }
 
     /// Returns once it is on disk as the file of `batch`. Blocks.
@@ -140,24 +140,24 @@ impl Recipe {
     /// How many items there are.
     pub fn count(&self) -> usize {
         match &self.asked {
-            Asked::Person(start) => start.items.rows.len(),
-            Asked::Assistant(call) => call.items.len(),
+            BatchCall::Person(start) => start.items.rows.len(),
+            BatchCall::Assistant(call) => call.items.len(),
         }
     }
 
     /// The command line's call, if that made the batch.
     pub fn start(&self) -> Option<&Start> {
         match &self.asked {
-            Asked::Person(start) => Some(start),
-            Asked::Assistant(_) => None,
+            BatchCall::Person(start) => Some(start),
+            BatchCall::Assistant(_) => None,
         }
     }
 
     /// The id of its task, unless it runs a command.
     pub fn task(&self) -> Option<&str> {
         match &self.asked {
-            Asked::Assistant(call) => Some(&call.id),
-            Asked::Person(start) => match &start.work {
+            BatchCall::Assistant(call) => Some(&call.id),
+            BatchCall::Person(start) => match &start.work {
                 Work::Task { id, .. } | Work::Jobs { task: id, .. } => Some(id),
                 Work::Command(_) => None,
             },
@@ -175,8 +175,8 @@ impl Recipe {
     /// The start of an item's values.
     pub fn label(&self, position: usize) -> String {
         let mut label = match &self.asked {
-            Asked::Assistant(call) => plain(&call.items[position]),
-            Asked::Person(start) => {
+            BatchCall::Assistant(call) => plain(&call.items[position]),
+            BatchCall::Person(start) => {
                 let shown = if start.items.files.is_empty() { usize::MAX } else { 1 };
                 let values = start.items.rows[position].iter().take(shown).map(plain);
                 values.collect::<Vec<_>>().join(", ")
@@ -235,8 +235,8 @@ impl Recipe {
     /// An item's inputs for a task that has this `schema`.
     pub fn inputs(&self, position: usize, schema: &Value) -> Result<Inputs, api::Error> {
         let start = match &self.asked {
-            Asked::Person(start) => start,
-            Asked::Assistant(call) => {
+            BatchCall::Person(start) => start,
+            BatchCall::Assistant(call) => {
                 let own = call.items[position].as_object().ok_or_else(|| {
                     ErrorKind::Usage.because("an item is an object of the task's inputs")
                 })?;
@@ -291,8 +291,8 @@ impl Recipe {
 }
 
 impl Templates {
-    fn of(asked: &Asked) -> Result<Self, api::Error> {
-        let Asked::Person(start) = asked else { return Ok(Self::default()) };
+    fn of(asked: &BatchCall) -> Result<Self, api::Error> {
+        let BatchCall::Person(start) = asked else { return Ok(Self::default()) };
         let mut names = start.items.columns.clone();
         // `{position}` always works, so a column of that name gives way.
         names
