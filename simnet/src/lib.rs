@@ -6,13 +6,13 @@
 mod bug;
 mod check;
 mod dice;
-mod meter;
 mod model;
+mod recorder;
 mod scenario;
 mod world;
 
 pub use bug::Bug;
 pub use check::{Rule, Tally, Violation};
-pub use meter::{Figures, Waits};
+pub use recorder::{Figures, Waits};
 pub use scenario::{Climate, Scenario};
 pub use world::Run;

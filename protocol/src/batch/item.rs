@@ -13,7 +13,7 @@ use crate::credits::Credits;
 use crate::hint::Notice;
 use crate::ids::{Blake3, JobId};
 use crate::job::{ErrorCode, Status};
-use crate::submitter::{Job, Share, Source, Submitter};
+use crate::submitter::{BatchBudget, Job, Source, Submitter};
 use crate::time::Instant;
 use crate::units::Bytes;
 
@@ -41,7 +41,7 @@ pub enum Action {
     /// Drop what was prepared.
     Discard,
     /// Submit the prepared job with this budget, and then follow it.
-    Submit(JobId, Share),
+    Submit(JobId, BatchBudget),
     /// Report [the job's progress](ItemEvent::progress_of), and [`ItemEvent::JobEnded`] once its
     /// verdict is on disk.
     Follow(JobId),
@@ -303,7 +303,7 @@ impl Batch {
                 run.execution = Some(job);
                 run.jobs.push(job);
             });
-            self.follow(position, job, Action::Submit(job, self.share()));
+            self.follow(position, job, Action::Submit(job, self.budget()));
         }
     }
 

@@ -24,7 +24,7 @@ pub use self::record::{Bounds, Failure, Item, Record, Run};
 pub use self::state::{Counts, State};
 use crate::ids::JobId;
 use crate::job::{ErrorCode, Status};
-use crate::submitter::Share;
+use crate::submitter::BatchBudget;
 
 /// The most items in a batch.
 pub const MAX_ITEMS: usize = 100_000;
@@ -236,10 +236,10 @@ impl Batch {
 
     /// What the next job may spend. The submitter holds each job to that, since only it knows which
     /// of them leave the keyring.
-    fn share(&self) -> Share {
+    fn budget(&self) -> BatchBudget {
         let Bounds { concurrency, max_cost } = self.record.bounds;
         let at_once = concurrency.map_or(PAID_AT_ONCE, NonZeroU32::get);
-        Share { id: self.id, max_cost, paid: self.record.charged, at_once }
+        BatchBudget { id: self.id, max_cost, paid: self.record.charged, at_once }
     }
 
     fn final_status(&self) -> Status {

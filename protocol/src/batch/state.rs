@@ -8,7 +8,7 @@ use crate::job::Status;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// It waits for its turn, or for a computer.
+    /// It has not started, or waits for a computer.
     Queued,
     /// A worker is getting its image and inputs.
     Preparing,
@@ -29,7 +29,7 @@ pub enum State {
 }
 
 impl State {
-    /// Whether it stays so unless the item gets another turn.
+    /// Whether it stays so unless the item is queued again.
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Queued | Self::Preparing | Self::Running | Self::Collecting)
     }

@@ -185,10 +185,11 @@ fn each_job_is_told_what_the_batch_may_still_spend_after_a_restart_too() {
     driver.tick(8);
     driver.end(1, Status::Succeeded, 5);
     driver.started_by(Event::Item(2, ended(2, Status::Failed, Some(ErrorCode::OverBudget), 0)));
-    let share = Share { id: BATCH, max_cost: Some(credits(70)), paid: credits(25), at_once: 5 };
-    assert_eq!((driver.batch.state(2), driver.batch.share()), (State::NotStarted, share));
+    let budget =
+        BatchBudget { id: BATCH, max_cost: Some(credits(70)), paid: credits(25), at_once: 5 };
+    assert_eq!((driver.batch.state(2), driver.batch.budget()), (State::NotStarted, budget));
     assert_eq!(driver.feed(Event::Resume(bounds(8, None))), [(2, Action::Prepare)]);
-    let submit = Action::Submit(OTHER, Share { max_cost: None, at_once: 8, ..share });
+    let submit = Action::Submit(OTHER, BatchBudget { max_cost: None, at_once: 8, ..budget });
     assert_eq!(driver.tell(2, ItemEvent::JobPrepared(OTHER)), [(2, submit)]);
 }
 

@@ -20,7 +20,8 @@ use crate::job::{
 use crate::receipt::{Receipt, Terms};
 use crate::resources::Resources;
 use crate::submitter::{
-    Attempt, Hire, Job, PaidPlacement, Pick, Request, Share, Source, Stage, Timings, Verdict,
+    Attempt, BatchBudget, Job, PaidAttempt, PaidPlacement, Pick, Request, Source, Stage, Timings,
+    Verdict,
 };
 use crate::units::{Bytes, Cpus};
 
@@ -150,7 +151,8 @@ pub fn due() -> Due {
 
 pub fn job() -> Job {
     let (attempt, worker) = (ATTEMPT, computer(3));
-    let hire = Some(Box::new(Hire { deal: due().deal, name: "bob/desk".into(), checked: true }));
+    let hire =
+        Some(Box::new(PaidAttempt { deal: due().deal, name: "bob/desk".into(), checked: true }));
     Job {
         unsaved: Some(attempt),
         id: ATTEMPT.job,
@@ -170,7 +172,7 @@ pub fn job() -> Job {
             paid_placement: PaidPlacement {
                 max_cost: Some(Credits::whole(80)),
                 assistant: true,
-                batch: Some(Share {
+                batch: Some(BatchBudget {
                     id: ATTEMPT.job,
                     max_cost: None,
                     paid: Credits::whole(81),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::life::Life;
+use super::lifecycle::Lifecycle;
 use super::queue::Survey;
 use super::{Computer, Submitter};
 use crate::ids::ComputerId;
@@ -24,11 +24,11 @@ impl Submitter {
     pub(super) fn reason_to_avoid(
         &self,
         now: Instant,
-        life: &Life,
+        lifecycle: &Lifecycle,
         (id, computer): (ComputerId, &Computer),
         alternatives: Alternatives,
     ) -> Option<Obstacle> {
-        let (job, health) = (&life.job, &computer.health);
+        let (job, health) = (&lifecycle.job, &computer.health);
         let has_alternative = alternatives == Alternatives::Some;
         let is_last = job.lost() + 1 >= job.request.max_attempts();
         let is_too_risky = (job.was_lost_by(id) && health.failed_recently(now))
@@ -47,15 +47,21 @@ impl Submitter {
     }
 
     /// Whether `survey` avoids some worker, and shows no better one that is worth waiting for.
-    pub(super) fn avoids_in_vain(&self, now: Instant, life: &Life, survey: &Survey) -> bool {
+    pub(super) fn avoids_in_vain(
+        &self,
+        now: Instant,
+        lifecycle: &Lifecycle,
+        survey: &Survey,
+    ) -> bool {
         let is_avoided = |it: &Obstacle| matches!(it, Obstacle::Failing(_) | Obstacle::Avoided(_));
         if survey.best.is_some() || !survey.obstacles.iter().any(|(_, it)| is_avoided(it)) {
             return false;
         }
-        let has_run_batch = |id| self.batch_history(&life.job).is_some_and(|it| it.score(id) > 0);
+        let has_run_batch =
+            |id| self.batch_history(&lifecycle.job).is_some_and(|it| it.score(id) > 0);
         let is_worth_waiting_for = |(id, obstacle): &(ComputerId, Obstacle)| {
             let Some(computer) = self.fleet.get(id) else { return false };
-            let is_sound = !computer.health.is_failing() && !life.job.was_lost_by(*id);
+            let is_sound = !computer.health.is_failing() && !lifecycle.job.was_lost_by(*id);
             is_sound
                 && match obstacle {
                     _ if obstacle.is_lasting() || is_avoided(obstacle) => false,

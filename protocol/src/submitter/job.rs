@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::needs::Need;
-use super::paid_placement::{Hire, PaidPlacement};
+use super::paid_placement::{PaidAttempt, PaidPlacement};
 use super::verdict::Verdict;
 use crate::accounting::Due;
 use crate::credits::Credits;
@@ -141,7 +141,7 @@ pub struct Attempt {
     /// come back with the result, and the first result wins.
     pub silent: bool,
     /// Set if the worker is a member's.
-    pub hire: Option<Box<Hire>>,
+    pub hire: Option<Box<PaidAttempt>>,
 }
 
 impl Attempt {
@@ -289,7 +289,7 @@ impl Job {
         may_have_run || self.lost() >= self.request.max_attempts()
     }
 
-    /// Where it is in its life.
+    /// Where it is in its life cycle.
     pub fn status(&self) -> Status {
         match &self.verdict {
             Some(verdict) => verdict.status,

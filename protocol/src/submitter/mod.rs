@@ -6,7 +6,7 @@ mod avoidance;
 mod fleet;
 mod health;
 mod job;
-mod life;
+mod lifecycle;
 mod needs;
 mod paid_placement;
 mod privacy;
@@ -23,11 +23,11 @@ use std::time::Duration;
 
 pub use self::fleet::{Computer, Fleet};
 pub use self::job::{Attempt, Job, MAX_ATTEMPTS, Pick, Request, Stage, Timings};
-pub use self::life::LEAST_PATIENCE;
-use self::life::{Context, Life};
+pub use self::lifecycle::LEAST_PATIENCE;
+use self::lifecycle::{Context, Lifecycle};
 use self::needs::BatchHistory;
 pub use self::needs::Need;
-pub use self::paid_placement::{Hire, PaidPlacement, Share};
+pub use self::paid_placement::{BatchBudget, PaidAttempt, PaidPlacement};
 pub use self::queue::{Choice, MAX_REASONS, Survey};
 pub use self::verdict::{Source, Verdict};
 use self::waiting::Waiting;
@@ -139,7 +139,7 @@ pub struct Submitter {
     market: Market,
     /// The jobs that hold credits.
     hired: BTreeSet<JobId>,
-    lives: BTreeMap<JobId, Life>,
+    jobs: BTreeMap<JobId, Lifecycle>,
     waiting: Waiting,
     /// The job for which each computer is claimed.
     claims: BTreeMap<ComputerId, JobId>,
@@ -170,7 +170,10 @@ impl Submitter {
                 .map(|job| job.id)
                 .collect(),
             waiting,
-            lives: jobs.into_iter().map(|job| (job.id, Life::new(Instant::START, job))).collect(),
+            jobs: jobs
+                .into_iter()
+                .map(|job| (job.id, Lifecycle::new(Instant::START, job)))
+                .collect(),
             claims: BTreeMap::new(),
             batches: BTreeMap::new(),
             effects: Vec::new(),
@@ -187,7 +190,7 @@ impl Submitter {
             Event::Market(market) => self.set_market(now, *market),
             Event::Connected(worker) => {
                 self.fleet.entry(worker).and_modify(|computer| computer.set_connected(now, true));
-                self.update_all(now, |life, cx| life.connected(cx, worker));
+                self.update_all(now, |lifecycle, cx| lifecycle.connected(cx, worker));
             }
             Event::Disconnected(worker) => {
                 self.fleet.entry(worker).and_modify(|computer| computer.set_connected(now, false));
@@ -195,15 +198,21 @@ impl Submitter {
             Event::Advert(worker, advert) => self.hear_advert(now, worker, *advert),
             Event::Report(worker, report) => self.hear_report(now, worker, report),
             Event::Submit(job) => self.submit(now, *job),
-            Event::Cancel(id) => self.update(now, id, Life::cancel),
-            Event::Discard(id) => self.update(now, id, Life::discard),
-            Event::Unsaved(id) => self.update(now, id.job, |life, cx| life.note_unsaved(cx, id)),
-            Event::Saved(id, revision) => self.update(now, id, |life, cx| life.saved(cx, revision)),
+            Event::Cancel(id) => self.update(now, id, Lifecycle::cancel),
+            Event::Discard(id) => self.update(now, id, Lifecycle::discard),
+            Event::Unsaved(id) => {
+                self.update(now, id.job, |lifecycle, cx| lifecycle.note_unsaved(cx, id))
+            }
+            Event::Saved(id, revision) => {
+                self.update(now, id, |lifecycle, cx| lifecycle.saved(cx, revision))
+            }
             Event::Collected(attempt, collection) => {
-                self.update(now, attempt.job, |life, cx| life.collected(cx, attempt, collection));
+                self.update(now, attempt.job, |lifecycle, cx| {
+                    lifecycle.collected(cx, attempt, collection)
+                });
             }
             Event::Paid(attempt) => {
-                self.update(now, attempt.job, |life, cx| life.paid(cx, attempt))
+                self.update(now, attempt.job, |lifecycle, cx| lifecycle.paid(cx, attempt))
             }
             Event::ProgramFound(worker, program, found) => {
                 self.hear_lookup(now, worker, program, found);
@@ -221,18 +230,18 @@ impl Submitter {
 
     /// An unfinished job.
     pub fn job(&self, id: JobId) -> Option<&Job> {
-        self.lives.get(&id).map(|life| &life.job)
+        self.jobs.get(&id).map(|lifecycle| &lifecycle.job)
     }
 
     /// Every unfinished job.
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Job> {
-        self.lives.values().map(|life| &life.job)
+        self.jobs.values().map(|lifecycle| &lifecycle.job)
     }
 
     /// The job whose image and inputs `worker` may fetch for `attempt`.
     pub fn offered(&self, worker: ComputerId, attempt: AttemptId) -> Option<&Job> {
-        let life = self.lives.get(&attempt.job)?;
-        life.holds(worker, attempt).then_some(&life.job)
+        let lifecycle = self.jobs.get(&attempt.job)?;
+        lifecycle.holds(worker, attempt).then_some(&lifecycle.job)
     }
 
     /// Every computer that it may use.
@@ -258,7 +267,7 @@ impl Submitter {
             let computer = self.fleet.entry(id).or_default();
             (computer.name, computer.lender) = (name, None);
         }
-        self.update_all(now, Life::drop_strangers);
+        self.update_all(now, Lifecycle::drop_strangers);
     }
 
     fn hear_advert(&mut self, now: Instant, worker: ComputerId, advert: Advert) {
@@ -272,7 +281,9 @@ impl Submitter {
 
     fn hear_report(&mut self, now: Instant, worker: ComputerId, report: Report) {
         if self.offered(worker, report.attempt).is_some() {
-            self.update(now, report.attempt.job, |life, cx| life.hear(cx, worker, report));
+            self.update(now, report.attempt.job, |lifecycle, cx| {
+                lifecycle.hear(cx, worker, report)
+            });
         } else if !matches!(report.state, AttemptState::Refused(_) | AttemptState::Unknown) {
             self.effects.push(Effect::Send(worker, ToWorker::Release(report.attempt)));
         }
@@ -280,14 +291,14 @@ impl Submitter {
 
     fn hear_lookup(&mut self, now: Instant, worker: ComputerId, program: Program, found: bool) {
         self.fleet.entry(worker).and_modify(|it| it.finish_lookup(now, program, found));
-        let asking = self.lives.iter().filter(|(_, life)| life.lookup.is_some());
+        let asking = self.jobs.iter().filter(|(_, lifecycle)| lifecycle.lookup.is_some());
         for id in asking.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.update(now, id, Life::decide);
+            self.update(now, id, Lifecycle::decide);
         }
     }
 
     fn tick(&mut self, now: Instant) {
-        self.update_all(now, Life::tick);
+        self.update_all(now, Lifecycle::tick);
         self.batches.retain(|_, batch| !batch.is_expired(now));
         self.fleet.values_mut().for_each(|computer| computer.health.tick(now));
         self.refresh_programs(now);
@@ -322,8 +333,9 @@ impl Submitter {
     /// never reserves less than before.
     fn share_memory_estimate(&mut self, batch: JobId, estimate: Option<Bytes>) {
         for id in self.waiting.ids() {
-            let Some(Life { job, .. }) = self.lives.get_mut(&id) else { continue };
-            if job.request.paid_placement.batch.is_some_and(|share| share.id == batch) {
+            let Some(Lifecycle { job, .. }) = self.jobs.get_mut(&id) else { continue };
+            if job.request.paid_placement.batch.is_some_and(|batch_budget| batch_budget.id == batch)
+            {
                 let own = job.request.spec.memory_estimate.filter(|_| job.requeued > 0);
                 job.request.spec.memory_estimate = estimate.max(own);
             }
@@ -333,24 +345,24 @@ impl Submitter {
     fn submit(&mut self, now: Instant, mut job: Job) {
         let (id, order) = (job.id, job.order);
         if job.verdict.is_some() {
-            self.lives.insert(id, Life::new(now, job));
-            return self.update(now, id, Life::save);
+            self.jobs.insert(id, Lifecycle::new(now, job));
+            return self.update(now, id, Lifecycle::save);
         }
         if let Some(batch) = self.batch_history(&job) {
             job.request.spec.memory_estimate = batch.memory_estimate();
         }
         self.waiting.update(&job);
-        self.lives.insert(id, Life::new(now, job));
+        self.jobs.insert(id, Lifecycle::new(now, job));
         self.refuse_if_hopeless(now, id);
         // Placing first lets one write cover both the job and its first attempt.
         self.place(now, |_| BTreeSet::from([order]));
         if self.job(id).is_some_and(|job| job.revision == 0) {
-            self.update(now, id, Life::save);
+            self.update(now, id, Lifecycle::save);
         }
     }
 
-    fn update_all(&mut self, now: Instant, change: impl Fn(&mut Life, &mut Context<'_>)) {
-        for id in self.lives.keys().copied().collect::<Vec<_>>() {
+    fn update_all(&mut self, now: Instant, change: impl Fn(&mut Lifecycle, &mut Context<'_>)) {
+        for id in self.jobs.keys().copied().collect::<Vec<_>>() {
             self.update(now, id, &change);
         }
     }
@@ -360,13 +372,14 @@ impl Submitter {
         &mut self,
         now: Instant,
         id: JobId,
-        change: impl FnOnce(&mut Life, &mut Context<'_>),
+        change: impl FnOnce(&mut Lifecycle, &mut Context<'_>),
     ) {
-        let Some(life) = self.lives.get_mut(&id) else { return };
+        let Some(lifecycle) = self.jobs.get_mut(&id) else { return };
         let outline = |job: &Job| (job.status(), job.lead().map(|lead| lead.id));
-        let before = outline(&life.job);
-        life.count(now);
-        let batch_id = life.job.request.paid_placement.batch.map(|share| share.id);
+        let before = outline(&lifecycle.job);
+        lifecycle.count(now);
+        let batch_id =
+            lifecycle.job.request.paid_placement.batch.map(|batch_budget| batch_budget.id);
         let mut batch = batch_id.map(|id| self.batches.entry(id).or_default());
         let estimate_before = batch.as_ref().and_then(|batch| batch.memory_estimate());
         let mut cx = Context {
@@ -376,20 +389,20 @@ impl Submitter {
             batch: batch.as_deref_mut(),
             effects: &mut self.effects,
         };
-        change(life, &mut cx);
+        change(lifecycle, &mut cx);
         let estimate = batch.and_then(|batch| {
             batch.last_active = now;
             batch.memory_estimate()
         });
-        self.waiting.update(&life.job);
-        if life.job.holds().next().is_some() {
+        self.waiting.update(&lifecycle.job);
+        if lifecycle.job.holds().next().is_some() {
             self.hired.insert(id);
         } else {
             self.hired.remove(&id);
         }
-        if life.is_over() {
-            self.lives.remove(&id);
-        } else if outline(&life.job) != before {
+        if lifecycle.is_over() {
+            self.jobs.remove(&id);
+        } else if outline(&lifecycle.job) != before {
             self.effects.push(Effect::Changed(id));
         }
         if let Some(batch) = batch_id.filter(|_| estimate != estimate_before) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::avoidance::Alternatives;
-use super::life::Life;
+use super::lifecycle::Lifecycle;
 use super::queue::{Choice, Survey};
 use super::{Computer, Job, Request, Submitter};
 use crate::accounting::{BudgetScope, Lender, Market};
@@ -35,7 +35,7 @@ pub struct PaidPlacement {
     /// Whether it counts against an assistant's daily credits.
     pub assistant: bool,
     /// The budget of its batch.
-    pub batch: Option<Share>,
+    pub batch: Option<BatchBudget>,
     /// Whether a second computer could confirm its result.
     pub deterministic: bool,
     /// Its image with its set-up step done, since no member runs that.
@@ -46,7 +46,7 @@ pub struct PaidPlacement {
 
 /// What the jobs of one batch may spend together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Share {
+pub struct BatchBudget {
     /// The batch.
     pub id: JobId,
     /// The most in all.
@@ -59,7 +59,7 @@ pub struct Share {
 
 /// What makes an attempt a paid one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hire {
+pub struct PaidAttempt {
     /// Its terms.
     pub deal: Deal,
     /// Its worker's name at the time.
@@ -129,7 +129,7 @@ impl Job {
         spec: &JobSpec,
         (computer, lender): (ComputerId, &Lender),
         community: CommunityId,
-    ) -> Hire {
+    ) -> PaidAttempt {
         let draw = |purpose| {
             blake3::derive_key(
                 purpose,
@@ -138,7 +138,7 @@ impl Job {
         };
         let [a, b, c, d, ..] = draw("pitchin/hire/check/1");
         let parties = (lender.payer, Party { account: lender.account, computer });
-        Hire {
+        PaidAttempt {
             deal: Deal::new(community, parties, (id, spec), Blake3(draw("pitchin/hire/salt/1"))),
             name: lender.name.clone(),
             checked: self.request.paid_placement.deterministic
@@ -168,11 +168,11 @@ impl Submitter {
     pub(super) fn survey_lenders(
         &self,
         now: Instant,
-        life: &Life,
+        lifecycle: &Lifecycle,
         alternatives: Alternatives,
         survey: &mut Survey,
     ) {
-        let job = &life.job;
+        let job = &lifecycle.job;
         if !job.needs.is_empty() {
             // Only own computers are known to meet them.
             return;
@@ -203,7 +203,7 @@ impl Submitter {
         for (id, computer, lender) in
             lenders.filter(|(_, it, lender)| !has_answered(lender) && !is_unheard(it))
         {
-            let bid = match self.prospect(now, life, &spec, (id, computer), alternatives) {
+            let bid = match self.prospect(now, lifecycle, &spec, (id, computer), alternatives) {
                 Err(obstacle) if obstacle.is_lasting() => Err(obstacle),
                 fit => {
                     survey.quote = quote;
@@ -215,7 +215,7 @@ impl Submitter {
                 Ok(((prospect, needs), community)) => {
                     let lost_it = job.was_lost_by(id);
                     // In a large community a gossiped listing is old, and each try costs a dial.
-                    let is_a_guess = life.was_refused() && !computer.linked;
+                    let is_a_guess = lifecycle.was_refused() && !computer.linked;
                     let time =
                         lender.reputation.expect(placement::time_to_finish(&spec, &prospect));
                     able.push((
@@ -244,10 +244,15 @@ impl Submitter {
             let due: Credits = job.dues.iter().map(|due| due.charge).sum();
             fits(Budget::Job, quote, most - job.charged, held_by(&|it| it.id == job.id) - due)
         });
-        let batch = paid_placement.batch.and_then(|share| {
-            let paid =
-                self.market.batches.get(&share.id).copied().unwrap_or_default().max(share.paid);
-            Some(fits(Budget::Batch, quote, share.max_cost? - paid, held_by(&in_batch)))
+        let batch = paid_placement.batch.and_then(|batch_budget| {
+            let paid = self
+                .market
+                .batches
+                .get(&batch_budget.id)
+                .copied()
+                .unwrap_or_default()
+                .max(batch_budget.paid);
+            Some(fits(Budget::Batch, quote, batch_budget.max_cost? - paid, held_by(&in_batch)))
         });
         let assistant = paid_placement.assistant.then(|| {
             fits(
@@ -258,7 +263,7 @@ impl Submitter {
             )
         });
         let others = || self.hired_jobs().filter(|other| other.id != job.id);
-        let crowded = match paid_placement.batch.map(|share| share.at_once as usize) {
+        let crowded = match paid_placement.batch.map(|batch_budget| batch_budget.at_once as usize) {
             Some(most) if others().filter(|it| in_batch(it)).count() >= most => Some(most),
             _ => (self.hired.len() >= MAX_HIRED).then_some(MAX_HIRED),
         };

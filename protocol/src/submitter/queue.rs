@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::avoidance::Alternatives;
-use super::life::Life;
+use super::lifecycle::Lifecycle;
 use super::waiting::Waiting;
 use super::{Computer, Effect, Job, Request, Submitter, Verdict};
 use crate::credits::Credits;
@@ -66,30 +66,35 @@ impl Survey {
 impl Submitter {
     /// What would become of `request` if it were submitted now.
     pub fn plan(&self, now: Instant, request: Request) -> Survey {
-        self.survey(now, &Life::new(now, Job::new(JobId([0; 6]), u64::MAX, request)))
+        self.survey(now, &Lifecycle::new(now, Job::new(JobId([0; 6]), u64::MAX, request)))
     }
 
     /// Why the job `id` waits.
     pub fn explain(&self, now: Instant, id: JobId) -> Survey {
-        self.lives.get(&id).map(|life| self.survey(now, life)).unwrap_or_default()
+        self.jobs.get(&id).map(|lifecycle| self.survey(now, lifecycle)).unwrap_or_default()
     }
 
-    fn survey(&self, now: Instant, life: &Life) -> Survey {
-        let survey = self.survey_assuming(now, life, Alternatives::Some);
-        if self.avoids_in_vain(now, life, &survey) {
-            return self.survey_assuming(now, life, Alternatives::None);
+    fn survey(&self, now: Instant, lifecycle: &Lifecycle) -> Survey {
+        let survey = self.survey_assuming(now, lifecycle, Alternatives::Some);
+        if self.avoids_in_vain(now, lifecycle, &survey) {
+            return self.survey_assuming(now, lifecycle, Alternatives::None);
         }
         survey
     }
 
-    fn survey_assuming(&self, now: Instant, life: &Life, alternatives: Alternatives) -> Survey {
-        let (job, spec) = (&life.job, &life.job.request.spec);
+    fn survey_assuming(
+        &self,
+        now: Instant,
+        lifecycle: &Lifecycle,
+        alternatives: Alternatives,
+    ) -> Survey {
+        let (job, spec) = (&lifecycle.job, &lifecycle.job.request.spec);
         let mut obstacles = Vec::new();
         let mut able = Vec::new();
         let chosen = |(id, _): &(&ComputerId, _)| job.request.on.is_none_or(|on| on == **id);
         let own = self.own.iter().filter_map(|id| self.fleet.get_key_value(id));
         for (&id, computer) in own.filter(chosen) {
-            match self.prospect(now, life, spec, (id, computer), alternatives) {
+            match self.prospect(now, lifecycle, spec, (id, computer), alternatives) {
                 Ok((prospect, needs)) => {
                     let lost_it = job.was_lost_by(id);
                     able.push(((lost_it, placement::time_to_finish(spec, &prospect)), id, needs));
@@ -106,7 +111,7 @@ impl Submitter {
                 Obstacle::Offline => now < Instant::START + WARM_UP,
                 obstacle => *obstacle == Obstacle::Probing,
             });
-            self.survey_lenders(now, life, alternatives, &mut survey);
+            self.survey_lenders(now, lifecycle, alternatives, &mut survey);
             survey.best.take_if(|_| is_early);
         }
         survey
@@ -115,36 +120,36 @@ impl Submitter {
     pub(super) fn prospect<'a>(
         &self,
         now: Instant,
-        life: &Life,
+        lifecycle: &Lifecycle,
         spec: &JobSpec,
         (id, computer): (ComputerId, &'a Computer),
         alternatives: Alternatives,
     ) -> Result<(Prospect<'a>, Resources), Obstacle> {
-        if life.job.request.away == Some(id) && life.job.request.on.is_none() {
+        if lifecycle.job.request.away == Some(id) && lifecycle.job.request.on.is_none() {
             return Err(Obstacle::HandedOver);
         }
         let suits = |profile| {
             placement::suits(spec, profile)?;
-            life.job.needs.iter().try_for_each(|need| need.check(computer))
+            lifecycle.job.needs.iter().try_for_each(|need| need.check(computer))
         };
         let (Some(advert), Some(free)) = (computer.advert(now), computer.free(now)) else {
             let remembered = computer.profile.as_ref().filter(|_| now > Instant::START + WARM_UP);
             let obstacle = remembered.and_then(|profile| suits(profile).err());
             return Err(obstacle.filter(Obstacle::is_lasting).unwrap_or(Obstacle::Offline));
         };
-        if life.job.open.iter().any(|attempt| attempt.worker == id) {
+        if lifecycle.job.open.iter().any(|attempt| attempt.worker == id) {
             return Err(Obstacle::Asked);
         }
         suits(&advert.profile)?;
-        if let Some(obstacle) = self.reason_to_avoid(now, life, (id, computer), alternatives) {
+        if let Some(obstacle) = self.reason_to_avoid(now, lifecycle, (id, computer), alternatives) {
             return Err(obstacle);
         }
         let needs = placement::admit(spec, &advert.profile, &free)?;
         placement::caches_are_free(spec, &advert.busy_caches)?;
-        if advert.claimed_by.is_some_and(|claim| self.yields_to(&life.job, claim)) {
+        if advert.claimed_by.is_some_and(|claim| self.yields_to(&lifecycle.job, claim)) {
             return Err(Obstacle::Claimed);
         }
-        if let Some(why) = life.refusal(now, id) {
+        if let Some(why) = lifecycle.refusal(now, id) {
             return Err(Obstacle::Refused(why.clone()));
         }
         let is_local = id == self.me;
@@ -155,8 +160,9 @@ impl Submitter {
     }
 
     fn yields_to(&self, job: &Job, (submitter, claimant): (ComputerId, JobId)) -> bool {
-        let waits_longer = |other: &Life| other.job.needs_worker() && other.job.order < job.order;
-        submitter != self.me || self.lives.get(&claimant).is_some_and(waits_longer)
+        let waits_longer =
+            |other: &Lifecycle| other.job.needs_worker() && other.job.order < job.order;
+        submitter != self.me || self.jobs.get(&claimant).is_some_and(waits_longer)
     }
 
     /// Offers the `chosen` waiting jobs that some computer could start now, the oldest first. Each
@@ -169,7 +175,7 @@ impl Submitter {
         {
             if let Some(choice @ Choice { worker, .. }) = self.explain(now, id).best {
                 orders.extend(next);
-                self.update(now, id, |life, cx| life.offer(cx, choice));
+                self.update(now, id, |lifecycle, cx| lifecycle.offer(cx, choice));
                 let needless = |at: &ComputerId, job: &mut JobId| *job == id && *at != worker;
                 for (other, _) in self.claims.extract_if(.., needless) {
                     self.effects.push(Effect::Send(other, ToWorker::Claim(None)));
@@ -190,11 +196,11 @@ impl Submitter {
     pub(super) fn review(&mut self, now: Instant) {
         let mut claims = self.claims_awaiting_answers();
         for id in self.waiting.ids().collect::<Vec<_>>() {
-            let Some(life @ Life { job, .. }) = self.lives.get(&id) else { continue };
+            let Some(lifecycle @ Lifecycle { job, .. }) = self.jobs.get(&id) else { continue };
             let (survey, waited) = (self.explain(now, id), job.timings.queued);
             if job.results().next().is_some() {
-                if survey.is_hopeless() || life.is_tired_of_waiting(now) {
-                    self.update(now, id, Life::do_without);
+                if survey.is_hopeless() || lifecycle.is_tired_of_waiting(now) {
+                    self.update(now, id, Lifecycle::do_without);
                 }
             } else if survey.is_hopeless() && !self.disk_may_clear(now, &survey) {
                 self.give_up(now, id, &survey, self.hopeless(&survey));
@@ -283,6 +289,6 @@ impl Submitter {
         let remedy = survey.obstacles.iter().find_map(|(_, obstacle)| obstacle.hint());
         let hint = remedy.filter(|_| code == ErrorCode::NoComputer).or(cause.hint);
         let verdict = Verdict::failed(code, cause.text, hint);
-        self.update(now, id, |life, cx| life.conclude(cx, verdict));
+        self.update(now, id, |lifecycle, cx| lifecycle.conclude(cx, verdict));
     }
 }

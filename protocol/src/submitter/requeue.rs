@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::job::Attempt;
-use super::life::{Context, Life};
+use super::lifecycle::{Context, Lifecycle};
 use super::needs::Need;
 use super::verdict::Source;
 use super::{Computer, Effect};
@@ -30,7 +30,7 @@ pub(super) enum Review {
     Requeued,
 }
 
-impl Life {
+impl Lifecycle {
     /// Looks at a result before it is collected.
     pub(super) fn review_result(
         &mut self,

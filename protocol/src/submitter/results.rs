@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::job::{Attempt, MAX_ATTEMPTS, Pick, Stage};
-use super::life::{Context, Life};
+use super::lifecycle::{Context, Lifecycle};
 use super::needs::Need;
 use super::verdict::{Source, Verdict};
 use super::{Collection, Effect};
@@ -25,7 +25,7 @@ const AWAIT_CHECK: Duration = Duration::from_secs(10);
 /// is shorter.
 const AWAIT_THIRD: u32 = 30;
 
-impl Life {
+impl Lifecycle {
     /// Starts to fetch a result, unless one is on its way.
     pub(super) fn collect(
         &mut self,

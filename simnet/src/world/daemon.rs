@@ -15,10 +15,10 @@ use super::node::{Input, Process};
 use super::{Happening, World};
 use crate::bug::Bug;
 use crate::check::{Checked, Rule, Violation};
-use crate::meter::Traffic;
 use crate::model::disk::{Stored, Write};
 use crate::model::network::{Connection, read_frame};
 use crate::model::{NodeId, batches};
+use crate::recorder::Traffic;
 use crate::scenario::Fault;
 
 /// One process, for the length of one input.
@@ -130,7 +130,7 @@ impl Daemon<'_, '_> {
     }
 
     pub fn later(&mut self, delay: Duration, input: Input) {
-        self.world.post(delay, self.node, input);
+        self.world.deliver_after(delay, self.node, input);
     }
 
     /// Whether the computer lets a job down this time.
@@ -154,9 +154,9 @@ impl Daemon<'_, '_> {
         if world.bug == Some(Bug::TruncateFrames) {
             bytes.pop();
         }
-        world.meter.sent(world.agenda.now(), [from, to], Traffic::Direct, bytes.len());
+        world.recorder.sent(world.agenda.now(), [from, to], Traffic::Direct, bytes.len());
         for delay in world.network.carry(&mut world.dice, from, to) {
-            world.post(delay, to, Input::Frame(from, connection, bytes.clone()));
+            world.deliver_after(delay, to, Input::Frame(from, connection, bytes.clone()));
         }
     }
 
@@ -175,7 +175,7 @@ impl Daemon<'_, '_> {
         let computer = &world.scenario.computers[node];
         world.nodes[node].disk.write(write);
         let delay = world.dice.within(computer.disk_delay);
-        world.post(delay, node, Input::Synced);
+        world.deliver_after(delay, node, Input::Synced);
         // A crash at a moment chosen blindly would seldom fall between a write and its sync.
         if !world.is_healed() && world.dice.chance(computer.fragility) {
             let crash = Fault::Crash { node, lasts: world.dice.millis(100..8000) };

@@ -74,8 +74,8 @@ impl World<'_> {
             return self.agenda.after(SECOND, Happening::Dial(a, b));
         }
         let connection = self.network.open(a, b);
-        self.post(Duration::ZERO, a, Input::Opened(b, connection));
-        self.post(Duration::ZERO, b, Input::Opened(a, connection));
+        self.deliver_after(Duration::ZERO, a, Input::Opened(b, connection));
+        self.deliver_after(Duration::ZERO, b, Input::Opened(a, connection));
     }
 
     /// Each end learns of it in its own time, perhaps after the next connection has opened.
@@ -83,7 +83,7 @@ impl World<'_> {
         let Some(connection) = self.network.close(a, b) else { return };
         for (node, peer) in [(a, b), (b, a)] {
             let delay = self.dice.millis(0..5000);
-            self.post(delay, node, Input::Closed(peer, connection));
+            self.deliver_after(delay, node, Input::Closed(peer, connection));
         }
         self.agenda.after(self.dice.millis(100..3000), Happening::Dial(a, b));
     }
@@ -92,10 +92,10 @@ impl World<'_> {
         self.referee.removed(node);
         for peer in self.own_peers(node).collect::<Vec<_>>() {
             self.network.close(node, peer);
-            self.post(Duration::ZERO, peer, Input::Members);
+            self.deliver_after(Duration::ZERO, peer, Input::Members);
         }
         self.removed.insert(node);
-        self.post(Duration::ZERO, node, Input::Members);
+        self.deliver_after(Duration::ZERO, node, Input::Members);
     }
 
     fn crash(&mut self, node: NodeId) -> Checked {
@@ -107,7 +107,7 @@ impl World<'_> {
         let computer = &mut self.nodes[node];
         computer.disk.lose_unsynced();
         computer.backlog.clear();
-        computer.life += 1;
+        computer.incarnation += 1;
         let folders = computer.process.take().into_iter().flat_map(|process| process.folders);
         self.referee.crashed(node, folders.map(|(key, _)| key.attempt));
         Ok(())

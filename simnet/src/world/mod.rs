@@ -23,10 +23,10 @@ use crate::check::batches::check_ended;
 use crate::check::handovers::check_released;
 use crate::check::{Checked, Referee, Rule, Tally, Violation};
 use crate::dice::Dice;
-use crate::meter::{Figures, Recorder};
 use crate::model::NodeId;
 use crate::model::agenda::Agenda;
 use crate::model::network::Network;
+use crate::recorder::{Figures, Recorder};
 use crate::scenario::{Fault, Scenario};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ impl<'a> Run<'a> {
         let mut world = self.play_out()?;
         let before = heap_bytes();
         world.nodes[0].process = None;
-        Ok(world.meter.figures(before.saturating_sub(heap_bytes())))
+        Ok(world.recorder.figures(before.saturating_sub(heap_bytes())))
     }
 
     fn play_out(self) -> Result<World<'a>, Violation> {
@@ -80,7 +80,7 @@ impl<'a> Run<'a> {
 
 #[derive(Debug)]
 enum Happening {
-    /// For one life of a node.
+    /// For one incarnation of a node: the process between two crashes.
     Input(NodeId, u32, Input),
     /// For whichever process a node has, as soon as it has one.
     Person(NodeId, Input),
@@ -106,7 +106,7 @@ struct World<'a> {
     /// The nodes that have left their keyring.
     removed: BTreeSet<NodeId>,
     referee: Referee<'a>,
-    meter: Recorder<'a>,
+    recorder: Recorder<'a>,
     /// How many jobs were prepared for the items of batches.
     prepared_jobs: u16,
     settled: bool,
@@ -130,7 +130,7 @@ impl<'a> World<'a> {
             nodes,
             communities: Vec::new(),
             removed: BTreeSet::new(),
-            meter: Recorder::new(scenario),
+            recorder: Recorder::new(scenario),
             referee: Referee::new(scenario),
             prepared_jobs: 0,
             settled: false,
@@ -176,7 +176,9 @@ impl<'a> World<'a> {
 
     fn happen(&mut self, happening: Happening) -> Checked {
         match happening {
-            Happening::Input(node, life, input) if life == self.nodes[node].life => {
+            Happening::Input(node, incarnation, input)
+                if incarnation == self.nodes[node].incarnation =>
+            {
                 return self.deliver(node, input);
             }
             Happening::Input(..) => {}
@@ -212,8 +214,8 @@ impl<'a> World<'a> {
     }
 
     /// Hands `input` to the present process of `node` after `delay`.
-    fn post(&mut self, delay: Duration, node: NodeId, input: Input) {
-        self.agenda.after(delay, Happening::Input(node, self.nodes[node].life, input));
+    fn deliver_after(&mut self, delay: Duration, node: NodeId, input: Input) {
+        self.agenda.after(delay, Happening::Input(node, self.nodes[node].incarnation, input));
     }
 
     /// The other computers of the keyring of `node`.

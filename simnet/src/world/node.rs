@@ -67,7 +67,7 @@ pub struct Node {
     pub signer: Signer,
     pub disk: Disk,
     /// How often it has crashed. What was meant for one process never reaches the next.
-    pub life: u32,
+    pub incarnation: u32,
     /// How many freezes hold it, and what has come meanwhile.
     pub freezes: u32,
     pub backlog: Vec<Input>,
@@ -108,7 +108,7 @@ impl Node {
             id: signer.party().computer,
             signer,
             disk: Disk::default(),
-            life: 0,
+            incarnation: 0,
             freezes: 0,
             backlog: Vec::new(),
             process: None,

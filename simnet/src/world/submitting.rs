@@ -8,7 +8,7 @@ use protocol::deal::BadBill;
 use protocol::ids::{AttemptId, ComputerId, JobId};
 use protocol::job::privacy::Privacy;
 use protocol::job::{Outcome, Placement};
-use protocol::submitter::{Collection, Effect, Event, Job, PaidPlacement, Request, Share};
+use protocol::submitter::{BatchBudget, Collection, Effect, Event, Job, PaidPlacement, Request};
 use protocol::wire::ToWorker;
 use protocol::worker::Key;
 
@@ -32,7 +32,7 @@ impl Daemon<'_, '_> {
     }
 
     /// `batch` is the budget of the batch that the job is an item of.
-    pub fn submit(&mut self, id: JobId, batch: Option<Share>) -> Checked {
+    pub fn submit(&mut self, id: JobId, batch: Option<BatchBudget>) -> Checked {
         let plan = self.world.scenario.plan(id);
         let invented = self.has(Bug::InventQueueTimeout).then_some(SECOND);
         let may_leave = plan.spending.may_leave || self.has(Bug::IgnoreMine);
@@ -97,14 +97,14 @@ impl Daemon<'_, '_> {
         self.tell_submitter(Event::Collected(attempt, collection))
     }
 
-    fn paid_placement(&mut self, spending: Spending, batch: Option<Share>) -> PaidPlacement {
+    fn paid_placement(&mut self, spending: Spending, batch: Option<BatchBudget>) -> PaidPlacement {
         let (id, max_cost) = (JobId([0xff; 6]), Some(Spending::SHARED));
-        let share = Share { id, max_cost, paid: Credits::ZERO, at_once: 5 };
+        let batch_budget = BatchBudget { id, max_cost, paid: Credits::ZERO, at_once: 5 };
         let has_budgets = !self.has(Bug::IgnoreBudgets);
         PaidPlacement {
             max_cost: spending.max_cost.filter(|_| has_budgets),
             assistant: spending.by_assistant && has_budgets,
-            batch: batch.or((spending.in_batch && has_budgets).then_some(share)),
+            batch: batch.or((spending.in_batch && has_budgets).then_some(batch_budget)),
             deterministic: spending.deterministic,
             ready_image: None,
             secret: self.world.dice.bytes(),

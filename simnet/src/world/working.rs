@@ -26,7 +26,11 @@ impl Daemon<'_, '_> {
         let effects = self.process.worker.handle(self.now, event);
         effects.into_iter().try_for_each(|effect| self.obey_worker(effect))?;
         let world = &mut *self.world;
-        world.meter.room(world.agenda.now(), self.node, world.referee.has_core_to_lend(self.node));
+        world.recorder.room(
+            world.agenda.now(),
+            self.node,
+            world.referee.has_core_to_lend(self.node),
+        );
         Ok(())
     }
 
@@ -143,7 +147,7 @@ impl Daemon<'_, '_> {
     fn begin(&mut self, key: Key, grant: &Grant) -> Checked {
         let Grant { limits, deal, .. } = grant.clone();
         self.process.folders.insert(key, Folder { limits, deal, started: None, live: true });
-        self.world.meter.taken(self.world.agenda.now(), key.attempt.job);
+        self.world.recorder.taken(self.world.agenda.now(), key.attempt.job);
         match self.world.scenario.breakages.get(&self.node) {
             Some(Breakage::BeforeStart) => self.fail_at_once(key),
             Some(Breakage::AfterStart) | None => self.soon(Input::Fetch(key)),

@@ -10,7 +10,8 @@ const BATCH: JobId = JobId([99; 6]);
 
 impl Rig {
     fn submit_item(&mut self, number: u8, attempts: u32) {
-        let batch = Some(Share { id: BATCH, max_cost: None, paid: Credits::ZERO, at_once: 5 });
+        let batch =
+            Some(BatchBudget { id: BATCH, max_cost: None, paid: Credits::ZERO, at_once: 5 });
         let paid_placement = PaidPlacement { batch, ..PaidPlacement::default() };
         let attempts = NonZeroU32::new(attempts);
         let request = Request { paid_placement, attempts, ..Request::at_home(spec(1)) };

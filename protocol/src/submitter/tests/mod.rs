@@ -329,7 +329,7 @@ fn an_interrupted_job_runs_again_soon_if_its_worker_goes_or_its_files_find_no_ro
         }
         rig.report(1, 1, finished(Ending::Interrupted));
         if has_room {
-            rig.wait(life::LEAST_PATIENCE.as_secs() + 1);
+            rig.wait(lifecycle::LEAST_PATIENCE.as_secs() + 1);
         } else {
             rig.feed(Event::Unsaved(attempt(1)));
         }

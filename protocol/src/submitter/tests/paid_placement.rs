@@ -116,7 +116,7 @@ fn a_job_that_is_mine_tells_no_member_anything() {
 #[test]
 fn each_budget_refuses_a_job_that_only_a_member_could_run() {
     let (max_cost, paid) = (Some(Credits::whole(100)), Credits::whole(11));
-    let batch = Some(Share { id: job_id(9), max_cost, paid, at_once: 5 });
+    let batch = Some(BatchBudget { id: job_id(9), max_cost, paid, at_once: 5 });
     for (paid_placement, cause) in [
         (
             PaidPlacement { max_cost: Some(Credits::whole(89)), ..PaidPlacement::default() },
@@ -139,7 +139,7 @@ fn each_budget_refuses_a_job_that_only_a_member_could_run() {
 fn a_batch_holds_no_more_than_its_budget_and_its_concurrency_allow() {
     for (max_cost, at_once, hired) in [(200, 5, 2), (600, 1, 1)] {
         let (max_cost, paid) = (Some(Credits::whole(max_cost)), Credits::ZERO);
-        let batch = Some(Share { id: job_id(9), max_cost, paid, at_once });
+        let batch = Some(BatchBudget { id: job_id(9), max_cost, paid, at_once });
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
         (1..=3)
             .for_each(|job| rig.hire(job, 3, PaidPlacement { batch, ..PaidPlacement::default() }));

@@ -10,9 +10,9 @@ use protocol::time::Instant;
 
 use super::founding::Common;
 use crate::check::{Checked, Violation};
-use crate::meter::Traffic;
 use crate::model::NodeId;
 use crate::model::mesh::{GossipMessage, Sends, Talk};
+use crate::recorder::Traffic;
 use crate::world::daemon::Daemon;
 use crate::world::node::Input;
 
@@ -90,7 +90,7 @@ impl Daemon<'_, '_> {
     fn talk(&mut self, id: CommunityId, sends: Sends) {
         let (world, from) = (&mut *self.world, self.node);
         for (to, talk) in sends {
-            world.meter.sent(world.agenda.now(), [from, to], Traffic::Gossip, talk.size_bytes());
+            world.recorder.sent(world.agenda.now(), [from, to], Traffic::Gossip, talk.size_bytes());
             // Most copies are of what has been seen. They are counted, and need not arrive.
             let theirs = world.nodes[to].process.as_ref().and_then(|it| it.member.meshes.get(&id));
             if theirs.is_none_or(|mesh| mesh.knows(&talk)) {
@@ -98,7 +98,7 @@ impl Daemon<'_, '_> {
             }
             let Some(&connection) = self.process.connections.get(&to) else { continue };
             for delay in world.network.carry(&mut world.dice, from, to) {
-                world.post(delay, to, Input::Gossip(from, connection, id, talk.clone()));
+                world.deliver_after(delay, to, Input::Gossip(from, connection, id, talk.clone()));
             }
         }
     }

@@ -55,7 +55,7 @@ impl Daemon<'_, '_> {
                 let connection = self.world.network.open(self.node, peer);
                 let hello = self.step(|sync| sync.hello(id)).to_frame();
                 let answer = Greeting::Answer(hello, Some(connection));
-                self.world.post(latency, peer, Input::Greeting(self.node, answer));
+                self.world.deliver_after(latency, peer, Input::Greeting(self.node, answer));
                 return self.link(peer, connection);
             }
             Greeting::Answer(frame, connection) => {
@@ -117,7 +117,7 @@ impl Daemon<'_, '_> {
     ) {
         let bytes = frame.body.len();
         let input = Input::Greeting(self.node, greeting(frame));
-        self.once_saved(Deferred::Post(peer, delay, bytes, input));
+        self.once_saved(Deferred::Deliver(peer, delay, bytes, input));
     }
 
     fn link(&mut self, peer: NodeId, connection: Connection) -> Checked {

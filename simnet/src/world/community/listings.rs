@@ -20,7 +20,10 @@ impl Daemon<'_, '_> {
             listing.is_some() && !std::mem::replace(&mut self.process.member.has_listed, true);
         self.step(|sync| sync.set_listing(listing));
         let (world, member) = (&mut *self.world, &mut self.process.member);
-        if is_first && world.scenario.acquainted.is_some() && world.nodes[self.node].life == 0 {
+        if is_first
+            && world.scenario.acquainted.is_some()
+            && world.nodes[self.node].incarnation == 0
+        {
             // It has long been running, so it may be anywhere in its period of gossip.
             for id in member.accounts.active().map(Community::id) {
                 let cadence = Cadence::among(world.founded(id).lenders);

@@ -31,10 +31,10 @@ use super::daemon::Daemon;
 use super::node::Input;
 use crate::bug::Bug;
 use crate::check::Checked;
-use crate::meter::Traffic;
 use crate::model::NodeId;
 use crate::model::disk::Write;
 use crate::model::mesh::Mesh;
+use crate::recorder::Traffic;
 
 /// How many ticks pass between a newcomer's tries to join, and between a cheat's lies.
 const RETRY_TICKS: u64 = 3;
@@ -61,7 +61,7 @@ pub struct Member {
 enum Deferred {
     Send(NodeId, Word),
     SendListing(NodeId, Notice),
-    Post(NodeId, Duration, usize, Input),
+    Deliver(NodeId, Duration, usize, Input),
     Publish(CommunityId, Entry),
     Paid(AttemptId),
 }
@@ -278,11 +278,11 @@ impl Daemon<'_, '_> {
                 }
             }
             Deferred::SendListing(peer, listing) => self.send_to_member(peer, &listing),
-            Deferred::Post(peer, delay, bytes, input) => {
+            Deferred::Deliver(peer, delay, bytes, input) => {
                 let (world, ends) = (&mut *self.world, [self.node, peer]);
                 if world.network.is_clear(self.node, peer) {
-                    world.meter.sent(world.agenda.now(), ends, Traffic::Direct, bytes);
-                    world.post(delay, peer, input);
+                    world.recorder.sent(world.agenda.now(), ends, Traffic::Direct, bytes);
+                    world.deliver_after(delay, peer, input);
                 }
             }
             Deferred::Publish(id, entry) => {

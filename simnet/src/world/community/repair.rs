@@ -154,7 +154,7 @@ impl Daemon<'_, '_> {
     fn stream(&mut self, peer: NodeId, bytes: usize, stream: Stream) {
         if !self.world.dice.chance(self.world.network.noise.lost) {
             let input = Input::Stream(self.node, Box::new(stream));
-            self.once_saved(Deferred::Post(peer, self.world.scenario.latency, bytes, input));
+            self.once_saved(Deferred::Deliver(peer, self.world.scenario.latency, bytes, input));
         }
     }
 }

@@ -120,7 +120,7 @@ impl Daemon<'_, '_> {
     fn send_to_counterpart(&mut self, id: JobId, input: &Input) {
         let to = self.counterpart(id);
         for delay in self.world.network.carry(&mut self.world.dice, self.node, to) {
-            self.world.post(delay, to, super::node::Input::Handover(id, input.clone()));
+            self.world.deliver_after(delay, to, super::node::Input::Handover(id, input.clone()));
         }
     }
 

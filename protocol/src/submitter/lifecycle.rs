@@ -1,4 +1,4 @@
-//! One job's life on its submitter, from its first offer to its verdict.
+//! One job's life cycle on its submitter, from its first offer to its verdict.
 //!
 //! Two orders keep a crash harmless: an attempt is on disk before its offer is sent, so a restart
 //! knows whom to ask; and the verdict is on disk before the worker is released, so a result always
@@ -35,7 +35,7 @@ const AFTER_REFUSAL: Duration = Duration::from_millis(500);
 /// The same for a member's, whose reasons last longer.
 const AFTER_MEMBERS_REFUSAL: Duration = Duration::from_secs(3);
 
-/// What a [`Life`] needs of the submitter around it.
+/// What a [`Lifecycle`] needs of the submitter around it.
 pub(super) struct Context<'a> {
     pub now: Instant,
     pub fleet: &'a mut Fleet,
@@ -46,7 +46,7 @@ pub(super) struct Context<'a> {
 }
 
 #[derive(Debug)]
-pub(super) struct Life {
+pub(super) struct Lifecycle {
     pub job: Job,
     /// The latest revision that is known to be on disk.
     saved: u64,
@@ -84,7 +84,7 @@ struct Contact {
     offer_link: Option<u64>,
 }
 
-impl Life {
+impl Lifecycle {
     pub fn new(now: Instant, job: Job) -> Self {
         let restored = || Contact { heard: now, restored: true, ..Contact::default() };
         Self {

@@ -162,15 +162,15 @@ mod tests {
     #[test]
     fn a_wait_is_split_by_whether_any_core_was_free() {
         let (scenario, at) = (Scenario::steady(0, 10, 0.0), Duration::from_secs);
-        let (mut meter, job) = (Recorder::new(&scenario), Scenario::job_id(0));
+        let (mut recorder, job) = (Recorder::new(&scenario), Scenario::job_id(0));
         let changes = [(1, 2, true), (2, 3, true), (3, 2, false), (4, 3, false)];
         let more = [(10, 2, true), (11, 2, false), (20, 3, true)];
         for (second, node, has_some) in changes.into_iter().chain(more) {
-            meter.room(at(second), node, has_some);
+            recorder.room(at(second), node, has_some);
         }
-        assert_eq!(meter.times(job, at(6)), [Duration::MAX, at(4), Duration::MAX]);
-        meter.taken(at(22), job);
-        assert_eq!(meter.times(job, at(6)), [16, 4, 3].map(at));
-        assert_eq!(meter.times(job, at(3)), [19, 0, 4].map(at));
+        assert_eq!(recorder.times(job, at(6)), [Duration::MAX, at(4), Duration::MAX]);
+        recorder.taken(at(22), job);
+        assert_eq!(recorder.times(job, at(6)), [16, 4, 3].map(at));
+        assert_eq!(recorder.times(job, at(3)), [19, 0, 4].map(at));
     }
 }
