@@ -313,8 +313,9 @@ mod tests {
     fn a_newer_format_is_refused_by_name() {
         let scratch = tempfile::tempdir().unwrap();
         fs::write(scratch.path().join("format"), "pitchin home 3\n").unwrap();
-        let refusal = Home::open(scratch.path()).unwrap_err().to_string();
-        assert!(refusal.contains("format 3") && refusal.contains("upgrade"), "{refusal}");
+        let refusal = Home::open(scratch.path()).unwrap_err();
+        assert!(refusal.to_string().contains("format 3"), "{refusal}");
+        assert!(format!("{:?}", refusal.hint()).contains("upgrade"), "{refusal}");
     }
 
     #[test]

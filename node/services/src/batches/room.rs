@@ -27,18 +27,18 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 
 impl BatchService {
     /// Why some of its items wait for room, and what to do about it.
-    pub(super) fn why_without_room(&self, batch: &OpenBatch) -> Option<String> {
+    pub(super) fn why_without_room(&self, batch: &OpenBatch) -> Option<Notice> {
         let (own, is_running) = {
             let machine = &batch.lock().machine;
-            let why = machine.without_room().next().map(|(_, why)| why.to_owned());
+            let why = machine.without_room().next().map(|(_, why)| Notice::from(why.to_owned()));
             (why, !machine.status().is_final())
         };
         own.or_else(|| {
-            self.unsaved_jobs(batch)
-                .into_iter()
-                .find_map(|(_, job)| Some(self.history.why_unsaved(job)?.text))
+            self.unsaved_jobs(batch).into_iter().find_map(|(_, job)| self.history.why_unsaved(job))
         })
-        .or_else(|| self.health.unsaved().into_iter().next().filter(|_| is_running))
+        .or_else(|| {
+            self.health.unsaved().into_iter().next().filter(|_| is_running).map(Notice::from)
+        })
     }
 
     /// The items whose results wait on their workers, with their jobs.
