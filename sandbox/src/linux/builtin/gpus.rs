@@ -1,7 +1,7 @@
 //! Gives a job its GPUs: their device nodes and the host's driver, as [`Edits`] lists them.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 use std::{fs, io};
 
@@ -83,4 +83,30 @@ pub(super) fn link(edits: &Edits) -> io::Result<()> {
         make().step(format!("link the GPU driver's {}", path.display()))?;
     }
     Ok(())
+}
+
+/// Whether some users may not open one of the device nodes, as where they belong to the group
+/// `video`. Call it after the root has changed.
+pub(super) fn are_restricted(edits: &Edits) -> bool {
+    edits.devices.keys().any(|path| path.metadata().is_ok_and(|it| it.mode() & 0o006 != 0o006))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn one_device_that_needs_a_group_makes_the_gpus_restricted() {
+        let (folder, mut edits) = (tempfile::tempdir().unwrap(), Edits::default());
+        assert!(!are_restricted(&edits));
+        for (name, mode, expected) in [("control", 0o666, false), ("gpu", 0o660, true)] {
+            let path = folder.path().join(name);
+            let file = fs::File::create(&path).unwrap();
+            file.set_permissions(fs::Permissions::from_mode(mode)).unwrap();
+            edits.devices.insert(path.clone(), path);
+            assert_eq!(are_restricted(&edits), expected, "{name}");
+        }
+    }
 }

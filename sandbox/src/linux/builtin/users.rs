@@ -8,7 +8,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{DumpableBehavior, Gid};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
-use super::Container;
+use super::{Container, gpus};
 use crate::ids::IdMap;
 use crate::linux::sys;
 use crate::linux::users::namespace;
@@ -65,10 +65,9 @@ pub(super) fn enter_enclosure(ids: &IdMap) -> io::Result<()> {
 /// Enters a new user namespace with all of `ids`, as the user that the job starts as.
 pub(super) fn enter_with_range(container: &Container, ids: &IdMap) -> io::Result<()> {
     namespace::join(namespace::with_maps(&ids.job_maps())?.as_fd())?;
-    // The groups of the node's user may be what lets a job read a mount.
-    let reads_as_the_node =
-        container.borrowed.is_none() && container.attached.iter().any(|it| it.owners.is_none());
-    if reads_as_the_node {
+    // The groups of the node's user may be what lets a job read a mount, or open a GPU.
+    let has_mount = container.attached.iter().any(|it| it.owners.is_none());
+    if container.borrowed.is_none() && (has_mount || gpus::are_restricted(&container.gpus)) {
         return Ok(());
     }
     let groups = container.process.groups.iter().copied().filter(|gid| ids.groups.has(*gid));
