@@ -70,7 +70,8 @@ pub enum Returned {
 impl Caches {
     /// Reads `folder`, and deletes what a crash left half written or half removed. Blocks.
     pub fn open(folder: PathBuf) -> io::Result<Self> {
-        fs::create_dir_all(&folder)?;
+        // While a job runs, its cache can hold programs that are set-user-id to the node's user.
+        fs::create_dir_all(&folder).and_then(|()| os::make_private(&folder))?;
         let mut known = BTreeMap::new();
         for entry in fs::read_dir(&folder)? {
             let path = entry?.path();
@@ -254,6 +255,17 @@ fn remove_note(folder: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[cfg(unix)]
+    #[test]
+    fn no_other_user_reaches_a_cache_even_in_an_open_home() {
+        use std::os::unix::fs::PermissionsExt;
+
+        let scratch = tempfile::tempdir().unwrap();
+        fs::set_permissions(&scratch, fs::Permissions::from_mode(0o755)).unwrap();
+        Caches::open(scratch.path().into()).unwrap();
+        assert_eq!(scratch.path().metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    }
 
     #[test]
     fn the_least_recently_used_make_room_and_one_in_use_stays() {
