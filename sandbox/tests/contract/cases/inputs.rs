@@ -11,6 +11,14 @@ use crate::bench::Bench;
 
 const NAMES: [&str; 5] = ["changed", "data/moved", "gone", "read", "replaced"];
 
+/// Whether the home cannot clone a file, and the kernel can do without a copy all the same.
+fn needs_and_has_stubs(bench: &Bench) -> bool {
+    let [from, to] = [(); 2].map(|()| tempfile::tempfile_in(&bench.setup.home).unwrap());
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
+    rustix::fs::ioctl_ficlone(to, from).is_err() && version >= vec![6, 16]
+}
+
 /// The built-in sandbox copies small ones, and has other ways for large ones.
 pub fn a_shared_input_acts_as_the_jobs_own_file(bench: &mut Bench) {
     let is_builtin = bench.target.backend == Backend::Builtin;
@@ -22,7 +30,7 @@ pub fn a_shared_input_acts_as_the_jobs_own_file(bench: &mut Bench) {
 
         let script = "set -e; stat -c '%h %u %a %Y' read; head -c 1 read; echo
                       echo more >> changed; chmod 600 changed; mv data/moved out; rm gone replaced
-                      ln -s /etc/passwd replaced";
+                      ln -s /etc/passwd replaced; grep ' /work overlay ' /proc/mounts | wc -l >&2";
         let mut job = bench.job(script);
         job.image = Some(bench.image("app"));
         job.get = ["changed", "gone", "read"].map(Into::into).into();
@@ -33,6 +41,8 @@ pub fn a_shared_input_acts_as_the_jobs_own_file(bench: &mut Bench) {
 
         let done = bench.run(&job).ended(Ending::Exited(0));
         assert_eq!(done.text(), "1 70 640 1000000\nx\n");
+        let is_overlaid = size > 1000 && needs_and_has_stubs(bench);
+        assert_eq!(done.stderr, if is_overlaid { "1\n" } else { "0\n" });
         let length = |name| done.out.join(name).metadata().ok().map(|it| it.len() as usize);
         let lengths = ["changed", "moved", "read", "gone"].map(length);
         assert_eq!(lengths, [Some(size + 5), Some(size), Some(size), None]);
