@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use futures::future::join_all;
 use protocol::address::Address;
 use protocol::ids::ComputerId;
+use protocol::time::Backoff;
 use tokio::sync::{Notify, broadcast};
 use tokio::time::{Instant, interval, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -19,8 +20,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Mesh;
 use crate::{Found, Net, Route};
 
-const MIN_BACKOFF: Duration = Duration::from_millis(250);
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(250), max: Duration::from_secs(15) };
 
 /// A dial runs at least this long before it is restarted, so that a flood of addresses cannot stop
 /// all dials.
@@ -102,13 +103,13 @@ impl Mesh {
 
     async fn keep_dialling(&self, peer: ComputerId, nudge: &Notify) {
         let Some(net) = self.0.net.get() else { return };
-        let mut backoff = MIN_BACKOFF;
+        let mut backoff = BACKOFF.first;
         loop {
             if self.is_connected(peer) {
                 let since = Instant::now();
                 self.follow_link(net, peer).await;
                 if since.elapsed() > SHORTEST_DIAL {
-                    backoff = MIN_BACKOFF;
+                    backoff = BACKOFF.first;
                 }
             }
             let addresses = self.0.address_file.read().book.of(peer).to_vec();
@@ -134,10 +135,10 @@ impl Mesh {
             }
             tokio::select! {
                 () = sleep(backoff) => {}
-                () = news(MIN_BACKOFF) => {}
+                () = news(BACKOFF.first) => {}
                 () = self.0.links.until_other_than(peer, None) => {}
             }
-            backoff = MAX_BACKOFF.min(2 * backoff);
+            backoff = BACKOFF.after(backoff);
         }
     }
 
