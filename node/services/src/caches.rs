@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use api::cache::{Cache, Caches, Kind, List, Remove, Removed};
 use api::{Error, ErrorKind, Updates};
 use content::attached;
-use content::transfer::{Kept, KeptInput};
+use content::transfer::{InputCaches, KeptInput};
 use os::blocking;
 use protocol::hint;
 use protocol::hint::Action;
@@ -16,7 +16,7 @@ use crate::daemon::CurrentDaemon;
 /// Lists and deletes kept inputs and caches.
 #[derive(Clone)]
 pub(crate) struct CacheService {
-    pub kept: Kept,
+    pub kept: InputCaches,
     pub caches: attached::Caches,
     pub daemon: CurrentDaemon,
 }

@@ -126,7 +126,7 @@ impl Local {
 
     /// The size of the outputs in its folder in the home: those that were too many for the file
     /// store, and those of interrupted attempts.
-    pub fn cached_size(&self) -> Bytes {
+    pub fn size_of_outputs_in_home(&self) -> Bytes {
         let stayed = self.delivered.as_ref().filter(|done| done.files > MAX_MOVED as u64);
         let stayed = stayed.filter(|_| matches!(self.out, Out::Store(_)));
         stayed.into_iter().chain(self.interrupted.values()).map(|done| done.size).sum()

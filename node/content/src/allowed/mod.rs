@@ -177,8 +177,8 @@ impl Allowed {
         change: impl FnOnce(&mut Vec<PathBuf>) -> Result<T, AllowError>,
     ) -> Result<T, AllowError> {
         let failed = |cause| AllowError::List(home.allowed(), cause);
-        let turn = File::create(home.allowed().with_extension("lock")).map_err(failed)?;
-        turn.lock().map_err(failed)?;
+        let lock_file = File::create(home.allowed().with_extension("lock")).map_err(failed)?;
+        lock_file.lock().map_err(failed)?;
         let Self { mut folders, .. } = Self::load(home)?;
         folders.sort();
         let changed = change(&mut folders)?;

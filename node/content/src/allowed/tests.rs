@@ -6,7 +6,7 @@ use protocol::units::Bytes;
 use tempfile::TempDir;
 
 use super::*;
-use crate::transfer::{self, Delivery, Expect, Inputs, Meter, Origin};
+use crate::transfer::{self, ByteCounter, Delivery, Expect, Inputs, Origin};
 
 /// `open` is allowed, and holds the home. `closed` is not, and has the same shape as `open/sub`.
 struct Scene {
@@ -60,7 +60,7 @@ impl Scene {
 
     async fn receive(&self) -> Result<(), transfer::Error> {
         let origin = Origin::Local(self.path("manifest"));
-        transfer::receive(origin, &self.path("work"), ANY, &Meter::default()).await
+        transfer::receive(origin, &self.path("work"), ANY, &ByteCounter::default()).await
     }
 }
 
@@ -191,7 +191,7 @@ async fn results_are_not_delivered_through_a_link_that_came_later() {
     let confined = Delivery { job, out, confined: true, overwrite: true, state };
     let deliver = async |delivery| {
         let origin = Origin::Local(scene.path("manifest"));
-        transfer::deliver(origin, &delivery, ANY, &Meter::default()).await
+        transfer::deliver(origin, &delivery, ANY, &ByteCounter::default()).await
     };
     scene.swap("open/sub", scene.path("closed"));
     assert!(deliver(confined.clone()).await.unwrap_err().to_string().contains("is a link"));

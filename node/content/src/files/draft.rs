@@ -10,8 +10,8 @@ use protocol::units::Bytes;
 
 use super::{FileError, Files, Name};
 
-/// How much may be written between two looks at the free space.
-const LOOK_EVERY: u64 = 16 << 20;
+/// How much may be written between two checks of the free space.
+const CHECK_EVERY: u64 = 16 << 20;
 
 /// Dropping it deletes what was written.
 pub struct Draft {
@@ -19,15 +19,15 @@ pub struct Draft {
     path: PathBuf,
     file: File,
     hasher: blake3::Hasher,
-    /// The size at which the free space is looked at next.
-    next_look: u64,
+    /// The size at which the free space is checked next.
+    next_check: u64,
 }
 
 impl Draft {
     pub(super) fn create(files: Files) -> Result<Self, FileError> {
         let path = files.objects.draft_path()?;
         let file = File::create_new(&path)?;
-        Ok(Self { files, path, file, hasher: blake3::Hasher::new(), next_look: 0 })
+        Ok(Self { files, path, file, hasher: blake3::Hasher::new(), next_check: 0 })
     }
 
     /// Fails unless `more` would fit, both in the store and on the disk.
@@ -47,9 +47,9 @@ impl Draft {
     /// Adds `bytes` at the end.
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), FileError> {
         let size = self.hasher.count() + bytes.len() as u64;
-        if size > self.next_look {
+        if size > self.next_check {
             self.check_room(Bytes(bytes.len() as u64))?;
-            self.next_look = (size + LOOK_EVERY).min(self.files.bounds().size.0);
+            self.next_check = (size + CHECK_EVERY).min(self.files.bounds().size.0);
         }
         self.file.write_all(bytes)?;
         self.hasher.update(bytes);
@@ -60,7 +60,7 @@ impl Draft {
     pub fn commit(self, name: Name) -> Result<FileInfo, FileError> {
         let (id, size) = (Blake3::from(self.hasher.finalize()).into(), Bytes(self.hasher.count()));
         self.file.sync_all()?;
-        let _hold = self.files.hold(id);
+        let _lease = self.files.lease(id);
         let info = self.files.insert(id, size, name, |to| fs::rename(&self.path, to))?;
         self.files.objects.sync(id)?;
         Ok(info)

@@ -14,9 +14,9 @@ pub enum FileError {
     /// It was never there, or has gone.
     #[error("the store has no file {0}, which may have expired or been deleted")]
     Unknown(FileId),
-    /// It is held.
+    /// It is leased.
     #[error("an unfinished job or batch needs file {0}")]
-    Held(FileId),
+    InUse(FileId),
     /// No file can be called that.
     #[error("a file's name is 1 to 255 bytes of printable text with no slash, such as data.csv")]
     Name,
@@ -26,7 +26,7 @@ pub enum FileError {
     /// It is larger than the whole store.
     #[error("the file is larger than the store, which holds {0}")]
     TooLarge(Bytes),
-    /// Too much is held to make room.
+    /// Too much is leased to make room.
     #[error("the store is full of files that unfinished jobs need")]
     Full,
     /// The disk is down to its reserve.
@@ -57,7 +57,7 @@ impl Advice for FileError {
                 Action::UploadFile,
                 " adds a file"
             ],
-            Self::Held(..) => hint!["wait for that, or cancel it"],
+            Self::InUse(..) => hint!["wait for that, or cancel it"],
             Self::SameName(..) => hint!["upload one of them again under another name"],
             Self::TooLarge(..) => hint!["keep it in an allowed folder, and give jobs its path"],
             Self::Full => hint!["wait for some, or cancel them"],
@@ -72,7 +72,7 @@ impl From<FileError> for api::Error {
         use FileError::*;
         let kind = match error {
             Unknown(_) => ErrorKind::NotFound,
-            Held(_) | Full => ErrorKind::Conflict,
+            InUse(_) | Full => ErrorKind::Conflict,
             Name | SameName(_) => ErrorKind::Usage,
             TooLarge(_) | Source(_) => ErrorKind::Input,
             NoRoom { .. } => ErrorKind::DiskFull,

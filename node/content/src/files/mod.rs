@@ -2,7 +2,8 @@
 //!
 //! It is one namespace of the [content store](crate::objects). A file goes when it has not been used
 //! for [`Bounds::retention`], or when the file store itself is full, unless it is leased. These files
-//! cannot be made again, so no other cache ever displaces them. All calls but [`Files::hold`] block.
+//! cannot be made again, so no other cache ever displaces them. All calls but [`Files::lease`]
+//! block.
 
 mod base64;
 mod draft;
@@ -36,7 +37,7 @@ pub use self::name::Name;
 use crate::objects::{Namespace, Object};
 
 /// Keeps a stored file from being evicted or deleted.
-pub type Hold = Lease<FileId>;
+pub type FileLease = Lease<FileId>;
 
 /// A cheap handle to the store.
 #[derive(Clone)]
@@ -110,13 +111,13 @@ impl Files {
         files: impl IntoIterator<Item = (PathBuf, Blake3, Name)>,
     ) -> Result<Vec<FileInfo>, FileError> {
         // Without these, the last files could push out the first.
-        let (mut adopted, mut holds) = (Vec::new(), Vec::new());
+        let (mut adopted, mut leases) = (Vec::new(), Vec::new());
         for (path, hash, name) in files {
             let metadata = fs::symlink_metadata(&path).map_err(FileError::Source)?;
             if !metadata.is_file() {
                 return Err(FileError::Source(io::Error::other("it is not a regular file")));
             }
-            holds.push(self.hold(hash.into()));
+            leases.push(self.lease(hash.into()));
             let link = |to: &Path| fs::hard_link(&path, to);
             adopted.push(self.insert(hash.into(), Bytes(metadata.len()), name, link)?);
         }
@@ -145,16 +146,16 @@ impl Files {
         Ok((self.describe(id, file), File::open(self.objects.path(id))?))
     }
 
-    /// Keeps the file `id` in the store until the hold is dropped, if it is there now or comes.
-    pub fn hold(&self, id: FileId) -> Hold {
+    /// Keeps the file `id` in the store until the lease is dropped, if it is there now or comes.
+    pub fn lease(&self, id: FileId) -> FileLease {
         self.objects.lease(id)
     }
 
     /// Where a file lies, for a job to read it from there.
-    pub fn lend(&self, id: FileId) -> Result<(PathBuf, Hold), FileError> {
-        let hold = self.hold(id);
+    pub fn lend(&self, id: FileId) -> Result<(PathBuf, FileLease), FileError> {
+        let lease = self.lease(id);
         self.objects.index()?.touch(id).ok_or(FileError::Unknown(id))?;
-        Ok((self.objects.path(id), hold))
+        Ok((self.objects.path(id), lease))
     }
 
     /// The inputs that put these files into a job's `folder` by name.
@@ -177,13 +178,13 @@ impl Files {
         Ok(named.into_iter().map(input).collect())
     }
 
-    /// Deletes a file, unless it is held.
+    /// Deletes a file, unless it is leased.
     pub fn remove(&self, id: FileId) -> Result<FileInfo, FileError> {
         let info = self.info(id)?;
         let mut index = self.objects.index()?;
         index.remove([id])?;
         if index.get(id).is_some() {
-            return Err(FileError::Held(id));
+            return Err(FileError::InUse(id));
         }
         drop(index);
         durable::sync_folder(self.objects.folder())?;

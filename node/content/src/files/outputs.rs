@@ -22,23 +22,24 @@ const MAX_COPIED: (usize, Bytes) = (100, Bytes::mib(64));
 impl Files {
     /// Moves a job's outputs in, if they were meant for the store. Of those that went to an allowed
     /// folder it copies the small ones. Whatever finds no room stays where it was delivered.
-    pub fn shelve(&self, job: &Local, index: &Path) {
-        self.try_shelve(job, index).ok();
+    pub fn store_outputs(&self, job: &Local, index: &Path) {
+        self.try_store_outputs(job, index).ok();
     }
 
-    /// As [`Self::shelve`], but it fails if a full disk kept outputs out that were meant for the store.
-    pub fn try_shelve(&self, job: &Local, index: &Path) -> Result<(), FileError> {
+    /// As [`Self::store_outputs`], but it fails if a full disk kept out any that were meant for the
+    /// store.
+    pub fn try_store_outputs(&self, job: &Local, index: &Path) -> Result<(), FileError> {
         let Some(delivered) = &job.delivered else { return Ok(()) };
         let (folder, first) =
             (Path::new(&delivered.path), |most| transfer::outputs(index, 0, most));
-        let shelved = match job.out {
+        let stored = match job.out {
             Out::Store(_) => {
                 first(MAX_MOVED).map(|all| self.move_in(folder, &all, delivered.files))
             }
             Out::Allowed(_) => first(MAX_COPIED.0).map(|all| self.copy_in(folder, &all)),
             Out::Folder(_) | Out::Under(_) | Out::Held(..) => return Ok(()),
         };
-        match shelved {
+        match stored {
             Ok(Ok(())) => {}
             Ok(Err(FileError::Io(cause)))
                 if os::disk::is_disk_full(&cause) && matches!(job.out, Out::Store(_)) =>
@@ -53,7 +54,7 @@ impl Files {
     /// Lays the outputs that were moved in out again in `folder`, by hard links.
     pub fn lay_out(&self, index: &Path, folder: &Path) -> Result<(), FileError> {
         for output in transfer::outputs(index, 0, MAX_MOVED)? {
-            let ((content, _hold), path) =
+            let ((content, _lease), path) =
                 (self.lend(output.blake3.into())?, folder.join(output.path));
             fs::create_dir_all(path.parent().unwrap_or(folder))?;
             fs::hard_link(content, path)?;

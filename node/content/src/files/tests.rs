@@ -65,14 +65,14 @@ fn the_least_recently_used_make_room_by_count_and_by_size() {
 }
 
 #[test]
-fn a_held_file_is_never_evicted_expired_or_deleted() {
+fn a_leased_file_is_never_evicted_expired_or_deleted() {
     let (_scratch, _, files) = store(SMALL);
     let needed = put(&files, "needed", &"n".repeat(60)).unwrap();
-    let (first, second) = (files.hold(needed), files.hold(needed));
+    let (first, second) = (files.lease(needed), files.lease(needed));
     drop(first);
     put(&files, "spare", "s").unwrap();
     assert!(matches!(put(&files, "large", &"l".repeat(60)), Err(FileError::Full)));
-    assert!(matches!(files.remove(needed), Err(FileError::Held(_))));
+    assert!(matches!(files.remove(needed), Err(FileError::InUse(_))));
     files.expire(SystemTime::now() + WEEK / 2).unwrap();
     assert_eq!(names(&files), ["spare", "needed"]);
     files.expire(SystemTime::now() + WEEK * 2).unwrap();

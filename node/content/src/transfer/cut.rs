@@ -7,7 +7,7 @@ use fastcdc::v2020::{FastCDC, Normalization};
 use protocol::files::wire::{Chunk, MAX_WINDOW_BYTES, MAX_WINDOW_CHUNKS};
 
 use super::Error;
-use super::kept::{Hashing, Memo};
+use super::kept::{Hashing, SourceCache};
 use super::manifest::Item;
 use super::pins::Check;
 use super::source::Source;
@@ -36,7 +36,7 @@ pub struct Cutter<I> {
     items: I,
     /// Set for files that the receiver keeps. Those are cut by their content, so that an insertion
     /// moves no later cut, and their hashes are remembered.
-    memo: Option<Memo>,
+    source_cache: Option<SourceCache>,
     /// A file that is partly cut, and how far.
     rest: Option<(Rc<Item>, u64)>,
     /// Its next bytes, if they have been read.
@@ -47,14 +47,14 @@ pub struct Cutter<I> {
 }
 
 impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
-    pub fn new(items: I, memo: Option<Memo>) -> Self {
-        Self { items, memo, rest: None, ahead: Vec::new(), hashing: None, check: None }
+    pub fn new(items: I, source_cache: Option<SourceCache>) -> Self {
+        Self { items, source_cache, rest: None, ahead: Vec::new(), hashing: None, check: None }
     }
 
     /// Empty after the last window.
     pub fn next_window(&mut self, source: &mut Source) -> Result<Cut, Error> {
         let (mut pieces, mut chunks, mut used) = (Vec::new(), Vec::new(), 0);
-        let longest = if self.memo.is_some() { LONGEST_BYTES } else { USUAL_BYTES };
+        let longest = if self.source_cache.is_some() { LONGEST_BYTES } else { USUAL_BYTES };
         let mut bytes = mem::take(&mut self.ahead);
         bytes.reserve_exact(MAX_WINDOW_BYTES - USUAL_BYTES + longest - bytes.len());
         while pieces.len() < MAX_WINDOW_CHUNKS {
@@ -64,7 +64,10 @@ impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
                 self.hashing.take().into_iter().for_each(Hashing::finish);
                 let Some(item) = self.items.next().transpose()? else { break };
                 self.check = Check::of(&item);
-                self.hashing = self.memo.as_ref().and_then(|memo| memo.begin(source, &item));
+                self.hashing = self
+                    .source_cache
+                    .as_ref()
+                    .and_then(|source_cache| source_cache.begin(source, &item));
                 self.rest = Some((Rc::new(item), 0));
                 continue;
             };
@@ -78,7 +81,7 @@ impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
                 source.read(item, *offset + (read - used) as u64, &mut bytes[read..])?;
             }
             let ahead = &bytes[used..used + reach];
-            let length = if self.memo.is_some() { by_content(ahead) } else { reach };
+            let length = if self.source_cache.is_some() { by_content(ahead) } else { reach };
             if used + length > MAX_WINDOW_BYTES {
                 break;
             }

@@ -21,9 +21,9 @@ use super::index::{self, DELIVERED, Draft, Plan, STAGED};
 use super::listing::Listing;
 use super::receive::Supply;
 use super::sink::{Hashes, Purpose, Sink};
-use super::space::Room;
+use super::space::SpaceGuard;
 use super::staging::Staging;
-use super::{Error, Expect, Meter, Origin, disk};
+use super::{ByteCounter, Error, Expect, Origin, disk};
 
 /// Where one job's outputs go.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,13 +67,13 @@ pub async fn deliver(
     origin: Origin,
     delivery: &Delivery,
     expect: Expect,
-    meter: &Meter,
+    counter: &ByteCounter,
 ) -> Result<Delivered, Error> {
-    let (own, meter) = (delivery.clone(), meter.clone());
+    let (own, counter) = (delivery.clone(), counter.clone());
     let delivered = origin.open(move |supply, gate| {
         let staging = own.staging();
         let steps = Steps { delivery: &own, staging, gate };
-        match supply.conclude(|supply| steps.gather(supply, expect, &meter))? {
+        match supply.conclude(|supply| steps.gather(supply, expect, &counter))? {
             Gathered::Delivered(delivered) => Ok(delivered),
             Gathered::Staged(listing, hashes) => steps.complete(listing, &hashes),
         }
@@ -86,7 +86,7 @@ pub async fn deliver(
 pub fn abandon(delivery: &Delivery) {
     let forgotten = fs::remove_file(delivery.state.join(STAGED));
     let removed = delivery.staging().remove();
-    if let Err(error) = disk::forgive(forgotten, NotFound).and(removed) {
+    if let Err(error) = disk::ignore_error(forgotten, NotFound).and(removed) {
         tracing::warn!(job = %delivery.job, cause = %error.kind(), "staged outputs remain");
     }
 }
@@ -118,7 +118,7 @@ impl Steps<'_> {
         &self,
         supply: &mut Supply,
         expect: Expect,
-        meter: &Meter,
+        counter: &ByteCounter,
     ) -> Result<Gathered, Error> {
         let Self { delivery, staging, gate } = self;
         if let Some(plan) = self.resume().map_err(failed)? {
@@ -131,14 +131,14 @@ impl Steps<'_> {
         }
         if !staging.path().exists() {
             // A result may wait days for room, and each try should not cost a whole listing.
-            Room::new(&delivery.out, expect.reserve).claim(expect.size)?;
+            SpaceGuard::new(&delivery.out, expect.reserve).claim(expect.size)?;
         }
         staging.create(gate).map_err(failed)?;
         let mut listing = supply.listing(expect, &staging.path(), gate)?;
         let tree = staging.create_tree(listing.digest, gate).map_err(failed)?;
         let terms = (Purpose::Results, expect.reserve);
-        let sink = Sink::prepare(&tree, &mut listing, terms, gate, meter)?;
-        let hashes = supply.fill(sink, &mut listing, meter)?;
+        let sink = Sink::prepare(&tree, &mut listing, terms, gate, counter)?;
+        let hashes = supply.fill(sink, &mut listing, counter)?;
         Ok(Gathered::Staged(listing, hashes))
     }
 
@@ -150,7 +150,7 @@ impl Steps<'_> {
             return Ok(Some(plan));
         }
         let Some(plan) = index::plan(state, STAGED)? else { return Ok(None) };
-        let _turn = self.staging.take_turn();
+        let _lock = self.staging.lock_destination();
         if plan.out == out.as_os_str() {
             match self.place(&plan) {
                 // The staged files are gone, or something now stands in their way: plan afresh.
@@ -174,7 +174,7 @@ impl Steps<'_> {
             synced.map_err(failed).and(draft)
         })?;
 
-        let _turn = staging.take_turn();
+        let _lock = staging.lock_destination();
         let clash = staging.find_clash(listing.entries()?, self.delivery.overwrite)?;
         let plan = Plan {
             out: self.delivery.out.clone().into(),

@@ -52,12 +52,12 @@ fn sync_each(folder: &Dir, depth: usize) -> io::Result<()> {
             Ok(())
         };
         // What cannot be read was not listed either.
-        forgive(synced, io::ErrorKind::PermissionDenied)?;
+        ignore_error(synced, io::ErrorKind::PermissionDenied)?;
     }
     sync_folder(folder)
 }
 
 /// Takes an error of this `kind` for success.
-pub fn forgive(result: io::Result<()>, kind: io::ErrorKind) -> io::Result<()> {
+pub fn ignore_error(result: io::Result<()>, kind: io::ErrorKind) -> io::Result<()> {
     result.or_else(|error| if error.kind() == kind { Ok(()) } else { Err(error) })
 }

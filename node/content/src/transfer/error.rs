@@ -64,7 +64,7 @@ impl Advice for Error {
 
 impl From<DecodeError> for Error {
     fn from(error: DecodeError) -> Self {
-        Self::Invalid(tame(&error.to_string()))
+        Self::Invalid(sanitize(&error.to_string()))
     }
 }
 
@@ -83,6 +83,6 @@ pub(super) fn shown(path: &Path) -> String {
 }
 
 /// A reason that goes to or comes from a peer: safe to show, and short enough for any frame.
-pub(super) fn tame(reason: &str) -> String {
+pub(super) fn sanitize(reason: &str) -> String {
     printable(&reason[..reason.floor_char_boundary(2000)])
 }

@@ -16,13 +16,13 @@ use protocol::ids::{Blake3, ComputerId};
 use protocol::sharing::{MAX_REFERRALS, is_worth_asking};
 use tokio_util::either::Either;
 
-use super::error::tame;
-use super::kept::{Answer, Awaited, Helpers, Intake};
+use super::error::sanitize;
+use super::kept::{Answer, Awaited, Intake, PeerFetcher};
 use super::listing::Listing;
 use super::seen::Seen;
 use super::sink::{Sink, Slot, Spot};
 use super::wire::Wire;
-use super::{Error, Meter, pack};
+use super::{ByteCounter, Error, pack};
 
 /// The entries that the sender lists, not yet checked.
 pub fn entries(wire: &mut Wire) -> impl Iterator<Item = Result<Entry, Error>> {
@@ -45,10 +45,10 @@ pub fn contents(
     wire: &mut Wire,
     listing: &mut Listing,
     sink: &mut Sink,
-    keeping: Option<(Intake, Helpers)>,
-    meter: &Meter,
+    keeping: Option<(Intake, PeerFetcher)>,
+    counter: &ByteCounter,
 ) -> Result<(), Error> {
-    let (intake, helpers) = keeping.unzip();
+    let (intake, peers) = keeping.unzip();
     let (mut unoffered, mut lent) = (listing.totals.size.0, BTreeSet::new());
     let mut first = (unoffered > 0).then(|| hear(wire)).transpose()?;
     if let Some(Heard::Message(FromSender::Known(known))) = &first {
@@ -62,7 +62,7 @@ pub fn contents(
         wire,
         sink,
         intake,
-        helpers,
+        peers,
         unoffered,
         entries: entries.map(|(entry, _)| entry),
         next: None,
@@ -75,7 +75,7 @@ pub fn contents(
         match first.take().map_or_else(|| fetch.hear(), Ok)? {
             Heard::Message(FromSender::Offer(chunks)) => fetch.consider(&chunks)?,
             Heard::Data(Frame { kind, body }) => {
-                meter.add_moved(body.len() as u64);
+                counter.add_moved(body.len() as u64);
                 fetch.accept(&if kind == PACKED_KIND { pack::unpack(&body)? } else { body })?;
             }
             Heard::Message(FromSender::Refer(own_peer)) => fetch.follow(own_peer)?,
@@ -130,8 +130,8 @@ fn understand(frame: Frame) -> Result<Option<Heard>, Error> {
         return Ok(Some(Heard::Data(frame)));
     }
     match FromSender::from_frame(&frame)? {
-        Some(FromSender::Unreadable(why)) => Err(Error::Source(tame(&why).into())),
-        Some(FromSender::Refused(why)) => Err(Error::Invalid(tame(&why))),
+        Some(FromSender::Unreadable(why)) => Err(Error::Source(sanitize(&why).into())),
+        Some(FromSender::Refused(why)) => Err(Error::Invalid(sanitize(&why))),
         message => Ok(message.map(Heard::Message)),
     }
 }
@@ -140,7 +140,7 @@ struct Fetch<'a, 'b, I> {
     wire: &'a mut Wire,
     sink: &'a mut Sink<'b>,
     intake: Option<Intake>,
-    helpers: Option<Helpers>,
+    peers: Option<PeerFetcher>,
     entries: I,
     /// Where the next chunk on offer goes, if its file has been started.
     next: Option<Spot>,
@@ -178,9 +178,9 @@ impl Window {
 
 impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
     fn hear(&mut self) -> Result<Heard, Error> {
-        let Some(helpers) = &mut self.helpers else { return hear(self.wire) };
+        let Some(peers) = &mut self.peers else { return hear(self.wire) };
         loop {
-            let heard = match helpers.next(self.wire)? {
+            let heard = match peers.next(self.wire)? {
                 Either::Left(frame) => understand(frame)?,
                 Either::Right(answer) => Some(Heard::OwnPeer(answer)),
             };
@@ -209,8 +209,8 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
                 (None, None) => window.lacking.push((position, chunk, spot)),
             }
         }
-        if let Some(helpers) = self.helpers.as_ref().filter(|_| is_worth_asking(&window.lacks())) {
-            window.unasked = helpers.order_for(self.settled + self.open.len() as u64);
+        if let Some(peers) = self.peers.as_ref().filter(|_| is_worth_asking(&window.lacks())) {
+            window.unasked = peers.order_for(self.settled + self.open.len() as u64);
         }
         self.open.push_back(window);
         self.ask(self.open.len() - 1);
@@ -242,10 +242,10 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
     fn ask(&mut self, position: usize) {
         let (number, window) = (self.settled + position as u64, &mut self.open[position]);
         window.asked = None;
-        while let Some(helpers) = self.helpers.as_mut().filter(|_| !window.lacking.is_empty())
+        while let Some(peers) = self.peers.as_mut().filter(|_| !window.lacking.is_empty())
             && let Some(own_peer) = window.unasked.pop()
         {
-            if helpers.ask(own_peer, number, window.lacks()) {
+            if peers.ask(own_peer, number, window.lacks()) {
                 window.asked = Some(own_peer);
                 return;
             }
@@ -307,7 +307,7 @@ impl<I: Iterator<Item = Result<Entry, Error>>> Fetch<'_, '_, I> {
     }
 
     fn dismiss(&mut self, own_peer: ComputerId) {
-        self.helpers.iter_mut().for_each(|helpers| helpers.dismiss(own_peer));
+        self.peers.iter_mut().for_each(|peers| peers.dismiss(own_peer));
         for position in 0..self.open.len() {
             if self.open[position].asked == Some(own_peer) {
                 self.ask(position);

@@ -10,7 +10,7 @@ use protocol::ids::{Blake3, JobId};
 use protocol::messages;
 
 use super::gate::Gate;
-use super::space::Room;
+use super::space::SpaceGuard;
 use super::{Error, Expect, disk, records};
 
 /// A listing that may be longer is kept in a file with no name.
@@ -49,7 +49,7 @@ impl Listing {
         };
         let announced = Totals { entries: expect.entries, size: expect.size };
         let mut checker = Checker::new(announced, folding);
-        let mut room = Room::new(folder, expect.reserve);
+        let mut room = SpaceGuard::new(folder, expect.reserve);
         let mut spool = BufWriter::<Box<dyn Spool>>::new(match expect.entries {
             ..=IN_MEMORY_ENTRIES => Box::new(Cursor::new(Vec::new())),
             _ => Box::new(gate.create(|| nameless_file(folder)).map_err(unwritable)?),

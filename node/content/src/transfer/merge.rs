@@ -289,7 +289,7 @@ fn relocate(out: &Dir, from: &Path, to: &Path, replace: bool) -> io::Result<()> 
 fn parent(out: &Dir, path: &Path, make: bool) -> io::Result<Dir> {
     path.parent().into_iter().flatten().try_fold(out.try_clone()?, |folder, name| {
         if make {
-            disk::forgive(folder.create_dir(name), io::ErrorKind::AlreadyExists)?;
+            disk::ignore_error(folder.create_dir(name), io::ErrorKind::AlreadyExists)?;
         }
         folder.open_dir_nofollow(name)
     })

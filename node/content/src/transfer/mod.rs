@@ -12,8 +12,8 @@
 //!
 //! `docs/files.md` has the protocol, the bounds and the reasons.
 
-mod ahead;
 mod claims;
+mod counter;
 mod cut;
 mod deliver;
 mod disk;
@@ -27,7 +27,6 @@ mod kept;
 mod listing;
 mod manifest;
 mod merge;
-mod meter;
 mod names;
 mod outputs;
 mod pack;
@@ -46,18 +45,18 @@ mod staging;
 mod tests;
 mod wire;
 mod withdraw;
+mod writeback;
 
-pub use ahead::sync_ahead;
 pub use claims::Claims;
+pub use counter::ByteCounter;
 pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
 pub use fingerprint::{DeliveredFiles, contents, file_hashes, fingerprint, size_if_older, stamp};
 pub use index::{hash_index, outputs};
 pub use inputs::{Inputs, find_credentials, list_apart, list_inputs, name_of_set};
-pub use kept::{InputCache, Kept, KeptInput, Memo};
+pub use kept::{InputCache, InputCaches, KeptInput, SourceCache};
 pub use manifest::{Summary, read as read_manifest};
 pub use merge::{Merge, Merged};
-pub use meter::Meter;
 pub use outputs::list_outputs;
 pub use pins::{pin, record_baseline};
 pub use receive::{Expect, Origin, receive, sync_received};
@@ -65,3 +64,4 @@ pub use save::{find_output, save, save_from};
 pub use send::{Uploads, send, send_to_keep};
 pub use staging::check_destination;
 pub use withdraw::withdraw;
+pub use writeback::sync_growing_outputs;

@@ -18,23 +18,23 @@ pub struct Names<'a> {
     page: vec::IntoIter<OsString>,
     /// Where the next page starts after, if there is one.
     resume: Option<OsString>,
-    held: usize,
+    in_memory: usize,
 }
 
 impl<'a> Names<'a> {
-    /// Reads the first page. `held` is [`Self::held`] of the folder around this one, or zero.
-    pub fn new(folder: &'a Dir, held: usize) -> io::Result<Self> {
-        let page_size = BUDGET.saturating_sub(held).max(SMALLEST_PAGE);
+    /// Reads the first page. `in_memory` is [`Self::in_memory`] of the folder around this one, or zero.
+    pub fn new(folder: &'a Dir, in_memory: usize) -> io::Result<Self> {
+        let page_size = BUDGET.saturating_sub(in_memory).max(SMALLEST_PAGE);
         let mut names =
-            Self { folder, page_size, page: Vec::new().into_iter(), resume: None, held };
+            Self { folder, page_size, page: Vec::new().into_iter(), resume: None, in_memory };
         names.turn_page()?;
-        names.held += names.page.len();
+        names.in_memory += names.page.len();
         Ok(names)
     }
 
     /// How many names this folder and those around it hold.
-    pub fn held(&self) -> usize {
-        self.held
+    pub fn in_memory(&self) -> usize {
+        self.in_memory
     }
 
     fn turn_page(&mut self) -> io::Result<()> {
@@ -87,7 +87,7 @@ mod tests {
         made.iter().for_each(|name| drop(folder.create(name).unwrap()));
         made.sort();
         let names = Names::new(&folder, BUDGET).unwrap();
-        assert_eq!(names.held(), BUDGET + SMALLEST_PAGE);
+        assert_eq!(names.in_memory(), BUDGET + SMALLEST_PAGE);
         assert_eq!(names.collect::<io::Result<Vec<_>>>().unwrap(), made);
     }
 }

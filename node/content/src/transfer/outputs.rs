@@ -95,10 +95,10 @@ impl From<io::Error> for Stop {
 
 impl Walk<'_> {
     fn folder(&mut self, dir: &Dir, path: &TreePath, names: Names) -> Result<(), Error> {
-        let held = names.held();
+        let in_memory = names.in_memory();
         for name in names {
             let name = name.map_err(|cause| Error::unreadable("the job's outputs", cause))?;
-            match self.visit(dir, path, &name, held) {
+            match self.visit(dir, path, &name, in_memory) {
                 Ok(()) => {}
                 Err(Stop::Fail(error)) => return Err(error),
                 Err(Stop::Skip(reason)) => {
@@ -116,7 +116,7 @@ impl Walk<'_> {
         dir: &Dir,
         parent: &TreePath,
         name: &OsStr,
-        held: usize,
+        in_memory: usize,
     ) -> Result<(), Stop> {
         let skip = |reason: &str| Err(Stop::Skip(reason.into()));
         let path = parent.join(&disk::portable(name)).map_err(|why| Stop::Skip(why.to_string()))?;
@@ -130,7 +130,7 @@ impl Walk<'_> {
         if metadata.is_dir() {
             unlock(dir, name, &metadata);
             let inner = dir.open_dir_nofollow(name)?;
-            let names = Names::new(&inner, held)?;
+            let names = Names::new(&inner, in_memory)?;
             self.add(path.clone(), Kind::Folder, &metadata)?;
             self.folder(&inner, &path, names).map_err(Stop::Fail)
         } else if metadata.is_file() {

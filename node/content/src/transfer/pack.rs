@@ -14,27 +14,28 @@ const SHORTEST: usize = 2 << 10;
 /// A window is judged by this many samples of this size, which costs a hundredth of trying it.
 const SAMPLES: usize = 4;
 const SAMPLE_BYTES: usize = 2 << 10;
-/// The most time in hand. A sender starts with it, since buffers hide a slow link at first.
+/// The most idle time that can be saved up for compressing. A sender starts with it,
+/// since buffers hide a slow link at first.
 const ALLOWANCE: Duration = Duration::from_millis(100);
 
 pub struct Packer {
     zstd: Option<Compressor<'static>>,
-    in_hand: Duration,
+    time_budget: Duration,
 }
 
 impl Packer {
     pub fn new() -> Self {
-        Self { zstd: None, in_hand: ALLOWANCE }
+        Self { zstd: None, time_budget: ALLOWANCE }
     }
 
     /// The frame that carries `bytes`. `waited` is the time spent idle since the last one.
     pub fn frame(&mut self, bytes: Vec<u8>, waited: Duration) -> Frame {
-        self.in_hand = (self.in_hand + waited).min(ALLOWANCE);
-        // Half is left untouched, so that a long turn is paid for in full before the next.
-        if bytes.len() >= SHORTEST && self.in_hand > ALLOWANCE / 2 {
+        self.time_budget = (self.time_budget + waited).min(ALLOWANCE);
+        // Half is left untouched, so that a slow window is paid for in full before the next.
+        if bytes.len() >= SHORTEST && self.time_budget > ALLOWANCE / 2 {
             let began = Instant::now();
             let packed = self.pack(&bytes);
-            self.in_hand = self.in_hand.saturating_sub(began.elapsed());
+            self.time_budget = self.time_budget.saturating_sub(began.elapsed());
             if let Some(body) = packed {
                 return Frame { kind: PACKED_KIND, body };
             }

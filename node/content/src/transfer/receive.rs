@@ -11,15 +11,15 @@ use protocol::codec::Message;
 use protocol::files::wire::{FromReceiver, MAX_WINDOW_BYTES};
 use protocol::units::Bytes;
 
-use super::error::tame;
+use super::error::sanitize;
 use super::gate::Gate;
-use super::kept::{Helpers, Intake};
+use super::kept::{Intake, PeerFetcher};
 use super::listing::Listing;
 use super::pins::{self, Check};
 use super::sink::{Hashes, Purpose, Sink, Slot, Spot};
 use super::source::{Source, check_unchanged, path_of};
 use super::wire::{self, Inbox, Wire};
-use super::{Error, InputCache, Meter, fetch, manifest};
+use super::{ByteCounter, Error, InputCache, fetch, manifest};
 use crate::own_peers::OwnPeers;
 
 /// A local copy goes in steps of this size, so that it shows progress and can be cancelled.
@@ -55,9 +55,9 @@ pub async fn receive(
     origin: Origin,
     into: &Path,
     expect: Expect,
-    meter: &Meter,
+    counter: &ByteCounter,
 ) -> Result<(), Error> {
-    let (into, meter) = (into.to_owned(), meter.clone());
+    let (into, counter) = (into.to_owned(), counter.clone());
     origin
         .open(move |supply, gate| {
             supply.conclude(|supply| {
@@ -66,8 +66,8 @@ pub async fn receive(
                 let into = direct::resolve(&into);
                 let mut listing = supply.listing(expect, &into, gate)?;
                 let terms = (Purpose::Inputs, expect.reserve);
-                let sink = Sink::prepare(&into, &mut listing, terms, gate, &meter)?;
-                supply.fill(sink, &mut listing, &meter).map(drop)
+                let sink = Sink::prepare(&into, &mut listing, terms, gate, &counter)?;
+                supply.fill(sink, &mut listing, &counter).map(drop)
             })
         })
         .await
@@ -88,7 +88,7 @@ impl Origin {
         let (stream, input_cache) = match self {
             Self::Peer(stream) => (stream, None),
             Self::Kept(stream, input_cache, own_peers) => {
-                (stream, Some((input_cache, Helpers::new(own_peers))))
+                (stream, Some((input_cache, PeerFetcher::new(own_peers))))
             }
             Self::Local(manifest) | Self::Shared(manifest) => {
                 let supply = Supply::Local { manifest, links };
@@ -97,14 +97,14 @@ impl Origin {
         };
         // Offers take places too, so about half of these are windows.
         let inbox = Inbox { frames: 8, frame_bytes: MAX_WINDOW_BYTES };
-        wire::converse(stream, inbox, |wire, gate| work(Supply::Peer(wire, input_cache), gate))
+        wire::run_on_thread(stream, inbox, |wire, gate| work(Supply::Peer(wire, input_cache), gate))
             .await
     }
 }
 
 /// An [`Origin`], as a transfer's thread sees it.
 pub enum Supply {
-    Peer(Wire, Option<(InputCache, Helpers)>),
+    Peer(Wire, Option<(InputCache, PeerFetcher)>),
     Local { manifest: PathBuf, links: bool },
 }
 
@@ -117,8 +117,8 @@ impl Supply {
         let result = work(&mut self);
         let last = match &result {
             Ok(_) => FromReceiver::Done(()),
-            Err(Error::Destination(why)) => FromReceiver::Unwritable(tame(why)),
-            Err(Error::Invalid(why)) => FromReceiver::Refused(tame(why)),
+            Err(Error::Destination(why)) => FromReceiver::Unwritable(sanitize(why)),
+            Err(Error::Invalid(why)) => FromReceiver::Refused(sanitize(why)),
             Err(Error::Link(_) | Error::Source(_) | Error::Exists(_)) => return result,
         };
         if let Self::Peer(wire, _) = self {
@@ -148,14 +148,14 @@ impl Supply {
         &mut self,
         mut sink: Sink,
         listing: &mut Listing,
-        meter: &Meter,
+        counter: &ByteCounter,
     ) -> Result<Hashes, Error> {
         match self {
             Self::Peer(wire, input_cache) => {
                 let keeping = input_cache
                     .take()
-                    .map(|(input_cache, helpers)| (Intake::new(input_cache, &sink), helpers));
-                fetch::contents(wire, listing, &mut sink, keeping, meter)?;
+                    .map(|(input_cache, peers)| (Intake::new(input_cache, &sink), peers));
+                fetch::contents(wire, listing, &mut sink, keeping, counter)?;
             }
             Self::Local { manifest, links } => copy(manifest, *links, &mut sink)?,
         }

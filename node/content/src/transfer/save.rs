@@ -18,7 +18,7 @@ use super::gate::Gate;
 use super::listing::Listing;
 use super::sink::{Purpose, Sink, Slot, Spot};
 use super::staging::Staging;
-use super::{Delivered, Error, Expect, Meter, disk, index};
+use super::{ByteCounter, Delivered, Error, Expect, disk, index};
 
 /// Copies the outputs that the index in `state` lists from `from` to `to`. Blocks.
 ///
@@ -74,13 +74,13 @@ fn stage_and_move(
         return Err(missing.unwrap_or_else(|| unindexed(io::ErrorKind::NotFound.into())));
     };
 
-    let (gate, meter) = (Gate::default(), Meter::default());
+    let (gate, counter) = (Gate::default(), ByteCounter::default());
     let expect = Expect { entries: MAX_ENTRIES, size: Bytes(u64::MAX), reserve: Bytes::ZERO };
     staging.create(&gate).map_err(failed)?;
     let mut listing = Listing::check(entries()?, expect, &staging.path(), &gate)?;
     let tree = staging.create_tree(listing.digest, &gate).map_err(failed)?;
     let terms = (Purpose::Results, expect.reserve);
-    let mut sink = Sink::prepare(&tree, &mut listing, terms, &gate, &meter)?;
+    let mut sink = Sink::prepare(&tree, &mut listing, terms, &gate, &counter)?;
     let mut files = 0;
     for indexed in indexed()? {
         if let (entry, Some(hash)) = indexed.map_err(unindexed)? {

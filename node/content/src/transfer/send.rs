@@ -1,6 +1,6 @@
 //! Serves a manifest to a receiver.
 //!
-//! A window is read once, to hash it, and its bytes are held until the receiver has answered. When
+//! A window is read once, to hash it, and its bytes are buffered until the receiver has answered. When
 //! the process already holds its share of windows, they are read again instead.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -22,17 +22,17 @@ use protocol::units::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::cut::{Cut, Cutter, Piece};
-use super::error::tame;
+use super::error::sanitize;
 use super::pack::Packer;
 use super::source::Source;
 use super::wire::{self, Inbox, Wire};
-use super::{Error, Memo, Meter, manifest, pins};
+use super::{ByteCounter, Error, SourceCache, manifest, pins};
 
 /// The approximate size of one page of the listing.
 const PAGE_BYTES: usize = 64 << 10;
 
 /// Bounds the windows that all senders in this process hold in memory.
-static HELD_WINDOWS: Semaphore = Semaphore::const_new(24);
+static BUFFERED_WINDOWS: Semaphore = Semaphore::const_new(24);
 
 /// Which workers a submitter has recently sent which chunks to. Clones share that record.
 #[derive(Clone, Default)]
@@ -41,8 +41,8 @@ pub struct Uploads(Arc<Mutex<Referrals>>);
 /// Sends what `manifest` lists, and returns when the receiver has all of it.
 ///
 /// The receiver may not have synced it yet. Only the job's own messages confirm that.
-pub async fn send(stream: Stream, manifest: &Path, meter: &Meter) -> Result<(), Error> {
-    serve(stream, manifest, None, None, meter).await
+pub async fn send(stream: Stream, manifest: &Path, counter: &ByteCounter) -> Result<(), Error> {
+    serve(stream, manifest, None, None, counter).await
 }
 
 /// As [`send`], for a receiver that caches its inputs. A large file that it already has is not read.
@@ -50,30 +50,30 @@ pub async fn send(stream: Stream, manifest: &Path, meter: &Meter) -> Result<(), 
 pub async fn send_to_keep(
     stream: Stream,
     manifest: &Path,
-    memo: Memo,
+    source_cache: SourceCache,
     taker: Option<(Uploads, Taker)>,
-    meter: &Meter,
+    counter: &ByteCounter,
 ) -> Result<(), Error> {
-    serve(stream, manifest, Some(memo), taker, meter).await
+    serve(stream, manifest, Some(source_cache), taker, counter).await
 }
 
 async fn serve(
     stream: Stream,
     manifest: &Path,
-    memo: Option<Memo>,
+    source_cache: Option<SourceCache>,
     taker: Option<(Uploads, Taker)>,
-    meter: &Meter,
+    counter: &ByteCounter,
 ) -> Result<(), Error> {
-    let (manifest, meter) = (manifest.to_owned(), meter.clone());
+    let (manifest, counter) = (manifest.to_owned(), counter.clone());
     // Room for every answer that may be due, so that neither side can wait for the other to read.
     let frames = MAX_OPEN_WINDOWS * (usize::from(MAX_WANTS) + MAX_REFERRALS + 1) + 1;
-    wire::converse(stream, Inbox { frames, frame_bytes: MAX_REPLY_BYTES }, move |wire, _| {
+    wire::run_on_thread(stream, Inbox { frames, frame_bytes: MAX_REPLY_BYTES }, move |wire, _| {
         let (source, packer, open) = (Source::default(), Packer::new(), VecDeque::new());
-        let mut sender = Sender { wire, meter, source, packer, taker, open, first_open: 0 };
-        let result = sender.run(&manifest, memo);
+        let mut sender = Sender { wire, counter, source, packer, taker, open, first_open: 0 };
+        let result = sender.run(&manifest, source_cache);
         match &result {
-            Err(Error::Source(why)) => sender.put(&FromSender::Unreadable(tame(&why.text))),
-            Err(Error::Invalid(why)) => sender.put(&FromSender::Refused(tame(why))),
+            Err(Error::Source(why)) => sender.put(&FromSender::Unreadable(sanitize(&why.text))),
+            Err(Error::Invalid(why)) => sender.put(&FromSender::Refused(sanitize(why))),
             _ => {}
         }
         result
@@ -83,7 +83,7 @@ async fn serve(
 
 struct Sender {
     wire: Wire,
-    meter: Meter,
+    counter: ByteCounter,
     source: Source,
     packer: Packer,
     taker: Option<(Uploads, Taker)>,
@@ -95,25 +95,25 @@ struct Sender {
 struct Window {
     pieces: Vec<Piece>,
     chunks: Vec<Chunk>,
-    held: Option<(Vec<u8>, SemaphorePermit<'static>)>,
+    buffered: Option<(Vec<u8>, SemaphorePermit<'static>)>,
     wants: u8,
     /// The workers that the receiver has been referred to.
     tried: Vec<Taker>,
 }
 
 impl Sender {
-    fn run(&mut self, manifest: &Path, memo: Option<Memo>) -> Result<(), Error> {
+    fn run(&mut self, manifest: &Path, source_cache: Option<SourceCache>) -> Result<(), Error> {
         if self.list(manifest)?.is_break() {
             return Ok(());
         }
         let mut skipped = BTreeSet::new();
-        if let Some(memo) = &memo
-            && self.offer_known_files(manifest, memo, &mut skipped)?.is_break()
+        if let Some(source_cache) = &source_cache
+            && self.offer_known_files(manifest, source_cache, &mut skipped)?.is_break()
         {
             return Ok(());
         }
         let items = manifest::read(manifest)?.zip(0..).filter(|(_, at)| !skipped.contains(at));
-        let mut cutter = Cutter::new(items.map(|(item, _)| item), memo);
+        let mut cutter = Cutter::new(items.map(|(item, _)| item), source_cache);
         let mut more = true;
         loop {
             // Answers come first, so windows run ahead only as far as the link's delay demands.
@@ -151,26 +151,27 @@ impl Sender {
             self.put(&FromSender::Entries(page));
         }
         self.put(&FromSender::Listed(()));
-        self.meter.start(total);
+        self.counter.start(total);
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Offers by hash the files that `memo` knows, and adds to `skipped` the positions of those that
+    /// Offers by hash the files that `source_cache` knows, and adds to `skipped` the positions of those that
     /// the receiver has.
     fn offer_known_files(
         &mut self,
         manifest: &Path,
-        memo: &Memo,
+        source_cache: &SourceCache,
         skipped: &mut BTreeSet<u64>,
     ) -> Result<ControlFlow<()>, Error> {
         let (mut known, mut sizes) = (Vec::new(), Vec::new());
         for (item, position) in manifest::read(manifest)?.zip(0..) {
             let item = Rc::new(item?);
-            let recalled = memo.recall(&mut self.source, &item).filter(|_| known.len() < MAX_KNOWN);
+            let recalled =
+                source_cache.lookup(&mut self.source, &item).filter(|_| known.len() < MAX_KNOWN);
             let Some(id) = recalled else { continue };
-            // The memo knows the file as it is now, which may not be as it was pinned.
+            // The source cache knows the file as it is now, which may not be as it was pinned.
             pins::verify(&item, &self.source.open(&item)?, &mut self.source)?;
-            if memo.recall(&mut self.source, &item) == recalled {
+            if source_cache.lookup(&mut self.source, &item) == recalled {
                 known.push((position, id));
                 sizes.push((position, item.entry.size()));
             }
@@ -189,15 +190,15 @@ impl Sender {
         };
         for ((position, size), _) in sizes.into_iter().zip(has).filter(|(_, has)| *has) {
             skipped.insert(position);
-            self.meter.add_done(size);
+            self.counter.add_done(size);
         }
         Ok(ControlFlow::Continue(()))
     }
 
     fn offer(&mut self, Cut { pieces, chunks, bytes }: Cut) {
         self.put(&FromSender::Offer(chunks.clone()));
-        let held = HELD_WINDOWS.try_acquire().ok().map(|permit| (bytes, permit));
-        self.open.push_back(Window { pieces, chunks, held, wants: 0, tried: Vec::new() });
+        let buffered = BUFFERED_WINDOWS.try_acquire().ok().map(|permit| (bytes, permit));
+        self.open.push_back(Window { pieces, chunks, buffered, wants: 0, tried: Vec::new() });
     }
 
     /// Acts on a frame from the receiver. Breaks when the receiver has everything.
@@ -207,12 +208,12 @@ impl Sender {
             Some(FromReceiver::Settled(())) => {
                 let unoffered = || Error::invalid("a window was settled before it was offered");
                 let window = self.open.pop_front().ok_or_else(unoffered)?;
-                self.meter.add_done(window.pieces.iter().map(|piece| piece.length as u64).sum());
+                self.counter.add_done(window.pieces.iter().map(|piece| piece.length as u64).sum());
                 self.first_open += 1;
             }
             Some(FromReceiver::Done(())) => return Ok(ControlFlow::Break(())),
-            Some(FromReceiver::Unwritable(why)) => return Err(Error::Destination(tame(&why))),
-            Some(FromReceiver::Refused(why)) => return Err(Error::Invalid(tame(&why))),
+            Some(FromReceiver::Unwritable(why)) => return Err(Error::Destination(sanitize(&why))),
+            Some(FromReceiver::Refused(why)) => return Err(Error::Invalid(sanitize(&why))),
             Some(FromReceiver::Has(_)) => return Err(Error::invalid("an answer had no question")),
             None => {}
         }
@@ -231,13 +232,13 @@ impl Sender {
             let holder = uploads.0.lock().refer(*taker, &wanted, &window.tried);
             if let Some(holder) = holder {
                 window.tried.push(holder);
-                window.held = None;
+                window.buffered = None;
                 self.put(&FromSender::Refer(holder.computer));
                 return Ok(());
             }
         }
         window.wants += 1;
-        let body = match window.held.take() {
+        let body = match window.buffered.take() {
             _ if want.chunks.is_empty() => return Ok(()),
             Some((bytes, _)) if want.chunks.len() == window.chunks.len() => bytes,
             _ => {
@@ -252,7 +253,7 @@ impl Sender {
             }
         };
         let frame = self.packer.frame(body, self.wire.waited());
-        self.meter.add_moved(frame.body.len() as u64);
+        self.counter.add_moved(frame.body.len() as u64);
         self.wire.put(frame);
         Ok(())
     }

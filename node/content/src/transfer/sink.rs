@@ -20,8 +20,8 @@ use protocol::units::Bytes;
 use super::gate::Gate;
 use super::listing::Listing;
 use super::source::read_at;
-use super::space::Room;
-use super::{Error, Meter, disk};
+use super::space::SpaceGuard;
+use super::{ByteCounter, Error, disk};
 
 /// What a file system commonly rounds a file up to, and gives a folder.
 const BLOCK_BYTES: u64 = 4096;
@@ -67,9 +67,9 @@ pub struct Spot {
 pub struct Sink<'a> {
     root: Dir,
     purpose: Purpose,
-    room: Room,
+    room: SpaceGuard,
     gate: &'a Gate,
-    meter: &'a Meter,
+    counter: &'a ByteCounter,
     /// Whether an earlier try left any bytes.
     resuming: bool,
     writing: Option<(Rc<Slot>, File)>,
@@ -84,14 +84,14 @@ impl<'a> Sink<'a> {
         listing: &mut Listing,
         (purpose, reserve): (Purpose, Bytes),
         gate: &'a Gate,
-        meter: &'a Meter,
+        counter: &'a ByteCounter,
     ) -> Result<Self, Error> {
         let root = disk::open_folder(folder).map_err(|why| Error::unwritable("the files", why))?;
-        let room = Room::new(folder, reserve);
+        let room = SpaceGuard::new(folder, reserve);
         let (resuming, writing, reading, hashes) = (false, None, None, Hashes::new());
         let mut sink =
-            Self { root, purpose, room, gate, meter, resuming, writing, reading, hashes };
-        meter.start(listing.totals.size);
+            Self { root, purpose, room, gate, counter, resuming, writing, reading, hashes };
+        counter.start(listing.totals.size);
         let needed = sink.survey(listing)?;
         sink.room.claim(needed)?;
         for entry in listing.entries()? {
@@ -151,10 +151,10 @@ impl<'a> Sink<'a> {
     /// Makes `entry` another name of the file at `path`, which has its content, mode and time.
     pub fn link(&mut self, entry: &Entry, path: &Path) -> io::Result<()> {
         let ((folder, name), to) = (split(path)?, native(entry)?);
-        disk::forgive(self.root.remove_file(to), io::ErrorKind::NotFound)?;
+        disk::ignore_error(self.root.remove_file(to), io::ErrorKind::NotFound)?;
         self.gate.create(|| folder.hard_link(name, &self.root, to))?;
         self.room.spare(entry.size());
-        self.meter.add_done(entry.size());
+        self.counter.add_done(entry.size());
         Ok(())
     }
 
@@ -259,7 +259,7 @@ impl<'a> Sink<'a> {
 
     /// Counts `length` more bytes of `slot` as right. The last ones give it its mode and time.
     fn count(&mut self, slot: &Rc<Slot>, length: u64) -> Result<(), Error> {
-        self.meter.add_done(length);
+        self.counter.add_done(length);
         slot.missing.update(|missing| missing - length);
         if slot.missing.get() > 0 {
             return Ok(());
@@ -302,7 +302,7 @@ impl<'a> Sink<'a> {
     fn make_folder(&self, entry: &Entry) -> io::Result<()> {
         let (path, mode) = (native(entry)?, folder_mode(entry));
         let made = self.gate.create(|| disk::create_folder(&self.root, path, mode));
-        disk::forgive(made, io::ErrorKind::AlreadyExists)
+        disk::ignore_error(made, io::ErrorKind::AlreadyExists)
     }
 
     fn make_link(&self, entry: &Entry, target: &[u8]) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Room on a disk.
+//! Checks the free space during a transfer.
 
 use std::path::{Path, PathBuf};
 
@@ -7,26 +7,26 @@ use protocol::units::Bytes;
 
 use super::Error;
 
-/// How much may be written between two looks at the free space.
-const LOOK_EVERY: u64 = 16 << 20;
+/// How much may be written between two checks of the free space.
+const CHECK_EVERY: u64 = 16 << 20;
 
 /// Keeps one transfer out of a disk's reserve, also when others fill the disk meanwhile.
-pub struct Room {
+pub struct SpaceGuard {
     folder: PathBuf,
     reserve: Bytes,
     /// What the transfer has yet to write.
     needed: Bytes,
-    since_look: u64,
+    since_check: u64,
 }
 
-impl Room {
+impl SpaceGuard {
     pub fn new(folder: &Path, reserve: Bytes) -> Self {
-        Self { folder: folder.into(), reserve, needed: Bytes::ZERO, since_look: 0 }
+        Self { folder: folder.into(), reserve, needed: Bytes::ZERO, since_check: 0 }
     }
 
     /// Fails unless `needed` fits.
     pub fn claim(&mut self, needed: Bytes) -> Result<(), Error> {
-        (self.needed, self.since_look) = (needed, 0);
+        (self.needed, self.since_check) = (needed, 0);
         let Space { available, total } =
             free_space(&self.folder).map_err(|cause| Error::unwritable("the files", cause))?;
         // Some network file systems give no size at all.
@@ -49,10 +49,10 @@ impl Room {
 
     /// Notes that `bytes` are about to be written, and now and then checks that the rest fits.
     pub fn spend(&mut self, bytes: u64) -> Result<(), Error> {
-        if self.since_look >= LOOK_EVERY {
+        if self.since_check >= CHECK_EVERY {
             self.claim(self.needed.max(Bytes(bytes)))?;
         }
-        self.since_look += bytes;
+        self.since_check += bytes;
         self.needed = self.needed - Bytes(bytes);
         Ok(())
     }

@@ -64,7 +64,7 @@ impl Staging {
                 // Its files may be about to replace private ones. Some file systems keep no modes.
                 disk::set_mode(&out, ".", 0o700).ok();
             }
-            disk::forgive(
+            disk::ignore_error(
                 disk::create_folder(&out, &self.name, 0o700),
                 io::ErrorKind::AlreadyExists,
             )?;
@@ -87,7 +87,7 @@ impl Staging {
                 staging.remove_dir_all(other.file_name())?;
             }
         }
-        disk::forgive(gate.create(|| staging.create_dir(name)), io::ErrorKind::AlreadyExists)?;
+        disk::ignore_error(gate.create(|| staging.create_dir(name)), io::ErrorKind::AlreadyExists)?;
         Ok(self.tree(digest))
     }
 
@@ -104,11 +104,11 @@ impl Staging {
     }
 
     /// Keeps this process's other results out of the destination between a check and a move.
-    pub fn take_turn(&self) -> MutexGuard<'static, ()> {
-        static TURNS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
+    pub fn lock_destination(&self) -> MutexGuard<'static, ()> {
+        static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
         let mut hasher = DefaultHasher::new();
         self.out.hash(&mut hasher);
-        TURNS[hasher.finish() as usize % TURNS.len()].lock().unwrap_or_else(PoisonError::into_inner)
+        LOCKS[hasher.finish() as usize % LOCKS.len()].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The first of `entries` that cannot be merged into the destination.
@@ -172,7 +172,7 @@ impl Staging {
     pub fn remove(&self) -> io::Result<()> {
         let made_destination = self.open().is_ok_and(|staging| staging.exists(MADE_DESTINATION));
         let removed = disk::open_folder(&self.out).and_then(|out| out.remove_dir_all(&self.name));
-        disk::forgive(removed, io::ErrorKind::NotFound)?;
+        disk::ignore_error(removed, io::ErrorKind::NotFound)?;
         if made_destination
             && let Some((parent, name)) = self.out.parent().zip(self.out.file_name())
         {
@@ -196,9 +196,9 @@ fn tree_name(digest: Blake3) -> String {
     format!("{digest:.16}")
 }
 
-fn merge(from: &Dir, to: &Dir, overwrite: bool, gate: &Gate, held: usize) -> io::Result<()> {
-    let names = Names::new(from, held)?;
-    let held = names.held();
+fn merge(from: &Dir, to: &Dir, overwrite: bool, gate: &Gate, in_memory: usize) -> io::Result<()> {
+    let names = Names::new(from, in_memory)?;
+    let in_memory = names.in_memory();
     for name in names {
         let name = name?;
         match gate.create(|| disk::move_new(from, &name, to, &name)) {
@@ -208,7 +208,7 @@ fn merge(from: &Dir, to: &Dir, overwrite: bool, gate: &Gate, held: usize) -> io:
                     (true, true) => {
                         let (from, to) =
                             (from.open_dir_nofollow(&name)?, to.open_dir_nofollow(&name)?);
-                        merge(&from, &to, overwrite, gate, held)?;
+                        merge(&from, &to, overwrite, gate, in_memory)?;
                     }
                     (false, false) if overwrite => {
                         gate.create(|| disk::replace(from, &name, to, &name))?

@@ -20,11 +20,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Error;
 use super::gate::Gate;
 
-/// How often progress is looked for. Counting looks, not time, forgives a computer's sleep.
-const LOOK: Duration = Duration::from_secs(5);
-/// After this many looks with no frame and no work, the link is taken for dead.
-const IDLE_LOOKS: u32 = 24;
-/// How long the peer is heard out at the end. Dropping a stream with unread bytes resets it,
+/// How often progress is polled. Counting polls, not time, ignores the time that a computer sleeps.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// After this many polls with no frame and no work, the link is considered dead.
+const IDLE_POLLS: u32 = 24;
+/// How long the stream is still read at the end. Dropping a stream with unread bytes resets it,
 /// which could cost the peer our last frame.
 const LINGER: Duration = Duration::from_secs(10);
 /// Frames on their way out: enough for the disk and the network to work at once.
@@ -57,12 +57,12 @@ impl Wire {
         let began = Instant::now();
         let frame = self.incoming.blocking_recv();
         self.waited.update(|waited| waited + began.elapsed());
-        frame.unwrap_or_else(|| Err(stalled())).map_err(sort)
+        frame.unwrap_or_else(|| Err(stalled())).map_err(classify)
     }
 
     /// As [`Self::take`], for a thread that waits for something else too. Safe to cancel.
     pub async fn next(&mut self) -> Result<Frame, Error> {
-        self.incoming.recv().await.unwrap_or_else(|| Err(stalled())).map_err(sort)
+        self.incoming.recv().await.unwrap_or_else(|| Err(stalled())).map_err(classify)
     }
 
     /// How long the thread has waited for the stream since it last asked.
@@ -73,7 +73,7 @@ impl Wire {
     /// The next frame, if one has come. Once nothing can be sent, it waits for the reason.
     pub fn poll(&mut self) -> Result<Option<Frame>, Error> {
         match self.incoming.try_recv() {
-            Ok(frame) => frame.map(Some).map_err(sort),
+            Ok(frame) => frame.map(Some).map_err(classify),
             Err(TryRecvError::Empty) if !self.outgoing.is_closed() => Ok(None),
             Err(_) => self.take().map(Some),
         }
@@ -84,12 +84,12 @@ fn stalled() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, "nothing moved for two minutes")
 }
 
-fn sort(error: io::Error) -> Error {
+fn classify(error: io::Error) -> Error {
     error.downcast::<DecodeError>().map_or_else(Error::Link, Error::from)
 }
 
 /// Does `work` on a thread of its own, with `stream` at hand.
-pub async fn converse<T: Send + 'static>(
+pub async fn run_on_thread<T: Send + 'static>(
     stream: Stream,
     inbox: Inbox,
     work: impl FnOnce(Wire, &Gate) -> Result<T, Error> + Send + 'static,
@@ -110,7 +110,7 @@ pub async fn converse<T: Send + 'static>(
             // The thread learns of the end from its inbox; what it says then needs no delivery.
             () = reading => {}
             () = writing => {}
-            () = watch(LOOK, &watched, &carried, pulses) => {}
+            () = watch(POLL_INTERVAL, &watched, &carried, pulses) => {}
         }
     }));
     let wire = Wire { incoming, outgoing, waited: Cell::default() };
@@ -159,10 +159,10 @@ async fn write(
 }
 
 /// Returns once the transfer has stalled. Meanwhile it tells the peer when the thread is at work.
-async fn watch(look: Duration, gate: &Gate, carried: &AtomicU64, pulses: WeakSender<Frame>) {
+async fn watch(interval: Duration, gate: &Gate, carried: &AtomicU64, pulses: WeakSender<Frame>) {
     let (mut before, mut idle) = ((0, 0), 0);
-    while idle < IDLE_LOOKS {
-        sleep(look).await;
+    while idle < IDLE_POLLS {
+        sleep(interval).await;
         let now = (gate.steps(), carried.load(Relaxed));
         if let Some(pulses) = pulses.upgrade().filter(|_| now.0 != before.0) {
             let _ = pulses.try_send(Frame { kind: PULSE_KIND, body: Vec::new() });
@@ -182,7 +182,7 @@ mod tests {
         let (outgoing, mut leaving) = mpsc::channel(1);
         let watching = watch(Duration::from_millis(1), &gate, &carried, outgoing.downgrade());
         let mut watching = std::pin::pin!(watching);
-        for _ in 0..2 * IDLE_LOOKS {
+        for _ in 0..2 * IDLE_POLLS {
             gate.step().unwrap();
             tokio::select! {
                 () = &mut watching => panic!("gave up on a transfer at work"),

@@ -36,7 +36,7 @@ impl BatchService {
     /// Sends ticks to a batch that is on disk until it is idle, and then releases its inputs.
     pub(super) fn drive(&self, batch: &Arc<OpenBatch>) {
         let (service, batch) = (self.clone(), Arc::clone(batch));
-        let holds: Vec<_> = batch.spec.stored.iter().map(|id| self.files.hold(*id)).collect();
+        let leases: Vec<_> = batch.spec.stored.iter().map(|id| self.files.lease(*id)).collect();
         self.background.spawn(async move {
             batch.lock().restart_clock();
             let _guard = loop {
@@ -55,7 +55,7 @@ impl BatchService {
             if !batch.spec.shared.files.is_empty() {
                 service.jobs.unshare(shared).await;
             }
-            drop(holds);
+            drop(leases);
             service.feed(&batch, &mut batch.lock(), Event::Released);
             let status = batch.ended().await;
             tracing::info!(batch = %batch.id, %status, "a batch ended");

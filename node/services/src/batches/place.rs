@@ -38,7 +38,7 @@ impl BatchService {
         let placed =
             |kept, problem| Placed { kept, has_outputs, problem, notes: Vec::from_iter(notes) };
         let (Entry { job, mut local }, store) = (entry, &self.store);
-        let kept = JobFolder::of(&self.home, job.id).kept_size() + local.cached_size();
+        let kept = JobFolder::of(&self.home, job.id).kept_size() + local.size_of_outputs_in_home();
         let asked = local.out.folder(job.id);
         let Some(delivered) = &mut local.delivered else {
             return Ok(placed(kept, None));

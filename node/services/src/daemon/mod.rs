@@ -30,7 +30,7 @@ use std::time::Duration;
 use content::attached::Caches;
 use content::files::Files;
 use content::results::CachedResults;
-use content::transfer::{InputCache, Kept};
+use content::transfer::{InputCache, InputCaches};
 use net::mesh;
 use net::mesh::Mesh;
 use os::blocking;
@@ -71,7 +71,7 @@ pub struct Dependencies {
     pub store: Store,
     pub files: Files,
     /// The inputs that stay for later jobs.
-    pub kept: Kept,
+    pub kept: InputCaches,
     /// The outputs that answer deterministic jobs.
     pub results: CachedResults,
     /// The folders that jobs build on.

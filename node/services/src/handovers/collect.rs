@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use api::{Activity, Error, ErrorKind, Progress};
 use content::transfer;
-use content::transfer::{Delivered, Delivery, Expect, Merge, Meter, Origin};
+use content::transfer::{ByteCounter, Delivered, Delivery, Expect, Merge, Origin};
 use futures::StreamExt;
 use jiff::Timestamp;
 use os::{blocking, direct};
@@ -52,21 +52,21 @@ impl Collector {
         let (record, mut planned) = (handover.record.read().clone(), Vec::new());
         for result in results {
             let delivery = plan(handover, &record, result, &mut self.items).await?;
-            planned.push((result, delivery, Meter::default()));
+            planned.push((result, delivery, ByteCounter::default()));
         }
         for stalled in std::mem::take(&mut self.stalled) {
             if planned.iter().all(|(_, delivery, _)| delivery.out != stalled.out) {
                 blocking::run(move || transfer::abandon(&stalled)).await;
             }
         }
-        let meters: Vec<_> = planned.iter().map(|(.., meter)| meter.clone()).collect();
+        let counters: Vec<_> = planned.iter().map(|(.., counter)| counter.clone()).collect();
         let total_bytes = planned.iter().map(|(result, ..)| result.size).sum::<Bytes>().0;
         let fetches: Vec<_> =
             planned.into_iter().map(|it| service.fetch_result(&record, it)).collect();
         let mut fetched = pin!(futures::stream::iter(fetches).buffer_unordered(AT_ONCE));
         let (mut acks, mut blocked) = (Vec::new(), None);
         loop {
-            let done_bytes = meters.iter().map(Meter::done).sum::<Bytes>().0;
+            let done_bytes = counters.iter().map(ByteCounter::done).sum::<Bytes>().0;
             let (activity, computer) = (Activity::Outputs, Some(record.holder_name.clone()));
             let progress = Some(Progress { activity, computer, done_bytes, total_bytes });
             handover.status.send_modify(|status| status.progress = progress);
@@ -101,7 +101,7 @@ impl HandoverService {
     async fn fetch_result(
         &self,
         record: &HandoverRecord,
-        (result, delivery, meter): (ReadyResult, Delivery, Meter),
+        (result, delivery, counter): (ReadyResult, Delivery, ByteCounter),
     ) -> (ReadyResult, Delivery, Result<Delivered, transfer::Error>) {
         let ReadyResult { job, entries, size, .. } = result;
         let fetching = async {
@@ -112,7 +112,7 @@ impl HandoverService {
             let stream = self.daemon.get().open(record.holder, Handing::Outputs(job), size).await;
             let origin = Origin::Peer(stream.map_err(transfer::Error::Link)?);
             let expect = Expect { entries, size, reserve: Bytes::ZERO };
-            transfer::deliver(origin, &delivery, expect, &meter).await
+            transfer::deliver(origin, &delivery, expect, &counter).await
         };
         let delivered = fetching.await;
         (result, delivery, delivered)

@@ -7,7 +7,7 @@ use std::pin::pin;
 use api::{Activity, Error, ErrorKind, Progress, Update, Updates};
 use content::own_peers::OwnPeers;
 use content::transfer;
-use content::transfer::{Expect, Meter, Origin};
+use content::transfer::{ByteCounter, Expect, Origin};
 use futures::FutureExt;
 use os::{blocking, random};
 use protocol::handover::Handing;
@@ -81,13 +81,13 @@ impl HandoverService {
             Origin::Peer(stream)
         };
         let expect = Expect { entries, size, reserve: disk_reserve(&self.home) };
-        let (into, meter) = (holding.inputs(), Meter::default());
-        let mut receiving = pin!(transfer::receive(origin, &into, expect, &meter));
+        let (into, counter) = (holding.inputs(), ByteCounter::default());
+        let mut receiving = pin!(transfer::receive(origin, &into, expect, &counter));
         loop {
             if let Ok(received) = tokio::time::timeout(PROGRESS_EVERY, &mut receiving).await {
                 break received?;
             }
-            let (done_bytes, total_bytes) = (meter.done().0, size.0);
+            let (done_bytes, total_bytes) = (counter.done().0, size.0);
             let (activity, computer) = (Activity::Inputs, Some(self.own_name()));
             let progress = Progress { activity, computer, done_bytes, total_bytes };
             updates.try_send(Update::Progress(progress)).ok();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use api::Error;
 use content::transfer;
-use content::transfer::Meter;
+use content::transfer::ByteCounter;
 use os::blocking;
 use os::frames::Stream;
 use protocol::batch::State as ItemState;
@@ -122,7 +122,7 @@ impl HandoverService {
             Some((scratch, manifest))
         });
         if let Some((scratch, manifest)) = listing.await {
-            transfer::send(stream, &manifest, &Meter::default()).await.ok();
+            transfer::send(stream, &manifest, &ByteCounter::default()).await.ok();
             blocking::run(move || drop(scratch)).await;
         }
     }
@@ -139,7 +139,8 @@ impl HandoverService {
             verdict.and_then(|it| it.repeated(it.source.as_ref()?.attempt, Some(problem)));
         job.verdict = misplaced.or(job.verdict);
         let folder = JobFolder::of(&self.home, id);
-        let kept = blocking::run(move || folder.kept_size()).await + local.cached_size();
+        let kept =
+            blocking::run(move || folder.kept_size()).await + local.size_of_outputs_in_home();
         self.store.save(&job, &local, kept).await;
         Ok(())
     }

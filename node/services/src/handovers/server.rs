@@ -6,7 +6,7 @@ use std::time::Duration;
 use api::socket::Handler;
 use api::{Call, Error, ErrorKind, Updates, socket};
 use content::transfer;
-use content::transfer::{Memo, Meter};
+use content::transfer::{ByteCounter, SourceCache};
 use os::frames::Stream;
 use protocol::handover::holder::{Reply, Request};
 use protocol::handover::{Handing, State, holder};
@@ -125,13 +125,15 @@ impl HandoverService {
             }
             Handing::Inputs(id) => {
                 let Some(handover) = self.being_sent(id, from) else { return };
-                let (manifest, meter) = (handover.manifest(), Meter::default());
+                let (manifest, counter) = (handover.manifest(), ByteCounter::default());
                 // The holder notices any failure, and reports it in its reply.
                 if handover.record.read().keep {
-                    let memo = Memo(self.home.memo());
-                    transfer::send_to_keep(stream, &manifest, memo, None, &meter).await.ok();
+                    let source_cache = SourceCache(self.home.memo());
+                    transfer::send_to_keep(stream, &manifest, source_cache, None, &counter)
+                        .await
+                        .ok();
                 } else {
-                    transfer::send(stream, &manifest, &meter).await.ok();
+                    transfer::send(stream, &manifest, &counter).await.ok();
                 }
             }
             Handing::Image((id, name)) => {

@@ -11,7 +11,7 @@ use api::record::{JobRecord, Skipped};
 use api::socket::LARGEST_BYTES;
 use api::via::State;
 use api::{Error, ErrorKind, Update, Updates};
-use content::files::Hold;
+use content::files::FileLease;
 use content::transfer;
 use content::transfer::{DeliveredFiles, Inputs};
 use jiff::Timestamp;
@@ -170,7 +170,7 @@ impl HandoverService {
                 results.add(&earlier.result(job), folder);
             }
             let (_, mut sets) = Order::pack(load, earlier.id);
-            let _holds = confine_sets(&service, &mut sets)?;
+            let _leases = confine_sets(&service, &mut sets)?;
             check_files(&service.home, earlier.id, expected, &results, |to| {
                 transfer::list_apart(&sets, to)
             })
@@ -312,7 +312,7 @@ fn write_order(
     }
     let (mut order, mut sets) = Order::pack(load, handover.id);
     let stored = sets.iter().find_map(|set| stored_secret(&service.files, &set.files));
-    let _holds = confine_sets(service, &mut sets)?;
+    let _leases = confine_sets(service, &mut sets)?;
     let listed = transfer::list_apart(&sets, &handover.manifest());
     let listed = listed.map_err(|error| ErrorKind::Input.caused_by(error))?;
     let secret = transfer::find_credentials(&handover.manifest()).map_err(cannot_list)?;
@@ -348,13 +348,13 @@ fn without_set_folder(secret: Secret) -> Secret {
 
 /// Prepares `sets` for listing. The returned holds keep their stored files from being evicted.
 /// Blocks.
-fn confine_sets(service: &HandoverService, sets: &mut [Inputs]) -> Result<Vec<Hold>, Error> {
-    let mut holds = Vec::new();
+fn confine_sets(service: &HandoverService, sets: &mut [Inputs]) -> Result<Vec<FileLease>, Error> {
+    let mut leases = Vec::new();
     for set in sets {
-        holds.extend(service.jobs.confine_inputs(&mut set.files)?);
+        leases.extend(service.jobs.confine_inputs(&mut set.files)?);
         set.private = vec![service.home.path().into()];
     }
-    Ok(holds)
+    Ok(leases)
 }
 
 /// The idempotency key of a batch, whose hash covers the whole call.

@@ -14,7 +14,7 @@ use std::{fs, io};
 use api::jobs::{DryRun, Plan, Retry, Submit, Terms};
 use api::record::JobRecord;
 use api::{Error, ErrorKind, Update, Updates};
-use content::files::{Files, Hold};
+use content::files::{FileLease, Files};
 use content::transfer;
 use content::transfer::Inputs;
 use os::{blocking, durable, random};
@@ -53,7 +53,7 @@ pub(crate) struct Draft {
     pub local: Local,
     folder: FolderGuard,
     /// Keep its stored inputs until the daemon holds them.
-    _holds: Vec<Hold>,
+    _leases: Vec<FileLease>,
 }
 
 struct FolderGuard(Option<JobFolder>);
@@ -265,7 +265,7 @@ impl JobService {
             transfer::check_destination(&local.out.folder(id))
                 .map_err(|error| ErrorKind::Output.because(error))?;
             let Sources { mut files, exclude, gitignore, .. } = local.sources.clone();
-            let _holds = service.confine_inputs(&mut files)?;
+            let _leases = service.confine_inputs(&mut files)?;
             let mut guard = FolderGuard(None);
             if !files.is_empty() || stdin.is_some() {
                 let folder = guard.0.insert(JobFolder::of(&home, id));
@@ -286,7 +286,7 @@ impl JobService {
             }
             let secret = find_secret(&home, &service.files, id, &request, &local.sources.files);
             request.privacy.found = secret.map_err(cannot_list)?;
-            Ok(Draft { id, request, local, folder: guard, _holds })
+            Ok(Draft { id, request, local, folder: guard, _leases })
         })
         .await
     }

@@ -8,7 +8,7 @@ use std::{fs, io};
 use api::jobs::{Out, Submit};
 use api::{Error, ErrorKind, Updates};
 use content::transfer;
-use content::transfer::{DeliveredFiles, Expect, Inputs, Meter, Origin};
+use content::transfer::{ByteCounter, DeliveredFiles, Expect, Inputs, Origin};
 use jiff::{SignedDuration, Timestamp};
 use os::blocking;
 use protocol::batch::Scope;
@@ -84,7 +84,7 @@ impl JobService {
             if let Some((index, delivered)) = delivered {
                 results.add(&index, delivered.path.as_ref());
             }
-            let _holds = service.confine_inputs(&mut files)?;
+            let _leases = service.confine_inputs(&mut files)?;
             let private = vec![service.home.path().into()];
             let inputs = Inputs { files, exclude, gitignore, stdin: None, private };
             check_files(&service.home, id, expected, &results, |to| {
@@ -164,7 +164,10 @@ impl JobService {
             let (entries, size) = (outcome.output_entries, outcome.output_size);
             let expect = Expect { entries, size, reserve: Bytes::ZERO };
             let origin = Origin::Local(cached.manifest.to_path_buf());
-            transfer::deliver(origin, &delivery, expect, &Meter::default()).await.ok().map(Some)
+            transfer::deliver(origin, &delivery, expect, &ByteCounter::default())
+                .await
+                .ok()
+                .map(Some)
         };
         let Some(mut delivered) = repeating.await else {
             // The job will run after all, and its first attempt must find nothing of this.
@@ -177,7 +180,7 @@ impl JobService {
         let misplaced = delivered.as_mut().and_then(|delivered| delivered.diverted.take());
         draft.local.delivered = delivered.map(Into::into);
         let (files, local) = (self.files.clone(), draft.local.clone());
-        blocking::run(move || files.shelve(&local, &folder)).await;
+        blocking::run(move || files.store_outputs(&local, &folder)).await;
         verdict.repeated(attempt, misplaced)
     }
 }

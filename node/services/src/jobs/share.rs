@@ -28,7 +28,7 @@ impl JobService {
             if let Some(secret) = stored_secret(&service.files, &files) {
                 save_shared_secret(&folder, Some(&secret)).map_err(cannot_record)?;
             }
-            let _holds = service.confine_inputs(&mut files)?;
+            let _leases = service.confine_inputs(&mut files)?;
             let private = vec![home.path().into()];
             let inputs = Inputs { files, exclude, gitignore, stdin: None, private };
             let listed = transfer::list_inputs(&inputs, &folder.manifest())

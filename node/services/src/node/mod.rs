@@ -11,7 +11,7 @@ use api::{Error, ErrorKind, Updates, node};
 use content::attached::Caches;
 use content::files::{FileError, Files};
 use content::results::CachedResults;
-use content::transfer::Kept;
+use content::transfer::InputCaches;
 use os::blocking;
 use parking_lot::RwLock;
 use protocol::job::Backend;
@@ -61,7 +61,7 @@ impl Node {
         let bounds = content::files::Bounds::of(&home, reserve);
         let files = Files::open(&home, bounds).map_err(FileError::Io)?;
         let site = Site::new(home.clone(), settings.http_listen);
-        let kept = Kept::new(home.kept(), settings.cache.size);
+        let kept = InputCaches::new(home.kept(), settings.cache.size);
         let results = CachedResults::new(&home);
         let settings = Arc::new(RwLock::new(settings));
         let folder = home.caches();

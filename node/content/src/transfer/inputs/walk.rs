@@ -117,11 +117,11 @@ struct Found {
 
 impl Walk<'_> {
     /// Lists a place that is an input, or that only leads to some.
-    fn named(&mut self, path: &TreePath, place: &Layout, held: usize) -> Result<(), Error> {
+    fn named(&mut self, path: &TreePath, place: &Layout, in_memory: usize) -> Result<(), Error> {
         let Some(source) = &place.source else {
             let entry = new_folder(path.clone());
             self.add(place.any_source(), Item::new(entry, None))?;
-            return place.inside.iter().try_for_each(|inner| self.named_in(path, inner, held));
+            return place.inside.iter().try_for_each(|inner| self.named_in(path, inner, in_memory));
         };
         let unreadable = |cause| Error::unreadable(shown(source), cause);
         let metadata = Metadata::from_just_metadata(source.metadata().map_err(unreadable)?);
@@ -145,7 +145,7 @@ impl Walk<'_> {
                 git: self.gitignore.then(|| GitFilter::of(source)).transpose()?,
             };
             let entry = disk::entry(path.clone(), Kind::Folder, &metadata);
-            return self.folder(entry, &folder, place, held);
+            return self.folder(entry, &folder, place, in_memory);
         }
         let (Some(parent), Some(name), true) =
             (source.parent(), source.file_name(), metadata.is_file())
@@ -171,9 +171,9 @@ impl Walk<'_> {
         &mut self,
         folder: &TreePath,
         (name, place): (&Vec<u8>, &Layout),
-        held: usize,
+        in_memory: usize,
     ) -> Result<(), Error> {
-        self.named(&join(folder, name, place.any_source())?, place, held)
+        self.named(&join(folder, name, place.any_source())?, place, in_memory)
     }
 
     /// Lists a folder, merging what is in it with the inputs that were given places inside it.
@@ -182,37 +182,38 @@ impl Walk<'_> {
         entry: Entry,
         folder: &Folder,
         place: &Layout,
-        held: usize,
+        in_memory: usize,
     ) -> Result<(), Error> {
         let path = entry.path.clone();
         self.add(&folder.source, Item::new(entry, None))?;
-        let names = Names::new(&folder.dir, held).map_err(|cause| closed(&folder.source, cause))?;
-        let held = names.held();
+        let names =
+            Names::new(&folder.dir, in_memory).map_err(|cause| closed(&folder.source, cause))?;
+        let in_memory = names.in_memory();
         let mut places = place.inside.iter().peekable();
         for name in names {
             let name = name.map_err(|cause| closed(&folder.source, cause))?;
             let (bytes, source) = (disk::portable(&name), folder.source.join(&name));
             while let Some(before) = places.next_if(|(other, _)| **other < bytes) {
-                self.named_in(&path, before, held)?;
+                self.named_in(&path, before, in_memory)?;
             }
             let inner = join(&path, &bytes, &source)?;
             let Some((_, place)) = places.next_if(|(other, _)| **other == bytes) else {
                 if let Some(found) = self.consider(folder, name, source, inner)? {
-                    self.found(folder, found, &Layout::default(), held)?;
+                    self.found(folder, found, &Layout::default(), in_memory)?;
                 }
                 continue;
             };
             // Naming a thing that its folder would bring along anyway is no clash.
             let same = place.source.is_some() && source.canonicalize().ok() == place.source;
             match if same { None } else { self.consider(folder, name, source, inner.clone())? } {
-                None => self.named(&inner, place, held)?,
+                None => self.named(&inner, place, in_memory)?,
                 Some(found) if place.source.is_none() && found.entry.kind == Kind::Folder => {
-                    self.found(folder, found, place, held)?;
+                    self.found(folder, found, place, in_memory)?;
                 }
                 Some(found) => return Err(clash(&found.source, place.any_source(), &inner)),
             }
         }
-        places.try_for_each(|after| self.named_in(&path, after, held))
+        places.try_for_each(|after| self.named_in(&path, after, in_memory))
     }
 
     /// Decides whether `name` in `folder` is sent.
@@ -272,7 +273,7 @@ impl Walk<'_> {
         folder: &Folder,
         found: Found,
         place: &Layout,
-        held: usize,
+        in_memory: usize,
     ) -> Result<(), Error> {
         let anchor = Rc::clone(&folder.anchor);
         match found.entry.kind {
@@ -284,7 +285,7 @@ impl Walk<'_> {
                 let Found { name, source, entry, .. } = found;
                 let dir = folder.dir.open_dir_nofollow(name).map_err(|why| closed(&source, why))?;
                 let git = folder.git.as_ref().map(|git| git.within(&source)).transpose()?;
-                self.folder(entry, &Folder { dir, source, anchor, git }, place, held)
+                self.folder(entry, &Folder { dir, source, anchor, git }, place, in_memory)
             }
             Kind::Link(_) => self.add(&found.source, Item::new(found.entry, None)),
         }

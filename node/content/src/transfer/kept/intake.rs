@@ -1,4 +1,4 @@
-//! One transfer's dealings with the cache: what it takes from there, and what it leaves.
+//! How one transfer reads from the input cache and adds to it.
 //!
 //! A cache that cannot be read or written costs only speed, so nothing here fails.
 

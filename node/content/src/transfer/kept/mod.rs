@@ -9,11 +9,11 @@
 //! before this process first lends it. These calls block.
 
 mod arriving;
-mod give;
-mod helpers;
 mod index;
 mod intake;
-mod memo;
+mod peer_fetcher;
+mod serve;
+mod source_cache;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -32,11 +32,11 @@ use protocol::units::Bytes;
 
 use self::arriving::Arriving;
 pub(super) use self::arriving::Awaited;
-pub(super) use self::helpers::{Answer, Helpers};
 use self::index::{ChunkIndex, MAX_CHUNKS};
 pub(super) use self::intake::Intake;
-pub(super) use self::memo::Hashing;
-pub use self::memo::Memo;
+pub(super) use self::peer_fetcher::{Answer, PeerFetcher};
+pub(super) use self::source_cache::Hashing;
+pub use self::source_cache::SourceCache;
 use super::disk;
 use super::gate::Gate;
 use super::sink::Sink;
@@ -45,7 +45,7 @@ use crate::objects::Namespace;
 
 /// A node's cache, whichever account it belongs to. Clones share everything.
 #[derive(Clone)]
-pub struct Kept {
+pub struct InputCaches {
     folder: PathBuf,
     bound: Bytes,
     current: Arc<Mutex<Option<AccountUnits>>>,
@@ -57,7 +57,7 @@ type AccountUnits = (AccountId, Namespace<ChunkIndex>);
 /// One account's view of the cache. Using it deletes what was kept for any other.
 #[derive(Clone)]
 pub struct InputCache {
-    kept: Kept,
+    kept: InputCaches,
     units: Namespace<ChunkIndex>,
     /// How many folders lie above `/work` in what arrives.
     depth: usize,
@@ -74,7 +74,7 @@ pub struct KeptInput {
     pub used: SystemTime,
 }
 
-impl Kept {
+impl InputCaches {
     /// Touches no disk. The cache will take at most `bound`, and half of the disk's free space.
     pub fn new(folder: PathBuf, bound: Bytes) -> Self {
         Self { folder, bound, current: Arc::default(), arriving: Arriving::default() }

@@ -101,7 +101,7 @@ async fn jobs_that_race_for_one_name_all_keep_their_results() {
         let (expect, origin) = (exactly(&scene.list_out()), Origin::Local(scene.manifest.clone()));
         let (job, out) = (JobId([number; 6]), shared.path("results"));
         let delivery = Delivery { job, out, ..scene.delivery(false) };
-        let delivered = deliver(origin, &delivery, expect, &scene.meter).await.unwrap();
+        let delivered = deliver(origin, &delivery, expect, &scene.counter).await.unwrap();
         assert_eq!(fs::read_to_string(delivered.path.join("result")).unwrap(), number.to_string());
     });
     futures::future::join_all(jobs).await;
@@ -113,11 +113,11 @@ async fn a_cut_shows_no_half_file_and_only_the_rest_is_fetched() {
     let scene = finished_job();
     scene.write("work/out/large", noise(1, 10 * MIB));
     assert_says(&scene.deliver(false, cut_after(6 * MIB)).await, "Link", "cut off");
-    assert!(scene.meter.moved() > Bytes::mib(5));
+    assert!(scene.counter.moved() > Bytes::mib(5));
     assert!(scene.names("results").iter().all(|name| name.starts_with(".pitchin-staging-")));
     let delivered = scene.deliver(false, untouched).await.unwrap();
     assert_eq!(scene.tree("results"), scene.tree("work/out"));
-    assert_eq!(scene.meter.moved(), delivered.size);
+    assert_eq!(scene.counter.moved(), delivered.size);
 }
 
 #[tokio::test]

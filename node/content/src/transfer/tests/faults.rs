@@ -38,11 +38,11 @@ async fn after_a_cut_only_what_is_missing_or_wrong_is_sent() {
     for cut in scene.receive(expect, cut_after(6 * MIB)).await {
         assert_says(&cut, "Link", "cut off");
     }
-    assert_eq!(scene.meter.moved(), Bytes::mib(6));
+    assert_eq!(scene.counter.moved(), Bytes::mib(6));
     edit(&scene.path("work/large"));
     scene.arrives(expect, untouched).await;
     assert_eq!(scene.tree("work"), scene.tree("src"));
-    assert_eq!(scene.meter.moved().0 as usize, 10 * MIB + MIB / 4);
+    assert_eq!(scene.counter.moved().0 as usize, 10 * MIB + MIB / 4);
 }
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn a_damaged_chunk_is_asked_for_again_before_its_repeats_are_copied() {
     scene.write("src/b", noise(1, 2 * MIB));
     scene.arrives(exactly(&scene.list_src()), damage(1)).await;
     assert_eq!(scene.tree("work"), scene.tree("src"));
-    assert_eq!(scene.meter.moved().0 as usize, 2 * MIB + MIB / 4);
+    assert_eq!(scene.counter.moved().0 as usize, 2 * MIB + MIB / 4);
 }
 
 #[tokio::test]
@@ -91,7 +91,7 @@ async fn a_source_that_changes_is_named_on_both_sides() {
         assert_says(&result, "Source", "large changed");
     }
     let (origin, work) = (Origin::Local(scene.manifest.clone()), scene.path("work"));
-    assert_says(&receive(origin, &work, expect, &scene.meter).await, "Source", "large changed");
+    assert_says(&receive(origin, &work, expect, &scene.counter).await, "Source", "large changed");
     fs::remove_file(scene.path("src/large")).unwrap();
     for result in scene.receive(expect, untouched).await {
         assert_says(&result, "Source", "cannot read large");
@@ -113,7 +113,8 @@ fn keeping_the_time(path: &Path, change: impl FnOnce(&Path)) {
 
 impl Scene {
     async fn copy(&self, expect: Expect) -> Result<(), Error> {
-        receive(Origin::Local(self.manifest.clone()), &self.path("copy"), expect, &self.meter).await
+        receive(Origin::Local(self.manifest.clone()), &self.path("copy"), expect, &self.counter)
+            .await
     }
 }
 
@@ -171,7 +172,7 @@ async fn files_that_would_eat_the_reserve_are_refused_before_a_byte_moves() {
     for result in scene.receive(Expect { reserve, ..expect }, untouched).await {
         assert_says(&result, "Destination", "the files need 1 MiB");
     }
-    assert_eq!((scene.names("work").len(), scene.meter.moved()), (0, Bytes::ZERO));
+    assert_eq!((scene.names("work").len(), scene.counter.moved()), (0, Bytes::ZERO));
 }
 
 #[tokio::test]
@@ -209,7 +210,7 @@ async fn scripted(script: Vec<Frame>) -> (Stream, Stream) {
 async fn receive_script(scene: &Scene, script: Vec<Frame>) -> Result<(), Error> {
     let (stream, _peer) = scripted(script).await;
     let expect = Expect { entries: 2, size: Bytes(100), reserve: Bytes::ZERO };
-    receive(Origin::Peer(stream), &scene.path("work"), expect, &scene.meter).await
+    receive(Origin::Peer(stream), &scene.path("work"), expect, &scene.counter).await
 }
 
 #[tokio::test]
@@ -271,7 +272,7 @@ async fn a_receiver_gets_only_what_is_on_offer_and_only_so_often() {
                 frames::send(&mut peer, reply).await.unwrap();
             }
         };
-        let (sent, ()) = tokio::join!(send(stream, &scene.manifest, &scene.meter), replying);
+        let (sent, ()) = tokio::join!(send(stream, &scene.manifest, &scene.counter), replying);
         assert_says(&sent, "Invalid", "offer");
     }
 }
@@ -290,7 +291,7 @@ async fn nothing_is_made_after_a_transfer_is_dropped() {
         }
     };
     tokio::select! {
-        _ = receive(Origin::Peer(stream), &work, expect, &scene.meter) => {}
+        _ = receive(Origin::Peer(stream), &work, expect, &scene.counter) => {}
         () = begun => {}
     }
     // This fails on any name that appears after the folder has been read.

@@ -9,7 +9,7 @@ use super::*;
 async fn copy_in(scene: &Scene, inputs: &Inputs) -> Summary {
     let summary = list_inputs(inputs, &scene.manifest).unwrap();
     let origin = Origin::Local(scene.manifest.clone());
-    receive(origin, &scene.path("work"), exactly(&summary), &scene.meter).await.unwrap();
+    receive(origin, &scene.path("work"), exactly(&summary), &scene.counter).await.unwrap();
     summary
 }
 
@@ -37,8 +37,8 @@ async fn a_tree_arrives_with_its_names_modes_and_times() {
             let modified = scene.path("work").join(path).metadata().unwrap().modified().unwrap();
             assert_eq!(modified, long_ago, "{path}");
         }
-        assert_eq!([scene.meter.done(), scene.meter.total()], [summary.size; 2]);
-        assert_eq!(scene.meter.moved() == Bytes::ZERO, local);
+        assert_eq!([scene.counter.done(), scene.counter.total()], [summary.size; 2]);
+        assert_eq!(scene.counter.moved() == Bytes::ZERO, local);
         assert_eq!(scene.path(format!("work/a/sizes/{MIB}")).metadata().unwrap().nlink(), 1);
     }
 }
@@ -164,7 +164,7 @@ async fn bytes_that_repeat_cross_once() {
     scene.write("src/same", noise(2, MIB / 4).repeat(160));
     scene.arrives(exactly(&scene.list_src()), untouched).await;
     assert_eq!(scene.tree("work"), scene.tree("src"));
-    assert_eq!(scene.meter.moved().0 as usize, 2 * MIB + MIB / 4);
+    assert_eq!(scene.counter.moved().0 as usize, 2 * MIB + MIB / 4);
 }
 
 #[tokio::test]

@@ -15,8 +15,8 @@ const OURS: AccountId = AccountId([1; 32]);
 
 impl Scene {
     /// A worker's cache, as it is when its node has just started.
-    fn cache(&self, mebibytes: u64) -> Kept {
-        Kept::new(self.path("kept"), Bytes::mib(mebibytes))
+    fn cache(&self, mebibytes: u64) -> InputCaches {
+        InputCaches::new(self.path("kept"), Bytes::mib(mebibytes))
     }
 
     /// Sends `src` to an empty `work`. Gives the bytes of data that crossed, and of chunks offered.
@@ -34,11 +34,12 @@ impl Scene {
             Some(input_cache) => Origin::Kept(far, input_cache, Default::default()),
             None => Origin::Peer(far),
         };
-        let (meter, work) = (Meter::default(), self.path("work"));
-        let sending = send_to_keep(near, &self.manifest, Memo(self.path("memo")), None, &meter);
-        tokio::try_join!(sending, receive(origin, &work, expect, &self.meter)).unwrap();
+        let (counter, work) = (ByteCounter::default(), self.path("work"));
+        let sending =
+            send_to_keep(near, &self.manifest, SourceCache(self.path("memo")), None, &counter);
+        tokio::try_join!(sending, receive(origin, &work, expect, &self.counter)).unwrap();
         assert_eq!(self.tree("work"), self.tree("src"));
-        (meter.moved().0 as usize, offered.load(SeqCst))
+        (counter.moved().0 as usize, offered.load(SeqCst))
     }
 
     /// A scene on a real disk, since hashes of files in memory are not remembered.
@@ -160,5 +161,5 @@ async fn text_crosses_compressed() {
     let expect = exactly(&scene.list_src());
     scene.arrives(expect, untouched).await;
     assert_eq!(scene.tree("work"), scene.tree("src"));
-    assert!(scene.meter.moved().0 < expect.size.0 / 4);
+    assert!(scene.counter.moved().0 < expect.size.0 / 4);
 }

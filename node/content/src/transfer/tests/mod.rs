@@ -33,7 +33,7 @@ struct Scene {
     scratch: TempDir,
     manifest: PathBuf,
     /// The receiver's.
-    meter: Meter,
+    counter: ByteCounter,
 }
 
 impl Scene {
@@ -46,7 +46,7 @@ impl Scene {
         for folder in ["src", "state", "work"] {
             fs::create_dir(scratch.path().join(folder)).unwrap();
         }
-        Self { manifest: scratch.path().join("manifest"), scratch, meter: Meter::default() }
+        Self { manifest: scratch.path().join("manifest"), scratch, counter: ByteCounter::default() }
     }
 
     fn path(&self, path: impl AsRef<Path>) -> PathBuf {
@@ -115,9 +115,9 @@ impl Scene {
 
     /// The sender's result and the receiver's.
     async fn receive(&self, expect: Expect, tap: impl Tap) -> [Result<(), Error>; 2] {
-        let ((near, far), meter, work) = (pipe(tap), Meter::default(), self.path("work"));
-        let receiving = receive(Origin::Peer(far), &work, expect, &self.meter);
-        tokio::join!(send(near, &self.manifest, &meter), receiving).into()
+        let ((near, far), counter, work) = (pipe(tap), ByteCounter::default(), self.path("work"));
+        let receiving = receive(Origin::Peer(far), &work, expect, &self.counter);
+        tokio::join!(send(near, &self.manifest, &counter), receiving).into()
     }
 
     async fn arrives(&self, expect: Expect, tap: impl Tap) {
@@ -126,9 +126,9 @@ impl Scene {
 
     async fn deliver(&self, overwrite: bool, tap: impl Tap) -> Result<Delivered, Error> {
         let (expect, delivery) = (exactly(&self.list_out()), self.delivery(overwrite));
-        let ((near, far), meter) = (pipe(tap), Meter::default());
-        let delivering = deliver(Origin::Peer(far), &delivery, expect, &self.meter);
-        tokio::join!(send(near, &self.manifest, &meter), delivering).1
+        let ((near, far), counter) = (pipe(tap), ByteCounter::default());
+        let delivering = deliver(Origin::Peer(far), &delivery, expect, &self.counter);
+        tokio::join!(send(near, &self.manifest, &counter), delivering).1
     }
 }
 

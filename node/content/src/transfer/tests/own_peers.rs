@@ -47,7 +47,7 @@ impl Laptop {
     }
 
     fn worker(&self, number: u8, conduct: Conduct) -> Worker {
-        let kept = Kept::new(self.scene.path(format!("kept-{number}")), Bytes::mib(100));
+        let kept = InputCaches::new(self.scene.path(format!("kept-{number}")), Bytes::mib(100));
         let (id, input_cache) = (ComputerId([number; 32]), kept.input_cache(AccountId([1; 32])));
         Worker { id, input_cache, conduct, given: Arc::default() }
     }
@@ -63,11 +63,13 @@ impl Laptop {
         let transfer = u64::from_le_bytes(os::random::bytes());
         let taker = Some((self.uploads.clone(), Taker { computer: worker.id, transfer }));
         let (scene, work) = (&self.scene, format!("work-{transfer}"));
-        let ((near, far), sent, into) = (pipe(untouched), Meter::default(), scene.path(&work));
-        let sending = send_to_keep(near, &scene.manifest, Memo(scene.path("memo")), taker, &sent);
-        let (origin, meter) =
-            (Origin::Kept(far, worker.input_cache.clone(), own_peers), Meter::default());
-        tokio::try_join!(sending, receive(origin, &into, self.expect, &meter)).unwrap();
+        let ((near, far), sent, into) =
+            (pipe(untouched), ByteCounter::default(), scene.path(&work));
+        let sending =
+            send_to_keep(near, &scene.manifest, SourceCache(scene.path("memo")), taker, &sent);
+        let (origin, counter) =
+            (Origin::Kept(far, worker.input_cache.clone(), own_peers), ByteCounter::default());
+        tokio::try_join!(sending, receive(origin, &into, self.expect, &counter)).unwrap();
         assert_eq!(scene.tree(&work), scene.tree("src"));
         sent.moved().0 as usize
     }

@@ -343,7 +343,7 @@ impl BatchService {
     async fn contents_of(&self, sources: Sources) -> Result<Blake3, Error> {
         let (service, Sources { mut files, exclude, gitignore, .. }) = (self.clone(), sources);
         blocking::run(move || {
-            let _holds = service.jobs.confine_inputs(&mut files)?;
+            let _leases = service.jobs.confine_inputs(&mut files)?;
             let scratch = tempfile::tempdir_in(service.home.spool()).map_err(cannot_record)?;
             let (manifest, private) =
                 (scratch.path().join("manifest"), vec![service.home.path().into()]);

@@ -81,7 +81,7 @@ impl Collector {
             self.cache().await;
         }
         if let Some(collection) = collection {
-            self.shelve().await;
+            self.store_outputs().await;
             self.submitting.feed(Event::Collected(self.attempt, collection));
         }
     }
@@ -183,12 +183,13 @@ impl Collector {
     }
 
     /// Puts an assistant's outputs in the file store.
-    async fn shelve(&self) {
+    async fn store_outputs(&self) {
         let Some(local) = self.local().filter(|local| local.delivered.is_some()) else { return };
         while !self.open.closed.is_cancelled() {
             let files = self.submitting.context.deps.files.clone();
             let (local, index) = (local.clone(), self.logs.0.clone());
-            let Err(full) = blocking::run(move || files.try_shelve(&local, &index)).await else {
+            let Err(full) = blocking::run(move || files.try_store_outputs(&local, &index)).await
+            else {
                 return;
             };
             self.hold_up(Some(full.to_string()));

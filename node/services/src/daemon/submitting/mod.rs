@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use api::jobs::{Input, Out};
-use content::files::Hold;
-use content::transfer::Meter;
+use content::files::FileLease;
+use content::transfer::ByteCounter;
 use futures::FutureExt;
 use os::blocking;
 use parking_lot::Mutex;
@@ -63,7 +63,7 @@ struct Tracked {
     /// Keeps its images from being evicted.
     _images: Vec<Image>,
     /// The same for its inputs from the file store.
-    _files: Vec<Hold>,
+    _files: Vec<FileLease>,
 }
 
 /// The state of the transfers for one open attempt.
@@ -75,7 +75,7 @@ struct Open {
     preparation: Option<Preparation>,
     /// The time since the attempt was offered to a member, unless the node has restarted since.
     hired: Option<Stopwatch>,
-    outputs: Meter,
+    outputs: ByteCounter,
     /// Why its result cannot be saved just now.
     held_up: Option<String>,
     /// Why its logs cannot be stored just now.
@@ -287,7 +287,7 @@ impl Submitting {
     fn save(&self, state: &State, job: &Job) {
         let Some(Tracked { local, .. }) = state.jobs.get(&job.id) else { return };
         let kept = match job.verdict {
-            Some(_) => self.folder(job.id).kept_size() + local.cached_size(),
+            Some(_) => self.folder(job.id).kept_size() + local.size_of_outputs_in_home(),
             None => Bytes::ZERO,
         };
         let saved = self.context.deps.store.save(job, local, kept);
@@ -373,7 +373,7 @@ impl Tracked {
         let named = [&request.spec.image].into_iter().chain(&request.paid_placement.ready_image);
         let images = named.filter_map(|image| images::hold(&context.deps.sandbox, image)).collect();
         let stored = local.sources.files.iter().filter_map(Input::file_id);
-        let files = stored.map(|id| context.deps.files.hold(id)).collect();
+        let files = stored.map(|id| context.deps.files.lease(id)).collect();
         Self { local, changed: watch::Sender::new(()), on_disk, _images: images, _files: files }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use content::transfer;
-use content::transfer::{Memo, Meter};
+use content::transfer::{ByteCounter, SourceCache};
 use os::blocking;
 use os::frames::Stream;
 use protocol::ids::{AttemptId, ComputerId, JobId};
@@ -61,35 +61,48 @@ impl Submitting {
             Some(set) => JobFolder::shared(&self.context.deps.home, set.id),
             None => self.folder(attempt.job),
         };
-        let (manifest, meter) = (folder.manifest(), Meter::default());
-        let memo = Memo(self.context.deps.home.memo());
+        let (manifest, counter) = (folder.manifest(), ByteCounter::default());
+        let source_cache = SourceCache(self.context.deps.home.memo());
         if spec.keep {
             let taker =
                 self.context.taker(worker).map(|it| (self.context.transport.uploads.0.clone(), it));
             closed
-                .run_until_cancelled(transfer::send_to_keep(stream, &manifest, memo, taker, &meter))
+                .run_until_cancelled(transfer::send_to_keep(
+                    stream,
+                    &manifest,
+                    source_cache,
+                    taker,
+                    &counter,
+                ))
                 .await;
         } else {
             if spec.work_size() >= WORTH_A_HINT && self.context.transport.mesh.is_own_peer(worker) {
-                self.look_for_repeats(attempt.job, shared, memo, manifest.clone()).await;
+                self.look_for_repeats(attempt.job, shared, source_cache, manifest.clone()).await;
             }
-            closed.run_until_cancelled(transfer::send(stream, &manifest, &meter)).await;
+            closed.run_until_cancelled(transfer::send(stream, &manifest, &counter)).await;
         }
         if worker != self.context.transport.me() {
             self.amend(&mut self.state.lock(), attempt.job, |local| {
-                local.bytes_sent = local.bytes_sent + meter.moved();
+                local.bytes_sent = local.bytes_sent + counter.moved();
             });
         }
     }
 
     /// Records how much `--keep` would have saved, if that is a lot and the user could have passed
     /// it.
-    async fn look_for_repeats(&self, job: JobId, shared: bool, memo: Memo, manifest: PathBuf) {
+    async fn look_for_repeats(
+        &self,
+        job: JobId,
+        shared: bool,
+        source_cache: SourceCache,
+        manifest: PathBuf,
+    ) {
         let local = self.state.lock().jobs.get(&job).map(|it| (it.local.assistant, it.local.batch));
         let Some((false, batch)) = local.filter(|(_, batch)| shared || batch.is_none()) else {
             return;
         };
-        let again = blocking::run(move || memo.sent_before(&manifest, batch.unwrap_or(job))).await;
+        let again =
+            blocking::run(move || source_cache.sent_before(&manifest, batch.unwrap_or(job))).await;
         if let Some(again) = again.ok().filter(|again| *again >= WORTH_A_HINT) {
             self.amend(&mut self.state.lock(), job, |local| local.sent_again = again);
         }

@@ -191,7 +191,7 @@ impl Attempt {
             tokio::select! {
                 ran = sandbox.run(&job, root, io, stop.clone()) => ran,
                 // A member's writes wait their turn.
-                never = transfer::sync_ahead(&work), if !job.lent => match never {},
+                never = transfer::sync_growing_outputs(&work), if !job.lent => match never {},
             }
         };
         let ((mut report, remains), overflow, dropped_stderr, _) = tokio::join!(

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use content::transfer;
-use content::transfer::{Error, Expect, Meter, Origin};
+use content::transfer::{ByteCounter, Error, Expect, Origin};
 use os::blocking;
 use protocol::job::{Ending, SharedInputs};
 use protocol::units::Bytes;
@@ -81,7 +81,7 @@ impl Attempt {
         (entries, size): (u64, Bytes),
         into: &Path,
     ) -> Result<(), Error> {
-        let (context, meter) = (&self.working.context, Meter::default());
+        let (context, counter) = (&self.working.context, ByteCounter::default());
         let expect = Expect { entries, size, reserve: disk_reserve(&context.deps.home) };
         loop {
             let once = async {
@@ -102,9 +102,9 @@ impl Attempt {
                         }
                     }
                 };
-                transfer::receive(origin, into, expect, &meter).await
+                transfer::receive(origin, into, expect, &counter).await
             };
-            match self.with_news(once, || (Step::Inputs, meter.done(), size)).await {
+            match self.with_news(once, || (Step::Inputs, counter.done(), size)).await {
                 Err(Error::Link(_)) => tokio::time::sleep(RETRY).await,
                 done => return done,
             }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use content::transfer;
-use content::transfer::Meter;
+use content::transfer::ByteCounter;
 use os::frames::Stream;
 use os::{blocking, frames};
 use parking_lot::Mutex;
@@ -312,9 +312,9 @@ impl Working {
             state.machine.result(key).and(state.held.get(&key)).cloned()
         };
         if let Some(held) = held {
-            let (manifest, meter) = (self.folder(key).manifest(), Meter::default());
+            let (manifest, counter) = (self.folder(key).manifest(), ByteCounter::default());
             let sending =
-                self.output_transfers.track_future(transfer::send(stream, &manifest, &meter));
+                self.output_transfers.track_future(transfer::send(stream, &manifest, &counter));
             held.erasing.run_until_cancelled(sending).await;
         }
     }

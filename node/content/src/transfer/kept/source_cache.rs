@@ -22,9 +22,9 @@ use crate::transfer::{Error, disk};
 /// Smaller files are not looked up for the hint.
 const NOTED_BYTES: u64 = 64 << 10;
 
-/// A submitter's memory. It is only a path, and touches no disk until it is asked.
+/// The folder of those tables. Making one touches no disk.
 #[derive(Debug, Clone)]
-pub struct Memo(pub PathBuf);
+pub struct SourceCache(pub PathBuf);
 
 /// A large file that is being cut from its first byte to its last.
 pub struct Hashing {
@@ -34,9 +34,9 @@ pub struct Hashing {
     chunks: Vec<Chunk>,
 }
 
-impl Memo {
+impl SourceCache {
     /// The name that `item` had when it was last cut, if it is sure to be unchanged.
-    pub(in crate::transfer) fn recall(&self, source: &mut Source, item: &Item) -> Option<Blake3> {
+    pub(in crate::transfer) fn lookup(&self, source: &mut Source, item: &Item) -> Option<Blake3> {
         let (_, stamp) = stamped(source, item)?;
         self.table("hashes").ok()?.get(&stamp)
     }

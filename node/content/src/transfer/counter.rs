@@ -8,7 +8,7 @@ use protocol::units::Bytes;
 
 /// Counts the bytes of files. Clones share their counts.
 #[derive(Debug, Clone, Default)]
-pub struct Meter(Arc<Counts>);
+pub struct ByteCounter(Arc<Counts>);
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -17,7 +17,7 @@ struct Counts {
     moved: AtomicU64,
 }
 
-impl Meter {
+impl ByteCounter {
     /// What the receiver has so far. A repeated call counts from zero, and catches up quickly.
     pub fn done(&self) -> Bytes {
         Bytes(self.0.done.load(Relaxed))
@@ -28,7 +28,7 @@ impl Meter {
         Bytes(self.0.total.load(Relaxed))
     }
 
-    /// What crossed a stream, over all calls that were given this meter.
+    /// What crossed a stream, over all calls that were given this counter.
     pub fn moved(&self) -> Bytes {
         Bytes(self.0.moved.load(Relaxed))
     }

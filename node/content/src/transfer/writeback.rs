@@ -12,27 +12,27 @@ use os::blocking;
 
 use super::disk;
 
-const LOOK: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// A file is synced each time that it has grown by this much. One that is only rewritten is not.
 const GROWTH_BYTES: u64 = 32 << 20;
-/// The most entries that one look visits.
+/// The most entries that one poll visits.
 const MAX_VISITS: usize = 64;
 
 /// How large each file was when it was last synced.
 type Synced = BTreeMap<PathBuf, u64>;
 
-/// Looks after `work/out` until it is dropped.
-pub async fn sync_ahead(work: &Path) -> std::convert::Infallible {
+/// Syncs the large files in `work/out` as they grow, until it is dropped.
+pub async fn sync_growing_outputs(work: &Path) -> std::convert::Infallible {
     let (work, mut synced) = (disk::resolve(work), Synced::new());
     loop {
-        tokio::time::sleep(LOOK).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         let work = work.clone();
         // Whatever fails here is done when the job has ended.
-        synced = blocking::run(move || look(&work, &synced).unwrap_or_default()).await;
+        synced = blocking::run(move || sync_grown(&work, &synced).unwrap_or_default()).await;
     }
 }
 
-fn look(work: &Path, before: &Synced) -> io::Result<Synced> {
+fn sync_grown(work: &Path, before: &Synced) -> io::Result<Synced> {
     let out = disk::open_folder(work)?.open_dir_nofollow("out")?;
     let (mut folders, mut visits) = (Vec::<(Dir, PathBuf)>::from([(out, PathBuf::new())]), 0);
     let mut synced = Synced::new();
@@ -77,7 +77,7 @@ mod tests {
             [(1, 0), (GROWTH_BYTES, GROWTH_BYTES), (GROWTH_BYTES + 9, GROWTH_BYTES)]
         {
             grow("out/deep/film", size);
-            synced = look(&work, &synced).unwrap();
+            synced = sync_grown(&work, &synced).unwrap();
             assert_eq!(synced, Synced::from([("deep/film".into(), expected)]));
         }
     }

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::InputCache;
-use super::helpers::PATIENCE;
+use super::peer_fetcher::ANSWER_TIMEOUT;
 use crate::own_peers;
 
 const PULSE_EVERY: Duration = Duration::from_secs(2);
@@ -28,18 +28,18 @@ impl InputCache {
                 Sharing::Chunks(chunks) if Chunk::fit_a_window(&chunks) => chunks,
                 _ => return Err(own_peers::out_of_turn()),
             };
-            timeout(PATIENCE, self.answer(&mut stream, &chunks)).await??;
+            timeout(ANSWER_TIMEOUT, self.answer(&mut stream, &chunks)).await??;
         }
     }
 
     async fn answer(&self, stream: &mut Stream, chunks: &[Chunk]) -> io::Result<()> {
-        let mut turn = pin!(async {
+        let mut permit = pin!(async {
             self.kept.arriving.settled(chunks).await;
             ANSWERS.acquire().await
         });
-        let _turn = loop {
-            match timeout(PULSE_EVERY, &mut turn).await {
-                Ok(turn) => break turn,
+        let _permit = loop {
+            match timeout(PULSE_EVERY, &mut permit).await {
+                Ok(permit) => break permit,
                 Err(_) => own_peers::put(stream, PULSE_KIND, Vec::new()).await?,
             }
         };

@@ -20,7 +20,7 @@ use crate::transfer::Error;
 use crate::transfer::wire::Wire;
 
 /// For one answer of an own peer that keeps saying that the chunks are on their way to it.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// What an own peer has said, not yet checked.
 pub enum Answer {
@@ -37,17 +37,17 @@ pub enum Answer {
 type Question = (u64, Vec<Chunk>);
 
 /// The way to ask one own peer, and the task that carries the questions.
-type Line = (Sender<Question>, AbortOnDropHandle<()>);
+type Connection = (Sender<Question>, AbortOnDropHandle<()>);
 
-pub struct Helpers {
+pub struct PeerFetcher {
     own_peers: OwnPeers,
     runtime: Handle,
     /// `None` for one that has failed.
-    asked: BTreeMap<ComputerId, Option<Line>>,
+    asked: BTreeMap<ComputerId, Option<Connection>>,
     answers: (Sender<Answer>, Receiver<Answer>),
 }
 
-impl Helpers {
+impl PeerFetcher {
     /// Is called on the runtime, and then used on the transfer's thread. Nothing is opened yet.
     pub fn new(own_peers: OwnPeers) -> Self {
         let (runtime, asked) = (Handle::current(), BTreeMap::new());
@@ -58,25 +58,25 @@ impl Helpers {
     pub fn order_for(&self, window: u64) -> Vec<ComputerId> {
         let is_usable = |id: &&ComputerId| !matches!(self.asked.get(id), Some(None));
         let mut ids: Vec<_> = self.own_peers.ids().iter().filter(is_usable).copied().collect();
-        let turn = (window as usize).checked_rem(ids.len()).unwrap_or(0);
-        ids.rotate_left(turn);
+        let first = (window as usize).checked_rem(ids.len()).unwrap_or(0);
+        ids.rotate_left(first);
         ids
     }
 
     /// Returns whether an [`Answer`] will follow.
     pub fn ask(&mut self, id: ComputerId, window: u64, chunks: Vec<Chunk>) -> bool {
-        let helper = self.asked.entry(id).or_insert_with(|| {
+        let peer = self.asked.entry(id).or_insert_with(|| {
             let (asking, questions) = mpsc::channel(MAX_OPEN_WINDOWS);
             let (own_peers, answers) = (self.own_peers.clone(), self.answers.0.clone());
             let task = self.runtime.spawn(async move {
-                if let Err(error) = converse(&own_peers, id, questions, &answers).await {
+                if let Err(error) = exchange(&own_peers, id, questions, &answers).await {
                     tracing::debug!(peer = ?id, kind = ?error.kind(), "an own peer gives no more");
                 }
                 answers.send(Answer::Gone(id)).await.ok();
             });
             Some((asking, AbortOnDropHandle::new(task)))
         });
-        helper.as_ref().is_some_and(|(asking, _)| asking.try_send((window, chunks)).is_ok())
+        peer.as_ref().is_some_and(|(asking, _)| asking.try_send((window, chunks)).is_ok())
     }
 
     /// Asks `id` no more in this transfer.
@@ -95,7 +95,7 @@ impl Helpers {
     }
 }
 
-async fn converse(
+async fn exchange(
     own_peers: &OwnPeers,
     from: ComputerId,
     mut questions: Receiver<Question>,
@@ -113,7 +113,8 @@ async fn converse(
     };
     let hearing = async {
         while let Some(window) = due.recv().await {
-            let Sharing::Found(found) = timeout(PATIENCE, own_peers::answer(&mut reader)).await??
+            let Sharing::Found(found) =
+                timeout(ANSWER_TIMEOUT, own_peers::answer(&mut reader)).await??
             else {
                 return Err(own_peers::out_of_turn());
             };
