@@ -127,7 +127,8 @@ impl Unpacker {
         let path = parent.join(name);
         let time =
             SystemTime::UNIX_EPOCH + Duration::from_secs(entry.modified_secs.min(MAX_TIME_SECS));
-        let ownership = entry.ownership;
+        let mode = entry.ownership.mode | least_mode(&path);
+        let ownership = Ownership { mode, ..entry.ownership };
         match entry.kind {
             Kind::Folder => {
                 if !self.is_folder(&path) {
@@ -281,6 +282,16 @@ impl Unpacker {
     fn own(&self, file: &std::fs::File, mode: u32) -> io::Result<()> {
         file.set_permissions(PermissionsExt::from_mode(mode))?;
         self.owner.map_or(Ok(()), |owner| fchown(file, Some(owner.uid), Some(owner.gid)))
+    }
+}
+
+/// The permissions that `path` must have. An ordinary user's node looks up each job's user in the
+/// unpacked image, whose files may be another user's by then.
+fn least_mode(path: &Path) -> u32 {
+    match path.as_os_str().as_bytes() {
+        b"etc" => 0o555,
+        b"etc/passwd" | b"etc/group" => 0o444,
+        _ => 0,
     }
 }
 

@@ -112,6 +112,17 @@ async fn files_keep_modes_times_and_hard_links_but_nothing_is_the_hosts_roots() 
 }
 
 #[tokio::test]
+async fn any_user_can_read_the_accounts_but_not_the_passwords() {
+    let closed = |layer: Tar, path| layer.entry(EntryType::Regular, path, 0o600, "", b"");
+    let paths = ["etc/passwd", "etc/group", "etc/shadow"];
+    let layer = paths.into_iter().fold(Tar::default().folder("etc", 0o700), closed);
+    let store = Fixture::new();
+    let root = store.unpack([layer]).await.unwrap();
+    let mode = |path| root.join(path).metadata().unwrap().mode() & 0o7777;
+    assert_eq!((mode("etc"), paths.map(mode)), (0o755, [0o644, 0o644, 0o600]));
+}
+
+#[tokio::test]
 async fn each_starting_user_gets_a_counted_copy_and_one_without_owners_is_discarded() {
     let mut store = Fixture::new();
     let image = store.import(&Tar::busybox().bytes()).await.unwrap();
