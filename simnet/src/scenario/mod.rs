@@ -342,7 +342,7 @@ impl Computer {
             host_image: true,
             hard_limits: Vec::new(),
             gpus,
-            builtin_gpus: false,
+            builtin_gpus: true,
             single_user: None,
         };
         let cpus = Cpus::cores(dice.pick(&[1, 2, 4, 4]));
