@@ -14,7 +14,7 @@ use crate::units::Bytes;
 /// What something takes up, or the most that a cache may hold.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// On disk.
+    /// Its size on disk.
     pub size: Bytes,
     /// In the cache's index, which is in memory.
     pub entries: usize,

@@ -24,9 +24,7 @@ pub struct Price {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     pub community: CommunityId,
-    /// The submitter.
     pub payer: Party,
-    /// The worker.
     pub payee: Party,
     /// A salted hash of the attempt and its job.
     pub job: Blake3,

@@ -29,20 +29,20 @@ struct Args {
 enum Command {
     /// Play many seeds, and name those that break a rule
     Run {
-        /// How many
+        /// How many seeds to play
         count: usize,
-        /// The first
+        /// The first seed
         #[arg(long, default_value_t = 0)]
         from: u64,
     },
     /// Play one seed, and print every fault, event and effect
     Replay {
-        /// Which
+        /// The seed to play
         seed: u64,
     },
     /// Play many nodes in several communities, through faults and lies
     Crowd {
-        /// How many
+        /// How many nodes to play
         #[arg(default_value_t = 10_000)]
         nodes: usize,
         /// Among how many communities
@@ -53,7 +53,7 @@ enum Command {
     },
     /// Measure one community of each size, idle and under load
     Measure {
-        /// Its nodes
+        /// The numbers of nodes to measure
         #[arg(default_values_t = [10, 100, 1000, 10_000])]
         sizes: Vec<usize>,
         /// The percentage of its cores that jobs ask for
@@ -62,7 +62,7 @@ enum Command {
         /// How many seeds to take together
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
         runs: u16,
-        /// The first
+        /// The first seed
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },

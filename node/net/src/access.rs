@@ -21,7 +21,6 @@ pub struct Access {
 }
 
 impl Access {
-    /// Trusts no computer.
     pub fn nobody() -> Self {
         let nobody: Trust = Arc::new(|_| false);
         Self { own_peers: nobody.clone(), guests: nobody, relay_for_guests: false }

@@ -17,7 +17,6 @@ pub(super) const MAX_EARLY_STREAMS: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) enum Path {
-    /// To this address.
     Direct(SocketAddr),
     /// Through this relay, where libp2p says which.
     Through(Option<ComputerId>),

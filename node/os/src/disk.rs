@@ -10,7 +10,7 @@ use protocol::units::Bytes;
 pub struct Space {
     /// What an ordinary user may still write.
     pub available: Bytes,
-    /// All of it.
+    /// The size of the whole disk.
     pub total: Bytes,
 }
 

@@ -20,13 +20,12 @@ use super::{Entry, Keyed, Store, Summary, Table, decode, marks};
 /// A batch, without its items.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Header {
-    /// Its id.
     pub id: JobId,
     /// Its place in the history.
     pub order: u64,
     /// When it was started.
     pub created_at: Timestamp,
-    /// Its group.
+    /// The tag that groups it with other jobs.
     pub tag: Option<String>,
     /// The task's id, or the command with its placeholders.
     pub work: Vec<String>,
@@ -63,7 +62,7 @@ impl Header {
         Record { bounds, round, cancelled, status, counts, charged }
     }
 
-    /// Replaces that part.
+    /// Replaces the fields that the state machine owns.
     pub fn set_record(&mut self, record: Record) {
         let Record { bounds, round, cancelled, status, counts, charged } = record;
         *self = Self { bounds, round, cancelled, status, counts, charged, ..self.clone() };
@@ -190,7 +189,6 @@ pub enum Claim {
     Several,
     /// One item's output, under its own name.
     Named {
-        /// The item's position.
         position: usize,
         /// How many levels the path lies below that item's folder. With placeholders in `--out`,
         /// one item's folder can lie inside another's.

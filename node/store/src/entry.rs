@@ -27,7 +27,7 @@ pub struct Entry {
 pub struct Local {
     /// When it was submitted.
     pub created_at: Timestamp,
-    /// Its group.
+    /// The tag that groups it with other jobs.
     pub tag: Option<String>,
     /// The job that it runs again.
     pub retry_of: Option<JobId>,
@@ -41,7 +41,7 @@ pub struct Local {
     pub out: Out,
     /// Whether they may replace what is there.
     pub overwrite: bool,
-    /// Where they went.
+    /// Where its outputs were delivered.
     pub delivered: Option<Delivered>,
     /// What attempts had saved when their workers were shut down, by each attempt's number.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -79,9 +79,9 @@ pub struct Reuse {
 /// An idempotency key, and the request that it was first used for. Both are hashes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Key {
-    /// Of the key.
+    /// The hash of the key.
     pub key: Blake3,
-    /// Of the request.
+    /// The hash of the request.
     pub request: Blake3,
     /// How long it must hold.
     pub keyed: Keyed,
@@ -151,22 +151,19 @@ pub struct Sources {
 pub struct Delivered {
     /// Their folder.
     pub path: OsString,
-    /// How many files.
     pub files: u64,
-    /// Their total size.
     pub size: Bytes,
 }
 
 /// Enough of a job to filter and to trim the history without reading it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
-    /// Its id.
     pub id: JobId,
     /// Its place in the history.
     pub order: u64,
     /// Its status when it was last saved.
     pub status: Status,
-    /// Its group.
+    /// The tag that groups it with other jobs.
     pub tag: Option<String>,
     /// What its folder in the home holds, once it has ended.
     pub kept: Bytes,

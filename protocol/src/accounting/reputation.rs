@@ -11,7 +11,6 @@ const SAMPLE: u32 = 20;
 /// Once this many events are counted, both counts are halved, so that old events fade.
 const MEMORY: u32 = 100;
 
-/// One account's reputation.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reputation {
     good: u32,

@@ -74,7 +74,6 @@ pub enum Effect {
     Interrupt,
 }
 
-/// The state machine.
 #[derive(Debug)]
 pub struct Batch {
     id: JobId,

@@ -12,13 +12,10 @@ pub enum State {
     Queued,
     /// A worker is getting its image and inputs.
     Preparing,
-    /// It runs.
     Running,
     /// Its result is on the way to its place.
     Collecting,
-    /// It ended well.
     Succeeded,
-    /// It ended badly.
     Failed,
     /// The person stopped its run.
     Cancelled,
@@ -39,7 +36,6 @@ impl State {
         matches!(self, Self::Failed | Self::Cancelled | Self::NotStarted)
     }
 
-    /// Its spelling.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Queued => "queued",

@@ -136,7 +136,7 @@ pub enum Effect {
 pub enum Reply {
     /// To a take or a withdrawal: whether the work and its inputs are on the holder's disk.
     Started(bool),
-    /// To a visit.
+    /// The reply to a visit.
     Report {
         /// The state on the holder.
         state: State,

@@ -31,7 +31,6 @@ pub(super) struct Lookup {
 /// One computer, this one included.
 #[derive(Debug, Default)]
 pub struct Computer {
-    /// Its name.
     pub name: String,
     /// What it last said that it has, kept while it is off.
     pub profile: Option<Profile>,

@@ -129,7 +129,6 @@ pub enum Effect {
     Done(Box<Job>),
 }
 
-/// The state machine.
 #[derive(Debug)]
 pub struct Submitter {
     me: ComputerId,

@@ -15,7 +15,6 @@ const LINGER: Duration = Duration::from_mins(10);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SetKey {
     pub submitter: ComputerId,
-    /// The batch's id.
     pub id: JobId,
 }
 

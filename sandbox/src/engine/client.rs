@@ -19,7 +19,6 @@ const ANSWER: Duration = Duration::from_mins(2);
 /// Docker 20.10 and Podman 4.
 const OLDEST: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
 
-/// Which program answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flavor {
     /// Docker, under any of its wrappers.

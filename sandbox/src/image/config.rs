@@ -32,7 +32,6 @@ pub struct Config {
 /// A parsed configuration.
 #[derive(Debug, Clone)]
 pub struct Parsed {
-    /// The image's id.
     pub id: Sha256,
     /// What the image runs on.
     pub platform: Platform,
@@ -67,7 +66,6 @@ struct RootFs {
     diff_ids: Option<Vec<String>>,
 }
 
-/// Reads a configuration.
 pub fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
     let bad = |cause: &dyn std::fmt::Display| {
         ImageError::malformed(format!("its configuration cannot be read: {cause}"))

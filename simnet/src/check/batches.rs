@@ -5,8 +5,9 @@ use protocol::ids::JobId;
 use protocol::job::Status;
 
 use super::{Checked, Referee, Rule};
+use crate::model::BatchId;
 use crate::model::disk::Stored;
-use crate::scenario::{BatchCall, BatchId};
+use crate::scenario::BatchCall;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct History {

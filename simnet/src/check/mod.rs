@@ -105,9 +105,8 @@ pub enum Rule {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{rule:?} is broken: {what}")]
 pub struct Violation {
-    /// Which.
     pub rule: Rule,
-    /// How.
+    /// A description of what happened.
     pub what: String,
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use protocol::batch::{Record, Run};
 use protocol::ids::Blake3;
 
-use crate::scenario::BatchId;
+use super::BatchId;
 
 /// A write about one batch.
 #[derive(Debug, Clone)]

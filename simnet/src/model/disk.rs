@@ -10,9 +10,8 @@ use protocol::job::Outcome;
 use protocol::submitter::Job;
 use protocol::worker::Key;
 
-use super::batches;
 use super::handovers::{Change, Folders};
-use crate::scenario::BatchId;
+use super::{BatchId, batches};
 
 #[derive(Debug, Clone)]
 pub enum Write {

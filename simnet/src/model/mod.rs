@@ -10,3 +10,6 @@ pub mod network;
 
 /// A node's place in the scenario.
 pub type NodeId = usize;
+
+/// A batch's place in the scenario.
+pub type BatchId = usize;

@@ -10,10 +10,7 @@ use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 
 use super::{Fault, HEALS, Plan, Scenario};
-use crate::model::NodeId;
-
-/// A batch's place in the scenario.
-pub(crate) type BatchId = usize;
+use crate::model::{BatchId, NodeId};
 
 #[derive(Debug, Clone)]
 pub(crate) struct BatchPlan {

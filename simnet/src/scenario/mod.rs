@@ -18,7 +18,7 @@ use protocol::job::{Backend, Ending, JobSpec, Wants};
 use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 
-pub(crate) use self::batches::{BatchCall, BatchId, BatchPlan};
+pub(crate) use self::batches::{BatchCall, BatchPlan};
 pub(crate) use self::broken::Breakage;
 pub(crate) use self::communities::{Account, Lie, Spending};
 use crate::dice::Dice;

@@ -11,9 +11,10 @@ use super::SECOND;
 use super::daemon::Daemon;
 use crate::bug::Bug;
 use crate::check::Checked;
+use crate::model::BatchId;
 use crate::model::batches::Change;
 use crate::model::disk::Write;
-use crate::scenario::{BatchCall, BatchId, Scenario};
+use crate::scenario::{BatchCall, Scenario};
 
 /// The longest that an action takes, and the longest pause between two looks at a job.
 const SLOWEST_ACTION: Duration = Duration::from_millis(500);

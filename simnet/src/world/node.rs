@@ -14,12 +14,11 @@ use protocol::worker::{Key, Worker};
 use super::batches::{self, Batches};
 use super::community::{Greeting, Member, Stream};
 use super::handover::{self, Handovers};
-use crate::model::NodeId;
 use crate::model::clock::Clock;
 use crate::model::disk::Disk;
 use crate::model::mesh::Talk;
 use crate::model::network::Connection;
-use crate::scenario::BatchId;
+use crate::model::{BatchId, NodeId};
 
 /// Something that reaches a running process.
 #[derive(Debug)]

@@ -51,7 +51,7 @@ pub struct Files {
 pub struct Bounds {
     /// Of all files together.
     pub size: Bytes,
-    /// How many files.
+    /// The number of files.
     pub count: usize,
     /// How long a file stays after its last use.
     pub retention: Duration,
@@ -76,7 +76,6 @@ impl Files {
         Ok(Self { objects: Namespace::of_owner(home.files()), bounds })
     }
 
-    /// Its bounds.
     pub fn bounds(&self) -> Bounds {
         self.bounds
     }

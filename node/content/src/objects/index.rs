@@ -93,7 +93,6 @@ impl<K: Kind> Index<K> {
         self.usage
     }
 
-    /// Every object.
     pub fn iter(&self) -> impl Iterator<Item = (K::Id, &Object<K>)> {
         self.objects.iter().map(|(id, object)| (*id, object))
     }

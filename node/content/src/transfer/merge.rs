@@ -36,11 +36,9 @@ const BEGUN: &str = "begun";
 pub struct Merge {
     /// The folder, resolved.
     pub out: PathBuf,
-    /// The item's job.
     pub job: JobId,
     /// The name of its stage in `out`.
     pub stage: String,
-    /// The item's position.
     pub position: usize,
     /// Whether its files may replace those that were there before the batch.
     pub overwrite: bool,

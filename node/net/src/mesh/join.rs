@@ -45,7 +45,6 @@ pub struct Joined {
 
     /// The computer that invited it.
     pub issuer: ComputerId,
-    /// That computer's name.
     pub issuer_name: Name,
     /// The account's communities, as the issuer knew them.
     pub communities: Vec<Name>,

@@ -85,7 +85,6 @@ pub struct Member {
 /// A snapshot of the mesh.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct View {
-    /// This computer's account.
     pub account: AccountId,
     /// The keyring's computers, this one first. A removed computer lists only itself.
     pub members: Vec<Member>,
@@ -186,7 +185,6 @@ impl Mesh {
         ComputerId(self.0.key.public())
     }
 
-    /// This computer's key.
     pub fn key(&self) -> &SecretKey {
         &self.0.key
     }

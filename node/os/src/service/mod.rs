@@ -37,7 +37,6 @@ const TIMEOUT: Duration = Duration::from_secs(100);
 pub enum Manager {
     /// Linux's systemd: the user's instance, or the system's for root.
     Systemd,
-    /// macOS's launchd.
     Launchd,
     /// The `Run` key of Windows.
     SignIn,

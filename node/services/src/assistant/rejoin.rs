@@ -18,7 +18,7 @@ const KEPT: Duration = Duration::from_mins(10);
 /// A client's next call may overtake the news that it has given up the last.
 const OVERTAKING: Duration = Duration::from_millis(500);
 
-/// The oldest first.
+/// The keys, the oldest first.
 #[derive(Debug, Clone, Default)]
 pub struct RejoinKeys(Arc<Mutex<VecDeque<Entry>>>);
 

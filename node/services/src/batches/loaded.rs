@@ -36,9 +36,9 @@ pub struct OpenBatch {
 
 /// The part of a batch that changes as it runs.
 pub struct BatchState {
-    /// As last written.
+    /// The header as it was last written.
     pub header: Header,
-    /// Makes every decision.
+    /// The state machine, which makes every decision.
     pub machine: Batch,
     /// The work that is ready for the machine to start, by position.
     pub(super) prepared: BTreeMap<usize, Prepared>,

@@ -73,22 +73,19 @@ pub struct HandoverRecord {
 pub struct Placed {
     /// If it is an item.
     pub position: Option<usize>,
-    /// Whether it succeeded.
     pub succeeded: bool,
     /// The folder that holds them, or most of them.
     pub path: OsString,
-    /// How many files.
     pub files: u64,
-    /// Their total size.
     pub size: Bytes,
-    /// When they came.
+    /// When the files were delivered.
     pub at: Timestamp,
 }
 
 /// What is going on now. It is not written to disk.
 #[derive(Debug, Clone, Default)]
 pub struct LiveStatus {
-    /// While files move.
+    /// The progress of the transfer, while there is one.
     pub progress: Option<Progress>,
     /// Why results cannot be saved just now.
     pub blocked: Option<Notice>,
@@ -201,7 +198,7 @@ impl HandoverRecord {
         origin::Record { state: self.state, cancelled: self.cancelled, closed: self.closed }
     }
 
-    /// Replaces that part.
+    /// Replaces the fields that the state machine owns.
     pub fn set_lifecycle(&mut self, new: origin::Record) {
         self.state = new.state;
         self.cancelled = new.cancelled;

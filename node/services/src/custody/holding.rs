@@ -32,7 +32,7 @@ const INPUTS: &str = "inputs";
 /// What a holder writes down. It outlives the files, so that an id is never started again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HoldingRecord {
-    /// Whose it is.
+    /// The computer that handed it over.
     pub origin: ComputerId,
     /// What that computer was called then.
     pub origin_name: String,

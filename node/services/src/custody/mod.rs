@@ -35,9 +35,9 @@ pub type IncomingStreams = mpsc::Receiver<(ComputerId, Handing, Stream)>;
 /// A cheap handle to every hand-over that this computer remembers.
 #[derive(Clone)]
 pub struct Custody {
-    /// From here.
+    /// The hand-overs of which this computer is the origin.
     pub handed: Registry<Handover>,
-    /// To here.
+    /// The hand-overs of which this computer is the holder.
     pub held: Registry<Holding>,
     /// When the node started.
     pub since: Instant,

@@ -23,7 +23,6 @@ use serde::{Deserialize, Serialize};
 /// What is handed over.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Load {
-    /// One job.
     Job(Box<Submit>),
     /// A batch of a command, or of jobs that are made already.
     Batch(Box<Start>),
@@ -43,7 +42,6 @@ pub struct Order {
     pub keep: bool,
     /// How many files, folders and links the sets have.
     pub entries: u64,
-    /// Their total size.
     pub size: Bytes,
 }
 

@@ -23,7 +23,6 @@ calls! {
 pub struct Take {
     /// Of the job or the batch.
     pub id: JobId,
-    /// What to run.
     pub order: Order,
 }
 
@@ -37,7 +36,6 @@ pub struct Withdraw {
 /// Says which results the origin has, and asks for more.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Visit {
-    /// Which hand-over.
     pub id: JobId,
     /// The jobs whose outputs are on the origin's disk, each with the reason if they are not where
     /// they were asked for. The holder deletes its copy.
@@ -66,13 +64,11 @@ pub struct ReadyResult {
     pub job: JobId,
     /// If it is an item.
     pub position: Option<usize>,
-    /// Whether it succeeded.
     pub succeeded: bool,
     /// Whether a retry let them replace files.
     pub overwrite: bool,
     /// How many files, folders and links.
     pub entries: u64,
-    /// Their total size.
     pub size: Bytes,
 }
 
