@@ -13,7 +13,16 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWrite;
 use tokio::sync::oneshot;
 
-use crate::engine::EngineOptions;
+/// Which engine to use, and how.
+#[derive(Debug, Clone, Default)]
+pub struct EngineOptions {
+    /// Tried in order. With none, no engine is looked for.
+    pub addresses: Vec<String>,
+    /// An OCI runtime that the engine knows, such as gVisor's `runsc`, in place of its default.
+    pub runtime: Option<String>,
+    /// Whether containers are started ahead of their jobs.
+    pub spares: bool,
+}
 
 /// How one node's sandboxes are set up.
 #[derive(Debug, Clone)]

@@ -74,7 +74,7 @@ impl Sandbox {
             Ok(builtin) => {
                 abilities.backends.push(Backend::Builtin);
                 abilities.host_image = builtin.host_image;
-                abilities.single_user = native::id_range().err().map(Into::into);
+                abilities.single_user = crate::system::id_range().err().map(Into::into);
                 abilities.gpus = builtin.gpus;
                 abilities.builtin_gpus = builtin.gpus > 0;
                 abilities.hard_limits.clone_from(&builtin.hard_limits);

@@ -9,9 +9,7 @@ use protocol::job::Limit;
 use protocol::resources::Resources;
 
 use crate::cleanup::Ran;
-use crate::ids::{IdMap, IdRange};
 use crate::image::Root;
-use crate::owners::Owners;
 use crate::pool::Control;
 use crate::step::Step;
 use crate::{Io, Job, Options, Report, VmChoice};
@@ -67,27 +65,7 @@ impl Vm {
     }
 }
 
-pub(crate) fn id_range() -> Result<IdRange, &'static str> {
-    Err("it needs Linux")
-}
-
-/// With no range of ids, nothing asks for this.
-pub(crate) fn set_owners(_: &Path, _: Owners, _: IdMap) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
-}
-
 /// The engine's results are unpacked open to their owner.
 pub(crate) fn reopen_results(_: &Path) -> io::Result<()> {
     Ok(())
-}
-
-/// Removes the folder of an attempt that has ended. It blocks, and a folder that does not exist is
-/// no error.
-pub fn remove_folder(folder: &Path) -> io::Result<()> {
-    let removed = folder.symlink_metadata().and_then(|found| match found.is_dir() {
-        true => fs::remove_dir_all(folder),
-        false => fs::remove_file(folder),
-    });
-    removed
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

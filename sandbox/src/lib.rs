@@ -29,21 +29,23 @@ mod room;
 mod setup;
 mod step;
 mod syscalls;
+mod system;
 pub mod tls;
+mod user_database;
 #[cfg(windows)]
 pub mod windows;
 
 pub use cleanup::DeferredCleanup;
-pub use contract::{Attached, BackendChoice, Io, Job, Options, Report, VmChoice};
+pub use contract::{Attached, BackendChoice, EngineOptions, Io, Job, Options, Report, VmChoice};
 pub use dispatch::Sandbox;
 #[cfg(not(target_os = "linux"))]
 use elsewhere as native;
 #[cfg(target_os = "linux")]
 use linux as native;
-pub use native::remove_folder;
 pub use owner::make_shared_folder;
 pub use results::Patterns;
 pub use setup::SetupStep;
+pub use system::remove_folder;
 
 /// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
 /// same program started again; in one of those it never returns.

@@ -38,24 +38,6 @@ const ENV: [(&str, &str); 5] = [
 /// apt checks that it has really become another user, which a sandbox with one user only pretends.
 const APT_CONFIG: &str = "APT::Sandbox::User \"root\";\n";
 
-/// What a step changes here is not kept: each job gets its own.
-const TRANSIENT: [&str; 9] = [
-    "dev",
-    "proc",
-    "sys",
-    "tmp",
-    "work",
-    "etc/hostname",
-    "etc/hosts",
-    "etc/mtab",
-    "etc/resolv.conf",
-];
-
-/// Whether `path`, from the root, is left out of the layer.
-pub(crate) fn is_passing(path: &Path) -> bool {
-    TRANSIENT.iter().any(|passing| path.starts_with(passing))
-}
-
 /// What to run on an image, to make another.
 #[derive(Debug, Clone)]
 pub struct SetupStep {

@@ -13,8 +13,8 @@ use super::attempt::{Attempt, Ready};
 use super::client::patient;
 use super::error::{EngineError, Step};
 use super::pipes;
+use crate::image::is_transient;
 use crate::owners::CAPABILITY_PAX_KEY;
-use crate::setup;
 
 impl Attempt<'_> {
     /// Writes the stopped container's layer to [`crate::Job::layer`].
@@ -47,7 +47,7 @@ fn copy_top_layer(archive: &File, script: &Path, to: File) -> io::Result<()> {
     for entry in Archive::new(crate::image::plain(top).map_err(io::Error::other)?).entries()? {
         let mut entry = entry?;
         let (mut header, path) = (entry.header().clone(), entry.path()?.into_owned());
-        if path == script || setup::is_passing(&path) {
+        if path == script || is_transient(&path) {
             continue;
         }
         let capabilities = entry.pax_extensions()?.into_iter().flatten().flatten();

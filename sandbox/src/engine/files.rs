@@ -14,7 +14,7 @@ use protocol::units::Bytes;
 use tar::{EntryType, Header, HeaderMode};
 
 use super::os;
-use crate::process::MAX_ACCOUNTS_BYTES;
+use crate::user_database::MAX_ACCOUNTS_BYTES;
 
 /// What a container is given before it starts.
 pub(super) struct Delivery {

@@ -21,7 +21,8 @@ use super::error::{EngineError, Step};
 use super::{Engine, files, os, pipes};
 use crate::Job;
 use crate::image::{Image, ImageError};
-use crate::process::{Process, Purpose, UserDatabase};
+use crate::process::{Process, Purpose};
+use crate::user_database::UserDatabase;
 
 const NODE: &str = "pitchin.node";
 const IMAGE: &str = "pitchin.image";

@@ -45,17 +45,6 @@ use self::gpus::Gpus;
 use crate::image::Stores;
 use crate::{Job, Options};
 
-/// Which engine to use, and how.
-#[derive(Debug, Clone, Default)]
-pub struct EngineOptions {
-    /// Tried in order. With none, no engine is looked for.
-    pub addresses: Vec<String>,
-    /// An OCI runtime that the engine knows, such as gVisor's `runsc`, in place of its default.
-    pub runtime: Option<String>,
-    /// Whether containers are started ahead of their jobs.
-    pub spares: bool,
-}
-
 /// An engine that is able to run this node's jobs.
 pub(crate) struct Engine {
     client: Client,

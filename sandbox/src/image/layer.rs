@@ -118,3 +118,21 @@ impl Images {
         Ok(self.sweep()?)
     }
 }
+
+/// What a set-up step changes here is not kept: each job gets its own.
+const TRANSIENT: [&str; 9] = [
+    "dev",
+    "proc",
+    "sys",
+    "tmp",
+    "work",
+    "etc/hostname",
+    "etc/hosts",
+    "etc/mtab",
+    "etc/resolv.conf",
+];
+
+/// Whether `path`, from the root, is left out of the layer.
+pub(crate) fn is_transient(path: &Path) -> bool {
+    TRANSIENT.iter().any(|transient| path.starts_with(transient))
+}

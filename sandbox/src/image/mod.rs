@@ -39,6 +39,7 @@ pub use config::{Config, Parsed, parse as parse_config};
 pub use error::{ImageError, PullError};
 pub use evict::Bounds;
 pub use index::Label;
+pub(crate) use layer::is_transient;
 pub use lease::{Image, Layer};
 pub use registry::{Access, Freshness};
 pub use store::{Images, Listed};

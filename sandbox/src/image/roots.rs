@@ -13,9 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::store::ROOTS;
 use super::{Image, ImageError, Images, blocking};
 use crate::ids::IdRange;
-use crate::native;
 use crate::owner::Owner;
-use crate::process::UserDatabase;
+use crate::system;
+use crate::user_database::UserDatabase;
 
 impl Image {
     /// The folder that holds its files for a job that starts as its own `USER`.
@@ -60,9 +60,9 @@ impl Image {
             unpacker.apply(layer.open()?, layer.record.size.0)?;
         }
         let ids = ids_of(user, draft.path());
-        if let Ok(range) = native::id_range() {
+        if let Ok(range) = system::id_range() {
             let map = crate::ids::IdMap::new(ids, Owner::get(), range);
-            native::set_owners(draft.path(), unpacker.into_owners(), map)?;
+            system::set_owners(draft.path(), unpacker.into_owners(), map)?;
         }
         super::disk::sync_tree(&copies)?;
         let root = copies.join(copy_name(ids));
@@ -85,7 +85,7 @@ fn ids_of(user: &str, rootfs: &Path) -> (u32, u32) {
 /// What the names of the copies that this node can use end with.
 fn suffix() -> String {
     let Owner { uid, gid } = Owner::get();
-    match native::id_range() {
+    match system::id_range() {
         Ok(IdRange { first_uid, first_gid, count }) => {
             format!("-as-{uid}.{gid}-among-{first_uid}.{first_gid}.{count}")
         }
@@ -94,7 +94,7 @@ fn suffix() -> String {
 }
 
 fn copy_name((uid, gid): (u32, u32)) -> String {
-    match native::id_range() {
+    match system::id_range() {
         Ok(_) => format!("{uid}.{gid}{}", suffix()),
         Err(_) => format!("all{}", suffix()),
     }

@@ -5,13 +5,9 @@ mod cgroup;
 mod disk;
 mod etc;
 mod framing;
-mod handles;
 mod processes;
 mod supervisor;
-mod sys;
-mod tree;
 mod trial;
-mod users;
 pub(crate) mod vm;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -23,13 +19,12 @@ use std::sync::Arc;
 pub(crate) use builtin::Builtin;
 use protocol::resources::Resources;
 use protocol::units::Bytes;
-pub use users::remove_folder;
-pub(crate) use users::{id_range, set_owners};
 pub(crate) use vm::Vm;
 
 use self::supervisor::spawner::{self, Spawner};
 use crate::Options;
 use crate::step::Step;
+use crate::system::{handles, id_range, remove_folder, sys, tree, users};
 
 /// In one of the helper processes, which are this program under another name, never returns.
 pub(crate) fn reexec() {

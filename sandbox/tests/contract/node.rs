@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use pitchin_sandbox::engine::EngineOptions;
 use pitchin_sandbox::image::{Images, Label, Root};
-use pitchin_sandbox::{BackendChoice, Io, Job, Options, Report, Sandbox, SetupStep, VmChoice};
+use pitchin_sandbox::{
+    BackendChoice, EngineOptions, Io, Job, Options, Report, Sandbox, SetupStep, VmChoice,
+};
 use protocol::advert::Abilities;
 use protocol::ids::Blake3;
 use protocol::job::{Backend, Ending, Isolation, Launch, Limits};

@@ -150,7 +150,7 @@ fn sandbox_options(home: &Home, settings: &Settings) -> sandbox::Options {
     sandbox::Options {
         state: home.sandbox(),
         backend: settings.sandbox.backend,
-        engine: sandbox::engine::EngineOptions {
+        engine: sandbox::EngineOptions {
             addresses: settings
                 .sandbox
                 .engine

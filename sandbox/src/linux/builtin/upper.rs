@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use tar::{Builder, EntryType, Header};
 
+use crate::image::is_transient;
 use crate::owners::{CAPABILITY_PAX_KEY, Owners, Ownership, PathKey};
-use crate::setup::is_passing;
 
 /// Writes what is in `upper` to the tar `layer`, with the overlay's deletions as OCI whiteouts.
 /// What `owners` does not list is root's.
@@ -23,7 +23,7 @@ pub(super) fn pack(upper: &Path, owners: &Owners, layer: &Path) -> io::Result<()
         for entry in fs::read_dir(upper.join(&folder))? {
             let entry = entry?;
             let (source, name) = (entry.path(), folder.join(entry.file_name()));
-            if is_passing(&name) {
+            if is_transient(&name) {
                 continue;
             }
             let found = Found::new(entry.metadata()?, owners.listed.get(&PathKey::of(&name)));

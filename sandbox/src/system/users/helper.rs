@@ -16,11 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{files, namespace};
 use crate::ids::IdMap;
-use crate::linux::{handles, tree};
 use crate::owners::Owners;
+use crate::system::{handles, tree};
 
 /// The helper's only argument.
-pub(in crate::linux) const NAME: &str = "pitchin-files";
+pub(crate) const NAME: &str = "pitchin-files";
 
 static CAN_START: AtomicBool = AtomicBool::new(false);
 
@@ -40,7 +40,7 @@ impl Task {
 }
 
 /// Notes that this program's `main` would recognise [`NAME`]. That of a unit test would not.
-pub(in crate::linux) fn allow() {
+pub(crate) fn allow() {
     CAN_START.store(true, Ordering::Relaxed);
 }
 
@@ -69,7 +69,7 @@ pub(super) fn ask(namespace: BorrowedFd, task: &Task) -> io::Result<()> {
 }
 
 /// The whole life of a helper. Its exit code is an `errno`.
-pub(in crate::linux) fn main() -> ! {
+pub(crate) fn main() -> ! {
     let errno = serve().map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0);
     std::process::exit(errno)
 }

@@ -14,13 +14,13 @@ use rustix::net::{
 const SPACE: usize = rustix::cmsg_space!(ScmRights(4));
 
 /// The two ends of a new channel.
-pub(super) fn channel() -> io::Result<(OwnedFd, OwnedFd)> {
+pub(crate) fn channel() -> io::Result<(OwnedFd, OwnedFd)> {
     let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
     Ok(rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?)
 }
 
 /// Fails, and does not wait, if the other end has gone or is hundreds of messages behind.
-pub(super) fn send(channel: BorrowedFd, bytes: &[u8], handles: &[BorrowedFd]) -> io::Result<()> {
+pub(crate) fn send(channel: BorrowedFd, bytes: &[u8], handles: &[BorrowedFd]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut extra = SendAncillaryBuffer::new(&mut space);
     extra.push(SendAncillaryMessage::ScmRights(handles));
@@ -30,7 +30,7 @@ pub(super) fn send(channel: BorrowedFd, bytes: &[u8], handles: &[BorrowedFd]) ->
 }
 
 /// Waits for a message, and gives its length, which is 0 once the other end has gone.
-pub(super) fn receive(
+pub(crate) fn receive(
     channel: BorrowedFd,
     bytes: &mut [u8],
     handles: &mut Vec<OwnedFd>,

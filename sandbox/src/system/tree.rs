@@ -15,7 +15,7 @@ use rustix::mount::UnmountFlags;
 const HELD_LEVELS: usize = 32;
 
 /// What a walk does on its way.
-pub(super) trait Visitor {
+pub(crate) trait Visitor {
     /// Sees each entry once, and says whether to go into it.
     fn visit(&mut self, folder: BorrowedFd, name: &CStr, kind: FileType) -> io::Result<bool>;
 
@@ -76,7 +76,7 @@ fn open(parent: BorrowedFd, name: &CStr) -> rustix::io::Result<(OwnedFd, (u64, u
 }
 
 /// Visits `top` and all that is under it.
-pub(super) fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
+pub(crate) fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
     let top = CString::new(top.as_os_str().as_bytes())?;
     if !visitor.visit(CWD, &top, FileType::Unknown)? {
         return Ok(());
@@ -106,7 +106,7 @@ pub(super) fn walk(top: &Path, visitor: &mut impl Visitor) -> io::Result<()> {
 }
 
 /// Calls `each` with `top` and with every entry under it that can be seen, until it fails.
-pub(super) fn inspect(
+pub(crate) fn inspect(
     top: &Path,
     mut each: impl FnMut(BorrowedFd, &CStr, &Stat) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -115,7 +115,7 @@ pub(super) fn inspect(
 
 /// The same, and each entry has a label, such as its path. That of `top` is `label`, and `below`
 /// makes an entry's from its folder's. They are right only if no folder moves meanwhile.
-pub(super) fn inspect_labelled<L: Clone>(
+pub(crate) fn inspect_labelled<L: Clone>(
     top: &Path,
     label: L,
     below: impl Fn(&L, &OsStr) -> L,
@@ -168,18 +168,18 @@ where
 }
 
 /// Whether this is a regular file that has another name, which may lie anywhere.
-pub(super) fn is_shared_file(stat: &Stat) -> bool {
+pub(crate) fn is_shared_file(stat: &Stat) -> bool {
     stat.st_nlink > 1 && FileType::from_raw_mode(stat.st_mode).is_file()
 }
 
 /// Gives the entry `name`, and never what it links to, to a user and a group.
-pub(super) fn chown(folder: BorrowedFd, name: &CStr, (uid, gid): (u32, u32)) -> io::Result<()> {
+pub(crate) fn chown(folder: BorrowedFd, name: &CStr, (uid, gid): (u32, u32)) -> io::Result<()> {
     let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
     Ok(rustix::fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 /// Gives `top` and all in it to a user and a group, but for the files that are shared.
-pub(super) fn hand_over(top: &Path, owner: (u32, u32)) -> io::Result<()> {
+pub(crate) fn hand_over(top: &Path, owner: (u32, u32)) -> io::Result<()> {
     inspect(top, |folder, name, stat| match is_shared_file(stat) {
         true => Ok(()),
         false => chown(folder, name, owner),
@@ -188,7 +188,7 @@ pub(super) fn hand_over(top: &Path, owner: (u32, u32)) -> io::Result<()> {
 
 /// Removes as much of `top` as this process may, whatever the modes in it. A mount in it is
 /// detached, never entered. A folder that does not exist is no error.
-pub(super) fn remove(top: &Path) -> io::Result<()> {
+pub(crate) fn remove(top: &Path) -> io::Result<()> {
     let mut remover = Remover { denied: None };
     walk(top, &mut remover)?;
     remover.denied.map_or(Ok(()), |error| Err(error.into()))

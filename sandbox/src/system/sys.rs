@@ -31,7 +31,7 @@ fn new_descriptor(result: c_long) -> io::Result<OwnedFd> {
 }
 
 /// Moves this process into new `namespaces`.
-pub(super) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+pub(crate) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: only unsharing the descriptor table can break Rust's rules, and that is left out.
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
 }
@@ -40,7 +40,7 @@ pub(super) fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
 /// The child starts in `cgroup` if the kernel can do that, and is told whether it did.
 ///
 /// Only the supervisor calls this, before it starts any thread.
-pub(super) fn fork_into(
+pub(crate) fn fork_into(
     namespaces: UnshareFlags,
     cgroup: Option<BorrowedFd>,
     child: impl FnOnce(bool) -> u8,
@@ -68,7 +68,7 @@ pub(super) fn fork_into(
 
 /// Starts a child in new `namespaces` that only waits, until it is killed or `pipe` has no writer.
 /// This process may have threads.
-pub(super) fn fork_idle(namespaces: UnshareFlags, pipe: BorrowedFd) -> io::Result<Pid> {
+pub(crate) fn fork_idle(namespaces: UnshareFlags, pipe: BorrowedFd) -> io::Result<Pid> {
     let flags = u64::from(namespaces.bits()) | libc::SIGCHLD as u64;
     // SAFETY: it shares no memory and names no stack, so this is a fork. The child makes only
     // system calls, and so needs no lock that another thread may have held.
@@ -81,7 +81,7 @@ pub(super) fn fork_idle(namespaces: UnshareFlags, pipe: BorrowedFd) -> io::Resul
 
 /// Runs `child` in a copy of this process, which must have no other thread, and exits with its
 /// result. Unlike that of [`fork_into`], the child may start threads.
-pub(super) fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
+pub(crate) fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
     // SAFETY: with no other thread, no lock is held in the copy.
     Ok(part(checked(unsafe { libc::fork() })?, child))
 }
@@ -97,13 +97,13 @@ fn part(pid: c_long, child: impl FnOnce() -> u8) -> Pid {
 }
 
 /// Says whether children that have ended stay until they are reaped.
-pub(super) fn wait_for_children(wait: bool) {
+pub(crate) fn wait_for_children(wait: bool) {
     // SAFETY: neither action needs a handler.
     unsafe { libc::signal(libc::SIGCHLD, if wait { libc::SIG_DFL } else { libc::SIG_IGN }) };
 }
 
 /// Closes every descriptor but the standard three and `kept`. For a forked child only.
-pub(super) fn close_all_but(kept: BorrowedFd) -> io::Result<()> {
+pub(crate) fn close_all_but(kept: BorrowedFd) -> io::Result<()> {
     let kept = kept.as_raw_fd() as c_uint;
     for (first, last) in [(3, kept.saturating_sub(1)), (kept + 1, c_uint::MAX)] {
         if first <= last {
@@ -117,7 +117,7 @@ pub(super) fn close_all_but(kept: BorrowedFd) -> io::Result<()> {
 
 /// How a child ended, and what it and the children that it waited for used.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Reaped {
+pub(crate) struct Reaped {
     /// Its exit code, or 128 and the signal that killed it.
     pub code: u8,
     pub signalled: bool,
@@ -127,7 +127,7 @@ pub(super) struct Reaped {
 }
 
 /// Waits for the child `pid`, or for any child.
-pub(super) fn reap(pid: Option<Pid>) -> io::Result<(Pid, Reaped)> {
+pub(crate) fn reap(pid: Option<Pid>) -> io::Result<(Pid, Reaped)> {
     let wanted = pid.map_or(-1, |pid| pid.as_raw_pid());
     // SAFETY: `rusage` is plain integers.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
@@ -146,7 +146,7 @@ pub(super) fn reap(pid: Option<Pid>) -> io::Result<(Pid, Reaped)> {
 }
 
 /// Has `command` run `prepare` between fork and exec. This process must have no other thread.
-pub(super) fn before_exec(
+pub(crate) fn before_exec(
     command: &mut Command,
     prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
 ) {
@@ -155,7 +155,7 @@ pub(super) fn before_exec(
 }
 
 /// Replaces this process with the program at `path`, and returns only if that fails.
-pub(super) fn execve(path: &CStr, argv: &[CString], env: &[CString]) -> io::Error {
+pub(crate) fn execve(path: &CStr, argv: &[CString], env: &[CString]) -> io::Error {
     let pointers = |texts: &[CString]| -> Vec<_> {
         texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect()
     };
@@ -166,7 +166,7 @@ pub(super) fn execve(path: &CStr, argv: &[CString], env: &[CString]) -> io::Erro
 }
 
 /// Stops ignoring the signals that the node was told to ignore, by `nohup` or a shell.
-pub(super) fn reset_signals() -> io::Result<()> {
+pub(crate) fn reset_signals() -> io::Result<()> {
     for signal in 1..32 {
         // SAFETY: the default action needs no handler. SIGKILL and SIGSTOP refuse, harmlessly.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
@@ -177,7 +177,7 @@ pub(super) fn reset_signals() -> io::Result<()> {
 static TERMINATING: AtomicBool = AtomicBool::new(false);
 
 /// Has process 1 of a PID namespace pass SIGTERM from outside on to every other process in it.
-pub(super) fn relay_sigterm() -> io::Result<()> {
+pub(crate) fn relay_sigterm() -> io::Result<()> {
     extern "C" fn relay(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
         // SAFETY: the kernel passes a whole `siginfo_t`, and `kill` may be called in a handler.
         unsafe {
@@ -198,12 +198,12 @@ pub(super) fn relay_sigterm() -> io::Result<()> {
 }
 
 /// Whether [`relay_sigterm`] has passed a signal on.
-pub(super) fn is_terminating() -> bool {
+pub(crate) fn is_terminating() -> bool {
     TERMINATING.load(Ordering::SeqCst)
 }
 
 /// Gives this thread, and all that it starts, the lowest priority for the processors and the disk.
-pub(super) fn give_way() -> io::Result<()> {
+pub(crate) fn give_way() -> io::Result<()> {
     const WHO_PROCESS: c_long = 1;
     const CLASS_IDLE: c_long = 3 << 13;
     // With these at zero, only a capability can raise it again.
@@ -216,7 +216,7 @@ pub(super) fn give_way() -> io::Result<()> {
 }
 
 /// Turns the calling thread, and no other, from root into a user with a group and perhaps a second.
-pub(super) fn become_user((uid, gid): (u32, u32), second: Option<u32>) -> io::Result<()> {
+pub(crate) fn become_user((uid, gid): (u32, u32), second: Option<u32>) -> io::Result<()> {
     let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
     rustix::thread::set_thread_groups(second.map(Gid::from_raw).as_slice())?;
     rustix::thread::set_thread_res_gid(gid, gid, gid)?;
@@ -224,7 +224,7 @@ pub(super) fn become_user((uid, gid): (u32, u32), second: Option<u32>) -> io::Re
 }
 
 /// How many thousand times a second the processor's time stamp counter ticks, if it has one.
-pub(super) fn counter_khz() -> u64 {
+pub(crate) fn counter_khz() -> u64 {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     let count = || unsafe { std::arch::x86_64::_rdtsc() };
@@ -244,12 +244,12 @@ pub(super) fn counter_khz() -> u64 {
 }
 
 /// Sets `MOUNT_ATTR_*` flags on the mount at `path`, and on every mount under it.
-pub(super) fn restrict_mounts(path: &Path, attributes: u64) -> io::Result<()> {
+pub(crate) fn restrict_mounts(path: &Path, attributes: u64) -> io::Result<()> {
     restrict_mounts_at(rustix::fs::CWD, path, attributes)
 }
 
 /// The same for `path` in `folder`, or for `folder` itself if `path` is empty.
-pub(super) fn restrict_mounts_at(
+pub(crate) fn restrict_mounts_at(
     folder: BorrowedFd,
     path: &Path,
     attributes: u64,
@@ -265,7 +265,7 @@ pub(super) fn restrict_mounts_at(
 }
 
 /// Brings up the loopback interface of the network namespace in which `socket` was made.
-pub(super) fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
+pub(crate) fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
     let mut ifr_name = [0; libc::IFNAMSIZ];
     (ifr_name[0], ifr_name[1]) = (b'l' as _, b'o' as _);
     let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ };
@@ -276,7 +276,7 @@ pub(super) fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
 
 /// Puts this process under a seccomp `filter`; with `listen`, gives the descriptor on which the
 /// filter's questions arrive.
-pub(super) fn install_filter(
+pub(crate) fn install_filter(
     filter: &[libc::sock_filter],
     listen: bool,
 ) -> io::Result<Option<OwnedFd>> {
@@ -290,7 +290,7 @@ pub(super) fn install_filter(
 
 /// Takes one question from a seccomp `listener`, and lets the call go on if `allow` says so.
 /// Otherwise the call fails with "no space left on device".
-pub(super) fn answer_filter(
+pub(crate) fn answer_filter(
     listener: BorrowedFd,
     allow: impl FnOnce(&libc::seccomp_notif) -> bool,
 ) -> io::Result<()> {
@@ -307,13 +307,13 @@ pub(super) fn answer_filter(
 }
 
 /// The version of Landlock in this kernel, or 0.
-pub(super) fn landlock_version() -> c_long {
+pub(crate) fn landlock_version() -> c_long {
     // SAFETY: with this flag the call takes no memory.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, 1) }.max(0)
 }
 
 /// Enters a Landlock domain with `scopes`, in which the file `rights` hold only under `folder`.
-pub(super) fn landlock(folder: BorrowedFd, rights: u64, scopes: u64) -> io::Result<()> {
+pub(crate) fn landlock(folder: BorrowedFd, rights: u64, scopes: u64) -> io::Result<()> {
     #[repr(C, packed)]
     struct PathBeneath(u64, RawFd);
 

@@ -8,8 +8,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::process::{DumpableBehavior, Pid, Signal};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
-use crate::linux::sys;
 use crate::step::Step;
+use crate::system::sys;
 
 /// A new namespace, whose maps `write_maps` writes for the process that it is given.
 pub(super) fn create(write_maps: impl FnOnce(Pid) -> io::Result<()>) -> io::Result<OwnedFd> {
@@ -23,7 +23,7 @@ pub(super) fn create(write_maps: impl FnOnce(Pid) -> io::Result<()>) -> io::Resu
 }
 
 /// A new namespace with this `uid_map` and `gid_map`, which name only ids that this process holds.
-pub(in crate::linux) fn with_maps([users, groups]: &[String; 2]) -> io::Result<OwnedFd> {
+pub(crate) fn with_maps([users, groups]: &[String; 2]) -> io::Result<OwnedFd> {
     create(|child| {
         fs::write(format!("/proc/{child}/uid_map"), users)
             .and_then(|()| fs::write(format!("/proc/{child}/gid_map"), groups))
@@ -32,7 +32,7 @@ pub(in crate::linux) fn with_maps([users, groups]: &[String; 2]) -> io::Result<O
 }
 
 /// Moves this process, which must have one thread, into `namespace`, with every capability there.
-pub(in crate::linux) fn join(namespace: BorrowedFd) -> io::Result<()> {
+pub(crate) fn join(namespace: BorrowedFd) -> io::Result<()> {
     rustix::thread::move_into_link_name_space(namespace, Some(LinkNameSpaceType::User))
         .step("enter a user namespace")?;
     // Otherwise its files in /proc, and those of its children, belong to the host's root.

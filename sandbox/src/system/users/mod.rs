@@ -4,9 +4,9 @@
 //! namespace, which `newuidmap` sets up once and in which every id keeps the host's number.
 //! Supervisors join that namespace. The node has threads and cannot, so it asks a [`helper`].
 
-pub(super) mod files;
-pub(super) mod helper;
-pub(super) mod namespace;
+pub(crate) mod files;
+pub(crate) mod helper;
+pub(crate) mod namespace;
 mod subordinate;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -65,7 +65,7 @@ pub(crate) fn id_range() -> Result<IdRange, &'static str> {
 }
 
 /// The namespace that a process must join to hold the range, if any.
-pub(super) fn holding_namespace() -> Option<BorrowedFd<'static>> {
+pub(crate) fn holding_namespace() -> Option<BorrowedFd<'static>> {
     granted().as_ref().ok()?.namespace.as_ref().map(AsFd::as_fd)
 }
 

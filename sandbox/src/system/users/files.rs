@@ -10,13 +10,13 @@ use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use crate::ids::IdMap;
-use crate::linux::tree;
 use crate::owners::{CAPABILITY_ATTRIBUTE, Capabilities, Owners, Ownership, PathKey};
+use crate::system::tree;
 
 const SET_ID_BITS: u32 = 0o6000;
 
 /// Applies the table `owners` to `top`.
-pub(in crate::linux) fn set_owners(top: &Path, owners: &Owners, ids: &IdMap) -> io::Result<()> {
+pub(crate) fn set_owners(top: &Path, owners: &Owners, ids: &IdMap) -> io::Result<()> {
     let root = ids.on_host((0, 0));
     let moves_others = owners.others_are_roots && root != (ids.users.owner, ids.groups.owner);
     if owners.listed.is_empty() && !moves_others {
@@ -38,7 +38,7 @@ pub(in crate::linux) fn set_owners(top: &Path, owners: &Owners, ids: &IdMap) -> 
 
 /// Makes all that a job's users own in `top` the node's again, and clears its programs' set-id
 /// bits. What that loses is noted in `owners`, if there is such a table.
-pub(in crate::linux) fn take_back(
+pub(crate) fn take_back(
     top: &Path,
     ids: &IdMap,
     mut owners: Option<&mut Owners>,

@@ -1,0 +1,21 @@
+//! System calls, user ids and folder removal, which the image store and the back ends both build on.
+
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
+#[cfg(target_os = "linux")]
+pub(crate) mod handles;
+#[cfg(target_os = "linux")]
+pub(crate) mod sys;
+#[cfg(target_os = "linux")]
+pub(crate) mod tree;
+#[cfg(target_os = "linux")]
+pub(crate) mod users;
+
+#[cfg(not(target_os = "linux"))]
+pub use self::elsewhere::remove_folder;
+#[cfg(not(target_os = "linux"))]
+pub(crate) use self::elsewhere::{id_range, set_owners};
+#[cfg(target_os = "linux")]
+pub use self::users::remove_folder;
+#[cfg(target_os = "linux")]
+pub(crate) use self::users::{id_range, set_owners};
