@@ -30,7 +30,11 @@ fn without_guests(node: Node) -> Node {
 #[test]
 fn a_sound_computer_passes_and_one_with_no_delegated_cgroup_is_told() {
     let laptop = without_guests(Lab::new().user_node("laptop"));
-    laptop.start().run(["doctor"]).ok().prints("ok       sandbox   a trial job ran");
+    laptop
+        .start()
+        .run(["doctor"])
+        .ok()
+        .prints("ok       sandbox   the built-in sandbox can run jobs");
     let report = laptop.json(["doctor"]);
     for subject in ["node", "sandbox", "limits", "ports", "versions"] {
         expect(&report, subject, "ok", "");

@@ -68,7 +68,7 @@ fn a_job_on_this_computer_keeps_a_copy_and_never_links_to_the_source() {
     let desk = Lab::new().node("desk");
     desk.write("large", noise("large", 17 * MIB));
     for _ in 0..2 {
-        assert_eq!(sent(run(&desk, &["--keep", "-f", "large"], "! touch large")), 0);
+        assert_eq!(sent(run(&desk, &["--keep", "-f", "large"], "echo more >> large")), 0);
     }
     assert_eq!(desk.sh("stat -c %h large").ok().text(), "1");
     assert_eq!(kept(&desk), ["large"]);
