@@ -22,6 +22,7 @@ use crate::pool::{Control, Pool};
 use crate::process::Purpose;
 use crate::results::{self, DiskLimits, Inputs};
 use crate::step::{Step, blocking};
+use crate::unavailable::BuiltinUnavailable;
 use crate::{BackendChoice, DeferredCleanup, Io, Job, Options, Report};
 
 /// How often a missing engine is looked for again: Docker Desktop often starts after the node.
@@ -67,19 +68,19 @@ impl Sandbox {
             single_user: None,
         };
         let builtin = match options.backend {
-            BackendChoice::Engine => Err("sandbox.backend is set to \"engine\"".to_owned()),
+            BackendChoice::Engine => Err(BuiltinUnavailable::Off),
             BackendChoice::Auto | BackendChoice::Builtin => Builtin::probe(site.clone()).await,
         };
         match &builtin {
             Ok(builtin) => {
                 abilities.backends.push(Backend::Builtin);
                 abilities.host_image = builtin.host_image;
-                abilities.single_user = crate::system::id_range().err().map(Into::into);
+                abilities.single_user = crate::system::id_range().err().map(ToString::to_string);
                 abilities.gpus = builtin.gpus;
                 abilities.builtin_gpus = builtin.gpus > 0;
                 abilities.hard_limits.clone_from(&builtin.hard_limits);
             }
-            Err(why) => abilities.missing.push((Backend::Builtin, why.clone())),
+            Err(why) => abilities.missing.push((Backend::Builtin, why.to_string())),
         }
         let abilities = watch::Sender::new(abilities);
         let (builtin, engine, vm) = (builtin.ok(), OnceLock::new(), OnceCell::new());
@@ -98,7 +99,7 @@ impl Sandbox {
             let vm = Vm::probe(self.0.site.clone(), self.0.options.vm).await;
             self.0.abilities.send_modify(|abilities| match &vm {
                 Ok(_) => abilities.backends.push(Backend::Vm),
-                Err(why) => abilities.missing.push((Backend::Vm, why.clone())),
+                Err(why) => abilities.missing.push((Backend::Vm, why.to_string())),
             });
             vm.ok()
         };

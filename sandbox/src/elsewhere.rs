@@ -12,6 +12,7 @@ use crate::cleanup::Ran;
 use crate::image::Root;
 use crate::pool::Control;
 use crate::step::Step;
+use crate::unavailable::{BuiltinUnavailable, VmUnavailable};
 use crate::{Io, Job, Options, Report, VmChoice};
 
 /// Makes the back ends that do not exist on this system impossible to construct.
@@ -40,8 +41,8 @@ pub(crate) struct Builtin {
 }
 
 impl Builtin {
-    pub async fn probe(_: Arc<Site>) -> Result<Self, String> {
-        Err("it needs Linux; install and start Docker Desktop or Podman to run jobs here".into())
+    pub async fn probe(_: Arc<Site>) -> Result<Self, BuiltinUnavailable> {
+        Err(BuiltinUnavailable::NotLinux)
     }
 
     pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &Control) -> Ran {
@@ -56,8 +57,8 @@ impl Builtin {
 pub(crate) struct Vm(Never);
 
 impl Vm {
-    pub async fn probe(_: Arc<Site>, _: VmChoice) -> Result<Self, String> {
-        Err("it needs Linux".into())
+    pub async fn probe(_: Arc<Site>, _: VmChoice) -> Result<Self, VmUnavailable> {
+        Err(VmUnavailable::NotLinux)
     }
 
     pub async fn run(&self, _: &Job, _: &Root, _: Io, _: &Control) -> Report {

@@ -31,6 +31,7 @@ mod step;
 mod syscalls;
 mod system;
 pub mod tls;
+mod unavailable;
 mod user_database;
 #[cfg(windows)]
 pub mod windows;

@@ -1,5 +1,6 @@
 //! Shows that a back end works by running `true` in it, in a folder of the node's state.
 
+use std::io;
 use std::time::Duration;
 
 use protocol::job::{Ending, Isolation, Limits};
@@ -15,7 +16,7 @@ pub(super) struct Trial {
 }
 
 impl Trial {
-    pub async fn new(site: &Site, name: &str, isolation: Isolation) -> Result<Self, String> {
+    pub async fn new(site: &Site, name: &str, isolation: Isolation) -> io::Result<Self> {
         let job = Job {
             name: name.into(),
             folder: site.state.join(name),
@@ -42,9 +43,7 @@ impl Trial {
         let (folder, work) = (job.folder.clone(), job.work());
         let made =
             blocking(move || remove_folder(&folder).and_then(|()| std::fs::create_dir_all(work)));
-        made.await
-            .step("make a folder to try the sandbox in")
-            .map_err(|error| error.to_string())?;
+        made.await.step("make a folder to try the sandbox in")?;
         Ok(Self { job })
     }
 
@@ -54,14 +53,14 @@ impl Trial {
     }
 
     /// Whether the `host` image's programs run, or why the back end does not work at all.
-    pub async fn judge(self, report: Report) -> Result<bool, String> {
+    pub async fn judge(self, report: Report) -> io::Result<bool> {
         // What stays is removed before the next trial.
         let _ = blocking(move || remove_folder(&self.job.folder)).await;
         match report.ending {
             Ending::Exited(0) => Ok(true),
             Ending::Exited(_) | Ending::CommandNotFound(_) => Ok(false),
-            Ending::Fault(cause) => Err(cause),
-            other => Err(format!("a trial job ended with {other:?}")),
+            Ending::Fault(cause) => Err(io::Error::other(cause)),
+            other => Err(io::Error::other(format!("a trial job ended with {other:?}"))),
         }
     }
 }

@@ -5,9 +5,10 @@ use std::{fs, io};
 
 use crate::ids::{IdMap, IdRange};
 use crate::owners::Owners;
+use crate::unavailable::NoIdRange;
 
-pub(crate) fn id_range() -> Result<IdRange, &'static str> {
-    Err("it needs Linux")
+pub(crate) fn id_range() -> Result<IdRange, &'static NoIdRange> {
+    Err(&NoIdRange::NotLinux)
 }
 
 /// With no range of ids, nothing asks for this.

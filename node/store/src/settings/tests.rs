@@ -93,6 +93,7 @@ fn every_key_reads_back_what_was_set() {
         "1234567",
         "3g",
         "4g",
+        "5g",
         "MINE",
         "500",
         "[::1]:9",

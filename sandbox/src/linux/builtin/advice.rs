@@ -1,6 +1,9 @@
 //! Says why this computer forbids the built-in sandbox, and gives the one command that fixes it.
 
+use std::io;
 use std::path::{Path, PathBuf};
+
+use crate::unavailable::BuiltinUnavailable;
 
 /// The first kernel with all that the sandbox needs; the last to come was a count of processes
 /// for each user namespace.
@@ -15,7 +18,7 @@ struct System<F> {
 }
 
 /// Explains a trial job that failed with `cause`.
-pub(super) fn fix(cause: &str) -> String {
+pub(super) fn fix(cause: io::Error) -> BuiltinUnavailable {
     let sysctl = |name: &str| {
         let text = std::fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")));
         text.ok()?.trim().parse().ok()
@@ -25,7 +28,7 @@ pub(super) fn fix(cause: &str) -> String {
 }
 
 /// Refuses a kernel on which a limit would silently mean something else.
-pub(super) fn check_kernel() -> Result<(), String> {
+pub(super) fn check_kernel() -> Result<(), BuiltinUnavailable> {
     too_old(&release()).map_or(Ok(()), Err)
 }
 
@@ -42,41 +45,28 @@ fn version(release: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
-fn too_old(release: &str) -> Option<String> {
-    let (major, minor) = OLDEST_KERNEL;
-    (version(release)? < OLDEST_KERNEL).then(|| {
-        format!("it needs Linux {major}.{minor}, and this is {release}; upgrade, or install Docker or Podman")
-    })
+fn too_old(release: &str) -> Option<BuiltinUnavailable> {
+    (version(release)? < OLDEST_KERNEL)
+        .then(|| BuiltinUnavailable::OldKernel { needed: OLDEST_KERNEL, release: release.into() })
 }
 
 impl<F: Fn(&str) -> Option<u64>> System<F> {
-    fn fix(&self, cause: &str) -> String {
+    fn fix(&self, cause: io::Error) -> BuiltinUnavailable {
         let switches =
             [("user.max_user_namespaces", 16384), ("kernel.unprivileged_userns_clone", 1)];
-        if let Some((name, value)) =
+        if let Some(&(name, value)) =
             switches.iter().find(|(name, _)| (self.sysctl)(name) == Some(0))
         {
-            return format!(
-                "user namespaces are switched off ({name} is 0); switch them on with: \
-                 echo {name}={value} | sudo tee -a /etc/sysctl.d/60-pitchin.conf && sudo sysctl -w {name}={value}"
-            );
+            return BuiltinUnavailable::NamespacesOff { name, value };
         }
         if (self.sysctl)("kernel.apparmor_restrict_unprivileged_userns") == Some(1) {
             let profile = format!(
                 "abi <abi/4.0>, profile pitchin \"{}\" flags=(unconfined) {{ userns, }}",
                 self.program.display()
             );
-            return format!(
-                "AppArmor lets only named programs use user namespaces ({cause}); name this one with: \
-                 echo '{}' | sudo tee /etc/apparmor.d/pitchin && sudo apparmor_parser -r /etc/apparmor.d/pitchin",
-                profile.replace('\'', r"'\''")
-            );
+            return BuiltinUnavailable::AppArmor { cause, profile };
         }
-        format!(
-            "{cause} (Linux {}); a container or a hardened service forbids the sandbox, so run \
-             pitchin outside it, or install Docker or Podman",
-            self.release
-        )
+        BuiltinUnavailable::Forbidden { cause, release: self.release.clone() }
     }
 }
 
@@ -87,7 +77,8 @@ mod tests {
     fn advice(setting: &str, value: u64) -> String {
         let sysctl = |name: &str| (name == setting).then_some(value);
         System { release: "6.8.0".into(), program: "/opt/it's/pitchin".into(), sysctl }
-            .fix("denied")
+            .fix(io::Error::other("denied"))
+            .to_string()
     }
 
     #[test]
@@ -104,7 +95,10 @@ mod tests {
 
     #[test]
     fn kernel_versions_compare_as_numbers() {
-        assert!(too_old("5.4.0-150-generic").is_some_and(|advice| advice.contains("Linux 5.14")));
-        assert_eq!([too_old("5.14.0-el9"), too_old("10.0-rc1")], [None, None]);
+        assert!(
+            too_old("5.4.0-150-generic")
+                .is_some_and(|advice| advice.to_string().contains("Linux 5.14"))
+        );
+        assert!(too_old("5.14.0-el9").is_none() && too_old("10.0-rc1").is_none());
     }
 }

@@ -11,6 +11,7 @@ use rustix::fs::{CWD, FileType};
 use rustix::mount::{MoveMountFlags, OpenTreeFlags};
 
 use super::mounts::{PLAIN, READ_ONLY};
+use super::paths;
 use crate::Attached;
 use crate::linux::sys;
 use crate::step::Step;
@@ -44,15 +45,7 @@ impl<'a> DetachedMount<'a> {
         let Self { tree, path } = self;
         let mount = || {
             let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
-            let missing: Vec<_> = path.ancestors().take_while(|it| !it.exists()).collect();
-            for part in missing.into_iter().rev() {
-                if part == path && !is_folder {
-                    fs::File::create_new(part)?;
-                } else {
-                    fs::create_dir(part)?;
-                }
-                std::os::unix::fs::lchown(part, borrowed.map(|it| it.0), borrowed.map(|it| it.1))?;
-            }
+            paths::make(path, is_folder, borrowed)?;
             let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
             io::Result::Ok(rustix::mount::move_mount(
                 &tree,

@@ -7,11 +7,10 @@ use std::path::Path;
 
 use futures::FutureExt;
 use protocol::job::Ending;
-use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, ResolveFlags, Uid};
-use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::thread::CpuSet;
 
+use super::paths;
 use crate::command::{CANNOT_ENTER, Entry, Files, Format, HEAD_BYTES, Start, WORK, is_executable};
 use crate::linux::sys;
 use crate::process::Process;
@@ -42,18 +41,8 @@ impl Files for Inside {
 /// changed, when no link can lead out. If it fails, so does the start, and that says why.
 pub(super) fn make_workdir(process: &Process) {
     let workdir = Path::new(&process.command.otherwise.workdir);
-    let missing: Vec<_> = workdir.ancestors().take_while(|folder| !folder.exists()).collect();
-    let made = missing.into_iter().rev().try_for_each(|folder| {
-        let (parent, name) = folder.parent().zip(folder.file_name()).ok_or(Errno::NOENT)?;
-        // A link in `/proc/self/fd` could still lead to a folder of the host's.
-        let (flags, resolve) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_MAGICLINKS);
-        let parent = rustix::fs::openat2(CWD, parent, flags, Mode::empty(), resolve)?;
-        rustix::fs::mkdirat(&parent, name, 0o755.into())?;
-        let work = rustix::fs::stat(WORK)?;
-        let (uid, gid) = (Uid::from_raw(work.st_uid), Gid::from_raw(work.st_gid));
-        rustix::fs::chownat(parent, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)
-    });
-    made.ok();
+    let owner = rustix::fs::stat(WORK).map(|work| (work.st_uid, work.st_gid));
+    owner.and_then(|owner| paths::make(workdir, true, Some(owner))).ok();
 }
 
 /// Keeps this process, and all that it starts, on `cores`. None stands for all.

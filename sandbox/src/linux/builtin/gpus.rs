@@ -1,15 +1,17 @@
 //! Gives a job its GPUs: their device nodes and the host's driver, as [`Edits`] lists them.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::{fs, io};
 
 use protocol::job::Ending;
+use rustix::fs::AtFlags;
+use rustix::io::Errno;
 
 use super::attached::DetachedMount;
 use super::mounts::READ_ONLY;
-use super::{RootSource, layer};
+use super::{RootSource, layer, paths};
 use crate::cdi::{Edits, Spec};
 use crate::step::{Step, blocking};
 
@@ -71,12 +73,13 @@ pub(super) fn detach(edits: &Edits) -> impl Iterator<Item = io::Result<DetachedM
 pub(super) fn link(edits: &Edits) -> io::Result<()> {
     for (path, target) in &edits.links {
         let make = || {
-            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            paths::make(path.parent().unwrap_or(path), true, None)?;
+            let (folder, name) = paths::open_parent(path)?;
             if path.is_symlink() {
-                fs::remove_file(path)?;
+                rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
             }
-            match symlink(target, path) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            match rustix::fs::symlinkat(target, folder, name) {
+                Err(Errno::EXIST) => Ok(()),
                 made => made,
             }
         };
@@ -93,6 +96,7 @@ pub(super) fn are_restricted(edits: &Edits) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;

@@ -15,6 +15,7 @@ mod inputs;
 mod layer;
 mod mounts;
 mod network;
+mod paths;
 mod seccomp;
 mod start;
 mod sysfs;
@@ -47,6 +48,7 @@ use crate::owners::Owners;
 use crate::pool::Control;
 use crate::process::{Process, Purpose, image_ending};
 use crate::step::{Step, blocking};
+use crate::unavailable::BuiltinUnavailable;
 use crate::{Attached, Io, Job, Report};
 
 /// What stands around one job.
@@ -108,7 +110,7 @@ impl Container {
         let users = match id_range() {
             _ if matches!(root, Root::Host) && process.uid != 0 => Users::NoOtherNeeded,
             Ok(range) => Users::Range(IdMap::new(user, owner, range)),
-            Err(why) => Users::NoRange(why.into()),
+            Err(why) => Users::NoRange(why.to_string()),
         };
         Ok(Self {
             process,
@@ -147,7 +149,7 @@ pub(crate) struct Builtin {
 
 impl Builtin {
     /// Runs `true` in a sandbox. The error is the cause, with the step that fixes it.
-    pub async fn probe(site: Arc<Site>) -> Result<Self, String> {
+    pub async fn probe(site: Arc<Site>) -> Result<Self, BuiltinUnavailable> {
         advice::check_kernel()?;
         let trial = Trial::new(&site, "probe", Isolation::Container).await?;
         let unenforced = unenforced(&site.cgroups.child(&trial.job.name));
@@ -156,7 +158,7 @@ impl Builtin {
         let control = Control::alone(CancellationToken::new());
         let ran = builtin.run(&trial.job, &Root::Host, Io::discard(), &control).await;
         let report = ran.finish().await;
-        builtin.host_image = trial.judge(report).await.map_err(|cause| advice::fix(&cause))?;
+        builtin.host_image = trial.judge(report).await.map_err(advice::fix)?;
         let kernels = [Limit::Cpus, Limit::Memory, Limit::Processes].into_iter();
         builtin.hard_limits = kernels.filter(|limit| !unenforced.contains(limit)).collect();
         Ok(builtin)

@@ -1,10 +1,8 @@
 //! Finds a kernel for guests among those installed on this computer, and the modules that it needs.
 
+use crate::unavailable::{KERNEL_VARIABLE, VmUnavailable};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-
-/// Names a kernel to use instead: a `boot/vmlinuz-RELEASE` with `lib/modules/RELEASE` beside `boot`.
-const VARIABLE: &str = "PITCHIN_VM_KERNEL";
 
 /// What a guest uses, whether built in or as a module.
 const NEEDED: [&str; 6] =
@@ -23,21 +21,20 @@ pub(super) struct Kernel {
 
 impl Kernel {
     /// The error says why the likeliest kernel will not do, and what to install.
-    pub fn find() -> Result<Self, String> {
-        let Some(named) = std::env::var_os(VARIABLE) else {
+    pub fn find() -> Result<Self, VmUnavailable> {
+        let Some(named) = std::env::var_os(KERNEL_VARIABLE) else {
             return Self::best_under(Path::new("/"));
         };
-        let image = fs::canonicalize(named)
-            .map_err(|error| format!("{VARIABLE} names no file: {error}"))?;
+        let image = fs::canonicalize(named).map_err(VmUnavailable::NamedKernelMissing)?;
         match (image.ancestors().nth(2), release_of(&image)) {
             (Some(root), Some(release)) => {
                 Self::check(image.clone(), &root.join("lib/modules").join(release))
             }
-            _ => Err(format!("{VARIABLE} must name a file such as DIR/boot/vmlinuz-6.1.0-9-amd64")),
+            _ => Err(VmUnavailable::NamedKernelMisplaced),
         }
     }
 
-    fn best_under(root: &Path) -> Result<Self, String> {
+    fn best_under(root: &Path) -> Result<Self, VmUnavailable> {
         let releases = fs::read_dir(root.join("lib/modules")).into_iter().flatten().flatten();
         let mut candidates: Vec<_> = releases
             .filter_map(|modules| {
@@ -50,24 +47,19 @@ impl Kernel {
         candidates.sort();
         let mut checked =
             candidates.into_iter().rev().map(|(_, image, modules)| Self::check(image, &modules));
-        let first = checked.next().unwrap_or_else(|| {
-            Err(format!(
-                "there is no kernel in /boot for a guest; sudo apt install linux-image-cloud-amd64 \
-                 (on Ubuntu, linux-image-virtual), or unpack such a package and set {VARIABLE} to its vmlinuz"
-            ))
-        });
+        let first = checked.next().unwrap_or(Err(VmUnavailable::NoKernel));
         first.or_else(|why| checked.find_map(Result::ok).ok_or(why))
     }
 
-    fn check(image: PathBuf, folder: &Path) -> Result<Self, String> {
-        let shown = image.display();
+    fn check(image: PathBuf, folder: &Path) -> Result<Self, VmUnavailable> {
         File::open(&image)
-            .map_err(|error| format!("{shown} cannot be read ({error}); sudo chmod a+r {shown}"))?;
+            .map_err(|cause| VmUnavailable::UnreadableKernel { image: image.clone(), cause })?;
         let list = |name| {
-            let advice = |error| {
-                format!("{name} in {} cannot be read ({error}); run depmod", folder.display())
-            };
-            fs::read_to_string(folder.join(name)).map_err(advice)
+            fs::read_to_string(folder.join(name)).map_err(|cause| VmUnavailable::NoModuleList {
+                name,
+                folder: folder.into(),
+                cause,
+            })
         };
         let (built_in, dependencies) = (list("modules.builtin")?, list("modules.dep")?);
         let mut modules = Vec::new();
@@ -81,9 +73,7 @@ impl Kernel {
                     }
                 }
             } else if name != WANTED && !built_in.lines().any(|module| is_module(module, name)) {
-                return Err(format!(
-                    "{shown} has no {name} driver; set {VARIABLE} to a kernel that has"
-                ));
+                return Err(VmUnavailable::NoDriver { image, name });
             }
         }
         Ok(Self { image, modules })
@@ -128,9 +118,9 @@ mod tests {
     fn the_newest_kernel_with_every_driver_is_chosen_and_each_lack_is_named() {
         let root = tempfile::tempdir().unwrap();
         let find = || Kernel::best_under(root.path());
-        assert!(find().unwrap_err().contains("apt install linux-image-cloud-amd64"));
+        assert!(find().unwrap_err().to_string().contains("apt install linux-image-cloud-amd64"));
         install(root.path(), "6.12.0-1", "d/virtio_blk.ko:");
-        assert!(find().unwrap_err().contains("has no virtio_mmio driver"));
+        assert!(find().unwrap_err().to_string().contains("has no virtio_mmio driver"));
 
         let whole =
             "d/virtio_blk.ko.xz: d/virtio.ko.xz\nd/virtio-mmio.ko.xz: d/ring.ko.xz d/virtio.ko.xz";

@@ -30,15 +30,13 @@ use crate::image::Root;
 use crate::pool::Control;
 use crate::process::Purpose;
 use crate::step::blocking;
+use crate::unavailable::VmUnavailable;
 use crate::{Io, Job, Report, VmChoice};
 
 /// How long a guest may take to boot. Under KVM it takes a fraction of a second, or, on some
 /// nested hosts that offer KVM, for ever.
 const KVM_TRIAL: Duration = Duration::from_secs(20);
 const BOOT: Duration = Duration::from_secs(180);
-
-const GET_KVM: &str = "turn on virtualisation in the firmware and run `sudo usermod -aG kvm $USER`, \
-                       or accept slow guests with `pitchin config set sandbox.vm emulated`";
 
 /// What a guest is made from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -59,17 +57,17 @@ pub(crate) struct Vm {
 
 impl Vm {
     /// Boots a guest and runs `true` in it. The error is the cause, with the step that fixes it.
-    pub async fn probe(site: Arc<Site>, choice: VmChoice) -> Result<Self, String> {
+    pub async fn probe(site: Arc<Site>, choice: VmChoice) -> Result<Self, VmUnavailable> {
         let kvm = rustix::fs::access("/dev/kvm", rustix::fs::Access::WRITE_OK).is_ok();
         match choice {
-            VmChoice::Off => return Err("sandbox.vm is set to \"off\"".into()),
-            _ if !cfg!(target_arch = "x86_64") => return Err("QEMU's microvm needs x86-64".into()),
-            VmChoice::Auto if !kvm => return Err(format!("/dev/kvm cannot be opened; {GET_KVM}")),
+            VmChoice::Off => return Err(VmUnavailable::Off),
+            _ if !cfg!(target_arch = "x86_64") => return Err(VmUnavailable::Architecture),
+            VmChoice::Auto if !kvm => return Err(VmUnavailable::NoKvm),
             VmChoice::Auto | VmChoice::Emulated => {}
         }
         let folder = site.state.join("vm");
         let machine = blocking(move || Ok(Machine::assemble(folder))).await;
-        let mut vm = Self { site, machine: machine.map_err(|error| error.to_string())?? };
+        let mut vm = Self { site, machine: machine?? };
         if kvm {
             (vm.machine.kvm, vm.machine.boot_time) = (true, KVM_TRIAL);
             let booted = vm.try_boot().await;
@@ -77,15 +75,16 @@ impl Vm {
             match booted {
                 Ok(()) => return Ok(vm),
                 Err(why) if choice == VmChoice::Auto => {
-                    return Err(format!("under KVM, {why}; {GET_KVM}"));
+                    return Err(VmUnavailable::BrokenKvm(why));
                 }
                 Err(_) => {}
             }
         }
-        vm.try_boot().await.map(|()| vm)
+        vm.try_boot().await?;
+        Ok(vm)
     }
 
-    async fn try_boot(&self) -> Result<(), String> {
+    async fn try_boot(&self) -> std::io::Result<()> {
         let trial = Trial::new(&self.site, "vm-probe", Isolation::Vm).await?;
         let control = Control::alone(CancellationToken::new());
         let report = self.run(&trial.job, &Root::Host, Io::discard(), &control).await;
@@ -108,20 +107,16 @@ impl Vm {
 
 impl Machine {
     /// Finds the parts, and writes what a guest boots from into `folder`.
-    fn assemble(folder: PathBuf) -> Result<Self, String> {
-        let program = |name: &str, package: &str| {
+    fn assemble(folder: PathBuf) -> Result<Self, VmUnavailable> {
+        let program = |name: &'static str, package| {
             let path = std::env::var_os("PATH").unwrap_or_default();
             let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
             let found = folders.map(|it| it.join(name)).find(|it| it.is_absolute() && it.is_file());
-            found.ok_or_else(|| {
-                format!("{name} is not installed; on Debian or Ubuntu: sudo apt install {package}")
-            })
+            found.ok_or(VmUnavailable::NoProgram { name, package })
         };
         let qemu = program("qemu-system-x86_64", "qemu-system-x86")?.into();
         let mke2fs = program("mke2fs", "e2fsprogs")?.into();
-        let [kernel, initramfs] = boot::write(&folder, &kernel::Kernel::find()?)
-            .map_err(|error| error.to_string())?
-            .map(Into::into);
+        let [kernel, initramfs] = boot::write(&folder, &kernel::Kernel::find()?)?.map(Into::into);
         Ok(Self { qemu, mke2fs, kernel, initramfs, kvm: false, boot_time: BOOT })
     }
 }

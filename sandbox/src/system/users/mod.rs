@@ -19,6 +19,7 @@ use super::tree;
 use crate::ids::{IdMap, IdRange};
 use crate::owner::{Owner, is_mapped};
 use crate::owners::Owners;
+use crate::unavailable::NoIdRange;
 
 /// The range of a root node. Neither distributions, systemd nor `useradd` hand these ids out.
 const UNASSIGNED: IdRange =
@@ -31,28 +32,28 @@ struct Granted {
     namespace: Option<OwnedFd>,
 }
 
-fn granted() -> &'static Result<Granted, String> {
-    static GRANTED: OnceLock<Result<Granted, String>> = OnceLock::new();
+fn granted() -> &'static Result<Granted, NoIdRange> {
+    static GRANTED: OnceLock<Result<Granted, NoIdRange>> = OnceLock::new();
     GRANTED.get_or_init(|| if rustix::process::geteuid().is_root() { of_root() } else { of_user() })
 }
 
-fn of_root() -> Result<Granted, String> {
+fn of_root() -> Result<Granted, NoIdRange> {
     let IdRange { first_uid: first, count, .. } = UNASSIGNED;
     let covers = |path| {
         let map = fs::read_to_string(path).unwrap_or_default();
         is_mapped(&map, first) && is_mapped(&map, first + count - 1)
     };
     if !(covers("/proc/self/uid_map") && covers("/proc/self/gid_map")) {
-        return Err("the node runs in a container that has no ids to spare; run it outside".into());
+        return Err(NoIdRange::InContainer);
     }
     let maps = IdMap::new((0, 0), Owner::get(), UNASSIGNED).job_maps();
-    namespace::with_maps(&maps).map_err(|error| error.to_string())?;
+    namespace::with_maps(&maps)?;
     Ok(Granted { range: UNASSIGNED, namespace: None })
 }
 
-fn of_user() -> Result<Granted, String> {
+fn of_user() -> Result<Granted, NoIdRange> {
     if !helper::can_start() {
-        return Err("this program does not start the sandbox's helper processes".into());
+        return Err(NoIdRange::NoHelper);
     }
     let (range, namespace) = subordinate::claim(Owner::get())?;
     Ok(Granted { range, namespace: Some(namespace) })
@@ -60,8 +61,8 @@ fn of_user() -> Result<Granted, String> {
 
 /// This node's range, or why it has none, with the step that fixes that. The first call blocks,
 /// and its answer holds until the node restarts.
-pub(crate) fn id_range() -> Result<IdRange, &'static str> {
-    granted().as_ref().map(|granted| granted.range).map_err(String::as_str)
+pub(crate) fn id_range() -> Result<IdRange, &'static NoIdRange> {
+    granted().as_ref().map(|granted| granted.range)
 }
 
 /// The namespace that a process must join to hold the range, if any.

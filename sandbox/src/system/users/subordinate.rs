@@ -10,6 +10,7 @@ use protocol::text::printable;
 use super::namespace;
 use crate::ids::{IdMap, IdRange};
 use crate::owner::Owner;
+use crate::unavailable::NoIdRange;
 
 /// A shorter range would lack `nobody`, which `apt` and many servers become.
 const MIN_COUNT: u32 = 65_536;
@@ -26,7 +27,7 @@ struct Grant<'a> {
 
 /// The range of `user`, and a namespace in which it holds that range. The error is the cause, with
 /// the step that fixes it.
-pub(super) fn claim(user: Owner) -> Result<(IdRange, OwnedFd), String> {
+pub(super) fn claim(user: Owner) -> Result<(IdRange, OwnedFd), NoIdRange> {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let names = names(user.uid, &read("/etc/passwd"));
     let range = choose(user, &names, &read("/etc/subuid"), &read("/etc/subgid"))?;
@@ -35,7 +36,7 @@ pub(super) fn claim(user: Owner) -> Result<(IdRange, OwnedFd), String> {
         let mut calls = ["newuidmap", "newgidmap"].into_iter().zip(&maps);
         calls.try_for_each(|(program, map)| write_map(program, pid.as_raw_pid(), map))
     });
-    made.map(|namespace| (range, namespace)).map_err(|error| error.to_string())
+    Ok((range, made?))
 }
 
 fn write_map(program: &str, pid: i32, map: &str) -> io::Result<()> {
@@ -73,7 +74,7 @@ fn grants(file: &str) -> impl Iterator<Item = Grant<'_>> {
 }
 
 /// Takes the user's first grant in each file that is long enough, so that adding one changes nothing.
-fn choose(user: Owner, names: &[String], subuid: &str, subgid: &str) -> Result<IdRange, String> {
+fn choose(user: Owner, names: &[String], subuid: &str, subgid: &str) -> Result<IdRange, NoIdRange> {
     let find = |file, own: u32| {
         grants(file).find(|Grant { user, first, count }| {
             names.iter().any(|name| name == user)
@@ -87,19 +88,15 @@ fn choose(user: Owner, names: &[String], subuid: &str, subgid: &str) -> Result<I
         return Ok(IdRange { first_uid: users.first, first_gid: groups.first, count });
     }
     let ends = grants(subuid).chain(grants(subgid)).map(|grant| grant.first + grant.count);
-    let first = ends.fold(USUAL_START, u32::max);
-    let free = format!("{first}-{}", u64::from(first) + u64::from(MIN_COUNT) - 1);
-    Err(format!(
-        "/etc/subuid and /etc/subgid give the node's user no range of {MIN_COUNT} ids; add one \
-         with: sudo apt install uidmap && sudo usermod --add-subuids {free} --add-subgids {free} $USER"
-    ))
+    let first = u64::from(ends.fold(USUAL_START, u32::max));
+    Err(NoIdRange::NoGrant { first, last: first + u64::from(MIN_COUNT) - 1 })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn chosen(subuid: &str, subgid: &str) -> Result<IdRange, String> {
+    fn chosen(subuid: &str, subgid: &str) -> Result<IdRange, NoIdRange> {
         let names = names(1000, "root:x:0:0\nann:x:1000:100\n");
         choose(Owner { uid: 1000, gid: 100 }, &names, subuid, subgid)
     }
@@ -108,13 +105,13 @@ mod tests {
     fn the_first_long_grant_counts_by_name_or_number() {
         let subuid = "bob:100000:65536\nann:200000:10\nann:300000:70000\nann:400000:99999\n";
         let range = IdRange { first_uid: 300_000, first_gid: 500_000, count: 66_000 };
-        assert_eq!(chosen(subuid, "# note\n1000:500000:66000"), Ok(range));
+        assert_eq!(chosen(subuid, "# note\n1000:500000:66000").unwrap(), range);
     }
 
     #[test]
     fn a_useless_grant_gets_a_command_that_adds_a_free_range() {
         for subuid in ["", "ann:0:65536", "ann:1:65536", "ann:4294967295:65536", "ann:x:y"] {
-            let why = chosen(subuid, "ann:100000:65536").unwrap_err();
+            let why = chosen(subuid, "ann:100000:65536").unwrap_err().to_string();
             assert!(why.contains("--add-subuids 165536-231071 "), "{why}");
         }
     }
