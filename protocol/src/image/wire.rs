@@ -116,7 +116,8 @@ pub struct Fetch {
 
 /// Stands for the result of running the command `setup`, which can read `files`, on the image `base`.
 pub fn recipe_key(base: Sha256, setup: &str, files: &SetupFiles) -> Blake3 {
-    let mut hasher = blake3::Hasher::new_derive_key("pitchin image recipe 1");
+    // The layers of version 1 name root as the owner of every file, so they must not be found.
+    let mut hasher = blake3::Hasher::new_derive_key("pitchin image recipe 2");
     hasher.update(&base.0).update(setup.as_bytes());
     // Neither a command nor a path holds a NUL byte.
     for (path, hash) in files {

@@ -97,7 +97,7 @@ fn a_sheet_gives_the_same_batch_as_a_spreadsheet_saves_it() {
         assert_eq!(tree(&laptop, name), "Zoë/log=0 0,5");
     }
     laptop.write("old.csv", b"name\nZo\xeb\n");
-    laptop.run(batch("--items old.csv", "echo {name}")).exits(2).says("line 2 is not UTF-8");
+    laptop.run(batch("--items old.csv", "echo {name}")).exits(2).says("line 2: this is not UTF-8");
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn what_is_too_large_or_wrong_is_refused_before_anything_runs() {
     let laptop = lab.node("laptop");
     laptop.run(batch("--range 0..100000", "true")).exits(2).says("at most 100000");
     laptop.run(batch("--each *.mov", "true")).exits(125).says("a pattern must match some files");
-    laptop.run(batch("--lines /dev/zero", "true")).exits(2).says("over 32 MiB");
+    laptop.run(batch("--lines /dev/zero", "true")).exits(2).says("larger than 32 MiB");
     laptop.run(batch("--range 1..9 --on nobody", "true")).exits(125).says("no computer is called");
     laptop.run(batch("--range 1..9 --cpus 9999", "true")).exits(125).says("no computer can run");
     laptop.run(batch("--range 1..9 --key short", "true")).exits(2).says("8 to 200");

@@ -30,7 +30,8 @@ impl BatchService {
     pub(super) fn why_without_room(&self, batch: &OpenBatch) -> Option<Notice> {
         let (own, is_running) = {
             let machine = &batch.lock().machine;
-            let why = machine.without_room().next().map(|(_, why)| Notice::from(why.to_owned()));
+            let why = machine.without_room().next();
+            let why = why.map(|(_, why)| Notice::new(why, hint!["free some space"]));
             (why, !machine.status().is_final())
         };
         own.or_else(|| {

@@ -21,9 +21,10 @@ use crate::owner::{Owner, is_mapped};
 use crate::owners::Owners;
 use crate::unavailable::NoIdRange;
 
-/// The range of a root node. Neither distributions, systemd nor `useradd` hand these ids out.
+/// The range of a root node. It lies above the ids that `useradd`, systemd's containers, SSSD and
+/// FreeIPA hand out by default.
 const UNASSIGNED: IdRange =
-    IdRange { first_uid: 0x7100_0000, first_gid: 0x7100_0000, count: 0x0e00_0000 };
+    IdRange { first_uid: 0x7800_0000, first_gid: 0x7800_0000, count: 0x0700_0000 };
 
 /// A range that has been seen to work.
 struct Granted {

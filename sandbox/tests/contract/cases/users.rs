@@ -25,7 +25,7 @@ const MAY_SET_UID: [u8; 20] = [1, 0, 0, 2, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0
 /// 1234:5678.
 fn image(bench: &Bench, user: &str) -> PathBuf {
     let (probe, mut layer) = (fs::read(parts::probe()).unwrap(), tar::Builder::new(Vec::new()));
-    let entries: [(&str, u32, (u64, u64), &[u8]); 9] = [
+    let entries: [(_, _, _, &[u8]); 9] = [
         ("bin/probe", 0o755, (0, 0), &probe),
         ("bin/set-user-id", 0o4755, (0, 0), &probe),
         ("bin/capable", 0o755, (0, 0), &probe),
