@@ -76,14 +76,21 @@ impl CachedResults {
     }
 
     /// The outputs that the index in `state` lists, if all that `outcome` counts are still here.
+    /// A copy that is damaged is deleted, so that the next run can replace it.
     pub fn lease(&self, state: &Path, outcome: &Outcome) -> Option<LeasedResult> {
         let id = transfer::hash_index(state).ok()?;
-        let _lease = self.objects.lease(id);
+        let lease = self.objects.lease(id);
         self.objects.index().ok()?.touch(id)?;
         let manifest = tempfile::NamedTempFile::new_in(&self.spool).ok()?.into_temp_path();
         let found = transfer::list_outputs(&self.objects.path(id), &manifest).ok()?;
         let is_whole = found.entries == outcome.output_entries && found.size == outcome.output_size;
-        is_whole.then_some(LeasedResult { manifest, _lease })
+        let outputs = self.objects.path(id).join("out");
+        if is_whole && transfer::matches_index(state, &outputs).unwrap_or(false) {
+            return Some(LeasedResult { manifest, _lease: lease });
+        }
+        drop(lease);
+        self.objects.index().ok()?.remove([id]).ok();
+        None
     }
 
     /// Deletes the outputs of the jobs for which `is_remembered` is false.

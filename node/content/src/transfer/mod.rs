@@ -60,7 +60,7 @@ pub use merge::{Merge, Merged};
 pub use outputs::list_outputs;
 pub use pins::{pin, record_baseline};
 pub use receive::{Expect, Origin, receive, sync_received};
-pub use save::{find_output, save, save_from};
+pub use save::{find_output, matches_index, save, save_from};
 pub use send::{Uploads, send, send_to_keep};
 pub use staging::check_destination;
 pub use withdraw::withdraw;

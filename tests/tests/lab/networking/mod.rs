@@ -64,7 +64,8 @@ fn no_socket_is_open_before_pairing() {
 fn a_computer_on_no_network_offers_no_short_code() {
     let laptop = Lab::new().node("laptop");
     laptop.sh("ip address flush dev eth0").ok();
-    let offer = laptop.run(["pair"]).ok().prints("no short code, since no network");
+    let offer =
+        laptop.run(["pair"]).ok().prints("no short code, since this node is not on any network");
     assert!(!offer.text().contains("On the same LAN"), "{offer:?}");
     assert_eq!(laptop.json(["pair"])["code_works"], false);
 }

@@ -94,3 +94,16 @@ fn an_old_out_folder_among_the_inputs_is_not_returned_as_a_result() {
         assert_eq!(laptop.run(sh(&named, "cat out/yesterday")).ok().text(), "old");
     }
 }
+
+#[test]
+fn a_cached_result_that_the_disk_damaged_is_made_again() {
+    let desk = Lab::new().node("desk");
+    let run = |out: &str| {
+        let record = desk.json(sh(&format!("run --deterministic -o {out}"), "echo right > out/a"));
+        assert_eq!(desk.read(format!("{out}/a")), "right\n");
+        record["cached"] == true
+    };
+    assert_eq!([run("first"), run("second")], [false, true]);
+    desk.sh("echo wrong > $(find $PITCHIN_HOME/results -name a)").ok();
+    assert_eq!([run("third"), run("fourth")], [false, true]);
+}
