@@ -12,9 +12,11 @@ pub(crate) mod tree;
 pub(crate) mod users;
 
 #[cfg(not(target_os = "linux"))]
-pub use self::elsewhere::remove_folder;
+pub(crate) use self::elsewhere::id_range;
 #[cfg(not(target_os = "linux"))]
-pub(crate) use self::elsewhere::{id_range, set_owners};
+pub use self::elsewhere::remove_folder;
+#[cfg(all(unix, not(target_os = "linux")))]
+pub(crate) use self::elsewhere::set_owners;
 #[cfg(target_os = "linux")]
 pub use self::users::remove_folder;
 #[cfg(target_os = "linux")]
