@@ -13,7 +13,7 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use os::disk::{free_space, is_disk_full};
 use os::durable;
@@ -90,6 +90,7 @@ impl Db {
     /// Reads what has been written. It may block, and if a full disk has kept the database from
     /// opening again, it does so until there is room.
     pub fn read<T>(&self, read: impl FnOnce(&sled::Tree) -> io::Result<T>) -> io::Result<T> {
+        self.0.wait_for_recovery();
         let result = loop {
             if let Some(sled) = &*self.0.sled.read() {
                 break guarded(|| read(sled));
@@ -149,21 +150,31 @@ impl Shared {
         }
     }
 
+    /// Some network file systems give no size at all.
+    fn has_no_room(&self) -> bool {
+        free_space(&self.path).is_ok_and(|it| it.available < ROOM_TO_OPEN && it.total > Bytes::ZERO)
+    }
+
+    /// A handle that has met a full disk can fail reads too, even after space was freed. The writer
+    /// replaces it within [`RETRY`] of that, so a reader waits for the new one.
+    fn wait_for_recovery(&self) {
+        let was_full = || self.problem.lock().as_ref().is_some_and(is_disk_full);
+        let started = Instant::now();
+        while was_full() && !self.has_no_room() && started.elapsed() < 5 * RETRY {
+            std::thread::sleep(RETRY / 20);
+        }
+    }
+
     /// Returns once the database is open again after a write has failed with `error`.
     fn reopen(&self, mut error: io::Error) {
         if self.problem.lock().is_none() {
             tracing::error!(%error, "the store cannot be written to; trying again");
         }
-        // Some network file systems give no size at all.
-        let has_no_room = || {
-            free_space(&self.path)
-                .is_ok_and(|it| it.available < ROOM_TO_OPEN && it.total > Bytes::ZERO)
-        };
         loop {
             let is_full = is_disk_full(&error);
             *self.problem.lock() = Some(error);
             std::thread::sleep(RETRY);
-            while is_full && has_no_room() {
+            while is_full && self.has_no_room() {
                 std::thread::sleep(RETRY);
             }
             let mut sled = self.sled.write();

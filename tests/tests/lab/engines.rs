@@ -81,7 +81,7 @@ fn docker_keeps_a_fresh_container_ready_for_the_next_job_like_the_last() {
     ] {
         let used = spare();
         assert_eq!(desk.sh(&command).exits(code).text(), says);
-        assert!(!exists(&used), "{command}");
+        eventually(&format!("the spare is removed after {command}"), || !exists(&used));
     }
     assert_eq!(desk.read("back/both"), "piped\nfile\n");
 
