@@ -32,8 +32,8 @@ fn held_files(holder: &Node) -> String {
 fn open_gates(workers: &[&Node]) -> usize {
     let folders = workers.iter().flat_map(|it| fs::read_dir(it.path(it.home().join("work"))));
     let works = folders.flatten().flatten().map(|attempt| attempt.path().join("work"));
-    let waiting = works.filter(|work| work.join("at-gate").exists());
-    waiting.filter(|work| fs::File::create_new(work.join("go")).is_ok()).count()
+    // A rename, so that a job whose folder is being erased is not counted a second time.
+    works.filter(|work| fs::rename(work.join("at-gate"), work.join("go")).is_ok()).count()
 }
 
 /// The newest line of `jobs`.
