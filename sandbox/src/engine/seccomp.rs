@@ -19,7 +19,7 @@ const ARCHITECTURE: &str =
 
 /// Calls that every kernel has and no job may make. They fail as they do for an ordinary user. Any
 /// other that is not allowed seems not to exist, so that a program falls back on an older one.
-const FORBIDDEN: &str = "acct add_key adjtimex bpf clock_adjtime clock_settime delete_module \
+const FORBIDDEN: &str = "acct add_key bpf clock_settime delete_module \
     fanotify_init finit_module init_module kcmp kexec_load keyctl migrate_pages mount move_pages \
     name_to_handle_at open_by_handle_at perf_event_open pivot_root quotactl reboot request_key \
     setdomainname sethostname setns settimeofday swapoff swapon syslog umount2 userfaultfd vhangup";

@@ -288,11 +288,11 @@ pub(crate) fn install_filter(
     if listen { new_descriptor(result).map(Some) } else { checked(result).map(|_| None) }
 }
 
-/// Takes one question from a seccomp `listener`, and lets the call go on if `allow` says so.
-/// Otherwise the call fails with "no space left on device".
+/// Takes one question from a seccomp `listener`, and lets the call go on unless `refuse` gives an
+/// error for it.
 pub(crate) fn answer_filter(
     listener: BorrowedFd,
-    allow: impl FnOnce(&libc::seccomp_notif) -> bool,
+    refuse: impl FnOnce(&libc::seccomp_notif) -> Option<rustix::io::Errno>,
 ) -> io::Result<()> {
     let listener = listener.as_raw_fd();
     // SAFETY: it is plain integers, and the kernel demands zeroes.
@@ -300,7 +300,7 @@ pub(crate) fn answer_filter(
     // SAFETY: this request fills in one `seccomp_notif`.
     checked(unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut question) })?;
     let go_on = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-    let (error, flags) = if allow(&question) { (0, go_on) } else { (-libc::ENOSPC, 0) };
+    let (error, flags) = refuse(&question).map_or((0, go_on), |error| (-error.raw_os_error(), 0));
     let answer = libc::seccomp_notif_resp { id: question.id, val: 0, error, flags };
     // SAFETY: this request reads one `seccomp_notif_resp`.
     checked(unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) }).map(drop)

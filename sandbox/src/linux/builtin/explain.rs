@@ -1,5 +1,6 @@
 //! Names the cause of a failure that only the sandbox can know, at the end of the job's log.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use protocol::job::{Ending, UserChange};
@@ -9,24 +10,53 @@ use super::{Users, seccomp};
 use crate::linux::supervisor::Plan;
 use crate::syscalls::{FOREIGN_PROGRAM, KILLED_BY_FILTER};
 
-/// The supervisor calls this, since its standard error is the job's. `tried_other_user` says
-/// whether the filter saw the job ask for a user or a group that it lacks.
-pub(in crate::linux) fn explain(plan: &Plan, ending: &Ending, tried_other_user: bool) {
-    let (container, command) = (&plan.container, &plan.container.process.command);
-    let names_a_changer =
-        || UserChange::of(&command.argv(&command.otherwise)) == UserChange::Likely;
-    let cause = match (ending, &container.users) {
-        (Ending::Exited(KILLED_BY_FILTER), _) if !seccomp::allows_32_bit(plan.lent) => {
-            FOREIGN_PROGRAM.into()
+/// What the filter has seen a job ask for in vain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::linux) enum Refusal {
+    RawSocket,
+    DeviceNode,
+    /// A user or a group that it lacks.
+    OtherUser,
+}
+
+/// The supervisor calls this, since its standard error is the job's.
+pub(in crate::linux) fn explain(plan: &Plan, ending: &Ending, mut refusals: BTreeSet<Refusal>) {
+    let command = &plan.container.process.command;
+    match ending {
+        Ending::Exited(KILLED_BY_FILTER) if !seccomp::allows_32_bit(plan.lent) => {
+            say(FOREIGN_PROGRAM);
         }
-        (Ending::Exited(1..), Users::NoRange(why)) if tried_other_user || names_a_changer() => {
+        Ending::Exited(1..) => {
+            if UserChange::of(&command.argv(&command.otherwise)) == UserChange::Likely {
+                refusals.insert(Refusal::OtherUser);
+            }
+            for cause in refusals.into_iter().filter_map(|refusal| cause(plan, refusal)) {
+                say(&cause);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn cause(plan: &Plan, refusal: Refusal) -> Option<String> {
+    Some(match (refusal, &plan.container.users) {
+        (Refusal::RawSocket, _) => "the job asked for a raw socket, which the sandbox refuses; \
+            use TCP, UDP or an ICMP datagram socket"
+            .into(),
+        (Refusal::DeviceNode, _) => "the job tried to make a device node, which the sandbox \
+            refuses; use those in /dev, or fakeroot to put one in an archive"
+            .into(),
+        (Refusal::OtherUser, Users::NoRange(why)) => {
             let fact =
                 "a job on this computer has only one user, so a program that changes user fails";
             // The remedy is for the computer's owner.
             if plan.lent { fact.into() } else { format!("{fact}: {why}") }
         }
-        _ => return,
-    };
+        (Refusal::OtherUser, _) => return None,
+    })
+}
+
+fn say(cause: &str) {
     // The job's end must not wait for a node that reads no more of its log.
     let mut log = [PollFd::from_borrowed_fd(rustix::stdio::stderr(), PollFlags::OUT)];
     if rustix::event::poll(&mut log, Some(&Timespec { tv_sec: 1, tv_nsec: 0 })) == Ok(1) {

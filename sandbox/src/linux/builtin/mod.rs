@@ -27,11 +27,11 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(super) use explain::explain;
+pub(super) use explain::{Refusal, explain};
 pub(super) use folders::{prepare, take_back_scratch};
 pub(super) use layer::{host_links, host_paths, is_in_system_folder};
 use protocol::job::{Ending, Isolation, Limit};
-pub(super) use seccomp::is_allocation;
+pub(super) use seccomp::Question;
 use serde::{Deserialize, Serialize};
 pub(super) use start::{last_word, start};
 use tokio_util::sync::CancellationToken;

@@ -180,6 +180,9 @@ fn devices(plan: &Plan) -> io::Result<()> {
     }
     fs::create_dir(dev.join("shm"))?;
     rustix::fs::chmod(dev.join("shm"), 0o1777.into())?;
+    fs::create_dir(dev.join("mqueue"))?;
+    // A kernel may have no message queues.
+    mount("mqueue", &dev.join("mqueue"), MountFlags::NODEV | MountFlags::NOEXEC, "").ok();
     fs::create_dir(dev.join("pts"))?;
     mount(
         "devpts",

@@ -9,10 +9,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use libc::{
-    BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W,
-    sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD,
+    BPF_RET, BPF_W, sock_filter,
 };
+use rustix::io::Errno;
 
+use super::explain::Refusal;
 use super::{Container, Users, x86};
 use crate::ids::IdMap;
 use crate::linux::sys;
@@ -88,9 +90,34 @@ pub(super) fn allows_32_bit(lent: bool) -> bool {
     cfg!(target_arch = "x86_64") && !lent
 }
 
-/// Whether the filter asks about `fallocate`, and not about a change of user.
-pub(in crate::linux) fn is_allocation(call: &libc::seccomp_data) -> bool {
-    call.arch == ARCHITECTURE && libc::c_long::from(call.nr) == libc::SYS_fallocate
+/// What the filter asks the supervisor about.
+#[derive(Debug, PartialEq, Eq)]
+pub(in crate::linux) enum Question {
+    /// May `fallocate` go on?
+    Allocation,
+    /// A call that is bound to fail: with this error, or else with the kernel's. The supervisor only
+    /// takes note. No wall rests on its answer, which the job could forge once the listener closes.
+    Refused(Refusal, Option<Errno>),
+}
+
+impl Question {
+    pub fn about(call: &libc::seccomp_data) -> Self {
+        let name = if call.arch == ARCHITECTURE {
+            let found = syscalls::allowed().find(|it| it.1 == libc::c_long::from(call.nr));
+            found.map(|(name, _)| name.trim_start_matches("SYS_"))
+        } else {
+            x86::CALLS.iter().find(|it| it.1 == call.nr as u32).map(|it| it.0)
+        };
+        match name.unwrap_or_default() {
+            "fallocate" => Self::Allocation,
+            "mknod" | "mknodat" => Self::Refused(Refusal::DeviceNode, None),
+            "socket" => {
+                let is_packet = call.args[0] as i32 == libc::AF_PACKET;
+                Self::Refused(Refusal::RawSocket, is_packet.then_some(Errno::AFNOSUPPORT))
+            }
+            _ => Self::Refused(Refusal::OtherUser, None),
+        }
+    }
 }
 
 impl Policy {
@@ -151,7 +178,11 @@ impl Policy {
             // A limit could kill init, and the job's end would pass for this computer's fault.
             "prlimit64" => choose(0, BPF_JEQ, 1, FORBID, ALLOW),
             "ioprio_set" if self.lent => vec![give(PRETEND)],
+            "socket" if self.has_listener => [&raw_sockets()[..], &sockets()].concat(),
             "socket" | "socketpair" => sockets().into(),
+            // Of the kinds of file that these can make, only devices have this bit.
+            "mknod" if self.has_listener => choose(1, BPF_JSET, libc::S_IFCHR, ASK, ALLOW),
+            "mknodat" if self.has_listener => choose(2, BPF_JSET, libc::S_IFCHR, ASK, ALLOW),
             "fallocate" => {
                 let frees = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_COLLAPSE_RANGE) as u32;
                 // A 32-bit call splits its length over two arguments.
@@ -180,12 +211,20 @@ impl Policy {
     /// Root expects `chown` to work for any id, and `tar` fails if it does not. The user is the
     /// argument at `index`, and the group the next.
     fn on_chown(&self, index: u32) -> Option<Vec<sock_filter>> {
-        let Some(IdMap { users, groups }) = self.ids else {
-            return (self.user.0 == 0).then(|| vec![give(PRETEND)]);
+        let (ids, action) = match self.ids {
+            Some(IdMap { users, groups }) => {
+                ([users, groups].map(|it| (it.own, it.count)), PRETEND)
+            }
+            None if self.user.0 == 0 => return Some(vec![give(PRETEND)]),
+            None if self.watches_users && self.has_listener => {
+                ([(self.user.0, 0), (self.user.1, 0)], ASK)
+            }
+            None => return None,
         };
-        let checks = [(index, users), (index + 1, groups)]
-            .map(|(index, ids)| unless_mapped(index, ids.own, ids.count, PRETEND));
-        Some(checks.into_iter().flatten().chain([give(ALLOW)]).collect())
+        let checks = (index..).zip(ids);
+        let checks =
+            checks.flat_map(|(index, (own, count))| unless_mapped(index, own, count, action));
+        Some(checks.chain([give(ALLOW)]).collect())
     }
 
     /// For a job that has one user.
@@ -219,6 +258,23 @@ fn unless_mapped(index: u32, own: u32, count: u32, action: u32) -> [sock_filter;
         jump(BPF_JEQ, own, 2, 0),
         jump(BPF_JGE, count, 0, 1),
         give(action),
+    ]
+}
+
+/// Asks about packet sockets and raw IP ones, and goes on for any other. The kernel would refuse
+/// them too, since the job has no capability over its network.
+fn raw_sockets() -> [sock_filter; 8] {
+    /// The rest of a socket's type is flags.
+    const KIND: u32 = 0xf;
+    [
+        load(argument(0)),
+        jump(BPF_JEQ, libc::AF_PACKET as u32, 5, 0),
+        jump(BPF_JEQ, libc::AF_INET as u32, 1, 0),
+        jump(BPF_JEQ, libc::AF_INET6 as u32, 0, 4),
+        load(argument(1)),
+        sock_filter { code: (BPF_ALU | BPF_AND | BPF_K) as u16, jt: 0, jf: 0, k: KIND },
+        jump(BPF_JEQ, libc::SOCK_RAW as u32, 0, 1),
+        give(ASK),
     ]
 }
 
@@ -295,6 +351,10 @@ mod tests {
                     };
                     continue;
                 }
+                code if code == BPF_ALU | BPF_AND => {
+                    value &= k;
+                    continue;
+                }
                 code if code == BPF_JMP | BPF_JA => {
                     next += k as usize;
                     continue;
@@ -341,6 +401,29 @@ mod tests {
         assert_eq!(verdict(libc::SYS_fallocate, [3, libc::FALLOC_FL_PUNCH_HOLE, 0]), ALLOW);
         assert_eq!(verdict(libc::SYS_ioctl, [3, 0x4030_582a, 0]), FORBID);
         assert_eq!(verdict(libc::SYS_fchownat, [0; 3]), PRETEND);
+    }
+
+    #[test]
+    fn the_supervisor_hears_only_of_calls_that_the_kernel_would_refuse() {
+        let socket = |policy, family, kind| verdict(policy, libc::SYS_socket, [family, kind, 0]);
+        let raw = libc::SOCK_RAW | libc::SOCK_CLOEXEC;
+        let families =
+            [libc::AF_INET, libc::AF_INET6, libc::AF_PACKET, libc::AF_NETLINK, libc::AF_CAN];
+        let verdicts = |policy, kind| families.map(|family| socket(policy, family, kind));
+        assert_eq!(verdicts(with_range(), raw), [ASK, ASK, ASK, ALLOW, NO_SUCH_FAMILY]);
+        assert_eq!(
+            verdicts(with_range(), libc::SOCK_DGRAM),
+            [ALLOW, ALLOW, ASK, ALLOW, NO_SUCH_FAMILY]
+        );
+        let alone = Policy { has_listener: false, ..with_range() };
+        assert_eq!(verdicts(alone, raw), [ALLOW, ALLOW, NO_SUCH_FAMILY, ALLOW, NO_SUCH_FAMILY]);
+
+        let kinds = [libc::S_IFCHR, libc::S_IFBLK, libc::S_IFIFO, libc::S_IFSOCK, libc::S_IFREG];
+        let made = kinds.map(|kind| verdict(with_range(), libc::SYS_mknodat, [3, 0, kind as i32]));
+        assert_eq!(made, [ASK, ASK, ALLOW, ALLOW, ALLOW]);
+        let user = Policy { user: (70, 71), ..SINGLE_ROOT };
+        let chown = |uid, gid| verdict(user, libc::SYS_fchown, [3, uid, gid]);
+        assert_eq!([chown(70, 71), chown(-1, 100), chown(0, -1)], [ALLOW, ASK, ASK]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::{Container, gpus};
 use crate::ids::IdMap;
 use crate::linux::sys;
 use crate::linux::users::namespace;
-use crate::process::{Process, Purpose};
+use crate::process::Process;
 use crate::step::Step;
 
 /// What Docker gives to a container's root. The job's user namespace owns none of its other
@@ -31,6 +31,12 @@ const DOCKERS_CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
     .union(CapabilitySet::SETPCAP)
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::SYS_CHROOT);
+
+/// What root has where it is the only user. It expects to ignore modes, and that reaches only the
+/// files of this one user, who could `chmod` them anyway. The job's user namespace may own its other
+/// namespaces here, so nothing that acts on a mount or the network belongs in this set.
+const LONE_ROOTS_CAPABILITIES: CapabilitySet =
+    CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::SYS_CHROOT);
 
 /// Stops being the host's root, but keeps root's capabilities for now: with them, a user namespace
 /// can be made even where ordinary users may not make one.
@@ -98,14 +104,12 @@ impl UserLimits {
 
 /// Gives up all that the command may not have.
 pub(super) fn drop_capabilities(container: &Container) -> io::Result<()> {
-    let (most, held) = match (container.ids(), container.purpose) {
-        (Some(_), _) if container.process.uid == 0 => (DOCKERS_CAPABILITIES, DOCKERS_CAPABILITIES),
+    let (most, held) = match (container.ids(), container.process.uid) {
+        (Some(_), 0) => (DOCKERS_CAPABILITIES, DOCKERS_CAPABILITIES),
         // Init must still stop the processes of other users. The command loses this when it starts.
         (Some(_), _) => (DOCKERS_CAPABILITIES, CapabilitySet::KILL),
-        // Some images' system folders are read-only even to their owner. This reaches only the files
-        // of the one user in the namespace, who could `chmod` them anyway.
-        (None, Purpose::Setup) => (CapabilitySet::DAC_OVERRIDE, CapabilitySet::DAC_OVERRIDE),
-        (None, Purpose::Job) => (CapabilitySet::empty(), CapabilitySet::empty()),
+        (None, 0) => (LONE_ROOTS_CAPABILITIES, LONE_ROOTS_CAPABILITIES),
+        (None, _) => (CapabilitySet::empty(), CapabilitySet::empty()),
     };
     let each = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
     let unwanted = each.filter(|it| !most.contains(*it));

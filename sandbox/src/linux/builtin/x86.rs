@@ -16,8 +16,9 @@ macro_rules! numbers {
 /// Each number, under the name of the 64-bit call that does the same, so that one allowlist decides
 /// for both. The calls that take 16-bit ids are left out: no C library has used them since 2000.
 pub(super) const CALLS: &[(&str, u32)] = numbers! {
-    accept4=364 access=33 alarm=27 arch_prctl=384 bind=361 brk=45 capget=184 capset=185 chdir=12
-    chmod=15 chown=212 chroot=61 clock_getres=266,406 clock_gettime=265,403
+    accept4=364 access=33 adjtimex=124 alarm=27 arch_prctl=384 bind=361 brk=45 capget=184
+    capset=185 chdir=12 chmod=15 chown=212 chroot=61 clock_adjtime=343,405
+    clock_getres=266,406 clock_gettime=265,403
     clock_nanosleep=267,407 clone=120 close=6 close_range=436 connect=362 copy_file_range=377
     creat=8 dup=41 dup2=63 dup3=330 epoll_create=254 epoll_create1=329 epoll_ctl=255
     epoll_pwait=319 epoll_pwait2=441 epoll_wait=256 eventfd=323 eventfd2=328 execve=11

@@ -22,7 +22,7 @@ pub(in crate::linux) struct Started {
     /// On which the leader says how the command ended.
     pub channel: OwnedFd,
     pub processes: Processes,
-    /// Where the job asks before it allocates disk space at once, or tries a user that it lacks.
+    /// Where the job asks before it allocates disk space at once, or tries what it may not.
     pub listener: Option<OwnedFd>,
 }
 

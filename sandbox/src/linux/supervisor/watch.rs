@@ -1,11 +1,12 @@
 //! Watches a running job until it ends or must be ended, and gives the verdict.
 
+use std::collections::BTreeSet;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use protocol::job::{Ending, Limit, Usage};
@@ -15,6 +16,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::{Order, Plan, Started, next_order, report_use};
+use crate::linux::builtin::{Question, Refusal};
 use crate::linux::disk::{DiskWatch, Over};
 use crate::linux::processes::Processes;
 use crate::linux::{builtin, sys};
@@ -44,15 +46,13 @@ pub(super) fn until_end(
     let send = |signal| rustix::process::pidfd_send_signal(&handle, signal).unwrap_or(());
     let kill = || send(Signal::KILL);
     let disk_in_use = AtomicU64::new(disk.in_use().0);
-    let tried_other_user = AtomicBool::new(false);
     let processes = Arc::new(processes);
     disk.follow(processes.clone());
     let (ended, announce_end) = io::pipe()?;
     std::thread::scope(|scope| {
         // A walk of the job's folder can take seconds, which the deadline must not wait for.
         let watchdog = std::thread::Builder::new().spawn_scoped(scope, || {
-            watch_disk(disk, &disk_in_use, &ended, listener, &tried_other_user)
-                .inspect_err(|Over| kill())
+            watch_disk(disk, &disk_in_use, &ended, listener).inspect_err(|Over| kill())
         })?;
         let mut usage = Usage::default();
         let job = Watched { plan, processes: &processes, began, disk_in_use: &disk_in_use };
@@ -68,20 +68,20 @@ pub(super) fn until_end(
         let reaped = said.map_or_else(|| sys::reap(Some(leader)).map(|(_, it)| it), Ok);
         drop(announce_end);
         let reaped = reaped?;
-        let overflowed = watchdog.join().is_ok_and(|verdict| verdict.is_err());
+        let watched = watchdog.join().unwrap_or_else(|_| Ok(BTreeSet::new()));
 
         usage.cpu_time = plan.cgroup.cpu_time().unwrap_or(usage.cpu_time.max(reaped.cpu_time));
         let ceiling = plan.cgroup.peak_memory().unwrap_or(Bytes(u64::MAX));
         usage.peak_memory = usage.peak_memory.max(reaped.largest).min(ceiling);
         let ending = match stopped {
             Some(Ending::Cancelled) => Ending::Cancelled,
-            _ if overflowed => Ending::DiskLimit,
+            _ if watched.is_err() => Ending::DiskLimit,
             _ if let Some(ending) = plan.cgroup.memory_ending(plan.limits.memory) => ending,
             Some(ending) => ending,
             None if reaped.signalled => Ending::Fault("the sandbox was killed from outside".into()),
             None => Ending::Exited(reaped.code),
         };
-        builtin::explain(plan, &ending, tried_other_user.load(Ordering::Relaxed));
+        builtin::explain(plan, &ending, watched.unwrap_or_default());
         Ok((ending, usage, leaving))
     })
 }
@@ -154,33 +154,33 @@ impl Watched<'_> {
     }
 }
 
-/// Runs `disk` until `ended` closes, and answers what the job's seccomp filter asks.
+/// Runs `disk` until `ended` closes, and answers what the job's seccomp filter asks. Returns what
+/// the job was refused.
 fn watch_disk(
     mut disk: DiskWatch,
     in_use: &AtomicU64,
     ended: &PipeReader,
     mut questions: Option<OwnedFd>,
-    tried_other_user: &AtomicBool,
-) -> Result<(), Over> {
+) -> Result<BTreeSet<Refusal>, Over> {
+    let mut refusals = BTreeSet::new();
     loop {
         let pause = disk.check()?;
         in_use.store(disk.in_use().0, Ordering::Relaxed);
         let listener = questions.as_ref().map_or(ended.as_fd(), AsFd::as_fd);
         match ready([ended.as_fd(), listener], pause) {
-            [ended, _] if !ended.is_empty() => return disk.measure(),
+            [ended, _] if !ended.is_empty() => return disk.measure().map(|()| refusals),
             [_, asked] if asked.contains(PollFlags::IN) => {
                 let mut verdict = Ok(());
                 // It fails only if the caller was killed or interrupted meanwhile.
                 let _ = sys::answer_filter(listener, |call| {
-                    if !builtin::is_allocation(&call.data) {
-                        // The kernel refuses it, with the error that programs expect.
-                        tried_other_user.store(true, Ordering::Relaxed);
-                        return true;
+                    if let Question::Refused(refusal, error) = Question::about(&call.data) {
+                        refusals.insert(refusal);
+                        return error;
                     }
                     let [file, _, _, length, ..] = call.data.args;
                     let file = format!("/proc/{}/fd/{}", call.pid, file as u32);
                     verdict = disk.admit(Path::new(&file), length);
-                    verdict.is_ok()
+                    verdict.is_err().then_some(Errno::NOSPC)
                 });
                 verdict?;
             }

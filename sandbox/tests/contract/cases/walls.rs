@@ -83,8 +83,9 @@ pub fn there_are_no_privileges(bench: &mut Bench) {
     let script = "probe privileges /tmp; grep -e CapEff -e CapBnd -e NoNewPrivs -e Seccomp: /proc/self/status
                   ls /proc | grep -c '^[0-9]' | { read count; test $count -lt 10; }";
     // Where there are other users, root has what `docker run` gives it, and `sudo` can work.
+    // Elsewhere it can only ignore the modes of its own files, and `chroot`.
     let (capabilities, no_new) =
-        if has_users(&bench.target) { (0xa804_25fb_u64, 0) } else { (0, 1) };
+        if has_users(&bench.target) { (0xa804_25fb_u64, 0) } else { (0x4_0002, 1) };
     let status = format!(
         "CapEff:\t{capabilities:016x}\nCapBnd:\t{capabilities:016x}\nNoNewPrivs:\t{no_new}\nSeccomp:\t2\n"
     );
