@@ -67,6 +67,12 @@ impl Lifecycle {
             if let Some(batch) = &mut cx.batch {
                 batch.misplaced(attempt.worker, Some(&need));
             }
+            // The result answers a lookup, so the batch's next item need not wait for one.
+            if let (Need::Program(program), Some(worker)) =
+                (&need, cx.fleet.get_mut(&attempt.worker))
+            {
+                worker.finish_lookup(cx.now, program.clone(), false);
+            }
             let note = match &need {
                 Need::Program(program) => format!("{name} has no program `{}`", program.name),
                 Need::Memory(_) => format!("{name} has too little memory for this job"),

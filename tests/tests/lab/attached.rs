@@ -73,8 +73,8 @@ fn a_second_build_sends_one_file_and_compiles_what_depends_on_it_where_its_cache
     let holder = workers.iter().find(|it| first["ran_on"]["name"] == it.name()).unwrap();
     let other = workers.iter().find(|it| it.name() != holder.name()).unwrap();
 
-    // Without its cache, the holder would now be the worse choice.
-    other.set("capacity.cpus", "4");
+    // Without its cache, the holder would now be the worse choice, whatever speed each measured.
+    other.set("capacity.cpus", "32");
     eventually("the laptop hears of that", || {
         laptop.json(["run", "--dry-run", "--", "true"])["would_run_on"] == other.name()
     });

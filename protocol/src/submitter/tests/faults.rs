@@ -170,8 +170,6 @@ fn a_missing_program_moves_a_job_and_its_batch_only_if_another_worker_has_it() {
         rig.submit_item(1, 3);
         rig.end(1, missing_jq(ending.clone()));
         rig.answer_lookup(2, true);
-        rig.wait(1);
-        rig.answer_lookup(1, false);
         (2..=3).for_each(|job| rig.submit_item(job, 3));
         assert_eq!([1, 2, 3].map(|job| rig.worker_of(job)), [Some(2), Some(2), None]);
 

@@ -239,8 +239,8 @@ impl Working {
         // Not dropped when the daemon stops: it sees the cancellation, and stops its sandbox.
         self.context.tasks.spawn(writers.track_future(async move {
             let outcome = attempt.run().await;
-            if outcome.ending == Ending::DiskFull {
-                // The submitter must hear of the full disk before it places the job again.
+            if outcome.ending == Ending::DiskFull || !attempt.spec.caches.is_empty() {
+                // The submitter must hear of a full disk or a new cache before it places a job.
                 working.measure();
             }
             attempt.held.logs_ended.send_replace(true);
