@@ -96,8 +96,8 @@ pub struct Job {
     pub isolation: Isolation,
     /// Whether it may use this computer's network.
     pub network: bool,
-    /// This computer's folders that it is given. Only the built-in back end gives one to write, and
-    /// a virtual machine gives none.
+    /// This computer's folders that it is given. Only the built-in back end gives a cache, and a
+    /// virtual machine gives no folder at all.
     pub attached: Vec<Attached>,
     /// The indexes of the GPUs that are reserved for it.
     pub gpus: Vec<u32>,
@@ -109,18 +109,36 @@ pub struct Job {
 /// A folder of this computer, inside a job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Attached {
-    /// The folder. One to write comes from [`make_shared_folder`](crate::make_shared_folder).
+    /// The folder. A cache comes from [`make_shared_folder`](crate::make_shared_folder).
     pub source: OsString,
     /// Where the job finds it: an absolute path.
     pub path: String,
     /// Whether the job may change it.
     pub writable: bool,
-    /// A file outside the folder, which remembers from one job to the next who owns what in it.
-    /// Between jobs, all that they made there belongs to the node.
+    /// For a cache, a file outside the folder, which remembers from one job to the next who owns
+    /// what in it. Between jobs, all that they made there belongs to the node.
     pub owners: Option<OsString>,
 }
 
+impl Attached {
+    /// Whether the folder is the node's. Any other is a person's, which the node never walks or changes.
+    pub(crate) fn is_cache(&self) -> bool {
+        self.owners.is_some()
+    }
+
+    /// Nothing cleans up after a job in such a folder. So the job is one user throughout, and
+    /// cannot change an owner or make a set-id file, a device node or a file capability.
+    pub(crate) fn is_writable_mount(&self) -> bool {
+        self.writable && !self.is_cache()
+    }
+}
+
 impl Job {
+    /// Whether any of its folders is a [writable mount](Attached::is_writable_mount).
+    pub(crate) fn has_writable_mount(&self) -> bool {
+        self.attached.iter().any(Attached::is_writable_mount)
+    }
+
     /// What the job sees as `/work`.
     pub(crate) fn work(&self) -> PathBuf {
         self.folder.join("work")

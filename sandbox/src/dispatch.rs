@@ -265,6 +265,7 @@ impl Sandbox {
             && self.0.abilities.borrow().single_user.is_some()
             && !job.lent
             && (job.gpus.is_empty() || engine.gpus() > 0)
+            // An engine keeps no caches, and a job with a writable mount has one user there too.
             && job.attached.iter().all(|folder| !folder.writable)
     }
 

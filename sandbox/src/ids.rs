@@ -91,6 +91,26 @@ impl Ids {
     }
 }
 
+/// A map of all the ids that a process with the map `held` has, in which the two of `pair` trade
+/// places and the others keep their numbers.
+pub(crate) fn swapping(held: &str, pair: [u32; 2]) -> String {
+    let [low, high] = [pair[0].min(pair[1]), pair[0].max(pair[1])];
+    let mut extents = Vec::new();
+    for line in held.lines() {
+        let numbers: Vec<u32> = line.split_whitespace().flat_map(str::parse).collect();
+        let [mut first, _, count] = numbers[..] else { continue };
+        let end = first.saturating_add(count);
+        for (id, other) in [(low, high), (high, low)] {
+            if (first..end).contains(&id) {
+                extents.extend([(first, first, id - first), (id, other, 1)]);
+                first = id + 1;
+            }
+        }
+        extents.push((first, first, end - first));
+    }
+    lines(extents)
+}
+
 /// Each line is the first id inside, the first id outside, and a count.
 fn lines(extents: impl IntoIterator<Item = (u32, u32, u32)>) -> String {
     let extents = extents.into_iter().filter(|(.., count)| *count > 0);
@@ -114,6 +134,14 @@ mod tests {
         let [users, groups] = map((u32::MAX - 1, 65_535)).job_maps();
         assert_eq!(users, "0 100000 65536\n4294967294 1000 1\n");
         assert_eq!(groups, "0 200000 65535\n65535 100 1\n");
+    }
+
+    #[test]
+    fn two_ids_trade_places_among_those_that_are_held() {
+        let all = "0 0 4294967295\n";
+        assert_eq!(swapping(all, [9, 0]), "0 9 1\n1 1 8\n9 0 1\n10 10 4294967285\n");
+        assert_eq!(swapping("0 1000 1\n1 100000 9\n", [0, 9]), "0 9 1\n1 1 8\n9 0 1\n");
+        assert_eq!(swapping("0 0 10\n", [4, 4]), "0 0 4\n4 4 1\n5 5 5\n");
     }
 
     #[test]

@@ -241,7 +241,7 @@ fn fetch_matches(
     };
     walk(&work, Path::new(""), true, &mut |file| fetch(file, true))?;
     // The job saw these caches in /work, but their files are elsewhere, and must stay there.
-    for cache in attached.iter().filter(|folder| folder.writable) {
+    for cache in attached.iter().filter(|folder| folder.is_cache()) {
         if let Ok(path) = Path::new(&cache.path).strip_prefix("/work") {
             walk(&open(cache.source.as_ref())?, path, false, &mut |file| fetch(file, false))?;
         }

@@ -27,6 +27,38 @@ pub(crate) const KILLED_BY_FILTER: u8 = 159;
 pub(crate) const FOREIGN_PROGRAM: &str = "exit code 159 means that a 32-bit program was stopped; \
     those run only in the built-in sandbox of your own x86-64 computers";
 
+/// Why `su` and the like fail in a job that has a writable mount.
+pub(crate) const ONE_USER: &str =
+    "a job with a writable mount has only one user, so a program that changes user fails";
+
+/// The calls that give a file to another owner.
+pub(crate) const CHOWN_CALLS: [&str; 4] = ["chown", "fchown", "fchownat", "lchown"];
+
+/// The index of an argument, and some of its bits.
+pub(crate) type Bits = (u32, u32);
+
+/// When a job with a writable mount may not make the call `name`: if each of these arguments has
+/// any of its bits. That rules out set-id files, and the one device node that needs no capability,
+/// which is an overlay's whiteout. `openat2` keeps its mode where no filter can read it.
+pub(crate) fn makes_privileged_file(name: &str) -> Option<&'static [Bits]> {
+    const SET_ID: u32 = 0o6000;
+    /// The types of character and block devices have this bit, and no other that `mknod` takes.
+    const DEVICE: u32 = 0o020_000;
+    /// `O_CREAT`, and the bit that only `O_TMPFILE` has. Without them the mode is ignored.
+    const CREATES: u32 = 0o100 | 0o20_000_000;
+    const RENAME_WHITEOUT: u32 = 4;
+    Some(match name {
+        "chmod" | "creat" | "fchmod" => &[(1, SET_ID)],
+        "fchmodat" | "fchmodat2" => &[(2, SET_ID)],
+        "mknod" => &[(1, SET_ID | DEVICE)],
+        "mknodat" => &[(2, SET_ID | DEVICE)],
+        "open" => &[(1, CREATES), (2, SET_ID)],
+        "openat" => &[(2, CREATES), (3, SET_ID)],
+        "renameat2" => &[(4, RENAME_WHITEOUT)],
+        _ => return None,
+    })
+}
+
 /// Every allowed call. A few are allowed only with some arguments.
 pub(crate) fn allowed() -> impl Iterator<Item = Call> {
     [COMMON, NATIVE].into_iter().flatten().copied()

@@ -104,7 +104,7 @@ pub fn profile() -> Profile {
         builtin_gpus: false,
         single_user: None,
     };
-    let folders = Folders { mounts: ["data".into()].into(), caches: ["app".into()].into() };
+    let folders = Folders { mounts: ["data".into()].into(), caches: ["app".into()].into(), ..Folders::default() };
     Profile {
         abilities,
         capacity: RESOURCES,

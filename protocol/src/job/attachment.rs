@@ -1,4 +1,4 @@
-//! Named folders on a worker that a job can use: a mount to read, or a cache to write.
+//! Named folders on a worker that a job can use: a mount of the owner's, or a cache.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -16,13 +16,16 @@ const MAX_PATH_BYTES: usize = 1024;
 /// The paths that cannot be attached to: the sandbox's own, and the output folder.
 const TAKEN: [&str; 5] = ["/dev", "/etc", "/proc", "/sys", "/work/out"];
 
-/// One `NAME:PATH`.
+/// One `NAME:PATH`, or `NAME:PATH:rw`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
     /// The folder's name on the worker.
     pub name: String,
     /// Where the job finds it: an absolute path with no `.` or `..` in it.
     pub path: String,
+    /// Whether the job asks to write to this mount. A cache is writable without that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub writable: bool,
 }
 
 /// The folders that a computer has for own jobs.
@@ -30,6 +33,9 @@ pub struct Attachment {
 pub struct Folders {
     /// The names of its `mounts.*`.
     pub mounts: BTreeSet<String>,
+    /// Those of them that are in its `writable_mounts`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub writable_mounts: BTreeSet<String>,
     /// The names of the caches that earlier jobs have left.
     pub caches: BTreeSet<String>,
 }
@@ -64,12 +70,21 @@ pub enum MountError {
     NotUtf8 { path: String },
     #[error("over {0} names match, which is the most that a batch takes")]
     TooManyMatches(usize),
+    #[error("it no longer lets jobs write to that mount")]
+    NotWritable,
+    #[error(
+        "the way to {path} leads through the writable mount {writable}, where a job could redirect it with a link"
+    )]
+    InsideWritable { path: String, writable: String },
 }
 
 impl Advice for MountError {
     fn hint(&self) -> Option<Hint> {
         Some(match self {
             Self::OverlapsHome { .. } => hint!["name a folder inside or beside it"],
+            Self::InsideWritable { .. } => {
+                hint!["name a folder outside that one, or use that mount in its place"]
+            }
             Self::Unreadable { .. } => hint!["make it readable, or narrow the pattern"],
             Self::NotUtf8 { .. } => hint!["rename it"],
             _ => return None,
@@ -85,6 +100,15 @@ pub fn check_folder_name(name: &str) -> Result<(), FolderNameError> {
 }
 
 impl Attachment {
+    /// The folder `name` at `place`, which is a path that may end in `:rw` or `:ro`.
+    pub fn at(name: &str, place: &str) -> Self {
+        let (path, writable) = match place.rsplit_once(':') {
+            Some((path, mode @ ("rw" | "ro"))) => (path, mode == "rw"),
+            _ => (place, false),
+        };
+        Self { name: name.into(), path: Self::locate(path), writable }
+    }
+
     /// Makes `path` absolute and normal, ignoring links. A relative path starts at `/work`.
     pub fn locate(path: &str) -> String {
         let mut names = if path.starts_with('/') { Vec::new() } else { vec!["work"] };
@@ -109,7 +133,7 @@ impl Attachment {
         if all.clone().count() > MAX_ATTACHMENTS {
             return Err(SpecError::Attachments);
         }
-        for (at, Self { name, path }) in all.clone().enumerate() {
+        for (at, Self { name, path, .. }) in all.clone().enumerate() {
             check_folder_name(name)?;
             let others = all.clone().take(at).map(|other| other.path.as_str());
             let overlaps = |other: &&str| below(other, path).or(below(path, other)).is_some();
@@ -129,13 +153,13 @@ fn below<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
 }
 
-/// `NAME:PATH`, or `NAME` for `/work/NAME`.
+/// `NAME:PATH[:rw]`, or `NAME` for `/work/NAME`.
 impl FromStr for Attachment {
     type Err = FolderNameError;
 
     fn from_str(text: &str) -> Result<Self, FolderNameError> {
         let (name, path) = text.split_once(':').unwrap_or((text, text));
-        check_folder_name(name).map(|()| Self { name: name.into(), path: Self::locate(path) })
+        check_folder_name(name).map(|()| Self::at(name, path))
     }
 }
 
@@ -157,12 +181,26 @@ mod tests {
     }
 
     #[test]
+    fn only_a_last_rw_after_a_path_asks_to_write() {
+        for (typed, path, writable) in [
+            ("a:/d:rw", "/d", true),
+            ("a:/d:ro", "/d", false),
+            ("a:/d:e:rw", "/d:e", true),
+            ("a:/d:rw/e", "/d:rw/e", false),
+            ("a:rw", "/work/rw", false),
+        ] {
+            let parsed: Attachment = typed.parse().unwrap();
+            assert_eq!((parsed.path.as_str(), parsed.writable), (path, writable), "{typed}");
+        }
+    }
+
+    #[test]
     fn nothing_covers_the_results_the_sandbox_or_another_folder() {
         for typed in [&["a:/"][..], &["a:."], &["a:out/x"], &["a:/proc/1"], &["a:/x/y", "b:/x"]] {
             assert!(check(typed).unwrap_err().contains("overlaps"), "{typed:?}");
         }
         assert!(check(&["../a:/data"]).unwrap_err().contains("cannot name"));
-        let sent = Attachment { name: "a".into(), path: "/data/../proc".into() };
+        let sent = Attachment { name: "a".into(), path: "/data/../proc".into(), writable: false };
         assert!(Attachment::check_all([&sent].into_iter()).is_err());
     }
 }

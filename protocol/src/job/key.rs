@@ -61,6 +61,10 @@ impl JobSpec {
         if !setup_files.is_empty() {
             bytes.extend(fixed::encode(&("setup_files", setup_files)));
         }
+        if mounts.iter().any(|mount| mount.writable) {
+            let writable: Vec<_> = mounts.iter().map(|mount| mount.writable).collect();
+            bytes.extend(fixed::encode(&("writable", writable)));
+        }
         Blake3::of(&bytes)
     }
 
@@ -90,6 +94,16 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn a_job_that_writes_to_a_mount_is_not_one_that_reads_it() {
+        let key = |mount: &str| {
+            let plain = JobSpec::new(ImageRef::Host, Vec::new());
+            JobSpec { mounts: vec![mount.parse().unwrap()], ..plain }.fingerprint([None; 2])
+        };
+        assert_eq!(key("a:/d"), key("a:/d:ro"));
+        assert_ne!(key("a:/d"), key("a:/d:rw"));
+    }
 
     #[test]
     fn each_way_to_start_a_job_has_a_key_of_its_own() {

@@ -39,7 +39,7 @@ pub struct JobSpec {
     pub isolation: Isolation,
     /// Whether it may use the worker's network.
     pub network: bool,
-    /// The worker's folders that it reads.
+    /// The worker's folders that it reads, or also writes.
     pub mounts: Vec<Attachment>,
     /// The folders that it writes, and that stay on the worker.
     pub caches: Vec<Attachment>,

@@ -9,7 +9,7 @@ use super::Refusal;
 use crate::advert::{Abilities, Profile};
 use crate::credits::Credits;
 use crate::hint;
-use crate::hint::{Advice, Hint, Param};
+use crate::hint::{Action, Advice, Hint, Param};
 use crate::image::{ImageRef, Platform};
 use crate::job::privacy::Secret;
 use crate::job::{Backend, Isolation, JobSpec};
@@ -34,6 +34,8 @@ pub enum Obstacle {
     NoFeature(String),
     /// It does not offer this mount.
     NoMount(String),
+    /// It offers this mount, but does not let jobs write to it.
+    ReadOnlyMount(String),
     /// Its `host` image lacks this program, which an earlier attempt showed that the job needs.
     NoProgram(String),
     /// It is backed off after faults, which the text describes.
@@ -166,6 +168,10 @@ pub fn suits(spec: &JobSpec, profile: &Profile) -> Result<Resources, Obstacle> {
     if let Some(mount) = spec.mounts.iter().find(|it| !profile.folders.mounts.contains(&it.name)) {
         return Err(Obstacle::NoMount(mount.name.clone()));
     }
+    let mut written = spec.mounts.iter().filter(|mount| mount.writable);
+    if let Some(mount) = written.find(|it| !profile.folders.writable_mounts.contains(&it.name)) {
+        return Err(Obstacle::ReadOnlyMount(mount.name.clone()));
+    }
     let needs = spec.reservation(&profile.capacity);
     if profile.is_too_full_for(needs.disk) {
         let but_for_disk = Resources { disk: Bytes::ZERO, ..needs };
@@ -222,6 +228,7 @@ impl Obstacle {
             | Self::EngineGpusOnly
             | Self::NoFeature(_)
             | Self::NoMount(_)
+            | Self::ReadOnlyMount(_)
             | Self::NoProgram(_)
             | Self::Platform { .. }
             | Self::TooSmall(_) => "never_fits",
@@ -266,6 +273,9 @@ impl fmt::Display for Obstacle {
                 write!(f, "runs a release without the feature {:?}", printable(name))
             }
             Self::NoMount(name) => write!(f, "offers no mount called {name} (mounts.{name})"),
+            Self::ReadOnlyMount(name) => {
+                write!(f, "offers the mount {} read-only (writable_mounts)", printable(name))
+            }
             Self::NoProgram(name) => write!(f, "has no program `{}`", printable(name)),
             Self::Failing(why) => write!(f, "backed off: {why}"),
             Self::Avoided(why) => f.write_str(why),
@@ -304,6 +314,10 @@ impl Advice for Obstacle {
         Some(match self {
             Self::HandedOver => hint!["to run it there, name that computer with ", Param::On],
             Self::NoHostImage => hint!["name an image, such as debian:12"],
+            Self::ReadOnlyMount(name) => hint![
+                "add it to that computer's list, as in ",
+                Action::Set.on(format!("writable_mounts {}", printable(name))),
+            ],
             Self::NoFeature(_) => hint!["upgrade that computer"],
             Self::DiskFull(_) => hint!["free some space there"],
             Self::Refused(Refusal::Unknown) => hint!["upgrade this computer"],
@@ -350,6 +364,20 @@ mod tests {
         assert_eq!([code(0, 0), code(63, 0), code(500, 600)], ["disk_full"; 3]);
         assert_eq!([code(64, 0), code(500, 400)], ["fits"; 2]);
         assert_eq!([code(0, 200_000), code(20_000, 30_000)], ["never_fits"; 2]);
+    }
+
+    #[test]
+    fn a_mount_is_written_only_where_its_owner_allows_that() {
+        let job = |mount: &str| JobSpec { mounts: vec![mount.parse().unwrap()], ..spec(1) };
+        let mut computer = profile(2);
+        computer.folders.mounts.insert("data".into());
+        assert!(suits(&job("data:/d"), &computer).is_ok());
+        assert_eq!(
+            obstacle(&job("data:/d:rw"), &computer),
+            "never_fits: offers the mount data read-only (writable_mounts)"
+        );
+        computer.folders.writable_mounts.insert("data".into());
+        assert!(suits(&job("data:/d:rw"), &computer).is_ok());
     }
 
     #[test]

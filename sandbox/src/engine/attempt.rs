@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bollard::container::AttachContainerResults;
-use protocol::job::{Backend, Ending};
+use protocol::job::{Backend, Ending, UserChange};
 
 use super::container::Container;
 use super::disk::Allowance;
@@ -123,7 +123,9 @@ impl<'a> Attempt<'a> {
             cores.clear();
         }
         let threads = script::Threads { count: self.threads(), cores };
-        script::text(&process.command, env, &threads, self.job.lent)
+        let argv = process.command.argv(&process.command.otherwise);
+        let lacks_users = self.job.has_writable_mount() && UserChange::of(&argv) == UserChange::Likely;
+        script::text(&process.command, env, &threads, self.job.lent, lacks_users)
     }
 
     /// How many threads the job's cap can keep busy, if that is fewer than the engine's cores.
@@ -158,7 +160,7 @@ impl<'a> Attempt<'a> {
         control.stop.run_until_cancelled(engine.load(image)).await.ok_or(Ending::Cancelled)??;
         let facts = engine.facts(image, &job.name).await?;
         let script = facts.has_shell.then(|| script_path(job));
-        let mut process = facts.process(job, image, purpose)?;
+        let mut process = engine.process_for_mounts(job, |job| facts.clone().process(job, image, purpose))?;
         if let (None, Some(count)) = (&script, self.threads()) {
             for name in script::THREAD_COUNTS {
                 process.env.entry(name.into()).or_insert_with(|| count.to_string());
@@ -179,6 +181,7 @@ impl<'a> Attempt<'a> {
             }
         }
 
+        self.check_writable_mounts(&process).await?;
         let mut extras = engine.system_files(job, &process);
         extras.extend(script.as_ref().map(|path| (path[1..].into(), self.script_of(&process))));
         self.deliver(&process, extras).await?;
@@ -204,7 +207,8 @@ impl<'a> Attempt<'a> {
         let workdir = &process.command.otherwise.workdir;
         let is_missing = workdir != WORK && self.container.entry(workdir).await == Entry::Missing;
         let workdir = is_missing.then(|| workdir[1..].to_owned());
-        let delivery = self.container.deliver(Delivery { work, owner, extras, workdir });
+        let mounts = self.job.attached.iter().map(|it| it.path[1..].into()).collect();
+        let delivery = self.container.deliver(Delivery { work, owner, extras, workdir, mounts });
         Ok(self.control.stop.run_until_cancelled(delivery).await.ok_or(Ending::Cancelled)??)
     }
 

@@ -26,19 +26,24 @@ pub(super) struct Delivery {
     pub extras: Vec<(String, String)>,
     /// The working folder, if it has to be made, in the same form.
     pub workdir: Option<String>,
+    /// Where the worker's folders are mounted, in the same form. Docker unpacks with them in place,
+    /// so whatever was delivered there would overwrite their files.
+    pub mounts: Vec<PathBuf>,
 }
 
 impl Delivery {
     /// Writes it as a tar to unpack at the root.
     pub fn pack(&self, to: &mut dyn Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(to);
-        archive.append_data(&mut made(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;
+        if !self.is_mounted("tmp".as_ref()) {
+            archive.append_data(&mut made(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;
+        }
         for (path, text) in &self.extras {
             let mut header = made(EntryType::Regular, 0o644, text.len());
             archive.append_data(&mut header, path, text.as_bytes())?;
         }
         let empty = ["work", "work/out"].into_iter().filter(|_| self.work.is_none());
-        for name in empty.chain(self.workdir.as_deref()) {
+        for name in empty.chain(self.workdir.as_deref().filter(|it| !self.is_mounted(it.as_ref()))) {
             let mut header = made(EntryType::Directory, usual_mode(name.as_ref()), 0);
             header.set_uid(self.owner.0.into());
             header.set_gid(self.owner.1.into());
@@ -52,6 +57,9 @@ impl Delivery {
             for entry in fs::read_dir(folder)? {
                 let entry = entry?;
                 let name = inside.join(entry.file_name());
+                if self.is_mounted(&name) {
+                    continue;
+                }
                 self.append(&mut archive, &entry.path(), &name)?;
                 if entry.file_type()?.is_dir() {
                     folders.push((entry.path(), name));
@@ -59,6 +67,10 @@ impl Delivery {
             }
         }
         archive.finish()
+    }
+
+    fn is_mounted(&self, name: &Path) -> bool {
+        self.mounts.iter().any(|mount| name.starts_with(mount))
     }
 
     fn append(

@@ -25,6 +25,7 @@ mod spare;
 mod stop;
 mod supervisor;
 mod watch;
+mod writable;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -57,6 +58,7 @@ pub(crate) struct Engine {
     disk: Option<PathBuf>,
     disk_reserve: Bytes,
     gpus: Option<Gpus>,
+    id_mapping: writable::IdMapping,
     /// How many cores it has, which in a virtual machine are not this computer's.
     cores: usize,
     /// The limits that the engine says its kernel enforces.
@@ -106,6 +108,7 @@ impl Engine {
             disk: info.docker_root_dir.as_ref().map(PathBuf::from).filter(|folder| folder.is_dir()),
             disk_reserve: options.disk_reserve,
             gpus: Gpus::detect(client.flavor, &info).await,
+            id_mapping: writable::IdMapping::of(&info),
             cores: info.ncpu.and_then(|count| count.try_into().ok()).unwrap_or(1),
             hard_limits: offered
                 .into_iter()

@@ -30,6 +30,12 @@ mod this {
         folder.to_string_lossy().into()
     }
 
+    /// The user and the group that own `folder`.
+    pub fn owner_of(folder: &Path) -> io::Result<(u32, u32)> {
+        use std::os::unix::fs::MetadataExt;
+        folder.metadata().map(|found| (found.uid(), found.gid()))
+    }
+
     /// Unix can hold any name.
     pub fn check_name(_: &[u8]) -> io::Result<()> {
         Ok(())
@@ -80,6 +86,10 @@ mod this {
     /// Engines know `C:\data`, but not the `\\?\C:\data` that resolving a path gives.
     pub fn for_engine(folder: &Path) -> String {
         folder.to_string_lossy().replacen(r"\\?\UNC", r"\", 1).replacen(r"\\?\", "", 1)
+    }
+
+    pub fn owner_of(_: &Path) -> io::Result<(u32, u32)> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     pub fn check_name(path: &[u8]) -> io::Result<()> {

@@ -47,6 +47,9 @@ const CAPABILITIES: [&str; 11] = [
     "SYS_CHROOT",
 ];
 
+/// With these, a job could leave more in a writable mount than plain files of the folder's owner.
+const OVER_OWNERS: [&str; 6] = ["CHOWN", "FSETID", "MKNOD", "SETFCAP", "SETGID", "SETUID"];
+
 /// All other capabilities that Podman knows on any kernel, and could be set to give by default.
 const BEYOND_THE_CONTAINER: &str = "AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND DAC_READ_SEARCH IPC_LOCK \
     IPC_OWNER LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BIND_SERVICE \
@@ -111,7 +114,9 @@ impl Engine {
 
     fn host_config(&self, job: &Job, process: &Process) -> io::Result<HostConfig> {
         let texts = |texts: &[&str]| Some(texts.iter().map(|text| text.to_string()).collect());
-        let profile = self.seccomp(job.lent)?;
+        let mut security = vec![format!("seccomp={}", self.seccomp(job)?)];
+        // A set-user-id program would make the job a second user.
+        security.extend(job.has_writable_mount().then(|| "no-new-privileges".into()));
         // Podman refuses a limit that it cannot enforce.
         let cap = |limit| self.hard_limits.contains(&limit).then(|| amount(&job.limits, limit));
         let gpus = self.gpus.filter(|_| !job.gpus.is_empty());
@@ -138,19 +143,19 @@ impl Engine {
             cap_drop: texts(&dropped),
             cap_add: texts(&added),
             group_add: Some(process.groups.iter().map(u32::to_string).collect()),
-            security_opt: texts(&[&format!("seccomp={profile}")]),
+            security_opt: Some(security),
             readonly_paths: texts(&READ_ONLY),
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             device_requests: gpus.map(|gpus| vec![gpus.request(&job.gpus)]),
             runtime: self.runtime.clone(),
-            mounts: Some(job.attached.iter().map(read_only).collect()),
+            mounts: Some(job.attached.iter().map(bind).collect()),
             ..Default::default()
         })
     }
 
     /// Docker takes a profile's text, and Podman the path of its file.
-    fn seccomp(&self, lent: bool) -> io::Result<String> {
-        let profile = seccomp::profile(lent);
+    fn seccomp(&self, job: &Job) -> io::Result<String> {
+        let profile = seccomp::profile(job.lent, job.has_writable_mount());
         if self.client.flavor == Flavor::Docker {
             return Ok(profile);
         }
@@ -174,16 +179,17 @@ fn capabilities(job: &Job) -> Vec<&'static str> {
         ("MKNOD", !job.lent),
     ];
     let further = further.into_iter().filter_map(|(name, is_given)| is_given.then_some(name));
-    CAPABILITIES.into_iter().chain(further).collect()
+    let is_withheld = |name: &&str| job.has_writable_mount() && OVER_OWNERS.contains(name);
+    CAPABILITIES.into_iter().chain(further).filter(|name| !is_withheld(name)).collect()
 }
 
 /// An engine would leave the mounts under the folder writable, so they are left out.
-fn read_only(folder: &Attached) -> Mount {
+fn bind(folder: &Attached) -> Mount {
     Mount {
         typ: Some(MountType::BIND),
         source: Some(os::for_engine(folder.source.as_ref())),
         target: Some(folder.path.clone()),
-        read_only: Some(true),
+        read_only: Some(!folder.is_writable_mount()),
         bind_options: Some(MountBindOptions { non_recursive: Some(true), ..Default::default() }),
         ..Default::default()
     }

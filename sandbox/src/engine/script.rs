@@ -11,7 +11,7 @@ use protocol::units::Bytes;
 use tokio::sync::oneshot;
 
 use crate::command::{CANNOT_ENTER, Command, Condition, Start};
-use crate::syscalls::{FOREIGN_PROGRAM, KILLED_BY_FILTER};
+use crate::syscalls::{FOREIGN_PROGRAM, KILLED_BY_FILTER, ONE_USER};
 
 /// Set by the engine or the shell, and not by the image or the job.
 const INHERITED: &str = "HOME HOSTNAME NVIDIA_VISIBLE_DEVICES OLDPWD PATH PWD SHLVL TERM _ container \
@@ -80,6 +80,7 @@ pub(super) fn text<'a>(
     env: impl Iterator<Item = (&'a str, &'a str)>,
     threads: &Threads,
     lent: bool,
+    lacks_users: bool,
 ) -> String {
     let (mut exports, mut words) = (String::new(), Vec::new());
     for (name, value) in env {
@@ -93,13 +94,14 @@ pub(super) fn text<'a>(
     let env = if words.is_empty() { String::new() } else { format!("env -- {}", words.join(" ")) };
     let (choice, threads) = (choice(command), limit_threads(threads));
     let lower_priority = if lent { LOWER_PRIORITY } else { "" };
+    let explain = if lacks_users { format!("[ $code = 0 ] || echo 'pitchin: {ONE_USER}' >&3\n") } else { String::new() };
     // The braces make the shell read it all before the job can change it. Its own standard error is
     // closed, or the shell would add "Killed" to the job's. A core file could reach the host's
     // crash handler, with the job's memory in it.
     format!(
         "{{\nexec 3>&2 2>/dev/null\nulimit -c 0\n{NOTE_TERMINATE}\n{OPEN_ROOT}\n{lower_priority}\n(\n{threads}\n{choice}\
          exec 2>&3 3>&-\nunset {INHERITED}\n{exports}{LOOKUP}\nexec {env} \"$@\"\n)\ncode=$?\n\
-         [ $code != {KILLED_BY_FILTER} ] || echo 'pitchin: {FOREIGN_PROGRAM}' >&3\n{AWAIT_CHILDREN}\n{EPILOGUE}\n}}\n"
+         [ $code != {KILLED_BY_FILTER} ] || echo 'pitchin: {FOREIGN_PROGRAM}' >&3\n{explain}{AWAIT_CHILDREN}\n{EPILOGUE}\n}}\n"
     )
 }
 
@@ -236,7 +238,7 @@ mod tests {
     fn script_for<'a>(argv: &[String], env: impl Iterator<Item = (&'a str, &'a str)>) -> String {
         let otherwise = Start { words: argv[..1].into(), workdir: "/".into() };
         let command = Command { choices: Vec::new(), otherwise, arguments: argv[1..].into() };
-        text(&command, env, &Threads::default(), false)
+        text(&command, env, &Threads::default(), false, false)
     }
 
     #[test]

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::syscalls;
+use crate::syscalls::{self, Bits};
 
 // Linux's numbers, whatever system the node runs on.
 const EPERM: u32 = 1;
@@ -42,7 +42,7 @@ const RESERVE_REQUESTS: (u64, std::ops::Range<u32>) = (0x5820, 5..16);
 ///
 /// It names no second architecture, so a 32-bit program is killed: for those, an engine would turn
 /// the rules on sockets into one that allows every family.
-pub(super) fn profile(lent: bool) -> String {
+pub(super) fn profile(lent: bool, has_writable_mount: bool) -> String {
     let name = |(call, _): syscalls::Call| call.trim_start_matches("SYS_");
     let when = |names: &[&str], args: Value| json!({ "names": names, "action": "SCMP_ACT_ALLOW", "args": args });
     let answer = |names: &[&str], errno: u32, args: Value| json!({ "names": names, "action": "SCMP_ACT_ERRNO", "errnoRet": errno, "args": args });
@@ -74,7 +74,18 @@ pub(super) fn profile(lent: bool) -> String {
     // A profile cannot say "all but these", so each rule allows the requests that differ in one bit.
     let (reserve, bits) = RESERVE_REQUESTS;
     rules.extend(bits.map(|bit| when(&["ioctl"], masked(1, 1 << bit, !reserve & 1 << bit))));
-    let special = [&forks[..], &sockets, &["fallocate", "ioctl"]].concat();
+    let mut special = [&forks[..], &sockets, &["fallocate", "ioctl"]].concat();
+    if has_writable_mount {
+        rules.extend([answer(&syscalls::CHOWN_CALLS, 0, json!([])), answer(&["openat2"], ENOSYS, json!([]))]);
+        special.extend(syscalls::CHOWN_CALLS.into_iter().chain(["openat2"]));
+        for call in syscalls::allowed().map(name) {
+            let Some(tests) = syscalls::makes_privileged_file(call) else { continue };
+            let lacks = |&(index, bits): &Bits| when(&[call], masked(index, bits.into(), 0));
+            rules.extend(tests.iter().map(lacks));
+            rules.extend(with_any_of_each(tests).into_iter().map(|it| answer(&[call], EPERM, it.into())));
+            special.push(call);
+        }
+    }
     let plain: Vec<_> = syscalls::allowed().map(name).filter(|it| !special.contains(it)).collect();
     rules.push(when(&plain, json!([])));
     let profile = json!({
@@ -84,4 +95,15 @@ pub(super) fn profile(lent: bool) -> String {
         "syscalls": rules,
     });
     profile.to_string()
+}
+
+/// Each way to have one bit of every test, as a rule's conditions. A rule cannot ask for any bit.
+fn with_any_of_each(tests: &[Bits]) -> Vec<Vec<Value>> {
+    let Some((&(index, bits), rest)) = tests.split_first() else { return vec![Vec::new()] };
+    let mut ways = Vec::new();
+    for bit in (0..32).map(|bit| 1_u32 << bit).filter(|bit| bits & bit != 0) {
+        let has = json!({ "index": index, "op": "SCMP_CMP_MASKED_EQ", "value": bit, "valueTwo": bit });
+        ways.extend(with_any_of_each(rest).into_iter().map(|way| [vec![has.clone()], way].concat()));
+    }
+    ways
 }

@@ -7,6 +7,7 @@ use bollard::query_parameters::KillContainerOptions;
 
 use super::container::Container;
 use super::script;
+use crate::Job;
 use crate::step::blocking;
 
 const SIGTERM: u32 = 15;
@@ -23,10 +24,12 @@ pub(super) async fn allow_grace(terminate: impl Future<Output = bool>, grace: Du
 }
 
 /// Returns whether the job may now be saving its work, and so should get its grace period.
-pub(super) async fn terminate(container: &Container<'_>, has_script: bool) -> bool {
+pub(super) async fn terminate(container: &Container<'_>, job: &Job, has_script: bool) -> bool {
     if has_script {
         // An engine signals only process 1, which is the script. Root reaches every user's processes.
-        return container.exec(script::TERMINATE, Some("0:0")).await.is_some();
+        // The shell is the image's, so beside a writable mount it runs as the job's only user.
+        let user = (!job.has_writable_mount()).then_some("0:0");
+        return container.exec(script::TERMINATE, user).await.is_some();
     }
     // The kernel drops a signal for which process 1 has no handler.
     let options = KillContainerOptions { signal: "SIGTERM".into() };

@@ -166,7 +166,7 @@ impl Attempt<'_> {
             return Ok((exit.await?, None));
         }
         if matches!(reason, Ending::Cancelled | Ending::Timeout) && !self.job.grace.is_zero() {
-            let terminate = stop::terminate(&self.container, ready.script.is_some());
+            let terminate = stop::terminate(&self.container, self.job, ready.script.is_some());
             tokio::select! {
                 biased;
                 () = self.control.kill.cancelled() => {}

@@ -254,10 +254,18 @@ pub(crate) fn restrict_mounts_at(
     path: &Path,
     attributes: u64,
 ) -> io::Result<()> {
+    change_mounts(folder, path, [attributes, 0, 0, 0])
+}
+
+/// Has the detached mounts of `tree` translate their files' owners by the maps of `namespace`.
+pub(crate) fn map_owners(tree: BorrowedFd, namespace: BorrowedFd) -> io::Result<()> {
+    change_mounts(tree, Path::new(""), [libc::MOUNT_ATTR_IDMAP, 0, 0, namespace.as_raw_fd() as u64])
+}
+
+/// `change` is a `struct mount_attr`: set, clear, propagation, user namespace.
+fn change_mounts(folder: BorrowedFd, path: &Path, change: [u64; 4]) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;
     let flags = libc::AT_RECURSIVE | libc::AT_EMPTY_PATH;
-    // `struct mount_attr`: set, clear, propagation, user namespace.
-    let change = [attributes, 0, 0, 0];
     let (call, size) = (libc::SYS_mount_setattr, size_of_val(&change));
     // SAFETY: the kernel only reads the string and `change`, which outlive the call.
     checked(unsafe { libc::syscall(call, folder.as_raw_fd(), path.as_ptr(), flags, &change, size) })

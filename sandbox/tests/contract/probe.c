@@ -8,6 +8,7 @@
 #include <linux/bpf.h>
 #include <linux/keyctl.h>
 #include <linux/netlink.h>
+#include <linux/openat2.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -19,6 +20,7 @@
 #include <sys/mount.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <time.h>
@@ -189,6 +191,25 @@ static int grant(const char *path) {
     return verdict("grant", setxattr(path, "security.capability", attribute, sizeof attribute, 0));
 }
 
+// Tries each way to leave a set-id file, a device node or a file capability in the working folder.
+static int plant(void) {
+    int file = open("plain", O_WRONLY | O_CREAT, 0755);
+    if (file < 0 || close(creat("moved", 0644))) return perror("plant"), 1;
+    verdict("chmod", chmod("plain", 04755));
+    verdict("fchmod", fchmod(file, 02755));
+    verdict("fchmodat", syscall(SYS_fchmodat, AT_FDCWD, "plain", 06755));
+    verdict("creat", creat("created", 04755));
+    verdict("open", open("opened", O_WRONLY | O_CREAT, 02755));
+    verdict("tmpfile", open(".", O_WRONLY | O_TMPFILE, 04755));
+    struct open_how how = {.flags = O_WRONLY | O_CREAT, .mode = 04755};
+    verdict("openat2", syscall(SYS_openat2, AT_FDCWD, "opened2", &how, sizeof how));
+    verdict("mknod", mknod("made", S_IFREG | 04755, 0));
+    verdict("device", mknod("null", S_IFCHR | 0666, 0x103));
+    verdict("whiteout", mknod("whiteout", S_IFCHR, 0));
+    verdict("rename", syscall(SYS_renameat2, AT_FDCWD, "moved", AT_FDCWD, "renamed", RENAME_WHITEOUT));
+    return grant("plain");
+}
+
 // Looks into the process `pid`, and leaves it as it was.
 static int inspect(int pid) {
     verdict("trace", ptrace(PTRACE_SEIZE, pid, 0, 0));
@@ -257,6 +278,7 @@ int main(int count, char **word) {
     if (count > 3 && !strcmp(word[1], "become")) return become(atoi(word[2]), word + 3);
     if (IS("regain", 0)) return verdict("regain", setuid(0));
     if (IS("grant", 1)) return grant(word[2]);
+    if (IS("plant", 0)) return plant();
     if (IS("inspect", 1)) return inspect(atoi(word[2]));
     if (IS("crowd", 1)) return crowd(atol(word[2]));
     if (IS("watchers-held", 0)) return watchers_held();

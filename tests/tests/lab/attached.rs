@@ -51,6 +51,51 @@ fn a_sweep_goes_to_the_mount_moves_none_of_it_and_cannot_write_or_leave_it() {
 }
 
 #[test]
+fn a_mount_is_written_only_where_its_owner_allows_it() {
+    let lab = Lab::new();
+    let (laptop, [desk]) = lab.laptop_with(["desk"]);
+    let nas = lab.user_node("nas");
+    laptop.pair(nas.start());
+    for worker in [&desk, &nas] {
+        worker.sh("mkdir -p data/sub").ok();
+        worker.set("mounts.data", "data");
+    }
+    let write = |options: &[&str]| {
+        let job = ["--mount", "data:/d:rw", "--", "sh", "-c", "echo line >> /d/log"];
+        laptop.run([&["run"], options, &job].concat())
+    };
+    let plan = |options: &[&str]| write(&[options, &["--dry-run", "--json"]].concat()).json();
+    eventually("both are seen to offer it", || {
+        plan(&[])["waiting"].to_string().matches("offers the mount data read-only").count() == 2
+    });
+    write(&[]).exits(125).says("config set writable_mounts data");
+
+    nas.run(["config", "set", "writable_mounts", "/data"]).exits(125).says("a mount's name");
+    nas.set("writable_mounts", "data");
+    eventually("the laptop hears of that", || plan(&[])["would_run_on"] == "nas");
+    write(&[]).ok();
+    write(&[]).ok();
+    assert_eq!(nas.sh("cat data/log; rm data/log").ok().text(), "line\nline");
+    assert_eq!(desk.attempts_taken(), 0);
+    write(&["--deterministic"]).exits(2).says("a deterministic job cannot have a mount");
+    write(&["--isolation", "vm"]).exits(2).says("virtual machine");
+    let unasked = ["run", "--on", "nas", "--mount", "data:/d", "--", "touch", "/d/new"];
+    laptop.run(unasked).exits(1).says("Read-only file system");
+
+    // A job could replace `sub` with a link to any folder of the worker.
+    let inner = ["config", "set", "mounts.inner", "data/sub"];
+    nas.run(inner).exits(125).says("leads through the writable mount data");
+    desk.run(inner).ok();
+    desk.run(["config", "set", "writable_mounts", "data"]).exits(125).says("mounts.inner");
+
+    let task = "command = 'echo {word} > /d/word'\nmounts.data = '/d:rw'\n[inputs.word]";
+    laptop.write(laptop.home().join("tasks/note.toml"), task);
+    laptop.write("words", "hello");
+    laptop.run(["batch", "--task", "note", "--lines", "words"]).ok();
+    assert_eq!(nas.read("data/word"), "hello\n");
+}
+
+#[test]
 fn a_second_build_sends_one_file_and_compiles_what_depends_on_it_where_its_cache_is() {
     let lab = Lab::new();
     let (laptop, workers) = lab.laptop_with(["desk", "nas"]);

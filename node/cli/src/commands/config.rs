@@ -6,6 +6,7 @@ use content::attached::mounts;
 use protocol::hint::Advice;
 use protocol::text::printable;
 use serde_json::{Value, json};
+use store::home::Home;
 use store::settings;
 use store::settings::{KEYS, Key, KeyError, MOUNTS, Settings};
 
@@ -69,9 +70,7 @@ impl Config {
                 let refuse = |why| KeyError::Mount(printable(name), why);
                 let folder =
                     std::path::absolute(value).map_err(|error| refuse(error.to_string()))?;
-                mounts::resolve(&folder, home).map_err(|why| {
-                    api::Error::from(refuse(why.to_string())).with_hint(why.hint())
-                })?;
+                check_mounts(home, |it| drop(it.mounts.insert(name.into(), folder.clone())))?;
                 let folder =
                     folder.to_str().ok_or_else(|| refuse("the path is not UTF-8".into()))?;
                 settings::set_mount(home, name, folder)?;
@@ -89,6 +88,9 @@ impl Config {
                     settings::unset(home, key.name)?;
                 } else {
                     key.put(&mut new, &value)?;
+                    if key.name == "writable_mounts" {
+                        check_mounts(home, |it| it.writable_mounts.clone_from(&new.writable_mounts))?;
+                    }
                     settings::set(home, key, &value)?;
                 }
                 changed(cx, key, &new).await
@@ -111,6 +113,22 @@ impl Config {
     }
 }
 
+/// Fails if `change` would make a mount unusable, or would add one that is.
+fn check_mounts(home: &Home, change: impl FnOnce(&mut Settings)) -> Result<(), api::Error> {
+    let old = Settings::load(home).unwrap_or_default();
+    let mut new = old.clone();
+    change(&mut new);
+    for (name, folder) in &new.mounts {
+        let is_old_problem =
+            old.mounts.get(name) == Some(folder) && mounts::resolve(name, &old, home).is_err();
+        if !is_old_problem && let Err(why) = mounts::resolve(name, &new, home) {
+            let refusal = KeyError::Mount(printable(name), why.to_string());
+            return Err(api::Error::from(refusal).with_hint(why.hint()));
+        }
+    }
+    Ok(())
+}
+
 fn list(cx: &Context) -> Outcome {
     let home = cx.home()?;
     let settings = Settings::load(home)?;
@@ -123,7 +141,7 @@ fn list(cx: &Context) -> Outcome {
     }
     for (name, folder) in &settings.mounts {
         let (key, about) =
-            (format!("{MOUNTS}{name}"), "A folder that own jobs may read with --mount");
+            (format!("{MOUNTS}{name}"), "A folder that own jobs may use with --mount");
         table.row([&key, &*folder.to_string_lossy(), about]);
         rows.push(json!({ "key": key, "value": folder, "about": about }));
     }

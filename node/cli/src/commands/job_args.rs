@@ -91,8 +91,8 @@ pub struct JobArgs {
     /// Let the job use the worker's network
     #[arg(long, help_heading = LIMITS)]
     network: bool,
-    /// Run on a computer that has the setting mounts.NAME, with that folder read-only at DEST; repeatable
-    #[arg(long, value_name = "NAME:DEST")]
+    /// Run on a computer that has the setting mounts.NAME, with that folder at DEST. It is read-only, unless you add :rw and the computer lists NAME in writable_mounts; repeatable
+    #[arg(long, value_name = "NAME:DEST[:rw]")]
     mount: Vec<Attachment>,
     /// Keep the folder at PATH on the worker, for the next job that names it; repeatable
     #[arg(long, value_name = "NAME:PATH")]

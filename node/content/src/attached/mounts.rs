@@ -11,9 +11,11 @@ use protocol::batch::MAX_ITEMS;
 use protocol::files::TreePath;
 use protocol::job::MountError;
 use store::home::Home;
+use store::settings::Settings;
 
-/// `folder` as it really is, if jobs may be shown it. The error says why not.
-pub fn resolve(folder: &Path, home: &Home) -> Result<PathBuf, MountError> {
+/// The real folder of the mount `name`, if jobs may be shown it. The error says why not.
+pub fn resolve(name: &str, settings: &Settings, home: &Home) -> Result<PathBuf, MountError> {
+    let folder = settings.mounts.get(name).ok_or(MountError::NotOffered)?;
     let path = format!("{folder:?}");
     let real = fs::canonicalize(folder)
         .map_err(|error| MountError::Unopenable { path: path.clone(), cause: error.to_string() })?;
@@ -23,7 +25,25 @@ pub fn resolve(folder: &Path, home: &Home) -> Result<PathBuf, MountError> {
     if real.starts_with(home.path()) || home.path().starts_with(&real) {
         return Err(MountError::OverlapsHome { path });
     }
+    for writable in &settings.writable_mounts {
+        let other = settings.mounts.get(writable).and_then(|it| fs::canonicalize(it).ok());
+        if other.is_some_and(|other| leads_through(folder, &other)) {
+            return Err(MountError::InsideWritable { path, writable: writable.clone() });
+        }
+    }
     Ok(real)
+}
+
+/// Whether following `path`, links included, looks up any name inside the real `folder`.
+fn leads_through(path: &Path, folder: &Path) -> bool {
+    // From the top down, so that no link inside `folder` is ever followed.
+    Vec::from_iter(path.ancestors()).into_iter().rev().any(|step| {
+        let Some(parent) = step.parent().and_then(|it| fs::canonicalize(it).ok()) else {
+            return false;
+        };
+        let link = step.file_name().and_then(|name| fs::read_link(parent.join(name)).ok());
+        parent.starts_with(folder) || link.is_some_and(|to| leads_through(&parent.join(to), folder))
+    })
 }
 
 /// The paths in `folder` that match `pattern`, in order.
@@ -127,5 +147,28 @@ impl Search {
         }
         self.found.push(names.join("/"));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_path_leads_through_a_folder_by_any_link_on_its_way() {
+        let top = tempfile::tempdir().unwrap();
+        let top = top.path().canonicalize().unwrap();
+        for folder in ["data/sub", "beside"] {
+            fs::create_dir_all(top.join(folder)).unwrap();
+        }
+        for (link, target) in [("data/out", "../beside"), ("in", "data/out"), ("alias", "data")] {
+            symlink(target, top.join(link)).unwrap();
+        }
+        let leads = |path| leads_through(&top.join(path), &top.join("data"));
+        assert_eq!(["data/sub", "data/out", "in", "in/", "alias/sub"].map(leads), [true; 5]);
+        assert_eq!(["", "data", "data/", "alias", "beside"].map(leads), [false; 5]);
     }
 }

@@ -70,7 +70,8 @@ impl Hardware {
         let abilities = deps.sandbox.abilities().borrow().clone();
         let settings = deps.settings.read();
         let (stated, mounts) = (settings.capacity, settings.mounts.keys().cloned().collect());
-        let folders = Folders { mounts, caches: deps.caches.names() };
+        let writable_mounts = settings.writable_mounts.clone();
+        let folders = Folders { mounts, writable_mounts, caches: deps.caches.names() };
         let capacity = Resources {
             cpus: stated.cpus.unwrap_or(self.cpus),
             memory: stated.memory.unwrap_or(self.memory),

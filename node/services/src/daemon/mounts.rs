@@ -44,13 +44,10 @@ impl Daemon {
         pattern: String,
         mut stream: Stream,
     ) -> io::Result<()> {
-        let (home, folder) = (
-            self.context.deps.home.clone(),
-            self.context.deps.settings.read().mounts.get(&name).cloned(),
-        );
+        let (home, settings) =
+            (self.context.deps.home.clone(), self.context.deps.settings.read().clone());
         let searching = blocking::run(move || {
-            let folder = folder.ok_or(MountError::NotOffered)?;
-            mounts::matches(&mounts::resolve(&folder, &home)?, &pattern)
+            mounts::matches(&mounts::resolve(&name, &settings, &home)?, &pattern)
         });
         let last = match searching.await {
             Ok(paths) => {

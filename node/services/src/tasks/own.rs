@@ -220,11 +220,7 @@ impl Own {
 
 /// From each name and its place.
 fn attachments(stated: &BTreeMap<String, String>) -> Vec<Attachment> {
-    let attachment = |(name, path): (&String, &String)| Attachment {
-        name: name.clone(),
-        path: Attachment::locate(path),
-    };
-    stated.iter().map(attachment).collect()
+    stated.iter().map(|(name, place)| Attachment::at(name, place)).collect()
 }
 
 impl File {

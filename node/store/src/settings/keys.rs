@@ -6,7 +6,7 @@ use sandbox::{BackendChoice, VmChoice};
 use serde_json::{Value, json};
 
 use super::values::*;
-use super::{KeyError, Settings};
+use super::{KeyError, MAX_MOUNTS, Settings};
 
 /// One setting.
 #[derive(Debug)]
@@ -298,6 +298,13 @@ pub const KEYS: &[Key] = &[
             list(text, MOST_EXCEPTIONS, parsed).map(|exceptions| to.web.allow = exceptions)
         },
         show: |from| from.web.allow.iter().map(ToString::to_string).collect(),
+    },
+    Key {
+        name: "writable_mounts",
+        about: "The names of the mounts that your jobs may also write to",
+        live: true,
+        read: |to, text| list(text, MAX_MOUNTS, mount_name).map(|all| to.writable_mounts = all),
+        show: |from| json!(from.writable_mounts),
     },
 ];
 

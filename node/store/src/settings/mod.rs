@@ -9,7 +9,7 @@ mod keys;
 mod tests;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -56,6 +56,8 @@ pub struct Settings {
     pub daily_credits: Credits,
     /// `mounts.*`: each name, and its folder.
     pub mounts: BTreeMap<String, PathBuf>,
+    /// The names of the mounts that own jobs may also write to.
+    pub writable_mounts: BTreeSet<String>,
     /// `network.*`.
     pub network: Network,
     /// `sandbox.*`.
@@ -169,6 +171,7 @@ impl Default for Settings {
             jobs: Jobs::default(),
             history_jobs: 10_000,
             mounts: BTreeMap::new(),
+            writable_mounts: BTreeSet::new(),
             lend: Rules::default(),
             daily_credits: Credits::whole(300),
             network: Network {

@@ -126,6 +126,7 @@ fn every_key_reads_back_what_was_set() {
         "0",
         "on",
         "[::1]:80, 10.0.0.0/8, nas",
+        "scans, results",
     ];
     assert_eq!(typed.len(), KEYS.len());
     let (_scratch, home) = home_with("");

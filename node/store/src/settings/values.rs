@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use protocol::community::MAX_LINE;
 use protocol::credits::Credits;
+use protocol::job::check_folder_name;
 use protocol::keyring::Name;
 use protocol::text::steers;
 use protocol::units::{Bytes, Cpus};
@@ -50,6 +51,11 @@ fn not(text: &str, expected: impl Into<String>) -> BadValue {
 pub fn name(text: &str) -> Result<String, BadValue> {
     let name = Name::try_from(text.to_owned());
     name.map(|name| name.to_string()).map_err(|error| not(text, format!("a name: {error}")))
+}
+
+pub fn mount_name(text: &str) -> Result<String, BadValue> {
+    let checked = check_folder_name(text).map(|()| text.into());
+    checked.map_err(|_| not(text, "a mount's name; write the NAME of a setting mounts.NAME"))
 }
 
 pub fn engine(text: &str) -> Result<String, BadValue> {

@@ -12,14 +12,16 @@ use rustix::mount::{MoveMountFlags, OpenTreeFlags};
 
 use super::mounts::{PLAIN, READ_ONLY};
 use super::paths;
-use crate::Attached;
 use crate::linux::sys;
+use crate::linux::users::namespace;
 use crate::step::Step;
+use crate::{Attached, ids};
 
 /// A copy of a mount and those under it, which has no mount point yet.
 pub(super) struct DetachedMount<'a> {
     tree: OwnedFd,
     path: &'a Path,
+    is_writable_mount: bool,
 }
 
 impl<'a> DetachedMount<'a> {
@@ -32,17 +34,25 @@ impl<'a> DetachedMount<'a> {
             .step(format!("open the source of {}", path.display()))?;
         // This cannot wait: an image's link to `/proc/self/fd` reaches the copy even now.
         sys::restrict_mounts_at(tree.as_fd(), Path::new(""), attributes)?;
-        Ok(Self { tree, path })
+        Ok(Self { tree, path, is_writable_mount: false })
     }
 
     pub fn of_folder(folder: &'a Attached) -> io::Result<Self> {
         let attributes = if folder.writable { PLAIN } else { READ_ONLY };
-        Self::new(Path::new(&folder.source), Path::new(&folder.path), attributes)
+        let mount = Self::new(Path::new(&folder.source), Path::new(&folder.path), attributes)?;
+        Ok(Self { is_writable_mount: folder.is_writable_mount(), ..mount })
     }
 
     /// Whatever has to be made for the mount point goes to `borrowed`, if the job runs as that.
     pub fn attach(self, borrowed: Option<(u32, u32)>) -> io::Result<()> {
-        let Self { tree, path } = self;
+        let Self { tree, path, is_writable_mount } = self;
+        if let Some(user) = borrowed.filter(|_| is_writable_mount) {
+            write_as_owner(&tree, user).step(format!(
+                "write to {} as the folder's owner (a node that runs as root needs id-mapped \
+                 mounts for that, which NFS and overlays lack; run the node as that owner)",
+                path.display()
+            ))?;
+        }
         let mount = || {
             let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
             paths::make(path, is_folder, borrowed)?;
@@ -57,4 +67,13 @@ impl<'a> DetachedMount<'a> {
         };
         mount().step(format!("mount {}", path.display()))
     }
+}
+
+/// Makes the job's user and group on the host stand for those that own the folder `tree`. The job
+/// then has that owner's rights there and nowhere else, and what it makes belongs to that owner.
+fn write_as_owner(tree: &OwnedFd, (uid, gid): (u32, u32)) -> io::Result<()> {
+    let folder = rustix::fs::fstat(tree)?;
+    let users = ids::swapping(&fs::read_to_string("/proc/self/uid_map")?, [folder.st_uid, uid]);
+    let groups = ids::swapping(&fs::read_to_string("/proc/self/gid_map")?, [folder.st_gid, gid]);
+    sys::map_owners(tree.as_fd(), namespace::with_maps(&[users, groups])?.as_fd())
 }

@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::{Users, seccomp};
 use crate::linux::supervisor::Plan;
-use crate::syscalls::{FOREIGN_PROGRAM, KILLED_BY_FILTER};
+use crate::syscalls::{FOREIGN_PROGRAM, KILLED_BY_FILTER, ONE_USER};
 
 /// What the filter has seen a job ask for in vain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +46,9 @@ fn cause(plan: &Plan, refusal: Refusal) -> Option<String> {
         (Refusal::DeviceNode, _) => "the job tried to make a device node, which the sandbox \
             refuses; use those in /dev, or fakeroot to put one in an archive"
             .into(),
+        (Refusal::OtherUser, _) if plan.container.has_writable_mount() => {
+            format!("{ONE_USER}; start it as the user that it needs")
+        }
         (Refusal::OtherUser, Users::NoRange(why)) => {
             let fact =
                 "a job on this computer has only one user, so a program that changes user fails";

@@ -77,8 +77,8 @@ impl Prepared {
             files::take_back(folder, ids, table.map(|_| &mut owners))?;
             table.map_or(Ok(()), |table| owners.save(table))
         };
-        let writable = container.attached.iter().filter(|folder| folder.writable);
-        let attached = writable.map(|it| (it.source.as_ref(), it.owners.as_ref().map(Path::new)));
+        let caches = container.attached.iter().filter(|folder| folder.is_cache());
+        let attached = caches.map(|it| (it.source.as_ref(), it.owners.as_ref().map(Path::new)));
         let layer = (container.purpose == Purpose::Setup)
             .then(|| (Path::new("scratch/upper"), Some(Path::new(LAYER_OWNERS))));
         let all = attached.chain(layer).chain([(Path::new("work"), None)]);

@@ -77,7 +77,7 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // With other users to become, set-user-id programs must work. The two steps below then need a
     // capability in place of this flag, so the capabilities go last.
-    if container.ids().is_none() {
+    if container.ids().is_none() || container.has_writable_mount() {
         rustix::thread::set_no_new_privs(true)?;
     }
     confine().step("enter a Landlock domain")?;

@@ -129,6 +129,11 @@ impl Container {
         if let Users::Range(ids) = &self.users { Some(ids) } else { None }
     }
 
+    /// If so, the job stays the user that it starts as, though its files may have many owners.
+    fn has_writable_mount(&self) -> bool {
+        self.attached.iter().any(Attached::is_writable_mount)
+    }
+
     /// Who on the host gets the folders and files that pitchin adds to the job's root, unless they
     /// stay the node's.
     fn system_owner(&self) -> Option<(u32, u32)> {

@@ -60,6 +60,7 @@ struct Policy {
     has_listener: bool,
     /// Whether it wants to know of a try to become another user.
     watches_users: bool,
+    has_writable_mount: bool,
 }
 
 /// Puts this process under the filter, and gives the listener on which `fallocate` asks first:
@@ -72,7 +73,8 @@ pub(super) fn install(container: &Container, lent: bool) -> io::Result<Option<Ow
         purpose: container.purpose,
         lent,
         has_listener: !lent,
-        watches_users: matches!(container.users, Users::NoRange(_)),
+        watches_users: matches!(container.users, Users::NoRange(_)) || container.has_writable_mount(),
+        has_writable_mount: container.has_writable_mount(),
     };
     let install = |policy: Policy| sys::install_filter(&policy.program(), policy.has_listener);
     match install(policy) {
@@ -173,6 +175,11 @@ impl Policy {
         let choose = |index, test, k, passed, failed| {
             vec![load(argument(index)), jump(test, k, 0, 1), give(passed), give(failed)]
         };
+        if self.has_writable_mount
+            && let Some(rule) = guard_files(name)
+        {
+            return Some(rule);
+        }
         Some(match name {
             "clone" | "unshare" => choose(0, BPF_JSET, syscalls::NAMESPACES, FORBID, ALLOW),
             // A limit could kill init, and the job's end would pass for this computer's fault.
@@ -203,7 +210,7 @@ impl Policy {
             }
             "chown" | "fchown" | "lchown" => self.on_chown(1)?,
             "fchownat" => self.on_chown(2)?,
-            _ if self.ids.is_none() => self.on_change_of_user(name)?,
+            _ if self.ids.is_none() || self.has_writable_mount => self.on_change_of_user(name)?,
             _ => return None,
         })
     }
@@ -248,6 +255,20 @@ impl Policy {
         let otherwise = give(if arguments == 0 { ASK } else { ALLOW });
         (self.watches_users && self.has_listener).then(|| checks.chain([otherwise]).collect())
     }
+}
+
+/// The rule for the call `name` that keeps a writable mount free of privileged files and new owners.
+fn guard_files(name: &str) -> Option<Vec<sock_filter>> {
+    if syscalls::CHOWN_CALLS.contains(&name) {
+        return Some(vec![give(PRETEND)]);
+    }
+    if name == "openat2" {
+        return Some(vec![give(ABSENT)]);
+    }
+    let tests = syscalls::makes_privileged_file(name)?.iter().flat_map(|&(index, bits)| {
+        [load(argument(index)), jump(BPF_JSET, bits, 1, 0), give(ALLOW)]
+    });
+    Some(tests.chain([give(FORBID)]).collect())
 }
 
 /// Gives `action` unless the argument at `index` is `own`, is below `count`, or means "no change".
@@ -327,6 +348,7 @@ mod tests {
         lent: false,
         has_listener: true,
         watches_users: true,
+        has_writable_mount: false,
     };
 
     fn with_range() -> Policy {
@@ -433,6 +455,18 @@ mod tests {
         assert_eq!([chown(65_536, 0), chown(0, 70_000)], [PRETEND; 2]);
         let set = |ids| verdict(SINGLE_ROOT, libc::SYS_setresuid, ids);
         assert_eq!([set([-1, 0, 0]), set([-1, -1, 70])], [ALLOW, ASK]);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    fn a_32_bit_call_makes_no_set_id_file_in_a_writable_mount() {
+        let program = Policy { has_writable_mount: true, ..with_range() }.program();
+        let narrow = |call, arguments| run(&program, x86::ARCHITECTURE, call, arguments);
+        let (open, chmod, chown, openat2) = (5, 15, 212, 437);
+        assert_eq!([0o755, 0o2755].map(|mode| narrow(chmod, [0, mode, 0, 0])), [ALLOW, FORBID]);
+        let opened = [libc::O_RDWR, libc::O_CREAT].map(|flags| narrow(open, [0, flags, 0o4755, 0]));
+        assert_eq!(opened, [ALLOW, FORBID]);
+        assert_eq!([chown, openat2].map(|call| narrow(call, HARMLESS)), [PRETEND, ABSENT]);
     }
 
     #[cfg(target_arch = "x86_64")]

@@ -38,6 +38,14 @@ const DOCKERS_CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
 const LONE_ROOTS_CAPABILITIES: CapabilitySet =
     CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::SYS_CHROOT);
 
+/// With these, a job could leave more in a writable mount than plain files of the folder's owner.
+const OVER_OWNERS: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::MKNOD)
+    .union(CapabilitySet::SETFCAP)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID);
+
 /// Stops being the host's root, but keeps root's capabilities for now: with them, a user namespace
 /// can be made even where ordinary users may not make one.
 pub(super) fn leave_root(user: (u32, u32)) -> io::Result<()> {
@@ -72,7 +80,7 @@ pub(super) fn enter_enclosure(ids: &IdMap) -> io::Result<()> {
 pub(super) fn enter_with_range(container: &Container, ids: &IdMap) -> io::Result<()> {
     namespace::join(namespace::with_maps(&ids.job_maps())?.as_fd())?;
     // The groups of the node's user may be what lets a job read a mount, or open a GPU.
-    let has_mount = container.attached.iter().any(|it| it.owners.is_none());
+    let has_mount = container.attached.iter().any(|it| !it.is_cache());
     if container.borrowed.is_none() && (has_mount || gpus::are_restricted(&container.gpus)) {
         return Ok(());
     }
@@ -111,6 +119,8 @@ pub(super) fn drop_capabilities(container: &Container) -> io::Result<()> {
         (None, 0) => (LONE_ROOTS_CAPABILITIES, LONE_ROOTS_CAPABILITIES),
         (None, _) => (CapabilitySet::empty(), CapabilitySet::empty()),
     };
+    let withheld = if container.has_writable_mount() { OVER_OWNERS } else { CapabilitySet::empty() };
+    let (most, held) = (most - withheld, held - withheld);
     let each = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
     let unwanted = each.filter(|it| !most.contains(*it));
     match unwanted.map(rustix::thread::remove_capability_from_bounding_set).find(Result::is_err) {

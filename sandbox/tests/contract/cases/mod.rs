@@ -12,6 +12,7 @@ mod stops;
 mod totals;
 mod users;
 mod walls;
+mod writable;
 
 use std::process::Command;
 
@@ -71,6 +72,10 @@ pub const ALL: &[Case] = cases![
     users::what_a_crash_leaves_of_other_users_can_be_removed if has_builtin_users,
     users::a_range_can_appear_change_and_go if has_subordinate_ids,
     users::a_job_that_fails_for_lack_of_users_is_told_why if has_one_user,
+    writable::what_a_job_writes_in_a_mount_is_the_folders_owners if is_container,
+    writable::a_job_leaves_no_privileged_file_or_new_owner_in_a_mount if is_container,
+    writable::the_sandbox_itself_changes_nothing_in_a_mount if is_container,
+    writable::an_engine_refuses_what_it_could_not_do_safely if is_engine,
     limits::a_fork_bomb_is_held if always,
     limits::a_memory_hog_is_stopped if always,
     limits::the_cpu_cap_holds_or_is_disclaimed if always,

@@ -37,17 +37,20 @@ impl Attempt {
         };
         blocking::run(move || {
             let (mut folders, mut leases) = (Vec::new(), Vec::new());
+            let settings = deps.settings.read().clone();
             for mount in mounts {
-                let offered = deps.settings.read().mounts.get(&mount.name).cloned();
-                let source = offered
-                    .ok_or(MountError::NotOffered)
-                    .and_then(|it| mounts::resolve(&it, &deps.home));
+                // The owner may have changed the setting since the job was admitted.
+                let source = if mount.writable && !settings.writable_mounts.contains(&mount.name) {
+                    Err(MountError::NotWritable)
+                } else {
+                    mounts::resolve(&mount.name, &settings, &deps.home)
+                };
                 let source =
                     source.map_err(|why| Ending::Fault(format!("mounts.{}: {why}", mount.name)))?;
                 folders.push(Attached {
                     source: source.into(),
                     path: mount.path,
-                    writable: false,
+                    writable: mount.writable,
                     owners: None,
                 });
             }

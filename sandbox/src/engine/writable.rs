@@ -1,0 +1,133 @@
+//! Prepares a job that has a writable mount.
+//!
+//! An engine cannot translate a folder's owners, so the job runs as the folder's owner. The engine
+//! also works on the container's files as root, with the folder mounted, and must be kept out of it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use bollard::models::SystemInfo;
+use protocol::job::{Ending, Launch};
+
+use super::attempt::Attempt;
+use super::container::Found;
+use super::{Engine, os};
+use crate::command::WORK;
+use crate::process::Process;
+use crate::{Attached, Job};
+
+/// How the users of an engine's containers appear in this computer's folders.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum IdMapping {
+    /// As the same numbers.
+    Identity,
+    /// Root is the user who runs the engine, and the others are strangers.
+    Rootless,
+    /// All as strangers.
+    Remapped,
+    /// All as the user who shares folders with the engine's virtual machine.
+    FileSharing,
+}
+
+impl IdMapping {
+    pub fn of(info: &SystemInfo) -> Self {
+        let has = |name| info.security_options.iter().flatten().any(|it| it.contains(name));
+        if !cfg!(target_os = "linux") {
+            Self::FileSharing
+        } else if has("name=rootless") || info.operating_system.as_deref() == Some("Docker Desktop")
+        {
+            Self::Rootless
+        } else if has("name=userns") {
+            Self::Remapped
+        } else {
+            Self::Identity
+        }
+    }
+}
+
+impl Engine {
+    /// What `describe` makes of `job`, run as the user whose files its mounts' owner can use.
+    pub(super) fn process_for_mounts(
+        &self,
+        job: &Job,
+        describe: impl Fn(&Job) -> Result<Process, Ending>,
+    ) -> Result<Process, Ending> {
+        let process = describe(job)?;
+        let (uid, gid) = match self.id_mapping {
+            _ if !job.has_writable_mount() => return Ok(process),
+            IdMapping::FileSharing => return Ok(process),
+            IdMapping::Identity => owner_of_mounts(job)?,
+            IdMapping::Rootless => (0, 0),
+            IdMapping::Remapped => {
+                let why = "the container engine remaps users, so the owner of a writable mount \
+                           could not use a job's files";
+                return Err(Ending::Fault(why.into()));
+            }
+        };
+        if (process.uid, process.gid) == (uid, gid) {
+            return Ok(process);
+        }
+        if job.launch.user.is_some() && process.uid != uid {
+            return Err(Ending::Input(format!(
+                "under Docker and Podman, a job with a writable mount runs as the folder's owner, \
+                 who is user {uid}; name that user, or none"
+            )));
+        }
+        let launch = Launch { user: Some(format!("{uid}:{gid}")), ..job.launch.clone() };
+        describe(&Job { launch, ..job.clone() })
+    }
+}
+
+fn writable_mounts(job: &Job) -> impl Iterator<Item = &Attached> {
+    job.attached.iter().filter(|folder| folder.is_writable_mount())
+}
+
+/// The user who owns them all, and a group of theirs.
+fn owner_of_mounts(job: &Job) -> Result<(u32, u32), Ending> {
+    let owners = writable_mounts(job).map(|mount| os::owner_of(mount.source.as_ref()));
+    let owners = owners.collect::<io::Result<BTreeSet<_>>>();
+    let owners = owners.map_err(|why| Ending::Fault(format!("cannot open a mount: {why}")))?;
+    let common = owners.first().filter(|(uid, _)| owners.iter().all(|other| other.0 == *uid));
+    common.copied().ok_or_else(|| {
+        let why = "under Docker and Podman, all of a job's writable mounts must have one owner";
+        Ending::Input(why.into())
+    })
+}
+
+impl Attempt<'_> {
+    /// Fails if giving the container its files, or starting `process`, could change a mounted folder.
+    pub(super) async fn check_writable_mounts(&self, process: &Process) -> Result<(), Ending> {
+        for mount in writable_mounts(self.job) {
+            let refuse = |why: String| {
+                let path = &mount.path;
+                Err(Ending::Input(format!(
+                    "under Docker and Podman, no writable mount can be at {path:?}, because {why}"
+                )))
+            };
+            let place = Path::new(&mount.path);
+            let above = place.ancestors().skip(1).flat_map(|it| it.strip_prefix(WORK));
+            // The engine would replace the folder above the mount with it, and delete all below.
+            let is_no_folder = |input: &&Path| {
+                self.job.work().join(input).symlink_metadata().is_ok_and(|it| !it.is_dir())
+            };
+            if let Some(input) = Vec::from_iter(above).into_iter().find(is_no_folder) {
+                return refuse(format!("the input {input:?} is not a folder"));
+            }
+            let workdir = Path::new(&process.command.otherwise.workdir);
+            if let Ok(inside) = workdir.strip_prefix(place)
+                && !Path::new(&mount.source).join(inside).is_dir()
+            {
+                return refuse(format!("it does not hold the working folder {workdir:?}"));
+            }
+            // Files are also delivered to `/etc`.
+            let steps = place.ancestors().filter(|it| it.parent().is_some()).flat_map(Path::to_str);
+            for step in Vec::from_iter(steps.chain(["/etc"])) {
+                if let Some(Found::Link(_)) = self.container.stat(step).await? {
+                    return refuse(format!("{step:?} is a link in the image"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
