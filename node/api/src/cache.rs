@@ -1,4 +1,4 @@
-//! The calls about what jobs have left on this computer for later ones.
+//! The calls about what jobs have left on a computer for later ones.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,15 +10,20 @@ calls! {
     Remove = "cache.remove" => Removed;
 }
 
-/// All that is kept here.
+/// All that is kept.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct List;
+pub struct List {
+    /// The own computer to ask. Unstated: this one.
+    pub on: Option<String>,
+}
 
 /// Deletes what is kept. A job that is using a kept input goes on; a cache that is in use stays.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Remove {
     /// As [`List`] gives it. `None` is everything.
     pub name: Option<String>,
+    /// The own computer to ask. Unstated: this one.
+    pub on: Option<String>,
 }
 
 /// The reply to [`List`].

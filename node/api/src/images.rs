@@ -14,6 +14,7 @@ calls! {
     PullImage = "image.pull" => ImageRecord;
     ListImages = "image.list" => ImageList;
     RemoveImage = "image.remove" => Removed;
+    PruneImages = "image.prune" => Pruned;
 }
 
 /// Adds the image in a file. It stays until it is removed.
@@ -43,6 +44,19 @@ pub struct ListImages;
 pub struct RemoveImage {
     /// A name, or the start of an id, which stands for all names of that image.
     pub image: String,
+}
+
+/// Deletes all that can be had again and that no unfinished job needs. Imported images stay.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PruneImages;
+
+/// The reply to [`PruneImages`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pruned {
+    /// The images that went.
+    pub deleted: Vec<Sha256>,
+    /// About how much disk space that freed, with unpacked copies and unfinished downloads.
+    pub freed_bytes: u64,
 }
 
 /// The reply to [`ListImages`].

@@ -53,7 +53,7 @@ impl CacheService {
             })?;
             if let (Some(name), None, Bytes::ZERO) = (call.name, folders, inputs) {
                 return Err(ErrorKind::NotFound
-                    .because(format_args!("nothing called {name:?} is kept on this computer"))
+                    .because(format_args!("no kept input or cache is called {name:?}"))
                     .with_hint(hint![Action::ListCaches, " lists what is kept"]));
             }
             Ok(Removed { freed_bytes: (folders.unwrap_or_default() + inputs).0 })

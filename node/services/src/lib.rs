@@ -12,6 +12,7 @@ mod doctor;
 mod files;
 mod handovers;
 mod health;
+mod here;
 mod history;
 mod housekeeping;
 mod images;

@@ -171,6 +171,7 @@ fn variants() {
         Ending::Evicted,
         Ending::DiskFull,
         Ending::Interrupted,
+        Ending::CancelledByOwner,
     ];
     let enums = [
         values(&endings),

@@ -104,7 +104,11 @@ pub fn profile() -> Profile {
         builtin_gpus: false,
         single_user: None,
     };
-    let folders = Folders { mounts: ["data".into()].into(), caches: ["app".into()].into(), ..Folders::default() };
+    let folders = Folders {
+        mounts: ["data".into()].into(),
+        caches: ["app".into()].into(),
+        ..Folders::default()
+    };
     Profile {
         abilities,
         capacity: RESOURCES,

@@ -173,6 +173,8 @@ pub enum Ending {
     DiskFull,
     /// Its worker was shut down, and it had saved outputs by the end of its grace period.
     Interrupted,
+    /// The worker's owner cancelled it there.
+    CancelledByOwner,
 }
 
 /// The sizes of an attempt's two logs.

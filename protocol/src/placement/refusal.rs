@@ -31,6 +31,8 @@ pub enum Refusal {
     WrongTerms,
     #[error("does not lend to this account")]
     NotLending,
+    #[error("its owner cancelled this job there")]
+    CancelledByOwner,
     #[error("does not know this computer as a member's")]
     NotAMember,
     #[error("does not work for this computer, which has signed tallies that contradict each other")]

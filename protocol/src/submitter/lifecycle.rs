@@ -216,6 +216,15 @@ impl Lifecycle {
             AttemptState::Finished(outcome) => match outcome.ending.clone() {
                 Ending::Fault(why) => self.hear_fault(cx, id, &outcome, &why),
                 Ending::Interrupted if !cx.own.contains(&worker) => self.take_back(cx, id),
+                Ending::CancelledByOwner if !cx.own.contains(&worker) => {
+                    let name = printable(&name_of(cx.fleet, worker));
+                    let note =
+                        format!("the owner of {name} cancelled an attempt, which is not charged");
+                    self.job.notes.push(note.into());
+                    // The computer is not failing, so it is not backed off for other jobs.
+                    self.advance(cx, id, Stage::Preparing);
+                    self.lose(cx, id, "its owner cancelled the job");
+                }
                 _ if self.runs_again_after(&outcome) => self.hear_interruption(cx, id, outcome),
                 Ending::Evicted if !cx.own.contains(&worker) => {
                     self.hear_fault(

@@ -94,6 +94,11 @@ impl Lifecycle {
                 source.name
 ).into());
         }
+        if outcome.ending == Ending::CancelledByOwner {
+            self.job
+                .notes
+                .push(format!("it was cancelled on {}, where it ran", source.name).into());
+        }
         self.settle(cx);
         self.conclude(cx, Verdict { verified, ..Verdict::of(source, &outcome.ending, misplaced) });
     }

@@ -60,7 +60,7 @@ impl Verdict {
     /// The verdict on a collected result. `misplaced` says why its outputs are not where they
     /// were asked for.
     pub(super) fn of(source: Source, ending: &Ending, misplaced: Option<String>) -> Self {
-        if *ending == Ending::Cancelled {
+        if matches!(ending, Ending::Cancelled | Ending::CancelledByOwner) {
             return Self::cancelled(Some(source));
         }
         let own = source.outcome.as_deref().and_then(|outcome| failure(outcome, &source.name));
@@ -103,7 +103,7 @@ fn failure(outcome: &Outcome, worker: &str) -> Option<(ErrorCode, Notice)> {
         )
     };
     Some(match &outcome.ending {
-        Ending::Exited(0) | Ending::Cancelled => return None,
+        Ending::Exited(0) | Ending::Cancelled | Ending::CancelledByOwner => return None,
         Ending::Exited(code) => (
             ErrorCode::Exit,
             Notice::new(

@@ -157,7 +157,11 @@ impl Worker {
     ) -> Box<Outcome> {
         let Some(attempt) = self.attempts.get(&key) else { return outcome };
         if attempt.evicted || attempt.lent && outcome.ending == Ending::Evicted {
-            let ending = Ending::Fault("its owner needed it back".into());
+            let ending = if attempt.cancelled_here {
+                Ending::CancelledByOwner
+            } else {
+                Ending::Fault("its owner needed it back".into())
+            };
             return Box::new(Outcome::bare(ending, outcome.limits));
         }
         let billed = outcome.bill.as_ref().and_then(|bill| bill.peek());

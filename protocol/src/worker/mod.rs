@@ -7,6 +7,7 @@
 mod admission;
 mod closing;
 mod lent;
+mod owner;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use self::closing::Intake;
 pub use self::closing::Workload;
 use self::lent::Lending;
 pub use self::lent::Lent;
+use self::owner::Unwanted;
 pub use self::shared::SetKey;
 use self::shared::Sets;
 pub use self::tombstones::Tombstones;
@@ -77,6 +79,8 @@ pub enum Event {
     Lending(Box<Rules>, Signals),
     /// The owner wants every member's job stopped.
     Reclaim,
+    /// The owner wants this attempt stopped.
+    CancelHere(Key),
     /// Whether the owner is waiting for the attempts to end, and wants no new ones accepted.
     Draining(bool),
     /// The node is about to stop.
@@ -132,6 +136,7 @@ pub struct Worker {
     intake: Intake,
     attempts: BTreeMap<Key, Attempt>,
     tombstones: Tombstones,
+    unwanted: Unwanted,
     sets: Sets,
     used_memory: Bytes,
     advert: Option<Advert>,
@@ -157,6 +162,8 @@ struct Attempt {
     grace: Duration,
     /// Whether its submitter has asked to stop it.
     cancelled: bool,
+    /// Whether this computer's owner has.
+    cancelled_here: bool,
 }
 
 impl Attempt {
@@ -171,6 +178,7 @@ impl Attempt {
             evicted: false,
             grace: Duration::ZERO,
             cancelled: false,
+            cancelled_here: false,
         }
     }
 
@@ -224,6 +232,7 @@ impl Worker {
             admission: Admission::new(profile),
             attempts: results.into_iter().map(|(key, outcome)| (key, finished(outcome))).collect(),
             tombstones,
+            unwanted: Unwanted::default(),
             sets: Sets::default(),
             used_memory: Bytes::ZERO,
             advert: None,
@@ -247,6 +256,7 @@ impl Worker {
                     self.evict(key);
                 }
             }
+            Event::CancelHere(key) => self.cancel_here(key),
             Event::Draining(draining) => self.drain(draining),
             Event::HandBack => self.hand_back(),
             Event::Hire(from, offer, credit) => self.offered(now, from, *offer, credit),
@@ -320,6 +330,7 @@ impl Worker {
         let admitted = match &deal {
             _ if self.intake != Intake::Open => Err(Refusal::ShuttingDown),
             _ if self.attempts.len() >= most => Err(Refusal::Uncollected(most)),
+            Some(_) if self.is_unwanted(key) => Err(Refusal::CancelledByOwner),
             Some(deal) => {
                 self.consider_hire(now, key, spec, deal).and_then(|it| credit.map(|()| it))
             }
@@ -364,6 +375,10 @@ impl Worker {
     }
 
     fn ended(&mut self, now: Instant, key: Key, mut outcome: Box<Outcome>) {
+        let is_cancelled_here = self.attempts.get(&key).is_some_and(|it| it.cancelled_here);
+        if is_cancelled_here && outcome.ending == Ending::Cancelled {
+            outcome.ending = Ending::CancelledByOwner;
+        }
         if self.was_interrupted(key, &outcome) {
             if outcome.output_entries == 0 || self.attempts.get(&key).is_some_and(|it| it.lent) {
                 return self.report_handed_back(key);

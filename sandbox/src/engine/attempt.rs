@@ -124,7 +124,8 @@ impl<'a> Attempt<'a> {
         }
         let threads = script::Threads { count: self.threads(), cores };
         let argv = process.command.argv(&process.command.otherwise);
-        let lacks_users = self.job.has_writable_mount() && UserChange::of(&argv) == UserChange::Likely;
+        let lacks_users =
+            self.job.has_writable_mount() && UserChange::of(&argv) == UserChange::Likely;
         script::text(&process.command, env, &threads, self.job.lent, lacks_users)
     }
 
@@ -160,7 +161,8 @@ impl<'a> Attempt<'a> {
         control.stop.run_until_cancelled(engine.load(image)).await.ok_or(Ending::Cancelled)??;
         let facts = engine.facts(image, &job.name).await?;
         let script = facts.has_shell.then(|| script_path(job));
-        let mut process = engine.process_for_mounts(job, |job| facts.clone().process(job, image, purpose))?;
+        let mut process =
+            engine.process_for_mounts(job, |job| facts.clone().process(job, image, purpose))?;
         if let (None, Some(count)) = (&script, self.threads()) {
             for name in script::THREAD_COUNTS {
                 process.env.entry(name.into()).or_insert_with(|| count.to_string());

@@ -43,7 +43,8 @@ impl Delivery {
             archive.append_data(&mut header, path, text.as_bytes())?;
         }
         let empty = ["work", "work/out"].into_iter().filter(|_| self.work.is_none());
-        for name in empty.chain(self.workdir.as_deref().filter(|it| !self.is_mounted(it.as_ref()))) {
+        for name in empty.chain(self.workdir.as_deref().filter(|it| !self.is_mounted(it.as_ref())))
+        {
             let mut header = made(EntryType::Directory, usual_mode(name.as_ref()), 0);
             header.set_uid(self.owner.0.into());
             header.set_gid(self.owner.1.into());

@@ -94,7 +94,11 @@ pub(super) fn text<'a>(
     let env = if words.is_empty() { String::new() } else { format!("env -- {}", words.join(" ")) };
     let (choice, threads) = (choice(command), limit_threads(threads));
     let lower_priority = if lent { LOWER_PRIORITY } else { "" };
-    let explain = if lacks_users { format!("[ $code = 0 ] || echo 'pitchin: {ONE_USER}' >&3\n") } else { String::new() };
+    let explain = if lacks_users {
+        format!("[ $code = 0 ] || echo 'pitchin: {ONE_USER}' >&3\n")
+    } else {
+        String::new()
+    };
     // The braces make the shell read it all before the job can change it. Its own standard error is
     // closed, or the shell would add "Killed" to the job's. A core file could reach the host's
     // crash handler, with the job's memory in it.

@@ -76,13 +76,18 @@ pub(super) fn profile(lent: bool, has_writable_mount: bool) -> String {
     rules.extend(bits.map(|bit| when(&["ioctl"], masked(1, 1 << bit, !reserve & 1 << bit))));
     let mut special = [&forks[..], &sockets, &["fallocate", "ioctl"]].concat();
     if has_writable_mount {
-        rules.extend([answer(&syscalls::CHOWN_CALLS, 0, json!([])), answer(&["openat2"], ENOSYS, json!([]))]);
+        rules.extend([
+            answer(&syscalls::CHOWN_CALLS, 0, json!([])),
+            answer(&["openat2"], ENOSYS, json!([])),
+        ]);
         special.extend(syscalls::CHOWN_CALLS.into_iter().chain(["openat2"]));
         for call in syscalls::allowed().map(name) {
             let Some(tests) = syscalls::makes_privileged_file(call) else { continue };
             let lacks = |&(index, bits): &Bits| when(&[call], masked(index, bits.into(), 0));
             rules.extend(tests.iter().map(lacks));
-            rules.extend(with_any_of_each(tests).into_iter().map(|it| answer(&[call], EPERM, it.into())));
+            rules.extend(
+                with_any_of_each(tests).into_iter().map(|it| answer(&[call], EPERM, it.into())),
+            );
             special.push(call);
         }
     }
@@ -102,8 +107,11 @@ fn with_any_of_each(tests: &[Bits]) -> Vec<Vec<Value>> {
     let Some((&(index, bits), rest)) = tests.split_first() else { return vec![Vec::new()] };
     let mut ways = Vec::new();
     for bit in (0..32).map(|bit| 1_u32 << bit).filter(|bit| bits & bit != 0) {
-        let has = json!({ "index": index, "op": "SCMP_CMP_MASKED_EQ", "value": bit, "valueTwo": bit });
-        ways.extend(with_any_of_each(rest).into_iter().map(|way| [vec![has.clone()], way].concat()));
+        let has =
+            json!({ "index": index, "op": "SCMP_CMP_MASKED_EQ", "value": bit, "valueTwo": bit });
+        ways.extend(
+            with_any_of_each(rest).into_iter().map(|way| [vec![has.clone()], way].concat()),
+        );
     }
     ways
 }

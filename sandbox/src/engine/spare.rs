@@ -109,7 +109,9 @@ impl Engine {
             self.spare_request(job, image, &process, &script).step("describe a container")?;
         container.create(request.clone()).await?;
         let (owner, extras) = ((process.uid, process.gid), self.system_files(job, &process));
-        container.deliver(Delivery { work: None, owner, extras, workdir: None, mounts: Vec::new() }).await?;
+        container
+            .deliver(Delivery { work: None, owner, extras, workdir: None, mounts: Vec::new() })
+            .await?;
         let streams = container.attach(true).await?;
         container.start().await?;
         let (name, image) = (job.name.clone(), image.id());

@@ -95,18 +95,35 @@ impl Images {
 
     /// Shrinks the cache to `size` and to its bound, as far as leases allow. This blocks.
     pub fn shrink_to(&self, size: Bytes) -> Result<(), ImageError> {
+        self.shrink(Usage { size, entries: MAX_CACHED }).map(drop)
+    }
+
+    /// Empties the cache, as far as leases allow. Gives the images that went, and the space that
+    /// is freed. This blocks.
+    pub fn prune(&self) -> Result<(Vec<Sha256>, Bytes), ImageError> {
+        self.shrink(Usage::default())
+    }
+
+    fn shrink(&self, limit: Usage) -> Result<(Vec<Sha256>, Bytes), ImageError> {
         let (bin, mut binned) = (self.scratch()?, 0);
-        self.change(&self.writing(), |state| {
-            let limit = Usage { size: size.min(state.bounds.cache), entries: MAX_CACHED };
+        let gone = self.change(&self.writing(), |state| {
+            let limit = Usage { size: limit.size.min(state.bounds.cache), ..limit };
+            let (mut images, mut first_size) = (Vec::new(), None);
             // An oversized image goes out of turn, and may leave layers that older images share.
             loop {
-                let victims = eviction::select(self.cached(state), limit).victims;
+                let cached = self.cached(state);
+                let size: Bytes = cached.iter().map(|it| it.usage.size).sum();
+                let freed = *first_size.get_or_insert(size) - size;
+                let victims = eviction::select(cached, limit).victims;
                 if victims.is_empty() {
-                    return Ok(());
+                    return Ok((images, freed));
                 }
                 for victim in victims {
                     match victim {
-                        Victim::Image(id) => state.forget_image(id),
+                        Victim::Image(id) => {
+                            state.forget_image(id);
+                            images.push(id);
+                        }
                         Victim::Layer(diff_id) => state.forget_layers(&[diff_id]),
                         Victim::File(path) => {
                             binned += 1;
@@ -116,7 +133,8 @@ impl Images {
                 }
             }
         })?;
-        Ok(self.sweep()?)
+        self.sweep()?;
+        Ok(gone)
     }
 
     /// All that is in the cache. A layer counts towards the most recently used image that has it,

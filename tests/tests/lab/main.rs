@@ -18,6 +18,7 @@ mod failing_workers;
 mod files;
 mod gpus;
 mod grace;
+mod here;
 mod images;
 mod itself;
 mod keyring;

@@ -1,4 +1,4 @@
-//! `cache`: what jobs have left on this computer.
+//! `cache`: what jobs have left on a computer.
 
 use api::cache::{Caches, Kind, List, Remove};
 use protocol::units::Bytes;
@@ -7,19 +7,22 @@ use crate::output::describe;
 use crate::output::table::Table;
 use crate::{Context, Outcome};
 
-/// List and remove what --keep and --cache left on this computer
+/// List and remove what --keep and --cache left on a computer
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Both are stored on the computer that ran the job, so run this command there. When
-they exceed the setting cache.size, the least recently used are deleted.
+Both are stored on the computer that ran the job, so name that one with --on. When
+they exceed its setting cache.size, the least recently used are deleted.
 
 Examples:
   pitchin cache ls
-  pitchin cache rm data
+  pitchin cache rm data --on desk
   pitchin cache rm --all")]
 pub struct Cache {
     #[command(subcommand)]
     action: Option<Action>,
+    /// Act on this one of your computers [default: this computer]
+    #[arg(long, value_name = "NAME", global = true)]
+    on: Option<String>,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -30,7 +33,7 @@ enum Action {
     /// Remove a kept input, or a cache that no job is writing
     #[command(alias = "remove")]
     Rm {
-        /// The computer's name, as `pitchin cache ls` shows it
+        /// Its name, as `pitchin cache ls` shows it
         #[arg(required_unless_present = "all")]
         name: Option<String>,
         /// Remove all of them
@@ -43,12 +46,12 @@ impl Cache {
     pub async fn run(self, cx: &Context) -> Outcome {
         match self.action.unwrap_or(Action::Ls) {
             Action::Ls => {
-                let list = cx.call(List).await?;
+                let list = cx.call(List { on: self.on }).await?;
                 cx.report(&list, || listing(&list))
             }
             Action::Rm { name, .. } => {
                 let name = name.map(|name| name.trim_end_matches('/').into());
-                let removed = cx.call(Remove { name }).await?;
+                let removed = cx.call(Remove { name, on: self.on }).await?;
                 cx.report(&removed, || format!("Removed {}.", Bytes(removed.freed_bytes)))
             }
         }
@@ -57,8 +60,7 @@ impl Cache {
 
 fn listing(Caches { caches, limit_bytes }: &Caches) -> String {
     if caches.is_empty() {
-        return "Nothing is kept here. `pitchin run --keep` leaves its inputs on its worker."
-            .into();
+        return "Nothing is kept. `pitchin run --keep` leaves its inputs on its worker.".into();
     }
     let mut table = Table::new(["NAME", "FROM", "SIZE", "USED"]);
     for cache in caches {

@@ -89,7 +89,9 @@ impl Config {
                 } else {
                     key.put(&mut new, &value)?;
                     if key.name == "writable_mounts" {
-                        check_mounts(home, |it| it.writable_mounts.clone_from(&new.writable_mounts))?;
+                        check_mounts(home, |it| {
+                            it.writable_mounts.clone_from(&new.writable_mounts)
+                        })?;
                     }
                     settings::set(home, key, &value)?;
                 }

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
-use api::images::{ImageRecord, ImportImage, ListImages, PullImage, RemoveImage, Source};
+use api::images::{
+    ImageRecord, ImportImage, ListImages, PruneImages, PullImage, RemoveImage, Source,
+};
 use protocol::image::Platform;
-use protocol::text::printable;
+use protocol::text::{counted, printable};
 use protocol::units::Bytes;
 
 use crate::input::options::absolute;
@@ -23,7 +25,8 @@ Examples:
   pitchin image import app.tar.gz --name app
   pitchin image pull python:3.12-slim
   pitchin image ls
-  pitchin image rm app")]
+  pitchin image rm app
+  pitchin image prune")]
 pub struct Image {
     #[command(subcommand)]
     action: Option<Action>,
@@ -64,6 +67,8 @@ Examples:
         /// A name, or the start of an id
         image: String,
     },
+    /// Remove every image that no unfinished job needs, except those that you imported
+    Prune,
 }
 
 impl Image {
@@ -87,6 +92,13 @@ impl Image {
                 cx.report(&removed, || match removed.deleted.len() {
                     0 => format!("Removed the name {shown}; its image has others."),
                     _ => format!("Removed {shown}."),
+                })
+            }
+            Action::Prune => {
+                let pruned = cx.call(PruneImages).await?;
+                let images = counted(pruned.deleted.len() as u64, "image");
+                cx.report(&pruned, || {
+                    format!("Removed {images}, and freed {}.", Bytes(pruned.freed_bytes))
                 })
             }
         }

@@ -29,7 +29,8 @@ struct Which {
 #[command(after_help = "\
 Examples:
   pitchin jobs
-  pitchin jobs --tag nightly --status failed --all")]
+  pitchin jobs --tag nightly --status failed --all
+  pitchin jobs --here   What runs on this computer; `pitchin cancel ID` stops one")]
 pub struct Jobs {
     /// List only jobs with this tag
     #[arg(long)]
@@ -43,10 +44,16 @@ pub struct Jobs {
     /// List every job in the history
     #[arg(short, long, conflicts_with = "limit")]
     all: bool,
+    /// List what runs on this computer now, for you and for members
+    #[arg(long, conflicts_with_all = ["tag", "status", "limit", "all"])]
+    here: bool,
 }
 
 impl Jobs {
     pub async fn run(self, cx: &Context) -> Outcome {
+        if self.here {
+            return super::here::list(cx).await;
+        }
         let usual = if self.all || cx.json { u32::MAX as usize } else { DEFAULT_ROWS };
         let wanted = self.limit.map_or(usual, usize::from);
         let mut found = jobs::Jobs { jobs: Vec::new(), more: true };
@@ -223,8 +230,13 @@ pub struct Cancel {
 
 impl Cancel {
     pub async fn run(self, cx: &Context) -> Outcome {
-        if let Some(batch) = follow::batch::named(cx, &self.which.job).await? {
-            return follow::batch::cancel(cx, batch).await;
+        match follow::batch::named(cx, &self.which.job).await {
+            Ok(None) => {}
+            Ok(Some(batch)) => return follow::batch::cancel(cx, batch).await,
+            Err(unknown) if unknown.code == api::ErrorKind::NotFound => {
+                return super::here::cancel(cx, self.which.job, unknown).await;
+            }
+            Err(error) => return Err(error),
         }
         let mut job = cx.call(jobs::Cancel { job: self.which.job }).await?;
         if cx.json {

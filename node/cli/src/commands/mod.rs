@@ -10,6 +10,7 @@ mod credits;
 mod dashboard;
 mod demo;
 mod doctor;
+mod here;
 mod image;
 mod job_args;
 mod jobs;

@@ -38,7 +38,7 @@ use os::frames::Stream;
 use parking_lot::{Mutex, RwLock};
 use protocol::handover::Handing;
 use protocol::ids::ComputerId;
-use protocol::job::Placement;
+use protocol::job::{Placement, Status};
 use protocol::time::{AwakeClock, Instant};
 use protocol::units::Bytes;
 use protocol::worker;
@@ -56,6 +56,7 @@ pub use self::hardware::disk_reserve;
 use self::permits::TransferPermits;
 pub use self::submitting::{JobSnapshot, Submitting};
 use self::transport::Transport;
+pub use self::working::Admitted;
 use self::working::Working;
 use crate::membership::Communities;
 
@@ -205,6 +206,16 @@ impl Daemon {
     /// Stops every member's job that runs here.
     pub fn reclaim(&self) {
         self.working.feed(worker::Event::Reclaim);
+    }
+
+    /// The attempts that are preparing or running here.
+    pub fn running_here(&self) -> Vec<(Arc<Admitted>, Status)> {
+        self.working.unfinished()
+    }
+
+    /// Starts to stop one of them, at the word of this computer's owner.
+    pub fn cancel_here(&self, key: worker::Key) {
+        self.working.feed(worker::Event::CancelHere(key));
     }
 
     /// What has happened since the node started.

@@ -10,8 +10,9 @@
 //! | Holder | `holder`           | `receive`, `results` | `held`                              |
 //!
 //! `route` picks the side for a `call`. `client`, `follow` and `server` carry calls between
-//! computers.
+//! computers. `caches` uses those to reach another computer's caches.
 
+mod caches;
 mod call;
 mod client;
 mod collect;
@@ -43,6 +44,7 @@ use store::home::Home;
 pub(crate) use self::call::JobCall;
 use crate::background::Background;
 use crate::batches::{BatchService, OpenBatches};
+use crate::caches::CacheService;
 use crate::custody::{Custody, IncomingStreams};
 use crate::daemon::CurrentDaemon;
 use crate::history::History;
@@ -67,6 +69,7 @@ pub(crate) struct HandoverService {
     pub history: Arc<History>,
     pub jobs: Arc<JobService>,
     pub batches: Arc<BatchService>,
+    pub caches: Arc<CacheService>,
 }
 
 impl HandoverService {

@@ -1,10 +1,10 @@
-//! Serves the streams that the keyring's other computers open about hand-overs.
+//! Serves the streams that the keyring's other computers open about hand-overs and caches.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use api::socket::Handler;
-use api::{Call, Error, ErrorKind, Updates, socket};
+use api::{Call, Error, ErrorKind, Updates, cache, socket};
 use content::transfer;
 use content::transfer::{ByteCounter, SourceCache};
 use os::frames::Stream;
@@ -40,6 +40,12 @@ impl Handler for PeerHandler {
             Withdraw::NAME => encode(&self.withdraw(decode(json)?).await?),
             Visit::NAME => encode(&self.visit(decode(json)?).await?),
             List::NAME => encode(&service.list_held(decode(json)?).await?),
+            cache::List::NAME => {
+                encode(&service.caches.list_caches(decode(json)?, &updates).await?)
+            }
+            cache::Remove::NAME => {
+                encode(&service.caches.remove_cache(decode(json)?, &updates).await?)
+            }
             Locate::NAME => {
                 let Locate { job } = decode(json)?;
                 let (id, holding) = service.find_held(&job).await?;

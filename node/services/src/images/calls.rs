@@ -4,9 +4,11 @@ use std::fmt::Display;
 use std::path::Path;
 
 use api::images::{
-    ImageList, ImageRecord, ImportImage, ListImages, PullImage, RemoveImage, Removed, Source,
+    ImageList, ImageRecord, ImportImage, ListImages, PruneImages, Pruned, PullImage, RemoveImage,
+    Removed, Source,
 };
 use api::{Error, ErrorKind, Updates};
+use os::blocking;
 use protocol::image::Platform;
 use protocol::text::printable;
 use sandbox::Sandbox;
@@ -83,6 +85,18 @@ impl ImageService {
         };
         self.sandbox.prune_engine().await;
         Ok(Removed { deleted })
+    }
+
+    pub(crate) async fn prune_images(&self, _: PruneImages, _: &Updates) -> Result<Pruned, Error> {
+        let stores = self.sandbox.stores();
+        let mut pruned = Pruned { deleted: Vec::new(), freed_bytes: 0 };
+        for images in [stores.own().clone(), stores.public().clone()] {
+            let (deleted, freed) = blocking::run(move || images.prune()).await.map_err(refusal)?;
+            pruned.deleted.extend(deleted);
+            pruned.freed_bytes += freed.0;
+        }
+        self.sandbox.prune_engine().await;
+        Ok(pruned)
     }
 }
 

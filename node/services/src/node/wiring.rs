@@ -14,6 +14,7 @@ use crate::doctor::Doctor;
 use crate::files::FileService;
 use crate::handovers::HandoverService;
 use crate::health::Health;
+use crate::here::HereService;
 use crate::history::History;
 use crate::images::ImageService;
 use crate::jobs::JobService;
@@ -39,7 +40,7 @@ pub(super) struct Services {
     pub keyring: Arc<KeyringService>,
     pub doctor: Arc<Doctor>,
     pub file_store: Arc<FileService>,
-    pub kept_data: Arc<CacheService>,
+    pub here: Arc<HereService>,
     pub images: Arc<ImageService>,
 }
 
@@ -120,6 +121,11 @@ impl Services {
             history: history.clone(),
             batches: batches.clone(),
         });
+        let kept_data = Arc::new(CacheService {
+            kept: kept.clone(),
+            caches: caches.clone(),
+            daemon: daemon.clone(),
+        });
         let handovers = Arc::new(HandoverService {
             home: home.clone(),
             store: store.clone(),
@@ -133,6 +139,7 @@ impl Services {
             history: history.clone(),
             jobs: jobs.clone(),
             batches: batches.clone(),
+            caches: kept_data,
         });
         let assistant = Arc::new(AssistantService {
             home: home.clone(),
@@ -170,11 +177,7 @@ impl Services {
             files: files.clone(),
             status: status.clone(),
         });
-        let kept_data = Arc::new(CacheService {
-            kept: kept.clone(),
-            caches: caches.clone(),
-            daemon: daemon.clone(),
-        });
+        let here = Arc::new(HereService { daemon: daemon.clone() });
         let images = Arc::new(ImageService { sandbox: sandbox.clone() });
         Self {
             communities,
@@ -190,7 +193,7 @@ impl Services {
             keyring,
             doctor,
             file_store,
-            kept_data,
+            here,
             images,
         }
     }

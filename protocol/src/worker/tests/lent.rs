@@ -132,3 +132,24 @@ fn a_job_that_is_killed_for_the_owners_memory_costs_nothing() {
     let effects = worker.handle(at(181), Event::Ended(guest(1), evicted));
     assert!(!effects.iter().any(|it| matches!(it, Effect::Worked(..))));
 }
+
+#[test]
+fn a_job_that_the_owner_cancels_costs_nothing_and_is_not_taken_again() {
+    let mut worker = lender(|_| ());
+    hire(&mut worker, 1, |_| ());
+    assert!(worker.handle(at(60), Event::CancelHere(guest(1))).contains(&Effect::Stop(guest(1))));
+    let effects = end(&mut worker, 61, guest(1));
+    assert!(!effects.iter().any(|it| matches!(it, Effect::Worked(..))));
+    worker.handle(at(61), Event::Kept(guest(1)));
+    let result = worker.result(guest(1)).unwrap();
+    assert!(result.ending == Ending::CancelledByOwner && result.bill.is_none());
+
+    let (Key { submitter, attempt }, spec) = (guest(1), spec(1));
+    let attempt = AttemptId { number: 2, ..attempt };
+    let parties = (signer(9).party(), signer(0).party());
+    let deal = Some(Deal::new(CommunityId([1; 32]), parties, (attempt, &spec), Blake3([2; 32])));
+    let again = Event::Hire(submitter, Box::new(Offer { attempt, spec, deal }), Ok(()));
+    let effects = worker.handle(at(62), again);
+    assert_eq!(reported(&effects), Some(&AttemptState::Refused(Refusal::CancelledByOwner)));
+    assert_eq!(hire(&mut worker, 63, |_| ()), AttemptState::Preparing);
+}

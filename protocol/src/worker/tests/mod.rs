@@ -230,3 +230,20 @@ fn a_running_command_is_handed_back_only_once_it_has_ended_and_only_for_the_shut
     assert!(matches!(end(cancelled, Ending::Cancelled), AttemptState::Finished(_)));
     assert!(matches!(end(late, Ending::Timeout), AttemptState::Finished(_)));
 }
+
+#[test]
+fn the_owner_cancels_an_own_job_unless_it_ends_by_itself_first() {
+    let mut worker = worker(4);
+    for (job, ending, reported_as) in [
+        (1, Ending::Cancelled, Ending::CancelledByOwner),
+        (2, Ending::Exited(0), Ending::Exited(0)),
+    ] {
+        let key = key(1, job);
+        offer(&mut worker, 0, key, spec(1));
+        assert_eq!(Vec::from_iter(worker.unfinished()), [(key, crate::job::Status::Preparing)]);
+        assert!(worker.handle(at(1), Event::CancelHere(key)).contains(&Effect::Stop(key)));
+        let effects = worker.handle(at(2), Event::Ended(key, outcome(ending)));
+        assert_eq!(reported(&effects), Some(&AttemptState::Finished(outcome(reported_as))));
+        assert_eq!(worker.handle(at(2), Event::CancelHere(key)), []);
+    }
+}

@@ -48,6 +48,23 @@ async fn the_least_recently_used_goes_but_nothing_imported_or_leased() {
 }
 
 #[tokio::test]
+async fn pruning_leaves_only_what_is_imported_or_leased() {
+    let store = Fixture::new();
+    store.add(&layer("mine").bytes(), Label::Imported(name("mine"))).await.unwrap();
+    // Its only layer is the imported image's, so it takes no room of its own.
+    let twin = TestImage::of([layer("mine")]).with("User", "app").saved();
+    let twin = store.add(&twin, Label::Pulled(name("twin"))).await.unwrap().id();
+    assert_eq!(store.images.prune().unwrap(), (vec![twin], Bytes::ZERO));
+
+    let (_leased, unused) =
+        (pulled(&store, "leased", 9).await, pulled(&store, "unused", 0).await.id());
+    let (gone, freed) = store.images.prune().unwrap();
+    assert!(gone == [unused] && (SIZE..2 * SIZE).contains(&(freed.0 as usize)), "{freed}");
+    assert_eq!(names(&store), ["leased", "mine"]);
+    assert_eq!(store.files().len(), 4, "two configurations and two layers");
+}
+
+#[tokio::test]
 async fn removal_goes_by_name_or_id_and_spares_what_is_shared_or_needed() {
     let mut store = Fixture::new();
     let small = TestImage::of([layer("base")]).saved();

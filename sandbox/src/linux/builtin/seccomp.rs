@@ -73,7 +73,8 @@ pub(super) fn install(container: &Container, lent: bool) -> io::Result<Option<Ow
         purpose: container.purpose,
         lent,
         has_listener: !lent,
-        watches_users: matches!(container.users, Users::NoRange(_)) || container.has_writable_mount(),
+        watches_users: matches!(container.users, Users::NoRange(_))
+            || container.has_writable_mount(),
         has_writable_mount: container.has_writable_mount(),
     };
     let install = |policy: Policy| sys::install_filter(&policy.program(), policy.has_listener);

@@ -119,7 +119,8 @@ pub(super) fn drop_capabilities(container: &Container) -> io::Result<()> {
         (None, 0) => (LONE_ROOTS_CAPABILITIES, LONE_ROOTS_CAPABILITIES),
         (None, _) => (CapabilitySet::empty(), CapabilitySet::empty()),
     };
-    let withheld = if container.has_writable_mount() { OVER_OWNERS } else { CapabilitySet::empty() };
+    let withheld =
+        if container.has_writable_mount() { OVER_OWNERS } else { CapabilitySet::empty() };
     let (most, held) = (most - withheld, held - withheld);
     let each = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
     let unwanted = each.filter(|it| !most.contains(*it));

@@ -17,13 +17,14 @@ use std::time::Duration;
 
 use content::transfer;
 use content::transfer::ByteCounter;
+use jiff::Timestamp;
 use os::frames::Stream;
 use os::{blocking, frames};
 use parking_lot::Mutex;
 use protocol::advert::Advert;
 use protocol::codec::Message;
 use protocol::ids::ComputerId;
-use protocol::job::{Ending, JobSpec, LogSizes, Outcome};
+use protocol::job::{Ending, JobSpec, LogSizes, Outcome, Status};
 use protocol::lending::Signals;
 use protocol::units::Bytes;
 use protocol::wire::{Log, Offer, ToSubmitter};
@@ -76,13 +77,24 @@ struct AttemptHandles {
     writers: TaskTracker,
     /// Whether the logs are complete. Its receivers also wake each time that the logs grow.
     logs_ended: watch::Sender<bool>,
+    /// `None` for a result from before a restart.
+    admitted: Option<Arc<Admitted>>,
+}
+
+/// What an attempt is, for its worker's owner. It is only ever in memory.
+pub struct Admitted {
+    pub key: Key,
+    pub at: Timestamp,
+    pub grant: Grant,
+    /// The image and the command, unless they are a member's.
+    pub work: Option<(String, Vec<String>)>,
 }
 
 impl AttemptHandles {
     fn new(context: &Context, logs_ended: bool) -> Self {
         let erasing = context.stopping.child_token();
         let (stop, writers) = (erasing.child_token(), TaskTracker::new());
-        Self { erasing, stop, writers, logs_ended: watch::Sender::new(logs_ended) }
+        Self { erasing, stop, writers, logs_ended: watch::Sender::new(logs_ended), admitted: None }
     }
 
     /// Waits briefly for the release. A nearby submitter fetches a small result in that time, which
@@ -165,6 +177,12 @@ impl Working {
         (state.machine.lent(), state.signals.load)
     }
 
+    pub fn unfinished(&self) -> Vec<(Arc<Admitted>, Status)> {
+        let state = self.state.lock();
+        let described = |(key, status)| Some((state.held.get(&key)?.admitted.clone()?, status));
+        state.machine.unfinished().filter_map(described).collect()
+    }
+
     pub fn workload(&self) -> Workload {
         let is_linked = |submitter| self.context.transport.is_linked(submitter);
         self.state.lock().machine.workload(self.context.now(), is_linked)
@@ -232,7 +250,12 @@ impl Working {
     fn begin(&self, state: &mut State, key: Key, spec: JobSpec, grant: Grant) {
         tracing::info!(attempt = %key.attempt, submitter = ?key.submitter, "took an attempt");
         self.context.counters.lock().attempt_taken(grant.deal.is_some());
-        let held = AttemptHandles::new(&self.context, false);
+        let work = grant.deal.is_none().then(|| (spec.image.name().into(), spec.command.clone()));
+        let admitted = Admitted { key, at: Timestamp::now(), grant: grant.clone(), work };
+        let held = AttemptHandles {
+            admitted: Some(admitted.into()),
+            ..AttemptHandles::new(&self.context, false)
+        };
         state.held.insert(key, held.clone());
         let (working, writers) = (self.clone(), held.writers.clone());
         let attempt = Attempt { working: self.clone(), key, spec, grant, held };
