@@ -118,9 +118,9 @@ impl Down {
         let mut handed_back = 0;
         if let Some(pid) = pid {
             if self.drain {
-                handed_back += self.wait_for_jobs(cx).await?;
+                handed_back = self.wait_for_jobs(cx).await?;
             }
-            handed_back += launch::stop(cx.home()?, pid).await?;
+            handed_back = handed_back.max(launch::stop(cx.home()?, pid).await?);
         }
         let reply = json!({ "stopped": pid.is_some(), "pid": pid, "handed_back": handed_back });
         cx.report(&reply, || match (pid, handed_back as u64) {

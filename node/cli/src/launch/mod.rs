@@ -81,7 +81,9 @@ pub async fn stop(home: &Home, pid: u32) -> Result<usize, api::Error> {
         while lock::holder(home)? == Some(pid) {
             if let Ok(client) = Client::connect(home).await {
                 // The lock tells whether it worked; the node may be gone before its reply.
-                handed_back += client.call(Stop, |_| Ok(())).await.unwrap_or(0);
+                let running = client.call(Stop, |_| Ok(())).await.unwrap_or(0);
+                // A repeated call counts again the attempts that have not ended yet.
+                handed_back = handed_back.max(running);
             }
             sleep(POLL_INTERVAL).await;
         }
