@@ -64,7 +64,11 @@ impl Job<'_> {
     fn finish(&self, secret: &str, retries: &mut BTreeMap<String, usize>) -> Value {
         let Self { submitter, number, id } = self;
         let mut record = submitter.json(["wait", id]);
-        if record["error"]["code"] == "worker_lost" && record["attempts"] == 3 {
+        if record["error"]["code"] == "worker_lost" {
+            // `attempts` also counts those that a full disk or a broken work folder gave back.
+            let message = record["error"]["message"].as_str().unwrap();
+            let lost = message.split_once(" attempts were lost").and_then(|it| it.0.parse().ok());
+            assert!(lost >= Some(3_u32), "{record:#}");
             assert_eq!(record["charged"], 0.0);
             *retries.entry(submitter.name().into()).or_default() += 1;
             record = submitter.json(["retry", id]);
