@@ -5,6 +5,7 @@ use std::time::Duration;
 use pitchin_tests::lab::{Lab, Node, eventually, eventually_some};
 use protocol::community::wire::{Payment, Word};
 use protocol::credits::Credits;
+use protocol::job::JobSpec;
 use protocol::receipt::{Countersigned, Receipt};
 use protocol::signed::Signed;
 use protocol::units::Bytes;
@@ -27,7 +28,9 @@ fn hire(
     worker: Target,
     number: u32,
 ) -> Result<Signed<Receipt>, String> {
-    link.say(&rogue.offer(worker, attempt(number), job("true", 1200, Duration::from_secs(1))));
+    // With a grace period, a job that stalls past its timeout would leave more than that unpaid.
+    let spec = JobSpec { grace: Some(Duration::ZERO), ..job("true", 1200, Duration::from_secs(1)) };
+    link.say(&rogue.offer(worker, attempt(number), spec));
     let bill = link.result_of(attempt(number))?.bill.unwrap();
     assert_eq!(bill.verify().unwrap().charge, Credits::whole(10));
     link.say(&ToWorker::Release(attempt(number)));
@@ -39,6 +42,18 @@ fn steal(rogue: &Rogue, worker: Target, first: u32) -> (u32, String) {
     let mut link = rogue.link(worker);
     let refusal = |got| Some((got, hire(rogue, &mut link, worker, first + got).err()?));
     (0..100).find_map(refusal).unwrap()
+}
+
+/// Has `rogue` lend, and waits until it is the first choice of `payer`.
+fn lend_to(payer: &Node, rogue: &Rogue) -> Link {
+    let mut link = rogue.link(Target::of(payer));
+    rogue.lend(&mut link);
+    let name = format!("{}/", rogue.name);
+    eventually("it is the first choice", || {
+        link.catch_up();
+        payer.json(["run", "--dry-run", "--", "true"])["would_run_on"].to_string().contains(&name)
+    });
+    link
 }
 
 #[test]
@@ -154,18 +169,6 @@ fn one_who_overcharges_or_returns_wrong_results_is_not_paid() {
     let honest = ["bob", "carol"].map(|name| lab.member(name, &alice, "600"));
     let payer = Target::of(alice.set("capacity.cpus", "0"));
     let cheat = Rogue::join(&host, "cheat", payer, &ticket(&alice, ["--line", "0"]));
-    let lending = |cheat: &Rogue| {
-        let mut link = cheat.link(payer);
-        cheat.lend(&mut link);
-        let name = format!("{}/", cheat.name);
-        eventually("it is the first choice", || {
-            link.catch_up();
-            alice.json(["run", "--dry-run", "--", "true"])["would_run_on"]
-                .to_string()
-                .contains(&name)
-        });
-        link
-    };
     let end_of = |link: &mut Link, job: &str| {
         eventually_some("the job ends", || {
             link.catch_up();
@@ -174,7 +177,7 @@ fn one_who_overcharges_or_returns_wrong_results_is_not_paid() {
         })
     };
 
-    let (mut link, job) = (lending(&cheat), alice.submit(["--", "true"]));
+    let (mut link, job) = (lend_to(&alice, &cheat), alice.submit(["--", "true"]));
     let offer = link.offer_number(1);
     cheat.pretend(&mut link, &offer, |_, bill| bill.charge = Credits::whole(31));
     let offer = link.offer_number(2);
@@ -197,7 +200,7 @@ fn one_who_overcharges_or_returns_wrong_results_is_not_paid() {
     honest.iter().for_each(|node| alice.wait_for_lender(node.lend()));
     let liar = Rogue::join(&host, "liar", payer, &ticket(&alice, ["--line", "0"]));
     alice.run(["community", "ban", "cheat"]).ok();
-    let mut link = lending(&liar);
+    let mut link = lend_to(&alice, &liar);
     let job = alice.submit(["--deterministic", "--", "echo", "42"]);
     let offer = link.offer_number(1);
     liar.pretend(&mut link, &offer, |_, _| ());
@@ -216,8 +219,7 @@ fn one_who_sends_stdout_without_end_is_cut_off_at_the_jobs_limit() {
     let (alice, host) = (lab.steward("alice"), lab.host("rogues"));
     let payer = Target::of(alice.set("capacity.cpus", "0"));
     let rogue = Rogue::join(&host, "flooder", payer, &ticket(&alice, ["--line", "0"]));
-    let mut link = rogue.link(payer);
-    rogue.lend(&mut link);
+    let mut link = lend_to(&alice, &rogue);
     let job = alice.submit(["--disk", "130m", "--", "true"]);
     let attempt = link.offer_number(1).attempt;
     link.say(&ToSubmitter::Report(Report { attempt, state: AttemptState::Running }));

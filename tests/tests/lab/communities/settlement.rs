@@ -186,9 +186,9 @@ fn sleep_and_wrong_clocks_leave_one_fair_charge() {
     bob.wait_at_gate(&job);
     set_clock(&alice, "-400d");
     set_clock(&bob, "+400d");
+    let ended = bob.log().matches("link to a member has ended").count();
     alice.freeze();
     finish_on(&bob, &job);
-    let ended = bob.log().matches("link to a member has ended").count();
     eventually("he gives the link up", || {
         bob.log().matches("link to a member has ended").count() > ended
     });

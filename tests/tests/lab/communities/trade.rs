@@ -57,7 +57,9 @@ fn credit_is_earned_from_one_and_spent_with_another_while_the_steward_is_off() {
     alice.set("capacity.cpus", "0").wait_for_lender(carol.lend());
     let earned =
         alice.json(["run", "--cpus", "2", "--", "sleep", "3"])["charged"].as_f64().unwrap();
-    eventually("carol is paid", || carol.receipts().len() == 1);
+    eventually("carol is paid", || {
+        carol.receipts().len() == 1 && carol.view_of("carol")["balance"] == earned
+    });
     alice.stop();
 
     carol.set("capacity.cpus", "0").wait_for_lender(bob.lend());
