@@ -124,7 +124,8 @@ fn a_holder_that_is_killed_midway_loses_nothing_and_runs_nothing_twice() {
     command.wait_for(SAFE);
     eventually("the first item ends", || open_gates(&[&nas]) == 1);
     eventually("its result comes while the rest run", || laptop.path("r/w1").exists());
-    assert!(command.wait_for("began 2").starts_with("1\n"));
+    command.wait_for("began 2");
+    eventually("so does its stdout", || command.printed().starts_with("1\n"));
 
     desk.kill();
     eventually("the second item ends", || open_gates(&[&nas]) == 1);

@@ -116,7 +116,9 @@ fn defaults_are_shared_and_their_files_reach_each_worker_once() {
         "command": "echo $A $B $(cat note) $(wc -c < model) | tee out/$B",
         "env": { "A": "all", "B": "none" }, "outputFolder": format!("{data}/made"),
     });
-    let items = (0..8).map(|n| json!({ "env": { "B": n.to_string() } })).collect();
+    let item =
+        |n: usize| json!({ "env": { "B": n.to_string() }, "on": bench.workers[n % 2].name() });
+    let items = (0..8).map(item).collect();
     let before = bench.laptop.bytes_sent();
     let record = bench.run(items, json!({ "defaults": defaults }), 8);
     assert!(bench.laptop.bytes_sent() - before < 3 * size);
