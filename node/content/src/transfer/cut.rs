@@ -9,8 +9,7 @@ use protocol::files::wire::{Chunk, MAX_WINDOW_BYTES, MAX_WINDOW_CHUNKS};
 use super::Error;
 use super::kept::{Hashing, SourceCache};
 use super::manifest::Item;
-use super::pins::Check;
-use super::source::Source;
+use super::source::{Check, Source};
 
 /// Where files are cut: exactly, or on average if it is by their content.
 const USUAL_BYTES: usize = 256 << 10;
@@ -42,7 +41,7 @@ pub struct Cutter<I> {
     /// Its next bytes, if they have been read.
     ahead: Vec<u8>,
     hashing: Option<Hashing>,
-    /// Set if that file is pinned. Its last chunk is offered only if it passes.
+    /// Set if that file is judged by its hash. Its last chunk is offered only if it passes.
     check: Option<Check>,
 }
 
@@ -63,12 +62,13 @@ impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
             else {
                 self.hashing.take().into_iter().for_each(Hashing::finish);
                 let Some(item) = self.items.next().transpose()? else { break };
-                self.check = Check::of(&item);
+                let item = Rc::new(item);
+                self.check = source.check(&item)?;
                 self.hashing = self
                     .source_cache
                     .as_ref()
                     .and_then(|source_cache| source_cache.begin(source, &item));
-                self.rest = Some((Rc::new(item), 0));
+                self.rest = Some((item, 0));
                 continue;
             };
             let reach = (item.entry.size() - *offset).min(longest as u64) as usize;
@@ -89,7 +89,7 @@ impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
                 check.update(&item.entry, &ahead[..length])?;
             }
             let chunk = Chunk::of(&ahead[..length]);
-            self.hashing.iter_mut().for_each(|hashing| hashing.add(chunk));
+            self.hashing.iter_mut().for_each(|hashing| hashing.add(chunk, &ahead[..length]));
             chunks.push(chunk);
             pieces.push(Piece { item: Rc::clone(item), offset: *offset, length });
             (used, *offset) = (used + length, *offset + length as u64);

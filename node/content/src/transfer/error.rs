@@ -12,7 +12,7 @@ use protocol::text::printable;
 /// Why files did not arrive. The text is safe to show, but may name a job's files: never log it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The stream broke or stalled. Call again later.
+    /// The stream broke or stalled, or a file has to be read afresh. Call again later.
     #[error("the transfer was cut off: {0}")]
     Link(io::Error),
     /// The sender's files have changed, or cannot be read or sent. Calling again will not help.

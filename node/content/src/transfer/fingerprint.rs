@@ -145,7 +145,7 @@ pub fn size_if_older(
         let path = path_of(&item).unwrap_or_default();
         let metadata = path.symlink_metadata().ok().filter(|_| by_ctime);
         let ctime =
-            metadata.and_then(|it| disk::version(&Metadata::from_just_metadata(it)).changed);
+            metadata.and_then(|it| disk::version(&Metadata::from_just_metadata(it))).map(|it| it.changed);
         let mut times = ctime.into_iter().chain([entry.modified]);
         if times.all(|changed| changed.to_system_time().is_some_and(|changed| changed <= time)) {
             size = size + Bytes(entry.size());

@@ -19,6 +19,7 @@ use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::baseline;
 use super::pins::Pins;
 use super::{Error, records};
 
@@ -52,6 +53,8 @@ messages! {
         0x0482 => End(()),
         // Of the next entry.
         0x0483 => Version(Version),
+        // Of the next entry's content.
+        0x0484 => Hash(Blake3),
     }
 }
 
@@ -61,16 +64,33 @@ pub struct Item {
     pub anchor: Option<Rc<Anchor>>,
     /// The content as it was when it was listed.
     pub snapshot: Option<Vec<u8>>,
-    /// For a file that may be edited before it is read: its version when it was last checked.
-    pub version: Cell<Option<Version>>,
-    /// The hash that its content must have, if the manifest has been hashed.
+    /// For a file that may be edited before it is read: its version when it was listed.
+    pub version: Option<Version>,
+    /// The hash that its content must have, if that was taken before the job was accepted.
     pub pin: Option<Blake3>,
+    /// Where its hash is recorded if that is taken later.
+    pub baseline: Option<baseline::Slot>,
+    /// Whether its reader compares its bytes with its hash, so that its times do not matter.
+    pub is_checked_by_hash: Cell<bool>,
 }
 
 impl Item {
     /// An item that only its size and modification time vouch for.
     pub fn new(entry: Entry, anchor: Option<Rc<Anchor>>) -> Self {
-        Self { entry, anchor, snapshot: None, version: Cell::new(None), pin: None }
+        Self {
+            entry,
+            anchor,
+            snapshot: None,
+            version: None,
+            pin: None,
+            baseline: None,
+            is_checked_by_hash: Cell::new(false),
+        }
+    }
+
+    /// The hash that its content must have, if that is known by now.
+    pub fn hash(&self) -> Option<Blake3> {
+        self.pin.or_else(|| self.baseline.as_ref()?.get())
     }
 }
 
@@ -100,13 +120,16 @@ impl Writer {
     }
 
     pub fn add(&mut self, item: Item) -> Result<(), Error> {
-        let Item { entry, anchor, snapshot, version, .. } = item;
+        let Item { entry, anchor, snapshot, version, pin, .. } = item;
         if let Some(anchor) = anchor.filter(|anchor| self.anchor.as_ref() != Some(anchor)) {
             self.write(&Record::Anchor(Anchor::clone(&anchor)))?;
             self.anchor = Some(anchor);
         }
-        if let Some(version) = version.get() {
+        if let Some(version) = version {
             self.write(&Record::Version(version))?;
+        }
+        if let Some(hash) = pin {
+            self.write(&Record::Hash(hash))?;
         }
         self.totals.entries += 1;
         self.totals.size = self.totals.size + Bytes(entry.size());
@@ -134,21 +157,21 @@ impl Writer {
 pub fn read(path: &Path) -> Result<impl Iterator<Item = Result<Item, Error>> + use<>, Error> {
     let mut records = records::read(File::open(path).map_err(unreadable)?);
     let mut pins = Pins::of(path)?;
+    let mut slots = baseline::Slots::of(path);
     let (mut anchor, mut whole) = (None, true);
     Ok(iter::from_fn(move || {
-        let version = Cell::new(None);
+        let (mut version, mut pin) = (None, None);
         loop {
             match records.next() {
                 Some(Ok(Record::Anchor(next))) => (anchor, whole) = (Some(Rc::new(next)), false),
-                Some(Ok(Record::Version(next))) => {
-                    whole = false;
-                    version.set(Some(next));
-                }
+                Some(Ok(Record::Version(next))) => (version, whole) = (Some(next), false),
+                Some(Ok(Record::Hash(next))) => (pin, whole) = (Some(next), false),
                 Some(Ok(Record::Entry((entry, snapshot)))) => {
                     whole = false;
                     let snapshot = snapshot.map(ByteBuf::into_vec);
-                    let item = Item { snapshot, version, ..Item::new(entry, anchor.clone()) };
-                    return Some(pins.attach(item));
+                    let baseline = (version.is_some() && pin.is_none()).then(|| slots.take());
+                    let item = Item::new(entry, anchor.clone());
+                    return Some(pins.attach(Item { snapshot, version, pin, baseline, ..item }));
                 }
                 Some(Ok(Record::End(()))) => whole = true,
                 Some(Err(error)) => return Some(Err(unreadable(error))),

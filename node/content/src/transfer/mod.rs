@@ -12,6 +12,7 @@
 //!
 //! `docs/files.md` has the protocol, the bounds and the reasons.
 
+mod baseline;
 mod claims;
 mod counter;
 mod cut;
@@ -47,6 +48,7 @@ mod wire;
 mod withdraw;
 mod writeback;
 
+pub use baseline::record_baseline;
 pub use claims::Claims;
 pub use counter::ByteCounter;
 pub use deliver::{Delivered, Delivery, abandon, deliver};
@@ -58,7 +60,7 @@ pub use kept::{InputCache, InputCaches, KeptInput, SourceCache};
 pub use manifest::{Summary, read as read_manifest};
 pub use merge::{Merge, Merged};
 pub use outputs::list_outputs;
-pub use pins::{pin, record_baseline};
+pub use pins::pin;
 pub use receive::{Expect, Origin, receive, sync_received};
 pub use save::{find_output, matches_index, save, save_from};
 pub use send::{Uploads, send, send_to_keep};

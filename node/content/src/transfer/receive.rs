@@ -15,7 +15,6 @@ use super::error::sanitize;
 use super::gate::Gate;
 use super::kept::{Intake, PeerFetcher};
 use super::listing::Listing;
-use super::pins::{self, Check};
 use super::sink::{Hashes, Purpose, Sink, Slot, Spot};
 use super::source::{Source, check_unchanged, path_of};
 use super::wire::{self, Inbox, Wire};
@@ -177,20 +176,15 @@ fn copy(manifest: &Path, links: bool, sink: &mut Sink) -> Result<(), Error> {
             None if links
                 && item.entry.may_be_shared()
                 && path_of(&item).and_then(|path| sink.link(&item.entry, &path)).is_ok() => {}
+            None if source.check(&item)?.is_some() => {
+                source.read_all(&item, |offset, bytes| sink.write(&spot(offset), bytes))?;
+            }
             None => {
                 let file = source.open(&item)?;
-                if let Some(mut check) = Check::unless_untouched(&item, &file) {
-                    source.read_all(&item, |offset, bytes| {
-                        check.update(&item.entry, bytes)?;
-                        sink.write(&spot(offset), bytes)
-                    })?;
-                    continue;
-                }
                 for offset in (0..size).step_by(COPY_BYTES as usize) {
                     let copied = sink.copy(&spot(offset), &file, COPY_BYTES.min(size - offset));
                     check_unchanged(&file, &item).and(copied)?;
                 }
-                pins::verify(&item, &file, &mut source)?;
             }
         }
     }

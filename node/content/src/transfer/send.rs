@@ -26,7 +26,7 @@ use super::error::sanitize;
 use super::pack::Packer;
 use super::source::Source;
 use super::wire::{self, Inbox, Wire};
-use super::{ByteCounter, Error, SourceCache, manifest, pins};
+use super::{ByteCounter, Error, SourceCache, manifest};
 
 /// The approximate size of one page of the listing.
 const PAGE_BYTES: usize = 64 << 10;
@@ -170,7 +170,9 @@ impl Sender {
                 source_cache.lookup(&mut self.source, &item).filter(|_| known.len() < MAX_KNOWN);
             let Some(id) = recalled else { continue };
             // The source cache knows the file as it is now, which may not be as it was pinned.
-            pins::verify(&item, &self.source.open(&item)?, &mut self.source)?;
+            if item.version.is_none() && item.pin.is_some() {
+                self.source.read_all(&item, |_, _| Ok(()))?;
+            }
             if source_cache.lookup(&mut self.source, &item) == recalled {
                 known.push((position, id));
                 sizes.push((position, item.entry.size()));

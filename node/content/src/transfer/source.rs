@@ -1,4 +1,7 @@
 //! Reads the files of a manifest, and notices when one is no longer what was listed.
+//!
+//! A file whose size, modification time and version are as they were listed is unchanged. If any of
+//! its times has moved, its bytes are compared with its hash, and with no hash it counts as changed.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -6,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cap_std::fs::{Dir, Metadata};
+use protocol::files::Entry;
+use protocol::ids::Blake3;
 
 use super::manifest::Item;
 use super::{Error, disk};
@@ -29,17 +34,25 @@ impl Source {
             bytes.copy_from_slice(snapshot.get(range).ok_or_else(changed)?);
             return Ok(());
         }
-        let (_, file) = match self.file.take().filter(|(open, _)| Rc::ptr_eq(open, item)) {
-            Some(open) => self.file.insert(open),
-            None => {
-                let file = self.open(item)?;
-                self.file.insert((Rc::clone(item), file))
-            }
-        };
+        let file = self.file(item)?;
         let read = read_at(file, offset, bytes);
         // Checked afterwards, since a write during the read must not slip through.
         check_unchanged(file, item)?;
         read.map_err(|cause| Error::unreadable(&item.entry.path, cause))
+    }
+
+    /// Call this before `item` is read from its start. If its metadata cannot vouch for it and its
+    /// hash can, all its bytes must pass the check that this returns.
+    pub fn check(&mut self, item: &Rc<Item>) -> Result<Option<Check>, Error> {
+        if item.snapshot.is_some()
+            || item.entry.size() == 0
+            || item.version.is_some() && is_untouched(&metadata(self.file(item)?, item)?, item)
+        {
+            return Ok(None);
+        }
+        let check = item.hash().map(|expected| Check { expected, hasher: Box::default() });
+        item.is_checked_by_hash.set(check.is_some());
+        Ok(check)
     }
 
     /// Reads `item` from start to end, and calls `take` with the offset and the bytes of each part.
@@ -48,10 +61,13 @@ impl Source {
         item: &Rc<Item>,
         mut take: impl FnMut(u64, &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (size, mut bytes) = (item.entry.size(), Vec::new());
+        let (size, mut bytes, mut check) = (item.entry.size(), Vec::new(), self.check(item)?);
         for offset in (0..size).step_by(STEP_BYTES as usize) {
             bytes.resize(STEP_BYTES.min(size - offset) as usize, 0);
             self.read(item, offset, &mut bytes)?;
+            if let Some(check) = &mut check {
+                check.update(&item.entry, &bytes)?;
+            }
             take(offset, &bytes)?;
         }
         Ok(())
@@ -60,6 +76,14 @@ impl Source {
     /// Opens `item`'s file. Whoever reads it calls [`check_unchanged`] afterwards.
     pub fn open(&mut self, item: &Item) -> Result<File, Error> {
         self.locate(item).map_err(|cause| Error::unreadable(&item.entry.path, cause))
+    }
+
+    fn file(&mut self, item: &Rc<Item>) -> Result<&File, Error> {
+        let open = match self.file.take().filter(|(open, _)| Rc::ptr_eq(open, item)) {
+            Some(open) => open,
+            None => (Rc::clone(item), self.open(item)?),
+        };
+        Ok(&self.file.insert(open).1)
     }
 
     fn locate(&mut self, item: &Item) -> io::Result<File> {
@@ -71,6 +95,23 @@ impl Source {
             None => (folder.into(), disk::open_folder(folder)?),
         };
         disk::open_file(&self.folder.insert(open).1, name)
+    }
+}
+
+/// Compares the bytes of one file with its hash.
+pub struct Check {
+    expected: Blake3,
+    hasher: Box<blake3::Hasher>,
+}
+
+impl Check {
+    /// Takes the next bytes of `entry`. Fails at the last ones if the file has changed.
+    pub fn update(&mut self, entry: &Entry, bytes: &[u8]) -> Result<(), Error> {
+        let is_whole = self.hasher.update(bytes).count() == entry.size();
+        if is_whole && self.expected != self.hasher.finalize().into() {
+            return Err(Error::changed(&entry.path));
+        }
+        Ok(())
     }
 }
 
@@ -91,20 +132,28 @@ pub fn read_at(mut file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()>
     file.read_exact(bytes)
 }
 
-/// Fails if the metadata of `file` shows that it is no longer what `item` lists.
+/// Fails if the metadata of `file` shows that it may no longer be what `item` lists.
+///
+/// If it was touched midway and has a hash, the error is [`Error::Link`]. The transfer is then
+/// resumed, which reads the file from its start with a [`Check`].
 pub fn check_unchanged(file: &File, item: &Item) -> Result<(), Error> {
-    let entry = &item.entry;
-    let now = Metadata::from_file(file).map_err(|cause| Error::unreadable(&entry.path, cause))?;
-    let is_same =
-        now.is_file() && now.len() == entry.size() && disk::modified(&now) == entry.modified;
-    let version = disk::version(&now);
-    // A pinned file is judged by its hash instead.
-    match item.version.get().filter(|_| item.pin.is_none()) {
-        _ if !is_same => return Err(Error::changed(&entry.path)),
-        Some(last) if last.suggests_edit(&version) => return Err(Error::changed(&entry.path)),
-        // So that one `chmod` does not account for a later edit too.
-        Some(_) => item.version.set(Some(version)),
-        None => {}
+    let (now, path) = (metadata(file, item)?, &item.entry.path);
+    if !now.is_file() || now.len() != item.entry.size() {
+        Err(Error::changed(path))
+    } else if item.is_checked_by_hash.get() || is_untouched(&now, item) {
+        Ok(())
+    } else if item.hash().is_some() {
+        Err(Error::Link(io::Error::other(format!("{path} was touched while it was being read"))))
+    } else {
+        Err(Error::changed(path))
     }
-    Ok(())
+}
+
+fn is_untouched(now: &Metadata, item: &Item) -> bool {
+    disk::modified(now) == item.entry.modified
+        && item.version.is_none_or(|listed| disk::version(now) == Some(listed))
+}
+
+fn metadata(file: &File, item: &Item) -> Result<Metadata, Error> {
+    Metadata::from_file(file).map_err(|cause| Error::unreadable(&item.entry.path, cause))
 }

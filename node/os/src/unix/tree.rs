@@ -145,13 +145,22 @@ pub fn is_shared(metadata: &Metadata) -> bool {
 }
 
 /// The version of the file that has `metadata`.
-pub fn version(metadata: &Metadata) -> Version {
-    let (mode, owner, group) = (metadata.mode(), metadata.uid(), metadata.gid());
-    Version {
-        inode: metadata.ino(),
-        changed: Some(ctime(metadata)),
-        attributes: [mode.into(), metadata.nlink(), owner.into(), group.into()],
-    }
+pub fn version(metadata: &Metadata) -> Option<Version> {
+    Some(Version { inode: metadata.ino(), changed: ctime(metadata) })
+}
+
+/// Whether the file system of `file` has a ctime. FAT, exFAT and many FUSE file systems only repeat
+/// another time in its place.
+pub fn has_ctime(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|system| {
+        #[cfg(target_os = "linux")]
+        let has_one = ![0x4d44, 0x2011_bab0, 0x6573_5546].contains(&(system.f_type as u32));
+        #[cfg(not(target_os = "linux"))]
+        let has_one = [&b"apfs\0"[..], b"nfs\0"].iter().any(|name| {
+            name.iter().zip(system.f_fstypename).all(|(byte, found)| *byte == found as u8)
+        });
+        has_one
+    })
 }
 
 fn ctime(metadata: &Metadata) -> Modified {

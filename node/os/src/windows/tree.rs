@@ -115,9 +115,14 @@ pub fn is_shared(metadata: &Metadata) -> bool {
     metadata.is_file() && metadata.nlink() > 1
 }
 
-/// The same for every file, since Windows has no ctime to trust.
-pub fn version(_: &Metadata) -> Version {
-    Version::default()
+/// There is none, since Windows has no ctime to trust.
+pub fn version(_: &Metadata) -> Option<Version> {
+    None
+}
+
+/// No file system here has one.
+pub fn has_ctime(_: &File) -> bool {
+    false
 }
 
 /// When a file last changed in any way.

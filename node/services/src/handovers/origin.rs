@@ -46,6 +46,9 @@ impl HandoverService {
 
 async fn drive(service: &HandoverService, handover: &Arc<Handover>) {
     let record = handover.record.read().clone();
+    if record.state == State::Sending {
+        service.daemon.get().submitting.record_baseline(handover.manifest());
+    }
     let unsent = record.images.iter().filter(|_| record.state == State::Sending);
     let mut driver = Driver {
         service,

@@ -82,6 +82,22 @@ fn a_source_that_changes_midway_is_an_input_error() {
 }
 
 #[test]
+fn a_source_that_is_only_touched_midway_arrives_also_when_it_is_handed_over() {
+    for (options, folder) in [("", "jobs/*/inputs"), ("--via desk", "handed/*/sending")] {
+        let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
+        laptop.write("large", noise("large", 48 * MIB));
+        let stall = Barrier::raise(&desk, 4, "drop");
+        let run = laptop.spawn(format!("run {options} -f large -- cksum large").split_whitespace());
+        stall.wait();
+        let is_hashed = format!("test -s $PITCHIN_HOME/{folder}/manifest.baseline && echo yes");
+        eventually("the input is hashed", || laptop.sh(&is_hashed).text() == "yes");
+        laptop.sh("chmod u+r large; ln large backup").ok();
+        stall.lift();
+        assert_eq!(run.finish().ok().text(), laptop.sh("cksum large").text(), "{options}");
+    }
+}
+
+#[test]
 fn a_job_that_is_cancelled_while_inputs_arrive_leaves_nothing() {
     let (lab, secret) = (Lab::new(), pitchin_tests::lab::marker());
     let (laptop, [desk]) = lab.laptop_with(["desk"]);

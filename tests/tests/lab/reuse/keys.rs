@@ -1,6 +1,6 @@
 //! An idempotency key stands for the contents of a job's files too.
 
-use pitchin_tests::lab::{GATE, Lab, eventually, eventually_some};
+use pitchin_tests::lab::{GATE, Lab, Node, eventually, eventually_some};
 use serde_json::json;
 
 use super::{occupy, sh, write_in_disguise};
@@ -66,18 +66,28 @@ fn a_keyed_job_never_runs_on_other_contents_than_its_key_stands_for() {
 fn a_queued_job_without_a_key_fails_for_an_edit_in_disguise_and_not_for_a_backup() {
     let lab = Lab::new();
     let (laptop, [desk]) = lab.laptop_with(["desk"]);
-    let blocker = occupy(&laptop, &desk);
-    let [edited, backed_up] = ["a", "b"].map(|name| {
-        write_in_disguise(&laptop, name, "one", "2M");
-        laptop.submit(sh(&format!("-f {name}:in"), "head -n 1 in"))
-    });
-    write_in_disguise(&laptop, "a", "two", "2M");
-    let baseline = laptop.home().join(format!("jobs/{backed_up}/inputs/manifest.baseline"));
-    eventually("the waiting job's files are hashed", || laptop.path(&baseline).exists());
-    laptop.sh("tar --atime-preserve -cf backup.tar b").ok();
-    desk.open_gate(&blocker);
-    assert_eq!(laptop.json(["wait", &edited])["error"]["code"], "input");
-    assert_eq!(laptop.json(["wait", &backed_up])["stdout"], "one\n");
+    for size in ["2M", "17M"] {
+        let blocker = occupy(&laptop, &desk);
+        let [edited, backed_up] = ["a", "b"].map(|name| {
+            write_in_disguise(&laptop, name, "one", size);
+            laptop.submit(sh(&format!("-f {name}:in"), "head -n 1 in"))
+        });
+        write_in_disguise(&laptop, "a", "two", size);
+        laptop.sh("chmod 600 a; ln -f a link").ok();
+        if size == "17M" {
+            wait_for_hash(&laptop, &format!("jobs/{backed_up}/inputs"));
+        }
+        laptop.sh("tar --atime-preserve -cf backup.tar b; chmod u+r b; touch b").ok();
+        desk.open_gate(&blocker);
+        assert_eq!(laptop.json(["wait", &edited])["error"]["code"], "input", "{size}");
+        assert_eq!(laptop.json(["wait", &backed_up])["stdout"], "one\n", "{size}");
+    }
+}
+
+/// Waits until the one large input in the manifest in `folder` of the home has been hashed.
+fn wait_for_hash(node: &Node, folder: &str) {
+    let baseline = node.path(node.home().join(folder).join("manifest.baseline"));
+    eventually("the input is hashed", || baseline.metadata().is_ok_and(|it| it.len() > 0));
 }
 
 #[test]

@@ -32,7 +32,8 @@ pub struct Inputs {
 /// Writes the manifest of `inputs`, and returns once it is on disk. Blocks.
 ///
 /// Small files are copied into the manifest, so they may be edited while the job waits. Any other
-/// file must stay as it is until it has been sent.
+/// file must keep its content until it has been sent. The caller has the large ones hashed with
+/// [`record_baseline`](super::record_baseline).
 pub fn list_inputs(inputs: &Inputs, manifest: &Path) -> Result<Summary, Error> {
     walk::list(inputs, &layout::Layout::of(inputs)?, manifest)
 }

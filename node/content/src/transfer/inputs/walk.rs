@@ -30,19 +30,19 @@ const RESULTS: &str = "pitchin-out";
 
 /// Writes the manifest of `inputs`, laid out as `work`.
 pub fn list(inputs: &Inputs, work: &Layout, manifest: &Path) -> Result<Summary, Error> {
-    let (mut copies, mut manifest) = (Copies::ALL, Writer::create(manifest)?);
-    walk(inputs, work, TreePath::ROOT, &mut copies, &mut manifest)?;
+    let (mut allowances, mut manifest) = (Allowances::ALL, Writer::create(manifest)?);
+    walk(inputs, work, TreePath::ROOT, &mut allowances, &mut manifest)?;
     manifest.finish()
 }
 
 /// Writes one manifest of all `sets`, with each in a folder of its own.
 pub fn list_apart(sets: &[Inputs], manifest: &Path) -> Result<Summary, Error> {
-    let (mut copies, mut manifest) = (Copies::ALL, Writer::create(manifest)?);
+    let (mut allowances, mut manifest) = (Allowances::ALL, Writer::create(manifest)?);
     for (index, inputs) in sets.iter().enumerate() {
         let work = Layout::of(inputs)?;
         let top = join(&TreePath::ROOT, name_of_set(index).as_bytes(), work.any_source())?;
         manifest.add(Item::new(new_folder(top.clone()), None))?;
-        walk(inputs, &work, top, &mut copies, &mut manifest)?;
+        walk(inputs, &work, top, &mut allowances, &mut manifest)?;
     }
     manifest.finish()
 }
@@ -51,13 +51,13 @@ fn walk(
     inputs: &Inputs,
     work: &Layout,
     top: TreePath,
-    copies: &mut Copies,
+    allowances: &mut Allowances,
     manifest: &mut Writer,
 ) -> Result<(), Error> {
     let excludes = Excludes::new(&inputs.exclude)?;
     let private = inputs.private.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let gitignore = inputs.gitignore;
-    let mut walk = Walk { work, top, excludes, gitignore, private, copies, manifest };
+    let mut walk = Walk { work, top, excludes, gitignore, private, allowances, manifest };
     walk.named(&TreePath::ROOT, work, 0)
 }
 
@@ -68,24 +68,29 @@ struct Walk<'a> {
     excludes: Excludes,
     gitignore: bool,
     private: Vec<PathBuf>,
-    copies: &'a mut Copies,
+    allowances: &'a mut Allowances,
     manifest: &'a mut Writer,
 }
 
-/// Named files have an allowance of their own, so that a large folder cannot use up a script's.
-struct Copies {
+/// What is read while the inputs are listed.
+struct Allowances {
+    /// Named files are copied within an allowance of their own, so that a large folder cannot use up
+    /// a script's.
     named: Allowance,
     found: Allowance,
+    /// The rest is hashed once the job is accepted, so that large inputs start to travel at once.
+    hashed: Allowance,
 }
 
-impl Copies {
+impl Allowances {
     const ALL: Self = Self {
         named: Allowance { each: 1 << 20, left: 4 << 20 },
         found: Allowance { each: 64 << 10, left: 1 << 20 },
+        hashed: Allowance { each: 16 << 20, left: 64 << 20 },
     };
 }
 
-/// How many bytes may be copied into the manifest.
+/// How many bytes may be read, of one file and in all.
 struct Allowance {
     each: u64,
     left: u64,
@@ -112,7 +117,7 @@ struct Found {
     name: OsString,
     source: PathBuf,
     entry: Entry,
-    version: Version,
+    version: Option<Version>,
 }
 
 impl Walk<'_> {
@@ -156,7 +161,7 @@ impl Walk<'_> {
             return Err(clash(source, inner.any_source(), path));
         }
         let entry = disk::entry(path.clone(), Kind::File(Bytes(metadata.len())), &metadata);
-        let copy = self.copies.named.take(entry.size());
+        let copy = self.allowances.named.take(entry.size());
         let dir = disk::open_folder(parent).map_err(unreadable)?;
         let found = Found {
             name: name.into(),
@@ -278,7 +283,7 @@ impl Walk<'_> {
         let anchor = Rc::clone(&folder.anchor);
         match found.entry.kind {
             Kind::File(size) => {
-                let copy = self.copies.found.take(size.0);
+                let copy = self.allowances.found.take(size.0);
                 self.file(&folder.dir, found, anchor, copy)
             }
             Kind::Folder => {
@@ -301,18 +306,30 @@ impl Walk<'_> {
     ) -> Result<(), Error> {
         let Found { name, source, entry, version } = found;
         let file = disk::open_file(dir, name).map_err(|cause| closed(&source, cause))?;
-        let mut snapshot = None;
-        if copy {
+        let (mut snapshot, mut pin) = (None, None);
+        // Nothing edits the files in the home, and pitchin's own hard links move their ctime.
+        let may_be_edited = !copy && entry.size() > 0 && !self.is_in_home(&source);
+        // A ctime in whole seconds misses a second write within the same one.
+        let version = version
+            .filter(|it| may_be_edited && it.changed.nanoseconds != 0 && disk::has_ctime(&file));
+        // With no ctime, an edit before a later hash could not be noticed.
+        if may_be_edited && (version.is_none() || self.allowances.hashed.take(entry.size())) {
+            let mut hasher = blake3::Hasher::new();
+            let content = file.take(entry.size() + 1);
+            if hasher.update_reader(content).map_err(|why| closed(&source, why))?.count()
+                != entry.size()
+            {
+                return Err(Error::changed(shown(&source)));
+            }
+            pin = Some(hasher.finalize().into());
+        } else if copy {
             let content = snapshot.insert(Vec::with_capacity(entry.size() as usize + 1));
             file.take(entry.size() + 1).read_to_end(content).map_err(|why| closed(&source, why))?;
             if content.len() as u64 != entry.size() {
                 return Err(Error::changed(shown(&source)));
             }
         }
-        // Nothing edits the files in the home, and pitchin's own hard links move their ctime.
-        let may_be_edited = !copy && entry.size() > 0 && !self.is_in_home(&source);
-        let version = may_be_edited.then_some(version).into();
-        self.add(&source, Item { snapshot, version, ..Item::new(entry, Some(anchor)) })
+        self.add(&source, Item { snapshot, version, pin, ..Item::new(entry, Some(anchor)) })
     }
 
     fn add(&mut self, source: &Path, mut item: Item) -> Result<(), Error> {

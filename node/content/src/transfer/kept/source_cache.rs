@@ -28,17 +28,27 @@ pub struct SourceCache(pub PathBuf);
 
 /// A large file that is being cut from its first byte to its last.
 pub struct Hashing {
-    table: Table,
+    names: Table,
+    contents: Table,
     file: File,
     stamp: disk::Stamp,
     chunks: Vec<Chunk>,
+    hasher: Box<blake3::Hasher>,
 }
 
 impl SourceCache {
     /// The name that `item` had when it was last cut, if it is sure to be unchanged.
     pub(in crate::transfer) fn lookup(&self, source: &mut Source, item: &Item) -> Option<Blake3> {
         let (_, stamp) = stamped(source, item)?;
+        // Only cutting a file records its hash, so one that lacks it is cut again.
+        self.table("contents").ok()?.get(&stamp)?;
         self.table("hashes").ok()?.get(&stamp)
+    }
+
+    /// The hash of the content of `item`, on the same terms.
+    pub(in crate::transfer) fn hash_of(&self, source: &mut Source, item: &Item) -> Option<Blake3> {
+        let (_, stamp) = stamped(source, item)?;
+        self.table("contents").ok()?.get(&stamp)
     }
 
     /// Starts to follow `item`, if any later change to it is sure to change its stamp.
@@ -50,7 +60,8 @@ impl SourceCache {
         std::thread::sleep(tick.saturating_sub(age));
         // A page that is mapped and dirty can be written again with no stamp at all.
         file.sync_data().ok()?;
-        Some(Hashing { table: self.table("hashes").ok()?, file, stamp, chunks: Vec::new() })
+        let (names, contents) = (self.table("hashes").ok()?, self.table("contents").ok()?);
+        Some(Hashing { names, contents, file, stamp, chunks: Vec::new(), hasher: Box::default() })
     }
 
     /// Notes that `job` sends what `manifest` lists, and gives how much of it another job sent.
@@ -76,14 +87,16 @@ impl SourceCache {
 }
 
 impl Hashing {
-    pub fn add(&mut self, chunk: Chunk) {
+    pub fn add(&mut self, chunk: Chunk, bytes: &[u8]) {
         self.chunks.push(chunk);
+        self.hasher.update(bytes);
     }
 
-    /// Remembers the file's name, unless it has changed meanwhile.
+    /// Remembers the file's name and hash, unless it has changed meanwhile.
     pub fn finish(self) {
         if disk::stamp(&self.file).is_some_and(|now| now == self.stamp) {
-            self.table.put(&self.stamp, Chunk::name_of(&self.chunks));
+            self.names.put(&self.stamp, Chunk::name_of(&self.chunks));
+            self.contents.put(&self.stamp, self.hasher.finalize().into());
         }
     }
 }

@@ -134,25 +134,66 @@ async fn an_edit_that_keeps_size_and_time_is_noticed_even_in_the_middle_of_a_tra
     assert_says(&scene.copy(expect).await, "Source", "large changed");
 }
 
-#[tokio::test]
-async fn a_chmod_or_a_new_link_is_no_edit_and_a_baseline_tells_the_rest_apart() {
-    let (scene, expect) = scene_with(2);
+/// Runs all that moves the times of `src/large` and leaves its content alone.
+fn touch_harmlessly(scene: &Scene) {
     let large = scene.path("src/large");
-    scene.chmod("src/large", 0o600);
-    scene.arrives(expect, untouched).await;
+    scene.chmod("src/large", scene.mode("src/large"));
     fs::hard_link(&large, scene.path("backup")).unwrap();
-    scene.copy(expect).await.unwrap();
-
-    let expect = exactly(&scene.list_src());
-    record_baseline(&scene.manifest, || true).unwrap();
     keeping_the_time(&large, |_| ());
-    scene.arrives(expect, untouched).await;
-    scene.copy(expect).await.unwrap();
+    File::open(large).unwrap().set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
+}
 
-    keeping_the_time(&large, edit);
-    scene.chmod("src/large", 0o644);
+async fn assert_an_edit_behind_a_chmod_fails(scene: &Scene, expect: Expect) {
+    keeping_the_time(&scene.path("src/large"), edit);
+    scene.chmod("src/large", 0o600);
     assert_says(&scene.receive(expect, untouched).await[1], "Source", "large changed");
     assert_says(&scene.copy(expect).await, "Source", "large changed");
+}
+
+fn hash_in_background(scene: &Scene) {
+    record_baseline(&scene.manifest, &SourceCache(scene.path("memo")), || true).unwrap();
+}
+
+#[tokio::test]
+async fn a_file_is_judged_by_its_content_once_it_is_listed_or_if_large_once_it_is_hashed() {
+    for mebibytes in [2, 17] {
+        let (scene, expect) = scene_with(mebibytes);
+        if mebibytes > 16 {
+            hash_in_background(&scene);
+        }
+        touch_harmlessly(&scene);
+        scene.arrives(expect, untouched).await;
+        scene.copy(expect).await.unwrap();
+        assert_eq!([scene.tree("work"), scene.tree("copy")], [(); 2].map(|()| scene.tree("src")));
+        assert_an_edit_behind_a_chmod_fails(&scene, expect).await;
+    }
+}
+
+#[tokio::test]
+async fn a_chmod_hides_no_edit_that_came_before_the_hash() {
+    let (scene, expect) = scene_with(17);
+    assert_an_edit_behind_a_chmod_fails(&scene, expect).await;
+    hash_in_background(&scene);
+    assert_says(&scene.copy(expect).await, "Source", "large changed");
+}
+
+#[tokio::test]
+async fn a_transfer_whose_file_is_hashed_and_then_touched_midway_is_resumed() {
+    let (scene, expect) = scene_with(48);
+    let (large, manifest, mut touched) = (scene.path("src/large"), scene.manifest.clone(), false);
+    let source_cache = SourceCache(scene.path("memo"));
+    let touch_midway = move |frame: &mut Frame| {
+        if frame.kind == DATA_KIND && !std::mem::replace(&mut touched, true) {
+            record_baseline(&manifest, &source_cache, || true).unwrap();
+            keeping_the_time(&large, |_| ());
+        }
+        ControlFlow::Continue(())
+    };
+    for result in scene.receive(expect, touch_midway).await {
+        assert!(matches!(result, Err(Error::Link(_))), "{result:?}");
+    }
+    scene.arrives(expect, untouched).await;
+    assert_eq!(scene.tree("work"), scene.tree("src"));
 }
 
 #[tokio::test]

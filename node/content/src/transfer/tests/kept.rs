@@ -68,6 +68,18 @@ async fn an_unchanged_file_is_neither_read_nor_sent_and_an_insertion_sends_littl
 }
 
 #[tokio::test]
+async fn the_hash_of_a_kept_file_is_known_without_reading_it() {
+    let scene = Scene::with_large_file();
+    scene.keep(Some(scene.cache(100).input_cache(OURS))).await;
+    // This is asked once for each file, and again after each read.
+    let asked = AtomicUsize::new(0);
+    let is_wanted = || asked.fetch_add(1, SeqCst) == 0;
+    record_baseline(&scene.manifest, &SourceCache(scene.path("memo")), is_wanted).unwrap();
+    let item = read_manifest(&scene.manifest).unwrap().next().unwrap().unwrap();
+    assert_eq!(item.hash(), Some(Blake3::of(&noise(1, 17 * MIB))));
+}
+
+#[tokio::test]
 async fn an_edit_that_keeps_the_size_and_the_time_is_sent() {
     let scene = Scene::with_large_file();
     let input_cache = Some(scene.cache(100).input_cache(OURS));

@@ -1,56 +1,60 @@
-//! Hashes the inputs of a job that has to wait, so that an edit can be told from a backup.
+//! Hashes large inputs in the background, so that an edit can be told from a `chmod` or a backup.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::path::PathBuf;
 
 use content::transfer;
+use content::transfer::SourceCache;
 use os::blocking;
+use parking_lot::Mutex;
 use protocol::ids::JobId;
-use protocol::job::{JobSpec, Status};
-use tokio::sync::Mutex;
+use protocol::job::JobSpec;
+use tokio::sync::Semaphore;
 
 use super::Submitting;
 use crate::daemon::JobFolder;
 
-/// The files of a job that starts sooner are read only once.
-const AFTER_WAITING: Duration = Duration::from_secs(1);
+/// How many jobs have their inputs hashed at once. One huge input should not hold up all others.
+const AT_ONCE: usize = 4;
 
-/// Held while one job's inputs are hashed. It has the shared sets that need no further try.
-pub(super) type Baselines = Mutex<BTreeSet<JobId>>;
+pub(super) struct Baselines {
+    /// The shared sets that are hashed, or being hashed.
+    shared: Mutex<BTreeSet<JobId>>,
+    permits: Semaphore,
+}
+
+impl Default for Baselines {
+    fn default() -> Self {
+        Self { shared: Mutex::default(), permits: Semaphore::new(AT_ONCE) }
+    }
+}
 
 impl Submitting {
-    pub(super) fn hash_inputs_if_it_waits(&self, id: JobId, spec: &JobSpec) {
-        let (has_own, shared) = (spec.input_entries > 0, spec.shared.map(|set| set.id));
-        if !has_own && shared.is_none() {
-            return;
+    pub(super) fn hash_inputs(&self, id: JobId, spec: &JobSpec) {
+        let home = &self.context.deps.home;
+        if spec.input_entries > 0 {
+            self.record_baseline(JobFolder::of(home, id).manifest());
         }
-        let submitting = self.clone();
-        self.context.spawn(async move {
-            tokio::time::sleep(AFTER_WAITING).await;
-            let mut tried = submitting.baselines.lock().await;
-            let status = submitting.inspect(|machine, _| machine.job(id).map(|job| job.status()));
-            if status != Some(Status::Queued) {
-                return;
-            }
-            let home = &submitting.context.deps.home;
-            if let Some(set) = shared.filter(|set| !tried.contains(set)) {
-                tried.retain(|set| JobFolder::shared(home, *set).path().exists());
-                tried.insert(set);
-                submitting.record_baseline(JobFolder::shared(home, set)).await;
-            }
-            if has_own {
-                submitting.record_baseline(JobFolder::of(home, id)).await;
-            }
-        });
+        let mut started = self.baselines.shared.lock();
+        if let Some(set) = spec.shared.filter(|set| !started.contains(&set.id)) {
+            started.retain(|set| JobFolder::shared(home, *set).path().exists());
+            started.insert(set.id);
+            self.record_baseline(JobFolder::shared(home, set.id).manifest());
+        }
     }
 
-    /// After a failure the files are still compared by their metadata.
-    async fn record_baseline(&self, folder: JobFolder) {
-        let (manifest, stopping) = (folder.manifest(), self.context.stopping.clone());
-        blocking::run(move || {
-            let is_wanted = || !stopping.is_cancelled() && manifest.exists();
-            transfer::record_baseline(&manifest, is_wanted).ok();
-        })
-        .await;
+    /// Hashes the large files of `manifest` in the background, until that is deleted. After a failure
+    /// they are still compared by their metadata.
+    pub fn record_baseline(&self, manifest: PathBuf) {
+        let (baselines, stopping) = (self.baselines.clone(), self.context.stopping.clone());
+        let source_cache = SourceCache(self.context.deps.home.memo());
+        self.context.spawn(async move {
+            let _permit = baselines.permits.acquire().await;
+            blocking::run(move || {
+                let is_wanted = || !stopping.is_cancelled() && manifest.exists();
+                transfer::record_baseline(&manifest, &source_cache, is_wanted).ok();
+            })
+            .await;
+        });
     }
 }

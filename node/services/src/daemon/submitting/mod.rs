@@ -121,7 +121,7 @@ impl Submitting {
             Self { context, state: Mutex::new(state).into(), baselines: Arc::default() };
         submitting.inspect(|machine, _| {
             for job in machine.jobs() {
-                submitting.hash_inputs_if_it_waits(job.id, &job.request.spec);
+                submitting.hash_inputs(job.id, &job.request.spec);
             }
         });
         Ok(submitting)
@@ -145,7 +145,7 @@ impl Submitting {
         if state.jobs.len() >= MAX_UNFINISHED {
             return Err(QueueFull);
         }
-        self.hash_inputs_if_it_waits(id, &request.spec);
+        self.hash_inputs(id, &request.spec);
         let job = Job { verdict, ..Job::new(id, state.next_order, request) };
         state.next_order += 1;
         state.jobs.insert(id, tracked);
