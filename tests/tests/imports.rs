@@ -1,5 +1,6 @@
 //! Checks that the top-level modules of each crate do not import each other in a cycle. Cargo
-//! already rules out cycles between crates.
+//! already rules out cycles between crates. Also checks that the front ends reach the services only
+//! through the api.
 //!
 //! The sources are read as text. Test code is left out, and so is the crate root, which has to
 //! name every module.
@@ -9,6 +10,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use toml_edit::{DocumentMut, Item, TableLike};
 
 /// For each top-level module, the modules that it imports, each with a file that does so.
 type Imports = BTreeMap<String, BTreeMap<String, PathBuf>>;
@@ -40,6 +43,50 @@ fn a_cycle_is_found_through_groups_relative_paths_and_re_exports() {
     let step = |from, to, file| format!("{from} -> {to} in {}\n", src.path().join(file).display());
     let steps = [step("a", "b", "a.rs"), step("b", "c", "b/inner.rs"), step("c", "a", "c.rs")];
     assert_eq!(describe_cycle(&imports(src.path())), Some(steps.concat()));
+}
+
+#[test]
+fn no_front_end_depends_on_the_services() {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    assert!(crates_used_by(workspace, "node").contains("node/services"));
+    for front_end in ["node/cli", "node/http", "node/mcp"] {
+        let used = crates_used_by(workspace, front_end);
+        assert!(
+            used.contains("node/api") && !used.contains("node/services"),
+            "{front_end}: {used:?}"
+        );
+    }
+}
+
+/// The folders of the workspace's crates that the one in `folder` depends on, directly or not. What
+/// only its tests use does not count.
+fn crates_used_by(workspace: &Path, folder: &str) -> BTreeSet<String> {
+    let read = |folder: &Path| -> DocumentMut {
+        fs::read_to_string(folder.join("Cargo.toml")).unwrap().parse().unwrap()
+    };
+    let (root, mut used) = (read(workspace), BTreeSet::new());
+    let mut pending = vec![folder.to_owned()];
+    while let Some(folder) = pending.pop() {
+        let (folder, manifest) = (workspace.join(&folder), read(&workspace.join(folder)));
+        let targets = manifest.get("target").and_then(Item::as_table_like);
+        let sections = targets.into_iter().flat_map(|all| all.iter().map(|(_, section)| section));
+        let lists = sections.chain([manifest.as_item()]).filter_map(|it| it.get("dependencies"));
+        for (name, own) in lists.filter_map(Item::as_table_like).flat_map(TableLike::iter) {
+            let inherited = root["workspace"]["dependencies"].get(name);
+            let path = match (own.get("path"), inherited.and_then(|it| it.get("path"))) {
+                (Some(path), _) => folder.join(path.as_str().unwrap()),
+                (None, Some(path)) => workspace.join(path.as_str().unwrap()),
+                (None, None) => continue,
+            };
+            let (path, workspace) =
+                (path.canonicalize().unwrap(), workspace.canonicalize().unwrap());
+            let path = path.strip_prefix(workspace).unwrap().to_str().unwrap().replace('\\', "/");
+            if used.insert(path.clone()) {
+                pending.push(path);
+            }
+        }
+    }
+    used
 }
 
 /// The imports between the top-level modules in the folder `src`.
