@@ -34,6 +34,9 @@ const ROOM_TO_OPEN: Bytes = Bytes::mib(1);
 /// Keys with their new values, or `None` to remove them. A commit is all or nothing.
 pub type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
+/// Gives a key's new value from its present one, or `None` to leave it.
+type Update = Box<dyn Fn(&[u8]) -> Option<Vec<u8>> + Send>;
+
 /// A cheap handle to the database.
 #[derive(Clone)]
 pub struct Db(Arc<Shared>);
@@ -51,6 +54,7 @@ struct Shared {
 #[derive(Default)]
 struct Pending {
     changes: Changes,
+    updates: BTreeMap<Vec<u8>, Update>,
     waiters: Vec<oneshot::Sender<()>>,
 }
 
@@ -78,6 +82,13 @@ impl Db {
     /// Writes `changes` soon. A power cut may lose them.
     pub fn write(&self, changes: Changes) {
         self.0.enqueue(changes, None);
+    }
+
+    /// Soon replaces the value of `key` with what `update` makes of it, with no other write in between.
+    /// Nothing happens if the key is gone, or is written in the same commit.
+    pub fn update(&self, key: Vec<u8>, update: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + 'static) {
+        self.0.pending.lock().updates.insert(key, Box::new(update));
+        self.0.wake.notify_one();
     }
 
     /// Writes `changes` in their turn, and resolves once they and all before them are on disk.
@@ -128,16 +139,20 @@ impl Shared {
         let mut blobs_synced = SystemTime::now();
         loop {
             let mut pending = self.pending.lock();
-            self.wake.wait_while(&mut pending, |p| p.changes.is_empty() && p.waiters.is_empty());
+            self.wake.wait_while(&mut pending, |p| {
+                p.changes.is_empty() && p.updates.is_empty() && p.waiters.is_empty()
+            });
             self.wake.wait_while_for(&mut pending, |p| p.waiters.is_empty(), LINGER);
-            let Pending { mut changes, waiters } = std::mem::take(&mut *pending);
+            let Pending { mut changes, updates, waiters } = std::mem::take(&mut *pending);
             drop(pending);
 
             let sync = !waiters.is_empty();
             if sync {
                 changes.insert(witness::KEY.into(), Some(witness.next().into()));
             }
-            while let Err(error) = guarded(|| self.apply(&changes, sync, &mut blobs_synced)) {
+            while let Err(error) =
+                guarded(|| self.apply(&changes, &updates, sync, &mut blobs_synced))
+            {
                 self.reopen(error);
             }
             *self.problem.lock() = None;
@@ -205,12 +220,18 @@ impl Shared {
     fn apply(
         &self,
         changes: &Changes,
+        updates: &BTreeMap<Vec<u8>, Update>,
         sync: bool,
         blobs_synced: &mut SystemTime,
     ) -> io::Result<()> {
         let sled = self.sled.read();
         let sled = sled.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         let mut batch = sled::Batch::default();
+        for (key, update) in updates.iter().filter(|(key, _)| !changes.contains_key(*key)) {
+            if let Some(value) = sled.get(key)?.and_then(|value| update(&value)) {
+                batch.insert(key.as_slice(), value);
+            }
+        }
         for (key, value) in changes {
             match value {
                 Some(value) => batch.insert(key.as_slice(), value.as_slice()),

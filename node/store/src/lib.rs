@@ -138,10 +138,18 @@ impl Store {
         self.db.write([Table::Local.put(id.0, local)].into());
     }
 
-    /// Notes that only `kept` of the job's logs is left.
+    /// Notes that only `kept` of the job's logs is left, unless its line is no longer `summary`.
     pub fn resize(&self, summary: Summary, kept: Bytes) {
-        let summary = Summary { kept, ..summary };
-        self.db.write([Table::History.put(summary.order.to_be_bytes(), &summary)].into());
+        self.db.update(Table::History.key(summary.order.to_be_bytes()), move |line| {
+            let line: Summary = decode(line).ok().filter(|line| *line == summary)?;
+            Some(cbor::encode(&Summary { kept, ..line }))
+        });
+    }
+
+    /// Whether the history still has this line. A retry of a batch changes it.
+    pub fn is_current(&self, summary: &Summary) -> io::Result<bool> {
+        let line: Option<Summary> = self.get(Table::History, summary.order.to_be_bytes())?;
+        Ok(line.as_ref() == Some(summary))
     }
 
     /// Notes that the history may shrink, although no line of it has changed.

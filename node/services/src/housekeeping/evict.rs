@@ -105,7 +105,9 @@ impl<'a> Eviction<'a> {
     }
 
     /// Deletes the oldest candidates until the rest fit. Returns the size that this freed.
-    pub fn finish(self) -> Bytes {
+    pub fn finish(mut self) -> Bytes {
+        // The items of a batch that was retried during this pass may have jobs that are running.
+        self.overflow.retain(|(summary, _)| self.store.is_current(summary).unwrap_or(false));
         let candidate = |key: Option<_>, size, last_used| Candidate {
             key,
             usage: Usage::one(size),

@@ -146,6 +146,9 @@ fn trim(
             eviction.consider(summary, items)?;
             continue;
         }
+        if !store.is_current(&summary)? {
+            continue;
+        }
         logs = logs - summary.kept;
         if summary.items > 0 {
             batches.forget(home, store, summary.id)?;

@@ -177,6 +177,31 @@ async fn the_oldest_logs_go_and_their_records_stay() {
 }
 
 #[tokio::test]
+async fn a_pass_leaves_alone_what_is_retried_or_removed_meanwhile() {
+    let history = History::mixed().await;
+    let History { home, store, .. } = &history;
+    let mut before = Vec::new();
+    let note = |summary: Summary| {
+        before.extend([summary].into_iter().filter(|it| [id(2), id(3)].contains(&it.id)));
+        ControlFlow::Continue(())
+    };
+    store.history(note).unwrap();
+    let mut eviction = Eviction::new(home, store, Bytes::ZERO, Timestamp::now());
+    let items = eviction.items(&before[0]).unwrap();
+    eviction.consider(before[0].clone(), items).unwrap();
+
+    let retried = Header { status: Status::Running, ..store.batch(id(3)).unwrap().unwrap() };
+    store.save_batch(&retried, LOGS).await;
+    store.remove(&store.entry(id(2)).unwrap().unwrap()).await;
+    assert_eq!(eviction.finish(), Bytes::ZERO);
+    assert!(history.folder(4).path().exists());
+    // A pass can also be overtaken between its last look and its write.
+    before.into_iter().for_each(|stale| store.resize(stale, Bytes::ZERO));
+    store.flush().await;
+    assert_eq!(history.lines(), [(7, 10), (6, 10), (3, 10), (1, 10)]);
+}
+
+#[tokio::test]
 async fn only_what_is_both_old_and_unclaimed_is_swept() {
     let history = History::new();
     let History { home, store, .. } = &history;
