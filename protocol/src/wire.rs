@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use crate::advert::Advert;
 use crate::codec::cbor::{self, OrDefault};
 use crate::deal::Deal;
-use crate::ids::{AttemptId, JobId};
+use crate::ids::{AttemptId, Blake3, JobId};
 use crate::job::{JobSpec, LogSizes, MountError, Outcome, Program};
 use crate::messages;
 use crate::placement::Refusal;
@@ -166,6 +166,17 @@ messages! {
         0x0323 => End(()),
         /// The search failed, for this reason.
         0x0324 => Failed(OrDefault<MountError>),
+    }
+}
+
+messages! {
+    /// A stream on which a submitter asks a worker which `host` image it has, for the result cache.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub enum HostImage {
+        /// The first frame. The worker may answer from a survey of its files that is this old.
+        0x032c => Ask(Duration),
+        /// A hash that changes with any file of the image, and the time since one last did.
+        0x032d => Fingerprint((Blake3, Duration)),
     }
 }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use protocol::files::Skipped;
+use protocol::ids::Blake3;
 use protocol::job::{Backend, Ending, Isolation, Launch, Limit, Limits, Usage};
 use protocol::resources::Resources;
 use protocol::units::Bytes;
@@ -158,6 +159,15 @@ impl Job {
     pub(crate) fn layer(&self) -> PathBuf {
         self.folder.join("layer.tar")
     }
+}
+
+/// What the `host` image holds at one moment.
+#[derive(Debug, Clone, Copy)]
+pub struct HostState {
+    /// A hash that changes with any of its files.
+    pub fingerprint: Blake3,
+    /// When one of them last changed.
+    pub last_change: SystemTime,
 }
 
 #[cfg(test)]

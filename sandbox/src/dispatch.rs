@@ -23,7 +23,7 @@ use crate::process::Purpose;
 use crate::results::{self, DiskLimits, Inputs};
 use crate::step::{Step, blocking};
 use crate::unavailable::BuiltinUnavailable;
-use crate::{BackendChoice, DeferredCleanup, Io, Job, Options, Report};
+use crate::{BackendChoice, DeferredCleanup, HostState, Io, Job, Options, Report};
 
 /// How often a missing engine is looked for again: Docker Desktop often starts after the node.
 const ENGINE_RETRY: Duration = Duration::from_secs(15);
@@ -185,6 +185,11 @@ impl Sandbox {
     pub fn set_capacity(&self, capacity: Resources) {
         self.0.pool.set_capacity(capacity);
         self.0.site.set_capacity(&capacity);
+    }
+
+    /// Surveys the `host` image, which looks at every file of the system folders. Blocks.
+    pub fn host_state(&self) -> io::Result<HostState> {
+        self.0.site.host_state()
     }
 
     /// The memory that the running jobs held when they were last measured, without cached files.

@@ -3,8 +3,10 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fs, io};
 
+use protocol::ids::Blake3;
 use protocol::job::Limit;
 use protocol::resources::Resources;
 
@@ -13,7 +15,7 @@ use crate::image::Root;
 use crate::pool::Control;
 use crate::step::Step;
 use crate::unavailable::{BuiltinUnavailable, VmUnavailable};
-use crate::{Io, Job, Options, Report, VmChoice};
+use crate::{HostState, Io, Job, Options, Report, VmChoice};
 
 /// Makes the back ends that do not exist on this system impossible to construct.
 enum Never {}
@@ -27,6 +29,11 @@ impl Site {
     pub fn open(options: &Options) -> io::Result<Self> {
         let state = fs::create_dir_all(&options.state).and_then(|()| options.state.canonicalize());
         Ok(Self { state: state.step(format_args!("open {}", options.state.display()))? })
+    }
+
+    /// There is no `host` image here, so it never changes.
+    pub fn host_state(&self) -> io::Result<HostState> {
+        Ok(HostState { fingerprint: Blake3([0; 32]), last_change: SystemTime::UNIX_EPOCH })
     }
 
     /// There are no cgroups here, so the pool alone enforces it.

@@ -37,7 +37,9 @@ mod user_database;
 pub mod windows;
 
 pub use cleanup::DeferredCleanup;
-pub use contract::{Attached, BackendChoice, EngineOptions, Io, Job, Options, Report, VmChoice};
+pub use contract::{
+    Attached, BackendChoice, EngineOptions, HostState, Io, Job, Options, Report, VmChoice,
+};
 pub use dispatch::Sandbox;
 #[cfg(not(target_os = "linux"))]
 use elsewhere as native;

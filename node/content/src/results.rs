@@ -29,8 +29,9 @@ pub struct CachedResults {
 
 /// Outputs that stay in the cache until this is dropped.
 pub struct LeasedResult {
-    /// Lists them, for [`transfer::deliver`].
+    /// Lists them with their hashes, for [`transfer::deliver`].
     pub manifest: TempPath,
+    id: Blake3,
     _lease: Lease<Blake3>,
 }
 
@@ -75,22 +76,24 @@ impl CachedResults {
         added
     }
 
-    /// The outputs that the index in `state` lists, if all that `outcome` counts are still here.
-    /// A copy that is damaged is deleted, so that the next run can replace it.
+    /// The outputs that the index in `state` lists, if they are in the cache and are all that
+    /// `outcome` counts. They are not read here: their delivery compares them with their hashes.
     pub fn lease(&self, state: &Path, outcome: &Outcome) -> Option<LeasedResult> {
         let id = transfer::hash_index(state).ok()?;
-        let lease = self.objects.lease(id);
+        let _lease = self.objects.lease(id);
         self.objects.index().ok()?.touch(id)?;
         let manifest = tempfile::NamedTempFile::new_in(&self.spool).ok()?.into_temp_path();
-        let found = transfer::list_outputs(&self.objects.path(id), &manifest).ok()?;
+        let found =
+            transfer::list_copy(state, &self.objects.path(id).join("out"), &manifest).ok()?;
         let is_whole = found.entries == outcome.output_entries && found.size == outcome.output_size;
-        let outputs = self.objects.path(id).join("out");
-        if is_whole && transfer::matches_index(state, &outputs).unwrap_or(false) {
-            return Some(LeasedResult { manifest, _lease: lease });
-        }
-        drop(lease);
-        self.objects.index().ok()?.remove([id]).ok();
-        None
+        is_whole.then_some(LeasedResult { manifest, id, _lease })
+    }
+
+    /// Deletes a copy that turned out to be damaged, so that the next run can replace it.
+    pub fn discard(&self, damaged: LeasedResult) -> io::Result<()> {
+        let id = damaged.id;
+        drop(damaged);
+        self.objects.index()?.remove([id]).map(drop)
     }
 
     /// Deletes the outputs of the jobs for which `is_remembered` is false.

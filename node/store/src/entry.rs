@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::time::Duration;
 
 use api::assistant::GENERATED_KEY_PREFIX;
 use api::jobs::{Input, Out};
@@ -72,6 +73,9 @@ pub struct Reuse {
     pub deterministic: bool,
     /// The hash of all that its result depends on, if that result is to be cached.
     pub work: Option<Blake3>,
+    /// The fingerprint of the `host` image that gave that result, if it may have run on one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Blake3>,
     /// Whether the cache answered it.
     pub cached: bool,
 }
@@ -111,6 +115,11 @@ impl Local {
             reuse: Reuse::default(),
             assistant: false,
         }
+    }
+
+    /// How long ago it was submitted.
+    pub fn age(&self) -> Duration {
+        Timestamp::now().duration_since(self.created_at).unsigned_abs()
     }
 
     /// The folder in which the person finds its outputs.
@@ -215,7 +224,13 @@ mod tests {
             delivered: Some(Delivered { path: "i".into(), files: 5, size: Bytes(6) }),
             bytes_sent: Bytes(7),
             image_bytes_sent: Bytes(8),
-            reuse: Reuse { key, deterministic: true, work: Some(hash(9)), cached: false },
+            reuse: Reuse {
+                key,
+                deterministic: true,
+                work: Some(hash(9)),
+                host: None,
+                cached: false,
+            },
             ..Local::new(Some("j".into()), sources, Out::Folder("k".into()), true)
         };
         let (id, status, tag) = (JobId([10; 6]), Status::Failed, Some("l".into()));

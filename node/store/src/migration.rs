@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 use os::durable;
 use protocol::ids::Blake3;
 
-use super::format1::cached_results::move_cached_results;
 use super::{db, format1, invalid, witness};
 use crate::home::{FORMAT, Home};
 
@@ -38,7 +37,7 @@ const STEPS: [fn(&Home) -> io::Result<()>; 8] = [
     commit,
     install_store,
     install_files,
-    move_cached_results,
+    remove_cached_results,
     remove_staging,
 ];
 
@@ -153,6 +152,17 @@ fn names_in(folder: &Path) -> io::Result<Vec<OsString>> {
     }
 }
 
+/// Format 1 kept copies of outputs for the result cache, whose keys no job has any more.
+fn remove_cached_results(home: &Home) -> io::Result<()> {
+    for job in fs::read_dir(home.jobs())? {
+        let cache = job?.path().join("cache");
+        if cache.is_dir() {
+            fs::remove_dir_all(cache)?;
+        }
+    }
+    Ok(())
+}
+
 fn remove_staging(home: &Home) -> io::Result<()> {
     remove_folder(&staging(home))
 }
@@ -226,10 +236,8 @@ mod tests {
             let result = fs::read(home.work().join("a/result")).unwrap();
             let (_, outcome): (Key, Outcome) = cbor::decode(&result[32..]).unwrap();
             assert_eq!(outcome.ending, Ending::Exited(20), "after {done} steps");
-            let cached = home.results().join(Blake3::of(b"index").to_string());
-            assert_eq!(fs::read_to_string(cached.join("out/n")).unwrap(), "42");
-            let metadata = fs::read_to_string(cached.with_extension("json")).unwrap();
-            assert_eq!(metadata, r#"{"job":"010203040506","size":2}"#);
+            let job = home.jobs().join("010203040506");
+            assert!(job.join(INDEX).exists() && !job.join("cache").exists(), "after {done} steps");
         }
     }
 

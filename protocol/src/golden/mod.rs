@@ -22,6 +22,7 @@ use crate::codec::{Frame, Message, cbor};
 use crate::credits::Credits;
 use crate::fixtures::computer;
 use crate::handover::Handing;
+use crate::ids::Blake3;
 use crate::image::ImageRef;
 use crate::job::{Backend, Ending, ErrorCode, Isolation, Limit, MountError, Placement, Status};
 use crate::placement::Refusal;
@@ -29,8 +30,8 @@ use crate::signed::SecretKey;
 use crate::submitter::Stage;
 use crate::units::Bytes;
 use crate::wire::{
-    AttemptState, Checkup, Claim, Log, Matches, Offer, Opening, Preparation, Report, Search, Step,
-    ToSubmitter, ToWorker,
+    AttemptState, Checkup, Claim, HostImage, Log, Matches, Offer, Opening, Preparation, Report,
+    Search, Step, ToSubmitter, ToWorker,
 };
 use crate::worker::Key;
 
@@ -122,7 +123,9 @@ fn streams() {
             Matches::Failed(cbor::OrDefault(MountError::NotOffered)),
         ]);
     let checkup = frames(&[Checkup::Ask(()), Checkup::Answer(("0.1.0".into(), 72))]);
-    insta::assert_snapshot!(openings + &logs + &search + &checkup);
+    let (hash, time) = (Blake3([1; 32]), Duration::from_secs(1));
+    let host = frames(&[HostImage::Ask(time), HostImage::Fingerprint((hash, time))]);
+    insta::assert_snapshot!(openings + &logs + &search + &checkup + &host);
 }
 
 #[test]

@@ -68,13 +68,14 @@ impl JobSpec {
         Blake3::of(&bytes)
     }
 
-    /// The key of the result cache. A result from an image is good only under the same
-    /// [`IMAGE_RULES`]. One from `host` expires by itself.
+    /// The key of the result cache. A result is good only under the same [`IMAGE_RULES`].
     pub fn cache_key(&self, inputs: InputHashes) -> Blake3 {
-        match self.image {
-            ImageRef::Host => self.result_key(inputs),
-            _ => Blake3::of(&fixed::encode(&(self.result_key(inputs), IMAGE_RULES))),
-        }
+        Blake3::of(&fixed::encode(&(self.result_key(inputs), IMAGE_RULES)))
+    }
+
+    /// Whether it may run on a worker's own programs, which [`Self::cache_key`] does not cover.
+    pub fn may_use_host_image(&self) -> bool {
+        self.image == ImageRef::Host || self.code.is_some_and(|code| code.host_will_do)
     }
 
     /// A hash that is equal for two jobs only if their result keys, limits and isolation are.

@@ -5,6 +5,7 @@ mod cgroup;
 mod disk;
 mod etc;
 mod framing;
+mod host_state;
 mod processes;
 mod supervisor;
 mod trial;

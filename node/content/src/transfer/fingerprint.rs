@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use cap_std::fs::Metadata;
 use protocol::codec;
-use protocol::files::{Entry, Kind, STDIN_NAME};
+use protocol::files::{Entry, Kind, Modified, STDIN_NAME, Totals};
 use protocol::ids::Blake3;
 use protocol::units::Bytes;
 
@@ -90,6 +90,12 @@ impl DeliveredFiles {
         }
     }
 
+    /// Whether delivering them may have made the folder at `path`.
+    fn lead_to(&self, path: &Path) -> bool {
+        let is_on_the_way = |folder: &PathBuf| path.starts_with(folder) || folder.starts_with(path);
+        path.is_absolute() && self.folders.iter().any(is_on_the_way)
+    }
+
     fn contains(&self, path: &Path, hash: Blake3) -> bool {
         path.ancestors().any(|above| self.folders.contains(above))
             && self.files.contains(&(path.file_name().unwrap_or_default().into(), hash))
@@ -127,33 +133,57 @@ pub fn file_hashes(manifest: &Path, results: &DeliveredFiles) -> Result<FileHash
     })
 }
 
-/// The total size of the files in `manifest` that are not `results`, unless one of them was modified
-/// after `time`. With `by_ctime`, a file that was moved into place since then counts as modified.
-pub fn size_if_older(
+/// The totals of what `manifest` lists besides `results` and the standard input, unless one of those
+/// files was modified after `time`. With `by_ctime`, a file that was moved into place since then
+/// counts as modified.
+pub fn totals_if_older(
     manifest: &Path,
     time: SystemTime,
     by_ctime: bool,
     results: &DeliveredFiles,
-) -> Result<Option<Bytes>, Error> {
-    let (mut size, mut source) = (Bytes::ZERO, Source::default());
+) -> Result<Option<Totals>, Error> {
+    let (mut totals, mut source) = (Totals::default(), Source::default());
+    let mut made_for_results = Vec::new();
     for item in manifest::read(manifest)? {
         let item = Rc::new(item?);
-        let entry = &item.entry;
-        if !counts_for_key(entry) {
+        let (entry, is_folder) = (&item.entry, item.entry.kind == Kind::Folder);
+        if !is_folder && !counts_for_key(entry) {
             continue;
         }
         let path = path_of(&item).unwrap_or_default();
         let metadata = path.symlink_metadata().ok().filter(|_| by_ctime);
-        let ctime =
-            metadata.and_then(|it| disk::version(&Metadata::from_just_metadata(it))).map(|it| it.changed);
-        let mut times = ctime.into_iter().chain([entry.modified]);
-        if times.all(|changed| changed.to_system_time().is_some_and(|changed| changed <= time)) {
-            size = size + Bytes(entry.size());
+        let version = metadata.and_then(|it| disk::version(&Metadata::from_just_metadata(it)));
+        let is_older =
+            version.iter().all(|it| is_before(it.changed, time)) && is_before(entry.modified, time);
+        if is_folder && !is_older && results.lead_to(&path) {
+            made_for_results.push(entry.path.clone());
+        } else if is_folder || is_older {
+            // A folder that holds an input was there before the results.
+            let above = made_for_results.drain(..).filter(|it| entry.path.under(it).is_some());
+            totals.entries += 1 + above.count() as u64;
+            totals.size = totals.size + Bytes(entry.size());
         } else if !results.contains(&path, hash_file(&mut source, &item)?) {
             return Ok(None);
         }
     }
-    Ok(Some(size))
+    Ok(Some(totals))
+}
+
+/// Whether no name was added to or removed from a folder of the inputs in `manifest` after `time`.
+pub fn are_folders_older(manifest: &Path, time: SystemTime) -> Result<bool, Error> {
+    for item in manifest::read(manifest)? {
+        let Item { entry, anchor, .. } = item?;
+        // A folder that only leads to inputs has the time of the listing.
+        let is_on_disk = anchor.is_some_and(|it| entry.path.under(&it.listed_as).is_some());
+        if entry.kind == Kind::Folder && is_on_disk && !is_before(entry.modified, time) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn is_before(changed: Modified, time: SystemTime) -> bool {
+    changed.to_system_time().is_some_and(|changed| changed <= time)
 }
 
 /// A key's request already covers the standard input.

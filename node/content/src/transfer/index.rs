@@ -6,18 +6,20 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use api::record::Output;
 use cap_std::fs::Dir;
-use protocol::files::{Entry, Kind};
+use protocol::files::{Entry, Kind, TreePath};
 use protocol::ids::Blake3;
 use protocol::messages;
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::gate::Gate;
+use super::manifest::{Anchor, Item, Summary, Writer};
 use super::sink::Hashes;
-use super::{disk, records};
+use super::{Error, disk, records};
 
 /// Being written. It means nothing after a crash.
 const DRAFT: &str = "outputs.draft";
@@ -85,6 +87,20 @@ pub fn entries(
         Ok(Record::Plan(_)) => None,
         Err(error) => Some(Err(error)),
     }))
+}
+
+/// Writes the manifest of a copy, in `folder`, of the outputs that the index in `state` lists. A
+/// transfer of it fails with [`Error::Source`] at a file that does not match the index. Blocks.
+pub fn list_copy(state: &Path, folder: &Path, manifest: &Path) -> Result<Summary, Error> {
+    let unindexed = |cause| Error::unreadable("the job's list of outputs", cause);
+    let (folder, listed_as) = (disk::resolve(folder).into(), TreePath::ROOT);
+    let anchor = Rc::new(Anchor { folder, path: OsString::new(), listed_as });
+    let mut manifest = Writer::create(manifest)?;
+    for indexed in entries(state).map_err(unindexed)? {
+        let (entry, pin) = indexed.map_err(unindexed)?;
+        manifest.add(Item { pin, ..Item::new(entry, Some(Rc::clone(&anchor))) })?;
+    }
+    manifest.finish()
 }
 
 /// The plan in the index called `name`, if there is such an index.

@@ -53,8 +53,10 @@ pub use claims::Claims;
 pub use counter::ByteCounter;
 pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
-pub use fingerprint::{DeliveredFiles, contents, file_hashes, fingerprint, size_if_older, stamp};
-pub use index::{hash_index, outputs};
+pub use fingerprint::{
+    DeliveredFiles, are_folders_older, contents, file_hashes, fingerprint, stamp, totals_if_older,
+};
+pub use index::{hash_index, list_copy, outputs};
 pub use inputs::{Inputs, find_credentials, list_apart, list_inputs, name_of_set};
 pub use kept::{InputCache, InputCaches, KeptInput, SourceCache};
 pub use manifest::{Summary, read as read_manifest};
@@ -62,7 +64,7 @@ pub use merge::{Merge, Merged};
 pub use outputs::list_outputs;
 pub use pins::pin;
 pub use receive::{Expect, Origin, receive, sync_received};
-pub use save::{find_output, matches_index, save, save_from};
+pub use save::{find_output, save, save_from};
 pub use send::{Uploads, send, send_to_keep};
 pub use staging::check_destination;
 pub use withdraw::withdraw;

@@ -112,19 +112,6 @@ pub fn find_output<'a>(
     Some(found.iter().find(|(_, dir)| is_right(dir)).map_or(first, |(index, _)| *index))
 }
 
-/// Whether each file that the index in `state` lists is in `folder`, unchanged. Blocks.
-pub fn matches_index(state: &Path, folder: &Path) -> io::Result<bool> {
-    let folder = disk::open_folder(folder)?;
-    for indexed in index::entries(state)? {
-        if let (entry, Some(hash)) = indexed?
-            && hash_of(&folder, disk::native(entry.path.as_bytes())?)? != hash
-        {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
 pub(super) fn hash_of(folder: &Dir, path: &Path) -> io::Result<Blake3> {
     Ok(blake3::Hasher::new().update_reader(disk::open_file(folder, path)?)?.finalize().into())
 }

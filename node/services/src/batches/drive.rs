@@ -111,6 +111,9 @@ impl BatchService {
                 return Err(unknown(batch.id));
             }
             let had_ended = batch_state.machine.status().is_final();
+            if had_ended {
+                batch_state.restart_clock();
+            }
             change(&mut batch_state.header);
             self.feed(batch, &mut batch_state, event);
             had_ended && !batch_state.machine.status().is_final()

@@ -192,7 +192,8 @@ impl ItemDriver {
         if let Out::Folder(folder) | Out::Allowed(folder) = &mut draft.local.out {
             *folder = Path::new(folder).join(Merge::stage(draft.id)).into();
         }
-        service.jobs.known_verdict(draft).await
+        let started = batch.lock().started();
+        service.jobs.known_verdict(draft, started).await
     }
 
     async fn follow(self, id: JobId) -> Answer {

@@ -149,6 +149,11 @@ impl BatchState {
         Totals::new(counts, charged)
     }
 
+    /// When it was last started, retried or taken up.
+    pub fn started(&self) -> Instant {
+        self.since.0
+    }
+
     /// Measures its pace from now.
     pub fn restart_clock(&mut self) {
         self.since = (Instant::now(), self.totals().ended());

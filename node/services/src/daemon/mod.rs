@@ -12,6 +12,7 @@ mod counters;
 mod digest;
 mod folders;
 mod hardware;
+mod host_image;
 pub mod logs;
 mod mounts;
 mod permits;
@@ -116,6 +117,7 @@ struct Context {
     counters: Mutex<Counters>,
     permits: TransferPermits,
     measuring: tokio::sync::Mutex<()>,
+    last_survey: host_image::LastSurvey,
     tasks: TaskTracker,
     stopping: CancellationToken,
     /// Cancelled when the computer has taken a new key.
@@ -153,6 +155,7 @@ impl Daemon {
             counters: Mutex::default(),
             permits: TransferPermits::default(),
             measuring: tokio::sync::Mutex::default(),
+            last_survey: host_image::LastSurvey::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             outdated: CancellationToken::new(),

@@ -11,7 +11,7 @@ use protocol::files::bulk::Handshake;
 use protocol::handover::Handing;
 use protocol::ids::ComputerId;
 use protocol::sharing::Sharing;
-use protocol::wire::{Checkup, Opening, Search, ToSubmitter, ToWorker};
+use protocol::wire::{Checkup, HostImage, Opening, Search, ToSubmitter, ToWorker};
 use protocol::{submitter, worker};
 use tokio::sync::mpsc::Receiver;
 use tokio::time;
@@ -159,6 +159,10 @@ impl Daemon {
             && self.mesh.is_own(from)
         {
             super::programs::answer(program, stream).await.ok();
+            return;
+        }
+        if let Ok(Some(HostImage::Ask(max_age))) = HostImage::from_frame(&first) {
+            self.context.serve_host_fingerprint(from, max_age, stream).await.ok();
             return;
         }
         if Checkup::from_frame(&first).is_ok_and(|ask| ask.is_some()) && self.mesh.is_own(from) {

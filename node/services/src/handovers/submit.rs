@@ -159,7 +159,7 @@ impl HandoverService {
             let record = earlier.record.read();
             let submitted = record.jobs.first().map_or(record.latest.0, |job| job.created_at);
             let hash = record.key.and_then(|key| key.files);
-            hash.map_or(KeyedFiles::Unhashed { submitted, size: None }, KeyedFiles::Hashed)
+            hash.map_or(KeyedFiles::Unhashed { submitted, totals: None }, KeyedFiles::Hashed)
         };
         let (service, earlier) = (self.clone(), Arc::clone(earlier));
         blocking::run(move || {
@@ -171,7 +171,8 @@ impl HandoverService {
             }
             let (_, mut sets) = Order::pack(load, earlier.id);
             let _leases = confine_sets(&service, &mut sets)?;
-            check_files(&service.home, earlier.id, expected, &results, |to| {
+            let named: Vec<_> = sets.iter().flat_map(|set| set.files.clone()).collect();
+            check_files(&service.home, earlier.id, expected, &results, &named, |to| {
                 transfer::list_apart(&sets, to)
             })
         })

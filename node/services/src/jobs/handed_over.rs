@@ -64,7 +64,7 @@ impl JobService {
             Ok(id) if id == daemon.mesh.me() => Err(ErrorKind::Usage
                 .because(format_args!("{shown} is this computer"))
                 .with_hint(hint!["name another that stays on, or drop ", Param::Via])),
-            Ok(id) if self.reach(id, AWAIT_HOLDER).await => Ok(id),
+            Ok(id) if self.reach(id, AWAIT_FIRST_LINK).await => Ok(id),
             Ok(_) => {
                 Err(ErrorKind::Conflict.because(format_args!("{shown} is offline")).with_hint(
                     hint!["start pitchin there, or name another computer from ", Action::Status],
@@ -83,5 +83,5 @@ impl JobService {
     }
 }
 
-/// How long a node that has just started waits for the computer that it is to hand work to.
-const AWAIT_HOLDER: Duration = Duration::from_secs(10);
+/// How long a node that has just started waits for a link to an own computer that it needs.
+pub(super) const AWAIT_FIRST_LINK: Duration = Duration::from_secs(10);

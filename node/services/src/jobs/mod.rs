@@ -9,6 +9,7 @@ mod share;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 use std::{fs, io};
 
 use api::jobs::{DryRun, Plan, Retry, Submit, Terms};
@@ -96,7 +97,7 @@ impl JobService {
         let _key_lock = self.key_locks.lock(key.key).await;
         if let Some(id) = self.started_by(key).await? {
             let snapshot = self.history.snapshot(id).await?;
-            self.check_files_of(&snapshot.entry).await?;
+            self.check_files_of(&snapshot.entry, &call).await?;
             if snapshot.entry.local.out != call.out {
                 let folder = snapshot.entry.local.out.folder(id);
                 let warning = Notice::new(
@@ -310,7 +311,7 @@ impl JobService {
         unattended: bool,
         updates: &Updates,
     ) -> Result<JobRecord, Error> {
-        let (id, verdict) = (draft.id, self.known_verdict(&mut draft).await?);
+        let (id, verdict) = (draft.id, self.known_verdict(&mut draft, Instant::now()).await?);
         if verdict.is_none() {
             self.privacy.announce(&draft.request, unattended, updates).await;
         }
@@ -319,8 +320,16 @@ impl JobService {
     }
 
     /// The result cache's answer, for a job that may take one.
-    pub(crate) async fn known_verdict(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
-        if draft.local.reuse.deterministic { self.consult_cache(draft).await } else { Ok(None) }
+    pub(crate) async fn known_verdict(
+        &self,
+        draft: &mut Draft,
+        asked: Instant,
+    ) -> Result<Option<Verdict>, Error> {
+        if draft.local.reuse.deterministic {
+            self.consult_cache(draft, asked).await
+        } else {
+            Ok(None)
+        }
     }
 
     /// Puts the job in the queue at once, and gives what resolves when it is on disk.

@@ -1,41 +1,65 @@
 //! Answers a job without running it: by its idempotency key, or from the result cache.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 use std::{fs, io};
 
-use api::jobs::{Out, Submit};
+use api::jobs::{Input, Out, Submit};
 use api::{Error, ErrorKind, Updates};
 use content::transfer;
 use content::transfer::{ByteCounter, DeliveredFiles, Expect, Inputs, Origin};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use os::blocking;
 use protocol::batch::Scope;
+use protocol::files::Totals;
 use protocol::hint;
 use protocol::hint::Param;
-use protocol::ids::{AttemptId, Blake3, JobId};
+use protocol::ids::{AttemptId, Blake3, ComputerId, JobId};
 use protocol::image::ImageRef;
-use protocol::job::{InputHashes, Placement};
-use protocol::submitter::Verdict;
+use protocol::job::{InputHashes, JobSpec, Placement};
+use protocol::submitter::{Source, Verdict};
 use protocol::units::Bytes;
 use store::{Entry, Key, Keyed, Sources};
 
+use super::handed_over::AWAIT_FIRST_LINK;
 use super::{Draft, JobService, cannot_list, cannot_record};
 use crate::daemon::JobFolder;
 use crate::daemon::logs::Logs;
 use crate::images;
-
-/// The `host` image has no digest, and changes whenever a worker is upgraded.
-const HOST_RESULT_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
 /// What an idempotency key knows of its job's files.
 #[derive(Clone, Copy)]
 pub(crate) enum KeyedFiles {
     /// The hash of their paths, modes and contents.
     Hashed(Blake3),
-    /// Release 0.1.0 stored no hash, so they must be older than the job and of the same total size.
-    Unhashed { submitted: Timestamp, size: Option<Bytes> },
+    /// Release 0.1.0 stored no hash, so they must be older than the job. Their `totals` show whether
+    /// one is gone. A hand-over has none, so its folders must be older than the job too.
+    Unhashed { submitted: Timestamp, totals: Option<Totals> },
+}
+
+/// What the workers say of their `host` images during one search of the result cache.
+struct HostImages {
+    asked: Instant,
+    fingerprints: BTreeMap<ComputerId, Option<Blake3>>,
+}
+
+impl HostImages {
+    /// The present fingerprint of the worker that gave a result.
+    async fn fingerprint(&mut self, service: &JobService, source: &Source) -> Option<Blake3> {
+        let (daemon, worker) = (service.daemon.get(), source.worker);
+        if let Some(known) = self.fingerprints.get(&worker) {
+            return *known;
+        }
+        if daemon.mesh.is_own_peer(worker) {
+            service.reach(worker, AWAIT_FIRST_LINK).await;
+        }
+        let fingerprint =
+            daemon.host_fingerprint(worker, self.asked.elapsed()).await.map(|it| it.hash);
+        self.fingerprints.insert(worker, fingerprint);
+        fingerprint
+    }
 }
 
 impl JobService {
@@ -66,16 +90,20 @@ impl JobService {
         Ok(())
     }
 
-    /// Fails unless the files of `earlier` are still those that its key stands for.
-    pub(crate) async fn check_files_of(&self, earlier: &Entry) -> Result<(), Error> {
+    /// Fails unless the files of `earlier`, which `call` repeats, are still those that its key stands
+    /// for.
+    pub(crate) async fn check_files_of(&self, earlier: &Entry, call: &Submit) -> Result<(), Error> {
         let sources = &earlier.local.sources;
         let Some(key) = earlier.local.reuse.key.filter(|key| covers_contents(*key, sources)) else {
             return Ok(());
         };
-        let expected = key.files.map(KeyedFiles::Hashed).unwrap_or(KeyedFiles::Unhashed {
-            submitted: earlier.local.created_at,
-            size: (!sources.stdin).then_some(earlier.job.request.spec.input_size),
-        });
+        let expected = match key.files {
+            Some(hash) => KeyedFiles::Hashed(hash),
+            None => KeyedFiles::Unhashed {
+                submitted: earlier.local.created_at,
+                totals: Some(totals_without_stdin(&earlier.job.request.spec, call).await?),
+            },
+        };
         let (service, id, delivered) =
             (self.clone(), earlier.job.id, self.history.delivered(earlier));
         let Sources { mut files, exclude, gitignore, .. } = sources.clone();
@@ -87,7 +115,7 @@ impl JobService {
             let _leases = service.confine_inputs(&mut files)?;
             let private = vec![service.home.path().into()];
             let inputs = Inputs { files, exclude, gitignore, stdin: None, private };
-            check_files(&service.home, id, expected, &results, |to| {
+            check_files(&service.home, id, expected, &results, &inputs.files, |to| {
                 transfer::list_inputs(&inputs, to)
             })
         })
@@ -111,18 +139,20 @@ impl JobService {
         hashes.map_err(cannot_list)
     }
 
-    /// Delivers the cached result of `draft`, if there is one. Else its own will be cached.
-    pub(crate) async fn consult_cache(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
-        let image = &mut draft.request.spec.image;
-        if !images::pin(&self.sandbox, image).await {
+    /// Delivers the cached result of `draft`, if there is one. Else its own will be cached. It was
+    /// `asked` for at that moment, alone or with its batch.
+    pub(crate) async fn consult_cache(
+        &self,
+        draft: &mut Draft,
+        asked: Instant,
+    ) -> Result<Option<Verdict>, Error> {
+        if !images::pin(&self.sandbox, &mut draft.request.spec.image).await {
             return Ok(None);
         }
-        let oldest = (*image == ImageRef::Host).then(|| Timestamp::now() - HOST_RESULT_LIFE);
         let work = draft.request.spec.cache_key(self.input_hashes(draft).await?);
+        let mut hosts = HostImages { asked, fingerprints: BTreeMap::new() };
         for earlier in self.store.query(move |store| store.marked(work)).await? {
-            if oldest.is_none_or(|oldest| earlier.local.created_at > oldest)
-                && let Some(verdict) = self.repeat(&earlier, draft).await
-            {
+            if let Some(verdict) = self.repeat(&earlier, draft, &mut hosts).await {
                 draft.local.reuse.cached = true;
                 return Ok(Some(verdict));
             }
@@ -132,7 +162,12 @@ impl JobService {
     }
 
     /// Gives `draft` the logs and outputs of `earlier`, unless they have made room for newer ones.
-    async fn repeat(&self, earlier: &Entry, draft: &mut Draft) -> Option<Verdict> {
+    async fn repeat(
+        &self,
+        earlier: &Entry,
+        draft: &mut Draft,
+        hosts: &mut HostImages,
+    ) -> Option<Verdict> {
         let verdict = earlier.job.verdict.as_ref()?;
         let (source, outcome) = (verdict.source.as_ref()?, verdict.outcome()?);
         // A member's word alone answers no other job, and no member's result one that must stay home.
@@ -149,6 +184,11 @@ impl JobService {
         if logs.sizes() != outcome.logs {
             return None;
         }
+        if draft.request.spec.may_use_host_image()
+            && earlier.local.reuse.host? != hosts.fingerprint(self, source).await?
+        {
+            return None;
+        }
         let mut cached = None;
         if outcome.output_entries > 0 {
             let (results, index) = (self.history.results.clone(), logs.0.clone());
@@ -160,14 +200,16 @@ impl JobService {
         let repeating = async {
             let to = Logs(folder.clone());
             blocking::run(move || logs.copy_to(&to)).await.ok()?;
-            let Some(cached) = &cached else { return Some(None) };
+            let Some(cached) = cached else { return Some(None) };
             let (entries, size) = (outcome.output_entries, outcome.output_size);
             let expect = Expect { entries, size, reserve: Bytes::ZERO };
             let origin = Origin::Local(cached.manifest.to_path_buf());
-            transfer::deliver(origin, &delivery, expect, &ByteCounter::default())
-                .await
-                .ok()
-                .map(Some)
+            let done = transfer::deliver(origin, &delivery, expect, &ByteCounter::default()).await;
+            if let Err(transfer::Error::Source(_)) = done {
+                let results = self.history.results.clone();
+                blocking::run(move || results.discard(cached)).await.ok();
+            }
+            done.ok().map(Some)
         };
         let Some(mut delivered) = repeating.await else {
             // The job will run after all, and its first attempt must find nothing of this.
@@ -205,6 +247,22 @@ pub(crate) async fn key_of(call: &Submit) -> Result<Option<Key>, Error> {
     hashing.await.map_err(|error| ErrorKind::Input.because(error))
 }
 
+/// The totals of the files of `earlier`. Its key covers the standard input, so that of the repeated
+/// `call` is just as long.
+async fn totals_without_stdin(earlier: &JobSpec, call: &Submit) -> Result<Totals, Error> {
+    let stdin = match &call.stdin {
+        Some(path) => {
+            let file = tokio::fs::metadata(path).await;
+            Some(file.map_err(|error| ErrorKind::Input.because(error))?.len())
+        }
+        None => call.stdin_text.as_ref().map(|text| text.len() as u64),
+    };
+    Ok(Totals {
+        entries: earlier.input_entries.saturating_sub(stdin.is_some().into()),
+        size: earlier.input_size - Bytes(stdin.unwrap_or(0)),
+    })
+}
+
 /// Whether `key` stands for the contents of `sources`. Stored files cannot change, and the key that
 /// is generated for an assistant's call changes with its files.
 fn covers_contents(key: Key, sources: &Sources) -> bool {
@@ -219,13 +277,15 @@ pub(crate) fn pin_files(manifest: &Path) -> Result<Blake3, Error> {
         .map_err(cannot_list)
 }
 
-/// Fails unless the files that `list` writes a manifest of are the `expected` ones of `job`. That
-/// job's own `results` are no change, if they have arrived inside a folder that it was given. Blocks.
+/// Fails unless the `named` inputs, which `list` writes a manifest of, are the `expected` ones of `job`.
+/// That job's own `results` are no change, if they have arrived inside a folder that it was given.
+/// Blocks.
 pub(crate) fn check_files(
     home: &store::home::Home,
     job: JobId,
     expected: KeyedFiles,
     results: &DeliveredFiles,
+    named: &[Input],
     list: impl FnOnce(&Path) -> Result<transfer::Summary, transfer::Error>,
 ) -> Result<(), Error> {
     let scratch = tempfile::tempdir_in(home.spool()).map_err(cannot_record)?;
@@ -233,13 +293,20 @@ pub(crate) fn check_files(
     let are_unchanged = list(&manifest).and_then(|_| match expected {
         KeyedFiles::Hashed(hash) => transfer::file_hashes(&manifest, results)
             .map(|now| [now.all, now.without_results].contains(&hash)),
-        KeyedFiles::Unhashed { submitted, size } => {
+        KeyedFiles::Unhashed { submitted, totals } => {
             // Restoring a computer from a backup moves every file's ctime, and makes its home anew.
             let made = home.path().metadata().and_then(|folder| folder.created());
             let submitted = SystemTime::from(submitted);
             let by_ctime = made.is_ok_and(|made| made <= submitted);
-            transfer::size_if_older(&manifest, submitted, by_ctime, results)
-                .map(|now| now.is_some_and(|now| size.is_none_or(|size| size == now)))
+            let now = transfer::totals_if_older(&manifest, submitted, by_ctime, results)?;
+            if now.is_none() || totals.is_some() {
+                return Ok(now.is_some() && now == totals);
+            }
+            // A folder that is sent as the whole of /work has no entry in the manifest.
+            let folders = named.iter().filter_map(|input| fs::metadata(&input.source).ok());
+            let mut times = folders.filter(fs::Metadata::is_dir).map(|folder| folder.modified());
+            Ok(times.all(|time| time.is_ok_and(|time| time <= submitted))
+                && transfer::are_folders_older(&manifest, submitted)?)
         }
     });
     if are_unchanged.map_err(cannot_list)? {
@@ -250,4 +317,42 @@ pub(crate) fn check_files(
             "that key already started job {job}, and its input files have changed since"
         ))
         .with_hint(hint!["use a new ", Param::Key]))
+}
+
+#[cfg(test)]
+mod tests {
+    use store::home::Home;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_key_without_a_hash_notices_a_deleted_input_of_a_job_that_had_standard_input() {
+        for content in ["text", ""] {
+            let scratch = tempfile::tempdir().unwrap();
+            let path = |name: &str| scratch.path().join(name);
+            let home = Home::open(&path("home")).unwrap();
+            fs::create_dir(path("data")).unwrap();
+            for (name, text) in [("stdin", "piped"), ("data/stays", "text"), ("data/goes", content)] {
+                fs::write(path(name), text).unwrap();
+            }
+            let files = vec![Input::anywhere(path("data"), "data")];
+            let inputs = Inputs { files, ..Inputs::default() };
+            let first = Inputs { stdin: Some(path("stdin")), ..inputs.clone() };
+            let listed = transfer::list_inputs(&first, &path("manifest")).unwrap();
+            let mut spec = JobSpec::new(ImageRef::Host, Vec::new());
+            (spec.input_entries, spec.input_size) = (listed.entries, listed.size);
+
+            let call = Submit { stdin: Some(path("stdin").into()), ..Submit::new(Out::STORE) };
+            let totals = Some(totals_without_stdin(&spec, &call).await.unwrap());
+            let expected = KeyedFiles::Unhashed { submitted: Timestamp::now(), totals };
+            let check = || {
+                let list = |to: &Path| transfer::list_inputs(&inputs, to);
+                let results = DeliveredFiles::default();
+                check_files(&home, JobId([1; 6]), expected, &results, &inputs.files, list)
+            };
+            check().unwrap();
+            fs::remove_file(path("data/goes")).unwrap();
+            assert_eq!(check().unwrap_err().code, ErrorKind::Conflict, "{content:?}");
+        }
+    }
 }

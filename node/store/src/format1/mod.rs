@@ -3,7 +3,6 @@
 //! Each struct has the field names of today's, so converting a record is decoding it and encoding
 //! it again by name. Types that signatures fix, and enums that only gain variants, are today's own.
 
-pub(super) mod cached_results;
 mod privacy;
 #[cfg(test)]
 #[cfg(unix)]

@@ -48,7 +48,7 @@ fn a_batch_and_a_profile_convert_whole() {
 
 /// Release 0.1.0 hashed the whole job, without what does not affect its result.
 #[test]
-fn a_cached_result_keeps_its_key() {
+fn a_job_keeps_its_result_key() {
     let inputs = [Some(Blake3([1; 32])), None];
     let mut old: super::Job = protocol::codec::fixed::decode(&sample("Job")).unwrap();
     let spec = &mut old.request.spec;

@@ -81,11 +81,16 @@ impl HostEtc {
         Self { root: "/".into(), folder, current: Mutex::default() }
     }
 
-    /// The current copy, which lasts for as long as it is held. Blocks.
-    pub fn get(&self) -> io::Result<Arc<TempDir>> {
+    /// Blocks.
+    pub fn stamp(&self) -> Stamp {
         let changed = |path: &&str| self.root.join(path).symlink_metadata().ok();
         let watched = packages::DATABASES.iter().chain(&WATCHED).map(changed);
-        let stamp: Stamp = watched.map(|it| it.map(|it| (it.ctime(), it.ctime_nsec()))).collect();
+        watched.map(|it| it.map(|it| (it.ctime(), it.ctime_nsec()))).collect()
+    }
+
+    /// The current copy, which lasts for as long as it is held. Blocks.
+    pub fn get(&self) -> io::Result<Arc<TempDir>> {
+        let stamp = self.stamp();
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, copy)) = current.as_ref().filter(|it| it.0 == stamp && it.1.path().exists())
         {

@@ -127,7 +127,8 @@ fn carry_on(archive: &Path) {
     assert_eq!(saved("handed/n"), "5 poem\n");
 
     assert_eq!(computers.ask(KEYED_BATCH)["items"][0]["execution_id"], notes["keyed_execution"]);
-    assert_eq!(computers.ask(&CACHED.replace("-o cached", "-o again"))["cached"], true);
+    // It is not known which programs gave the cached result, so the job runs again.
+    assert_eq!(computers.ask(&CACHED.replace("-o cached", "-o again"))["cached"], false);
     assert_eq!(saved("again/n"), "1 poem\n");
     let kept = desk.json(["cache", "ls"])["caches"].take();
     let kinds: Vec<_> = kept.as_array().unwrap().iter().map(|it| &it["kind"]).collect();

@@ -1,7 +1,7 @@
 //! An idempotency key stands for the contents of a job's files too.
 
 use pitchin_tests::lab::{GATE, Lab, Node, eventually, eventually_some};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{occupy, sh, write_in_disguise};
 
@@ -31,6 +31,31 @@ fn a_key_conflicts_once_a_file_has_changed_and_not_for_a_touch_or_its_own_result
         laptop.write(format!("{key}/results/added"), "");
         run().exits(125).says("its input files have changed");
         assert_eq!(desk.attempts_taken(), before + 1, "{key}");
+    }
+}
+
+#[test]
+fn a_hand_over_whose_key_has_no_hash_notices_a_deleted_input() {
+    let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
+    let cases = [("top-folder", "gone"), ("inner-folder", "sub/gone")];
+    let run = |key: &str| laptop.run(sh(&format!("run --via desk --key {key} -f {key}:."), "ls -R"));
+    for (key, file) in cases {
+        laptop.write(format!("{key}/{file}"), "text");
+        run(key).ok().prints("gone");
+    }
+    // This leaves the records as release 0.1.0 wrote them.
+    laptop.stop();
+    for handed in laptop.sh("ls $PITCHIN_HOME/handed").ok().text().lines() {
+        let path = laptop.home().join(format!("handed/{handed}/record.json"));
+        let mut record: Value = laptop.read(&path).parse().unwrap();
+        record["key"].as_object_mut().unwrap().remove("files").unwrap();
+        laptop.write(path, record.to_string());
+    }
+    laptop.start().wait_to_see(&desk);
+    for (key, file) in cases {
+        run(key).ok().prints("gone");
+        laptop.sh(&format!("rm {key}/{file}")).ok();
+        run(key).exits(125).says("its input files have changed");
     }
 }
 

@@ -51,6 +51,7 @@ fn a_deterministic_job_runs_again_only_when_its_input_changes() {
     assert_eq!(run("one", "a"), (false, 1));
     laptop.sh("rm -r a").ok();
     laptop.stop();
+    laptop.start().wait_to_see(&desk);
     assert_eq!(run("one", "b"), (true, 1));
     assert_eq!(run("two", "c"), (false, 2));
     assert_eq!(run("one", "d"), (true, 2));

@@ -1,6 +1,6 @@
 //! The result cache holds only what is known to be the answer for its key.
 
-use pitchin_tests::lab::{Lab, Node, eventually};
+use pitchin_tests::lab::{GATE, Lab, Node, eventually};
 use serde_json::json;
 
 use super::{occupy, sh, write_in_disguise};
@@ -104,6 +104,43 @@ fn a_cached_result_that_the_disk_damaged_is_made_again() {
         record["cached"] == true
     };
     assert_eq!([run("first"), run("second")], [false, true]);
-    desk.sh("echo wrong > $(find $PITCHIN_HOME/results -name a)").ok();
+    // The same size and time, and then no file at all.
+    desk.sh("a=$(find $PITCHIN_HOME/results -name a); echo wrong > $a; touch -r first/a $a").ok();
     assert_eq!([run("third"), run("fourth")], [false, true]);
+    desk.sh("find $PITCHIN_HOME/results -name a -delete").ok();
+    assert!(!run("fifth"));
+}
+
+#[test]
+fn a_result_of_the_host_image_is_reused_only_while_its_computers_programs_are_unchanged() {
+    let lab = Lab::new();
+    let (laptop, desk) = (lab.node("laptop"), lab.node("desk"));
+    let install = |word| {
+        let tool = "/usr/local/sbin/tool";
+        desk.sh(&format!("echo 'echo {word}' > {tool}; touch -d 2020-01-01 {tool}")).ok();
+    };
+    desk.mount_disk("/usr/local/sbin", "1m");
+    laptop.set("capacity.cpus", "0").start().pair(desk.start());
+    let is_cached = |word: &str| {
+        let record = laptop.json(sh("run --deterministic", ". /usr/local/sbin/tool"));
+        assert_eq!(record["stdout"], format!("{word}\n"), "{record:#}");
+        record["cached"] == true
+    };
+    for word in ["old", "new"] {
+        install(word);
+        assert!(!is_cached(word));
+        // A job that follows a change closely may not be known to have come after it.
+        eventually("the result is reused", || is_cached(word));
+    }
+
+    // This job's result comes from a program that is gone by the time the job ends.
+    let script = format!(". /usr/local/sbin/tool; {GATE}");
+    for (word, next) in [("new\n", "end"), ("end\n", "end")] {
+        let job = laptop.submit(sh("--deterministic", &script));
+        assert_eq!(laptop.json(["job", &job])["cached"], false);
+        desk.wait_at_gate(&job);
+        install(next);
+        desk.open_gate(&job);
+        assert_eq!(laptop.json(["wait", &job])["stdout"], word);
+    }
 }

@@ -190,7 +190,7 @@ impl Walk<'_> {
         in_memory: usize,
     ) -> Result<(), Error> {
         let path = entry.path.clone();
-        self.add(&folder.source, Item::new(entry, None))?;
+        self.add(&folder.source, Item::new(entry, Some(Rc::clone(&folder.anchor))))?;
         let names =
             Names::new(&folder.dir, in_memory).map_err(|cause| closed(&folder.source, cause))?;
         let in_memory = names.in_memory();

@@ -188,7 +188,8 @@ fn a_file_with_an_old_modification_time_is_known_to_be_new_only_by_its_ctime() {
     File::open(scene.path("src/moved in")).unwrap().set_modified(ago(2)).unwrap();
     scene.list_src();
     let size = |time, by_ctime| {
-        size_if_older(&scene.manifest, time, by_ctime, &DeliveredFiles::default()).unwrap()
+        let totals = totals_if_older(&scene.manifest, time, by_ctime, &DeliveredFiles::default());
+        totals.unwrap().map(|totals| totals.size)
     };
     assert_eq!(size(ago(1), false), Some(Bytes(4)));
     assert_eq!([size(ago(1), true), size(ago(3), false)], [None, None]);

@@ -26,6 +26,8 @@ const RETRY_SAVING: Duration = Duration::from_secs(2);
 const BRIEF_JOB: Duration = Duration::from_millis(5);
 /// The same for an item of a batch, whose logs are seldom watched.
 const BRIEF_ITEM: Duration = Duration::from_millis(100);
+/// One survey of a worker's `host` image serves the items that start within this time after it.
+const SURVEY_FOR_ITEMS: Duration = Duration::from_secs(60);
 
 pub(super) struct Collector {
     pub submitting: Submitting,
@@ -166,10 +168,34 @@ impl Collector {
         })
     }
 
-    /// Keeps a copy of a deterministic job's outputs, which the person may soon change or move. An
-    /// unverified result is taken out of the cache altogether.
+    /// Records which `host` image the result comes from, if it may come from one. Gives `None` if
+    /// that is not known.
+    async fn note_host_image(&self) -> Option<()> {
+        let (uses_host, worker) = self.submitting.inspect(|machine, _| {
+            let job = machine.job(self.attempt.job)?;
+            let attempt = job.open.iter().find(|it| it.id == self.attempt)?;
+            Some((job.request.spec.may_use_host_image(), attempt.worker))
+        })?;
+        if uses_host {
+            let local = self.local()?;
+            let max_age = local.age() + local.batch.map_or(Duration::ZERO, |_| SURVEY_FOR_ITEMS);
+            let asking = self.submitting.context.host_fingerprint(worker, max_age);
+            let answer = self.open.closed.run_until_cancelled(asking).await??;
+            // After a change in the meantime, the job may have run on other programs.
+            let host = Some((answer.unchanged_for > local.age()).then_some(answer.hash)?);
+            let state = &mut self.submitting.state.lock();
+            self.submitting.amend(state, self.attempt.job, |local| local.reuse.host = host);
+        }
+        Some(())
+    }
+
+    /// Keeps a copy of a deterministic job's outputs, which the person may soon change or move. A
+    /// result that is unverified, or comes from unknown programs, is taken out of the cache altogether.
     async fn cache(&self) {
-        if self.is_unverified() {
+        if self.local().is_none_or(|local| local.reuse.work.is_none()) {
+            return;
+        }
+        if self.is_unverified() || self.note_host_image().await.is_none() {
             let state = &mut self.submitting.state.lock();
             return self.submitting.amend(state, self.attempt.job, |local| local.reuse.work = None);
         }
