@@ -11,7 +11,7 @@ use crate::image::Platform;
 use crate::job::{Backend, Folders, Limit};
 use crate::resources::Resources;
 use crate::signed::Statement;
-use crate::units::Bytes;
+use crate::units::{Bytes, Cpus};
 
 /// What a computer's sandboxes support, as found by probing them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +34,9 @@ pub struct Abilities {
     /// Why a job in the built-in sandbox has only one user, with the step that fixes it.
     #[serde(default)]
     pub single_user: Option<String>,
+    /// Why the built-in sandbox runs only the `host` image, with the step that fixes it.
+    #[serde(default)]
+    pub no_images: Option<String>,
 }
 
 impl Abilities {
@@ -45,6 +48,17 @@ impl Abilities {
     /// Whether a job with this many GPUs would run in the built-in sandbox.
     pub fn runs_in_builtin(&self, gpus: u32) -> bool {
         self.backends.contains(&Backend::Builtin) && (gpus == 0 || self.builtin_gpus)
+    }
+
+    /// Whether `backend` is still being probed.
+    pub fn is_trying(&self, backend: Backend) -> bool {
+        !self.backends.contains(&backend) && self.why_missing(backend).is_none()
+    }
+
+    /// Why `backend` runs no image other than `host`, once probing has shown that it does not.
+    pub fn why_no_images(&self, backend: Backend) -> Option<&str> {
+        let partial = self.no_images.as_deref().filter(|_| backend == Backend::Builtin);
+        self.why_missing(backend).or(partial)
     }
 
     /// Why `backend` does not work here, once probing has shown that it does not.
@@ -74,6 +88,12 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Whether it gives cores to jobs, and has a sandbox for them or may yet find one.
+    pub fn takes_jobs(&self) -> bool {
+        let may_work = |backend| self.abilities.why_missing(backend).is_none();
+        self.capacity.cpus > Cpus::ZERO && (may_work(Backend::Builtin) || may_work(Backend::Engine))
+    }
+
     /// Whether a job that `needs` this much disk is kept out only because the disk is full.
     ///
     /// The disk counts as full if the job does not fit and less than a tenth is left. If almost

@@ -42,6 +42,7 @@ pub fn profile(cores: u32) -> Profile {
         gpus: 0,
         builtin_gpus: false,
         single_user: None,
+        no_images: None,
     };
     let (memory, disk) = (Bytes::gib(8), Bytes::gib(100));
     let capacity = Resources { cpus: Cpus::cores(cores), memory, disk, gpus: 0 };

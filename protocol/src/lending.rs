@@ -169,6 +169,7 @@ impl Rules {
                 .single_user
                 .as_ref()
                 .map(|_| "it has no range of ids".into()),
+            no_images: whole.abilities.no_images.as_ref().map(|_| "it runs no images".into()),
             ..whole.abilities.clone()
         };
         let disk_when_empty = disk(whole.disk_when_empty);

@@ -17,20 +17,15 @@ pub(crate) const KIND: &str = "nvidia.com/gpu";
 const FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 /// NVIDIA's has about 20 KiB.
 const MAX_BYTES: u64 = 4 << 20;
+const REGENERATE: &str = "on that computer, run `nvidia-smi` to load the driver, and then \
+                          `sudo nvidia-ctk cdi generate --output /etc/cdi/nvidia.yaml`";
 
 /// Why a job cannot get its GPUs.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{0}; on that computer, run `nvidia-smi` to load the driver, and then \
-     `sudo nvidia-ctk cdi generate --output /etc/cdi/nvidia.yaml`"
-)]
-pub(crate) struct CdiError(Cause);
-
-#[derive(Debug, thiserror::Error)]
-enum Cause {
-    #[error("the CDI specification has no GPU {0}")]
+pub(crate) enum CdiError {
+    #[error("the CDI specification has no GPU {0}; {REGENERATE}")]
     NoDevice(u32),
-    #[error("the CDI specification lists {0:?}, which cannot be used: {1}")]
+    #[error("the CDI specification lists {0:?}, which cannot be used: {1}; {REGENERATE}")]
     Stale(PathBuf, io::Error),
 }
 
@@ -94,7 +89,7 @@ pub(crate) struct Edits {
 }
 
 impl Spec {
-    /// Reads it anew, since an upgrade of the driver replaces it.
+    /// Reads it anew, since an upgrade of the driver replaces it. This blocks.
     pub fn find() -> Self {
         let files = FOLDERS.into_iter().flat_map(|folder| {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -130,18 +125,17 @@ impl Spec {
     pub fn edits(&self, indexes: &[u32]) -> Result<Edits, CdiError> {
         let mut edits = Edits::default();
         for index in indexes {
-            let device = self.device(*index).ok_or(Cause::NoDevice(*index));
-            device.and_then(|device| edits.add(device)).map_err(CdiError)?;
+            edits.add(self.device(*index).ok_or(CdiError::NoDevice(*index))?)?;
         }
-        edits.add(&self.container_edits).map_err(CdiError)?;
+        edits.add(&self.container_edits)?;
         edits.add_soname_links();
         Ok(edits)
     }
 }
 
 impl Edits {
-    fn add(&mut self, listed: &ContainerEdits) -> Result<(), Cause> {
-        let stat = |path: &Path| fs::metadata(path).map_err(|it| Cause::Stale(path.into(), it));
+    fn add(&mut self, listed: &ContainerEdits) -> Result<(), CdiError> {
+        let stat = |path: &Path| fs::metadata(path).map_err(|it| CdiError::Stale(path.into(), it));
         let env = listed.env.iter().filter_map(|pair| pair.split_once('='));
         self.env.extend(env.map(|(name, value)| (name.into(), value.into())));
         for DeviceNode { path, host_path } in &listed.device_nodes {

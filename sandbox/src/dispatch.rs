@@ -10,6 +10,7 @@ use protocol::advert::Abilities;
 use protocol::image::Platform;
 use protocol::job::{Backend, Ending, Isolation, UserChange};
 use protocol::resources::Resources;
+use protocol::time::Backoff;
 use protocol::units::Bytes;
 use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
@@ -26,7 +27,9 @@ use crate::unavailable::BuiltinUnavailable;
 use crate::{BackendChoice, DeferredCleanup, HostState, Io, Job, Options, Report};
 
 /// How often a missing engine is looked for again: Docker Desktop often starts after the node.
-const ENGINE_RETRY: Duration = Duration::from_secs(15);
+/// The delay grows only for one that keeps failing its trial.
+const ENGINE_RETRY: Backoff =
+    Backoff { first: Duration::from_secs(15), max: Duration::from_mins(10) };
 
 /// Runs jobs. Clones share everything.
 #[derive(Clone)]
@@ -66,6 +69,7 @@ impl Sandbox {
             gpus: 0,
             builtin_gpus: false,
             single_user: None,
+            no_images: None,
         };
         let builtin = match options.backend {
             BackendChoice::Engine => Err(BuiltinUnavailable::Off),
@@ -76,6 +80,7 @@ impl Sandbox {
                 abilities.backends.push(Backend::Builtin);
                 abilities.host_image = builtin.host_image;
                 abilities.single_user = crate::system::id_range().err().map(ToString::to_string);
+                abilities.no_images = builtin.no_images.as_ref().map(ToString::to_string);
                 abilities.gpus = builtin.gpus;
                 abilities.builtin_gpus = builtin.gpus > 0;
                 abilities.hard_limits.clone_from(&builtin.hard_limits);
@@ -106,43 +111,66 @@ impl Sandbox {
         self.0.vm.get_or_init(probe).await.as_ref()
     }
 
-    /// Waits for the first answer only where no job could run without it.
+    /// Looks in the background. Where no job could run without an engine, this waits until one is
+    /// found or missed, though not for its trial.
     async fn look_for_engine(&self) {
-        let missing = |why: String| {
-            move |abilities: &mut Abilities| {
-                let news = abilities.why_missing(Backend::Engine) != Some(&why);
-                abilities.missing.retain(|(backend, _)| *backend != Backend::Engine);
-                abilities.missing.push((Backend::Engine, why));
-                news
-            }
-        };
         if self.0.options.backend == BackendChoice::Builtin {
-            self.0
-                .abilities
-                .send_if_modified(missing("sandbox.backend is set to \"builtin\"".into()));
-            return;
+            return self.miss_engine(Some("sandbox.backend is set to \"builtin\"".into()));
         }
-        let weak = Arc::downgrade(&self.0);
+        let (weak, looked) = (Arc::downgrade(&self.0), CancellationToken::new());
+        let first_look = looked.clone();
         tokio::spawn(async move {
-            while let Some(inner) = weak.upgrade() {
-                match Engine::open(&inner.options, inner.stores.clone()).await {
-                    Ok(engine) => return Self(inner).adopt(engine),
-                    Err(why) => inner.abilities.send_if_modified(missing(why.to_string())),
-                };
-                drop(inner);
-                tokio::time::sleep(ENGINE_RETRY).await;
+            let _ended = looked.clone().drop_guard();
+            let mut failed_trials = 0;
+            while let Some(sandbox) = weak.upgrade().map(Self) {
+                match Engine::open(&sandbox.0.options, sandbox.0.stores.clone()).await {
+                    Ok(engine) => {
+                        if failed_trials == 0 {
+                            sandbox.miss_engine(None);
+                        }
+                        looked.cancel();
+                        match engine.pass_trial().await {
+                            Ok(engine) => return sandbox.adopt(engine),
+                            Err(why) => sandbox.miss_engine(Some(why.to_string())),
+                        }
+                        failed_trials += 1;
+                    }
+                    Err(why) => {
+                        sandbox.miss_engine(Some(why.to_string()));
+                        looked.cancel();
+                        failed_trials = 0;
+                    }
+                }
+                drop(sandbox);
+                tokio::time::sleep(ENGINE_RETRY.delay(failed_trials.max(1) - 1)).await;
             }
         });
         if self.0.builtin.is_none() {
-            let tried = |it: &Abilities| {
-                it.backends.contains(&Backend::Engine) || it.why_missing(Backend::Engine).is_some()
-            };
-            self.abilities().wait_for(tried).await.ok();
+            first_look.cancelled().await;
         }
     }
 
-    fn adopt(&self, engine: Engine) {
-        let engine = self.0.engine.get_or_init(|| Arc::new(engine));
+    /// Says why there is no engine, or with `None` that one is being tried.
+    fn miss_engine(&self, why: Option<String>) {
+        self.0.abilities.send_if_modified(|abilities| {
+            let is_news = abilities.why_missing(Backend::Engine) != why.as_deref();
+            abilities.missing.retain(|(backend, _)| *backend != Backend::Engine);
+            abilities.missing.extend(why.map(|why| (Backend::Engine, why)));
+            is_news
+        });
+    }
+
+    /// The engine, once it has passed or failed the trial that may be under way. This gives up when
+    /// the job of `control` is stopped.
+    async fn engine(&self, control: &Control) -> Option<&Arc<Engine>> {
+        let mut abilities = self.abilities();
+        let tried = async { abilities.wait_for(|it| !it.is_trying(Backend::Engine)).await.is_ok() };
+        control.stop.run_until_cancelled(tried).await;
+        self.0.engine.get()
+    }
+
+    fn adopt(&self, engine: Arc<Engine>) {
+        let engine = self.0.engine.get_or_init(|| engine);
         let (weak, mut departures) = (Arc::downgrade(&self.0), self.0.stores.departures());
         tokio::spawn(async move {
             while let (Ok(()), Some(inner)) = (departures.changed().await, weak.upgrade()) {
@@ -158,6 +186,8 @@ impl Sandbox {
             }
             if self.0.builtin.is_none() {
                 abilities.hard_limits.clone_from(&engine.hard_limits);
+            } else if abilities.no_images.is_some() {
+                abilities.hard_limits.retain(|limit| engine.hard_limits.contains(limit));
             }
         });
     }
@@ -233,7 +263,7 @@ impl Sandbox {
     }
 
     async fn dispatch(&self, job: &Job, root: &Root, io: Io, control: &Control) -> Ran {
-        match (job.isolation, &self.0.builtin) {
+        match (job.isolation, self.builtin_for(root)) {
             (Isolation::Vm, _) => {
                 let report = match control.stop.run_until_cancelled(self.vm()).await {
                     Some(Some(vm)) => vm.run(job, root, io, control).await,
@@ -244,7 +274,9 @@ impl Sandbox {
                 tokio::task::spawn_blocking(move || reopen_results(&work)).await.ok();
                 report.into()
             }
-            (Isolation::Container, _) if self.needs_engines_users(job, root, Purpose::Job) => {
+            (Isolation::Container, _)
+                if self.needs_engines_users(job, root, Purpose::Job, control).await =>
+            {
                 self.in_engine(job, root, Purpose::Job, io, control).await
             }
             (Isolation::Container, Some(builtin)) if job.gpus.is_empty() || builtin.gpus > 0 => {
@@ -255,10 +287,21 @@ impl Sandbox {
         }
     }
 
+    /// The built-in back end, if it can run a job on `root`.
+    fn builtin_for(&self, root: &Root) -> Option<&Builtin> {
+        self.0.builtin.as_ref().filter(|it| matches!(root, Root::Host) || it.no_images.is_none())
+    }
+
     /// Whether `job` may change user, which only the engine would let it. A member's job stays in
     /// the built-in sandbox, since an engine's root is usually the host's.
-    fn needs_engines_users(&self, job: &Job, root: &Root, purpose: Purpose) -> bool {
-        let (Root::Image(image), Some(engine)) = (root, self.0.engine.get()) else { return false };
+    async fn needs_engines_users(
+        &self,
+        job: &Job,
+        root: &Root,
+        purpose: Purpose,
+        control: &Control,
+    ) -> bool {
+        let Root::Image(image) = root else { return false };
         let user = purpose.user(job).unwrap_or(&image.config().user);
         let starts_as_root = matches!(user.split(':').next(), Some("" | "0" | "root"));
         let may_change_user = match UserChange::of(&job.command) {
@@ -266,12 +309,13 @@ impl Sandbox {
             UserChange::Possible => starts_as_root,
             UserChange::Unlikely => purpose == Purpose::Setup,
         };
+        let has_one_user = self.0.abilities.borrow().single_user.is_some();
         may_change_user
-            && self.0.abilities.borrow().single_user.is_some()
+            && has_one_user
             && !job.lent
-            && (job.gpus.is_empty() || engine.gpus() > 0)
             // An engine keeps no caches, and a job with a writable mount has one user there too.
             && job.attached.iter().all(|folder| !folder.writable)
+            && self.engine(control).await.is_some_and(|it| job.gpus.is_empty() || it.gpus() > 0)
     }
 
     /// Runs a set-up step. If it succeeds, it leaves [`Job::layer`].
@@ -283,8 +327,8 @@ impl Sandbox {
         cancel: &CancellationToken,
     ) -> Ending {
         let (root, control) = (Root::Image(base.clone()), self.0.pool.add(step, cancel));
-        let prefers_engine = self.needs_engines_users(step, &root, Purpose::Setup);
-        let mut report = match self.0.builtin.as_ref().filter(|_| !prefers_engine) {
+        let prefers_engine = self.needs_engines_users(step, &root, Purpose::Setup, &control).await;
+        let mut report = match self.builtin_for(&root).filter(|_| !prefers_engine) {
             Some(builtin) => builtin.set_up(step, &root, io, &control).await,
             None => self.in_engine(step, &root, Purpose::Setup, io, &control).await.finish().await,
         };
@@ -300,7 +344,12 @@ impl Sandbox {
         io: Io,
         control: &Control,
     ) -> Ran {
-        let refusal = match (self.0.engine.get(), root) {
+        let refusal = match (self.engine(control).await, root) {
+            _ if control.stop.is_cancelled() => Report::unstarted(Ending::Cancelled, None),
+            (Some(engine), _) if !job.gpus.is_empty() && engine.gpus() == 0 => {
+                let why = "Docker or Podman, through which this job must run, passes no GPU here";
+                Report::unstarted(Ending::Fault(why.into()), None)
+            }
             (Some(engine), Root::Image(image)) => {
                 return engine.run(job, image, purpose, io, control).await;
             }
@@ -320,8 +369,7 @@ impl Sandbox {
     /// The report of a job that needs a back end which is missing.
     fn refuse(&self, needed: Backend) -> Report {
         let abilities = self.0.abilities.borrow();
-        let why = abilities.missing.iter().find(|(backend, _)| *backend == needed);
-        let why = why.map_or("it is not ready", |(_, why)| why);
+        let why = abilities.why_no_images(needed).unwrap_or("it is not ready");
         Report::unstarted(Ending::Fault(format!("no {needed} sandbox here: {why}")), None)
     }
 }

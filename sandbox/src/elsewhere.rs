@@ -14,7 +14,7 @@ use crate::cleanup::Ran;
 use crate::image::Root;
 use crate::pool::Control;
 use crate::step::Step;
-use crate::unavailable::{BuiltinUnavailable, VmUnavailable};
+use crate::unavailable::{BuiltinUnavailable, NoImages, VmUnavailable};
 use crate::{HostState, Io, Job, Options, Report, VmChoice};
 
 /// Makes the back ends that do not exist on this system impossible to construct.
@@ -42,6 +42,7 @@ impl Site {
 
 pub(crate) struct Builtin {
     pub host_image: bool,
+    pub no_images: Option<NoImages>,
     pub gpus: u32,
     pub hard_limits: Vec<Limit>,
     never: Never,

@@ -24,6 +24,7 @@ pub mod owner;
 mod owners;
 mod pool;
 mod process;
+pub mod proxy;
 mod results;
 mod room;
 mod setup;
@@ -31,6 +32,7 @@ mod step;
 mod syscalls;
 mod system;
 pub mod tls;
+mod trial;
 mod unavailable;
 mod user_database;
 #[cfg(windows)]

@@ -1,6 +1,7 @@
 //! A set-up step: one shell command, run on an image as its root and with network, whose changes
 //! become a layer. It is isolated as a job is, and sees none of a job's inputs or variables, so
 //! that its result depends only on the image, the command and the files that it was given.
+//! The owner's steps also get the node's proxy, which only decides how they reach the network.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -19,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::image::Image;
 use crate::process::image_ending;
+use crate::proxy::Proxy;
 use crate::step::{Step, blocking};
 use crate::{Io, Job, Sandbox, remove_folder};
 
@@ -65,6 +67,9 @@ impl Sandbox {
              the job once in a container, and the result is kept";
             return Err(Ending::Image(advice.into()));
         }
+        let proxy = if job.lent { Proxy::default() } else { Proxy::from_env() };
+        let proxy = proxy.for_image(&base.config().env);
+        let env = ENV.iter().map(|&(name, value)| (name.into(), value.into()));
         let step = Job {
             name: format!("{}-setup", job.name),
             folder: job.scratch(),
@@ -74,7 +79,7 @@ impl Sandbox {
                 workdir: Some("/work".into()),
                 user: None,
             },
-            env: ENV.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            env: env.chain(proxy.variables.clone()).collect(),
             stdin: None,
             limits: Limits { timeout: job.limits.timeout.max(MIN_TIMEOUT), ..job.limits },
             reserved: job.reserved,
@@ -89,7 +94,7 @@ impl Sandbox {
         };
         let (from, to, files) = (job.setup_files(), step.work(), setup.files.clone());
         let built = match blocking(move || Ok(copy_files(&files, &from, &to))).await {
-            Ok(Ok(())) => self.build(&step, base, setup.key, cancel).await,
+            Ok(Ok(())) => self.build(&step, base, setup.key, proxy, cancel).await,
             Ok(Err(ending)) => Err(ending),
             Err(error) => Err(Ending::Fault(error.to_string())),
         };
@@ -104,6 +109,7 @@ impl Sandbox {
         step: &Job,
         base: &Image,
         key: Blake3,
+        proxy: Proxy,
         cancel: &CancellationToken,
     ) -> Result<Image, Ending> {
         let fault = |error: std::io::Error| Ending::Fault(error.to_string());
@@ -127,9 +133,26 @@ impl Sandbox {
             keep(err, &tail)
         );
         if ending != Ending::Exited(0) {
-            return Err(failure(ending, &step.limits, &Vec::from(tail.into_inner())));
+            let mut tail = Vec::from(tail.into_inner());
+            // A line that has lost its start could hold the end of a password.
+            if tail.len() == TAIL_BYTES && !proxy.variables.is_empty() {
+                let end = tail.iter().position(|byte| b"@ \n".contains(byte));
+                tail.drain(..end.unwrap_or(TAIL_BYTES));
+            }
+            let tail = proxy.redact(String::from_utf8_lossy(&tail).into());
+            return Err(failure(ending, &step.limits, &tail));
         }
-        let layer = File::open(step.layer()).step("read the set-up step's layer").map_err(fault)?;
+        let path = step.layer();
+        let checked = blocking(move || {
+            let layer = File::open(path)?;
+            proxy.has_login_in(&layer).map(|leaks| (layer, leaks))
+        });
+        let (layer, leaks) = checked.await.step("read the set-up step's layer").map_err(fault)?;
+        if leaks {
+            let advice = "the set-up step wrote the password of the worker's proxy into the image, \
+                          which other computers would get; delete that file at the end of the step";
+            return Err(Ending::Image(advice.into()));
+        }
         base.store().add_layer(base, layer, key).await.map_err(image_ending)
     }
 }
@@ -171,7 +194,7 @@ async fn keep(mut output: impl AsyncRead + Unpin, tail: &Mutex<VecDeque<u8>>) {
     }
 }
 
-fn failure(ending: Ending, limits: &Limits, tail: &[u8]) -> Ending {
+fn failure(ending: Ending, limits: &Limits, tail: &str) -> Ending {
     let cause = match ending {
         Ending::Exited(code) => format!("exited with {code}"),
         Ending::Timeout => {
@@ -184,7 +207,6 @@ fn failure(ending: Ending, limits: &Limits, tail: &[u8]) -> Ending {
         Ending::CommandNotFound(_) => "needs /bin/sh, which the image does not have".into(),
         other => return other,
     };
-    let tail = String::from_utf8_lossy(tail);
     let lines = tail.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
     let lines: String = lines.map(|line| format!("\n  {}", printable(line))).collect();
     let heading = if lines.is_empty() { "" } else { ". Its output ended:" };

@@ -42,6 +42,14 @@ pub(crate) enum BuiltinUnavailable {
     Io(#[from] io::Error),
 }
 
+/// Why the built-in back end is offered for the `host` image alone.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the built-in sandbox runs only the host image: {0}; set PITCHIN_HOME to a folder on a local \
+     file system such as ext4, or install Docker or Podman"
+)]
+pub(crate) struct NoImages(pub io::Error);
+
 /// Why virtual machines are not offered.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum VmUnavailable {

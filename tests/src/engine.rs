@@ -5,7 +5,10 @@
 //! however that ends. It needs root.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -80,6 +83,48 @@ impl Engine {
     /// For `DOCKER_HOST`.
     pub fn address(&self) -> String {
         format!("unix://{}", self.socket().display())
+    }
+
+    /// Another address for it, at which `from` becomes `to` in all that passes either way. They are
+    /// equally long. This stands in for a release of the engine that has a known fault.
+    pub fn altered(&self, from: &'static str, to: &'static str) -> String {
+        let (path, socket) = (self.folder().join("altered.sock"), self.socket());
+        let listener = UnixListener::bind(&path).expect("a socket");
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o666)).expect("open to all users");
+        let relay = move |mut source: &UnixStream, mut sink: &UnixStream| {
+            let mut buffer = vec![0; 64 << 10];
+            while let Ok(count @ 1..) = source.read(&mut buffer) {
+                let piece = &mut buffer[..count];
+                if let Some(at) = piece.windows(from.len()).position(|it| it == from.as_bytes()) {
+                    piece[at..at + from.len()].copy_from_slice(to.as_bytes());
+                }
+                if sink.write_all(piece).is_err() {
+                    break;
+                }
+            }
+            sink.shutdown(Shutdown::Write).ok();
+        };
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(engine) = UnixStream::connect(&socket) else { return };
+                std::thread::spawn(move || {
+                    std::thread::scope(|scope| {
+                        scope.spawn(|| relay(&client, &engine));
+                        relay(&engine, &client);
+                    });
+                });
+            }
+        });
+        format!("unix://{}", path.display())
+    }
+
+    /// The ids of the images that have `label`, which is `NAME=VALUE`.
+    pub fn images_with(&self, label: &str) -> Vec<String> {
+        let list = ["images", "--quiet", "--no-trunc", &format!("--filter=label={label}")];
+        // Podman 4 fails if any image is removed while it lists them.
+        let listed = (0..10).map(|_| self.client(&list)).find(|it| it.status.success());
+        let listed = listed.expect("the engine lists its images").stdout;
+        String::from_utf8_lossy(&listed).lines().map(Into::into).collect()
     }
 
     /// Holds its log and all that it stores.

@@ -171,6 +171,9 @@ impl Request {
         let range = self.header("range").map(|range| range.trim_matches(|c: char| !c.is_numeric()));
         match (blob, range.and_then(|offset| offset.parse().ok())) {
             (Some(blob), Some(offset)) => self.reply("206 Partial Content", &blob[offset..]),
+            (Some(blob), None) if self.head.starts_with("HEAD ") => {
+                self.reply(&format!("200 OK\r\ndocker-content-digest: {}", digest(blob)), &[]);
+            }
             (Some(blob), None) => self.reply("200 OK", blob),
             (None, _) => self.reply("404 Not Found", &[]),
         }

@@ -10,6 +10,7 @@ pub mod disk;
 pub mod durable;
 pub mod frames;
 pub mod memory;
+pub mod proxy;
 pub mod random;
 pub mod service;
 pub mod text;

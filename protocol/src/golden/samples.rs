@@ -103,6 +103,7 @@ pub fn profile() -> Profile {
         gpus: 40,
         builtin_gpus: false,
         single_user: None,
+        no_images: None,
     };
     let folders = Folders {
         mounts: ["data".into()].into(),

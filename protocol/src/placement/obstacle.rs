@@ -154,6 +154,9 @@ pub fn suits(spec: &JobSpec, profile: &Profile) -> Result<Resources, Obstacle> {
     // An engine has no `host` image and keeps no caches.
     let needs_builtin = spec.image == ImageRef::Host || !spec.caches.is_empty();
     let gpus = spec.wants.gpus.unwrap_or_default();
+    if gpus > abilities.gpus && !abilities.builtin_gpus && abilities.is_trying(Backend::Engine) {
+        return Err(Obstacle::Probing);
+    }
     if needs_builtin && gpus > 0 && abilities.gpus > 0 && !abilities.builtin_gpus {
         return Err(Obstacle::EngineGpusOnly);
     }
@@ -199,12 +202,15 @@ fn has_sandbox(spec: &JobSpec, abilities: &Abilities) -> Result<(), Obstacle> {
         Isolation::Container if !spec.caches.is_empty() => &[Backend::Builtin],
         Isolation::Container => &[Backend::Builtin, Backend::Engine],
     };
-    if usable.iter().any(|backend| abilities.backends.contains(backend)) {
+    let why_not = |backend: &Backend| match spec.image {
+        ImageRef::Host => abilities.why_missing(*backend),
+        _ => abilities.why_no_images(*backend),
+    };
+    if usable.iter().any(|it| abilities.backends.contains(it) && why_not(it).is_none()) {
         return Ok(());
     }
     // A back end that is neither present nor missing is still being probed.
-    let reasons: Option<Vec<&str>> =
-        usable.iter().map(|backend| abilities.why_missing(*backend)).collect();
+    let reasons: Option<Vec<&str>> = usable.iter().map(why_not).collect();
     Err(reasons.map_or(Obstacle::Probing, |reasons| Obstacle::NoSandbox(reasons.join("; "))))
 }
 
@@ -397,5 +403,25 @@ mod tests {
         assert_eq!(suits(&job, &computer), Err(Obstacle::Probing));
         computer.abilities.missing.push((Backend::Vm, "install QEMU".into()));
         assert_eq!(suits(&job, &computer), Err(Obstacle::NoSandbox("install QEMU".into())));
+    }
+
+    #[test]
+    fn an_image_or_a_gpu_that_only_an_engine_could_give_waits_for_its_trial() {
+        let on_image = JobSpec { image: ImageRef::Registry { name: "app".into() }, ..spec(1) };
+        let mut with_gpu = spec(1);
+        with_gpu.wants.gpus = Some(1);
+        let mut computer = profile(2);
+        computer.abilities.no_images = Some("no overlay".into());
+        assert!(suits(&spec(1), &computer).is_ok());
+        assert_eq!(suits(&on_image, &computer), Err(Obstacle::Probing));
+        assert_eq!(suits(&with_gpu, &computer), Err(Obstacle::Probing));
+
+        let mut without = computer.clone();
+        without.abilities.missing.push((Backend::Engine, "no Docker".into()));
+        let both = Obstacle::NoSandbox("no overlay; no Docker".into());
+        assert_eq!(suits(&on_image, &without), Err(both));
+        assert!(matches!(suits(&with_gpu, &without), Err(Obstacle::TooSmall(_))));
+        computer.abilities.backends.push(Backend::Engine);
+        assert!(suits(&on_image, &computer).is_ok());
     }
 }

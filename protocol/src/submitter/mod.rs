@@ -34,6 +34,7 @@ use self::waiting::Waiting;
 use crate::accounting::{Due, Market, ReputationEvent};
 use crate::advert::{Advert, Profile};
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
+use crate::image::Platform;
 use crate::job::{Outcome, Program};
 use crate::time::Instant;
 use crate::units::{Bytes, Cpus};
@@ -246,6 +247,17 @@ impl Submitter {
     /// Every computer that it may use.
     pub fn fleet(&self) -> &Fleet {
         &self.fleet
+    }
+
+    /// The platforms of the own computers that take jobs, or of the members' if there is none.
+    pub fn platforms(&self) -> BTreeSet<Platform> {
+        let of = |members: bool| -> BTreeSet<_> {
+            let computers = self.fleet.values().filter(|it| it.lender.is_some() == members);
+            let profiles = computers.filter_map(|computer| computer.profile.as_ref());
+            let workers = profiles.filter(|profile| profile.takes_jobs());
+            workers.map(|profile| profile.abilities.platform.clone()).collect()
+        };
+        Some(of(false)).filter(|own| !own.is_empty()).unwrap_or_else(|| of(true))
     }
 
     /// How many cores the computers that are online give to jobs, whether or not they are free.

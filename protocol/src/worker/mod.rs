@@ -69,7 +69,7 @@ pub enum Event {
     /// The computer's resources were measured again.
     Measured {
         /// The disk capacity in it is the owner's setting.
-        profile: Profile,
+        profile: Box<Profile>,
         /// What jobs could still write to the real disk.
         room: Bytes,
     },
@@ -260,7 +260,7 @@ impl Worker {
             Event::Draining(draining) => self.drain(draining),
             Event::HandBack => self.hand_back(),
             Event::Hire(from, offer, credit) => self.offered(now, from, *offer, credit),
-            Event::Measured { profile, room } => self.admission.measured(profile, room),
+            Event::Measured { profile, room } => self.admission.measured(*profile, room),
             Event::MemoryInUse(memory) => self.used_memory = memory,
             Event::Connected(peer) => {
                 repeat_advert = true;

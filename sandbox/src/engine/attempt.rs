@@ -230,7 +230,8 @@ impl<'a> Attempt<'a> {
             })?,
         };
         let host_config = made?.host_config.unwrap_or_default();
-        self.report.unenforced = request::unenforced(&job.limits, &host_config);
+        self.report.unenforced =
+            request::unenforced(&job.limits, &host_config, &engine.hard_limits);
         Ok(Ready { process, script, allowance })
     }
 }

@@ -3,9 +3,11 @@
 use std::io;
 use std::time::Duration;
 
+use bollard::models::ImageInspect;
 use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
 use futures::TryStreamExt;
 use protocol::ids::Sha256;
+use protocol::image::{Name, Platform};
 use protocol::text::printable;
 use tokio::io::AsyncRead;
 use tokio_util::io::StreamReader;
@@ -25,6 +27,18 @@ pub enum Flavor {
     Docker,
     /// Podman, through its copy of Docker's API.
     Podman,
+}
+
+/// One of the images in an engine.
+#[derive(Debug, Clone)]
+pub struct EngineImage {
+    /// It changes when the image does, but is not always the digest of its configuration.
+    pub id: Sha256,
+    /// What it runs on.
+    pub platform: Platform,
+    /// The names, each with a digest, under which it was pulled or pushed. Docker's containerd store
+    /// also lists one for an image that has never been in a registry.
+    pub origins: Vec<Name>,
 }
 
 /// An engine that has answered.
@@ -92,9 +106,8 @@ impl Client {
         &self.address
     }
 
-    /// The engine's id for the image that it calls `name`, if it has one. The id changes when the
-    /// image does, but is not always the digest of its configuration.
-    pub async fn image_id(&self, name: &str) -> Result<Option<Sha256>, EngineError> {
+    /// The image that the engine calls `name`, if it has one.
+    pub async fn image(&self, name: &str) -> Result<Option<EngineImage>, EngineError> {
         // The name becomes part of a URL as it stands.
         let plain = |part: &str| {
             part.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -104,7 +117,7 @@ impl Client {
             return Ok(None);
         }
         match self.api.inspect_image(name).await.step("look up an image") {
-            Ok(image) => Ok(image.id.and_then(|id| id.trim_start_matches("sha256:").parse().ok())),
+            Ok(image) => Ok(EngineImage::new(image)),
             Err(error) if matches!(error.status(), Some(400 | 404)) => Ok(None),
             Err(error) => Err(error),
         }
@@ -114,6 +127,21 @@ impl Client {
     pub fn export(&self, id: Sha256) -> impl AsyncRead + Send + Unpin + use<> {
         let archive = patient(&self.api).export_images(&[&format!("sha256:{id}")]);
         StreamReader::new(Box::pin(archive.map_err(io::Error::other)))
+    }
+}
+
+impl EngineImage {
+    fn new(found: ImageInspect) -> Option<Self> {
+        // The containerd store states no platform for an image whose parts it lacks.
+        let platform = match found.os.zip(found.architecture) {
+            Some((os, architecture)) if !architecture.is_empty() => Platform { os, architecture },
+            _ => Platform::native(),
+        };
+        let origins = found.repo_digests.iter().flatten().flat_map(|text| text.parse::<Name>());
+        // Podman puts what it builds under `localhost`, which is no registry.
+        let origins = origins.filter(|it| it.digest().is_some() && it.registry() != "localhost");
+        let id = found.id?.trim_start_matches("sha256:").parse().ok()?;
+        Some(Self { id, platform, origins: origins.collect() })
     }
 }
 

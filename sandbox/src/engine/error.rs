@@ -26,6 +26,12 @@ pub enum EngineError {
     /// It answers, but cannot isolate a job as promised.
     #[error("{0}")]
     Rejection(String),
+    /// It answers, but runs no job.
+    #[error(
+        "a trial job failed in Docker or Podman: {0}; check that it can run a container, and replace \
+         a confined one, such as a snap, with your distribution's package"
+    )]
+    Trial(String),
     /// It refused a request, or did not answer.
     #[error("the container engine could not {step}: {cause}")]
     Request {

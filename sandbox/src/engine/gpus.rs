@@ -37,7 +37,8 @@ struct Toolkit {
 impl Gpus {
     /// Starts no process unless the engine could pass a GPU.
     pub async fn detect(flavor: Flavor, info: &SystemInfo) -> Option<Self> {
-        let route = route(flavor, info, Toolkit::find())?;
+        let toolkit = tokio::task::spawn_blocking(Toolkit::find).await.ok()?;
+        let route = route(flavor, info, toolkit)?;
         let mut lister = tokio::process::Command::new("nvidia-smi");
         lister.arg("--list-gpus").stdin(Stdio::null()).kill_on_drop(true);
         let listed = tokio::time::timeout(Duration::from_secs(20), lister.output()).await;
@@ -62,6 +63,7 @@ impl Gpus {
 }
 
 impl Toolkit {
+    /// This blocks.
     fn find() -> Self {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let has_hook = |folder: &Path| folder.join("nvidia-container-runtime-hook").exists();

@@ -28,9 +28,10 @@ const NODE: &str = "pitchin.node";
 const IMAGE: &str = "pitchin.image";
 /// On a container, and so on an image that was committed from one.
 const JOB: &str = "pitchin.job";
+const LIST_TRIES: usize = 5;
 
 /// What must be read from an image's files before its container can be created.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct ImageFacts {
     pub has_shell: bool,
     pub passwd: String,
@@ -63,7 +64,7 @@ impl Engine {
         let tag = self.tag(image.id());
         let is_loaded = async || {
             let _steady = self.pruning.read().await;
-            self.client.image_id(&tag).await.map(|id| id.is_some())
+            self.client.image(&tag).await.map(|found| found.is_some())
         };
         if is_loaded().await? {
             return Ok(());
@@ -160,7 +161,15 @@ impl Engine {
         unwanted: impl Fn(&HashMap<String, String>) -> bool,
     ) -> Result<(), EngineError> {
         let options = ListImagesOptions { filters: self.ours(), ..Default::default() };
-        let listed = self.client.api.list_images(Some(options)).await.step("list images")?;
+        let list = || self.client.api.list_images(Some(options.clone()));
+        let mut listed = list().await.step("list images");
+        // Podman 4 fails if any image is removed while it lists them.
+        for _ in 1..LIST_TRIES {
+            if listed.as_ref().is_err_and(|error| error.status().is_some()) {
+                listed = list().await.step("list images");
+            }
+        }
+        let listed = listed?;
         for image in listed.iter().filter(|image| unwanted(&image.labels)) {
             self.remove_image(&image.id).await;
         }

@@ -24,6 +24,7 @@ mod seccomp;
 mod spare;
 mod stop;
 mod supervisor;
+mod trial;
 mod watch;
 mod writable;
 
@@ -32,7 +33,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 pub use addresses::usual_addresses;
-pub use client::{Client, Flavor};
+pub use client::{Client, EngineImage, Flavor};
 pub use error::EngineError;
 use protocol::ids::{Blake3, Sha256};
 use protocol::job::Limit;
@@ -61,7 +62,9 @@ pub(crate) struct Engine {
     id_mapping: writable::IdMapping,
     /// How many cores it has, which in a virtual machine are not this computer's.
     cores: usize,
-    /// The limits that the engine says its kernel enforces.
+    /// The limits that it is asked for. Until its trial, those that it says it can enforce.
+    accepted_limits: Vec<Limit>,
+    /// Those that the trial job found in its cgroup.
     pub hard_limits: Vec<Limit>,
     /// Held while an image is loaded.
     loading: Mutex<()>,
@@ -73,7 +76,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// Finds the engine, and removes what this node left in it.
+    /// Finds the engine, and removes what this node left in it. [`Self::pass_trial`] comes next.
     pub async fn open(options: &Options, stores: Stores) -> Result<Self, EngineError> {
         let client = Client::find(&options.engine.addresses).await?;
         let info = client.api.info().await.step("describe itself")?;
@@ -110,7 +113,8 @@ impl Engine {
             gpus: Gpus::detect(client.flavor, &info).await,
             id_mapping: writable::IdMapping::of(&info),
             cores: info.ncpu.and_then(|count| count.try_into().ok()).unwrap_or(1),
-            hard_limits: offered
+            hard_limits: Vec::new(),
+            accepted_limits: offered
                 .into_iter()
                 .filter(|it| it.1 == Some(true))
                 .map(|it| it.0)

@@ -118,7 +118,7 @@ impl Engine {
         // A set-user-id program would make the job a second user.
         security.extend(job.has_writable_mount().then(|| "no-new-privileges".into()));
         // Podman refuses a limit that it cannot enforce.
-        let cap = |limit| self.hard_limits.contains(&limit).then(|| amount(&job.limits, limit));
+        let cap = |limit| self.accepted_limits.contains(&limit).then(|| amount(&job.limits, limit));
         let gpus = self.gpus.filter(|_| !job.gpus.is_empty());
         let (dropped, added) = match (self.client.flavor, capabilities(job)) {
             // Podman gives those that are added to any user, and its defaults only to root.
@@ -195,15 +195,17 @@ fn bind(folder: &Attached) -> Mount {
     }
 }
 
-/// The limits that the engine did not apply as requested. Docker only warns when it drops one that
-/// the kernel does not support.
-pub(super) fn unenforced(limits: &Limits, made: &HostConfig) -> Vec<Limit> {
+/// The limits that the engine did not apply as requested, or that are not among its `hard` ones.
+/// Docker only warns when it drops one that the kernel does not support.
+pub(super) fn unenforced(limits: &Limits, made: &HostConfig, hard: &[Limit]) -> Vec<Limit> {
     let taken = [
         (Limit::Cpus, made.cpu_quota.filter(|_| made.cpu_period == Some(CPU_PERIOD_US))),
         (Limit::Memory, made.memory),
         (Limit::Processes, made.pids_limit),
     ];
-    let dropped = taken.into_iter().filter(|&(limit, taken)| taken != Some(amount(limits, limit)));
+    let dropped = taken
+        .into_iter()
+        .filter(|&(limit, taken)| taken != Some(amount(limits, limit)) || !hard.contains(&limit));
     dropped.map(|(limit, _)| limit).collect()
 }
 
@@ -212,7 +214,7 @@ pub(super) fn cpu_quota(cpus: Cpus) -> i64 {
 }
 
 /// A limit in the engine's units.
-fn amount(limits: &Limits, limit: Limit) -> i64 {
+pub(super) fn amount(limits: &Limits, limit: Limit) -> i64 {
     match limit {
         Limit::Cpus => cpu_quota(limits.cpus),
         Limit::Memory => limits.memory.0.min(1 << 60).cast_signed(),
@@ -241,8 +243,9 @@ mod tests {
             pids_limit: Some(10),
             ..Default::default()
         };
-        assert_eq!(unenforced(&limits, &made), []);
+        assert_eq!(unenforced(&limits, &made, &Limit::ALL), []);
+        assert_eq!(unenforced(&limits, &made, &[Limit::Memory]), [Limit::Cpus, Limit::Processes]);
         (made.memory, made.pids_limit) = (Some(0), None);
-        assert_eq!(unenforced(&limits, &made), [Limit::Memory, Limit::Processes]);
+        assert_eq!(unenforced(&limits, &made, &Limit::ALL), [Limit::Memory, Limit::Processes]);
     }
 }

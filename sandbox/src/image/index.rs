@@ -65,6 +65,9 @@ pub(super) struct ImageRecord {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Labelled {
     pub label: Label,
+    /// The digest that a pulled tag had in its registry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<Sha256>,
     /// When it was last known to be right, in Unix time.
     pub at_secs: u64,
 }
@@ -103,6 +106,8 @@ impl Index {
             return;
         };
         let at_secs = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let before = self.labelled(&label).find(|(other, ..)| *other == id);
+        let manifest = before.and_then(|(.., given)| given.manifest);
         for (other, image) in &mut self.images {
             if !matches!(label, Label::Pulled(_)) || image.platform == platform {
                 image.labels.retain(|given| !label.replaces(&given.label));
@@ -114,8 +119,16 @@ impl Index {
                 {
                     image.labels.remove(oldest);
                 }
-                image.labels.push(Labelled { label: label.clone(), at_secs });
+                image.labels.push(Labelled { label: label.clone(), manifest, at_secs });
             }
+        }
+    }
+
+    /// Notes the digest under which a registry gave the image `id`, which has `label`.
+    pub fn set_manifest(&mut self, id: Sha256, label: &Label, manifest: Sha256) {
+        let labels = self.images.get_mut(&id).into_iter().flat_map(|image| &mut image.labels);
+        for given in labels.filter(|given| given.label == *label) {
+            given.manifest = Some(manifest);
         }
     }
 

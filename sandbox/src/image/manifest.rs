@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use oci_spec::image as oci;
 use protocol::ids::Sha256;
 use protocol::image::{Platform, parse_digest};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::ImageError;
 
@@ -27,15 +29,34 @@ pub(super) struct Descriptor {
 impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self, ImageError> {
         let all = |listed: &[_]| listed.iter().map(Descriptor::new).collect::<Result<_, _>>();
-        if let Ok(image) = oci::ImageManifest::from_reader(bytes) {
+        let document = with_unused_fields(serde_json::from_slice(bytes).unwrap_or_default());
+        if let Ok(image) = oci::ImageManifest::deserialize(&document) {
             let config = Descriptor::new(image.config())?;
             return Ok(Self::Image { config, layers: all(image.layers())? });
         }
-        let index = oci::ImageIndex::from_reader(bytes).map_err(|_| {
+        let index = oci::ImageIndex::deserialize(&document).map_err(|_| {
             ImageError::malformed("its manifest is neither OCI's nor version 2 of Docker's")
         })?;
         Ok(Self::Index { manifests: all(index.manifests())? })
     }
+}
+
+/// Adds the fields that `oci_spec` requires and that some tools leave out. Nothing here reads them,
+/// since the contents of a blob tell its kind.
+fn with_unused_fields(mut document: Value) -> Value {
+    let Some(fields) = document.as_object_mut() else { return document };
+    fields.entry("schemaVersion").or_insert(2.into());
+    for (name, value) in fields {
+        let descriptors = match (name.as_str(), value) {
+            ("layers" | "manifests", Value::Array(listed)) => listed.as_mut_slice(),
+            ("config" | "subject", one) => std::slice::from_mut(one),
+            _ => continue,
+        };
+        for descriptor in descriptors.iter_mut().filter_map(Value::as_object_mut) {
+            descriptor.entry("mediaType").or_insert("application/octet-stream".into());
+        }
+    }
+    document
 }
 
 impl Descriptor {
@@ -63,6 +84,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn media_types_and_the_schema_version_may_be_left_out() {
+        let part = json!({ "digest": format!("sha256:{:064}", 1), "size": 5 });
+        let parse = |document: Value| Manifest::parse(document.to_string().as_bytes());
+        let image = parse(json!({ "schemaVersion": 2, "config": part, "layers": [part, part] }));
+        assert!(matches!(image, Ok(Manifest::Image { layers, .. }) if layers.len() == 2));
+        let index = parse(json!({ "manifests": [part] }));
+        assert!(matches!(index, Ok(Manifest::Index { manifests }) if manifests[0].size == 5));
+        for other in [json!({ "schemaVersion": 1, "fsLayers": [] }), json!([]), json!({})] {
+            assert!(parse(other).is_err());
+        }
+    }
 
     #[test]
     fn dockers_lists_and_unknown_platforms_are_read() {

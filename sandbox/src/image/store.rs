@@ -13,9 +13,9 @@ use protocol::units::Bytes;
 use tokio::sync::OwnedMutexGuard;
 
 use super::error::quoted;
-use super::index::{ImageRecord, Index};
+use super::index::{ImageRecord, Index, Labelled};
 use super::lease::{Image, Layer};
-use super::registry::{FailedPulls, RecentTags};
+use super::registry::{FailedPulls, RecentPlatforms, RecentTags};
 use super::stores::Role;
 use super::{Bounds, ImageError, Label, blocking, config, disk, walk};
 
@@ -57,6 +57,7 @@ pub(super) struct State {
     pub turns: BTreeMap<Sha256, Weak<tokio::sync::Mutex<()>>>,
     pub failed_pulls: FailedPulls,
     pub tags: RecentTags,
+    pub platforms: RecentPlatforms,
 }
 
 /// One image, as `pitchin image ls` shows it.
@@ -123,13 +124,13 @@ impl Images {
         self.get(id)
     }
 
-    /// What `name` meant in its registry for `platform`, and when that was last confirmed.
-    pub(super) fn pulled(&self, name: &Name, platform: &Platform) -> Option<(Image, SystemTime)> {
+    /// What `name` meant in its registry for `platform`, and how that was last confirmed.
+    pub(super) fn pulled(&self, name: &Name, platform: &Platform) -> Option<(Image, Labelled)> {
         let label = Label::Pulled(name.clone());
-        let (id, at) = self.state().index.labelled(&label).find_map(|(id, image, given)| {
-            (image.platform == *platform).then(|| (id, given.at()))
+        let (id, given) = self.state().index.labelled(&label).find_map(|(id, image, given)| {
+            (image.platform == *platform).then(|| (id, given.clone()))
         })?;
-        Some((self.get(id)?, at))
+        Some((self.get(id)?, given))
     }
 
     /// The layer whose plain tar has this digest.

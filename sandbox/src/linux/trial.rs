@@ -1,49 +1,46 @@
-//! Shows that a back end works by running `true` in it, in a folder of the node's state.
+//! Shows that the built-in sandbox or a virtual machine works, by running a job in it.
 
+use std::fs::{self, Permissions};
 use std::io;
-use std::time::Duration;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
-use protocol::job::{Ending, Isolation, Limits};
-use protocol::units::{Bytes, Cpus};
+use protocol::job::{Ending, Isolation};
 
-use super::{Site, remove_folder};
+use super::Site;
 use crate::step::{Step, blocking};
+use crate::trial::{self, PROGRAM_PATH};
 use crate::{Job, Report};
 
-/// A trial job, with its folder made.
+/// In the folder of a trial on an image, that image's files.
+const ROOTFS: &str = "image";
+
+/// A trial job, with its folder made. It is run on [`Root::Host`](crate::image::Root::Host).
 pub(super) struct Trial {
     pub job: Job,
 }
 
 impl Trial {
-    pub async fn new(site: &Site, name: &str, isolation: Isolation) -> io::Result<Self> {
-        let job = Job {
-            name: name.into(),
-            folder: site.state.join(name),
-            command: vec!["true".into()],
-            env: Default::default(),
-            launch: Default::default(),
-            stdin: None,
-            limits: Limits {
-                cpus: Cpus::cores(1),
-                memory: Bytes::mib(64),
-                disk: Bytes::mib(16),
-                processes: 16,
-                timeout: Duration::from_secs(60),
-            },
-            reserved: Default::default(),
-            grace: Duration::ZERO,
-            get: Vec::new(),
-            isolation,
-            network: false,
-            gpus: Vec::new(),
-            attached: Vec::new(),
-            lent: false,
-        };
-        let (folder, work) = (job.folder.clone(), job.work());
-        let made =
-            blocking(move || remove_folder(&folder).and_then(|()| std::fs::create_dir_all(work)));
-        made.await.step("make a folder to try the sandbox in")?;
+    /// One that runs this computer's `true`.
+    pub async fn on_host(site: &Site, name: &str) -> io::Result<Self> {
+        Ok(Self { job: trial::job(&site.state, name, vec!["true".into()]).await? })
+    }
+
+    /// One that runs as the root of an image. The image is a plain folder, because unpacking one
+    /// in a store flushes the disk, which would hold up the node's start.
+    pub async fn on_image(site: &Site, name: &str, isolation: Isolation) -> io::Result<Self> {
+        let mut job = trial::job(&site.state, name, vec![format!("/{PROGRAM_PATH}")]).await?;
+        job.isolation = isolation;
+        job.launch.user = Some("0:0".into());
+        let rootfs = job.folder.join(ROOTFS);
+        let made = blocking(move || {
+            let program = rootfs.join(PROGRAM_PATH);
+            fs::create_dir_all(program.parent().unwrap_or(&rootfs))?;
+            fs::write(&program, trial::program())?;
+            let mut paths = program.ancestors().take_while(|path| path.starts_with(&rootfs));
+            paths.try_for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o755)))
+        });
+        made.await.step("write an image to try the sandbox with")?;
         Ok(Self { job })
     }
 
@@ -52,15 +49,29 @@ impl Trial {
         job.folder.parent() == Some(&site.state)
     }
 
+    /// The files of the image, if `job` is a trial on one.
+    pub fn rootfs(job: &Job, site: &Site) -> Option<PathBuf> {
+        let has_image = Self::is(job, site) && job.command[0].ends_with(PROGRAM_PATH);
+        has_image.then(|| job.folder.join(ROOTFS))
+    }
+
     /// Whether the `host` image's programs run, or why the back end does not work at all.
-    pub async fn judge(self, report: Report) -> io::Result<bool> {
-        // What stays is removed before the next trial.
-        let _ = blocking(move || remove_folder(&self.job.folder)).await;
+    pub async fn judge_host(self, report: Report) -> io::Result<bool> {
+        trial::tidy(&self.job).await;
         match report.ending {
             Ending::Exited(0) => Ok(true),
             Ending::Exited(_) | Ending::CommandNotFound(_) => Ok(false),
-            Ending::Fault(cause) => Err(io::Error::other(cause)),
-            other => Err(io::Error::other(format!("a trial job ended with {other:?}"))),
+            other => Err(io::Error::other(trial::cause(other))),
+        }
+    }
+
+    /// Fails unless the image's program ran.
+    pub async fn judge_image(self, report: Report) -> io::Result<()> {
+        trial::tidy(&self.job).await;
+        match report.ending {
+            // A job that has started is stopped if the disk is near its reserve.
+            Ending::Exited(0) | Ending::DiskLimit => Ok(()),
+            other => Err(io::Error::other(trial::cause(other))),
         }
     }
 }

@@ -373,14 +373,18 @@ impl Bench {
             .collect()
     }
 
-    /// The stores of members' images in the home, and the node's images in the engine.
-    pub fn lent_images(&self) -> usize {
+    /// The ids of the node's images in the engine.
+    pub fn engine_images(&self) -> Vec<String> {
         let state = self.setup.home.join("sandbox");
         let node = blake3::hash(state.as_os_str().as_encoded_bytes());
-        let ours = format!("--filter=label=pitchin.node={}", &node.to_hex()[..12]);
-        let list = |engine: &Arc<Engine>| engine.docker(&["images", "--quiet", &ours]);
-        let copies = self.engine.as_ref().map(list).unwrap_or_default().lines().count();
-        copies + state.join("member-images").read_dir().unwrap().count()
+        let ours = format!("pitchin.node={}", &node.to_hex()[..12]);
+        self.engine.as_ref().map(|engine| engine.images_with(&ours)).unwrap_or_default()
+    }
+
+    /// The stores of members' images in the home, and the node's images in the engine.
+    pub fn lent_images(&self) -> usize {
+        let stores = self.setup.home.join("sandbox/member-images").read_dir().unwrap();
+        self.engine_images().len() + stores.count()
     }
 
     /// Uses `engine` in place of the shared one, from the node's next start.

@@ -344,6 +344,7 @@ impl Computer {
             gpus,
             builtin_gpus: true,
             single_user: None,
+            no_images: None,
         };
         let cpus = Cpus::cores(dice.pick(&[1, 2, 4, 4]));
         let capacity = Resources { cpus, memory: Bytes::gib(4), disk: Bytes::gib(10), gpus };

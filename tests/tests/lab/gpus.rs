@@ -87,3 +87,19 @@ fn a_specification_that_a_driver_upgrade_left_behind_is_named() {
     as_root(&desk, "sed -i s/580/590/g /run/cdi/nvidia.yaml");
     assert_eq!(desk.run(job).ok().text(), "driver");
 }
+
+#[test]
+fn a_root_nodes_job_opens_a_gpu_that_belongs_to_a_group() {
+    let desk = Lab::new().node("desk");
+    with_gpus(&desk);
+    let devices = "cd /run/driver; mknod -m 660 gpu c 1 5; chgrp 44 gpu; mknod -m 600 control c 1 7
+        sed -i 's|/dev/null|/run/driver/gpu|; s|/dev/full|/run/driver/control|' ../cdi/nvidia.yaml";
+    as_root(&desk, devices);
+    let script = "head -c 3 /dev/nvidia0 | wc -c; echo work > /dev/nvidia0
+        head -c 1 /dev/nvidiactl 2> /dev/null || echo only for root";
+    for image in [&["host"][..], &["base"], &["base", "--user=app"]] {
+        let job = [&["run"], image, &["--gpus=1", "--", "sh", "-ec", script]].concat();
+        assert_eq!(desk.run(job).ok().text(), "3\nonly for root", "{image:?}");
+    }
+    as_root(&desk, "test $(stat -c %a /run/driver/gpu) = 660");
+}

@@ -145,6 +145,7 @@ fn weakness(computer: &Computer) -> Option<String> {
     }
     let soft = [Limit::Cpus, Limit::Memory, Limit::Processes];
     let soft = joined(soft.iter().filter(|limit| !computer.hard_limits.contains(limit)), ", ");
-    (computer.online && computer.cpus > 0.0 && !soft.is_empty())
+    // One with no sandbox and no problem is still trying its engine.
+    (computer.online && computer.cpus > 0.0 && !computer.sandboxes.is_empty() && !soft.is_empty())
         .then(|| format!("{name} has no hard limit on a job's {soft}."))
 }

@@ -16,7 +16,7 @@ use std::{env, fs};
 use protocol::text::printable;
 
 pub use self::systemd::notify_ready;
-use crate::durable;
+use crate::{durable, proxy};
 
 /// The environment variables that are copied into the service, which would otherwise lack them.
 const PASSED_ON: [&str; 7] = [
@@ -97,7 +97,10 @@ impl Service {
             plain.map(String::from).ok_or_else(|| io::Error::other(why()))
         };
         let stated = PASSED_ON.into_iter().filter_map(|name| Some((name, env::var(name).ok()?)));
-        let env = stated.filter(|(_, value)| is_plain(value)).collect();
+        let mut env: Vec<_> = stated.filter(|(_, value)| is_plain(value)).collect();
+        if proxy::is_set() {
+            env.push((proxy::FILE_VARIABLE, text(&self.proxy_file())?));
+        }
         let launch = Launch { program: text(program)?, home: text(&self.home)?, env };
         match self.manager {
             Manager::Systemd => systemd::unit(&launch, self.is_root),
@@ -123,7 +126,13 @@ impl Service {
                 |old| durable::rewrite(&self.file, &old),
             )?;
         }
-        enabled
+        enabled?;
+        // The user's own variables are there at sign-in.
+        if self.manager == Manager::SignIn { Ok(()) } else { proxy::save(&self.proxy_file()) }
+    }
+
+    fn proxy_file(&self) -> PathBuf {
+        self.home.join("service-proxy.env")
     }
 
     /// Undoes [`Self::install`]. The node has been stopped.
@@ -134,6 +143,7 @@ impl Service {
             Manager::SignIn => sign_in::disable(self),
         }?;
         fs::remove_file(&self.file)?;
+        proxy::forget(&self.proxy_file())?;
         if self.manager == Manager::Systemd {
             systemd::reload(self)?;
         }

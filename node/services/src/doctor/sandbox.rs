@@ -42,7 +42,10 @@ pub fn check(found: &Abilities, settings: &Settings, hindrance: Option<Hindrance
     let builtin = with_gpus("the built-in sandbox can run jobs", found.builtin_gpus);
     let engine = with_gpus("Docker or Podman can run jobs", !found.builtin_gpus);
     let mut checks = vec![
-        judge(Subject::Sandbox, Backend::Builtin, wants_builtin, &builtin),
+        match &found.no_images {
+            Some(why) => missing(Subject::Sandbox, if_missing(!works(Backend::Engine)), why),
+            None => judge(Subject::Sandbox, Backend::Builtin, wants_builtin, &builtin),
+        },
         judge(Subject::Engine, Backend::Engine, !wants_builtin, &engine),
         judge(Subject::Vm, Backend::Vm, wants_vm, "a trial job ran in a virtual machine"),
     ];

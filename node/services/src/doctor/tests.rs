@@ -26,6 +26,7 @@ fn abilities(works: &[Backend], missing: &[(Backend, &str)]) -> Abilities {
         gpus: 0,
         builtin_gpus: false,
         single_user: None,
+        no_images: None,
     }
 }
 

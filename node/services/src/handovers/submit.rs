@@ -37,7 +37,6 @@ use crate::daemon::JobSnapshot;
 use crate::daemon::secrets::stored_secret;
 use crate::health::{check_room, warn};
 use crate::history::describe::{outline, skipped};
-use crate::images;
 use crate::jobs::cannot_list;
 use crate::jobs::reuse::{KeyedFiles, check_files, key_of, pin_files};
 
@@ -230,7 +229,12 @@ impl HandoverService {
         };
         let mut resolved = Vec::new();
         for name in names {
-            resolved.push(images::resolve(&self.sandbox, Some(&name), updates).await?);
+            let image = self.jobs.resolve_image(Some(&name), updates).await?;
+            // The holder finds a job's image by its name, which may have gained a digest.
+            for job in load.jobs().into_iter().filter(|job| job.image.as_ref() == Some(&name)) {
+                job.image = Some(image.name().into());
+            }
+            resolved.push(image);
         }
         let id = record.latest.1;
         let handover = Arc::new(Handover::unsaved(&self.home, id, record));

@@ -9,6 +9,7 @@
 pub(crate) use self::calls::ImageService;
 
 mod calls;
+mod engine;
 mod exchange;
 mod handed;
 mod lent;

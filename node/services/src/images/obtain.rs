@@ -92,7 +92,9 @@ pub async fn obtain(
     let progress = |done, total| progress(Activity::Image, done, total);
     let root = fetch(sandbox.stores(), spec, whose, &Access::of_user(), open, &progress).await?;
     // Unpack now, in parallel with the transfer of the inputs. An engine unpacks for itself.
-    let unpacks = sandbox.abilities().borrow().runs_in_builtin(spec.wants.gpus.unwrap_or_default());
+    let abilities = sandbox.abilities().borrow().clone();
+    let unpacks = abilities.runs_in_builtin(spec.wants.gpus.unwrap_or_default())
+        && abilities.no_images.is_none();
     if let Root::Image(image) = &root
         && unpacks
         && spec.setup.is_none()

@@ -1,17 +1,22 @@
 //! Resolves an image's name on the submitter, at the moment when a job is submitted.
 
+use std::collections::BTreeSet;
+
 use api::{Activity, ErrorKind, Progress, Update, Updates};
-use protocol::image::{ImageRef, Name, recipe_key};
+use protocol::image::{ImageRef, Name, Platform, recipe_key};
 use protocol::job::JobSpec;
 use sandbox::Sandbox;
-use sandbox::engine::EngineError;
 use sandbox::image::{Access, Image, ImageError, Label};
 
+use super::engine;
+
 /// The image that `name` stands for: `host`, else one that was imported, else one in this
-/// computer's engine, else one in a registry. It uses no network.
+/// computer's engine, else one in a registry. `workers` are the platforms that the job may run on.
+/// It uses the network only if the engine's copy does not serve them all, or cannot be exported.
 pub async fn resolve(
     sandbox: &Sandbox,
     name: Option<&str>,
+    workers: impl FnOnce() -> BTreeSet<Platform>,
     updates: &Updates,
 ) -> Result<ImageRef, api::Error> {
     let Some(text) = name.filter(|name| *name != ImageRef::HOST) else {
@@ -20,7 +25,13 @@ pub async fn resolve(
     let (images, name) = (sandbox.images(), parse_name(text)?);
     let held = match images.find(&Label::Imported(name.clone())) {
         Some(image) => Some(image),
-        None => from_engine(sandbox, name, updates).await?,
+        None => match engine::find(sandbox, name, updates).await {
+            Some(found) => match found.for_all(images, &workers(), text).await {
+                Some(in_registry) => return Ok(in_registry),
+                None => Some(found.copy(images, updates).await?),
+            },
+            None => None,
+        },
     };
     let name = text.to_owned();
     Ok(match held {
@@ -67,41 +78,6 @@ pub fn hold(sandbox: &Sandbox, image: &ImageRef) -> Option<Image> {
         ImageRef::Held { id, .. } => sandbox.images().get(*id),
         _ => None,
     }
-}
-
-/// The engine is asked every time, so that an image that was rebuilt under its old tag is noticed.
-async fn from_engine(
-    sandbox: &Sandbox,
-    name: Name,
-    updates: &Updates,
-) -> Result<Option<Image>, api::Error> {
-    let images = sandbox.images();
-    let lookup = async {
-        let client = sandbox.engine_client().await?;
-        Ok(client.image_id(&name.to_string()).await?.map(|id| (client, id)))
-    };
-    let (client, id) = match lookup.await {
-        Ok(Some(found)) => found,
-        Ok(None) | Err(EngineError::Absent) => return Ok(None),
-        Err(error) => {
-            let note = format!("looking for {name} in its registry only, because {error}");
-            updates.send(Update::Note(note)).await.ok();
-            return Ok(None);
-        }
-    };
-    let label = Label::Engine { name, id };
-    // Lock on a hash of the id, because the id itself is locked while the image is unpacked.
-    let _turn = images.turn(protocol::ids::Sha256(protocol::ids::Blake3::of(&id.0).0)).await;
-    if let Some(image) = images.find(&label) {
-        return Ok(Some(image));
-    }
-    if let Some(image) = images.get(id) {
-        images.label(&image, label).await.map_err(refusal)?;
-        return Ok(Some(image));
-    }
-    Ok(Some(
-        images.import_stream(client.export(id), label, reporter(updates)).await.map_err(refusal)?,
-    ))
 }
 
 /// Reads a name that a person typed for an image other than `host`.

@@ -28,8 +28,18 @@ impl JobService {
         });
         match handed {
             Some(image) => Ok(image),
-            None => images::resolve(&self.sandbox, name, updates).await,
+            None => self.resolve_image(name, updates).await,
         }
+    }
+
+    /// What `name` stands for on this computer, for the workers that it knows.
+    pub(crate) async fn resolve_image(
+        &self,
+        name: Option<&str>,
+        updates: &Updates,
+    ) -> Result<ImageRef, Error> {
+        let workers = || self.daemon.get().submitting.inspect(|machine, _| machine.platforms());
+        images::resolve(&self.sandbox, name, workers, updates).await
     }
 
     /// The origin of a job that is handed over: this computer with `--via`, or the one that sent it.

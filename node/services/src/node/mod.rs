@@ -52,7 +52,7 @@ impl Node {
         );
         let store = store.map_err(cannot_start)?;
         let sandbox = sandbox.map_err(cannot_start)?;
-        if sandbox.abilities().borrow().why_missing(Backend::Builtin).is_some() {
+        if sandbox.abilities().borrow().why_no_images(Backend::Builtin).is_some() {
             // If a full disk failed the sandbox's trial, the node would run no job until a restart.
             check_room(&home)?;
         }

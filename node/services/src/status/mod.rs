@@ -110,7 +110,8 @@ fn computer(
 }
 
 fn no_sandbox(abilities: &Abilities) -> Option<String> {
-    let reasons = [Backend::Builtin, Backend::Engine].map(|backend| abilities.why_missing(backend));
+    let reasons =
+        [Backend::Builtin, Backend::Engine].map(|backend| abilities.why_no_images(backend));
     Some(reasons.into_iter().collect::<Option<Vec<_>>>()?.join("; "))
 }
 

@@ -8,13 +8,14 @@ use std::error::Error;
 
 use docker_credential::DockerCredential::{self, IdentityToken, UsernamePassword};
 use protocol::ids::Sha256;
-use protocol::image::Name;
+use protocol::image::{Name, parse_digest};
 use protocol::units::{Bytes, show_duration};
 use reqwest::header::{ACCEPT, RANGE, WWW_AUTHENTICATE};
-use reqwest::{RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use super::retry::{Retries, is_transient, retry_after};
 use super::{Access, credentials};
 use crate::image::config::MAX_JSON_BYTES;
 use crate::image::error::quoted;
@@ -71,6 +72,16 @@ impl<'a> Client<'a> {
         self.json(&format!("manifests/{reference}"), digest).await
     }
 
+    /// The digest that the name's tag has now, unless the registry tells that only to a `GET`.
+    /// Docker Hub does not count this request against its quota.
+    pub async fn tag_digest(&self) -> Result<Option<Sha256>, PullError> {
+        let path = format!("manifests/{}", self.name.reference());
+        let response = self.request(Method::HEAD, &path, Bytes::ZERO).await?;
+        let digest = response.headers().get("docker-content-digest");
+        let digest = digest.filter(|_| response.status().is_success());
+        Ok(digest.and_then(|digest| parse_digest(digest.to_str().ok()?)))
+    }
+
     pub async fn config(&self, digest: Sha256) -> Result<Vec<u8>, ImageError> {
         self.json(&format!("blobs/sha256:{digest}"), Some(digest)).await
     }
@@ -110,10 +121,26 @@ impl<'a> Client<'a> {
         Ok(json)
     }
 
-    /// Authenticates whenever the registry asks, since a token may expire during a long pull.
     async fn get(&self, path: &str, offset: Bytes) -> Result<Response, PullError> {
+        self.request(Method::GET, path, offset).await
+    }
+
+    /// Authenticates whenever the registry asks, since a token may expire during a long pull.
+    async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        offset: Bytes,
+    ) -> Result<Response, PullError> {
+        // A refused `HEAD` has no body to say why, so the caller follows it with a `GET`.
+        let judge = async |response: Response| {
+            if method == Method::HEAD && !is_transient(response.status()) {
+                return Ok(response);
+            }
+            self.accepted(response).await
+        };
         let request = |auth: Option<Auth>| {
-            let mut request = self.http.get(format!("{}/{path}", self.base));
+            let mut request = self.http.request(method.clone(), format!("{}/{path}", self.base));
             if offset > Bytes::ZERO {
                 request = request.header(RANGE, format!("bytes={}-", offset.0));
             }
@@ -130,7 +157,7 @@ impl<'a> Client<'a> {
         let is_registry =
             |url: &Url| self.base.parse().is_ok_and(|base: Url| base.origin() == url.origin());
         if response.status() != StatusCode::UNAUTHORIZED || !is_registry(response.url()) {
-            return self.accepted(response).await;
+            return judge(response).await;
         }
         let challenge = response.headers().get(WWW_AUTHENTICATE);
         let challenge = challenge.and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -140,7 +167,7 @@ impl<'a> Client<'a> {
         let retried = async {
             let auth = auth?;
             self.auth.lock().await.clone_from(&auth);
-            self.accepted(self.send(request(auth)).await?).await
+            judge(self.send(request(auth)).await?).await
         };
         // Credentials that cannot be read matter only if the image turns out not to be public.
         match (retried.await, credentials) {
@@ -187,8 +214,20 @@ impl<'a> Client<'a> {
         Ok(Some(Auth::Bearer(token.into())))
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, PullError> {
-        request.send().await.map_err(|error| self.broken(&error))
+    /// Repeats `request` while the server is busy, for as long as [`Retries`] allows.
+    async fn send(&self, mut request: RequestBuilder) -> Result<Response, PullError> {
+        let mut retries = Retries::default();
+        loop {
+            let again = request.try_clone();
+            let response = request.send().await.map_err(|error| self.broken(&error))?;
+            let again = again.filter(|_| is_transient(response.status()));
+            let Some((again, delay)) = again.zip(retries.next_delay(retry_after(&response))) else {
+                return Ok(response);
+            };
+            drop(response);
+            tokio::time::sleep(delay).await;
+            request = again;
+        }
     }
 
     async fn accepted(&self, response: Response) -> Result<Response, PullError> {
@@ -196,6 +235,8 @@ impl<'a> Client<'a> {
         if status.is_success() {
             return Ok(response);
         }
+        let wait = retry_after(&response).map(show_duration);
+        let wait = wait.map(|wait| format!(", and asks for a wait of {wait}")).unwrap_or_default();
         let body = self.body(response).await.unwrap_or_default();
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         let said = body["errors"][0]["message"].as_str().map_or(status.to_string(), quoted);
@@ -203,7 +244,7 @@ impl<'a> Client<'a> {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
                 PullError::Missing { name: self.name.clone(), said }
             }
-            _ => failed(self.name, format!("it answered \"{said}\"")),
+            _ => failed(self.name, format!("it answered \"{said}\"{wait}")),
         })
     }
 

@@ -1,12 +1,13 @@
 //! Pulls images from registries that speak the OCI distribution protocol.
 //!
-//! A pull is two kinds of `GET` and a token, made with `reqwest`. `oci-client` would add `chrono` to
+//! A pull is a `HEAD`, two kinds of `GET` and a token, made with `reqwest`. `oci-client` would add `chrono` to
 //! the build, and still leave credentials and resuming to us.
 
 mod client;
 mod credentials;
+mod retry;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,12 +22,14 @@ use self::client::Client;
 use super::error::quoted;
 use super::manifest::{Descriptor, MAX_NESTING, Manifest};
 use super::meter::sha256;
-use super::{Arrival, Image, ImageError, Images, Label, Layer, PullError, config};
+use super::{Arrival, Image, ImageError, Images, Label, Layer, PullError, blocking, config};
 
 /// How long a tag's digest is cached, so that a batch asks the registry once.
 const TAG_TTL: Duration = Duration::from_mins(15);
 /// How long a failed pull is cached, so that queued jobs do not each wait for the same timeout.
 const FAILURE_TTL: Duration = Duration::from_secs(3);
+/// How long a submission waits for an answer that it can do without.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
 /// As many as Docker fetches.
 const LAYERS_AT_ONCE: usize = 3;
 
@@ -73,7 +76,31 @@ impl FailedPulls {
 #[derive(Default)]
 pub(super) struct RecentTags(BTreeMap<String, (Instant, Sha256)>);
 
+/// The platforms of each name that was looked up in the last [`TAG_TTL`].
+#[derive(Default)]
+pub(super) struct RecentPlatforms(BTreeMap<Name, (Instant, BTreeSet<Platform>)>);
+
 impl Images {
+    /// The platforms in the index that `name` stands for. There are none if it is a single image,
+    /// or if its registry does not give it within [`LOOKUP_TIMEOUT`]. Nothing is pulled.
+    pub async fn platforms_of(&self, name: &Name, access: &Access) -> BTreeSet<Platform> {
+        let _turn = self.turn(sha256(name.to_string().as_bytes())).await;
+        self.state().platforms.0.retain(|_, (at, _)| at.elapsed() < TAG_TTL);
+        if let Some((_, platforms)) = self.state().platforms.0.get(name) {
+            return platforms.clone();
+        }
+        let lookup =
+            async { Manifest::parse(&Client::new(name, access)?.manifest(name.digest()).await?) };
+        let platforms = match tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await {
+            Ok(Ok(Manifest::Index { manifests })) => {
+                manifests.into_iter().filter_map(|part| part.platform).collect()
+            }
+            _ => BTreeSet::new(),
+        };
+        self.state().platforms.0.insert(name.clone(), (Instant::now(), platforms.clone()));
+        platforms
+    }
+
     /// The digest that `name` stands for in its registry, for every platform. Nothing is pulled.
     pub async fn digest_of(&self, name: &Name, access: &Access) -> Result<Sha256, ImageError> {
         self.state().tags.0.retain(|_, (at, _)| at.elapsed() < TAG_TTL);
@@ -81,7 +108,11 @@ impl Images {
         if let Some(digest) = name.digest().or(recent) {
             return Ok(digest);
         }
-        let digest = sha256(&Client::new(name, access)?.manifest(None).await?);
+        let client = Client::new(name, access)?;
+        let digest = match client.tag_digest().await? {
+            Some(digest) => digest,
+            None => sha256(&client.manifest(None).await?),
+        };
         self.state().tags.0.insert(name.to_string(), (Instant::now(), digest));
         Ok(digest)
     }
@@ -103,7 +134,7 @@ impl Images {
         }
         let cached = self.pulled(name, platform);
         if let Some((image, checked)) = &cached
-            && (name.digest().is_some() || checked.elapsed().is_ok_and(|age| age < TAG_TTL))
+            && (name.digest().is_some() || checked.at().elapsed().is_ok_and(|age| age < TAG_TTL))
         {
             return Ok(image.clone());
         }
@@ -132,7 +163,16 @@ impl Images {
     ) -> Result<Image, ImageError> {
         progress(0, 0);
         let client = Client::new(name, access)?;
-        let (config, blobs) = manifest_for(&client, name, platform).await?;
+        let label = Label::Pulled(name.clone());
+        if let Some((image, checked)) = self.pulled(name, platform)
+            && checked.manifest.is_some()
+            && client.tag_digest().await? == checked.manifest
+        {
+            return self.label(&image, label).await.map(|()| image);
+        }
+        let top = client.manifest(name.digest()).await?;
+        let manifest = sha256(&top);
+        let (config, blobs) = manifest_for(&client, top, platform).await?;
         let json = match self.get(config.digest) {
             Some(known) => known.json().to_vec(),
             None => client.config(config.digest).await?,
@@ -154,7 +194,14 @@ impl Images {
             })
         });
         let _leases: Vec<_> = layers.buffer_unordered(LAYERS_AT_ONCE).try_collect().await?;
-        self.add(json, Label::Pulled(name.clone())).await
+        let (images, image) = (self.clone(), self.add(json, label.clone()).await?);
+        blocking(move || {
+            images.change(&images.writing(), |state| {
+                state.index.set_manifest(image.id(), &label, manifest);
+                Ok(image)
+            })
+        })
+        .await
     }
 
     async fn download_layer(
@@ -180,15 +227,14 @@ impl Images {
     }
 }
 
-/// Follows indexes to the configuration and the layers for `wanted`.
+/// Follows indexes from `document` to the configuration and the layers for `wanted`.
 async fn manifest_for(
     client: &Client<'_>,
-    name: &Name,
+    mut document: Vec<u8>,
     wanted: &Platform,
 ) -> Result<(Descriptor, Vec<Descriptor>), ImageError> {
-    let mut digest = name.digest();
     for _ in 0..MAX_NESTING {
-        let mut listed = match Manifest::parse(&client.manifest(digest).await?)? {
+        let mut listed = match Manifest::parse(&document)? {
             Manifest::Image { config, layers } => return Ok((config, layers)),
             Manifest::Index { manifests } => manifests,
         };
@@ -202,7 +248,7 @@ async fn manifest_for(
             let offered = quoted(&offered.join(", "));
             return Err(ImageError::WrongPlatform { offered, wanted: wanted.clone() });
         };
-        digest = Some(chosen.digest);
+        document = client.manifest(Some(chosen.digest)).await?;
     }
     Err(ImageError::malformed("its indexes nest too deep"))
 }

@@ -98,7 +98,7 @@ fn the_index_is_pinned() {
     let image = ImageRecord {
         platform: protocol::image::Platform { os: "linux".into(), architecture: "amd64".into() },
         layers: vec![id],
-        labels: labels.map(|label| Labelled { label, at_secs: 1 }).into(),
+        labels: labels.map(|label| Labelled { label, manifest: None, at_secs: 1 }).into(),
     };
     let layer =
         LayerRecord { digest: id, size: Bytes(1), tar_size: Bytes(2), unpacked_size: Bytes(3) };

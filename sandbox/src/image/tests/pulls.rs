@@ -202,3 +202,68 @@ async fn jobs_that_race_ask_the_registry_once() {
     futures::future::try_join_all(racers).await.unwrap();
     assert_eq!(sound.heard().len(), 3, "a manifest, a configuration and a layer");
 }
+
+/// The method of each request for a manifest.
+fn manifest_methods(registry: &Mock) -> Vec<String> {
+    let heads = registry.heard().into_iter().filter(|head| head.contains("/manifests/"));
+    heads.map(|head| head.split(' ').next().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn a_tag_is_checked_with_head_and_fetched_only_if_it_has_moved() {
+    static HAS_MOVED: AtomicBool = AtomicBool::new(false);
+    let registry = Mock::start(|request| {
+        request.serve(&sample(if HAS_MOVED.load(SeqCst) { "2" } else { "" }))
+    });
+    let (mut store, tag) = (Fixture::new(), format!("{}/app", registry.address));
+    for seed in ["", "", "", "2"] {
+        HAS_MOVED.store(seed == "2", SeqCst);
+        let image = store.pull(&tag, &PATIENT, Freshness::Recent).await.unwrap();
+        assert_eq!(id(&image), sample(seed).id());
+        store.age_tags();
+    }
+    let pinned = store.images.digest_of(&name(&tag), &PATIENT).await.unwrap();
+    assert_eq!(format!("sha256:{pinned}"), digest(&sample("2").blobs(gzip)[0]));
+    assert_eq!(manifest_methods(&registry), ["GET", "HEAD", "HEAD", "HEAD", "GET", "HEAD"]);
+}
+
+#[tokio::test]
+async fn a_registry_that_answers_no_head_is_asked_with_get() {
+    for status in ["405 Method Not Allowed", "200 OK"] {
+        let registry = Mock::start(move |request| match request.head.starts_with("HEAD ") {
+            true => request.reply(status, &[]),
+            false => request.serve(&sample("")),
+        });
+        let tag = name(&format!("{}/app", registry.address));
+        let pinned = Fixture::new().images.digest_of(&tag, &PATIENT).await.unwrap();
+        assert_eq!(format!("sha256:{pinned}"), digest(&sample("").blobs(gzip)[0]));
+        assert_eq!(manifest_methods(&registry), ["HEAD", "GET"]);
+    }
+}
+
+#[tokio::test]
+async fn a_busy_registry_is_asked_again_when_it_says() {
+    let count = AtomicU64::new(0);
+    let registry = Mock::start(move |request| match count.fetch_add(1, SeqCst) {
+        0 => request.reply("429 Too Many Requests\r\nretry-after: 3", &[]),
+        2 | 4 => request.reply("503 Service Unavailable", &[]),
+        _ => request.serve(&sample("")),
+    });
+    let began = std::time::Instant::now();
+    assert_eq!(id(&Fixture::new().pull_from(&registry, &PATIENT).await.unwrap()), sample("").id());
+    assert!(began.elapsed() >= Duration::from_secs(4));
+    assert_eq!(registry.heard().len(), 6, "a manifest, a configuration and a layer, each twice");
+}
+
+#[tokio::test]
+async fn a_registry_that_stays_busy_is_given_up() {
+    for (status, requests, words) in [
+        ("429 Too Many Requests\r\nretry-after: 3600", 1, "a wait of 1h"),
+        ("502 Bad Gateway", 5, "502 Bad Gateway"),
+    ] {
+        let registry = Mock::start(move |request| request.reply(status, &[]));
+        let refusal = Fixture::new().pull_from(&registry, &PATIENT).await.unwrap_err().to_string();
+        assert!(refusal.contains(words), "{refusal}");
+        assert_eq!(registry.heard().len(), requests);
+    }
+}

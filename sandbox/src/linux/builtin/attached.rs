@@ -32,7 +32,7 @@ impl<'a> DetachedMount<'a> {
             | OpenTreeFlags::AT_RECURSIVE;
         let tree = rustix::mount::open_tree(CWD, source, flags)
             .step(format!("open the source of {}", path.display()))?;
-        // This cannot wait: an image's link to `/proc/self/fd` reaches the copy even now.
+        // Restricted at once, so that it is never attached with more rights than the job may have.
         sys::restrict_mounts_at(tree.as_fd(), Path::new(""), attributes)?;
         Ok(Self { tree, path, is_writable_mount: false })
     }

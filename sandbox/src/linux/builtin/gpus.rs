@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use protocol::job::Ending;
-use rustix::fs::AtFlags;
+use rustix::fs::{AtFlags, CWD, FileType, Mode};
 use rustix::io::Errno;
+use rustix::mount::MountFlags;
 
 use super::attached::DetachedMount;
-use super::mounts::READ_ONLY;
-use super::{RootSource, layer, paths};
+use super::mounts::{self, READ_ONLY};
+use super::{Container, RootSource, layer, paths};
 use crate::cdi::{Edits, Spec};
 use crate::step::{Step, blocking};
 
@@ -59,14 +60,35 @@ pub(super) async fn plan(
 }
 
 /// Takes the device nodes and the driver's files from the host, before the root changes.
-pub(super) fn detach(edits: &Edits) -> impl Iterator<Item = io::Result<DetachedMount<'_>>> {
+pub(super) fn detach(container: &Container) -> impl Iterator<Item = io::Result<DetachedMount<'_>>> {
     // A read-only mount still lets a device be written, but keeps its owner and mode.
     let as_device = READ_ONLY & !libc::MOUNT_ATTR_NODEV;
-    let devices = edits.devices.iter().map(move |it| (it, as_device));
-    let files = edits.files.iter().map(|it| (it, READ_ONLY));
-    devices
-        .chain(files)
-        .map(|((path, source), attributes)| DetachedMount::new(source, path, attributes))
+    let devices = container.gpus.devices.iter().enumerate().map(move |(number, (path, source))| {
+        let copy = container.borrowed.and_then(|_| copy_for_everybody(source, number));
+        DetachedMount::new(copy.as_ref().unwrap_or(source), path, as_device)
+    });
+    let files = container.gpus.files.iter();
+    devices.chain(files.map(|(path, source)| DetachedMount::new(source, path, READ_ONLY)))
+}
+
+/// A new node for `device` that every user may open, if the host's is for a group such as `video`.
+/// A root node's jobs have none of the host's groups. Adding that one, as the specification's
+/// `additionalGids` asks, would also open the group's other files, and would not survive `su`.
+fn copy_for_everybody(device: &Path, number: usize) -> Option<PathBuf> {
+    let found = device.metadata().ok()?;
+    let kind = FileType::from_raw_mode(found.mode());
+    let is_for_a_group = found.mode() & 0o060 == 0o060 && found.mode() & 0o006 != 0o006;
+    if kind != FileType::CharacterDevice || !is_for_a_group || found.gid() == 0 {
+        return None;
+    }
+    // The home's file system may allow no devices.
+    let folder = PathBuf::from(format!("scratch/device-{number}"));
+    std::fs::create_dir(&folder).ok()?;
+    mounts::mount("tmpfs", &folder, MountFlags::NOEXEC, "mode=700,size=4k").ok()?;
+    let copy = folder.join("node");
+    rustix::fs::mknodat(CWD, &copy, kind, Mode::empty(), found.rdev()).ok()?;
+    rustix::fs::chmod(&copy, 0o666.into()).ok()?;
+    Some(copy)
 }
 
 /// Makes the links, after the root has changed. They replace those of a driver in the image.

@@ -48,7 +48,7 @@ use crate::owners::Owners;
 use crate::pool::Control;
 use crate::process::{Process, Purpose, image_ending};
 use crate::step::{Step, blocking};
-use crate::unavailable::BuiltinUnavailable;
+use crate::unavailable::{BuiltinUnavailable, NoImages};
 use crate::{Attached, Io, Job, Report};
 
 /// What stands around one job.
@@ -146,6 +146,8 @@ pub(crate) struct Builtin {
     site: Arc<Site>,
     /// Whether this computer's system folders hold programs that run.
     pub host_image: bool,
+    /// Why it runs no other image.
+    pub no_images: Option<NoImages>,
     /// How many GPUs it can give to jobs.
     pub gpus: u32,
     /// The limits that the kernel enforces.
@@ -153,20 +155,28 @@ pub(crate) struct Builtin {
 }
 
 impl Builtin {
-    /// Runs `true` in a sandbox. The error is the cause, with the step that fixes it.
+    /// Runs a job on the `host` image, and one on another. The error is the cause, with the step that
+    /// fixes it.
     pub async fn probe(site: Arc<Site>) -> Result<Self, BuiltinUnavailable> {
         advice::check_kernel()?;
-        let trial = Trial::new(&site, "probe", Isolation::Container).await?;
-        let unenforced = unenforced(&site.cgroups.child(&trial.job.name));
+        let on_host = Trial::on_host(&site, "probe").await?;
+        let on_image = Trial::on_image(&site, "image-probe", Isolation::Container).await?;
+        let unenforced = unenforced(&site.cgroups.child(&on_host.job.name));
         let gpus = blocking(|| Ok(cdi::Spec::find().count())).await.unwrap_or_default();
-        let mut builtin = Self { site, host_image: false, gpus, hard_limits: Vec::new() };
-        let control = Control::alone(CancellationToken::new());
-        let ran = builtin.run(&trial.job, &Root::Host, Io::discard(), &control).await;
-        let report = ran.finish().await;
-        builtin.host_image = trial.judge(report).await.map_err(advice::fix)?;
+        let mut builtin =
+            Self { site, host_image: false, no_images: None, gpus, hard_limits: Vec::new() };
+        let (host_report, image_report) =
+            tokio::join!(builtin.run_trial(&on_host), builtin.run_trial(&on_image));
+        builtin.no_images = on_image.judge_image(image_report).await.err().map(NoImages);
+        builtin.host_image = on_host.judge_host(host_report).await.map_err(advice::fix)?;
         let kernels = [Limit::Cpus, Limit::Memory, Limit::Processes].into_iter();
         builtin.hard_limits = kernels.filter(|limit| !unenforced.contains(limit)).collect();
         Ok(builtin)
+    }
+
+    async fn run_trial(&self, trial: &Trial) -> Report {
+        let control = Control::alone(CancellationToken::new());
+        self.run(&trial.job, &Root::Host, Io::discard(), &control).await.finish().await
     }
 
     /// Runs `job`, and leaves its `scratch` for the caller to read or remove.

@@ -58,7 +58,7 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
     processes().step("mount /proc")?;
     sysfs::build(&inside("sys"), plan).step("mount /sys")?;
     let folders = plan.container.attached.iter().map(DetachedMount::of_folder);
-    let detached = gpus::detach(&plan.container.gpus).chain(folders);
+    let detached = gpus::detach(&plan.container).chain(folders);
     let detached = detached.collect::<io::Result<Vec<_>>>()?;
 
     // The old root ends up stacked on the new one, from where it can be detached.

@@ -32,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 pub(super) use watch::ready;
 
 use self::spawner::Spawner;
-use super::builtin::Container;
+use super::builtin::{Container, RootSource};
 use super::cgroup::Cgroup;
 use super::trial::Trial;
 use super::vm::Machine;
@@ -108,10 +108,13 @@ pub(super) async fn run(
     let etc = copy.as_ref().map(|copy| copy.path());
     let container = Container::around(job, root, purpose, site, etc);
     let container = control.stop.run_until_cancelled(container);
-    let container = match container.await.unwrap_or(Err(Ending::Cancelled)) {
+    let mut container = match container.await.unwrap_or(Err(Ending::Cancelled)) {
         Ok(container) => container,
         Err(ending) => return unstarted(ending),
     };
+    if let Some(rootfs) = Trial::rootfs(job, site) {
+        container.base = RootSource::Image { rootfs: rootfs.into() };
+    }
     // A member's job stays outside the group, so that its low weight counts against all of the
     // owner's programs. A guest does too, since it needs more than its job's memory.
     let cgroup = match control.capacity().filter(|_| !job.lent && machine.is_none()) {

@@ -56,7 +56,7 @@ pub(crate) struct Vm {
 }
 
 impl Vm {
-    /// Boots a guest and runs `true` in it. The error is the cause, with the step that fixes it.
+    /// Boots a guest and runs an image job in it. The error is the cause, with the step that fixes it.
     pub async fn probe(site: Arc<Site>, choice: VmChoice) -> Result<Self, VmUnavailable> {
         let kvm = rustix::fs::access("/dev/kvm", rustix::fs::Access::WRITE_OK).is_ok();
         match choice {
@@ -85,10 +85,10 @@ impl Vm {
     }
 
     async fn try_boot(&self) -> std::io::Result<()> {
-        let trial = Trial::new(&self.site, "vm-probe", Isolation::Vm).await?;
+        let trial = Trial::on_image(&self.site, "vm-probe", Isolation::Vm).await?;
         let control = Control::alone(CancellationToken::new());
         let report = self.run(&trial.job, &Root::Host, Io::discard(), &control).await;
-        trial.judge(report).await.map(drop)
+        trial.judge_image(report).await
     }
 
     /// Runs `job` in a guest of its own.

@@ -39,8 +39,7 @@ pub fn a_job_sees_nothing_of_the_engines_proxy(bench: &mut Bench) {
     let seen = bench.run_with("env; cat /proc/1/environ", |_| {}).ok();
     assert!(!seen.contains("owners-password"), "{seen}");
     let engine = engines::shared(Kind::Podman);
-    let images = engine.docker(&["images", "--quiet", "--no-trunc"]);
-    let image = images.lines().next().unwrap();
+    let image = &bench.engine_images()[0];
     // Else the node whose image it is would take the container for its own.
     let made =
         engine.docker(&["create", "--network=none", "--label=pitchin.node=none", image, "true"]);

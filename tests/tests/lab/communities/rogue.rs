@@ -159,6 +159,7 @@ impl<'a> Rogue<'a> {
             gpus: 0,
             builtin_gpus: false,
             single_user: None,
+            no_images: None,
         };
         let free = Resources {
             cpus: Cpus::cores(8),

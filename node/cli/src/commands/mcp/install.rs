@@ -7,7 +7,7 @@ use std::{env, fs};
 use api::ErrorKind;
 use etcetera::BaseStrategy;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
-use os::direct;
+use os::{direct, proxy};
 use protocol::hint;
 use protocol::text::printable;
 use serde_json::json;
@@ -17,6 +17,8 @@ use crate::{Context, Outcome, launch};
 const NAME: &str = "pitchin";
 /// Clients start a server with few variables, and the node that it starts needs these.
 const PASSED_ON: [&str; 4] = ["DOCKER_HOST", "DOCKER_CONFIG", "CONTAINER_HOST", "XDG_RUNTIME_DIR"];
+/// In the home.
+const PROXY_FILE: &str = "mcp-proxy.env";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Client {
@@ -67,6 +69,9 @@ pub fn run(cx: &Context, client: Client) -> Outcome {
         _ => edit_json(text, client, &launch),
     };
     let new = mark.to_owned() + &new.map_err(|why| cannot(&why))?;
+    proxy::save(&cx.home()?.path().join(PROXY_FILE)).map_err(|error| {
+        ErrorKind::Settings.because(format_args!("cannot save the proxy variables: {error}"))
+    })?;
     if new != old {
         replace(&direct::resolve(&path), &new).map_err(|error| cannot(&error))?;
     }
@@ -109,13 +114,15 @@ impl Launch {
             path.to_str().map(String::from).ok_or_else(|| ErrorKind::Settings.because(why()))
         };
         let program = launch::program().map_err(|error| ErrorKind::Node.because(error))?;
+        let stated = PASSED_ON.into_iter().filter_map(|name| Some((name, env::var(name).ok()?)));
+        let mut env: Vec<_> = stated.collect();
+        if proxy::is_set() {
+            env.push((proxy::FILE_VARIABLE, text(&home.join(PROXY_FILE))?));
+        }
         Ok(Self {
             command: text(&program)?,
             args: vec!["mcp".into(), "--home".into(), text(home)?],
-            env: PASSED_ON
-                .into_iter()
-                .filter_map(|name| Some((name, env::var(name).ok()?)))
-                .collect(),
+            env,
         })
     }
 }

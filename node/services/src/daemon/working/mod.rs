@@ -158,7 +158,7 @@ impl Working {
         deps.sandbox.set_capacity(profile.capacity);
         // In whole mebibytes, so that a tiny change does not cause a new advert.
         self.feed(Event::MemoryInUse(Bytes(deps.sandbox.memory_in_use().0 >> 20 << 20)));
-        self.feed(Event::Measured { profile, room: hardware::room(&deps.home) });
+        self.feed(Event::Measured { profile: Box::new(profile), room: hardware::room(&deps.home) });
     }
 
     /// Refreshes the rules for lending, and the signals of the owner's activity.
