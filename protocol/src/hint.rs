@@ -125,7 +125,7 @@ macro_rules! listed {
 listed! {
     /// An option of a request.
     Param {
-        Command, Env, File, FileAt, Exclude, Get, Keep, Overwrite, Key,
+        Command, Env, File, FileAt, Exclude, Get, Keep, Overwrite, Key, Again,
         Memory, Disk, Timeout, MaxCost, Concurrency,
         OwnComputers, AnyComputer, Deterministic, On, Via, DryRun, Items,
         Home, Leave, Community, Line, ImageName,

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use super::calls;
 use super::jobs::{Out, Plan, Removed, Saved, Submit, Terms};
 pub use super::record::Totals;
-use super::record::{RanOn, Via, Waiting};
+use super::record::{Given, RanOn, Via, Waiting};
 
 calls! {
     Start = "batch.start" => BatchRecord;
@@ -144,6 +144,17 @@ pub struct Table {
     pub rows: Vec<Vec<Value>>,
     /// If the items are files: the absolute path of each. Its first value is its name in the job.
     pub files: Vec<String>,
+    /// If the items are files, here or in a mount: the path of each as it was typed, with `/` between
+    /// its names. It is only text, and nothing is read from it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
+}
+
+impl Table {
+    /// What an idempotency key covers of it. Two spellings of one file's path are the same item.
+    pub fn without_typed_paths(&self) -> Self {
+        Self { paths: Vec::new(), ..self.clone() }
+    }
 }
 
 /// Says what the first item of a [`Start`] would do, and does none of it.
@@ -231,6 +242,9 @@ pub struct Retry {
     pub terms: Terms,
     /// Whether outputs may replace files that are there.
     pub overwrite: bool,
+    /// Whether every item runs again instead, in a new batch that no key or cache answers.
+    #[serde(default)]
+    pub again: bool,
 }
 
 /// Copies the outputs of a batch that has ended to a folder, merged.
@@ -288,6 +302,10 @@ pub struct BatchRecord {
     pub status: Status,
     /// The task's id, or the command with its placeholders.
     pub work: Vec<String>,
+    /// What every item was given, for a batch from the command line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub given: Option<Box<Given>>,
     /// The group that it was put in.
     pub tag: Option<String>,
     /// When it was started.

@@ -20,6 +20,7 @@ calls! {
     Submit = "job.submit" => JobRecord;
     DryRun = "job.dry_run" => Plan;
     List = "job.list" => Jobs;
+    ListUnfinished = "job.list_unfinished" => Vec<Unfinished>;
     Show = "job.show" => JobRecord;
     ListOutputs = "job.outputs" => Vec<Output>;
     ReadOutput = "job.read_output" => ();
@@ -332,6 +333,23 @@ pub struct Jobs {
     pub more: bool,
 }
 
+/// Lists the jobs and batches that were started on this computer and have not ended, wherever they
+/// run or are held.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ListUnfinished {
+    /// Only those with this tag.
+    pub tag: Option<String>,
+}
+
+/// A job or a batch that has not ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unfinished {
+    pub id: JobId,
+    pub is_batch: bool,
+    /// Whether no worker has any of it.
+    pub is_queued: bool,
+}
+
 /// One job's record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Show {
@@ -396,6 +414,9 @@ pub struct Retry {
     /// Whether the caller does not stay to see where it runs.
     #[serde(default)]
     pub unattended: bool,
+    /// Whether a job that succeeded runs again too. The result cache then does not answer it.
+    #[serde(default)]
+    pub again: bool,
 }
 
 /// Copies a job's outputs to a folder, or sends there a result that is waiting for room.

@@ -56,7 +56,7 @@ mod tests {
 
     use super::*;
 
-    fn has_flag(command: &clap::Command, flag: &str) -> bool {
+    pub fn has_flag(command: &clap::Command, flag: &str) -> bool {
         command.get_arguments().any(|argument| argument.get_long() == Some(flag))
             || command.get_subcommands().any(|command| has_flag(command, flag))
     }

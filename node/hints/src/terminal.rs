@@ -13,6 +13,7 @@ pub fn option(param: Param) -> &'static str {
         Param::Keep => "--keep",
         Param::Overwrite => "--overwrite",
         Param::Key => "--key",
+        Param::Again => "--again",
         Param::Memory => "--memory",
         Param::Disk => "--disk",
         Param::Timeout => "--timeout",

@@ -18,6 +18,8 @@ const LOG_BYTES: usize = 16 << 10;
 /// Of each word of a command, which the caller has seen before.
 const WORD_BYTES: usize = 200;
 const MAX_LISTED: usize = 50;
+/// Of the files, and of the variables, that a job was given.
+const MAX_GIVEN: usize = 10;
 /// Of one output that is given inline, and of all.
 const INLINE_BYTES: (u64, u64) = (16 << 10, 32 << 10);
 const MAX_PICTURES: usize = 4;
@@ -105,6 +107,13 @@ impl Caller {
         job.outputs.truncate(if detail.is_further_page { 0 } else { MAX_LISTED });
         job.skipped.truncate(MAX_LISTED);
         shorten_command(&mut job.command);
+        // Whoever has just started the job knows what it was given, so only `get_job` says.
+        job.given = job.given.filter(|_| log.is_some() && !detail.is_further_page);
+        if let Some(given) = &mut job.given {
+            given.files.truncate(MAX_GIVEN);
+            given.env.truncate(MAX_GIVEN);
+            given.drop_sources();
+        }
         let listed = detail.output_offset.saturating_add(job.outputs.len());
         if !job.outputs.is_empty() && (listed as u64) < job.output_count {
             next.push(format!("get_job with output_offset {listed} lists more outputs."));
@@ -173,6 +182,8 @@ fn present_batch(mut batch: BatchRecord, withheld: Option<Notice>, detail: Detai
     let mut next =
         Vec::from_iter((!batch.status.is_final()).then(goes_on).into_iter().chain(withheld));
     shorten_command(&mut batch.work);
+    // Only the person's batches have it, and their files are not for an assistant to see.
+    batch.given = None;
     fit_rows(&mut batch.items, if detail.wants_rows { ROWS_BYTES.1 } else { ROWS_BYTES.0 });
     if batch.next_offset.is_some() {
         next.push("get_job with next_offset as offset gives the next page.".into());

@@ -1,9 +1,10 @@
-//! Placeholders: `{}`, `{stem}`, `{position}`, `{column}`.
+//! Placeholders: `{}`, `{stem}`, `{position}`, `{column}`, and those of [`paths`].
 //!
 //! Only braces around a known name are a placeholder. `${name}` is left to the shell, and
 //! `{{name}}` gives `{name}`. A value never splits its argument, and is never pasted into the
 //! script of `sh -c`: see [`script`].
 
+pub mod paths;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -60,15 +61,35 @@ impl Text {
     /// Finds the placeholders for `names`. Case and spaces around a name are ignored, unless two
     /// names differ only in those.
     pub fn new(text: &str, names: &[String]) -> Self {
+        Self::parse(text, |rest| named(rest, names))
+    }
+
+    /// Like [`Self::new`], with [`paths::NAMES`] after `names`.
+    pub fn with_paths(text: &str, names: &[String]) -> Self {
+        let variables = paths::variables(text);
+        Self::parse(text, |rest| {
+            named(rest, names).or_else(|| {
+                let (index, after) =
+                    paths::NAMES.iter().enumerate().find_map(|(index, name)| {
+                        Some((index, rest.strip_prefix(name)?.strip_prefix('}')?))
+                    })?;
+                let is_variable = variables.contains_key(&(text.len() - rest.len()));
+                (!is_variable).then_some((names.len() + index, after))
+            })
+        })
+    }
+
+    /// `find` is given the text after an opening brace, and answers as [`named`] does.
+    fn parse<'a>(text: &'a str, find: impl Fn(&'a str) -> Option<(usize, &'a str)>) -> Self {
         let (mut pieces, mut literal, mut rest) = (Vec::new(), String::new(), text);
         while let Some(open) = rest.find('{') {
             literal += &rest[..open];
             rest = &rest[open + 1..];
-            let doubled = rest.strip_prefix('{').and_then(|inner| named(inner, names));
+            let doubled = rest.strip_prefix('{').and_then(&find);
             if let Some((_, after)) = doubled.filter(|(_, after)| after.starts_with('}')) {
                 literal += &rest[..rest.len() - after.len()];
                 rest = &after[1..];
-            } else if let Some((index, after)) = named(rest, names)
+            } else if let Some((index, after)) = find(rest)
                 && !literal.ends_with('$')
             {
                 pieces.extend([Piece::Literal(std::mem::take(&mut literal)), Piece::Value(index)]);
@@ -148,8 +169,13 @@ enum Word {
 impl Command {
     /// Finds the placeholders for `names`, and the arguments that a shell will read as scripts.
     pub fn new(words: &[String], names: &[String]) -> Result<Self, TemplateError> {
+        Self::parse(words, |word| Text::new(word, names))
+    }
+
+    /// Like [`Self::new`], with `parse` to find the placeholders of each word.
+    pub fn parse(words: &[String], parse: impl Fn(&str) -> Text) -> Result<Self, TemplateError> {
         let word = |(index, word): (usize, &String)| {
-            let text = Text::new(word, names);
+            let text = parse(word);
             match reader_of(&words[..index]).filter(|_| text.uses().next().is_some()) {
                 None => Ok(Word::Plain(text)),
                 Some(shell) if FOREIGN.contains(&shell) => {

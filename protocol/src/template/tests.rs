@@ -110,3 +110,48 @@ fn a_place_where_no_value_is_safe_is_refused() {
     assert_eq!(fish, Err(TemplateError::ForeignShell("fish".into())));
     assert!(render(&["fish", "-c", "echo $argv", "{}"], "v").is_ok());
 }
+
+#[test]
+fn a_path_has_a_folder_and_an_extension_however_it_was_typed() {
+    for (path, stem, expected, mirrored) in [
+        ("a.mov", "a", ["a.mov", ".", "mov"], "."),
+        ("./x/y/a.tar.gz", "a.tar", ["./x/y/a.tar.gz", "./x/y", "gz"], "x/y"),
+        ("x/Makefile", "Makefile", ["x/Makefile", "x", ""], "x"),
+        ("x/.profile", ".profile", ["x/.profile", "x", ""], "x"),
+        ("x/folder.d/", "folder.d", ["x/folder.d/", "x", ""], "x"),
+        ("../../x/z/../y/a.b", "a", ["../../x/z/../y/a.b", "../../x/z/../y", "b"], "x/y"),
+        ("/x/a.b", "a", ["/x/a.b", "/x", "b"], "x"),
+        ("/a.b", "a", ["/a.b", "/", "b"], "."),
+        ("-x/a.b", "a", ["./-x/a.b", "./-x", "b"], "-x"),
+    ] {
+        assert_eq!(paths::values(path, stem), expected);
+        assert_eq!(paths::confined(expected[1]), mirrored);
+    }
+}
+
+#[test]
+fn a_programs_own_variable_is_no_placeholder_for_a_path() {
+    let render = |text| {
+        Text::with_paths(text, &strings(&[""])).render(&strings(&["NAME", "PATH", "DIR", "EXT"]))
+    };
+    for code in [
+        r#"for path in sys.argv: print(f"{path}", rf'\d {{dir}}', f"""a "{ext}" b""")"#,
+        r#"python3 -c "print(f\"{path}\")""#,
+        r#"print("{dir}/{ext}".format(dir=a, ext=b))"#,
+        "print $file{path}, $file->{dir}, $ENV{PATH}",
+        r##"puts "#{path} %{ext}""##,
+        "const {dir} = parse(name)",
+        "${path} {Path} { dir }",
+    ] {
+        assert_eq!(render(code), code);
+    }
+    for (text, expected) in [
+        ("{} {path} {dir} {ext} {{path}}", "NAME PATH DIR EXT {path}"),
+        (r#"path = "{path}"; print(f"{path}")"#, r#"path = "PATH"; print(f"{path}")"#),
+        ("dir={dir}; [ {ext} = pdf ] && cat $1{ext}", "dir=DIR; [ EXT = pdf ] && cat $1EXT"),
+        ("cut -f'1' {path} 'pdf' {dir} '%f' {ext} ''", "cut -f'1' PATH 'pdf' DIR '%f' EXT ''"),
+        ("{}->{dir}", "NAME->DIR"),
+    ] {
+        assert_eq!(render(text), expected);
+    }
+}

@@ -7,16 +7,16 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 /// `pitchin batch OPTIONS -- sh -c SCRIPT`.
-fn batch<'a>(options: &'a str, script: &'a str) -> Vec<&'a str> {
+pub fn batch<'a>(options: &'a str, script: &'a str) -> Vec<&'a str> {
     ["batch"].into_iter().chain(options.split(' ')).chain(["--", "sh", "-c", script]).collect()
 }
 
-fn column(record: &Value, field: &str) -> Value {
+pub fn column(record: &Value, field: &str) -> Value {
     record["items"].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
 
 /// Each file under `folder`, as `PATH=CONTENT`.
-fn tree(node: &Node, folder: &str) -> String {
+pub fn tree(node: &Node, folder: &str) -> String {
     let list =
         "find . -type f | LC_ALL=C sort | while read -r f; do echo \"${f#./}=$(cat \"$f\")\"; done";
     node.sh(&format!("cd {folder} && {list}")).ok().text().replace('\n', " ")
@@ -47,7 +47,10 @@ fn a_thousand_files_use_every_computer_and_a_retry_runs_only_the_failures() {
     }
     laptop.run(["wait", &id]).exits(1).says("996 succeeded, 4 failed");
     let good: Vec<_> = (0..1000).filter(|n| !is_bad(*n)).map(|n| n.to_string()).collect();
-    assert_eq!(laptop.run(["logs", &id]).says("item 257 (257.txt) failed").text(), good.join("\n"));
+    assert_eq!(
+        laptop.run(["logs", &id]).says("item 257 (in/257.txt) failed").text(),
+        good.join("\n")
+    );
     assert!(runs().iter().all(|&runs| runs > 100) && runs().iter().sum::<usize>() == 1000);
     assert_eq!(laptop.json(["jobs"])["jobs"].as_array().unwrap().len(), 1);
 

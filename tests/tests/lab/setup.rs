@@ -4,6 +4,7 @@ use pitchin_tests::engine::{Engine, Kind};
 use pitchin_tests::images::{Tar, TestImage};
 use pitchin_tests::lab::{Lab, Node, eventually, marker};
 use pitchin_tests::stand_ins::{MIRROR, debian, import, serve};
+use serde_json::Value;
 
 /// Adds, replaces and deletes, as root, in an image whose jobs are not root.
 fn check_changes_are_kept(desk: &Node) {
@@ -34,11 +35,44 @@ fn check_changes_are_kept(desk: &Node) {
     desk.run(hog).exits(125).says("the job's memory limit");
 }
 
+/// `--setup-file`, `--user`, `--workdir`, `--entrypoint` and `--get` together, on the image `base`.
+/// `start` is `run` or `batch` with further options. Returns the record.
+pub fn check_start_options(node: &Node, start: &str) -> Value {
+    node.write("list.txt", "listed\n");
+    let options = "--setup-file list.txt --setup 'cp list.txt /kept; chmod 644 /kept' \
+                   -u 1234 -w deep --entrypoint sh --get 'deep/*.got'";
+    let script = "echo $(cat /kept) $(id -u) $PWD > a.got";
+    let record =
+        node.sh(&format!("pitchin --json {start} base {options} -- -c '{script}'")).ok().json();
+    let got = node.read(format!("{}/deep/a.got", record["output_path"].as_str().unwrap()));
+    assert_eq!(got, "listed 1234 /work/deep\n", "{start}");
+    record
+}
+
+fn check_start_options_of_run_and_batch(node: &Node, sandbox: &str) {
+    assert_eq!(check_start_options(node, "run")["sandbox"], sandbox);
+    check_start_options(node, "batch --range 1..1");
+}
+
+#[test]
+fn a_batchs_retry_takes_its_set_up_file_as_it_is_now() {
+    let desk = Lab::new().node("desk");
+    import(desk.start(), "base", &TestImage::busybox());
+    desk.write("list.txt", "broken\n");
+    let step = "--setup-file list.txt --setup 'grep -v broken list.txt >/kept'";
+    desk.sh(&format!("pitchin batch base --range 1..1 {step} -- cat /kept")).exits(1);
+    desk.write("list.txt", "fixed\n");
+    assert_eq!(desk.run(["retry", "last"]).ok().text(), "fixed");
+    desk.write("list.txt", "changed\n");
+    assert_eq!(desk.run(["retry", "--again", "last"]).ok().text(), "changed");
+}
+
 #[test]
 fn a_step_changes_the_image_with_network_and_the_job_has_none() {
     let desk = Lab::new().user_node("desk");
     check_changes_are_kept(desk.start());
     desk.run(["run", "--setup", "true", "--", "true"]).exits(2).says("name an image");
+    check_start_options_of_run_and_batch(&desk, "builtin");
 }
 
 fn check_in_engine(kind: Kind) {
@@ -50,6 +84,7 @@ fn check_in_engine(kind: Kind) {
     assert_eq!(engine.docker(&["ps", "--all", "--quiet"]), "");
     // The base and the result, and nothing that was committed on the way.
     assert_eq!(engine.docker(&["images", "--quiet"]).lines().count(), 2);
+    check_start_options_of_run_and_batch(&desk, "engine");
 }
 
 #[test]

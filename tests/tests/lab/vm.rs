@@ -4,6 +4,8 @@ use pitchin_tests::images::TestImage;
 use pitchin_tests::lab::{Lab, Node, Ran, marker};
 use pitchin_tests::stand_ins::{import, parts};
 
+use crate::setup::check_start_options;
+
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// Lets the node find a kernel and QEMU, at a path that its user can reach.
@@ -61,4 +63,11 @@ fn a_vm_job_runs_in_a_guest_or_not_at_all() {
     laptop.run(setup).exits(125).says("a set-up step needs the network");
     assert_eq!(laptop.attempts_taken(), 0);
     desk.assert_nothing_remains(&marker);
+
+    // A guest cannot run a set-up step, but it uses the result that a container left.
+    import(&desk, "base", &TestImage::busybox());
+    check_start_options(&desk, "run --on desk");
+    let batch = check_start_options(&desk, "batch --range 1..1 --isolation=vm");
+    let item = batch["items"][0]["execution_id"].as_str().unwrap();
+    assert_eq!(desk.json(["job", item])["sandbox"], "vm");
 }

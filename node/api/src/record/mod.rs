@@ -1,5 +1,6 @@
 //! The job record: one shape for every front end. Fields are only ever added.
 
+mod given;
 mod progress;
 mod totals;
 mod via;
@@ -10,6 +11,7 @@ use protocol::ids::{Blake3, FileId, JobId};
 use protocol::job::{Backend, ErrorCode, Limit, Status};
 use serde::{Deserialize, Serialize};
 
+pub use self::given::{Given, GivenFile, Limits};
 pub use self::progress::{Activity, Progress, Tally, Waiting};
 pub use self::totals::Totals;
 pub use self::via::Via;
@@ -27,6 +29,9 @@ pub struct JobRecord {
     pub image: String,
     /// Its program and arguments.
     pub command: Vec<String>,
+    /// Its files, the names of its variables, and its limits. A list of jobs leaves this out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given: Option<Box<Given>>,
     /// When it was submitted, by this computer's clock.
     pub created_at: Timestamp,
     /// The job that this one runs again.

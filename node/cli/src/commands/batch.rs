@@ -4,13 +4,14 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use api::ErrorKind;
-use api::batches::{DryRun, Inputs, Start, Table, Whose, Work};
+use api::batches::{DryRun, Inputs, Start, Whose, Work};
 use api::jobs::{Out, Submit};
-use protocol::template::{candidates, is_alike};
-use protocol::text::{counted, printable};
+use protocol::template::candidates;
+use protocol::text::counted;
 use serde_json::Value;
 
 use super::job_args::{JobArgs, ProgramArgs, describe_plan};
+use crate::input::braces;
 use crate::input::items::ItemsArgs;
 use crate::input::options::{LIMITS, absolute};
 use crate::input::stdin::Spooled;
@@ -22,8 +23,9 @@ use crate::{Context, Exit, Outcome, follow};
     override_usage = "pitchin batch [IMAGE] ITEMS [OPTIONS] -- COMMAND...\n       \
                       pitchin batch --task ID ITEMS [OPTIONS]",
     after_help = "\
-The command, --env and --out take placeholders: {}, {stem}, {COLUMN} and
-{position}. A value stays one argument, also inside the script of `sh -c`.
+The command, --env and --out take placeholders: {}, {COLUMN} and {position}, and
+with --each also {stem}, {ext}, {path} and {dir}. A value stays one argument,
+also inside the script of `sh -c`.
 
 Output is printed item by item, in input order. Results merge into --out: a name
 that several items produce goes to POSITION/NAME, and a failed item's files to
@@ -32,6 +34,7 @@ failed/POSITION/. The exit code is 0 only if every item succeeded, and
 
 Examples:
   pitchin batch ffmpeg-image --each clips/*.mov --out webm -- ffmpeg -i {} out/{stem}.webm
+  pitchin batch --each clips/*/*.mov --out 'webm/{dir}' -- ffmpeg -i {} out/{stem}.webm
   pitchin batch --range 1..100 --file sim.py -- python3 sim.py --seed {}
   pitchin batch --items runs.csv --out 'runs/{name}' -- sh -c './fit {rate} > out/log'
   pitchin batch --via desk --each clips/*.mov -d -- ffmpeg -i {} out/{stem}.webm
@@ -59,6 +62,8 @@ impl Batch {
     pub async fn run(self, cx: &Context) -> Outcome {
         let (detach, dry_run, takes_stdin) = (self.job.detach, self.job.dry_run, self.job.stdin);
         let (out, out_below) = split(self.job.out.typed())?;
+        let typed_out =
+            self.job.out.typed().unwrap_or(Path::new("")).to_string_lossy().into_owned();
         let mut job = self.job.into_submit()?;
         self.program.complete(&mut job);
         let texts = job.command.iter().chain(job.env.values()).chain(&out_below);
@@ -68,8 +73,9 @@ impl Batch {
             Some(items) => items,
             None => self.items.read(&named)?,
         };
-        if let Some(warning) = unused_columns(&items, &named) {
-            cx.warn(warning);
+        braces::check_out(&typed_out, &items)?;
+        for warning in braces::warnings(&job, &items, &named) {
+            cx.explain(&warning.text, warning.hint.as_ref());
         }
         let stdin = (takes_stdin && !dry_run).then(|| Spooled::read(cx)).transpose()?;
         job.stdin = stdin.as_ref().map(Spooled::path);
@@ -118,16 +124,6 @@ fn split(typed: Option<&Path>) -> Result<(Option<Out>, Option<String>), api::Err
     let below =
         below.map_err(|_| ErrorKind::Usage.because("an --out with placeholders must be UTF-8"))?;
     Ok((Some(Out::Folder(absolute(&fixed)?)), Some(below)))
-}
-
-/// Unknown braces stay as they are, which would hide a misspelt column or a missing header.
-fn unused_columns(items: &Table, named: &[&str]) -> Option<String> {
-    let is_word = |name: &&&str| name.chars().all(|c| c.is_alphanumeric() || "_- ".contains(c));
-    let is_column = |name: &str| items.columns.iter().any(|column| is_alike(column, name));
-    let is_sheet = items.columns.iter().all(|column| !column.is_empty());
-    let unknown = named.iter().filter(is_word).find(|name| is_sheet && !is_column(name))?;
-    let columns = printable(&items.columns.join(", "));
-    Some(format!("{{{unknown}}} stays as it is, since the items' columns are: {columns}"))
 }
 
 fn at_least_one(text: &str) -> Result<NonZeroU32, &'static str> {

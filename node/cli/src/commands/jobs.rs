@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use api::jobs;
 use api::jobs::{Acknowledge, Follow, List, Remove, Show};
 use api::record::JobRecord;
+use api::{ErrorKind, jobs};
+use protocol::hint;
 use protocol::job::{Status, Wants};
 use serde_json::json;
 
@@ -193,24 +194,37 @@ impl Logs {
     }
 }
 
-/// Wait for a job to end, and exit with the code that `run` would
+/// Wait for jobs to end, and exit with the code that `run` would
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Ctrl-C ends the wait, not the job.
+With several ids it waits for all of them, and exits with the code of the first
+in the list that did not succeed. Ctrl-C ends the wait, not the jobs.
 
 Examples:
-  id=$(pitchin run -d --file . -- make) && pitchin wait $id")]
+  id=$(pitchin run -d --file . -- make) && pitchin wait $id
+  pitchin wait 3fa9 c07e")]
 pub struct Wait {
-    #[command(flatten)]
-    which: Which,
+    /// The id of a job or batch, a prefix of it, or `last`; up to 10,000
+    #[arg(value_name = "ID", required = true)]
+    jobs: Vec<String>,
 }
 
 impl Wait {
+    const MAX_IDS: usize = 10_000;
+
     pub async fn run(self, cx: &Context) -> Outcome {
-        if let Some(batch) = follow::batch::named(cx, &self.which.job).await? {
+        if self.jobs.len() > Self::MAX_IDS {
+            return Err(ErrorKind::Usage
+                .because(format_args!("wait takes at most {} ids", Self::MAX_IDS))
+                .with_hint(hint!["split them over several calls"]));
+        }
+        let [name] = self.jobs.as_slice() else {
+            return follow::several::wait(cx, self.jobs).await;
+        };
+        if let Some(batch) = follow::batch::named(cx, name).await? {
             return follow::batch::wait(cx, batch).await;
         }
-        let id = cx.call(Show { job: self.which.job }).await?.job_id;
+        let id = cx.call(Show { job: name.clone() }).await?.job_id;
         let job = follow::job::watch(cx, id, false)
             .await
             .map_err(|error| follow::job::disconnected(error, id))?;
@@ -222,23 +236,32 @@ impl Wait {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  pitchin cancel last")]
+  pitchin cancel last
+  pitchin cancel --all --tag nightly")]
 pub struct Cancel {
-    #[command(flatten)]
-    which: Which,
+    /// The id of a job or batch, a prefix of it, or `last`
+    #[arg(value_name = "ID", required_unless_present = "all", conflicts_with_all = ["all", "tag"])]
+    job: Option<String>,
+    /// Cancel every unfinished job and batch that was started on this computer
+    #[arg(short, long)]
+    all: bool,
+    /// With --all, cancel only those with this tag
+    #[arg(long, requires = "all")]
+    tag: Option<String>,
 }
 
 impl Cancel {
     pub async fn run(self, cx: &Context) -> Outcome {
-        match follow::batch::named(cx, &self.which.job).await {
+        let Some(name) = self.job else { return follow::several::cancel_all(cx, self.tag).await };
+        match follow::batch::named(cx, &name).await {
             Ok(None) => {}
             Ok(Some(batch)) => return follow::batch::cancel(cx, batch).await,
-            Err(unknown) if unknown.code == api::ErrorKind::NotFound => {
-                return super::here::cancel(cx, self.which.job, unknown).await;
+            Err(unknown) if unknown.code == ErrorKind::NotFound => {
+                return super::here::cancel(cx, name, unknown).await;
             }
             Err(error) => return Err(error),
         }
-        let mut job = cx.call(jobs::Cancel { job: self.which.job }).await?;
+        let mut job = cx.call(jobs::Cancel { job: name }).await?;
         if cx.json {
             job = follow::job::with_all_outputs(cx, job).await?;
         }

@@ -42,14 +42,18 @@ impl Run {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 The new job keeps every limit that you do not set again. For a batch, only the
-items that did not succeed run again.
+items that did not succeed run again; with --again all do, in a new batch.
 
 Examples:
   pitchin retry last
-  pitchin retry 3fa9 --memory 16g --overwrite")]
+  pitchin retry 3fa9 --memory 16g --overwrite
+  pitchin retry --again last")]
 pub struct Retry {
     /// The id of a job or batch, a prefix of it, or `last`
     id: String,
+    /// Run it even if it succeeded, and use no cached result
+    #[arg(long)]
+    again: bool,
     /// Let results replace existing files
     #[arg(long)]
     overwrite: bool,
@@ -62,14 +66,15 @@ pub struct Retry {
 
 impl Retry {
     pub async fn run(self, cx: &Context) -> Outcome {
-        let terms = Terms::from(self.terms);
-        if let Some(batch) = follow::batch::named(cx, &self.id).await? {
-            let again = api::batches::Retry { batch, terms, overwrite: self.overwrite };
-            return follow::batch::start(cx, again, Whose::Retried, self.detach).await;
+        let Self { id, again, overwrite, detach, terms } = self;
+        let terms = Terms::from(terms);
+        if let Some(batch) = follow::batch::named(cx, &id).await? {
+            let logs = if again { Whose::All } else { Whose::Retried };
+            let retry = api::batches::Retry { batch, terms, overwrite, again };
+            return follow::batch::start(cx, retry, logs, detach).await;
         }
         let stated = terms.wants;
-        let again =
-            jobs::Retry { job: self.id, terms, overwrite: self.overwrite, unattended: self.detach };
-        follow::job::start(cx, again, stated, self.detach).await
+        let retry = jobs::Retry { job: id, terms, overwrite, unattended: detach, again };
+        follow::job::start(cx, retry, stated, detach).await
     }
 }

@@ -14,12 +14,13 @@ use serde_json::json;
 use super::interrupt::{self, Target};
 use super::transcript::Transcript;
 use super::{handover, job};
-use crate::output::describe;
 use crate::output::table::Table;
+use crate::output::{describe, given};
 use crate::{Context, Exit, Outcome};
 
 /// How many of the items that did not succeed `job` lists.
 const PROBLEMS_SHOWN: usize = 20;
+const LABEL_WIDTH: usize = 40;
 /// A batch counts as long from its start if it has this many items, and else once it has run so long.
 const MANY_ITEMS: u64 = 100;
 const LONG: Duration = Duration::from_mins(1);
@@ -123,12 +124,12 @@ pub async fn cancel(cx: &Context, batch: JobId) -> Outcome {
     report(cx, cx.call(batches::Cancel { batch }).await?, ending).await
 }
 
-async fn watch(cx: &Context, batch: JobId, logs: Whose) -> Result<BatchRecord, CallError> {
+pub async fn watch(cx: &Context, batch: JobId, logs: Whose) -> Result<BatchRecord, CallError> {
     let follow = Follow { batch, logs, to_the_end: true };
     cx.call_with(cx.connect().await?, follow, |update| cx.show(update)).await
 }
 
-fn exit_code(record: &BatchRecord) -> Exit {
+pub fn exit_code(record: &BatchRecord) -> Exit {
     match record.status {
         Status::Succeeded => Exit::SUCCESS,
         Status::Cancelled => Exit::CANCELLED,
@@ -152,26 +153,40 @@ async fn report(
     mut record: BatchRecord,
     text: impl FnOnce(&BatchRecord) -> String,
 ) -> Outcome {
-    while let Some(offset) = record.next_offset.filter(|_| cx.json) {
+    if !cx.json {
+        return cx.report(&record, || text(&record));
+    }
+    record = with_all_items(cx, record).await?;
+    let exit = cx.report(&record, String::new)?;
+    acknowledge_record(cx, &record).await;
+    Ok(exit)
+}
+
+/// `record` with every page of its items.
+pub async fn with_all_items(
+    cx: &Context,
+    mut record: BatchRecord,
+) -> Result<BatchRecord, api::Error> {
+    while let Some(offset) = record.next_offset {
         let (batch, limit) = (record.batch_id, usize::MAX);
         let page = cx.call(Show { batch, offset, limit, only_problems: false }).await?;
         record.items.extend(page.items);
         record.next_offset = page.next_offset;
     }
-    let exit = cx.report(&record, || text(&record))?;
-    let has_all_rows = record.items.len() as u64 == record.totals.items
-        && record.items.iter().all(|item| !item.rows_truncated);
-    if cx.json && record.status.is_final() && has_all_rows {
-        job::acknowledge(
-            cx,
-            Acknowledge { batch: record.batch_id, logs: Whose::All, only_rows: true },
-        )
-        .await;
-    }
-    Ok(exit)
+    Ok(record)
 }
 
-fn ending(batch: &BatchRecord) -> String {
+/// Acknowledges the rows of a batch that has ended, if the `record` that was printed holds them all.
+pub async fn acknowledge_record(cx: &Context, record: &BatchRecord) {
+    let has_all_rows = record.items.len() as u64 == record.totals.items
+        && record.items.iter().all(|item| !item.rows_truncated);
+    if record.status.is_final() && has_all_rows {
+        let batch = record.batch_id;
+        job::acknowledge(cx, Acknowledge { batch, logs: Whose::All, only_rows: true }).await;
+    }
+}
+
+pub fn ending(batch: &BatchRecord) -> String {
     let BatchRecord { batch_id: id, totals, .. } = batch;
     let mut text = format!("Batch {id}: {}.", totals.summary());
     if let Some(path) = &batch.output_path {
@@ -202,12 +217,15 @@ fn record(batch: &BatchRecord) -> String {
         .iter()
         .map(|it| format!("{} ({})", describe::computer(&it.computer), counted(it.items, "item")));
     let charged = batch.totals.charged;
-    for (name, value) in [
+    let given = batch.given.as_deref().into_iter().flat_map(given::rows);
+    let work = [
         ("Batch", Some(batch.batch_id.to_string())),
         ("Status", Some(batch.status.to_string())),
         ("Items", Some(batch.totals.summary())),
         ("Waiting", Some(describe::joined(waiting, "\n"))),
         ("Runs", Some(describe::command(&batch.work))),
+    ];
+    let course = [
         ("Computers", Some(describe::joined(computers, "\n"))),
         (
             "Placement",
@@ -223,7 +241,9 @@ fn record(batch: &BatchRecord) -> String {
         ("Charged", (charged > 0.0).then(|| format!("{charged} credits"))),
         ("Results", batch.output_path.as_deref().map(describe::place)),
         ("Page", batch.results_page.clone()),
-    ] {
+    ];
+    let given = given.map(|(name, value)| (name, Some(value)));
+    for (name, value) in work.into_iter().chain(given).chain(course) {
         for (index, line) in value.iter().flat_map(|value| value.lines()).enumerate() {
             table.row([if index == 0 { name } else { "" }, line]);
         }
@@ -242,10 +262,20 @@ fn record(batch: &BatchRecord) -> String {
             item.state.as_str().into(),
             item.execution_id.map(|id| id.to_string()).unwrap_or_default(),
             item.ran_on.as_ref().map(|it| it.name.clone()).unwrap_or_default(),
-            console::truncate_str(&printable(&item.label), 40, "…").into(),
+            short_label(&printable(&item.label)),
             why.unwrap_or_default(),
         ]);
     }
     let more = if batch.next_offset.is_some() { "and more, which --json lists" } else { "" };
     format!("{table}\n{problems}{more}")
+}
+
+/// Cuts the middle out of a long label, since paths often differ only at their ends.
+fn short_label(label: &str) -> String {
+    let characters: Vec<_> = label.chars().collect();
+    if characters.len() <= LABEL_WIDTH {
+        return label.into();
+    }
+    let (start, end) = (LABEL_WIDTH / 2 - 1, characters.len() - LABEL_WIDTH / 2);
+    characters[..start].iter().chain(&['…']).chain(&characters[end..]).collect()
 }

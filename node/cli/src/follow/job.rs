@@ -3,7 +3,7 @@
 use std::io;
 
 use api::jobs::{Acknowledge, Cancel, Follow, ListOutputs, Show, Submit};
-use api::record::JobRecord;
+use api::record::{JobError, JobRecord};
 use api::socket::{CallError, Client};
 use api::{Activity, Call, ErrorKind, Update};
 use protocol::hint;
@@ -102,6 +102,13 @@ pub async fn acknowledge(cx: &Context, call: impl Call) {
     }
 }
 
+/// Acknowledges the standard output of `job`, if the record that was printed holds all of it.
+pub async fn acknowledge_record(cx: &Context, job: &JobRecord) {
+    if !job.stdout.is_empty() && job.stdout_gap.is_none() {
+        acknowledge(cx, Acknowledge { job: job.job_id.to_string() }).await;
+    }
+}
+
 pub fn is_closed_pipe(error: &CallError) -> bool {
     matches!(error, CallError::Abandoned(error) if error.kind() == io::ErrorKind::BrokenPipe)
 }
@@ -123,11 +130,23 @@ pub async fn conclude(cx: &Context, job: JobRecord, stated: Wants) -> Outcome {
     if cx.json {
         let job = with_all_outputs(cx, job).await?;
         cx.report(&job, String::new)?;
-        if !job.stdout.is_empty() && job.stdout_gap.is_none() {
-            acknowledge(cx, Acknowledge { job: job.job_id.to_string() }).await;
-        }
+        acknowledge_record(cx, &job).await;
         return Ok(Exit::of(&job));
     }
+    remark(cx, &job, stated);
+    if job.status == Status::Cancelled && failure(&job).is_none() && !cx.console.is_terminal {
+        cx.warn(format!("job {} was cancelled", job.job_id));
+    }
+    if job.command.is_empty() && job.error.as_ref().is_some_and(|it| it.code == ErrorCode::Image) {
+        let word = &job.image;
+        cx.note(format!("If {word} is a program, not an image, write `pitchin run -- {word}`."));
+    }
+    cx.note(describe::ending(&job));
+    Ok(Exit::of(&job))
+}
+
+/// Says on stderr what must not be missed about a job that has ended.
+pub fn remark(cx: &Context, job: &JobRecord, stated: Wants) {
     if !job.skipped.is_empty() {
         cx.warn(format!("left behind:\n{}", describe::skipped(&job.skipped)));
     }
@@ -138,21 +157,14 @@ pub async fn conclude(cx: &Context, job: JobRecord, stated: Wants) -> Outcome {
         let worker = job.ran_on.as_ref().map_or("the worker", |worker| &worker.name);
         cx.warn(format!("{worker} could not enforce --{limit}; `pitchin status` shows its limits"));
     }
-    match &job.error {
-        Some(error) if error.code != ErrorCode::Exit => {
-            cx.explain(&error.message, error.hint.as_ref())
-        }
-        _ if job.status == Status::Cancelled && !cx.console.is_terminal => {
-            cx.warn(format!("job {} was cancelled", job.job_id));
-        }
-        _ => {}
+    if let Some(error) = failure(job) {
+        cx.explain(&error.message, error.hint.as_ref());
     }
-    if job.command.is_empty() && job.error.as_ref().is_some_and(|it| it.code == ErrorCode::Image) {
-        let word = &job.image;
-        cx.note(format!("If {word} is a program, not an image, write `pitchin run -- {word}`."));
-    }
-    cx.note(describe::ending(&job));
-    Ok(Exit::of(&job))
+}
+
+/// Why `job` failed, unless that was its own exit code.
+fn failure(job: &JobRecord) -> Option<&JobError> {
+    job.error.as_ref().filter(|error| error.code != ErrorCode::Exit)
 }
 
 /// `job` with every page of its outputs.

@@ -4,4 +4,5 @@ pub mod batch;
 mod handover;
 mod interrupt;
 pub mod job;
+pub mod several;
 pub mod transcript;

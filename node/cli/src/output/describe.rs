@@ -15,6 +15,7 @@ use protocol::job::{ErrorCode, Status};
 use protocol::text::{counted, printable};
 use protocol::units::{Bytes, show_duration};
 
+use super::given;
 use super::table::Table;
 
 const MAX_SKIPPED_SHOWN: usize = 10;
@@ -87,6 +88,9 @@ pub fn record(job: &JobRecord) -> String {
     field("Hint", job.error.as_ref().and_then(|error| Reader::Terminal.word(error.hint.as_ref()?)));
     field("Command", Some(command(&job.command)));
     field("Image", Some(job.image.clone()));
+    for (name, value) in job.given.as_deref().into_iter().flat_map(given::rows) {
+        field(name, Some(value));
+    }
     field("Tag", job.tag.clone());
     field("Batch", job.batch_id.map(|batch| batch.to_string()));
     field("Retry of", job.retry_of.map(|earlier| earlier.to_string()));

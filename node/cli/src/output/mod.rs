@@ -2,5 +2,6 @@
 
 pub mod console;
 pub mod describe;
+pub mod given;
 mod progress;
 pub mod table;

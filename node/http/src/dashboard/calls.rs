@@ -131,8 +131,14 @@ pub async fn cancel(State(web): State<Web>, Path(Job { job }): Path<Job>) -> Ans
 pub async fn retry(State(web): State<Web>, Path(Job { job }): Path<Job>) -> Answer {
     let (terms, overwrite) = (Terms::default(), false);
     let job_id = match web.ask(batches::Find { job: job.clone() }).await? {
-        Some(batch) => web.ask(batches::Retry { batch, terms, overwrite }).await?.job_id,
-        None => web.ask(jobs::Retry { job, terms, overwrite, unattended: false }).await?.job_id,
+        Some(batch) => {
+            web.ask(batches::Retry { batch, terms, overwrite, again: false }).await?.job_id
+        }
+        None => {
+            web.ask(jobs::Retry { job, terms, overwrite, unattended: false, again: false })
+                .await?
+                .job_id
+        }
     };
     Ok(Json(json!({ "job_id": job_id })).into_response())
 }

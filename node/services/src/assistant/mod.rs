@@ -157,11 +157,12 @@ impl AssistantService {
         let overwrite = false;
         if is_batch {
             self.batches
-                .retry_batch(batches::Retry { batch: id, terms, overwrite }, updates)
+                .retry_batch(batches::Retry { batch: id, terms, overwrite, again: false }, updates)
                 .await?;
             return Ok(id);
         }
-        let retry = jobs::Retry { job: id.to_string(), terms, overwrite, unattended: false };
+        let retry =
+            jobs::Retry { job: id.to_string(), terms, overwrite, unattended: false, again: false };
         Ok(self.jobs.retry(retry, updates).await?.job_id)
     }
 

@@ -20,7 +20,7 @@ use super::loaded::{BatchState, OpenBatch, Prepared};
 use super::work::Work;
 use crate::daemon::JobFolder;
 use crate::health::check_room;
-use crate::jobs::{Draft, cannot_record};
+use crate::jobs::{Draft, cannot_record, setup_files};
 
 /// How often a job is polled, since no event says that its computers have gone off.
 const POLL_EVERY: Duration = Duration::from_secs(1);
@@ -172,6 +172,9 @@ impl ItemDriver {
             job.overwrite |= header.overwrite;
             job.tag = header.tag.clone().or(job.tag);
         }
+        if batch.spec.rerun.is_some() || batch.lock().header.round > 0 {
+            job.setup_files = setup_files::rehash(job.setup_files, &batch.spec.shared).await?;
+        }
         if batch.spec.template().is_some_and(|all| all.stdin.is_some()) {
             job.stdin = Some(service.link_stdin(batch.id).map_err(cannot_record)?.into());
         }
@@ -185,6 +188,7 @@ impl ItemDriver {
     async fn complete(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
         let Self { service, batch, position } = self;
         draft.local.batch = Some(batch.id);
+        draft.must_run = batch.spec.rerun.is_some();
         if !batch.lock().machine.run(*position).is_some_and(|run| run.has_new_inputs) {
             let folder = JobFolder::of(&service.home, draft.id);
             service.confirm_inputs(&batch.spec, &draft.local.sources, folder).await?;

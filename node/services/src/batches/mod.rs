@@ -13,6 +13,7 @@ mod place;
 mod placement;
 mod redirect;
 mod render;
+mod rerun;
 mod room;
 pub(crate) mod rows;
 pub(crate) mod spec;
@@ -35,7 +36,7 @@ use os::blocking;
 use parking_lot::RwLock;
 use protocol::batch::{Bounds, State};
 use protocol::hint;
-use protocol::hint::{Action, Hint};
+use protocol::hint::{Action, Hint, Param};
 use protocol::ids::JobId;
 use store::home::Home;
 use store::settings::Settings;
@@ -46,7 +47,7 @@ pub(crate) use self::copy::Copier;
 use self::loaded::OpenBatch;
 pub(crate) use self::open::OpenBatches;
 pub(crate) use self::place::StoredClaims;
-use self::spec::BatchCall;
+use self::spec::{BatchCall, BatchSpec};
 pub(crate) use self::view::new_outline;
 use crate::background::Background;
 use crate::daemon::CurrentDaemon;
@@ -85,7 +86,8 @@ impl BatchService {
         updates: &Updates,
     ) -> Result<BatchRecord, Error> {
         let bounds = bounds(call.concurrency, call.max_cost)?;
-        let batch = self.admit(BatchCall::Person(Box::new(call)), bounds, None, updates).await?;
+        let spec = BatchSpec::new(BatchCall::Person(Box::new(call)))?;
+        let batch = self.admit(spec, bounds, None, updates).await?;
         self.batch_record(&batch, view::Page::NONE).await
     }
 
@@ -96,8 +98,8 @@ impl BatchService {
         updates: &Updates,
     ) -> Result<JobId, Error> {
         let (bounds, max_rows) = check_call(&call)?;
-        let asked = BatchCall::Assistant(Box::new(call));
-        Ok(self.admit(asked, bounds, Some(max_rows), updates).await?.id)
+        let spec = BatchSpec::new(BatchCall::Assistant(Box::new(call)))?;
+        Ok(self.admit(spec, bounds, Some(max_rows), updates).await?.id)
     }
 
     pub(crate) async fn find_batch(&self, call: Find, _: &Updates) -> Result<Option<JobId>, Error> {
@@ -132,15 +134,21 @@ impl BatchService {
         }
         let transition = batch.transition.lock().await;
         let totals = has_ended(&batch, hint!["wait for it, or cancel it first"])?;
-        if totals.failed + totals.cancelled + totals.not_started == 0 {
+        if totals.failed + totals.cancelled + totals.not_started == 0 && !call.again {
             let but = if totals.refused > 0 { " but items that can never run" } else { "" };
             let why = format!("batch {id} has nothing to retry{but}");
-            return Err(ErrorKind::Conflict.because(why));
+            let hint = hint!["to run every item again, add ", Param::Again];
+            return Err(ErrorKind::Conflict.because(why).with_hint(hint));
         }
         let max_cost = call.terms.max_cost.take().map(crate::jobs::max_cost).transpose()?;
         let earlier = batch.lock().header.bounds;
         let bounds = Bounds { max_cost: max_cost.or(earlier.max_cost), ..earlier };
         let terms = call.terms.clone().or(batch.lock().header.terms.clone());
+        if call.again {
+            drop(transition);
+            let new = self.rerun_batch(&batch, bounds, terms, call.overwrite, updates).await?;
+            return self.batch_record(&new, view::Page::NONE).await;
+        }
         self.announce_batch(&batch.spec, &terms, updates).await;
         self.retry_items(&batch, bounds, |header| {
             header.terms = call.terms.or(header.terms.clone());

@@ -6,14 +6,14 @@ use std::{fs, io};
 
 use api::ErrorKind;
 use api::batches::{Inputs, ItemError, RunBatch, Start, Work};
-use api::jobs::{Input, Submit};
+use api::jobs::{Input, Submit, Terms};
 use os::durable;
 use protocol::hint;
 use protocol::hint::Param;
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::submitter::Request;
 use protocol::template::UnknownPlaceholder;
-use protocol::template::{Command, Text, candidates};
+use protocol::template::{Command, Text, candidates, paths};
 use protocol::text::printable;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -25,6 +25,8 @@ use crate::daemon::JobFolder;
 
 const FILE: &str = "batch.json";
 const LABEL_BYTES: usize = 120;
+/// The longest path that Linux takes.
+const PATH_LABEL_BYTES: usize = 4096;
 
 /// The call that made a batch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,6 +52,15 @@ pub struct CheckedItem {
     pub key: Option<Blake3>,
 }
 
+/// What a batch that runs an earlier one again starts with.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Rerun {
+    /// What was stated since the call.
+    pub terms: Terms,
+    /// Whether outputs may replace files that are there.
+    pub overwrite: bool,
+}
+
 /// A batch's file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BatchSpec {
@@ -68,6 +79,9 @@ pub struct BatchSpec {
     /// The job of one item, which stands for all in what is said about where they may run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample: Option<Request>,
+    /// Set if it runs an earlier batch again. No key and no cached result answers for its items.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<Rerun>,
     #[serde(skip)]
     templates: Templates,
 }
@@ -85,7 +99,16 @@ impl BatchSpec {
     pub fn new(asked: BatchCall) -> Result<Self, api::Error> {
         let (checked, shared, stored, input_hashes) = Default::default();
         let templates = Templates::of(&asked)?;
-        Ok(Self { templates, asked, checked, shared, stored, input_hashes, sample: None })
+        Ok(Self {
+            templates,
+            asked,
+            checked,
+            shared,
+            stored,
+            input_hashes,
+            sample: None,
+            rerun: None,
+        })
     }
 
     /// Reads the file of `batch`. Blocks.
@@ -172,18 +195,26 @@ impl BatchSpec {
         }
     }
 
-    /// The start of an item's values.
+    /// An item's path as it was typed, if it is a file.
+    fn path(&self, position: usize) -> Option<&str> {
+        self.start()?.items.paths.get(position).map(String::as_str)
+    }
+
+    /// An item's path, or the start of its values.
     pub fn label(&self, position: usize) -> String {
-        let mut label = match &self.asked {
-            BatchCall::Assistant(call) => plain(&call.items[position]),
-            BatchCall::Person(start) => {
+        let path = self.path(position);
+        let mut label = match (&self.asked, path) {
+            (_, Some(path)) => path.into(),
+            (BatchCall::Assistant(call), None) => plain(&call.items[position]),
+            (BatchCall::Person(start), None) => {
                 let shown = if start.items.files.is_empty() { usize::MAX } else { 1 };
                 let values = start.items.rows[position].iter().take(shown).map(plain);
                 values.collect::<Vec<_>>().join(", ")
             }
         };
-        if label.len() > LABEL_BYTES {
-            label.replace_range(label.floor_char_boundary(LABEL_BYTES).., "…");
+        let most = if path.is_some() { PATH_LABEL_BYTES } else { LABEL_BYTES };
+        if label.len() > most {
+            label.replace_range(label.floor_char_boundary(most).., "…");
         }
         label
     }
@@ -192,13 +223,27 @@ impl BatchSpec {
     pub fn fill(&self, template: &Submit, position: usize) -> Result<Submit, api::Error> {
         let Templates { command, env, .. } = &self.templates;
         let used = command.iter().flat_map(Command::uses).chain(env.iter().flat_map(Text::uses));
-        let values = self.values(position, used)?;
+        let used: BTreeSet<_> = used.collect();
+        let values = self.values(position, used.iter().copied())?;
         let command = command.as_ref().map(|command| command.render(&values)).transpose();
         let command = command.map_err(|error| ErrorKind::Usage.because(error))?.unwrap_or_default();
         let env = template.env.keys().cloned().zip(env.iter().map(|text| text.render(&values)));
         let own = self.start().and_then(|start| start.items.files.get(position));
-        let files = own.map(|path| Input::anywhere(path, values[0].trim_start_matches("./")));
+        let files = own.map(|path| {
+            let name = || values[0].trim_start_matches("./").into();
+            Input::anywhere(path, self.place_as_typed(position, &used).unwrap_or_else(name))
+        });
         Ok(Submit { command, env: env.collect(), files: Vec::from_iter(files), ..template.clone() })
+    }
+
+    /// Where an item's file goes if the job knows it only by `{path}`, so that this path finds it.
+    fn place_as_typed(&self, position: usize, used: &BTreeSet<usize>) -> Option<PathBuf> {
+        let is_used = |name| used.iter().any(|index| self.templates.names[*index] == name);
+        let path =
+            self.path(position).filter(|_| is_used("path") && !is_used("") && !is_used("stem"));
+        // An input in `out` would come back as a result.
+        Input::place(path?.as_ref())
+            .filter(|place| place.iter().next().is_some_and(|top| top != "out"))
     }
 
     /// An item's job, as another computer made it.
@@ -216,7 +261,15 @@ impl BatchSpec {
             return Ok(None);
         };
         if let Some(below) = &self.templates.out {
-            let below = below.render(&self.values(position, below.uses())?);
+            let mut values = self.values(position, below.uses())?;
+            if self.path(position).is_some() {
+                for (name, value) in self.templates.names.iter().zip(&mut values) {
+                    if name == "path" || name == "dir" {
+                        *value = paths::confined(value);
+                    }
+                }
+            }
+            let below = below.render(&values);
             for part in Path::new(&below).components() {
                 match part {
                     Component::Normal(name) => folder.push(name),
@@ -285,7 +338,13 @@ impl BatchSpec {
             return Err(ErrorKind::Usage.because(format_args!("it has no value for {{{name}}}")));
         }
         let mut values: Vec<_> = row.iter().map(plain).collect();
-        values.extend([position.to_string(), values.first().cloned().unwrap_or_default()]);
+        values.push(position.to_string());
+        if row.len() == 1 {
+            values.push(plain(&row[0]));
+        }
+        if let Some(path) = self.path(position) {
+            values.extend(paths::values(path, &row.get(1).map(plain).unwrap_or_default()));
+        }
         Ok(values)
     }
 }
@@ -302,6 +361,14 @@ impl Templates {
         names.push("position".into());
         // The only column is `{}` too.
         names.extend((start.items.columns.len() == 1).then(String::new));
+        let (plain_names, has_paths) = (names.clone(), !start.items.paths.is_empty());
+        let parse = |text: &str| match has_paths {
+            true => Text::with_paths(text, &plain_names),
+            false => Text::new(text, &plain_names),
+        };
+        if has_paths {
+            names.extend(paths::NAMES.map(String::from));
+        }
         // A batch on disk was admitted with whatever braces it has.
         let path = |below| Text::path(below, &names).unwrap_or_else(|_| Text::new(below, &names));
         let out = start.out_below.as_deref().map(path);
@@ -309,8 +376,8 @@ impl Templates {
             return Ok(Self { names, out, ..Self::default() });
         };
         let command =
-            Command::new(&job.command, &names).map_err(|e| ErrorKind::Usage.caused_by(e))?;
-        let env = job.env.values().map(|value| Text::new(value, &names)).collect();
+            Command::parse(&job.command, parse).map_err(|e| ErrorKind::Usage.caused_by(e))?;
+        let env = job.env.values().map(|value| parse(value)).collect();
         Ok(Self { names, command: Some(command), env, out })
     }
 }

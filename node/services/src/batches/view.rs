@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-use api::batches::{BatchRecord, Format, ItemRecord, MAX_ROWS, Render, Show, Totals};
-use api::record::{JobRecord, Timings, Waiting};
+use api::batches::{BatchRecord, Format, ItemRecord, MAX_ROWS, Render, Show, Totals, Work};
+use api::jobs::Terms;
+use api::record::{Given, JobRecord, Timings, Waiting};
 use api::{Activity, Error, ErrorKind, Updates};
 use os::blocking;
 use protocol::batch::{Run, State};
@@ -125,6 +126,7 @@ impl BatchService {
             job_id: id,
             status,
             work,
+            given: given(batch).map(Box::new),
             tag,
             created_at,
             totals,
@@ -247,6 +249,26 @@ impl BatchService {
     }
 }
 
+/// What all the items of the person's batch share, with the limits that retries have stated.
+fn given(batch: &OpenBatch) -> Option<Given> {
+    let (start, job) = (batch.spec.start()?, batch.spec.template());
+    let first = match &start.work {
+        Work::Command(job) => job.terms.clone(),
+        Work::Task { terms, .. } => Terms::clone(terms),
+        Work::Jobs { .. } => Terms::default(),
+    };
+    let Header { terms, bounds, .. } = batch.lock().header.clone();
+    let terms =
+        Terms { max_cost: bounds.max_cost.map(|credits| credits.to_number()), ..terms.or(first) };
+    let names = job.map(|job| job.env.keys()).unwrap_or_default();
+    let stdin = job.is_some_and(|job| job.stdin.is_some());
+    let mut given = Given::new(&batch.spec.shared.files, stdin, names, &terms);
+    if start.out.held().is_some() {
+        given.drop_sources();
+    }
+    Some(given)
+}
+
 /// The folder that the person named, once an item has left something.
 pub(super) fn output_path(batch: &OpenBatch) -> Option<String> {
     let has_outputs =
@@ -269,6 +291,7 @@ pub(crate) fn new_outline(id: JobId, work: Vec<String>, totals: Totals) -> JobRe
         status: Status::Queued,
         image: String::new(),
         command: work,
+        given: None,
         created_at: jiff::Timestamp::now(),
         retry_of: None,
         batch_id: Some(id),

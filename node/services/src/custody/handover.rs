@@ -15,7 +15,7 @@ use std::{fs, io};
 
 use api::Progress;
 use api::jobs::Out;
-use api::record::{JobRecord, Skipped};
+use api::record::{Given, JobRecord, Skipped};
 use jiff::Timestamp;
 use os::durable;
 use protocol::handover::{State, origin};
@@ -50,6 +50,10 @@ pub struct HandoverRecord {
     pub keep: bool,
     /// The images that the holder may ask for.
     pub images: Vec<ImageRef>,
+    /// What its job, or every item of its command, was given here. The holder has all the files as
+    /// one folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given: Option<Box<Given>>,
     /// The inputs that were left out.
     pub skipped: Vec<Skipped>,
     /// How it stood when it was last heard of.
@@ -193,6 +197,14 @@ impl Handover {
 }
 
 impl HandoverRecord {
+    /// Puts the files as they were named here into what the holder has `reported`.
+    pub fn name_files(&self, reported: &mut Option<Box<Given>>) {
+        if let (Some(reported), Some(here)) = (reported, &self.given) {
+            reported.files.clone_from(&here.files);
+            reported.file_count = here.file_count;
+        }
+    }
+
     /// The part that the state machine decides.
     pub fn lifecycle(&self) -> origin::Record {
         origin::Record { state: self.state, cancelled: self.cancelled, closed: self.closed }

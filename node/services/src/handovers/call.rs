@@ -211,13 +211,23 @@ impl JobReply {
     /// Converts a line of the job list into the record of its job or batch, without items.
     pub(super) fn from_outline(job: JobRecord) -> Self {
         let Some(totals) = job.totals else { return Self::Job(Box::new(job)) };
-        let JobRecord { job_id, status, command: work, tag, created_at, output_path, via, .. } =
-            job;
+        let JobRecord {
+            job_id,
+            status,
+            command: work,
+            given,
+            tag,
+            created_at,
+            output_path,
+            via,
+            ..
+        } = job;
         Self::Batch(Box::new(BatchRecord {
             batch_id: job_id,
             job_id,
             status,
             work,
+            given,
             tag,
             created_at,
             totals,

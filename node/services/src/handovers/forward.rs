@@ -80,6 +80,7 @@ impl HandoverService {
                 batch.status = via.state.status_on_origin(batch.status);
                 batch.output_path = handover.record.read().saved.get(&batch.job_id).cloned();
                 batch.via = Some(via);
+                handover.record.read().name_files(&mut batch.given);
                 let workers = batch.items.iter_mut().filter_map(|item| item.ran_on.as_mut());
                 for worker in workers.chain(batch.computers.iter_mut().map(|it| &mut it.computer)) {
                     self.set_worker_relation(worker);
@@ -228,6 +229,10 @@ impl HandoverService {
         let known = handover.record.read().jobs.iter().find(|job| job.job_id == id).cloned();
         let gone = || ErrorKind::NotFound.because(format_args!("job {id} was removed"));
         let mut job = JobRecord { via: None, ..known.ok_or_else(gone)? };
+        // A retry may have other limits, which only the holder knows.
+        if id == handover.id {
+            job.given.clone_from(&handover.record.read().given);
+        }
         self.localize(handover, &mut job);
         Ok(job)
     }
@@ -235,6 +240,7 @@ impl HandoverService {
     /// Turns the holder's record of a job into the one that the origin shows.
     pub(super) fn localize(&self, handover: &Handover, job: &mut JobRecord) {
         let record = handover.record.read().clone();
+        record.name_files(&mut job.given);
         let via = self.via_on_origin(handover, job.via.take());
         job.status = via.state.status_on_origin(job.status);
         if let (State::Lost | State::Expired, Some(Notice { text, hint })) =

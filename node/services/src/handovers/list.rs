@@ -1,11 +1,14 @@
 //! Lists the jobs and batches that were handed over, wherever they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 use std::time::Duration;
 
+use api::jobs::{ListUnfinished, Unfinished};
 use api::record::JobRecord;
 use api::via::List;
 use api::{Error, Updates, jobs};
+use protocol::job::Status;
 
 use super::HandoverService;
 use crate::custody::wire;
@@ -43,8 +46,55 @@ impl HandoverService {
         let mut jobs: Vec<_> = found.into_values().filter(is_wanted).collect();
         jobs.sort_by_key(|job| std::cmp::Reverse(job.created_at));
         jobs.truncate(limit);
-        jobs.iter_mut().for_each(|job| job.skipped.clear());
+        for job in &mut jobs {
+            job.skipped.clear();
+            job.given = None;
+        }
         Ok(jobs)
+    }
+
+    /// What this computer holds for another is not its own, and what it has handed over is.
+    pub(crate) async fn list_unfinished(
+        &self,
+        ListUnfinished { tag }: ListUnfinished,
+        updates: &Updates,
+    ) -> Result<Vec<Unfinished>, Error> {
+        let wanted = tag.clone();
+        let here = self.store.query(move |store| {
+            let mut found = Vec::new();
+            store.history(|summary| {
+                if !summary.status.is_final() && (wanted.is_none() || summary.tag == wanted) {
+                    found.push((summary.id, summary.items > 0));
+                }
+                ControlFlow::Continue(())
+            })?;
+            Ok(found)
+        });
+        let (submitting, mut unfinished) = (self.daemon.get().submitting, Vec::new());
+        for (id, is_batch) in here.await? {
+            if self.holding_of(id).await?.is_none() {
+                let status =
+                    submitting.inspect(|machine, _| machine.job(id).map(|job| job.status()));
+                unfinished.push(Unfinished {
+                    id,
+                    is_batch,
+                    is_queued: status == Some(Status::Queued),
+                });
+            }
+        }
+        let handed: BTreeSet<_> =
+            self.custody.handed.all().iter().flat_map(|it| it.job_ids()).collect();
+        if !handed.is_empty() {
+            let all = List(jobs::List { tag, status: None, offset: 0, limit: usize::MAX });
+            for job in self.list_handed_over(all, updates).await? {
+                if handed.contains(&job.job_id) && !job.status.is_final() {
+                    let (is_batch, is_queued) =
+                        (job.totals.is_some(), job.status == Status::Queued);
+                    unfinished.push(Unfinished { id: job.job_id, is_batch, is_queued });
+                }
+            }
+        }
+        Ok(unfinished)
     }
 
     pub(super) async fn list_held(&self, call: wire::List) -> Result<Vec<JobRecord>, Error> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use api::batches::{BatchRecord, Start, Totals, Work};
 use api::jobs::{DryRun, Out, Submit};
-use api::record::{JobRecord, Skipped};
+use api::record::{Given, JobRecord, Skipped};
 use api::socket::LARGEST_BYTES;
 use api::via::State;
 use api::{Error, ErrorKind, Update, Updates};
@@ -193,6 +193,7 @@ impl HandoverService {
             overwrite,
             keep: false,
             images: Vec::new(),
+            given: None,
             skipped: Vec::new(),
             state: State::Sending,
             problem: None,
@@ -207,10 +208,11 @@ impl HandoverService {
     /// Returns once the hand-over is on disk here. From then on it continues in the background.
     async fn hand_over(
         &self,
-        record: HandoverRecord,
+        mut record: HandoverRecord,
         mut load: Load,
         updates: &Updates,
     ) -> Result<Arc<Handover>, Error> {
+        record.given = given(&load).map(Box::new);
         let stays_home = self.privacy.placement_setting() == Placement::Mine;
         let mut names = BTreeSet::new();
         for job in load.jobs() {
@@ -275,6 +277,18 @@ impl HandoverService {
             self.forget_handover(handover).await;
         }
     }
+}
+
+/// The items of a task have no job in common.
+fn given(load: &Load) -> Option<Given> {
+    let job = match load {
+        Load::Job(job) => job,
+        Load::Batch(start) => match &start.work {
+            Work::Command(job) => job,
+            Work::Task { .. } | Work::Jobs { .. } => return None,
+        },
+    };
+    Some(Given::new(&job.files, job.stdin.is_some(), job.env.keys(), &job.terms))
 }
 
 /// What writing the order found out, for the hand-over's record.
@@ -370,6 +384,7 @@ async fn key_of_batch(call: &Start) -> Result<Option<Key>, Error> {
         task => (Submit::new(Out::STORE), Some(task)),
     };
     let key = key_of(&Submit { key: call.key.clone(), ..job }).await?;
-    let rest = encode(&(key.map(|key| key.request), task, &call.items, &call.via))?;
+    let items = call.items.without_typed_paths();
+    let rest = encode(&(key.map(|key| key.request), task, items, &call.via))?;
     Ok(key.map(|key| Key { request: Blake3::of(&rest), ..key }))
 }

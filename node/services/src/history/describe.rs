@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use api::jobs::Out;
-use api::record::{JobError, JobRecord, Output, RanOn, Relation, Skipped, Timings, Usage};
+use api::jobs::{Out, Terms};
+use api::record::{Given, JobError, JobRecord, Output, RanOn, Relation, Skipped, Timings, Usage};
 use api::{Activity, Error, ErrorKind};
 use content::transfer;
 use os::blocking;
@@ -32,6 +32,7 @@ impl History {
     pub(crate) async fn describe(&self, snapshot: JobSnapshot) -> Result<JobRecord, Error> {
         let mut record = outline(self.daemon.get().mesh.me(), &snapshot);
         let Entry { job, local } = &snapshot.entry;
+        record.given = Some(Box::new(given(job, local)));
         if !job.status().is_final() {
             record.placement_note = self.privacy.placement_note(&job.request);
         }
@@ -146,6 +147,7 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
         status: job.status(),
         image: job.request.spec.image.name().into(),
         command: job.request.spec.command.clone(),
+        given: None,
         created_at: local.created_at,
         retry_of: local.retry_of,
         batch_id: local.batch,
@@ -194,6 +196,23 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
         }),
         via: None,
     }
+}
+
+fn given(Job { request, .. }: &Job, Local { sources, out, .. }: &Local) -> Given {
+    let terms = Terms {
+        wants: request.spec.wants,
+        queue_timeout: request.queue_timeout,
+        max_cost: request.paid_placement.max_cost.map(|credits| credits.to_number()),
+        grace: request.spec.grace,
+        attempts: request.attempts,
+        ..Terms::default()
+    };
+    let mut given = Given::new(&sources.files, sources.stdin, request.spec.env.keys(), &terms);
+    if out.held().is_some() {
+        // They are the holder's copies, in its home.
+        given.drop_sources();
+    }
+    given
 }
 
 fn timings(job: &Job, outcome: Option<&Outcome>) -> Timings {

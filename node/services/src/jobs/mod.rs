@@ -4,7 +4,7 @@ mod confine;
 mod handed_over;
 mod key_locks;
 pub(crate) mod reuse;
-mod setup_files;
+pub(crate) mod setup_files;
 mod share;
 
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fs, io};
 
-use api::jobs::{DryRun, Plan, Retry, Submit, Terms};
+use api::jobs::{DryRun, Out, Plan, Retry, Submit, Terms};
 use api::record::JobRecord;
 use api::{Error, ErrorKind, Update, Updates};
 use content::files::{FileLease, Files};
@@ -22,7 +22,7 @@ use os::{blocking, durable, random};
 use parking_lot::RwLock;
 use protocol::credits::Credits;
 use protocol::hint;
-use protocol::hint::{Action, Notice};
+use protocol::hint::{Action, Notice, Param};
 use protocol::ids::{ComputerId, JobId};
 use protocol::job::privacy::{Privacy, Secret};
 use protocol::job::{JobSpec, Placement, Status};
@@ -38,7 +38,7 @@ use self::reuse::key_of;
 use crate::custody::Custody;
 use crate::daemon::secrets::find_secret;
 use crate::daemon::{CurrentDaemon, JobFolder};
-use crate::health::check_room;
+use crate::health::{check_room, warn};
 use crate::history::describe::skipped;
 use crate::history::{History, refuse_item};
 use crate::privacy::PrivacyService;
@@ -52,6 +52,8 @@ pub(crate) struct Draft {
     pub id: JobId,
     pub request: Request,
     pub local: Local,
+    /// Whether it runs even if the result cache could answer it.
+    pub must_run: bool,
     folder: FolderGuard,
     /// Keep its stored inputs until the daemon holds them.
     _leases: Vec<FileLease>,
@@ -141,13 +143,12 @@ impl JobService {
         self.daemon.get().mesh.check_not_a_copy()?;
         let Entry { job, local } = self.history.find(&call.job).await?.entry;
         refuse_item(&job, &local, Action::Retry)?;
-        let refusal = match job.status() {
-            Status::Failed | Status::Cancelled => None,
-            Status::Succeeded => Some("succeeded, so there is nothing to retry"),
-            _ => Some("has not ended; wait for it, or cancel it first"),
-        };
-        if let Some(why) = refusal {
-            return Err(ErrorKind::Conflict.because(format_args!("job {} {why}", job.id)));
+        check_retry(job.id, job.status(), call.again)?;
+        if local.sources.stdin && !JobFolder::of(&self.home, job.id).stdin().exists() {
+            return Err(stdin_is_gone(job.id));
+        }
+        if job.status() == Status::Succeeded && local.delivered.is_some() {
+            warn(updates, results_in_the_way(&local.out, local.overwrite || call.overwrite)).await;
         }
         // The image may be what was wrong, and may have been fixed since.
         let name = job.request.spec.image.name();
@@ -162,7 +163,7 @@ impl JobService {
             Local::new(local.tag, local.sources, local.out, local.overwrite || call.overwrite);
         let local = Local { retry_of: Some(job.id), reuse, assistant: local.assistant, ..fresh };
         let draft = self.list_inputs(None, request, local, stdin).await?;
-        self.commit(draft, call.unattended, updates).await
+        self.commit(Draft { must_run: call.again, ..draft }, call.unattended, updates).await
     }
 
     pub(crate) async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
@@ -287,7 +288,7 @@ impl JobService {
             }
             let secret = find_secret(&home, &service.files, id, &request, &local.sources.files);
             request.privacy.found = secret.map_err(cannot_list)?;
-            Ok(Draft { id, request, local, folder: guard, _leases })
+            Ok(Draft { id, request, local, must_run: false, folder: guard, _leases })
         })
         .await
     }
@@ -344,6 +345,30 @@ impl JobService {
         draft.folder.0 = None;
         Ok(on_disk)
     }
+}
+
+fn check_retry(id: JobId, status: Status, again: bool) -> Result<(), Error> {
+    match status {
+        Status::Succeeded if !again => Err(ErrorKind::Conflict
+            .because(format_args!("job {id} succeeded, so there is nothing to retry"))
+            .with_hint(hint!["to run it anyway, add ", Param::Again])),
+        _ if status.is_final() => Ok(()),
+        _ => Err(ErrorKind::Conflict
+            .because(format_args!("job {id} has not ended; wait for it, or cancel it first"))),
+    }
+}
+
+/// Warns that work which runs again will find its earlier results in `out`.
+pub(crate) fn results_in_the_way(out: &Out, overwrite: bool) -> Option<Notice> {
+    let (Out::Folder(folder) | Out::Allowed(folder)) = out else { return None };
+    let text = format!("the earlier results went to {folder:?}, and new ones do not replace them");
+    (!overwrite).then(|| Notice::new(text, hint!["to replace them, add ", Param::Overwrite]))
+}
+
+pub(crate) fn stdin_is_gone(id: JobId) -> Error {
+    ErrorKind::Input
+        .because(format_args!("the history no longer has the standard input of {id}"))
+        .with_hint(hint!["run the command again, and pipe the input in"])
 }
 
 fn take_stdin(home: &Home, stdin: Stdin, to: PathBuf) -> Result<PathBuf, Error> {

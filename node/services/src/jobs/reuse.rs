@@ -150,8 +150,14 @@ impl JobService {
             return Ok(None);
         }
         let work = draft.request.spec.cache_key(self.input_hashes(draft).await?);
+        let mut results = match draft.must_run {
+            true => Vec::new(),
+            false => self.store.query(move |store| store.marked(work)).await?,
+        };
+        // A job that was run again replaces the earlier result.
+        results.sort_by_key(|earlier| std::cmp::Reverse(earlier.job.order));
         let mut hosts = HostImages { asked, fingerprints: BTreeMap::new() };
-        for earlier in self.store.query(move |store| store.marked(work)).await? {
+        for earlier in results {
             if let Some(verdict) = self.repeat(&earlier, draft, &mut hosts).await {
                 draft.local.reuse.cached = true;
                 return Ok(Some(verdict));

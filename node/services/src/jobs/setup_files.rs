@@ -10,7 +10,7 @@ use protocol::image::SetupFiles;
 use store::Sources;
 
 /// `files` with the hashes that their `sources` have now, since one may be what was fixed.
-pub(super) async fn rehash(mut files: SetupFiles, sources: &Sources) -> Result<SetupFiles, Error> {
+pub(crate) async fn rehash(mut files: SetupFiles, sources: &Sources) -> Result<SetupFiles, Error> {
     for (path, hash) in &mut files {
         let place = Path::new(SETUP_FOLDER).join(path);
         let is_it = |it: &&Input| it.access == Access::Anywhere && it.destination == place;

@@ -73,6 +73,7 @@ routes! {
     api::jobs::Submit => services.handovers.submit_anywhere,
     api::jobs::DryRun => services.jobs.dry_run,
     api::jobs::List => services.catalog.list,
+    api::jobs::ListUnfinished => services.handovers.list_unfinished,
     api::jobs::ReadOutput => services.catalog.read_output,
     api::batches::Start => services.handovers.start_batch_anywhere,
     api::batches::DryRun => services.batches.dry_run_batch,

@@ -13,7 +13,7 @@ mod tests;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use api::ErrorKind;
 use api::batches::Table;
@@ -31,7 +31,7 @@ const MAX_FILE: Bytes = Bytes::mib(32);
 #[group(id = "ITEMS", required = true, multiple = false)]
 #[command(next_help_heading = "Items (one of these)")]
 pub struct ItemsArgs {
-    /// One job for each path, which is sent to it: {} is its name, and {stem} is the name without its extension. A quoted pattern inside a --mount is expanded there
+    /// One job for each path, which is sent to it: {} is its name, {stem} and {ext} are the name's two parts, {path} is the path as typed, and {dir} is its folder. A quoted pattern inside a --mount is expanded there
     #[arg(long, value_name = "PATH", num_args = 1..)]
     each: Vec<PathBuf>,
     /// One job for each non-blank line, which is {}; `-` reads stdin
@@ -140,6 +140,7 @@ fn each(paths: &[PathBuf]) -> Result<Table, api::Error> {
         let name = if name.starts_with('-') { format!("./{name}") } else { name.into() };
         table.rows.push(vec![name.into(), stem.into()]);
         table.files.push(source.into());
+        table.paths.push(path.to_string_lossy().replace(MAIN_SEPARATOR, "/"));
     }
     Ok(table)
 }
@@ -148,7 +149,7 @@ fn each(paths: &[PathBuf]) -> Result<Table, api::Error> {
 fn plain(values: impl Iterator<Item = Value>) -> Result<Table, ItemsError> {
     let rows: Vec<_> = values.take(MAX_ITEMS + 1).map(|value| vec![value]).collect();
     check_count(rows.len())?;
-    Ok(Table { columns: vec![String::new()], rows, files: Vec::new() })
+    Ok(Table { columns: vec![String::new()], rows, ..Table::default() })
 }
 
 fn check_count(items: usize) -> Result<(), ItemsError> {

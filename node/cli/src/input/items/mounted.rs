@@ -16,7 +16,10 @@ impl ItemsArgs {
     pub async fn in_mounts(&self, cx: &Context, job: &Submit) -> Result<Option<Table>, api::Error> {
         let search = |typed: &Path| {
             let path = Attachment::locate(typed.to_str()?);
-            job.mounts.iter().find_map(|mount| Some((mount, mount.rest_of(&path)?.to_owned())))
+            let is_absolute = typed.has_root();
+            let inside =
+                |mount| Some((mount, Attachment::rest_of(mount, &path)?.to_owned(), is_absolute));
+            job.mounts.iter().find_map(inside)
         };
         let searches: Vec<_> = self.each.iter().filter_map(|typed| search(typed)).collect();
         if searches.is_empty() {
@@ -27,12 +30,14 @@ impl ItemsArgs {
             return Err(ErrorKind::Usage.because(why).with_hint(hint!["make two batches"]));
         }
         let mut table = Table { columns: vec![String::new(), "stem".into()], ..Table::default() };
-        for (mount, pattern) in searches {
+        for (mount, pattern, is_absolute) in searches {
             let (name, on) = (mount.name.clone(), job.terms.on.clone());
             for found in cx.call(SearchMount { name, pattern, on }).await? {
                 let path = format!("{}/{found}", mount.path);
                 let stem = Path::new(&path).file_stem().unwrap_or_default().to_string_lossy();
                 table.rows.push(vec![path.as_str().into(), stem.into()]);
+                let relative = path.strip_prefix("/work/").filter(|_| !is_absolute);
+                table.paths.push(relative.unwrap_or(&path).into());
             }
             check_count(table.rows.len())?;
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use api::batches::DryRun;
-use api::jobs::{Input, Plan, Submit, Terms};
+use api::jobs::{Input, Plan, Submit};
 use api::{Error, ErrorKind, Updates, jobs};
 use content::transfer;
 use content::transfer::Inputs;
@@ -27,7 +27,7 @@ use store::{Header, Keyed, Sources};
 pub(super) use self::changes::Changes;
 use super::BatchService;
 use super::loaded::OpenBatch;
-use super::spec::{BatchCall, BatchSpec, CheckedItem};
+use super::spec::{BatchCall, BatchSpec, CheckedItem, Rerun};
 use super::work::{Work, WorkFactory};
 use crate::daemon::JobFolder;
 use crate::jobs::{cannot_list, cannot_record, check_tag};
@@ -59,13 +59,12 @@ impl BatchService {
     /// Starts the batch, or finds the one that the same call started and takes that up.
     pub(super) async fn admit(
         &self,
-        asked: BatchCall,
+        mut spec: BatchSpec,
         bounds: Bounds,
         max_rows: Option<usize>,
         updates: &Updates,
     ) -> Result<Arc<OpenBatch>, Error> {
         self.daemon.get().mesh.check_not_a_copy()?;
-        let mut spec = BatchSpec::new(asked)?;
         let tag = match &spec.asked {
             BatchCall::Person(start) => start.tag.clone(),
             BatchCall::Assistant(call) => call.tag.clone(),
@@ -76,6 +75,7 @@ impl BatchService {
         let is_deterministic = spec.start().is_some_and(|start| start.deterministic);
         let fingerprints =
             self.check(&mut spec, scope.is_some() || is_deterministic, updates).await?;
+        let scope = scope.filter(|_| spec.rerun.is_none());
         for ((checked, fingerprint), same_as) in
             spec.checked.iter_mut().zip(&fingerprints).zip(originals(&fingerprints))
         {
@@ -85,6 +85,7 @@ impl BatchService {
         if scope.is_none() && spec.checked.iter().all(|checked| checked.same_as.is_none()) {
             spec.input_hashes.clear();
         }
+        let Rerun { terms, overwrite } = spec.rerun.clone().unwrap_or_default();
         let header = Header {
             id: self.jobs.stated_or_unused(spec.start().and_then(|start| start.out.held())).await?,
             order: self.daemon.get().submitting.take_order(),
@@ -96,6 +97,7 @@ impl BatchService {
             },
             key: scope.map(|scope| scope.batch(call, &fingerprints)),
             keyed: match &spec.asked {
+                _ if scope.is_none() => Keyed::No,
                 BatchCall::Person(start) => start.key.as_deref().map_or(Keyed::No, Keyed::by),
                 BatchCall::Assistant(call) => {
                     call.idempotency_key.as_deref().map_or(Keyed::ForADay, Keyed::by)
@@ -103,8 +105,8 @@ impl BatchService {
             },
             bounds,
             max_rows,
-            terms: Terms::default(),
-            overwrite: false,
+            terms,
+            overwrite,
             round: 0,
             shared: JobId(random::bytes()),
             cancelled: false,
@@ -374,7 +376,8 @@ fn sources(Submit { files, exclude, gitignore, .. }: Submit) -> Sources {
 
 pub(super) fn check_table(spec: &BatchSpec) -> Result<(), Error> {
     let Some(table) = spec.start().map(|start| &start.items) else { return Ok(()) };
-    let is_even = table.rows.iter().all(|row| row.len() == table.columns.len());
+    let is_even = table.rows.iter().all(|row| row.len() == table.columns.len())
+        && [0, table.rows.len()].contains(&table.paths.len());
     if is_even && (1..=MAX_ITEMS).contains(&table.rows.len()) {
         return spec.check_placeholders();
     }
@@ -393,7 +396,7 @@ fn scope_of(asked: &BatchCall) -> Result<(Blake3, Option<Scope>), Error> {
                 // It only says how a variable was typed, which release 0.1.0 did not record.
                 job.secret = None;
             }
-            (json!([work, start.items, start.tag]), &start.key)
+            (json!([work, start.items.without_typed_paths(), start.tag]), &start.key)
         }
         BatchCall::Assistant(call) => {
             (json!([call.id, call.items, call.defaults, call.tag]), &call.idempotency_key)

@@ -40,6 +40,9 @@ use super::{Context, Dependencies, JobFolder, programs};
 use crate::images;
 use crate::membership::unix_time;
 
+/// The largest standard input that is kept after a success, so that the job can be run again.
+const KEPT_STDIN_BYTES: u64 = 1 << 20;
+
 /// The unfinished jobs that were submitted on this computer.
 #[derive(Clone)]
 pub struct Submitting {
@@ -327,8 +330,10 @@ impl Submitting {
 
     fn done(&self, state: &mut State, job: &Job) {
         tracing::info!(job = %job.id, status = %job.status(), "a job ended");
+        let mut is_item = false;
         if let Some(tracked) = state.jobs.remove(&job.id) {
             self.context.counters.lock().job_ended(job, &tracked.local);
+            is_item = tracked.local.batch.is_some();
         }
         if job.request.spec.input_entries > 0
             || job.request.for_members().is_some()
@@ -338,7 +343,9 @@ impl Submitting {
             self.context.tasks.spawn_blocking(move || {
                 fs::remove_dir_all(folder.aside()).ok();
                 fs::remove_dir_all(folder.inputs()).ok();
-                if succeeded {
+                let is_large =
+                    || fs::metadata(folder.stdin()).is_ok_and(|it| it.len() > KEPT_STDIN_BYTES);
+                if succeeded && (is_item || is_large()) {
                     fs::remove_file(folder.stdin()).ok();
                 }
             });

@@ -1,0 +1,99 @@
+//! `{path}`, `{dir}` and `{ext}`: the placeholders of an item that is a file or a folder.
+//!
+//! These words are also common names of variables, and some languages put those in braces. So they
+//! count only in lower case, and not where they are plainly a program's own: see [`variables`].
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Component, Path};
+
+/// The placeholders, in the order of [`values`].
+pub const NAMES: [&str; 3] = ["path", "dir", "ext"];
+
+/// The values for the item that was typed as `path`, and whose `{stem}` is `stem`.
+pub fn values(path: &str, stem: &str) -> [String; 3] {
+    let typed = Path::new(path);
+    let dir = match typed.parent().and_then(Path::to_str) {
+        Some("") => ".",
+        parent => parent.unwrap_or(path),
+    };
+    let name = typed.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let ext = name.strip_prefix(stem).and_then(|rest| rest.strip_prefix('.')).unwrap_or_default();
+    // A program would take a leading dash for an option.
+    let as_operand =
+        |path: &str| if path.starts_with('-') { format!("./{path}") } else { path.into() };
+    [as_operand(path), as_operand(dir), ext.into()]
+}
+
+/// `path` as a place inside any folder: without its root, and without the `..` that would lead out.
+pub fn confined(path: &str) -> String {
+    let mut names = Vec::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::Normal(name) => names.push(name.to_string_lossy()),
+            Component::ParentDir => drop(names.pop()),
+            Component::CurDir | Component::RootDir | Component::Prefix(_) => {}
+        }
+    }
+    if names.is_empty() { ".".into() } else { names.join("/") }
+}
+
+/// Where one of [`NAMES`] in braces is a program's own variable or key: the offset of each such name
+/// in `text`. These are known:
+///
+/// - Python's `f"{path}"` and `"{path}".format(path=…)`
+/// - Perl's `$file{path}` and `$file->{path}`
+/// - Ruby's `#{path}`, and the `%{path}` of many format strings
+/// - JavaScript's `const {path} = …`
+pub fn variables(text: &str) -> BTreeMap<usize, &'static str> {
+    let f_strings = f_strings(text);
+    let format_arguments = text.split_once(".format(").map_or("", |(_, rest)| rest);
+    let mut found = BTreeMap::new();
+    for name in NAMES {
+        let is_format_argument = format_arguments.contains(&format!("{name}="));
+        for (open, _) in text.match_indices(&format!("{{{name}}}")) {
+            let next_string = f_strings.get(f_strings.partition_point(|string| string.end <= open));
+            let in_f_string = next_string.is_some_and(|string| string.contains(&open));
+            if is_format_argument || in_f_string || introduces_a_variable(&text[..open]) {
+                found.insert(open + 1, name);
+            }
+        }
+    }
+    found
+}
+
+fn introduces_a_variable(before: &str) -> bool {
+    let before_word = before.trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == '_');
+    let is_hash = before_word.len() < before.len() && before_word.ends_with('$');
+    let before_arrow = before.strip_suffix("->").unwrap_or_default();
+    let is_reference = before_arrow.ends_with(|c: char| c.is_alphanumeric() || "_])".contains(c));
+    let is_declared = ["const ", "let ", "var "].iter().any(|keyword| {
+        before.strip_suffix(keyword).is_some_and(|rest| rest.is_empty() || starts_token(rest))
+    });
+    is_hash || is_reference || is_declared || before.ends_with(['#', '%'])
+}
+
+/// Whether a new token of a program can start after `before`.
+fn starts_token(before: &str) -> bool {
+    before.ends_with(|c: char| c.is_whitespace() || "([{=,+:;".contains(c))
+}
+
+/// The contents of Python's f-strings in `text`, in order.
+fn f_strings(text: &str) -> Vec<Range<usize>> {
+    let mut strings: Vec<Range<usize>> = Vec::new();
+    for (open, quote) in text.match_indices(['"', '\'']) {
+        // Inside a shell's double quotes, each quote has a backslash before it.
+        let before = text[..open].strip_suffix('\\').unwrap_or(&text[..open]);
+        let has_prefix = ["f", "rf", "fr"]
+            .iter()
+            .any(|prefix| before.strip_suffix(prefix).is_some_and(starts_token));
+        if !has_prefix || strings.last().is_some_and(|last| open <= last.end) {
+            continue;
+        }
+        let triple = quote.repeat(3);
+        let quotes = if text[open..].starts_with(&triple) { triple.as_str() } else { quote };
+        let start = open + quotes.len();
+        strings.extend(text[start..].find(quotes).map(|length| start..start + length));
+    }
+    strings
+}
