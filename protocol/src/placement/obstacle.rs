@@ -82,6 +82,8 @@ pub enum Obstacle {
     PaidAtOnce(usize),
     /// It is a member's, and the job has this secret.
     HasSecret(Secret),
+    /// It is a member's, and the job's inputs are being searched for secrets.
+    Searching,
 }
 
 /// A limit on what a job may cost.
@@ -242,7 +244,7 @@ impl Obstacle {
             Self::Offline => "offline",
             Self::Failing(_) => "failing",
             Self::Avoided(_) => "avoided",
-            Self::Probing | Self::Asked => "pending",
+            Self::Probing | Self::Asked | Self::Searching => "pending",
             Self::Busy(_)
             | Self::CacheInUse(_)
             | Self::Claimed
@@ -308,6 +310,7 @@ impl fmt::Display for Obstacle {
                 if quote <= left { write!(f, ", of which other jobs hold {held}") } else { Ok(()) }
             }
             Self::HasSecret(secret) => secret.fmt(f),
+            Self::Searching => write!(f, "the job's inputs are being searched for secrets first"),
             Self::PaidAtOnce(most) => {
                 write!(f, "busy: {most} paid jobs are running already")
             }

@@ -11,6 +11,7 @@ use super::Effect;
 use super::fleet::{Computer, Fleet, name_of};
 use super::job::{Attempt, Job, Stage};
 use super::needs::BatchHistory;
+use super::privacy::Search;
 use super::queue::Choice;
 use super::requeue::Review;
 use super::verdict::{Source, Verdict};
@@ -64,6 +65,7 @@ pub(super) struct Lifecycle {
     pub paying: BTreeSet<AttemptId>,
     /// The attempt whose missing program other computers are asked about, and since when.
     pub lookup: Option<(AttemptId, Instant)>,
+    pub search: Search,
     /// How many of its losses are of different workers that never started the command.
     faults_before_start: u32,
     refusals: BTreeMap<ComputerId, (Refusal, Instant)>,
@@ -97,6 +99,7 @@ impl Lifecycle {
             unchecked_since: now,
             paying: BTreeSet::new(),
             lookup: None,
+            search: Search::NotStarted,
             faults_before_start: 0,
             refusals: BTreeMap::new(),
             job,
@@ -157,6 +160,9 @@ impl Lifecycle {
     }
 
     pub fn offer(&mut self, cx: &mut Context<'_>, Choice { worker, needs, community }: Choice) {
+        if community.is_some() && self.awaits_search(cx) {
+            return;
+        }
         self.job.offers += 1;
         let id = AttemptId { job: self.job.id, number: self.job.offers };
         let hire = community.and_then(|community| {

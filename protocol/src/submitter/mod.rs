@@ -35,7 +35,8 @@ use crate::accounting::{Due, Market, ReputationEvent};
 use crate::advert::{Advert, Profile};
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::image::Platform;
-use crate::job::{Outcome, Program};
+use crate::job::privacy::Secret;
+use crate::job::{JobSpec, Outcome, Program};
 use crate::time::Instant;
 use crate::units::{Bytes, Cpus};
 use crate::wire::{AttemptState, Report, ToWorker};
@@ -79,6 +80,8 @@ pub enum Event {
     Paid(AttemptId),
     /// The answer to [`Effect::FindProgram`].
     ProgramFound(ComputerId, Program, bool),
+    /// The answer to [`Effect::Search`].
+    Searched(JobId, Option<Secret>),
     /// About a second has passed.
     Tick,
 }
@@ -122,6 +125,9 @@ pub enum Effect {
     /// Ask an own computer whether its `host` image has this: [`Event::ProgramFound`]. It is asked
     /// again if no answer comes.
     FindProgram(ComputerId, Program),
+    /// Search the inputs of this job for secrets, since a member's computer would be offered it:
+    /// [`Event::Searched`].
+    Search(JobId, Box<JobSpec>),
     /// Stop all work on the attempt.
     Close(AttemptId),
     /// The job's status or its lead attempt is now another.
@@ -217,6 +223,7 @@ impl Submitter {
             Event::ProgramFound(worker, program, found) => {
                 self.hear_lookup(now, worker, program, found);
             }
+            Event::Searched(id, found) => self.searched(now, id, found),
             Event::Tick => self.tick(now),
         }
         if is_tick {

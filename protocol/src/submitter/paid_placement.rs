@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::avoidance::Alternatives;
 use super::lifecycle::Lifecycle;
+use super::privacy::Search;
 use super::queue::{Choice, Survey};
 use super::{Computer, Job, Request, Submitter};
 use crate::accounting::{BudgetScope, Lender, Market};
@@ -191,6 +192,10 @@ impl Submitter {
         if let Some(secret) = privacy.secret() {
             // It is the same for every lender, so it is said once.
             survey.obstacles.push((first, Obstacle::HasSecret(secret.clone())));
+            return;
+        }
+        if lifecycle.search == Search::Running {
+            survey.obstacles.push((first, Obstacle::Searching));
             return;
         }
         let quote = Price::of(&spec.wants).quote();

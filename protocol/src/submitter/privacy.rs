@@ -1,9 +1,54 @@
 //! Whether a submitted job may leave the keyring.
 
-use super::Request;
+use super::lifecycle::{Context, Lifecycle};
+use super::{Effect, Request, Submitter};
+use crate::ids::JobId;
 use crate::job::Placement;
+use crate::job::privacy::Secret;
+use crate::time::Instant;
+
+/// How far a job's inputs have been searched for secrets. That reads all their text, so it starts
+/// only when a member's computer would be offered the job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Search {
+    NotStarted,
+    Running,
+    Done,
+}
+
+impl Lifecycle {
+    /// Whether the job cannot leave until its inputs are searched. It starts that search.
+    pub(super) fn awaits_search(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.search == Search::NotStarted && self.job.request.needs_search() {
+            self.search = Search::Running;
+            cx.effects.push(Effect::Search(self.job.id, Box::new(self.job.request.spec.clone())));
+        }
+        self.search == Search::Running
+    }
+}
+
+impl Submitter {
+    pub(super) fn searched(&mut self, now: Instant, id: JobId, found: Option<Secret>) {
+        let Some(Lifecycle { job, search, .. }) = self.jobs.get_mut(&id) else { return };
+        *search = Search::Done;
+        if found.is_some() {
+            // It now asks for other computers than the rest of its group.
+            self.waiting.remove(job);
+            job.request.privacy.found = found;
+            self.waiting.update(job);
+            if job.needs_worker() && job.results().next().is_none() {
+                self.refuse_if_hopeless(now, id);
+            }
+        }
+    }
+}
 
 impl Request {
+    /// Whether its inputs must be searched for secrets before it leaves.
+    pub fn needs_search(&self) -> bool {
+        !self.privacy.permitted && (self.spec.input_entries > 0 || self.spec.shared.is_some())
+    }
+
     /// Applies what the person `typed`. If that is nothing, the job keeps its placement unless
     /// `setting` is stricter.
     pub fn choose_placement(&mut self, typed: Option<Placement>, setting: Placement) {
@@ -21,7 +66,7 @@ mod tests {
     use super::*;
     use crate::fixtures::spec;
     use crate::job::Placement::{Auto, Mine};
-    use crate::job::privacy::{Secret, untrusted};
+    use crate::job::privacy::untrusted;
 
     fn leaves(choices: &[(Option<Placement>, Placement)], found: Option<Secret>) -> bool {
         let mut request = Request { placement: Auto, ..Request::at_home(spec(1)) };

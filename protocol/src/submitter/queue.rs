@@ -174,8 +174,12 @@ impl Submitter {
             && let Some((id, next)) = orders.pop_first().and_then(|order| self.waiting.get(order))
         {
             if let Some(choice @ Choice { worker, .. }) = self.explain(now, id).best {
-                orders.extend(next);
                 self.update(now, id, |lifecycle, cx| lifecycle.offer(cx, choice));
+                if self.job(id).is_some_and(Job::needs_worker) {
+                    // Its inputs are searched first.
+                    continue;
+                }
+                orders.extend(next);
                 let needless = |at: &ComputerId, job: &mut JobId| *job == id && *at != worker;
                 for (other, _) in self.claims.extract_if(.., needless) {
                     self.effects.push(Effect::Send(other, ToWorker::Claim(None)));

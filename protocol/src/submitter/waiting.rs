@@ -50,7 +50,13 @@ impl Waiting {
                 self.groups.entry(group).or_default().insert(job.order);
                 (job.id, group)
             });
-        } else if let Some((_, group)) = self.jobs.remove(&job.order)
+        } else {
+            self.remove(job);
+        }
+    }
+
+    pub fn remove(&mut self, job: &Job) {
+        if let Some((_, group)) = self.jobs.remove(&job.order)
             && let Some(orders) = self.groups.get_mut(&group)
             && orders.remove(&job.order)
             && orders.is_empty()

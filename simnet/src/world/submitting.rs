@@ -181,8 +181,8 @@ impl Daemon<'_, '_> {
                 self.process.hired.remove(&attempt);
             }
             Effect::Done(job) => return self.world.referee.told(&job),
-            // No job here is missing a program.
-            Effect::FindProgram(..) => {}
+            // No job here is missing a program, or has inputs.
+            Effect::FindProgram(..) | Effect::Search(..) => {}
             Effect::Follow(..) | Effect::Changed(_) => {}
         }
         Ok(())

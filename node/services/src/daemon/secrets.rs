@@ -1,21 +1,23 @@
 //! Finds the secrets among a job's inputs. These calls block.
 
+use std::path::Path;
 use std::{fs, io};
 
 use api::jobs::Input;
 use content::files::Files;
 use content::transfer;
 use protocol::ids::JobId;
-use protocol::job::Placement;
 use protocol::job::privacy::{Secret, is_credentials_file};
+use protocol::job::{JobSpec, Placement};
 use protocol::submitter::Request;
 use store::home::Home;
 
 use super::JobFolder;
 
 const SHARED_SECRET: &str = "secret.json";
+const SEARCHED: &str = "searched.json";
 
-/// The first secret among the inputs of the job `id`, which are listed and were named as `inputs`.
+/// The first credentials file among the inputs of the job `id`, which are listed and were named as `inputs`.
 /// There is none if the job's placement is settled whatever they hold.
 pub fn find_secret(
     home: &Home,
@@ -43,20 +45,55 @@ pub fn stored_secret(files: &Files, inputs: &[Input]) -> Option<Secret> {
     names.find(|name| is_credentials_file(name)).map(Secret::File)
 }
 
-/// The first secret among the inputs that a batch shares. The answer is saved beside their
-/// manifest, since every item asks.
+/// The first credentials file among the inputs that a batch shares.
 pub fn shared_secret(home: &Home, set: JobId) -> Result<Option<Secret>, transfer::Error> {
     let folder = JobFolder::shared(home, set);
-    let saved = folder.inputs().join(SHARED_SECRET);
-    if let Some(secret) = fs::read(&saved).ok().and_then(|it| serde_json::from_slice(&it).ok()) {
+    find_once(&folder.inputs().join(SHARED_SECRET), || {
+        transfer::find_credentials(&folder.manifest())
+    })
+}
+
+/// The first secret in the contents of the inputs of the job `id`, shared ones included. The search
+/// ends early if it is no longer wanted, or when the job has ended.
+pub fn search_inputs(
+    home: &Home,
+    id: JobId,
+    spec: &JobSpec,
+    is_wanted: &dyn Fn() -> bool,
+) -> Option<Secret> {
+    let search = |folder: &JobFolder| {
+        let manifest = folder.manifest();
+        transfer::search_for_secrets(&manifest, &|| is_wanted() && manifest.exists())
+    };
+    let shared = spec.shared.map_or(Ok(None), |set| {
+        let folder = JobFolder::shared(home, set.id);
+        find_once(&folder.inputs().join(SEARCHED), || search(&folder))
+    });
+    let found = match shared {
+        Ok(None) if spec.input_entries > 0 => search(&JobFolder::of(home, id)),
+        shared => shared,
+    };
+    found.unwrap_or(Some(Secret::Unexamined))
+}
+
+/// An answer about shared inputs is `saved` beside their manifest, since every item asks.
+fn find_once(
+    saved: &Path,
+    find: impl FnOnce() -> Result<Option<Secret>, transfer::Error>,
+) -> Result<Option<Secret>, transfer::Error> {
+    if let Some(secret) = fs::read(saved).ok().and_then(|it| serde_json::from_slice(&it).ok()) {
         return Ok(secret);
     }
-    let secret = transfer::find_credentials(&folder.manifest())?;
-    save_shared_secret(&folder, secret.as_ref()).ok();
+    let secret = find()?;
+    save(saved, secret.as_ref()).ok();
     Ok(secret)
+}
+
+fn save(path: &Path, secret: Option<&Secret>) -> io::Result<()> {
+    fs::write(path, serde_json::to_vec(&secret)?)
 }
 
 /// Saves the answer of [`shared_secret`] for the shared inputs in `folder`.
 pub fn save_shared_secret(folder: &JobFolder, secret: Option<&Secret>) -> io::Result<()> {
-    fs::write(folder.inputs().join(SHARED_SECRET), serde_json::to_vec(&secret)?)
+    save(&folder.inputs().join(SHARED_SECRET), secret)
 }

@@ -36,7 +36,7 @@ use store::{Entry, Local, Reuse, Sources, Store};
 use self::key_locks::KeyLocks;
 use self::reuse::key_of;
 use crate::custody::Custody;
-use crate::daemon::secrets::find_secret;
+use crate::daemon::secrets::{find_secret, search_inputs};
 use crate::daemon::{CurrentDaemon, JobFolder};
 use crate::health::{check_room, warn};
 use crate::history::describe::skipped;
@@ -117,7 +117,15 @@ impl JobService {
 
     pub(crate) async fn dry_run(&self, call: DryRun, updates: &Updates) -> Result<Plan, Error> {
         self.daemon.get().mesh.check_not_a_copy()?;
-        Ok(self.plan(&self.draft(call.0, updates).await?))
+        let mut draft = self.draft(call.0, updates).await?;
+        let submitting = self.daemon.get().submitting;
+        let best = submitting.inspect(|machine, now| machine.plan(now, draft.request.clone()).best);
+        if best.is_some_and(|best| best.community.is_some()) && draft.request.needs_search() {
+            let (home, id, spec) = (self.home.clone(), draft.id, draft.request.spec.clone());
+            draft.request.privacy.found =
+                blocking::run(move || search_inputs(&home, id, &spec, &|| true)).await;
+        }
+        Ok(self.plan(&draft))
     }
 
     pub(crate) fn plan(&self, Draft { request, local, .. }: &Draft) -> Plan {
@@ -227,11 +235,12 @@ impl JobService {
             Some(_) => spec.network || spec.has_attachments(),
             None => spec.is_for_own_computers(),
         };
-        let named = Secret::among_variables(request.spec.env.keys());
-        request.privacy.declared = request.privacy.declared.or(named);
         request.choose_placement(terms.placement, self.privacy.placement_setting());
         if stays_home {
             request.placement = Placement::Mine;
+        }
+        if request.placement == Placement::Auto && request.privacy.declared.is_none() {
+            request.privacy.declared = Secret::in_spec(&request.spec);
         }
         request.queue_timeout = terms.queue_timeout.or(request.queue_timeout);
         request.attempts = terms.attempts.or(request.attempts);

@@ -2,10 +2,11 @@
 //!
 //! A false alarm keeps ordinary work on own computers. So under an arbitrary name a file counts
 //! only if it is in a credentials format, and not if it mentions or embeds one, as source code and
-//! documentation do. Files that configure access to servers are searched more closely.
+//! documentation do. Files that configure access to servers are searched more closely. This is cheap
+//! enough for every job; [`has_secret`] searches all the text of one that is about to leave.
 
 use super::credentials::is_harmless;
-use super::{is_credentials_file, is_secret_name};
+use super::{has_secret, is_credentials_file, is_secret_name};
 
 /// No file in a credentials format is larger.
 const LARGEST_CREDENTIALS: u64 = 64 << 10;
@@ -39,20 +40,6 @@ const DEPENDENCY_FILES: &[&str] = &[
 ];
 /// Settings that hold a key in whichever file they are: AWS's, Kubernetes' and npm's.
 const KEY_SETTINGS: &[&str] = &["aws_secret_access_key", "client-key-data", ":_authtoken"];
-/// How the tokens of well-known services start.
-const TOKEN_PREFIXES: &[&str] = &[
-    "AGE-SECRET-KEY-1",
-    "gho_",
-    "ghp_",
-    "ghs_",
-    "github_pat_",
-    "glpat-",
-    "hf_",
-    "npm_",
-    "pypi-",
-    "sk-",
-    "xoxb-",
-];
 
 /// How closely a file is searched. Each level includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -140,7 +127,7 @@ fn is_login_file(text: &str) -> bool {
     let is_netrc =
         words.next() == Some("machine") && matches!(words.nth(1), Some("login" | "password"));
     is_netrc
-        || TOKEN_PREFIXES.iter().any(|prefix| first.starts_with(prefix)) && is_token(first)
+        || is_token(first) && has_secret(first.as_bytes())
         || first.starts_with("http") && has_url_with_credentials(first)
         || has_setting(text, KEY_SETTINGS, is_token)
 }
@@ -148,16 +135,16 @@ fn is_login_file(text: &str) -> bool {
 /// Nothing but `NAME=value` lines, of which one is named like a secret.
 fn is_env_file_with_secret(text: &str) -> bool {
     let is_name_byte = |byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_');
-    let mut has_secret = false;
+    let mut is_found = false;
     for line in lines(text) {
         match line.trim_start_matches("export ").split_once('=') {
             Some((name, value)) if name.bytes().all(is_name_byte) => {
-                has_secret |= is_secret_name(name) && is_literal(unquoted(value));
+                is_found |= is_secret_name(name) && is_literal(unquoted(value));
             }
             _ => return false,
         }
     }
-    has_secret
+    is_found
 }
 
 /// Whether `NAME = value` or `NAME: value` occurs, with one of these `endings` to its name.

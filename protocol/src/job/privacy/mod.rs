@@ -5,17 +5,21 @@
 
 mod contents;
 mod credentials;
+mod format;
+mod text;
 
 use std::fmt;
 
 pub use contents::holds_credentials;
 pub use credentials::is_credentials_file;
+pub use format::Format;
 use serde::{Deserialize, Serialize};
+pub use text::{OVERLAP_BYTES, has_secret};
 
 use crate::files::STDIN_NAME;
 use crate::hint;
 use crate::hint::{Advice, Hint, Param};
-use crate::job::Placement;
+use crate::job::{JobSpec, Placement};
 use crate::text::printable;
 
 /// Something in a job that a member should not see.
@@ -28,9 +32,28 @@ pub enum Secret {
     File(String),
     /// Whatever its inputs may hold, until they have been examined. Release 0.1.0 did not do that.
     Unexamined,
+    /// A token, a private key or a password in its command.
+    InCommand,
+    /// The same in the text of the file at this path.
+    InFile(String),
+    /// The path of an archive that cannot be searched.
+    Archive(String),
+    /// The path of a part of a repository's history, which is not searched.
+    History(String),
 }
 
 impl Secret {
+    /// The first secret in the text that a member would be sent as `spec`. That leaves out the
+    /// set-up step, which no member is sent.
+    pub fn in_spec(spec: &JobSpec) -> Option<Self> {
+        let in_values = || spec.env.iter().find(|(_, value)| has_secret(value.as_bytes()));
+        let words = spec.launch.entrypoint.iter().chain(&spec.command);
+        let command = Vec::from_iter(words.map(String::as_str)).join(" ");
+        Self::among_variables(spec.env.keys())
+            .or_else(|| in_values().map(|(name, _)| Self::Variable(name.clone())))
+            .or_else(|| has_secret(command.as_bytes()).then_some(Self::InCommand))
+    }
+
     /// The first of these variables whose name says that it is a secret, such as `API_KEY`.
     pub fn among_variables<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<Self> {
         names.find(|name| is_secret_name(name)).cloned().map(Self::Variable)
@@ -83,14 +106,34 @@ impl fmt::Display for Secret {
             Self::File(path) if path == STDIN_NAME => "credentials on its standard input".into(),
             Self::File(path) => format!("the credentials file {}", printable(path)),
             Self::Unexamined => "inputs that could not be examined for credentials".into(),
+            Self::InCommand => "a token, key or password in its command".into(),
+            Self::InFile(path) => format!("a token, key or password in {}", place(path)),
+            Self::Archive(path) => {
+                format!("an archive that cannot be searched for secrets, in {}", place(path))
+            }
+            Self::History(path) => {
+                let folder = path.split_once("/objects/").map_or(&**path, |(folder, _)| folder);
+                format!("a repository's history, which may hold secrets, in {}", place(folder))
+            }
         };
         write!(f, "the job stays on your own computers because it has {what}")
     }
 }
 
+/// Names a file of the job, or a file in one of its archives.
+fn place(path: &str) -> String {
+    if path.starts_with(STDIN_NAME) { "its standard input".into() } else { printable(path) }
+}
+
 impl Advice for Secret {
     fn hint(&self) -> Option<Hint> {
-        Some(hint!["to let a community member run and read it, add ", Param::AnyComputer])
+        const ALLOW: &str = "to let a community member run and read it, add ";
+        Some(match self {
+            Self::History(_) => {
+                hint![ALLOW, Param::AnyComputer, ", or leave the history out with ", Param::Exclude]
+            }
+            _ => hint![ALLOW, Param::AnyComputer],
+        })
     }
 }
 

@@ -269,3 +269,26 @@ fn a_member_that_was_only_full_is_tried_again_as_soon_as_it_has_room() {
         assert_eq!(rig.offers(), offers);
     }
 }
+
+#[test]
+fn inputs_are_searched_once_and_only_when_a_member_would_get_them() {
+    let mut rig = Rig::new().among_members(&MEMBERS, 600);
+    for job in 1..=4 {
+        let spec = JobSpec { input_entries: 1, ..spec(2) };
+        let request = Request { placement: Placement::Auto, ..Request::at_home(spec) };
+        rig.feed(Event::Submit(Box::new(Job::new(job_id(job), job.into(), request))));
+    }
+    rig.wait(2);
+    assert!(!rig.is_hired(3) && !rig.is_hired(4));
+
+    rig.feed(Event::Searched(job_id(3), Some(Secret::InFile("main.py".into()))));
+    rig.feed(Event::Searched(job_id(4), None));
+    assert!(rig.is_hired(4));
+    rig.wait(2);
+    assert!(!rig.is_hired(3));
+    let searched = rig.effects.iter().filter_map(|effect| match effect {
+        Effect::Search(id, _) => Some(*id),
+        _ => None,
+    });
+    assert_eq!(searched.collect::<Vec<_>>(), [3, 4].map(job_id));
+}

@@ -172,6 +172,38 @@ fn a_login_in_a_repository_and_a_key_under_any_name_stay_home() {
 }
 
 #[test]
+fn a_secret_in_a_command_in_code_in_an_archive_or_in_history_stays_home() {
+    let [alice, bob] = Lab::new().borrower_and_lender();
+    let token = format!("ghp_{}", "MadeUp".repeat(6));
+    let stays = |line: &str, why: &str| {
+        alice.run(words(line)).exits(125).says(why).says("--placement auto");
+    };
+    stays(&format!("run -- echo --token={token}"), "in its command");
+    stays(&format!("run -e SETTINGS={token} -- true"), "variable SETTINGS");
+
+    alice.write("app/main.py", format!("{}login('{token}')\n", "pass\n".repeat(20_000)));
+    alice.write("data/rows.csv", "1,https://shop.net:8443/@ada\n");
+    alice.write("app.zip", b"PK\x03\x04\0");
+    alice.write(format!("repo/.git/objects/ab/{}", "c".repeat(38)), b"x\x01");
+    alice.sh("tar czf app.tgz app && tar czf data.tgz data && head -c 40 data.tgz > cut.tgz").ok();
+    stays("run -f app -- true", "password in app/main.py");
+    stays("run -f app.tgz -- true", "password in app.tgz/app/main.py");
+    stays("run -f app.zip -- true", "searched for secrets, in app.zip");
+    stays("run -f cut.tgz -- true", "searched for secrets, in cut.tgz");
+    stays("run -f repo -- true", "history, which may hold secrets, in repo/.git");
+    alice.sh("pitchin run -i -- true < app/main.py").exits(125).says("in its standard input");
+    alice.run(words("batch --range 1..2 -f app -- true")).exits(1).says("app/main.py");
+    assert_eq!(alice.json(words("run --dry-run -f app -- true"))["would_run_on"], Value::Null);
+    assert_eq!(bob.attempts_taken(), 0);
+
+    alice.run(words("run -f data -f data.tgz -f repo --exclude .git -- true")).ok();
+    alice.run(words("run -f app -f app.zip --placement auto -- true")).ok();
+    let each = alice.json(words("batch --each app/main.py data/rows.csv -- true"));
+    assert_eq!([&each["items"][0]["state"], &each["items"][1]["state"]], ["failed", "succeeded"]);
+    assert_eq!(bob.attempts_taken(), 3);
+}
+
+#[test]
 fn work_that_is_handed_over_keeps_the_stricter_choice_and_its_secrets() {
     let lab = Lab::new();
     let [alice, bob] = lab.borrower_and_lender();

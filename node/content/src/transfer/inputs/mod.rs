@@ -4,6 +4,7 @@ mod credentials;
 mod filter;
 mod git;
 mod layout;
+mod search;
 mod walk;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use api::jobs::Input;
 
 pub use self::credentials::find_credentials;
+pub use self::search::search_for_secrets;
 use super::{Error, Summary};
 
 /// What goes into a job's `/work`.

@@ -4,6 +4,7 @@ mod aside;
 mod baseline;
 mod collect;
 mod fetch_logs;
+mod search;
 mod snapshot;
 mod supply;
 
@@ -49,6 +50,8 @@ pub struct Submitting {
     context: Arc<Context>,
     state: Arc<Mutex<State>>,
     baselines: Arc<Baselines>,
+    /// Held while one job's inputs are searched for secrets.
+    searching: Arc<tokio::sync::Mutex<()>>,
 }
 
 struct State {
@@ -121,7 +124,7 @@ impl Submitting {
             attempts: BTreeMap::new(),
         };
         let submitting =
-            Self { context, state: Mutex::new(state).into(), baselines: Arc::default() };
+            Self { context, state: Mutex::new(state).into(), baselines: Arc::default(), searching: Arc::default() };
         submitting.inspect(|machine, _| {
             for job in machine.jobs() {
                 submitting.hash_inputs(job.id, &job.request.spec);
@@ -278,6 +281,7 @@ impl Submitting {
                         .write(|accounts| accounts.judge(account, event));
                 }
                 Effect::FindProgram(worker, program) => self.find_program(worker, program),
+                Effect::Search(id, spec) => self.search(id, spec),
                 Effect::Close(attempt) => {
                     state.attempts.remove(&attempt).iter().for_each(|open| open.closed.cancel());
                 }

@@ -1,0 +1,175 @@
+//! Searches the whole of a job's inputs for secrets, before a member's computer is offered the job.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::rc::Rc;
+
+use protocol::job::privacy::{Format, OVERLAP_BYTES, Secret, has_secret, holds_credentials};
+
+use crate::transfer::manifest::{self, Item};
+use crate::transfer::source::Source;
+use crate::transfer::Error;
+
+/// How much text is held at once.
+const STEP_BYTES: u64 = 256 << 10;
+/// How many layers of packing are opened. A `.tar.gz` has two.
+const MAX_DEPTH: usize = 6;
+
+/// The first file in `manifest` that has a secret in it, or that cannot be searched. It fails once
+/// the answer is no longer wanted. Blocks.
+pub fn search_for_secrets(
+    manifest: &Path,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<Option<Secret>, Error> {
+    let mut source = Source::default();
+    for item in manifest::read(manifest)? {
+        let item = Rc::new(item?);
+        let path = item.entry.path.to_text();
+        let mut file = Listed { source: &mut source, item, offset: 0, is_wanted, failure: None };
+        match search(&path, &mut file, 0) {
+            Ok(None) => {}
+            Ok(found) => return Ok(found),
+            // If the file itself could be read, then it is a damaged archive.
+            Err(_) => return file.failure.map_or(Ok(Some(Secret::Archive(path))), Err),
+        }
+    }
+    Ok(None)
+}
+
+fn search(path: &str, file: &mut dyn Read, depth: usize) -> io::Result<Option<Secret>> {
+    let head = read_up_to(file, Format::HEAD_BYTES)?;
+    let mut file = head.as_slice().chain(file);
+    match Format::of(path, &head) {
+        Format::Binary => Ok(None),
+        format @ (Format::Text | Format::Utf16) => {
+            Ok(search_text(&mut file, format)?.then(|| Secret::InFile(path.into())))
+        }
+        Format::History => Ok(Some(Secret::History(path.into()))),
+        Format::Gzip if depth < MAX_DEPTH => {
+            search(path, &mut flate2::read::MultiGzDecoder::new(file), depth + 1)
+        }
+        Format::Zstd if depth < MAX_DEPTH => search(path, &mut zstd::Decoder::new(file)?, depth + 1),
+        Format::Tar if depth < MAX_DEPTH => search_tar(path, &mut file, depth + 1),
+        Format::Gzip | Format::Zstd | Format::Tar | Format::OtherArchive => {
+            Ok(Some(Secret::Archive(path.into())))
+        }
+    }
+}
+
+fn search_text(file: &mut dyn Read, format: Format) -> io::Result<bool> {
+    let mut text = Vec::new();
+    while file.take(STEP_BYTES).read_to_end(&mut text)? > 0 {
+        if format == Format::Utf16 {
+            text.retain(|byte| *byte != 0);
+        }
+        if has_secret(&text) {
+            return Ok(true);
+        }
+        text.drain(..text.len().saturating_sub(OVERLAP_BYTES));
+    }
+    Ok(false)
+}
+
+/// Each file in an archive is judged as it would be outside.
+fn search_tar(path: &str, file: &mut dyn Read, depth: usize) -> io::Result<Option<Secret>> {
+    let mut archive = tar::Archive::new(file);
+    // Archives can be joined end to end.
+    archive.set_ignore_zeros(true);
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        if entry.header().entry_type().is_dir() {
+            continue;
+        }
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let (path, size, mut start) = (format!("{path}/{name}"), entry.size(), Vec::new());
+        let read = |length| read_up_to(&mut entry, length).inspect(|it| start.clone_from(it));
+        if holds_credentials(&[&name], size, read)? {
+            return Ok(Some(Secret::File(path)));
+        }
+        if let Some(found) = search(&path, &mut start.as_slice().chain(entry), depth)? {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+fn read_up_to(file: &mut dyn Read, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length);
+    file.take(length as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads a file as it was listed.
+struct Listed<'a> {
+    source: &'a mut Source,
+    item: Rc<Item>,
+    offset: u64,
+    is_wanted: &'a dyn Fn() -> bool,
+    /// Why a read failed.
+    failure: Option<Error>,
+}
+
+impl Read for Listed<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let length = (self.item.entry.size() - self.offset).min(bytes.len() as u64) as usize;
+        if length == 0 {
+            return Ok(0);
+        }
+        let read = if (self.is_wanted)() {
+            self.source.read(&self.item, self.offset, &mut bytes[..length])
+        } else {
+            Err(Error::unreadable(&self.item.entry.path, "the search was stopped"))
+        };
+        if let Err(failure) = read {
+            self.failure = Some(failure);
+            return Err(io::ErrorKind::Other.into());
+        }
+        self.offset += length as u64;
+        Ok(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn tar(name: &str, bytes: &[u8]) -> Vec<u8> {
+        let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+        header.set_size(bytes.len() as u64);
+        archive.append_data(&mut header, name, bytes).unwrap();
+        archive.into_inner().unwrap()
+    }
+
+    fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        packed.write_all(bytes).unwrap();
+        packed.finish().unwrap()
+    }
+
+    fn found(bytes: &[u8]) -> Option<Secret> {
+        search("a", &mut &*bytes, 0).unwrap()
+    }
+
+    #[test]
+    fn a_token_is_found_across_parts_in_utf_16_and_in_nested_archives() {
+        let code = format!("login('ghp_{}')", "MadeUp".repeat(6));
+        let long = " ".repeat(STEP_BYTES as usize - 20) + &code;
+        let wide = Vec::from_iter(format!("\u{feff}{code}").encode_utf16().flat_map(u16::to_le_bytes));
+        for bytes in [long.as_bytes(), &wide, &gzip(code.as_bytes())] {
+            assert_eq!(found(bytes), Some(Secret::InFile("a".into())));
+        }
+        let inner = zstd::encode_all(&*tar("main.py", code.as_bytes()), 1).unwrap();
+        let joined = [tar("rows.csv", b"1,2\n"), tar("b", &inner)].concat();
+        assert_eq!(found(&gzip(&joined)), Some(Secret::InFile("a/b/main.py".into())));
+    }
+
+    #[test]
+    fn an_archive_is_judged_by_its_files_unless_it_is_packed_too_deeply() {
+        assert_eq!(found(&gzip(&tar("rows.csv", b"1,2\n"))), None);
+        assert_eq!(found(&tar("app/.env", b"A=1")), Some(Secret::File("a/app/.env".into())));
+        let deep = (0..=MAX_DEPTH).fold(b"1,2\n".to_vec(), |bytes, _| gzip(&bytes));
+        assert_eq!(found(&deep), Some(Secret::Archive("a".into())));
+    }
+}
