@@ -171,7 +171,7 @@ pub enum Ending {
     Evicted,
     /// Something else filled the worker's disk meanwhile, so its result cannot be trusted.
     DiskFull,
-    /// Its worker was shut down, and it had saved outputs by the end of its grace period.
+    /// Its worker was shut down or taken back, and it had saved outputs within its grace period.
     Interrupted,
     /// The worker's owner cancelled it there.
     CancelledByOwner,

@@ -221,7 +221,6 @@ impl Lifecycle {
             AttemptState::Running => self.advance(cx, id, Stage::Running),
             AttemptState::Finished(outcome) => match outcome.ending.clone() {
                 Ending::Fault(why) => self.hear_fault(cx, id, &outcome, &why),
-                Ending::Interrupted if !cx.own.contains(&worker) => self.take_back(cx, id),
                 Ending::CancelledByOwner if !cx.own.contains(&worker) => {
                     let name = printable(&name_of(cx.fleet, worker));
                     let note =
@@ -333,7 +332,7 @@ impl Lifecycle {
         }
     }
 
-    /// Whether `outcome` is of an attempt that a shutdown interrupted, and that another will follow.
+    /// Whether `outcome` is of an attempt that its worker interrupted, and that another will follow.
     /// Its outputs are then set aside, so that they cannot mix with those of the next attempt.
     pub fn runs_again_after(&self, outcome: &Outcome) -> bool {
         outcome.ending == Ending::Interrupted
@@ -342,9 +341,10 @@ impl Lifecycle {
     }
 
     /// The attempt counts as handed back at once, since its worker may be gone before its outputs
-    /// are fetched.
+    /// are fetched. A member's stays a loss.
     fn hear_interruption(&mut self, cx: &mut Context<'_>, id: AttemptId, outcome: Box<Outcome>) {
-        let is_news = self.job.open.iter().any(|it| it.id == id && it.outcome().is_none());
+        let is_news =
+            self.job.open.iter().any(|it| it.id == id && it.hire.is_none() && it.outcome().is_none());
         self.advance(cx, id, Stage::Finished(outcome));
         if is_news {
             self.job.handed_back += 1;
@@ -425,7 +425,7 @@ impl Lifecycle {
         }
         let outcome = self.job.open.iter().find(|it| it.id == id).and_then(Attempt::outcome);
         if outcome.is_some_and(|outcome| self.runs_again_after(outcome)) {
-            let note = "a shutdown interrupted an attempt; the files that it saved are lost, \
+            let note = "an attempt was interrupted; the files that it saved are lost, \
                         because they could not be written to pitchin's home";
             self.job.notes.push(note.into());
             self.close(cx, id);

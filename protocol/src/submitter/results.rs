@@ -71,8 +71,18 @@ impl Lifecycle {
                 return self.decide(cx);
             }
             Collection::Aside(_) if outcome.ending == Ending::Interrupted => {
-                self.close(cx, id);
-                self.save(cx);
+                if let Some(hire) = &attempt.hire {
+                    let note = format!(
+                        "the files that attempt {} saved are unverified: they come from {}, a \
+                         member's computer",
+                        id.number, hire.name
+                    );
+                    self.job.notes.push(note.into());
+                    self.lose(cx, id, "was shut down, or its owner needed it back");
+                } else {
+                    self.close(cx, id);
+                    self.save(cx);
+                }
                 return self.decide(cx);
             }
             Collection::Aside(digest) => {

@@ -84,11 +84,24 @@ impl Worker {
         }
     }
 
-    /// Whether the attempt was ended only by this worker's shutdown.
-    pub(super) fn was_interrupted(&self, key: Key, outcome: &Outcome) -> bool {
+    /// Marks the `outcome` of an attempt that saved files when this worker stopped it, for a shutdown
+    /// or for its owner. A member's outcome must be marked before its bill is signed, which is then
+    /// for no credits.
+    pub fn mark_interruption(&self, key: Key, outcome: &mut Outcome) {
+        let is_evicted = self.attempts.get(&key).is_some_and(|attempt| attempt.evicted);
+        if (self.intake == Intake::Shut || is_evicted)
+            && self.was_stopped_unasked(key, outcome)
+            && outcome.output_entries > 0
+            && outcome.bill.is_none()
+        {
+            outcome.ending = Ending::Interrupted;
+        }
+    }
+
+    /// Whether the attempt was stopped while it ran, and not by its submitter.
+    pub(super) fn was_stopped_unasked(&self, key: Key, outcome: &Outcome) -> bool {
         let attempt = self.attempts.get(&key);
-        self.intake == Intake::Shut
-            && outcome.ending == Ending::Cancelled
+        outcome.ending == Ending::Cancelled
             && attempt.is_some_and(|it| matches!(it.stage, Stage::Running(_)) && !it.cancelled)
     }
 

@@ -156,6 +156,10 @@ impl Worker {
         outcome: Box<Outcome>,
     ) -> Box<Outcome> {
         let Some(attempt) = self.attempts.get(&key) else { return outcome };
+        if outcome.ending == Ending::Interrupted {
+            // The owner stopped it, so it does not count against the member's credit either.
+            return outcome;
+        }
         if attempt.evicted || attempt.lent && outcome.ending == Ending::Evicted {
             let ending = if attempt.cancelled_here {
                 Ending::CancelledByOwner

@@ -379,11 +379,9 @@ impl Worker {
         if is_cancelled_here && outcome.ending == Ending::Cancelled {
             outcome.ending = Ending::CancelledByOwner;
         }
-        if self.was_interrupted(key, &outcome) {
-            if outcome.output_entries == 0 || self.attempts.get(&key).is_some_and(|it| it.lent) {
-                return self.report_handed_back(key);
-            }
-            outcome.ending = Ending::Interrupted;
+        self.mark_interruption(key, &mut outcome);
+        if self.intake == Intake::Shut && self.was_stopped_unasked(key, &outcome) {
+            return self.report_handed_back(key);
         }
         if let Some(Stage::Preparing | Stage::Running(_)) = self.stage(key) {
             let outcome = self.account_for(now, key, outcome);

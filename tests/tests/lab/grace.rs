@@ -2,7 +2,7 @@
 
 use pitchin_tests::lab::{GATE, Lab, Node, eventually};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// On SIGTERM it runs `save` and exits. The outer shell has no trap, and dies at once.
 fn trapping(save: &str) -> String {
@@ -116,6 +116,36 @@ fn a_members_job_gets_sigterm_but_not_a_long_grace() {
     wait_for_sigterm(&bob, &job);
     eventually("it is killed", || bob.attempt_folder(&job).is_none());
     assert_eq!(alice.json(["job", &job])["charged"], json!(0.0));
+}
+
+fn comes_back_unverified_and_unpaid(stop: impl FnOnce(&Node)) {
+    let [alice, bob] = Lab::new().borrower_and_lender();
+    let script = trapping("echo saved > out/state");
+    let job = alice.submit(["--attempts", "1", "-o", "got", "--", "sh", "-c", &script]);
+    bob.wait_at_gate(&job);
+    alice.wait_until(&job, "running");
+    stop(&bob);
+    let record = alice.wait_until(&job, "failed");
+    assert!(record["error"]["code"] == "worker_lost" && record["charged"] == json!(0.0));
+    let notes = Vec::from_iter(record["notes"].as_array().unwrap().iter().filter_map(Value::as_str));
+    assert!(notes.iter().any(|note| note.contains("unverified")), "{record:#}");
+    let saved = notes.iter().find_map(|note| note.split_once("that it saved are in "));
+    assert_eq!(alice.read(format!("{}/state", saved.unwrap().1)), "saved\n");
+    assert!(!alice.dir().join("got/state").exists() && alice.receipts().is_empty());
+}
+
+#[test]
+fn what_a_job_saves_when_a_member_shuts_down_comes_back() {
+    comes_back_unverified_and_unpaid(|bob| {
+        bob.stop();
+        // On a slow disk the node may stop before the files are fetched.
+        bob.start();
+    });
+}
+
+#[test]
+fn what_a_job_saves_when_a_member_takes_its_computer_back_comes_back() {
+    comes_back_unverified_and_unpaid(|bob| drop(bob.run(["lend", "off", "--now"]).ok()));
 }
 
 #[test]

@@ -264,7 +264,7 @@ fn interruption_notes(local: &Local) -> impl Iterator<Item = String> {
     let whose = if local.out.held().is_some() { " on the computer that held the job" } else { "" };
     local.interrupted.values().map(move |saved| {
         let folder = Path::new(&saved.path).display();
-        format!("a shutdown interrupted an attempt; the files that it saved are in {folder}{whose}")
+        format!("an attempt was interrupted; the files that it saved are in {folder}{whose}")
     })
 }
 

@@ -292,3 +292,16 @@ fn inputs_are_searched_once_and_only_when_a_member_would_get_them() {
     });
     assert_eq!(searched.collect::<Vec<_>>(), [3, 4].map(job_id));
 }
+
+#[test]
+fn what_a_member_saved_when_it_was_interrupted_is_fetched_unpaid_and_is_never_the_result() {
+    let mut rig = Rig::new().among_members(&MEMBERS, 600);
+    rig.hire(1, 4, checked());
+    for _ in 0..MAX_ATTEMPTS {
+        rig.answer(Ending::Interrupted, 1);
+    }
+    let count = |is: fn(&Effect) -> bool| rig.effects.iter().filter(|effect| is(effect)).count();
+    assert_eq!(count(|it| matches!(it, Effect::SetAside(..))), MAX_ATTEMPTS as usize);
+    assert_eq!(count(|it| matches!(it, Effect::Pay(_) | Effect::Deliver(..))), 0);
+    assert_eq!(rig.verdict().unwrap().error.as_ref().unwrap().0, ErrorCode::WorkerLost);
+}

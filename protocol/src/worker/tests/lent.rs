@@ -153,3 +153,19 @@ fn a_job_that_the_owner_cancels_costs_nothing_and_is_not_taken_again() {
     assert_eq!(reported(&effects), Some(&AttemptState::Refused(Refusal::CancelledByOwner)));
     assert_eq!(hire(&mut worker, 63, |_| ()), AttemptState::Preparing);
 }
+
+#[test]
+fn what_a_job_saves_when_the_owner_stops_it_is_kept_and_costs_nothing() {
+    for event in [Event::HandBack, Event::Reclaim] {
+        let mut worker = lender(|_| ());
+        hire(&mut worker, 1, |_| ());
+        worker.handle(at(600), event);
+        let mut saved = crate::fixtures::outcome(Ending::Cancelled);
+        (saved.output_entries, saved.usage.run_time) = (1, Duration::from_mins(10));
+        worker.mark_interruption(guest(1), &mut saved);
+        assert_eq!(saved.ending, Ending::Interrupted);
+        let effects = worker.handle(at(601), Event::Ended(guest(1), saved.clone()));
+        assert!(effects.contains(&Effect::Keep(guest(1), saved)));
+        assert!(!effects.iter().any(|it| matches!(it, Effect::Worked(..))));
+    }
+}

@@ -268,11 +268,12 @@ impl Working {
             }
             attempt.held.logs_ended.send_replace(true);
             let (folder, is_members) = (working.folder(key), attempt.grant.deal.is_some());
-            let outcome =
+            let mut outcome =
                 super::programs::diagnose(&attempt.spec, folder, is_members, outcome).await;
             if !is_members {
                 working.context.counters.lock().own_attempt_ended(&outcome.ending);
             }
+            working.state.lock().machine.mark_interruption(key, &mut outcome);
             let outcome = attempt.bill(outcome).await;
             if !attempt.held.erasing.is_cancelled() {
                 working.feed(Event::Ended(key, Box::new(outcome)));
