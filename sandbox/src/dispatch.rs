@@ -98,6 +98,14 @@ impl Sandbox {
         Ok(sandbox)
     }
 
+    /// Comes after the last job. If the node's range of ids has been taken away or moved, this is
+    /// the last moment at which the files of those ids can be deleted without root.
+    pub async fn close(&self) {
+        let stores = self.0.stores.clone();
+        let discard = move || crate::system::is_range_revoked().then(|| stores.discard_unpacked());
+        tokio::task::spawn_blocking(discard).await.ok();
+    }
+
     /// The first call boots a guest, which can take seconds, and later ones wait for that.
     async fn vm(&self) -> Option<&Vm> {
         let probe = async || {

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use protocol::codec::cbor;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteArray;
 
@@ -85,26 +86,24 @@ pub(crate) struct Owners {
     pub listed: BTreeMap<PathKey, Ownership>,
 }
 
-impl Owners {
-    /// A file that does not exist is an empty table.
-    pub fn load(file: &Path) -> io::Result<Self> {
-        match fs::read(file) {
-            Ok(bytes) => cbor::decode(&bytes).map_err(io::Error::other),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            Err(error) => Err(error),
-        }
+/// Reads a table of owners. A file that does not exist is an empty table.
+pub(crate) fn load<T: DeserializeOwned + Default>(file: &Path) -> io::Result<T> {
+    match fs::read(file) {
+        Ok(bytes) => cbor::decode(&bytes).map_err(io::Error::other),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
+        Err(error) => Err(error),
     }
+}
 
-    /// Replaces `file` in one step.
-    pub fn save(&self, file: &Path) -> io::Result<()> {
-        if self.listed.is_empty() && !file.exists() {
-            return Ok(());
-        }
-        let draft = file.with_extension("new");
-        fs::write(&draft, cbor::encode(self))?;
-        fs::File::open(&draft)?.sync_all()?;
-        fs::rename(draft, file)
+/// Replaces `file` with `table` in one step. An empty table is given as `None`, and needs no file.
+pub(crate) fn save<T: Serialize + Default>(file: &Path, table: Option<&T>) -> io::Result<()> {
+    if table.is_none() && !file.exists() {
+        return Ok(());
     }
+    let draft = file.with_extension("new");
+    fs::write(&draft, cbor::encode(table.unwrap_or(&T::default())))?;
+    fs::File::open(&draft)?.sync_all()?;
+    fs::rename(draft, file)
 }
 
 #[cfg(test)]

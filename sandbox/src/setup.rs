@@ -127,6 +127,7 @@ impl Sandbox {
             started: oneshot::channel().0,
         };
         let tail = Mutex::default();
+        let single_user = !self.abilities().borrow().has_many_users();
         let (ending, (), ()) = tokio::join!(
             self.make_layer(step, base, io, cancel),
             keep(out, &tail),
@@ -153,7 +154,7 @@ impl Sandbox {
                           which other computers would get; delete that file at the end of the step";
             return Err(Ending::Image(advice.into()));
         }
-        base.store().add_layer(base, layer, key).await.map_err(image_ending)
+        base.store().add_layer(base, layer, key, single_user).await.map_err(image_ending)
     }
 }
 

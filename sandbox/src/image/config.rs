@@ -14,6 +14,9 @@ pub(super) const MAX_JSON_BYTES: usize = 1 << 20;
 /// Twice as many as Docker can run.
 pub(super) const MAX_LAYERS: usize = 256;
 
+/// Marks the result of a set-up step that ran with one user.
+const SINGLE_USER: &str = "pitchin_single_user";
+
 /// What an image says about running it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Config {
@@ -39,6 +42,8 @@ pub struct Parsed {
     pub config: Config,
     /// The digest of each layer's tar, from the bottom up.
     pub diff_ids: Vec<Sha256>,
+    /// Whether its top layer names root as the owner of all its files, whoever should be.
+    pub single_user: bool,
 }
 
 /// Not `oci_spec`'s `ImageConfiguration`, which refuses an image that has no layers and so lists
@@ -49,6 +54,8 @@ struct Document {
     architecture: String,
     config: Option<RunConfig>,
     rootfs: RootFs,
+    #[serde(default)]
+    pitchin_single_user: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,7 +77,7 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
     let bad = |cause: &dyn std::fmt::Display| {
         ImageError::malformed(format!("its configuration cannot be read: {cause}"))
     };
-    let Document { os, architecture, config, rootfs } =
+    let Document { os, architecture, config, rootfs, pitchin_single_user } =
         serde_json::from_slice(bytes).map_err(|error| bad(&error))?;
     let diff_ids = rootfs.diff_ids.unwrap_or_default();
     if bytes.len() > MAX_JSON_BYTES || diff_ids.len() > MAX_LAYERS {
@@ -92,6 +99,7 @@ pub fn parse(bytes: &[u8]) -> Result<Parsed, ImageError> {
             workdir: working_dir.unwrap_or_default(),
         },
         diff_ids: diff_ids.ok_or_else(|| bad(&"a layer's digest is not SHA-256"))?,
+        single_user: pitchin_single_user,
     })
 }
 
@@ -109,12 +117,17 @@ pub(super) fn bare(platform: &Platform, diff_id: Sha256) -> Vec<u8> {
 }
 
 /// The configuration `base`, with one more layer on top.
-pub(super) fn with_layer(base: &[u8], diff_id: Sha256) -> Result<Vec<u8>, ImageError> {
+pub(super) fn with_layer(base: &[u8], diff_id: Sha256, single_user: bool) -> Result<Vec<u8>, ImageError> {
     let diff_ids = parse(base)?.diff_ids.into_iter().chain([diff_id]);
     let diff_ids: Vec<_> = diff_ids.map(|id| format!("sha256:{id}")).collect();
     let mut document: serde_json::Map<String, Value> =
         serde_json::from_slice(base).map_err(ImageError::malformed)?;
     document.insert("rootfs".into(), json!({ "type": "layers", "diff_ids": diff_ids }));
+    if single_user {
+        document.insert(SINGLE_USER.into(), true.into());
+    } else {
+        document.shift_remove(SINGLE_USER);
+    }
     // Engines refuse a history that does not account for every layer.
     if let Some(history) = document.get_mut("history").and_then(Value::as_array_mut) {
         history.push(json!({ "created": "1970-01-01T00:00:00Z", "created_by": "pitchin --setup" }));

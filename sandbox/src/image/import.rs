@@ -64,12 +64,14 @@ impl Images {
         self.import(spool.into_std().await, label, progress).await
     }
 
-    /// Adds the image that is `base` with the layer in `tar` on top, under [`Label::Recipe`].
+    /// Adds the image that is `base` with the layer in `tar` on top, under [`Label::Recipe`]. A layer
+    /// that a `single_user` wrote is marked; see [`Image::is_single_user`].
     pub async fn add_layer(
         &self,
         base: &Image,
         mut tar: File,
         key: Blake3,
+        single_user: bool,
     ) -> Result<Image, ImageError> {
         let (images, base) = (self.clone(), base.clone());
         let work = move |meter: &ReadProgress| {
@@ -81,7 +83,7 @@ impl Images {
                     ExpectedDigests::default(),
                     meter,
                 )?);
-                config::with_layer(base.json(), layer.diff_id())
+                config::with_layer(base.json(), layer.diff_id(), single_user)
             })
         };
         ReadProgress::run(|_, _| (), work).await

@@ -88,6 +88,12 @@ impl Image {
         &self.0.parsed.config
     }
 
+    /// Whether a set-up step with one user made it. Root then owns all that the step touched, and
+    /// each `chown` did nothing, so it serves only a computer whose jobs have one user too.
+    pub fn is_single_user(&self) -> bool {
+        self.0.parsed.single_user
+    }
+
     /// Its whole configuration, exactly as its id covers it.
     pub fn json(&self) -> &[u8] {
         &self.0.json

@@ -111,6 +111,11 @@ impl Images {
         entries.map(|entry| entry.path()).filter(|path| is_usable(path))
     }
 
+    /// Deletes every unpacked copy. No job may be running.
+    pub(super) fn discard_copies(&self) {
+        self.files(ROOTS).into_iter().for_each(|(_, folder)| super::disk::discard(&folder));
+    }
+
     /// Deletes the copies that were made for other ids, by a release that kept no owners, or not
     /// to the end. Nothing may be using the store yet.
     pub(super) fn discard_stale_copies(&self) -> io::Result<()> {

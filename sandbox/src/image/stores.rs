@@ -52,6 +52,14 @@ impl Stores {
         })))
     }
 
+    /// Deletes all that belongs to the node's range of ids. No job may be running. This blocks.
+    pub(crate) fn discard_unpacked(&self) {
+        self.0.own.discard_copies();
+        self.0.public.discard_copies();
+        let passing = std::fs::read_dir(&self.0.folder).into_iter().flatten().flatten();
+        passing.for_each(|store| disk::discard(&store.path()));
+    }
+
     /// For the keyring's jobs.
     pub fn own(&self) -> &Images {
         &self.0.own

@@ -11,6 +11,10 @@ pub(crate) fn id_range() -> Result<IdRange, &'static NoIdRange> {
     Err(&NoIdRange::NotLinux)
 }
 
+pub(crate) fn is_range_revoked() -> bool {
+    false
+}
+
 /// With no range of ids, nothing asks for this.
 pub(crate) fn set_owners(_: &Path, _: Owners, _: IdMap) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())

@@ -12,7 +12,7 @@ pub(crate) mod tree;
 pub(crate) mod users;
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) use self::elsewhere::id_range;
+pub(crate) use self::elsewhere::{id_range, is_range_revoked};
 #[cfg(not(target_os = "linux"))]
 pub use self::elsewhere::remove_folder;
 #[cfg(all(unix, not(target_os = "linux")))]
@@ -20,4 +20,4 @@ pub(crate) use self::elsewhere::set_owners;
 #[cfg(target_os = "linux")]
 pub use self::users::remove_folder;
 #[cfg(target_os = "linux")]
-pub(crate) use self::users::{id_range, set_owners};
+pub(crate) use self::users::{id_range, is_range_revoked, set_owners};

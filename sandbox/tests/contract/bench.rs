@@ -190,6 +190,13 @@ impl Bench {
         assert!(matches!(self.node().answer(), Event::Removed) && !folder.exists());
     }
 
+    /// Stops the node as `pitchin down` does.
+    pub fn stop_node(&mut self) {
+        self.node().order(&Order::Close);
+        assert!(matches!(self.node().answer(), Event::Closed));
+        self.kill_node();
+    }
+
     /// Makes a private folder of the node's user.
     pub fn make_folder(&self, path: &Path) {
         fs::create_dir(path).unwrap();

@@ -78,6 +78,7 @@ pub enum Order {
     RunPair(Resources, Box<[Spec; 2]>),
     Cancel,
     Remove(PathBuf),
+    Close,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,6 +90,7 @@ pub enum Event {
     Ended(Report),
     PairEnded([Ending; 2]),
     Removed,
+    Closed,
 }
 
 /// Becomes a node and never returns, if this process was started as one.
@@ -186,6 +188,10 @@ async fn serve(setup: Setup) {
                 tell(&Event::PairEnded(run_pair(&sandbox, *specs, &root).await));
             }
             Order::Cancel => cancel.cancel(),
+            Order::Close => {
+                sandbox.close().await;
+                tell(&Event::Closed);
+            }
             Order::Remove(folder) => {
                 pitchin_sandbox::remove_folder(&folder).unwrap();
                 tell(&Event::Removed);

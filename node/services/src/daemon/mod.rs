@@ -253,6 +253,7 @@ impl Daemon {
         self.working.discard_unfinished().await;
         self.communities.stop().await;
         self.mesh.stop().await;
+        self.context.deps.sandbox.close().await;
     }
 }
 

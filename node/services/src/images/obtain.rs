@@ -192,10 +192,12 @@ async fn from_submitter(
 
 /// The result of running the set-up step with this recipe `key` on `base`. It comes from the local
 /// store, else from the submitter, else from `build`, which stores it under `key`. An image that is
-/// built here is sent to the submitter, so that no other worker has to build it.
+/// built here is sent to the submitter, so that no other worker has to build it. A worker
+/// whose jobs have `many_users` takes no image that was built with one.
 pub async fn built(
     base: &Image,
     key: Blake3,
+    many_users: bool,
     open: &impl Open,
     progress: &impl Fn(u64, u64),
     build: impl Future<Output = Result<Image, ObtainError>>,
@@ -203,13 +205,15 @@ pub async fn built(
     let images = base.store();
     let label = Label::Recipe(key);
     let turn = images.turn(Sha256(key.0)).await;
-    if let Some(image) = images.find(&label) {
+    let will_do = |image: &Image| !(many_users && image.is_single_user());
+    if let Some(image) = images.find(&label).filter(will_do) {
         return Ok(image);
     }
     let mut stream = open.stream().await?;
     exchange::say(&mut stream, ImageMessage::WantBuilt(base.id())).await?;
     let expected = Expected { id: None, platform: Some(base.platform().clone()), label };
     match exchange::take(&mut stream, images, expected, &open.own_peers(), progress).await {
+        Ok(image) if !will_do(&image) => drop(stream),
         Err(ObtainError::Image(_)) => drop(stream),
         result => return result,
     }

@@ -66,7 +66,7 @@ async fn docker_and_podman_load_an_export_and_save_it_back() {
     let store = Fixture::new();
     let base = store.import(&zstd(&Tar::default().file("a", "1").bytes())).await.unwrap();
     let (key, layer) = (Blake3::of(b"key"), Tar::default().file(".wh.a", "").file("b", "2"));
-    let image = store.images.add_layer(&base, file(&layer.bytes()), key).await.unwrap();
+    let image = store.images.add_layer(&base, file(&layer.bytes()), key, false).await.unwrap();
     assert_eq!(store.images.find(&Label::Recipe(key)).unwrap().id(), image.id());
     assert_eq!(listing(&image.rootfs().await.unwrap()), ["b 2"]);
 

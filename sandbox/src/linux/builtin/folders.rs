@@ -9,11 +9,11 @@ use std::path::Path;
 
 use super::inputs::{self, Overlay};
 use super::users::{self, UserLimits};
-use super::{Container, layer};
+use super::{Container, cache_owners, layer};
 use crate::linux::supervisor::Plan;
 use crate::linux::tree;
 use crate::linux::users::files;
-use crate::owners::Owners;
+use crate::owners::{self, Owners};
 use crate::process::Purpose;
 use crate::step::Step;
 
@@ -61,7 +61,8 @@ fn restore_caches(container: &Container) -> io::Result<()> {
     let Some(ids) = container.ids() else { return Ok(()) };
     for folder in &container.attached {
         if let Some(table) = &folder.owners {
-            files::set_owners(folder.source.as_ref(), &Owners::load(table.as_ref())?, ids)?;
+            let cache = folder.source.as_ref();
+            files::set_owners(cache, &cache_owners::load(cache, table.as_ref())?, ids)?;
         }
     }
     Ok(())
@@ -72,18 +73,24 @@ impl Prepared {
     pub fn take_back(self, container: &Container) -> io::Result<()> {
         let flattened = self.overlay.map_or(Ok(()), Overlay::flatten);
         let Some(ids) = container.ids() else { return flattened };
-        let take_back = |folder: &Path, table: Option<&Path>| {
+        let owners_of = |folder: &Path| {
             let mut owners = Owners::default();
-            files::take_back(folder, ids, table.map(|_| &mut owners))?;
-            table.map_or(Ok(()), |table| owners.save(table))
+            files::take_back(folder, ids, Some(&mut owners)).map(|()| owners)
         };
         let caches = container.attached.iter().filter(|folder| folder.is_cache());
-        let attached = caches.map(|it| (it.source.as_ref(), it.owners.as_ref().map(Path::new)));
-        let layer = (container.purpose == Purpose::Setup)
-            .then(|| (Path::new("scratch/upper"), Some(Path::new(LAYER_OWNERS))));
-        let all = attached.chain(layer).chain([(Path::new("work"), None)]);
+        let attached = caches.map(|attached| {
+            let folder = Path::new(&attached.source);
+            match &attached.owners {
+                Some(table) => cache_owners::save(folder, &owners_of(folder)?, table.as_ref()),
+                None => files::take_back(folder, ids, None),
+            }
+        });
+        let layer = (container.purpose == Purpose::Setup).then(|| {
+            owners::save(LAYER_OWNERS.as_ref(), Some(&owners_of("scratch/upper".as_ref())?))
+        });
+        let work = files::take_back("work".as_ref(), ids, None);
         // One that fails does not keep the others from their turn.
-        all.map(|(folder, table)| take_back(folder, table)).fold(flattened, Result::and)
+        attached.chain(layer).chain([work]).fold(flattened, Result::and)
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod advice;
 mod attached;
+mod cache_owners;
 mod command;
 mod explain;
 mod folders;
@@ -193,7 +194,7 @@ impl Builtin {
             let (upper, layer) = (step.scratch().join("upper"), step.layer());
             let owners = step.folder.join(folders::LAYER_OWNERS);
             let pack = move || {
-                Owners::load(&owners)
+                crate::owners::load::<Owners>(&owners)
                     .and_then(|owners| upper::pack(&upper, &owners, &layer))
                     .step("keep what the step made")
             };

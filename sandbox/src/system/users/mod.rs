@@ -66,6 +66,14 @@ pub(crate) fn id_range() -> Result<IdRange, &'static NoIdRange> {
     granted().as_ref().map(|granted| granted.range)
 }
 
+/// Whether the range that this node holds is no longer its user's, so that the next start will be
+/// unable to remove the files of those ids. It blocks.
+pub(crate) fn is_range_revoked() -> bool {
+    granted().as_ref().is_ok_and(|Granted { range, namespace }| {
+        namespace.is_some() && subordinate::look_up(Owner::get()).ok() != Some(*range)
+    })
+}
+
 /// The namespace that a process must join to hold the range, if any.
 pub(crate) fn holding_namespace() -> Option<BorrowedFd<'static>> {
     granted().as_ref().ok()?.namespace.as_ref().map(AsFd::as_fd)

@@ -28,15 +28,20 @@ struct Grant<'a> {
 /// The range of `user`, and a namespace in which it holds that range. The error is the cause, with
 /// the step that fixes it.
 pub(super) fn claim(user: Owner) -> Result<(IdRange, OwnedFd), NoIdRange> {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let names = names(user.uid, &read("/etc/passwd"));
-    let range = choose(user, &names, &read("/etc/subuid"), &read("/etc/subgid"))?;
+    let range = look_up(user)?;
     let maps = IdMap::new((0, 0), user, range).identity_maps();
     let made = namespace::create(|pid| {
         let mut calls = ["newuidmap", "newgidmap"].into_iter().zip(&maps);
         calls.try_for_each(|(program, map)| write_map(program, pid.as_raw_pid(), map))
     });
     Ok((range, made?))
+}
+
+/// The range that the files grant to `user` now.
+pub(super) fn look_up(user: Owner) -> Result<IdRange, NoIdRange> {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let names = names(user.uid, &read("/etc/passwd"));
+    choose(user, &names, &read("/etc/subuid"), &read("/etc/subgid"))
 }
 
 fn write_map(program: &str, pid: i32, map: &str) -> io::Result<()> {

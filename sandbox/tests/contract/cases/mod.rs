@@ -71,6 +71,7 @@ pub const ALL: &[Case] = cases![
     users::a_cache_keeps_its_owners_and_is_the_nodes_between_jobs if has_builtin_users,
     users::what_a_crash_leaves_of_other_users_can_be_removed if has_builtin_users,
     users::a_range_can_appear_change_and_go if has_subordinate_ids,
+    users::a_node_whose_range_was_taken_away_leaves_no_file_of_those_ids if has_subordinate_ids,
     users::a_job_that_fails_for_lack_of_users_is_told_why if has_one_user,
     writable::what_a_job_writes_in_a_mount_is_the_folders_owners if is_container,
     writable::a_job_leaves_no_privileged_file_or_new_owner_in_a_mount if is_container,

@@ -222,7 +222,9 @@ pub fn a_cache_keeps_its_owners_and_is_the_nodes_between_jobs(bench: &mut Bench)
         owners: Some(folder.join("owners").into()),
     };
     let mut run = |user, script: &str| {
-        let job = Spec { attached: vec![cache.clone()], ..job_as(bench, user, script) };
+        // On the `host` image, a job that does not start as root has one user.
+        let job = if user == "host" { bench.job(script) } else { job_as(bench, user, script) };
+        let job = Spec { image: job.image.filter(|_| user != "host"), attached: vec![cache.clone()], ..job };
         let printed = bench.run(&job).ok();
         assert_eq!(of_other_owners(&folder), [""; 0].map(PathBuf::from));
         assert_eq!(find(&folder, "-type f -perm /6000"), "");
@@ -235,6 +237,10 @@ pub fn a_cache_keeps_its_owners_and_is_the_nodes_between_jobs(bench: &mut Bench)
     assert_eq!(made, "0:0 755\n70:71 700\n72:0 4755\n72:0 4755\n0:0 644\n");
     assert_eq!(run("", &format!("{list}; probe become 70 cat db/table")), made + "row\n");
     assert_eq!(run("app", "cd /cache; echo more >> own; stat -c %u own db"), "1234\n70\n");
+
+    run("host", "set -e; cd /cache; rm db/table; echo new > db/table; mv db moved; echo >> tool");
+    let seen = run("", "cd /cache; stat -c '%u:%g %a' moved moved/table tool");
+    assert_eq!(seen, "70:71 700\n0:0 644\n72:0 755\n");
 }
 
 pub fn a_set_up_step_keeps_owners_modes_and_capabilities(bench: &mut Bench) {
@@ -280,6 +286,17 @@ pub fn a_range_can_appear_change_and_go(bench: &mut Bench) {
         assert_eq!(seen, if first.is_some() { "70 600\n0 4755\n" } else { "0 600\n0 755\n" });
         assert_eq!(find(&roots, "-name busybox").lines().count(), 1);
         assert_eq!(find(&bench.setup.home, "-name busybox").lines().count(), 1);
+    }
+}
+
+pub fn a_node_whose_range_was_taken_away_leaves_no_file_of_those_ids(bench: &mut Bench) {
+    for is_revoked in [false, true] {
+        run_as(bench, "app", "true");
+        if is_revoked {
+            fs::write(bench.setup.home.with_file_name("subuid"), "").unwrap();
+        }
+        bench.stop_node();
+        assert_eq!(of_other_owners(&bench.setup.home).is_empty(), is_revoked);
     }
 }
 

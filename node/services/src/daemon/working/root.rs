@@ -83,7 +83,8 @@ impl Attempt {
                 let step =
                     SetupStep { command: setup.clone(), files: spec.setup_files.clone(), key };
                 let build = self.set_up(deps.clone(), step, news, steps);
-                let built = images::built(&deps, key, &open, &progress, build);
+                let many_users = sandbox.abilities().borrow().has_many_users();
+                let built = images::built(&deps, key, many_users, &open, &progress, build);
                 Ok((Root::Image(built.await?), None))
             }
             (root, _) => Ok((root?, None)),

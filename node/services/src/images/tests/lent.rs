@@ -118,11 +118,11 @@ async fn what_is_built_for_a_member_is_kept_on_neither_side() {
         let layer = file(&Tar::default().file("installed", "").bytes());
         Ok(base
             .store()
-            .add_layer(base, layer, recipe_key(base.id(), "install", &[].into()))
+            .add_layer(base, layer, recipe_key(base.id(), "install", &[].into()), false)
             .await?)
     };
     let result =
-        built(&base, recipe_key(base.id(), "install", &[].into()), &link, &|_, _| (), add(&base))
+        built(&base, recipe_key(base.id(), "install", &[].into()), true, &link, &|_, _| (), add(&base))
             .await
             .unwrap();
     assert!(result.rootfs().await.unwrap().join("a").exists());

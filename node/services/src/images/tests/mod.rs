@@ -217,11 +217,11 @@ async fn a_set_up_step_runs_on_one_worker_and_reaches_no_other_job() {
             let layer = file(&Tar::default().file("installed", "").bytes());
             Ok(desk
                 .images
-                .add_layer(&base, layer, recipe_key(base.id(), "install", &[].into()))
+                .add_layer(&base, layer, recipe_key(base.id(), "install", &[].into()), false)
                 .await?)
         };
         let image =
-            built(&base, recipe_key(base.id(), "install", &[].into()), &link, &|_, _| (), build)
+            built(&base, recipe_key(base.id(), "install", &[].into()), true, &link, &|_, _| (), build)
                 .await
                 .unwrap();
         assert!(image.rootfs().await.unwrap().join("installed").exists());
@@ -229,4 +229,29 @@ async fn a_set_up_step_runs_on_one_worker_and_reaches_no_other_job() {
     };
     assert_eq!([prepare(&spec).await, prepare(&spec).await], [1, 1]);
     assert_eq!(prepare(&plain).await, 2, "a job without that step was given its result");
+}
+
+#[tokio::test]
+async fn a_set_up_step_that_had_one_user_is_run_again_by_a_worker_with_many() {
+    let laptop = Computer::new();
+    let spec = JobSpec { setup: Some("install".into()), ..laptop.job_on(&image(&["a"])).await };
+    let builds = AtomicU64::new(0);
+    let prepare = async |desk: &Computer, many_users: bool| {
+        let link = laptop.link(&spec, u64::MAX);
+        let base = desk.fetch(&spec, &link).await.unwrap();
+        let key = recipe_key(base.id(), "install", &[].into());
+        let build = async {
+            builds.fetch_add(1, SeqCst);
+            let layer = file(&Tar::default().file("installed", "").bytes());
+            Ok(desk.images.add_layer(&base, layer, key, !many_users).await?)
+        };
+        let image = built(&base, key, many_users, &link, &|_, _| (), build).await.unwrap();
+        (builds.load(SeqCst), image.is_single_user())
+    };
+    let [first, second, third] = [(); 3].map(|()| Computer::new());
+    assert_eq!(prepare(&first, false).await, (1, true));
+    assert_eq!(prepare(&second, false).await, (1, true));
+    // It has gained a range of ids since.
+    assert_eq!(prepare(&first, true).await, (2, false));
+    assert_eq!(prepare(&third, true).await, (2, false));
 }
