@@ -343,8 +343,11 @@ impl Lifecycle {
     /// The attempt counts as handed back at once, since its worker may be gone before its outputs
     /// are fetched. A member's stays a loss.
     fn hear_interruption(&mut self, cx: &mut Context<'_>, id: AttemptId, outcome: Box<Outcome>) {
-        let is_news =
-            self.job.open.iter().any(|it| it.id == id && it.hire.is_none() && it.outcome().is_none());
+        let is_news = self
+            .job
+            .open
+            .iter()
+            .any(|it| it.id == id && it.hire.is_none() && it.outcome().is_none());
         self.advance(cx, id, Stage::Finished(outcome));
         if is_news {
             self.job.handed_back += 1;

@@ -117,7 +117,11 @@ pub(super) fn bare(platform: &Platform, diff_id: Sha256) -> Vec<u8> {
 }
 
 /// The configuration `base`, with one more layer on top.
-pub(super) fn with_layer(base: &[u8], diff_id: Sha256, single_user: bool) -> Result<Vec<u8>, ImageError> {
+pub(super) fn with_layer(
+    base: &[u8],
+    diff_id: Sha256,
+    single_user: bool,
+) -> Result<Vec<u8>, ImageError> {
     let diff_ids = parse(base)?.diff_ids.into_iter().chain([diff_id]);
     let diff_ids: Vec<_> = diff_ids.map(|id| format!("sha256:{id}")).collect();
     let mut document: serde_json::Map<String, Value> =

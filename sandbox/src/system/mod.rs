@@ -12,11 +12,11 @@ pub(crate) mod tree;
 pub(crate) mod users;
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) use self::elsewhere::{id_range, is_range_revoked};
-#[cfg(not(target_os = "linux"))]
 pub use self::elsewhere::remove_folder;
 #[cfg(all(unix, not(target_os = "linux")))]
 pub(crate) use self::elsewhere::set_owners;
+#[cfg(not(target_os = "linux"))]
+pub(crate) use self::elsewhere::{id_range, is_range_revoked};
 #[cfg(target_os = "linux")]
 pub use self::users::remove_folder;
 #[cfg(target_os = "linux")]

@@ -127,7 +127,8 @@ fn comes_back_unverified_and_unpaid(stop: impl FnOnce(&Node)) {
     stop(&bob);
     let record = alice.wait_until(&job, "failed");
     assert!(record["error"]["code"] == "worker_lost" && record["charged"] == json!(0.0));
-    let notes = Vec::from_iter(record["notes"].as_array().unwrap().iter().filter_map(Value::as_str));
+    let notes =
+        Vec::from_iter(record["notes"].as_array().unwrap().iter().filter_map(Value::as_str));
     assert!(notes.iter().any(|note| note.contains("unverified")), "{record:#}");
     let saved = notes.iter().find_map(|note| note.split_once("that it saved are in "));
     assert_eq!(alice.read(format!("{}/state", saved.unwrap().1)), "saved\n");

@@ -57,7 +57,9 @@ pub use fingerprint::{
     DeliveredFiles, are_folders_older, contents, file_hashes, fingerprint, stamp, totals_if_older,
 };
 pub use index::{hash_index, list_copy, outputs};
-pub use inputs::{Inputs, find_credentials, list_apart, list_inputs, name_of_set, search_for_secrets};
+pub use inputs::{
+    Inputs, find_credentials, list_apart, list_inputs, name_of_set, search_for_secrets,
+};
 pub use kept::{InputCache, InputCaches, KeptInput, SourceCache};
 pub use manifest::{Summary, read as read_manifest};
 pub use merge::{Merge, Merged};

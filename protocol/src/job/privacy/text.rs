@@ -112,7 +112,8 @@ fn is_login(user: &[u8], password: &[u8], host: &[u8]) -> bool {
     let is_reference = word.starts_with(['$', '%', '*', '.', '[']) || word.contains(['{', '<']);
     let is_a_word = !word.contains(|c: char| c.is_ascii_digit())
         && PASSWORD_WORDS.iter().any(|part| word.contains(part));
-    let is_made_up_host = host.split('.').any(|name| ["example", "host", "hostname"].contains(&name));
+    let is_made_up_host =
+        host.split('.').any(|name| ["example", "host", "hostname"].contains(&name));
     !(is_reference || is_a_word || is_made_up_host || user == password || is_placeholder(password))
 }
 

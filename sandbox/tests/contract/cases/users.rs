@@ -224,7 +224,11 @@ pub fn a_cache_keeps_its_owners_and_is_the_nodes_between_jobs(bench: &mut Bench)
     let mut run = |user, script: &str| {
         // On the `host` image, a job that does not start as root has one user.
         let job = if user == "host" { bench.job(script) } else { job_as(bench, user, script) };
-        let job = Spec { image: job.image.filter(|_| user != "host"), attached: vec![cache.clone()], ..job };
+        let job = Spec {
+            image: job.image.filter(|_| user != "host"),
+            attached: vec![cache.clone()],
+            ..job
+        };
         let printed = bench.run(&job).ok();
         assert_eq!(of_other_owners(&folder), [""; 0].map(PathBuf::from));
         assert_eq!(find(&folder, "-type f -perm /6000"), "");

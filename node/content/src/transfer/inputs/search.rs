@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use protocol::job::privacy::{Format, OVERLAP_BYTES, Secret, has_secret, holds_credentials};
 
+use crate::transfer::Error;
 use crate::transfer::manifest::{self, Item};
 use crate::transfer::source::Source;
-use crate::transfer::Error;
 
 /// How much text is held at once.
 const STEP_BYTES: u64 = 256 << 10;
@@ -48,7 +48,9 @@ fn search(path: &str, file: &mut dyn Read, depth: usize) -> io::Result<Option<Se
         Format::Gzip if depth < MAX_DEPTH => {
             search(path, &mut flate2::read::MultiGzDecoder::new(file), depth + 1)
         }
-        Format::Zstd if depth < MAX_DEPTH => search(path, &mut zstd::Decoder::new(file)?, depth + 1),
+        Format::Zstd if depth < MAX_DEPTH => {
+            search(path, &mut zstd::Decoder::new(file)?, depth + 1)
+        }
         Format::Tar if depth < MAX_DEPTH => search_tar(path, &mut file, depth + 1),
         Format::Gzip | Format::Zstd | Format::Tar | Format::OtherArchive => {
             Ok(Some(Secret::Archive(path.into())))
@@ -156,7 +158,8 @@ mod tests {
     fn a_token_is_found_across_parts_in_utf_16_and_in_nested_archives() {
         let code = format!("login('ghp_{}')", "MadeUp".repeat(6));
         let long = " ".repeat(STEP_BYTES as usize - 20) + &code;
-        let wide = Vec::from_iter(format!("\u{feff}{code}").encode_utf16().flat_map(u16::to_le_bytes));
+        let wide =
+            Vec::from_iter(format!("\u{feff}{code}").encode_utf16().flat_map(u16::to_le_bytes));
         for bytes in [long.as_bytes(), &wide, &gzip(code.as_bytes())] {
             assert_eq!(found(bytes), Some(Secret::InFile("a".into())));
         }

@@ -123,8 +123,12 @@ impl Submitting {
             jobs: tracked,
             attempts: BTreeMap::new(),
         };
-        let submitting =
-            Self { context, state: Mutex::new(state).into(), baselines: Arc::default(), searching: Arc::default() };
+        let submitting = Self {
+            context,
+            state: Mutex::new(state).into(),
+            baselines: Arc::default(),
+            searching: Arc::default(),
+        };
         submitting.inspect(|machine, _| {
             for job in machine.jobs() {
                 submitting.hash_inputs(job.id, &job.request.spec);

@@ -121,10 +121,16 @@ async fn what_is_built_for_a_member_is_kept_on_neither_side() {
             .add_layer(base, layer, recipe_key(base.id(), "install", &[].into()), false)
             .await?)
     };
-    let result =
-        built(&base, recipe_key(base.id(), "install", &[].into()), true, &link, &|_, _| (), add(&base))
-            .await
-            .unwrap();
+    let result = built(
+        &base,
+        recipe_key(base.id(), "install", &[].into()),
+        true,
+        &link,
+        &|_, _| (),
+        add(&base),
+    )
+    .await
+    .unwrap();
     assert!(result.rootfs().await.unwrap().join("a").exists());
     assert_eq!((laptop.images.list().len(), desk.stores.public().list().len()), (0, 1));
     drop((base, result));

@@ -220,10 +220,16 @@ async fn a_set_up_step_runs_on_one_worker_and_reaches_no_other_job() {
                 .add_layer(&base, layer, recipe_key(base.id(), "install", &[].into()), false)
                 .await?)
         };
-        let image =
-            built(&base, recipe_key(base.id(), "install", &[].into()), true, &link, &|_, _| (), build)
-                .await
-                .unwrap();
+        let image = built(
+            &base,
+            recipe_key(base.id(), "install", &[].into()),
+            true,
+            &link,
+            &|_, _| (),
+            build,
+        )
+        .await
+        .unwrap();
         assert!(image.rootfs().await.unwrap().join("installed").exists());
         builds.load(SeqCst)
     };
