@@ -85,7 +85,7 @@ pub(in crate::linux) fn supervise(
         (_, Stage::Ended(report), Ok(())) => report.ending.clone(),
         _ if cancelled => Ending::Cancelled,
         _ if plan.cgroup.ran_out_of_memory() => Ending::OutOfMemory,
-        (Halt::Late, Stage::Running, _) => Ending::Timeout,
+        (Halt::Late, Stage::Running(_), _) => Ending::Timeout,
         (_, Stage::Booting, _) => Ending::Fault(format!("the guest did not boot{printed}")),
         (Halt::Finished, _, Err(error)) => {
             Ending::Fault(format!("the guest failed: {error}{printed}"))
@@ -94,10 +94,8 @@ pub(in crate::linux) fn supervise(
     };
     // A guest that was cut off has sent no folder of results. If it did, this changes nothing.
     let _ = std::fs::create_dir(Path::new(&plan.folder).join("work/out"));
-    let (usage, skipped) = match stage {
-        Stage::Ended(report) => (report.usage, report.skipped),
-        _ => Default::default(),
-    };
+    let usage = stage.usage();
+    let skipped = if let Stage::Ended(report) = stage { report.skipped } else { Vec::new() };
     Ok(Report { ending, backend: Some(Backend::Vm), usage, unenforced: Vec::new(), skipped })
 }
 
@@ -139,7 +137,7 @@ impl Guest<'_> {
             } else if order == Some(Order::Stop) {
                 match stage {
                     Stage::Booting | Stage::Loading => return Halt::Late,
-                    Stage::Running => {
+                    Stage::Running(_) => {
                         *due = Instant::now() + self.plan.grace + GRACE / 2;
                         // A guest that does not take it runs out of time.
                         let _ = (self.port.set_write_timeout(Some(GRACE / 60)))

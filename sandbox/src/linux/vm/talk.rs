@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use protocol::job::Ending;
+use protocol::job::{Ending, Usage};
 use protocol::messages;
 use protocol::text::printable;
 use serde_bytes::ByteBuf;
@@ -48,8 +48,20 @@ messages! {
 pub(super) enum Stage {
     Booting,
     Loading,
-    Running,
+    /// The command started at this time.
+    Running(Instant),
     Ended(Report),
+}
+
+impl Stage {
+    /// What the job has used. Of a guest that was cut off, only the time is known.
+    pub fn usage(&self) -> Usage {
+        match self {
+            Self::Booting | Self::Loading => Usage::default(),
+            Self::Running(since) => Usage { run_time: since.elapsed(), ..Usage::default() },
+            Self::Ended(report) => report.usage,
+        }
+    }
 }
 
 /// The stage, and the time by which the next one is due.
@@ -93,7 +105,7 @@ pub(super) fn converse(
     remove_folder(&work).and_then(|()| fs::create_dir(&work))?;
 
     let mut on_start = Some(on_start);
-    let mut report = loop {
+    let report = loop {
         // If nobody listens, the output is dropped.
         let _ = match hear()? {
             Word::Stdout(bytes) => {
@@ -103,7 +115,7 @@ pub(super) fn converse(
             Word::Started(()) => {
                 let on_start = on_start.take().ok_or_else(out_of_turn)?;
                 let longest = plan.limits.timeout.saturating_add(plan.grace);
-                progress.reach(Stage::Running, longest.saturating_add(GRACE));
+                progress.reach(Stage::Running(Instant::now()), longest.saturating_add(GRACE));
                 on_start();
                 continue;
             }
@@ -111,24 +123,7 @@ pub(super) fn converse(
             _ => return Err(out_of_turn()),
         };
     };
-    if let Ending::CommandNotFound(why)
-    | Ending::Image(why)
-    | Ending::Input(why)
-    | Ending::Output(why)
-    | Ending::Fault(why) = &mut report.ending
-    {
-        *why = tame(why);
-    }
-    // A guest has no other job to blame.
-    if report.ending == Ending::Evicted {
-        report.ending = Ending::OutOfMemory;
-    }
-    report.skipped.truncate(MAX_SKIPPED);
-    for skipped in &mut report.skipped {
-        skipped.path = tame(&skipped.path);
-        skipped.reason = tame(&skipped.reason);
-    }
-    progress.reach(Stage::Ended(report), GRACE);
+    progress.reach(Stage::Ended(checked(report)), GRACE);
 
     let mut results = Receiver::new(&work)?;
     let mut earned = Duration::ZERO;
@@ -148,7 +143,47 @@ pub(super) fn converse(
     }
 }
 
+/// A guest's report, without what a guest that its job has taken over could misuse.
+fn checked(mut report: Report) -> Report {
+    if let Ending::CommandNotFound(why)
+    | Ending::Image(why)
+    | Ending::Input(why)
+    | Ending::Output(why)
+    | Ending::Fault(why) = &mut report.ending
+    {
+        *why = tame(why);
+    }
+    report.ending = match report.ending {
+        // A guest has no other job to blame.
+        Ending::Evicted => Ending::OutOfMemory,
+        Ending::DiskFull => Ending::DiskLimit,
+        // Only the node can say that, and such an attempt costs nothing.
+        Ending::Interrupted => Ending::Cancelled,
+        ending => ending,
+    };
+    report.skipped.truncate(MAX_SKIPPED);
+    for skipped in &mut report.skipped {
+        skipped.path = tame(&skipped.path);
+        skipped.reason = tame(&skipped.reason);
+    }
+    report
+}
+
 /// A guest's words, fit to show.
 fn tame(text: &str) -> String {
     printable(&text.chars().take(500).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guest_cannot_blame_the_host_and_its_time_counts_if_it_is_cut_off() {
+        let ending = |said| checked(Report::unstarted(said, None)).ending;
+        assert_eq!(ending(Ending::Interrupted), Ending::Cancelled);
+        assert_eq!(ending(Ending::DiskFull), Ending::DiskLimit);
+        let second = Duration::from_secs(1);
+        assert!(Stage::Running(Instant::now() - second).usage().run_time >= second);
+    }
 }
