@@ -57,6 +57,7 @@ struct Patterns {
     url: Regex,
 }
 
+#[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile them")]
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     let ascii = |pattern: &str| Regex::new(&format!("(?-u){pattern}")).expect("a valid pattern");
     Patterns {
