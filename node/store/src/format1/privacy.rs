@@ -11,9 +11,12 @@ use super::Job;
 impl Job {
     /// The node examines an unfinished job's inputs as it starts.
     pub(super) fn with_privacy(mut self) -> Self {
-        let spec = &self.request.spec;
-        let passed = spec.env.keys().next().filter(|_| !self.request.paid_placement.assistant);
-        let declared = passed.cloned().map(Secret::Variable).or_else(|| Secret::in_spec(spec));
+        let mut names = self.request.spec.env.keys();
+        let declared = if self.request.paid_placement.assistant {
+            Secret::among_variables(names)
+        } else {
+            names.next().cloned().map(Secret::Variable)
+        };
         let found = self.verdict.is_none().then_some(Secret::Unexamined);
         self.request.privacy = Privacy { permitted: false, declared, found };
         self

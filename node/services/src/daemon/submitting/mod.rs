@@ -103,7 +103,7 @@ impl Submitting {
                     && let Ok(found) =
                         find_secret(&home, &files, job.id, &job.request, &local.sources.files)
                 {
-                    job.request.privacy.found = found;
+                    job.request.privacy.found = Secret::in_spec(&job.request.spec).or(found);
                 }
             }
             io::Result::Ok((entries, store.profiles()?, store.latest()?))
