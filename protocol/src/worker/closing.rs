@@ -88,8 +88,9 @@ impl Worker {
     /// or for its owner. A member's outcome must be marked before its bill is signed, which is then
     /// for no credits.
     pub fn mark_interruption(&self, key: Key, outcome: &mut Outcome) {
-        let is_evicted = self.attempts.get(&key).is_some_and(|attempt| attempt.evicted);
-        if (self.intake == Intake::Shut || is_evicted)
+        let Some(attempt) = self.attempts.get(&key) else { return };
+        let is_shut_down = self.intake == Intake::Shut && !attempt.cancelled_here;
+        if (is_shut_down || attempt.evicted)
             && self.was_stopped_unasked(key, outcome)
             && outcome.output_entries > 0
             && outcome.bill.is_none()

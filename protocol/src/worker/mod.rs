@@ -31,7 +31,7 @@ pub use self::tombstones::Tombstones;
 use crate::accounting::Work;
 use crate::advert::{Advert, Profile};
 use crate::ids::{AttemptId, ComputerId};
-use crate::job::{JobSpec, Outcome};
+use crate::job::{Ending, JobSpec, Outcome};
 use crate::lending::{Rules, Signals};
 use crate::placement::Refusal;
 use crate::receipt::Terms;

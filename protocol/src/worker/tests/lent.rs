@@ -156,7 +156,7 @@ fn a_job_that_the_owner_cancels_costs_nothing_and_is_not_taken_again() {
 
 #[test]
 fn what_a_job_saves_when_the_owner_stops_it_is_kept_and_costs_nothing() {
-    for event in [Event::HandBack, Event::Reclaim] {
+    for event in [Event::HandBack, Event::Reclaim, Event::CancelHere(guest(1))] {
         let mut worker = lender(|_| ());
         hire(&mut worker, 1, |_| ());
         worker.handle(at(600), event);

@@ -77,20 +77,16 @@ impl Prepared {
             let mut owners = Owners::default();
             files::take_back(folder, ids, Some(&mut owners)).map(|()| owners)
         };
-        let caches = container.attached.iter().filter(|folder| folder.is_cache());
-        let attached = caches.map(|attached| {
-            let folder = Path::new(&attached.source);
-            match &attached.owners {
-                Some(table) => cache_owners::save(folder, &owners_of(folder)?, table.as_ref()),
-                None => files::take_back(folder, ids, None),
-            }
+        let caches = container.attached.iter().filter_map(|it| Some((&it.source, it.owners.as_ref()?)));
+        let caches = caches.map(|(cache, table)| {
+            cache_owners::save(cache.as_ref(), &owners_of(cache.as_ref())?, table.as_ref())
         });
         let layer = (container.purpose == Purpose::Setup).then(|| {
             owners::save(LAYER_OWNERS.as_ref(), Some(&owners_of("scratch/upper".as_ref())?))
         });
         let work = files::take_back("work".as_ref(), ids, None);
         // One that fails does not keep the others from their turn.
-        attached.chain(layer).chain([work]).fold(flattened, Result::and)
+        caches.chain(layer).chain([work]).fold(flattened, Result::and)
     }
 }
 

@@ -158,7 +158,7 @@ fn checked(mut report: Report) -> Report {
         Ending::Evicted => Ending::OutOfMemory,
         Ending::DiskFull => Ending::DiskLimit,
         // Only the node can say that, and such an attempt costs nothing.
-        Ending::Interrupted => Ending::Cancelled,
+        Ending::Interrupted | Ending::CancelledByOwner => Ending::Cancelled,
         ending => ending,
     };
     report.skipped.truncate(MAX_SKIPPED);
