@@ -8,7 +8,7 @@
 //! dropped. On a full disk it keeps the old handle until there is room, since that can still read.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
@@ -28,6 +28,7 @@ const CACHE_BYTES: u64 = 4 << 20;
 /// How long a write that nobody waits for waits for company. Each costs a trip to the disk.
 const LINGER: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_secs(1);
+const AWAIT_LOCK: Duration = Duration::from_secs(10);
 /// With less free space than this, opening the database again would fail.
 const ROOM_TO_OPEN: Bytes = Bytes::mib(1);
 
@@ -194,7 +195,7 @@ impl Shared {
             }
             let mut sled = self.sled.write();
             *sled = None;
-            match guarded(|| self.open_when_unlocked()) {
+            match guarded(|| open_sled(&self.path)) {
                 Ok(opened) => {
                     *sled = Some(opened);
                     return;
@@ -202,19 +203,6 @@ impl Shared {
                 Err(next) => error = next,
             }
         }
-    }
-
-    /// sled's background threads may hold its lock for a moment after its last handle is dropped.
-    fn open_when_unlocked(&self) -> io::Result<sled::Db> {
-        let file = File::open(self.path.join("db"))?;
-        for _ in 0..100 {
-            if file.try_lock().is_ok() {
-                break;
-            }
-            std::thread::sleep(RETRY / 20);
-        }
-        drop(file);
-        open_sled(&self.path)
     }
 
     fn apply(
@@ -266,8 +254,22 @@ pub(super) fn explain(path: &Path, step: &str, cause: &io::Error) -> io::Error {
 }
 
 pub(super) fn open_sled(path: &Path) -> io::Result<sled::Db> {
+    wait_for_lock(path);
     remove_unfinished_snapshots(path)?;
     Ok(sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?)
+}
+
+/// sled does not wait for its lock, and its background threads may hold that for a moment after its
+/// last handle is dropped.
+fn wait_for_lock(folder: &Path) {
+    let Ok(file) = File::open(folder.join("db")) else { return };
+    let started = Instant::now();
+    while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && started.elapsed() < AWAIT_LOCK
+    {
+        std::thread::sleep(RETRY / 100);
+    }
+    // Closing the file would leave it locked by a child process that is being started.
+    file.unlock().ok();
 }
 
 /// As it opens, sled writes a snapshot to `snap.*.generating` and then renames it. If a full disk or
@@ -304,6 +306,17 @@ fn sync_blobs(folder: &Path, synced: &mut SystemTime) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn opening_waits_for_a_handle_that_is_still_closing() {
+        let folder = tempfile::tempdir().unwrap();
+        let closing = open_sled(folder.path()).unwrap();
+        std::thread::spawn(move || {
+            std::thread::sleep(RETRY / 10);
+            drop(closing);
+        });
+        open_sled(folder.path()).unwrap();
+    }
 
     /// Each round writes about what the jobs of a batch do, and then forgets them.
     #[tokio::test]
