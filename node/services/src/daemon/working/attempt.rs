@@ -51,7 +51,7 @@ impl Attempt {
         let (home, folder) = (&self.working.context.deps.home, self.working.folder(self.key));
         let mut leases = Leases::default();
         let steps = Box::pin(self.prepare_and_execute(&mut leases));
-        let mut outcome = crowding::watch(home, &folder.0, steps).await;
+        let mut outcome = crowding::watch(&self.working.disk, home, &folder.0, steps).await;
         // Only now is it known whether a full disk may have cut off a write to a cache.
         outcome.notes.extend(self.detach(leases, &outcome.ending).await);
         outcome

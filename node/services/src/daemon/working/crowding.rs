@@ -6,9 +6,11 @@
 use std::fs;
 use std::path::Path;
 use std::pin::pin;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use os::blocking;
+use parking_lot::Mutex;
 use protocol::job::{Ending, Outcome};
 use protocol::units::Bytes;
 use store::home::Home;
@@ -19,18 +21,41 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// With less free space than this, any write may have failed.
 const FULL: Bytes = Bytes(256 << 10);
 
+/// Remembers when the disk was last seen to be full. A brief shortage can fall between one attempt's
+/// samples, so all samples count for every attempt. Clones share their state.
+#[derive(Clone, Default)]
+pub(super) struct DiskMonitor(Arc<Mutex<Option<Instant>>>);
+
+impl DiskMonitor {
+    /// Reads the free space.
+    pub fn sample(&self, home: &Home) -> Option<Bytes> {
+        let (now, free) = (Instant::now(), free_space(home)?);
+        if free < FULL {
+            let mut last_full = self.0.lock();
+            *last_full = (*last_full).max(Some(now));
+        }
+        Some(free)
+    }
+
+    fn was_full_since(&self, time: Instant) -> bool {
+        *self.0.lock() >= Some(time)
+    }
+}
+
 /// Awaits `attempt`, which works in `folder`, and makes its ending [`Ending::DiskFull`] if the disk
 /// may have decided how it ended.
 pub(super) async fn watch(
+    disk: &DiskMonitor,
     home: &Home,
     folder: &Path,
     attempt: impl Future<Output = Outcome>,
 ) -> Outcome {
-    let Some(at_start) = free_space(home) else { return attempt.await };
+    let started = Instant::now();
+    let Some(at_start) = disk.sample(home) else { return attempt.await };
     let (mut attempt, mut lowest) = (pin!(attempt), at_start);
     let (mut outcome, at_end) = loop {
         let ended = tokio::time::timeout(POLL_INTERVAL, &mut attempt).await;
-        let free = free_space(home).unwrap_or(lowest);
+        let free = disk.sample(home).unwrap_or(lowest);
         lowest = lowest.min(free);
         if let Ok(outcome) = ended {
             break (outcome, free);
@@ -41,7 +66,7 @@ pub(super) async fn watch(
         Ending::Cancelled => false,
         // A job that fills the disk by itself would do so again.
         Ending::DiskLimit => at_start < FULL || seen.was_taken_by_others(home, folder).await,
-        _ if lowest < FULL => true,
+        _ if disk.was_full_since(started) => true,
         // Inputs and images are refused before they reach the disk's reserve.
         Ending::Fault(_) | Ending::Image(_) => seen.was_taken_by_others(home, folder).await,
         _ => false,

@@ -34,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::attempt::Attempt;
+use self::crowding::DiskMonitor;
 use self::eraser::Eraser;
 use self::shared::SharedSet;
 use super::folders::WorkFolder;
@@ -48,6 +49,7 @@ const QUICK_RELEASE: Duration = Duration::from_millis(25);
 pub(super) struct Working {
     context: Arc<Context>,
     hardware: Arc<Hardware>,
+    disk: DiskMonitor,
     eraser: Eraser,
     /// The transfers of outputs that are under way.
     output_transfers: TaskTracker,
@@ -136,6 +138,7 @@ impl Working {
         let working = Self {
             context,
             hardware: hardware.into(),
+            disk: DiskMonitor::default(),
             eraser: eraser.clone(),
             output_transfers: TaskTracker::new(),
             state: Mutex::new(state).into(),
@@ -158,7 +161,9 @@ impl Working {
         deps.sandbox.set_capacity(profile.capacity);
         // In whole mebibytes, so that a tiny change does not cause a new advert.
         self.feed(Event::MemoryInUse(Bytes(deps.sandbox.memory_in_use().0 >> 20 << 20)));
-        self.feed(Event::Measured { profile: Box::new(profile), room: hardware::room(&deps.home) });
+        let room = hardware::room(&deps.home);
+        self.disk.sample(&deps.home);
+        self.feed(Event::Measured { profile: Box::new(profile), room });
     }
 
     /// Refreshes the rules for lending, and the signals of the owner's activity.
