@@ -156,7 +156,10 @@ fn work_that_the_first_release_queued_leaves_only_if_it_has_no_secret() {
 
     nas.start();
     laptop.start().run(["community", "create", "makers"]).ok();
+    // The desk never returns with this job's result, so it would go to Bob too, after a while.
+    let cancel = laptop.spawn(["cancel", notes["finished"].as_str().unwrap()]);
     bob.start().run(["join", &laptop.invite(["--line", "600"])]).ok();
+    cancel.finish().ok();
     nas.wait_for_lender(bob.lend());
     let batch = laptop.json(["wait", notes["batch"].as_str().unwrap()]);
     assert_eq!(batch["totals"]["succeeded"], 3);
