@@ -141,7 +141,9 @@ pub fn files_of_any_owner_come_back_and_count_against_the_disk(bench: &mut Bench
 /// The neighbour is another node's job, whose users have the same ids on the host.
 pub fn no_user_reaches_the_host_or_another_job(bench: &mut Bench) {
     let mut other = Bench::new(bench.target);
-    let script = "chmod 777 .; probe become 70 sh -c 'echo secret > kept; echo up; sleep 600'";
+    // A shell replaces itself with its last command, and a process has no environment meanwhile.
+    let script =
+        "chmod 777 .; probe become 70 sh -c 'echo secret > kept; echo up; sleep 600; true'";
     let neighbour = job_as(&mut other, "", script);
     other.start(&neighbour);
     let (victims, listener) = (other.job_processes(), TcpListener::bind("127.0.0.1:0").unwrap());
