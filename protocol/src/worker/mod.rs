@@ -287,6 +287,11 @@ impl Worker {
         self.attempts.get(&key)?.result()
     }
 
+    /// Its latest advert.
+    pub fn advert(&self) -> Option<&Advert> {
+        self.advert.as_ref()
+    }
+
     /// How many attempts have a folder here.
     pub fn attempts_held(&self) -> usize {
         self.attempts.len()

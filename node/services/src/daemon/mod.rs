@@ -42,8 +42,8 @@ use protocol::ids::ComputerId;
 use protocol::job::{Placement, Status};
 use protocol::time::{AwakeClock, Instant};
 use protocol::units::Bytes;
-use protocol::worker;
 use protocol::worker::Lent;
+use protocol::{submitter, worker};
 use sandbox::Sandbox;
 use store::home::Home;
 use store::settings::{Key, Settings};
@@ -184,6 +184,10 @@ impl Daemon {
             self.mesh.set_name(name).await;
         }
         self.measure().await;
+        // The caller's next job must not overtake the advert on the loopback.
+        if let Some(advert) = self.working.advert() {
+            self.submitting.feed(submitter::Event::Advert(self.mesh.me(), Box::new(advert)));
+        }
         self.communities.update(|_| ()).await.ok();
         self.submitting.look_at_market();
         Ok(())

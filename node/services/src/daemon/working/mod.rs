@@ -188,6 +188,10 @@ impl Working {
         state.machine.unfinished().filter_map(described).collect()
     }
 
+    pub fn advert(&self) -> Option<Advert> {
+        self.state.lock().machine.advert().cloned()
+    }
+
     pub fn workload(&self) -> Workload {
         let is_linked = |submitter| self.context.transport.is_linked(submitter);
         self.state.lock().machine.workload(self.context.now(), is_linked)
