@@ -165,11 +165,15 @@ pub(crate) fn execve(path: &CStr, argv: &[CString], env: &[CString]) -> io::Erro
     io::Error::last_os_error()
 }
 
-/// Stops ignoring the signals that the node was told to ignore, by `nohup` or a shell.
+/// Stops ignoring the signals that the node was told to ignore, by `nohup` or a shell, and the two
+/// that the C library's `posix_spawn` leaves ignored and its `signal` will not touch.
 pub(crate) fn reset_signals() -> io::Result<()> {
-    for signal in 1..32 {
-        // SAFETY: the default action needs no handler. SIGKILL and SIGSTOP refuse, harmlessly.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    const SIGNAL_SET_BYTES: usize = 8;
+    // The kernel's `struct sigaction`, in which all zeroes is the default action.
+    let default = [0_u64; 4];
+    for signal in 1..=64 {
+        // SAFETY: the kernel only reads `default`. SIGKILL and SIGSTOP refuse, harmlessly.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, 0_usize, SIGNAL_SET_BYTES) };
     }
     Ok(())
 }
@@ -296,19 +300,29 @@ pub(crate) fn install_filter(
     if listen { new_descriptor(result).map(Some) } else { checked(result).map(|_| None) }
 }
 
-/// Takes one question from a seccomp `listener`, and lets the call go on unless `refuse` gives an
-/// error for it.
+/// What becomes of a call that a seccomp filter has asked about.
+pub(crate) enum Answer {
+    GoOn,
+    Fail(rustix::io::Errno),
+    /// It reports success and does nothing.
+    Pretend,
+}
+
+/// Takes one question from a seccomp `listener`, and has `decide` answer it.
 pub(crate) fn answer_filter(
     listener: BorrowedFd,
-    refuse: impl FnOnce(&libc::seccomp_notif) -> Option<rustix::io::Errno>,
+    decide: impl FnOnce(&libc::seccomp_notif) -> Answer,
 ) -> io::Result<()> {
     let listener = listener.as_raw_fd();
     // SAFETY: it is plain integers, and the kernel demands zeroes.
     let mut question = unsafe { std::mem::zeroed::<libc::seccomp_notif>() };
     // SAFETY: this request fills in one `seccomp_notif`.
     checked(unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut question) })?;
-    let go_on = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-    let (error, flags) = refuse(&question).map_or((0, go_on), |error| (-error.raw_os_error(), 0));
+    let (error, flags) = match decide(&question) {
+        Answer::GoOn => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        Answer::Fail(error) => (-error.raw_os_error(), 0),
+        Answer::Pretend => (0, 0),
+    };
     let answer = libc::seccomp_notif_resp { id: question.id, val: 0, error, flags };
     // SAFETY: this request reads one `seccomp_notif_resp`.
     checked(unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) }).map(drop)

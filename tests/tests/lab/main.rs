@@ -11,6 +11,7 @@ mod compatibility;
 mod crashes;
 mod dashboard;
 mod demo;
+mod differential;
 mod doctor;
 mod endurance;
 mod engine_images;

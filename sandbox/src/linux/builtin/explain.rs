@@ -15,7 +15,9 @@ use crate::syscalls::{FOREIGN_PROGRAM, KILLED_BY_FILTER, ONE_USER};
 pub(in crate::linux) enum Refusal {
     RawSocket,
     DeviceNode,
-    /// A user or a group that it lacks.
+    /// To give a file to a user or a group that it lacks.
+    OtherOwner,
+    /// To become such a user or group.
     OtherUser,
 }
 
@@ -26,9 +28,14 @@ pub(in crate::linux) fn explain(plan: &Plan, ending: &Ending, mut refusals: BTre
         Ending::Exited(KILLED_BY_FILTER) if !seccomp::allows_32_bit(plan.lent) => {
             say(FOREIGN_PROGRAM);
         }
-        Ending::Exited(1..) => {
+        // A server whose workers cannot start may wait for ever.
+        Ending::Exited(1..) | Ending::Timeout => {
             if UserChange::of(&command.argv(&command.otherwise)) == UserChange::Likely {
                 refusals.insert(Refusal::OtherUser);
+            }
+            // One line serves for both.
+            if refusals.contains(&Refusal::OtherUser) {
+                refusals.remove(&Refusal::OtherOwner);
             }
             for cause in refusals.into_iter().filter_map(|refusal| cause(plan, refusal)) {
                 say(&cause);
@@ -49,13 +56,16 @@ fn cause(plan: &Plan, refusal: Refusal) -> Option<String> {
         (Refusal::OtherUser, _) if plan.container.has_writable_mount() => {
             format!("{ONE_USER}; start it as the user that it needs")
         }
-        (Refusal::OtherUser, Users::NoRange(why)) => {
-            let fact =
-                "a job on this computer has only one user, so a program that changes user fails";
+        (Refusal::OtherOwner | Refusal::OtherUser, Users::NoRange(why)) => {
+            let effect = match refusal {
+                Refusal::OtherOwner => "no file can get another owner",
+                _ => "a program that changes user fails",
+            };
+            let fact = format!("a job on this computer has only one user, so {effect}");
             // The remedy is for the computer's owner.
-            if plan.lent { fact.into() } else { format!("{fact}: {why}") }
+            if plan.lent { fact } else { format!("{fact}: {why}") }
         }
-        (Refusal::OtherUser, _) => return None,
+        (Refusal::OtherOwner | Refusal::OtherUser, _) => return None,
     })
 }
 

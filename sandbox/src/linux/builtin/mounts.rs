@@ -102,7 +102,7 @@ fn host_etc(copy: Option<&OsStr>, container: &Container) -> io::Result<()> {
     if let Some(copy) = copy {
         let lower = File::open(copy)?;
         let options = format!(
-            "lowerdir=/proc/self/fd/{},upperdir={ROOT}/etc/upper,workdir={ROOT}/etc/overlay,userxattr",
+            "lowerdir=/proc/self/fd/{},upperdir={ROOT}/etc/upper,workdir={ROOT}/etc/overlay,userxattr,xino=on",
             lower.as_raw_fd()
         );
         if mount("overlay", &etc, MountFlags::NODEV, &options).is_ok() {
@@ -119,13 +119,14 @@ fn host_etc(copy: Option<&OsStr>, container: &Container) -> io::Result<()> {
     bind(own, &etc, PLAIN)
 }
 
-/// Without `volatile`, unmounting would flush the whole disk.
+/// Without `volatile`, unmounting would flush the whole disk. One layer is in memory, so without
+/// `xino` files would seem to be on another device than their folders, which misleads `du -x`.
 fn overlay(rootfs: &File, container: &Container) -> io::Result<()> {
     in_memory(Path::new(ROOT), container, |root| {
         layer::folders(root).and_then(|()| layer::settings(&root.join("etc"), container))
     })?;
     let options = format!(
-        "lowerdir={ROOT}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,volatile",
+        "lowerdir={ROOT}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,volatile,xino=on",
         rootfs.as_raw_fd()
     );
     // `su` and `sudo` need set-user-id programs. The kernel heeds only those of the job's own users,

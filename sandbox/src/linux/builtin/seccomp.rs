@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use super::explain::Refusal;
 use super::{Container, Users, x86};
 use crate::ids::IdMap;
-use crate::linux::sys;
+use crate::linux::sys::{self, Answer};
 use crate::process::Purpose;
 use crate::syscalls;
 
@@ -94,17 +94,16 @@ pub(super) fn allows_32_bit(lent: bool) -> bool {
 }
 
 /// What the filter asks the supervisor about.
-#[derive(Debug, PartialEq, Eq)]
 pub(in crate::linux) enum Question {
     /// May `fallocate` go on?
     Allocation,
-    /// A call that is bound to fail: with this error, or else with the kernel's. The supervisor only
-    /// takes note. No wall rests on its answer, which the job could forge once the listener closes.
-    Refused(Refusal, Option<Errno>),
+    /// A call that the kernel would refuse, and the answer that it gets. The supervisor only takes
+    /// note. No wall rests on that answer, which the job could forge once the listener closes.
+    Refused(Refusal, Answer),
 }
 
 impl Question {
-    pub fn about(call: &libc::seccomp_data) -> Self {
+    pub fn about(call: &libc::seccomp_data, container: &Container) -> Self {
         let name = if call.arch == ARCHITECTURE {
             let found = syscalls::allowed().find(|it| it.1 == libc::c_long::from(call.nr));
             found.map(|(name, _)| name.trim_start_matches("SYS_"))
@@ -113,12 +112,17 @@ impl Question {
         };
         match name.unwrap_or_default() {
             "fallocate" => Self::Allocation,
-            "mknod" | "mknodat" => Self::Refused(Refusal::DeviceNode, None),
-            "socket" => {
-                let is_packet = call.args[0] as i32 == libc::AF_PACKET;
-                Self::Refused(Refusal::RawSocket, is_packet.then_some(Errno::AFNOSUPPORT))
+            "mknod" | "mknodat" => Self::Refused(Refusal::DeviceNode, Answer::GoOn),
+            "socket" if call.args[0] as i32 == libc::AF_PACKET => {
+                Self::Refused(Refusal::RawSocket, Answer::Fail(Errno::AFNOSUPPORT))
             }
-            _ => Self::Refused(Refusal::OtherUser, None),
+            "socket" => Self::Refused(Refusal::RawSocket, Answer::GoOn),
+            name if syscalls::CHOWN_CALLS.contains(&name) => {
+                let is_root = container.process.uid == 0;
+                let answer = if is_root { Answer::Pretend } else { Answer::Fail(Errno::PERM) };
+                Self::Refused(Refusal::OtherOwner, answer)
+            }
+            _ => Self::Refused(Refusal::OtherUser, Answer::GoOn),
         }
     }
 }
@@ -209,8 +213,8 @@ impl Policy {
                     .chain([ALLOW, FORBID].map(give))
                     .collect()
             }
-            "chown" | "fchown" | "lchown" => self.on_chown(1)?,
-            "fchownat" => self.on_chown(2)?,
+            "chown" | "fchown" | "lchown" => self.on_chown(1),
+            "fchownat" => self.on_chown(2),
             _ if self.ids.is_none() || self.has_writable_mount => self.on_change_of_user(name)?,
             _ => return None,
         })
@@ -218,21 +222,21 @@ impl Policy {
 
     /// Root expects `chown` to work for any id, and `tar` fails if it does not. The user is the
     /// argument at `index`, and the group the next.
-    fn on_chown(&self, index: u32) -> Option<Vec<sock_filter>> {
+    fn on_chown(&self, index: u32) -> Vec<sock_filter> {
+        let lone = [(self.user.0, 0), (self.user.1, 0)];
         let (ids, action) = match self.ids {
             Some(IdMap { users, groups }) => {
                 ([users, groups].map(|it| (it.own, it.count)), PRETEND)
             }
-            None if self.user.0 == 0 => return Some(vec![give(PRETEND)]),
-            None if self.watches_users && self.has_listener => {
-                ([(self.user.0, 0), (self.user.1, 0)], ASK)
-            }
-            None => return None,
+            None if self.watches_users && self.has_listener => (lone, ASK),
+            None if self.user.0 == 0 => (lone, PRETEND),
+            // The kernel would say `EINVAL`, and `fakeroot` goes on only after the usual error.
+            None => (lone, FORBID),
         };
         let checks = (index..).zip(ids);
         let checks =
             checks.flat_map(|(index, (own, count))| unless_mapped(index, own, count, action));
-        Some(checks.chain([give(ALLOW)]).collect())
+        checks.chain([give(ALLOW)]).collect()
     }
 
     /// For a job that has one user.
@@ -423,7 +427,6 @@ mod tests {
         assert_eq!(verdict(libc::SYS_fallocate, [3, libc::FALLOC_FL_KEEP_SIZE, 0]), ASK);
         assert_eq!(verdict(libc::SYS_fallocate, [3, libc::FALLOC_FL_PUNCH_HOLE, 0]), ALLOW);
         assert_eq!(verdict(libc::SYS_ioctl, [3, 0x4030_582a, 0]), FORBID);
-        assert_eq!(verdict(libc::SYS_fchownat, [0; 3]), PRETEND);
     }
 
     #[test]
@@ -454,6 +457,9 @@ mod tests {
         let chown = |uid, gid| verdict(with_range(), libc::SYS_fchown, [3, uid, gid]);
         assert_eq!([chown(65_535, -1), chown(70_000, 0)], [ALLOW; 2]);
         assert_eq!([chown(65_536, 0), chown(0, 70_000)], [PRETEND; 2]);
+        let alone = Policy { has_listener: false, ..SINGLE_ROOT };
+        let chown = |policy, uid| verdict(policy, libc::SYS_fchown, [3, uid, 0]);
+        assert_eq!([chown(alone, 0), chown(alone, 70), chown(SINGLE_ROOT, 70)], [ALLOW, PRETEND, ASK]);
         let set = |ids| verdict(SINGLE_ROOT, libc::SYS_setresuid, ids);
         assert_eq!([set([-1, 0, 0]), set([-1, -1, 70])], [ALLOW, ASK]);
     }

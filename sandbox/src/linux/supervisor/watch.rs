@@ -16,9 +16,10 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::{Order, Plan, Started, next_order, report_use};
-use crate::linux::builtin::{Question, Refusal};
+use crate::linux::builtin::{Container, Question, Refusal};
 use crate::linux::disk::{DiskWatch, Over};
 use crate::linux::processes::Processes;
+use crate::linux::sys::Answer;
 use crate::linux::{builtin, sys};
 use crate::step::Step;
 
@@ -52,7 +53,7 @@ pub(super) fn until_end(
     std::thread::scope(|scope| {
         // A walk of the job's folder can take seconds, which the deadline must not wait for.
         let watchdog = std::thread::Builder::new().spawn_scoped(scope, || {
-            watch_disk(disk, &disk_in_use, &ended, listener).inspect_err(|Over| kill())
+            watch_disk(disk, &disk_in_use, &ended, listener, &plan.container).inspect_err(|Over| kill())
         })?;
         let mut usage = Usage::default();
         let job = Watched { plan, processes: &processes, began, disk_in_use: &disk_in_use };
@@ -161,6 +162,7 @@ fn watch_disk(
     in_use: &AtomicU64,
     ended: &PipeReader,
     mut questions: Option<OwnedFd>,
+    container: &Container,
 ) -> Result<BTreeSet<Refusal>, Over> {
     let mut refusals = BTreeSet::new();
     loop {
@@ -173,14 +175,14 @@ fn watch_disk(
                 let mut verdict = Ok(());
                 // It fails only if the caller was killed or interrupted meanwhile.
                 let _ = sys::answer_filter(listener, |call| {
-                    if let Question::Refused(refusal, error) = Question::about(&call.data) {
+                    if let Question::Refused(refusal, answer) = Question::about(&call.data, container) {
                         refusals.insert(refusal);
-                        return error;
+                        return answer;
                     }
                     let [file, _, _, length, ..] = call.data.args;
                     let file = format!("/proc/{}/fd/{}", call.pid, file as u32);
                     verdict = disk.admit(Path::new(&file), length);
-                    verdict.is_err().then_some(Errno::NOSPC)
+                    if verdict.is_ok() { Answer::GoOn } else { Answer::Fail(Errno::NOSPC) }
                 });
                 verdict?;
             }
