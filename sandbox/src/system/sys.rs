@@ -173,7 +173,9 @@ pub(crate) fn reset_signals() -> io::Result<()> {
     let default = [0_u64; 4];
     for signal in 1..=64 {
         // SAFETY: the kernel only reads `default`. SIGKILL and SIGSTOP refuse, harmlessly.
-        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, 0_usize, SIGNAL_SET_BYTES) };
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, &default, 0_usize, SIGNAL_SET_BYTES)
+        };
     }
     Ok(())
 }

@@ -338,7 +338,8 @@ mod tests {
             let path = |name: &str| scratch.path().join(name);
             let home = Home::open(&path("home")).unwrap();
             fs::create_dir(path("data")).unwrap();
-            for (name, text) in [("stdin", "piped"), ("data/stays", "text"), ("data/goes", content)] {
+            for (name, text) in [("stdin", "piped"), ("data/stays", "text"), ("data/goes", content)]
+            {
                 fs::write(path(name), text).unwrap();
             }
             let files = vec![Input::anywhere(path("data"), "data")];

@@ -77,7 +77,8 @@ impl Prepared {
             let mut owners = Owners::default();
             files::take_back(folder, ids, Some(&mut owners)).map(|()| owners)
         };
-        let caches = container.attached.iter().filter_map(|it| Some((&it.source, it.owners.as_ref()?)));
+        let caches =
+            container.attached.iter().filter_map(|it| Some((&it.source, it.owners.as_ref()?)));
         let caches = caches.map(|(cache, table)| {
             cache_owners::save(cache.as_ref(), &owners_of(cache.as_ref())?, table.as_ref())
         });

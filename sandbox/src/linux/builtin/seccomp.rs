@@ -459,7 +459,10 @@ mod tests {
         assert_eq!([chown(65_536, 0), chown(0, 70_000)], [PRETEND; 2]);
         let alone = Policy { has_listener: false, ..SINGLE_ROOT };
         let chown = |policy, uid| verdict(policy, libc::SYS_fchown, [3, uid, 0]);
-        assert_eq!([chown(alone, 0), chown(alone, 70), chown(SINGLE_ROOT, 70)], [ALLOW, PRETEND, ASK]);
+        assert_eq!(
+            [chown(alone, 0), chown(alone, 70), chown(SINGLE_ROOT, 70)],
+            [ALLOW, PRETEND, ASK]
+        );
         let set = |ids| verdict(SINGLE_ROOT, libc::SYS_setresuid, ids);
         assert_eq!([set([-1, 0, 0]), set([-1, -1, 70])], [ALLOW, ASK]);
     }

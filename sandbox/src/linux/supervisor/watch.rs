@@ -53,7 +53,8 @@ pub(super) fn until_end(
     std::thread::scope(|scope| {
         // A walk of the job's folder can take seconds, which the deadline must not wait for.
         let watchdog = std::thread::Builder::new().spawn_scoped(scope, || {
-            watch_disk(disk, &disk_in_use, &ended, listener, &plan.container).inspect_err(|Over| kill())
+            watch_disk(disk, &disk_in_use, &ended, listener, &plan.container)
+                .inspect_err(|Over| kill())
         })?;
         let mut usage = Usage::default();
         let job = Watched { plan, processes: &processes, began, disk_in_use: &disk_in_use };
@@ -175,7 +176,9 @@ fn watch_disk(
                 let mut verdict = Ok(());
                 // It fails only if the caller was killed or interrupted meanwhile.
                 let _ = sys::answer_filter(listener, |call| {
-                    if let Question::Refused(refusal, answer) = Question::about(&call.data, container) {
+                    if let Question::Refused(refusal, answer) =
+                        Question::about(&call.data, container)
+                    {
                         refusals.insert(refusal);
                         return answer;
                     }

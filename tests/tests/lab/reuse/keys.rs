@@ -38,7 +38,8 @@ fn a_key_conflicts_once_a_file_has_changed_and_not_for_a_touch_or_its_own_result
 fn a_hand_over_whose_key_has_no_hash_notices_a_deleted_input() {
     let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
     let cases = [("top-folder", "gone"), ("inner-folder", "sub/gone")];
-    let run = |key: &str| laptop.run(sh(&format!("run --via desk --key {key} -f {key}:."), "ls -R"));
+    let run =
+        |key: &str| laptop.run(sh(&format!("run --via desk --key {key} -f {key}:."), "ls -R"));
     for (key, file) in cases {
         laptop.write(format!("{key}/{file}"), "text");
         run(key).ok().prints("gone");
