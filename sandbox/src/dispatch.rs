@@ -326,22 +326,25 @@ impl Sandbox {
             && self.engine(control).await.is_some_and(|it| job.gpus.is_empty() || it.gpus() > 0)
     }
 
-    /// Runs a set-up step. If it succeeds, it leaves [`Job::layer`].
+    /// Runs a set-up step, and says whether it had only one user. If it succeeds, it leaves
+    /// [`Job::layer`].
     pub(crate) async fn make_layer(
         &self,
         step: &Job,
         base: &Image,
         io: Io,
         cancel: &CancellationToken,
-    ) -> Ending {
+    ) -> (Ending, bool) {
         let (root, control) = (Root::Image(base.clone()), self.0.pool.add(step, cancel));
         let prefers_engine = self.needs_engines_users(step, &root, Purpose::Setup, &control).await;
-        let mut report = match self.builtin_for(&root).filter(|_| !prefers_engine) {
+        let builtin = self.builtin_for(&root).filter(|_| !prefers_engine);
+        let single_user = builtin.is_some() && self.0.abilities.borrow().single_user.is_some();
+        let mut report = match builtin {
             Some(builtin) => builtin.set_up(step, &root, io, &control).await,
             None => self.in_engine(step, &root, Purpose::Setup, io, &control).await.finish().await,
         };
         control.conclude(&mut report);
-        report.ending
+        (report.ending, single_user)
     }
 
     async fn in_engine(

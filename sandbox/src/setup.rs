@@ -127,8 +127,7 @@ impl Sandbox {
             started: oneshot::channel().0,
         };
         let tail = Mutex::default();
-        let single_user = !self.abilities().borrow().has_many_users();
-        let (ending, (), ()) = tokio::join!(
+        let ((ending, single_user), (), ()) = tokio::join!(
             self.make_layer(step, base, io, cancel),
             keep(out, &tail),
             keep(err, &tail)
