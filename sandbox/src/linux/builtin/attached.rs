@@ -56,14 +56,13 @@ impl<'a> DetachedMount<'a> {
         let mount = || {
             let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
             paths::make(path, is_folder, borrowed)?;
+            let place = fs::canonicalize(path)?;
+            // Init still writes there with its privileges, and would follow the folder's links.
+            if place.starts_with("/proc") {
+                return Err(io::Error::other("a link leads from there into /proc"));
+            }
             let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
-            io::Result::Ok(rustix::mount::move_mount(
-                &tree,
-                "",
-                CWD,
-                fs::canonicalize(path)?,
-                flags,
-            )?)
+            io::Result::Ok(rustix::mount::move_mount(&tree, "", CWD, place, flags)?)
         };
         mount().step(format!("mount {}", path.display()))
     }

@@ -142,6 +142,16 @@ pub fn the_sandbox_itself_changes_nothing_in_a_mount(bench: &mut Bench) {
     }
 }
 
+pub fn no_link_puts_a_mount_over_proc(bench: &mut Bench) {
+    let folder = folder_of(bench, owners(bench)[0]);
+    let image = bench.outside().join("linked.tar");
+    TestImage::of([Tar::busybox(), Tar::default().symlink("linked", "/proc")]).save(&image);
+    bench.give(&image, 0o644);
+    let job = Spec { image: Some(image), ..job_with(bench, &folder, "/linked", "true") };
+    let ending = bench.run(&job).report.ending;
+    assert!(matches!(&ending, Ending::Fault(why) if why.contains("into /proc")), "{ending:?}");
+}
+
 pub fn an_engine_refuses_what_it_could_not_do_safely(bench: &mut Bench) {
     let folder = folder_of(bench, PERSON);
     let before = listing(&folder);
