@@ -24,16 +24,42 @@ pub fn search_for_secrets(
     let mut source = Source::default();
     for item in manifest::read(manifest)? {
         let item = Rc::new(item?);
-        let path = item.entry.path.to_text();
-        let mut file = Listed { source: &mut source, item, offset: 0, is_wanted, failure: None };
-        match search(&path, &mut file, 0) {
-            Ok(None) => {}
-            Ok(found) => return Ok(found),
-            // If the file itself could be read, then it is a damaged archive.
-            Err(_) => return file.failure.map_or(Ok(Some(Secret::Archive(path))), Err),
+        let found = match search_listed(&mut source, &item, is_wanted) {
+            // Its times have moved, so its hash must vouch for it first.
+            Err(Error::Link(_)) => {
+                source.read_all(&item, |_, _| go_on(&item, is_wanted))?;
+                search_listed(&mut source, &item, is_wanted)?
+            }
+            found => found?,
+        };
+        if found.is_some() {
+            return Ok(found);
         }
     }
     Ok(None)
+}
+
+fn search_listed(
+    source: &mut Source,
+    item: &Rc<Item>,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<Option<Secret>, Error> {
+    let path = item.entry.path.to_text();
+    let mut file = Listed { source, item: Rc::clone(item), offset: 0, is_wanted, failure: None };
+    match search(&path, &mut file, 0) {
+        Ok(found) => Ok(found),
+        // If the file itself could be read, then it is a damaged archive.
+        Err(_) => file.failure.map_or(Ok(Some(Secret::Archive(path))), Err),
+    }
+}
+
+/// Fails once the search is no longer wanted.
+fn go_on(item: &Item, is_wanted: &dyn Fn() -> bool) -> Result<(), Error> {
+    if is_wanted() {
+        Ok(())
+    } else {
+        Err(Error::unreadable(&item.entry.path, "the search was stopped"))
+    }
 }
 
 fn search(path: &str, file: &mut dyn Read, depth: usize) -> io::Result<Option<Secret>> {
@@ -117,11 +143,8 @@ impl Read for Listed<'_> {
         if length == 0 {
             return Ok(0);
         }
-        let read = if (self.is_wanted)() {
-            self.source.read(&self.item, self.offset, &mut bytes[..length])
-        } else {
-            Err(Error::unreadable(&self.item.entry.path, "the search was stopped"))
-        };
+        let read = go_on(&self.item, self.is_wanted)
+            .and_then(|()| self.source.read(&self.item, self.offset, &mut bytes[..length]));
         if let Err(failure) = read {
             self.failure = Some(failure);
             return Err(io::ErrorKind::Other.into());
@@ -133,9 +156,14 @@ impl Read for Listed<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::io::Write;
+    use std::time::SystemTime;
+
+    use api::jobs::Input;
 
     use super::*;
+    use crate::transfer::{Inputs, list_inputs};
 
     fn tar(name: &str, bytes: &[u8]) -> Vec<u8> {
         let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
@@ -174,5 +202,24 @@ mod tests {
         assert_eq!(found(&tar("app/.env", b"A=1")), Some(Secret::File("a/app/.env".into())));
         let deep = (0..=MAX_DEPTH).fold(b"1,2\n".to_vec(), |bytes, _| gzip(&bytes));
         assert_eq!(found(&deep), Some(Secret::Archive("a".into())));
+    }
+
+    #[test]
+    fn a_file_that_was_only_touched_is_searched_and_an_edited_one_is_not() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (rows, manifest) = (scratch.path().join("rows"), scratch.path().join("manifest"));
+        // Too large to be copied into the manifest.
+        let write = |row: &str| fs::write(&rows, row.repeat(1 << 19)).unwrap();
+        let search_touched = || {
+            let file = fs::File::options().write(true).open(&rows).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+            search_for_secrets(&manifest, &|| true)
+        };
+        write("1,2\n");
+        let inputs = Inputs { files: vec![Input::anywhere(&rows, "rows")], ..Inputs::default() };
+        list_inputs(&inputs, &manifest).unwrap();
+        assert_eq!(search_touched().unwrap(), None);
+        write("3,4\n");
+        assert!(matches!(search_touched(), Err(Error::Source(_))));
     }
 }
