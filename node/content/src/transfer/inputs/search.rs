@@ -72,16 +72,28 @@ fn search(path: &str, file: &mut dyn Read, depth: usize) -> io::Result<Option<Se
         }
         Format::History => Ok(Some(Secret::History(path.into()))),
         Format::Gzip if depth < MAX_DEPTH => {
-            search(path, &mut flate2::read::MultiGzDecoder::new(file), depth + 1)
+            search_unpacked(path, &mut flate2::read::MultiGzDecoder::new(file), depth + 1)
         }
         Format::Zstd if depth < MAX_DEPTH => {
-            search(path, &mut zstd::Decoder::new(file)?, depth + 1)
+            search_unpacked(path, &mut zstd::Decoder::new(file)?, depth + 1)
         }
         Format::Tar if depth < MAX_DEPTH => search_tar(path, &mut file, depth + 1),
         Format::Gzip | Format::Zstd | Format::Tar | Format::OtherArchive => {
             Ok(Some(Secret::Archive(path.into())))
         }
     }
+}
+
+/// A compressed text is judged as it would be unpacked, by its name and its format too.
+fn search_unpacked(path: &str, file: &mut dyn Read, depth: usize) -> io::Result<Option<Secret>> {
+    let start = read_up_to(file, STEP_BYTES as usize)?;
+    let found = search(path, &mut start.as_slice().chain(file), depth)?;
+    if found.is_some() || start.contains(&0) {
+        return Ok(found);
+    }
+    let name = path.strip_suffix(".gz").or(path.strip_suffix(".zst")).unwrap_or(path);
+    let read = |length: usize| io::Result::Ok(start[..length].to_vec());
+    Ok(holds_credentials(&[name], start.len() as u64, read)?.then(|| Secret::File(path.into())))
 }
 
 fn search_text(file: &mut dyn Read, format: Format) -> io::Result<bool> {
@@ -202,6 +214,15 @@ mod tests {
         assert_eq!(found(&tar("app/.env", b"A=1")), Some(Secret::File("a/app/.env".into())));
         let deep = (0..=MAX_DEPTH).fold(b"1,2\n".to_vec(), |bytes, _| gzip(&bytes));
         assert_eq!(found(&deep), Some(Secret::Archive("a".into())));
+    }
+
+    #[test]
+    fn a_compressed_credentials_file_counts_by_its_name_or_its_format() {
+        let netrc = gzip(b"machine a.net login ada password b\n");
+        assert_eq!(found(&netrc), Some(Secret::File("a".into())));
+        let named = search(".pgpass.gz", &mut gzip(b"a:1:b:c:d\n").as_slice(), 0).unwrap();
+        assert_eq!(named, Some(Secret::File(".pgpass.gz".into())));
+        assert_eq!(found(&gzip(b"1,2\n")), None);
     }
 
     #[test]
