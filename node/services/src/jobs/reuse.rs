@@ -17,7 +17,6 @@ use protocol::files::Totals;
 use protocol::hint;
 use protocol::hint::Param;
 use protocol::ids::{AttemptId, Blake3, ComputerId, JobId};
-use protocol::image::ImageRef;
 use protocol::job::{InputHashes, JobSpec, Placement};
 use protocol::submitter::{Source, Verdict};
 use protocol::units::Bytes;
@@ -182,7 +181,7 @@ impl JobService {
         }
         // Each computer has a `host` image of its own.
         let is_elsewhere = draft.request.on.is_some_and(|on| on != source.worker);
-        if is_elsewhere && draft.request.spec.image == ImageRef::Host {
+        if is_elsewhere && draft.request.spec.may_use_host_image() {
             return None;
         }
         let attempt = AttemptId { job: draft.id, number: 1 };
@@ -327,6 +326,7 @@ pub(crate) fn check_files(
 
 #[cfg(test)]
 mod tests {
+    use protocol::image::ImageRef;
     use store::home::Home;
 
     use super::*;
