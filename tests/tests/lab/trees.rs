@@ -34,6 +34,10 @@ fn out_mirrors_a_tree_and_each_item_is_labelled_with_its_path() {
     // A command that knows its file only by that path finds it there.
     let read = laptop.run(batch("--each in/a/x.txt ./in/a/b/x.txt", "cat {path}"));
     assert_eq!(read.ok().text(), "in/a/x.txt\nin/a/b/x.txt");
+    laptop.run(batch("--out named --each in/a/x.txt", "cp {path} out/{stem}.copy")).ok();
+    assert_eq!(tree(&laptop, "named"), "x.copy=in/a/x.txt");
+    let read = laptop.run(batch("--each in/a/x.txt", "test -n {path} && cat {stem}.txt"));
+    assert_eq!(read.ok().text(), "in/a/x.txt");
 }
 
 #[test]

@@ -239,10 +239,18 @@ impl BatchSpec {
     /// Where an item's file goes if the job knows it only by `{path}`, so that this path finds it.
     fn place_as_typed(&self, position: usize, used: &BTreeSet<usize>) -> Option<PathBuf> {
         let is_used = |name| used.iter().any(|index| self.templates.names[*index] == name);
-        let path =
-            self.path(position).filter(|_| is_used("path") && !is_used("") && !is_used("stem"));
+        let path = self.path(position).filter(|_| is_used("path") && !is_used(""))?;
+        // `{stem}.txt` may name the file in `/work`, but not after one of these folders.
+        let may_name_it = |text: &String| {
+            let text = text.to_lowercase().replace("out/{stem}", "").replace("{dir}/{stem}", "");
+            text.contains("{stem}")
+        };
+        let job = self.template()?;
+        if is_used("stem") && job.command.iter().chain(job.env.values()).any(may_name_it) {
+            return None;
+        }
         // An input in `out` would come back as a result.
-        Input::place(path?.as_ref())
+        Input::place(path.as_ref())
             .filter(|place| place.iter().next().is_some_and(|top| top != "out"))
     }
 
