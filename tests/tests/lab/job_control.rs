@@ -137,6 +137,9 @@ fn again_runs_every_item_in_a_new_batch() {
     assert_eq!(second["given"]["limits"]["timeout_ms"], 3_600_000);
     assert_eq!((id(&run()), desk.attempts_taken()), (id(&first), 4));
 
+    let too_large = laptop.run(["retry", "--again", "--memory", "9999g", &id(&first)]);
+    too_large.exits(125).says("no computer can run this batch");
+
     laptop.run(batch("--via desk --range 1..1", "true")).ok();
     laptop.run(["retry", "--again", "last"]).exits(125).says("run the command again");
 }

@@ -120,6 +120,10 @@ impl WorkFactory {
             }
             check_text(job)?;
         }
+        // The checks before a batch starts must see the terms that its items will have.
+        if let (Work::Job(job), Some(rerun)) = (&mut work, &spec.rerun) {
+            job.terms = rerun.terms.clone().or(job.terms.clone());
+        }
         Ok(work)
     }
 
