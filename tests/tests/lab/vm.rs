@@ -1,7 +1,7 @@
 //! `--isolation vm` through real nodes. The sandbox's contract suite has what a job sees.
 
 use pitchin_tests::images::TestImage;
-use pitchin_tests::lab::{Lab, Node, Ran, marker};
+use pitchin_tests::lab::{Lab, Node, Ran, eventually, marker};
 use pitchin_tests::stand_ins::{import, parts};
 
 use crate::setup::check_start_options;
@@ -46,6 +46,7 @@ fn a_vm_job_runs_in_a_guest_or_not_at_all() {
     );
 
     desk.stop();
+    eventually("the desk is missed", || !laptop.sees(&desk));
     desk.set("sandbox.vm", "emulated").start();
     laptop.wait_to_see(&desk);
     let record = laptop.json(run);

@@ -28,6 +28,7 @@ fn the_original_keeps_working_and_the_copy_is_told_how_to_become_a_computer_of_i
     let lab = Lab::new();
     let (laptop, [desk]) = lab.laptop_with(["desk"]);
     desk.stop();
+    eventually("the desk is missed", || !laptop.sees(&desk));
     let clone = copy_of(&lab, &desk, "clone");
     laptop.wait_to_see(desk.start());
     let links = || laptop.log().matches("the link has ended").count();
@@ -62,6 +63,7 @@ fn a_copy_takes_over_while_the_original_is_off_and_gives_way_when_it_returns() {
     let lab = Lab::new();
     let (laptop, [desk]) = lab.laptop_with(["desk"]);
     laptop.stop();
+    eventually("the laptop is missed", || !desk.sees(&laptop));
     let clone = copy_of(&lab, &laptop, "clone");
     desk.wait_to_see(laptop.start());
     clone.start();
