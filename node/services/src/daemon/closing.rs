@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use protocol::worker::{Event, Workload};
+use protocol::worker::Workload;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Daemon;
@@ -38,16 +38,14 @@ impl Daemon {
 
     /// Stops every attempt and accepts no more. Returns how many there were.
     pub fn hand_back(&self) -> usize {
-        let running = self.workload().running;
-        self.working.feed(Event::HandBack);
-        running
+        self.working.hand_back()
     }
 
     /// Hands back all attempts, waits for them to end, and gives the submitters time to acknowledge
     /// that.
     pub async fn shut_down_jobs(&self) {
         self.hand_back();
-        let had_jobs = self.workload().running > 0;
+        let had_jobs = self.working.has_stopped_commands();
         let ended = async {
             while self.workload().running > 0 {
                 sleep(POLL).await;

@@ -66,6 +66,8 @@ struct State {
     signals: Signals,
     /// How many callers are waiting for the running attempts to finish.
     drains: usize,
+    /// Whether a hand-back has stopped a command, which may have saved files.
+    stopped_commands: bool,
 }
 
 /// The handles on one attempt that has a folder.
@@ -128,6 +130,7 @@ impl Working {
             shared: BTreeMap::new(),
             signals: Signals::default(),
             drains: 0,
+            stopped_commands: false,
             tombstones: tombstones.last().map_or(0, |(count, _)| *count),
             machine: Worker::new(
                 profile,
@@ -195,6 +198,20 @@ impl Working {
     pub fn workload(&self) -> Workload {
         let is_linked = |submitter| self.context.transport.is_linked(submitter);
         self.state.lock().machine.workload(self.context.now(), is_linked)
+    }
+
+    /// Stops every attempt. Returns how many there were.
+    pub fn hand_back(&self) -> usize {
+        let running = |state: &State| state.machine.workload(self.context.now(), |_| true).running;
+        let mut state = self.state.lock();
+        let attempts = running(&state);
+        self.handle(&mut state, Event::HandBack);
+        state.stopped_commands |= running(&state) > 0;
+        attempts
+    }
+
+    pub fn has_stopped_commands(&self) -> bool {
+        self.state.lock().stopped_commands
     }
 
     /// Counts a caller that starts or stops waiting for a drain.
