@@ -243,9 +243,9 @@ mod tests {
             pids_limit: Some(10),
             ..Default::default()
         };
-        assert_eq!(unenforced(&limits, &made, &Limit::ALL), []);
+        assert_eq!(unenforced(&limits, &made, Limit::ALL), []);
         assert_eq!(unenforced(&limits, &made, &[Limit::Memory]), [Limit::Cpus, Limit::Processes]);
         (made.memory, made.pids_limit) = (Some(0), None);
-        assert_eq!(unenforced(&limits, &made, &Limit::ALL), [Limit::Memory, Limit::Processes]);
+        assert_eq!(unenforced(&limits, &made, Limit::ALL), [Limit::Memory, Limit::Processes]);
     }
 }
