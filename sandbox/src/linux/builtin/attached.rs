@@ -4,7 +4,7 @@
 //! is in sight, and attached only after the root has changed, when no link can lead out.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::{CWD, FileType};
@@ -44,7 +44,12 @@ impl<'a> DetachedMount<'a> {
     }
 
     /// Whatever has to be made for the mount point goes to `borrowed`, if the job runs as that.
-    pub fn attach(self, borrowed: Option<(u32, u32)>) -> io::Result<()> {
+    /// `writable` has the places of the writable mounts so far, and gets this one's if it is one.
+    pub fn attach(
+        self,
+        borrowed: Option<(u32, u32)>,
+        writable: &mut Vec<PathBuf>,
+    ) -> io::Result<()> {
         let Self { tree, path, is_writable_mount } = self;
         if let Some(user) = borrowed.filter(|_| is_writable_mount) {
             write_as_owner(&tree, user).step(format!(
@@ -55,16 +60,19 @@ impl<'a> DetachedMount<'a> {
         }
         let mount = || {
             let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&tree)?.st_mode).is_dir();
-            paths::make(path, is_folder, borrowed)?;
+            paths::make(path, is_folder, borrowed, writable.as_slice())?;
             let place = fs::canonicalize(path)?;
             // Init still writes there with its privileges, and would follow the folder's links.
             if place.starts_with("/proc") {
                 return Err(io::Error::other("a link leads from there into /proc"));
             }
             let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
-            io::Result::Ok(rustix::mount::move_mount(&tree, "", CWD, place, flags)?)
+            rustix::mount::move_mount(&tree, "", CWD, &place, flags)?;
+            io::Result::Ok(place)
         };
-        mount().step(format!("mount {}", path.display()))
+        let place = mount().step(format!("mount {}", path.display()))?;
+        writable.extend(is_writable_mount.then_some(place));
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
 use protocol::job::Ending;
@@ -39,10 +39,17 @@ impl Files for Inside {
 
 /// Makes the working folder if it is missing, for the owner of `/work`. Call it after the root has
 /// changed, when no link can lead out. If it fails, so does the start, and that says why.
-pub(super) fn make_workdir(process: &Process) {
+/// One in the mounts at the `writable` places is left to [`make_workdir_as_the_job`].
+pub(super) fn make_workdir(process: &Process, writable: &[PathBuf]) {
     let workdir = Path::new(&process.command.otherwise.workdir);
-    let owner = rustix::fs::stat(WORK).map(|work| (work.st_uid, work.st_gid));
-    owner.and_then(|owner| paths::make(workdir, true, Some(owner))).ok();
+    if let Ok(work) = rustix::fs::stat(WORK) {
+        paths::make(workdir, true, Some((work.st_uid, work.st_gid)), writable).ok();
+    }
+}
+
+/// Makes the working folder if it is still missing. Call it when init has only the job's rights.
+pub(super) fn make_workdir_as_the_job(process: &Process) {
+    fs::create_dir_all(&process.command.otherwise.workdir).ok();
 }
 
 /// Keeps this process, and all that it starts, on `cores`. None stands for all.

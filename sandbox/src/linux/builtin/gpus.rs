@@ -91,18 +91,19 @@ fn copy_for_everybody(device: &Path, number: usize) -> Option<PathBuf> {
     Some(copy)
 }
 
-/// Makes the links, after the root has changed. They replace those of a driver in the image.
+/// Makes the links, after the root has changed and before the job's folders are attached, so that
+/// none lands in those. They replace the links of a driver in the image.
 pub(super) fn link(edits: &Edits) -> io::Result<()> {
     for (path, target) in &edits.links {
         let make = || {
-            paths::make(path.parent().unwrap_or(path), true, None)?;
+            paths::make(path.parent().unwrap_or(path), true, None, &[])?;
             let (folder, name) = paths::open_parent(path)?;
             if path.is_symlink() {
                 rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
             }
             match rustix::fs::symlinkat(target, folder, name) {
-                Err(Errno::EXIST) => Ok(()),
-                made => made,
+                Err(Errno::EXIST) => io::Result::Ok(()),
+                made => Ok(made?),
             }
         };
         make().step(format!("link the GPU driver's {}", path.display()))?;

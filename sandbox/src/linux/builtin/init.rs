@@ -67,8 +67,8 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
     }
     sys::relay_sigterm().step("handle SIGTERM")?;
     let rationed = (plan.lent && container.ids().is_some()).then(UserLimits::open).flatten();
-    mounts::enter_root(plan)?;
-    command::make_workdir(&container.process);
+    let writable = mounts::enter_root(plan)?;
+    command::make_workdir(&container.process, &writable);
     network::enter(container, channel).step("enter the job's network")?;
     become_the_jobs_user(plan, rationed)?;
     command::keep_to(&plan.cores);
@@ -83,6 +83,9 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
     confine().step("enter a Landlock domain")?;
     let listener = seccomp::install(container, plan.lent).step("install the seccomp filter")?;
     users::drop_capabilities(container).step("drop privileges")?;
+    if container.has_writable_mount() {
+        command::make_workdir_as_the_job(&container.process);
+    }
     // A change of user clears this, so it comes last. If the supervisor has died already, the
     // message below fails.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;

@@ -35,8 +35,9 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-/// Leaves this process in `/work`, with none of the host's mounts in reach.
-pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
+/// Leaves this process in `/work`, with none of the host's mounts in reach. Returns the places of the
+/// writable mounts, with no link in them.
+pub(super) fn enter_root(plan: &Plan) -> io::Result<Vec<PathBuf>> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).step("make the job's mounts private")?;
     match &plan.container.base {
@@ -57,17 +58,20 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<()> {
     devices(plan).step("mount /dev")?;
     processes().step("mount /proc")?;
     sysfs::build(&inside("sys"), plan).step("mount /sys")?;
+    let driver = gpus::detach(&plan.container).collect::<io::Result<Vec<_>>>()?;
     let folders = plan.container.attached.iter().map(DetachedMount::of_folder);
-    let detached = gpus::detach(&plan.container).chain(folders);
-    let detached = detached.collect::<io::Result<Vec<_>>>()?;
+    let folders = folders.collect::<io::Result<Vec<_>>>()?;
 
     // The old root ends up stacked on the new one, from where it can be detached.
     std::env::set_current_dir(ROOT)?;
     rustix::process::pivot_root(".", ".").step("change the root")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's root")?;
-    detached.into_iter().try_for_each(|mount| mount.attach(plan.container.borrowed))?;
+    let (borrowed, mut writable) = (plan.container.borrowed, Vec::new());
+    driver.into_iter().try_for_each(|mount| mount.attach(borrowed, &mut writable))?;
     gpus::link(&plan.container.gpus)?;
-    std::env::set_current_dir("/work")
+    folders.into_iter().try_for_each(|mount| mount.attach(borrowed, &mut writable))?;
+    std::env::set_current_dir("/work")?;
+    Ok(writable)
 }
 
 /// Where `path` of the job is while its root is being built.

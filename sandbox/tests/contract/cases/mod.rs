@@ -76,6 +76,7 @@ pub const ALL: &[Case] = cases![
     writable::what_a_job_writes_in_a_mount_is_the_folders_owners if is_container,
     writable::a_job_leaves_no_privileged_file_or_new_owner_in_a_mount if is_container,
     writable::the_sandbox_itself_changes_nothing_in_a_mount if is_container,
+    writable::a_start_makes_in_a_mount_only_what_the_job_could if is_builtin,
     writable::no_link_puts_a_mount_over_proc if is_builtin,
     writable::an_engine_refuses_what_it_could_not_do_safely if is_engine,
     limits::a_fork_bomb_is_held if always,

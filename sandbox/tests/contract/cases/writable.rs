@@ -142,6 +142,52 @@ pub fn the_sandbox_itself_changes_nothing_in_a_mount(bench: &mut Bench) {
     }
 }
 
+/// An image in which `/linked` leads to `/data`.
+fn image_linked_to_data(bench: &Bench) -> PathBuf {
+    let image = bench.outside().join("linked-to-data.tar");
+    TestImage::of([Tar::busybox(), Tar::default().symlink("linked", "/data")]).save(&image);
+    bench.give(&image, 0o644);
+    image
+}
+
+/// A read-only mount, whose mount point on that image would have to be made in `/data`.
+fn mount_behind_the_link(bench: &Bench) -> Attached {
+    let source = bench.outside().join("second");
+    bench.make_folder(&source);
+    Attached { source: source.into(), path: "/linked/point".into(), writable: false, owners: None }
+}
+
+pub fn a_start_makes_in_a_mount_only_what_the_job_could(bench: &mut Bench) {
+    let owner = owners(bench)[0];
+    let (folder, image) = (folder_of(bench, owner), image_linked_to_data(bench));
+    fs::create_dir(folder.join("theirs")).unwrap();
+    give(&folder.join("theirs"), (PERSON.0 + 100, PERSON.1 + 100), 0o755);
+    let before = listing(&folder);
+    let job_in = |bench: &mut Bench, workdir: &str| {
+        let mut job = job_with(bench, &folder, "/data", "true");
+        job.launch.workdir = Some(workdir.into());
+        Spec { image: Some(image.clone()), ..job }
+    };
+
+    for workdir in ["/data/theirs/new", "/linked/theirs/new"] {
+        let job = job_in(bench, workdir);
+        let ending = bench.run(&job).report.ending;
+        assert!(matches!(ending, Ending::CommandNotFound(_)), "{ending:?}");
+        assert_eq!(listing(&folder), before);
+    }
+    let mut job = job_in(bench, "/work");
+    job.attached.push(mount_behind_the_link(bench));
+    let ending = bench.run(&job).report.ending;
+    let is_refused = matches!(&ending, Ending::Fault(why) if why.contains("into a writable mount"));
+    assert!(is_refused, "{ending:?}");
+    assert_eq!(listing(&folder), before);
+
+    let job = job_in(bench, "/linked/new/deep");
+    bench.run(&job).ok();
+    let made = Vec::from_iter(listing(&folder.join("new")).into_iter().map(|it| it.1));
+    assert_eq!(made, [owner; 2]);
+}
+
 pub fn no_link_puts_a_mount_over_proc(bench: &mut Bench) {
     let folder = folder_of(bench, owners(bench)[0]);
     let image = bench.outside().join("linked.tar");
