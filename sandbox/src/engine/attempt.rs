@@ -172,6 +172,7 @@ impl<'a> Attempt<'a> {
             let request = engine.request(job, image, process, script.as_deref());
             request.step("write the seccomp profile")
         };
+        self.check_mount_points(image).await?;
         self.container.create(request(&process)?).await?;
         if script.is_none() {
             // With no script to choose, the container is made again if it has the wrong start.

@@ -5,15 +5,16 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
-use bollard::models::SystemInfo;
+use bollard::models::{ContainerCreateBody, SystemInfo};
 use protocol::job::{Ending, Launch};
 
 use super::attempt::Attempt;
 use super::container::Found;
 use super::{Engine, os};
 use crate::command::WORK;
+use crate::image::Image;
 use crate::process::Process;
 use crate::{Attached, Job};
 
@@ -96,6 +97,22 @@ fn owner_of_mounts(job: &Job) -> Result<(u32, u32), Ending> {
 }
 
 impl Attempt<'_> {
+    /// Fails if a link could put one mount's point inside a writable mount. It looks at a container
+    /// with no mounts, because Docker makes their points whenever it is asked about a file.
+    pub(super) async fn check_mount_points(&self, image: &Image) -> Result<(), Ending> {
+        if !self.job.has_writable_mount() || self.job.attached.len() == 1 {
+            return Ok(());
+        }
+        let (entrypoint, network_disabled) = (Some(vec!["/none".into()]), Some(true));
+        let request = self.engine.bare_request(image, &self.job.name);
+        let request = ContainerCreateBody { entrypoint, network_disabled, ..request };
+        self.container.create(request).await?;
+        for folder in &self.job.attached {
+            self.check_way_to(&folder.path).await?;
+        }
+        Ok(self.container.remove().await?)
+    }
+
     /// Fails if giving the container its files, or starting `process`, could change a mounted folder.
     pub(super) async fn check_writable_mounts(&self, process: &Process) -> Result<(), Ending> {
         for mount in writable_mounts(self.job) {
@@ -128,6 +145,41 @@ impl Attempt<'_> {
                 }
             }
         }
+        if self.job.has_writable_mount() {
+            self.check_way_to(&process.command.otherwise.workdir).await?;
+        }
         Ok(())
+    }
+
+    /// Fails unless `path` leads where its text says. The engine makes such a folder as root.
+    async fn check_way_to(&self, path: &str) -> Result<(), Ending> {
+        let mut step = PathBuf::from("/");
+        for name in Path::new(path).iter().skip(1) {
+            step.push(name);
+            if name == ".." || self.is_link(&step).await? {
+                return Err(Ending::Input(format!(
+                    "under Docker and Podman, a job with a writable mount cannot reach {path:?} \
+                     through a link or `..`, as at {step:?}; name the folder by its own path"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the job could find a link at `path`: in a mount, among its inputs or in its image.
+    async fn is_link(&self, path: &Path) -> Result<bool, Ending> {
+        let is_link_in = |place: &str, source: &Path| {
+            path.strip_prefix(place).is_ok_and(|rest| source.join(rest).is_symlink())
+        };
+        match self.job.attached.iter().find(|folder| path.starts_with(&folder.path)) {
+            Some(folder) if path != Path::new(&folder.path) => {
+                return Ok(is_link_in(&folder.path, Path::new(&folder.source)));
+            }
+            None if is_link_in(WORK, &self.job.work()) => return Ok(true),
+            _ => {}
+        }
+        // A container's paths are Linux's, on whichever system this runs.
+        let path = path.to_string_lossy().replace(MAIN_SEPARATOR, "/");
+        Ok(matches!(self.container.stat(&path).await?, Some(Found::Link(_))))
     }
 }

@@ -212,11 +212,23 @@ pub fn an_engine_refuses_what_it_could_not_do_safely(bench: &mut Bench) {
     as_another.launch.user = Some("app".into());
     let mut in_a_new_folder = job_with(bench, &folder, "/data", "true");
     in_a_new_folder.launch.workdir = Some("/data/new".into());
+    let linked = Some(image_linked_to_data(bench));
+    let mut through_a_link =
+        Spec { image: linked.clone(), ..job_with(bench, &folder, "/data", "true") };
+    through_a_link.launch.workdir = Some("/linked/new".into());
+    let mut through_an_input = job_with(bench, &folder, "/data", "true");
+    symlink("/data", through_an_input.folder.join("work/in")).unwrap();
+    through_an_input.launch.workdir = Some("in/new".into());
+    let mut with_a_second = Spec { image: linked, ..job_with(bench, &folder, "/data", "true") };
+    with_a_second.attached.push(mount_behind_the_link(bench));
     for (job, cause) in [
         (under_a_file, "is not a folder"),
         (at_a_link, "is a link in the image"),
         (as_another, "who is user 54400"),
         (in_a_new_folder, "does not hold the working folder"),
+        (through_a_link, "through a link"),
+        (through_an_input, "through a link"),
+        (with_a_second, "through a link"),
     ] {
         let ending = bench.run(&job).report.ending;
         assert!(matches!(&ending, Ending::Input(why) if why.contains(cause)), "{ending:?}");
