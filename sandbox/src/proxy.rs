@@ -47,35 +47,46 @@ impl Proxy {
         self
     }
 
-    /// The `USER:PASSWORD@` of each address that has one.
-    fn logins(&self) -> impl Iterator<Item = &str> {
+    /// The `USER:PASSWORD@` or `TOKEN@` of each address that has one, and what follows it.
+    fn logins(&self) -> impl Iterator<Item = (&str, &str)> {
         self.variables.values().filter_map(|address| {
             let rest = address.split_once("://").map_or(address.as_str(), |(_, rest)| rest);
-            let login = &rest[..=rest.rfind('@')?];
-            login.contains(':').then_some(login)
+            Some(rest.split_at(rest.rfind('@').filter(|at| *at > 0)? + 1))
         })
     }
 
-    /// `text` without the passwords.
+    /// `text` without the passwords. A user with no password may be a token, and counts as one.
     pub(crate) fn redact(&self, mut text: String) -> String {
-        for login in self.logins() {
-            let password = login[..login.len() - 1].split_once(':').unwrap_or_default().1;
-            if !password.is_empty() {
-                text = text.replace(password, "****");
+        for (login, _) in self.logins() {
+            let login = &login[..login.len() - 1];
+            let (user, password) = login.split_once(':').unwrap_or((login, ""));
+            let secret = if password.is_empty() { user } else { password };
+            if !secret.is_empty() {
+                text = text.replace(secret, "****");
             }
         }
         text
     }
 
-    /// Whether `data` holds the user and password of one of the addresses. This blocks.
+    /// Whether `data` holds the login of one of the addresses. This blocks.
     pub(crate) fn has_login_in(&self, mut data: impl Read) -> io::Result<bool> {
-        let logins: Vec<_> = self.logins().map(str::as_bytes).collect();
-        let Some(longest) = logins.iter().map(|login| login.len()).max() else { return Ok(false) };
+        // A name alone could start a mail address, so it counts only before the proxy's host.
+        let logins = Vec::from_iter(self.logins().map(|(login, rest)| {
+            let host = rest.split([':', '/']).next().filter(|_| !login.contains(':'));
+            (login.as_bytes(), host.unwrap_or_default().as_bytes())
+        }));
+        let lengths = logins.iter().map(|(login, host)| login.len() + host.len());
+        let Some(longest) = lengths.max() else { return Ok(false) };
         let mut window = Vec::new();
         while data.by_ref().take(1 << 20).read_to_end(&mut window)? > 0 {
-            let mut ends = window.iter().enumerate().filter(|(_, byte)| **byte == b'@');
-            if ends.any(|(end, _)| logins.iter().any(|login| window[..=end].ends_with(login))) {
-                return Ok(true);
+            for (at, _) in window.iter().enumerate().filter(|(_, byte)| **byte == b'@') {
+                let (before, after) = window.split_at(at + 1);
+                if logins
+                    .iter()
+                    .any(|(login, host)| before.ends_with(login) && after.starts_with(host))
+                {
+                    return Ok(true);
+                }
             }
             window.drain(..window.len().saturating_sub(longest));
         }
@@ -109,6 +120,19 @@ mod tests {
         }
         assert!(!proxy.has_login_in(b"ada@proxy, p@ss".as_slice()).unwrap());
         assert_eq!(proxy.redact("via ada:p@ss@proxy:3128".into()), "via ada:****@proxy:3128");
+    }
+
+    #[test]
+    fn a_token_with_no_password_is_found_and_hidden() {
+        let alone = proxy(&[("http_proxy", "http://t0ken@proxy:3128")]);
+        for start in [0, (1 << 20) - 4, (1 << 20) - 8] {
+            let data = [vec![b' '; start], b"t0ken@proxy".to_vec()].concat();
+            assert!(alone.has_login_in(data.as_slice()).unwrap());
+        }
+        assert!(!alone.has_login_in(b"t0ken@example.org, ada@proxy".as_slice()).unwrap());
+        assert_eq!(alone.redact("via t0ken@proxy".into()), "via ****@proxy");
+        let with_colon = proxy(&[("http_proxy", "t0ken:@proxy")]);
+        assert_eq!(with_colon.redact("via t0ken:@proxy".into()), "via ****:@proxy");
     }
 
     #[test]
