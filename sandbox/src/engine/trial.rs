@@ -94,12 +94,8 @@ async fn find_limits(engine: &mut Arc<Engine>, job: &Job) -> Result<(), EngineEr
     let image = engine.trial_image(job).await.step("make an image to try the engine with")?;
     engine.load(&image).await?;
     engine.facts.lock().await.insert(image.id(), Default::default());
-    let all = Vec::from(FILES.map(|(limit, _)| limit));
-    let claimed = engine.accepted_limits.clone();
-    // systemd before release 252 delegates only these to a user.
-    let delegated = vec![Limit::Memory, Limit::Processes];
     let mut ending = Ending::Cancelled;
-    for limits in [all, claimed, delegated, Vec::new()] {
+    for limits in limits_to_try(engine.accepted_limits.clone()) {
         let tried = unshared(engine);
         tried.accepted_limits.clone_from(&limits);
         tried.hard_limits.clone_from(&limits);
@@ -124,6 +120,22 @@ async fn find_limits(engine: &mut Arc<Engine>, job: &Job) -> Result<(), EngineEr
     Err(EngineError::Trial(trial::cause(ending)))
 }
 
+/// The limits of each try, for an engine that has `claimed` these. A passing fault looks like a
+/// refusal, so limits are given up only after two.
+fn limits_to_try(claimed: Vec<Limit>) -> Vec<Vec<Limit>> {
+    let all = Vec::from(FILES.map(|(limit, _)| limit));
+    // systemd before release 252 delegates only these to a user.
+    let delegated = vec![Limit::Memory, Limit::Processes];
+    let mut tries = Vec::new();
+    for limits in [all, claimed, delegated] {
+        if !limits.is_empty() && !tries.contains(&limits) {
+            tries.extend([limits.clone(), limits]);
+        }
+    }
+    tries.push(Vec::new());
+    tries
+}
+
 /// Whether the job that `printed` a line for each of [`FILES`] found `limit` as `limits` states it.
 fn is_in_cgroup(limit: Limit, limits: &Limits, printed: &str) -> bool {
     let wanted = request::amount(limits, limit).to_string();
@@ -135,6 +147,16 @@ fn is_in_cgroup(limit: Limit, limits: &Limits, printed: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_limit_is_given_up_after_one_fault() {
+        let all = vec![Limit::Cpus, Limit::Memory, Limit::Processes];
+        let counts = |claimed| Vec::from_iter(limits_to_try(claimed).iter().map(Vec::len));
+        for claimed in [all[1..].to_vec(), all, Vec::new()] {
+            assert_eq!(counts(claimed), [3, 3, 2, 2, 0]);
+        }
+        assert_eq!(counts(vec![Limit::Processes]), [3, 3, 1, 1, 2, 2, 0]);
+    }
 
     #[test]
     fn a_limit_counts_only_if_either_version_of_cgroups_has_its_value() {
