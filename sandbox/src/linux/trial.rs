@@ -75,3 +75,42 @@ impl Trial {
         }
     }
 }
+
+/// Calls `run` once more if its trial ends in a fault or a timeout. Either may be passing, and the
+/// verdict holds until the node restarts.
+pub(super) async fn with_second_try<T, F>(run: impl Fn() -> F) -> io::Result<(T, Report)>
+where
+    F: Future<Output = io::Result<(T, Report)>>,
+{
+    let (trial, report) = run().await?;
+    if matches!(report.ending, Ending::Fault(_) | Ending::Timeout) {
+        return run().await;
+    }
+    Ok((trial, report))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// The number of the try that decides, if the tries have these `endings`.
+    async fn deciding(endings: &[Ending]) -> usize {
+        let tries = Cell::new(0);
+        let run = || {
+            let number = tries.replace(tries.get() + 1);
+            std::future::ready(Ok((number, Report::unstarted(endings[number].clone(), None))))
+        };
+        with_second_try(run).await.unwrap().0
+    }
+
+    #[tokio::test]
+    async fn only_a_fault_or_a_timeout_gets_a_second_try() {
+        let fault = Ending::Fault("busy".into());
+        assert_eq!(deciding(&[Ending::Exited(0)]).await, 0);
+        assert_eq!(deciding(&[Ending::Exited(1)]).await, 0);
+        assert_eq!(deciding(&[Ending::Timeout, Ending::Exited(0)]).await, 1);
+        assert_eq!(deciding(&[fault.clone(), fault]).await, 1);
+    }
+}

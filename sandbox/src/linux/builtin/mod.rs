@@ -25,6 +25,7 @@ mod users;
 mod x86;
 
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,7 +39,7 @@ pub(super) use start::{last_word, start};
 use tokio_util::sync::CancellationToken;
 
 use super::cgroup::Cgroup;
-use super::trial::Trial;
+use super::trial::{Trial, with_second_try};
 use super::{Site, id_range, supervisor};
 use crate::cdi;
 use crate::cleanup::Ran;
@@ -160,14 +161,18 @@ impl Builtin {
     /// fixes it.
     pub async fn probe(site: Arc<Site>) -> Result<Self, BuiltinUnavailable> {
         advice::check_kernel()?;
-        let on_host = Trial::on_host(&site, "probe").await?;
-        let on_image = Trial::on_image(&site, "image-probe", Isolation::Container).await?;
-        let unenforced = unenforced(&site.cgroups.child(&on_host.job.name));
+        let unenforced = unenforced(&site.cgroups.child("probe"));
         let gpus = blocking(|| Ok(cdi::Spec::find().count())).await.unwrap_or_default();
         let mut builtin =
             Self { site, host_image: false, no_images: None, gpus, hard_limits: Vec::new() };
-        let (host_report, image_report) =
-            tokio::join!(builtin.run_trial(&on_host), builtin.run_trial(&on_image));
+        let site: &Site = &builtin.site;
+        let (on_host, on_image) = tokio::join!(
+            with_second_try(|| builtin.run_trial(Trial::on_host(site, "probe"))),
+            with_second_try(|| {
+                builtin.run_trial(Trial::on_image(site, "image-probe", Isolation::Container))
+            }),
+        );
+        let ((on_host, host_report), (on_image, image_report)) = (on_host?, on_image?);
         builtin.no_images = on_image.judge_image(image_report).await.err().map(NoImages);
         builtin.host_image = on_host.judge_host(host_report).await.map_err(advice::fix)?;
         let kernels = [Limit::Cpus, Limit::Memory, Limit::Processes].into_iter();
@@ -175,9 +180,14 @@ impl Builtin {
         Ok(builtin)
     }
 
-    async fn run_trial(&self, trial: &Trial) -> Report {
+    async fn run_trial(
+        &self,
+        trial: impl Future<Output = io::Result<Trial>>,
+    ) -> io::Result<(Trial, Report)> {
+        let trial = trial.await?;
         let control = Control::alone(CancellationToken::new());
-        self.run(&trial.job, &Root::Host, Io::discard(), &control).await.finish().await
+        let ran = self.run(&trial.job, &Root::Host, Io::discard(), &control).await;
+        Ok((trial, ran.finish().await))
     }
 
     /// Runs `job`, and leaves its `scratch` for the caller to read or remove.
