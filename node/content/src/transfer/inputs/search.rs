@@ -1,9 +1,10 @@
 //! Searches the whole of a job's inputs for secrets, before a member's computer is offered the job.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::rc::Rc;
 
+use flate2::bufread::GzDecoder;
 use protocol::job::privacy::{Format, OVERLAP_BYTES, Secret, has_secret, holds_credentials};
 
 use crate::transfer::Error;
@@ -72,7 +73,8 @@ fn search(path: &str, file: &mut dyn Read, depth: usize) -> io::Result<Option<Se
         }
         Format::History => Ok(Some(Secret::History(path.into()))),
         Format::Gzip if depth < MAX_DEPTH => {
-            search_unpacked(path, &mut flate2::read::MultiGzDecoder::new(file), depth + 1)
+            let first = GzDecoder::new(BufReader::with_capacity(32 << 10, file));
+            search_unpacked(path, &mut GzipStreams(Some(first)), depth + 1)
         }
         Format::Zstd if depth < MAX_DEPTH => {
             search_unpacked(path, &mut zstd::Decoder::new(file)?, depth + 1)
@@ -137,6 +139,37 @@ fn read_up_to(file: &mut dyn Read, length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(length);
     file.take(length as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Unpacks gzip streams that are joined end to end. Zeros may follow each: bsdtar pads what it
+/// writes to a pipe.
+struct GzipStreams<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for GzipStreams<R> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        while let Some(stream) = &mut self.0 {
+            let length = stream.read(bytes)?;
+            if length > 0 || bytes.is_empty() {
+                return Ok(length);
+            }
+            let has_more = skip_zeros(stream.get_mut())?;
+            let ended = self.0.take().filter(|_| has_more);
+            self.0 = ended.map(|ended| GzDecoder::new(ended.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+/// Returns whether anything follows them.
+fn skip_zeros(file: &mut impl BufRead) -> io::Result<bool> {
+    loop {
+        let bytes = file.fill_buf()?;
+        let zeros = bytes.iter().take_while(|byte| **byte == 0).count();
+        if zeros == 0 {
+            return Ok(!bytes.is_empty());
+        }
+        file.consume(zeros);
+    }
 }
 
 /// Reads a file as it was listed.
@@ -214,6 +247,16 @@ mod tests {
         assert_eq!(found(&tar("app/.env", b"A=1")), Some(Secret::File("a/app/.env".into())));
         let deep = (0..=MAX_DEPTH).fold(b"1,2\n".to_vec(), |bytes, _| gzip(&bytes));
         assert_eq!(found(&deep), Some(Secret::Archive("a".into())));
+    }
+
+    #[test]
+    fn zeros_may_follow_a_gzip_stream_and_hide_nothing() {
+        let padded = [gzip(&tar("rows.csv", b"1,2\n")), vec![0; 100_000]].concat();
+        assert_eq!(found(&padded), None);
+        let joined = [padded.clone(), gzip(&tar(".env", b"A=1"))].concat();
+        assert_eq!(found(&joined), Some(Secret::File("a/.env".into())));
+        let damaged = [padded, b"this is no gzip stream".to_vec()].concat();
+        assert!(search("a", &mut damaged.as_slice(), 0).is_err());
     }
 
     #[test]
