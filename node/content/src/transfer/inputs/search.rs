@@ -1,5 +1,6 @@
 //! Searches the whole of a job's inputs for secrets, before a member's computer is offered the job.
 
+use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::rc::Rc;
@@ -15,6 +16,10 @@ use crate::transfer::source::Source;
 const STEP_BYTES: u64 = 256 << 10;
 /// How many layers of packing are opened. A `.tar.gz` has two.
 const MAX_DEPTH: usize = 6;
+/// The most that the headers of one file in a tar archive may take. They are held in memory.
+const MAX_HEADER_BYTES: usize = 1 << 20;
+/// The most that the sparse files in a tar archive may take together. Their holes are read too.
+const MAX_SPARSE_BYTES: u64 = 256 << 20;
 
 /// The first file in `manifest` that has a secret in it, or that cannot be searched. It fails once
 /// the answer is no longer wanted. Blocks.
@@ -112,33 +117,76 @@ fn search_text(file: &mut dyn Read, format: Format) -> io::Result<bool> {
     Ok(false)
 }
 
-/// Each file in an archive is judged as it would be outside.
 fn search_tar(path: &str, file: &mut dyn Read, depth: usize) -> io::Result<Option<Secret>> {
-    let mut archive = tar::Archive::new(file);
+    let (header_bytes, mut sparse_bytes) = (Cell::new(Some(0)), 0_u64);
+    let mut archive = tar::Archive::new(BoundedHeaders { file, header_bytes: &header_bytes });
     // Archives can be joined end to end.
     archive.set_ignore_zeros(true);
     for entry in archive.entries()? {
         let mut entry = entry?;
-        if entry.header().entry_type().is_dir() {
-            continue;
+        header_bytes.set(None);
+        let (kind, size) = (entry.header().entry_type(), entry.size());
+        if kind.is_gnu_sparse() {
+            sparse_bytes = sparse_bytes.saturating_add(size);
+        }
+        if sparse_bytes > MAX_SPARSE_BYTES {
+            return Ok(Some(Secret::Archive(path.into())));
         }
         let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-        let (path, size, mut start) = (format!("{path}/{name}"), entry.size(), Vec::new());
-        let read = |length| read_up_to(&mut entry, length).inspect(|it| start.clone_from(it));
-        if holds_credentials(&[&name], size, read)? {
-            return Ok(Some(Secret::File(path)));
-        }
-        if let Some(found) = search(&path, &mut start.as_slice().chain(entry), depth)? {
+        if !kind.is_dir()
+            && let Some(found) = search_entry(path, &name, size, &mut entry, depth)?
+        {
             return Ok(Some(found));
         }
+        // What is left of it must not count as a part of the next headers.
+        io::copy(&mut entry, &mut io::sink())?;
+        header_bytes.set(Some(0));
     }
     Ok(None)
+}
+
+/// A file in an archive is judged as it would be outside.
+fn search_entry(
+    archive: &str,
+    name: &str,
+    size: u64,
+    file: &mut dyn Read,
+    depth: usize,
+) -> io::Result<Option<Secret>> {
+    let (path, mut start) = (format!("{archive}/{name}"), Vec::new());
+    let read = |length| read_up_to(&mut *file, length).inspect(|it| start.clone_from(it));
+    if holds_credentials(&[name], size, read)? {
+        return Ok(Some(Secret::File(path)));
+    }
+    search(&path, &mut start.as_slice().chain(file), depth)
 }
 
 fn read_up_to(file: &mut dyn Read, length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(length);
     file.take(length as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Reads a tar archive, and fails where one file's headers exceed [`MAX_HEADER_BYTES`].
+struct BoundedHeaders<'a, R> {
+    file: R,
+    /// How much of them has been read, without the zeros before them. `None` within a file.
+    header_bytes: &'a Cell<Option<usize>>,
+}
+
+impl<R: Read> Read for BoundedHeaders<'_, R> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read(bytes)?;
+        if let Some(before) = self.header_bytes.get()
+            && (before > 0 || bytes[..length].iter().any(|byte| *byte != 0))
+        {
+            if before + length > MAX_HEADER_BYTES {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            self.header_bytes.set(Some(before + length));
+        }
+        Ok(length)
+    }
 }
 
 /// Unpacks gzip streams that are joined end to end. Zeros may follow each: bsdtar pads what it
@@ -257,6 +305,36 @@ mod tests {
         assert_eq!(found(&joined), Some(Secret::File("a/.env".into())));
         let damaged = [padded, b"this is no gzip stream".to_vec()].concat();
         assert!(search("a", &mut damaged.as_slice(), 0).is_err());
+    }
+
+    #[test]
+    fn an_archives_headers_are_bounded_but_not_its_files_or_its_padding() {
+        let long_name = tar(&"n".repeat(2 * MAX_HEADER_BYTES), b"1,2\n");
+        assert!(search("a", &mut long_name.as_slice(), 0).is_err());
+
+        let (binary, name) = (b"\0\x01".repeat(MAX_HEADER_BYTES), "n".repeat(200) + "/.env");
+        let padding = vec![0; 2 * MAX_HEADER_BYTES];
+        let joined = [tar("weights", &binary), padding, tar(&name, b"A=1")].concat();
+        assert_eq!(found(&joined), Some(Secret::File(format!("a/{name}"))));
+    }
+
+    #[test]
+    fn an_archives_sparse_files_are_bounded_together() {
+        let hole = |size: u64| {
+            let mut header = tar::Header::new_gnu();
+            header.set_path("disk").unwrap();
+            header.set_entry_type(tar::EntryType::GNUSparse);
+            header.set_size(0);
+            let gnu = header.as_gnu_mut().unwrap();
+            gnu.set_real_size(size);
+            gnu.sparse[0].set_offset(size);
+            gnu.sparse[0].set_length(0);
+            header.set_cksum();
+            header.as_bytes().to_vec()
+        };
+        assert_eq!(found(&hole(1 << 20)), None);
+        let both = [hole(1 << 20), hole(MAX_SPARSE_BYTES)].concat();
+        assert_eq!(found(&both), Some(Secret::Archive("a".into())));
     }
 
     #[test]
