@@ -33,6 +33,7 @@ pub use self::verdict::{Source, Verdict};
 use self::waiting::Waiting;
 use crate::accounting::{Due, Market, ReputationEvent};
 use crate::advert::{Advert, Profile};
+use crate::hint::Notice;
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::image::Platform;
 use crate::job::privacy::Secret;
@@ -80,8 +81,8 @@ pub enum Event {
     Paid(AttemptId),
     /// The answer to [`Effect::FindProgram`].
     ProgramFound(ComputerId, Program, bool),
-    /// The answer to [`Effect::Search`].
-    Searched(JobId, Option<Secret>),
+    /// The answer to [`Effect::Search`]. An error names an input that has changed or cannot be read.
+    Searched(JobId, Result<Option<Secret>, Notice>),
     /// About a second has passed.
     Tick,
 }

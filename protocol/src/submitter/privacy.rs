@@ -1,10 +1,11 @@
 //! Whether a submitted job may leave the keyring.
 
 use super::lifecycle::{Context, Lifecycle};
-use super::{Effect, Request, Submitter};
+use super::{Effect, Request, Submitter, Verdict};
+use crate::hint::Notice;
 use crate::ids::JobId;
-use crate::job::Placement;
 use crate::job::privacy::Secret;
+use crate::job::{ErrorCode, Placement};
 use crate::time::Instant;
 
 /// How far a job's inputs have been searched for secrets. That reads all their text, so it starts
@@ -28,8 +29,27 @@ impl Lifecycle {
 }
 
 impl Submitter {
-    pub(super) fn searched(&mut self, now: Instant, id: JobId, found: Option<Secret>) {
+    pub(super) fn searched(
+        &mut self,
+        now: Instant,
+        id: JobId,
+        found: Result<Option<Secret>, Notice>,
+    ) {
         let Some(Lifecycle { job, search, .. }) = self.jobs.get_mut(&id) else { return };
+        let found = match found {
+            Ok(found) => found,
+            // It has a result, and only goes without a member's check of that.
+            Err(_) if job.results().next().is_some() => Some(Secret::Unexamined),
+            Err(cause) if job.needs_worker() => {
+                let verdict = Verdict::failed(ErrorCode::Input, cause.text, cause.hint);
+                return self.update(now, id, |lifecycle, cx| lifecycle.conclude(cx, verdict));
+            }
+            // An own computer may have fetched the inputs before they changed.
+            Err(_) => {
+                *search = Search::NotStarted;
+                return;
+            }
+        };
         *search = Search::Done;
         if found.is_some() {
             // It now asks for other computers than the rest of its group.

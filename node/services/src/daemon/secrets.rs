@@ -6,6 +6,7 @@ use std::{fs, io};
 use api::jobs::Input;
 use content::files::Files;
 use content::transfer;
+use protocol::hint::Notice;
 use protocol::ids::JobId;
 use protocol::job::privacy::{Secret, is_credentials_file};
 use protocol::job::{JobSpec, Placement};
@@ -16,6 +17,9 @@ use super::JobFolder;
 
 const SHARED_SECRET: &str = "secret.json";
 const SEARCHED: &str = "searched.json";
+
+/// What a search found, or else which input has changed or cannot be read.
+pub type Found = Result<Option<Secret>, Notice>;
 
 /// The first credentials file among the inputs of the job `id`, which are listed and were named as `inputs`.
 /// There is none if the job's placement is settled whatever they hold.
@@ -60,7 +64,7 @@ pub fn search_inputs(
     id: JobId,
     spec: &JobSpec,
     is_wanted: &dyn Fn() -> bool,
-) -> Option<Secret> {
+) -> Found {
     let search = |folder: &JobFolder| {
         let manifest = folder.manifest();
         transfer::search_for_secrets(&manifest, &|| is_wanted() && manifest.exists())
@@ -73,7 +77,14 @@ pub fn search_inputs(
         Ok(None) if spec.input_entries > 0 => search(&JobFolder::of(home, id)),
         shared => shared,
     };
-    found.unwrap_or(Some(Secret::Unexamined))
+    found.or_else(explain_failure)
+}
+
+fn explain_failure(error: transfer::Error) -> Found {
+    match error {
+        transfer::Error::Source(cause) => Err(cause),
+        _ => Ok(Some(Secret::Unexamined)),
+    }
 }
 
 /// An answer about shared inputs is `saved` beside their manifest, since every item asks.

@@ -79,6 +79,30 @@ impl Rig {
         paid.into_iter().map(|attempt| attempt.number).collect()
     }
 
+    /// Submits a job with inputs while the own computers are offline, which starts a search.
+    fn searching() -> Self {
+        let mut rig = Self::new().among_members(&MEMBERS, 600);
+        for worker in [1, 2] {
+            rig.feed(Event::Disconnected(computer(worker)));
+        }
+        let spec = JobSpec { input_entries: 1, ..spec(2) };
+        let request = Request { placement: Placement::Auto, ..Request::at_home(spec) };
+        rig.feed(Event::Submit(Box::new(Job::new(JOB, 1, request))));
+        assert_eq!((rig.searches(), rig.offers()), (1, 0));
+        rig
+    }
+
+    fn searches(&self) -> usize {
+        self.effects.iter().filter(|it| matches!(it, Effect::Search(..))).count()
+    }
+
+    /// Brings an own computer back, which is offered the job.
+    fn offer_at_home(&mut self) {
+        self.feed(Event::Connected(computer(1)));
+        self.feed(Event::Advert(computer(1), Box::new(Advert { sequence: 10, ..advert(2) })));
+        assert_eq!(self.submitter.job(JOB).unwrap().open[0].worker, computer(1));
+    }
+
     fn is_hired(&self, job: u8) -> bool {
         self.submitter.job(job_id(job)).is_some_and(|job| job.holds().next().is_some())
     }
@@ -281,8 +305,8 @@ fn inputs_are_searched_once_and_only_when_a_member_would_get_them() {
     rig.wait(2);
     assert!(!rig.is_hired(3) && !rig.is_hired(4));
 
-    rig.feed(Event::Searched(job_id(3), Some(Secret::InFile("main.py".into()))));
-    rig.feed(Event::Searched(job_id(4), None));
+    rig.feed(Event::Searched(job_id(3), Ok(Some(Secret::InFile("main.py".into())))));
+    rig.feed(Event::Searched(job_id(4), Ok(None)));
     assert!(rig.is_hired(4));
     rig.wait(2);
     assert!(!rig.is_hired(3));
@@ -291,6 +315,23 @@ fn inputs_are_searched_once_and_only_when_a_member_would_get_them() {
         _ => None,
     });
     assert_eq!(searched.collect::<Vec<_>>(), [3, 4].map(job_id));
+}
+
+#[test]
+fn an_input_that_changed_before_its_search_fails_the_job_unless_that_runs_at_home() {
+    let cause = Notice::from("rows.csv changed after it was listed");
+    let mut rig = Rig::searching();
+    rig.feed(Event::Searched(JOB, Err(cause.clone())));
+    assert_eq!(rig.verdict().unwrap().error, Some((ErrorCode::Input, cause.clone())));
+
+    let mut rig = Rig::searching();
+    rig.offer_at_home();
+    rig.report(1, 1, AttemptState::Running);
+    rig.feed(Event::Searched(JOB, Err(cause)));
+    assert_eq!(rig.verdict(), None);
+    rig.feed(Event::Disconnected(computer(1)));
+    rig.report(1, 1, AttemptState::Unknown);
+    assert!(rig.searches() == 2 && !rig.is_hired(1));
 }
 
 #[test]
