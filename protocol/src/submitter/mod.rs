@@ -129,6 +129,8 @@ pub enum Effect {
     /// Search the inputs of this job for secrets, since a member's computer would be offered it:
     /// [`Event::Searched`].
     Search(JobId, Box<JobSpec>),
+    /// Break that search off, and give no answer.
+    StopSearch(JobId),
     /// Stop all work on the attempt.
     Close(AttemptId),
     /// The job's status or its lead attempt is now another.
@@ -409,6 +411,7 @@ impl Submitter {
             effects: &mut self.effects,
         };
         change(lifecycle, &mut cx);
+        lifecycle.stop_needless_search(&mut cx);
         let estimate = batch.and_then(|batch| {
             batch.last_active = now;
             batch.memory_estimate()

@@ -1,7 +1,7 @@
 //! Whether a submitted job may leave the keyring.
 
 use super::lifecycle::{Context, Lifecycle};
-use super::{Effect, Request, Submitter, Verdict};
+use super::{Effect, Request, Stage, Submitter, Verdict};
 use crate::hint::Notice;
 use crate::ids::JobId;
 use crate::job::privacy::Secret;
@@ -25,6 +25,18 @@ impl Lifecycle {
             cx.effects.push(Effect::Search(self.job.id, Box::new(self.job.request.spec.clone())));
         }
         self.search == Search::Running
+    }
+
+    /// Stops the search once the job is taken or has ended. An offer may yet be refused, and a search
+    /// that started afresh after each refusal might never end.
+    pub(super) fn stop_needless_search(&mut self, cx: &mut Context<'_>) {
+        let job = &self.job;
+        let is_only_offered =
+            || job.verdict.is_none() && job.runner().is_some_and(|it| it.stage == Stage::Offered);
+        if self.search == Search::Running && !job.needs_worker() && !is_only_offered() {
+            self.search = Search::NotStarted;
+            cx.effects.push(Effect::StopSearch(job.id));
+        }
     }
 }
 

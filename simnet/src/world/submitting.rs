@@ -182,7 +182,7 @@ impl Daemon<'_, '_> {
             }
             Effect::Done(job) => return self.world.referee.told(&job),
             // No job here is missing a program, or has inputs.
-            Effect::FindProgram(..) | Effect::Search(..) => {}
+            Effect::FindProgram(..) | Effect::Search(..) | Effect::StopSearch(_) => {}
             Effect::Follow(..) | Effect::Changed(_) => {}
         }
         Ok(())

@@ -57,27 +57,25 @@ pub fn shared_secret(home: &Home, set: JobId) -> Result<Option<Secret>, transfer
     })
 }
 
-/// The first secret in the contents of the inputs of the job `id`, shared ones included. The search
-/// ends early if it is no longer wanted, or when the job has ended.
-pub fn search_inputs(
-    home: &Home,
-    id: JobId,
-    spec: &JobSpec,
-    is_wanted: &dyn Fn() -> bool,
-) -> Found {
-    let search = |folder: &JobFolder| {
-        let manifest = folder.manifest();
-        transfer::search_for_secrets(&manifest, &|| is_wanted() && manifest.exists())
-    };
-    let shared = spec.shared.map_or(Ok(None), |set| {
-        let folder = JobFolder::shared(home, set.id);
-        find_once(&folder.inputs().join(SEARCHED), || search(&folder))
-    });
-    let found = match shared {
-        Ok(None) if spec.input_entries > 0 => search(&JobFolder::of(home, id)),
+/// The first secret in the contents of the inputs of the job `id`, shared ones included.
+pub fn search_inputs(home: &Home, id: JobId, spec: &JobSpec) -> Found {
+    match spec.shared.map_or(Ok(None), |set| search_shared(home, set.id, &|| true)) {
+        Ok(None) if spec.input_entries > 0 => search_own(home, id, &|| true),
         shared => shared,
-    };
-    found.or_else(explain_failure)
+    }
+}
+
+/// The same for the inputs that a batch shares. It fails once it is no longer wanted.
+pub fn search_shared(home: &Home, set: JobId, is_wanted: &dyn Fn() -> bool) -> Found {
+    let folder = JobFolder::shared(home, set);
+    let search = || transfer::search_for_secrets(&folder.manifest(), is_wanted);
+    find_once(&folder.inputs().join(SEARCHED), search).or_else(explain_failure)
+}
+
+/// The same for the inputs that only the job `id` has.
+pub fn search_own(home: &Home, id: JobId, is_wanted: &dyn Fn() -> bool) -> Found {
+    let manifest = JobFolder::of(home, id).manifest();
+    transfer::search_for_secrets(&manifest, is_wanted).or_else(explain_failure)
 }
 
 fn explain_failure(error: transfer::Error) -> Found {

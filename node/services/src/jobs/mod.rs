@@ -122,7 +122,7 @@ impl JobService {
         let best = submitting.inspect(|machine, now| machine.plan(now, draft.request.clone()).best);
         if best.is_some_and(|best| best.community.is_some()) && draft.request.needs_search() {
             let (home, id, spec) = (self.home.clone(), draft.id, draft.request.spec.clone());
-            let found = blocking::run(move || search_inputs(&home, id, &spec, &|| true)).await;
+            let found = blocking::run(move || search_inputs(&home, id, &spec)).await;
             draft.request.privacy.found = found.map_err(|cause| ErrorKind::Input.with(cause))?;
         }
         Ok(self.plan(&draft))

@@ -335,6 +335,23 @@ fn an_input_that_changed_before_its_search_fails_the_job_unless_that_runs_at_hom
 }
 
 #[test]
+fn a_search_stops_when_its_job_is_taken_or_ends_and_starts_again_after_a_loss() {
+    let is_stopped = |rig: &Rig| rig.effects.contains(&Effect::StopSearch(JOB));
+    let mut rig = Rig::searching();
+    rig.offer_at_home();
+    assert!(!is_stopped(&rig));
+    rig.report(1, 1, AttemptState::Preparing);
+    assert!(is_stopped(&rig));
+    rig.feed(Event::Disconnected(computer(1)));
+    rig.report(1, 1, AttemptState::Unknown);
+    assert!(rig.searches() == 2 && !rig.is_hired(1));
+
+    let mut rig = Rig::searching();
+    rig.feed(Event::Cancel(JOB));
+    assert!(is_stopped(&rig));
+}
+
+#[test]
 fn what_a_member_saved_when_it_was_interrupted_is_fetched_unpaid_and_is_never_the_result() {
     let mut rig = Rig::new().among_members(&MEMBERS, 600);
     rig.hire(1, 4, checked());

@@ -30,11 +30,12 @@ use protocol::wire::Preparation;
 use sandbox::image::Image;
 use store::{Entry, Local};
 use tokio::sync::{oneshot, watch};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::aside::Stopwatch;
 use self::baseline::Baselines;
 use self::collect::Leg;
+use self::search::Searches;
 pub use self::snapshot::JobSnapshot;
 use super::secrets::find_secret;
 use super::{Context, Dependencies, JobFolder, programs};
@@ -50,8 +51,7 @@ pub struct Submitting {
     context: Arc<Context>,
     state: Arc<Mutex<State>>,
     baselines: Arc<Baselines>,
-    /// Held while one job's inputs are searched for secrets.
-    searching: Arc<tokio::sync::Mutex<()>>,
+    searches: Arc<Searches>,
 }
 
 struct State {
@@ -66,6 +66,8 @@ struct Tracked {
     /// Notified when the job's status changes or its logs grow, and dropped when it is done.
     changed: watch::Sender<()>,
     on_disk: Option<oneshot::Sender<()>>,
+    /// Dropping it stops the search of its inputs for secrets.
+    search: Option<DropGuard>,
     /// Keeps its images from being evicted.
     _images: Vec<Image>,
     /// The same for its inputs from the file store.
@@ -127,7 +129,7 @@ impl Submitting {
             context,
             state: Mutex::new(state).into(),
             baselines: Arc::default(),
-            searching: Arc::default(),
+            searches: Arc::default(),
         };
         submitting.inspect(|machine, _| {
             for job in machine.jobs() {
@@ -285,7 +287,8 @@ impl Submitting {
                         .write(|accounts| accounts.judge(account, event));
                 }
                 Effect::FindProgram(worker, program) => self.find_program(worker, program),
-                Effect::Search(id, spec) => self.search(id, spec),
+                Effect::Search(id, spec) => self.search(state, id, &spec),
+                Effect::StopSearch(id) => state.stop_search(id),
                 Effect::Close(attempt) => {
                     state.attempts.remove(&attempt).iter().for_each(|open| open.closed.cancel());
                 }
@@ -389,6 +392,13 @@ impl Tracked {
         let images = named.filter_map(|image| images::hold(&context.deps.sandbox, image)).collect();
         let stored = local.sources.files.iter().filter_map(Input::file_id);
         let files = stored.map(|id| context.deps.files.lease(id)).collect();
-        Self { local, changed: watch::Sender::new(()), on_disk, _images: images, _files: files }
+        Self {
+            local,
+            changed: watch::Sender::new(()),
+            on_disk,
+            search: None,
+            _images: images,
+            _files: files,
+        }
     }
 }
