@@ -35,6 +35,8 @@ pub const LEAST_PATIENCE: Duration = Duration::from_secs(15);
 const AFTER_REFUSAL: Duration = Duration::from_millis(500);
 /// The same for a member's, whose reasons last longer.
 const AFTER_MEMBERS_REFUSAL: Duration = Duration::from_secs(3);
+/// How an attempt was lost that a member's computer interrupted.
+pub(super) const MEMBER_INTERRUPTED: &str = "was shut down, or its owner needed it back";
 
 /// What a [`Lifecycle`] needs of the submitter around it.
 pub(super) struct Context<'a> {
@@ -421,18 +423,26 @@ impl Lifecycle {
     }
 
     /// A result waits for room. The files of an interrupted attempt do not, since the job would
-    /// neither run again nor have its real result fetched meanwhile.
+    /// neither run again nor have its real result fetched meanwhile. A member's are never a result.
     pub fn note_unsaved(&mut self, cx: &mut Context<'_>, id: AttemptId) {
         if self.job.verdict.is_some() {
             return;
         }
-        let outcome = self.job.open.iter().find(|it| it.id == id).and_then(Attempt::outcome);
-        if outcome.is_some_and(|outcome| self.runs_again_after(outcome)) {
+        let attempt = self.job.open.iter().find(|it| it.id == id);
+        let is_hired = attempt.is_some_and(|it| it.hire.is_some());
+        let is_no_result = |outcome: &Outcome| {
+            self.runs_again_after(outcome) || is_hired && outcome.ending == Ending::Interrupted
+        };
+        if attempt.and_then(Attempt::outcome).is_some_and(is_no_result) {
             let note = "an attempt was interrupted; the files that it saved are lost, \
                         because they could not be written to pitchin's home";
             self.job.notes.push(note.into());
-            self.close(cx, id);
-            self.save(cx);
+            if is_hired {
+                self.lose(cx, id, MEMBER_INTERRUPTED);
+            } else {
+                self.close(cx, id);
+                self.save(cx);
+            }
             self.decide(cx);
         } else if self.job.unsaved.replace(id) != Some(id) {
             self.save(cx);

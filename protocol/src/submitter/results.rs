@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::job::{Attempt, MAX_ATTEMPTS, Pick, Stage};
-use super::lifecycle::{Context, Lifecycle};
+use super::lifecycle::{Context, Lifecycle, MEMBER_INTERRUPTED};
 use super::needs::Need;
 use super::verdict::{Source, Verdict};
 use super::{Collection, Effect};
@@ -78,7 +78,7 @@ impl Lifecycle {
                         id.number, hire.name
                     );
                     self.job.notes.push(note.into());
-                    self.lose(cx, id, "was shut down, or its owner needed it back");
+                    self.lose(cx, id, MEMBER_INTERRUPTED);
                 } else {
                     self.close(cx, id);
                     self.save(cx);

@@ -363,3 +363,19 @@ fn what_a_member_saved_when_it_was_interrupted_is_fetched_unpaid_and_is_never_th
     assert_eq!(count(|it| matches!(it, Effect::Pay(_) | Effect::Deliver(..))), 0);
     assert_eq!(rig.verdict().unwrap().error.as_ref().unwrap().0, ErrorCode::WorkerLost);
 }
+
+#[test]
+fn what_a_member_saved_in_a_jobs_only_attempt_does_not_wait_for_room() {
+    let mut rig = Rig::new().among_members(&MEMBERS, 600);
+    let attempts = std::num::NonZeroU32::new(1);
+    let request = Request { placement: Placement::Auto, attempts, ..Request::at_home(spec(4)) };
+    rig.feed(Event::Submit(Box::new(Job::new(JOB, 1, request))));
+    let worker = rig.submitter.job(JOB).unwrap().open[0].worker;
+    let state = finished(Ending::Interrupted);
+    rig.feed(Event::Report(worker, Report { attempt: attempt(1), state }));
+    rig.feed(Event::Unsaved(attempt(1)));
+    let (code, cause) = rig.verdict().unwrap().error.clone().unwrap();
+    assert!(code == ErrorCode::WorkerLost && cause.text.contains("was shut down"), "{cause:?}");
+    let is_noted = |job: &Job| job.notes.iter().any(|note| note.text.contains("are lost"));
+    assert!(rig.effects.iter().any(|it| matches!(it, Effect::Done(job) if is_noted(job))));
+}
