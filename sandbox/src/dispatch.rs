@@ -219,6 +219,12 @@ impl Sandbox {
         self.0.abilities.subscribe()
     }
 
+    /// Whether an own job can change user here. If only an engine would let it, this waits for the
+    /// trial that may be under way.
+    pub async fn has_many_users(&self) -> bool {
+        has_many_users_once_tried(self.abilities()).await
+    }
+
     /// Sets the cores, memory and disk that all jobs together may use, running ones included.
     pub fn set_capacity(&self, capacity: Resources) {
         self.0.pool.set_capacity(capacity);
@@ -385,6 +391,11 @@ impl Sandbox {
     }
 }
 
+async fn has_many_users_once_tried(mut abilities: watch::Receiver<Abilities>) -> bool {
+    let is_known = |it: &Abilities| it.has_many_users() || !it.is_trying(Backend::Engine);
+    abilities.wait_for(is_known).await.is_ok_and(|it| it.has_many_users())
+}
+
 /// Makes `out` in `work`. Whichever user a job becomes, it can enter the one and write to the other.
 /// Their `folder` keeps the host's users out.
 fn make_out(folder: &Path, work: &Path) -> io::Result<()> {
@@ -436,5 +447,35 @@ async fn with_results(job: &Job, reserve: Bytes, run: impl Future<Output = Ran>)
 fn reopen_results(work: &Path) {
     if let Err(error) = native::reopen_results(work) {
         tracing::warn!(kind = ?error.kind(), "could not open a job's results");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn only_a_sandbox_with_one_user_waits_for_the_engines_trial() {
+        let ask = |change: fn(&mut Abilities)| {
+            let abilities = watch::Sender::new(Abilities {
+                platform: Platform::native(),
+                backends: vec![Backend::Builtin],
+                missing: Vec::new(),
+                host_image: true,
+                hard_limits: Vec::new(),
+                gpus: 0,
+                builtin_gpus: false,
+                single_user: Some("it has no range of ids".into()),
+                no_images: None,
+            });
+            abilities.send_modify(change);
+            has_many_users_once_tried(abilities.subscribe()).now_or_never()
+        };
+        assert_eq!(ask(|_| ()), None);
+        assert_eq!(ask(|it| it.single_user = None), Some(true));
+        assert_eq!(ask(|it| it.backends.push(Backend::Engine)), Some(true));
+        assert_eq!(ask(|it| it.missing.push((Backend::Engine, "none".into()))), Some(false));
     }
 }
