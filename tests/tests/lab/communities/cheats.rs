@@ -5,7 +5,10 @@ use std::time::Duration;
 use pitchin_tests::lab::{Lab, Node, eventually, eventually_some};
 use protocol::community::wire::{Payment, Word};
 use protocol::credits::Credits;
-use protocol::job::JobSpec;
+use protocol::files::wire::FromSender;
+use protocol::files::{Entry, Kind, Modified, TreePath};
+use protocol::ids::Blake3;
+use protocol::job::{Ending, JobSpec};
 use protocol::receipt::{Countersigned, Receipt};
 use protocol::signed::Signed;
 use protocol::units::Bytes;
@@ -227,4 +230,30 @@ fn one_who_sends_stdout_without_end_is_cut_off_at_the_jobs_limit() {
     let is_cut_off = link.flood(&Log::Stdout(vec![0; PIECE as usize].into()), 2 * LIMIT / PIECE);
     let file = alice.path(alice.home().join(format!("jobs/{job}/attempt-1/stdout")));
     assert_eq!((is_cut_off, std::fs::metadata(file).unwrap().len()), (true, LIMIT));
+}
+
+#[test]
+fn interrupted_files_that_the_receipt_is_not_for_are_neither_kept_nor_named() {
+    let lab = Lab::new();
+    let (alice, host) = (lab.steward("alice"), lab.host("rogues"));
+    let payer = Target::of(alice.set("capacity.cpus", "0"));
+    let rogue = Rogue::join(&host, "liar", payer, &ticket(&alice, ["--line", "0"]));
+    let mut link = lend_to(&alice, &rogue);
+    let job = alice.submit(["--attempts", "1", "--", "true"]);
+    let offer = link.offer_number(1);
+    rogue.pretend(&mut link, &offer, |outcome, bill| {
+        (outcome.ending, outcome.output_entries) = (Ending::Interrupted, 1);
+        *bill = offer.deal.unwrap().receipt(outcome, Blake3::of(b"other files"), 0);
+    });
+    let (path, kind) = (TreePath::new("state").unwrap(), Kind::File(Bytes::ZERO));
+    let entry = Entry { path, kind, mode: 0o644, modified: Modified::default() };
+    link.serve(&[FromSender::Entries(vec![entry]), FromSender::Listed(())]);
+
+    let record = eventually_some("the job fails", || {
+        link.catch_up();
+        Some(alice.json(["job", &job])).filter(|record| record["status"] == "failed")
+    });
+    assert!(record["error"]["message"].to_string().contains("its receipt is for"), "{record:#}");
+    assert!(!record["notes"].to_string().contains("saved are in"), "{record:#}");
+    assert!(!alice.path(alice.home().join(format!("jobs/{job}/interrupted-1"))).exists());
 }

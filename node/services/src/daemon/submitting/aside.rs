@@ -53,6 +53,7 @@ impl Collector {
         };
         let manifest = folder.join(MANIFEST);
         let has_outputs = outcome.output_entries > 0;
+        let mut delivered = None;
         if has_outputs {
             tokio::fs::create_dir_all(&folder).await.map_err(cannot_keep_logs)?;
             let (job, out, state) = (self.attempt.job, folder.join("out"), folder.clone());
@@ -61,20 +62,22 @@ impl Collector {
             let origin = self.outputs(outcome.output_size).await.map_err(Error::Link)?;
             let expect = expect(outcome, reserve);
             let done = transfer::deliver(origin, &delivery, expect, &self.open.outputs).await?;
-            if is_interrupted {
-                self.submitting.amend(&mut self.submitting.state.lock(), job, |local| {
-                    local.interrupted.insert(self.attempt.number, done.into());
-                });
-            }
+            delivered = Some(done);
         }
-        let (logs, outcome) = (self.logs.clone(), outcome.clone());
+        let (logs, outcome, listed) = (self.logs.clone(), outcome.clone(), folder.clone());
         let hashing = blocking::run(move || {
-            has_outputs.then(|| transfer::list_outputs(&folder, &manifest)).transpose()?;
+            has_outputs.then(|| transfer::list_outputs(&listed, &manifest)).transpose()?;
             digest::of_result(&outcome, &logs, &manifest)
         });
         let digest = hashing.await?;
         if bill.is_some_and(|(deal, receipt)| !deal.is_of(&receipt, digest)) {
+            tokio::fs::remove_dir_all(&folder).await.ok();
             return Err(Error::Invalid("sent another result than its receipt is for".into()));
+        }
+        if let Some(done) = delivered.filter(|_| is_interrupted) {
+            self.submitting.amend(&mut self.submitting.state.lock(), self.attempt.job, |local| {
+                local.interrupted.insert(self.attempt.number, done.into());
+            });
         }
         Ok(Collection::Aside(digest))
     }
