@@ -7,8 +7,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Component, Path};
 
+use super::{Text, reader_of};
+
 /// The placeholders, in the order of [`values`].
 pub const NAMES: [&str; 3] = ["path", "dir", "ext"];
+
+/// Stands for the value of `{path}` in [`may_open`]. No argument can hold it.
+const MARK: char = '\0';
 
 /// The values for the item that was typed as `path`, and whose `{stem}` is `stem`.
 pub fn values(path: &str, stem: &str) -> [String; 3] {
@@ -36,6 +41,68 @@ pub fn confined(path: &str) -> String {
         }
     }
     if names.is_empty() { ".".into() } else { names.join("/") }
+}
+
+/// Whether a job may open `{path}`, given its `command`, the values of its `env`, and the items'
+/// other `names`. It may, unless each use follows `out/`, or is plainly printed by `echo` or `printf`.
+pub fn may_open<'a>(
+    command: &[String],
+    mut env: impl Iterator<Item = &'a String>,
+    names: &[String],
+) -> bool {
+    let mut values = vec![String::from("x"); names.len() + NAMES.len()];
+    values[names.len()] = MARK.into();
+    let mark = |text: &String| {
+        Text::with_paths(text, names).render(&values).replace(&format!("out/{MARK}"), "out/x")
+    };
+    let only_prints = command.first().is_some_and(|program| prints(program));
+    let opens = |(index, word): (usize, &String)| match reader_of(&command[..index]) {
+        Some(_) => script_may_open(&mark(word)),
+        None => mark(word).contains(MARK),
+    };
+    env.any(|value| mark(value).contains(MARK))
+        || (!only_prints && command.iter().enumerate().any(opens))
+}
+
+fn prints(program: &str) -> bool {
+    matches!(program, "echo" | "printf")
+}
+
+/// Whether `script` may do more with a [`MARK`] than print it, to a log or to a file in `out`.
+fn script_may_open(script: &str) -> bool {
+    const ENDS: [char; 4] = [';', '&', '|', '\n'];
+    let script = without_quotes(script).replace("||", ";");
+    script.match_indices(MARK).any(|(at, _)| {
+        let (before, after) = script.split_at(at);
+        let start = before.rfind(ENDS).map_or(0, |end| end + 1);
+        let command = &script[start..at + after.find(ENDS).unwrap_or(after.len())];
+        let mut words = command.split_whitespace();
+        let is_printed = words.next().is_some_and(prints) && words.next() != Some("-v");
+        let mut targets = command.split('>').skip(1).map(str::trim);
+        let is_result = targets.all(|target| target.is_empty() || target.starts_with("out/"));
+        // A substitution or a pipe passes the text on. In a comment or a here-document, quotes
+        // need not pair up.
+        let is_unclear =
+            before.contains(['(', '`', '#']) || before.contains("<<") || after.contains('|');
+        !is_printed || !is_result || is_unclear
+    })
+}
+
+/// `script` without its quotes, and with `_` for each operator that they had made plain text.
+fn without_quotes(script: &str) -> String {
+    let (mut bare, mut quote, mut is_escaped) = (String::new(), None, false);
+    for c in script.chars() {
+        let was_escaped = std::mem::take(&mut is_escaped);
+        match c {
+            ';' | '&' | '|' | '\n' | '>' if was_escaped || quote.is_some() => bare.push('_'),
+            _ if was_escaped => bare.push(c),
+            '\\' if quote != Some('\'') => is_escaped = true,
+            '\'' | '"' if quote.is_none() => quote = Some(c),
+            _ if quote == Some(c) => quote = None,
+            _ => bare.push(c),
+        }
+    }
+    bare
 }
 
 /// Where one of [`NAMES`] in braces is a program's own variable or key: the offset of each such name

@@ -155,3 +155,30 @@ fn a_programs_own_variable_is_no_placeholder_for_a_path() {
         assert_eq!(render(text), expected);
     }
 }
+
+#[test]
+fn a_path_may_be_opened_unless_it_is_plainly_printed() {
+    let may_open = |command: &[&str], env: &[&str]| {
+        paths::may_open(&strings(command), strings(env).iter(), &strings(&[""]))
+    };
+    for script in [
+        "cat {}; echo {{path}}",
+        "cp {} out/{path}",
+        r#"cp {} out; echo "{path}|{dir}; >" >&2"#,
+        "wc {} || printf '%s|' {path} > 'out/failed'",
+    ] {
+        assert!(!may_open(&["sh", "-c", script], &[]), "{script}");
+    }
+    for script in [
+        "cat {path}",
+        "echo {path} && diff {} '{path}'",
+        "echo {path} | xargs cat",
+        r#"echo "$(cat {path})""#,
+        "echo file {path} > list",
+        "echo a # it's\ncat {path}",
+    ] {
+        assert!(may_open(&["sh", "-c", script], &[]), "{script}");
+    }
+    assert!(may_open(&["cat", "{path}"], &[]) && may_open(&["echo"], &["{path}"]));
+    assert!(!may_open(&["echo", "{path}"], &["{dir}"]));
+}

@@ -41,6 +41,22 @@ fn out_mirrors_a_tree_and_each_item_is_labelled_with_its_path() {
 }
 
 #[test]
+fn path_leads_to_the_items_file_or_the_batch_is_refused() {
+    let laptop = Lab::new().node("laptop");
+    for path in ["in/x", "out/x", "x/x"] {
+        laptop.write(path, "mine\n");
+    }
+    let absolute = format!("{}/in/x", laptop.dir().display());
+    for path in [absolute.as_str(), "../work/in/x", "out/x"] {
+        let ran = laptop.run(["batch", "--each", "in/x", path, "--", "cat", "{path}"]);
+        ran.exits(2).says("{path} cannot lead to").says("write {} for the file");
+    }
+    laptop.run(batch("--each x/x", "cat {} {path}")).exits(2).says("{path} cannot lead to");
+    assert_eq!(laptop.attempts_taken(), 0);
+    assert_eq!(laptop.run(batch("--each in/x", "cat {} {path}")).ok().text(), "mine\nmine");
+}
+
+#[test]
 fn a_tree_is_mirrored_from_a_holder_and_from_a_mount() {
     let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
     let options = format!("--via desk --out r/{{dir}} --each {}", write_files(&laptop));

@@ -92,6 +92,8 @@ struct Templates {
     command: Option<Command>,
     env: Vec<Text>,
     out: Option<Text>,
+    /// Whether `{path}` must lead to the item's file.
+    may_open_path: bool,
 }
 
 impl BatchSpec {
@@ -160,6 +162,13 @@ impl BatchSpec {
         words.next().map_or(Ok(()), |word| refuse(word, "the command", step))
     }
 
+    /// Refuses a command that may open `{path}`, if that would not lead to some item's file.
+    pub fn check_paths(&self) -> Result<(), api::Error> {
+        let sent = self.start().map_or(0, |start| start.items.files.len().min(self.count()));
+        let used = self.used();
+        (0..sent).try_for_each(|position| self.places(position, &used).map(drop))
+    }
+
     /// How many items there are.
     pub fn count(&self) -> usize {
         match &self.asked {
@@ -222,36 +231,60 @@ impl BatchSpec {
     /// `template` for one item: with its values, and with its own file in place of the shared ones.
     pub fn fill(&self, template: &Submit, position: usize) -> Result<Submit, api::Error> {
         let Templates { command, env, .. } = &self.templates;
-        let used = command.iter().flat_map(Command::uses).chain(env.iter().flat_map(Text::uses));
-        let used: BTreeSet<_> = used.collect();
+        let used = self.used();
         let values = self.values(position, used.iter().copied())?;
         let command = command.as_ref().map(|command| command.render(&values)).transpose();
         let command = command.map_err(|error| ErrorKind::Usage.because(error))?.unwrap_or_default();
         let env = template.env.keys().cloned().zip(env.iter().map(|text| text.render(&values)));
         let own = self.start().and_then(|start| start.items.files.get(position));
-        let files = own.map(|path| {
-            let name = || values[0].trim_start_matches("./").into();
-            Input::anywhere(path, self.place_as_typed(position, &used).unwrap_or_else(name))
-        });
-        Ok(Submit { command, env: env.collect(), files: Vec::from_iter(files), ..template.clone() })
+        let mut files = Vec::new();
+        if let Some(source) = own {
+            let places = self.places(position, &used)?;
+            files.extend(places.into_iter().map(|place| Input::anywhere(source, place)));
+        }
+        Ok(Submit { command, env: env.collect(), files, ..template.clone() })
     }
 
-    /// Where an item's file goes if the job knows it only by `{path}`, so that this path finds it.
-    fn place_as_typed(&self, position: usize, used: &BTreeSet<usize>) -> Option<PathBuf> {
-        let is_used = |name| used.iter().any(|index| self.templates.names[*index] == name);
-        let path = self.path(position).filter(|_| is_used("path") && !is_used(""))?;
+    /// The index of each name that the command or the environment uses.
+    fn used(&self) -> BTreeSet<usize> {
+        let Templates { command, env, .. } = &self.templates;
+        command.iter().flat_map(Command::uses).chain(env.iter().flat_map(Text::uses)).collect()
+    }
+
+    /// Where an item's file goes in `/work`: under its name, at its `{path}`, or both. It fails if
+    /// the job may open `{path}`, and would find something else there.
+    fn places(&self, position: usize, used: &BTreeSet<usize>) -> Result<Vec<PathBuf>, api::Error> {
+        let name = self.start().and_then(|start| start.items.rows[position].first());
+        let name = PathBuf::from(name.map(plain).unwrap_or_default().trim_start_matches("./"));
+        let is_used = |word| used.iter().any(|index| self.templates.names[*index] == word);
+        let (Some(path), Some(job)) =
+            (self.path(position).filter(|_| is_used("path")), self.template())
+        else {
+            return Ok(vec![name]);
+        };
         // `{stem}.txt` may name the file in `/work`, but not after one of these folders.
         let may_name_it = |text: &String| {
             let text = text.to_lowercase().replace("out/{stem}", "").replace("{dir}/{stem}", "");
             text.contains("{stem}")
         };
-        let job = self.template()?;
-        if is_used("stem") && job.command.iter().chain(job.env.values()).any(may_name_it) {
-            return None;
+        let needs_name = is_used("")
+            || (is_used("stem") && job.command.iter().chain(job.env.values()).any(may_name_it));
+        let why = match Input::place(path.as_ref()).filter(|place| place.iter().next().is_some()) {
+            Some(place) if place == name => return Ok(vec![name]),
+            // An input in `out` would come back as a result.
+            Some(place) if place.starts_with("out") => "out/ is for results",
+            Some(place) if !needs_name => return Ok(vec![place]),
+            Some(place) if place.starts_with(&name) => "{} needs the name of its first folder",
+            Some(place) if self.templates.may_open_path => return Ok(vec![name, place]),
+            Some(_) => return Ok(vec![name]),
+            None => "it is not a plain path below the current folder",
+        };
+        if !self.templates.may_open_path {
+            return Ok(vec![name]);
         }
-        // An input in `out` would come back as a result.
-        Input::place(path.as_ref())
-            .filter(|place| place.iter().next().is_some_and(|top| top != "out"))
+        Err(ErrorKind::Usage
+            .because(format_args!("{{path}} cannot lead to {path:?} in a job, because {why}"))
+            .with_hint(hint!["write {} for the file, and {dir}/{} for its path as text"]))
     }
 
     /// An item's job, as another computer made it.
@@ -386,7 +419,9 @@ impl Templates {
         let command =
             Command::parse(&job.command, parse).map_err(|e| ErrorKind::Usage.caused_by(e))?;
         let env = job.env.values().map(|value| parse(value)).collect();
-        Ok(Self { names, command: Some(command), env, out })
+        let may_open_path =
+            has_paths && paths::may_open(&job.command, job.env.values(), &plain_names);
+        Ok(Self { names, command: Some(command), env, out, may_open_path })
     }
 }
 

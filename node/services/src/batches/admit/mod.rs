@@ -379,7 +379,7 @@ pub(super) fn check_table(spec: &BatchSpec) -> Result<(), Error> {
     let is_even = table.rows.iter().all(|row| row.len() == table.columns.len())
         && [0, table.rows.len()].contains(&table.paths.len());
     if is_even && (1..=MAX_ITEMS).contains(&table.rows.len()) {
-        return spec.check_placeholders();
+        return spec.check_placeholders().and_then(|()| spec.check_paths());
     }
     let why = format!("a batch takes 1 to {MAX_ITEMS} items, each with a value for every column");
     Err(ErrorKind::Usage.because(why))
