@@ -104,9 +104,13 @@ impl Text {
 
     /// Like [`Self::new`], for a path. Braces in a path are never code, so `{{word}}` gives
     /// `{word}` for any word. The error is the first word in single braces that is not one of
-    /// `names`.
-    pub fn path(text: &str, names: &[String]) -> Result<Self, UnknownPlaceholder> {
-        let words = text.split('{').skip(1).filter(|rest| named(rest, names).is_none());
+    /// `names`. Those that are also in `exact` count only in their own case.
+    pub fn path(text: &str, names: &[String], exact: &[&str]) -> Result<Self, UnknownPlaceholder> {
+        let is_known = |rest: &str| {
+            let name = named(rest, names).map(|(index, _)| names[index].as_str());
+            name.is_some_and(|name| !exact.contains(&name) || rest.starts_with(name))
+        };
+        let words = text.split('{').skip(1).filter(|rest| !is_known(rest));
         let unknown = words.filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
         let all: Vec<_> = names.iter().cloned().chain(unknown).collect();
         let path = Self::new(text, &all);

@@ -46,10 +46,15 @@ fn only_braces_around_a_known_name_are_replaced() {
 
 #[test]
 fn a_path_takes_only_known_names_in_single_braces() {
-    let path = |text| Text::path(text, &strings(&["name"])).map(|it| it.render(&strings(&["v"])));
+    let path =
+        |text| Text::path(text, &strings(&["name"]), &[]).map(|it| it.render(&strings(&["v"])));
     assert_eq!(path("p/{NAME}-{{name}}/{{other}}/{"), Ok("p/v-{name}/{other}/{".into()));
     assert_eq!(path("{name}/{typo}"), Err(UnknownPlaceholder("typo".into())));
     assert_eq!(path("p/{}"), Err(UnknownPlaceholder(String::new())));
+
+    let path = |text| Text::path(text, &strings(&["dir"]), &paths::NAMES);
+    assert_eq!(path("{dir}/{{DIR}}").unwrap().render(&strings(&["v"])), "v/{DIR}");
+    assert_eq!(path("{dir}/{DIR}"), Err(UnknownPlaceholder("DIR".into())));
 }
 
 #[cfg(unix)]

@@ -102,6 +102,8 @@ fn these_words_stay_where_they_are_not_pitchins() {
     let program = "import sys; path = sys.argv[1]; print(f'{path}', '{dir}', '{{ext}}', '{PATH}')";
     let ran = laptop.run(["batch", "--each", "in/x.txt", "--", "python3", "-c", program, "{}"]);
     assert_eq!(ran.ok().says("{path} stays as it is").text(), "x.txt in {ext} {PATH}");
+    let ran = laptop.run(batch("--out r/{DIR} --each in/x.txt", "true"));
+    ran.exits(2).says("{DIR} in the output folder is not a placeholder");
 
     assert_eq!(laptop.run(batch("--range 1..1", "echo {} {dir}")).ok().text(), "1 {dir}");
     laptop.write("runs.csv", "Path,dir\n../a,b\n");

@@ -142,7 +142,7 @@ impl BatchSpec {
                 .with_hint(hint![step]))
         };
         if let Some(Err(UnknownPlaceholder(word))) =
-            start.out_below.as_ref().map(|below| Text::path(below, names))
+            start.out_below.as_ref().map(|below| Text::path(below, names, exact_names(start)))
         {
             let step = format!("correct it, or write {{{{{word}}}}} for a folder with that name");
             return refuse(&word, "the output folder", &step);
@@ -411,7 +411,9 @@ impl Templates {
             names.extend(paths::NAMES.map(String::from));
         }
         // A batch on disk was admitted with whatever braces it has.
-        let path = |below| Text::path(below, &names).unwrap_or_else(|_| Text::new(below, &names));
+        let exact = exact_names(start);
+        let path =
+            |below| Text::path(below, &names, exact).unwrap_or_else(|_| Text::new(below, &names));
         let out = start.out_below.as_deref().map(path);
         let Work::Command(job) = &start.work else {
             return Ok(Self { names, out, ..Self::default() });
@@ -423,6 +425,11 @@ impl Templates {
             has_paths && paths::may_open(&job.command, job.env.values(), &plain_names);
         Ok(Self { names, command: Some(command), env, out, may_open_path })
     }
+}
+
+/// The placeholders that count only in lower case.
+fn exact_names(start: &Start) -> &'static [&'static str] {
+    if start.items.paths.is_empty() { &[] } else { &paths::NAMES }
 }
 
 /// Maps such as `files` and `env` are joined, so that an item can add to the shared ones.
