@@ -1,7 +1,7 @@
 //! `cancel --all`, `wait` with several ids, `retry --again`, and what a record says a job was given.
 
 use pitchin_tests::assistant::Assistant;
-use pitchin_tests::lab::{GATE, Lab, Node, marker};
+use pitchin_tests::lab::{GATE, Lab, Node, eventually_some, marker};
 use serde_json::{Value, json};
 
 use crate::batches::{batch, column};
@@ -142,6 +142,20 @@ fn again_runs_every_item_in_a_new_batch() {
 
     laptop.run(batch("--via desk --range 1..1", "true")).ok();
     laptop.run(["retry", "--again", "last"]).exits(125).says("run the command again");
+}
+
+#[test]
+fn a_batch_that_was_handed_over_gets_no_hint_to_add_again() {
+    let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
+    let held = laptop.run(batch("-d --via desk --range 1..1", GATE)).ok().text();
+    let item =
+        eventually_some("the item runs", || each(&desk.json(["jobs", "--here"]), "job_id").pop());
+    // The holder keeps the inputs until the results are collected.
+    laptop.stop();
+    desk.open_gate(&item);
+    desk.wait_until(&held, "succeeded");
+    let ran = desk.run(["retry", &held]).exits(125).says("has nothing to retry");
+    assert!(!ran.says("run the command again").stderr.contains("--again"));
 }
 
 #[test]

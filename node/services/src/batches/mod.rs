@@ -137,7 +137,10 @@ impl BatchService {
         if totals.failed + totals.cancelled + totals.not_started == 0 && !call.again {
             let but = if totals.refused > 0 { " but items that can never run" } else { "" };
             let why = format!("batch {id} has nothing to retry{but}");
-            let hint = hint!["to run every item again, add ", Param::Again];
+            let hint = match batch.spec.start().and_then(|start| start.out.held()) {
+                Some(_) => hint!["run the command again"],
+                None => hint!["to run every item again, add ", Param::Again],
+            };
             return Err(ErrorKind::Conflict.because(why).with_hint(hint));
         }
         let max_cost = call.terms.max_cost.take().map(crate::jobs::max_cost).transpose()?;
