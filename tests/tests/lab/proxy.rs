@@ -87,3 +87,20 @@ fn an_mcp_clients_settings_name_the_proxy_without_its_password() {
     import(desk.start(), "base", &TestImage::busybox());
     assert_step_is_proxied(&desk);
 }
+
+#[test]
+fn installing_a_client_without_a_proxy_leaves_the_other_clients_theirs() {
+    let desk = Lab::new().user_node("desk");
+    let address = start_proxy(&desk);
+    let clients = [("cursor", ".cursor/mcp.json"), ("codex", ".codex/config.toml")];
+    for (client, _) in clients {
+        desk.sh(&format!("http_proxy={address} pitchin mcp install {client}")).ok();
+    }
+    for (client, file) in clients {
+        let names_it = || desk.read(format!("../user/{file}")).contains("PITCHIN_PROXY_FILE");
+        assert!(names_it(), "{client}");
+        desk.run(["mcp", "install", client]).ok();
+        assert!(!names_it(), "{client}");
+        desk.sh("cat $PITCHIN_HOME/mcp-proxy.env").ok().prints(&address);
+    }
+}

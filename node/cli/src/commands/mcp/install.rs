@@ -69,9 +69,12 @@ pub fn run(cx: &Context, client: Client) -> Outcome {
         _ => edit_json(text, client, &launch),
     };
     let new = mark.to_owned() + &new.map_err(|why| cannot(&why))?;
-    proxy::save(&cx.home()?.path().join(PROXY_FILE)).map_err(|error| {
-        ErrorKind::Settings.because(format_args!("cannot save the proxy variables: {error}"))
-    })?;
+    // Without a proxy the file stays, because other clients may name it.
+    if proxy::is_set() {
+        proxy::save(&cx.home()?.path().join(PROXY_FILE)).map_err(|error| {
+            ErrorKind::Settings.because(format_args!("cannot save the proxy variables: {error}"))
+        })?;
+    }
     if new != old {
         replace(&direct::resolve(&path), &new).map_err(|error| cannot(&error))?;
     }
@@ -146,6 +149,12 @@ fn edit_json(text: &str, client: Client, launch: &Launch) -> Result<String, Edit
     }
     set(&entry, "command", launch.command.as_str().into());
     set(&entry, "args", launch.args.clone().into());
+    if !proxy::is_set()
+        && let Some(named) = entry.object_value("env").and_then(|env| env.get(proxy::FILE_VARIABLE))
+        && named.to_string().contains(PROXY_FILE)
+    {
+        named.remove();
+    }
     for (name, value) in &launch.env {
         set(&inside(&entry, "env")?, name, value.as_str().into());
     }
@@ -175,6 +184,13 @@ fn edit_toml(text: &str, launch: &Launch) -> Result<String, EditError> {
     }
     entry.insert("command", value(&launch.command));
     entry.insert("args", value(Array::from_iter(&launch.args)));
+    if !proxy::is_set()
+        && let Some(env) = entry.get_mut("env").and_then(Item::as_table_like_mut)
+        && let Some(named) = env.get(proxy::FILE_VARIABLE).and_then(Item::as_str)
+        && named.ends_with(PROXY_FILE)
+    {
+        env.remove(proxy::FILE_VARIABLE);
+    }
     for (name, stated) in &launch.env {
         inside(entry, "env")?.insert(name, value(stated));
     }
