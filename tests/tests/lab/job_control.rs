@@ -1,7 +1,7 @@
 //! `cancel --all`, `wait` with several ids, `retry --again`, and what a record says a job was given.
 
 use pitchin_tests::assistant::Assistant;
-use pitchin_tests::lab::{GATE, Lab, Node, eventually_some, marker};
+use pitchin_tests::lab::{GATE, Lab, Node, eventually, eventually_some, marker};
 use serde_json::{Value, json};
 
 use crate::batches::{batch, column};
@@ -116,6 +116,16 @@ fn again_runs_a_job_that_its_key_and_the_cache_would_answer() {
 
     desk.run(["retry", "--again", &id(&first)]).exits(125).says("add --overwrite");
     assert_eq!(second["stdout"], desk.read("r/made"));
+}
+
+#[test]
+fn rm_deletes_the_standard_input_that_the_history_kept() {
+    let (desk, piped) = (Lab::new().node("desk"), marker());
+    desk.start().sh(&format!("echo {piped} | pitchin run -i -- true")).ok();
+    let is_kept = || desk.sh(&format!("grep -rq {piped} $PITCHIN_HOME/jobs")).code == 0;
+    assert!(is_kept());
+    desk.run(["rm", "last"]).ok();
+    eventually("the input is deleted", || !is_kept());
 }
 
 #[test]
