@@ -88,6 +88,18 @@ fn wait_ends_after_all_its_ids_with_the_code_of_the_first_that_failed() {
 }
 
 #[test]
+fn wait_keeps_the_ending_of_a_job_that_is_removed_meanwhile() {
+    let desk = Lab::new().node("desk");
+    let bad = desk.start().submit(["--", "sh", "-c", "exit 3"]);
+    let slow = desk.submit(["--", "sh", "-c", GATE]);
+    let waiter = desk.spawn(["wait", &slow, &bad]);
+    waiter.wait_for(&format!("Job {bad} exited with 3"));
+    desk.run(["rm", &bad]).ok();
+    desk.open_gate(&slow);
+    waiter.finish().exits(3);
+}
+
+#[test]
 fn again_runs_a_job_that_its_key_and_the_cache_would_answer() {
     let desk = Lab::new().node("desk");
     desk.start();

@@ -1,10 +1,15 @@
 //! Waits for several jobs and batches, or cancels them.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+
 use api::batches::{BatchRecord, Whose};
 use api::jobs::{ListUnfinished, Show, Unfinished};
 use api::record::JobRecord;
-use api::{ErrorKind, batches, jobs};
+use api::{ErrorKind, Progress, Update, batches, jobs};
 use futures::StreamExt;
+use protocol::ids::JobId;
 use protocol::job::Wants;
 use serde::Serialize;
 use serde_json::json;
@@ -13,8 +18,8 @@ use super::{batch, job};
 use crate::output::describe;
 use crate::{Context, Exit, Outcome};
 
-/// How many cancels wait for their grace periods at once. Each holds a connection to the node.
-const CANCELS_AT_ONCE: usize = 128;
+/// How many jobs are watched or cancelled at once. Each holds a connection to the node.
+const CALLS_AT_ONCE: usize = 128;
 
 /// The record that `--json` prints for one id.
 #[derive(Debug, Serialize)]
@@ -22,6 +27,11 @@ const CANCELS_AT_ONCE: usize = 128;
 enum Record {
     Job(Box<JobRecord>),
     Batch(Box<BatchRecord>),
+    /// It left the history before its record was read.
+    Gone {
+        job_id: JobId,
+        error: Box<api::Error>,
+    },
 }
 
 impl Record {
@@ -45,6 +55,7 @@ impl Record {
         match self {
             Self::Job(record) => Exit::of(record),
             Self::Batch(record) => batch::exit_code(record),
+            Self::Gone { .. } => Exit::FAILURE,
         }
     }
 
@@ -52,6 +63,20 @@ impl Record {
         match self {
             Self::Job(record) => describe::ending(record),
             Self::Batch(record) => batch::ending(record),
+            Self::Gone { job_id, .. } => {
+                format!("Job {job_id} has ended, but the history no longer says how.")
+            }
+        }
+    }
+
+    /// Says on stderr how it ended. One exit code cannot say which of several failed.
+    fn tell(&self, cx: &Context) {
+        match self.exit() {
+            Exit::SUCCESS => cx.note(self.ending()),
+            _ => cx.warn(self.ending()),
+        }
+        if let Self::Job(record) = self {
+            job::remark(cx, record, Wants::default());
         }
     }
 }
@@ -66,39 +91,68 @@ pub async fn wait(cx: &Context, names: Vec<String>) -> Outcome {
             None => (cx.call(Show { job: name }).await?.job_id, false),
         });
     }
-    let (mut exit, mut records) = (Exit::SUCCESS, Vec::new());
-    for (id, is_batch) in targets {
-        let lost = |error| job::disconnected(error, id);
-        let record = match is_batch {
-            true => {
-                Record::of_batch(cx, batch::watch(cx, id, Whose::None).await.map_err(lost)?).await?
+    // Each record is taken as its job ends, since the history may forget it before the others end.
+    let progress = &RefCell::new(BTreeMap::new());
+    let watches = targets.into_iter().enumerate().map(|(index, (id, is_batch))| async move {
+        let show = |update: Update| match update {
+            Update::Progress(now) => {
+                progress.borrow_mut().insert(index, now);
+                show_first(cx, &progress.borrow());
+                Ok(())
             }
-            false => Record::of_job(cx, job::watch(cx, id, false).await.map_err(lost)?).await?,
+            update => cx.show(update),
         };
-        if exit == Exit::SUCCESS {
-            exit = record.exit();
-        }
+        (index, id, watch(cx, id, is_batch, show).await)
+    });
+    let mut watches = futures::stream::iter(watches).buffer_unordered(CALLS_AT_ONCE);
+    let (mut exits, mut records) = (BTreeMap::new(), BTreeMap::new());
+    while let Some((index, job_id, watched)) = watches.next().await {
+        let record = match watched {
+            Err(error) if error.code == ErrorKind::NotFound => {
+                Record::Gone { job_id, error: Box::new(error) }
+            }
+            watched => watched?,
+        };
+        exits.insert(index, record.exit());
         if cx.json {
-            records.push(record);
-            continue;
+            records.insert(index, record);
+        } else {
+            record.tell(cx);
         }
-        // One exit code cannot say which of them failed.
-        match record.exit() {
-            Exit::SUCCESS => cx.note(record.ending()),
-            _ => cx.warn(record.ending()),
-        }
-        if let Record::Job(record) = &record {
-            job::remark(cx, record, Wants::default());
-        }
+        progress.borrow_mut().remove(&index);
+        show_first(cx, &progress.borrow());
     }
+    let records = Vec::from_iter(records.into_values());
     cx.report(&json!({ "jobs": records }), String::new)?;
     for record in &records {
         match record {
             Record::Job(record) => job::acknowledge_record(cx, record).await,
             Record::Batch(record) => batch::acknowledge_record(cx, record).await,
+            Record::Gone { .. } => {}
         }
     }
-    Ok(exit)
+    Ok(exits.into_values().find(|exit| *exit != Exit::SUCCESS).unwrap_or(Exit::SUCCESS))
+}
+
+/// Shows the progress of the first in the list that has not ended.
+fn show_first(cx: &Context, progress: &BTreeMap<usize, Progress>) {
+    cx.console.progress(progress.values().next().cloned());
+}
+
+async fn watch(
+    cx: &Context,
+    id: JobId,
+    is_batch: bool,
+    show: impl FnMut(Update) -> io::Result<()>,
+) -> Result<Record, api::Error> {
+    let (client, lost) = (cx.connect().await?, |error| job::disconnected(error, id));
+    if is_batch {
+        let follow = batches::Follow { batch: id, logs: Whose::None, to_the_end: true };
+        Record::of_batch(cx, cx.call_with(client, follow, show).await.map_err(lost)?).await
+    } else {
+        let follow = jobs::Follow { job: id.to_string(), logs: false, to_the_end: true };
+        Record::of_job(cx, cx.call_with(client, follow, show).await.map_err(lost)?).await
+    }
 }
 
 /// Cancels the unfinished jobs and batches that were started here, or those of them with `tag`. One
@@ -113,7 +167,7 @@ pub async fn cancel_all(cx: &Context, tag: Option<String>) -> Outcome {
     let (mut records, mut errors) = (Vec::new(), Vec::new());
     for group in [queued, started] {
         let cancels = group.into_iter().map(|it| async move { (it.id, cancel(cx, it).await) });
-        let mut cancels = futures::stream::iter(cancels).buffer_unordered(CANCELS_AT_ONCE);
+        let mut cancels = futures::stream::iter(cancels).buffer_unordered(CALLS_AT_ONCE);
         while let Some((id, outcome)) = cancels.next().await {
             match outcome {
                 Ok(record) => {
