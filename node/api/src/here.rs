@@ -37,7 +37,8 @@ pub struct JobsHere {
 pub struct JobHere {
     /// The same id as on its submitter.
     pub job_id: JobId,
-    /// `preparing` or `running`, and `cancelled` in the reply to [`Cancel`].
+    /// `preparing` or `running`. In the reply to [`Cancel`] it is `cancelled`, or `succeeded` or
+    /// `failed` if the job ended by itself first.
     pub status: Status,
     /// Who it runs for.
     pub submitter: Submitter,

@@ -8,7 +8,7 @@ use api::record::Relation;
 use api::{Error, ErrorKind, Updates};
 use protocol::hint;
 use protocol::ids::JobId;
-use protocol::job::Status;
+use protocol::job::{Ending, Status};
 
 use crate::daemon::{Admitted, CurrentDaemon, Daemon};
 
@@ -49,15 +49,28 @@ impl HereService {
                 ))
                 .with_hint(hint!["give more of the id"]));
         }
-        for attempt in &named {
-            daemon.cancel_here(attempt.key);
-        }
+        let in_time: Vec<_> = named.iter().map(|it| daemon.cancel_here(it.key)).collect();
         let is_named = |it: &Admitted| named.iter().any(|named| named.key == it.key);
         // A daemon that has been replaced hears of no more endings, so ask the current one.
         while self.daemon.get().running_here().iter().any(|(it, _)| is_named(it)) {
             tokio::time::sleep(POLL).await;
         }
-        Ok(Some(describe(&daemon, one, Status::Cancelled)))
+        let ended = named.iter().zip(in_time).map(|(attempt, was_in_time)| {
+            let is_evicted = was_in_time && attempt.grant.deal.is_some();
+            describe(&daemon, attempt, status_after_cancel(attempt.ending.get(), is_evicted))
+        });
+        Ok(ended.min_by_key(|job| job.status != Status::Cancelled))
+    }
+}
+
+/// A job can end by itself before the cancel reaches it. If it is a member's and was evicted
+/// meanwhile, that result is discarded.
+fn status_after_cancel(ending: Option<&Ending>, is_evicted: bool) -> Status {
+    match ending {
+        _ if is_evicted => Status::Cancelled,
+        None | Some(Ending::Cancelled | Ending::Interrupted) => Status::Cancelled,
+        Some(Ending::Exited(0)) => Status::Succeeded,
+        Some(_) => Status::Failed,
     }
 }
 
@@ -90,4 +103,22 @@ fn submitter(daemon: &Daemon, Admitted { key, grant, .. }: &Admitted) -> Submitt
         }
     };
     Submitter { name: name.unwrap_or_else(|| "unknown".into()), relation }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_ended_before_its_cancel_is_not_called_cancelled() {
+        for (ending, status) in [
+            (Ending::Cancelled, Status::Cancelled),
+            (Ending::Exited(0), Status::Succeeded),
+            (Ending::Exited(3), Status::Failed),
+            (Ending::Timeout, Status::Failed),
+        ] {
+            assert_eq!(status_after_cancel(Some(&ending), false), status);
+            assert_eq!(status_after_cancel(Some(&ending), true), Status::Cancelled);
+        }
+    }
 }

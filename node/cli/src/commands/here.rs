@@ -2,6 +2,7 @@
 
 use api::here::{Cancel, JobHere, List};
 use api::record::Relation;
+use protocol::job::Status;
 use protocol::text::printable;
 use protocol::units::Bytes;
 
@@ -25,6 +26,9 @@ pub async fn cancel(cx: &Context, job: String, unknown: api::Error) -> Outcome {
     let job = cx.call(Cancel { job }).await?.ok_or(unknown)?;
     let (id, name) = (job.job_id, printable(&job.submitter.name));
     cx.report(&job, || match job.submitter.relation {
+        _ if job.status != Status::Cancelled => {
+            format!("Job {id} of {name} {} before it could be cancelled.", job.status)
+        }
         Relation::Community => {
             format!("Cancelled job {id} of {name}. It is not charged, and may run elsewhere.")
         }

@@ -220,9 +220,10 @@ impl Daemon {
         self.working.unfinished()
     }
 
-    /// Starts to stop one of them, at the word of this computer's owner.
-    pub fn cancel_here(&self, key: worker::Key) {
-        self.working.feed(worker::Event::CancelHere(key));
+    /// Starts to stop one of them, at the word of this computer's owner. Returns false if it has
+    /// already ended.
+    pub fn cancel_here(&self, key: worker::Key) -> bool {
+        self.working.cancel_here(key)
     }
 
     /// What has happened since the node started.

@@ -12,7 +12,7 @@ mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use content::transfer;
@@ -92,6 +92,8 @@ pub struct Admitted {
     pub grant: Grant,
     /// The image and the command, unless they are a member's.
     pub work: Option<(String, Vec<String>)>,
+    /// How its run ended. It is set before the attempt stops being listed as unfinished.
+    pub ending: OnceLock<Ending>,
 }
 
 impl AttemptHandles {
@@ -191,6 +193,14 @@ impl Working {
         state.machine.unfinished().filter_map(described).collect()
     }
 
+    /// Starts to stop an attempt for this computer's owner. Returns whether it was unfinished.
+    pub fn cancel_here(&self, key: Key) -> bool {
+        let mut state = self.state.lock();
+        let is_unfinished = state.machine.unfinished().any(|(other, _)| other == key);
+        self.handle(&mut state, Event::CancelHere(key));
+        is_unfinished
+    }
+
     pub fn advert(&self) -> Option<Advert> {
         self.state.lock().machine.advert().cloned()
     }
@@ -277,7 +287,8 @@ impl Working {
         tracing::info!(attempt = %key.attempt, submitter = ?key.submitter, "took an attempt");
         self.context.counters.lock().attempt_taken(grant.deal.is_some());
         let work = grant.deal.is_none().then(|| (spec.image.name().into(), spec.command.clone()));
-        let admitted = Admitted { key, at: Timestamp::now(), grant: grant.clone(), work };
+        let (at, ending) = (Timestamp::now(), OnceLock::new());
+        let admitted = Admitted { key, at, grant: grant.clone(), work, ending };
         let held = AttemptHandles {
             admitted: Some(admitted.into()),
             ..AttemptHandles::new(&self.context, false)
@@ -301,6 +312,9 @@ impl Working {
             }
             working.state.lock().machine.mark_interruption(key, &mut outcome);
             let outcome = attempt.bill(outcome).await;
+            if let Some(admitted) = &attempt.held.admitted {
+                admitted.ending.set(outcome.ending.clone()).ok();
+            }
             if !attempt.held.erasing.is_cancelled() {
                 working.feed(Event::Ended(key, Box::new(outcome)));
             }
