@@ -43,6 +43,20 @@ fn a_workers_owner_sees_and_cancels_the_jobs_of_own_computers() {
 }
 
 #[test]
+fn a_prefix_of_an_own_job_and_of_one_that_runs_here_cancels_neither() {
+    let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
+    let sent = laptop.submit(["--", "sh", "-c", GATE]);
+    desk.wait_at_gate(&sent);
+    // Ids are random, so one in 16 has the same first digit.
+    let mut own = desk.submit(["--", "true"]);
+    while !own.starts_with(&sent[..1]) {
+        own = desk.submit(["--", "true"]);
+    }
+    desk.run(["cancel", &sent[..1]]).exits(2).says(&own).says(&sent).says("give more of the id");
+    assert_eq!(desk.json(["cancel", &sent])["status"], "cancelled");
+}
+
+#[test]
 fn a_members_job_shows_no_text_and_once_cancelled_runs_elsewhere_unpaid() {
     let [alice, bob] = Lab::new().borrower_and_lender();
     let marker = marker();

@@ -253,13 +253,17 @@ pub struct Cancel {
 impl Cancel {
     pub async fn run(self, cx: &Context) -> Outcome {
         let Some(name) = self.job else { return follow::several::cancel_all(cx, self.tag).await };
-        match follow::batch::named(cx, &name).await {
-            Ok(None) => {}
-            Ok(Some(batch)) => return follow::batch::cancel(cx, batch).await,
+        let batch = match follow::batch::named(cx, &name).await {
             Err(unknown) if unknown.code == ErrorKind::NotFound => {
-                return super::here::cancel(cx, name, unknown).await;
+                return super::here::cancel(cx, name).await?.ok_or(unknown);
             }
-            Err(error) => return Err(error),
+            found => found?,
+        };
+        if let Some(exit) = super::here::cancel_instead(cx, &name, batch).await? {
+            return Ok(exit);
+        }
+        if let Some(batch) = batch {
+            return follow::batch::cancel(cx, batch).await;
         }
         let mut job = cx.call(jobs::Cancel { job: name }).await?;
         if cx.json {
