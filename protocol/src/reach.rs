@@ -102,7 +102,7 @@ pub fn own_addresses(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec::Message;
+    use crate::golden::checked_frame;
 
     fn at(text: &str) -> Address {
         Address::parse(text, 7).unwrap()
@@ -157,7 +157,7 @@ mod tests {
             relays: true,
             vouched: vec![ComputerId([2; 32])],
         };
-        let bytes = NoteMessage::Note(note).to_frame().to_bytes();
+        let bytes = checked_frame(&NoteMessage::Note(note)).to_bytes();
         insta::assert_snapshot!(data_encoding::HEXLOWER.encode(&bytes));
     }
 }

@@ -203,11 +203,11 @@ pub enum Claim {
 #[cfg(test)]
 mod tests {
     use protocol::batch::{Failure, State};
-    use protocol::codec::cbor;
     use protocol::ids::{AttemptId, ComputerId};
     use protocol::submitter::Source;
 
     use super::*;
+    use crate::unknown_fields::checked_record;
 
     #[test]
     fn stored_batches_keep_their_bytes() {
@@ -247,8 +247,9 @@ mod tests {
             charged,
             ..Run::default()
         };
-        let claims = cbor::encode(&[Claim::By(5), Claim::Several]);
-        let lines = [cbor::encode(&header), cbor::encode(&run), claims];
+        checked_record(&Claim::Named { position: 6, depth: 7 });
+        let claims = checked_record(&[Claim::By(5), Claim::Several]);
+        let lines = [checked_record(&header), checked_record(&run), claims];
         let hex = |bytes: Vec<u8>| bytes.iter().map(|b| format!("{b:02x}")).collect::<Vec<_>>();
         insta::assert_snapshot!(lines.map(|bytes| hex(bytes).concat()).join("\n"));
     }

@@ -205,9 +205,8 @@ impl Keyed {
 #[cfg(test)]
 #[cfg(unix)]
 mod tests {
-    use protocol::codec::cbor;
-
     use super::*;
+    use crate::unknown_fields::checked_record;
 
     #[test]
     fn stored_jobs_keep_their_bytes() {
@@ -238,7 +237,7 @@ mod tests {
         let summary =
             Summary { id, order: 11, status, tag, kept: Bytes(12), items: 13, saved_at, keyed };
         let outs = [Out::Under("m".into()), Out::Allowed("n".into())];
-        let lines = [cbor::encode(&local), cbor::encode(&summary), cbor::encode(&outs)];
+        let lines = [checked_record(&local), checked_record(&summary), checked_record(&outs)];
         let hex = |bytes: Vec<u8>| bytes.iter().map(|b| format!("{b:02x}")).collect::<String>();
         insta::assert_snapshot!(lines.map(hex).join("\n"));
     }

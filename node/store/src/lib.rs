@@ -10,6 +10,9 @@ mod format1;
 pub mod home;
 mod migration;
 pub mod settings;
+#[cfg(test)]
+#[path = "../../../protocol/src/golden/unknown_fields.rs"]
+mod unknown_fields;
 mod witness;
 
 use std::io;

@@ -3,6 +3,7 @@
 use ciborium::Value;
 
 use super::samples;
+use super::unknown_fields::with_unknown_fields;
 use crate::codec::{Message, cbor};
 use crate::fixtures::{profile, spec};
 use crate::hint;
@@ -11,30 +12,6 @@ use crate::image::{ImageMessage, ImageRefusal};
 use crate::job::JobSpec;
 use crate::placement::{self, Obstacle, Refusal};
 use crate::wire::{AttemptState, Offer, ToWorker};
-
-/// `bytes` with a further field in each struct at any depth, or `None` if they are not CBOR.
-pub fn with_unknown_fields(bytes: &[u8]) -> Option<Vec<u8>> {
-    let mut value = cbor::decode(bytes).ok()?;
-    add_field(&mut value);
-    Some(cbor::encode(&value))
-}
-
-fn add_field(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(add_field),
-        Value::Map(fields) => {
-            // These two are serde's own, and the rest with one entry are enums or the samples' maps.
-            let is_duration =
-                fields.first().is_some_and(|(name, _)| name.as_text() == Some("secs"));
-            fields.iter_mut().for_each(|(_, field)| add_field(field));
-            if fields.len() > 1 && !is_duration {
-                let nested = Value::Array(vec![Value::Map(vec![("a".into(), 1.into())])]);
-                fields.insert(1, ("from_a_later_release".into(), nested));
-            }
-        }
-        _ => {}
-    }
-}
 
 #[test]
 fn a_deal_holds_for_a_worker_that_does_not_know_every_field() {

@@ -7,6 +7,7 @@
 mod community;
 mod evolution;
 mod samples;
+mod unknown_fields;
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 
 use self::samples::*;
+use self::unknown_fields::{checked_record, with_unknown_fields};
 use crate::batch::{Bounds, Counts, State};
 use crate::codec::{Frame, Message, cbor};
 use crate::credits::Credits;
@@ -41,28 +43,23 @@ fn line(value: &impl Debug, bytes: &[u8]) -> String {
     format!("{name}: {}\n", HEXLOWER.encode(bytes))
 }
 
+/// The frame of `message`, which must be read back the same with and without unknown fields.
+pub fn checked_frame<M: Message + Debug + PartialEq>(message: &M) -> Frame {
+    let frame = message.to_frame();
+    assert_eq!(M::from_frame(&frame).unwrap().as_ref(), Some(message));
+    if let Some(body) = with_unknown_fields(&frame.body) {
+        let later = Frame { body, ..frame };
+        assert_eq!(M::from_frame(&later).unwrap().as_ref(), Some(message));
+    }
+    frame
+}
+
 pub fn frames<M: Message + Debug + PartialEq>(messages: &[M]) -> String {
-    let lines = messages.iter().map(|message| {
-        let frame = message.to_frame();
-        assert_eq!(M::from_frame(&frame).unwrap().as_ref(), Some(message));
-        if let Some(body) = evolution::with_unknown_fields(&frame.body) {
-            let later = Frame { body, ..frame };
-            assert_eq!(M::from_frame(&later).unwrap().as_ref(), Some(message));
-        }
-        line(message, &frame.to_bytes())
-    });
-    lines.collect()
+    messages.iter().map(|message| line(message, &checked_frame(message).to_bytes())).collect()
 }
 
 fn values<T: Serialize + DeserializeOwned + Debug + PartialEq>(values: &[T]) -> String {
-    let lines = values.iter().map(|value| {
-        let bytes = cbor::encode(value);
-        assert_eq!(&cbor::decode::<T>(&bytes).unwrap(), value);
-        let later = evolution::with_unknown_fields(&bytes).unwrap();
-        assert_eq!(&cbor::decode::<T>(&later).unwrap(), value);
-        line(value, &bytes)
-    });
-    lines.collect()
+    values.iter().map(|value| line(value, &checked_record(value))).collect()
 }
 
 #[test]

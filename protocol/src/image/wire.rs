@@ -131,7 +131,7 @@ mod tests {
     use data_encoding::HEXLOWER;
 
     use super::*;
-    use crate::codec::Message;
+    use crate::golden::checked_frame;
 
     #[test]
     fn the_bytes_are_pinned() {
@@ -149,11 +149,9 @@ mod tests {
             ImageMessage::Done(()),
             ImageMessage::Elsewhere(()),
         ];
-        let lines = messages.map(|message| {
-            let frame = message.to_frame();
-            assert_eq!(ImageMessage::from_frame(&frame), Ok(Some(message)));
-            HEXLOWER.encode(&frame.to_bytes())
-        });
+        let lines = messages.map(|message| HEXLOWER.encode(&checked_frame(&message).to_bytes()));
+        let pull = ImageRefusal::Pull(Notice::new("denied", hint!["log in"]));
+        checked_frame(&ImageMessage::Refused(OrDefault(pull)));
         insta::assert_snapshot!(format!(
             "{}\nkey {}",
             lines.join("\n"),

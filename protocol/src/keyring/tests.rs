@@ -7,6 +7,7 @@ use super::wire::{Hello, LinkMessage};
 use super::*;
 use crate::address::Address;
 use crate::codec::Message;
+use crate::golden::checked_frame;
 
 const PHRASE: Phrase = Phrase([1; 16]);
 
@@ -253,7 +254,7 @@ fn the_bytes_are_frozen() {
         LinkMessage::Duplicate(()),
         LinkMessage::Placements(placements),
     ];
-    let lines = messages.map(|message| HEXLOWER.encode(&message.to_frame().to_bytes()));
+    let lines = messages.map(|message| HEXLOWER.encode(&checked_frame(&message).to_bytes()));
     insta::assert_snapshot!(format!(
         "{}\n{}\n{}",
         PHRASE.words(),

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::wire::{Offer, PairMessage, Refusal, Reply};
 use super::*;
 use crate::address::Address;
-use crate::codec::Message;
+use crate::golden::checked_frame;
 use crate::ids::ComputerId;
 use crate::keyring::{Keyring, Name, Phrase};
 use crate::signed::SecretKey;
@@ -189,7 +189,7 @@ fn the_bytes_are_frozen() {
         PairMessage::KeepJobsHome(()),
     ];
     let frames =
-        messages.iter().chain(&refusals).map(|it| HEXLOWER.encode(&it.to_frame().to_bytes()));
+        messages.iter().chain(&refusals).map(|it| HEXLOWER.encode(&checked_frame(it).to_bytes()));
     let lines: Vec<_> = [text(&code), text(&ticket)].into_iter().chain(frames).collect();
     insta::assert_snapshot!(lines.join("\n"));
 }
