@@ -7,6 +7,8 @@ mod handover;
 mod holding;
 mod order;
 mod record;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 
 use std::collections::BTreeMap;
