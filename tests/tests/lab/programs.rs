@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use pitchin_tests::engine::{Engine, Kind};
 use pitchin_tests::images::{Tar, TestImage};
 use pitchin_tests::lab::{Lab, Node, Ran, marker};
-use pitchin_tests::stand_ins::import;
+use pitchin_tests::stand_ins::{debian, import};
 use serde_json::json;
 
 /// Every program that `tests/run` installs, and that this computer has in its system folders.
@@ -112,6 +113,45 @@ fn a_jvm_sizes_itself_by_the_jobs_limits() {
         let ran = desk.run(["run", "--memory=256m", "--cpus=1", "--", "sh", "-c", java]).ok();
         assert!(ran.prints("1 available").prints("Memory: 256M").text().ends_with("\n1\n1"));
     }
+}
+
+/// GNU gzip refuses a file that has other links, and deletes the file that it has packed.
+fn check_gzip_of_a_shared_input(node: &Node, image: &str) {
+    let sum = node.sh("yes line | head -c 20M >data; md5sum <data").ok().text();
+    let script = "gzip -1 data && test ! -e data && gzip -dc data.gz | md5sum";
+    let ran = node.sh(&format!("pitchin batch {image} --range 1..2 -f data -- sh -c '{script}'"));
+    assert_eq!(ran.ok().text(), format!("{sum}\n{sum}"));
+    assert_eq!(node.sh("md5sum <data").ok().text(), sum);
+}
+
+#[test]
+fn gzip_packs_a_large_input_that_a_batch_shares() {
+    let lab = Lab::new();
+    for desk in [lab.node("root"), lab.user_node("user")] {
+        check_gzip_of_a_shared_input(desk.start(), "");
+    }
+}
+
+fn check_debians_tools(kind: Kind) {
+    let desk = Lab::new().node("desk");
+    let engine = Engine::start_by(kind, desk.root_command("unshare"));
+    desk.set("sandbox.backend", "engine").set("sandbox.engine", &engine.address());
+    import(desk.set("sandbox.spares", "false").start(), "debian", &debian(&[]));
+    // It gives up if the audit socket is refused with the wrong error.
+    let script = "/usr/sbin/groupadd --gid 4321 makers && getent group makers";
+    let record = desk.json(["run", "debian", "--", "sh", "-c", script]);
+    assert!(record["stdout"] == "makers:x:4321:\n" && record["sandbox"] == "engine", "{record:#}");
+    check_gzip_of_a_shared_input(&desk, "debian");
+}
+
+#[test]
+fn debians_groupadd_and_gzip_work_in_docker() {
+    check_debians_tools(Kind::Docker);
+}
+
+#[test]
+fn debians_groupadd_and_gzip_work_in_podman() {
+    check_debians_tools(Kind::Podman);
 }
 
 #[test]

@@ -44,6 +44,10 @@ fn python_turns_a_csv_into_a_workbook_and_a_chart() {
     drop(mirror);
     desk.write("again.py", "import pypdf; print('built once')");
     assert_eq!(desk.run(["code", "python", "again.py"]).ok().text(), "built once");
+
+    // numpy's OpenBLAS starts a thread for each core that it may use.
+    desk.write("threads.py", "import numpy, os; print(len(os.listdir('/proc/self/task')))");
+    assert_eq!(desk.run(["code", "python", "threads.py", "--cpus=1"]).ok().text(), "1");
 }
 
 const REPORT: &str = r#"
