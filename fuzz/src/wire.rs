@@ -1,7 +1,7 @@
 //! What a peer sends.
 
 use protocol::accounting::Record;
-use protocol::codec::{self, Frame, MAX_BODY_BYTES, Message};
+use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
 use protocol::community::Entry;
 use protocol::community::gossip::Notice;
 use protocol::community::wire::{Answer, Request, Word};
@@ -17,8 +17,6 @@ use protocol::sharing::Sharing;
 use protocol::signed::{Signed, Statement};
 use protocol::units::Bytes;
 use protocol::wire::{Checkup, Log, Matches, Opening, Search, ToSubmitter, ToWorker};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 /// The frames that `bytes` starts with.
 pub(crate) fn split(mut bytes: &[u8]) -> impl Iterator<Item = Frame> {
@@ -75,12 +73,9 @@ fn read<M: Message>(frame: &Frame) -> Option<M> {
 
 /// A peer signs what it likes, so the statement is read whatever its signature.
 fn inside<T: Statement>(signed: &Signed<T>) {
-    signed.peek().iter().for_each(round_trip);
-}
-
-fn round_trip<T: Serialize + DeserializeOwned>(value: &T) {
-    let written = codec::encode(value);
-    assert_eq!(codec::decode::<T>(&written).map(|it| codec::encode(&it)), Ok(written));
+    if let Some(written) = signed.peek().map(|statement| statement.to_body()) {
+        assert_eq!(T::from_body(&written).map(|it| it.to_body()), Ok(written));
+    }
 }
 
 fn entry(entry: Entry) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::{DecodeError, cbor};
 use crate::ids::{ComputerId, JobId};
 use crate::image::Platform;
 use crate::job::{Backend, Folders, Limit};
@@ -125,6 +126,15 @@ pub struct Advert {
     pub claimed_by: Option<(ComputerId, JobId)>,
 }
 
+/// Its body is CBOR, so that it can gain fields. It is neither hashed nor passed on.
 impl Statement for Advert {
     const DOMAIN: &'static str = "pitchin/advert/2";
+
+    fn to_body(&self) -> Vec<u8> {
+        cbor::encode(self)
+    }
+
+    fn from_body(body: &[u8]) -> Result<Self, DecodeError> {
+        cbor::decode(body)
+    }
 }

@@ -14,6 +14,11 @@ use crate::resources::Resources;
 use crate::time::Instant;
 use crate::units::{Bytes, Cpus};
 
+// What members are told in place of the real reasons, which could name the owner's folders.
+pub(crate) const NO_BACKEND: &str = "none works there";
+pub(crate) const SINGLE_USER: &str = "it has no range of ids";
+pub(crate) const NO_IMAGES: &str = "it runs no images";
+
 /// How long the owner's load must stay across its threshold before lending pauses or resumes.
 const STEADY: Duration = Duration::from_secs(30);
 /// Hysteresis: lending resumes only below this percentage of the threshold.
@@ -153,23 +158,15 @@ impl Rules {
             disk: disk(has.disk),
             gpus: 0,
         };
-        // The real reason could reveal the names of the owner's folders.
-        let missing = whole
-            .abilities
-            .missing
-            .iter()
-            .map(|(backend, _)| (*backend, "none works there".into()));
+        let missing =
+            whole.abilities.missing.iter().map(|(backend, _)| (*backend, NO_BACKEND.into()));
         let abilities = Abilities {
             host_image: whole.abilities.host_image && self.host_image,
             missing: missing.collect(),
             gpus: 0,
             builtin_gpus: false,
-            single_user: whole
-                .abilities
-                .single_user
-                .as_ref()
-                .map(|_| "it has no range of ids".into()),
-            no_images: whole.abilities.no_images.as_ref().map(|_| "it runs no images".into()),
+            single_user: whole.abilities.single_user.as_ref().map(|_| SINGLE_USER.into()),
+            no_images: whole.abilities.no_images.as_ref().map(|_| NO_IMAGES.into()),
             ..whole.abilities.clone()
         };
         let disk_when_empty = disk(whole.disk_when_empty);

@@ -15,6 +15,16 @@ use crate::codec::{self, DecodeError};
 pub trait Statement: Serialize + DeserializeOwned {
     /// Unique to the type and its version, such as `pitchin/advert/1`.
     const DOMAIN: &'static str;
+
+    /// The bytes to sign. With the default, the fixed encoding, the type can never change.
+    fn to_body(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    /// The reverse of [`Self::to_body`].
+    fn from_body(body: &[u8]) -> Result<Self, DecodeError> {
+        codec::decode(body)
+    }
 }
 
 /// The secret half of a computer's or an account's key.
@@ -38,7 +48,7 @@ impl SecretKey {
     }
 
     pub fn sign<T: Statement>(&self, statement: &T) -> Signed<T> {
-        let body = codec::encode(statement);
+        let body = statement.to_body();
         let signature = self.0.sign(&tagged::<T>(&body)).to_bytes();
         Signed { signer: self.public(), body, signature, statement: PhantomData }
     }
@@ -76,7 +86,7 @@ impl<T: Statement> Signed<T> {
 
     /// The statement, unchecked: for bytes that were verified before they were saved.
     pub fn peek(&self) -> Option<T> {
-        codec::decode(&self.body).ok()
+        T::from_body(&self.body).ok()
     }
 
     /// The statement, if [`Self::signer`] signed it.
@@ -85,7 +95,7 @@ impl<T: Statement> Signed<T> {
         VerifyingKey::from_bytes(&self.signer)
             .and_then(|key| key.verify_strict(&tagged::<T>(&self.body), &signature))
             .map_err(|_| VerifyError::Signature)?;
-        Ok(codec::decode(&self.body)?)
+        Ok(T::from_body(&self.body)?)
     }
 }
 

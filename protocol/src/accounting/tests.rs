@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use super::*;
 use crate::codec;
-use crate::community::gossip::{Listing, Notice, Validator};
+use crate::community::gossip::{Notice, Validator};
 use crate::community::invitation::Refusal;
 use crate::community::wire::Redeem;
-use crate::community::{Rejection, Standing};
+use crate::community::{Listing, Rejection, Standing};
 use crate::deal::{Deal, Proof};
 use crate::fixtures::{advert, at, job_id, outcome, signer, spec};
 use crate::ids::AttemptId;
@@ -263,7 +263,7 @@ fn a_ban_changes_the_key_and_cancels_no_debt() {
     world.of(ALICE).refresh(signer(0), [2; 32]);
     world.repair(ALICE, BOB);
 
-    let listing = signer(0).key.sign(&Listing { community: id, advert: advert(2) });
+    let listing = signer(0).key.sign(&Listing::new(id, advert(2)));
     let sealed = world.view(ALICE).seal(&Notice::Listing(listing), [0; 24]).unwrap();
     let mut hears = |who| {
         world.of(who).change(id, |it, _| Validator::default().validate(at(0), it, &sealed).is_ok())
@@ -294,7 +294,7 @@ fn gossip_takes_each_message_once_and_rations_each_account() {
     let (id, mut validator) = (world.id, Validator::default());
     let mut hear = |second, sequence| {
         let advert = crate::advert::Advert { sequence, ..advert(2) };
-        let notice = Notice::Listing(signer(0).key.sign(&Listing { community: id, advert }));
+        let notice = Notice::Listing(signer(0).key.sign(&Listing::new(id, advert)));
         let sealed = world.view(ALICE).seal(&notice, [0; 24]).unwrap();
         world
             .of(BOB)

@@ -2,8 +2,8 @@
 //!
 //! | Encoding  | Is used for                                           | A released type       |
 //! |-----------|-------------------------------------------------------|-----------------------|
-//! | [`cbor`]  | unsigned messages and stored records                  | gains optional fields |
-//! | [`fixed`] | what is signed or hashed, and the frames of transfers | never changes         |
+//! | [`cbor`]  | unsigned messages, adverts and stored records         | gains optional fields |
+//! | [`fixed`] | what else is signed or hashed, and transfers' frames  | never changes         |
 //!
 //! A frame is `length | kind | body`, with a big-endian `u32` body length and `u16` kind, so that a
 //! reader can skip a kind that it does not know.

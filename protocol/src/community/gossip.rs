@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use serde::{Deserialize, Serialize};
 
-use super::{Community, Entry, Rejection, Source};
+use super::{Community, Entry, Listing, Rejection, Source};
 use crate::advert::Advert;
 use crate::codec::{self, Frame, Message};
-use crate::ids::{AccountId, CommunityId, ComputerId};
-use crate::signed::{Signed, Statement};
+use crate::ids::{AccountId, ComputerId};
+use crate::signed::Signed;
 use crate::time::Instant;
 
 const NONCE_BYTES: usize = 24;
@@ -22,18 +21,6 @@ const BURST: u32 = 100;
 /// In a small community an unchanged listing is repeated this often.
 const MIN_REPEAT_INTERVAL: Duration = Duration::from_secs(20);
 const MAX_LISTING_LIFETIME: Duration = Duration::from_hours(24);
-
-/// A computer's advert to the members of one community. It names no job.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
-    pub community: CommunityId,
-    /// The advert, reduced to the resources that the computer lends.
-    pub advert: Advert,
-}
-
-impl Statement for Listing {
-    const DOMAIN: &'static str = "pitchin/community/listing/2";
-}
 
 crate::messages! {
     encoding = fixed;
@@ -151,15 +138,15 @@ impl Community {
         &self,
         signed: &Signed<Listing>,
     ) -> Result<(AccountId, ComputerId, Advert), Rejection> {
-        let is_valid = |Listing { community, advert }: &Listing| {
-            *community == self.id
-                && advert.valid_for <= MAX_LISTING_LIFETIME
-                && codec::encode(advert).len() <= MAX_LISTING_BYTES
+        let is_valid = |listing: &Listing| {
+            listing.community == self.id
+                && listing.valid_for <= MAX_LISTING_LIFETIME
+                && codec::encode(listing).len() <= MAX_LISTING_BYTES
         };
         let listing = signed.verify().ok().filter(is_valid).ok_or(Rejection::Invalid)?;
         let computer = ComputerId(signed.signer());
         let (account, _) = self.card(computer).ok_or(Rejection::Unfounded)?;
-        Ok((account, computer, Advert { claimed_by: None, ..listing.advert }))
+        Ok((account, computer, listing.into_advert()))
     }
 
     fn unseal(&self, sealed: &[u8]) -> Option<Frame> {

@@ -1,9 +1,9 @@
 use super::*;
 use crate::accounting::{Accounts, BudgetScope, Due, ReputationEvent, Work};
-use crate::community::gossip::{Listing, Notice};
+use crate::community::gossip::Notice;
 use crate::community::invitation::{Invitation, Refusal, Ticket};
 use crate::community::wire::{Answer, Redeem, Request, Word};
-use crate::community::{Community, Entry, Source};
+use crate::community::{Community, Entry, Listing, Source};
 use crate::fixtures::signer;
 use crate::ids::Blake3;
 use crate::keyring::Name;
@@ -40,7 +40,7 @@ fn a_community_from_its_founding_to_a_departure() {
     });
 
     let community = accounts.community(id).unwrap();
-    let notice = Notice::Listing(alice.key.sign(&Listing { community: id, advert: advert() }));
+    let notice = Notice::Listing(alice.key.sign(&Listing::new(id, advert())));
     let credentials = || vec![(id, vec![Entry::Tally(payment.tally.clone()).to_frame()])];
     let talk = [
         frames(&community.everything()),

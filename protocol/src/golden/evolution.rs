@@ -4,13 +4,15 @@ use ciborium::Value;
 
 use super::samples;
 use super::unknown_fields::with_unknown_fields;
+use crate::advert::Advert;
 use crate::codec::{Message, cbor};
-use crate::fixtures::{profile, spec};
+use crate::fixtures::{advert, profile, spec};
 use crate::hint;
 use crate::hint::Advice;
 use crate::image::{ImageMessage, ImageRefusal};
 use crate::job::JobSpec;
 use crate::placement::{self, Obstacle, Refusal};
+use crate::signed::{SecretKey, Statement};
 use crate::wire::{AttemptState, Offer, ToWorker};
 
 #[test]
@@ -28,6 +30,16 @@ fn a_deal_holds_for_a_worker_that_does_not_know_every_field() {
     assert!(deal.is_for(terms.payer.computer, attempt, &offer.spec));
     let other = JobSpec { command: vec!["other".into()], ..offer.spec };
     assert!(!deal.is_for(terms.payer.computer, attempt, &other));
+}
+
+#[test]
+fn the_signed_body_of_an_advert_can_gain_and_omit_fields() {
+    // The first has every field, and the second leaves out those that are empty.
+    for advert in [samples::advert(), advert(2)] {
+        assert_eq!(SecretKey::from_seed(&[7; 32]).sign(&advert).verify().as_ref(), Ok(&advert));
+        let later = with_unknown_fields(&advert.to_body()).unwrap();
+        assert_eq!(Advert::from_body(&later), Ok(advert));
+    }
 }
 
 #[test]

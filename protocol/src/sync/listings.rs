@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Effect, MemberSync, Step};
 use crate::advert::Advert;
-use crate::community::Rejection;
-use crate::community::gossip::{Cadence, Listing, Notice, Validator};
+use crate::community::gossip::{Cadence, Notice, Validator};
+use crate::community::{Listing, Rejection};
 use crate::ids::{CommunityId, ComputerId};
 use crate::signed::Signed;
 use crate::time::Instant;
@@ -141,7 +141,7 @@ impl Step<'_> {
 
     pub(super) fn sign_listing(&mut self, community: CommunityId) -> Option<Notice> {
         self.state.listings.sequence += 1;
-        let listing = Listing { community, advert: self.state.listing(community)? };
+        let listing = Listing::new(community, self.state.listing(community)?);
         Some(Notice::Listing(self.view.accounts.me().key.sign(&listing)))
     }
 }

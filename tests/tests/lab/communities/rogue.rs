@@ -8,10 +8,10 @@ use pitchin_tests::lab::{Host, Node, PATIENCE, eventually_some};
 use pitchin_tests::peer::Peer;
 use protocol::advert::{Abilities, Advert, Profile};
 use protocol::codec::{self, Frame, Message};
-use protocol::community::gossip::{Listing, Notice};
+use protocol::community::gossip::Notice;
 use protocol::community::invitation::Ticket;
 use protocol::community::wire::{Answer, Redeem, Request, Word};
-use protocol::community::{Entry, Signer};
+use protocol::community::{Entry, Listing, Signer};
 use protocol::credits::Credits;
 use protocol::deal::Deal;
 use protocol::ids::{AccountId, AttemptId, Blake3, CommunityId, ComputerId, JobId};
@@ -185,9 +185,7 @@ impl<'a> Rogue<'a> {
             claimed_by: None,
             used_memory: Default::default(),
         };
-        link.say(&Notice::Listing(
-            self.me.key.sign(&Listing { community: self.community, advert }),
-        ));
+        link.say(&Notice::Listing(self.me.key.sign(&Listing::new(self.community, advert))));
         link.catch_up();
     }
 
