@@ -9,11 +9,13 @@ use os::random;
 use protocol::ids::ComputerId;
 use protocol::keyring::{Instance, Name, Refusals};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{Error, Mesh, lock};
 use crate::Connection;
 
+/// How long the linked instance has to prove that it is still running.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often a refused instance checks whether its refusals have expired.
 const REVIEW_PERIOD: Duration = Duration::from_secs(2);
 /// Why an own peer that refuses this instance is not linked.
@@ -82,12 +84,10 @@ impl Mesh {
     }
 
     /// Whether `instance` of `peer` must be refused, because another one is linked and answers.
-    /// That one has as long to answer as its link has to live, so a brief stall does not oust it.
     pub(super) async fn is_second_copy(&self, peer: ComputerId, instance: Instance) -> bool {
         let linked = self.0.links.instance(peer).filter(|(it, _)| instance.gives_way_to(*it));
         let Some((_, connection)) = linked else { return false };
-        let answer = connection.closing().run_until_cancelled_owned(connection.versions()).await;
-        let is_running = matches!(answer, Some(Ok(_)));
+        let is_running = matches!(timeout(PROBE_TIMEOUT, connection.versions()).await, Ok(Ok(_)));
         if is_running && lock(&self.0.copies.refused).insert(peer, Instant::now()).is_none() {
             tracing::warn!(?peer, "refused a second computer that runs with a copy of its home");
         }
