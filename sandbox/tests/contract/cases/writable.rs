@@ -30,10 +30,9 @@ fn give(path: &Path, (uid, gid): (u32, u32), mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
-/// A folder that only `owner` may enter, with the private file `old` in it.
+/// A new folder that only `owner` may enter, with the private file `old` in it.
 fn folder_of(bench: &Bench, owner: (u32, u32)) -> PathBuf {
-    let folder = bench.outside().join(format!("of-{}", owner.0));
-    fs::create_dir(&folder).unwrap();
+    let folder = tempfile::tempdir_in(bench.outside()).unwrap().keep();
     fs::write(folder.join("old"), "old\n").unwrap();
     give(&folder.join("old"), owner, 0o600);
     give(&folder, owner, 0o700);
@@ -111,7 +110,7 @@ pub fn a_job_leaves_no_privileged_file_or_new_owner_in_a_mount(bench: &mut Bench
     TestImage::busybox().under(layer.into_inner().unwrap()).save(&image);
     bench.give(&image, 0o644);
     let owner = owners(bench)[0];
-    let folder = bench.outside().join(format!("of-{}", owner.0));
+    let folder = folder_of(bench, owner);
     let job = job_with(bench, &folder, "/data", "as-70 fill plain /data/by-70 0 0");
     bench.run(&Spec { image: Some(image), ..job }).ok();
     assert_eq!(listing(&folder.join("by-70"))[0].1, owner);
