@@ -11,6 +11,7 @@ pub mod credits;
 pub mod doctor;
 mod error;
 pub mod files;
+mod given;
 pub mod here;
 pub mod images;
 pub mod jobs;
