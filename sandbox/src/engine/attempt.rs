@@ -172,7 +172,10 @@ impl<'a> Attempt<'a> {
             let request = engine.request(job, image, process, script.as_deref());
             request.step("write the seccomp profile")
         };
-        self.check_mount_points(image).await?;
+        // A script enters a chosen start's folder itself, as the job's user.
+        let choices = process.command.choices.iter().filter(|_| script.is_none());
+        let starts = choices.map(|(_, start)| start).chain([&process.command.otherwise]);
+        self.check_ways(image, &Vec::from_iter(starts.map(|it| it.workdir.as_str()))).await?;
         self.container.create(request(&process)?).await?;
         if script.is_none() {
             // With no script to choose, the container is made again if it has the wrong start.
@@ -184,7 +187,7 @@ impl<'a> Attempt<'a> {
             }
         }
 
-        self.check_writable_mounts(&process).await?;
+        self.check_writable_mounts(&process)?;
         let mut extras = engine.system_files(job, &process);
         extras.extend(script.as_ref().map(|path| (path[1..].into(), self.script_of(&process))));
         self.deliver(&process, extras).await?;

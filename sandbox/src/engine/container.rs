@@ -18,7 +18,7 @@ use protocol::units::{Bytes, Cpus};
 
 use super::client::patient;
 use super::error::{EngineError, Step};
-use super::files::Delivery;
+use super::files::{self, Delivery};
 use super::{pipes, request};
 
 /// The bit of a mode that marks a symbolic link, in Go's `os.FileMode`.
@@ -60,6 +60,23 @@ impl Container<'_> {
         let sent = api.upload_to_container(&self.name, Some(options), tar).await;
         packed.await.step("read the job's inputs")?;
         sent.step("take the job's inputs")
+    }
+
+    /// Makes a folder at `path`, and returns `false` if a link or a file is there. [`Self::stat`] cannot
+    /// tell that, because Podman follows links and reports a dangling one as missing.
+    pub async fn make_folder(&self, path: &str) -> Result<bool, EngineError> {
+        let tar = files::tar_of_folder(&path[1..]).step("pack a folder")?;
+        let options = UploadToContainerOptions {
+            path: "/".into(),
+            no_overwrite_dir_non_dir: Some("true".into()),
+            ..Default::default()
+        };
+        let tar = bollard::body_full(tar.into());
+        let sent = self.api.upload_to_container(&self.name, Some(options), tar).await;
+        match sent.step("make a folder in a container") {
+            Err(error) if error.status() == Some(500) => Ok(false),
+            sent => sent.map(|()| true),
+        }
     }
 
     pub async fn attach(&self, stdin: bool) -> Result<AttachContainerResults, EngineError> {

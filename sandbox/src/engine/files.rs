@@ -99,6 +99,13 @@ impl Delivery {
     }
 }
 
+/// A tar of one empty folder, given by its path without the first slash.
+pub(super) fn tar_of_folder(name: &str) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_data(&mut made(EntryType::Directory, 0o755, 0), name, io::empty())?;
+    archive.into_inner()
+}
+
 /// Whether `work` holds more than an empty `out`.
 pub(super) fn has_inputs(work: &Path) -> bool {
     let holds_at_most =

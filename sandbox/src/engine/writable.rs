@@ -11,7 +11,6 @@ use bollard::models::{ContainerCreateBody, SystemInfo};
 use protocol::job::{Ending, Launch};
 
 use super::attempt::Attempt;
-use super::container::Found;
 use super::{Engine, os};
 use crate::command::WORK;
 use crate::image::Image;
@@ -97,24 +96,28 @@ fn owner_of_mounts(job: &Job) -> Result<(u32, u32), Ending> {
 }
 
 impl Attempt<'_> {
-    /// Fails if a link could put one mount's point inside a writable mount. It looks at a container
-    /// with no mounts, because Docker makes their points whenever it is asked about a file.
-    pub(super) async fn check_mount_points(&self, image: &Image) -> Result<(), Ending> {
-        if !self.job.has_writable_mount() || self.job.attached.len() == 1 {
+    /// Fails if a link could lead the engine, which works as root, into a writable mount: on its way
+    /// to a mount's point, to one of `workdirs`, or to `/etc`, where files are delivered too.
+    ///
+    /// It tries a container with no mounts, because Docker makes their points at any access to a file.
+    pub(super) async fn check_ways(&self, image: &Image, workdirs: &[&str]) -> Result<(), Ending> {
+        if !self.job.has_writable_mount() {
             return Ok(());
         }
         let (entrypoint, network_disabled) = (Some(vec!["/none".into()]), Some(true));
         let request = self.engine.bare_request(image, &self.job.name);
         let request = ContainerCreateBody { entrypoint, network_disabled, ..request };
         self.container.create(request).await?;
-        for folder in &self.job.attached {
-            self.check_way_to(&folder.path).await?;
+        let points = self.job.attached.iter().map(|folder| folder.path.as_str());
+        let paths: BTreeSet<_> = points.chain(workdirs.iter().copied()).chain(["/etc"]).collect();
+        for path in paths {
+            self.check_way_to(path).await?;
         }
         Ok(self.container.remove().await?)
     }
 
     /// Fails if giving the container its files, or starting `process`, could change a mounted folder.
-    pub(super) async fn check_writable_mounts(&self, process: &Process) -> Result<(), Ending> {
+    pub(super) fn check_writable_mounts(&self, process: &Process) -> Result<(), Ending> {
         for mount in writable_mounts(self.job) {
             let refuse = |why: String| {
                 let path = &mount.path;
@@ -123,12 +126,12 @@ impl Attempt<'_> {
                 )))
             };
             let place = Path::new(&mount.path);
-            let above = place.ancestors().skip(1).flat_map(|it| it.strip_prefix(WORK));
+            let mut above = place.ancestors().skip(1).flat_map(|it| it.strip_prefix(WORK));
             // The engine would replace the folder above the mount with it, and delete all below.
             let is_no_folder = |input: &&Path| {
                 self.job.work().join(input).symlink_metadata().is_ok_and(|it| !it.is_dir())
             };
-            if let Some(input) = Vec::from_iter(above).into_iter().find(is_no_folder) {
+            if let Some(input) = above.find(is_no_folder) {
                 return refuse(format!("the input {input:?} is not a folder"));
             }
             let workdir = Path::new(&process.command.otherwise.workdir);
@@ -137,49 +140,44 @@ impl Attempt<'_> {
             {
                 return refuse(format!("it does not hold the working folder {workdir:?}"));
             }
-            // Files are also delivered to `/etc`.
-            let steps = place.ancestors().filter(|it| it.parent().is_some()).flat_map(Path::to_str);
-            for step in Vec::from_iter(steps.chain(["/etc"])) {
-                if let Some(Found::Link(_)) = self.container.stat(step).await? {
-                    return refuse(format!("{step:?} is a link in the image"));
-                }
-            }
-        }
-        if self.job.has_writable_mount() {
-            self.check_way_to(&process.command.otherwise.workdir).await?;
         }
         Ok(())
     }
 
-    /// Fails unless `path` leads where its text says. The engine makes such a folder as root.
+    /// Fails unless `path` leads where its text says.
     async fn check_way_to(&self, path: &str) -> Result<(), Ending> {
         let mut step = PathBuf::from("/");
         for name in Path::new(path).iter().skip(1) {
             step.push(name);
-            if name == ".." || self.is_link(&step).await? {
+            let what = if name == ".." { Some("a step up") } else { self.link_at(&step).await? };
+            if let Some(what) = what {
                 return Err(Ending::Input(format!(
                     "under Docker and Podman, a job with a writable mount cannot reach {path:?} \
-                     through a link or `..`, as at {step:?}; name the folder by its own path"
+                     through a link or `..`, and {step:?} is {what}; name the folder by its own path"
                 )));
             }
         }
         Ok(())
     }
 
-    /// Whether the job could find a link at `path`: in a mount, among its inputs or in its image.
-    async fn is_link(&self, path: &Path) -> Result<bool, Ending> {
+    /// Describes the link that the job could find at `path`.
+    async fn link_at(&self, path: &Path) -> Result<Option<&'static str>, Ending> {
         let is_link_in = |place: &str, source: &Path| {
             path.strip_prefix(place).is_ok_and(|rest| source.join(rest).is_symlink())
         };
         match self.job.attached.iter().find(|folder| path.starts_with(&folder.path)) {
             Some(folder) if path != Path::new(&folder.path) => {
-                return Ok(is_link_in(&folder.path, Path::new(&folder.source)));
+                let is_link = is_link_in(&folder.path, Path::new(&folder.source));
+                return Ok(is_link.then_some("a link in a mount"));
             }
-            None if is_link_in(WORK, &self.job.work()) => return Ok(true),
+            None if is_link_in(WORK, &self.job.work()) => {
+                return Ok(Some("a link among its inputs"));
+            }
             _ => {}
         }
         // A container's paths are Linux's, on whichever system this runs.
         let path = path.to_string_lossy().replace(MAIN_SEPARATOR, "/");
-        Ok(matches!(self.container.stat(&path).await?, Some(Found::Link(_))))
+        let is_folder = self.container.make_folder(&path).await?;
+        Ok((!is_folder).then_some("a link in the image, or a file"))
     }
 }

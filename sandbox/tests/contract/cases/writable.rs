@@ -230,7 +230,10 @@ pub fn an_engine_refuses_what_it_could_not_do_safely(bench: &mut Bench) {
         (with_a_second, "through a link"),
     ] {
         let ending = bench.run(&job).report.ending;
-        assert!(matches!(&ending, Ending::Input(why) if why.contains(cause)), "{ending:?}");
+        assert!(
+            matches!(&ending, Ending::Input(why) if why.contains(cause)),
+            "{cause}: {ending:?}"
+        );
         assert_eq!(listing(&folder), before);
     }
 }
