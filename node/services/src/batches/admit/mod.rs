@@ -395,6 +395,8 @@ fn scope_of(asked: &BatchCall) -> Result<(Blake3, Option<Scope>), Error> {
             if let api::batches::Work::Command(job) = &mut work {
                 // It only says how a variable was typed, which release 0.1.0 did not record.
                 job.secret = None;
+                // Each call spools it to a new file. Its contents are in the items' fingerprints.
+                job.stdin = job.stdin.take().map(|_| "stdin".into());
             }
             (json!([work, start.items.without_typed_paths(), start.tag]), &start.key)
         }
