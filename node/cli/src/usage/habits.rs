@@ -44,7 +44,8 @@ pub fn read(words: &[String]) -> Line {
             break;
         } else {
             operands += 1;
-            if starts_jobs && operands > 1 && !has_dashes {
+            let own_operands = if line.command == "code" { 2 } else { 1 };
+            if starts_jobs && operands > own_operands && !has_dashes {
                 break;
             }
         }
