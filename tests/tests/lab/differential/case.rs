@@ -111,8 +111,13 @@ impl Outcome {
         Self { ran, files }
     }
 
-    pub fn fails_unlike(&self, docker: &Self) -> bool {
-        ![0, docker.ran.code].contains(&self.ran.code)
+    /// `name` is the case's, or that of one of CPython's tests, which has a verdict of its own.
+    pub fn fails_unlike(&self, docker: &Self, name: &str) -> bool {
+        let text = self.ran.text();
+        match text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')) {
+            Some(verdict) if name.starts_with("test_") => verdict == "failed",
+            _ => ![0, docker.ran.code].contains(&self.ran.code),
+        }
     }
 
     pub fn says(&self, message: &str) -> bool {

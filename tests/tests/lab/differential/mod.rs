@@ -47,9 +47,9 @@ fn compare(node: &Node, cases: &[Case], expected: &[Outcome], outcomes: &[Outcom
             let row = listed.iter().find(|row| row.names.contains(&name));
             let problem = match row.map(|row| &row.message) {
                 None => Some("differs, and the docs do not list it"),
-                Some(None) => {
-                    ours.fails_unlike(docker).then_some("fails, and the docs give no message")
-                }
+                Some(None) => ours
+                    .fails_unlike(docker, &name)
+                    .then_some("fails, and the docs give no message"),
                 Some(Some(message)) => (!ours.says(message)).then_some("lacks the docs' message"),
             };
             if let Some(problem) = problem {

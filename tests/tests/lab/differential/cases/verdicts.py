@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 import unittest
+from collections.abc import Iterator
 
 # Patterns for the end of a test's name.
 LEFT_OUT = """
@@ -45,21 +46,21 @@ PATIENCE = 120
 RECORD, LOG = "/tmp/verdicts", "/tmp/log"
 
 
-def name(test):
+def name(test: unittest.TestCase) -> str:
     return getattr(test, "test_case", test).id().removeprefix("test.")
 
 
-def each(suite):
+def each(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
     for test in suite:
         yield from each(test) if isinstance(test, unittest.TestSuite) else [test]
 
 
-def note(test, verdict, reason=""):
+def note(test: unittest.TestCase, verdict: str, reason: str = "") -> None:
     with open(RECORD, "a") as record:
         print(json.dumps([name(test), verdict, reason]), file=record)
 
 
-def read_record():
+def read_record() -> tuple[dict[str, tuple[str, str]], set[str]]:
     """Each test's last verdict with its reason, and the tests that need another try."""
     last, tries = {}, {}
     with open(RECORD) as record:
@@ -71,19 +72,19 @@ def read_record():
 
 
 class Result(unittest.TestResult):
-    def startTest(self, test):
+    def startTest(self, test: unittest.TestCase) -> None:
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
         note(test, "started")
         self.failures, self.errors, self.skipped = [], [], []
 
-    def stopTest(self, test):
+    def stopTest(self, test: unittest.TestCase) -> None:
         if problems := self.failures + self.errors:
             note(test, "failed", problems[0][1])
         else:
             note(test, "skipped" if self.skipped else "ok")
 
 
-def run_unsettled(module):
+def run_unsettled(module: str) -> None:
     from test import support
 
     # None would mean every resource, the network included.
@@ -97,7 +98,7 @@ def run_unsettled(module):
     unittest.TestSuite(tests).run(Result())
 
 
-def main(module):
+def main(module: str) -> None:
     open(RECORD, "w").close()
     with open(LOG, "w") as log:
         for _ in range(3 * TRIES):
