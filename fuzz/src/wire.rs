@@ -16,7 +16,7 @@ use protocol::reach::NoteMessage;
 use protocol::sharing::Sharing;
 use protocol::signed::{Signed, Statement};
 use protocol::units::Bytes;
-use protocol::wire::{Checkup, Log, Matches, Opening, Search, ToSubmitter, ToWorker};
+use protocol::wire::{Checkup, HostImage, Log, Matches, Opening, Search, ToSubmitter, ToWorker};
 
 /// The frames that `bytes` starts with.
 pub(crate) fn split(mut bytes: &[u8]) -> impl Iterator<Item = Frame> {
@@ -38,6 +38,7 @@ pub fn frames(bytes: &[u8]) -> bool {
             read::<FromReceiver>(&frame).is_some(),
             read::<FromSender>(&frame).is_some(),
             read::<files::bulk::Handshake>(&frame).is_some(),
+            read::<HostImage>(&frame).is_some(),
             read::<ImageMessage>(&frame).is_some(),
             read::<LinkMessage>(&frame).is_some(),
             read::<Log>(&frame).is_some(),
