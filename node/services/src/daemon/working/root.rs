@@ -85,8 +85,8 @@ impl Attempt {
                 let build = self.set_up(deps.clone(), step, news, steps);
                 let many_users = match whose {
                     Whose::Own => sandbox.has_many_users().await,
-                    // It does not move to the engine for its users, so the trial is no reason to wait.
-                    Whose::Member { .. } => sandbox.abilities().borrow().has_many_users(),
+                    // It does not move to the engine for its users.
+                    Whose::Member { .. } => sandbox.abilities().borrow().single_user.is_none(),
                 };
                 let built = images::built(&deps, key, many_users, &open, &progress, build);
                 Ok((Root::Image(built.await?), None))
