@@ -63,7 +63,10 @@ fn main() -> std::process::ExitCode {
     let mut words: Vec<String> = std::env::args().collect();
     let exact = words.iter().position(|word| word == "--exact").unwrap_or(words.len());
     let names: Vec<_> = words.extract_if(exact.., |word| word.contains("::")).collect();
-    let arguments = Arguments::from_iter(words);
+    let mut arguments = Arguments::from_iter(words);
+    // One more than there are cores, since a case often waits.
+    let cores = std::thread::available_parallelism().unwrap().get();
+    arguments.test_threads.get_or_insert(cores + 1);
     if !arguments.list {
         keep_mounts_private();
     }
