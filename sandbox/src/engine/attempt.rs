@@ -175,7 +175,8 @@ impl<'a> Attempt<'a> {
         // A script enters a chosen start's folder itself, as the job's user.
         let choices = process.command.choices.iter().filter(|_| script.is_none());
         let starts = choices.map(|(_, start)| start).chain([&process.command.otherwise]);
-        self.check_ways(image, &Vec::from_iter(starts.map(|it| it.workdir.as_str()))).await?;
+        self.refuse_linked_paths(image, &Vec::from_iter(starts.map(|it| it.workdir.as_str())))
+            .await?;
         self.container.create(request(&process)?).await?;
         if script.is_none() {
             // With no script to choose, the container is made again if it has the wrong start.

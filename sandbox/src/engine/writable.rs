@@ -96,11 +96,15 @@ fn owner_of_mounts(job: &Job) -> Result<(u32, u32), Ending> {
 }
 
 impl Attempt<'_> {
-    /// Fails if a link could lead the engine, which works as root, into a writable mount: on its way
-    /// to a mount's point, to one of `workdirs`, or to `/etc`, where files are delivered too.
+    /// Fails if a link could lead the engine, which works as root, into a writable mount. It checks
+    /// each mount point, each of `workdirs`, and `/etc`, where files are delivered too.
     ///
-    /// It tries a container with no mounts, because Docker makes their points at any access to a file.
-    pub(super) async fn check_ways(&self, image: &Image, workdirs: &[&str]) -> Result<(), Ending> {
+    /// It uses a container with no mounts, because Docker creates mount points at any file access.
+    pub(super) async fn refuse_linked_paths(
+        &self,
+        image: &Image,
+        workdirs: &[&str],
+    ) -> Result<(), Ending> {
         if !self.job.has_writable_mount() {
             return Ok(());
         }
@@ -111,7 +115,7 @@ impl Attempt<'_> {
         let points = self.job.attached.iter().map(|folder| folder.path.as_str());
         let paths: BTreeSet<_> = points.chain(workdirs.iter().copied()).chain(["/etc"]).collect();
         for path in paths {
-            self.check_way_to(path).await?;
+            self.refuse_links_in(path).await?;
         }
         Ok(self.container.remove().await?)
     }
@@ -144,8 +148,8 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Fails unless `path` leads where its text says.
-    async fn check_way_to(&self, path: &str) -> Result<(), Ending> {
+    /// Fails if a component of `path` is a symbolic link or `..`.
+    async fn refuse_links_in(&self, path: &str) -> Result<(), Ending> {
         let mut step = PathBuf::from("/");
         for name in Path::new(path).iter().skip(1) {
             step.push(name);

@@ -85,7 +85,7 @@ impl Attempt {
                 let build = self.set_up(deps.clone(), step, news, steps);
                 let many_users = match whose {
                     Whose::Own => sandbox.has_many_users().await,
-                    // It does not move to the engine for its users.
+                    // A member's job is not moved to the engine to get more user ids.
                     Whose::Member { .. } => sandbox.abilities().borrow().single_user.is_none(),
                 };
                 let built = images::built(&deps, key, many_users, &open, &progress, build);
