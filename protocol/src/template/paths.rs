@@ -12,7 +12,7 @@ use super::{Text, reader_of};
 /// The placeholders, in the order of [`values`].
 pub const NAMES: [&str; 3] = ["path", "dir", "ext"];
 
-/// Stands for the value of `{path}` in [`may_open`]. No argument can hold it.
+/// Stands for the value in question in [`may_open`]. No argument can hold it.
 const MARK: char = '\0';
 
 /// The values for the item that was typed as `path`, and whose `{stem}` is `stem`.
@@ -43,17 +43,22 @@ pub fn confined(path: &str) -> String {
     if names.is_empty() { ".".into() } else { names.join("/") }
 }
 
-/// Whether a job may open `{path}`, given its `command`, the values of its `env`, and the items'
-/// other `names`. It may, unless each use follows `out/`, or is plainly printed by `echo` or `printf`.
+/// Whether a job may open the value of the placeholder `name`, given its `command`, the values of its
+/// `env`, and the items' other `names`. It may, unless each use follows the text `harmless_after`, or is
+/// plainly printed by `echo` or `printf`.
 pub fn may_open<'a>(
+    (name, harmless_after): (&str, &str),
     command: &[String],
     mut env: impl Iterator<Item = &'a String>,
     names: &[String],
 ) -> bool {
-    let mut values = vec![String::from("x"); names.len() + NAMES.len()];
-    values[names.len()] = MARK.into();
+    let all = names.iter().map(String::as_str).chain(NAMES);
+    let values: Vec<_> = all.map(|it| if it == name { MARK } else { 'x' }.to_string()).collect();
     let mark = |text: &String| {
-        Text::with_paths(text, names).render(&values).replace(&format!("out/{MARK}"), "out/x")
+        let marked = Text::with_paths(text, names).render(&values);
+        // A `./` leads nowhere else.
+        let marked = marked.replace("../", "x/").replace(&format!("./{MARK}"), &MARK.to_string());
+        marked.replace(&format!("{harmless_after}{MARK}"), &format!("{harmless_after}x"))
     };
     let only_prints = command.first().is_some_and(|program| prints(program));
     let opens = |(index, word): (usize, &String)| match reader_of(&command[..index]) {

@@ -164,7 +164,7 @@ fn a_programs_own_variable_is_no_placeholder_for_a_path() {
 #[test]
 fn a_path_may_be_opened_unless_it_is_plainly_printed() {
     let may_open = |command: &[&str], env: &[&str]| {
-        paths::may_open(&strings(command), strings(env).iter(), &strings(&[""]))
+        paths::may_open(("path", "out/"), &strings(command), strings(env).iter(), &strings(&[""]))
     };
     for script in [
         "cat {}; echo {{path}}",

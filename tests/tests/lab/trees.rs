@@ -52,8 +52,17 @@ fn path_leads_to_the_items_file_or_the_batch_is_refused() {
         ran.exits(2).says("{path} cannot lead to").says("write {} for the file");
     }
     laptop.run(batch("--each x/x", "cat {} {path}")).exits(2).says("{path} cannot lead to");
+    for script in ["cat {dir}/{}", "cat {dir}/{stem}", "cd {dir} && cat {}"] {
+        laptop.run(batch("--each /etc/passwd", script)).exits(2).says("{dir} cannot lead to");
+    }
+    for name in ["{}", "{path}"] {
+        let ran = laptop.run(batch("-w /etc --each in/x", &format!("cat ./{name}")));
+        ran.exits(2).says(&format!("write /work/{name}"));
+    }
     assert_eq!(laptop.attempts_taken(), 0);
     assert_eq!(laptop.run(batch("--each in/x", "cat {} {path}")).ok().text(), "mine\nmine");
+    let elsewhere = laptop.run(batch("-w /etc --each in/x", "echo {}; cat /work/{}"));
+    assert_eq!(elsewhere.ok().text(), "x\nmine");
 }
 
 #[test]

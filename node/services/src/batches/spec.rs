@@ -25,6 +25,8 @@ use crate::daemon::JobFolder;
 
 const FILE: &str = "batch.json";
 const LABEL_BYTES: usize = 120;
+const WRITE_THE_NAME: &str =
+    "write {} for the file, or start the batch in a folder that holds all of the items";
 /// The longest path that Linux takes.
 const PATH_LABEL_BYTES: usize = 4096;
 
@@ -94,6 +96,10 @@ struct Templates {
     out: Option<Text>,
     /// Whether `{path}` must lead to the item's file.
     may_open_path: bool,
+    /// Whether `{dir}` must stay inside `/work`.
+    may_open_dir: bool,
+    /// The placeholders of an item's file that would be looked up in a working folder other than `/work`.
+    in_other_workdir: Vec<&'static str>,
 }
 
 impl BatchSpec {
@@ -162,11 +168,37 @@ impl BatchSpec {
         words.next().map_or(Ok(()), |word| refuse(word, "the command", step))
     }
 
-    /// Refuses a command that may open `{path}`, if that would not lead to some item's file.
+    /// Refuses a command that may open `{}`, `{path}` or `{dir}`, if that would not lead to some
+    /// item's file. The job could find another there, such as its image's.
     pub fn check_paths(&self) -> Result<(), api::Error> {
         let sent = self.start().map_or(0, |start| start.items.files.len().min(self.count()));
         let used = self.used();
-        (0..sent).try_for_each(|position| self.places(position, &used).map(drop))
+        (0..sent).try_for_each(|position| self.places(position, &used).map(drop))?;
+        (0..self.count()).try_for_each(|position| self.check_folders(position, position < sent))
+    }
+
+    fn check_folders(&self, position: usize, is_sent: bool) -> Result<(), api::Error> {
+        let Some(path) = self.path(position) else { return Ok(()) };
+        let [_, dir, _] = paths::values(path, "");
+        if is_sent && self.templates.may_open_dir && Input::place(dir.as_ref()).is_none() {
+            return Err(ErrorKind::Usage
+                .because(format_args!(
+                    "{{dir}} cannot lead to {dir:?} in a job, because it is not a plain path below \
+                     the current folder"
+                ))
+                .with_hint(hint![WRITE_THE_NAME]));
+        }
+        // For a file in a mount, `{}` is an absolute path.
+        let is_relative =
+            |name: &&&str| if name.is_empty() { is_sent } else { !path.starts_with('/') };
+        match self.templates.in_other_workdir.iter().find(is_relative) {
+            Some(name) => Err(ErrorKind::Usage
+                .because(format_args!(
+                    "{{{name}}} is relative to /work, but the job starts in another folder"
+                ))
+                .with_hint(hint![format!("write /work/{{{name}}}")])),
+            None => Ok(()),
+        }
     }
 
     /// How many items there are.
@@ -284,7 +316,7 @@ impl BatchSpec {
         }
         Err(ErrorKind::Usage
             .because(format_args!("{{path}} cannot lead to {path:?} in a job, because {why}"))
-            .with_hint(hint!["write {} for the file, and {dir}/{} for its path as text"]))
+            .with_hint(hint![WRITE_THE_NAME]))
     }
 
     /// An item's job, as another computer made it.
@@ -421,9 +453,27 @@ impl Templates {
         let command =
             Command::parse(&job.command, parse).map_err(|e| ErrorKind::Usage.caused_by(e))?;
         let env = job.env.values().map(|value| parse(value)).collect();
-        let may_open_path =
-            has_paths && paths::may_open(&job.command, job.env.values(), &plain_names);
-        Ok(Self { names, command: Some(command), env, out, may_open_path })
+        let may_open = |name, harmless_after| {
+            let words = (name, harmless_after);
+            has_paths && paths::may_open(words, &job.command, job.env.values(), &plain_names)
+        };
+        let is_work =
+            |dir: &str| Input::place(dir.as_ref()).is_some_and(|it| it.as_os_str().is_empty());
+        let starts_elsewhere = job.launch.workdir.as_deref().is_some_and(|dir| !is_work(dir));
+        let in_other_workdir = ["", "path", "dir"]
+            .into_iter()
+            .filter(|name| starts_elsewhere && may_open(name, "/"))
+            .collect();
+        let (may_open_path, may_open_dir) = (may_open("path", "out/"), may_open("dir", "out/"));
+        Ok(Self {
+            names,
+            command: Some(command),
+            env,
+            out,
+            may_open_path,
+            may_open_dir,
+            in_other_workdir,
+        })
     }
 }
 
