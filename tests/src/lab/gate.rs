@@ -35,4 +35,11 @@ impl Node {
     pub fn attempts_taken(&self) -> usize {
         self.log().matches("took an attempt").count()
     }
+
+    /// The id of each job of which this worker has taken an attempt.
+    pub fn jobs_taken(&self) -> Vec<String> {
+        let log = self.log();
+        let attempts = log.split("took an attempt attempt=").skip(1);
+        attempts.filter_map(|rest| Some(rest.split_once('-')?.0.into())).collect()
+    }
 }

@@ -1,5 +1,6 @@
 //! `pitchin batch`, with runs counted at the workers.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use pitchin_tests::lab::{GATE, Lab, Node, eventually};
@@ -34,6 +35,7 @@ fn a_thousand_files_use_every_computer_and_a_retry_runs_only_the_failures() {
     let lab = Lab::new();
     let (laptop, workers) = lab.laptop_with(["desk", "nas"]);
     let runs = || workers.each_ref().map(Node::attempts_taken);
+    let jobs = || BTreeSet::from_iter(workers.iter().flat_map(Node::jobs_taken)).len();
     let is_bad = |n: usize| n % 250 == 7;
     let paths: Vec<_> = (0..1000).map(|n| format!("in/{n:03}.txt")).collect();
     for (n, path) in paths.iter().enumerate() {
@@ -51,13 +53,16 @@ fn a_thousand_files_use_every_computer_and_a_retry_runs_only_the_failures() {
         laptop.run(["logs", &id]).says("item 257 (in/257.txt) failed").text(),
         good.join("\n")
     );
-    assert!(runs().iter().all(|&runs| runs > 100) && runs().iter().sum::<usize>() == 1000);
+    assert!(runs().iter().all(|&runs| runs > 100), "{:?}", runs());
+    assert_eq!(jobs(), 1000);
+    // The offers that a stalled worker leaves unanswered go to the other too: two for each stall.
+    assert!(runs().iter().sum::<usize>() <= 1006, "{:?}", runs());
     assert_eq!(laptop.json(["jobs"])["jobs"].as_array().unwrap().len(), 1);
 
     (0..1000).filter(|n| is_bad(*n)).for_each(|n| laptop.write(&paths[n], format!("fixed {n}\n")));
     let again = laptop.run(["retry", "last"]).ok().text();
     assert_eq!(again, "fixed 7\nfixed 257\nfixed 507\nfixed 757");
-    assert_eq!(runs().iter().sum::<usize>(), 1004);
+    assert_eq!(jobs(), 1004);
     assert_eq!(fs::read_dir(laptop.path("done")).unwrap().count(), 1000);
     assert_eq!(laptop.read("done/999.copy"), "999\n");
     laptop.run(["retry", &id]).exits(125).says("nothing to retry");
