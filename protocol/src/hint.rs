@@ -129,6 +129,7 @@ listed! {
         Memory, Disk, Timeout, MaxCost, Concurrency,
         OwnComputers, AnyComputer, Deterministic, On, Via, DryRun, Items,
         Home, Leave, Community, Line, ImageName,
+        AllowHost, Include,
     }
 }
 
@@ -142,6 +143,7 @@ listed! {
         Pair, Join, ListKeyring, BackUpKeyring, RecoverKeyring,
         CreateCommunity, ListCommunities, ListMembers, InviteBack, Revoke,
         Credits, StopLending, Reclaim,
+        ListWorkspaces, StopWorkspace, RemoveWorkspace, Exec, Trust,
     }
 }
 

@@ -42,6 +42,7 @@ pub mod units;
 pub mod web;
 pub mod wire;
 pub mod worker;
+pub mod workspace;
 
 #[cfg(test)]
 mod fixtures;

@@ -5,14 +5,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
 use protocol::files::Skipped;
 use protocol::ids::Blake3;
 use protocol::job::{Backend, Ending, Isolation, Launch, Limit, Limits, Usage};
 use protocol::resources::Resources;
 use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWrite;
-use tokio::sync::oneshot;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{mpsc, oneshot};
 
 /// Which engine to use, and how.
 #[derive(Debug, Clone, Default)]
@@ -105,7 +106,42 @@ pub struct Job {
     /// Whether it is a community member's. It then gets the processors and the disk only when the
     /// owner's work leaves them idle, and is stopped sooner near the disk's reserve.
     pub lent: bool,
+    /// What its sandbox does, and what becomes of its files.
+    pub mode: Mode,
+    /// Takes each connection that the job makes to its HTTP proxy. The proxy listens on the job's
+    /// loopback before the command starts, and the usual variables name it.
+    pub proxy: Option<mpsc::Sender<Stream>>,
 }
+
+/// The ways in which a sandbox can differ from that of a plain job, which is the default. A virtual
+/// machine has none of them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mode {
+    /// It starts no command, and lasts until it is stopped. Commands come through
+    /// [`Sandbox::exec`](crate::Sandbox::exec). It counts as started once it can take one.
+    pub idle: bool,
+    /// It keeps all that it writes, in `/work` and elsewhere, and the next run with the same name
+    /// and folder starts with that, even after a crash. Only
+    /// [`Sandbox::discard`](crate::Sandbox::discard) deletes it.
+    pub persistent: bool,
+    /// With `persistent`: no results are gathered, and `/work/out` is nothing special.
+    pub workspace: bool,
+    /// With `workspace`: an absolute path at which it has a folder that belongs to its user, empty
+    /// at first. That is then its working folder.
+    pub project: Option<String>,
+}
+
+/// A two-way byte stream: into a sandbox, to a peer, or to this node itself.
+pub type Stream = Box<dyn Duplex>;
+
+/// The traits that a [`Stream`] needs.
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// Answers one stream from [`Sandbox::files`](crate::Sandbox::files). It runs inside the sandbox,
+/// as the sandbox's user and in its working folder.
+pub type FileServer = fn(Stream) -> BoxFuture<'static, ()>;
 
 /// A folder of this computer, inside a job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -195,6 +231,8 @@ impl Job {
             attached: Vec::new(),
             gpus: Vec::new(),
             lent: false,
+            mode: Mode::default(),
+            proxy: None,
         }
     }
 }

@@ -40,7 +40,8 @@ pub mod windows;
 
 pub use cleanup::DeferredCleanup;
 pub use contract::{
-    Attached, BackendChoice, EngineOptions, HostState, Io, Job, Options, Report, VmChoice,
+    Attached, BackendChoice, Duplex, EngineOptions, FileServer, HostState, Io, Job, Mode, Options,
+    Report, Stream, VmChoice,
 };
 pub use dispatch::Sandbox;
 #[cfg(not(target_os = "linux"))]

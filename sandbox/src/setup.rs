@@ -91,6 +91,8 @@ impl Sandbox {
             gpus: Vec::new(),
             attached: Vec::new(),
             lent: job.lent,
+            mode: crate::Mode::default(),
+            proxy: None,
         };
         let (from, to, files) = (job.setup_files(), step.work(), setup.files.clone());
         let built = match blocking(move || Ok(copy_files(&files, &from, &to))).await {

@@ -15,6 +15,9 @@ pub trait Call: Serialize + DeserializeOwned + Send + 'static {
     type Reply: Serialize + DeserializeOwned + Send;
 }
 
+/// A call after whose reply the connection stays open, as a two-way byte stream.
+pub trait StreamCall: Call {}
+
 /// Gives each request its name and its reply: `Show = "job.show" => JobRecord;`.
 #[macro_export]
 macro_rules! calls {

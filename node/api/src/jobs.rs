@@ -10,7 +10,8 @@ use protocol::hint::Notice;
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::image::SetupFiles;
 use protocol::job::privacy::Secret;
-use protocol::job::{Attachment, Isolation, Launch, Placement, Status, Wants};
+use protocol::job::{AllowedHost, Attachment, Isolation, Launch, Placement, Status, Wants};
+use protocol::workspace::WorkspaceSpec;
 use serde::{Deserialize, Serialize};
 
 use super::calls;
@@ -80,6 +81,21 @@ pub struct Submit {
     pub isolation: Isolation,
     /// `--network`.
     pub network: bool,
+    /// `--allow-host`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<AllowedHost>,
+    /// `--checkpoint`, relative to `/work`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    /// `--tty`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tty: bool,
+    /// `--debug`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub debug: bool,
+    /// Set if the job only makes a workspace. Only the node itself can state this.
+    #[serde(skip)]
+    pub workspace: Option<WorkspaceSpec>,
     /// `--mount`.
     #[serde(default)]
     pub mounts: Vec<Attachment>,
@@ -131,6 +147,11 @@ impl Submit {
             terms: Terms::default(),
             isolation: Isolation::default(),
             network: false,
+            allow_hosts: Vec::new(),
+            checkpoint: None,
+            tty: false,
+            debug: false,
+            workspace: None,
             mounts: Vec::new(),
             caches: Vec::new(),
             tag: None,

@@ -25,8 +25,9 @@ pub mod site;
 pub mod socket;
 pub mod tasks;
 pub mod via;
+pub mod workspaces;
 
-pub use call::{Call, Update, Updates};
+pub use call::{Call, StreamCall, Update, Updates};
 pub use error::{Error, ErrorKind};
 pub use local::LocalNode;
 pub use record::{Activity, Progress, Tally};

@@ -31,6 +31,8 @@ pub fn option(param: Param) -> &'static str {
         Param::Community => "--community",
         Param::Line => "--line",
         Param::ImageName => "--name",
+        Param::AllowHost => "--allow-host",
+        Param::Include => "--include",
     }
 }
 
@@ -70,6 +72,11 @@ pub fn command(action: Action, subject: Option<&str>) -> Option<String> {
         Action::Credits => "credits",
         Action::StopLending => "lend off",
         Action::Reclaim => "lend off --now",
+        Action::ListWorkspaces => "workspace ls",
+        Action::StopWorkspace => "workspace stop",
+        Action::RemoveWorkspace => "workspace rm",
+        Action::Exec => "exec",
+        Action::Trust => "trust",
         Action::ListFiles | Action::UploadFile | Action::DeleteFile => return None,
     };
     Some(match subject {

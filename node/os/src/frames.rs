@@ -5,15 +5,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use protocol::codec::{DecodeError, Frame, MAX_BODY_BYTES, Message};
+pub use sandbox::{Duplex, Stream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
-
-/// A two-way byte stream to a peer, or to this node itself.
-pub type Stream = Box<dyn Duplex>;
-
-/// The traits that a [`Stream`] needs.
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// The next frame, or `None` if the stream ends before one starts. Not cancel-safe.
 pub async fn read(

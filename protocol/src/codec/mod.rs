@@ -17,6 +17,7 @@
 //! | `0x05__` | images                          |
 //! | `0x06__` | communities                     |
 //! | `0x07__` | the accounting records, on disk |
+//! | `0x08__` | workspaces                      |
 //! | `0x7f__` | the local socket, and `--via`   |
 
 pub mod cbor;

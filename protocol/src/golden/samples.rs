@@ -69,6 +69,11 @@ pub fn spec() -> JobSpec {
             entrypoint: Some("tini".into()),
         },
         setup_files: [("requirements.txt".into(), Blake3([0xbb; 32]))].into(),
+        allow_hosts: vec!["*.example.org:443".parse().unwrap()],
+        checkpoint: Some("state".into()),
+        tty: true,
+        debug: true,
+        workspace: None,
     }
 }
 

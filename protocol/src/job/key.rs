@@ -33,6 +33,11 @@ impl JobSpec {
             get,
             launch,
             setup_files,
+            allow_hosts,
+            tty,
+            checkpoint: _,
+            debug: _,
+            workspace: _,
             wants: _,
             isolation: _,
             shared: _,
@@ -64,6 +69,12 @@ impl JobSpec {
         if mounts.iter().any(|mount| mount.writable) {
             let writable: Vec<_> = mounts.iter().map(|mount| mount.writable).collect();
             bytes.extend(fixed::encode(&("writable", writable)));
+        }
+        if !allow_hosts.is_empty() {
+            bytes.extend(fixed::encode(&("allow_hosts", allow_hosts)));
+        }
+        if *tty {
+            bytes.extend(fixed::encode(&"tty"));
         }
         Blake3::of(&bytes)
     }

@@ -1,5 +1,6 @@
 //! A job's specification and its outcome.
 
+mod allowed_host;
 mod attachment;
 mod key;
 mod launch;
@@ -9,6 +10,7 @@ mod program;
 mod spec;
 mod users;
 
+pub use allowed_host::{AllowedHost, AllowedHostError};
 pub use attachment::{Attachment, FolderNameError, Folders, MountError, check_folder_name};
 pub use key::InputHashes;
 pub use launch::Launch;

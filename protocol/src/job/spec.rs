@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Launch;
 use super::attachment::{Attachment, FolderNameError, MAX_ATTACHMENTS};
+use super::{AllowedHost, Launch};
 use crate::files::TreePath;
 use crate::hint;
 use crate::hint::{Advice, Hint, Param};
@@ -14,6 +14,7 @@ use crate::ids::JobId;
 use crate::image::{ImageRef, SetupFiles};
 use crate::resources::Resources;
 use crate::units::{Bytes, Cpus, show_duration};
+use crate::workspace::WorkspaceSpec;
 
 /// The optional job features that this release supports, beyond those of wire version 2.
 ///
@@ -69,6 +70,21 @@ pub struct JobSpec {
     /// What [`Self::setup`] reads. The bytes are among the inputs, in [`crate::files::SETUP_FOLDER`].
     #[serde(default)]
     pub setup_files: SetupFiles,
+    /// The hosts that it may reach through its proxy.
+    #[serde(default)]
+    pub allow_hosts: Vec<AllowedHost>,
+    /// A folder, relative to `/work`, that each attempt gets as the one before had saved it.
+    #[serde(default)]
+    pub checkpoint: Option<String>,
+    /// Whether its command runs in a terminal, once a caller has attached one.
+    #[serde(default)]
+    pub tty: bool,
+    /// Whether its worker keeps its files as a workspace if it fails.
+    #[serde(default)]
+    pub debug: bool,
+    /// Set if it has no command, and only makes a workspace.
+    #[serde(default)]
+    pub workspace: Option<WorkspaceSpec>,
 }
 
 /// Inputs that all the jobs of a batch have, and that a worker fetches only once.
@@ -211,6 +227,24 @@ pub enum SpecError {
         Launch::MAX_PATH
     )]
     SetupFiles,
+    #[error(
+        "{0:?} cannot name a workspace: use up to {max} letters, digits, `-`, `_` and `.`, starting \
+         with a letter or a digit, and not `last`",
+        max = WorkspaceSpec::MAX_NAME_BYTES
+    )]
+    WorkspaceName(String),
+    #[error(
+        "a virtual machine cannot be a workspace, or have a terminal, a checkpoint or allowed hosts"
+    )]
+    AccessInVm,
+    #[error("a workspace keeps all of its files, so it takes no cache")]
+    CacheInWorkspace,
+    #[error("a job can list at most {} hosts", AllowedHost::MAX)]
+    TooManyHosts,
+    #[error("a job with the worker's whole network cannot also be limited to listed hosts")]
+    HostsWithNetwork,
+    #[error("the checkpoint must be a folder inside /work, such as checkpoints")]
+    Checkpoint,
 }
 
 impl Advice for SpecError {
@@ -260,6 +294,12 @@ impl Wants {
             _ => Ok(()),
         }
     }
+}
+
+/// Whether `path` is relative, in its plainest form, and leads to something inside `/work`.
+fn is_path_in_work(path: &str) -> bool {
+    let tidy = TreePath::typed(path.as_bytes()).ok().filter(|path| !path.is_root());
+    path.len() <= Launch::MAX_PATH && tidy.is_some_and(|it| it.as_bytes() == path.as_bytes())
 }
 
 fn at_least<T: PartialOrd>(
@@ -315,13 +355,18 @@ impl JobSpec {
             requires: BTreeSet::new(),
             launch: Launch::default(),
             setup_files: SetupFiles::new(),
+            allow_hosts: Vec::new(),
+            checkpoint: None,
+            tty: false,
+            debug: false,
+            workspace: None,
         }
     }
 
     /// Validates the job. The submitter does this to fail early, and the worker because it cannot
     /// trust that.
     pub fn check(&self) -> Result<(), SpecError> {
-        if self.image == ImageRef::Host && self.program().is_none() {
+        if self.image == ImageRef::Host && self.program().is_none() && self.workspace.is_none() {
             return Err(SpecError::NoCommand);
         }
         if self.image == ImageRef::Host && self.setup.is_some() {
@@ -353,6 +398,7 @@ impl JobSpec {
         self.launch.check()?;
         self.check_setup_files()?;
         self.check_attachments()?;
+        self.check_access()?;
         self.wants.check()
     }
 
@@ -361,14 +407,37 @@ impl JobSpec {
         self.launch.program().or(self.command.first())
     }
 
+    /// Whether it needs a sandbox that the node can enter while it runs.
+    pub fn needs_access(&self) -> bool {
+        self.workspace.is_some()
+            || self.tty
+            || self.debug
+            || self.checkpoint.is_some()
+            || !self.allow_hosts.is_empty()
+    }
+
+    fn check_access(&self) -> Result<(), SpecError> {
+        let name = self.workspace.as_ref().map(|workspace| &workspace.name);
+        if let Some(name) = name.filter(|name| !WorkspaceSpec::is_name(name)) {
+            Err(SpecError::WorkspaceName(name.clone()))
+        } else if self.needs_access() && self.isolation == Isolation::Vm {
+            Err(SpecError::AccessInVm)
+        } else if self.workspace.is_some() && !self.caches.is_empty() {
+            Err(SpecError::CacheInWorkspace)
+        } else if self.allow_hosts.len() > AllowedHost::MAX {
+            Err(SpecError::TooManyHosts)
+        } else if self.network && !self.allow_hosts.is_empty() {
+            Err(SpecError::HostsWithNetwork)
+        } else if self.checkpoint.as_ref().is_some_and(|path| !is_path_in_work(path)) {
+            Err(SpecError::Checkpoint)
+        } else {
+            Ok(())
+        }
+    }
+
     fn check_setup_files(&self) -> Result<(), SpecError> {
-        let is_usable = |path: &String| {
-            let tidy = TreePath::typed(path.as_bytes()).ok().filter(|path| !path.is_root());
-            path.len() <= Launch::MAX_PATH
-                && tidy.is_some_and(|it| it.as_bytes() == path.as_bytes())
-        };
         let most = if self.setup.is_some() { Self::MAX_SETUP_FILES } else { 0 };
-        if self.setup_files.len() > most || !self.setup_files.keys().all(is_usable) {
+        if self.setup_files.len() > most || !self.setup_files.keys().all(|it| is_path_in_work(it)) {
             return Err(SpecError::SetupFiles);
         }
         Ok(())
@@ -393,7 +462,7 @@ impl JobSpec {
 
     /// Whether it asks for something that only the submitter's own computers grant.
     pub fn is_for_own_computers(&self) -> bool {
-        self.network || self.setup.is_some() || self.has_attachments()
+        self.network || self.setup.is_some() || self.has_attachments() || self.needs_access()
     }
 
     /// The size of all that is in `/work` when it starts.

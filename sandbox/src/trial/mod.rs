@@ -37,6 +37,8 @@ pub(crate) async fn job(state: &Path, name: &str, command: Vec<String>) -> io::R
         gpus: Vec::new(),
         attached: Vec::new(),
         lent: false,
+        mode: crate::Mode::default(),
+        proxy: None,
     };
     let (folder, work) = (job.folder.clone(), job.work());
     let made =

@@ -222,6 +222,8 @@ fn job_of(spec: Spec) -> Job {
         network: spec.network,
         gpus: Vec::new(),
         lent: spec.lent,
+        mode: pitchin_sandbox::Mode::default(),
+        proxy: None,
         attached: spec.attached,
     }
 }

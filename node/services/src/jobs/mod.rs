@@ -195,6 +195,11 @@ impl JobService {
             get: call.get,
             launch: call.launch,
             setup_files: call.setup_files,
+            allow_hosts: call.allow_hosts,
+            checkpoint: call.checkpoint,
+            tty: call.tty,
+            debug: call.debug,
+            workspace: call.workspace,
             ..JobSpec::new(image, command)
         };
         if call.deterministic && spec.has_attachments() {

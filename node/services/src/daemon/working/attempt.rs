@@ -164,6 +164,8 @@ impl Attempt {
             gpus: self.grant.gpus.clone(),
             attached: Vec::new(),
             lent: self.whose() != Whose::Own,
+            mode: sandbox::Mode::default(),
+            proxy: None,
         }
     }
 

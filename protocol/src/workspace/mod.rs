@@ -1,0 +1,10 @@
+//! Workspaces: sandboxes that stay between commands, on one of the person's own computers.
+//!
+//! A job makes one. It is placed, and gets its image and inputs, like any other. Its worker then
+//! keeps the sandbox's files in place of running a command. The workspace takes that job's id.
+
+pub mod exec;
+mod spec;
+pub mod wire;
+
+pub use spec::{Kind, Settings, WorkspaceSpec};

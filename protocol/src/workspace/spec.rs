@@ -1,0 +1,82 @@
+//! What a workspace is, as its worker sees it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Blake3;
+use crate::job::{AllowedHost, Attachment, JobSpec, Wants};
+
+/// The part of a [`JobSpec`] that makes the job a workspace.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkspaceSpec {
+    /// Unique among the keyring's workspaces.
+    pub name: String,
+    pub kind: Kind,
+    /// How long it may be idle before it stops. Unstated: [`Self::DEFAULT_IDLE`].
+    pub idle: Option<Duration>,
+}
+
+/// What a workspace was made for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// The person started it, and only they delete it.
+    Named,
+    /// It holds the files of a job that failed, and only the person deletes it.
+    Debug,
+    /// It mirrors a project folder. It is a cache, which its worker deletes when it goes unused.
+    Project {
+        /// The folder's absolute path inside the workspace.
+        path: String,
+        /// A hash of the folder's computer and path, and of what a workspace cannot change: its
+        /// image, set-up step and user.
+        key: Blake3,
+    },
+}
+
+/// What can change while a workspace keeps its files. Each field is as in [`JobSpec`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub env: BTreeMap<String, String>,
+    pub wants: Wants,
+    pub network: bool,
+    pub allow_hosts: Vec<AllowedHost>,
+    pub mounts: Vec<Attachment>,
+    /// As in [`WorkspaceSpec::idle`].
+    pub idle: Option<Duration>,
+}
+
+impl WorkspaceSpec {
+    pub const DEFAULT_IDLE: Duration = Duration::from_mins(30);
+    pub const MAX_NAME_BYTES: usize = 63;
+
+    /// Whether `name` can name a workspace. It must not read as an option, a path or a drive.
+    pub fn is_name(name: &str) -> bool {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        (1..=Self::MAX_NAME_BYTES).contains(&name.len())
+            && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && name.bytes().all(is_allowed)
+            && name != "last"
+    }
+}
+
+impl Settings {
+    pub fn of(spec: &JobSpec) -> Self {
+        Self {
+            env: spec.env.clone(),
+            wants: spec.wants,
+            network: spec.network,
+            allow_hosts: spec.allow_hosts.clone(),
+            mounts: spec.mounts.clone(),
+            idle: spec.workspace.as_ref().and_then(|workspace| workspace.idle),
+        }
+    }
+
+    /// `spec` with these settings in place of its own.
+    pub fn apply_to(self, spec: JobSpec) -> JobSpec {
+        let Self { env, wants, network, allow_hosts, mounts, idle } = self;
+        let workspace = spec.workspace.clone().map(|it| WorkspaceSpec { idle, ..it });
+        JobSpec { env, wants, network, allow_hosts, mounts, workspace, ..spec }
+    }
+}
