@@ -1,23 +1,24 @@
-//! One attempt in the engine, from its image to the removal of its container.
+//! One attempt in the engine, from its image to the removal of its container, unless that is
+//! persistent.
 
 use std::sync::Arc;
 
 use bollard::container::AttachContainerResults;
-use protocol::job::{Backend, Ending, UserChange};
+use protocol::job::{Backend, Ending};
 
+use super::Engine;
+use super::agent::Agents;
 use super::container::Container;
 use super::disk::Allowance;
 use super::error::{EngineError, Step};
-use super::files::{self, Delivery};
+use super::inventory::ImageFacts;
 use super::spare::Spare;
-use super::supervisor::Supervisor;
-use super::{Engine, Flavor, request, script, script_path};
+use super::supervisor::{Orphan, Supervisor};
 use crate::cleanup::Ran;
-use crate::command::{Entry, Files, WORK};
 use crate::image::Image;
 use crate::pool::Control;
-use crate::process::{HOSTNAME, Process, Purpose};
-use crate::{Io, Job, Report, cores};
+use crate::process::{Process, Purpose};
+use crate::{Io, Job, Report};
 
 /// The state of one attempt.
 pub(super) struct Attempt<'a> {
@@ -25,6 +26,7 @@ pub(super) struct Attempt<'a> {
     pub job: &'a Job,
     pub container: Container<'a>,
     pub supervisor: Supervisor,
+    pub agents: Arc<Agents>,
     pub control: &'a Control,
     /// Filled in as things become known.
     pub report: Report,
@@ -33,8 +35,9 @@ pub(super) struct Attempt<'a> {
 /// A container that has its files, and can be started.
 pub(super) struct Ready<'a> {
     pub process: Process,
-    /// The path of its first process's script, if its image has a shell.
+    /// The path of its first process's script, if it runs a command and its image has a shell.
     pub script: Option<String>,
+    pub facts: ImageFacts,
     pub allowance: Allowance<'a>,
 }
 
@@ -59,21 +62,28 @@ impl Engine {
         let spare = if uses_spares { self.take_spare(job, image).await } else { None };
         let name = spare.as_ref().map_or(&job.name, |spare| &spare.name).clone();
         let container = self.container(&name);
+        let orphan = if job.mode.persistent { Orphan::Stop } else { Orphan::Remove };
         let (supervisor, waiting) = match spare {
             Some(Spare { supervisor, script, streams, .. }) => {
                 (supervisor, Some((script, streams)))
             }
-            None => match Supervisor::start(self.client.address(), &container)
+            None => match Supervisor::start(self.client.address(), &container, orphan)
                 .step("start the job's supervisor")
             {
                 Ok(supervisor) => (supervisor, None),
                 Err(error) => return Report { ending: error.into(), ..report }.into(),
             },
         };
-        let mut attempt = Attempt { engine: self, job, container, supervisor, control, report };
+        let agents = Arc::new(Agents::new(self, &container, job));
+        let mut attempt =
+            Attempt { engine: self, job, container, supervisor, agents, control, report };
         let ran = attempt.run(image, purpose, waiting, io).await;
         let Attempt { supervisor, report, .. } = attempt;
         let ending = match ran {
+            Ok(ending) | Err(ending) if job.mode.persistent => {
+                self.keep_container(job, supervisor).await;
+                return Report { ending, ..report }.into();
+            }
             Ok(ending) => ending,
             // It may still be running.
             Err(ending) => {
@@ -99,41 +109,9 @@ impl Engine {
             Err(_) => tracing::warn!(container = name, "left a container to its supervisor"),
         }
     }
-
-    /// The files that are added to the image's own, by their paths without the first slash.
-    pub(super) fn system_files(&self, job: &Job, process: &Process) -> Vec<(String, String)> {
-        // Docker writes none for a container with no network.
-        let hostless = !job.network && self.client.flavor == Flavor::Docker;
-        let hosts = format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {HOSTNAME}\n");
-        let files = [
-            hostless.then_some(("etc/hosts", hosts)),
-            process.passwd.clone().map(|text| ("etc/passwd", text)),
-            process.group.clone().map(|text| ("etc/group", text)),
-        ];
-        files.into_iter().flatten().map(|(path, text)| (path.to_owned(), text)).collect()
-    }
 }
 
-impl<'a> Attempt<'a> {
-    /// The text of the first process's script.
-    pub(super) fn script_of(&self, process: &Process) -> String {
-        let env = process.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let mut cores = self.control.cores();
-        if cores.last().is_some_and(|last| *last >= self.engine.cores) {
-            cores.clear();
-        }
-        let threads = script::Threads { count: self.threads(), cores };
-        let argv = process.command.argv(&process.command.otherwise);
-        let lacks_users =
-            self.job.has_writable_mount() && UserChange::of(&argv) == UserChange::Likely;
-        script::text(&process.command, env, &threads, self.job.lent, lacks_users)
-    }
-
-    /// How many threads the job's cap can keep busy, if that is fewer than the engine's cores.
-    fn threads(&self) -> Option<usize> {
-        Some(cores::count(self.job.limits.cpus)).filter(|count| *count < self.engine.cores)
-    }
-
+impl Attempt<'_> {
     async fn run(
         &mut self,
         image: &Image,
@@ -149,94 +127,9 @@ impl<'a> Attempt<'a> {
         match purpose {
             Purpose::Setup if ending == Ending::Exited(0) => self.save_layer(&ready).await?,
             Purpose::Setup => {}
+            Purpose::Job if self.job.mode.workspace => {}
             Purpose::Job => return self.collect(&ready, ending, size).await,
         }
         Ok(ending)
-    }
-
-    /// Only the long steps can be cancelled: a container whose creation was cut short could
-    /// appear after its removal.
-    async fn prepare(&mut self, image: &Image, purpose: Purpose) -> Result<Ready<'a>, Ending> {
-        let Self { engine, job, control, .. } = *self;
-        control.stop.run_until_cancelled(engine.load(image)).await.ok_or(Ending::Cancelled)??;
-        let facts = engine.facts(image, &job.name).await?;
-        let script = facts.has_shell.then(|| script_path(job));
-        let mut process =
-            engine.process_for_mounts(job, |job| facts.clone().process(job, image, purpose))?;
-        if let (None, Some(count)) = (&script, self.threads()) {
-            for name in script::THREAD_COUNTS {
-                process.env.entry(name.into()).or_insert_with(|| count.to_string());
-            }
-        }
-        let request = |process: &Process| {
-            let request = engine.request(job, image, process, script.as_deref());
-            request.step("write the seccomp profile")
-        };
-        // A script enters a chosen start's folder itself, as the job's user.
-        let choices = process.command.choices.iter().filter(|_| script.is_none());
-        let starts = choices.map(|(_, start)| start).chain([&process.command.otherwise]);
-        self.refuse_linked_paths(image, &Vec::from_iter(starts.map(|it| it.workdir.as_str())))
-            .await?;
-        self.container.create(request(&process)?).await?;
-        if script.is_none() {
-            // With no script to choose, the container is made again if it has the wrong start.
-            let start = process.command.choose(&self.container).await.clone();
-            process.command.choices.clear();
-            if std::mem::replace(&mut process.command.otherwise, start.clone()) != start {
-                self.container.remove().await?;
-                self.container.create(request(&process)?).await?;
-            }
-        }
-
-        self.check_writable_mounts(&process)?;
-        let mut extras = engine.system_files(job, &process);
-        extras.extend(script.as_ref().map(|path| (path[1..].into(), self.script_of(&process))));
-        self.deliver(&process, extras).await?;
-        self.measure(process, script).await
-    }
-
-    /// Like [`Self::prepare`], for a spare container whose shell has the name `script`.
-    async fn prepare_spare(&mut self, image: &Image, script: String) -> Result<Ready<'a>, Ending> {
-        let Self { engine, job, .. } = *self;
-        let process = engine.facts(image, &job.name).await?.process(job, image, Purpose::Job)?;
-        if files::has_inputs(&job.work()) || process.command.otherwise.workdir != WORK {
-            self.deliver(&process, Vec::new()).await?;
-        }
-        self.measure(process, Some(script)).await
-    }
-
-    async fn deliver(
-        &mut self,
-        process: &Process,
-        extras: Vec<(String, String)>,
-    ) -> Result<(), Ending> {
-        let (work, owner) = (Some(self.job.work()), (process.uid, process.gid));
-        let workdir = &process.command.otherwise.workdir;
-        let is_missing = workdir != WORK && self.container.entry(workdir).await == Entry::Missing;
-        let workdir = is_missing.then(|| workdir[1..].to_owned());
-        let mounts = self.job.attached.iter().map(|it| it.path[1..].into()).collect();
-        let delivery = self.container.deliver(Delivery { work, owner, extras, workdir, mounts });
-        Ok(self.control.stop.run_until_cancelled(delivery).await.ok_or(Ending::Cancelled)??)
-    }
-
-    async fn measure(
-        &mut self,
-        process: Process,
-        script: Option<String>,
-    ) -> Result<Ready<'a>, Ending> {
-        let Self { engine, job, .. } = *self;
-        let (made, inputs) = tokio::join!(self.container.inspect(), self.container.size());
-        let allowance = Allowance {
-            disk: engine.disk.as_deref().unwrap_or(&job.folder),
-            reserve: engine.disk_reserve,
-            limit: job.limits.disk,
-            inputs: inputs.ok_or_else(|| {
-                Ending::Fault("the container engine cannot measure a container".into())
-            })?,
-        };
-        let host_config = made?.host_config.unwrap_or_default();
-        self.report.unenforced =
-            request::unenforced(&job.limits, &host_config, &engine.hard_limits);
-        Ok(Ready { process, script, allowance })
     }
 }

@@ -5,25 +5,33 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek};
 use std::path::{Path, PathBuf};
 
+use bollard::errors::Error;
 use bollard::models::ContainerConfig;
 use bollard::query_parameters::CommitContainerOptions;
 use tar::{Archive, EntryType};
 
 use super::attempt::{Attempt, Ready};
 use super::client::patient;
+use super::container::Container;
 use super::error::{EngineError, Step};
 use super::pipes;
 use crate::image::is_transient;
 use crate::owners::CAPABILITY_PAX_KEY;
 
+impl Container<'_> {
+    /// Makes an image of the stopped container, and returns its id.
+    pub async fn commit(&self) -> Result<String, Error> {
+        let (api, container) = (patient(self.api), Some(self.name.clone()));
+        let options = CommitContainerOptions { container, pause: false, ..Default::default() };
+        Ok(api.commit_container(options, ContainerConfig::default()).await?.id)
+    }
+}
+
 impl Attempt<'_> {
     /// Writes the stopped container's layer to [`crate::Job::layer`].
     pub async fn save_layer(&self, ready: &Ready<'_>) -> Result<(), EngineError> {
         let api = patient(self.container.api);
-        let container = Some(self.container.name.clone());
-        let options = CommitContainerOptions { container, pause: false, ..Default::default() };
-        let made = api.commit_container(options, ContainerConfig::default()).await;
-        let id = made.step("keep what the set-up step made")?.id;
+        let id = self.container.commit().await.step("keep what the set-up step made")?;
 
         let (folder, layer) = (self.job.folder.clone(), self.job.layer());
         let script = PathBuf::from(ready.script.as_deref().unwrap_or_default().trim_matches('/'));

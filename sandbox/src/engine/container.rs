@@ -7,7 +7,9 @@ use bollard::Docker;
 use bollard::container::AttachContainerResults;
 use bollard::errors::Error;
 use bollard::exec::{CreateExecOptions, StartExecResults};
-use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ContainerUpdateBody};
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, ContainerUpdateBody, HostConfig,
+};
 use bollard::query_parameters::{
     AttachContainerOptions, ContainerArchiveInfoOptions, CreateContainerOptions,
     DownloadFromContainerOptions, InspectContainerOptions, RemoveContainerOptions, StatsOptions,
@@ -23,6 +25,9 @@ use super::{pipes, request};
 
 /// The bit of a mode that marks a symbolic link, in Go's `os.FileMode`.
 pub(super) const GO_SYMLINK: u32 = 1 << 27;
+
+/// How long a container may take to end after SIGKILL.
+const KILL_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Something in a container's file system.
 pub(super) enum Found {
@@ -60,6 +65,22 @@ impl Container<'_> {
         let sent = api.upload_to_container(&self.name, Some(options), tar).await;
         packed.await.step("read the job's inputs")?;
         sent.step("take the job's inputs")
+    }
+
+    /// Unpacks at the root the tar that `pack` writes, with the owners that it states.
+    pub async fn add_files(
+        &self,
+        pack: impl FnOnce(&mut dyn io::Write) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), EngineError> {
+        let (tar, packed) = pipes::produce(pack);
+        // Podman would otherwise give them to the container's user.
+        let copy_uidgid = Some("false".into());
+        let options =
+            UploadToContainerOptions { path: "/".into(), copy_uidgid, ..Default::default() };
+        let (api, tar) = (patient(self.api), bollard::body_try_stream(tar));
+        let sent = api.upload_to_container(&self.name, Some(options), tar).await;
+        packed.await.step("pack files for a container")?;
+        sent.step("add files to a container")
     }
 
     /// Makes a folder at `path`, and returns `false` if a link or a file is there. [`Self::stat`] cannot
@@ -104,6 +125,20 @@ impl Container<'_> {
         self.api.update_container(&self.name, change).await.ok();
     }
 
+    /// Gives it the limits in `config`, where the engine can. Podman 4 cannot.
+    pub async fn update_limits(&self, config: &HostConfig) {
+        let HostConfig { cpu_period, cpu_quota, memory, memory_swap, pids_limit, .. } = *config;
+        let change = ContainerUpdateBody {
+            cpu_period,
+            cpu_quota,
+            memory,
+            memory_swap,
+            pids_limit,
+            ..Default::default()
+        };
+        self.api.update_container(&self.name, change).await.ok();
+    }
+
     /// Whether the engine says that it has ended.
     pub async fn has_ended(&self) -> bool {
         self.inspect().await.is_ok_and(|it| it.state.and_then(|state| state.running) == Some(false))
@@ -125,6 +160,27 @@ impl Container<'_> {
         match self.api.kill_container(&self.name, None).await.step("stop a container") {
             Err(error) if matches!(error.status(), Some(404 | 409)) => Ok(()),
             result => result,
+        }
+    }
+
+    /// Kills it if it exists and runs, and returns once it has ended.
+    pub async fn stop(&self) -> Result<(), EngineError> {
+        if self.find().await?.and_then(|found| found.state?.running) != Some(true) {
+            return Ok(());
+        }
+        // An engine can fail to kill what is ending anyway.
+        let killed = self.kill().await;
+        match tokio::time::timeout(KILL_TIMEOUT, self.wait()).await {
+            Ok(code) => code.map(drop),
+            Err(late) => killed.and(Err(io::Error::from(late)).step("stop a container")),
+        }
+    }
+
+    /// What the engine says of it, if it exists.
+    pub async fn find(&self) -> Result<Option<ContainerInspectResponse>, EngineError> {
+        match self.inspect().await {
+            Err(error) if error.status() == Some(404) => Ok(None),
+            found => found.map(Some),
         }
     }
 

@@ -4,16 +4,20 @@
 //! asked for the layer's size when free space has dropped enough, and also at intervals.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use protocol::units::Bytes;
 
+use super::agent::Agents;
 use super::container::Container;
 use super::os;
 use crate::pool::Control;
 
 const PAUSE: Duration = Duration::from_millis(20);
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
+/// A workspace is mostly idle, so its regular measurements are this many times further apart.
+const WORKSPACE_SLOWDOWN: u32 = 10;
 /// How far short of the reserve a job is stopped: stopping it through an engine takes a while.
 const MARGIN: Bytes = Bytes::gib(1);
 /// How far free space may drop on a disk that others have filled, before the job is blamed.
@@ -25,11 +29,20 @@ pub(super) struct Allowance<'a> {
     pub disk: &'a Path,
     pub reserve: Bytes,
     pub limit: Bytes,
-    /// The size of its layer before it started.
+    /// The size from which its writes are counted.
     pub inputs: Bytes,
+    /// What earlier containers of a persistent sandbox wrote.
+    pub snapshots: Bytes,
+    pub agents: Arc<Agents>,
+    pub is_workspace: bool,
 }
 
 impl Allowance<'_> {
+    /// The size of the job's inputs and writes, without the agent's program.
+    pub async fn measure(&self, container: &Container<'_>) -> Option<Bytes> {
+        Some(container.size().await? + self.snapshots - self.agents.size())
+    }
+
     /// Whether a layer of `size` bytes is within the limit.
     pub fn allows(&self, size: Bytes) -> bool {
         size - self.inputs <= self.limit
@@ -46,6 +59,7 @@ impl Allowance<'_> {
                 tokio::time::sleep(PAUSE).await;
             }
         };
+        let slowdown = if self.is_workspace { WORKSPACE_SLOWDOWN } else { 1 };
         let limit = async {
             let (mut size, mut free_then) = (self.inputs, at_first);
             let mut due = Instant::now() + MEASURE_EVERY;
@@ -54,10 +68,10 @@ impl Allowance<'_> {
                 if Instant::now() >= due || !self.allows(size + (free_then - free())) {
                     let began = Instant::now();
                     free_then = free();
-                    size = container.size().await.unwrap_or(size);
+                    size = self.measure(container).await.unwrap_or(size);
                     control.report_disk(size);
                     // A walk over very many files must not keep the engine busy.
-                    due = Instant::now() + MEASURE_EVERY.max(began.elapsed() * 10);
+                    due = Instant::now() + MEASURE_EVERY.max(began.elapsed() * 10) * slowdown;
                 }
             }
         };

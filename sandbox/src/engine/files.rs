@@ -38,10 +38,7 @@ impl Delivery {
         if !self.is_mounted("tmp".as_ref()) {
             archive.append_data(&mut made(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;
         }
-        for (path, text) in &self.extras {
-            let mut header = made(EntryType::Regular, 0o644, text.len());
-            archive.append_data(&mut header, path, text.as_bytes())?;
-        }
+        append_texts(&mut archive, &self.extras)?;
         let empty = ["work", "work/out"].into_iter().filter(|_| self.work.is_none());
         for name in empty.chain(self.workdir.as_deref().filter(|it| !self.is_mounted(it.as_ref())))
         {
@@ -99,6 +96,22 @@ impl Delivery {
     }
 }
 
+/// Writes a tar of `texts`, each with its path without the first slash.
+pub(super) fn pack_texts(texts: &[(String, String)], to: &mut dyn Write) -> io::Result<()> {
+    let mut archive = tar::Builder::new(to);
+    append_texts(&mut archive, texts)?;
+    archive.finish()
+}
+
+fn append_texts(
+    archive: &mut tar::Builder<impl Write>,
+    texts: &[(String, String)],
+) -> io::Result<()> {
+    texts.iter().try_for_each(|(path, text)| {
+        archive.append_data(&mut made(EntryType::Regular, 0o644, text.len()), path, text.as_bytes())
+    })
+}
+
 /// A tar of one empty folder, given by its path without the first slash.
 pub(super) fn tar_of_folder(name: &str) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
@@ -118,7 +131,8 @@ fn usual_mode(name: &Path) -> u32 {
     if name == Path::new("work/out") { 0o777 } else { 0o755 }
 }
 
-fn made(kind: EntryType, mode: u32, size: usize) -> Header {
+/// The header of an entry that belongs to root.
+pub(super) fn made(kind: EntryType, mode: u32, size: usize) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
     header.set_mode(mode);

@@ -5,11 +5,14 @@
 //! configuration: it shares their space with the user's own image without being that image, and
 //! no `VOLUME` or `HEALTHCHECK` reaches the engine.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::io;
 
-use bollard::models::ContainerCreateBody;
-use bollard::query_parameters::{ImportImageOptions, ListContainersOptions, ListImagesOptions};
+use bollard::models::{ContainerCreateBody, ImageSummary};
+use bollard::query_parameters::{
+    ImportImageOptions, ListContainersOptions, ListImagesOptions, RemoveImageOptions,
+};
 use futures::TryStreamExt;
 use protocol::ids::Sha256;
 use protocol::job::Ending;
@@ -28,6 +31,8 @@ const NODE: &str = "pitchin.node";
 const IMAGE: &str = "pitchin.image";
 /// On a container, and so on an image that was committed from one.
 const JOB: &str = "pitchin.job";
+/// On a persistent container, and so on its snapshots. Its value is the sandbox's name.
+const PERSISTENT: &str = "pitchin.persistent";
 const LIST_TRIES: usize = 5;
 
 /// What must be read from an image's files before its container can be created.
@@ -39,11 +44,29 @@ pub(super) struct ImageFacts {
 }
 
 impl ImageFacts {
+    pub async fn read(container: &Container<'_>) -> Result<Self, EngineError> {
+        Ok(Self {
+            has_shell: container.stat("/bin/sh").await?.is_some(),
+            passwd: read_accounts(container, "/etc/passwd").await?,
+            group: read_accounts(container, "/etc/group").await?,
+        })
+    }
+
     /// The process that `job` runs on `image`, from which these facts were read.
     pub fn process(self, job: &Job, image: &Image, purpose: Purpose) -> Result<Process, Ending> {
         let accounts = UserDatabase::new(self.passwd, self.group);
         Process::new(job, &purpose.config(image.config()), &accounts)
     }
+}
+
+/// The text of the file at `path`, which is empty if there is none.
+async fn read_accounts(container: &Container<'_>, path: &str) -> Result<String, EngineError> {
+    let path = match container.stat(path).await? {
+        None => return Ok(String::new()),
+        Some(Found::Link(target)) => target,
+        Some(Found::Other) => path.into(),
+    };
+    container.fetch(&path, files::first_text).await.step("read the image's users")
 }
 
 impl Engine {
@@ -57,6 +80,15 @@ impl Engine {
         let labels = [(NODE.into(), self.node.clone()), (JOB.into(), job.into())];
         let (image, labels) = (Some(self.tag(image.id())), Some(labels.into()));
         ContainerCreateBody { image, labels, ..Default::default() }
+    }
+
+    /// The start of the request for the container in which `job` runs.
+    pub(super) fn job_request(&self, image: &Image, job: &Job) -> ContainerCreateBody {
+        let mut request = self.bare_request(image, &job.name);
+        if job.mode.persistent {
+            request.labels.get_or_insert_default().insert(PERSISTENT.into(), job.name.clone());
+        }
+        request
     }
 
     /// Makes sure that the engine has `image`.
@@ -111,25 +143,14 @@ impl Engine {
         let (entrypoint, network_disabled) = (Some(vec!["/none".into()]), Some(true));
         let request = self.bare_request(image, job);
         container.create(ContainerCreateBody { entrypoint, network_disabled, ..request }).await?;
-        let text = async |path: &str| {
-            let path = match container.stat(path).await? {
-                None => return Ok(String::new()),
-                Some(Found::Link(target)) => target,
-                Some(Found::Other) => path.into(),
-            };
-            container.fetch(&path, files::first_text).await.step("read the image's users")
-        };
-        let facts = ImageFacts {
-            has_shell: container.stat("/bin/sh").await?.is_some(),
-            passwd: text("/etc/passwd").await?,
-            group: text("/etc/group").await?,
-        };
+        let facts = ImageFacts::read(&container).await?;
         container.remove().await?;
         self.facts.lock().await.insert(image.id(), facts.clone());
         Ok(facts)
     }
 
-    /// Removes the copies of images that no store holds any longer.
+    /// Removes the copies of images that no store holds any longer. The engine refuses to remove
+    /// one that a container uses, even a stopped one.
     pub async fn prune(&self) -> Result<(), EngineError> {
         let _pruning = self.pruning.write().await;
         let held = self.stores.ids().await;
@@ -142,24 +163,57 @@ impl Engine {
         .await
     }
 
-    /// Removes what this node left when it last ended. No job may be running.
+    /// Removes what this node left when it last ended, and stops its persistent containers. No job
+    /// may be running.
     pub(super) async fn sweep(&self) -> Result<(), EngineError> {
         let options =
             ListContainersOptions { all: true, filters: self.ours(), ..Default::default() };
         let listed =
             retry_unparsable(|| self.client.api.list_containers(Some(options.clone()))).await;
-        for name in listed.step("list containers")?.into_iter().filter_map(|listed| listed.id) {
-            // Its supervisor may be removing it at this moment.
-            Container { api: &self.client.api, name }.remove().await.ok();
+        for listed in listed.step("list containers")? {
+            let Some(name) = listed.id else { continue };
+            let container = Container { api: &self.client.api, name };
+            // Its supervisor may be doing the same at this moment.
+            if listed.labels.is_some_and(|labels| labels.contains_key(PERSISTENT)) {
+                container.stop().await.ok();
+            } else {
+                container.remove().await.ok();
+            }
         }
         self.remove_images(|labels| labels.contains_key(JOB)).await?;
         self.prune().await
     }
 
+    /// Removes the snapshots of the persistent sandbox `name`, whose container has gone.
+    pub(super) async fn remove_snapshots(&self, name: &str) -> Result<(), EngineError> {
+        let mut snapshots = self.images().await?;
+        snapshots.retain(|image| image.labels.get(PERSISTENT).is_some_and(|owner| owner == name));
+        snapshots.sort_by_key(|image| Reverse(image.created));
+        for image in snapshots {
+            let removed = self.client.api.remove_image(&image.id, None::<RemoveImageOptions>, None);
+            match removed.await.step("remove a snapshot of a container") {
+                // An earlier one can go together with a later one.
+                Err(error) if error.status() != Some(404) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A snapshot is never among them.
     async fn remove_images(
         &self,
         unwanted: impl Fn(&HashMap<String, String>) -> bool,
     ) -> Result<(), EngineError> {
+        for image in self.images().await? {
+            if !image.labels.contains_key(PERSISTENT) && unwanted(&image.labels) {
+                self.remove_image(&image.id).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn images(&self) -> Result<Vec<ImageSummary>, EngineError> {
         let options = ListImagesOptions { filters: self.ours(), ..Default::default() };
         let list = || self.client.api.list_images(Some(options.clone()));
         let mut listed = list().await.step("list images");
@@ -169,16 +223,12 @@ impl Engine {
                 listed = list().await.step("list images");
             }
         }
-        let listed = listed?;
-        for image in listed.iter().filter(|image| unwanted(&image.labels)) {
-            self.remove_image(&image.id).await;
-        }
-        Ok(())
+        listed
     }
 
     /// An image that the user has since started to use is kept.
     pub(super) async fn remove_image(&self, id: &str) {
-        let options = None::<bollard::query_parameters::RemoveImageOptions>;
+        let options = None::<RemoveImageOptions>;
         self.client.api.remove_image(id, options, None).await.ok();
     }
 

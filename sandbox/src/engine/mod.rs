@@ -4,6 +4,7 @@
 //! trusted as the kernel is; a job is not, and neither is what the engine copies out of one.
 
 mod addresses;
+mod agent;
 mod attempt;
 mod client;
 mod collect;
@@ -16,12 +17,17 @@ mod gpus;
 mod inventory;
 mod launch;
 mod os;
+mod persistent;
 mod pipes;
+mod prepare;
 mod probe;
+mod project;
+mod record;
 mod request;
 mod script;
 mod seccomp;
 mod spare;
+mod start;
 mod stop;
 mod supervisor;
 mod trial;
@@ -30,7 +36,7 @@ mod writable;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use addresses::usual_addresses;
 pub use client::{Client, EngineImage, Flavor};
@@ -39,13 +45,20 @@ use protocol::ids::{Blake3, Sha256};
 use protocol::job::Limit;
 use protocol::text::printable;
 use protocol::units::Bytes;
-pub(crate) use supervisor::reexec;
 use tokio::sync::{Mutex, RwLock};
 
 use self::error::Step;
 use self::gpus::Gpus;
 use crate::image::Stores;
-use crate::{Job, Options};
+use crate::{FileServer, Job, Options};
+
+/// In a container's supervisor, or in this program's copy inside a container, never returns.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux has an agent"))]
+pub(crate) fn reexec(files: FileServer) {
+    supervisor::reexec();
+    #[cfg(target_os = "linux")]
+    agent::reexec(files);
+}
 
 /// An engine that is able to run this node's jobs.
 pub(crate) struct Engine {
@@ -62,6 +75,8 @@ pub(crate) struct Engine {
     id_mapping: writable::IdMapping,
     /// How many cores it has, which in a virtual machine are not this computer's.
     cores: usize,
+    /// Its processor, as it names it.
+    architecture: String,
     /// The limits that it is asked for. Until its trial, those that it says it can enforce.
     accepted_limits: Vec<Limit>,
     /// Those that the trial job found in its cgroup.
@@ -113,6 +128,7 @@ impl Engine {
             gpus: Gpus::detect(client.flavor, &info).await,
             id_mapping: writable::IdMapping::of(&info),
             cores: info.ncpu.and_then(|count| count.try_into().ok()).unwrap_or(1),
+            architecture: info.architecture.clone().unwrap_or_default(),
             hard_limits: Vec::new(),
             accepted_limits: offered
                 .into_iter()
@@ -136,6 +152,11 @@ impl Engine {
     /// How many GPUs it can pass to jobs.
     pub fn gpus(&self) -> u32 {
         self.gpus.map_or(0, |gpus| gpus.count)
+    }
+
+    /// A folder on the disk that holds the container of `job`, or the engine's virtual machine.
+    fn disk_of<'a>(&'a self, job: &'a Job) -> &'a Path {
+        self.disk.as_deref().unwrap_or(&job.folder)
     }
 }
 

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use protocol::job::{Ending, Limits};
+use protocol::job::Ending;
 use protocol::units::Bytes;
 
 use super::container::Container;
 use super::disk::Allowance;
+use crate::Job;
 
 const SCRIPT: &str = r"cd /sys/fs/cgroup
 for file in memory.events memory/memory.oom_control; do
@@ -31,10 +32,10 @@ const MIN_MEMORY: Bytes = Bytes::mib(32);
 /// Returns when it has seen a reason to end the job.
 pub(super) async fn until_over_limit(
     container: &Container<'_>,
-    limits: &Limits,
+    job: &Job,
     allowance: &Allowance<'_>,
 ) -> Ending {
-    if limits.memory < MIN_MEMORY {
+    if job.limits.memory < MIN_MEMORY {
         return std::future::pending().await;
     }
     let began = Instant::now();
@@ -44,12 +45,16 @@ pub(super) async fn until_over_limit(
         else {
             continue;
         };
-        if seen.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|n| n != "0")) {
+        let is_kill = |line: &str| line.strip_prefix("oom_kill ").is_some_and(|n| n != "0");
+        if !job.mode.workspace && seen.lines().any(is_kill) {
             return Ending::OutOfMemory;
         }
         let deleted = deleted(&seen);
         if deleted > Bytes::ZERO
-            && container.size().await.is_some_and(|size| !allowance.allows(size + deleted))
+            && allowance
+                .measure(container)
+                .await
+                .is_some_and(|size| !allowance.allows(size + deleted))
         {
             return Ending::DiskLimit;
         }

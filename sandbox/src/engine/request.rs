@@ -10,6 +10,7 @@ use bollard::models::{
 use protocol::job::{Limit, Limits};
 use protocol::units::Cpus;
 
+use super::agent::Role;
 use super::{Engine, Flavor, os, seccomp};
 use crate::command::WORK;
 use crate::image::Image;
@@ -65,7 +66,7 @@ const READ_ONLY: [&str; 8] = [
 
 impl Engine {
     /// The container that runs `process` through the script at `script`. Without one, it runs
-    /// the command's last start directly.
+    /// the command's last start directly, or this program if it is idle.
     pub(super) fn request(
         &self,
         job: &Job,
@@ -73,18 +74,19 @@ impl Engine {
         process: &Process,
         script: Option<&str>,
     ) -> io::Result<ContainerCreateBody> {
+        let is_direct = script.is_none() && !job.mode.idle;
         // NVIDIA's runtime reads its variables from the request, and would give a job any GPU that
         // the job named.
         let told = |name: &str| match name {
             "NVIDIA_VISIBLE_DEVICES" => false,
             "NVIDIA_DRIVER_CAPABILITIES" => true,
-            _ => script.is_none(),
+            _ => is_direct,
         };
         let mut env = BTreeMap::new();
         if self.client.flavor == Flavor::Podman {
             env.extend(PROXIES.map(|name| (name, "")));
         }
-        if script.is_none() && job.gpus.is_empty() {
+        if is_direct && job.gpus.is_empty() {
             // Without this, that runtime gives every GPU to an image that sets `CUDA_VERSION`.
             env.insert("NVIDIA_VISIBLE_DEVICES", "void");
         }
@@ -93,9 +95,14 @@ impl Engine {
         let start = &process.command.otherwise;
         let (argv, workdir) = match script {
             Some(path) => (vec!["/bin/sh".into(), path.into()], WORK),
+            None if job.mode.idle => (Role::Init.command(), "/"),
+            None if is_held(job) => (
+                [Role::Hold.command(), process.command.argv(start)].concat(),
+                start.workdir.as_str(),
+            ),
             None => (process.command.argv(start), start.workdir.as_str()),
         };
-        let stdin = Some(job.stdin.is_some());
+        let stdin = Some(has_stdin(job));
         Ok(ContainerCreateBody {
             entrypoint: Some(argv),
             env: Some(env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
@@ -108,7 +115,7 @@ impl Engine {
             // It saves a tenth of a second, and loopback is still there.
             network_disabled: Some(!job.network),
             host_config: Some(self.host_config(job, process)?),
-            ..self.bare_request(image, &job.name)
+            ..self.job_request(image, job)
         })
     }
 
@@ -167,6 +174,17 @@ impl Engine {
         }
         Ok(path.display().to_string())
     }
+}
+
+/// Whether the command of `job` waits for a newline on standard input, which says that its proxy
+/// is listening.
+pub(super) fn is_held(job: &Job) -> bool {
+    job.proxy.is_some() && !job.mode.idle
+}
+
+/// Whether the first process of `job` reads from the node.
+pub(super) fn has_stdin(job: &Job) -> bool {
+    is_held(job) || job.stdin.is_some() && !job.mode.idle
 }
 
 /// An engine usually has no user namespace, so its root is the host's. Of Docker's other three

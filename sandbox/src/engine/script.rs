@@ -62,6 +62,8 @@ while IFS= read -r line; do
   script="$script$line
 "
 done"#;
+/// Goes before a script whose command must wait for a line of standard input.
+pub(super) const HOLD: &str = "read -r _ || exit 1";
 /// A longer line is not the script's.
 const MAX_LINE_BYTES: usize = 8 << 10;
 
@@ -109,9 +111,13 @@ pub(super) fn text<'a>(
     )
 }
 
+/// The script that only becomes the program `argv`.
+pub(super) fn exec(argv: &[String]) -> String {
+    format!("exec {}\n", words(argv))
+}
+
 /// The lines that enter the working folder, and leave the program and its arguments in `$@`.
 fn choice(command: &Command) -> String {
-    let words = |words: &[String]| words.iter().map(|it| quote(it)).collect::<Vec<_>>().join(" ");
     let take = |start: &Start| {
         let (words, workdir) = (words(&start.words), quote(&start.workdir));
         format!("set -- {words} \"$@\"; cd {workdir}")
@@ -155,6 +161,10 @@ fn assignable(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         && !RESERVED.contains(&name)
+}
+
+fn words(words: &[String]) -> String {
+    words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
 }
 
 fn quote(word: &str) -> String {

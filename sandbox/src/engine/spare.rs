@@ -13,11 +13,11 @@ use tokio::sync::Mutex;
 
 use super::error::Step;
 use super::files::Delivery;
-use super::supervisor::Supervisor;
+use super::supervisor::{Orphan, Supervisor};
 use super::{Engine, script, script_path};
-use crate::Job;
 use crate::image::Image;
 use crate::process::{Process, Purpose};
+use crate::{Job, Mode};
 
 /// The most spares that exist at once.
 const MAX_SPARES: usize = 4;
@@ -47,6 +47,8 @@ impl Engine {
             && !job.network
             && job.gpus.is_empty()
             && job.attached.is_empty()
+            && job.mode == Mode::default()
+            && job.proxy.is_none()
     }
 
     /// Keeps a spare for a job like `job`, until it is taken or has waited long enough.
@@ -103,8 +105,8 @@ impl Engine {
     ) -> Result<Option<Spare>, Ending> {
         let Some(process) = self.plain_process(job, image).await else { return Ok(None) };
         let container = self.container(&job.name);
-        let supervisor =
-            Supervisor::start(self.client.address(), &container).step("start a supervisor")?;
+        let supervisor = Supervisor::start(self.client.address(), &container, Orphan::Remove)
+            .step("start a supervisor")?;
         let request =
             self.spare_request(job, image, &process, &script).step("describe a container")?;
         container.create(request.clone()).await?;

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use bollard::query_parameters::KillContainerOptions;
 
+use super::agent::Role;
+use super::attempt::Attempt;
 use super::container::Container;
 use super::script;
-use crate::Job;
 use crate::step::blocking;
 
 const SIGTERM: u32 = 15;
@@ -24,12 +25,18 @@ pub(super) async fn allow_grace(terminate: impl Future<Output = bool>, grace: Du
 }
 
 /// Returns whether the job may now be saving its work, and so should get its grace period.
-pub(super) async fn terminate(container: &Container<'_>, job: &Job, has_script: bool) -> bool {
+pub(super) async fn terminate(attempt: &Attempt<'_>, has_script: bool) -> bool {
+    let Attempt { container, job, agents, .. } = attempt;
+    // An engine signals only process 1, and only root reaches every user's processes. The job can
+    // change the program that signals, so beside a writable mount that runs as the job's only user.
+    let user = (!job.has_writable_mount()).then_some("0:0");
     if has_script {
-        // An engine signals only process 1, which is the script. Root reaches every user's processes.
-        // The shell is the image's, so beside a writable mount it runs as the job's only user.
-        let user = (!job.has_writable_mount()).then_some("0:0");
         return container.exec(script::TERMINATE, user).await.is_some();
+    }
+    // If this fails, process 1 still passes the signal on to its own user's processes.
+    if job.mode.idle && agents.start(Role::Terminate, user.unwrap_or_default().into()).await.is_ok()
+    {
+        return true;
     }
     // The kernel drops a signal for which process 1 has no handler.
     let options = KillContainerOptions { signal: "SIGTERM".into() };

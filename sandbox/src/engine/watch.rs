@@ -1,4 +1,4 @@
-//! Starts a container, copies its streams, stops it if necessary, and reports how it ended.
+//! Runs a container: copies its streams, stops it if necessary, and reports how it ended.
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
@@ -17,13 +17,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::attempt::{Attempt, Ready};
 use super::error::{EngineError, Step};
-use super::script::{self, StderrFilter};
+use super::script::StderrFilter;
+use super::start::START_TIMEOUT;
 use super::{Flavor, probe, stop};
 use crate::Io;
 use crate::command::CANNOT_ENTER;
 
-/// How long an engine may take to start a container, before the job's own time counts.
-const START_TIMEOUT: Duration = Duration::from_mins(2);
 /// How often usage is read, for a job that is killed or has no script to report it.
 const SAMPLE: Duration = Duration::from_millis(500);
 /// The exit code after SIGKILL.
@@ -42,14 +41,20 @@ impl Attempt<'_> {
         let timeout = self.job.limits.timeout;
         let longest = timeout.saturating_add(self.job.grace);
         self.supervisor.allow(longest.saturating_add(START_TIMEOUT)).await.step(DEADLINE)?;
-        let is_spare = streams.is_some();
-        let streams = match self.start(ready, streams).await {
+        // The engine's clock also counts the time that a container waited for its command.
+        let has_waited = streams.is_some() || self.job.proxy.is_some();
+        let (is_idle, is_workspace) = (self.job.mode.idle, self.job.mode.workspace);
+        let mut streams = match self.start(ready, streams).await {
             Ok(streams) => streams,
             Err(error) => {
-                let cause = refusal(&error).filter(|_| ready.script.is_none()).ok_or(error)?;
+                let cause =
+                    refusal(&error).filter(|_| ready.script.is_none() && !is_idle).ok_or(error)?;
                 return Ok((self.container.explain(&ready.process, &cause).await, None));
             }
         };
+        if !self.open(ready, &mut streams).await? {
+            return self.container.stop().await.map(|()| (Ending::Cancelled, None));
+        }
         let began = Instant::now();
         self.supervisor.allow(longest).await.step(DEADLINE)?;
         // An update takes from a container the devices that NVIDIA's hook gave it.
@@ -77,13 +82,14 @@ impl Attempt<'_> {
             tokio::try_join!(end, output)?
         };
         let elapsed = began.elapsed();
-        let (state, size) = tokio::join!(self.container.inspect(), self.container.size());
+        let (state, size) =
+            tokio::join!(self.container.inspect(), ready.allowance.measure(&self.container));
         let state = state?.state.unwrap_or_default();
         let over = size.is_some_and(|size| !ready.allowance.allows(size));
         let (counters, start_error) =
             filter.map_or((None, None), |it| (it.counters, it.start_error));
         self.report.usage = Usage {
-            run_time: run_time(&state).filter(|_| !is_spare).unwrap_or(elapsed),
+            run_time: run_time(&state).filter(|_| !has_waited).unwrap_or(elapsed),
             cpu_time: counters.map_or(usage.cpu_time, |counters| counters.cpu_time),
             peak_memory: counters
                 .map(|it| it.peak_memory)
@@ -93,6 +99,8 @@ impl Attempt<'_> {
 
         let starved = state.oom_killed == Some(true) || counters.is_some_and(|it| it.out_of_memory);
         let killed = code == KILLED && counters.is_none();
+        // A workspace outlives its processes, unless the first one is killed.
+        let starved = starved && (killed || !is_workspace);
         let ending = match (stopped, start_error) {
             (Some(reason), _) if reason != Ending::Timeout => reason,
             _ if over => Ending::DiskLimit,
@@ -101,7 +109,7 @@ impl Attempt<'_> {
             // The supervisor may have been first, and a frozen node may be late.
             _ if killed && elapsed >= timeout => Ending::Timeout,
             // Jobs rarely kill the script, and Podman does not always report an out-of-memory kill.
-            _ if killed && ready.script.is_some() => match self.engine.client.flavor {
+            _ if killed && (ready.script.is_some() || is_idle) => match self.engine.client.flavor {
                 Flavor::Podman => Ending::OutOfMemory,
                 // A fault is not paid for.
                 Flavor::Docker if self.job.lent => Ending::Exited(KILLED as u8),
@@ -125,24 +133,6 @@ impl Attempt<'_> {
         Ok((ending, size))
     }
 
-    async fn start(
-        &self,
-        ready: &Ready<'_>,
-        streams: Option<AttachContainerResults>,
-    ) -> Result<AttachContainerResults, EngineError> {
-        const TELL: &str = "give a container its command";
-        let Some((mut streams, path)) = streams.zip(ready.script.as_ref()) else {
-            let streams = self.container.attach(self.job.stdin.is_some()).await?;
-            return self.container.start().await.map(|()| streams);
-        };
-        let words = script::spare_input(&self.script_of(&ready.process), path);
-        streams.input.write_all(words.as_bytes()).await.step(TELL)?;
-        if self.job.stdin.is_none() {
-            streams.input.shutdown().await.step(TELL)?;
-        }
-        Ok(streams)
-    }
-
     /// The exit code, and the reason if the container had to be stopped.
     async fn until_end(
         &self,
@@ -151,14 +141,15 @@ impl Attempt<'_> {
         usage: &mut Usage,
     ) -> Result<(i64, Option<Ending>), EngineError> {
         let mut exit = std::pin::pin!(self.container.wait());
+        let stdin = self.job.stdin.as_deref().filter(|_| !self.job.mode.idle);
         let reason = tokio::select! {
             code = &mut exit => return Ok((code?, None)),
-            Err(error) = copy_stdin(self.job.stdin.as_deref(), input) => return Err(error),
+            Err(error) = copy_stdin(stdin, input) => return Err(error),
             never = self.sample(usage) => match never {},
             () = self.control.stop.cancelled() => Ending::Cancelled,
             () = ready.allowance.until_exceeded(&self.container, self.control) => Ending::DiskLimit,
-            reason = probe::until_over_limit(&self.container, &self.job.limits, &ready.allowance),
-                if ready.script.is_some() => reason,
+            reason = probe::until_over_limit(&self.container, self.job, &ready.allowance),
+                if ready.facts.has_shell => reason,
             () = tokio::time::sleep(self.job.limits.timeout) => Ending::Timeout,
         };
         // A node that was frozen may find that the job has ended in time.
@@ -166,7 +157,7 @@ impl Attempt<'_> {
             return Ok((exit.await?, None));
         }
         if matches!(reason, Ending::Cancelled | Ending::Timeout) && !self.job.grace.is_zero() {
-            let terminate = stop::terminate(&self.container, self.job, ready.script.is_some());
+            let terminate = stop::terminate(self, ready.script.is_some());
             tokio::select! {
                 biased;
                 () = self.control.kill.cancelled() => {}

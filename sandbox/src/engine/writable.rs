@@ -13,7 +13,6 @@ use protocol::job::{Ending, Launch};
 use super::attempt::Attempt;
 use super::{Engine, os};
 use crate::command::WORK;
-use crate::image::Image;
 use crate::process::Process;
 use crate::{Attached, Job};
 
@@ -99,25 +98,37 @@ impl Attempt<'_> {
     /// Fails if a link could lead the engine, which works as root, into a writable mount. It checks
     /// each mount point, each of `workdirs`, and `/etc`, where files are delivered too.
     ///
-    /// It uses a container with no mounts, because Docker creates mount points at any file access.
+    /// It looks into a container of the `bare` request.
     pub(super) async fn refuse_linked_paths(
         &self,
-        image: &Image,
+        bare: ContainerCreateBody,
         workdirs: &[&str],
     ) -> Result<(), Ending> {
         if !self.job.has_writable_mount() {
             return Ok(());
         }
-        let (entrypoint, network_disabled) = (Some(vec!["/none".into()]), Some(true));
-        let request = self.engine.bare_request(image, &self.job.name);
-        let request = ContainerCreateBody { entrypoint, network_disabled, ..request };
-        self.container.create(request).await?;
+        self.create_unmounted(bare).await?;
         let points = self.job.attached.iter().map(|folder| folder.path.as_str());
         let paths: BTreeSet<_> = points.chain(workdirs.iter().copied()).chain(["/etc"]).collect();
         for path in paths {
-            self.refuse_links_in(path).await?;
+            if let Some((step, what)) = self.first_link_in(path).await? {
+                return Err(Ending::Input(format!(
+                    "under Docker and Podman, a job with a writable mount cannot reach {path:?} \
+                     through a link or `..`, and {step:?} is {what}; name the folder by its own path"
+                )));
+            }
         }
         Ok(self.container.remove().await?)
+    }
+
+    /// Creates a container of the `bare` request that is only looked into, and then removed. It has
+    /// no mounts, because Docker creates mount points at any file access.
+    pub(super) async fn create_unmounted(&self, bare: ContainerCreateBody) -> Result<(), Ending> {
+        let (entrypoint, network_disabled) = (Some(vec!["/none".into()]), Some(true));
+        Ok(self
+            .container
+            .create(ContainerCreateBody { entrypoint, network_disabled, ..bare })
+            .await?)
     }
 
     /// Fails if giving the container its files, or starting `process`, could change a mounted folder.
@@ -148,20 +159,21 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Fails if a component of `path` is a symbolic link or `..`.
-    async fn refuse_links_in(&self, path: &str) -> Result<(), Ending> {
+    /// The first component of `path` that is a symbolic link or `..`, and which of those it is. It
+    /// makes folders in the container, which must come from [`Self::create_unmounted`].
+    pub(super) async fn first_link_in(
+        &self,
+        path: &str,
+    ) -> Result<Option<(PathBuf, &'static str)>, Ending> {
         let mut step = PathBuf::from("/");
         for name in Path::new(path).iter().skip(1) {
             step.push(name);
             let what = if name == ".." { Some("a step up") } else { self.link_at(&step).await? };
             if let Some(what) = what {
-                return Err(Ending::Input(format!(
-                    "under Docker and Podman, a job with a writable mount cannot reach {path:?} \
-                     through a link or `..`, and {step:?} is {what}; name the folder by its own path"
-                )));
+                return Ok(Some((step, what)));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Describes the link that the job could find at `path`.
