@@ -22,6 +22,7 @@ use tempfile::TempDir;
 use crate::cases::Case;
 use crate::cgroups::Cgroups;
 use crate::node::{self, Event, Order, Setup, Spec};
+use crate::visits::{Visit, Visited};
 use crate::{Target, engines, guest, parts};
 
 /// An id that no account has.
@@ -261,6 +262,8 @@ impl Bench {
             lent: false,
             setup: None,
             unheard: false,
+            mode: Default::default(),
+            proxy: false,
         }
     }
 
@@ -328,6 +331,32 @@ impl Bench {
         None
     }
 
+    /// Starts a job, and waits until it counts as started.
+    pub fn open(&mut self, spec: &Spec) {
+        let node = self.node();
+        node.order(&Order::Run(spec.clone().into()));
+        while !node.started {
+            let early = node.hear();
+            assert!(early.is_none(), "the job did not start: {early:?}");
+        }
+    }
+
+    /// Enters the running job `spec`. An error is given in its `Debug` form.
+    pub fn visit(&mut self, spec: &Spec, visit: Visit) -> Result<Visited, String> {
+        self.node().order(&Order::Visit(spec.name.clone(), visit.into()));
+        match self.node().answer() {
+            Event::Visited(visited) => visited,
+            other => panic!("the job did not outlast a visit: {other:?}"),
+        }
+    }
+
+    /// Has the node discard the persistent sandbox `spec`, which has stopped.
+    pub fn discard(&mut self, spec: &Spec) {
+        self.node().order(&Order::Discard(spec.name.clone(), spec.folder.clone()));
+        assert!(matches!(self.node().answer(), Event::Removed));
+        assert_eq!(self.remains(), [""; 0]);
+    }
+
     pub fn cancel(&mut self) {
         self.node().order(&Order::Cancel);
     }
@@ -343,10 +372,18 @@ impl Bench {
             stderr: String::from_utf8_lossy(&std::mem::take(&mut node.stderr)).into_owned(),
             out: spec.folder.join("work/out"),
         };
-        assert_eq!(self.remains(), [""; 0], "after {:?}", done.report);
-        assert!(!spec.folder.join("scratch").exists());
+        assert_eq!(self.remains_besides(spec), [""; 0], "after {:?}", done.report);
+        assert!(spec.mode.persistent || !spec.folder.join("scratch").exists());
         assert!(!done.started || done.report.backend == Some(self.target.backend));
         done
+    }
+
+    /// All that [remains](Self::remains), but for the container of `spec` if that is persistent.
+    pub fn remains_besides(&self, spec: &Spec) -> Vec<String> {
+        let is_kept = |name: &str| {
+            spec.mode.persistent && name.starts_with("pitchin-") && name.ends_with(&spec.name)
+        };
+        self.remains().into_iter().filter(|name| !is_kept(name)).collect()
     }
 
     /// Every process, cgroup and mount that is there because of a job.

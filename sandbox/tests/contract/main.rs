@@ -12,6 +12,7 @@ mod engines;
 mod guest;
 mod node;
 mod parts;
+mod visits;
 
 use libtest_mimic::{Arguments, Trial};
 use pitchin_tests::engine::Kind;
@@ -57,7 +58,7 @@ const TARGETS: &[Target] = &[
 ];
 
 fn main() -> std::process::ExitCode {
-    pitchin_sandbox::reexec();
+    pitchin_sandbox::reexec(visits::name_the_folder);
     node::reexec();
     // libtest takes any number of names after `--exact`, and its mimic only one.
     let mut words: Vec<String> = std::env::args().collect();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pitchin_sandbox::image::{Images, Label, Root};
 use pitchin_sandbox::{
-    BackendChoice, EngineOptions, Io, Job, Options, Report, Sandbox, SetupStep, VmChoice,
+    BackendChoice, EngineOptions, Io, Job, Mode, Options, Report, Sandbox, SetupStep, VmChoice,
 };
 use protocol::advert::Abilities;
 use protocol::ids::Blake3;
@@ -18,6 +18,8 @@ use rustix::process::{DumpableBehavior, Gid, Uid};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, DuplexStream};
 use tokio_util::sync::CancellationToken;
+
+use crate::visits::{self, Visit, Visited};
 
 /// Holds the [`Setup`] of a process that is to be a node.
 pub const VARIABLE: &str = "CONTRACT_NODE";
@@ -60,6 +62,9 @@ pub struct Spec {
     pub setup: Option<String>,
     /// Whether its standard output goes to a sink that stops taking it.
     pub unheard: bool,
+    pub mode: Mode,
+    /// Whether it has a [mock proxy](visits::proxy).
+    pub proxy: bool,
 }
 
 /// Generous enough that no case meets a limit by chance.
@@ -77,6 +82,10 @@ pub enum Order {
     /// Starts the second once the first has printed, and cancels the first when the second ends.
     RunPair(Resources, Box<[Spec; 2]>),
     Cancel,
+    /// Enters the running job of this name.
+    Visit(String, Box<Visit>),
+    /// Discards the persistent sandbox of this name and folder.
+    Discard(String, PathBuf),
     Remove(PathBuf),
     Close,
 }
@@ -89,6 +98,7 @@ pub enum Event {
     Stderr(Vec<u8>),
     Ended(Report),
     PairEnded([Ending; 2]),
+    Visited(Result<Visited, String>),
     Removed,
     Closed,
 }
@@ -188,6 +198,14 @@ async fn serve(setup: Setup) {
                 tell(&Event::PairEnded(run_pair(&sandbox, *specs, &root).await));
             }
             Order::Cancel => cancel.cancel(),
+            Order::Visit(name, visit) => {
+                let visited = visits::make(&sandbox, &name, *visit).await;
+                tell(&Event::Visited(visited.map_err(|error| format!("{error:?}"))));
+            }
+            Order::Discard(name, folder) => {
+                sandbox.discard(&name, &folder).await.unwrap();
+                tell(&Event::Removed);
+            }
             Order::Close => {
                 sandbox.close().await;
                 tell(&Event::Closed);
@@ -222,8 +240,8 @@ fn job_of(spec: Spec) -> Job {
         network: spec.network,
         gpus: Vec::new(),
         lent: spec.lent,
-        mode: pitchin_sandbox::Mode::default(),
-        proxy: None,
+        mode: spec.mode,
+        proxy: spec.proxy.then(visits::proxy),
         attached: spec.attached,
     }
 }

@@ -1,5 +1,6 @@
 //! The contract. A probe that must fail inside a sandbox is first shown to work outside.
 
+mod access;
 mod ends;
 mod engine;
 mod inputs;
@@ -99,6 +100,9 @@ pub const ALL: &[Case] = cases![
     stops::a_stopped_job_can_save_its_work_even_under_a_shell if always,
     stops::only_a_job_that_outlasts_sigterm_uses_its_grace_period if always,
     stops::a_job_that_signals_its_own_group_is_not_being_stopped if always,
+    access::a_running_job_can_be_entered_unless_it_is_a_members if is_container,
+    access::a_command_finds_its_proxy_listening if is_container,
+    access::a_persistent_sandbox_keeps_its_files_until_it_is_discarded if is_container,
     engine::the_engine_keeps_none_of_a_jobs_text if is_engine,
     engine::a_job_sees_nothing_of_the_engines_proxy if is_podman,
     engine::a_restart_sweeps_only_its_own_containers if is_engine,
