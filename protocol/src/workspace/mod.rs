@@ -4,6 +4,7 @@
 //! keeps the sandbox's files in place of running a command. The workspace takes that job's id.
 
 pub mod exec;
+pub mod session;
 mod spec;
 pub mod wire;
 

@@ -1,0 +1,164 @@
+//! The worker's side: it keeps a command's streams open while the origin is away.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::future::pending;
+use std::io;
+use std::sync::Arc;
+
+use os::frames;
+use os::frames::Stream;
+use parking_lot::Mutex;
+use protocol::ids::ComputerId;
+use protocol::job::Ending;
+use protocol::workspace::exec::Output;
+use protocol::workspace::session::{Channel, Item, Liveness};
+use protocol::workspace::wire::SessionId;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
+
+use super::endpoint::{Endpoint, ticks};
+
+type Key = (ComputerId, SessionId);
+
+/// The sessions of the commands that run on this computer, each with the queue for its new links.
+#[derive(Clone, Default)]
+pub(crate) struct Sessions(Arc<Mutex<BTreeMap<Key, mpsc::Sender<Stream>>>>);
+
+/// A session's place in [`Sessions`], which it gives up when it is dropped.
+struct Registration {
+    sessions: Sessions,
+    key: Key,
+    links: mpsc::Receiver<Stream>,
+}
+
+impl Sessions {
+    pub(crate) fn contains(&self, from: ComputerId, id: SessionId) -> bool {
+        self.0.lock().contains_key(&(from, id))
+    }
+
+    /// Registers a session for `command` at once, and returns the future that runs it.
+    ///
+    /// `held` is dropped as soon as the command has ended. The future ends when the origin has
+    /// acknowledged that, or has been away for too long, which closes `command`. If the session
+    /// exists already, the future only closes `command`.
+    pub(crate) fn start<H: Send + 'static>(
+        &self,
+        from: ComputerId,
+        id: SessionId,
+        command: Stream,
+        held: H,
+    ) -> impl Future<Output = ()> + Send + use<H> {
+        let registration = self.register((from, id));
+        async move {
+            let Some(mut registration) = registration else { return };
+            let endpoint = Endpoint::default();
+            tokio::select! {
+                () = run_command(&endpoint, command, held) => {}
+                () = serve_links(&endpoint, &mut registration.links) => {}
+                () = await_absence(&endpoint) => {}
+            }
+        }
+    }
+
+    /// Gives the session `link` in place of any earlier one. Without such a session, the link is
+    /// closed.
+    pub(crate) async fn attach(&self, from: ComputerId, id: SessionId, link: Stream) {
+        let links = self.0.lock().get(&(from, id)).cloned();
+        if let Some(links) = links {
+            links.send(link).await.ok();
+        }
+    }
+
+    fn register(&self, key: Key) -> Option<Registration> {
+        let (sender, links) = mpsc::channel(1);
+        match self.0.lock().entry(key) {
+            Entry::Vacant(place) => place.insert(sender),
+            Entry::Occupied(_) => return None,
+        };
+        Some(Registration { sessions: self.clone(), key, links })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.sessions.0.lock().remove(&self.key);
+    }
+}
+
+/// Returns once the origin has acknowledged the command's end.
+async fn run_command(endpoint: &Endpoint, command: Stream, held: impl Send) {
+    let (output, input) = tokio::io::split(command);
+    let ending = tokio::select! {
+        ending = read_output(endpoint, BufReader::new(output)) => ending,
+        ending = write_input(endpoint, input) => ending,
+    };
+    drop(held);
+    endpoint.update(|channel| channel.end(ending));
+    endpoint.when(|channel| channel.is_end_acknowledged().then_some(())).await;
+}
+
+/// Queues the command's output, and returns its ending.
+async fn read_output(endpoint: &Endpoint, mut output: impl AsyncRead + Unpin) -> Ending {
+    loop {
+        match endpoint.read::<Output>(&mut output).await {
+            Ok((Output::Ended(ending), _)) => return ending,
+            // A sandbox is untrusted, and only the origin may report on the link.
+            Ok((Output::Linked(_), _)) => {}
+            Ok((_, frame)) => endpoint.update(|channel| channel.push(frame)),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return Ending::Fault("the sandbox stopped while the command was running".into());
+            }
+            Err(error) => {
+                return Ending::Fault(format!("the connection to the sandbox broke: {error}"));
+            }
+        }
+    }
+}
+
+/// Passes the caller's frames on, and returns once the caller has gone.
+async fn write_input(endpoint: &Endpoint, mut input: impl AsyncWrite + Unpin) -> Ending {
+    loop {
+        match endpoint.when(Channel::pop).await {
+            // If the command has ended, its output says how.
+            Item::Frame(frame) => {
+                if frames::write(&mut input, &frame).await.is_ok() {
+                    input.flush().await.ok();
+                }
+            }
+            Item::End(ending) => {
+                input.shutdown().await.ok();
+                return ending;
+            }
+        }
+    }
+}
+
+/// Serves the newest link. Returns if the origin breaks the protocol.
+async fn serve_links(endpoint: &Endpoint, links: &mut mpsc::Receiver<Stream>) {
+    let mut newest = links.recv().await;
+    while let Some(link) = newest {
+        let violation = async {
+            match endpoint.serve(link).await {
+                Ok(()) => pending().await,
+                Err(violation) => violation,
+            }
+        };
+        newest = tokio::select! {
+            link = links.recv() => link,
+            violation = violation => {
+                tracing::warn!(%violation, "closed a session whose origin broke the protocol");
+                None
+            }
+        };
+    }
+}
+
+/// Sends heartbeats until the origin has been away for too long.
+async fn await_absence(endpoint: &Endpoint) {
+    let (mut liveness, mut ticks) = (Liveness::default(), ticks());
+    while !liveness.is_peer_gone() {
+        ticks.tick().await;
+        liveness.tick(endpoint.heartbeat());
+    }
+}
