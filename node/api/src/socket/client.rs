@@ -4,13 +4,14 @@ use std::io;
 use std::path::Path;
 
 use os::LocalStream;
+use os::frames::Stream;
 use protocol::hint;
 use protocol::hint::Action;
 use protocol::units::Bytes;
 use tokio::io::BufReader;
 
 use super::packet::{LARGEST_BYTES, Packet};
-use crate::{Call, ErrorKind, Update};
+use crate::{Call, ErrorKind, StreamCall, Update};
 
 /// A connection to a node, good for one call.
 #[derive(Debug)]
@@ -49,6 +50,25 @@ impl Client {
     /// Makes the call. Dropping the future, or failing in `on_update`, ends it at the node too.
     pub async fn call<C: Call>(
         mut self,
+        request: C,
+        on_update: impl FnMut(Update) -> io::Result<()>,
+    ) -> Result<C::Reply, CallError> {
+        self.exchange(request, on_update).await
+    }
+
+    /// As [`Self::call`], and also returns the stream that follows the reply.
+    pub async fn open<C: StreamCall>(
+        mut self,
+        request: C,
+        on_update: impl FnMut(Update) -> io::Result<()>,
+    ) -> Result<(C::Reply, Stream), CallError> {
+        let reply = self.exchange(request, on_update).await?;
+        // The buffer goes along, since it may already hold the start of the stream.
+        Ok((reply, Box::new(self.0)))
+    }
+
+    async fn exchange<C: Call>(
+        &mut self,
         request: C,
         mut on_update: impl FnMut(Update) -> io::Result<()>,
     ) -> Result<C::Reply, CallError> {

@@ -2,6 +2,8 @@
 //!
 //! A connection carries one call: a request, any number of updates, then a reply or an error.
 //! Closing it drops the call. Nothing is buffered for a slow caller but a few updates.
+//!
+//! After the reply to a [`StreamCall`](crate::StreamCall), the connection is a plain byte stream.
 
 mod client;
 mod packet;
@@ -11,4 +13,4 @@ mod tests;
 
 pub use client::{CallError, Client};
 pub use packet::{LARGEST_BYTES, Packet};
-pub use server::{Handler, Server, converse};
+pub use server::{Answer, Handler, Server, converse};

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use os::LocalListener;
-use os::frames::Duplex;
-use tokio::io::AsyncReadExt;
+use os::frames::{Duplex, Stream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, mpsc};
 
 use super::packet::Packet;
@@ -18,6 +18,7 @@ const MOST_CALLS: usize = 4096;
 /// Updates that may wait for one caller.
 const QUEUED_UPDATES: usize = 8;
 const REQUEST_PATIENCE: Duration = Duration::from_secs(60);
+const COPY_BUFFER_BYTES: usize = 64 << 10;
 
 /// Carries out calls.
 pub trait Handler: Clone + Send + Sync + 'static {
@@ -28,6 +29,29 @@ pub trait Handler: Clone + Send + Sync + 'static {
         request: &[u8],
         updates: Updates,
     ) -> impl Future<Output = Result<Vec<u8>, crate::Error>> + Send;
+
+    /// As [`Self::handle`], for a caller whose connection can stay open. A handler that has
+    /// [`StreamCall`](crate::StreamCall)s overrides it.
+    fn handle_connection(
+        &self,
+        name: &str,
+        request: &[u8],
+        updates: Updates,
+    ) -> impl Future<Output = Result<Answer, crate::Error>> + Send {
+        async move { self.handle(name, request, updates).await.map(Answer::from) }
+    }
+}
+
+/// A call's reply as JSON, and the stream that the caller is connected to after it.
+pub struct Answer {
+    pub reply: Vec<u8>,
+    pub stream: Option<Stream>,
+}
+
+impl From<Vec<u8>> for Answer {
+    fn from(reply: Vec<u8>) -> Self {
+        Self { reply, stream: None }
+    }
 }
 
 /// The socket of a home. Dropping it turns new callers away, and lets open calls go on.
@@ -74,7 +98,7 @@ pub async fn converse(stream: impl Duplex, handler: impl Handler) -> io::Result<
     let (updates, mut news) = mpsc::channel(QUEUED_UPDATES);
     let (answered, mut answer) = tokio::sync::oneshot::channel();
     let work = async {
-        let _ = answered.send(handler.handle(&name, &json, updates).await);
+        let _ = answered.send(handler.handle_connection(&name, &json, updates).await);
         Ok(())
     };
     // The answer, not the channel's end, ends the call: the handler may have lent its sender out.
@@ -89,10 +113,58 @@ pub async fn converse(stream: impl Duplex, handler: impl Handler) -> io::Result<
         while let Ok(update) = news.try_recv() {
             Packet::Update(update).send(&mut to_caller).await?;
         }
-        Packet::Answer(answer).send(&mut to_caller).await
+        io::Result::Ok(answer)
     };
-    tokio::select! {
-        told = async { tokio::try_join!(work, tell) } => told.map(drop),
-        _ = from_caller.read_u8() => Err(io::ErrorKind::ConnectionAborted.into()),
+    // This stops reading before the answer is sent, so it cannot take a byte of a stream.
+    let ((), answer) = tokio::select! {
+        told = async { tokio::try_join!(work, tell) } => told?,
+        _ = from_caller.read_u8() => return Err(io::ErrorKind::ConnectionAborted.into()),
+    };
+    let (answer, stream) = match answer {
+        Ok(Answer { reply, stream }) => (Ok(reply), stream),
+        Err(error) => (Err(error), None),
+    };
+    Packet::Answer(answer).send(&mut to_caller).await?;
+    match stream {
+        Some(stream) => splice(from_caller, to_caller, stream).await,
+        None => Ok(()),
     }
+}
+
+/// Connects a caller to `stream`. Unlike with `copy_bidirectional`, the caller still gets all that
+/// `stream` has sent if that stops taking input.
+async fn splice(
+    from_caller: impl AsyncRead + Unpin,
+    to_caller: impl AsyncWrite + Unpin,
+    stream: Stream,
+) -> io::Result<()> {
+    let (from_stream, to_stream) = tokio::io::split(stream);
+    let input = async {
+        forward(from_caller, to_stream).await.ok();
+        Ok(())
+    };
+    let output = async {
+        forward(from_stream, to_caller).await?;
+        // A named pipe cannot be half closed, so only closing it tells the caller of the end.
+        if cfg!(windows) { Err(io::Error::from(io::ErrorKind::UnexpectedEof)) } else { Ok(()) }
+    };
+    tokio::try_join!(input, output).map(drop)
+}
+
+/// Copies each piece as soon as it comes, and then passes the end on. `tokio::io::copy` has a fixed
+/// buffer of 8 KiB, and `copy_buf` flushes only at the end.
+async fn forward(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let mut buffer = vec![0; COPY_BUFFER_BYTES];
+    let copy = async {
+        while let length @ 1.. = from.read(&mut buffer).await? {
+            to.write_all(&buffer[..length]).await?;
+            to.flush().await?;
+        }
+        io::Result::Ok(())
+    };
+    let copied = copy.await;
+    copied.and(to.shutdown().await)
 }

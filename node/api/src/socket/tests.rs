@@ -7,11 +7,12 @@ use protocol::hint;
 use protocol::hint::Notice;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
 use super::packet::Packet;
 use super::*;
-use crate::{Activity, Call, ErrorKind, Progress, Update, Updates};
+use crate::{Activity, Call, ErrorKind, Progress, StreamCall, Update, Updates};
 
 #[derive(Serialize, Deserialize)]
 enum Sample {
@@ -54,7 +55,7 @@ impl Handler for Answers {
 }
 
 /// Serves in a home whose path is too long for an address, where a dead node left its socket.
-fn serve(answers: Answers) -> (TempDir, PathBuf) {
+fn serve(answers: impl Handler) -> (TempDir, PathBuf) {
     let scratch = tempfile::tempdir().unwrap();
     let home = scratch.path().join("h".repeat(150));
     std::fs::create_dir(&home).unwrap();
@@ -90,6 +91,47 @@ async fn a_call_is_dropped_when_its_caller_goes_away() {
     let left = client.call(Sample::Hang, |_| Err(io::ErrorKind::BrokenPipe.into())).await;
     assert!(matches!(left, Err(CallError::Abandoned(_))));
     tokio::time::timeout(Duration::from_secs(60), answers.0.cancelled()).await.unwrap();
+}
+
+impl StreamCall for Sample {}
+
+/// Follows each reply with a stream that echoes five bytes after a greeting, and then closes.
+#[derive(Clone)]
+struct Echoes;
+
+impl Handler for Echoes {
+    async fn handle(&self, _: &str, _: &[u8], _: Updates) -> Result<Vec<u8>, crate::Error> {
+        Ok(br#""opened""#.into())
+    }
+
+    async fn handle_connection(
+        &self,
+        name: &str,
+        json: &[u8],
+        updates: Updates,
+    ) -> Result<Answer, crate::Error> {
+        let (near, mut far) = tokio::io::duplex(64);
+        far.write_all(b"hello ").await.unwrap();
+        tokio::spawn(async move {
+            let mut word = [0; 5];
+            far.read_exact(&mut word).await.unwrap();
+            far.write_all(&word).await.unwrap();
+        });
+        Ok(Answer { reply: self.handle(name, json, updates).await?, stream: Some(Box::new(near)) })
+    }
+}
+
+#[tokio::test]
+async fn a_stream_follows_its_reply_and_delivers_all_even_if_it_stops_reading() {
+    let (_scratch, home) = serve(Echoes);
+    let client = Client::connect(&home).await.unwrap();
+    let (reply, mut stream) = client.open(Sample::Hang, |_| Ok(())).await.unwrap();
+    assert_eq!(reply, "opened");
+    stream.write_all(&b"world".repeat(100)).await.unwrap();
+    let mut text = [0; 11];
+    stream.read_exact(&mut text).await.unwrap();
+    assert_eq!(&text, b"hello world");
+    assert_eq!(stream.read(&mut text).await.unwrap_or(0), 0);
 }
 
 #[tokio::test]
