@@ -25,7 +25,10 @@ pub enum Refusal {
     Unpaid,
     #[error("takes a member's job only if it states its cores, its memory and its timeout")]
     NoLimits,
-    #[error("does not give members' jobs the network, set-up steps or its own folders")]
+    #[error(
+        "does not give members' jobs the network, allowed hosts, set-up steps, its own folders, \
+         checkpoints, terminals or workspaces"
+    )]
     OwnJobsOnly,
     #[error("was offered terms that are for another job")]
     WrongTerms,

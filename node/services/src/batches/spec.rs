@@ -9,7 +9,7 @@ use api::batches::{Inputs, ItemError, RunBatch, Start, Work};
 use api::jobs::{Input, Submit, Terms};
 use os::durable;
 use protocol::hint;
-use protocol::hint::Param;
+use protocol::hint::{Action, Param};
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::submitter::Request;
 use protocol::template::UnknownPlaceholder;
@@ -450,6 +450,13 @@ impl Templates {
         let Work::Command(job) = &start.work else {
             return Ok(Self { names, out, ..Self::default() });
         };
+        if job.tty || job.debug {
+            return Err(ErrorKind::Usage
+                .because(
+                    "a batch's items cannot have a terminal, or keep their files for debugging",
+                )
+                .with_hint(hint!["try one item by itself with ", Action::Run]));
+        }
         let command =
             Command::parse(&job.command, parse).map_err(|e| ErrorKind::Usage.caused_by(e))?;
         let env = job.env.values().map(|value| parse(value)).collect();

@@ -94,4 +94,4 @@ impl JobService {
 }
 
 /// How long a node that has just started waits for a link to an own computer that it needs.
-pub(super) const AWAIT_FIRST_LINK: Duration = Duration::from_secs(10);
+pub(crate) const AWAIT_FIRST_LINK: Duration = Duration::from_secs(10);

@@ -2,7 +2,7 @@
 
 mod confine;
 mod handed_over;
-mod key_locks;
+pub(crate) mod key_locks;
 pub(crate) mod reuse;
 pub(crate) mod setup_files;
 mod share;
@@ -33,6 +33,7 @@ use store::home::Home;
 use store::settings::Settings;
 use store::{Entry, Local, Reuse, Sources, Store};
 
+pub(crate) use self::handed_over::AWAIT_FIRST_LINK;
 use self::key_locks::KeyLocks;
 use self::reuse::key_of;
 use crate::custody::Custody;
@@ -175,6 +176,7 @@ impl JobService {
     }
 
     pub(crate) async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
+        check_combination(&call)?;
         let code = runtimes::expand(&mut call, &self.settings.read().runtimes)?;
         let Submit { setup, command, env, files, exclude, gitignore, isolation, network, .. } =
             call;
@@ -202,11 +204,6 @@ impl JobService {
             workspace: call.workspace,
             ..JobSpec::new(image, command)
         };
-        if call.deterministic && spec.has_attachments() {
-            return Err(ErrorKind::Usage.because(
-                "a deterministic job cannot have a mount or a cache, whose contents may change",
-            ));
-        }
         let spec = JobSpec { shared, setup, code, env, isolation, network, ..spec };
         let placement = self.privacy.placement_setting();
         let privacy = Privacy { declared: call.secret, ..Privacy::default() };
@@ -237,7 +234,7 @@ impl JobService {
             terms.max_cost.map(max_cost).transpose()?.or(paid_placement.max_cost);
         paid_placement.ready_image = images::ready(&self.sandbox, spec);
         let stays_home = match paid_placement.ready_image {
-            Some(_) => spec.network || spec.has_attachments(),
+            Some(_) => spec.network || spec.has_attachments() || spec.needs_access(),
             None => spec.is_for_own_computers(),
         };
         request.choose_placement(terms.placement, self.privacy.placement_setting());
@@ -361,6 +358,33 @@ impl JobService {
     }
 }
 
+/// Refuses options that cannot go together.
+fn check_combination(call: &Submit) -> Result<(), Error> {
+    let is_handed_over = call.via.is_some() || call.out.held().is_some();
+    let needs_access =
+        call.tty || call.debug || call.checkpoint.is_some() || !call.allow_hosts.is_empty();
+    if call.deterministic && !(call.mounts.is_empty() && call.caches.is_empty()) {
+        Err(ErrorKind::Usage.because(
+            "a deterministic job cannot have a mount or a cache, whose contents may change",
+        ))
+    } else if call.tty && call.deterministic {
+        Err(ErrorKind::Usage
+            .because("a deterministic job cannot have a terminal, whose input may change")
+            .with_hint(hint!["drop ", Param::Deterministic]))
+    } else if call.tty && is_handed_over {
+        Err(ErrorKind::Usage
+            .because("a job with a terminal needs this computer, so it cannot be handed over")
+            .with_hint(hint!["use ", Param::On, " in place of ", Param::Via]))
+    } else if call.assistant && needs_access {
+        Err(ErrorKind::NotAllowed.because(
+            "an assistant's job cannot have allowed hosts, a checkpoint or a terminal, or keep its \
+             files for debugging",
+        ))
+    } else {
+        Ok(())
+    }
+}
+
 fn check_retry(id: JobId, status: Status, again: bool) -> Result<(), Error> {
     match status {
         Status::Succeeded if !again => Err(ErrorKind::Conflict
@@ -430,5 +454,23 @@ pub(crate) fn cannot_list(error: transfer::Error) -> Error {
     match error {
         transfer::Error::Destination(_) => ErrorKind::DiskFull.because(error),
         _ => ErrorKind::Input.caused_by(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminal_and_an_assistant_rule_some_options_out() {
+        let refusal = |call: Submit| check_combination(&call).err().map(|error| error.code);
+        let (plain, via) = (Submit::new(Out::STORE), Some("desk".to_owned()));
+        let tty = Submit { tty: true, ..plain.clone() };
+        let debug = Submit { debug: true, ..plain };
+        assert_eq!(refusal(tty.clone()), None);
+        assert_eq!(refusal(Submit { via: via.clone(), ..debug.clone() }), None);
+        assert_eq!(refusal(Submit { via, ..tty.clone() }), Some(ErrorKind::Usage));
+        assert_eq!(refusal(Submit { deterministic: true, ..tty }), Some(ErrorKind::Usage));
+        assert_eq!(refusal(Submit { assistant: true, ..debug }), Some(ErrorKind::NotAllowed));
     }
 }
