@@ -1,7 +1,7 @@
 //! Starts the services, and connects the front ends to them.
 
 use api::node::{Drain, Stop};
-use api::socket::{Handler, Server};
+use api::socket::{Answer, Handler, Server};
 use api::{Call, ErrorKind, LocalNode, Updates};
 use os::blocking;
 use services::Node;
@@ -72,6 +72,18 @@ impl Handler for Calls {
             self.stopping.cancel();
         }
         answer
+    }
+
+    async fn handle_connection(
+        &self,
+        name: &str,
+        json: &[u8],
+        updates: Updates,
+    ) -> Result<Answer, api::Error> {
+        match self.node.open_stream(name, json, &updates).await? {
+            Some(answer) => Ok(answer),
+            None => self.handle(name, json, updates).await.map(Answer::from),
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::calls;
 use super::record::Relation;
+use super::workspaces::Workspace;
 
 calls! {
     GetStatus = "node.status" => NodeStatus;
@@ -126,6 +127,9 @@ pub struct NodeStatus {
     pub active_jobs: usize,
     /// This computer first, then its own peers by name, then the members' computers that lend.
     pub computers: Vec<Computer>,
+    /// The workspaces of the own computers that are online, by name.
+    #[serde(default)]
+    pub workspaces: Vec<Workspace>,
     /// What is wrong with this computer's disk or its home's files, each with the next step.
     pub problems: Vec<Notice>,
 }

@@ -22,9 +22,11 @@ pub mod membership;
 mod node;
 mod privacy;
 mod runtimes;
+mod sessions;
 pub mod site;
 mod status;
 mod storage;
 pub mod tasks;
+mod workspaces;
 
 pub use node::Node;

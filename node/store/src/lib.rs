@@ -129,9 +129,9 @@ impl Store {
                 Table::Unfinished.put(id.0, &id)
             },
         ]);
-        changes.extend(
-            local.batch.is_none().then(|| Table::History.put(order.to_be_bytes(), &summary)),
-        );
+        // A batch stands for its items, and the job that makes a workspace is an internal step.
+        let is_listed = local.batch.is_none() && job.request.spec.workspace.is_none();
+        changes.extend(is_listed.then(|| Table::History.put(order.to_be_bytes(), &summary)));
         changes.extend(marks(job, local).map(|mark| Table::Mark.put(mark, &id)));
         self.db.commit(changes)
     }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use api::{Error, ErrorKind, Updates};
+use api::record::JobRecord;
+use api::{Error, ErrorKind, Updates, batches, jobs};
 use jiff::Timestamp;
 use protocol::hint;
 use protocol::ids::{ComputerId, JobId};
@@ -40,6 +41,27 @@ impl HandoverService {
         let (holder, located) = self.locate(&target).await?.ok_or(unknown)?;
         let call = call.about(located.id).with_placement(self.privacy.placement_setting());
         Box::pin(self.answer_from(holder, located, call, updates)).await
+    }
+
+    /// The record of the job that `target` names, on whichever own computer has it. It is `None`
+    /// if `target` names a batch.
+    pub(crate) async fn find_job(
+        &self,
+        target: &str,
+        updates: &Updates,
+    ) -> Result<Option<JobRecord>, Error> {
+        let show = JobCall::ShowJob(jobs::Show { job: target.into() });
+        let error = match Box::pin(self.route(show, updates)).await {
+            Ok(JobReply::Job(job)) => return Ok(Some(*job)),
+            Ok(_) => return Ok(None),
+            Err(error) if error.code == ErrorKind::NotFound => error,
+            Err(error) => return Err(error),
+        };
+        let find = JobCall::FindBatch(batches::Find { job: target.into() });
+        match Box::pin(self.route(find, updates)).await {
+            Ok(JobReply::Found(Some(_))) => Ok(None),
+            _ => Err(error),
+        }
     }
 
     /// Resolves `target` among the jobs and batches that were handed over from here.

@@ -86,6 +86,7 @@ impl Node {
         let services = Services::new(&deps, &daemon, &batches, &custody, &site, &background);
         services.batches.resume_batches().await?;
         services.handovers.resume_handovers(incoming_streams);
+        services.workspaces.abandon_unfinished();
         let Dependencies { home, settings, store, files, .. } = deps;
         let (history, storage) = (Arc::clone(&services.history), services.storage.clone());
         let kept = Housekeeping { home, settings, store, files, batches, history, storage };
@@ -120,6 +121,17 @@ impl Node {
     /// Its HTTP port on loopback.
     pub fn site(&self) -> &Site {
         &self.site
+    }
+
+    async fn status(
+        &self,
+        call: node::GetStatus,
+        updates: &Updates,
+    ) -> Result<node::NodeStatus, Error> {
+        let Services { status, workspaces, .. } = &*self.services;
+        let (status, workspaces) =
+            tokio::join!(status.status(call, updates), workspaces.list_for_status());
+        Ok(node::NodeStatus { workspaces, ..status? })
     }
 
     async fn reload(&self, _: node::Reload, _: &Updates) -> Result<(), Error> {

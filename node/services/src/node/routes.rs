@@ -1,6 +1,7 @@
 //! Sends each call to the service that answers it.
 
 use api::assistant::{Look, Run, Waited};
+use api::socket::Answer;
 use api::{Call, Error, Updates};
 
 use super::Node;
@@ -33,8 +34,37 @@ macro_rules! routes {
     };
 }
 
+macro_rules! stream_routes {
+    ($($call:ty => $($method:ident).+,)+) => {
+        impl Node {
+            /// Answers the call `name` if it is a [`api::StreamCall`], and gives `None` otherwise.
+            pub async fn open_stream(
+                &self,
+                name: &str,
+                request: &[u8],
+                updates: &Updates,
+            ) -> Result<Option<Answer>, Error> {
+                $(if name == <$call>::NAME {
+                    let request: $call = serde_json::from_slice(request).map_err(Error::mismatch)?;
+                    let (reply, stream): (<$call as Call>::Reply, _) =
+                        Box::pin(self.$($method).+(request, updates)).await?;
+                    let reply = serde_json::to_vec(&reply).map_err(Error::mismatch)?;
+                    return Ok(Some(Answer { reply, stream: Some(stream) }));
+                })+
+                Ok(None)
+            }
+        }
+    };
+}
+
+stream_routes! {
+    api::workspaces::Exec => services.workspaces.exec,
+    api::workspaces::Connect => services.workspaces.connect,
+    api::workspaces::Hold => services.workspaces.hold,
+}
+
 routes! {
-    api::node::GetStatus => services.status.status,
+    api::node::GetStatus => status,
     api::node::GetDiskUse => services.storage.disk_use,
     api::node::GetMcpUrl => mcp_url,
     api::node::GetDashboardUrl => dashboard_url,
@@ -95,6 +125,13 @@ routes! {
     api::files::Delete => services.file_store.delete_file,
     api::files::GetLimits => services.file_store.file_limits,
     api::tasks::List => services.tasks.list_tasks,
+    api::workspaces::Start => services.workspaces.start,
+    api::workspaces::OpenProject => services.workspaces.open_project,
+    api::workspaces::List => services.workspaces.list,
+    api::workspaces::Stop => services.workspaces.stop,
+    api::workspaces::Remove => services.workspaces.remove,
+    api::workspaces::SyncProject => services.workspaces.sync_project,
+    api::workspaces::CopyFiles => services.workspaces.copy_files,
     api::via::Await => services.handovers.await_handover,
     api::via::List => services.handovers.list_handed_over,
     Waited<Run> => services.assistant.run_for_assistant,

@@ -24,6 +24,7 @@ use crate::site::Site;
 use crate::status::StatusService;
 use crate::storage::Storage;
 use crate::tasks::TaskService;
+use crate::workspaces::WorkspaceService;
 
 /// The services that answer calls.
 pub(super) struct Services {
@@ -34,6 +35,7 @@ pub(super) struct Services {
     pub batches: Arc<BatchService>,
     pub catalog: Arc<Catalog>,
     pub handovers: Arc<HandoverService>,
+    pub workspaces: WorkspaceService,
     pub assistant: Arc<AssistantService>,
     pub status: Arc<StatusService>,
     pub storage: Storage,
@@ -141,6 +143,17 @@ impl Services {
             batches: batches.clone(),
             caches: kept_data,
         });
+        let workspaces = WorkspaceService {
+            home: home.clone(),
+            daemon: daemon.clone(),
+            background: background.clone(),
+            history: history.clone(),
+            jobs: jobs.clone(),
+            handovers: handovers.clone(),
+            directory: Default::default(),
+            projects: Default::default(),
+            locks: Default::default(),
+        };
         let assistant = Arc::new(AssistantService {
             home: home.clone(),
             store: store.clone(),
@@ -187,6 +200,7 @@ impl Services {
             batches,
             catalog,
             handovers,
+            workspaces,
             assistant,
             status,
             storage: Storage::new(deps.clone(), daemon.clone()),

@@ -33,6 +33,7 @@ pub(crate) struct StatusService {
 }
 
 impl StatusService {
+    /// The status without its workspaces, which only other computers can tell.
     pub(crate) async fn status(&self, _: GetStatus, _: &Updates) -> Result<NodeStatus, Error> {
         let daemon = self.daemon.get();
         let (mesh, view) = (&daemon.mesh, daemon.mesh.view());
@@ -59,6 +60,7 @@ impl StatusService {
                 queued_jobs,
                 active_jobs: machine.jobs().len() - queued_jobs,
                 computers,
+                workspaces: Vec::new(),
                 problems,
             }
         });
