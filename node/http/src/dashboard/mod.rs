@@ -46,6 +46,7 @@ const FILES: &[(&str, &str)] = files![
     "outputs.js",
     "overview.js",
     "parts.js",
+    "workspaces.js",
 ];
 
 pub fn routes(web: &Web) -> Router<Web> {

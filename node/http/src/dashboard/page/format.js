@@ -32,9 +32,11 @@ export function duration(ms) {
   return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
 }
 
-/** @param {string} moment */
-export function ago(moment) {
-  const seconds = (Date.now() - Date.parse(moment)) / 1000;
+/** @type {(moment: string) => string} */
+export const ago = (moment) => secondsAgo((Date.now() - Date.parse(moment)) / 1000);
+
+/** @param {number} seconds */
+export function secondsAgo(seconds) {
   if (seconds < 60) return "just now";
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ago`;
   if (seconds < 172_800) return `${Math.floor(seconds / 3600)} h ago`;

@@ -1,4 +1,4 @@
-// The first view: the figures, the computers and the latest jobs.
+// The first view: the figures, the computers, the workspaces and the latest jobs.
 
 import * as api from "./api.js";
 import { computerCards, lendingCard } from "./computers.js";
@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import * as show from "./format.js";
 import { jobTable } from "./jobs.js";
 import { figure, section } from "./parts.js";
+import { workspaceSection } from "./workspaces.js";
 
 /** @import { Place } from "./types.js" */
 
@@ -31,6 +32,7 @@ export async function overview({ status }) {
         : figure("Credits", "–", "Your own computers are free")),
     section("Computers", h("a.more", { href: "#/computers" }, "All computers →"),
       computerCards(status.computers.slice(0, COMPUTERS)), lendingCard(lending)),
+    workspaceSection(status.workspaces),
     section("Latest jobs", h("a.more", { href: "#/jobs" }, "All jobs →"), jobTable(jobs.slice(0, JOBS))),
   ];
 }

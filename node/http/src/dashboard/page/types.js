@@ -23,6 +23,19 @@
  */
 
 /**
+ * @typedef {object} Workspace
+ * @property {string} workspace_id
+ * @property {string} name
+ * @property {"running" | "stopped"} status
+ * @property {string} image
+ * @property {string} ran_on
+ * @property {string | null} project
+ * @property {number} commands
+ * @property {number} disk_bytes
+ * @property {number} unused_sec
+ */
+
+/**
  * @typedef {object} Status
  * @property {string} name
  * @property {string} version
@@ -31,6 +44,7 @@
  * @property {number} queued_jobs
  * @property {number} active_jobs
  * @property {Computer[]} computers
+ * @property {Workspace[]} workspaces
  * @property {string[]} problems
  */
 
