@@ -53,6 +53,11 @@ impl Running {
         send(self.id(), signal);
     }
 
+    /// Whether [`Self::finish`] would return at once.
+    pub fn has_ended(&self) -> bool {
+        !is_alive(self.id())
+    }
+
     /// What it has printed so far: stdout, then stderr.
     pub fn printed(&self) -> String {
         String::from_utf8_lossy(&[contents(&self.stdout), contents(&self.stderr)].concat()).into()
@@ -62,7 +67,7 @@ impl Running {
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> String {
         let printed = eventually_some(&format!("a command prints {text:?}"), || {
-            let ended = !is_alive(self.id());
+            let ended = self.has_ended();
             Some(self.printed()).filter(|printed| ended || printed.contains(text))
         });
         assert!(printed.contains(text), "a command ended without printing {text:?}:\n{printed}");

@@ -52,3 +52,4 @@ mod trials;
 mod verdicts;
 mod vm;
 mod walls;
+mod workspaces;

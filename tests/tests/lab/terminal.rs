@@ -3,27 +3,27 @@
 use pitchin_tests::lab::{Lab, Node, Ran, eventually, eventually_some};
 
 /// A shell in tmux.
-struct Terminal<'a>(&'a Node);
+pub struct Terminal<'a>(&'a Node);
 
 impl<'a> Terminal<'a> {
-    fn open(node: &'a Node) -> Self {
+    pub fn open(node: &'a Node) -> Self {
         let terminal = Self(node);
         terminal.tmux(&["new-session", "-d", "-x", "100", "-y", "30", "env PS1='$ ' sh"]);
         terminal.wait_for("$");
         terminal
     }
 
-    fn tmux(&self, words: &[&str]) -> String {
+    pub fn tmux(&self, words: &[&str]) -> String {
         let mut tmux = self.0.command("tmux");
         Ran::of(tmux.args(["-f", "/dev/null", "-S", "../user/tmux"]).args(words)).ok().text()
     }
 
-    fn enter(&self, line: &str) {
+    pub fn enter(&self, line: &str) {
         self.tmux(&["send-keys", line, "Enter"]);
     }
 
     #[track_caller]
-    fn wait_for(&self, text: &str) -> String {
+    pub fn wait_for(&self, text: &str) -> String {
         eventually_some(&format!("the screen shows {text:?}"), || {
             Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text))
         })

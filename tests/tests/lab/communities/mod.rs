@@ -6,7 +6,7 @@ mod lending;
 mod membership;
 mod placement;
 mod privacy;
-mod rogue;
+pub mod rogue;
 mod settlement;
 mod trade;
 

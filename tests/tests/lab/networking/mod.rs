@@ -1,7 +1,7 @@
 //! Sockets, and links that break.
 
 mod peers;
-mod reach;
+pub mod reach;
 mod resume;
 pub mod time;
 

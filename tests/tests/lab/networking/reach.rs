@@ -6,15 +6,15 @@ use serde_json::Value;
 use super::*;
 
 /// Two homes, and a server that only relays.
-struct World {
+pub struct World {
     server: Node,
-    laptop: Node,
-    desk: Node,
+    pub laptop: Node,
+    pub desk: Node,
     routers: [Router; 2],
 }
 
 impl World {
-    fn new(nat: Nat) -> Self {
+    pub fn new(nat: Nat) -> Self {
         let lab = Lab::new();
         let [server, laptop, desk] = ["server", "laptop", "desk"].map(|name| lab.node(name));
         let routers = [&laptop, &desk].map(|node| lab.behind_router(node, nat));
@@ -25,7 +25,7 @@ impl World {
     }
 
     /// The laptop joins by the desk's ticket, which can work only through the server.
-    fn pair(&self) {
+    pub fn pair(&self) {
         self.server.pair(&self.desk);
         wait_for_address(&self.desk, &format!("the relay at {}:", self.server.public_ip()));
         assert_eq!(self.desk.json(["pair"])["reach"], "internet");
@@ -47,7 +47,7 @@ impl World {
 }
 
 /// What `node`'s status says of `other`.
-fn entry(node: &Node, other: &Node) -> Value {
+pub fn entry(node: &Node, other: &Node) -> Value {
     let status = node.json(["status"]);
     let all = status["computers"].as_array().unwrap();
     all.iter().find(|it| it["name"] == other.name()).cloned().unwrap_or_default()

@@ -1,0 +1,98 @@
+//! Only the keyring reaches a workspace.
+
+use pitchin_tests::lab::{GATE, marker};
+use protocol::codec::Message;
+use protocol::workspace::exec::{self, Program};
+use protocol::workspace::wire::{Reply, Request, SessionId, Target};
+
+use super::*;
+use crate::communities::rogue::{self, Rogue, ticket};
+
+const FETCH: &str = "curl -fsS http://127.0.0.1:8080/file";
+
+/// Starts `box`, which has `secret` in a file and serves that on its loopback. Returns its id.
+fn start_box(node: &Node, secret: &str) -> String {
+    node.write("file", secret);
+    let started = node.json(["workspace", "start", "--name", "box", "-f", "file"]);
+    node.run(["exec", "-d", "box", "--", "busybox", "httpd", "-f", "-p", "8080"]).ok();
+    eventually("it serves the file", || exec_script(node, "box", FETCH).text() == secret);
+    started["workspace_id"].as_str().unwrap().into()
+}
+
+#[track_caller]
+fn assert_shut_out(node: &Node, id: &str) {
+    assert!(workspaces(node).is_empty());
+    for target in ["box", id] {
+        exec_script(node, target, "touch planted").exits(125);
+        node.run(["cp", &format!("{target}:file"), "stolen"]).exits(125);
+        node.run(["workspace", "rm", target]).exits(125);
+    }
+}
+
+#[track_caller]
+fn assert_untouched(owner: &Node, secret: &str) {
+    assert_eq!(
+        exec_script(owner, "box", &format!("[ ! -e planted ] && {FETCH}")).ok().text(),
+        secret
+    );
+}
+
+#[test]
+fn a_member_reaches_no_workspace_and_cannot_enter_even_its_own_job() {
+    let (lab, secret) = (Lab::new(), marker());
+    let ([alice, bob], host) = (lab.borrower_and_lender(), lab.host("rogues"));
+    let id = start_box(&bob, &secret);
+    assert_shut_out(&alice, &id);
+
+    let lent = alice.submit(["--", "sh", "-c", GATE]);
+    bob.wait_at_gate(&lent);
+    exec_script(&alice, &lent, "true").exits(125);
+    exec_script(&bob, &lent, "true").exits(125);
+
+    let spy = Rogue::join(&host, "spy", rogue::Target::of(&alice), &ticket(&alice, []));
+    let (mut link, id) = (spy.link(rogue::Target::of(&bob)), id.parse().unwrap());
+    let mut requests = vec![Request::List(()), Request::Stop(id), Request::Remove(id)];
+    for target in [Target::Workspace(id), Target::Job(lent.parse().unwrap())] {
+        let program = Program::Words(vec!["touch".into(), "planted".into()]);
+        let command = Box::new(exec::Command { program, ..Default::default() });
+        requests.extend([
+            Request::Exec((SessionId([1; 16]), target, command)),
+            Request::Connect((target, 8080)),
+            Request::Files(target),
+            Request::Hold(target),
+        ]);
+    }
+    for request in requests {
+        for frame in link.fetch(&request) {
+            let reply = Reply::from_frame(&frame);
+            assert!(matches!(reply, Ok(Some(Reply::Failed(_)))), "{request:?} got {reply:?}");
+        }
+    }
+    assert_untouched(&bob, &secret);
+}
+
+#[test]
+fn another_job_and_a_removed_computer_reach_no_workspace() {
+    let ((laptop, [desk]), secret) = (Lab::new().laptop_with(["desk"]), marker());
+    let id = start_box(&laptop, &secret);
+
+    let stored = desk.sh(&format!("grep -rlF -D skip {secret} $PITCHIN_HOME")).text();
+    let stored = stored.lines().next().unwrap();
+    let probes = format!("{FETCH}; cat '{stored}' /work/file /proc/*/root/work/file; echo tried");
+    for options in [&["run"][..], &["run", "--network"]] {
+        let job = laptop.run([options, &["--", "sh", "-c", &probes]].concat());
+        assert_eq!(job.ok().text(), "tried");
+    }
+    laptop.run(["workspace", "start", "--name", "other"]).ok();
+    assert_eq!(exec_script(&laptop, "other", &probes).ok().text(), "tried");
+    laptop.run(["workspace", "rm", "other"]).ok();
+
+    // The laptop made the workspace, and has a command in it.
+    let script = format!("{PAUSE}; touch planted");
+    let command = Paused::reach(laptop.pitchin(["exec", "-i", "box", "--", "sh", "-c", &script]));
+    desk.run(["keyring", "remove", "laptop"]).ok();
+    eventually("the laptop is out", || laptop.json(["keyring", "ls"])["removed"] == true);
+    let _client = command.resume();
+    assert_shut_out(&laptop, &id);
+    assert_untouched(&desk, &secret);
+}
