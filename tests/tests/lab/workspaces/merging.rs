@@ -14,7 +14,8 @@ fn ignored_files_stay_where_they_are_unless_they_are_named() {
     in_project(&laptop, "pitchin do sh configure").exits(1).says("local.env");
     in_project(&laptop, "pitchin do cat local.env").ok().prints("token");
 
-    in_project(&laptop, "pitchin do sh compile").ok().says("products");
+    let stayed = in_project(&laptop, "pitchin do --json sh compile").ok().json()["stayed"].take();
+    assert!(stayed.to_string().contains("products"), "{stayed}");
     assert!(!exists("products"));
     in_project(&laptop, "echo piped | pitchin do tee named.log").ok().prints("piped");
     assert_eq!(laptop.read("project/named.log"), "piped\n");

@@ -116,12 +116,11 @@ fn listeners(host: &Host, port: u16) -> Vec<String> {
     table.lines().map(String::from).collect()
 }
 
-/// Starts `pitchin forward TARGET LOCAL:PORT`, and waits until it listens.
+/// Starts `pitchin forward TARGET LOCAL:PORT`, and waits until it has reached the target.
 #[track_caller]
 fn forward(node: &Node, target: &str, local: u16, port: u16) -> Running {
     let forward = node.spawn(["forward", target, &format!("{local}:{port}")]);
-    eventually("the forward listens", || forward.has_ended() || !listeners(node, local).is_empty());
-    assert!(!forward.has_ended(), "{}", forward.printed());
+    forward.wait_for("Forwarding");
     forward
 }
 

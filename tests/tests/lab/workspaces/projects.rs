@@ -14,7 +14,9 @@ const IGNORED: &str = "build\ntarget\n__pycache__\n.pytest_cache\n";
 /// whether it is executable.
 const TREE: &str = r"
     list() { find . -name .git -prune -o $(sed 's/.*/-name & -prune -o/' .gitignore) $@; }
-    { list -printf '%p:%y:%l\n'; list -type f -perm -u+x -print; list -type f -exec cksum {} +; } | sort";
+    list -printf '%p:%y:%l\n' | sort
+    list -type f -perm -u+x -print | sort
+    list -type f -exec cksum {} + | sort";
 
 /// Two copies of a project. The laptop runs commands in its own through `do`. The host `local` runs
 /// them itself, and sees its copy at the same path.

@@ -35,6 +35,7 @@ fn a_shell_has_job_control_colours_resizing_and_a_full_screen_editor() {
     let (laptop, _desk) = laptop_and_desk(&Lab::new());
     laptop.write("project/patient.py", PATIENT);
     laptop.write("project/notes", "second line\n");
+    laptop.write("project/.gitignore", "product\n");
     let terminal = open_shell(&laptop);
 
     terminal.enter("tput setaf 1; echo red $((6*7)); tput sgr0");
@@ -60,8 +61,9 @@ fn a_shell_has_job_control_colours_resizing_and_a_full_screen_editor() {
     press(&terminal, "C-x");
     terminal.wait_for("editor gave 0");
 
-    terminal.enter("exit 5");
-    terminal.wait_for("left with 5");
+    terminal.enter("touch product; exit 5");
+    let screen = terminal.wait_for("left with 5");
+    assert!(screen.contains("workspace: product"), "{screen}");
     assert_eq!(laptop.read("project/notes"), "first line\nsecond line\n");
     terminal.enter("stty -g | cmp - ../modes-before; echo modes differ by $?");
     terminal.wait_for("modes differ by 0");
