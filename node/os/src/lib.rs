@@ -20,6 +20,6 @@ mod unix;
 mod windows;
 
 #[cfg(unix)]
-pub use unix::{files::*, power::*, process::*, socket::*, tree};
+pub use unix::{files::*, power::*, process::*, socket::*, terminal, tree};
 #[cfg(windows)]
-pub use windows::{files::*, power::*, process::*, socket::*, tree};
+pub use windows::{files::*, power::*, process::*, socket::*, terminal, tree};

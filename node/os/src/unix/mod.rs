@@ -4,4 +4,5 @@ pub mod files;
 pub mod power;
 pub mod process;
 pub mod socket;
+pub mod terminal;
 pub mod tree;

@@ -6,4 +6,5 @@ pub mod process;
 mod security;
 pub mod socket;
 mod sys;
+pub mod terminal;
 pub mod tree;

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use windows_sys::Win32::Foundation::{CloseHandle, HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::Storage::FileSystem::{GetFinalPathNameByHandleW, MoveFileExW};
 use windows_sys::Win32::System::Console::{
-    GetStdHandle, STD_ERROR_HANDLE, STD_HANDLE, STD_OUTPUT_HANDLE, SetStdHandle,
+    CONSOLE_MODE, GetConsoleMode, GetStdHandle, STD_ERROR_HANDLE, STD_HANDLE, STD_OUTPUT_HANDLE,
+    SetConsoleMode, SetStdHandle,
 };
 use windows_sys::Win32::System::Power::{GetSystemPowerStatus, SYSTEM_POWER_STATUS};
 
@@ -72,6 +73,20 @@ pub fn replace_outputs(new: OwnedHandle) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// The mode of the console that a standard stream leads to.
+pub fn console_mode(stream: STD_HANDLE) -> io::Result<CONSOLE_MODE> {
+    let mut mode = 0;
+    // SAFETY: The pointer is to a writable mode, and the call refuses a handle that is no console's.
+    checked(unsafe { GetConsoleMode(GetStdHandle(stream), &raw mut mode) })?;
+    Ok(mode)
+}
+
+/// Sets the mode of the console that a standard stream leads to.
+pub fn set_console_mode(stream: STD_HANDLE, mode: CONSOLE_MODE) -> io::Result<()> {
+    // SAFETY: No memory is passed, and the call refuses a handle that is no console's.
+    checked(unsafe { SetConsoleMode(GetStdHandle(stream), mode) })
 }
 
 /// The state of the AC power and the battery.
