@@ -5,5 +5,6 @@ pub mod attached;
 pub mod files;
 pub mod objects;
 pub mod own_peers;
+pub mod project;
 pub mod results;
 pub mod transfer;

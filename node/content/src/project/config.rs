@@ -1,0 +1,116 @@
+//! What a `pitchin.toml` sets, and how that becomes the job that makes its workspace.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use api::jobs::{Input, Submit};
+use api::{Error, ErrorKind};
+use protocol::files::SETUP_FOLDER;
+use protocol::ids::Blake3;
+use protocol::job::{AllowedHost, Attachment, Wants};
+
+use super::{FILE_NAME, PortMapping};
+
+/// The settings of a project.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Config {
+    pub image: Option<String>,
+    /// The variables whose values are in the file.
+    pub env: BTreeMap<String, String>,
+    /// Globs, none of which leads out of the project.
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    /// `cpus`, `memory` and `gpus`.
+    pub wants: Wants,
+    pub on: Option<String>,
+    pub privileges: Privileges,
+}
+
+/// The settings that reach outside the sandbox, and so need the person's trust.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Privileges {
+    /// It runs with the worker's network.
+    pub setup: Option<String>,
+    /// Paths in the project, with `/` between their names.
+    pub setup_files: Vec<String>,
+    pub allow_hosts: Vec<AllowedHost>,
+    pub ports: Vec<PortMapping>,
+    pub mounts: Vec<Attachment>,
+    /// The names of the variables that get their values from the person's environment.
+    pub passed_variables: Vec<String>,
+}
+
+impl Privileges {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Each key that is set, with its values as they would be typed. They are not yet printable.
+    pub fn by_key(&self) -> Vec<(&'static str, Vec<String>)> {
+        let Self { setup, setup_files, allow_hosts, ports, mounts, passed_variables } = self;
+        let mount = |it: &Attachment| {
+            format!("{}:{}{}", it.name, it.path, if it.writable { ":rw" } else { "" })
+        };
+        let all: [(&str, Vec<String>); 6] = [
+            ("setup", setup.iter().cloned().collect()),
+            ("setup_files", setup_files.clone()),
+            ("allow_hosts", allow_hosts.iter().map(ToString::to_string).collect()),
+            ("ports", ports.iter().map(ToString::to_string).collect()),
+            ("mounts", mounts.iter().map(mount).collect()),
+            ("env", passed_variables.clone()),
+        ];
+        all.into_iter().filter(|(_, values)| !values.is_empty()).collect()
+    }
+}
+
+impl Config {
+    /// Adds these settings to `job`, for the project at `root`. What `job` already states wins.
+    ///
+    /// Passed-through variables are left out, so that their values are not stored with the job.
+    pub fn complete(&self, root: &Path, job: &mut Submit) -> Result<(), Error> {
+        let Privileges { setup, setup_files, allow_hosts, mounts, .. } = &self.privileges;
+        job.image = job.image.take().or_else(|| self.image.clone());
+        job.terms.on = job.terms.on.take().or_else(|| self.on.clone());
+        job.terms.wants = job.terms.wants.or(self.wants);
+        for (name, value) in &self.env {
+            job.env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        if !job.network {
+            job.allow_hosts.extend(allow_hosts.iter().cloned());
+        }
+        for mount in mounts {
+            if !job.mounts.iter().any(|stated| stated.path == mount.path) {
+                job.mounts.push(mount.clone());
+            }
+        }
+        if job.setup.is_none() {
+            job.setup.clone_from(setup);
+            for path in setup_files {
+                let (file, hash) = setup_file(root, path).map_err(|cause| {
+                    ErrorKind::Input.because(format!(
+                        "cannot use {path:?}, which {FILE_NAME} lists in setup_files: {cause}"
+                    ))
+                })?;
+                if job.setup_files.insert(path.clone(), hash).is_none() {
+                    job.files.push(file);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn setup_file(root: &Path, path: &str) -> io::Result<(Input, Blake3)> {
+    let source = fs::canonicalize(root.join(path))?;
+    if !source.starts_with(root) {
+        return Err(io::Error::other("it leads out of the project"));
+    }
+    if !source.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let file = Input::anywhere(source, format!("{SETUP_FOLDER}/{path}"));
+    let hash = file.hash()?;
+    Ok((file, hash))
+}
