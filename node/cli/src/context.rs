@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use api::socket::{CallError, Client};
-use api::{Call, ErrorKind, Update};
+use api::{Call, ErrorKind, StreamCall, Update};
 use hints::Reader;
+use os::frames::Stream;
 use protocol::hint::Hint;
 use serde::Serialize;
 use serde_json::json;
@@ -53,6 +54,12 @@ impl Context {
         Ok(self.call_with(self.connect().await?, request, |update| self.show(update)).await?)
     }
 
+    /// As [`Self::call`], for a call whose connection then carries a stream.
+    pub async fn open<C: StreamCall>(&self, request: C) -> Result<(C::Reply, Stream), api::Error> {
+        let client = self.connect().await?;
+        Ok(self.with_progress(client.open(request, |update| self.show(update))).await?)
+    }
+
     /// Reaches the node, starting it if necessary.
     pub async fn connect(&self) -> Result<Client, api::Error> {
         launch::connect(self.home()?).await
@@ -65,6 +72,10 @@ impl Context {
         request: C,
         on_update: impl FnMut(Update) -> io::Result<()>,
     ) -> Result<C::Reply, CallError> {
+        self.with_progress(client.call(request, on_update)).await
+    }
+
+    async fn with_progress<T>(&self, call: impl Future<Output = T>) -> T {
         let animate = async {
             loop {
                 tokio::time::sleep(REDRAW).await;
@@ -72,7 +83,7 @@ impl Context {
             }
         };
         let reply = tokio::select! {
-            reply = client.call(request, on_update) => reply,
+            reply = call => reply,
             never = animate, if self.console.is_terminal => never,
         };
         self.console.progress(None);

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use api::record::JobRecord;
 use protocol::job::{ErrorCode, Status};
+use protocol::workspace::exec::Signal;
 
 /// How a command ends: with a code after its own output, or with an error to show.
 pub type Outcome = Result<Exit, api::Error>;
@@ -31,11 +32,32 @@ impl Exit {
             (Status::Succeeded, _) => Self::SUCCESS,
             (Status::Cancelled, _) => Self::CANCELLED,
             (_, Some(ErrorCode::Exit)) => job.exit_code.map_or(Self::FAILURE, Self),
-            (_, Some(ErrorCode::Timeout)) => Self::TIMEOUT,
-            (_, Some(ErrorCode::OutOfMemory)) => Self::OUT_OF_MEMORY,
-            (_, Some(ErrorCode::CommandNotFound)) => Self::NOT_FOUND,
+            (_, code) => code.map_or(Self::FAILURE, Self::failed),
+        }
+    }
+
+    /// The exit code for a failure other than the command's own exit code.
+    pub fn failed(code: ErrorCode) -> Self {
+        match code {
+            ErrorCode::Timeout => Self::TIMEOUT,
+            ErrorCode::OutOfMemory => Self::OUT_OF_MEMORY,
+            ErrorCode::CommandNotFound => Self::NOT_FOUND,
             _ => Self::FAILURE,
         }
+    }
+
+    /// What a shell on Linux reports for a program that `signal` has ended.
+    pub fn signalled(signal: Signal) -> Self {
+        let number = match signal {
+            Signal::Hangup => 1,
+            Signal::Interrupt => 2,
+            Signal::Quit => 3,
+            Signal::Kill => 9,
+            Signal::User1 => 10,
+            Signal::User2 => 12,
+            Signal::Terminate => 15,
+        };
+        Self(128 + number)
     }
 }
 

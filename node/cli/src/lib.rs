@@ -10,6 +10,7 @@ mod follow;
 mod input;
 mod launch;
 mod output;
+mod ports;
 mod usage;
 
 use std::process::ExitCode;

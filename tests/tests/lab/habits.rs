@@ -9,10 +9,7 @@ fn dockers_options_and_commands_get_a_hint() {
     let laptop = Lab::new().node("laptop");
     for (words, hints) in [
         ("run -v data:/data alpine -- ls", &["for -v, ", "--file SRC:DEST", "--mount"][..]),
-        (
-            "run --rm -it --name x alpine sh",
-            &["always removed", "no terminal", "--tag", "after `--`"],
-        ),
+        ("run --rm -it --name x alpine sh", &["always removed", "--tag", "after `--`"]),
         ("run alpine --volume=.:/src -- ls", &["--file SRC:DEST"]),
         ("run --mount type=bind,source=.,target=/src alpine -- ls", &["--file SRC:DEST"]),
         ("run --env-file .env alpine -- ls", &["--env NAME=VALUE"]),
@@ -22,6 +19,9 @@ fn dockers_options_and_commands_get_a_hint() {
         ("run --platform linux/arm64 alpine -- ls", &["--on NAME"]),
         ("run --gpus all -m 1g alpine -- ls", &["--gpus 1", "--memory"]),
         ("batch --rm --range 1..2 -- ls", &["always removed"]),
+        ("batch -t --range 1..2 -- ls", &["only `pitchin run` gives a job a terminal"]),
+        ("run -P alpine -- ls", &["--publish PORT"]),
+        ("do -it bash", &["your terminal"]),
         ("code python a.py --shm-size 1g", &["--memory"]),
         ("run --memry 1g -- ls", &["did you mean --memory?"]),
         ("run --xyzzy -- ls", &["`pitchin help run`"]),

@@ -53,7 +53,7 @@ impl Code {
                 job.files.push(program);
             }
         };
-        self.job.submit(cx, complete).await
+        self.job.submit(cx, &[], complete).await
     }
 }
 

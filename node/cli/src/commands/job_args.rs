@@ -1,20 +1,23 @@
 //! The arguments that describe a job to `run`, `code` and `batch`, and what becomes of them.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{MAIN_SEPARATOR, Path};
 
 use api::ErrorKind;
 use api::jobs::{DryRun, Plan, Submit};
+use content::project::PortMapping;
 use protocol::files::SETUP_FOLDER;
 use protocol::hint;
 use protocol::job::privacy::Secret;
-use protocol::job::{Attachment, Isolation, Launch};
+use protocol::job::{AllowedHost, Attachment, Isolation, Launch, Placement};
 use protocol::text::printable;
 
 use crate::input::files;
 use crate::input::options::{LIMITS, OutArgs, TermsArgs, one_of};
 use crate::input::stdin::Spooled;
 use crate::output::describe;
+use crate::ports::Listeners;
 use crate::{Context, Exit, Outcome, follow};
 
 // A doc comment on either of these two would become the help of each command that takes it.
@@ -91,6 +94,12 @@ pub struct JobArgs {
     /// Let the job use the worker's network
     #[arg(long, help_heading = LIMITS)]
     network: bool,
+    /// Let the job reach this host through a proxy, on your own computers; *.example.org matches subdomains; repeatable
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = LIMITS, conflicts_with = "network")]
+    allow_host: Vec<AllowedHost>,
+    /// Copy this folder under /work off the worker while the job runs; the next attempt starts with it
+    #[arg(long, value_name = "PATH", value_parser = folder_in_work)]
+    checkpoint: Option<String>,
     /// Run on a computer that has the setting mounts.NAME, with that folder at DEST. It is read-only, unless you add :rw and the computer lists NAME in writable_mounts; repeatable
     #[arg(long, value_name = "NAME:DEST[:rw]")]
     mount: Vec<Attachment>,
@@ -113,7 +122,7 @@ impl ProgramArgs {
 
 impl JobArgs {
     /// The arguments that conflict with `--task`, because the task sets them.
-    pub const NOT_FOR_TASKS: [&str; 18] = [
+    pub const NOT_FOR_TASKS: [&str; 20] = [
         "image",
         "command",
         "user",
@@ -130,6 +139,8 @@ impl JobArgs {
         "setup_file",
         "isolation",
         "network",
+        "allow_host",
+        "checkpoint",
         "mount",
         "cache",
     ];
@@ -140,7 +151,7 @@ impl JobArgs {
         let mut job = Submit {
             secret: passed_through.cloned().map(Secret::Variable),
             setup: self.setup,
-            env: self.env.iter().map(|text| variable(text)).collect::<Result<_, _>>()?,
+            env: variables(&self.env)?,
             files: self.file.iter().map(|text| files::parse(text)).collect::<Result<_, _>>()?,
             exclude: self.exclude,
             gitignore: self.gitignore,
@@ -150,6 +161,8 @@ impl JobArgs {
             terms: self.terms.into(),
             isolation: self.isolation.unwrap_or_default(),
             network: self.network,
+            allow_hosts: self.allow_host,
+            checkpoint: self.checkpoint,
             mounts: self.mount,
             caches: self.cache,
             tag: self.tag,
@@ -164,23 +177,38 @@ impl JobArgs {
         Ok(job)
     }
 
-    /// Runs a job with these options, after `complete` has given it a program.
-    pub async fn submit(self, cx: &Context, complete: impl FnOnce(&mut Submit)) -> Outcome {
+    /// Runs a job with these options, after `complete` has given it a program, and forwards `ports`
+    /// to it.
+    pub async fn submit(
+        self,
+        cx: &Context,
+        ports: &[PortMapping],
+        complete: impl FnOnce(&mut Submit),
+    ) -> Outcome {
         let Self { detach, dry_run, stdin, .. } = self;
         let out = self.out.typed().map(Path::to_owned);
         let mut job = self.into_submit()?;
         complete(&mut job);
+        if !ports.is_empty() {
+            keep_within_reach(&mut job)?;
+        }
         if dry_run {
             let plan = cx.call(DryRun(job)).await?;
             cx.report(&plan, || describe_plan(&plan))?;
             return Ok(if plan.possible { Exit::SUCCESS } else { Exit::FAILURE });
         }
-        let stdin = stdin.then(|| Spooled::read(cx)).transpose()?;
-        job.stdin = stdin.as_ref().map(Spooled::path);
+        let listeners = Listeners::bind(ports)?;
+        // With a terminal, the input is live.
+        let spooled = (stdin && !job.tty).then(|| Spooled::read(cx)).transpose()?;
+        job.stdin = spooled.as_ref().map(Spooled::path);
         job.unattended = detach;
         let stated = job.terms.wants;
         let first_unsent = files::first_unsent(Path::new(""), &job.command, &job.files);
-        let exit = follow::job::start(cx, job, stated, detach).await?;
+        let exit = if job.tty || !listeners.is_empty() {
+            follow::interactive::start(cx, job, listeners, stdin).await?
+        } else {
+            follow::job::start(cx, job, stated, detach).await?
+        };
         // What programs and shells exit with when a file is missing.
         if let (Some(name), 1 | 2 | 127) = (first_unsent, exit.0) {
             let name = describe::command(&[name]);
@@ -199,8 +227,26 @@ impl JobArgs {
     }
 }
 
+/// Makes sure that `job` runs where its ports can be reached: in a container on an own computer.
+fn keep_within_reach(job: &mut Submit) -> Result<(), api::Error> {
+    let obstacle = match (job.isolation, job.terms.placement.replace(Placement::Mine)) {
+        (Isolation::Vm, _) => "--isolation vm",
+        (_, Some(Placement::Auto)) => "--placement auto",
+        _ => return Ok(()),
+    };
+    Err(ErrorKind::Usage
+        .because("ports can be forwarded only to a container on one of your own computers")
+        .with_hint(hint![format!("leave out {obstacle}, or --publish")]))
+}
+
+/// `text` relative to `/work`, in its plainest form.
+fn folder_in_work(text: &str) -> Result<String, &'static str> {
+    let folder = Attachment::locate(text).strip_prefix("/work/").map(String::from);
+    folder.ok_or("name a folder inside /work, such as checkpoints")
+}
+
 /// A set-up file travels as an input, in a folder that the worker takes out of `/work`.
-fn add_setup_file(job: &mut Submit, text: &OsStr) -> Result<(), api::Error> {
+pub fn add_setup_file(job: &mut Submit, text: &OsStr) -> Result<(), api::Error> {
     let refuse = |why: &dyn std::fmt::Display| {
         ErrorKind::Input.because(format!("cannot use --setup-file {text:?}: {why}"))
     };
@@ -220,6 +266,11 @@ fn add_setup_file(job: &mut Submit, text: &OsStr) -> Result<(), api::Error> {
     }
     job.files.push(file);
     Ok(())
+}
+
+/// The variables that `--env` names, with their values.
+pub fn variables(texts: &[String]) -> Result<BTreeMap<String, String>, api::Error> {
+    texts.iter().map(|text| variable(text)).collect()
 }
 
 fn variable(text: &str) -> Result<(String, String), api::Error> {
@@ -260,4 +311,19 @@ pub fn describe_plan(plan: &Plan) -> String {
         );
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_is_any_spelling_of_a_folder_inside_work() {
+        for text in ["a/b", "/work/a/b", "./a/b", "a//b/"] {
+            assert_eq!(folder_in_work(text).as_deref(), Ok("a/b"), "{text}");
+        }
+        for text in ["", ".", "/work/", "../a", "/tmp/a", "/workshop"] {
+            assert!(folder_in_work(text).is_err(), "{text}");
+        }
+    }
 }

@@ -6,10 +6,13 @@ mod cache;
 mod code;
 mod community;
 mod config;
+mod cp;
 mod credits;
 mod dashboard;
 mod demo;
 mod doctor;
+mod exec;
+mod forward;
 mod here;
 mod image;
 mod job_args;
@@ -20,11 +23,14 @@ mod manual;
 mod mcp;
 mod node;
 mod pair;
+mod project;
 mod receipts;
 mod run;
 mod service;
 mod status;
 mod tasks;
+mod workspace;
+mod workspace_args;
 
 use std::path::PathBuf;
 
@@ -38,6 +44,7 @@ use crate::{Context, Outcome};
 #[command(after_help = "\
 Examples:
   pitchin run --file notes.txt -- wc notes.txt   Runs here in a sandbox, with no set-up
+  pitchin do make test                           Runs in this folder, on your best computer
   pitchin pair                                   Add another computer
   pitchin demo                                   See two people share their computers
   pitchin help run                               More about one command")]
@@ -73,6 +80,8 @@ macro_rules! commands {
 }
 
 commands! {
+    Do(project),
+    Shell(project),
     Run(run),
     Code(code),
     Batch(batch),
@@ -84,6 +93,11 @@ commands! {
     Retry(run),
     Save(jobs),
     Rm(jobs),
+    Workspace(workspace),
+    Exec(exec),
+    Cp(cp),
+    Forward(forward),
+    Trust(project),
     Tasks(tasks),
     Image(image),
     Cache(cache),

@@ -1,10 +1,14 @@
 //! `run` and `retry`.
 
+use std::num::NonZeroU32;
+
 use api::batches::Whose;
 use api::jobs;
-use api::jobs::Terms;
+use api::jobs::{Submit, Terms};
+use content::project::PortMapping;
 
 use super::job_args::{JobArgs, ProgramArgs};
+use crate::follow::attached::terminal;
 use crate::input::options::TermsArgs;
 use crate::{Context, Outcome, follow};
 
@@ -23,18 +27,41 @@ Examples:
   pitchin run --file notes.txt -- wc notes.txt
   pitchin run python:3.12-slim -f train.py -f data/ --out results -- python train.py
   pitchin run -d --cpus 4 --memory 8g --file . --gitignore -- make check
-  gzip -dc words.gz | pitchin run -i -- sort -u"
+  gzip -dc words.gz | pitchin run -i -- sort -u
+  pitchin run -it -p 8000 python:3.12-slim -- bash"
 )]
 pub struct Run {
     #[command(flatten)]
     program: ProgramArgs,
     #[command(flatten)]
     job: JobArgs,
+    /// Give the job a terminal, on one of your own computers; it ends if you close yours
+    #[arg(short, long, conflicts_with_all = ["detach", "via", "key", "deterministic"])]
+    tty: bool,
+    /// Serve this port of the job on this computer's loopback; repeatable
+    #[arg(short, long, value_name = "[LOCAL:]PORT", conflicts_with_all = ["detach", "via"])]
+    publish: Vec<PortMapping>,
+    /// If the job fails, keep its files as a stopped workspace that is named after it
+    #[arg(long)]
+    debug: bool,
 }
 
 impl Run {
     pub async fn run(self, cx: &Context) -> Outcome {
-        self.job.submit(cx, |job| self.program.complete(job)).await
+        let Self { program, job, tty, publish, debug } = self;
+        let complete = |job: &mut Submit| {
+            program.complete(job);
+            job.debug = debug;
+            job.tty = tty;
+            if tty {
+                // Another attempt would not get what was typed into the first.
+                job.terms.attempts.get_or_insert(NonZeroU32::MIN);
+                for (name, value) in terminal::variables(true) {
+                    job.env.entry(name).or_insert(value);
+                }
+            }
+        };
+        job.submit(cx, &publish, complete).await
     }
 }
 

@@ -9,7 +9,7 @@ use protocol::units::Bytes;
 use crate::output::console::lines;
 use crate::output::describe::{self, joined};
 use crate::output::table::Table;
-use crate::{Context, Outcome};
+use crate::{Context, Outcome, output};
 
 /// Show your computers and their free capacity
 #[derive(Debug, clap::Args)]
@@ -66,7 +66,12 @@ fn describe(Report { status, disk }: &Report) -> String {
     if status.computers.len() == 1 {
         remarks.push("Add another computer with `pitchin pair`.".into());
     }
-    format!("{table}\n{}", remarks.join("\n"))
+    let mut text = format!("{table}\n");
+    if !status.workspaces.is_empty() {
+        text += &output::workspaces::table("WORKSPACE", &status.workspaces);
+        text.push('\n');
+    }
+    text + &remarks.join("\n")
 }
 
 /// One line for what cannot be made again and one for the caches, without the kinds that are empty.

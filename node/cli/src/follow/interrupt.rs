@@ -47,6 +47,7 @@ pub fn arm(cx: &Context) -> Result<oneshot::Sender<Target>, api::Error> {
                 }
             });
             console.progress(None);
+            console.leave_raw_mode();
             std::process::exit(Exit::CANCELLED.0.into())
         })
     };

@@ -49,6 +49,11 @@ pub async fn start<C: Call<Reply = JobRecord>>(
         cx.note(format!("Watch it with `pitchin logs -f {id}`."));
         return Ok(Exit::SUCCESS);
     }
+    finish(cx, id, stated).await
+}
+
+/// Prints the output of a job that this command started, and reports how it ended.
+pub async fn finish(cx: &Context, id: JobId, stated: Wants) -> Outcome {
     match watch(cx, id, !cx.json).await {
         Ok(job) => {
             if !cx.json && !job.stdout.is_empty() {

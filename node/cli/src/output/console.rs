@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use api::Progress;
+use os::terminal::RawMode;
 use protocol::text::printable;
 
 use super::progress::ProgressBar;
@@ -22,6 +23,7 @@ pub struct Console {
     /// Whether the cursor is in the middle of a line, so that our next message needs a newline first.
     mid_line: AtomicBool,
     writers: AtomicU8,
+    raw_mode: Mutex<Option<RawMode>>,
 }
 
 impl Console {
@@ -32,6 +34,7 @@ impl Console {
             progress_bar: Mutex::default(),
             mid_line: AtomicBool::new(false),
             writers: AtomicU8::new(0),
+            raw_mode: Mutex::default(),
         }
     }
 
@@ -86,10 +89,24 @@ impl Console {
         self.writers.load(Relaxed) > 0
     }
 
+    /// Makes the terminal raw until [`Self::leave_raw_mode`], which any thread may call.
+    pub fn enter_raw_mode(&self) -> io::Result<()> {
+        *self.raw_mode() = Some(RawMode::enter()?);
+        Ok(())
+    }
+
+    pub fn leave_raw_mode(&self) {
+        *self.raw_mode() = None;
+    }
+
     fn line(&self, text: &str) {
         let start = if self.mid_line.load(Relaxed) { "\n" } else { "" };
+        let mut text = format!("{start}{text}\n");
+        if self.is_terminal && self.raw_mode().is_some() {
+            text = text.replace('\n', "\r\n");
+        }
         // There is nowhere left to report that stderr is closed.
-        let _ = self.err(format!("{start}{text}\n").as_bytes());
+        let _ = self.err(text.as_bytes());
     }
 
     fn write(
@@ -106,6 +123,10 @@ impl Console {
         let written = write();
         self.writers.fetch_sub(1, Relaxed);
         written
+    }
+
+    fn raw_mode(&self) -> MutexGuard<'_, Option<RawMode>> {
+        self.raw_mode.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn progress_bar(&self) -> MutexGuard<'_, ProgressBar> {

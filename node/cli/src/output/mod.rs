@@ -5,3 +5,4 @@ pub mod describe;
 pub mod given;
 mod progress;
 pub mod table;
+pub mod workspaces;

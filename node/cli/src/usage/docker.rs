@@ -8,9 +8,9 @@ const VOLUME: &str = "send a file or folder with --file SRC:DEST and write resul
 const NETWORK: &str =
     "pass --network with no value to use the worker's network, or leave it out for none";
 const GPUS: &str = "give --gpus a number, such as --gpus 1";
-const NO_PORTS: &str = "leave it out, since nothing outside a job can connect to it";
-const NO_TERMINAL: &str =
-    "leave it out, since a job has no terminal (-i gives it your standard input)";
+const PORTS: &str =
+    "use `pitchin run --publish PORT`, or `pitchin forward ID PORT` while the job runs";
+const NO_TERMINAL: &str = "leave it out, since only `pitchin run` gives a job a terminal";
 const NO_PRIVILEGES: &str = "leave it out, since no job gets more privileges \
     (--user root makes it root inside its sandbox)";
 const WORKERS_NETWORK: &str =
@@ -55,8 +55,8 @@ const RUN: Options = &[
         true,
         WORKERS_NETWORK,
     ),
-    ("-p --publish --expose", true, NO_PORTS),
-    ("-P --publish-all", false, NO_PORTS),
+    ("-p --publish --expose", true, PORTS),
+    ("-P --publish-all", false, PORTS),
     (
         "--platform",
         true,
@@ -102,8 +102,33 @@ const RUN: Options = &[
 const JSON: &str = "use --json";
 const FORMAT: Options = &[("-q --quiet --no-trunc", false, JSON), ("--format", true, JSON)];
 
+const PROJECT: Options = &[
+    (
+        "-i -t --interactive --tty --stdin",
+        false,
+        "leave it out, since the command has your standard input and your terminal",
+    ),
+    (
+        "-f --file -v --volume",
+        true,
+        "leave it out, since the project's files are sent (--include GLOB adds ignored ones)",
+    ),
+    ("-w --workdir", true, "change to that folder first"),
+    ("-d --detach", false, "end the line with &, or use `pitchin exec --detach`"),
+];
+
 /// The options of other commands. `-j` is GNU parallel's.
-const OTHERS: [(&str, Options); 9] = [
+const OTHERS: [(&str, Options); 12] = [
+    ("do", PROJECT),
+    ("shell", PROJECT),
+    (
+        "cp",
+        &[(
+            "-r -R -a --recursive --archive",
+            false,
+            "leave it out, since folders are always copied whole",
+        )],
+    ),
     ("batch", &[("-j --jobs", true, "use --concurrency N")]),
     ("jobs", &[("-f --filter", true, "use --status or --tag")]),
     ("jobs", FORMAT),
@@ -129,15 +154,19 @@ const OTHERS: [(&str, Options); 9] = [
 ];
 
 /// Commands of `docker` and `docker container`, with a space between those that share their advice.
-const COMMANDS: [(&str, &str); 15] = [
+const COMMANDS: [(&str, &str); 16] = [
     ("ps ls list", "`pitchin jobs` lists jobs"),
     ("inspect", "`pitchin job ID` shows a job, and `pitchin image ls` lists images"),
     ("stop kill", "`pitchin cancel ID` stops a job"),
     ("start restart", "`pitchin retry --again ID` runs a job again"),
     ("create", "`pitchin run --detach` starts a job and prints its id"),
     ("attach", "`pitchin logs -f ID` follows a job"),
-    ("exec", "nothing can be started inside a running job; `pitchin run` starts another"),
-    ("cp export", "`pitchin run --file` sends files, and `pitchin save ID DIR` copies results"),
+    ("exec", "`pitchin exec ID` runs a command in a job or a workspace"),
+    ("port", "`pitchin forward ID PORT` serves a job's port on this computer"),
+    (
+        "cp export",
+        "`pitchin cp ID:PATH DEST` copies from a running job, and `pitchin save ID DIR` copies results",
+    ),
     ("info stats top system", "`pitchin status` shows your computers and their use"),
     ("version", "`pitchin --version` prints the version"),
     ("volume", "`pitchin cache ls` lists the folders that --cache keeps"),

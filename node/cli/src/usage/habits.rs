@@ -44,8 +44,13 @@ pub fn read(words: &[String]) -> Line {
             break;
         } else {
             operands += 1;
-            let own_operands = if line.command == "code" { 2 } else { 1 };
-            if starts_jobs && operands > own_operands && !has_dashes {
+            let is_the_program = match line.command.as_str() {
+                "do" => true,
+                "exec" => operands > 1,
+                "code" => operands > 2 && !has_dashes,
+                _ => starts_jobs && operands > 1 && !has_dashes,
+            };
+            if is_the_program {
                 break;
             }
         }
@@ -126,6 +131,9 @@ mod tests {
             ("run --network --gpus 1 --mount data:/a,b --cpus x alpine", &[]),
             ("run -e --rm -f -v --typo -- true", &[]),
             ("run grep -v x", &[]),
+            ("run -it -p 80 --expose 81 alpine -- sh", &["--expose"]),
+            ("batch -t -p 80 --range 1..2 -- sh", &["-t", "-p"]),
+            ("do -it -p 80 tar -f x", &["-i", "-t"]),
             ("run alpine docker --rm", &[]),
             ("image import --name x --rm", &[]),
             ("logs --tail 5 last", &["--tail"]),
