@@ -21,7 +21,7 @@ use crate::wire::Claim;
 /// How long a claim lasts. Submitters renew theirs each second.
 const CLAIM_LASTS: Duration = Duration::from_secs(5);
 /// Enough for a wide parallel build, and far too few to hurt the host.
-const MAX_PROCESSES: u32 = 4096;
+pub(super) const MAX_PROCESSES: u32 = 4096;
 
 /// What an admitted attempt may use.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub struct Grant {
     pub deal: Option<Box<Deal>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Reservation {
     amount: Resources,
     gpus: Vec<u32>,
@@ -63,13 +63,19 @@ impl Reservation {
 pub(super) struct Admission {
     profile: Profile,
     reservations: BTreeMap<Key, Reservation>,
+    workspaces: BTreeMap<JobId, Reservation>,
     /// Each submitter's claim, and when it came.
     claims: BTreeMap<ComputerId, (Claim, Instant)>,
 }
 
 impl Admission {
     pub fn new(profile: Profile) -> Self {
-        Self { profile, reservations: BTreeMap::new(), claims: BTreeMap::new() }
+        Self {
+            profile,
+            reservations: BTreeMap::new(),
+            workspaces: BTreeMap::new(),
+            claims: BTreeMap::new(),
+        }
     }
 
     pub fn profile(&self) -> &Profile {
@@ -106,7 +112,12 @@ impl Admission {
     }
 
     fn own(&self) -> impl Iterator<Item = &Reservation> {
-        self.reservations.values().filter(|held| !held.lent)
+        self.reservations.values().filter(|held| !held.lent).chain(self.workspaces.values())
+    }
+
+    fn idle_gpus(&self) -> impl Iterator<Item = u32> {
+        let is_idle = move |gpu: &u32| !self.own().any(|held| held.gpus.contains(gpu));
+        (0..self.profile.capacity.gpus).filter(is_idle)
     }
 
     /// The reservation that `spec` would get, or why it is refused.
@@ -119,8 +130,7 @@ impl Admission {
         if self.claimed_by(now).is_some_and(|(claimant, _)| claimant != key.submitter) {
             return Err(Obstacle::Claimed.into());
         }
-        let idle = |gpu: &u32| !self.reservations.values().any(|held| held.gpus.contains(gpu));
-        let gpus = (0..self.profile.capacity.gpus).filter(idle).take(amount.gpus as usize);
+        let gpus = self.idle_gpus().take(amount.gpus as usize);
         let inputs = spec.work_size();
         let caches = spec.caches.iter().map(|cache| cache.name.clone()).collect();
         Ok(Reservation {
@@ -147,6 +157,27 @@ impl Admission {
         self.reservations.insert(key, reservation);
         self.claims.retain(|by, (claim, _)| (*by, claim.job) != (key.submitter, key.attempt.job));
         grant
+    }
+
+    /// Sets what a workspace reserves, whether or not that much is free.
+    pub fn reserve_workspace(&mut self, now: Instant, id: JobId, amount: Resources) {
+        if amount == Resources::default() {
+            self.workspaces.remove(&id);
+        } else {
+            let new = || Reservation { since: now, ..Reservation::default() };
+            self.workspaces.entry(id).or_insert_with(new).amount = amount;
+        }
+    }
+
+    /// Picks the GPUs that a workspace has reserved, in place of those of its last run.
+    pub fn assign_gpus(&mut self, id: JobId, count: u32) -> Result<Vec<u32>, Shortfall> {
+        self.workspaces.entry(id).and_modify(|held| held.gpus.clear());
+        let gpus: Vec<u32> = self.idle_gpus().take(count as usize).collect();
+        if gpus.len() < count as usize {
+            return Err(Shortfall::Gpus { needs: count, has: gpus.len() as u32 });
+        }
+        self.workspaces.entry(id).and_modify(|held| held.gpus.clone_from(&gpus));
+        Ok(gpus)
     }
 
     pub fn inputs_landed(&mut self, key: Key) {

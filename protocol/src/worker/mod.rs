@@ -12,6 +12,7 @@ mod shared;
 #[cfg(test)]
 mod tests;
 mod tombstones;
+mod workspaces;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -30,7 +31,7 @@ use self::shared::Sets;
 pub use self::tombstones::Tombstones;
 use crate::accounting::Work;
 use crate::advert::{Advert, Profile};
-use crate::ids::{AttemptId, ComputerId};
+use crate::ids::{AttemptId, ComputerId, JobId};
 use crate::job::{Ending, JobSpec, Outcome};
 use crate::lending::{Rules, Signals};
 use crate::placement::Refusal;
@@ -75,6 +76,8 @@ pub enum Event {
     },
     /// The running jobs were measured, and hold this much memory.
     MemoryInUse(Bytes),
+    /// A workspace now reserves this much.
+    WorkspaceNeeds(JobId, Resources),
     /// The rules for lending, and what the owner is doing.
     Lending(Box<Rules>, Signals),
     /// The owner wants every member's job stopped.
@@ -262,6 +265,7 @@ impl Worker {
             Event::Hire(from, offer, credit) => self.offered(now, from, *offer, credit),
             Event::Measured { profile, room } => self.admission.measured(*profile, room),
             Event::MemoryInUse(memory) => self.used_memory = memory,
+            Event::WorkspaceNeeds(id, needs) => self.admission.reserve_workspace(now, id, needs),
             Event::Connected(peer) => {
                 repeat_advert = true;
                 self.remind(|key| key.submitter == peer);

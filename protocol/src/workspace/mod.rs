@@ -5,7 +5,9 @@
 
 pub mod exec;
 pub mod session;
+pub mod host;
 mod spec;
 pub mod wire;
 
+pub use host::Host;
 pub use spec::{Kind, Settings, WorkspaceSpec};

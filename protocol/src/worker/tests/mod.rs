@@ -1,4 +1,5 @@
 mod lent;
+mod workspaces;
 
 use super::*;
 use crate::fixtures::{at, computer, job_id, outcome, profile, spec};
