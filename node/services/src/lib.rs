@@ -17,6 +17,7 @@ mod history;
 mod housekeeping;
 mod images;
 mod jobs;
+mod key_locks;
 mod keyring;
 pub mod membership;
 mod node;

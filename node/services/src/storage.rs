@@ -80,7 +80,7 @@ impl Storage {
     fn measure(&self) -> io::Result<DiskUse> {
         let Measured { logs, handovers } = *self.measured.lock();
         let sizes = self.cache_sizes()?;
-        let [kept_inputs, cached_results, cache_folders, cached_images] = sizes;
+        let [kept_inputs, cached_results, cache_folders, cached_images, _workspaces] = sizes;
         Ok(DiskUse {
             stored_files_bytes: self.deps.files.size()?.0,
             imported_images_bytes: self.deps.sandbox.images().imported_size().0,
@@ -94,12 +94,13 @@ impl Storage {
         })
     }
 
-    fn cache_sizes(&self) -> io::Result<[Bytes; 4]> {
+    fn cache_sizes(&self) -> io::Result<[Bytes; 5]> {
         Ok([
             self.daemon.get().input_cache().size()?,
             self.deps.results.size()?,
             self.deps.caches.candidates().iter().map(|it| it.usage.size).sum(),
             self.image_stores().into_iter().map(Images::cache_size).sum(),
+            self.daemon.get().cached_workspaces().iter().map(|it| it.usage.size).sum(),
         ])
     }
 
@@ -123,9 +124,11 @@ impl Storage {
         if cached <= budget {
             return Ok(());
         }
-        let (inputs, [own, public]) = (self.daemon.get().input_cache(), self.image_stores());
+        let daemon = self.daemon.get();
+        let (inputs, [own, public]) = (daemon.input_cache(), self.image_stores());
+        let workspaces = daemon.cached_workspaces().iter().map(|it| it.with_key(())).collect();
         let folders = caches.candidates().iter().map(|it| it.with_key(())).collect();
-        let all: [(_, &dyn Fn(Bytes) -> io::Result<()>); 5] = [
+        let all: [(_, &dyn Fn(Bytes) -> io::Result<()>); 6] = [
             (inputs.candidates()?, &|size| inputs.shrink_to(size)),
             (results.candidates()?, &|size| results.shrink_to(size)),
             (folders, &|size| {
@@ -134,6 +137,10 @@ impl Storage {
             }),
             (own.candidates(), &|size| own.shrink_to(size).map_err(io::Error::other)),
             (public.candidates(), &|size| public.shrink_to(size).map_err(io::Error::other)),
+            (workspaces, &|size| {
+                daemon.shrink_workspaces_to(size);
+                Ok(())
+            }),
         ];
         let (candidates, shrinkers): (Vec<_>, Vec<_>) = all.into_iter().unzip();
         let limits = eviction::divide(budget, &candidates).into_iter().zip(shrinkers);

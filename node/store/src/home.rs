@@ -167,6 +167,11 @@ impl Home {
         self.path.join("work")
     }
 
+    /// Holds a folder for each workspace on this computer. It is made when needed.
+    pub fn workspaces(&self) -> PathBuf {
+        self.path.join("workspaces")
+    }
+
     /// The sandbox's own folder.
     pub fn sandbox(&self) -> PathBuf {
         self.path.join("sandbox")

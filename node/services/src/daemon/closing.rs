@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use protocol::worker::Workload;
+use protocol::workspace::host;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Daemon;
@@ -15,29 +16,32 @@ const STOPPING: Duration = Duration::from_secs(60);
 const FETCHING: Duration = Duration::from_secs(55);
 const POLL: Duration = Duration::from_millis(5);
 
-/// While any of these guards lives, the worker accepts no attempt.
+/// While any of these guards lives, the worker accepts no attempt, and its workspaces no command.
 pub struct Drain(Daemon);
 
 impl Drop for Drain {
     fn drop(&mut self) {
         self.0.working.drain(false);
+        self.0.working.workspaces().feed(host::Event::DrainEnded);
     }
 }
 
 impl Daemon {
     /// What submitters are waiting for from this computer.
     pub fn workload(&self) -> Workload {
-        self.working.workload()
+        self.working.workspaces().workload(self.working.workload())
     }
 
     /// Stops accepting attempts, for as long as the caller keeps the guard.
     pub fn drain(&self) -> Drain {
         self.working.drain(true);
+        self.working.workspaces().feed(host::Event::DrainBegan);
         Drain(self.clone())
     }
 
-    /// Stops every attempt and accepts no more. Returns how many there were.
+    /// Stops every attempt and workspace, and accepts no more. Returns the number of attempts.
     pub fn hand_back(&self) -> usize {
+        self.working.workspaces().feed(host::Event::ShutDown);
         self.working.hand_back()
     }
 
@@ -56,7 +60,9 @@ impl Daemon {
         let patience = || if self.working.is_sending_outputs() { FETCHING } else { ACK_TIMEOUT };
         // A job's saved files wait as a result, until its submitter fetches or declines it.
         while let left = self.workload()
-            && (left.returning > 0 || had_jobs && left.undelivered > 0)
+            && (left.returning > 0
+                || had_jobs && left.undelivered > 0
+                || self.working.workspaces().has_open_sessions())
             && ended_at.elapsed() < patience()
         {
             sleep(POLL).await;

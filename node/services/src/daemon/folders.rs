@@ -123,3 +123,18 @@ impl WorkFolder {
         self.0.join("result")
     }
 }
+
+/// The size of the files under `folder`, as far as they can be read. Blocks.
+pub(super) fn folder_size(folder: &Path) -> Bytes {
+    let (mut size, mut folders) = (Bytes::ZERO, vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(found) if found.is_dir() => folders.push(entry.path()),
+                Ok(found) => size = size + Bytes(found.len()),
+                Err(_) => {}
+            }
+        }
+    }
+    size
+}

@@ -23,6 +23,7 @@ mod sharing;
 mod submitting;
 mod transport;
 mod working;
+mod workspaces;
 
 use std::io;
 use std::sync::Arc;
@@ -32,17 +33,20 @@ use content::attached::Caches;
 use content::files::Files;
 use content::results::CachedResults;
 use content::transfer::{InputCache, InputCaches};
-use net::mesh;
 use net::mesh::Mesh;
+use net::{bulk, mesh};
 use os::blocking;
 use os::frames::Stream;
 use parking_lot::{Mutex, RwLock};
+use protocol::codec::Message;
+use protocol::eviction::Candidate;
 use protocol::handover::Handing;
-use protocol::ids::ComputerId;
+use protocol::ids::{ComputerId, JobId};
 use protocol::job::{Placement, Status};
 use protocol::time::{AwakeClock, Instant};
 use protocol::units::Bytes;
 use protocol::worker::Lent;
+use protocol::workspace::wire::Request;
 use protocol::{submitter, worker};
 use sandbox::Sandbox;
 use store::home::Home;
@@ -244,6 +248,22 @@ impl Daemon {
         self.context.transport.open_for(to, opening, size).await
     }
 
+    /// Sends `request` to this computer or an own peer, and returns the stream that the reply comes
+    /// on.
+    pub async fn open_workspace(&self, to: ComputerId, request: Request) -> io::Result<Stream> {
+        self.context.open_workspace(to, request).await
+    }
+
+    /// The projects' workspaces here, which the disk budget may delete.
+    pub fn cached_workspaces(&self) -> Vec<Candidate<JobId>> {
+        self.working.workspaces().candidates()
+    }
+
+    /// Starts to delete the least recently used of them, until the rest fit in `size`.
+    pub fn shrink_workspaces_to(&self, size: Bytes) {
+        self.working.workspaces().shrink_to(size);
+    }
+
     /// Resolves when the computer has taken a new key, and needs a new daemon.
     pub async fn outdated(&self) {
         self.context.outdated.cancelled().await;
@@ -294,6 +314,21 @@ impl Context {
 
     fn input_cache(&self) -> InputCache {
         self.deps.kept.input_cache(self.transport.mesh.view().account)
+    }
+
+    async fn open_workspace(&self, to: ComputerId, request: Request) -> io::Result<Stream> {
+        if !self.transport.mesh.is_own(to) {
+            return Err(io::ErrorKind::NotConnected.into());
+        }
+        if request.to_frame().body.len() > mesh::MAX_FRAME_BYTES {
+            let most = Bytes(mesh::MAX_FRAME_BYTES as u64);
+            let why = format!("the command and its variables are over the limit of {most}");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
+        // Forwarded connections are many and long-lived, and would use up the few bulk connections.
+        let size =
+            if matches!(request, Request::Files(_)) { bulk::WORTHWHILE } else { Bytes::ZERO };
+        self.transport.open_for(to, request, size).await
     }
 
     /// Runs `task` until it ends or the daemon stops.

@@ -1,5 +1,5 @@
-//! Asks an own computer which files in one of its mounts match a pattern, and answers that
-//! question.
+//! Resolves a sandbox's mounts. Also asks an own computer which files in one of its mounts match a
+//! pattern, and answers that question.
 
 use std::io;
 
@@ -8,14 +8,40 @@ use os::frames::Stream;
 use os::{blocking, frames};
 use protocol::codec::cbor::OrDefault;
 use protocol::ids::ComputerId;
-use protocol::job::MountError;
+use protocol::job::{Attachment, Ending, MountError};
 use protocol::wire::{Matches, Search};
+use sandbox::Attached;
 use tokio::io::AsyncWriteExt;
 
-use super::Daemon;
+use super::{Daemon, Dependencies};
 
 /// Paths in one frame. Each has at most a few thousand bytes.
 const PAGE: usize = 200;
+
+/// The folders that `wanted` stand for in the current settings. Blocks.
+pub(super) fn attach(
+    deps: &Dependencies,
+    wanted: Vec<Attachment>,
+) -> Result<Vec<Attached>, Ending> {
+    let settings = deps.settings.read().clone();
+    let resolve = |mount: Attachment| {
+        // The owner may have changed the setting since the job was admitted.
+        let source = if mount.writable && !settings.writable_mounts.contains(&mount.name) {
+            Err(MountError::NotWritable)
+        } else {
+            mounts::resolve(&mount.name, &settings, &deps.home)
+        };
+        let source =
+            source.map_err(|why| Ending::Fault(format!("mounts.{}: {why}", mount.name)))?;
+        Ok(Attached {
+            source: source.into(),
+            path: mount.path,
+            writable: mount.writable,
+            owners: None,
+        })
+    };
+    wanted.into_iter().map(resolve).collect()
+}
 
 impl Daemon {
     /// The paths in the mount `name` of `computer` that match `pattern`, or its reason for none.

@@ -1,4 +1,4 @@
-//! Turns network events and clock ticks into events of the two state machines.
+//! Turns network events and clock ticks into events of the state machines.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use protocol::handover::Handing;
 use protocol::ids::ComputerId;
 use protocol::sharing::Sharing;
 use protocol::wire::{Checkup, HostImage, Opening, Search, ToSubmitter, ToWorker};
+use protocol::workspace::{self, host};
 use protocol::{submitter, worker};
 use tokio::sync::mpsc::Receiver;
 use tokio::time;
@@ -78,6 +79,7 @@ impl Daemon {
                     Some(event) = from_self.recv() => daemon.take(event),
                     _ = ticks.tick() => {
                         daemon.working.feed(worker::Event::Tick);
+                        daemon.working.workspaces().feed(host::Event::Tick);
                         daemon.submitting.feed(submitter::Event::Tick);
                     }
                 }
@@ -167,6 +169,10 @@ impl Daemon {
         }
         if Checkup::from_frame(&first).is_ok_and(|ask| ask.is_some()) && self.mesh.is_own(from) {
             checkup::answer(stream).await.ok();
+            return;
+        }
+        if let Ok(Some(request)) = workspace::wire::Request::from_frame(&first) {
+            self.working.workspaces().serve(from, request, stream).await.ok();
             return;
         }
         if let Ok(Some(opening)) = Sharing::from_frame(&first) {

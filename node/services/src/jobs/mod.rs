@@ -42,6 +42,7 @@ use crate::daemon::{CurrentDaemon, JobFolder};
 use crate::health::{check_room, warn};
 use crate::history::describe::skipped;
 use crate::history::{History, refuse_item};
+use crate::key_locks::KeyLocks;
 use crate::privacy::PrivacyService;
 use crate::{images, runtimes};
 

@@ -64,13 +64,23 @@ impl Attempt {
         steps.close();
         steps.wait().await;
         match prepared.unwrap_or(Err(Ending::Cancelled.into())) {
+            Ok((root, _)) if self.spec.workspace.is_some() => {
+                let outcome = Box::pin(self.become_workspace(&root)).await;
+                self.list_outputs(folder, outcome).await
+            }
             Ok((root, note)) => {
                 let (attached, taken) = match self.attach(&root).await {
                     Ok(folders) => folders,
                     Err(ending) => return Outcome::bare(ending, self.grant.limits),
                 };
                 *leases = taken;
-                let mut outcome = self.execute(&folder, &root, attached).await;
+                let mut refusals = self.held.entry.refusals();
+                let mut outcome = if self.spec.debug {
+                    Box::pin(self.execute_for_debugging(&root, attached)).await
+                } else {
+                    self.execute(&folder, &root, attached).await
+                };
+                outcome.notes.extend(std::iter::from_fn(|| refusals.try_recv().ok()));
                 outcome.notes.extend(note.into_iter().chain(self.note_on_keeping()));
                 self.list_outputs(folder, outcome).await
             }
@@ -169,7 +179,7 @@ impl Attempt {
         }
     }
 
-    async fn execute(
+    pub(super) async fn execute(
         &self,
         folder: &WorkFolder,
         root: &Root,
@@ -189,9 +199,9 @@ impl Attempt {
         let stop = self.held.stop.child_token();
         let grown = || self.held.logs_ended.send_modify(|_| ());
         let running = async {
-            let (sandbox, work) = (&self.working.context.deps.sandbox, folder.work());
+            let work = folder.work();
             tokio::select! {
-                ran = sandbox.run(&job, root, io, stop.clone()) => ran,
+                ran = self.run_sandbox(&job, root, io, &stop) => ran,
                 // A member's writes wait their turn.
                 never = transfer::sync_growing_outputs(&work), if !job.lent => match never {},
             }
@@ -200,16 +210,16 @@ impl Attempt {
             running,
             logs.record_stdout(from_stdout, quota, &stop, grown),
             logs.record_stderr(from_stderr, caps, grown),
-            has_started
-                .map(|started| started.map(|()| self.working.feed(Event::Started(self.key)))),
+            has_started.map(|started| started.map(|()| self.report_start())),
         );
-        self.held.logs_ended.send_replace(true);
+        // A debugged job's folder may yet be moved, and a reader must not take that for the end.
+        self.held.logs_ended.send_replace(!self.spec.debug);
         let dropped_stdout = overflow.as_ref().map_or(Bytes::ZERO, |overflow| overflow.dropped);
         let was_cancelled = report.ending == Ending::Cancelled && self.held.stop.is_cancelled();
         if let Some(overflow) = overflow.filter(|_| !was_cancelled) {
             report.ending = overflow.ending;
         }
-        if report.ending == Ending::Exited(0) {
+        if report.ending == Ending::Exited(0) && !self.spec.debug {
             let held = self.held.clone();
             self.held.writers.spawn(async move {
                 held.await_release().await;
@@ -229,6 +239,11 @@ impl Attempt {
             dropped_stdout: Some(dropped_stdout),
             ..Outcome::bare(report.ending, self.grant.limits)
         }
+    }
+
+    fn report_start(&self) {
+        self.held.entry.mark_started();
+        self.working.feed(Event::Started(self.key));
     }
 
     async fn list_outputs(&self, folder: WorkFolder, mut outcome: Outcome) -> Outcome {

@@ -3,7 +3,6 @@
 //! A job cannot be trusted to report that. It may fail with an error of its own, or ignore the
 //! write that failed and exit with 0, so its result is discarded and it runs again.
 
-use std::fs;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use protocol::units::Bytes;
 use store::home::Home;
 
 use crate::daemon::disk_reserve;
+use crate::daemon::folders::folder_size;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// With less free space than this, any write may have failed.
@@ -99,19 +99,4 @@ impl FreeSpace {
 fn free_space(home: &Home) -> Option<Bytes> {
     let space = os::disk::free_space(home.path()).ok();
     space.filter(|space| space.total > Bytes::ZERO).map(|space| space.available)
-}
-
-/// The size of the files under `folder`, as far as they can be read. Blocks.
-fn folder_size(folder: &Path) -> Bytes {
-    let (mut size, mut folders) = (Bytes::ZERO, vec![folder.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            match entry.metadata() {
-                Ok(found) if found.is_dir() => folders.push(entry.path()),
-                Ok(found) => size = size + Bytes(found.len()),
-                Err(_) => {}
-            }
-        }
-    }
-    size
 }

@@ -1,14 +1,14 @@
 //! The mounts and caches of one attempt.
 
-use content::attached::{InputRecord, Lease, Returned, mounts, set_input_times};
+use content::attached::{InputRecord, Lease, Returned, set_input_times};
 use os::blocking;
 use protocol::ids::Blake3;
 use protocol::job::Ending;
-use protocol::job::MountError;
 use sandbox::Attached;
 use sandbox::image::Root;
 
 use super::attempt::Attempt;
+use crate::daemon::mounts;
 
 /// How a shell reports death by SIGHUP, SIGINT, SIGKILL and SIGTERM.
 const KILLED: [u8; 4] = [129, 130, 137, 143];
@@ -36,24 +36,7 @@ impl Attempt {
             Root::Image(image) => Blake3::of(image.id().to_string().as_bytes()),
         };
         blocking::run(move || {
-            let (mut folders, mut leases) = (Vec::new(), Vec::new());
-            let settings = deps.settings.read().clone();
-            for mount in mounts {
-                // The owner may have changed the setting since the job was admitted.
-                let source = if mount.writable && !settings.writable_mounts.contains(&mount.name) {
-                    Err(MountError::NotWritable)
-                } else {
-                    mounts::resolve(&mount.name, &settings, &deps.home)
-                };
-                let source =
-                    source.map_err(|why| Ending::Fault(format!("mounts.{}: {why}", mount.name)))?;
-                folders.push(Attached {
-                    source: source.into(),
-                    path: mount.path,
-                    writable: mount.writable,
-                    owners: None,
-                });
-            }
+            let (mut folders, mut leases) = (mounts::attach(&deps, mounts)?, Vec::new());
             for cache in caches {
                 let lease = deps.caches.lease(&cache.name);
                 let lease = lease.map_err(|why| {

@@ -1,5 +1,7 @@
 //! Carries out the worker's effects.
 
+mod access;
+mod adoption;
 mod attempt;
 mod crowding;
 mod eraser;
@@ -23,12 +25,14 @@ use os::{blocking, frames};
 use parking_lot::Mutex;
 use protocol::advert::Advert;
 use protocol::codec::Message;
-use protocol::ids::ComputerId;
-use protocol::job::{Ending, JobSpec, LogSizes, Outcome, Status};
+use protocol::ids::{ComputerId, JobId};
+use protocol::job::{Ending, Isolation, JobSpec, LogSizes, Outcome, Status};
 use protocol::lending::Signals;
+use protocol::placement::Obstacle;
 use protocol::units::Bytes;
 use protocol::wire::{Log, Offer, ToSubmitter};
 use protocol::worker::{Effect, Event, Grant, Key, Lent, SetKey, Worker, Workload};
+use protocol::workspace::wire::Failure;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -40,6 +44,7 @@ use self::shared::SharedSet;
 use super::folders::WorkFolder;
 use super::hardware::Hardware;
 use super::logs::{Channel, Logs};
+use super::workspaces::{self, Entry, WorkspaceFolder, Workspaces};
 use super::{Context, hardware};
 
 const QUICK_RELEASE: Duration = Duration::from_millis(25);
@@ -54,6 +59,7 @@ pub(super) struct Working {
     /// The transfers of outputs that are under way.
     output_transfers: TaskTracker,
     state: Arc<Mutex<State>>,
+    workspaces: Arc<workspaces::Shared>,
 }
 
 struct State {
@@ -81,6 +87,7 @@ struct AttemptHandles {
     writers: TaskTracker,
     /// Whether the logs are complete. Its receivers also wake each time that the logs grow.
     logs_ended: watch::Sender<bool>,
+    entry: Entry,
     /// `None` for a result from before a restart.
     admitted: Option<Arc<Admitted>>,
 }
@@ -90,6 +97,7 @@ pub struct Admitted {
     pub key: Key,
     pub at: Timestamp,
     pub grant: Grant,
+    pub isolation: Isolation,
     /// The image and the command, unless they are a member's.
     pub work: Option<(String, Vec<String>)>,
     /// How its run ended. It is set before the attempt stops being listed as unfinished.
@@ -100,7 +108,8 @@ impl AttemptHandles {
     fn new(context: &Context, logs_ended: bool) -> Self {
         let erasing = context.stopping.child_token();
         let (stop, writers) = (erasing.child_token(), TaskTracker::new());
-        Self { erasing, stop, writers, logs_ended: watch::Sender::new(logs_ended), admitted: None }
+        let (logs_ended, entry) = (watch::Sender::new(logs_ended), Entry::new(stop.clone()));
+        Self { erasing, stop, writers, logs_ended, entry, admitted: None }
     }
 
     /// Waits briefly for the release. A nearby submitter fetches a small result in that time, which
@@ -115,6 +124,7 @@ impl Working {
         let eraser = Eraser::default();
         let (deps, sweeper) = (context.deps.clone(), eraser.clone());
         let (results, tombstones, hardware) = blocking::run(move || {
+            WorkspaceFolder::take_interrupted(&deps.home)?;
             io::Result::Ok((
                 results::sweep(&deps.home, &sweeper, salvage::set_aside)?,
                 deps.store.tombstones()?,
@@ -147,7 +157,9 @@ impl Working {
             eraser: eraser.clone(),
             output_transfers: TaskTracker::new(),
             state: Mutex::new(state).into(),
+            workspaces: Arc::default(),
         };
+        working.workspaces().restore().await?;
         working.context.spawn(eraser.clone().keep_retrying());
         let home = working.context.deps.home.clone();
         working.context.spawn(async move {
@@ -191,6 +203,34 @@ impl Working {
         let state = self.state.lock();
         let described = |(key, status)| Some((state.held.get(&key)?.admitted.clone()?, status));
         state.machine.unfinished().filter_map(described).collect()
+    }
+
+    pub fn workspaces(&self) -> Workspaces {
+        Workspaces::new(self.context.clone(), self.clone(), self.workspaces.clone())
+    }
+
+    pub fn admit_workspace(
+        &self,
+        id: JobId,
+        spec: &JobSpec,
+        disk: Bytes,
+    ) -> Result<Grant, Obstacle> {
+        self.state.lock().machine.admit_workspace(id, spec, disk)
+    }
+
+    /// The name and the run of the sandbox of an unfinished own job. A member's is never found.
+    pub fn own_job(&self, id: JobId) -> Result<(String, Entry), Failure> {
+        let state = self.state.lock();
+        let own = state.machine.unfinished().filter_map(|(key, _)| {
+            let held = state.held.get(&key).filter(|_| key.attempt.job == id)?;
+            Some((held.admitted.as_ref().filter(|it| it.grant.deal.is_none())?, held))
+        });
+        let latest = own.max_by_key(|(admitted, _)| admitted.key.attempt.number);
+        let (admitted, held) = latest.ok_or(Failure::NotFound)?;
+        if admitted.isolation == Isolation::Vm {
+            return Err(Failure::Conflict("a job in a virtual machine cannot be entered".into()));
+        }
+        Ok((WorkFolder::name(admitted.key), held.entry.clone()))
     }
 
     /// Starts to stop an attempt for this computer's owner. Returns whether it was unfinished.
@@ -288,7 +328,8 @@ impl Working {
         self.context.counters.lock().attempt_taken(grant.deal.is_some());
         let work = grant.deal.is_none().then(|| (spec.image.name().into(), spec.command.clone()));
         let (at, ending) = (Timestamp::now(), OnceLock::new());
-        let admitted = Admitted { key, at, grant: grant.clone(), work, ending };
+        let admitted =
+            Admitted { key, at, grant: grant.clone(), isolation: spec.isolation, work, ending };
         let held = AttemptHandles {
             admitted: Some(admitted.into()),
             ..AttemptHandles::new(&self.context, false)
@@ -299,6 +340,7 @@ impl Working {
         // Not dropped when the daemon stops: it sees the cancellation, and stops its sandbox.
         self.context.tasks.spawn(writers.track_future(async move {
             let outcome = attempt.run().await;
+            attempt.held.entry.mark_ended(&outcome.ending);
             if outcome.ending == Ending::DiskFull || !attempt.spec.caches.is_empty() {
                 // The submitter must hear of a full disk or a new cache before it places a job.
                 working.measure();

@@ -1,5 +1,6 @@
 //! A lock for each key, such as an idempotency key, so that callers with different keys never wait
 //! for each other.
+//! A lock for each key, so that callers with different keys never wait for each other.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -12,7 +13,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 pub(crate) struct KeyLocks(Arc<parking_lot::Mutex<BTreeMap<Blake3, Weak<Mutex<()>>>>>);
 
 impl KeyLocks {
-    /// The guard is to be held from looking `key` up until what it names is on disk.
+    /// The guard is to be held from looking `key` up until what it names exists.
     pub async fn lock(&self, key: Blake3) -> OwnedMutexGuard<()> {
         let lock = {
             let mut locks = self.0.lock();

@@ -1,0 +1,39 @@
+//! Serves the connections that one sandbox makes to its HTTP proxy.
+
+use std::convert::Infallible;
+
+use os::frames::Stream;
+use protocol::job::AllowedHost;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::Entry;
+use crate::egress;
+
+/// The most connections that are served at once. Further ones wait.
+const MAX_CONNECTIONS: usize = 256;
+
+/// A value for [`sandbox::Job::proxy`], and the future that serves it. Dropping that closes every
+/// connection. `hosts` is asked again for each one.
+pub fn proxy(
+    entry: Entry,
+    hosts: impl Fn() -> Vec<AllowedHost>,
+) -> (mpsc::Sender<Stream>, impl Future<Output = Infallible>) {
+    let (sender, mut incoming) = mpsc::channel(1);
+    let serving = async move {
+        let mut open = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(stream) = incoming.recv(), if open.len() < MAX_CONNECTIONS => {
+                    let entry = entry.clone();
+                    let refused = move |host: String| entry.report_refusal(&host);
+                    open.spawn(egress::serve(stream, hosts(), refused));
+                }
+                Some(_) = open.join_next() => {}
+                else => break,
+            }
+        }
+        std::future::pending().await
+    };
+    (sender, serving)
+}
