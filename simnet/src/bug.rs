@@ -82,4 +82,14 @@ pub enum Bug {
     ForgetCancel,
     /// After a restart, does not load the batches.
     SkipResuming,
+    /// After a restart, takes every workspace for a project's.
+    RestoreAsProject,
+    /// Says that a workspace's stream has ended as soon as it is open.
+    DropStreamUses,
+    /// Never says that a workspace has started.
+    ForgetStarted,
+    /// Never says that a use of a workspace has ended.
+    ForgetLeave,
+    /// Says that a workspace is erased, and leaves its record on disk.
+    LeaveRecords,
 }

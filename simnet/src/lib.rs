@@ -9,10 +9,12 @@ mod dice;
 mod model;
 mod recorder;
 mod scenario;
+mod workspaces;
 mod world;
 
 pub use bug::Bug;
 pub use check::{Rule, Tally, Violation};
 pub use recorder::{Figures, Waits};
 pub use scenario::{Climate, Scenario};
+pub use workspaces::play_workspaces;
 pub use world::Run;

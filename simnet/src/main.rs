@@ -8,7 +8,7 @@ use std::time::Duration;
 use cap::Cap;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use pitchin_simnet::{Bug, Figures, Run, Scenario, Tally};
+use pitchin_simnet::{Bug, Figures, Run, Scenario, Tally, play_workspaces};
 use protocol::community::MAX_MEMBERS;
 
 /// Counts the heap, so that a simulated node can be weighed.
@@ -39,6 +39,14 @@ enum Command {
     Replay {
         /// The seed to play
         seed: u64,
+    },
+    /// Play many seeds of one worker's workspaces, and name those that break a rule
+    Workspaces {
+        /// How many seeds to play
+        count: usize,
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        from: u64,
     },
     /// Play many nodes in several communities, through faults and lies
     Crowd {
@@ -71,7 +79,14 @@ enum Command {
 fn main() -> ExitCode {
     let Args { command, bug } = Args::parse();
     let held = match command {
-        Command::Run { count, from } => run((from..=u64::MAX).take(count), bug),
+        Command::Run { count, from } => run((from..=u64::MAX).take(count), |seed| {
+            let scenario = Scenario::new(seed);
+            let played = Run::of(&scenario).planting(bug).play();
+            played.map_err(|violation| format!("seed {seed} ({:?}): {violation}", scenario.climate))
+        }),
+        Command::Workspaces { count, from } => run((from..=u64::MAX).take(count), |seed| {
+            play_workspaces(seed, bug).map_err(|violation| format!("seed {seed}: {violation}"))
+        }),
         Command::Replay { seed } => replay(seed, bug),
         Command::Crowd { nodes, communities, seed } => {
             check_size(nodes / usize::from(communities));
@@ -96,19 +111,21 @@ fn main() -> ExitCode {
 }
 
 /// Returns whether every rule held.
-fn run(seeds: impl Iterator<Item = u64>, bug: Option<Bug>) -> io::Result<bool> {
+fn run(
+    seeds: impl Iterator<Item = u64>,
+    play: impl Fn(u64) -> Result<Tally, String>,
+) -> io::Result<bool> {
     let (mut out, mut total) = (io::stdout(), Tally::default());
     let (mut passed, mut failed) = (0_u64, 0_u64);
     for seed in seeds {
-        let scenario = Scenario::new(seed);
-        match Run::of(&scenario).planting(bug).play() {
+        match play(seed) {
             Ok(tally) => {
                 passed += 1;
                 total.merge(tally);
             }
             Err(violation) => {
                 failed += 1;
-                writeln!(out, "seed {seed} ({:?}): {violation}", scenario.climate)?;
+                writeln!(out, "{violation}")?;
             }
         }
     }

@@ -99,6 +99,16 @@ pub enum Rule {
     CancelStopsBatch,
     /// After healing, every batch ends.
     BatchesEnd,
+    /// A named or a debug workspace is deleted only on request, and survives every crash.
+    NamedWorkspaceStays,
+    /// A workspace is not stopped unasked while it is in use or busy, nor erased while it runs.
+    UseIsSafe,
+    /// Each request about a workspace gets exactly one answer.
+    RequestsAreAnswered,
+    /// A workspace reserves cores while a command runs in it, and at no other time.
+    CoresFollowCommands,
+    /// No two workspaces on a worker's disk share a name, and none has two sandboxes.
+    WorkspacesAreUnique,
 }
 
 /// A broken promise.
