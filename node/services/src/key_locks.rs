@@ -1,6 +1,5 @@
 //! A lock for each key, such as an idempotency key, so that callers with different keys never wait
 //! for each other.
-//! A lock for each key, so that callers with different keys never wait for each other.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

@@ -4,8 +4,8 @@
 //! keeps the sandbox's files in place of running a command. The workspace takes that job's id.
 
 pub mod exec;
-pub mod session;
 pub mod host;
+pub mod session;
 mod spec;
 pub mod wire;
 

@@ -2,7 +2,6 @@
 
 mod confine;
 mod handed_over;
-pub(crate) mod key_locks;
 pub(crate) mod reuse;
 pub(crate) mod setup_files;
 mod share;
@@ -34,7 +33,6 @@ use store::settings::Settings;
 use store::{Entry, Local, Reuse, Sources, Store};
 
 pub(crate) use self::handed_over::AWAIT_FIRST_LINK;
-use self::key_locks::KeyLocks;
 use self::reuse::key_of;
 use crate::custody::Custody;
 use crate::daemon::secrets::{find_secret, search_inputs};

@@ -39,7 +39,7 @@ use crate::daemon::CurrentDaemon;
 use crate::handovers::HandoverService;
 use crate::history::History;
 use crate::jobs::JobService;
-use crate::jobs::key_locks::KeyLocks;
+use crate::key_locks::KeyLocks;
 
 /// Answers the calls of [`api::workspaces`].
 #[derive(Clone)]
