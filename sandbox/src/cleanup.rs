@@ -26,7 +26,8 @@ impl Ran {
         self.report
     }
 
-    pub fn leaving(self, scratch: PathBuf) -> (Report, DeferredCleanup) {
+    /// `scratch` is removed after the teardown. A persistent sandbox has none to remove.
+    pub fn leaving(self, scratch: Option<PathBuf>) -> (Report, DeferredCleanup) {
         (self.report, DeferredCleanup { teardown: self.teardown, scratch })
     }
 }
@@ -37,11 +38,12 @@ impl From<Report> for Ran {
     }
 }
 
-/// A job's mounts and cgroup or its container, and what it wrote outside `/work`.
+/// A job's mounts and cgroup or its container, and what it wrote outside `/work`. A persistent
+/// sandbox keeps all of its files.
 #[must_use = "it takes room on the disk until it is cleared"]
 pub struct DeferredCleanup {
     teardown: BoxFuture<'static, ()>,
-    scratch: PathBuf,
+    scratch: Option<PathBuf>,
 }
 
 impl DeferredCleanup {
@@ -49,7 +51,9 @@ impl DeferredCleanup {
     pub async fn clear(self) {
         let Self { teardown, scratch } = self;
         teardown.await;
-        if let Err(error) = blocking(move || remove_folder(&scratch)).await {
+        if let Some(scratch) = scratch
+            && let Err(error) = blocking(move || remove_folder(&scratch)).await
+        {
             tracing::warn!(kind = ?error.kind(), "could not tidy after a job");
         }
     }

@@ -7,6 +7,9 @@
     allow(dead_code, reason = "shared modules have parts that only Linux's back ends use")
 )]
 
+mod access;
+#[cfg(target_os = "linux")]
+mod agent;
 mod cdi;
 mod cleanup;
 mod command;
@@ -16,6 +19,7 @@ mod dispatch;
 #[cfg(not(target_os = "linux"))]
 mod elsewhere;
 pub mod engine;
+mod framing;
 mod ids;
 pub mod image;
 #[cfg(target_os = "linux")]
@@ -24,6 +28,8 @@ pub mod owner;
 mod owners;
 mod pool;
 mod process;
+#[cfg(target_os = "linux")]
+mod program;
 pub mod proxy;
 mod results;
 mod room;
@@ -33,11 +39,13 @@ mod syscalls;
 mod system;
 pub mod tls;
 mod trial;
+mod tunnel;
 mod unavailable;
 mod user_database;
 #[cfg(windows)]
 pub mod windows;
 
+pub use access::AccessError;
 pub use cleanup::DeferredCleanup;
 pub use contract::{
     Attached, BackendChoice, Duplex, EngineOptions, FileServer, HostState, Io, Job, Mode, Options,
@@ -54,9 +62,10 @@ pub use setup::SetupStep;
 pub use system::remove_folder;
 
 /// Call this first in `main`, before any thread starts. The sandbox's helper processes are this
-/// same program started again; in one of those it never returns.
-pub fn reexec() {
+/// same program started again; in one of those it never returns. `files` answers the streams of
+/// [`Sandbox::files`].
+pub fn reexec(files: FileServer) {
     #[cfg(target_os = "linux")]
-    linux::reexec();
-    engine::reexec();
+    linux::reexec(files);
+    engine::reexec(files);
 }

@@ -5,6 +5,7 @@
 //! built-in sandbox, so that they cannot pass it between two reports.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 use tokio_util::sync::CancellationToken;
 
+use crate::access::{Access, Entrance, Terms};
 use crate::{Job, Report, cores};
 
 /// How long a cancelled job's last output may wait for a sink that is not taking it.
@@ -30,6 +32,9 @@ struct State {
 }
 
 struct Member {
+    name: String,
+    /// The way into it, while it runs and if it can be entered.
+    access: Option<Arc<Access>>,
     limits: Limits,
     reserved: Resources,
     /// The cores that it is kept to, or none for all.
@@ -52,6 +57,8 @@ pub(crate) struct Control {
     pub stop: CancellationToken,
     /// Send SIGKILL now. [`Self::stop`] is cancelled with it.
     pub kill: CancellationToken,
+    /// `None` for a job that cannot be entered.
+    terms: Option<Terms>,
     pool: Arc<Pool>,
     id: u64,
 }
@@ -71,6 +78,16 @@ impl Pool {
         self.lock().jobs.values().filter(|job| !job.has_ended).map(|job| job.used.memory).sum()
     }
 
+    /// The way into the running job called `name`.
+    pub fn access(&self, name: &str) -> Option<Arc<Access>> {
+        self.lock().running(name)?.access.clone()
+    }
+
+    /// The last report of the disk that the running job called `name` uses.
+    pub fn disk_in_use(&self, name: &str) -> Option<Bytes> {
+        Some(self.lock().running(name)?.used.disk).filter(|disk| *disk > Bytes::ZERO)
+    }
+
     /// Counts `job` until the result is dropped. `cancel` stops it.
     pub fn add(self: &Arc<Self>, job: &Job, cancel: &CancellationToken) -> Control {
         let (stop, kill) = (cancel.child_token(), CancellationToken::new());
@@ -78,6 +95,8 @@ impl Pool {
         let running = state.jobs.values().filter(|it| !it.has_ended);
         let running = running.map(|it| (it.reserved.cpus, it.cores.as_slice()));
         let member = Member {
+            name: job.name.clone(),
+            access: None,
             cores: match job.isolation {
                 Isolation::Container => cores::choose(job.limits.cpus, cores::available(), running),
                 // A guest has only as many cores as its cap.
@@ -99,11 +118,15 @@ impl Pool {
         state.next_id += 1;
         let id = state.next_id;
         state.jobs.insert(id, member);
-        Control { stop, kill, pool: Arc::clone(self), id }
+        Control { stop, kill, terms: None, pool: Arc::clone(self), id }
     }
 }
 
 impl State {
+    fn running(&self, name: &str) -> Option<&Member> {
+        self.jobs.values().find(|job| job.name == name && !job.has_ended)
+    }
+
     fn enforce(&mut self) {
         self.enforce_total(Limit::Memory, |amount| amount.memory);
         self.enforce_total(Limit::Disk, |amount| amount.disk);
@@ -131,7 +154,38 @@ impl State {
 impl Control {
     /// For a job that belongs to no pool.
     pub fn alone(stop: CancellationToken) -> Self {
-        Self { stop, kill: CancellationToken::new(), pool: Arc::default(), id: 0 }
+        Self { stop, kill: CancellationToken::new(), terms: None, pool: Arc::default(), id: 0 }
+    }
+
+    /// Lets `job`, which this controls, be entered if it is the owner's and runs in a container.
+    pub fn allow_entry(&mut self, job: &Job) {
+        self.terms = (!job.lent && job.isolation == Isolation::Container).then(|| Terms {
+            grace: job.grace,
+            proxy: job.proxy.clone(),
+            stop: self.stop.clone(),
+            ended: CancellationToken::new(),
+        });
+    }
+
+    pub fn can_be_entered(&self) -> bool {
+        self.terms.is_some()
+    }
+
+    /// A back end calls this once an agent can be started, and before it says that the job has. If
+    /// the job has a proxy, this returns once that listens. A job that cannot be entered ignores it.
+    pub async fn open(&self, entrance: Entrance) -> io::Result<()> {
+        let Some(terms) = self.terms.clone() else { return Ok(()) };
+        let access = Access::open(entrance, terms).await.map_err(|error| {
+            io::Error::other(format!("could not start the proxy for the allowed hosts: {error}"))
+        })?;
+        self.update(|job| job.access = Some(access));
+        Ok(())
+    }
+
+    fn end_access(&self) {
+        if let Some(terms) = &self.terms {
+            terms.ended.cancel();
+        }
     }
 
     /// What all jobs together may use, if that is set.
@@ -152,6 +206,7 @@ impl Control {
 
     /// Records that the job's processes have ended. Its files count until this is dropped.
     pub fn report_end(&self) {
+        self.end_access();
         self.update(|job| job.has_ended = true);
     }
 
@@ -222,6 +277,7 @@ impl Control {
 
 impl Drop for Control {
     fn drop(&mut self) {
+        self.end_access();
         self.pool.lock().jobs.remove(&self.id);
     }
 }
@@ -233,6 +289,20 @@ mod tests {
     fn add(pool: &Arc<Pool>, lent: bool) -> Control {
         let job = Job { lent, ..Job::for_tests() };
         pool.add(&job, &CancellationToken::new())
+    }
+
+    #[test]
+    fn only_the_owners_containers_can_be_entered() {
+        let can_be_entered = |lent, isolation| {
+            let job = Job { lent, isolation, ..Job::for_tests() };
+            let mut control = Arc::<Pool>::default().add(&job, &CancellationToken::new());
+            assert!(!control.can_be_entered());
+            control.allow_entry(&job);
+            control.can_be_entered()
+        };
+        assert!(can_be_entered(false, Isolation::Container));
+        assert!(!can_be_entered(true, Isolation::Container));
+        assert!(!can_be_entered(false, Isolation::Vm));
     }
 
     #[test]

@@ -15,6 +15,10 @@ use crate::user_database::{User, UserDatabase, with_id};
 /// What every job's computer is called, whatever the worker's name.
 pub(crate) const HOSTNAME: &str = "pitchin";
 
+/// The port of a job's loopback interface on which its proxy listens. It is below the ephemeral
+/// ports, and no common server uses it.
+pub(crate) const PROXY_PORT: u16 = 31_280;
+
 /// Why a sandbox runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Purpose {
@@ -59,15 +63,21 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// What `job` runs on `root`. An image is unpacked for this, if it has not been.
-    pub async fn of(job: &Job, root: &Root, purpose: Purpose) -> Result<Self, Ending> {
+    /// What `job` runs on `root`, and the users there. An image is unpacked for this, if it has not
+    /// been.
+    pub async fn of(
+        job: &Job,
+        root: &Root,
+        purpose: Purpose,
+    ) -> Result<(Self, UserDatabase), Ending> {
         let Root::Image(image) = root else {
-            return Self::new(job, &host_config(), &UserDatabase::of_host());
+            let accounts = UserDatabase::of_host();
+            return Ok((Self::new(job, &host_config(), &accounts)?, accounts));
         };
         let rootfs = image.rootfs_for(purpose.user(job)).await.map_err(image_ending)?;
         let accounts = blocking(move || UserDatabase::read(&rootfs)).await;
         let accounts = accounts.map_err(|error| Ending::Fault(error.to_string()))?;
-        Self::new(job, &purpose.config(image.config()), &accounts)
+        Ok((Self::new(job, &purpose.config(image.config()), &accounts)?, accounts))
     }
 
     /// The same from an image's parts, for a back end that does not unpack it.
@@ -85,7 +95,9 @@ impl Process {
         ];
         let of_image = config.env.iter().filter_map(|pair| pair.split_once('='));
         let of_job = job.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let env = defaults.into_iter().chain(of_image).chain(of_job);
+        let proxy = job.proxy.as_ref().map(|_| format!("http://127.0.0.1:{PROXY_PORT}"));
+        let of_proxy = proxy.as_deref().into_iter().flat_map(proxy_variables);
+        let env = defaults.into_iter().chain(of_image).chain(of_proxy).chain(of_job);
         let env: BTreeMap<_, _> =
             env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let command = Command::new(job, config, &env["PATH"])?;
@@ -103,6 +115,19 @@ impl Process {
     pub fn search_path(&self) -> &str {
         self.env.get("PATH").map_or("", String::as_str)
     }
+}
+
+/// Some programs read only the lower-case names, and others only the upper-case ones.
+fn proxy_variables(url: &str) -> [(&str, &str); 6] {
+    const LOOPBACK: &str = "localhost,127.0.0.1,::1";
+    [
+        ("http_proxy", url),
+        ("HTTP_PROXY", url),
+        ("https_proxy", url),
+        ("HTTPS_PROXY", url),
+        ("no_proxy", LOOPBACK),
+        ("NO_PROXY", LOOPBACK),
+    ]
 }
 
 /// Blames an image error on either the job or this computer.
@@ -151,6 +176,31 @@ mod tests {
         let env = process("app").unwrap().env;
         let values = ["A", "B", "PATH", "HOME"].map(|name| env[name].as_str());
         assert_eq!(values, ["job", "x=y", "/opt/bin", "/srv"]);
+    }
+
+    #[test]
+    fn a_proxy_replaces_the_images_own() {
+        let config = Config { env: vec!["https_proxy=http://other".into()], ..Config::default() };
+        let proxy = Some(tokio::sync::mpsc::channel(1).0);
+        let job = Job { command: vec!["true".into()], proxy, ..Job::for_tests() };
+        let env = Process::new(&job, &config, &UserDatabase::of_host()).unwrap().env;
+        assert_eq!(env["https_proxy"], format!("http://127.0.0.1:{PROXY_PORT}"));
+        assert!(!process("app").unwrap().env.contains_key("https_proxy"));
+    }
+
+    #[test]
+    fn a_project_lies_at_a_plain_absolute_path() {
+        let workdir = |path: &str| {
+            let project = Some(path.into());
+            let mode = crate::Mode { idle: true, persistent: true, workspace: true, project };
+            let job = Job { mode, ..Job::for_tests() };
+            let process = Process::new(&job, &host_config(), &UserDatabase::of_host());
+            process.map(|process| process.command.otherwise.workdir)
+        };
+        assert_eq!(workdir("/home/me/site/"), Ok("/home/me/site".into()));
+        for path in ["", "site", "/", "//.", "/home/../etc"] {
+            assert!(matches!(workdir(path), Err(Ending::Input(_))), "{path}");
+        }
     }
 
     #[test]

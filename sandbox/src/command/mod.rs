@@ -23,6 +23,7 @@ use crate::image::Config;
 
 /// Where a job's inputs are.
 pub(crate) const WORK: &str = "/work";
+pub(crate) const SHELL: &str = "/bin/sh";
 
 /// Programs whose first operand is the real program. A version may follow the name.
 const INTERPRETERS: &str =
@@ -82,10 +83,12 @@ impl Command {
     pub fn new(job: &Job, config: &Config, search_path: &str) -> Result<Self, Ending> {
         let is_images_own = job.command.is_empty() && job.launch.entrypoint.is_none();
         let of_image = join("/", &config.workdir);
-        let (workdir, other) = match &job.launch.workdir {
-            Some(stated) => (join(WORK, stated), None),
-            None if is_images_own && !config.workdir.is_empty() => (of_image, None),
-            None => (WORK.into(), Some(of_image).filter(|folder| folder != WORK)),
+        let (workdir, other) = match (&job.mode.project, &job.launch.workdir) {
+            (Some(project), _) => (project_folder(project)?, None),
+            (None, Some(stated)) => (join(WORK, stated), None),
+            _ if job.mode.workspace => (WORK.into(), None),
+            _ if is_images_own && !config.workdir.is_empty() => (of_image, None),
+            _ => (WORK.into(), Some(of_image).filter(|folder| folder != WORK)),
         };
         let arguments = job.command.get(1..).unwrap_or_default();
         let planner = Planner { work: &job.work(), search_path, workdir, other, arguments };
@@ -97,6 +100,7 @@ impl Command {
         };
         let own = if is_images_own { &[entrypoint, &config.cmd].concat() } else { entrypoint };
         match (own, typed.as_slice()) {
+            ([], []) if job.mode.idle => Ok(Self::plain(vec![SHELL.into()], &planner.workdir)),
             ([], []) => {
                 let advice = "the image has no command of its own, and the job gives none";
                 Err(Ending::CommandNotFound(advice.into()))
@@ -104,6 +108,27 @@ impl Command {
             ([], typed) => Ok(planner.without_entrypoint(typed)),
             (own, []) => Ok(planner.plan(None, own, &[])),
             (own, typed) => Ok(planner.with_entrypoint(own, typed)),
+        }
+    }
+
+    /// Exactly these `words`, of which there is at least one.
+    pub fn plain(words: Vec<String>, workdir: &str) -> Self {
+        let otherwise = Start { words, workdir: workdir.into() };
+        Self { choices: Vec::new(), otherwise, arguments: Vec::new() }
+    }
+
+    /// `bash` if it is on the `search_path`, and else `sh`.
+    pub fn shell(search_path: &str, workdir: &str) -> Self {
+        let places = search(search_path, workdir, "bash").take(MAX_LOOKUPS).collect();
+        let bash = Start { words: vec!["bash".into()], workdir: workdir.into() };
+        let choices = vec![(vec![Condition::Executable(places)], bash)];
+        Self { choices, ..Self::plain(vec![SHELL.into()], workdir) }
+    }
+
+    /// Has it start in `workdir`, whichever start is chosen.
+    pub fn move_to(&mut self, workdir: &str) {
+        for start in self.choices.iter_mut().map(|(_, start)| start).chain([&mut self.otherwise]) {
+            start.workdir = workdir.into();
         }
     }
 
@@ -253,6 +278,17 @@ struct Input {
     format: Format,
 }
 
+/// The working folder of a workspace whose project is at `path`.
+fn project_folder(path: &str) -> Result<String, Ending> {
+    let folder = join("/", path);
+    if !path.starts_with('/') || folder == "/" || folder.split('/').any(|name| name == "..") {
+        return Err(Ending::Input(format!(
+            "a project cannot be at {path:?}; its path must be absolute, below /, and free of `..`"
+        )));
+    }
+    Ok(folder)
+}
+
 /// The paths at which `argv` may find its code: the program, and an interpreter's script or module.
 fn program_files(argv: &[String]) -> Vec<String> {
     let [program, arguments @ ..] = argv else { return Vec::new() };
@@ -286,7 +322,7 @@ fn search<'a>(
 }
 
 /// `path` as a job sees it from `folder`. A job's paths are Linux's, on whichever system this runs.
-fn join(folder: &str, path: &str) -> String {
+pub(crate) fn join(folder: &str, path: &str) -> String {
     let folder = if path.starts_with('/') { "" } else { folder };
     let names = folder.split('/').chain(path.split('/')).filter(|name| !matches!(*name, "" | "."));
     format!("/{}", names.collect::<Vec<_>>().join("/"))

@@ -82,6 +82,13 @@ impl DiskWatch {
         Ok(watch)
     }
 
+    /// Counts all that is in the folder as written. A sandbox that is past its limit already gets a
+    /// little more room, so that it can start and files can be deleted.
+    pub fn count_existing(&mut self) {
+        self.last.written = std::mem::take(&mut self.baseline);
+        self.limit = self.limit.max(self.last.written.saturating_add(TRIFLE));
+    }
+
     /// The size of the inputs.
     pub fn inputs(&self) -> Bytes {
         Bytes(self.baseline)

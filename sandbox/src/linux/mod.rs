@@ -4,9 +4,7 @@ pub(crate) mod builtin;
 mod cgroup;
 mod disk;
 mod etc;
-mod framing;
 mod host_state;
-mod processes;
 mod supervisor;
 mod trial;
 pub(crate) mod vm;
@@ -23,14 +21,14 @@ use protocol::units::Bytes;
 pub(crate) use vm::Vm;
 
 use self::supervisor::spawner::{self, Spawner};
-use crate::Options;
 use crate::step::Step;
-use crate::system::{handles, id_range, remove_folder, sys, tree, users};
+use crate::system::{handles, id_range, processes, remove_folder, signals, sys, tree, users};
+use crate::{FileServer, Options, framing};
 
 /// In one of the helper processes, which are this program under another name, never returns.
-pub(crate) fn reexec() {
+pub(crate) fn reexec(files: FileServer) {
     match std::env::args_os().next() {
-        Some(name) if name == spawner::NAME => spawner::main(),
+        Some(name) if name == spawner::NAME => spawner::main(files),
         Some(name) if name == vm::guest::NAME && std::process::id() == 1 => vm::guest::main(),
         Some(name) if name == users::helper::NAME => users::helper::main(),
         _ => users::helper::allow(),

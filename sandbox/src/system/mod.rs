@@ -5,6 +5,10 @@ mod elsewhere;
 #[cfg(target_os = "linux")]
 pub(crate) mod handles;
 #[cfg(target_os = "linux")]
+pub(crate) mod processes;
+#[cfg(target_os = "linux")]
+pub(crate) mod signals;
+#[cfg(target_os = "linux")]
 pub(crate) mod sys;
 #[cfg(target_os = "linux")]
 pub(crate) mod tree;

@@ -16,6 +16,7 @@ use protocol::units::Bytes;
 use rustix::process::{Gid, Pid, Resource, Rlimit, Uid};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
+use tokio::io::unix::AsyncFd;
 
 fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
     match result.into() {
@@ -28,6 +29,12 @@ fn checked(result: impl Into<c_long>) -> io::Result<c_long> {
 fn new_descriptor(result: c_long) -> io::Result<OwnedFd> {
     // SAFETY: each caller passes the result of a call that makes a descriptor, so nothing owns it.
     checked(result).map(|number| unsafe { OwnedFd::from_raw_fd(number as RawFd) })
+}
+
+/// Has the event loop watch `descriptor`.
+pub(crate) fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an owned descriptor stays open, and the same, for as long as the result holds it.
+    Ok(unsafe { AsyncFd::register(descriptor) }?)
 }
 
 /// Moves this process into new `namespaces`.
@@ -75,7 +82,7 @@ pub(crate) fn fork_idle(namespaces: UnshareFlags, pipe: BorrowedFd) -> io::Resul
     let pid =
         checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0_u64, 0_u64, 0_u64, 0_u64) })?;
     Ok(part(pid, || {
-        u8::from(close_all_but(pipe).is_err() || rustix::io::read(pipe, &mut [0]).is_err())
+        u8::from(close_all_but([pipe]).is_err() || rustix::io::read(pipe, &mut [0]).is_err())
     }))
 }
 
@@ -103,9 +110,12 @@ pub(crate) fn wait_for_children(wait: bool) {
 }
 
 /// Closes every descriptor but the standard three and `kept`. For a forked child only.
-pub(crate) fn close_all_but(kept: BorrowedFd) -> io::Result<()> {
-    let kept = kept.as_raw_fd() as c_uint;
-    for (first, last) in [(3, kept.saturating_sub(1)), (kept + 1, c_uint::MAX)] {
+pub(crate) fn close_all_but<const N: usize>(kept: [BorrowedFd; N]) -> io::Result<()> {
+    let mut kept = kept.map(|descriptor| descriptor.as_raw_fd() as c_uint);
+    kept.sort_unstable();
+    let firsts = [3].into_iter().chain(kept.map(|number| (number + 1).max(3)));
+    let lasts = kept.map(|number| number.saturating_sub(1)).into_iter().chain([c_uint::MAX]);
+    for (first, last) in firsts.zip(lasts) {
         if first <= last {
             // SAFETY: the owners of these descriptors are in the parent's frames, to which the
             // child never returns.
@@ -128,11 +138,21 @@ pub(crate) struct Reaped {
 
 /// Waits for the child `pid`, or for any child.
 pub(crate) fn reap(pid: Option<Pid>) -> io::Result<(Pid, Reaped)> {
+    Ok(wait(pid, 0)?.ok_or(io::ErrorKind::NotFound)?)
+}
+
+/// The same, but gives `None` at once if it is still running.
+pub(crate) fn try_reap(pid: Option<Pid>) -> io::Result<Option<(Pid, Reaped)>> {
+    wait(pid, libc::WNOHANG)
+}
+
+fn wait(pid: Option<Pid>, flags: libc::c_int) -> io::Result<Option<(Pid, Reaped)>> {
+    let flags = flags | libc::__WALL;
     let wanted = pid.map_or(-1, |pid| pid.as_raw_pid());
     // SAFETY: `rusage` is plain integers.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
     // SAFETY: both pointers are to live values of the right types.
-    let pid = checked(unsafe { libc::wait4(wanted, &mut status, libc::__WALL, &mut usage) })?;
+    let pid = checked(unsafe { libc::wait4(wanted, &mut status, flags, &mut usage) })?;
     let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
     let signalled = !libc::WIFEXITED(status);
     let reaped = Reaped {
@@ -142,26 +162,41 @@ pub(crate) fn reap(pid: Option<Pid>) -> io::Result<(Pid, Reaped)> {
         cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
         largest: Bytes(usage.ru_maxrss as u64 * 1024),
     };
-    Ok((Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?, reaped))
+    Ok(Pid::from_raw(pid as i32).map(|pid| (pid, reaped)))
 }
 
-/// Has `command` run `prepare` between fork and exec. This process must have no other thread.
+/// Has `command` run `prepare` between fork and exec. If this process has other threads, `prepare`
+/// may only make system calls.
 pub(crate) fn before_exec(
     command: &mut Command,
     prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
 ) {
-    // SAFETY: with no other thread at the fork, the child finds no lock held, and may do anything.
+    // SAFETY: either no other thread can hold a lock at the fork, or the child takes none.
     unsafe { command.pre_exec(prepare) };
 }
 
+/// A list of strings in the form that `execve` takes. It is made before the fork, since the child of
+/// a process with threads may not allocate.
+pub(crate) struct Strings {
+    _texts: Vec<CString>,
+    /// The address of each text, and then 0.
+    addresses: Vec<usize>,
+}
+
+impl Strings {
+    pub fn new(texts: impl IntoIterator<Item = String>) -> io::Result<Self> {
+        let texts = texts.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
+        let addresses = texts.iter().map(|text| text.as_ptr().expose_provenance());
+        let addresses = addresses.chain([0]).collect();
+        Ok(Self { _texts: texts, addresses })
+    }
+}
+
 /// Replaces this process with the program at `path`, and returns only if that fails.
-pub(crate) fn execve(path: &CStr, argv: &[CString], env: &[CString]) -> io::Error {
-    let pointers = |texts: &[CString]| -> Vec<_> {
-        texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect()
-    };
-    let (argv, env) = (pointers(argv), pointers(env));
+pub(crate) fn execve(path: &CStr, argv: &Strings, env: &Strings) -> io::Error {
+    let [argv, env] = [argv, env].map(|list| list.addresses.as_ptr().cast());
     // SAFETY: both lists end with a null pointer, and their strings outlive the call.
-    unsafe { libc::execve(path.as_ptr(), argv.as_ptr(), env.as_ptr()) };
+    unsafe { libc::execve(path.as_ptr(), argv, env) };
     io::Error::last_os_error()
 }
 

@@ -1,5 +1,5 @@
 //! The supervisor's work on a job's folders: it makes them the job's before the start, and the
-//! node's again after the end.
+//! node's again after the end. A persistent sandbox's files keep their owners.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -9,7 +9,7 @@ use std::path::Path;
 
 use super::inputs::{self, Overlay};
 use super::users::{self, UserLimits};
-use super::{Container, cache_owners, layer};
+use super::{Container, cache_owners, layer, persistence, project};
 use crate::linux::supervisor::Plan;
 use crate::linux::tree;
 use crate::linux::users::files;
@@ -23,6 +23,8 @@ pub(super) const LAYER_OWNERS: &str = "scratch/owners";
 /// Folders that are ready for their job.
 pub(in crate::linux) struct Prepared {
     overlay: Option<Overlay>,
+    /// Whether they hold the files of an earlier run.
+    pub is_resumed: bool,
 }
 
 /// Lays out the attempt's folder, and moves this process into it. It fails with `Interrupted` if an
@@ -34,12 +36,16 @@ pub(in crate::linux) fn prepare(plan: &Plan, control: BorrowedFd) -> io::Result<
     fs::set_permissions(&plan.folder, Permissions::from_mode(0o700))
         .and_then(|()| std::env::set_current_dir(&plan.folder))
         .step("enter the job's folder")?;
-    layer::scratch("scratch".as_ref(), &container.base).step("lay out the job's root")?;
-    if let Some(root) = container.system_owner() {
-        tree::hand_over("scratch".as_ref(), root).step("give the job its files")?;
+    let is_resumed = container.mode.persistent && persistence::has_earlier_run()?;
+    if is_resumed {
+        persistence::restore_work(container).step("give the files in /work to their owners")?;
+    } else {
+        lay_out(container)?;
+    }
+    if container.mode.project.is_some() {
+        project::create(container.borrowed).step("make the project's folder")?;
     }
     if let Some((uid, gid)) = container.borrowed {
-        tree::hand_over("work".as_ref(), (uid, gid)).step("give the job its files")?;
         // Opening /dev/stdout checks the pipe's owner.
         for pipe in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
             std::os::unix::fs::fchown(pipe, Some(uid), Some(gid)).step("give the job its pipes")?;
@@ -52,9 +58,35 @@ pub(in crate::linux) fn prepare(plan: &Plan, control: BorrowedFd) -> io::Result<
             limits.ration_inotify();
         }
     }
-    let overlay = inputs::unshare(plan, control).step("give the job its shared inputs")?;
+    let overlay = match (container.mode.persistent, is_resumed) {
+        (false, _) => inputs::unshare(plan, control),
+        (true, false) => {
+            inputs::make_own(plan, control).and_then(|()| persistence::keep()).map(|()| None)
+        }
+        // Any hard links are the sandbox's own by now.
+        (true, true) => Ok(None),
+    };
+    let overlay = overlay.step("give the job its shared inputs")?;
     restore_caches(container).step("give a cache's files to their owners")?;
-    Ok(Prepared { overlay })
+    Ok(Prepared { overlay, is_resumed })
+}
+
+/// Makes `scratch`, and gives it and the inputs to the job.
+fn lay_out(container: &Container) -> io::Result<()> {
+    if container.mode.persistent {
+        // A first start may have been cut short.
+        tree::remove("scratch".as_ref())
+            .and_then(|()| fs::set_permissions("work", Permissions::from_mode(0o755)))
+            .step("lay out the job's folder")?;
+    }
+    layer::scratch("scratch".as_ref(), &container.base).step("lay out the job's root")?;
+    if let Some(root) = container.system_owner() {
+        tree::hand_over("scratch".as_ref(), root).step("give the job its files")?;
+    }
+    if let Some(owner) = container.borrowed {
+        tree::hand_over("work".as_ref(), owner).step("give the job its files")?;
+    }
+    Ok(())
 }
 
 fn restore_caches(container: &Container) -> io::Result<()> {
@@ -72,7 +104,13 @@ impl Prepared {
     /// Leaves all that the node will read as the node's own files. Nothing of the job may run.
     pub fn take_back(self, container: &Container) -> io::Result<()> {
         let flattened = self.overlay.map_or(Ok(()), Overlay::flatten);
-        let Some(ids) = container.ids() else { return flattened };
+        let work = match container.ids() {
+            _ if container.mode.workspace => Ok(()),
+            ids if container.mode.persistent => persistence::take_back_work(ids),
+            Some(ids) => files::take_back("work".as_ref(), ids, None),
+            None => Ok(()),
+        };
+        let Some(ids) = container.ids() else { return flattened.and(work) };
         let owners_of = |folder: &Path| {
             let mut owners = Owners::default();
             files::take_back(folder, ids, Some(&mut owners)).map(|()| owners)
@@ -85,7 +123,6 @@ impl Prepared {
         let layer = (container.purpose == Purpose::Setup).then(|| {
             owners::save(LAYER_OWNERS.as_ref(), Some(&owners_of("scratch/upper".as_ref())?))
         });
-        let work = files::take_back("work".as_ref(), ids, None);
         // One that fails does not keep the others from their turn.
         caches.chain(layer).chain([work]).fold(flattened, Result::and)
     }
@@ -96,6 +133,7 @@ impl Prepared {
 pub(in crate::linux) fn take_back_scratch(plan: &Plan) -> io::Result<()> {
     let scratch = Path::new(&plan.folder).join("scratch");
     match plan.container.ids() {
+        _ if plan.container.mode.persistent => Ok(()),
         Some(ids) if plan.container.borrowed.is_none() => files::take_back(&scratch, ids, None),
         _ => Ok(()),
     }

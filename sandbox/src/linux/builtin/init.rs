@@ -9,9 +9,10 @@ use protocol::job::{Ending, Limit};
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::UnshareFlags;
 
+use super::agents::{Agents, Requests};
 use super::start::Word;
 use super::users::{self, UserLimits};
-use super::{command, mounts, network, seccomp};
+use super::{Container, command, mounts, network, seccomp};
 use crate::linux::supervisor::Plan;
 use crate::linux::sys::{self, Reaped};
 use crate::process::HOSTNAME;
@@ -21,22 +22,36 @@ use crate::step::Step;
 const OPEN_FILES: u64 = 1 << 16;
 
 /// The whole life of an init. It returns the command's exit code.
-pub(super) fn main(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> u8 {
-    let walled =
-        wall_in(plan, in_cgroup, channel).map_err(|error| Ending::Fault(error.to_string()));
-    let command = walled.and_then(|()| command::spawn(&plan.container.process));
-    let word = command.clone().map_or_else(Word::Failed, |_| Word::Started);
-    let (Ok(()), Ok(command)) = (word.send(channel, &[]), command) else { return u8::MAX };
+pub(super) fn main(
+    plan: &Plan,
+    in_cgroup: bool,
+    channel: BorrowedFd,
+    requests: Option<&Requests>,
+) -> u8 {
+    let container = &plan.container;
+    let started = wall_in(plan, in_cgroup, channel, requests)
+        .and_then(|()| requests.map(|requests| open(container, requests)).transpose())
+        .map_err(|error| Ending::Fault(error.to_string()))
+        .and_then(|agents| {
+            let command = (!container.mode.idle).then(|| command::spawn(&container.process));
+            Ok((agents, command.transpose()?))
+        });
+    let word = started.as_ref().map_or_else(|why| Word::Failed(why.clone()), |_| Word::Started);
+    let (Ok(()), Ok((mut agents, command))) = (word.send(channel, &[]), started) else {
+        return u8::MAX;
+    };
     let mut all = Reaped { code: u8::MAX, ..Reaped::default() };
     // Waiting for the last orphan makes its processor time count.
-    while let Ok((pid, one)) = sys::reap(None) {
+    while let Ok((pid, one)) = agents.as_mut().map_or_else(|| sys::reap(None), Agents::reap) {
         (all.cpu_time, all.largest) = (all.cpu_time + one.cpu_time, all.largest.max(one.largest));
-        if pid == command {
+        if Some(pid) == command {
             all.code = one.code;
             // A shell dies of SIGTERM at once, while its children may still be saving their work.
             if !sys::is_terminating() {
                 // The group of process 1 is, to `kill`, every other process. There may be none.
                 let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
+                // A new agent would keep the job from ending.
+                agents = None;
             }
         }
     }
@@ -46,10 +61,25 @@ pub(super) fn main(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> u8 {
     code
 }
 
-fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> {
+/// Gets ready to fork agents. If the job has a proxy, this returns once one listens for that.
+fn open<'a>(container: &'a Container, requests: &'a Requests) -> io::Result<Agents<'a>> {
+    let mut agents = Agents::new(container, requests).step("prepare for agents")?;
+    if container.has_proxy {
+        agents.await_proxy()?;
+    }
+    Ok(agents)
+}
+
+fn wall_in(
+    plan: &Plan,
+    in_cgroup: bool,
+    channel: BorrowedFd,
+    requests: Option<&Requests>,
+) -> io::Result<()> {
     let container = &plan.container;
     // An open folder would be a way out of the new root.
-    sys::close_all_but(channel).step("close the supervisor's files")?;
+    let node = requests.map_or(channel, |requests| requests.channel.as_fd());
+    sys::close_all_but([channel, node]).step("close the supervisor's files")?;
     if !in_cgroup {
         plan.cgroup.join()?;
     }
@@ -82,7 +112,7 @@ fn wall_in(plan: &Plan, in_cgroup: bool, channel: BorrowedFd) -> io::Result<()> 
     }
     confine().step("enter a Landlock domain")?;
     let listener = seccomp::install(container, plan.lent).step("install the seccomp filter")?;
-    users::drop_capabilities(container).step("drop privileges")?;
+    users::drop_capabilities(container, requests.is_some()).step("drop privileges")?;
     if container.has_writable_mount() {
         command::make_workdir_as_the_job(&container.process);
     }

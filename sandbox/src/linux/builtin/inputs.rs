@@ -33,6 +33,8 @@ const SHARED: &str = "shared";
 const DATA: &str = "shared/data";
 const STUBS: &str = "shared/stubs";
 const OVERLAY: &str = "shared/overlay";
+/// The copy that is about to replace an input of a persistent sandbox.
+const DRAFT: &str = "shared/draft";
 
 /// Copying this much takes a few hundredths of a second, and keeps `/work` a plain folder.
 const MAX_COPIED: Bytes = Bytes::mib(64);
@@ -62,19 +64,46 @@ pub(super) fn unshare(plan: &Plan, control: BorrowedFd) -> io::Result<Option<Ove
         keeping_folder_time(input, |place| fs::rename(place, input.data()))?;
     }
     let (owner, total) = (plan.container.borrowed, inputs.iter().map(Input::size).sum::<Bytes>());
-    if total > MAX_COPIED && !can_clone(first)? {
+    if total > MAX_COPIED && !can_clone(&first.data())? {
         if can_use_stubs(&plan.container.base) && mount_overlay(&inputs, owner).is_ok() {
             return Ok(Some(Overlay(inputs)));
         }
-        if Bytes(free_space(WORK.as_ref())?) - plan.disk_reserve < total {
-            let cause = format!("the disk has no room for a copy of {total}");
-            return Err(io::Error::new(io::ErrorKind::StorageFull, cause));
-        }
+        check_room(plan, total)?;
     }
     for input in &inputs {
-        keeping_folder_time(input, |place| copy(input, place, owner, control))?;
+        keeping_folder_time(input, |place| {
+            copy(input, &input.data(), place, owner, control).map(drop)
+        })?;
     }
     tree::remove(SHARED.as_ref()).map(|()| None)
+}
+
+/// The same for a persistent sandbox, which always gets copies. Each replaces its link in one step,
+/// so that the next run can go on if this one is cut short.
+pub(super) fn make_own(plan: &Plan, control: BorrowedFd) -> io::Result<()> {
+    tree::remove(SHARED.as_ref())?;
+    let inputs = list()?;
+    let Some(first) = inputs.first() else { return Ok(()) };
+    fs::create_dir(SHARED)?;
+    let total = inputs.iter().map(Input::size).sum::<Bytes>();
+    if total > MAX_COPIED && !can_clone(&Path::new(WORK).join(&first.path))? {
+        check_room(plan, total)?;
+    }
+    for input in &inputs {
+        keeping_folder_time(input, |place| {
+            copy(input, place, DRAFT.as_ref(), plan.container.borrowed, control)?.sync_all()?;
+            fs::rename(DRAFT, place)
+        })?;
+    }
+    tree::remove(SHARED.as_ref())
+}
+
+fn check_room(plan: &Plan, total: Bytes) -> io::Result<()> {
+    if Bytes(free_space(WORK.as_ref())?) - plan.disk_reserve < total {
+        let cause = format!("the disk has no room for a copy of {total}");
+        return Err(io::Error::new(io::ErrorKind::StorageFull, cause));
+    }
+    Ok(())
 }
 
 fn list() -> io::Result<Vec<Input>> {
@@ -120,8 +149,8 @@ fn keeping_folder_time(
 }
 
 /// Whether a copy would share its blocks with the original.
-fn can_clone(input: &Input) -> io::Result<bool> {
-    Ok(rustix::fs::ioctl_ficlone(tempfile::tempfile_in(SHARED)?, File::open(input.data())?).is_ok())
+fn can_clone(original: &Path) -> io::Result<bool> {
+    Ok(rustix::fs::ioctl_ficlone(tempfile::tempfile_in(SHARED)?, File::open(original)?).is_ok())
 }
 
 /// An image with files of its own in `/work` needs `work` as another overlay's upper layer.
@@ -138,17 +167,18 @@ fn can_use_stubs(base: &RootSource) -> bool {
 /// The standard library copies with `copy_file_range`, which clones where it can.
 fn copy(
     input: &Input,
+    source: &Path,
     place: &Path,
     owner: Option<(u32, u32)>,
     control: BorrowedFd,
-) -> io::Result<()> {
-    let (source, mut copy) = (File::open(input.data())?, File::create_new(place)?);
+) -> io::Result<File> {
+    let (source, mut copy) = (File::open(source)?, File::create_new(place)?);
     while io::copy(&mut (&source).take(CHUNK_BYTES), &mut copy)? > 0 {
         if !ready([control], Duration::ZERO)[0].is_empty() {
             return Err(io::ErrorKind::Interrupted.into());
         }
     }
-    input.stamp(&copy, owner)
+    input.stamp(&copy, owner).map(|()| copy)
 }
 
 /// It fails on a file system that cannot hold an overlay's upper layer, and leaves no mount then.

@@ -2,12 +2,15 @@
 //! need for root.
 //!
 //! Three processes make an attempt. The supervisor stays outside. Its child is the init of the
-//! job's namespaces: it builds the root, gives up every privilege, and starts the command.
+//! job's namespaces: it builds the root, gives up every privilege, and starts the command. When
+//! one of the owner's jobs is entered, init also forks an agent.
 
 mod advice;
+mod agents;
 mod attached;
 mod cache_owners;
 mod command;
+mod entry;
 mod explain;
 mod folders;
 mod gpus;
@@ -17,6 +20,8 @@ mod layer;
 mod mounts;
 mod network;
 mod paths;
+mod persistence;
+mod project;
 mod seccomp;
 mod start;
 mod sysfs;
@@ -29,9 +34,12 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(super) use agents::Requests;
+pub(super) use entry::Entry;
 pub(super) use explain::{Refusal, explain};
 pub(super) use folders::{prepare, take_back_scratch};
 pub(super) use layer::{host_links, host_paths, is_in_system_folder};
+pub(super) use persistence::lock;
 use protocol::job::{Ending, Isolation, Limit};
 pub(super) use seccomp::Question;
 use serde::{Deserialize, Serialize};
@@ -41,7 +49,7 @@ use tokio_util::sync::CancellationToken;
 use super::cgroup::Cgroup;
 use super::trial::{Trial, with_second_try};
 use super::{Site, id_range, supervisor};
-use crate::cdi;
+use crate::access::Identity;
 use crate::cleanup::Ran;
 use crate::ids::IdMap;
 use crate::image::Root;
@@ -51,7 +59,8 @@ use crate::pool::Control;
 use crate::process::{Process, Purpose, image_ending};
 use crate::step::{Step, blocking};
 use crate::unavailable::{BuiltinUnavailable, NoImages};
-use crate::{Attached, Io, Job, Report};
+use crate::user_database::UserDatabase;
+use crate::{Attached, Io, Job, Mode, Report, cdi};
 
 /// What stands around one job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -59,7 +68,10 @@ pub(super) struct Container {
     pub process: Process,
     pub purpose: Purpose,
     pub base: RootSource,
+    pub mode: Mode,
     pub network: bool,
+    /// Whether the command must wait until an agent listens for the proxy.
+    pub has_proxy: bool,
     pub attached: Vec<Attached>,
     pub gpus: cdi::Edits,
     /// The host's user and group that the job runs as, if the node is root and must become them.
@@ -87,15 +99,15 @@ pub(super) enum RootSource {
 }
 
 impl Container {
-    /// The walls for `job` on `root`. The `host` image has `etc` as its `/etc`.
+    /// The walls for `job` on `root`, and the users there. The `host` image has `etc` as its `/etc`.
     pub async fn around(
         job: &Job,
         root: &Root,
         purpose: Purpose,
         site: &Site,
         etc: Option<&Path>,
-    ) -> Result<Self, Ending> {
-        let mut process = Process::of(job, root, purpose).await?;
+    ) -> Result<(Self, UserDatabase), Ending> {
+        let (mut process, accounts) = Process::of(job, root, purpose).await?;
         let user = (process.uid, process.gid);
         let base = match root {
             Root::Host => RootSource::Host {
@@ -114,16 +126,23 @@ impl Container {
             Ok(range) => Users::Range(IdMap::new(user, owner, range)),
             Err(why) => Users::NoRange(why.to_string()),
         };
-        Ok(Self {
+        let container = Self {
             process,
             purpose,
             base,
+            mode: job.mode.clone(),
             network: job.network,
+            has_proxy: job.proxy.is_some(),
             attached: job.attached.clone(),
             gpus,
             borrowed,
             users,
-        })
+        };
+        Ok((container, accounts))
+    }
+
+    fn starts_as(&self, user: &Identity) -> bool {
+        (user.uid, user.gid) == (self.process.uid, self.process.gid)
     }
 
     /// The map of its users, if it has more than one.

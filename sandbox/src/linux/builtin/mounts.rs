@@ -14,6 +14,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::attached::DetachedMount;
+use super::project::Project;
 use super::{Container, RootSource, gpus, layer, sysfs};
 use crate::linux::supervisor::Plan;
 use crate::linux::{sys, tree};
@@ -52,7 +53,7 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<Vec<PathBuf>> {
             std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
             overlay(&rootfs, &plan.container)
                 .step("mount the image (the home must not be on NFS or an overlay)")?;
-            work(&rootfs).step("mount /work")?;
+            work(&rootfs, &plan.container).step("mount /work")?;
         }
     }
     devices(plan).step("mount /dev")?;
@@ -61,6 +62,7 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<Vec<PathBuf>> {
     let driver = gpus::detach(&plan.container).collect::<io::Result<Vec<_>>>()?;
     let folders = plan.container.attached.iter().map(DetachedMount::of_folder);
     let folders = folders.collect::<io::Result<Vec<_>>>()?;
+    let project = plan.container.mode.project.as_deref().map(Project::detach).transpose()?;
 
     // The old root ends up stacked on the new one, from where it can be detached.
     std::env::set_current_dir(ROOT)?;
@@ -69,6 +71,7 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<Vec<PathBuf>> {
     let (borrowed, mut writable) = (plan.container.borrowed, Vec::new());
     driver.into_iter().try_for_each(|mount| mount.attach(borrowed, &mut writable))?;
     gpus::link(&plan.container.gpus)?;
+    project.map(|project| project.attach(borrowed)).transpose()?;
     folders.into_iter().try_for_each(|mount| mount.attach(borrowed, &mut writable))?;
     std::env::set_current_dir("/work")?;
     Ok(writable)
@@ -123,15 +126,23 @@ fn host_etc(copy: Option<&OsStr>, container: &Container) -> io::Result<()> {
     bind(own, &etc, PLAIN)
 }
 
-/// Without `volatile`, unmounting would flush the whole disk. One layer is in memory, so without
-/// `xino` files would seem to be on another device than their folders, which misleads `du -x`.
+/// The option of an overlay that says how long its upper layer lasts. Without `volatile`, unmounting
+/// flushes the whole disk; with it, the layer cannot be mounted again. An index would tie the layer
+/// to the very folders that first lay below it.
+fn lifetime(container: &Container) -> &'static str {
+    if container.mode.persistent { "index=off" } else { "volatile" }
+}
+
+/// One layer is in memory, so without `xino` files would seem to be on another device than their
+/// folders, which misleads `du -x`.
 fn overlay(rootfs: &File, container: &Container) -> io::Result<()> {
     in_memory(Path::new(ROOT), container, |root| {
         layer::folders(root).and_then(|()| layer::settings(&root.join("etc"), container))
     })?;
     let options = format!(
-        "lowerdir={ROOT}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,volatile,xino=on",
-        rootfs.as_raw_fd()
+        "lowerdir={ROOT}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,{},xino=on",
+        rootfs.as_raw_fd(),
+        lifetime(container)
     );
     // `su` and `sudo` need set-user-id programs. The kernel heeds only those of the job's own users,
     // and only in the job's mount namespace.
@@ -148,12 +159,13 @@ pub(super) fn work_of_image(rootfs: &File) -> Option<OwnedFd> {
 }
 
 /// Mounts the job's folder at `/work`. If the image has files there, they lie under it.
-fn work(rootfs: &File) -> io::Result<()> {
+fn work(rootfs: &File, container: &Container) -> io::Result<()> {
     let Some(lower) = work_of_image(rootfs) else { return bind("work", &inside("work"), PLAIN) };
     let lower = format!("/proc/self/fd/{}", lower.as_raw_fd());
-    fs::create_dir("scratch/overlay-work")?;
+    fs::create_dir_all("scratch/overlay-work")?;
+    let lifetime = lifetime(container);
     let options =
-        format!("lowerdir={lower},upperdir=work,workdir=scratch/overlay-work,userxattr,volatile");
+        format!("lowerdir={lower},upperdir=work,workdir=scratch/overlay-work,userxattr,{lifetime}");
     mount("overlay", &inside("work"), MountFlags::NODEV, &options)
 }
 

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
-use super::{init, network};
+use super::{Requests, init, network};
 use crate::linux::processes::Processes;
 use crate::linux::supervisor::{Plan, Started, ready};
 use crate::linux::sys::Reaped;
@@ -45,18 +45,20 @@ impl Word {
 }
 
 /// Starts the container and its command, unless an order to stop comes on `control` first.
+/// Only a job that is given `requests` can be entered.
 pub(in crate::linux) fn start(
     plan: &Plan,
     control: BorrowedFd,
+    requests: Option<Requests>,
 ) -> io::Result<Result<Started, Ending>> {
     let (ours, theirs) = handles::channel()?;
     let namespaces =
         UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
     let cradle = plan.cgroup.cradle();
-    let init = |in_cgroup| init::main(plan, in_cgroup, theirs.as_fd());
+    let init = |in_cgroup| init::main(plan, in_cgroup, theirs.as_fd(), requests.as_ref());
     let leader = sys::fork_into(namespaces, cradle.as_ref().map(AsFd::as_fd), init);
     let leader = leader.step("make the job's namespaces")?;
-    drop(theirs);
+    drop((theirs, requests));
 
     let started = network::supply(&plan.container, ours.as_fd())
         .map_err(|error| Ending::Fault(error.to_string()))

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{DumpableBehavior, Gid};
+use rustix::process::{DumpableBehavior, Gid, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::{Container, gpus};
+use crate::access::Identity;
 use crate::ids::IdMap;
 use crate::linux::sys;
 use crate::linux::users::namespace;
@@ -110,8 +111,9 @@ impl UserLimits {
     }
 }
 
-/// Gives up all that the command may not have.
-pub(super) fn drop_capabilities(container: &Container) -> io::Result<()> {
+/// Gives up all that the command may not have. The init of a job that `can_be_entered` keeps in
+/// reserve what an agent of another user needs. A command loses that when it starts.
+pub(super) fn drop_capabilities(container: &Container, can_be_entered: bool) -> io::Result<()> {
     let (most, held) = match (container.ids(), container.process.uid) {
         (Some(_), 0) => (DOCKERS_CAPABILITIES, DOCKERS_CAPABILITIES),
         // Init must still stop the processes of other users. The command loses this when it starts.
@@ -130,6 +132,31 @@ pub(super) fn drop_capabilities(container: &Container) -> io::Result<()> {
         Some(failed) => failed?,
     }
     let inheritable = CapabilitySet::empty();
-    let sets = CapabilitySets { effective: held, permitted: held, inheritable };
+    let permitted = if can_be_entered && !container.has_writable_mount() { most } else { held };
+    let sets = CapabilitySets { effective: held, permitted, inheritable };
     Ok(rustix::thread::set_capabilities(None, sets)?)
+}
+
+/// Turns a copy of init into `user`. Root keeps root's capabilities. Any other keeps only the one
+/// with which it can stop a command that has changed its user.
+pub(super) fn become_agents_user(container: &Container, user: &Identity) -> io::Result<()> {
+    let hold = |held| {
+        let inheritable = CapabilitySet::empty();
+        let sets = CapabilitySets { effective: held, permitted: held, inheritable };
+        rustix::thread::set_capabilities(None, sets)
+    };
+    let permitted = rustix::thread::capabilities(None)?.permitted;
+    if !container.starts_as(user) {
+        let ids = container.ids().ok_or(io::ErrorKind::Unsupported)?;
+        let groups = user.groups.iter().copied().filter(|gid| ids.groups.has(*gid));
+        let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+        hold(permitted)?;
+        rustix::thread::set_keep_capabilities(true)?;
+        rustix::thread::set_thread_groups(&Vec::from_iter(groups.map(Gid::from_raw)))?;
+        rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+        rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+        // A change of user resets this to the system's default.
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    }
+    Ok(hold(if user.uid == 0 { permitted } else { permitted & CapabilitySet::KILL })?)
 }

@@ -4,7 +4,8 @@
 //!
 //! It is this program again, forked by the [`spawner`]. Its standard input is a socket to the node,
 //! on which it reads a [`Plan`] and writes [`Event`]s; the end of that stream means "kill". Its
-//! standard output and error are the job's. This file is the node's side.
+//! standard output and error are the job's. One byte precedes the plan, and carries init's channel
+//! to the node if the job can be entered. This file is the node's side.
 
 mod orders;
 mod process;
@@ -13,7 +14,7 @@ mod watch;
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -32,11 +33,11 @@ use tokio_util::sync::CancellationToken;
 pub(super) use watch::ready;
 
 use self::spawner::Spawner;
-use super::builtin::{Container, RootSource};
+use super::builtin::{Container, Entry, RootSource};
 use super::cgroup::Cgroup;
 use super::trial::Trial;
 use super::vm::Machine;
-use super::{Site, framing, users};
+use super::{Site, framing, handles, users};
 use crate::cleanup::Ran;
 use crate::image::Root;
 use crate::pool::Control;
@@ -108,13 +109,18 @@ pub(super) async fn run(
     let etc = copy.as_ref().map(|copy| copy.path());
     let container = Container::around(job, root, purpose, site, etc);
     let container = control.stop.run_until_cancelled(container);
-    let mut container = match container.await.unwrap_or(Err(Ending::Cancelled)) {
-        Ok(container) => container,
+    let (mut container, accounts) = match container.await.unwrap_or(Err(Ending::Cancelled)) {
+        Ok(planned) => planned,
         Err(ending) => return unstarted(ending),
     };
     if let Some(rootfs) = Trial::rootfs(job, site) {
         container.base = RootSource::Image { rootfs: rootfs.into() };
     }
+    let entry = control.can_be_entered().then(|| Entry::new(&container, accounts));
+    let entry = match entry.transpose().step("make a channel to the job") {
+        Ok(entry) => entry,
+        Err(error) => return unstarted(Ending::Fault(error.to_string())),
+    };
     // A member's job stays outside the group, so that its low weight counts against all of the
     // owner's programs. A guest does too, since it needs more than its job's memory.
     let cgroup = match control.capacity().filter(|_| !job.lent && machine.is_none()) {
@@ -135,7 +141,7 @@ pub(super) async fn run(
         container,
         machine,
     };
-    match attend(&site.spawner, plan, io, control).await {
+    match attend(&site.spawner, plan, entry, io, control).await {
         Ok(ran) => ran,
         Err(error) => {
             if let Err(error) = blocking(move || cgroup.remove()).await {
@@ -147,13 +153,18 @@ pub(super) async fn run(
 }
 
 /// Starts a supervisor for `plan`, and relays between it and the caller until it has reported.
+/// `entry` comes with the end of its channel that goes to init.
 pub(super) async fn attend(
     spawner: &Spawner,
     plan: Plan,
+    entry: Option<(Entry, OwnedFd)>,
     io: Io,
     control: &Control,
 ) -> io::Result<Ran> {
     let (ours, theirs) = UnixStream::pair()?;
+    let (entry, requests) = entry.unzip();
+    handles::send(ours.as_fd(), b"!", requests.as_ref().map(AsFd::as_fd).as_slice())?;
+    drop(requests);
     ours.set_nonblocking(true)?;
     let socket = tokio::net::UnixStream::from_std(ours)?;
     let ((stdout, output), (stderr, error)) = (io::pipe()?, io::pipe()?);
@@ -171,7 +182,7 @@ pub(super) async fn attend(
     let pumps = control.copy_output(pumps, &ended, plan.grace);
     let conversation = async {
         let _ended = ended.clone().drop_guard();
-        converse(socket, plan, io.started, control).await
+        converse(socket, plan, entry, io.started, control).await
     };
     let (ran, output_is_whole) = tokio::join!(conversation, pumps);
     let mut ran = ran.step("hear from the job's supervisor")?;
@@ -184,6 +195,7 @@ pub(super) async fn attend(
 async fn converse(
     mut socket: tokio::net::UnixStream,
     plan: Plan,
+    entry: Option<Entry>,
     started: oneshot::Sender<()>,
     control: &Control,
 ) -> io::Result<Ran> {
@@ -216,7 +228,14 @@ async fn converse(
         let _ = orders.shutdown().await;
         std::future::pending().await
     };
-    tokio::select! { ran = listen => ran, never = stop => never }
+    let open = async {
+        if let Some(entry) = entry {
+            entry.open(control).await;
+        }
+        std::future::pending().await
+    };
+    // The job must be open before anyone hears that it has started.
+    tokio::select! { biased; never = open => never, never = stop => never, ran = listen => ran }
 }
 
 /// Waits for a supervisor that has said its last word. It is not this process's child, so by now

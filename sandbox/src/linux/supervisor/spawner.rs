@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Stdio;
 use std::sync::{Mutex, PoisonError};
 
+use crate::FileServer;
 use crate::linux::users::namespace;
 use crate::linux::{handles, sys};
 
@@ -47,7 +48,7 @@ fn start() -> io::Result<OwnedFd> {
 }
 
 /// The whole life of the spawner.
-pub(in crate::linux) fn main() -> ! {
+pub(in crate::linux) fn main(files: FileServer) -> ! {
     rustix::thread::set_name(c"pitchin-spawner").ok();
     sys::wait_for_children(false);
     loop {
@@ -55,16 +56,16 @@ pub(in crate::linux) fn main() -> ! {
         let Ok(1..) = handles::receive(rustix::stdio::stdin(), &mut [0], &mut stdio) else {
             std::process::exit(0)
         };
-        let _ = sys::fork(|| supervise(stdio).map_or(1, |()| 0));
+        let _ = sys::fork(|| supervise(stdio, files).map_or(1, |()| 0));
     }
 }
 
-fn supervise(mut stdio: Vec<OwnedFd>) -> io::Result<()> {
+fn supervise(mut stdio: Vec<OwnedFd>, files: FileServer) -> io::Result<()> {
     stdio.drain(stdio.len().min(3)..).try_for_each(|within| namespace::join(within.as_fd()))?;
     let [input, output, error] = stdio.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     rustix::stdio::dup2_stdin::<OwnedFd>(input)?;
     rustix::stdio::dup2_stdout(output)?;
     rustix::stdio::dup2_stderr(error)?;
     sys::wait_for_children(true);
-    super::process::serve()
+    super::process::serve(files)
 }

@@ -75,10 +75,13 @@ pub(super) fn until_end(
         usage.cpu_time = plan.cgroup.cpu_time().unwrap_or(usage.cpu_time.max(reaped.cpu_time));
         let ceiling = plan.cgroup.peak_memory().unwrap_or(Bytes(u64::MAX));
         usage.peak_memory = usage.peak_memory.max(reaped.largest).min(ceiling);
+        // A workspace outlives a process that is killed for memory, unless that is its init.
+        let is_fatal = !plan.container.mode.workspace || (stopped.is_none() && reaped.signalled);
+        let memory_ending = plan.cgroup.memory_ending(plan.limits.memory).filter(|_| is_fatal);
         let ending = match stopped {
             Some(Ending::Cancelled) => Ending::Cancelled,
             _ if watched.is_err() => Ending::DiskLimit,
-            _ if let Some(ending) = plan.cgroup.memory_ending(plan.limits.memory) => ending,
+            _ if let Some(ending) = memory_ending => ending,
             Some(ending) => ending,
             None if reaped.signalled => Ending::Fault("the sandbox was killed from outside".into()),
             None => Ending::Exited(reaped.code),
@@ -108,6 +111,7 @@ impl Watched<'_> {
     ) -> (Option<Ending>, bool) {
         let Self { plan, processes, began, .. } = *self;
         let guarded = !plan.cgroup.enforces(Limit::Memory);
+        let is_workspace = plan.container.mode.workspace;
         let mut stopped = None;
         let mut kill_at = Duration::MAX;
         let mut report_at = Duration::ZERO;
@@ -138,9 +142,12 @@ impl Watched<'_> {
             }
             usage.peak_memory = usage.peak_memory.max(memory);
             if guarded && memory > plan.limits.memory {
-                return (stopped.or(Some(Ending::OutOfMemory)), false);
+                if !is_workspace {
+                    return (stopped.or(Some(Ending::OutOfMemory)), false);
+                }
+                processes.kill_largest();
             }
-            match plan.cgroup.memory_ending(plan.limits.memory) {
+            match plan.cgroup.memory_ending(plan.limits.memory).filter(|_| !is_workspace) {
                 Some(Ending::Evicted) => return (stopped.or(Some(Ending::Evicted)), false),
                 Some(_) => kill_at = kill_at.min(began.elapsed() + AFTER_OUT_OF_MEMORY),
                 None => {}

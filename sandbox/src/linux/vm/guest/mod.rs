@@ -114,7 +114,7 @@ async fn run(port: &File, plan: Plan, control: &Control) -> io::Result<Report> {
     let io = Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
     let spawner = Spawner::default();
     let (ran, ..) = tokio::try_join!(
-        supervisor::attend(&spawner, plan, io, control),
+        supervisor::attend(&spawner, plan, None, io, control),
         async { start.await.map_or(Ok(()), |()| framing::write(port, &Word::Started(()))) },
         relay(from_stdout, Word::Stdout),
         relay(from_stderr, Word::Stderr),

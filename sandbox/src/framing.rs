@@ -4,13 +4,13 @@
 use std::io::{self, Read, Write};
 
 use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-pub(super) fn write(mut stream: impl Write, message: &impl Message) -> io::Result<()> {
+pub(crate) fn write(mut stream: impl Write, message: &impl Message) -> io::Result<()> {
     stream.write_all(&message.to_frame().to_bytes())
 }
 
-pub(super) fn read<M: Message>(mut stream: impl Read) -> io::Result<M> {
+pub(crate) fn read<M: Message>(mut stream: impl Read) -> io::Result<M> {
     let mut header = [0; Frame::HEADER_BYTES];
     stream.read_exact(&mut header)?;
     let mut frame = announced(header)?;
@@ -18,16 +18,29 @@ pub(super) fn read<M: Message>(mut stream: impl Read) -> io::Result<M> {
     understand(&frame)
 }
 
-pub(super) async fn receive<M: Message>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<M> {
+pub(crate) async fn send(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &impl Message,
+) -> io::Result<()> {
+    let bytes = message.to_frame().to_bytes();
+    stream.write_all(&bytes).await
+}
+
+pub(crate) async fn receive<M: Message>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<M> {
+    understand(&receive_frame(stream).await?)
+}
+
+/// For frames that may come from another build.
+pub(crate) async fn receive_frame(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Frame> {
     let mut header = [0; Frame::HEADER_BYTES];
     stream.read_exact(&mut header).await?;
     let mut frame = announced(header)?;
     stream.read_exact(&mut frame.body).await?;
-    understand(&frame)
+    Ok(frame)
 }
 
 /// The error for a message that has no place where it came.
-pub(super) fn out_of_turn() -> io::Error {
+pub(crate) fn out_of_turn() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a message came out of turn")
 }
 

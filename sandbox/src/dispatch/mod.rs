@@ -1,6 +1,9 @@
 //! One node's sandboxes: finds the back ends that work here, and gives each job to one of them.
 //! There is no way to run a job outside a sandbox.
 
+mod persistent;
+mod running;
+
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -260,9 +263,13 @@ impl Sandbox {
         io: Io,
         cancel: CancellationToken,
     ) -> (Report, DeferredCleanup) {
-        let (folder, work) = (job.folder.clone(), job.work());
-        let ready = blocking(move || make_out(&folder, &work).step("make /work/out"));
-        let control = self.0.pool.add(job, &cancel);
+        let (folder, work, is_workspace) = (job.folder.clone(), job.work(), job.mode.workspace);
+        let ready = blocking(move || match is_workspace {
+            true => make_work(&folder, &work).step("make /work"),
+            false => make_out(&folder, &work).step("make /work/out"),
+        });
+        let mut control = self.0.pool.add(job, &cancel);
+        control.allow_entry(job);
         let mut ran = match ready.await {
             Ok(()) => self.dispatch(job, root, io, &control).await,
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -273,32 +280,49 @@ impl Sandbox {
             Err(error) => Report::unstarted(Ending::Fault(error.to_string()), None).into(),
         };
         control.conclude(&mut ran.report);
-        ran.leaving(job.scratch())
+        ran.leaving((!job.mode.persistent).then(|| job.scratch()))
     }
 
     async fn dispatch(&self, job: &Job, root: &Root, io: Io, control: &Control) -> Ran {
-        match (job.isolation, self.builtin_for(root)) {
-            (Isolation::Vm, _) => {
-                let report = match control.stop.run_until_cancelled(self.vm()).await {
-                    Some(Some(vm)) => vm.run(job, root, io, control).await,
-                    Some(None) => self.refuse(Backend::Vm),
-                    None => Report::unstarted(Ending::Cancelled, None),
-                };
-                let work = job.work();
-                tokio::task::spawn_blocking(move || reopen_results(&work)).await.ok();
-                report.into()
+        if job.isolation == Isolation::Vm {
+            let report = match control.stop.run_until_cancelled(self.vm()).await {
+                Some(Some(vm)) => vm.run(job, root, io, control).await,
+                Some(None) => self.refuse(Backend::Vm),
+                None => Report::unstarted(Ending::Cancelled, None),
+            };
+            let work = job.work();
+            tokio::task::spawn_blocking(move || reopen_results(&work)).await.ok();
+            return report.into();
+        }
+        match (self.backend_for(job, root, control).await, self.builtin_for(root)) {
+            (Ok(Backend::Builtin), Some(builtin)) if job.mode.workspace => {
+                builtin.run(job, root, io, control).await
             }
-            (Isolation::Container, _)
-                if self.needs_engines_users(job, root, Purpose::Job, control).await =>
-            {
-                self.in_engine(job, root, Purpose::Job, io, control).await
-            }
-            (Isolation::Container, Some(builtin)) if job.gpus.is_empty() || builtin.gpus > 0 => {
+            (Ok(Backend::Builtin), Some(builtin)) => {
                 let reserve = self.0.options.disk_reserve;
                 with_results(job, reserve, builtin.run(job, root, io, control)).await
             }
-            (Isolation::Container, _) => self.in_engine(job, root, Purpose::Job, io, control).await,
+            (Ok(Backend::Builtin), None) => self.refuse(Backend::Builtin).into(),
+            (Ok(_), _) => self.in_engine(job, root, Purpose::Job, io, control).await,
+            (Err(error), _) => Report::unstarted(Ending::Fault(error.to_string()), None).into(),
         }
+    }
+
+    /// The back end for a job in a container.
+    async fn backend_for(&self, job: &Job, root: &Root, control: &Control) -> io::Result<Backend> {
+        if job.mode.persistent
+            && let Some(backend) = persistent::backend_of(&job.folder).await?
+        {
+            return Ok(backend);
+        }
+        let is_builtin =
+            self.builtin_for(root).is_some_and(|it| job.gpus.is_empty() || it.gpus > 0)
+                && !self.needs_engines_users(job, root, Purpose::Job, control).await;
+        let backend = if is_builtin { Backend::Builtin } else { Backend::Engine };
+        if job.mode.persistent && (is_builtin || self.engine(control).await.is_some()) {
+            persistent::assign(&job.folder, backend).await?;
+        }
+        Ok(backend)
     }
 
     /// The built-in back end, if it can run a job on `root`.
@@ -394,6 +418,12 @@ impl Sandbox {
 async fn has_many_users_once_tried(mut abilities: watch::Receiver<Abilities>) -> bool {
     let is_known = |it: &Abilities| it.has_many_users() || !it.is_trying(Backend::Engine);
     abilities.wait_for(is_known).await.is_ok_and(|it| it.has_many_users())
+}
+
+/// Makes a workspace's `work` if it has no inputs. The mode of that folder is the workspace's own.
+fn make_work(folder: &Path, work: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(work)?;
+    set_mode(folder, 0o700)
 }
 
 /// Makes `out` in `work`. Whichever user a job becomes, it can enter the one and write to the other.
