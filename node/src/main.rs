@@ -3,7 +3,7 @@
 mod node;
 
 fn main() -> std::process::ExitCode {
-    sandbox::reexec();
+    sandbox::reexec(services::serve_files);
     // SAFETY: no thread has been started yet.
     #[expect(unsafe_code, reason = "only `main` knows that there is one thread")]
     unsafe {

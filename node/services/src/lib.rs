@@ -30,4 +30,6 @@ mod storage;
 pub mod tasks;
 mod workspaces;
 
+/// The file server that runs inside sandboxes, for [`sandbox::reexec`].
+pub use content::workspace::serve as serve_files;
 pub use node::Node;

@@ -22,7 +22,7 @@ const SETTINGS: &str = "
 
 fn main() -> ExitCode {
     // The sandbox starts its helper processes from the running program.
-    sandbox::reexec();
+    sandbox::reexec(content::workspace::serve);
     // The harness takes one name after `--exact`, and `tests/run` passes several.
     let mut words: Vec<_> = std::env::args().collect();
     let exact = words.iter().position(|word| word == "--exact").unwrap_or(words.len());
