@@ -15,6 +15,7 @@ pub mod codec;
 pub mod community;
 pub mod credits;
 pub mod deal;
+pub mod egress;
 pub mod eviction;
 pub mod files;
 pub mod handover;

@@ -9,6 +9,7 @@ mod communities;
 mod custody;
 mod daemon;
 mod doctor;
+mod egress;
 mod files;
 mod handovers;
 mod health;
