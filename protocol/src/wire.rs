@@ -131,6 +131,10 @@ messages! {
         0x0304 => Outputs(AttemptId),
         /// The worker wants the inputs that the attempt shares with the rest of its batch.
         0x0305 => SharedInputs(AttemptId),
+        /// The worker wants the job's last [checkpoint](crate::workspace::checkpoint).
+        0x087a => Checkpoint(AttemptId),
+        /// The submitter wants a snapshot of the attempt's checkpoint folder. Its request follows.
+        0x087b => Snapshot(AttemptId),
     }
 }
 

@@ -95,6 +95,7 @@ pub fn outcome() -> Box<Outcome> {
         bill: Some(due().bill),
         hint: Some(hint!["raise ", Param::Disk, Action::Retry.on("job")]),
         missing_program: None,
+        checkpoint: None,
     })
 }
 

@@ -171,7 +171,8 @@ pub enum Ending {
     Evicted,
     /// Something else filled the worker's disk meanwhile, so its result cannot be trusted.
     DiskFull,
-    /// Its worker was shut down or taken back, and it had saved outputs within its grace period.
+    /// Its worker was shut down or taken back, and it had saved outputs or a checkpoint within its
+    /// grace period.
     Interrupted,
     /// The worker's owner cancelled it there.
     CancelledByOwner,
@@ -229,6 +230,9 @@ pub struct Outcome {
     /// What the worker suggests about an [`Ending::Image`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<Hint>,
+    /// The size of the checkpoint that it saved when it was stopped, if it saved one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Bytes>,
 }
 
 impl Outcome {
@@ -250,6 +254,7 @@ impl Outcome {
             bill: None,
             missing_program: None,
             hint: None,
+            checkpoint: None,
         }
     }
 

@@ -3,6 +3,7 @@
 //! The clock that drives it must be an [`AwakeClock`](crate::time::AwakeClock).
 
 mod avoidance;
+mod checkpoint;
 mod fleet;
 mod health;
 mod job;
@@ -83,6 +84,8 @@ pub enum Event {
     ProgramFound(ComputerId, Program, bool),
     /// The answer to [`Effect::Search`]. An error names an input that has changed or cannot be read.
     Searched(JobId, Result<Option<Secret>, Notice>),
+    /// Something about a job that the person should know. A repeat is dropped.
+    Note(JobId, Notice),
     /// About a second has passed.
     Tick,
 }
@@ -227,6 +230,9 @@ impl Submitter {
                 self.hear_lookup(now, worker, program, found);
             }
             Event::Searched(id, found) => self.searched(now, id, found),
+            Event::Note(id, note) => {
+                self.update(now, id, |lifecycle, cx| lifecycle.add_note(cx, note))
+            }
             Event::Tick => self.tick(now),
         }
         if is_tick {

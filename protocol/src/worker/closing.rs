@@ -92,7 +92,7 @@ impl Worker {
         let is_shut_down = self.intake == Intake::Shut && !attempt.cancelled_here;
         if (is_shut_down || attempt.evicted)
             && self.was_stopped_unasked(key, outcome)
-            && outcome.output_entries > 0
+            && (outcome.output_entries > 0 || outcome.checkpoint.is_some())
             && outcome.bill.is_none()
         {
             outcome.ending = Ending::Interrupted;

@@ -3,6 +3,8 @@
 //! A job makes one. It is placed, and gets its image and inputs, like any other. Its worker then
 //! keeps the sandbox's files in place of running a command. The workspace takes that job's id.
 
+pub mod checkpoint;
+pub mod copy;
 pub mod exec;
 pub mod host;
 pub mod session;

@@ -36,10 +36,8 @@ impl Error {
 
     pub(super) fn changed(what: impl Display) -> Self {
         Self::Source(
-            format!(
-                "{what} changed after it was listed; run the job again when nothing writes to it"
-            )
-            .into(),
+            format!("{what} changed after it was listed; try again when nothing writes to it")
+                .into(),
         )
     }
 
@@ -83,6 +81,6 @@ pub(super) fn shown(path: &Path) -> String {
 }
 
 /// A reason that goes to or comes from a peer: safe to show, and short enough for any frame.
-pub(super) fn sanitize(reason: &str) -> String {
+pub(crate) fn sanitize(reason: &str) -> String {
     printable(&reason[..reason.floor_char_boundary(2000)])
 }

@@ -44,6 +44,7 @@ mod staging;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
+mod whole;
 mod wire;
 mod withdraw;
 mod writeback;
@@ -53,6 +54,7 @@ pub use claims::Claims;
 pub use counter::ByteCounter;
 pub use deliver::{Delivered, Delivery, abandon, deliver};
 pub use error::Error;
+pub(crate) use error::sanitize;
 pub use fingerprint::{
     DeliveredFiles, are_folders_older, contents, file_hashes, fingerprint, stamp, totals_if_older,
 };
@@ -69,5 +71,6 @@ pub use receive::{Expect, Origin, receive, sync_received};
 pub use save::{find_output, save, save_from};
 pub use send::{Uploads, send, send_to_keep};
 pub use staging::check_destination;
+pub(crate) use whole::{Listed, Placement, Trust, list_whole, place, receive_update};
 pub use withdraw::withdraw;
 pub use writeback::sync_growing_outputs;

@@ -38,6 +38,11 @@ impl JobFolder {
         self.0.join(format!("interrupted-{}", attempt.number))
     }
 
+    /// Holds the job's last complete checkpoint.
+    pub fn checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint")
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -87,7 +92,8 @@ impl JobFolder {
         let attempts = entries(&self.0).map(|entry| entry.path()).filter(|p| *p != self.inputs());
         let files = attempts.flat_map(|folder| entries(&folder)).map(|entry| entry.path());
         let sizes = files.chain([self.stdin()]).flat_map(fs::metadata);
-        sizes.map(|metadata| Bytes(metadata.len())).sum()
+        let checkpoint = os::disk::size_of_tree(&self.checkpoint());
+        sizes.map(|metadata| Bytes(metadata.len())).chain([checkpoint]).sum()
     }
 }
 

@@ -199,6 +199,8 @@ impl Daemon {
                 self.working.send_logs(key(attempt), past, stream).await;
             }
             Opening::Outputs(attempt) => self.working.send_outputs(key(attempt), stream).await,
+            Opening::Checkpoint(id) => self.submitting.send_checkpoint(from, id, stream).await,
+            Opening::Snapshot(attempt) => self.working.send_snapshot(key(attempt), stream).await,
         }
     }
 }

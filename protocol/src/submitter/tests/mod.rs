@@ -1,3 +1,4 @@
+mod checkpoint;
 mod faults;
 mod paid_placement;
 

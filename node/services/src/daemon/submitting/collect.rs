@@ -59,7 +59,7 @@ impl Submitting {
 }
 
 impl Collector {
-    /// Fetches the logs as they grow, to their end.
+    /// Fetches the logs as they grow, to their end, and snapshots of the job's checkpoint folder.
     pub async fn follow(self) {
         let is_item = self.local().is_some_and(|local| local.batch.is_some());
         let following = async {
@@ -68,7 +68,8 @@ impl Collector {
                 tokio::time::sleep(RETRY).await;
             }
         };
-        self.open.closed.run_until_cancelled(following).await;
+        let both = futures::future::join(following, self.take_snapshots());
+        self.open.closed.run_until_cancelled(both).await;
     }
 
     /// Fetches whatever is still missing, and reports the result to the state machine.
@@ -94,6 +95,9 @@ impl Collector {
         outcome: &Outcome,
         delivery: &mut Option<Delivery>,
     ) -> Collection {
+        if leg != Leg::FromHome {
+            self.fetch_last_checkpoint(outcome).await;
+        }
         loop {
             let tried = match leg {
                 Leg::IntoHome => self.set_aside(outcome).await,

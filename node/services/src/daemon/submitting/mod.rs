@@ -2,6 +2,7 @@
 
 mod aside;
 mod baseline;
+mod checkpoint;
 mod collect;
 mod fetch_logs;
 mod search;
@@ -15,6 +16,7 @@ use std::{fs, io};
 use api::jobs::{Input, Out};
 use content::files::FileLease;
 use content::transfer::ByteCounter;
+use content::workspace::copy::checkpoint::KeptCheckpoint;
 use futures::FutureExt;
 use os::blocking;
 use parking_lot::Mutex;
@@ -68,6 +70,8 @@ struct Tracked {
     on_disk: Option<oneshot::Sender<()>>,
     /// Dropping it stops the search of its inputs for secrets.
     search: Option<DropGuard>,
+    /// Set when it is first used.
+    checkpoint: Option<KeptCheckpoint>,
     /// Keeps its images from being evicted.
     _images: Vec<Image>,
     /// The same for its inputs from the file store.
@@ -345,6 +349,9 @@ impl Submitting {
         if let Some(tracked) = state.jobs.remove(&job.id) {
             self.context.counters.lock().job_ended(job, &tracked.local);
             is_item = tracked.local.batch.is_some();
+            if job.request.spec.checkpoint.is_some() && job.status() == Status::Succeeded {
+                self.remove_checkpoint(job.id, tracked.checkpoint);
+            }
         }
         if job.request.spec.input_entries > 0
             || job.request.for_members().is_some()
@@ -397,6 +404,7 @@ impl Tracked {
             changed: watch::Sender::new(()),
             on_disk,
             search: None,
+            checkpoint: None,
             _images: images,
             _files: files,
         }

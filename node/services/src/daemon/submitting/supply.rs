@@ -128,7 +128,11 @@ impl Submitting {
         linked.for_each(|(to, _)| transport.tell(*to, &ToWorker::Unshare(id)));
     }
 
-    fn authorise(&self, worker: ComputerId, id: AttemptId) -> Option<(JobSpec, CancellationToken)> {
+    pub(super) fn authorise(
+        &self,
+        worker: ComputerId,
+        id: AttemptId,
+    ) -> Option<(JobSpec, CancellationToken)> {
         let mut state = self.state.lock();
         let spec = state.machine.offered(worker, id)?.spec_for(id)?;
         Some((spec, state.attempts.entry(id).or_default().closed.clone()))

@@ -132,6 +132,7 @@ impl Attempt {
         if !inputs_first {
             self.fetch_inputs(&folder.work()).await?;
         }
+        self.restore_checkpoint(folder).await?;
         Ok(root)
     }
 
@@ -230,6 +231,7 @@ impl Attempt {
             remains.clear().await;
         }
         Outcome {
+            checkpoint: self.keep_last_checkpoint(&report).await,
             backend: report.backend,
             unenforced: report.unenforced,
             usage: report.usage,

@@ -3,6 +3,7 @@
 mod access;
 mod adoption;
 mod attempt;
+mod checkpoint;
 mod crowding;
 mod eraser;
 mod folders;
