@@ -2,9 +2,11 @@
 #![cfg(test)]
 
 mod allowed;
+mod allowed_hosts;
 mod attached;
 mod batches;
 mod capacity;
+mod checkpoints;
 mod commands;
 mod communities;
 mod compatibility;
