@@ -268,6 +268,9 @@ pub struct Report {
     pub unenforced: Vec<Limit>,
     /// What it left outside `/work/out` that its submitter should know of.
     pub skipped: Vec<Skipped>,
+    /// The exit code of a command that was stopped, and ended within its grace period. Only the
+    /// built-in back end tells this.
+    pub exit_after_stop: Option<u8>,
 }
 
 impl Report {
@@ -279,6 +282,7 @@ impl Report {
             usage: Usage::default(),
             unenforced: Vec::new(),
             skipped: Vec::new(),
+            exit_after_stop: None,
         }
     }
 }

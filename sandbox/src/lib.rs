@@ -39,7 +39,7 @@ mod syscalls;
 mod system;
 pub mod tls;
 mod trial;
-mod tunnel;
+pub mod tunnel;
 mod unavailable;
 mod user_database;
 #[cfg(windows)]

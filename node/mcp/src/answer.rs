@@ -101,6 +101,8 @@ impl Caller {
         for problem in status.computers.iter_mut().filter_map(|it| it.problem.as_mut()) {
             *problem = format!("it cannot run jobs; {ASK_FOR_DOCTOR}");
         }
+        // The person's workspaces name folders that an assistant may not see.
+        status.workspaces.clear();
         let mut status = json!(status);
         let credits = self.ask(credits::Show { community: None }).await?;
         status["communities"] = json!(credits.communities);

@@ -9,6 +9,7 @@ pub mod privacy;
 mod program;
 mod spec;
 mod users;
+pub(crate) mod workspace;
 
 pub use allowed_host::{AllowedHost, AllowedHostError};
 pub use attachment::{Attachment, FolderNameError, Folders, MountError, check_folder_name};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::attachment::{Attachment, FolderNameError, MAX_ATTACHMENTS};
+use super::workspace::WorkspaceSpec;
 use super::{AllowedHost, Launch};
 use crate::files::TreePath;
 use crate::hint;
@@ -14,7 +15,6 @@ use crate::ids::JobId;
 use crate::image::{ImageRef, SetupFiles};
 use crate::resources::Resources;
 use crate::units::{Bytes, Cpus, show_duration};
-use crate::workspace::WorkspaceSpec;
 
 /// The optional job features that this release supports, beyond those of wire version 2.
 ///

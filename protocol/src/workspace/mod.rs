@@ -8,8 +8,8 @@ pub mod copy;
 pub mod exec;
 pub mod host;
 pub mod session;
-mod spec;
 pub mod wire;
 
 pub use host::Host;
-pub use spec::{Kind, Settings, WorkspaceSpec};
+
+pub use crate::job::workspace::{Kind, Settings, WorkspaceSpec};

@@ -50,6 +50,9 @@ messages! {
         /// Keeps a workspace from being idle until the stream ends. The worker ends the stream
         /// when the sandbox stops.
         0x0809 => Hold(Target),
+        /// Gets no reply. The rest of the stream is yamux, whose streams each start with a
+        /// [`Request::Connect`].
+        0x080a => Tunnel(()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Many streams over the one byte stream between a node and an agent, multiplexed with yamux.
+//! Many streams over one byte stream, such as that between a node and an agent, multiplexed with yamux.
 //!
 //! Each stream has its own window, so one that nobody reads holds up no other.
 
@@ -15,7 +15,7 @@ use std::task::{Context, Poll, ready};
 pub(crate) use messages::{Exec, Reply, Request};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
-pub(crate) use yamux::Mode as Side;
+pub use yamux::Mode as Side;
 
 use self::substream::Substream;
 use crate::Stream;
@@ -33,7 +33,7 @@ const FRAME_BYTES: usize = 64 << 10;
 type Wanted = oneshot::Sender<yamux::Stream>;
 
 /// One end of the connection. Its streams make progress only while [`Self::accept`] is awaited.
-pub(crate) struct Tunnel {
+pub struct Tunnel {
     connection: yamux::Connection<Compat<Stream>>,
     wanted: mpsc::Receiver<Wanted>,
     next: Option<Wanted>,
@@ -42,13 +42,13 @@ pub(crate) struct Tunnel {
 
 /// Opens streams to the other end of a [`Tunnel`].
 #[derive(Clone)]
-pub(crate) struct Opener {
+pub struct Opener {
     wanted: mpsc::Sender<Wanted>,
     opened: Arc<Semaphore>,
 }
 
 impl Tunnel {
-    /// The node is the client, and the agent the server.
+    /// The two ends must take different sides.
     pub fn new(socket: Stream, side: Side) -> (Self, Opener) {
         let windows = YAMUX_STREAMS * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH_BYTES;
         let mut config = yamux::Config::default();

@@ -22,6 +22,7 @@ pub mod secrets;
 mod sharing;
 mod submitting;
 mod transport;
+mod tunnels;
 mod working;
 mod workspaces;
 
@@ -120,6 +121,7 @@ struct Context {
     awake: Mutex<AwakeClock>,
     counters: Mutex<Counters>,
     permits: TransferPermits,
+    tunnels: tunnels::Tunnels,
     measuring: tokio::sync::Mutex<()>,
     last_survey: host_image::LastSurvey,
     tasks: TaskTracker,
@@ -158,6 +160,7 @@ impl Daemon {
             awake: Mutex::default(),
             counters: Mutex::default(),
             permits: TransferPermits::default(),
+            tunnels: tunnels::Tunnels::default(),
             measuring: tokio::sync::Mutex::default(),
             last_survey: host_image::LastSurvey::default(),
             tasks: TaskTracker::new(),
@@ -325,7 +328,9 @@ impl Context {
             let why = format!("the command and its variables are over the limit of {most}");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
-        // Forwarded connections are many and long-lived, and would use up the few bulk connections.
+        if matches!(request, Request::Connect(_)) && to != self.transport.me() {
+            return self.open_in_tunnel(to, request).await;
+        }
         let size =
             if matches!(request, Request::Files(_)) { bulk::WORTHWHILE } else { Bytes::ZERO };
         self.transport.open_for(to, request, size).await

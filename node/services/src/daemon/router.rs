@@ -172,6 +172,9 @@ impl Daemon {
             return;
         }
         if let Ok(Some(request)) = workspace::wire::Request::from_frame(&first) {
+            if request == workspace::wire::Request::Tunnel(()) && self.mesh.is_own(from) {
+                return self.serve_tunnel(from, stream).await;
+            }
             self.working.workspaces().serve(from, request, stream).await.ok();
             return;
         }

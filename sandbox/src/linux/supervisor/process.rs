@@ -131,10 +131,5 @@ fn run(
         None => drop(feed),
     }
     on_start();
-    let (ending, usage, leaving) = watch::until_end(plan, started, disk, control)?;
-    let unenforced = builtin::unenforced(&plan.cgroup);
-    Ok((
-        Report { ending, backend: Some(Backend::Builtin), usage, unenforced, skipped: Vec::new() },
-        leaving,
-    ))
+    watch::until_end(plan, started, disk, control)
 }

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use protocol::job::{Ending, Limit, Usage};
+use protocol::job::{Backend, Ending, Limit, Usage};
 use protocol::units::Bytes;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal};
 
 use super::{Order, Plan, Started, next_order, report_use};
+use crate::Report;
 use crate::linux::builtin::{Container, Question, Refusal};
 use crate::linux::disk::{DiskWatch, Over};
 use crate::linux::processes::Processes;
@@ -40,7 +41,7 @@ pub(super) fn until_end(
     Started { leader, channel, processes, listener }: Started,
     mut disk: DiskWatch,
     control: &UnixStream,
-) -> io::Result<(Ending, Usage, Option<Pid>)> {
+) -> io::Result<(Report, Option<Pid>)> {
     let began = Instant::now();
     let handle = rustix::process::pidfd_open(leader, PidfdFlags::empty()).step("watch the job")?;
     // It fails only if the job has ended already.
@@ -78,6 +79,7 @@ pub(super) fn until_end(
         // A workspace outlives a process that is killed for memory, unless that is its init.
         let is_fatal = !plan.container.mode.workspace || (stopped.is_none() && reaped.signalled);
         let memory_ending = plan.cgroup.memory_ending(plan.limits.memory).filter(|_| is_fatal);
+        let exit_after_stop = (stopped.is_some() && has_ended).then_some(reaped.code);
         let ending = match stopped {
             Some(Ending::Cancelled) => Ending::Cancelled,
             _ if watched.is_err() => Ending::DiskLimit,
@@ -87,7 +89,9 @@ pub(super) fn until_end(
             None => Ending::Exited(reaped.code),
         };
         builtin::explain(plan, &ending, watched.unwrap_or_default());
-        Ok((ending, usage, leaving))
+        let unenforced = builtin::unenforced(&plan.cgroup);
+        let bare = Report::unstarted(ending, Some(Backend::Builtin));
+        Ok((Report { usage, unenforced, exit_after_stop, ..bare }, leaving))
     })
 }
 

@@ -76,6 +76,7 @@ impl Workspaces {
             Request::Connect((target, port)) => return self.pipe(target, Some(port), link).await,
             Request::Files(target) => return self.pipe(target, None, link).await,
             Request::Hold(target) => return self.hold(target, link).await,
+            Request::Tunnel(()) => return Ok(()),
         };
         conclude(link, last).await
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{AllowedHost, Attachment, JobSpec, Wants};
 use crate::ids::Blake3;
-use crate::job::{AllowedHost, Attachment, JobSpec, Wants};
 
 /// The part of a [`JobSpec`] that makes the job a workspace.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
