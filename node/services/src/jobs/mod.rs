@@ -152,6 +152,11 @@ impl JobService {
         let Entry { job, local } = self.history.find(&call.job).await?.entry;
         refuse_item(&job, &local, Action::Retry)?;
         check_retry(job.id, job.status(), call.again)?;
+        if job.request.spec.tty {
+            return Err(ErrorKind::Conflict
+                .because(format_args!("job {} ran in a terminal, which a retry lacks", job.id))
+                .with_hint(hint!["start it again with ", Action::Run]));
+        }
         if local.sources.stdin && !JobFolder::of(&self.home, job.id).stdin().exists() {
             return Err(stdin_is_gone(job.id));
         }

@@ -96,7 +96,14 @@ pub(in crate::linux) fn supervise(
     let _ = std::fs::create_dir(Path::new(&plan.folder).join("work/out"));
     let usage = stage.usage();
     let skipped = if let Stage::Ended(report) = stage { report.skipped } else { Vec::new() };
-    Ok(Report { ending, backend: Some(Backend::Vm), usage, unenforced: Vec::new(), skipped })
+    Ok(Report {
+        exit_after_stop: None,
+        ending,
+        backend: Some(Backend::Vm),
+        usage,
+        unenforced: Vec::new(),
+        skipped,
+    })
 }
 
 /// A guest that has been started.
