@@ -27,8 +27,8 @@ pub enum PathError {
 }
 
 /// A relative path of names joined by `/`, which cannot lead out of its tree. The empty path is the
-/// root.
-#[derive(Clone, Default, PartialEq, Eq, Serialize)]
+/// root. A folder sorts before all that is in it.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct TreePath(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl TreePath {

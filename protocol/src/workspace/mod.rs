@@ -8,6 +8,8 @@ pub mod copy;
 pub mod exec;
 pub mod host;
 pub mod session;
+pub mod merge;
+mod spec;
 pub mod wire;
 
 pub use host::Host;

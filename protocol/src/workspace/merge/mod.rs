@@ -1,0 +1,21 @@
+//! The three-way merge between a project folder and its copy in a workspace.
+//!
+//! Each side lists its files as [`Item`]s. [`MergeState`] holds the version of each path that both
+//! last agreed on, and plans what to do about the differences. *Local* is the person's computer,
+//! and *remote* is the workspace. Git's metadata is not merged: it is copied one way ([`git`]).
+
+mod decide;
+pub mod git;
+mod item;
+pub mod names;
+mod state;
+#[cfg(test)]
+mod tests;
+pub mod wire;
+
+pub use decide::{Action, Base};
+pub use item::{Item, Listing, Obstacle, Stamp, digest};
+pub use state::{Intent, MergeState};
+
+/// The most files, folders and links in a project, git's metadata included.
+pub const MAX_ENTRIES: usize = 1_000_000;
