@@ -8,3 +8,4 @@ pub mod own_peers;
 pub mod project;
 pub mod results;
 pub mod transfer;
+pub mod workspace;

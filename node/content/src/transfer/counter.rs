@@ -33,16 +33,16 @@ impl ByteCounter {
         Bytes(self.0.moved.load(Relaxed))
     }
 
-    pub(super) fn start(&self, total: Bytes) {
+    pub(crate) fn start(&self, total: Bytes) {
         self.0.done.store(0, Relaxed);
         self.0.total.store(total.0, Relaxed);
     }
 
-    pub(super) fn add_done(&self, bytes: u64) {
+    pub(crate) fn add_done(&self, bytes: u64) {
         self.0.done.fetch_add(bytes, Relaxed);
     }
 
-    pub(super) fn add_moved(&self, bytes: u64) {
+    pub(crate) fn add_moved(&self, bytes: u64) {
         self.0.moved.fetch_add(bytes, Relaxed);
     }
 }

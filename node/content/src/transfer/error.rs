@@ -30,22 +30,22 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) fn unreadable(what: impl Display, cause: impl Display) -> Self {
+    pub(crate) fn unreadable(what: impl Display, cause: impl Display) -> Self {
         Self::Source(format!("cannot read {what}: {cause}").into())
     }
 
-    pub(super) fn changed(what: impl Display) -> Self {
+    pub(crate) fn changed(what: impl Display) -> Self {
         Self::Source(
             format!("{what} changed after it was listed; try again when nothing writes to it")
                 .into(),
         )
     }
 
-    pub(super) fn unwritable(what: impl Display, cause: impl Display) -> Self {
+    pub(crate) fn unwritable(what: impl Display, cause: impl Display) -> Self {
         Self::Destination(format!("cannot write {what}: {cause}"))
     }
 
-    pub(super) fn invalid(what: &str) -> Self {
+    pub(crate) fn invalid(what: &str) -> Self {
         Self::Invalid(what.into())
     }
 }
@@ -76,7 +76,7 @@ impl From<ListingError> for Error {
 }
 
 /// `path`, safe to show.
-pub(super) fn shown(path: &Path) -> String {
+pub(crate) fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
 

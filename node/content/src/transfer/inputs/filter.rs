@@ -15,9 +15,15 @@ pub struct Excludes(Gitignore);
 
 impl Excludes {
     pub fn new(globs: &[String]) -> Result<Self, Error> {
+        Self::of_option("exclude", globs)
+    }
+
+    /// The globs of another option, which are read in the same way.
+    pub fn of_option(option: &str, globs: &[String]) -> Result<Self, Error> {
         let refuse = |error: ignore::Error| {
             Error::Source(
-                format!("cannot use the exclude pattern: {}", printable(&error.to_string())).into(),
+                format!("cannot use the {option} pattern: {}", printable(&error.to_string()))
+                    .into(),
             )
         };
         let mut builder = GitignoreBuilder::new(".");

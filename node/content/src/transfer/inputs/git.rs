@@ -122,7 +122,7 @@ fn is_ignored(folder: &Path) -> bool {
 
 /// A git command that runs no other program, whatever the repository's own configuration says. A
 /// repository may come from a stranger's archive.
-fn git<const N: usize>(folder: &Path, arguments: [&str; N]) -> Command {
+pub fn git<const N: usize>(folder: &Path, arguments: [&str; N]) -> Command {
     let mut git = Command::new("git");
     for (name, _) in std::env::vars_os() {
         let is_kept = KEPT_VARIABLES.iter().any(|kept| name == *kept);

@@ -1,8 +1,8 @@
 //! Lists a job's inputs, and reports at once whatever would make their transfer fail.
 
 mod credentials;
-mod filter;
-mod git;
+pub(crate) mod filter;
+pub(crate) mod git;
 mod layout;
 mod search;
 mod walk;

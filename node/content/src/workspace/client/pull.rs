@@ -1,0 +1,198 @@
+//! Brings the workspace's changes here. All contents are on disk before the first file is changed,
+//! so a rename cannot end after its deletion for lack of a link.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use api::workspaces::Conflict;
+use protocol::files::{Entry, TreePath};
+use protocol::units::Bytes;
+use protocol::workspace::merge::wire::{Reply, Request};
+use protocol::workspace::merge::{Action, Intent, Item, names};
+
+use super::Session;
+use super::install::{Incoming, Installed, Installer};
+use super::survey::Survey;
+use crate::transfer::space::SpaceGuard;
+use crate::transfer::{Error, disk};
+use crate::workspace::hashes;
+use crate::workspace::link::out_of_turn;
+use crate::workspace::tree::{Draft, Tree};
+
+/// The free space that a workspace cannot use up on the project's disk.
+const RESERVE: Bytes = Bytes::mib(64);
+
+/// One remote change.
+struct Pull {
+    path: TreePath,
+    is_conflict: bool,
+    needs_contents: bool,
+}
+
+type Drafts<'a> = BTreeMap<TreePath, Draft<'a>>;
+
+impl Session<'_> {
+    pub(super) fn pull(&mut self, survey: &Survey) -> Result<(), Error> {
+        let mut pulls = self.plan_pulls(survey);
+        let drafts = self.download(&survey.tree, &pulls)?;
+        pulls.retain(|pull| !pull.needs_contents || drafts.contains_key(&pull.path));
+        if pulls.is_empty() {
+            return Ok(());
+        }
+        let unwritable = |cause: io::Error| Error::unwritable("the returned files", cause);
+        let paths: Vec<_> = drafts.values().map(|draft| &draft.path).collect();
+        survey.tree.flush(&paths, self.gate).map_err(unwritable)?;
+
+        for Pull { path, .. } in pulls.iter().filter(|pull| !pull.is_conflict) {
+            let (from, to) = (self.local.get(path).cloned(), self.saved.view.get(path).cloned());
+            let stamp = from.as_ref().filter(|from| !from.is_folder()).map(|_| {
+                survey.tree.metadata(path).map(|it| hashes::stamp(&it)).unwrap_or_default()
+            });
+            self.saved.merge.journal.insert(path.clone(), Intent::Pull { from, to, stamp });
+        }
+        self.saved.save(self.gate)?;
+
+        // Deletions go first and from the inside out, which frees the names that the rest may need.
+        let (deleted, rest): (Vec<&Pull>, Vec<&Pull>) =
+            pulls.iter().partition(|pull| !self.saved.view.contains_key(&pull.path));
+        for pull in deleted.into_iter().rev().chain(rest) {
+            self.gate.step().map_err(Error::Link)?;
+            if let Err(cause) = self.apply(survey, pull, drafts.get(&pull.path)) {
+                self.skip(&pull.path, format!("it cannot be written here: {cause}"));
+            }
+        }
+        let paths: Vec<_> = pulls.iter().map(|pull| &pull.path).collect();
+        survey.tree.flush(&paths, self.gate).map_err(unwritable)
+    }
+
+    fn plan_pulls(&mut self, survey: &Survey) -> Vec<Pull> {
+        let mut pulls = Vec::new();
+        for (path, action) in self.saved.merge.plan(&self.local, &self.saved.view) {
+            let (local, remote) = (self.local.get(&path), self.saved.view.get(&path).cloned());
+            let is_folder = remote.as_ref().is_some_and(Item::is_folder);
+            if matches!(action, Action::Push(_)) || survey.filter.excludes_any_of(&path, is_folder)
+            {
+                continue;
+            }
+            let is_conflict = action == Action::Conflict;
+            if let Some(reason) = self.objection(&survey.tree, &path, remote.as_ref()) {
+                // Once for each command is enough.
+                if is_conflict || !self.is_before_command {
+                    self.skip(&path, reason);
+                }
+                if is_conflict {
+                    self.saved.merge.supersede(&path, remote);
+                }
+                continue;
+            }
+            let needs_contents = remote.as_ref().is_some_and(|remote| {
+                matches!(remote, Item::File { .. })
+                    && !local.is_some_and(|local| local.has_same_content(remote))
+            });
+            pulls.push(Pull { path, is_conflict, needs_contents });
+        }
+        pulls
+    }
+
+    fn objection(&self, tree: &Tree, path: &TreePath, item: Option<&Item>) -> Option<String> {
+        let root = disk::portable(self.root.as_os_str());
+        if let Some(reason) = names::objection(path, item, &root) {
+            return Some(reason.into());
+        }
+        if let Err(unspellable) = disk::native(path.as_bytes()) {
+            return Some(unspellable.to_string());
+        }
+        // The link may still lead out through one of the person's own links.
+        let Item::Link(target) = item? else { return None };
+        let destination = names::destination(target, path, &root)?;
+        let followed = tree.root().metadata(disk::native(destination.as_bytes()).ok()?);
+        let escapes = followed.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+        escapes.then(|| names::LEAVES_PROJECT.into())
+    }
+
+    fn download<'t>(&mut self, tree: &'t Tree, pulls: &[Pull]) -> Result<Drafts<'t>, Error> {
+        let wanted = pulls.iter().filter(|pull| pull.needs_contents).map(|pull| pull.path.clone());
+        let (wanted, mut drafts) = (wanted.collect::<Vec<_>>(), Drafts::new());
+        if wanted.is_empty() {
+            return Ok(drafts);
+        }
+        let sizes = wanted.iter().filter_map(|path| self.saved.view.get(path)).map(Item::size);
+        let total = Bytes(sizes.fold(0, u64::saturating_add));
+        let mut space = SpaceGuard::new(&self.root, RESERVE);
+        space.claim(total)?;
+        self.link.counter.start(total);
+        self.send_paths(&wanted, Request::Want);
+        self.link.send(&Request::Fetch(()));
+
+        let mut awaited = BTreeSet::from_iter(wanted);
+        while !awaited.is_empty() {
+            let Reply::File(path) = self.link.receive::<Reply>()? else {
+                return Err(out_of_turn());
+            };
+            if !awaited.remove(&path) {
+                return Err(Error::invalid("the workspace sent a file that was not asked for"));
+            }
+            let mut draft = tree.draft(&path, self.gate);
+            let contents = self.link.receive_file(|bytes| {
+                space.spend(bytes.len() as u64)?;
+                let Ok((_, file)) = &mut draft else { return Ok(()) };
+                file.write_all(bytes).map_err(|cause| Error::unwritable(&path, cause))
+            })?;
+            let (Some(contents), Some(item)) = (contents, self.saved.view.get_mut(&path)) else {
+                self.skip(&path, "it was removed in the workspace, or cannot be read there");
+                continue;
+            };
+            let mode = item.mode().unwrap_or_default();
+            *item = contents.with_mode(mode);
+            match draft {
+                Ok((draft, file)) => {
+                    // A file system that keeps no permissions may refuse them.
+                    disk::set_file_mode(&file, (mode & Entry::MODE_BITS) | 0o400).ok();
+                    drafts.insert(path, draft);
+                }
+                Err(cause) => self.skip(&path, format!("it cannot be written here: {cause}")),
+            }
+        }
+        Ok(drafts)
+    }
+
+    /// After an error the path stays in the journal, and the next sync finds out how far it got.
+    fn apply(&mut self, survey: &Survey, pull: &Pull, draft: Option<&Draft<'_>>) -> io::Result<()> {
+        let (path, saved) = (&pull.path, &mut self.saved);
+        let (local, remote) = (self.local.get(path), saved.view.get(path).cloned());
+        let incoming = remote.as_ref().map(|item| Incoming { item, draft });
+        let mut installer =
+            Installer { tree: &survey.tree, hashes: &mut saved.hashes, gate: self.gate };
+        if !pull.is_conflict {
+            match installer.install(path, local, incoming)? {
+                Installed::Done(now) => {
+                    self.synced.returned += 1;
+                    saved.merge.agree(path, now.clone(), remote);
+                    match now {
+                        Some(item) => self.local.insert(path.clone(), item),
+                        None => self.local.remove(path),
+                    };
+                    return Ok(());
+                }
+                // The person has other files in the folder, so it stays.
+                Installed::Changed if remote.is_none() && local.is_some_and(Item::is_folder) => {
+                    saved.merge.supersede(path, None);
+                    return Ok(());
+                }
+                // Only its permissions were to change, so there are no contents to save yet.
+                Installed::Changed
+                    if draft.is_none() && matches!(remote, Some(Item::File { .. })) =>
+                {
+                    saved.merge.journal.remove(path);
+                    return Ok(());
+                }
+                Installed::Changed => {}
+            }
+        }
+        let saved_as = incoming.map(|it| installer.save_beside(path, it)).transpose()?;
+        let saved_as = saved_as.as_ref().map(TreePath::to_text);
+        saved.conflicts.push(Conflict { path: path.to_text(), saved_as });
+        saved.merge.supersede(path, remote);
+        Ok(())
+    }
+}

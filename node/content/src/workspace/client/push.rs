@@ -1,0 +1,146 @@
+//! Sends this computer's changes, and ends the conversation.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use protocol::files::TreePath;
+use protocol::units::Bytes;
+use protocol::workspace::merge::wire::{Reply, Request, Write};
+use protocol::workspace::merge::{Action, Intent, Item, git};
+
+use super::Session;
+use super::survey::Survey;
+use crate::transfer::Error;
+use crate::transfer::error::sanitize;
+use crate::workspace::link::out_of_turn;
+
+/// A change to the workspace.
+pub struct Push {
+    path: TreePath,
+    to: Option<Item>,
+    /// The local version that it stands for. Git's metadata has none.
+    local: Option<Item>,
+}
+
+impl Session<'_> {
+    /// Returns what was sent. Only [`Self::finish`] learns whether the workspace took it.
+    pub(super) fn push(&mut self, survey: &Survey) -> Result<Vec<Push>, Error> {
+        let pushes = self.plan_pushes(survey);
+        if !self.saved.merge.journal.is_empty() {
+            self.saved.save(self.gate)?;
+        }
+        let view = &self.saved.view;
+        let (files, others): (Vec<Push>, Vec<Push>) = pushes.into_iter().partition(|push| {
+            push.to.as_ref().is_some_and(|to| {
+                matches!(to, Item::File { .. })
+                    && !view.get(&push.path).is_some_and(|old| old.has_same_content(to))
+            })
+        });
+        // Deletions go first and from the inside out, which frees the names that the rest may need.
+        let (deleted, rest): (Vec<Push>, Vec<Push>) =
+            others.into_iter().partition(|push| push.to.is_none());
+        let mut sent: Vec<Push> = deleted.into_iter().rev().chain(rest).collect();
+        for push in &sent {
+            self.link.send(&Request::Set((push.path.clone(), push.to.clone())));
+        }
+        self.send_files(survey, files, &mut sent)?;
+        Ok(sent)
+    }
+
+    /// Records the changes that the workspace has made.
+    pub(super) fn finish(&mut self, sent: Vec<Push>) -> Result<(), Error> {
+        self.link.send(&Request::Finish(()));
+        let mut made: BTreeMap<_, _> =
+            sent.into_iter().map(|push| (push.path, (push.to, push.local))).collect();
+        self.saved.generation = loop {
+            match self.link.receive::<Reply>()? {
+                // It stays in the journal, since the workspace may have done a part of it.
+                Reply::Refused((path, reason)) if made.contains_key(&path) => {
+                    made.remove(&path);
+                    let reason = sanitize(&reason);
+                    self.skip(&path, format!("it cannot be written in the workspace: {reason}"));
+                }
+                Reply::Finished(generation) => break generation,
+                _ => return Err(out_of_turn()),
+            }
+        };
+        for (path, (to, local)) in made {
+            if !git::is_metadata(&path) {
+                self.synced.sent += 1;
+                self.saved.merge.agree(&path, local, to.clone());
+            }
+            match to {
+                Some(item) => self.saved.view.insert(path, item),
+                None => self.saved.view.remove(&path),
+            };
+        }
+        Ok(())
+    }
+
+    /// The changes in the order of their paths, with those of the merge entered in the journal.
+    fn plan_pushes(&mut self, survey: &Survey) -> Vec<Push> {
+        let metadata = git::mirror(&survey.metadata.items, &self.saved.view, self.is_busy);
+        let mut pushes: Vec<_> =
+            metadata.into_iter().map(|(path, to)| Push { path, to, local: None }).collect();
+        for (path, action) in self.saved.merge.plan(&self.local, &self.saved.view) {
+            match action {
+                Action::Push(to) => {
+                    let local = self.local.get(&path).cloned();
+                    let from = self.saved.view.get(&path).cloned();
+                    let intent = Intent::Push { from, to: to.clone(), local: local.clone() };
+                    self.saved.merge.journal.insert(path.clone(), intent);
+                    pushes.push(Push { path, to, local });
+                }
+                Action::Conflict if self.is_busy => {
+                    self.skip(&path, "a command that is still running has changed it too");
+                }
+                Action::Conflict | Action::Pull => {}
+            }
+        }
+        pushes.sort_by(|one, other| one.path.cmp(&other.path));
+        pushes
+    }
+
+    /// Sends files in the order of their times, which they keep in the workspace. A generated file
+    /// that is newer than its source here, such as `configure`, is then not generated again there.
+    fn send_files(
+        &mut self,
+        survey: &Survey,
+        files: Vec<Push>,
+        sent: &mut Vec<Push>,
+    ) -> Result<(), Error> {
+        let total = files.iter().filter_map(|push| push.to.as_ref()).map(Item::size).sum();
+        self.link.counter.start(Bytes(total));
+        let mut files: Vec<_> =
+            files.into_iter().map(|push| (modified(survey, &push.path), push)).collect();
+        files.sort_by_key(|(time, _)| *time);
+
+        let mut last_time = None;
+        for (time, Push { path, to, local }) in files {
+            let mode = to.as_ref().and_then(Item::mode).unwrap_or_default();
+            // A running build could finish between two files, and must not look newer than either.
+            let is_tied = last_time.replace(time) == Some(time) && !self.is_busy;
+            self.link.send(&Request::Write(Write { path: path.clone(), mode, is_tied }));
+            let contents = if git::is_metadata(&path) {
+                self.link.send_file(survey.metadata.read(&path))?
+            } else {
+                self.link.send_file(survey.tree.read(&path).ok())?
+            };
+            let Some(contents) = contents else {
+                self.saved.merge.journal.remove(&path);
+                self.skip(&path, "it was removed during the sync, or cannot be read");
+                continue;
+            };
+            let local = local.as_ref().and_then(Item::mode).map(|mode| contents.with_mode(mode));
+            sent.push(Push { path, to: Some(contents.with_mode(mode)), local });
+        }
+        Ok(())
+    }
+}
+
+fn modified(survey: &Survey, path: &TreePath) -> Option<SystemTime> {
+    if git::is_metadata(path) {
+        return survey.metadata.modified(path);
+    }
+    Some(survey.tree.metadata(path).ok()?.modified().ok()?.into_std())
+}

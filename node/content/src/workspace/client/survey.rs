@@ -1,0 +1,227 @@
+//! Lists both sides, and repairs the bases after an interrupted sync or a crash.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use api::workspaces::Project;
+use protocol::codec::{MAX_BODY_BYTES, Message};
+use protocol::files::TreePath;
+use protocol::workspace::merge::wire::{IgnoreFile, Open, Reply, Request, Scope};
+use protocol::workspace::merge::{Item, Listing, MAX_ENTRIES, digest, git};
+
+use super::Session;
+use super::install::restore_set_aside;
+use crate::transfer::error::shown;
+use crate::transfer::inputs::git::GitFiles;
+use crate::transfer::{Error, disk};
+use crate::workspace::hashes;
+use crate::workspace::link::out_of_turn;
+use crate::workspace::repository::{GitMetadata, Repository};
+use crate::workspace::scan::{Filter, Scan, Scanner, too_many_files, with_folders};
+use crate::workspace::tree::Tree;
+
+/// The most text that the paths and links of a workspace may take.
+const MAX_LISTING_BYTES: usize = 256 << 20;
+/// The longest text that Linux allows in a link.
+const MAX_LINK_BYTES: usize = 4096;
+/// How many paths are reported as `stayed`, and as `unsent`.
+const MAX_REPORTED: usize = 100;
+
+/// What the later steps of a sync read from, and do not change.
+pub struct Survey {
+    pub tree: Tree,
+    pub filter: Filter,
+    /// Empty after a command, when nothing is sent.
+    pub metadata: GitMetadata,
+}
+
+impl Session<'_> {
+    pub(super) fn survey(&mut self, project: &Project, state: &Path) -> Result<Survey, Error> {
+        let mut tree = self.open_tree(state)?;
+        let git_files = GitFiles::of(&self.root)?;
+        let outer = git_files.as_ref().and_then(|_| Repository::around(&self.root));
+        let scope = self.scope(project, outer.as_ref().map(|it| it.outer_rules(&self.root)));
+        let filter = Filter::new(&scope)?;
+        self.open(&scope)?;
+
+        restore_set_aside(&tree, &self.saved.merge, self.gate)?;
+        self.forget_excluded(&filter);
+        protect(&mut tree, outer.as_slice());
+        let merge = &self.saved.merge;
+        let remembered = with_folders(merge.bases.keys().chain(merge.journal.keys()));
+        let scanner = Scanner {
+            tree: &tree,
+            local_root: Some(self.root.as_path()),
+            filter: &filter,
+            watched: &remembered,
+            hashes: &mut self.saved.hashes,
+            gate: self.gate,
+        };
+        let Scan { items: local, only_watched, ignored, mut repositories } =
+            scanner.scan(&scope, git_files)?;
+        protect(&mut tree, &repositories);
+        repositories.extend(outer);
+        let sent = if self.is_before_command { repositories.as_slice() } else { &[] };
+        let metadata = GitMetadata::of(sent, &mut self.saved.hashes, self.gate)?;
+        self.saved.hashes.0.retain(|path, _| {
+            local.contains_key(path)
+                || metadata.items.contains_key(path)
+                || (sent.is_empty() && git::is_metadata(path))
+        });
+        if local.len() + metadata.items.len() > MAX_ENTRIES {
+            return Err(too_many_files());
+        }
+
+        let Reply::Opened(opened) = self.link.receive::<Reply>()? else {
+            return Err(out_of_turn());
+        };
+        if !opened.has_view {
+            self.saved.view.clear();
+        }
+        self.watch(remembered.iter().chain(local.keys()).chain(metadata.items.keys()).collect());
+        let ignored_there = self.list()?;
+
+        let stamp_of = |path: &TreePath| tree.metadata(path).ok().map(|it| hashes::stamp(&it));
+        self.saved.merge.recover(&local, &self.saved.view, stamp_of);
+        self.saved.merge.note_ignored(only_watched, &local);
+        let is_wiped = self.is_before_command && self.saved.view.is_empty();
+        if is_wiped || !opened.generation.continues(self.saved.generation) {
+            self.saved.merge.distrust(&self.saved.view);
+            self.saved.generation = opened.generation;
+            self.saved.save(self.gate)?;
+            self.synced.moved_refs = false;
+        }
+        self.report(&local, &ignored, &ignored_there);
+        self.local = local;
+        Ok(Survey { tree, filter, metadata })
+    }
+
+    fn open_tree(&self, state: &Path) -> Result<Tree, Error> {
+        let state = disk::resolve(state);
+        let home = state.ancestors().find(|above| above.join("keyring").is_dir());
+        let home = home.unwrap_or(state.as_path());
+        if home == self.root.as_path() {
+            let text =
+                format!("{} cannot be a project, since it holds pitchin's keys", shown(home));
+            return Err(Error::Source(text.into()));
+        }
+        let mut tree =
+            Tree::open(&self.root).map_err(|cause| Error::unreadable(shown(&self.root), cause))?;
+        tree.protect(home);
+        Ok(tree)
+    }
+
+    fn scope(&self, project: &Project, ignores: Option<Vec<IgnoreFile>>) -> Scope {
+        let mut include = project.include.clone();
+        if !self.is_before_command {
+            include.extend_from_slice(&project.get);
+        }
+        let named = project.named.iter().filter_map(|it| TreePath::typed(&disk::portable(it)).ok());
+        Scope { ignores, include, exclude: project.exclude.clone(), named: named.collect() }
+    }
+
+    fn open(&self, scope: &Scope) -> Result<(), Error> {
+        let open = Request::Open(Box::new(Open {
+            scope: scope.clone(),
+            view: digest(&self.saved.view),
+            is_before_command: self.is_before_command,
+        }));
+        if open.to_frame().body.len() > MAX_BODY_BYTES {
+            let text = "the named paths, patterns and ignore rules take over 2 MiB together";
+            return Err(Error::Source(text.into()));
+        }
+        self.link.send(&open);
+        Ok(())
+    }
+
+    /// Neither side lists an excluded path, which must not read as a deletion.
+    fn forget_excluded(&mut self, filter: &Filter) {
+        let merge = &mut self.saved.merge;
+        merge.bases.retain(|path, base| {
+            !filter.excludes_any_of(path, base.remote().is_none_or(Item::is_folder))
+        });
+        merge.journal.retain(|path, _| !filter.excludes_any_of(path, false));
+    }
+
+    /// Has the workspace list these paths, and of the other ignored ones only git's metadata.
+    fn watch(&mut self, paths: BTreeSet<&TreePath>) {
+        let view = &self.saved.view;
+        let new = paths.iter().copied().filter(|path| !view.contains_key(*path));
+        let old = view.keys().filter(|path| !paths.contains(*path) && !git::is_metadata(path));
+        let (new, old): (Vec<_>, Vec<_>) = (new.cloned().collect(), old.cloned().collect());
+        self.send_paths(&new, Request::Watch);
+        self.send_paths(&old, Request::Unwatch);
+        for path in &old {
+            self.saved.view.remove(path);
+        }
+    }
+
+    /// Brings the view up to date, and returns the topmost paths that the workspace ignored.
+    fn list(&mut self) -> Result<Vec<TreePath>, Error> {
+        self.link.send(&Request::List(()));
+        let view = &mut self.saved.view;
+        let knows_refs = view.keys().any(git::holds_refs);
+        let mut bytes: usize = view.iter().map(|(path, item)| weight(path, Some(item))).sum();
+        loop {
+            let changes = match self.link.receive::<Reply>()? {
+                Reply::Changed(changes) if !changes.is_empty() => changes,
+                Reply::Listed(ignored) => return Ok(ignored),
+                _ => return Err(out_of_turn()),
+            };
+            for (path, item) in changes {
+                bytes += weight(&path, item.as_ref());
+                let is_odd = matches!(&item, Some(Item::Link(to)) if to.0.len() > MAX_LINK_BYTES);
+                if is_odd || path.is_root() {
+                    return Err(Error::invalid("the workspace listed an impossible file"));
+                }
+                if bytes > MAX_LISTING_BYTES || view.len() > 2 * MAX_ENTRIES {
+                    return Err(Error::invalid("the workspace listed too many files"));
+                }
+                // Git leaves empty folders behind when it is refused.
+                let is_folder = item.as_ref().or(view.get(&path)).is_none_or(Item::is_folder);
+                self.synced.moved_refs |= knows_refs && !is_folder && git::holds_refs(&path);
+                match item {
+                    Some(item) => view.insert(path, item),
+                    None => view.remove(&path),
+                };
+            }
+        }
+    }
+
+    /// Reports what is left out on one side or the other.
+    fn report(&mut self, local: &Listing, ignored: &[TreePath], ignored_there: &[TreePath]) {
+        let view = &self.saved.view;
+        self.synced.stayed = only_in(ignored_there, ignored, local);
+        self.synced.unsent = only_in(ignored, ignored_there, view);
+        let (listing, place) =
+            if self.is_before_command { (local, "") } else { (view, " in the workspace") };
+        for (path, item) in listing.iter().filter(|(path, _)| !git::is_metadata(path)) {
+            if let Item::Opaque(obstacle) = item {
+                self.skips.add(path.to_text(), format!("{obstacle}{place}"));
+            }
+        }
+    }
+}
+
+/// A `.git` file or link can put a repository's own folder anywhere, under any name.
+fn protect(tree: &mut Tree, repositories: &[Repository]) {
+    for repository in repositories {
+        tree.protect(&repository.own);
+        tree.protect(&repository.common);
+    }
+}
+
+/// Those of `paths` that the other side neither ignored nor listed, the shallowest first.
+fn only_in(paths: &[TreePath], ignored: &[TreePath], listed: &Listing) -> Vec<String> {
+    let is_there = |path: &TreePath| {
+        listed.contains_key(path) || ignored.iter().any(|other| path.under(other).is_some())
+    };
+    let mut paths: Vec<_> = paths.iter().filter(|path| !is_there(path)).collect();
+    paths.sort_by_key(|path| (path.names().count(), *path));
+    paths.into_iter().take(MAX_REPORTED).map(TreePath::to_text).collect()
+}
+
+fn weight(path: &TreePath, item: Option<&Item>) -> usize {
+    let link = if let Some(Item::Link(target)) = item { target.0.len() } else { 0 };
+    path.as_bytes().len() + link
+}

@@ -1,0 +1,283 @@
+//! Lists the metadata of a git repository as a workspace gets it. These calls block.
+//!
+//! A repository may come from a stranger, and may name any folder as its own. So only files with
+//! the names that git uses are taken, and no link to one is followed.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use cap_fs_ext::DirExt;
+use cap_std::ambient_authority;
+use cap_std::fs::Dir;
+use ignore::gitignore::gitconfig_excludes_path;
+use protocol::files::TreePath;
+use protocol::workspace::merge::wire::IgnoreFile;
+use protocol::workspace::merge::{Item, Listing, git as rules};
+
+use super::hashes::Hashes;
+use super::tree::{read_file, read_text};
+use crate::transfer::error::shown;
+use crate::transfer::gate::Gate;
+use crate::transfer::inputs::git::git;
+use crate::transfer::{Error, disk};
+
+/// The most object folders that one repository may borrow from, directly or not.
+const MAX_ALTERNATES: usize = 16;
+
+/// A git work tree that is in the project, or that the project is in.
+pub struct Repository {
+    /// The folder of the project that gets its `.git`.
+    at: TreePath,
+    /// The project relative to `top`, if the project is only a part of the work tree.
+    project: TreePath,
+    top: PathBuf,
+    /// The git folder of this work tree.
+    pub own: PathBuf,
+    /// The git folder that it shares with its linked work trees.
+    pub common: PathBuf,
+}
+
+/// The `.git` folders that the workspace should have.
+#[derive(Default)]
+pub struct GitMetadata {
+    pub items: Listing,
+    sources: BTreeMap<TreePath, Source>,
+}
+
+enum Source {
+    File(PathBuf),
+    Generated(String),
+}
+
+impl Repository {
+    /// The work tree at `top`, which is the folder `at` of the project.
+    pub fn inside(top: &Path, at: TreePath) -> Self {
+        let dot_git = top.join(".git");
+        let own = match text_of(&dot_git).strip_prefix("gitdir: ") {
+            Some(elsewhere) => top.join(elsewhere.trim_end()),
+            None => dot_git,
+        };
+        let common = own.join(text_of(&own.join("commondir")).trim_end());
+        Self { at, project: TreePath::ROOT, top: top.into(), own, common }
+    }
+
+    /// The work tree that holds the project at `root`.
+    pub fn around(root: &Path) -> Option<Self> {
+        let top = root.ancestors().find(|above| above.join(".git").exists())?;
+        Some(Self { project: relative(root, top)?, ..Self::inside(top, TreePath::ROOT) })
+    }
+
+    /// The person's global ignore rules, and then the repository's private ones.
+    pub fn excludes(&self) -> String {
+        let global = gitconfig_excludes_path().map(|file| text_of(&disk::resolve(&file)));
+        format!("{}\n{}", global.unwrap_or_default(), text_of(&self.common.join("info/exclude")))
+    }
+
+    /// The rules that reach the project at `root` from outside it, the weakest first.
+    pub fn outer_rules(&self, root: &Path) -> Vec<IgnoreFile> {
+        let above = root.ancestors().skip(1).take_while(|above| above.starts_with(&self.top));
+        let files = above.filter_map(|above| {
+            let text = text_of(&above.join(".gitignore"));
+            Some(IgnoreFile { project: relative(root, above)?, text })
+        });
+        let mut files: Vec<_> = files.collect();
+        files.push(IgnoreFile { project: self.project.clone(), text: self.excludes() });
+        files.reverse();
+        files
+    }
+
+    fn config(&self) -> io::Result<String> {
+        let listed = git(&self.top, ["config", "--list", "-z"]).output()?;
+        if !listed.status.success() {
+            return Err(io::Error::other("`git config --list` failed"));
+        }
+        Ok(rules::config(&String::from_utf8_lossy(&listed.stdout), self.project.names().count()))
+    }
+
+    /// Its own object folder, and those that it borrows from.
+    fn object_folders(&self) -> Vec<PathBuf> {
+        let mut folders = vec![disk::resolve(&self.common.join("objects"))];
+        let mut next = 0;
+        while let Some(folder) = folders.get(next).cloned() {
+            let alternates = text_of(&folder.join("info/alternates"));
+            for line in alternates.lines().filter(|it| !it.is_empty() && !it.starts_with('#')) {
+                let alternate = disk::resolve(&folder.join(line));
+                if folders.len() <= MAX_ALTERNATES && !folders.contains(&alternate) {
+                    folders.push(alternate);
+                }
+            }
+            next += 1;
+        }
+        folders
+    }
+}
+
+impl GitMetadata {
+    pub fn of(
+        repositories: &[Repository],
+        hashes: &mut Hashes,
+        gate: &Gate,
+    ) -> Result<Self, Error> {
+        let mut lister = Lister { listed: Self::default(), hashes, gate };
+        for repository in repositories {
+            lister.repository(repository).map_err(|cause| {
+                Error::unreadable(format!("the git repository {}", shown(&repository.top)), cause)
+            })?;
+        }
+        Ok(lister.listed)
+    }
+
+    /// The contents of the file that is listed as `path`.
+    pub fn read(&self, path: &TreePath) -> Option<Box<dyn Read + '_>> {
+        match self.sources.get(path)? {
+            Source::Generated(text) => Some(Box::new(text.as_bytes())),
+            Source::File(file) => {
+                let file = read_file(&open(file.parent()?).ok()?, file.file_name()?).ok()?;
+                Some(Box::new(file))
+            }
+        }
+    }
+
+    /// When the file that is listed as `path` was written.
+    pub fn modified(&self, path: &TreePath) -> Option<SystemTime> {
+        let Source::File(file) = self.sources.get(path)? else { return None };
+        fs::symlink_metadata(file).ok()?.modified().ok()
+    }
+}
+
+struct Lister<'a> {
+    listed: GitMetadata,
+    hashes: &'a mut Hashes,
+    gate: &'a Gate,
+}
+
+/// Says whether to take a file or a folder, from its path in the folder that is being copied.
+type Wanted = fn(&[&str]) -> bool;
+
+impl Lister<'_> {
+    fn repository(&mut self, repository: &Repository) -> io::Result<()> {
+        let dot_git = join(&repository.at, ".git")?;
+        self.add_folder(dot_git.clone());
+        for name in ["hooks", "info", "objects", "refs"] {
+            self.add_folder(join(&dot_git, name)?);
+        }
+        for (name, text, mode) in [
+            ("config", repository.config()?, 0o644),
+            ("hooks/reference-transaction", rules::HOOK.to_owned(), 0o755),
+            ("info/exclude", repository.excludes(), 0o644),
+        ] {
+            let (size, hash) = (text.len() as u64, blake3::hash(text.as_bytes()).into());
+            let path = join(&dot_git, name)?;
+            self.listed.items.insert(path.clone(), Item::File { size, hash, mode });
+            self.listed.sources.insert(path, Source::Generated(text));
+        }
+        // Refs come first, so that the objects include all that a concurrent commit has made.
+        let (own, common) = (&repository.own, &repository.common);
+        self.copy(&open(own)?, own, &dot_git, &[], is_per_work_tree)?;
+        self.copy(&open(common)?, common, &dot_git, &[], is_common)?;
+        let objects = join(&dot_git, "objects")?;
+        for folder in repository.object_folders() {
+            // Git, too, goes on without an alternate that has gone.
+            if let Ok(dir) = open(&folder) {
+                self.copy(&dir, &folder, &objects, &[], is_object)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists what is wanted in `dir` under `to`. `dir` is at `source`, and `names` lead to it.
+    fn copy(
+        &mut self,
+        dir: &Dir,
+        source: &Path,
+        to: &TreePath,
+        names: &[&str],
+        wanted: Wanted,
+    ) -> io::Result<()> {
+        for entry in dir.entries()? {
+            self.gate.step()?;
+            let name = entry?.file_name();
+            let text = name.to_string_lossy();
+            let names = [names, &[&*text][..]].concat();
+            if !wanted(&names) || text.ends_with(".lock") {
+                continue;
+            }
+            let path = to.join(&disk::portable(&name)).map_err(io::Error::other)?;
+            match self.hashes.inspect(dir, &name, &path, self.gate)?.map(|found| found.item) {
+                Some(Item::Folder { .. }) => {
+                    let copied = dir.open_dir_nofollow(&name).and_then(|inner| {
+                        self.copy(&inner, &source.join(&name), &path, &names, wanted)
+                    });
+                    disk::ignore_error(copied, io::ErrorKind::NotFound)?;
+                    self.add_folder(path);
+                }
+                Some(file @ Item::File { .. }) => {
+                    self.listed.items.insert(path.clone(), file.with_mode(0o644));
+                    self.listed.sources.insert(path, Source::File(source.join(&name)));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add_folder(&mut self, path: TreePath) {
+        self.listed.items.insert(path, Item::Folder { mode: 0o755 });
+    }
+}
+
+fn is_per_work_tree(names: &[&str]) -> bool {
+    match names {
+        ["HEAD" | "ORIG_HEAD" | "MERGE_HEAD" | "CHERRY_PICK_HEAD" | "REVERT_HEAD" | "index"]
+        | ["info"]
+        | ["info", "sparse-checkout"] => true,
+        [name] => name.starts_with("sharedindex."),
+        _ => false,
+    }
+}
+
+fn is_common(names: &[&str]) -> bool {
+    matches!(
+        names,
+        ["refs" | "reftable", ..]
+            | ["packed-refs" | "shallow" | "info"]
+            | ["info", "attributes" | "grafts"]
+    )
+}
+
+fn is_object(names: &[&str]) -> bool {
+    let is_hex = |name: &str| name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match *names {
+        ["pack"] => true,
+        ["pack", name] => {
+            let extension = Path::new(name).extension().and_then(OsStr::to_str);
+            !name.starts_with('.') && matches!(extension, Some("pack" | "idx" | "promisor"))
+        }
+        [folder] => folder.len() == 2 && is_hex(folder),
+        [_, name] => is_hex(name),
+        _ => false,
+    }
+}
+
+fn open(folder: &Path) -> io::Result<Dir> {
+    Dir::open_ambient_dir(folder, ambient_authority())
+}
+
+/// The text of `file`, or nothing if it is no regular file.
+fn text_of(file: &Path) -> String {
+    let text = || Some(read_text(&open(file.parent()?).ok()?, file.file_name()?));
+    text().unwrap_or_default()
+}
+
+fn relative(path: &Path, folder: &Path) -> Option<TreePath> {
+    TreePath::typed(&disk::portable(path.strip_prefix(folder).ok()?.as_os_str())).ok()
+}
+
+fn join(folder: &TreePath, path: &str) -> io::Result<TreePath> {
+    let joined = path.split('/').try_fold(folder.clone(), |at, name| at.join(name.as_bytes()));
+    joined.map_err(io::Error::other)
+}

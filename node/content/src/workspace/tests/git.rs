@@ -1,0 +1,100 @@
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+use std::process::Output;
+
+use super::{Pair, paths, read, write};
+use crate::transfer::inputs::git::git as command;
+
+fn try_git(folder: &Path, arguments: &str) -> Output {
+    let mut git = command(folder, ["-c", "user.name=Ada", "-c", "user.email=ada@example.org"]);
+    git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+    git.args(arguments.split(' ')).output().unwrap()
+}
+
+fn git(folder: &Path, arguments: &str) -> String {
+    let output = try_git(folder, arguments);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// A repository in which `tracked.log` is committed although it is ignored.
+fn repository(folder: &Path) {
+    write(folder, ".gitignore", "target/\n*.log\n");
+    write(folder, "tracked.log", "1");
+    git(folder, "init -q");
+    git(folder, "add -f .gitignore tracked.log");
+    git(folder, "commit -q -m first");
+}
+
+#[tokio::test]
+async fn ignored_files_stay_on_their_side_and_tracked_ones_do_not() {
+    let pair = Pair::new();
+    repository(&pair.here);
+    write(&pair.here, "mine.log", "1");
+    write(&pair.here, "later", "1");
+    assert_eq!(pair.before().await.unsent, ["mine.log"]);
+    assert_eq!(paths(&pair.there), [".gitignore", "later", "tracked.log"]);
+
+    write(&pair.there, ".gitignore", "target/\n*.log\nlater\n");
+    for path in ["target/debug/app", "cache/a.log", "tracked.log"] {
+        write(&pair.there, path, "2");
+    }
+    assert_eq!(pair.after().await.stayed, ["cache", "target"]);
+    pair.before().await;
+    pair.after().await;
+    assert_eq!(paths(&pair.here), [".gitignore", "later", "mine.log", "tracked.log"]);
+    assert_eq!(read(&pair.here, "tracked.log").unwrap(), "2");
+}
+
+#[tokio::test]
+async fn named_paths_cross_although_they_are_ignored() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    for path in ["in.log", "src/a", "src/other.log", "mine.log"] {
+        write(&pair.here, path, "mine");
+    }
+    write(&pair.there, "target/built", "earlier");
+    pair.project.named = [".", "src", "in.log", "out.log", "target"].map(OsString::from).into();
+    pair.project.get = vec!["/mine.log".into()];
+    pair.before().await;
+    let expected = [".gitignore", "in.log", "src/a", "target/built", "tracked.log"];
+    assert_eq!(paths(&pair.there), expected);
+
+    write(&pair.there, "out.log", "theirs");
+    write(&pair.there, "mine.log", "theirs");
+    assert_eq!(pair.after().await.conflicts[0].path, "mine.log");
+    assert_eq!(read(&pair.here, "out.log").unwrap(), "theirs");
+    assert_eq!(read(&pair.here, "mine.log").unwrap(), "mine");
+    assert!(!pair.here.join("target").exists());
+}
+
+#[tokio::test]
+async fn git_reads_the_same_there_and_cannot_move_a_ref() {
+    let pair = Pair::new();
+    let main = pair.scratch.path().join("main");
+    repository(&main);
+    git(&main, "remote add origin https://ada:secret@example.org/app.git");
+    git(&main, "tag -a v1 -m v1");
+    git(&main, &format!("worktree add -q -b topic {}", pair.here.display()));
+    repository(&pair.here.join("inner"));
+    git(&pair.here, "add inner");
+    write(&pair.here, "tracked.log", "2");
+    write(&pair.here, "inner/new", "1");
+    pair.before().await;
+    for query in ["status --short --branch", "log", "diff", "describe", "-C inner log"] {
+        assert_eq!(git(&pair.there, query), git(&pair.here, query), "{query}");
+    }
+    assert!(!read(&pair.there, ".git/config").unwrap().contains("secret"));
+
+    let refused = try_git(&pair.there, "commit -a -m second");
+    assert!(!refused.status.success());
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("cannot commit"));
+    assert!(!pair.after().await.moved_refs);
+
+    git(&pair.there, "-c core.hooksPath=/dev/null commit -q -a -m second");
+    assert!(pair.after().await.moved_refs);
+    assert!(fs::metadata(pair.here.join(".git")).unwrap().is_file());
+    pair.before().await;
+    assert_eq!(git(&pair.there, "log"), git(&pair.here, "log"));
+}

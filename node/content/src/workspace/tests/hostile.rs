@@ -1,0 +1,111 @@
+//! A file server that lists and sends whatever it likes.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use api::workspaces::{Phase, Synced};
+use os::frames;
+use protocol::codec::Frame;
+use protocol::files::wire::DATA_KIND;
+use protocol::files::{LinkTarget, TreePath};
+use protocol::workspace::merge::Item;
+use protocol::workspace::merge::wire::{Generation, Mark, Opened, Reply, Request};
+use tokio::io::{DuplexStream, duplex};
+
+use super::{Pair, paths, read, write};
+
+const TEXT: &[u8] = b"planted";
+
+fn file(size: u64) -> Item {
+    Item::File { size, hash: blake3::hash(TEXT).into(), mode: 0o6755 }
+}
+
+fn link(target: &str) -> Item {
+    Item::Link(LinkTarget(target.into()))
+}
+
+/// Lists `items`, and sends `contents` for each file, with the hash of [`TEXT`].
+async fn serve(
+    mut stream: DuplexStream,
+    items: &[(&str, Item)],
+    contents: &[u8],
+) -> std::io::Result<()> {
+    let (generation, mut wanted) = (Generation::default(), Vec::new());
+    loop {
+        match frames::receive::<Request>(&mut stream).await? {
+            Request::Open(_) => {
+                let opened = Reply::Opened(Opened { generation, has_view: false });
+                frames::send(&mut stream, &opened).await?;
+            }
+            Request::List(()) => {
+                let changes = items
+                    .iter()
+                    .map(|(path, item)| (TreePath::new(*path).unwrap(), Some(item.clone())));
+                frames::send(&mut stream, &Reply::Changed(changes.collect())).await?;
+                frames::send(&mut stream, &Reply::Listed(Vec::new())).await?;
+            }
+            Request::Want(paths) => wanted.extend(paths),
+            Request::Fetch(()) => {
+                for path in std::mem::take(&mut wanted) {
+                    frames::send(&mut stream, &Reply::File(path)).await?;
+                    let piece = Frame { kind: DATA_KIND, body: contents.into() };
+                    frames::write(&mut stream, &piece).await?;
+                    frames::send(&mut stream, &Mark::End(Some(blake3::hash(TEXT).into()))).await?;
+                }
+            }
+            Request::Finish(()) => {
+                return frames::send(&mut stream, &Reply::Finished(generation)).await;
+            }
+            _ => {}
+        }
+    }
+}
+
+async fn fetch(pair: &Pair, items: &[(&str, Item)], contents: &[u8]) -> Result<Synced, api::Error> {
+    let (near, far) = duplex(1 << 16);
+    let client = pair.sync_over(Box::new(near), Phase::AfterCommand);
+    tokio::join!(client, serve(far, items, contents)).0
+}
+
+#[tokio::test]
+async fn nothing_is_written_outside_the_project_or_into_git() {
+    let pair = Pair::new();
+    let outside = &pair.there;
+    symlink(outside, pair.here.join("door")).unwrap();
+    write(&pair.here, "repo/.git/config", "mine");
+    symlink("repo/.git", pair.here.join("shortcut")).unwrap();
+    let items = [
+        ("door/a", file(7)),
+        ("shortcut/config", file(7)),
+        ("repo/.git/config", file(7)),
+        ("repo/.GIT/hooks/pre-commit", file(7)),
+        ("sub/.git", file(7)),
+        ("absolute", link("/nowhere")),
+        ("climbing", link("../there")),
+        ("through", link("door/a")),
+        ("into-git", link("repo/.git")),
+        ("own", link("repo")),
+        ("own/b", file(7)),
+        ("setuid", file(7)),
+    ];
+    fetch(&pair, &items, TEXT).await.unwrap();
+    assert!(paths(outside).is_empty());
+    assert_eq!(paths(&pair.here), ["door", "own", "setuid", "shortcut"]);
+    assert_eq!(paths(&pair.here.join("repo/.git")), ["config"]);
+    assert_eq!(read(&pair.here, "repo/.git/config").unwrap(), "mine");
+    assert!(!pair.here.join("sub").exists());
+    let mode = fs::metadata(pair.here.join("setuid")).unwrap().permissions().mode();
+    assert_eq!(mode & 0o7777, 0o755);
+}
+
+#[tokio::test]
+async fn wrong_contents_and_impossible_sizes_change_nothing() {
+    for (size, contents, reason) in
+        [(7, &b"swapped"[..], "does not match its hash"), (u64::MAX, TEXT, "not enough disk space")]
+    {
+        let pair = Pair::new();
+        let error = fetch(&pair, &[("a", file(size))], contents).await.unwrap_err();
+        assert!(error.message.contains(reason), "{error}");
+        assert_eq!(fs::read_dir(&pair.here).unwrap().count(), 0);
+    }
+}
