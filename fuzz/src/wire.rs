@@ -17,6 +17,7 @@ use protocol::sharing::Sharing;
 use protocol::signed::{Signed, Statement};
 use protocol::units::Bytes;
 use protocol::wire::{Checkup, HostImage, Log, Matches, Opening, Search, ToSubmitter, ToWorker};
+use protocol::workspace;
 
 /// The frames that `bytes` starts with.
 pub(crate) fn split(mut bytes: &[u8]) -> impl Iterator<Item = Frame> {
@@ -52,6 +53,18 @@ pub fn frames(bytes: &[u8]) -> bool {
             read::<Sharing>(&frame).is_some(),
             read::<Handing>(&frame).is_some(),
             read::<Word>(&frame).is_some(),
+            read::<workspace::checkpoint::Reply>(&frame).is_some(),
+            read::<workspace::checkpoint::Request>(&frame).is_some(),
+            read::<workspace::copy::Reply>(&frame).is_some(),
+            read::<workspace::copy::Request>(&frame).is_some(),
+            read::<workspace::exec::Input>(&frame).is_some(),
+            read::<workspace::exec::Output>(&frame).is_some(),
+            read::<workspace::merge::wire::Mark>(&frame).is_some(),
+            read::<workspace::merge::wire::Reply>(&frame).is_some(),
+            read::<workspace::merge::wire::Request>(&frame).is_some(),
+            read::<workspace::session::Packet>(&frame).is_some(),
+            read::<workspace::wire::Reply>(&frame).is_some(),
+            read::<workspace::wire::Request>(&frame).is_some(),
             read(&frame).map(entry).is_some(),
             read(&frame).map(|Notice::Listing(listing)| inside(&listing)).is_some(),
             read(&frame).map(to_submitter).is_some(),

@@ -7,9 +7,8 @@ pub mod checkpoint;
 pub mod copy;
 pub mod exec;
 pub mod host;
-pub mod session;
 pub mod merge;
-mod spec;
+pub mod session;
 pub mod wire;
 
 pub use host::Host;

@@ -273,7 +273,8 @@ async fn run(sandbox: Sandbox, spec: Spec, mut root: Root, cancel: CancellationT
             Ok(image) => root = Root::Image(image),
             Err(ending) => {
                 let (usage, unenforced, skipped) = Default::default();
-                return tell(&Event::Ended(Report { exit_after_stop: None,
+                return tell(&Event::Ended(Report {
+                    exit_after_stop: None,
                     ending,
                     backend: None,
                     usage,

@@ -206,3 +206,9 @@ pub struct Usage {
     /// The most memory that it held at once.
     pub peak_memory_bytes: u64,
 }
+
+impl From<&protocol::files::Skipped> for Skipped {
+    fn from(skipped: &protocol::files::Skipped) -> Self {
+        Self { path: skipped.path.clone(), reason: skipped.notice() }
+    }
+}

@@ -45,7 +45,6 @@ mod staging;
 #[cfg(unix)]
 mod tests;
 mod whole;
-mod wire;
 pub(crate) mod wire;
 mod withdraw;
 mod writeback;

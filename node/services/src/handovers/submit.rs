@@ -36,7 +36,7 @@ use crate::custody::{Handover, HandoverRecord, Load, Order};
 use crate::daemon::JobSnapshot;
 use crate::daemon::secrets::stored_secret;
 use crate::health::{check_room, warn};
-use crate::history::describe::{outline, skipped};
+use crate::history::describe::outline;
 use crate::jobs::cannot_list;
 use crate::jobs::reuse::{KeyedFiles, check_files, key_of, pin_files};
 
@@ -352,7 +352,7 @@ fn write_order(
     durable::write(&handover.order(), &request).map_err(cannot_record)?;
     let has_key = handover.record.read().key.is_some();
     let files = has_key.then(|| pin_files(&handover.manifest())).transpose()?;
-    Ok(Written { keep, left_out: listed.skipped.iter().map(skipped).collect(), files, secret })
+    Ok(Written { keep, left_out: listed.skipped.iter().map(Into::into).collect(), files, secret })
 }
 
 /// A hand-over's manifest lists each job's inputs in a numbered folder.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use api::jobs::{Out, Terms};
-use api::record::{Given, JobError, JobRecord, Output, RanOn, Relation, Skipped, Timings, Usage};
+use api::record::{Given, JobError, JobRecord, Output, RanOn, Relation, Timings, Usage};
 use api::{Activity, Error, ErrorKind};
 use content::transfer;
 use os::blocking;
@@ -38,7 +38,7 @@ impl History {
         }
         let outcome = job.verdict.as_ref().and_then(|verdict| verdict.outcome());
         let left_behind = outcome.into_iter().flat_map(|outcome| &outcome.skipped);
-        record.skipped = local.skipped.iter().chain(left_behind).map(skipped).collect();
+        record.skipped = local.skipped.iter().chain(left_behind).map(Into::into).collect();
         if local.sent_again > Bytes::ZERO {
             let text = format!("{} of these inputs had been sent before", local.sent_again);
             let hint =
@@ -227,10 +227,6 @@ fn timings(job: &Job, outcome: Option<&Outcome>) -> Timings {
 /// Rounded up, so that 0 always means that there was no such phase.
 fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
-}
-
-pub(crate) fn skipped(skipped: &protocol::files::Skipped) -> Skipped {
-    Skipped { path: skipped.path.clone(), reason: skipped.notice() }
 }
 
 pub(crate) fn cannot_read(error: io::Error) -> Error {

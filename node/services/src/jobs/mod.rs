@@ -38,7 +38,6 @@ use crate::custody::Custody;
 use crate::daemon::secrets::{find_secret, search_inputs};
 use crate::daemon::{CurrentDaemon, JobFolder};
 use crate::health::{check_room, warn};
-use crate::history::describe::skipped;
 use crate::history::{History, refuse_item};
 use crate::key_locks::KeyLocks;
 use crate::privacy::PrivacyService;
@@ -140,7 +139,7 @@ impl JobService {
                 possible: !survey.is_hopeless(),
                 input_count,
                 input_bytes,
-                skipped: local.skipped.iter().map(skipped).collect(),
+                skipped: local.skipped.iter().map(Into::into).collect(),
                 quote: survey.quote.to_number(),
                 placement_note,
             }

@@ -85,7 +85,7 @@ impl Session<'_> {
         let conflicts = mem::take(&mut self.saved.conflicts);
         self.saved.save(self.gate)?;
         let skipped = self.skips.finish().into_iter();
-        let skipped = skipped.map(|it| Skipped { reason: it.notice(), path: it.path }).collect();
+        let skipped = skipped.map(|it| Skipped::from(&it)).collect();
         Ok(Synced { conflicts, skipped, ..self.synced })
     }
 

@@ -14,7 +14,7 @@ use os::{blocking, frames, tree};
 use protocol::files::Skipped;
 use protocol::hint;
 use protocol::text::printable;
-use protocol::workspace::copy::{Reply, Request, Upload, name_of};
+use protocol::workspace::copy::{Reply, Request, Shape, Upload, name_of};
 
 pub use self::server::serve;
 use super::Opener;
@@ -60,7 +60,12 @@ async fn upload(
     let request = Request::Upload(Upload { to: to.into(), name, shape });
     frames::send(&mut stream, &request).await.map_err(Error::Link).map_err(failed)?;
     transfer::send(stream, &scratch.join(MANIFEST), counter).await.map_err(failed)?;
-    Ok(Copied { count: shape.count(), bytes: shape.size.0, skipped })
+    Ok(copied(shape, skipped))
+}
+
+fn copied(shape: Shape, skipped: impl IntoIterator<Item = Skipped>) -> Copied {
+    let skipped = skipped.into_iter().map(|it| api::record::Skipped::from(&it)).collect();
+    Copied { count: shape.count(), bytes: shape.size.0, skipped }
 }
 
 async fn download(
@@ -80,8 +85,7 @@ async fn download(
         Placement { to, name: name_of(from.as_bytes()), shape, trust: Trust::Untrusted };
     let shape = transfer::place(stream, placement, counter).await.map_err(failed)?;
     let safe = |it: Skipped| Skipped { path: printable(&it.path), reason: printable(&it.reason) };
-    let skipped = skipped.into_iter().map(safe).collect();
-    Ok(Copied { count: shape.count(), bytes: shape.size.0, skipped })
+    Ok(copied(shape, skipped.into_iter().map(safe)))
 }
 
 /// Lists a path as it was typed, following the links in it. Blocks.
