@@ -1,4 +1,4 @@
-//! The commands in the README and in the first page of the manual, run as they are printed.
+//! The commands in the README and in the manual's guides, run as they are printed.
 
 use std::path::Path;
 
@@ -6,8 +6,17 @@ use pitchin_tests::images::TestImage;
 use pitchin_tests::lab::{Lab, Node, Ran};
 use pitchin_tests::stand_ins::import;
 
-/// These build or test pitchin itself, as this test's own run does.
-const NOT_RUN: [&str; 2] = ["cargo install --locked --path node", "./tests/run"];
+const NOT_RUN: [&str; 7] = [
+    // These build or test pitchin itself, as this test's own run does.
+    "cargo install --locked --path node",
+    "./tests/run",
+    // These need a project or a terminal, or never end. `workspaces` tests each kind.
+    "pitchin do cargo test",
+    "pitchin do black .",
+    "pitchin do -p 8888 jupyter lab",
+    "pitchin do -p 8000 python3 -m http.server 8000",
+    "pitchin shell",
+];
 
 /// Each command of a `console` or `sh` block, with the computer that its prompt names.
 fn commands(page: &str) -> Vec<(&str, &str)> {
@@ -51,6 +60,7 @@ fn the_readmes_commands_do_what_it_says() {
     for expected in [&*counts, "Joined as desk", "/dashboard/", "Lending"] {
         assert!(printed.contains(expected), "expected {expected:?} in {printed}");
     }
+    laptop.sh("zcmp README.md.gz README.md").ok();
     laptop.sh("tar -xzOf results/docs.tgz docs/jobs.md | cmp - docs/jobs.md").ok();
     laptop.sh("for page in docs/*.md; do zcmp packed/${page#*/}.gz $page || exit; done").ok();
     assert!(laptop.read("../user/.claude.json").contains("pitchin"));
@@ -62,4 +72,17 @@ fn getting_started_can_be_followed() {
     let (laptop, printed) = follow("docs/getting-started.md");
     assert_eq!(laptop.read("sorted/names.txt"), "apple\nfig\npear\n");
     assert!(printed.contains("\n1\n4\n9\n16\n") && printed.contains("Joined as desk"), "{printed}");
+}
+
+#[test]
+fn the_guide_to_do_can_be_followed() {
+    let (laptop, printed) = follow("docs/do.md");
+    // The second build compiles nothing.
+    let builds = "\nhello\nbuild/hello\nhello\n";
+    for expected in [builds, "\ngoodbye\n", "\nwelcome\n", "\nfailed\nclue\n"] {
+        assert!(printed.contains(expected), "expected {expected:?} in {printed}");
+    }
+    assert_eq!(["trace.txt", "lines.txt"].map(|path| laptop.read(path)), ["clue\n", "2\n"]);
+    // Only the project's own workspace is left.
+    assert_eq!(laptop.json(["workspace", "ls"])["workspaces"].as_array().unwrap().len(), 1);
 }
