@@ -56,6 +56,17 @@ messages! {
     }
 }
 
+impl Request {
+    /// What to send if this got no reply. A worker that has restarted has forgotten its sessions, so
+    /// a second [`Self::Exec`] could run the command twice.
+    pub fn into_retry(self) -> Self {
+        match self {
+            Self::Exec((session, ..)) => Self::Resume(session),
+            other => other,
+        }
+    }
+}
+
 messages! {
     /// The answer to a [`Request`].
     #[derive(Debug, Clone, PartialEq, Eq)]
@@ -93,4 +104,18 @@ pub struct Summary {
     pub disk: Bytes,
     /// The time since it was last used.
     pub unused_for: Duration,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_retry_never_starts_a_command() {
+        let (session, target) = (SessionId([1; 16]), Target::Workspace(JobId([2; 6])));
+        let retry = Request::Exec((session, target, Box::default())).into_retry();
+        assert_eq!(retry, Request::Resume(session));
+        assert_eq!(retry.into_retry(), Request::Resume(session));
+        assert_eq!(Request::Hold(target).into_retry(), Request::Hold(target));
+    }
 }

@@ -60,17 +60,23 @@ impl WorkspaceService {
         Ok(stream)
     }
 
-    /// Sends `request` until it is answered. Every request is safe to repeat.
+    /// Sends `request`, and then its retry, until one is answered.
     pub(super) async fn exchange(
         &self,
         computer: ComputerId,
-        request: Request,
+        mut request: Request,
     ) -> Result<(Reply, Stream), RequestError> {
         if !self.reach(computer, AWAIT_FIRST_LINK).await {
             return Err(RequestError::Offline);
         }
         for _ in 0..TRIES {
             match self.exchange_once(computer, request.clone()).await {
+                // After `NotFound`, the caller would look the target up and start the command again.
+                Ok((Reply::Failed(Failure::NotFound), _))
+                    if matches!(request, Request::Resume(_)) =>
+                {
+                    return Err(RequestError::Refused(self.command_lost(computer)));
+                }
                 Ok((Reply::Failed(failure), _)) => return Err(failure.into()),
                 Ok(answered) => return Ok(answered),
                 Err(error) => tracing::debug!(kind = %error.kind(), "a request was not answered"),
@@ -78,8 +84,19 @@ impl WorkspaceService {
             if timeout(AWAIT_RELINK, self.await_link(computer)).await.is_err() {
                 break;
             }
+            request = request.into_retry();
         }
         Err(RequestError::Unanswered)
+    }
+
+    fn command_lost(&self, computer: ComputerId) -> Error {
+        let name = self.name_of(computer);
+        ErrorKind::Node
+            .because(format_args!(
+                "the link to {name} broke as the command was starting; it is not running now, but \
+                 it may have started"
+            ))
+            .with_hint(hint!["run it again if that is safe"])
     }
 
     pub(super) async fn exchange_once(

@@ -69,7 +69,7 @@ impl Workspaces {
                     Err(failure) => Reply::Failed(failure),
                 }
             }
-            Request::Resume(session) if self.shared.sessions.contains(from, session) => {
+            Request::Resume(session) if self.has_session(from, session).await => {
                 return self.attach(from, session, Vec::new(), link).await;
             }
             Request::Resume(_) => Reply::Failed(Failure::NotFound),
@@ -84,6 +84,12 @@ impl Workspaces {
     async fn ask(&self, id: JobId, ask: Ask) -> Answer {
         let (_, answered) = self.submit(&mut self.shared.state.lock(), id, ask);
         answered.await.map_or(Err(Failure::NotFound), |(answer, _)| answer)
+    }
+
+    /// Waits for a request that is still starting the session's command.
+    async fn has_session(&self, from: ComputerId, session: SessionId) -> bool {
+        let _settled = self.shared.starting.lock(Blake3::of(&session.0)).await;
+        self.shared.sessions.contains(from, session)
     }
 
     /// Starts the command of `session`, unless an earlier request has.
