@@ -68,6 +68,7 @@ impl KeyringService {
         let pass = request.invitation.parse::<Pass>();
         let pass = pass.map_err(|error| ErrorKind::Keyring.caused_by(error))?;
         self.guard_credits(request.leave)?;
+        self.guard_workspaces().await?;
         let joined = self.mesh().join(&pass, request.leave).await?;
         let issuer = joined.issuer.peer_id();
         let deadline = Instant::now() + PATIENCE;
@@ -144,6 +145,7 @@ impl KeyringService {
     pub(crate) async fn recover(&self, request: Recover, _: &Updates) -> Result<Recovered, Error> {
         let phrase = read_phrase(&request.phrase)?;
         self.guard_credits(request.leave || phrase.account() == self.mesh().view().account)?;
+        self.guard_workspaces().await?;
         let recovered = self.mesh().recover(phrase, request.leave).await?;
         // A new key takes effect when the daemon has restarted.
         let deadline = Instant::now() + PATIENCE;
@@ -168,6 +170,15 @@ impl KeyringService {
                 .with_hint(hint!["pair the other way round, or give it up with ", Param::Leave])),
             None => Ok(()),
         }
+    }
+
+    async fn guard_workspaces(&self) -> Result<(), Error> {
+        let daemon = self.daemon.get();
+        daemon.prepare_to_leave_account().await.map_err(|cause| {
+            ErrorKind::Node
+                .unless_disk_full(&cause)
+                .because(format_args!("cannot record which account has the workspaces: {cause}"))
+        })
     }
 
     fn mesh(&self) -> Mesh {

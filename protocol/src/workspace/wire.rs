@@ -57,6 +57,22 @@ messages! {
 }
 
 impl Request {
+    /// The workspace that it names, if any.
+    pub fn workspace(&self) -> Option<JobId> {
+        let target = match self {
+            Self::Stop(id) | Self::Remove(id) | Self::Configure((id, _)) => Target::Workspace(*id),
+            Self::Exec((_, target, _))
+            | Self::Connect((target, _))
+            | Self::Files(target)
+            | Self::Hold(target) => *target,
+            Self::List(()) | Self::Resume(_) | Self::Tunnel(()) => return None,
+        };
+        match target {
+            Target::Workspace(id) => Some(id),
+            Target::Job(_) => None,
+        }
+    }
+
     /// What to send if this got no reply. A worker that has restarted has forgotten its sessions, so
     /// a second [`Self::Exec`] could run the command twice.
     pub fn into_retry(self) -> Self {

@@ -257,6 +257,12 @@ impl Daemon {
         self.context.open_workspace(to, request).await
     }
 
+    /// Must succeed before this computer joins a keyring or recovers one, so that the computers
+    /// there cannot reach the workspaces of the keyring that it leaves.
+    pub async fn prepare_to_leave_account(&self) -> io::Result<()> {
+        self.working.workspaces().prepare_to_leave_account().await
+    }
+
     /// The projects' workspaces here, which the disk budget may delete.
     pub fn cached_workspaces(&self) -> Vec<Candidate<JobId>> {
         self.working.workspaces().candidates()

@@ -96,3 +96,21 @@ fn another_job_and_a_removed_computer_reach_no_workspace() {
     assert_shut_out(&laptop, &id);
     assert_untouched(&desk, &secret);
 }
+
+#[test]
+fn a_lone_computer_brings_its_workspaces_to_a_keyring_and_no_further() {
+    let lab = Lab::new();
+    let [desk, laptop, stranger] = ["desk", "laptop", "stranger"].map(|name| lab.node(name));
+    for node in [&desk, &laptop, &stranger] {
+        node.start();
+    }
+    let started = desk.json(["workspace", "start", "--name", "box"]);
+    laptop.pair(&desk);
+    exec_script(&laptop, "box", "true").ok();
+
+    laptop.run(["keyring", "remove", "desk"]).ok();
+    eventually("the desk is out", || desk.json(["keyring", "ls"])["removed"] == true);
+    stranger.pair(&desk);
+    assert_shut_out(&stranger, started["workspace_id"].as_str().unwrap());
+    exec_script(&desk, "box", "true").ok();
+}

@@ -5,6 +5,7 @@
 //! | `record` | Its settings, its image and its last use |
 //! | `sandbox/` | The sandbox's own folder |
 //! | `running` | Nothing. It is there from each start until the files are synced after the stop |
+//! | `account` | The only account whose other computers may reach it. Without one, that is this computer's current account |
 //!
 //! The record is written last and deleted first, and a folder without one is deleted when the node
 //! starts. So a crash leaves a whole workspace or none. These calls block, unless they are async.
@@ -15,7 +16,7 @@ use std::{fs, io};
 
 use os::{blocking, durable};
 use protocol::codec::cbor;
-use protocol::ids::{JobId, Sha256};
+use protocol::ids::{AccountId, JobId, Sha256};
 use protocol::job::JobSpec;
 use protocol::units::Bytes;
 use protocol::workspace::host::Record;
@@ -159,6 +160,28 @@ impl WorkspaceFolder {
         }
     }
 
+    /// The bytes of the account that it is tied to. A tie that cannot be read matches no account.
+    pub(super) fn tie(&self) -> Option<Vec<u8>> {
+        match fs::read(self.account()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            read => Some(read.unwrap_or_default()),
+        }
+    }
+
+    /// Comes before this computer may leave `account`. The workspace stays with that account, unless
+    /// the computer `is_alone` in it. One that is tied to an earlier account stays tied to that.
+    pub(super) fn prepare_to_leave(&self, account: AccountId, is_alone: bool) -> io::Result<()> {
+        let changed = match self.tie() {
+            None if !is_alone => durable::write(&self.account(), &account.0),
+            Some(tie) if is_alone && tie == account.0 => {
+                fs::remove_file(self.account()).and_then(|()| durable::sync_folder(&self.path))
+            }
+            _ => Ok(()),
+        };
+        // It may have been removed meanwhile.
+        if self.path.exists() { changed } else { Ok(()) }
+    }
+
     pub(super) fn mark_running(&self) -> io::Result<()> {
         fs::File::create(self.running())?;
         durable::sync_folder(&self.path)
@@ -187,6 +210,10 @@ impl WorkspaceFolder {
 
     fn record(&self) -> PathBuf {
         self.path.join("record")
+    }
+
+    fn account(&self) -> PathBuf {
+        self.path.join("account")
     }
 
     fn running(&self) -> PathBuf {
@@ -222,6 +249,21 @@ mod tests {
         assert!(folder.stored().is_err());
         folder.remove_record().unwrap();
         assert!(folder.stored().unwrap().is_none());
+    }
+
+    #[test]
+    fn a_workspace_follows_its_computer_only_out_of_an_account_that_it_had_alone() {
+        let scratch = tempfile::tempdir().unwrap();
+        let home = Home::open(scratch.path()).unwrap();
+        let folder = WorkspaceFolder::create(&home, "one".into()).unwrap();
+        let tie_after = |account: u8, is_alone| {
+            folder.prepare_to_leave(AccountId([account; 32]), is_alone).unwrap();
+            folder.tie().map(|tie| tie[0])
+        };
+        assert_eq!(tie_after(1, true), None);
+        assert_eq!(tie_after(2, false), Some(2));
+        assert_eq!([tie_after(3, false), tie_after(3, true)], [Some(2); 2]);
+        assert_eq!(tie_after(2, true), None);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //!
 //! This machine's lock may be held while the worker's is taken, and never the reverse.
 
+mod accounts;
 mod entry;
 mod folder;
 mod proxy;
@@ -70,6 +71,7 @@ struct State {
     /// The callers that await an answer.
     callers: BTreeMap<Ticket, (JobId, oneshot::Sender<Answered>)>,
     tickets: u64,
+    ties: accounts::Ties,
 }
 
 /// An answer, and the workspace's latest run at that moment.
@@ -96,9 +98,11 @@ impl Workspaces {
         let found = blocking::run(move || {
             let folders = WorkspaceFolder::all(&deps.home)?.into_iter();
             let read = folders.map(|folder| (folder.read(&deps.sandbox), folder));
-            io::Result::Ok(read.collect::<Vec<_>>())
+            io::Result::Ok((read.collect::<Vec<_>>(), accounts::read_ties(&deps.home)?))
         });
-        for (found, folder) in found.await? {
+        let (found, ties) = found.await?;
+        self.shared.state.lock().ties = ties;
+        for (found, folder) in found {
             match found {
                 Ok(Some(Found { id, record, root, lease, was_running })) => {
                     let mut state = self.shared.state.lock();

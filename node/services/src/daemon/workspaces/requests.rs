@@ -57,8 +57,13 @@ impl Workspaces {
         }
         let mut link = BufReader::new(link);
         let last = match request {
+            _ if request.workspace().is_some_and(|id| self.is_hidden_from(from, id)) => {
+                Reply::Failed(Failure::NotFound)
+            }
             Request::List(()) => {
-                Reply::Listed(self.shared.state.lock().machine.list(self.context.now()))
+                let mut listed = self.shared.state.lock().machine.list(self.context.now());
+                listed.retain(|summary| !self.is_hidden_from(from, summary.id));
+                Reply::Listed(listed)
             }
             Request::Stop(id) => reply(self.ask(id, Ask::Stop).await),
             Request::Remove(id) => reply(self.ask(id, Ask::Remove).await),
