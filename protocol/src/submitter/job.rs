@@ -278,6 +278,14 @@ impl Job {
         self.taken.saturating_sub(self.answered + self.handed_back + self.requeued)
     }
 
+    /// For a finished `--debug` job whose other attempts may have left workspaces of its name: the
+    /// one computer that is to keep its own. If no result was collected, all of them stay.
+    pub fn debug_workspace_keeper(&self) -> Option<ComputerId> {
+        let source = self.verdict.as_ref()?.source.as_ref()?;
+        (self.request.spec.debug && self.offers > 1 && source.outcome.is_some())
+            .then_some(source.worker)
+    }
+
     pub(super) fn was_lost_by(&self, worker: ComputerId) -> bool {
         self.losses.iter().any(|(id, _)| *id == worker)
     }

@@ -208,6 +208,23 @@ fn a_result_that_waits_to_be_saved_outlives_cancels_a_restart_and_silence_but_no
 }
 
 #[test]
+fn only_the_worker_with_the_result_keeps_the_workspace_of_a_debugged_job() {
+    for debug in [false, true] {
+        let mut rig = Rig::new();
+        let request = Request::at_home(JobSpec { debug, ..spec(1) });
+        rig.feed(Event::Submit(Box::new(Job::new(JOB, 1, request))));
+        rig.report(1, 1, finished(Ending::Fault("disk error".into())));
+        rig.report(2, 2, finished(Ending::Exited(1)));
+        rig.feed(Event::Collected(attempt(2), Collection::Saved));
+        let keeper = rig.effects.iter().find_map(|effect| match effect {
+            Effect::Done(job) => Some(job.debug_workspace_keeper()),
+            _ => None,
+        });
+        assert_eq!(keeper, Some(debug.then(|| computer(2))));
+    }
+}
+
+#[test]
 fn a_computers_fault_is_tried_three_times() {
     let mut rig = Rig::new();
     rig.feed(submit(1, 1));

@@ -7,6 +7,7 @@ mod collect;
 mod fetch_logs;
 mod search;
 mod snapshot;
+mod superseded;
 mod supply;
 
 use std::collections::BTreeMap;
@@ -352,6 +353,7 @@ impl Submitting {
             if job.request.spec.checkpoint.is_some() && job.status() == Status::Succeeded {
                 self.remove_checkpoint(job.id, tracked.checkpoint);
             }
+            self.remove_superseded_workspaces(job);
         }
         if job.request.spec.input_entries > 0
             || job.request.for_members().is_some()
