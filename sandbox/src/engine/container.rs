@@ -58,6 +58,13 @@ impl Container<'_> {
         Ok(())
     }
 
+    /// Creates it of the `bare` request, only to be looked into and then removed. It has no mounts,
+    /// because Docker creates mount points at any file access.
+    pub async fn create_unmounted(&self, bare: ContainerCreateBody) -> Result<(), EngineError> {
+        let (entrypoint, network_disabled) = (Some(vec!["/none".into()]), Some(true));
+        self.create(ContainerCreateBody { entrypoint, network_disabled, ..bare }).await
+    }
+
     pub async fn deliver(&self, delivery: Delivery) -> Result<(), EngineError> {
         let (tar, packed) = pipes::produce(move |to| delivery.pack(to));
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };

@@ -11,10 +11,11 @@ use protocol::job::Ending;
 use protocol::units::Bytes;
 
 use super::attempt::Attempt;
+use super::container::Container;
 use super::error::{EngineError, Step};
 use super::record::{Record, Snapshot, shape};
 use super::supervisor::Supervisor;
-use super::{Engine, files, os, request};
+use super::{Engine, files, os, request, writable};
 use crate::image::Image;
 use crate::process::Process;
 use crate::step::blocking;
@@ -27,7 +28,13 @@ impl Engine {
     /// Deletes the container and the snapshots of the persistent sandbox `name`, if it has any.
     pub(crate) async fn discard(&self, name: &str) -> Result<(), EngineError> {
         self.container(name).remove().await?;
+        self.copy_to_check(name).remove().await?;
         self.remove_snapshots(name).await
+    }
+
+    /// The container in which the mount points of the persistent sandbox `name` are checked.
+    fn copy_to_check(&self, name: &str) -> Container<'_> {
+        self.container(&format!("check-{name}"))
     }
 
     /// Ends a run of the persistent `job`. The next may begin as soon as this has returned.
@@ -110,11 +117,34 @@ impl Attempt<'_> {
             // The accounts may have changed since the first run, and stay as they are.
             texts.extend(self.engine.hosts_file(self.job));
             record.script = script.map(str::to_owned);
+        } else if writable::may_have_linked_mount_points(self.job) {
+            self.check_mount_points(image).await?;
         }
         if !texts.is_empty() {
             self.container.add_files(move |to| files::pack_texts(&texts, to)).await?;
         }
         Ok(record.write(&self.job.folder).await?)
+    }
+
+    /// Fails if an earlier run has put a link in the path of a mount point. Any look into the container
+    /// itself would have Docker follow that link, so this looks into a temporary copy.
+    async fn check_mount_points(&self, image: &Image) -> Result<(), Ending> {
+        let Self { engine, job, .. } = *self;
+        let copy = engine.copy_to_check(&job.name);
+        // A crash may have left one.
+        copy.remove().await?;
+        self.room_to_commit().await.map_err(|why| {
+            Ending::Fault(format!(
+                "the sandbox must be copied to check its mount points, but {why}"
+            ))
+        })?;
+        let files = self.container.commit().await.step("copy a container")?;
+        let bare = engine.bare_request(image, &job.name);
+        let bare = ContainerCreateBody { image: Some(files.clone()), ..bare };
+        let checked = self.refuse_linked_paths(&copy, bare, &[]).await;
+        copy.remove().await.ok();
+        engine.remove_image(&files).await;
+        checked
     }
 
     /// Gives the stopped container the limits of `request`, and returns whether it now fits the job.
@@ -150,7 +180,8 @@ impl Attempt<'_> {
         self.container.remove().await?;
         let bare = self.engine.bare_request(image, &self.job.name);
         let bare = ContainerCreateBody { image: snapshot.clone(), ..bare };
-        self.refuse_linked_paths(bare, &[process.command.otherwise.workdir.as_str()]).await?;
+        let workdirs = [process.command.otherwise.workdir.as_str()];
+        self.refuse_linked_paths(&self.container, bare, &workdirs).await?;
         record.shape = Some(shape(&request));
         Ok(self.container.create(ContainerCreateBody { image: snapshot, ..request }).await?)
     }
@@ -169,14 +200,20 @@ impl Attempt<'_> {
                  before, or make a new workspace"
             )));
         }
+        let size = self.room_to_commit().await.map_err(refuse)?;
+        let image = self.container.commit().await.step("keep the files of a container")?;
+        Ok(Snapshot { image, size })
+    }
+
+    /// The size of a commit of the container, or why the disk has no room for it.
+    async fn room_to_commit(&self) -> Result<Bytes, String> {
         let size = self.container.size().await.unwrap_or(Bytes::ZERO);
         let free = os::free_space(self.engine.disk_of(self.job));
         let room = free.map_or(size, |free| free - self.engine.disk_reserve);
         if room < size {
-            return Err(refuse(format!("that needs {size} and {room} is free; free some space")));
+            return Err(format!("that needs {size} and {room} is free; free some space"));
         }
-        let image = self.container.commit().await.step("keep the files of a container")?;
-        Ok(Snapshot { image, size })
+        Ok(size)
     }
 }
 

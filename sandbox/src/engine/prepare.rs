@@ -79,7 +79,8 @@ impl<'a> Attempt<'a> {
         let choices = process.command.choices.iter().filter(|_| script.is_none());
         let starts = choices.map(|(_, start)| start).chain([&process.command.otherwise]);
         let workdirs = Vec::from_iter(starts.map(|it| it.workdir.as_str()));
-        self.refuse_linked_paths(engine.bare_request(image, &job.name), &workdirs).await?;
+        let bare = engine.bare_request(image, &job.name);
+        self.refuse_linked_paths(&self.container, bare, &workdirs).await?;
         let mut request = self.request(image, &process, script.as_deref())?;
         self.container.create(request.clone()).await?;
         if self.settle_start(&mut process, script.as_deref()).await {

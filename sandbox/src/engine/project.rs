@@ -28,8 +28,8 @@ impl Attempt<'_> {
         if is_mounted {
             return Err(refuse("that is inside a mount".into()));
         }
-        self.create_unmounted(self.engine.bare_request(image, &self.job.name)).await?;
-        if let Some((step, what)) = self.first_link_in(path).await? {
+        self.container.create_unmounted(self.engine.bare_request(image, &self.job.name)).await?;
+        if let Some((step, what)) = self.first_link_in(&self.container, path).await? {
             return Err(refuse(format!("{step:?} is {what}")));
         }
         // The image's files would be taken for the output of a command, and be sent to the project.

@@ -11,6 +11,7 @@ use bollard::models::{ContainerCreateBody, SystemInfo};
 use protocol::job::{Ending, Launch};
 
 use super::attempt::Attempt;
+use super::container::Container;
 use super::{Engine, os};
 use crate::command::WORK;
 use crate::process::Process;
@@ -82,6 +83,19 @@ fn writable_mounts(job: &Job) -> impl Iterator<Item = &Attached> {
     job.attached.iter().filter(|folder| folder.is_writable_mount())
 }
 
+/// Whether a link can have come into the path of a mount point since the last run of `job`. Only
+/// root can replace a top-level folder, and a job that is root gains nothing from the engine.
+pub(super) fn may_have_linked_mount_points(job: &Job) -> bool {
+    let is_exposed = |folder: &Attached| {
+        let mut above = Path::new(&folder.path).ancestors().skip(1);
+        above.any(|parent| {
+            let is_below_top_level = parent.components().count() > 2;
+            is_below_top_level || job.attached.iter().any(|it| parent == Path::new(&it.path))
+        })
+    };
+    job.has_writable_mount() && job.attached.iter().any(is_exposed)
+}
+
 /// The user who owns them all, and a group of theirs.
 fn owner_of_mounts(job: &Job) -> Result<(u32, u32), Ending> {
     let owners = writable_mounts(job).map(|mount| os::owner_of(mount.source.as_ref()));
@@ -98,37 +112,28 @@ impl Attempt<'_> {
     /// Fails if a link could lead the engine, which works as root, into a writable mount. It checks
     /// each mount point, each of `workdirs`, and `/etc`, where files are delivered too.
     ///
-    /// It looks into a container of the `bare` request.
+    /// It makes `container` of the `bare` request, and looks into that.
     pub(super) async fn refuse_linked_paths(
         &self,
+        container: &Container<'_>,
         bare: ContainerCreateBody,
         workdirs: &[&str],
     ) -> Result<(), Ending> {
         if !self.job.has_writable_mount() {
             return Ok(());
         }
-        self.create_unmounted(bare).await?;
+        container.create_unmounted(bare).await?;
         let points = self.job.attached.iter().map(|folder| folder.path.as_str());
         let paths: BTreeSet<_> = points.chain(workdirs.iter().copied()).chain(["/etc"]).collect();
         for path in paths {
-            if let Some((step, what)) = self.first_link_in(path).await? {
+            if let Some((step, what)) = self.first_link_in(container, path).await? {
                 return Err(Ending::Input(format!(
                     "under Docker and Podman, a job with a writable mount cannot reach {path:?} \
                      through a link or `..`, and {step:?} is {what}; name the folder by its own path"
                 )));
             }
         }
-        Ok(self.container.remove().await?)
-    }
-
-    /// Creates a container of the `bare` request that is only looked into, and then removed. It has
-    /// no mounts, because Docker creates mount points at any file access.
-    pub(super) async fn create_unmounted(&self, bare: ContainerCreateBody) -> Result<(), Ending> {
-        let (entrypoint, network_disabled) = (Some(vec!["/none".into()]), Some(true));
-        Ok(self
-            .container
-            .create(ContainerCreateBody { entrypoint, network_disabled, ..bare })
-            .await?)
+        Ok(container.remove().await?)
     }
 
     /// Fails if giving the container its files, or starting `process`, could change a mounted folder.
@@ -160,15 +165,20 @@ impl Attempt<'_> {
     }
 
     /// The first component of `path` that is a symbolic link or `..`, and which of those it is. It
-    /// makes folders in the container, which must come from [`Self::create_unmounted`].
+    /// makes folders in `container`, which must come from [`Container::create_unmounted`].
     pub(super) async fn first_link_in(
         &self,
+        container: &Container<'_>,
         path: &str,
     ) -> Result<Option<(PathBuf, &'static str)>, Ending> {
         let mut step = PathBuf::from("/");
         for name in Path::new(path).iter().skip(1) {
             step.push(name);
-            let what = if name == ".." { Some("a step up") } else { self.link_at(&step).await? };
+            let what = if name == ".." {
+                Some("a step up")
+            } else {
+                self.link_at(container, &step).await?
+            };
             if let Some(what) = what {
                 return Ok(Some((step, what)));
             }
@@ -177,7 +187,11 @@ impl Attempt<'_> {
     }
 
     /// Describes the link that the job could find at `path`.
-    async fn link_at(&self, path: &Path) -> Result<Option<&'static str>, Ending> {
+    async fn link_at(
+        &self,
+        container: &Container<'_>,
+        path: &Path,
+    ) -> Result<Option<&'static str>, Ending> {
         let is_link_in = |place: &str, source: &Path| {
             path.strip_prefix(place).is_ok_and(|rest| source.join(rest).is_symlink())
         };
@@ -193,7 +207,31 @@ impl Attempt<'_> {
         }
         // A container's paths are Linux's, on whichever system this runs.
         let path = path.to_string_lossy().replace(MAIN_SEPARATOR, "/");
-        let is_folder = self.container.make_folder(&path).await?;
+        let is_folder = container.make_folder(&path).await?;
         Ok((!is_folder).then_some("a link in the image, or a file"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_deep_or_nested_mount_point_is_checked_again() {
+        let is_checked = |writable, paths: &[&str]| {
+            let mount = |path: &&str| Attached {
+                source: "/source".into(),
+                path: (*path).into(),
+                writable,
+                owners: None,
+            };
+            let attached = paths.iter().map(mount).collect();
+            may_have_linked_mount_points(&Job { attached, ..Job::for_tests() })
+        };
+        assert!(!is_checked(true, &["/data", "/work/data"]));
+        assert!(
+            is_checked(true, &["/data", "/work/a/b"]) && is_checked(true, &["/data", "/data/a"])
+        );
+        assert!(!is_checked(false, &["/work/a/b"]));
     }
 }
