@@ -62,7 +62,7 @@ pub fn destination(target: &LinkTarget, link: &TreePath, root: &[u8]) -> Option<
 
 /// Whether some file system takes `name` for `.git`. These are the rules of git's own
 /// `core.protectHFS` and `core.protectNTFS`.
-fn may_mean_git(name: &[u8]) -> bool {
+pub fn may_mean_git(name: &[u8]) -> bool {
     let is_ignored_by_hfs = |character: &char| {
         matches!(character, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
             || matches!(character, '\u{206a}'..='\u{206f}' | '\u{feff}')

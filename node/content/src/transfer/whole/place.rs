@@ -14,6 +14,7 @@ use protocol::files::{Entry, Kind, Modified, TreePath};
 use protocol::ids::JobId;
 use protocol::units::Bytes;
 use protocol::workspace::copy::{Root, Shape};
+use protocol::workspace::merge::names::may_mean_git;
 
 use crate::transfer::error::shown;
 use crate::transfer::gate::Gate;
@@ -144,7 +145,15 @@ impl Placement {
         let tree = staging.tree(listing.digest);
         let (folder, new_name) = match target {
             Target::Name(folder, name) => (disk::open_folder(folder).map_err(failed)?, name),
-            Target::Merge(_) => {
+            Target::Merge(folder) => {
+                if self.trust == Trust::Untrusted
+                    && let Some(dot_git) = existing_repository(listing, folder)?
+                {
+                    return Err(failed(io::Error::other(format!(
+                        "the copy would overwrite the git repository in {dot_git}; copy into a new \
+                         folder, or name the files that you need"
+                    ))));
+                }
                 if let Some(clash) = staging.find_clash(listing.entries()?, true)? {
                     return Err(failed(io::Error::other(format!(
                         "{clash} is in the way: a folder is merged only with a writable folder on \
@@ -193,6 +202,18 @@ impl Placement {
     fn unwritable(&self, cause: io::Error) -> Error {
         Error::unwritable(shown(&self.to), cause)
     }
+}
+
+/// The first `.git` in `listing` that `folder` has too.
+fn existing_repository(listing: &mut Listing, folder: &Path) -> Result<Option<TreePath>, Error> {
+    for entry in listing.entries()? {
+        let path = entry?.path;
+        let exists = |native: &Path| folder.join(native).symlink_metadata().is_ok();
+        if path.names().any(may_mean_git) && disk::native(path.as_bytes()).is_ok_and(exists) {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
 }
 
 /// The path of the one regular file that `listing` must consist of.

@@ -231,3 +231,18 @@ async fn the_home_is_not_sent_with_a_folder_that_holds_it() {
     let copied = scene.copy(Direction::Upload, "user", "to").await.unwrap();
     assert_eq!((scene.names("to").as_str(), copied.skipped[0].path.as_str()), ("notes", "home"));
 }
+
+#[tokio::test]
+async fn a_download_is_not_merged_into_a_git_repository() {
+    let scene = Scene::new();
+    scene.write("there/app/.git/config", "theirs");
+    scene.write("there/app/a", "theirs");
+    scene.write("here/app/.git/config", "mine");
+    let refusal = scene.copy(Direction::Download, "there/app", "here").await.unwrap_err();
+    assert!(refusal.message.contains("git repository"), "{refusal}");
+    assert_eq!(scene.read("here/app/.git/config"), "mine");
+    assert_eq!(scene.names("here/app"), ".git");
+
+    scene.copy(Direction::Download, "there/app", "new").await.unwrap();
+    assert_eq!(scene.read("new/.git/config"), "theirs");
+}
