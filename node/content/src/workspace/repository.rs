@@ -90,6 +90,13 @@ impl Repository {
         files
     }
 
+    /// The resolved folder of its hooks, which `core.hooksPath` or a link can put in the work tree.
+    pub fn hook_folder(&self) -> Option<PathBuf> {
+        let printed = git(&self.top, ["rev-parse", "--git-path", "hooks"]).output().ok()?.stdout;
+        let folder = str::from_utf8(&printed).ok()?.strip_suffix('\n')?;
+        Some(disk::resolve(&self.top.join(folder)))
+    }
+
     fn config(&self) -> io::Result<String> {
         let listed = git(&self.top, ["config", "--list", "-z"]).output()?;
         if !listed.status.success() {

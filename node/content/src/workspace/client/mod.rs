@@ -3,6 +3,7 @@
 //! Every change is in the journal on disk before it is made, so a sync may be killed at any step.
 //! Nothing that the workspace sends is trusted.
 
+mod git_guard;
 mod install;
 mod pull;
 mod push;

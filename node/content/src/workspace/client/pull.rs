@@ -1,8 +1,10 @@
 //! Brings the workspace's changes here. All contents are on disk before the first file is changed,
 //! so a rename cannot end after its deletion for lack of a link.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use api::workspaces::Conflict;
 use protocol::files::{Entry, TreePath};
@@ -11,12 +13,14 @@ use protocol::workspace::merge::wire::{Reply, Request};
 use protocol::workspace::merge::{Action, Intent, Item, names};
 
 use super::Session;
+use super::git_guard::{changes_hooks, is_in_bare_repository};
 use super::install::{Incoming, Installed, Installer};
 use super::survey::Survey;
 use crate::transfer::space::SpaceGuard;
 use crate::transfer::{Error, disk};
 use crate::workspace::hashes;
 use crate::workspace::link::out_of_turn;
+use crate::workspace::repository::Repository;
 use crate::workspace::tree::{Draft, Tree};
 
 /// The free space that a workspace cannot use up on the project's disk.
@@ -57,7 +61,16 @@ impl Session<'_> {
             pulls.iter().partition(|pull| !self.saved.view.contains_key(&pull.path));
         for pull in deleted.into_iter().rev().chain(rest) {
             self.gate.step().map_err(Error::Link)?;
-            if let Err(cause) = self.apply(survey, pull, drafts.get(&pull.path)) {
+            // This depends on the changes before it, so it cannot be planned.
+            if let Some(remote) = self.saved.view.get(&pull.path).cloned()
+                && is_in_bare_repository(&self.root, &pull.path)
+            {
+                self.saved.merge.journal.remove(&pull.path);
+                if pull.is_conflict {
+                    self.saved.merge.supersede(&pull.path, Some(remote));
+                }
+                self.skip(&pull.path, "git would take it for a part of a bare repository");
+            } else if let Err(cause) = self.apply(survey, pull, drafts.get(&pull.path)) {
                 self.skip(&pull.path, format!("it cannot be written here: {cause}"));
             }
         }
@@ -67,6 +80,10 @@ impl Session<'_> {
 
     fn plan_pulls(&mut self, survey: &Survey) -> Vec<Pull> {
         let mut pulls = Vec::new();
+        let hook_folders = LazyCell::new(|| {
+            let folders = survey.repositories.iter().filter_map(Repository::hook_folder);
+            folders.collect::<Vec<_>>()
+        });
         for (path, action) in self.saved.merge.plan(&self.local, &self.saved.view) {
             let (local, remote) = (self.local.get(&path), self.saved.view.get(&path).cloned());
             let is_folder = remote.as_ref().is_some_and(Item::is_folder);
@@ -75,7 +92,9 @@ impl Session<'_> {
                 continue;
             }
             let is_conflict = action == Action::Conflict;
-            if let Some(reason) = self.objection(&survey.tree, &path, remote.as_ref()) {
+            if let Some(reason) =
+                self.objection(&survey.tree, hook_folders.as_slice(), &path, remote.as_ref())
+            {
                 // Once for each command is enough.
                 if is_conflict || !self.is_before_command {
                     self.skip(&path, reason);
@@ -94,13 +113,22 @@ impl Session<'_> {
         pulls
     }
 
-    fn objection(&self, tree: &Tree, path: &TreePath, item: Option<&Item>) -> Option<String> {
+    fn objection(
+        &self,
+        tree: &Tree,
+        hook_folders: &[PathBuf],
+        path: &TreePath,
+        item: Option<&Item>,
+    ) -> Option<String> {
         let root = disk::portable(self.root.as_os_str());
         if let Some(reason) = names::objection(path, item, &root) {
             return Some(reason.into());
         }
         if let Err(unspellable) = disk::native(path.as_bytes()) {
             return Some(unspellable.to_string());
+        }
+        if changes_hooks(&self.root, hook_folders, path, item) {
+            return Some("git would run it as a hook".into());
         }
         // The link may still lead out through one of the person's own links.
         let Item::Link(target) = item? else { return None };

@@ -33,6 +33,7 @@ pub struct Survey {
     pub filter: Filter,
     /// Empty after a command, when nothing is sent.
     pub metadata: GitMetadata,
+    pub repositories: Vec<Repository>,
 }
 
 impl Session<'_> {
@@ -93,7 +94,7 @@ impl Session<'_> {
         }
         self.report(&local, &ignored, &ignored_there);
         self.local = local;
-        Ok(Survey { tree, filter, metadata })
+        Ok(Survey { tree, filter, metadata, repositories })
     }
 
     fn open_tree(&self, state: &Path) -> Result<Tree, Error> {

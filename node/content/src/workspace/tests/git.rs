@@ -98,3 +98,21 @@ async fn git_reads_the_same_there_and_cannot_move_a_ref() {
     pair.before().await;
     assert_eq!(git(&pair.there, "log"), git(&pair.here, "log"));
 }
+
+#[tokio::test]
+async fn neither_a_hook_nor_a_bare_repository_comes_back() {
+    let pair = Pair::new();
+    repository(&pair.here);
+    git(&pair.here, "config core.hooksPath .husky/_");
+    pair.before().await;
+    write(&pair.there, ".husky/_/pre-commit", "planted");
+    write(&pair.there, "docs/HEAD", "harmless");
+    write(&pair.there, "src/HEAD", "ref: refs/heads/main\n");
+    for path in ["src/objects/a", "src/refs/a"] {
+        write(&pair.there, path, "");
+    }
+    pair.after().await;
+    assert_eq!(read(&pair.here, ".husky/_/pre-commit"), None);
+    assert_eq!(read(&pair.here, "docs/HEAD").unwrap(), "harmless");
+    assert_eq!(git(&pair.here.join("src"), "rev-parse --show-prefix"), "src/\n");
+}
