@@ -41,6 +41,8 @@ messages! {
         0x0858 => Write(Write),
         /// Answered by any number of [`Reply::Refused`], and then [`Reply::Finished`].
         0x0859 => Finish(()),
+        /// Gives an unchanged file a new time, as a [`Write`] with that [`Write::is_tied`] would.
+        0x085a => Touch((TreePath, bool)),
     }
 }
 

@@ -22,6 +22,12 @@ pub struct Push {
     local: Option<Item>,
 }
 
+/// A change that gives a file in the workspace a new time.
+enum Dated {
+    Write(Push),
+    Touch(TreePath),
+}
+
 impl Session<'_> {
     /// Returns what was sent. Only [`Self::finish`] learns whether the workspace took it.
     pub(super) fn push(&mut self, survey: &Survey) -> Result<Vec<Push>, Error> {
@@ -111,15 +117,24 @@ impl Session<'_> {
     ) -> Result<(), Error> {
         let total = files.iter().filter_map(|push| push.to.as_ref()).map(Item::size).sum();
         self.link.counter.start(Bytes(total));
-        let mut files: Vec<_> =
-            files.into_iter().map(|push| (modified(survey, &push.path), push)).collect();
+        let touched = self.newer_than_ignored(survey, &files);
+        let written =
+            files.into_iter().map(|push| (modified(survey, &push.path), Dated::Write(push)));
+        let mut files: Vec<_> = written.chain(touched).collect();
         files.sort_by_key(|(time, _)| *time);
 
         let mut last_time = None;
-        for (time, Push { path, to, local }) in files {
-            let mode = to.as_ref().and_then(Item::mode).unwrap_or_default();
+        for (time, change) in files {
             // A running build could finish between two files, and must not look newer than either.
             let is_tied = last_time.replace(time) == Some(time) && !self.is_busy;
+            let Push { path, to, local } = match change {
+                Dated::Write(push) => push,
+                Dated::Touch(path) => {
+                    self.link.send(&Request::Touch((path, is_tied)));
+                    continue;
+                }
+            };
+            let mode = to.as_ref().and_then(Item::mode).unwrap_or_default();
             self.link.send(&Request::Write(Write { path: path.clone(), mode, is_tied }));
             let contents = if git::is_metadata(&path) {
                 self.link.send_file(survey.metadata.read(&path))?
@@ -135,6 +150,30 @@ impl Session<'_> {
             sent.push(Push { path, to: Some(contents.with_mode(mode)), local });
         }
         Ok(())
+    }
+
+    /// The unchanged files that are newer here than an ignored one among `files`. That one may be
+    /// an outdated build product, which must not look newer than the sources that were sent earlier.
+    fn newer_than_ignored(
+        &self,
+        survey: &Survey,
+        files: &[Push],
+    ) -> Vec<(Option<SystemTime>, Dated)> {
+        let ignored = files.iter().filter(|push| survey.forced.contains(&push.path));
+        let Some(oldest) = ignored.filter_map(|push| modified(survey, &push.path)).min() else {
+            return Vec::new();
+        };
+        let mut newer = Vec::new();
+        for (path, item) in &self.local {
+            if matches!(item, Item::File { .. })
+                && self.saved.view.get(path).is_some_and(|remote| remote.has_same_content(item))
+                && let Some(time) = modified(survey, path)
+                && time > oldest
+            {
+                newer.push((Some(time), Dated::Touch(path.clone())));
+            }
+        }
+        newer
     }
 }
 

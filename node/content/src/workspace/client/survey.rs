@@ -34,6 +34,8 @@ pub struct Survey {
     /// Empty after a command, when nothing is sent.
     pub metadata: GitMetadata,
     pub repositories: Vec<Repository>,
+    /// As in [`Scan::forced`].
+    pub forced: BTreeSet<TreePath>,
 }
 
 impl Session<'_> {
@@ -58,7 +60,7 @@ impl Session<'_> {
             hashes: &mut self.saved.hashes,
             gate: self.gate,
         };
-        let Scan { items: local, only_watched, ignored, mut repositories } =
+        let Scan { items: local, only_watched, forced, ignored, mut repositories } =
             scanner.scan(&scope, git_files)?;
         protect(&mut tree, &repositories);
         repositories.extend(outer);
@@ -94,7 +96,7 @@ impl Session<'_> {
         }
         self.report(&local, &ignored, &ignored_there);
         self.local = local;
-        Ok(Survey { tree, filter, metadata, repositories })
+        Ok(Survey { tree, filter, metadata, repositories, forced })
     }
 
     fn open_tree(&self, state: &Path) -> Result<Tree, Error> {

@@ -33,6 +33,8 @@ pub struct Scan {
     pub items: Listing,
     /// Those of the items that are ignored, and were listed only because they are watched.
     pub only_watched: BTreeSet<TreePath>,
+    /// The files that are ignored, and were listed because they are included or named.
+    pub forced: BTreeSet<TreePath>,
     /// The topmost paths that were left out as ignored.
     pub ignored: Vec<TreePath>,
     /// The submodules and nested repositories, on the person's computer.
@@ -181,6 +183,8 @@ impl Scanner<'_> {
         let Some(item) = item else { return Ok(Outcome::Absent) };
         if outcome == Outcome::OnlyWatched {
             scan.only_watched.insert(child.path.clone());
+        } else if is_ignored && !is_folder && is_listed != Some(true) {
+            scan.forced.insert(child.path.clone());
         }
         scan.items.insert(child.path, item);
         Ok(outcome)

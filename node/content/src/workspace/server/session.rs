@@ -72,6 +72,7 @@ pub fn run(link: &mut Link<'_>, gate: &Gate, site: &Site, open: &Open) -> Result
                 session.record(path, result.map(|()| item));
             }
             Request::Write(write) => session.write(write)?,
+            Request::Touch((path, is_tied)) => session.touch(&path, is_tied),
             Request::Finish(()) => {
                 session.finish(site);
                 return Ok(());
@@ -190,8 +191,7 @@ impl Session<'_, '_> {
             Ok((_, file)) => file.write_all(bytes).map_err(|why| Error::unwritable(&path, why)),
             Err(_) => Ok(()),
         })?;
-        let time = self.last_time.filter(|_| is_tied).unwrap_or_else(|| self.memory.tick());
-        self.last_time = Some(time);
+        let time = self.next_time(is_tied);
         let Some(contents) = contents else { return Ok(()) };
 
         let written = draft.and_then(|(draft, file)| {
@@ -205,6 +205,18 @@ impl Session<'_, '_> {
         });
         self.record(path, written.map(|()| Some(contents.with_mode(mode))));
         Ok(())
+    }
+
+    fn touch(&mut self, path: &TreePath, is_tied: bool) {
+        let time = self.next_time(is_tied);
+        // A running command may have removed it.
+        self.tree.read(path).and_then(|file| file.get_ref().set_modified(time)).ok();
+    }
+
+    fn next_time(&mut self, is_tied: bool) -> SystemTime {
+        let time = self.last_time.filter(|_| is_tied).unwrap_or_else(|| self.memory.tick());
+        self.last_time = Some(time);
+        time
     }
 
     /// The place of `path` and what is there. It fails if a command has changed that since.

@@ -2,7 +2,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 use std::process::Output;
+use std::time::{Duration, SystemTime};
 
+use super::merging::{modified, set_modified};
 use super::{Pair, paths, read, write};
 use crate::transfer::inputs::git::git as command;
 
@@ -115,4 +117,20 @@ async fn neither_a_hook_nor_a_bare_repository_comes_back() {
     assert_eq!(read(&pair.here, ".husky/_/pre-commit"), None);
     assert_eq!(read(&pair.here, "docs/HEAD").unwrap(), "harmless");
     assert_eq!(git(&pair.here.join("src"), "rev-parse --show-prefix"), "src/\n");
+}
+
+#[tokio::test]
+async fn an_outdated_product_that_is_named_later_stays_older_than_its_source() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    for (path, seconds) in [("old.c", 10), ("target/app", 20), ("edited.c", 30)] {
+        write(&pair.here, path, "1");
+        set_modified(&pair.here, path, SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
+    }
+    pair.before().await;
+    let first = modified(&pair.there, "old.c");
+    pair.project.named = vec!["target/app".into()];
+    pair.before().await;
+    assert!(modified(&pair.there, "target/app") < modified(&pair.there, "edited.c"));
+    assert_eq!(modified(&pair.there, "old.c"), first);
 }

@@ -9,11 +9,11 @@ use protocol::workspace::merge::wire::Request;
 
 use super::{Pair, files, paths, read, remove, write};
 
-fn modified(root: &Path, path: &str) -> SystemTime {
+pub(super) fn modified(root: &Path, path: &str) -> SystemTime {
     fs::metadata(root.join(path)).unwrap().modified().unwrap()
 }
 
-fn set_modified(root: &Path, path: &str, time: SystemTime) {
+pub(super) fn set_modified(root: &Path, path: &str, time: SystemTime) {
     File::open(root.join(path)).unwrap().set_modified(time).unwrap();
 }
 
