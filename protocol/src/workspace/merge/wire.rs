@@ -81,6 +81,8 @@ pub struct Open {
     /// The [`digest`](super::digest) of the sender's view.
     pub view: Blake3,
     pub is_before_command: bool,
+    /// Another command is running in the workspace.
+    pub is_busy: bool,
 }
 
 /// Which paths are synced.

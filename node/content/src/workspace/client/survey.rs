@@ -128,6 +128,7 @@ impl Session<'_> {
             scope: scope.clone(),
             view: digest(&self.saved.view),
             is_before_command: self.is_before_command,
+            is_busy: self.is_busy,
         }));
         if open.to_frame().body.len() > MAX_BODY_BYTES {
             let text = "the named paths, patterns and ignore rules take over 2 MiB together";

@@ -18,15 +18,15 @@ const IDENTITY: u16 = 2;
 const GENERATION: u16 = 3;
 const VIEW: u16 = 4;
 const HASHES: u16 = 5;
-const NAMED: u16 = 6;
+const NAMED: u16 = 7;
 
 #[derive(Default)]
 pub struct Memory {
     pub generation: Generation,
     pub view: Listing,
     pub hashes: Hashes,
-    /// The named paths that existed before their command, with their stamps then.
-    pub named: BTreeMap<TreePath, Stamp>,
+    /// The named paths of the running commands, with their stamps when they were first named.
+    pub named: BTreeMap<TreePath, Option<Stamp>>,
     /// The latest time that a sync has seen or given out.
     clock: Modified,
 }

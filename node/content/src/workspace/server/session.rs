@@ -120,18 +120,16 @@ impl Session<'_, '_> {
         };
         if !open.is_before_command {
             let is_output = |path: &&TreePath| {
-                watched.contains(*path) || before.get(*path).copied() != stamp(path)
+                watched.contains(*path) || before.get(*path).copied().flatten() != stamp(path)
             };
             return open.scope.named.iter().filter(is_output).cloned().collect();
         }
-        if before.len() > MAX_NAMED {
+        if !open.is_busy || before.len() > MAX_NAMED {
             before.clear();
         }
         for path in &open.scope.named {
-            match stamp(path) {
-                Some(stamp) => before.insert(path.clone(), stamp),
-                None => before.remove(path),
-            };
+            // It may be the output of a command that is still running.
+            before.entry(path.clone()).or_insert_with(|| stamp(path));
         }
         Vec::new()
     }

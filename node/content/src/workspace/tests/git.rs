@@ -134,3 +134,17 @@ async fn an_outdated_product_that_is_named_later_stays_older_than_its_source() {
     assert!(modified(&pair.there, "target/app") < modified(&pair.there, "edited.c"));
     assert_eq!(modified(&pair.there, "old.c"), first);
 }
+
+#[tokio::test]
+async fn a_named_output_comes_back_although_a_second_command_has_looked_at_it() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    pair.project.named = vec!["target".into()];
+    pair.before().await;
+    write(&pair.there, "target/model", "trained");
+    pair.is_busy = true;
+    pair.before().await;
+    pair.is_busy = false;
+    pair.after().await;
+    assert_eq!(read(&pair.here, "target/model").unwrap(), "trained");
+}
