@@ -112,6 +112,8 @@ pub struct Synced {
     pub conflicts: Vec<Conflict>,
     /// What was left out, with the reason.
     pub skipped: Vec<Skipped>,
+    /// Whether any of that is a change that could not be written, here or in the workspace.
+    pub has_failed_writes: bool,
     /// The topmost ignored files and folders that are only in the workspace. At most 100.
     pub stayed: Vec<String>,
     /// The topmost ignored files and folders that are only here. At most 100.

@@ -23,6 +23,7 @@ pub struct RoundTrip<'a> {
     cx: &'a Context,
     files: workspaces::Project,
     is_host_image: bool,
+    has_failed_writes: bool,
     report: Report,
 }
 
@@ -66,7 +67,13 @@ impl<'a> RoundTrip<'a> {
             stayed: Vec::new(),
             notes: Vec::new(),
         };
-        Self { cx, files, is_host_image: workspace.image == ImageRef::HOST, report }
+        Self {
+            cx,
+            files,
+            is_host_image: workspace.image == ImageRef::HOST,
+            has_failed_writes: false,
+            report,
+        }
     }
 
     pub async fn run(mut self, command: Command, listeners: Listeners) -> Outcome {
@@ -90,6 +97,7 @@ impl<'a> RoundTrip<'a> {
         // Otherwise the command's own code would say that the project is as the command left it.
         let is_incomplete = !conflicts.is_empty()
             || *moved_refs
+            || self.has_failed_writes
             || (!synced && verdict.status != Status::Cancelled);
         let exit = if is_incomplete { Exit::FAILURE } else { verdict.exit };
         let fields = Reader::Terminal.json(&Fields { report: &self.report, verdict: &verdict });
@@ -174,6 +182,7 @@ impl<'a> RoundTrip<'a> {
 
     /// Adds what one merge did to the report.
     fn record(&mut self, synced: &Synced) {
+        self.has_failed_writes |= synced.has_failed_writes;
         self.report.sent += synced.sent;
         self.report.returned += synced.returned;
         for conflict in &synced.conflicts {

@@ -71,7 +71,7 @@ impl Session<'_> {
                 }
                 self.skip(&pull.path, "git would take it for a part of a bare repository");
             } else if let Err(cause) = self.apply(survey, pull, drafts.get(&pull.path)) {
-                self.skip(&pull.path, format!("it cannot be written here: {cause}"));
+                self.skip_unwritable(&pull.path, &cause);
             }
         }
         let paths: Vec<_> = pulls.iter().map(|pull| &pull.path).collect();
@@ -178,10 +178,15 @@ impl Session<'_> {
                     disk::set_file_mode(&file, (mode & Entry::MODE_BITS) | 0o400).ok();
                     drafts.insert(path, draft);
                 }
-                Err(cause) => self.skip(&path, format!("it cannot be written here: {cause}")),
+                Err(cause) => self.skip_unwritable(&path, &cause),
             }
         }
         Ok(drafts)
+    }
+
+    fn skip_unwritable(&mut self, path: &TreePath, cause: &io::Error) {
+        self.synced.has_failed_writes = true;
+        self.skip(path, format!("it cannot be written here: {cause}"));
     }
 
     /// After an error the path stays in the journal, and the next sync finds out how far it got.

@@ -63,6 +63,7 @@ impl Session<'_> {
                 // It stays in the journal, since the workspace may have done a part of it.
                 Reply::Refused((path, reason)) if made.contains_key(&path) => {
                     made.remove(&path);
+                    self.synced.has_failed_writes |= !git::is_metadata(&path);
                     let reason = sanitize(&reason);
                     self.skip(&path, format!("it cannot be written in the workspace: {reason}"));
                 }

@@ -109,3 +109,12 @@ async fn wrong_contents_and_impossible_sizes_change_nothing() {
         assert_eq!(fs::read_dir(&pair.here).unwrap().count(), 0);
     }
 }
+
+#[tokio::test]
+async fn a_change_that_cannot_be_written_is_a_failure_and_a_refused_link_is_not() {
+    let too_long = "n".repeat(300);
+    for (item, has_failed) in [((&*too_long, file(7)), true), (("out", link("/nowhere")), false)] {
+        let synced = fetch(&Pair::new(), &[item], TEXT).await.unwrap();
+        assert_eq!((synced.skipped.len(), synced.has_failed_writes), (1, has_failed));
+    }
+}
