@@ -47,6 +47,8 @@ pub enum Obstacle {
     Protected,
     #[error("it holds a path that is too long")]
     TooLong,
+    #[error("it is excluded")]
+    Excluded,
 }
 
 impl Item {

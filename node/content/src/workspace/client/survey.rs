@@ -7,7 +7,7 @@ use api::workspaces::Project;
 use protocol::codec::{MAX_BODY_BYTES, Message};
 use protocol::files::TreePath;
 use protocol::workspace::merge::wire::{IgnoreFile, Open, Reply, Request, Scope};
-use protocol::workspace::merge::{Item, Listing, MAX_ENTRIES, digest, git};
+use protocol::workspace::merge::{Item, Listing, MAX_ENTRIES, MergeState, Obstacle, digest, git};
 
 use super::Session;
 use super::install::restore_set_aside;
@@ -48,7 +48,7 @@ impl Session<'_> {
         self.open(&scope)?;
 
         restore_set_aside(&tree, &self.saved.merge, self.gate)?;
-        self.forget_excluded(&filter);
+        self.forget_unfinished_and_excluded(&filter);
         protect(&mut tree, outer.as_slice());
         let merge = &self.saved.merge;
         let remembered = with_folders(merge.bases.keys().chain(merge.journal.keys()));
@@ -96,6 +96,7 @@ impl Session<'_> {
         }
         self.report(&local, &ignored, &ignored_there);
         self.local = local;
+        self.hide_excluded(&filter);
         Ok(Survey { tree, filter, metadata, repositories, forced })
     }
 
@@ -138,13 +139,24 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Neither side lists an excluded path, which must not read as a deletion.
-    fn forget_excluded(&mut self, filter: &Filter) {
-        let merge = &mut self.saved.merge;
-        merge.bases.retain(|path, base| {
-            !filter.excludes_any_of(path, base.remote().is_none_or(Item::is_folder))
-        });
-        merge.journal.retain(|path, _| !filter.excludes_any_of(path, false));
+    /// Neither side lists an excluded path, so an interrupted change to it cannot be judged.
+    fn forget_unfinished_and_excluded(&mut self, filter: &Filter) {
+        let MergeState { bases, journal, .. } = &mut self.saved.merge;
+        let is_excluded = |path: &TreePath| filter.excludes_any_of(path, false);
+        bases.retain(|path, _| !(journal.contains_key(path) && is_excluded(path)));
+        journal.retain(|path, _| !is_excluded(path));
+    }
+
+    /// An excluded path must not read as a deletion. It keeps its base, for when it is synced again.
+    fn hide_excluded(&mut self, filter: &Filter) {
+        for (path, base) in &self.saved.merge.bases {
+            if !self.local.contains_key(path)
+                && !self.saved.view.contains_key(path)
+                && filter.excludes_any_of(path, base.remote().is_none_or(Item::is_folder))
+            {
+                self.local.insert(path.clone(), Item::Opaque(Obstacle::Excluded));
+            }
+        }
     }
 
     /// Has the workspace list these paths, and of the other ignored ones only git's metadata.

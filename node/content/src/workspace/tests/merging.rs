@@ -176,3 +176,21 @@ async fn an_excluded_file_and_the_home_are_left_alone() {
     assert_eq!(pair.after().await.returned, 0);
     assert!(pair.here.join("b").exists() && !pair.here.join("home/keyring/planted").exists());
 }
+
+#[tokio::test]
+async fn edits_and_deletions_are_sent_once_their_folder_is_no_longer_excluded() {
+    let mut pair = Pair::new();
+    for path in ["a", "docs/edited", "docs/deleted"] {
+        write(&pair.here, path, "1");
+    }
+    pair.before().await;
+    pair.project.exclude = vec!["docs".into()];
+    pair.before().await;
+    pair.project.exclude.clear();
+    write(&pair.here, "docs/edited", "2");
+    remove(&pair.here, "docs/deleted");
+    let expected = files(&pair.here);
+    assert!(pair.before().await.conflicts.is_empty());
+    assert_eq!(files(&pair.here), expected);
+    assert_eq!(files(&pair.there), expected);
+}
