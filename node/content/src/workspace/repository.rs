@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -50,7 +50,7 @@ pub struct GitMetadata {
 
 enum Source {
     File(PathBuf),
-    Generated(String),
+    Generated(Vec<u8>),
 }
 
 impl Repository {
@@ -105,6 +105,28 @@ impl Repository {
         Ok(rules::config(&String::from_utf8_lossy(&listed.stdout), self.project.names().count()))
     }
 
+    /// Its index, with the skip-worktree bit on all files outside the project. The workspace lacks
+    /// those, and git would report them as deleted. It fails if one of them has a merge conflict.
+    fn index_for_project(&self, scratch: &Path) -> io::Result<Vec<u8>> {
+        let scratch = tempfile::tempdir_in(scratch)?;
+        let [index, list, empty] = ["index", "list", "empty"].map(|name| scratch.path().join(name));
+        io::copy(&mut read_file(&open(&self.own)?, "index")?, &mut File::create(&index)?)?;
+        let outside = format!(":(exclude,literal){}", self.project.to_text());
+        let mut lister = git(&self.top, ["ls-files", "-z", "--", ".", outside.as_str()]);
+        fs::write(&list, lister.env("GIT_INDEX_FILE", &index).output()?.stdout)?;
+
+        // In an empty work tree, git has no file to run one of the repository's filters on.
+        fs::create_dir(&empty)?;
+        let mut marker = git(&empty, ["-c", "core.hooksPath=/dev/null"]);
+        marker.args(["-c", "core.splitIndex=false", "-c", "core.untrackedCache=false"]);
+        marker.args(["update-index", "--skip-worktree", "-z", "--stdin"]).stdin(File::open(&list)?);
+        marker.env("GIT_DIR", &self.own).env("GIT_WORK_TREE", ".").env("GIT_INDEX_FILE", &index);
+        if !marker.output()?.status.success() {
+            return Err(io::Error::other("`git update-index` failed"));
+        }
+        fs::read(&index)
+    }
+
     /// Its own object folder, and those that it borrows from.
     fn object_folders(&self) -> Vec<PathBuf> {
         let mut folders = vec![disk::resolve(&self.common.join("objects"))];
@@ -124,14 +146,16 @@ impl Repository {
 }
 
 impl GitMetadata {
+    /// `scratch` is a resolved folder for temporary files.
     pub fn of(
         repositories: &[Repository],
+        scratch: &Path,
         hashes: &mut Hashes,
         gate: &Gate,
     ) -> Result<Self, Error> {
         let mut lister = Lister { listed: Self::default(), hashes, gate };
         for repository in repositories {
-            lister.repository(repository).map_err(|cause| {
+            lister.repository(repository, scratch).map_err(|cause| {
                 Error::unreadable(format!("the git repository {}", shown(&repository.top)), cause)
             })?;
         }
@@ -141,7 +165,7 @@ impl GitMetadata {
     /// The contents of the file that is listed as `path`.
     pub fn read(&self, path: &TreePath) -> Option<Box<dyn Read + '_>> {
         match self.sources.get(path)? {
-            Source::Generated(text) => Some(Box::new(text.as_bytes())),
+            Source::Generated(bytes) => Some(Box::new(bytes.as_slice())),
             Source::File(file) => {
                 let file = read_file(&open(file.parent()?).ok()?, file.file_name()?).ok()?;
                 Some(Box::new(file))
@@ -166,7 +190,7 @@ struct Lister<'a> {
 type Wanted = fn(&[&str]) -> bool;
 
 impl Lister<'_> {
-    fn repository(&mut self, repository: &Repository) -> io::Result<()> {
+    fn repository(&mut self, repository: &Repository, scratch: &Path) -> io::Result<()> {
         let dot_git = join(&repository.at, ".git")?;
         self.add_folder(dot_git.clone());
         for name in ["hooks", "info", "objects", "refs"] {
@@ -177,14 +201,16 @@ impl Lister<'_> {
             ("hooks/reference-transaction", rules::HOOK.to_owned(), 0o755),
             ("info/exclude", repository.excludes(), 0o644),
         ] {
-            let (size, hash) = (text.len() as u64, blake3::hash(text.as_bytes()).into());
-            let path = join(&dot_git, name)?;
-            self.listed.items.insert(path.clone(), Item::File { size, hash, mode });
-            self.listed.sources.insert(path, Source::Generated(text));
+            self.add_generated(join(&dot_git, name)?, text.into_bytes(), mode);
         }
         // Refs come first, so that the objects include all that a concurrent commit has made.
         let (own, common) = (&repository.own, &repository.common);
         self.copy(&open(own)?, own, &dot_git, &[], is_per_work_tree)?;
+        if !repository.project.is_root()
+            && let Ok(index) = repository.index_for_project(scratch)
+        {
+            self.add_generated(join(&dot_git, "index")?, index, 0o644);
+        }
         self.copy(&open(common)?, common, &dot_git, &[], is_common)?;
         let objects = join(&dot_git, "objects")?;
         for folder in repository.object_folders() {
@@ -230,6 +256,12 @@ impl Lister<'_> {
             }
         }
         Ok(())
+    }
+
+    fn add_generated(&mut self, path: TreePath, bytes: Vec<u8>, mode: u32) {
+        let (size, hash) = (bytes.len() as u64, blake3::hash(&bytes).into());
+        self.listed.items.insert(path.clone(), Item::File { size, hash, mode });
+        self.listed.sources.insert(path, Source::Generated(bytes));
     }
 
     fn add_folder(&mut self, path: TreePath) {

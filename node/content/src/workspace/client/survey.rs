@@ -65,7 +65,8 @@ impl Session<'_> {
         protect(&mut tree, &repositories);
         repositories.extend(outer);
         let sent = if self.is_before_command { repositories.as_slice() } else { &[] };
-        let metadata = GitMetadata::of(sent, &mut self.saved.hashes, self.gate)?;
+        let metadata =
+            GitMetadata::of(sent, &disk::resolve(state), &mut self.saved.hashes, self.gate)?;
         self.saved.hashes.0.retain(|path, _| {
             local.contains_key(path)
                 || metadata.items.contains_key(path)

@@ -148,3 +148,18 @@ async fn a_named_output_comes_back_although_a_second_command_has_looked_at_it() 
     pair.after().await;
     assert_eq!(read(&pair.here, "target/model").unwrap(), "trained");
 }
+
+#[tokio::test]
+async fn the_rest_of_the_work_tree_around_a_project_does_not_look_deleted() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    write(&pair.here, "app/a", "1");
+    git(&pair.here, "add app");
+    pair.project.root = pair.here.join("app").into();
+    pair.there.push("app");
+    fs::create_dir(&pair.there).unwrap();
+    pair.before().await;
+    write(&pair.there, "built.log", "ignored by the outer rules");
+    assert_eq!(git(&pair.there, "status --porcelain"), "A  app/a\n");
+    assert_eq!(git(&pair.here, "ls-files -t tracked.log"), "H tracked.log\n");
+}
