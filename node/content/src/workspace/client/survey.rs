@@ -12,12 +12,11 @@ use protocol::workspace::merge::{Item, Listing, MAX_ENTRIES, MergeState, Obstacl
 use super::Session;
 use super::install::restore_set_aside;
 use crate::transfer::error::shown;
-use crate::transfer::inputs::git::GitFiles;
 use crate::transfer::{Error, disk};
 use crate::workspace::hashes;
 use crate::workspace::link::out_of_turn;
 use crate::workspace::repository::{GitMetadata, Repository};
-use crate::workspace::scan::{Filter, Scan, Scanner, too_many_files, with_folders};
+use crate::workspace::scan::{Filter, Scan, Scanner, list_with_git, too_many_files, with_folders};
 use crate::workspace::tree::Tree;
 
 /// The most text that the paths and links of a workspace may take.
@@ -41,7 +40,7 @@ pub struct Survey {
 impl Session<'_> {
     pub(super) fn survey(&mut self, project: &Project, state: &Path) -> Result<Survey, Error> {
         let mut tree = self.open_tree(state)?;
-        let git_files = GitFiles::of(&self.root)?;
+        let git_files = list_with_git(&self.root)?;
         let outer = git_files.as_ref().and_then(|_| Repository::around(&self.root));
         let scope = self.scope(project, outer.as_ref().map(|it| it.outer_rules(&self.root)));
         let filter = Filter::new(&scope)?;

@@ -234,7 +234,7 @@ impl Scanner<'_> {
             if !repository.own.join("HEAD").exists() {
                 return Ok(());
             }
-            let Some(files) = GitFiles::of(&top)? else { return Ok(()) };
+            let Some(files) = list_with_git(&top)? else { return Ok(()) };
             context.git = Some(Rc::new(files));
             let excludes = repository.excludes();
             scan.repositories.push(repository);
@@ -251,6 +251,17 @@ impl Scanner<'_> {
         let within = disk::native(path.as_bytes()).ok();
         self.local_root.zip(within).map(|(root, within)| root.join(within)).unwrap_or_default()
     }
+}
+
+/// As [`GitFiles::of`]. Its hint does not fit here, since a project cannot do without git's list.
+pub fn list_with_git(folder: &Path) -> Result<Option<GitFiles>, Error> {
+    GitFiles::of(folder).map_err(|error| match error {
+        Error::Source(Notice { text, .. }) => Error::Source(Notice::new(
+            text,
+            hint!["check that `git status` works there; after installing git, restart the node"],
+        )),
+        other => other,
+    })
 }
 
 pub fn too_many_files() -> Error {
