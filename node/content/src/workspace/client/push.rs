@@ -154,7 +154,7 @@ impl Session<'_> {
     }
 
     /// The unchanged files that are newer here than an ignored one among `files`. That one may be
-    /// an outdated build product, which must not look newer than the sources that were sent earlier.
+    /// an outdated build product, which must not look newer than sources that were sent earlier.
     fn newer_than_ignored(
         &self,
         survey: &Survey,

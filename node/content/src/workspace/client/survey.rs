@@ -147,7 +147,7 @@ impl Session<'_> {
         journal.retain(|path, _| !is_excluded(path));
     }
 
-    /// An excluded path must not read as a deletion. It keeps its base, for when it is synced again.
+    /// An excluded path must not read as a deletion. It keeps its base for a later sync.
     fn hide_excluded(&mut self, filter: &Filter) {
         for (path, base) in &self.saved.merge.bases {
             if !self.local.contains_key(path)
