@@ -35,8 +35,8 @@ impl Twins {
         init_project(&local);
         bind(&local, &local.dir().join("project"), &laptop.dir().join("project"));
         for host in [&*laptop, &local] {
-            // A sandbox has no locale, and gcc's quotes depend on it.
-            host.env("LANG", "C");
+            // This is the `host` image's locale, and gcc's quotes depend on it.
+            host.env("LANG", "C.UTF-8");
             for (path, text) in files.iter().chain(&[(".gitignore", IGNORED)]) {
                 host.write(format!("project/{path}"), text);
             }

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use os::blocking;
 use protocol::ids::JobId;
-use protocol::job::{AllowedHost, Ending, JobSpec, Limits};
+use protocol::job::{AllowedHost, Backend, Ending, JobSpec, Limits};
 use protocol::placement::Obstacle;
 use protocol::resources::Resources;
 use protocol::worker::Grant;
 use protocol::workspace::Kind;
 use protocol::workspace::host::{Event, Record, explain};
 use sandbox::image::Root;
-use sandbox::{DeferredCleanup, Mode};
+use sandbox::{DeferredCleanup, Mode, Report};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -38,21 +38,22 @@ impl Run {
     pub async fn run(self) {
         let (ending, remains) = match self.prepare().await {
             Ok((job, root)) => {
-                let (ending, remains) = self.execute(job, &root).await;
-                (ending, Some(remains))
+                let (report, remains) = self.execute(job, &root).await;
+                (report.ending, Some((remains, report.backend)))
             }
             Err(ending) => (ending, None),
         };
         // The machine hears first, so that a caller who sees the end finds the workspace stopped.
         self.workspaces.feed(Event::Ended(self.id, explain(&ending)));
         self.entry.mark_ended(&ending);
-        if let Some(remains) = remains {
+        if let Some((remains, backend)) = remains {
             remains.clear().await;
             let folder = self.folder.clone();
             blocking::run(move || folder.mark_stopped()).await.ok();
-        }
-        if ending == Ending::DiskLimit {
-            self.measure_overflow().await;
+            // An engine keeps the files elsewhere.
+            if backend == Some(Backend::Builtin) {
+                self.measure().await;
+            }
         }
         tracing::info!(workspace = %self.id, "stopped a workspace");
         self.workspaces.feed(Event::Cleared(self.id));
@@ -119,7 +120,7 @@ impl Run {
         }
     }
 
-    async fn execute(&self, job: sandbox::Job, root: &Root) -> (Ending, DeferredCleanup) {
+    async fn execute(&self, job: sandbox::Job, root: &Root) -> (Report, DeferredCleanup) {
         let (connections, proxying) = proxy(self.entry.clone(), || self.allowed_hosts());
         // Even with no host listed, so that one can be added with no restart.
         let job = sandbox::Job { proxy: (!job.network).then_some(connections), ..job };
@@ -128,9 +129,7 @@ impl Run {
         let io = sandbox::Io { stdout, stderr, started };
         let sandbox = &self.workspaces.context.deps.sandbox;
         tokio::select! {
-            (report, remains) = sandbox.run(&job, root, io, self.entry.stop.clone()) => {
-                (report.ending, remains)
-            }
+            ran = sandbox.run(&job, root, io, self.entry.stop.clone()) => ran,
             never = proxying => match never {},
             never = self.watch(has_started) => match never {},
         }
@@ -174,13 +173,10 @@ impl Run {
         }
     }
 
-    /// The last reading is from before the limit was passed, and the next start needs the size now.
-    async fn measure_overflow(&self) {
+    /// The last reading may be seconds old, and the next start needs the size now.
+    async fn measure(&self) {
         let path = self.folder.sandbox();
         let size = blocking::run(move || folder_size(&path)).await;
-        // An engine keeps the files elsewhere.
-        if self.record.spec.wants.disk.is_some_and(|limit| size > limit) {
-            self.workspaces.feed(Event::DiskUse(self.id, size));
-        }
+        self.workspaces.feed(Event::DiskUse(self.id, size));
     }
 }
