@@ -54,10 +54,9 @@ pub struct Snapshot {
 /// Whether the folder of a job that was stopped holds a complete checkpoint. `exit_after_stop` is
 /// its exit code, if it ended within its grace period.
 ///
-/// A code of 128 or more stands for a signal, which may have come in the middle of a write.
+/// Any code but 0 may come from a failure or a signal in the middle of a write.
 pub fn was_saved_at_stop(ending: &Ending, exit_after_stop: Option<u8>) -> bool {
-    matches!(ending, Ending::Cancelled | Ending::Timeout)
-        && exit_after_stop.is_some_and(|code| code < 128)
+    matches!(ending, Ending::Cancelled | Ending::Timeout) && exit_after_stop == Some(0)
 }
 
 /// Decides, from repeated looks at a folder, when it is at rest.
@@ -196,9 +195,10 @@ mod tests {
     }
 
     #[test]
-    fn only_a_job_that_exits_by_itself_saves_at_a_stop() {
+    fn only_a_job_that_exits_with_0_saves_at_a_stop() {
         assert!(was_saved_at_stop(&Ending::Cancelled, Some(0)));
-        assert!(was_saved_at_stop(&Ending::Timeout, Some(1)));
+        assert!(was_saved_at_stop(&Ending::Timeout, Some(0)));
+        assert!(!was_saved_at_stop(&Ending::Timeout, Some(1)));
         assert!(!was_saved_at_stop(&Ending::Cancelled, Some(143)));
         assert!(!was_saved_at_stop(&Ending::Cancelled, None));
         assert!(!was_saved_at_stop(&Ending::DiskLimit, Some(0)));
