@@ -99,3 +99,17 @@ fn a_retry_starts_with_the_failed_jobs_checkpoint_in_place_of_its_input() {
     desk.run(["rm", &job]).ok();
     eventually("the checkpoint goes with its job", || !checkpoint_folder(&desk, &job).exists());
 }
+
+#[test]
+fn a_debugged_job_that_times_out_gives_its_last_save_to_both_its_submitter_and_its_workspace() {
+    let desk = Lab::new().node("desk");
+    desk.start();
+    let script = format!("trap 'echo 2 > state/step; exit 0' TERM; {GATE}");
+    let job = submit(&desk, &["--debug", "--timeout", "3s"], &script);
+    wait_for_step(&desk, &job, "2");
+    desk.run(["wait", &job]).exits(124);
+    assert_eq!(desk.run(["exec", &job, "--", "cat", "state/step"]).ok().text(), "2");
+
+    desk.run(["rm", &job]).ok();
+    eventually("the checkpoint goes with its job", || !checkpoint_folder(&desk, &job).exists());
+}

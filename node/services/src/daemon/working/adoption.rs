@@ -112,6 +112,9 @@ impl Attempt {
         outcome: &mut Outcome,
     ) -> Result<(), String> {
         let skipped = self.copy_result(folder.replacement()).await?;
+        if outcome.checkpoint.is_some() {
+            self.copy_last_checkpoint(&folder.replacement()).await.map_err(text)?;
+        }
         self.move_into(folder).await.map_err(text)?;
         // The copy lacks these, so listing it will not find them again.
         outcome.skipped.extend(skipped);

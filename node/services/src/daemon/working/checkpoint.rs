@@ -84,6 +84,21 @@ impl Attempt {
         })
         .await
     }
+
+    /// Copies that checkpoint into `to`, which is about to replace the attempt's folder. The
+    /// outputs are there already.
+    pub(super) async fn copy_last_checkpoint(&self, to: &WorkFolder) -> io::Result<()> {
+        let Some(path) = &self.spec.checkpoint else { return Ok(()) };
+        let (files, into) = (locate(&self.working.folder(self.key), path)?, locate(to, path)?);
+        // It lies among the outputs.
+        if into.exists() {
+            return Ok(());
+        }
+        let scratch = tempfile::tempdir_in(&to.0)?;
+        let reserve = disk_reserve(&self.working.context.deps.home);
+        let copied = checkpoint::duplicate(&files, &into, scratch.path(), reserve).await;
+        copied.map_err(|error| io::Error::other(error.to_string()))
+    }
 }
 
 impl Working {

@@ -57,6 +57,28 @@ pub fn describe(folder: &Path, scratch: Option<&Path>) -> Reply {
     }
 }
 
+/// Copies the `folder` of a job that has ended to `into`, and returns once that is on disk. It
+/// writes a manifest in `scratch`.
+pub async fn duplicate(
+    folder: &Path,
+    into: &Path,
+    scratch: &Path,
+    reserve: Bytes,
+) -> Result<(), Error> {
+    let (folder, listed_in) = (folder.to_owned(), scratch.to_owned());
+    let Snapshot { entries, size, .. } =
+        match blocking::run(move || describe(&folder, Some(&listed_in))).await {
+            Reply::Sending(snapshot) => snapshot,
+            Reply::Nothing(()) => return Ok(()),
+            Reply::Busy(why) | Reply::Failed(why) => return Err(Error::Source(why.into())),
+        };
+    let (origin, counter) = (Origin::Local(scratch.join(MANIFEST)), ByteCounter::default());
+    transfer::receive_update(origin, into, None, Expect { entries, size, reserve }, &counter)
+        .await?;
+    let into = into.to_owned();
+    blocking::run(move || transfer::sync_received(&into, entries)).await.map_err(unwritable)
+}
+
 /// Sends `reply`, and the files that it announces, whose manifest is in `scratch`. Returns their
 /// size if they have arrived.
 pub async fn answer(mut stream: Stream, reply: Reply, scratch: &Path) -> Option<Bytes> {
