@@ -96,8 +96,7 @@ fn a_retry_starts_with_the_failed_jobs_checkpoint_in_place_of_its_input() {
 
     desk.run(["retry", &job]).ok().says("resumed from a checkpoint");
     assert_eq!(desk.sh("ls got; cat got/step").text(), "step\n7");
-    desk.run(["rm", &job]).ok();
-    eventually("the checkpoint goes with its job", || !checkpoint_folder(&desk, &job).exists());
+    eventually("the retry's success deletes it", || !checkpoint_folder(&desk, &job).exists());
 }
 
 #[test]

@@ -86,15 +86,35 @@ impl JobFolder {
         self.0.join("undelivered")
     }
 
-    /// The size of what stays after the job has ended. It blocks, briefly.
+    /// The size of what stays after the job has ended, without its checkpoint. It blocks, briefly.
     pub fn kept_size(&self) -> Bytes {
-        let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-        let attempts = entries(&self.0).map(|entry| entry.path()).filter(|p| *p != self.inputs());
-        let files = attempts.flat_map(|folder| entries(&folder)).map(|entry| entry.path());
+        let attempts = self.without_checkpoint().filter(|path| *path != self.inputs());
+        let files = attempts.flat_map(|folder| entries(&folder));
         let sizes = files.chain([self.stdin()]).flat_map(fs::metadata);
-        let checkpoint = os::disk::size_of_tree(&self.checkpoint());
-        sizes.map(|metadata| Bytes(metadata.len())).chain([checkpoint]).sum()
+        sizes.map(|metadata| Bytes(metadata.len())).sum()
     }
+
+    /// Deletes all but the checkpoint, which is the person's data. Blocks.
+    pub fn remove_logs(&self) {
+        for path in self.without_checkpoint() {
+            fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path)).ok();
+        }
+        fs::remove_dir(&self.0).ok();
+    }
+
+    /// Whether [`Self::remove_logs`] would delete anything. Blocks briefly.
+    pub fn has_logs(&self) -> bool {
+        self.0.exists()
+            && (!self.checkpoint().exists() || self.without_checkpoint().next().is_some())
+    }
+
+    fn without_checkpoint(&self) -> impl Iterator<Item = PathBuf> {
+        entries(&self.0).filter(move |path| *path != self.checkpoint())
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// A worker's folder for one attempt: the only place there that holds anything of the job.
@@ -143,4 +163,24 @@ pub(super) fn folder_size(folder: &Path) -> Bytes {
         }
     }
     size
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_neither_counts_as_logs_nor_goes_with_them() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = JobFolder(scratch.path().into());
+        for file in ["attempt-1/stdout", "checkpoint/current", "checkpoint/1-a/step", "stdin"] {
+            let path = folder.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "1-a").unwrap();
+        }
+        assert_eq!((folder.kept_size(), folder.has_logs()), (Bytes(6), true));
+        folder.remove_logs();
+        assert_eq!((folder.kept_size(), folder.has_logs()), (Bytes::ZERO, false));
+        assert!(folder.checkpoint().join("1-a/step").exists());
+    }
 }

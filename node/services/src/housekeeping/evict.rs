@@ -1,6 +1,7 @@
 //! Deletes the logs that no longer fit in the history, the oldest first. These calls block.
 //!
-//! Standard output that no caller has received stays, and does not count against the limit.
+//! Checkpoints and standard output that no caller has received stay, and do not count against the
+//! limit.
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -82,7 +83,7 @@ impl<'a> Eviction<'a> {
             if let Some(job) = run.own_execution() {
                 is_undelivered |= self.is_undelivered(job, summary)?;
             }
-            if !rows.is_empty() || run.jobs.iter().any(|job| self.folder(*job).path().exists()) {
+            if !rows.is_empty() || run.jobs.iter().any(|job| self.folder(*job).has_logs()) {
                 items.push(Item { jobs: run.jobs, rows, size: run.kept, is_undelivered });
             }
         }
@@ -127,7 +128,7 @@ impl<'a> Eviction<'a> {
         for (line, item) in victims.into_iter().flatten() {
             sizes[line] = sizes[line] - item.size;
             for job in &item.jobs {
-                fs::remove_dir_all(self.folder(*job).path()).ok();
+                self.folder(*job).remove_logs();
             }
             for rows in &item.rows {
                 fs::remove_file(rows).ok();

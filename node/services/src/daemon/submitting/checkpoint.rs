@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use content::transfer::Error;
 use content::workspace::copy::checkpoint::{self, KeptCheckpoint};
-use os::frames;
 use os::frames::Stream;
+use os::{blocking, frames};
 use protocol::ids::{AttemptId, Blake3, ComputerId, JobId};
 use protocol::job::Outcome;
 use protocol::submitter::{Event, Job};
@@ -70,10 +70,25 @@ impl Submitting {
         Some(Checkpoint { path, kept, retry_of: tracked.local.retry_of })
     }
 
-    /// Deletes the checkpoint of a job that has succeeded. `kept` is its handle, if it has one yet.
-    pub(super) fn remove_checkpoint(&self, id: JobId, kept: Option<KeptCheckpoint>) {
+    /// Deletes the checkpoint of a job that has succeeded, and those of the jobs that it retried.
+    /// `kept` is its handle, if it has one yet.
+    pub(super) fn remove_checkpoints(
+        &self,
+        id: JobId,
+        kept: Option<KeptCheckpoint>,
+        mut retry_of: Option<JobId>,
+    ) {
         let kept = kept.unwrap_or_else(|| KeptCheckpoint::at(self.folder(id).checkpoint()));
-        self.context.tasks.spawn(async move { kept.remove().await });
+        let submitting = self.clone();
+        self.context.tasks.spawn(async move {
+            kept.remove().await;
+            while let Some(earlier) = retry_of {
+                KeptCheckpoint::at(submitting.folder(earlier).checkpoint()).remove().await;
+                let store = submitting.context.deps.store.clone();
+                let entry = blocking::run(move || store.entry(earlier)).await;
+                retry_of = entry.ok().flatten().and_then(|entry| entry.local.retry_of);
+            }
+        });
     }
 }
 

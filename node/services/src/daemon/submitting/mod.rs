@@ -351,7 +351,7 @@ impl Submitting {
             self.context.counters.lock().job_ended(job, &tracked.local);
             is_item = tracked.local.batch.is_some();
             if job.request.spec.checkpoint.is_some() && job.status() == Status::Succeeded {
-                self.remove_checkpoint(job.id, tracked.checkpoint);
+                self.remove_checkpoints(job.id, tracked.checkpoint, tracked.local.retry_of);
             }
             self.remove_superseded_workspaces(job);
         }
