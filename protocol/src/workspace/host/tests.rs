@@ -123,6 +123,15 @@ fn neither_an_open_use_nor_a_busy_process_is_idle() {
 }
 
 #[test]
+fn a_failed_sample_does_not_show_that_a_workspace_is_idle() {
+    let mut host = running(Use::Stream);
+    host.handle(at(1), Event::Leave(ID, Ticket(1)));
+    assert!(!host.handle(at(4000), Event::CpuTime(ID, None)).contains(&Effect::Stop(ID)));
+    let idle = Event::CpuTime(ID, Some(Duration::from_secs(1)));
+    assert!(host.handle(at(4001), idle).contains(&Effect::Stop(ID)));
+}
+
+#[test]
 fn a_request_during_a_stop_starts_the_workspace_again() {
     let mut host = running(Use::Command);
     assert_eq!(ask(&mut host, 2, Ask::Stop), [Effect::Stop(ID)]);

@@ -206,7 +206,7 @@ impl Workspace {
     /// Stops an idle workspace. Only a fresh sample can show that no background process is busy.
     pub fn sampled(&mut self, cx: &mut Context<'_>, sample: Option<Duration>) {
         let Phase::Running { cpu_time, sampled_at } = self.phase else { return };
-        let sample = sample.unwrap_or(cpu_time);
+        let Some(sample) = sample else { return };
         self.phase = Phase::Running { cpu_time: sample, sampled_at: cx.now };
         if sample.saturating_sub(cpu_time) > (cx.now - sampled_at) / BUSY_DIVISOR {
             self.mark_used(cx.now);
