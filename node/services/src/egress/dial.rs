@@ -23,6 +23,7 @@ const STAGGER: Duration = Duration::from_millis(250);
 const MAX_HOST_BYTES: usize = 254;
 
 /// The host and the port that a request is for.
+#[derive(Clone)]
 pub struct Target {
     /// An IPv6 address is in brackets.
     host: String,
@@ -52,7 +53,21 @@ impl fmt::Display for Target {
     }
 }
 
-pub async fn dial(hosts: &[AllowedHost], target: &Target) -> Result<TcpStream, Problem> {
+/// Where a connection leads, so that it can be judged again when the list of hosts changes.
+pub struct Route {
+    target: Target,
+    address: SocketAddr,
+    own: Vec<IpAddr>,
+}
+
+impl Route {
+    pub fn is_allowed(&self, hosts: &[AllowedHost]) -> bool {
+        egress::is_listed(hosts, self.target.bare_host(), self.target.port)
+            && egress::judge(hosts, &self.own, self.address).is_ok()
+    }
+}
+
+pub async fn dial(hosts: &[AllowedHost], target: &Target) -> Result<(TcpStream, Route), Problem> {
     if !egress::is_listed(hosts, target.bare_host(), target.port) {
         return Err(Problem::Unlisted(target.to_string()));
     }
@@ -68,14 +83,17 @@ pub async fn dial(hosts: &[AllowedHost], target: &Target) -> Result<TcpStream, P
         }
         match closed.filter(|_| open.is_empty()) {
             Some((address, why)) => Err(Problem::Closed(target.to_string(), address, why)),
-            None => connect(open).await.map_err(unreachable),
+            None => {
+                let (stream, address) = connect(open).await.map_err(unreachable)?;
+                Ok((stream, Route { target: target.clone(), address, own }))
+            }
         }
     };
     timeout(AWAIT_CONNECTION, dialling).await.unwrap_or_else(|late| Err(unreachable(late.into())))
 }
 
 /// Connects to the first of `addresses` that answers.
-async fn connect(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+async fn connect(addresses: Vec<SocketAddr>) -> io::Result<(TcpStream, SocketAddr)> {
     let mut tries = FuturesUnordered::new();
     for (address, position) in addresses.into_iter().zip(0_u32..) {
         tries.push(connect_after(STAGGER * position, address));
@@ -83,18 +101,21 @@ async fn connect(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
     let mut failure = io::Error::other("its name has no address");
     while let Some(tried) = tries.next().await {
         match tried {
-            Ok(stream) => return Ok(stream),
+            Ok(connected) => return Ok(connected),
             Err(cause) => failure = cause,
         }
     }
     Err(failure)
 }
 
-async fn connect_after(delay: Duration, address: SocketAddr) -> io::Result<TcpStream> {
+async fn connect_after(
+    delay: Duration,
+    address: SocketAddr,
+) -> io::Result<(TcpStream, SocketAddr)> {
     sleep(delay).await;
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    Ok(stream)
+    Ok((stream, address))
 }
 
 /// A worker with a public address must not expose its own services through that. Blocks.

@@ -26,9 +26,9 @@ use os::frames::Stream;
 use parking_lot::Mutex;
 use protocol::job::AllowedHost;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use self::dial::Target;
+use self::dial::{Route, Target};
 use self::problem::Problem;
 
 /// The most that the head of a request or a response may take.
@@ -41,10 +41,33 @@ const TUNNEL_BUFFER_BYTES: usize = 64 << 10;
 type Body = Either<Incoming, Full<Bytes>>;
 
 /// Serves one connection to the proxy. `refused` gets the `HOST:PORT` of each refusal, which is what
-/// the job would have to list.
-pub async fn serve(stream: Stream, hosts: Vec<AllowedHost>, refused: impl Fn(String) + Send) {
-    let (refusals, mut heard) = mpsc::channel(1);
-    let proxy = Arc::new(Proxy { hosts, refusals, tunnel: Mutex::new(None) });
+/// the job would have to list. The connection is closed once `hosts` no longer allows its server.
+pub async fn serve(
+    stream: Stream,
+    mut hosts: watch::Receiver<Vec<AllowedHost>>,
+    refused: impl Fn(String) + Send,
+) {
+    let (refusals, heard) = mpsc::channel(1);
+    let proxy = Arc::new(Proxy {
+        hosts: hosts.clone(),
+        refusals,
+        route: Mutex::new(None),
+        tunnel: Mutex::new(None),
+    });
+    let revoked = async { hosts.wait_for(|hosts| proxy.is_revoked(hosts)).await.is_ok() };
+    tokio::select! {
+        biased;
+        true = revoked => {}
+        () = carry(stream, Arc::clone(&proxy), heard, refused) => {}
+    }
+}
+
+async fn carry(
+    stream: Stream,
+    proxy: Arc<Proxy>,
+    mut heard: mpsc::Receiver<String>,
+    refused: impl Fn(String) + Send,
+) {
     let mut requests = answer_requests(stream, Arc::clone(&proxy));
     loop {
         tokio::select! {
@@ -84,13 +107,19 @@ fn answer_requests(stream: Stream, proxy: Arc<Proxy>) -> BoxFuture<'static, ()> 
 
 /// The state of one client's connection.
 struct Proxy {
-    hosts: Vec<AllowedHost>,
+    hosts: watch::Receiver<Vec<AllowedHost>>,
     refusals: mpsc::Sender<String>,
+    /// That of the latest request that was passed on.
+    route: Mutex<Option<Route>>,
     /// Both ends of an accepted `CONNECT`.
     tunnel: Mutex<Option<(OnUpgrade, TcpStream)>>,
 }
 
 impl Proxy {
+    fn is_revoked(&self, hosts: &[AllowedHost]) -> bool {
+        self.route.lock().as_ref().is_some_and(|route| !route.is_allowed(hosts))
+    }
+
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         let problem = match self.pass_on(request).await {
             Ok(response) => return response,
@@ -104,7 +133,13 @@ impl Proxy {
 
     async fn pass_on(&self, request: Request<Incoming>) -> Result<Response<Body>, Problem> {
         let target = Target::of(request.method(), request.uri()).ok_or(Problem::Malformed)?;
-        let server = dial::dial(&self.hosts, &target).await?;
+        let hosts = self.hosts.borrow().clone();
+        let (server, route) = dial::dial(&hosts, &target).await?;
+        // The list may have changed meanwhile.
+        if !route.is_allowed(&self.hosts.borrow()) {
+            return Err(Problem::Unlisted(target.to_string()));
+        }
+        *self.route.lock() = Some(route);
         if request.method() == Method::CONNECT {
             *self.tunnel.lock() = Some((hyper::upgrade::on(request), server));
             return Ok(Response::new(Either::Right(Full::default())));

@@ -27,12 +27,16 @@ async fn exchange(hosts: &[&str], requests: &str) -> (String, Vec<String>) {
     let (mut client, stream) = tokio::io::duplex(1 << 20);
     client.write_all(requests.as_bytes()).await.unwrap();
     client.shutdown().await.unwrap();
-    let hosts = hosts.iter().map(|host| host.parse().unwrap()).collect();
+    let (_, hosts) = watch::channel(list(hosts));
     let refusals = Mutex::new(Vec::new());
     serve(Box::new(stream), hosts, |target| refusals.lock().push(target)).await;
     let mut answers = String::new();
     client.read_to_string(&mut answers).await.unwrap();
     (answers.to_lowercase(), refusals.into_inner())
+}
+
+fn list(hosts: &[&str]) -> Vec<AllowedHost> {
+    hosts.iter().map(|host| host.parse().unwrap()).collect()
 }
 
 fn statuses(answers: &str) -> Vec<&str> {
@@ -85,6 +89,26 @@ async fn a_listed_name_reaches_loopback_only_if_the_address_is_listed_too() {
 
     let (answers, _) = exchange(&["localhost", "127.0.0.1"], &format!("{request}ping")).await;
     assert!(answers.ends_with("ping"), "{answers}");
+}
+
+#[tokio::test]
+async fn a_tunnel_is_closed_only_when_its_own_host_is_removed() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (mut client, stream) = tokio::io::duplex(1 << 10);
+    let (listed, hosts) = watch::channel(list(&["127.0.0.1", "other.invalid"]));
+    let serving = tokio::spawn(serve(Box::new(stream), hosts, drop));
+    let request = format!("CONNECT {} HTTP/1.1\r\n\r\na", listener.local_addr().unwrap());
+    client.write_all(request.as_bytes()).await.unwrap();
+    let (mut server, _) = listener.accept().await.unwrap();
+    assert_eq!(server.read_u8().await.unwrap(), b'a');
+
+    listed.send_replace(list(&["127.0.0.1"]));
+    client.write_all(b"b").await.unwrap();
+    assert_eq!(server.read_u8().await.unwrap(), b'b');
+
+    listed.send_replace(Vec::new());
+    serving.await.unwrap();
+    assert!(server.read_u8().await.is_err());
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use protocol::workspace::exec::Output;
 use sandbox::image::Root;
 use sandbox::{DeferredCleanup, Io, Mode, Report};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::Attempt;
@@ -28,7 +28,8 @@ impl Attempt {
         stop: &CancellationToken,
     ) -> (Report, DeferredCleanup) {
         let (spec, entry) = (&self.spec, &self.held.entry);
-        let (connections, proxying) = proxy(entry.clone(), || spec.allow_hosts.clone());
+        let (_, hosts) = watch::channel(spec.allow_hosts.clone());
+        let (connections, proxying) = proxy(entry.clone(), hosts);
         let job = sandbox::Job {
             mode: Mode { idle: spec.tty, persistent: spec.debug, ..Mode::default() },
             proxy: (!spec.allow_hosts.is_empty()).then_some(connections),

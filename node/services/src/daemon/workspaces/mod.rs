@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 use protocol::eviction::{self, Candidate, Usage};
 use protocol::hint::Notice;
 use protocol::ids::JobId;
+use protocol::job::AllowedHost;
 use protocol::time::Backoff;
 use protocol::units::Bytes;
 use protocol::worker::{self, Workload};
@@ -28,7 +29,7 @@ use protocol::workspace::Host;
 use protocol::workspace::host::{Answer, Ask, Effect, Event, Record, Ticket};
 use protocol::workspace::wire::Failure;
 use sandbox::image::Root;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio_util::task::TaskTracker;
 
 pub(super) use self::entry::Entry;
@@ -84,6 +85,8 @@ struct Held {
     /// Keeps its image from being evicted, pruned or removed.
     _lease: Option<Root>,
     latest_run: Option<Entry>,
+    /// What the proxy of its latest run allows.
+    allowed_hosts: watch::Sender<Vec<AllowedHost>>,
 }
 
 impl Workspaces {
@@ -107,7 +110,16 @@ impl Workspaces {
                 Ok(Some(Found { id, record, root, lease, was_running })) => {
                     let mut state = self.shared.state.lock();
                     state.machine.restore(id, record, was_running);
-                    state.held.insert(id, Held { folder, root, _lease: lease, latest_run: None });
+                    state.held.insert(
+                        id,
+                        Held {
+                            folder,
+                            root,
+                            _lease: lease,
+                            latest_run: None,
+                            allowed_hosts: watch::Sender::new(Vec::new()),
+                        },
+                    );
                 }
                 Ok(None) => {
                     let workspaces = self.clone();
@@ -141,6 +153,7 @@ impl Workspaces {
                 root: RootId::of(root),
                 _lease: Some(root.clone()),
                 latest_run: None,
+                allowed_hosts: watch::Sender::new(Vec::new()),
             });
             let (_, answered) = self.submit(state, id, Ask::Adopt(Box::new(record)));
             state.forget_if_gone(id);
@@ -235,13 +248,16 @@ impl Workspaces {
         let entry = Entry::new(self.context.stopping.child_token());
         held.latest_run = Some(entry.clone());
         let (folder, root) = (held.folder.clone(), held.root);
-        let run = Run { workspaces: self.clone(), id, record, folder, root, entry };
+        held.allowed_hosts.send_replace(record.spec.allow_hosts.clone());
+        let allowed_hosts = held.allowed_hosts.subscribe();
+        let run = Run { workspaces: self.clone(), id, record, folder, root, entry, allowed_hosts };
         // Not dropped when the daemon stops: it sees the cancellation, and stops its sandbox.
         self.context.tasks.spawn(run.run());
     }
 
     fn save(&self, state: &State, id: JobId, record: Record) {
         let Some(held) = state.held.get(&id) else { return };
+        held.allowed_hosts.send_replace(record.spec.allow_hosts.clone());
         let (workspaces, folder, root) = (self.clone(), held.folder.clone(), held.root);
         self.context.tasks.spawn(async move {
             let saved = blocking::run(move || folder.save(id, record, root)).await;

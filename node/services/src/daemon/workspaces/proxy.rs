@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use os::frames::Stream;
 use protocol::job::AllowedHost;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::Entry;
@@ -14,10 +14,10 @@ use crate::egress;
 const MAX_CONNECTIONS: usize = 256;
 
 /// A value for [`sandbox::Job::proxy`], and the future that serves it. Dropping that closes every
-/// connection. `hosts` is asked again for each one.
+/// connection. A change to `hosts` also applies to those that are open.
 pub fn proxy(
     entry: Entry,
-    hosts: impl Fn() -> Vec<AllowedHost>,
+    hosts: watch::Receiver<Vec<AllowedHost>>,
 ) -> (mpsc::Sender<Stream>, impl Future<Output = Infallible>) {
     let (sender, mut incoming) = mpsc::channel(1);
     let serving = async move {
@@ -27,7 +27,7 @@ pub fn proxy(
                 Some(stream) = incoming.recv(), if open.len() < MAX_CONNECTIONS => {
                     let entry = entry.clone();
                     let refused = move |host: String| entry.report_refusal(&host);
-                    open.spawn(egress::serve(stream, hosts(), refused));
+                    open.spawn(egress::serve(stream, hosts.clone(), refused));
                 }
                 Some(_) = open.join_next() => {}
                 else => break,

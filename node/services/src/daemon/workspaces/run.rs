@@ -14,7 +14,7 @@ use protocol::workspace::Kind;
 use protocol::workspace::host::{Event, Record, explain};
 use sandbox::image::Root;
 use sandbox::{DeferredCleanup, Mode, Report};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
 use super::folder::RootId;
@@ -32,6 +32,7 @@ pub(super) struct Run {
     pub folder: WorkspaceFolder,
     pub root: RootId,
     pub entry: Entry,
+    pub allowed_hosts: watch::Receiver<Vec<AllowedHost>>,
 }
 
 impl Run {
@@ -121,7 +122,7 @@ impl Run {
     }
 
     async fn execute(&self, job: sandbox::Job, root: &Root) -> (Report, DeferredCleanup) {
-        let (connections, proxying) = proxy(self.entry.clone(), || self.allowed_hosts());
+        let (connections, proxying) = proxy(self.entry.clone(), self.allowed_hosts.clone());
         // Even with no host listed, so that one can be added with no restart.
         let job = sandbox::Job { proxy: (!job.network).then_some(connections), ..job };
         let (started, has_started) = oneshot::channel();
@@ -133,11 +134,6 @@ impl Run {
             never = proxying => match never {},
             never = self.watch(has_started) => match never {},
         }
-    }
-
-    fn allowed_hosts(&self) -> Vec<AllowedHost> {
-        let state = self.workspaces.shared.state.lock();
-        state.machine.spec(self.id).map(|spec| spec.allow_hosts.clone()).unwrap_or_default()
     }
 
     /// Tells the machine of the start, and then of what the sandbox uses.
