@@ -51,7 +51,10 @@ pub struct DiskUse {
     pub cache_folders_bytes: u64,
     /// The images that can be had again, and all unpacked copies.
     pub cached_images_bytes: u64,
-    /// The most for the last four together: the setting `cache.total`.
+    /// The workspaces of projects.
+    #[serde(default)]
+    pub cached_workspaces_bytes: u64,
+    /// The most for the last five together: the setting `cache.total`.
     pub cache_budget_bytes: u64,
 }
 

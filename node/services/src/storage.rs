@@ -80,7 +80,7 @@ impl Storage {
     fn measure(&self) -> io::Result<DiskUse> {
         let Measured { logs, handovers } = *self.measured.lock();
         let sizes = self.cache_sizes()?;
-        let [kept_inputs, cached_results, cache_folders, cached_images, _workspaces] = sizes;
+        let [kept_inputs, cached_results, cache_folders, cached_images, workspaces] = sizes;
         Ok(DiskUse {
             stored_files_bytes: self.deps.files.size()?.0,
             imported_images_bytes: self.deps.sandbox.images().imported_size().0,
@@ -90,6 +90,7 @@ impl Storage {
             cached_results_bytes: cached_results.0,
             cache_folders_bytes: cache_folders.0,
             cached_images_bytes: cached_images.0,
+            cached_workspaces_bytes: workspaces.0,
             cache_budget_bytes: self.budget(sizes.into_iter().sum()).0,
         })
     }

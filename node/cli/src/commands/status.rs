@@ -76,22 +76,23 @@ fn describe(Report { status, disk }: &Report) -> String {
 
 /// One line for what cannot be made again and one for the caches, without the kinds that are empty.
 fn disk_use(disk: &DiskUse) -> Vec<String> {
-    let list = |kinds: [(&str, u64); 4]| {
-        let used = kinds.into_iter().filter(|(_, size)| *size > 0);
+    let list = |kinds: &[(&str, u64)]| {
+        let used = kinds.iter().copied().filter(|(_, size)| *size > 0);
         let list = joined(used.map(|(kind, size)| format!("{kind} {}", Bytes(size))), ", ");
         Some(list).filter(|list| !list.is_empty())
     };
-    let data = list([
+    let data = list(&[
         ("stored files", disk.stored_files_bytes),
         ("imported images", disk.imported_images_bytes),
         ("logs", disk.logs_bytes.unwrap_or(0)),
         ("hand-overs", disk.handovers_bytes.unwrap_or(0)),
     ]);
-    let caches = list([
+    let caches = list(&[
         ("kept inputs", disk.kept_inputs_bytes),
         ("--cache folders", disk.cache_folders_bytes),
         ("results", disk.cached_results_bytes),
         ("images", disk.cached_images_bytes),
+        ("project workspaces", disk.cached_workspaces_bytes),
     ]);
     let budget = Bytes(disk.cache_budget_bytes);
     let caches = caches.map(|list| format!("Caches: {list}; the limit is {budget} (cache.total)."));

@@ -81,6 +81,11 @@ fn from_start_to_rm(laptop: &Node, desk: &Node) -> String {
     assert_eq!(moved.text(), laptop.dir().join("project").to_str().unwrap());
     assert_eq!(in_project(laptop, "ls -A; cat new").ok().text(), format!("new\n{secret}"));
 
+    eventually("the project's workspace counts as a cache", || {
+        desk.json(["status"])["disk"]["cached_workspaces_bytes"].as_u64() > Some(0)
+    });
+    desk.run(["status"]).ok().prints("project workspaces");
+
     let listed = workspaces(laptop);
     assert_eq!(listed.len(), 2, "{listed:?}");
     for row in listed {
