@@ -3,6 +3,12 @@
 use std::io;
 use std::path::Path;
 
+use protocol::units::Bytes;
+
+/// What a persistent sandbox that is at its disk limit may still write, so that it can start and be
+/// tidied.
+pub(crate) const ROOM_TO_TIDY: Bytes = Bytes::mib(1);
+
 /// What a free inode counts for. It is twice what ext4 has for each by default, so inodes decide
 /// only where files are used up faster than bytes.
 #[cfg(unix)]

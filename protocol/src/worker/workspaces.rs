@@ -10,19 +10,10 @@ use crate::job::{JobSpec, Limits, Wants};
 use crate::placement::{self, Obstacle};
 use crate::units::Bytes;
 
-/// The room of a workspace that starts over its disk limit, so that files can be deleted in
-/// it or copied out.
-const ROOM_TO_TIDY: Bytes = Bytes::mib(16);
-
 impl Worker {
-    /// What a workspace whose files have the size `disk` may use until it stops, or why it cannot
-    /// start. Its [`Event::WorkspaceNeeds`](super::Event::WorkspaceNeeds) must come first.
-    pub fn admit_workspace(
-        &mut self,
-        id: JobId,
-        spec: &JobSpec,
-        disk: Bytes,
-    ) -> Result<Grant, Obstacle> {
+    /// What a workspace may use until it stops, or why it cannot start. Its
+    /// [`Event::WorkspaceNeeds`](super::Event::WorkspaceNeeds) must come first.
+    pub fn admit_workspace(&mut self, id: JobId, spec: &JobSpec) -> Result<Grant, Obstacle> {
         let (wants, profile) = (spec.wants, self.admission.profile());
         // Its files are on the disk already.
         let without_files = JobSpec {
@@ -32,12 +23,10 @@ impl Worker {
             ..spec.clone()
         };
         let needs = placement::suits(&without_files, profile)?;
-        let most_disk = wants.disk.unwrap_or(profile.disk_when_empty.max(profile.capacity.disk));
-        let is_over = disk > most_disk + spec.work_size();
         let limits = Limits {
             cpus: wants.cpus.unwrap_or(profile.capacity.cpus),
             memory: wants.memory.unwrap_or(profile.capacity.memory),
-            disk: if is_over { disk + ROOM_TO_TIDY } else { most_disk },
+            disk: wants.disk.unwrap_or(profile.disk_when_empty.max(profile.capacity.disk)),
             processes: MAX_PROCESSES,
             timeout: Wants::MAX_TIMEOUT,
         };

@@ -10,11 +10,10 @@ use protocol::units::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::error::{EngineError, Step};
+use crate::room::ROOM_TO_TIDY;
 use crate::step::blocking;
 
 const FILE: &str = "container.json";
-/// What a sandbox that is at its disk limit may still write, so that it can start and be tidied.
-const HEADROOM: Bytes = Bytes::mib(1);
 
 /// It is first written when the container has its inputs, and has not yet started.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,7 +65,7 @@ impl Record {
     /// The size from which writes are counted, in a run that starts at `size`. The `limit` is for
     /// all runs together.
     pub fn baseline(&self, size: Bytes, limit: Bytes) -> Bytes {
-        self.inputs.max(size + HEADROOM - limit)
+        self.inputs.max(size + ROOM_TO_TIDY - limit)
     }
 }
 

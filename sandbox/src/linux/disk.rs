@@ -17,7 +17,7 @@ use rustix::fs::{FileType, Stat};
 use super::processes::Processes;
 use super::supervisor::Plan;
 use super::tree;
-use crate::room::free_space;
+use crate::room::{ROOM_TO_TIDY, free_space};
 
 /// The fastest that a job is expected to write, in bytes each millisecond.
 const FASTEST: u64 = 4 << 20;
@@ -86,7 +86,7 @@ impl DiskWatch {
     /// little more room, so that it can start and files can be deleted.
     pub fn count_existing(&mut self) {
         self.last.written = std::mem::take(&mut self.baseline);
-        self.limit = self.limit.max(self.last.written.saturating_add(TRIFLE));
+        self.limit = self.limit.max(self.last.written.saturating_add(ROOM_TO_TIDY.0));
     }
 
     /// The size of the inputs.

@@ -8,7 +8,7 @@ fn reserve(worker: &mut Worker, id: u8, needs: Resources) {
 fn jobs_wait_for_a_workspaces_cores_and_never_the_reverse() {
     let mut worker = worker(2);
     assert!(offer(&mut worker, 0, key(1, 1), spec(2)).is_some());
-    assert!(worker.admit_workspace(job_id(9), &spec(2), Bytes::ZERO).is_ok());
+    assert!(worker.admit_workspace(job_id(9), &spec(2)).is_ok());
     reserve(&mut worker, 9, Resources { cpus: Cpus::cores(2), ..Resources::default() });
     end(&mut worker, 0, key(1, 1));
     assert!(offer(&mut worker, 0, key(1, 2), spec(1)).is_none());
@@ -25,7 +25,7 @@ fn a_gpu_is_never_shared() {
     job.wants.gpus = Some(1);
     let start = |worker: &mut Worker, id| {
         reserve(worker, id, Resources { gpus: 1, ..Resources::default() });
-        worker.admit_workspace(job_id(id), &job, Bytes::ZERO).ok().map(|grant| grant.gpus)
+        worker.admit_workspace(job_id(id), &job).ok().map(|grant| grant.gpus)
     };
     assert_eq!(start(&mut worker, 8), Some(vec![0]));
     assert_eq!(offer(&mut worker, 0, key(1, 1), job.clone()).unwrap().gpus, [1]);
@@ -34,10 +34,8 @@ fn a_gpu_is_never_shared() {
 }
 
 #[test]
-fn a_workspace_over_its_disk_limit_can_still_start() {
+fn a_workspace_is_granted_its_stated_disk_limit() {
     let mut job = spec(1);
     job.wants.disk = Some(Bytes::mib(100));
-    let limit = |held| worker(1).admit_workspace(job_id(1), &job, held).unwrap().limits.disk;
-    assert_eq!(limit(Bytes::mib(99)), Bytes::mib(100));
-    assert_eq!(limit(Bytes::mib(200)), Bytes::mib(216));
+    assert_eq!(worker(1).admit_workspace(job_id(1), &job).unwrap().limits.disk, Bytes::mib(100));
 }

@@ -210,13 +210,8 @@ impl Working {
         Workspaces::new(self.context.clone(), self.clone(), self.workspaces.clone())
     }
 
-    pub fn admit_workspace(
-        &self,
-        id: JobId,
-        spec: &JobSpec,
-        disk: Bytes,
-    ) -> Result<Grant, Obstacle> {
-        self.state.lock().machine.admit_workspace(id, spec, disk)
+    pub fn admit_workspace(&self, id: JobId, spec: &JobSpec) -> Result<Grant, Obstacle> {
+        self.state.lock().machine.admit_workspace(id, spec)
     }
 
     /// The name and the run of the sandbox of an unfinished own job. A member's is never found.

@@ -79,9 +79,8 @@ impl Run {
     }
 
     async fn admit(&self) -> Result<Grant, Ending> {
-        let Record { spec, disk, .. } = &self.record;
         loop {
-            match self.workspaces.working.admit_workspace(self.id, spec, *disk) {
+            match self.workspaces.working.admit_workspace(self.id, &self.record.spec) {
                 Ok(grant) => return Ok(grant),
                 Err(Obstacle::Probing) => {}
                 Err(Obstacle::Busy(short) | Obstacle::TooSmall(short)) => {
