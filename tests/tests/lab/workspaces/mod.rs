@@ -1,6 +1,7 @@
 //! Workspaces: `do`, `shell`, `exec`, `cp` and `forward`.
 
 mod access;
+mod engine;
 mod faults;
 mod jobs;
 mod lifecycle;
