@@ -2,6 +2,7 @@
 //! become a layer. It is isolated as a job is, and sees none of a job's inputs or variables, so
 //! that its result depends only on the image, the command and the files that it was given.
 //! The owner's steps also get the node's proxy, which only decides how they reach the network.
+//! A step with a [`SetupStep::proxy`] gets neither, and has only that way out.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -15,14 +16,14 @@ use protocol::job::{Ending, Isolation, Launch, Limits};
 use protocol::text::printable;
 use protocol::units::show_duration;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::image::Image;
 use crate::process::image_ending;
 use crate::proxy::Proxy;
 use crate::step::{Step, blocking};
-use crate::{Io, Job, Sandbox, remove_folder};
+use crate::{Io, Job, Sandbox, Stream, remove_folder};
 
 /// A job's timeout is chosen for its command, so the step has at least this long.
 const MIN_TIMEOUT: Duration = Duration::from_mins(30);
@@ -37,6 +38,8 @@ const ENV: [(&str, &str); 5] = [
     ("PIP_ROOT_USER_ACTION", "ignore"),
     ("npm_config_cache", "/tmp/npm"),
 ];
+/// The step serves nothing on its own loopback, and a mirror may listen on the worker's.
+const NO_PROXY_EXCEPTIONS: [(&str, &str); 2] = [("NO_PROXY", ""), ("no_proxy", "")];
 /// apt checks that it has really become another user, which a sandbox with one user only pretends.
 const APT_CONFIG: &str = "APT::Sandbox::User \"root\";\n";
 
@@ -49,6 +52,8 @@ pub struct SetupStep {
     pub files: SetupFiles,
     /// The recipe key under which the result is stored.
     pub key: Blake3,
+    /// As [`Job::proxy`]. With one, the step does not get this computer's network.
+    pub proxy: Option<mpsc::Sender<Stream>>,
 }
 
 impl Sandbox {
@@ -67,9 +72,11 @@ impl Sandbox {
              the job once in a container, and the result is kept";
             return Err(Ending::Image(advice.into()));
         }
-        let proxy = if job.lent { Proxy::default() } else { Proxy::from_env() };
+        let network = setup.proxy.is_none();
+        let proxy = if job.lent || !network { Proxy::default() } else { Proxy::from_env() };
         let proxy = proxy.for_image(&base.config().env);
-        let env = ENV.iter().map(|&(name, value)| (name.into(), value.into()));
+        let env = ENV.iter().chain(NO_PROXY_EXCEPTIONS.iter().filter(|_| !network));
+        let env = env.map(|&(name, value)| (name.into(), value.into()));
         let step = Job {
             name: format!("{}-setup", job.name),
             folder: job.scratch(),
@@ -87,12 +94,12 @@ impl Sandbox {
             grace: Duration::ZERO,
             get: Vec::new(),
             isolation: Isolation::Container,
-            network: true,
+            network,
             gpus: Vec::new(),
             attached: Vec::new(),
             lent: job.lent,
             mode: crate::Mode::default(),
-            proxy: None,
+            proxy: setup.proxy.clone(),
         };
         let (from, to, files) = (job.setup_files(), step.work(), setup.files.clone());
         let built = match blocking(move || Ok(copy_files(&files, &from, &to))).await {

@@ -365,7 +365,10 @@ impl Sandbox {
         io: Io,
         cancel: &CancellationToken,
     ) -> (Ending, bool) {
-        let (root, control) = (Root::Image(base.clone()), self.0.pool.add(step, cancel));
+        let (root, mut control) = (Root::Image(base.clone()), self.0.pool.add(step, cancel));
+        if step.proxy.is_some() {
+            control.allow_entry(step);
+        }
         let prefers_engine = self.needs_engines_users(step, &root, Purpose::Setup, &control).await;
         let builtin = self.builtin_for(&root).filter(|_| !prefers_engine);
         let single_user = builtin.is_some() && self.0.abilities.borrow().single_user.is_some();

@@ -120,7 +120,8 @@ impl Images {
 }
 
 /// What a set-up step changes here is not kept: each job gets its own.
-const TRANSIENT: [&str; 9] = [
+const TRANSIENT: [&str; 10] = [
+    ".pitchin-agent",
     "dev",
     "proc",
     "sys",

@@ -267,8 +267,12 @@ async fn run_pair(sandbox: &Sandbox, [first, second]: [Spec; 2], root: &Root) ->
 async fn run(sandbox: Sandbox, spec: Spec, mut root: Root, cancel: CancellationToken) {
     let (unheard, setup, job) = (spec.unheard, spec.setup.clone(), job_of(spec));
     if let (Some(command), Root::Image(base)) = (setup, &root) {
-        let step =
-            SetupStep { key: Blake3::of(command.as_bytes()), command, files: Default::default() };
+        let step = SetupStep {
+            key: Blake3::of(command.as_bytes()),
+            command,
+            files: Default::default(),
+            proxy: None,
+        };
         match sandbox.set_up(&job, base, &step, &cancel).await {
             Ok(image) => root = Root::Image(image),
             Err(ending) => {
