@@ -81,6 +81,9 @@ pub struct CodeRun {
     /// File ids. Each file is in /input, under its name.
     #[schemars(with = "Option<Vec<String>>")]
     pub files: Option<Vec<FileId>>,
+    /// Further pip or npm packages, such as `polars==1.9`. They are installed first, from hosts
+    /// that the person has allowed, and cached. The program then stays on the person's own computers.
+    pub packages: Option<Vec<String>>,
     /// The program's standard input.
     pub stdin: Option<String>,
     /// Seconds after which it is stopped: 60 by default, and at most 300.

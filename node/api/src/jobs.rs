@@ -10,7 +10,9 @@ use protocol::hint::Notice;
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::image::SetupFiles;
 use protocol::job::privacy::Secret;
-use protocol::job::{AllowedHost, Attachment, Isolation, Launch, Placement, Status, Wants};
+use protocol::job::{
+    AllowedHost, Attachment, Install, Isolation, Launch, Placement, Status, Wants,
+};
 use protocol::workspace::WorkspaceSpec;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +48,12 @@ pub struct Submit {
     /// `--setup-file`. Each is among `files` too, in [`protocol::files::SETUP_FOLDER`].
     #[serde(default, skip_serializing_if = "SetupFiles::is_empty")]
     pub setup_files: SetupFiles,
+    /// `--with`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
+    /// The step that installs packages, with its rights. Only the node itself can state this.
+    #[serde(skip)]
+    pub install: Option<Install>,
     /// The program and its arguments.
     pub command: Vec<String>,
     /// `--user`, `--workdir` and `--entrypoint`.
@@ -131,6 +139,8 @@ impl Submit {
             language: None,
             setup: None,
             setup_files: SetupFiles::new(),
+            packages: Vec::new(),
+            install: None,
             command: Vec::new(),
             launch: Launch::default(),
             env: BTreeMap::new(),

@@ -74,6 +74,7 @@ pub fn spec() -> JobSpec {
         tty: true,
         debug: true,
         workspace: None,
+        install: None,
     }
 }
 

@@ -7,7 +7,7 @@ use std::fmt;
 
 pub use name::{Name, NameError, parse_digest};
 use serde::{Deserialize, Serialize};
-pub use wire::{Blob, Fetch, ImageMessage, ImageRefusal, Offer, SetupFiles, recipe_key};
+pub use wire::{Blob, BuildStep, Fetch, ImageMessage, ImageRefusal, Offer, SetupFiles, recipe_key};
 
 use crate::ids::Sha256;
 

@@ -52,6 +52,35 @@ messages! {
         /// Answers a [`Fetch`] with a referral: [another worker](crate::sharing) has just been sent
         /// that layer. `Pulling` may come first, while that upload is in progress.
         0x050a => Elsewhere(()),
+        /// As `WantBuilt`, for the install of the job's packages.
+        0x050b => WantInstalled(Sha256),
+        /// As `Built`, for that install.
+        0x050c => Installed(Sha256),
+    }
+}
+
+/// The steps that can make a job's image, in the order in which they run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BuildStep {
+    Setup,
+    Install,
+}
+
+impl BuildStep {
+    /// Asks for the cached result of this step on the image `base`.
+    pub fn request(self, base: Sha256) -> ImageMessage {
+        match self {
+            Self::Setup => ImageMessage::WantBuilt(base),
+            Self::Install => ImageMessage::WantInstalled(base),
+        }
+    }
+
+    /// Says that the result of this step on the image `base` will be offered.
+    pub fn announcement(self, base: Sha256) -> ImageMessage {
+        match self {
+            Self::Setup => ImageMessage::Built(base),
+            Self::Install => ImageMessage::Installed(base),
+        }
     }
 }
 
@@ -150,6 +179,8 @@ mod tests {
             ImageMessage::Elsewhere(()),
         ];
         let lines = messages.map(|message| HEXLOWER.encode(&checked_frame(&message).to_bytes()));
+        let of_install = [BuildStep::Install.request(id), BuildStep::Install.announcement(id)];
+        assert_eq!(of_install.map(|message| checked_frame(&message).kind), [0x050b, 0x050c]);
         let pull = ImageRefusal::Pull(Notice::new("denied", hint!["log in"]));
         checked_frame(&ImageMessage::Refused(OrDefault(pull)));
         insta::assert_snapshot!(format!(

@@ -35,6 +35,7 @@ impl JobSpec {
             setup_files,
             allow_hosts,
             tty,
+            install,
             checkpoint: _,
             debug: _,
             workspace: _,
@@ -75,6 +76,9 @@ impl JobSpec {
         }
         if *tty {
             bytes.extend(fixed::encode(&"tty"));
+        }
+        if let Some(install) = install {
+            bytes.extend(fixed::encode(&("install", &install.command)));
         }
         Blake3::of(&bytes)
     }
@@ -120,8 +124,9 @@ mod tests {
     #[test]
     fn each_way_to_start_a_job_has_a_key_of_its_own() {
         let plain = JobSpec::new(ImageRef::Registry { name: "app".into() }, Vec::new());
-        let changes: [fn(&mut JobSpec); 6] = [
+        let changes: [fn(&mut JobSpec); 7] = [
             |_| {},
+            |spec| spec.install = Some(crate::job::Install { command: "x".into(), hosts: None }),
             |spec| spec.launch.user = Some("x".into()),
             |spec| spec.launch.workdir = Some("x".into()),
             |spec| spec.launch.entrypoint = Some("x".into()),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attachment::{Attachment, FolderNameError, MAX_ATTACHMENTS};
 use super::workspace::WorkspaceSpec;
-use super::{AllowedHost, Launch};
+use super::{AllowedHost, Install, Launch};
 use crate::files::TreePath;
 use crate::hint;
 use crate::hint::{Advice, Hint, Param};
@@ -85,6 +85,9 @@ pub struct JobSpec {
     /// Set if it has no command, and only makes a workspace.
     #[serde(default)]
     pub workspace: Option<WorkspaceSpec>,
+    /// Installs packages on top of the image and its [`Self::setup`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub install: Option<Install>,
 }
 
 /// Inputs that all the jobs of a batch have, and that a worker fetches only once.
@@ -360,6 +363,7 @@ impl JobSpec {
             tty: false,
             debug: false,
             workspace: None,
+            install: None,
         }
     }
 
@@ -369,7 +373,7 @@ impl JobSpec {
         if self.image == ImageRef::Host && self.program().is_none() && self.workspace.is_none() {
             return Err(SpecError::NoCommand);
         }
-        if self.image == ImageRef::Host && self.setup.is_some() {
+        if self.image == ImageRef::Host && self.changes_image() {
             return Err(SpecError::SetupOnHost);
         }
         if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
@@ -377,6 +381,7 @@ impl JobSpec {
         }
         let texts = || {
             let words = self.command.iter().chain(&self.setup);
+            let words = words.chain(self.install.iter().map(|install| &install.command));
             let words = words.chain(self.env.keys()).chain(self.env.values());
             words.map(String::as_str).chain([self.image.name()])
         };
@@ -407,6 +412,11 @@ impl JobSpec {
         self.launch.program().or(self.command.first())
     }
 
+    /// Whether a set-up step or an install runs on its image first.
+    fn changes_image(&self) -> bool {
+        self.setup.is_some() || self.install.is_some()
+    }
+
     /// Whether it needs a sandbox that the node can enter while it runs.
     pub fn needs_access(&self) -> bool {
         self.workspace.is_some()
@@ -418,13 +428,14 @@ impl JobSpec {
 
     fn check_access(&self) -> Result<(), SpecError> {
         let name = self.workspace.as_ref().map(|workspace| &workspace.name);
+        let install_hosts = self.install.iter().flat_map(|install| install.hosts.iter().flatten());
         if let Some(name) = name.filter(|name| !WorkspaceSpec::is_name(name)) {
             Err(SpecError::WorkspaceName(name.clone()))
         } else if self.needs_access() && self.isolation == Isolation::Vm {
             Err(SpecError::AccessInVm)
         } else if self.workspace.is_some() && !self.caches.is_empty() {
             Err(SpecError::CacheInWorkspace)
-        } else if self.allow_hosts.len() > AllowedHost::MAX {
+        } else if self.allow_hosts.len().max(install_hosts.count()) > AllowedHost::MAX {
             Err(SpecError::TooManyHosts)
         } else if self.network && !self.allow_hosts.is_empty() {
             Err(SpecError::HostsWithNetwork)
@@ -462,7 +473,7 @@ impl JobSpec {
 
     /// Whether it asks for something that only the submitter's own computers grant.
     pub fn is_for_own_computers(&self) -> bool {
-        self.network || self.setup.is_some() || self.has_attachments() || self.needs_access()
+        self.network || self.changes_image() || self.has_attachments() || self.needs_access()
     }
 
     /// The size of all that is in `/work` when it starts.

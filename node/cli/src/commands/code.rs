@@ -20,6 +20,7 @@ returned. The default limits are 1 core, 1 GiB and 60 s.
 
 Examples:
   pitchin code python chart.py --file sales.csv --out results
+  pitchin code python query.py --with duckdb
   pitchin code node report.js -- 2026-01-31")]
 pub struct Code {
     /// The program's language
@@ -31,6 +32,9 @@ pub struct Code {
     /// The program's arguments
     #[arg(last = true)]
     arguments: Vec<String>,
+    /// Install this pip or npm package first, and cache it; repeatable
+    #[arg(long = "with", value_name = "PACKAGE")]
+    packages: Vec<String>,
     #[command(flatten)]
     job: JobArgs,
 }
@@ -48,6 +52,7 @@ impl Code {
         let name = if name.starts_with('-') { format!("./{name}") } else { name.into() };
         let complete = |job: &mut Submit| {
             job.language = Some(self.language);
+            job.packages = self.packages;
             job.command = [vec![name], self.arguments].concat();
             if !job.files.iter().any(|input| brings(input, &program)) {
                 job.files.push(program);

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use os::frames::Stream;
 use protocol::hint::Notice;
 use protocol::ids::{Blake3, Sha256};
-use protocol::image::{ImageMessage, ImageRef, Name, NameError, Platform};
+use protocol::image::{BuildStep, ImageMessage, ImageRef, Name, NameError, Platform};
 use protocol::job::JobSpec;
 use sandbox::Sandbox;
 use sandbox::image::{Access, Freshness, Image, ImageError, Images, Label, Root, Stores};
@@ -190,13 +190,13 @@ async fn from_submitter(
     exchange::take(&mut stream, images, expected, &open.own_peers(), progress).await
 }
 
-/// The result of running the set-up step with this recipe `key` on `base`. It comes from the local
+/// The result of running `step`, which has this recipe `key`, on `base`. It comes from the local
 /// store, else from the submitter, else from `build`, which stores it under `key`. An image that is
 /// built here is sent to the submitter, so that no other worker has to build it. A worker
 /// whose jobs have `many_users` takes no image that was built with one.
 pub async fn built(
     base: &Image,
-    key: Blake3,
+    (step, key): (BuildStep, Blake3),
     many_users: bool,
     open: &impl Open,
     progress: &impl Fn(u64, u64),
@@ -210,7 +210,7 @@ pub async fn built(
         return Ok(image);
     }
     let mut stream = open.stream().await?;
-    exchange::say(&mut stream, ImageMessage::WantBuilt(base.id())).await?;
+    exchange::say(&mut stream, step.request(base.id())).await?;
     let expected = Expected { id: None, platform: Some(base.platform().clone()), label };
     match exchange::take(&mut stream, images, expected, &open.own_peers(), progress).await {
         Ok(image) if !will_do(&image) => drop(stream),
@@ -222,7 +222,7 @@ pub async fn built(
     drop(turn);
     let hand_over = async {
         let mut stream = open.stream().await?;
-        exchange::say(&mut stream, ImageMessage::Built(base.id())).await?;
+        exchange::say(&mut stream, step.announcement(base.id())).await?;
         exchange::give(&mut stream, &image, None, |_| ()).await
     };
     if let Err(error) = hand_over.await {

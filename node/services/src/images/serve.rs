@@ -76,12 +76,14 @@ pub(super) async fn answer(
             image.ok_or(ImageRefusal::NotBuilt)
         }
         (ImageMessage::Built(base), _) if trust == Trust::Own => {
-            let label = recipe(spec, base).ok_or_else(exchange::out_of_turn)?;
-            let expected = Expected { id: None, platform: None, label };
-            let taken =
-                exchange::take(&mut stream, images, expected, &OwnPeers::default(), |_, _| ())
-                    .await;
-            return taken.map(drop).map_err(io::Error::other);
+            return take_built(images, recipe(spec, base), stream).await;
+        }
+        (ImageMessage::WantInstalled(base), _) if trust == Trust::Own => {
+            let image = installed(spec, base).and_then(|label| images.find(&label));
+            image.ok_or(ImageRefusal::NotBuilt)
+        }
+        (ImageMessage::Installed(base), _) if trust == Trust::Own => {
+            return take_built(images, installed(spec, base), stream).await;
         }
         _ => return Err(exchange::out_of_turn()),
     };
@@ -89,6 +91,20 @@ pub(super) async fn answer(
         Ok(image) => exchange::give(&mut stream, &image, taker, sent).await,
         Err(why) => exchange::say(&mut stream, ImageMessage::Refused(OrDefault(why))).await,
     }
+}
+
+/// Stores the image that the worker offers under `label`. With none, the job has no such step.
+async fn take_built(images: &Images, label: Option<Label>, mut stream: Stream) -> io::Result<()> {
+    let label = label.ok_or_else(exchange::out_of_turn)?;
+    let expected = Expected { id: None, platform: None, label };
+    let taken =
+        exchange::take(&mut stream, images, expected, &OwnPeers::default(), |_, _| ()).await;
+    taken.map(drop).map_err(io::Error::other)
+}
+
+/// The label of `base` with the job's packages.
+fn installed(spec: &JobSpec, base: Sha256) -> Option<Label> {
+    spec.install.as_ref().map(|install| Label::Recipe(install.key(base)))
 }
 
 /// The label of what the job's set-up step makes of `base`, if that can be the job's image.

@@ -167,7 +167,9 @@ impl JobService {
         let image = self.image_for(Some(name), &local.out, updates).await?;
         let shared = job.request.spec.shared.map_or(Ok(None), |set| self.shared(set.id))?;
         let setup_files = setup_files::rehash(job.request.spec.setup_files, &local.sources).await?;
-        let spec = JobSpec { image, shared, setup_files, ..job.request.spec };
+        let install = job.request.spec.install;
+        let install = install.map(|it| runtimes::packages::renew(it, &self.settings.read()));
+        let spec = JobSpec { image, shared, setup_files, install, ..job.request.spec };
         let reuse = Reuse { deterministic: local.reuse.deterministic, ..Reuse::default() };
         let request = self.apply_terms(Request { spec, ..job.request }, call.terms)?;
         let stdin = local.sources.stdin.then_some(Stdin::KeptBy(job.id));
@@ -180,6 +182,8 @@ impl JobService {
 
     pub(crate) async fn draft(&self, mut call: Submit, updates: &Updates) -> Result<Draft, Error> {
         check_combination(&call)?;
+        let (packages, is_assistant) = (std::mem::take(&mut call.packages), call.assistant);
+        runtimes::packages::add(&mut call, &packages, &self.settings.read(), is_assistant)?;
         let code = runtimes::expand(&mut call, &self.settings.read().runtimes)?;
         let Submit { setup, command, env, files, exclude, gitignore, isolation, network, .. } =
             call;
@@ -200,6 +204,7 @@ impl JobService {
             get: call.get,
             launch: call.launch,
             setup_files: call.setup_files,
+            install: call.install,
             allow_hosts: call.allow_hosts,
             checkpoint: call.checkpoint,
             tty: call.tty,

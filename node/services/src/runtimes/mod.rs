@@ -3,6 +3,8 @@
 //! A program in a runtime is an ordinary job, so its image is built, cached and sent like any other.
 //! `refresh-pins`, beside this file, rewrites the pins.
 
+pub mod packages;
+
 use std::time::Duration;
 
 use api::ErrorKind;
@@ -69,8 +71,8 @@ pub fn expand(job: &mut Submit, ready: &Runtimes) -> Result<Option<Code>, api::E
     if job.image.is_some() || job.command.is_empty() {
         return Err(ErrorKind::Usage.because("a program in a runtime needs a file, and no image"));
     }
-    // The person's own step would be missed on the host.
-    let host_will_do = ready.is_none() && job.setup.is_none();
+    // The person's own step, or a package, would be missed on the host.
+    let host_will_do = ready.is_none() && job.setup.is_none() && job.install.is_none();
     job.image = Some(ready.clone().unwrap_or(runtime.base.into()));
     if ready.is_none() {
         job.setup = Some([runtime.recipe, job.setup.as_deref().unwrap_or_default()].concat());

@@ -64,6 +64,7 @@ pub(super) fn code_run(call: CodeRun, store: &Files) -> Result<Submit, Error> {
     let wants = Wants { timeout, ..Wants::default() };
     let mut job = Submit {
         files: store.inputs(&call.files.unwrap_or_default(), "")?,
+        packages: call.packages.unwrap_or_default(),
         stdin_text: call.stdin,
         terms: Terms { wants, placement: call.placement, ..Terms::default() },
         key: call.idempotency_key,

@@ -39,7 +39,8 @@ impl WorkspaceService {
         let (path, job) = (content::workspace::path_inside(root)?, creating_job(call.job)?);
         let image = self.jobs.resolve_image(job.image.as_deref(), updates).await?;
         let me = self.daemon.get().mesh.me();
-        let fixed = (me, &path, &image, &job.setup, &job.setup_files, &job.launch.user);
+        let install = job.install.as_ref().map(|install| &install.command);
+        let fixed = (me, &path, &image, &job.setup, &job.setup_files, &job.launch.user, install);
         let key = Blake3::of(&codec::encode(&fixed));
         let kind = Kind::Project { path, key };
         let stem = root.file_name().unwrap_or_default().to_string_lossy();

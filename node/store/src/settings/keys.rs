@@ -1,7 +1,7 @@
 //! The table of settings. A new one is a field of [`Settings`] and a row here.
 
 use protocol::credits::Credits;
-use protocol::job::{Isolation, Placement};
+use protocol::job::{AllowedHost, Isolation, Placement};
 use sandbox::{BackendChoice, VmChoice};
 use serde_json::{Value, json};
 
@@ -282,6 +282,13 @@ pub const KEYS: &[Key] = &[
         live: true,
         read: |to, text| credits(text).map(|daily| to.daily_credits = daily),
         show: |from| json!(from.daily_credits.to_number()),
+    },
+    Key {
+        name: "mcp.allow_hosts",
+        about: "The hosts from which an assistant may install packages",
+        live: true,
+        read: |to, text| list(text, AllowedHost::MAX, parsed).map(|hosts| to.allow_hosts = hosts),
+        show: |from| json!(from.allow_hosts),
     },
     Key {
         name: "web.enabled",

@@ -18,7 +18,7 @@ use api::ErrorKind;
 use protocol::credits::Credits;
 use protocol::hint;
 use protocol::hint::{Action, Advice, Hint, Notice};
-use protocol::job::{Placement, check_folder_name};
+use protocol::job::{AllowedHost, Placement, check_folder_name};
 use protocol::lending::Rules;
 use protocol::text::printable;
 use protocol::units::{Bytes, Cpus};
@@ -54,6 +54,8 @@ pub struct Settings {
     pub lend: Rules,
     /// `mcp.daily_credits`.
     pub daily_credits: Credits,
+    /// `mcp.allow_hosts`.
+    pub allow_hosts: Vec<AllowedHost>,
     /// `mounts.*`: each name, and its folder.
     pub mounts: BTreeMap<String, PathBuf>,
     /// The names of the mounts that own jobs may also write to.
@@ -174,6 +176,7 @@ impl Default for Settings {
             writable_mounts: BTreeSet::new(),
             lend: Rules::default(),
             daily_credits: Credits::whole(300),
+            allow_hosts: Vec::new(),
             network: Network {
                 listen: None,
                 announce: Vec::new(),

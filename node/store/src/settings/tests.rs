@@ -124,6 +124,7 @@ fn every_key_reads_back_what_was_set() {
         "12.5",
         &"ab".repeat(32),
         "0",
+        "*.a.example, 10.0.0.5:8080",
         "on",
         "[::1]:80, 10.0.0.0/8, nas",
         "scans, results",

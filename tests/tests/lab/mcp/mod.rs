@@ -7,6 +7,7 @@ mod hints;
 mod http;
 mod install;
 mod jobs;
+mod packages;
 mod reach;
 
 use pitchin_tests::lab::Node;

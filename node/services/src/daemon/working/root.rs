@@ -1,8 +1,11 @@
-//! An attempt's root file system: its image, with its set-up step on top.
+//! An attempt's root file system: its image, with its set-up step and its packages on top.
+
+use std::sync::Arc;
 
 use futures::FutureExt;
-use protocol::image::{ImageRef, recipe_key};
-use protocol::job::Ending;
+use parking_lot::Mutex;
+use protocol::image::{BuildStep, ImageRef, SetupFiles, recipe_key};
+use protocol::job::{Ending, Install, RefusedHosts};
 use protocol::units::Bytes;
 use protocol::wire::{Opening, Step};
 use sandbox::SetupStep;
@@ -12,6 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use super::attempt::{Attempt, Unstarted};
 use crate::daemon::RETRY;
+use crate::daemon::workspaces::proxy_reporting_to;
 use crate::images::{ObtainError, Whose, WithOwnPeers};
 use crate::{images, runtimes};
 
@@ -69,30 +73,79 @@ impl Attempt {
             news.send_replace((Step::Image, Bytes(done), Bytes(total)));
         };
         let host_will_do = spec.code.is_some_and(|code| code.host_will_do)
+            && spec.install.is_none()
             && *whose == Whose::Own
             && sandbox.abilities().borrow().runs_in_builtin(spec.wants.gpus.unwrap_or_default())
             && sandbox.abilities().borrow().host_image;
         let deps =
             images::obtain(sandbox, spec, whose, &open, |_, done, total| progress(done, total));
-        match (deps.await, &spec.setup) {
+        let root = match (deps.await, &spec.setup) {
             (Err(ObtainError::Image(cause)), _) if host_will_do => {
-                Ok((Root::Host, Some(runtimes::fallback_note(spec, &cause.text))))
+                return Ok((Root::Host, Some(runtimes::fallback_note(spec, &cause.text))));
             }
             (Ok(Root::Image(deps)), Some(setup)) => {
                 let key = recipe_key(deps.id(), setup, &spec.setup_files);
-                let step =
-                    SetupStep { command: setup.clone(), files: spec.setup_files.clone(), key };
+                let files = spec.setup_files.clone();
+                let step = SetupStep { command: setup.clone(), files, key, proxy: None };
                 let build = self.set_up(deps.clone(), step, news, steps);
-                let many_users = match whose {
-                    Whose::Own => sandbox.has_many_users().await,
-                    // A member's job is not moved to the engine to get more user ids.
-                    Whose::Member { .. } => sandbox.abilities().borrow().single_user.is_none(),
-                };
-                let built = images::built(&deps, key, many_users, &open, &progress, build);
-                Ok((Root::Image(built.await?), None))
+                let (recipe, many_users) =
+                    ((BuildStep::Setup, key), self.has_many_users(whose).await);
+                Root::Image(
+                    images::built(&deps, recipe, many_users, &open, &progress, build).await?,
+                )
             }
-            (root, _) => Ok((root?, None)),
+            (root, _) => root?,
+        };
+        let (Root::Image(base), Some(install)) = (&root, &spec.install) else {
+            return Ok((root, None));
+        };
+        let recipe = (BuildStep::Install, install.key(base.id()));
+        let many_users = self.has_many_users(whose).await;
+        let build = Box::pin(self.install(base.clone(), install, news, steps));
+        let built = images::built(base, recipe, many_users, &open, &progress, build);
+        Ok((Root::Image(built.await?), None))
+    }
+
+    async fn has_many_users(&self, whose: &Whose) -> bool {
+        let sandbox = &self.working.context.deps.sandbox;
+        match whose {
+            Whose::Own => sandbox.has_many_users().await,
+            // A member's job is not moved to the engine to get more user ids.
+            Whose::Member { .. } => sandbox.abilities().borrow().single_user.is_none(),
         }
+    }
+
+    /// Runs `install` on `base`, behind the proxy if it is limited to some hosts.
+    async fn install(
+        &self,
+        base: Image,
+        install: &Install,
+        news: &News,
+        steps: &TaskTracker,
+    ) -> Result<Image, ObtainError> {
+        let refused = Arc::new(Mutex::new(RefusedHosts::default()));
+        let record = {
+            let refused = Arc::clone(&refused);
+            move |target: String| refused.lock().add(&target)
+        };
+        let (connections, proxying) =
+            proxy_reporting_to(record, || install.hosts.clone().unwrap_or_default());
+        let step = SetupStep {
+            command: install.command.clone(),
+            files: SetupFiles::new(),
+            key: install.key(base.id()),
+            proxy: install.hosts.is_some().then_some(connections),
+        };
+        let built = tokio::select! {
+            built = self.set_up(base, step, news, steps) => built,
+            never = proxying => match never {},
+        };
+        built.map_err(|error| match error {
+            ObtainError::Image(why) => {
+                ObtainError::Image(install.failure(&why.text, &refused.lock()))
+            }
+            error => error,
+        })
     }
 
     async fn set_up(

@@ -35,7 +35,7 @@ use tokio_util::task::TaskTracker;
 pub(super) use self::entry::Entry;
 pub(super) use self::folder::WorkspaceFolder;
 use self::folder::{Found, RootId};
-pub(super) use self::proxy::proxy;
+pub(super) use self::proxy::{proxy, proxy_reporting_to};
 use self::run::Run;
 use super::Context;
 use super::working::Working;

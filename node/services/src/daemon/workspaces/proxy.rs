@@ -19,15 +19,21 @@ pub fn proxy(
     entry: Entry,
     hosts: watch::Receiver<Vec<AllowedHost>>,
 ) -> (mpsc::Sender<Stream>, impl Future<Output = Infallible>) {
+    proxy_reporting_to(move |host: String| entry.report_refusal(&host), hosts)
+}
+
+/// As [`proxy`], for a sandbox with no [`Entry`]. `refused` gets the `HOST:PORT` of each refusal.
+pub fn proxy_reporting_to(
+    refused: impl Fn(String) + Clone + Send + 'static,
+    hosts: watch::Receiver<Vec<AllowedHost>>,
+) -> (mpsc::Sender<Stream>, impl Future<Output = Infallible>) {
     let (sender, mut incoming) = mpsc::channel(1);
     let serving = async move {
         let mut open = JoinSet::new();
         loop {
             tokio::select! {
                 Some(stream) = incoming.recv(), if open.len() < MAX_CONNECTIONS => {
-                    let entry = entry.clone();
-                    let refused = move |host: String| entry.report_refusal(&host);
-                    open.spawn(egress::serve(stream, hosts.clone(), refused));
+                    open.spawn(egress::serve(stream, hosts.clone(), refused.clone()));
                 }
                 Some(_) = open.join_next() => {}
                 else => break,

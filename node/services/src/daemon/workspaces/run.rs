@@ -168,7 +168,7 @@ impl Run {
         }
     }
 
-    /// The last reading may be seconds old, and the next start needs the size now.
+    /// The last reading may be seconds old.
     async fn measure(&self) {
         let path = self.folder.sandbox();
         let size = blocking::run(move || folder_size(&path)).await;

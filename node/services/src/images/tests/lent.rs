@@ -123,7 +123,7 @@ async fn what_is_built_for_a_member_is_kept_on_neither_side() {
     };
     let result = built(
         &base,
-        recipe_key(base.id(), "install", &[].into()),
+        (BuildStep::Setup, recipe_key(base.id(), "install", &[].into())),
         true,
         &link,
         &|_, _| (),

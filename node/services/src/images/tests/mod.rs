@@ -13,7 +13,7 @@ use futures::FutureExt;
 use os::frames::Stream;
 use pitchin_tests::images::{FOREIGN, NATIVE, Tar, TestImage, noise};
 use pitchin_tests::registry::Mock;
-use protocol::image::{ImageMessage, ImageRef, recipe_key};
+use protocol::image::{BuildStep, ImageMessage, ImageRef, recipe_key};
 use protocol::job::JobSpec;
 use sandbox::image::{Access, Image, Images, Label, Root, Stores};
 use tempfile::TempDir;
@@ -222,7 +222,7 @@ async fn a_set_up_step_runs_on_one_worker_and_reaches_no_other_job() {
         };
         let image = built(
             &base,
-            recipe_key(base.id(), "install", &[].into()),
+            (BuildStep::Setup, recipe_key(base.id(), "install", &[].into())),
             true,
             &link,
             &|_, _| (),
@@ -251,7 +251,9 @@ async fn a_set_up_step_that_had_one_user_is_run_again_by_a_worker_with_many() {
             let layer = file(&Tar::default().file("installed", "").bytes());
             Ok(desk.images.add_layer(&base, layer, key, !many_users).await?)
         };
-        let image = built(&base, key, many_users, &link, &|_, _| (), build).await.unwrap();
+        let image = built(&base, (BuildStep::Setup, key), many_users, &link, &|_, _| (), build)
+            .await
+            .unwrap();
         (builds.load(SeqCst), image.is_single_user())
     };
     let [first, second, third] = [(); 3].map(|()| Computer::new());
