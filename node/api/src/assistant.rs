@@ -77,6 +77,8 @@ pub struct Look {
     pub offset: Option<usize>,
     /// In a batch: only the item at this position, with its rows page by page.
     pub position: Option<usize>,
+    /// In a batch: only the items that did not succeed. True by default after `each`.
+    pub only_failed: Option<bool>,
     /// For a job with many files: how many of its `outputs` to pass over.
     pub output_offset: Option<usize>,
 }
@@ -117,6 +119,10 @@ pub enum Report {
         record: Box<BatchRecord>,
         /// Why its items are left out, if they are.
         withheld: Option<Notice>,
+        /// Whether it lists only the items that ended without success.
+        only_failed: bool,
+        /// How many of all its items answer with the run of an earlier call.
+        replayed: usize,
     },
 }
 

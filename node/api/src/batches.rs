@@ -9,8 +9,8 @@ use std::num::NonZeroU32;
 use jiff::Timestamp;
 use protocol::batch::{Failure, State};
 use protocol::hint::{Hint, Notice};
-use protocol::ids::JobId;
-use protocol::job::Status;
+use protocol::ids::{FileId, JobId};
+use protocol::job::{Placement, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -37,6 +37,8 @@ calls! {
 
 /// The most items in a [`RunBatch`].
 pub const MAX_CALL_ITEMS: usize = 100;
+/// The most files that its `each` may match.
+pub const MAX_EACH_FILES: usize = 10_000;
 /// The most rows of one item.
 pub const MAX_ROWS: usize = 100;
 
@@ -51,8 +53,16 @@ pub struct RunBatch {
     pub id: String,
     /// 1 to 100 objects, each the task's inputs for one run. A bad one is `refused` alone.
     /// Identical ones run once, and answer at each position.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<Inputs>", length(min = 1, max = 100))]
     pub items: Vec<Value>,
+    /// In place of `items`: an absolute glob in an allowed folder, for up to 10,000 files. Each runs
+    /// `defaults`, whose command, env and outputFolder take {} (the file), {stem}, {ext}, {path} and
+    /// {dir}. code_run gets it as its first argument. Only failed items are listed.
+    pub each: Option<String>,
+    /// `mine` keeps every item on the person's own computers.
+    #[schemars(with = "Option<String>", extend("enum" = ["auto", "mine"]))]
+    pub placement: Option<Placement>,
     /// The inputs that all items share. An item's own value wins.
     pub defaults: Option<Inputs>,
     /// Groups runs and cost, and never leaves this computer: 1 to 64 of `a-z0-9._-`.
@@ -373,10 +383,16 @@ pub struct ItemRecord {
     pub rows_truncated: bool,
     /// Credits. An item that answers with another's run is charged nothing.
     pub charged: f64,
-    /// Whether it answers with the run of an identical item, of this batch or an earlier one.
+    /// Whether it answers with the run of an identical item, or replays that of an earlier call.
     pub reused: bool,
     /// Why it did not succeed.
     pub error: Option<ItemError>,
+    /// If its job failed: the end of its stderr.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stderr: Option<String>,
+    /// If its job failed: the first files that it left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<ItemOutput>,
     /// What else there is to know about its result, such as files that were left behind.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
@@ -387,6 +403,18 @@ pub struct ItemRecord {
     /// With rows: the same as CSV.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub csv_url: Option<String>,
+}
+
+/// A file that a failed item left.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ItemOutput {
+    /// Where it was saved, or else its path under /work/out.
+    pub path: String,
+    /// In bytes.
+    pub size: u64,
+    /// While it is in the store.
+    #[schemars(with = "Option<String>")]
+    pub file_id: Option<FileId>,
 }
 
 /// Why an item did not succeed.

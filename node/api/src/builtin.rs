@@ -13,7 +13,8 @@ use super::jobs::Language;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunJob {
-    /// Any container image, such as `python:3.12-slim`; or `host`, the worker's own programs.
+    /// Any container image; `pitchin/python` or `pitchin/node`, code_run's runtimes; or `host`, the
+    /// worker's own programs.
     pub image: String,
     /// A script for `sh -c`, run in /work. A list of strings is taken as the program and its
     /// arguments. Write results to /work/out.
@@ -24,6 +25,14 @@ pub struct RunJob {
     /// Files and folders of any size: each path under /work, with a `file_id` or an absolute path
     /// in an allowed folder.
     pub files: Option<BTreeMap<String, String>>,
+    /// Globs of what stays out of the folders in `files`.
+    pub exclude: Option<Vec<String>>,
+    /// Whether what git ignores stays out too.
+    pub gitignore: Option<bool>,
+    /// USER or USER:GROUP to run as. By default the image's.
+    pub user: Option<String>,
+    /// The folder to start in, absolute or under /work.
+    pub workdir: Option<String>,
     /// An absolute path in an allowed folder, where /work/out is saved. Without it, outputs go to
     /// the file store.
     pub output_folder: Option<String>,

@@ -14,6 +14,7 @@ calls! {
     Upload = "file.upload" => FileInfo;
     List = "file.list" => Listing;
     Read = "file.read" => Page;
+    ReadPath = "file.read_path" => PathPage;
     Save = "file.save" => Saved;
     Delete = "file.delete" => FileInfo;
     GetLimits = "file.limits" => Limits;
@@ -156,6 +157,26 @@ pub struct Page {
     pub base64: Option<String>,
 }
 
+/// Reads part of a file in an allowed folder, as [`Read`] does.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ReadPath {
+    pub path: String,
+    pub offset: Option<u64>,
+    pub length: Option<u64>,
+}
+
+/// Part of a file in an allowed folder. Its fields mean what those of a [`Page`] do.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PathPage {
+    /// Where the path has led.
+    pub path: String,
+    pub size: u64,
+    pub offset: u64,
+    pub next_offset: Option<u64>,
+    pub text: Option<String>,
+    pub base64: Option<String>,
+}
+
 /// Copies a file from the store to an allowed folder.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -236,4 +257,7 @@ pub struct AllowedFolder {
     pub path: String,
     /// What its disk has free.
     pub free_bytes: u64,
+    /// Whether work with any of its files stays on the person's own computers.
+    #[serde(default)]
+    pub mine: bool,
 }

@@ -120,6 +120,9 @@ pub struct Submit {
     pub shared: Option<JobId>,
     /// Whether an assistant asks for it, rather than the person.
     pub assistant: bool,
+    /// Whether its batch has data from a folder of `allow --mine`. Only the node itself can state this.
+    #[serde(skip)]
+    pub mine: bool,
     /// Whether the caller does not stay to see where it runs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unattended: bool,
@@ -169,6 +172,7 @@ impl Submit {
             key: None,
             shared: None,
             assistant: false,
+            mine: false,
             unattended: false,
             via: None,
             id: None,

@@ -9,6 +9,7 @@ mod call;
 pub mod community;
 pub mod credits;
 pub mod doctor;
+pub mod each;
 mod error;
 pub mod files;
 mod given;

@@ -42,9 +42,7 @@ impl Caller {
             Tool::FileLimits => Answer::of(self.ask(files::GetLimits {}).await?),
             Tool::FilesUpload => Answer::of(self.ask(read::<files::Upload>(arguments)?).await?),
             Tool::FilesList => Answer::of(self.ask(read::<files::List>(arguments)?).await?),
-            Tool::FilesRead => {
-                self.present_page(self.ask(read::<files::Read>(arguments)?).await?).await
-            }
+            Tool::FilesRead => self.read_file(read(arguments)?).await?,
             Tool::FilesSave => Answer::of(self.ask_once(read::<files::Save>(arguments)?).await?),
             Tool::FilesDelete => Answer::of(self.ask(read::<files::Delete>(arguments)?).await?),
             Tool::MeshStatus => self.mesh_status().await?,

@@ -86,7 +86,7 @@ tools! {
      which takes minutes; if it is unfinished, call get_job with its job_id.";
 
     RunBatch "run_batch", "Run a task over many items", RunsAndRemoves, RunBatch => shapes::batch(),
-    "Runs one task (see list_tasks) for each of up to 100 items, over all free computers, and \
+    "Runs one task (see list_tasks) for up to 100 items, or for each file that a glob matches, over all free computers, and \
      returns each item's rows in order: the lines of its /work/out/rows.jsonl, else of its stdout. \
      Each item is placed and charged as a job of its own, so it is free on the person's own \
      computers, and the batch has no fee. Unless its placement is \"mine\", an item may run on a \
@@ -137,9 +137,9 @@ tools! {
     "Lists the file store, or with path an allowed folder. Free, and nothing leaves this computer. \
      Give a file_id to files_read, or a path to run_job or files_upload.";
 
-    FilesRead "files_read", "Read a stored file", Reads, files::Read => schema::of::<files::Page>(),
-    "Reads a page of a file in the store into this conversation, and shows a picture as an image. \
-     Free. For a large file, let code_run pick out what is needed, or copy it with files_save.";
+    FilesRead "files_read", "Read a file", Reads, super::read::ReadFile => super::read::page_schema(),
+    "Reads a page of a file, in the store or in an allowed folder, into this conversation, and shows \
+     a picture as an image. Free. For a large file, let code_run pick out what is needed, or copy it with files_save.";
 
     FilesSave "files_save", "Save a stored file", Removes, files::Save => schema::of::<files::Saved>(),
     "Copies a file from the store to an allowed folder, for the person to keep. It replaces nothing \

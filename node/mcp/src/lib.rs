@@ -6,6 +6,7 @@ mod caller;
 mod catalogue;
 mod present;
 mod progress;
+mod read;
 mod resources;
 mod shapes;
 mod stdio;

@@ -1,11 +1,11 @@
 //! Makes records small enough to read, and says where the rest is.
 
+mod batch;
+
 use api::assistant::{LogPage, Report};
-use api::batches::{BatchRecord, ItemRecord};
 use api::files::{Page, Read};
 use api::record::{JobRecord, Output};
 use hints::Reader;
-use protocol::hint::Notice;
 use protocol::ids::FileId;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
@@ -25,8 +25,6 @@ const INLINE_BYTES: (u64, u64) = (16 << 10, 32 << 10);
 const MAX_PICTURES: usize = 4;
 /// Of all the pictures in an answer.
 const PICTURE_BYTES: u64 = 2 << 20;
-/// Of all the rows in an answer: as a rule, and where the caller has stated `max_items`.
-const ROWS_BYTES: (usize, usize) = (64 << 10, 1 << 20);
 /// How each kind of picture starts in base64. A model's API refuses one that is not as labelled.
 const PICTURES: [(&str, &str); 4] = [
     ("iVBORw0KGg", "image/png"),
@@ -74,7 +72,9 @@ impl Caller {
     pub async fn present(&self, report: Report, detail: Detail) -> Answer {
         match report {
             Report::Job { record, log } => self.present_job(*record, log, detail).await,
-            Report::Batch { record, withheld } => present_batch(*record, withheld, detail),
+            Report::Batch { record, withheld, only_failed, replayed } => {
+                batch::present(*record, withheld, only_failed, replayed, detail)
+            }
         }
     }
 
@@ -177,45 +177,6 @@ pub fn line(job: &JobRecord) -> Value {
     })
 }
 
-fn present_batch(mut batch: BatchRecord, withheld: Option<Notice>, detail: Detail) -> Answer {
-    let withheld = withheld.map(|why| Reader::Assistant.sentence(&why));
-    let mut next =
-        Vec::from_iter((!batch.status.is_final()).then(goes_on).into_iter().chain(withheld));
-    shorten_command(&mut batch.work);
-    // Only the person's batches have it, and their files are not for an assistant to see.
-    batch.given = None;
-    fit_rows(&mut batch.items, if detail.wants_rows { ROWS_BYTES.1 } else { ROWS_BYTES.0 });
-    if batch.next_offset.is_some() {
-        next.push("get_job with next_offset as offset gives the next page.".into());
-    } else if batch.items.iter().any(|item| item.rows_truncated) {
-        next.push("get_job with an item's position gives all its rows, page by page.".into());
-    }
-    Answer::of(batch).with_next(next)
-}
-
-/// Shortens long texts before it drops rows, since a row's ids and numbers are of most use.
-fn fit_rows(items: &mut [ItemRecord], room: usize) {
-    let size = |item: &ItemRecord| item.rows.iter().map(|row| row.to_string().len()).sum::<usize>();
-    let rows = items.iter_mut().flat_map(|item| &mut item.rows);
-    rows.filter(|row| row.is_null()).for_each(|row| *row = "null".into());
-    for most in [4096, 1024, 256] {
-        if items.iter().map(size).sum::<usize>() <= room {
-            return;
-        }
-        for item in &mut *items {
-            item.rows.iter_mut().for_each(|row| item.rows_truncated |= shorten_all(row, most));
-        }
-    }
-    let share = room / items.len();
-    if items.iter().map(size).sum::<usize>() > room {
-        for item in items {
-            while size(item) > share && item.rows.pop().is_some() {
-                item.rows_truncated = true;
-            }
-        }
-    }
-}
-
 fn goes_on() -> String {
     "It is not finished, and goes on: call get_job with its job_id and waitSec 40.".into()
 }
@@ -226,17 +187,6 @@ fn shorten_command(words: &mut Vec<String>) {
     }
     for word in words {
         shorten(word, WORD_BYTES);
-    }
-}
-
-/// Returns whether any text in `value` was over `most` bytes.
-fn shorten_all(value: &mut Value, most: usize) -> bool {
-    let any = |was: bool, inner| was | shorten_all(inner, most);
-    match value {
-        Value::String(text) => shorten(text, most),
-        Value::Array(values) => values.iter_mut().fold(false, any),
-        Value::Object(fields) => fields.values_mut().fold(false, any),
-        _ => false,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Moves files between callers, the store and the allowed folders.
 
+use std::fs::File;
 use std::io::{Read as _, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::{io, path};
 
 use api::files::{
     AllowedFolder, Delete, FileInfo, GetLimits, Kind, Limits, List, Listed, Listing, MAX_INLINE,
-    Page, Read, Save, Saved, StoreUse, Upload,
+    Page, PathPage, Read, ReadPath, Save, Saved, StoreUse, Upload,
 };
 use api::node::GetStatus;
 use api::{Error, ErrorKind, Updates};
@@ -17,7 +18,7 @@ use content::files::{FileError, Files, Name, decode};
 use data_encoding::BASE64;
 use os::blocking;
 use protocol::hint;
-use protocol::hint::Param;
+use protocol::hint::{Action, Param};
 use protocol::units::Bytes;
 use store::home::Home;
 
@@ -48,6 +49,10 @@ impl FileService {
         self.with_files(|_, files| read(files, call)).await
     }
 
+    pub(crate) async fn read_path(&self, call: ReadPath, _: &Updates) -> Result<PathPage, Error> {
+        self.with_files(|home, _| read_in_folder(home, call)).await
+    }
+
     pub(crate) async fn save_file(&self, call: Save, _: &Updates) -> Result<Saved, Error> {
         self.with_files(|home, files| save(home, files, call)).await
     }
@@ -75,13 +80,18 @@ impl FileService {
                 largest_file_bytes: bounds.size.min(Bytes(free(home.path())) - bounds.reserve).0,
                 retention_days: bounds.retention.as_secs() / (24 * 3600),
             };
-            let folder = |path: &Path| AllowedFolder { path: text(path), free_bytes: free(path) };
+            let allowed = Allowed::load(home)?;
+            let folder = |path: &Path| AllowedFolder {
+                path: text(path),
+                free_bytes: free(path),
+                mine: allowed.is_mine(path),
+            };
             Ok(Limits {
                 own_job_bytes,
                 community_job_bytes,
                 inline_bytes: MAX_INLINE.0,
                 store,
-                allowed_folders: Allowed::load(home)?.folders().iter().map(|p| folder(p)).collect(),
+                allowed_folders: allowed.folders().iter().map(|p| folder(p)).collect(),
             })
         })
         .await
@@ -104,11 +114,13 @@ fn upload(home: &Home, files: &Files, call: Upload) -> Result<FileInfo, Error> {
         (None, None, Some(path)) => {
             let unreadable =
                 |cause| ErrorKind::Input.because(format_args!("cannot read {path:?}: {cause}"));
-            let file =
-                Allowed::load(home)?.check(path.as_ref())?.open_file().map_err(unreadable)?;
+            let allowed = Allowed::load(home)?;
+            let place = allowed.check(path.as_ref())?;
+            let file = place.open_file().map_err(unreadable)?;
             files.draft()?.check_room(Bytes(file.metadata().map_err(unreadable)?.len()))?;
             let own_name = Path::new(&path).file_name().unwrap_or_default().to_string_lossy();
-            return Ok(files.put(file, name.unwrap_or_else(|| Name::from_any(&own_name)))?);
+            let name = name.unwrap_or_else(|| Name::from_any(&own_name));
+            return Ok(files.put(file, name.mine_if(allowed.is_mine(place.path())))?);
         }
         _ => return Err(ErrorKind::Usage.because("give exactly one of text, base64 and path")),
     };
@@ -165,27 +177,61 @@ fn in_folder(folder: &Path, Found { path, metadata }: Found) -> Listed {
 }
 
 fn read(files: &Files, call: Read) -> Result<Page, Error> {
-    let ((file, mut content), offset) = (files.read(call.file_id)?, call.offset.unwrap_or(0));
-    if offset > file.size {
-        let why = format!("offset {offset} is past the end: the file has {} bytes", file.size);
+    let ((file, content), offset) = (files.read(call.file_id)?, call.offset.unwrap_or(0));
+    check_offset(offset, file.size)?;
+    let Part { next_offset, text, base64 } =
+        Part::read(content, file.size, offset, call.length).map_err(FileError::Io)?;
+    Ok(Page { file, offset, next_offset, text, base64 })
+}
+
+fn read_in_folder(home: &Home, call: ReadPath) -> Result<PathPage, Error> {
+    let place = Allowed::load(home)?.check(call.path.as_ref())?;
+    let unreadable = |cause: io::Error| {
+        ErrorKind::Input
+            .because(format_args!("cannot read {:?}: {cause}", call.path))
+            .with_hint(hint![Action::ListFiles, " shows what a folder holds"])
+    };
+    let (path, content) = (text(place.path()), place.open_file().map_err(unreadable)?);
+    let (size, offset) = (content.metadata().map_err(unreadable)?.len(), call.offset.unwrap_or(0));
+    check_offset(offset, size)?;
+    let Part { next_offset, text, base64 } =
+        Part::read(content, size, offset, call.length).map_err(unreadable)?;
+    Ok(PathPage { path, size, offset, next_offset, text, base64 })
+}
+
+fn check_offset(offset: u64, size: u64) -> Result<(), Error> {
+    if offset > size {
+        let why = format!("offset {offset} is past the end: the file has {size} bytes");
         return Err(ErrorKind::Usage.because(why));
     }
-    let (length, mut bytes) = (call.length.unwrap_or(USUAL_PAGE_BYTES), Vec::new());
-    content
-        .seek(SeekFrom::Start(offset))
-        .and_then(|_| content.take(length.clamp(1, MAX_INLINE.0)).read_to_end(&mut bytes))
-        .map_err(FileError::Io)?;
-    // A character that the page cuts in two is left for the next page.
-    if let Err(error) = str::from_utf8(&bytes)
-        && (error.error_len().is_none() && error.valid_up_to() > 0)
-        && offset + (bytes.len() as u64) < file.size
-    {
-        bytes.truncate(error.valid_up_to());
+    Ok(())
+}
+
+/// The content of one page of a file.
+struct Part {
+    next_offset: Option<u64>,
+    text: Option<String>,
+    base64: Option<String>,
+}
+
+impl Part {
+    fn read(mut content: File, size: u64, offset: u64, length: Option<u64>) -> io::Result<Self> {
+        let (length, mut bytes) = (length.unwrap_or(USUAL_PAGE_BYTES), Vec::new());
+        content.seek(SeekFrom::Start(offset))?;
+        content.take(length.clamp(1, MAX_INLINE.0)).read_to_end(&mut bytes)?;
+        // A character that the page cuts in two is left for the next page.
+        if let Err(error) = str::from_utf8(&bytes)
+            && (error.error_len().is_none() && error.valid_up_to() > 0)
+            && offset + (bytes.len() as u64) < size
+        {
+            bytes.truncate(error.valid_up_to());
+        }
+        let next_offset = Some(offset + bytes.len() as u64).filter(|&next| next < size);
+        let text =
+            str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).map(String::from);
+        let base64 = text.is_none().then(|| BASE64.encode(&bytes));
+        Ok(Self { next_offset, text, base64 })
     }
-    let next_offset = Some(offset + bytes.len() as u64).filter(|&next| next < file.size);
-    let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).map(String::from);
-    let base64 = text.is_none().then(|| BASE64.encode(&bytes));
-    Ok(Page { file, offset, next_offset, text, base64 })
 }
 
 fn save(home: &Home, files: &Files, call: Save) -> Result<Saved, Error> {
@@ -194,6 +240,9 @@ fn save(home: &Home, files: &Files, call: Save) -> Result<Saved, Error> {
     let (file, content) = files.read(call.file_id)?;
     if call.path.ends_with(path::is_separator) || place.is_folder() {
         place = allowed.check(&place.path().join(&file.name))?;
+    }
+    if files.is_mine(call.file_id) {
+        Allowed::mark_mine(home, place.path())?;
     }
     let path = text(place.path());
     place.write(content, call.overwrite).map_err(|cause| match cause.kind() {

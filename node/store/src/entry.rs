@@ -57,6 +57,12 @@ pub struct Local {
     pub reuse: Reuse,
     /// Whether an assistant asked for it.
     pub assistant: bool,
+    /// Whether it has data from a folder of `allow --mine`. Its outputs are then such data too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mine: bool,
+    /// Whether the file store gets no copy of the outputs that go to an allowed folder.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_store: bool,
 }
 
 /// The most outputs of one job that move to the store. More could push out all else.
@@ -114,6 +120,8 @@ impl Local {
             sent_again: Bytes::ZERO,
             reuse: Reuse::default(),
             assistant: false,
+            mine: false,
+            skips_store: false,
         }
     }
 

@@ -1,7 +1,7 @@
 //! `batch`.
 
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use api::ErrorKind;
 use api::batches::{DryRun, Inputs, Start, Whose, Work};
@@ -115,12 +115,11 @@ impl Batch {
 
 /// Splits `--out` into a fixed folder and a template, at the first component that has a brace.
 fn split(typed: Option<&Path>) -> Result<(Option<Out>, Option<String>), api::Error> {
-    let parts: Vec<_> = typed.into_iter().flat_map(Path::components).collect();
-    let has_brace =
-        |part: &std::path::Component| part.as_os_str().as_encoded_bytes().contains(&b'{');
-    let Some(first) = parts.iter().position(has_brace) else { return Ok((None, None)) };
-    let fixed = Path::new(".").join(PathBuf::from_iter(&parts[..first]));
-    let below = PathBuf::from_iter(&parts[first..]).into_os_string().into_string();
+    let Some((fixed, below)) = typed.and_then(api::each::split_out) else {
+        return Ok((None, None));
+    };
+    let fixed = Path::new(".").join(fixed);
+    let below = below.into_os_string().into_string();
     let below =
         below.map_err(|_| ErrorKind::Usage.because("an --out with placeholders must be UTF-8"))?;
     Ok((Some(Out::Folder(absolute(&fixed)?)), Some(below)))

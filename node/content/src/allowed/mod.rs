@@ -5,6 +5,7 @@
 //! The list is a file in the home that is read for each call, so a change holds at once.
 
 mod listing;
+mod mine;
 mod place;
 #[cfg(test)]
 #[cfg(unix)]
@@ -34,11 +35,15 @@ pub struct Allowed {
     home: Home,
     /// Each is absolute, and goes through no link.
     folders: Vec<PathBuf>,
+    /// See [`Self::mine`].
+    mine: Vec<PathBuf>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Stored {
     folders: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    mine: Vec<PathBuf>,
 }
 
 /// Why a path may not be used, or the list cannot be changed.
@@ -62,6 +67,9 @@ pub enum AllowError {
     /// It is not on the list.
     #[error("{0:?} is not on the list")]
     Unlisted(PathBuf),
+    /// It cannot be marked as holding data that stays on own computers.
+    #[error("{0:?} would hold data that stays on own computers, and too many places do already")]
+    TooManyMarks(PathBuf),
     /// The list's own file cannot be used. Nothing is allowed meanwhile.
     #[error("cannot use the list of allowed folders, {0:?}: {1}")]
     List(PathBuf, io::Error),
@@ -79,6 +87,9 @@ impl Advice for AllowError {
             ],
             Self::HoldsHome(..) => hint!["name a folder inside it"],
             Self::Unlisted(..) => hint![Action::ListAllowed, " shows the folders that are"],
+            Self::TooManyMarks(..) => {
+                hint!["save it in a folder that ", Action::ListAllowed, " shows as mine"]
+            }
             Self::List(..) => hint!["fix that, or delete the file"],
             _ => return None,
         })
@@ -90,7 +101,7 @@ impl From<AllowError> for api::Error {
         use AllowError::*;
         let kind = match error {
             Unclear(_) | Rejection(..) => ErrorKind::Usage,
-            Outside(_) | InHome(_) | HoldsHome(_) => ErrorKind::NotAllowed,
+            Outside(_) | InHome(_) | HoldsHome(_) | TooManyMarks(_) => ErrorKind::NotAllowed,
             Unlisted(_) => ErrorKind::NotFound,
             List(..) => ErrorKind::Node,
         };
@@ -102,11 +113,12 @@ impl Allowed {
     /// Reads the list.
     pub fn load(home: &Home) -> Result<Self, AllowError> {
         let stored = match fs::read(home.allowed()) {
-            Err(none) if none.kind() == io::ErrorKind::NotFound => Ok(Stored { folders: vec![] }),
+            Err(none) if none.kind() == io::ErrorKind::NotFound => Ok(Stored::default()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
-        let Stored { folders } = stored.map_err(|cause| AllowError::List(home.allowed(), cause))?;
-        Ok(Self { home: home.clone(), folders })
+        let Stored { folders, mine } =
+            stored.map_err(|cause| AllowError::List(home.allowed(), cause))?;
+        Ok(Self { home: home.clone(), folders, mine })
     }
 
     /// The folders, in order of name.
@@ -114,8 +126,17 @@ impl Allowed {
         &self.folders
     }
 
-    /// Puts `folder` on the list, and returns where it really is.
+    /// Puts `folder` on the list, and returns where it really is. It keeps its mark, if it has one.
     pub fn add(home: &Home, folder: &Path) -> Result<PathBuf, AllowError> {
+        Self::insert(home, folder, false)
+    }
+
+    /// As [`Self::add`], and marks it as one whose data stays on own computers.
+    pub fn add_mine(home: &Home, folder: &Path) -> Result<PathBuf, AllowError> {
+        Self::insert(home, folder, true)
+    }
+
+    fn insert(home: &Home, folder: &Path, is_mine: bool) -> Result<PathBuf, AllowError> {
         let unfit = |why: &dyn ToString| AllowError::Rejection(folder.into(), why.to_string());
         let real = folder.canonicalize().map_err(|cause| unfit(&cause))?;
         if real.starts_with(home.path()) {
@@ -125,25 +146,33 @@ impl Allowed {
         } else if real.to_str().is_none() {
             return Err(unfit(&"its path is not UTF-8, so no assistant could name it"));
         }
-        Self::edit(home, |folders| match folders.binary_search(&real) {
-            Ok(_) => Ok(real),
-            Err(_) if folders.len() >= MAX_FOLDERS => {
-                Err(unfit(&format!("{MAX_FOLDERS} folders are allowed already; remove one")))
+        Self::edit(home, |list| {
+            match list.folders.binary_search(&real) {
+                Ok(_) => {}
+                Err(_) if list.folders.len() >= MAX_FOLDERS => {
+                    let why = format!("{MAX_FOLDERS} folders are allowed already; remove one");
+                    return Err(unfit(&why));
+                }
+                Err(at) => list.folders.insert(at, real.clone()),
             }
-            Err(at) => {
-                folders.insert(at, real.clone());
-                Ok(real)
+            if is_mine {
+                list.mark(&real);
             }
+            Ok(real)
         })
     }
 
-    /// Takes `folder` off the list, and returns it as it was listed. It need not exist any more.
+    /// Takes `folder` off the list along with its mark, and returns it as it was listed. It need not
+    /// exist any more.
     pub fn remove(home: &Home, folder: &Path) -> Result<PathBuf, AllowError> {
         let spelt = std::path::absolute(folder).unwrap_or_else(|_| folder.into());
-        Self::edit(home, |folders| {
-            let at = |path: &Path| folders.iter().position(|listed| listed == path);
-            let found = at(&spelt).or_else(|| at(&direct::resolve(&spelt)));
-            found.map(|at| folders.remove(at)).ok_or(AllowError::Unlisted(spelt))
+        Self::edit(home, |Stored { folders, mine }| {
+            let is_listed = |path: &PathBuf| folders.contains(path) || mine.contains(path);
+            let found = [spelt.clone(), direct::resolve(&spelt)].into_iter().find(is_listed);
+            let found = found.ok_or(AllowError::Unlisted(spelt))?;
+            folders.retain(|listed| *listed != found);
+            mine.retain(|listed| *listed != found);
+            Ok(found)
         })
     }
 
@@ -174,15 +203,16 @@ impl Allowed {
 
     fn edit<T>(
         home: &Home,
-        change: impl FnOnce(&mut Vec<PathBuf>) -> Result<T, AllowError>,
+        change: impl FnOnce(&mut Stored) -> Result<T, AllowError>,
     ) -> Result<T, AllowError> {
         let failed = |cause| AllowError::List(home.allowed(), cause);
         let lock_file = File::create(home.allowed().with_extension("lock")).map_err(failed)?;
         lock_file.lock().map_err(failed)?;
-        let Self { mut folders, .. } = Self::load(home)?;
-        folders.sort();
-        let changed = change(&mut folders)?;
-        let json = serde_json::to_vec_pretty(&Stored { folders }).map_err(io::Error::from);
+        let Self { folders, mine, .. } = Self::load(home)?;
+        let mut list = Stored { folders, mine };
+        list.folders.sort();
+        let changed = change(&mut list)?;
+        let json = serde_json::to_vec_pretty(&list).map_err(io::Error::from);
         json.and_then(|json| durable::write(&home.allowed(), &json)).map_err(failed)?;
         Ok(changed)
     }

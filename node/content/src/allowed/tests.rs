@@ -200,3 +200,39 @@ async fn results_are_not_delivered_through_a_link_that_came_later() {
     deliver(Delivery { confined: false, ..confined }).await.unwrap();
     assert_eq!(scene.names("closed/results"), ["result"]);
 }
+
+#[test]
+fn a_mark_holds_through_a_parent_a_child_and_a_link_until_it_is_removed() {
+    let scene = Scene::new();
+    fs::create_dir(scene.path("open/sub/child")).unwrap();
+    symlink(scene.path("open/sub"), scene.path("open/link")).unwrap();
+    let holds_mine = |path| Allowed::load(&scene.home).unwrap().holds_mine(&scene.path(path));
+    assert!(!holds_mine("open/sub"));
+    Allowed::add_mine(&scene.home, &scene.path("open/sub")).unwrap();
+    for again in ["open/sub", "open/sub/child"] {
+        Allowed::add(&scene.home, &scene.path(again)).unwrap();
+    }
+    for path in ["open", "open/sub", "open/sub/child/new", "open/link/file"] {
+        assert!(holds_mine(path), "{path}");
+    }
+    assert!(!holds_mine("open/sub-too") && !holds_mine("open/deep"));
+
+    for saved in ["open/made/a", "open/made", "open/made/b"] {
+        Allowed::mark_mine(&scene.home, &scene.path(saved)).unwrap();
+    }
+    let marked = ["open/made", "open/sub"];
+    assert_eq!(Allowed::load(&scene.home).unwrap().mine(), marked.map(|path| scene.path(path)));
+    for path in marked {
+        Allowed::remove(&scene.home, &scene.path(path)).unwrap();
+    }
+    assert!(!holds_mine("open"));
+}
+
+#[test]
+fn a_list_of_home_format_1_opens() {
+    let scene = Scene::new();
+    let list = serde_json::json!({ "folders": [scene.path("closed")] });
+    fs::write(scene.home.allowed(), list.to_string()).unwrap();
+    scene.check("closed/file").unwrap();
+    assert!(Allowed::load(&scene.home).unwrap().mine().is_empty());
+}

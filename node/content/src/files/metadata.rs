@@ -26,15 +26,17 @@ impl Kind for StoredFile {
     type Metadata = Names;
     const EXTENSION: &str = "json";
 
-    /// A file whose names were lost in a power cut is called by its id.
+    /// A file whose names were lost in a power cut is called by its id. It may have been marked,
+    /// so it stays on own computers.
     fn load(&mut self, id: FileId, json: &[u8], length: Bytes) -> Option<(Names, Usage)> {
-        let unnamed = |_| Names::new(Name::from_any(&id.to_string()), None);
+        let unnamed = |_| Names::new(Name::from_any(&id.to_string()).mine_if(true), None);
         Some((serde_json::from_slice(json).unwrap_or_else(unnamed), Usage::one(length)))
     }
 }
 
 impl Names {
     pub fn new(latest: Name, earlier: Option<&Self>) -> Self {
+        let latest = latest.mine_if(earlier.is_some_and(|it| it.latest.mine));
         let earlier = earlier.into_iter();
         let earlier = earlier.flat_map(|it| [&it.latest.name].into_iter().chain(&it.other_names));
         let others = earlier.filter(|name| **name != latest.name).take(MAX_OTHER_NAMES);

@@ -8,20 +8,19 @@
 mod base64;
 mod draft;
 mod error;
+mod inputs;
 mod metadata;
 mod name;
 mod outputs;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use api::files::FileInfo;
-use api::jobs::Input;
 use jiff::Timestamp;
 use os::durable;
 use protocol::eviction::{Lease, Usage};
@@ -32,6 +31,7 @@ use store::home::Home;
 pub use self::base64::decode;
 pub use self::draft::Draft;
 pub use self::error::FileError;
+pub use self::inputs::renaming_note;
 use self::metadata::{Names, StoredFile};
 pub use self::name::Name;
 use crate::objects::{Namespace, Object};
@@ -130,6 +130,12 @@ impl Files {
         Ok(self.describe(id, index.get(id).ok_or(FileError::Unknown(id))?))
     }
 
+    /// Whether a file was marked with [`Name::mine_if`]. If the store cannot be read, it may have been.
+    pub fn is_mine(&self, id: FileId) -> bool {
+        let Ok(index) = self.objects.index() else { return true };
+        index.get(id).is_some_and(|file| file.metadata.latest.mine)
+    }
+
     /// Every file, the most recently used first.
     pub fn list(&self) -> Result<Vec<FileInfo>, FileError> {
         let index = self.objects.index()?;
@@ -155,26 +161,6 @@ impl Files {
         let lease = self.lease(id);
         self.objects.index()?.touch(id).ok_or(FileError::Unknown(id))?;
         Ok((self.objects.path(id), lease))
-    }
-
-    /// The inputs that put these files into a job's `folder` by name.
-    ///
-    /// Equal files share an id, so each also goes in under those of its other names that are free.
-    pub fn inputs(&self, ids: &[FileId], folder: &str) -> Result<Vec<Input>, FileError> {
-        let files = ids.iter().map(|&id| self.info(id)).collect::<Result<Vec<_>, _>>()?;
-        let mut named = BTreeMap::new();
-        for file in &files {
-            if named.insert(&file.name, file.file_id).is_some_and(|other| other != file.file_id) {
-                return Err(FileError::SameName(file.name.clone()));
-            }
-        }
-        for file in &files {
-            for name in &file.other_names {
-                named.entry(name).or_insert(file.file_id);
-            }
-        }
-        let input = |(name, id)| Input::stored(id, Path::new(folder).join(name));
-        Ok(named.into_iter().map(input).collect())
     }
 
     /// Deletes a file, unless it is leased.

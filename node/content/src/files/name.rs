@@ -12,6 +12,9 @@ const MAX_BYTES: usize = 255;
 pub struct Name {
     pub(super) name: String,
     pub(super) media_type: String,
+    /// Whether the content comes from a folder of `allow --mine`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) mine: bool,
 }
 
 impl Name {
@@ -29,7 +32,14 @@ impl Name {
             name => name,
         };
         let media_type = mime_guess::from_path(name).first_or_octet_stream().to_string();
-        Self { name: name.into(), media_type }
+        Self { name: name.into(), media_type, mine: false }
+    }
+
+    /// With `is_mine`, marks the file for as long as it is stored: an assistant's job that has it
+    /// stays on own computers.
+    #[must_use]
+    pub fn mine_if(self, is_mine: bool) -> Self {
+        Self { mine: self.mine || is_mine, ..self }
     }
 
     /// With a media type that was stated, if that is well formed.

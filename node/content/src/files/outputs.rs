@@ -34,9 +34,10 @@ impl Files {
             (Path::new(&delivered.path), |most| transfer::outputs(index, 0, most));
         let stored = match job.out {
             Out::Store(_) => {
-                first(MAX_MOVED).map(|all| self.move_in(folder, &all, delivered.files))
+                first(MAX_MOVED).map(|all| self.move_in(folder, &all, delivered.files, job.mine))
             }
-            Out::Allowed(_) => first(MAX_COPIED.0).map(|all| self.copy_in(folder, &all)),
+            Out::Allowed(_) if job.skips_store => return Ok(()),
+            Out::Allowed(_) => first(MAX_COPIED.0).map(|all| self.copy_in(folder, &all, job.mine)),
             Out::Folder(_) | Out::Under(_) | Out::Held(..) => return Ok(()),
         };
         match stored {
@@ -69,9 +70,16 @@ impl Files {
         }
     }
 
-    fn move_in(&self, folder: &Path, outputs: &[Output], count: u64) -> Result<(), FileError> {
+    fn move_in(
+        &self,
+        folder: &Path,
+        outputs: &[Output],
+        count: u64,
+        is_mine: bool,
+    ) -> Result<(), FileError> {
         let fitting = outputs.iter().filter(|output| Bytes(output.size) <= self.bounds().size);
-        let files = fitting.map(|output| (folder.join(&output.path), output.blake3, name(output)));
+        let files =
+            fitting.map(|output| (folder.join(&output.path), output.blake3, name(output, is_mine)));
         // A name that is not UTF-8 is not found by its text.
         if self.adopt(files.filter(|(path, ..)| path.exists()))?.len() as u64 == count {
             fs::remove_dir_all(folder)?;
@@ -79,14 +87,14 @@ impl Files {
         Ok(())
     }
 
-    fn copy_in(&self, folder: &Path, outputs: &[Output]) -> Result<(), FileError> {
+    fn copy_in(&self, folder: &Path, outputs: &[Output], is_mine: bool) -> Result<(), FileError> {
         let (folder, mut room) = (direct::open_folder(folder)?, MAX_COPIED.1);
         for output in outputs {
             if Bytes(output.size) <= MAX_INLINE.min(room) {
                 room = room - Bytes(output.size);
                 self.put(
                     direct::open_file(&folder, &output.path)?.take(output.size),
-                    name(output),
+                    name(output, is_mine),
                 )?;
             }
         }
@@ -94,6 +102,6 @@ impl Files {
     }
 }
 
-fn name(output: &Output) -> Name {
-    Name::from_any(output.path.rsplit('/').next().unwrap_or_default())
+fn name(output: &Output, is_mine: bool) -> Name {
+    Name::from_any(output.path.rsplit('/').next().unwrap_or_default()).mine_if(is_mine)
 }

@@ -1,3 +1,4 @@
+use api::jobs::Input;
 use tempfile::TempDir;
 
 use super::*;
@@ -46,7 +47,24 @@ fn equal_files_are_kept_once_and_reach_a_job_under_each_name() {
     assert_eq!(inputs(&[a, b]).unwrap(), [Input::stored(a, "in/a"), Input::stored(a, "in/b")]);
     assert_eq!(inputs(&[b, other]).unwrap()[0], Input::stored(other, "in/a"));
     put(&files, "a", "same").unwrap();
-    assert!(matches!(inputs(&[a, other]), Err(FileError::SameName(_))));
+    let (both, renamed) = (inputs(&[a, other]).unwrap(), format!("a-{:.8}", other.to_string()));
+    assert_eq!(
+        both[..2],
+        [Input::stored(a, "in/a"), Input::stored(other, format!("in/{renamed}"))]
+    );
+    let note = renaming_note(&both).unwrap().text;
+    assert!(note.ends_with(&format!("{a} is a, {other} is {renamed}")), "{note}");
+    assert!(renaming_note(&inputs(&[a]).unwrap()).is_none());
+}
+
+#[test]
+fn a_file_stays_marked_under_a_new_name_and_after_a_restart() {
+    let (_scratch, home, files) = store(SMALL);
+    let marked = files.put(&b"private"[..], Name::from_any("a").mine_if(true)).unwrap().file_id;
+    put(&files, "b", "private").unwrap();
+    let plain = put(&files, "c", "public").unwrap();
+    let files = Files::open(&home, SMALL).unwrap();
+    assert!(files.is_mine(marked) && !files.is_mine(plain));
 }
 
 #[test]

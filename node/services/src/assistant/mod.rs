@@ -3,9 +3,11 @@
 //! It may see how all work stands. It may stop and retry only what assistants started, and read
 //! only the results that hold nothing from beyond its reach.
 
+mod batch;
 mod look;
 mod rejoin;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +27,7 @@ use store::Store;
 use store::home::Home;
 use tokio::time::{Instant, timeout_at};
 
-use crate::batches::BatchService;
+use crate::batches::{Admitted, BatchService};
 use crate::daemon::{CurrentDaemon, JobFolder};
 use crate::history::History;
 use crate::jobs::JobService;
@@ -105,8 +107,10 @@ impl AssistantService {
             let idempotency_key = key.or(Some(ticket));
             RunBatch { id: operation, items, max_items, idempotency_key, ..RunBatch::default() }
         };
-        let id = self.batches.run_batch(batch, updates).await?;
-        self.look_at_batch(id, &Look::default(), wait.end(Bytes::ZERO), updates).await
+        // A caller who says how many rows it wants is shown the items that have some.
+        let look = Look { only_failed: batch.max_items.map(|_| false), ..Look::default() };
+        let Admitted { batch, replayed } = self.batches.run_batch(batch, updates).await?;
+        self.look_at_batch(batch.id, &look, replayed, wait.end(Bytes::ZERO), updates).await
     }
 
     pub(crate) async fn look(
@@ -117,7 +121,9 @@ impl AssistantService {
         let (wait, look) = (Wait::of(&call, call.call.wait_sec)?, call.call);
         let id = self.history.resolve(&look.job_id).await?;
         if self.is_batch(id).await? {
-            return self.look_at_batch(id, &look, wait.end(Bytes::ZERO), updates).await;
+            return self
+                .look_at_batch(id, &look, BTreeSet::new(), wait.end(Bytes::ZERO), updates)
+                .await;
         }
         self.wait_for_job(id, wait, updates).await?;
         self.report_job(id, Some(look)).await
@@ -215,7 +221,7 @@ impl AssistantService {
     async fn started_by_assistant(&self, name: &str, action: Action) -> Result<JobId, Error> {
         let id = self.history.resolve(name).await?;
         let is_ours = match self.is_batch(id).await? {
-            true => self.batches.batch(id).await?.spec.start().is_none(),
+            true => self.batches.batch(id).await?.spec.is_assistants(),
             false => self.history.snapshot(id).await?.entry.local.assistant,
         };
         is_ours.then_some(id).ok_or_else(|| {

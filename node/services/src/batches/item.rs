@@ -149,7 +149,7 @@ impl ItemDriver {
             Work::Job(job) => {
                 let mut draft = self.draft(*job).await?;
                 // An assistant's call must come to an end, and can be made again later.
-                if batch.spec.start().is_none() && service.names_offline_computer(&draft.request) {
+                if batch.spec.is_assistants() && service.names_offline_computer(&draft.request) {
                     return Ok(ItemEvent::ComputerIsOff);
                 }
                 let (id, verdict) = (draft.id, self.complete(&mut draft).await?);
@@ -165,6 +165,8 @@ impl ItemDriver {
         let Self { service, batch, .. } = self;
         let shared = &batch.spec.shared.files;
         job.files.retain(|input| !shared.contains(input));
+        // A shared file's folder may have been marked since the batch was admitted.
+        job.mine = batch.spec.mine || service.has_mine(&batch.spec, shared.clone()).await?;
         {
             let header = &batch.lock().header;
             job.terms = header.terms.clone().or(job.terms);
@@ -188,6 +190,8 @@ impl ItemDriver {
     async fn complete(&self, draft: &mut Draft) -> Result<Option<Verdict>, Error> {
         let Self { service, batch, position } = self;
         draft.local.batch = Some(batch.id);
+        // Thousands of copies would push everything else out of the store.
+        draft.local.skips_store = batch.spec.is_each();
         draft.must_run = batch.spec.rerun.is_some();
         if !batch.lock().machine.run(*position).is_some_and(|run| run.has_new_inputs) {
             let folder = JobFolder::of(&service.home, draft.id);

@@ -3,6 +3,7 @@
 mod admit;
 mod copy;
 mod drive;
+mod each;
 mod follow;
 mod handed;
 mod item;
@@ -42,9 +43,9 @@ use store::home::Home;
 use store::settings::Settings;
 use store::{Entry, Store};
 
-pub(crate) use self::admit::hopeless;
+pub(crate) use self::admit::{Admitted, hopeless};
 pub(crate) use self::copy::Copier;
-use self::loaded::OpenBatch;
+pub(crate) use self::loaded::OpenBatch;
 pub(crate) use self::open::OpenBatches;
 pub(crate) use self::place::StoredClaims;
 use self::spec::{BatchCall, BatchSpec};
@@ -87,7 +88,7 @@ impl BatchService {
     ) -> Result<BatchRecord, Error> {
         let bounds = bounds(call.concurrency, call.max_cost)?;
         let spec = BatchSpec::new(BatchCall::Person(Box::new(call)))?;
-        let batch = self.admit(spec, bounds, None, updates).await?;
+        let batch = self.admit(spec, bounds, None, updates).await?.batch;
         self.batch_record(&batch, view::Page::NONE).await
     }
 
@@ -96,10 +97,16 @@ impl BatchService {
         &self,
         call: RunBatch,
         updates: &Updates,
-    ) -> Result<JobId, Error> {
+    ) -> Result<Admitted, Error> {
         let (bounds, max_rows) = check_call(&call)?;
-        let spec = BatchSpec::new(BatchCall::Assistant(Box::new(call)))?;
-        Ok(self.admit(spec, bounds, Some(max_rows), updates).await?.id)
+        let asked = match call.each.clone() {
+            Some(glob) => {
+                let start = self.start_for_each(glob, &call).await?;
+                BatchCall::Each(Box::new(call), Box::new(start))
+            }
+            None => BatchCall::Assistant(Box::new(call)),
+        };
+        self.admit(BatchSpec::new(asked)?, bounds, Some(max_rows), updates).await
     }
 
     pub(crate) async fn find_batch(&self, call: Find, _: &Updates) -> Result<Option<JobId>, Error> {
@@ -258,10 +265,12 @@ fn check_call(call: &RunBatch) -> Result<(Bounds, usize), Error> {
     let (count, max_rows) = (call.items.len(), call.max_items.unwrap_or(USUAL_ROWS));
     let refusal: String = if call.max_cost_usd.is_some() {
         "credits are not money, so there is no max_cost_usd; state max_cost, in credits".into()
-    } else if !(1..=MAX_CALL_ITEMS).contains(&count) {
+    } else if call.each.is_some() && count > 0 {
+        "give either items or each, and put what all files share in defaults".into()
+    } else if call.each.is_none() && !(1..=MAX_CALL_ITEMS).contains(&count) {
         format!(
-            "items holds {count}, and must hold 1 to {MAX_CALL_ITEMS}; make several calls, or \
-             give each item more work"
+            "items holds {count}, and must hold 1 to {MAX_CALL_ITEMS}; for the files of a folder \
+             use each, or else make several calls"
         )
     } else if !(1..=MAX_ROWS).contains(&max_rows) {
         format!("max_items is 1 to {MAX_ROWS}")

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use api::ErrorKind;
 use api::jobs::Out;
+use content::files::renaming_note;
 use content::transfer;
 use content::transfer::{Claims, Merge};
 use os::disk::is_disk_full;
@@ -34,7 +35,9 @@ impl BatchService {
             }
             stored => stored.and_then(Result::ok),
         };
-        let (has_outputs, notes) = (entry.local.delivered.is_some(), left_behind(&entry));
+        let has_outputs = entry.local.delivered.is_some();
+        let notes =
+            left_behind(&entry).into_iter().chain(renaming_note(&entry.local.sources.files));
         let placed =
             |kept, problem| Placed { kept, has_outputs, problem, notes: Vec::from_iter(notes) };
         let (Entry { job, mut local }, store) = (entry, &self.store);

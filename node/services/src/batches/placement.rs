@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 
 use api::batches::ItemsOn;
-use api::jobs::Terms;
+use api::jobs::{Input, Out, Terms};
 use api::record::RanOn;
 use api::{Error, Updates};
+use content::allowed::Allowed;
 use os::blocking;
 use protocol::batch::Run;
 use protocol::hint::Notice;
@@ -26,6 +27,38 @@ impl BatchService {
     pub(super) fn batch_placement_note(&self, batch: &OpenBatch) -> Option<Notice> {
         let terms = batch.lock().header.terms.clone();
         self.privacy.placement_note(&self.sample_request(&batch.spec, &terms)?)
+    }
+
+    /// Whether `inputs` keep the batch of `spec` on own computers, by `allow --mine`.
+    pub(super) async fn has_mine(
+        &self,
+        spec: &BatchSpec,
+        inputs: Vec<Input>,
+    ) -> Result<bool, Error> {
+        if !spec.is_assistants() || inputs.is_empty() {
+            return Ok(false);
+        }
+        let service = self.clone();
+        blocking::run(move || service.jobs.has_mine(&inputs)).await
+    }
+
+    /// Keeps every item on own computers if any of `inputs`, which are those of all, must stay.
+    pub(super) async fn note_mine(
+        &self,
+        spec: &mut BatchSpec,
+        inputs: Vec<Input>,
+    ) -> Result<(), Error> {
+        spec.mine = self.has_mine(spec, inputs).await?;
+        if !spec.mine {
+            return Ok(());
+        }
+        spec.sample = None;
+        // One mark covers all the folders that placeholders make.
+        if let Some(Out::Allowed(folder)) = spec.start().map(|start| start.out.clone()) {
+            let home = self.home.clone();
+            blocking::run(move || Allowed::mark_mine(&home, folder.as_ref())).await?;
+        }
+        Ok(())
     }
 
     /// The computer that has the run's job, or had it last. Blocks.

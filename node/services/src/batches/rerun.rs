@@ -51,6 +51,6 @@ impl BatchService {
         spec.rerun = Some(Rerun { terms, overwrite });
         let new = self.admit(spec, bounds, header.max_rows, updates).await;
         drop(stdin);
-        new
+        Ok(new?.batch)
     }
 }

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use api::ErrorKind;
 use api::batches::{Inputs, ItemError, RunBatch, Start, Work};
-use api::jobs::{Input, Submit, Terms};
+use api::jobs::{Access, Input, Submit, Terms};
 use os::durable;
 use protocol::hint;
 use protocol::hint::{Action, Param};
@@ -37,6 +37,17 @@ pub enum BatchCall {
     Person(Box<Start>),
     /// Through MCP.
     Assistant(Box<RunBatch>),
+    /// Through MCP with `each`, and the table of files and the work that this came to.
+    Each(Box<RunBatch>, Box<Start>),
+}
+
+impl BatchCall {
+    fn start(&self) -> Option<&Start> {
+        match self {
+            Self::Person(start) | Self::Each(_, start) => Some(start),
+            Self::Assistant(_) => None,
+        }
+    }
 }
 
 /// What the check of one item found.
@@ -84,6 +95,9 @@ pub struct BatchSpec {
     /// Set if it runs an earlier batch again. No key and no cached result answers for its items.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<Rerun>,
+    /// Whether it is an assistant's, and any of its files is from a folder of `allow --mine`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mine: bool,
     #[serde(skip)]
     templates: Templates,
 }
@@ -116,6 +130,7 @@ impl BatchSpec {
             input_hashes,
             sample: None,
             rerun: None,
+            mine: false,
         })
     }
 
@@ -204,23 +219,38 @@ impl BatchSpec {
     /// How many items there are.
     pub fn count(&self) -> usize {
         match &self.asked {
-            BatchCall::Person(start) => start.items.rows.len(),
+            BatchCall::Person(start) | BatchCall::Each(_, start) => start.items.rows.len(),
             BatchCall::Assistant(call) => call.items.len(),
         }
     }
 
-    /// The command line's call, if that made the batch.
+    /// Its table of items and their work, unless an assistant has listed the items itself.
     pub fn start(&self) -> Option<&Start> {
+        self.asked.start()
+    }
+
+    /// The assistant's call, if one made the batch.
+    pub fn assistants_call(&self) -> Option<&RunBatch> {
         match &self.asked {
-            BatchCall::Person(start) => Some(start),
-            BatchCall::Assistant(_) => None,
+            BatchCall::Assistant(call) | BatchCall::Each(call, _) => Some(call),
+            BatchCall::Person(_) => None,
         }
+    }
+
+    /// Whether it has only an assistant's reach.
+    pub fn is_assistants(&self) -> bool {
+        self.assistants_call().is_some()
+    }
+
+    /// Whether an assistant's `each` gave its items.
+    pub fn is_each(&self) -> bool {
+        matches!(self.asked, BatchCall::Each(..))
     }
 
     /// The id of its task, unless it runs a command.
     pub fn task(&self) -> Option<&str> {
         match &self.asked {
-            BatchCall::Assistant(call) => Some(&call.id),
+            BatchCall::Assistant(call) | BatchCall::Each(call, _) => Some(&call.id),
             BatchCall::Person(start) => match &start.work {
                 Work::Task { id, .. } | Work::Jobs { task: id, .. } => Some(id),
                 Work::Command(_) => None,
@@ -247,7 +277,7 @@ impl BatchSpec {
         let mut label = match (&self.asked, path) {
             (_, Some(path)) => path.into(),
             (BatchCall::Assistant(call), None) => plain(&call.items[position]),
-            (BatchCall::Person(start), None) => {
+            (BatchCall::Person(start) | BatchCall::Each(_, start), None) => {
                 let shown = if start.items.files.is_empty() { usize::MAX } else { 1 };
                 let values = start.items.rows[position].iter().take(shown).map(plain);
                 values.collect::<Vec<_>>().join(", ")
@@ -272,7 +302,9 @@ impl BatchSpec {
         let mut files = Vec::new();
         if let Some(source) = own {
             let places = self.places(position, &used)?;
-            files.extend(places.into_iter().map(|place| Input::anywhere(source, place)));
+            let access = if self.is_assistants() { Access::Allowed } else { Access::Anywhere };
+            let input = |place: PathBuf| Input { access, ..Input::anywhere(source, place) };
+            files.extend(places.into_iter().map(input));
         }
         Ok(Submit { command, env: env.collect(), files, ..template.clone() })
     }
@@ -361,7 +393,7 @@ impl BatchSpec {
     /// An item's inputs for a task that has this `schema`.
     pub fn inputs(&self, position: usize, schema: &Value) -> Result<Inputs, api::Error> {
         let start = match &self.asked {
-            BatchCall::Person(start) => start,
+            BatchCall::Person(start) | BatchCall::Each(_, start) => start,
             BatchCall::Assistant(call) => {
                 let own = call.items[position].as_object().ok_or_else(|| {
                     ErrorKind::Usage.because("an item is an object of the task's inputs")
@@ -424,7 +456,7 @@ impl BatchSpec {
 
 impl Templates {
     fn of(asked: &BatchCall) -> Result<Self, api::Error> {
-        let BatchCall::Person(start) = asked else { return Ok(Self::default()) };
+        let Some(start) = asked.start() else { return Ok(Self::default()) };
         let mut names = start.items.columns.clone();
         // `{position}` always works, so a column of that name gives way.
         names

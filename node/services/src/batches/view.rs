@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use api::batches::{BatchRecord, Format, ItemRecord, MAX_ROWS, Render, Show, Totals, Work};
-use api::jobs::Terms;
+use api::jobs::{Out, Terms};
 use api::record::{Given, JobRecord, Timings, Waiting};
 use api::{Activity, Error, ErrorKind, Updates};
 use os::blocking;
@@ -209,6 +209,8 @@ impl BatchService {
                 charged: if checked.same_as.is_some() { 0.0 } else { run.charged.to_number() },
                 reused: checked.same_as.is_some() || run.reuses.is_some(),
                 error,
+                stderr: None,
+                outputs: Vec::new(),
                 notes: run.notes,
                 results_page,
                 csv_url,
@@ -274,7 +276,8 @@ pub(super) fn output_path(batch: &OpenBatch) -> Option<String> {
     let has_outputs =
         batch.lock().machine.runs().values().any(|run| run.has_outputs && run.reuses.is_none());
     let redirect = batch.lock().redirect.clone().map(|it| it.folder.into());
-    let folder = redirect.or_else(|| Some(batch.spec.start()?.out.folder(batch.id)));
+    let named = batch.spec.start().filter(|start| start.out != Out::STORE);
+    let folder = redirect.or_else(|| Some(named?.out.folder(batch.id)));
     folder.filter(|_| has_outputs).map(|folder| folder.to_string_lossy().into())
 }
 

@@ -9,7 +9,7 @@ use api::{Error, ErrorKind, batches};
 use os::{blocking, random};
 use protocol::ids::{Blake3, JobId};
 use protocol::image::ImageRef;
-use protocol::job::JobSpec;
+use protocol::job::{JobSpec, privacy};
 use serde_json::Value;
 
 use super::BatchService;
@@ -43,7 +43,9 @@ impl BatchService {
         }
         let task = self.tasks.task(spec.task().unwrap_or_default()).await?;
         let asker = match spec.start().map(|start| &start.work) {
-            Some(batches::Work::Task { folder, .. }) => Asker::Person(folder.into()),
+            Some(batches::Work::Task { folder, .. }) if !spec.is_assistants() => {
+                Asker::Person(folder.into())
+            }
             _ => Asker::Assistant,
         };
         let (service, schema) = (Box::new(self.clone()), task.schema().into());
@@ -107,10 +109,12 @@ impl WorkFactory {
         };
         if let (Work::Job(job), Some(start)) = (&mut work, spec.start()) {
             let folder = spec.out(batch, position)?.map(Into::into);
-            job.out = match start.out.held() {
+            job.out = match start.out {
                 // Until the node pins it, the folder tells items apart that differ in nothing else.
-                Some(id) => Out::Held(id, folder),
-                None => folder.map_or(job.out.clone(), Out::Folder),
+                Out::Held(id, _) => Out::Held(id, folder),
+                Out::Allowed(_) => folder.map_or(job.out.clone(), Out::Allowed),
+                Out::Store(_) => Out::STORE,
+                Out::Folder(_) | Out::Under(_) => folder.map_or(job.out.clone(), Out::Folder),
             };
             job.via.clone_from(&start.via);
             (job.overwrite, job.tag) = (start.overwrite, start.tag.clone());
@@ -119,6 +123,9 @@ impl WorkFactory {
                 job.terms = terms.clone().or(job.terms.clone());
             }
             check_text(job)?;
+        }
+        if let (Work::Job(job), Some(call)) = (&mut work, spec.assistants_call()) {
+            job.terms.placement = privacy::untrusted(call.placement).or(job.terms.placement);
         }
         // The checks before a batch starts must see the terms that its items will have.
         if let (Work::Job(job), Some(rerun)) = (&mut work, &spec.rerun) {

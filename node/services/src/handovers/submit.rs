@@ -217,6 +217,7 @@ impl HandoverService {
         let mut names = BTreeSet::new();
         for job in load.jobs() {
             job.terms.placement = job.terms.placement.or(stays_home.then_some(Placement::Mine));
+            self.jobs.expand_image(job);
             names.extend(job.image.clone());
         }
         let first = load.jobs().first().map(|job| Submit {

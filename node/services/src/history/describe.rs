@@ -45,6 +45,11 @@ impl History {
                 hint!["with ", Param::Keep, " they stay on the worker, and only changes are sent"];
             record.notes.push(Notice::new(text, hint));
         }
+        record.notes.extend(content::files::renaming_note(&local.sources.files));
+        if local.mine {
+            let why = "it has data from a folder that is allowed only for own computers";
+            record.notes.push(format!("{why}, so it and its outputs stay on those").into());
+        }
         let had_logs = outcome.is_some_and(|outcome| outcome.logs != LogSizes::default());
 
         let (logs, delivered) = (self.logs_of(job), self.delivered(&snapshot.entry));

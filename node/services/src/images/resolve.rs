@@ -55,7 +55,10 @@ pub async fn pin(sandbox: &Sandbox, image: &mut ImageRef) -> bool {
 /// The image that a runtime's own set-up step builds, if this computer has it. `None` if the user
 /// has added to that step, because the result may then contain secrets.
 pub fn ready(sandbox: &Sandbox, spec: &JobSpec) -> Option<ImageRef> {
-    let setup = spec.setup.as_ref().filter(|_| spec.code.is_some_and(|code| code.host_will_do))?;
+    let setup = spec.setup.as_ref().filter(|setup| {
+        spec.code.is_some_and(|code| code.host_will_do)
+            || (crate::runtimes::named::is_recipe(setup) && spec.setup_files.is_empty())
+    })?;
     let (images, name) = (sandbox.images(), spec.image.name());
     let bases = match &spec.image {
         ImageRef::Host => return None,

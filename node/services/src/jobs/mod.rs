@@ -2,6 +2,7 @@
 
 mod confine;
 mod handed_over;
+mod mine;
 pub(crate) mod reuse;
 pub(crate) mod setup_files;
 mod share;
@@ -184,6 +185,7 @@ impl JobService {
         check_combination(&call)?;
         let (packages, is_assistant) = (std::mem::take(&mut call.packages), call.assistant);
         runtimes::packages::add(&mut call, &packages, &self.settings.read(), is_assistant)?;
+        self.expand_image(&mut call);
         let code = runtimes::expand(&mut call, &self.settings.read().runtimes)?;
         let Submit { setup, command, env, files, exclude, gitignore, isolation, network, .. } =
             call;
@@ -226,7 +228,13 @@ impl JobService {
         let sources = Sources { files, exclude, gitignore, stdin: stdin.is_some() };
         let mut local = Local::new(call.tag, sources, call.out, call.overwrite);
         (local.reuse.deterministic, local.assistant) = (call.deterministic, call.assistant);
+        local.mine = call.mine;
         self.list_inputs(call.id, request, local, stdin).await
+    }
+
+    /// Replaces the image name of a ready runtime with what it stands for.
+    pub(crate) fn expand_image(&self, job: &mut Submit) {
+        runtimes::named::expand(job, &self.settings.read().runtimes);
     }
 
     /// `request`, with whatever `terms` states.
@@ -305,6 +313,7 @@ impl JobService {
                 request.spec.input_size = listed.size;
                 local.skipped = listed.skipped;
             }
+            service.keep_mine(&mut request, &mut local)?;
             let secret = find_secret(&home, &service.files, id, &request, &local.sources.files);
             request.privacy.found = secret.map_err(cannot_list)?;
             Ok(Draft { id, request, local, must_run: false, folder: guard, _leases })

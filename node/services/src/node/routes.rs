@@ -121,6 +121,7 @@ routes! {
     api::files::Upload => services.file_store.upload_file,
     api::files::List => services.file_store.list_files,
     api::files::Read => services.file_store.read_file,
+    api::files::ReadPath => services.file_store.read_path,
     api::files::Save => services.file_store.save_file,
     api::files::Delete => services.file_store.delete_file,
     api::files::GetLimits => services.file_store.file_limits,

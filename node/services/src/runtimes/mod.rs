@@ -4,6 +4,7 @@
 //! `refresh-pins`, beside this file, rewrites the pins.
 
 pub mod packages;
+pub mod named;
 
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ use api::jobs::{Language, Out, Submit, Terms};
 use api::{Error, schema};
 use content::files;
 use content::files::Files;
-use protocol::job::Wants;
+use protocol::job::{Launch, Wants};
 use protocol::units::Bytes;
 
 use super::asker::{Asker, in_job, inline};
@@ -45,6 +45,9 @@ pub(super) fn run_job(call: RunJob, asker: &Asker, store: &Files) -> Result<Subm
         command: call.command.into(),
         env: call.env.unwrap_or_default(),
         files: named.chain(stored).collect::<Result<_, _>>()?,
+        exclude: call.exclude.unwrap_or_default(),
+        gitignore: call.gitignore.unwrap_or_default(),
+        launch: Launch { user: call.user, workdir: call.workdir, entrypoint: None },
         overwrite: call.overwrite.unwrap_or_default(),
         terms: Terms { wants, placement, on, max_cost, ..Terms::default() },
         isolation: call.isolation.unwrap_or_default(),

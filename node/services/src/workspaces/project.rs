@@ -36,7 +36,8 @@ impl WorkspaceService {
         updates: &Updates,
     ) -> Result<Workspace, Error> {
         let root = Path::new(&call.root);
-        let (path, job) = (content::workspace::path_inside(root)?, creating_job(call.job)?);
+        let (path, mut job) = (content::workspace::path_inside(root)?, creating_job(call.job)?);
+        self.jobs.expand_image(&mut job);
         let image = self.jobs.resolve_image(job.image.as_deref(), updates).await?;
         let me = self.daemon.get().mesh.me();
         let install = job.install.as_ref().map(|install| &install.command);

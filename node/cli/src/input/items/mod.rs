@@ -13,7 +13,7 @@ mod tests;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use api::ErrorKind;
 use api::batches::Table;
@@ -118,7 +118,7 @@ fn range(text: &str) -> Result<Table, ItemsError> {
 
 fn each(paths: &[PathBuf]) -> Result<Table, api::Error> {
     check_count(paths.len())?;
-    let mut table = Table { columns: vec![String::new(), "stem".into()], ..Table::default() };
+    let mut table = Table::of_files();
     for path in paths {
         let refuse =
             |why: &dyn Display| ErrorKind::Input.because(format!("cannot send {path:?}: {why}"));
@@ -128,19 +128,7 @@ fn each(paths: &[PathBuf]) -> Result<Table, api::Error> {
                 .with_hint(hint!["a pattern must match some files, and must not be in quotes"]),
             _ => refuse(&error),
         })?;
-        let name = Path::new(path.file_name().or(source.file_name()).unwrap_or_default());
-        let stem =
-            if source.is_dir() { name.as_os_str() } else { name.file_stem().unwrap_or_default() };
-        let (Some(source), Some(name), Some(stem)) =
-            (source.to_str(), name.to_str(), stem.to_str())
-        else {
-            return Err(refuse(&"its path is not UTF-8 text, so no command can name it"));
-        };
-        // A program would take such a name for an option.
-        let name = if name.starts_with('-') { format!("./{name}") } else { name.into() };
-        table.rows.push(vec![name.into(), stem.into()]);
-        table.files.push(source.into());
-        table.paths.push(path.to_string_lossy().replace(MAIN_SEPARATOR, "/"));
+        table.push_file(path, &source, source.is_dir()).map_err(|why| refuse(&why))?;
     }
     Ok(table)
 }

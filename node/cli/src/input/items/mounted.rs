@@ -29,7 +29,7 @@ impl ItemsArgs {
             let why = "--each names both files here and files in a mount";
             return Err(ErrorKind::Usage.because(why).with_hint(hint!["make two batches"]));
         }
-        let mut table = Table { columns: vec![String::new(), "stem".into()], ..Table::default() };
+        let mut table = Table::of_files();
         for (mount, pattern, is_absolute) in searches {
             let (name, on) = (mount.name.clone(), job.terms.on.clone());
             for found in cx.call(SearchMount { name, pattern, on }).await? {

@@ -2,7 +2,7 @@
 
 mod changes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use api::batches::DryRun;
@@ -12,7 +12,7 @@ use content::transfer;
 use content::transfer::Inputs;
 use jiff::Timestamp;
 use os::{blocking, random};
-use protocol::batch::{Bounds, Counts, MAX_ITEMS, Scope, originals};
+use protocol::batch::{Bounds, Counts, MAX_ITEMS, Scope, State, originals};
 use protocol::codec;
 use protocol::credits::Credits;
 use protocol::hint;
@@ -37,12 +37,21 @@ const MAX_UNFINISHED: usize = 100;
 /// Stands for the batch in the name of its folder while items are checked and compared.
 const UNNAMED: JobId = JobId([0; 6]);
 
+/// The batch that answers a call.
+pub(crate) struct Admitted {
+    pub batch: Arc<OpenBatch>,
+    /// The positions of the items that had already run, for an earlier call that was the same.
+    pub replayed: BTreeSet<usize>,
+}
+
 /// What the checks of a batch's items have in common.
 #[derive(Default)]
 struct Findings {
     /// The inputs that every job so far has.
     shared: Option<Sources>,
     jobs: usize,
+    /// The inputs of all jobs, if they are an assistant's.
+    inputs: Vec<Input>,
     /// The hash of each input's contents.
     contents: BTreeMap<Blake3, Blake3>,
     /// The hash of the standard input.
@@ -63,10 +72,10 @@ impl BatchService {
         bounds: Bounds,
         max_rows: Option<usize>,
         updates: &Updates,
-    ) -> Result<Arc<OpenBatch>, Error> {
+    ) -> Result<Admitted, Error> {
         self.daemon.get().mesh.check_not_a_copy()?;
         let tag = match &spec.asked {
-            BatchCall::Person(start) => start.tag.clone(),
+            BatchCall::Person(start) | BatchCall::Each(_, start) => start.tag.clone(),
             BatchCall::Assistant(call) => call.tag.clone(),
         };
         check_tag(tag.as_deref())?;
@@ -99,7 +108,7 @@ impl BatchService {
             keyed: match &spec.asked {
                 _ if scope.is_none() => Keyed::No,
                 BatchCall::Person(start) => start.key.as_deref().map_or(Keyed::No, Keyed::by),
-                BatchCall::Assistant(call) => {
+                BatchCall::Assistant(call) | BatchCall::Each(call, _) => {
                     call.idempotency_key.as_deref().map_or(Keyed::ForADay, Keyed::by)
                 }
             },
@@ -142,7 +151,7 @@ impl BatchService {
         header: Header,
         mut spec: BatchSpec,
         updates: &Updates,
-    ) -> Result<Arc<OpenBatch>, Error> {
+    ) -> Result<Admitted, Error> {
         let _guard = self.open_batches.admitting.lock().await;
         if let Some(key) = header.key
             && let Some((id, _)) = self.store.query(move |store| store.keyed(key)).await?
@@ -151,8 +160,9 @@ impl BatchService {
             let _guard = batch.transition.lock().await;
             // A retry with changed files may have just withdrawn the key.
             if batch.lock().header.key == Some(key) {
+                let replayed = items_that_ran(&batch);
                 self.resume_items(&batch, header.bounds, header.max_rows).await?;
-                return Ok(Arc::clone(&batch));
+                return Ok(Admitted { batch: Arc::clone(&batch), replayed });
             }
         }
         if self.store.query(|store| store.unfinished_batches()).await?.len() >= MAX_UNFINISHED {
@@ -181,7 +191,7 @@ impl BatchService {
         on_disk.await;
         self.open_batches.add(&batch).await;
         self.drive(&batch);
-        Ok(batch)
+        Ok(Admitted { batch, replayed: BTreeSet::new() })
     }
 
     /// Fills in what `spec` notes of its items. Gives their fingerprints, if those are `wanted`.
@@ -224,6 +234,9 @@ impl BatchService {
             };
             if let Work::Job(job) = work {
                 spec.stored.extend(job.files.iter().filter_map(Input::file_id));
+                if spec.is_assistants() {
+                    findings.inputs.extend_from_slice(&job.files);
+                }
                 findings.note_inputs(*job);
             }
             spec.checked.push(CheckedItem::default());
@@ -243,11 +256,14 @@ impl BatchService {
             Some(job) => sources(job.clone()),
             None => findings.shared.filter(|_| findings.jobs > 1).unwrap_or_default(),
         };
+        spec.stored.extend(spec.shared.files.iter().filter_map(Input::file_id));
+        findings.inputs.extend_from_slice(&spec.shared.files);
+        self.note_mine(spec, findings.inputs).await?;
         Ok(fingerprints)
     }
 
-    /// An assistant's items are few, and each is drafted as a job. Of the person's, the first
-    /// stands for all.
+    /// The items that an assistant lists are few, and each is drafted as a job. Of a table's, the
+    /// first stands for all.
     async fn check_item(
         &self,
         spec: &BatchSpec,
@@ -263,6 +279,10 @@ impl BatchService {
         let Work::Job(job) = &work else { return Ok(work) };
         if findings.is_drafted && spec.start().is_some() {
             return Ok(work);
+        }
+        if spec.is_each() {
+            // A match that is out of reach is refused alone, and must not stand for the others.
+            self.contents_of(sources(*job.clone())).await?;
         }
         let plan = self.jobs.draft(*job.clone(), updates).await.and_then(|mut draft| {
             if spec.start().is_some() {
@@ -364,10 +384,22 @@ impl Findings {
         let own = sources(job);
         self.jobs += 1;
         match &mut self.shared {
+            // One listing cannot leave out different files for different items.
+            Some(shared) if shared.exclude != own.exclude || shared.gitignore != own.gitignore => {
+                shared.files.clear();
+            }
             Some(shared) => shared.files.retain(|input| own.files.contains(input)),
             None => self.shared = Some(own),
         }
     }
+}
+
+fn items_that_ran(batch: &OpenBatch) -> BTreeSet<usize> {
+    let machine = &batch.lock().machine;
+    let has_run = |position: &usize| {
+        matches!(machine.state(*position), State::Succeeded | State::Failed | State::Cancelled)
+    };
+    (0..batch.spec.count()).filter(has_run).collect()
 }
 
 fn sources(Submit { files, exclude, gitignore, .. }: Submit) -> Sources {
@@ -402,6 +434,10 @@ fn scope_of(asked: &BatchCall) -> Result<(Blake3, Option<Scope>), Error> {
         }
         BatchCall::Assistant(call) => {
             (json!([call.id, call.items, call.defaults, call.tag]), &call.idempotency_key)
+        }
+        // The matches are no part of it, so that only new and changed files run again.
+        BatchCall::Each(call, _) => {
+            (json!([call.id, call.each, call.defaults, call.tag]), &call.idempotency_key)
         }
     };
     text.sort_all_objects();
