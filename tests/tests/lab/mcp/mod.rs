@@ -2,12 +2,15 @@
 
 mod batches;
 mod clients;
+mod each;
 mod errand;
 mod hints;
 mod http;
 mod install;
 mod jobs;
 mod packages;
+mod mine;
+mod parameters;
 mod reach;
 
 use pitchin_tests::lab::Node;
