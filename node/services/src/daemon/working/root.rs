@@ -129,7 +129,7 @@ impl Attempt {
             move |target: String| refused.lock().add(&target)
         };
         let (connections, proxying) =
-            proxy_reporting_to(record, || install.hosts.clone().unwrap_or_default());
+            proxy_reporting_to(record, watch::channel(install.hosts.clone().unwrap_or_default()).1);
         let step = SetupStep {
             command: install.command.clone(),
             files: SetupFiles::new(),
