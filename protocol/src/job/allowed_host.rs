@@ -6,6 +6,11 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::hint::{Notice, Param};
+
+/// What stands before and after the host in the note about a refused connection.
+const REFUSAL: [&str; 2] = ["a connection to ", " was refused, because it is not an allowed host"];
+
 /// `HOST[:PORT]`, where the host is a name, `*.` and a name, or an address.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -116,9 +121,34 @@ impl fmt::Display for AllowedHost {
     }
 }
 
+impl AllowedHost {
+    /// A worker's note that its proxy refused `target`.
+    pub fn refusal(target: &str) -> String {
+        REFUSAL.join(target)
+    }
+
+    /// Any note of a worker's, with a hint if it is a [`Self::refusal`].
+    pub fn explain(note: String) -> Notice {
+        let target = note.strip_prefix(REFUSAL[0]).and_then(|rest| rest.strip_suffix(REFUSAL[1]));
+        let target = target.and_then(|target| target.parse::<Self>().ok());
+        let hint = target.map(|target| {
+            crate::hint!["to allow it, add ", Param::AllowHost, format!(" {target}")]
+        });
+        Notice::new(note, hint)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_note_about_a_refused_host_gets_a_hint() {
+        let hint = crate::hint!["to allow it, add ", Param::AllowHost, " a.org:443"];
+        assert_eq!(AllowedHost::explain(AllowedHost::refusal("a.org:443")).hint, Some(hint));
+        assert_eq!(AllowedHost::explain(AllowedHost::refusal("a; rm b")).hint, None);
+        assert_eq!(AllowedHost::explain("it is late".into()), Notice::from("it is late"));
+    }
 
     fn host(text: &str) -> AllowedHost {
         text.parse().unwrap()

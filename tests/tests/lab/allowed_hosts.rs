@@ -100,10 +100,10 @@ fn each_probe_is_refused_and_succeeds_with_the_whole_network() {
         run(&desk, &guarded, &curl(how, "mirror.test")).ok().prints("reached");
     }
 
-    let private = format!("--allow-host {}:8080", mirror.ip());
+    let private = format!("{}:8080 is not an allowed host", mirror.ip());
     let probes = [
-        (plain, "unlisted.test", "--allow-host unlisted.test:8080"),
-        (tunnel, "unlisted.test", "--allow-host unlisted.test:8080"),
+        (plain, "unlisted.test", "blocked unlisted.test:8080"),
+        (tunnel, "unlisted.test", "blocked unlisted.test:8080"),
         (tunnel, MIRROR, "not an allowed host"),
         (raw, MIRROR, "curl: (7)"),
         (raw, "127.0.0.1", "curl: (7)"),
@@ -119,6 +119,9 @@ fn each_probe_is_refused_and_succeeds_with_the_whole_network() {
         assert!(!refused.text().contains("reached"), "{probe}: {refused:?}");
         run(&desk, &["--network"], &probe).ok().prints("reached");
     }
+    run(&desk, &guarded, &curl(plain, "unlisted.test")).says("--allow-host unlisted.test:8080");
+    run(&desk, &guarded, &curl(plain, "private.test"))
+        .says(&format!("--allow-host {}:8080", mirror.ip()));
 
     let address = mirror.ip().to_string();
     let literally = ["--allow-host", "private.test", "--allow-host", &address];

@@ -1,6 +1,7 @@
 //! The responses that the proxy gives in place of a server's.
 //!
-//! A program in the job shows them to the person, so they name the option themselves.
+//! They end up in logs that a person or an assistant reads, so they name no option. The job's
+//! notes have the hint.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,9 +18,11 @@ use protocol::web::Closed;
 pub enum Problem {
     #[error("pitchin's proxy takes only CONNECT HOST:PORT, and requests for http:// URLs")]
     Malformed,
-    #[error("pitchin blocked {0}, which is not an allowed host; add --allow-host {0}")]
+    #[error("pitchin blocked {0}, which is not an allowed host")]
     Unlisted(String),
-    #[error("pitchin blocked {0}, which resolves to {2} on the worker; add --allow-host {1}")]
+    #[error(
+        "pitchin blocked {0}, which resolves to {2} on the worker, and {1} is not an allowed host"
+    )]
     Closed(String, SocketAddr, Closed),
     #[error("pitchin's proxy cannot reach {0}: {1}")]
     Unreachable(String, io::Error),

@@ -53,7 +53,7 @@ async fn each_pipelined_request_is_judged_by_its_own_host() {
     assert_eq!(statuses(&answers), ["200", "403", "200"], "{answers}");
     assert!(answers.contains("get /first?a ") && answers.contains("get /third "), "{answers}");
     let reason = answers.lines().find(|line| line.contains(" 403 ")).unwrap();
-    assert!(reason.ends_with(&format!("--allow-host {other}")), "{reason}");
+    assert!(reason.ends_with(&format!("{other}, which is not an allowed host")), "{reason}");
     assert_eq!(refusals, [other]);
 }
 

@@ -12,7 +12,7 @@ use os::blocking;
 use protocol::hint;
 use protocol::hint::{Notice, Param};
 use protocol::ids::ComputerId;
-use protocol::job::{Ending, LogSizes, Outcome};
+use protocol::job::{AllowedHost, Ending, LogSizes, Outcome};
 use protocol::submitter::{Job, Stage};
 use protocol::units::Bytes;
 use store::{Entry, Local};
@@ -187,7 +187,7 @@ pub(crate) fn outline(me: ComputerId, snapshot: &JobSnapshot) -> JobRecord {
         placement_note: None,
         sandbox: outcome.and_then(|outcome| outcome.backend),
         unenforced: outcome.map(|outcome| outcome.unenforced.clone()).unwrap_or_default(),
-        notes: job.notes.iter().cloned().chain(remarks.map(Notice::from)).collect(),
+        notes: job.notes.iter().cloned().chain(remarks.map(AllowedHost::explain)).collect(),
         attempts: job.taken,
         charged: job.charged.to_number(),
         cached: local.reuse.cached,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use protocol::job::Ending;
+use protocol::job::{AllowedHost, Ending};
 use protocol::text::printable;
 use protocol::workspace::exec::Output;
 use tokio::sync::{mpsc, watch};
@@ -118,8 +118,7 @@ impl Entry {
         for Listener { told, notes } in self.listeners.lock().iter_mut() {
             if told.len() < MAX_REFUSED && !told.contains(&host) {
                 told.push(host.clone());
-                let note = format!("a connection to {host} was refused: no --allow-host covers it");
-                notes.try_send(note).ok();
+                notes.try_send(AllowedHost::refusal(&host)).ok();
             }
         }
     }
