@@ -19,6 +19,9 @@ const NAME: &str = "pitchin";
 const PASSED_ON: [&str; 4] = ["DOCKER_HOST", "DOCKER_CONFIG", "CONTAINER_HOST", "XDG_RUNTIME_DIR"];
 /// In the home.
 const PROXY_FILE: &str = "mcp-proxy.env";
+/// A minute more than a tool can wait. By default Codex gives up sooner, and loses the job's id.
+const CODEX_TIMEOUT_SECONDS: i64 = 6 * 3600 + 60;
+const DESKTOP_FILE: &str = "Claude/claude_desktop_config.json";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Client {
@@ -53,13 +56,16 @@ enum EditError {
 }
 
 pub fn run(cx: &Context, client: Client) -> Outcome {
-    let (launch, path) = (Launch::new(cx.home()?.path())?, client.file()?);
+    let (launch, usual) = (Launch::new(cx.home()?.path())?, client.file()?);
+    let path = client.packaged_file().unwrap_or_else(|| usual.clone());
+    // A packaged app sees the usual file until it has its own, which must not hide those settings.
+    let source = if path.exists() { &path } else { &usual };
     let cannot = |why: &dyn std::fmt::Display| {
         ErrorKind::Settings
             .because(format_args!("cannot change {path:?}: {why}"))
             .with_hint(hint!["the file is unchanged, so fix it and try again"])
     };
-    let old = match fs::read_to_string(&path) {
+    let old = match fs::read_to_string(source) {
         Err(none) if none.kind() == io::ErrorKind::NotFound => String::new(),
         read => read.map_err(|error| cannot(&error))?,
     };
@@ -75,7 +81,7 @@ pub fn run(cx: &Context, client: Client) -> Outcome {
             ErrorKind::Settings.because(format_args!("cannot save the proxy variables: {error}"))
         })?;
     }
-    if new != old {
+    if new != old || *source != path {
         replace(&direct::resolve(&path), &new).map_err(|error| cannot(&error))?;
     }
     let Launch { command, args, .. } = launch;
@@ -102,12 +108,26 @@ impl Client {
             Self::ClaudeCode => {
                 stated("CLAUDE_CONFIG_DIR").unwrap_or(home.into()).join(".claude.json")
             }
-            Self::ClaudeDesktop => apps.join("Claude/claude_desktop_config.json"),
+            Self::ClaudeDesktop => apps.join(DESKTOP_FILE),
             Self::Cursor => home.join(".cursor/mcp.json"),
             Self::Vscode => apps.join("Code/User/mcp.json"),
             Self::Codex => stated("CODEX_HOME").unwrap_or(home.join(".codex")).join("config.toml"),
         })
     }
+
+    /// The file that it reads instead, if it is installed as a Windows package (MSIX).
+    fn packaged_file(self) -> Option<PathBuf> {
+        let is_possible = cfg!(windows) && self == Self::ClaudeDesktop;
+        packaged_desktop_file(Path::new(&env::var_os("LOCALAPPDATA").filter(|_| is_possible)?))
+    }
+}
+
+fn packaged_desktop_file(local_app_data: &Path) -> Option<PathBuf> {
+    let packages = fs::read_dir(local_app_data.join("Packages")).ok()?.flatten();
+    packages
+        .filter(|package| package.file_name().to_string_lossy().starts_with("Claude_"))
+        .map(|package| package.path().join("LocalCache/Roaming").join(DESKTOP_FILE))
+        .max_by_key(|file| file.exists())
 }
 
 impl Launch {
@@ -184,6 +204,9 @@ fn edit_toml(text: &str, launch: &Launch) -> Result<String, EditError> {
     }
     entry.insert("command", value(&launch.command));
     entry.insert("args", value(Array::from_iter(&launch.args)));
+    if !entry.contains_key("tool_timeout_sec") {
+        entry.insert("tool_timeout_sec", value(CODEX_TIMEOUT_SECONDS));
+    }
     if !proxy::is_set()
         && let Some(env) = entry.get_mut("env").and_then(Item::as_table_like_mut)
         && let Some(named) = env.get(proxy::FILE_VARIABLE).and_then(Item::as_str)
@@ -207,4 +230,34 @@ fn replace(path: &Path, text: &str) -> io::Result<()> {
     draft.write_all(text.as_bytes())?;
     draft.as_file().sync_all()?;
     draft.persist(path).map(drop).map_err(|failed| failed.error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn codex_gets_a_long_timeout_unless_the_person_has_set_one() {
+        let launch = Launch { command: "pitchin".into(), args: Vec::new(), env: Vec::new() };
+        let new = edit_toml("", &launch).unwrap();
+        assert!(new.contains("tool_timeout_sec = 21660\n"), "{new}");
+        let own = new.replace("21660", "90");
+        assert_eq!(edit_toml(&own, &launch).unwrap(), own);
+    }
+
+    #[test]
+    fn the_packaged_desktop_app_is_found_by_its_folder() {
+        let local = tempfile::tempdir().unwrap();
+        let packages = local.path().join("Packages");
+        fs::create_dir_all(packages.join("Other_1")).unwrap();
+        assert_eq!(packaged_desktop_file(local.path()), None);
+
+        fs::create_dir(packages.join("Claude_a")).unwrap();
+        let file = packages.join("Claude_a/LocalCache/Roaming").join(DESKTOP_FILE);
+        assert_eq!(packaged_desktop_file(local.path()).as_ref(), Some(&file));
+
+        replace(&file, "{}").unwrap();
+        fs::create_dir(packages.join("Claude_b")).unwrap();
+        assert_eq!(packaged_desktop_file(local.path()), Some(file));
+    }
 }
