@@ -27,7 +27,7 @@ pub async fn run(
     let server = Server::bind(home).map_err(|error| cannot("open its socket", home, error))?;
     let stopping = CancellationToken::new();
     let calls = Calls { node: node.clone(), stopping: stopping.clone() };
-    start_http(node.site().clone(), LocalNode::new(calls.clone())).await;
+    start_http(node.site().clone(), LocalNode::new(calls.clone()), home.clone()).await;
     // The socket closes as the winding down starts, so that a new command waits for a new node.
     tokio::spawn(stopping.clone().run_until_cancelled_owned(server.serve(calls)));
     let (pid, release) = (std::process::id(), env!("CARGO_PKG_VERSION"));
@@ -41,14 +41,14 @@ pub async fn run(
 }
 
 /// Opens the HTTP port if it is expected, and serves it in the background whenever it opens.
-async fn start_http(site: Site, node: LocalNode) {
+async fn start_http(site: Site, node: LocalNode, home: Home) {
     let to_open = site.clone();
     if site.is_expected() && blocking::run(move || to_open.open()).await.is_err() {
         tracing::warn!("HTTP is not served; `pitchin mcp url` says why");
     }
     tokio::spawn(async move {
         let (address, listener) = site.opened().await;
-        if let Err(error) = http::serve(node, address, listener).await {
+        if let Err(error) = http::serve(node, home.path(), address, listener).await {
             tracing::error!(%error, "HTTP is no longer served");
         }
     });

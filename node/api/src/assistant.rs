@@ -72,8 +72,8 @@ pub struct Look {
     #[serde(rename = "waitSec")]
     #[schemars(range(min = 0))]
     pub wait_sec: Option<f64>,
-    /// The `next_offset` of the answer before. It counts bytes of a job's `log`, a batch's items,
-    /// or rows where there is only one item or a `position`.
+    /// 0, or the last `next_offset`. It counts bytes of a job's whole `log`, a batch's items, or
+    /// the rows of a single item.
     pub offset: Option<usize>,
     /// In a batch: only the item at this position, with its rows page by page.
     pub position: Option<usize>,

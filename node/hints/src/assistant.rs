@@ -11,6 +11,7 @@ pub fn argument(param: Param) -> Option<&'static str> {
         Param::Env => "`env`",
         Param::File => "`files`",
         Param::FileAt => "its path in `files`",
+        Param::Exclude => "run_job's `exclude`",
         Param::Overwrite => "`overwrite: true`",
         Param::Key => "`idempotency_key`",
         Param::Memory => "run_job's `memoryMb`",
@@ -38,6 +39,9 @@ pub fn tool(action: Action, job: Option<&str>) -> Option<String> {
         Action::ListFiles => "files_list",
         Action::UploadFile => "files_upload",
         Action::DeleteFile => "files_delete",
+        // Their subject is a workspace's name, which is not a job's id.
+        Action::Exec => return Some("`workspace_exec`".into()),
+        Action::StopWorkspace => return Some("`workspace_stop`".into()),
         _ => return None,
     };
     Some(match job {

@@ -8,6 +8,7 @@ mod metrics;
 mod results;
 
 use std::io;
+use std::path::Path;
 
 use api::site::Address;
 use api::{Call, ErrorKind, LocalNode};
@@ -40,15 +41,16 @@ fn status_of(error: &api::Error) -> StatusCode {
     }
 }
 
-/// Serves the node `api` on `listener`, which is bound to `address`.
+/// Serves the node `api`, whose home is `home`, on `listener`, which is bound to `address`.
 pub async fn serve(
     api: LocalNode,
+    home: &Path,
     address: Address,
     listener: std::net::TcpListener,
 ) -> io::Result<()> {
     let web = Web { api: api.clone(), address };
     let routes = Router::new()
-        .route_service("/mcp", mcp::http_service(api))
+        .route_service("/mcp", mcp::http_service(api, home))
         .route("/metrics", get(metrics::show))
         .route_layer(from_fn(guard::is_small))
         .route_layer(from_fn_with_state(web.clone(), guard::has_token))

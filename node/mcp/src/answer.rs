@@ -63,15 +63,17 @@ impl Caller {
 
     async fn run(&self, run: Run, patience: Patience) -> Result<Answer, Error> {
         let wants_rows = run.payload.get("max_items").is_some_and(|stated| !stated.is_null());
+        let is_program = run.operation == Tool::CodeRun.name();
         let report = self.wait(run, patience).await?;
-        Ok(self.present(report, Detail { wants_rows, ..Detail::default() }).await)
+        Ok(self.present(report, Detail { wants_rows, is_program, ..Detail::default() }).await)
     }
 
     async fn look(&self, look: Look, patience: Patience) -> Result<Answer, Error> {
         let detail = Detail {
             is_further_page: look.offset.is_some_and(|offset| offset > 0),
             output_offset: look.output_offset.unwrap_or(0),
-            wants_rows: false,
+            wants_log: look.offset.is_some(),
+            ..Detail::default()
         };
         Ok(self.present(self.wait(look, patience).await?, detail).await)
     }

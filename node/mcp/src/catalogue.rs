@@ -95,25 +95,27 @@ tools! {
      the person results_page or csv_url. If it is unfinished, call get_job with its batch_id.";
 
     CreateJob "create_job", "Start work in the background", RunsAndRemoves, assistant::Run => shapes::work(),
-    "Starts any task from list_tasks, or run_batch, and returns its job_id at once. Use it for long \
-     work, for the person's own tasks, and for the web tasks fetch, batch_fetch, extract, crawl and \
-     research, which are free, run on this computer and write to the file store. Other tasks cost \
-     and place their data as run_job does. Then call get_job with the job_id and a waitSec.";
+    "Starts any task from list_tasks, or run_batch, and returns its job_id at once. The web tasks \
+     (fetch, batch_fetch, extract, crawl, research) are free, contact sites from this computer and \
+     write to the file store. Others run as run_job does: on the person's own computers or, unless \
+     placement is \"mine\", for credits on a community member's, who can read the data. Then call \
+     get_job with a waitSec.";
 
     GetJob "get_job", "Show or wait for a job", Reads, assistant::Look => shapes::work(),
-    "Shows a job with its log and outputs, or a batch or web task with its items' rows, and with \
-     waitSec waits for its end first. Free, and nothing leaves this computer. While there is a \
-     next_offset, call it again with that as offset for more. Read outputs with files_read.";
+    "Shows a job with its stdout, stderr and outputs, or a batch or web task with its rows; waitSec \
+     waits for its end first. With offset, a job gives a page of its whole log instead. Free, and \
+     nothing leaves this computer. Read outputs with files_read.";
 
     CancelJob "cancel_job", "Stop a job", Removes, assistant::Cancel => shapes::work(),
-    "Stops a job or a batch that an assistant started, and returns what it had made by then. The \
-     call is free and sends no data; time already used on a community member's computer may be \
-     charged. retry_job runs it again.";
+    "Stops a job or a batch that an assistant started, and returns what it had made. No data leaves \
+     this computer; time already used on a community member's may be charged. retry_job runs it \
+     again.";
 
     RetryJob "retry_job", "Run a failed job again", RunsAndRemoves, assistant::Retry => shapes::work(),
-    "Runs again a failed or cancelled job that an assistant started, under a new job_id, or those \
-     items of a batch that did not succeed. Its files are read as they are now, and it is placed \
-     and charged as before. If it is unfinished, call get_job with the job_id of this answer.";
+    "Runs again a failed or cancelled job that an assistant started, under a new job_id, or a \
+     batch's unsuccessful items. Its files are read anew, and go where they could before: to the \
+     person's own computers, or for credits to a community member's. If it is unfinished, call \
+     get_job with the job_id of this answer.";
 
     ListJobs "list_jobs", "List jobs", Reads, ListJobs => shapes::jobs(),
     "Lists this computer's jobs and batches, the newest first, 20 at a time. Free, and nothing \
@@ -137,9 +139,10 @@ tools! {
     "Lists the file store, or with path an allowed folder. Free, and nothing leaves this computer. \
      Give a file_id to files_read, or a path to run_job or files_upload.";
 
-    FilesRead "files_read", "Read a file", Reads, super::read::ReadFile => super::read::page_schema(),
+    FilesRead "files_read", "Read a file", Reads, super::read::ReadFile => None,
     "Reads a page of a file, in the store or in an allowed folder, into this conversation, and shows \
-     a picture as an image. Free. For a large file, let code_run pick out what is needed, or copy it with files_save.";
+     a picture as an image. Free, and nothing else leaves this computer. For a large file, let \
+     code_run pick out what is needed, or copy it with files_save.";
 
     FilesSave "files_save", "Save a stored file", Removes, files::Save => schema::of::<files::Saved>(),
     "Copies a file from the store to an allowed folder, for the person to keep. It replaces nothing \
@@ -147,7 +150,7 @@ tools! {
 
     FilesDelete "files_delete", "Delete a stored file", Removes, files::Delete => schema::of::<files::FileInfo>(),
     "Deletes a file from this computer's store, unless an unfinished job needs it. Files in allowed \
-     folders are never deleted. Free. files_list shows what is left.";
+     folders are never deleted. Free, and nothing leaves this computer.";
 
     MeshStatus "mesh_status", "Show the computers", Reads, Nothing => shapes::mesh(),
     "Shows each computer, whether it is online and what it has free, and the person's credits. \
@@ -164,7 +167,7 @@ fn describe(
     [name, title, about]: [&'static str; 3],
     effect: Effect,
     input: Schema,
-    output: Schema,
+    output: impl Into<Option<Schema>>,
 ) -> model::Tool {
     let runs = matches!(effect, Effect::Runs | Effect::RunsAndRemoves);
     let hints = ToolAnnotations::with_title(title)
@@ -172,8 +175,7 @@ fn describe(
         .destructive(matches!(effect, Effect::Removes | Effect::RunsAndRemoves))
         .idempotent(!runs)
         .open_world(runs);
-    model::Tool::new(name, about, input)
-        .with_title(title)
-        .with_raw_output_schema(Arc::new(output))
-        .with_annotations(hints)
+    let mut tool = model::Tool::new(name, about, input).with_title(title).with_annotations(hints);
+    tool.output_schema = output.into().map(Arc::new);
+    tool
 }

@@ -4,6 +4,8 @@
 mod answer;
 mod caller;
 mod catalogue;
+mod outputs;
+mod picture;
 mod present;
 mod progress;
 mod read;
@@ -12,13 +14,14 @@ mod shapes;
 mod stdio;
 #[cfg(test)]
 mod tests;
+mod wording;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use api::files::MAX_INLINE;
 use api::{LocalNode, schema};
-use hints::Reader;
 use protocol::units::Bytes;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -29,11 +32,11 @@ use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde_json::json;
 
 use self::caller::{Caller, Node};
 use self::catalogue::Tool;
 pub use self::stdio::serve_stdio;
+use self::wording::Wording;
 
 /// The most in one message from a client. It has room for [`MAX_INLINE`] in base64.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -42,16 +45,22 @@ const SESSION_LIFE: Duration = Duration::from_hours(24);
 
 /// Answers one client.
 #[derive(Clone)]
-pub struct Server(Node);
+pub struct Server {
+    node: Node,
+    wording: Wording,
+}
 
-/// Streamable HTTP for a caller that has been let in.
-pub fn http_service(node: LocalNode) -> StreamableHttpService<Server, LocalSessionManager> {
+/// Streamable HTTP for a caller that has been let in. No answer names a path of `home`.
+pub fn http_service(
+    node: LocalNode,
+    home: &Path,
+) -> StreamableHttpService<Server, LocalSessionManager> {
     let mut sessions = LocalSessionManager::default();
     sessions.session_config.keep_alive = Some(SESSION_LIFE);
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
-    let server = Server(Node::Here(node));
+    let server = Server { node: Node::Here(node), wording: Wording::new(home) };
     StreamableHttpService::new(move || Ok(server.clone()), Arc::new(sessions), config)
 }
 
@@ -90,7 +99,7 @@ impl ServerHandler for Server {
             ErrorData::invalid_params(schema::refusal(why).message, None)
         })?;
         let token = context.meta.get_progress_token();
-        let caller = Caller::new(self.0.clone(), token.is_some());
+        let caller = Caller::new(self.node.clone(), token.is_some());
         let answer = tokio::select! {
             answer = Box::pin(caller.answer(tool, request.arguments.unwrap_or_default())) => answer,
             never = progress::relay(caller.progress(), &context.peer, token) => match never {},
@@ -100,10 +109,9 @@ impl ServerHandler for Server {
         };
         // An error has no structured form, since clients would hold that to the output schema.
         let refused = |error| {
-            let error = Reader::Assistant.json(&json!({ "error": error }));
-            CallToolResult::error(vec![ContentBlock::text(error.to_string())])
+            CallToolResult::error(vec![ContentBlock::text(self.wording.refusal(error).to_string())])
         };
-        Ok(answer.map_or_else(refused, CallToolResult::from).into())
+        Ok(answer.map_or_else(refused, |answer| answer.into_result(&self.wording)).into())
     }
 
     async fn list_resources(
@@ -112,7 +120,8 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
         let cursor = request.and_then(|request| request.cursor);
-        resources::list(&Caller::new(self.0.clone(), false), cursor).await
+        let listed = resources::list(&Caller::new(self.node.clone(), false), cursor).await;
+        listed.map_err(|error| self.wording.protocol_error(error))
     }
 
     async fn list_resource_templates(
@@ -128,6 +137,7 @@ impl ServerHandler for Server {
         request: ReadResourceRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        resources::read(&Caller::new(self.0.clone(), false), request.uri).await.map(Into::into)
+        let read = resources::read(&Caller::new(self.node.clone(), false), request.uri).await;
+        read.map(Into::into).map_err(|error| self.wording.protocol_error(error))
     }
 }

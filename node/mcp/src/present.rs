@@ -2,68 +2,75 @@
 
 mod batch;
 
+use api::Error;
 use api::assistant::{LogPage, Report};
-use api::files::{Page, Read};
-use api::record::{JobRecord, Output};
+use api::files::Read;
+use api::record::JobRecord;
 use hints::Reader;
-use protocol::ids::FileId;
+use protocol::hint::Notice;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::caller::Caller;
+use super::outputs;
+use super::picture::{self, Picture};
+use super::wording::Wording;
 
-/// Of each of `stdout` and `stderr`.
-const LOG_BYTES: usize = 16 << 10;
+/// Claude Desktop refuses an answer of over 1 MB. This leaves room for `next` and the envelope.
+const ANSWER_BYTES: usize = 990_000;
+/// Of each of `stdout` and `stderr`: as a rule, and where they are a program's result.
+const LOG_BYTES: (usize, usize) = (16 << 10, 64 << 10);
 /// Of each word of a command, which the caller has seen before.
 const WORD_BYTES: usize = 200;
 const MAX_LISTED: usize = 50;
 /// Of the files, and of the variables, that a job was given.
 const MAX_GIVEN: usize = 10;
-/// Of one output that is given inline, and of all.
-const INLINE_BYTES: (u64, u64) = (16 << 10, 32 << 10);
-const MAX_PICTURES: usize = 4;
-/// Of all the pictures in an answer.
-const PICTURE_BYTES: u64 = 2 << 20;
-/// How each kind of picture starts in base64. A model's API refuses one that is not as labelled.
-const PICTURES: [(&str, &str); 4] = [
-    ("iVBORw0KGg", "image/png"),
-    ("/9j/", "image/jpeg"),
-    ("R0lGOD", "image/gif"),
-    ("UklGR", "image/webp"),
-];
 
 /// What a tool returns.
 pub struct Answer {
     record: Value,
-    pictures: Vec<ContentBlock>,
+    pictures: Vec<Picture>,
+    /// Codex ignores the pictures of an answer that has structured content.
+    is_structured: bool,
 }
 
 /// What the caller asked to see.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Detail {
     pub is_further_page: bool,
+    /// A page of `log`, in place of `stdout` and `stderr`.
+    pub wants_log: bool,
+    /// What the job prints is its result, so more of it is kept.
+    pub is_program: bool,
     pub output_offset: usize,
     pub wants_rows: bool,
 }
 
 impl Answer {
     pub fn of(record: impl Serialize) -> Self {
-        Self { record: json!(record), pictures: Vec::new() }
+        Self { record: json!(record), pictures: Vec::new(), is_structured: true }
     }
 
     fn with_next(mut self, steps: Vec<String>) -> Self {
         self.record["next"] = json!(Some(steps.join(" ")).filter(|next| !next.is_empty()));
         self
     }
-}
 
-impl From<Answer> for CallToolResult {
-    fn from(Answer { record, pictures }: Answer) -> Self {
-        let mut record = Reader::Assistant.json(&record);
+    /// What is left for pictures. The record is sent twice: as it is, and as a string.
+    fn room(&self) -> usize {
+        let text = self.record.to_string();
+        ANSWER_BYTES.saturating_sub(text.len() + json!(text).to_string().len())
+    }
+
+    pub fn into_result(self, wording: &Wording) -> CallToolResult {
+        let mut record = wording.record(&self.record);
         drop_nulls(&mut record);
-        let mut result = Self::structured(record);
-        result.content.extend(pictures);
+        let mut result = match self.is_structured {
+            true => CallToolResult::structured(record),
+            false => CallToolResult::success(vec![ContentBlock::text(record.to_string())]),
+        };
+        result.content.extend(self.pictures.into_iter().map(ContentBlock::from));
         result
     }
 }
@@ -78,12 +85,33 @@ impl Caller {
         }
     }
 
-    pub async fn present_page(&self, page: Page) -> Answer {
-        let (file, mut pictures) = (&page.file, Vec::new());
-        if page.offset == 0 && file.size <= PICTURE_BYTES {
-            pictures.extend(self.picture(file.file_id, &file.name).await);
+    /// A picture as an image, unless the call asks for a range of bytes; otherwise a page.
+    pub async fn read_file(&self, read: Read) -> Result<Answer, Error> {
+        let mut page = self.ask(read.clone()).await?;
+        let is_picture = read.offset.is_none()
+            && read.length.is_none()
+            && page.base64.is_some()
+            && outputs::bytes_of(&page).is_some_and(|start| picture::format_of(&start).is_some());
+        if !is_picture {
+            return Ok(Answer::of(page));
         }
-        Answer { pictures, ..Answer::of(page) }
+        (page.base64, page.next_offset) = (None, None);
+        let mut answer = Answer::of(page);
+        let mut next = Vec::new();
+        match self.picture(read, answer.room()).await {
+            Some(picture) => {
+                next.extend(picture.is_scaled.then(scaled));
+                answer.pictures.push(picture);
+                answer.is_structured = false;
+            }
+            None => next.push(format!(
+                "The picture cannot be shown: it is damaged, or over {} as a file or {} decoded.",
+                picture::MAX_FILE,
+                picture::MAX_DECODED
+            )),
+        }
+        next.push("files_read with offset 0 gives its bytes.".into());
+        Ok(answer.with_next(next))
     }
 
     async fn present_job(
@@ -93,18 +121,21 @@ impl Caller {
         detail: Detail,
     ) -> Answer {
         let mut next = Vec::from_iter((!job.status.is_final()).then(goes_on));
-        let kept = if detail.is_further_page { 0 } else { LOG_BYTES };
+        let kept = stream_bytes(&job, detail);
         job.shorten_stdout(kept);
         job.truncated |= shorten(&mut job.stderr, kept);
-        match log.as_ref().map(|page| page.next_offset) {
+        let page = log.as_ref().filter(|_| detail.wants_log);
+        match page.map(|page| page.next_offset) {
             Some(Some(_)) => next.push("get_job with next_offset as offset gives more log.".into()),
             None if job.truncated => next.push(
-                "The middle of the log is left out; get_job gives the whole log, page by page."
+                "The middle of the log is left out; get_job with offset 0 gives all of it, page \
+                 by page."
                     .into(),
             ),
             _ => {}
         }
-        job.outputs.truncate(if detail.is_further_page { 0 } else { MAX_LISTED });
+        let count = outputs::count_to_list(&job.outputs, detail.output_offset);
+        job.outputs.truncate(if detail.is_further_page { 0 } else { count });
         job.skipped.truncate(MAX_LISTED);
         shorten_command(&mut job.command);
         // Whoever has just started the job knows what it was given, so only `get_job` says.
@@ -119,50 +150,40 @@ impl Caller {
             next.push(format!("get_job with output_offset {listed} lists more outputs."));
         }
         let mut answer = Answer::of(&job);
-        if !self.inline(&job.outputs, &mut answer).await {
-            next.push("Give an output's file_id to files_read, files_save or another job.".into());
+        if let Some(LogPage { log, next_offset }) = page {
+            (answer.record["log"], answer.record["next_offset"]) = (json!(log), json!(next_offset));
+        } else if log.is_some() && (job.truncated || !job.status.is_final()) {
+            answer.record["next_offset"] = 0.into();
         }
-        if let Some(LogPage { log, next_offset }) = log {
-            (answer.record["log"], answer.record["next_offset"]) = (log.into(), json!(next_offset));
+        let inlined = self.inline(&job, &mut answer.record["outputs"]).await;
+        answer.pictures = self.pictures(&job.outputs, answer.room()).await;
+        next.extend(answer.pictures.iter().any(|picture| picture.is_scaled).then(scaled));
+        if !answer.pictures.is_empty() {
+            next.push("If you cannot see a picture, files_read with its file_id shows it.".into());
+        }
+        let stored = job.outputs.iter().filter(|output| output.file_id.is_some()).count();
+        if inlined + answer.pictures.len() < stored {
+            next.push("Give an output's file_id to files_read, files_save or another job.".into());
         }
         answer.with_next(next)
     }
+}
 
-    /// Adds the content of the small outputs. Returns whether that is all that are in the store.
-    async fn inline(&self, outputs: &[Output], answer: &mut Answer) -> bool {
-        let (mut room, mut picture_room, mut is_all) = (INLINE_BYTES.1, PICTURE_BYTES, true);
-        for (index, Output { path, size, file_id, .. }) in outputs.iter().enumerate() {
-            let Some(id) = *file_id else { continue };
-            if answer.pictures.len() < MAX_PICTURES
-                && *size <= picture_room
-                && let Some(picture) = self.picture(id, path).await
-            {
-                answer.pictures.push(picture);
-                picture_room -= size;
-            } else if *size <= room.min(INLINE_BYTES.0)
-                && let Some(Page { text, base64, .. }) = self.whole(id).await
-            {
-                let output = &mut answer.record["outputs"][index];
-                (output["text"], output["base64"]) = (json!(text), json!(base64));
-                room -= size;
-            } else {
-                is_all = false;
-            }
-        }
-        is_all
+/// How much of each of `stdout` and `stderr` to keep.
+fn stream_bytes(job: &JobRecord, detail: Detail) -> usize {
+    // JSON spells a control character in six bytes, so binary output could overfill an answer.
+    let is_text = || json!([job.stdout, job.stderr]).to_string().len() <= 3 * LOG_BYTES.1;
+    if detail.wants_log {
+        0
+    } else if detail.is_program && is_text() {
+        LOG_BYTES.1
+    } else {
+        LOG_BYTES.0
     }
+}
 
-    async fn picture(&self, id: FileId, name: &str) -> Option<ContentBlock> {
-        let guessed = mime_guess::from_path(name).first_raw()?;
-        PICTURES.iter().find(|(_, kind)| *kind == guessed)?;
-        let base64 = self.whole(id).await?.base64?;
-        let (_, kind) = PICTURES.iter().find(|(start, _)| base64.starts_with(start))?;
-        Some(ContentBlock::image(base64, *kind))
-    }
-
-    async fn whole(&self, file_id: FileId) -> Option<Page> {
-        self.ask(Read { file_id, offset: None, length: Some(PICTURE_BYTES) }).await.ok()
-    }
+fn scaled() -> String {
+    "A large picture is shown scaled down; its file is unchanged.".into()
 }
 
 /// A job as one of many.

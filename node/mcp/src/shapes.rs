@@ -9,6 +9,7 @@ use api::schema::Schema;
 use serde_json::{Value, json};
 
 const STATUS: &str = "queued, preparing, running, collecting; then succeeded, failed or cancelled.";
+const STREAM: &str = "Up to 16 KiB, or 64 KiB from code_run, with the start and the end kept.";
 
 pub fn job() -> Schema {
     let output = object(
@@ -19,7 +20,11 @@ pub fn job() -> Schema {
             ("blake3", "string", "The hash of its content."),
             ("file_id", "string", "While it is in the store."),
             ("text", "string", "All of a small text file."),
-            ("base64", "string", "All of another small file."),
+            (
+                "base64",
+                "string",
+                "All of a small binary file, unless it is a picture or in outputFolder.",
+            ),
         ],
     );
     let mut job = object(
@@ -34,9 +39,9 @@ pub fn job() -> Schema {
                 "object",
                 "Why it failed: a `code`, a `message`, and a `hint` at what to do.",
             ),
-            ("stdout", "string", "Up to 16 KiB, with the start and the end kept."),
-            ("stderr", "string", "Up to 16 KiB, with the start and the end kept."),
-            ("truncated", "boolean", "Whether get_job's `log` has more than those two."),
+            ("stdout", "string", STREAM),
+            ("stderr", "string", STREAM),
+            ("truncated", "boolean", "Whether get_job with offset 0 gives more than those two."),
             ("output_path", "string", "The folder that holds its outputs."),
             ("output_count", "integer", "How many files it left in all."),
             ("ran_on", "object", "Its worker's `name` and `relation`."),
@@ -77,7 +82,7 @@ pub fn work() -> Schema {
             work["properties"][name] = field.clone();
         }
     }
-    let log = "A page of a job's stdout, which its stderr follows once the job has ended.";
+    let log = "With `offset`: a page of a job's stdout, then of its stderr once it has ended.";
     work["properties"]["log"] = json!({ "type": "string", "description": log });
     work["properties"]["next_offset"]["description"] = "The `offset` of the next page.".into();
     into_schema(work)

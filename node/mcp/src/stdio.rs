@@ -4,6 +4,7 @@
 //! clients put it last, and would wait for ever. So such a line is read here, for its id alone.
 
 use std::io::{self, BufRead, Read, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use api::socket::Client;
@@ -20,10 +21,12 @@ use tokio::sync::mpsc;
 use tokio_util::io::SyncIoBridge;
 
 use super::caller::Node;
+use super::wording::Wording;
 use super::{MAX_MESSAGE_BYTES, Server, too_large};
 
 /// Serves one client until it closes its end. The node is started when a tool first needs it.
 pub async fn serve_stdio(
+    home: &Path,
     connect: impl Fn() -> BoxFuture<'static, Result<Client, Error>> + Send + Sync + 'static,
 ) -> Result<(), Error> {
     let (lines, from_client) = tokio::io::duplex(64 << 10);
@@ -34,7 +37,8 @@ pub async fn serve_stdio(
     });
     let inner = AsyncRwTransport::new(from_client, tokio::io::stdout());
     let inner = inner.with_max_line_length(MAX_MESSAGE_BYTES);
-    match Server(Node::Remote(Arc::new(connect))).serve(Stdio { inner, refused }).await {
+    let server = Server { node: Node::Remote(Arc::new(connect)), wording: Wording::new(home) };
+    match server.serve(Stdio { inner, refused }).await {
         Ok(running) => running.waiting().await.map(drop).map_err(|e| ErrorKind::Node.because(e)),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(ErrorKind::Usage.because(format_args!("that is no MCP client: {error}"))),

@@ -44,6 +44,11 @@ fn no_schema_has_a_form_that_breaks_a_client() {
     let mut faults = Vec::new();
     for tool in Tool::ALL.map(|tool| json!(tool.describe())) {
         for (side, is_input) in [("inputSchema", true), ("outputSchema", false)] {
+            // A picture has no structured content, which an output schema would require.
+            if tool["name"] == "files_read" && !is_input {
+                assert!(tool.get(side).is_none());
+                continue;
+            }
             assert!(
                 tool[side]["type"] == "object" && tool[side]["properties"].is_object(),
                 "{tool}"
@@ -61,6 +66,25 @@ fn no_schema_has_a_form_that_breaks_a_client() {
         lint(&task.schema().into(), task.id(), true, &mut faults);
     }
     assert_eq!(faults, [""; 0]);
+}
+
+#[test]
+fn the_descriptions_and_input_schemas_fit_in_22_kb() {
+    let tools = Tool::ALL.map(|tool| json!(tool.describe()));
+    let sizes = tools.iter().flat_map(|tool| [&tool["description"], &tool["inputSchema"]]);
+    let bytes: usize = sizes.map(|part| part.to_string().len()).sum();
+    assert!(bytes < 22_000, "they take {bytes} bytes");
+}
+
+#[test]
+fn every_description_says_where_the_data_may_go() {
+    for tool in Tool::ALL.map(|tool| json!(tool.describe())) {
+        let about = tool["description"].as_str().unwrap();
+        let travels = about.contains("own computer") || about.contains("member");
+        let stays =
+            about.contains("this computer") && tool["annotations"]["openWorldHint"] == false;
+        assert!(travels || stays, "{}: {about}", tool["name"]);
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use os::blocking;
+use protocol::text::without_home;
 use protocol::units::Cpus;
 
 use super::Health;
@@ -12,10 +13,12 @@ impl Health {
     /// Makes a folder and a file where jobs get theirs. Gives the problem, if that fails.
     pub(crate) async fn try_work_folder(&self) -> Option<String> {
         let folder = self.runs_jobs().then(|| self.home.work())?;
+        let home = self.home.path().to_string_lossy().into_owned();
         blocking::run(move || {
             let trial = fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(&folder));
             let written = trial.and_then(|trial| fs::write(trial.path().join("trial"), "trial"));
-            written.err().map(|error| work_folder_problem(&folder, &error))
+            // Other computers show this too, also to their assistants.
+            written.err().map(|error| without_home(&work_folder_problem(&folder, &error), &home))
         })
         .await
     }

@@ -101,6 +101,6 @@ fn it_follows_a_90_s_job_that_an_impatient_client_cannot_start_twice_and_sends_2
         in_time["job_id"] == started["job_id"] && in_time["exit_code"].is_null(),
         "{in_time:#}"
     );
-    assert_eq!(assistant.finish(started)["log"], "begun\ndone\n");
+    assert_eq!(assistant.finish(started)["stdout"], "begun\ndone\n");
     assert_eq!(runs(&workers), 2);
 }

@@ -85,9 +85,10 @@ fn answers_stay_small_and_the_rest_can_be_had() {
     assert!(
         text(&ran["stdout"]).starts_with("1 €\n") && text(&ran["stdout"]).ends_with("20000 €\n")
     );
-    assert!(text(&ran["next"]).contains("output_offset 50"), "{}", ran["next"]);
-    let rest = assistant.call("get_job", json!({ "job_id": ran["job_id"], "output_offset": 50 }));
-    assert_eq!(rest["outputs"].as_array().unwrap().len(), 10);
+    let listed = ran["outputs"].as_array().unwrap().len();
+    assert!(text(&ran["next"]).contains(&format!("output_offset {listed}")), "{}", ran["next"]);
+    let rest = json!({ "job_id": ran["job_id"], "output_offset": listed });
+    assert_eq!(assistant.call("get_job", rest)["outputs"].as_array().unwrap().len(), 60 - listed);
 
     let mut pages = |call: Value| {
         let mut pages = vec![assistant.call("get_job", call.clone())];
@@ -98,7 +99,8 @@ fn answers_stay_small_and_the_rest_can_be_had() {
         pages
     };
     let log = pages(json!({ "job_id": ran["job_id"] }));
-    let log: String = log.iter().map(|page| text(&page["log"])).collect();
+    assert!(log[0]["log"].is_null() && log[1]["stdout"] == "");
+    let log: String = log[1..].iter().map(|page| text(&page["log"])).collect();
     assert!(log == (1..=20000).map(|n| format!("{n} €\n")).collect::<String>() + "last\n");
 
     let items: Value = (0..4).map(|n| job(&format!("seq -f '{n}%02999g' 30"), json!({}))).collect();

@@ -1,5 +1,6 @@
 //! Assistants: MCP through the official SDKs, on real keyrings.
 
+mod answers;
 mod batches;
 mod clients;
 mod each;
@@ -12,6 +13,7 @@ mod packages;
 mod mine;
 mod parameters;
 mod reach;
+mod refusals;
 
 use pitchin_tests::lab::Node;
 use serde_json::{Value, json};

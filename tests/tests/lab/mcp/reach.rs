@@ -84,7 +84,7 @@ fn the_persons_own_jobs_stay_the_persons() {
     ];
     assert!(!json!(shown).to_string().contains("top secret"), "{shown:#?}");
     let open = assistant.call("get_job", id("pitchin run --json -f data/public -- cat public"));
-    assert_eq!(open["log"], "for all");
+    assert_eq!(open["stdout"], "for all");
 
     let running = desk.submit(["--", "sh", "-c", GATE]);
     assistant.refuses("cancel_job", json!({ "job_id": running }), "pitchin cancel");

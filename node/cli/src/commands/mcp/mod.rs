@@ -48,7 +48,7 @@ impl Mcp {
                     cx.note("Waiting for an MCP client. To set one up: pitchin mcp install --help");
                 }
                 let home = cx.home()?.clone();
-                mcp::serve_stdio(move || {
+                mcp::serve_stdio(cx.home()?.path(), move || {
                     let home = home.clone();
                     Box::pin(async move { crate::launch::connect(&home).await })
                 })

@@ -10,6 +10,7 @@ use protocol::files::{SETUP_FOLDER, STDIN_NAME};
 use protocol::hint::Hint;
 use protocol::job::{Ending, JobSpec, Limits, LogSizes, Outcome};
 use protocol::resources::Resources;
+use protocol::text::without_home;
 use protocol::units::Bytes;
 use protocol::wire::{Preparation, Step, ToSubmitter};
 use protocol::worker::{Event, Grant, Key};
@@ -46,6 +47,22 @@ impl From<Ending> for Unstarted {
     }
 }
 
+/// Where this computer keeps its home is of no use to a submitter, who may be an assistant or a
+/// community member.
+fn hide_home(outcome: &mut Outcome, home: &str) {
+    if let Ending::CommandNotFound(why)
+    | Ending::Image(why)
+    | Ending::Input(why)
+    | Ending::Output(why)
+    | Ending::Fault(why) = &mut outcome.ending
+    {
+        *why = without_home(why, home);
+    }
+    for note in &mut outcome.notes {
+        *note = without_home(note, home);
+    }
+}
+
 impl Attempt {
     pub async fn run(&self) -> Outcome {
         let (home, folder) = (&self.working.context.deps.home, self.working.folder(self.key));
@@ -54,6 +71,7 @@ impl Attempt {
         let mut outcome = crowding::watch(&self.working.disk, home, &folder.0, steps).await;
         // Only now is it known whether a full disk may have cut off a write to a cache.
         outcome.notes.extend(self.detach(leases, &outcome.ending).await);
+        hide_home(&mut outcome, &home.path().to_string_lossy());
         outcome
     }
 
