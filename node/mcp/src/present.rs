@@ -86,7 +86,7 @@ impl Caller {
     }
 
     /// A picture as an image, unless the call asks for a range of bytes; otherwise a page.
-    pub async fn read_file(&self, read: Read) -> Result<Answer, Error> {
+    pub async fn read_stored(&self, read: Read) -> Result<Answer, Error> {
         let mut page = self.ask(read.clone()).await?;
         let is_picture = read.offset.is_none()
             && read.length.is_none()

@@ -1,18 +1,14 @@
 //! `files_read`, for a stored file or for a path in an allowed folder.
 
-use api::files::{Page, Read, ReadPath, Upload};
-use api::schema::Schema;
+use api::files::{Read, ReadPath, Upload};
 use api::{Error, schema};
 use protocol::ids::FileId;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::caller::Caller;
+use super::picture;
 use super::present::Answer;
-
-/// The largest picture that is copied to the store, to be shown from there.
-const MAX_PICTURE_BYTES: u64 = 32 << 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -38,22 +34,13 @@ impl Caller {
                 let is_picture = mime_guess::from_path(&path).first_raw().is_some_and(|kind| {
                     matches!(kind, "image/png" | "image/jpeg" | "image/gif" | "image/webp")
                 });
-                if !is_picture || page.offset > 0 || page.size > MAX_PICTURE_BYTES {
+                if !is_picture || offset.or(length).is_some() || page.size > picture::MAX_FILE.0 {
                     return Ok(Answer::of(page));
                 }
                 self.ask(Upload { path: Some(path), ..Upload::default() }).await?.file_id
             }
             _ => return Err(schema::refusal("give exactly one of file_id and path")),
         };
-        Ok(self.present_page(self.ask(Read { file_id, offset, length }).await?).await)
+        self.read_stored(Read { file_id, offset, length }).await
     }
-}
-
-/// The schema of a page of either kind.
-pub fn page_schema() -> Schema {
-    let mut page = schema::of::<Page>();
-    page["properties"]["path"] =
-        json!({ "type": "string", "description": "If it is in a folder: its absolute path." });
-    page.insert("required".into(), json!(["size", "offset"]));
-    page
 }
