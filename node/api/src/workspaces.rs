@@ -203,8 +203,11 @@ pub struct Workspace {
     pub image: String,
     /// The name of its computer.
     pub ran_on: String,
-    /// The path of the project folder in it, if `do` made it.
+    /// The path in it of the folder that it mirrors, if any.
     pub project: Option<String>,
+    /// If an assistant started it: the name of the computer that the assistant used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assistant_on: Option<String>,
     /// How many commands run in it.
     pub commands: u32,
     pub disk_bytes: u64,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{AllowedHost, Attachment, JobSpec, Wants};
-use crate::ids::Blake3;
+use crate::ids::{Blake3, ComputerId};
+use crate::units::Bytes;
 
 /// The part of a [`JobSpec`] that makes the job a workspace.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +34,21 @@ pub enum Kind {
         /// image, set-up step and user.
         key: Blake3,
     },
+    /// An assistant started it. It is a cache, like a project's.
+    Assistant {
+        /// Only this computer's assistants reach it, since the allowed folders are its own.
+        origin: ComputerId,
+        folder: Option<MirroredFolder>,
+    },
+}
+
+/// An allowed folder that is kept in step with an assistant's workspace.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MirroredFolder {
+    /// On the origin: absolute, and through no link.
+    pub source: String,
+    /// Inside the workspace.
+    pub path: String,
 }
 
 /// What can change while a workspace keeps its files. Each field is as in [`JobSpec`].
@@ -45,6 +61,24 @@ pub struct Settings {
     pub mounts: Vec<Attachment>,
     /// As in [`WorkspaceSpec::idle`].
     pub idle: Option<Duration>,
+}
+
+impl Kind {
+    const MAX_ASSISTANT_DISK: Bytes = Bytes::gib(20);
+
+    /// The path inside the workspace of the folder that it mirrors, if any.
+    pub fn project_path(&self) -> Option<&str> {
+        match self {
+            Self::Project { path, .. } => Some(path),
+            Self::Assistant { folder, .. } => folder.as_ref().map(|folder| folder.path.as_str()),
+            Self::Named | Self::Debug => None,
+        }
+    }
+
+    /// The most that such a workspace may write. Unlike a stated limit, this is not reserved.
+    pub fn max_disk(&self) -> Option<Bytes> {
+        matches!(self, Self::Assistant { .. }).then_some(Self::MAX_ASSISTANT_DISK)
+    }
 }
 
 impl WorkspaceSpec {

@@ -23,10 +23,12 @@ impl Worker {
             ..spec.clone()
         };
         let needs = placement::suits(&without_files, profile)?;
+        let most_disk = wants.disk.unwrap_or(profile.disk_when_empty.max(profile.capacity.disk));
+        let cap = spec.workspace.as_ref().and_then(|workspace| workspace.kind.max_disk());
         let limits = Limits {
             cpus: wants.cpus.unwrap_or(profile.capacity.cpus),
             memory: wants.memory.unwrap_or(profile.capacity.memory),
-            disk: wants.disk.unwrap_or(profile.disk_when_empty.max(profile.capacity.disk)),
+            disk: cap.map_or(most_disk, |cap| cap.min(most_disk)),
             processes: MAX_PROCESSES,
             timeout: Wants::MAX_TIMEOUT,
         };

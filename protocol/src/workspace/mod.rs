@@ -13,4 +13,4 @@ pub mod wire;
 
 pub use host::Host;
 
-pub use crate::job::workspace::{Kind, Settings, WorkspaceSpec};
+pub use crate::job::workspace::{Kind, MirroredFolder, Settings, WorkspaceSpec};

@@ -116,9 +116,10 @@ impl WorkspaceService {
             status: if is_running { WorkspaceStatus::Running } else { WorkspaceStatus::Stopped },
             image,
             ran_on: self.name_of(computer),
-            project: match kind {
-                Kind::Project { path, .. } => Some(path),
-                Kind::Named | Kind::Debug => None,
+            project: kind.project_path().map(String::from),
+            assistant_on: match kind {
+                Kind::Assistant { origin, .. } => Some(self.name_of(origin)),
+                Kind::Named | Kind::Debug | Kind::Project { .. } => None,
             },
             commands,
             disk_bytes: disk.0,

@@ -198,7 +198,10 @@ fn variables_change_at_once_and_limits_only_with_a_restart() {
 
 #[test]
 fn only_a_projects_workspace_expires_and_its_age_survives_a_restart() {
-    for (kind, expires) in [(project(), true), (Kind::Named, false), (Kind::Debug, false)] {
+    let assistants = Kind::Assistant { origin: crate::ids::ComputerId([1; 32]), folder: None };
+    for (kind, expires) in
+        [(project(), true), (assistants, true), (Kind::Named, false), (Kind::Debug, false)]
+    {
         let unused_for = Duration::from_secs(13 * DAY);
         let mut host = host_with(Record { unused_for, ..record("dev", kind) });
         assert_eq!(host.handle(at(DAY - 1), Event::Tick), []);

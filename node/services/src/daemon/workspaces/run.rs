@@ -10,7 +10,6 @@ use protocol::job::{AllowedHost, Backend, Ending, JobSpec, Limits};
 use protocol::placement::Obstacle;
 use protocol::resources::Resources;
 use protocol::worker::Grant;
-use protocol::workspace::Kind;
 use protocol::workspace::host::{Event, Record, explain};
 use sandbox::image::Root;
 use sandbox::{DeferredCleanup, Mode, Report};
@@ -94,10 +93,8 @@ impl Run {
 
     fn job(&self, grant: Grant) -> sandbox::Job {
         let (spec, Limits { cpus, memory, .. }) = (&self.record.spec, grant.limits);
-        let project = spec.workspace.as_ref().and_then(|workspace| match &workspace.kind {
-            Kind::Project { path, .. } => Some(path.clone()),
-            Kind::Named | Kind::Debug => None,
-        });
+        let project =
+            spec.workspace.as_ref().and_then(|it| it.kind.project_path()).map(String::from);
         sandbox::Job {
             name: self.folder.name().into(),
             folder: self.folder.sandbox(),

@@ -148,7 +148,7 @@ impl Workspace {
 
     /// Whether it may ever be deleted without a request.
     pub fn is_cache(&self) -> bool {
-        matches!(self.kind, Kind::Project { .. })
+        matches!(self.kind, Kind::Project { .. } | Kind::Assistant { .. })
     }
 
     pub fn is_evictable(&self, now: Instant) -> bool {
