@@ -24,6 +24,7 @@ use store::home::Home;
 
 pub use self::config::{Config, Privileges};
 pub use self::port::{PortMapping, PortMappingError};
+use crate::allowed::Allowed;
 
 /// The name of a project's settings file.
 pub const FILE_NAME: &str = "pitchin.toml";
@@ -55,7 +56,8 @@ impl Project {
         let root = with_file.or_else(|| nearest_with(".git")).unwrap_or(&start);
         let user_home = std::env::home_dir().and_then(|folder| fs::canonicalize(folder).ok());
         check_root(root, user_home.as_deref(), home.path())?;
-        let file = with_file.map(|folder| load(&folder.join(FILE_NAME))).transpose()?;
+        let file = with_file.map(|folder| folder.join(FILE_NAME));
+        let file = file.map(|path| load(&path, open(&path))).transpose()?;
         let (config, file_hash) = file.unzip();
         Ok(Self {
             root: root.into(),
@@ -95,6 +97,18 @@ impl Project {
     }
 }
 
+/// The settings of the allowed folder `root`, for an assistant. They never have privileges, even if
+/// the person trusts the file; those that it asks for are returned beside them.
+pub fn config_for_assistant(allowed: &Allowed, root: &Path) -> Result<(Config, Privileges), Error> {
+    let path = root.join(FILE_NAME);
+    let mut config = match allowed.check(&path)?.open_file() {
+        Err(none) if none.kind() == io::ErrorKind::NotFound => Config::default(),
+        opened => load(&path, opened)?.0,
+    };
+    let withheld = std::mem::take(&mut config.privileges);
+    Ok((config, withheld))
+}
+
 /// Refuses a folder that holds far more than a project, such as the person's keys.
 fn check_root(root: &Path, user_home: Option<&Path>, node_home: &Path) -> Result<(), Error> {
     let problem = if root.parent().is_none() {
@@ -115,8 +129,9 @@ fn check_root(root: &Path, user_home: Option<&Path>, node_home: &Path) -> Result
     ))
 }
 
-fn load(path: &Path) -> Result<(Config, Blake3), Error> {
-    let bytes = read(path)
+fn load(path: &Path, opened: io::Result<File>) -> Result<(Config, Blake3), Error> {
+    let bytes = opened
+        .and_then(read)
         .map_err(|cause| ErrorKind::Settings.because(format!("cannot read {path:?}: {cause}")))?;
     let config = parse::parse(&bytes).map_err(|parse::Mistake { line, problem }| {
         ErrorKind::Settings.with(problem.about(format_args!("{path:?}, line {line}")))
@@ -124,13 +139,17 @@ fn load(path: &Path) -> Result<(Config, Blake3), Error> {
     Ok((config, Blake3::of(&bytes)))
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
+fn open(path: &Path) -> io::Result<File> {
     // Opening a named pipe would block.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
+    File::open(path)
+}
+
+fn read(file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other(format!("it is over {}", Bytes(MAX_FILE_BYTES))));
     }

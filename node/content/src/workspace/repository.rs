@@ -20,6 +20,7 @@ use protocol::workspace::merge::{Item, Listing, git as rules};
 
 use super::hashes::Hashes;
 use super::tree::{read_file, read_text};
+use crate::allowed::Allowed;
 use crate::transfer::error::shown;
 use crate::transfer::gate::Gate;
 use crate::transfer::inputs::git::git;
@@ -29,6 +30,7 @@ use crate::transfer::{Error, disk};
 const MAX_ALTERNATES: usize = 16;
 
 /// A git work tree that is in the project, or that the project is in.
+#[derive(Clone)]
 pub struct Repository {
     /// The folder of the project that gets its `.git`.
     at: TreePath,
@@ -39,6 +41,8 @@ pub struct Repository {
     pub own: PathBuf,
     /// The git folder that it shares with its linked work trees.
     pub common: PathBuf,
+    /// Set once it is confined: the object folders that passed the check.
+    confined_objects: Option<Vec<PathBuf>>,
 }
 
 /// The `.git` folders that the workspace should have.
@@ -62,7 +66,7 @@ impl Repository {
             None => dot_git,
         };
         let common = own.join(text_of(&own.join("commondir")).trim_end());
-        Self { at, project: TreePath::ROOT, top: top.into(), own, common }
+        Self { at, project: TreePath::ROOT, top: top.into(), own, common, confined_objects: None }
     }
 
     /// The work tree that holds the project at `root`.
@@ -71,9 +75,28 @@ impl Repository {
         Some(Self { project: relative(root, top)?, ..Self::inside(top, TreePath::ROOT) })
     }
 
+    /// The repository without the person's global settings, if all that is read of it lies in
+    /// `allowed` folders.
+    pub fn confine(&self, allowed: &Allowed) -> Option<Self> {
+        let checked =
+            |path: &Path| Some(allowed.check(&disk::resolve(path)).ok()?.path().to_owned());
+        let (own, common) = (checked(&self.own)?, checked(&self.common)?);
+        for path in [&self.top, &common.join("config"), &common.join("info")] {
+            checked(path)?;
+        }
+        let objects: Option<Vec<_>> = self.object_folders().iter().map(|it| checked(it)).collect();
+        Some(Self { own, common, confined_objects: Some(objects?), ..self.clone() })
+    }
+
+    /// The path of its `.git` in the project, as it is shown.
+    pub fn dot_git(&self) -> String {
+        join(&self.at, ".git").map_or_else(|_| self.at.to_text(), |path| path.to_text())
+    }
+
     /// The person's global ignore rules, and then the repository's private ones.
     pub fn excludes(&self) -> String {
-        let global = gitconfig_excludes_path().map(|file| text_of(&disk::resolve(&file)));
+        let global = gitconfig_excludes_path().filter(|_| self.confined_objects.is_none());
+        let global = global.map(|file| text_of(&disk::resolve(&file)));
         format!("{}\n{}", global.unwrap_or_default(), text_of(&self.common.join("info/exclude")))
     }
 
@@ -98,7 +121,11 @@ impl Repository {
     }
 
     fn config(&self) -> io::Result<String> {
-        let listed = git(&self.top, ["config", "--list", "-z"]).output()?;
+        let mut list = git(&self.top, ["config", "--list", "-z"]);
+        if self.confined_objects.is_some() {
+            list.args(["--local", "--no-includes"]);
+        }
+        let listed = list.output()?;
         if !listed.status.success() {
             return Err(io::Error::other("`git config --list` failed"));
         }
@@ -129,6 +156,9 @@ impl Repository {
 
     /// Its own object folder, and those that it borrows from.
     fn object_folders(&self) -> Vec<PathBuf> {
+        if let Some(checked) = &self.confined_objects {
+            return checked.clone();
+        }
         let mut folders = vec![disk::resolve(&self.common.join("objects"))];
         let mut next = 0;
         while let Some(folder) = folders.get(next).cloned() {

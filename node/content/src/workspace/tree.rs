@@ -38,7 +38,11 @@ pub struct Draft<'a> {
 
 impl Tree {
     pub fn open(root: &Path) -> io::Result<Self> {
-        Ok(Self { root: Dir::open_ambient_dir(root, ambient_authority())?, protected: Vec::new() })
+        Dir::open_ambient_dir(root, ambient_authority()).map(Self::of)
+    }
+
+    pub fn of(root: Dir) -> Self {
+        Self { root, protected: Vec::new() }
     }
 
     pub fn root(&self) -> &Dir {

@@ -24,6 +24,7 @@ use protocol::workspace::merge::wire::{BATCH, Request};
 use self::saved::Saved;
 use super::Opener;
 use super::link::{INBOX, Link};
+use crate::allowed::Allowed;
 use crate::transfer::gate::Gate;
 use crate::transfer::wire::run_on_thread;
 use crate::transfer::{ByteCounter, Error, disk};
@@ -41,13 +42,29 @@ pub async fn sync(
     is_busy: bool,
     counter: &ByteCounter,
 ) -> Result<Synced, api::Error> {
+    sync_within(None, open, state, request, is_busy, counter).await
+}
+
+/// As [`sync`]. With `allowed`, the project's root is a path that has passed its check, and nothing
+/// from outside those folders is sent: no repository's metadata, and none of the person's git
+/// settings.
+pub async fn sync_within(
+    allowed: Option<Allowed>,
+    open: &Opener,
+    state: &Path,
+    request: &SyncProject,
+    is_busy: bool,
+    counter: &ByteCounter,
+) -> Result<Synced, api::Error> {
     let stream = open().await?;
     let (state, request, counter) = (state.to_owned(), request.clone(), counter.clone());
     let synced = run_on_thread(stream, INBOX, move |wire, gate| {
+        let root = Path::new(&request.project.root);
         let session = Session {
             link: Link::new(wire, gate, counter),
             gate,
-            root: disk::resolve(Path::new(&request.project.root)),
+            root: if allowed.is_some() { root.into() } else { disk::resolve(root) },
+            allowed,
             is_before_command: request.phase == Phase::BeforeCommand,
             is_busy,
             saved: Saved::load(&state)?,
@@ -65,6 +82,8 @@ struct Session<'a> {
     link: Link<'a>,
     gate: &'a Gate,
     root: PathBuf,
+    /// The only folders that may be read, if an assistant asks for the sync.
+    allowed: Option<Allowed>,
     is_before_command: bool,
     is_busy: bool,
     saved: Saved,

@@ -42,7 +42,7 @@ impl Session<'_> {
         let mut tree = self.open_tree(state)?;
         let git_files = list_with_git(&self.root)?;
         let outer = git_files.as_ref().and_then(|_| Repository::around(&self.root));
-        let scope = self.scope(project, outer.as_ref().map(|it| it.outer_rules(&self.root)));
+        let scope = self.scope(project, outer.as_ref().map(|it| self.outer_rules(it)));
         let filter = Filter::new(&scope)?;
         self.open(&scope)?;
 
@@ -63,7 +63,7 @@ impl Session<'_> {
             scanner.scan(&scope, git_files)?;
         protect(&mut tree, &repositories);
         repositories.extend(outer);
-        let sent = if self.is_before_command { repositories.as_slice() } else { &[] };
+        let sent = &self.repositories_to_send(&repositories);
         let metadata =
             GitMetadata::of(sent, &disk::resolve(state), &mut self.saved.hashes, self.gate)?;
         self.saved.hashes.0.retain(|path, _| {
@@ -109,10 +109,40 @@ impl Session<'_> {
                 format!("{} cannot be a project, since it holds pitchin's keys", shown(home));
             return Err(Error::Source(text.into()));
         }
-        let mut tree =
-            Tree::open(&self.root).map_err(|cause| Error::unreadable(shown(&self.root), cause))?;
+        let opened = match self.allowed {
+            Some(_) => disk::open_folder(&self.root).map(Tree::of),
+            None => Tree::open(&self.root),
+        };
+        let mut tree = opened.map_err(|cause| Error::unreadable(shown(&self.root), cause))?;
         tree.protect(home);
         Ok(tree)
+    }
+
+    /// `repository` as it may be sent, if at all.
+    fn sendable(&self, repository: &Repository) -> Option<Repository> {
+        match &self.allowed {
+            Some(allowed) => repository.confine(allowed),
+            None => Some(repository.clone()),
+        }
+    }
+
+    fn outer_rules(&self, outer: &Repository) -> Vec<IgnoreFile> {
+        self.sendable(outer).map(|it| it.outer_rules(&self.root)).unwrap_or_default()
+    }
+
+    /// None are sent after a command.
+    fn repositories_to_send(&mut self, all: &[Repository]) -> Vec<Repository> {
+        let mut sent = Vec::new();
+        for repository in if self.is_before_command { all } else { &[] } {
+            match self.sendable(repository) {
+                Some(sendable) => sent.push(sendable),
+                None => self.skips.add(
+                    repository.dot_git(),
+                    "the repository is not wholly in an allowed folder, so git cannot be used",
+                ),
+            }
+        }
+        sent
     }
 
     fn scope(&self, project: &Project, ignores: Option<Vec<IgnoreFile>>) -> Scope {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use api::ErrorKind;
 use api::workspaces::{Copied, CopyFiles, Direction};
 use os::{blocking, frames, tree};
+use protocol::eviction::Usage;
 use protocol::files::Skipped;
 use protocol::hint;
 use protocol::text::printable;
@@ -39,7 +40,7 @@ pub async fn copy(
     let remote = if request.remote.is_empty() { "." } else { request.remote.as_str() };
     match request.direction {
         Direction::Upload => upload(open, scratch, local, remote, counter).await,
-        Direction::Download => download(open, remote, local, counter).await,
+        Direction::Download => download(open, remote, local, None, counter).await,
     }
 }
 
@@ -68,10 +69,12 @@ fn copied(shape: Shape, skipped: impl IntoIterator<Item = Skipped>) -> Copied {
     Copied { count: shape.count(), bytes: shape.size.0, skipped }
 }
 
-async fn download(
+/// Copies out of a sandbox, unless that would bring more than `limit`.
+pub async fn download(
     open: &Opener,
     from: &str,
     to: PathBuf,
+    limit: Option<Usage>,
     counter: &ByteCounter,
 ) -> Result<Copied, api::Error> {
     let mut stream = open().await?;
@@ -81,6 +84,12 @@ async fn download(
         Reply::Sending(sending) => sending,
         Reply::Failed(why) => return Err(ErrorKind::Input.because(transfer::sanitize(&why))),
     };
+    if let Some(Usage { size, entries }) = limit
+        && (shape.size > size || shape.entries > entries as u64)
+    {
+        let why = format!("they are over the limit of {entries} files and {size}");
+        return Err(ErrorKind::Output.because(why));
+    }
     let placement =
         Placement { to, name: name_of(from.as_bytes()), shape, trust: Trust::Untrusted };
     let shape = transfer::place(stream, placement, counter).await.map_err(failed)?;

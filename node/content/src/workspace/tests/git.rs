@@ -4,8 +4,11 @@ use std::path::Path;
 use std::process::Output;
 use std::time::{Duration, SystemTime};
 
+use store::home::Home;
+
 use super::merging::{modified, set_modified};
 use super::{Pair, paths, read, write};
+use crate::allowed::Allowed;
 use crate::transfer::inputs::git::git as command;
 
 fn try_git(folder: &Path, arguments: &str) -> Output {
@@ -162,4 +165,47 @@ async fn the_rest_of_the_work_tree_around_a_project_does_not_look_deleted() {
     write(&pair.there, "built.log", "ignored by the outer rules");
     assert_eq!(git(&pair.there, "status --porcelain"), "A  app/a\n");
     assert_eq!(git(&pair.here, "ls-files -t tracked.log"), "H tracked.log\n");
+}
+
+/// Confines the syncs of `pair` to `folder`.
+fn allow(pair: &mut Pair, folder: &Path) {
+    let home = Home::open(&pair.state.with_file_name("home")).unwrap();
+    Allowed::add(&home, folder).unwrap();
+    pair.allowed = Some(Allowed::load(&home).unwrap());
+}
+
+#[tokio::test]
+async fn a_confined_sync_sends_no_repository_that_reaches_outside_the_allowed_folders() {
+    let mut pair = Pair::new();
+    let (here, outside) = (pair.here.clone(), pair.here.with_file_name("outside"));
+    repository(&outside);
+    repository(&here);
+    git(&outside, "worktree add -q ../here/linked");
+    repository(&here.join("borrowing"));
+    let lender = outside.join(".git/objects");
+    write(&here, "borrowing/.git/objects/info/alternates", lender.to_str().unwrap());
+    allow(&mut pair, &here);
+
+    let mut skipped: Vec<_> = pair.before().await.skipped.into_iter().map(|it| it.path).collect();
+    skipped.sort();
+    assert_eq!(skipped, ["borrowing/.git", "linked/.git"]);
+    assert_eq!(git(&pair.there, "log --format=%s"), "first\n");
+    for nested in ["borrowing", "linked"].map(|name| pair.there.join(name)) {
+        assert!(nested.join("tracked.log").exists() && !nested.join(".git").exists());
+    }
+}
+
+#[tokio::test]
+async fn a_confined_part_of_a_work_tree_gets_neither_its_history_nor_its_ignored_files() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    let part = pair.here.join("part");
+    write(&part, "kept", "1");
+    write(&part, "ignored.log", "1");
+    pair.project.root = part.clone().into();
+    allow(&mut pair, &part);
+
+    assert_eq!(pair.before().await.skipped[0].path, ".git");
+    assert_eq!(paths(&pair.there), ["kept"]);
+    assert!(!pair.there.join(".git").exists());
 }

@@ -20,7 +20,8 @@ use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncWrite, duplex, split};
 
 use super::server::{Server, Site};
-use super::{Opener, path_inside, sync};
+use super::{Opener, path_inside, sync_within};
+use crate::allowed::Allowed;
 use crate::transfer::ByteCounter;
 
 /// A project, and its copy in a workspace.
@@ -30,6 +31,7 @@ struct Pair {
     there: PathBuf,
     state: PathBuf,
     project: Project,
+    allowed: Option<Allowed>,
     is_busy: bool,
     /// Changing it stands for a reboot of the worker.
     boot: &'static str,
@@ -52,7 +54,7 @@ impl Pair {
             folder
         });
         let project = Project { root: here.clone().into(), ..Project::default() };
-        Self { scratch, here, there, state, project, is_busy: false, boot: "first" }
+        Self { scratch, here, there, state, project, allowed: None, is_busy: false, boot: "first" }
     }
 
     async fn before(&self) -> Synced {
@@ -116,7 +118,8 @@ impl Pair {
         });
         let request =
             SyncProject { workspace: JobId([0; 6]), project: self.project.clone(), phase };
-        sync(&*open, &self.state, &request, self.is_busy, &ByteCounter::default()).await
+        let (allowed, counter) = (self.allowed.clone(), ByteCounter::default());
+        sync_within(allowed, &*open, &self.state, &request, self.is_busy, &counter).await
     }
 }
 
