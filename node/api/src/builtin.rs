@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use protocol::ids::FileId;
 use protocol::job::{Isolation, Placement};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::jobs::Language;
 
@@ -87,6 +87,8 @@ pub struct CodeRun {
     pub language: Language,
     /// The program. Each file that it writes in its working folder comes back.
     pub code: String,
+    /// Runs it as a notebook cell in this workspace: variables and imports stay between calls.
+    pub workspace_id: Option<String>,
     /// File ids. Each file is in /input, under its name.
     #[schemars(with = "Option<Vec<String>>")]
     pub files: Option<Vec<FileId>>,
@@ -113,7 +115,7 @@ pub struct CodeRun {
 }
 
 /// A command as it may be written.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(untagged, expecting = "write the command as one string, or as a list of strings")]
 pub enum Words {
     /// For `sh -c`.

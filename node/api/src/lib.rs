@@ -2,6 +2,7 @@
 //! carries them. Every front end is built on these calls, so each rule exists once.
 
 pub mod assistant;
+pub mod assistant_workspaces;
 pub mod batches;
 pub mod builtin;
 pub mod cache;

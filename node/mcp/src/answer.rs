@@ -4,7 +4,7 @@ use api::assistant::{Cancel, Look, Patience, Retry, Run};
 use api::batches::Inputs;
 use api::node::GetStatus;
 use api::schema::read;
-use api::{Error, credits, files, jobs, tasks};
+use api::{Error, assistant_workspaces, credits, files, jobs, tasks};
 use protocol::ids::JobId;
 use serde::Deserialize;
 use serde_json::json;
@@ -28,6 +28,17 @@ impl Caller {
     pub async fn answer(&self, tool: Tool, arguments: Inputs) -> Result<Answer, Error> {
         Ok(match tool {
             Tool::RunJob | Tool::CodeRun | Tool::RunBatch => self.run_now(tool, arguments).await?,
+            Tool::WorkspaceStart => {
+                let start: assistant_workspaces::Start = read(arguments)?;
+                Answer::of(self.wait(start, Patience::Usual).await?)
+            }
+            Tool::WorkspaceExec => {
+                let exec: assistant_workspaces::Exec = read(arguments)?;
+                self.present(self.wait(exec, Patience::Usual).await?, Detail::default()).await
+            }
+            Tool::WorkspaceStop => {
+                Answer::of(self.ask(read::<assistant_workspaces::Stop>(arguments)?).await?)
+            }
             Tool::CreateJob => self.run(read(arguments)?, Patience::None).await?,
             Tool::GetJob => self.look(read(arguments)?, Patience::None).await?,
             Tool::CancelJob => {
@@ -102,7 +113,7 @@ impl Caller {
             *problem = format!("it cannot run jobs; {ASK_FOR_DOCTOR}");
         }
         // The person's workspaces name folders that an assistant may not see.
-        status.workspaces.clear();
+        status.workspaces.retain(|it| it.assistant_on.as_ref() == Some(&status.name));
         let mut status = json!(status);
         let credits = self.ask(credits::Show { community: None }).await?;
         status["communities"] = json!(credits.communities);

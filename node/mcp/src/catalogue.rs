@@ -6,7 +6,7 @@ use std::sync::Arc;
 use api::batches::RunBatch;
 use api::builtin::{CodeRun, RunJob};
 use api::schema::Schema;
-use api::{assistant, files, schema, tasks};
+use api::{assistant, assistant_workspaces, files, schema, tasks};
 use protocol::job::Status;
 use rmcp::model::{self, ToolAnnotations};
 use schemars::JsonSchema;
@@ -84,6 +84,20 @@ tools! {
      computers, and whenever it fails. Unless placement is \"mine\", it may run on a community \
      member's, who can read its data, and then costs credits. The first run builds the runtime, \
      which takes minutes; if it is unfinished, call get_job with its job_id.";
+
+    WorkspaceStart "workspace_start", "Start a workspace", Runs, assistant_workspaces::Start => shapes::workspace(),
+    "Starts a sandbox that keeps its files and variables between calls of workspace_exec and \
+     code_run. It has no network, and stops after 30 idle minutes. Free; its data stays on the \
+     person's own computers.";
+
+    WorkspaceExec "workspace_exec", "Run a command in a workspace", RunsAndRemoves, assistant_workspaces::Exec => shapes::job(),
+    "Runs a command in a workspace. What it changes or deletes in `folder` is changed in the \
+     person's real folder. Free; data stays on their own computers. If it is unfinished, call \
+     get_job.";
+
+    WorkspaceStop "workspace_stop", "Stop a workspace", Removes, assistant_workspaces::Stop => shapes::workspace(),
+    "Ends a workspace's processes and variables; the next use starts it again. Old stopped ones \
+     are deleted. Free; data stays on the person's own computers.";
 
     RunBatch "run_batch", "Run a task over many items", RunsAndRemoves, RunBatch => shapes::batch(),
     "Runs one task (see list_tasks) for up to 100 items, or for each file that a glob matches, over all free computers, and \

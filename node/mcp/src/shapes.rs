@@ -105,6 +105,21 @@ pub fn jobs() -> Schema {
     into_schema(jobs)
 }
 
+pub fn workspace() -> Schema {
+    let mut workspace = object(
+        &["workspace_id", "status"],
+        [
+            ("workspace_id", "string", "Names it to workspace_exec, code_run and workspace_stop."),
+            ("status", "string", "starting, running or stopped."),
+            ("ran_on", "string", "The name of its computer."),
+            ("workdir", "string", "Where commands and cells start."),
+        ],
+    );
+    let text = json!({ "type": "string" });
+    add_list(&mut workspace, "notes", "What else there is to know about it.", text);
+    into_schema(workspace)
+}
+
 pub fn mesh() -> Schema {
     let computer = object(
         &["name", "relation", "online"],

@@ -73,7 +73,7 @@ pub(super) fn withheld(id: JobId, what: &str) -> Notice {
 }
 
 /// Stderr is added only at the end, so that an offset always means the same byte. Blocks.
-fn log_page(logs: Option<Logs>, offset: u64, ended: bool) -> io::Result<LogPage> {
+pub(super) fn log_page(logs: Option<Logs>, offset: u64, ended: bool) -> io::Result<LogPage> {
     let (mut bytes, mut size) = (Vec::new(), 0);
     if let Some(logs) = logs {
         let sizes = logs.sizes();

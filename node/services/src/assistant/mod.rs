@@ -6,6 +6,7 @@
 mod batch;
 mod look;
 mod rejoin;
+pub(crate) mod workspace;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,6 +33,7 @@ use crate::daemon::{CurrentDaemon, JobFolder};
 use crate::history::History;
 use crate::jobs::JobService;
 use crate::tasks::{Asker, RUN_BATCH, TaskService, Work};
+use crate::workspaces::WorkspaceService;
 
 /// Many clients give up on a call near 60 s.
 const USUAL_WAIT: Duration = Duration::from_secs(44);
@@ -80,6 +82,8 @@ pub(crate) struct AssistantService {
     pub tasks: Arc<TaskService>,
     pub batches: Arc<BatchService>,
     pub rejoin_keys: rejoin::RejoinKeys,
+    pub workspaces: WorkspaceService,
+    pub commands: workspace::Commands,
 }
 
 impl AssistantService {
@@ -91,6 +95,9 @@ impl AssistantService {
         let wait = Wait::of(&call, call.call.wait_sec)?;
         let Waited { call: Run { operation, payload, idempotency_key: key, .. }, ticket, .. } =
             call;
+        if workspace::is_cell(&operation, &payload) {
+            return self.run_cell(payload, key, ticket, wait, updates).await;
+        }
         let batch = if operation == RUN_BATCH {
             let batch: RunBatch = schema::read(payload)?;
             RunBatch { idempotency_key: key.or(batch.idempotency_key), ..batch }
@@ -119,6 +126,9 @@ impl AssistantService {
         updates: &Updates,
     ) -> Result<Report, Error> {
         let (wait, look) = (Wait::of(&call, call.call.wait_sec)?, call.call);
+        if let Some(command) = self.commands.named(&look.job_id).await? {
+            return self.report_command(command, Some(look), wait, updates).await;
+        }
         let id = self.history.resolve(&look.job_id).await?;
         if self.is_batch(id).await? {
             return self
@@ -134,6 +144,10 @@ impl AssistantService {
         call: Cancel,
         _: &Updates,
     ) -> Result<JobId, Error> {
+        if let Some(command) = self.commands.named(&call.job_id).await? {
+            command.cancel();
+            return Ok(command.id);
+        }
         let id = self.started_by_assistant(&call.job_id, Action::Cancel).await?;
         if self.is_batch(id).await? {
             self.batches.request_cancel(&self.batches.batch(id).await?).await;
@@ -149,6 +163,9 @@ impl AssistantService {
         updates: &Updates,
     ) -> Result<JobId, Error> {
         stated_wait(call.wait_sec)?;
+        if let Some(command) = self.commands.named(&call.job_id).await? {
+            return Err(workspace::cannot_retry(command.id));
+        }
         let id = self.started_by_assistant(&call.job_id, Action::Retry).await?;
         let is_batch = self.is_batch(id).await?;
         // What the person allowed on an earlier retry does not cover the files as they are now.

@@ -69,11 +69,7 @@ impl History {
         }
         let (service, out) = (self.clone(), local.out.clone());
         let reading = blocking::run(move || {
-            record.stdout = ends(&logs, Channel::Stdout)?;
-            record.shorten_stdout(EXCERPT_BYTES);
-            let (stderr, is_cut) = stderr_excerpt(&logs)?;
-            record.stderr = stderr;
-            record.truncated |= is_cut;
+            add_excerpts(&mut record, &logs)?;
             if let Some((index, _)) = delivered {
                 record.outputs = service.outputs(&index, &out, 0)?;
             }
@@ -236,6 +232,16 @@ fn millis(duration: Duration) -> u64 {
 
 pub(crate) fn cannot_read(error: io::Error) -> Error {
     ErrorKind::Node.because(format_args!("cannot read the job's files in pitchin's home: {error}"))
+}
+
+/// Fills in the record's `stdout` and `stderr`. Blocks.
+pub(crate) fn add_excerpts(record: &mut JobRecord, logs: &Logs) -> io::Result<()> {
+    record.stdout = ends(logs, Channel::Stdout)?;
+    record.shorten_stdout(EXCERPT_BYTES);
+    let (stderr, is_cut) = stderr_excerpt(logs)?;
+    record.stderr = stderr;
+    record.truncated |= is_cut;
+    Ok(())
 }
 
 /// A log as text. A long one gives its first and last [`EXCERPT_BYTES`], which may overlap. Callers

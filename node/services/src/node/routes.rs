@@ -139,4 +139,7 @@ routes! {
     Waited<Look> => services.assistant.look,
     api::assistant::Cancel => services.assistant.cancel_for_assistant,
     api::assistant::Retry => services.assistant.retry_for_assistant,
+    Waited<api::assistant_workspaces::Start> => services.assistant.start_workspace,
+    Waited<api::assistant_workspaces::Exec> => services.assistant.exec_in_workspace,
+    api::assistant_workspaces::Stop => services.assistant.stop_workspace,
 }

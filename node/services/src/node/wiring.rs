@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::assistant::AssistantService;
+use crate::assistant::{AssistantService, workspace};
 use crate::background::Background;
 use crate::batches::{BatchService, OpenBatches};
 use crate::caches::CacheService;
@@ -153,6 +153,7 @@ impl Services {
             directory: Default::default(),
             projects: Default::default(),
             locks: Default::default(),
+            creations: Default::default(),
         };
         let assistant = Arc::new(AssistantService {
             home: home.clone(),
@@ -163,6 +164,8 @@ impl Services {
             tasks: tasks.clone(),
             batches: batches.clone(),
             rejoin_keys: Default::default(),
+            workspaces: workspaces.clone(),
+            commands: workspace::Commands::new(home),
         });
         let status = Arc::new(StatusService {
             home: home.clone(),

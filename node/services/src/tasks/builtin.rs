@@ -59,11 +59,10 @@ pub(super) fn run_job(call: RunJob, asker: &Asker, store: &Files) -> Result<Subm
 }
 
 pub(super) fn code_run(call: CodeRun, store: &Files) -> Result<Submit, Error> {
-    let timeout = seconds("timeout_seconds", call.timeout_seconds)?;
-    if timeout > Some(MAX_CODE_TIME) {
-        return Err(schema::refusal("timeout_seconds is at most 300; use run_job for more"));
+    if call.workspace_id.is_some() {
+        return Err(schema::refusal("workspace_id is only for a single call of code_run"));
     }
-    check_inline(2, call.code.len() + call.stdin.as_ref().map_or(0, String::len))?;
+    let timeout = check_code_run(&call)?;
     let wants = Wants { timeout, ..Wants::default() };
     let mut job = Submit {
         files: store.inputs(&call.files.unwrap_or_default(), "")?,
@@ -75,6 +74,16 @@ pub(super) fn code_run(call: CodeRun, store: &Files) -> Result<Submit, Error> {
     };
     give_program(&mut job, call.language, &call.code, store)?;
     Ok(job)
+}
+
+/// Checks the size of `call`, and returns the time limit that it states.
+pub(crate) fn check_code_run(call: &CodeRun) -> Result<Option<Duration>, Error> {
+    let timeout = seconds("timeout_seconds", call.timeout_seconds)?;
+    if timeout > Some(MAX_CODE_TIME) {
+        return Err(schema::refusal("timeout_seconds is at most 300; use run_job for more"));
+    }
+    check_inline(2, call.code.len() + call.stdin.as_ref().map_or(0, String::len))?;
+    Ok(timeout)
 }
 
 /// Makes `job` run `code`, with its command as the arguments.
@@ -98,7 +107,7 @@ pub(super) fn out(folder: Option<String>) -> Out {
     folder.map_or(Out::STORE, |folder| Out::Allowed(folder.into()))
 }
 
-fn seconds(name: &str, stated: Option<f64>) -> Result<Option<Duration>, Error> {
+pub(crate) fn seconds(name: &str, stated: Option<f64>) -> Result<Option<Duration>, Error> {
     let duration = stated.map(Duration::try_from_secs_f64).transpose();
     duration.map_err(|_| schema::refusal(format_args!("{name} is a positive number of seconds")))
 }

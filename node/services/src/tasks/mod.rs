@@ -26,6 +26,7 @@ use store::home::Home;
 use webtasks::WebRequest;
 
 pub use self::asker::Asker;
+pub(crate) use self::builtin::{check_code_run, seconds};
 pub(crate) use self::calls::TaskService;
 use self::error::TaskFileError;
 use self::own::Own;

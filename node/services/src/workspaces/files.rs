@@ -91,7 +91,11 @@ impl WorkspaceService {
     }
 
     /// Opens streams to the file server at `location`.
-    fn opener(&self, Location { computer, target }: Location, updates: &Updates) -> Box<Opener> {
+    pub(super) fn opener(
+        &self,
+        Location { computer, target }: Location,
+        updates: &Updates,
+    ) -> Box<Opener> {
         let (service, updates) = (self.clone(), updates.clone());
         Box::new(move || {
             let (service, updates) = (service.clone(), updates.clone());
@@ -104,7 +108,7 @@ impl WorkspaceService {
     }
 
     /// Sends the progress of a transfer once it has bytes to move. A slow caller misses some.
-    async fn report_transfer(
+    pub(super) async fn report_transfer(
         &self,
         location: Location,
         activity: Activity,

@@ -9,7 +9,9 @@
 //! | `create`, `name`      | Make a workspace, by way of a job                           |
 //! | `project`, `projects` | Find or make a project's workspace, and record where it is  |
 //! | `streams`, `files`    | Commands, ports and holds; merging and copying files        |
+//! | `assistant`           | Start and enter workspaces with an assistant's rights       |
 
+pub(crate) mod assistant;
 mod client;
 mod create;
 mod directory;
@@ -26,7 +28,7 @@ use std::sync::Arc;
 use api::workspaces::{Remove, Stop, Workspace};
 use api::{Error, Updates};
 use protocol::codec;
-use protocol::ids::Blake3;
+use protocol::ids::{Blake3, JobId};
 use protocol::workspace::wire::{Request, Summary};
 use store::home::Home;
 use tokio::sync::OwnedMutexGuard;
@@ -53,6 +55,7 @@ pub(crate) struct WorkspaceService {
     pub directory: Directory,
     pub projects: Projects,
     pub locks: KeyLocks,
+    pub creations: assistant::Creations,
 }
 
 /// What only one call at a time may do.
@@ -64,6 +67,10 @@ enum Exclusive<'a> {
     Open(Blake3),
     /// Merge the project folder at this path.
     Sync(&'a str),
+    /// Count the assistants' workspaces, and add one.
+    Admit,
+    /// Run a notebook cell in the workspace with this id.
+    Cell(JobId),
 }
 
 impl WorkspaceService {

@@ -68,7 +68,7 @@ impl WorkspaceService {
     }
 
     /// Starts `command` in a new session, and returns the caller's end of that.
-    async fn start_command(
+    pub(super) async fn start_command(
         &self,
         location @ Location { computer, target }: Location,
         command: &Command,

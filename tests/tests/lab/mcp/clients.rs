@@ -16,7 +16,8 @@ fn tour(laptop: &Node, assistant: &mut Assistant, name: &str) {
     let (data, mut called) = (allow(laptop), BTreeSet::new());
     let mut call = |tool: &str, arguments: Value| {
         called.insert(tool.to_owned());
-        let waits = ["run_job", "code_run", "run_batch", "cancel_job"].contains(&tool);
+        let waits =
+            ["run_job", "code_run", "run_batch", "cancel_job", "workspace_exec"].contains(&tool);
         let answer = assistant.call(tool, arguments);
         if waits { assistant.finish(answer) } else { answer }
     };
@@ -63,6 +64,11 @@ fn tour(laptop: &Node, assistant: &mut Assistant, name: &str) {
     let jobs = call("list_jobs", json!({ "tag": name }))["jobs"].take();
     assert_eq!(column(&jobs, "status"), json!(["failed", "succeeded"]));
     call("files_delete", json!({ "file_id": id }));
+
+    let workspace = call("workspace_start", json!({ "image": "host" }))["workspace_id"].take();
+    let exec = json!({ "workspace_id": workspace, "command": "cat", "stdin": name });
+    assert_eq!(call("workspace_exec", exec)["stdout"], name);
+    assert_eq!(call("workspace_stop", json!({ "workspace_id": workspace }))["status"], "stopped");
     assert_eq!(called, BTreeSet::from_iter(assistant.tools.clone()));
     assistant.refuses("files_read", json!({ "file_id": id }), "not_found");
 }

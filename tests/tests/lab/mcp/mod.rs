@@ -14,6 +14,7 @@ mod mine;
 mod parameters;
 mod reach;
 mod refusals;
+mod workspaces;
 
 use pitchin_tests::lab::Node;
 use serde_json::{Value, json};

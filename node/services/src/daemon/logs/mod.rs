@@ -14,7 +14,8 @@ use os::{blocking, durable};
 use protocol::job::LogSizes;
 use protocol::units::Bytes;
 
-pub(super) use self::record::{Caps, Quota};
+pub use self::record::Caps;
+pub(super) use self::record::Quota;
 
 /// The most that is read or sent at once.
 pub(super) const PIECE_BYTES: usize = 128 << 10;

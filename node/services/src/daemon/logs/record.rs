@@ -25,7 +25,7 @@ pub struct Quota {
     pub reserve: Bytes,
 }
 
-/// How much of each end of standard error is kept.
+/// How much of each end of a log is kept.
 #[derive(Debug, Clone, Copy)]
 pub struct Caps {
     /// From its start.
@@ -92,10 +92,21 @@ impl Logs {
         Ok(())
     }
 
-    /// Stores the head of `source` as it comes, and its tail at the end. Calls `grown` after each
-    /// write, and returns how much was dropped. It reads on whatever happens to the disk.
+    /// [`Self::record_ends`] for standard error.
     pub async fn record_stderr(
         &self,
+        source: impl AsyncRead + Unpin,
+        caps: Caps,
+        grown: impl Fn(),
+    ) -> Bytes {
+        self.record_ends(Channel::Stderr, source, caps, grown).await
+    }
+
+    /// Stores the head of `source` as it comes, and its tail at the end. Calls `grown` after each
+    /// write, and returns how much was dropped. It reads on whatever happens to the disk.
+    pub async fn record_ends(
+        &self,
+        channel: Channel,
         mut source: impl AsyncRead + Unpin,
         caps: Caps,
         grown: impl Fn(),
@@ -107,7 +118,7 @@ impl Logs {
             let mut head = Bytes(buffer.len() as u64).min(head_room - written);
             if head > Bytes::ZERO {
                 let bytes = buffer[..head.0 as usize].to_vec();
-                if self.write_at(Channel::Stderr, written, bytes).await.is_err() {
+                if self.write_at(channel, written, bytes).await.is_err() {
                     (head_room, head) = (written, Bytes::ZERO);
                 }
                 written = written + head;
@@ -128,7 +139,7 @@ impl Logs {
             Bytes(count) => format!("\n[pitchin: {count} bytes were dropped here]\n").into_bytes(),
         };
         ending.extend(tail);
-        self.write_at(Channel::Stderr, written, ending).await.map_or(past_head, |()| dropped)
+        self.write_at(channel, written, ending).await.map_or(past_head, |()| dropped)
     }
 }
 
