@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use api::builtin::CodeRun;
-use api::jobs::Language;
+use api::jobs::{Input, Language};
 use api::record::{Output, Skipped};
 use api::{Error, Updates};
 use content::files::{FileError, Files, Name};
@@ -30,7 +30,7 @@ const MAX_OUTPUTS: Usage = Usage { size: Bytes::gib(1), entries: 1000 };
 
 pub(super) struct Cell {
     pub language: &'static str,
-    has_inputs: bool,
+    pub inputs: Vec<Input>,
     /// A folder in the home, for its files on their way in and out.
     scratch: TempDir,
 }
@@ -59,13 +59,13 @@ pub(super) fn order(
     let (inner, stdin) = notebook::cell(call.language, &call.code, call.stdin.as_deref(), OUT);
     let wrapper = ["sh", "-c", include_str!("cell.sh"), "pitchin", language, OUT];
     let words = wrapper.into_iter().map(String::from).chain(inner).collect();
-    let cell = Some(Cell { language, has_inputs: !inputs.is_empty(), scratch });
+    let cell = Some(Cell { language, inputs, scratch });
     Ok(Order { workspace, words, stdin, timeout, cell })
 }
 
 impl Cell {
     pub async fn send_inputs(&self, workspace: &Confined, updates: &Updates) -> Result<(), Error> {
-        if !self.has_inputs {
+        if self.inputs.is_empty() {
             return Ok(());
         }
         let scratch = self.scratch.path();
@@ -92,7 +92,8 @@ fn store_outputs(folder: &Path, store: &Files) -> Result<Vec<Output>, FileError>
     found.sort_by(|(_, one), (_, other)| one.path.cmp(&other.path));
     store.adopt(found.iter().map(|(file, output)| {
         let name = output.path.rsplit('/').next().unwrap_or_default();
-        (file.clone(), output.blake3, Name::from_any(name))
+        // They may hold any data that the workspace has ever been given.
+        (file.clone(), output.blake3, Name::from_any(name).mine_if(true))
     }))?;
     Ok(found.into_iter().map(|(_, output)| output).collect())
 }

@@ -1,10 +1,14 @@
 //! Takes one command through its steps in the background: files in, the command, files out.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use api::record::{JobError, JobRecord, Skipped};
 use api::workspaces::{Conflict, Phase, Project, Synced};
 use api::{Activity, Error, ErrorKind, Progress, Update, Updates};
+use content::allowed::Allowed;
+use content::files::renaming_note;
+use os::blocking;
 use os::frames::Stream;
 use protocol::hint;
 use protocol::hint::Notice;
@@ -152,12 +156,27 @@ impl AssistantService {
             command.update(|record| note_merge(record, synced));
         }
         if let Some(cell) = &order.cell {
+            self.pass_on_mine(cell, project.as_ref()).await?;
+            command.update(|record| record.notes.extend(renaming_note(&cell.inputs)));
             cell.send_inputs(&workspace, updates).await?;
         }
         let (program, timeout) = (Program::Words(order.words.clone()), Some(order.timeout));
         let request = exec::Command { program, timeout, ..exec::Command::default() };
         let stream = workspace.exec(&request, updates).await?;
         Ok((Entered { workspace, project, _turn }, stream))
+    }
+
+    /// A file that must stay on own computers marks the folder that the cell may copy it to.
+    async fn pass_on_mine(&self, cell: &Cell, project: Option<&Project>) -> Result<(), Error> {
+        let Some(root) = project.map(|it| PathBuf::from(&it.root)) else { return Ok(()) };
+        let (jobs, inputs) = (self.jobs.clone(), cell.inputs.clone());
+        blocking::run(move || -> Result<(), Error> {
+            if jobs.has_mine(&inputs)? {
+                Allowed::mark_mine(&jobs.home, &root)?;
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Brings back the folder's changes and a cell's outputs.
