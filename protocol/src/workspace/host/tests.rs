@@ -197,7 +197,7 @@ fn variables_change_at_once_and_limits_only_with_a_restart() {
 }
 
 #[test]
-fn only_a_projects_workspace_expires_and_its_age_survives_a_restart() {
+fn only_a_cache_expires_and_its_age_survives_a_restart() {
     let assistants = Kind::Assistant { origin: crate::ids::ComputerId([1; 32]), folder: None };
     for (kind, expires) in
         [(project(), true), (assistants, true), (Kind::Named, false), (Kind::Debug, false)]
