@@ -55,6 +55,11 @@ impl Name {
         &self.registry
     }
 
+    /// Whether `text`, which need not be a well-formed name, starts with a registry's host.
+    pub fn states_registry(text: &str) -> bool {
+        text.split_once('/').is_some_and(|(first, _)| is_registry(first))
+    }
+
     /// Whether its registry is Docker Hub.
     pub fn is_on_hub(&self) -> bool {
         self.registry == HUB
@@ -96,7 +101,7 @@ impl Name {
         }
         let (registry, repository) = match path.split_once('/') {
             Some((HUB | "index.docker.io" | "registry-1.docker.io", rest)) => (HUB, rest),
-            Some((host, rest)) if host.contains(['.', ':']) || host == "localhost" => (host, rest),
+            Some((host, rest)) if is_registry(host) => (host, rest),
             _ => (HUB, path),
         };
         if !is_host(registry) {
@@ -128,6 +133,11 @@ fn split_off(text: &str, at: char, accept: fn(&str) -> bool) -> (&str, Option<&s
         Some((start, rest)) if accept(rest) => (start, Some(rest)),
         _ => (text, None),
     }
+}
+
+/// Whether the first part of a name is read as a host.
+fn is_registry(first: &str) -> bool {
+    first.contains(['.', ':']) || first == "localhost"
 }
 
 fn split_port(registry: &str) -> (&str, Option<&str>) {

@@ -16,11 +16,11 @@ use super::{FILE_NAME, PortMapping};
 /// The settings of a project.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Config {
+    /// One that names no registry.
     pub image: Option<String>,
     /// The variables whose values are in the file.
     pub env: BTreeMap<String, String>,
     /// Globs, none of which leads out of the project.
-    pub include: Vec<String>,
     pub exclude: Vec<String>,
     /// `cpus`, `memory` and `gpus`.
     pub wants: Wants,
@@ -31,6 +31,10 @@ pub struct Config {
 /// The settings that reach outside the sandbox, and so need the person's trust.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Privileges {
+    /// One that names its registry. That host learns the rest of the name, which may hold a secret.
+    pub image: Option<String>,
+    /// Globs of ignored files to send, none of which leads out of the project.
+    pub include: Vec<String>,
     /// It runs with the worker's network.
     pub setup: Option<String>,
     /// Paths in the project, with `/` between their names.
@@ -49,11 +53,22 @@ impl Privileges {
 
     /// Each key that is set, with its values as they would be typed. They are not yet printable.
     pub fn by_key(&self) -> Vec<(&'static str, Vec<String>)> {
-        let Self { setup, setup_files, allow_hosts, ports, mounts, passed_variables } = self;
+        let Self {
+            image,
+            include,
+            setup,
+            setup_files,
+            allow_hosts,
+            ports,
+            mounts,
+            passed_variables,
+        } = self;
         let mount = |it: &Attachment| {
             format!("{}:{}{}", it.name, it.path, if it.writable { ":rw" } else { "" })
         };
-        let all: [(&str, Vec<String>); 6] = [
+        let all: [(&str, Vec<String>); 8] = [
+            ("image", image.iter().cloned().collect()),
+            ("include", include.clone()),
             ("setup", setup.iter().cloned().collect()),
             ("setup_files", setup_files.clone()),
             ("allow_hosts", allow_hosts.iter().map(ToString::to_string).collect()),
@@ -70,8 +85,8 @@ impl Config {
     ///
     /// Passed-through variables are left out, so that their values are not stored with the job.
     pub fn complete(&self, root: &Path, job: &mut Submit) -> Result<(), Error> {
-        let Privileges { setup, setup_files, allow_hosts, mounts, .. } = &self.privileges;
-        job.image = job.image.take().or_else(|| self.image.clone());
+        let Privileges { image, setup, setup_files, allow_hosts, mounts, .. } = &self.privileges;
+        job.image = job.image.take().or_else(|| image.clone()).or_else(|| self.image.clone());
         job.terms.on = job.terms.on.take().or_else(|| self.on.clone());
         job.terms.wants = job.terms.wants.or(self.wants);
         for (name, value) in &self.env {

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use protocol::files::TreePath;
 use protocol::hint;
 use protocol::hint::Notice;
+use protocol::image::Name;
 use protocol::text::printable;
 use toml_edit::{Document, Item, Key, Value};
 
@@ -69,11 +70,17 @@ pub fn parse(bytes: &[u8]) -> Result<Config, Mistake> {
 fn set(config: &mut Config, key: &str, item: &Item) -> Result<(), Notice> {
     let privileges = &mut config.privileges;
     let outcome = match key {
-        "image" => one(item, string).map(|it| config.image = Some(it)),
+        "image" => one(item, string).map(|it| {
+            if Name::states_registry(&it) {
+                privileges.image = Some(it);
+            } else {
+                config.image = Some(it);
+            }
+        }),
         "setup" => one(item, string).map(|it| privileges.setup = Some(it)),
         "setup_files" => list(item, path).map(|it| privileges.setup_files = it),
         "env" => set_env(config, item),
-        "include" => list(item, glob).map(|it| config.include = it),
+        "include" => list(item, glob).map(|it| privileges.include = it),
         "exclude" => list(item, glob).map(|it| config.exclude = it),
         "allow_hosts" => list(item, parsed).map(|it| privileges.allow_hosts = it),
         "ports" => list(item, parsed).map(|it| privileges.ports = it),
@@ -218,6 +225,7 @@ mod tests {
         assert_eq!(
             privileges.collect::<Vec<_>>(),
             [
+                "include *.csv",
                 "setup a\nb",
                 "setup_files a/b",
                 "allow_hosts *.a.org",
@@ -227,7 +235,7 @@ mod tests {
             ]
         );
         assert_eq!([config.image.unwrap(), config.on.unwrap()], ["rust:1", "desk"]);
-        assert_eq!([config.include, config.exclude].concat(), ["*.csv", "/big"]);
+        assert_eq!(config.exclude, ["/big"]);
         assert_eq!(config.env["A"], "b=c");
         assert_eq!(config.wants.cpus, Some(Cpus(500)));
         assert_eq!(config.wants.memory, Some(Bytes::gib(2)));

@@ -125,3 +125,27 @@ fn a_command_names_the_paths_in_its_words() {
         assert_eq!(it.find(subfolder).named_by(&command), expected, "{command:?}");
     }
 }
+
+#[test]
+fn ignored_files_and_a_registry_need_trust_and_a_plain_image_does_not() {
+    let it = Fixture::new();
+    for (image, needs_trust) in [
+        ("python:3.12-slim", false),
+        ("ada/app:1.0", false),
+        ("example.org/app", true),
+        ("desk:5000/app", true),
+        ("localhost/app", true),
+    ] {
+        it.write(FILE_NAME, &format!("image = '{image}'"));
+        assert_eq!(it.find("").needs_trust(&it.home), needs_trust, "{image}");
+    }
+
+    it.write(FILE_NAME, "image = 'example.org/app'\ninclude = ['.env']");
+    let project = it.find("");
+    assert_eq!(project.config(&it.home), Config::default());
+    project.trust(&it.home).unwrap();
+    let (config, mut job) = (project.config(&it.home), Submit::new(Out::STORE));
+    config.complete(project.root(), &mut job).unwrap();
+    assert_eq!(job.image.unwrap(), "example.org/app");
+    assert_eq!(config.privileges.include, [".env"]);
+}

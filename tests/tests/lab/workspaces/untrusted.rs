@@ -70,6 +70,9 @@ fn a_project_file_grants_nothing_until_it_is_trusted_and_after_it_changes() {
     offer_mount(&laptop, &desk, "data");
     laptop.env("TOKEN", "private variable");
 
+    laptop.write("project/pitchin.toml", format!("image = '{}:8080/app'", web.ip()));
+    do_script(&laptop, "true").exits(125).says("names a registry").says("pitchin trust");
+
     let server = format!("{}:8080", web.ip());
     let wishes = format!(
         "allow_hosts = ['{server}']\nmounts = ['data:/data']\nenv = ['TOKEN']\nports = [9000]\n"

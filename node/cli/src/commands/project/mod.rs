@@ -105,7 +105,7 @@ impl ProjectArgs {
         let mut job = self.workspace.into_submit(self.image)?;
         let project = find(cx)?;
         let workdir = start_folder(&project)?;
-        let config = trust::settle(cx, &project)?;
+        let config = trust::settle(cx, &project, job.image.is_some())?;
         let listeners = listen(cx, &self.publish, &config)?;
 
         // These go with the command, so that they are not stored, and no other command gets them.
@@ -121,7 +121,7 @@ impl ProjectArgs {
         let words: &[String] = if let Program::Words(words) = &program { words } else { &[] };
         let files = workspaces::Project {
             root: root.clone(),
-            include: [config.include, self.include].concat(),
+            include: [config.privileges.include, self.include].concat(),
             exclude: [config.exclude, self.exclude].concat(),
             get: self.get,
             named: project.named_by(words),

@@ -1,5 +1,6 @@
 //! `trust`, and the question that `do` asks about a file that is not trusted.
 
+use api::ErrorKind;
 use content::project::{Config, Privileges, Project};
 use protocol::hint;
 use protocol::hint::Action;
@@ -13,9 +14,10 @@ use crate::{Context, Outcome};
 /// Approve this project's pitchin.toml as it is now
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-The file may come from a stranger's repository. So its setup, allow_hosts, ports,
-mounts and passed-through variables take effect only once you have approved it, and
-any change to the file needs a new approval. Read the file first.
+The file may come from a stranger's repository. So its setup, include, allow_hosts,
+ports, mounts, passed-through variables and an image that names its registry take
+effect only once you have approved it. Any change to the file needs a new approval.
+Read the file first.
 
 Examples:
   cat pitchin.toml
@@ -43,19 +45,24 @@ impl Trust {
 }
 
 /// The project's settings that take effect. If they need trust, a person at the terminal is asked.
-pub fn settle(cx: &Context, project: &Project) -> Result<Config, api::Error> {
+/// `has_image` says that an option replaces the file's image.
+pub fn settle(cx: &Context, project: &Project, has_image: bool) -> Result<Config, api::Error> {
     let home = cx.home()?;
     if project.needs_trust(home) {
         let path = describe::place(&project.file().to_string_lossy());
+        let advice = hint!["read the file, then approve it with ", Action::Trust];
         if is_approved(cx, &path, project.requested())? {
             project.trust(home)?;
+        } else if let Some(image) = project.requested().image.as_ref().filter(|_| !has_image) {
+            let text = format!("{path} is not trusted, and its image {image:?} names a registry");
+            return Err(ErrorKind::Settings.because(text).with_hint(advice));
         } else {
             let keys = project.requested().by_key().into_iter();
             let keys =
                 keys.map(|(key, _)| if key == "env" { "passed-through variables" } else { key });
             cx.explain(
                 &format!("{path} is not trusted, so this runs without its {}", joined(keys, ", ")),
-                Some(&hint!["read the file, then approve it with ", Action::Trust]),
+                Some(&advice),
             );
         }
     }
@@ -79,6 +86,8 @@ fn list(privileges: &Privileges) -> String {
     let mut table = Table::plain();
     for (key, values) in privileges.by_key() {
         let meaning = match key {
+            "image" => "pull the image",
+            "include" => "send the ignored files",
             "setup" => "run a set-up step with the worker's network",
             "setup_files" => "give that step the files",
             "allow_hosts" => "reach the hosts",
