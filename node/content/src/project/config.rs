@@ -8,6 +8,7 @@ use std::path::Path;
 use api::jobs::{Input, Submit};
 use api::{Error, ErrorKind};
 use protocol::files::SETUP_FOLDER;
+use protocol::hint;
 use protocol::ids::Blake3;
 use protocol::job::{AllowedHost, Attachment, Wants};
 
@@ -26,6 +27,8 @@ pub struct Config {
     pub wants: Wants,
     pub on: Option<String>,
     pub privileges: Privileges,
+    /// What the readable ones of the set-up files held when the project was found.
+    pub(super) setup_hashes: BTreeMap<String, Blake3>,
 }
 
 /// The settings that reach outside the sandbox, and so need the person's trust.
@@ -81,6 +84,12 @@ impl Privileges {
 }
 
 impl Config {
+    /// Notes the contents of the set-up files. [`Self::complete`] reports one that is unreadable.
+    pub(super) fn hash_setup_files(&mut self, root: &Path) {
+        let hashed = |path: &String| Some((path.clone(), setup_file(root, path).ok()?.1));
+        self.setup_hashes = self.privileges.setup_files.iter().filter_map(hashed).collect();
+    }
+
     /// Adds these settings to `job`, for the project at `root`. What `job` already states wins.
     ///
     /// Passed-through variables are left out, so that their values are not stored with the job.
@@ -108,6 +117,11 @@ impl Config {
                         "cannot use {path:?}, which {FILE_NAME} lists in setup_files: {cause}"
                     ))
                 })?;
+                if self.setup_hashes.get(path) != Some(&hash) {
+                    return Err(ErrorKind::Input
+                        .because(format!("{path:?} changed while its trust was being checked"))
+                        .with_hint(hint!["run the command again"]));
+                }
                 if job.setup_files.insert(path.clone(), hash).is_none() {
                     job.files.push(file);
                 }

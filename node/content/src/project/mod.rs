@@ -59,10 +59,12 @@ impl Project {
         let file = with_file.map(|folder| folder.join(FILE_NAME));
         let file = file.map(|path| load(&path, open(&path))).transpose()?;
         let (config, file_hash) = file.unzip();
+        let mut config = config.unwrap_or_default();
+        config.hash_setup_files(root);
         Ok(Self {
             root: root.into(),
             subfolder: start.components().skip(root.components().count()).collect(),
-            config: config.unwrap_or_default(),
+            config,
             file_hash,
         })
     }

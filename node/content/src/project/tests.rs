@@ -149,3 +149,19 @@ fn ignored_files_and_a_registry_need_trust_and_a_plain_image_does_not() {
     assert_eq!(job.image.unwrap(), "example.org/app");
     assert_eq!(config.privileges.include, [".env"]);
 }
+
+#[test]
+fn trust_covers_the_contents_of_the_set_up_files() {
+    let it = Fixture::new();
+    it.write(FILE_NAME, "setup = 'sh list'\nsetup_files = ['list']");
+    it.write("list", "approved");
+    let approved = it.find("");
+    approved.trust(&it.home).unwrap();
+    it.write("src/main.c", "edited");
+    assert!(!it.find("").needs_trust(&it.home));
+
+    it.write("list", "planted");
+    assert!(it.find("").needs_trust(&it.home));
+    let late = approved.config(&it.home).complete(&it.root, &mut Submit::new(Out::STORE));
+    assert!(late.unwrap_err().message.contains("changed while"));
+}

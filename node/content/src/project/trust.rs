@@ -2,6 +2,7 @@
 //!
 //! The home has one record for each project. It is named after the project's path, and holds the
 //! hash of the approved bytes, so neither a changed file nor a copy in another folder is trusted.
+//! The hash also covers the set-up files, since they decide what runs with the network.
 
 use std::fs;
 use std::path::PathBuf;
@@ -21,12 +22,12 @@ impl Project {
         let is_approved = |hash: Blake3| {
             fs::read_to_string(self.record(home)).is_ok_and(|text| text == hash.to_string())
         };
-        !self.requested().is_empty() && !self.file_hash.is_some_and(is_approved)
+        !self.requested().is_empty() && !self.fingerprint().is_some_and(is_approved)
     }
 
     /// Approves its file as that was read, even if it has changed since.
     pub fn trust(&self, home: &Home) -> Result<(), Error> {
-        let hash = self.file_hash.ok_or_else(|| {
+        let hash = self.fingerprint().ok_or_else(|| {
             ErrorKind::NotFound
                 .because(format!("the project {:?} has no {FILE_NAME}", self.root))
                 .with_hint(hint!["a project without one needs no trust"])
@@ -35,6 +36,15 @@ impl Project {
         os::create_private_folder(&home.path().join(FOLDER))
             .and_then(|()| os::durable::write(&record, hash.to_string().as_bytes()))
             .map_err(|cause| ErrorKind::Node.because(format!("cannot write {record:?}: {cause}")))
+    }
+
+    /// One hash of all that an approval covers, if there is a file.
+    fn fingerprint(&self) -> Option<Blake3> {
+        let mut text = self.file_hash?.to_string();
+        for (path, hash) in &self.config.setup_hashes {
+            text.push_str(&format!("\0{path}\0{hash}"));
+        }
+        Some(Blake3::of(text.as_bytes()))
     }
 
     fn record(&self, home: &Home) -> PathBuf {

@@ -16,8 +16,8 @@ use crate::{Context, Outcome};
 #[command(after_help = "\
 The file may come from a stranger's repository. So its setup, include, allow_hosts,
 ports, mounts, passed-through variables and an image that names its registry take
-effect only once you have approved it. Any change to the file needs a new approval.
-Read the file first.
+effect only once you have approved it. Any change to the file, or to one of its
+setup_files, needs a new approval. Read them first.
 
 Examples:
   cat pitchin.toml
@@ -50,7 +50,11 @@ pub fn settle(cx: &Context, project: &Project, has_image: bool) -> Result<Config
     let home = cx.home()?;
     if project.needs_trust(home) {
         let path = describe::place(&project.file().to_string_lossy());
-        let advice = hint!["read the file, then approve it with ", Action::Trust];
+        let advice = if project.requested().setup_files.is_empty() {
+            hint!["read the file, then approve it with ", Action::Trust]
+        } else {
+            hint!["read the file and its setup_files, then approve them with ", Action::Trust]
+        };
         if is_approved(cx, &path, project.requested())? {
             project.trust(home)?;
         } else if let Some(image) = project.requested().image.as_ref().filter(|_| !has_image) {
@@ -73,8 +77,9 @@ fn is_approved(cx: &Context, path: &str, requested: &Privileges) -> Result<bool,
     if cx.json || !prompt::is_interactive(cx) || os::terminal::is_in_background() {
         return Ok(false);
     }
+    let others = if requested.setup_files.is_empty() { "" } else { ", or one of its setup_files," };
     let question = format!(
-        "{path} is new or has changed. It asks to:\n{}Trust it until it changes again? [y/N]",
+        "{path}{others} is new or has changed. It asks to:\n{}Trust it until it changes again? [y/N]",
         list(requested)
     );
     let answer = prompt::ask(cx, &[], &question, |_| Completeness::Complete)?;
