@@ -43,20 +43,27 @@ pub struct Project {
 }
 
 impl Project {
-    /// The nearest folder at or above `start` that has a `pitchin.toml`, else the git work tree,
-    /// else `start` itself.
+    /// The nearest folder at or above `start` that has a `pitchin.toml` of this user's, else the
+    /// git work tree, else `start` itself.
     pub fn find(start: &Path, home: &Home) -> Result<Self, Error> {
+        Self::find_with(start, home, |path| os::is_mine(path).unwrap_or(false))
+    }
+
+    fn find_with(start: &Path, home: &Home, is_mine: fn(&Path) -> bool) -> Result<Self, Error> {
         let start = fs::canonicalize(start).map_err(|cause| {
             ErrorKind::Input.because(format!("cannot use the folder {start:?}: {cause}"))
         })?;
-        let nearest_with = |name: &str| {
-            start.ancestors().find(|folder| folder.join(name).symlink_metadata().is_ok())
-        };
-        let with_file = nearest_with(FILE_NAME);
-        let root = with_file.or_else(|| nearest_with(".git")).unwrap_or(&start);
+        let has = |folder: &Path, name: &str| folder.join(name).symlink_metadata().is_ok();
+        // Anyone can put a file in a folder such as /tmp, or a link to a file of this user's.
+        let with_own_file = start.ancestors().find(|folder| {
+            let file = folder.join(FILE_NAME);
+            has(folder, FILE_NAME) && is_mine(&file) && (!file.is_symlink() || is_mine(folder))
+        });
+        let work_tree = || start.ancestors().find(|folder| has(folder, ".git"));
+        let root = with_own_file.or_else(work_tree).unwrap_or(&start);
         let user_home = std::env::home_dir().and_then(|folder| fs::canonicalize(folder).ok());
         check_root(root, user_home.as_deref(), home.path())?;
-        let file = with_file.map(|folder| folder.join(FILE_NAME));
+        let file = has(root, FILE_NAME).then(|| root.join(FILE_NAME));
         let file = file.map(|path| load(&path, open(&path))).transpose()?;
         let (config, file_hash) = file.unzip();
         let mut config = config.unwrap_or_default();

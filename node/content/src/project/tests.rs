@@ -165,3 +165,20 @@ fn trust_covers_the_contents_of_the_set_up_files() {
     let late = approved.config(&it.home).complete(&it.root, &mut Submit::new(Out::STORE));
     assert!(late.unwrap_err().message.contains("changed while"));
 }
+
+#[test]
+fn another_users_file_marks_no_project() {
+    let it = Fixture::new();
+    fs::remove_dir(it.root.join(".git")).unwrap();
+    it.write(FILE_NAME, "image = 'planted'");
+    let start = it.root.join("src");
+    let project = Project::find_with(&start, &it.home, |_| false).unwrap();
+    assert_eq!(project.root(), start);
+    assert_eq!(project.config(&it.home), Config::default());
+
+    // Their link, in their folder, to a file of this user's.
+    fs::remove_file(it.root.join(FILE_NAME)).unwrap();
+    std::os::unix::fs::symlink("src/main.c", it.root.join(FILE_NAME)).unwrap();
+    assert_eq!(Project::find_with(&start, &it.home, Path::is_file).unwrap().root(), start);
+    assert_eq!(it.find("src").root(), it.root);
+}
