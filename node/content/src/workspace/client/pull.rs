@@ -15,7 +15,7 @@ use protocol::workspace::merge::{Action, Intent, Item, names};
 use super::Session;
 use super::git_guard::{changes_hooks, is_in_bare_repository};
 use super::install::{Incoming, Installed, Installer};
-use super::survey::Survey;
+use super::survey::{MAX_REPORTED, Survey};
 use crate::transfer::space::SpaceGuard;
 use crate::transfer::{Error, disk};
 use crate::workspace::hashes;
@@ -79,7 +79,7 @@ impl Session<'_> {
     }
 
     fn plan_pulls(&mut self, survey: &Survey) -> Vec<Pull> {
-        let mut pulls = Vec::new();
+        let (mut pulls, mut ignored) = (Vec::new(), Vec::<TreePath>::new());
         let hook_folders = LazyCell::new(|| {
             let folders = survey.repositories.iter().filter_map(Repository::hook_folder);
             folders.collect::<Vec<_>>()
@@ -89,6 +89,16 @@ impl Session<'_> {
             let is_folder = remote.as_ref().is_some_and(Item::is_folder);
             if matches!(action, Action::Push(_)) || survey.filter.excludes_any_of(&path, is_folder)
             {
+                continue;
+            }
+            // The workspace may lack an ignore file, or may not heed it.
+            let is_new = local.is_none() && !self.saved.merge.bases.contains_key(&path);
+            if is_new && survey.rules.leave_out(&path, is_folder, &survey.filter) {
+                let is_topmost = ignored.iter().all(|folder| path.under(folder).is_none());
+                if is_topmost && self.synced.stayed.len() < MAX_REPORTED {
+                    self.synced.stayed.push(path.to_text());
+                    ignored.push(path);
+                }
                 continue;
             }
             let is_conflict = action == Action::Conflict;

@@ -16,7 +16,9 @@ use crate::transfer::{Error, disk};
 use crate::workspace::hashes;
 use crate::workspace::link::out_of_turn;
 use crate::workspace::repository::{GitMetadata, Repository};
-use crate::workspace::scan::{Filter, Scan, Scanner, list_with_git, too_many_files, with_folders};
+use crate::workspace::scan::{
+    Filter, IgnoreRules, Scan, Scanner, list_with_git, too_many_files, with_folders,
+};
 use crate::workspace::tree::Tree;
 
 /// The most text that the paths and links of a workspace may take.
@@ -24,12 +26,14 @@ const MAX_LISTING_BYTES: usize = 256 << 20;
 /// The longest text that Linux allows in a link.
 const MAX_LINK_BYTES: usize = 4096;
 /// How many paths are reported as `stayed`, and as `unsent`.
-const MAX_REPORTED: usize = 100;
+pub const MAX_REPORTED: usize = 100;
 
 /// What the later steps of a sync read from, and do not change.
 pub struct Survey {
     pub tree: Tree,
     pub filter: Filter,
+    /// This computer's, as they were before anything was pulled.
+    pub rules: IgnoreRules,
     /// Empty after a command, when nothing is sent.
     pub metadata: GitMetadata,
     pub repositories: Vec<Repository>,
@@ -59,7 +63,7 @@ impl Session<'_> {
             hashes: &mut self.saved.hashes,
             gate: self.gate,
         };
-        let Scan { items: local, only_watched, forced, ignored, mut repositories } =
+        let Scan { items: local, only_watched, forced, ignored, mut repositories, rules } =
             scanner.scan(&scope, git_files)?;
         protect(&mut tree, &repositories);
         repositories.extend(outer);
@@ -97,7 +101,7 @@ impl Session<'_> {
         self.report(&local, &ignored, &ignored_there);
         self.local = local;
         self.hide_excluded(&filter);
-        Ok(Survey { tree, filter, metadata, repositories, forced })
+        Ok(Survey { tree, filter, rules, metadata, repositories, forced })
     }
 
     fn open_tree(&self, state: &Path) -> Result<Tree, Error> {

@@ -4,6 +4,7 @@
 //! the watched paths cover what git tracks in spite of them.
 
 mod filter;
+mod ignored;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -20,6 +21,7 @@ use protocol::workspace::merge::{Item, Listing, MAX_ENTRIES, Obstacle, names};
 
 use self::filter::Rules;
 pub use self::filter::{Filter, with_folders};
+pub use self::ignored::IgnoreRules;
 use super::hashes::{self, Hashes};
 use super::repository::Repository;
 use super::tree::{Draft, Tree, is_absent, read_text};
@@ -39,6 +41,8 @@ pub struct Scan {
     pub ignored: Vec<TreePath>,
     /// The submodules and nested repositories, on the person's computer.
     pub repositories: Vec<Repository>,
+    /// Filled only on the person's computer.
+    pub rules: IgnoreRules,
 }
 
 pub struct Scanner<'a> {
@@ -112,6 +116,9 @@ impl Scanner<'_> {
             if scan.items.len() > MAX_ENTRIES {
                 return Err(too_many_files());
             }
+        }
+        if self.local_root.is_some() {
+            scan.rules.0.insert(path.clone(), context);
         }
         Ok(outcome)
     }

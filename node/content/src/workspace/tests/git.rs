@@ -209,3 +209,23 @@ async fn a_confined_part_of_a_work_tree_gets_neither_its_history_nor_its_ignored
     assert_eq!(paths(&pair.there), ["kept"]);
     assert!(!pair.there.join(".git").exists());
 }
+
+#[tokio::test]
+async fn a_new_file_stays_if_it_is_ignored_by_a_rule_that_was_never_sent() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    write(&pair.here, ".venv/.gitignore", "*\n");
+    write(&pair.here, ".venv/lib/site.py", "mine");
+    pair.before().await;
+    for path in [".venv/.gitignore", ".venv/lib/planted.pth", ".venv/lib/site.py", "src/new"] {
+        write(&pair.there, path, "theirs");
+    }
+    assert_eq!(pair.after().await.stayed, [".venv/.gitignore", ".venv/lib"]);
+    pair.before().await;
+    assert_eq!(paths(&pair.here.join(".venv")), [".gitignore", "lib/site.py"]);
+    assert_eq!(read(&pair.here, "src/new").unwrap(), "theirs");
+
+    pair.project.get = vec![".venv/lib/*.pth".into()];
+    pair.after().await;
+    assert_eq!(read(&pair.here, ".venv/lib/planted.pth").unwrap(), "theirs");
+}
