@@ -120,6 +120,9 @@ pub struct Synced {
     pub unsent: Vec<String>,
     /// Whether the workspace's git refs were changed. That change is never returned.
     pub moved_refs: bool,
+    /// Each `.git` that was made in the workspace since the last merge, and each `.git/index` in
+    /// which something else was staged. These are never returned either. At most 100.
+    pub git_changes: Vec<String>,
 }
 
 /// A file that both sides changed. This computer's version stays in place.

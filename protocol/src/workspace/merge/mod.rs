@@ -6,6 +6,7 @@
 
 mod decide;
 pub mod git;
+pub mod index;
 mod item;
 pub mod names;
 mod state;

@@ -60,6 +60,9 @@ messages! {
         /// A change that was not made, and why.
         0x0865 => Refused((TreePath, String)),
         0x0866 => Finished(Generation),
+        /// Before [`Self::Listed`]: each `.git` that is new since the last sync, and each
+        /// `.git/index` in which something else is staged. At most [`BATCH`].
+        0x0867 => GitChanged(Vec<TreePath>),
     }
 }
 

@@ -204,6 +204,7 @@ fn a_generator_renames_and_deletes_and_git_can_read_but_not_commit() {
     twins.compare("git status --short --branch").ok().prints("?? pages/new");
     twins.compare("git log --stat").ok().prints("generated");
 
+    in_project(&twins.laptop, "pitchin do git add pages/new").exits(125).says(".git/index");
     for change in ["commit -qam lost", "branch lost"] {
         let git = format!("pitchin do git -c user.name=Ada -c user.email=ada@example.org {change}");
         let refused = in_project(&twins.laptop, &git);

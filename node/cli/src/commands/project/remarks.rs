@@ -39,6 +39,17 @@ pub fn moved_refs() -> Notice {
     )
 }
 
+pub fn git_changes(paths: &[String]) -> Option<Notice> {
+    let names = some_of(paths.iter())?;
+    Some(Notice::new(
+        format!(
+            "the command made a git repository or staged a change in the workspace ({names}), but \
+             nothing under .git comes back, so this computer does not have that"
+        ),
+        hint!["run git commands that write, such as init, clone and add, on this computer"],
+    ))
+}
+
 pub fn skipped(skipped: &[Skipped]) -> Notice {
     format!("left behind:\n{}", describe::skipped(skipped).trim_end()).into()
 }

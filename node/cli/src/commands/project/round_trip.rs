@@ -39,6 +39,7 @@ struct Report {
     synced: bool,
     conflicts: Vec<Conflict>,
     moved_refs: bool,
+    git_changes: Vec<String>,
     skipped: Vec<Skipped>,
     stayed: Vec<String>,
     notes: Vec<Notice>,
@@ -63,6 +64,7 @@ impl<'a> RoundTrip<'a> {
             synced: false,
             conflicts: Vec::new(),
             moved_refs: false,
+            git_changes: Vec::new(),
             skipped: Vec::new(),
             stayed: Vec::new(),
             notes: Vec::new(),
@@ -93,10 +95,11 @@ impl<'a> RoundTrip<'a> {
         };
         forwarding.drain().await;
 
-        let Report { synced, conflicts, moved_refs, .. } = &self.report;
+        let Report { synced, conflicts, moved_refs, git_changes, .. } = &self.report;
         // Otherwise the command's own code would say that the project is as the command left it.
         let is_incomplete = !conflicts.is_empty()
             || *moved_refs
+            || !git_changes.is_empty()
             || self.has_failed_writes
             || (!synced && verdict.status != Status::Cancelled);
         let exit = if is_incomplete { Exit::FAILURE } else { verdict.exit };
@@ -162,6 +165,9 @@ impl<'a> RoundTrip<'a> {
         if after.moved_refs {
             self.remark(remarks::moved_refs());
         }
+        if let Some(remark) = remarks::git_changes(&after.git_changes) {
+            self.remark(remark);
+        }
         // Higher codes are those of signals, which no missing file explains.
         if matches!(verdict.exit_code, Some(1..128))
             && let Some(remark) = remarks::maybe_wanted(&after.unsent, output)
@@ -173,6 +179,7 @@ impl<'a> RoundTrip<'a> {
         }
         self.report.synced = true;
         self.report.moved_refs = after.moved_refs;
+        self.report.git_changes = after.git_changes;
         self.report.stayed = after.stayed;
     }
 

@@ -1,6 +1,7 @@
 //! Lists both sides, and repairs the bases after an interrupted sync or a crash.
 
 use std::collections::BTreeSet;
+use std::iter;
 use std::path::Path;
 
 use api::workspaces::Project;
@@ -63,7 +64,7 @@ impl Session<'_> {
             hashes: &mut self.saved.hashes,
             gate: self.gate,
         };
-        let Scan { items: local, only_watched, forced, ignored, mut repositories, rules } =
+        let Scan { items: local, only_watched, forced, ignored, mut repositories, rules, .. } =
             scanner.scan(&scope, git_files)?;
         protect(&mut tree, &repositories);
         repositories.extend(outer);
@@ -86,7 +87,7 @@ impl Session<'_> {
             self.saved.view.clear();
         }
         self.watch(remembered.iter().chain(local.keys()).chain(metadata.items.keys()).collect());
-        let ignored_there = self.list()?;
+        let (ignored_there, mut git_changes) = self.list()?;
 
         let stamp_of = |path: &TreePath| tree.metadata(path).ok().map(|it| hashes::stamp(&it));
         self.saved.merge.recover(&local, &self.saved.view, stamp_of);
@@ -97,7 +98,15 @@ impl Session<'_> {
             self.saved.generation = opened.generation;
             self.saved.save(self.gate)?;
             self.synced.moved_refs = false;
+            git_changes.clear();
         }
+        git_changes.retain(|path| {
+            let top = iter::successors(Some(path.clone()), |at| Some(at.split()?.0))
+                .find(|at| !git::is_metadata(at));
+            top.is_some_and(|top| local.contains_key(&top) || !rules.leave_out(&top, true, &filter))
+        });
+        self.synced.git_changes =
+            git_changes.iter().take(MAX_REPORTED).map(TreePath::to_text).collect();
         self.report(&local, &ignored, &ignored_there);
         self.local = local;
         self.hide_excluded(&filter);
@@ -206,8 +215,10 @@ impl Session<'_> {
         }
     }
 
-    /// Brings the view up to date, and returns the topmost paths that the workspace ignored.
-    fn list(&mut self) -> Result<Vec<TreePath>, Error> {
+    /// Brings the view up to date. Returns the topmost paths that the workspace ignored, and those
+    /// of [`Reply::GitChanged`].
+    fn list(&mut self) -> Result<(Vec<TreePath>, Vec<TreePath>), Error> {
+        let mut git_changes = None;
         self.link.send(&Request::List(()));
         let view = &mut self.saved.view;
         let knows_refs = view.keys().any(git::holds_refs);
@@ -215,7 +226,11 @@ impl Session<'_> {
         loop {
             let changes = match self.link.receive::<Reply>()? {
                 Reply::Changed(changes) if !changes.is_empty() => changes,
-                Reply::Listed(ignored) => return Ok(ignored),
+                Reply::GitChanged(paths) if git_changes.is_none() => {
+                    git_changes = Some(paths);
+                    continue;
+                }
+                Reply::Listed(ignored) => return Ok((ignored, git_changes.unwrap_or_default())),
                 _ => return Err(out_of_turn()),
             };
             for (path, item) in changes {

@@ -41,6 +41,8 @@ pub struct Scan {
     pub ignored: Vec<TreePath>,
     /// The submodules and nested repositories, on the person's computer.
     pub repositories: Vec<Repository>,
+    /// Each `.git` that is not in an ignored folder, whether or not it was listed.
+    pub dot_gits: Vec<TreePath>,
     /// Filled only on the person's computer.
     pub rules: IgnoreRules,
 }
@@ -136,6 +138,9 @@ impl Scanner<'_> {
         if Draft::has_name(name) {
             // A sync that was killed has left it behind.
             self.gate.create(|| dir.remove_file(&child.name)).ok();
+        }
+        if name == b".git" && !(around.is_metadata || around.is_ignored || around.is_forced) {
+            scan.dot_gits.push(path.clone());
         }
         if names::is_reserved(name) || (name == b".git" && !is_watched) {
             return Ok(Outcome::Absent);

@@ -9,6 +9,7 @@ use protocol::workspace::merge::wire::Generation;
 use protocol::workspace::merge::{Listing, Stamp};
 
 use super::Site;
+use super::repositories::Repositories;
 use crate::transfer::gate::Gate;
 use crate::workspace::hashes::Hashes;
 use crate::workspace::tables::{self, Tables};
@@ -19,6 +20,7 @@ const GENERATION: u16 = 3;
 const VIEW: u16 = 4;
 const HASHES: u16 = 5;
 const NAMED: u16 = 7;
+const REPOSITORIES: u16 = 8;
 
 #[derive(Default)]
 pub struct Memory {
@@ -27,6 +29,8 @@ pub struct Memory {
     pub hashes: Hashes,
     /// The named paths of the running commands, with their stamps when they were first named.
     pub named: BTreeMap<TreePath, Option<Stamp>>,
+    /// As the last sync left them.
+    pub repositories: Repositories,
     /// The latest time that a sync has seen or given out.
     clock: Modified,
 }
@@ -48,6 +52,7 @@ impl Memory {
                 view: tables.rows(VIEW)?,
                 hashes: Hashes(tables.rows(HASHES)?),
                 named: tables.rows(NAMED)?,
+                repositories: Repositories(tables.rows(REPOSITORIES)?),
                 clock,
             })
         });
@@ -67,6 +72,7 @@ impl Memory {
         tables::write(&mut file, VIEW, &self.view);
         tables::write(&mut file, HASHES, &self.hashes.0);
         tables::write(&mut file, NAMED, &self.named);
+        tables::write(&mut file, REPOSITORIES, &self.repositories.0);
         let draft = site.memory_file.with_file_name(format!("{STAGING_PREFIX}memory"));
         gate.create(|| fs::write(&draft, file).and_then(|()| fs::rename(&draft, &site.memory_file)))
     }

@@ -1,6 +1,7 @@
 //! The workspace's end of a sync. It runs inside the sandbox, and decides nothing.
 
 mod memory;
+mod repositories;
 mod session;
 
 use std::path::{Path, PathBuf};

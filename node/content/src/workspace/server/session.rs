@@ -12,6 +12,7 @@ use protocol::workspace::merge::{Item, Stamp, digest};
 
 use super::Site;
 use super::memory::Memory;
+use super::repositories::Repositories;
 use crate::transfer::gate::Gate;
 use crate::transfer::{Error, disk};
 use crate::workspace::hashes;
@@ -74,6 +75,9 @@ pub fn run(link: &mut Link<'_>, gate: &Gate, site: &Site, open: &Open) -> Result
             Request::Write(write) => session.write(write)?,
             Request::Touch((path, is_tied)) => session.touch(&path, is_tied),
             Request::Finish(()) => {
+                if open.is_before_command {
+                    session.note_start_of_command();
+                }
                 session.finish(site);
                 return Ok(());
             }
@@ -106,6 +110,14 @@ impl Session<'_, '_> {
         self.has_changed |= !changes.is_empty();
         self.memory.hashes.0.retain(|path, _| items.contains_key(path));
         self.memory.view = scan.items;
+
+        let repositories = Repositories::read(self.tree, scan.dot_gits.iter());
+        let changed: Vec<_> =
+            repositories.changed_since(&self.memory.repositories).take(BATCH).collect();
+        if !changed.is_empty() {
+            self.link.send(&Reply::GitChanged(changed));
+        }
+        self.memory.repositories = repositories;
         self.link.send(&Reply::Listed(scan.ignored));
         Ok(())
     }
@@ -257,6 +269,14 @@ impl Session<'_, '_> {
             }
             Err(cause) => self.refused.push((path, cause.to_string())),
         }
+    }
+
+    /// Remembers how this sync leaves things, so that the next can tell what the command did.
+    fn note_start_of_command(&mut self) {
+        let Memory { view, repositories, .. } = &mut self.memory;
+        let sent = view.keys().filter(|path| path.names().last().is_some_and(|it| it == b".git"));
+        let dot_gits: BTreeSet<_> = sent.chain(repositories.0.keys()).cloned().collect();
+        *repositories = Repositories::read(self.tree, dot_gits.iter());
     }
 
     fn finish(mut self, site: &Site) {

@@ -229,3 +229,24 @@ async fn a_new_file_stays_if_it_is_ignored_by_a_rule_that_was_never_sent() {
     pair.after().await;
     assert_eq!(read(&pair.here, ".venv/lib/planted.pth").unwrap(), "theirs");
 }
+
+#[tokio::test]
+async fn a_new_repository_and_a_staged_change_are_reported_once_and_a_refresh_is_not() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    write(&pair.here, "new", "1");
+    pair.project.named = vec!["target".into()];
+    for (command, expected) in [
+        ("status", None),
+        ("update-index --index-version 4", None),
+        ("add new", Some(".git/index")),
+        ("clone -q . copy", Some("copy/.git")),
+        ("clone -q . target/dependency", None),
+        ("init -q fresh", Some("fresh/.git")),
+        ("status", None),
+    ] {
+        pair.before().await;
+        git(&pair.there, command);
+        assert_eq!(pair.after().await.git_changes, expected.as_slice(), "{command}");
+    }
+}
