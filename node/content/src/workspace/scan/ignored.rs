@@ -1,10 +1,15 @@
-//! Judges the paths that a scan did not meet by the ignore rules that it did.
+//! Applies the ignore rules to paths that a scan has not met. These calls block.
 
 use std::collections::BTreeMap;
 
+use cap_std::fs::Dir;
 use protocol::files::TreePath;
 
-use super::{Context, Filter};
+use super::{Child, Context, Filter, Scanner, children};
+use crate::workspace::tree::read_text;
+
+/// The files whose only purpose may be to keep a folder in git.
+const PLACEHOLDERS: [&str; 3] = [".gitignore", ".gitkeep", ".keep"];
 
 /// What holds in each folder that a scan has entered.
 #[derive(Default)]
@@ -35,5 +40,28 @@ impl IgnoreRules {
         };
         !(around.is_forced || unseen.iter().any(is_chosen))
             && (around.is_ignored || unseen.iter().any(is_ignored))
+    }
+}
+
+impl Scanner<'_> {
+    /// Whether `folder` is one, and all files under it are ignored or are placeholders. Naming it
+    /// can then only mean those files, which is not so for sources with a cache among them.
+    pub(super) fn holds_only_ignored(
+        &self,
+        parent: &Dir,
+        folder: &Child,
+        around: &Context,
+    ) -> bool {
+        let Some(rules) = around.rules.clone().filter(|_| folder.is_folder) else { return false };
+        let Ok(dir) = self.tree.enter(parent, &folder.name) else { return false };
+        let Ok(children) = children(&dir, &folder.path) else { return false };
+        let rules = rules.with(&folder.path, &read_text(&dir, ".gitignore"));
+        let context = Context { rules: Some(rules.clone()), ..around.clone() };
+        children.iter().all(|child| {
+            child.name != ".git"
+                && (PLACEHOLDERS.iter().any(|name| child.name == *name)
+                    || rules.ignore(&child.path, child.is_folder)
+                    || self.holds_only_ignored(&dir, child, &context))
+        })
     }
 }

@@ -154,8 +154,9 @@ impl Scanner<'_> {
             || ((is_folder || is_listed != Some(true))
                 && around.rules.as_ref().is_some_and(|rules| rules.ignore(path, is_folder)));
         let is_named = self.filter.names(path);
-        let is_forced =
-            around.is_forced || (is_named && is_ignored) || self.filter.includes(path, is_folder);
+        let is_forced = around.is_forced
+            || self.filter.includes(path, is_folder)
+            || (is_named && (is_ignored || self.holds_only_ignored(dir, &child, around)));
         // Git lists no empty folder, and misses a file that an editor is replacing at that moment.
         let counts = match is_listed {
             _ if is_metadata || is_forced || is_named => true,

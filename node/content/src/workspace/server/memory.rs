@@ -9,6 +9,7 @@ use protocol::workspace::merge::wire::Generation;
 use protocol::workspace::merge::{Listing, Stamp};
 
 use super::Site;
+use super::named::Stamps;
 use super::repositories::Repositories;
 use crate::transfer::gate::Gate;
 use crate::workspace::hashes::Hashes;
@@ -21,6 +22,7 @@ const VIEW: u16 = 4;
 const HASHES: u16 = 5;
 const NAMED: u16 = 7;
 const REPOSITORIES: u16 = 8;
+const IN_NAMED: u16 = 9;
 
 #[derive(Default)]
 pub struct Memory {
@@ -29,6 +31,8 @@ pub struct Memory {
     pub hashes: Hashes,
     /// The named paths of the running commands, with their stamps when they were first named.
     pub named: BTreeMap<TreePath, Option<Stamp>>,
+    /// What was then in those of them that are folders which the person does not have.
+    pub in_named: Stamps,
     /// As the last sync left them.
     pub repositories: Repositories,
     /// The latest time that a sync has seen or given out.
@@ -52,6 +56,7 @@ impl Memory {
                 view: tables.rows(VIEW)?,
                 hashes: Hashes(tables.rows(HASHES)?),
                 named: tables.rows(NAMED)?,
+                in_named: tables.rows(IN_NAMED)?,
                 repositories: Repositories(tables.rows(REPOSITORIES)?),
                 clock,
             })
@@ -72,6 +77,7 @@ impl Memory {
         tables::write(&mut file, VIEW, &self.view);
         tables::write(&mut file, HASHES, &self.hashes.0);
         tables::write(&mut file, NAMED, &self.named);
+        tables::write(&mut file, IN_NAMED, &self.in_named);
         tables::write(&mut file, REPOSITORIES, &self.repositories.0);
         let draft = site.memory_file.with_file_name(format!("{STAGING_PREFIX}memory"));
         gate.create(|| fs::write(&draft, file).and_then(|()| fs::rename(&draft, &site.memory_file)))

@@ -1,6 +1,7 @@
 //! The workspace's end of a sync. It runs inside the sandbox, and decides nothing.
 
 mod memory;
+mod named;
 mod repositories;
 mod session;
 

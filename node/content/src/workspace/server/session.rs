@@ -12,6 +12,7 @@ use protocol::workspace::merge::{Item, Stamp, digest};
 
 use super::Site;
 use super::memory::Memory;
+use super::named::{Stamps, add_stamps};
 use super::repositories::Repositories;
 use crate::transfer::gate::Gate;
 use crate::transfer::{Error, disk};
@@ -34,6 +35,8 @@ struct Session<'a, 'link> {
     last_time: Option<SystemTime>,
     refused: Vec<(TreePath, String)>,
     has_changed: bool,
+    /// The named paths that no running command had named.
+    newly_named: Vec<TreePath>,
 }
 
 pub fn run(link: &mut Link<'_>, gate: &Gate, site: &Site, open: &Open) -> Result<(), Error> {
@@ -54,6 +57,7 @@ pub fn run(link: &mut Link<'_>, gate: &Gate, site: &Site, open: &Open) -> Result
         last_time: None,
         refused: Vec::new(),
         has_changed: false,
+        newly_named: Vec::new(),
     };
     let (mut watched, mut wanted) = (Vec::new(), Vec::new());
     loop {
@@ -124,6 +128,7 @@ impl Session<'_, '_> {
 
     /// The named paths to list even if they are ignored. A build product that a command only reads,
     /// as in `du target`, is not among them: it was there before, and the person does not have it.
+    /// Of such a folder, only the files that the command wrote are.
     fn named_outputs(&mut self, open: &Open, watched: &BTreeSet<TreePath>) -> Vec<TreePath> {
         let (tree, before) = (self.tree, &mut self.memory.named);
         let stamp = |path: &TreePath| {
@@ -134,14 +139,25 @@ impl Session<'_, '_> {
             let is_output = |path: &&TreePath| {
                 watched.contains(*path) || before.get(*path).copied().flatten() != stamp(path)
             };
-            return open.scope.named.iter().filter(is_output).cloned().collect();
+            let (outputs, others): (Vec<&TreePath>, Vec<&TreePath>) =
+                open.scope.named.iter().partition(is_output);
+            let mut now = Stamps::new();
+            for path in others {
+                add_stamps(tree, path, self.gate, &mut now);
+            }
+            now.retain(|path, stamp| self.memory.in_named.get(path) != Some(&*stamp));
+            return outputs.into_iter().cloned().chain(now.into_keys()).collect();
         }
         if !open.is_busy || before.len() > MAX_NAMED {
             before.clear();
+            self.memory.in_named.clear();
         }
         for path in &open.scope.named {
             // It may be the output of a command that is still running.
-            before.entry(path.clone()).or_insert_with(|| stamp(path));
+            before.entry(path.clone()).or_insert_with(|| {
+                self.newly_named.push(path.clone());
+                stamp(path)
+            });
         }
         Vec::new()
     }
@@ -273,7 +289,10 @@ impl Session<'_, '_> {
 
     /// Remembers how this sync leaves things, so that the next can tell what the command did.
     fn note_start_of_command(&mut self) {
-        let Memory { view, repositories, .. } = &mut self.memory;
+        let Memory { view, in_named, repositories, .. } = &mut self.memory;
+        for path in self.newly_named.iter().filter(|path| !view.contains_key(*path)) {
+            add_stamps(self.tree, path, self.gate, in_named);
+        }
         let sent = view.keys().filter(|path| path.names().last().is_some_and(|it| it == b".git"));
         let dot_gits: BTreeSet<_> = sent.chain(repositories.0.keys()).cloned().collect();
         *repositories = Repositories::read(self.tree, dot_gits.iter());

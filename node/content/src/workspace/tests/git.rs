@@ -250,3 +250,37 @@ async fn a_new_repository_and_a_staged_change_are_reported_once_and_a_refresh_is
         assert_eq!(pair.after().await.git_changes, expected.as_slice(), "{command}");
     }
 }
+
+#[tokio::test]
+async fn what_is_written_into_a_named_folder_that_is_only_in_the_workspace_comes_back() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    pair.before().await;
+    write(&pair.there, "target/earlier", "1");
+    pair.project.named = vec!["target".into()];
+    for run in ["first/model", "second/model"] {
+        pair.before().await;
+        write(&pair.there, &format!("target/{run}"), "trained");
+        pair.after().await;
+        assert_eq!(paths(&pair.here.join("target")), [run]);
+        fs::remove_dir_all(pair.here.join("target")).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_named_folder_brings_its_ignored_files_only_if_it_has_no_others() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    write(&pair.here, ".gitignore", "data/*\n!.gitkeep\n__pycache__\n");
+    for path in ["data/.gitkeep", "data/raw/a.csv", "src/a.py", "src/__pycache__/a.pyc"] {
+        write(&pair.here, path, "1");
+    }
+    pair.project.named = vec!["data".into(), "src".into()];
+    pair.before().await;
+    assert_eq!(paths(&pair.there.join("data")), [".gitkeep", "raw/a.csv"]);
+    assert_eq!(paths(&pair.there.join("src")), ["a.py"]);
+
+    write(&pair.there, "data/b.csv", "2");
+    pair.after().await;
+    assert_eq!(read(&pair.here, "data/b.csv").unwrap(), "2");
+}
