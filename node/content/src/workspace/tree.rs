@@ -110,14 +110,14 @@ impl Tree {
         read_file(&place.dir, &place.name)
     }
 
-    /// Makes an empty file on the same file system as `path`, which only its owner may open.
-    pub fn draft(&self, path: &TreePath, gate: &Gate) -> io::Result<(Draft<'_>, File)> {
+    /// Makes an empty file on the same file system as `path`, with `mode` less the umask.
+    pub fn draft(&self, path: &TreePath, mode: u32, gate: &Gate) -> io::Result<(Draft<'_>, File)> {
         let folder = self.frontier(path)?.split().map(|(folder, _)| folder).unwrap_or_default();
         let name = format!("{STAGING_PREFIX}new-{:032x}", u128::from_le_bytes(os::random::bytes()));
         let path = folder.join(name.as_bytes()).map_err(io::Error::other)?;
         let place = self.locate(&path)?;
         let file =
-            gate.create(|| place.edit(|dir, name| disk::create_file(dir, Path::new(name), 0o600)))?;
+            gate.create(|| place.edit(|dir, name| disk::create_file(dir, Path::new(name), mode)))?;
         Ok((Draft { tree: self, path }, file))
     }
 

@@ -154,7 +154,10 @@ impl Installer<'_> {
             (Item::Link(target), _) => place.create_link(target),
             (Item::Folder { .. }, _) => {
                 place.edit(|dir, name| dir.create_dir(name))?;
-                self.set_mode(place, new.item);
+                // It was made with all that the umask allows.
+                let allowed = hashes::mode(&place.dir.symlink_metadata(&place.name)?);
+                let mode = new.item.mode().unwrap_or_default() & allowed;
+                self.set_mode(place, &new.item.with_mode(mode));
                 Ok(())
             }
             _ => Err(io::Error::other("its contents were not fetched")),

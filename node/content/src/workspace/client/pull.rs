@@ -170,7 +170,10 @@ impl Session<'_> {
             if !awaited.remove(&path) {
                 return Err(Error::invalid("the workspace sent a file that was not asked for"));
             }
-            let mut draft = tree.draft(&path, self.gate);
+            let mode = self.saved.view.get(&path).and_then(Item::mode).unwrap_or_default();
+            let replacing = self.mode_when_replacing(&path, mode);
+            let at_first = replacing.unwrap_or(mode) & Entry::MODE_BITS;
+            let mut draft = tree.draft(&path, at_first | 0o600, self.gate);
             let contents = self.link.receive_file(|bytes| {
                 space.spend(bytes.len() as u64)?;
                 let Ok((_, file)) = &mut draft else { return Ok(()) };
@@ -180,10 +183,12 @@ impl Session<'_> {
                 self.skip(&path, "it was removed in the workspace, or cannot be read there");
                 continue;
             };
-            let mode = item.mode().unwrap_or_default();
             *item = contents.with_mode(mode);
             match draft {
                 Ok((draft, file)) => {
+                    // The draft has what the umask allows.
+                    let allowed = tree.metadata(&draft.path).map_or(0o700, |it| hashes::mode(&it));
+                    let mode = replacing.unwrap_or(mode & allowed);
                     // A file system that keeps no permissions may refuse them.
                     disk::set_file_mode(&file, (mode & Entry::MODE_BITS) | 0o400).ok();
                     drafts.insert(path, draft);
@@ -192,6 +197,14 @@ impl Session<'_> {
             }
         }
         Ok(drafts)
+    }
+
+    /// The permissions for a file that has `mode` in the workspace, unless it is new here. It keeps
+    /// those that it has here, which the umask may have narrowed, until a command changes them.
+    fn mode_when_replacing(&self, path: &TreePath, mode: u32) -> Option<u32> {
+        let Item::File { mode: here, .. } = self.local.get(path)? else { return None };
+        let before = self.saved.merge.bases.get(path)?.remote()?.mode()?;
+        Some(if before == mode { *here } else { mode })
     }
 
     fn skip_unwritable(&mut self, path: &TreePath, cause: &io::Error) {

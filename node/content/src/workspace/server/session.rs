@@ -212,7 +212,7 @@ impl Session<'_, '_> {
 
     fn write(&mut self, Write { path, mode, is_tied }: Write) -> Result<(), Error> {
         let (tree, mode) = (self.tree, mode & Entry::MODE_BITS);
-        let mut draft = tree.draft(&path, self.gate);
+        let mut draft = tree.draft(&path, 0o600, self.gate);
         let contents = self.link.receive_file(|bytes| match &mut draft {
             Ok((_, file)) => file.write_all(bytes).map_err(|why| Error::unwritable(&path, why)),
             Err(_) => Ok(()),

@@ -95,7 +95,8 @@ async fn nothing_is_written_outside_the_project_or_into_git() {
     assert_eq!(read(&pair.here, "repo/.git/config").unwrap(), "mine");
     assert!(!pair.here.join("sub").exists());
     let mode = fs::metadata(pair.here.join("setuid")).unwrap().permissions().mode();
-    assert_eq!(mode & 0o7777, 0o755);
+    let allowed = fs::metadata(&pair.here).unwrap().permissions().mode();
+    assert_eq!(mode & 0o7777, 0o755 & allowed);
 }
 
 #[tokio::test]

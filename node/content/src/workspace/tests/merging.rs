@@ -194,3 +194,20 @@ async fn edits_and_deletions_are_sent_once_their_folder_is_no_longer_excluded() 
     assert_eq!(files(&pair.here), expected);
     assert_eq!(files(&pair.there), expected);
 }
+
+#[tokio::test]
+async fn new_files_follow_the_umask_also_after_a_later_command_has_edited_them() {
+    let pair = Pair::new();
+    let allowed = mode(&pair.here, ".") & 0o777;
+    for text in ["new", "edited"] {
+        pair.before().await;
+        write(&pair.there, "d/a", text);
+        set_mode(&pair.there, "d/a", 0o666);
+        set_mode(&pair.there, "d", 0o777);
+        pair.after().await;
+        assert_eq!(read(&pair.here, "d/a").unwrap(), text);
+        assert_eq!(["d", "d/a"].map(|it| mode(&pair.here, it) & 0o777), [allowed, 0o666 & allowed]);
+    }
+    let again = pair.before().await;
+    assert_eq!((again.sent, again.returned), (0, 0));
+}
