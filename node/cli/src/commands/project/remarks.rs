@@ -90,10 +90,11 @@ pub fn missing_program(program: &Program, finished: &Finished) -> Option<Notice>
     if name.is_empty() || !name.bytes().all(is_plain) {
         return None;
     }
-    let (image, setup, hosts) = recipe(name);
+    let (image, setup) = recipe(name);
     let text = format!(
         "{name} is not among the programs installed on {}. To use an image that has it, put lines \
-         like these in pitchin.toml:\n  image = {image:?}\n  setup = {setup:?}\n  allow_hosts = {hosts:?}",
+         like these in pitchin.toml:\n  image = {image:?}\n  setup = {setup:?}\n  allow_hosts = [] \
+         # the hosts that commands download from; a refused download names its host",
         printable(&finished.entered.ran_on)
     );
     Some(text.into())
@@ -107,29 +108,18 @@ fn not_found_in(output: &str) -> Option<&str> {
     })
 }
 
-/// An image, a set-up step and a package registry's hosts, for a project that uses `program`.
-fn recipe(program: &str) -> (&'static str, String, &'static [&'static str]) {
-    const PYPI: &[&str] = &["pypi.org", "files.pythonhosted.org"];
+/// An image and a set-up step, for a project that uses `program`.
+fn recipe(program: &str) -> (&'static str, String) {
     match program {
-        "cargo" | "rustc" | "rustfmt" => (
-            "rust:1",
-            "rustup component add clippy rustfmt".into(),
-            &["index.crates.io", "static.crates.io"],
-        ),
-        "node" | "npm" | "npx" | "pnpm" | "yarn" => {
-            ("node:22", "corepack enable".into(), &["registry.npmjs.org"])
-        }
+        "cargo" | "rustc" | "rustfmt" => ("rust:1", "rustup component add clippy rustfmt".into()),
+        "node" | "npm" | "npx" | "pnpm" | "yarn" => ("node:22", "corepack enable".into()),
         "python" | "python3" | "pip" | "pip3" => {
-            ("python:3.12", "pip install --upgrade pip".into(), PYPI)
+            ("python:3.12", "pip install --upgrade pip".into())
         }
         "black" | "jupyter" | "mypy" | "poetry" | "pytest" | "ruff" | "tox" | "uv" => {
-            ("python:3.12", format!("pip install {program}"), PYPI)
+            ("python:3.12", format!("pip install {program}"))
         }
-        _ => (
-            "debian:stable-slim",
-            format!("apt-get update && apt-get install -y {program}"),
-            &["deb.debian.org"],
-        ),
+        _ => ("debian:stable-slim", format!("apt-get update && apt-get install -y {program}")),
     }
 }
 
@@ -182,6 +172,7 @@ mod tests {
         let text = advice("pytest -q", not_found(), "").unwrap();
         let lines: toml_edit::DocumentMut = text.split_once('\n').unwrap().1.parse().unwrap();
         assert_eq!((lines.len(), lines["setup"].as_str()), (3, Some("pip install pytest")));
+        assert!(lines["allow_hosts"].as_array().unwrap().is_empty());
 
         let text = advice("sh build", Ending::Exited(127), "build: 2: cmake: not found\r\n");
         assert!(text.unwrap().contains("install -y cmake"));
