@@ -6,8 +6,6 @@ use api::Error;
 use api::assistant::{LogPage, Report};
 use api::files::Read;
 use api::record::JobRecord;
-use hints::Reader;
-use protocol::hint::Notice;
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Serialize;
 use serde_json::{Value, json};

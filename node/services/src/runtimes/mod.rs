@@ -3,8 +3,8 @@
 //! A program in a runtime is an ordinary job, so its image is built, cached and sent like any other.
 //! `refresh-pins`, beside this file, rewrites the pins.
 
-pub mod packages;
 pub mod named;
+pub mod packages;
 
 use std::time::Duration;
 

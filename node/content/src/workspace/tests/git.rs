@@ -59,6 +59,7 @@ async fn named_paths_cross_although_they_are_ignored() {
     for path in ["in.log", "src/a", "src/other.log", "mine.log"] {
         write(&pair.here, path, "mine");
     }
+    pair.before().await;
     write(&pair.there, "target/built", "earlier");
     pair.project.named = [".", "src", "in.log", "out.log", "target"].map(OsString::from).into();
     pair.project.get = vec!["/mine.log".into()];

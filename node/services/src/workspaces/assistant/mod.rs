@@ -81,8 +81,7 @@ impl Confined {
         blocking::run(move || -> Result<_, Error> {
             let allowed = check_folder(&home, &root)?;
             let (config, _) = content::project::config_for_assistant(&allowed, &root)?;
-            let (include, exclude) = (config.include, config.exclude);
-            Ok(Some(Project { root: root.into(), include, exclude, ..Project::default() }))
+            Ok(Some(Project { root: root.into(), exclude: config.exclude, ..Project::default() }))
         })
         .await
     }
