@@ -89,8 +89,10 @@ messages! {
         0x0833 => Took(u64),
         /// The last frame. Processes that the command left in the background run on.
         0x0834 => Ended(Ending),
-        /// The only frame that does not come from the sandbox. It says whether the link to the
-        /// command's computer is up, each time that this changes.
+        /// From the caller's node: whether the link to the command's computer is up, each time
+        /// that this changes.
         0x0835 => Linked(bool),
+        /// From the worker: a note that the sandbox's proxy has refused a host.
+        0x0836 => Refusal(String),
     }
 }

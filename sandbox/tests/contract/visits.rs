@@ -60,7 +60,7 @@ async fn follow(mut stream: Stream, stdin: Option<String>, mut signal: Option<Si
             }
             Output::Stderr(bytes) => visited.stderr.push_str(&String::from_utf8_lossy(&bytes)),
             Output::Ended(ending) => visited.ending = Some(ending),
-            Output::Took(_) | Output::Linked(_) => {}
+            Output::Took(_) | Output::Linked(_) | Output::Refusal(_) => {}
         }
     }
     visited

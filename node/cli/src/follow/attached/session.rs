@@ -12,6 +12,8 @@ use std::time::{Duration, Instant};
 use api::Update;
 use os::frames::{self, Stream};
 use os::terminal::{Resizes, Signals};
+use protocol::job::AllowedHost;
+use protocol::text::printable;
 use protocol::workspace::exec::{
     INPUT_WINDOW_BYTES, Input, Output, PIECE_BYTES, Signal, WindowSize,
 };
@@ -111,6 +113,11 @@ impl<'a> Session<'a> {
                 }
                 Output::Linked(is_linked) => {
                     self.show_link(is_linked);
+                    continue;
+                }
+                Output::Refusal(note) => {
+                    let notice = AllowedHost::explain(printable(&note));
+                    self.cx.explain(&notice.text, notice.hint.as_ref());
                     continue;
                 }
                 Output::Ended(ending) => {

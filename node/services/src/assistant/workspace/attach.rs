@@ -82,6 +82,9 @@ async fn receive(
             Ok(Output::Stderr(bytes)) => drop(stderr.write_all(&bytes).await),
             Ok(Output::Took(count)) => taken.send_modify(|all| *all = all.saturating_add(count)),
             Ok(Output::Linked(_)) => {}
+            Ok(Output::Refusal(note)) => {
+                stderr.write_all(format!("pitchin: {note}\n").as_bytes()).await.ok();
+            }
             Ok(Output::Ended(ending)) => return ending,
             Err(_) => return Ending::Fault("the connection to it ended before it did".into()),
         }

@@ -75,7 +75,7 @@ async fn attend(
                     log.write_all(&bytes).await.ok();
                 }
                 Some(Output::Ended(ending)) => return ending,
-                Some(Output::Took(_) | Output::Linked(_)) => {}
+                Some(Output::Took(_) | Output::Linked(_) | Output::Refusal(_)) => {}
                 None => return HUNG_UP,
             }
         }

@@ -46,7 +46,7 @@ impl Relay {
     ) -> io::Result<()> {
         loop {
             let output = match self.next_output(&mut command, &mut session).await? {
-                Some(Output::Linked(_)) => continue,
+                Some(Output::Linked(_) | Output::Refusal(_)) => continue,
                 Some(output) => output,
                 None => {
                     let ending = self.entry.cause_of_break().await;
@@ -80,7 +80,7 @@ impl Relay {
                 Some(note) = self.refusals.recv() => note,
                 output = &mut next => return Ok(output.ok()),
             };
-            frames::send(session, &self.line(&note)).await?;
+            frames::send(session, &Output::Refusal(note)).await?;
         }
     }
 
@@ -143,7 +143,7 @@ mod tests {
         let (entry, mut session, mut sandbox) = relay();
         entry.report_refusal("example.test:443");
         frames::send(&mut sandbox, &Output::Ended(Ending::Exited(7))).await.unwrap();
-        assert!(matches!(next(&mut session).await, Output::Stderr(_)));
+        assert!(matches!(next(&mut session).await, Output::Refusal(_)));
         assert_eq!(next(&mut session).await, Output::Ended(Ending::Exited(7)));
     }
 
