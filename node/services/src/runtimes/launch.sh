@@ -1,6 +1,14 @@
 # shellcheck shell=sh
 # Runs a program in /work, then moves each file that it made or changed there to /work/out.
-{ [ -e /input ] || ln -s /work /input; } 2>/dev/null
+# The arguments are the program's file, and then the command that runs it.
+program=${1#./}
+shift
+# /input has a link to each input, and nothing else.
+input=
+if [ ! -e /input ] && cp -Rs /work /input 2>/dev/null; then
+    input=/input
+    rm -rf /input/out "/input/$program"
+fi
 # Each program that is started here costs a short job a few percent.
 start=/tmp/.pitchin-start
 true 2>/dev/null >$start || start=$(mktemp)
@@ -14,14 +22,18 @@ trap : TERM
 "$@"
 code=$?
 # A large file with several names is a kept input, whose time of change other jobs move.
-find . -path ./out -prune -o -type f \( -links 1 -o -size -16385k \) $newer "$start" -exec sh -c '
+# A cell's file is pitchin's own, and is rewritten to show its last expression.
+find . $input \( -path ./out -o -path ./pitchin_cell.js \) -prune -o \
+    -type f \( -links 1 -o -size -16385k \) $newer "$start" -exec sh -c '
     lost=0
-    for file; do
+    for source; do
+        file=$source
+        case $source in /input/*) file=.${source#/input} ;; esac
         [ -d "out/${file%/*}" ] || mkdir -p "out/${file%/*}"
         if [ -e "out/$file" ]; then
             echo "pitchin: ${file#./} was left behind, because out/${file#./} has its name" >&2
         else
-            mv "$file" "out/$file" || lost=1
+            mv "$source" "out/$file" || lost=1
         fi
     done
     exit $lost' sh {} + || [ $code != 0 ] || code=1

@@ -5,6 +5,8 @@
 
 pub mod named;
 pub mod packages;
+mod bundle;
+pub mod notebook;
 
 use std::time::Duration;
 
@@ -23,6 +25,10 @@ const WANTS: Wants = Wants {
     timeout: Some(Duration::from_mins(1)),
 };
 
+/// The name, without its extension, of a program that is run as a notebook would run a cell: its
+/// last expression and the figures that it leaves open are shown.
+pub const CELL: &str = "pitchin_cell";
+
 struct Runtime {
     base: &'static str,
     interpreter: &'static str,
@@ -40,8 +46,9 @@ const PYTHON: Runtime = Runtime {
         "END\n",
         "python3 -m pip install --disable-pip-version-check --require-hashes --only-binary :all: \
          --requirement requirements.txt\n",
-        // Else every program would first wait for Matplotlib to list the fonts.
-        "python3 -c 'import matplotlib.font_manager'\n",
+        "python3 - <<'END'\n",
+        include_str!("fonts.py"),
+        "END\n",
     ),
 };
 
@@ -88,8 +95,21 @@ pub fn expand(job: &mut Submit, ready: &Runtimes) -> Result<Option<Code>, api::E
 
 /// What a worker starts for `spec`.
 pub fn command(spec: &JobSpec) -> Vec<String> {
-    let launcher = spec.code.map(|_| ["sh", "-c", include_str!("launch.sh"), "pitchin"]);
-    launcher.into_iter().flatten().map(String::from).chain(spec.command.clone()).collect()
+    let (Some(_), [interpreter, file, ..]) = (spec.code, spec.command.as_slice()) else {
+        return spec.command.clone();
+    };
+    let launcher =
+        ["sh", "-c", include_str!("launch.sh"), "pitchin", file.as_str(), interpreter.as_str()];
+    let mut words = Vec::from(launcher.map(String::from));
+    let is_cell = file.rsplit_once('.').is_some_and(|(stem, _)| stem == CELL);
+    if interpreter == PYTHON.interpreter {
+        words.extend(bundle::words(Language::Python, "program"));
+        words.push(if is_cell { "cell" } else { "script" }.into());
+    } else if is_cell {
+        words.extend(bundle::words(Language::Node, "program"));
+    }
+    words.extend_from_slice(&spec.command[1..]);
+    words
 }
 
 /// Tells the person that `spec` ran on the `host` image, since its own could not be had.

@@ -1,5 +1,6 @@
 //! Turns the inputs of `run_job` and `code_run` into jobs.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use api::builtin::{CodeRun, RunJob};
@@ -12,6 +13,7 @@ use protocol::job::{Launch, Wants};
 use protocol::units::Bytes;
 
 use super::asker::{Asker, in_job, inline};
+use crate::runtimes;
 
 /// The most files that one job may have inline. Each is synced to the disk.
 const MAX_INLINE_FILES: usize = 1000;
@@ -72,7 +74,7 @@ pub(super) fn code_run(call: CodeRun, store: &Files) -> Result<Submit, Error> {
         key: call.idempotency_key,
         ..Submit::new(out(None))
     };
-    give_program(&mut job, call.language, &call.code, store)?;
+    give_program(&mut job, call.language, runtimes::CELL, &call.code, store)?;
     Ok(job)
 }
 
@@ -86,19 +88,20 @@ pub(crate) fn check_code_run(call: &CodeRun) -> Result<Option<Duration>, Error> 
     Ok(timeout)
 }
 
-/// Makes `job` run `code`, with its command as the arguments.
+/// Makes `job` run `code`, from a file called `stem`, with its command as the arguments.
 pub(super) fn give_program(
     job: &mut Submit,
     language: Language,
+    stem: &str,
     code: &str,
     store: &Files,
 ) -> Result<(), Error> {
     let name = match language {
-        Language::Python => "pitchin_main.py",
-        Language::Node => "pitchin_main.js",
+        Language::Python => format!("{stem}.py"),
+        Language::Node => format!("{stem}.js"),
     };
-    job.files.push(inline(store, code.as_bytes(), name.into())?);
-    job.command.insert(0, name.into());
+    job.files.push(inline(store, code.as_bytes(), PathBuf::from(&name))?);
+    job.command.insert(0, name);
     job.language = Some(language);
     Ok(())
 }

@@ -177,7 +177,7 @@ impl Own {
             ..Submit::new(out(folder))
         };
         if let Some((language, code)) = file.language.zip(file.code.as_deref()) {
-            give_program(&mut job, language, code, store)?;
+            give_program(&mut job, language, "pitchin_main", code, store)?;
         }
         Ok(job)
     }
