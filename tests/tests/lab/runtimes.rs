@@ -45,6 +45,14 @@ fn python_turns_a_csv_into_a_workbook_and_a_chart() {
     desk.write("again.py", "import pypdf; print('built once')");
     assert_eq!(desk.run(["code", "python", "again.py"]).ok().text(), "built once");
 
+    // A missing glyph would be a warning. A script shows no value, and no figure that it left open.
+    let shown = "import matplotlib.pyplot as plot\n\
+        plot.title('销售额 売上ひらがな', weight='bold'); plot.show(); plot.plot([1])";
+    desk.write("shown.py", shown);
+    let record = desk.json(["code", "python", "shown.py", "--timeout=9m"]);
+    assert!(record["stdout"] == "" && record["stderr"] == "", "{record:#}");
+    assert_eq!(outputs(&record), ["figure-1.png"]);
+
     // numpy's OpenBLAS starts a thread for each core that it may use.
     desk.write("threads.py", "import numpy, os; print(len(os.listdir('/proc/self/task')))");
     assert_eq!(desk.run(["code", "python", "threads.py", "--cpus=1"]).ok().text(), "1");

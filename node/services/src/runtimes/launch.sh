@@ -3,11 +3,18 @@
 # The arguments are the program's file, and then the command that runs it.
 program=${1#./}
 shift
-# /input has a link to each input, and nothing else.
+# /input has the inputs, and nothing else. Some programs pass over links, so small ones are copied.
 input=
-if [ ! -e /input ] && cp -Rs /work /input 2>/dev/null; then
-    input=/input
-    rm -rf /input/out "/input/$program"
+if [ ! -e /input ] && mkdir /input 2>/dev/null; then
+    input=/input how=
+    for entry in * .[!.]* ..?*; do
+        if [ "$entry" = out ] || [ "$entry" = "$program" ] || [ ! -e "$entry" ]; then continue; fi
+        if [ -z "$how" ]; then
+            size=$(du -sk .) how=-Rs
+            [ "${size%%[!0-9]*}" -gt 65536 ] || how=-Rp
+        fi
+        cp "$how" "/work/$entry" /input/
+    done
 fi
 # Each program that is started here costs a short job a few percent.
 start=/tmp/.pitchin-start

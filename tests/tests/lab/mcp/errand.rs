@@ -35,6 +35,12 @@ fn it_charts_a_csv_crawls_a_site_and_runs_the_example_tasks_in_the_python_runtim
     assert!(picture["mimeType"] == "image/png" && text(&picture["data"]).len() > 5000);
     drop(mirror);
 
+    let code = "import matplotlib.pyplot as p, PIL.Image\n\
+        p.plot([1]); p.show(); p.plot([2]); PIL.Image.new('CMYK', (9, 9))";
+    let shown = assistant.call("code_run", json!({ "language": "python", "code": code }));
+    let figures = column(&assistant.finish(shown)["outputs"], "path");
+    assert_eq!(figures, json!(["figure-1.png", "figure-2.png", "figure-3.png"]));
+
     desk.run(["tasks", "--examples"]).ok().prints("thumbnail");
     let photo = json!({ "photo": record["outputs"][0]["file_id"], "size": 64 });
     let small = assistant.call("create_job", json!({ "operation": "thumbnail", "payload": photo }));

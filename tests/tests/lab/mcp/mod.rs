@@ -2,6 +2,7 @@
 
 mod answers;
 mod batches;
+mod cells;
 mod clients;
 mod each;
 mod errand;
