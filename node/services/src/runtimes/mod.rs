@@ -3,10 +3,10 @@
 //! A program in a runtime is an ordinary job, so its image is built, cached and sent like any other.
 //! `refresh-pins`, beside this file, rewrites the pins.
 
-pub mod named;
-pub mod packages;
 mod bundle;
+pub mod named;
 pub mod notebook;
+pub mod packages;
 
 use std::time::Duration;
 
