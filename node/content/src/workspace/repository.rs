@@ -136,7 +136,8 @@ impl Repository {
     /// those, and git would report them as deleted. It fails if one of them has a merge conflict.
     fn index_for_project(&self, scratch: &Path) -> io::Result<Vec<u8>> {
         let scratch = tempfile::tempdir_in(scratch)?;
-        let [index, list, empty] = ["index", "list", "empty"].map(|name| scratch.path().join(name));
+        let [index, list, empty, common] =
+            ["index", "list", "empty", "common"].map(|name| scratch.path().join(name));
         io::copy(&mut read_file(&open(&self.own)?, "index")?, &mut File::create(&index)?)?;
         let outside = format!(":(exclude,literal){}", self.project.to_text());
         let mut lister = git(&self.top, ["ls-files", "-z", "--", ".", outside.as_str()]);
@@ -144,14 +145,32 @@ impl Repository {
 
         // In an empty work tree, git has no file to run one of the repository's filters on.
         fs::create_dir(&empty)?;
+        self.make_plain_common_folder(&common)?;
         let mut marker = git(&empty, ["-c", "core.hooksPath=/dev/null"]);
         marker.args(["-c", "core.splitIndex=false", "-c", "core.untrackedCache=false"]);
         marker.args(["update-index", "--skip-worktree", "-z", "--stdin"]).stdin(File::open(&list)?);
         marker.env("GIT_DIR", &self.own).env("GIT_WORK_TREE", ".").env("GIT_INDEX_FILE", &index);
+        marker
+            .env("GIT_COMMON_DIR", &common)
+            .env("GIT_OBJECT_DIRECTORY", self.common.join("objects"));
         if !marker.output()?.status.success() {
             return Err(io::Error::other("`git update-index` failed"));
         }
         fs::read(&index)
+    }
+
+    /// Makes a stand-in for [`Self::common`] with none of the repository's settings. Since git 2.54
+    /// those can define hooks, which `core.hooksPath` does not turn off.
+    fn make_plain_common_folder(&self, folder: &Path) -> io::Result<()> {
+        let format = git(&self.top, ["rev-parse", "--show-object-format"]).output()?.stdout;
+        let config = match format.trim_ascii() {
+            b"sha256" => {
+                "[core]\nrepositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n"
+            }
+            _ => "",
+        };
+        fs::create_dir_all(folder.join("refs"))?;
+        fs::write(folder.join("config"), config)
     }
 
     /// Its own object folder, and those that it borrows from.

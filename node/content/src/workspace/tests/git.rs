@@ -168,6 +168,24 @@ async fn the_rest_of_the_work_tree_around_a_project_does_not_look_deleted() {
     assert_eq!(git(&pair.here, "ls-files -t tracked.log"), "H tracked.log\n");
 }
 
+/// Only git 2.54 and later run such a hook.
+#[tokio::test]
+async fn a_hook_in_the_settings_of_the_work_tree_around_a_project_does_not_run() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    write(&pair.here, "app/a", "1");
+    git(&pair.here, "add app");
+    let (ran, settings) = (pair.here.join("ran"), read(&pair.here, ".git/config").unwrap());
+    let hook = format!("[hook \"h\"]\nevent = post-index-change\ncommand = touch {ran:?}\n");
+    write(&pair.here, ".git/config", &format!("{settings}{hook}"));
+    pair.project.root = pair.here.join("app").into();
+    pair.there.push("app");
+    fs::create_dir(&pair.there).unwrap();
+    pair.before().await;
+    assert_eq!(git(&pair.there, "status --porcelain"), "A  app/a\n");
+    assert!(!ran.exists());
+}
+
 /// Confines the syncs of `pair` to `folder`.
 fn allow(pair: &mut Pair, folder: &Path) {
     let home = Home::open(&pair.state.with_file_name("home")).unwrap();
