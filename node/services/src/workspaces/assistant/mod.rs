@@ -105,7 +105,7 @@ impl Confined {
         service.projects.remember(&service.home, record).await?;
 
         let home = service.home.clone();
-        let allowed = Some(blocking::run(move || check_folder(&home, &root)).await?);
+        let allowed = Some(blocking::run(move || prepare_merge(&home, &root)).await?);
         let (location, state) = (self.listed.location(), state_folder(&service.home, id));
         let (open, counter) = (service.opener(location, updates), ByteCounter::default());
         let request = SyncProject { workspace: id, project: project.clone(), phase };
@@ -196,4 +196,34 @@ fn check_folder(home: &Home, root: &Path) -> Result<Allowed, Error> {
             .with_hint(hint!["start a new workspace with `workspace_start`"]));
     }
     Ok(allowed)
+}
+
+/// As [`check_folder`]. A command can copy a file that stays on own computers to any place in
+/// `root`, so one such file marks all of it. Blocks.
+fn prepare_merge(home: &Home, root: &Path) -> Result<Allowed, Error> {
+    let allowed = check_folder(home, root)?;
+    if allowed.holds_mine(root) {
+        Allowed::mark_mine(home, root)?;
+    }
+    Ok(allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_merge_marks_a_folder_only_if_it_holds_a_marked_place() {
+        let scratch = tempfile::tempdir().unwrap();
+        let home = Home::open(&scratch.path().join("home")).unwrap();
+        std::fs::create_dir_all(scratch.path().join("app/private")).unwrap();
+        let root = Allowed::add(&home, &scratch.path().join("app")).unwrap();
+        let marks_a_copy = || {
+            prepare_merge(&home, &root).unwrap();
+            Allowed::load(&home).unwrap().is_mine(&root.join("copy.csv"))
+        };
+        assert!(!marks_a_copy());
+        Allowed::add_mine(&home, &root.join("private")).unwrap();
+        assert!(marks_a_copy());
+    }
 }
