@@ -11,7 +11,7 @@ use content::files::renaming_note;
 use os::blocking;
 use os::frames::Stream;
 use protocol::hint;
-use protocol::hint::Notice;
+use protocol::hint::{Hint, Notice, Param};
 use protocol::ids::JobId;
 use protocol::job::{Ending, ErrorCode, Status};
 use protocol::text::printable;
@@ -78,7 +78,7 @@ impl AssistantService {
             while let Some(update) = news.recv().await {
                 command.update(|record| match update {
                     Update::Progress(progress) => record.progress = Some(progress),
-                    Update::Warning(notice) => record.notes.push(notice),
+                    Update::Warning(notice) => record.notes.push(for_workspace(notice)),
                     Update::Stdout(_) | Update::Stderr(_) | Update::Note(_) => {}
                 });
             }
@@ -214,9 +214,28 @@ impl AssistantService {
     }
 }
 
-fn fail(command: &Command, code: ErrorCode, Notice { text, hint }: Notice) -> Status {
+fn fail(command: &Command, code: ErrorCode, cause: Notice) -> Status {
+    let Notice { text, hint } = for_workspace(cause);
     command.update(|record| record.error = Some(JobError { code, message: text, hint }));
     Status::Failed
+}
+
+/// Replaces a hint about memory or disk, which would be worded with the parameters of `run_job`.
+fn for_workspace(notice: Notice) -> Notice {
+    let names = |param: Param| notice.hint.iter().any(|hint| hint.parts.contains(&param.into()));
+    match (names(Param::Memory), names(Param::Disk)) {
+        (true, _) => Notice::new(notice.text, more_memory()),
+        (_, true) => Notice::new(notice.text, more_disk()),
+        _ => notice,
+    }
+}
+
+fn more_memory() -> Hint {
+    hint!["start one with more, with `workspace_start`'s `memoryMb`"]
+}
+
+fn more_disk() -> Hint {
+    hint!["delete files in it"]
 }
 
 /// Tells what one merge changed in the person's folder, and what it could not.
@@ -276,16 +295,13 @@ fn failure(ending: &Ending, order: &Order, computer: &str) -> Option<(ErrorCode,
         ),
         Ending::OutOfMemory | Ending::Evicted => (
             ErrorCode::OutOfMemory,
-            Notice::new(
-                format!("the workspace ran out of memory on {computer}"),
-                hint!["start one with more, with `workspace_start`'s `memoryMb`"],
-            ),
+            Notice::new(format!("the workspace ran out of memory on {computer}"), more_memory()),
         ),
         Ending::DiskLimit | Ending::DiskFull => (
             ErrorCode::DiskLimit,
             Notice::new(
                 format!("the workspace reached its disk limit, or filled the disk of {computer}"),
-                hint!["delete files in it"],
+                more_disk(),
             ),
         ),
         Ending::CommandNotFound(why) => (ErrorCode::CommandNotFound, printable(why).into()),
@@ -313,4 +329,19 @@ fn error_code(kind: ErrorKind) -> ErrorCode {
 
 fn millis_since(start: Instant) -> u64 {
     start.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use protocol::workspace::host::explain;
+
+    use super::*;
+
+    #[test]
+    fn the_hint_for_a_workspace_that_died_names_no_parameter_of_a_job() {
+        let hint_after = |ending: Ending| for_workspace(explain(&ending)).hint;
+        assert_eq!(hint_after(Ending::OutOfMemory), Some(more_memory()));
+        assert_eq!(hint_after(Ending::DiskLimit), Some(more_disk()));
+        assert_eq!(hint_after(Ending::Timeout), None);
+    }
 }
