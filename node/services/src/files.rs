@@ -236,10 +236,10 @@ impl Part {
 
 fn save(home: &Home, files: &Files, call: Save) -> Result<Saved, Error> {
     let allowed = Allowed::load(home)?;
-    let mut place = allowed.check(call.path.as_ref())?;
+    let mut place = allowed.check_for_writing(call.path.as_ref())?;
     let (file, content) = files.read(call.file_id)?;
     if call.path.ends_with(path::is_separator) || place.is_folder() {
-        place = allowed.check(&place.path().join(&file.name))?;
+        place = allowed.check_for_writing(&place.path().join(&file.name))?;
     }
     if files.is_mine(call.file_id) {
         Allowed::mark_mine(home, place.path())?;

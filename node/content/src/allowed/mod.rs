@@ -19,6 +19,7 @@ use api::ErrorKind;
 use os::{direct, durable};
 use protocol::hint;
 use protocol::hint::{Action, Advice, Hint};
+use protocol::workspace::merge::names::may_mean_git;
 use serde::{Deserialize, Serialize};
 use store::home::Home;
 
@@ -61,6 +62,9 @@ pub enum AllowError {
     /// Files that are merged into it could reach the node's home.
     #[error("{0:?} holds pitchin's home, so results cannot go there")]
     HoldsHome(PathBuf),
+    /// Git runs the programs that the files there name.
+    #[error("{0:?} is or leads into .git, where an assistant may not write")]
+    InGit(PathBuf),
     /// It cannot go on the list.
     #[error("cannot allow {0:?}: {1}")]
     Rejection(PathBuf, String),
@@ -86,6 +90,7 @@ impl Advice for AllowError {
                 " adds one"
             ],
             Self::HoldsHome(..) => hint!["name a folder inside it"],
+            Self::InGit(..) => hint!["name a place outside .git"],
             Self::Unlisted(..) => hint![Action::ListAllowed, " shows the folders that are"],
             Self::TooManyMarks(..) => {
                 hint!["save it in a folder that ", Action::ListAllowed, " shows as mine"]
@@ -101,7 +106,9 @@ impl From<AllowError> for api::Error {
         use AllowError::*;
         let kind = match error {
             Unclear(_) | Rejection(..) => ErrorKind::Usage,
-            Outside(_) | InHome(_) | HoldsHome(_) | TooManyMarks(_) => ErrorKind::NotAllowed,
+            Outside(_) | InHome(_) | HoldsHome(_) | InGit(_) | TooManyMarks(_) => {
+                ErrorKind::NotAllowed
+            }
             Unlisted(_) => ErrorKind::NotFound,
             List(..) => ErrorKind::Node,
         };
@@ -193,9 +200,19 @@ impl Allowed {
         }
     }
 
-    /// As [`Self::check`], for a folder into which a job may put any path.
+    /// As [`Self::check`], for a place that is to be written.
+    pub fn check_for_writing(&self, path: &Path) -> Result<Place, AllowError> {
+        let place = self.check(path)?;
+        // `.git` may itself be a link, so the path counts both as given and as resolved.
+        if path.iter().chain(place.path()).any(|name| may_mean_git(name.as_encoded_bytes())) {
+            return Err(AllowError::InGit(path.into()));
+        }
+        Ok(place)
+    }
+
+    /// As [`Self::check_for_writing`], for a folder into which a job may put any path.
     pub fn check_for_results(&self, path: &Path) -> Result<Place, AllowError> {
-        match self.check(path)? {
+        match self.check_for_writing(path)? {
             place if place.home.starts_with(&place.path) => Err(AllowError::HoldsHome(path.into())),
             place => Ok(place),
         }

@@ -236,3 +236,33 @@ fn a_list_of_home_format_1_opens() {
     scene.check("closed/file").unwrap();
     assert!(Allowed::load(&scene.home).unwrap().mine().is_empty());
 }
+
+#[test]
+fn git_folders_can_be_read_but_not_written() {
+    let scene = Scene::new();
+    fs::create_dir(scene.path("open/.git")).unwrap();
+    symlink(".git", scene.path("open/link")).unwrap();
+    symlink("..", scene.path("open/sub/.git")).unwrap();
+    let allowed = Allowed::load(&scene.home).unwrap();
+    for path in ["open/.git/config", "open/new/.GIT", "open/link/hooks", "open/sub/.git/config"] {
+        let path = scene.path(path);
+        allowed.check(&path).unwrap();
+        assert!(matches!(allowed.check_for_writing(&path), Err(AllowError::InGit(_))), "{path:?}");
+        assert!(matches!(allowed.check_for_results(&path), Err(AllowError::InGit(_))), "{path:?}");
+    }
+    allowed.check_for_writing(&scene.path("open/.github/ci.yml")).unwrap();
+}
+
+#[tokio::test]
+async fn outputs_with_a_git_folder_are_not_delivered() {
+    let scene = Scene::new();
+    fs::create_dir_all(scene.path("work/out/.git")).unwrap();
+    fs::write(scene.path("work/out/.git/config"), "planted").unwrap();
+    transfer::list_outputs(&scene.path("work"), &scene.path("manifest")).unwrap();
+    let (job, out, state) = (JobId([1; 6]), scene.path("open/sub"), scene.home.jobs());
+    let delivery = Delivery { job, out, confined: true, overwrite: true, state };
+    let origin = Origin::Local(scene.path("manifest"));
+    let refused = transfer::deliver(origin, &delivery, ANY, &ByteCounter::default()).await;
+    assert!(refused.unwrap_err().to_string().contains("may not write into .git"));
+    assert!(!scene.path("open/sub/.git").exists());
+}

@@ -13,6 +13,7 @@ use api::jobs::Out;
 use protocol::files::TreePath;
 use protocol::ids::JobId;
 use protocol::units::Bytes;
+use protocol::workspace::merge::names::may_mean_git;
 use store::Local;
 
 use super::error::shown;
@@ -33,6 +34,7 @@ pub struct Delivery {
     /// The folder that they are merged into. It is made only if there are any.
     pub out: PathBuf,
     /// Whether `out` was resolved and judged earlier, so that no link in it may be followed now.
+    /// Such outputs are an assistant's, and none may be in `.git`.
     pub confined: bool,
     /// Whether they may replace files that are there.
     pub overwrite: bool,
@@ -135,6 +137,9 @@ impl Steps<'_> {
         }
         staging.create(gate).map_err(failed)?;
         let mut listing = supply.listing(expect, &staging.path(), gate)?;
+        if delivery.confined {
+            refuse_git(&mut listing)?;
+        }
         let tree = staging.create_tree(listing.digest, gate).map_err(failed)?;
         let terms = (Purpose::Results, expect.reserve);
         let sink = Sink::prepare(&tree, &mut listing, terms, gate, counter)?;
@@ -219,6 +224,17 @@ impl Steps<'_> {
         let _ = self.staging.remove();
         Ok(())
     }
+}
+
+/// The person's next git command would run the programs that such a file names.
+fn refuse_git(listing: &mut Listing) -> Result<(), Error> {
+    listing.entries()?.try_for_each(|entry| {
+        let path = entry?.path;
+        if path.names().any(may_mean_git) {
+            return Err(Error::unwritable(&path, "an assistant may not write into .git"));
+        }
+        Ok(())
+    })
 }
 
 fn delivered(Plan { out, diversion, files, size, .. }: Plan) -> Delivered {
