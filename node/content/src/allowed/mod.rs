@@ -38,6 +38,8 @@ pub struct Allowed {
     folders: Vec<PathBuf>,
     /// See [`Self::mine`].
     mine: Vec<PathBuf>,
+    /// The git folders of the work trees that hold a marked place. They count as marked.
+    histories: Vec<PathBuf>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -125,7 +127,8 @@ impl Allowed {
         };
         let Stored { folders, mine } =
             stored.map_err(|cause| AllowError::List(home.allowed(), cause))?;
-        Ok(Self { home: home.clone(), folders, mine })
+        let histories = mine::git_folders_around(&mine);
+        Ok(Self { home: home.clone(), folders, mine, histories })
     }
 
     /// The folders, in order of name.

@@ -88,6 +88,12 @@ impl Repository {
         Some(Self { own, common, confined_objects: Some(objects?), ..self.clone() })
     }
 
+    /// Whether what is sent of it has data that stays on own computers.
+    pub fn holds_mine(&self, allowed: &Allowed) -> bool {
+        let objects = self.object_folders();
+        [&self.own, &self.common].into_iter().chain(&objects).any(|it| allowed.holds_mine(it))
+    }
+
     /// The path of its `.git` in the project, as it is shown.
     pub fn dot_git(&self) -> String {
         join(&self.at, ".git").map_or_else(|_| self.at.to_text(), |path| path.to_text())

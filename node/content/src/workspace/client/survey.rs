@@ -68,6 +68,7 @@ impl Session<'_> {
             scanner.scan(&scope, git_files)?;
         protect(&mut tree, &repositories);
         repositories.extend(outer);
+        self.inherit_mark(&repositories)?;
         let sent = &self.repositories_to_send(&repositories);
         let metadata =
             GitMetadata::of(sent, &disk::resolve(state), &mut self.saved.hashes, self.gate)?;
@@ -137,6 +138,16 @@ impl Session<'_> {
             Some(allowed) => repository.confine(allowed),
             None => Some(repository.clone()),
         }
+    }
+
+    /// A command can extract any committed file into the project, so a marked repository marks it.
+    fn inherit_mark(&self, repositories: &[Repository]) -> Result<(), Error> {
+        let Some(allowed) = &self.allowed else { return Ok(()) };
+        let mut sent = repositories.iter().filter_map(|it| it.confine(allowed));
+        if sent.any(|it| it.holds_mine(allowed)) {
+            allowed.mark(&self.root).map_err(|error| Error::Source(error.to_string().into()))?;
+        }
+        Ok(())
     }
 
     fn outer_rules(&self, outer: &Repository) -> Vec<IgnoreFile> {

@@ -303,3 +303,21 @@ async fn a_named_folder_brings_its_ignored_files_only_if_it_has_no_others() {
     pair.after().await;
     assert_eq!(read(&pair.here, "data/b.csv").unwrap(), "2");
 }
+
+#[tokio::test]
+async fn a_marked_place_marks_its_repository_and_each_project_that_gets_that() {
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    write(&pair.here, "private/a", "1");
+    write(&pair.here, "public/b", "1");
+    let home = Home::open(&pair.here.with_file_name("home")).unwrap();
+    Allowed::add(&home, &pair.here).unwrap();
+    Allowed::add_mine(&home, &pair.here.join("private")).unwrap();
+    let (allowed, public) = (Allowed::load(&home).unwrap(), pair.here.join("public"));
+    assert!(allowed.is_mine(&pair.here.join(".git/objects")) && !allowed.holds_mine(&public));
+
+    pair.project.root = public.clone().into();
+    pair.allowed = Some(allowed);
+    pair.before().await;
+    assert!(Allowed::load(&home).unwrap().is_mine(&public));
+}
