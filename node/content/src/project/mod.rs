@@ -118,6 +118,11 @@ pub fn config_for_assistant(allowed: &Allowed, root: &Path) -> Result<(Config, P
     Ok((config, withheld))
 }
 
+/// The `exclude` globs in the bytes of a `pitchin.toml`. One with a mistake has none.
+pub(crate) fn excludes_in(file: &[u8]) -> Vec<String> {
+    parse::parse(file).map(|config| config.exclude).unwrap_or_default()
+}
+
 /// Refuses a folder that holds far more than a project, such as the person's keys.
 fn check_root(root: &Path, user_home: Option<&Path>, node_home: &Path) -> Result<(), Error> {
     let problem = if root.parent().is_none() {

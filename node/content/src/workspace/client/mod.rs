@@ -7,6 +7,7 @@ mod git_guard;
 mod install;
 mod pull;
 mod push;
+mod rule_guard;
 mod saved;
 mod survey;
 

@@ -15,6 +15,7 @@ use protocol::workspace::merge::{Action, Intent, Item, names};
 use super::Session;
 use super::git_guard::{changes_hooks, is_in_bare_repository};
 use super::install::{Incoming, Installed, Installer};
+use super::rule_guard::could_expose;
 use super::survey::{MAX_REPORTED, Survey};
 use crate::transfer::space::SpaceGuard;
 use crate::transfer::{Error, disk};
@@ -31,6 +32,8 @@ struct Pull {
     path: TreePath,
     is_conflict: bool,
     needs_contents: bool,
+    /// It is treated as a conflict because it could have a withheld file sent.
+    is_held: bool,
 }
 
 type Drafts<'a> = BTreeMap<TreePath, Draft<'a>>;
@@ -43,6 +46,7 @@ impl Session<'_> {
         if pulls.is_empty() {
             return Ok(());
         }
+        self.hold_looser_rules(survey, &mut pulls, &drafts);
         let unwritable = |cause: io::Error| Error::unwritable("the returned files", cause);
         let paths: Vec<_> = drafts.values().map(|draft| &draft.path).collect();
         survey.tree.flush(&paths, self.gate).map_err(unwritable)?;
@@ -118,9 +122,19 @@ impl Session<'_> {
                 matches!(remote, Item::File { .. })
                     && !local.is_some_and(|local| local.has_same_content(remote))
             });
-            pulls.push(Pull { path, is_conflict, needs_contents });
+            pulls.push(Pull { path, is_conflict, needs_contents, is_held: false });
         }
         pulls
+    }
+
+    fn hold_looser_rules(&self, survey: &Survey, pulls: &mut [Pull], drafts: &Drafts<'_>) {
+        for pull in pulls.iter_mut().filter(|pull| !pull.is_conflict) {
+            let (path, draft) = (&pull.path, drafts.get(&pull.path));
+            let is_same_file =
+                draft.is_none() && matches!(self.saved.view.get(path), Some(Item::File { .. }));
+            pull.is_held = !is_same_file && could_expose(survey, path, self.local.get(path), draft);
+            pull.is_conflict = pull.is_held;
+        }
     }
 
     fn objection(
@@ -247,8 +261,16 @@ impl Session<'_> {
         }
         let saved_as = incoming.map(|it| installer.save_beside(path, it)).transpose()?;
         let saved_as = saved_as.as_ref().map(TreePath::to_text);
-        saved.conflicts.push(Conflict { path: path.to_text(), saved_as });
         saved.merge.supersede(path, remote);
+        if pull.is_held {
+            let change = match saved_as {
+                Some(copy) => format!("the workspace's version, saved as {copy},"),
+                None => "deleting it".into(),
+            };
+            self.skip(path, format!("{change} could have ignored or excluded files sent"));
+        } else {
+            saved.conflicts.push(Conflict { path: path.to_text(), saved_as });
+        }
         Ok(())
     }
 }

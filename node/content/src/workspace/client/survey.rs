@@ -18,7 +18,7 @@ use crate::workspace::hashes;
 use crate::workspace::link::out_of_turn;
 use crate::workspace::repository::{GitMetadata, Repository};
 use crate::workspace::scan::{
-    Filter, IgnoreRules, Scan, Scanner, list_with_git, too_many_files, with_folders,
+    Filter, IgnoreRules, Scan, Scanner, Withheld, list_with_git, too_many_files, with_folders,
 };
 use crate::workspace::tree::Tree;
 
@@ -35,6 +35,7 @@ pub struct Survey {
     pub filter: Filter,
     /// This computer's, as they were before anything was pulled.
     pub rules: IgnoreRules,
+    pub withheld: Withheld,
     /// Empty after a command, when nothing is sent.
     pub metadata: GitMetadata,
     pub repositories: Vec<Repository>,
@@ -64,8 +65,16 @@ impl Session<'_> {
             hashes: &mut self.saved.hashes,
             gate: self.gate,
         };
-        let Scan { items: local, only_watched, forced, ignored, mut repositories, rules, .. } =
-            scanner.scan(&scope, git_files)?;
+        let Scan {
+            items: local,
+            only_watched,
+            forced,
+            ignored,
+            mut repositories,
+            rules,
+            withheld,
+            ..
+        } = scanner.scan(&scope, git_files)?;
         protect(&mut tree, &repositories);
         repositories.extend(outer);
         self.inherit_mark(&repositories)?;
@@ -111,7 +120,7 @@ impl Session<'_> {
         self.report(&local, &ignored, &ignored_there);
         self.local = local;
         self.hide_excluded(&filter);
-        Ok(Survey { tree, filter, rules, metadata, repositories, forced })
+        Ok(Survey { tree, filter, rules, withheld, metadata, repositories, forced })
     }
 
     fn open_tree(&self, state: &Path) -> Result<Tree, Error> {

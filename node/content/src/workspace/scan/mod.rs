@@ -45,6 +45,15 @@ pub struct Scan {
     pub dot_gits: Vec<TreePath>,
     /// Filled only on the person's computer.
     pub rules: IgnoreRules,
+    pub withheld: Withheld,
+}
+
+/// The folders in which a rule has left something out.
+#[derive(Default)]
+pub struct Withheld {
+    /// Those in a work tree, whatever the kind of rule.
+    pub ignored: BTreeSet<TreePath>,
+    pub excluded: BTreeSet<TreePath>,
 }
 
 pub struct Scanner<'a> {
@@ -114,7 +123,11 @@ impl Scanner<'_> {
         let mut outcome = Outcome::Absent;
         for child in children {
             self.gate.step().map_err(Error::Link)?;
-            outcome = outcome.max(self.child(dir, child, &context, scan)?);
+            let own = self.child(dir, child, &context, scan)?;
+            if matches!(own, Outcome::Ignored | Outcome::OnlyWatched) && context.rules.is_some() {
+                scan.withheld.ignored.insert(path.clone());
+            }
+            outcome = outcome.max(own);
             if scan.items.len() > MAX_ENTRIES {
                 return Err(too_many_files());
             }
@@ -146,6 +159,7 @@ impl Scanner<'_> {
             return Ok(Outcome::Absent);
         }
         if !is_metadata && self.filter.excludes(path, is_folder) {
+            scan.withheld.excluded.extend(path.split().map(|(folder, _)| folder));
             return Ok(Outcome::Ignored);
         }
 

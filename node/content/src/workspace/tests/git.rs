@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use store::home::Home;
 
 use super::merging::{modified, set_modified};
-use super::{Pair, paths, read, write};
+use super::{Pair, paths, read, remove, write};
 use crate::allowed::Allowed;
 use crate::transfer::inputs::git::git as command;
 
@@ -320,4 +320,36 @@ async fn a_marked_place_marks_its_repository_and_each_project_that_gets_that() {
     pair.allowed = Some(allowed);
     pair.before().await;
     assert!(Allowed::load(&home).unwrap().is_mine(&public));
+}
+
+#[tokio::test]
+async fn a_command_cannot_loosen_the_rules_to_be_sent_a_withheld_file() {
+    let changes = [
+        (".gitignore", Some("target/\n")),
+        (".gitignore", Some("target/\n*.log\n!mine.log\n")),
+        (".gitignore", None),
+        ("src/.gitignore", Some("!*\n")),
+        ("pitchin.toml", Some("exclude = []")),
+        ("src/pitchin.toml", Some("")),
+    ];
+    let mut pair = Pair::new();
+    repository(&pair.here);
+    write(&pair.here, "pitchin.toml", "exclude = ['*.key']");
+    pair.project.exclude = vec!["*.key".into()];
+    for path in ["src/a", "src/mine.log", "src/mine.key"] {
+        write(&pair.here, path, "mine");
+    }
+    pair.before().await;
+    for (path, text) in changes {
+        let before = read(&pair.here, path);
+        match text {
+            Some(text) => write(&pair.there, path, text),
+            None => remove(&pair.there, path),
+        }
+        assert_eq!(pair.after().await.skipped[0].path, path);
+        assert_eq!(read(&pair.here, path), before);
+        pair.before().await;
+        assert_eq!(paths(&pair.there), [".gitignore", "pitchin.toml", "src/a", "tracked.log"]);
+    }
+    assert_eq!(read(&pair.here, ".gitignore.pitchin-conflict").unwrap(), "target/\n");
 }
