@@ -103,6 +103,50 @@ pub struct JobRecord {
 }
 
 impl JobRecord {
+    /// The record of work that is created now, and has had no attempt.
+    pub fn new(job_id: JobId, status: Status, command: Vec<String>) -> Self {
+        Self {
+            job_id,
+            tag: None,
+            status,
+            image: String::new(),
+            command,
+            given: None,
+            created_at: Timestamp::now(),
+            retry_of: None,
+            batch_id: None,
+            totals: None,
+            waiting: Vec::new(),
+            progress: None,
+            exit_code: None,
+            error: None,
+            stdout: String::new(),
+            stdout_gap: None,
+            stderr: String::new(),
+            truncated: false,
+            dropped_bytes: 0,
+            output_path: None,
+            outputs: Vec::new(),
+            output_count: 0,
+            output_bytes: 0,
+            skipped: Vec::new(),
+            ran_on: None,
+            placement_note: None,
+            sandbox: None,
+            unenforced: Vec::new(),
+            notes: Vec::new(),
+            attempts: 0,
+            charged: 0.0,
+            cached: false,
+            verified: false,
+            bytes_sent: 0,
+            image_bytes_sent: 0,
+            timings: Timings::default(),
+            usage: None,
+            via: None,
+        }
+    }
+
     /// Takes the middle out of `stdout` if it is over `most` bytes, and puts nothing in its place.
     /// Whole lines go where there are any, so that no line is made up of two.
     pub fn shorten_stdout(&mut self, most: usize) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use api::batches::{BatchRecord, Format, ItemRecord, MAX_ROWS, Render, Show, Totals, Work};
 use api::jobs::{Out, Terms};
-use api::record::{Given, JobRecord, Timings, Waiting};
+use api::record::{Given, JobRecord, Waiting};
 use api::{Activity, Error, ErrorKind, Updates};
 use os::blocking;
 use protocol::batch::{Run, State};
@@ -289,43 +289,9 @@ fn outline(header: Header, status: Status, totals: Totals) -> JobRecord {
 /// The line among jobs of a batch that is queued now.
 pub(crate) fn new_outline(id: JobId, work: Vec<String>, totals: Totals) -> JobRecord {
     JobRecord {
-        job_id: id,
-        tag: None,
-        status: Status::Queued,
-        image: String::new(),
-        command: work,
-        given: None,
-        created_at: jiff::Timestamp::now(),
-        retry_of: None,
         batch_id: Some(id),
         totals: Some(totals),
-        waiting: Vec::new(),
-        progress: None,
-        exit_code: None,
-        error: None,
-        stdout: String::new(),
-        stdout_gap: None,
-        stderr: String::new(),
-        truncated: false,
-        dropped_bytes: 0,
-        output_path: None,
-        outputs: Vec::new(),
-        output_count: 0,
-        output_bytes: 0,
-        skipped: Vec::new(),
-        ran_on: None,
-        placement_note: None,
-        sandbox: None,
-        unenforced: Vec::new(),
-        notes: Vec::new(),
-        attempts: 0,
         charged: totals.charged,
-        cached: false,
-        verified: false,
-        bytes_sent: 0,
-        image_bytes_sent: 0,
-        timings: Timings::default(),
-        usage: None,
-        via: None,
+        ..JobRecord::new(id, Status::Queued, work)
     }
 }

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use api::record::{JobError, JobRecord, Timings};
+use api::record::{JobError, JobRecord};
 use api::{Error, ErrorKind, Update, Updates};
-use jiff::Timestamp;
 use os::{blocking, durable};
 use parking_lot::Mutex;
 use protocol::batch::Scope;
@@ -138,7 +137,8 @@ impl Commands {
                 .with_hint(hint!["wait for one, or stop one with ", Action::Cancel]));
         }
         let Identity { id, request } = identity;
-        let stored = Stored { request, workspace, record: new_record(id, shown) };
+        let record = JobRecord { attempts: 1, ..JobRecord::new(id, Status::Preparing, shown) };
+        let stored = Stored { request, workspace, record };
         let command = self.handle(stored.clone());
         let (all, own) = (self.folder.clone(), command.logs.0.clone());
         let saving = blocking::run(move || {
@@ -252,49 +252,6 @@ fn prune(all: &Path, newest: &Path, unfinished: &[String]) -> io::Result<()> {
         fs::remove_dir_all(entry.path()).ok();
     }
     Ok(())
-}
-
-fn new_record(job_id: JobId, command: Vec<String>) -> JobRecord {
-    JobRecord {
-        job_id,
-        tag: None,
-        status: Status::Preparing,
-        image: String::new(),
-        command,
-        given: None,
-        created_at: Timestamp::now(),
-        retry_of: None,
-        batch_id: None,
-        totals: None,
-        waiting: Vec::new(),
-        progress: None,
-        exit_code: None,
-        error: None,
-        stdout: String::new(),
-        stdout_gap: None,
-        stderr: String::new(),
-        truncated: false,
-        dropped_bytes: 0,
-        output_path: None,
-        outputs: Vec::new(),
-        output_count: 0,
-        output_bytes: 0,
-        skipped: Vec::new(),
-        ran_on: None,
-        placement_note: None,
-        sandbox: None,
-        unenforced: Vec::new(),
-        notes: Vec::new(),
-        attempts: 1,
-        charged: 0.0,
-        cached: false,
-        verified: false,
-        bytes_sent: 0,
-        image_bytes_sent: 0,
-        timings: Timings::default(),
-        usage: None,
-        via: None,
-    }
 }
 
 #[cfg(test)]
