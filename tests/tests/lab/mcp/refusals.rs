@@ -153,7 +153,8 @@ fn no_failed_job_names_a_flag_of_run_or_a_path_of_a_home() {
             ErrorCode::Image => reader.fails(code, "true", missing_image()),
             ErrorCode::NoComputer => reader.fails(code, "true", json!({ "cpus": 4000 })),
             ErrorCode::Input => {
-                laptop.write("data/input", "first");
+                // A small file would be copied at once.
+                laptop.sh("truncate -s 17M data/input").ok();
                 desk.stop();
                 eventually("the desk is missed", || !laptop.sees(desk));
                 let files = json!({ "a": format!("{data}/input") });

@@ -14,6 +14,7 @@ use crate::transfer::inputs::git::git as command;
 fn try_git(folder: &Path, arguments: &str) -> Output {
     let mut git = command(folder, ["-c", "user.name=Ada", "-c", "user.email=ada@example.org"]);
     git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+    git.env("GIT_ALLOW_PROTOCOL", "file");
     git.args(arguments.split(' ')).output().unwrap()
 }
 
