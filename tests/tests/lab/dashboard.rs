@@ -129,6 +129,10 @@ fn a_browser_follows_cancels_and_retries_jobs_and_pauses_lending() {
     browser.press("Month").sees(".legend", &format!("{charged} paid"));
     assert_eq!(browser.value(fits), true);
 
+    alice.run(["workspace", "start", "--name", "scratch"]).ok();
+    browser.press("Overview").sees("td", "scratch").sees("small", "on disk");
+    assert_eq!(browser.value(fits), true);
+
     browser.press("Computers").press("Pause lending").sees(".lending", "Lending is off");
     assert_eq!(alice.json(["lend"])["enabled"], false);
     browser.press("Start lending").sees("button", "Pause lending");

@@ -3,7 +3,7 @@
 //! Each walk is an exhaustive `match`, so a new kind does not compile until it has a case here.
 
 use api::ErrorKind;
-use pitchin_tests::assistant::Assistant;
+use pitchin_tests::assistant::{Assistant, Sdk, Transport};
 use pitchin_tests::lab::{GATE, Lab, Node, eventually};
 use pitchin_tests::stand_ins::{MIRROR, serve};
 use protocol::job::ErrorCode;
@@ -20,14 +20,14 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(node: &'a Node, others: &[Node]) -> Self {
+    fn new(node: &'a Node, others: &[Node], sdk: Sdk) -> Self {
         let help = node.run(["run", "--help"]).ok().text();
         let words = help.split(|it: char| !it.is_alphanumeric() && it != '-');
         let flags = words.filter(|word| word.starts_with("--") && word.len() > 2);
         let mut forbidden: Vec<_> = flags.map(String::from).collect();
         assert!(forbidden.iter().any(|flag| flag == "--memory"), "{help}");
         forbidden.extend(others.iter().chain([node]).map(|it| it.home().display().to_string()));
-        Self { node, assistant: Assistant::on(node), forbidden }
+        Self { node, assistant: Assistant::new(node, sdk, Transport::Stdio), forbidden }
     }
 
     #[track_caller]
@@ -81,7 +81,7 @@ fn no_refusal_names_a_flag_of_run_or_a_path_of_the_home() {
     let data = allow(&desk);
     desk.write("data/plain", "");
     let _server = serve(&desk, &desk.dir().join("data"));
-    let mut reader = Reader::new(&desk, &[]);
+    let mut reader = Reader::new(&desk, &[], Sdk::TypeScriptLegacy);
     reader.forbidden.push(home.display().to_string());
 
     // The last two damage the home.
@@ -137,7 +137,7 @@ fn no_failed_job_names_a_flag_of_run_or_a_path_of_a_home() {
     let (laptop, workers) = lab.laptop_with(["desk"]);
     let (data, desk) = (allow(&laptop), &workers[0]);
     let _registry = serve(desk, &desk.dir());
-    let mut reader = Reader::new(&laptop, &workers);
+    let mut reader = Reader::new(&laptop, &workers, Sdk::Python);
 
     for &code in ErrorCode::ALL.iter() {
         match code {
@@ -200,5 +200,5 @@ fn fail_in_a_community(code: ErrorCode) {
     for lender in &lenders {
         alice.wait_for_lender(lender.lend());
     }
-    Reader::new(&alice, &lenders).fails(code, "od -N16 /dev/urandom", more);
+    Reader::new(&alice, &lenders, Sdk::TypeScript).fails(code, "od -N16 /dev/urandom", more);
 }
