@@ -24,7 +24,7 @@ use api::ErrorKind;
 use futures::future::BoxFuture;
 use os::frames::Stream;
 
-pub use self::client::{sync, sync_within};
+pub use self::client::sync;
 use self::server::Server;
 use crate::transfer::error::shown;
 

@@ -36,20 +36,11 @@ use crate::transfer::{ByteCounter, Error, disk};
 /// folder may run at a time. `is_busy` says that another command is running in the workspace, so
 /// that its unfinished changes are not fetched before this one. After a failure, calling it again
 /// is always safe.
-pub async fn sync(
-    open: &Opener,
-    state: &Path,
-    request: &SyncProject,
-    is_busy: bool,
-    counter: &ByteCounter,
-) -> Result<Synced, api::Error> {
-    sync_within(None, open, state, request, is_busy, counter).await
-}
-
-/// As [`sync`]. With `allowed`, the project's root is a path that has passed its check, and nothing
+///
+/// With `allowed`, the project's root is a path that has passed its check, and nothing
 /// from outside those folders is sent: no repository's metadata, and none of the person's git
 /// settings.
-pub async fn sync_within(
+pub async fn sync(
     allowed: Option<Allowed>,
     open: &Opener,
     state: &Path,

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncWrite, duplex, split};
 
 use super::server::{Server, Site};
-use super::{Opener, path_inside, sync_within};
+use super::{Opener, path_inside, sync};
 use crate::allowed::Allowed;
 use crate::transfer::ByteCounter;
 
@@ -119,7 +119,7 @@ impl Pair {
         let request =
             SyncProject { workspace: JobId([0; 6]), project: self.project.clone(), phase };
         let (allowed, counter) = (self.allowed.clone(), ByteCounter::default());
-        sync_within(allowed, &*open, &self.state, &request, self.is_busy, &counter).await
+        sync(allowed, &*open, &self.state, &request, self.is_busy, &counter).await
     }
 }
 

@@ -114,7 +114,7 @@ impl Confined {
             Phase::AfterCommand => Activity::Outputs,
         };
         let syncing =
-            content::workspace::sync_within(allowed, &*open, &state, &request, is_busy, &counter);
+            content::workspace::sync(allowed, &*open, &state, &request, is_busy, &counter);
         let reporting = service.report_transfer(location, activity, &counter, updates);
         tokio::select! {
             synced = syncing => synced,
