@@ -13,7 +13,7 @@ use protocol::job::privacy::Secret;
 use protocol::job::{AllowedHost, Attachment, Isolation, Launch, Placement};
 use protocol::text::printable;
 
-use crate::input::files;
+use crate::input::files::{self, FileArgs};
 use crate::input::options::{LIMITS, OutArgs, TermsArgs, one_of};
 use crate::input::stdin::Spooled;
 use crate::output::describe;
@@ -41,15 +41,8 @@ pub struct ProgramArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct JobArgs {
-    /// Send a file or a folder; repeatable
-    #[arg(short, long, value_name = "SRC[:DEST]", allow_hyphen_values = true)]
-    file: Vec<OsString>,
-    /// Leave out the files that match; repeatable
-    #[arg(long, value_name = "GLOB")]
-    exclude: Vec<String>,
-    /// Leave out what git ignores
-    #[arg(long)]
-    gitignore: bool,
+    #[command(flatten)]
+    files: FileArgs,
     /// Keep the files on your worker, so that the next job sends only changes
     #[arg(long)]
     keep: bool,
@@ -152,9 +145,6 @@ impl JobArgs {
             secret: passed_through.cloned().map(Secret::Variable),
             setup: self.setup,
             env: variables(&self.env)?,
-            files: self.file.iter().map(|text| files::parse(text)).collect::<Result<_, _>>()?,
-            exclude: self.exclude,
-            gitignore: self.gitignore,
             keep: self.keep,
             get: self.get,
             overwrite: self.out.overwrite,
@@ -171,6 +161,7 @@ impl JobArgs {
             via: self.via,
             ..Submit::new(self.out.out()?)
         };
+        self.files.add_to(&mut job)?;
         for text in &self.setup_file {
             add_setup_file(&mut job, text)?;
         }

@@ -1,13 +1,11 @@
 //! `workspace`.
 
-use std::ffi::OsString;
-
 use api::workspaces::{self, List, Remove, Stop, Workspaces};
 use protocol::text::printable;
 use protocol::units::Bytes;
 
 use super::workspace_args::WorkspaceArgs;
-use crate::input::files;
+use crate::input::files::FileArgs;
 use crate::{Context, Outcome, output};
 
 /// Start, list, stop and remove sandboxes that stay between commands
@@ -54,15 +52,8 @@ struct Start {
     /// What to call it [default: a new name]
     #[arg(long)]
     name: Option<String>,
-    /// Send a file or a folder to /work; repeatable
-    #[arg(short, long, value_name = "SRC[:DEST]", allow_hyphen_values = true)]
-    file: Vec<OsString>,
-    /// Leave out the files that match; repeatable
-    #[arg(long, value_name = "GLOB")]
-    exclude: Vec<String>,
-    /// Leave out what git ignores
-    #[arg(long)]
-    gitignore: bool,
+    #[command(flatten)]
+    files: FileArgs,
     /// Start commands in this folder [default: /work]
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<String>,
@@ -102,11 +93,7 @@ impl Start {
     async fn run(self, cx: &Context) -> Outcome {
         let idle = self.workspace.idle;
         let mut job = self.workspace.into_submit(self.image)?;
-        for text in &self.file {
-            job.files.push(files::parse(text)?);
-        }
-        job.exclude = self.exclude;
-        job.gitignore = self.gitignore;
+        self.files.add_to(&mut job)?;
         job.launch.workdir = self.workdir;
         let started = cx.call(workspaces::Start { name: self.name, idle, job }).await?;
         let name = printable(&started.name);

@@ -2,13 +2,38 @@
 //!
 //! A name may hold colons itself, so `SRC` is the longest start of the text that exists.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use api::ErrorKind;
-use api::jobs::Input;
+use api::jobs::{Input, Submit};
 use protocol::hint;
+
+// A doc comment here would become the help of each command that takes it.
+#[derive(Debug, clap::Args)]
+pub struct FileArgs {
+    /// Send a file or a folder; repeatable
+    #[arg(short, long, value_name = "SRC[:DEST]", allow_hyphen_values = true)]
+    file: Vec<OsString>,
+    /// Leave out the files that match; repeatable
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Leave out what git ignores
+    #[arg(long)]
+    gitignore: bool,
+}
+
+impl FileArgs {
+    pub fn add_to(self, job: &mut Submit) -> Result<(), api::Error> {
+        for text in &self.file {
+            job.files.push(parse(text)?);
+        }
+        job.exclude = self.exclude;
+        job.gitignore = self.gitignore;
+        Ok(())
+    }
+}
 
 /// Reads one `--file`, relative to the working folder.
 pub fn parse(text: &OsStr) -> Result<Input, api::Error> {
