@@ -1,19 +1,18 @@
 //! One node's sandboxes: finds the back ends that work here, and gives each job to one of them.
 //! There is no way to run a job outside a sandbox.
 
+mod discovery;
 mod persistent;
 mod running;
 
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use protocol::advert::Abilities;
 use protocol::image::Platform;
 use protocol::job::{Backend, Ending, Isolation, UserChange};
 use protocol::resources::Resources;
-use protocol::time::Backoff;
 use protocol::units::Bytes;
 use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
@@ -28,11 +27,6 @@ use crate::results::{self, DiskLimits, Inputs};
 use crate::step::{Step, blocking};
 use crate::unavailable::BuiltinUnavailable;
 use crate::{BackendChoice, DeferredCleanup, HostState, Io, Job, Options, Report};
-
-/// How often a missing engine is looked for again: Docker Desktop often starts after the node.
-/// The delay grows only for one that keeps failing its trial.
-const ENGINE_RETRY: Backoff =
-    Backoff { first: Duration::from_secs(15), max: Duration::from_mins(10) };
 
 /// Runs jobs. Clones share everything.
 #[derive(Clone)]
@@ -107,100 +101,6 @@ impl Sandbox {
         let stores = self.0.stores.clone();
         let discard = move || crate::system::is_range_revoked().then(|| stores.discard_unpacked());
         tokio::task::spawn_blocking(discard).await.ok();
-    }
-
-    /// The first call boots a guest, which can take seconds, and later ones wait for that.
-    async fn vm(&self) -> Option<&Vm> {
-        let probe = async || {
-            let vm = Vm::probe(self.0.site.clone(), self.0.options.vm).await;
-            self.0.abilities.send_modify(|abilities| match &vm {
-                Ok(_) => abilities.backends.push(Backend::Vm),
-                Err(why) => abilities.missing.push((Backend::Vm, why.to_string())),
-            });
-            vm.ok()
-        };
-        self.0.vm.get_or_init(probe).await.as_ref()
-    }
-
-    /// Looks in the background. Where no job could run without an engine, this waits until one is
-    /// found or missed, though not for its trial.
-    async fn look_for_engine(&self) {
-        if self.0.options.backend == BackendChoice::Builtin {
-            return self.miss_engine(Some("sandbox.backend is set to \"builtin\"".into()));
-        }
-        let (weak, looked) = (Arc::downgrade(&self.0), CancellationToken::new());
-        let first_look = looked.clone();
-        tokio::spawn(async move {
-            let _ended = looked.clone().drop_guard();
-            let mut failed_trials = 0;
-            while let Some(sandbox) = weak.upgrade().map(Self) {
-                match Engine::open(&sandbox.0.options, sandbox.0.stores.clone()).await {
-                    Ok(engine) => {
-                        if failed_trials == 0 {
-                            sandbox.miss_engine(None);
-                        }
-                        looked.cancel();
-                        match engine.pass_trial().await {
-                            Ok(engine) => return sandbox.adopt(engine),
-                            Err(why) => sandbox.miss_engine(Some(why.to_string())),
-                        }
-                        failed_trials += 1;
-                    }
-                    Err(why) => {
-                        sandbox.miss_engine(Some(why.to_string()));
-                        looked.cancel();
-                        failed_trials = 0;
-                    }
-                }
-                drop(sandbox);
-                tokio::time::sleep(ENGINE_RETRY.delay(failed_trials.max(1) - 1)).await;
-            }
-        });
-        if self.0.builtin.is_none() {
-            first_look.cancelled().await;
-        }
-    }
-
-    /// Says why there is no engine, or with `None` that one is being tried.
-    fn miss_engine(&self, why: Option<String>) {
-        self.0.abilities.send_if_modified(|abilities| {
-            let is_news = abilities.why_missing(Backend::Engine) != why.as_deref();
-            abilities.missing.retain(|(backend, _)| *backend != Backend::Engine);
-            abilities.missing.extend(why.map(|why| (Backend::Engine, why)));
-            is_news
-        });
-    }
-
-    /// The engine, once it has passed or failed the trial that may be under way. This gives up when
-    /// the job of `control` is stopped.
-    async fn engine(&self, control: &Control) -> Option<&Arc<Engine>> {
-        let mut abilities = self.abilities();
-        let tried = async { abilities.wait_for(|it| !it.is_trying(Backend::Engine)).await.is_ok() };
-        control.stop.run_until_cancelled(tried).await;
-        self.0.engine.get()
-    }
-
-    fn adopt(&self, engine: Arc<Engine>) {
-        let engine = self.0.engine.get_or_init(|| engine);
-        let (weak, mut departures) = (Arc::downgrade(&self.0), self.0.stores.departures());
-        tokio::spawn(async move {
-            while let (Ok(()), Some(inner)) = (departures.changed().await, weak.upgrade()) {
-                Self(inner).prune_engine().await;
-            }
-        });
-        self.0.abilities.send_modify(|abilities| {
-            abilities.missing.retain(|(backend, _)| *backend != Backend::Engine);
-            abilities.backends.push(Backend::Engine);
-            abilities.backends.sort();
-            if !abilities.builtin_gpus {
-                abilities.gpus = engine.gpus();
-            }
-            if self.0.builtin.is_none() {
-                abilities.hard_limits.clone_from(&engine.hard_limits);
-            } else if abilities.no_images.is_some() {
-                abilities.hard_limits.retain(|limit| engine.hard_limits.contains(limit));
-            }
-        });
     }
 
     /// The engine that holds the user's own images, whether or not it runs jobs.
