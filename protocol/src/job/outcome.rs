@@ -178,6 +178,25 @@ pub enum Ending {
     CancelledByOwner,
 }
 
+impl Ending {
+    /// The code to report where this ending counts as a failure.
+    pub fn error_code(&self) -> ErrorCode {
+        match self {
+            Self::Exited(_) => ErrorCode::Exit,
+            Self::Timeout => ErrorCode::Timeout,
+            Self::OutOfMemory | Self::Evicted => ErrorCode::OutOfMemory,
+            Self::DiskLimit | Self::DiskFull => ErrorCode::DiskLimit,
+            Self::CommandNotFound(_) => ErrorCode::CommandNotFound,
+            Self::Image(_) => ErrorCode::Image,
+            Self::Input(_) => ErrorCode::Input,
+            Self::Output(_) => ErrorCode::Output,
+            Self::Fault(_) | Self::Interrupted | Self::Cancelled | Self::CancelledByOwner => {
+                ErrorCode::WorkerLost
+            }
+        }
+    }
+}
+
 /// The sizes of an attempt's two logs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogSizes {

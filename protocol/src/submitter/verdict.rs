@@ -102,61 +102,41 @@ fn failure(outcome: &Outcome, worker: &str) -> Option<(ErrorCode, Notice)> {
             outcome.hint.clone(),
         )
     };
-    Some(match &outcome.ending {
+    let notice = match &outcome.ending {
         Ending::Exited(0) | Ending::Cancelled | Ending::CancelledByOwner => return None,
-        Ending::Exited(code) => (
-            ErrorCode::Exit,
-            Notice::new(
-                format!("the command exited with code {code}"),
-                hint!["its logs may say why"],
-            ),
+        Ending::Exited(code) => Notice::new(
+            format!("the command exited with code {code}"),
+            hint!["its logs may say why"],
         ),
-        Ending::DiskFull => (
-            ErrorCode::DiskLimit,
-            Notice::new(
-                format!("the disk of {worker} filled up while the job ran"),
-                hint!["free some space there, and retry it"],
-            ),
+        Ending::DiskFull => Notice::new(
+            format!("the disk of {worker} filled up while the job ran"),
+            hint!["free some space there, and retry it"],
         ),
-        Ending::Timeout => (
-            ErrorCode::Timeout,
-            Notice::new(
-                format!("the job was stopped at its time limit of {}", show_duration(timeout)),
-                hint!["give it more with ", Param::Timeout],
-            ),
+        Ending::Timeout => Notice::new(
+            format!("the job was stopped at its time limit of {}", show_duration(timeout)),
+            hint!["give it more with ", Param::Timeout],
         ),
-        Ending::OutOfMemory => (
-            ErrorCode::OutOfMemory,
-            Notice::new(
-                format!("the job ran out of memory at {memory} on {worker}"),
-                hint!["give it more with ", Param::Memory],
-            ),
+        Ending::OutOfMemory => Notice::new(
+            format!("the job ran out of memory at {memory} on {worker}"),
+            hint!["give it more with ", Param::Memory],
         ),
-        Ending::DiskLimit => (
-            ErrorCode::DiskLimit,
-            Notice::new(
-                format!("the job wrote more than the {disk} of disk that it had on {worker}"),
-                hint!["give it more with ", Param::Disk, ", or free some there"],
-            ),
+        Ending::DiskLimit => Notice::new(
+            format!("the job wrote more than the {disk} of disk that it had on {worker}"),
+            hint!["give it more with ", Param::Disk, ", or free some there"],
         ),
-        Ending::CommandNotFound(why) => (ErrorCode::CommandNotFound, reported(why)),
-        Ending::Image(why) => (ErrorCode::Image, reported(why)),
-        Ending::Input(why) => (ErrorCode::Input, reported(why)),
-        Ending::Output(why) => (ErrorCode::Output, reported(why)),
-        Ending::Fault(why) => (ErrorCode::WorkerLost, reported(why)),
-        Ending::Interrupted => (
-            ErrorCode::WorkerLost,
-            format!(
-                "{worker} was shut down, and the job's outputs are only what it had saved by then"
-            )
-            .into(),
+        Ending::CommandNotFound(why) => reported(why),
+        Ending::Image(why) => reported(why),
+        Ending::Input(why) => reported(why),
+        Ending::Output(why) => reported(why),
+        Ending::Fault(why) => reported(why),
+        Ending::Interrupted => format!(
+            "{worker} was shut down, and the job's outputs are only what it had saved by then"
+        )
+        .into(),
+        Ending::Evicted => Notice::new(
+            format!("the jobs on {worker} together ran out of memory"),
+            hint!["reserve some with ", Param::Memory],
         ),
-        Ending::Evicted => (
-            ErrorCode::OutOfMemory,
-            Notice::new(
-                format!("the jobs on {worker} together ran out of memory"),
-                hint!["reserve some with ", Param::Memory],
-            ),
-        ),
-    })
+    };
+    Some((outcome.ending.error_code(), notice))
 }

@@ -78,54 +78,40 @@ impl Verdict {
             Notice::new(text, hint!["give its sandbox more with ", option])
         };
         let reported = |why: &str| Notice::from(format!("on {computer}: {}", printable(why)));
-        let (code, cause) = match ending {
+        let cause = match ending {
             &Ending::Exited(code) => return Self::exited(code),
             Ending::Cancelled | Ending::CancelledByOwner => {
                 let cause =
                     format!("the command was ended because its sandbox on {computer} stopped");
-                let failed = Self::failed(ErrorCode::WorkerLost, cause.into());
+                let failed = Self::failed(ending.error_code(), cause.into());
                 return Self { error: failed.error, ..Self::cancelled(Exit::CANCELLED) };
             }
-            Ending::Timeout => (
-                ErrorCode::Timeout,
-                Notice::new(
-                    "the command was stopped at its time limit",
-                    hint!["give it more with ", Param::Timeout],
-                ),
+            Ending::Timeout => Notice::new(
+                "the command was stopped at its time limit",
+                hint!["give it more with ", Param::Timeout],
             ),
-            Ending::OutOfMemory => (
-                ErrorCode::OutOfMemory,
-                advised(format!("the command ran out of memory on {computer}"), Param::Memory),
+            Ending::OutOfMemory => {
+                advised(format!("the command ran out of memory on {computer}"), Param::Memory)
+            }
+            Ending::Evicted => Notice::new(
+                format!("the jobs on {computer} together ran out of memory"),
+                hint!["reserve some with ", Param::Memory],
             ),
-            Ending::Evicted => (
-                ErrorCode::OutOfMemory,
-                Notice::new(
-                    format!("the jobs on {computer} together ran out of memory"),
-                    hint!["reserve some with ", Param::Memory],
-                ),
+            Ending::DiskLimit => {
+                advised(format!("the command reached its disk limit on {computer}"), Param::Disk)
+            }
+            Ending::DiskFull => Notice::new(
+                format!("the disk of {computer} filled up"),
+                hint!["free some space there"],
             ),
-            Ending::DiskLimit => (
-                ErrorCode::DiskLimit,
-                advised(format!("the command reached its disk limit on {computer}"), Param::Disk),
-            ),
-            Ending::DiskFull => (
-                ErrorCode::DiskLimit,
-                Notice::new(
-                    format!("the disk of {computer} filled up"),
-                    hint!["free some space there"],
-                ),
-            ),
-            Ending::CommandNotFound(why) => (ErrorCode::CommandNotFound, reported(why)),
-            Ending::Image(why) => (ErrorCode::Image, reported(why)),
-            Ending::Input(why) => (ErrorCode::Input, reported(why)),
-            Ending::Output(why) => (ErrorCode::Output, reported(why)),
-            Ending::Fault(why) => (ErrorCode::WorkerLost, reported(why)),
-            Ending::Interrupted => (
-                ErrorCode::WorkerLost,
-                format!("{computer} was shut down while the command ran").into(),
-            ),
+            Ending::CommandNotFound(why) => reported(why),
+            Ending::Image(why) => reported(why),
+            Ending::Input(why) => reported(why),
+            Ending::Output(why) => reported(why),
+            Ending::Fault(why) => reported(why),
+            Ending::Interrupted => format!("{computer} was shut down while the command ran").into(),
         };
-        Self::failed(code, cause)
+        Self::failed(ending.error_code(), cause)
     }
 
     fn exited(code: u8) -> Self {
