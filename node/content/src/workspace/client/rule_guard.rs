@@ -16,7 +16,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Rules = Vec<Vec<u8>>;
 
-/// Whether replacing `local` at `path` could have a file sent that is left out now. `draft` has
+/// Whether replacing `local` at `path` could have a file sent that the rules leave out. `draft` has
 /// the new contents, unless the path is to be no file.
 pub fn could_expose(
     survey: &Survey,
@@ -35,13 +35,18 @@ pub fn could_expose(
         let new = rules(draft.map(|draft| &draft.path));
         old.zip(new).is_none_or(|(old, new)| !only_adds(&old, &new))
     };
+    // The person's rules also cover files that do not exist yet. One in a subfolder may be
+    // deleted, since that is part of deleting the folder.
+    let guards_later_files = local.is_some() && (draft.is_some() || folder.is_root());
+    let is_in_git = !survey.repositories.is_empty();
     if name.eq_ignore_ascii_case(b".gitignore") {
-        governs(&survey.withheld.ignored) && loosens(lines)
+        (governs(&survey.withheld.ignored) || is_in_git && guards_later_files) && loosens(lines)
     } else if name.eq_ignore_ascii_case(FILE_NAME.as_bytes()) {
         // A new one makes its folder a project, in which the present globs do not hold.
         let starts_project = local.is_none() && !folder.is_root();
         let is_link = matches!(local, Some(Item::Link(_)));
         governs(&survey.withheld.excluded) && (starts_project || is_link || loosens(globs))
+            || guards_later_files && loosens(globs)
     } else {
         false
     }

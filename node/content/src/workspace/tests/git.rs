@@ -354,3 +354,15 @@ async fn a_command_cannot_loosen_the_rules_to_be_sent_a_withheld_file() {
     }
     assert_eq!(read(&pair.here, ".gitignore.pitchin-conflict").unwrap(), "target/\n");
 }
+
+#[tokio::test]
+async fn a_command_cannot_remove_a_rule_that_matches_nothing_yet() {
+    let pair = Pair::new();
+    repository(&pair.here);
+    pair.before().await;
+    write(&pair.there, ".gitignore", "target/\n");
+    assert_eq!(pair.after().await.skipped[0].path, ".gitignore");
+    write(&pair.here, "later.log", "mine");
+    pair.before().await;
+    assert_eq!(paths(&pair.there), [".gitignore", "tracked.log"]);
+}
