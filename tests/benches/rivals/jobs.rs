@@ -1,15 +1,10 @@
 //! The rows about starting jobs.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
-use std::time::Instant;
-
 use pitchin_tests::images::TestImage;
 use pitchin_tests::lab::{Lab, Running, eventually};
-use pitchin_tests::stand_ins::{debian, import};
-use serde_json::{Value, json};
+use pitchin_tests::stand_ins::import;
 
-use crate::rig::{Rig, docker, medians, ssh, time};
+use crate::rig::{Rig, docker, medians, open_ssh, ssh, time};
 use crate::{Form, Line};
 
 const OURS: &str = "pitchin run box -- true";
@@ -25,15 +20,13 @@ fn with_docker(backend: &str, race: impl FnOnce(&Rig) -> [f64; 2]) -> [f64; 2] {
     desk.set("capacity.cpus", "2").set("sandbox.backend", backend).start();
     laptop.set("capacity.cpus", "0").start().pair(&desk);
     let _sshd = ssh(&laptop, &desk, desk.ip(), Some(&engine));
-    let _open =
-        Running::start(laptop.command("ssh").args(["-F", "ssh.conf", "-MNS", "open", "desk"]));
-    eventually("ssh is connected", || laptop.path("open").exists());
+    let _open = open_ssh(&laptop);
     race(&Rig::of(laptop, desk))
 }
 
 pub fn start(form: Form) -> Vec<Line> {
     let times = with_docker("auto", |rig| rig.race(form.turns(15), ":", [OURS, THEIRS]));
-    vec![Line::race("`pitchin run IMAGE -- true` on a peer", RIVAL, times, 12.0)]
+    vec![Line::race("`pitchin run IMAGE -- true` on a peer", RIVAL, times, 20.0)]
 }
 
 pub fn engine(form: Form) -> Vec<Line> {
@@ -63,60 +56,11 @@ pub fn busy(form: Form) -> Vec<Line> {
     vec![Line::race("`start` while 1 GiB inputs are sent", RIVAL, times, 4.0)]
 }
 
-pub fn code(form: Form) -> Vec<Line> {
-    let (Rig { laptop, desk }, python) = (Rig::new(), debian(&["python.tar"]));
-    let engine = docker(&laptop, "python", &python);
-    import(&laptop, "ready", &python);
-    laptop.set("runtimes.python", "ready").stop();
-    laptop.start().wait_to_see(&desk);
-
-    let mut server = laptop.pitchin(["mcp"]);
-    let mut server = server.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("pitchin");
-    let mut requests = server.stdin.take().expect("a pipe");
-    let mut answers = BufReader::new(server.stdout.take().expect("a pipe")).lines();
-    let mut number = 0;
-    let mut call = |method: &str, params: Value| {
-        number += 1;
-        let request = json!({"jsonrpc": "2.0", "id": number, "method": method, "params": params});
-        requests.write_all(format!("{request}\n").as_bytes()).expect("the server's input");
-        let line = answers.next().expect("an answer").expect("the server's output");
-        if method == "initialize" {
-            let ready = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
-            writeln!(requests, "{ready}").expect("the server's input");
-        }
-        serde_json::from_str::<Value>(&line).expect("JSON")["result"].take()
-    };
-    let client = json!({"name": "bench", "version": "1"});
-    call(
-        "initialize",
-        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}),
-    );
-    let mut ours = || {
-        let (program, began) = (json!({"language": "python", "code": "print(1)"}), Instant::now());
-        let result = call("tools/call", json!({"name": "code_run", "arguments": program}));
-        let (took, record) = (began.elapsed(), &result["structuredContent"]);
-        assert!(record["stdout"] == "1\n" && record["cached"] != true, "{result:#}");
-        took.as_secs_f64()
-    };
-    ours();
-    time(&laptop, "sync");
-    let theirs = format!("docker -H {} run python python -c 'print(1)'", engine.address());
-    let times = medians(form.turns(11), || [ours(), time(&laptop, &theirs)]);
-    drop(requests);
-    server.wait().expect("the server's end");
-    vec![Line::race(
-        "`code_run` of `print(1)` over MCP, on a peer",
-        "`docker run`, local",
-        times,
-        5.0,
-    )]
-}
-
 pub fn batch(form: Form) -> Vec<Line> {
     let scripts = ["pitchin batch box --range 1..1000 -- true", "seq 1000 | parallel -j2 true"];
     let times = Rig::new().race(form.turns(3), ":", scripts);
     let rival = "GNU parallel, local, no sandbox";
-    vec![Line::race("1,000 `true` jobs on a peer's 2 cores", rival, times, 0.5)]
+    vec![Line::race("1,000 `true` jobs on a peer's 2 cores", rival, times, 1.0)]
 }
 
 pub fn spread(form: Form) -> Vec<Line> {

@@ -1,9 +1,13 @@
 //! Times pitchin beside its rivals, and prints a table. `tests/bench` prepares for it and runs it.
 
+mod assistant;
+mod build;
 mod files;
 mod jobs;
+mod python;
 mod rig;
 mod scale;
+mod workspaces;
 
 use std::process::ExitCode;
 
@@ -60,12 +64,17 @@ fn seconds(time: f64) -> String {
 
 type Row = fn(Form) -> Vec<Line>;
 
-const ROWS: [(&str, Row); 17] = [
+const ROWS: &[(&str, Row)] = &[
     ("start", jobs::start),
     ("engine", jobs::engine),
     ("busy", jobs::busy),
-    ("code", jobs::code),
+    ("code", assistant::code),
     ("batch", jobs::batch),
+    ("exec", workspaces::exec),
+    ("do", workspaces::project),
+    ("executor", python::executor),
+    ("cell", assistant::cell),
+    ("trips", workspaces::trips),
     ("input", files::input),
     ("output", files::output),
     ("csv", files::csv),
@@ -78,6 +87,8 @@ const ROWS: [(&str, Row); 17] = [
     ("files", scale::files),
     ("items", scale::items),
     ("history", scale::history),
+    ("size", build::size),
+    ("install", build::install),
 ];
 
 fn main() -> ExitCode {

@@ -77,6 +77,14 @@ pub fn ssh(client: &Host, server: &Host, ip: Ipv4Addr, engine: Option<&Engine>) 
     sshd
 }
 
+/// Opens the connection that `ssh -F ssh.conf -S open desk` then shares.
+pub fn open_ssh(client: &Host) -> Running {
+    let open =
+        Running::start(client.command("ssh").args(["-F", "ssh.conf", "-MNS", "open", "desk"]));
+    eventually("ssh is connected", || client.path("open").exists());
+    open
+}
+
 /// Starts Docker on `host`, with `image` as `name`.
 pub fn docker(host: &Host, name: &str, image: &TestImage) -> Engine {
     let engine = Engine::start_by(Kind::Docker, host.root_command("unshare"));

@@ -223,6 +223,20 @@ impl Host {
         self.at_switch("tc qdisc delete dev PORT root");
     }
 
+    /// Delays each direction of its cable by `milliseconds`, for as long as the lab lasts. Not every
+    /// kernel has netem, so the packets pass through VDE's `wirefilter`.
+    pub fn delay(&self, milliseconds: u32) {
+        self.at_switch(&format!(
+            "for end in near far; do ip tuntap add dev PORT$end mode tap; done
+            dpipe vde_plug tap://PORTnear = wirefilter -d {milliseconds} = vde_plug tap://PORTfar \
+                </dev/null >/dev/null 2>&1 &
+            ip link add name PORTslow up type bridge mcast_snooping 0
+            ip link set dev PORTfar master br0 up
+            ip link set dev PORTnear master PORTslow up
+            ip link set dev PORT master PORTslow"
+        ));
+    }
+
     /// Gives it another address in place of its own.
     pub fn change_address(&self) {
         let old = self.ip();
