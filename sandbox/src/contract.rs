@@ -126,6 +126,8 @@ pub struct Mode {
     pub persistent: bool,
     /// With `persistent`: no results are gathered, and `/work/out` is nothing special.
     pub workspace: bool,
+    /// With `workspace`: it will have no second run, so its files need never reach the disk.
+    pub volatile: bool,
     /// With `workspace`: an absolute path at which it has a folder that belongs to its user, empty
     /// at first. That is then its working folder.
     pub project: Option<String>,

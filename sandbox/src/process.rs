@@ -192,7 +192,13 @@ mod tests {
     fn a_project_lies_at_a_plain_absolute_path() {
         let workdir = |path: &str| {
             let project = Some(path.into());
-            let mode = crate::Mode { idle: true, persistent: true, workspace: true, project };
+            let mode = crate::Mode {
+                idle: true,
+                persistent: true,
+                workspace: true,
+                volatile: false,
+                project,
+            };
             let job = Job { mode, ..Job::for_tests() };
             let process = Process::new(&job, &host_config(), &UserDatabase::of_host());
             process.map(|process| process.command.otherwise.workdir)

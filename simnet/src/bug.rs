@@ -92,4 +92,6 @@ pub enum Bug {
     ForgetLeave,
     /// Says that a workspace is erased, and leaves its record on disk.
     LeaveRecords,
+    /// Never says that a holder has released a workspace.
+    ForgetRelease,
 }

@@ -15,7 +15,8 @@ fn every_rule_holds_through_failures_crashes_and_jumps_in_time() {
     }
     let requests = ["adoptions", "uses", "stops", "removals", "changes of settings", "refusals"];
     let unasked = ["idle stops", "restarts", "evictions", "deaths", "crashes"];
-    for what in requests.into_iter().chain(unasked) {
+    let temporary = ["releases", "unheld stops"];
+    for what in requests.into_iter().chain(unasked).chain(temporary) {
         assert!(total.of(what) > 0, "no seed reached {what:?}:\n{total}");
     }
 }
@@ -27,6 +28,7 @@ fn each_planted_bug_is_caught() {
         (Bug::DropStreamUses, Rule::UseIsSafe),
         (Bug::ForgetStarted, Rule::RequestsAreAnswered),
         (Bug::ForgetLeave, Rule::CoresFollowCommands),
+        (Bug::ForgetRelease, Rule::TemporaryWorkspaceGoes),
         (Bug::LeaveRecords, Rule::WorkspacesAreUnique),
     ] {
         let breaks = |seed| play_workspaces(seed, Some(bug)).is_err_and(|it| it.rule == rule);

@@ -37,6 +37,10 @@ pub struct Start {
     pub name: Option<String>,
     /// `--idle`.
     pub idle: Option<Duration>,
+    /// Whether its worker deletes it as soon as it stops, or its last [`Hold`] ends. The first hold
+    /// must come within a minute. Its processes get no grace period.
+    #[serde(default)]
+    pub temporary: bool,
     /// Its image, files, set-up step, environment, hosts, limits and placement. It has no command.
     pub job: Submit,
 }
@@ -174,7 +178,8 @@ pub struct Connect {
 }
 
 /// Keeps the target from being idle while the stream is open. The stream carries nothing, outlasts
-/// a lost link, and ends when the target stops.
+/// a lost link, and ends when the target stops. It also keeps a [temporary](Start::temporary)
+/// workspace from being deleted.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Hold {
     pub target: String,

@@ -40,6 +40,8 @@ pub enum Kind {
         origin: ComputerId,
         folder: Option<MirroredFolder>,
     },
+    /// A program started it. Its worker deletes it when it stops, or is no longer held.
+    Temporary,
 }
 
 /// An allowed folder that is kept in step with an assistant's workspace.
@@ -71,7 +73,7 @@ impl Kind {
         match self {
             Self::Project { path, .. } => Some(path),
             Self::Assistant { folder, .. } => folder.as_ref().map(|folder| folder.path.as_str()),
-            Self::Named | Self::Debug => None,
+            Self::Named | Self::Debug | Self::Temporary => None,
         }
     }
 
@@ -92,6 +94,13 @@ impl WorkspaceSpec {
             && name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.bytes().all(is_allowed)
             && name != "last"
+    }
+}
+
+impl JobSpec {
+    /// Whether it makes a workspace that need not survive a restart.
+    pub fn is_temporary_workspace(&self) -> bool {
+        self.workspace.as_ref().is_some_and(|workspace| workspace.kind == Kind::Temporary)
     }
 }
 

@@ -25,6 +25,10 @@ pub enum Target {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SessionId(pub [u8; 16]);
 
+/// Names one caller's hold on a workspace, on however many links it is taken. It is random.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Holder(pub [u8; 16]);
+
 messages! {
     /// The first frame of a stream.
     #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,6 +54,11 @@ messages! {
         /// Keeps a workspace from being idle until the stream ends. The worker ends the stream
         /// when the sandbox stops.
         0x0809 => Hold(Target),
+        /// As [`Request::Hold`]. It also keeps a temporary workspace from being deleted, until it
+        /// is released, or its stream has ended and it is not taken again in time.
+        0x080e => HoldAs((JobId, Holder)),
+        /// Ends that hold for good.
+        0x080f => Release((JobId, Holder)),
         /// Gets no reply. The rest of the stream is yamux, whose streams each start with a
         /// [`Request::Connect`].
         0x080a => Tunnel(()),
@@ -61,6 +70,7 @@ impl Request {
     pub fn workspace(&self) -> Option<JobId> {
         let target = match self {
             Self::Stop(id) | Self::Remove(id) | Self::Configure((id, _)) => Target::Workspace(*id),
+            Self::HoldAs((id, _)) | Self::Release((id, _)) => Target::Workspace(*id),
             Self::Exec((_, target, _))
             | Self::Connect((target, _))
             | Self::Files(target)

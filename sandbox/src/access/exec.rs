@@ -81,7 +81,7 @@ mod tests {
         let passwd = "root:x:0:0::/root:/bin/sh\napp:x:70:71::/srv:/bin/sh";
         let accounts = UserDatabase::new(passwd.into(), "wheel:x:10:root".into());
         let project = Some("/home/me/site".into());
-        let mode = Mode { idle: true, persistent: true, workspace: true, project };
+        let mode = Mode { idle: true, persistent: true, workspace: true, volatile: false, project };
         let env = env.iter().map(|pair| pair.to_string()).collect();
         let config = Config { user: "app".into(), env, ..Config::default() };
         let process = Process::new(&Job { mode, ..Job::for_tests() }, &config, &accounts).unwrap();

@@ -101,6 +101,8 @@ pub enum Rule {
     BatchesEnd,
     /// A named or a debug workspace is deleted only on request, and survives every crash.
     NamedWorkspaceStays,
+    /// A temporary workspace outlasts neither its last holder nor a crash.
+    TemporaryWorkspaceGoes,
     /// A workspace is not stopped unasked while it is in use or busy, nor erased while it runs.
     UseIsSafe,
     /// Each request about a workspace gets exactly one answer.

@@ -46,6 +46,7 @@ pub fn play_workspaces(seed: u64, bug: Option<Bug>) -> Result<Tally, Violation> 
     };
     for _ in 0..STEPS {
         world.step()?;
+        world.referee.check_holders(&world.host.list(world.clock()))?;
     }
     for _ in 0..STEPS_TO_SETTLE {
         if world.writes.is_empty() && world.sandboxes.values().all(|it| it.stage == Stage::Running)
@@ -96,7 +97,8 @@ impl World {
             0..25 => self.request(),
             25..45 => self.finish_write(true),
             45..75 => self.advance_sandbox(true),
-            75..87 => self.leave(),
+            75..85 => self.leave(),
+            85..87 => self.release(),
             87..95 => self.pass_time(),
             95..97 => self.evict(),
             97..99 => self.toggle_drain(),
@@ -200,6 +202,7 @@ impl World {
     fn pass_time(&mut self) -> Checked {
         let jump = self.dice.pick(&JUMPS);
         self.now += jump;
+        self.referee.time_passed(jump);
         let mut events = vec![Event::Tick];
         for (id, sandbox) in self.sandboxes.iter_mut().filter(|(_, it)| it.stage == Stage::Running)
         {

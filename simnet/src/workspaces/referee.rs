@@ -1,13 +1,14 @@
 //! The promises about workspaces, judged from what their users saw.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use protocol::ids::JobId;
 use protocol::resources::Resources;
 use protocol::units::Cpus;
 use protocol::workspace::Kind;
-use protocol::workspace::host::{Answer, Ask, Record, Ticket, Use};
-use protocol::workspace::wire::Summary;
+use protocol::workspace::host::{AWAIT_LOST_HOLDER, Answer, Ask, Record, Ticket, Use};
+use protocol::workspace::wire::{Holder, Summary};
 
 use super::requests::kind_of;
 use crate::check::{Checked, Rule, Tally, Violation};
@@ -18,6 +19,9 @@ pub(super) struct Referee {
     uses: BTreeMap<Ticket, (JobId, Use)>,
     /// The workspaces that only a request may delete, from the answer that made each.
     promised: BTreeSet<JobId>,
+    /// Of each running temporary workspace that has been held: its holders, and how long each has
+    /// had no stream.
+    held: BTreeMap<JobId, BTreeMap<Holder, Duration>>,
     reserved: BTreeMap<JobId, Resources>,
     tally: Tally,
 }
@@ -50,10 +54,15 @@ impl Referee {
             Ask::Configure(_) => "changes of settings",
         });
         match ask {
-            Ask::Adopt(_) if !is_cache(id) => _ = self.promised.insert(id),
+            Ask::Adopt(_) if !is_cache(id) && !is_temporary(id) => _ = self.promised.insert(id),
             Ask::Remove => _ = self.promised.remove(&id),
             Ask::Enter(purpose) => {
                 self.uses.insert(ticket, (id, purpose));
+                if let Use::Hold(holder) = purpose
+                    && is_temporary(id)
+                {
+                    self.held.entry(id).or_default().insert(holder, Duration::ZERO);
+                }
                 return Ok((purpose == Use::Stream).then_some(id));
             }
             _ => {}
@@ -73,6 +82,33 @@ impl Referee {
         self.uses.remove(&ticket);
     }
 
+    pub fn holders(&self) -> Vec<(JobId, Holder)> {
+        self.held.iter().flat_map(|(id, all)| all.keys().map(move |it| (*id, *it))).collect()
+    }
+
+    pub fn released(&mut self, id: JobId, holder: Holder) {
+        self.tally.count("releases");
+        self.held.entry(id).or_default().remove(&holder);
+    }
+
+    pub fn time_passed(&mut self, time: Duration) {
+        for (id, holders) in &mut self.held {
+            holders.retain(|holder, absence| {
+                if !self.uses.values().any(|it| *it == (*id, Use::Hold(*holder))) {
+                    *absence += time;
+                }
+                *absence < AWAIT_LOST_HOLDER
+            });
+        }
+    }
+
+    pub fn check_holders(&self, listed: &[Summary]) -> Checked {
+        let is_deserted = |id: JobId| self.held.get(&id).is_some_and(BTreeMap::is_empty);
+        let left = listed.iter().find(|it| it.is_running && is_deserted(it.id));
+        Rule::TemporaryWorkspaceGoes
+            .demand(left.is_none(), format_args!("{left:?} runs with no holder"))
+    }
+
     pub fn starts(&self, id: JobId, has_sandbox: bool) -> Checked {
         Rule::WorkspacesAreUnique.demand(!has_sandbox, format_args!("{id} got a second sandbox"))
     }
@@ -80,6 +116,11 @@ impl Referee {
     pub fn stops(&mut self, id: JobId, is_busy: bool) -> Checked {
         if self.awaits(id, |ask| matches!(ask, Ask::Stop | Ask::Remove)) {
             return Ok(());
+        }
+        if is_temporary(id) {
+            self.tally.count("unheld stops");
+            let is_held = self.held.get(&id).is_some_and(|holders| !holders.is_empty());
+            return Rule::UseIsSafe.demand(!is_held, format_args!("{id} was stopped while held"));
         }
         let is_restart = self.awaits(id, |ask| matches!(ask, Ask::Configure(_)));
         self.tally.count(if is_restart { "restarts" } else { "idle stops" });
@@ -89,6 +130,7 @@ impl Referee {
 
     pub fn ended(&mut self, id: JobId, by_itself: bool) {
         self.uses.retain(|_, (of, _)| *of != id);
+        self.held.remove(&id);
         if by_itself {
             self.tally.count("deaths");
         }
@@ -143,7 +185,11 @@ impl Referee {
             }
         }
         self.uses.clear();
+        self.held.clear();
         self.reserved.clear();
+        let left = listed.iter().find(|it| is_temporary(it.id));
+        Rule::TemporaryWorkspaceGoes
+            .demand(left.is_none(), format_args!("{left:?} survived a crash"))?;
         let lost = self.promised.iter().find(|id| !is_listed(id));
         Rule::NamedWorkspaceStays.demand(lost.is_none(), format_args!("a crash lost {lost:?}"))
     }
@@ -162,4 +208,8 @@ impl Referee {
 
 fn is_cache(id: JobId) -> bool {
     matches!(kind_of(id), Kind::Project { .. })
+}
+
+fn is_temporary(id: JobId) -> bool {
+    kind_of(id) == Kind::Temporary
 }

@@ -5,14 +5,16 @@ use protocol::image::ImageRef;
 use protocol::job::JobSpec;
 use protocol::units::Bytes;
 use protocol::workspace::host::{Ask, Event, Record, Use};
+use protocol::workspace::wire::Holder;
 use protocol::workspace::{Kind, Settings, WorkspaceSpec};
 
 use super::World;
+use crate::bug::Bug;
 use crate::check::Checked;
 
 /// Few ids and fewer names, so that requests collide.
-const IDS: u32 = 5;
-const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+const IDS: u32 = 6;
+const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
 impl World {
     pub(super) fn request(&mut self) -> Checked {
@@ -20,7 +22,8 @@ impl World {
         let ask = match self.dice.number(0..100) {
             0..25 => Ask::Adopt(Box::new(self.record(id))),
             25..55 => Ask::Enter(Use::Command),
-            55..75 => Ask::Enter(Use::Stream),
+            55..65 => Ask::Enter(Use::Stream),
+            65..75 => Ask::Enter(Use::Hold(self.holder())),
             75..85 => Ask::Configure(Box::new(self.settings())),
             85..95 => Ask::Stop,
             _ => Ask::Remove,
@@ -28,6 +31,21 @@ impl World {
         let ticket = self.next_ticket();
         self.referee.asked(id, ticket, ask.clone());
         self.tell(Event::Ask(id, ticket, ask))
+    }
+
+    pub(super) fn release(&mut self) -> Checked {
+        let Some((id, holder)) = self.dice.draw(&mut self.referee.holders(), 1).pop() else {
+            return Ok(());
+        };
+        self.referee.released(id, holder);
+        if self.bug == Some(Bug::ForgetRelease) {
+            return Ok(());
+        }
+        self.tell(Event::Release(id, holder))
+    }
+
+    fn holder(&mut self) -> Holder {
+        Holder([self.dice.number(0..2) as u8; 16])
     }
 
     fn record(&mut self, id: JobId) -> Record {
@@ -50,6 +68,7 @@ pub(super) fn kind_of(id: JobId) -> Kind {
     match id.0[0] {
         0 | 1 => Kind::Named,
         2 => Kind::Debug,
+        5 => Kind::Temporary,
         _ => project(),
     }
 }

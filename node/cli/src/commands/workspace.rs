@@ -95,7 +95,8 @@ impl Start {
         let mut job = self.workspace.into_submit(self.image)?;
         self.files.add_to(&mut job)?;
         job.launch.workdir = self.workdir;
-        let started = cx.call(workspaces::Start { name: self.name, idle, job }).await?;
+        let start = workspaces::Start { name: self.name, idle, temporary: false, job };
+        let started = cx.call(start).await?;
         let name = printable(&started.name);
         let exit = cx.report(&started, || &name)?;
         cx.note(format!(

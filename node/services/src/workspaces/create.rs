@@ -32,7 +32,8 @@ impl WorkspaceService {
             let image = call.job.image.as_deref().unwrap_or(ImageRef::HOST);
             name::from_stem(name::stem_of_image(image), random::bytes())
         });
-        let workspace = WorkspaceSpec { name: name.clone(), kind: Kind::Named, idle: call.idle };
+        let kind = if call.temporary { Kind::Temporary } else { Kind::Named };
+        let workspace = WorkspaceSpec { name: name.clone(), kind, idle: call.idle };
         let job = Submit { workspace: Some(workspace), ..creating_job(call.job)? };
         let lock = self.lock(Exclusive::Create(&name)).await;
         let draft = self.jobs.draft(job, updates).await?;

@@ -119,7 +119,7 @@ impl WorkspaceService {
             project: kind.project_path().map(String::from),
             assistant_on: match kind {
                 Kind::Assistant { origin, .. } => Some(self.name_of(origin)),
-                Kind::Named | Kind::Debug | Kind::Project { .. } => None,
+                Kind::Named | Kind::Debug | Kind::Project { .. } | Kind::Temporary => None,
             },
             commands,
             disk_bytes: disk.0,

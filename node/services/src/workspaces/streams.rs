@@ -9,8 +9,9 @@ use protocol::codec::Message;
 use protocol::ids::ComputerId;
 use protocol::units::Bytes;
 use protocol::workspace::exec::{Command, PIECE_BYTES};
+use protocol::workspace::host::AWAIT_LOST_HOLDER;
 use protocol::workspace::session::MAX_ABSENCE;
-use protocol::workspace::wire::{Failure, Reply, Request, SessionId, Target};
+use protocol::workspace::wire::{Failure, Holder, Reply, Request, SessionId, Target};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -49,16 +50,20 @@ impl WorkspaceService {
         call: Hold,
         updates: &Updates,
     ) -> Result<(Entered, Stream), Error> {
-        let enter =
-            |Location { computer, target }| self.request(computer, Request::Hold(target), updates);
+        let holder = Holder(random::bytes());
+        let enter = |Location { computer, target }| {
+            self.request(computer, hold_request(target, holder), updates)
+        };
         let (location, link) = self.with_target(&call.target, updates, enter).await?;
         let (for_caller, caller) = pipe();
         let service = self.clone();
         self.background.spawn(async move {
             tokio::select! {
                 () = await_close(caller) => {}
-                () = service.keep_holding(location, link) => {}
+                () = service.keep_holding(location, holder, link) => {}
             }
+            // After that long, the worker gives up on the holder by itself.
+            timeout(AWAIT_LOST_HOLDER, service.release(location, holder)).await.ok();
         });
         Ok((self.entered(location), for_caller))
     }
@@ -115,16 +120,20 @@ impl WorkspaceService {
     }
 
     /// Returns when the sandbox has stopped, or its computer has been away for too long.
-    async fn keep_holding(&self, location: Location, first: Stream) {
+    async fn keep_holding(&self, location: Location, holder: Holder, first: Stream) {
         let mut link = Some(first);
         while let Some(held) = link {
             await_close(held).await;
-            link = timeout(MAX_ABSENCE, self.hold_again(location)).await.ok().flatten();
+            link = timeout(MAX_ABSENCE, self.hold_again(location, holder)).await.ok().flatten();
         }
     }
 
     /// A new hold on the sandbox, if the last one ended only because its link was lost.
-    async fn hold_again(&self, Location { computer, target }: Location) -> Option<Stream> {
+    async fn hold_again(
+        &self,
+        Location { computer, target }: Location,
+        holder: Holder,
+    ) -> Option<Stream> {
         loop {
             self.await_link(computer).await;
             // A hold would start a workspace that the person has just stopped.
@@ -132,12 +141,27 @@ impl WorkspaceService {
                 let Ok(summaries) = self.list_on(computer).await else { continue };
                 summaries.iter().find(|summary| summary.id == id && summary.is_running)?;
             }
-            match self.exchange(computer, Request::Hold(target)).await {
+            match self.exchange(computer, hold_request(target, holder)).await {
                 Ok((_, link)) => return Some(link),
                 Err(RequestError::NotFound | RequestError::Refused(_)) => return None,
                 Err(RequestError::Offline | RequestError::Unanswered) => {}
             }
         }
+    }
+
+    /// Tells the worker that the hold is over, which it cannot tell from a lost link.
+    async fn release(&self, Location { computer, target }: Location, holder: Holder) {
+        let Target::Workspace(id) = target else { return };
+        while self.exchange_once(computer, Request::Release((id, holder))).await.is_err() {
+            self.await_link(computer).await;
+        }
+    }
+}
+
+fn hold_request(target: Target, holder: Holder) -> Request {
+    match target {
+        Target::Workspace(id) => Request::HoldAs((id, holder)),
+        Target::Job(_) => Request::Hold(target),
     }
 }
 

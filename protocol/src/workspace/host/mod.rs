@@ -1,8 +1,10 @@
 //! The state machine of one worker's workspaces: when each starts, stops and is deleted.
 //!
 //! A workspace serves its requests in order. Each request gets one answer, unless its caller
-//! leaves first. Only [`Record`]s are saved, so after a restart every workspace is stopped.
+//! leaves first. Only [`Record`]s are saved, so after a restart every workspace is stopped, and
+//! the temporary ones, which have no saved record, are gone.
 
+mod holders;
 mod lifecycle;
 mod notices;
 mod record;
@@ -12,11 +14,12 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+pub use self::holders::{AWAIT_FIRST_HOLD, AWAIT_LOST_HOLDER};
 use self::lifecycle::{Context, Task, Workspace};
 pub use self::notices::explain;
 pub use self::record::Record;
 use super::Settings;
-use super::wire::{Failure, Summary};
+use super::wire::{Failure, Holder, Summary};
 use crate::eviction::{Candidate, Usage};
 use crate::hint::Notice;
 use crate::ids::JobId;
@@ -42,8 +45,10 @@ pub struct Ticket(pub u64);
 pub enum Use {
     /// It also reserves the workspace's cores.
     Command,
-    /// A hold, a connection to a port, or a file transfer.
+    /// A connection to a port, a file transfer, or a hold that names no holder.
     Stream,
+    /// It also keeps a temporary workspace from being deleted.
+    Hold(Holder),
 }
 
 /// A request about one workspace.
@@ -67,6 +72,8 @@ pub enum Event {
     Ask(JobId, Ticket, Ask),
     /// The use of an [`Ask::Enter`] is over, or its caller has stopped waiting for it.
     Leave(JobId, Ticket),
+    /// The holder has ended its hold, and will not take it again.
+    Release(JobId, Holder),
     /// The sandbox can be entered.
     Started(JobId),
     /// Nothing of the sandbox runs any more, or it could not start, for this reason.
@@ -132,6 +139,7 @@ impl Host {
         match event {
             Event::Ask(id, ticket, ask) => self.ask(now, id, ticket, ask),
             Event::Leave(id, ticket) => self.change(now, id, |it, _| it.leave(now, ticket)),
+            Event::Release(id, holder) => self.change(now, id, |it, _| it.release(holder)),
             Event::Started(id) => self.change(now, id, |it, _| it.started(now)),
             Event::Ended(id, cause) => self.change(now, id, |it, cx| it.ended(cx, cause)),
             Event::Cleared(id) => self.change(now, id, |it, _| it.cleared(now)),

@@ -71,6 +71,11 @@ pub(super) fn in_use(name: &str) -> Failure {
     ))
 }
 
+pub(super) fn is_temporary(name: &str) -> Failure {
+    let text = format!("the workspace {name} is temporary, so its settings cannot change");
+    Failure::Conflict(Notice::new(text, hint!["start another one"]))
+}
+
 pub(super) fn too_many_uses(name: &str) -> Failure {
     let text = format!("the workspace {name} already has {MAX_USES} commands and connections open");
     Failure::Conflict(Notice::new(text, hint!["close some, and try again"]))

@@ -130,7 +130,7 @@ fn host_etc(copy: Option<&OsStr>, container: &Container) -> io::Result<()> {
 /// flushes the whole disk; with it, the layer cannot be mounted again. An index would tie the layer
 /// to the very folders that first lay below it.
 fn lifetime(container: &Container) -> &'static str {
-    if container.mode.persistent { "index=off" } else { "volatile" }
+    if container.mode.persistent && !container.mode.volatile { "index=off" } else { "volatile" }
 }
 
 /// One layer is in memory, so without `xino` files would seem to be on another device than their

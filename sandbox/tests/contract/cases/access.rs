@@ -103,7 +103,7 @@ pub fn a_command_finds_its_proxy_listening(bench: &mut Bench) {
 }
 
 pub fn a_persistent_sandbox_keeps_its_files_until_it_is_discarded(bench: &mut Bench) {
-    let workspace = Mode { idle: true, persistent: true, workspace: true, project: None };
+    let workspace = Mode { idle: true, persistent: true, workspace: true, ..Mode::default() };
     let owner = if has_users(&bench.target) { "70:71" } else { "0:0" };
 
     // A job that failed is opened as a workspace, with other limits.

@@ -8,6 +8,7 @@ mod lifecycle;
 mod merging;
 mod ports;
 mod projects;
+mod temporary;
 mod terminal;
 mod untrusted;
 

@@ -33,7 +33,9 @@ impl Attempt {
         }
         let work = self.working.folder(self.key).work();
         let entries = self.spec.input_entries + self.spec.shared.map_or(0, |set| set.entries);
-        blocking::run(move || transfer::sync_received(&work, entries)).await.map_err(fault)?;
+        if !self.spec.is_temporary_workspace() {
+            blocking::run(move || transfer::sync_received(&work, entries)).await.map_err(fault)?;
+        }
         if self.held.stop.is_cancelled() {
             return Err(Ending::Cancelled.into());
         }

@@ -8,7 +8,8 @@
 //! | `account` | The only account whose other computers may reach it. Without one, that is this computer's current account |
 //!
 //! The record is written last and deleted first, and a folder without one is deleted when the node
-//! starts. So a crash leaves a whole workspace or none. These calls block, unless they are async.
+//! starts. So a crash leaves a whole workspace or none. A temporary workspace never gets a record.
+//! These calls block, unless they are async.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};

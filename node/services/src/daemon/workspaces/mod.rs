@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use protocol::eviction::{self, Candidate, Usage};
 use protocol::hint::Notice;
 use protocol::ids::JobId;
-use protocol::job::AllowedHost;
+use protocol::job::{AllowedHost, JobSpec};
 use protocol::time::Backoff;
 use protocol::units::Bytes;
 use protocol::worker::{self, Workload};
@@ -137,7 +137,7 @@ impl Workspaces {
     }
 
     /// Makes the workspace `id` of the files in `folder`, and returns once that would survive a
-    /// power cut. If it exists already, or cannot be made, `folder` is deleted.
+    /// power cut, unless it is temporary. If it exists already, or cannot be made, `folder` is deleted.
     pub async fn adopt(
         &self,
         id: JobId,
@@ -269,9 +269,11 @@ impl Workspaces {
     fn erase(&self, state: &State, id: JobId) {
         let Some(held) = state.held.get(&id) else { return };
         let (workspaces, folder) = (self.clone(), held.folder.clone());
+        let is_temporary = state.machine.spec(id).is_some_and(JobSpec::is_temporary_workspace);
         self.context.spawn(async move {
             let recorded = folder.clone();
-            let erased = match blocking::run(move || recorded.remove_record()).await {
+            let remove = move || if is_temporary { Ok(()) } else { recorded.remove_record() };
+            let erased = match blocking::run(remove).await {
                 Ok(()) => Ok(workspaces.delete(folder).await.into_iter().collect()),
                 Err(error) => Err(format!("cannot delete the workspace: {error}").into()),
             };

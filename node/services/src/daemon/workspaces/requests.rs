@@ -80,7 +80,14 @@ impl Workspaces {
             Request::Resume(_) => Reply::Failed(Failure::NotFound),
             Request::Connect((target, port)) => return self.pipe(target, Some(port), link).await,
             Request::Files(target) => return self.pipe(target, None, link).await,
-            Request::Hold(target) => return self.hold(target, link).await,
+            Request::Hold(target) => return self.hold(target, Use::Stream, link).await,
+            Request::HoldAs((id, holder)) => {
+                return self.hold(Target::Workspace(id), Use::Hold(holder), link).await;
+            }
+            Request::Release((id, holder)) => {
+                self.feed(Event::Release(id, holder));
+                Reply::Done(Vec::new())
+            }
             Request::Tunnel(()) => return Ok(()),
         };
         conclude(link, last).await
@@ -171,9 +178,9 @@ impl Workspaces {
             .map(drop)
     }
 
-    async fn hold(&self, target: Target, mut link: Link) -> io::Result<()> {
+    async fn hold(&self, target: Target, purpose: Use, mut link: Link) -> io::Result<()> {
         let Entered { entry, notices, open_use: _open_use, .. } =
-            match self.enter(target, Use::Stream, &mut link).await {
+            match self.enter(target, purpose, &mut link).await {
                 Ok(entered) => entered,
                 Err(failure) => return conclude(link, Reply::Failed(failure)).await,
             };

@@ -48,15 +48,21 @@ impl Run {
         self.entry.mark_ended(&ending);
         if let Some((remains, backend)) = remains {
             remains.clear().await;
-            let folder = self.folder.clone();
-            blocking::run(move || folder.mark_stopped()).await.ok();
-            // An engine keeps the files elsewhere.
-            if backend == Some(Backend::Builtin) {
-                self.measure().await;
+            if !self.record.spec.is_temporary_workspace() {
+                self.record_stop(backend).await;
             }
         }
         tracing::info!(workspace = %self.id, "stopped a workspace");
         self.workspaces.feed(Event::Cleared(self.id));
+    }
+
+    async fn record_stop(&self, backend: Option<Backend>) {
+        let folder = self.folder.clone();
+        blocking::run(move || folder.mark_stopped()).await.ok();
+        // An engine keeps the files elsewhere.
+        if backend == Some(Backend::Builtin) {
+            self.measure().await;
+        }
     }
 
     async fn prepare(&self) -> Result<(sandbox::Job, Root), Ending> {
@@ -65,12 +71,15 @@ impl Run {
         let (deps, mounts) =
             (self.workspaces.context.deps.clone(), self.record.spec.mounts.clone());
         let (folder, root) = (self.folder.clone(), self.root);
+        let is_temporary = self.record.spec.is_temporary_workspace();
         let preparing = blocking::run(move || {
             let gone = || Ending::Image("its image is no longer on its computer".into());
             let root = root.lease(&deps.sandbox).ok_or_else(gone)?;
             let attached = mounts::attach(&deps, mounts)?;
-            // A full disk must not lock the person out of the files that fill it.
-            folder.mark_running().ok();
+            if !is_temporary {
+                // A full disk must not lock the person out of the files that fill it.
+                folder.mark_running().ok();
+            }
             Ok::<_, Ending>((root, attached))
         });
         let (root, attached) = preparing.await?;
@@ -95,6 +104,7 @@ impl Run {
         let (spec, Limits { cpus, memory, .. }) = (&self.record.spec, grant.limits);
         let project =
             spec.workspace.as_ref().and_then(|it| it.kind.project_path()).map(String::from);
+        let volatile = spec.is_temporary_workspace();
         sandbox::Job {
             name: self.folder.name().into(),
             folder: self.folder.sandbox(),
@@ -112,7 +122,7 @@ impl Run {
             gpus: grant.gpus,
             attached: Vec::new(),
             lent: false,
-            mode: Mode { idle: true, persistent: true, workspace: true, project },
+            mode: Mode { idle: true, persistent: true, workspace: true, volatile, project },
             proxy: None,
         }
     }

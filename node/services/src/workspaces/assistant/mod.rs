@@ -167,7 +167,7 @@ impl Confined {
     fn folder(&self) -> Option<&MirroredFolder> {
         match &self.listed.summary.kind {
             Kind::Assistant { folder, .. } => folder.as_ref(),
-            Kind::Named | Kind::Debug | Kind::Project { .. } => None,
+            Kind::Named | Kind::Debug | Kind::Project { .. } | Kind::Temporary => None,
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The life cycle of one workspace.
 
 mod requests;
+mod temporary;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 pub(super) use self::requests::Task;
+use super::holders::Holders;
 use super::{Effect, KEEP_PROJECT, Record, Ticket, Use, notices};
 use crate::hint::Notice;
 use crate::ids::JobId;
@@ -41,11 +43,13 @@ pub(super) struct Workspace {
     record: Record,
     counted_at: Instant,
     phase: Phase,
-    /// Whether a record of it has ever been saved.
+    /// Whether a record of it has ever been saved, or it needs none.
     is_adopted: bool,
     /// The requests that have no answer yet.
     queue: VecDeque<(Ticket, Task)>,
     uses: BTreeMap<Ticket, Use>,
+    /// Set for a temporary workspace, until it stops.
+    holders: Option<Holders>,
     /// What its next user is told.
     notice: Option<Notice>,
     reserved: Resources,
@@ -92,6 +96,7 @@ impl Workspace {
             is_adopted: true,
             queue: VecDeque::new(),
             uses: BTreeMap::new(),
+            holders: None,
             reserved: Resources::default(),
             unsaved: Changes::None,
             saving: Changes::None,
@@ -101,13 +106,14 @@ impl Workspace {
     }
 
     pub fn adopted(now: Instant, record: Record) -> Option<Self> {
-        Some(Self {
+        let new = Self {
             counted_at: now,
             is_adopted: false,
             unsaved: Changes::Settings,
             spared_until: now + SPARE_FOR,
             ..Self::restored(record, false)?
-        })
+        };
+        Some(if new.is_temporary() { new.into_temporary(now) } else { new })
     }
 
     pub fn name(&self) -> &str {
@@ -146,7 +152,7 @@ impl Workspace {
         self.is_adopted && !self.is_removing()
     }
 
-    /// Whether it may ever be deleted without a request.
+    /// Whether it may be deleted to make room, or for its age.
     pub fn is_cache(&self) -> bool {
         matches!(self.kind, Kind::Project { .. } | Kind::Assistant { .. })
     }
@@ -176,6 +182,9 @@ impl Workspace {
         if self.phase == Phase::Starting {
             self.phase = Phase::Running { cpu_time: Duration::ZERO, sampled_at: now };
             self.mark_used(now);
+            if let Some(holders) = &mut self.holders {
+                holders.started(now);
+            }
         }
     }
 
@@ -190,6 +199,7 @@ impl Workspace {
             Phase::Stopped | Phase::Removing => return,
         }
         self.phase = Phase::Stopping;
+        self.holders = None;
         if !self.uses.is_empty() {
             self.uses.clear();
             self.mark_used(cx.now);
@@ -243,7 +253,7 @@ impl Workspace {
 
     /// Returns whether the workspace is gone.
     pub fn erased(&mut self, cx: &mut Context<'_>, erased: Result<Vec<Notice>, Notice>) -> bool {
-        let is_gone = erased.is_ok() || !self.is_adopted;
+        let is_gone = erased.is_ok() || !self.is_adopted || self.is_temporary();
         let answer = erased.map_err(Failure::Fault);
         self.answer_where(cx, |task| match task {
             Task::Remove => Some(answer.clone()),
@@ -257,6 +267,7 @@ impl Workspace {
     }
 
     pub fn tick(&mut self, cx: &mut Context<'_>) {
+        self.expire_holders(cx.now);
         if !self.uses.is_empty() {
             self.mark_used(cx.now);
         } else if self.unused_for(cx.now) >= KEEP_PROJECT {
@@ -271,6 +282,7 @@ impl Workspace {
     }
 
     pub fn stop(&mut self, cx: &mut Context<'_>) {
+        self.holders = None;
         if matches!(self.phase, Phase::Starting | Phase::Running { .. }) {
             self.phase = Phase::Stopping;
             cx.effects.push(Effect::Stop(cx.id));
@@ -280,8 +292,11 @@ impl Workspace {
     /// Does whatever the last change has made due.
     pub fn advance(&mut self, cx: &mut Context<'_>) {
         self.serve_queue(cx);
+        if self.is_over() {
+            self.discard(cx);
+        }
         self.reserve(cx);
-        if cx.now >= self.next_save && !self.is_removing() {
+        if cx.now >= self.next_save && !self.is_removing() && !self.is_temporary() {
             self.save(cx);
         }
     }

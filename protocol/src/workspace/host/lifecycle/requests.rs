@@ -26,10 +26,15 @@ impl Workspace {
                 let failure = notices::too_many_uses(&self.name);
                 return cx.effects.push(Effect::Answer(ticket, Err(failure)));
             }
+            Task::Configure(_) if self.is_temporary() => {
+                let failure = notices::is_temporary(&self.name);
+                return cx.effects.push(Effect::Answer(ticket, Err(failure)));
+            }
             // These must not wait behind a start that hangs.
             Task::Stop | Task::Remove => {
                 let failure = notices::stopped_first(&self.name);
                 self.refuse_entries(cx, &failure);
+                self.holders = None;
             }
             _ => {}
         }
@@ -38,8 +43,10 @@ impl Workspace {
 
     pub fn leave(&mut self, now: Instant, ticket: Ticket) {
         self.queue.retain(|(waiting, _)| *waiting != ticket);
-        if self.uses.remove(&ticket).is_some() {
-            self.mark_used(now);
+        let Some(purpose) = self.uses.remove(&ticket) else { return };
+        self.mark_used(now);
+        if let (Use::Hold(holder), Some(holders)) = (purpose, &mut self.holders) {
+            holders.seen(now, holder);
         }
     }
 
@@ -103,8 +110,14 @@ impl Workspace {
         if cx.is_shut || cx.is_draining && purpose == Use::Command {
             return Some(Err(notices::shutting_down()));
         }
+        if self.is_over() {
+            return Some(Err(Failure::NotFound));
+        }
         match self.phase {
             Phase::Running { .. } => {
+                if let (Use::Hold(holder), Some(holders)) = (purpose, &mut self.holders) {
+                    holders.add(cx.now, holder);
+                }
                 self.uses.insert(ticket, purpose);
                 self.mark_used(cx.now);
                 self.spared_until = cx.now;

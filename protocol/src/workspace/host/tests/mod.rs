@@ -1,3 +1,5 @@
+mod temporary;
+
 use super::*;
 use crate::fixtures::{at, job_id, spec};
 use crate::ids::Blake3;
