@@ -180,6 +180,7 @@ pub fn job() -> Job {
             on: Some(computer(2)),
             away: Some(computer(9)),
             attempts: 97.try_into().ok(),
+            maker: None,
             queue_timeout: Some(seconds(61)),
             paid_placement: PaidPlacement {
                 max_cost: Some(Credits::whole(80)),

@@ -18,6 +18,8 @@ const LINK_BYTES: f64 = 50e6;
 const IMAGE_SECONDS: f64 = 20.0;
 /// How many times longer a job takes without its cache.
 const COLD_BUILD: f64 = 10.0;
+/// The same away from the worker that made its inputs, so that only a much faster one takes it.
+const LEAVING_PIPELINE: f64 = 2.0;
 /// The same for a job that would fail, and for one that might, where it cannot change user.
 const WOULD_FAIL: f64 = 1000.0;
 const MIGHT_FAIL: f64 = 3.0;
@@ -35,8 +37,19 @@ pub struct Prospect<'a> {
     pub is_local: bool,
     /// Whether it has lately run the job's image.
     pub has_image: bool,
-    /// Whether it seems to keep the job's inputs.
-    pub has_inputs: bool,
+    /// Whether the job's inputs would have to travel.
+    pub inputs: Inputs,
+}
+
+/// Where a job's inputs seem to be, as seen from one computer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Inputs {
+    /// It keeps them.
+    Kept,
+    /// Another worker made them, and keeps them.
+    MadeElsewhere,
+    /// Only the submitter is known to have them.
+    ToSend,
 }
 
 /// A guess, good only for comparing.
@@ -51,8 +64,11 @@ pub fn time_to_finish(spec: &JobSpec, prospect: &Prospect<'_>) -> Duration {
         seconds *= 4.0;
     }
     if !prospect.is_local {
-        let to_send = if prospect.has_inputs { 0 } else { spec.input_size.0 };
+        let to_send = if prospect.inputs == Inputs::Kept { 0 } else { spec.input_size.0 };
         seconds += TRIP_SECONDS + to_send as f64 / LINK_BYTES;
+        if prospect.inputs == Inputs::MadeElsewhere {
+            seconds *= LEAVING_PIPELINE;
+        }
     }
     if spec.image != ImageRef::Host && !prospect.has_image {
         seconds += IMAGE_SECONDS;
@@ -75,8 +91,22 @@ mod tests {
 
     fn time(spec: &JobSpec, profile: &Profile, is_local: bool) -> Duration {
         let free = profile.capacity;
-        let prospect = Prospect { profile, free, is_local, has_image: false, has_inputs: false };
+        let prospect =
+            Prospect { profile, free, is_local, has_image: false, inputs: Inputs::ToSend };
         time_to_finish(spec, &prospect)
+    }
+
+    #[test]
+    fn only_a_much_faster_worker_takes_a_job_from_the_maker_of_its_inputs() {
+        let job = JobSpec::new(ImageRef::Host, vec!["make".into()]);
+        let time = |cores, inputs| {
+            let profile = &profile(cores);
+            let free = profile.capacity;
+            let prospect = Prospect { profile, free, is_local: false, has_image: false, inputs };
+            time_to_finish(&job, &prospect)
+        };
+        assert!(time(2, Inputs::Kept) < time(4, Inputs::MadeElsewhere));
+        assert!(time(16, Inputs::MadeElsewhere) < time(2, Inputs::Kept));
     }
 
     #[test]

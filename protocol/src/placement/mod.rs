@@ -8,7 +8,7 @@ mod obstacle;
 mod refusal;
 mod strongest;
 
-pub use estimate::{Prospect, time_to_finish};
+pub use estimate::{Inputs, Prospect, time_to_finish};
 pub use obstacle::{Budget, Obstacle, Shortfall, admit, caches_are_free, suits};
 pub use refusal::Refusal;
 pub use strongest::strongest_first;

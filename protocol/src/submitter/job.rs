@@ -1,5 +1,6 @@
 //! What a submitter writes down about one job.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use crate::hint::Notice;
 use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::job::privacy::Privacy;
 use crate::job::{JobSpec, Outcome, Placement, Status};
+use crate::units::Bytes;
 
 /// How many workers may take a job and lose it before it fails, unless it states a number.
 pub const MAX_ATTEMPTS: u32 = 3;
@@ -39,6 +41,9 @@ pub struct Request {
     /// The most attempts that it may lose to computers' faults. Unstated: [`MAX_ATTEMPTS`].
     #[serde(default)]
     pub attempts: Option<NonZeroU32>,
+    /// The worker that made much of its inputs in an earlier job, and seems to keep them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maker: Option<ComputerId>,
 }
 
 impl Request {
@@ -53,7 +58,15 @@ impl Request {
             queue_timeout: None,
             paid_placement: PaidPlacement::default(),
             attempts: None,
+            maker: None,
         }
+    }
+
+    /// Chooses [`Self::maker`], from how much of the inputs each worker has `made`.
+    pub fn choose_maker(&mut self, made: BTreeMap<ComputerId, Bytes>) {
+        let enough = Bytes(self.spec.input_size.0 / 4).max(Bytes::mib(1));
+        let most = made.into_iter().max_by_key(|(_, size)| *size);
+        self.maker = most.filter(|(_, size)| *size >= enough).map(|(worker, _)| worker);
     }
 
     /// How many attempts it may lose.
@@ -322,5 +335,24 @@ impl Job {
             Status::Succeeded | Status::Failed | Status::Cancelled => return,
         };
         *phase = phase.saturating_add(elapsed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::spec;
+
+    #[test]
+    fn the_maker_is_the_worker_with_the_largest_share_if_that_is_worth_following() {
+        let maker = |inputs, made: [u64; 2]| {
+            let mut request =
+                Request::at_home(JobSpec { input_size: Bytes::mib(inputs), ..spec(1) });
+            let workers = [0, 1].map(|id| ComputerId([id; 32]));
+            request.choose_maker(workers.into_iter().zip(made.map(Bytes::mib)).collect());
+            request.maker.map(|worker| worker.0[0])
+        };
+        assert_eq!([maker(100, [60, 40]), maker(100, [5, 25])], [Some(0), Some(1)]);
+        assert_eq!([maker(100, [24, 24]), maker(0, [0, 0])], [None, None]);
     }
 }

@@ -13,7 +13,7 @@ use crate::hint::{Action, Advice, Notice, Param};
 use crate::ids::{CommunityId, ComputerId, JobId};
 use crate::image::ImageRef;
 use crate::job::{ErrorCode, JobSpec, Status};
-use crate::placement::{self, Obstacle, Prospect, Shortfall};
+use crate::placement::{self, Inputs, Obstacle, Prospect, Shortfall};
 use crate::resources::Resources;
 use crate::time::Instant;
 use crate::units::{Cpus, show_duration};
@@ -155,8 +155,13 @@ impl Submitter {
         let is_local = id == self.me;
         let held_here = is_local && matches!(spec.image, ImageRef::Held { .. });
         let has_image = held_here || computer.has_image(&spec.image);
-        let has_inputs = computer.has_inputs(spec);
-        Ok((Prospect { profile: &advert.profile, free, is_local, has_image, has_inputs }, needs))
+        let inputs = match lifecycle.job.request.maker {
+            Some(maker) if maker == id => Inputs::Kept,
+            Some(_) => Inputs::MadeElsewhere,
+            None if computer.has_inputs(spec) => Inputs::Kept,
+            None => Inputs::ToSend,
+        };
+        Ok((Prospect { profile: &advert.profile, free, is_local, has_image, inputs }, needs))
     }
 
     fn yields_to(&self, job: &Job, (submitter, claimant): (ComputerId, JobId)) -> bool {

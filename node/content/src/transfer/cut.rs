@@ -33,8 +33,9 @@ pub struct Cut {
 
 pub struct Cutter<I> {
     items: I,
-    /// Set for files that the receiver keeps. Those are cut by their content, so that an insertion
-    /// moves no later cut, and their hashes are remembered.
+    /// Set for files that either side keeps. An insertion then moves no later cut.
+    is_by_content: bool,
+    /// Set for files that the receiver keeps, whose hashes are remembered.
     source_cache: Option<SourceCache>,
     /// A file that is partly cut, and how far.
     rest: Option<(Rc<Item>, u64)>,
@@ -46,14 +47,22 @@ pub struct Cutter<I> {
 }
 
 impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
-    pub fn new(items: I, source_cache: Option<SourceCache>) -> Self {
-        Self { items, source_cache, rest: None, ahead: Vec::new(), hashing: None, check: None }
+    pub fn new(items: I, is_by_content: bool, source_cache: Option<SourceCache>) -> Self {
+        Self {
+            items,
+            is_by_content,
+            source_cache,
+            rest: None,
+            ahead: Vec::new(),
+            hashing: None,
+            check: None,
+        }
     }
 
     /// Empty after the last window.
     pub fn next_window(&mut self, source: &mut Source) -> Result<Cut, Error> {
         let (mut pieces, mut chunks, mut used) = (Vec::new(), Vec::new(), 0);
-        let longest = if self.source_cache.is_some() { LONGEST_BYTES } else { USUAL_BYTES };
+        let longest = if self.is_by_content { LONGEST_BYTES } else { USUAL_BYTES };
         let mut bytes = mem::take(&mut self.ahead);
         bytes.reserve_exact(MAX_WINDOW_BYTES - USUAL_BYTES + longest - bytes.len());
         while pieces.len() < MAX_WINDOW_CHUNKS {
@@ -81,7 +90,7 @@ impl<I: Iterator<Item = Result<Item, Error>>> Cutter<I> {
                 source.read(item, *offset + (read - used) as u64, &mut bytes[read..])?;
             }
             let ahead = &bytes[used..used + reach];
-            let length = if self.source_cache.is_some() { by_content(ahead) } else { reach };
+            let length = if self.is_by_content { by_content(ahead) } else { reach };
             if used + length > MAX_WINDOW_BYTES {
                 break;
             }

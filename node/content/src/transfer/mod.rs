@@ -69,7 +69,7 @@ pub use outputs::list_outputs;
 pub use pins::pin;
 pub use receive::{Expect, Origin, receive, sync_received};
 pub use save::{find_output, save, save_from};
-pub use send::{Uploads, send, send_to_keep};
+pub use send::{Uploads, send, send_and_keep, send_to_keep};
 pub use staging::check_destination;
 pub(crate) use whole::{Listed, Placement, Trust, list_whole, place, receive_update};
 pub use withdraw::withdraw;

@@ -23,10 +23,11 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::cut::{Cut, Cutter, Piece};
 use super::error::sanitize;
+use super::kept::Outgoing;
 use super::pack::Packer;
 use super::source::Source;
 use super::wire::{self, Inbox, Wire};
-use super::{ByteCounter, Error, SourceCache, manifest};
+use super::{ByteCounter, Error, InputCache, SourceCache, manifest};
 
 /// The approximate size of one page of the listing.
 const PAGE_BYTES: usize = 64 << 10;
@@ -42,7 +43,18 @@ pub struct Uploads(Arc<Mutex<Referrals>>);
 ///
 /// The receiver may not have synced it yet. Only the job's own messages confirm that.
 pub async fn send(stream: Stream, manifest: &Path, counter: &ByteCounter) -> Result<(), Error> {
-    serve(stream, manifest, None, None, counter).await
+    serve(stream, manifest, Keeping::Neither, None, counter).await
+}
+
+/// As [`send`], for a job's outputs. They are in `input_cache` before the receiver has all of them.
+/// A large one is linked there, so nothing may write to it again.
+pub async fn send_and_keep(
+    stream: Stream,
+    manifest: &Path,
+    input_cache: InputCache,
+    counter: &ByteCounter,
+) -> Result<(), Error> {
+    serve(stream, manifest, Keeping::Sender(input_cache), None, counter).await
 }
 
 /// As [`send`], for a receiver that caches its inputs. A large file that it already has is not read.
@@ -54,13 +66,20 @@ pub async fn send_to_keep(
     taker: Option<(Uploads, Taker)>,
     counter: &ByteCounter,
 ) -> Result<(), Error> {
-    serve(stream, manifest, Some(source_cache), taker, counter).await
+    serve(stream, manifest, Keeping::Receiver(source_cache), taker, counter).await
+}
+
+/// Which side keeps the files for later jobs.
+enum Keeping {
+    Neither,
+    Receiver(SourceCache),
+    Sender(InputCache),
 }
 
 async fn serve(
     stream: Stream,
     manifest: &Path,
-    source_cache: Option<SourceCache>,
+    keeping: Keeping,
     taker: Option<(Uploads, Taker)>,
     counter: &ByteCounter,
 ) -> Result<(), Error> {
@@ -70,7 +89,7 @@ async fn serve(
     wire::run_on_thread(stream, Inbox { frames, frame_bytes: MAX_REPLY_BYTES }, move |wire, _| {
         let (source, packer, open) = (Source::default(), Packer::new(), VecDeque::new());
         let mut sender = Sender { wire, counter, source, packer, taker, open, first_open: 0 };
-        let result = sender.run(&manifest, source_cache);
+        let result = sender.run(&manifest, keeping);
         match &result {
             Err(Error::Source(why)) => sender.put(&FromSender::Unreadable(sanitize(&why.text))),
             Err(Error::Invalid(why)) => sender.put(&FromSender::Refused(sanitize(why))),
@@ -102,10 +121,13 @@ struct Window {
 }
 
 impl Sender {
-    fn run(&mut self, manifest: &Path, source_cache: Option<SourceCache>) -> Result<(), Error> {
-        if self.list(manifest)?.is_break() {
-            return Ok(());
-        }
+    fn run(&mut self, manifest: &Path, keeping: Keeping) -> Result<(), Error> {
+        let ControlFlow::Continue(total) = self.list(manifest)? else { return Ok(()) };
+        let (source_cache, mut outgoing) = match keeping {
+            Keeping::Neither => (None, None),
+            Keeping::Receiver(source_cache) => (Some(source_cache), None),
+            Keeping::Sender(input_cache) => (None, Outgoing::new(input_cache, total)),
+        };
         let mut skipped = BTreeSet::new();
         if let Some(source_cache) = &source_cache
             && self.offer_known_files(manifest, source_cache, &mut skipped)?.is_break()
@@ -113,7 +135,8 @@ impl Sender {
             return Ok(());
         }
         let items = manifest::read(manifest)?.zip(0..).filter(|(_, at)| !skipped.contains(at));
-        let mut cutter = Cutter::new(items.map(|(item, _)| item), source_cache);
+        let is_kept = source_cache.is_some() || outgoing.is_some();
+        let mut cutter = Cutter::new(items.map(|(item, _)| item), is_kept, source_cache);
         let mut more = true;
         loop {
             // Answers come first, so windows run ahead only as far as the link's delay demands.
@@ -123,13 +146,19 @@ impl Sender {
                 Some(_) => {}
                 None => match cutter.next_window(&mut self.source)? {
                     cut if cut.pieces.is_empty() => more = false,
-                    cut => self.offer(cut),
+                    cut => {
+                        if let Some(outgoing) = &mut outgoing {
+                            outgoing.keep(&cut);
+                        }
+                        self.offer(cut);
+                    }
                 },
             }
         }
     }
 
-    fn list(&mut self, manifest: &Path) -> Result<ControlFlow<()>, Error> {
+    /// Continues with the total size, unless the receiver has everything already.
+    fn list(&mut self, manifest: &Path) -> Result<ControlFlow<(), Bytes>, Error> {
         let (mut page, mut page_bytes, mut total) = (Vec::new(), 0, Bytes::ZERO);
         for item in manifest::read(manifest)? {
             let entry = item?.entry;
@@ -152,7 +181,7 @@ impl Sender {
         }
         self.put(&FromSender::Listed(()));
         self.counter.start(total);
-        Ok(ControlFlow::Continue(()))
+        Ok(ControlFlow::Continue(total))
     }
 
     /// Offers by hash the files that `source_cache` knows, and adds to `skipped` the positions of those that

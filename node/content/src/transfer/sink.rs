@@ -329,7 +329,8 @@ fn folder_mode(entry: &Entry) -> u32 {
     entry.mode & Entry::MODE_BITS | 0o700
 }
 
-fn split(path: &Path) -> io::Result<(Dir, &Path)> {
+/// The folder of `path`, and its name there.
+pub fn split(path: &Path) -> io::Result<(Dir, &Path)> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     Ok((disk::open_folder(&disk::resolve(folder))?, name.as_ref()))
 }

@@ -312,6 +312,10 @@ impl JobService {
                 request.spec.input_entries = listed.entries;
                 request.spec.input_size = listed.size;
                 local.skipped = listed.skipped;
+                if request.spec.keep {
+                    let source_cache = transfer::SourceCache(home.memo());
+                    request.choose_maker(source_cache.makers(&folder.manifest()));
+                }
             }
             service.keep_mine(&mut request, &mut local)?;
             let secret = find_secret(&home, &service.files, id, &request, &local.sources.files);

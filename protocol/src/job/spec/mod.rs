@@ -51,7 +51,7 @@ pub struct JobSpec {
     pub input_size: Bytes,
     /// The batch's shared inputs. The job's own inputs are laid over them.
     pub shared: Option<SharedInputs>,
-    /// Whether the worker caches the inputs for later jobs. Only an own computer does.
+    /// Whether the worker caches the inputs and the outputs for later jobs. Only an own computer does.
     pub keep: bool,
     /// The time between SIGTERM and SIGKILL. Unstated: [`Self::DEFAULT_GRACE`].
     #[serde(default)]

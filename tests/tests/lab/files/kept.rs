@@ -49,6 +49,24 @@ fn a_kept_input_is_sent_once_and_no_job_can_change_it() {
 }
 
 #[test]
+fn a_returned_file_draws_the_next_job_to_its_maker_and_is_not_sent_back() {
+    let (laptop, _workers) = Lab::new().laptop_with(["desk", "tower"]);
+    let make = "head -c 17M /dev/urandom > out/large; head -c 2M /dev/urandom > got";
+    succeeded(run(&laptop, &["--keep", "--on", "desk", "--get", "got"], make));
+    let batch = ["batch", "--range", "1..1", "--keep", "--on", "tower", "--out", "results", "--"];
+    laptop.run(batch.into_iter().chain(["sh", "-c", "head -c 2M /dev/urandom > out/item"])).ok();
+
+    let before = laptop.bytes_sent();
+    for (name, maker) in [("got", "desk"), ("item", "tower"), ("large", "desk")] {
+        let sum = laptop.sh(&format!("mv results/{name} next; touch next; cksum next")).ok().text();
+        let next = run(&laptop, &["--keep", "-f", "next"], "cksum next");
+        assert_eq!(next["ran_on"]["name"], maker, "{name}");
+        assert_eq!((next["stdout"].as_str().unwrap().trim(), sent(next.clone())), (&*sum, 0));
+    }
+    assert!(laptop.bytes_sent() - before < MIB as u64);
+}
+
+#[test]
 fn sending_a_large_input_again_gives_a_hint_and_a_full_cache_says_so() {
     let lab = Lab::new();
     let (laptop, desk) = (lab.node("laptop"), lab.node("desk"));
@@ -86,7 +104,8 @@ fn a_members_computer_keeps_nothing_and_lends_nothing_that_its_owner_kept() {
     [&alice, &bob].into_iter().for_each(|node| node.write("both", noise("both", MIB)));
     succeeded(run(&alice, &["--keep", "-f", "both"], "true"));
     bob.write("his", &secret);
-    assert!(sent(run(&bob, &["box", "--keep", "-f", "both", "-f", "his"], "true")) > MIB);
+    let copy = "cat his both > out/copy";
+    assert!(sent(run(&bob, &["box", "--keep", "-f", "both", "-f", "his"], copy)) > MIB);
     assert_eq!(kept(&alice), ["both"]);
     alice.assert_nothing_remains(&secret);
 }

@@ -1,4 +1,4 @@
-//! Inputs that stay on a worker for later jobs: `--keep`.
+//! Inputs and outputs that stay on a worker for later jobs: `--keep`.
 //!
 //! The cache is the account's namespace in the [content store](crate::objects). Its objects are
 //! *units*, each named by the hash of the list of its chunks. A large input is a unit as it is, and
@@ -11,6 +11,9 @@
 mod arriving;
 mod index;
 mod intake;
+mod keeper;
+mod makers;
+mod outgoing;
 mod peer_fetcher;
 mod serve;
 mod source_cache;
@@ -34,6 +37,7 @@ use self::arriving::Arriving;
 pub(super) use self::arriving::Awaited;
 use self::index::{ChunkIndex, MAX_CHUNKS};
 pub(super) use self::intake::Intake;
+pub(super) use self::outgoing::Outgoing;
 pub(super) use self::peer_fetcher::{Answer, PeerFetcher};
 pub(super) use self::source_cache::Hashing;
 pub use self::source_cache::SourceCache;

@@ -19,8 +19,8 @@ use crate::transfer::manifest::{self, Item};
 use crate::transfer::source::{Source, check_unchanged, read_at};
 use crate::transfer::{Error, disk};
 
-/// Smaller files are not looked up for the hint.
-const NOTED_BYTES: u64 = 64 << 10;
+/// Smaller files are not looked up for the hint, nor for their makers.
+pub(super) const NOTED_BYTES: u64 = 64 << 10;
 
 /// The folder of those tables. Making one touches no disk.
 #[derive(Debug, Clone)]
@@ -79,7 +79,7 @@ impl SourceCache {
         Ok(again)
     }
 
-    fn table(&self, name: &str) -> io::Result<Table> {
+    pub(super) fn table(&self, name: &str) -> io::Result<Table> {
         fs::create_dir_all(&self.0)?;
         let mut options = File::options();
         options.read(true).write(true).create(true).open(self.0.join(name)).map(Table)
@@ -109,19 +109,19 @@ fn stamped(source: &mut Source, item: &Item) -> Option<(File, disk::Stamp)> {
 
 /// 65,536 slots, each a value and a hash of that value with its key. So a slot that is torn, or is
 /// another key's, reads as empty.
-struct Table(File);
+pub(super) struct Table(File);
 
 type Slot = [[u8; 32]; 2];
 
 impl Table {
-    fn get(&self, key: &impl Serialize) -> Option<Blake3> {
+    pub fn get(&self, key: &impl Serialize) -> Option<Blake3> {
         let (key, mut slot) = (Blake3::of(&codec::encode(key)), Slot::default());
         read_at(&self.0, offset(key), slot.as_flattened_mut()).ok()?;
         (slot == filled(key, Blake3(slot[0]))).then_some(Blake3(slot[0]))
     }
 
     /// A write that fails is an entry forgotten.
-    fn put(&self, key: &impl Serialize, value: Blake3) {
+    pub fn put(&self, key: &impl Serialize, value: Blake3) {
         let (key, mut file) = (Blake3::of(&codec::encode(key)), &self.0);
         let found = file.seek(SeekFrom::Start(offset(key)));
         found.and_then(|_| file.write_all(filled(key, value).as_flattened())).ok();

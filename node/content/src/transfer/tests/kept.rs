@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use protocol::codec::Message;
 use protocol::files::wire::FromSender;
-use protocol::ids::AccountId;
+use protocol::ids::{AccountId, ComputerId};
 
 use super::*;
 
@@ -40,6 +40,18 @@ impl Scene {
         tokio::try_join!(sending, receive(origin, &work, expect, &self.counter)).unwrap();
         assert_eq!(self.tree("work"), self.tree("src"));
         (counter.moved().0 as usize, offered.load(SeqCst))
+    }
+
+    /// Brings `work/out` to `results`, and has the worker keep it.
+    async fn return_and_keep(&self, input_cache: &InputCache) {
+        let (expect, delivery) = (exactly(&self.list_out()), self.delivery(false));
+        let ((near, far), counter) = (pipe(untouched), ByteCounter::default());
+        let delivering = async {
+            deliver(Origin::Peer(far), &delivery, expect, &self.counter).await.unwrap();
+            assert_eq!(input_cache.size().unwrap(), expect.size);
+        };
+        let sending = send_and_keep(near, &self.manifest, input_cache.clone(), &counter);
+        tokio::join!(sending, delivering).0.unwrap();
     }
 
     /// A scene on a real disk, since hashes of files in memory are not remembered.
@@ -174,4 +186,26 @@ async fn text_crosses_compressed() {
     scene.arrives(expect, untouched).await;
     assert_eq!(scene.tree("work"), scene.tree("src"));
     assert!(scene.counter.moved().0 < expect.size.0 / 4);
+}
+
+#[tokio::test]
+async fn a_kept_output_is_recognised_under_another_name_and_never_sent_back() {
+    let (scene, maker) = (Scene::new(), ComputerId([7; 32]));
+    let (input_cache, memo) = (scene.cache(100).input_cache(OURS), SourceCache(scene.path("memo")));
+    scene.write("work/out/large", noise(1, 17 * MIB));
+    scene.write("work/out/small", noise(2, MIB));
+    scene.chmod("work/out/large", 0o4755);
+    scene.return_and_keep(&input_cache).await;
+    let linked = scene.path("work/out/large").metadata().unwrap();
+    assert_eq!((linked.nlink(), linked.mode() & 0o7777), (2, 0o755));
+
+    memo.note_maker(&scene.path("state"), &scene.path("results"), maker);
+    fs::copy(scene.path("results/large"), scene.path("src/a")).unwrap();
+    fs::rename(scene.path("results/small"), scene.path("src/b")).unwrap();
+    assert_eq!(scene.keep(Some(input_cache.clone())).await.0, 0);
+
+    scene.write("src/b", noise(3, MIB));
+    scene.list_src();
+    assert_eq!(memo.makers(&scene.manifest), BTreeMap::from([(maker, Bytes::mib(17))]));
+    assert_eq!(scene.keep(Some(input_cache)).await.0, MIB);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use content::transfer;
-use content::transfer::{Delivery, Error, Origin};
+use content::transfer::{Delivery, Error, Origin, SourceCache};
 use os::blocking;
 use protocol::ids::{AttemptId, ComputerId};
 use protocol::job::{Ending, LogSizes, Outcome};
@@ -148,10 +148,24 @@ impl Collector {
             Leg::Whole | Leg::IntoHome => self.outputs(expect.size).await.map_err(Error::Link)?,
         };
         let mut done = transfer::deliver(origin, &delivery, expect, &self.open.outputs).await?;
+        self.note_maker(&done.path).await;
         let diverted = done.diverted.take();
         let mut state = self.submitting.state.lock();
         self.submitting.amend(&mut state, self.attempt.job, |l| l.delivered = Some(done.into()));
         Ok(diverted.map_or(Collection::Saved, Collection::Misplaced))
+    }
+
+    /// Lets a later job with the outputs in `folder` as inputs find the worker that keeps them.
+    async fn note_maker(&self, folder: &Path) {
+        let (context, worker) = (&self.submitting.context, self.worker);
+        let is_kept = self.submitting.inspect(|machine, _| {
+            machine.job(self.attempt.job).is_some_and(|job| job.request.spec.keep)
+        });
+        if is_kept && context.transport.mesh.is_own_peer(worker) {
+            let source_cache = SourceCache(context.deps.home.memo());
+            let (index, folder) = (self.logs.0.clone(), folder.to_owned());
+            blocking::run(move || source_cache.note_maker(&index, &folder, worker)).await;
+        }
     }
 
     fn local(&self) -> Option<Local> {

@@ -5,10 +5,10 @@ use std::path::Path;
 use content::transfer;
 use content::transfer::{ByteCounter, Error, Expect, Origin};
 use os::blocking;
-use protocol::job::{Ending, SharedInputs};
+use protocol::job::{Ending, JobSpec, SharedInputs};
 use protocol::units::Bytes;
 use protocol::wire::{Opening, Step};
-use protocol::worker::SetKey;
+use protocol::worker::{Grant, SetKey};
 
 use super::attempt::Attempt;
 use super::salvage;
@@ -22,6 +22,11 @@ enum Route<'a> {
     /// From the worker's copy for a batch.
     Share(&'a Path),
     Fetch(Opening),
+}
+
+/// A member's job neither reads nor fills the input cache, whatever it asks for.
+pub(super) fn uses_cache(spec: &JobSpec, grant: &Grant) -> bool {
+    spec.keep && grant.deal.is_none()
 }
 
 impl Attempt {
@@ -119,9 +124,8 @@ impl Attempt {
         })
     }
 
-    /// A member's job neither reads nor fills the input cache, whatever it asks for.
     fn uses_input_cache(&self) -> bool {
-        self.spec.keep && self.grant.deal.is_none()
+        uses_cache(&self.spec, &self.grant)
     }
 
     /// A local job with `--keep` fetches its inputs as from a peer, since that fills the cache.

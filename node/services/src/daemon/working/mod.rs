@@ -89,6 +89,8 @@ struct AttemptHandles {
     /// Whether the logs are complete. Its receivers also wake each time that the logs grow.
     logs_ended: watch::Sender<bool>,
     entry: Entry,
+    /// Whether its outputs go into the input cache as they are sent.
+    keeps_outputs: bool,
     /// `None` for a result from before a restart.
     admitted: Option<Arc<Admitted>>,
 }
@@ -110,7 +112,7 @@ impl AttemptHandles {
         let erasing = context.stopping.child_token();
         let (stop, writers) = (erasing.child_token(), TaskTracker::new());
         let (logs_ended, entry) = (watch::Sender::new(logs_ended), Entry::new(stop.clone()));
-        Self { erasing, stop, writers, logs_ended, entry, admitted: None }
+        Self { erasing, stop, writers, logs_ended, entry, keeps_outputs: false, admitted: None }
     }
 
     /// Waits briefly for the release. A nearby submitter fetches a small result in that time, which
@@ -328,6 +330,7 @@ impl Working {
             Admitted { key, at, grant: grant.clone(), isolation: spec.isolation, work, ending };
         let held = AttemptHandles {
             admitted: Some(admitted.into()),
+            keeps_outputs: inputs::uses_cache(&spec, &grant),
             ..AttemptHandles::new(&self.context, false)
         };
         state.held.insert(key, held.clone());
@@ -415,9 +418,16 @@ impl Working {
         };
         if let Some(held) = held {
             let (manifest, counter) = (self.folder(key).manifest(), ByteCounter::default());
-            let sending =
-                self.output_transfers.track_future(transfer::send(stream, &manifest, &counter));
-            held.erasing.run_until_cancelled(sending).await;
+            let keeps = held.keeps_outputs && self.context.transport.mesh.is_own(key.submitter);
+            let sending = async {
+                if keeps {
+                    let cache = self.context.input_cache();
+                    transfer::send_and_keep(stream, &manifest, cache, &counter).await
+                } else {
+                    transfer::send(stream, &manifest, &counter).await
+                }
+            };
+            held.erasing.run_until_cancelled(self.output_transfers.track_future(sending)).await;
         }
     }
 
