@@ -54,6 +54,7 @@ pub fn spec() -> JobSpec {
         isolation: Isolation::Container,
         network: true,
         keep: true,
+        skip_git: false,
         mounts: vec!["data:/in".parse().unwrap()],
         caches: vec!["app:build".parse().unwrap()],
         input_entries: 16,

@@ -31,6 +31,7 @@ impl JobSpec {
             input_entries,
             input_size,
             get,
+            skip_git,
             launch,
             setup_files,
             allow_hosts,
@@ -73,6 +74,9 @@ impl JobSpec {
         }
         if !allow_hosts.is_empty() {
             bytes.extend(fixed::encode(&("allow_hosts", allow_hosts)));
+        }
+        if *skip_git {
+            bytes.extend(fixed::encode(&"skip_git"));
         }
         if *tty {
             bytes.extend(fixed::encode(&"tty"));

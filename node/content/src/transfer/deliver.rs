@@ -226,12 +226,13 @@ impl Steps<'_> {
     }
 }
 
-/// The person's next git command would run the programs that such a file names.
+/// The person's next git command would run the programs that such a file names. The worker was
+/// asked to skip them, so a second try would get the same listing.
 fn refuse_git(listing: &mut Listing) -> Result<(), Error> {
     listing.entries()?.try_for_each(|entry| {
         let path = entry?.path;
         if path.names().any(may_mean_git) {
-            return Err(Error::unwritable(&path, "an assistant may not write into .git"));
+            return Err(Error::Invalid(format!("{path}: an assistant may not write into .git")));
         }
         Ok(())
     })

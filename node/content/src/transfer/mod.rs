@@ -65,7 +65,7 @@ pub use inputs::{
 pub use kept::{InputCache, InputCaches, KeptInput, SourceCache};
 pub use manifest::{Summary, read as read_manifest};
 pub use merge::{Merge, Merged};
-pub use outputs::list_outputs;
+pub use outputs::{list_outputs, list_outputs_without_git};
 pub use pins::pin;
 pub use receive::{Expect, Origin, receive, sync_received};
 pub use save::{find_output, save, save_from};

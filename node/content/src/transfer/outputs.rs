@@ -12,6 +12,7 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
 use protocol::files::{Kind, LinkTarget, STAGING_PREFIX, TreePath};
 use protocol::units::Bytes;
+use protocol::workspace::merge::names::may_mean_git;
 
 use super::manifest::{Anchor, Item, Writer};
 use super::names::Names;
@@ -23,6 +24,15 @@ const OUT: &str = "out";
 ///
 /// The job must have ended. Files and folders that it made unreadable are made readable.
 pub fn list_outputs(work: &Path, manifest: &Path) -> Result<Summary, Error> {
+    list(work, manifest, false)
+}
+
+/// The same for an assistant's folder: each `.git`, and each link into one, is skipped.
+pub fn list_outputs_without_git(work: &Path, manifest: &Path) -> Result<Summary, Error> {
+    list(work, manifest, true)
+}
+
+fn list(work: &Path, manifest: &Path, skip_git: bool) -> Result<Summary, Error> {
     let unreadable = |cause| Error::unreadable("the job's outputs", cause);
     let mut manifest = Writer::create(manifest)?;
     let (Some(parent), Some(name)) = (work.parent().map(disk::resolve), work.file_name()) else {
@@ -43,7 +53,7 @@ pub fn list_outputs(work: &Path, manifest: &Path) -> Result<Summary, Error> {
     let out = work_dir.open_dir_nofollow(OUT).map_err(unreadable)?;
     let anchor =
         Anchor { folder: parent.join(name).into(), path: OUT.into(), listed_as: TreePath::ROOT };
-    let mut walk = Walk { out: &out, anchor: Rc::new(anchor), manifest };
+    let mut walk = Walk { out: &out, anchor: Rc::new(anchor), manifest, skip_git };
     walk.folder(&out, &TreePath::ROOT, Names::new(&out, 0).map_err(unreadable)?)?;
 
     let summary = walk.manifest.finish()?;
@@ -73,6 +83,7 @@ struct Walk<'a> {
     out: &'a Dir,
     anchor: Rc<Anchor>,
     manifest: Writer,
+    skip_git: bool,
 }
 
 /// Why one name was not listed.
@@ -126,6 +137,9 @@ impl Walk<'_> {
         if name.as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes()) {
             return skip("pitchin keeps this name for itself");
         }
+        if self.skip_git && may_mean_git(&disk::portable(name)) {
+            return skip("an assistant may not write into .git");
+        }
         let metadata = dir.symlink_metadata(name)?;
         if metadata.is_dir() {
             unlock(dir, name, &metadata);
@@ -157,6 +171,9 @@ impl Walk<'_> {
         };
         let leads_to = target.resolve(path).ok_or(OUTSIDE)?;
         let native = disk::native(leads_to.as_bytes()).map_err(|_| OUTSIDE)?;
+        if self.skip_git && self.leads_into_git(native) {
+            return Err("it is a link into .git, which is not returned");
+        }
         // A dangling link could come to point at whatever the person has in the results' folder.
         match self.out.metadata(Path::new(".").join(native)) {
             Ok(found) if found.is_file() || found.is_dir() => Ok(target),
@@ -166,6 +183,12 @@ impl Walk<'_> {
             }
             _ => Err("it is a link that leads to no file or folder"),
         }
+    }
+
+    /// Whether `path` names a `.git`, or ends up in one by way of other links.
+    fn leads_into_git(&self, path: &Path) -> bool {
+        let real = self.out.canonicalize(path).unwrap_or_default();
+        path.iter().chain(&real).any(|name| may_mean_git(&disk::portable(name)))
     }
 
     fn add(&mut self, path: TreePath, kind: Kind, metadata: &Metadata) -> Result<(), Stop> {

@@ -291,6 +291,7 @@ impl JobService {
             let home = service.home.clone();
             check_room(&home)?;
             service.confine_out(&mut local.out)?;
+            request.spec.skip_git = matches!(local.out, Out::Allowed(_));
             transfer::check_destination(&local.out.folder(id))
                 .map_err(|error| ErrorKind::Output.because(error))?;
             let Sources { mut files, exclude, gitignore, .. } = local.sources.clone();

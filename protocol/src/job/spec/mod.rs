@@ -62,6 +62,9 @@ pub struct JobSpec {
     /// Globs of the files under `/work` that come back besides those in `/work/out`.
     #[serde(default)]
     pub get: Vec<String>,
+    /// Whether outputs that may be a `.git`, or link into one, are skipped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_git: bool,
     /// The [`FEATURES`] that a worker must support to run it.
     #[serde(default)]
     pub requires: BTreeSet<String>,
@@ -232,6 +235,7 @@ impl JobSpec {
             input_size: Bytes::ZERO,
             shared: None,
             keep: false,
+            skip_git: false,
             grace: None,
             memory_estimate: None,
             get: Vec::new(),

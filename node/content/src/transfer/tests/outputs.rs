@@ -77,3 +77,19 @@ async fn a_bottomless_folder_and_a_flood_of_links_are_bounded() {
     scene.deliver(false, untouched).await.unwrap();
     assert_eq!(scene.names("results").len(), 128);
 }
+
+#[test]
+fn git_folders_and_links_into_them_can_be_skipped() {
+    let scene = Scene::new();
+    scene.write("work/out/clone/.git/config", "planted");
+    scene.write("work/out/clone/.gitignore", "kept");
+    scene.write("work/out/.GIT", "gitdir: elsewhere");
+    scene.link("work/out/link", "clone/.git/config");
+    scene.link("work/out/via", "link");
+    let summary = list_outputs_without_git(&scene.path("work"), &scene.manifest).unwrap();
+    assert_eq!(
+        (summary.entries, skipped(&summary)),
+        (2, vec![".GIT", "clone/.git", "link", "via"])
+    );
+    assert!(scene.list_out().skipped.is_empty());
+}

@@ -271,9 +271,14 @@ impl Attempt {
             return outcome;
         }
         let (work, inputs) = (folder.work(), self.spec.work_size());
+        let list = if self.spec.skip_git {
+            transfer::list_outputs_without_git
+        } else {
+            transfer::list_outputs
+        };
         blocking::run(move || {
             let outside_out = std::mem::take(&mut outcome.skipped);
-            match transfer::list_outputs(&work, &folder.manifest()) {
+            match list(&work, &folder.manifest()) {
                 Ok(left) => outcome.take_outputs(left.entries, left.size, left.skipped, inputs),
                 Err(error) => outcome.lose_outputs(error.to_string()),
             }
