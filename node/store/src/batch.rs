@@ -90,7 +90,7 @@ impl Store {
 
     /// Writes a run soon, and before anything that is written later.
     pub fn save_run(&self, batch: JobId, position: usize, run: &Run) {
-        self.db.write([Table::Run.put(run_key(batch, position), &(position, run))].into());
+        self.db.write_in_group([Table::Run.put(run_key(batch, position), &(position, run))].into());
     }
 
     /// Resolves once other batches find this item's run under `key`.

@@ -27,6 +27,8 @@ use super::witness::{self, Witness};
 const CACHE_BYTES: u64 = 4 << 20;
 /// How long a write that nobody waits for waits for company. Each costs a trip to the disk.
 const LINGER: Duration = Duration::from_millis(5);
+/// The same for the writes that come with each item of a batch, and hold up no core.
+const GROUP: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_secs(1);
 const AWAIT_LOCK: Duration = Duration::from_secs(10);
 /// With less free space than this, opening the database again would fail.
@@ -37,6 +39,14 @@ pub type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 /// Gives a key's new value from its present one, or `None` to leave it.
 type Update = Box<dyn Fn(&[u8]) -> Option<Vec<u8>> + Send>;
+
+/// How soon a commit starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    Now,
+    /// It may wait some milliseconds, so that other writes share its sync.
+    InGroup,
+}
 
 /// A cheap handle to the database.
 #[derive(Clone)]
@@ -57,6 +67,8 @@ struct Pending {
     changes: Changes,
     updates: BTreeMap<Vec<u8>, Update>,
     waiters: Vec<oneshot::Sender<()>>,
+    /// When the writer must take all this. `None` while there is nothing to write.
+    due: Option<Instant>,
 }
 
 impl Db {
@@ -82,20 +94,39 @@ impl Db {
 
     /// Writes `changes` soon. A power cut may lose them.
     pub fn write(&self, changes: Changes) {
-        self.0.enqueue(changes, None);
+        self.0.enqueue(changes, None, LINGER);
+    }
+
+    /// The same, but they wait longer for company.
+    pub fn write_in_group(&self, changes: Changes) {
+        self.0.enqueue(changes, None, GROUP);
     }
 
     /// Soon replaces the value of `key` with what `update` makes of it, with no other write in between.
     /// Nothing happens if the key is gone, or is written in the same commit.
     pub fn update(&self, key: Vec<u8>, update: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + 'static) {
-        self.0.pending.lock().updates.insert(key, Box::new(update));
-        self.0.wake.notify_one();
+        let mut pending = self.0.pending.lock();
+        pending.updates.insert(key, Box::new(update));
+        self.0.schedule(&mut pending, LINGER);
     }
 
     /// Writes `changes` in their turn, and resolves once they and all before them are on disk.
     pub fn commit(&self, changes: Changes) -> impl Future<Output = ()> + use<> {
+        self.commit_when(changes, Urgency::Now)
+    }
+
+    /// The same, at the latest when `urgency` asks.
+    pub fn commit_when(
+        &self,
+        changes: Changes,
+        urgency: Urgency,
+    ) -> impl Future<Output = ()> + use<> {
         let (done, committed) = oneshot::channel();
-        self.0.enqueue(changes, Some(done));
+        let delay = match urgency {
+            Urgency::Now => Duration::ZERO,
+            Urgency::InGroup => GROUP,
+        };
+        self.0.enqueue(changes, Some(done), delay);
         async { committed.await.expect("the writer answers every waiter") }
     }
 
@@ -129,24 +160,37 @@ impl Db {
 }
 
 impl Shared {
-    fn enqueue(&self, changes: Changes, waiter: Option<oneshot::Sender<()>>) {
+    fn enqueue(&self, changes: Changes, waiter: Option<oneshot::Sender<()>>, delay: Duration) {
         let mut pending = self.pending.lock();
         pending.changes.extend(changes);
         pending.waiters.extend(waiter);
-        self.wake.notify_one();
+        self.schedule(&mut pending, delay);
+    }
+
+    /// Wakes the writer only if it would otherwise start later than after `delay`.
+    fn schedule(&self, pending: &mut Pending, delay: Duration) {
+        let due = Instant::now() + delay;
+        if pending.due.is_none_or(|planned| due < planned) {
+            pending.due = Some(due);
+            self.wake.notify_one();
+        }
+    }
+
+    fn take_when_due(&self) -> Pending {
+        let mut pending = self.pending.lock();
+        loop {
+            match pending.due {
+                None => self.wake.wait(&mut pending),
+                Some(due) if due > Instant::now() => _ = self.wake.wait_until(&mut pending, due),
+                Some(_) => return std::mem::take(&mut *pending),
+            }
+        }
     }
 
     fn write_for_ever(&self, mut witness: Witness) {
         let mut blobs_synced = SystemTime::now();
         loop {
-            let mut pending = self.pending.lock();
-            self.wake.wait_while(&mut pending, |p| {
-                p.changes.is_empty() && p.updates.is_empty() && p.waiters.is_empty()
-            });
-            self.wake.wait_while_for(&mut pending, |p| p.waiters.is_empty(), LINGER);
-            let Pending { mut changes, updates, waiters } = std::mem::take(&mut *pending);
-            drop(pending);
-
+            let Pending { mut changes, updates, waiters, .. } = self.take_when_due();
             let sync = !waiters.is_empty();
             if sync {
                 changes.insert(witness::KEY.into(), Some(witness.next().into()));
@@ -316,6 +360,17 @@ mod tests {
             drop(closing);
         });
         open_sled(folder.path()).unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_commit_in_a_group_starts_by_itself_and_takes_earlier_writes_along() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Db::open(folder.path()).unwrap();
+        let change = |key: u8| Changes::from([(vec![key], Some(vec![key]))]);
+        db.write_in_group(change(1));
+        db.commit_when(change(2), Urgency::InGroup).await;
+        let has = |key: u8| db.read(|tree| Ok(tree.contains_key([key])?)).unwrap();
+        assert!(has(1) && has(2));
     }
 
     /// Each round writes about what the jobs of a batch do, and then forgets them.

@@ -33,6 +33,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::batch::{Claim, Header};
+pub use self::db::Urgency;
 use self::db::{Changes, Db};
 pub use self::entry::{Delivered, Entry, Key, Keyed, Local, MAX_MOVED, Reuse, Sources, Summary};
 pub use self::migration::migrate;
@@ -116,6 +117,17 @@ impl Store {
 
     /// Resolves once the job is on disk. `kept` is the size of its folder.
     pub fn save(&self, job: &Job, local: &Local, kept: Bytes) -> impl Future<Output = ()> + use<> {
+        self.save_when(job, local, kept, Urgency::Now)
+    }
+
+    /// The same, at the latest when `urgency` asks.
+    pub fn save_when(
+        &self,
+        job: &Job,
+        local: &Local,
+        kept: Bytes,
+        urgency: Urgency,
+    ) -> impl Future<Output = ()> + use<> {
         let (id, order, tag) = (job.id, job.order, local.tag.clone());
         let keyed = local.reuse.key.map_or(Keyed::No, |key| key.keyed);
         let (status, saved_at) = (job.status(), Timestamp::now());
@@ -133,7 +145,7 @@ impl Store {
         let is_listed = local.batch.is_none() && job.request.spec.workspace.is_none();
         changes.extend(is_listed.then(|| Table::History.put(order.to_be_bytes(), &summary)));
         changes.extend(marks(job, local).map(|mark| Table::Mark.put(mark, &id)));
-        self.db.commit(changes)
+        self.db.commit_when(changes, urgency)
     }
 
     /// Updates the local part of a job that is stored.
@@ -238,7 +250,7 @@ impl Store {
     /// Notes the `count`th attempt that was erased here, in place of the oldest that is noted.
     pub fn add_tombstone(&self, count: u64, key: worker::Key) {
         let slot = count % Tombstones::CAPACITY as u64;
-        self.db.write([Table::Tombstones.put(slot.to_be_bytes(), &(count, key))].into());
+        self.db.write_in_group([Table::Tombstones.put(slot.to_be_bytes(), &(count, key))].into());
     }
 
     /// The attempts that were erased here, with their counts, the oldest first.
