@@ -112,7 +112,7 @@ fn to_submitter(message: ToSubmitter) {
 }
 
 fn to_worker(message: ToWorker) {
-    if let ToWorker::Offer(offer) = message {
+    if let ToWorker::Offer(offer) | ToWorker::Prefetch(offer) = message {
         _ = offer.spec.check();
         if let Some(deal) = offer.deal {
             _ = deal.terms.price.quote();

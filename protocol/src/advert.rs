@@ -124,6 +124,25 @@ pub struct Advert {
     pub busy_caches: BTreeSet<String>,
     /// The submitter and the long-waiting job for which this computer is holding back capacity.
     pub claimed_by: Option<(ComputerId, JobId)>,
+    #[serde(default, skip_serializing_if = "Prefetch::is_idle")]
+    pub prefetch: Prefetch,
+}
+
+/// Whether items of batches wait on a worker, and take each core as it comes free.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Prefetch {
+    #[default]
+    Idle,
+    /// Another job gets a turn only if it claims the worker.
+    Active,
+    /// A job has claimed the worker, so no more items should be sent ahead.
+    Paused,
+}
+
+impl Prefetch {
+    fn is_idle(&self) -> bool {
+        *self == Self::Idle
+    }
 }
 
 /// Its body is CBOR, so that it can gain fields. It is neither hashed nor passed on.

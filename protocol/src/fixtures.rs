@@ -66,6 +66,7 @@ pub fn advert(cores: u32) -> Advert {
         free,
         busy_caches: Default::default(),
         claimed_by: None,
+        prefetch: Default::default(),
         used_memory: Bytes::ZERO,
     }
 }

@@ -36,6 +36,9 @@ messages! {
         0x0205 => Claim(Option<Claim>),
         /// This batch has ended: delete its shared inputs. If this is lost, they expire.
         0x0206 => Unshare(JobId),
+        /// An offer that may wait briefly on an own worker for room. The [`Report`] comes once it is
+        /// taken or refused.
+        0x0207 => Prefetch(Box<Offer>),
     }
 }
 
@@ -50,6 +53,32 @@ messages! {
         /// Progress, sent a few times a second while an attempt is slow to start. It is for display
         /// only.
         0x0213 => Preparation(Preparation),
+        /// Sent once to an own submitter, ahead of the report of the result. It saves a stream, which
+        /// is still used if this is lost.
+        0x0214 => ShortLogs(ShortLogs),
+    }
+}
+
+/// All that an attempt has printed, if that is little.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShortLogs {
+    pub attempt: AttemptId,
+    pub stdout: ByteBuf,
+    pub stderr: ByteBuf,
+}
+
+impl ShortLogs {
+    /// The most of both together.
+    pub const LIMIT: Bytes = Bytes(16 << 10);
+
+    /// Whether logs of these sizes are sent this way.
+    pub fn can_carry(sizes: LogSizes) -> bool {
+        sizes != LogSizes::default() && sizes.stdout + sizes.stderr <= Self::LIMIT
+    }
+
+    pub fn sizes(&self) -> LogSizes {
+        let size = |log: &ByteBuf| Bytes(log.len() as u64);
+        LogSizes { stdout: size(&self.stdout), stderr: size(&self.stderr) }
     }
 }
 

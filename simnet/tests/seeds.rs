@@ -33,6 +33,22 @@ fn every_rule_holds_through_every_kind_of_trouble() {
 }
 
 #[test]
+fn every_rule_holds_while_items_wait_on_their_workers() {
+    let mut total = Tally::default();
+    for seed in 0..4 * SEEDS {
+        let scenario = Scenario::new(seed);
+        if scenario.climate == Climate::QuickBatch {
+            total.merge(Run::of(&scenario).play().unwrap_or_else(|violation| {
+                panic!("{violation}\nsee it with: cargo run -p pitchin-simnet -- replay {seed}")
+            }));
+        }
+    }
+    for what in ["prefetched attempts", "paused prefetching", "crashes", "cancelled batches"] {
+        assert!(total.of(what) > 0, "no seed reached {what:?}:\n{total}");
+    }
+}
+
+#[test]
 fn every_rule_holds_among_a_thousand_nodes() {
     let tally = Run::of(&Scenario::crowd(0, 1000, 4)).play().unwrap_or_else(|violation| {
         panic!("{violation}\nsee it with: cargo run -p pitchin-simnet -- crowd 1000")

@@ -79,6 +79,8 @@ pub enum ItemEvent {
     Moved(Status),
     /// The job is queued, and every computer that could take it is off.
     Stalled,
+    /// The job is queued on a worker. The submitter bounds how many are.
+    Prefetched,
     /// The job has its verdict.
     JobEnded(Box<Job>),
     /// The results are in place.
@@ -108,6 +110,7 @@ impl ItemEvent {
     /// How far the job `id` has come, while it has no verdict.
     pub fn progress_of(submitter: &Submitter, now: Instant, id: JobId) -> Option<Self> {
         match submitter.job(id)?.status() {
+            Status::Queued if submitter.is_prefetched(id) => Some(Self::Prefetched),
             Status::Queued if submitter.explain(now, id).needs_offline_computer() => {
                 Some(Self::Stalled)
             }
@@ -258,6 +261,10 @@ impl Batch {
                 self.set(position, Some(State::Queued));
                 self.queued.remove(&position);
                 self.stalled.insert(position);
+            }
+            (Step::Following(_), ItemEvent::Prefetched) => {
+                self.set(position, Some(State::Queued));
+                self.queued.remove(&position);
             }
             (&Step::Following(id), ItemEvent::JobEnded(job)) => {
                 self.enter(position, Step::Placing(id, Box::new(Ending::of(*job))));

@@ -93,7 +93,7 @@ pub struct Batch {
     pending: VecDeque<usize>,
     /// The items that have started and not ended.
     active: BTreeMap<usize, Active>,
-    /// Those of them that wait for a computer that is online.
+    /// Those of them that wait here for a computer that is online.
     queued: BTreeSet<usize>,
     /// Those that wait for a computer that is off.
     stalled: BTreeSet<usize>,

@@ -132,6 +132,16 @@ fn items_that_wait_for_a_computer_that_is_off_hold_up_no_others() {
 }
 
 #[test]
+fn an_item_that_waits_on_a_worker_makes_way_until_it_comes_back() {
+    let mut driver = Driver::plain(Bounds::default(), 10);
+    driver.tick(2);
+    assert_eq!(driver.started_by(Event::Item(0, ItemEvent::Prefetched)), [2]);
+    assert_eq!(driver.batch.state(0), State::Queued);
+    driver.tell(0, ItemEvent::Moved(Status::Queued));
+    assert_eq!(driver.tell(1, ItemEvent::Prefetched), []);
+}
+
+#[test]
 fn identical_items_run_once_and_answer_at_each_position() {
     let prints = [Some(1), Some(2), None, Some(1), None].map(|n| n.map(|n| Blake3([n; 32])));
     assert_eq!(originals(&prints), [None, None, None, Some(0), None]);

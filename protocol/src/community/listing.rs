@@ -97,6 +97,7 @@ impl Listing {
             used_memory: Bytes::ZERO,
             busy_caches: BTreeSet::new(),
             claimed_by: None,
+            prefetch: Default::default(),
         }
     }
 }

@@ -100,6 +100,23 @@ fn to_submitter() {
 }
 
 #[test]
+fn a_prefetched_offer_differs_from_another_only_in_its_kind() {
+    let offer = Box::new(Offer { attempt: ATTEMPT, spec: spec(), deal: None });
+    let plain = ToWorker::Offer(offer.clone()).to_frame();
+    assert_eq!(checked_frame(&ToWorker::Prefetch(offer)), Frame { kind: 0x0207, ..plain });
+}
+
+#[test]
+fn short_logs() {
+    let (stdout, stderr) = (ByteBuf::from(*b"out"), ByteBuf::from([0xff]));
+    let logs = crate::wire::ShortLogs { attempt: ATTEMPT, stdout, stderr };
+    assert_eq!(
+        frames(&[ToSubmitter::ShortLogs(logs)]),
+        "ShortLogs: 000000310214a367617474656d7074a2636a6f6286010203040506666e756d62657207667374646f7574436f75746673746465727241ff\n"
+    );
+}
+
+#[test]
 fn streams() {
     let openings = frames(&[
         Opening::Image(ATTEMPT),

@@ -138,6 +138,7 @@ pub fn advert() -> Advert {
         busy_caches: ["app".into()].into(),
         used_memory: Bytes(97),
         claimed_by: Some((computer(1), ATTEMPT.job)),
+        prefetch: Default::default(),
     }
 }
 

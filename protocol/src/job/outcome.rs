@@ -179,6 +179,12 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Whether the command ran to its own end, in a way that says nothing against its worker. A
+    /// shell exits with 127 for a missing program.
+    pub fn is_ordinary(&self) -> bool {
+        matches!(self, Self::Exited(code) if *code != 127)
+    }
+
     /// The code to report where this ending counts as a failure.
     pub fn error_code(&self) -> ErrorCode {
         match self {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::health::Health;
+use super::prefetch::Prefetched;
 use crate::accounting::Lender;
 use crate::advert::{Advert, Profile};
 use crate::ids::{AttemptId, ComputerId};
@@ -45,6 +46,8 @@ pub struct Computer {
     advert: Option<(Advert, Instant)>,
     /// Offers that its advert cannot show yet.
     pub(super) unanswered: BTreeMap<AttemptId, Resources>,
+    /// The same for offers that may wait there.
+    pub(super) prefetched: BTreeMap<AttemptId, Prefetched>,
     recent_images: VecDeque<ImageRef>,
     recently_kept: VecDeque<Bytes>,
     /// How many links to it have opened since the node started.
@@ -65,7 +68,14 @@ impl Computer {
 
     /// What a job could have there now, if it is online.
     pub fn free(&self, now: Instant) -> Option<Resources> {
-        Some(self.advert(now)?.free - self.unanswered.values().copied().sum())
+        let prefetched = self.prefetched.values().map(|offer| offer.needs);
+        Some(self.advert(now)?.free - self.unanswered.values().copied().chain(prefetched).sum())
+    }
+
+    /// The offer `id` has been answered, or given up.
+    pub(super) fn forget_offer(&mut self, id: AttemptId) {
+        self.unanswered.remove(&id);
+        self.prefetched.remove(&id);
     }
 
     /// Whether it has started a job of this computer's since the node started.

@@ -244,6 +244,11 @@ impl Job {
         }
     }
 
+    /// The batch of which it is an item.
+    pub(super) fn batch(&self) -> Option<JobId> {
+        self.request.paid_placement.batch.map(|budget| budget.id)
+    }
+
     /// The attempt that speaks for the job. One that only checks another does not.
     pub fn lead(&self) -> Option<&Attempt> {
         let is_picked = |result: &&Attempt| self.pick.is_none_or(|pick| pick.attempt == result.id);

@@ -11,6 +11,7 @@ use super::Effect;
 use super::fleet::{Computer, Fleet, name_of};
 use super::job::{Attempt, Job, Stage};
 use super::needs::BatchHistory;
+use super::prefetch::Prefetched;
 use super::privacy::Search;
 use super::queue::Choice;
 use super::requeue::Review;
@@ -86,6 +87,8 @@ struct Contact {
     running_since: Option<Instant>,
     /// The link on which the offer was first sent.
     offer_link: Option<u64>,
+    /// Whether the offer may wait on the worker for room.
+    may_wait: bool,
 }
 
 impl Lifecycle {
@@ -161,7 +164,8 @@ impl Lifecycle {
         }
     }
 
-    pub fn offer(&mut self, cx: &mut Context<'_>, Choice { worker, needs, community }: Choice) {
+    pub fn offer(&mut self, cx: &mut Context<'_>, choice: Choice, may_wait: bool) {
+        let Choice { worker, needs, community } = choice;
         if community.is_some() && self.awaits_search(cx) {
             return;
         }
@@ -176,10 +180,14 @@ impl Lifecycle {
         self.job.open.push(Attempt { id, worker, stage: Stage::Offered, silent: false, hire });
         self.save(cx);
         let (revision, offered, heard) = (self.job.revision, cx.now, cx.now);
-        let contact = Contact { revision, offered, heard, ..Contact::default() };
+        let contact = Contact { revision, offered, heard, may_wait, ..Contact::default() };
         self.contacts.insert(id, contact);
         if let Some(computer) = cx.fleet.get_mut(&worker) {
-            computer.unanswered.insert(id, needs);
+            if let Some(batch) = self.job.batch().filter(|_| may_wait) {
+                computer.prefetched.insert(id, Prefetched { batch, needs });
+            } else {
+                computer.unanswered.insert(id, needs);
+            }
             computer.health.offered(id);
         }
     }
@@ -199,6 +207,13 @@ impl Lifecycle {
             return;
         }
         match report.state {
+            // It has only waited in vain, so it may go wherever an advert shows room, at once.
+            AttemptState::Refused(_) if self.contacts.get(&id).is_some_and(|it| it.may_wait) => {
+                if let Some(batch) = &mut cx.batch {
+                    batch.forget_pace(worker);
+                }
+                self.close(cx, id);
+            }
             AttemptState::Refused(why) => {
                 let pause = match cx.fleet.get(&worker) {
                     Some(computer) if computer.lender.is_none() => AFTER_REFUSAL,
@@ -297,7 +312,7 @@ impl Lifecycle {
         attempt.silent = false;
         contact.heard = cx.now;
         let Some(computer) = cx.fleet.get_mut(&attempt.worker) else { return };
-        computer.unanswered.remove(&id);
+        computer.forget_offer(id);
         if attempt.stage == Stage::Running {
             computer.health.running(id, cx.now - *contact.running_since.get_or_insert(cx.now));
         }
@@ -374,7 +389,7 @@ impl Lifecycle {
     pub fn close(&mut self, cx: &mut Context<'_>, id: AttemptId) {
         for attempt in self.job.open.extract_if(.., |attempt| attempt.id == id) {
             if let Some(computer) = cx.fleet.get_mut(&attempt.worker) {
-                computer.unanswered.remove(&id);
+                computer.forget_offer(id);
                 computer.health.closed(id);
             }
             cx.effects.push(Effect::Close(id));
@@ -512,7 +527,12 @@ impl Lifecycle {
                 _ if self.job.cancelled => ToWorker::Cancel(attempt.id),
                 Some(spec) => {
                     let deal = attempt.hire.as_ref().map(|hire| hire.deal);
-                    ToWorker::Offer(Box::new(Offer { attempt: attempt.id, spec, deal }))
+                    let offer = Box::new(Offer { attempt: attempt.id, spec, deal });
+                    if contact.may_wait {
+                        ToWorker::Prefetch(offer)
+                    } else {
+                        ToWorker::Offer(offer)
+                    }
                 }
                 None => ToWorker::Ask(attempt.id),
             };

@@ -10,6 +10,7 @@ mod job;
 mod lifecycle;
 mod needs;
 mod paid_placement;
+mod prefetch;
 mod privacy;
 mod queue;
 mod requeue;
@@ -241,6 +242,9 @@ impl Submitter {
         } else if may_make_room {
             self.place(now, Waiting::oldest_of_each_group);
         }
+        if may_make_room {
+            self.prefetch(now);
+        }
         std::mem::take(&mut self.effects)
     }
 
@@ -353,7 +357,7 @@ impl Submitter {
     }
 
     fn batch_history(&self, job: &Job) -> Option<&BatchHistory> {
-        self.batches.get(&job.request.paid_placement.batch?.id)
+        self.batches.get(&job.batch()?)
     }
 
     /// Gives the waiting items of `batch` its new memory estimate. One that was itself evicted
@@ -383,6 +387,7 @@ impl Submitter {
         self.refuse_if_hopeless(now, id);
         // Placing first lets one write cover both the job and its first attempt.
         self.place(now, |_| BTreeSet::from([order]));
+        self.prefetch(now);
         if self.job(id).is_some_and(|job| job.revision == 0) {
             self.update(now, id, Lifecycle::save);
         }

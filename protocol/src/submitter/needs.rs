@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Computer;
+use super::prefetch::Pace;
 use crate::ids::ComputerId;
 use crate::job::{Ending, JobSpec, Outcome, Program};
 use crate::placement::{Obstacle, Shortfall};
@@ -83,6 +84,7 @@ pub(super) struct BatchHistory {
     needs: Vec<Need>,
     /// For each worker, the items that succeeded there minus those that had to move.
     scores: BTreeMap<ComputerId, i64>,
+    paces: BTreeMap<ComputerId, Pace>,
     memory_estimate: Option<Bytes>,
     /// The most memory that any successful item used.
     peak_memory: Bytes,
@@ -116,6 +118,26 @@ impl BatchHistory {
         if self.memory_estimate.is_some() && peak_memory > Bytes::ZERO {
             self.memory_estimate = Some(with_margin(self.peak_memory));
         }
+    }
+
+    /// An item has ended on the own computer `worker`, where it held its reservation this long.
+    pub fn finished(&mut self, now: Instant, worker: ComputerId, took: Duration) {
+        self.paces.entry(worker).or_default().finished(now, took);
+    }
+
+    /// Stops the prefetching on `worker`, until it has shown its pace again.
+    pub fn forget_pace(&mut self, worker: ComputerId) {
+        self.paces.remove(&worker);
+    }
+
+    /// How many items may wait on `worker`.
+    pub fn prefetch_limit(&self, now: Instant, worker: ComputerId) -> usize {
+        self.paces.get(&worker).map_or(0, |pace| pace.limit(now))
+    }
+
+    /// Whether any may wait on some worker.
+    pub fn is_quick(&self, now: Instant) -> bool {
+        self.paces.values().any(|pace| pace.limit(now) > 0)
     }
 
     pub fn evicted(&mut self, estimate: Bytes) {

@@ -82,7 +82,8 @@ impl Submitter {
         survey
     }
 
-    fn survey_assuming(
+    /// The survey of the own computers alone.
+    pub(super) fn survey_own(
         &self,
         now: Instant,
         lifecycle: &Lifecycle,
@@ -104,8 +105,17 @@ impl Submitter {
         }
         let best = able.into_iter().min_by_key(|(rank, ..)| *rank);
         let best = best.map(|(_, worker, needs)| Choice { worker, needs, community: None });
-        let mut survey = Survey { best, obstacles, quote: Credits::ZERO };
-        if best.is_none() {
+        Survey { best, obstacles, quote: Credits::ZERO }
+    }
+
+    fn survey_assuming(
+        &self,
+        now: Instant,
+        lifecycle: &Lifecycle,
+        alternatives: Alternatives,
+    ) -> Survey {
+        let mut survey = self.survey_own(now, lifecycle, alternatives);
+        if survey.best.is_none() {
             // Nothing is paid for what an own computer may be about to offer.
             let is_early = survey.obstacles.iter().any(|(_, obstacle)| match obstacle {
                 Obstacle::Offline => now < Instant::START + WARM_UP,
@@ -178,19 +188,27 @@ impl Submitter {
             && let orders = orders.get_or_insert_with(|| chosen(&self.waiting))
             && let Some((id, next)) = orders.pop_first().and_then(|order| self.waiting.get(order))
         {
-            if let Some(choice @ Choice { worker, .. }) = self.explain(now, id).best {
-                self.update(now, id, |lifecycle, cx| lifecycle.offer(cx, choice));
-                if self.job(id).is_some_and(Job::needs_worker) {
-                    // Its inputs are searched first.
-                    continue;
-                }
+            if let Some(choice) = self.explain(now, id).best
+                && self.offer(now, id, choice)
+            {
                 orders.extend(next);
-                let needless = |at: &ComputerId, job: &mut JobId| *job == id && *at != worker;
-                for (other, _) in self.claims.extract_if(.., needless) {
-                    self.effects.push(Effect::Send(other, ToWorker::Claim(None)));
-                }
             }
         }
+    }
+
+    /// Returns whether the offer was made. It is not if the job's inputs are searched first.
+    pub(super) fn offer(&mut self, now: Instant, id: JobId, choice: Choice) -> bool {
+        let worker = choice.worker;
+        let may_wait = self.job(id).is_some_and(|job| self.may_prefetch(now, job, worker));
+        self.update(now, id, |lifecycle, cx| lifecycle.offer(cx, choice, may_wait));
+        if self.job(id).is_some_and(Job::needs_worker) {
+            return false;
+        }
+        let needless = |at: &ComputerId, job: &mut JobId| *job == id && *at != worker;
+        for (other, _) in self.claims.extract_if(.., needless) {
+            self.effects.push(Effect::Send(other, ToWorker::Claim(None)));
+        }
+        true
     }
 
     /// Fails a job that has just come, if no computer could ever run it.
@@ -217,10 +235,13 @@ impl Submitter {
                 let limit = show_duration(limit);
                 let headline = format!("no computer was free within the queue timeout of {limit}");
                 self.give_up(now, id, &survey, (ErrorCode::NoComputer, headline.into()));
-            } else if waited >= CLAIM_AFTER {
-                for (worker, obstacle) in
-                    survey.obstacles.iter().filter(|(id, _)| self.own.contains(id))
-                {
+            } else {
+                // A worker that is prefetching has been claimed sooner.
+                let is_due = |worker: &ComputerId| {
+                    self.own.contains(worker)
+                        && (waited >= CLAIM_AFTER || self.claims.get(worker) == Some(&id))
+                };
+                for (worker, obstacle) in survey.obstacles.iter().filter(|(at, _)| is_due(at)) {
                     if let Obstacle::Busy(_) | Obstacle::Claimed | Obstacle::Refused(_) = obstacle
                         && let Some(claim) = self.claim(job, *worker)
                     {
@@ -247,7 +268,7 @@ impl Submitter {
         renewed.collect()
     }
 
-    fn claim(&self, job: &Job, worker: ComputerId) -> Option<Claim> {
+    pub(super) fn claim(&self, job: &Job, worker: ComputerId) -> Option<Claim> {
         let capacity = self.fleet.get(&worker)?.profile.as_ref()?.capacity;
         let needs = job.request.spec.reservation(&capacity);
         Some(Claim { job: job.id, needs, waited: job.timings.queued })

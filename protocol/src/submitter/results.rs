@@ -96,6 +96,15 @@ impl Lifecycle {
             let peak_memory = if source.hired { Bytes::ZERO } else { outcome.usage.peak_memory };
             batch.succeeded(source.worker, peak_memory);
         }
+        if let Some(batch) = cx.batch.as_mut().filter(|_| !source.hired) {
+            if outcome.ending.is_ordinary() {
+                // The worker's figure leaves out the inputs, and reports may arrive together.
+                let seen = self.job.timings.preparing + self.job.timings.running;
+                batch.finished(cx.now, source.worker, seen.max(outcome.usage.run_time));
+            } else {
+                batch.forget_pace(source.worker);
+            }
+        }
         let verified = self.job.pick.is_some_and(|pick| pick.verified);
         if source.hired && !verified {
             self.job.notes.push(format!(

@@ -199,6 +199,7 @@ impl Worker {
             free: self.free_to_lend(now),
             busy_caches: Default::default(),
             claimed_by: None,
+            prefetch: Default::default(),
             used_memory: Bytes::ZERO,
         });
         (listing != self.lending.listing).then(|| {

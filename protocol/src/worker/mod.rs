@@ -8,6 +8,7 @@ mod admission;
 mod closing;
 mod lent;
 mod owner;
+mod prefetch;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ pub use self::closing::Workload;
 use self::lent::Lending;
 pub use self::lent::Lent;
 use self::owner::Unwanted;
+use self::prefetch::OfferQueue;
 pub use self::shared::SetKey;
 use self::shared::Sets;
 pub use self::tombstones::Tombstones;
@@ -138,6 +140,7 @@ pub struct Worker {
     lending: Lending,
     intake: Intake,
     attempts: BTreeMap<Key, Attempt>,
+    queue: OfferQueue,
     tombstones: Tombstones,
     unwanted: Unwanted,
     sets: Sets,
@@ -167,6 +170,8 @@ struct Attempt {
     cancelled: bool,
     /// Whether this computer's owner has.
     cancelled_here: bool,
+    /// Whether its offer was allowed to wait here.
+    prefetched: bool,
 }
 
 impl Attempt {
@@ -182,6 +187,7 @@ impl Attempt {
             grace: Duration::ZERO,
             cancelled: false,
             cancelled_here: false,
+            prefetched: false,
         }
     }
 
@@ -234,6 +240,7 @@ impl Worker {
             intake: Intake::Open,
             admission: Admission::new(profile),
             attempts: results.into_iter().map(|(key, outcome)| (key, finished(outcome))).collect(),
+            queue: OfferQueue::default(),
             tombstones,
             unwanted: Unwanted::default(),
             sets: Sets::default(),
@@ -280,6 +287,7 @@ impl Worker {
             }
             Event::Tick => repeat_advert = self.tick(now),
         }
+        self.answer_queued(now);
         self.make_way(now);
         // The advert goes first, so that a submitter handles each report with current numbers.
         let advert = self.advertise(now, repeat_advert);
@@ -305,6 +313,7 @@ impl Worker {
         let key = |attempt| Key { submitter, attempt };
         match message {
             ToWorker::Offer(offer) => self.offered(now, submitter, *offer, Err(Refusal::Unpaid)),
+            ToWorker::Prefetch(offer) => self.enqueue(now, submitter, *offer),
             ToWorker::Ask(attempt) => self.answer(now, key(attempt)),
             ToWorker::Cancel(attempt) => {
                 if let Some(Stage::Preparing | Stage::Running(_)) = self.stage(key(attempt)) {
@@ -353,13 +362,14 @@ impl Worker {
                 let grant = self.admission.reserve(key, &spec, reservation);
                 self.begin(now, key, spec, Grant { deal: deal.map(Box::new), ..grant });
             }
-            Err(why) => {
-                // The submitter will go elsewhere, so a late duplicate of this offer must run
-                // nothing.
-                self.tombstones.insert(key);
-                self.send(key, AttemptState::Refused(why));
-            }
+            Err(why) => self.refuse(key, why),
         }
+    }
+
+    fn refuse(&mut self, key: Key, why: Refusal) {
+        // The submitter will go elsewhere, so a late duplicate of this offer must run nothing.
+        self.tombstones.insert(key);
+        self.send(key, AttemptState::Refused(why));
     }
 
     fn begin(&mut self, now: Instant, key: Key, spec: JobSpec, grant: Grant) {
@@ -396,9 +406,11 @@ impl Worker {
             let outcome = self.account_for(now, key, outcome);
             self.attempts.entry(key).and_modify(|it| it.stage = Stage::Keeping(outcome.clone()));
             self.admission.release(key);
+            let ending = outcome.ending.clone();
             self.effects.push(Effect::Keep(key, outcome));
             if self.result(key).is_some() {
                 self.report(key);
+                self.refuse_queued_after(&ending);
             }
         }
     }
@@ -425,6 +437,7 @@ impl Worker {
         });
         let in_use = |set| self.attempts.values().any(|attempt| attempt.set == Some(set));
         self.effects.extend(self.sets.expire(now, in_use).into_iter().map(Effect::EraseSet));
+        self.tick_queue(now);
         let due = now >= self.next_reminder;
         if due {
             self.next_reminder = now + REMIND;
@@ -502,6 +515,7 @@ impl Worker {
             used_memory: self.used_memory,
             busy_caches: self.admission.busy_caches(),
             claimed_by: self.admission.claimed_by(now),
+            prefetch: self.prefetch_state(now),
         };
         if !even_if_unchanged && self.advert.as_ref() == Some(&advert) {
             return None;

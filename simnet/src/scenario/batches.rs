@@ -44,6 +44,53 @@ impl Scenario {
         JobId(id)
     }
 
+    /// Adds a batch whose items are mostly quick enough to be prefetched, and each fill a computer.
+    /// Other jobs, faults and a cancellation all fall in the few seconds for which it runs.
+    pub(super) fn add_quick_batch(&mut self) {
+        const STARTS: Duration = Duration::from_secs(5);
+        const ITEMS: usize = 80;
+        if self.dice.chance(30) {
+            self.add_noise();
+        }
+        let (dice, size) = (&mut self.dice, self.computers.len());
+        self.latency = dice.millis(1..15);
+        self.unreliability = dice.pick(&[0, 0, 3]);
+        for computer in &mut self.computers {
+            computer.disk_delay = Duration::from_millis(4);
+        }
+        let (submitter, first_plan) = (dice.index(size), self.jobs.len());
+        let needs =
+            Resources { cpus: Cpus::cores(1), memory: Bytes::gib(3), disk: Bytes::gib(1), gpus: 0 };
+        for _ in 0..ITEMS {
+            let run_time =
+                if dice.chance(4) { dice.millis(1000..4000) } else { dice.millis(5..40) };
+            self.jobs.push(Plan {
+                is_item: true,
+                ending: Ending::Exited(dice.pick(&[0, 0, 0, 0, 1])),
+                ..Plan::new(submitter, Duration::ZERO, needs, run_time)
+            });
+        }
+        for _ in 0..4 {
+            let (from, submitted) = (dice.index(size), STARTS + dice.millis(1000..4000));
+            self.jobs.push(Plan::new(from, submitted, needs, dice.millis(10..500)));
+        }
+        for _ in 0..dice.number(0..3) {
+            let (node, lasts) = (dice.index(size), dice.millis(100..8000));
+            let fault = dice.pick(&[
+                Fault::Crash { node, lasts },
+                Fault::Freeze { node, lasts },
+                Fault::HangUp(node, (node + 1) % size),
+            ]);
+            self.faults.push((STARTS + dice.millis(1500..4000), fault));
+        }
+        let mut calls = vec![(STARTS, BatchCall::Start)];
+        if dice.chance(30) {
+            calls.push((STARTS + dice.millis(1500..4000), BatchCall::Cancel));
+        }
+        let (bounds, items) = (Bounds::default(), vec![Item::default(); ITEMS]);
+        self.batches.push(BatchPlan { submitter, bounds, items, first_plan, calls });
+    }
+
     /// Adds a batch, and half the time a second one on the same computer with the same keyed items.
     pub(super) fn add_batches(&mut self) {
         let (dice, size) = (&mut self.dice, self.computers.len());

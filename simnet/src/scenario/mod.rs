@@ -41,6 +41,8 @@ pub enum Climate {
     Handovers,
     /// Every fault at once, around batches that are cancelled, repeated and retried.
     Batches,
+    /// A batch of quick items waits on the workers, among other jobs and through crashes.
+    QuickBatch,
     /// No faults: a large job waits among a stream of small ones.
     Crowded,
     /// A few accounts trade in one or two communities, through every fault.
@@ -158,6 +160,7 @@ impl Scenario {
             2 => Climate::Noisy,
             3 => Climate::Batches,
             7 if seed % 24 == 7 => Climate::Broken,
+            5 if seed % 48 == 5 => Climate::QuickBatch,
             4 | 5 => Climate::Storm,
             6 | 7 => Climate::Handovers,
             8 => Climate::Trade,
@@ -181,6 +184,7 @@ impl Scenario {
                 scenario.add_handovers();
             }
             Climate::Batches => scenario.add_noise().add_storm().add_batches(),
+            Climate::QuickBatch => scenario.add_quick_batch(),
             Climate::Crowded => scenario.add_large_job(),
             Climate::Churn => scenario.add_noise().add_storm().add_churn().add_trade(),
             Climate::Liars => scenario.add_noise().add_storm().add_liars().add_trade(),
@@ -216,6 +220,11 @@ impl Scenario {
             self.climate,
             Climate::Crowded | Climate::Broken | Climate::SubmitterCrashes | Climate::Steady
         )
+    }
+
+    /// The longest that a step takes, which is `factor` times less than `usual` among quick items.
+    pub(crate) fn shortened(&self, usual: Duration, factor: u32) -> Duration {
+        if self.climate == Climate::QuickBatch { usual / factor } else { usual }
     }
 
     /// Whether `job` has `--attempts 1`, as every fifth does in the climates that lose attempts.

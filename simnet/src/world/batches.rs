@@ -155,7 +155,7 @@ impl Daemon<'_, '_> {
     }
 
     fn schedule_action(&mut self, batch: BatchId, position: usize, action: Action) {
-        let delay = self.world.dice.within(SLOWEST_ACTION);
+        let delay = self.world.dice.within(self.world.scenario.shortened(SLOWEST_ACTION, 8));
         self.later(delay, super::node::Input::Batch(batch, Input::Due(position, action)));
     }
 

@@ -224,7 +224,7 @@ impl Daemon<'_, '_> {
                 self.world.referee.heard(report.attempt, self.now);
                 self.tell_submitter(submitter::Event::Report(from, report))
             }
-            ToSubmitter::Preparation(_) => Ok(()),
+            ToSubmitter::Preparation(_) | ToSubmitter::ShortLogs(_) => Ok(()),
         }
     }
 

@@ -133,7 +133,8 @@ impl Daemon<'_, '_> {
 
     fn fetch_result(&mut self, worker: ComputerId, attempt: AttemptId, aside: bool) {
         self.process.collecting.insert(attempt, aside);
-        let delay = self.world.dice.within(Duration::from_secs(2));
+        let delay =
+            self.world.dice.within(self.world.scenario.shortened(Duration::from_secs(2), 40));
         self.later(delay, Input::Collect(self.world.directory[&worker], attempt));
     }
 
@@ -143,7 +144,7 @@ impl Daemon<'_, '_> {
             Effect::Send(_, ToWorker::Claim(_)) if self.has(Bug::DropClaims) => {}
             Effect::Send(worker, message) => {
                 let job = match &message {
-                    ToWorker::Offer(offer) => {
+                    ToWorker::Offer(offer) | ToWorker::Prefetch(offer) => {
                         self.world.referee.offered(offer.attempt, self.now);
                         Some(offer.attempt.job)
                     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use protocol::advert::Prefetch;
 use protocol::ids::ComputerId;
 use protocol::job::{Backend, Ending, Outcome};
 use protocol::wire::{ToSubmitter, ToWorker};
@@ -121,6 +122,9 @@ impl Daemon<'_, '_> {
         self.world.log(format_args!("n{} worker    > {effect:?}", self.node));
         match effect {
             Effect::Advertise(advert) => {
+                if advert.prefetch == Prefetch::Paused {
+                    self.world.referee.tally.count("paused prefetching");
+                }
                 let own_peers: Vec<_> = self.world.own_peers(self.node).collect();
                 if !own_peers.is_empty() {
                     let signed =
@@ -148,6 +152,9 @@ impl Daemon<'_, '_> {
         let Grant { limits, deal, .. } = grant.clone();
         self.process.folders.insert(key, Folder { limits, deal, started: None, live: true });
         self.world.recorder.taken(self.world.agenda.now(), key.attempt.job);
+        if self.process.worker.was_prefetched(key) {
+            self.world.referee.tally.count("prefetched attempts");
+        }
         match self.world.scenario.breakages.get(&self.node) {
             Some(Breakage::BeforeStart) => self.fail_at_once(key),
             Some(Breakage::AfterStart) | None => self.soon(Input::Fetch(key)),
@@ -187,7 +194,7 @@ impl Daemon<'_, '_> {
     }
 
     fn soon(&mut self, input: Input) {
-        let delay = self.world.dice.within(SLOWEST_STEP);
+        let delay = self.world.dice.within(self.world.scenario.shortened(SLOWEST_STEP, 40));
         self.later(delay, input);
     }
 }

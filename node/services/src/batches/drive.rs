@@ -43,8 +43,7 @@ impl BatchService {
                 let cores = service.daemon.get().submitting.inspect(Submitter::cores_online);
                 service.feed(&batch, &mut batch.lock(), Event::Tick { cores });
                 service.follow_redirection(&batch);
-                let idle = batch.until(|batch_state| batch_state.machine.is_idle().then_some(()));
-                if tokio::time::timeout(TICK, idle).await.is_ok() {
+                if tokio::time::timeout(TICK, batch.idle()).await.is_ok() {
                     let transition = batch.transition.lock().await;
                     if batch.lock().machine.is_idle() {
                         break transition;
@@ -174,7 +173,7 @@ impl BatchService {
                 Effect::Interrupt => std::mem::take(&mut batch_state.interrupt).cancel(),
             }
         }
-        batch.notify();
+        batch.notify(batch_state);
     }
 }
 

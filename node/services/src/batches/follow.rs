@@ -18,6 +18,7 @@ use protocol::batch::{Run, State};
 use protocol::hint::Notice;
 use protocol::ids::JobId;
 use protocol::text::printable;
+use protocol::units::Bytes;
 
 use super::BatchService;
 use super::loaded::{BatchState, OpenBatch};
@@ -27,6 +28,8 @@ use crate::history::describe::cannot_read;
 use crate::history::relay::Relays;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
+/// How long an item is given to end before its job is watched. No logs are fetched sooner.
+const BRIEF_ITEM: Duration = Duration::from_millis(100);
 
 impl BatchService {
     pub(crate) async fn follow_batch(
@@ -151,7 +154,9 @@ impl BatchService {
             })
         };
         let (_, run) = past(|state| state == State::Queued).await;
-        let relayed = match run.execution {
+        let brief = tokio::time::timeout(BRIEF_ITEM, past(|state| !state.is_final())).await;
+        let has_news = !brief.is_ok_and(|(state, run)| is_silent(state, &run));
+        let relayed = match run.execution.filter(|_| has_news) {
             Some(job) => self.relay_job(job, to_the_end, updates).await,
             None => Ok(()),
         };
@@ -220,6 +225,14 @@ impl BatchService {
         };
         tokio::join!(watching, passing).0
     }
+}
+
+/// Whether an item has succeeded on an own computer and printed nothing, so that there is no need to
+/// look at its job.
+fn is_silent(state: State, run: &Run) -> bool {
+    state == State::Succeeded
+        && run.kept == Bytes::ZERO
+        && run.source.as_ref().is_some_and(|source| !source.hired)
 }
 
 /// Whether `whose` includes the item at `position`.

@@ -12,6 +12,7 @@ use os::{blocking, random};
 use protocol::batch::{Action, Event, Failure, ItemEvent, Placed};
 use protocol::ids::{Blake3, JobId};
 use protocol::submitter::{MAX_UNFINISHED, Request, Verdict};
+use store::Entry;
 use tokio_util::sync::CancellationToken;
 use webtasks::{Browser, WebRequest};
 
@@ -66,7 +67,13 @@ impl ItemDriver {
             (Action::RunWebTask(id), Some(Prepared::WebTask(request))) => {
                 self.answer_with(item.run_web_task(id, *request, interrupt));
             }
-            (Action::Place { job, superseded }, _) => self.answer_with(item.place(job, superseded)),
+            (Action::Place { job, superseded }, prepared) => {
+                let entry = match prepared {
+                    Some(Prepared::Results(entry)) => Some(entry),
+                    _ => None,
+                };
+                self.answer_with(item.place(job, entry, superseded));
+            }
             (Action::Submit(..) | Action::RunWebTask(_), _) => {
                 unreachable!("a batch starts only the work that was prepared")
             }
@@ -206,9 +213,15 @@ impl ItemDriver {
 
     async fn follow(self, id: JobId) -> Answer {
         let mut told = None;
+        let mut ended = self.service.daemon.get().submitting.final_entry(id);
         loop {
             let submitting = self.service.daemon.get().submitting;
             let Some(mut changes) = submitting.changes(id) else {
+                if let Some(entry) = ended.take().and_then(|mut ended| ended.try_recv().ok()) {
+                    let job = Box::new(entry.job.clone());
+                    self.batch.lock().prepared.insert(self.position, Prepared::Results(entry));
+                    return Ok(ItemEvent::JobEnded(job));
+                }
                 let job = self.service.history.snapshot(id).await?.entry.job;
                 if job.status().is_final() {
                     return Ok(ItemEvent::JobEnded(Box::new(job)));
@@ -225,20 +238,24 @@ impl ItemDriver {
         }
     }
 
-    async fn place(self, job: JobId, superseded: Vec<JobId>) -> Answer {
+    async fn place(self, job: JobId, entry: Option<Box<Entry>>, superseded: Vec<JobId>) -> Answer {
         let Self { service, batch, position } = self;
-        let entry = service.history.snapshot(job).await?.entry;
+        let entry = match entry {
+            Some(entry) => *entry,
+            None => service.history.snapshot(job).await?.entry,
+        };
         let moves_files = entry.local.delivered.is_some() || !superseded.is_empty();
         let _merging = if moves_files { Some(batch.merging.lock().await) } else { None };
-        let id = batch.id;
-        let placing = blocking::run(move || {
+        let (id, may_block) = (batch.id, moves_files || matches!(entry.local.out, Out::Store(_)));
+        let place = move || {
             let placed = service.place(id, position, entry)?;
             if placed.problem.is_none() {
                 service.clear_failures(&superseded);
             }
             std::io::Result::Ok(placed)
-        });
-        Ok(placing.await.map_or_else(
+        };
+        let placed = if may_block { blocking::run(place).await } else { place() };
+        Ok(placed.map_or_else(
             |full| {
                 ItemEvent::Postponed(Some(format!("cannot put an item's results in place: {full}")))
             },

@@ -12,7 +12,7 @@ use protocol::ids::JobId;
 use protocol::job::Status;
 use protocol::submitter::Verdict;
 use store::home::Home;
-use store::{Header, Store};
+use store::{Entry, Header, Store};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use webtasks::WebRequest;
@@ -32,6 +32,8 @@ pub struct OpenBatch {
     pub merging: tokio::sync::Mutex<()>,
     batch_state: Mutex<BatchState>,
     changed: watch::Sender<()>,
+    /// Notified only of the changes while it is idle, so that its waiters sleep through the items.
+    changed_while_idle: watch::Sender<()>,
 }
 
 /// The part of a batch that changes as it runs.
@@ -56,6 +58,8 @@ pub(super) enum Prepared {
     /// With the result cache's answer, if it has one.
     Job(Box<Draft>, Option<Box<Verdict>>),
     WebTask(Box<WebRequest>),
+    /// A job that has ended, and whose results are to be placed.
+    Results(Box<Entry>),
 }
 
 impl OpenBatch {
@@ -85,6 +89,7 @@ impl OpenBatch {
             merging: tokio::sync::Mutex::default(),
             batch_state: batch_state.into(),
             changed: watch::Sender::new(()),
+            changed_while_idle: watch::Sender::new(()),
         })
     }
 
@@ -109,13 +114,29 @@ impl OpenBatch {
     }
 
     /// Wakes whoever waits for a change.
-    pub fn notify(&self) {
+    pub fn notify(&self, batch_state: &BatchState) {
         self.changed.send_replace(());
+        if batch_state.machine.is_idle() {
+            self.changed_while_idle.send_replace(());
+        }
     }
 
     /// Waits until `look` finds something.
-    pub async fn until<T>(&self, mut look: impl FnMut(&BatchState) -> Option<T>) -> T {
-        let mut changes = self.changed.subscribe();
+    pub async fn until<T>(&self, look: impl FnMut(&BatchState) -> Option<T>) -> T {
+        self.look_at_each(self.changed.subscribe(), look).await
+    }
+
+    /// Waits until every item has ended.
+    pub async fn idle(&self) {
+        let changes = self.changed_while_idle.subscribe();
+        self.look_at_each(changes, |it| it.machine.is_idle().then_some(())).await;
+    }
+
+    async fn look_at_each<T>(
+        &self,
+        mut changes: watch::Receiver<()>,
+        mut look: impl FnMut(&BatchState) -> Option<T>,
+    ) -> T {
         loop {
             if let Some(found) = look(&self.lock()) {
                 return found;
@@ -126,7 +147,8 @@ impl OpenBatch {
 
     /// Waits until it has ended, and that is on disk.
     pub async fn ended(&self) -> Status {
-        self.until(|it| Some(it.machine.status()).filter(|status| status.is_final())).await
+        let final_status = |it: &BatchState| Some(it.machine.status()).filter(|it| it.is_final());
+        self.look_at_each(self.changed_while_idle.subscribe(), final_status).await
     }
 
     /// Waits until its header, and all that was written before it, is on disk.

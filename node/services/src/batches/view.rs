@@ -172,6 +172,7 @@ impl BatchService {
         url: Option<&str>,
     ) -> io::Result<(Vec<ItemRecord>, Option<usize>)> {
         let (mut items, mut bytes) = (Vec::new(), 0);
+        let submitting = self.daemon.get().submitting;
         for position in page.offset..batch.spec.count() {
             let (state, run) = {
                 let batch_state = batch.lock();
@@ -202,7 +203,7 @@ impl BatchService {
                 position,
                 label: batch.spec.label(position),
                 state,
-                execution_id: run.execution,
+                execution_id: run.execution.filter(|id| !submitting.is_unwritten(*id)),
                 ran_on,
                 rows: rows.rows,
                 rows_truncated: rows.truncated,

@@ -128,6 +128,7 @@ impl Daemon {
                 self.submitting.feed(submitter::Event::Report(from, report));
             }
             Some(ToSubmitter::Preparation(news)) => self.submitting.note_preparation(from, news),
+            Some(ToSubmitter::ShortLogs(logs)) => self.submitting.take_short_logs(from, logs),
             None => {
                 self.communities.hear(from, frame)?;
                 // Apply a listing now, so that the report after it is handled with current numbers.

@@ -286,8 +286,11 @@ impl JobService {
         mut local: Local,
         stdin: Option<Stdin>,
     ) -> Result<Draft, Error> {
-        let (service, id) = (self.clone(), self.stated_or_unused(id).await?);
+        let service = self.clone();
         blocking::run(move || {
+            let unreadable =
+                |error: io::Error| ErrorKind::Node.unless_disk_full(&error).because(error);
+            let id = id.map_or_else(|| draw_id(&service.store), Ok).map_err(unreadable)?;
             let home = service.home.clone();
             check_room(&home)?;
             service.confine_out(&mut local.out)?;
@@ -331,12 +334,7 @@ impl JobService {
     }
 
     pub(crate) async fn unused_id(&self) -> Result<JobId, Error> {
-        loop {
-            let id = JobId(random::bytes());
-            if self.store.query(move |store| store.ids_between(id, id, 1)).await?.is_empty() {
-                return Ok(id);
-            }
-        }
+        self.store.query(draw_id).await
     }
 
     async fn commit(
@@ -377,6 +375,16 @@ impl JobService {
         let on_disk = on_disk.map_err(|full| ErrorKind::Conflict.because(full))?;
         draft.folder.0 = None;
         Ok(on_disk)
+    }
+}
+
+/// A random id that no job or batch has. Blocks.
+fn draw_id(store: &Store) -> io::Result<JobId> {
+    loop {
+        let id = JobId(random::bytes());
+        if store.ids_between(id, id, 1)?.is_empty() {
+            return Ok(id);
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::units::Cpus;
 const BATCH: JobId = JobId([99; 6]);
 
 impl Rig {
-    fn submit_item(&mut self, number: u8, attempts: u32) {
+    pub(super) fn submit_item(&mut self, number: u8, attempts: u32) {
         let batch =
             Some(BatchBudget { id: BATCH, max_cost: None, paid: Credits::ZERO, at_once: 5 });
         let paid_placement = PaidPlacement { batch, ..PaidPlacement::default() };
@@ -19,22 +19,22 @@ impl Rig {
     }
 
     /// The number of the worker that has the job's latest open attempt.
-    fn worker_of(&self, job: u8) -> Option<u8> {
+    pub(super) fn worker_of(&self, job: u8) -> Option<u8> {
         Some(self.submitter.job(job_id(job))?.open.last()?.worker.0[0])
     }
 
-    fn tell(&mut self, job: u8, state: AttemptState) -> AttemptId {
+    pub(super) fn tell(&mut self, job: u8, state: AttemptState) -> AttemptId {
         let open = self.submitter.job(job_id(job)).unwrap().open.last().unwrap().clone();
         self.feed(Event::Report(open.worker, Report { attempt: open.id, state }));
         open.id
     }
 
-    fn end(&mut self, job: u8, outcome: Box<Outcome>) {
+    pub(super) fn end(&mut self, job: u8, outcome: Box<Outcome>) {
         let attempt = self.tell(job, AttemptState::Finished(outcome));
         self.feed(Event::Collected(attempt, Collection::Saved));
     }
 
-    fn advertise(&mut self, worker: u8, change: impl FnOnce(&mut Advert)) {
+    pub(super) fn advertise(&mut self, worker: u8, change: impl FnOnce(&mut Advert)) {
         let sequence = self.submitter.fleet[&computer(worker)].advert(at(0)).unwrap().sequence + 1;
         let mut advert = Advert { sequence, ..advert(2) };
         change(&mut advert);

@@ -1,6 +1,7 @@
 mod checkpoint;
 mod faults;
 mod paid_placement;
+mod prefetch;
 
 use std::time::Duration;
 

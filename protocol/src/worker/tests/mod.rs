@@ -1,4 +1,5 @@
 mod lent;
+mod prefetch;
 mod workspaces;
 
 use super::*;

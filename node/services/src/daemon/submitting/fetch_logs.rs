@@ -1,5 +1,6 @@
 //! Copies one attempt's logs from its worker into the home. It waits while the disk is full.
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -9,13 +10,15 @@ use os::{blocking, frames};
 use protocol::deal::MEMBER_DISK;
 use protocol::hint;
 use protocol::hint::{Action, Notice};
-use protocol::ids::AttemptId;
+use protocol::ids::{AttemptId, ComputerId};
 use protocol::job::LogSizes;
+use protocol::submitter::Stage;
 use protocol::units::Bytes;
-use protocol::wire::{Log, Opening};
+use protocol::wire::{Log, Opening, ShortLogs};
 use protocol::worker::Key;
 use tokio::time::{Instant, timeout_at};
 
+use super::Submitting;
 use super::collect::Collector;
 use crate::daemon::folders::WorkFolder;
 use crate::daemon::logs::{Channel, Logs};
@@ -46,11 +49,29 @@ struct Rules {
     lost: Vec<Logs>,
 }
 
+impl Submitting {
+    /// Holds the logs that an own `worker` has sent, until their result is collected.
+    pub(in crate::daemon) fn take_short_logs(&self, worker: ComputerId, logs: ShortLogs) {
+        let (mut state, attempt) = (self.state.lock(), logs.attempt);
+        let mut open = state.machine.offered(worker, attempt).into_iter().flat_map(|job| &job.open);
+        // An offer that was never answered may be repeated, and then runs again with other logs.
+        let is_taken =
+            open.any(|it| it.id == attempt && it.hire.is_none() && it.stage != Stage::Offered);
+        if is_taken && ShortLogs::can_carry(logs.sizes()) {
+            state.attempts.entry(attempt).or_default().short_logs = Some(Arc::new(logs));
+        }
+    }
+}
+
 impl Collector {
     /// Fetches the logs to their end, unless their final sizes, `whole`, are known and already
     /// here.
     pub(super) async fn fetch_logs(&self, whole: Option<LogSizes>) -> Result<(), Error> {
         if whole == Some(self.logs.sizes()) {
+            return Ok(());
+        }
+        if let Some(logs) = self.open.short_logs.as_ref().filter(|it| whole == Some(it.sizes())) {
+            self.store_short_logs(logs).await;
             return Ok(());
         }
         let is_sealed = self.open.fetching_logs.lock().await;
@@ -62,6 +83,22 @@ impl Collector {
             is_bulk = !is_bulk;
         }
         Ok(())
+    }
+
+    /// It does not wait for a stream that is still open, which can only write the same bytes to the
+    /// same offsets.
+    async fn store_short_logs(&self, logs: &ShortLogs) {
+        let rules = self.rules();
+        for (channel, bytes) in [(Channel::Stdout, &logs.stdout), (Channel::Stderr, &logs.stderr)] {
+            let write = || self.logs.write_at(channel, Bytes::ZERO, bytes.to_vec());
+            let is_stored = bytes.is_empty()
+                || (self.until_stored(|| self.prepare_folder(channel, &rules)).await
+                    && self.until_stored(write).await);
+            if !is_stored {
+                return;
+            }
+        }
+        self.submitting.state.lock().touch(self.attempt.job);
     }
 
     /// Opens one stream, and stores the logs that it carries.

@@ -29,9 +29,9 @@ use protocol::job::{Program, Status};
 use protocol::submitter::{Effect, Event, Job, MAX_UNFINISHED, Request, Submitter, Verdict};
 use protocol::time::Instant;
 use protocol::units::Bytes;
-use protocol::wire::Preparation;
+use protocol::wire::{Preparation, ShortLogs};
 use sandbox::image::Image;
-use store::{Entry, Local};
+use store::{Entry, Local, Urgency};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -69,6 +69,8 @@ struct Tracked {
     /// Notified when the job's status changes or its logs grow, and dropped when it is done.
     changed: watch::Sender<()>,
     on_disk: Option<oneshot::Sender<()>>,
+    /// Whoever waits for its final record.
+    ended: Option<oneshot::Sender<Box<Entry>>>,
     /// Dropping it stops the search of its inputs for secrets.
     search: Option<DropGuard>,
     /// Set when it is first used.
@@ -85,6 +87,8 @@ struct Open {
     closed: CancellationToken,
     /// Held by whoever is fetching the logs. True once they are sealed, and accept no more bytes.
     fetching_logs: Arc<tokio::sync::Mutex<bool>>,
+    /// Its whole logs, if the worker has sent them ahead of its result.
+    short_logs: Option<Arc<ShortLogs>>,
     preparation: Option<Preparation>,
     /// The time since the attempt was offered to a member, unless the node has restarted since.
     hired: Option<Stopwatch>,
@@ -207,6 +211,19 @@ impl Submitting {
         self.state.lock().jobs.get(&id).map(|tracked| tracked.changed.subscribe())
     }
 
+    /// Whether the job has been submitted, and its first write has yet to reach the disk.
+    pub fn is_unwritten(&self, id: JobId) -> bool {
+        self.state.lock().jobs.get(&id).is_some_and(|tracked| tracked.on_disk.is_some())
+    }
+
+    /// Gives an unfinished job's final record once that is on disk, which saves reading it back. Only
+    /// the latest caller gets it.
+    pub fn final_entry(&self, id: JobId) -> Option<oneshot::Receiver<Box<Entry>>> {
+        let (ended, entry) = oneshot::channel();
+        self.state.lock().jobs.get_mut(&id)?.ended = Some(ended);
+        Some(entry)
+    }
+
     /// Whether a worker needs this computer now, or will for its next job. A single job that runs
     /// elsewhere needs nothing, and nor does a queue that no computer is working through.
     pub(super) fn feeds_jobs(&self) -> bool {
@@ -309,7 +326,9 @@ impl Submitting {
             Some(_) => self.folder(job.id).kept_size() + local.size_of_outputs_in_home(),
             None => Bytes::ZERO,
         };
-        let saved = self.context.deps.store.save(job, local, kept);
+        let may_wait = state.machine.save_may_wait(self.context.now(), job);
+        let urgency = if may_wait { Urgency::InGroup } else { Urgency::Now };
+        let saved = self.context.deps.store.save_when(job, local, kept, urgency);
         let (submitting, event) = (self.clone(), Event::Saved(job.id, job.revision));
         self.context.spawn(async move {
             saved.await;
@@ -346,17 +365,24 @@ impl Submitting {
 
     fn done(&self, state: &mut State, job: &Job) {
         tracing::info!(job = %job.id, status = %job.status(), "a job ended");
-        let mut is_item = false;
+        let (mut is_item, mut has_sources) = (false, true);
         if let Some(tracked) = state.jobs.remove(&job.id) {
             self.context.counters.lock().job_ended(job, &tracked.local);
             is_item = tracked.local.batch.is_some();
+            has_sources = !tracked.local.sources.files.is_empty();
             if job.request.spec.checkpoint.is_some() && job.status() == Status::Succeeded {
                 self.remove_checkpoints(job.id, tracked.checkpoint, tracked.local.retry_of);
             }
             self.remove_superseded_workspaces(job);
+            if let Some(ended) = tracked.ended {
+                ended.send(Box::new(Entry { job: job.clone(), local: tracked.local })).ok();
+            }
         }
+        let source = job.verdict.as_ref().and_then(|verdict| verdict.source.as_ref());
+        let stayed_home = job.offers == 1 && source.is_some_and(|source| !source.hired);
         if job.request.spec.input_entries > 0
-            || job.request.for_members().is_some()
+            || has_sources
+            || (!stayed_home && job.request.for_members().is_some())
             || job.answered > 0
         {
             let (folder, succeeded) = (self.folder(job.id), job.status() == Status::Succeeded);
@@ -405,6 +431,7 @@ impl Tracked {
             local,
             changed: watch::Sender::new(()),
             on_disk,
+            ended: None,
             search: None,
             checkpoint: None,
             _images: images,

@@ -1,5 +1,6 @@
 //! One attempt on its worker: get the image and the inputs, run, and list what is left.
 
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -29,6 +30,8 @@ use crate::runtimes;
 
 /// How often the submitter is told how far the preparation has come.
 const NEWS_EVERY: Duration = Duration::from_millis(200);
+/// How long a sandbox's files are left alone, so that deleting them does not delay a small result.
+const CLEAR_AFTER: Duration = Duration::from_millis(25);
 
 pub(super) struct Attempt {
     pub working: Working,
@@ -241,7 +244,7 @@ impl Attempt {
         if report.ending == Ending::Exited(0) && !self.spec.debug {
             let held = self.held.clone();
             self.held.writers.spawn(async move {
-                held.await_release().await;
+                held.await_release(CLEAR_AFTER).await;
                 remains.clear().await;
             });
         } else {
@@ -271,6 +274,10 @@ impl Attempt {
             return outcome;
         }
         let (work, inputs) = (folder.work(), self.spec.work_size());
+        // A member's bill is computed from the manifest, even from an empty one.
+        if self.grant.deal.is_none() && outcome.ending.is_ordinary() && has_no_outputs(&work) {
+            return outcome;
+        }
         let list = if self.spec.skip_git {
             transfer::list_outputs_without_git
         } else {
@@ -291,6 +298,13 @@ impl Attempt {
         })
         .await
     }
+}
+
+/// Whether `out` is a real folder with nothing in it. The job has ended, so that cannot change.
+fn has_no_outputs(work: &Path) -> bool {
+    let out = work.join("out");
+    fs::symlink_metadata(&out).is_ok_and(|it| it.is_dir())
+        && fs::read_dir(&out).is_ok_and(|mut entries| entries.next().is_none())
 }
 
 fn fault(error: io::Error) -> Ending {

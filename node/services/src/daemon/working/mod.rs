@@ -12,6 +12,7 @@ mod results;
 mod root;
 mod salvage;
 mod shared;
+mod short_logs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -47,8 +48,6 @@ use super::hardware::Hardware;
 use super::logs::{Channel, Logs};
 use super::workspaces::{self, Entry, WorkspaceFolder, Workspaces};
 use super::{Context, hardware};
-
-const QUICK_RELEASE: Duration = Duration::from_millis(25);
 
 /// The jobs that run on this computer, whoever submitted them.
 #[derive(Clone)]
@@ -115,10 +114,9 @@ impl AttemptHandles {
         Self { erasing, stop, writers, logs_ended, entry, keeps_outputs: false, admitted: None }
     }
 
-    /// Waits briefly for the release. A nearby submitter fetches a small result in that time, which
-    /// saves syncing it.
-    async fn await_release(&self) {
-        tokio::time::timeout(QUICK_RELEASE, self.erasing.cancelled()).await.ok();
+    /// Waits for the release, but no longer than `limit`.
+    async fn await_release(&self, limit: Duration) {
+        tokio::time::timeout(limit, self.erasing.cancelled()).await.ok();
     }
 }
 
@@ -350,6 +348,7 @@ impl Working {
                 super::programs::diagnose(&attempt.spec, folder, is_members, outcome).await;
             if !is_members {
                 working.context.counters.lock().own_attempt_ended(&outcome.ending);
+                working.send_short_logs(key, outcome.logs);
             }
             working.state.lock().machine.mark_interruption(key, &mut outcome);
             let outcome = attempt.bill(outcome).await;
@@ -366,11 +365,12 @@ impl Working {
         let Some(held) = state.held.get(&key) else { return };
         let (working, folder) = (self.clone(), self.folder(key));
         let (held, is_reported) = (held.clone(), state.machine.result(key).is_some());
+        let delay = state.machine.save_delay(key);
         self.context.tasks.spawn(held.writers.clone().track_future(async move {
             if outcome.bill.is_some() {
                 held.erasing.run_until_cancelled(working.context.transport.communities.saved()).await;
             } else if is_reported {
-                held.await_release().await;
+                held.await_release(delay).await;
             }
             if held.erasing.is_cancelled() && !working.context.stopping.is_cancelled() {
                 return;
@@ -386,13 +386,17 @@ impl Working {
     fn erase(&self, state: &State, key: Key) {
         let Some(held) = state.held.get(&key).cloned() else { return };
         let working = self.clone();
+        // Quick items end hundreds of times a second, and each tick measures the disk anyway.
+        let is_quick = state.machine.was_prefetched(key);
         held.erasing.cancel();
         held.writers.close();
         self.context.tasks.spawn(async move {
             held.writers.wait().await;
             let (eraser, folder) = (working.eraser.clone(), working.folder(key));
             blocking::run(move || eraser.erase(&folder)).await;
-            working.measure();
+            if !is_quick {
+                working.measure();
+            }
             working.feed(Event::Erased(key));
             tracing::info!(attempt = %key.attempt, "released an attempt");
         });
