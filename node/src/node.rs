@@ -48,7 +48,7 @@ async fn start_http(site: Site, node: LocalNode, home: Home) {
     }
     tokio::spawn(async move {
         let (address, listener) = site.opened().await;
-        if let Err(error) = http::serve(node, home.path(), address, listener).await {
+        if let Err(error) = http::serve(node, home, address, listener).await {
             tracing::error!(%error, "HTTP is no longer served");
         }
     });

@@ -32,6 +32,7 @@ pub mod reach;
 pub mod receipt;
 mod recent;
 pub mod resources;
+mod schema;
 pub mod sharing;
 pub mod signed;
 pub mod submitter;

@@ -314,7 +314,6 @@ pub struct BatchRecord {
     pub work: Vec<String>,
     /// What every item was given, for a batch from the command line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
     pub given: Option<Box<Given>>,
     /// The group that it was put in.
     pub tag: Option<String>,
@@ -342,7 +341,6 @@ pub struct BatchRecord {
     pub csv_url: Option<String>,
     /// If it was handed to another computer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
     pub via: Option<Via>,
     /// In input order.
     pub items: Vec<ItemRecord>,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use protocol::community::Standing;
 use protocol::hint::Notice;
 use protocol::ids::{AccountId, CommunityId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::calls;
@@ -220,8 +221,8 @@ pub struct FindAccount {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GetLending;
 
-/// See [`GetLending`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What this computer lends to members.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lending {
     /// Whether lending is on.
     pub enabled: bool,
@@ -252,7 +253,7 @@ pub struct Lending {
 }
 
 /// An account.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Named {
     /// Its id.
     pub account: AccountId,
@@ -261,7 +262,7 @@ pub struct Named {
 }
 
 /// One account's unpaid work.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Unpaid {
     /// Whose.
     #[serde(flatten)]

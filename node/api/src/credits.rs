@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use protocol::ids::{AccountId, Blake3, CommunityId, JobId};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::calls;
@@ -21,8 +22,8 @@ pub struct Show {
     pub community: Option<String>,
 }
 
-/// See [`Show`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// This account's balances, and what it has spent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Credits {
     /// In each community that it belongs to, or has left with a balance.
     pub communities: Vec<Account>,
@@ -33,7 +34,7 @@ pub struct Credits {
 }
 
 /// This account in one community.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Account {
     /// The community's name.
     pub name: String,
@@ -52,7 +53,7 @@ pub struct Account {
 }
 
 /// What the jobs of one tag have cost.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TagCost {
     /// The tag, or none for the jobs that had none.
     pub tag: Option<String>,
@@ -69,10 +70,11 @@ pub struct GetHistory {
     pub starts: Vec<Timestamp>,
 }
 
-/// See [`GetHistory`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What this computer has earned and paid in one period.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Period {
     /// When it starts.
+    #[schemars(with = "String")]
     pub start: Timestamp,
     /// In credits, over all communities.
     pub earned: f64,
@@ -109,8 +111,8 @@ pub struct ListReceipts {
     pub limit: usize,
 }
 
-/// See [`ListReceipts`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A page of receipts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipts {
     /// The newest first.
     pub receipts: Vec<ListedReceipt>,
@@ -119,7 +121,7 @@ pub struct Receipts {
 }
 
 /// A receipt, with what only this computer knows.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ListedReceipt {
     /// What is signed.
     #[serde(flatten)]
@@ -135,7 +137,7 @@ pub struct ListedReceipt {
 }
 
 /// What both computers have signed. It is the same on each.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     /// Names it.
     pub receipt_id: Blake3,
@@ -160,6 +162,7 @@ pub struct Receipt {
     /// The started seconds for which the command ran.
     pub seconds: u32,
     /// By the worker's clock.
+    #[schemars(with = "Option<String>")]
     pub issued_at: Option<Timestamp>,
     /// A salted hash of the job.
     pub job_hash: Blake3,

@@ -2,23 +2,25 @@
 
 use protocol::hint;
 use protocol::hint::{Action, Advice, Hint, Notice};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What `--json` prints under `error`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+/// Why a request was not carried out. `--json` and the HTTP API give it under `error`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     /// For programs.
     pub code: ErrorKind,
     /// What failed and why, in words that suit every front end.
     pub message: String,
-    /// What to do about it. `Display` leaves this out, so pass it on with [`Self::with_hint`].
+    /// What to do about it.
+    // `Display` leaves this out, so pass it on with `with_hint`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<Hint>,
 }
 
-/// The kinds of [`Error`] that a program can tell apart.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// The kinds of error that a program can tell apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// The request is wrong in itself.
@@ -48,6 +50,7 @@ pub enum ErrorKind {
     /// The disk that holds the home is full, so the same call may work later. Only the node tells
     /// this apart: callers get it as [`Self::Node`].
     #[serde(rename(serialize = "node"))]
+    #[schemars(skip)]
     DiskFull,
 }
 

@@ -2,16 +2,20 @@
 //!
 //! These types give MCP its schemas, so their comments are written for an assistant.
 
+use std::ffi::OsString;
+
 use jiff::Timestamp;
 use protocol::ids::FileId;
 use protocol::units::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::calls;
+use super::{StreamCall, calls};
 
 calls! {
     Upload = "file.upload" => FileInfo;
+    Adopt = "file.adopt" => FileInfo;
+    Open = "file.open" => FileInfo;
     List = "file.list" => Listing;
     Read = "file.read" => Page;
     ReadPath = "file.read_path" => PathPage;
@@ -19,6 +23,8 @@ calls! {
     Delete = "file.delete" => FileInfo;
     GetLimits = "file.limits" => Limits;
 }
+
+impl StreamCall for Open {}
 
 /// The most that may be given as `text` or `base64`, and the most that one [`Read`] returns.
 pub const MAX_INLINE: Bytes = Bytes::mib(8);
@@ -56,6 +62,21 @@ pub struct Upload {
     pub base64: Option<String>,
     /// The absolute path of a file in an allowed folder, of any size that the store can hold.
     pub path: Option<String>,
+}
+
+/// Puts a file in the store with no copy. The caller then deletes its own name for it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Adopt {
+    /// A file in the home's spool folder, which is never written again.
+    pub spooled: OsString,
+    /// As in [`Upload::name`].
+    pub name: String,
+}
+
+/// The stream is the content of a file in the store.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Open {
+    pub file_id: FileId,
 }
 
 /// Lists the store, the most recently used first, or an allowed folder by name.

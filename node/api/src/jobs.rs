@@ -14,6 +14,7 @@ use protocol::job::{
     AllowedHost, Attachment, Install, Isolation, Launch, Placement, Status, Wants,
 };
 use protocol::workspace::WorkspaceSpec;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::calls;
@@ -325,7 +326,7 @@ impl Terms {
 pub struct DryRun(pub Submit);
 
 /// What a job would do now.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     /// The computer that would start it now.
     pub would_run_on: Option<String>,
@@ -360,7 +361,7 @@ pub struct List {
 }
 
 /// A page of jobs.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Jobs {
     /// Without their logs and lists of files. A batch is one of them, and its items are not.
     pub jobs: Vec<JobRecord>,
@@ -466,7 +467,7 @@ pub struct Save {
 }
 
 /// Outputs that were saved.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Saved {
     /// Whose.
     pub job_id: JobId,
@@ -486,7 +487,7 @@ pub struct Remove {
 }
 
 /// A job that was forgotten.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Removed {
     /// Its id.
     pub job_id: JobId,

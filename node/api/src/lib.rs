@@ -11,6 +11,7 @@ pub mod community;
 pub mod credits;
 pub mod doctor;
 pub mod each;
+pub mod ending;
 mod error;
 pub mod files;
 mod given;
@@ -26,6 +27,7 @@ pub mod schema;
 pub mod site;
 pub mod socket;
 pub mod tasks;
+pub mod v1;
 pub mod via;
 pub mod workspaces;
 

@@ -6,6 +6,7 @@ use protocol::hint::Notice;
 use protocol::ids::AccountId;
 use protocol::job::{Backend, Limit};
 use protocol::worker::Workload;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::calls;
@@ -16,6 +17,7 @@ calls! {
     GetStatus = "node.status" => NodeStatus;
     GetDiskUse = "node.disk_use" => DiskUse;
     GetMcpUrl = "node.mcp_url" => McpUrl;
+    GetApiUrl = "node.api_url" => ApiUrl;
     GetDashboardUrl = "node.dashboard_url" => DashboardUrl;
     Reload = "node.reload" => ();
     GetWorkload = "node.workload" => Workload;
@@ -71,6 +73,19 @@ pub struct McpUrl {
     pub token: String,
 }
 
+/// Where the HTTP API is served. It is served from now on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetApiUrl;
+
+/// What a program needs for the HTTP API.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ApiUrl {
+    /// On loopback, with no path.
+    pub url: String,
+    /// For `Authorization: Bearer`.
+    pub token: String,
+}
+
 /// Where the dashboard is served. It is served from now on.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GetDashboardUrl;
@@ -108,7 +123,7 @@ pub struct Drain {
 pub struct Stop;
 
 /// What `status` shows.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     /// This computer's name.
     pub name: String,
@@ -138,7 +153,7 @@ pub struct NodeStatus {
 }
 
 /// One computer. Its numbers are its last known ones, and 0 if it was never heard from.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Computer {
     /// Its name.
     pub name: String,
@@ -182,7 +197,7 @@ pub struct Computer {
 }
 
 /// The route to a computer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Link {
     /// With no computer between.

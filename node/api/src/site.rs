@@ -17,6 +17,10 @@ pub struct Address {
     /// follow from the token.
     #[serde(default)]
     pub dashboard_key: String,
+    /// Gives all that the HTTP API can do, which is what the person can. No other secret follows
+    /// from it, nor it from them.
+    #[serde(default)]
+    pub api_token: String,
 }
 
 impl Address {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use protocol::ids::JobId;
 use protocol::workspace::exec::Command;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::jobs::Submit;
@@ -154,8 +155,8 @@ pub enum Direction {
     Download,
 }
 
-/// The reply to [`CopyFiles`].
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// What was copied, and what was left behind.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Copied {
     /// How many files, folders and links.
     pub count: u64,
@@ -186,7 +187,7 @@ pub struct Hold {
 }
 
 /// The sandbox that a stream leads to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Entered {
     /// The id of the workspace or the job. Later calls should name this, since `last` can change.
     pub id: JobId,
@@ -194,8 +195,8 @@ pub struct Entered {
     pub ran_on: String,
 }
 
-/// The reply to [`List`].
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// The workspaces of the own computers that answered.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workspaces {
     /// By name.
     pub workspaces: Vec<Workspace>,
@@ -203,7 +204,7 @@ pub struct Workspaces {
     pub unreachable: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Workspace {
     pub workspace_id: JobId,
     pub name: String,
@@ -223,7 +224,7 @@ pub struct Workspace {
     pub unused_sec: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkspaceStatus {
     Running,

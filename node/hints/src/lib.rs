@@ -1,6 +1,7 @@
 //! How each front end words a [`Hint`]. Only the front ends depend on this crate.
 
 mod assistant;
+mod program;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,8 @@ pub enum Reader {
     Dashboard,
     /// An MCP client.
     Assistant,
+    /// A client of the HTTP API, whose author can open a terminal.
+    Program,
 }
 
 impl Reader {
@@ -73,6 +76,11 @@ impl Reader {
                 format!("`{}`", terminal::option(*param).trim_matches('`'))
             }
             (Self::Assistant, Part::Param(param)) => assistant::argument(*param)?.into(),
+            (Self::Program, Part::Param(param)) => program::field(*param)?.into(),
+            (Self::Program, Part::Action(action, subject)) => {
+                let subject = subject.as_deref();
+                program::route(*action).or_else(|| terminal::command(*action, subject))?
+            }
             (Self::Dashboard, Part::Action(Action::Cancel, _)) => "the Cancel button".into(),
             (Self::Dashboard, Part::Action(Action::Retry, _)) => "the Retry button".into(),
             (Self::Dashboard, Part::Action(Action::ListJobs, _)) => "the list of jobs".into(),

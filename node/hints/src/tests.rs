@@ -9,6 +9,7 @@ fn one_hint_is_worded_for_each_reader() {
     let word = |reader: Reader| reader.word(&hint).unwrap();
     assert_eq!(word(Reader::Terminal), "raise --memory, then use `pitchin retry 3fa9`");
     assert_eq!(word(Reader::Dashboard), "raise `--memory`, then use the Retry button");
+    assert_eq!(word(Reader::Program), "raise `memory_bytes`, then use `pitchin retry 3fa9`");
     assert_eq!(
         word(Reader::Assistant),
         "raise run_job's `memoryMb`, then use `retry_job` (job_id 3fa9)"

@@ -4,6 +4,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use api::ErrorKind;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
@@ -11,9 +12,11 @@ use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
+use hints::Reader;
 use serde_json::json;
 
 use super::Web;
+use super::refusal::Refusal;
 
 /// How long the rest of a refused body is read, since a client that is cut off sees no answer.
 const DRAINING: Duration = Duration::from_secs(2);
@@ -23,6 +26,9 @@ pub async fn is_local(request: Request, next: Next) -> Response {
     let host = text(&request, header::HOST).unwrap_or_default();
     let mut response = match judge(host, text(&request, header::ORIGIN)) {
         Ok(()) => next.run(request).await,
+        Err(why) if request.uri().path().starts_with("/v1/") => {
+            Refusal::from(ErrorKind::NotAllowed.because(why)).respond(Reader::Program)
+        }
         Err(why) => (StatusCode::FORBIDDEN, format!("{why}\n")).into_response(),
     };
     for (name, value) in [
@@ -36,35 +42,52 @@ pub async fn is_local(request: Request, next: Next) -> Response {
     response
 }
 
-pub async fn has_token(State(web): State<Web>, request: Request, next: Next) -> Response {
-    let stated = text(&request, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-    match stated {
-        Some((scheme, token))
-            if scheme.eq_ignore_ascii_case("bearer")
-                && is_same(token.trim(), &web.address.token) =>
-        {
-            next.run(request).await
-        }
-        _ => {
-            let why = "send `Authorization: Bearer TOKEN`; `pitchin mcp url` gives the token\n";
-            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], why).into_response()
-        }
+pub async fn has_mcp_token(State(web): State<Web>, request: Request, next: Next) -> Response {
+    if bears(&request, &web.address.token) {
+        return next.run(request).await;
     }
+    let why = "send `Authorization: Bearer TOKEN`; `pitchin mcp url` gives the token\n";
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], why).into_response()
+}
+
+pub async fn has_api_token(State(web): State<Web>, request: Request, next: Next) -> Response {
+    if bears(&request, &web.address.api_token) {
+        return next.run(request).await;
+    }
+    drain(request).await;
+    let why = "send `Authorization: Bearer TOKEN`; `pitchin api url` gives the token";
+    let refusal = Refusal::new(StatusCode::UNAUTHORIZED, ErrorKind::NotAllowed.because(why));
+    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal.respond(Reader::Program)).into_response()
+}
+
+fn bears(request: &Request, secret: &str) -> bool {
+    let stated = text(request, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    stated.is_some_and(|(scheme, token)| {
+        scheme.eq_ignore_ascii_case("bearer") && is_same(token.trim(), secret)
+    })
 }
 
 /// Says what to do about a body that is too large. One of no stated length is cut off further in.
 pub async fn is_small(request: Request, next: Next) -> Response {
-    let length = text(&request, header::CONTENT_LENGTH).and_then(|length| length.parse().ok());
-    if length.is_none_or(|length: usize| length <= mcp::MAX_MESSAGE_BYTES) {
+    if stated_length(&request).is_none_or(|length| length <= mcp::MAX_MESSAGE_BYTES as u64) {
         return next.run(request).await;
     }
+    drain(request).await;
+    let refusal = json!({ "jsonrpc": "2.0", "id": null, "error": mcp::too_large() });
+    (StatusCode::PAYLOAD_TOO_LARGE, Json(refusal)).into_response()
+}
+
+/// Reads and drops what is left of the body, unless the client waits to be asked for it.
+pub async fn drain(request: Request) {
     if !request.headers().contains_key(header::EXPECT) {
         let pieces = request.into_body().into_data_stream();
         let rest = pieces.take_while(|piece| std::future::ready(piece.is_ok())).count();
         tokio::time::timeout(DRAINING, rest).await.ok();
     }
-    let refusal = json!({ "jsonrpc": "2.0", "id": null, "error": mcp::too_large() });
-    (StatusCode::PAYLOAD_TOO_LARGE, Json(refusal)).into_response()
+}
+
+pub fn stated_length(request: &Request) -> Option<u64> {
+    text(request, header::CONTENT_LENGTH)?.parse().ok()
 }
 
 /// Compares secrets in a time that tells nothing of them.
@@ -73,7 +96,7 @@ pub fn is_same(stated: &str, secret: &str) -> bool {
 }
 
 /// A header that is not text counts as there, and empty.
-fn text(request: &Request, name: HeaderName) -> Option<&str> {
+pub fn text(request: &Request, name: HeaderName) -> Option<&str> {
     request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
 }
 

@@ -1,26 +1,29 @@
-//! HTTP on loopback: MCP at `/mcp`, batches' results under `/results`, and the dashboard.
+//! HTTP on loopback: the API under `/v1`, MCP at `/mcp`, batches' results under `/results`, and
+//! the dashboard.
 //!
 //! Every request passes [`guard::is_local`]. Each route then asks for its own secret.
 
 mod dashboard;
 mod guard;
 mod metrics;
+mod refusal;
 mod results;
+mod v1;
 
 use std::io;
-use std::path::Path;
 
 use api::site::Address;
-use api::{Call, ErrorKind, LocalNode};
+use api::{Call, LocalNode};
 use axum::Router;
-use axum::http::StatusCode;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
+use store::home::Home;
 
 /// What a route may use.
 #[derive(Clone)]
 struct Web {
     api: LocalNode,
+    home: Home,
     address: Address,
 }
 
@@ -32,29 +35,23 @@ impl Web {
     }
 }
 
-fn status_of(error: &api::Error) -> StatusCode {
-    match error.code {
-        ErrorKind::Usage => StatusCode::BAD_REQUEST,
-        ErrorKind::NotFound => StatusCode::NOT_FOUND,
-        ErrorKind::Node | ErrorKind::DiskFull => StatusCode::INTERNAL_SERVER_ERROR,
-        _ => StatusCode::CONFLICT,
-    }
-}
-
 /// Serves the node `api`, whose home is `home`, on `listener`, which is bound to `address`.
 pub async fn serve(
     api: LocalNode,
-    home: &Path,
+    home: Home,
     address: Address,
     listener: std::net::TcpListener,
 ) -> io::Result<()> {
-    let web = Web { api: api.clone(), address };
+    let web = Web { api: api.clone(), home: home.clone(), address };
+    let public = v1::routes("/v1", v1::Rights::Person)
+        .route_layer(from_fn_with_state(web.clone(), guard::has_api_token));
     let routes = Router::new()
-        .route_service("/mcp", mcp::http_service(api, home))
+        .route_service("/mcp", mcp::http_service(api, home.path()))
         .route("/metrics", get(metrics::show))
         .route_layer(from_fn(guard::is_small))
-        .route_layer(from_fn_with_state(web.clone(), guard::has_token))
+        .route_layer(from_fn_with_state(web.clone(), guard::has_mcp_token))
         .route("/results/{key}/{*name}", get(results::show))
+        .merge(public)
         .merge(dashboard::routes(&web))
         .layer(from_fn(guard::is_local))
         .with_state(web);

@@ -7,7 +7,8 @@ use axum::response::{Html, IntoResponse, Response};
 use hints::Reader;
 use serde::Deserialize;
 
-use super::{Web, guard, status_of};
+use super::refusal::Refusal;
+use super::{Web, guard};
 
 #[derive(Deserialize)]
 pub struct Paging {
@@ -36,7 +37,10 @@ pub async fn show(
                 .into_response()
         }
         Ok(page) => Html(page).into_response(),
-        Err(error) => (status_of(&error), Reader::Terminal.sentence(&error.into())).into_response(),
+        Err(error) => {
+            let Refusal { status, error } = Refusal::from(error);
+            (status, Reader::Terminal.sentence(&error.into())).into_response()
+        }
     }
 }
 

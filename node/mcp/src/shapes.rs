@@ -67,6 +67,10 @@ pub fn job() -> Schema {
 
 pub fn batch() -> Schema {
     let mut batch = Value::from(schema::of::<BatchRecord>());
+    if let Some(fields) = batch["properties"].as_object_mut() {
+        // Only the person's own batches have these.
+        fields.retain(|name, _| name != "given" && name != "via");
+    }
     let kinds = ["object", "string", "number", "boolean", "array"].map(|it| json!({ "type": it }));
     let item = &mut batch["properties"]["items"]["items"];
     item["properties"]["rows"]["items"] = json!({ "anyOf": kinds });

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{Read as _, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{io, path};
 
 use api::files::{
-    AllowedFolder, Delete, FileInfo, GetLimits, Kind, Limits, List, Listed, Listing, MAX_INLINE,
-    Page, PathPage, Read, ReadPath, Save, Saved, StoreUse, Upload,
+    Adopt, AllowedFolder, Delete, FileInfo, GetLimits, Kind, Limits, List, Listed, Listing,
+    MAX_INLINE, Open, Page, PathPage, Read, ReadPath, Save, Saved, StoreUse, Upload,
 };
 use api::node::GetStatus;
 use api::{Error, ErrorKind, Updates};
@@ -17,8 +17,10 @@ use content::allowed::{Allowed, Found};
 use content::files::{FileError, Files, Name, decode};
 use data_encoding::BASE64;
 use os::blocking;
+use os::frames::Stream;
 use protocol::hint;
 use protocol::hint::{Action, Param};
+use protocol::ids::Blake3;
 use protocol::units::Bytes;
 use store::home::Home;
 
@@ -39,6 +41,20 @@ pub(crate) struct FileService {
 impl FileService {
     pub(crate) async fn upload_file(&self, call: Upload, _: &Updates) -> Result<FileInfo, Error> {
         self.with_files(|home, files| upload(home, files, call)).await
+    }
+
+    pub(crate) async fn adopt_file(&self, call: Adopt, _: &Updates) -> Result<FileInfo, Error> {
+        self.with_files(|home, files| adopt(home, files, call)).await
+    }
+
+    pub(crate) async fn open_file(
+        &self,
+        call: Open,
+        _: &Updates,
+    ) -> Result<(FileInfo, Stream), Error> {
+        let (info, file) = self.with_files(move |_, files| Ok(files.read(call.file_id)?)).await?;
+        let content: Stream = Box::new(tokio::fs::File::from_std(file));
+        Ok((info, content))
     }
 
     pub(crate) async fn list_files(&self, call: List, _: &Updates) -> Result<Listing, Error> {
@@ -133,6 +149,20 @@ fn upload(home: &Home, files: &Files, call: Upload) -> Result<FileInfo, Error> {
             .with_hint(hint!["put the file in an allowed folder and give its path"]));
     }
     Ok(files.put(&content[..], name.ok_or(FileError::Name)?)?)
+}
+
+fn adopt(home: &Home, files: &Files, call: Adopt) -> Result<FileInfo, Error> {
+    let (name, path) = (Name::new(&call.name)?, PathBuf::from(call.spooled));
+    if path.parent() != Some(home.spool().as_path()) {
+        return Err(ErrorKind::Usage.because("the file is not in the home's spool folder"));
+    }
+    let sync_and_hash = || -> io::Result<Blake3> {
+        let file = File::options().read(true).write(true).open(&path)?;
+        file.sync_all()?;
+        Ok(blake3::Hasher::new().update_reader(file)?.finalize().into())
+    };
+    let hash = sync_and_hash().map_err(FileError::Io)?;
+    Ok(files.adopt([(path, hash, name)])?.swap_remove(0))
 }
 
 fn list(home: &Home, files: &Files, call: List) -> Result<Listing, Error> {

@@ -88,10 +88,12 @@ impl Site {
         listener.set_nonblocking(true)?;
         let token = kept.map(|kept| kept.token.clone());
         let key = kept.map(|kept| kept.dashboard_key.clone()).filter(|key| key.len() >= 32);
+        let api_token = kept.map(|kept| kept.api_token.clone()).filter(|token| token.len() >= 32);
         let address = Address {
             socket: listener.local_addr()?,
             token: token.unwrap_or_else(|| HEXLOWER.encode(&random::bytes::<32>())),
             dashboard_key: key.unwrap_or_else(|| HEXLOWER.encode(&random::bytes::<16>())),
+            api_token: api_token.unwrap_or_else(|| HEXLOWER.encode(&random::bytes::<32>())),
         };
         if last.as_ref() != Some(&address) {
             durable::write(&file, &serde_json::to_vec(&address)?)?;

@@ -14,6 +14,7 @@ mod tests;
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::JobId;
@@ -49,8 +50,9 @@ messages! {
 pub type Ack = (JobId, Option<String>);
 
 /// How far a hand-over has come.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "HandoverState")]
 pub enum State {
     /// The holder does not have all of it yet.
     Sending,

@@ -1,9 +1,10 @@
 //! What a job was given: its files, the names of its variables, and its limits.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What a job, or every item of a batch, was given. It never holds a variable's value.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Given {
     /// The first of the files and folders that were named.
     pub files: Vec<GivenFile>,
@@ -19,7 +20,7 @@ pub struct Given {
 }
 
 /// A file or a folder that was named as an input.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GivenFile {
     /// Its place under `/work`, or `.` for the contents of `/work`.
     pub path: String,
@@ -31,7 +32,7 @@ pub struct GivenFile {
 }
 
 /// The limits that were stated. One that is `None` has its default.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Limits {
     pub cpus: Option<f64>,
     pub memory_bytes: Option<u64>,

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use protocol::hint::{Hint, Notice};
 use protocol::ids::{Blake3, FileId, JobId};
 use protocol::job::{Backend, ErrorCode, Limit, Status};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::given::{Given, GivenFile, Limits};
@@ -17,7 +18,7 @@ pub use self::totals::Totals;
 pub use self::via::Via;
 
 /// All that is known of one job.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobRecord {
     /// Its id.
     pub job_id: JobId,
@@ -33,6 +34,7 @@ pub struct JobRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub given: Option<Box<Given>>,
     /// When it was submitted, by this computer's clock.
+    #[schemars(with = "String")]
     pub created_at: Timestamp,
     /// The job that this one runs again.
     pub retry_of: Option<JobId>,
@@ -166,7 +168,7 @@ impl JobRecord {
 }
 
 /// Why a job failed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobError {
     /// For programs.
     pub code: ErrorCode,
@@ -178,7 +180,7 @@ pub struct JobError {
 }
 
 /// One file that a job left.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Output {
     /// Under `output_path`. Bytes that are not UTF-8 show as U+FFFD.
     pub path: String,
@@ -192,7 +194,7 @@ pub struct Output {
 }
 
 /// Something that was not carried over.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     /// Where it was.
     pub path: String,
@@ -201,7 +203,7 @@ pub struct Skipped {
 }
 
 /// A job's worker.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RanOn {
     /// The computer's name.
     pub name: String,
@@ -210,7 +212,7 @@ pub struct RanOn {
 }
 
 /// Whose a computer is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Relation {
     /// The one that is asked.
@@ -230,7 +232,7 @@ impl Relation {
 }
 
 /// Milliseconds in each phase, not counting time for which the submitter was off.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Timings {
     /// Waiting for a computer.
     pub queued_ms: u64,
@@ -243,7 +245,7 @@ pub struct Timings {
 }
 
 /// What a job used.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// User and system time of all its processes.
     pub cpu_ms: u64,

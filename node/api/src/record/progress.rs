@@ -2,12 +2,17 @@
 
 use protocol::hint::Notice;
 use protocol::wire::Step;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What is going on now.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// What is being done.
+    // The HTTP API gives only the variant's name, since a record has its contents elsewhere.
+    #[schemars(with = "String", extend("enum" = [
+        "waiting", "image", "setup", "inputs", "running", "outputs", "checking", "items"
+    ]))]
     pub activity: Activity,
     /// The name of the worker, once there is one.
     pub computer: Option<String>,
@@ -67,7 +72,7 @@ impl From<Step> for Activity {
 }
 
 /// Why one computer does not run a job now.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Waiting {
     /// The computer's name.
     pub name: String,

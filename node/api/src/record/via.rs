@@ -4,10 +4,11 @@ use protocol::handover::{LIFETIME, State};
 use protocol::hint;
 use protocol::hint::Notice;
 use protocol::text::printable;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The part of a record that is about its hand-over.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Via {
     /// The name of the computer that runs the queue.
     pub holder: String,

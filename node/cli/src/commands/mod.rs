@@ -14,6 +14,7 @@ mod doctor;
 mod exec;
 mod forward;
 mod here;
+mod http_api;
 mod image;
 mod job_args;
 mod jobs;
@@ -115,6 +116,7 @@ commands! {
     Service(service),
     Doctor(doctor),
     Mcp(mcp),
+    Api(http_api),
     Allow(allow),
     Config(config),
     Demo(demo),

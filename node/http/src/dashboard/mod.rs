@@ -1,22 +1,17 @@
-//! The dashboard: the files of its page, the calls that the page makes, and a job's own bytes.
+//! The dashboard: the files of its page, and the part of the HTTP API that the page uses.
 //!
 //! All of it lies under `/dashboard/KEY/`, so the page's relative links carry the key. It holds no
-//! rule, and reaches only the calls that are routed here.
+//! rule, and reaches only the routes that the API marks for it.
 
-mod bytes;
-mod calls;
-
+use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use hints::Reader;
+use axum::routing::get;
 use serde::Deserialize;
-use serde_json::json;
 
-use super::{Web, guard, status_of};
+use super::{Web, guard, v1};
 
 /// The page may load only its own files, and the browser refuses to turn any string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -50,47 +45,15 @@ const FILES: &[(&str, &str)] = files![
 ];
 
 pub fn routes(web: &Web) -> Router<Web> {
-    let api = Router::new()
-        .route("/status", get(calls::status))
-        .route("/lending", get(calls::lending))
-        .route("/lending/{change}", post(calls::change_lending))
-        .route("/credits", get(calls::credits))
-        .route("/credits/history", get(calls::history))
-        .route("/receipts", get(calls::receipts))
-        .route("/receipts/export", get(bytes::receipts))
-        .route("/handed", get(calls::handed))
-        .route("/jobs", get(calls::jobs))
-        .route("/jobs/{job}", get(calls::job))
-        .route("/jobs/{job}/cancel", post(calls::cancel))
-        .route("/jobs/{job}/retry", post(calls::retry))
-        .route("/jobs/{job}/logs/{log}", get(bytes::log))
-        .route("/jobs/{job}/outputs", get(calls::outputs))
-        .route("/jobs/{job}/outputs/{index}", get(bytes::output));
     Router::new()
         .route("/dashboard/{key}", get(add_slash))
         .route("/dashboard/{key}/", get(async || file("index.html")))
         .route("/dashboard/{key}/{name}", get(async |Path(Name { name })| file(&name)))
-        .nest("/dashboard/{key}/api", api)
+        .merge(v1::routes("/dashboard/{key}/api", v1::Rights::Dashboard))
         .route_layer(from_fn_with_state(web.clone(), has_key))
         .route("/", get(async || locked()))
         .route("/dashboard", get(async || locked()))
         .route("/dashboard/", get(async || locked()))
-}
-
-/// A call that was not carried out, in the shape that `--json` gives it.
-struct Refusal(api::Error);
-
-impl From<api::Error> for Refusal {
-    fn from(error: api::Error) -> Self {
-        Self(error)
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let body = Reader::Dashboard.json(&json!({ "error": self.0 }));
-        (status_of(&self.0), Json(body)).into_response()
-    }
 }
 
 #[derive(Deserialize)]

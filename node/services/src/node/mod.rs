@@ -144,6 +144,12 @@ impl Node {
         Ok(node::McpUrl { url: address.url("/mcp"), token: address.token })
     }
 
+    async fn api_url(&self, _: node::GetApiUrl, _: &Updates) -> Result<node::ApiUrl, Error> {
+        let site = self.site.clone();
+        let address = blocking::run(move || site.open()).await?;
+        Ok(node::ApiUrl { url: address.url(""), token: address.api_token })
+    }
+
     async fn dashboard_url(
         &self,
         _: node::GetDashboardUrl,

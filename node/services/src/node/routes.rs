@@ -58,6 +58,7 @@ macro_rules! stream_routes {
 }
 
 stream_routes! {
+    api::files::Open => services.file_store.open_file,
     api::workspaces::Exec => services.workspaces.exec,
     api::workspaces::Connect => services.workspaces.connect,
     api::workspaces::Hold => services.workspaces.hold,
@@ -67,6 +68,7 @@ routes! {
     api::node::GetStatus => status,
     api::node::GetDiskUse => services.storage.disk_use,
     api::node::GetMcpUrl => mcp_url,
+    api::node::GetApiUrl => api_url,
     api::node::GetDashboardUrl => dashboard_url,
     api::node::Reload => reload,
     api::node::GetWorkload => workload,
@@ -119,6 +121,7 @@ routes! {
     api::images::RemoveImage => services.images.remove_image,
     api::images::PruneImages => services.images.prune_images,
     api::files::Upload => services.file_store.upload_file,
+    api::files::Adopt => services.file_store.adopt_file,
     api::files::List => services.file_store.list_files,
     api::files::Read => services.file_store.read_file,
     api::files::ReadPath => services.file_store.read_path,

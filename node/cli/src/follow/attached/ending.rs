@@ -2,11 +2,9 @@
 
 use std::io;
 
+use api::ending::Ended;
 use api::record::JobError;
-use protocol::hint;
-use protocol::hint::{Action, Notice, Param};
 use protocol::job::{Ending, ErrorCode, Status};
-use protocol::text::printable;
 use protocol::workspace::exec::Signal;
 use serde::Serialize;
 
@@ -39,21 +37,16 @@ impl Verdict {
     /// The verdict on a command that ran on `computer`.
     pub fn of(end: &End, computer: &str) -> Self {
         match end {
-            End::Ended(ending) => Self::of_ending(ending, computer),
+            End::Ended(ending) => Ended::of(ending, computer).into(),
             End::Unwritten(cause, _) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                Self::failed(ErrorCode::Output, format!("cannot write the output: {cause}").into())
+                let cause = format!("cannot write the output: {cause}");
+                Ended::failed(ErrorCode::Output, cause.into()).into()
             }
             // It had finished before the reader left.
-            End::Unwritten(_, ending @ Ending::Exited(0)) => Self::of_ending(ending, computer),
+            End::Unwritten(_, ending @ Ending::Exited(0)) => Ended::of(ending, computer).into(),
             End::Unwritten(..) => Self::cancelled(Exit::CLOSED_PIPE),
             End::GaveUp(signal) => Self::cancelled(Exit::signalled(*signal)),
-            End::Lost => Self::failed(
-                ErrorCode::WorkerLost,
-                Notice::new(
-                    format!("the connection to the command on {computer} ended before it did"),
-                    hint![Action::Status, " shows whether that computer is online"],
-                ),
-            ),
+            End::Lost => Ended::lost(computer).into(),
         }
     }
 
@@ -72,64 +65,16 @@ impl Verdict {
             _ => {}
         }
     }
+}
 
-    fn of_ending(ending: &Ending, computer: &str) -> Self {
-        let advised = |text: String, option: Param| {
-            Notice::new(text, hint!["give its sandbox more with ", option])
+impl From<Ended> for Verdict {
+    fn from(Ended { status, exit_code, error }: Ended) -> Self {
+        let exit = match (status, exit_code) {
+            (Status::Cancelled, _) => Exit::CANCELLED,
+            (_, Some(code)) => Exit(code),
+            _ => error.as_ref().map_or(Exit::FAILURE, |error| Exit::failed(error.code)),
         };
-        let reported = |why: &str| Notice::from(format!("on {computer}: {}", printable(why)));
-        let cause = match ending {
-            &Ending::Exited(code) => return Self::exited(code),
-            Ending::Cancelled | Ending::CancelledByOwner => {
-                let cause =
-                    format!("the command was ended because its sandbox on {computer} stopped");
-                let failed = Self::failed(ending.error_code(), cause.into());
-                return Self { error: failed.error, ..Self::cancelled(Exit::CANCELLED) };
-            }
-            Ending::Timeout => Notice::new(
-                "the command was stopped at its time limit",
-                hint!["give it more with ", Param::Timeout],
-            ),
-            Ending::OutOfMemory => {
-                advised(format!("the command ran out of memory on {computer}"), Param::Memory)
-            }
-            Ending::Evicted => Notice::new(
-                format!("the jobs on {computer} together ran out of memory"),
-                hint!["reserve some with ", Param::Memory],
-            ),
-            Ending::DiskLimit => {
-                advised(format!("the command reached its disk limit on {computer}"), Param::Disk)
-            }
-            Ending::DiskFull => Notice::new(
-                format!("the disk of {computer} filled up"),
-                hint!["free some space there"],
-            ),
-            Ending::CommandNotFound(why) => reported(why),
-            Ending::Image(why) => reported(why),
-            Ending::Input(why) => reported(why),
-            Ending::Output(why) => reported(why),
-            Ending::Fault(why) => reported(why),
-            Ending::Interrupted => format!("{computer} was shut down while the command ran").into(),
-        };
-        Self::failed(ending.error_code(), cause)
-    }
-
-    fn exited(code: u8) -> Self {
-        let (exit, exit_code) = (Exit(code), Some(code));
-        if code == 0 {
-            return Self { exit, status: Status::Succeeded, exit_code, error: None };
-        }
-        let cause = format!("the command exited with code {code}");
-        Self { exit, exit_code, ..Self::failed(ErrorCode::Exit, cause.into()) }
-    }
-
-    fn failed(code: ErrorCode, Notice { text, hint }: Notice) -> Self {
-        Self {
-            exit: Exit::failed(code),
-            status: Status::Failed,
-            exit_code: None,
-            error: Some(JobError { code, message: text, hint }),
-        }
+        Self { exit, status, exit_code, error }
     }
 }
 

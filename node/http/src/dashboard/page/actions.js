@@ -60,11 +60,12 @@ function button(label, subject, tone, act) {
   return h("button.button", { key, class: tone, disabled: pressed.has(key), onclick }, label);
 }
 
-/** @param {string} id */
-async function cancel(id) {
+/** @param {Job | Batch} work */
+async function cancel(work) {
+  const id = work.job_id;
   const patience = AbortSignal.timeout(CANCEL_WAIT_MS);
   try {
-    await api.cancel(id, patience);
+    await api.cancel(work, patience);
     return `${id} has ended.`;
   } catch (error) {
     if (!patience.aborted) throw error;
@@ -72,9 +73,10 @@ async function cancel(id) {
   }
 }
 
-/** @param {string} id */
-async function retry(id) {
-  const { job_id: next } = await api.retry(id);
+/** @param {Job | Batch} work */
+async function retry(work) {
+  const id = work.job_id;
+  const { job_id: next } = await api.retry(work);
   location.hash = `#/jobs/${next}`;
   return next === id ? "Running again what did not succeed." : `Running ${id} again, as ${next}.`;
 }
@@ -82,11 +84,11 @@ async function retry(id) {
 /** Cancel or Retry, whichever the job or the batch can take. @type {(job: Job | Batch) => Content} */
 export function jobButton(job) {
   const { job_id: id, status, totals } = job;
-  if (!hasEnded(status)) return button("Cancel", id, "danger", () => cancel(id));
+  if (!hasEnded(status)) return button("Cancel", id, "danger", () => cancel(job));
   const canRetry = totals
     ? totals.failed + totals.cancelled + totals.not_started > 0
     : status !== "succeeded" && !("batch_id" in job && job.batch_id);
-  return canRetry && button("Retry", id, "primary", () => retry(id));
+  return canRetry && button("Retry", id, "primary", () => retry(job));
 }
 
 /** @type {(lending: Lending) => Content} */

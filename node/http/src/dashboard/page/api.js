@@ -1,4 +1,4 @@
-// Calls the node. Paths are relative, so each carries the key in the page's own address.
+// Calls the node's HTTP API. Paths are relative, so each carries the key in the page's own address.
 
 /** @import { Batch, Credits, Job, Lending, Output, Period, Receipt, Status } from "./types.js" */
 /** @typedef {Record<string, string | number | boolean | null>} Query */
@@ -11,11 +11,16 @@ const HANDED_AGE_MS = 5000;
 /** The node answered, and did not carry the call out. */
 export class Refusal extends Error {}
 
+/** It has nothing of that name. */
+class Missing extends Refusal {}
+
 /** The node did not answer. */
 export class Silence extends Error {}
 
 /** @type {Map<string, { until: number, answer: Promise<any> }>} */
 const remembered = new Map();
+/** The ids that are known to name a job, not a batch. @type {Set<string>} */
+const jobIds = new Set();
 
 /** `path?query`, without the values that are empty. @type {(path: string, query: Query) => string} */
 export function address(path, query) {
@@ -33,7 +38,7 @@ async function call(path, options) {
   const isJson = response.headers.get("content-type") === "application/json";
   if (!isJson) throw new Refusal(await response.text());
   const { message, hint } = (await response.json()).error;
-  throw new Refusal(hint ? `${message}; ${hint}` : message);
+  throw new (response.status === 404 ? Missing : Refusal)(hint ? `${message}; ${hint}` : message);
 }
 
 /** As `call`, but an answer serves again for `age` milliseconds. @type {(path: string, age: number) => Promise<any>} */
@@ -50,22 +55,45 @@ export const forget = () => remembered.clear();
 
 /** @type {(id: string) => string} */
 const ofJob = (id) => `jobs/${encodeURIComponent(id)}`;
+/** @type {(id: string) => string} */
+const ofBatch = (id) => `batches/${encodeURIComponent(id)}`;
+/** @type {(work: Job | Batch) => string} */
+const ofWork = ({ job_id, totals }) => (totals ? ofBatch(job_id) : ofJob(job_id));
 
 /** @type {() => Promise<Status>} */
 export const status = () => call("status");
 /** @type {() => Promise<Lending>} */
 export const lending = () => call("lending");
-/** @type {(id: string, query: Query) => Promise<Job | Batch>} */
-export const job = (id, query) => call(address(ofJob(id), query));
 /** Of a job that has ended. @type {(id: string, query: Query) => Promise<Output[]>} */
-export const outputs = (id, query) => recall(address(`${ofJob(id)}/outputs`, query), Infinity);
+export const outputs = (id, query) =>
+  recall(address(`${ofJob(id)}/outputs`, query), Infinity).then((page) => page.outputs);
 /** @type {() => Promise<Credits>} */
 export const credits = () => recall("credits", CREDITS_AGE_MS);
 /** @type {(limit: number) => Promise<{ receipts: Receipt[], more: boolean }>} */
 export const receipts = (limit) => recall(address("receipts", { limit }), CREDITS_AGE_MS);
 /** @type {(starts: Date[]) => Promise<Period[]>} */
 export const history = (starts) =>
-  recall(address("credits/history", { starts: starts.map((it) => it.toISOString()).join() }), CREDITS_AGE_MS);
+  recall(address("credits/history", { starts: starts.map((it) => it.toISOString()).join() }), CREDITS_AGE_MS)
+    .then((answer) => answer.periods);
+
+/**
+ * A job, or a batch with the page of its items that `query` names.
+ * @param {string} id
+ * @param {Query} query
+ * @returns {Promise<Job | Batch>}
+ */
+export async function job(id, query) {
+  if (!jobIds.has(id)) {
+    try {
+      return await call(address(ofBatch(id), query));
+    } catch (error) {
+      if (!(error instanceof Missing)) throw error;
+    }
+  }
+  const record = await call(ofJob(id));
+  jobIds.add(record.job_id);
+  return record;
+}
 
 /**
  * A page of this computer's jobs. The first also has those that were handed over with `--via`.
@@ -73,18 +101,21 @@ export const history = (starts) =>
  * @returns {Promise<{ jobs: Job[], more: boolean }>}
  */
 export async function jobs(query) {
-  /** @type {[{ jobs: Job[], more: boolean }, Job[]]} */
-  const [own, handed] =
-    await Promise.all([call(address("jobs", query)), query.offset ? [] : recall(address("handed", query), HANDED_AGE_MS)]);
+  /** @type {[{ jobs: Job[], more: boolean }, { jobs: Job[] }]} */
+  const [own, { jobs: handed }] = await Promise.all([
+    call(address("jobs", query)),
+    query.offset ? { jobs: [] } : recall(address("handovers", query), HANDED_AGE_MS),
+  ]);
   if (!handed.length) return own;
   const all = [...handed, ...own.jobs.filter((job) => !handed.some((it) => it.job_id === job.job_id))];
   return { ...own, jobs: all.sort((a, b) => Date.parse(b.created_at) - Date.parse(a.created_at)) };
 }
 
-/** @type {(id: string, signal: AbortSignal) => Promise<unknown>} */
-export const cancel = (id, signal) => call(`${ofJob(id)}/cancel`, { method: "POST", signal });
-/** @type {(id: string) => Promise<{ job_id: string }>} */
-export const retry = (id) => call(`${ofJob(id)}/retry`, { method: "POST" });
+/** @type {(work: Job | Batch, signal: AbortSignal) => Promise<unknown>} */
+export const cancel = (work, signal) => call(`${ofWork(work)}/cancel`, { method: "POST", signal });
+/** @type {(work: Job | Batch) => Promise<{ job_id: string }>} */
+export const retry = (work) =>
+  call(`${ofWork(work)}/retry`, { method: "POST", headers: { "content-type": "application/json" }, body: "{}" });
 /** @type {(change: "on" | "off" | "reclaim") => Promise<unknown>} */
 export const lend = (change) => call(`lending/${change}`, { method: "POST" });
 
