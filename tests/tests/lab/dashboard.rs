@@ -46,6 +46,18 @@ fn only_its_own_key_opens_it_and_only_from_its_own_origin() {
     assert_holds(&curl(&desk, &format!("{url}api/lending/on"), &[]), &["405 Method"]);
     assert_eq!(desk.json(["lend"])["enabled"], false);
     assert_holds(&curl(&desk, &format!("{url}api/jobs/0000"), &[]), &["404", "there is no job"]);
+    // Of the API it has only what its page needs.
+    for (method, path, status) in [
+        ("POST", "jobs", "405 Method"),
+        ("DELETE", "jobs/last", "405 Method"),
+        ("POST", "jobs/last/save", "no such route"),
+        ("POST", "workspaces", "no such route"),
+        ("GET", "files", "no such route"),
+        ("POST", "jobs/last/retry", "cannot state options"),
+    ] {
+        let options = ["-X", method, "--json", r#"{"again": true}"#];
+        assert_holds(&curl(&desk, &format!("{url}api/{path}"), &options), &[status]);
+    }
     assert!(!desk.log().contains(key));
 
     desk.stop();

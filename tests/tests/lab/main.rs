@@ -24,6 +24,7 @@ mod gpus;
 mod grace;
 mod habits;
 mod here;
+mod http_api;
 mod images;
 mod itself;
 mod job_control;
