@@ -13,7 +13,9 @@ STDIN, STDOUT, STDERR, SIGNAL, RESIZE, EVENT, END = range(7)
 
 
 def pitchin(*words):
-    return json.loads(subprocess.run(["pitchin", "--json", *words], stdout=subprocess.PIPE).stdout)
+    return json.loads(
+        subprocess.run(["pitchin", "--json", *words], check=False, stdout=subprocess.PIPE).stdout
+    )
 
 
 FOUND = pitchin("api", "url")
@@ -54,7 +56,10 @@ class Link:
     def finish(self):
         frames = list(self.frames())
         assert frames[-1][0] == END, frames[-1]
-        stdout, stderr = (b"".join(data for kind, data in frames if kind == log) for log in (STDOUT, STDERR))
+        stdout, stderr = (
+            b"".join(data for kind, data in frames if kind == log)
+            for log in (STDOUT, STDERR)
+        )
         return stdout, stderr, json.loads(frames[-1][1])
 
     def close(self):
@@ -75,13 +80,23 @@ def bytes_pass_both_ways_beyond_the_window():
     link, piece = attach("cat; echo done >&2; exit 3"), bytes(range(256)) * 4096
 
     def feed():
-        for kind, payload in [(STDIN, piece), (99, b"unknown"), (STDIN, piece), (STDIN, piece), (STDIN, b"")]:
+        for kind, payload in [
+            (STDIN, piece),
+            (99, b"unknown"),
+            (STDIN, piece),
+            (STDIN, piece),
+            (STDIN, b""),
+        ]:
             link.send(kind, payload)
 
     threading.Thread(target=feed).start()
     stdout, stderr, end = link.finish()
     assert stdout == piece * 3 and stderr == b"done\n"
-    assert (end["status"], end["exit_code"], end["error"]["code"]) == ("failed", 3, "exit"), end
+    assert (end["status"], end["exit_code"], end["error"]["code"]) == (
+        "failed",
+        3,
+        "exit",
+    ), end
 
 
 def a_terminal_gets_sizes_and_signals():
@@ -95,10 +110,14 @@ def a_terminal_gets_sizes_and_signals():
 
 
 def a_client_that_leaves_hangs_its_command_up():
-    link = attach("trap 'touch hung-up; exit' HUP; echo ready; while :; do sleep 0.1; done")
+    link = attach(
+        "trap 'touch hung-up; exit' HUP; echo ready; while :; do sleep 0.1; done"
+    )
     link.wait_for(b"ready")
     link.close()
-    eventually(lambda: pitchin("exec", "lab", "--", "test", "-e", "hung-up")["exit_code"] == 0)
+    eventually(
+        lambda: pitchin("exec", "lab", "--", "test", "-e", "hung-up")["exit_code"] == 0
+    )
 
 
 def a_frame_that_is_too_large_closes_the_connection():
