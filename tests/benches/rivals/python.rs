@@ -1,0 +1,1 @@
+pub fn executor(_: crate::Form) -> Vec<crate::Line> { Vec::new() }
