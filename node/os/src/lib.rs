@@ -16,6 +16,7 @@ pub mod service;
 pub mod text;
 #[cfg(unix)]
 mod unix;
+pub mod watch;
 #[cfg(windows)]
 mod windows;
 
