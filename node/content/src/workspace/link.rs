@@ -1,5 +1,6 @@
 //! One end of a sync's stream: its messages, and the contents of files. These calls block.
 
+use std::collections::VecDeque;
 use std::io::Read;
 
 use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
@@ -23,6 +24,8 @@ pub struct Link<'a> {
     wire: Wire,
     gate: &'a Gate,
     packer: Packer,
+    /// Frames that were read ahead, and are received before any other.
+    held: VecDeque<Frame>,
     pub counter: ByteCounter,
 }
 
@@ -45,7 +48,7 @@ impl Contents {
 
 impl<'a> Link<'a> {
     pub fn new(wire: Wire, gate: &'a Gate, counter: ByteCounter) -> Self {
-        Self { wire, gate, packer: Packer::new(), counter }
+        Self { wire, gate, packer: Packer::new(), held: VecDeque::new(), counter }
     }
 
     pub fn send(&self, message: &impl Message) {
@@ -56,6 +59,30 @@ impl<'a> Link<'a> {
     pub fn receive<M: Message>(&mut self) -> Result<M, Error> {
         let frame = self.take()?;
         M::from_frame(&frame)?.ok_or_else(|| unexpected(&frame))
+    }
+
+    /// Reads ahead up to and including `last`. Returns false if those frames take over `limit`
+    /// bytes, and are therefore dropped.
+    pub fn hold_until(&mut self, last: &impl Message, limit: usize) -> Result<bool, Error> {
+        let (last, mut held, mut bytes) = (last.to_frame().kind, VecDeque::new(), 0_usize);
+        loop {
+            let frame = self.take()?;
+            let is_last = frame.kind == last;
+            bytes = bytes.saturating_add(size_of::<Frame>() + frame.body.len());
+            if bytes <= limit {
+                held.push_back(frame);
+            } else {
+                held.clear();
+            }
+            if is_last {
+                self.held = held;
+                return Ok(bytes <= limit);
+            }
+        }
+    }
+
+    pub fn drop_held(&mut self) {
+        self.held.clear();
     }
 
     /// Sends all of `file`. `None` if there is none, or it cannot be read to its end.
@@ -116,7 +143,7 @@ impl<'a> Link<'a> {
 
     fn take(&mut self) -> Result<Frame, Error> {
         self.gate.step().map_err(Error::Link)?;
-        self.wire.take()
+        self.held.pop_front().map_or_else(|| self.wire.take(), Ok)
     }
 
     fn count(&self, bytes: usize) {

@@ -1,32 +1,37 @@
 //! Moves files between this computer and a running sandbox.
 //!
-//! [`serve`] runs inside the sandbox. [`sync`] talks to it to merge a project folder with its copy
-//! in a workspace, by the rules of [`protocol::workspace::merge`]. As in a transfer, each end works
-//! on a thread of its own, and stops when its future is dropped.
+//! [`serve`] runs inside the sandbox. A [`Merger`] talks to it to merge a project folder with its
+//! copy in a workspace, by the rules of [`protocol::workspace::merge`]. As in a transfer, each end
+//! works on a thread of its own, and stops when its future is dropped.
 
 mod client;
 pub mod copy;
 mod hashes;
 mod link;
+mod log;
 mod repository;
 mod scan;
 mod server;
-mod tables;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
 mod tree;
+mod writers;
 
 use std::path::{Component, Path, Prefix};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use api::ErrorKind;
 use futures::future::BoxFuture;
 use os::frames::Stream;
 
-pub use self::client::sync;
+pub use self::client::Merger;
 use self::server::Server;
 use crate::transfer::error::shown;
+
+/// How long each side keeps a project's index in memory after its last sync.
+const KEEP_INDEX: Duration = Duration::from_secs(10 * 60);
 
 /// Opens a stream to the file server of one sandbox.
 pub type Opener = dyn Fn() -> BoxFuture<'static, Result<Stream, api::Error>> + Send + Sync;

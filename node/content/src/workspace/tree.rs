@@ -69,6 +69,11 @@ impl Tree {
         Ok(inner)
     }
 
+    /// Opens the folder at `path`.
+    pub fn folder(&self, path: &TreePath) -> io::Result<Dir> {
+        path.names().try_fold(self.root.try_clone()?, |dir, name| self.enter(&dir, native(name)?))
+    }
+
     /// The place of `path`, whose folder must exist.
     pub fn locate(&self, path: &TreePath) -> io::Result<Place> {
         self.descend(path, |dir, name| self.enter(dir, name))

@@ -152,6 +152,7 @@ impl Services {
             handovers: handovers.clone(),
             directory: Default::default(),
             projects: Default::default(),
+            merger: Default::default(),
             locks: Default::default(),
             creations: Default::default(),
         };

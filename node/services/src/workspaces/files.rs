@@ -49,7 +49,7 @@ impl WorkspaceService {
             Phase::AfterCommand => Activity::Outputs,
         };
         tokio::select! {
-            synced = content::workspace::sync(None, &*open, &state, &call, is_busy, &counter) => synced,
+            synced = self.merger.sync(None, &*open, &state, &call, is_busy, &counter) => synced,
             never = self.report_transfer(location, activity, &counter, updates) => match never {},
         }
     }

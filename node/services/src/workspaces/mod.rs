@@ -54,6 +54,7 @@ pub(crate) struct WorkspaceService {
     pub handovers: Arc<HandoverService>,
     pub directory: Directory,
     pub projects: Projects,
+    pub merger: content::workspace::Merger,
     pub locks: KeyLocks,
     pub creations: assistant::Creations,
 }

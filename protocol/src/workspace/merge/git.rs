@@ -2,6 +2,8 @@
 //!
 //! Every repository gets a plain `.git` folder there, also a submodule or a linked work tree.
 
+use std::collections::BTreeSet;
+
 use super::{Item, Listing};
 use crate::files::TreePath;
 
@@ -53,17 +55,22 @@ pub fn holds_refs(path: &TreePath) -> bool {
         && !is_lock(path)
 }
 
-/// The changes that make the metadata in `remote` equal to `local`. While a command runs, its locks
-/// and the objects that it may be reading are left in place.
-pub fn mirror(local: &Listing, remote: &Listing, is_busy: bool) -> Vec<(TreePath, Option<Item>)> {
+/// The changes that make the metadata in `remote` equal to `local`, if they differ only at `paths`.
+/// While a command runs, its locks and the objects that it may be reading are left in place.
+pub fn mirror(
+    paths: &BTreeSet<TreePath>,
+    local: &Listing,
+    remote: &Listing,
+    is_busy: bool,
+) -> Vec<(TreePath, Option<Item>)> {
     let is_in_use =
         |path: &TreePath| is_busy && (is_lock(path) || matches!(part_of(path), Some(b"objects")));
-    let extra = remote
-        .keys()
-        .filter(|path| is_metadata(path) && !local.contains_key(*path) && !is_in_use(path));
-    let changed = local.iter().filter(|(path, item)| remote.get(*path) != Some(*item));
-    let changed = changed.map(|(path, item)| (path.clone(), Some(item.clone())));
-    extra.map(|path| (path.clone(), None)).chain(changed).collect()
+    let changes = paths.iter().filter(|path| is_metadata(path)).filter_map(|path| {
+        let item = local.get(path);
+        let is_due = item != remote.get(path) && (item.is_some() || !is_in_use(path));
+        is_due.then(|| (path.clone(), item.cloned()))
+    });
+    changes.collect()
 }
 
 /// The workspace's `.git/config`, from the output of `git config --list -z`. `depth` is how many
@@ -149,8 +156,12 @@ mod tests {
         let paths = [".git/index.lock", ".git/objects/ab", ".git/refs/x", "src"];
         let remote: Listing =
             paths.map(|it| (TreePath::new(it).unwrap(), Item::Folder { mode: 0 })).into();
+        let all = remote.keys().cloned().collect();
         let removed = |is_busy| -> Vec<_> {
-            mirror(&Listing::new(), &remote, is_busy).iter().map(|it| it.0.to_text()).collect()
+            mirror(&all, &Listing::new(), &remote, is_busy)
+                .iter()
+                .map(|it| it.0.to_text())
+                .collect()
         };
         assert_eq!(removed(false), &paths[..3]);
         assert_eq!(removed(true), [".git/refs/x"]);

@@ -4,21 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec;
 use crate::files::{LinkTarget, Modified, TreePath, Version};
 use crate::ids::Blake3;
 
 /// The files of one side.
 pub type Listing = BTreeMap<TreePath, Item>;
-
-/// A hash that is equal for equal listings.
-pub fn digest(listing: &Listing) -> Blake3 {
-    let mut hasher = blake3::Hasher::new();
-    for entry in listing {
-        hasher.update(&codec::encode(&entry));
-    }
-    hasher.finalize().into()
-}
 
 /// One version of a path. Times are no part of it: a file that was only touched is unchanged.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,14 +9,18 @@ pub mod git;
 pub mod index;
 mod item;
 pub mod names;
+mod path_map;
 mod state;
 #[cfg(test)]
 mod tests;
+mod view;
 pub mod wire;
 
 pub use decide::{Action, Base};
-pub use item::{Item, Listing, Obstacle, Stamp, digest};
+pub use item::{Item, Listing, Obstacle, Stamp};
+pub use path_map::{PathMap, inside, within};
 pub use state::{Intent, MergeState};
+pub use view::View;
 
 /// The most files, folders and links in a project, git's metadata included.
 pub const MAX_ENTRIES: usize = 1_000_000;

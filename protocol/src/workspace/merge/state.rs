@@ -1,28 +1,27 @@
 //! The bases of all paths, and their repair after an interrupted sync or a crash of the workspace.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::{iter, mem};
+use std::iter;
 
 use serde::{Deserialize, Serialize};
 
 use super::decide::{Decision, decide, decide_ignored};
-use super::{Action, Base, Item, Listing, Stamp, git};
+use super::{Action, Base, Item, Listing, PathMap, Stamp, git, within};
 use crate::codec;
 use crate::files::TreePath;
-
-/// How many replaced versions are remembered.
-const MAX_RETIRED: usize = 10_000;
 
 /// What the person's computer remembers between syncs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct MergeState {
-    pub bases: BTreeMap<TreePath, Base>,
+    pub bases: PathMap<Base>,
     /// The changes that may or may not have been made. Each is on disk before it is tried.
-    pub journal: BTreeMap<TreePath, Intent>,
+    pub journal: PathMap<Intent>,
     /// The paths that were synced once, and were ignored here when they were last seen.
-    pub ignored: BTreeSet<TreePath>,
+    pub ignored: PathMap<()>,
     /// Hashes of the versions that the workspace had before its present ones, the oldest first.
     pub retired: VecDeque<u64>,
+    /// How many of those have been added since the owner last reset this count.
+    pub newly_retired: usize,
 }
 
 /// A change that is about to be made.
@@ -35,14 +34,19 @@ pub enum Intent {
 }
 
 impl MergeState {
-    /// What must be done, by path. It records the changes that need no action.
-    pub fn plan(&mut self, local: &Listing, remote: &Listing) -> Vec<(TreePath, Action)> {
-        let remote_paths = remote.keys().filter(|path| !git::is_metadata(path));
-        let paths: BTreeSet<_> =
-            self.bases.keys().chain(local.keys()).chain(remote_paths).collect();
-        let decided = paths.into_iter().filter_map(|path| {
-            let rule = if self.ignored.contains(path) { decide_ignored } else { decide };
-            let decision = rule(self.bases.get(path), local.get(path), remote.get(path));
+    /// How many replaced versions are remembered.
+    pub const MAX_RETIRED: usize = 10_000;
+
+    /// What must be done about `paths`. It records the changes that need no action. A path that
+    /// [is in sync](Self::is_in_sync) may be left out.
+    pub fn plan(
+        &mut self,
+        paths: &[&TreePath],
+        local: &Listing,
+        remote: &Listing,
+    ) -> Vec<(TreePath, Action)> {
+        let decided = paths.iter().filter(|path| !git::is_metadata(path)).filter_map(|&path| {
+            let decision = self.decide(path, local, remote);
             let is_due = decision != Decision::Unchanged
                 && !self.journal.contains_key(path)
                 && !is_hidden(path, local)
@@ -64,6 +68,18 @@ impl MergeState {
         actions
     }
 
+    /// Whether `path` needs nothing. That holds until its own entry changes, here or in a listing.
+    pub fn is_in_sync(&self, path: &TreePath, local: &Listing, remote: &Listing) -> bool {
+        self.decide(path, local, remote) == Decision::Unchanged && !self.journal.contains_key(path)
+    }
+
+    /// Whether `path` or anything under it has a base, or is in the journal.
+    pub fn remembers(&self, path: &TreePath) -> bool {
+        self.bases.contains_key(path)
+            || within(&self.bases, path).next().is_some()
+            || within(&self.journal, path).next().is_some()
+    }
+
     /// Records that `path` is in sync. If either side lacks it, it has no base.
     pub fn agree(&mut self, path: &TreePath, local: Option<Item>, remote: Option<Item>) {
         self.set(path, local.zip(remote).map(|(local, remote)| Base::Agreed { local, remote }));
@@ -75,9 +91,11 @@ impl MergeState {
     }
 
     /// Takes the paths of `local` that are `ignored` now. One that was deleted keeps its status.
-    pub fn note_ignored(&mut self, mut ignored: BTreeSet<TreePath>, local: &Listing) {
-        self.ignored.retain(|path| !local.contains_key(path) && self.bases.contains_key(path));
-        self.ignored.append(&mut ignored);
+    pub fn note_ignored(&mut self, mut ignored: BTreeMap<TreePath, ()>, local: &Listing) {
+        let is_deleted =
+            |path: &&TreePath| !local.contains_key(*path) && self.bases.contains_key(*path);
+        ignored.extend(self.ignored.keys().filter(is_deleted).map(|path| (path.clone(), ())));
+        self.ignored.replace(&TreePath::ROOT, ignored);
     }
 
     /// Empties the journal, by judging from the two sides which of its changes were made.
@@ -88,7 +106,9 @@ impl MergeState {
         remote: &Listing,
         stamp_of: impl Fn(&TreePath) -> Option<Stamp>,
     ) {
-        for (path, intent) in mem::take(&mut self.journal) {
+        let journal = BTreeMap::clone(&self.journal);
+        self.journal.clear();
+        for (path, intent) in journal {
             match intent {
                 Intent::Push { from, to, local } => match remote.get(&path) {
                     found if found == to.as_ref() => self.agree(&path, local, to),
@@ -138,17 +158,20 @@ impl MergeState {
         }
     }
 
+    fn decide(&self, path: &TreePath, local: &Listing, remote: &Listing) -> Decision {
+        let rule = if self.ignored.contains_key(path) { decide_ignored } else { decide };
+        rule(self.bases.get(path), local.get(path), remote.get(path))
+    }
+
     fn set(&mut self, path: &TreePath, base: Option<Base>) {
-        self.journal.remove(path);
-        let old = match base {
-            Some(base) => self.bases.insert(path.clone(), base),
-            None => self.bases.remove(path),
-        };
+        self.journal.set(path, None);
+        let old = self.bases.set(path, base);
         if let Some(old) = old.as_ref().and_then(Base::remote) {
-            if self.retired.len() >= MAX_RETIRED {
+            if self.retired.len() >= Self::MAX_RETIRED {
                 self.retired.pop_front();
             }
             self.retired.push_back(fingerprint(path, old));
+            self.newly_retired += 1;
         }
     }
 }

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::decide::{Decision, decide, decide_ignored};
 use super::*;
@@ -18,9 +18,17 @@ fn listing(items: &[(&str, Item)]) -> Listing {
     items.iter().map(|(name, item)| (path(name), item.clone())).collect()
 }
 
+/// Plans for the paths that are not in sync, as a merge does.
+fn plan(state: &mut MergeState, local: &Listing, remote: &Listing) -> Vec<(TreePath, Action)> {
+    let all: BTreeSet<_> =
+        state.bases.keys().chain(local.keys()).chain(remote.keys()).cloned().collect();
+    let paths: Vec<_> = all.iter().filter(|path| !state.is_in_sync(path, local, remote)).collect();
+    state.plan(&paths, local, remote)
+}
+
 fn agreed_on(listing: &Listing) -> MergeState {
     let mut state = MergeState::default();
-    assert!(state.plan(listing, listing).is_empty());
+    assert!(plan(&mut state, listing, listing).is_empty());
     state
 }
 
@@ -81,17 +89,17 @@ fn an_ignored_file_is_never_changed_here_and_never_left_stale_there() {
 fn a_deleted_file_stays_ignored() {
     let before = listing(&[("app", file("1"))]);
     let mut state = agreed_on(&before);
-    state.note_ignored([path("app")].into(), &before);
-    state.note_ignored(BTreeSet::new(), &Listing::new());
-    assert!(state.plan(&Listing::new(), &listing(&[("app", file("2"))])).is_empty());
+    state.note_ignored([(path("app"), ())].into(), &before);
+    state.note_ignored(BTreeMap::new(), &Listing::new());
+    assert!(plan(&mut state, &Listing::new(), &listing(&[("app", file("2"))])).is_empty());
 }
 
 #[test]
 fn an_unreadable_folder_is_not_a_deletion() {
     let local = listing(&[("d", FOLDER), ("d/a", file("1"))]);
     let remote = listing(&[("d", Item::Opaque(Obstacle::Unreadable))]);
-    assert!(agreed_on(&local).plan(&local, &remote).is_empty());
-    assert!(agreed_on(&local).plan(&remote, &local).is_empty());
+    assert!(plan(&mut agreed_on(&local), &local, &remote).is_empty());
+    assert!(plan(&mut agreed_on(&local), &remote, &local).is_empty());
 }
 
 #[test]
@@ -100,9 +108,9 @@ fn a_revert_after_an_interrupted_push_is_sent() {
     let mut state = agreed_on(&old);
     let intent =
         Intent::Push { from: Some(file("1")), to: Some(file("2")), local: Some(file("2")) };
-    state.journal.insert(path("a"), intent);
+    state.journal.set(&path("a"), Some(intent));
     state.recover(&old, &new, |_| None);
-    assert_eq!(state.plan(&old, &new), [(path("a"), push(file("1")))]);
+    assert_eq!(plan(&mut state, &old, &new), [(path("a"), push(file("1")))]);
 }
 
 #[test]
@@ -111,9 +119,9 @@ fn an_interrupted_pull_is_repeated_only_on_the_same_file() {
     for (inode, expected) in [(1, Action::Pull), (2, Action::Conflict)] {
         let mut state = agreed_on(&old);
         let (from, to) = (Some(file("1")), Some(file("2")));
-        state.journal.insert(path("a"), Intent::Pull { from, to, stamp: Some(stamp(1)) });
+        state.journal.set(&path("a"), Some(Intent::Pull { from, to, stamp: Some(stamp(1)) }));
         state.recover(&old, &new, |_| Some(stamp(inode)));
-        assert_eq!(state.plan(&old, &new), [(path("a"), expected)]);
+        assert_eq!(plan(&mut state, &old, &new), [(path("a"), expected)]);
     }
 }
 
@@ -122,7 +130,7 @@ fn a_damaged_workspace_overwrites_nothing() {
     let names = ["cut", "emptied", "lost", "old"];
     let local = listing(&names.map(|name| (name, file("22"))));
     let mut state = agreed_on(&listing(&[("old", file("1")), ("removed", file("1"))]));
-    assert!(state.plan(&local, &local).is_empty());
+    assert!(plan(&mut state, &local, &local).is_empty());
 
     let remote = listing(&[
         ("cut", file("2")),
@@ -131,7 +139,7 @@ fn a_damaged_workspace_overwrites_nothing() {
         ("removed", file("1")),
     ]);
     state.distrust(&remote);
-    let actions: Vec<_> = state.plan(&local, &remote).into_iter().map(|it| it.1).collect();
+    let actions: Vec<_> = plan(&mut state, &local, &remote).into_iter().map(|it| it.1).collect();
     let resend = push(file("22"));
     assert_eq!(
         actions,

@@ -3,12 +3,25 @@
 //! Both ends keep the workspace's last listing, the *view*, so only changes to it are sent. The
 //! server lists every path that is in the view or watched, and whatever else it does not ignore.
 //!
+//! The person's computer speaks first, and says all that it can before it waits.
+//!
+//! | Sync | From the person's computer | From the workspace |
+//! |---|---|---|
+//! | Before a command, with an accepted offer | `Open`, `List`, changes, `Finish` | `Opened`, `Listed`, `Finished` |
+//! | Before a command, otherwise | `Open`, `List`; `Fetch`; changes, `Finish` | `Opened`, `Changed`, `Listed`; files; `Finished` |
+//! | After a command | `Open`, `List`; `Fetch` | `Opened`, `Changed`, `Listed`, small files, `Finished`; files |
+//! | After a command, reported | Nothing, since the worker sends `Report` | The same, up to `Finished` |
+//!
+//! An *offer* holds changes that were planned against the view. The server makes them only if the
+//! view still describes its files.
+//!
 //! Only one end sends at a time. A file's contents travel as the data frames of
 //! [`crate::files::wire`], followed by [`Mark::End`].
 
 use serde::{Deserialize, Serialize};
 
 use super::Item;
+use crate::codec::{Frame, Message};
 use crate::files::TreePath;
 use crate::ids::Blake3;
 use crate::messages;
@@ -19,18 +32,23 @@ pub const BATCH: usize = 128;
 /// The most ignored paths that one side reports. They fit in one message.
 pub const MAX_IGNORED: usize = 500;
 
+/// The most file contents that either end sends before it knows that the other wants them. They
+/// are in at most [`BATCH`] files.
+pub const MAX_UNASKED_BYTES: u64 = 256 << 10;
+
 messages! {
     /// From the person's computer.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub enum Request {
-        /// The first frame. Answered by [`Reply::Opened`].
+        /// The first frame.
         0x0851 => Open(Box<Open>),
         /// These paths are to be listed even if they are ignored.
         0x0852 => Watch(Vec<TreePath>),
-        /// These paths leave the view.
+        /// These paths are to be listed only if they are not ignored, although the view has them.
         0x0853 => Unwatch(Vec<TreePath>),
-        /// Answered by any number of [`Reply::Changed`], and then [`Reply::Listed`].
-        0x0854 => List(()),
+        /// Answered by [`Reply::Opened`] if it is the first, any number of [`Reply::Changed`], and
+        /// then [`Reply::Listed`]. With `true`, an offer follows, which ends in [`Self::Finish`].
+        0x0854 => List(bool),
         /// Adds files to those that [`Self::Fetch`] sends.
         0x0855 => Want(Vec<TreePath>),
         /// Answered by one [`Reply::File`] for each wanted file, the oldest first.
@@ -43,6 +61,9 @@ messages! {
         0x0859 => Finish(()),
         /// Gives an unchanged file a new time, as a [`Write`] with that [`Write::is_tied`] would.
         0x085a => Touch((TreePath, bool)),
+        /// The only frame, from the worker. Answered like an `Open` and a `List` after a command,
+        /// against whatever view the server has.
+        0x085b => Report(Box<Open>),
     }
 }
 
@@ -53,15 +74,16 @@ messages! {
         0x0861 => Opened(Opened),
         /// How the files differ from the view.
         0x0862 => Changed(Vec<(TreePath, Option<Item>)>),
-        /// With the topmost paths that were ignored.
-        0x0863 => Listed(Vec<TreePath>),
+        /// After a command, the changed files follow if they are small, and then `Finished`.
+        0x0863 => Listed(Listed),
         /// Its contents follow.
         0x0864 => File(TreePath),
         /// A change that was not made, and why.
         0x0865 => Refused((TreePath, String)),
         0x0866 => Finished(Generation),
         /// Before [`Self::Listed`]: each `.git` that is new since the last sync, and each
-        /// `.git/index` in which something else is staged. At most [`BATCH`].
+        /// `.git/index` in which something else is staged. Also those, and the refs that had
+        /// moved, of each report since [`Open::generation`]. At most [`BATCH`].
         0x0867 => GitChanged(Vec<TreePath>),
     }
 }
@@ -81,8 +103,12 @@ messages! {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Open {
     pub scope: Scope,
-    /// The [`digest`](super::digest) of the sender's view.
+    /// Globs that are included only after the command.
+    pub get: Vec<String>,
+    /// The [digest](super::View::digest) of the sender's view.
     pub view: Blake3,
+    /// The latest that the sender knows.
+    pub generation: Generation,
     pub is_before_command: bool,
     /// Another command is running in the workspace.
     pub is_busy: bool,
@@ -110,12 +136,22 @@ pub struct IgnoreFile {
     pub text: String,
 }
 
-/// The answer to [`Open`].
+/// The start of the first answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Opened {
     pub generation: Generation,
-    /// Whether the two views are equal. If not, both ends start from an empty one.
-    pub has_view: bool,
+    /// The digest of the server's view. If it is not that in [`Open`], nothing follows: both ends
+    /// empty their views, and the person's computer asks for the listing again.
+    pub view: Blake3,
+}
+
+/// The end of a listing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listed {
+    /// The topmost paths that were ignored.
+    pub ignored: Vec<TreePath>,
+    /// The offer is being carried out. Otherwise all of it was dropped, also its `Finish`.
+    pub accepts_offer: bool,
 }
 
 /// Shows whether a workspace's files can have changed other than through its commands.
@@ -141,4 +177,18 @@ pub struct Write {
     pub mode: u32,
     /// It gets the same time as the file before it instead.
     pub is_tied: bool,
+}
+
+/// What a worker sends to the file server once a command has ended, to have its changes reported.
+/// `first` is the first frame of the sync before that command.
+pub fn report_request(first: &Frame) -> Option<Frame> {
+    let Ok(Some(Request::Open(mut open))) = Request::from_frame(first) else { return None };
+    open.scope.include.append(&mut open.get);
+    open.is_before_command = false;
+    Some(Request::Report(open).to_frame())
+}
+
+/// Whether the file server says with `frame` that the workspace is ready for the command.
+pub fn is_finished(frame: &Frame) -> bool {
+    frame.kind == Reply::Finished(Generation::default()).to_frame().kind
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use protocol::files::Folding;
+use protocol::files::{Folding, TreePath};
 use protocol::hint;
 use protocol::hint::{Notice, Param};
 use protocol::text::printable;
@@ -86,6 +86,16 @@ impl GitFiles {
     /// Whether git listed anything inside the folder `path`.
     pub fn looks_inside(&self, path: &Path) -> bool {
         self.key_of(path).is_some_and(|key| self.parents.contains(&key))
+    }
+
+    /// The paths for which the two lists of one folder differ. `None` if their spelling is unknown.
+    pub fn differences(&self, other: &Self) -> Option<Vec<TreePath>> {
+        if self.folding.case || other.folding.case {
+            return None;
+        }
+        let listed = self.listed.symmetric_difference(&other.listed);
+        let paths = listed.chain(self.parents.symmetric_difference(&other.parents));
+        Some(paths.filter_map(|path| TreePath::new(path.as_slice()).ok()).collect())
     }
 
     fn add(&mut self, mut path: &[u8]) {

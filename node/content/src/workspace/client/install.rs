@@ -174,7 +174,7 @@ impl Installer<'_> {
 
 /// Deals with the files that a killed sync left set aside.
 pub fn restore_set_aside(tree: &Tree, state: &MergeState, gate: &Gate) -> Result<(), Error> {
-    for (path, intent) in &state.journal {
+    for (path, intent) in state.journal.iter() {
         let Intent::Pull { from, .. } = intent else { continue };
         let Ok(place) = tree.locate(path) else { continue };
         let aside = aside_name(path);
@@ -238,7 +238,7 @@ mod tests {
             hashes::mode(&Tree::open(root).unwrap().root().metadata(aside_name(&path)).unwrap());
         let from = Some(Item::File { size: 3, hash: blake3::hash(b"old").into(), mode });
         let mut state = MergeState::default();
-        state.journal.insert(path.clone(), Intent::Pull { from, to: None, stamp: None });
+        state.journal.set(&path, Some(Intent::Pull { from, to: None, stamp: None }));
 
         restore_set_aside(&Tree::open(root).unwrap(), &state, &Gate::default()).unwrap();
         assert!(!root.join(aside_name(&path)).exists());

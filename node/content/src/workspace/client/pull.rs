@@ -2,30 +2,24 @@
 //! so a rename cannot end after its deletion for lack of a link.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use api::workspaces::Conflict;
-use protocol::files::{Entry, TreePath};
-use protocol::units::Bytes;
-use protocol::workspace::merge::wire::{Reply, Request};
+use protocol::files::TreePath;
 use protocol::workspace::merge::{Action, Intent, Item, names};
 
 use super::Session;
+use super::download::Drafts;
 use super::git_guard::{changes_hooks, is_in_bare_repository};
 use super::install::{Incoming, Installed, Installer};
+use super::listing::MAX_REPORTED;
 use super::rule_guard::could_expose;
-use super::survey::{MAX_REPORTED, Survey};
-use crate::transfer::space::SpaceGuard;
+use super::survey::Survey;
 use crate::transfer::{Error, disk};
 use crate::workspace::hashes;
-use crate::workspace::link::out_of_turn;
 use crate::workspace::repository::Repository;
 use crate::workspace::tree::{Draft, Tree};
-
-/// The free space that a workspace cannot use up on the project's disk.
-const RESERVE: Bytes = Bytes::mib(64);
 
 /// One remote change.
 struct Pull {
@@ -36,12 +30,11 @@ struct Pull {
     is_held: bool,
 }
 
-type Drafts<'a> = BTreeMap<TreePath, Draft<'a>>;
-
 impl Session<'_> {
     pub(super) fn pull(&mut self, survey: &Survey) -> Result<(), Error> {
         let mut pulls = self.plan_pulls(survey);
-        let drafts = self.download(&survey.tree, &pulls)?;
+        let wanted = pulls.iter().filter(|pull| pull.needs_contents).map(|pull| pull.path.clone());
+        let drafts = self.download(&survey.tree, wanted.collect())?;
         pulls.retain(|pull| !pull.needs_contents || drafts.contains_key(&pull.path));
         if pulls.is_empty() {
             return Ok(());
@@ -52,11 +45,12 @@ impl Session<'_> {
         survey.tree.flush(&paths, self.gate).map_err(unwritable)?;
 
         for Pull { path, .. } in pulls.iter().filter(|pull| !pull.is_conflict) {
-            let (from, to) = (self.local.get(path).cloned(), self.saved.view.get(path).cloned());
+            let (from, to) =
+                (self.index.items.get(path).cloned(), self.saved.view.get(path).cloned());
             let stamp = from.as_ref().filter(|from| !from.is_folder()).map(|_| {
                 survey.tree.metadata(path).map(|it| hashes::stamp(&it)).unwrap_or_default()
             });
-            self.saved.merge.journal.insert(path.clone(), Intent::Pull { from, to, stamp });
+            self.saved.merge.journal.set(path, Some(Intent::Pull { from, to, stamp }));
         }
         self.saved.save(self.gate)?;
 
@@ -69,7 +63,7 @@ impl Session<'_> {
             if let Some(remote) = self.saved.view.get(&pull.path).cloned()
                 && is_in_bare_repository(&self.root, &pull.path)
             {
-                self.saved.merge.journal.remove(&pull.path);
+                self.saved.merge.journal.set(&pull.path, None);
                 if pull.is_conflict {
                     self.saved.merge.supersede(&pull.path, Some(remote));
                 }
@@ -82,22 +76,53 @@ impl Session<'_> {
         survey.tree.flush(&paths, self.gate).map_err(unwritable)
     }
 
+    /// Whether [`Self::pull`] would have to ask for nothing.
+    pub(super) fn has_all_contents(&mut self, survey: &Survey) -> bool {
+        self.plan(survey).iter().all(|(path, action)| {
+            matches!(action, Action::Push(_))
+                || !self.needs_contents(path)
+                || self.is_enclosed(path)
+                || self.is_never_pulled(survey, path)
+        })
+    }
+
+    /// Whether the remote change to `path` stays there, for a reason that its path or text shows.
+    pub(super) fn is_never_pulled(&self, survey: &Survey, path: &TreePath) -> bool {
+        let root = disk::portable(self.root.as_os_str());
+        self.stays(survey, path)
+            || names::objection(path, self.saved.view.get(path), &root).is_some()
+    }
+
+    /// Whether `path` is new, and ignored here. The workspace may lack an ignore file, or may not
+    /// heed it.
+    fn stays(&self, survey: &Survey, path: &TreePath) -> bool {
+        let is_folder = self.saved.view.get(path).is_some_and(Item::is_folder);
+        !self.index.items.contains_key(path)
+            && !self.saved.merge.bases.contains_key(path)
+            && self.index.leaves_out(path, is_folder, &survey.filter)
+    }
+
+    fn needs_contents(&self, path: &TreePath) -> bool {
+        self.saved.view.get(path).is_some_and(|remote| {
+            matches!(remote, Item::File { .. })
+                && !self.index.items.get(path).is_some_and(|local| local.has_same_content(remote))
+        })
+    }
+
     fn plan_pulls(&mut self, survey: &Survey) -> Vec<Pull> {
         let (mut pulls, mut ignored) = (Vec::new(), Vec::<TreePath>::new());
         let hook_folders = LazyCell::new(|| {
             let folders = survey.repositories.iter().filter_map(Repository::hook_folder);
             folders.collect::<Vec<_>>()
         });
-        for (path, action) in self.saved.merge.plan(&self.local, &self.saved.view) {
-            let (local, remote) = (self.local.get(&path), self.saved.view.get(&path).cloned());
+        for (path, action) in self.plan(survey) {
+            let remote = self.saved.view.get(&path).cloned();
             let is_folder = remote.as_ref().is_some_and(Item::is_folder);
             if matches!(action, Action::Push(_)) || survey.filter.excludes_any_of(&path, is_folder)
             {
                 continue;
             }
-            // The workspace may lack an ignore file, or may not heed it.
-            let is_new = local.is_none() && !self.saved.merge.bases.contains_key(&path);
-            if is_new && survey.rules.leave_out(&path, is_folder, &survey.filter) {
+            if self.stays(survey, &path) {
                 let is_topmost = ignored.iter().all(|folder| path.under(folder).is_none());
                 if is_topmost && self.synced.stayed.len() < MAX_REPORTED {
                     self.synced.stayed.push(path.to_text());
@@ -118,10 +143,7 @@ impl Session<'_> {
                 }
                 continue;
             }
-            let needs_contents = remote.as_ref().is_some_and(|remote| {
-                matches!(remote, Item::File { .. })
-                    && !local.is_some_and(|local| local.has_same_content(remote))
-            });
+            let needs_contents = self.needs_contents(&path);
             pulls.push(Pull { path, is_conflict, needs_contents, is_held: false });
         }
         pulls
@@ -132,7 +154,7 @@ impl Session<'_> {
             let (path, draft) = (&pull.path, drafts.get(&pull.path));
             let is_same_file =
                 draft.is_none() && matches!(self.saved.view.get(path), Some(Item::File { .. }));
-            pull.is_held = !is_same_file && could_expose(survey, path, self.local.get(path), draft);
+            pull.is_held = !is_same_file && could_expose(survey, self.index, path, draft);
             pull.is_conflict = pull.is_held;
         }
     }
@@ -162,74 +184,15 @@ impl Session<'_> {
         escapes.then(|| names::LEAVES_PROJECT.into())
     }
 
-    fn download<'t>(&mut self, tree: &'t Tree, pulls: &[Pull]) -> Result<Drafts<'t>, Error> {
-        let wanted = pulls.iter().filter(|pull| pull.needs_contents).map(|pull| pull.path.clone());
-        let (wanted, mut drafts) = (wanted.collect::<Vec<_>>(), Drafts::new());
-        if wanted.is_empty() {
-            return Ok(drafts);
-        }
-        let sizes = wanted.iter().filter_map(|path| self.saved.view.get(path)).map(Item::size);
-        let total = Bytes(sizes.fold(0, u64::saturating_add));
-        let mut space = SpaceGuard::new(&self.root, RESERVE);
-        space.claim(total)?;
-        self.link.counter.start(total);
-        self.send_paths(&wanted, Request::Want);
-        self.link.send(&Request::Fetch(()));
-
-        let mut awaited = BTreeSet::from_iter(wanted);
-        while !awaited.is_empty() {
-            let Reply::File(path) = self.link.receive::<Reply>()? else {
-                return Err(out_of_turn());
-            };
-            if !awaited.remove(&path) {
-                return Err(Error::invalid("the workspace sent a file that was not asked for"));
-            }
-            let mode = self.saved.view.get(&path).and_then(Item::mode).unwrap_or_default();
-            let replacing = self.mode_when_replacing(&path, mode);
-            let at_first = replacing.unwrap_or(mode) & Entry::MODE_BITS;
-            let mut draft = tree.draft(&path, at_first | 0o600, self.gate);
-            let contents = self.link.receive_file(|bytes| {
-                space.spend(bytes.len() as u64)?;
-                let Ok((_, file)) = &mut draft else { return Ok(()) };
-                file.write_all(bytes).map_err(|cause| Error::unwritable(&path, cause))
-            })?;
-            let (Some(contents), Some(item)) = (contents, self.saved.view.get_mut(&path)) else {
-                self.skip(&path, "it was removed in the workspace, or cannot be read there");
-                continue;
-            };
-            *item = contents.with_mode(mode);
-            match draft {
-                Ok((draft, file)) => {
-                    // The draft has what the umask allows.
-                    let allowed = tree.metadata(&draft.path).map_or(0o700, |it| hashes::mode(&it));
-                    let mode = replacing.unwrap_or(mode & allowed);
-                    // A file system that keeps no permissions may refuse them.
-                    disk::set_file_mode(&file, (mode & Entry::MODE_BITS) | 0o400).ok();
-                    drafts.insert(path, draft);
-                }
-                Err(cause) => self.skip_unwritable(&path, &cause),
-            }
-        }
-        Ok(drafts)
-    }
-
-    /// The permissions for a file that has `mode` in the workspace, unless it is new here. It keeps
-    /// those that it has here, which the umask may have narrowed, until a command changes them.
-    fn mode_when_replacing(&self, path: &TreePath, mode: u32) -> Option<u32> {
-        let Item::File { mode: here, .. } = self.local.get(path)? else { return None };
-        let before = self.saved.merge.bases.get(path)?.remote()?.mode()?;
-        Some(if before == mode { *here } else { mode })
-    }
-
-    fn skip_unwritable(&mut self, path: &TreePath, cause: &io::Error) {
+    pub(super) fn skip_unwritable(&mut self, path: &TreePath, cause: &io::Error) {
         self.synced.has_failed_writes = true;
         self.skip(path, format!("it cannot be written here: {cause}"));
     }
 
     /// After an error the path stays in the journal, and the next sync finds out how far it got.
     fn apply(&mut self, survey: &Survey, pull: &Pull, draft: Option<&Draft<'_>>) -> io::Result<()> {
-        let (path, saved) = (&pull.path, &mut self.saved);
-        let (local, remote) = (self.local.get(path), saved.view.get(path).cloned());
+        let (path, saved) = (&pull.path, &mut *self.saved);
+        let (local, remote) = (self.index.items.get(path), saved.view.get(path).cloned());
         let incoming = remote.as_ref().map(|item| Incoming { item, draft });
         let mut installer =
             Installer { tree: &survey.tree, hashes: &mut saved.hashes, gate: self.gate };
@@ -238,10 +201,7 @@ impl Session<'_> {
                 Installed::Done(now) => {
                     self.synced.returned += 1;
                     saved.merge.agree(path, now.clone(), remote);
-                    match now {
-                        Some(item) => self.local.insert(path.clone(), item),
-                        None => self.local.remove(path),
-                    };
+                    self.index.amend(path, now);
                     return Ok(());
                 }
                 // The person has other files in the folder, so it stays.
@@ -253,7 +213,7 @@ impl Session<'_> {
                 Installed::Changed
                     if draft.is_none() && matches!(remote, Some(Item::File { .. })) =>
                 {
-                    saved.merge.journal.remove(path);
+                    saved.merge.journal.set(path, None);
                     return Ok(());
                 }
                 Installed::Changed => {}

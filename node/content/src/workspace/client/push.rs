@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use protocol::files::TreePath;
 use protocol::units::Bytes;
-use protocol::workspace::merge::wire::{Reply, Request, Write};
+use protocol::workspace::merge::wire::{BATCH, MAX_UNASKED_BYTES, Reply, Request, Write};
 use protocol::workspace::merge::{Action, Intent, Item, git};
 
 use super::Session;
@@ -29,6 +29,27 @@ enum Dated {
 }
 
 impl Session<'_> {
+    /// Whether the changes may be sent before the workspace has listed its files: they are few and
+    /// small, and nothing else is to be done if the view still holds.
+    pub(super) fn can_offer(&mut self, survey: &Survey) -> bool {
+        let is_simple = self.saved.merge.journal.is_empty()
+            && !self.saved.view.is_empty()
+            && self.does_view_fit(survey);
+        if !is_simple {
+            return false;
+        }
+        let mut items: Vec<_> = self.mirror_metadata().into_iter().map(|(_, to)| to).collect();
+        for (path, action) in self.plan(survey) {
+            match action {
+                Action::Push(to) => items.push(to),
+                Action::Pull if self.is_never_pulled(survey, &path) => {}
+                Action::Pull | Action::Conflict => return false,
+            }
+        }
+        let total = items.iter().flatten().map(Item::size).fold(0, u64::saturating_add);
+        items.len() <= BATCH && total <= MAX_UNASKED_BYTES
+    }
+
     /// Returns what was sent. Only [`Self::finish`] learns whether the workspace took it.
     pub(super) fn push(&mut self, survey: &Survey) -> Result<Vec<Push>, Error> {
         let pushes = self.plan_pushes(survey);
@@ -50,12 +71,12 @@ impl Session<'_> {
             self.link.send(&Request::Set((push.path.clone(), push.to.clone())));
         }
         self.send_files(survey, files, &mut sent)?;
+        self.link.send(&Request::Finish(()));
         Ok(sent)
     }
 
     /// Records the changes that the workspace has made.
     pub(super) fn finish(&mut self, sent: Vec<Push>) -> Result<(), Error> {
-        self.link.send(&Request::Finish(()));
         let mut made: BTreeMap<_, _> =
             sent.into_iter().map(|push| (push.path, (push.to, push.local))).collect();
         self.saved.generation = loop {
@@ -76,29 +97,30 @@ impl Session<'_> {
                 self.synced.sent += 1;
                 self.saved.merge.agree(&path, local, to.clone());
             }
-            match to {
-                Some(item) => self.saved.view.insert(path, item),
-                None => self.saved.view.remove(&path),
-            };
+            self.saved.view.set(&path, to);
         }
         Ok(())
     }
 
+    fn mirror_metadata(&self) -> Vec<(TreePath, Option<Item>)> {
+        git::mirror(self.pending, &self.metadata.items, &self.saved.view, self.options.is_busy)
+    }
+
     /// The changes in the order of their paths, with those of the merge entered in the journal.
     fn plan_pushes(&mut self, survey: &Survey) -> Vec<Push> {
-        let metadata = git::mirror(&survey.metadata.items, &self.saved.view, self.is_busy);
+        let metadata = self.mirror_metadata();
         let mut pushes: Vec<_> =
             metadata.into_iter().map(|(path, to)| Push { path, to, local: None }).collect();
-        for (path, action) in self.saved.merge.plan(&self.local, &self.saved.view) {
+        for (path, action) in self.plan(survey) {
             match action {
                 Action::Push(to) => {
-                    let local = self.local.get(&path).cloned();
+                    let local = self.index.items.get(&path).cloned();
                     let from = self.saved.view.get(&path).cloned();
                     let intent = Intent::Push { from, to: to.clone(), local: local.clone() };
-                    self.saved.merge.journal.insert(path.clone(), intent);
+                    self.saved.merge.journal.set(&path, Some(intent));
                     pushes.push(Push { path, to, local });
                 }
-                Action::Conflict if self.is_busy => {
+                Action::Conflict if self.options.is_busy => {
                     self.skip(&path, "a command that is still running has changed it too");
                 }
                 Action::Conflict | Action::Pull => {}
@@ -120,14 +142,14 @@ impl Session<'_> {
         self.link.counter.start(Bytes(total));
         let touched = self.newer_than_ignored(survey, &files);
         let written =
-            files.into_iter().map(|push| (modified(survey, &push.path), Dated::Write(push)));
+            files.into_iter().map(|push| (self.modified(survey, &push.path), Dated::Write(push)));
         let mut files: Vec<_> = written.chain(touched).collect();
         files.sort_by_key(|(time, _)| *time);
 
         let mut last_time = None;
         for (time, change) in files {
             // A running build could finish between two files, and must not look newer than either.
-            let is_tied = last_time.replace(time) == Some(time) && !self.is_busy;
+            let is_tied = last_time.replace(time) == Some(time) && !self.options.is_busy;
             let Push { path, to, local } = match change {
                 Dated::Write(push) => push,
                 Dated::Touch(path) => {
@@ -138,12 +160,12 @@ impl Session<'_> {
             let mode = to.as_ref().and_then(Item::mode).unwrap_or_default();
             self.link.send(&Request::Write(Write { path: path.clone(), mode, is_tied }));
             let contents = if git::is_metadata(&path) {
-                self.link.send_file(survey.metadata.read(&path))?
+                self.link.send_file(self.metadata.read(&path))?
             } else {
                 self.link.send_file(survey.tree.read(&path).ok())?
             };
             let Some(contents) = contents else {
-                self.saved.merge.journal.remove(&path);
+                self.saved.merge.journal.set(&path, None);
                 self.skip(&path, "it was removed during the sync, or cannot be read");
                 continue;
             };
@@ -160,15 +182,16 @@ impl Session<'_> {
         survey: &Survey,
         files: &[Push],
     ) -> Vec<(Option<SystemTime>, Dated)> {
-        let ignored = files.iter().filter(|push| survey.forced.contains(&push.path));
-        let Some(oldest) = ignored.filter_map(|push| modified(survey, &push.path)).min() else {
+        let ignored = files.iter().filter(|push| self.index.is_forced(&push.path));
+        let Some(oldest) = ignored.filter_map(|push| self.modified(survey, &push.path)).min()
+        else {
             return Vec::new();
         };
         let mut newer = Vec::new();
-        for (path, item) in &self.local {
+        for (path, item) in self.index.items.iter() {
             if matches!(item, Item::File { .. })
                 && self.saved.view.get(path).is_some_and(|remote| remote.has_same_content(item))
-                && let Some(time) = modified(survey, path)
+                && let Some(time) = self.modified(survey, path)
                 && time > oldest
             {
                 newer.push((Some(time), Dated::Touch(path.clone())));
@@ -176,11 +199,11 @@ impl Session<'_> {
         }
         newer
     }
-}
 
-fn modified(survey: &Survey, path: &TreePath) -> Option<SystemTime> {
-    if git::is_metadata(path) {
-        return survey.metadata.modified(path);
+    fn modified(&self, survey: &Survey, path: &TreePath) -> Option<SystemTime> {
+        if git::is_metadata(path) {
+            return self.metadata.modified(path);
+        }
+        Some(survey.tree.metadata(path).ok()?.modified().ok()?.into_std())
     }
-    Some(survey.tree.metadata(path).ok()?.modified().ok()?.into_std())
 }

@@ -2,7 +2,6 @@
 //!
 //! Rules are compared as text. Matching them here would miss a pattern that git reads differently.
 
-use std::collections::BTreeSet;
 use std::io::Read;
 
 use protocol::files::TreePath;
@@ -10,22 +9,23 @@ use protocol::workspace::merge::Item;
 
 use super::survey::Survey;
 use crate::project::{FILE_NAME, excludes_in};
+use crate::workspace::scan::Index;
 use crate::workspace::tree::{Draft, Tree};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Rules = Vec<Vec<u8>>;
 
-/// Whether replacing `local` at `path` could have a file sent that the rules leave out. `draft` has
+/// Whether replacing what is at `path` could have a file sent that the rules leave out. `draft` has
 /// the new contents, unless the path is to be no file.
 pub fn could_expose(
     survey: &Survey,
+    index: &Index,
     path: &TreePath,
-    local: Option<&Item>,
     draft: Option<&Draft<'_>>,
 ) -> bool {
     let Some((folder, name)) = path.split() else { return false };
-    let governs = |all: &BTreeSet<TreePath>| all.iter().any(|it| it.under(&folder).is_some());
+    let local = index.items.get(path);
     let loosens = |parse: fn(&[u8]) -> Rules| {
         let rules = |file: Option<&TreePath>| match file {
             Some(file) => read(&survey.tree, file).map(|bytes| parse(&bytes)),
@@ -40,12 +40,12 @@ pub fn could_expose(
     let guards_later_files = local.is_some() && (draft.is_some() || folder.is_root());
     let is_in_git = !survey.repositories.is_empty();
     if name.eq_ignore_ascii_case(b".gitignore") {
-        (governs(&survey.withheld.ignored) || is_in_git && guards_later_files) && loosens(lines)
+        (index.withholds_under(&folder) || is_in_git && guards_later_files) && loosens(lines)
     } else if name.eq_ignore_ascii_case(FILE_NAME.as_bytes()) {
         // A new one makes its folder a project, in which the present globs do not hold.
         let starts_project = local.is_none() && !folder.is_root();
         let is_link = matches!(local, Some(Item::Link(_)));
-        governs(&survey.withheld.excluded) && (starts_project || is_link || loosens(globs))
+        index.excludes_under(&folder) && (starts_project || is_link || loosens(globs))
             || guards_later_files && loosens(globs)
     } else {
         false

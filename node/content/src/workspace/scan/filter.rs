@@ -1,7 +1,7 @@
 //! The patterns and the paths that decide what a scan lists.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use protocol::files::TreePath;
@@ -58,7 +58,7 @@ impl Filter {
 }
 
 /// The names at the start of `glob` that have no wildcard. `None` if it only takes matches away.
-fn root_of(glob: &str) -> Option<TreePath> {
+pub fn root_of(glob: &str) -> Option<TreePath> {
     if glob.is_empty() || glob.starts_with('!') {
         return None;
     }
@@ -85,7 +85,7 @@ pub fn with_folders<'a>(paths: impl IntoIterator<Item = &'a TreePath>) -> BTreeS
 
 /// The ignore files that apply in one folder, the weakest first. A workspace may lack git.
 #[derive(Clone, Default)]
-pub struct Rules(Vec<Rc<Layer>>);
+pub struct Rules(Vec<Arc<Layer>>);
 
 /// One ignore file. It sees a path of the project with `folder` taken off and `lead` put in front.
 struct Layer {
@@ -124,7 +124,8 @@ impl Rules {
             // Git, too, passes over a line that it cannot read.
             builder.add_line(None, line).ok();
         }
-        self.0.extend(builder.build().map(|globs| Rc::new(Layer { folder, lead, globs })));
+        let globs = builder.build().ok().filter(|globs| !globs.is_empty());
+        self.0.extend(globs.map(|globs| Arc::new(Layer { folder, lead, globs })));
         self
     }
 }

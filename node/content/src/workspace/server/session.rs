@@ -1,77 +1,78 @@
 //! Answers the requests of one sync. These calls block.
 
-use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write as _};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{mem, thread};
 
 use cap_fs_ext::DirExt;
+use os::clock::{self, KERNEL_TICK};
 use protocol::files::{Entry, TreePath};
-use protocol::workspace::merge::wire::{BATCH, Open, Opened, Reply, Request, Scope, Write};
-use protocol::workspace::merge::{Item, Stamp, digest};
+use protocol::workspace::merge::wire::{
+    Listed, MAX_UNASKED_BYTES, Open, Opened, Reply, Request, Write,
+};
+use protocol::workspace::merge::{Item, within};
 
 use super::Site;
+use super::list::{Asked, small_files};
 use super::memory::Memory;
-use super::named::{Stamps, add_stamps};
-use super::repositories::Repositories;
 use crate::transfer::gate::Gate;
 use crate::transfer::{Error, disk};
-use crate::workspace::hashes;
 use crate::workspace::link::{Link, out_of_turn};
-use crate::workspace::scan::{Filter, Scanner, with_folders};
 use crate::workspace::tree::{Place, Tree, is_absent};
 
-/// How far the clock that the kernel dates files with may lag behind the real one.
-const KERNEL_TICK: Duration = Duration::from_millis(10);
-/// How many named paths of earlier commands are remembered.
-const MAX_NAMED: usize = 10_000;
+/// The most that an offer may take in memory: its contents, and room for its paths.
+const MAX_OFFER_BYTES: usize = 4 * MAX_UNASKED_BYTES as usize;
 
-struct Session<'a, 'link> {
-    link: &'a mut Link<'link>,
-    gate: &'a Gate,
-    tree: &'a Tree,
-    memory: Memory,
+pub struct Session<'a, 'link> {
+    pub link: &'a mut Link<'link>,
+    pub gate: &'a Gate,
+    pub tree: &'a Tree,
+    pub memory: &'a mut Memory,
+    pub open: &'a Open,
+    pub is_report: bool,
+    pub asked: Asked,
+    has_opened: bool,
     /// The time that the last file was given.
     last_time: Option<SystemTime>,
     refused: Vec<(TreePath, String)>,
-    has_changed: bool,
-    /// The named paths that no running command had named.
-    newly_named: Vec<TreePath>,
 }
 
-pub fn run(link: &mut Link<'_>, gate: &Gate, site: &Site, open: &Open) -> Result<(), Error> {
+/// With `is_report`, nothing is read from `link`.
+pub fn run(
+    link: &mut Link<'_>,
+    gate: &Gate,
+    site: &Site,
+    memory: &mut Memory,
+    open: &Open,
+    is_report: bool,
+) -> Result<(), Error> {
     let tree =
         Tree::open(&site.root).map_err(|cause| Error::unreadable("the project folder", cause))?;
-    let mut memory = Memory::load(site);
-    let has_view = digest(&memory.view) == open.view;
-    if !has_view {
-        memory.view.clear();
-    }
-    link.send(&Reply::Opened(Opened { generation: memory.generation, has_view }));
-
     let mut session = Session {
         link,
         gate,
         tree: &tree,
         memory,
+        open,
+        is_report,
+        asked: Asked::default(),
+        has_opened: false,
         last_time: None,
         refused: Vec::new(),
-        has_changed: false,
-        newly_named: Vec::new(),
     };
-    let (mut watched, mut wanted) = (Vec::new(), Vec::new());
+    if is_report {
+        session.send_opened();
+        return session.send_listing(false);
+    }
+    let mut wanted = Vec::new();
     loop {
         match session.link.receive::<Request>()? {
-            Request::Open(_) => return Err(out_of_turn()),
-            Request::Watch(paths) => watched.extend(paths),
-            Request::Unwatch(paths) => {
-                for path in paths {
-                    session.memory.view.remove(&path);
-                }
-            }
-            Request::List(()) => session.list(open, &watched)?,
+            Request::Open(_) | Request::Report(_) => return Err(out_of_turn()),
+            Request::Watch(paths) => session.asked.watch(&paths),
+            Request::Unwatch(paths) => session.asked.unwatch(paths),
+            Request::List(has_offer) => session.answer_list(has_offer)?,
             Request::Want(paths) => wanted.extend(paths),
-            Request::Fetch(()) => session.send_files(mem::take(&mut wanted))?,
+            Request::Fetch(()) => session.send_files(mem::take(&mut wanted), false)?,
             Request::Set((path, item)) => {
                 let result = session.set(&path, item.as_ref());
                 session.record(path, result.map(|()| item));
@@ -79,10 +80,8 @@ pub fn run(link: &mut Link<'_>, gate: &Gate, site: &Site, open: &Open) -> Result
             Request::Write(write) => session.write(write)?,
             Request::Touch((path, is_tied)) => session.touch(&path, is_tied),
             Request::Finish(()) => {
-                if open.is_before_command {
-                    session.note_start_of_command();
-                }
-                session.finish(site);
+                session.note_start_of_command();
+                session.finish();
                 return Ok(());
             }
         }
@@ -90,88 +89,57 @@ pub fn run(link: &mut Link<'_>, gate: &Gate, site: &Site, open: &Open) -> Result
 }
 
 impl Session<'_, '_> {
-    fn list(&mut self, open: &Open, watched: &[TreePath]) -> Result<(), Error> {
-        let watched = with_folders(self.memory.view.keys().chain(watched));
-        let scope = Scope { named: self.named_outputs(open, &watched), ..open.scope.clone() };
-        let scanner = Scanner {
-            tree: self.tree,
-            local_root: None,
-            filter: &Filter::new(&scope)?,
-            watched: &watched,
-            hashes: &mut self.memory.hashes,
-            gate: self.gate,
-        };
-        let scan = scanner.scan(&scope, None)?;
-
-        let (view, items) = (&self.memory.view, &scan.items);
-        let gone = view.keys().filter(|path| !items.contains_key(*path));
-        let new = items.iter().filter(|(path, item)| view.get(*path) != Some(*item));
-        let new = new.map(|(path, item)| (path.clone(), Some(item.clone())));
-        let changes: Vec<_> = gone.map(|path| (path.clone(), None)).chain(new).collect();
-        for batch in changes.chunks(BATCH) {
-            self.link.send(&Reply::Changed(batch.to_vec()));
+    fn answer_list(&mut self, has_offer: bool) -> Result<(), Error> {
+        // The other end reads nothing until it has sent all of its offer.
+        let has_offer = has_offer && self.link.hold_until(&Request::Finish(()), MAX_OFFER_BYTES)?;
+        if !self.has_opened {
+            self.send_opened();
+            if self.memory.stored.view.digest() != self.open.view {
+                self.memory.stored.view.clear();
+                self.link.drop_held();
+                return Ok(());
+            }
         }
-        self.has_changed |= !changes.is_empty();
-        self.memory.hashes.0.retain(|path, _| items.contains_key(path));
-        self.memory.view = scan.items;
+        self.send_listing(has_offer)
+    }
 
-        let repositories = Repositories::read(self.tree, scan.dot_gits.iter());
-        let changed: Vec<_> =
-            repositories.changed_since(&self.memory.repositories).take(BATCH).collect();
-        if !changed.is_empty() {
-            self.link.send(&Reply::GitChanged(changed));
+    fn send_opened(&mut self) {
+        let stored = &self.memory.stored;
+        let opened = Opened { generation: stored.generation, view: stored.view.digest() };
+        self.link.send(&Reply::Opened(opened));
+        self.has_opened = true;
+    }
+
+    fn send_listing(&mut self, has_offer: bool) -> Result<(), Error> {
+        let changes = self.list()?;
+        let accepts_offer = has_offer
+            && changes.is_empty()
+            && self.memory.stored.generation.continues(self.open.generation);
+        if !accepts_offer {
+            self.link.drop_held();
         }
-        self.memory.repositories = repositories;
-        self.link.send(&Reply::Listed(scan.ignored));
+        let ignored = self.memory.index.ignored();
+        self.link.send(&Reply::Listed(Listed { ignored, accepts_offer }));
+        if !self.open.is_before_command {
+            self.send_files(small_files(changes), true)?;
+            self.finish();
+        }
         Ok(())
     }
 
-    /// The named paths to list even if they are ignored. A build product that a command only reads,
-    /// as in `du target`, is not among them: it was there before, and the person does not have it.
-    /// Of such a folder, only the files that the command wrote are.
-    fn named_outputs(&mut self, open: &Open, watched: &BTreeSet<TreePath>) -> Vec<TreePath> {
-        let (tree, before) = (self.tree, &mut self.memory.named);
-        let stamp = |path: &TreePath| {
-            let metadata = tree.metadata(path).ok()?;
-            Some(if metadata.is_dir() { Stamp::default() } else { hashes::stamp(&metadata) })
-        };
-        if !open.is_before_command {
-            let is_output = |path: &&TreePath| {
-                watched.contains(*path) || before.get(*path).copied().flatten() != stamp(path)
-            };
-            let (outputs, others): (Vec<&TreePath>, Vec<&TreePath>) =
-                open.scope.named.iter().partition(is_output);
-            let mut now = Stamps::new();
-            for path in others {
-                add_stamps(tree, path, self.gate, &mut now);
-            }
-            now.retain(|path, stamp| self.memory.in_named.get(path) != Some(&*stamp));
-            return outputs.into_iter().cloned().chain(now.into_keys()).collect();
-        }
-        if !open.is_busy || before.len() > MAX_NAMED {
-            before.clear();
-            self.memory.in_named.clear();
-        }
-        for path in &open.scope.named {
-            // It may be the output of a command that is still running.
-            before.entry(path.clone()).or_insert_with(|| {
-                self.newly_named.push(path.clone());
-                stamp(path)
-            });
-        }
-        Vec::new()
-    }
-
-    fn send_files(&mut self, mut paths: Vec<TreePath>) -> Result<(), Error> {
-        let tree = self.tree;
+    /// A file that is sent unasked is left out if it has grown since it was listed.
+    fn send_files(&mut self, mut paths: Vec<TreePath>, is_unasked: bool) -> Result<(), Error> {
+        let (tree, view) = (self.tree, &mut self.memory.stored.view);
         paths.sort_by_cached_key(|path| {
             tree.metadata(path).and_then(|it| it.modified()).map(|time| time.into_std()).ok()
         });
         for path in paths {
+            let listed = view.get(&path).cloned();
+            let size = listed.as_ref().map_or(0, Item::size);
+            let file = tree.read(&path).ok().filter(|file| !is_unasked || file.limit() <= size);
             self.link.send(&Reply::File(path.clone()));
-            let sent = self.link.send_file(tree.read(&path).ok())?;
-            if let (Some(sent), Some(item)) = (sent, self.memory.view.get_mut(&path)) {
-                *item = sent.with_mode(item.mode().unwrap_or_default());
+            if let (Some(sent), Some(listed)) = (self.link.send_file(file)?, listed) {
+                view.set(&path, Some(sent.with_mode(listed.mode().unwrap_or_default())));
             }
         }
         Ok(())
@@ -248,9 +216,9 @@ impl Session<'_, '_> {
     /// The place of `path` and what is there. It fails if a command has changed that since.
     fn verify(&mut self, path: &TreePath) -> io::Result<(Place, Option<Item>)> {
         let place = self.gate.create(|| self.tree.make_way(path))?;
-        let found = self.memory.hashes.inspect(&place.dir, &place.name, path, self.gate)?;
+        let found = self.memory.stored.hashes.inspect(&place.dir, &place.name, path, self.gate)?;
         match found.map(|found| found.item) {
-            Some(item) if !item.is_folder() && self.memory.view.get(path) != Some(&item) => {
+            Some(item) if !item.is_folder() && self.memory.stored.view.get(path) != Some(&item) => {
                 Err(changed_meanwhile())
             }
             item => Ok((place, item)),
@@ -262,10 +230,7 @@ impl Session<'_, '_> {
         match old {
             None => Ok(()),
             Some(Item::Folder { .. }) => {
-                let later = self.memory.view.range::<TreePath, _>(path..);
-                let mut near =
-                    later.take_while(|(other, _)| other.as_bytes().starts_with(path.as_bytes()));
-                if near.any(|(other, item)| !item.is_folder() && other.under(path).is_some()) {
+                if within(&self.memory.stored.view, path).any(|(_, item)| !item.is_folder()) {
                     return Err(changed_meanwhile());
                 }
                 place.edit(|dir, name| dir.remove_dir_all(name))
@@ -275,44 +240,26 @@ impl Session<'_, '_> {
     }
 
     fn record(&mut self, path: TreePath, result: io::Result<Option<Item>>) {
-        self.has_changed = true;
         match result {
-            Ok(Some(item)) => {
-                self.memory.view.insert(path, item);
-            }
-            Ok(None) => {
-                self.memory.view.remove(&path);
-            }
+            Ok(item) => self.memory.stored.view.set(&path, item),
             Err(cause) => self.refused.push((path, cause.to_string())),
         }
     }
 
-    /// Remembers how this sync leaves things, so that the next can tell what the command did.
-    fn note_start_of_command(&mut self) {
-        let Memory { view, in_named, repositories, .. } = &mut self.memory;
-        for path in self.newly_named.iter().filter(|path| !view.contains_key(*path)) {
-            add_stamps(self.tree, path, self.gate, in_named);
-        }
-        let sent = view.keys().filter(|path| path.names().last().is_some_and(|it| it == b".git"));
-        let dot_gits: BTreeSet<_> = sent.chain(repositories.0.keys()).cloned().collect();
-        *repositories = Repositories::read(self.tree, dot_gits.iter());
-    }
-
-    fn finish(mut self, site: &Site) {
-        let mut generation = self.memory.generation;
-        self.memory.generation.count += u64::from(self.has_changed);
+    fn finish(&mut self) {
         // A full disk must not stop the command that would free some space.
-        if self.memory.save(site, self.gate).is_ok() {
-            generation = self.memory.generation;
-        }
+        self.memory.save(self.gate).ok();
         // Otherwise the first things that a command builds could look older than their sources.
-        if let Some(last) = self.last_time {
-            thread::sleep(KERNEL_TICK.saturating_sub(last.elapsed().unwrap_or_default()));
+        let began = Instant::now();
+        while self.last_time.is_some_and(|last| clock::for_files() <= last)
+            && began.elapsed() < KERNEL_TICK
+        {
+            thread::sleep(Duration::from_micros(250));
         }
-        for refusal in self.refused {
+        for refusal in mem::take(&mut self.refused) {
             self.link.send(&Reply::Refused(refusal));
         }
-        self.link.send(&Reply::Finished(generation));
+        self.link.send(&Reply::Finished(self.memory.stored.generation));
     }
 }
 

@@ -3,10 +3,10 @@ use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
 use api::workspaces::Phase;
-use protocol::codec::{Frame, Message};
-use protocol::workspace::merge::wire::{Reply, Request};
+use protocol::codec::Frame;
+use protocol::workspace::merge::wire::is_finished;
 
-use super::{Fault, Pair, files, read, remove, write};
+use super::{Fault, Pair, files, read, remove, starts_file, write};
 
 /// Some of them lie inside others, so that files turn into folders and back.
 const PATHS: [&str; 6] = ["a", "b", "d", "d/x", "d/y", "d/y/z"];
@@ -104,8 +104,7 @@ async fn no_version_that_the_person_wrote_is_lost() {
             let (fault, context) = (FAULTS[model.below(3)], format!("seed {seed}, step {step}"));
             let (mut frames, edits_during_pull) = (0, model.below(2) == 0);
             let on_frame = |frame: &Frame| {
-                // The client has scanned, and waits for the contents.
-                if edits_during_pull && is_request(frame, Request::Fetch(())) {
+                if edits_during_pull && starts_file(frame) {
                     model.person_edits(&pair);
                 }
                 frames += 1;
@@ -122,13 +121,17 @@ async fn no_version_that_the_person_wrote_is_lost() {
     }
 }
 
-fn is_request(frame: &Frame, request: Request) -> bool {
-    Request::from_frame(frame) == Ok(Some(request))
-}
-
 /// Lets a sync make all its changes, and keeps it from recording them.
-fn cut_at_the_end(frame: &Frame) -> Option<Fault> {
-    matches!(Reply::from_frame(frame), Ok(Some(Reply::Finished(_)))).then_some(Fault::CutStream)
+async fn sync_unrecorded(pair: &Pair, phase: Phase) {
+    if phase == Phase::BeforeCommand {
+        let cut = |frame: &Frame| is_finished(frame).then_some(Fault::CutStream);
+        assert_eq!(pair.sync(phase, cut).await, None);
+    } else {
+        // Nothing crosses the link after a pull, so its record is cut short, as by a kill.
+        pair.after().await;
+        let log = File::options().write(true).open(pair.state.join("sync")).unwrap();
+        log.set_len(log.metadata().unwrap().len() - 1).unwrap();
+    }
 }
 
 #[tokio::test]
@@ -138,7 +141,7 @@ async fn a_revert_after_an_unrecorded_push_or_pull_stays() {
         write(&pair.here, "a", "old");
         pair.before().await;
         write(if phase == Phase::BeforeCommand { &pair.here } else { &pair.there }, "a", "new");
-        assert_eq!(pair.sync(phase, cut_at_the_end).await, None);
+        sync_unrecorded(&pair, phase).await;
         assert_eq!(files(&pair.here), files(&pair.there));
 
         write(&pair.here, "a", "old");

@@ -18,14 +18,14 @@ fn try_git(folder: &Path, arguments: &str) -> Output {
     git.args(arguments.split(' ')).output().unwrap()
 }
 
-fn git(folder: &Path, arguments: &str) -> String {
+pub(super) fn git(folder: &Path, arguments: &str) -> String {
     let output = try_git(folder, arguments);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 /// A repository in which `tracked.log` is committed although it is ignored.
-fn repository(folder: &Path) {
+pub(super) fn repository(folder: &Path) {
     write(folder, ".gitignore", "target/\n*.log\n");
     write(folder, "tracked.log", "1");
     git(folder, "init -q");

@@ -9,7 +9,7 @@ use protocol::codec::Frame;
 use protocol::files::wire::DATA_KIND;
 use protocol::files::{LinkTarget, TreePath};
 use protocol::workspace::merge::Item;
-use protocol::workspace::merge::wire::{Generation, Mark, Opened, Reply, Request};
+use protocol::workspace::merge::wire::{Generation, Listed, Mark, Opened, Reply, Request};
 use tokio::io::{DuplexStream, duplex};
 
 use super::{Pair, paths, read, write};
@@ -24,37 +24,47 @@ fn link(target: &str) -> Item {
     Item::Link(LinkTarget(target.into()))
 }
 
-/// Lists `items`, and sends `contents` for each file, with the hash of [`TEXT`].
+async fn send_file(
+    stream: &mut DuplexStream,
+    path: TreePath,
+    contents: &[u8],
+) -> std::io::Result<()> {
+    frames::send(stream, &Reply::File(path)).await?;
+    frames::write(stream, &Frame { kind: DATA_KIND, body: contents.into() }).await?;
+    frames::send(stream, &Mark::End(Some(blake3::hash(TEXT).into()))).await
+}
+
+/// Lists `items`, and sends `contents` for each file, with the hash of [`TEXT`]. With `is_unasked`,
+/// it sends the first at once.
 async fn serve(
     mut stream: DuplexStream,
     items: &[(&str, Item)],
     contents: &[u8],
+    is_unasked: bool,
 ) -> std::io::Result<()> {
     let (generation, mut wanted) = (Generation::default(), Vec::new());
     loop {
         match frames::receive::<Request>(&mut stream).await? {
-            Request::Open(_) => {
-                let opened = Reply::Opened(Opened { generation, has_view: false });
+            Request::Open(open) => {
+                let opened = Reply::Opened(Opened { generation, view: open.view });
                 frames::send(&mut stream, &opened).await?;
             }
-            Request::List(()) => {
+            Request::List(_) => {
                 let changes = items
                     .iter()
                     .map(|(path, item)| (TreePath::new(*path).unwrap(), Some(item.clone())));
                 frames::send(&mut stream, &Reply::Changed(changes.collect())).await?;
-                frames::send(&mut stream, &Reply::Listed(Vec::new())).await?;
+                frames::send(&mut stream, &Reply::Listed(Listed::default())).await?;
+                if is_unasked {
+                    send_file(&mut stream, TreePath::new(items[0].0).unwrap(), contents).await?;
+                }
+                frames::send(&mut stream, &Reply::Finished(generation)).await?;
             }
             Request::Want(paths) => wanted.extend(paths),
             Request::Fetch(()) => {
                 for path in std::mem::take(&mut wanted) {
-                    frames::send(&mut stream, &Reply::File(path)).await?;
-                    let piece = Frame { kind: DATA_KIND, body: contents.into() };
-                    frames::write(&mut stream, &piece).await?;
-                    frames::send(&mut stream, &Mark::End(Some(blake3::hash(TEXT).into()))).await?;
+                    send_file(&mut stream, path, contents).await?;
                 }
-            }
-            Request::Finish(()) => {
-                return frames::send(&mut stream, &Reply::Finished(generation)).await;
             }
             _ => {}
         }
@@ -64,7 +74,7 @@ async fn serve(
 async fn fetch(pair: &Pair, items: &[(&str, Item)], contents: &[u8]) -> Result<Synced, api::Error> {
     let (near, far) = duplex(1 << 16);
     let client = pair.sync_over(Box::new(near), Phase::AfterCommand);
-    tokio::join!(client, serve(far, items, contents)).0
+    tokio::join!(client, serve(far, items, contents, false)).0
 }
 
 #[tokio::test]
@@ -117,5 +127,23 @@ async fn a_change_that_cannot_be_written_is_a_failure_and_a_refused_link_is_not(
     for (item, has_failed) in [((&*too_long, file(7)), true), (("out", link("/nowhere")), false)] {
         let synced = fetch(&Pair::new(), &[item], TEXT).await.unwrap();
         assert_eq!((synced.skipped.len(), synced.has_failed_writes), (1, has_failed));
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_sent_unasked_is_checked_like_any_other() {
+    for (path, contents, error) in [
+        (".GIT/config", TEXT.to_vec(), None),
+        ("a", b"swapped".to_vec(), Some("does not match its hash")),
+        ("a", vec![0; 1 << 20], Some("too much that was not asked for")),
+    ] {
+        let (pair, (near, far), items) = (Pair::new(), duplex(1 << 16), [(path, file(7))]);
+        let client = pair.sync_over(Box::new(near), Phase::AfterCommand);
+        match (tokio::join!(client, serve(far, &items, &contents, true)).0, error) {
+            (Ok(synced), None) => assert_eq!(synced.skipped.len(), 1),
+            (Err(found), Some(expected)) => assert!(found.message.contains(expected), "{found}"),
+            other => panic!("{other:?}"),
+        }
+        assert_eq!(fs::read_dir(&pair.here).unwrap().count(), 0);
     }
 }

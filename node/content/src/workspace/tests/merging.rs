@@ -4,10 +4,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use api::workspaces::{Conflict, Phase};
-use protocol::codec::Message;
-use protocol::workspace::merge::wire::Request;
 
-use super::{Pair, files, paths, read, remove, write};
+use super::{Pair, files, paths, read, remove, starts_file, write};
 
 pub(super) fn modified(root: &Path, path: &str) -> SystemTime {
     fs::metadata(root.join(path)).unwrap().modified().unwrap()
@@ -96,7 +94,7 @@ async fn an_edit_during_the_pull_stays_and_is_sent_next() {
     pair.before().await;
     write(&pair.there, "a", "theirs");
     let synced = pair.sync(Phase::AfterCommand, |frame| {
-        if Request::from_frame(frame) == Ok(Some(Request::Fetch(()))) {
+        if starts_file(frame) {
             write(&pair.here, "a", "mine");
         }
         None

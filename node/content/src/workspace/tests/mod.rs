@@ -4,23 +4,26 @@ mod faults;
 mod git;
 mod hostile;
 mod merging;
+mod short_forms;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use api::workspaces::{Phase, Project, SyncProject, Synced};
 use futures::FutureExt;
 use os::frames::{self, Stream};
-use protocol::codec::{Frame, MAX_BODY_BYTES};
+use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
 use protocol::ids::JobId;
 use protocol::workspace::merge::names;
+use protocol::workspace::merge::wire::Reply;
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncWrite, duplex, split};
 
 use super::server::{Server, Site};
-use super::{Opener, path_inside, sync};
+use super::{Merger, Opener, path_inside};
 use crate::allowed::Allowed;
 use crate::transfer::ByteCounter;
 
@@ -35,6 +38,9 @@ struct Pair {
     is_busy: bool,
     /// Changing it stands for a reboot of the worker.
     boot: &'static str,
+    /// Both ends keep their indexes between syncs.
+    merger: Merger,
+    server: RefCell<Option<(Site, Rc<Server>)>>,
 }
 
 /// What the relay does at one frame.
@@ -54,7 +60,31 @@ impl Pair {
             folder
         });
         let project = Project { root: here.clone().into(), ..Project::default() };
-        Self { scratch, here, there, state, project, allowed: None, is_busy: false, boot: "first" }
+        Self {
+            scratch,
+            here,
+            there,
+            state,
+            project,
+            allowed: None,
+            is_busy: false,
+            boot: "first",
+            merger: Merger::default(),
+            server: RefCell::default(),
+        }
+    }
+
+    /// It starts anew when its site has changed.
+    fn server(&self) -> Rc<Server> {
+        let memory_file = self.scratch.path().join("memory");
+        let site = Site { root: self.there.clone(), memory_file, boot: self.boot.into() };
+        let mut running = self.server.borrow_mut();
+        running.take_if(|(earlier, _)| *earlier != site);
+        Rc::clone(&running.get_or_insert_with(|| (site.clone(), Rc::new(Server::new(site)))).1)
+    }
+
+    fn request(&self, phase: Phase) -> SyncProject {
+        SyncProject { workspace: JobId([0; 6]), project: self.project.clone(), phase }
     }
 
     async fn before(&self) -> Synced {
@@ -72,11 +102,7 @@ impl Pair {
         on_frame: impl FnMut(&Frame) -> Option<Fault>,
     ) -> Option<Synced> {
         let ((near, to_client), (far, to_server)) = (duplex(1 << 16), duplex(1 << 16));
-        let server = Server::new(Site {
-            root: self.there.clone(),
-            memory_file: self.scratch.path().join("memory"),
-            boot: self.boot.into(),
-        });
+        let server = self.server();
         let on_frame = RefCell::new(on_frame);
         let relay = async {
             let ((up, to_client), (down, to_server)) = (split(to_client), split(to_server));
@@ -100,6 +126,7 @@ impl Pair {
             Some(Fault::CutStream) => tokio::join!(client, serving_to_end(serving)).0.ok(),
             Some(Fault::DropServer) => {
                 drop(serving);
+                self.server.take();
                 client.await.ok()
             }
             Some(Fault::DropClient) => {
@@ -111,16 +138,24 @@ impl Pair {
     }
 
     async fn sync_over(&self, stream: Stream, phase: Phase) -> Result<Synced, api::Error> {
-        let stream = parking_lot::Mutex::new(Some(stream));
-        let open: Box<Opener> = Box::new(move || {
-            let stream = stream.lock().take().unwrap();
-            async move { Ok(stream) }.boxed()
-        });
-        let request =
-            SyncProject { workspace: JobId([0; 6]), project: self.project.clone(), phase };
+        let (open, request) = (opener(stream), self.request(phase));
         let (allowed, counter) = (self.allowed.clone(), ByteCounter::default());
-        sync(allowed, &*open, &self.state, &request, self.is_busy, &counter).await
+        self.merger.sync(allowed, &*open, &self.state, &request, self.is_busy, &counter).await
     }
+}
+
+/// It can be called once.
+fn opener(stream: Stream) -> Box<Opener> {
+    let stream = parking_lot::Mutex::new(Some(stream));
+    Box::new(move || {
+        let stream = stream.lock().take().unwrap();
+        async move { Ok(stream) }.boxed()
+    })
+}
+
+/// Whether `frame` starts a file from the workspace. The client has scanned by then.
+fn starts_file(frame: &Frame) -> bool {
+    matches!(Reply::from_frame(frame), Ok(Some(Reply::File(_))))
 }
 
 async fn serving_to_end(serving: impl futures::future::FusedFuture<Output = ()>) {

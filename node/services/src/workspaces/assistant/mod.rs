@@ -113,8 +113,7 @@ impl Confined {
             Phase::BeforeCommand => Activity::Inputs,
             Phase::AfterCommand => Activity::Outputs,
         };
-        let syncing =
-            content::workspace::sync(allowed, &*open, &state, &request, is_busy, &counter);
+        let syncing = service.merger.sync(allowed, &*open, &state, &request, is_busy, &counter);
         let reporting = service.report_transfer(location, activity, &counter, updates);
         tokio::select! {
             synced = syncing => synced,

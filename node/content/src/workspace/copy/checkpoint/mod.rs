@@ -7,7 +7,6 @@ mod settle;
 #[cfg(test)]
 #[cfg(target_os = "linux")]
 mod tests;
-mod writers;
 
 use std::path::Path;
 use std::time::Duration;

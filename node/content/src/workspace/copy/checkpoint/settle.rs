@@ -8,9 +8,9 @@ use os::{blocking, direct};
 use protocol::ids::Blake3;
 use protocol::workspace::checkpoint::{Reply, Request, Settling, Step};
 
-use super::writers::open_for_writing;
 use super::{answer, describe};
 use crate::workspace::copy::server::{conclude, scratch};
+use crate::workspace::writers::open_for_writing;
 
 pub(super) const CHANGING: &str = "its files kept changing";
 

@@ -1,36 +1,35 @@
-//! Lists the metadata of a git repository as a workspace gets it. These calls block.
+//! A git repository, and its metadata as a workspace gets it. These calls block.
 //!
 //! A repository may come from a stranger, and may name any folder as its own. So only files with
 //! the names that git uses are taken, and no link to one is followed.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+mod inputs;
+mod lister;
+mod metadata;
 
-use cap_fs_ext::DirExt;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use ignore::gitignore::gitconfig_excludes_path;
 use protocol::files::TreePath;
+use protocol::workspace::merge::git as rules;
 use protocol::workspace::merge::wire::IgnoreFile;
-use protocol::workspace::merge::{Item, Listing, git as rules};
 
-use super::hashes::Hashes;
+pub use self::inputs::GitInputs;
+pub use self::metadata::GitMetadata;
 use super::tree::{read_file, read_text};
 use crate::allowed::Allowed;
-use crate::transfer::error::shown;
-use crate::transfer::gate::Gate;
+use crate::transfer::disk;
 use crate::transfer::inputs::git::git;
-use crate::transfer::{Error, disk};
 
 /// The most object folders that one repository may borrow from, directly or not.
 const MAX_ALTERNATES: usize = 16;
 
 /// A git work tree that is in the project, or that the project is in.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Repository {
     /// The folder of the project that gets its `.git`.
     at: TreePath,
@@ -43,18 +42,6 @@ pub struct Repository {
     pub common: PathBuf,
     /// Set once it is confined: the object folders that passed the check.
     confined_objects: Option<Vec<PathBuf>>,
-}
-
-/// The `.git` folders that the workspace should have.
-#[derive(Default)]
-pub struct GitMetadata {
-    pub items: Listing,
-    sources: BTreeMap<TreePath, Source>,
-}
-
-enum Source {
-    File(PathBuf),
-    Generated(Vec<u8>),
 }
 
 impl Repository {
@@ -197,163 +184,6 @@ impl Repository {
             next += 1;
         }
         folders
-    }
-}
-
-impl GitMetadata {
-    /// `scratch` is a resolved folder for temporary files.
-    pub fn of(
-        repositories: &[Repository],
-        scratch: &Path,
-        hashes: &mut Hashes,
-        gate: &Gate,
-    ) -> Result<Self, Error> {
-        let mut lister = Lister { listed: Self::default(), hashes, gate };
-        for repository in repositories {
-            lister.repository(repository, scratch).map_err(|cause| {
-                Error::unreadable(format!("the git repository {}", shown(&repository.top)), cause)
-            })?;
-        }
-        Ok(lister.listed)
-    }
-
-    /// The contents of the file that is listed as `path`.
-    pub fn read(&self, path: &TreePath) -> Option<Box<dyn Read + '_>> {
-        match self.sources.get(path)? {
-            Source::Generated(bytes) => Some(Box::new(bytes.as_slice())),
-            Source::File(file) => {
-                let file = read_file(&open(file.parent()?).ok()?, file.file_name()?).ok()?;
-                Some(Box::new(file))
-            }
-        }
-    }
-
-    /// When the file that is listed as `path` was written.
-    pub fn modified(&self, path: &TreePath) -> Option<SystemTime> {
-        let Source::File(file) = self.sources.get(path)? else { return None };
-        fs::symlink_metadata(file).ok()?.modified().ok()
-    }
-}
-
-struct Lister<'a> {
-    listed: GitMetadata,
-    hashes: &'a mut Hashes,
-    gate: &'a Gate,
-}
-
-/// Says whether to take a file or a folder, from its path in the folder that is being copied.
-type Wanted = fn(&[&str]) -> bool;
-
-impl Lister<'_> {
-    fn repository(&mut self, repository: &Repository, scratch: &Path) -> io::Result<()> {
-        let dot_git = join(&repository.at, ".git")?;
-        self.add_folder(dot_git.clone());
-        for name in ["hooks", "info", "objects", "refs"] {
-            self.add_folder(join(&dot_git, name)?);
-        }
-        for (name, text, mode) in [
-            ("config", repository.config()?, 0o644),
-            ("hooks/reference-transaction", rules::HOOK.to_owned(), 0o755),
-            ("info/exclude", repository.excludes(), 0o644),
-        ] {
-            self.add_generated(join(&dot_git, name)?, text.into_bytes(), mode);
-        }
-        // Refs come first, so that the objects include all that a concurrent commit has made.
-        let (own, common) = (&repository.own, &repository.common);
-        self.copy(&open(own)?, own, &dot_git, &[], is_per_work_tree)?;
-        if !repository.project.is_root()
-            && let Ok(index) = repository.index_for_project(scratch)
-        {
-            self.add_generated(join(&dot_git, "index")?, index, 0o644);
-        }
-        self.copy(&open(common)?, common, &dot_git, &[], is_common)?;
-        let objects = join(&dot_git, "objects")?;
-        for folder in repository.object_folders() {
-            // Git, too, goes on without an alternate that has gone.
-            if let Ok(dir) = open(&folder) {
-                self.copy(&dir, &folder, &objects, &[], is_object)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Lists what is wanted in `dir` under `to`. `dir` is at `source`, and `names` lead to it.
-    fn copy(
-        &mut self,
-        dir: &Dir,
-        source: &Path,
-        to: &TreePath,
-        names: &[&str],
-        wanted: Wanted,
-    ) -> io::Result<()> {
-        for entry in dir.entries()? {
-            self.gate.step()?;
-            let name = entry?.file_name();
-            let text = name.to_string_lossy();
-            let names = [names, &[&*text][..]].concat();
-            if !wanted(&names) || text.ends_with(".lock") {
-                continue;
-            }
-            let path = to.join(&disk::portable(&name)).map_err(io::Error::other)?;
-            match self.hashes.inspect(dir, &name, &path, self.gate)?.map(|found| found.item) {
-                Some(Item::Folder { .. }) => {
-                    let copied = dir.open_dir_nofollow(&name).and_then(|inner| {
-                        self.copy(&inner, &source.join(&name), &path, &names, wanted)
-                    });
-                    disk::ignore_error(copied, io::ErrorKind::NotFound)?;
-                    self.add_folder(path);
-                }
-                Some(file @ Item::File { .. }) => {
-                    self.listed.items.insert(path.clone(), file.with_mode(0o644));
-                    self.listed.sources.insert(path, Source::File(source.join(&name)));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn add_generated(&mut self, path: TreePath, bytes: Vec<u8>, mode: u32) {
-        let (size, hash) = (bytes.len() as u64, blake3::hash(&bytes).into());
-        self.listed.items.insert(path.clone(), Item::File { size, hash, mode });
-        self.listed.sources.insert(path, Source::Generated(bytes));
-    }
-
-    fn add_folder(&mut self, path: TreePath) {
-        self.listed.items.insert(path, Item::Folder { mode: 0o755 });
-    }
-}
-
-fn is_per_work_tree(names: &[&str]) -> bool {
-    match names {
-        ["HEAD" | "ORIG_HEAD" | "MERGE_HEAD" | "CHERRY_PICK_HEAD" | "REVERT_HEAD" | "index"]
-        | ["info"]
-        | ["info", "sparse-checkout"] => true,
-        [name] => name.starts_with("sharedindex."),
-        _ => false,
-    }
-}
-
-fn is_common(names: &[&str]) -> bool {
-    matches!(
-        names,
-        ["refs" | "reftable", ..]
-            | ["packed-refs" | "shallow" | "info"]
-            | ["info", "attributes" | "grafts"]
-    )
-}
-
-fn is_object(names: &[&str]) -> bool {
-    let is_hex = |name: &str| name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    match *names {
-        ["pack"] => true,
-        ["pack", name] => {
-            let extension = Path::new(name).extension().and_then(OsStr::to_str);
-            !name.starts_with('.') && matches!(extension, Some("pack" | "idx" | "promisor"))
-        }
-        [folder] => folder.len() == 2 && is_hex(folder),
-        [_, name] => is_hex(name),
-        _ => false,
     }
 }
 

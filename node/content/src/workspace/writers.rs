@@ -1,22 +1,24 @@
 //! Finds the files that processes may write to, through `/proc`. These calls block.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 /// A file in the resolved `folder` that a process has open or mapped for writing.
-///
-/// The kernel hides the files of another user's processes.
 pub fn open_for_writing(folder: &Path) -> io::Result<Option<PathBuf>> {
+    Ok(all_open_for_writing(folder)?.pop_first())
+}
+
+/// All such files. The kernel hides those of another user's processes.
+pub fn all_open_for_writing(folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
     // The kernel adds " (deleted)" to the path of a file that is no longer in the folder.
     let is_inside = |file: &PathBuf| file.starts_with(folder) && file.symlink_metadata().is_ok();
     let is_process = |entry: &fs::DirEntry| {
         entry.file_name().as_encoded_bytes().first().is_some_and(u8::is_ascii_digit)
     };
-    let mut processes = fs::read_dir("/proc")?.flatten().filter(is_process);
-    Ok(processes.find_map(|process| {
-        let process = process.path();
-        opened(&process).chain(mapped(&process)).find(is_inside)
-    }))
+    let processes = fs::read_dir("/proc")?.flatten().filter(is_process).map(|it| it.path());
+    let files = processes.flat_map(|process| opened(&process).chain(mapped(&process)));
+    Ok(files.filter(is_inside).collect())
 }
 
 fn opened(process: &Path) -> impl Iterator<Item = PathBuf> + use<> {
