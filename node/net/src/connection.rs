@@ -2,6 +2,7 @@
 //!
 //! yamux lets a peer send 256 KiB on each stream before anybody reads it. So memory is bounded by
 //! limiting the number of streams: the opener sends nothing until the other side has accepted.
+//! It waits for that only when it has run out of [spares](super::spares).
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -11,7 +12,7 @@ use libp2p::swarm::ConnectionId;
 use os::frames;
 use os::frames::Stream;
 use protocol::ids::ComputerId;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -19,13 +20,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::handle::{ConnectionHandle, MAX_EARLY_STREAMS, Path, lost};
 use super::handler::{Handler, Inboxes};
 use super::protocols::{Purpose, VERSIONS};
+use super::spares::{self, Spares};
 
 /// The limit on a node's outgoing data streams, and separately on its incoming ones, over all
 /// peers.
 pub(super) const MAX_DATA_STREAMS: usize = 200;
-
-/// The byte that accepts a data stream.
-const GO_AHEAD: u8 = 1;
 
 /// How a connection reaches its peer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +69,7 @@ pub struct Connection(Arc<Inner>);
 struct Inner {
     handle: ConnectionHandle,
     quota: Quota,
+    spares: Spares,
     incoming: Mutex<mpsc::Receiver<(Purpose, libp2p::Stream)>>,
     /// The connection to the relay, kept open for as long as this one.
     carrier: OnceLock<Connection>,
@@ -101,7 +101,7 @@ impl Connection {
         let handler = Handler::new(version, requests_rx, inboxes, closed.clone());
         let (incoming, _closing) = (Mutex::new(incoming), closed.clone().drop_guard());
         let (gossip, notes) = (Arc::new(gossip.into()), Arc::new(notes.into()));
-        let (round_trip, carrier) = Default::default();
+        let (round_trip, carrier, spares) = Default::default();
         let handle = ConnectionHandle {
             id,
             peer,
@@ -113,7 +113,7 @@ impl Connection {
             notes,
             requests,
         };
-        (Self(Arc::new(Inner { handle, quota, incoming, carrier, _closing })), handler)
+        (Self(Arc::new(Inner { handle, quota, spares, incoming, carrier, _closing })), handler)
     }
 
     pub(super) fn downgrade(&self) -> WeakConnection {
@@ -154,6 +154,11 @@ impl Connection {
     /// Opens a stream. A data stream waits while either side is at its limit.
     pub async fn open(&self, purpose: Purpose) -> Result<Stream, OpenError> {
         let permit = self.permit(purpose, &self.0.quota.opened).await?;
+        if purpose == Purpose::Data
+            && let Some(spare) = self.0.spares.take().await?
+        {
+            return Ok(frames::holding(spare, permit));
+        }
         let Some(mut stream) = self.negotiate(purpose.id(self.0.handle.version)).await? else {
             let [oldest, _] = self.versions().await?;
             let newer = oldest > self.0.handle.version;
@@ -165,10 +170,16 @@ impl Connection {
         Ok(frames::holding(stream, permit))
     }
 
+    /// Keeps a few data streams open for [`Self::open`] to take. It never returns.
+    pub(super) async fn keep_spares(&self) {
+        self.0.spares.replenish(&self.0.handle).await;
+        std::future::pending::<()>().await;
+    }
+
     /// The next stream that the peer asks for, or `None` once the connection has closed.
     pub async fn incoming(&self) -> Option<Incoming<'_>> {
         let (purpose, stream) = self.0.incoming.lock().await.recv().await?;
-        Some(Incoming { purpose, stream: stream.compat(), connection: self })
+        Some(Incoming { purpose, stream: Box::new(stream.compat()), connection: self })
     }
 
     /// Asks for the oldest and newest version that the peer speaks. This also serves as a liveness
@@ -211,7 +222,7 @@ impl Connection {
         purpose: Purpose,
         quota: &Arc<Semaphore>,
     ) -> io::Result<Option<OwnedSemaphorePermit>> {
-        if purpose != Purpose::Data {
+        if !purpose.is_data() {
             return Ok(None);
         }
         let permit = self.0.handle.closed.run_until_cancelled(quota.clone().acquire_owned()).await;
@@ -235,18 +246,22 @@ impl PartialEq for Connection {
 pub struct Incoming<'a> {
     /// What the peer claims that the stream is for.
     pub purpose: Purpose,
-    stream: Compat<libp2p::Stream>,
+    stream: Stream,
     connection: &'a Connection,
 }
 
 impl Incoming<'_> {
-    /// Accepts the stream. A data stream waits while this node is at its limit.
+    /// Accepts the stream. A data stream waits while this node is at its limit, and a spare until
+    /// the peer takes it.
     pub async fn accept(self) -> io::Result<Stream> {
         let Self { purpose, mut stream, connection } = self;
+        let _place = match purpose {
+            Purpose::Spare => Some(connection.0.spares.await_taken(&mut stream).await?),
+            _ => None,
+        };
         let permit = connection.permit(purpose, &connection.0.quota.accepted).await?;
         if purpose == Purpose::Data {
-            stream.write_u8(GO_AHEAD).await?;
-            stream.flush().await?;
+            spares::signal(&mut stream).await?;
         }
         Ok(frames::holding(stream, permit))
     }

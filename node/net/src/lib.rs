@@ -25,6 +25,7 @@ mod neighbours;
 mod notes;
 mod protocols;
 mod relays;
+mod spares;
 mod stack;
 #[cfg(test)]
 mod tests;

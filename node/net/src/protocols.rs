@@ -9,6 +9,8 @@ pub enum Purpose {
     Link,
     /// Files, logs or images.
     Data,
+    /// A data stream that an own peer opens before it has a use for it.
+    Spare,
     /// A computer of another account presents an invitation to a community.
     Invite,
     /// Members of a community greet each other, then exchange frames.
@@ -16,14 +18,20 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Pair, Self::Link, Self::Data, Self::Invite, Self::Member];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Pair, Self::Link, Self::Data, Self::Spare, Self::Invite, Self::Member];
+
+    /// Whether its streams count towards the limit on data streams.
+    pub(super) fn is_data(self) -> bool {
+        matches!(self, Self::Data | Self::Spare)
+    }
 
     pub(super) fn id(self, version: u8) -> String {
         let name = match self {
             Self::Pair => "pair",
             Self::Link => "link",
             Self::Data => "data",
+            Self::Spare => "spare",
             Self::Invite => "invite",
             Self::Member => "member",
         };

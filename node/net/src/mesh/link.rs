@@ -3,6 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use os::frames;
 use os::frames::Stream;
 use protocol::address::{self, Address};
@@ -15,13 +17,19 @@ use tokio::time::timeout;
 
 use super::links::{Outbox, Sessions};
 use super::{Event, Guest, MAX_FRAME_BYTES, Mesh};
-use crate::{Connection, OpenError, Purpose, Route};
+use crate::connection::MAX_DATA_STREAMS;
+use crate::spares::SPARES;
+use crate::{Connection, Incoming, OpenError, Purpose, Route};
 
 /// The time limit for a greeting, or for the whole pairing exchange.
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The first byte of the frame kinds that the mesh handles itself.
 const OWN_KINDS: u8 = 0x01;
+
+/// The most streams that wait to be accepted on one link. A peer that keeps to its limits stays
+/// below it.
+const MAX_WAITING_STREAMS: usize = MAX_DATA_STREAMS + 2 * SPARES;
 
 /// A link on which both sides have proved that they are in the keyring.
 struct Greeted {
@@ -71,7 +79,7 @@ impl Mesh {
                     self.0.host.receive(Guest { connection, purpose, stream }).await;
                     return None;
                 }
-                Purpose::Data => return None,
+                Purpose::Data | Purpose::Spare => return None,
             };
             if greeted.is_none() {
                 // Wait for the caller to close, so that it has read the last answer.
@@ -188,6 +196,7 @@ impl Mesh {
             _ = self.write_frames(peer, writer, outbox, told) => {}
             _ = self.read_frames(connection, reader) => {}
             () = self.accept_streams(connection) => {}
+            () = connection.keep_spares() => {}
         }
         connection.close();
         self.0.links.remove(connection).await;
@@ -288,13 +297,24 @@ impl Mesh {
     }
 
     async fn accept_streams(&self, connection: &Connection) {
-        while let Some(incoming) = connection.incoming().await {
-            if incoming.purpose == Purpose::Data
-                && let Ok(stream) = incoming.accept().await
-            {
-                let event = Event::Stream { from: connection.peer(), stream };
-                self.0.links.deliver(connection, event).await;
+        let mut waiting = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some(()) = waiting.next() => {}
+                incoming = connection.incoming(), if waiting.len() < MAX_WAITING_STREAMS => {
+                    let Some(incoming) = incoming else { return };
+                    waiting.push(self.accept_stream(connection, incoming));
+                }
             }
+        }
+    }
+
+    async fn accept_stream<'a>(&'a self, connection: &'a Connection, incoming: Incoming<'a>) {
+        if incoming.purpose.is_data()
+            && let Ok(stream) = incoming.accept().await
+        {
+            let event = Event::Stream { from: connection.peer(), stream };
+            self.0.links.deliver(connection, event).await;
         }
     }
 }

@@ -222,6 +222,11 @@ impl Mesh {
         }
     }
 
+    /// Which run of `peer`'s node is linked, if any.
+    pub fn instance_of(&self, peer: ComputerId) -> Option<protocol::keyring::Instance> {
+        self.0.links.instance(peer).map(|(instance, _)| instance)
+    }
+
     /// Opens a stream. Fails at once without a link, and waits while either side has too many.
     pub async fn open(&self, to: ComputerId) -> io::Result<Stream> {
         let offline = || io::Error::new(io::ErrorKind::NotConnected, "the computer is offline");

@@ -106,6 +106,28 @@ async fn a_lost_link_is_an_error_and_a_finished_stream_is_not() {
     }
 }
 
+#[tokio::test]
+async fn a_spare_is_written_to_with_no_answer_from_the_peer() {
+    let pair = pair(1, true).await;
+    let near = pair.near.clone();
+    tokio::spawn(async move { near.keep_spares().await });
+    let incoming = pair.far.incoming().await.unwrap();
+    assert_eq!(incoming.purpose, Purpose::Spare);
+    // No other stream is accepted, so only the spare can be opened.
+    let sending = async {
+        loop {
+            if let Ok(opened) = timeout(STALL / 10, pair.near.open(Purpose::Data)).await {
+                let mut stream = opened.unwrap();
+                stream.write_u8(7).await.unwrap();
+                return stream;
+            }
+        }
+    };
+    let both = async { tokio::join!(sending, incoming.accept()) };
+    let (_near, far) = timeout(DEADLINE, both).await.unwrap();
+    assert_eq!(far.unwrap().read_u8().await.unwrap(), 7);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_reader_that_slows_down_holds_back_the_writer() {
     let pair = pair(1, true).await;
