@@ -3,12 +3,14 @@
 It uses the interpreter that runs it, and the `node` beside that.
 """
 
+import contextlib
 import os
 import re
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -40,11 +42,15 @@ class Notebook(unittest.TestCase):
             bundle = re.sub(r"(PATIENCE_\w+ = )\d+", rf"\g<1>{self.patience}", bundle)
         return [*interpreter, sources["loader"], module, bundle]
 
+    def wrap(self, client: list[str]) -> list[str]:
+        return client
+
     def start(self, code: str, stdin: str = "") -> "subprocess.Popen[str]":
         self.has_kernel = True
         words = [*self.command("client"), str(self.folder / "out")]
         if self.language == "python":
             words[1:1] = ["-I", "-S", "-B"]
+        words = self.wrap(words)
         with tempfile.TemporaryFile() as request:
             request.write(f"{len(code.encode())}\n{code}{stdin}".encode())
             request.seek(0)
@@ -139,6 +145,8 @@ class Python(Notebook):
         self.fails("import os; x = 1; os._exit(0)", "variables are gone")
         self.check_afresh("'x' not in dir()", "True\n")
         self.patience = "1"
+        # A standby would keep the patience that it started with.
+        self.fails("1 / 0", "ZeroDivisionError")
         deaf = "import signal, time; x = 1; signal.signal(2, signal.SIG_IGN); print('begun'); time.sleep(999)"
         self.assertRegex(self.interrupt(deaf)[2], "ignored the interrupt.*variables are gone")
         self.check_afresh("'x' not in dir()", "True\n")
@@ -155,6 +163,57 @@ class Python(Notebook):
             alone = subprocess.run([sys.executable, "a.py", "-a"], capture_output=True, text=True, cwd=self.folder)
             self.assertEqual(result, (alone.returncode, alone.stdout, alone.stderr))
         self.assertEqual(self.program("a.py", "import asyncio\nawait asyncio.sleep(0, 7)", "cell"), (0, "7\n", ""))
+
+
+class Standby(Python):
+    """The same, with each cell that can be handed to a standby, as `cell.sh` does."""
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.standby = self.folder / "standby"
+        self.expects_standby = False
+        self.dead_round = ""
+
+    def next_round(self) -> str:
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline:
+            with contextlib.suppress(FileNotFoundError):
+                if (name := (self.standby / "round").read_text()) != self.dead_round:
+                    return name
+            time.sleep(0.001)
+        self.fail("no standby has come")
+
+    def stop_kernel(self) -> None:
+        # A cell that fails ends the standby too.
+        if self.has_kernel:
+            self.cell("import os; os.killpg(0, 9)")
+
+    def wrap(self, client: list[str]) -> list[str]:
+        if self.expects_standby:
+            self.next_round()
+        self.expects_standby = False
+        script = (SOURCES / "standby.sh").read_text() + ': >.start; ask_standby standby .start || exec "$@"; exit $code'
+        return ["sh", "-c", script, "sh", *client, str(self.standby)]
+
+    def finish(self, client: "subprocess.Popen[str]") -> Result:
+        result = super().finish(client)
+        self.expects_standby = result[0] == 0
+        return result
+
+    def test_a_second_cell_starts_no_client_and_writes_later_than_its_start(self) -> None:
+        self.shows("import os", "")
+        wrap = self.wrap
+        self.wrap = lambda client: wrap(["false"])  # type: ignore[method-assign]
+        for _ in range(5):
+            self.shows("open('a', 'w').close(); os.stat('a').st_mtime_ns > os.stat('.start').st_mtime_ns", "True\n")
+        del self.wrap
+
+    def test_a_killed_standby_is_replaced(self) -> None:
+        self.shows("x = 1", "")
+        self.dead_round, self.expects_standby = self.next_round(), False
+        os.kill(int(self.dead_round.split("-")[0]), signal.SIGKILL)
+        self.shows("x", "1\n")
+        self.shows("x", "1\n")
 
 
 class Node(Notebook):

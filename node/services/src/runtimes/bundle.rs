@@ -16,7 +16,19 @@ pub(super) fn words(language: Language, module: &str) -> [String; 4] {
         Language::Python => (
             "-c",
             include_str!("python/loader.py"),
-            bundle!("python", "py", "loader", "cell", "figures", "program", "client", "kernel"),
+            bundle!(
+                "python",
+                "py",
+                "loader",
+                "cell",
+                "awaiting",
+                "figures",
+                "tracebacks",
+                "program",
+                "client",
+                "kernel",
+                "standby"
+            ),
         ),
         Language::Node => (
             "-e",

@@ -4,13 +4,18 @@ use api::jobs::Language;
 
 use super::bundle;
 
+/// Defines the shell function `ask_standby`, which runs a cell much sooner than the words of
+/// [`cell`] do, if an earlier cell has left a client waiting.
+pub const ASK_STANDBY: &str = include_str!("standby.sh");
+
 /// The words and the standard input of one command that runs `code` in the workspace's kernel, and
 /// starts that kernel if there is none.
 ///
 /// The command prints the cell's output and writes its figures into the absolute folder `out`, which
 /// it makes only for them. It exits with 0, or with 1 if the cell raised an error or was interrupted.
 /// SIGTERM, SIGINT and SIGHUP interrupt the cell. One that goes on for 5 s more loses its kernel, so
-/// the command needs a longer grace period than that. It needs pipes, not a terminal.
+/// the command needs a longer grace period than that. It needs pipes, not a terminal. A Python cell
+/// may leave a standby in the folder `out` with `.python` added.
 pub fn cell(
     language: Language,
     code: &str,
@@ -25,6 +30,9 @@ pub fn cell(
     let mut words: Vec<String> = interpreter.iter().copied().map(String::from).collect();
     words.extend(bundle::words(language, "client"));
     words.push(out.into());
+    if matches!(language, Language::Python) {
+        words.push(format!("{out}.python"));
+    }
     (words, format!("{}\n{code}{}", code.len(), stdin.unwrap_or_default()).into_bytes())
 }
 

@@ -9,28 +9,35 @@ use serde_json::json;
 
 use super::column;
 
-fn check_notebook(language: &str) {
+/// Runs the tests of one class in `notebook.py`, on the sources for `language`.
+fn check_notebook(language: &str, class: &str) {
     let desk = Lab::new().node("desk");
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("../node/services/src/runtimes");
-    for file in std::fs::read_dir(sources.join(language.to_lowercase())).unwrap() {
+    for file in std::fs::read_dir(sources.join(language)).unwrap() {
         let path = file.unwrap().path();
         if path.is_file() {
             desk.write(path.strip_prefix(&sources).unwrap(), std::fs::read(&path).unwrap());
         }
     }
+    desk.write("standby.sh", std::fs::read(sources.join("standby.sh")).unwrap());
     let mut checks = program(&desk, "notebook.py");
-    checks.arg(language).env("RUNTIME_SOURCES", ".").env("TMPDIR", "/tmp");
+    checks.arg(class).env("RUNTIME_SOURCES", ".").env("TMPDIR", "/tmp");
     Ran::of(&mut checks).ok();
 }
 
 #[test]
 fn the_python_notebook_keeps_its_state() {
-    check_notebook("Python");
+    check_notebook("python", "Python");
+}
+
+#[test]
+fn the_python_notebook_keeps_its_state_with_a_standby() {
+    check_notebook("python", "Standby");
 }
 
 #[test]
 fn the_node_notebook_keeps_its_state() {
-    check_notebook("Node");
+    check_notebook("node", "Node");
 }
 
 #[test]

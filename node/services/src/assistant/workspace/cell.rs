@@ -12,6 +12,7 @@ use content::files::{FileError, Files, Name};
 use os::blocking;
 use protocol::eviction::Usage;
 use protocol::ids::{Blake3, JobId};
+use protocol::job::Ending;
 use protocol::units::Bytes;
 use store::home::Home;
 use tempfile::TempDir;
@@ -27,6 +28,8 @@ const OUT: &str = "/tmp/.pitchin-cell";
 const INPUT: &str = "input";
 /// The most that comes back from one cell.
 const MAX_OUTPUTS: Usage = Usage { size: Bytes::gib(1), entries: 1000 };
+/// What `cell.sh` adds to an exit code of 0 or 1 if there is nothing to fetch.
+const NO_OUTPUTS: u8 = 100;
 
 pub(super) struct Cell {
     pub language: &'static str,
@@ -57,10 +60,21 @@ pub(super) fn order(
         Language::Node => "node",
     };
     let (inner, stdin) = notebook::cell(call.language, &call.code, call.stdin.as_deref(), OUT);
-    let wrapper = ["sh", "-c", include_str!("cell.sh"), "pitchin", language, OUT];
+    let script = [notebook::ASK_STANDBY, include_str!("cell.sh")].concat();
+    let wrapper = ["sh", "-c", script.as_str(), "pitchin", language, OUT];
     let words = wrapper.into_iter().map(String::from).chain(inner).collect();
     let cell = Some(Cell { language, inputs, scratch });
     Ok(Order { workspace, words, stdin, timeout, cell })
+}
+
+/// How a cell ended whose command ended so, and whether it may have outputs.
+pub(super) fn read_ending(ending: Ending) -> (Ending, bool) {
+    match ending {
+        Ending::Exited(code) if matches!(code.checked_sub(NO_OUTPUTS), Some(0 | 1)) => {
+            (Ending::Exited(code - NO_OUTPUTS), false)
+        }
+        other => (other, true),
+    }
 }
 
 impl Cell {

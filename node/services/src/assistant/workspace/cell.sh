@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # Runs a notebook cell, then copies the files that it made or changed in the working folder.
 # The arguments are the language, the folder for the copies, and the command that runs the cell.
+# It comes after runtimes/standby.sh. Each program that is started here costs a short cell a fifth of its time.
 language=$1 out=$2 start=$2.start
 shift 2
 max_files=100 max_mib=100
@@ -12,14 +13,28 @@ if [ -e "$has_run" ] && [ ! -e "$is_live" ]; then
 fi
 true 2>/dev/null >"$is_live" && true 2>/dev/null >"$has_run"
 
-rm -rf "$out" && mkdir -p "$out" && true >"$start" || exit
-# BusyBox compares only the time of modification, and only in whole seconds.
+is_empty() {
+    set -- "$1"/* "$1"/.[!.]* "$1"/..?*
+    for entry; do
+        if [ -e "$entry" ] || [ -h "$entry" ]; then return 1; fi
+    done
+}
+
+if [ ! -d "$out" ] || [ -h "$out" ] || ! is_empty "$out"; then
+    rm -rf "$out" && mkdir -p "$out" || exit
+fi
+true >"$start" || exit
+# BusyBox compares only the time of modification, and only in whole seconds. An empty file notes
+# that this find can do better.
 newer=-cnewer
-find "$start" $newer "$start" 2>/dev/null || { newer=-newer; sleep 1; }
+[ -e "$out$newer" ] || { find "$start" $newer "$start" 2>/dev/null && true >"$out$newer"; } ||
+    { newer=-newer; sleep 1; }
 # A cell that is interrupted gets the signal itself, and its files should still come back.
 trap : INT TERM
-"$@"
-code=$?
+if ! ask_standby "$out.$language" "$start"; then
+    "$@"
+    code=$?
+fi
 
 count=0
 find . \( -name '.?*' -o -name __pycache__ -o -name node_modules \) -prune -o -type f $newer "$start" -print 2>/dev/null |
@@ -36,4 +51,6 @@ find . \( -name '.?*' -o -name __pycache__ -o -name node_modules \) -prune -o -t
             mkdir -p "$out/${file%/*}" && cp "$file" "$out/$file"
         fi
     done
-exit $code
+# This saves the node a request for the folder.
+if [ "$code" -le 1 ] && is_empty "$out"; then code=$((code + 100)); fi
+exit "$code"

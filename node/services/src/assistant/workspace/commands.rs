@@ -1,9 +1,11 @@
 //! The latest commands that assistants ran in workspaces.
 //!
 //! They are not jobs: nothing places or retries them, and they end when this node does. So they are
-//! kept apart from the history, each in `commands/<id>/` with its `record.json` and its logs.
+//! kept apart from the history, each in `commands/<id>/` with its logs. `record.json` is written
+//! there before it starts, and `result.json` when it has ended. Neither is ever replaced.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -28,6 +30,7 @@ use crate::jobs::cannot_record;
 
 const FOLDER: &str = "commands";
 const RECORD: &str = "record.json";
+const RESULT: &str = "result.json";
 const MAX_KEPT: usize = 100;
 const MAX_UNFINISHED: usize = 32;
 
@@ -143,7 +146,8 @@ impl Commands {
         let (all, own) = (self.folder.clone(), command.logs.0.clone());
         let saving = blocking::run(move || {
             os::create_private_folder(&own)?;
-            save(&own, &stored)?;
+            save(&own.join(RECORD), &stored)?.sync_all()?;
+            durable::sync_folder(&own)?;
             durable::sync_folder(&all)?;
             prune(&all, &own, &unfinished)
         });
@@ -153,15 +157,19 @@ impl Commands {
         Ok(command)
     }
 
-    /// Ends `command` with this `record`.
+    /// Ends `command` with this `record`. That is shown once it would survive a kill of the node.
+    /// After a power cut in the moment that follows, the result is unknown.
     pub(super) async fn finish(&self, command: &Command, record: JobRecord) {
         let stored = Stored { record, ..command.stored.borrow().clone() };
         let (folder, copy) = (command.logs.0.clone(), stored.clone());
-        if let Err(error) = blocking::run(move || save(&folder, &copy)).await {
-            tracing::warn!(kind = %error.kind(), "a command's result could not be saved");
-        }
+        let file = folder.join(RESULT);
+        let written = blocking::run(move || save(&file, &copy)).await;
         command.stored.send_replace(stored);
         self.unfinished.lock().remove(&command.id);
+        let syncing = move || written?.sync_all().and_then(|()| durable::sync_folder(&folder));
+        if let Err(error) = blocking::run(syncing).await {
+            tracing::warn!(kind = %error.kind(), "a command's result could not be saved");
+        }
     }
 
     async fn get(&self, id: JobId) -> Result<Option<Command>, Error> {
@@ -217,16 +225,31 @@ impl Command {
     }
 }
 
-fn save(folder: &Path, stored: &Stored) -> io::Result<()> {
-    durable::write(&folder.join(RECORD), &serde_json::to_vec(stored)?)
+/// The file has yet to be synced.
+fn save(path: &Path, stored: &Stored) -> io::Result<fs::File> {
+    let mut file = fs::File::create(path)?;
+    file.write_all(&serde_json::to_vec(stored)?)?;
+    Ok(file)
 }
 
-/// The record of a command that this node is not running.
-fn load(folder: &Path) -> io::Result<Option<Stored>> {
-    let mut stored: Stored = match fs::read(folder.join(RECORD)) {
+/// `None` if the file is missing, or a crash has cut it short.
+fn read(path: &Path) -> io::Result<Option<Stored>> {
+    let json = match fs::read(path) {
         Err(none) if none.kind() == io::ErrorKind::NotFound => return Ok(None),
-        read => serde_json::from_slice(&read?)?,
+        read => read?,
     };
+    match serde_json::from_slice(&json) {
+        Err(error) if error.is_eof() => Ok(None),
+        parsed => Ok(Some(parsed?)),
+    }
+}
+
+/// The record of a command that this node is not running. One without a whole record never started.
+fn load(folder: &Path) -> io::Result<Option<Stored>> {
+    if let Ok(Some(result)) = read(&folder.join(RESULT)) {
+        return Ok(Some(result));
+    }
+    let Some(mut stored) = read(&folder.join(RECORD))? else { return Ok(None) };
     if !stored.record.status.is_final() {
         stored.record.status = Status::Failed;
         stored.record.error = Some(JobError {

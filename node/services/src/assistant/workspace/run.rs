@@ -21,7 +21,7 @@ use tokio::sync::{OwnedMutexGuard, mpsc};
 use tokio::time::Instant;
 
 use super::attach::attach;
-use super::cell::Cell;
+use super::cell::{self, Cell};
 use super::commands::{Command, Identity};
 use crate::assistant::AssistantService;
 use crate::workspaces::assistant::Confined;
@@ -109,6 +109,10 @@ impl AssistantService {
 
         let (ending, dropped) =
             attach(stream, &order.stdin, &command.logs, &command.cancelled).await;
+        let (ending, has_outputs) = match order.cell {
+            Some(_) => cell::read_ending(ending),
+            None => (ending, false),
+        };
         let (ended, is_cancelled) = (Instant::now(), command.cancelled.is_cancelled());
         command.update(|record| {
             record.status = Status::Collecting;
@@ -119,7 +123,8 @@ impl AssistantService {
                 record.exit_code = Some(code);
             }
         });
-        let collected = self.collect(command, order, &entered, &ending, updates).await;
+        let cell = order.cell.as_ref().filter(|_| has_outputs);
+        let collected = self.collect(command, cell, &entered, &ending, updates).await;
         command.update(|record| record.timings.collecting_ms = millis_since(ended));
 
         let (status, uncollected) = match (failure(&ending, order, &computer), collected) {
@@ -144,7 +149,7 @@ impl AssistantService {
             None => None,
         };
         self.workspaces.creations.wait(order.workspace, updates).await?;
-        let workspace = self.workspaces.find_for_assistant(order.workspace).await?;
+        let workspace = self.workspaces.recall_for_assistant(order.workspace).await?;
         let (image, ran_on) = (workspace.summary().image.clone(), workspace.ran_on());
         command.update(|record| {
             record.image = image;
@@ -179,11 +184,11 @@ impl AssistantService {
         .await
     }
 
-    /// Brings back the folder's changes and a cell's outputs.
+    /// Brings back the folder's changes, and the outputs of `cell`.
     async fn collect(
         &self,
         command: &Command,
-        order: &Order,
+        cell: Option<&Cell>,
         Entered { workspace, project, .. }: &Entered,
         ending: &Ending,
         updates: &Updates,
@@ -199,7 +204,7 @@ impl AssistantService {
             let synced = synced.map_err(|error| Notice::from(error).about(LATER))?;
             command.update(|record| note_merge(record, synced));
         }
-        if let Some(cell) = &order.cell {
+        if let Some(cell) = cell {
             let fetched = cell.fetch_outputs(workspace, &self.jobs.files, updates).await;
             let (outputs, skipped) = fetched
                 .map_err(|error| Notice::from(error).about("cannot fetch the cell's files"))?;

@@ -15,6 +15,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Callable
 else:
     import _signal as signal
 
@@ -113,6 +114,7 @@ class Client:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
         code = has_started and self.receive(link)
         self.record(self.kernel, is_busy=False)
+        link.close()
         if code:
             return code[0]
         if self.has_killed:
@@ -131,11 +133,38 @@ def give_up(*_: object) -> None:
     sys.exit(1)
 
 
-def main(out: str) -> None:
-    for stop in STOPS:
-        signal.signal(stop, give_up)
+def run_cell(out: str, once_stoppable: Callable[[], None] = lambda: None) -> int:
+    """Returns the exit code of the cell that is on standard input."""
     try:
-        sys.exit(Client().run(out))
+        for stop in STOPS:
+            signal.signal(stop, give_up)
+        once_stoppable()
+        client = Client()
+        code = client.run(out)
+        os.close(client.state)
+        return code
+    except SystemExit:
+        return 1
     except OSError as error:
         say(f"the Python notebook cannot run here: {error}")
-        sys.exit(1)
+        return 1
+
+
+def close_streams() -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nowhere, stream)
+    os.close(nowhere)
+
+
+def main(out: str, standby_folder: str = "") -> None:
+    """Given `standby_folder`, a cell that succeeds leaves a standby there."""
+    code = run_cell(out)
+    if code == 0 and standby_folder and os.fork() == 0:
+        os.setsid()
+        signal.alarm(0)
+        close_streams()
+        from .standby import serve
+
+        serve(standby_folder, out)
+    sys.exit(code)

@@ -22,6 +22,23 @@ class Figures:
         self.saved: weakref.WeakSet[Any] = weakref.WeakSet()
         self.last_shown: Any = None
 
+    def find_pyplot(self, hook: object, name: str, path: Any, target: Any) -> Any:
+        """Returns the spec that the finders other than `hook` have for pyplot, made to adapt it once it is loaded."""
+        for finder in sys.meta_path:
+            spec = finder is not hook and hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
+            if spec:
+                self.adapt_after_loading(spec.loader)
+                return spec
+        return None
+
+    def adapt_after_loading(self, loader: Any) -> None:
+        def exec_module(pyplot: object) -> None:
+            del loader.exec_module
+            loader.exec_module(pyplot)
+            self.adapt(pyplot)
+
+        loader.exec_module = exec_module
+
     def adapt(self, pyplot: Any) -> None:
         """Patches pyplot. A back end of our own would be undone by the common `matplotlib.use("Agg")`."""
         self.pyplot = pyplot

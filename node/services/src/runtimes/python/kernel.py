@@ -17,7 +17,8 @@ import sys
 import tempfile
 import traceback
 
-from .cell import Session, hide_own_frames
+from .cell import Session
+from .tracebacks import hide_own_frames
 
 MAX_PATH_BYTES = 4096
 

@@ -1,11 +1,10 @@
 """Runs one file as `python3 FILE` would, but that its figures become pictures in `out`."""
 
-from __future__ import annotations
-
+import gc
 import os
 import sys
 
-from .cell import Session, hide_own_frames
+from .cell import Session
 
 
 def main(kind: str, file: str, *arguments: str) -> None:
@@ -13,6 +12,8 @@ def main(kind: str, file: str, *arguments: str) -> None:
     path = os.path.abspath(file)
     with open(path, "rb") as opened:
         source = opened.read()
+    # The collections at exit then pass over all that was there before the program.
+    gc.freeze()
     session = Session(os.path.abspath("out"))
     vars(session.main).update(__file__=path, __cached__=None)
     sys.argv[:] = [file, *arguments]
@@ -28,6 +29,8 @@ def main(kind: str, file: str, *arguments: str) -> None:
     except SystemExit:
         raise
     except BaseException as error:
+        from .tracebacks import hide_own_frames
+
         hide_own_frames(error, path)
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
