@@ -7,26 +7,28 @@ use std::time::Duration;
 
 use protocol::ids::JobId;
 use protocol::workspace::exec::Command;
+use protocol::workspace::wire::SessionId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::jobs::Submit;
 use super::record::Skipped;
-use super::{StreamCall, calls};
+use super::{Error, StreamCall, calls};
 
 calls! {
     Start = "workspace.start" => Workspace;
-    OpenProject = "workspace.open_project" => Workspace;
     List = "workspace.list" => Workspaces;
     Stop = "workspace.stop" => Workspace;
     Remove = "workspace.remove" => Workspace;
-    SyncProject = "workspace.sync_project" => Synced;
+    RunInProject = "workspace.run_in_project" => ProjectRun;
+    FetchChanges = "workspace.fetch_changes" => Synced;
     CopyFiles = "workspace.copy" => Copied;
     Exec = "workspace.exec" => Entered;
     Connect = "workspace.connect" => Entered;
     Hold = "workspace.hold" => Entered;
 }
 
+impl StreamCall for RunInProject {}
 impl StreamCall for Exec {}
 impl StreamCall for Connect {}
 impl StreamCall for Hold {}
@@ -46,15 +48,36 @@ pub struct Start {
     pub job: Submit,
 }
 
-/// Finds the workspace of a project folder and gives it these settings, or makes it.
+/// Finds the workspace of a project folder and gives it these settings, or makes it. Then it sends
+/// the folder's changes, and starts a command. The stream is as for [`Exec`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct OpenProject {
-    /// The project folder on this computer.
-    pub root: OsString,
+pub struct RunInProject {
+    pub project: Project,
     /// `--idle`.
     pub idle: Option<Duration>,
     /// As in [`Start::job`].
     pub job: Submit,
+    pub command: Command,
+}
+
+/// The reply to [`RunInProject`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ProjectRun {
+    pub workspace: Workspace,
+    /// What the merge before the command did.
+    pub before: Synced,
+    /// The command's session, or why the command could not be started after that merge.
+    pub session: Result<SessionId, Error>,
+}
+
+/// Fetches the changes in a project's workspace.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FetchChanges {
+    pub workspace: JobId,
+    pub project: Project,
+    /// A session of [`RunInProject`] whose command has ended. Its worker may have sent the changes
+    /// already.
+    pub after: Option<SessionId>,
 }
 
 /// The workspaces of all own computers.
@@ -73,7 +96,7 @@ pub struct Remove {
     pub workspace: String,
 }
 
-/// Merges a project folder and its copy in a workspace.
+/// One merge of a project folder and its copy in a workspace.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SyncProject {
     pub workspace: JobId,

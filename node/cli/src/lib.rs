@@ -26,11 +26,12 @@ pub use self::launch::RunNode;
 
 /// Runs the command in this process's arguments. `run_node` is for the commands that become the node.
 pub fn main(run_node: RunNode) -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let parsed = Arguments::parse_one_command(std::env::args_os().skip(1).collect());
+    let arguments = match parsed.map_or_else(Arguments::try_parse, Ok) {
         Ok(arguments) => arguments,
         Err(error) => return usage::explain(&error).into(),
     };
-    let cx = Context::new(arguments.json, arguments.home);
+    let cx = Context::new(arguments.global.json, arguments.global.home);
     let outcome = match arguments.command {
         // These two become the node, which builds a runtime of its own.
         Command::Node(node) => node.serve(&cx, run_node),
@@ -60,6 +61,26 @@ mod tests {
     pub fn has_flag(command: &clap::Command, flag: &str) -> bool {
         command.get_arguments().any(|argument| argument.get_long() == Some(flag))
             || command.get_subcommands().any(|command| has_flag(command, flag))
+    }
+
+    #[test]
+    fn a_command_that_is_parsed_alone_is_read_as_it_is_among_the_others() {
+        let alone =
+            |typed: &str| Arguments::parse_one_command(typed.split(' ').map(Into::into).collect());
+        for typed in [
+            "exec --json lab --home /h -- ls --json",
+            "do -p 80 ls -l --json",
+            "run --json --json box -- true",
+            "workspace --home /h ls --json",
+            "status",
+        ] {
+            let whole = Arguments::try_parse_from(format!("pitchin {typed}").split(' ')).unwrap();
+            assert_eq!(format!("{:?}", alone(typed).unwrap()), format!("{whole:?}"));
+        }
+        for typed in ["Status", "status --help", "status --typo", "--json status", "workspace help"]
+        {
+            assert!(alone(typed).is_none(), "{typed}");
+        }
     }
 
     #[test]

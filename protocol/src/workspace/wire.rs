@@ -62,6 +62,14 @@ messages! {
         /// Gets no reply. The rest of the stream is yamux, whose streams each start with a
         /// [`Request::Connect`].
         0x080a => Tunnel(()),
+        /// As [`Request::Files`], for the merge before a command. It is refused while another
+        /// command runs in the workspace. Once all the merge's changes are made, the worker starts
+        /// the command. A second [`Reply`] follows the file server's frames, and says whether it
+        /// has; [`Failure::NotFound`] says that it did not try. When the command has ended, the
+        /// rest of the stream is the file server's report of what it changed.
+        0x080b => MergeAndExec((SessionId, JobId, Box<Command>)),
+        /// As [`Request::Resume`], but it waits for the session to start.
+        0x080c => Await(SessionId),
     }
 }
 
@@ -71,11 +79,12 @@ impl Request {
         let target = match self {
             Self::Stop(id) | Self::Remove(id) | Self::Configure((id, _)) => Target::Workspace(*id),
             Self::HoldAs((id, _)) | Self::Release((id, _)) => Target::Workspace(*id),
+            Self::MergeAndExec((_, id, _)) => Target::Workspace(*id),
             Self::Exec((_, target, _))
             | Self::Connect((target, _))
             | Self::Files(target)
             | Self::Hold(target) => *target,
-            Self::List(()) | Self::Resume(_) | Self::Tunnel(()) => return None,
+            Self::List(()) | Self::Resume(_) | Self::Await(_) | Self::Tunnel(()) => return None,
         };
         match target {
             Target::Workspace(id) => Some(id),
@@ -87,7 +96,7 @@ impl Request {
     /// a second [`Self::Exec`] could run the command twice.
     pub fn into_retry(self) -> Self {
         match self {
-            Self::Exec((session, ..)) => Self::Resume(session),
+            Self::Exec((session, ..)) | Self::MergeAndExec((session, ..)) => Self::Resume(session),
             other => other,
         }
     }

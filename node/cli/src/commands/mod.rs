@@ -33,9 +33,11 @@ mod tasks;
 mod workspace;
 mod workspace_args;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use api::ErrorKind;
+use clap::{ArgMatches, Args, FromArgMatches};
 
 use crate::{Context, Outcome};
 
@@ -52,6 +54,12 @@ Examples:
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub global: GlobalArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct GlobalArgs {
     /// Print one JSON object on stdout
     #[arg(long, global = true, help_heading = "Global options", overrides_with = "json")]
     pub json: bool,
@@ -59,6 +67,21 @@ pub struct Arguments {
     #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
     pub home: Option<PathBuf>,
 }
+
+impl Arguments {
+    /// Parses `words`, which start with a command's name, without building the other commands.
+    /// That takes a millisecond less. For help and for errors it gives `None`.
+    pub fn parse_one_command(words: Vec<OsString>) -> Option<Self> {
+        let (augment, read) = Command::parser(words.first()?.to_str()?)?;
+        let alone = GlobalArgs::augment_args(augment(clap::Command::new("pitchin")));
+        let mut matches = alone.try_get_matches_from(words).ok()?;
+        let global = GlobalArgs::from_arg_matches_mut(&mut matches).ok()?;
+        Some(Self { command: read(&mut matches)?, global })
+    }
+}
+
+/// Adds one command's arguments to a parser, and reads them from its matches.
+type CommandParser = (fn(clap::Command) -> clap::Command, fn(&mut ArgMatches) -> Option<Command>);
 
 macro_rules! commands {
     ($($name:ident($module:ident),)+) => {
@@ -70,6 +93,19 @@ macro_rules! commands {
         }
 
         impl Command {
+            fn parser(name: &str) -> Option<CommandParser> {
+                if name.contains(char::is_uppercase) {
+                    return None;
+                }
+                $(if name.eq_ignore_ascii_case(stringify!($name)) {
+                    let parser: CommandParser = (<$module::$name as Args>::augment_args, |matches| {
+                        <$module::$name>::from_arg_matches_mut(matches).ok().map(Self::$name)
+                    });
+                    return Some(parser);
+                })+
+                None
+            }
+
             pub async fn run(self, cx: &Context) -> Outcome {
                 match self {
                     $(Self::$name(command) => command.run(cx).await,)+

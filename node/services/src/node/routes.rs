@@ -59,6 +59,7 @@ macro_rules! stream_routes {
 
 stream_routes! {
     api::files::Open => services.file_store.open_file,
+    api::workspaces::RunInProject => services.workspaces.run_in_project,
     api::workspaces::Exec => services.workspaces.exec,
     api::workspaces::Connect => services.workspaces.connect,
     api::workspaces::Hold => services.workspaces.hold,
@@ -130,11 +131,10 @@ routes! {
     api::files::GetLimits => services.file_store.file_limits,
     api::tasks::List => services.tasks.list_tasks,
     api::workspaces::Start => services.workspaces.start,
-    api::workspaces::OpenProject => services.workspaces.open_project,
     api::workspaces::List => services.workspaces.list,
     api::workspaces::Stop => services.workspaces.stop,
     api::workspaces::Remove => services.workspaces.remove,
-    api::workspaces::SyncProject => services.workspaces.sync_project,
+    api::workspaces::FetchChanges => services.workspaces.fetch_changes,
     api::workspaces::CopyFiles => services.workspaces.copy_files,
     api::via::Await => services.handovers.await_handover,
     api::via::List => services.handovers.list_handed_over,

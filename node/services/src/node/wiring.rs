@@ -151,6 +151,7 @@ impl Services {
             jobs: jobs.clone(),
             handovers: handovers.clone(),
             directory: Default::default(),
+            reports: Default::default(),
             projects: Default::default(),
             merger: Default::default(),
             locks: Default::default(),

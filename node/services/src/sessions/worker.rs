@@ -15,7 +15,7 @@ use protocol::workspace::exec::Output;
 use protocol::workspace::session::{Channel, Item, Liveness};
 use protocol::workspace::wire::SessionId;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use super::endpoint::{Endpoint, ticks};
 
@@ -23,7 +23,10 @@ type Key = (ComputerId, SessionId);
 
 /// The sessions of the commands that run on this computer, each with the queue for its new links.
 #[derive(Clone, Default)]
-pub(crate) struct Sessions(Arc<Mutex<BTreeMap<Key, mpsc::Sender<Stream>>>>);
+pub(crate) struct Sessions {
+    open: Arc<Mutex<BTreeMap<Key, mpsc::Sender<Stream>>>>,
+    added: Arc<Notify>,
+}
 
 /// A session's place in [`Sessions`], which it gives up when it is dropped.
 struct Registration {
@@ -34,7 +37,18 @@ struct Registration {
 
 impl Sessions {
     pub(crate) fn contains(&self, from: ComputerId, id: SessionId) -> bool {
-        self.0.lock().contains_key(&(from, id))
+        self.open.lock().contains_key(&(from, id))
+    }
+
+    /// Returns once the session exists.
+    pub(crate) async fn await_start(&self, from: ComputerId, id: SessionId) {
+        loop {
+            let added = self.added.notified();
+            if self.contains(from, id) {
+                return;
+            }
+            added.await;
+        }
     }
 
     /// Registers a session for `command` at once, and returns the future that runs it.
@@ -64,7 +78,7 @@ impl Sessions {
     /// Gives the session `link` in place of any earlier one. Without such a session, the link is
     /// closed.
     pub(crate) async fn attach(&self, from: ComputerId, id: SessionId, link: Stream) {
-        let links = self.0.lock().get(&(from, id)).cloned();
+        let links = self.open.lock().get(&(from, id)).cloned();
         if let Some(links) = links {
             links.send(link).await.ok();
         }
@@ -72,17 +86,18 @@ impl Sessions {
 
     fn register(&self, key: Key) -> Option<Registration> {
         let (sender, links) = mpsc::channel(1);
-        match self.0.lock().entry(key) {
+        match self.open.lock().entry(key) {
             Entry::Vacant(place) => place.insert(sender),
             Entry::Occupied(_) => return None,
         };
+        self.added.notify_waiters();
         Some(Registration { sessions: self.clone(), key, links })
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.sessions.0.lock().remove(&self.key);
+        self.sessions.open.lock().remove(&self.key);
     }
 }
 

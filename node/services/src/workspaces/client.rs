@@ -19,7 +19,7 @@ use crate::jobs::AWAIT_FIRST_LINK;
 /// How often a request is sent if its stream keeps breaking before the reply.
 const TRIES: u32 = 3;
 /// How long it then waits for the link to come back.
-const AWAIT_RELINK: Duration = Duration::from_secs(30);
+pub(super) const AWAIT_RELINK: Duration = Duration::from_secs(30);
 /// The pause before something is tried or looked at again.
 pub(super) const PAUSE: Duration = Duration::from_millis(200);
 
@@ -89,7 +89,7 @@ impl WorkspaceService {
         Err(RequestError::Unanswered)
     }
 
-    fn command_lost(&self, computer: ComputerId) -> Error {
+    pub(super) fn command_lost(&self, computer: ComputerId) -> Error {
         let name = self.name_of(computer);
         ErrorKind::Node
             .because(format_args!(
@@ -97,6 +97,19 @@ impl WorkspaceService {
                  it may have started"
             ))
             .with_hint(hint!["run it again if that is safe"])
+    }
+
+    pub(super) fn command_unheard(&self, computer: ComputerId) -> Error {
+        let name = self.name_of(computer);
+        ErrorKind::Node
+            .because(format_args!(
+                "the link to {name} broke as the command was starting, so it may have started"
+            ))
+            .with_hint(hint![
+                "check it with ",
+                Action::Status,
+                ", and run it again if that is safe"
+            ])
     }
 
     pub(super) async fn exchange_once(

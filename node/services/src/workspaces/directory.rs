@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use protocol::ids::{ComputerId, JobId};
@@ -31,11 +30,22 @@ pub(crate) struct Directory(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// Each with the time at which it was listed.
-    workspaces: BTreeMap<JobId, (Listed, Instant)>,
+    workspaces: BTreeMap<JobId, Listed>,
     jobs: BTreeMap<JobId, ComputerId>,
     /// The computers whose answer to a background refresh is awaited.
     refreshing: BTreeSet<ComputerId>,
+}
+
+/// Counts as a command in a workspace, until it is dropped.
+pub(super) struct RunningCommand {
+    directory: Directory,
+    id: JobId,
+}
+
+impl Drop for RunningCommand {
+    fn drop(&mut self) {
+        self.directory.count_commands(self.id, -1);
+    }
 }
 
 impl Listed {
@@ -55,7 +65,7 @@ impl Directory {
     /// Takes `summaries` as all that `computer` has.
     pub(super) fn replace(&self, computer: ComputerId, summaries: &[Summary]) {
         let mut state = self.0.lock();
-        state.workspaces.retain(|_, (listed, _)| listed.computer != computer);
+        state.workspaces.retain(|_, listed| listed.computer != computer);
         for summary in summaries {
             state.insert(computer, summary.clone());
         }
@@ -82,7 +92,7 @@ impl Directory {
     /// The workspaces of `computers`, by name.
     pub(super) fn on(&self, computers: &[ComputerId]) -> Vec<Listed> {
         let state = self.0.lock();
-        let all = state.workspaces.values().map(|(listed, _)| listed);
+        let all = state.workspaces.values();
         let mut found: Vec<_> =
             all.filter(|listed| computers.contains(&listed.computer)).cloned().collect();
         found.sort_by(|a, b| a.summary.name.cmp(&b.summary.name));
@@ -92,27 +102,30 @@ impl Directory {
     /// Where `target` was last seen, if it is a whole id or the name of exactly one workspace.
     pub(super) fn locate(&self, target: &str) -> Option<Location> {
         let state = self.0.lock();
-        let mut named = state.workspaces.values().filter(|(it, _)| it.summary.name == target);
-        if let Some((listed, _)) = named.next() {
+        let mut named = state.workspaces.values().filter(|it| it.summary.name == target);
+        if let Some(listed) = named.next() {
             return named.next().is_none().then(|| listed.location());
         }
         let id: JobId = target.parse().ok()?;
-        let workspace = state.workspaces.get(&id).map(|(listed, _)| listed.location());
+        let workspace = state.workspaces.get(&id).map(Listed::location);
         let job = |&computer: &ComputerId| Location { computer, target: Target::Job(id) };
         workspace.or_else(|| state.jobs.get(&id).map(job))
     }
 
-    /// The workspace `id`, if it was listed within `max_age` and no command is known to run in it.
-    pub(super) fn recently_idle(&self, id: JobId, max_age: Duration) -> Option<Summary> {
-        let state = self.0.lock();
-        let (Listed { summary, .. }, listed_at) = state.workspaces.get(&id)?;
-        (summary.commands == 0 && listed_at.elapsed() < max_age).then(|| summary.clone())
+    /// The workspace `id`, as it was last seen.
+    pub(super) fn get(&self, id: JobId) -> Option<Listed> {
+        self.0.lock().workspaces.get(&id).cloned()
     }
 
     /// Notes that a command is being started in `id`.
-    pub(super) fn add_command(&self, id: JobId) {
-        if let Some((Listed { summary, .. }, _)) = self.0.lock().workspaces.get_mut(&id) {
-            summary.commands = summary.commands.saturating_add(1);
+    pub(super) fn add_command(&self, id: JobId) -> RunningCommand {
+        self.count_commands(id, 1);
+        RunningCommand { directory: self.clone(), id }
+    }
+
+    fn count_commands(&self, id: JobId, change: i32) {
+        if let Some(Listed { summary, .. }) = self.0.lock().workspaces.get_mut(&id) {
+            summary.commands = summary.commands.saturating_add_signed(change);
         }
     }
 
@@ -128,12 +141,14 @@ impl Directory {
 
 impl State {
     fn insert(&mut self, computer: ComputerId, summary: Summary) {
-        self.workspaces.insert(summary.id, (Listed { computer, summary }, Instant::now()));
+        self.workspaces.insert(summary.id, Listed { computer, summary });
     }
 }
 
 #[cfg(test)]
 pub(super) mod tests {
+    use std::time::Duration;
+
     use protocol::units::Bytes;
     use protocol::workspace::Kind;
 
@@ -171,12 +186,13 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn a_workspace_is_not_idle_once_a_command_was_started_in_it() {
+    fn a_command_counts_until_it_has_ended() {
         let (directory, summary) = (Directory::default(), summary("aaaaaaaaaaaa", "dev"));
         directory.insert(DESK, summary.clone());
-        assert_eq!(directory.recently_idle(summary.id, Duration::ZERO), None);
-        assert!(directory.recently_idle(summary.id, Duration::MAX).is_some());
-        directory.add_command(summary.id);
-        assert_eq!(directory.recently_idle(summary.id, Duration::MAX), None);
+        let commands = || directory.get(summary.id).unwrap().summary.commands;
+        let running = directory.add_command(summary.id);
+        assert_eq!(commands(), 1);
+        drop(running);
+        assert_eq!(commands(), 0);
     }
 }

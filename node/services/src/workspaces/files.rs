@@ -2,13 +2,13 @@
 
 use std::convert::Infallible;
 use std::path::Path;
-use std::time::Duration;
 
-use api::workspaces::{Copied, CopyFiles, Direction, Phase, SyncProject, Synced};
+use api::workspaces::{Copied, CopyFiles, Direction, FetchChanges, Phase, SyncProject, Synced};
 use api::{Activity, Error, ErrorKind, Progress, Update, Updates};
 use content::transfer::ByteCounter;
 use content::workspace::Opener;
 use futures::FutureExt;
+use os::frames::Stream;
 use protocol::hint;
 use protocol::ids::JobId;
 use protocol::units::Bytes;
@@ -21,19 +21,27 @@ use super::directory::{Listed, Location};
 use super::projects::{cannot_use, state_folder};
 use super::{Exclusive, WorkspaceService};
 
-/// How old a listing may be and still tell a merge that no command runs. The one that opened the
-/// project then serves its first merge too.
-const MAX_LISTING_AGE: Duration = Duration::from_millis(500);
-
 impl WorkspaceService {
-    pub(crate) async fn sync_project(
+    pub(crate) async fn fetch_changes(
         &self,
-        call: SyncProject,
+        FetchChanges { workspace, project, after }: FetchChanges,
         updates: &Updates,
     ) -> Result<Synced, Error> {
-        let path = content::workspace::path_inside(Path::new(&call.project.root))?;
+        let report = after.and_then(|session| self.reports.take(session));
+        let request = SyncProject { workspace, project, phase: Phase::AfterCommand };
+        self.sync_project(&request, report, updates).await
+    }
+
+    /// Merges a project and its workspace. `report` is what its worker sends after a command.
+    pub(super) async fn sync_project(
+        &self,
+        request: &SyncProject,
+        report: Option<Stream>,
+        updates: &Updates,
+    ) -> Result<Synced, Error> {
+        let path = content::workspace::path_inside(Path::new(&request.project.root))?;
         let _lock = self.lock(Exclusive::Sync(&path)).await;
-        let listed = self.project_workspace(call.workspace).await?;
+        let listed = self.project_workspace(request.workspace, request.phase).await?;
         // Merging another folder against this workspace's base would delete files.
         if !matches!(&listed.summary.kind, Kind::Project { path: its, .. } if *its == path) {
             let name = &listed.summary.name;
@@ -43,13 +51,17 @@ impl WorkspaceService {
         }
         let (location, is_busy) = (listed.location(), listed.summary.commands > 0);
         let (open, counter) = (self.opener(location, updates), ByteCounter::default());
-        let state = state_folder(&self.home, call.workspace);
-        let activity = match call.phase {
+        let state = state_folder(&self.home, request.workspace);
+        let activity = match request.phase {
             Phase::BeforeCommand => Activity::Inputs,
             Phase::AfterCommand => Activity::Outputs,
         };
+        let syncing = match report {
+            Some(it) => self.merger.sync_reported(it, &*open, &state, request, &counter).boxed(),
+            None => self.merger.sync(None, &*open, &state, request, is_busy, &counter).boxed(),
+        };
         tokio::select! {
-            synced = self.merger.sync(None, &*open, &state, &call, is_busy, &counter) => synced,
+            synced = syncing => synced,
             never = self.report_transfer(location, activity, &counter, updates) => match never {},
         }
     }
@@ -73,16 +85,17 @@ impl WorkspaceService {
         }
     }
 
-    /// The current state of the workspace `id`, which belongs to a project of this computer.
-    async fn project_workspace(&self, id: JobId) -> Result<Listed, Error> {
+    /// The workspace `id`, which belongs to a project of this computer. Before a command, its count
+    /// of commands is current.
+    async fn project_workspace(&self, id: JobId, phase: Phase) -> Result<Listed, Error> {
         let records = self.projects.all(&self.home).await?;
         let Some(computer) = records.iter().find(|it| it.id == id).map(|it| it.computer) else {
             return Err(ErrorKind::NotFound
                 .because(format_args!("the project's workspace {id} has been deleted"))
                 .with_hint(hint!["run the command again, which makes a new one"]));
         };
-        let summary = match self.directory.recently_idle(id, MAX_LISTING_AGE) {
-            Some(summary) => Ok(summary),
+        let summary = match self.directory.get(id).filter(|_| phase == Phase::AfterCommand) {
+            Some(listed) => Ok(listed.summary),
             None => self.list_on(computer).await.and_then(|summaries| {
                 summaries.into_iter().find(|it| it.id == id).ok_or(RequestError::NotFound)
             }),

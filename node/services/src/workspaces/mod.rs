@@ -8,6 +8,8 @@
 //! | `target`              | Resolves what the person typed                              |
 //! | `create`, `name`      | Make a workspace, by way of a job                           |
 //! | `project`, `projects` | Find or make a project's workspace, and record where it is  |
+//! | `run`                 | Sends a project's changes, and starts a command after them  |
+//! | `merged`, `reports`   | Do that, and fetch the command's changes, in one round trip |
 //! | `streams`, `files`    | Commands, ports and holds; merging and copying files        |
 //! | `assistant`           | Start and enter workspaces with an assistant's rights       |
 
@@ -17,9 +19,12 @@ mod create;
 mod directory;
 mod files;
 mod list;
+mod merged;
 mod name;
 mod project;
 mod projects;
+mod reports;
+mod run;
 mod streams;
 mod target;
 
@@ -36,6 +41,7 @@ use tokio::sync::OwnedMutexGuard;
 use self::client::RequestError;
 use self::directory::{Directory, Listed};
 use self::projects::Projects;
+use self::reports::Reports;
 use crate::background::Background;
 use crate::daemon::CurrentDaemon;
 use crate::handovers::HandoverService;
@@ -53,6 +59,7 @@ pub(crate) struct WorkspaceService {
     pub jobs: Arc<JobService>,
     pub handovers: Arc<HandoverService>,
     pub directory: Directory,
+    pub reports: Reports,
     pub projects: Projects,
     pub merger: content::workspace::Merger,
     pub locks: KeyLocks,

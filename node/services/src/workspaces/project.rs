@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use api::jobs::Submit;
-use api::workspaces::{OpenProject, Workspace};
 use api::{Error, ErrorKind, Updates};
 use protocol::codec;
 use protocol::hint;
 use protocol::hint::{Notice, Param};
 use protocol::ids::{Blake3, ComputerId};
+use protocol::image::ImageRef;
 use protocol::job::JobSpec;
 use protocol::placement::strongest_first;
 use protocol::workspace::wire::Request;
@@ -29,43 +29,86 @@ use crate::health::warn;
 /// How long a node that has just started waits for a stronger computer than the next one.
 const AWAIT_STRONGER: Duration = Duration::from_secs(5);
 
+/// The workspace that a project asks for.
+pub(super) struct Wanted {
+    job: Submit,
+    key: Blake3,
+    kind: Kind,
+    /// The name of the project's folder.
+    stem: String,
+    settings: Settings,
+    image: ImageRef,
+}
+
+impl Wanted {
+    /// Each computer's workspace for the project needs a name of its own.
+    fn on(&self, computer: ComputerId) -> WorkspaceSpec {
+        let Blake3([a, b, c, ..]) = Blake3::of(&codec::encode(&(self.key, computer)));
+        let name = name::from_stem(&self.stem, [a, b, c]);
+        WorkspaceSpec { name, kind: self.kind.clone(), idle: self.settings.idle }
+    }
+
+    fn spec_on(&self, computer: ComputerId) -> JobSpec {
+        let bare = JobSpec::new(self.image.clone(), Vec::new());
+        self.settings.clone().apply_to(JobSpec { workspace: Some(self.on(computer)), ..bare })
+    }
+}
+
 impl WorkspaceService {
-    pub(crate) async fn open_project(
+    pub(super) async fn wanted_by(
         &self,
-        call: OpenProject,
+        root: &Path,
+        idle: Option<Duration>,
+        job: Submit,
         updates: &Updates,
-    ) -> Result<Workspace, Error> {
-        let root = Path::new(&call.root);
-        let (path, mut job) = (content::workspace::path_inside(root)?, creating_job(call.job)?);
+    ) -> Result<Wanted, Error> {
+        let (path, mut job) = (content::workspace::path_inside(root)?, creating_job(job)?);
         self.jobs.expand_image(&mut job);
         let image = self.jobs.resolve_image(job.image.as_deref(), updates).await?;
         let me = self.daemon.get().mesh.me();
         let install = job.install.as_ref().map(|install| &install.command);
         let fixed = (me, &path, &image, &job.setup, &job.setup_files, &job.launch.user, install);
         let key = Blake3::of(&codec::encode(&fixed));
-        let kind = Kind::Project { path, key };
-        let stem = root.file_name().unwrap_or_default().to_string_lossy();
-        // Each computer's workspace for the project needs a name of its own.
-        let on = |computer: ComputerId| {
-            let Blake3([a, b, c, ..]) = Blake3::of(&codec::encode(&(key, computer)));
-            let name = name::from_stem(&stem, [a, b, c]);
-            Some(WorkspaceSpec { name, kind: kind.clone(), idle: call.idle })
-        };
-        let settings = settings_of(&job, call.idle);
-        let bare = JobSpec { workspace: on(me), ..JobSpec::new(image, Vec::new()) };
-        let spec = settings.clone().apply_to(bare);
-        spec.check().map_err(|error| ErrorKind::Usage.caused_by(error))?;
+        let stem = root.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let (kind, settings) = (Kind::Project { path, key }, settings_of(&job, idle));
+        let wanted = Wanted { job, key, kind, stem, settings, image };
+        wanted.spec_on(me).check().map_err(|error| ErrorKind::Usage.caused_by(error))?;
+        Ok(wanted)
+    }
 
+    /// The workspace that the project used last, if it is known to be as wanted. Its computer is
+    /// not asked, so it may have been deleted since.
+    pub(super) async fn recall_project(&self, wanted: &Wanted) -> Result<Option<Listed>, Error> {
+        let _lock = self.lock(Exclusive::Open(wanted.key)).await;
+        let Some(last) = self.records_of(wanted.key).await?.into_iter().next() else {
+            return Ok(None);
+        };
+        let is_in_place = match &wanted.job.terms.on {
+            Some(name) => self.jobs.computer_named(name)? == last.computer,
+            None => true,
+        };
+        let is_as_wanted = is_in_place && last.settings == Some(hash(&wanted.settings));
+        Ok(self.directory.get(last.id).filter(|it| is_as_wanted && it.summary.kind == wanted.kind))
+    }
+
+    /// Finds the workspace and gives it the wanted settings, or makes it.
+    pub(super) async fn open_project(
+        &self,
+        wanted: Wanted,
+        updates: &Updates,
+    ) -> Result<Listed, Error> {
+        let (me, key) = (self.daemon.get().mesh.me(), wanted.key);
         let lock = Arc::new(self.lock(Exclusive::Open(key)).await);
-        let (mut records, computers) = (self.projects.all(&self.home).await?, self.own_computers());
-        records.retain(|record| record.key == key && computers.contains(&record.computer));
-        let chosen = match (&job.terms.on, records.first()) {
+        let records = self.records_of(key).await?;
+        let chosen = match (&wanted.job.terms.on, records.first()) {
             (Some(name), _) => Some(self.jobs.computer_named(name)?),
             (None, Some(record)) => Some(record.computer),
-            (None, None) => self.strongest_online(&spec, updates).await,
+            (None, None) => self.strongest_online(&wanted.spec_on(me), updates).await,
         };
         // If no computer seems able, the job is left to placement, which gives each one's reason.
         let computer = chosen.unwrap_or(me);
+        let workspace = Some(wanted.on(computer));
+        let Wanted { job, kind, settings, .. } = wanted;
         let summaries = self.list_on(computer).await.map_err(|error| match error {
             RequestError::Offline if job.terms.on.is_none() => self.project_is_offline(computer),
             error => self.explain(computer, error),
@@ -75,15 +118,22 @@ impl WorkspaceService {
             let known = records.iter().find(|record| record.id == summary.id);
             let record = Record { id: summary.id, key, computer, settings: None };
             self.configure(known.copied().unwrap_or(record), settings, updates).await?;
-            return Ok(self.describe(Listed { computer, summary }));
+            return Ok(Listed { computer, summary });
         }
-        let mut draft = self.jobs.draft(Submit { workspace: on(computer), ..job }, updates).await?;
+        let mut draft = self.jobs.draft(Submit { workspace, ..job }, updates).await?;
         draft.request.on = chosen;
         let listed = self.create(draft, Arc::clone(&lock), updates).await?;
         let (id, settings) = (listed.summary.id, Some(hash(&settings)));
         let record = Record { id, key, computer: listed.computer, settings };
         self.projects.remember(&self.home, record).await?;
-        Ok(self.describe(listed))
+        Ok(listed)
+    }
+
+    /// The records of the project's workspaces on own computers, the last used first.
+    async fn records_of(&self, key: Blake3) -> Result<Vec<Record>, Error> {
+        let (mut records, computers) = (self.projects.all(&self.home).await?, self.own_computers());
+        records.retain(|record| record.key == key && computers.contains(&record.computer));
+        Ok(records)
     }
 
     /// Gives the workspace `settings` unless it has them, and records it as the one in use.

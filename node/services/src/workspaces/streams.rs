@@ -4,7 +4,7 @@ use api::workspaces::{Connect, Entered, Exec, Hold};
 use api::{Error, ErrorKind, Updates};
 use net::mesh::MAX_FRAME_BYTES;
 use os::frames::Stream;
-use os::random;
+use os::{frames, random};
 use protocol::codec::Message;
 use protocol::ids::ComputerId;
 use protocol::units::Bytes;
@@ -28,7 +28,7 @@ impl WorkspaceService {
         updates: &Updates,
     ) -> Result<(Entered, Stream), Error> {
         let enter = |location| self.start_command(location, &call.command, updates);
-        let (location, stream) = self.with_target(&call.target, updates, enter).await?;
+        let (location, (_, stream)) = self.with_target(&call.target, updates, enter).await?;
         Ok((self.entered(location), stream))
     }
 
@@ -72,23 +72,34 @@ impl WorkspaceService {
         Entered { id: location.id(), ran_on: self.name_of(location.computer) }
     }
 
-    /// Starts `command` in a new session, and returns the caller's end of that.
+    /// Starts `command` in a new session, and returns that and the caller's end of it.
     pub(super) async fn start_command(
         &self,
         location @ Location { computer, target }: Location,
         command: &Command,
         updates: &Updates,
-    ) -> Result<Stream, RequestError> {
+    ) -> Result<(SessionId, Stream), RequestError> {
         let session = SessionId(random::bytes());
         let request = Request::Exec((session, target, Box::new(command.clone())));
         check_size(&request)?;
-        let (for_caller, caller) = pipe();
-        let (send_link, first_link) = oneshot::channel();
-        self.background.spawn(self.clone().run_session(computer, session, caller, first_link));
-        self.directory.add_command(location.id());
+        let (for_caller, send_link) = self.open_session(location, session);
         let link = self.request(computer, request, updates).await?;
         send_link.send(link).ok();
-        Ok(for_caller)
+        Ok((session, for_caller))
+    }
+
+    /// The caller's end of a session whose command is about to be requested, and the sender for
+    /// its first link. If both are dropped, a command that has started is hung up.
+    pub(super) fn open_session(
+        &self,
+        location: Location,
+        session: SessionId,
+    ) -> (Stream, oneshot::Sender<Stream>) {
+        let (for_caller, caller) = pipe();
+        let (send_link, first_link) = oneshot::channel();
+        let serving = self.clone().run_session(location.computer, session, caller, first_link);
+        self.background.spawn(serving);
+        (frames::holding(for_caller, self.directory.add_command(location.id())), send_link)
     }
 
     async fn run_session(
@@ -109,6 +120,7 @@ impl WorkspaceService {
             },
         };
         sessions::relay(caller, link, &self.name_of(computer), resume).await;
+        self.reports.expire(session).await;
     }
 
     async fn resume(&self, computer: ComputerId, session: SessionId) -> Resumed {
@@ -166,7 +178,7 @@ fn hold_request(target: Target, holder: Holder) -> Request {
 }
 
 /// A worker would close the stream of a request that is too large, which looks like a lost link.
-fn check_size(request: &Request) -> Result<(), RequestError> {
+pub(super) fn check_size(request: &Request) -> Result<(), RequestError> {
     let size = request.to_frame().body.len();
     if size <= MAX_FRAME_BYTES {
         return Ok(());
@@ -176,7 +188,7 @@ fn check_size(request: &Request) -> Result<(), RequestError> {
     Err(RequestError::Refused(ErrorKind::Usage.because(message)))
 }
 
-fn pipe() -> (Stream, Stream) {
+pub(super) fn pipe() -> (Stream, Stream) {
     let (near, far) = tokio::io::duplex(PIECE_BYTES);
     (Box::new(near), Box::new(far))
 }

@@ -52,6 +52,8 @@ fn a_member_reaches_no_workspace_and_cannot_enter_even_its_own_job() {
     let spy = Rogue::join(&host, "spy", rogue::Target::of(&alice), &ticket(&alice, []));
     let (mut link, id) = (spy.link(rogue::Target::of(&bob)), id.parse().unwrap());
     let mut requests = vec![Request::List(()), Request::Stop(id), Request::Remove(id)];
+    requests.push(Request::MergeAndExec((SessionId([2; 16]), id, Box::default())));
+    requests.push(Request::Await(SessionId([2; 16])));
     for target in [Target::Workspace(id), Target::Job(lent.parse().unwrap())] {
         let program = Program::Words(vec!["touch".into(), "planted".into()]);
         let command = Box::new(exec::Command { program, ..Default::default() });

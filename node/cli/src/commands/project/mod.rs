@@ -9,12 +9,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use api::ErrorKind;
-use api::workspaces::{self, OpenProject};
+use api::workspaces::{self, RunInProject};
 use content::project::{Config, PortMapping, Project};
 use protocol::units::parse_duration;
 use protocol::workspace::exec::{Command, Program};
 
-use self::round_trip::RoundTrip;
 pub use self::trust::Trust;
 use super::workspace_args::WorkspaceArgs;
 use crate::follow::attached::terminal;
@@ -117,10 +116,9 @@ impl ProjectArgs {
         job.secret = None;
         config.complete(project.root(), &mut job)?;
 
-        let root = OsString::from(project.root());
         let words: &[String] = if let Program::Words(words) = &program { words } else { &[] };
         let files = workspaces::Project {
-            root: root.clone(),
+            root: OsString::from(project.root()),
             include: [config.privileges.include, self.include].concat(),
             exclude: [config.exclude, self.exclude].concat(),
             get: self.get,
@@ -134,8 +132,7 @@ impl ProjectArgs {
             timeout: self.timeout,
             ..Command::default()
         };
-        let workspace = cx.call(OpenProject { root, idle, job }).await?;
-        RoundTrip::new(cx, workspace, files).run(command, listeners).await
+        round_trip::run(cx, RunInProject { project: files, idle, job, command }, listeners).await
     }
 }
 
@@ -193,7 +190,7 @@ mod tests {
             let arguments = Arguments::try_parse_from(typed.split(' ')).unwrap();
             let Command::Do(parsed) = arguments.command else { panic!("{typed}") };
             assert_eq!(parsed.command.join(" "), expected);
-            assert!(!arguments.json);
+            assert!(!arguments.global.json);
         }
         assert!(Arguments::try_parse_from(["pitchin", "do", "--typo", "ls"]).is_err());
     }

@@ -2,26 +2,31 @@
 
 use api::ErrorKind;
 use api::record::Skipped;
-use api::workspaces::{self, Conflict, Exec, Phase, SyncProject, Synced, Workspace};
+use api::workspaces::{
+    self, Conflict, Entered, FetchChanges, ProjectRun, RunInProject, Synced, Workspace,
+};
 use hints::Reader;
 use os::terminal::Signals;
 use protocol::hint;
 use protocol::hint::{Hint, Notice};
 use protocol::ids::JobId;
 use protocol::image::ImageRef;
-use protocol::job::Status;
-use protocol::workspace::exec::{Command, Program};
+use protocol::job::{Ending, Status};
+use protocol::workspace::exec::Program;
+use protocol::workspace::wire::SessionId;
 use serde::Serialize;
 
 use super::remarks;
-use crate::follow::attached::{self, End, Finished, Verdict};
+use crate::follow::attached::{self, End, Finished, Started, Verdict};
 use crate::follow::transcript::Transcript;
 use crate::ports::Listeners;
 use crate::{Context, Exit, Outcome};
 
-pub struct RoundTrip<'a> {
+struct RoundTrip<'a> {
     cx: &'a Context,
     files: workspaces::Project,
+    /// `None` until the command has started.
+    session: Option<SessionId>,
     is_host_image: bool,
     has_failed_writes: bool,
     report: Report,
@@ -53,8 +58,30 @@ struct Fields<'a> {
     verdict: &'a Verdict,
 }
 
+pub async fn run(cx: &Context, request: RunInProject, listeners: Listeners) -> Outcome {
+    let (files, program) = (request.project.clone(), request.command.program.clone());
+    let window = request.command.terminal;
+    let transcript = Transcript::new(cx)?;
+    let mut signals = attached::listen()?;
+    let (reply, stream) = match attached::start(cx, request, &mut signals).await? {
+        Ok(opened) => opened,
+        Err(signal) => {
+            let verdict = Verdict::cancelled(Exit::signalled(signal));
+            let printed = transcript.print(&Reader::Terminal.json(&verdict))?;
+            return Ok(if printed == Exit::SUCCESS { verdict.exit } else { printed });
+        }
+    };
+    let ProjectRun { workspace, before, session } = reply;
+    let entered = Entered { id: workspace.workspace_id, ran_on: workspace.ran_on.clone() };
+    let mut round_trip = RoundTrip::new(cx, workspace, files);
+    round_trip.record(&before);
+    round_trip.session = Some(session?);
+    let started = Started { entered, stream, window };
+    round_trip.follow(started, &before, &program, listeners, &mut signals, transcript).await
+}
+
 impl<'a> RoundTrip<'a> {
-    pub fn new(cx: &'a Context, workspace: Workspace, files: workspaces::Project) -> Self {
+    fn new(cx: &'a Context, workspace: Workspace, files: workspaces::Project) -> Self {
         let report = Report {
             workspace_id: workspace.workspace_id,
             name: workspace.name,
@@ -72,27 +99,27 @@ impl<'a> RoundTrip<'a> {
         Self {
             cx,
             files,
+            session: None,
             is_host_image: workspace.image == ImageRef::HOST,
             has_failed_writes: false,
             report,
         }
     }
 
-    pub async fn run(mut self, command: Command, listeners: Listeners) -> Outcome {
-        let (cx, id) = (self.cx, self.report.workspace_id);
-        let before = cx.call(self.request(Phase::BeforeCommand)).await?;
-        self.record(&before);
-
+    async fn follow(
+        mut self,
+        started: Started,
+        before: &Synced,
+        program: &Program,
+        listeners: Listeners,
+        signals: &mut Signals,
+        mut transcript: Transcript<'_>,
+    ) -> Outcome {
+        let cx = self.cx;
         listeners.announce(cx);
-        let forwarding = listeners.forward(cx, id)?;
-        let mut transcript = Transcript::new(cx)?;
-        let mut signals = attached::listen()?;
-        let program = command.program.clone();
-        let request = Exec { target: id.to_string(), command };
-        let verdict = match attached::run(cx, request, true, &mut signals, &mut transcript).await? {
-            Ok(finished) => self.conclude(&finished, &program, &before, &mut signals).await,
-            Err(signal) => Verdict::cancelled(Exit::signalled(signal)),
-        };
+        let forwarding = listeners.forward(cx, self.report.workspace_id)?;
+        let finished = attached::follow(cx, started, true, signals, &mut transcript).await?;
+        let verdict = self.conclude(&finished, program, before, signals).await;
         forwarding.drain().await;
 
         let Report { synced, conflicts, moved_refs, git_changes, .. } = &self.report;
@@ -127,7 +154,11 @@ impl<'a> RoundTrip<'a> {
             // A message could wait for the same reader as the command's output does.
             End::GaveUp(_) if self.cx.console.is_writing() => return verdict,
             End::GaveUp(_) => Err(ErrorKind::Node.because("the link is down")),
-            _ => self.fetch(signals).await,
+            // The command may still be running there.
+            End::Lost | End::Ended(Ending::Fault(_)) | End::Unwritten(_, Ending::Fault(_)) => {
+                self.fetch(None, signals).await
+            }
+            _ => self.fetch(self.session, signals).await,
         };
         match after {
             Ok(after) => self.take_changes(before, after, &verdict, &finished.tail),
@@ -144,7 +175,12 @@ impl<'a> RoundTrip<'a> {
         verdict
     }
 
-    async fn fetch(&self, signals: &mut Signals) -> Result<Synced, api::Error> {
+    async fn fetch(
+        &self,
+        after: Option<SessionId>,
+        signals: &mut Signals,
+    ) -> Result<Synced, api::Error> {
+        let (workspace, project) = (self.report.workspace_id, self.files.clone());
         // One more Ctrl-C may still have been meant for the command.
         let interrupted = async {
             signals.next().await;
@@ -152,7 +188,7 @@ impl<'a> RoundTrip<'a> {
             signals.next().await;
         };
         tokio::select! {
-            synced = self.cx.call(self.request(Phase::AfterCommand)) => synced,
+            synced = self.cx.call(FetchChanges { workspace, project, after }) => synced,
             () = interrupted => {
                 self.cx.console.progress(None);
                 Err(ErrorKind::Output.because("it was interrupted"))
@@ -181,10 +217,6 @@ impl<'a> RoundTrip<'a> {
         self.report.moved_refs = after.moved_refs;
         self.report.git_changes = after.git_changes;
         self.report.stayed = after.stayed;
-    }
-
-    fn request(&self, phase: Phase) -> SyncProject {
-        SyncProject { workspace: self.report.workspace_id, project: self.files.clone(), phase }
     }
 
     /// Adds what one merge did to the report.

@@ -6,6 +6,7 @@
 mod accounts;
 mod entry;
 mod folder;
+mod merged;
 mod proxy;
 mod relay;
 mod requests;

@@ -13,6 +13,7 @@ use protocol::workspace::host::{Answer, Ask, Event, Ticket, Use};
 use protocol::workspace::wire::{Failure, Reply, Request, SessionId, Target};
 use sandbox::AccessError;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::oneshot;
 
 use super::relay::Relay;
 use super::{Entry, Workspaces};
@@ -21,15 +22,15 @@ use super::{Entry, Workspaces};
 const MAX_SESSIONS: usize = 256;
 
 /// The stream that a request came on.
-type Link = BufReader<Stream>;
+pub(super) type Link = BufReader<Stream>;
 
 /// A sandbox that was running when a request reached it.
-struct Entered {
-    name: String,
+pub(super) struct Entered {
+    pub name: String,
     entry: Entry,
     /// The variables that each command gets.
     env: BTreeMap<String, String>,
-    notices: Vec<Notice>,
+    pub notices: Vec<Notice>,
     /// `None` for a job.
     open_use: Option<OpenUse>,
 }
@@ -74,6 +75,16 @@ impl Workspaces {
                     Err(failure) => Reply::Failed(failure),
                 }
             }
+            Request::MergeAndExec((session, id, command)) => {
+                return Box::pin(self.merge_and_exec(from, session, id, *command, link)).await;
+            }
+            Request::Await(session) => {
+                tokio::select! {
+                    () = self.shared.sessions.await_start(from, session) => {}
+                    _ = link.fill_buf() => return Ok(()),
+                }
+                return self.attach(from, session, Vec::new(), link).await;
+            }
             Request::Resume(session) if self.has_session(from, session).await => {
                 return self.attach(from, session, Vec::new(), link).await;
             }
@@ -110,10 +121,24 @@ impl Workspaces {
         from: ComputerId,
         session: SessionId,
         target: Target,
-        mut command: Command,
+        command: Command,
         link: &mut Link,
     ) -> Answer {
         let _one_at_a_time = self.shared.starting.lock(Blake3::of(&session.0)).await;
+        self.start_command(from, session, target, command, link, None).await
+    }
+
+    /// As [`Self::exec`], for a caller that holds the session's lock. `running` is dropped when the
+    /// command has ended.
+    pub(super) async fn start_command(
+        &self,
+        from: ComputerId,
+        session: SessionId,
+        target: Target,
+        mut command: Command,
+        link: &mut Link,
+        running: Option<oneshot::Sender<()>>,
+    ) -> Answer {
         if self.shared.sessions.contains(from, session) {
             return Ok(Vec::new());
         }
@@ -139,8 +164,8 @@ impl Workspaces {
         })?;
         let (stream, relaying) = Relay { entry, refusals, has_terminal, job }.to(stream);
         self.context.spawn(relaying);
-        let running = self.shared.sessions.start(from, session, stream, open_use);
-        self.context.spawn(self.shared.open_sessions.track_future(running));
+        let serving = self.shared.sessions.start(from, session, stream, (open_use, running));
+        self.context.spawn(self.shared.open_sessions.track_future(serving));
         Ok(notices)
     }
 
@@ -194,7 +219,7 @@ impl Workspaces {
     }
 
     /// Waits until `target` runs, unless the caller on `link` leaves first.
-    async fn enter(
+    pub(super) async fn enter(
         &self,
         target: Target,
         purpose: Use,
@@ -242,16 +267,16 @@ impl Workspaces {
     }
 }
 
-fn reply(answer: Answer) -> Reply {
+pub(super) fn reply(answer: Answer) -> Reply {
     answer.map_or_else(Reply::Failed, Reply::Done)
 }
 
-async fn conclude(mut link: Link, last: Reply) -> io::Result<()> {
+pub(super) async fn conclude(mut link: Link, last: Reply) -> io::Result<()> {
     frames::send(&mut link, &last).await?;
     link.shutdown().await
 }
 
-fn failure(error: AccessError) -> Failure {
+pub(super) fn failure(error: AccessError) -> Failure {
     let notice = error.to_string().into();
     match error {
         AccessError::Io(_) => Failure::Fault(notice),

@@ -53,6 +53,14 @@ impl WorkspaceService {
         Ok(Confined { service: self.clone(), listed })
     }
 
+    /// As [`Self::find_for_assistant`], but a workspace that was seen before costs no request.
+    pub(crate) async fn recall_for_assistant(&self, id: JobId) -> Result<Confined, Error> {
+        match self.directory.get(id).filter(|listed| self.is_assistants(&listed.summary)) {
+            Some(listed) => Ok(Confined { service: self.clone(), listed }),
+            None => self.find_for_assistant(id).await,
+        }
+    }
+
     /// Waits for the cells before this one. A workspace runs one at a time.
     pub(crate) async fn take_turn_for_cell(&self, id: JobId) -> OwnedMutexGuard<()> {
         self.lock(Exclusive::Cell(id)).await
@@ -124,7 +132,9 @@ impl Confined {
     /// Starts `command`. The stream carries the frames of [`protocol::workspace::exec`].
     pub async fn exec(&self, command: &Command, updates: &Updates) -> Result<Stream, Error> {
         let started = self.service.start_command(self.listed.location(), command, updates).await;
-        started.map_err(|error| self.service.explain(self.listed.computer, error))
+        let (_, stream) =
+            started.map_err(|error| self.service.explain(self.listed.computer, error))?;
+        Ok(stream)
     }
 
     /// Copies `from` into the folder `to`. `scratch` is a folder in the home.
