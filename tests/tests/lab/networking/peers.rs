@@ -15,10 +15,11 @@ use super::*;
 const LINK: &str = "/pitchin/link/2";
 
 /// Every protocol on which a node takes a stream.
-const PROTOCOLS: [&str; 13] = [
+const PROTOCOLS: [&str; 14] = [
     LINK,
     "/pitchin/pair/2",
     "/pitchin/data/2",
+    "/pitchin/spare/2",
     "/pitchin/invite/2",
     "/pitchin/member/2",
     "/pitchin/gossip/2",
