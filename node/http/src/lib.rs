@@ -17,6 +17,7 @@ use api::{Call, LocalNode};
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
+use futures::future::BoxFuture;
 use store::home::Home;
 
 /// What a route may use.
@@ -36,12 +37,14 @@ impl Web {
 }
 
 /// Serves the node `api`, whose home is `home`, on `listener`, which is bound to `address`.
-pub async fn serve(
+///
+/// The future is boxed, so that it is compiled in this crate and not in the caller's.
+pub fn serve(
     api: LocalNode,
     home: Home,
     address: Address,
     listener: std::net::TcpListener,
-) -> io::Result<()> {
+) -> BoxFuture<'static, io::Result<()>> {
     let web = Web { api: api.clone(), home: home.clone(), address };
     let public = v1::routes("/v1", v1::Rights::Person)
         .route_layer(from_fn_with_state(web.clone(), guard::has_api_token));
@@ -55,9 +58,11 @@ pub async fn serve(
         .merge(dashboard::routes(&web))
         .layer(from_fn(guard::is_local))
         .with_state(web);
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    // Else an answer's last piece would wait for the acknowledgement of its first.
-    let listener =
-        axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, routes).await
+    Box::pin(async move {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        // Else an answer's last piece would wait for the acknowledgement of its first.
+        let listener =
+            axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
+        axum::serve(listener, routes).await
+    })
 }

@@ -1,1 +1,3 @@
-pub fn executor(_: crate::Form) -> Vec<crate::Line> { Vec::new() }
+pub fn executor(_: crate::Form) -> Vec<crate::Line> {
+    Vec::new()
+}

@@ -1,6 +1,6 @@
 //! Starting a node through the service that is installed for its home.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, io};
 
@@ -42,8 +42,21 @@ pub async fn start_service(service: &Service, home: &Home) -> io::Result<()> {
 /// outlives the release that it leads to.
 pub fn program() -> io::Result<PathBuf> {
     let (program, search) = (env::current_exe()?, env::var_os("PATH").unwrap_or_default());
+    if is_in_uv_cache(&program) {
+        let why = "this pitchin is in uv's cache, which uv may delete; install it with \
+            `uv tool install`, and run this again";
+        return Err(io::Error::other(why));
+    }
     let links = env::split_paths(&search).map(|folder| folder.join("pitchin"));
     let mut links = links.filter(|link| link.is_absolute());
     let link = links.find(|link| link.canonicalize().is_ok_and(|real| real == program));
     Ok(link.unwrap_or(program))
+}
+
+/// `uvx` runs a program from `CACHE/archive-vN/`.
+fn is_in_uv_cache(program: &Path) -> bool {
+    program.ancestors().any(|folder| {
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"archive-v"))
+            && folder.with_file_name("CACHEDIR.TAG").exists()
+    })
 }

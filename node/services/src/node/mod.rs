@@ -1,4 +1,7 @@
 //! A running node: opens what the home holds, starts the services, and stops them.
+//!
+//! Its public futures are boxed. An `async fn` is compiled in each crate that polls it, so the
+//! binary's crate would compile most of the services a second time.
 
 mod routes;
 mod stop;
@@ -12,6 +15,7 @@ use content::attached::Caches;
 use content::files::{FileError, Files};
 use content::results::CachedResults;
 use content::transfer::InputCaches;
+use futures::future::BoxFuture;
 use os::blocking;
 use parking_lot::RwLock;
 use protocol::job::Backend;
@@ -44,7 +48,11 @@ pub struct Node {
 
 impl Node {
     /// Starts the node on a home of the current format that no other node uses.
-    pub async fn start(home: Home, settings: Settings) -> Result<Self, Error> {
+    pub fn start(home: Home, settings: Settings) -> BoxFuture<'static, Result<Self, Error>> {
+        Box::pin(Self::open(home, settings))
+    }
+
+    async fn open(home: Home, settings: Settings) -> Result<Self, Error> {
         let folder = home.store();
         let (sandbox, store) = tokio::join!(
             Sandbox::open(sandbox_options(&home, &settings)),
@@ -102,20 +110,32 @@ impl Node {
 
     /// Serves until `stop` resolves or a caller asks the node to stop, then winds down.
     pub async fn run_until(&self, stop: impl Future) -> Result<(), Error> {
-        tokio::pin!(stop);
-        loop {
-            let daemon = self.daemon.get();
-            tokio::select! {
-                () = daemon.outdated() => self.daemon.restart().await.map_err(cannot_start)?,
-                () = self.stop.cancelled() => break,
-                _ = &mut stop => break,
-            }
+        let stopping = async {
+            stop.await;
+            self.stop.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            served = self.serve() => served,
+            never = stopping => never,
         }
-        let daemon = self.daemon.get();
-        daemon.shut_down_jobs().await;
-        self.background.stop().await;
-        daemon.stop().await;
-        Ok(())
+    }
+
+    fn serve(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move {
+            loop {
+                let daemon = self.daemon.get();
+                tokio::select! {
+                    () = daemon.outdated() => self.daemon.restart().await.map_err(cannot_start)?,
+                    () = self.stop.cancelled() => break,
+                }
+            }
+            let daemon = self.daemon.get();
+            daemon.shut_down_jobs().await;
+            self.background.stop().await;
+            daemon.stop().await;
+            Ok(())
+        })
     }
 
     /// Its HTTP port on loopback.

@@ -3,6 +3,7 @@
 use api::assistant::{Look, Run, Waited};
 use api::socket::Answer;
 use api::{Call, Error, Updates};
+use futures::future::BoxFuture;
 
 use super::Node;
 use crate::handovers::JobCall;
@@ -12,23 +13,25 @@ macro_rules! routes {
     ($($call:ty => $($method:ident).+,)+) => {
         impl Node {
             /// Answers the call `name`. The request and the reply are JSON.
-            pub async fn dispatch(
-                &self,
-                name: &str,
-                request: &[u8],
+            pub fn dispatch<'a>(
+                &'a self,
+                name: &'a str,
+                request: &'a [u8],
                 updates: Updates,
-            ) -> Result<Vec<u8>, Error> {
-                if let Some(call) = JobCall::decode(name, request)? {
-                    let reply = Box::pin(self.services.handovers.route(call, &updates)).await?;
-                    return serde_json::to_vec(&reply).map_err(Error::mismatch);
-                }
-                $(if name == <$call>::NAME {
-                    let request: $call = serde_json::from_slice(request).map_err(Error::mismatch)?;
-                    let reply: <$call as Call>::Reply =
-                        Box::pin(self.$($method).+(request, &updates)).await?;
-                    return serde_json::to_vec(&reply).map_err(Error::mismatch);
-                })+
-                Err(Error::mismatch(format_args!("it has no call {name:?}")))
+            ) -> BoxFuture<'a, Result<Vec<u8>, Error>> {
+                Box::pin(async move {
+                    if let Some(call) = JobCall::decode(name, request)? {
+                        let reply = Box::pin(self.services.handovers.route(call, &updates)).await?;
+                        return serde_json::to_vec(&reply).map_err(Error::mismatch);
+                    }
+                    $(if name == <$call>::NAME {
+                        let request: $call = serde_json::from_slice(request).map_err(Error::mismatch)?;
+                        let reply: <$call as Call>::Reply =
+                            Box::pin(self.$($method).+(request, &updates)).await?;
+                        return serde_json::to_vec(&reply).map_err(Error::mismatch);
+                    })+
+                    Err(Error::mismatch(format_args!("it has no call {name:?}")))
+                })
             }
         }
     };
@@ -38,20 +41,22 @@ macro_rules! stream_routes {
     ($($call:ty => $($method:ident).+,)+) => {
         impl Node {
             /// Answers the call `name` if it is a [`api::StreamCall`], and gives `None` otherwise.
-            pub async fn open_stream(
-                &self,
-                name: &str,
-                request: &[u8],
-                updates: &Updates,
-            ) -> Result<Option<Answer>, Error> {
-                $(if name == <$call>::NAME {
-                    let request: $call = serde_json::from_slice(request).map_err(Error::mismatch)?;
-                    let (reply, stream): (<$call as Call>::Reply, _) =
-                        Box::pin(self.$($method).+(request, updates)).await?;
-                    let reply = serde_json::to_vec(&reply).map_err(Error::mismatch)?;
-                    return Ok(Some(Answer { reply, stream: Some(stream) }));
-                })+
-                Ok(None)
+            pub fn open_stream<'a>(
+                &'a self,
+                name: &'a str,
+                request: &'a [u8],
+                updates: &'a Updates,
+            ) -> BoxFuture<'a, Result<Option<Answer>, Error>> {
+                Box::pin(async move {
+                    $(if name == <$call>::NAME {
+                        let request: $call = serde_json::from_slice(request).map_err(Error::mismatch)?;
+                        let (reply, stream): (<$call as Call>::Reply, _) =
+                            Box::pin(self.$($method).+(request, updates)).await?;
+                        let reply = serde_json::to_vec(&reply).map_err(Error::mismatch)?;
+                        return Ok(Some(Answer { reply, stream: Some(stream) }));
+                    })+
+                    Ok(None)
+                })
             }
         }
     };
