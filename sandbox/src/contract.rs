@@ -106,6 +106,9 @@ pub struct Job {
     /// Whether it is a community member's. It then gets the processors and the disk only when the
     /// owner's work leaves them idle, and is stopped sooner near the disk's reserve.
     pub lent: bool,
+    /// Stands for whoever it runs for. The built-in back end keeps parts of its sandbox for the next
+    /// job of the same account, and for no other. With `None` it keeps nothing.
+    pub account: Option<Blake3>,
     /// What its sandbox does, and what becomes of its files.
     pub mode: Mode,
     /// Takes each connection that the job makes to its HTTP proxy. The proxy listens on the job's
@@ -233,6 +236,7 @@ impl Job {
             attached: Vec::new(),
             gpus: Vec::new(),
             lent: false,
+            account: None,
             mode: Mode::default(),
             proxy: None,
         }

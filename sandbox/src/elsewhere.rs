@@ -38,6 +38,13 @@ impl Site {
 
     /// There are no cgroups here, so the pool alone enforces it.
     pub fn set_capacity(&self, _: &Resources) {}
+
+    /// Only the built-in back end has slots.
+    pub fn slot_reuses(&self) -> u64 {
+        0
+    }
+
+    pub async fn close(&self) {}
 }
 
 pub(crate) struct Builtin {

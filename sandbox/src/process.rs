@@ -2,6 +2,7 @@
 //! Every back end goes through here, so that a job means the same on each.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use protocol::job::{Ending, Program};
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::Job;
 use crate::command::Command;
 use crate::image::{Config, ImageError, Root};
-use crate::step::blocking;
 use crate::user_database::{User, UserDatabase, with_id};
 
 /// What every job's computer is called, whatever the worker's name.
@@ -63,21 +63,22 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// What `job` runs on `root`, and the users there. An image is unpacked for this, if it has not
-    /// been.
+    /// What `job` runs on `root`, the users there, and the folder of an image's files. An image is
+    /// unpacked for this, if it has not been.
     pub async fn of(
         job: &Job,
         root: &Root,
         purpose: Purpose,
-    ) -> Result<(Self, UserDatabase), Ending> {
+    ) -> Result<(Self, UserDatabase, Option<PathBuf>), Ending> {
         let Root::Image(image) = root else {
             let accounts = UserDatabase::of_host();
-            return Ok((Self::new(job, &host_config(), &accounts)?, accounts));
+            return Ok((Self::new(job, &host_config(), &accounts)?, accounts, None));
         };
         let rootfs = image.rootfs_for(purpose.user(job)).await.map_err(image_ending)?;
-        let accounts = blocking(move || UserDatabase::read(&rootfs)).await;
+        // Finding the folder has just read the same two files, so this does not wait for the disk.
+        let accounts = UserDatabase::read(&rootfs);
         let accounts = accounts.map_err(|error| Ending::Fault(error.to_string()))?;
-        Ok((Self::new(job, &purpose.config(image.config()), &accounts)?, accounts))
+        Ok((Self::new(job, &purpose.config(image.config()), &accounts)?, accounts, Some(rootfs)))
     }
 
     /// The same from an image's parts, for a back end that does not unpack it.

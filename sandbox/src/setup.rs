@@ -97,6 +97,7 @@ impl Sandbox {
             network,
             gpus: Vec::new(),
             attached: Vec::new(),
+            account: None,
             lent: job.lent,
             mode: crate::Mode::default(),
             proxy: setup.proxy.clone(),

@@ -7,4 +7,5 @@ pub mod images;
 pub mod lab;
 pub mod peer;
 pub mod registry;
+pub mod slots;
 pub mod stand_ins;

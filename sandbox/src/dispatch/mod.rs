@@ -95,9 +95,11 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    /// Comes after the last job. If the node's range of ids has been taken away or moved, this is
-    /// the last moment at which the files of those ids can be deleted without root.
+    /// Comes after the last job, and ends the slots that wait for another. If the node's range of ids
+    /// has been taken away or moved, this is the last moment at which the files of those ids can be
+    /// deleted without root.
     pub async fn close(&self) {
+        self.0.site.close().await;
         let stores = self.0.stores.clone();
         let discard = move || crate::system::is_range_revoked().then(|| stores.discard_unpacked());
         tokio::task::spawn_blocking(discard).await.ok();
@@ -142,6 +144,11 @@ impl Sandbox {
     /// The memory that the running jobs held when they were last measured, without cached files.
     pub fn memory_in_use(&self) -> Bytes {
         self.0.pool.memory_in_use()
+    }
+
+    /// How many jobs have run in a slot that an earlier job left for them.
+    pub fn slot_reuses(&self) -> u64 {
+        self.0.site.slot_reuses()
     }
 
     /// The owner's images.

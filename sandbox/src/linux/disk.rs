@@ -120,8 +120,21 @@ impl DiskWatch {
         if gone > self.room(self.last.free) || Instant::now() >= self.last.stale_at {
             self.measure()?;
         }
-        let room = self.room(self.last.free).saturating_sub(self.last.free.saturating_sub(free));
-        Ok(Duration::from_millis(room / FASTEST).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+        Ok(pause(self.room(self.last.free).saturating_sub(self.last.free.saturating_sub(free))))
+    }
+
+    /// How long the first look can wait.
+    pub fn pause(&self) -> Duration {
+        pause(self.room(self.last.free))
+    }
+
+    /// Takes the last look, when the job's processes have ended.
+    pub fn finish(mut self) -> Result<(), Over> {
+        // They hold no file any more, and what they have written matters only near the reserve.
+        if free_space(&self.folder).is_ok_and(|free| free >= self.floor) {
+            self.processes = None;
+        }
+        self.measure()
     }
 
     /// Decides whether `length` bytes may be allocated at once to the open `file`.
@@ -138,7 +151,7 @@ impl DiskWatch {
     }
 
     /// Measures the folder now.
-    pub fn measure(&mut self) -> Result<(), Over> {
+    fn measure(&mut self) -> Result<(), Over> {
         let began = Instant::now();
         let writes = self.processes.as_ref().map_or(0, |processes| processes.writes());
         let free = free_space(&self.folder).unwrap_or(self.last.free);
@@ -218,6 +231,11 @@ impl DiskWatch {
         stat.st_dev == self.device
             || rustix::fs::statfs(file).is_ok_and(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC)
     }
+}
+
+/// How long a job needs at least to fill `room`.
+fn pause(room: u64) -> Duration {
+    Duration::from_millis(room / FASTEST).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 /// Even an empty file takes an inode and a name.

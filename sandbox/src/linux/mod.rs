@@ -20,6 +20,7 @@ use protocol::resources::Resources;
 use protocol::units::Bytes;
 pub(crate) use vm::Vm;
 
+use self::supervisor::slots::Slots;
 use self::supervisor::spawner::{self, Spawner};
 use crate::step::Step;
 use crate::system::{handles, id_range, processes, remove_folder, signals, sys, tree, users};
@@ -35,6 +36,9 @@ pub(crate) fn reexec(files: FileServer) {
     }
 }
 
+/// In the node's state, the empty folder on which each slot mounts its stage.
+const STAGE: &str = "stage";
+
 /// What all of one node's attempts have in common.
 pub(crate) struct Site {
     /// As in [`Options::state`], with no link in it.
@@ -45,13 +49,14 @@ pub(crate) struct Site {
     disk_reserve: Bytes,
     cgroups: cgroup::Parents,
     spawner: Spawner,
+    slots: Arc<Slots>,
 }
 
 impl Site {
-    /// Finds where cgroups can be made, and removes this node's old ones. Mounts need no sweep:
+    /// Finds where cgroups can be made, and removes this node's old slots. Mounts need no sweep:
     /// they exist only in a job's own namespace, and go with it.
     pub fn open(options: &Options) -> io::Result<Self> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&options.state);
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(options.state.join(STAGE));
         let state = made.and_then(|()| options.state.canonicalize());
         let state = state.step(format_args!("open {}", options.state.display()))?;
         let cgroups = cgroup::Parents::find(&state);
@@ -64,6 +69,7 @@ impl Site {
         let hidden = hidden.filter_map(|folder| folder.canonicalize().ok()).collect();
         Ok(Self {
             etc: Arc::new(etc::HostEtc::new(state.join("etc"))),
+            slots: Arc::new(Slots::open(state.join("slots"))?),
             state,
             hidden,
             disk_reserve: options.disk_reserve,
@@ -75,6 +81,17 @@ impl Site {
     /// Has the kernel hold the jobs that are running now to `capacity`.
     pub fn set_capacity(&self, capacity: &Resources) {
         self.cgroups.set_total(capacity);
+        self.slots.set_capacity(*capacity);
+    }
+
+    /// How many jobs have found a slot waiting for them.
+    pub fn slot_reuses(&self) -> u64 {
+        self.slots.reuses()
+    }
+
+    /// Ends the slots that wait for a job.
+    pub async fn close(&self) {
+        self.slots.close().await;
     }
 }
 

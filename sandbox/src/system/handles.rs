@@ -11,7 +11,7 @@ use rustix::net::{
 };
 
 /// Room for the most handles in one message.
-const SPACE: usize = rustix::cmsg_space!(ScmRights(4));
+const SPACE: usize = rustix::cmsg_space!(ScmRights(5));
 
 /// The two ends of a new channel.
 pub(crate) fn channel() -> io::Result<(OwnedFd, OwnedFd)> {

@@ -14,6 +14,8 @@ pub(crate) mod sys;
 pub(crate) mod tree;
 #[cfg(target_os = "linux")]
 pub(crate) mod users;
+#[cfg(target_os = "linux")]
+pub(crate) mod vfork;
 
 #[cfg(not(target_os = "linux"))]
 pub use self::elsewhere::remove_folder;

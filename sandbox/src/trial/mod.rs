@@ -37,6 +37,7 @@ pub(crate) async fn job(state: &Path, name: &str, command: Vec<String>) -> io::R
         gpus: Vec::new(),
         attached: Vec::new(),
         lent: false,
+        account: None,
         mode: crate::Mode::default(),
         proxy: None,
     };

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use pitchin_sandbox::Report;
 use pitchin_tests::engine::Engine;
+use pitchin_tests::slots::{EmptySlots, parent_if_named};
 use protocol::advert::Abilities;
 use protocol::job::{Backend, Ending, Isolation};
 use protocol::resources::Resources;
@@ -47,6 +48,7 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 pub struct Done {
     pub report: Report,
     pub started: bool,
+    pub reused_a_slot: bool,
     pub stdout: Vec<u8>,
     pub stderr: String,
     pub out: PathBuf,
@@ -75,6 +77,7 @@ struct Node {
     process: Child,
     events: Receiver<Event>,
     started: bool,
+    reused_a_slot: bool,
     stdout: Vec<u8>,
     stderr: Vec<u8>,
 }
@@ -96,7 +99,14 @@ impl Node {
         let mut said = lines.map_while(|line| serde_json::from_str(&line).ok());
         let (sender, events) = sync_channel(64);
         std::thread::spawn(move || said.try_for_each(|event| sender.send(event).ok()));
-        Self { process, events, started: false, stdout: Vec::new(), stderr: Vec::new() }
+        Self {
+            process,
+            events,
+            started: false,
+            reused_a_slot: false,
+            stdout: Vec::new(),
+            stderr: Vec::new(),
+        }
     }
 
     fn order(&mut self, order: &Order) {
@@ -108,6 +118,7 @@ impl Node {
     fn hear(&mut self) -> Option<Event> {
         match self.events.recv_timeout(PATIENCE).expect("a word from the node") {
             Event::Started => self.started = true,
+            Event::ReusedSlot => self.reused_a_slot = true,
             Event::Stdout(bytes) => self.stdout.extend(bytes),
             Event::Stderr(bytes) => self.stderr.extend(bytes),
             other => return Some(other),
@@ -193,9 +204,14 @@ impl Bench {
 
     /// Stops the node as `pitchin down` does.
     pub fn stop_node(&mut self) {
+        self.close_sandbox();
+        self.kill_node();
+    }
+
+    /// Does all of that but end the node's process.
+    pub fn close_sandbox(&mut self) {
         self.node().order(&Order::Close);
         assert!(matches!(self.node().answer(), Event::Closed));
-        self.kill_node();
     }
 
     /// Makes a private folder of the node's user.
@@ -263,6 +279,8 @@ impl Bench {
             setup: None,
             unheard: false,
             mode: Default::default(),
+            account: Some("owner".into()),
+            follows_twin: self.target.reuses_slots,
             proxy: false,
         }
     }
@@ -363,19 +381,40 @@ impl Bench {
 
     /// Waits for the end of the job that was started last.
     pub fn finish(&mut self, spec: &Spec) -> Done {
+        let done = self.await_end(spec);
+        // A slot can be on its way out, if several wait. Anything else must have gone already.
+        eventually("no slot is being removed", || {
+            let remains = self.remains_besides(spec);
+            let is_of_a_slot = |it: &String| {
+                ["slot-", "pitchin-slot", "pitchin-standby"].iter().any(|name| it.contains(name))
+                    || it.ends_with("-jobs")
+            };
+            assert!(remains.iter().all(is_of_a_slot), "{remains:?} after {:?}", done.report);
+            remains.is_empty()
+        });
+        assert!(spec.mode.persistent || !spec.folder.join("scratch").exists());
+        assert!(!done.started || done.report.backend == Some(self.target.backend));
+        assert!(!(done.started && spec.has_twin()) || done.reused_a_slot, "it got a new slot");
+        done
+    }
+
+    /// Runs `spec` to its end, and does not look for leftovers.
+    pub fn run_before_leftovers_go(&mut self, spec: &Spec) -> Done {
+        self.node().order(&Order::Run(spec.clone().into()));
+        self.await_end(spec)
+    }
+
+    fn await_end(&mut self, spec: &Spec) -> Done {
         let node = self.node();
         let Event::Ended(report) = node.answer() else { panic!("no report came") };
-        let done = Done {
+        Done {
             report,
             started: std::mem::take(&mut node.started),
+            reused_a_slot: std::mem::take(&mut node.reused_a_slot),
             stdout: std::mem::take(&mut node.stdout),
             stderr: String::from_utf8_lossy(&std::mem::take(&mut node.stderr)).into_owned(),
             out: spec.folder.join("work/out"),
-        };
-        assert_eq!(self.remains_besides(spec), [""; 0], "after {:?}", done.report);
-        assert!(spec.mode.persistent || !spec.folder.join("scratch").exists());
-        assert!(!done.started || done.report.backend == Some(self.target.backend));
-        done
+        }
     }
 
     /// All that [remains](Self::remains), but for the container of `spec` if that is persistent.
@@ -386,20 +425,35 @@ impl Bench {
         self.remains().into_iter().filter(|name| !is_kept(name)).collect()
     }
 
+    fn spawner(&self, all: &[u32]) -> Option<u32> {
+        let node = self.node.as_ref()?.0.process.id();
+        all.iter().copied().find(|pid| parent_if_named(*pid, "pitchin-spawner") == Some(node))
+    }
+
+    /// The slots that the node keeps for its next jobs.
+    pub fn slots(&self) -> EmptySlots {
+        let all = self.cgroups.processes();
+        EmptySlots::among(&all, self.spawner(&all))
+    }
+
     /// Every process, cgroup and mount that is there because of a job.
     pub fn remains(&self) -> Vec<String> {
         let node = self.node.as_ref().map(|(node, _)| node.process.id());
-        let (all, spawners) =
-            (self.cgroups.processes(), self.processes_with("comm", "pitchin-spawner"));
-        let spawner = node.and(all.iter().copied().find(|pid| spawners.contains(pid)));
-        let helpers = all.into_iter().filter(|pid| ![node, spawner].contains(&Some(*pid)));
-        let processes = helpers.chain(self.job_processes());
-        let cgroups = self.cgroups.of_jobs().into_iter().map(|it| it.display().to_string());
+        let all = self.cgroups.processes();
+        let (spawner, slots) = (self.spawner(&all), self.slots());
+        let is_known = |pid: u32| [node, spawner].contains(&Some(pid)) || slots.has(pid);
+        let processes = all.into_iter().filter(|pid| !is_known(*pid)).chain(self.job_processes());
+        let mut cgroups = self.cgroups.of_jobs();
+        slots.discount(&mut cgroups);
+        let cgroups = cgroups.into_iter().map(|it| it.display().to_string());
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
         let mounts =
             mounts.lines().filter(|line| line.contains(&self.marker) && line.contains("/job-"));
         processes
-            .map(|pid| format!("process {pid}"))
+            .filter_map(|pid| {
+                let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+                Some(format!("process {pid} {}", name.trim()))
+            })
             .chain(cgroups)
             .chain(mounts.map(Into::into))
             .chain(self.containers())

@@ -41,7 +41,9 @@ pub fn path_with(parts: &Path) -> OsString {
 /// What runs inside the guest, where a node for each case would take most of the time.
 pub fn trials() -> Vec<Trial> {
     vec![
-        on_one_node("user", Target { root: false, ..BUILTIN }, |name| !IMPOSSIBLE.contains(&name)),
+        on_one_node("user", Target { root: false, reuses_slots: false, ..BUILTIN }, |name| {
+            !IMPOSSIBLE.contains(&name)
+        }),
         on_one_node("root", BUILTIN, |name| AS_ROOT.contains(&name)),
     ]
 }

@@ -33,6 +33,8 @@ pub struct Target {
     cgroups: bool,
     /// Whether `/etc/subuid` gives an ordinary user a range of ids.
     range: bool,
+    /// Whether each job that fits a kept slot follows a twin, and so runs in a reused one.
+    reuses_slots: bool,
     engine: Option<Kind>,
 }
 
@@ -42,15 +44,23 @@ const BUILTIN: Target = Target {
     root: true,
     cgroups: true,
     range: false,
+    reuses_slots: true,
     engine: None,
 };
-const ENGINE: Target = Target { backend: Backend::Engine, ..BUILTIN };
+const ENGINE: Target = Target { backend: Backend::Engine, reuses_slots: false, ..BUILTIN };
 
-const VM: Target = Target { name: "vm", backend: Backend::Vm, root: false, range: true, ..BUILTIN };
+const VM: Target = Target {
+    name: "vm",
+    backend: Backend::Vm,
+    root: false,
+    range: true,
+    reuses_slots: false,
+    ..BUILTIN
+};
 
 const TARGETS: &[Target] = &[
     BUILTIN,
-    Target { name: "builtin_user", root: false, ..BUILTIN },
+    Target { name: "builtin_user", root: false, reuses_slots: false, ..BUILTIN },
     Target { name: "builtin_range", root: false, range: true, ..BUILTIN },
     Target { name: "builtin_no_cgroup", root: false, cgroups: false, ..BUILTIN },
     Target { name: "docker", root: false, engine: Some(Kind::Docker), ..ENGINE },

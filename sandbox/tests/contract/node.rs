@@ -63,8 +63,21 @@ pub struct Spec {
     /// Whether its standard output goes to a sink that stops taking it.
     pub unheard: bool,
     pub mode: Mode,
+    pub account: Option<String>,
+    /// Whether a trivial job like it runs first, and leaves it a slot.
+    pub follows_twin: bool,
     /// Whether it has a [mock proxy](visits::proxy).
     pub proxy: bool,
+}
+
+impl Spec {
+    /// Whether it is to follow a twin, and can: it fits a kept slot, and starts where `true` would.
+    pub fn has_twin(&self) -> bool {
+        self.follows_twin
+            && !self.network
+            && self.mode == Mode::default()
+            && self.command.first().is_some_and(|program| program == "sh")
+    }
 }
 
 /// Generous enough that no case meets a limit by chance.
@@ -94,6 +107,7 @@ pub enum Order {
 pub enum Event {
     Ready(Abilities),
     Started,
+    ReusedSlot,
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
     Ended(Report),
@@ -117,6 +131,10 @@ pub fn reexec() {
         // This node gets a KVM that opens and does not work, as on some nested hosts.
         crate::keep_mounts_private();
         rustix::mount::mount_bind("/dev/null", kvm).unwrap();
+    }
+    if setup.backend == Backend::Builtin {
+        // A slot is not reused once the mount table has changed, as other cases make it do.
+        crate::keep_mounts_private();
     }
     if let Some(first) = setup.first_subordinate_id {
         grant_range(&setup, first);
@@ -240,6 +258,7 @@ fn job_of(spec: Spec) -> Job {
         network: spec.network,
         gpus: Vec::new(),
         lent: spec.lent,
+        account: spec.account.map(|name| Blake3::of(name.as_bytes())),
         mode: spec.mode,
         proxy: spec.proxy.then(visits::proxy),
         attached: spec.attached,
@@ -265,7 +284,8 @@ async fn run_pair(sandbox: &Sandbox, [first, second]: [Spec; 2], root: &Root) ->
 }
 
 async fn run(sandbox: Sandbox, spec: Spec, mut root: Root, cancel: CancellationToken) {
-    let (unheard, setup, job) = (spec.unheard, spec.setup.clone(), job_of(spec));
+    let (unheard, follows_twin) = (spec.unheard, spec.has_twin());
+    let (setup, job) = (spec.setup.clone(), job_of(spec));
     if let (Some(command), Root::Image(base)) = (setup, &root) {
         let step = SetupStep {
             key: Blake3::of(command.as_bytes()),
@@ -288,6 +308,10 @@ async fn run(sandbox: Sandbox, spec: Spec, mut root: Root, cancel: CancellationT
             }
         }
     }
+    if follows_twin {
+        run_twin(&sandbox, &job, &root).await;
+    }
+    let reuses = sandbox.slot_reuses();
     let [(stdout, mut from_stdout), (stderr, mut from_stderr)] =
         [(); 2].map(|()| tokio::io::duplex(4096));
     let (started, start) = tokio::sync::oneshot::channel();
@@ -299,7 +323,25 @@ async fn run(sandbox: Sandbox, spec: Spec, mut root: Root, cancel: CancellationT
         relay(&mut from_stderr, Event::Stderr, usize::MAX),
     );
     remains.clear().await;
+    if sandbox.slot_reuses() > reuses {
+        tell(&Event::ReusedSlot);
+    }
     tell(&Event::Ended(report));
+}
+
+/// Runs `true` with the settings of `job`.
+async fn run_twin(sandbox: &Sandbox, job: &Job, root: &Root) {
+    let twin = Job {
+        name: format!("twin-{}", job.name),
+        folder: job.folder.with_extension("twin"),
+        command: vec!["true".into()],
+        stdin: None,
+        ..job.clone()
+    };
+    let [stdout, stderr] = [(); 2].map(|()| Box::new(tokio::io::sink()));
+    let io = Io { stdout, stderr, started: tokio::sync::oneshot::channel().0 };
+    sandbox.run(&twin, root, io, CancellationToken::new()).await.1.clear().await;
+    pitchin_sandbox::remove_folder(&twin.folder).unwrap();
 }
 
 async fn relay(stream: &mut DuplexStream, event: fn(Vec<u8>) -> Event, most_reads: usize) {

@@ -9,6 +9,7 @@
 #include <linux/keyctl.h>
 #include <linux/netlink.h>
 #include <linux/openat2.h>
+#include <net/if.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -20,8 +21,10 @@
 #include <sys/mount.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
@@ -246,6 +249,36 @@ static int errors(void) {
     return printf("unknown %d\n", ERROR_OF(syscall(1000))) < 0;
 }
 
+// Leaves something in the kernel that outlasts this process.
+static int leave(const char *what) {
+    if (!strcmp(what, "segment")) return shmget(4242, 4096, IPC_CREAT | 0666) < 0;
+    struct sockaddr_in address = loopback(8080);
+    int server = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
+    if (!strcmp(what, "label")) {
+        // A `struct in6_flowlabel_req` that creates a label for all to share. It outlasts its socket.
+        struct { struct in6_addr to; unsigned label; char action, share; short flags, times[4]; } request =
+            {in6addr_loopback, htonl(0x4242), 0, -1, 1, {0}};
+        return setsockopt(socket(AF_INET6, SOCK_DGRAM, 0), IPPROTO_IPV6, 32, &request, sizeof request) != 0;
+    }
+    if (!strcmp(what, "connection")) {
+        // The end that closes first stays in TIME_WAIT.
+        return bind(server, (void *)&address, sizeof address) || listen(server, 1) ||
+               connect(client, (void *)&address, sizeof address) || close(accept(server, NULL, NULL)) ||
+               read(client, block, 1) || close(client);
+    }
+    // An abstract socket, which a child holds until the job ends.
+    struct sockaddr_un name = {AF_UNIX, "\0left"};
+    return bind(socket(AF_UNIX, SOCK_DGRAM, 0), (void *)&name, sizeof name.sun_family + 5) || daemon(0, 0) || sleep(600);
+}
+
+// Changes what jobs share in a slot. Outside a sandbox, run it in namespaces of its own.
+static int alter(void) {
+    struct ifreq request = {.ifr_name = "lo", .ifr_mtu = 1280};
+    verdict("interface", ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCSIFMTU, &request));
+    verdict("sysctl", write(open("/proc/sys/net/ipv4/ip_default_ttl", O_WRONLY), "9", 1));
+    return verdict("hostname", sethostname("left", 4));
+}
+
 #ifdef __x86_64__
 static long call_32(long number, long first) {
     __asm__ volatile("int $0x80" : "+a"(number) : "b"(first) : "r8", "r9", "r10", "r11", "memory");
@@ -282,6 +315,8 @@ int main(int count, char **word) {
     if (IS("inspect", 1)) return inspect(atoi(word[2]));
     if (IS("crowd", 1)) return crowd(atol(word[2]));
     if (IS("watchers-held", 0)) return watchers_held();
+    if (IS("leave", 1)) return leave(word[2]);
+    if (IS("alter", 0)) return alter();
     if (IS("errors", 0)) return errors();
 #ifdef __x86_64__
     if (IS("narrow", 0)) return narrow();

@@ -16,7 +16,8 @@ pub fn marker() -> String {
 
 impl Node {
     /// Each trace of jobs here: `marker` in the home's names or bytes, an attempt's folder, a
-    /// process that is not the node, a mount in the home, a cgroup. No command may be running.
+    /// process that is not the node, a mount in the home, a cgroup. An empty slot is no trace. No
+    /// command may be running.
     pub fn leftovers(&self, marker: &str) -> Vec<String> {
         let search = r#"
             find "$1" -name "*$2*" -printf 'name %p\n'
@@ -34,7 +35,8 @@ impl Node {
         let mounts = fs::read_to_string(self.proc("mounts")).expect("the host's mounts");
         let inside = mounts.lines().filter(|line| line.contains(&format!("{}/", home.display())));
         traces.extend(inside.map(|line| format!("mount {line}")));
-        let cgroups = [self.service.descendants(), self.session.descendants()].concat();
+        let mut cgroups = [self.service.descendants(), self.session.descendants()].concat();
+        self.slots().discount(&mut cgroups);
         let cgroups = cgroups.iter().filter(|folder| !folder.ends_with(NODE_CGROUP));
         traces.extend(cgroups.map(|folder| format!("cgroup {}", folder.display())));
         traces

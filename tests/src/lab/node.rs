@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::process::{is_alive, send, status_field};
 use super::{Host, Ran, Running, eventually};
+use crate::slots::{EmptySlots, parent_if_named};
 
 const LOG_LINES_SHOWN: usize = 60;
 
@@ -136,18 +137,25 @@ impl Node {
         [self.service.processes(), self.session.processes()].concat()
     }
 
-    /// Those of them that are not part of a node at rest, which is itself and its one spawner.
+    /// Those of them that are not part of a node at rest, which is itself, its one spawner and its
+    /// empty slots.
     pub fn other_processes(&self) -> Vec<u32> {
-        let (node, mut others) = (self.pid(), self.processes());
-        let is_spawner = |pid: &u32| {
-            let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-            let parent =
-                stat.split_once("(pitchin-spawner) ").and_then(|it| it.1.split(' ').nth(1));
-            node.is_some() && parent.and_then(|it| it.parse().ok()) == node
-        };
-        let spawner = others.iter().copied().find(is_spawner);
-        others.retain(|&pid| ![node, spawner].contains(&Some(pid)));
+        let (known, slots) = ([self.pid(), self.spawner()], self.slots());
+        let mut others = self.processes();
+        others.retain(|&pid| !known.contains(&Some(pid)) && !slots.has(pid));
         others
+    }
+
+    fn spawner(&self) -> Option<u32> {
+        let node = self.pid()?;
+        self.processes()
+            .into_iter()
+            .find(|pid| parent_if_named(*pid, "pitchin-spawner") == Some(node))
+    }
+
+    /// The slots that the node keeps for its next jobs.
+    pub fn slots(&self) -> EmptySlots {
+        EmptySlots::among(&self.processes(), self.spawner())
     }
 
     /// The most memory that the node's process has held, in bytes.

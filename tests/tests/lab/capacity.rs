@@ -81,9 +81,11 @@ fn jobs_share_one_cap_on_processor_time_that_follows_the_setting() {
     let job = desk.submit(["--", "sh", "-c", GATE]);
     desk.wait_at_gate(&job);
     let quota_above_jobs = || {
+        let members = Vec::from_iter(desk.other_processes().iter().map(u32::to_string)).join("|");
         let find = format!(
-            "find /sys/fs/cgroup/ -type d -name '*{job}*' -printf '%h/cpu.cfs_quota_us\\n%h/cpu.max\\n' \
-             | xargs cat 2>/dev/null | cut -d' ' -f1"
+            "grep -rlxE --include=cgroup.procs '{members}' /sys/fs/cgroup/ 2>/dev/null \
+             | sed -n 's,/slot-.*,,p' | while read -r jobs; do cat $jobs/cpu.cfs_quota_us $jobs/cpu.max; done \
+             2>/dev/null | cut -d' ' -f1"
         );
         desk.sh(&find).text()
     };

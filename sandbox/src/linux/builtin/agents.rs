@@ -43,7 +43,7 @@ impl Request {
 }
 
 /// What the init of a job that can be entered is given.
-pub(in crate::linux) struct Requests {
+pub(super) struct Requests {
     pub channel: OwnedFd,
     pub files: FileServer,
 }

@@ -43,6 +43,12 @@ impl<'a> DetachedMount<'a> {
         Ok(Self { is_writable_mount: folder.is_writable_mount(), ..mount })
     }
 
+    /// For a path that is known to be a folder, with no link on the way.
+    pub fn attach_as_is(self) -> io::Result<()> {
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+        Ok(rustix::mount::move_mount(self.tree, "", CWD, self.path, flags)?)
+    }
+
     /// Whatever has to be made for the mount point goes to `borrowed`, if the job runs as that.
     /// `writable` has the places of the writable mounts so far, and gets this one's if it is one.
     pub fn attach(

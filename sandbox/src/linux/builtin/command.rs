@@ -1,4 +1,4 @@
-//! Init's part in starting the command: its working folder and its cores.
+//! Starting the command: its working folder and its cores.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,24 +22,33 @@ pub(super) fn make_workdir(process: &Process, writable: &[PathBuf]) {
     }
 }
 
+/// The same before there is a job, for the user who will own `/work`: `borrowed`, or else this one.
+/// One in `/work` is left to [`make_workdir_as_the_job`].
+pub(super) fn make_workdir_ahead(process: &Process, borrowed: Option<(u32, u32)>) {
+    let workdir = Path::new(&process.command.otherwise.workdir);
+    if !workdir.starts_with(WORK) {
+        paths::make(workdir, true, borrowed, &[]).ok();
+    }
+}
+
 /// Makes the working folder if it is still missing. Call it when init has only the job's rights.
 pub(super) fn make_workdir_as_the_job(process: &Process) {
     fs::create_dir_all(&process.command.otherwise.workdir).ok();
 }
 
-/// Keeps this process, and all that it starts, on `cores`. None stands for all.
-pub(super) fn keep_to(cores: &[usize]) {
+/// Keeps `init`, and all that it starts, on `cores`. None stands for all.
+pub(super) fn keep_to(init: Pid, cores: &[usize]) {
     let mut set = CpuSet::new();
     for core in cores {
         set.set(*core);
     }
     if !cores.is_empty() {
         // The cores may have gone offline since. The cap holds without them.
-        rustix::thread::sched_setaffinity(None, &set).ok();
+        rustix::thread::sched_setaffinity(Some(init), &set).ok();
     }
 }
 
 /// Starts the command as a child of this process, with the same standard streams.
 pub(super) fn spawn(Process { command, env, .. }: &Process) -> Result<Pid, Ending> {
-    program::spawn(command, program::choose(command), env, &|_| Ok(()))
+    program::spawn_alone(command, program::choose(command), env)
 }

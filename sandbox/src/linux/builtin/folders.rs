@@ -8,7 +8,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::inputs::{self, Overlay};
-use super::users::{self, UserLimits};
 use super::{Container, cache_owners, layer, persistence, project};
 use crate::linux::supervisor::Plan;
 use crate::linux::tree;
@@ -28,10 +27,13 @@ pub(in crate::linux) struct Prepared {
 }
 
 /// Lays out the attempt's folder, and moves this process into it. It fails with `Interrupted` if an
-/// order to stop comes on `control`.
-pub(in crate::linux) fn prepare(plan: &Plan, control: BorrowedFd) -> io::Result<Prepared> {
+/// order to stop comes on `control`. A folder `has_scratch` if that was made ahead of the job.
+pub(in crate::linux) fn prepare(
+    plan: &Plan,
+    has_scratch: bool,
+    control: BorrowedFd,
+) -> io::Result<Prepared> {
     let container = &plan.container;
-    rustix::process::umask(0o022.into());
     // Nobody on the host may reach a set-user-id file that the job makes.
     fs::set_permissions(&plan.folder, Permissions::from_mode(0o700))
         .and_then(|()| std::env::set_current_dir(&plan.folder))
@@ -40,23 +42,10 @@ pub(in crate::linux) fn prepare(plan: &Plan, control: BorrowedFd) -> io::Result<
     if is_resumed {
         persistence::restore_work(container).step("give the files in /work to their owners")?;
     } else {
-        lay_out(container)?;
+        lay_out(container, has_scratch)?;
     }
     if container.mode.project.is_some() {
         project::create(container.borrowed).step("make the project's folder")?;
-    }
-    if let Some((uid, gid)) = container.borrowed {
-        // Opening /dev/stdout checks the pipe's owner.
-        for pipe in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
-            std::os::unix::fs::fchown(pipe, Some(uid), Some(gid)).step("give the job its pipes")?;
-        }
-    } else if container.ids().is_none() {
-        // The supervisor shares the job's user namespace and keeps its capabilities there, so no
-        // `chmod` by the job can hide a file from the disk watchdog.
-        users::enter_alone(&container.process)?;
-        if let Some(limits) = plan.lent.then(UserLimits::open).flatten() {
-            limits.ration_inotify();
-        }
     }
     let overlay = match (container.mode.persistent, is_resumed) {
         (false, _) => inputs::unshare(plan, control),
@@ -72,21 +61,27 @@ pub(in crate::linux) fn prepare(plan: &Plan, control: BorrowedFd) -> io::Result<
 }
 
 /// Makes `scratch`, and gives it and the inputs to the job.
-fn lay_out(container: &Container) -> io::Result<()> {
+fn lay_out(container: &Container, has_scratch: bool) -> io::Result<()> {
     if container.mode.persistent {
         // A first start may have been cut short.
         tree::remove("scratch".as_ref())
             .and_then(|()| fs::set_permissions("work", Permissions::from_mode(0o755)))
             .step("lay out the job's folder")?;
     }
-    layer::scratch("scratch".as_ref(), &container.base).step("lay out the job's root")?;
-    if let Some(root) = container.system_owner() {
-        tree::hand_over("scratch".as_ref(), root).step("give the job its files")?;
+    if !has_scratch {
+        make_scratch(container)?;
     }
     if let Some(owner) = container.borrowed {
         tree::hand_over("work".as_ref(), owner).step("give the job its files")?;
     }
     Ok(())
+}
+
+/// Makes `scratch` in the current folder, and gives it to the job's root.
+pub(super) fn make_scratch(container: &Container) -> io::Result<()> {
+    let scratch = Path::new("scratch");
+    layer::scratch(scratch, &container.base, container.system_owner())
+        .step("lay out the job's root")
 }
 
 fn restore_caches(container: &Container) -> io::Result<()> {

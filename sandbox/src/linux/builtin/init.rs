@@ -1,5 +1,6 @@
-//! Process 1 of a job. It raises the walls, starts the command behind them, and adopts orphans.
-//! It passes the supervisor's SIGTERM on to every process. When it ends, the kernel kills all that is left of the job.
+//! Process 1 of a job. It raises the walls, waits for its command, starts that behind them, and
+//! adopts orphans. It passes the supervisor's SIGTERM on to every process. When it ends, the kernel
+//! kills all that is left of the job.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,27 +11,60 @@ use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::UnshareFlags;
 
 use super::agents::{Agents, Requests};
-use super::start::Word;
+use super::start::{self, Word};
 use super::users::{self, UserLimits};
-use super::{Container, command, mounts, network, seccomp};
+use super::{Container, command, mounts, seccomp};
+use crate::FileServer;
+use crate::command::WORK;
 use crate::linux::supervisor::Plan;
 use crate::linux::sys::{self, Reaped};
-use crate::process::HOSTNAME;
+use crate::linux::users::namespace;
 use crate::step::Step;
 
 /// Open files for each process, where the node's own hard limit allows as many.
 const OPEN_FILES: u64 = 1 << 16;
 
+/// What an init has from its supervisor, besides the plan.
+pub(super) struct Inherited<'a> {
+    pub channel: BorrowedFd<'a>,
+    /// The job's user namespace, if an earlier init of the slot has made it.
+    pub users: Option<BorrowedFd<'a>>,
+    pub in_cgroup: bool,
+    /// Whether there is no job yet, so that the plan is only a template.
+    pub is_ahead: bool,
+    pub files: FileServer,
+}
+
 /// The whole life of an init. It returns the command's exit code.
-pub(super) fn main(
-    plan: &Plan,
-    in_cgroup: bool,
-    channel: BorrowedFd,
-    requests: Option<&Requests>,
-) -> u8 {
-    let container = &plan.container;
-    let started = wall_in(plan, in_cgroup, channel, requests)
-        .and_then(|()| requests.map(|requests| open(container, requests)).transpose())
+pub(super) fn main(plan: &Plan, inherited: &Inherited) -> u8 {
+    match wall_in(plan, inherited).and_then(|()| take_job(plan, inherited)) {
+        Ok((container, requests)) => run(&container, inherited.channel, requests.as_ref()),
+        Err(error) => {
+            // If this fails, the supervisor has gone.
+            Word::Failed(Ending::Fault(error.to_string())).send(inherited.channel, &[]).ok();
+            u8::MAX
+        }
+    }
+}
+
+/// Waits for the job, and enters its `/work`.
+fn take_job(plan: &Plan, inherited: &Inherited) -> io::Result<(Container, Option<Requests>)> {
+    let (process, requests) = start::await_job(inherited.channel).step("receive the command")?;
+    rustix::thread::set_name(c"init")?;
+    let container = Container { process, ..plan.container.clone() };
+    if inherited.is_ahead {
+        std::env::set_current_dir(WORK).step("enter /work")?;
+    }
+    if inherited.is_ahead || container.has_writable_mount() {
+        command::make_workdir_as_the_job(&container.process);
+    }
+    Ok((container, requests.map(|channel| Requests { channel, files: inherited.files })))
+}
+
+fn run(container: &Container, channel: BorrowedFd, requests: Option<&Requests>) -> u8 {
+    let started = requests
+        .map(|requests| open(container, requests))
+        .transpose()
         .map_err(|error| Ending::Fault(error.to_string()))
         .and_then(|agents| {
             let command = (!container.mode.idle).then(|| command::spawn(&container.process));
@@ -70,23 +104,17 @@ fn open<'a>(container: &'a Container, requests: &'a Requests) -> io::Result<Agen
     Ok(agents)
 }
 
-fn wall_in(
-    plan: &Plan,
-    in_cgroup: bool,
-    channel: BorrowedFd,
-    requests: Option<&Requests>,
-) -> io::Result<()> {
-    let container = &plan.container;
+fn wall_in(plan: &Plan, inherited: &Inherited) -> io::Result<()> {
+    let (container, channel) = (&plan.container, inherited.channel);
     // An open folder would be a way out of the new root.
-    let node = requests.map_or(channel, |requests| requests.channel.as_fd());
-    sys::close_all_but([channel, node]).step("close the supervisor's files")?;
-    if !in_cgroup {
+    sys::close_all_but([channel, inherited.users.unwrap_or(channel)])
+        .step("close the supervisor's files")?;
+    if !inherited.in_cgroup {
         plan.cgroup.join()?;
     }
     sys::unshare(UnshareFlags::NEWCGROUP).step("make a cgroup namespace")?;
     rustix::process::setsid()?;
-    rustix::thread::set_name(c"init")?;
-    rustix::system::sethostname(HOSTNAME.as_bytes()).step("name the job's computer")?;
+    rustix::thread::set_name(if inherited.is_ahead { c"pitchin-standby" } else { c"init" })?;
     // When the whole computer is short of memory, a job goes before its owner's programs.
     // Among jobs that share a total, one that has reserved its memory goes last.
     let adjust = |score| fs::write("/proc/self/oom_score_adj", score);
@@ -96,12 +124,16 @@ fn wall_in(
         adjust("1000").step("offer the job to the memory killer")?;
     }
     sys::relay_sigterm().step("handle SIGTERM")?;
-    let rationed = (plan.lent && container.ids().is_some()).then(UserLimits::open).flatten();
-    let writable = mounts::enter_root(plan)?;
-    command::make_workdir(&container.process, &writable);
-    network::enter(container, channel).step("enter the job's network")?;
-    become_the_jobs_user(plan, rationed)?;
-    command::keep_to(&plan.cores);
+    let has_enclosure = plan.lent && container.ids().is_some() && inherited.users.is_none();
+    let rationed = has_enclosure.then(UserLimits::open).flatten();
+    let writable = mounts::enter_root(plan, inherited.is_ahead)?;
+    let (processes, mounts) = (File::open("/proc")?, File::open("/proc/self/ns/mnt")?);
+    if inherited.is_ahead {
+        command::make_workdir_ahead(&container.process, container.borrowed);
+    } else {
+        command::make_workdir(&container.process, &writable);
+    }
+    become_the_jobs_user(plan, inherited, rationed)?;
     plan.lent.then(sys::give_way).transpose().step("lower the job's priority")?;
     // The job has the same user as init, and must not trace it or read its descriptors.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -112,26 +144,40 @@ fn wall_in(
     }
     confine().step("enter a Landlock domain")?;
     let listener = seccomp::install(container, plan.lent).step("install the seccomp filter")?;
-    users::drop_capabilities(container, requests.is_some()).step("drop privileges")?;
-    if container.has_writable_mount() {
-        command::make_workdir_as_the_job(&container.process);
-    }
+    users::drop_capabilities(container, plan.can_be_entered).step("drop privileges")?;
     // A change of user clears this, so it comes last. If the supervisor has died already, the
     // message below fails.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    let processes = File::open("/proc")?;
-    let handles = [Some(processes.as_fd()), listener.as_ref().map(AsFd::as_fd)];
+    let handles =
+        [Some(processes.as_fd()), Some(mounts.as_fd()), listener.as_ref().map(AsFd::as_fd)];
     Word::Walled.send(channel, &Vec::from_iter(handles.into_iter().flatten()))
 }
 
 /// Enters the job's user namespace, unless the supervisor has, and sets the limits for its users.
-fn become_the_jobs_user(plan: &Plan, rationed: Option<UserLimits>) -> io::Result<()> {
+fn become_the_jobs_user(
+    plan: &Plan,
+    inherited: &Inherited,
+    rationed: Option<UserLimits>,
+) -> io::Result<()> {
     let container = &plan.container;
     container.borrowed.map(users::leave_root).transpose().step("become the user of jobs")?;
-    let Some(ids) = container.ids() else {
-        if container.borrowed.is_some() {
-            users::enter_alone(&container.process)?;
+    if let Some(users) = inherited.users {
+        set_limits(plan).step("set the job's limits")?;
+        namespace::join(users)?;
+    } else if container.borrowed.is_some() || container.ids().is_some() {
+        make_user_namespace(plan, rationed)?;
+        if plan.is_kept() {
+            Word::Users.send(inherited.channel, &[File::open("/proc/self/ns/user")?.as_fd()])?;
         }
+    } else {
+        set_limits(plan).step("set the job's limits")?;
+    }
+    container.ids().map_or(Ok(()), |ids| users::set_groups(container, ids))
+}
+
+fn make_user_namespace(plan: &Plan, rationed: Option<UserLimits>) -> io::Result<()> {
+    let Some(ids) = plan.container.ids() else {
+        users::enter_alone(&plan.container.process)?;
         return set_limits(plan).step("set the job's limits");
     };
     if plan.lent || !plan.cgroup.enforces(Limit::Processes) {
@@ -142,7 +188,7 @@ fn become_the_jobs_user(plan: &Plan, rationed: Option<UserLimits>) -> io::Result
     }
     // A new namespace takes its maker's limit on processes as the total for all its users.
     set_limits(plan).step("set the job's limits")?;
-    users::enter_with_range(container, ids)
+    users::enter_with_range(ids)
 }
 
 fn set_limits(plan: &Plan) -> io::Result<()> {

@@ -18,12 +18,11 @@ use std::time::Duration;
 
 use protocol::units::Bytes;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, XattrFlags};
-use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
-use rustix::thread::UnshareFlags;
+use rustix::mount::{MountFlags, UnmountFlags};
 
 use super::{RootSource, advice, mounts};
 use crate::linux::supervisor::{Plan, ready};
-use crate::linux::{sys, tree};
+use crate::linux::tree;
 use crate::room::free_space;
 
 const WORK: &str = "work";
@@ -197,8 +196,6 @@ fn mount_overlay(inputs: &[Input], owner: Option<(u32, u32)>) -> io::Result<()> 
         }
         input.stamp(&stub, owner)?;
     }
-    sys::unshare(UnshareFlags::NEWNS)?;
-    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     let options = std::ffi::CString::new(format!(
         "lowerdir={STUBS}::{DATA},upperdir={WORK},workdir={OVERLAY},userxattr,volatile"
     ))?;

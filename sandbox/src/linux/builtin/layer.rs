@@ -1,15 +1,16 @@
 //! The few files that pitchin adds to a job's root, and the list of what the `host` image shows.
 //!
-//! They are written to `scratch/base`, where nothing from an image or a job can redirect a path.
-//! On an image that folder is an overlay layer, so its folders replace any link that the image
-//! has at a mount point. On the `host` image it is the root itself.
+//! They are written to a new folder, where nothing from an image or a job can redirect a path. On an
+//! image that folder is an overlay layer, so its folders replace any link that the image has at a
+//! mount point. On the `host` image it is `scratch/base`, the root itself.
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use super::{Container, RootSource};
+use crate::linux::tree;
 use crate::process::HOSTNAME;
 
 /// The system folders of the `host` image. On most systems all but `usr` are links into it.
@@ -34,23 +35,28 @@ pub(in crate::linux) fn host_links() -> Vec<PathBuf> {
     SYSTEM.iter().map(|name| Path::new("/").join(name)).filter(|it| it.is_symlink()).collect()
 }
 
-/// Makes the part of `scratch` that is on the disk. Each entry there costs a job's start more than
-/// a mount does, so all that can be is in memory.
-pub(super) fn scratch(scratch: &Path, base: &RootSource) -> io::Result<()> {
-    fs::create_dir(scratch)?;
+/// Makes the part of `scratch` that is on the disk, for `owner` if there is one. Each entry there
+/// costs a job's start more than a mount does, so all that can be is in memory.
+pub(super) fn scratch(
+    scratch: &Path,
+    base: &RootSource,
+    owner: Option<(u32, u32)>,
+) -> io::Result<()> {
+    let make = |folder: &Path| {
+        fs::create_dir(folder)?;
+        owner.map_or(Ok(()), |(uid, gid)| chown(folder, Some(uid), Some(gid)))
+    };
+    make(scratch)?;
+    if matches!(base, RootSource::Image { .. }) {
+        return ["upper", "overlay"].iter().try_for_each(|it| make(&scratch.join(it)));
+    }
     let root = scratch.join("base");
     fs::create_dir(&root)?;
-    match base {
-        RootSource::Image { .. } => {
-            ["upper", "overlay"].iter().try_for_each(|it| fs::create_dir(scratch.join(it)))
-        }
-        RootSource::Host { .. } => {
-            for link in host_links() {
-                symlink(fs::read_link(&link)?, root.join(link.file_name().unwrap_or_default()))?;
-            }
-            folders(&root)
-        }
+    for link in host_links() {
+        symlink(fs::read_link(&link)?, root.join(link.file_name().unwrap_or_default()))?;
     }
+    folders(&root)?;
+    owner.map_or(Ok(()), |owner| tree::hand_over(&root, owner))
 }
 
 /// Makes the folders that every root has.

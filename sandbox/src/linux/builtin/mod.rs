@@ -1,15 +1,16 @@
 //! The built-in back end: Linux namespaces, a seccomp allowlist and cgroups, with no daemon and no
 //! need for root.
 //!
-//! Three processes make an attempt. The supervisor stays outside. Its child is the init of the
-//! job's namespaces: it builds the root, gives up every privilege, and starts the command. When
-//! one of the owner's jobs is entered, init also forks an agent.
+//! Three processes make an attempt. The supervisor stays outside, and holds the [`Slot`]. Its
+//! child is the init of the job's namespaces: it builds the root, gives up every privilege, and starts
+//! the command. When one of the owner's jobs is entered, init also forks an agent.
 
 mod advice;
 mod agents;
 mod attached;
 mod cache_owners;
 mod command;
+mod devices;
 mod entry;
 mod explain;
 mod folders;
@@ -23,6 +24,8 @@ mod paths;
 mod persistence;
 mod project;
 mod seccomp;
+mod slot;
+mod stage;
 mod start;
 mod sysfs;
 mod upper;
@@ -34,7 +37,6 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(super) use agents::Requests;
 pub(super) use entry::Entry;
 pub(super) use explain::{Refusal, explain};
 pub(super) use folders::{prepare, take_back_scratch};
@@ -43,7 +45,9 @@ pub(super) use persistence::lock;
 use protocol::job::{Ending, Isolation, Limit};
 pub(super) use seccomp::Question;
 use serde::{Deserialize, Serialize};
-pub(super) use start::{last_word, start};
+pub(super) use slot::Slot;
+pub(super) use stage::remove_slot;
+pub(super) use start::{Streams, last_word};
 use tokio_util::sync::CancellationToken;
 
 use super::cgroup::Cgroup;
@@ -56,7 +60,7 @@ use crate::image::Root;
 use crate::owner::Owner;
 use crate::owners::Owners;
 use crate::pool::Control;
-use crate::process::{Process, Purpose, image_ending};
+use crate::process::{Process, Purpose};
 use crate::step::{Step, blocking};
 use crate::unavailable::{BuiltinUnavailable, NoImages};
 use crate::user_database::UserDatabase;
@@ -107,16 +111,14 @@ impl Container {
         site: &Site,
         etc: Option<&Path>,
     ) -> Result<(Self, UserDatabase), Ending> {
-        let (mut process, accounts) = Process::of(job, root, purpose).await?;
+        let (mut process, accounts, rootfs) = Process::of(job, root, purpose).await?;
         let user = (process.uid, process.gid);
-        let base = match root {
-            Root::Host => RootSource::Host {
+        let base = match rootfs {
+            None => RootSource::Host {
                 hidden: site.hidden.iter().map(Into::into).collect(),
                 etc: etc.map(Into::into),
             },
-            Root::Image(image) => RootSource::Image {
-                rootfs: image.rootfs_for(purpose.user(job)).await.map_err(image_ending)?.into(),
-            },
+            Some(rootfs) => RootSource::Image { rootfs: rootfs.into() },
         };
         let gpus = gpus::plan(&job.gpus, &base, &mut process.env).await?;
         let owner = Owner::get();

@@ -11,61 +11,54 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
-use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::mount::{MountFlags, UnmountFlags};
 
 use super::attached::DetachedMount;
 use super::project::Project;
-use super::{Container, RootSource, gpus, layer, sysfs};
+use super::{Container, RootSource, gpus, layer, stage};
 use crate::linux::supervisor::Plan;
 use crate::linux::{sys, tree};
 use crate::step::Step;
 
+/// The root of a job on the `host` image.
 const ROOT: &str = "scratch/base";
 
 /// No set-user-id programs and no devices.
 pub(super) const PLAIN: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 pub(super) const READ_ONLY: u64 = PLAIN | libc::MOUNT_ATTR_RDONLY;
 
-const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
-
-const DEVICE_LINKS: [(&str, &str); 5] = [
-    ("fd", "/proc/self/fd"),
-    ("stdin", "/proc/self/fd/0"),
-    ("stdout", "/proc/self/fd/1"),
-    ("stderr", "/proc/self/fd/2"),
-    ("ptmx", "pts/ptmx"),
-];
-
 /// Leaves this process in `/work`, with none of the host's mounts in reach. Returns the places of the
-/// writable mounts, with no link in them.
-pub(super) fn enter_root(plan: &Plan) -> io::Result<Vec<PathBuf>> {
-    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    rustix::mount::mount_change("/", private).step("make the job's mounts private")?;
-    match &plan.container.base {
+/// writable mounts, with no link in them. A root that `is_ahead` of its job has an empty `/work`.
+pub(super) fn enter_root(plan: &Plan, is_ahead: bool) -> io::Result<Vec<PathBuf>> {
+    let root = match &plan.container.base {
         RootSource::Host { hidden, etc } => {
-            std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
             host(hidden.iter().map(Path::new)).step("mount the host image")?;
             host_etc(etc.as_deref(), &plan.container).step("mount /etc")?;
-            bind("work", &inside("work"), PLAIN).step("mount /work")?;
+            if !is_ahead {
+                bind("work", &inside("work"), PLAIN).step("mount /work")?;
+            }
+            PathBuf::from(ROOT)
         }
         RootSource::Image { rootfs } => {
             let rootfs = File::open(rootfs).step("open the image")?;
-            std::env::set_current_dir(&plan.folder).step("enter the job's folder")?;
-            overlay(&rootfs, &plan.container)
+            let root = Path::new(&plan.stage).join(stage::ROOT);
+            overlay(&rootfs, &root, plan)
                 .step("mount the image (the home must not be on NFS or an overlay)")?;
-            work(&rootfs, &plan.container).step("mount /work")?;
+            if !is_ahead {
+                work(&rootfs, &root.join("work"), &plan.container).step("mount /work")?;
+            }
+            root
         }
-    }
-    devices(plan).step("mount /dev")?;
-    processes().step("mount /proc")?;
-    sysfs::build(&inside("sys"), plan).step("mount /sys")?;
+    };
+    stage::move_into(&root, plan).step("mount /dev and /sys")?;
+    processes(&root.join("proc")).step("mount /proc")?;
     let driver = gpus::detach(&plan.container).collect::<io::Result<Vec<_>>>()?;
     let folders = plan.container.attached.iter().map(DetachedMount::of_folder);
     let folders = folders.collect::<io::Result<Vec<_>>>()?;
     let project = plan.container.mode.project.as_deref().map(Project::detach).transpose()?;
 
     // The old root ends up stacked on the new one, from where it can be detached.
-    std::env::set_current_dir(ROOT)?;
+    std::env::set_current_dir(root)?;
     rustix::process::pivot_root(".", ".").step("change the root")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's root")?;
     let (borrowed, mut writable) = (plan.container.borrowed, Vec::new());
@@ -77,7 +70,7 @@ pub(super) fn enter_root(plan: &Plan) -> io::Result<Vec<PathBuf>> {
     Ok(writable)
 }
 
-/// Where `path` of the job is while its root is being built.
+/// Where `path` of a job on the `host` image is while its root is being built.
 fn inside(path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
     Path::new(ROOT).join(path.strip_prefix("/").unwrap_or(path))
@@ -102,10 +95,10 @@ fn host<'a>(hidden: impl Iterator<Item = &'a Path>) -> io::Result<()> {
 /// Lays the job's own settings over the `copy` of this computer's. What it changes stays in memory.
 fn host_etc(copy: Option<&OsStr>, container: &Container) -> io::Result<()> {
     let (etc, own) = (inside("etc"), inside("etc/upper"));
-    in_memory(&etc, container, |_| {
-        fs::create_dir(&own).and_then(|()| fs::create_dir(etc.join("overlay")))?;
-        layer::settings(&own, container)
-    })?;
+    mount("tmpfs", &etc, MountFlags::NODEV, "mode=755,size=16m")?;
+    fs::create_dir(&own).and_then(|()| fs::create_dir(etc.join("overlay")))?;
+    layer::settings(&own, container)?;
+    container.system_owner().map_or(Ok(()), |owner| tree::hand_over(&etc, owner))?;
     if let Some(copy) = copy {
         let lower = File::open(copy)?;
         let options = format!(
@@ -135,12 +128,12 @@ fn lifetime(container: &Container) -> &'static str {
 
 /// One layer is in memory, so without `xino` files would seem to be on another device than their
 /// folders, which misleads `du -x`.
-fn overlay(rootfs: &File, container: &Container) -> io::Result<()> {
-    in_memory(Path::new(ROOT), container, |root| {
-        layer::folders(root).and_then(|()| layer::settings(&root.join("etc"), container))
-    })?;
+fn overlay(rootfs: &File, target: &Path, plan: &Plan) -> io::Result<()> {
+    let container = &plan.container;
+    let layer = File::open(Path::new(&plan.stage).join(stage::LAYER))?;
     let options = format!(
-        "lowerdir={ROOT}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,{},xino=on",
+        "lowerdir=/proc/self/fd/{}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,{},xino=on",
+        layer.as_raw_fd(),
         rootfs.as_raw_fd(),
         lifetime(container)
     );
@@ -148,7 +141,7 @@ fn overlay(rootfs: &File, container: &Container) -> io::Result<()> {
     // and only in the job's mount namespace.
     let set_id = if container.ids().is_some() { MountFlags::empty() } else { MountFlags::NOSUID };
     let (flags, options) = (MountFlags::NODEV | set_id, CString::new(options)?);
-    Ok(rustix::mount::mount("overlay", ROOT, "overlay", flags, options.as_c_str())?)
+    Ok(rustix::mount::mount("overlay", target, "overlay", flags, options.as_c_str())?)
 }
 
 /// The image's own `/work`, if there is anything in it.
@@ -159,59 +152,18 @@ pub(super) fn work_of_image(rootfs: &File) -> Option<OwnedFd> {
 }
 
 /// Mounts the job's folder at `/work`. If the image has files there, they lie under it.
-fn work(rootfs: &File, container: &Container) -> io::Result<()> {
-    let Some(lower) = work_of_image(rootfs) else { return bind("work", &inside("work"), PLAIN) };
+fn work(rootfs: &File, target: &Path, container: &Container) -> io::Result<()> {
+    let Some(lower) = work_of_image(rootfs) else { return bind("work", target, PLAIN) };
     let lower = format!("/proc/self/fd/{}", lower.as_raw_fd());
     fs::create_dir_all("scratch/overlay-work")?;
     let lifetime = lifetime(container);
     let options =
         format!("lowerdir={lower},upperdir=work,workdir=scratch/overlay-work,userxattr,{lifetime}");
-    mount("overlay", &inside("work"), MountFlags::NODEV, &options)
+    mount("overlay", target, MountFlags::NODEV, &options)
 }
 
-/// Mounts a small tmpfs at `folder`, has `fill` write to it, and gives it to the job's root.
-fn in_memory(
-    folder: &Path,
-    container: &Container,
-    fill: impl FnOnce(&Path) -> io::Result<()>,
-) -> io::Result<()> {
-    mount("tmpfs", folder, MountFlags::NODEV, "mode=755,size=16m")?;
-    fill(folder)?;
-    container.system_owner().map_or(Ok(()), |owner| tree::hand_over(folder, owner))
-}
-
-fn devices(plan: &Plan) -> io::Result<()> {
-    let dev = inside("dev");
-    // Its pages count as the job's memory.
-    let options = format!("mode=755,size={}", plan.limits.memory.0.min(1 << 60));
-    mount("tmpfs", &dev, MountFlags::NODEV, &options)?;
-    if let Some((uid, gid)) = plan.container.system_owner() {
-        std::os::unix::fs::chown(&dev, Some(uid), Some(gid))?;
-    }
-    for name in DEVICES {
-        File::create(dev.join(name))?;
-        rustix::mount::mount_bind(Path::new("/dev").join(name), dev.join(name))?;
-    }
-    for (name, target) in DEVICE_LINKS {
-        symlink(target, dev.join(name))?;
-    }
-    fs::create_dir(dev.join("shm"))?;
-    rustix::fs::chmod(dev.join("shm"), 0o1777.into())?;
-    fs::create_dir(dev.join("mqueue"))?;
-    // A kernel may have no message queues.
-    mount("mqueue", &dev.join("mqueue"), MountFlags::NODEV | MountFlags::NOEXEC, "").ok();
-    fs::create_dir(dev.join("pts"))?;
-    mount(
-        "devpts",
-        &dev.join("pts"),
-        MountFlags::NOEXEC,
-        "newinstance,ptmxmode=666,mode=620,max=256",
-    )
-}
-
-fn processes() -> io::Result<()> {
-    let proc = inside("proc");
-    mount("proc", &proc, MountFlags::NODEV | MountFlags::NOEXEC, "")?;
+fn processes(proc: &Path) -> io::Result<()> {
+    mount("proc", proc, MountFlags::NODEV | MountFlags::NOEXEC, "")?;
     bind(proc.join("sys"), &proc.join("sys"), READ_ONLY)?;
     // It lists the keys of the host's user.
     match rustix::mount::mount_bind("/dev/null", proc.join("keys")) {

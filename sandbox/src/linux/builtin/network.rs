@@ -1,45 +1,67 @@
-//! The empty network of a job that may not use the computer's.
+//! The empty network of a slot whose jobs may not use the computer's.
 //!
-//! Making one takes as long as building the job's root, so the supervisor does that meanwhile, and
-//! hands it to init. An init that gets none goes no further.
+//! Making and removing one costs more than the rest of a short job, so a slot keeps it for as long
+//! as no job uses it. A job cannot change its settings, since it has no capability over them.
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 
 use rustix::net::{AddressFamily, SocketType};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags};
+use rustix::thread::UnshareFlags;
 
 use super::Container;
 use crate::ids::IdMap;
-use crate::linux::{handles, sys};
+use crate::linux::supervisor::Plan;
+use crate::linux::sys;
 use crate::step::Step;
 
-/// The supervisor's part. It moves into that network itself, and needs no other.
-pub(super) fn supply(container: &Container, init: BorrowedFd) -> io::Result<()> {
-    if container.network {
-        return Ok(());
-    }
-    sys::unshare(UnshareFlags::NEWNET).step("make the job's namespaces")?;
-    open_loopback(groups(container))?;
-    let network = File::open("/proc/self/ns/net").step("open the job's network")?;
-    // If init has gone, it has said why.
-    let _ = handles::send(init, b"!", &[network.as_fd()]);
-    Ok(())
+/// The files of `/proc/net` in which a job can leave a trace: the counters of packets and errors,
+/// without which no connection is made, and flow labels, which outlast their sockets.
+const TRACES: [&str; 6] = ["dev", "snmp", "snmp6", "netstat", "sctp/snmp", "ip6_flowlabel"];
+
+/// The network namespace that the supervisor is in, and that its inits inherit.
+pub(super) struct Network {
+    /// Each of [`TRACES`] that this kernel has, and what it held at first.
+    traces: Vec<(File, Vec<u8>)>,
+    sockets: Option<File>,
 }
 
-/// Init's part.
-pub(super) fn enter(container: &Container, supervisor: BorrowedFd) -> io::Result<()> {
-    if container.network {
-        return Ok(());
+impl Network {
+    /// Moves this process into a new one.
+    pub fn enter(plan: &Plan) -> io::Result<Self> {
+        sys::unshare(UnshareFlags::NEWNET).step("make the job's namespaces")?;
+        open_loopback(groups(&plan.container))?;
+        let open = |name: &str| File::open(format!("/proc/self/net/{name}")).ok();
+        let mut network = Self { traces: Vec::new(), sockets: None };
+        if plan.is_kept() {
+            network.sockets = open("sockstat");
+            for file in TRACES.into_iter().filter_map(open) {
+                let at_first = contents(&file).step("read the job's network counters")?;
+                network.traces.push((file, at_first));
+            }
+        }
+        Ok(network)
     }
-    let mut given = Vec::new();
-    handles::receive(supervisor, &mut [0], &mut given)?;
-    let network = given.pop().ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok(rustix::thread::move_into_link_name_space(
-        network.as_fd(),
-        Some(LinkNameSpaceType::Network),
-    )?)
+
+    /// Whether it has no socket, and all its counters are as they began.
+    pub fn is_unused(&self) -> bool {
+        // The rest of that file is about the whole computer.
+        let has_none = |file| contents(file).is_ok_and(|it| it.starts_with(b"sockets: used 0\n"));
+        self.sockets.as_ref().is_some_and(has_none)
+            && self.traces.iter().all(|(file, then)| contents(file).is_ok_and(|now| now == *then))
+    }
+}
+
+fn contents(file: &File) -> io::Result<Vec<u8>> {
+    let (mut all, mut piece) = (Vec::new(), [0; 8192]);
+    loop {
+        match file.read_at(&mut piece, all.len() as u64)? {
+            0 => return Ok(all),
+            length => all.extend(&piece[..length]),
+        }
+    }
 }
 
 /// The lowest and the highest of the job's groups, as the supervisor numbers them.

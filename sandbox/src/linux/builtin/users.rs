@@ -78,8 +78,12 @@ pub(super) fn enter_enclosure(ids: &IdMap) -> io::Result<()> {
 }
 
 /// Enters a new user namespace with all of `ids`, as the user that the job starts as.
-pub(super) fn enter_with_range(container: &Container, ids: &IdMap) -> io::Result<()> {
-    namespace::join(namespace::with_maps(&ids.job_maps())?.as_fd())?;
+pub(super) fn enter_with_range(ids: &IdMap) -> io::Result<()> {
+    namespace::join(namespace::with_maps(&ids.job_maps())?.as_fd())
+}
+
+/// Takes the groups of the user that the job starts as, in a namespace that has `ids`.
+pub(super) fn set_groups(container: &Container, ids: &IdMap) -> io::Result<()> {
     // The groups of the node's user may be what lets a job read a mount, or open a GPU.
     let has_mount = container.attached.iter().any(|it| !it.is_cache());
     if container.borrowed.is_none() && (has_mount || gpus::are_restricted(&container.gpus)) {

@@ -1,4 +1,4 @@
-//! One attempt's cgroup, on version 1 or 2: sets its caps, reads what it used, and removes it.
+//! One slot's cgroup, on version 1 or 2: sets its caps, reads what it used, and removes it.
 //! A controller that this node may not use is left out, and [`Cgroup::enforces`] says so.
 
 mod parents;
@@ -24,6 +24,9 @@ const PERIOD: u64 = 100_000;
 
 /// How long killed processes get to leave a cgroup.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The most memory, in cached files and the kernel's own objects, that a reset may leave behind.
+const MAX_RESIDUE: u64 = 4 << 20;
 
 /// The folder for each controller. On version 2 they are all the same one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +110,25 @@ impl Cgroup {
             set(folder, "pids.max", limits.processes.saturating_add(1).min(1 << 22))?;
         }
         Ok(())
+    }
+
+    /// Version 2 can reset neither its processor time nor its peak. But it is a single folder, which
+    /// is quick to make again.
+    pub fn can_be_reset(&self) -> bool {
+        !self.unified
+    }
+
+    /// Sets the processor time and the peak memory of an empty cgroup back, and says whether it can
+    /// now pass for a new one.
+    pub fn reset(&self) -> bool {
+        let zero = |folder: &Option<PathBuf>, file| {
+            folder.as_ref().is_none_or(|folder| set(folder, file, 0).is_ok())
+        };
+        self.can_be_reset()
+            && !self.ran_out_of_memory()
+            && number(&self.memory, "memory.usage_in_bytes", "") <= Some(MAX_RESIDUE)
+            && zero(&self.memory, "memory.max_usage_in_bytes")
+            && zero(&self.cpuacct, "cpuacct.usage")
     }
 
     /// The handle with which a child can be born inside. Moving in later waits for the kernel's

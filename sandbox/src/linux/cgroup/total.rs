@@ -1,6 +1,6 @@
 //! The cgroup above the owner's jobs, which holds them together to the node's capacity.
 //!
-//! It exists only while it has a job in it: each supervisor makes it if need be, and tries to
+//! It exists only while it has a slot in it: each supervisor makes it if need be, and tries to
 //! remove it at the end.
 
 use std::fs;

@@ -2,70 +2,48 @@
 //! cleans up after it. It ends the job at its deadline even if the node is frozen, and at once if
 //! the node dies.
 //!
-//! It is this program again, forked by the [`spawner`]. Its standard input is a socket to the node,
-//! on which it reads a [`Plan`] and writes [`Event`]s; the end of that stream means "kill". Its
-//! standard output and error are the job's. One byte precedes the plan, and carries init's channel
-//! to the node if the job can be entered. This file is the node's side.
+//! It is this program again, forked by the [`spawner`], and serves the jobs of one of the
+//! [`slots`] in turn. For each it is given a socket to the node, the job's standard output and error,
+//! and init's channel to the node if the job can be entered. On that socket it reads a [`Plan`] and
+//! writes [`Event`]s; the end of the stream means "kill". This file is the node's side.
 
 mod orders;
+mod plan;
 mod process;
+pub(super) mod slots;
 pub(super) mod spawner;
 mod watch;
 
-use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::sync::Arc;
 
 pub(super) use orders::{Order, next_order, report_use};
+pub(super) use plan::Plan;
 pub(super) use process::Started;
 use protocol::codec::Message;
-use protocol::job::{Backend, Ending, Limits};
+use protocol::job::{Backend, Ending};
 use protocol::messages;
 use protocol::units::Bytes;
-use rustix::process::{Pid, PidfdFlags};
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 pub(super) use watch::ready;
 
+use self::slots::{Shape, Slot, Slots};
 use self::spawner::Spawner;
 use super::builtin::{Container, Entry, RootSource};
-use super::cgroup::Cgroup;
 use super::trial::Trial;
 use super::vm::Machine;
-use super::{Site, framing, handles, users};
+use super::{STAGE, Site, framing};
 use crate::cleanup::Ran;
 use crate::image::Root;
 use crate::pool::Control;
 use crate::process::Purpose;
 use crate::step::{Step, blocking};
-use crate::{Io, Job, Report};
-
-/// How long a supervisor may take to clean up and exit.
-const EXITING: Duration = Duration::from_secs(10);
-
-/// All that a supervisor is told. Paths are `OsString`s, which unlike `PathBuf`s always encode.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Plan {
-    pub folder: OsString,
-    pub stdin: Option<OsString>,
-    pub limits: Limits,
-    /// The cores that the job is kept to, or none for all.
-    pub cores: Vec<usize>,
-    pub reserves_memory: bool,
-    pub grace: Duration,
-    pub get: Vec<String>,
-    pub lent: bool,
-    pub disk_reserve: Bytes,
-    pub cgroup: Cgroup,
-    pub container: Container,
-    /// The guest in which the container is to be made, if not on this kernel.
-    pub machine: Option<Machine>,
-}
+use crate::{Io, Job, Mode, Report};
 
 messages! {
     encoding = fixed;
@@ -79,6 +57,8 @@ messages! {
         4 => Stop(()),
         // The memory and the disk that the job uses now.
         5 => Using((Bytes, Bytes)),
+        // Nothing of the job is left, and the slot is ready for another.
+        6 => Free(()),
     }
 }
 
@@ -86,7 +66,7 @@ fn backend_for(machine: Option<&Machine>) -> Backend {
     if machine.is_some() { Backend::Vm } else { Backend::Builtin }
 }
 
-/// Runs `job` on `root`, in `machine` if there is one, under a supervisor of its own.
+/// Runs `job` on `root`, in `machine` if there is one, under a supervisor.
 pub(super) async fn run(
     site: &Site,
     job: &Job,
@@ -123,10 +103,12 @@ pub(super) async fn run(
     };
     // A member's job stays outside the group, so that its low weight counts against all of the
     // owner's programs. A guest does too, since it needs more than its job's memory.
-    let cgroup = match control.capacity().filter(|_| !job.lent && machine.is_none()) {
-        Some(total) => site.cgroups.child_within(&job.name, total),
-        None => site.cgroups.child(&job.name),
+    let total = control.capacity().filter(|_| !job.lent && machine.is_none());
+    let cgroup_called = |name: &str| match total {
+        Some(total) => site.cgroups.child_within(name, total),
+        None => site.cgroups.child(name),
     };
+    let account = job.account.filter(|_| machine.is_none() && fits_a_kept_slot(job, purpose));
     let plan = Plan {
         folder: job.folder.clone().into(),
         stdin: job.stdin.clone().map(Into::into),
@@ -137,68 +119,123 @@ pub(super) async fn run(
         get: job.get.clone(),
         lent: job.lent,
         disk_reserve: site.disk_reserve,
-        cgroup: cgroup.clone(),
+        cgroup: cgroup_called(&job.name),
+        stage: site.state.join(STAGE).into(),
+        slot_folder: None,
+        can_be_entered: entry.is_some(),
         container,
         machine,
     };
-    match attend(&site.spawner, plan, entry, io, control).await {
-        Ok(ran) => ran,
-        Err(error) => {
-            if let Err(error) = blocking(move || cgroup.remove()).await {
-                tracing::warn!(attempt = job.name, kind = ?error.kind(), "could not remove a cgroup");
-            }
-            unstarted(Ending::Fault(error.to_string()))
-        }
-    }
+    let shape = account.map(|account| site.slots.shape(account, &plan));
+    let find_slot = |plan: &mut Plan, streams: &[BorrowedFd]| {
+        let Some(shape) = shape else { return assign_new(&site.spawner, plan, streams) };
+        let slot = site.slots.assign(&shape, streams).map(Ok).unwrap_or_else(|| {
+            let (name, folder) = site.slots.next_name();
+            plan.cgroup = cgroup_called(&name);
+            plan.slot_folder = Some(folder.into());
+            assign_new(&site.spawner, plan, streams).map(|assigned| assigned.slot)
+        })?;
+        plan.cgroup = slot.cgroup.clone();
+        plan.slot_folder = slot.folder.clone().map(Into::into);
+        Ok(Assigned { slot, keeper: Some((site.slots.clone(), shape)) })
+    };
+    attend(plan, Box::new(find_slot), entry, io, control)
+        .await
+        .unwrap_or_else(|error| unstarted(Ending::Fault(error.to_string())))
 }
 
-/// Starts a supervisor for `plan`, and relays between it and the caller until it has reported.
+/// Whether a slot can be proved clean after `job`, and is of use to another.
+fn fits_a_kept_slot(job: &Job, purpose: Purpose) -> bool {
+    purpose == Purpose::Job && job.mode == Mode::default() && !job.network && job.gpus.is_empty()
+}
+
+/// Runs `plan` as it is, in a slot that is not kept.
+pub(super) async fn run_plan(plan: Plan, io: Io, control: &Control) -> io::Result<Ran> {
+    let spawner = Spawner::default();
+    let find_slot = |plan: &mut Plan, streams: &[BorrowedFd]| assign_new(&spawner, plan, streams);
+    attend(plan, Box::new(find_slot), None, io, control).await
+}
+
+/// A slot that has been given a job.
+struct Assigned {
+    slot: Slot,
+    /// Where it waits afterwards, and for which jobs.
+    keeper: Option<(Arc<Slots>, Shape)>,
+}
+
+/// Gives a job's streams to a slot, and completes the job's plan with what that slot has.
+type FindSlot<'a> = Box<dyn FnOnce(&mut Plan, &[BorrowedFd]) -> io::Result<Assigned> + Send + 'a>;
+
+fn assign_new(spawner: &Spawner, plan: &Plan, streams: &[BorrowedFd]) -> io::Result<Assigned> {
+    let slot = Slot::spawn(spawner, plan)?;
+    slot.assign(streams)?;
+    Ok(Assigned { slot, keeper: None })
+}
+
+/// Gives `plan` to a supervisor, and relays between that and the caller until it has reported.
 /// `entry` comes with the end of its channel that goes to init.
-pub(super) async fn attend(
-    spawner: &Spawner,
-    plan: Plan,
+async fn attend(
+    mut plan: Plan,
+    find_slot: FindSlot<'_>,
     entry: Option<(Entry, OwnedFd)>,
     io: Io,
     control: &Control,
 ) -> io::Result<Ran> {
     let (ours, theirs) = UnixStream::pair()?;
     let (entry, requests) = entry.unzip();
-    handles::send(ours.as_fd(), b"!", requests.as_ref().map(AsFd::as_fd).as_slice())?;
-    drop(requests);
     ours.set_nonblocking(true)?;
-    let socket = tokio::net::UnixStream::from_std(ours)?;
+    let mut socket = tokio::net::UnixStream::from_std(ours)?;
     let ((stdout, output), (stderr, error)) = (io::pipe()?, io::pipe()?);
-    let stdio = [theirs.as_fd(), output.as_fd(), error.as_fd()];
-    let holds_range_itself = plan.container.borrowed.is_some();
-    let within = plan.container.ids().filter(|_| !holds_range_itself);
-    spawner
-        .spawn(stdio, within.and_then(|_| users::holding_namespace()))
-        .step("start the job's supervisor")?;
-    drop((theirs, output, error));
     let stdout = pipe::Receiver::from_owned_fd(stdout.into())?;
     let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
+    let mut streams = vec![theirs.as_fd(), output.as_fd(), error.as_fd()];
+    streams.extend(requests.as_ref().map(AsFd::as_fd));
+    let mut assigned = find_slot(&mut plan, &streams)?;
+    drop((theirs, output, error, requests));
     let pumps = async { tokio::join!(pump(stdout, io.stdout), pump(stderr, io.stderr)) };
     let ended = CancellationToken::new();
     let pumps = control.copy_output(pumps, &ended, plan.grace);
     let conversation = async {
         let _ended = ended.clone().drop_guard();
-        converse(socket, plan, entry, io.started, control).await
+        converse(&mut socket, plan, entry, io.started, control).await
     };
-    let (ran, output_is_whole) = tokio::join!(conversation, pumps);
-    let mut ran = ran.step("hear from the job's supervisor")?;
-    if !output_is_whole && matches!(ran.report.ending, Ending::Exited(_)) {
-        ran.report.ending = Ending::Cancelled;
+    let (heard, output_is_whole) = tokio::join!(conversation, pumps);
+    let (mut report, supervisor) = match heard.step("hear from the job's supervisor") {
+        Ok(heard) => heard,
+        Err(error) => {
+            drop(socket);
+            assigned.slot.abandon().await;
+            return Err(error);
+        }
+    };
+    if !output_is_whole && matches!(report.ending, Ending::Exited(_)) {
+        report.ending = Ending::Cancelled;
     }
-    Ok(ran)
+    assigned.slot.set_process(supervisor);
+    // The slot is wanted again long before the caller asks for the clean-up.
+    let released = tokio::spawn(release(assigned, socket));
+    Ok(Ran::before(report, async { released.await.unwrap_or(()) }))
 }
 
+/// Returns when nothing of the job that was run over `socket` is left in its slot.
+async fn release(Assigned { slot, keeper }: Assigned, mut socket: tokio::net::UnixStream) {
+    if let Some((slots, shape)) = keeper
+        && let Ok(Ok(Event::Free(()))) =
+            tokio::time::timeout(slots::CLEANING_UP, framing::receive(&mut socket)).await
+    {
+        return slots.keep(shape, slot).await;
+    }
+    slot.end().await;
+}
+
+/// Gives the job's report, and its supervisor's process id.
 async fn converse(
-    mut socket: tokio::net::UnixStream,
+    socket: &mut tokio::net::UnixStream,
     plan: Plan,
     entry: Option<Entry>,
     started: oneshot::Sender<()>,
     control: &Control,
-) -> io::Result<Ran> {
+) -> io::Result<(Report, u32)> {
     let (mut events, mut orders) = socket.split();
     orders.write_all(&Event::Run(Box::new(plan)).to_frame().to_bytes()).await?;
     let listen = async {
@@ -210,11 +247,13 @@ async fn converse(
                     control.report_memory(memory);
                     control.report_disk(disk);
                 }
-                Event::Ended((report, pid)) => {
+                Event::Ended(ended) => {
                     control.report_end();
-                    return Ok(Ran::before(report, end_of(pid)));
+                    return Ok(ended);
                 }
-                Event::Run(_) | Event::Stop(()) => return Err(framing::out_of_turn()),
+                Event::Run(_) | Event::Stop(()) | Event::Free(()) => {
+                    return Err(framing::out_of_turn());
+                }
             }
         }
     };
@@ -236,18 +275,6 @@ async fn converse(
     };
     // The job must be open before anyone hears that it has started.
     tokio::select! { biased; never = open => never, never = stop => never, ran = listen => ran }
-}
-
-/// Waits for a supervisor that has said its last word. It is not this process's child, so by now
-/// its id could be another's, and the wait is bounded.
-fn end_of(supervisor: u32) -> impl Future<Output = ()> {
-    let pid = Pid::from_raw(supervisor.cast_signed());
-    let handle = pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-    async {
-        if let Some(handle) = handle {
-            blocking(move || Ok(ready([handle.as_fd()], EXITING))).await.ok();
-        }
-    }
 }
 
 /// Copies `pipe` to `sink`. When the sink fails, the rest is read and dropped.

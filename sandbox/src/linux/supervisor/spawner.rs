@@ -20,10 +20,10 @@ pub(in crate::linux) const NAME: &str = "pitchin-supervisor";
 pub(in crate::linux) struct Spawner(Mutex<Option<OwnedFd>>);
 
 impl Spawner {
-    /// Has a supervisor started with these as its standard input, output and error. If none can
-    /// be, they are closed. It first joins the user namespace `within`, if there is one.
-    pub fn spawn(&self, stdio: [BorrowedFd; 3], within: Option<BorrowedFd>) -> io::Result<()> {
-        let given = Vec::from_iter(stdio.into_iter().chain(within));
+    /// Has a supervisor started that listens on `node`. If none can be, that is closed. It first
+    /// joins the user namespace `within`, if there is one.
+    pub fn spawn(&self, node: BorrowedFd, within: Option<BorrowedFd>) -> io::Result<()> {
+        let given = Vec::from_iter([node].into_iter().chain(within));
         let ask = |channel: &OwnedFd| handles::send(channel.as_fd(), b"?", &given);
         let mut channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         match channel.as_ref().map(ask) {
@@ -52,20 +52,20 @@ pub(in crate::linux) fn main(files: FileServer) -> ! {
     rustix::thread::set_name(c"pitchin-spawner").ok();
     sys::wait_for_children(false);
     loop {
-        let mut stdio = Vec::new();
-        let Ok(1..) = handles::receive(rustix::stdio::stdin(), &mut [0], &mut stdio) else {
+        let mut given = Vec::new();
+        let Ok(1..) = handles::receive(rustix::stdio::stdin(), &mut [0], &mut given) else {
             std::process::exit(0)
         };
-        let _ = sys::fork(|| supervise(stdio, files).map_or(1, |()| 0));
+        let _ = sys::fork(|| supervise(given, files).map_or(1, |()| 0));
     }
 }
 
-fn supervise(mut stdio: Vec<OwnedFd>, files: FileServer) -> io::Result<()> {
-    stdio.drain(stdio.len().min(3)..).try_for_each(|within| namespace::join(within.as_fd()))?;
-    let [input, output, error] = stdio.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
-    rustix::stdio::dup2_stdin::<OwnedFd>(input)?;
-    rustix::stdio::dup2_stdout(output)?;
-    rustix::stdio::dup2_stderr(error)?;
+fn supervise(given: Vec<OwnedFd>, files: FileServer) -> io::Result<()> {
+    let mut given = given.into_iter();
+    let node = given.next().ok_or(io::ErrorKind::InvalidInput)?;
+    given.try_for_each(|within| namespace::join(within.as_fd()))?;
+    // Its standard input was the spawner's channel, and its standard output is the null device.
+    rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
     sys::wait_for_children(true);
-    super::process::serve(files)
+    super::process::serve(node.as_fd(), files)
 }

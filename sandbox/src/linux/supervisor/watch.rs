@@ -50,13 +50,22 @@ pub(super) fn until_end(
     let disk_in_use = AtomicU64::new(disk.in_use().0);
     let processes = Arc::new(processes);
     disk.follow(processes.clone());
+    // Most jobs of a batch end before the watchdog's first look, and so need no thread for it.
+    let first_look = disk.pause().min(GUARD / 2).min(plan.limits.timeout);
+    let asks = listener.as_ref().unwrap_or(&channel).as_fd();
+    let is_over = !ready([channel.as_fd(), control.as_fd(), asks], first_look)[0].is_empty();
     let (ended, announce_end) = io::pipe()?;
+    let watch = || {
+        watch_disk(disk, &disk_in_use, &ended, listener, &plan.container).inspect_err(|Over| kill())
+    };
     std::thread::scope(|scope| {
         // A walk of the job's folder can take seconds, which the deadline must not wait for.
-        let watchdog = std::thread::Builder::new().spawn_scoped(scope, || {
-            watch_disk(disk, &disk_in_use, &ended, listener, &plan.container)
-                .inspect_err(|Over| kill())
-        })?;
+        let watchdog: Box<dyn FnOnce() -> Result<BTreeSet<Refusal>, Over>> = if is_over {
+            Box::new(watch)
+        } else {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, watch)?;
+            Box::new(|| thread.join().unwrap_or_else(|_| Ok(BTreeSet::new())))
+        };
         let mut usage = Usage::default();
         let job = Watched { plan, processes: &processes, began, disk_in_use: &disk_in_use };
         let (stopped, has_ended) =
@@ -71,7 +80,7 @@ pub(super) fn until_end(
         let reaped = said.map_or_else(|| sys::reap(Some(leader)).map(|(_, it)| it), Ok);
         drop(announce_end);
         let reaped = reaped?;
-        let watched = watchdog.join().unwrap_or_else(|_| Ok(BTreeSet::new()));
+        let watched = watchdog();
 
         usage.cpu_time = plan.cgroup.cpu_time().unwrap_or(usage.cpu_time.max(reaped.cpu_time));
         let ceiling = plan.cgroup.peak_memory().unwrap_or(Bytes(u64::MAX));
@@ -182,7 +191,7 @@ fn watch_disk(
         in_use.store(disk.in_use().0, Ordering::Relaxed);
         let listener = questions.as_ref().map_or(ended.as_fd(), AsFd::as_fd);
         match ready([ended.as_fd(), listener], pause) {
-            [ended, _] if !ended.is_empty() => return disk.measure().map(|()| refusals),
+            [ended, _] if !ended.is_empty() => return disk.finish().map(|()| refusals),
             [_, asked] if asked.contains(PollFlags::IN) => {
                 let mut verdict = Ok(());
                 // It fails only if the caller was killed or interrupted meanwhile.

@@ -8,6 +8,7 @@ mod lent;
 mod limits;
 mod programs;
 mod results;
+mod slots;
 mod starts;
 mod stops;
 mod totals;
@@ -97,6 +98,13 @@ pub const ALL: &[Case] = cases![
     ends::a_job_ends_at_its_deadline_though_the_node_is_frozen if always,
     ends::a_job_ends_when_the_node_is_killed if always,
     ends::a_restart_sweeps_only_its_own_leftovers if has_cgroups,
+    slots::a_job_finds_nothing_that_the_one_before_left if is_builtin,
+    slots::a_job_can_leave_no_key_or_setting_in_its_slot if is_builtin,
+    slots::a_job_is_not_charged_for_the_one_before if is_builtin,
+    slots::a_slot_keeps_its_costly_parts_after_a_job_that_left_them_alone if is_builtin,
+    slots::a_slot_serves_only_like_jobs_of_one_account if is_builtin,
+    slots::slots_are_given_back if is_builtin,
+    slots::a_slot_that_was_killed_fails_no_job if is_builtin,
     stops::a_stopped_job_can_save_its_work_even_under_a_shell if always,
     stops::only_a_job_that_outlasts_sigterm_uses_its_grace_period if always,
     stops::a_job_that_signals_its_own_group_is_not_being_stopped if always,

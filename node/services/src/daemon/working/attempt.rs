@@ -196,6 +196,7 @@ impl Attempt {
             gpus: self.grant.gpus.clone(),
             attached: Vec::new(),
             lent: self.whose() != Whose::Own,
+            account: Some(protocol::ids::Blake3::of(&self.key.submitter.0)),
             mode: sandbox::Mode::default(),
             proxy: None,
         }

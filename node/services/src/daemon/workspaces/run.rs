@@ -122,6 +122,7 @@ impl Run {
             gpus: grant.gpus,
             attached: Vec::new(),
             lent: false,
+            account: None,
             mode: Mode { idle: true, persistent: true, workspace: true, volatile, project },
             proxy: None,
         }

@@ -18,7 +18,6 @@ use super::talk::Word;
 use crate::linux::builtin::RootSource;
 use crate::linux::cgroup::Parents;
 use crate::linux::framing::{self, out_of_turn};
-use crate::linux::supervisor::spawner::Spawner;
 use crate::linux::supervisor::{self, Plan};
 use crate::pool::Control;
 use crate::results::{self, DiskLimits, Inputs};
@@ -36,6 +35,8 @@ pub(super) const FILES_PORT: &str = "files";
 const DISK: &str = "/disk";
 /// Where the job's root file system is mounted.
 const BASE: &str = "/base";
+/// As in [`Plan::stage`].
+const STAGE: &str = "/stage";
 /// The guest's user and group that a job with no range of ids runs as.
 const USER: u32 = 65_520;
 
@@ -82,6 +83,8 @@ fn serve(port: &File) -> io::Result<()> {
     plan.disk_reserve = Bytes::ZERO;
     plan.cgroup = Parents::find(disk).child("job");
     plan.machine = None;
+    std::fs::create_dir_all(STAGE)?;
+    plan.stage = STAGE.into();
     plan.container.base = RootSource::Image { rootfs: BASE.into() };
     plan.container.borrowed = user.or(Some((USER, USER)));
 
@@ -112,9 +115,8 @@ async fn run(port: &File, plan: Plan, control: &Control) -> io::Result<Report> {
         [(); 2].map(|()| tokio::io::duplex(64 << 10));
     let (started, start) = tokio::sync::oneshot::channel();
     let io = Io { stdout: Box::new(stdout), stderr: Box::new(stderr), started };
-    let spawner = Spawner::default();
     let (ran, ..) = tokio::try_join!(
-        supervisor::attend(&spawner, plan, None, io, control),
+        supervisor::run_plan(plan, io, control),
         async { start.await.map_or(Ok(()), |()| framing::write(port, &Word::Started(()))) },
         relay(from_stdout, Word::Stdout),
         relay(from_stderr, Word::Stderr),
