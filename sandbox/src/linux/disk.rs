@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use protocol::units::Bytes;
 use rustix::fs::{FileType, Stat};
 
+use super::builtin::ImageRoot;
 use super::processes::Processes;
 use super::supervisor::Plan;
 use super::tree;
@@ -45,6 +46,8 @@ pub(super) struct DiskWatch {
     /// The folder's size before the job started.
     baseline: u64,
     processes: Option<Arc<Processes>>,
+    /// For as long as this is unchanged, `scratch` holds nothing of the job and is not walked.
+    root: Option<Arc<ImageRoot>>,
     last: Measure,
     /// What the job has been allowed to allocate since `last`.
     promised: u64,
@@ -61,7 +64,7 @@ struct Measure {
 
 impl DiskWatch {
     /// Takes what is in the folder of `plan` now as the job's inputs.
-    pub fn begin(plan: &Plan, limit: Bytes) -> io::Result<Self> {
+    pub fn begin(plan: &Plan, limit: Bytes, root: Option<Arc<ImageRoot>>) -> io::Result<Self> {
         let (folder, reserve) = (Path::new(&plan.folder), plan.disk_reserve);
         let free = free_space(folder)?;
         let margin =
@@ -75,6 +78,7 @@ impl DiskWatch {
             free_at_first: free,
             baseline: 0,
             processes: None,
+            root,
             last: Measure { written: 0, writes: 0, free, stale_at: Instant::now() + LONGEST_PAUSE },
             promised: 0,
         };
@@ -201,8 +205,11 @@ impl DiskWatch {
             if steps % 1024 == 0 { guard() } else { Ok(()) }
         };
         let mut counted = HashSet::new();
+        let has_written = !self.root.as_ref().is_some_and(|root| root.is_unchanged());
         // A sparse file takes its full size wherever it is delivered.
-        for (part, full_size) in [("work", true), ("scratch", false)] {
+        for (part, full_size) in
+            [("work", true)].into_iter().chain(has_written.then_some(("scratch", false)))
+        {
             tree::inspect(&self.folder.join(part), |_, _, stat| {
                 step()?;
                 let linked = stat.st_nlink > 1 && !FileType::from_raw_mode(stat.st_mode).is_dir();

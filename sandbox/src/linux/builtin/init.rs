@@ -11,9 +11,10 @@ use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::UnshareFlags;
 
 use super::agents::{Agents, Requests};
+use super::seccomp::Filter;
 use super::start::{self, Word};
 use super::users::{self, UserLimits};
-use super::{Container, command, mounts, seccomp};
+use super::{Container, command, mounts};
 use crate::FileServer;
 use crate::command::WORK;
 use crate::linux::supervisor::Plan;
@@ -32,6 +33,7 @@ pub(super) struct Inherited<'a> {
     pub in_cgroup: bool,
     /// Whether there is no job yet, so that the plan is only a template.
     pub is_ahead: bool,
+    pub filter: &'a Filter,
     pub files: FileServer,
 }
 
@@ -143,7 +145,7 @@ fn wall_in(plan: &Plan, inherited: &Inherited) -> io::Result<()> {
         rustix::thread::set_no_new_privs(true)?;
     }
     confine().step("enter a Landlock domain")?;
-    let listener = seccomp::install(container, plan.lent).step("install the seccomp filter")?;
+    let listener = inherited.filter.install().step("install the seccomp filter")?;
     users::drop_capabilities(container, plan.can_be_entered).step("drop privileges")?;
     // A change of user clears this, so it comes last. If the supervisor has died already, the
     // message below fails.

@@ -40,11 +40,9 @@ pub(super) fn enter_root(plan: &Plan, is_ahead: bool) -> io::Result<Vec<PathBuf>
             PathBuf::from(ROOT)
         }
         RootSource::Image { rootfs } => {
-            let rootfs = File::open(rootfs).step("open the image")?;
             let root = Path::new(&plan.stage).join(stage::ROOT);
-            overlay(&rootfs, &root, plan)
-                .step("mount the image (the home must not be on NFS or an overlay)")?;
             if !is_ahead {
+                let rootfs = File::open(rootfs).step("open the image")?;
                 work(&rootfs, &root.join("work"), &plan.container).step("mount /work")?;
             }
             root
@@ -122,26 +120,8 @@ fn host_etc(copy: Option<&OsStr>, container: &Container) -> io::Result<()> {
 /// The option of an overlay that says how long its upper layer lasts. Without `volatile`, unmounting
 /// flushes the whole disk; with it, the layer cannot be mounted again. An index would tie the layer
 /// to the very folders that first lay below it.
-fn lifetime(container: &Container) -> &'static str {
+pub(super) fn lifetime(container: &Container) -> &'static str {
     if container.mode.persistent && !container.mode.volatile { "index=off" } else { "volatile" }
-}
-
-/// One layer is in memory, so without `xino` files would seem to be on another device than their
-/// folders, which misleads `du -x`.
-fn overlay(rootfs: &File, target: &Path, plan: &Plan) -> io::Result<()> {
-    let container = &plan.container;
-    let layer = File::open(Path::new(&plan.stage).join(stage::LAYER))?;
-    let options = format!(
-        "lowerdir=/proc/self/fd/{}:/proc/self/fd/{},upperdir=scratch/upper,workdir=scratch/overlay,userxattr,{},xino=on",
-        layer.as_raw_fd(),
-        rootfs.as_raw_fd(),
-        lifetime(container)
-    );
-    // `su` and `sudo` need set-user-id programs. The kernel heeds only those of the job's own users,
-    // and only in the job's mount namespace.
-    let set_id = if container.ids().is_some() { MountFlags::empty() } else { MountFlags::NOSUID };
-    let (flags, options) = (MountFlags::NODEV | set_id, CString::new(options)?);
-    Ok(rustix::mount::mount("overlay", target, "overlay", flags, options.as_c_str())?)
 }
 
 /// The image's own `/work`, if there is anything in it.

@@ -1,19 +1,21 @@
 //! The seccomp filter: [`crate::syscalls`] as a BPF program.
 //!
 //! The program is written out here because the time that the kernel takes to load one grows with
-//! its length. Runs of neighbouring numbers make about 200 instructions for each architecture; the
-//! general compilers spend five on each call, and loading their 1,500 would take longer than the
-//! rest of a start.
+//! its length. Ranges of neighbouring numbers that share their rules make about 150 instructions for
+//! each architecture; the general compilers spend five on each call, and loading their 1,500 would
+//! take longer than the rest of a start.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD,
-    BPF_RET, BPF_W, sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W,
+    sock_filter,
 };
 use rustix::io::Errno;
 
+use super::bpf::{self, Assembler, Rule, jump};
 use super::explain::Refusal;
 use super::{Container, Users, x86};
 use crate::ids::IdMap;
@@ -63,27 +65,38 @@ struct Policy {
     has_writable_mount: bool,
 }
 
-/// Puts this process under the filter, and gives the listener on which `fallocate` asks first:
-/// it can take a whole disk in one call, faster than any watchdog. A `lent` job could swap the file
-/// after the answer, so it may not allocate at all.
-pub(super) fn install(container: &Container, lent: bool) -> io::Result<Option<OwnedFd>> {
-    let policy = Policy {
-        user: (container.process.uid, container.process.gid),
-        ids: container.ids().copied(),
-        purpose: container.purpose,
-        lent,
-        has_listener: !lent,
-        watches_users: matches!(container.users, Users::NoRange(_))
-            || container.has_writable_mount(),
-        has_writable_mount: container.has_writable_mount(),
-    };
-    let install = |policy: Policy| sys::install_filter(&policy.program(), policy.has_listener);
-    match install(policy) {
-        // A process can have one listener, and some container managers have taken it.
-        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-            install(Policy { has_listener: false, ..policy })
+/// The filter of all of a slot's jobs.
+pub(super) struct Filter {
+    policy: Policy,
+    program: Vec<sock_filter>,
+}
+
+impl Filter {
+    pub fn new(container: &Container, lent: bool) -> Self {
+        let policy = Policy {
+            user: (container.process.uid, container.process.gid),
+            ids: container.ids().copied(),
+            purpose: container.purpose,
+            lent,
+            has_listener: !lent,
+            watches_users: matches!(container.users, Users::NoRange(_))
+                || container.has_writable_mount(),
+            has_writable_mount: container.has_writable_mount(),
+        };
+        Self { policy, program: policy.program() }
+    }
+
+    /// Puts this process under it, and gives the listener on which `fallocate` asks first: it can
+    /// take a whole disk in one call, faster than any watchdog. A lent job could swap the file after
+    /// the answer, so it may not allocate at all.
+    pub fn install(&self) -> io::Result<Option<OwnedFd>> {
+        match sys::install_filter(&self.program, self.policy.has_listener) {
+            // A process can have one listener, and some container managers have taken it.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                sys::install_filter(&Policy { has_listener: false, ..self.policy }.program(), false)
+            }
+            installed => installed,
         }
-        installed => installed,
     }
 }
 
@@ -131,48 +144,37 @@ impl Policy {
     fn program(&self) -> Vec<sock_filter> {
         let name = |(name, _): syscalls::Call| name.trim_start_matches("SYS_");
         let native = Vec::from_iter(syscalls::allowed().map(|call| (name(call), call.1 as u32)));
-        let mut sections = vec![(ARCHITECTURE, self.section(&native, true))];
+        let mut sections = vec![(ARCHITECTURE, self.rules(&native, true))];
         if allows_32_bit(self.lent) {
             let [socket, pair] = x86::MAKES_SOCKETS;
-            let mut section = vec![
-                jump(BPF_JEQ, x86::SOCKETCALL, 0, 5),
+            let socketcall = vec![
                 load(argument(0)),
                 jump(BPF_JEQ, socket, 2, 0),
                 jump(BPF_JEQ, pair, 1, 0),
                 give(ALLOW),
                 give(ABSENT),
             ];
-            section.extend(self.section(x86::CALLS, false));
-            sections.push((x86::ARCHITECTURE, section));
+            let mut rules = self.rules(x86::CALLS, false);
+            rules.insert(x86::SOCKETCALL, socketcall);
+            sections.push((x86::ARCHITECTURE, rules));
         }
-        let mut program = vec![load(ARCH)];
-        for (architecture, section) in sections {
-            let skip = jump(BPF_JA, section.len() as u32 + 1, 0, 0);
-            program.extend([jump(BPF_JEQ, architecture, 1, 0), skip, load(NUMBER)]);
-            program.extend(section);
-        }
+        let mut program = Assembler::default();
         // Any other architecture numbers its calls differently.
-        program.push(give(libc::SECCOMP_RET_KILL_PROCESS));
-        program
+        let mut other = program.prepend(&[give(libc::SECCOMP_RET_KILL_PROCESS)]);
+        for (architecture, rules) in sections.into_iter().rev() {
+            // A search starts with the instruction that was written last.
+            program.search(&ranges(rules));
+            let section = program.prepend(&[load(NUMBER)]);
+            other = program.if_equal(architecture, section, other);
+        }
+        program.prepend(&[load(ARCH)]);
+        program.finish()
     }
 
-    /// Decides on the call whose number is loaded. The architecture has these allowed `calls`.
-    fn section(&self, calls: &[(&str, u32)], is_native: bool) -> Vec<sock_filter> {
-        let mut section = Vec::new();
-        for &(name, number) in calls {
-            if let Some(rule) = self.rule(name, is_native) {
-                section.push(jump(BPF_JEQ, number, 0, rule.len() as u8));
-                section.extend(rule);
-            }
-        }
-        for (first, last) in runs(calls.iter().map(|&(_, number)| number).collect()) {
-            // That includes `clone3`, whose flags are in memory, where a filter cannot read them.
-            let below = if first >= FIRST_RECENT_CALL { ABSENT } else { FORBID };
-            let [above, within] = [jump(BPF_JGT, last, 3, 0), jump(BPF_JGE, first, 0, 1)];
-            section.extend([above, within, give(ALLOW), give(below)]);
-        }
-        section.push(give(ABSENT));
-        section
+    /// The rule for each of an architecture's allowed `calls`, by its number.
+    fn rules(&self, calls: &[(&str, u32)], is_native: bool) -> BTreeMap<u32, Rule> {
+        let rule = |name| self.rule(name, is_native).unwrap_or_else(|| vec![give(ALLOW)]);
+        calls.iter().map(|&(name, number)| (number, rule(name))).collect()
     }
 
     /// Decides on a call for which its number is not enough.
@@ -319,19 +321,26 @@ fn sockets() -> [sock_filter; 9] {
     ]
 }
 
-/// The first and last of each run of consecutive `numbers`, in order.
-fn runs(mut numbers: Vec<u32>) -> Vec<(u32, u32)> {
-    numbers.sort_unstable();
-    numbers.chunk_by(|a, b| b - a <= 1).map(|run| (run[0], run[run.len() - 1])).collect()
+/// The first number and the rule of each range of numbers that share one. A call that is not among
+/// the `allowed` is forbidden, or absent if the next one that is allowed is recent. That includes
+/// `clone3`, whose flags are in memory, where a filter cannot read them.
+fn ranges(allowed: BTreeMap<u32, Rule>) -> Vec<(u32, Rule)> {
+    let (mut ranges, mut next) = (Vec::new(), 0);
+    for (number, rule) in allowed {
+        if number > next {
+            let refusal = if number >= FIRST_RECENT_CALL { ABSENT } else { FORBID };
+            ranges.push((next, vec![give(refusal)]));
+        }
+        ranges.push((number, rule));
+        next = number + 1;
+    }
+    ranges.push((next, vec![give(ABSENT)]));
+    ranges.dedup_by(|(_, rule), (_, before)| bpf::are_equal(rule, before));
+    ranges
 }
 
 fn load(offset: u32) -> sock_filter {
     sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
-}
-
-/// Skips `jt` instructions if what was loaded passes `test` against `k`, and `jf` if not.
-fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt, jf, k }
 }
 
 fn give(action: u32) -> sock_filter {
@@ -340,7 +349,7 @@ fn give(action: u32) -> sock_filter {
 
 #[cfg(test)]
 mod tests {
-    use libc::c_long;
+    use libc::{BPF_JA, BPF_JMP, c_long};
 
     use super::*;
     use crate::ids::IdRange;
@@ -387,7 +396,6 @@ mod tests {
                     continue;
                 }
                 code if code == BPF_JMP | BPF_JEQ => value == k,
-                code if code == BPF_JMP | BPF_JGT => value > k,
                 code if code == BPF_JMP | BPF_JGE => value >= k,
                 _ => value & k != 0,
             };
@@ -410,6 +418,29 @@ mod tests {
             let verdict = run(&program, ARCHITECTURE, call, HARMLESS);
             assert_eq!(verdict == ALLOW, listed, "call {call}");
             assert!(listed || call < FIRST_RECENT_CALL || verdict == ABSENT, "call {call}");
+        }
+    }
+
+    /// The longest programs need the most jumps past the reach of a test.
+    #[test]
+    fn every_call_reaches_its_own_rule_under_every_policy() {
+        let policies = [SINGLE_ROOT, with_range()].into_iter().flat_map(|policy| {
+            let writable = Policy { has_writable_mount: true, watches_users: true, ..policy };
+            [policy, writable, Policy { lent: true, has_listener: false, ..policy }]
+        });
+        let name = |(name, _): syscalls::Call| name.trim_start_matches("SYS_");
+        let native = Vec::from_iter(syscalls::allowed().map(|call| (name(call), call.1 as u32)));
+        for policy in policies {
+            let program = policy.program();
+            let narrow = allows_32_bit(policy.lent).then_some((x86::ARCHITECTURE, x86::CALLS));
+            for (architecture, calls) in [(ARCHITECTURE, &native[..])].into_iter().chain(narrow) {
+                for (call, rule) in policy.rules(calls, architecture == ARCHITECTURE) {
+                    for arguments in [HARMLESS, [1; 4], [-2; 4], [70; 4]] {
+                        let verdict = |code| run(code, architecture, call, arguments);
+                        assert_eq!(verdict(&program), verdict(&rule), "call {call}");
+                    }
+                }
+            }
         }
     }
 

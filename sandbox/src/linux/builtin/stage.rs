@@ -17,7 +17,7 @@ use crate::linux::supervisor::Plan;
 use crate::linux::{sys, tree};
 use crate::step::Step;
 
-/// An empty folder on which init mounts an image.
+/// An empty folder on which an image is mounted.
 pub(super) const ROOT: &str = "root";
 /// The overlay layer that lies above an image.
 pub(super) const LAYER: &str = "layer";
@@ -69,6 +69,10 @@ impl Stage {
         Ok(())
     }
 
+    pub fn unmount_root(&self) -> io::Result<()> {
+        Ok(rustix::mount::unmount(self.top.join(ROOT), UnmountFlags::DETACH)?)
+    }
+
     /// Lists the cores of `plan`, also to an init that has built its root already.
     pub fn show_cores(&mut self, plan: &Plan) -> io::Result<()> {
         if self.cores != plan.cores {
@@ -89,10 +93,11 @@ impl Stage {
 
 /// Removes the cgroup and the folder of the slot that `plan` has run in, however far that was built.
 pub(in crate::linux) fn remove_slot(plan: &Plan) -> io::Result<()> {
-    let Some(folder) = &plan.slot_folder else { return plan.cgroup.remove() };
-    // Mounts on the cgroup would keep it from being removed. This fails if there are none.
+    // Mounts on the cgroup would keep it from being removed, and a persistent sandbox's overlay must
+    // have gone before its next run. This fails if there is no stage.
     rustix::mount::unmount(Path::new(&plan.stage), UnmountFlags::DETACH).ok();
-    plan.cgroup.remove().and(tree::remove(folder.as_ref()))
+    let removed = plan.cgroup.remove();
+    plan.slot_folder.iter().map(|folder| tree::remove(folder.as_ref())).fold(removed, Result::and)
 }
 
 /// Init's part: moves its copies of `/dev` and `/sys` into `root`.

@@ -20,6 +20,7 @@ use super::attached::DetachedMount;
 use super::command;
 use super::init::{self, Inherited};
 use super::mounts::PLAIN;
+use super::seccomp::Filter;
 use crate::FileServer;
 use crate::command::WORK;
 use crate::linux::processes::Processes;
@@ -89,6 +90,14 @@ pub(super) fn await_job(channel: BorrowedFd) -> io::Result<(Process, Option<Owne
     Ok((process, requests))
 }
 
+/// What all of a slot's inits are given.
+pub(super) struct Shared {
+    /// The jobs' user namespace, once the first init has made it.
+    pub users: Option<OwnedFd>,
+    pub filter: Filter,
+    pub files: FileServer,
+}
+
 /// An init whose walls stand, and that has no job yet. Dropping it kills it.
 pub(super) struct Init {
     child: Child,
@@ -117,21 +126,23 @@ impl Drop for Child {
 
 impl Init {
     /// Starts one in the current folder, and waits for its walls unless `stop` is readable first.
-    /// One that `is_ahead` of its job leaves `/work` empty. It joins the namespace `users`, or else
-    /// leaves its own there.
+    /// One that `is_ahead` of its job leaves `/work` empty.
     pub fn start(
         plan: &Plan,
         is_ahead: bool,
-        users: &mut Option<OwnedFd>,
-        files: FileServer,
+        shared: &mut Shared,
         stop: BorrowedFd,
     ) -> io::Result<Result<Self, Ending>> {
+        let Shared { users, filter, files } = shared;
         let (channel, theirs) = handles::channel()?;
         let namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC;
         let cradle = plan.cgroup.cradle();
         let main = |in_cgroup| {
             let (channel, users) = (theirs.as_fd(), users.as_ref().map(AsFd::as_fd));
-            init::main(plan, &Inherited { channel, users, in_cgroup, is_ahead, files })
+            init::main(
+                plan,
+                &Inherited { channel, users, in_cgroup, is_ahead, filter, files: *files },
+            )
         };
         let child = sys::fork_into(namespaces, cradle.as_ref().map(AsFd::as_fd), main);
         let child = Child(child.step("make the job's namespaces")?);

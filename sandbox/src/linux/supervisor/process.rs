@@ -159,19 +159,22 @@ impl Supervisor<'_> {
             Some(slot) => slot,
             none => none.insert(Slot::open(plan, self.files)?),
         };
-        let has_scratch = slot.claim_standby(plan)?;
+        let has_scratch = slot.give_scratch(plan)?;
         let prepared = match builtin::prepare(plan, has_scratch, control.as_fd()) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {
                 return Ok((unstarted(Ending::Cancelled), None));
             }
             prepared => prepared?,
         };
-        let mut disk = DiskWatch::begin(plan, plan.limits.disk).step("measure the job's folder")?;
+        let mut disk = DiskWatch::begin(plan, plan.limits.disk, slot.root())
+            .step("measure the job's folder")?;
         if plan.container.mode.workspace || prepared.is_resumed {
             disk.count_existing();
         }
         let streams = Streams { stdin: stdin.into(), requests };
-        let (mut report, leaving) = match slot.start(plan, control.as_fd(), streams)? {
+        let started = slot.start(plan, control.as_fd(), streams);
+        let started = started.unwrap_or_else(|error| Err(Ending::Fault(error.to_string())));
+        let (mut report, leaving) = match started {
             Ok(started) => {
                 // Without an input, this closes the pipe.
                 let copy = input.map(move |mut input| move || io::copy(&mut input, &mut feed));
@@ -184,6 +187,7 @@ impl Supervisor<'_> {
                 (unstarted(plan.cgroup.memory_ending(plan.limits.memory).unwrap_or(ending)), None)
             }
         };
+        slot.reclaim_scratch(plan);
         if let Err(error) = prepared.take_back(&plan.container).step("take back the job's files") {
             // A mount can be left in the slot, so it is not kept.
             self.slot = None;

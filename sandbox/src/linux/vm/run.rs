@@ -40,7 +40,7 @@ pub(in crate::linux) fn supervise(
     control: &UnixStream,
     on_start: impl FnOnce() + Send + 'static,
 ) -> io::Result<Report> {
-    let mut disk = DiskWatch::begin(plan, Bytes(u64::MAX))?;
+    let mut disk = DiskWatch::begin(plan, Bytes(u64::MAX), None)?;
     let mut inner = plan.clone();
     inner.limits.disk = plan.limits.disk.min(disk.spare());
     let stdin = plan.stdin.as_ref().map(std::fs::metadata).transpose()?.map_or(0, |it| it.len());

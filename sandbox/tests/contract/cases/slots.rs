@@ -39,8 +39,10 @@ fn open_slot(bench: &mut Bench) {
 
 /// What a job can leave, and a command that succeeds if it is there. Each is tried alone, since any
 /// one of them could get the whole slot renewed.
-const TRACES: [(&str, &str); 15] = [
+const TRACES: [(&str, &str); 17] = [
     ("touch /left", "test -e /left"),
+    ("chmod 711 /", "stat -c %a / | grep 711"),
+    ("rm /bin/yes", "test ! -e /bin/yes"),
     ("touch /tmp/left", "test -e /tmp/left"),
     ("touch left", "test -e left"),
     ("echo left >> /etc/hosts", "grep left /etc/hosts"),
