@@ -6,5 +6,6 @@ pub mod engine;
 pub mod images;
 pub mod lab;
 pub mod peer;
+pub mod python;
 pub mod registry;
 pub mod stand_ins;

@@ -38,6 +38,7 @@ mod overnight;
 mod placement;
 mod programs;
 mod proxy;
+mod python;
 mod reuse;
 mod runtimes;
 mod service;
