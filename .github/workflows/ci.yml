@@ -52,6 +52,10 @@ jobs:
       - run: git config --global core.autocrlf false
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
+      # The oldest that the wheel supports.
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.10"
       - name: Need no Visual C++ runtime
         if: runner.os == 'Windows'
         run: echo 'RUSTFLAGS=-C target-feature=+crt-static' >>"$GITHUB_ENV"
@@ -63,8 +67,15 @@ jobs:
       - name: Start a node, and stop it
         run: for command in up status down; do "$PITCHIN_BIN" "$command"; done
       - if: runner.os == 'Linux'
-        run: tests/packages 'tarball|deb'
+        run: tests/packages 'tarball|deb|wheel|uvx'
       - run: packaging/build
+      - name: Install the wheel, and reach a node from Python
+        run: |
+          python -m venv "$RUNNER_TEMP/venv"
+          python=$RUNNER_TEMP/venv/${{ runner.os == 'Windows' && 'Scripts' || 'bin' }}/python
+          "$python" -m pip install target/dist/*.whl
+          "$python" -c 'import pitchin; print(pitchin.Client().status(), pitchin.environment.current())'
+          "$python" -m pitchin down
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.os }}

@@ -1,0 +1,1 @@
+@bash "%~dp0cargo" %*
