@@ -17,7 +17,7 @@ def interrupted(*_):
 
 signal.signal(signal.SIGINT, interrupted)
 signal.signal(signal.SIGCONT, lambda *_: say("continued"))
-signal.signal(signal.SIGWINCH, lambda *_: say("resized to %dx%d" % shutil.get_terminal_size()))
+signal.signal(signal.SIGWINCH, lambda *_: say("resized to {}x{}".format(*shutil.get_terminal_size())))
 say(f"waiting in {shutil.get_terminal_size().columns} columns")
 while True:
     time.sleep(0.1)
