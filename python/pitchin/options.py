@@ -110,15 +110,15 @@ def _bytes(size: int | str) -> int:
 def _files(files: Files) -> list[dict[str, str]]:
     entries = [files] if isinstance(files, str | os.PathLike) else files
     pairs = (entry if isinstance(entry, tuple) else (entry, _place(entry)) for entry in entries)
-    return [{"path": absolute(source), "destination": destination} for source, destination in pairs]
+    return [{"path": os.path.realpath(source), "destination": destination} for source, destination in pairs]
 
 
 def _place(source: StrPath) -> str:
-    """As for `--file`: a path inside the working folder keeps its place, and any other only its name."""
+    """As for `--file`: it keeps its name, and "." stands for the contents of the working folder."""
     if not os.fspath(source):
         raise Error("usage", "a file's path is empty", 'to send the whole working folder, give "."')
     path = PurePath(source)
-    return os.path.basename(os.path.abspath(path)) if path.anchor or ".." in path.parts else path.as_posix()
+    return os.path.basename(os.path.abspath(path)) if path.parts else "."
 
 
 def _strings(values: Iterable[str]) -> list[str]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
+import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
@@ -31,7 +34,7 @@ class Environment:
     image: str
     setup: str | None
     setup_files: Sequence[tuple[Path, str]]
-    """They are deleted with this object, so keep it until its jobs have ended and its workspaces have started."""
+    """They last until this process exits."""
     sources: Mapping[str, Path]
     """The files and folders of the packages that no index has, pitchin among them, each by its path
     relative to a folder on the worker's `sys.path`."""
@@ -41,7 +44,6 @@ class Environment:
     """A sentence on which packages a worker has, to show when it cannot import one."""
     notes: Sequence[str]
     """Where a worker differs from this interpreter."""
-    _folder: tempfile.TemporaryDirectory[str] | None = field(repr=False, compare=False)
 
     python = "python3"
     """The interpreter's command on a worker."""
@@ -89,17 +91,14 @@ def current(image: str | None = None, *, packages: Iterable[str] = (), without: 
         summary = selection.follow(present, recipe)
 
     setup, files = recipe.render()
-    folder = tempfile.TemporaryDirectory(prefix="pitchin-environment-") if setup else None
-    written = [(_write(Path(folder.name, name), text), name) for name, text in files.items()] if folder else []
     return Environment(
         image=image or _base_image(),
         setup=setup,
-        setup_files=[*written, *((wheel, wheel.name) for wheel in recipe.wheels)],
+        setup_files=[*_write(files), *((wheel, wheel.name) for wheel in recipe.wheels)],
         sources={"pitchin": Path(__file__).parent.parent, **recipe.sources},
         project_paths=sources.project_paths(),
         summary=summary,
         notes=recipe.notes,
-        _folder=folder,
     )
 
 
@@ -120,6 +119,18 @@ def _base_image() -> str:
     return f"python:{_minor_version()}{'' if sys.version_info.releaselevel == 'final' else '-rc'}-slim"
 
 
-def _write(path: Path, text: str) -> Path:
-    path.write_bytes(text.encode())
-    return path
+def _write(files: Mapping[str, str]) -> list[tuple[Path, str]]:
+    """Writes them to a folder that only this user can read, and that is deleted at exit."""
+    if not files:
+        return []
+    folder, owner = Path(tempfile.mkdtemp(prefix="pitchin-environment-")), os.getpid()
+
+    @atexit.register
+    def delete() -> None:
+        # A forked child runs its parent's exit handlers too.
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    for name, text in files.items():
+        (folder / name).write_bytes(text.encode())
+    return [(folder / name, name) for name in files]

@@ -6,6 +6,7 @@ use pitchin_tests::python::{Cluster, Interpreter, environment};
 #[test]
 fn jobs_workspaces_and_environments_work_from_python() {
     let cluster = Cluster::new(Interpreter::StandIn, &["pytest"]);
+    cluster.laptop.write("python-client.md", include_str!("../../../../docs/python-client.md"));
     cluster.pytest(&["tests/client"]);
 }
 
