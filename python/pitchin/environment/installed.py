@@ -69,7 +69,9 @@ class Package:
     def is_from_system(self) -> bool:
         """Whether conda or the operating system installed it. Many such packages are on no index."""
         installer = self._read("INSTALLER").strip()
-        return installer in _SYSTEM_INSTALLERS or (not installer and not self.files)
+        if installer:
+            return installer in _SYSTEM_INSTALLERS
+        return not self.files or str(self.folder).startswith("/usr/lib")
 
     def _field(self, name: str) -> str:
         return str((self._metadata.get_all(name) or [""])[0])

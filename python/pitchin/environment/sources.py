@@ -32,7 +32,10 @@ def project_paths() -> list[Path]:
 
 def of(package: Package) -> dict[str, Path]:
     """Its files and folders, each by its path relative to a folder on `sys.path`."""
-    found = dict(_linked(package) if package.is_editable or not package.files else _recorded(package))
+    if package.is_editable or not package.files:
+        found = dict(_linked(package)) or dict(_on_added_paths(package))
+    else:
+        found = dict(_recorded(package))
     for name in _METADATA_FILES:
         if (package.folder / name).is_file():
             found[f"{package.folder.name}/{name}"] = package.folder / name
@@ -73,3 +76,12 @@ def _linked(package: Package) -> Iterator[tuple[str, Path]]:
         for folder in map(Path, spec.submodule_search_locations or []):
             if folder.is_dir() and folder.parent.name not in SITE_FOLDERS:
                 yield from ((f"{name}/{part.name}", part) for part in sorted(folder.iterdir()))
+
+
+def _on_added_paths(package: Package) -> Iterator[tuple[str, Path]]:
+    """The packages in the folders that its .pth files name, for one whose modules are not named after it."""
+    site = package.folder.parent
+    for file in (site / name for name in package.files if name.endswith(".pth")):
+        for line in filter(None, file.read_text(encoding="utf-8", errors="replace").splitlines()):
+            if os.path.isdir(site / line):
+                yield from ((init.parent.name, init.parent) for init in sorted((site / line).glob("*/__init__.py")))

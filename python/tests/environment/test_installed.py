@@ -101,6 +101,13 @@ def test_vcs_and_editable_installs_travel_as_source(project, image):
     assert files == ({} if image else {"requirements.txt": ["other==1.0"]})
 
 
+def test_an_editable_package_may_have_modules_of_another_name(project):
+    project.install("my-project", origin={"url": "file:///mine", "dir_info": {"editable": True}}, files=["mine.pth"])
+    source = project.write("src/code_of_mine/__init__.py").parent
+    project.write(f"{project.site}/mine.pth", f"import os\n{source.parent}\n")
+    assert project.plan()[0].sources["code_of_mine"] == source
+
+
 def test_a_compiled_local_package_needs_the_same_platform(project):
     project.install("tool", origin=GIT, compiled=True)
     environment, _ = project.plan()
