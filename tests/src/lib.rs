@@ -6,6 +6,7 @@ pub mod engine;
 pub mod images;
 pub mod lab;
 pub mod peer;
+pub mod python;
 pub mod registry;
 pub mod slots;
 pub mod stand_ins;

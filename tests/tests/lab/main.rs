@@ -39,6 +39,7 @@ mod overnight;
 mod placement;
 mod programs;
 mod proxy;
+mod python;
 mod reuse;
 mod runtimes;
 mod service;
