@@ -251,7 +251,7 @@ fn the_guide_can_be_followed() {
     let expected = [
         r#"{"name":"desk","online":true,"#,
         "apple\npear\n{\"status\":\"succeeded\",\"exit_code\":0,\"output_count\":1}",
-        "6\n42\n[6,42]",
+        "6\n42\n[\"6\",\"42\"]",
         "PEAR\nAPPLE\nfruit.txt",
         "running\n11\n{\"exit_code\":0,\"stdout\":\"3\\n\"}\nscratch",
         "HELLO\nexit code 0",
