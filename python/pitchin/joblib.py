@@ -45,8 +45,10 @@ def _item_runner() -> Callable[..., Any]:
     """A local function is pickled by value, so that a worker need not import this package."""
 
     def run(nested: tuple[Any, int | None], function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        from joblib import parallel_config
+        from joblib.parallel import BACKENDS, parallel_config
 
+        # A call cannot reach other computers, so a nested use of this back end gets threads.
+        BACKENDS["pitchin"] = BACKENDS["threading"]
         with parallel_config(backend=nested[0], n_jobs=nested[1]):
             return function(*args, **kwargs)
 

@@ -16,12 +16,11 @@ from pitchin.executor.shares import Share
 
 GREETING = b"pitchin-python "
 """Followed by the worker's version and a line break. Messages come next, if that is the right one."""
-_PATIENCE_HORIZONS = 4
 
 # Any Python 3 must get as far as the greeting.
 _PROGRAM = f"""
 import os, shutil, sys
-program, wanted, size, interpreters, patience = sys.argv[1:]
+program, wanted, size, interpreters, horizon = sys.argv[1:]
 version = "%d.%d" % sys.version_info[:2]
 other = shutil.which("python" + wanted)
 if version != wanted and other and not os.environ.get("PITCHIN_OTHER_PYTHON"):
@@ -42,14 +41,14 @@ for path, source in json.loads(zlib.decompress(archive)).items():
 sys.argv[1:] = []
 sys.path.insert(0, os.path.join(root, "lib"))
 from {PACKAGE}.supervisor import main
-main(root, int(interpreters), float(patience))
+main(root, int(interpreters), float(horizon))
 """
 
 
 def command(python: str, share: Share) -> list[str]:
     """It reads `archive()` from its stdin first."""
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    numbers = (len(archive()), share.interpreters, _PATIENCE_HORIZONS * share.horizon_sec)
+    numbers = (len(archive()), share.interpreters, share.horizon_sec)
     # -u also unbuffers the streams of C code.
     return [python, "-uc", "import sys; exec(sys.argv[1])", _PROGRAM, version, *map(str, numbers)]
 

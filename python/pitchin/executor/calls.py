@@ -37,22 +37,19 @@ class Backlog:
         self._bytes = 0
 
     def wait_for_room(self) -> None:
-        if self._bytes > MAX_WAITING_BYTES:
-            with self._changed:
-                self._changed.wait_for(lambda: self._bytes <= MAX_WAITING_BYTES)
+        with self._changed:
+            self._changed.wait_for(lambda: self._bytes <= MAX_WAITING_BYTES)
 
     def add(self, call: Call) -> None:
-        """Only the pool's thread calls this and `remove`."""
-        self._bytes += call.size
+        with self._changed:
+            self._bytes += call.size
 
     def remove(self, call: Call) -> None:
         if call.is_in_backlog:
             call.is_in_backlog = False
-            was_full = self._bytes > MAX_WAITING_BYTES
-            self._bytes -= call.size
-            if was_full:
-                with self._changed:
-                    self._changed.notify_all()
+            with self._changed:
+                self._bytes -= call.size
+                self._changed.notify_all()
 
 
 class Delivery:

@@ -64,6 +64,7 @@ class Fleet:
     def start(self, share: Share) -> Iterator[Process]:
         """Runs a supervisor in a workspace of its own, which is deleted at the end of the block."""
         options = {**self._options, "on": share.computer, "cpus": share.cpus, "memory": share.memory}
+        options["env"] = {"PITCHIN_COMPUTER": share.computer, **options["env"]}
         try:
             workspace = Workspace(client=self._client, **options)
         except Error as error:

@@ -171,6 +171,10 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.globals_ref[id(vars(sys.modules["__main__"]))] = _WORKER_GLOBALS
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is types.CodeType:
+            # cloudpickle drops the file's name, which tracebacks need. Format 2 does not depend on reference counts.
+            with suppress(ValueError):
+                return marshal.loads, (marshal.dumps(obj, 2),)
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented and issubclass(type(obj), type):
             self.classes.append(obj)

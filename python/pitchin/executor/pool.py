@@ -1,6 +1,6 @@
 """The thread that owns an executor's state. Other threads only post tasks to it.
 
-So there are no locks that Ctrl-C or a finalizer could interrupt, and calls that are submitted together are
+So neither Ctrl-C nor a finalizer can interrupt a change to it, and calls that are submitted together are
 sent together.
 """
 
@@ -49,6 +49,7 @@ class Pool:
         self._scheduler: Scheduler[Link, Call] = Scheduler(self._claim)
         self._tasks: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._early_failures: dict[str, Error] = {}
+        """Until a computer is ready, each is tried only once."""
         self._stranded_ticks = 0
         self._is_closing = False
         self._cancels_waiting = False
@@ -56,6 +57,7 @@ class Pool:
     # Any thread may call these.
 
     def submit(self, call: Call) -> None:
+        self.backlog.add(call)
         self._tasks.put(partial(self._accept, call))
 
     def kill(self, number: int) -> None:
@@ -106,7 +108,15 @@ class Pool:
         self._tasks.put(partial(self._surveyed, survey))
 
     def _surveyed(self, survey: Survey | Error) -> None:
-        self._workers.surveyed(survey, calls_wait=self._wants_workers())
+        self._workers.surveyed(survey)
+        if isinstance(survey, Survey):
+            self._start_workers()
+        elif not self.started.done() and not self._members.workers:
+            self._break(survey)
+
+    def _start_workers(self) -> None:
+        if self._wants_workers():
+            self._workers.start_more(except_on=self._early_failures)
         if not self.started.done() and not self._members.workers:
             self._break(self._why_no_worker())
 
@@ -124,8 +134,8 @@ class Pool:
         self._scheduler.add_worker(link, link.share.interpreters, link.share.horizon_sec)
         self._workers.last_failure = None
         if not self.started.done():
-            for computer, error in self._early_failures.items():
-                workers.warn(computer, error)
+            while self._early_failures:
+                workers.warn(*self._early_failures.popitem())
             self.started.set_result(sum(member.share.interpreters for member in self._members.workers))
 
     def _lose(self, link: Link, error: Error) -> None:
@@ -135,17 +145,13 @@ class Pool:
         if not self.started.done():
             # If every computer fails, there is one error and no warning.
             self._early_failures[link.share.computer] = error
-            if not self._members.workers:
-                self._workers.surveyed(self._workers.survey, calls_wait=True)
-            if not self._members.workers:
-                self._break(error)
+            self._start_workers()
         elif is_news:
             workers.warn(link.share.computer, error)
         for call in self._scheduler.remove_worker(link):
             self._retry(call, errors.WorkerLost("worker_lost", error.message, error.hint))
 
     def _accept(self, call: Call) -> None:
-        self.backlog.add(call)
         if self.broken:
             self._fail(call, self.broken)
         else:

@@ -15,7 +15,7 @@ from typing import Generic, Protocol, TypeVar
 
 MAX_AHEAD = 1000
 MAX_AHEAD_BYTES = 8 << 20
-_SMOOTHING = 0.3
+_GROWTH = 4
 
 
 class Sized(Protocol):
@@ -38,14 +38,23 @@ class _Load(Generic[_Call]):
     horizon_sec: float
     calls: dict[int, _Call] = field(default_factory=dict)
     size: int = 0
-    mean_sec: float = 0.0
+    recent_calls: float = 0.0
+    recent_sec: float = 0.0
+    """A moving average that spans one horizon of work, however many calls that is."""
     streak: int = 0
     """The calls that have finished since it last gave one back."""
 
     def allowance(self) -> int:
         """How many calls may wait there. The streak keeps one quick call from bringing a thousand."""
-        by_duration = self.slots * self.horizon_sec / max(self.mean_sec, 1e-6)
-        return int(min(MAX_AHEAD, 2 * self.streak, by_duration))
+        by_duration = self.slots * self.horizon_sec * self.recent_calls / max(self.recent_sec, 1e-6)
+        return int(min(MAX_AHEAD, _GROWTH * self.streak, by_duration))
+
+    def record(self, duration_sec: float) -> None:
+        self.streak += 1
+        total_sec = self.recent_sec + duration_sec
+        scale = min(1, self.slots * self.horizon_sec / max(total_sec, 1e-6))
+        self.recent_calls = (self.recent_calls + 1) * scale
+        self.recent_sec = total_sec * scale
 
     def pop(self, number: int) -> _Call:
         call = self.calls.pop(number)
@@ -99,8 +108,7 @@ class Scheduler(Generic[_Worker, _Call]):
 
     def finished(self, worker: _Worker, number: int, duration_sec: float) -> _Call:
         load = self._loads[worker]
-        load.mean_sec += (duration_sec - load.mean_sec) * (_SMOOTHING if load.streak else 1)
-        load.streak += 1
+        load.record(duration_sec)
         return load.pop(number)
 
     def unfinished(self, worker: _Worker, number: int) -> _Call:

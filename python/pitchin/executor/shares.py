@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pitchin.records import Computer
 
-_MIN_HORIZON_SEC = 0.05
+_MIN_HORIZON_SEC = 0.1
 _MIN_MEMORY_BYTES = 64 << 20
 
 

@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from pitchin.errors import EnvironmentMismatch, Error
 from pitchin.executor.fleet import Fleet, Survey
@@ -60,14 +60,12 @@ class Workers:
         self._is_surveying = True
         threading.Thread(target=ask, name="pitchin-status", daemon=True).start()
 
-    def surveyed(self, survey: Survey | Error, *, calls_wait: bool) -> None:
+    def surveyed(self, survey: Survey | Error) -> None:
         self._is_surveying, self._surveyed_at = False, time.monotonic()
         if isinstance(survey, Error):
             self.last_failure = survey
-            return
-        self.survey = survey
-        if calls_wait:
-            self._start_more()
+        else:
+            self.survey = survey
 
     def failed(self, link: Link, error: Error) -> bool:
         """Returns whether this is news: the computer has not failed since it last worked."""
@@ -91,13 +89,15 @@ class Workers:
             patience = _CLOSE_SEC if link in ready else _STARTING_CLOSE_SEC
             link.thread.join(max(0, started + patience - time.monotonic()))
 
-    def _start_more(self) -> None:
+    def start_more(self, *, except_on: Container[str]) -> None:
         lent: Counter[str] = Counter()
         with _all_lock:
             for other in _all:
                 if other is not self:
                     lent.update(other._held_cpus)
-        computers = [computer for computer in self.survey.usable if self.membership.may_start(computer.name)]
+        computers = [
+            each for each in self.survey.usable if each.name not in except_on and self.membership.may_start(each.name)
+        ]
         for share in divide(computers, self._fleet.needs, self.membership.vacancies(), self._held_cpus, lent):
             link = Link(share, self._fleet, self._modules, self._listener)
             link.thread.start()

@@ -54,6 +54,7 @@ class Child:
 
     def __init__(self, layout: Layout) -> None:
         self.call: int | None = None
+        self.started_at = 0.0
         self.has_initializer = False
         self.outputs = (Output(Kind.STDOUT), Output(Kind.STDERR))
         self.channel, theirs = socket.socketpair()

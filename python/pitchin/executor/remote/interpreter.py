@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import socket
 import sys
-import time
 import types
 from collections.abc import Iterator
 from contextlib import suppress
 
 from . import importer, values
 from .layout import Layout
-from .wire import DURATION, Decoder, Kind, Message
+from .wire import Decoder, Kind, Message
 
 _READ_BYTES = 1 << 18
 
@@ -52,13 +51,12 @@ class _Interpreter:
             self._initialize(self._initializer)
         if self._failure is not None:
             return Message(Kind.BROKEN, message.number, self._failure)
-        started = time.monotonic()
         try:
             kind, outcome = Kind.RESULT, values.dump_result(self._call(message.body))
         except BaseException as error:
             importer.explain(error)
             kind, outcome = Kind.RAISED, values.dump_exception(error)
-        return Message(kind, message.number, DURATION.pack(time.monotonic() - started) + outcome)
+        return Message(kind, message.number, outcome)
 
     def _initialize(self, body: bytes) -> None:
         self._initializer = None

@@ -16,21 +16,23 @@ from contextlib import suppress
 from .child import Child, Output
 from .layout import Layout
 from .mirror import Mirror
-from .wire import BLOB_NAME_BYTES, Decoder, Kind, Message
+from .wire import BLOB_NAME_BYTES, DURATION, Decoder, Kind, Message
 
 _HEARTBEAT_SEC = 1.0
-_GATHER_SEC = 0.005
+_GATHER_HORIZONS = 0.25
 """While calls are waiting, results are held for this long, and so travel in groups."""
+_PATIENCE_HORIZONS = 4
+"""Once a call has waited this long, all that wait are given back."""
 _READ_BYTES = 1 << 20
 _MAX_UNSENT_BYTES = 1 << 18
 
 
-def main(root: str, interpreters: int, patience_sec: float) -> None:
+def main(root: str, interpreters: int, horizon_sec: float) -> None:
     """Serves stdin and stdout until the first is closed."""
     incoming, outgoing = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    supervisor = Supervisor(Layout(root), incoming, outgoing, patience_sec)
+    supervisor = Supervisor(Layout(root), incoming, outgoing, horizon_sec)
     # The collector would otherwise make each interpreter copy the pages that they all share.
     gc.freeze()
     with suppress(EOFError, BrokenPipeError):
@@ -38,11 +40,11 @@ def main(root: str, interpreters: int, patience_sec: float) -> None:
 
 
 class Supervisor:
-    def __init__(self, layout: Layout, incoming: int, outgoing: int, patience_sec: float) -> None:
+    def __init__(self, layout: Layout, incoming: int, outgoing: int, horizon_sec: float) -> None:
         os.mkdir(layout.blobs)
         self._layout = layout
         self._incoming, self._outgoing = incoming, outgoing
-        self._patience_sec = patience_sec
+        self._horizon_sec = horizon_sec
         self._decoder = Decoder()
         self._mirror = Mirror(layout)
         self._selector = selectors.DefaultSelector()
@@ -78,7 +80,7 @@ class Supervisor:
             self._give_back()
         if self._unsent and (now >= self._send_at or not self._waiting or len(self._unsent) > _MAX_UNSENT_BYTES):
             self._flush()
-            self._send_at = now + _GATHER_SEC
+            self._send_at = now + _GATHER_HORIZONS * self._horizon_sec
         deadline = min(self._heartbeat_at, self._waiting[0][0]) if self._waiting else self._heartbeat_at
         return (min(deadline, self._send_at) if self._unsent else deadline) - now
 
@@ -103,7 +105,7 @@ class Supervisor:
             raise EOFError
         for message in self._decoder.feed(data):
             if message.kind == Kind.CALL:
-                self._waiting.append((time.monotonic() + self._patience_sec, message))
+                self._waiting.append((time.monotonic() + _PATIENCE_HORIZONS * self._horizon_sec, message))
             elif message.kind == Kind.BLOB:
                 with open(self._blob_path(message), "ab") as blob:
                     blob.write(message.body[BLOB_NAME_BYTES:])
@@ -126,7 +128,11 @@ class Supervisor:
         elif replies:
             for output in child.outputs:
                 self._send(*output.flush())
-            self._send(*replies)
+            (reply,) = replies
+            if reply.kind != Kind.BROKEN:
+                # Measured here, it includes the cost of handing the call over, which is most of a short one.
+                reply = reply._replace(body=DURATION.pack(time.monotonic() - child.started_at) + reply.body)
+            self._send(reply)
             child.call = None
             self._idle.append(child)
 
@@ -136,6 +142,7 @@ class Supervisor:
             child.send(self._initializer)
         child.send(call)
         child.call = call.number
+        child.started_at = time.monotonic()
 
     def _give_back(self) -> None:
         while self._waiting:

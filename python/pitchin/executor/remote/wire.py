@@ -31,7 +31,7 @@ class Kind(IntEnum):
 
     # From the worker. Each call gets exactly one of the first five.
     RESULT = 7
-    """The body is the duration, then the pickled result."""
+    """The body is the duration, which the supervisor adds, then the pickled result."""
     RAISED = 8
     """The body is the duration, then what `values.dump_exception` makes."""
     RETURNED = 9

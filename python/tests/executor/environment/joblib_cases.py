@@ -1,0 +1,79 @@
+"""A pytest plugin that runs joblib's installed tests of `Parallel` against this back end.
+
+A test that takes a back end gets this one. One that names none gets it as the default.
+"""
+
+import inspect
+from pathlib import Path
+
+import joblib.parallel
+import pytest
+
+import pitchin.joblib
+
+MANAGER = "it shares a manager of multiprocessing with its calls"
+MEMMAP = "it expects arrays to be mapped from a file on this computer"
+UNREGISTERED = "it names this back end in a local process that has not imported it"
+
+CANNOT_APPLY = {
+    "test_auto_memmap_on_arrays_from_generator": MEMMAP,
+    "test_dispatch_multiprocessing": MANAGER,
+    "test_initializer_context": MANAGER,
+    "test_initializer_parallel": MANAGER,
+    "test_memmapping_leaks": MEMMAP,
+    "test_nested_loop[back_compat_backend-pitchin]": UNREGISTERED,
+    "test_nested_loop[loky-pitchin]": UNREGISTERED,
+}
+
+
+def pytest_configure(config):
+    for marker in ("thread_unsafe", "no_cover", "timeout"):
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc):
+    """Adds it to the fixed lists of the back ends that have processes. The other lists follow the registry."""
+    for marker in metafunc.definition.iter_markers("parametrize"):
+        values = marker.args[1]
+        if isinstance(values, list) and "loky" in values and "multiprocessing" in values and "pitchin" not in values:
+            values.append("pitchin")
+
+
+def pytest_collection_modifyitems(items):
+    ours = [item for item in items if takes_ours(item) or uses_the_default(item)]
+    unknown = CANNOT_APPLY.keys() - {name for item in ours for name in (item.name, item.originalname)}
+    if unknown:
+        raise pytest.UsageError(f"joblib has no such tests for this back end: {sorted(unknown)}")
+    items[:] = [item for item in ours if not {item.name, item.originalname} & CANNOT_APPLY.keys()]
+
+
+@pytest.fixture(autouse=True)
+def default_backend(request, monkeypatch):
+    if uses_the_default(request.node):
+        monkeypatch.setattr(joblib.parallel, "DEFAULT_BACKEND", "pitchin")
+
+
+@pytest.fixture(autouse=True)
+def programs_import_the_backend(request, monkeypatch):
+    check = request.module.check_subprocess_call
+
+    def check_with_import(command, timeout, **expected):
+        python, *_, program = command
+        if "-c" in command:
+            command = [python, "-c", f"import pitchin.joblib\n{program}"]
+        else:
+            Path(program).write_text(f"import pitchin.joblib\n{Path(program).read_text()}")
+        check(command, timeout=300, **expected)
+
+    monkeypatch.setattr(request.module, "check_subprocess_call", check_with_import)
+
+
+def takes_ours(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(isinstance(value, pitchin.joblib.Backend) or value == "pitchin" for value in values)
+
+
+def uses_the_default(item):
+    source = inspect.getsource(item.function).lower()
+    return "parallel(" in source and "backend" not in source
