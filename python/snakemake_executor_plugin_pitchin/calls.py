@@ -7,6 +7,7 @@ so `glob_wildcards` or a checkpoint could silently give it others.
 from __future__ import annotations
 
 import io
+import marshal
 import re
 import sys
 from collections.abc import Iterator
@@ -99,6 +100,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _IOFile | AnnotatedString):
             return str, (str.__str__(value),)
+        if isinstance(value, CodeType):
+            # cloudpickle would drop the file's name, which a traceback needs.
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, snakemake.workflow.Workflow):
             return StandIn, ("workflow", dict(_workflow_attributes(value)))
         if isinstance(value, Rules):

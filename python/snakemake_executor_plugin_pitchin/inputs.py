@@ -29,18 +29,15 @@ _SIDECARS = (
 
 
 class Inputs:
-    """The files of one job, each by the absolute path that the job knows it by.
-
-    They are listed one by one, since pitchin would leave out a link in a folder if it led outside.
-    """
+    """The files of one job, each by the absolute path that the job knows it by."""
 
     def __init__(self, project: Project, steps: Sequence[Step], *, in_container: bool) -> None:
         self.declared: dict[str, str] = {}
         """Each maps to its path with links and `..` resolved."""
         self.mentioned: dict[str, str] = {}
         """Sources, and the files that a rule names without declaring them."""
-        self.folders: set[str] = set()
-        """The folders that must exist even if they are empty."""
+        self._folders: set[str] = set()
+        self._whole: dict[str, str] = {}
         self._project = project
         self._in_container = in_container
         self._seen: set[str] = set()
@@ -57,6 +54,15 @@ class Inputs:
         for step in steps:
             self._follow(step)
 
+    def entries(self) -> dict[str, str]:
+        """What to send, with as few names as possible. Each path maps to its source."""
+        every = {**self.mentioned, **self.declared, **self._whole}
+        return {path: source for path, source in every.items() if not within(os.path.dirname(path), self._whole)}
+
+    def other_folders(self) -> set[str]:
+        """The folders that must exist even if they are empty, and that `entries` does not bring along."""
+        return {folder for folder in self._folders if not within(folder, self._whole)}
+
     def _declare(self, step: Step) -> None:
         updated = [file for file in step.job.output if is_flagged(file, "update")]
         made_elsewhere = [file for file in step.job.input if not within(absolute(file), self._products)]
@@ -64,11 +70,14 @@ class Inputs:
             if not os.path.exists(file) and (file in updated or is_flagged(file, "before_update")):
                 continue
             self._add_parents(file)
-            for path, source in self._walk(absolute(file), os.path.realpath(file)):
+            top, top_source = absolute(file), os.path.realpath(file)
+            for path, source in self._walk(top, top_source):
                 if os.path.isdir(source):
-                    self.folders.add(path)
+                    self._folders.add(path)
                 else:
                     self.declared[path] = source
+            if os.path.isdir(top_source) and top not in self._output_folders and _is_plain(top_source):
+                self._whole[top] = top_source
         for file in step.job.products():
             if not file.startswith("/dev/"):
                 self._add_parents(file)
@@ -76,7 +85,7 @@ class Inputs:
     def _add_parents(self, file: str) -> None:
         """For `a/../b`, the folder `a` must exist too."""
         parts = Path(file).parts
-        self.folders.update(absolute(os.path.join(".", *parts[:end])) for end in range(len(parts)))
+        self._folders.update(absolute(os.path.join(".", *parts[:end])) for end in range(len(parts)))
 
     def _walk(self, path: str, source: str, above: frozenset[str] = frozenset()) -> Iterator[tuple[str, str]]:
         """`path` and all under it, through links, but not in a circle."""
@@ -111,7 +120,7 @@ class Inputs:
             return
         path = absolute(word)
         if self._project.holds(path) and os.path.isdir(os.path.dirname(path)):
-            self.folders.add(os.path.dirname(path))
+            self._folders.add(os.path.dirname(path))
         if os.path.exists(path):
             matches = [path]
         elif re.search(r"[*?[]", word):
@@ -173,7 +182,7 @@ class Inputs:
                     )
                 return
         self._seen.add(folder)
-        self.folders.update(filter(os.path.isdir, found))
+        self._folders.update(filter(os.path.isdir, found))
         self._offer_all(found)
 
     def _offer_sidecars(self, path: str) -> None:
@@ -198,6 +207,15 @@ class Inputs:
         # In a container, a path outside the project means the image's file.
         if project.holds(path) or not self._in_container:
             self.mentioned[path] = os.path.realpath(path)
+
+
+def _is_plain(folder: str) -> bool:
+    """Whether pitchin would send all of it. It leaves out its own results, and links that lead outside."""
+    return not any(
+        name in ("pitchin-out", ".snakemake") or os.path.islink(os.path.join(parent, name))
+        for parent, folders, files in os.walk(folder)
+        for name in (*folders, *files)
+    )
 
 
 def _may_be_path(word: str) -> bool:

@@ -106,6 +106,8 @@ class Planner:
             user="0",
             network=not (settings.no_network or settings.community),
             placement="auto" if settings.community else "mine",
+            # A local rule has no time limit, but a member's price depends on the timeout.
+            timeout=None if settings.community else resources.LONGEST_SECONDS,
             on=settings.on,
             keep=True,
             tag="snakemake",
@@ -151,14 +153,14 @@ def _stage(stage: Sequence[Step]) -> Iterator[list[object]]:
 
 def _mirror(inputs: Inputs, tree: Path) -> list[tuple[str, str]]:
     """Makes `tree`, which holds the job's folders. A request can name only so many files, so the rest are copied in."""
-    files = sorted({**inputs.mentioned, **inputs.declared}.items())
+    files = sorted(inputs.entries().items())
     if len(files) > _MOST_NAMED_FILES:
-        files.sort(key=lambda file: os.path.getsize(file[1]), reverse=True)
+        files.sort(key=lambda file: (os.path.isdir(file[1]), os.path.getsize(file[1])), reverse=True)
     named, copied = files[:_MOST_NAMED_FILES], files[_MOST_NAMED_FILES:]
-    for folder in {"/", *inputs.folders, *(os.path.dirname(path) for path, _ in copied)}:
+    for folder in {"/", *inputs.other_folders(), *(os.path.dirname(path) for path, _ in copied)}:
         os.makedirs(f"{tree}{folder}", exist_ok=True)
     for path, source in copied:
-        shutil.copy2(source, f"{tree}{path}")
+        (shutil.copytree if os.path.isdir(source) else shutil.copy2)(source, f"{tree}{path}")
     return [(str(tree), MIRROR), *((source, MIRROR + path) for path, source in named)]
 
 

@@ -17,7 +17,7 @@ _MEGABYTE = 1000**2
 _LEAST_MEMORY = 32 << 20
 _LEAST_MEMORY_FOR_PYTHON = 128 << 20
 _LEAST_DISK = 1 << 20
-_LONGEST_SECONDS = 365 * 24 * 3600
+LONGEST_SECONDS = 365 * 24 * 3600
 _GPU_RESOURCES = ("gpu", "gpus", "nvidia_gpu")
 
 
@@ -71,7 +71,6 @@ def limits(ordered: Sequence[Sequence[Any]], capacity: Capacity, *, python: bool
     result = JobOptions(
         cpus=min(max(threads, 1), capacity.cpus),
         gpus=max(sum(map(_gpus, stage)) for stage in ordered) or None,
-        timeout=_LONGEST_SECONDS,
     )
     if all(_size(job, "mem") for job in jobs):
         memory = max(sum(_size(job, "mem") or 0 for job in stage) for stage in ordered)
@@ -80,7 +79,7 @@ def limits(ordered: Sequence[Sequence[Any]], capacity: Capacity, *, python: bool
         result["disk"] = max(sum(_size(job, "disk") or 0 for job in jobs), _LEAST_DISK)
     if all(_number(job, "runtime") for job in jobs):
         minutes = sum(max(_number(job, "runtime") or 0 for job in stage) for stage in ordered)
-        result["timeout"] = min(minutes * 60, _LONGEST_SECONDS)
+        result["timeout"] = min(minutes * 60, LONGEST_SECONDS)
     return result
 
 

@@ -8,6 +8,10 @@ from harness import LOCAL, Workflow, snapshot
 SHELL_RULES = r"""
     import csv, os
 
+    # As if the rules had more inputs than a request can name.
+    import snakemake_executor_plugin_pitchin.plan
+    snakemake_executor_plugin_pitchin.plan._MOST_NAMED_FILES = 4
+
     configfile: "config.yaml"
     envvars: "GREETING"
     include: "rules/groups.smk"
@@ -74,9 +78,9 @@ SHELL_RULES = r"""
         return expand("doubled/{n}.txt", n=sorted(glob_wildcards(folder + "/{n}.txt").n))
 
     rule gather:
-        input: doubled
+        input: doubled, "pieces"
         output: "gathered.txt"
-        shell: "cat {input} >{output}"
+        shell: "cat $(find {input} -name '*.txt' | sort) >{output}"
 
     rule odd:
         output: "odd name's $x.txt"
@@ -277,10 +281,3 @@ def test_python_rules(tmp_path):
     }
     _, run = run_both_ways(tmp_path / "root", lambda: Workflow(tmp_path / "root", files))
     assert [job.command[-1] for job in run.jobs if job.image == "host"] == ["bash"]
-
-
-def test_more_inputs_than_a_request_can_name(tmp_path):
-    snakefile = 'rule:\n  input: "many"\n  output: "count.txt"\n  shell: "cat {input}/* | wc -c >{output}"\n'
-    workflow = Workflow(tmp_path, {"Snakefile": snakefile, **{f"many/{n}": "x" for n in range(10_001)}})
-    workflow.run()
-    assert (workflow / "count.txt").read_text() == "10001\n"

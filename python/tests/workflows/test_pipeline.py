@@ -8,7 +8,7 @@ FILES = {
         envvars: "GATE"
 
         rule report:
-            input: expand("sums/{{part}}.txt", part="abc")
+            input: expand("sums/{{part}}.txt", part=["a", "b", "c"])
             output: "report.txt"
             shell: "cat {{input}} >{{output}}"
 
