@@ -100,6 +100,8 @@ fn entry(entry: Entry) {
         Entry::Tally(tally) => inside(&tally),
         Entry::Contradiction(tallies) => tallies.iter().for_each(inside),
         Entry::Secret(secret) => inside(&secret),
+        Entry::Mandate(mandate) => inside(&mandate),
+        Entry::Ruling(ruling) => inside(&ruling),
         Entry::Keyring(facts) => _ = Keyring::from_facts(&facts),
         Entry::Counted(_) => {}
     }

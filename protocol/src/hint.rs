@@ -142,6 +142,7 @@ listed! {
         ListImages, ImportImage, RemoveImage,
         Pair, Join, ListKeyring, BackUpKeyring, RecoverKeyring,
         CreateCommunity, ListCommunities, ListMembers, InviteBack, Revoke,
+        AddSteward, RemoveSteward, SetLine, GiveCredits,
         Credits, StopLending, Reclaim,
         ListWorkspaces, StopWorkspace, RemoveWorkspace, Exec, Trust,
     }

@@ -21,6 +21,9 @@ calls! {
     ListMembers = "community.members" => Members;
     SetLine = "community.line" => Member;
     Ban = "community.ban" => Member;
+    AddSteward = "community.steward.add" => Community;
+    RemoveSteward = "community.steward.remove" => Community;
+    Forgive = "community.forgive" => Forgiven;
     Leave = "community.leave" => Community;
     FindAccount = "community.find" => AccountId;
     GetLending = "lend.status" => Lending;
@@ -122,9 +125,11 @@ pub struct Community {
     pub name: String,
     /// Its id.
     pub community_id: CommunityId,
-    /// What its members call the steward.
+    /// What its members call the most senior steward.
     pub steward: String,
-    /// Whether that is this account.
+    /// What they call each steward, the most senior first.
+    pub stewards: Vec<String>,
+    /// Whether this account is one of them.
     pub is_steward: bool,
     /// What they call this account.
     pub display_name: String,
@@ -132,6 +137,8 @@ pub struct Community {
     pub standing: Standing,
     /// This account's line.
     pub line: f64,
+    /// This account's balance, which is negative if it is in debt.
+    pub balance: f64,
     /// How many accounts belong.
     pub members: usize,
     /// How many computers of other accounts lend.
@@ -165,7 +172,7 @@ pub struct Member {
     pub account: AccountId,
     /// Whether it is this one.
     pub is_self: bool,
-    /// Whether it is the steward's.
+    /// Whether it is a steward.
     pub is_steward: bool,
     /// Where it stands.
     pub standing: Standing,
@@ -199,6 +206,38 @@ pub struct Ban {
     pub member: String,
     /// Whether to undo a ban instead.
     pub lift: bool,
+}
+
+/// Makes a member a steward.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AddSteward {
+    pub community: Option<String>,
+    pub member: String,
+}
+
+/// Ends the stewardship of this account, or of a junior steward. It stays a member.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RemoveSteward {
+    pub community: Option<String>,
+    pub member: String,
+}
+
+/// Moves the debt of an account that has left or is banned to this one, which is a steward.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Forgive {
+    pub community: Option<String>,
+    pub member: String,
+}
+
+/// See [`Forgive`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Forgiven {
+    /// The debt that was moved, or 0 if there was none.
+    pub credits: f64,
+    /// The former member, afterwards.
+    pub member: Member,
+    /// This account, afterwards.
+    pub steward: Member,
 }
 
 /// Takes this account out. Its balance stays.

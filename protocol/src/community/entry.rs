@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::roster::Mandate;
+use super::ruling::{Decision, Ruling};
 use crate::address::Address;
 use crate::codec;
 use crate::credits::Credits;
@@ -20,7 +22,7 @@ crate::messages! {
     pub enum Entry {
         /// Signed by any computer, about itself.
         0x0601 => Card(Signed<Card>),
-        /// Signed by the steward.
+        /// Signed by the founder.
         0x0602 => Membership(Signed<Membership>),
         /// Signed by a member that leaves.
         0x0603 => Departure(Signed<Departure>),
@@ -28,12 +30,16 @@ crate::messages! {
         0x0604 => Tally(Signed<Tally>),
         /// Two conflicting tallies, which freeze the computer that signed both.
         0x0605 => Contradiction(Box<[Signed<Tally>; 2]>),
-        /// Signed by the steward. It is sent only over links to members, never by gossip.
+        /// Signed by the founder. It is sent only over links to members, never by gossip.
         0x0606 => Secret(Signed<Secret>),
         /// One node's merged view of an account's cards. It is not signed.
         0x0607 => Keyring(Facts),
         /// A total that one node has counted. It is not signed.
         0x0608 => Counted(Counted),
+        /// Signed by a steward, to appoint or remove one.
+        0x060c => Mandate(Signed<Mandate>),
+        /// Signed by a steward. One that holds a secret travels as a secret does.
+        0x060d => Ruling(Signed<Ruling>),
     }
 }
 
@@ -46,8 +52,21 @@ impl Entry {
             Self::Membership(signed) => signed.signer() == computer.0,
             Self::Departure(signed) => signed.signer() == computer.0,
             Self::Tally(signed) => signed.signer() == computer.0,
+            Self::Mandate(signed) => signed.signer() == computer.0,
+            Self::Ruling(signed) => signed.signer() == computer.0 && !self.is_secret(),
             Self::Contradiction(_) => true,
             Self::Secret(_) | Self::Keyring(_) | Self::Counted(_) => false,
+        }
+    }
+
+    /// Whether it holds a gossip key.
+    pub fn is_secret(&self) -> bool {
+        match self {
+            Self::Secret(_) => true,
+            Self::Ruling(signed) => {
+                signed.peek().is_some_and(|it| matches!(it.decision, Decision::Secret(_)))
+            }
+            _ => false,
         }
     }
 }
@@ -68,7 +87,7 @@ impl Charter {
     }
 }
 
-/// Orders the steward's statements about one subject. A recovered keyring's statements outrank all
+/// Orders one steward's statements about one subject. A recovered keyring's statements outrank all
 /// earlier ones, whatever numbers a thief has used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version {
@@ -98,7 +117,7 @@ pub struct Card {
     pub lends: Option<Credits>,
 }
 
-/// The steward's statement about one account.
+/// A steward's statement about one account.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Membership {
     pub community: CommunityId,

@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::Entry;
+use super::roster::{Fingerprint, Term};
+use super::ruling::Subject;
 use crate::codec::{self, Message};
 use crate::ids::{AccountId, Blake3, ComputerId};
 use crate::ledger::{Party, Route};
 
 const BUCKETS: usize = 256;
 
-/// The subject of an entry. A slot holds one entry, and sorts after the slots that it depends on.
+/// The subject of an entry. A slot holds one entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) enum Slot {
     StewardsCard(ComputerId),
@@ -22,6 +24,9 @@ pub(super) enum Slot {
     Tally(Route),
     Contradiction(Party),
     Secret,
+    Mandate(Fingerprint),
+    /// Any ruling but the founder's on a member or the key, which have the slots above.
+    Ruling(Subject, Term),
 }
 
 /// Of two entries for one slot, the one with the higher rank wins. Their hashes break a tie.
@@ -30,15 +35,20 @@ pub(super) type Rank = [u64; 4];
 /// One short hash for each bucket of entries: the XOR of their hashes.
 ///
 /// Every repair request carries one, and in a small community most buckets are empty. So it is sent
-/// as one byte string, with the index and the hash of each bucket that is not.
+/// as one byte string, with the index and the hash of each bucket that is not. A last byte on
+/// its own says that the tallies are left out.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "ByteBuf", from = "ByteBuf")]
-pub struct Digest(Vec<[u8; 16]>);
+pub struct Digest {
+    buckets: Vec<[u8; 16]>,
+    has_tallies: bool,
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct EntrySet {
     slots: BTreeMap<Slot, StoredEntry>,
     digest: Digest,
+    without_tallies: Digest,
 }
 
 #[derive(Debug, Clone)]
@@ -57,7 +67,8 @@ impl StoredEntry {
 
 impl EntrySet {
     pub fn new() -> Self {
-        Self { slots: BTreeMap::new(), digest: Digest(vec![[0; 16]; BUCKETS]) }
+        let empty = |has_tallies| Digest { buckets: vec![[0; 16]; BUCKETS], has_tallies };
+        Self { slots: BTreeMap::new(), digest: empty(true), without_tallies: empty(false) }
     }
 
     pub fn get(&self, slot: Slot) -> Option<&Entry> {
@@ -72,7 +83,14 @@ impl EntrySet {
         let (bucket, hash) = (new.bucket, new.precedence.1);
         let old = self.slots.insert(slot, new).map(|old| old.precedence.1);
         for hash in old.into_iter().chain([hash]) {
-            self.digest.0[bucket].iter_mut().zip(hash.0).for_each(|(sum, byte)| *sum ^= byte);
+            for digest in [&mut self.digest, &mut self.without_tallies] {
+                if digest.covers(slot) {
+                    digest.buckets[bucket]
+                        .iter_mut()
+                        .zip(hash.0)
+                        .for_each(|(sum, byte)| *sum ^= byte);
+                }
+            }
         }
     }
 
@@ -80,35 +98,50 @@ impl EntrySet {
         &self.digest
     }
 
-    /// The entries in the buckets that differ from `theirs`, or all of them, in dependency order.
-    pub fn beyond(&self, theirs: Option<&Digest>) -> impl Iterator<Item = (Slot, &Entry)> {
-        let differs = move |at| theirs.and_then(|theirs| theirs.0.get(at)) != self.digest.0.get(at);
-        let held = self.slots.iter().filter(move |(_, held)| differs(held.bucket));
-        held.map(|(slot, held)| (*slot, &held.entry))
+    pub fn digest_without_tallies(&self) -> &Digest {
+        &self.without_tallies
+    }
+
+    /// The entries in the buckets that differ from `theirs`, or all of them, in the slots' order.
+    pub fn beyond(&self, theirs: Option<&Digest>) -> Vec<(Slot, &Entry)> {
+        let may_lack = |slot: Slot, bucket: usize| {
+            theirs.is_none_or(|theirs| {
+                let ours = if theirs.has_tallies { &self.digest } else { &self.without_tallies };
+                theirs.covers(slot) && theirs.buckets[bucket] != ours.buckets[bucket]
+            })
+        };
+        let held = self.slots.iter().filter(|(slot, held)| may_lack(**slot, held.bucket));
+        held.map(|(slot, held)| (*slot, &held.entry)).collect()
     }
 }
 
 impl Digest {
     /// A hash of the whole digest. Two nodes have the same one only if they hold the same entries.
     pub fn root(&self) -> Blake3 {
-        Blake3::of(self.0.as_flattened())
+        Blake3::of(self.buckets.as_flattened())
+    }
+
+    fn covers(&self, slot: Slot) -> bool {
+        self.has_tallies || !matches!(slot, Slot::Tally(_))
     }
 }
 
 impl From<Digest> for ByteBuf {
-    fn from(Digest(buckets): Digest) -> Self {
+    fn from(Digest { buckets, has_tallies }: Digest) -> Self {
         let used = (0..=u8::MAX).zip(buckets).filter(|(_, hash)| *hash != [0; 16]);
-        Self::from(Vec::from_iter(used.flat_map(|(index, hash)| [index].into_iter().chain(hash))))
+        let bytes = used.flat_map(|(index, hash)| [index].into_iter().chain(hash));
+        Self::from(Vec::from_iter(bytes.chain((!has_tallies).then_some(0))))
     }
 }
 
 impl From<ByteBuf> for Digest {
     fn from(bytes: ByteBuf) -> Self {
         let mut buckets = vec![[0; 16]; BUCKETS];
-        for &[index, hash @ ..] in bytes.as_chunks::<17>().0 {
+        let (used, rest) = bytes.as_chunks::<17>();
+        for &[index, hash @ ..] in used {
             buckets[usize::from(index)] = hash;
         }
-        Self(buckets)
+        Self { buckets, has_tallies: rest.is_empty() }
     }
 }
 
@@ -120,8 +153,8 @@ mod tests {
     #[test]
     fn a_digest_is_sent_without_its_empty_buckets() {
         let mut digest = EntrySet::new().digest;
-        digest.0[0] = [0xff; 16];
-        digest.0[BUCKETS - 1] = [7; 16];
+        digest.buckets[0] = [0xff; 16];
+        digest.buckets[BUCKETS - 1] = [7; 16];
         let bytes = cbor::encode(&digest);
         assert_eq!((bytes.len(), cbor::decode(&bytes)), (2 + 2 * 17, Ok(digest)));
     }

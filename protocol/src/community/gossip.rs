@@ -13,6 +13,10 @@ use crate::ids::{AccountId, ComputerId};
 use crate::signed::Signed;
 use crate::time::Instant;
 
+/// With more members than this, tallies are relayed in rounds and not gossiped. With more lenders,
+/// listings are gossiped less often, to leave room for them.
+pub const CROWD: usize = 500;
+
 const NONCE_BYTES: usize = 24;
 const MAX_LISTING_BYTES: usize = 1 << 10;
 /// The token bucket: after a burst, an account may send one message in each interval.
@@ -32,7 +36,7 @@ crate::messages! {
     }
 }
 
-/// How often a lender gossips, so that a community hears about one listing a second at any size.
+/// How often a lender gossips, so that a community hears at most about one listing a second.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cadence {
     /// The shortest interval, used after a change.
@@ -46,7 +50,8 @@ pub struct Cadence {
 impl Cadence {
     /// The cadence for a community with this many lending computers.
     pub fn among(lenders: usize) -> Self {
-        let soonest = Duration::from_secs(lenders.max(1) as u64);
+        let seconds_each = if lenders > CROWD { 3 } else { 1 };
+        let soonest = Duration::from_secs(lenders.max(1) as u64 * seconds_each);
         let latest = soonest.max(MIN_REPEAT_INTERVAL);
         Self { soonest, latest, valid_for: (latest * 3).min(MAX_LISTING_LIFETIME) }
     }
@@ -91,7 +96,8 @@ impl Validator {
         // The sender may have a newer or an older key, so this is not its fault.
         let frame = community.unseal(sealed).ok_or(Rejection::Unfounded)?;
         match (Entry::from_frame(&frame), Notice::from_frame(&frame)) {
-            (Ok(Some(Entry::Secret(_))) | Err(_), _) | (_, Err(_)) => Err(Rejection::Invalid),
+            (Err(_), _) | (_, Err(_)) => Err(Rejection::Invalid),
+            (Ok(Some(entry)), _) if entry.is_secret() => Err(Rejection::Invalid),
             (Ok(Some(entry)), _) => {
                 community.take_if(entry, Source::Peer, |author| self.take_token(now, author))?;
                 Ok(None)

@@ -1,12 +1,14 @@
 //! Decides which entries to accept.
 //!
 //! A tally is valid if its computer ever belonged to its account, so no removal or ban cancels a
-//! debt. The steward's entries are accepted only from a computer that is still in the steward's
-//! keyring. The remaining computers sign again what a removed one had signed, so no removal cancels
-//! a membership.
+//! debt. A steward's entries are accepted only from a computer that is still in its keyring. The
+//! remaining computers sign again what a removed one had signed, so removing a computer cancels no
+//! membership.
 
 use super::entry_set::{Rank, Slot, StoredEntry};
-use super::{Card, Community, Departure, Entry, MAX_MEMBERS, Membership, Secret, Version};
+use super::roster::{Fingerprint, Mandate, Roster};
+use super::ruling::{Decision, Ruling};
+use super::{Card, Community, Departure, Entry, Membership, Version};
 use crate::address::MAX_ADDRESSES;
 use crate::codec;
 use crate::ids::{AccountId, CommunityId, ComputerId};
@@ -45,11 +47,11 @@ pub enum Rejection {
 /// The content of a signed entry that has passed its checks.
 enum Verified {
     Card(Party, Card, Box<Keyring>),
-    Membership(Membership),
+    Ruling(AccountId, Box<Ruling>),
     Departure(Departure),
     Tally(Tally),
     Contradiction(Party),
-    Secret(Secret),
+    Mandate(AccountId, Fingerprint, Version, Roster),
 }
 
 impl Community {
@@ -69,11 +71,29 @@ impl Community {
         require(!self.holds(&entry), Rejection::Stale)?;
         let verified = match &entry {
             Entry::Card(signed) => self.read_card(signed, source)?,
-            Entry::Membership(signed) => self.read_membership(signed, source)?,
+            Entry::Membership(signed) => {
+                let (membership, signer) = self.open(signed, |it| it.community)?;
+                let ruling = Ruling::of_founder(self.id, Decision::Membership(membership));
+                self.read_ruling(ruling, signer, source)?
+            }
             Entry::Departure(signed) => self.read_departure(signed, source)?,
-            Entry::Tally(signed) => Verified::Tally(self.read_tally(signed)?),
+            Entry::Tally(signed) => match self.read_tally(signed) {
+                Err(Rejection::Unfounded) if source == Source::Trusted => {
+                    return self.suspend(signed);
+                }
+                tally => Verified::Tally(tally?),
+            },
             Entry::Contradiction(both) => self.read_contradiction(both)?,
-            Entry::Secret(signed) => self.read_secret(signed, source)?,
+            Entry::Secret(signed) => {
+                let (secret, signer) = self.open(signed, |it| it.community)?;
+                let ruling = Ruling::of_founder(self.id, Decision::Secret(secret));
+                self.read_ruling(ruling, signer, source)?
+            }
+            Entry::Ruling(signed) => {
+                let (ruling, signer) = self.open(signed, |it| it.community)?;
+                self.read_ruling(ruling, signer, source)?
+            }
+            Entry::Mandate(signed) => self.read_mandate(signed, source)?,
             Entry::Keyring(_) | Entry::Counted(_) => return self.take_unsigned(entry, source),
         };
         if let (Verified::Tally(tally), Entry::Tally(signed)) = (&verified, &entry) {
@@ -103,6 +123,10 @@ impl Community {
             Entry::Departure(it) => it.peek().is_some_and(|it| is_in(Slot::Departure(it.account))),
             Entry::Tally(it) => it.peek().is_some_and(|it| is_in(Slot::Tally(it.route))),
             Entry::Secret(_) => is_in(Slot::Secret),
+            Entry::Ruling(it) => it.peek().is_some_and(|it| is_in(it.slot())),
+            Entry::Mandate(it) => {
+                it.peek().is_some_and(|it| is_in(Slot::Mandate(Fingerprint::of(&it.act))))
+            }
             Entry::Contradiction(_) | Entry::Keyring(_) | Entry::Counted(_) => false,
         }
     }
@@ -129,7 +153,7 @@ impl Community {
         let was_added = keyring.state_of(computer) != keyring::ComputerState::Unknown;
         require(was_added && card.addresses.len() <= MAX_ADDRESSES, Rejection::Invalid)?;
         let party = Party { account: keyring.account(), computer };
-        let is_steward = party.account == self.charter.steward;
+        let is_steward = self.roster.offices().iter().any(|it| it.account == party.account);
         require(is_steward || self.members.contains_key(&party.account), Rejection::Unfounded)?;
 
         let mut merged = self.keyrings.get(&party.account).cloned().unwrap_or(keyring);
@@ -142,22 +166,24 @@ impl Community {
         Ok(Verified::Card(party, card, Box::new(merged)))
     }
 
-    fn read_membership(
+    fn read_ruling(
         &self,
-        signed: &Signed<Membership>,
+        ruling: Ruling,
+        signer: ComputerId,
         source: Source,
     ) -> Result<Verified, Rejection> {
-        let (membership, signer) = self.open(signed, |it| it.community)?;
-        self.check_steward(signer, membership.version, source)?;
-        let is_known = self.members.contains_key(&membership.account);
-        require(is_known || self.members.len() < MAX_MEMBERS, Rejection::TooMany)?;
-        Ok(Verified::Membership(membership))
+        let steward = self.check_ruling(&ruling, signer, source)?;
+        Ok(Verified::Ruling(steward, Box::new(ruling)))
     }
 
-    fn read_secret(&self, signed: &Signed<Secret>, source: Source) -> Result<Verified, Rejection> {
-        let (secret, signer) = self.open(signed, |it| it.community)?;
-        self.check_steward(signer, secret.version, source)?;
-        Ok(Verified::Secret(secret))
+    fn read_mandate(
+        &self,
+        signed: &Signed<Mandate>,
+        source: Source,
+    ) -> Result<Verified, Rejection> {
+        let (mandate, signer) = self.open(signed, |it| it.community)?;
+        let (steward, roster) = self.check_mandate(&mandate, signer, source)?;
+        Ok(Verified::Mandate(steward, Fingerprint::of(&mandate.act), mandate.version, roster))
     }
 
     fn read_departure(
@@ -207,16 +233,22 @@ impl Community {
         Ok((statement.ok_or(Rejection::Invalid)?, ComputerId(signed.signer())))
     }
 
-    fn check_steward(
-        &self,
-        signer: ComputerId,
-        version: Version,
-        source: Source,
-    ) -> Result<(), Rejection> {
-        let keyring = self.keyrings.get(&self.charter.steward);
-        let is_authorised =
-            keyring.is_some_and(|it| it.has(signer) && version.generation <= it.generation());
-        require(is_authorised || source == Source::Trusted, Rejection::Unfounded)
+    /// Sets aside a verified tally whose payer's or payee's admission is void.
+    fn suspend(&mut self, signed: &Signed<Tally>) -> Result<(), Rejection> {
+        if let Some(tally) = signed.peek() {
+            self.suspended.insert(tally.route, (tally, signed.clone()));
+        }
+        Err(Rejection::Unfounded)
+    }
+
+    /// Tries the suspended tallies of `account` again.
+    fn resume(&mut self, account: AccountId) {
+        let its = self
+            .suspended
+            .extract_if(.., |route, _| [route.payer.account, route.payee].contains(&account));
+        for (_, (_, signed)) in its.collect::<Vec<_>>() {
+            self.take(Entry::Tally(signed), Source::Trusted).ok();
+        }
     }
 
     fn look_for_contradiction(&mut self, tally: &Tally, signed: &Signed<Tally>) {
@@ -231,15 +263,11 @@ impl Community {
 
     /// The entry's author, its slot, and its rank in that slot.
     fn place(&self, verified: &Verified) -> (AccountId, Slot, Rank) {
-        let steward = self.charter.steward;
         match verified {
             Verified::Card(party, card, _) => {
                 (party.account, self.card_slot(*party), [card.version, 0, 0, 0])
             }
-            Verified::Membership(Membership { account, version, banned, line, .. }) => {
-                let rank = [version.generation, version.number, (*banned).into(), !line.parts()];
-                (steward, Slot::Membership(*account), rank)
-            }
+            Verified::Ruling(steward, ruling) => (*steward, ruling.slot(), ruling.rank()),
             Verified::Departure(Departure { account, admissions, .. }) => {
                 (*account, Slot::Departure(*account), [(*admissions).into(), 0, 0, 0])
             }
@@ -247,8 +275,8 @@ impl Community {
                 (route.payer.account, Slot::Tally(*route), [total.parts(), *sequence, 0, 0])
             }
             Verified::Contradiction(payer) => (payer.account, Slot::Contradiction(*payer), [0; 4]),
-            Verified::Secret(Secret { version, .. }) => {
-                (steward, Slot::Secret, [version.generation, version.number, 0, 0])
+            Verified::Mandate(steward, id, version, _) => {
+                (*steward, Slot::Mandate(*id), [version.generation, version.number, 0, 0])
             }
         }
     }
@@ -258,11 +286,9 @@ impl Community {
             Verified::Card(Party { account, computer }, card, keyring) => {
                 self.cards.entry(computer).or_default().insert(account, card);
                 self.keyrings.insert(account, *keyring);
+                self.resume(account);
             }
-            Verified::Membership(membership) => {
-                self.ledger.grant(membership.account, membership.highest_line.max(membership.line));
-                self.members.insert(membership.account, membership);
-            }
+            Verified::Ruling(_, ruling) => self.apply_ruling(*ruling),
             Verified::Departure(departure) => {
                 self.departures.insert(departure.account, departure.admissions);
             }
@@ -274,11 +300,11 @@ impl Community {
             Verified::Contradiction(payer) => {
                 self.frozen.insert(payer);
             }
-            Verified::Secret(secret) => self.secret = Some(secret),
+            Verified::Mandate(.., roster) => self.apply_roster(roster),
         }
     }
 }
 
-fn require(holds: bool, otherwise: Rejection) -> Result<(), Rejection> {
+pub(super) fn require(holds: bool, otherwise: Rejection) -> Result<(), Rejection> {
     holds.then_some(()).ok_or(otherwise)
 }

@@ -3,13 +3,19 @@
 //! The state is a set of signed [entries](Entry) that any member may pass on. It does not depend on
 //! clocks, and nodes that hold the same entries agree on the members and the tallies.
 
+mod authority;
 mod entry;
 mod entry_set;
 pub mod gossip;
 pub mod invitation;
 mod listing;
 mod merge;
+mod roster;
+mod ruling;
 mod signing;
+mod stewards;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,11 +25,17 @@ pub use self::entry_set::Digest;
 use self::entry_set::{EntrySet, Slot};
 pub use self::listing::Listing;
 pub use self::merge::{Rejection, Source};
+use self::roster::Roster;
+pub use self::roster::{Fingerprint, MAX_TERMS, Mandate, Term};
+pub use self::ruling::{Decision, Forgiveness, Ruling};
+use self::ruling::{Rulings, Subject};
 pub use self::signing::{ChangeError, Signer};
+use crate::codec::Message;
 use crate::credits::Credits;
 use crate::ids::{AccountId, CommunityId, ComputerId};
 use crate::keyring::{Facts, Keyring};
 use crate::ledger::{Ledger, Party, Route, Tally};
+use crate::signed::Signed;
 
 /// The default line of a member, including the founder.
 pub const DEFAULT_LINE: Credits = Credits::whole(600);
@@ -31,6 +43,8 @@ pub const DEFAULT_LINE: Credits = Credits::whole(600);
 pub const MAX_LINE: Credits = Credits::whole(1_000_000_000);
 /// The most accounts that can ever have joined.
 pub const MAX_MEMBERS: usize = 10_000;
+/// The most that the roster adds to a greeting. The rest of it comes with the first repair.
+const MAX_SHOWN_ROSTER_BYTES: usize = 8 << 10;
 
 /// The verified entries of one community, and the state that follows from them.
 #[derive(Debug, Clone)]
@@ -42,7 +56,12 @@ pub struct Community {
     changes: Vec<Entry>,
     keyrings: BTreeMap<AccountId, Keyring>,
     ledger: Ledger,
+    /// The tallies of accounts whose admission is void. They count again if the account returns,
+    /// and their signer must not contradict them meanwhile.
+    suspended: BTreeMap<Route, (Tally, Signed<Tally>)>,
     // The rest is derived from `entries`.
+    roster: Roster,
+    rulings: Rulings,
     members: BTreeMap<AccountId, Membership>,
     departures: BTreeMap<AccountId, u32>,
     cards: BTreeMap<ComputerId, BTreeMap<AccountId, Card>>,
@@ -65,7 +84,10 @@ impl Community {
     pub fn new(charter: Charter) -> Self {
         Self {
             id: charter.id(),
+            roster: Roster::new(charter.steward),
             charter,
+            suspended: BTreeMap::new(),
+            rulings: Rulings::default(),
             entries: EntrySet::new(),
             changes: Vec::new(),
             keyrings: BTreeMap::new(),
@@ -96,13 +118,14 @@ impl Community {
         &self.members
     }
 
-    /// The standing of `account`, if it has ever joined.
+    /// The standing of `account`, if it has ever joined. A steward is always a member, so that no
+    /// ban or departure can take the last one.
     pub fn standing(&self, account: AccountId) -> Option<Standing> {
         let membership = self.members.get(&account)?;
-        let withheld = self.secret.iter().any(|secret| {
-            secret.withheld_from.contains(&account) && account != self.charter.steward
-        });
-        Some(if membership.banned || withheld {
+        let withheld = self.secret.iter().any(|secret| secret.withheld_from.contains(&account));
+        Some(if self.roster.has(account) {
+            Standing::Member
+        } else if membership.banned || withheld {
             Standing::Banned
         } else if self.departures.get(&account) >= Some(&membership.admissions) {
             Standing::Left
@@ -179,33 +202,66 @@ impl Community {
         self.entries.digest()
     }
 
+    /// The same for all entries but the tallies.
+    pub fn digest_without_tallies(&self) -> &Digest {
+        self.entries.digest_without_tallies()
+    }
+
     /// The signed entries that a member with this digest may lack.
     pub fn beyond(&self, theirs: &Digest) -> Vec<Entry> {
-        self.entries.beyond(Some(theirs)).map(|(_, entry)| entry.clone()).collect()
+        self.in_order(Some(theirs))
     }
 
     /// All entries in dependency order, for the disk or for a newcomer.
     pub fn everything(&self) -> Vec<Entry> {
         let keyrings = self.keyrings.values().map(|keyring| Entry::Keyring(keyring.facts()));
-        let signed = self.entries.beyond(None).map(|(_, entry)| entry.clone());
-        keyrings.chain(signed).chain(self.ledger.counted().map(Entry::Counted)).collect()
+        let suspended = self.suspended.values().map(|(_, signed)| Entry::Tally(signed.clone()));
+        let counted = self.ledger.counted().map(Entry::Counted);
+        keyrings.chain(self.in_order(None)).chain(suspended).chain(counted).collect()
     }
 
     /// The fewest entries that prove the standing of `party` to a node that has never heard of it.
     pub fn credentials(&self, party: Party) -> Vec<Entry> {
-        let membership = Slot::Membership(party.account);
-        let voucher = self.signer_of(membership).map(Slot::StewardsCard);
-        let slots = [membership, self.card_slot(party), Slot::Departure(party.account)];
-        voucher
-            .into_iter()
-            .chain(slots)
-            .filter_map(|slot| self.entries.get(slot).cloned())
-            .collect()
+        let mut room = MAX_SHOWN_ROSTER_BYTES;
+        let mut seen = BTreeSet::new();
+        let mut slots = self.roster_slots();
+        slots.retain(|slot| {
+            let size = self.entries.get(*slot).map_or(0, |entry| entry.to_frame().body.len());
+            let is_shown = size <= room && seen.insert(*slot);
+            if is_shown {
+                room -= size;
+            }
+            is_shown
+        });
+        let rulings = self.rulings.on(Subject::Member(party.account)).filter_map(|(_, ruling)| {
+            Some(self.with_card(self.roster.office(ruling.term)?.account, ruling.slot()))
+        });
+        let own = [self.card_slot(party), Slot::Departure(party.account)];
+        slots.extend(rulings.flatten().chain(own).filter(|slot| seen.insert(*slot)));
+        slots.into_iter().filter_map(|slot| self.entries.get(slot).cloned()).collect()
     }
 
     /// The entries accepted since the last call, to be saved.
     pub fn take_changes(&mut self) -> Vec<Entry> {
         std::mem::take(&mut self.changes)
+    }
+
+    /// The entries beyond `theirs`, each after those that it depends on.
+    fn in_order(&self, theirs: Option<&Digest>) -> Vec<Entry> {
+        let mut places = BTreeMap::new();
+        for (place, slot) in self.roster_slots().into_iter().enumerate() {
+            places.entry(slot).or_insert(place);
+        }
+        let stewards: BTreeSet<_> = self.roster.offices().iter().map(|it| it.account).collect();
+        let mut entries = self.entries.beyond(theirs);
+        entries.sort_by_cached_key(|(slot, _)| match (places.get(slot), slot) {
+            (Some(place), _) => (0, *place),
+            (None, Slot::StewardsCard(_)) => (1, 0),
+            (None, Slot::Card(party)) if stewards.contains(&party.account) => (1, 0),
+            (None, Slot::Membership(_) | Slot::Ruling(Subject::Member(_), _)) => (2, 0),
+            (None, _) => (3, 0),
+        });
+        entries.into_iter().map(|(_, entry)| entry.clone()).collect()
     }
 
     fn is_current(&self, party: Party) -> bool {
@@ -229,6 +285,8 @@ impl Community {
         match self.entries.get(slot)? {
             Entry::Membership(signed) => Some(ComputerId(signed.signer())),
             Entry::Secret(signed) => Some(ComputerId(signed.signer())),
+            Entry::Ruling(signed) => Some(ComputerId(signed.signer())),
+            Entry::Mandate(signed) => Some(ComputerId(signed.signer())),
             _ => None,
         }
     }

@@ -1,7 +1,10 @@
-//! The entries that a computer signs: its card, its payments and, for the steward, memberships and
+//! The entries that a computer signs: its card, its payments and, for a steward, memberships and
 //! keys.
 
-use super::entry_set::Slot;
+use std::collections::BTreeSet;
+
+use super::roster::MAX_TERMS;
+use super::ruling::Decision;
 use super::{
     Card, Charter, Community, DEFAULT_LINE, Departure, Entry, MAX_LINE, MAX_MEMBERS, Membership,
     Rejection, Secret, Source, Standing, Version,
@@ -38,6 +41,22 @@ pub enum ChangeError {
     /// The steward cannot be banned, or leave.
     #[error("the steward cannot leave or be banned")]
     Steward,
+    /// Only a member can become a steward.
+    #[error("that account has left the community, or is banned")]
+    Departed,
+    #[error("that member is not a steward")]
+    NoSuchSteward,
+    #[error("that steward is senior to you, so only they or a more senior one can remove them")]
+    Senior,
+    #[error("the last steward cannot be removed")]
+    LastSteward,
+    #[error("the community has had {MAX_TERMS} stewards, which is the limit")]
+    TooManyTerms,
+    #[error("only the debt of an account that has left or is banned can be forgiven")]
+    StillMember,
+    /// The steward cannot cover a debt.
+    #[error("the debt is {debt} credits, and you have only {available} available")]
+    Short { debt: Credits, available: Credits },
     /// A line is over [`MAX_LINE`].
     #[error("the highest line is {MAX_LINE} credits")]
     Line,
@@ -54,13 +73,15 @@ impl Advice for ChangeError {
         Some(match self {
             Self::NotSteward => hint![Action::ListMembers, " names them"],
             Self::Outside => hint!["see ", Action::ListCommunities],
-            Self::Steward => hint![
-                Action::StopLending,
-                " and ",
-                Action::Set.on("jobs.placement mine"),
-                " stop all trade"
-            ],
-            Self::Full => hint!["found another"],
+            Self::Steward => hint!["first end the stewardship with ", Action::RemoveSteward],
+            Self::Departed | Self::NoSuchSteward => hint!["see ", Action::ListMembers],
+            Self::Senior => {
+                hint![Action::ListCommunities, " lists the stewards, the most senior first"]
+            }
+            Self::LastSteward => hint!["first appoint another with ", Action::AddSteward],
+            Self::StillMember => hint!["to help a member, use ", Action::GiveCredits],
+            Self::Short { .. } => hint!["raise your own line with ", Action::SetLine],
+            Self::Full | Self::TooManyTerms => hint!["found another"],
             Self::Keyring => hint![Action::RecoverKeyring, " renews it"],
             _ => return None,
         })
@@ -96,32 +117,37 @@ impl Community {
         Ok(community)
     }
 
-    /// Signs the entries that are out of date: this computer's card and, for the steward, whatever
+    /// Signs the entries that are out of date: this computer's card and, for a steward, whatever
     /// a removed computer had signed, and a new gossip key after a ban.
     pub fn refresh(&mut self, me: &Signer, random: [u8; 32]) {
-        if !self.has(me.party().account) || self.renew_card(me).is_err() || !self.is_steward(me) {
+        if !self.has(me.party().account) || self.renew_card(me).is_err() {
             return;
         }
-        let is_orphan = |community: &Self, slot| {
-            community.signer_of(slot).is_none_or(|signer| !me.keyring.has(signer))
-        };
-        let orphans = self.members.keys().filter(|id| is_orphan(self, Slot::Membership(**id)));
-        for account in orphans.copied().collect::<Vec<_>>() {
-            self.amend(me, account, |_| ()).ok();
+        self.renew_mandates(me);
+        let Ok(term) = self.term_of(me) else { return };
+        let own = self.rulings.all().map(|(_, ruling)| ruling).filter(|it| it.term == term);
+        let orphans = own.filter(|it| self.is_orphan(me, it.slot())).map(|it| it.decision.clone());
+        let mut is_key_orphaned = false;
+        for decision in orphans.collect::<Vec<_>>() {
+            match decision {
+                Decision::Membership(it) => _ = self.amend(me, it.account, |_| ()),
+                Decision::Secret(_) => is_key_orphaned = true,
+                Decision::Forgiveness(_) => _ = self.rule(me, decision),
+            }
         }
-        let banned = self.members.values().filter(|it| it.banned).map(|it| it.account).collect();
-        let old = self.secret.as_ref();
-        if old.is_none_or(|old| old.withheld_from != banned) || is_orphan(self, Slot::Secret) {
+        let banned = self.members.values().filter(|it| it.banned && !self.roster.has(it.account));
+        let banned: BTreeSet<_> = banned.map(|it| it.account).collect();
+        if is_key_orphaned || self.secret.as_ref().is_none_or(|old| old.withheld_from != banned) {
             let secret = Secret {
                 community: self.id,
-                version: self.next_version(old.map(|old| old.version)),
+                version: Version::default(),
                 key: Blake3(blake3::derive_key(
                     "pitchin/community/key/1",
                     &[&random[..], &self.id.0].concat(),
                 )),
                 withheld_from: banned,
             };
-            self.take(Entry::Secret(me.key.sign(&secret)), Source::Peer).ok();
+            self.rule(me, Decision::Secret(secret)).ok();
         }
     }
 
@@ -169,7 +195,7 @@ impl Community {
         account: AccountId,
         banned: bool,
     ) -> Result<(), ChangeError> {
-        if account == self.charter.steward && self.is_steward(me) {
+        if banned && self.roster.has(account) && self.is_steward(me) {
             return Err(ChangeError::Steward);
         }
         self.amend(me, account, |membership| membership.banned = banned)
@@ -178,7 +204,7 @@ impl Community {
     /// Signs the departure of the account of `me`.
     pub fn leave(&mut self, me: &Signer) -> Result<(), ChangeError> {
         let account = me.party().account;
-        if account == self.charter.steward {
+        if self.roster.has(account) {
             return Err(ChangeError::Steward);
         }
         let admissions = self.members.get(&account).ok_or(ChangeError::Outside)?.admissions;
@@ -196,7 +222,13 @@ impl Community {
         route: Route,
         amount: Credits,
     ) -> Result<Signed<Tally>, Rejection> {
-        let earlier = || self.tallies_of(route.payer);
+        let suspended = || {
+            self.suspended
+                .values()
+                .map(|(tally, _)| tally)
+                .filter(|it| it.route.payer == route.payer)
+        };
+        let earlier = || self.tallies_of(route.payer).chain(suspended());
         let tally = Tally {
             community: self.id,
             route,
@@ -206,11 +238,6 @@ impl Community {
         };
         let signed = key.sign(&tally);
         self.take(Entry::Tally(signed.clone()), Source::Peer).map(|()| signed)
-    }
-
-    /// Whether `me` may sign for the steward.
-    pub fn is_steward(&self, me: &Signer) -> bool {
-        me.party().account == self.charter.steward && self.is_current(me.party())
     }
 
     /// The members that match `text`, which is a name or a prefix of an account's id.
@@ -243,28 +270,19 @@ impl Community {
     ) -> Result<(), ChangeError> {
         let mut membership = self.members.get(&account).ok_or(ChangeError::Outside)?.clone();
         change(&mut membership);
-        membership.highest_line = membership.highest_line.max(membership.line);
+        // Forgiveness alone lets an account spend no more, so one that returns needs the room.
+        let has_left = self.departures.get(&account) >= Some(&membership.admissions);
+        let is_out = membership.banned || has_left;
+        let forgiven = if is_out { Credits::ZERO } else { self.ledger.forgiven(account) };
+        membership.highest_line = membership.highest_line.max(membership.line + forgiven);
         self.sign_membership(me, membership)
     }
 
-    fn sign_membership(
-        &mut self,
-        me: &Signer,
-        mut membership: Membership,
-    ) -> Result<(), ChangeError> {
-        if !self.is_steward(me) {
-            return Err(ChangeError::NotSteward);
-        }
+    fn sign_membership(&mut self, me: &Signer, membership: Membership) -> Result<(), ChangeError> {
+        self.term_of(me)?;
         if membership.line > MAX_LINE {
             return Err(ChangeError::Line);
         }
-        membership.version = self.next_version(Some(membership.version));
-        let entry = Entry::Membership(me.key.sign(&membership));
-        self.take(entry, Source::Peer).map_err(|_| ChangeError::Full)
-    }
-
-    fn next_version(&self, last: Option<Version>) -> Version {
-        let keyring = self.keyrings.get(&self.charter.steward);
-        last.unwrap_or_default().next(keyring.map_or(0, Keyring::generation))
+        self.rule(me, Decision::Membership(Membership { community: self.id, ..membership }))
     }
 }

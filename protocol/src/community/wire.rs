@@ -1,6 +1,7 @@
 //! The messages between a community's computers, other than those about jobs.
 
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::invitation::Refusal;
 use super::{Card, Charter, Digest};
@@ -27,6 +28,12 @@ crate::messages! {
         /// The last frame between computers that no longer share a community, with the entries that
         /// prove it.
         0x0625 => Dismissed(Credentials),
+        /// The 8-byte ids of the tallies that the sender has accepted in its last round.
+        0x062c => TalliesOffered((CommunityId, ByteBuf)),
+        /// The offered ids that the sender lacks.
+        0x062d => TalliesWanted((CommunityId, ByteBuf)),
+        /// The [entries](super::Entry) that were asked for.
+        0x062e => Tallies((CommunityId, Vec<Frame>)),
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Ledger {
     accounts: BTreeMap<AccountId, Account>,
     /// The pairs with payments that are not counted yet.
     outstanding: BTreeSet<Pair>,
+    /// For each forgiven account, the stewards that bear its debt.
+    bearers: BTreeMap<AccountId, Vec<(AccountId, Credits)>>,
 }
 
 /// All that one account has paid to another, or to all others.
@@ -47,6 +49,10 @@ struct Account {
     highest_line: Credits,
     income: Balance,
     payments: Payments,
+    /// The debt that stewards have taken over from it.
+    forgiven: Balance,
+    /// The debt that it has taken over as a steward.
+    assumed: Balance,
 }
 
 /// The counted total of one account's payments to another, as it is saved and sent.
@@ -80,6 +86,27 @@ impl Ledger {
         self.outstanding.insert((payer, payee));
     }
 
+    /// Sets who bears the forgiven debt of `debtor`, in place of any earlier division.
+    pub fn forgive(&mut self, debtor: AccountId, bearers: Vec<(AccountId, Credits)>) {
+        for (steward, share) in self.bearers.remove(&debtor).unwrap_or_default() {
+            self.shift_debt(debtor, steward, Balance::ZERO - share.into());
+        }
+        for &(steward, share) in &bearers {
+            self.shift_debt(debtor, steward, share.into());
+        }
+        self.bearers.insert(debtor, bearers);
+    }
+
+    /// How much of the debt of `account` stewards have taken over.
+    pub fn forgiven(&self, account: AccountId) -> Credits {
+        self.account(account).forgiven.credits()
+    }
+
+    /// How much debt `account` has taken over.
+    pub fn assumed(&self, account: AccountId) -> Credits {
+        self.account(account).assumed.credits()
+    }
+
     /// Counts up to this total, but no more than is signed. Returns whether the counted amount
     /// grew.
     pub fn count(&mut self, Counted { payer, payee, total }: Counted) -> bool {
@@ -103,21 +130,23 @@ impl Ledger {
     pub fn settlement(&self) -> Settlement {
         let pairs = self.outstanding.iter().map(|&pair| (pair, self.between(pair.0, pair.1)));
         Settlement::new(pairs, |id| {
-            let line = self.account(id).highest_line;
-            (self.balance(id) + line.into()).max(Balance::ZERO)
+            // A banned account can still sign payments, so forgiveness must not renew its line.
+            let Account { highest_line, forgiven, .. } = self.account(id);
+            (self.balance(id) - forgiven + highest_line.into()).max(Balance::ZERO)
         })
     }
 
-    /// Counted income less counted payments. The balances of a community sum to zero.
+    /// Counted income less counted payments, with forgiven debts moved to their stewards. The
+    /// balances of a community sum to zero.
     pub fn balance(&self, account: AccountId) -> Balance {
-        let Account { income, payments, .. } = self.account(account);
-        income - payments.counted
+        let Account { income, payments, forgiven, assumed, .. } = self.account(account);
+        income + forgiven - assumed - payments.counted
     }
 
     /// What `account` may still spend if its line is `line`.
     pub fn available(&self, account: AccountId, line: Credits) -> Credits {
-        let Account { income, payments, .. } = self.account(account);
-        (income + line.into() - payments.signed).credits()
+        let Account { income, payments, forgiven, assumed, .. } = self.account(account);
+        (income + forgiven - assumed + line.into() - payments.signed).credits()
     }
 
     /// What `payer` has paid to `payee`.
@@ -134,6 +163,13 @@ impl Ledger {
     pub fn counted(&self) -> impl Iterator<Item = Counted> {
         let pairs = self.pairs.iter();
         pairs.map(|(&(payer, payee), paid)| Counted { payer, payee, total: paid.counted })
+    }
+
+    fn shift_debt(&mut self, debtor: AccountId, steward: AccountId, amount: Balance) {
+        let forgiven = &mut self.accounts.entry(debtor).or_default().forgiven;
+        *forgiven = *forgiven + amount;
+        let assumed = &mut self.accounts.entry(steward).or_default().assumed;
+        *assumed = *assumed + amount;
     }
 
     fn account(&self, account: AccountId) -> Account {

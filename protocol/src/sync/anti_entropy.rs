@@ -2,8 +2,12 @@
 //!
 //! Linked computers send each other summaries: the root hash of their entries. One whose own root
 //! differs asks for a repair, and is sent the entries in the buckets that differ.
+//!
+//! While tallies are being [relayed](super::tallies), no two nodes hold the same ones, and a repair
+//! would send nearly the whole ledger. Summaries and repairs then leave the tallies out, except for
+//! the first repair after a start or after a time with no link to a member.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Effect, Step};
@@ -30,6 +34,8 @@ pub(super) struct AntiEntropy {
     summaries: BTreeMap<(ComputerId, CommunityId), (Blake3, Instant)>,
     /// The repairs that are under way, and whether another is to follow each.
     repairs: BTreeMap<(ComputerId, CommunityId), bool>,
+    /// The communities in which this computer has caught up, and has been linked to a member since.
+    in_step: BTreeSet<CommunityId>,
 }
 
 /// The answer to a request for entries. It may be sent only once the accounting records are saved.
@@ -69,7 +75,8 @@ impl Step<'_> {
     /// The request that begins a repair. It has no digest if this computer lacks the community,
     /// and the answer is then for [`Accounts::adopt`](crate::accounting::Accounts::adopt).
     pub fn repair_request(&self, id: CommunityId) -> Request {
-        Request::Repair((id, self.view.community(id).map(|it| it.digest().clone())))
+        let skips_tallies = self.is_busy(id) && self.state.anti_entropy.in_step.contains(&id);
+        Request::Repair((id, self.view.community(id).map(|it| digest(it, skips_tallies).clone())))
     }
 
     /// Answers a [`Request::Repair`].
@@ -102,6 +109,7 @@ impl Step<'_> {
 
     /// This computer now has all that some peer had of `id`, so it may sign payments there.
     pub fn caught_up(&mut self, id: CommunityId) {
+        self.state.anti_entropy.in_step.insert(id);
         if self.view.accounts.note_compared(id) {
             self.effects.push(Effect::Changed);
         }
@@ -121,7 +129,10 @@ impl Step<'_> {
             let for_members = if is_large { MIN_INTERVAL_IF_LARGE } else { MIN_INTERVAL };
             let members = self.state.links.linked.iter().filter(|(_, it)| it.shared.contains(&id));
             let members = members.map(|(peer, _)| (*peer, for_members));
-            let root = community.digest().root();
+            if members.clone().next().is_none() {
+                self.state.anti_entropy.in_step.remove(&id);
+            }
+            let root = digest(community, self.is_busy(id)).root();
             for (peer, interval) in own_peers.iter().map(|it| (*it, MIN_INTERVAL)).chain(members) {
                 let summaries = &mut self.state.anti_entropy.summaries;
                 let is_due = summaries.get(&(peer, id)).is_none_or(|(sent, when)| {
@@ -144,11 +155,23 @@ impl Step<'_> {
             }
         } else if self.view.community(id).is_some_and(|it| it.digest().root() == root) {
             self.caught_up(id);
+        } else if self.agrees_but_for_tallies(id, root) {
+            // The relay brings the rest.
         } else if let Some(again) = self.state.anti_entropy.repairs.get_mut(&(peer, id)) {
             *again = true;
         } else {
             self.start_repair(peer, id);
         }
+    }
+
+    fn is_busy(&self, id: CommunityId) -> bool {
+        self.state.relays.get(&id).is_some_and(|relay| relay.is_busy())
+    }
+
+    fn agrees_but_for_tallies(&self, id: CommunityId, root: Blake3) -> bool {
+        self.relays_tallies(id)
+            && self.state.anti_entropy.in_step.contains(&id)
+            && self.view.community(id).is_some_and(|it| it.digest_without_tallies().root() == root)
     }
 
     fn start_repair(&mut self, peer: ComputerId, id: CommunityId) {
@@ -157,7 +180,7 @@ impl Step<'_> {
     }
 
     /// Whether the entries of `id` may pass between this computer and `peer`, in either direction.
-    fn may_sync(&self, peer: ComputerId, id: CommunityId) -> bool {
+    pub(super) fn may_sync(&self, peer: ComputerId, id: CommunityId) -> bool {
         if self.view.context.is_own_peer(peer) {
             // A computer that has moved to another keyring still holds its former account's
             // communities. Those are not for its new own peers.
@@ -167,4 +190,8 @@ impl Step<'_> {
             self.view.shared_with(peer).any(|shared| shared == id)
         }
     }
+}
+
+fn digest(community: &Community, skips_tallies: bool) -> &Digest {
+    if skips_tallies { community.digest_without_tallies() } else { community.digest() }
 }

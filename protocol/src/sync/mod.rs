@@ -14,6 +14,7 @@ mod links;
 mod listings;
 mod neighbours;
 mod payments;
+mod tallies;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +27,8 @@ pub use self::greeting::GreetingError;
 use self::links::Links;
 use self::listings::Listings;
 use self::neighbours::Ranking;
+use self::tallies::Relay;
+pub use self::tallies::TALLY_ROUND;
 use crate::accounting::{Accounts, FORGIVE_EVERY, Record};
 use crate::address::Address;
 use crate::codec::Message;
@@ -46,6 +49,7 @@ pub struct MemberSync {
     rankings: BTreeMap<CommunityId, Ranking>,
     anti_entropy: AntiEntropy,
     listings: Listings,
+    relays: BTreeMap<CommunityId, Relay>,
     /// The communities in which this computer acted for a member at the last review.
     active: Vec<CommunityId>,
     /// Whether the accounting records have changed since the last review.
@@ -137,6 +141,7 @@ impl MemberSync {
             rankings: BTreeMap::new(),
             anti_entropy: AntiEntropy::default(),
             listings: Listings::new(first_sequence),
+            relays: BTreeMap::new(),
             active: Vec::new(),
             accounts_changed: false,
             ticks: 0,
@@ -183,6 +188,7 @@ impl Step<'_> {
         for &id in &active {
             self.dial_neighbours(id);
             self.gossip_listing(id);
+            self.offer_tallies(id, own_peers);
         }
         self.send_summaries(own_peers);
         self.state.active = active;
@@ -209,6 +215,9 @@ impl Step<'_> {
                 self.effects.push(Effect::SendOnceSaved(from, Word::Acknowledged(receipt)));
             }
             Word::Acknowledged(receipt) => self.view.accounts.acknowledge(from, receipt),
+            Word::TalliesOffered((id, ids)) => self.receive_offer(from, id, &ids),
+            Word::TalliesWanted((id, ids)) => self.send_tallies(from, id, &ids),
+            Word::Tallies((id, frames)) => self.receive_tallies(from, id, &frames),
         }
         Ok(())
     }
@@ -220,7 +229,10 @@ impl Step<'_> {
             let Record::Entry((id, frame)) = record else { continue };
             match Entry::from_frame(frame) {
                 // A new gossip key cannot be sent by gossip, so every peer gets a summary at once.
-                Ok(Some(Entry::Secret(_))) => self.state.anti_entropy.forget_summaries(),
+                Ok(Some(entry)) if entry.is_secret() => self.state.anti_entropy.forget_summaries(),
+                Ok(Some(Entry::Tally(signed))) if self.relays_tallies(*id) => {
+                    self.relay_own_tally(*id, signed)
+                }
                 Ok(Some(entry)) if entry.is_news_from(self.view.me()) => {
                     self.effects.push(Effect::GossipEntry(*id, entry));
                 }

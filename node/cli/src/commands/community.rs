@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use api::community;
-use api::community::{Invited, Member};
+use api::community::{Forgiven, Invited, Member};
 use protocol::community::Standing;
 use protocol::credits::show;
 use protocol::text::{counted, printable};
@@ -14,11 +14,18 @@ use crate::output::describe::local_time;
 use crate::output::table::Table;
 use crate::{Context, Outcome};
 
+const AFTER_FOUNDING: &str = "\
+You are its only steward. If you lose your computers and your recovery phrase, nobody can ever
+invite or ban again, so run `pitchin keyring backup` now if you have not.
+
+Let others in with `pitchin community invite`, and then appoint a second steward with
+`pitchin community steward add NAME`.";
+
 /// Share computers with people that you trust, for credits
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 When your own computers are busy, a job runs on a member's, and you pay in credits that you earn by
-lending yours. The founder is the steward, who invites and bans members and sets their credit lines.
+lending yours. Stewards invite and ban members and set their credit lines. The founder is the first.
 
 Examples:
   pitchin community create makers --as alice
@@ -100,11 +107,55 @@ Examples:
         #[arg(long)]
         lift: bool,
     },
+    /// Add or remove a steward
+    #[command(subcommand)]
+    Steward(Steward),
+    /// Take over the debt of a member who has left or is banned
+    Forgive {
+        /// A member's name or account
+        #[arg(value_name = "ACCOUNT")]
+        member: String,
+    },
     /// Leave a community with all your computers; your balance is kept
     Leave {
         /// Which community, if you are in several
         name: Option<String>,
     },
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Steward {
+    /// Make a member a steward
+    Add {
+        /// A member's name or account
+        #[arg(value_name = "ACCOUNT")]
+        member: String,
+    },
+    /// Remove a junior steward, or yourself to hand over
+    Remove {
+        /// A member's name or account
+        #[arg(value_name = "ACCOUNT")]
+        member: String,
+    },
+}
+
+impl Steward {
+    async fn run(self, cx: &Context, community: Option<String>) -> Outcome {
+        let changed = match self {
+            Self::Add { member } => cx.call(community::AddSteward { community, member }).await?,
+            Self::Remove { member } => {
+                cx.call(community::RemoveSteward { community, member }).await?
+            }
+        };
+        cx.report(&changed, || {
+            let names = changed.stewards.join(", ");
+            format!(
+                "The stewards of {}, the most senior first: {}.",
+                printable(&changed.name),
+                printable(&names)
+            )
+        })
+    }
 }
 
 impl Community {
@@ -113,12 +164,7 @@ impl Community {
         match self.action.unwrap_or(Action::Ls) {
             Action::Create { name, display_name } => {
                 let founded = cx.call(community::Create { name, display_name }).await?;
-                cx.report(&founded, || {
-                    format!(
-                        "Founded {}\n\nLet others in with `pitchin community invite`.",
-                        welcome(&founded)
-                    )
-                })
+                cx.report(&founded, || format!("Founded {}\n\n{AFTER_FOUNDING}", welcome(&founded)))
             }
             Action::Invite { line, expires, uses, returning } => {
                 let invited = cx
@@ -168,11 +214,14 @@ impl Community {
                     )
                 })
             }
+            Action::Steward(action) => action.run(cx, community).await,
+            Action::Forgive { member } => {
+                let forgiven = cx.call(community::Forgive { community, member }).await?;
+                cx.report(&forgiven, || describe_forgiveness(&forgiven))
+            }
             Action::Leave { name } => {
                 let left = cx.call(community::Leave { community: name.or(community) }).await?;
-                cx.report(&left, || {
-                    format!("Left {}. Your balance there stays as it is.", printable(&left.name))
-                })
+                cx.report(&left, || describe_departure(&left))
             }
         }
     }
@@ -190,6 +239,30 @@ pub fn welcome(community: &community::Community) -> String {
         printable(&community.display_name),
         show(community.line),
     )
+}
+
+fn describe_departure(left: &community::Community) -> String {
+    let name = printable(&left.name);
+    if left.balance < 0.0 {
+        format!(
+            "Left {name}. You owe {} credits there. The debt stays until you return and earn it back,\n\
+             or a steward takes it over with `pitchin community forgive {}`.",
+            show(-left.balance),
+            printable(&left.display_name)
+        )
+    } else {
+        format!("Left {name}. You owe nothing, and your balance of {} stays.", show(left.balance))
+    }
+}
+
+fn describe_forgiveness(Forgiven { credits, member, steward }: &Forgiven) -> String {
+    let name = printable(&member.name);
+    if *credits > 0.0 {
+        let (debt, balance) = (show(*credits), show(steward.balance));
+        format!("You took over a debt of {debt} credits from {name}. Your balance is {balance}.")
+    } else {
+        format!("{name} owes nothing.")
+    }
 }
 
 fn describe_invitation(
@@ -214,7 +287,7 @@ fn list(communities: &[community::Community]) -> String {
     if communities.is_empty() {
         return "You are in no community. Found one with `pitchin community create NAME`, or `pitchin join` with an invitation.".into();
     }
-    let mut table = Table::new(["NAME", "ID", "YOU", "", "STEWARD", "MEMBERS", "LENDERS"]);
+    let mut table = Table::new(["NAME", "ID", "YOU", "", "STEWARDS", "MEMBERS", "LENDERS"]);
     let mut invitations = Table::new(["INVITATION", "TO", "LINE", "USES", "EXPIRES"]);
     for it in communities {
         let (id, standing) = (format!("{:.8}", it.community_id), standing(it.standing).into());
@@ -223,7 +296,7 @@ fn list(communities: &[community::Community]) -> String {
             id,
             it.display_name.clone(),
             standing,
-            it.steward.clone(),
+            it.stewards.join(", "),
             it.members.to_string(),
             it.lenders.to_string(),
         ]);

@@ -2,6 +2,7 @@
 
 mod credits;
 mod lending;
+mod stewards;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -238,7 +239,7 @@ impl CommunityService {
             accounts.change(id, |it, me| it.leave(me)).transpose().map_err(refused)
         })
         .await?;
-        self.accounts(|accounts| Ok(describe(accounts, choose(accounts, Some(&id.to_string()))?)))
+        self.describe_settled(id).await
     }
 
     pub(crate) async fn find_account(
@@ -366,15 +367,18 @@ pub(crate) fn name_in(community: &community::Community, account: AccountId) -> S
 }
 
 fn describe(accounts: &Accounts, community: &community::Community) -> Community {
-    let (me, steward) = (accounts.account(), community.charter().steward);
+    let (me, stewards) = (accounts.account(), community.stewards());
+    let names: Vec<_> = stewards.iter().map(|it| name_in(community, *it)).collect();
     Community {
         name: community.charter().name.to_string(),
         community_id: community.id(),
-        steward: name_in(community, steward),
-        is_steward: me == steward,
+        steward: names.first().cloned().unwrap_or_default(),
+        stewards: names,
+        is_steward: stewards.contains(&me),
         display_name: name_in(community, me),
         standing: community.standing(me).unwrap_or(Standing::Left),
         line: community.line(me).to_number(),
+        balance: community.ledger().balance(me).to_number(),
         members: community.size(),
         lenders: community
             .computers()
@@ -402,7 +406,7 @@ fn member(accounts: &Accounts, community: &community::Community, account: Accoun
         name: name_in(community, account),
         account,
         is_self: account == accounts.account(),
-        is_steward: account == community.charter().steward,
+        is_steward: community.stewards().contains(&account),
         standing: community.standing(account).unwrap_or(Standing::Left),
         balance: community.ledger().balance(account).to_number(),
         line: community.line(account).to_number(),

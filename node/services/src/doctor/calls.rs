@@ -21,7 +21,7 @@ use store::settings::Settings;
 use tokio::time::{sleep, timeout};
 
 use super::network::{Facts, OwnPeer};
-use super::{computer, jobs, network, sandbox};
+use super::{computer, jobs, network, sandbox, stewards};
 use crate::communities::CommunityService;
 use crate::daemon;
 use crate::daemon::{CurrentDaemon, Daemon};
@@ -84,6 +84,8 @@ impl Doctor {
             .into_iter()
             .chain(self.health.damaged_accounts());
         checks.extend(damage.map(|it| Subject::Disk.with(State::Warning, it)));
+        let communities = self.communities.list_communities(List, updates).await?.communities;
+        checks.extend(stewards::check(&communities, self.daemon.get().mesh.phrase().is_ok()));
         checks.extend([computer::own_clock(clock), computer::sleep(sleep_trial)]);
         let mesh = self.daemon.get().mesh;
         let copied = mesh.check_not_a_copy().err().map(Error::from);

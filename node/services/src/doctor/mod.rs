@@ -7,5 +7,6 @@ pub mod computer;
 pub mod jobs;
 pub mod network;
 pub mod sandbox;
+mod stewards;
 #[cfg(test)]
 mod tests;

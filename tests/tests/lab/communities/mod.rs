@@ -8,6 +8,7 @@ mod placement;
 mod privacy;
 pub mod rogue;
 mod settlement;
+pub mod stewards;
 mod trade;
 
 use pitchin_tests::lab::{Node, eventually};

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::story::{Cast, FOLDER, KEYED};
 use super::{recorded, set_clock_after, to_record, unix_time};
+use crate::communities::stewards::appoint;
 
 const QUESTIONS: [&str; 10] = [
     "keyring ls",
@@ -105,6 +106,13 @@ fn open(archive: &Path) {
     let charged = cast.ask("run --placement auto -- true")["charged"].as_f64().unwrap();
     let gain = || bob.view_of("bob")["balance"].as_f64().unwrap() - before;
     eventually("the lender is paid", || charged > 0.0 && (gain() - charged).abs() < 1e-6);
+
+    // The community gains a second steward, whose word the founder takes.
+    appoint(laptop, bob);
+    bob.run(["community", "line", "bob", "700"]).ok();
+    eventually("the founder hears", || laptop.view_of("bob")["line"] == 700.0);
+    assert_eq!(cast.ask("receipts verify receipts.jsonl")["valid"], true);
+
     desk.start();
     let waiting = said["answers"]["jobs"]["jobs"][0]["job_id"].as_str().unwrap();
     assert_eq!(laptop.wait_until(waiting, "succeeded")["stdout"], "at last\n");
