@@ -58,6 +58,10 @@ pub enum Bug {
     SkipRepairs,
     /// Answers an own peer's request for a repair without the read check.
     TrustOwnPeers,
+    /// Neither gossips an appointment or a removal, nor takes one from a repair.
+    DropMandates,
+    /// Takes over twice the debt that an account has.
+    ForgiveTwice,
     /// After a restart, does not look in the history for a hand-over that may have started.
     IgnoreHistory,
     /// Tells the origin that a hand-over has started before its job is on disk.

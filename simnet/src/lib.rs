@@ -17,4 +17,4 @@ pub use check::{Rule, Tally, Violation};
 pub use recorder::{Figures, Waits};
 pub use scenario::{Climate, Scenario};
 pub use workspaces::play_workspaces;
-pub use world::Run;
+pub use world::{Run, TradeTraffic, measure_trade};

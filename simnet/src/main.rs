@@ -8,8 +8,9 @@ use std::time::Duration;
 use cap::Cap;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use pitchin_simnet::{Bug, Figures, Run, Scenario, Tally, play_workspaces};
+use pitchin_simnet::{Bug, Figures, Run, Scenario, Tally, measure_trade, play_workspaces};
 use protocol::community::MAX_MEMBERS;
+use protocol::community::gossip::CROWD;
 
 /// Counts the heap, so that a simulated node can be weighed.
 #[global_allocator]
@@ -59,6 +60,14 @@ enum Command {
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },
+    /// Measure a large community in which each member lends, and pays for a job an hour
+    Trade {
+        #[arg(default_value_t = 10_000)]
+        #[arg(value_parser = clap::value_parser!(u16).range(CROWD as i64 + 1..=MAX_MEMBERS as i64))]
+        members: u16,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
     /// Measure one community of each size, idle and under load
     Measure {
         /// The numbers of nodes to measure
@@ -92,6 +101,7 @@ fn main() -> ExitCode {
             check_size(nodes / usize::from(communities));
             crowd(&Scenario::crowd(seed, nodes, communities.into()), bug)
         }
+        Command::Trade { members, seed } => trade(seed, members.into()),
         Command::Measure { sizes, load, runs, seed } => {
             sizes.iter().copied().for_each(check_size);
             let seeds: Vec<_> = (seed..=u64::MAX).take(runs.into()).collect();
@@ -168,6 +178,22 @@ fn crowd(scenario: &Scenario, bug: Option<Bug>) -> io::Result<bool> {
         Err(violation) => writeln!(io::stdout(), "{violation}")?,
     }
     Ok(played.is_ok())
+}
+
+/// Returns whether every payment reached every node.
+fn trade(seed: u64, members: usize) -> io::Result<bool> {
+    let measured = measure_trade(seed, members);
+    match &measured {
+        Ok(it) => writeln!(
+            io::stdout(),
+            "{:.1} kB/s of gossip and {:.1} kB/s of tallies and repairs; the last payment spread in {:?}",
+            it.gossip_rate / 1e3,
+            it.direct_rate / 1e3,
+            it.spread
+        )?,
+        Err(violation) => writeln!(io::stdout(), "{violation}")?,
+    }
+    Ok(measured.is_ok())
 }
 
 /// Prints a table in Markdown, and returns whether every rule held.

@@ -10,7 +10,7 @@ use crate::model::NodeId;
 use crate::scenario::Scenario;
 
 /// yamux, Noise, TCP with timestamps and IPv4, as if each message had a packet to itself.
-const PACKET_BYTES: usize = 12 + 18 + 32 + 20;
+pub(crate) const PACKET_BYTES: usize = 12 + 18 + 32 + 20;
 
 /// What bytes are sent for.
 #[derive(Debug, Clone, Copy)]

@@ -1,6 +1,6 @@
 //! The state machines keep every rule, and every rule can be seen to break.
 
-use pitchin_simnet::{Bug, Climate, Rule, Run, Scenario, Tally};
+use pitchin_simnet::{Bug, Climate, Rule, Run, Scenario, Tally, measure_trade};
 
 const SEEDS: u64 = 240;
 
@@ -19,7 +19,15 @@ fn every_rule_holds_through_every_kind_of_trouble() {
         ["crashes", "freezes", "cuts", "removals", "repeated jobs", "attempts on broken workers"];
     let verdicts = ["succeeded", "cancelled", "exit", "no_computer", "worker_lost"];
     let trade = ["receipts", "verified", "over_budget", "evictions", "repairs", "agreed"];
-    let churn = ["newcomers", "departures", "bans", "denied reads"];
+    let churn = [
+        "newcomers",
+        "departures",
+        "bans",
+        "denied reads",
+        "appointments",
+        "removed stewards",
+        "forgiven debts",
+    ];
     let lies = ["refused bills", "unpaid jobs", "contradictions", "overdrawn"];
     let handovers =
         ["taken", "collected", "withdrawn", "withdrawn too late", "expired results", "lost"];
@@ -63,6 +71,13 @@ fn idle_gossip_stays_under_five_kilobytes_a_second() {
     // It has long reached its plateau at this size, the least at which lenders are cheap extras.
     let figures = Run::of(&Scenario::steady(0, 101, 0.0)).measure(|| 0).unwrap();
     assert!((1000.0..5000.0).contains(&figures.gossip_rate), "{figures:?}");
+}
+
+#[test]
+fn ten_thousand_who_each_pay_for_a_job_an_hour_stay_under_five_kilobytes_a_second() {
+    let traffic = measure_trade(0, 10_000).unwrap();
+    assert!(traffic.gossip_rate > 500.0 && traffic.direct_rate > 1000.0, "{traffic:?}");
+    assert!(traffic.gossip_rate + traffic.direct_rate < 5000.0, "{traffic:?}");
 }
 
 #[test]
@@ -124,6 +139,8 @@ planted! {
     a_lost_payment_is_caught: PayOnlyOnce breaks PaymentsArrive in Trade,
     ledgers_that_differ_are_caught: SkipRepairs breaks LedgersAgree in Trade,
     a_skipped_read_check_is_caught: TrustOwnPeers breaks EntriesStayPrivate in Trade,
+    stewards_that_differ_are_caught: DropMandates breaks StewardsAgree in Churn,
+    a_debt_forgiven_twice_is_caught: ForgiveTwice breaks ForgivenOnce in Churn,
     a_second_start_is_caught: IgnoreHistory breaks StartsOnce in Handovers,
     an_early_safe_to_close_is_caught: PromiseBeforeSaving breaks SafeToClose in Handovers,
     an_early_ack_is_caught: AcknowledgeBeforeSaving breaks ResultReachesOrigin in Handovers,

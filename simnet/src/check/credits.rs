@@ -123,6 +123,9 @@ impl Referee<'_> {
         let Some(&View { node: first, community: ours }) = views.first() else { return Ok(false) };
         let mut room: BTreeMap<_, Balance> =
             ours.members().iter().map(|(id, it)| (*id, it.highest_line.into())).collect();
+        for (id, room) in &mut room {
+            *room = *room - ours.ledger().assumed(*id).into();
+        }
         for pair in ours.ledger().counted() {
             let signed = ours.ledger().between(pair.payer, pair.payee).signed;
             room.entry(pair.payer).and_modify(|room| *room = *room - signed);
@@ -134,7 +137,8 @@ impl Referee<'_> {
             Rule::TalliesStand
                 .demand(frozen.is_none(), format_args!("node {node} has frozen {frozen:?}"))?;
             let is_right = |(id, room): (&AccountId, &Balance)| {
-                community.ledger().balance(*id) + ours.members()[id].highest_line.into() == *room
+                let own = community.ledger().balance(*id) - community.ledger().forgiven(*id).into();
+                own + ours.members()[id].highest_line.into() == *room
             };
             Rule::LedgersAgree.demand(
                 community.digest() == ours.digest() && (is_overdrawn || room.iter().all(is_right)),

@@ -8,6 +8,7 @@ pub(crate) mod batches;
 mod credits;
 pub(crate) mod handovers;
 mod jobs;
+mod stewards;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -77,6 +78,10 @@ pub enum Rule {
     LedgersAgree,
     /// A community's entries are sent only to its members' computers.
     EntriesStayPrivate,
+    /// Honest members end with the same stewards: at least one, and none that was removed.
+    StewardsAgree,
+    /// No account is forgiven more than it owed.
+    ForgivenOnce,
     /// A holder submits the work of a hand-over at most once.
     StartsOnce,
     /// An origin says "safe to close" only when the job and its inputs are on the holder's disk.
@@ -171,6 +176,7 @@ pub(crate) struct Referee<'a> {
     /// What each node's sandboxes hold.
     running: Vec<BTreeMap<AttemptId, (Resources, Vec<u32>)>>,
     accounts: credits::CreditCheck,
+    stewards: stewards::StewardCheck,
     /// The nodes that have left the keyring.
     removed: BTreeSet<NodeId>,
     /// How long each ended hand-over has waited, as its holder counts.
@@ -191,6 +197,7 @@ impl<'a> Referee<'a> {
             running: vec![BTreeMap::new(); scenario.computers.len()],
             watched: vec![BTreeSet::new(); scenario.computers.len()],
             accounts: credits::CreditCheck::default(),
+            stewards: stewards::StewardCheck::default(),
             removed: BTreeSet::new(),
             waited: BTreeMap::new(),
             tally: Tally::default(),

@@ -5,6 +5,7 @@ mod broken;
 mod communities;
 mod crowd;
 mod handovers;
+mod stewards;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,6 +22,7 @@ use protocol::units::{Bytes, Cpus};
 pub(crate) use self::batches::{BatchCall, BatchPlan};
 pub(crate) use self::broken::Breakage;
 pub(crate) use self::communities::{Account, Lie, Spending};
+pub(crate) use self::stewards::StewardAct;
 use crate::dice::Dice;
 use crate::model::NodeId;
 use crate::model::disk::Disk;
@@ -47,7 +49,7 @@ pub enum Climate {
     Crowded,
     /// A few accounts trade in one or two communities, through every fault.
     Trade,
-    /// The same, while one member comes and another goes.
+    /// The same, while one member comes and another goes, and two stewards act at once.
     Churn,
     /// The same, with cheats among them.
     Liars,
@@ -147,6 +149,12 @@ pub(crate) enum Fault {
         account: usize,
         community: usize,
     },
+    /// It does something else that only a steward may.
+    Steward {
+        node: NodeId,
+        community: usize,
+        act: StewardAct,
+    },
 }
 
 const HEALS: Duration = Duration::from_secs(60);
@@ -186,7 +194,10 @@ impl Scenario {
             Climate::Batches => scenario.add_noise().add_storm().add_batches(),
             Climate::QuickBatch => scenario.add_quick_batch(),
             Climate::Crowded => scenario.add_large_job(),
-            Climate::Churn => scenario.add_noise().add_storm().add_churn().add_trade(),
+            Climate::Churn => {
+                scenario.add_noise().add_storm().add_churn().add_trade();
+                scenario.add_second_steward();
+            }
             Climate::Liars => scenario.add_noise().add_storm().add_liars().add_trade(),
             _ => scenario.add_noise().add_storm().add_trade(),
         }

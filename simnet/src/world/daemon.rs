@@ -93,6 +93,10 @@ impl Daemon<'_, '_> {
                 self.ban(community, account);
                 Ok(())
             }
+            Input::Steward(community, act) => {
+                self.act_as_steward(community, act);
+                Ok(())
+            }
             Input::Synced => self.synced(),
             Input::Submit(job) if self.is_origin_of(job) => self.hand_over(job),
             Input::Cancel(job) if self.is_origin_of(job) => self.cancel_handover(job),

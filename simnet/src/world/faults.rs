@@ -45,6 +45,9 @@ impl World<'_> {
             Fault::Ban { node, account, community } => {
                 return self.happen(Happening::Person(node, Input::Ban { account, community }));
             }
+            Fault::Steward { node, community, act } => {
+                return self.happen(Happening::Person(node, Input::Steward(community, act)));
+            }
         }
         Ok(())
     }
@@ -60,6 +63,7 @@ impl World<'_> {
             }
             Fault::Cut { from, to, .. } => self.network.fix(from, to),
             Fault::HangUp(..) | Fault::Remove(_) | Fault::Leave { .. } | Fault::Ban { .. } => {}
+            Fault::Steward { .. } => {}
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ use std::time::Duration;
 use protocol::ids::{AccountId, ComputerId};
 
 use self::community::Founded;
+pub use self::community::{TradeTraffic, measure_trade};
 use self::daemon::Daemon;
 use self::node::{Input, Node};
 use crate::bug::Bug;

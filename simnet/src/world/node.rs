@@ -19,6 +19,7 @@ use crate::model::disk::Disk;
 use crate::model::mesh::Talk;
 use crate::model::network::Connection;
 use crate::model::{BatchId, NodeId};
+use crate::scenario::StewardAct;
 
 /// Something that reaches a running process.
 #[derive(Debug)]
@@ -36,6 +37,7 @@ pub enum Input {
     Stream(NodeId, Box<Stream>),
     /// A dismissed peer has had time to read why.
     HangUp(NodeId),
+    Steward(usize, StewardAct),
     Leave {
         community: usize,
     },

@@ -29,6 +29,7 @@ impl World<'_> {
             for node in honest.clone().filter(|node| !self.scenario.computers[*node].is_extra) {
                 views.push(View { node, community: view_of(node).ok_or_else(|| missing(node))? });
             }
+            self.referee.check_stewards(&views)?;
             overdrawn +=
                 usize::from(self.referee.check_ledgers(&views, &honest.map(account).collect())?);
         }

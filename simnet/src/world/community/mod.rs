@@ -10,6 +10,8 @@ mod links;
 mod listings;
 mod paying;
 mod repair;
+mod stewards;
+mod traffic;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -19,13 +21,14 @@ use protocol::codec::{Frame, Message};
 use protocol::community::gossip::Notice;
 use protocol::community::wire::Word;
 use protocol::community::{Community, Entry, Source};
-use protocol::ids::{AttemptId, CommunityId, ComputerId};
+use protocol::ids::{AccountId, AttemptId, CommunityId, ComputerId};
 use protocol::sync::{Context, Effect, LARGE_COMMUNITY, MemberSync, Output, Step};
 
 pub(super) use self::founding::Founded;
 pub(super) use self::links::Greeting;
 pub(super) use self::paying::digest;
 pub(super) use self::repair::Stream;
+pub use self::traffic::{TradeTraffic, measure_trade};
 use super::World;
 use super::daemon::Daemon;
 use super::node::Input;
@@ -64,6 +67,7 @@ enum Deferred {
     Deliver(NodeId, Duration, usize, Input),
     Publish(CommunityId, Entry),
     Paid(AttemptId),
+    RemovedSteward(CommunityId, AccountId),
 }
 
 /// The world as one node's state machine sees it.
@@ -285,6 +289,7 @@ impl Daemon<'_, '_> {
                     world.deliver_after(delay, peer, input);
                 }
             }
+            Deferred::Publish(_, Entry::Mandate(_)) if self.has(Bug::DropMandates) => {}
             Deferred::Publish(id, entry) => {
                 if let Entry::Tally(signed) = &entry
                     && let Some(tally) = signed.peek()
@@ -294,6 +299,9 @@ impl Daemon<'_, '_> {
                 self.publish(id, &entry);
             }
             Deferred::Paid(attempt) => return self.paid(attempt),
+            Deferred::RemovedSteward(id, account) => {
+                self.world.referee.removed_steward(id, account)
+            }
         }
         Ok(())
     }

@@ -121,7 +121,9 @@ impl Daemon<'_, '_> {
     fn merge(&mut self, id: CommunityId, entries: impl Iterator<Item = Entry>) {
         self.world.referee.tally.count("repairs");
         let is_skipped = self.has(Bug::SkipRepairs);
-        let entries = entries.filter(|_| !is_skipped);
+        let drops_mandates = self.has(Bug::DropMandates);
+        let is_dropped = |entry: &Entry| drops_mandates && matches!(entry, Entry::Mandate(_));
+        let entries = entries.filter(|entry| !is_skipped && !is_dropped(entry));
         if self.is_extra(self.node) {
             return self.add_to_pool(id, entries);
         }
