@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::availability::Availability;
 use crate::codec::{DecodeError, cbor};
 use crate::ids::{ComputerId, JobId};
 use crate::image::Platform;
@@ -126,6 +127,9 @@ pub struct Advert {
     pub claimed_by: Option<(ComputerId, JobId)>,
     #[serde(default, skip_serializing_if = "Prefetch::is_idle")]
     pub prefetch: Prefetch,
+    /// Only a lender's listing sets it.
+    #[serde(default, skip_serializing_if = "Availability::is_unlimited")]
+    pub availability: Availability,
 }
 
 /// Whether items of batches wait on a worker, and take each core as it comes free.

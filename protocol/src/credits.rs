@@ -88,10 +88,19 @@ saturating!(Balance);
 pub struct Rate(u64);
 
 impl Rate {
+    /// What each GPU adds to a rate: 10 credits a minute.
+    pub const GPU: Self = Self(10_000);
+
     /// One credit a minute for each core, or for each 2 GiB if that is more.
     pub fn of(cpus: Cpus, memory: Bytes) -> Self {
         let for_memory = u128::from(memory.0).saturating_mul(1000).div_ceil(Bytes::gib(2).0.into());
         Self(for_memory.try_into().unwrap_or(u64::MAX).max(cpus.0.into()))
+    }
+
+    /// This rate, and that of this many GPUs.
+    #[must_use]
+    pub fn with_gpus(self, gpus: u32) -> Self {
+        Self(self.0.saturating_add(Self::GPU.0.saturating_mul(gpus.into())))
     }
 
     /// The cost of this many started seconds.

@@ -22,12 +22,19 @@ pub const FREE_FAILURE: Credits = Credits::whole(5);
 
 /// The default cores of a job on a member's computer.
 pub const MEMBER_CPUS: Cpus = Cpus::cores(1);
-/// The default memory of a job on a member's computer.
-pub const MEMBER_MEMORY: Bytes = Bytes::gib(2);
+/// The default memory for each core of a job on a member's computer.
+const MEMORY_PER_CORE: Bytes = Bytes::gib(2);
 /// The default disk of a job on a member's computer. It gets less if less is free.
 pub const MEMBER_DISK: Bytes = Bytes::gib(10);
 /// The default timeout of a job on a member's computer.
 pub const MEMBER_TIMEOUT: Duration = Duration::from_mins(30);
+
+/// The default memory of a job with these cores on a member's computer. It is what the cores pay
+/// for anyway, and never less than one core's.
+pub fn member_memory(cpus: Cpus) -> Bytes {
+    let mebibytes = (MEMORY_PER_CORE.0 >> 20) * u64::from(cpus.0) / 1000;
+    Bytes::mib(mebibytes).max(MEMORY_PER_CORE)
+}
 
 /// Terms, with the salt that keeps their hashes from revealing anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,10 +57,11 @@ pub struct Proof {
 impl Price {
     /// The price of a job with these limits.
     pub fn of(wants: &Wants) -> Self {
-        let (cpus, memory) =
-            (wants.cpus.unwrap_or(MEMBER_CPUS), wants.memory.unwrap_or(MEMBER_MEMORY));
+        let cpus = wants.cpus.unwrap_or(MEMBER_CPUS);
+        let memory = wants.memory.unwrap_or(member_memory(cpus));
+        let rate = Rate::of(cpus, memory).with_gpus(wants.gpus.unwrap_or_default());
         let most_seconds = started_seconds(wants.timeout.unwrap_or(MEMBER_TIMEOUT));
-        Self { rate: Rate::of(cpus, memory), most_seconds }
+        Self { rate, most_seconds }
     }
 
     /// What a run of this length is worth, whether or not it is charged.
@@ -184,5 +192,28 @@ impl Proof {
         };
         let holds = [payer, payee].into_iter().zip(&self.lineages).all(belongs);
         (holds && self.charter.id() == community).then_some(receipt)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::outcome;
+
+    #[test]
+    fn each_core_brings_its_memory_at_no_further_cost() {
+        let memory = [500, 1000, 1500, 8000].map(|cpus| member_memory(Cpus(cpus)));
+        assert_eq!(memory, [2, 2, 3, 16].map(Bytes::gib));
+        for cpus in [1000, 1001, 1337, 8000].map(Cpus) {
+            assert_eq!(Rate::of(cpus, member_memory(cpus)), Rate::of(cpus, Bytes::ZERO));
+        }
+    }
+
+    #[test]
+    fn gpus_are_in_the_quote_and_in_the_charge() {
+        let price = Price::of(&Wants { gpus: Some(2), ..Wants::default() });
+        let mut ran = outcome(Ending::Exited(0));
+        ran.usage.run_time = Duration::from_mins(2);
+        assert_eq!([price.quote(), price.charge(&ran)], [630, 42].map(Credits::whole));
     }
 }

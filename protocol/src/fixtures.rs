@@ -67,6 +67,7 @@ pub fn advert(cores: u32) -> Advert {
         busy_caches: Default::default(),
         claimed_by: None,
         prefetch: Default::default(),
+        availability: Default::default(),
         used_memory: Bytes::ZERO,
     }
 }

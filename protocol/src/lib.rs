@@ -10,6 +10,7 @@
 pub mod accounting;
 pub mod address;
 pub mod advert;
+pub mod availability;
 pub mod batch;
 pub mod codec;
 pub mod community;

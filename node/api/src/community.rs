@@ -28,6 +28,7 @@ calls! {
     FindAccount = "community.find" => AccountId;
     GetLending = "lend.status" => Lending;
     SetLending = "lend.set" => Lending;
+    Block = "lend.block" => Lending;
     Reclaim = "lend.reclaim" => ();
 }
 
@@ -275,6 +276,16 @@ pub struct Lending {
     pub memory_bytes: u64,
     /// The most disk.
     pub disk_bytes: u64,
+    /// The most GPUs.
+    #[serde(default)]
+    pub gpus: u32,
+    /// What each GPU earns, in credits a minute.
+    #[serde(default)]
+    pub gpu_credits_per_minute: f64,
+    /// When it lends, by its local clock. Null means always.
+    pub hours: Option<String>,
+    /// The seconds until its present lending hours end, if they have begun and do end.
+    pub hours_left_sec: Option<u64>,
     /// How many members' jobs it has now.
     pub jobs: usize,
     /// The cores that they have reserved.
@@ -317,6 +328,17 @@ pub struct Unpaid {
 pub struct SetLending {
     /// Its new value.
     pub enabled: bool,
+}
+
+/// Adds an account to the setting `lend.blocked`, or takes it out.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Block {
+    /// Whose jobs.
+    pub account: AccountId,
+    /// Whether they are refused from now on.
+    pub blocked: bool,
+    /// Whether those that run here are stopped too. They then cost nothing.
+    pub now: bool,
 }
 
 /// Stops the members' jobs that run here. They cost nothing, and their submitters place them again.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use api::here::{Cancel, JobHere, JobsHere, List, Submitter};
+use api::here::{Cancel, Earnings, JobHere, JobsHere, List, Submitter};
 use api::record::Relation;
 use api::{Error, ErrorKind, Updates};
 use protocol::hint;
@@ -75,7 +75,12 @@ fn status_after_cancel(ending: Option<&Ending>, is_evicted: bool) -> Status {
 }
 
 fn describe(daemon: &Daemon, attempt: &Admitted, status: Status) -> JobHere {
-    let (image, command) = attempt.work.clone().unzip();
+    let earnings = attempt.grant.deal.as_ref().map(|deal| Earnings {
+        account: deal.terms.payer.account,
+        so_far: daemon.earned(attempt.key).to_number(),
+        credits_per_minute: deal.terms.price.rate.to_number(),
+        quote: deal.terms.price.quote().to_number(),
+    });
     JobHere {
         job_id: attempt.key.attempt.job,
         status,
@@ -83,8 +88,11 @@ fn describe(daemon: &Daemon, attempt: &Admitted, status: Status) -> JobHere {
         started_at: attempt.at,
         cpus: attempt.grant.limits.cpus.as_cores(),
         memory_bytes: attempt.grant.limits.memory.0,
-        image,
-        command,
+        disk_bytes: attempt.grant.limits.disk.0,
+        gpus: attempt.grant.gpus.len(),
+        image: attempt.image.clone(),
+        command: attempt.command.clone(),
+        earnings,
     }
 }
 

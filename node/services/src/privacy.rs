@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use api::Updates;
 use parking_lot::RwLock;
+use protocol::credits::Rate;
 use protocol::deal::MEMBER_DISK;
 use protocol::hint;
 use protocol::hint::{Notice, Param};
@@ -11,6 +12,7 @@ use protocol::job::privacy::Privacy;
 use protocol::job::{JobSpec, Placement};
 use protocol::receipt::Price;
 use protocol::submitter::Request;
+use protocol::text::counted;
 use protocol::units::{Cpus, show_duration};
 use store::settings::Settings;
 
@@ -31,17 +33,28 @@ impl PrivacyService {
         self.settings.read().jobs.placement
     }
 
+    /// The setting for work that another own computer is to place. That computer does not know
+    /// this one's `jobs.lenders`, so with such a list the work stays on own computers.
+    pub(crate) fn placement_for_handovers(&self) -> Placement {
+        let jobs = &self.settings.read().jobs;
+        if jobs.lenders.is_some() { Placement::Mine } else { jobs.placement }
+    }
+
     /// Says that `request` may run on a member's computer, and with which limits, if it may.
     pub(crate) fn placement_note(&self, request: &Request) -> Option<Notice> {
         let is_member = self.communities.accounts(|accounts| accounts.active().next().is_some());
         let may_leave = is_member && request.privacy.is_allowed_by(self.placement_setting());
         let spec = may_leave.then(|| request.for_members())??;
-        let text = format!(
+        let mut text = format!(
             "when no computer of yours is free, this work may run on a community member's \
              computer, whose owner can read it. A job there gets {}, for at most {} credits",
             limits(&spec),
             Price::of(&spec.wants).quote(),
         );
+        if let Some(gpus) = spec.wants.gpus.filter(|gpus| *gpus > 0) {
+            let (gpus, rate) = (counted(gpus.into(), "GPU"), Rate::GPU.to_number());
+            text += &format!(", which includes {gpus} at {rate} credits a minute for each");
+        }
         Some(Notice::new(text, hint![Param::OwnComputers, " keeps it on your own computers"]))
     }
 

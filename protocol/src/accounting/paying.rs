@@ -1,6 +1,6 @@
 //! The submitter's side of accounting: what it may spend, and how it pays exactly once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,17 @@ pub struct Market {
     pub batches: BTreeMap<JobId, Credits>,
     /// The current `jobs.placement` setting, which also applies to queued jobs.
     pub placement: Placement,
+    /// The accounts that `jobs.lenders` names, if it is set. It too applies to queued jobs.
+    pub chosen: Option<BTreeSet<AccountId>>,
+    /// The names of each community's stewards, who can raise this account's line.
+    pub stewards: BTreeMap<CommunityId, Vec<String>>,
+}
+
+impl Market {
+    /// Whether `jobs.lenders` lets `lender` have jobs.
+    pub fn allows(&self, lender: &Lender) -> bool {
+        self.chosen.as_ref().is_none_or(|chosen| chosen.contains(&lender.account))
+    }
 }
 
 /// A member's computer that lends.
@@ -104,6 +115,10 @@ impl Accounts {
         let (payer, mut market) = (self.me.party(), Market::default());
         for community in self.active() {
             market.available.insert(community.id(), community.available(payer.account));
+            let name =
+                |account: AccountId| Some(community.members().get(&account)?.name.to_string());
+            let stewards = community.stewards().into_iter().filter_map(name).collect();
+            market.stewards.insert(community.id(), stewards);
             for (party, card) in community.computers().filter(|(it, _)| it.account != payer.account)
             {
                 let Some(trust) = card.lends else { continue };
@@ -127,6 +142,16 @@ impl Accounts {
         market.for_assistant = daily - self.spent(BudgetScope::assistant(unix_time));
         market.batches = self.spent_by_batch.oldest_first().collect();
         market
+    }
+
+    /// The accounts that `members` stand for, each a name or the start of an id. One that fits
+    /// several accounts stands for none, so nobody gains anything by taking another's name.
+    pub fn resolve(&self, members: &[String]) -> BTreeSet<AccountId> {
+        let only = |member: &String| {
+            let found: BTreeSet<_> = self.communities().flat_map(|it| it.find(member)).collect();
+            found.first().copied().filter(|_| found.len() == 1)
+        };
+        members.iter().filter_map(only).collect()
     }
 
     /// Signs the receipt and a tally. A repeated call does nothing. Returns false if the payment

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::advert::{Abilities, Advert, Profile};
+use crate::availability::Availability;
 use crate::ids::CommunityId;
 use crate::image::Platform;
 use crate::job::{Backend, Folders, Limit};
@@ -36,6 +37,8 @@ pub struct Listing {
     features: BTreeSet<String>,
     disk_when_empty: Bytes,
     free: Resources,
+    builtin_gpus: bool,
+    availability: Availability,
 }
 
 impl Statement for Listing {
@@ -45,7 +48,7 @@ impl Statement for Listing {
 impl Listing {
     /// `advert` must already be reduced to the resources that the computer lends.
     pub fn new(community: CommunityId, advert: Advert) -> Self {
-        let Advert { sequence, valid_for, profile, free, .. } = advert;
+        let Advert { sequence, valid_for, profile, free, availability, .. } = advert;
         let abilities = profile.abilities;
         Self {
             community,
@@ -64,6 +67,8 @@ impl Listing {
             features: profile.features,
             disk_when_empty: profile.disk_when_empty,
             free,
+            builtin_gpus: abilities.builtin_gpus,
+            availability,
         }
     }
 
@@ -75,8 +80,8 @@ impl Listing {
             missing: self.missing.into_iter().map(|backend| (backend, NO_BACKEND.into())).collect(),
             host_image: self.host_image,
             hard_limits: self.hard_limits,
-            gpus: 0,
-            builtin_gpus: false,
+            gpus: self.capacity.gpus,
+            builtin_gpus: self.builtin_gpus,
             single_user: self.single_user.then(|| SINGLE_USER.into()),
             no_images: self.no_images.then(|| NO_IMAGES.into()),
         };
@@ -98,6 +103,7 @@ impl Listing {
             busy_caches: BTreeSet::new(),
             claimed_by: None,
             prefetch: Default::default(),
+            availability: self.availability,
         }
     }
 }
@@ -116,7 +122,11 @@ mod tests {
         whole.profile.abilities.no_images = Some("/home/ann is on NFS".into());
         whole.profile.folders.mounts.insert("photos".into());
         whole.profile.features.insert("checkpoints".into());
-        let lent = Advert { profile: Rules::default().share(&whole.profile), ..whole.clone() };
+        whole.profile.capacity.gpus = 2;
+        whole.profile.abilities.builtin_gpus = true;
+        whole.availability.longest = Some(Duration::from_hours(9));
+        let rules = Rules { gpus: 1, ..Rules::default() };
+        let lent = Advert { profile: rules.share(&whole.profile), ..whole.clone() };
 
         let heard = |advert| Listing::new(CommunityId([1; 32]), advert).into_advert();
         assert_eq!(heard(lent.clone()), lent);

@@ -139,6 +139,7 @@ pub fn advert() -> Advert {
         used_memory: Bytes(97),
         claimed_by: Some((computer(1), ATTEMPT.job)),
         prefetch: Default::default(),
+        availability: Default::default(),
     }
 }
 

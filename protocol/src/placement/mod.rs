@@ -4,11 +4,13 @@
 //! that its submitters choose by.
 
 mod estimate;
+mod lender;
 mod obstacle;
 mod refusal;
 mod strongest;
 
 pub use estimate::{Inputs, Prospect, time_to_finish};
+pub use lender::{is_available, lends_gpus};
 pub use obstacle::{Budget, Obstacle, Shortfall, admit, caches_are_free, suits};
 pub use refusal::Refusal;
 pub use strongest::strongest_first;

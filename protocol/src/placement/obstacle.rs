@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
 use crate::advert::{Abilities, Profile};
+use crate::availability::Closed;
 use crate::credits::Credits;
 use crate::hint;
 use crate::hint::{Action, Advice, Hint, Param};
@@ -15,7 +17,7 @@ use crate::job::privacy::Secret;
 use crate::job::{Backend, Isolation, JobSpec};
 use crate::resources::Resources;
 use crate::text::printable;
-use crate::units::{Bytes, Cpus};
+use crate::units::{Bytes, Cpus, show_duration};
 
 /// Why one computer cannot start one job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +86,16 @@ pub enum Obstacle {
     HasSecret(Secret),
     /// It is a member's, and the job's inputs are being searched for secrets.
     Searching,
+    /// It is a member's, and `jobs.lenders` does not name that member.
+    NotChosen,
+    /// It is a member's, and lends no GPU.
+    NoLentGpu,
+    /// It is a member's, and takes no job now.
+    Closed(Closed),
+    /// It is a member's, and the job could outlast its present lending hours.
+    HoursEnd { timeout: Duration, left: Duration },
+    /// It is a member's, and the job could outlast even the longest of its lending hours.
+    HoursTooShort { timeout: Duration, longest: Duration },
 }
 
 /// A limit on what a job may cost.
@@ -229,6 +241,7 @@ impl Obstacle {
     /// The obstacle's code in JSON.
     pub fn code(&self) -> &'static str {
         match self {
+            Self::Refused(Refusal::Obstacle(why)) if why.code() == "not_lending" => "not_lending",
             Self::SubmitOnly
             | Self::HandedOver
             | Self::NoSandbox(_)
@@ -239,6 +252,9 @@ impl Obstacle {
             | Self::ReadOnlyMount(_)
             | Self::NoProgram(_)
             | Self::Platform { .. }
+            | Self::NotChosen
+            | Self::NoLentGpu
+            | Self::HoursTooShort { .. }
             | Self::TooSmall(_) => "never_fits",
             Self::DiskFull(_) => "disk_full",
             Self::Offline => "offline",
@@ -249,7 +265,9 @@ impl Obstacle {
             | Self::CacheInUse(_)
             | Self::Claimed
             | Self::Refused(_)
+            | Self::Closed(Closed::OwnJob)
             | Self::PaidAtOnce(_) => "busy",
+            Self::Closed(_) | Self::HoursEnd { .. } => "not_lending",
             Self::Unaffordable { .. } => "over_budget",
             Self::HasSecret(_) => "private",
         }
@@ -311,6 +329,20 @@ impl fmt::Display for Obstacle {
             }
             Self::HasSecret(secret) => secret.fmt(f),
             Self::Searching => write!(f, "the job's inputs are being searched for secrets first"),
+            Self::NotChosen => write!(f, "is not among your jobs.lenders"),
+            Self::NoLentGpu => write!(f, "lends no GPU"),
+            Self::Closed(why) => write!(f, "{why}"),
+            Self::HoursEnd { timeout, left } => {
+                let [timeout, left] = [*timeout, *left].map(show_duration);
+                write!(f, "its lending hours end within {left}, and the job may run for {timeout}")
+            }
+            Self::HoursTooShort { timeout, longest } => {
+                let [timeout, longest] = [*timeout, *longest].map(show_duration);
+                write!(
+                    f,
+                    "lends for at most {longest} at a time, and the job may run for {timeout}"
+                )
+            }
             Self::PaidAtOnce(most) => {
                 write!(f, "busy: {most} paid jobs are running already")
             }
@@ -333,6 +365,17 @@ impl Advice for Obstacle {
             Self::Refused(Refusal::Obstacle(obstacle)) => return obstacle.hint(),
             Self::Unaffordable { budget: Budget::Job | Budget::Batch, .. } => {
                 hint!["raise ", Param::MaxCost]
+            }
+            Self::Unaffordable { budget: Budget::Credit | Budget::Trust, quote, left, .. }
+                if quote > left =>
+            {
+                hint!["a steward can raise your line with ", Action::SetLine]
+            }
+            Self::Refused(Refusal::NoCredit { .. } | Refusal::NoLineLimit { .. }) => {
+                hint!["a steward can raise your line with ", Action::SetLine]
+            }
+            Self::HoursEnd { .. } | Self::HoursTooShort { .. } => {
+                hint!["if it needs less time, state a shorter ", Param::Timeout]
             }
             Self::PaidAtOnce(_) => hint![Param::Concurrency, " allows more"],
             Self::HasSecret(secret) => return secret.hint(),

@@ -239,10 +239,6 @@ impl Lifecycle {
             AttemptState::Finished(outcome) => match outcome.ending.clone() {
                 Ending::Fault(why) => self.hear_fault(cx, id, &outcome, &why),
                 Ending::CancelledByOwner if !cx.own.contains(&worker) => {
-                    let name = printable(&name_of(cx.fleet, worker));
-                    let note =
-                        format!("the owner of {name} cancelled an attempt, which is not charged");
-                    self.job.notes.push(note.into());
                     // The computer is not failing, so it is not backed off for other jobs.
                     self.advance(cx, id, Stage::Preparing);
                     self.lose(cx, id, "its owner cancelled the job");
@@ -379,7 +375,13 @@ impl Lifecycle {
         let may_have_run = attempt.stage == Stage::Offered && self.job.request.runs_at_most_once();
         self.job.taken += u32::from(may_have_run);
         if attempt.stage != Stage::Offered || may_have_run {
-            self.job.losses.push((attempt.worker, printable(how)));
+            let how = printable(how);
+            if let Some(hire) = &attempt.hire {
+                let name = printable(&hire.name);
+                let note = format!("an attempt on {name}, a member's computer, was lost: {how}");
+                self.job.notes.push(note.into());
+            }
+            self.job.losses.push((attempt.worker, how));
             self.judge(cx, id, ReputationEvent::Lost);
         }
         self.close(cx, id);

@@ -31,6 +31,7 @@ use self::needs::BatchHistory;
 pub use self::needs::Need;
 pub use self::paid_placement::{BatchBudget, PaidAttempt, PaidPlacement};
 pub use self::queue::{Choice, MAX_REASONS, Survey};
+pub use self::results::UNVERIFIED;
 pub use self::verdict::{Source, Verdict};
 use self::waiting::Waiting;
 use crate::accounting::{Due, Market, ReputationEvent};

@@ -14,13 +14,16 @@ use super::queue::{Choice, Survey};
 use super::{Computer, Job, Request, Submitter};
 use crate::accounting::{BudgetScope, Lender, Market};
 use crate::credits::Credits;
-use crate::deal::{Deal, MEMBER_CPUS, MEMBER_MEMORY, MEMBER_TIMEOUT};
+use crate::deal::{Deal, MEMBER_CPUS, MEMBER_TIMEOUT, member_memory};
+use crate::hint;
+use crate::hint::{Action, Hint};
 use crate::ids::{AttemptId, Blake3, CommunityId, ComputerId, JobId};
 use crate::image::ImageRef;
 use crate::job::{JobSpec, Placement, Wants};
 use crate::ledger::Party;
 use crate::placement::{self, Budget, Obstacle};
 use crate::receipt::Price;
+use crate::text::printable;
 use crate::time::Instant;
 
 /// How long a job waits to hear what a lender has, before that one is left out of account.
@@ -93,7 +96,7 @@ impl Request {
         spec.code.iter_mut().for_each(|code| code.host_will_do = false);
         spec.wants = spec.wants.or(Wants {
             cpus: Some(MEMBER_CPUS),
-            memory: Some(MEMBER_MEMORY),
+            memory: Some(member_memory(spec.wants.cpus.unwrap_or(MEMBER_CPUS))),
             timeout: Some(MEMBER_TIMEOUT),
             ..Wants::default()
         });
@@ -205,9 +208,14 @@ impl Submitter {
         let is_unheard =
             |it: &Computer| it.profile.is_none() && now - it.known_since > AWAIT_LISTING;
         let mut able = Vec::new();
+        let mut passed_over = None;
         for (id, computer, lender) in
             lenders.filter(|(_, it, lender)| !has_answered(lender) && !is_unheard(it))
         {
+            if !self.market.allows(lender) {
+                passed_over.get_or_insert((id, Obstacle::NotChosen));
+                continue;
+            }
             let bid = match self.prospect(now, lifecycle, &spec, (id, computer), alternatives) {
                 Err(obstacle) if obstacle.is_lasting() => Err(obstacle),
                 fit => {
@@ -231,6 +239,8 @@ impl Submitter {
                 Err(obstacle) => survey.obstacles.push((id, obstacle)),
             }
         }
+        // One stands for all, so that they do not crowd out the reasons of the chosen lenders.
+        survey.obstacles.extend(passed_over);
         survey.best = able.into_iter().min_by_key(|(rank, _)| *rank).map(|(_, choice)| choice);
     }
 
@@ -294,6 +304,26 @@ impl Submitter {
             )
         });
         options.max_by_key(|(rank, _)| *rank).map_or(Err(Obstacle::Offline), |(_, paid_in)| paid_in)
+    }
+
+    /// Says who can raise the line, if a quote in `survey` is over it.
+    pub(super) fn who_raises_the_line(&self, survey: &Survey) -> Option<Hint> {
+        /// A community can have 256 stewards.
+        const MAX_NAMED: usize = 3;
+        let (lender, budget) = survey.obstacles.iter().find_map(|(id, why)| match why {
+            Obstacle::Unaffordable {
+                budget: budget @ (Budget::Credit | Budget::Trust), ..
+            } => Some((self.fleet.get(id)?.lender.as_ref()?, *budget)),
+            _ => None,
+        })?;
+        let stewards = lender.takes.keys().filter_map(|id| self.market.stewards.get(id)).flatten();
+        let names: Vec<_> = stewards.take(MAX_NAMED).map(|name| printable(name)).collect();
+        let who = format!("a steward ({}) can raise your line with ", names.join(", "));
+        let mut hint = hint![who, Action::SetLine];
+        if budget == Budget::Trust {
+            hint.parts.push(", unless it is the lender's lend.trust that is too low".into());
+        }
+        Some(hint)
     }
 
     fn hired_jobs(&self) -> impl Iterator<Item = &Job> {

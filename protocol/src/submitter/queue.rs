@@ -139,6 +139,9 @@ impl Submitter {
             return Err(Obstacle::HandedOver);
         }
         let suits = |profile| {
+            if computer.lender.is_some() {
+                placement::lends_gpus(spec, profile)?;
+            }
             placement::suits(spec, profile)?;
             lifecycle.job.needs.iter().try_for_each(|need| need.check(computer))
         };
@@ -151,6 +154,7 @@ impl Submitter {
             return Err(Obstacle::Asked);
         }
         suits(&advert.profile)?;
+        placement::is_available(spec, &advert.availability)?;
         if let Some(obstacle) = self.reason_to_avoid(now, lifecycle, (id, computer), alternatives) {
             return Err(obstacle);
         }
@@ -286,13 +290,17 @@ impl Submitter {
     fn hopeless(&self, survey: &Survey) -> (ErrorCode, Notice) {
         if survey.obstacles.iter().any(|(_, it)| matches!(it, Obstacle::Unaffordable { .. })) {
             let message = "only a member's computer could run this job, and its quote is too high";
-            let hint = hint![
+            let mut hint = hint![
                 "a shorter ",
                 Param::Timeout,
                 " lowers the quote, and ",
                 Action::Credits,
                 " shows your credits"
             ];
+            if let Some(raise) = self.who_raises_the_line(survey) {
+                hint.parts.push("; ".into());
+                hint.parts.extend(raise.parts);
+            }
             return (ErrorCode::OverBudget, Notice::new(message, hint));
         }
         let hint = match self.fleet.len() {

@@ -19,6 +19,8 @@ use crate::job::{Ending, ErrorCode, Outcome, Placement};
 use crate::placement;
 use crate::units::Bytes;
 
+/// How the note on a member's unconfirmed result starts.
+pub const UNVERIFIED: &str = "the result is unverified";
 /// The least time for which a result waits for a computer to check it.
 const AWAIT_CHECK: Duration = Duration::from_secs(10);
 /// How many times longer two results that differ wait for a third, unless the job's queue timeout
@@ -107,11 +109,12 @@ impl Lifecycle {
         }
         let verified = self.job.pick.is_some_and(|pick| pick.verified);
         if source.hired && !verified {
-            self.job.notes.push(format!(
-                "the result is unverified: it comes from {}, a member's computer, and no second \
-                 computer confirmed it",
+            let note = format!(
+                "{UNVERIFIED}: it comes from {}, a member's computer, and no second computer \
+                 confirmed it",
                 source.name
-).into());
+            );
+            self.job.notes.push(note.into());
         }
         if outcome.ending == Ending::CancelledByOwner {
             self.job

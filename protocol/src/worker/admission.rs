@@ -46,10 +46,10 @@ pub(super) struct Reservation {
 }
 
 impl Reservation {
-    pub fn lent(amount: Resources, since: Instant, spec: &JobSpec) -> Self {
+    pub fn lent(amount: Resources, gpus: Vec<u32>, since: Instant, spec: &JobSpec) -> Self {
         Self {
             amount,
-            gpus: Vec::new(),
+            gpus,
             caches: Vec::new(),
             since,
             inputs: spec.work_size(),
@@ -106,6 +106,16 @@ impl Admission {
         lent.max_by_key(|(_, held)| held.since).map(|(key, _)| *key)
     }
 
+    /// A member's attempt whose GPU own work has been given, or has reserved.
+    pub fn lent_on_needed_gpu(&self) -> Option<Key> {
+        let holders = || self.reservations.iter().filter(|(_, it)| it.lent && !it.gpus.is_empty());
+        let is_given = |gpu: &u32| self.own().any(|own| own.gpus.contains(gpu));
+        let displaced = holders().find(|(_, held)| held.gpus.iter().any(is_given));
+        let newest = holders().max_by_key(|(_, held)| held.since);
+        let surplus = newest.filter(|_| self.lent().gpus > self.free().gpus);
+        displaced.or(surplus).map(|(key, _)| *key)
+    }
+
     /// Whether an own job is waiting for this computer.
     pub fn is_claimed(&self, now: Instant) -> bool {
         self.claims.values().any(|(_, came)| now - *came < CLAIM_LASTS)
@@ -115,9 +125,12 @@ impl Admission {
         self.reservations.values().filter(|held| !held.lent).chain(self.workspaces.values())
     }
 
-    fn idle_gpus(&self) -> impl Iterator<Item = u32> {
-        let is_idle = move |gpu: &u32| !self.own().any(|held| held.gpus.contains(gpu));
-        (0..self.profile.capacity.gpus).filter(is_idle)
+    /// The GPUs that no own work has. Those that members' jobs have come last.
+    pub fn idle_gpus(&self) -> impl Iterator<Item = u32> {
+        let is_idle = |gpu: &u32| !self.own().any(|held| held.gpus.contains(gpu));
+        let mut idle: Vec<u32> = (0..self.profile.capacity.gpus).filter(is_idle).collect();
+        idle.sort_by_key(|gpu| self.reservations.values().any(|held| held.gpus.contains(gpu)));
+        idle.into_iter()
     }
 
     /// The reservation that `spec` would get, or why it is refused.

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::admission::Reservation;
 use super::closing::Intake;
-use super::{Effect, Key, Stage, Worker};
+use super::{Attempt, Effect, Key, Stage, Worker};
 use crate::accounting::Work;
 use crate::advert::Advert;
+use crate::availability::{Availability, Closed};
 use crate::credits::Credits;
 use crate::deal::{Deal, MEMBER_DISK};
 use crate::job::{Ending, Isolation, JobSpec, Outcome, Wants};
-use crate::lending::{LoadWatch, Pause, Rules, Signals};
+use crate::lending::{Hours, LoadWatch, Pause, Rules, Signals};
 use crate::placement::{self, Refusal};
 use crate::receipt::Terms;
 use crate::resources::Resources;
@@ -29,6 +30,8 @@ pub(super) struct Lending {
     rules: Rules,
     load: LoadWatch,
     pause: Option<Pause>,
+    /// How long the present lending hours last, if they end.
+    time_left: Option<Duration>,
     /// Since when more cores have been reserved than there are.
     crowded: Option<Instant>,
     listing: Option<Advert>,
@@ -39,6 +42,8 @@ pub(super) struct Lending {
 pub struct Lent {
     /// Why it takes no job, though lending is on.
     pub pause: Option<Pause>,
+    /// How long its present lending hours last, if they end.
+    pub time_left: Option<Duration>,
     /// The most that it lends.
     pub capacity: Resources,
     /// What members' jobs have reserved.
@@ -51,6 +56,7 @@ impl Worker {
     pub fn lent(&self) -> Lent {
         Lent {
             pause: self.lending.pause.clone(),
+            time_left: self.lending.time_left,
             capacity: self.lending.rules.share(self.admission.profile()).capacity,
             reserved: self.admission.lent(),
             jobs: self.open_terms().len(),
@@ -66,10 +72,22 @@ impl Worker {
         open.filter_map(|attempt| attempt.terms).collect()
     }
 
+    /// What a member's attempt would be paid if it succeeded now.
+    pub fn earned(&self, now: Instant, key: Key) -> Credits {
+        match self.attempts.get(&key) {
+            Some(Attempt { stage: Stage::Running(since), terms: Some(terms), .. }) => {
+                terms.price.worth(now - *since)
+            }
+            _ => Credits::ZERO,
+        }
+    }
+
     pub(super) fn set_lending(&mut self, now: Instant, rules: Rules, signals: Signals) {
         let lending = &mut self.lending;
         lending.load.read(now, signals.load, rules.max_load);
-        lending.pause = rules.pause(self.admission.profile(), signals.minute, &lending.load);
+        lending.pause = rules.pause(self.admission.profile(), signals.time, &lending.load);
+        let time_left = rules.hours.as_ref().and_then(|hours| hours.time_left(signals.time));
+        lending.time_left = time_left.filter(|left| !left.is_zero());
         lending.rules = rules;
     }
 
@@ -100,22 +118,37 @@ impl Worker {
         }
         spec.grace = spec.grace.map(|grace| grace.min(MAX_MEMBERS_GRACE));
         let (profile, free) = (rules.share(self.admission.profile()), self.free_to_lend(now));
+        placement::lends_gpus(&spec, &profile)?;
+        placement::is_available(&spec, &self.availability(now))?;
         let mut amount = placement::admit(&spec, &profile, &free)?;
+        let gpus: Vec<u32> = self.admission.idle_gpus().take(amount.gpus as usize).collect();
+        if !gpus.is_empty() {
+            // An own job that takes the GPU back must not find this one still on it.
+            spec.grace = Some(Duration::ZERO);
+        }
         // Give it a share of the free disk in proportion to its cores, so that later jobs get some
         // too.
         let room = u128::from((free.disk - spec.work_size()).0) * u128::from(cpus.0)
             / u128::from(free.cpus.0.max(1));
         let room = Bytes(room.try_into().unwrap_or(u64::MAX)).clamp(Wants::LEAST_DISK, MEMBER_DISK);
         amount.disk = spec.work_size() + *spec.wants.disk.get_or_insert(room);
-        Ok((spec.clone(), Reservation::lent(amount, now, &spec)))
+        Ok((spec.clone(), Reservation::lent(amount, gpus, now, &spec)))
     }
 
-    /// The resources that a member's job could get now. There are none while an own job waits.
+    fn availability(&self, now: Instant) -> Availability {
+        let Lending { rules, pause, time_left, .. } = &self.lending;
+        let closed = match pause {
+            _ if self.intake != Intake::Open => Some(Closed::ShuttingDown),
+            Some(pause) => Some(pause.for_members()),
+            None => self.admission.is_claimed(now).then_some(Closed::OwnJob),
+        };
+        let longest = rules.hours.as_ref().and_then(Hours::longest);
+        Availability { closed, time_left: *time_left, longest }
+    }
+
+    /// The resources that a member's job could get now.
     fn free_to_lend(&self, now: Instant) -> Resources {
-        if self.intake != Intake::Open
-            || self.lending.pause.is_some()
-            || self.admission.is_claimed(now)
-        {
+        if self.availability(now).closed.is_some() {
             return Resources::default();
         }
         let (lent, share) =
@@ -125,6 +158,9 @@ impl Worker {
 
     /// Preempts members' jobs, newest first, until own jobs have their resources.
     pub(super) fn make_way(&mut self, now: Instant) {
+        while let Some(key) = self.admission.lent_on_needed_gpu() {
+            self.evict(key);
+        }
         loop {
             let excess = self.admission.lent() - self.admission.free();
             let crowded = &mut self.lending.crowded;
@@ -200,6 +236,7 @@ impl Worker {
             busy_caches: Default::default(),
             claimed_by: None,
             prefetch: Default::default(),
+            availability: self.availability(now).coarse(),
             used_memory: Bytes::ZERO,
         });
         (listing != self.lending.listing).then(|| {

@@ -33,7 +33,7 @@ use self::shared::Sets;
 pub use self::tombstones::Tombstones;
 use crate::accounting::Work;
 use crate::advert::{Advert, Profile};
-use crate::ids::{AttemptId, ComputerId, JobId};
+use crate::ids::{AccountId, AttemptId, ComputerId, JobId};
 use crate::job::{Ending, JobSpec, Outcome};
 use crate::lending::{Rules, Signals};
 use crate::placement::Refusal;
@@ -84,6 +84,8 @@ pub enum Event {
     Lending(Box<Rules>, Signals),
     /// The owner wants every member's job stopped.
     Reclaim,
+    /// The owner wants this member's jobs stopped.
+    ReclaimFrom(AccountId),
     /// The owner wants this attempt stopped.
     CancelHere(Key),
     /// Whether the owner is waiting for the attempts to end, and wants no new ones accepted.
@@ -266,6 +268,7 @@ impl Worker {
                     self.evict(key);
                 }
             }
+            Event::ReclaimFrom(account) => self.reclaim_from(account),
             Event::CancelHere(key) => self.cancel_here(key),
             Event::Draining(draining) => self.drain(draining),
             Event::HandBack => self.hand_back(),
@@ -516,6 +519,7 @@ impl Worker {
             busy_caches: self.admission.busy_caches(),
             claimed_by: self.admission.claimed_by(now),
             prefetch: self.prefetch_state(now),
+            availability: Default::default(),
         };
         if !even_if_unchanged && self.advert.as_ref() == Some(&advert) {
             return None;

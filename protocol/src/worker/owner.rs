@@ -1,7 +1,7 @@
 //! What a worker's owner sees of its attempts, and how the owner cancels one.
 
 use super::{Effect, Key, Stage, Worker};
-use crate::ids::{ComputerId, JobId};
+use crate::ids::{AccountId, ComputerId, JobId};
 use crate::job::Status;
 use crate::recent::Recent;
 
@@ -31,6 +31,18 @@ impl Worker {
             self.evict(key);
         } else {
             self.effects.push(Effect::Stop(key));
+        }
+    }
+
+    /// Stops the jobs of `account`, which are not charged. Whether they may return is up to the rules.
+    pub(super) fn reclaim_from(&mut self, account: AccountId) {
+        for key in self.unfinished().map(|(key, _)| key).collect::<Vec<_>>() {
+            if let Some(attempt) = self.attempts.get_mut(&key)
+                && attempt.terms.is_some_and(|terms| terms.payer.account == account)
+            {
+                attempt.cancelled_here = true;
+                self.evict(key);
+            }
         }
     }
 

@@ -43,7 +43,7 @@ fn as_root(node: &Node, script: &str) {
     Ran::of(node.root_command("sh").args(["-ec", script, "sh", SPEC])).ok();
 }
 
-fn with_gpus(node: &Node) {
+pub fn with_gpus(node: &Node) {
     let install = "mkdir /run/cdi /run/driver; printf %s \"$1\" > /run/cdi/nvidia.yaml
         echo ': not a specification' > /run/cdi/other.json
         cd /run/driver; echo driver > libcuda.so.580.1; chmod 666 libcuda.so.580.1

@@ -57,14 +57,15 @@ fn a_prefix_of_an_own_job_and_of_one_that_runs_here_cancels_neither() {
 }
 
 #[test]
-fn a_members_job_shows_no_text_and_once_cancelled_runs_elsewhere_unpaid() {
+fn a_members_job_shows_no_command_and_once_cancelled_runs_elsewhere_unpaid() {
     let [alice, bob] = Lab::new().borrower_and_lender();
     let marker = marker();
     let job = alice.submit(["--", "sh", "-c", GATE, &marker]);
     let row = row_of(&bob, &job);
     assert_eq!(row["submitter"], json!({ "name": "alice/alice", "relation": "community" }));
-    assert!(row["command"].is_null() && row["image"].is_null(), "{row}");
-    let table = bob.run(["jobs", "--here"]).ok().prints("alice/alice").text();
+    assert!(row["command"].is_null() && row["image"] == "host", "{row}");
+    assert!(row["earnings"]["so_far"].as_f64() > Some(0.0) && row["earnings"]["quote"] == 30.0);
+    let table = bob.run(["jobs", "--here"]).ok().prints("alice/alice").prints("EARNED").text();
     assert!(!table.contains("at-gate") && !row.to_string().contains(&marker), "{table}");
 
     assert_eq!(bob.json(["cancel", &job])["status"], "cancelled");
@@ -75,7 +76,8 @@ fn a_members_job_shows_no_text_and_once_cancelled_runs_elsewhere_unpaid() {
     alice.set("capacity.cpus", "2").open_gate(&job);
     let record = alice.wait_until(&job, "succeeded");
     assert!(record["ran_on"]["name"] == "alice" && record["charged"] == 0.0, "{record}");
-    assert!(record["notes"].to_string().contains("the owner of bob/bob cancelled"), "{record}");
+    let note = "on bob/bob, a member's computer, was lost: its owner cancelled";
+    assert!(record["notes"].to_string().contains(note), "{record}");
     assert_eq!((bob.attempts_taken(), bob.unpaid_by("alice")), (1, 0.0));
     assert!(alice.receipts().is_empty());
     alice.run(["cache", "ls", "--on", "bob/bob"]).exits(125).says("a member's cannot be chosen");

@@ -10,6 +10,12 @@ use crate::input::options::parse_amount;
 use crate::output::table::Table;
 use crate::{Context, Outcome};
 
+const COLUMNS: &str = "\
+BALANCE is what you have earned less what you have paid, and LINE is how far below zero it may go.
+HELD is set aside for this computer's unfinished jobs, and AVAILABLE is what you can still spend.
+LARGEST QUOTE is the most that one job may cost for a lender to take it now.
+";
+
 /// Show your credits, or give some to a member
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -78,5 +84,5 @@ fn describe(credits: &credits::Credits) -> String {
             it.receipts.to_string(),
         ]);
     }
-    format!("{accounts}\n{tags}")
+    format!("{accounts}\n{COLUMNS}\n{tags}")
 }

@@ -3,6 +3,7 @@
 use api::here::{Cancel, JobHere, List};
 use api::record::Relation;
 use api::{ErrorKind, batches, jobs};
+use protocol::credits::show;
 use protocol::hint;
 use protocol::ids::JobId;
 use protocol::job::Status;
@@ -13,6 +14,7 @@ use crate::output::describe;
 use crate::output::table::Table;
 use crate::{Context, Exit, Outcome};
 
+const IMAGE_WIDTH: usize = 40;
 const COMMAND_WIDTH: usize = 60;
 
 pub async fn list(cx: &Context) -> Outcome {
@@ -81,13 +83,12 @@ pub async fn cancel(cx: &Context, job: String) -> Result<Option<Exit>, api::Erro
 }
 
 fn listing(jobs: &[JobHere]) -> String {
-    let mut table = Table::new(["ID", "STATUS", "FOR", "STARTED", "CPUS", "MEMORY", "COMMAND"]);
+    let mut table = Table::new([
+        "ID", "STATUS", "FOR", "STARTED", "CPUS", "MEMORY", "GPUS", "EARNED", "IMAGE", "COMMAND",
+    ]);
     for job in jobs {
-        let work = match (&job.command, &job.image) {
-            (Some(command), _) if !command.is_empty() => describe::command(command),
-            (_, Some(image)) => printable(image),
-            _ => "(a member's job)".into(),
-        };
+        let command = job.command.as_deref().map(describe::command).unwrap_or_default();
+        let earned = job.earnings.as_ref().map(|it| format!("{} credits", show(it.so_far)));
         table.row([
             job.job_id.to_string(),
             job.status.to_string(),
@@ -95,7 +96,10 @@ fn listing(jobs: &[JobHere]) -> String {
             describe::ago(job.started_at),
             job.cpus.to_string(),
             Bytes(job.memory_bytes).to_string(),
-            console::truncate_str(&work, COMMAND_WIDTH, "…").into(),
+            if job.gpus > 0 { job.gpus.to_string() } else { String::new() },
+            earned.unwrap_or_default(),
+            console::truncate_str(&printable(&job.image), IMAGE_WIDTH, "…").into(),
+            console::truncate_str(&command, COMMAND_WIDTH, "…").into(),
         ]);
     }
     table.to_string()

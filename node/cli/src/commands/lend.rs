@@ -1,11 +1,14 @@
 //! `lend`. Its rules are the settings `lend.*`.
 
-use api::community::{FindAccount, GetLending, Lending, Named, Reclaim};
+use std::time::Duration;
+
+use api::community::{Block, FindAccount, GetLending, Lending, Named, Reclaim};
+use api::here;
 use protocol::credits::show;
 use protocol::text::{counted, printable};
-use protocol::units::Bytes;
+use protocol::units::{Bytes, show_duration};
 use store::settings;
-use store::settings::{Key, Settings};
+use store::settings::Key;
 
 use super::community::Which;
 use super::config;
@@ -22,7 +25,7 @@ Members' jobs run sandboxed, with no network and at low priority, and yield to y
 Examples:
   pitchin lend on
   pitchin config set lend.cpus 6
-  pitchin config set lend.hours 22:00-07:00
+  pitchin config set lend.hours 'mon-fri 18:00-08:00, sat,sun 0-24'
   pitchin lend off --now")]
 pub struct Lend {
     #[command(subcommand)]
@@ -42,7 +45,13 @@ enum Action {
     /// Show what is lent, or why nothing is
     Status,
     /// Refuse a member's jobs on this computer
-    Block(Account),
+    Block {
+        /// Also stop that member's running jobs; you are not paid for them
+        #[arg(long)]
+        now: bool,
+        #[command(flatten)]
+        account: Account,
+    },
     /// Accept a blocked member's jobs again
     Unblock(Account),
 }
@@ -67,24 +76,26 @@ impl Lend {
                 }
             }
             Action::Status => {}
-            Action::Block(account) => block(cx, account, true).await?,
-            Action::Unblock(account) => block(cx, account, false).await?,
+            Action::Block { now, account } => return block(cx, account, true, now).await,
+            Action::Unblock(account) => return block(cx, account, false, false).await,
         }
         let lending = cx.call(GetLending).await?;
         cx.report(&lending, || describe(&lending))
     }
 }
 
-async fn block(
-    cx: &Context,
-    Account { member, which }: Account,
-    is_blocked: bool,
-) -> Result<(), api::Error> {
+async fn block(cx: &Context, member: Account, blocked: bool, now: bool) -> Outcome {
+    let Account { member, which } = member;
     let account = cx.call(FindAccount { community: which.community, member }).await?;
-    let mut blocked = Settings::load(cx.home()?)?.lend.blocked;
-    blocked.retain(|other| *other != account);
-    blocked.extend(is_blocked.then_some(account));
-    set(cx, "lend.blocked", &joined(blocked, ",")).await
+    let lending = cx.call(Block { account, blocked, now }).await?;
+    let exit = cx.report(&lending, || describe(&lending))?;
+    if blocked && !now {
+        let jobs = cx.call(here::List).await?.jobs;
+        if jobs.iter().flat_map(|job| &job.earnings).any(|it| it.account == account) {
+            cx.warn("That member's running jobs may finish; add --now to stop them.");
+        }
+    }
+    Ok(exit)
 }
 
 async fn set(cx: &Context, key: &str, value: &str) -> Result<(), api::Error> {
@@ -122,6 +133,8 @@ fn describe(lending: &Lending) -> String {
                 "At most",
                 &format!("{} {cores}, {memory} of memory, {disk} of disk", lending.cpus),
             ])
+            .row(["GPUs", &gpus(lending)])
+            .row(["Hours", &hours(lending)])
             .row([
                 "Images",
                 if lending.host_image {
@@ -146,4 +159,21 @@ fn describe(lending: &Lending) -> String {
         table.row(["Unpaid work", &joined(each, ", ")]);
     }
     format!("{headline}\n{table}")
+}
+
+fn gpus(lending: &Lending) -> String {
+    match lending.gpus {
+        0 => "none (lend.gpus)".into(),
+        count => {
+            format!("{count}, for {} credits a minute each", show(lending.gpu_credits_per_minute))
+        }
+    }
+}
+
+fn hours(lending: &Lending) -> String {
+    let hours = lending.hours.as_deref().unwrap_or("always");
+    match lending.hours_left_sec.map(Duration::from_secs) {
+        Some(left) => format!("{hours}; {} left", show_duration(left)),
+        None => hours.into(),
+    }
 }

@@ -141,7 +141,8 @@ async fn conclude(cx: &Context, record: BatchRecord) -> Outcome {
     let exit = exit_code(&record);
     match exit {
         _ if cx.json => drop(report(cx, record, ending).await?),
-        Exit::SUCCESS => cx.note(ending(&record)),
+        // What was spent is said to scripts too.
+        Exit::SUCCESS if !has_used_members(&record) => cx.note(ending(&record)),
         _ => cx.warn(ending(&record)),
     }
     Ok(exit)
@@ -189,6 +190,10 @@ pub async fn acknowledge_record(cx: &Context, record: &BatchRecord) {
 pub fn ending(batch: &BatchRecord) -> String {
     let BatchRecord { batch_id: id, totals, .. } = batch;
     let mut text = format!("Batch {id}: {}.", totals.summary());
+    if has_used_members(batch) {
+        let cost = protocol::credits::show(totals.charged);
+        text += &format!(" It cost {cost} credits on members' computers.");
+    }
     if let Some(path) = &batch.output_path {
         text += &format!("\nResults are in {}", describe::place(path));
     }
@@ -206,6 +211,10 @@ pub fn ending(batch: &BatchRecord) -> String {
         );
     }
     text
+}
+
+fn has_used_members(batch: &BatchRecord) -> bool {
+    batch.totals.charged > 0.0 || batch.computers.iter().any(|it| !it.computer.relation.is_own())
 }
 
 fn record(batch: &BatchRecord) -> String {

@@ -35,6 +35,7 @@ const FILES: &[(&str, &str)] = files![
     "credits.js",
     "dom.js",
     "format.js",
+    "here.js",
     "job.js",
     "jobs.js",
     "main.js",

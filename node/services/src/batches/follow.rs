@@ -17,6 +17,7 @@ use os::blocking;
 use protocol::batch::{Run, State};
 use protocol::hint::Notice;
 use protocol::ids::JobId;
+use protocol::submitter::UNVERIFIED;
 use protocol::text::printable;
 use protocol::units::Bytes;
 
@@ -118,11 +119,19 @@ impl BatchService {
         updates: &Updates,
     ) -> Result<(), Error> {
         let (mut incomplete, mut first) = (0, None);
+        let mut has_told_of_members = false;
         for position in 0..batch.spec.count() {
             if !is_among(call.logs, &batch.lock(), position) {
                 continue;
             }
-            match self.relay_item(batch, position, call.to_the_end, updates).await {
+            let relayed = self.relay_item(batch, position, call.to_the_end, updates).await;
+            let notice =
+                batch.lock().machine.run(position).and_then(|run| on_members(position, run));
+            if let Some(notice) = notice.filter(|_| !has_told_of_members) {
+                has_told_of_members = true;
+                updates.send(Update::Warning(notice)).await.ok();
+            }
+            match relayed {
                 Err(error) if error.code == ErrorKind::Output => {
                     incomplete += 1;
                     first.get_or_insert((position, error));
@@ -174,6 +183,7 @@ impl BatchService {
         let notes = run
             .notes
             .iter()
+            .filter(|note| !note.text.starts_with(UNVERIFIED))
             .map(|note| Notice::new(printable(&note.text), note.hint.clone()).about(item()));
         let state = state.as_str().replace('_', " ");
         let error = error.map(|error| {
@@ -225,6 +235,16 @@ impl BatchService {
         };
         tokio::join!(watching, passing).0
     }
+}
+
+/// What a batch says, once, when the `run` of an item has ended on a member's computer.
+fn on_members(position: usize, run: &Run) -> Option<Notice> {
+    let name = printable(&run.source.as_ref().filter(|source| source.hired)?.name);
+    let text = format!(
+        "this batch uses members' computers, starting with item {position} on {name}; their \
+         results are unverified unless a second computer confirms them"
+    );
+    Some(text.into())
 }
 
 /// Whether an item has succeeded on an own computer and printed nothing, so that there is no need to

@@ -167,7 +167,8 @@ impl CommunityService {
         let account = |id| {
             let held = daemon.submitting.inspect(|machine, _| machine.held(id));
             let available = market.available.get(&id).map(|all| *all - held);
-            let largest = market.lenders.values().filter_map(|lender| lender.takes.get(&id)).max();
+            let lenders = market.lenders.values().filter(|lender| market.allows(lender));
+            let largest = lenders.filter_map(|lender| lender.takes.get(&id)).max();
             self.accounts(|accounts| {
                 let (community, me) = (accounts.community(id)?, accounts.account());
                 let balance = community.ledger().balance(me);

@@ -1,12 +1,13 @@
 //! Shows and switches lending.
 
-use api::community::{GetLending, Lending, Named, Reclaim, SetLending, Unpaid};
+use api::community::{Block, GetLending, Lending, Named, Reclaim, SetLending, Unpaid};
 use api::{Error, Updates};
 use os::blocking;
+use protocol::credits::Rate;
 use protocol::hint::Notice;
 use protocol::ids::AccountId;
 use store::settings;
-use store::settings::Key;
+use store::settings::{Key, Settings};
 
 use super::CommunityService;
 
@@ -31,6 +32,10 @@ impl CommunityService {
                 cpus: lent.capacity.cpus.as_cores(),
                 memory_bytes: lent.capacity.memory.0,
                 disk_bytes: lent.capacity.disk.0,
+                gpus: lent.capacity.gpus,
+                gpu_credits_per_minute: Rate::GPU.to_number(),
+                hours: rules.hours.as_ref().map(ToString::to_string),
+                hours_left_sec: lent.time_left.filter(|_| rules.enabled).map(|left| left.as_secs()),
                 jobs: lent.jobs,
                 lent_cpus: lent.reserved.cpus.as_cores(),
                 owner_load,
@@ -50,6 +55,26 @@ impl CommunityService {
         let (home, key) = (self.home.clone(), Key::named("lend.enabled")?);
         blocking::run(move || settings::set(&home, key, &enabled.to_string())).await?;
         self.daemon.get().reload().await?;
+        self.lending(GetLending, updates).await
+    }
+
+    pub(crate) async fn block(&self, call: Block, updates: &Updates) -> Result<Lending, Error> {
+        let Block { account, blocked, now } = call;
+        let (home, key) = (self.home.clone(), Key::named("lend.blocked")?);
+        blocking::run(move || {
+            let mut all = Settings::load(&home)?.lend.blocked;
+            all.remove(&account);
+            all.extend(blocked.then_some(account));
+            let all: Vec<_> = all.iter().map(ToString::to_string).collect();
+            settings::set(&home, key, &all.join(","))
+        })
+        .await?;
+        let daemon = self.daemon.get();
+        // The rule comes first, or a stopped job could be taken again.
+        daemon.reload().await?;
+        if now {
+            daemon.reclaim_from(account);
+        }
         self.lending(GetLending, updates).await
     }
 

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
+use jiff::Zoned;
 use parking_lot::Mutex;
 use protocol::advert::Profile;
 use protocol::job::Folders;
-use protocol::lending::Signals;
+use protocol::lending::{ClockChange, LocalTime, Signals};
 use protocol::resources::Resources;
 use protocol::units::{Bytes, Cpus};
 use store::home::Home;
@@ -40,11 +41,10 @@ impl Hardware {
 
     /// What the owner is doing, given that members' jobs may be using `lent` cores.
     pub fn signals(&self, lent: Cpus) -> Signals {
-        let now = jiff::Zoned::now();
-        let minute = (i16::from(now.hour()) * 60 + i16::from(now.minute())).unsigned_abs();
+        let time = local_time(&Zoned::now());
         let share =
             |busy: f64| ((busy - lent.as_cores()) * 100.0 / self.cpus.as_cores()).clamp(0.0, 100.0);
-        Signals { minute, load: self.busy_cores().map(|busy| share(busy) as u32) }
+        Signals { time, load: self.busy_cores().map(|busy| share(busy) as u32) }
     }
 
     /// The average number of busy cores since the last reading. `None` until there have been two.
@@ -88,6 +88,18 @@ impl Hardware {
             features: protocol::job::FEATURES.iter().map(ToString::to_string).collect(),
         }
     }
+}
+
+fn local_time(now: &Zoned) -> LocalTime {
+    let [day, hour, minute, second] =
+        [now.weekday().to_monday_zero_offset(), now.hour(), now.minute(), now.second()]
+            .map(|part| u32::from(part.unsigned_abs()));
+    let change = now.time_zone().following(now.timestamp()).next().and_then(|next| {
+        let after = next.timestamp().as_second() - now.timestamp().as_second();
+        let by = next.offset().seconds() - now.offset().seconds();
+        Some(ClockChange { after: after.try_into().ok()?, by })
+    });
+    LocalTime { second: ((day * 24 + hour) * 60 + minute) * 60 + second, change }
 }
 
 /// The free space that no job may take from the home's disk: a twentieth of it, up to 1 GiB.

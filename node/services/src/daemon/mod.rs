@@ -40,9 +40,10 @@ use os::blocking;
 use os::frames::Stream;
 use parking_lot::{Mutex, RwLock};
 use protocol::codec::Message;
+use protocol::credits::Credits;
 use protocol::eviction::Candidate;
 use protocol::handover::Handing;
-use protocol::ids::{ComputerId, JobId};
+use protocol::ids::{AccountId, ComputerId, JobId};
 use protocol::job::{Placement, Status};
 use protocol::time::{AwakeClock, Instant};
 use protocol::units::Bytes;
@@ -220,6 +221,16 @@ impl Daemon {
     /// Stops every member's job that runs here.
     pub fn reclaim(&self) {
         self.working.feed(worker::Event::Reclaim);
+    }
+
+    /// Stops the jobs of this member that run here.
+    pub fn reclaim_from(&self, account: AccountId) {
+        self.working.feed(worker::Event::ReclaimFrom(account));
+    }
+
+    /// What a member's attempt here would be paid if it succeeded now.
+    pub fn earned(&self, key: worker::Key) -> Credits {
+        self.working.earned(key)
     }
 
     /// The attempts that are preparing or running here.

@@ -166,7 +166,7 @@ impl Driver<'_> {
         let order = blocking::run(move || std::fs::read(path)).await;
         let mut order = self.on_disk(order.map_err(cannot_record))?;
         // The setting may have changed since the order was written.
-        if service.privacy.placement_setting() == Placement::Mine {
+        if service.privacy.placement_for_handovers() == Placement::Mine {
             let mut take: Take = self.on_disk(decode(&order))?;
             take.order.keep_home();
             order = self.on_disk(encode(&take))?;

@@ -213,7 +213,7 @@ impl HandoverService {
         updates: &Updates,
     ) -> Result<Arc<Handover>, Error> {
         record.given = given(&load).map(Box::new);
-        let stays_home = self.privacy.placement_setting() == Placement::Mine;
+        let stays_home = self.privacy.placement_for_handovers() == Placement::Mine;
         let mut names = BTreeSet::new();
         for job in load.jobs() {
             job.terms.placement = job.terms.placement.or(stays_home.then_some(Placement::Mine));

@@ -68,9 +68,10 @@ impl Narrator {
     }
 }
 
-/// The message that says what a member's computer does, or did, for `job` as `attempt`.
+/// The message that says what a member's computer does, or did, for `job` as `attempt`. A batch
+/// says that once for all its items.
 fn hire(job: &Job, attempt: &Attempt) -> Option<String> {
-    let hire = attempt.hire.as_ref()?;
+    let hire = attempt.hire.as_ref().filter(|_| job.request.paid_placement.batch.is_none())?;
     let is_earlier_result =
         |other: &Attempt| other.id.number < attempt.id.number && other.digest().is_some();
     let is_check =

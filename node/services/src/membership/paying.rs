@@ -9,8 +9,12 @@ impl Communities {
     /// The members' computers that this one could hire now, and the credits that it has.
     pub fn market(&self) -> Market {
         let daily = self.0.settings.read().daily_credits;
-        let market = self.read(|accounts| accounts.market(unix_time(), daily));
-        Market { placement: self.0.settings.read().jobs.placement, ..market }
+        let jobs = self.0.settings.read().jobs.clone();
+        self.read(|accounts| Market {
+            placement: jobs.placement,
+            chosen: jobs.lenders.as_ref().map(|members| accounts.resolve(members)),
+            ..accounts.market(unix_time(), daily)
+        })
     }
 
     /// Signs the payment for `due`, and returns once that is on disk. It is then sent until it is

@@ -105,6 +105,7 @@ routes! {
     api::community::FindAccount => services.communities.find_account,
     api::community::GetLending => services.communities.lending,
     api::community::SetLending => services.communities.set_lending,
+    api::community::Block => services.communities.block,
     api::community::Reclaim => services.communities.reclaim,
     api::credits::Show => services.communities.credits,
     api::credits::Give => services.communities.give,

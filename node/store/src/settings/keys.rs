@@ -81,6 +81,13 @@ pub const KEYS: &[Key] = &[
         show: |from| word(PLACEMENTS, from.jobs.placement),
     },
     Key {
+        name: "jobs.lenders",
+        about: "The only members who may get your jobs; auto is all",
+        live: true,
+        read: |to, text| members(text).map(|all| to.jobs.lenders = Some(all)),
+        show: |from| json!(from.jobs.lenders),
+    },
+    Key {
         name: "history.jobs",
         about: "How many ended jobs are remembered",
         live: true,
@@ -214,11 +221,18 @@ pub const KEYS: &[Key] = &[
         show: |from| json!(from.lend.disk.map(exact_size)),
     },
     Key {
+        name: "lend.gpus",
+        about: "The most GPUs lent, or all",
+        live: true,
+        read: |to, text| gpus(text).map(|gpus| to.lend.gpus = gpus),
+        show: |from| if from.lend.gpus == ALL_GPUS { json!("all") } else { json!(from.lend.gpus) },
+    },
+    Key {
         name: "lend.hours",
-        about: "When members' jobs may start, as 22:00-07:00; auto is always",
+        about: "When members' jobs may run, as mon-fri 18:00-08:00; auto is always",
         live: true,
         read: |to, text| parsed(text).map(|hours| to.lend.hours = Some(hours)),
-        show: |from| json!(from.lend.hours.map(|hours| hours.to_string())),
+        show: |from| json!(from.lend.hours.as_ref().map(ToString::to_string)),
     },
     Key {
         name: "lend.on_battery",

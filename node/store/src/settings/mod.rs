@@ -102,10 +102,12 @@ pub struct Cache {
 }
 
 /// Defaults for the jobs that are submitted here.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Jobs {
     /// Whose computers they may run on.
     pub placement: Placement,
+    /// The only members who may get them, each a name or an account. Unstated: all.
+    pub lenders: Option<Vec<String>>,
 }
 
 /// How other computers reach this one.

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use protocol::community::MAX_LINE;
 use protocol::credits::Credits;
+use protocol::ids::AccountId;
 use protocol::job::check_folder_name;
 use protocol::keyring::Name;
 use protocol::text::steers;
@@ -15,6 +16,9 @@ use serde_json::{Value, json};
 pub type Choices<T> = &'static [(&'static str, T)];
 
 const MOST_ANNOUNCED: usize = 8;
+const MOST_LENDERS: usize = 32;
+const MOST_GPUS: u32 = 1024;
+pub const ALL_GPUS: u32 = u32::MAX;
 
 /// Why a setting does not take a value.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -133,6 +137,28 @@ pub fn list<T, C: FromIterator<T>>(
     match items(text).count() {
         count if count > most => Err(BadValue::TooMany(count, most)),
         _ => items(text).map(item).collect(),
+    }
+}
+
+/// Members' names or accounts. Only commas divide them, because a name may have spaces.
+pub fn members(text: &str) -> Result<Vec<String>, BadValue> {
+    let inner = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let items = inner.split(',').map(|item| item.trim().trim_matches('"'));
+    let items: Vec<_> = items.filter(|item| !item.is_empty()).collect();
+    if items.len() > MOST_LENDERS {
+        return Err(BadValue::TooMany(items.len(), MOST_LENDERS));
+    }
+    let member =
+        |item: &str| item.parse::<AccountId>().map_or_else(|_| name(item), |id| Ok(id.to_string()));
+    items.into_iter().map(member).collect()
+}
+
+pub fn gpus(text: &str) -> Result<u32, BadValue> {
+    match (text.parse::<u32>(), switch(text)) {
+        (Ok(count @ ..=MOST_GPUS), _) => Ok(count),
+        (_, Ok(on)) => Ok(if on { ALL_GPUS } else { 0 }),
+        _ if text.eq_ignore_ascii_case("all") => Ok(ALL_GPUS),
+        _ => Err(not(text, format!("a number of GPUs from 0 to {MOST_GPUS}, or all"))),
     }
 }
 

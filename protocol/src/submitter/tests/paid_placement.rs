@@ -1,8 +1,9 @@
 use super::*;
 use crate::accounting::{Lender, Reputation};
+use crate::availability::{Availability, Closed};
 use crate::credits::Credits;
 use crate::fixtures::signer;
-use crate::hint::{Notice, Param};
+use crate::hint::{Action, Notice, Param, Part};
 use crate::ids::CommunityId;
 use crate::units::Cpus;
 
@@ -29,6 +30,7 @@ impl Rig {
         self.feed(Event::Market(Box::new(Market {
             lenders: members.iter().map(lender).collect(),
             available: [(COMMUNITY, Credits::whole(available))].into(),
+            stewards: [(COMMUNITY, vec!["ann".into(), "ben".into()])].into(),
             ..Market::default()
         })));
         members.iter().for_each(|it| self.feed(Event::Advert(member(*it), Box::new(advert(4)))));
@@ -378,4 +380,69 @@ fn what_a_member_saved_in_a_jobs_only_attempt_does_not_wait_for_room() {
     assert!(code == ErrorCode::WorkerLost && cause.text.contains("was shut down"), "{cause:?}");
     let is_noted = |job: &Job| job.notes.iter().any(|note| note.text.contains("are lost"));
     assert!(rig.effects.iter().any(|it| matches!(it, Effect::Done(job) if is_noted(job))));
+}
+
+#[test]
+fn only_the_chosen_lenders_get_a_job() {
+    for chosen in [&MEMBERS[1..2], &MEMBERS[2..], &MEMBERS[..0]] {
+        let mut rig = Rig::new().among_members(&MEMBERS, 600);
+        let accounts = chosen.iter().map(|it| signer(*it).party().account);
+        rig.submitter.market.chosen = Some(accounts.collect());
+        rig.hire(1, 3, PaidPlacement::default());
+        if let [only] = chosen {
+            assert_eq!(rig.submitter.job(JOB).unwrap().open[0].worker, member(*only));
+        } else {
+            let (_, cause) = rig.verdict().unwrap().error.clone().unwrap();
+            assert_eq!(cause.text.matches("is not among your jobs.lenders").count(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_lender_that_takes_no_job_gives_its_true_reason() {
+    let reason = |availability, gpus| {
+        let mut rig = Rig::new().among_members(&MEMBERS[..1], 600);
+        let listing = Advert { sequence: 2, availability, ..advert(4) };
+        rig.feed(Event::Advert(member(MEMBERS[0]), Box::new(listing)));
+        let mut request = Request { placement: Placement::Auto, ..Request::at_home(spec(3)) };
+        request.spec.wants.gpus = gpus;
+        let (_, why) = rig.submitter.plan(at(10), request).obstacles.pop().unwrap();
+        format!("{}: {why}", why.code())
+    };
+    let (open, brief) = (Availability::default(), Some(Duration::from_mins(20)));
+    assert_eq!(reason(open, Some(1)), "never_fits: lends no GPU");
+    assert_eq!(
+        reason(Availability { closed: Some(Closed::Hours), ..open }, None),
+        "not_lending: is outside its lending hours"
+    );
+    assert_eq!(
+        reason(Availability { time_left: brief, ..open }, None),
+        "not_lending: its lending hours end within 20m, and the job may run for 30m"
+    );
+    assert_eq!(
+        reason(Availability { longest: brief, ..open }, None),
+        "never_fits: lends for at most 20m at a time, and the job may run for 30m"
+    );
+}
+
+#[test]
+fn a_quote_over_the_line_names_the_stewards() {
+    let mut rig = Rig::new().among_members(&MEMBERS, 89);
+    rig.hire(1, 3, PaidPlacement::default());
+    let parts = rig.verdict().unwrap().error.clone().unwrap().1.hint.unwrap().parts;
+    let raise: [Part; 2] =
+        ["a steward (ann, ben) can raise your line with ".into(), Action::SetLine.into()];
+    assert!(parts.ends_with(&raise), "{parts:?}");
+}
+
+#[test]
+fn a_job_that_its_lender_stopped_says_so() {
+    let mut rig = Rig::new().among_members(&MEMBERS[..1], 600);
+    rig.hire(1, 3, PaidPlacement::default());
+    let state = finished(Ending::Fault("its owner needed it back".into()));
+    rig.feed(Event::Report(member(MEMBERS[0]), Report { attempt: attempt(1), state }));
+    assert_eq!(
+        rig.submitter.job(JOB).unwrap().notes[0].text,
+        "an attempt on m11, a member's computer, was lost: its owner needed it back"
+    );
 }

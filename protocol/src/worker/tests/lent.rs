@@ -1,14 +1,20 @@
 use super::*;
+use crate::availability::Closed;
 use crate::credits::Credits;
 use crate::deal::Deal;
 use crate::fixtures::signer;
 use crate::ids::{Blake3, CommunityId};
 use crate::job::Placement;
+use crate::lending::LocalTime;
+use crate::placement::Obstacle;
 use crate::submitter::Request;
 
+fn rules() -> Rules {
+    Rules { enabled: true, soft_limits: true, host_image: true, ..Rules::default() }
+}
+
 fn lender(change: impl FnOnce(&mut Rules)) -> Worker {
-    let mut rules =
-        Rules { enabled: true, soft_limits: true, host_image: true, ..Rules::default() };
+    let mut rules = rules();
     change(&mut rules);
     let mut worker = worker(4);
     worker.handle(at(0), Event::Lending(Box::new(rules), Signals::default()));
@@ -168,4 +174,77 @@ fn what_a_job_saves_when_the_owner_stops_it_is_kept_and_costs_nothing() {
         assert!(effects.contains(&Effect::Keep(guest(1), saved)));
         assert!(!effects.iter().any(|it| matches!(it, Effect::Worked(..))));
     }
+}
+
+#[test]
+fn no_job_starts_that_could_outlast_the_lending_hours_and_members_are_told_why() {
+    let minutes = Duration::from_mins;
+    let at_minute = |minute: u32, timeout: u64| {
+        let mut worker = worker(4);
+        let rules = Rules { hours: "9-17".parse().ok(), ..rules() };
+        let time = LocalTime { second: minute * 60, change: None };
+        let effects =
+            worker.handle(at(0), Event::Lending(Box::new(rules), Signals { time, load: None }));
+        let listed = effects.into_iter().find_map(|effect| match effect {
+            Effect::List(listing) => listing,
+            _ => None,
+        });
+        let state = hire(&mut worker, 1, |spec| spec.wants.timeout = Some(minutes(timeout)));
+        (state, listed.unwrap().availability)
+    };
+    let refused = |obstacle: Obstacle| AttemptState::Refused(obstacle.into());
+    assert_eq!(at_minute(16 * 60 + 30, 30).0, AttemptState::Preparing);
+
+    let (state, listed) = at_minute(16 * 60 + 31, 30);
+    assert_eq!(state, refused(Obstacle::HoursEnd { timeout: minutes(30), left: minutes(29) }));
+    assert_eq!((listed.closed, listed.time_left), (None, Some(minutes(30))));
+
+    let (state, listed) = at_minute(17 * 60, 1);
+    assert_eq!(state, refused(Obstacle::Closed(Closed::Hours)));
+    assert_eq!(listed.closed, Some(Closed::Hours));
+
+    let too_long = Obstacle::HoursTooShort { timeout: minutes(481), longest: minutes(480) };
+    assert_eq!(at_minute(9 * 60, 481).0, refused(too_long));
+}
+
+#[test]
+fn gpus_are_lent_only_when_asked_and_an_own_job_takes_one_back_at_once() {
+    let with_gpus = |rules: Rules| {
+        let mut profile = crate::fixtures::profile(4);
+        (profile.capacity.gpus, profile.abilities.gpus) = (2, 2);
+        profile.abilities.builtin_gpus = true;
+        let mut worker = worker_with(profile);
+        worker.handle(at(0), Event::Lending(Box::new(rules), Signals::default()));
+        worker
+    };
+    let one_gpu = |spec: &mut JobSpec| spec.wants.gpus = Some(1);
+    let unlent = AttemptState::Refused(Obstacle::NoLentGpu.into());
+    assert_eq!(hire(&mut with_gpus(rules()), 1, one_gpu), unlent);
+
+    let mut worker = with_gpus(Rules { gpus: 1, ..rules() });
+    assert_eq!(hire(&mut worker, 1, one_gpu), AttemptState::Preparing);
+    assert!(matches!(hire(&mut worker, 2, one_gpu), AttemptState::Refused(_)));
+    assert_eq!(worker.workload(at(2), |_| true).grace, Duration::ZERO);
+    assert_eq!(worker.earned(at(61), guest(1)), Credits::whole(11));
+
+    for (job, gpu, is_stopped) in [(1, 1, false), (2, 0, true)] {
+        let (own, mut spec) = (key(1, job), spec(1));
+        one_gpu(&mut spec);
+        let offer = Box::new(Offer { attempt: own.attempt, spec, deal: None });
+        let effects = tell(&mut worker, 70, own, ToWorker::Offer(offer));
+        assert!(effects.iter().any(|it| matches!(it, Effect::Begin(.., it) if it.gpus == [gpu])));
+        assert_eq!(effects.contains(&Effect::Stop(guest(1))), is_stopped);
+    }
+}
+
+#[test]
+fn only_the_named_members_jobs_are_reclaimed_and_they_cost_nothing() {
+    let mut worker = lender(|_| ());
+    hire(&mut worker, 1, |_| ());
+    let stopped = [8, 9].map(|member| {
+        let event = Event::ReclaimFrom(signer(member).party().account);
+        worker.handle(at(60), event).contains(&Effect::Stop(guest(1)))
+    });
+    assert_eq!(stopped, [false, true]);
+    assert!(!end(&mut worker, 61, guest(1)).iter().any(|it| matches!(it, Effect::Worked(..))));
 }

@@ -97,6 +97,7 @@ pub fn measure_trade(seed: u64, members: usize) -> Result<TradeTraffic, Violatio
         busy_caches: Default::default(),
         claimed_by: None,
         prefetch: Default::default(),
+        availability: Default::default(),
         used_memory: Default::default(),
     };
     let listing = Notice::Listing(signers[0].key.sign(&Listing::new(trade.id, advert)));

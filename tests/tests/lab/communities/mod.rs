@@ -9,6 +9,7 @@ mod privacy;
 pub mod rogue;
 mod settlement;
 pub mod stewards;
+mod terms;
 mod trade;
 
 use pitchin_tests::lab::{Node, eventually};

@@ -232,7 +232,7 @@ fn unattended_work_is_told_that_it_may_leave_and_each_record_shows_where_it_ran(
     let bob = lab.member("bob", &alice, "600");
     alice.wait_for_lender(bob.lend());
     let detached = alice.run(["run", "-d", "--cpus", "2", "--", "sh", "-c", GATE]).ok();
-    let busy = detached.says(MAY_LEAVE).says("2 cores, 2 GiB").text();
+    let busy = detached.says(MAY_LEAVE).says("2 cores, 4 GiB").text();
     alice.wait_at_gate(&busy);
     let private = alice.run(words("run -d --placement mine -- true")).ok();
     assert_eq!(private.stderr, "");

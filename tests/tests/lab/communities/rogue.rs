@@ -184,6 +184,7 @@ impl<'a> Rogue<'a> {
             busy_caches: Default::default(),
             claimed_by: None,
             prefetch: Default::default(),
+            availability: Default::default(),
             used_memory: Default::default(),
         };
         link.say(&Notice::Listing(self.me.key.sign(&Listing::new(self.community, advert))));

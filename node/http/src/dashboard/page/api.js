@@ -1,6 +1,6 @@
 // Calls the node's HTTP API. Paths are relative, so each carries the key in the page's own address.
 
-/** @import { Batch, Credits, Job, Lending, Output, Period, Receipt, Status } from "./types.js" */
+/** @import { Batch, Credits, Job, JobHere, Lending, Output, Period, Receipt, Status } from "./types.js" */
 /** @typedef {Record<string, string | number | boolean | null>} Query */
 
 /** Sums over receipts read them all, so the page asks for those less often. */
@@ -64,6 +64,8 @@ const ofWork = ({ job_id, totals }) => (totals ? ofBatch(job_id) : ofJob(job_id)
 export const status = () => call("status");
 /** @type {() => Promise<Lending>} */
 export const lending = () => call("lending");
+/** @type {() => Promise<JobHere[]>} */
+export const here = () => call("here").then((answer) => answer.jobs);
 /** Of a job that has ended. @type {(id: string, query: Query) => Promise<Output[]>} */
 export const outputs = (id, query) =>
   recall(address(`${ofJob(id)}/outputs`, query), Infinity).then((page) => page.outputs);

@@ -4,6 +4,7 @@ import { lendingButtons } from "./actions.js";
 import * as api from "./api.js";
 import { h } from "./dom.js";
 import * as show from "./format.js";
+import { memberJobSection } from "./here.js";
 import { bar, empty, facts, icon, prose, section } from "./parts.js";
 
 /** @import { Content, Tag } from "./dom.js" */
@@ -13,9 +14,11 @@ import { bar, empty, facts, icon, prose, section } from "./parts.js";
 export async function computersView({ status }) {
   const own = status.computers.filter((it) => it.relation !== "community");
   const lenders = status.computers.filter((it) => it.relation === "community");
+  const [lending, here] = await Promise.all([api.lending(), api.here()]);
   return [
     h("h1", {}, "Computers"),
-    lendingCard(await api.lending()),
+    lendingCard(lending),
+    memberJobSection(here),
     section("Yours", h("small", {}, "Bars show what jobs have reserved"), computerCards(own)),
     section("Lent by members", null, lenders.length
       ? computerCards(lenders)
@@ -37,10 +40,11 @@ export function computerCards(computers) {
 
 /** Nothing for somebody who has no community to lend to. @type {(lending: Lending) => Content} */
 export function lendingCard(lending) {
-  const { enabled, paused, communities, cpus, memory_bytes, jobs, lent_cpus } = lending;
+  const { enabled, paused, communities, cpus, memory_bytes, gpus, hours, jobs, lent_cpus } = lending;
   if (!enabled && !communities.length) return null;
   const now = jobs ? `Members have ${show.counted(jobs, "job")} on ${show.counted(lent_cpus, "core")}.` : "";
-  const most = `Up to ${show.counted(cpus, "core")} and ${show.bytes(memory_bytes)}.`;
+  const further = `${gpus ? `, with ${show.counted(gpus, "GPU")}` : ""}${hours ? `, during ${hours}` : ""}`;
+  const most = `Up to ${show.counted(cpus, "core")} and ${show.bytes(memory_bytes)}${further}.`;
   const [tone, title, detail] =
     !enabled ? ["cancelled", "Lending is off", "This computer takes no member's job."]
     : !communities.length ? ["queued", "Lending is on", "You are in no community."]

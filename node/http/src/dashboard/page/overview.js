@@ -4,6 +4,7 @@ import * as api from "./api.js";
 import { computerCards, lendingCard } from "./computers.js";
 import { h } from "./dom.js";
 import * as show from "./format.js";
+import { memberJobSection } from "./here.js";
 import { jobTable } from "./jobs.js";
 import { figure, section } from "./parts.js";
 import { workspaceSection } from "./workspaces.js";
@@ -15,7 +16,8 @@ const JOBS = 6;
 
 /** @param {Place} place */
 export async function overview({ status }) {
-  const [{ jobs }, lending, credits] = await Promise.all([api.jobs({ limit: JOBS }), api.lending(), api.credits()]);
+  const [{ jobs }, lending, here, credits] =
+    await Promise.all([api.jobs({ limit: JOBS }), api.lending(), api.here(), api.credits()]);
   const online = status.computers.filter((it) => it.online);
   const lenders = online.filter((it) => it.relation === "community").length;
   const sum = (/** @type {"cpus" | "free_cpus"} */ field) => online.reduce((all, it) => all + it[field], 0);
@@ -32,6 +34,7 @@ export async function overview({ status }) {
         : figure("Credits", "–", "Your own computers are free")),
     section("Computers", h("a.more", { href: "#/computers" }, "All computers →"),
       computerCards(status.computers.slice(0, COMPUTERS)), lendingCard(lending)),
+    memberJobSection(here),
     workspaceSection(status.workspaces),
     section("Latest jobs", h("a.more", { href: "#/jobs" }, "All jobs →"), jobTable(jobs.slice(0, JOBS))),
   ];

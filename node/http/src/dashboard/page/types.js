@@ -57,6 +57,21 @@
  * @property {number} memory_bytes
  * @property {number} jobs
  * @property {number} lent_cpus
+ * @property {number} gpus
+ * @property {string | null} hours
+ */
+
+/**
+ * @typedef {object} JobHere
+ * @property {string} job_id
+ * @property {JobStatus} status
+ * @property {{ name: string }} submitter
+ * @property {string} started_at
+ * @property {number} cpus
+ * @property {number} memory_bytes
+ * @property {number} gpus
+ * @property {string} image
+ * @property {{ so_far: number } | null} earnings
  */
 
 /** @typedef {"queued" | "preparing" | "running" | "collecting" | "succeeded" | "failed" | "cancelled"} JobStatus */

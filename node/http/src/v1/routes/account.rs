@@ -1,9 +1,11 @@
-//! `/lending`, `/credits` and `/receipts`.
+//! `/lending`, `/here`, `/credits` and `/receipts`.
 
-use api::community::{GetLending, Lending, Reclaim, SetLending};
+use api::community::{Block, GetLending, Lending, Reclaim, SetLending};
 use api::credits::{Credits, Export, GetHistory, ListReceipts, Period, Receipts, Show};
+use api::here::{self, JobsHere};
 use axum::Json;
 use jiff::Timestamp;
+use protocol::ids::AccountId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,21 @@ enum Change {
     On,
     Off,
     Reclaim,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Blocking {
+    /// The member's account.
+    account: AccountId,
+    /// Also stop that member's running jobs, which are then not paid for.
+    #[serde(default)]
+    now: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Blocked {
+    /// The member's account.
+    account: AccountId,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -63,6 +80,18 @@ pub async fn change_lending(
             caller.ask(GetLending).await?
         }
     }))
+}
+
+pub async fn block(caller: Caller, Blocking { account, now }: Blocking, (): ()) -> Answer<Lending> {
+    Ok(Json(caller.ask(Block { account, blocked: true, now }).await?))
+}
+
+pub async fn unblock(caller: Caller, Blocked { account }: Blocked, (): ()) -> Answer<Lending> {
+    Ok(Json(caller.ask(Block { account, blocked: false, now: false }).await?))
+}
+
+pub async fn here(caller: Caller, _: Empty, (): ()) -> Answer<JobsHere> {
+    Ok(Json(caller.ask(here::List).await?))
 }
 
 pub async fn credits(caller: Caller, _: Empty, (): ()) -> Answer<Credits> {

@@ -110,6 +110,12 @@ pub static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
             "What this computer lends to members";
         POST "/lending/{change}" change_lending + for_dashboard => account::change_lending,
             "Switch lending on or off, or stop the members' jobs that run here";
+        POST "/lending/blocked/{account}" block_member => account::block,
+            "Refuse a member's jobs on this computer";
+        DELETE "/lending/blocked/{account}" unblock_member => account::unblock,
+            "Accept a blocked member's jobs again";
+        GET "/here" list_jobs_here + for_dashboard => account::here,
+            "List the jobs that run on this computer, with what members' jobs earn";
         GET "/credits" get_credits + for_dashboard => account::credits, "This account's credits";
         GET "/credits/history" get_credit_history + for_dashboard => account::history,
             "What this computer has earned and paid in each of some periods";

@@ -27,6 +27,7 @@ use os::{blocking, frames};
 use parking_lot::Mutex;
 use protocol::advert::Advert;
 use protocol::codec::Message;
+use protocol::credits::Credits;
 use protocol::ids::{ComputerId, JobId};
 use protocol::job::{Ending, Isolation, JobSpec, LogSizes, Outcome, Status};
 use protocol::lending::Signals;
@@ -100,8 +101,9 @@ pub struct Admitted {
     pub at: Timestamp,
     pub grant: Grant,
     pub isolation: Isolation,
-    /// The image and the command, unless they are a member's.
-    pub work: Option<(String, Vec<String>)>,
+    pub image: String,
+    /// `None` for a member's attempt.
+    pub command: Option<Vec<String>>,
     /// How its run ended. It is set before the attempt stops being listed as unfinished.
     pub ending: OnceLock<Ending>,
 }
@@ -198,6 +200,10 @@ impl Working {
     pub fn lent(&self) -> (Lent, Option<u32>) {
         let state = self.state.lock();
         (state.machine.lent(), state.signals.load)
+    }
+
+    pub fn earned(&self, key: Key) -> Credits {
+        self.state.lock().machine.earned(self.context.now(), key)
     }
 
     pub fn unfinished(&self) -> Vec<(Arc<Admitted>, Status)> {
@@ -322,10 +328,18 @@ impl Working {
     fn begin(&self, state: &mut State, key: Key, spec: JobSpec, grant: Grant) {
         tracing::info!(attempt = %key.attempt, submitter = ?key.submitter, "took an attempt");
         self.context.counters.lock().attempt_taken(grant.deal.is_some());
-        let work = grant.deal.is_none().then(|| (spec.image.name().into(), spec.command.clone()));
+        let image = spec.image.name().into();
+        let command = grant.deal.is_none().then(|| spec.command.clone());
         let (at, ending) = (Timestamp::now(), OnceLock::new());
-        let admitted =
-            Admitted { key, at, grant: grant.clone(), isolation: spec.isolation, work, ending };
+        let admitted = Admitted {
+            key,
+            at,
+            grant: grant.clone(),
+            isolation: spec.isolation,
+            image,
+            command,
+            ending,
+        };
         let held = AttemptHandles {
             admitted: Some(admitted.into()),
             keeps_outputs: inputs::uses_cache(&spec, &grant),

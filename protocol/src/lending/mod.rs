@@ -1,11 +1,13 @@
 //! When and how much a computer lends to members. The owner's own use has priority.
 
+mod hours;
+
 use std::collections::BTreeSet;
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
+pub use self::hours::{ClockChange, Hours, HoursError, LocalTime};
 use crate::advert::{Abilities, Profile};
+use crate::availability::Closed;
 use crate::hint;
 use crate::hint::{Action, Advice, Hint};
 use crate::ids::AccountId;
@@ -36,7 +38,9 @@ pub struct Rules {
     pub memory: Option<Bytes>,
     /// Unstated: 50 GiB, or half of what is free if that is less.
     pub disk: Option<Bytes>,
-    /// When members' jobs may start. Unstated: always.
+    /// The most GPUs.
+    pub gpus: u32,
+    /// When members' jobs may run. Unstated: always.
     pub hours: Option<Hours>,
     /// Whether they may start while the computer runs on its battery.
     pub on_battery: bool,
@@ -63,6 +67,7 @@ impl Default for Rules {
             cpus: None,
             memory: None,
             disk: None,
+            gpus: 0,
             hours: None,
             on_battery: false,
             max_load: 80,
@@ -76,18 +81,10 @@ impl Default for Rules {
     }
 }
 
-/// A period of each day, in local time. It may span midnight.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Hours {
-    from: u16,
-    until: u16,
-}
-
 /// What the computer's owner is doing. An unknown value does not pause lending.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Signals {
-    /// Minutes since midnight.
-    pub minute: u16,
+    pub time: LocalTime,
     /// The percentage of all cores that is busy with anything other than members' jobs.
     pub load: Option<u32>,
 }
@@ -110,6 +107,18 @@ pub enum Pause {
     /// See [`Rules::soft_limits`].
     #[error("the kernel does not enforce a job's {0} here")]
     SoftLimit(Limit),
+}
+
+impl Pause {
+    /// What members are told.
+    pub(crate) fn for_members(&self) -> Closed {
+        match self {
+            Self::Hours(_) => Closed::Hours,
+            Self::Battery => Closed::Battery,
+            Self::Load(_) => Closed::Load,
+            Self::NoVm | Self::SoftLimit(_) => Closed::Sandbox,
+        }
+    }
 }
 
 impl Advice for Pause {
@@ -152,19 +161,21 @@ impl Rules {
         let has = whole.capacity;
         let usual_cpus = Cpus(has.cpus.0 / 2).max(Cpus::cores(1));
         let disk = |all: Bytes| self.disk.unwrap_or(USUAL_DISK.min(Bytes(all.0 / 2))).min(all);
+        // A virtual machine has no GPU.
+        let gpus = if self.isolation == Isolation::Vm { 0 } else { self.gpus.min(has.gpus) };
         let capacity = Resources {
             cpus: self.cpus.unwrap_or(usual_cpus).min(has.cpus),
             memory: self.memory.unwrap_or(Bytes(has.memory.0 / 2)).min(has.memory),
             disk: disk(has.disk),
-            gpus: 0,
+            gpus,
         };
         let missing =
             whole.abilities.missing.iter().map(|(backend, _)| (*backend, NO_BACKEND.into()));
         let abilities = Abilities {
             host_image: whole.abilities.host_image && self.host_image,
             missing: missing.collect(),
-            gpus: 0,
-            builtin_gpus: false,
+            gpus,
+            builtin_gpus: gpus > 0 && whole.abilities.builtin_gpus,
             single_user: whole.abilities.single_user.as_ref().map(|_| SINGLE_USER.into()),
             no_images: whole.abilities.no_images.as_ref().map(|_| NO_IMAGES.into()),
             ..whole.abilities.clone()
@@ -179,17 +190,18 @@ impl Rules {
         }
     }
 
-    pub(crate) fn pause(&self, whole: &Profile, minute: u16, load: &LoadWatch) -> Option<Pause> {
+    pub(crate) fn pause(&self, whole: &Profile, now: LocalTime, load: &LoadWatch) -> Option<Pause> {
         let abilities = &whole.abilities;
         let in_vm = self.isolation == Isolation::Vm;
         let mut soft = [Limit::Memory, Limit::Cpus, Limit::Processes].into_iter();
         let soft = soft.find(|limit| !abilities.hard_limits.contains(limit));
+        let is_outside = |hours: &&Hours| hours.time_left(now) == Some(Duration::ZERO);
         if in_vm && !abilities.backends.contains(&Backend::Vm) {
             Some(Pause::NoVm)
         } else if let Some(limit) = soft.filter(|_| !self.soft_limits && !in_vm) {
             Some(Pause::SoftLimit(limit))
-        } else if let Some(hours) = self.hours.filter(|hours| !hours.contains(minute)) {
-            Some(Pause::Hours(hours))
+        } else if let Some(hours) = self.hours.as_ref().filter(is_outside) {
+            Some(Pause::Hours(hours.clone()))
         } else if whole.on_battery && !self.on_battery {
             Some(Pause::Battery)
         } else {
@@ -198,57 +210,10 @@ impl Rules {
     }
 }
 
-impl Hours {
-    fn contains(self, minute: u16) -> bool {
-        let Self { from, until } = self;
-        if from < until {
-            (from..until).contains(&minute)
-        } else {
-            !(until..from).contains(&minute)
-        }
-    }
-}
-
-/// Text that is not a part of the day.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("write a start and an end by the 24-hour clock, as in 22:00-07:30 or 9-17")]
-pub struct HoursError;
-
-impl FromStr for Hours {
-    type Err = HoursError;
-
-    fn from_str(text: &str) -> Result<Self, HoursError> {
-        let minute = |time: &str| {
-            let (hour, minute) = time.trim().split_once(':').unwrap_or((time.trim(), "0"));
-            let (hour, minute) = (hour.parse::<u8>().ok()?, minute.parse::<u8>().ok()?);
-            Some(u16::from(hour) * 60 + u16::from(minute))
-                .filter(|all| minute < 60 && *all <= 24 * 60)
-        };
-        let (from, until) = text.split_once(['-', '–']).ok_or(HoursError)?;
-        minute(from).zip(minute(until)).map(|(from, until)| Self { from, until }).ok_or(HoursError)
-    }
-}
-
-impl fmt::Display for Hours {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { from, until } = self;
-        write!(f, "{:02}:{:02}-{:02}:{:02}", from / 60, from % 60, until / 60, until % 60)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::fixtures::{at, profile};
-
-    #[test]
-    fn hours_may_pass_midnight() {
-        let night: Hours = "22 - 7:30".parse().unwrap();
-        assert_eq!(night.to_string(), "22:00-07:30");
-        let open = [0, 449, 450, 1319, 1320].map(|minute| night.contains(minute));
-        assert_eq!(open, [true, true, false, false, true]);
-        assert!(["9", "9-25", "9:60-10", "9pm-7am"].iter().all(|it| it.parse::<Hours>().is_err()));
-    }
 
     #[test]
     fn a_load_that_hovers_at_the_threshold_changes_things_once() {
@@ -266,14 +231,15 @@ mod tests {
     #[test]
     fn each_rule_pauses_lending_and_can_be_waived() {
         let pause = |rules: Rules, on_battery| {
-            rules.pause(&Profile { on_battery, ..profile(4) }, 600, &LoadWatch::default())
+            let now = LocalTime { second: 10 * 3600, change: None };
+            rules.pause(&Profile { on_battery, ..profile(4) }, now, &LoadWatch::default())
         };
         let soft = || Rules { soft_limits: true, ..Rules::default() };
         assert_eq!(pause(Rules::default(), false), Some(Pause::SoftLimit(Limit::Cpus)));
         assert_eq!(pause(soft(), true), Some(Pause::Battery));
         assert_eq!(pause(Rules { on_battery: true, ..soft() }, true), None);
         assert_eq!(pause(Rules { isolation: Isolation::Vm, ..soft() }, false), Some(Pause::NoVm));
-        let hours = "22-7".parse().ok();
-        assert_eq!(pause(Rules { hours, ..soft() }, false), hours.map(Pause::Hours));
+        let hours = "22-7".parse::<Hours>().ok();
+        assert_eq!(pause(Rules { hours: hours.clone(), ..soft() }, false), hours.map(Pause::Hours));
     }
 }
