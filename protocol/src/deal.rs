@@ -186,7 +186,7 @@ impl Proof {
         let belongs = |(party, facts): (Party, &Facts)| {
             Keyring::from_facts(facts).is_ok_and(|keyring| {
                 keyring.account() == party.account
-                    && keyring.has(party.computer)
+                    && keyring.is_full(party.computer)
                     && keyring.lineage(party.computer) == *facts
             })
         };

@@ -33,6 +33,7 @@ pub mod reach;
 pub mod receipt;
 mod recent;
 pub mod resources;
+pub mod role;
 mod schema;
 pub mod sharing;
 pub mod signed;

@@ -84,6 +84,13 @@ impl<T: Statement> Signed<T> {
         self.signer
     }
 
+    /// The same bytes and signature, for a released list that carries a later kind of statement.
+    /// They verify only as the type that was signed.
+    pub(crate) fn cast<U>(self) -> Signed<U> {
+        let Self { signer, body, signature, .. } = self;
+        Signed { signer, body, signature, statement: PhantomData }
+    }
+
     /// The statement, unchecked: for bytes that were verified before they were saved.
     pub fn peek(&self) -> Option<T> {
         T::from_body(&self.body).ok()

@@ -6,6 +6,7 @@ use protocol::address::Reach;
 use protocol::ids::AccountId;
 use protocol::job::Placement;
 use protocol::keyring::Name;
+use protocol::role::Role;
 use serde::{Deserialize, Serialize};
 
 use super::calls;
@@ -17,6 +18,7 @@ calls! {
     List = "keyring.list" => Keyring;
     Rename = "keyring.rename" => Renamed;
     Remove = "keyring.remove" => Removed;
+    Lower = "keyring.lower" => Lowered;
     Backup = "keyring.backup" => RecoveryPhrase;
     ConfirmBackup = "keyring.confirm_backup" => Keyring;
     Recover = "keyring.recover" => Recovered;
@@ -27,6 +29,9 @@ calls! {
 pub struct Pair {
     /// More than nothing, and at most ten minutes.
     pub expires_in: Duration,
+    /// What the new computer may do.
+    #[serde(default)]
+    pub role: Role,
 }
 
 /// What the other computer needs.
@@ -38,6 +43,8 @@ pub struct Invitation {
     pub ticket: String,
     /// How long both are good for.
     pub expires_in_sec: f64,
+    /// What the new computer may do.
+    pub role: Role,
     /// Whether the code can work: it needs mDNS.
     pub code_works: bool,
     /// From how far away the ticket can work.
@@ -80,6 +87,8 @@ pub struct List;
 pub struct Keyring {
     /// This computer's name.
     pub name: String,
+    /// Its role.
+    pub role: Role,
     /// Its account.
     pub account: AccountId,
     /// Whether it was removed, or shut out by a recovery.
@@ -95,6 +104,8 @@ pub struct Keyring {
 pub struct Member {
     /// Its name.
     pub name: String,
+    /// What it may do.
+    pub role: Role,
     /// Its libp2p peer id.
     pub peer_id: String,
     /// `self` or `own`.
@@ -138,6 +149,31 @@ pub struct Removed {
     /// The other computers that it had added, which stay.
     pub kept: Vec<Name>,
     /// The computers that are offline, and so trust it until they hear of this.
+    pub not_told: Vec<String>,
+}
+
+/// Gives another computer a more limited role.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lower {
+    /// Its name.
+    pub computer: String,
+    pub role: Role,
+}
+
+/// A lowering that is on disk.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lowered {
+    /// The computer's name.
+    pub name: String,
+    /// Its role now.
+    pub role: Role,
+    /// Its role before.
+    pub was: Role,
+    /// Whether the keyring began on it, so that it has seen the recovery phrase.
+    pub was_first: bool,
+    /// The other computers that it had added, which stay.
+    pub kept: Vec<Name>,
+    /// The computers that are offline, and so go by its old role until they hear of this.
     pub not_told: Vec<String>,
 }
 

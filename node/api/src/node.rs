@@ -5,6 +5,7 @@ use std::time::Duration;
 use protocol::hint::Notice;
 use protocol::ids::AccountId;
 use protocol::job::{Backend, Limit};
+use protocol::role::Role;
 use protocol::worker::Workload;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -129,6 +130,9 @@ pub struct NodeStatus {
     pub name: String,
     /// Its libp2p peer id.
     pub peer_id: String,
+    /// Its role in its keyring.
+    #[serde(default)]
+    pub role: Role,
     /// Its account.
     pub account: AccountId,
     /// The node's process.
@@ -161,6 +165,9 @@ pub struct Computer {
     pub peer_id: String,
     /// Whose it is.
     pub relation: Relation,
+    /// Its role in the keyring; `None` for a member's computer.
+    #[serde(default)]
+    pub role: Option<Role>,
     /// Whether it is connected and has said what it has free.
     pub online: bool,
     /// How it is reached; `None` for this computer and for one that is offline.

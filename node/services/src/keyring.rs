@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use api::keyring::{
-    Backup, ConfirmBackup, Invitation, Join, Joined, Keyring, List, Member, Pair, Recover,
-    Recovered, RecoveryPhrase, Remove, Removed, Rename, Renamed,
+    Backup, ConfirmBackup, Invitation, Join, Joined, Keyring, List, Lower, Lowered, Member, Pair,
+    Recover, Recovered, RecoveryPhrase, Remove, Removed, Rename, Renamed,
 };
 use api::node::GetStatus;
 use api::record::Relation;
@@ -42,7 +42,7 @@ pub(crate) struct KeyringService {
 impl KeyringService {
     pub(crate) async fn pair(
         &self,
-        Pair { expires_in }: Pair,
+        Pair { expires_in, role }: Pair,
         _: &Updates,
     ) -> Result<Invitation, Error> {
         if expires_in.is_zero() || expires_in > LIFETIME {
@@ -52,11 +52,13 @@ impl KeyringService {
             )));
         }
         self.mesh().set_communities(self.community_names());
-        let mesh::Invitation { code, code_works, ticket } = self.mesh().invite(expires_in).await?;
+        let mesh::Invitation { code, code_works, ticket } =
+            self.mesh().invite(expires_in, role).await?;
         Ok(Invitation {
             code: code.to_string(),
             ticket: ticket.to_string(),
             expires_in_sec: expires_in.as_secs_f64(),
+            role,
             code_works,
             reach: ticket.reach(),
             addresses: ticket.addresses.iter().map(Address::to_string).collect(),
@@ -128,6 +130,27 @@ impl KeyringService {
         Ok(Removed { removed: member.name, kept, not_told: offline.map(|it| it.name).collect() })
     }
 
+    pub(crate) async fn lower_computer(
+        &self,
+        request: Lower,
+        _: &Updates,
+    ) -> Result<Lowered, Error> {
+        let mesh = self.mesh();
+        let member = mesh.find(&request.computer)?;
+        mesh.lower(member.id, request.role).await?;
+        let keyring = mesh.keyring();
+        let added = keyring.added_by(member.id).filter(|id| *id != mesh.me());
+        let offline = describe(&mesh).computers.into_iter().filter(|computer| !computer.online);
+        Ok(Lowered {
+            name: member.name,
+            role: request.role,
+            was: member.role,
+            was_first: keyring.founder() == member.id,
+            kept: added.filter_map(|id| keyring.members().get(&id).cloned()).collect(),
+            not_told: offline.map(|it| it.name).collect(),
+        })
+    }
+
     pub(crate) async fn backup(&self, _: Backup, _: &Updates) -> Result<RecoveryPhrase, Error> {
         let phrase = self.mesh().phrase()?;
         Ok(RecoveryPhrase { phrase: phrase.words(), account: phrase.account() })
@@ -192,8 +215,9 @@ fn read_phrase(text: &str) -> Result<Phrase, Error> {
 
 fn describe(mesh: &Mesh) -> Keyring {
     let view = mesh.view();
-    let computer = |mesh::Member { id, name }| Member {
+    let computer = |mesh::Member { id, name, role }| Member {
         name,
+        role,
         peer_id: id.peer_id(),
         relation: if id == mesh.me() { Relation::This } else { Relation::Own },
         online: id == mesh.me() || mesh.is_connected(id),
@@ -201,6 +225,7 @@ fn describe(mesh: &Mesh) -> Keyring {
     };
     Keyring {
         name: mesh.name(),
+        role: mesh.role(),
         account: view.account,
         removed: !mesh.is_member(),
         holds_phrase: mesh.phrase().is_ok(),

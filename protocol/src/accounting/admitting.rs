@@ -64,7 +64,7 @@ impl Accounts {
         let Redeem { community: id, secret, name, card } = redeem;
         let claimed = card.verify().ok().filter(|it| card.signer() == from.0 && it.community == id);
         let keyring = claimed.and_then(|it| Keyring::from_facts(&it.keyring).ok());
-        let account = keyring.filter(|it| it.has(from)).ok_or(Refusal::Unable)?.account();
+        let account = keyring.filter(|it| it.is_full(from)).ok_or(Refusal::Unable)?.account();
         let community = self.active().find(|it| it.id() == id).ok_or(Refusal::Unknown)?;
         match community.standing(account) {
             Some(Standing::Banned) => return Err(Refusal::Banned),

@@ -133,11 +133,29 @@ impl Accounts {
         self.communities().any(was_in) && self.shared_with(computer).all(|(it, _)| it.id() != id)
     }
 
-    /// Accepts the valid entries among another computer's credentials.
+    /// Whether `computer` and this one belong to two members of a community, and one of the two
+    /// computers has been removed or lowered.
+    pub fn is_parted_by_removal(&self, computer: ComputerId) -> bool {
+        let me = self.me.party();
+        self.communities.values().filter(|it| it.has(me.account)).any(|community| {
+            community.parties(computer).any(|party| {
+                party.account != me.account
+                    && community.has(party.account)
+                    && !(community.is_current(party) && community.is_current(me))
+            })
+        })
+    }
+
+    /// Accepts the valid entries among another computer's credentials. Anybody can show those, a
+    /// removed computer included.
     pub fn examine(&mut self, credentials: Credentials) {
         for (id, frames) in credentials {
             for entry in frames.iter().filter_map(|frame| Entry::from_frame(frame).ok()?) {
-                self.change(id, |community, _| community.take(entry, Source::Peer));
+                self.change(id, |community, _| {
+                    if !community.is_revoked_payment(&entry) {
+                        community.take(entry, Source::Peer).ok();
+                    }
+                });
             }
         }
     }

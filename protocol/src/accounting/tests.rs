@@ -345,3 +345,59 @@ fn a_receipt_verifies_alone_and_not_after_any_byte_changes() {
         assert_eq!(verify(&changed), None, "byte {position}");
     }
 }
+
+#[test]
+fn a_removed_computer_pays_for_work_under_way_and_for_nothing_else() {
+    let mut world = World::new(&[600, 600]);
+    let (id, thief, carol) = (world.id, signer(BOB as u8), world.party(CAROL));
+    let due = world.work(BOB, CAROL, 5).unwrap();
+    let gift = crate::ledger::Route { payer: thief.party(), payee: carol.account, worker: None };
+    let work = crate::ledger::Route { worker: Some(carol.computer), ..gift };
+    let sign = |route| world.view(BOB).clone().pay(&thief.key, route, Credits::whole(500)).unwrap();
+    let (given, overpaid) = (sign(gift), sign(work));
+    let greeting = vec![(id, vec![Entry::Tally(given.clone()).to_frame()])];
+    let mut unaware = Accounts::restore(signer(CAROL as u8), world.of(CAROL).records());
+    unaware.examine(greeting.clone());
+    assert_eq!(unaware.community(id).unwrap().total(gift), Credits::whole(500));
+
+    let mut owner = Signer { key: SecretKey::from_seed(&[99; 32]), ..thief.clone() };
+    owner.keyring.add(&thief.key, owner.party().computer, &Name::nearest("new")).unwrap();
+    owner.keyring.remove(&owner.key, thief.party().computer).unwrap();
+    let card = Entry::Card(owner.key.sign(&owner.card(id, 1)));
+    world.of(CAROL).examine(vec![(id, vec![card.to_frame()])]);
+    assert!(world.of(CAROL).is_parted_by_removal(thief.party().computer));
+
+    world.of(CAROL).examine(greeting);
+    assert!(world.of(BOB).pay(&due, &[], None));
+    let (_, payment) = world.of(BOB).unacknowledged().next().unwrap().clone();
+    for tally in [given, overpaid] {
+        assert!(world.of(CAROL).receive(Payment { tally, ..payment.clone() }).is_err());
+    }
+    world.of(CAROL).receive(payment).unwrap();
+    assert!(world.work(BOB, CAROL, 1).is_err());
+    let totals = [gift, work].map(|route| world.view(CAROL).total(route));
+    assert_eq!(totals, [Credits::ZERO, Credits::whole(5)]);
+}
+
+#[test]
+fn a_lowered_computer_is_no_steward_and_the_gossip_key_changes() {
+    let mut world = World::new(&[600]);
+    let (id, first, bob) = (world.id, signer(0), world.party(BOB));
+    let mut alice = first.clone();
+    let key = SecretKey::from_seed(&[99; 32]);
+    let computer = ComputerId(key.public());
+    alice.keyring.add(&first.key, computer, &Name::nearest("server")).unwrap();
+    let server = Signer { key, ..alice.clone() };
+    world.of(ALICE).refresh(alice.clone(), [2; 32]);
+    world.of(ALICE).change(id, |it, _| it.refresh(&server, [3; 32]));
+    let known_to_server = world.view(ALICE).clone();
+    assert!(known_to_server.is_steward(&server));
+
+    alice.keyring.lower(&first.key, computer, crate::role::Role::Worker).unwrap();
+    world.of(ALICE).refresh(alice, [4; 32]);
+    world.repair(ALICE, BOB);
+    let mut view = world.view(BOB).clone();
+    assert!(view.card(computer).is_none() && view.set_banned(&server, bob.account, true).is_err());
+    let seal = |it: &Community| it.seal(&Entry::Keyring(first.keyring.facts()), [0; 24]).unwrap();
+    assert_ne!(seal(&view), seal(&known_to_server));
+}

@@ -127,13 +127,20 @@ impl Accounts {
             return Ok(id);
         }
         let route = Route { payer, payee: payee.account, worker: Some(me) };
+        let debtor = (community, payer.account);
+        let debt = self.unpaid_work.get(&debtor).cloned().unwrap_or_default();
+        let before = debt.paid.get(&payer.computer).copied().unwrap_or_default();
+        // A removed computer may still pay for the work that was done here, and for nothing else.
+        let is_for_work =
+            tally.peek().is_some_and(|it| it.route == route && it.total <= before + debt.owed);
         let total = self.change(community, |community, _| {
-            community.take(Entry::Tally(tally), Source::Peer).ok();
+            let entry = Entry::Tally(tally);
+            if is_for_work || !community.is_revoked_payment(&entry) {
+                community.take(entry, Source::Peer).ok();
+            }
             community.total(route)
         });
-        let debtor = (community, payer.account);
-        let before = self.unpaid_work.get(&debtor).and_then(|debt| debt.paid.get(&payer.computer));
-        let paid = before.copied().unwrap_or_default() + receipt.charge;
+        let paid = before + receipt.charge;
         // The tally must cover this receipt too, or one old tally could be replayed for every new
         // one.
         total.filter(|total| *total >= paid).ok_or(Rejection::Unfounded)?;

@@ -69,7 +69,10 @@ impl Community {
                     .filter_map(|(term, share)| Some((self.roster.office(term)?.account, share)));
                 self.ledger.forgive(account, bearers.collect());
             }
-            Subject::Secret => self.secret = self.rulings.secret(&self.roster),
+            Subject::Secret => {
+                self.secret = self.rulings.secret(&self.roster);
+                self.is_key_exposed = false;
+            }
         }
     }
 
@@ -101,7 +104,8 @@ impl Community {
 
     fn may_sign(&self, signer: Party, version: Version) -> bool {
         let keyring = self.keyrings.get(&signer.account);
-        keyring.is_some_and(|it| it.has(signer.computer) && version.generation <= it.generation())
+        keyring
+            .is_some_and(|it| it.is_full(signer.computer) && version.generation <= it.generation())
     }
 
     /// Takes every entry afresh, which leaves out the void ones and all that depend on them. The

@@ -1,6 +1,6 @@
 //! Decides which entries to accept.
 //!
-//! A tally is valid if its computer ever belonged to its account, so no removal or ban cancels a
+//! A tally is valid if its computer ever acted for its account, so no removal or ban cancels a
 //! debt. A steward's entries are accepted only from a computer that is still in its keyring. The
 //! remaining computers sign again what a removed one had signed, so removing a computer cancels no
 //! membership.
@@ -12,7 +12,7 @@ use super::{Card, Community, Departure, Entry, Membership, Version};
 use crate::address::MAX_ADDRESSES;
 use crate::codec;
 use crate::ids::{AccountId, CommunityId, ComputerId};
-use crate::keyring::{self, Keyring};
+use crate::keyring::Keyring;
 use crate::ledger::{Party, Tally};
 use crate::signed::{Signed, Statement};
 
@@ -150,8 +150,8 @@ impl Community {
         require(codec::encode(signed).len() <= MAX_CARD_BYTES, Rejection::Invalid)?;
         let (card, computer) = self.open(signed, |card| card.community)?;
         let keyring = Keyring::from_facts(&card.keyring).map_err(|_| Rejection::Invalid)?;
-        let was_added = keyring.state_of(computer) != keyring::ComputerState::Unknown;
-        require(was_added && card.addresses.len() <= MAX_ADDRESSES, Rejection::Invalid)?;
+        let has_acted = keyring.was_full(computer);
+        require(has_acted && card.addresses.len() <= MAX_ADDRESSES, Rejection::Invalid)?;
         let party = Party { account: keyring.account(), computer };
         let is_steward = self.roster.offices().iter().any(|it| it.account == party.account);
         require(is_steward || self.members.contains_key(&party.account), Rejection::Unfounded)?;
@@ -161,7 +161,8 @@ impl Community {
         let of_account = || self.cards.values().filter(|by| by.contains_key(&party.account));
         let has_room = source == Source::Trusted
             || self.card_of(party).is_some()
-            || of_account().count() < MAX_FORMER_CARDS * if merged.has(computer) { 4 } else { 1 };
+            || of_account().count()
+                < MAX_FORMER_CARDS * if merged.is_full(computer) { 4 } else { 1 };
         require(has_room, Rejection::TooMany)?;
         Ok(Verified::Card(party, card, Box::new(merged)))
     }
@@ -285,7 +286,13 @@ impl Community {
         match verified {
             Verified::Card(Party { account, computer }, card, keyring) => {
                 self.cards.entry(computer).or_default().insert(account, card);
-                self.keyrings.insert(account, *keyring);
+                let earlier = self.keyrings.insert(account, *keyring);
+                let has_lost_one = earlier.is_some_and(|earlier| {
+                    earlier.members().keys().any(|&computer| {
+                        earlier.is_full(computer) && !self.is_current(Party { account, computer })
+                    })
+                });
+                self.is_key_exposed |= has_lost_one;
                 self.resume(account);
             }
             Verified::Ruling(_, ruling) => self.apply_ruling(*ruling),

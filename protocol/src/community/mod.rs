@@ -68,6 +68,8 @@ pub struct Community {
     tallies: BTreeMap<Route, Tally>,
     frozen: BTreeSet<Party>,
     secret: Option<Secret>,
+    /// Whether a computer that knows the gossip key has been removed or lowered since it was made.
+    is_key_exposed: bool,
 }
 
 /// An account's status in a community.
@@ -98,6 +100,7 @@ impl Community {
             tallies: BTreeMap::new(),
             frozen: BTreeSet::new(),
             secret: None,
+            is_key_exposed: false,
         }
     }
 
@@ -264,8 +267,16 @@ impl Community {
         entries.into_iter().map(|(_, entry)| entry.clone()).collect()
     }
 
-    fn is_current(&self, party: Party) -> bool {
-        self.keyrings.get(&party.account).is_some_and(|keyring| keyring.has(party.computer))
+    /// Whether the computer is a full one of the account's keyring, as far as is known here.
+    pub fn is_current(&self, party: Party) -> bool {
+        self.keyrings.get(&party.account).is_some_and(|keyring| keyring.is_full(party.computer))
+    }
+
+    /// Whether `entry` is a payment by a computer that no longer acts for its account. One counts
+    /// only if a member's computer passes it on, having accepted it before it knew that.
+    pub fn is_revoked_payment(&self, entry: &Entry) -> bool {
+        let Entry::Tally(signed) = entry else { return false };
+        signed.peek().is_none_or(|tally| !self.is_current(tally.route.payer))
     }
 
     fn card_of(&self, party: Party) -> Option<&Card> {

@@ -118,7 +118,7 @@ impl Community {
     }
 
     /// Signs the entries that are out of date: this computer's card and, for a steward, whatever
-    /// a removed computer had signed, and a new gossip key after a ban.
+    /// a removed computer had signed, and a new gossip key after a ban or a removal.
     pub fn refresh(&mut self, me: &Signer, random: [u8; 32]) {
         if !self.has(me.party().account) || self.renew_card(me).is_err() {
             return;
@@ -127,17 +127,17 @@ impl Community {
         let Ok(term) = self.term_of(me) else { return };
         let own = self.rulings.all().map(|(_, ruling)| ruling).filter(|it| it.term == term);
         let orphans = own.filter(|it| self.is_orphan(me, it.slot())).map(|it| it.decision.clone());
-        let mut is_key_orphaned = false;
+        let mut is_key_stale = self.is_key_exposed;
         for decision in orphans.collect::<Vec<_>>() {
             match decision {
                 Decision::Membership(it) => _ = self.amend(me, it.account, |_| ()),
-                Decision::Secret(_) => is_key_orphaned = true,
+                Decision::Secret(_) => is_key_stale = true,
                 Decision::Forgiveness(_) => _ = self.rule(me, decision),
             }
         }
         let banned = self.members.values().filter(|it| it.banned && !self.roster.has(it.account));
         let banned: BTreeSet<_> = banned.map(|it| it.account).collect();
-        if is_key_orphaned || self.secret.as_ref().is_none_or(|old| old.withheld_from != banned) {
+        if is_key_stale || self.secret.as_ref().is_none_or(|old| old.withheld_from != banned) {
             let secret = Secret {
                 community: self.id,
                 version: Version::default(),

@@ -133,9 +133,9 @@ impl Community {
         }
     }
 
-    /// Whether the entry in `slot` was signed by a computer that is not in the keyring of `me`.
+    /// Whether the entry in `slot` was signed by a computer that no longer acts for the account of `me`.
     pub(super) fn is_orphan(&self, me: &Signer, slot: Slot) -> bool {
-        self.signer_of(slot).is_some_and(|signer| !me.keyring.has(signer))
+        self.signer_of(slot).is_some_and(|signer| !me.keyring.is_full(signer))
     }
 
     fn sign_mandate(

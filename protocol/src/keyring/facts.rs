@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Name;
 use crate::ids::{Blake3, ComputerId};
-use crate::signed::{Signed, Statement};
+use crate::role::Role;
+use crate::signed::{SecretKey, Signed, Statement};
 
 /// Starts the keyring afresh with one computer. It is signed with the recovery phrase.
 ///
@@ -42,6 +43,36 @@ pub(super) struct Renaming {
     pub computer: ComputerId,
     pub version: u64,
     pub name: Name,
+}
+
+/// A certificate for a limited role, or a removal from all that is above one. Each travels in the
+/// list of the plain fact, and is told from that by its domain.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct WithRole<T> {
+    pub fact: T,
+    pub role: Role,
+}
+
+impl Statement for WithRole<Certificate> {
+    const DOMAIN: &'static str = "pitchin/keyring/limited-certificate/1";
+}
+
+impl Statement for WithRole<Removal> {
+    const DOMAIN: &'static str = "pitchin/keyring/lowering/1";
+}
+
+impl WithRole<Certificate> {
+    /// A full computer gets the plain certificate.
+    pub fn sign(&self, key: &SecretKey) -> Signed<Certificate> {
+        if self.role == Role::Full { key.sign(&self.fact) } else { key.sign(self).cast() }
+    }
+
+    pub fn verify(signed: &Signed<Certificate>) -> Option<Self> {
+        match signed.verify() {
+            Ok(fact) => Some(Self { fact, role: Role::Full }),
+            Err(_) => signed.clone().cast::<Self>().verify().ok(),
+        }
+    }
 }
 
 impl Statement for Generation {

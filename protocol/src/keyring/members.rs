@@ -11,6 +11,11 @@ impl Keyring {
         &self.members
     }
 
+    /// The first computer of this generation, which has seen the phrase.
+    pub fn founder(&self) -> ComputerId {
+        self.generation.founder
+    }
+
     pub fn has(&self, computer: ComputerId) -> bool {
         self.members.contains_key(&computer)
     }
@@ -50,15 +55,16 @@ impl Keyring {
     /// The computers that `signer` added, whether or not they are still members.
     pub fn added_by(&self, signer: ComputerId) -> impl Iterator<Item = ComputerId> {
         let signed = self.certificates.iter().filter(move |(fact, _)| fact.signer() == signer.0);
-        signed.map(|(_, certificate)| certificate.computer)
+        signed.map(|(_, certificate)| certificate.fact.computer)
     }
 
     pub(super) fn ever_added(&self, computer: ComputerId) -> bool {
         computer == self.generation.founder
-            || self.certificates.values().any(|certificate| certificate.computer == computer)
+            || self.certificates.values().any(|certificate| certificate.fact.computer == computer)
     }
 
     pub(super) fn count_members(&mut self) {
+        self.count_roles();
         let removed: BTreeSet<_> = self.removals.values().map(|removal| removal.computer).collect();
         let mut wishes = self.certified();
         wishes.retain(|(computer, _)| !removed.contains(computer));
@@ -88,8 +94,9 @@ impl Keyring {
             next += 1;
             for (_, added) in self.certificates.iter().filter(|(fact, _)| fact.signer() == signer.0)
             {
-                let mut removals = self.removals.values().filter(|fact| fact.computer == signer);
-                if removals.all(|removal| removal.keeps.contains(&added.computer))
+                let added = &added.fact;
+                let mut removals = self.revocations().filter(|(_, fact)| fact.computer == signer);
+                if removals.all(|(_, removal)| removal.keeps.contains(&added.computer))
                     && certified.iter().all(|(known, _)| *known != added.computer)
                 {
                     certified.push((added.computer, added.name.clone()));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::facts::{Certificate, Generation};
+use super::facts::{Certificate, Generation, Removal, WithRole};
 use super::{ComputerState, Facts, Keyring, MAX_CERTIFICATES};
 use crate::ids::ComputerId;
 use crate::signed::{Signed, VerifyError};
@@ -20,7 +20,8 @@ impl Keyring {
     ///
     /// A newer generation is accepted from anybody, because the phrase signed it. The rest is
     /// accepted only if `from` is a member, counting its new certificates and every removal known
-    /// here.
+    /// here. A limited member is not trusted to have checked anything, so only what a present full
+    /// member has signed is accepted from it.
     pub fn merge(&mut self, from: ComputerId, facts: &Facts) {
         if let Some(newer) = self.generation_in(facts).filter(|other| *other > self.generation) {
             *self = Self::starting(facts.generation.clone(), newer);
@@ -30,9 +31,13 @@ impl Keyring {
         }
         let mut merged = self.clone();
         merged.take_certificates(&facts.certificates);
-        if merged.has(from) {
+        if merged.is_full(from) {
             merged.take_changes(facts);
             *self = merged;
+        } else if merged.has(from) {
+            let facts = merged.signed_by_full_members(facts);
+            self.take_certificates(&facts.certificates);
+            self.take_changes(&facts);
         }
     }
 
@@ -45,7 +50,7 @@ impl Keyring {
         } else {
             keyring = Self::from_facts(facts).ok()?;
         }
-        (keyring.has(joiner) && keyring.has(issuer)).then_some(keyring)
+        (keyring.has(joiner) && keyring.is_full(issuer)).then_some(keyring)
     }
 
     /// The fewest facts that prove to `computer`, which has presented `facts`, that it was removed.
@@ -63,12 +68,12 @@ impl Keyring {
             return None;
         }
         let line = its_view.with_sponsors(BTreeSet::from([computer]));
-        let removals = self.removals.iter().filter(|(_, removal)| line.contains(&removal.computer));
+        let removals = self.revocations().filter(|(_, removal)| line.contains(&removal.computer));
         notice.removals = removals.map(|(fact, _)| fact.clone()).collect();
         let signers = notice.removals.iter().map(|fact| ComputerId(fact.signer())).collect();
         let signers = self.with_sponsors(signers);
         let chains =
-            self.certificates.iter().filter(|(_, added)| signers.contains(&added.computer));
+            self.certificates.iter().filter(|(_, added)| signers.contains(&added.fact.computer));
         notice.certificates = chains.map(|(fact, _)| fact.clone()).collect();
         Some(notice)
     }
@@ -77,7 +82,8 @@ impl Keyring {
     pub fn lineage(&self, computer: ComputerId) -> Facts {
         let mut lineage = Self::starting(self.root.clone(), self.generation.clone()).facts();
         let line = self.with_sponsors(BTreeSet::from([computer]));
-        let chain = self.certificates.iter().filter(|(_, added)| line.contains(&added.computer));
+        let chain =
+            self.certificates.iter().filter(|(_, added)| line.contains(&added.fact.computer));
         lineage.certificates = chain.map(|(fact, _)| fact.clone()).collect();
         lineage
     }
@@ -91,7 +97,7 @@ impl Keyring {
     fn with_sponsors(&self, mut computers: BTreeSet<ComputerId>) -> BTreeSet<ComputerId> {
         let mut unvisited: Vec<_> = computers.iter().copied().collect();
         while let Some(computer) = unvisited.pop() {
-            let its = self.certificates.iter().filter(|(_, added)| added.computer == computer);
+            let its = self.certificates.iter().filter(|(_, added)| added.fact.computer == computer);
             let sponsors = its.map(|(fact, _)| ComputerId(fact.signer()));
             unvisited.extend(sponsors.filter(|&sponsor| computers.insert(sponsor)));
         }
@@ -105,7 +111,8 @@ impl Keyring {
         waiting.retain(|fact| !self.certificates.contains_key(fact));
         while let Some(next) = waiting.iter().position(|fact| self.knows_signer(fact.signer())) {
             let fact = waiting.swap_remove(next);
-            if let Some(added) = fact.verify().ok().filter(|added| added.generation == generation)
+            if let Some(added) = WithRole::<Certificate>::verify(fact)
+                .filter(|added| added.fact.generation == generation)
                 && self.keep_certificate(fact.clone(), added).is_err()
             {
                 break;
@@ -114,17 +121,24 @@ impl Keyring {
         self.count_members();
     }
 
-    /// Accepts removals and renamings, even if their signer has been removed since. The member that
-    /// sent them has accepted them, and all members must converge on the same set.
+    /// Accepts removals, lowerings and renamings, even if their signer has been removed since. The
+    /// member that sent them has accepted them, and all members must converge on the same set.
     fn take_changes(&mut self, facts: &Facts) {
         let generation = self.generation_id();
         for fact in &facts.removals {
-            if !self.removals.contains_key(fact)
-                && self.knows_signer(fact.signer())
-                && let Some(removal) = fact.verify().ok().filter(|it| it.generation == generation)
-                && self.keep_removal(fact.clone(), removal).is_err()
-            {
+            let is_held = self.removals.contains_key(fact) || self.lowerings.contains_key(fact);
+            if is_held || !self.knows_signer(fact.signer()) {
+                continue;
+            }
+            if self.check_removal_room(fact).is_err() {
                 break;
+            }
+            if let Some(removal) = fact.verify().ok().filter(|it| it.generation == generation) {
+                self.removals.insert(fact.clone(), removal);
+            } else if let Ok(lowering) = fact.clone().cast::<WithRole<Removal>>().verify()
+                && lowering.fact.generation == generation
+            {
+                self.lowerings.insert(fact.clone(), lowering);
             }
         }
         for fact in &facts.renamings {
@@ -140,6 +154,6 @@ impl Keyring {
     }
 
     fn knows_signer(&self, signer: [u8; 32]) -> bool {
-        self.ever_added(ComputerId(signer))
+        self.was_full(ComputerId(signer))
     }
 }

@@ -11,6 +11,7 @@ mod merge;
 mod name;
 mod phrase;
 mod placements;
+mod roles;
 #[cfg(test)]
 mod tests;
 pub mod wire;
@@ -18,7 +19,7 @@ pub mod wire;
 use std::collections::BTreeMap;
 
 pub use facts::Facts;
-use facts::{Certificate, Generation, Removal, Renaming};
+use facts::{Certificate, Generation, Removal, Renaming, WithRole};
 pub use instance::{Instance, Refusals};
 pub use name::{Name, NameError};
 pub use phrase::{Phrase, PhraseError};
@@ -28,12 +29,13 @@ use crate::codec;
 use crate::hint;
 use crate::hint::{Action, Advice, Hint};
 use crate::ids::{AccountId, Blake3, ComputerId};
+use crate::role::Role;
 use crate::signed::{SecretKey, Signed};
 
 /// The most computers that one generation can add, those since removed included.
 pub const MAX_CERTIFICATES: usize = 256;
 
-/// The size limit of one generation's removals.
+/// The size limit of one generation's removals and lowerings.
 const MAX_REMOVAL_BYTES: usize = 96 << 10;
 
 /// The verified facts of one account's newest known generation.
@@ -41,11 +43,14 @@ const MAX_REMOVAL_BYTES: usize = 96 << 10;
 pub struct Keyring {
     root: Signed<Generation>,
     generation: Generation,
-    certificates: BTreeMap<Signed<Certificate>, Certificate>,
+    certificates: BTreeMap<Signed<Certificate>, WithRole<Certificate>>,
     removals: BTreeMap<Signed<Removal>, Removal>,
+    lowerings: BTreeMap<Signed<Removal>, WithRole<Removal>>,
     renamings: BTreeMap<ComputerId, (Renaming, Signed<Renaming>)>,
-    /// Derived from the other fields.
+    // The rest is derived from the facts.
     members: BTreeMap<ComputerId, Name>,
+    /// The roles other than `full`.
+    limited: BTreeMap<ComputerId, Role>,
 }
 
 /// A computer's status in a keyring.
@@ -70,6 +75,13 @@ pub enum ChangeError {
     /// A computer tried to remove itself.
     #[error("a computer cannot remove itself")]
     Oneself,
+    /// The signer has this limited role.
+    #[error("this computer has the role `{0}`, so it cannot act for the account")]
+    Limited(Role),
+    #[error("a computer cannot lower its own role")]
+    OwnRole,
+    #[error("a role can only be lowered")]
+    Raise,
     /// Another member has the name.
     #[error("another computer is already called {0}")]
     NameTaken(Name),
@@ -90,7 +102,9 @@ impl Advice for ChangeError {
                 Action::RecoverKeyring,
                 " if you did not remove it"
             ],
-            Self::Oneself => hint!["run this on another computer of the keyring"],
+            Self::Oneself | Self::OwnRole => hint!["run this on another computer of the keyring"],
+            Self::Limited(_) => hint!["run this on a computer that has the role `full`"],
+            Self::Raise => hint!["remove that computer, and add it again with ", Action::Pair],
             Self::NameTaken(..) => hint!["choose another name"],
             Self::Full => hint![Action::RecoverKeyring, " renews it"],
             _ => return None,
@@ -131,6 +145,8 @@ impl Keyring {
             generation,
             certificates: BTreeMap::new(),
             removals: BTreeMap::new(),
+            lowerings: BTreeMap::new(),
+            limited: BTreeMap::new(),
             renamings: BTreeMap::new(),
         }
     }
@@ -155,7 +171,7 @@ impl Keyring {
         Facts {
             generation: self.root.clone(),
             certificates: self.certificates.keys().cloned().collect(),
-            removals: self.removals.keys().cloned().collect(),
+            removals: self.removals.keys().chain(self.lowerings.keys()).cloned().collect(),
             renamings: self.renamings.values().map(|(_, signed)| signed.clone()).collect(),
         }
     }
@@ -166,22 +182,36 @@ impl Keyring {
         (self.certificates.len() < MAX_CERTIFICATES).then_some(()).ok_or(ChangeError::Full)
     }
 
-    /// Adds `computer` under `name`, or under `name-2` if that is taken. A member stays as it is.
+    /// Adds `computer` as a full member. See [`Self::add_as`].
     pub fn add(
         &mut self,
         key: &SecretKey,
         computer: ComputerId,
         name: &Name,
     ) -> Result<(), ChangeError> {
+        self.add_as(key, computer, name, Role::Full)
+    }
+
+    /// Adds `computer` under `name`, or under `name-2` if that is taken. A member keeps its name,
+    /// and the more limited of the two roles.
+    pub fn add_as(
+        &mut self,
+        key: &SecretKey,
+        computer: ComputerId,
+        name: &Name,
+        role: Role,
+    ) -> Result<(), ChangeError> {
         self.check_signer(key)?;
         match self.state_of(computer) {
-            ComputerState::Member => return Ok(()),
+            ComputerState::Member if self.role_of(computer) >= Some(role) => return Ok(()),
+            ComputerState::Member => return self.lower(key, computer, role),
             ComputerState::Removed => return Err(ChangeError::Gone),
             ComputerState::Unknown => {}
         }
         let name = self.free_name(computer, name);
-        let certificate = Certificate { generation: self.generation_id(), computer, name };
-        self.keep_certificate(key.sign(&certificate), certificate)?;
+        let fact = Certificate { generation: self.generation_id(), computer, name };
+        let certificate = WithRole { fact, role };
+        self.keep_certificate(certificate.sign(key), certificate)?;
         self.count_members();
         Ok(())
     }
@@ -218,7 +248,11 @@ impl Keyring {
     }
 
     fn check_signer(&self, key: &SecretKey) -> Result<(), ChangeError> {
-        self.has(ComputerId(key.public())).then_some(()).ok_or(ChangeError::Outside)
+        match self.role_of(ComputerId(key.public())) {
+            Some(Role::Full) => Ok(()),
+            Some(role) => Err(ChangeError::Limited(role)),
+            None => Err(ChangeError::Outside),
+        }
     }
 
     fn check_change(&self, key: &SecretKey, computer: ComputerId) -> Result<(), ChangeError> {
@@ -229,7 +263,7 @@ impl Keyring {
     fn keep_certificate(
         &mut self,
         signed: Signed<Certificate>,
-        certificate: Certificate,
+        certificate: WithRole<Certificate>,
     ) -> Result<(), ChangeError> {
         if self.certificates.len() >= MAX_CERTIFICATES {
             return Err(ChangeError::Full);
@@ -243,12 +277,20 @@ impl Keyring {
         signed: Signed<Removal>,
         removal: Removal,
     ) -> Result<(), ChangeError> {
-        let sizes = self.removals.keys().chain([&signed]).map(|fact| codec::encode(fact).len());
-        if sizes.sum::<usize>() > MAX_REMOVAL_BYTES {
-            return Err(ChangeError::Full);
-        }
+        self.check_removal_room(&signed)?;
         self.removals.insert(signed, removal);
         Ok(())
+    }
+
+    fn check_removal_room(&self, signed: &Signed<Removal>) -> Result<(), ChangeError> {
+        let all = self.removals.keys().chain(self.lowerings.keys()).chain([signed]);
+        let size: usize = all.map(|fact| codec::encode(fact).len()).sum();
+        (size <= MAX_REMOVAL_BYTES).then_some(()).ok_or(ChangeError::Full)
+    }
+
+    /// The removals and the lowerings, each of which ends a computer's right to add others.
+    fn revocations(&self) -> impl Iterator<Item = (&Signed<Removal>, &Removal)> {
+        self.removals.iter().chain(self.lowerings.iter().map(|(signed, it)| (signed, &it.fact)))
     }
 
     fn keep_renaming(&mut self, signed: Signed<Renaming>, renaming: Renaming) {

@@ -61,10 +61,11 @@ impl Placements {
         self.0.retain(|id, _| keyring.has(*id));
     }
 
-    /// `mine` unless every computer of `keyring` is known to have `auto`.
+    /// `mine` unless every full computer of `keyring` is known to have `auto`.
     pub fn strictest(&self, keyring: &Keyring) -> Placement {
         let has_auto = |id| self.0.get(id).is_some_and(|it| it.placement == Placement::Auto);
-        if keyring.members().keys().all(has_auto) { Placement::Auto } else { Placement::Mine }
+        let mut submitters = keyring.members().keys().filter(|id| keyring.is_full(**id));
+        if submitters.all(has_auto) { Placement::Auto } else { Placement::Mine }
     }
 }
 

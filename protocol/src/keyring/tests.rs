@@ -220,8 +220,9 @@ fn the_fullest_keyring_fits_in_a_frame() {
     let ids: Vec<_> = (0..=255).map(|byte| ComputerId([byte; 32])).collect();
     let name = name(&"n".repeat(99));
     for &computer in &ids {
-        let added = Certificate { generation, computer, name: name.clone() };
-        ring.keep_certificate(signer.sign(&added), added).unwrap();
+        let fact = Certificate { generation, computer, name: name.clone() };
+        let added = WithRole { fact, role: Role::Relay };
+        ring.keep_certificate(added.sign(&signer), added).unwrap();
         let renaming = Renaming { generation, computer, version: u64::MAX, name: name.clone() };
         ring.keep_renaming(signer.sign(&renaming), renaming);
     }
@@ -355,4 +356,45 @@ proptest! {
         }
         prop_assert_eq!(ring, recovered);
     }
+}
+
+#[test]
+fn a_limited_computer_signs_nothing_that_counts() {
+    for role in Role::ALL {
+        let [mut a, b] = family();
+        let ((limited, id), (_, puppet)) = (key(7), key(8));
+        a.ring.add_as(&a.key, id, &name("server"), role).unwrap();
+        // It signs as if its certificate were a full one.
+        let mut forged = Computer { key: limited, id, ring: a.ring.clone() };
+        forged.ring.limited.clear();
+        forged.adds(8);
+        forged.ring.limited.clear();
+        forged.removes(&b);
+        a.hears(&forged);
+        let unchecked = Keyring::from_facts(&forged.ring.facts()).unwrap();
+        for ring in [&a.ring, &unchecked] {
+            assert_eq!([ring.has(puppet), !ring.has(b.id)], [role == Role::Full; 2], "{role}");
+        }
+    }
+}
+
+#[test]
+fn a_lowered_computer_passes_on_the_facts_of_full_ones_and_none_of_its_own() {
+    let [mut a, mut b, mut c, d] = family();
+    let kept = b.adds(7);
+    a.hears(&b);
+    a.ring.lower(&a.key, b.id, Role::Worker).unwrap();
+    c.hears(&a);
+    assert_eq!(Keyring::from_facts(&c.ring.facts()).as_ref(), Ok(&a.ring));
+    a.removes(&d);
+    let late = b.adds(8);
+    b.removes(&a);
+    b.ring.merge(b.id, &a.ring.facts());
+    c.hears(&late);
+    c.hears(&b);
+    assert!(c.counts(&[&a, &b, &c, &kept]));
+    assert_eq!(c.ring.role_of(b.id), Some(Role::Worker));
+    assert_eq!(c.ring.lower(&c.key, b.id, Role::Full), Err(ChangeError::Raise));
+    assert_eq!(c.ring.lower(&c.key, c.id, Role::Relay), Err(ChangeError::OwnRole));
+    assert_eq!(c.ring.check_room(&b.key), Err(ChangeError::Limited(Role::Worker)));
 }

@@ -10,6 +10,7 @@ use super::wire::{Challenge, JoinRequest, Refusal, Spelling};
 use super::{Code, Proof, Ticket, exchange};
 use crate::address::{self, Address};
 use crate::ids::ComputerId;
+use crate::role::Role;
 use crate::time::Instant;
 
 /// The longest time for which an invitation is valid.
@@ -28,6 +29,7 @@ struct Invitation {
     code: Code,
     secret: [u8; 16],
     expires: Instant,
+    role: Role,
     used: bool,
     /// Set once a guess at the code has been answered, until that guess is proved right.
     guessed: bool,
@@ -49,6 +51,14 @@ pub struct Pending {
     spelling: Spelling,
     expected: Proof,
     proved: bool,
+    role: Role,
+}
+
+impl Pending {
+    /// The role that the invitation gives.
+    pub fn role(&self) -> Role {
+        self.role
+    }
 }
 
 impl Invitations {
@@ -62,6 +72,7 @@ impl Invitations {
         now: Instant,
         lifetime: Duration,
         addresses: &[Address],
+        role: Role,
         random: [u8; 23],
     ) -> (Code, Ticket) {
         let [first_slot, a, b, c, d, e, f, secret @ ..] = random;
@@ -72,7 +83,7 @@ impl Invitations {
         }
         let expires = now + lifetime.min(LIFETIME);
         let invitation =
-            Invitation { code: code.clone(), secret, expires, used: false, guessed: false };
+            Invitation { code: code.clone(), secret, expires, role, used: false, guessed: false };
         self.newest_last.push_back(invitation);
         (
             code,
@@ -112,7 +123,10 @@ impl Invitations {
             exchange::challenge(secret, (joiner, self.issuer), &request.share, random)
                 .ok_or(Refusal::Wrong)?;
         let (secret, spelling) = (invitation.secret, request.spelling);
-        Ok((challenge, Pending { secret, spelling, expected, proved: false }))
+        Ok((
+            challenge,
+            Pending { secret, spelling, expected, proved: false, role: invitation.role },
+        ))
     }
 
     /// Checks the joiner's proof. The invitation stays open, since the joiner may yet decline.

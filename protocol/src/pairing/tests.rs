@@ -18,7 +18,8 @@ const NOW: Instant = Instant::START;
 
 fn issue(invitations: &mut Invitations, random: u8) -> (Pass, Pass) {
     let addresses = [Address::parse("192.168.1.20:4100", 0).unwrap()];
-    let (code, ticket) = invitations.issue(NOW, Duration::MAX, &addresses, [random; 23]);
+    let (code, ticket) =
+        invitations.issue(NOW, Duration::MAX, &addresses, crate::role::Role::Full, [random; 23]);
     (Pass::Code(code), Pass::Ticket(ticket))
 }
 

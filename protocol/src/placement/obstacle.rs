@@ -16,6 +16,7 @@ use crate::image::{ImageRef, Platform};
 use crate::job::privacy::Secret;
 use crate::job::{Backend, Isolation, JobSpec};
 use crate::resources::Resources;
+use crate::role::Role;
 use crate::text::printable;
 use crate::units::{Bytes, Cpus, show_duration};
 
@@ -96,6 +97,12 @@ pub enum Obstacle {
     HoursEnd { timeout: Duration, left: Duration },
     /// It is a member's, and the job could outlast even the longest of its lending hours.
     HoursTooShort { timeout: Duration, longest: Duration },
+    /// It has this role, and the job needs a full computer.
+    NotFull(Role),
+    /// It has the role `worker`, and the job neither names it nor may leave for a member.
+    NotForWorker,
+    /// The submitter has this limited role.
+    MayNotSubmit(Role),
 }
 
 /// A limit on what a job may cost.
@@ -244,6 +251,9 @@ impl Obstacle {
             Self::Refused(Refusal::Obstacle(why)) if why.code() == "not_lending" => "not_lending",
             Self::SubmitOnly
             | Self::HandedOver
+            | Self::NotFull(_)
+            | Self::NotForWorker
+            | Self::MayNotSubmit(_)
             | Self::NoSandbox(_)
             | Self::NoHostImage
             | Self::EngineGpusOnly
@@ -328,6 +338,16 @@ impl fmt::Display for Obstacle {
                 if quote <= left { write!(f, ", of which other jobs hold {held}") } else { Ok(()) }
             }
             Self::HasSecret(secret) => secret.fmt(f),
+            Self::NotFull(role) => write!(f, "has the role `{role}`, so it may not run this job"),
+            Self::NotForWorker => {
+                write!(
+                    f,
+                    "has the role `worker`, and this job is too private for a member's computer"
+                )
+            }
+            Self::MayNotSubmit(role) => {
+                write!(f, "takes no jobs from this computer, which has the role `{role}`")
+            }
             Self::Searching => write!(f, "the job's inputs are being searched for secrets first"),
             Self::NotChosen => write!(f, "is not among your jobs.lenders"),
             Self::NoLentGpu => write!(f, "lends no GPU"),
@@ -353,7 +373,9 @@ impl fmt::Display for Obstacle {
 impl Advice for Obstacle {
     fn hint(&self) -> Option<Hint> {
         Some(match self {
-            Self::HandedOver => hint!["to run it there, name that computer with ", Param::On],
+            Self::HandedOver | Self::NotForWorker => {
+                hint!["to run it there, name that computer with ", Param::On]
+            }
             Self::NoHostImage => hint!["name an image, such as debian:12"],
             Self::ReadOnlyMount(name) => hint![
                 "add it to that computer's list, as in ",

@@ -12,6 +12,7 @@ use crate::image::ImageRef;
 use crate::job::{JobSpec, Program};
 use crate::placement::Shortfall;
 use crate::resources::Resources;
+use crate::role::Role;
 use crate::time::Instant;
 use crate::units::Bytes;
 
@@ -37,6 +38,8 @@ pub struct Computer {
     pub profile: Option<Profile>,
     /// Set if it is a member's.
     pub lender: Option<Lender>,
+    /// Its role, if it is an own peer. A computer is always `full` for its own jobs.
+    pub role: Role,
     /// When this node learnt that it lends.
     pub(super) known_since: Instant,
     pub(super) connected: bool,

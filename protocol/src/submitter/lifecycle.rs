@@ -166,7 +166,7 @@ impl Lifecycle {
 
     pub fn offer(&mut self, cx: &mut Context<'_>, choice: Choice, may_wait: bool) {
         let Choice { worker, needs, community } = choice;
-        if community.is_some() && self.awaits_search(cx) {
+        if (community.is_some() || self.is_like_a_members(cx, worker)) && self.awaits_search(cx) {
             return;
         }
         self.job.offers += 1;
@@ -238,13 +238,16 @@ impl Lifecycle {
             AttemptState::Running => self.advance(cx, id, Stage::Running),
             AttemptState::Finished(outcome) => match outcome.ending.clone() {
                 Ending::Fault(why) => self.hear_fault(cx, id, &outcome, &why),
-                Ending::CancelledByOwner if !cx.own.contains(&worker) => {
+                _ if self.offers_too_much(cx, worker, &outcome) => {
+                    self.hear_fault(cx, id, &outcome, "offered more outputs than a worker may");
+                }
+                Ending::CancelledByOwner if !cx.trusts(worker) => {
                     // The computer is not failing, so it is not backed off for other jobs.
                     self.advance(cx, id, Stage::Preparing);
                     self.lose(cx, id, "its owner cancelled the job");
                 }
                 _ if self.runs_again_after(&outcome) => self.hear_interruption(cx, id, outcome),
-                Ending::Evicted if !cx.own.contains(&worker) => {
+                Ending::Evicted if !cx.trusts(worker) => {
                     self.hear_fault(
                         cx,
                         id,

@@ -15,6 +15,7 @@ mod privacy;
 mod queue;
 mod requeue;
 mod results;
+mod roles;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -41,6 +42,7 @@ use crate::ids::{AccountId, AttemptId, Blake3, ComputerId, JobId};
 use crate::image::Platform;
 use crate::job::privacy::Secret;
 use crate::job::{JobSpec, Outcome, Program};
+use crate::role::Role;
 use crate::time::Instant;
 use crate::units::{Bytes, Cpus};
 use crate::wire::{AttemptState, Report, ToWorker};
@@ -53,6 +55,8 @@ const REFRESH_PROGRAMS: Duration = Duration::from_secs(10);
 /// Something that happened to a submitter.
 #[derive(Debug, Clone)]
 pub enum Event {
+    /// The roles of the keyring's computers. It comes before each [`Event::Members`].
+    Roles(BTreeMap<ComputerId, Role>),
     /// The keyring's computers, this one included, and their names.
     Members(BTreeMap<ComputerId, String>),
     /// The members' computers that it may hire, and what it may spend. A payment shows here before
@@ -147,6 +151,7 @@ pub enum Effect {
 #[derive(Debug)]
 pub struct Submitter {
     me: ComputerId,
+    role: Role,
     fleet: Fleet,
     /// The part of the fleet that is the keyring.
     own: BTreeSet<ComputerId>,
@@ -175,6 +180,7 @@ impl Submitter {
         }
         Self {
             me,
+            role: Role::Full,
             fleet,
             own: BTreeSet::new(),
             market: Market::default(),
@@ -200,6 +206,7 @@ impl Submitter {
         // These two make room for no waiting job, and are the most frequent.
         let may_make_room = !matches!(event, Event::Saved(..) | Event::Submit(_));
         match event {
+            Event::Roles(roles) => self.set_roles(now, roles),
             Event::Members(members) => self.set_members(now, members),
             Event::Market(market) => self.set_market(now, *market),
             Event::Connected(worker) => {
@@ -348,7 +355,8 @@ impl Submitter {
             for &id in &self.own {
                 let Some(computer) = self.fleet.get_mut(&id) else { continue };
                 let known = computer.programs.get(&program);
-                if known.is_none_or(|lookup| now - lookup.at >= REFRESH_PROGRAMS)
+                if computer.role == Role::Full
+                    && known.is_none_or(|lookup| now - lookup.at >= REFRESH_PROGRAMS)
                     && computer.start_lookup(now, &program)
                 {
                     self.effects.push(Effect::FindProgram(id, program.clone()));

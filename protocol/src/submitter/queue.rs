@@ -135,6 +135,7 @@ impl Submitter {
         (id, computer): (ComputerId, &'a Computer),
         alternatives: Alternatives,
     ) -> Result<(Prospect<'a>, Resources), Obstacle> {
+        self.check_roles(lifecycle, id, computer.role)?;
         if lifecycle.job.request.away == Some(id) && lifecycle.job.request.on.is_none() {
             return Err(Obstacle::HandedOver);
         }

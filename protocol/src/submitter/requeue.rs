@@ -121,7 +121,7 @@ impl Lifecycle {
         }
     }
 
-    /// The own computers but `except` that could run the job, as far as is known.
+    /// The full computers but `except` that could run the job, as far as is known.
     pub(super) fn other_workers<'a>(
         &'a self,
         cx: &'a Context<'_>,
@@ -135,7 +135,11 @@ impl Lifecycle {
             let obstacles = needs.chain([placement::suits(&request.spec, profile).err()]);
             !obstacles.flatten().any(|obstacle| obstacle.is_lasting())
         };
-        let own = cx.own.iter().filter_map(|id| Some((*id, cx.fleet.get(id)?)));
+        let own = cx
+            .own
+            .iter()
+            .filter(move |id| !cx.is_limited(**id))
+            .filter_map(|id| Some((*id, cx.fleet.get(id)?)));
         own.filter(move |(id, computer)| *id != except && is_allowed(*id) && can_run(computer))
     }
 

@@ -93,9 +93,10 @@ impl Lifecycle {
             }
         };
         let source = Source { outcome: Some(outcome.clone()), ..Source::of(cx.fleet, attempt) };
+        let is_trusted = !source.hired && !cx.is_limited(source.worker);
         if let Some(batch) = cx.batch.as_mut().filter(|_| outcome.ending == Ending::Exited(0)) {
             // A member's figures must not decide what own computers reserve.
-            let peak_memory = if source.hired { Bytes::ZERO } else { outcome.usage.peak_memory };
+            let peak_memory = if is_trusted { outcome.usage.peak_memory } else { Bytes::ZERO };
             batch.succeeded(source.worker, peak_memory);
         }
         if let Some(batch) = cx.batch.as_mut().filter(|_| !source.hired) {
@@ -114,6 +115,11 @@ impl Lifecycle {
                  confirmed it",
                 source.name
             );
+            self.job.notes.push(note.into());
+        }
+        if !verified && self.is_like_a_members(cx, source.worker) {
+            let name = &source.name;
+            let note = format!("the result is unverified: it comes from {name}, a worker");
             self.job.notes.push(note.into());
         }
         if outcome.ending == Ending::CancelledByOwner {

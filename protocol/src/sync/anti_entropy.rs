@@ -102,8 +102,13 @@ impl Step<'_> {
         self.view.community(id).map(|it| Snapshot::of(it, None)).ok_or(Refusal::Unknown)
     }
 
-    /// Takes one entry of the answer to a repair, if it is valid and new.
-    pub fn merge(&mut self, id: CommunityId, entry: Entry) {
+    /// Takes one entry of the answer to a repair, if it is valid and new. A `peer` that has been
+    /// removed since the repair began cannot add a payment.
+    pub fn merge(&mut self, peer: ComputerId, id: CommunityId, entry: Entry) {
+        let is_revoked = self.view.community(id).is_some_and(|it| it.is_revoked_payment(&entry));
+        if is_revoked && !self.may_sync(peer, id) {
+            return;
+        }
         self.view.accounts.change(id, |community, _| community.take(entry, Source::Peer));
     }
 

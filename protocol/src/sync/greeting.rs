@@ -51,10 +51,14 @@ impl Step<'_> {
     }
 
     /// Greets each new link, and each whose shared communities have changed. One that has none
-    /// left is dismissed.
+    /// left is dismissed, once it has wound down.
     pub(super) fn update_greetings(&mut self, accounts_changed: bool) {
+        let unshared = self.state.links.linked.iter().filter(|(_, it)| it.shared.is_empty());
+        let idle: Vec<_> =
+            unshared.map(|(peer, _)| *peer).filter(|peer| !self.is_winding_down(*peer)).collect();
         let mut due = Vec::new();
         for (&peer, link) in &mut self.state.links.linked {
+            link.needs_greeting |= idle.contains(&peer);
             if accounts_changed || link.needs_greeting {
                 let shared: Vec<_> = self.view.shared_with(peer).collect();
                 if std::mem::take(&mut link.needs_greeting) || shared != link.shared {
@@ -66,6 +70,8 @@ impl Step<'_> {
         for (peer, shared) in due {
             let effect = if let Some(&id) = shared.first() {
                 Effect::Greet(peer, self.hello(peer), self.sign_listing(id))
+            } else if self.is_winding_down(peer) {
+                Effect::Greet(peer, self.hello(peer), None)
             } else {
                 self.state.links.forget(peer);
                 Effect::Dismiss(peer, self.dismissal(peer))

@@ -140,6 +140,13 @@ impl Step<'_> {
         self.state.links.backoffs.clear();
     }
 
+    /// Whether a link stays open, although one of its ends has been removed from its keyring, so
+    /// that the jobs under way can end and be paid. No community's entries pass over it.
+    pub(super) fn is_winding_down(&self, peer: ComputerId) -> bool {
+        self.state.links.was_used(peer, self.now, WANTED_FOR)
+            && self.view.accounts.is_parted_by_removal(peer)
+    }
+
     /// Dials the computers that jobs have needed lately.
     pub(super) fn dial_wanted(&mut self) {
         let recent = self.state.links.last_used.iter();

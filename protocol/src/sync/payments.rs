@@ -37,7 +37,9 @@ impl Step<'_> {
     pub(super) fn send_payments(&mut self, worker: Option<ComputerId>) {
         let mut unlinked = Vec::new();
         for (to, payment) in self.view.accounts.unacknowledged() {
-            if worker.is_some_and(|it| it != *to) || self.view.shared_with(*to).next().is_none() {
+            let is_heard =
+                || self.view.shared_with(*to).next().is_some() || self.is_winding_down(*to);
+            if worker.is_some_and(|it| it != *to) || !is_heard() {
                 continue;
             }
             if self.state.links.linked.contains_key(to) {

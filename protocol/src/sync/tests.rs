@@ -181,7 +181,7 @@ fn backoff_doubles_and_is_cut_short_by_a_job_or_a_new_address() {
     node.step(|sync| sync.dial_failed(bob));
     let addresses = vec![Address::Ip(SocketAddr::from(([127, 0, 0, 1], 4001)))];
     let (community, moved) = (node.id, Signer { addresses, ..signer(BOB) });
-    node.step(|sync| sync.merge(community, card(&moved, community, 2)));
+    node.step(|sync| sync.merge(bob, community, card(&moved, community, 2)));
     assert_eq!(node.dials_after(0), [bob]);
 
     node.step(|sync| sync.dial_failed(bob));
@@ -242,7 +242,9 @@ fn a_differing_summary_starts_one_repair_at_a_time_and_the_repair_converges() {
 
     let digest = bob.accounts.community(of).unwrap().digest().clone();
     let answer = steward.step(|sync| sync.answer_repair(id(BOB), of, Some(&digest))).0.unwrap();
-    bob.step(|sync| answer.entries.into_iter().for_each(|entry| sync.merge(of, entry)));
+    bob.step(|sync| {
+        answer.entries.into_iter().for_each(|entry| sync.merge(id(STEWARD), of, entry))
+    });
     assert_eq!(bob.effects(|sync| sync.repair_ended(id(STEWARD), of)), []);
     assert_eq!(bob.summary(), steward.summary());
 }

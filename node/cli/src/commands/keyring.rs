@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 
-use api::keyring::{Member, Recovered, Removed};
+use api::keyring::{Lowered, Member, Recovered, Removed};
 use api::record::Relation;
 use api::{ErrorKind, keyring};
 use protocol::hint;
 use protocol::job::Placement;
 use protocol::keyring::{Name, Phrase, PhraseError};
+use protocol::role::Role;
 
 use crate::input::prompt::{self, Completeness};
 use crate::output::table::Table;
@@ -57,6 +58,18 @@ Examples:
         /// The computer's name
         name: String,
     },
+    /// Limit what another computer may do
+    #[command(after_help = "\
+To raise a role, remove the computer and pair it again.
+
+Examples:
+  pitchin keyring lower old-desk worker")]
+    Lower {
+        /// The computer's name
+        name: String,
+        /// Its new role: worker or relay
+        role: Role,
+    },
     /// Show the recovery phrase, and erase it here once you have a copy
     #[command(after_help = "\
 Examples:
@@ -91,6 +104,7 @@ impl Keyring {
             Action::Ls => list(cx).await,
             Action::Rename { names } => rename(cx, names).await,
             Action::Remove { name } => remove(cx, name).await,
+            Action::Lower { name, role } => lower(cx, name, role).await,
             Action::Backup { confirm: None } => backup(cx).await,
             Action::Backup { confirm: Some(words) } => confirm(cx, ask_phrase(cx, &words)?).await,
             Action::Recover { words, leave } => recover(cx, ask_phrase(cx, &words)?, leave).await,
@@ -101,15 +115,21 @@ impl Keyring {
 async fn list(cx: &Context) -> Outcome {
     let keyring = cx.call(keyring::List).await?;
     cx.report(&keyring, || {
-        let mut table = Table::new(["NAME", "STATE", "PEER ID", "PROBLEM"]);
-        for Member { name, peer_id, relation, online, problem } in &keyring.computers {
+        let mut table = Table::new(["NAME", "STATE", "ROLE", "PEER ID", "PROBLEM"]);
+        for Member { name, role, peer_id, relation, online, problem } in &keyring.computers {
             let state = match (relation, online) {
                 (Relation::This, _) if keyring.removed => "removed",
                 (Relation::This, _) => "this computer",
                 (_, true) => "online",
                 (_, false) => "offline",
             };
-            table.row([name, state, peer_id, problem.as_deref().unwrap_or_default()]);
+            table.row([
+                name,
+                state,
+                role.as_str(),
+                peer_id,
+                problem.as_deref().unwrap_or_default(),
+            ]);
         }
         table
     })?;
@@ -143,6 +163,36 @@ async fn remove(cx: &Context, computer: String) -> Outcome {
             lines.push(format!(
                 "These computers are offline, and trust it until they reconnect: {offline}."
             ));
+        }
+        lines.join("\n")
+    })
+}
+
+async fn lower(cx: &Context, computer: String, role: Role) -> Outcome {
+    let reply = cx.call(keyring::Lower { computer, role }).await?;
+    cx.report(&reply, || {
+        let Lowered { name, role, was, was_first, kept, not_told } = &reply;
+        let mut lines = vec![format!("{name} has the role {role}.")];
+        if was == role {
+            return lines.concat();
+        }
+        lines.push(
+            "It still knows the jobs, files and secrets that it was sent. Change any such secret."
+                .into(),
+        );
+        if *was_first {
+            lines.push(
+                "It has also seen the recovery phrase, which can take over the account and cannot \
+                 be changed.\nIf you distrust it, start a new account."
+                    .into(),
+            );
+        }
+        if !kept.is_empty() {
+            lines.push(format!("It had added {}; remove any that you do not know.", listed(kept)));
+        }
+        if !not_told.is_empty() {
+            let offline = listed(not_told);
+            lines.push(format!("These are offline, and go by its old role meanwhile: {offline}."));
         }
         lines.join("\n")
     })

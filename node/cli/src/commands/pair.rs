@@ -9,6 +9,7 @@ use protocol::community::invitation::Ticket;
 use protocol::hint;
 use protocol::job::Placement;
 use protocol::pairing::{Pass, PassError};
+use protocol::role::Role;
 use protocol::text::printable;
 use protocol::units::{parse_duration, show_duration};
 
@@ -19,21 +20,28 @@ use crate::{Context, Outcome};
 /// Invite another of your computers into this keyring
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Prints a short code and a ticket, and returns at once. Either one admits one fully trusted computer.
+Prints a short code and a ticket, and returns at once. Either one admits one computer.
+A full computer acts for your account in everything. A worker only runs the jobs that name it or
+that may leave for a member. A relay only relays.
 
 Examples:
   pitchin pair
   pitchin pair --expires 2m
+  pitchin pair --role worker
   pitchin pair | ssh desk pitchin join")]
 pub struct Pair {
     /// How long the invitation is valid, up to ten minutes
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_duration)]
     expires: Duration,
+    /// What the computer may do: full, worker or relay
+    #[arg(long, value_name = "ROLE", default_value_t)]
+    role: Role,
 }
 
 impl Pair {
     pub async fn run(self, cx: &Context) -> Outcome {
-        let invitation = cx.call(keyring::Pair { expires_in: self.expires }).await?;
+        let invitation =
+            cx.call(keyring::Pair { expires_in: self.expires, role: self.role }).await?;
         cx.report(&invitation, || {
             let Invitation { code, ticket, note, .. } = &invitation;
             let ways = if invitation.code_works {
@@ -101,12 +109,15 @@ impl Join {
             let Joined { invited_by, keyring, .. } = &joined;
             let others: Vec<_> = keyring.computers.iter().skip(1).map(|it| &*it.name).collect();
             let on = describe::command(std::slice::from_ref(invited_by));
-            format!(
-                "Joined as {}, with {}.\n{}Try `pitchin run --on {on} -- uname -a`.",
-                printable(&keyring.name),
-                printable(&others.join(", ")),
-                where_jobs_run(&joined)
-            )
+            let next = match keyring.role {
+                Role::Full => {
+                    format!("{}Try `pitchin run --on {on} -- uname -a`.", where_jobs_run(&joined))
+                }
+                Role::Worker => "It is a worker: it runs their jobs, and cannot use them.".into(),
+                Role::Relay => "It is a relay: it only carries their encrypted traffic.".into(),
+            };
+            let (name, others) = (printable(&keyring.name), printable(&others.join(", ")));
+            format!("Joined as {name}, with {others}.\n{next}")
         })
     }
 }

@@ -3,6 +3,7 @@
 use api::node::{Computer, DiskUse, GetDiskUse, GetStatus, Link, NodeStatus};
 use api::record::Relation;
 use protocol::job::Limit;
+use protocol::role::Role;
 use protocol::text::printable;
 use protocol::units::Bytes;
 
@@ -48,7 +49,7 @@ fn describe(Report { status, disk }: &Report) -> String {
         "SANDBOX",
     ]);
     for computer in &status.computers {
-        table.row(row(computer));
+        table.row(row(computer, status.role));
     }
     let mut remarks: Vec<_> =
         status.computers.iter().filter(|it| it.relation.is_own()).filter_map(weakness).collect();
@@ -99,13 +100,16 @@ fn disk_use(disk: &DiskUse) -> Vec<String> {
     data.map(|list| format!("Disk: {list}.")).into_iter().chain(caches).collect()
 }
 
-fn row(computer: &Computer) -> [String; 8] {
+/// `own_role` is that of this computer.
+fn row(computer: &Computer, own_role: Role) -> [String; 8] {
     let state = match (computer.relation, computer.online) {
         (Relation::This, _) => "this computer",
         (Relation::Community, true) => "lends",
         (_, true) => "online",
         (_, false) => "offline",
     };
+    let is_between_full_ones =
+        own_role == Role::Full && computer.role.unwrap_or_default() == Role::Full;
     let works = computer.online && computer.cpus > 0.0;
     let share = |shown: bool, free: String, all: String| {
         if shown { format!("{free} of {all}") } else { String::new() }
@@ -113,9 +117,12 @@ fn row(computer: &Computer) -> [String; 8] {
     let size = |bytes| Bytes(bytes).to_string();
     [
         computer.name.clone(),
-        state.into(),
+        match computer.role {
+            Some(Role::Full) | None => state.into(),
+            Some(role) => format!("{state} ({role})"),
+        },
         link(computer),
-        match computer.online && !works {
+        match computer.online && !works && is_between_full_ones {
             true => "submits only".into(),
             false => share(works, computer.free_cpus.to_string(), computer.cpus.to_string()),
         },

@@ -8,6 +8,7 @@ use api::via::{Await, State};
 use protocol::handover::LIFETIME;
 use protocol::hint;
 use protocol::ids::JobId;
+use protocol::role::Role;
 use protocol::text::printable;
 
 use crate::Context;
@@ -38,6 +39,7 @@ pub async fn await_transfer(cx: &Context, job: JobId) -> Result<bool, api::Error
 pub async fn suggest(cx: &Context) -> Option<String> {
     let status = cx.connect().await.ok()?.call(GetStatus, |_| Ok(())).await.ok()?;
     let others = status.computers.iter().filter(|it| it.relation == Relation::Own && it.online);
+    let others = others.filter(|it| status.role == Role::Full && it.role == Some(Role::Full));
     let roomiest = printable(&others.max_by_key(|it| it.free_disk_bytes)?.name);
     let typed = describe::command(std::slice::from_ref(&roomiest));
     Some(format!(

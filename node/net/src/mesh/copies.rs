@@ -62,7 +62,9 @@ impl Mesh {
     /// Fails while an own peer refuses this computer because another one runs with the same key.
     pub fn check_not_a_copy(&self) -> Result<(), Error> {
         let (identity, refusals) = (self.0.identity_file.read(), self.0.copies.refusals.borrow());
-        let own_peer = refusals.own_peers().find(|it| identity.are_own_peers(self.me(), *it));
+        let own_peer = refusals
+            .own_peers()
+            .find(|it| identity.are_own_peers(self.me(), *it) && identity.keyring.is_full(*it));
         match own_peer {
             Some(own_peer) => Err(Error::Copied { own_peer: identity.name(own_peer).to_string() }),
             None => Ok(()),

@@ -11,6 +11,7 @@ use os::{durable, random};
 use protocol::codec;
 use protocol::ids::ComputerId;
 use protocol::keyring::{Facts, Keyring, Name, Phrase};
+use protocol::role::Role;
 use protocol::signed::SecretKey;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
@@ -56,6 +57,10 @@ impl Identity {
         self.keyring.members().get(&me).unwrap_or(&self.setting)
     }
 
+    pub fn role(&self, computer: ComputerId) -> Role {
+        self.keyring.role_of(computer).unwrap_or_default()
+    }
+
     /// A computer that was removed from its keyring has no own peers, but still runs its own jobs.
     pub fn are_own_peers(&self, me: ComputerId, peer: ComputerId) -> bool {
         me != peer && self.keyring.has(me) && self.keyring.has(peer)
@@ -67,7 +72,7 @@ impl Identity {
 
     /// This computer first, then its own peers by name.
     pub fn members(&self, me: ComputerId) -> Vec<Member> {
-        let member = |id| Member { id, name: self.name(id).to_string() };
+        let member = |id| Member { id, name: self.name(id).to_string(), role: self.role(id) };
         let mut members: Vec<_> = [me].into_iter().chain(self.own_peers(me)).map(member).collect();
         members[1..].sort_by(|a, b| a.name.cmp(&b.name));
         members

@@ -9,6 +9,7 @@ use protocol::ids::ComputerId;
 use protocol::keyring::{ChangeError, Facts, Name};
 use protocol::pairing::wire::{Offer, PairMessage, Refusal};
 use protocol::pairing::{Code, Ticket};
+use protocol::role::Role;
 use protocol::time::Instant;
 
 use super::link::receive;
@@ -26,13 +27,13 @@ pub struct Invitation {
 
 impl Mesh {
     /// Goes online, and invites one computer for `lifetime`, or ten minutes if that is less.
-    pub async fn invite(&self, lifetime: Duration) -> Result<Invitation, Error> {
+    pub async fn invite(&self, lifetime: Duration, role: Role) -> Result<Invitation, Error> {
         self.check_not_a_copy()?;
         self.0.identity_file.read().keyring.check_room(self.key())?;
         self.go_online().await?;
         let addresses = self.own_addresses();
         let (code, ticket) =
-            lock(&self.0.invitations).issue(now(), lifetime, &addresses, random::bytes());
+            lock(&self.0.invitations).issue(now(), lifetime, &addresses, role, random::bytes());
         let code_works = self.uses_lan() && ticket.reach() > Reach::Computer;
         Ok(Invitation { code, code_works, ticket })
     }
@@ -72,8 +73,9 @@ impl Mesh {
 
         let PairMessage::Proof(proof) = receive(stream).await? else { Err(Refusal::Wrong)? };
         invitations().verify(&mut pending, &proof)?;
-        let (placement, communities) =
-            (self.strictest_placement(), lock(&self.0.communities).clone());
+        let (role, placement) = (pending.role(), self.strictest_placement());
+        let communities =
+            if role == Role::Full { lock(&self.0.communities).clone() } else { Vec::new() };
         let offer = Offer {
             placement,
             communities,
@@ -94,7 +96,7 @@ impl Mesh {
             if identity.keyring.generation_id() != generation {
                 return Err(ChangeError::Outside.into());
             }
-            identity.keyring.add(&key, joiner, &name)?;
+            identity.keyring.add_as(&key, joiner, &name, role)?;
             Ok(identity.keyring.facts())
         });
         added.await.inspect(|_| tracing::info!(?joiner, "added a computer"))

@@ -15,6 +15,7 @@ use protocol::keyring::wire::{Hello, LinkMessage};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
+use super::identity::Identity;
 use super::links::{Outbox, Sessions};
 use super::{Event, Guest, MAX_FRAME_BYTES, Mesh};
 use crate::connection::MAX_DATA_STREAMS;
@@ -106,6 +107,8 @@ impl Mesh {
                 let sessions = Sessions { ours, theirs, instance };
                 return Ok(self.is_own_peer(peer).then_some(Greeted { stream, sessions, told }));
             }
+            // A limited computer could otherwise stop this one from taking jobs.
+            LinkMessage::Duplicate(()) if !self.trusts(peer) => return Ok(None),
             LinkMessage::Duplicate(()) => {
                 self.give_way(peer).await;
                 return Ok(None);
@@ -190,9 +193,12 @@ impl Mesh {
         tracing::info!(?peer, route = ?connection.route(), "linked");
         let (reader, writer) = tokio::io::split(stream);
         let mut identity = self.0.identity_file.watch();
+        // A change of role ends the link, and with it the streams that the old role has opened.
+        let roles = |identity: &Identity| [self.me(), peer].map(|id| identity.keyring.role_of(id));
+        let first = roles(&self.0.identity_file.read());
         tokio::select! {
             biased;
-            _ = identity.wait_for(|identity| !identity.are_own_peers(self.me(), peer)) => {}
+            _ = identity.wait_for(|it| !it.are_own_peers(self.me(), peer) || roles(it) != first) => {}
             _ = self.write_frames(peer, writer, outbox, told) => {}
             _ = self.read_frames(connection, reader) => {}
             () = self.accept_streams(connection) => {}
@@ -231,7 +237,9 @@ impl Mesh {
                 }
                 Ok(()) = placements.changed() => {
                     let all = placements.borrow_and_update().clone();
-                    frames::send(&mut writer, &LinkMessage::Placements(all)).await?;
+                    if self.is_full_peer(peer) {
+                        frames::send(&mut writer, &LinkMessage::Placements(all)).await?;
+                    }
                 }
                 Ok(()) = news.changed() => {
                     let mut all: Vec<_> = self.0.address_file.read().book.entries().collect();
@@ -261,6 +269,10 @@ impl Mesh {
                 if connection.route() == Route::Direct {
                     self.0.links.retire_relayed(from).await;
                 }
+            }
+            if !self.admits(from, frame.kind) {
+                tracing::debug!(peer = ?from, ?frame, "dropped a message that its role forbids");
+                continue;
             }
             if frame.kind.to_be_bytes()[0] != OWN_KINDS {
                 self.0.links.deliver(connection, Event::Frame { from, frame }).await;

@@ -59,7 +59,7 @@ impl Mesh {
         }
         let unknown = || Error::NoSuchComputer { name: name.to_owned(), known: identity.names(me) };
         let id = identity.keyring.find(name).ok_or_else(unknown)?;
-        Ok(Member { id, name: identity.name(id).to_string() })
+        Ok(Member { id, name: identity.name(id).to_string(), role: identity.role(id) })
     }
 
     /// Whether this computer is still in its keyring.

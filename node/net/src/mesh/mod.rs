@@ -16,6 +16,7 @@ mod manage;
 mod online;
 mod placements;
 mod redial;
+mod roles;
 #[cfg(test)]
 mod tests;
 
@@ -36,6 +37,7 @@ use protocol::ids::{AccountId, ComputerId};
 use protocol::job::Placement;
 use protocol::keyring::Name;
 use protocol::pairing::Invitations;
+use protocol::role::Role;
 use protocol::signed::SecretKey;
 use tokio::sync::{OnceCell, mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -80,6 +82,7 @@ pub struct Member {
     pub id: ComputerId,
     /// Safe to print, and unique in the keyring.
     pub name: String,
+    pub role: Role,
 }
 
 /// A snapshot of the mesh.
@@ -215,9 +218,10 @@ impl Mesh {
         self.0.links.problem(peer)
     }
 
-    /// Queues `frame`, in order. It is dropped if there is no link or the link's queue is full.
+    /// Queues `frame`, in order. It is dropped if there is no link or the link's queue is full, or
+    /// if the roles forbid it.
     pub fn send(&self, to: ComputerId, frame: Frame) {
-        if self.is_own_peer(to) {
+        if self.is_own_peer(to) && self.may_send(to, frame.kind) {
             self.0.links.send(to, frame);
         }
     }

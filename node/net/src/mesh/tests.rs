@@ -50,7 +50,7 @@ impl Node {
     }
 
     async fn ticket(&self) -> Pass {
-        Pass::Ticket(self.mesh.invite(LIFETIME).await.unwrap().ticket)
+        Pass::Ticket(self.mesh.invite(LIFETIME, protocol::role::Role::Full).await.unwrap().ticket)
     }
 
     async fn adds(&self) -> Self {
@@ -164,7 +164,10 @@ async fn a_removed_computer_loses_its_streams_and_returns_with_a_new_key() {
     assert!(far.read(&mut [0]).await.is_err() && near.read(&mut [0]).await.is_err());
     assert!(a.next(|event| Some(matches!(event, Event::Disconnected(id) if id == old))).await);
     until(|| !b.mesh.is_member()).await;
-    assert!(matches!(b.mesh.invite(LIFETIME).await, Err(Error::Change(_))));
+    assert!(matches!(
+        b.mesh.invite(LIFETIME, protocol::role::Role::Full).await,
+        Err(Error::Change(_))
+    ));
 
     let joined = b.mesh.join(&a.ticket().await, false).await.unwrap();
     b.next(|event| matches!(event, Event::KeyChanged).then_some(())).await;

@@ -26,10 +26,9 @@ impl BatchService {
             (on.map(|name| self.jobs.computer_named(&name)).transpose()?, self.daemon.get());
         let holder = || {
             daemon.submitting.inspect(|machine, now| {
-                let own = machine
-                    .fleet()
-                    .iter()
-                    .filter(|(id, it)| it.lender.is_none() && only.is_none_or(|on| on == **id));
+                let own = machine.fleet().iter().filter(|(id, _)| {
+                    only.map_or_else(|| daemon.mesh.trusts(**id), |on| on == **id)
+                });
                 let mut offering = own.filter(|(_, it)| {
                     it.advert(now).is_some_and(|it| it.profile.folders.mounts.contains(&name))
                 });

@@ -54,6 +54,7 @@ impl CommunityService {
         call: Create,
         _: &Updates,
     ) -> Result<Community, Error> {
+        self.daemon.get().mesh.check_full()?;
         let (name, steward) = (name(call.name)?, self.display_name(call.display_name)?);
         if self.accounts(|accounts| {
             accounts.active().any(|it| it.charter().name.matches(name.as_str()))
@@ -156,6 +157,7 @@ impl CommunityService {
     }
 
     pub(crate) async fn join_community(&self, call: Join, _: &Updates) -> Result<Community, Error> {
+        self.daemon.get().mesh.check_full()?;
         let ticket = Ticket::find(&call.ticket)
             .ok_or(ErrorKind::Usage.because("that is no invitation to a community"))?;
         let (ticket, daemon) =

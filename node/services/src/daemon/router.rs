@@ -1,5 +1,6 @@
 //! Turns network events and clock ticks into events of the state machines.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use net::mesh::{Event, MAX_FRAME_BYTES, Member};
@@ -90,9 +91,14 @@ impl Daemon {
     fn take(&self, event: Event) {
         match event {
             Event::Members(members) => {
-                let ids = members.iter().map(|member| member.id).collect();
-                self.working.feed(worker::Event::Members(ids));
-                let names = members.into_iter().map(|Member { id, name }| (id, name)).collect();
+                let roles: BTreeMap<_, _> = members.iter().map(|it| (it.id, it.role)).collect();
+                let me = self.mesh.me();
+                let mine = roles.get(&me).copied().unwrap_or_default();
+                let submitters =
+                    members.iter().filter(|it| it.id == me || it.role.may_submit_to(mine));
+                self.working.feed(worker::Event::Members(submitters.map(|it| it.id).collect()));
+                self.submitting.feed(submitter::Event::Roles(roles));
+                let names = members.into_iter().map(|Member { id, name, .. }| (id, name)).collect();
                 self.submitting.feed(submitter::Event::Members(names));
             }
             Event::Connected(peer) => {
@@ -141,12 +147,12 @@ impl Daemon {
     /// Serves an incoming stream. An unauthorised one is closed, without revealing whether its
     /// target exists.
     async fn serve(self, from: ComputerId, mut stream: Stream) {
-        let Some(mut first) = first_frame(&mut stream).await else { return };
+        let Some(mut first) = self.first_frame(from, &mut stream).await else { return };
         if let Ok(Some(Handshake::Ask(ask))) = Handshake::from_frame(&first) {
             let Ok(mut bulk) = self.context.transport.answer(from, ask, stream).await else {
                 return;
             };
-            let Some(opening) = first_frame(&mut bulk).await else { return };
+            let Some(opening) = self.first_frame(from, &mut bulk).await else { return };
             (stream, first) = (bulk, opening);
         }
         if let Ok(Some(Request::Repair((id, digest)))) = Request::from_frame(&first) {
@@ -207,8 +213,10 @@ impl Daemon {
             Opening::Snapshot(attempt) => self.working.send_snapshot(key(attempt), stream).await,
         }
     }
-}
 
-async fn first_frame(stream: &mut Stream) -> Option<Frame> {
-    time::timeout(AWAIT_OPENING, frames::read(stream, MAX_FRAME_BYTES)).await.ok()?.ok()?
+    /// The frame that says what a stream is for, if the role of `from` allows that.
+    async fn first_frame(&self, from: ComputerId, stream: &mut Stream) -> Option<Frame> {
+        let reading = time::timeout(AWAIT_OPENING, frames::read(stream, MAX_FRAME_BYTES));
+        reading.await.ok()?.ok()?.filter(|frame| self.mesh.admits(from, frame.kind))
+    }
 }

@@ -1,4 +1,4 @@
-//! Lets own computers, and no others, get kept inputs and image layers from each other.
+//! Lets full own computers, and no others, get kept inputs and image layers from each other.
 
 use std::io;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ const MAX_ASKED: usize = 16;
 impl Context {
     /// The own peers to ask for the inputs and layers of a job from `submitter`.
     pub(super) fn own_peers_for(self: &Arc<Self>, submitter: ComputerId) -> OwnPeers {
-        if !self.transport.mesh.is_own_peer(submitter) || submitter == self.transport.me() {
+        if !self.transport.mesh.is_full_peer(submitter) {
             return OwnPeers::default();
         }
         let members = self.transport.mesh.view().members.into_iter().map(|member| member.id);
@@ -43,12 +43,12 @@ impl Context {
     /// Identifies a new transfer to `worker`, if that worker may be referred to its own peers.
     pub(super) fn taker(&self, worker: ComputerId) -> Option<Taker> {
         let taker = Taker { computer: worker, transfer: u64::from_le_bytes(random::bytes()) };
-        (worker != self.transport.me() && self.transport.mesh.is_own_peer(worker)).then_some(taker)
+        self.transport.mesh.is_full_peer(worker).then_some(taker)
     }
 
     /// Answers a stream of `from` that began with `opening`.
     pub(super) async fn share(&self, from: ComputerId, opening: Sharing, stream: Stream) {
-        if !self.transport.mesh.is_own(from) {
+        if !self.transport.mesh.trusts(from) {
             return;
         }
         // Either ends when the other side closes, which it may do at any point.
@@ -65,6 +65,6 @@ impl Context {
     /// may well be the submitter.
     fn is_near(&self, id: ComputerId) -> bool {
         let mesh = &self.transport.mesh;
-        mesh.is_own_peer(id) && mesh.link(id).is_some_and(|link| link.route() == Route::Direct)
+        mesh.is_full_peer(id) && mesh.link(id).is_some_and(|link| link.route() == Route::Direct)
     }
 }

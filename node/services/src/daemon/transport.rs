@@ -69,6 +69,10 @@ impl Transport {
         opening: impl Message,
         size: Bytes,
     ) -> io::Result<Stream> {
+        if !self.mesh.may_send(to, opening.to_frame().kind) {
+            let why = "the roles of the two computers do not allow that";
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
+        }
         let mut stream: Stream = if to == self.me() {
             let (near, far) = tokio::io::duplex(LOOPBACK_STREAM_BYTES);
             let event = Event::Stream { from: to, stream: Box::new(far) };

@@ -153,7 +153,7 @@ impl Doctor {
     }
 }
 
-async fn own_peer(daemon: &Daemon, Member { id, name }: Member) -> OwnPeer {
+async fn own_peer(daemon: &Daemon, Member { id, name, .. }: Member) -> OwnPeer {
     let answer = daemon.check_up(id).await.ok();
     let link = daemon.mesh.link(id).map(|link| link_of(link.route()));
     OwnPeer { name, link, refusal: daemon.mesh.problem(id), answer }

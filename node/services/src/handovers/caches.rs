@@ -49,6 +49,11 @@ impl HandoverService {
         if computer == self.daemon.get().mesh.me() {
             return Ok(None);
         }
+        if !self.daemon.get().mesh.is_full_peer(computer) {
+            return Err(ErrorKind::NotAllowed
+                .because(format_args!("asking {name} needs the role `full` at both ends"))
+                .with_hint(hint!["run this on that computer"]));
+        }
         let out_of_reach = |how: &str| {
             let why = ErrorKind::Conflict.because(format_args!("{name} {how}"));
             why.with_hint(hint!["try again when ", Action::Status, " shows it online"])

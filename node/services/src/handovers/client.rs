@@ -41,7 +41,7 @@ impl HandoverService {
         Ok(decode(&self.call_encoded(to, C::NAME, encode(call)?, &no_updates()).await?)?)
     }
 
-    /// Calls every own peer, and returns the replies that arrive within `limit`. The limit matters
+    /// Calls every full own peer, and returns the replies that arrive within `limit`. The limit matters
     /// because a computer that has just gone to sleep still has a link.
     pub(super) async fn call_all_peers<C: Call + Sync>(
         &self,
@@ -49,7 +49,8 @@ impl HandoverService {
         limit: Duration,
     ) -> Vec<(ComputerId, C::Reply)> {
         let mesh = self.daemon.get().mesh;
-        let peers = mesh.view().members.into_iter().map(|it| it.id).filter(|id| *id != mesh.me());
+        let peers =
+            mesh.view().members.into_iter().map(|it| it.id).filter(|id| mesh.is_full_peer(*id));
         let calls = peers.map(|id| async move {
             self.jobs.reach(id, SHORT_WARM_UP).await.then_some(())?;
             Some((id, timeout(limit, self.call_peer(id, call)).await.ok()?.ok()?))

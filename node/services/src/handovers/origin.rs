@@ -207,7 +207,7 @@ impl Driver<'_> {
 
     fn check_link(&self) -> Result<(), Failure> {
         let mesh = self.service.daemon.get().mesh;
-        if !mesh.is_own_peer(self.holder) {
+        if !mesh.is_full_peer(self.holder) {
             return Err(Failure::HolderRemoved);
         }
         mesh.is_connected(self.holder).then_some(()).ok_or(Failure::Unreachable)

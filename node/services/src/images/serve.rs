@@ -27,9 +27,10 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 /// Whose computer a job's worker is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trust {
-    /// One of this keyring.
+    /// A full one of this keyring.
     Own,
-    /// A member's. An image that it builds is not accepted, because own jobs would later run on it.
+    /// A member's, or a limited one. An image that it builds is not accepted, because own jobs would
+    /// later run on it.
     Member,
 }
 
@@ -78,8 +79,9 @@ pub(super) async fn answer(
         (ImageMessage::Built(base), _) if trust == Trust::Own => {
             return take_built(images, recipe(spec, base), stream).await;
         }
-        (ImageMessage::WantInstalled(base), _) if trust == Trust::Own => {
-            let image = installed(spec, base).and_then(|label| images.find(&label));
+        (ImageMessage::WantInstalled(base), _) => {
+            let label = installed(spec, base).filter(|_| trust == Trust::Own);
+            let image = label.and_then(|label| images.find(&label));
             image.ok_or(ImageRefusal::NotBuilt)
         }
         (ImageMessage::Installed(base), _) if trust == Trust::Own => {

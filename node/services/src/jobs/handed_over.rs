@@ -74,6 +74,9 @@ impl JobService {
             Ok(id) if id == daemon.mesh.me() => Err(ErrorKind::Usage
                 .because(format_args!("{shown} is this computer"))
                 .with_hint(hint!["name another that stays on, or drop ", Param::Via])),
+            Ok(id) if !daemon.mesh.is_full_peer(id) => Err(ErrorKind::NotAllowed
+                .because(format_args!("a hand-over to {shown} needs the role `full` at both ends"))
+                .with_hint(hint![Action::Status, " shows each computer's role"])),
             Ok(id) if self.reach(id, AWAIT_FIRST_LINK).await => Ok(id),
             Ok(_) => {
                 Err(ErrorKind::Conflict.because(format_args!("{shown} is offline")).with_hint(

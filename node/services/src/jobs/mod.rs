@@ -120,7 +120,10 @@ impl JobService {
         let mut draft = self.draft(call.0, updates).await?;
         let submitting = self.daemon.get().submitting;
         let best = submitting.inspect(|machine, now| machine.plan(now, draft.request.clone()).best);
-        if best.is_some_and(|best| best.community.is_some()) && draft.request.needs_search() {
+        let (mesh, on) = (self.daemon.get().mesh, draft.request.on);
+        if best.is_some_and(|best| on.is_none() && !mesh.trusts(best.worker))
+            && draft.request.needs_search()
+        {
             let (home, id, spec) = (self.home.clone(), draft.id, draft.request.spec.clone());
             let found = blocking::run(move || search_inputs(&home, id, &spec)).await;
             draft.request.privacy.found = found.map_err(|cause| ErrorKind::Input.with(cause))?;

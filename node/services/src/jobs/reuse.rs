@@ -18,6 +18,7 @@ use protocol::hint;
 use protocol::hint::Param;
 use protocol::ids::{AttemptId, Blake3, ComputerId, JobId};
 use protocol::job::{InputHashes, JobSpec, Placement};
+use protocol::role::Role;
 use protocol::submitter::{Source, Verdict};
 use protocol::units::Bytes;
 use store::{Entry, Key, Keyed, Sources};
@@ -177,6 +178,12 @@ impl JobService {
         let (source, outcome) = (verdict.source.as_ref()?, verdict.outcome()?);
         // A member's word alone answers no other job, and no member's result one that must stay home.
         if source.hired && (!verdict.verified || draft.request.placement == Placement::Mine) {
+            return None;
+        }
+        // Nor does that of a computer that has been lowered since.
+        let role = self.daemon.get().mesh.role_of(source.worker);
+        let is_here = source.worker == self.daemon.get().mesh.me();
+        if !is_here && !verdict.verified && role.is_some_and(|role| role != Role::Full) {
             return None;
         }
         // Each computer has a `host` image of its own.

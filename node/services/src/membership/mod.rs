@@ -81,7 +81,7 @@ struct State {
 
 impl Context for Shared {
     fn is_own_peer(&self, peer: ComputerId) -> bool {
-        self.mesh.is_own_peer(peer)
+        self.mesh.is_full_peer(peer)
     }
 }
 

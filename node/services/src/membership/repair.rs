@@ -70,7 +70,7 @@ impl Communities {
             return self.adopt(id, &mut stream).await;
         }
         read_charter(id, &mut stream).await?;
-        read_entries(&mut stream, |entry| self.step(|sync| sync.merge(id, entry))).await?;
+        read_entries(&mut stream, |entry| self.step(|sync| sync.merge(peer, id, entry))).await?;
         self.step(|sync| sync.caught_up(id));
         Ok(())
     }

@@ -32,7 +32,8 @@ impl Communities {
             self.write(|accounts| accounts.refresh(me, random::bytes()));
             self.update_topics(&mut topics);
             let own = mesh.view().members.into_iter().map(|member| member.id);
-            let own_peers: Vec<_> = own.filter(|id| mesh.is_connected(*id)).collect();
+            let own_peers: Vec<_> =
+                own.filter(|id| mesh.is_full_peer(*id) && mesh.is_connected(*id)).collect();
             self.step(|sync| sync.review(&own_peers));
             let worked = started.elapsed();
             self.settle().await;

@@ -87,6 +87,7 @@ routes! {
     api::keyring::List => services.keyring.list_keyring,
     api::keyring::Rename => services.keyring.rename_computer,
     api::keyring::Remove => services.keyring.remove_computer,
+    api::keyring::Lower => services.keyring.lower_computer,
     api::keyring::Backup => services.keyring.backup,
     api::keyring::ConfirmBackup => services.keyring.confirm_backup,
     api::keyring::Recover => services.keyring.recover,

@@ -52,6 +52,7 @@ impl StatusService {
             NodeStatus {
                 name: machine.name_of(mesh.me()),
                 peer_id: mesh.me().peer_id(),
+                role: mesh.role(),
                 account: view.account,
                 pid: std::process::id(),
                 version: env!("CARGO_PKG_VERSION").into(),
@@ -78,9 +79,13 @@ fn computer(
     known: &submitter::Computer,
 ) -> Computer {
     let mesh = &daemon.mesh;
-    let capacity = known.profile.as_ref().map(|profile| profile.capacity).unwrap_or_default();
-    let abilities = known.profile.as_ref().map(|profile| &profile.abilities);
-    let (online, free) = (known.advert(now).is_some(), known.free(now).unwrap_or_default());
+    let (role, free) = (mesh.role_of(id), known.free(now).unwrap_or_default());
+    // A computer sends adverts only to those that may give it jobs.
+    let sends_adverts = id == mesh.me() || role.is_none_or(|role| mesh.role().may_submit_to(role));
+    let online = if sends_adverts { known.advert(now).is_some() } else { mesh.is_connected(id) };
+    let profile = known.profile.as_ref().filter(|_| sends_adverts);
+    let capacity = profile.map(|profile| profile.capacity).unwrap_or_default();
+    let abilities = profile.map(|profile| &profile.abilities);
     let used_memory = known.advert(now).map(|advert| advert.used_memory).unwrap_or_default();
     let link = mesh.link(id).or_else(|| daemon.communities.connection(id)).filter(|_| online);
     let round_trip = link.as_ref().and_then(Connection::round_trip);
@@ -92,6 +97,7 @@ fn computer(
         name: known.name.clone(),
         peer_id: id.peer_id(),
         relation: relation(mesh.me(), id, known.lender.is_some()),
+        role,
         online,
         link: link.as_ref().map(|link| link_of(link.route())),
         round_trip_ms: round_trip.map(|time| time.as_micros() as f64 / 1000.0),

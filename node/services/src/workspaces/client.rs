@@ -142,7 +142,7 @@ impl WorkspaceService {
     }
 
     pub(super) fn own_computers(&self) -> Vec<ComputerId> {
-        self.daemon.get().mesh.view().members.iter().map(|member| member.id).collect()
+        self.daemon.get().mesh.workers()
     }
 
     pub(super) fn name_of(&self, computer: ComputerId) -> String {

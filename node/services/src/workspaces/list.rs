@@ -97,7 +97,16 @@ impl WorkspaceService {
     ) -> Result<Vec<Summary>, RequestError> {
         // A project that is recorded after this point may be newer than the reply.
         let mut gone = self.projects.ids_on(&self.home, computer).await.unwrap_or_default();
-        let Reply::Listed(summaries) = reply.await? else { return Err(RequestError::Unanswered) };
+        let Reply::Listed(mut summaries) = reply.await? else {
+            return Err(RequestError::Unanswered);
+        };
+        if !self.daemon.get().mesh.trusts(computer) {
+            // Otherwise it could claim the name of another's workspace, and be sent its commands.
+            let suffix = format!("@{}", self.name_of(computer));
+            for summary in &mut summaries {
+                summary.name += &suffix;
+            }
+        }
         self.directory.replace(computer, &summaries);
         gone.retain(|id| summaries.iter().all(|summary| summary.id != *id));
         if !gone.is_empty()

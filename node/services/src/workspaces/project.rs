@@ -85,7 +85,7 @@ impl WorkspaceService {
         };
         let is_in_place = match &wanted.job.terms.on {
             Some(name) => self.jobs.computer_named(name)? == last.computer,
-            None => true,
+            None => self.daemon.get().mesh.trusts(last.computer),
         };
         let is_as_wanted = is_in_place && last.settings == Some(hash(&wanted.settings));
         Ok(self.directory.get(last.id).filter(|it| is_as_wanted && it.summary.kind == wanted.kind))
@@ -100,7 +100,9 @@ impl WorkspaceService {
         let (me, key) = (self.daemon.get().mesh.me(), wanted.key);
         let lock = Arc::new(self.lock(Exclusive::Open(key)).await);
         let records = self.records_of(key).await?;
-        let chosen = match (&wanted.job.terms.on, records.first()) {
+        // A limited computer gets the project only while it is named.
+        let last = records.iter().find(|record| self.daemon.get().mesh.trusts(record.computer));
+        let chosen = match (&wanted.job.terms.on, last) {
             (Some(name), _) => Some(self.jobs.computer_named(name)?),
             (None, Some(record)) => Some(record.computer),
             (None, None) => self.strongest_online(&wanted.spec_on(me), updates).await,
@@ -154,12 +156,15 @@ impl WorkspaceService {
         self.projects.remember(&self.home, wanted).await
     }
 
-    /// The strongest own computer that is online and could run `spec`. If only offline ones could,
+    /// The strongest full computer that is online and could run `spec`. If only offline ones could,
     /// it is the strongest of those.
     async fn strongest_online(&self, spec: &JobSpec, updates: &Updates) -> Option<ComputerId> {
         let daemon = self.daemon.get();
         let ranked = daemon.submitting.inspect(|machine, _| {
-            let own = machine.fleet().iter().filter(|(_, computer)| computer.lender.is_none());
+            let own = machine
+                .fleet()
+                .iter()
+                .filter(|(id, _)| **id == daemon.mesh.me() || daemon.mesh.is_full_peer(**id));
             let profiles = own.filter_map(|(id, computer)| Some((*id, computer.profile.as_ref()?)));
             strongest_first(spec, daemon.mesh.me(), profiles)
         });

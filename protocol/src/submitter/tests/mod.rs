@@ -2,6 +2,7 @@ mod checkpoint;
 mod faults;
 mod paid_placement;
 mod prefetch;
+mod roles;
 
 use std::time::Duration;
 

@@ -34,7 +34,7 @@ impl Daemon<'_, '_> {
             Stream::Answer(charter, frames) => {
                 let entries = frames.iter().filter_map(|frame| Entry::from_frame(frame).ok()?);
                 if self.view(charter.id()).is_some() {
-                    self.merge(charter.id(), entries);
+                    self.merge(peer, charter.id(), entries);
                 } else {
                     self.adopt(charter, entries);
                 }
@@ -118,7 +118,7 @@ impl Daemon<'_, '_> {
         self.world.referee.tally.count("newcomers");
     }
 
-    fn merge(&mut self, id: CommunityId, entries: impl Iterator<Item = Entry>) {
+    fn merge(&mut self, peer: NodeId, id: CommunityId, entries: impl Iterator<Item = Entry>) {
         self.world.referee.tally.count("repairs");
         let is_skipped = self.has(Bug::SkipRepairs);
         let drops_mandates = self.has(Bug::DropMandates);
@@ -127,8 +127,9 @@ impl Daemon<'_, '_> {
         if self.is_extra(self.node) {
             return self.add_to_pool(id, entries);
         }
+        let peer = self.id(peer);
         self.step(|sync| {
-            entries.for_each(|entry| sync.merge(id, entry));
+            entries.for_each(|entry| sync.merge(peer, id, entry));
             sync.caught_up(id);
         });
     }

@@ -250,7 +250,7 @@ impl Trade {
         let entries = answer.map(|snapshot| snapshot.entries).unwrap_or_default();
         let bytes = wire_bytes(&request) + entries.iter().map(wire_bytes).sum::<usize>();
         self.step(node, |sync| {
-            entries.into_iter().for_each(|entry| sync.merge(id, entry));
+            entries.into_iter().for_each(|entry| sync.merge(peer, id, entry));
             sync.caught_up(id);
             sync.repair_ended(peer, id);
         });

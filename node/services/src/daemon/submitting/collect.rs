@@ -161,7 +161,7 @@ impl Collector {
         let is_kept = self.submitting.inspect(|machine, _| {
             machine.job(self.attempt.job).is_some_and(|job| job.request.spec.keep)
         });
-        if is_kept && context.transport.mesh.is_own_peer(worker) {
+        if is_kept && context.transport.mesh.is_full_peer(worker) {
             let source_cache = SourceCache(context.deps.home.memo());
             let (index, folder) = (self.logs.0.clone(), folder.to_owned());
             blocking::run(move || source_cache.note_maker(&index, &folder, worker)).await;
@@ -176,12 +176,14 @@ impl Collector {
         Some(Delivery::of(&self.local()?, self.attempt.job, self.logs.0.clone()))
     }
 
-    /// Whether this is a member's result that no other account has confirmed.
+    /// Whether this is a member's or a limited computer's result that no other account has confirmed.
     fn is_unverified(&self) -> bool {
         self.submitting.inspect(|machine, _| {
             machine.job(self.attempt.job).is_some_and(|job| {
-                let is_hired = job.open.iter().any(|it| it.id == self.attempt && it.hire.is_some());
-                is_hired && !job.pick.is_some_and(|pick| pick.verified)
+                let mesh = &self.submitting.context.transport.mesh;
+                let mut attempt = job.open.iter().filter(|it| it.id == self.attempt);
+                attempt.any(|it| it.hire.is_some() || !mesh.trusts(it.worker))
+                    && !job.pick.is_some_and(|pick| pick.verified)
             })
         })
     }

@@ -153,7 +153,8 @@ impl Collector {
         let request = job.as_ref().map(|job| &job.request);
         let is_own = open(self.attempt.number).is_some_and(|open| open.hire.is_none());
         let disk = request.and_then(|request| request.spec.wants.disk).unwrap_or(MEMBER_DISK);
-        let stdout = if is_own { Bytes(u64::MAX) } else { LogSizes::stdout_limit(disk) };
+        let is_trusted = is_own && self.submitting.context.transport.mesh.trusts(self.worker);
+        let stdout = if is_trusted { Bytes(u64::MAX) } else { LogSizes::stdout_limit(disk) };
         let lost = (1..self.attempt.number).filter(|number| open(*number).is_none());
         Rules {
             is_own,

@@ -21,8 +21,8 @@ impl Submitting {
     /// A job does not record the workers that it was moved from, so each own computer is asked.
     pub(super) fn remove_superseded_workspaces(&self, job: &Job) {
         let Some(keeper) = job.debug_workspace_keeper() else { return };
-        let members = self.context.transport.mesh.view().members;
-        for computer in members.into_iter().map(|member| member.id).filter(|it| *it != keeper) {
+        let computers = self.context.transport.mesh.workers();
+        for computer in computers.into_iter().filter(|it| *it != keeper) {
             self.context.spawn(remove_when_linked(Arc::clone(&self.context), computer, job.id));
         }
     }

@@ -36,7 +36,7 @@ impl Submitting {
             .run_until_cancelled(images::serve(
                 &self.context.deps.sandbox,
                 &spec,
-                if self.context.transport.mesh.is_own(worker) {
+                if self.context.transport.mesh.trusts(worker) {
                     images::Trust::Own
                 } else {
                     images::Trust::Member
