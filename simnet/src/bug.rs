@@ -62,6 +62,12 @@ pub enum Bug {
     DropMandates,
     /// Takes over twice the debt that an account has.
     ForgiveTwice,
+    /// Takes a limited computer's keyring facts as it would a full one's.
+    TrustLimitedFacts,
+    /// Does not tell the submitter the roles.
+    IgnoreRoles,
+    /// Takes a tally from anybody who shows one.
+    TakeAnyTally,
     /// After a restart, does not look in the history for a hand-over that may have started.
     IgnoreHistory,
     /// Tells the origin that a hand-over has started before its job is on disk.

@@ -8,7 +8,9 @@ use std::time::Duration;
 use cap::Cap;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use pitchin_simnet::{Bug, Figures, Run, Scenario, Tally, measure_trade, play_workspaces};
+use pitchin_simnet::{
+    Bug, Figures, Run, Scenario, Tally, measure_trade, play_roles, play_workspaces,
+};
 use protocol::community::MAX_MEMBERS;
 use protocol::community::gossip::CROWD;
 
@@ -43,6 +45,14 @@ enum Command {
     },
     /// Play many seeds of one worker's workspaces, and name those that break a rule
     Workspaces {
+        /// How many seeds to play
+        count: usize,
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        from: u64,
+    },
+    /// Play many seeds of one account's roles and its thief, and name those that break a rule
+    Roles {
         /// How many seeds to play
         count: usize,
         /// The first seed
@@ -95,6 +105,9 @@ fn main() -> ExitCode {
         }),
         Command::Workspaces { count, from } => run((from..=u64::MAX).take(count), |seed| {
             play_workspaces(seed, bug).map_err(|violation| format!("seed {seed}: {violation}"))
+        }),
+        Command::Roles { count, from } => run((from..=u64::MAX).take(count), |seed| {
+            play_roles(seed, bug).map_err(|violation| format!("seed {seed}: {violation}"))
         }),
         Command::Replay { seed } => replay(seed, bug),
         Command::Crowd { nodes, communities, seed } => {

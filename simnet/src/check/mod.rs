@@ -82,6 +82,12 @@ pub enum Rule {
     StewardsAgree,
     /// No account is forgiven more than it owed.
     ForgivenOnce,
+    /// A computer that is known to be limited or removed changes no honest computer's keyring.
+    OnlyFullComputersSign,
+    /// A relay gets no job, and a worker only one that names it or may leave for a member.
+    JobsFollowRoles,
+    /// A member takes a computer's gift only while it knows that one to be full.
+    RevokedSpendsNothing,
     /// A holder submits the work of a hand-over at most once.
     StartsOnce,
     /// An origin says "safe to close" only when the job and its inputs are on the holder's disk.

@@ -353,7 +353,7 @@ impl Scenario {
 }
 
 impl Computer {
-    fn new(dice: &mut Dice) -> Self {
+    pub fn new(dice: &mut Dice) -> Self {
         let gpus = dice.pick(&[0, 1, 2]);
         let abilities = Abilities {
             platform: Platform { os: "linux".into(), architecture: "amd64".into() },

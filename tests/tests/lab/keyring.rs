@@ -1,6 +1,8 @@
 //! Pairing, removal and recovery, as a person does them.
 
 mod copied_home;
+mod hostile;
+mod roles;
 
 use pitchin_tests::lab::{Lab, Node, eventually};
 use serde_json::Value;
