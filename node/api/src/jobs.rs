@@ -1,13 +1,13 @@
 //! The calls about jobs. A `job` is an id, a unique prefix of one, or `last`. Paths are absolute.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use protocol::hint::Notice;
-use protocol::ids::{Blake3, FileId, JobId};
+use protocol::ids::{AccountId, Blake3, FileId, JobId};
 use protocol::image::SetupFiles;
 use protocol::job::privacy::Secret;
 use protocol::job::{
@@ -304,6 +304,9 @@ pub struct Terms {
     /// The most attempts that it may lose to computers' faults.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempts: Option<NonZeroU32>,
+    /// The only members who may get it: `jobs.lenders` on the computer that handed it over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lenders: Option<BTreeSet<AccountId>>,
 }
 
 impl Terms {
@@ -317,7 +320,15 @@ impl Terms {
             max_cost: self.max_cost.or(earlier.max_cost),
             grace: self.grace.or(earlier.grace),
             attempts: self.attempts.or(earlier.attempts),
+            lenders: self.lenders.or(earlier.lenders),
         }
+    }
+
+    /// Adds the `settings` of a computer that hands the work over. A typed placement stays, and a
+    /// newer list of lenders replaces an older one.
+    pub fn carry(&mut self, settings: &Self) {
+        self.placement = self.placement.or(settings.placement);
+        self.lenders = settings.lenders.clone().or(self.lenders.take());
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use api::Updates;
+use api::jobs::Terms;
 use parking_lot::RwLock;
 use protocol::credits::Rate;
 use protocol::deal::MEMBER_DISK;
@@ -33,11 +34,13 @@ impl PrivacyService {
         self.settings.read().jobs.placement
     }
 
-    /// The setting for work that another own computer is to place. That computer does not know
-    /// this one's `jobs.lenders`, so with such a list the work stays on own computers.
-    pub(crate) fn placement_for_handovers(&self) -> Placement {
-        let jobs = &self.settings.read().jobs;
-        if jobs.lenders.is_some() { Placement::Mine } else { jobs.placement }
+    /// The settings that travel with work that another own computer is to place.
+    pub(crate) fn terms_for_handovers(&self) -> Terms {
+        let jobs = self.settings.read().jobs.clone();
+        let placement = (jobs.placement == Placement::Mine).then_some(Placement::Mine);
+        let lenders =
+            jobs.lenders.as_ref().map(|names| self.communities.accounts(|all| all.resolve(names)));
+        Terms { placement, lenders, ..Terms::default() }
     }
 
     /// Says that `request` may run on a member's computer, and with which limits, if it may.

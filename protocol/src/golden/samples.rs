@@ -197,6 +197,7 @@ pub fn job() -> Job {
                 deterministic: false,
                 ready_image: Some(ImageRef::Host),
                 secret: [83; 32],
+                lenders: None,
             },
         },
         revision: 62,

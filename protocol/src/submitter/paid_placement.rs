@@ -3,6 +3,7 @@
 //! Each attempt there holds its quote until its result is in, and then its charge until that is signed.
 //! A job is hired out only if every budget that it falls under has room for all holds and its own.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,7 @@ use crate::credits::Credits;
 use crate::deal::{Deal, MEMBER_CPUS, MEMBER_TIMEOUT, member_memory};
 use crate::hint;
 use crate::hint::{Action, Hint};
-use crate::ids::{AttemptId, Blake3, CommunityId, ComputerId, JobId};
+use crate::ids::{AccountId, AttemptId, Blake3, CommunityId, ComputerId, JobId};
 use crate::image::ImageRef;
 use crate::job::{JobSpec, Placement, Wants};
 use crate::ledger::Party;
@@ -46,6 +47,10 @@ pub struct PaidPlacement {
     pub ready_image: Option<ImageRef>,
     /// Random. Each attempt's salt comes from it, and whether that attempt is checked.
     pub secret: [u8; 32],
+    /// The only members who may get it, if it was handed over with a list. [`Market::chosen`]
+    /// applies too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lenders: Option<BTreeSet<AccountId>>,
 }
 
 /// What the jobs of one batch may spend together.
@@ -209,10 +214,12 @@ impl Submitter {
             |it: &Computer| it.profile.is_none() && now - it.known_since > AWAIT_LISTING;
         let mut able = Vec::new();
         let mut passed_over = None;
+        let listed = job.request.paid_placement.lenders.as_ref();
         for (id, computer, lender) in
             lenders.filter(|(_, it, lender)| !has_answered(lender) && !is_unheard(it))
         {
-            if !self.market.allows(lender) {
+            if !self.market.allows(lender) || listed.is_some_and(|it| !it.contains(&lender.account))
+            {
                 passed_over.get_or_insert((id, Obstacle::NotChosen));
                 continue;
             }

@@ -33,7 +33,7 @@ impl Group {
         }
         let Request { spec, placement, privacy, on, away, attempts, .. } = &job.request;
         let paid = &job.request.paid_placement;
-        let computers = (placement, privacy, on, away, attempts);
+        let computers = (placement, privacy, on, away, attempts, &paid.lenders);
         let sandbox = (&spec.image, spec.wants, spec.isolation, spec.network, &spec.requires);
         let folders = (&spec.mounts, &spec.caches);
         let budgets = (paid.max_cost, paid.assistant, paid.batch.map(|batch| batch.id));

@@ -108,6 +108,7 @@ impl Daemon<'_, '_> {
             deterministic: spending.deterministic,
             ready_image: None,
             secret: self.world.dice.bytes(),
+            lenders: None,
         }
     }
 

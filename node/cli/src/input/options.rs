@@ -64,6 +64,7 @@ impl From<TermsArgs> for Terms {
             max_cost: args.max_cost,
             grace: args.grace,
             attempts: args.attempts.and_then(NonZeroU32::new),
+            lenders: None,
         }
     }
 }

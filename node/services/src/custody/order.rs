@@ -9,7 +9,7 @@ use std::mem::take;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use api::batches::{Start, Work};
-use api::jobs::{Input, Out, Submit};
+use api::jobs::{Input, Out, Submit, Terms};
 use api::{Error, ErrorKind};
 use content::transfer::{Inputs, name_of_set};
 use os::direct;
@@ -139,10 +139,10 @@ impl Order {
         }
     }
 
-    /// Keeps its jobs on own computers, but for those whose placement the person has typed.
-    pub fn keep_home(&mut self) {
+    /// Adds the origin's `settings` to each of its jobs.
+    pub fn carry(&mut self, settings: &Terms) {
         for job in self.load.jobs() {
-            job.terms.placement.get_or_insert(protocol::job::Placement::Mine);
+            job.terms.carry(settings);
         }
     }
 

@@ -7,7 +7,6 @@ use api::record::{JobRecord, Output};
 use api::via::Via;
 use api::{Call, Error, Updates, batches, jobs};
 use protocol::ids::JobId;
-use protocol::job::Placement;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -147,13 +146,12 @@ impl JobCall {
         }
     }
 
-    /// Makes a retry that states no placement carry this computer's `mine` to the holder.
-    pub(super) fn with_placement(mut self, setting: Placement) -> Self {
+    /// Makes a retry carry this computer's `settings` to the holder.
+    pub(super) fn with_settings(mut self, settings: &jobs::Terms) -> Self {
         if let Self::RetryJob(jobs::Retry { terms, .. })
         | Self::RetryBatch(batches::Retry { terms, .. }) = &mut self
-            && setting == Placement::Mine
         {
-            terms.placement.get_or_insert(setting);
+            terms.carry(settings);
         }
         self
     }

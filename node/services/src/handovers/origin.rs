@@ -11,7 +11,6 @@ use protocol::handover::origin::{Effect, Event, Failure, Loss, Origin, Record, R
 use protocol::handover::{Ack, State};
 use protocol::hint;
 use protocol::ids::ComputerId;
-use protocol::job::Placement;
 use protocol::text::printable;
 use sandbox::image::Image;
 use tokio::sync::mpsc;
@@ -165,10 +164,11 @@ impl Driver<'_> {
         let path = handover.order();
         let order = blocking::run(move || std::fs::read(path)).await;
         let mut order = self.on_disk(order.map_err(cannot_record))?;
-        // The setting may have changed since the order was written.
-        if service.privacy.placement_for_handovers() == Placement::Mine {
+        // The settings may have changed since the order was written.
+        let settings = service.privacy.terms_for_handovers();
+        if settings != api::jobs::Terms::default() {
             let mut take: Take = self.on_disk(decode(&order))?;
-            take.order.keep_home();
+            take.order.carry(&settings);
             order = self.on_disk(encode(&take))?;
         }
         let (updates, mut received) = mpsc::channel(8);

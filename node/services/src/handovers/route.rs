@@ -25,7 +25,7 @@ impl HandoverService {
     pub(crate) async fn route(&self, call: JobCall, updates: &Updates) -> Result<JobReply, Error> {
         let target = call.target();
         if let Some((id, handover)) = self.find_handover(&target).await? {
-            let call = call.about(id).with_placement(self.privacy.placement_for_handovers());
+            let call = call.about(id).with_settings(&self.privacy.terms_for_handovers());
             return Box::pin(self.answer_as_origin(&handover, id, call, updates)).await;
         }
         if !self.custody.held.is_empty()
@@ -39,7 +39,7 @@ impl HandoverService {
             answer => return answer,
         };
         let (holder, located) = self.locate(&target).await?.ok_or(unknown)?;
-        let call = call.about(located.id).with_placement(self.privacy.placement_for_handovers());
+        let call = call.about(located.id).with_settings(&self.privacy.terms_for_handovers());
         Box::pin(self.answer_from(holder, located, call, updates)).await
     }
 

@@ -21,7 +21,6 @@ use protocol::hint;
 use protocol::hint::{Action, Notice, Param};
 use protocol::ids::{Blake3, ComputerId};
 use protocol::image::ImageRef;
-use protocol::job::Placement;
 use protocol::job::privacy::Secret;
 use protocol::submitter::Job;
 use protocol::text::printable;
@@ -213,10 +212,10 @@ impl HandoverService {
         updates: &Updates,
     ) -> Result<Arc<Handover>, Error> {
         record.given = given(&load).map(Box::new);
-        let stays_home = self.privacy.placement_for_handovers() == Placement::Mine;
+        let settings = self.privacy.terms_for_handovers();
         let mut names = BTreeSet::new();
         for job in load.jobs() {
-            job.terms.placement = job.terms.placement.or(stays_home.then_some(Placement::Mine));
+            job.terms.carry(&settings);
             self.jobs.expand_image(job);
             names.extend(job.image.clone());
         }

@@ -251,6 +251,7 @@ impl JobService {
         paid_placement.secret = random::bytes();
         paid_placement.max_cost =
             terms.max_cost.map(max_cost).transpose()?.or(paid_placement.max_cost);
+        paid_placement.lenders = terms.lenders.or(paid_placement.lenders.take());
         paid_placement.ready_image = images::ready(&self.sandbox, spec);
         let stays_home = match paid_placement.ready_image {
             Some(_) => spec.network || spec.has_attachments() || spec.needs_access(),

@@ -399,6 +399,21 @@ fn only_the_chosen_lenders_get_a_job() {
 }
 
 #[test]
+fn a_job_that_is_handed_over_needs_a_lender_on_both_lists() {
+    let accounts = |members: &[u8]| members.iter().map(|it| signer(*it).party().account).collect();
+    for (holders, expected) in
+        [(None, Some(13)), (Some(&MEMBERS[1..]), Some(13)), (Some(&MEMBERS[..2]), None)]
+    {
+        let mut rig = Rig::new().among_members(&MEMBERS, 600);
+        rig.submitter.market.chosen = holders.map(accounts);
+        let lenders = Some(accounts(&MEMBERS[2..]));
+        rig.hire(1, 3, PaidPlacement { lenders, ..PaidPlacement::default() });
+        let worker = rig.submitter.job(JOB).and_then(|job| job.open.first()).map(|it| it.worker);
+        assert_eq!(worker, expected.map(member));
+    }
+}
+
+#[test]
 fn a_lender_that_takes_no_job_gives_its_true_reason() {
     let reason = |availability, gpus| {
         let mut rig = Rig::new().among_members(&MEMBERS[..1], 600);
