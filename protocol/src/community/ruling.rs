@@ -150,8 +150,9 @@ impl Rulings {
         secrets.min_by_key(|it| std::cmp::Reverse(it.withheld_from.len())).cloned()
     }
 
-    /// How much of the debt of `account` each term bears. The shares fill the highest total in
-    /// order of seniority, so a debt that two stewards forgave while apart is borne once.
+    /// How much of the debt of `account` each term bears. The shares fill the highest total, so a
+    /// debt that two stewards forgave while apart is borne once. The higher total comes first, and
+    /// then the senior, so a later forgiveness falls on its signer and changes no other share.
     pub fn shares(&self, account: AccountId, roster: &Roster) -> Vec<(Term, Credits)> {
         let stated =
             self.on(Subject::Debt(account)).filter_map(|(_, ruling)| match &ruling.decision {
@@ -159,7 +160,7 @@ impl Rulings {
                 _ => None,
             });
         let mut stated: Vec<_> = stated.collect();
-        stated.sort_by_key(|(term, _)| roster.rank(*term));
+        stated.sort_by_key(|(term, it)| (std::cmp::Reverse(it.total), roster.rank(*term)));
         let mut left = stated.iter().map(|(_, it)| it.total).max().unwrap_or_default();
         let mut shares = Vec::new();
         for (term, forgiveness) in stated {

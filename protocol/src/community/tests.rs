@@ -227,6 +227,24 @@ fn a_debt_that_two_stewards_forgive_moves_once_and_renews_no_line() {
     assert_eq!(balances(&bob), [-400.0, -200.0, 700.0, -100.0]);
 }
 
+#[test]
+fn a_later_forgiveness_falls_on_its_signer() {
+    let mut alice = community();
+    alice.appoint(&signer(ALICE), account(CAROL)).unwrap();
+    admit(&mut alice, ALICE, ERIN).unwrap();
+    pay(&mut alice, DAVE, ERIN, 400);
+    alice.leave(&signer(DAVE)).unwrap();
+    let mut bob = alice.clone();
+    alice.forgive(&signer(ALICE), account(DAVE), Credits::ZERO).unwrap();
+    bob.forgive(&signer(BOB), account(DAVE), Credits::ZERO).unwrap();
+    meet(&mut alice, &mut bob);
+
+    pay(&mut bob, DAVE, ERIN, 200);
+    bob.forgive(&signer(CAROL), account(DAVE), Credits::ZERO).unwrap();
+    let balances = [ALICE, BOB, CAROL, DAVE].map(|who| balance(&bob, who));
+    assert_eq!(balances, [-400.0, 0.0, -200.0, 0.0]);
+}
+
 /// Plays a history on three nodes, each of which signs for one account, and returns all that they
 /// accepted. Each step is who acts, what it does, and to whom.
 fn play(start: &Community, history: &[(u8, u8, u8)]) -> Vec<Entry> {
