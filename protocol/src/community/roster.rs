@@ -128,6 +128,12 @@ impl Roster {
         held.map(|office| office.term)
     }
 
+    /// The terms that `account` has ended itself, the most senior first.
+    pub fn resigned_by(&self, account: AccountId) -> impl Iterator<Item = Term> {
+        let own = self.offices.iter().filter(move |it| it.account == account);
+        own.filter(|office| office.resignation.is_some()).map(|office| office.term)
+    }
+
     /// Whether `account` is a steward now.
     pub fn has(&self, account: AccountId) -> bool {
         self.terms_of(account).next().is_some()
@@ -160,6 +166,7 @@ impl Roster {
         }
         // The one rule that depends on arrival. Nobody is senior to a founder who has handed over,
         // so nothing else could tell its resignation from a second one that rewrites the past.
+        // For any other term, a senior's removal replaces whichever resignation a node holds.
         if act.is_resignation() && office.resignation.is_some() {
             return Err(Rejection::Unfounded);
         }

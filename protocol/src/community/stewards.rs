@@ -47,9 +47,16 @@ impl Community {
 
     /// Ends the stewardship of `account`, which is that of `me` or junior to it. What this computer
     /// has seen of its decisions stands.
+    ///
+    /// A junior that has resigned can be removed too. That brings together the nodes that hold
+    /// different resignations of it, which nothing that it signs itself may do.
     pub fn remove_steward(&mut self, me: &Signer, account: AccountId) -> Result<(), ChangeError> {
         let (mine, resigns) = (self.term_of(me)?, account == me.party().account);
-        let terms: Vec<_> = self.roster.terms_of(account).collect();
+        let mut terms: Vec<_> = self.roster.terms_of(account).collect();
+        if terms.is_empty() {
+            let is_junior = |term: &Term| self.roster.rank(*term) > self.roster.rank(mine);
+            terms.extend(self.roster.resigned_by(account).filter(is_junior));
+        }
         let &first = terms.first().ok_or(ChangeError::NoSuchSteward)?;
         if self.roster.rank(first) < self.roster.rank(mine) {
             return Err(ChangeError::Senior);

@@ -181,6 +181,22 @@ fn a_hand_over_is_final_and_outlasts_the_founders_computer() {
 }
 
 #[test]
+fn a_senior_settles_two_resignations_that_were_made_apart() {
+    let [mut one, mut other] = [(); 2].map(|()| community());
+    for (node, whose) in [(&mut one, CAROL), (&mut other, DAVE)] {
+        node.set_line(&signer(BOB), account(whose), Credits::whole(5)).unwrap();
+        node.remove_steward(&signer(BOB), account(BOB)).unwrap();
+    }
+    offer(&mut one, &other.take_changes());
+    one.remove_steward(&signer(ALICE), account(BOB)).unwrap();
+    meet(&mut one, &mut other);
+    let lines = [CAROL, DAVE].map(|who| other.line(account(who)));
+    assert_eq!(lines, [Credits::whole(5), DEFAULT_LINE]);
+    assert_eq!(other.stewards(), [account(ALICE)]);
+    assert_eq!(state(&restored(&other)), state(&other));
+}
+
+#[test]
 fn if_all_resign_while_apart_the_most_junior_stays() {
     let [mut alice, mut bob] = [(); 2].map(|()| community());
     alice.remove_steward(&signer(ALICE), account(ALICE)).unwrap();
