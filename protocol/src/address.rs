@@ -82,9 +82,8 @@ impl Address {
         let private = match self {
             Self::Ip(socket) if socket.ip().is_loopback() => return Reach::Computer,
             Self::Ip(SocketAddr::V4(socket)) => {
-                let [first, second, ..] = socket.ip().octets();
-                let carrier_nat = first == 100 && (64..128).contains(&second);
-                socket.ip().is_private() || socket.ip().is_link_local() || carrier_nat
+                let ip = *socket.ip();
+                ip.is_private() || ip.is_link_local() || is_shared(ip.into())
             }
             Self::Ip(SocketAddr::V6(socket)) => socket.ip().is_unique_local(),
             Self::Named(text) => !text.contains('.') || text.contains(".local:"),
@@ -151,6 +150,11 @@ impl AddressBook {
     pub fn retain(&mut self, wanted: impl Fn(ComputerId) -> bool) {
         self.0.retain(|&computer, _| wanted(computer));
     }
+}
+
+/// Whether `ip` is in 100.64.0.0/10, which carrier-grade NAT and overlay networks use.
+pub fn is_shared(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V4(ip) if matches!(ip.octets(), [100, 64..128, ..]))
 }
 
 /// Groups the addresses of one site: a public IPv6 address maps to its /64, and any other to

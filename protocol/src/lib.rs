@@ -29,6 +29,7 @@ pub mod ledger;
 pub mod lending;
 pub mod pairing;
 pub mod placement;
+pub mod port_mapping;
 pub mod reach;
 pub mod receipt;
 mod recent;

@@ -13,6 +13,9 @@ use crate::ids::ComputerId;
 /// The most relays that a computer names among its addresses.
 pub const MAX_RELAYS: usize = 2;
 
+/// The most addresses of other interfaces that come before that of an overlay network.
+const MAX_BEFORE_OVERLAY: usize = 3;
+
 /// The most computers that one [`Note`] can vouch for.
 pub const MAX_VOUCHED: usize = 128;
 
@@ -70,10 +73,12 @@ impl Note {
 }
 
 /// The addresses that a computer gives out, the most promising first. Loopback is included only if
-/// there is nothing else, and room is always left for the relays.
+/// there is nothing else, and room is always left for the relays. `tunnels` are the addresses of
+/// its point-to-point interfaces.
 pub fn own_addresses(
     public: &[Address],
     listening: &[SocketAddr],
+    tunnels: &[IpAddr],
     relayed: &[Address],
 ) -> Vec<Address> {
     let (mut local, mut outer): (Vec<_>, Vec<_>) =
@@ -85,12 +90,19 @@ pub fn own_addresses(
     // Container bridges use 172.16/12, and a host can have more of them than a ticket holds.
     let global = |socket: SocketAddr| Address::Ip(socket).reach() == Reach::Internet;
     let first_v6 = outer.iter().copied().find(|&socket| socket.is_ipv6() && global(socket));
+    let is_overlay =
+        |socket: &SocketAddr| tunnels.contains(&socket.ip()) || address::is_shared(socket.ip());
     outer.sort_by_key(|&socket| match socket {
-        SocketAddr::V4(v4) if matches!(v4.ip().octets(), [172, 16..32, ..]) => 2,
+        // Where both work, the LAN is faster than a tunnel over it.
+        _ if is_overlay(&socket) => 2,
+        SocketAddr::V4(v4) if matches!(v4.ip().octets(), [172, 16..32, ..]) => 3,
         SocketAddr::V4(_) => 0,
         SocketAddr::V6(_) if Some(socket) == first_v6 => 1,
-        SocketAddr::V6(_) => 3,
+        SocketAddr::V6(_) => 4,
     });
+    if let Some(place) = outer.iter().position(is_overlay) {
+        outer[place.min(MAX_BEFORE_OVERLAY)..=place].rotate_right(1);
+    }
     let outer: Vec<_> = outer.into_iter().map(Address::Ip).collect();
     let mut all = address::distinct(public.iter().chain(&outer));
     let relayed = &relayed[..relayed.len().min(MAX_RELAYS)];
@@ -117,9 +129,24 @@ mod tests {
         let mut listening: Vec<_> = (17..30).map(|n| socket(&format!("172.{n}.0.1"))).collect();
         listening.extend(["127.0.0.1", "fe80::1", "2001:db8::1", "192.168.1.4"].map(socket));
         let relayed = Address::relayed(ComputerId([1; 32]), &at("203.0.113.7"));
-        let all = own_addresses(&[at("desk.example")], &listening, std::slice::from_ref(&relayed));
+        let all =
+            own_addresses(&[at("desk.example")], &listening, &[], std::slice::from_ref(&relayed));
         assert_eq!(all[..3], ["desk.example", "192.168.1.4", "2001:db8::1"].map(at));
         assert_eq!((all.len(), all.last()), (MAX_ADDRESSES, Some(&relayed)));
+    }
+
+    #[test]
+    fn an_overlay_follows_the_lan_and_is_never_crowded_out() {
+        for (overlay, tunnels) in [("100.64.0.2", vec![]), ("172.30.0.2", vec!["172.30.0.2"])] {
+            let tunnels: Vec<IpAddr> = tunnels.iter().map(|ip| ip.parse().unwrap()).collect();
+            let mut listening = [overlay, "172.17.0.1", "192.168.1.4"].map(socket).to_vec();
+            let all = own_addresses(&[], &listening, &tunnels, &[]);
+            assert_eq!(all, ["192.168.1.4", overlay, "172.17.0.1"].map(at));
+
+            listening.extend((0..10).map(|n| socket(&format!("10.89.{n}.1"))));
+            let all = own_addresses(&[], &listening, &tunnels, &[]);
+            assert_eq!(all[MAX_BEFORE_OVERLAY], at(overlay));
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ use libp2p::swarm::{ConnectionId, SwarmEvent};
 use libp2p::{Multiaddr, Swarm, dcutr, ping};
 use protocol::address::Address;
 use protocol::ids::ComputerId;
+use protocol::port_mapping::Status;
 use protocol::reach::Note;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -20,12 +21,16 @@ use super::access::Exemptions;
 use super::behaviour::Established;
 use super::dial::DirectRoutes;
 use super::directory::Lookups;
+use super::interfaces::Interfaces;
 use super::neighbours::{LocalAddresses, Neighbours};
 use super::stack::{self, Behaviour, BehaviourEvent};
 use super::{Connection, Options, ids, publish};
 
 /// Changes of trust are not signalled, so they are polled this often.
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
+
+/// Not every system signals a new tunnel, so the interfaces are also polled.
+const INTERFACES_PERIOD: Duration = Duration::from_secs(10);
 
 pub(super) type Command = Box<dyn FnOnce(&mut Driver) + Send>;
 
@@ -35,8 +40,8 @@ pub(super) struct Shared {
     pub accepted: mpsc::Sender<Connection>,
     pub listening: watch::Sender<Vec<SocketAddr>>,
     pub addresses: watch::Sender<Vec<Address>>,
-    /// The external address that the router forwards to this computer.
-    pub mapped: watch::Sender<Option<SocketAddr>>,
+    /// Whether the router forwards a port to this computer.
+    pub mapped: watch::Sender<Status>,
     pub direct_routes: DirectRoutes,
 }
 
@@ -44,6 +49,7 @@ pub(super) struct Driver {
     pub swarm: Swarm<Behaviour>,
     shared: Shared,
     announce: Vec<String>,
+    interfaces: Interfaces,
     dialling: HashMap<ConnectionId, oneshot::Sender<io::Result<Connection>>>,
     /// Connections that libp2p dialled by itself. They are kept until it reports a successful hole
     /// punch.
@@ -60,6 +66,7 @@ impl Driver {
             swarm: stack::build(&options.key, options.version, &shared.exemptions)?,
             neighbours: Neighbours::new(shared.exemptions.clone(), inbox),
             announce: options.announce,
+            interfaces: Interfaces::default(),
             dialling: HashMap::new(),
             unclaimed: HashMap::new(),
             lookups: Lookups::default(),
@@ -71,6 +78,8 @@ impl Driver {
     pub async fn run(mut self, mut commands: mpsc::Receiver<Command>, stop: CancellationToken) {
         let (mut ticks, mut mapped) = (interval(REVIEW_PERIOD), self.shared.mapped.subscribe());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut polls = interval(INTERFACES_PERIOD);
+        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
@@ -81,6 +90,7 @@ impl Driver {
                     self.review();
                 }
                 Ok(()) = mapped.changed() => self.review(),
+                _ = polls.tick() => self.review_interfaces(),
                 _ = ticks.tick() => {
                     self.unclaimed.retain(|_, (_, since)| since.elapsed() < REVIEW_PERIOD);
                     self.shared.direct_routes.expire();
@@ -93,7 +103,11 @@ impl Driver {
     }
 
     pub fn listen(&mut self, address: SocketAddr) -> io::Result<()> {
-        self.swarm.listen_on(ids::to_multiaddr(address)).map(drop).map_err(io::Error::other)
+        self.swarm.listen_on(ids::to_multiaddr(address)).map_err(io::Error::other)?;
+        if address.ip().is_unspecified() {
+            self.interfaces.wildcards.push(address);
+        }
+        Ok(())
     }
 
     pub fn dial(
@@ -131,13 +145,13 @@ impl Driver {
             }
             SwarmEvent::NewListenAddr { listener_id, .. } => {
                 self.neighbours.relays.granted(listener_id);
-                self.review();
+                self.review_interfaces();
             }
             SwarmEvent::ListenerClosed { listener_id, .. } => {
                 self.neighbours.relays.lost(listener_id);
-                self.review();
+                self.review_interfaces();
             }
-            SwarmEvent::ExpiredListenAddr { .. } => self.review(),
+            SwarmEvent::ExpiredListenAddr { .. } => self.review_interfaces(),
             _ => {}
         }
     }
@@ -180,14 +194,19 @@ impl Driver {
         }
     }
 
+    fn review_interfaces(&mut self) {
+        self.interfaces.refresh(self.swarm.listeners().filter_map(ids::to_socket).collect());
+        self.review();
+    }
+
     fn review(&mut self) {
-        let mut listening: Vec<_> = self.swarm.listeners().filter_map(ids::to_socket).collect();
-        listening.sort();
+        let Interfaces { listening, tunnels, .. } = &self.interfaces;
         let port = listening.first().map_or(0, SocketAddr::port);
         let announced = self.announce.iter().filter_map(|text| Address::parse(text, port));
-        let public = announced.chain(self.shared.mapped.borrow().map(Address::Ip)).collect();
-        let local = LocalAddresses { listening: &listening, public };
+        let mapped = self.shared.mapped.borrow().external();
+        let public = announced.chain(mapped.map(Address::Ip)).collect();
+        let local = LocalAddresses { listening, tunnels, public };
         publish(&self.shared.addresses, self.neighbours.review(&mut self.swarm, local));
-        publish(&self.shared.listening, listening);
+        publish(&self.shared.listening, listening.clone());
     }
 }

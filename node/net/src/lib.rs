@@ -17,19 +17,20 @@ mod gossip;
 mod handle;
 mod handler;
 mod ids;
+mod interfaces;
 mod lan;
 pub mod mesh;
 mod monitor;
 mod muxer;
 mod neighbours;
 mod notes;
+mod port_mapping;
 mod protocols;
 mod relays;
 mod spares;
 mod stack;
 #[cfg(test)]
 mod tests;
-mod upnp;
 
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
@@ -41,13 +42,16 @@ pub use gossip::{Gossip, GossipMessage, Judgement, MAX_GOSSIP_BYTES};
 pub use lan::Found;
 use protocol::address::Address;
 use protocol::ids::ComputerId;
+use protocol::port_mapping::Status;
 use protocol::signed::SecretKey;
 pub use protocols::Purpose;
 use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 use self::driver::Driver;
+use self::port_mapping::Mapper;
 
 /// The version in this release's protocol ids.
 pub const VERSION: u8 = 2;
@@ -81,6 +85,8 @@ pub struct Net {
     accepted: Mutex<mpsc::Receiver<Connection>>,
     gossip: Gossip,
     started: Instant,
+    /// The tasks that have work to do after a stop.
+    tasks: TaskTracker,
     stop: DropGuard,
 }
 
@@ -110,6 +116,7 @@ impl Net {
             accepted,
             gossip,
             started: Instant::now(),
+            tasks: TaskTracker::new(),
             stop: stop.drop_guard(),
         })
     }
@@ -143,10 +150,17 @@ impl Net {
         self.shared.addresses.subscribe()
     }
 
-    /// Starts UPnP: asks the router to forward the port that is listened on.
-    pub fn forward_port(&self) {
-        let mapping = upnp::keep_mapped(self.listening(), self.shared.mapped.clone());
-        tokio::spawn(self.stop.token().clone().run_until_cancelled_owned(mapping));
+    /// Asks the router to forward the port that is listened on, until the stack stops. `key` is
+    /// this computer's.
+    pub fn forward_port(&self, key: &SecretKey) {
+        let secret = blake3::derive_key("pitchin/port-mapping/nonce/1", &key.seed());
+        let mapper = Mapper::new(self.listening(), self.shared.mapped.clone(), secret);
+        self.tasks.spawn(mapper.run(self.stop.token().clone()));
+    }
+
+    /// What has come of [`Self::forward_port`].
+    pub fn port_mapping(&self) -> Status {
+        *self.shared.mapped.borrow()
     }
 
     /// Starts mDNS. It announces this computer's addresses, and queries for others now, when an
@@ -171,10 +185,12 @@ impl Net {
         self.shared.exemptions.has(peer)
     }
 
-    /// Stops the stack, and returns once its port is free.
+    /// Stops the stack, and returns once its port is free, here and in the router.
     pub async fn stop(&self) {
         self.stop.token().cancel();
         self.commands.closed().await;
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 
     async fn ask<T: Send + 'static>(

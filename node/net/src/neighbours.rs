@@ -47,6 +47,8 @@ impl Neighbour {
 /// What this computer knows of its addresses without asking a neighbour.
 pub(super) struct LocalAddresses<'a> {
     pub listening: &'a [SocketAddr],
+    /// The addresses of its point-to-point interfaces.
+    pub tunnels: &'a [IpAddr],
     /// Announced by its owner, or forwarded by its router.
     pub public: Vec<Address>,
 }
@@ -110,7 +112,7 @@ impl Neighbours {
         swarm: &mut Swarm<Behaviour>,
         local: LocalAddresses<'_>,
     ) -> Vec<Address> {
-        let LocalAddresses { listening, mut public } = local;
+        let LocalAddresses { listening, tunnels, mut public } = local;
         let views =
             self.trusted().filter_map(|it| Some((it.handle.peer, it.outside_view(listening)?)));
         let (autonat_servers, seen): (_, BTreeSet<_>) = views.unzip();
@@ -119,7 +121,8 @@ impl Neighbours {
         );
         self.offer_candidates(swarm.behaviour_mut(), &seen, listening);
         let offers = self.relay_offers(listening);
-        let addresses = reach::own_addresses(&public, listening, &self.relays.keep(swarm, offers));
+        let relayed = self.relays.keep(swarm, offers);
+        let addresses = reach::own_addresses(&public, listening, tunnels, &relayed);
         *self.exemptions.carriers.write() = self.carriers();
         self.tell(&Note { addresses: addresses.clone(), public, ..Note::default() });
         addresses

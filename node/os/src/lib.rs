@@ -9,6 +9,7 @@ pub mod direct;
 pub mod disk;
 pub mod durable;
 pub mod frames;
+pub mod gateway;
 pub mod memory;
 pub mod proxy;
 pub mod random;

@@ -62,7 +62,7 @@ impl KeyringService {
             code_works,
             reach: ticket.reach(),
             addresses: ticket.addresses.iter().map(Address::to_string).collect(),
-            note: reach_note(&ticket.addresses),
+            note: reach_note(&ticket.addresses, self.mesh().port_mapping()),
         })
     }
 

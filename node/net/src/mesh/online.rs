@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use protocol::address::{Address, Reach};
+use protocol::port_mapping::Status;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout, timeout_at};
 
@@ -78,7 +79,7 @@ impl Mesh {
             let _ = net.listen_on_ipv6(address.port()).await;
         }
         if self.0.options.upnp && !address.ip().is_loopback() {
-            net.forward_port();
+            net.forward_port(self.key());
         }
         self.0.address_file.edit(|known| known.port = address.port());
         self.0.address_file.save().await;
@@ -123,6 +124,11 @@ impl Mesh {
     /// Where others should dial this computer, including relayed addresses.
     pub fn own_addresses(&self) -> Vec<Address> {
         self.0.net.get().map(|net| net.addresses().borrow().clone()).unwrap_or_default()
+    }
+
+    /// What has come of asking the router to forward the port.
+    pub fn port_mapping(&self) -> Status {
+        self.0.net.get().map(Net::port_mapping).unwrap_or_default()
     }
 
     async fn answer_all(&self, net: &Net) {

@@ -8,3 +8,5 @@ pub mod socket;
 mod sys;
 pub mod terminal;
 pub mod tree;
+
+pub(crate) use sys::default_next_hop;

@@ -5,11 +5,13 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::windows::ffi::{OsStrExt, OsStringExt};
 use std::os::windows::io::{AsHandle, AsRawHandle, IntoRawHandle, OwnedHandle};
 use std::path::{Path, PathBuf};
 
 use windows_sys::Win32::Foundation::{CloseHandle, HANDLE_FLAG_INHERIT, SetHandleInformation};
+use windows_sys::Win32::NetworkManagement::IpHelper::{GetBestRoute, MIB_IPFORWARDROW};
 use windows_sys::Win32::Storage::FileSystem::{GetFinalPathNameByHandleW, MoveFileExW};
 use windows_sys::Win32::System::Console::{
     CONSOLE_MODE, GetConsoleMode, GetStdHandle, STD_ERROR_HANDLE, STD_HANDLE, STD_OUTPUT_HANDLE,
@@ -95,4 +97,12 @@ pub fn power_status() -> io::Result<SYSTEM_POWER_STATUS> {
     // SAFETY: The pointer is to a whole, writable status.
     checked(unsafe { GetSystemPowerStatus(&raw mut status) })?;
     Ok(status)
+}
+
+/// The next hop of the default IPv4 route.
+pub fn default_next_hop() -> Option<Ipv4Addr> {
+    let mut route = MIB_IPFORWARDROW::default();
+    // SAFETY: The pointer is to a whole, writable row.
+    let error = unsafe { GetBestRoute(0, 0, &raw mut route) };
+    (error == 0).then(|| Ipv4Addr::from(route.dwForwardNextHop.to_ne_bytes()))
 }

@@ -120,8 +120,8 @@ impl CommunityService {
                     .invite(invitation, unix_time())
                     .map_err(|full| ErrorKind::Conflict.caused_by(full))?;
             }
-            let (invitation, note) =
-                (invitation.as_ref().map(describe_invitation), reach_note(&ticket.addresses));
+            let invitation = invitation.as_ref().map(describe_invitation);
+            let note = reach_note(&ticket.addresses, self.daemon.get().mesh.port_mapping());
             Ok(Invited { community: name, ticket: ticket.to_string(), invitation, note })
         })
         .await

@@ -130,7 +130,7 @@ impl Doctor {
             listen_fault,
             http: http.map(|open| open.map(|it| it.socket)),
             reach: daemon.mesh.own_addresses().iter().map(Address::reach).max(),
-            upnp: settings.network.upnp,
+            mapping: daemon.mesh.port_mapping(),
             own_peers: join_all(others.into_iter().map(|member| own_peer(&daemon, member))).await,
             members_linked: has_members.then(|| daemon.communities.linked()),
         })

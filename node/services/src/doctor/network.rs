@@ -7,8 +7,11 @@ use api::doctor::State::{Failed, Note, Ok, Warning};
 use api::doctor::{Check, RESTART, Subject};
 use api::node::Link;
 use protocol::address::Reach;
+use protocol::port_mapping::Status;
 use protocol::text::counted;
 use protocol::units::show_duration;
+
+use crate::health::Remedy;
 
 /// Jobs mind no clock. Invitations, daily budgets and registries' certificates do, by this much.
 const CLOCK_TOLERANCE: Duration = Duration::from_mins(2);
@@ -31,8 +34,8 @@ pub struct Facts {
     pub http: Option<Result<SocketAddr, api::Error>>,
     /// How far the best of its addresses reaches.
     pub reach: Option<Reach>,
-    /// Whether `network.upnp` is set.
-    pub upnp: bool,
+    /// What has come of asking the router for a port.
+    pub mapping: Status,
     /// The keyring's other computers.
     pub own_peers: Vec<OwnPeer>,
     /// How many members' computers are linked, if it is in a community with others.
@@ -122,23 +125,21 @@ fn own_reach(facts: &Facts) -> Check {
             facts,
             Subject::Reach.is(Note, "this computer can be dialled only from its own network"),
         ),
-        Some(Reach::Internet) => {
-            Subject::Reach.is(Ok, "this computer has an address that works from afar")
-        }
+        Some(Reach::Internet) => match facts.mapping {
+            Status::Mapped { method, external } => {
+                Subject::Reach.is(Ok, format!("the router forwards {external} by {method}"))
+            }
+            _ => Subject::Reach.is(Ok, "this computer has an address that works from afar"),
+        },
     }
 }
 
 /// Adds the next thing to try so that this computer can be dialled from afar.
 fn way_in(facts: &Facts, check: Check) -> Check {
     let port = facts.listening.first().map_or(0, SocketAddr::port);
-    if facts.upnp {
-        let message =
-            format!("{}; forward TCP port {port} in the router, and name it", check.message.text);
-        Check { message: message.into(), ..check }
-            .fix(format!("pitchin config set network.announce HOST:{port} && {RESTART}"))
-    } else {
-        check.fix(format!("pitchin config set network.upnp true && {RESTART}"))
-    }
+    let Remedy { advice, command } = Remedy::new(facts.mapping, port);
+    let message = format!("{}; {advice}", check.message.text);
+    Check { message: message.into(), fix: command, ..check }
 }
 
 fn clocks(own_peers: &[OwnPeer]) -> Vec<Check> {

@@ -7,6 +7,7 @@ use protocol::address::Reach;
 use protocol::advert::Abilities;
 use protocol::image::Platform;
 use protocol::job::{Backend, Limit};
+use protocol::port_mapping::Status;
 use store::settings::Settings;
 
 use super::network::{Facts, OwnPeer};
@@ -71,7 +72,9 @@ fn a_relay_and_another_release_are_told_with_the_next_step() {
     };
     let found = |facts: &Facts, subject| about(subject, network::check(facts, "0.1.0"));
     assert!(found(&facts, Subject::Reach).fix.unwrap().contains("network.upnp true"));
-    facts.upnp = true;
+    facts.mapping = Status::DoubleNat;
+    assert_eq!(found(&facts, Subject::Reach).fix, None);
+    facts.mapping = Status::Refused;
     assert!(found(&facts, Subject::Reach).fix.unwrap().contains("network.announce HOST:4100"));
     assert!(found(&facts, Subject::Versions).message.text.starts_with("desk runs 9.0.0"));
     assert_eq!(found(&facts, Subject::Clocks).state, State::Ok);

@@ -2,13 +2,13 @@
 //!
 //! Damage is told for as long as the file that it left is there, so a restart does not hide it.
 
+mod reach;
 mod work_folder;
 
 use std::sync::Arc;
 
 use api::{Error, ErrorKind, Update, Updates};
 use parking_lot::RwLock;
-use protocol::address::{Address, Reach};
 use protocol::hint;
 use protocol::hint::{Action, Notice};
 use protocol::units::Bytes;
@@ -16,6 +16,7 @@ use store::Store;
 use store::home::Home;
 use store::settings::Settings;
 
+pub(crate) use self::reach::{Remedy, reach_note};
 use crate::daemon::CurrentDaemon;
 use crate::membership;
 
@@ -122,21 +123,4 @@ pub(crate) fn check_room(home: &Home) -> Result<(), Error> {
         }
         _ => Ok(()),
     }
-}
-
-/// What to say about a ticket with these addresses, unless it works from everywhere.
-pub(crate) fn reach_note(addresses: &[Address]) -> Option<String> {
-    let note = match addresses.iter().map(Address::reach).max().unwrap_or(Reach::Computer) {
-        Reach::Computer => Some(
-            "The ticket works only on this computer, which listens on no network. Connect it \
-             to one, and see that `network.listen` is not a loopback address.",
-        ),
-        Reach::Lan => Some(
-            "The ticket works only on this LAN or VPN. For a computer elsewhere, pair this \
-             one with a server that both can reach, turn on `network.upnp`, or forward a port \
-             here and name it with `pitchin config set network.announce HOST:PORT`.",
-        ),
-        Reach::Internet => None,
-    };
-    note.map(String::from)
 }
