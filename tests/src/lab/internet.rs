@@ -88,10 +88,10 @@ impl Router {
 }
 
 impl Host {
-    /// Its address after [`Self::go_public`]. The range is reserved, and belongs to nobody. UPnP
-    /// would refuse one of the ranges for documentation.
+    /// Its address after [`Self::go_public`]. miniupnpd maps no port on a reserved range, such as
+    /// those for documentation. No packet leaves the lab.
     pub fn public_ip(&self) -> Ipv4Addr {
-        Ipv4Addr::new(192, 88, 99, self.ip().octets()[3])
+        Ipv4Addr::new(192, 0, 1, self.ip().octets()[3])
     }
 
     /// Gives it a public address in place of its own.

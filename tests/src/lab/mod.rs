@@ -7,6 +7,7 @@
 mod cgroups;
 mod community;
 mod gate;
+mod gateway;
 mod host;
 mod internet;
 mod keyring;
@@ -14,8 +15,8 @@ mod leftovers;
 mod node;
 mod process;
 mod systemd;
-mod upnp;
 mod wait;
+mod wireguard;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -27,13 +28,14 @@ use std::sync::{Arc, OnceLock};
 
 use self::cgroups::Cgroups;
 pub use self::gate::GATE;
+pub use self::gateway::{Gateway, Mapping};
 pub use self::host::Host;
 pub use self::internet::{Nat, Router};
 pub use self::leftovers::marker;
 pub use self::node::Node;
 pub use self::process::{Ran, Running};
-pub use self::upnp::Gateway;
 pub use self::wait::{PATIENCE, eventually, eventually_some};
+pub use self::wireguard::WireGuard;
 
 /// One network, `10.77.0.0/24`. It lasts as long as any of its hosts.
 #[derive(Debug, Clone)]

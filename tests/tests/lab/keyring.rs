@@ -104,7 +104,7 @@ fn a_used_or_expired_ticket_and_a_wrong_code_get_nothing() {
 #[test]
 fn a_ticket_says_how_far_it_reaches() {
     let laptop = Lab::new().node("laptop");
-    laptop.run(["pair"]).ok().prints("only on this LAN").prints("network.announce");
+    laptop.run(["pair"]).ok().prints("only on this LAN").prints("network.upnp true");
     laptop.stop();
     // Nothing dials it: the lab has no route there.
     let invitation = laptop.set("network.announce", "203.0.113.7:4100").json(["pair"]);

@@ -1,6 +1,7 @@
 //! Sockets, and links that break.
 
 mod peers;
+mod port_mapping;
 pub mod reach;
 mod resume;
 pub mod time;

@@ -1,6 +1,6 @@
 //! Computers behind routers.
 
-use pitchin_tests::lab::{GATE, Gateway, Nat, Router};
+use pitchin_tests::lab::{GATE, Nat, Router};
 use serde_json::Value;
 
 use super::*;
@@ -118,20 +118,11 @@ fn a_forwarded_port_is_found_without_a_setting() {
 }
 
 #[test]
-fn the_router_is_asked_for_a_port_only_by_choice() {
-    let World { laptop, desk, routers: [_near, far], .. } = World::new(Nat::RandomPorts);
-    let gateway = Gateway::on(&far);
+fn homes_with_no_way_in_cannot_pair() {
+    let World { laptop, desk, routers: _routers, .. } = World::new(Nat::RandomPorts);
     let invitation = desk.json(["pair"]);
     assert_eq!(invitation["reach"], "lan");
     laptop.run(["join", invitation["ticket"].as_str().unwrap()]).exits(125).says("does not answer");
-    desk.stop();
-    assert!(!gateway.is_sought());
-
-    let inviting = desk.set("network.upnp", "true").spawn(["pair", "--json"]);
-    let port = gateway.forward_a_port();
-    inviting.finish().ok();
-    wait_for_address(&desk, &format!("{}:{port}", far.public_ip()));
-    desk.pair(&laptop);
 }
 
 #[test]

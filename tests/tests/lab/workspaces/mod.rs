@@ -6,6 +6,7 @@ mod faults;
 mod jobs;
 mod lifecycle;
 mod merging;
+mod overlay;
 mod ports;
 mod projects;
 mod temporary;

@@ -13,7 +13,7 @@ use crate::terminal::Terminal;
 const PATIENT: &str = include_str!("patient.py");
 
 /// A terminal in which `pitchin shell` shows its prompt. Its exit code is printed at its end.
-fn open_shell(laptop: &Node) -> Terminal<'_> {
+pub(super) fn open_shell(laptop: &Node) -> Terminal<'_> {
     let terminal = Terminal::open(laptop);
     terminal.enter("cd project; stty -g > ../modes-before");
     terminal.enter("pitchin shell -e PROMPT_COMMAND='PS1=remote$((1+1)):'; echo left with $?");
