@@ -68,6 +68,7 @@ impl Account {
                 busy_caches: Default::default(),
                 claimed_by: None,
                 prefetch: Default::default(),
+                availability: Default::default(),
                 used_memory: Default::default(),
             };
             events.extend([Event::Connected(id), Event::Advert(id, Box::new(advert))]);

@@ -40,6 +40,7 @@ impl Daemon<'_, '_> {
             self.world.scenario.runs_at_most_once(id) && !self.has(Bug::IgnoreAttempts);
         let request = Request {
             away: None,
+            maker: None,
             attempts: runs_at_most_once.then_some(NonZeroU32::MIN),
             on: plan.on.filter(|_| !self.has(Bug::IgnoreOn)).map(|node| self.id(node)),
             queue_timeout: plan.queue_timeout.or(invented),

@@ -114,7 +114,8 @@ impl<'a> Hostile<'a> {
     fn link(&self) -> Link {
         eventually_some("the node accepts the link", || {
             self.links.set(self.links.get() + 1);
-            let socket = self.node.on_network(|| TcpStream::connect(self.target)).ok()?;
+            let target = self.target;
+            let socket = self.node.on_network(|| TcpStream::connect(target)).ok()?;
             socket.set_nodelay(true).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).ok()?;
             let mut peer = Peer::call(socket, self.identity.key.seed()).ok()?;
             let (session, facts) = (self.links.get().into(), self.identity.facts.clone());
