@@ -96,6 +96,8 @@ class Result:
 class Computer:
     name: str
     relation: Literal["self", "own", "community"]
+    role: Literal["full", "worker", "relay"] | None
+    """Its role in your keyring. A member's computer has none."""
     online: bool
     cpus: float
     free_cpus: float

@@ -40,7 +40,7 @@ def objection(computer: Computer, needs: Needs) -> str | None:
     reasons = (
         # Its results are unpickled here, which runs whatever code they hold.
         (computer.relation not in ("self", "own"), "it is not your own"),
-        (computer.raw.get("role", "full") != "full", "it is not fully trusted"),
+        (computer.role not in ("full", None), f"it has the role `{computer.role}`"),
         (bool(needs.on) and computer.name not in needs.on, "`on` does not name it"),
         (not computer.online, "it is offline"),
         (computer.cpus <= 0, "it gives no cores to jobs"),

@@ -6,10 +6,11 @@ from pitchin.executor.shares import Needs, divide, objection
 GIB = 1 << 30
 
 
-def computer(name, cpus, free_cpus=None, relation="own", online=True, problem=None, **raw):
+def computer(name, cpus, free_cpus=None, relation="own", role="full", online=True, problem=None, **raw):
     free_cpus = cpus if free_cpus is None else free_cpus
     memory = int(cpus * GIB)
-    return Computer(name, relation, online, cpus, free_cpus, memory, memory, 0, 0, "linux/amd64", problem, name, raw)
+    resources = cpus, free_cpus, memory, memory, 0, 0
+    return Computer(name, relation, role, online, *resources, "linux/amd64", problem, name, raw)
 
 
 def shares(computers, most=None, held=None, lent=None, **needs):
