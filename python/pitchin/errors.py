@@ -46,10 +46,8 @@ class CommandFailed(Error):
     def __init__(self, result: Job | Result) -> None:
         if result.error:
             code, message, hint = result.error.code, result.error.message, result.error.hint
-        elif result.status == "cancelled":
-            code, message, hint = "cancelled", "the command was cancelled", None
         else:
-            code, message, hint = "exit", f"the command exited with {result.exit_code}", None
+            code, message, hint = "cancelled", "the command was cancelled", None
         last_lines = result.stderr.splitlines()[-_STDERR_LINES_SHOWN:]
         super().__init__(code, "\n".join([message, *last_lines]), hint)
         self.args = (result,)

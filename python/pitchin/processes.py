@@ -83,7 +83,7 @@ class Process:
         return self.result
 
     def close(self) -> None:
-        """Hangs up on a command that still runs: it gets SIGHUP, and SIGKILL after the grace period."""
+        """Ends a command that still runs, with SIGHUP and then SIGKILL. A temporary workspace gives no grace period."""
         self._closed = True
         self._connection.close()
 

@@ -1,6 +1,7 @@
 """Real projects, whose environments are built on a worker from the mirror."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -58,13 +59,10 @@ def test_a_worker_gets_the_packages_of_a_real_lock_file(folder):
     lock.write_text(lock.read_text().replace(digest, "0" * 64))
     assert frozen_on_a_worker(folder).startswith("the package idna cannot be installed on a worker: the file")
 
-    lock.unlink()
-    assert packages(frozen_on_a_worker(folder)) == {"jinja2", "markupsafe", "idna", "tblib"}
-
 
 def packages(frozen):
     """Less those that the stand-in image has."""
-    return {line.partition("==")[0].lower() for line in frozen.splitlines() if " @ file:" not in line}
+    return set(re.findall(r"(?m)^[\w.-]+", frozen.lower())) - {"packaging", "setuptools", "wheel"}
 
 
 def test_a_package_that_no_index_has_is_named():

@@ -41,7 +41,7 @@ def test_stdout_and_outputs_are_whole(folder):
 
 def test_a_failure_is_a_result_unless_it_is_checked():
     assert pitchin.run(["no-such-program"]).error.message
-    with pytest.raises(pitchin.CommandFailed, match="exited with 3\nbroken") as raised:
+    with pytest.raises(pitchin.CommandFailed, match="exited with code 3\nbroken") as raised:
         pitchin.run("echo broken >&2; exit 3", check=True)
     assert pickle.loads(pickle.dumps(raised.value)).result.exit_code == 3
 
@@ -113,6 +113,19 @@ def test_the_node_of_pitchin_home_is_started_again_when_needed(folder, monkeypat
         assert pitchin.Client.default().status().raw["pid"] != first.raw["pid"]
     finally:
         subprocess.run(down, check=True)
+
+
+def test_waiting_goes_on_across_a_restart_of_the_node(eventually):
+    client = pitchin.Client()
+    job = client.submit(["sleep", "999"])
+    eventually(lambda: client.job(job).status == "running")
+    with ThreadPoolExecutor(1) as threads:
+        waiting = threads.submit(client.wait, job)
+        try:
+            subprocess.run([sys.executable, "-m", "pitchin", "down"], check=True)
+        finally:
+            client.cancel(job)
+        assert waiting.result().status == "cancelled"
 
 
 def test_a_node_that_cannot_start_says_why(folder):

@@ -59,14 +59,15 @@ def test_a_signal_reaches_the_command(workspace):
         assert process.wait().exit_code == 7
 
 
-def test_closing_hangs_up_and_wakes_the_reader(workspace, eventually):
-    process = workspace.spawn("trap 'touch hung-up; exit' HUP; echo ready; while :; do sleep 0.05; done")
-    process.read()
+def test_closing_ends_the_command_and_wakes_the_reader(workspace, eventually):
+    process = workspace.spawn("echo $$; exec sleep 999")
+    is_alive = f"kill -0 {int(process.read()[1])}"
+    workspace.exec(is_alive, check=True)
     reader = threading.Thread(target=process.read)
     reader.start()
     process.close()
     reader.join()
-    eventually(lambda: workspace.exec("test -e hung-up").exit_code == 0)
+    eventually(lambda: workspace.exec(is_alive).exit_code == 1)
 
 
 def test_a_named_workspace_stays():
