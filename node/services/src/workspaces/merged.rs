@@ -16,6 +16,7 @@ use os::frames::Stream;
 use os::{frames, random};
 use parking_lot::Mutex;
 use protocol::codec::{MAX_BODY_BYTES, Message};
+use protocol::files::wire::PULSE_KIND;
 use protocol::ids::ComputerId;
 use protocol::workspace::exec::Command;
 use protocol::workspace::merge::wire as merge;
@@ -215,7 +216,7 @@ async fn carry(
     }
 }
 
-/// `may_start` is kept at whether the last frame was one that can finish the merge.
+/// `may_start` is kept at whether the last request was one that can finish the merge.
 async fn pass_requests(
     merge: &mut (impl AsyncRead + Unpin),
     worker: &mut (impl AsyncWrite + Unpin),
@@ -223,7 +224,9 @@ async fn pass_requests(
 ) -> io::Result<()> {
     let finish = merge::Request::Finish(()).to_frame().kind;
     while let Some(frame) = frames::read(merge, MAX_BODY_BYTES).await? {
-        *may_start = frame.kind == finish;
+        if frame.kind != PULSE_KIND {
+            *may_start = frame.kind == finish;
+        }
         frames::write(worker, &frame).await?;
         worker.flush().await?;
     }
@@ -248,6 +251,7 @@ async fn pass_replies(
 
 #[cfg(test)]
 mod tests {
+    use protocol::codec::Frame;
     use tokio::sync::mpsc;
 
     use super::*;
@@ -278,5 +282,15 @@ mod tests {
         assert_eq!(outcome(&[finish()], &[]).await, Outcome::Unknown);
         assert_eq!(outcome(&[finish(), fetch()], &[done()]).await, Outcome::NotStarted);
         assert_eq!(outcome(&[fetch()], &[]).await, Outcome::Declined);
+    }
+
+    #[tokio::test]
+    async fn a_pulse_after_the_merges_last_frame_leaves_the_start_in_doubt() {
+        let pulse = Frame { kind: PULSE_KIND, body: Vec::new() };
+        let sent = [merge::Request::Finish(()).to_frame().to_bytes(), pulse.to_bytes()].concat();
+        let (mut passed, mut may_start) = (Vec::new(), false);
+        pass_requests(&mut sent.as_slice(), &mut passed, &mut may_start).await.unwrap();
+        assert!(may_start);
+        assert_eq!(passed, sent);
     }
 }
