@@ -23,9 +23,11 @@ type Name = (i32, Vec<u8>);
 pub struct Events {
     /// By watch descriptor, each with the path at which it was last found.
     folders: BTreeMap<i32, TreePath>,
+    /// The same for the files that are watched themselves.
+    files: BTreeMap<i32, TreePath>,
     changes: Changes,
     /// How many times each file is open. A mapping keeps its file open. The kernel merges two
-    /// equal events in a row, so a count can be off.
+    /// equal events in a row, so the count of a file that is not watched itself can be off.
     open: BTreeMap<Name, usize>,
     /// The cookie of the latest rename, and how many times its file is open.
     moving: Option<(u32, usize)>,
@@ -42,6 +44,14 @@ impl Events {
         if self.folders.insert(id, path.clone()).as_ref() != Some(path) {
             self.changes.new_folders.push(path.clone());
         }
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    pub fn add_file(&mut self, id: i32, path: &TreePath) {
+        self.files.insert(id, path.clone());
     }
 
     /// Empties the kernel's queue.
@@ -85,8 +95,12 @@ impl Events {
             let noted = self.changes.paths.entry(path.unwrap_or_else(|| folder.clone()));
             noted.and_modify(|earlier| *earlier = change.max(*earlier)).or_insert(change);
         }
+        if let Some(file) = self.files.get(&id).filter(|_| !is_read) {
+            self.changes.paths.entry(file.clone()).or_insert(Change::Altered);
+        }
         if flags.contains(ReadFlags::IGNORED) {
             self.folders.remove(&id);
+            self.files.remove(&id);
         }
         self.is_lost |= flags.intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT)
             || self.changes.paths.len() + self.open.len() > MAX_PATHS;

@@ -1,5 +1,6 @@
 //! A watch through inotify. These calls block.
 
+use std::ffi::OsStr;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -29,6 +30,15 @@ const MASK: WatchFlags = WatchFlags::ALL_EVENTS
     .union(WatchFlags::EXCL_UNLINK)
     .union(WatchFlags::ONLYDIR);
 
+/// A new hard link changes the attributes. Openings and closings are reported by the folder too, and
+/// the two reports alternate, which keeps the kernel from merging equal ones. The name may be a
+/// watched folder by now, whose mask must not shrink.
+const FILE_MASK: WatchFlags = WatchFlags::ATTRIB
+    .union(WatchFlags::OPEN)
+    .union(WatchFlags::CLOSE)
+    .union(WatchFlags::DONT_FOLLOW)
+    .union(WatchFlags::MASK_ADD);
+
 /// How long events gather in the kernel's queue before the thread empties it again.
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -38,6 +48,7 @@ pub struct Watch {
     root: PathBuf,
     identity: (u64, u64),
     max_folders: usize,
+    max_files: usize,
     /// Dropping it ends the thread.
     _alive: PipeWriter,
 }
@@ -48,9 +59,9 @@ pub(super) struct Shared {
 }
 
 impl Watch {
-    /// A watch of no folder yet. It fails if changes under `root` could go unreported. It takes at
-    /// most `max_folders` watches, and a quarter of the user's limit.
-    pub fn new(root: &Dir, max_folders: usize) -> io::Result<Self> {
+    /// A watch of no folder yet. It fails if changes under `root` could go unreported. Of the user's
+    /// limit on watches, it takes at most a quarter for folders and a sixteenth for files.
+    pub fn new(root: &Dir, max_folders: usize, max_files: usize) -> io::Result<Self> {
         let path = fs::read_link(handle_path(root))?;
         let kind = rustix::fs::fstatfs(root)?.f_type as u32;
         if !LOCAL_FILE_SYSTEMS.contains(&kind) || holds_mount(&path)? {
@@ -63,7 +74,8 @@ impl Watch {
         let ((dropped, alive), reader) = (io::pipe()?, Arc::clone(&shared));
         thread::Builder::new().name("watch".into()).spawn(move || reader.keep_reading(&dropped))?;
         let (identity, max_folders) = (identity(root)?, max_folders.min(limit / 4));
-        Ok(Self { shared, root: path, identity, max_folders, _alive: alive })
+        let max_files = max_files.min(limit / 16);
+        Ok(Self { shared, root: path, identity, max_folders, max_files, _alive: alive })
     }
 
     /// The resolved path of the tree.
@@ -85,6 +97,19 @@ impl Watch {
             // It cannot be read either, and a change of its permissions is reported.
             Err(Errno::ACCESS) => {}
             Err(_) => events.is_exhausted = true,
+        }
+    }
+
+    /// Also reports a new hard link to `name` in the watched `folder`, wherever it is made, unless
+    /// the watches for files have run out. Call it before looking at the file.
+    pub fn add_file(&self, folder: &Dir, name: &OsStr, path: &TreePath) {
+        let mut events = self.shared.events.lock();
+        if events.file_count() >= self.max_files {
+            return;
+        }
+        let file = Path::new(&handle_path(folder)).join(name);
+        if let Ok(id) = inotify::add_watch(&self.shared.inotify, file, FILE_MASK) {
+            events.add_file(id, path);
         }
     }
 

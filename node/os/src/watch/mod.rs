@@ -1,8 +1,8 @@
 //! Learns from the kernel which paths of a tree may have changed. Only Linux is asked.
 //!
 //! A [`Watch`] either reports every change that was made through a watched folder, or says that it
-//! cannot be trusted. The kernel does not tell it of a write through a hard link elsewhere, nor of
-//! one through a memory mapping, so it also reports the files that are open.
+//! cannot be trusted. A hard link elsewhere is reported only for a file that is watched itself. A
+//! write through a memory mapping never is, so it also reports the files that are open.
 
 #[cfg(target_os = "linux")]
 mod events;

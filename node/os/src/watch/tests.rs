@@ -17,7 +17,7 @@ fn open(folder: &Path) -> Dir {
 fn watched() -> (tempfile::TempDir, Dir, Watch) {
     let scratch = tempfile::tempdir_in("/dev/shm").unwrap();
     let root = open(scratch.path());
-    let watch = Watch::new(&root, 2).unwrap();
+    let watch = Watch::new(&root, 2, 1).unwrap();
     watch.add(&root, &TreePath::ROOT);
     (scratch, root, watch)
 }
@@ -47,6 +47,17 @@ fn an_open_file_is_reported_at_each_drain_also_after_a_rename() {
     root.rename("a", &root, "b").unwrap();
     assert_eq!(watch.drain(&root).unwrap().open, [path("b")]);
     assert_eq!(watch.drain(&root).unwrap().open, [path("b")]);
+}
+
+#[test]
+fn a_watched_file_stays_open_when_one_of_two_openings_in_a_row_is_closed() {
+    let (_scratch, root, watch) = watched();
+    root.write("a", "1").unwrap();
+    watch.add_file(&root, "a".as_ref(), &path("a"));
+    let stalled = watch.shared.events.lock();
+    let (first, _second) = (root.open("a").unwrap(), root.open("a").unwrap());
+    drop((first, stalled));
+    assert_eq!(watch.drain(&root).unwrap().open, [path("a")]);
 }
 
 #[test]
@@ -85,7 +96,7 @@ fn a_replaced_root_ends_the_trust() {
 #[test]
 fn an_unknown_file_system_and_a_tree_with_a_mount_are_not_watched() {
     for folder in ["/proc/self", "/dev"] {
-        assert!(Watch::new(&open(Path::new(folder)), 2).is_err(), "{folder}");
+        assert!(Watch::new(&open(Path::new(folder)), 2, 1).is_err(), "{folder}");
     }
     let mounts = b"21 1 8:1 / / rw - ext4 /dev/a rw\n22 21 0:5 / /my\\040app/data rw - nfs b rw\n";
     let roots = ["/my app", "/my app/data", "/my", "/"];

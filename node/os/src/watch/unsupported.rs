@@ -1,5 +1,6 @@
 //! The systems on which nothing is watched.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
@@ -12,7 +13,7 @@ use super::Changes;
 pub enum Watch {}
 
 impl Watch {
-    pub fn new(_root: &Dir, _max_folders: usize) -> io::Result<Self> {
+    pub fn new(_root: &Dir, _max_folders: usize, _max_files: usize) -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
@@ -21,6 +22,10 @@ impl Watch {
     }
 
     pub fn add(&self, _folder: &Dir, _path: &TreePath) {
+        match *self {}
+    }
+
+    pub fn add_file(&self, _folder: &Dir, _name: &OsStr, _path: &TreePath) {
         match *self {}
     }
 

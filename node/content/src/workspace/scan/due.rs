@@ -43,9 +43,11 @@ impl Index {
             self.take_changes(tree, local_root, changes, &mut unlisted);
             self.check_nested(tree, local_root, &mut unlisted);
         } else {
+            self.find_writers();
             self.mark(TreePath::ROOT, Depth::Whole);
             unlisted.insert(TreePath::ROOT);
         }
+        self.unhashed.extend_from_slice(&self.writers);
         let Some(root) = local_root else { return Ok(()) };
 
         let mut is_outdated = false;
@@ -115,7 +117,7 @@ impl Index {
         };
         if changes.is_none() {
             self.writers.clear();
-            self.watch = Watch::new(tree.root(), self.max_watches).ok();
+            self.watch = Watch::new(tree.root(), self.max_watches, self.max_file_watches).ok();
             self.renew_at = self.watch.is_some().then(|| Instant::now() + WATCH_LIFE);
             self.git_inputs.take_if(|_| self.watch.is_some());
         }
@@ -129,9 +131,15 @@ impl Index {
         changes: Changes,
         unlisted: &mut Unlisted,
     ) {
-        if changes.has_moved_in || !changes.new_folders.is_empty() {
+        let may_have_closed =
+            |path: &TreePath| changes.paths.contains_key(path) && self.items.contains_key(path);
+        let has_other_writers = changes.has_moved_in
+            || !changes.new_folders.is_empty()
+            || self.writers.iter().any(may_have_closed);
+        if has_other_writers {
             self.find_writers();
         }
+        self.unhashed.extend(changes.paths.keys().chain(&changes.open).cloned());
         // Git was asked before their watch began.
         unlisted.extend(changes.new_folders);
         for (path, change) in changes.paths {

@@ -56,10 +56,14 @@ pub struct Index {
     due: BTreeMap<TreePath, Depth>,
     watch: Option<Watch>,
     max_watches: usize,
+    max_file_watches: usize,
     /// Until then the watch is kept, or a project that is too large for one goes without.
     renew_at: Option<Instant>,
     /// The files that were open for writing before the watch could see that.
     writers: Vec<TreePath>,
+    /// The files that the next scan reads whatever their stamps say, since a write through a memory
+    /// mapping may leave a stamp as it was.
+    unhashed: Vec<TreePath>,
 }
 
 /// What one scan works with.
@@ -86,8 +90,10 @@ impl Default for Index {
             due: BTreeMap::new(),
             watch: None,
             max_watches: usize::MAX,
+            max_file_watches: usize::MAX,
             renew_at: None,
             writers: Vec::new(),
+            unhashed: Vec::new(),
         }
     }
 }

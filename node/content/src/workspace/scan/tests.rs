@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use protocol::files::TreePath;
+use protocol::ids::Blake3;
 use protocol::workspace::merge::wire::Scope;
 use protocol::workspace::merge::{Listing, within};
 use tempfile::TempDir;
@@ -14,7 +15,7 @@ use super::findings::Paths;
 use super::{Filter, Index, Scanner};
 use crate::transfer::gate::Gate;
 use crate::transfer::inputs::git::git;
-use crate::workspace::hashes::Hashes;
+use crate::workspace::hashes::{Hashes, stamp_at};
 use crate::workspace::tree::Tree;
 
 const PATHS: [&str; 10] =
@@ -106,7 +107,7 @@ impl Project {
         fs::write(file, text).ok();
     }
 
-    /// Writes to a file in a way that is not reported, as through a mapping.
+    /// Writes to a file in a way that its folder's watch does not report, as through a mapping.
     fn write_unseen(&self, path: &str, text: &str) {
         let link = self.scratch.path().join("link");
         fs::hard_link(self.root.join(path), &link).unwrap();
@@ -214,6 +215,7 @@ fn one_edit_among_many_files_takes_a_few_steps() {
 #[test]
 fn a_file_that_is_open_or_has_another_link_is_always_checked() {
     let mut project = Project::new(false);
+    project.index.max_file_watches = 0;
     for path in ["early", "late", "linked", "linked later"] {
         project.write(path, "1");
     }
@@ -239,6 +241,42 @@ fn a_file_that_is_open_or_has_another_link_is_always_checked() {
 }
 
 #[test]
+fn a_write_through_a_new_link_outside_the_project_is_found() {
+    let mut project = Project::new(false);
+    project.write("d/a", "1");
+    project.check("at first");
+    project.write_unseen("d/a", "22");
+    project.check("through a link that is gone");
+
+    let outside = project.scratch.path().join("outside");
+    fs::hard_link(project.root.join("d/a"), &outside).unwrap();
+    for text in ["333", "4444"] {
+        fs::write(&outside, text).unwrap();
+        project.check(text);
+    }
+}
+
+#[test]
+fn a_file_that_may_be_mapped_is_read_although_its_stamp_is_the_same() {
+    let mut project = Project::new(false);
+    project.write("a", "1");
+    let file = project.root.join("a");
+    let open = || File::options().write(true).open(&file).unwrap();
+    // This is the cache after a second write to a mapped page, which changes no time.
+    let check_outdated = |project: &mut Project, context: &str| {
+        let outdated = (stamp_at(&file).unwrap(), Blake3::of(b"0"));
+        project.hashes.0.set(&TreePath::new("a").unwrap(), Some(outdated));
+        project.check(context);
+    };
+    let early = open();
+    check_outdated(&mut project, "opened before the watch");
+    drop(early);
+    check_outdated(&mut project, "just closed");
+    let _late = open();
+    check_outdated(&mut project, "opened during the watch");
+}
+
+#[test]
 fn every_file_is_checked_whenever_the_watch_cannot_be_trusted() {
     type Cause = fn(&mut Project);
     let fallbacks: [(&str, Cause); 3] = [
@@ -255,6 +293,7 @@ fn every_file_is_checked_whenever_the_watch_cannot_be_trusted() {
     ];
     for (reason, cause) in fallbacks {
         let mut project = Project::new(false);
+        project.index.max_file_watches = 0;
         project.write("d/a", "1");
         project.check("at first");
         cause(&mut project);

@@ -35,6 +35,9 @@ impl Index {
     /// Gives the same result as a scan of every file.
     pub fn scan(&mut self, scanner: &Scanner<'_>, hashes: &mut Hashes) -> Result<(), Error> {
         self.adopt(scanner.scope, scanner.local_root)?;
+        for path in mem::take(&mut self.unhashed) {
+            hashes.0.set(&path, None);
+        }
         let due = mem::take(&mut self.due);
         let scanned = self.scan_due(&due, scanner, hashes);
         if scanned.is_err() {

@@ -123,6 +123,9 @@ impl<'a> Walk<'a> {
         found: &mut Findings,
     ) -> Option<Item> {
         let path = &child.path;
+        if let Some(watch) = self.watch.filter(|_| !verdict.flags.is_metadata) {
+            watch.add_file(dir, &child.name, path);
+        }
         let Ok(file) = self.hashes.look(dir, &child.name, path, self.scanner.gate) else {
             return Some(Item::Opaque(Obstacle::Unreadable));
         };
