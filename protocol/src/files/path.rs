@@ -1,8 +1,9 @@
 //! Paths inside a tree of files. They are bytes, so that names that are not UTF-8 are preserved.
 
 use std::fmt;
+use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
 use crate::text::printable;
@@ -28,11 +29,13 @@ pub enum PathError {
 
 /// A relative path of names joined by `/`, which cannot lead out of its tree. The empty path is the
 /// root. A folder sorts before all that is in it.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct TreePath(#[serde(with = "serde_bytes")] Vec<u8>);
+///
+/// Clones share their bytes, since a merge keeps each path in many tables. Only the root has none.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TreePath(Option<Arc<[u8]>>);
 
 impl TreePath {
-    pub const ROOT: Self = Self(Vec::new());
+    pub const ROOT: Self = Self(None);
     /// The longest name: the most bytes that 255 UTF-16 units, the limit on macOS and Windows, can
     /// take.
     pub const MAX_NAME_BYTES: usize = 765;
@@ -43,8 +46,9 @@ impl TreePath {
 
     /// Parses a path in canonical form.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Result<Self, PathError> {
-        let path = Self(bytes.into());
-        if path.0.starts_with(b"/") {
+        let bytes: Vec<u8> = bytes.into();
+        let path = Self::of(&bytes);
+        if path.as_bytes().starts_with(b"/") {
             return Err(PathError::Escapes);
         }
         path.names().try_for_each(check_name)?;
@@ -63,45 +67,50 @@ impl TreePath {
     pub fn join(&self, name: &[u8]) -> Result<Self, PathError> {
         check_name(name)?;
         let slash: &[u8] = if self.is_root() { b"" } else { b"/" };
-        Self([&self.0, slash, name].concat()).within_limits()
+        Self::of(&[self.as_bytes(), slash, name].concat()).within_limits()
     }
 
     pub fn is_root(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        self.0.as_deref().unwrap_or_default()
     }
 
     /// Its names, the outermost first.
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.split(|&byte| byte == b'/').skip(usize::from(self.is_root()))
+        self.as_bytes().split(|&byte| byte == b'/').skip(usize::from(self.is_root()))
     }
 
     /// Its parent and its last name, unless it is the root.
     pub fn split(&self) -> Option<(Self, &[u8])> {
-        let mut parts = self.0.rsplitn(2, |&byte| byte == b'/');
+        let mut parts = self.as_bytes().rsplitn(2, |&byte| byte == b'/');
         let name = parts.next().filter(|name| !name.is_empty())?;
-        Some((Self(parts.next().unwrap_or_default().into()), name))
+        Some((Self::of(parts.next().unwrap_or_default()), name))
     }
 
     /// This path relative to `folder`, if it is that folder or inside it.
     pub fn under(&self, folder: &Self) -> Option<Self> {
-        match self.0.strip_prefix(folder.as_bytes())? {
-            rest if folder.is_root() || rest.is_empty() => Some(Self(rest.into())),
-            rest => rest.strip_prefix(b"/").map(|rest| Self(rest.into())),
+        match self.as_bytes().strip_prefix(folder.as_bytes())? {
+            rest if folder.is_root() || rest.is_empty() => Some(Self::of(rest)),
+            rest => rest.strip_prefix(b"/").map(Self::of),
         }
     }
 
     /// As text for programs. Bytes that are not UTF-8 become U+FFFD.
     pub fn to_text(&self) -> String {
-        String::from_utf8_lossy(&self.0).into_owned()
+        String::from_utf8_lossy(self.as_bytes()).into_owned()
+    }
+
+    fn of(bytes: &[u8]) -> Self {
+        Self((!bytes.is_empty()).then(|| Arc::from(bytes)))
     }
 
     fn within_limits(self) -> Result<Self, PathError> {
-        let deep = self.0.len() > Self::MAX_DEPTH && self.names().count() > Self::MAX_DEPTH;
-        if deep || self.0.len() > Self::MAX_BYTES { Err(PathError::TooLong) } else { Ok(self) }
+        let length = self.as_bytes().len();
+        let deep = length > Self::MAX_DEPTH && self.names().count() > Self::MAX_DEPTH;
+        if deep || length > Self::MAX_BYTES { Err(PathError::TooLong) } else { Ok(self) }
     }
 }
 
@@ -117,6 +126,12 @@ fn check_name(name: &[u8]) -> Result<(), PathError> {
         _ if name.contains(&0) || name.contains(&b'/') => Err(PathError::Malformed),
         _ if name.len() > TreePath::MAX_NAME_BYTES => Err(PathError::TooLong),
         _ => Ok(()),
+    }
+}
+
+impl Serialize for TreePath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.as_bytes())
     }
 }
 
@@ -136,7 +151,7 @@ impl fmt::Display for TreePath {
 
 impl fmt::Debug for TreePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\"", self.0.escape_ascii())
+        write!(f, "\"{}\"", self.as_bytes().escape_ascii())
     }
 }
 
@@ -162,6 +177,16 @@ mod tests {
         for long in ["n".repeat(766), ["d"; 129].join("/"), vec!["n".repeat(200); 16].join("/")] {
             assert_eq!(TreePath::new(long), Err(PathError::TooLong));
         }
+    }
+
+    #[test]
+    fn a_clone_shares_its_bytes_and_the_root_sorts_first() {
+        let path = TreePath::new("a").unwrap();
+        let clones = [path.clone(), path.clone()];
+        assert_eq!(clones[0].as_bytes().as_ptr(), clones[1].as_bytes().as_ptr());
+        assert_eq!(path.split().unwrap().0, TreePath::ROOT);
+        assert!(TreePath::ROOT < path);
+        assert_eq!(encode(&path), encode(&ByteBuf::from(b"a".to_vec())));
     }
 
     #[test]
