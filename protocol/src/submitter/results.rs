@@ -136,8 +136,10 @@ impl Lifecycle {
             self.time_since_offer(cx.now, id).map(|all| all.saturating_sub(outcome.usage.run_time));
         self.judge(cx, id, ReputationEvent::Delivered(overhead));
         self.unchecked_since = cx.now;
-        if self.job.results().count() > 1 && !matches!(outcome.ending, Ending::Exited(_)) {
-            // It did not get far enough to confirm or to contradict.
+        let is_limited = self.job.results().any(|it| it.id == id && cx.is_limited(it.worker));
+        let has_exited = matches!(outcome.ending, Ending::Exited(_));
+        if self.job.results().count() > 1 && (is_limited || !has_exited) {
+            // Its computer may not confirm or contradict, or it did not get far enough to.
             self.owe(id);
             self.close(cx, id);
         } else if let Some((worker, note, need)) = self.reason_to_go_home(cx, id, outcome) {

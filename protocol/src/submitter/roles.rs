@@ -59,6 +59,8 @@ impl Submitter {
             Role::Full => Ok(()),
             // Asking it what it has would tell it about jobs that it may not get.
             _ if !job.needs.is_empty() => Err(Obstacle::NotFull(role)),
+            // It cannot vouch for a member's result.
+            _ if job.results().next().is_some() => Err(Obstacle::NotFull(role)),
             _ if lifecycle.search == Search::Running => Err(Obstacle::Searching),
             _ => Ok(()),
         }

@@ -64,11 +64,18 @@ impl Location {
 impl Directory {
     /// Takes `summaries` as all that `computer` has.
     pub(super) fn replace(&self, computer: ComputerId, summaries: &[Summary]) {
+        self.0.lock().replace(computer, summaries);
+    }
+
+    /// As [`Self::replace`], for a computer that is not trusted. It first drops each summary whose
+    /// id was seen on another computer.
+    pub(super) fn replace_untrusted(&self, computer: ComputerId, summaries: &mut Vec<Summary>) {
         let mut state = self.0.lock();
-        state.workspaces.retain(|_, listed| listed.computer != computer);
-        for summary in summaries {
-            state.insert(computer, summary.clone());
-        }
+        summaries.retain(|Summary { id, .. }| {
+            state.workspaces.get(id).is_none_or(|listed| listed.computer == computer)
+                && state.jobs.get(id).is_none_or(|worker| *worker == computer)
+        });
+        state.replace(computer, summaries);
     }
 
     pub(super) fn insert(&self, computer: ComputerId, summary: Summary) {
@@ -140,6 +147,13 @@ impl Directory {
 }
 
 impl State {
+    fn replace(&mut self, computer: ComputerId, summaries: &[Summary]) {
+        self.workspaces.retain(|_, listed| listed.computer != computer);
+        for summary in summaries {
+            self.insert(computer, summary.clone());
+        }
+    }
+
     fn insert(&mut self, computer: ComputerId, summary: Summary) {
         self.workspaces.insert(summary.id, Listed { computer, summary });
     }
@@ -183,6 +197,22 @@ pub(super) mod tests {
         assert_eq!(computer_of("dev"), None);
         directory.replace(DESK, &[]);
         assert_eq!(["dev", "aaaaaaaaaaaa"].map(computer_of), [Some(SERVER), None]);
+    }
+
+    #[test]
+    fn an_untrusted_computer_cannot_claim_the_id_of_anothers_sandbox() {
+        let directory = Directory::default();
+        let ids = ["aaaaaaaaaaaa", "bbbbbbbbbbbb", "cccccccccccc"];
+        let claim = || {
+            let mut claimed = ids.map(|id| summary(id, "mine")).to_vec();
+            directory.replace_untrusted(SERVER, &mut claimed);
+            claimed.len()
+        };
+        assert_eq!(claim(), 3);
+        directory.replace(DESK, &[summary(ids[0], "dev")]);
+        directory.insert_job(DESK, ids[1].parse().unwrap());
+        assert_eq!(claim(), 1);
+        assert_eq!(ids.map(|id| directory.locate(id).unwrap().computer), [DESK, DESK, SERVER]);
     }
 
     #[test]

@@ -100,14 +100,21 @@ impl WorkspaceService {
         let Reply::Listed(mut summaries) = reply.await? else {
             return Err(RequestError::Unanswered);
         };
-        if !self.daemon.get().mesh.trusts(computer) {
-            // Otherwise it could claim the name of another's workspace, and be sent its commands.
+        if self.daemon.get().mesh.trusts(computer) {
+            self.directory.replace(computer, &summaries);
+        } else {
+            // Otherwise it could claim the name or id of another's sandbox, and be sent its commands.
             let suffix = format!("@{}", self.name_of(computer));
             for summary in &mut summaries {
                 summary.name += &suffix;
             }
+            self.daemon.get().submitting.inspect(|machine, _| {
+                summaries.retain(|summary| {
+                    machine.job(summary.id).is_none_or(|job| job.request.on == Some(computer))
+                });
+            });
+            self.directory.replace_untrusted(computer, &mut summaries);
         }
-        self.directory.replace(computer, &summaries);
         gone.retain(|id| summaries.iter().all(|summary| summary.id != *id));
         if !gone.is_empty()
             && let Err(error) = self.projects.forget(&self.home, gone).await

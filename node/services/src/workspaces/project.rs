@@ -88,7 +88,8 @@ impl WorkspaceService {
             None => self.daemon.get().mesh.trusts(last.computer),
         };
         let is_as_wanted = is_in_place && last.settings == Some(hash(&wanted.settings));
-        Ok(self.directory.get(last.id).filter(|it| is_as_wanted && it.summary.kind == wanted.kind))
+        let listed = self.directory.get(last.id).filter(|it| it.computer == last.computer);
+        Ok(listed.filter(|it| is_as_wanted && it.summary.kind == wanted.kind))
     }
 
     /// Finds the workspace and gives it the wanted settings, or makes it.

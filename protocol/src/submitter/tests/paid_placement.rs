@@ -5,6 +5,7 @@ use crate::credits::Credits;
 use crate::fixtures::signer;
 use crate::hint::{Action, Notice, Param, Part};
 use crate::ids::CommunityId;
+use crate::role::Role;
 use crate::units::Cpus;
 
 const COMMUNITY: CommunityId = CommunityId([1; 32]);
@@ -202,6 +203,37 @@ fn a_third_run_settles_a_mismatch_and_the_outvoted_is_not_paid() {
             matches!(effect, Effect::Done(job) if job.notes.iter().any(|it| it.text.contains("was outvoted by")))
         });
         assert_eq!(named, digests == [2, 1, 1]);
+    }
+}
+
+#[test]
+fn a_worker_neither_confirms_nor_overrules_a_members_result() {
+    let roles = |role| Event::Roles([(computer(1), role)].into());
+    // A member's result waits for a check, and an own computer with `role` comes back.
+    let awaiting_check = |role| {
+        let mut rig = Rig::new().among_members(&MEMBERS[..1], 600);
+        rig.feed(roles(role));
+        for worker in [1, 2] {
+            rig.feed(Event::Disconnected(computer(worker)));
+        }
+        rig.hire(1, 2, checked());
+        rig.answer(Ending::Exited(0), 1);
+        rig.feed(Event::Connected(computer(1)));
+        rig.feed(Event::Advert(computer(1), Box::new(Advert { sequence: 10, ..advert(2) })));
+        rig
+    };
+    assert_eq!(awaiting_check(Role::Worker).offers(), 1);
+
+    // The role can also fall while the check runs.
+    for (role, digest) in [(Role::Full, 1), (Role::Full, 2), (Role::Worker, 1), (Role::Worker, 2)] {
+        let mut rig = awaiting_check(Role::Full);
+        assert_eq!(rig.offers(), 2);
+        rig.feed(roles(role));
+        rig.report(1, 2, finished(Ending::Exited(0)));
+        rig.feed(Event::Collected(attempt(2), Collection::Aside(Blake3([digest; 32]))));
+        let pick = rig.submitter.job(JOB).unwrap().pick;
+        let has_counted = pick.is_some_and(|it| it.verified || it.attempt == attempt(2));
+        assert_eq!(has_counted, role == Role::Full, "{role} {digest}");
     }
 }
 

@@ -1,15 +1,19 @@
 //! Workers and relays, as real nodes and as hostile builds.
 
+use pitchin_tests::images::{Tar, TestImage};
 use pitchin_tests::lab::{Lab, Node, PATIENCE, eventually};
+use pitchin_tests::stand_ins::import;
 use protocol::codec::{Frame, Message};
 use protocol::community::wire::Request as CommunityRequest;
 use protocol::files::wire::Chunk;
 use protocol::handover::Handing;
 use protocol::ids::{Blake3, CommunityId, ComputerId};
+use protocol::image::Blob;
 use protocol::keyring::Name;
 use protocol::sharing::Sharing;
 use protocol::wire::{Offer, Search, ToWorker};
-use protocol::workspace::wire::Request;
+use protocol::workspace::exec::{Command, Program};
+use protocol::workspace::wire::{Request, SessionId, Target};
 use serde_json::{Value, json};
 
 use super::hostile::{Hostile, Identity};
@@ -41,11 +45,38 @@ fn private_streams(community: CommunityId) -> Vec<(Frame, Vec<Frame>)> {
     ]
 }
 
+/// Gives `node` an image and a workspace. Returns the openings that fetch a layer of the one, and
+/// enter the other.
+fn private_openings(node: &Node) -> Vec<Frame> {
+    import(node, "localhost/private", &TestImage::of([Tar::default().file("private", "x")]));
+    let script = "cd $PITCHIN_HOME/sandbox/images/layers; echo *; cat * | sha256sum; cat * | wc -c";
+    let layer = node.sh(script).ok().text();
+    let [diff_id, digest, _, size] = layer.split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{layer}")
+    };
+    let blob = Blob { digest: digest.parse().unwrap(), size: size.parse().unwrap() };
+
+    let started = node.json(["workspace", "start", "--name", "box"]);
+    let id = started["workspace_id"].as_str().unwrap().parse().unwrap();
+    node.run(["workspace", "stop", "box"]).ok();
+    let target = Target::Workspace(id);
+    let command =
+        Box::new(Command { program: Program::Words(vec!["true".into()]), ..Default::default() });
+    vec![
+        Sharing::ForLayer((diff_id.parse().unwrap(), blob)).to_frame(),
+        Request::Exec((SessionId([1; 16]), target, command.clone())).to_frame(),
+        Request::Files(target).to_frame(),
+        Request::MergeAndExec((SessionId([2; 16]), id, command)).to_frame(),
+        Request::Remove(id).to_frame(),
+    ]
+}
+
 #[test]
 fn a_hostile_worker_and_relay_can_do_nothing_that_a_full_computer_can() {
     let lab = Lab::new();
     let laptop = lab.steward("laptop");
     let (community, founder) = (ticket(&laptop, []).community, Identity::of(&laptop));
+    let openings = private_openings(&laptop);
     let roles = [("vps", "worker"), ("hub", "relay"), ("old", "full"), ("desk", "full")];
     let nodes = roles.map(|(name, role)| add(&lab, &laptop, name, role));
     let hostiles = nodes.each_ref().map(|node| Hostile::replace(node, &laptop));
@@ -57,6 +88,10 @@ fn a_hostile_worker_and_relay_can_do_nothing_that_a_full_computer_can() {
         assert!(hostile.identity.phrase.is_none());
         for (opening, more) in private_streams(community) {
             assert_eq!(hostile.is_answered(&opening, &more), is_full, "{name}: {opening:?}");
+        }
+
+        for opening in &openings {
+            assert_eq!(hostile.is_answered(opening, &[]), is_full, "{name}: {opening:?}");
         }
 
         let offer = Offer { attempt: attempt(1), spec: job("sleep 600", 1, PATIENCE), deal: None };

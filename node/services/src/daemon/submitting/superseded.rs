@@ -18,11 +18,12 @@ const TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_secs(2);
 
 impl Submitting {
-    /// A job does not record the workers that it was moved from, so each own computer is asked.
+    /// A job does not record the workers that it was moved from, so each full computer is asked. A
+    /// limited one is not told the id.
     pub(super) fn remove_superseded_workspaces(&self, job: &Job) {
         let Some(keeper) = job.debug_workspace_keeper() else { return };
-        let computers = self.context.transport.mesh.workers();
-        for computer in computers.into_iter().filter(|it| *it != keeper) {
+        let mesh = &self.context.transport.mesh;
+        for computer in mesh.workers().into_iter().filter(|it| *it != keeper && mesh.trusts(*it)) {
             self.context.spawn(remove_when_linked(Arc::clone(&self.context), computer, job.id));
         }
     }
