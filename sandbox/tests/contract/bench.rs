@@ -1,6 +1,7 @@
 //! What a case works with: a home, a node process in it, and jobs to give that node.
 //! After every job it checks that nothing of the job remains.
 
+use std::fmt::Debug;
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -41,6 +42,19 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// An empty slot can be on its way out at any time. Anything else must have gone already.
+fn assert_nothing_remains(remains: impl Fn() -> Vec<String>, after: &dyn Debug) {
+    let is_of_a_slot = |it: &String| {
+        it.contains("slot-")
+            || ["pitchin-slot", "pitchin-standby", "-jobs"].iter().any(|end| it.ends_with(end))
+    };
+    eventually("no slot is being removed", || {
+        let remains = remains();
+        assert!(remains.iter().all(is_of_a_slot), "{remains:?} after {after:?}");
+        remains.is_empty()
+    });
 }
 
 /// A job that has ended.
@@ -310,7 +324,7 @@ impl Bench {
     pub fn run_pair(&mut self, capacity: Resources, specs: [Spec; 2]) -> [Ending; 2] {
         self.node().order(&Order::RunPair(capacity, specs.into()));
         let Event::PairEnded(endings) = self.node().answer() else { panic!("no report came") };
-        assert_eq!(self.remains(), [""; 0], "after {endings:?}");
+        assert_nothing_remains(|| self.remains(), &endings);
         endings
     }
 
@@ -372,7 +386,7 @@ impl Bench {
     pub fn discard(&mut self, spec: &Spec) {
         self.node().order(&Order::Discard(spec.name.clone(), spec.folder.clone()));
         assert!(matches!(self.node().answer(), Event::Removed));
-        assert_eq!(self.remains(), [""; 0]);
+        assert_nothing_remains(|| self.remains(), &spec.name);
     }
 
     pub fn cancel(&mut self) {
@@ -382,16 +396,7 @@ impl Bench {
     /// Waits for the end of the job that was started last.
     pub fn finish(&mut self, spec: &Spec) -> Done {
         let done = self.await_end(spec);
-        // A slot can be on its way out, if several wait. Anything else must have gone already.
-        eventually("no slot is being removed", || {
-            let remains = self.remains_besides(spec);
-            let is_of_a_slot = |it: &String| {
-                ["slot-", "pitchin-slot", "pitchin-standby"].iter().any(|name| it.contains(name))
-                    || it.ends_with("-jobs")
-            };
-            assert!(remains.iter().all(is_of_a_slot), "{remains:?} after {:?}", done.report);
-            remains.is_empty()
-        });
+        assert_nothing_remains(|| self.remains_besides(spec), &done.report);
         assert!(spec.mode.persistent || !spec.folder.join("scratch").exists());
         assert!(!done.started || done.report.backend == Some(self.target.backend));
         assert!(!(done.started && spec.has_twin()) || done.reused_a_slot, "it got a new slot");

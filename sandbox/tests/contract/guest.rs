@@ -15,6 +15,13 @@ const IMPOSSIBLE: [&str; 2] = [
     "a_guest_is_not_emulated_unless_that_was_asked_for",
 ];
 
+/// These restart their node, which is slow here, and show nothing about cgroups.
+const NEEDLESS: [&str; 3] = [
+    "a_job_can_leave_no_key_or_setting_in_its_slot",
+    "a_job_finds_nothing_that_the_one_before_left",
+    "a_slot_serves_only_like_jobs_of_one_account",
+];
+
 /// Root finds and uses cgroups as a user does, so it repeats only what is about them.
 const AS_ROOT: [&str; 3] =
     ["a_fork_bomb_is_held", "a_memory_hog_is_stopped", "a_restart_sweeps_only_its_own_leftovers"];
@@ -42,7 +49,7 @@ pub fn path_with(parts: &Path) -> OsString {
 pub fn trials() -> Vec<Trial> {
     vec![
         on_one_node("user", Target { root: false, reuses_slots: false, ..BUILTIN }, |name| {
-            !IMPOSSIBLE.contains(&name)
+            !IMPOSSIBLE.contains(&name) && !NEEDLESS.contains(&name)
         }),
         on_one_node("root", BUILTIN, |name| AS_ROOT.contains(&name)),
     ]

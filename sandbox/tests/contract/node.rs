@@ -133,8 +133,7 @@ pub fn reexec() {
         rustix::mount::mount_bind("/dev/null", kvm).unwrap();
     }
     if setup.backend == Backend::Builtin {
-        // A slot is not reused once the mount table has changed, as other cases make it do.
-        crate::keep_mounts_private();
+        drop_mounts_of_other_cases(&setup.home);
     }
     if let Some(first) = setup.first_subordinate_id {
         grant_range(&setup, first);
@@ -147,6 +146,20 @@ pub fn reexec() {
     rustix::process::umask(0o077.into());
     tokio::runtime::Runtime::new().unwrap().block_on(serve(setup));
     std::process::exit(0);
+}
+
+/// A slot is not reused once its node's mount table has changed. Other cases would change it, even
+/// from another namespace, by removing their mount points.
+fn drop_mounts_of_other_cases(home: &Path) {
+    crate::keep_mounts_private();
+    let own: PathBuf = home.components().take(4).collect();
+    for line in std::fs::read_to_string("/proc/self/mounts").unwrap().lines().rev() {
+        let place = line.split(' ').nth(1).unwrap().replace("\\040", " ").replace("\\134", "\\");
+        if place.starts_with("/var/tmp/") && !Path::new(&place).starts_with(&own) {
+            // It may have gone meanwhile.
+            rustix::mount::unmount(place, rustix::mount::UnmountFlags::DETACH).ok();
+        }
+    }
 }
 
 /// Only this process and its children see the files that give its user an account and a range.

@@ -22,6 +22,8 @@ use crate::step::Step;
 
 /// The root of a job on the `host` image.
 const ROOT: &str = "scratch/base";
+/// The kernel's own folder for the overlay on `/work`, where there is one. It serves only once.
+pub(super) const WORK_OVERLAY: &str = "scratch/overlay-work";
 
 /// No set-user-id programs and no devices.
 pub(super) const PLAIN: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
@@ -135,10 +137,10 @@ pub(super) fn work_of_image(rootfs: &File) -> Option<OwnedFd> {
 fn work(rootfs: &File, target: &Path, container: &Container) -> io::Result<()> {
     let Some(lower) = work_of_image(rootfs) else { return bind("work", target, PLAIN) };
     let lower = format!("/proc/self/fd/{}", lower.as_raw_fd());
-    fs::create_dir_all("scratch/overlay-work")?;
+    fs::create_dir_all(WORK_OVERLAY)?;
     let lifetime = lifetime(container);
     let options =
-        format!("lowerdir={lower},upperdir=work,workdir=scratch/overlay-work,userxattr,{lifetime}");
+        format!("lowerdir={lower},upperdir=work,workdir={WORK_OVERLAY},userxattr,{lifetime}");
     mount("overlay", target, MountFlags::NODEV, &options)
 }
 

@@ -98,6 +98,7 @@ impl Slot {
     pub fn reclaim_scratch(&mut self, plan: &Plan) {
         self.has_scratch = plan.is_kept()
             && self.root.as_ref().is_some_and(|root| root.is_unchanged())
+            && !Path::new(&plan.folder).join(mounts::WORK_OVERLAY).exists()
             && fs::rename(scratch(plan), scratch(&self.template)).is_ok();
     }
 

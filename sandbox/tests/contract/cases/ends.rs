@@ -75,7 +75,8 @@ pub fn a_restart_sweeps_only_its_own_leftovers(bench: &mut Bench) {
     bench.signal_node(Signal::STOP);
     rustix::process::kill_process(Pid::from_raw(supervisor as i32).unwrap(), Signal::KILL).unwrap();
     bench.kill_node();
-    eventually("the job has ended", || bench.job_processes().is_empty());
+    eventually("the job and all slots have ended", || bench.cgroups.processes().is_empty());
+    assert!(bench.job_processes().is_empty());
     let left = bench.cgroups.of_jobs();
     assert!(!left.is_empty());
 
