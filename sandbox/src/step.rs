@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io;
 
+use tokio::task::JoinHandle;
+
 /// Adds the name of a step to a system error, and keeps its kind.
 pub(crate) trait Step<T> {
     /// `what` completes "could not ...".
@@ -22,5 +24,12 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
+    spawn_blocking(Box::new(work)).await?
+}
+
+/// Takes a box, so that tokio's task code is compiled once for each `T` and not for each closure.
+pub(crate) fn spawn_blocking<T: Send + 'static>(
+    work: Box<dyn FnOnce() -> T + Send>,
+) -> JoinHandle<T> {
+    tokio::task::spawn_blocking(work)
 }

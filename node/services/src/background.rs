@@ -1,5 +1,6 @@
 //! The background tasks of the services, which end when the node stops.
 
+use futures::FutureExt;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -17,7 +18,8 @@ impl Background {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
-        self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(task))
+        // Boxed, so that all tasks share one copy of the code that runs a task.
+        self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(task.boxed()))
     }
 
     /// Runs `task` to its end, even if the caller stops waiting.

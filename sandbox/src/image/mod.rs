@@ -59,5 +59,5 @@ pub enum Root {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, ImageError> + Send + 'static,
 ) -> Result<T, ImageError> {
-    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?
+    crate::step::spawn_blocking(Box::new(work)).await.map_err(std::io::Error::other)?
 }

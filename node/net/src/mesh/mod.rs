@@ -26,6 +26,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use error::Error;
+use futures::FutureExt;
 pub use guests::Guest;
 pub use invite::Invitation;
 pub use join::Joined;
@@ -281,7 +282,9 @@ impl Mesh {
 
     /// Runs a task until it ends or the mesh stops.
     fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Self) -> F) {
-        self.0.tasks.spawn(self.0.stop.clone().run_until_cancelled_owned(task(self.clone())));
+        // Boxed, so that all tasks share one copy of the code that runs a task.
+        let task = task(self.clone()).boxed();
+        self.0.tasks.spawn(self.0.stop.clone().run_until_cancelled_owned(task));
     }
 }
 

@@ -34,6 +34,7 @@ use content::attached::Caches;
 use content::files::Files;
 use content::results::CachedResults;
 use content::transfer::{InputCache, InputCaches};
+use futures::FutureExt;
 use net::mesh::Mesh;
 use net::{bulk, mesh};
 use os::blocking;
@@ -355,6 +356,7 @@ impl Context {
 
     /// Runs `task` until it ends or the daemon stops.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        // Boxed, so that all tasks share one copy of the code that runs a task.
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task.boxed()));
     }
 }

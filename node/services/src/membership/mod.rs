@@ -19,6 +19,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use net::mesh::{Event, Mesh};
 use net::{Connection, Purpose, mesh};
 use os::frames::Stream;
@@ -285,7 +286,9 @@ impl Communities {
 
     /// Runs a task until it ends or the node stops.
     fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Self) -> F) {
-        self.0.tasks.spawn(self.0.stop.clone().run_until_cancelled_owned(task(self.clone())));
+        // Boxed, so that all tasks share one copy of the code that runs a task.
+        let task = task(self.clone()).boxed();
+        self.0.tasks.spawn(self.0.stop.clone().run_until_cancelled_owned(task));
     }
 }
 
