@@ -10,6 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use cap_std::fs::Dir;
+use futures::future::BoxFuture;
 use protocol::ids::Blake3;
 use protocol::image::SetupFiles;
 use protocol::job::{Ending, Isolation, Launch, Limits};
@@ -60,7 +61,17 @@ impl Sandbox {
     /// Runs `setup` on `base`, and adds the result to the store of `base`.
     /// It borrows the name, the folder and the limits of `job`, which must not be running.
     /// A failure of the command is an [`Ending::Image`] that holds the end of its output.
-    pub async fn set_up(
+    pub fn set_up<'a>(
+        &'a self,
+        job: &'a Job,
+        base: &'a Image,
+        setup: &'a SetupStep,
+        cancel: &'a CancellationToken,
+    ) -> BoxFuture<'a, Result<Image, Ending>> {
+        Box::pin(self.run_setup(job, base, setup, cancel))
+    }
+
+    async fn run_setup(
         &self,
         job: &Job,
         base: &Image,

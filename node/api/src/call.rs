@@ -13,6 +13,12 @@ pub trait Call: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
     /// The answer.
     type Reply: Serialize + DeserializeOwned + Send;
+
+    /// The request as JSON.
+    fn request_json(&self) -> serde_json::Result<Vec<u8>>;
+
+    /// Reads the reply from JSON.
+    fn read_reply(json: &[u8]) -> serde_json::Result<Self::Reply>;
 }
 
 /// A call after whose reply the connection stays open, as a two-way byte stream.
@@ -25,6 +31,15 @@ macro_rules! calls {
         $(impl $crate::Call for $request {
             const NAME: &'static str = $name;
             type Reply = $reply;
+
+            // These are not generic, so they are compiled once and not in each front end.
+            fn request_json(&self) -> serde_json::Result<Vec<u8>> {
+                serde_json::to_vec(self)
+            }
+
+            fn read_reply(json: &[u8]) -> serde_json::Result<Self::Reply> {
+                serde_json::from_slice(json)
+            }
         })+
     };
 }

@@ -25,9 +25,9 @@ impl LocalNode {
 
     /// Makes the call.
     pub async fn ask<C: Call>(&self, call: C, updates: Updates) -> Result<C::Reply, Error> {
-        let request = serde_json::to_vec(&call).map_err(Error::mismatch)?;
+        let request = call.request_json().map_err(Error::mismatch)?;
         let answer = self.0(C::NAME, request, updates).await?;
-        serde_json::from_slice(&answer.reply).map_err(Error::mismatch)
+        C::read_reply(&answer.reply).map_err(Error::mismatch)
     }
 
     /// Makes the call, and returns its stream too.
@@ -36,9 +36,9 @@ impl LocalNode {
         call: C,
         updates: Updates,
     ) -> Result<(C::Reply, Stream), Error> {
-        let request = serde_json::to_vec(&call).map_err(Error::mismatch)?;
+        let request = call.request_json().map_err(Error::mismatch)?;
         let Answer { reply, stream } = self.0(C::NAME, request, updates).await?;
         let stream = stream.ok_or_else(|| Error::mismatch("it gave no stream"))?;
-        Ok((serde_json::from_slice(&reply).map_err(Error::mismatch)?, stream))
+        Ok((C::read_reply(&reply).map_err(Error::mismatch)?, stream))
     }
 }

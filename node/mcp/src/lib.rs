@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use api::files::MAX_INLINE;
 use api::{LocalNode, schema};
+use axum::routing::{MethodRouter, any_service};
 use protocol::units::Bytes;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
@@ -51,17 +52,15 @@ pub struct Server {
 }
 
 /// Streamable HTTP for a caller that has been let in. No answer names a path of `home`.
-pub fn http_service(
-    node: LocalNode,
-    home: &Path,
-) -> StreamableHttpService<Server, LocalSessionManager> {
+pub fn http_service(node: LocalNode, home: &Path) -> MethodRouter {
     let mut sessions = LocalSessionManager::default();
     sessions.session_config.keep_alive = Some(SESSION_LIFE);
     let config = StreamableHttpServerConfig::default()
         .disable_allowed_hosts()
         .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
     let server = Server { node: Node::Here(node), wording: Wording::new(home) };
-    StreamableHttpService::new(move || Ok(server.clone()), Arc::new(sessions), config)
+    // The type is erased here, so that both transports share one copy of `rmcp`'s generic code.
+    any_service(StreamableHttpService::new(move || Ok(server.clone()), Arc::new(sessions), config))
 }
 
 /// The answer to a message over [`MAX_MESSAGE_BYTES`].

@@ -29,6 +29,16 @@ pub async fn serve_stdio(
     home: &Path,
     connect: impl Fn() -> BoxFuture<'static, Result<Client, Error>> + Send + Sync + 'static,
 ) -> Result<(), Error> {
+    let server = Server { node: Node::Remote(Arc::new(connect)), wording: Wording::new(home) };
+    serve_boxed(server).await
+}
+
+/// Boxed and not generic, so that the server is compiled in this crate and not in the caller's.
+fn serve_boxed(server: Server) -> BoxFuture<'static, Result<(), Error>> {
+    Box::pin(serve(server))
+}
+
+async fn serve(server: Server) -> Result<(), Error> {
     let (lines, from_client) = tokio::io::duplex(64 << 10);
     let (refuse, refused) = mpsc::channel(1);
     let lines = SyncIoBridge::new(lines);
@@ -37,7 +47,6 @@ pub async fn serve_stdio(
     });
     let inner = AsyncRwTransport::new(from_client, tokio::io::stdout());
     let inner = inner.with_max_line_length(MAX_MESSAGE_BYTES);
-    let server = Server { node: Node::Remote(Arc::new(connect)), wording: Wording::new(home) };
     match server.serve(Stdio { inner, refused }).await {
         Ok(running) => running.waiting().await.map(drop).map_err(|e| ErrorKind::Node.because(e)),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),

@@ -9,6 +9,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use futures::future::BoxFuture;
 use protocol::advert::Abilities;
 use protocol::image::Platform;
 use protocol::job::{Backend, Ending, Isolation, UserChange};
@@ -29,6 +30,8 @@ use crate::unavailable::BuiltinUnavailable;
 use crate::{BackendChoice, DeferredCleanup, HostState, Io, Job, Options, Report};
 
 /// Runs jobs. Clones share everything.
+///
+/// Its large futures are boxed, so that they are compiled in this crate and not in the caller's.
 #[derive(Clone)]
 pub struct Sandbox(Arc<Inner>);
 
@@ -46,7 +49,11 @@ struct Inner {
 impl Sandbox {
     /// Removes what an earlier run of this node left, and tries each back end by running
     /// something in it. A computer on which none works opens too; its abilities say why.
-    pub async fn open(options: Options) -> io::Result<Self> {
+    pub fn open(options: Options) -> BoxFuture<'static, io::Result<Self>> {
+        Box::pin(Self::start(options))
+    }
+
+    async fn start(options: Options) -> io::Result<Self> {
         let (site, stores) = {
             let options = options.clone();
             blocking(move || {
@@ -163,7 +170,17 @@ impl Sandbox {
 
     /// Runs `job` on `root` to its end, or until `cancel` and then its grace period. Dropping the
     /// future kills the job at once, and then nothing waits for the clean-up.
-    pub async fn run(
+    pub fn run<'a>(
+        &'a self,
+        job: &'a Job,
+        root: &'a Root,
+        io: Io,
+        cancel: CancellationToken,
+    ) -> BoxFuture<'a, (Report, DeferredCleanup)> {
+        Box::pin(self.run_job(job, root, io, cancel))
+    }
+
+    async fn run_job(
         &self,
         job: &Job,
         root: &Root,

@@ -72,7 +72,7 @@ impl Client {
         request: C,
         mut on_update: impl FnMut(Update) -> io::Result<()>,
     ) -> Result<C::Reply, CallError> {
-        let json = serde_json::to_vec(&request).map_err(|error| ErrorKind::Usage.because(error))?;
+        let json = request.request_json().map_err(|error| ErrorKind::Usage.because(error))?;
         if C::NAME.len() + json.len() >= LARGEST_BYTES {
             let limit = Bytes(LARGEST_BYTES as u64);
             let error = ErrorKind::Usage.because(format!("the request is over {limit}"));
@@ -84,7 +84,7 @@ impl Client {
             match Packet::receive(&mut self.0).await.map_err(CallError::Lost)? {
                 Packet::Update(update) => on_update(update).map_err(CallError::Abandoned)?,
                 Packet::Answer(answer) => {
-                    return Ok(serde_json::from_slice(&answer?).map_err(other_release)?);
+                    return Ok(C::read_reply(&answer?).map_err(other_release)?);
                 }
                 Packet::Request { .. } => {}
             }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::packet::Packet;
 use super::*;
-use crate::{Activity, Call, ErrorKind, Progress, StreamCall, Update, Updates};
+use crate::{Activity, ErrorKind, Progress, StreamCall, Update, Updates};
 
 #[derive(Serialize, Deserialize)]
 enum Sample {
@@ -21,9 +21,8 @@ enum Sample {
     Hang,
 }
 
-impl Call for Sample {
-    const NAME: &'static str = "sample";
-    type Reply = String;
+crate::calls! {
+    Sample = "sample" => String;
 }
 
 /// Holds a token that is cancelled when a hanging call is dropped.
