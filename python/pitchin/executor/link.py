@@ -89,7 +89,8 @@ class Link:
     def _converse(self, process: Process) -> Error:
         """Returns why it ended."""
         name = f"pitchin-write-{self.share.computer}"
-        threading.Thread(target=self._write, args=(process,), name=name, daemon=True).start()
+        writer = threading.Thread(target=self._write, args=(process,), name=name, daemon=True)
+        writer.start()
         try:
             decoder = Decoder()
             for data in self._after_greeting(self._stdout(process)):
@@ -98,6 +99,8 @@ class Link:
             return self._describe(error)
         finally:
             self._outbox.put(None)
+            process.close()
+            writer.join()
         stderr = self._stderr.decode(errors="replace").strip()
         if not self.is_ready:
             return self._fleet.start_failure(self.share, process, stderr)

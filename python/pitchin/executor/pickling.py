@@ -149,17 +149,17 @@ class _Sink:
         return len(view) < LARGE_BYTES
 
 
-class _Call:
-    """Unpickles as what a function returns."""
-
-    def __init__(self, function: Callable[..., object], *args: object) -> None:
-        self._reduced = function, args
+class _WorkerMain:
+    """Unpickles as the worker's `__main__`. After `python -m`, relative imports need its package."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduced
+        package = getattr(sys.modules["__main__"], "__package__", None)
+        return importlib.import_module, ("__main__",), {"__package__": package} if package else None
 
 
-_WORKER_GLOBALS = _Call(vars, _Call(importlib.import_module, "__main__"))
+class _WorkerGlobals:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return vars, (_WorkerMain(),)
 
 
 class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -168,7 +168,7 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.classes: list[type] = []
         """Those that were pickled by value."""
         # Otherwise each call would get globals of its own, and never see those that the initializer set.
-        self.globals_ref[id(vars(sys.modules["__main__"]))] = _WORKER_GLOBALS
+        self.globals_ref[id(vars(sys.modules["__main__"]))] = _WorkerGlobals()
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is types.CodeType:

@@ -3,6 +3,7 @@
 Its tests of the thread pool and of the `Future` class alone are about other classes.
 """
 
+import gc
 import unittest
 
 import pytest
@@ -61,6 +62,13 @@ class Mixin(cpython.ExecutorMixin):
         return None
 
 
+class BaseTestCase(cpython.BaseTestCase):
+    def tearDown(self):
+        # The check for leftover threads also counts those that have ended but are not collected yet.
+        gc.collect()
+        super().tearDown()
+
+
 @pytest.fixture(autouse=True)
 def adapt(monkeypatch, cluster):
     """Some cases run a program that imports the executor by its name."""
@@ -77,7 +85,7 @@ def adapt(monkeypatch, cluster):
 def applicable_cases(name):
     cases = getattr(cpython, name)
     bases = (Mixin, cases) if issubclass(cases, cpython.ExecutorMixin) else (cases, Mixin)
-    return type(name, (*bases, cpython.BaseTestCase), dict.fromkeys(CANNOT_APPLY[name]))
+    return type(name, (*bases, BaseTestCase), dict.fromkeys(CANNOT_APPLY[name]))
 
 
 globals().update({name: applicable_cases(name) for name in CANNOT_APPLY})

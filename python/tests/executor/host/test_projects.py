@@ -95,6 +95,21 @@ def test_modules_travel_when_imported_and_their_data_when_used(output_of):
     ]
 
 
+def test_a_module_that_is_run_as_main_can_import_its_siblings(output_of):
+    tool = """
+        import pitchin
+
+        def price():
+            from .prices import TEA
+            return TEA
+
+        with pitchin.Executor(1, "host") as pool:
+            print(pool.submit(price).result())
+    """
+    main = "import runpy; runpy.run_module('shop.tool', run_name='__main__', alter_sys=True)"
+    assert output_of(main, {"shop/__init__.py": "", "shop/tool.py": tool, "shop/prices.py": "TEA = 3"}) == "3\n"
+
+
 def test_a_pure_package_travels_and_a_compiled_one_says_why_not(output_of):
     main = """
         import importlib, sys
