@@ -199,7 +199,7 @@ fn trade(seed: u64, members: usize) -> io::Result<bool> {
     match &measured {
         Ok(it) => writeln!(
             io::stdout(),
-            "{:.1} kB/s of gossip and {:.1} kB/s of tallies and repairs; the last payment spread in {:?}",
+            "{:.1} kB/s of gossip and {:.1} kB/s of tallies and repairs; every payment had spread after {:?}",
             it.gossip_rate / 1e3,
             it.direct_rate / 1e3,
             it.spread

@@ -14,6 +14,11 @@ use crate::ledger::{Party, Route};
 
 const BUCKETS: usize = 256;
 
+/// The start of the hash of a tally's entry.
+pub(crate) type TallyId = [u8; 8];
+/// The route of each tally that is held.
+pub(crate) type TallyIndex = BTreeMap<TallyId, Route>;
+
 /// The subject of an entry. A slot holds one entry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) enum Slot {
@@ -49,6 +54,7 @@ pub(super) struct EntrySet {
     slots: BTreeMap<Slot, StoredEntry>,
     digest: Digest,
     without_tallies: Digest,
+    tallies: TallyIndex,
 }
 
 #[derive(Debug, Clone)]
@@ -60,7 +66,7 @@ pub(super) struct StoredEntry {
 
 impl StoredEntry {
     pub fn new(slot: Slot, rank: Rank, entry: Entry) -> Self {
-        let precedence = (rank, Blake3::of(&entry.to_frame().to_bytes()));
+        let precedence = (rank, hash_of(&entry));
         Self { entry, precedence, bucket: Blake3::of(&codec::encode(&slot)).0[0].into() }
     }
 }
@@ -68,7 +74,12 @@ impl StoredEntry {
 impl EntrySet {
     pub fn new() -> Self {
         let empty = |has_tallies| Digest { buckets: vec![[0; 16]; BUCKETS], has_tallies };
-        Self { slots: BTreeMap::new(), digest: empty(true), without_tallies: empty(false) }
+        Self {
+            slots: BTreeMap::new(),
+            digest: empty(true),
+            without_tallies: empty(false),
+            tallies: TallyIndex::new(),
+        }
     }
 
     pub fn get(&self, slot: Slot) -> Option<&Entry> {
@@ -82,6 +93,12 @@ impl EntrySet {
     pub fn put(&mut self, slot: Slot, new: StoredEntry) {
         let (bucket, hash) = (new.bucket, new.precedence.1);
         let old = self.slots.insert(slot, new).map(|old| old.precedence.1);
+        if let Slot::Tally(route) = slot {
+            if let Some(old) = old {
+                self.tallies.remove(&shorten(old));
+            }
+            self.tallies.insert(shorten(hash), route);
+        }
         for hash in old.into_iter().chain([hash]) {
             for digest in [&mut self.digest, &mut self.without_tallies] {
                 if digest.covers(slot) {
@@ -102,6 +119,10 @@ impl EntrySet {
         &self.without_tallies
     }
 
+    pub fn tallies(&self) -> &TallyIndex {
+        &self.tallies
+    }
+
     /// The entries in the buckets that differ from `theirs`, or all of them, in the slots' order.
     pub fn beyond(&self, theirs: Option<&Digest>) -> Vec<(Slot, &Entry)> {
         let may_lack = |slot: Slot, bucket: usize| {
@@ -113,6 +134,18 @@ impl EntrySet {
         let held = self.slots.iter().filter(|(slot, held)| may_lack(**slot, held.bucket));
         held.map(|(slot, held)| (*slot, &held.entry)).collect()
     }
+}
+
+pub(crate) fn tally_id(entry: &Entry) -> TallyId {
+    shorten(hash_of(entry))
+}
+
+fn hash_of(entry: &Entry) -> Blake3 {
+    Blake3::of(&entry.to_frame().to_bytes())
+}
+
+fn shorten(Blake3(hash): Blake3) -> TallyId {
+    std::array::from_fn(|at| hash[at])
 }
 
 impl Digest {

@@ -23,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::entry::{Card, Charter, Departure, Entry, Membership, Secret, Version};
 pub use self::entry_set::Digest;
 use self::entry_set::{EntrySet, Slot};
+pub(crate) use self::entry_set::{TallyId, TallyIndex, tally_id};
 pub use self::listing::Listing;
 pub use self::merge::{Rejection, Source};
 use self::roster::Roster;
@@ -68,7 +69,8 @@ pub struct Community {
     tallies: BTreeMap<Route, Tally>,
     frozen: BTreeSet<Party>,
     secret: Option<Secret>,
-    /// Whether a computer that knows the gossip key has been removed or lowered since it was made.
+    /// Whether a computer or a steward has been removed, or a computer lowered, since the gossip
+    /// key was made.
     is_key_exposed: bool,
 }
 
@@ -208,6 +210,15 @@ impl Community {
     /// The same for all entries but the tallies.
     pub fn digest_without_tallies(&self) -> &Digest {
         self.entries.digest_without_tallies()
+    }
+
+    pub(crate) fn tally_index(&self) -> &TallyIndex {
+        self.entries.tallies()
+    }
+
+    /// The tally with this id, unless a later one has replaced it.
+    pub(crate) fn tally(&self, id: TallyId) -> Option<&Entry> {
+        self.entries.get(Slot::Tally(*self.tally_index().get(&id)?))
     }
 
     /// The signed entries that a member with this digest may lack.

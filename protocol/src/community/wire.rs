@@ -28,7 +28,12 @@ crate::messages! {
         /// The last frame between computers that no longer share a community, with the entries that
         /// prove it.
         0x0625 => Dismissed(Credentials),
-        /// The 8-byte ids of the tallies that the sender has accepted in its last round.
+        /// From a node that looks for tallies that it has missed.
+        0x062a => Sweep(Comparison),
+        /// The branches that differ and hold too many ids to offer.
+        0x062b => SweepReply(Comparison),
+        /// The 8-byte ids of the tallies that the sender has accepted in its last round, or that a
+        /// sweep has led to.
         0x062c => TalliesOffered((CommunityId, ByteBuf)),
         /// The offered ids that the sender lacks.
         0x062d => TalliesWanted((CommunityId, ByteBuf)),
@@ -39,6 +44,19 @@ crate::messages! {
 
 /// For each community, the [entries](super::Entry) that prove a computer's standing.
 pub type Credentials = Vec<(CommunityId, Vec<Frame>)>;
+
+/// The hashes by which two nodes compare some ranges of tally ids.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Comparison {
+    pub community: CommunityId,
+    /// It goes into each hash, so that a collision hides a tally from only one sweep.
+    pub salt: u32,
+    /// How many leading hex digits the ids of a range share.
+    pub digits: u8,
+    /// For each range, in ascending order: those digits as a big-endian number of 8 bytes, and then
+    /// a hash of 4 bytes for each value of the next digit.
+    pub ranges: ByteBuf,
+}
 
 /// A submitter's payment to its worker.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

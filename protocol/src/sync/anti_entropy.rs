@@ -5,7 +5,8 @@
 //!
 //! While tallies are being [relayed](super::tallies), no two nodes hold the same ones, and a repair
 //! would send nearly the whole ledger. Summaries and repairs then leave the tallies out, except for
-//! the first repair after a start or after a time with no link to a member.
+//! the first repair after a start or after a time with no link to a member. The
+//! [sweep](super::sweep) finds those that the relay misses.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -161,7 +162,7 @@ impl Step<'_> {
         } else if self.view.community(id).is_some_and(|it| it.digest().root() == root) {
             self.caught_up(id);
         } else if self.agrees_but_for_tallies(id, root) {
-            // The relay brings the rest.
+            // The relay and the sweep bring the rest.
         } else if let Some(again) = self.state.anti_entropy.repairs.get_mut(&(peer, id)) {
             *again = true;
         } else {
@@ -170,7 +171,7 @@ impl Step<'_> {
     }
 
     fn is_busy(&self, id: CommunityId) -> bool {
-        self.state.relays.get(&id).is_some_and(|relay| relay.is_busy())
+        self.state.relays.get(&id).is_some_and(|relay| relay.is_busy(self.now))
     }
 
     fn agrees_but_for_tallies(&self, id: CommunityId, root: Blake3) -> bool {

@@ -14,6 +14,7 @@ mod links;
 mod listings;
 mod neighbours;
 mod payments;
+mod sweep;
 mod tallies;
 #[cfg(test)]
 mod tests;
@@ -188,7 +189,7 @@ impl Step<'_> {
         for &id in &active {
             self.dial_neighbours(id);
             self.gossip_listing(id);
-            self.offer_tallies(id, own_peers);
+            self.relay_tallies(id, own_peers);
         }
         self.send_summaries(own_peers);
         self.state.active = active;
@@ -215,6 +216,8 @@ impl Step<'_> {
                 self.effects.push(Effect::SendOnceSaved(from, Word::Acknowledged(receipt)));
             }
             Word::Acknowledged(receipt) => self.view.accounts.acknowledge(from, receipt),
+            Word::Sweep(theirs) => self.answer_sweep(from, &theirs),
+            Word::SweepReply(theirs) => self.continue_sweep(from, &theirs),
             Word::TalliesOffered((id, ids)) => self.receive_offer(from, id, &ids),
             Word::TalliesWanted((id, ids)) => self.send_tallies(from, id, &ids),
             Word::Tallies((id, frames)) => self.receive_tallies(from, id, &frames),

@@ -3,9 +3,12 @@
 //! What a node sends and receives depends on its links and on the community's rate of payments and
 //! listings, and not on how many nodes there are. So a few nodes, with the usual number of links,
 //! run the real state machine and the gossip mesh, and originate the whole community's messages.
+//!
+//! Some direct messages are lost, and one node hears none at first. Every payment must still reach
+//! every node, although the community never falls quiet.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -38,16 +41,23 @@ const DIALLED: usize = 8;
 const MEASURED: Range<u64> = 60..180;
 /// The links are greeted before the first payment.
 const PAYING: Range<u64> = 5..MEASURED.end;
-const TIME_TO_SPREAD: u64 = 150;
+/// The share of direct messages that are lost meanwhile, in percent.
+const LOST: u32 = 2;
+/// The last node hears no direct message, and so misses two rounds of offers.
+const CUT_OFF: Range<u64> = PAYING.start..MEASURED.start + 1;
+/// Enough for three passes of the sweep.
+const TIME_TO_SPREAD: u64 = 1500;
+/// After the measurement, time passes in steps of so many seconds, with one payment in each.
+const STRIDE: usize = 10;
 
 /// What a node of a trading community sends and receives together, in bytes a second.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct TradeTraffic {
     /// Listings, and all else that gossipsub sends.
     pub gossip_rate: f64,
-    /// Tallies with their offers and requests, summaries and repairs.
+    /// Tallies with their offers and requests, summaries, sweeps and repairs.
     pub direct_rate: f64,
-    /// From the last payment until every node held it.
+    /// From the end of the measurement until every node held each payment made by then.
     pub spread: Duration,
 }
 
@@ -72,6 +82,8 @@ struct Trade {
     /// Every member's computer. The first are those of `peers`.
     parties: Vec<Party>,
     in_flight: VecDeque<(NodeId, NodeId, Packet)>,
+    /// The total along each route at the end of the measurement.
+    paid: BTreeMap<Route, Credits>,
     second: u64,
     gossip_bytes: usize,
     direct_bytes: usize,
@@ -101,14 +113,21 @@ pub fn measure_trade(seed: u64, members: usize) -> Result<TradeTraffic, Violatio
         used_memory: Default::default(),
     };
     let listing = Notice::Listing(signers[0].key.sign(&Listing::new(trade.id, advert)));
-    for second in 0..MEASURED.end + TIME_TO_SPREAD {
+    for second in 0..MEASURED.end {
         trade.second = second;
         // The numbers of the events in this second, if each member has one in each `period`.
         let due =
             |period: u64| second * members as u64 / period..(second + 1) * members as u64 / period;
         if PAYING.contains(&second) {
             due(3600).for_each(|_| trade.pay(&mut dice));
-        } else if second >= PAYING.end && trade.agrees() {
+        }
+        for number in due(cadence.soonest.as_secs()) {
+            trade.gossip(dice.index(PLAYED), number, &listing);
+        }
+        trade.review(&mut dice);
+    }
+    for second in (MEASURED.end..MEASURED.end + TIME_TO_SPREAD).step_by(STRIDE) {
+        if trade.has_spread() {
             let node_seconds = PLAYED as f64 * (MEASURED.end - MEASURED.start) as f64;
             return Ok(TradeTraffic {
                 gossip_rate: trade.gossip_bytes as f64 / node_seconds,
@@ -116,15 +135,9 @@ pub fn measure_trade(seed: u64, members: usize) -> Result<TradeTraffic, Violatio
                 spread: Duration::from_secs(second - MEASURED.end),
             });
         }
-        for number in due(cadence.soonest.as_secs()) {
-            trade.gossip(dice.index(PLAYED), number, &listing);
-        }
-        for node in 0..PLAYED {
-            trade.step(node, |sync| sync.review(&[]));
-            let sends = trade.peers[node].mesh.beat(&mut dice);
-            trade.talk(node, sends);
-            trade.deliver();
-        }
+        trade.second = second;
+        trade.pay(&mut dice);
+        trade.review(&mut dice);
     }
     Err(Rule::LedgersAgree.broken("a payment has not reached every node"))
 }
@@ -152,6 +165,7 @@ impl Trade {
             peers: signers[..PLAYED].iter().map(peer).collect(),
             parties: signers.iter().map(Signer::party).collect(),
             in_flight: VecDeque::new(),
+            paid: BTreeMap::new(),
             second: 0,
             gossip_bytes: 0,
             direct_bytes: 0,
@@ -172,10 +186,23 @@ impl Trade {
     fn pay(&mut self, dice: &mut Dice) {
         let (id, node, payee) = (self.id, dice.index(PLAYED), dice.pick(&self.parties[PLAYED..]));
         let (payer, worker) = (self.parties[node], Some(payee.computer));
-        let route = Route { payer, payee: payee.account, worker };
+        let (route, amount) = (Route { payer, payee: payee.account, worker }, Credits::whole(5));
         self.step(node, |sync| {
-            sync.accounts().change(id, |it, me| it.pay(&me.key, route, Credits::whole(5)).ok());
+            sync.accounts().change(id, |it, me| it.pay(&me.key, route, amount).ok());
         });
+        if PAYING.contains(&self.second) {
+            let total = self.paid.entry(route).or_default();
+            *total = *total + amount;
+        }
+    }
+
+    fn review(&mut self, dice: &mut Dice) {
+        for node in 0..PLAYED {
+            self.step(node, |sync| sync.review(&[]));
+            let sends = self.peers[node].mesh.beat(dice);
+            self.talk(node, sends);
+            self.deliver(dice);
+        }
     }
 
     fn gossip(&mut self, node: NodeId, number: u64, message: &impl Message) {
@@ -186,9 +213,9 @@ impl Trade {
         self.talk(node, sends);
     }
 
-    fn agrees(&self) -> bool {
-        let communities = self.peers.iter().filter_map(|peer| peer.accounts.community(self.id));
-        communities.map(|it| it.digest().root()).collect::<BTreeSet<_>>().len() == 1
+    fn has_spread(&self) -> bool {
+        let mut communities = self.peers.iter().filter_map(|peer| peer.accounts.community(self.id));
+        communities.all(|it| self.paid.iter().all(|(route, total)| it.total(*route) >= *total))
     }
 
     /// Dials go unanswered and greetings are over before the measurement, so both are left out.
@@ -215,13 +242,17 @@ impl Trade {
         self.in_flight.extend(sends.into_iter().map(|(to, talk)| (from, to, Packet::Gossip(talk))));
     }
 
-    fn deliver(&mut self) {
+    fn deliver(&mut self, dice: &mut Dice) {
         // Each message counts for its sender and for its receiver.
         let weight = if MEASURED.contains(&self.second) { 2 } else { 0 };
         while let Some((from, to, packet)) = self.in_flight.pop_front() {
             match packet {
                 Packet::Word(word) => {
                     self.direct_bytes += weight * wire_bytes(&word);
+                    let is_cut_off = to == PLAYED - 1 && CUT_OFF.contains(&self.second);
+                    if is_cut_off || (PAYING.contains(&self.second) && dice.chance(LOST)) {
+                        continue;
+                    }
                     let sender = self.parties[from].computer;
                     self.step(to, |sync| sync.receive(sender, word)).ok();
                 }
