@@ -2,7 +2,7 @@
 
 use super::entry_set::Slot;
 use super::merge::require;
-use super::roster::{Fingerprint, MAX_TERMS, Mandate, Roster};
+use super::roster::{Fingerprint, MAX_TERMS, Mandate, Office, Roster};
 use super::ruling::{Ruling, Subject};
 use super::{Community, Entry, MAX_MEMBERS, Rejection, Source, Version};
 use crate::ids::{AccountId, ComputerId};
@@ -70,8 +70,9 @@ impl Community {
                 self.ledger.forgive(account, bearers.collect());
             }
             Subject::Secret => {
-                self.secret = self.rulings.secret(&self.roster);
-                self.is_key_exposed = false;
+                let secret = self.rulings.secret(&self.roster);
+                self.is_key_exposed &= secret == self.secret;
+                self.secret = secret;
             }
         }
     }
@@ -81,6 +82,12 @@ impl Community {
             roster.office(ruling.term).is_some_and(|office| office.allows(*id))
         };
         let voids_nothing = roster.includes(&self.roster) && self.rulings.all().all(stands);
+        // A steward may have given the key to accounts whose admission is now void. A node that
+        // hears of the removal first never learns of them, so the end of any term exposes the key.
+        let ends_a_term = self.roster.offices().iter().any(|office| {
+            office.is_open() && !roster.office(office.term).is_some_and(Office::is_open)
+        });
+        self.is_key_exposed |= ends_a_term || !voids_nothing;
         self.roster = roster;
         if !voids_nothing {
             self.rebuild();
@@ -116,6 +123,7 @@ impl Community {
             rebuilt.take(entry, Source::Trusted).ok();
         }
         rebuilt.changes = std::mem::take(&mut self.changes);
+        rebuilt.is_key_exposed = self.is_key_exposed;
         *self = rebuilt;
     }
 }

@@ -17,8 +17,11 @@ use crate::codec;
 use crate::ids::{AccountId, Blake3, CommunityId};
 use crate::signed::Statement;
 
-/// The most terms that a community can have had. One term signs at most twice as many acts.
+/// The most terms that a community can have had. They go to the appointments of the most senior
+/// stewards first, so no junior can use up those that a senior needs.
 pub const MAX_TERMS: usize = 256;
+/// The most removals by one term that count.
+const MAX_REMOVALS: usize = 2 * MAX_TERMS;
 
 /// The start of the hash of a statement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -170,13 +173,6 @@ impl Roster {
         if act.is_resignation() && office.resignation.is_some() {
             return Err(Rejection::Unfounded);
         }
-        let is_full = match act.change {
-            Change::Appoint { .. } => self.offices.len() >= MAX_TERMS,
-            Change::Remove { .. } => office.acts.len() >= 2 * MAX_TERMS,
-        };
-        if is_full {
-            return Err(Rejection::TooMany);
-        }
         let mut roster = self.clone();
         roster.acts.insert(id, act.clone());
         roster.settle();
@@ -203,6 +199,7 @@ impl Roster {
         // Where several seniors remove one term, what any of them saw stands.
         let mut removed: BTreeMap<Term, BTreeSet<Fingerprint>> = BTreeMap::new();
         let mut pending = vec![(Term::FOUNDER, self.founder)];
+        let mut terms_left = MAX_TERMS - 1;
         while let Some((term, account)) = pending.pop() {
             let keeps = removed.remove(&term);
             let mut office = Office { term, account, keeps, acts: Vec::new(), resignation: None };
@@ -223,18 +220,47 @@ impl Roster {
                     Change::Appoint { account, number } => {
                         appointed.insert((*number, Term(id), *account));
                     }
-                    Change::Remove { term, .. } if offices.iter().any(|it| it.term == *term) => {
-                        continue;
-                    }
                     Change::Remove { term, keeps } => {
-                        removed.entry(*term).or_default().extend(keeps.iter().copied());
+                        let is_senior = offices.iter().any(|it| it.term == *term);
+                        if !is_senior && office.acts.len() < MAX_REMOVALS {
+                            removed.entry(*term).or_default().extend(keeps.iter().copied());
+                            office.acts.push(id);
+                        }
                     }
                 }
-                office.acts.push(id);
             }
+            let appointed: Vec<_> = appointed.into_iter().take(terms_left).collect();
+            terms_left -= appointed.len();
+            office.acts.extend(appointed.iter().map(|(_, term, _)| term.0));
             pending.extend(appointed.into_iter().rev().map(|(_, term, account)| (term, account)));
             offices.push(office);
         }
         offices
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn appoint(by: Term, number: u32) -> Act {
+        Act { by, change: Change::Appoint { account: AccountId([1; 32]), number } }
+    }
+
+    #[test]
+    fn the_last_term_goes_to_the_senior_in_either_order() {
+        let first = appoint(Term::FOUNDER, 0);
+        let junior = Term(Fingerprint::of(&first));
+        let mut roster = Roster::new(AccountId([0; 32])).with(&first).unwrap();
+        let flood = (0..).map(|number| appoint(junior, number)).take(MAX_TERMS - 3);
+        roster.acts.extend(flood.map(|act| (Fingerprint::of(&act), act)));
+        roster.settle();
+
+        let (seniors, juniors) = (appoint(Term::FOUNDER, 1), appoint(junior, 1000));
+        let senior_first = roster.with(&seniors).unwrap();
+        assert!(senior_first.with(&juniors).is_err());
+        let junior_first = roster.with(&juniors).unwrap().with(&seniors).unwrap();
+        assert_eq!(junior_first.acts, senior_first.acts);
+        assert_eq!(junior_first.offices().len(), MAX_TERMS);
     }
 }

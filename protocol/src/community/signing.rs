@@ -118,7 +118,8 @@ impl Community {
     }
 
     /// Signs the entries that are out of date: this computer's card and, for a steward, whatever
-    /// a removed computer had signed, and a new gossip key after a ban or a removal.
+    /// a removed computer had signed, any highest line that was lost, and a new gossip key after a
+    /// ban or a removal.
     pub fn refresh(&mut self, me: &Signer, random: [u8; 32]) {
         if !self.has(me.party().account) || self.renew_card(me).is_err() {
             return;
@@ -135,6 +136,7 @@ impl Community {
                 Decision::Forgiveness(_) => _ = self.rule(me, decision),
             }
         }
+        self.restate_highest_lines(me);
         let banned = self.members.values().filter(|it| it.banned && !self.roster.has(it.account));
         let banned: BTreeSet<_> = banned.map(|it| it.account).collect();
         if is_key_stale || self.secret.as_ref().is_none_or(|old| old.withheld_from != banned) {
@@ -250,6 +252,19 @@ impl Community {
     /// The number of current members.
     pub fn size(&self) -> usize {
         self.members.keys().filter(|id| self.standing(**id) == Some(Standing::Member)).count()
+    }
+
+    /// A ruling can lose to one that was made apart from it, with a lower highest line. Nodes may
+    /// have counted payments against the higher line, and never take those back. So it is stated
+    /// again, for the nodes that saw only the winner.
+    fn restate_highest_lines(&mut self, me: &Signer) {
+        let is_understated =
+            |it: &&Membership| it.highest_line.max(it.line) < self.ledger.highest_line(it.account);
+        let understated = self.members.values().filter(is_understated).map(|it| it.account);
+        for account in understated.collect::<Vec<_>>() {
+            let highest = self.ledger.highest_line(account);
+            self.amend(me, account, |it| it.highest_line = highest).ok();
+        }
     }
 
     fn renew_card(&mut self, me: &Signer) -> Result<(), ChangeError> {

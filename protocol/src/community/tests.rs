@@ -161,6 +161,34 @@ fn a_payment_to_an_account_whose_admission_is_void_counts_when_it_returns() {
 }
 
 #[test]
+fn removing_a_steward_changes_the_key_that_its_void_admissions_know() {
+    let [mut alice, mut bob] = [(); 2].map(|()| community());
+    let key = |it: &Community| it.secret.as_ref().unwrap().key;
+    admit(&mut bob, BOB, ERIN).unwrap();
+    let known_to_erin = key(&bob);
+    alice.remove_steward(&signer(ALICE), account(BOB)).unwrap();
+    offer(&mut bob, &alice.take_changes());
+    assert!(bob.standing(account(ERIN)).is_none() && bob.is_key_exposed);
+
+    // Alice has never heard of Erin.
+    alice.refresh(&signer(ALICE), [2; 32]);
+    meet(&mut alice, &mut bob);
+    assert!(key(&bob) != known_to_erin && !bob.is_key_exposed && !alice.is_key_exposed);
+}
+
+#[test]
+fn nodes_agree_on_an_overdraft_when_the_higher_of_two_lines_loses() {
+    let [mut high, mut low] = [(); 2].map(|()| community());
+    high.set_line(&signer(ALICE), account(DAVE), Credits::whole(900)).unwrap();
+    low.set_line(&signer(ALICE), account(DAVE), Credits::whole(5)).unwrap();
+    pay(&mut high, DAVE, CAROL, 800);
+    offer(&mut high, &low.take_changes());
+    high.refresh(&signer(ALICE), [2; 32]);
+    meet(&mut high, &mut low);
+    assert_eq!((low.line(account(DAVE)), balance(&low, DAVE)), (Credits::whole(5), -800.0));
+}
+
+#[test]
 fn a_hand_over_is_final_and_outlasts_the_founders_computer() {
     let (mut alice, mut away) = (community(), community());
     let mut second_thoughts = community();

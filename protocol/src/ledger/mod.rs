@@ -77,6 +77,11 @@ impl Ledger {
         *highest = line.max(*highest);
     }
 
+    /// The highest line that `account` has been granted.
+    pub fn highest_line(&self, account: AccountId) -> Credits {
+        self.account(account).highest_line
+    }
+
     /// Records that `payer` has signed `more` to `payee`. It is counted after a [`Settlement`].
     pub fn sign(&mut self, payer: AccountId, payee: AccountId, more: Credits) {
         let of_payer = &mut self.accounts.entry(payer).or_default().payments;
