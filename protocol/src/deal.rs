@@ -198,7 +198,7 @@ impl Proof {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::outcome;
+    use crate::fixtures::{job_id, outcome, signer, spec};
 
     #[test]
     fn each_core_brings_its_memory_at_no_further_cost() {
@@ -207,6 +207,23 @@ mod tests {
         for cpus in [1000, 1001, 1337, 8000].map(Cpus) {
             assert_eq!(Rate::of(cpus, member_memory(cpus)), Rate::of(cpus, Bytes::ZERO));
         }
+    }
+
+    #[test]
+    fn a_bill_holds_although_the_default_memory_has_changed_since_its_deal() {
+        let with_memory = |memory| {
+            let wants =
+                Wants { cpus: Some(Cpus::cores(4)), memory: Some(memory), ..Wants::default() };
+            JobSpec { wants, ..spec(1) }
+        };
+        let (then, now) = (with_memory(Bytes::gib(2)), with_memory(member_memory(Cpus::cores(4))));
+        let attempt = AttemptId { job: job_id(1), number: 1 };
+        let parties = (signer(0).party(), signer(1).party());
+        let deal = Deal::new(CommunityId([1; 32]), parties, (attempt, &then), Blake3([2; 32]));
+        let mut ran = outcome(Ending::Exited(0));
+        let receipt = deal.receipt(&ran, Blake3([3; 32]), 0);
+        ran.bill = Some(signer(1).key.sign(&receipt));
+        assert_eq!(deal.check_bill(&now, &ran, None), Ok(receipt));
     }
 
     #[test]
