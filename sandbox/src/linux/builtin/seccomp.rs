@@ -383,7 +383,7 @@ mod tests {
                     value = match k {
                         NUMBER => call,
                         ARCH => architecture,
-                        _ => arguments[(k as usize - 16) / 8] as u32,
+                        _ => arguments.get((k as usize - 16) / 8).map_or(0, |it| *it as u32),
                     };
                     continue;
                 }
