@@ -1,7 +1,7 @@
 //! Pairing, removal and recovery, as a person does them.
 
 mod copied_home;
-mod hostile;
+pub mod hostile;
 mod roles;
 
 use pitchin_tests::lab::{Lab, Node, eventually};

@@ -1,7 +1,7 @@
 //! The worker's side: it keeps a command's streams open while the origin is away.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::pending;
 use std::io;
 use std::sync::Arc;
@@ -19,6 +19,9 @@ use tokio::sync::{Notify, mpsc};
 
 use super::endpoint::{Endpoint, ticks};
 
+/// How many abandoned sessions are remembered. A request to start one is only moments late.
+const MAX_ABANDONED: usize = 4096;
+
 type Key = (ComputerId, SessionId);
 
 /// The sessions of the commands that run on this computer, each with the queue for its new links.
@@ -26,6 +29,8 @@ type Key = (ComputerId, SessionId);
 pub(crate) struct Sessions {
     open: Arc<Mutex<BTreeMap<Key, mpsc::Sender<Stream>>>>,
     added: Arc<Notify>,
+    /// Those that their origin was told do not exist, the oldest first.
+    abandoned: Arc<Mutex<VecDeque<Key>>>,
 }
 
 /// A session's place in [`Sessions`], which it gives up when it is dropped.
@@ -38,6 +43,27 @@ struct Registration {
 impl Sessions {
     pub(crate) fn contains(&self, from: ComputerId, id: SessionId) -> bool {
         self.open.lock().contains_key(&(from, id))
+    }
+
+    /// Whether the session exists. If not, it is abandoned, since its origin may now run the
+    /// command in another. The caller must keep the session from starting during this call.
+    pub(crate) fn find_or_abandon(&self, from: ComputerId, id: SessionId) -> bool {
+        if self.contains(from, id) {
+            return true;
+        }
+        let mut abandoned = self.abandoned.lock();
+        if !abandoned.contains(&(from, id)) {
+            if abandoned.len() == MAX_ABANDONED {
+                abandoned.pop_front();
+            }
+            abandoned.push_back((from, id));
+        }
+        false
+    }
+
+    /// Whether the session's command must not be started.
+    pub(crate) fn is_abandoned(&self, from: ComputerId, id: SessionId) -> bool {
+        self.abandoned.lock().contains(&(from, id))
     }
 
     /// Returns once the session exists.
@@ -175,5 +201,31 @@ async fn await_absence(endpoint: &Endpoint) {
     while !liveness.is_peer_gone() {
         ticks.tick().await;
         liveness.tick(endpoint.heartbeat());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ORIGIN: ComputerId = ComputerId([1; 32]);
+
+    fn session(number: usize) -> SessionId {
+        SessionId((number as u128).to_le_bytes())
+    }
+
+    #[test]
+    fn only_a_session_that_was_not_found_is_abandoned_and_only_the_latest_are_kept() {
+        let sessions = Sessions::default();
+        let _open = sessions.register((ORIGIN, session(0)));
+        assert!(sessions.find_or_abandon(ORIGIN, session(0)));
+        assert!(!sessions.is_abandoned(ORIGIN, session(0)));
+
+        for number in (1..=MAX_ABANDONED).chain([2]) {
+            assert!(!sessions.find_or_abandon(ORIGIN, session(number)));
+        }
+        assert!(sessions.is_abandoned(ORIGIN, session(1)));
+        assert!(!sessions.find_or_abandon(ORIGIN, session(MAX_ABANDONED + 1)));
+        assert_eq!([1, 2].map(|it| sessions.is_abandoned(ORIGIN, session(it))), [false, true]);
     }
 }

@@ -91,6 +91,11 @@ impl<'a> Hostile<'a> {
         is_answered
     }
 
+    /// The first frame of the node's answer to `opening`, which is sent on a new link.
+    pub fn answer(&self, opening: &impl Message) -> Frame {
+        self.link().answer(&opening.to_frame(), &[]).unwrap()
+    }
+
     /// Its true facts, and those that `change` makes it sign as if it were full. The key of the
     /// `founder` only builds that pretence, and nothing that it signs here is sent.
     pub fn forge(
@@ -136,13 +141,17 @@ impl Link {
     }
 
     fn is_answered(&mut self, opening: &Frame, more: &[Frame]) -> bool {
+        self.answer(opening, more).is_some()
+    }
+
+    fn answer(&mut self, opening: &Frame, more: &[Frame]) -> Option<Frame> {
         let stream = self.peer.agree_on(DATA).unwrap();
         // The end that accepts a data stream sends one byte first.
         self.peer.read(stream, 1).unwrap();
         let bytes: Vec<_> = [opening].into_iter().chain(more).flat_map(Frame::to_bytes).collect();
         self.peer.write(stream, &bytes).unwrap();
-        let answer = read(&mut self.peer, stream).map(drop).map_err(|error| error.kind());
-        assert!(matches!(answer, Ok(()) | Err(ErrorKind::UnexpectedEof)), "{answer:?}");
-        answer.is_ok()
+        let answer = read(&mut self.peer, stream).map_err(|error| error.kind());
+        assert!(matches!(answer, Ok(_) | Err(ErrorKind::UnexpectedEof)), "{answer:?}");
+        answer.ok()
     }
 }

@@ -3,10 +3,11 @@
 use pitchin_tests::lab::{GATE, marker};
 use protocol::codec::Message;
 use protocol::workspace::exec::{self, Program};
-use protocol::workspace::wire::{Reply, Request, SessionId, Target};
+use protocol::workspace::wire::{Failure, Reply, Request, SessionId, Target};
 
 use super::*;
 use crate::communities::rogue::{self, Rogue, ticket};
+use crate::keyring::hostile::Hostile;
 
 const FETCH: &str = "curl -fsS http://127.0.0.1:8080/file";
 
@@ -115,4 +116,27 @@ fn a_lone_computer_brings_its_workspaces_to_a_keyring_and_no_further() {
     stranger.pair(&desk);
     assert_shut_out(&stranger, started["workspace_id"].as_str().unwrap());
     exec_script(&desk, "box", "true").ok();
+}
+
+#[test]
+fn a_request_that_its_resume_has_overtaken_starts_no_command() {
+    let (laptop, [desk]) = Lab::new().laptop_with(["desk"]);
+    let started = desk.json(["workspace", "start", "--name", "box"]);
+    let id = started["workspace_id"].as_str().unwrap().parse().unwrap();
+    let origin = Hostile::replace(&laptop, &desk);
+    let ask = |request: Request| Reply::from_frame(&origin.answer(&request)).unwrap().unwrap();
+    let program = Program::Words(vec!["true".into()]);
+    let command = Box::new(exec::Command { program, ..Default::default() });
+    let start = |session| Request::Exec((session, Target::Workspace(id), command.clone()));
+    let (late, timely) = (SessionId([1; 16]), SessionId([2; 16]));
+
+    assert_eq!(ask(Request::Resume(late)), Reply::Failed(Failure::NotFound));
+    for request in [start(late), Request::MergeAndExec((late, id, command.clone()))] {
+        let reply = ask(request);
+        assert!(matches!(reply, Reply::Failed(Failure::Conflict(_))), "{reply:?}");
+    }
+    for request in [start(timely), Request::Resume(timely), start(timely)] {
+        let reply = ask(request);
+        assert!(matches!(reply, Reply::Done(_)), "{reply:?}");
+    }
 }

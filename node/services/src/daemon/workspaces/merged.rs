@@ -8,7 +8,7 @@ use std::io;
 use os::frames;
 use os::frames::Stream;
 use protocol::codec::{Frame, MAX_BODY_BYTES, Message};
-use protocol::ids::{Blake3, ComputerId, JobId};
+use protocol::ids::{ComputerId, JobId};
 use protocol::workspace::exec::{Command, PIECE_BYTES};
 use protocol::workspace::host::Use;
 use protocol::workspace::merge::wire as merge;
@@ -29,7 +29,10 @@ impl Workspaces {
         mut link: Link,
     ) -> io::Result<()> {
         // A `Resume` waits for this, and so learns for certain whether the command has started.
-        let starting = self.shared.starting.lock(Blake3::of(&session.0)).await;
+        let starting = match self.lock_start(from, session).await {
+            Ok(starting) => starting,
+            Err(failure) => return conclude(link, Reply::Failed(failure)).await,
+        };
         let (mut entered, files) = match self.open_files_if_idle(id, &mut link).await {
             Ok(opened) => opened,
             Err(failure) => return conclude(link, Reply::Failed(failure)).await,
@@ -45,6 +48,7 @@ impl Workspaces {
         if started.is_err() {
             return conclude(link, reply(started)).await;
         }
+        tracing::info!(workspace = %id, "started a command right after its merge");
         frames::send(&mut link, &reply(started)).await?;
 
         let ((mut from_origin, mut to_origin), mut nowhere) =

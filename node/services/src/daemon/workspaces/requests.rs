@@ -13,7 +13,7 @@ use protocol::workspace::host::{Answer, Ask, Event, Ticket, Use};
 use protocol::workspace::wire::{Failure, Reply, Request, SessionId, Target};
 use sandbox::AccessError;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::relay::Relay;
 use super::{Entry, Workspaces};
@@ -109,10 +109,25 @@ impl Workspaces {
         answered.await.map_or(Err(Failure::NotFound), |(answer, _)| answer)
     }
 
-    /// Waits for a request that is still starting the session's command.
+    /// Waits for a request that is still starting the session's command. One that has yet to arrive
+    /// will be refused, so `false` is final.
     async fn has_session(&self, from: ComputerId, session: SessionId) -> bool {
         let _settled = self.shared.starting.lock(Blake3::of(&session.0)).await;
-        self.shared.sessions.contains(from, session)
+        self.shared.sessions.find_or_abandon(from, session)
+    }
+
+    /// Takes the right to start the command of `session`. Fails if a `Resume` has come first.
+    pub(super) async fn lock_start(
+        &self,
+        from: ComputerId,
+        session: SessionId,
+    ) -> Result<OwnedMutexGuard<()>, Failure> {
+        let starting = self.shared.starting.lock(Blake3::of(&session.0)).await;
+        if self.shared.sessions.is_abandoned(from, session) {
+            // After `NotFound`, an origin would start the command again.
+            return Err(Failure::Conflict("the request came after it was given up".into()));
+        }
+        Ok(starting)
     }
 
     /// Starts the command of `session`, unless an earlier request has.
@@ -124,7 +139,7 @@ impl Workspaces {
         command: Command,
         link: &mut Link,
     ) -> Answer {
-        let _one_at_a_time = self.shared.starting.lock(Blake3::of(&session.0)).await;
+        let _one_at_a_time = self.lock_start(from, session).await?;
         self.start_command(from, session, target, command, link, None).await
     }
 
