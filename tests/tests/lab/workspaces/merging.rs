@@ -1,5 +1,7 @@
 //! What `do` sends and returns, and what it does when both sides change.
 
+use pitchin_tests::lab::marker;
+
 use super::*;
 
 #[test]
@@ -60,4 +62,23 @@ fn commands_run_side_by_side_and_never_overwrite_what_the_person_changed_meanwhi
 
     // The conflict is reported once, and then the person's version holds on both sides.
     assert_eq!(do_script(&laptop, "cat both deleted mine").ok().text(), "local\nlocal\nlocal");
+}
+
+#[test]
+fn a_warm_do_sends_an_edit_and_its_command_in_one_request() {
+    let (laptop, desk) = laptop_and_desk(&Lab::new());
+    let merged_starts = || desk.log().matches("started a command right after its merge").count();
+    let edit_and_read = || {
+        let text = marker();
+        laptop.write("project/file", &text);
+        assert_eq!(do_script(&laptop, "cat file").ok().text(), text);
+    };
+    edit_and_read();
+    assert_eq!(merged_starts(), 0);
+
+    // The laptop's node may count the last command as running for a moment longer.
+    eventually("a `do` takes one round trip", || {
+        edit_and_read();
+        merged_starts() == 1
+    });
 }
