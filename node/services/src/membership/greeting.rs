@@ -135,8 +135,9 @@ impl Communities {
                 if is_about_jobs(&frame) {
                     self.step(|sync| sync.want(from));
                 }
-                // Frames from a computer that has been dismissed are ignored.
-                if self.0.links.connection(from).is_some() {
+                // Frames from a computer that has been dismissed are ignored. An own peer can
+                // have this kind of link too, and its role holds here as on any other.
+                if self.0.links.connection(from).is_some() && self.0.mesh.admits(from, frame.kind) {
                     self.0.events.send(Event::Frame { from, frame }).await.ok();
                 }
             }
