@@ -17,6 +17,7 @@ use crate::hint::{Notice, Param};
 use crate::ids::{AttemptId, ComputerId};
 use crate::job::{Ending, ErrorCode, Outcome, Placement};
 use crate::placement;
+use crate::role::Role;
 use crate::units::Bytes;
 
 /// How the note on a member's unconfirmed result starts.
@@ -198,7 +199,8 @@ impl Lifecycle {
             Ending::DiskLimit if spec.wants.disk.is_none() => ("disk limit", Param::Disk),
             _ => return None,
         };
-        let own = cx.fleet.values().filter(|computer| computer.lender.is_none());
+        // A job that has gone home is not given to a limited computer.
+        let own = cx.fleet.values().filter(|it| it.lender.is_none() && it.role == Role::Full);
         let suits = |profile| !placement::suits(spec, profile).is_err_and(|it| it.is_lasting());
         let fits_at_home = own.filter_map(|computer| computer.profile.as_ref()).any(suits);
         fits_at_home.then_some(limit)

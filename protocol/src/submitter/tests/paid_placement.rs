@@ -295,6 +295,15 @@ fn a_job_that_passes_a_members_usual_limit_goes_home() {
 }
 
 #[test]
+fn a_job_does_not_go_home_to_wait_for_a_limited_computer() {
+    let mut rig = Rig::new().among_members(&MEMBERS, 600);
+    [2, 3, 1].into_iter().for_each(|job| rig.hire(job, 2, PaidPlacement::default()));
+    rig.feed(Event::Roles([1, 2].map(|it| (computer(it), Role::Worker)).into()));
+    rig.answer(Ending::OutOfMemory, 1);
+    assert_eq!(rig.submitter.job(JOB).unwrap().request.placement, Placement::Auto);
+}
+
+#[test]
 fn a_job_that_a_member_refused_goes_next_to_a_linked_one() {
     for linked in MEMBERS {
         let mut rig = Rig::new().among_members(&MEMBERS, 600);
