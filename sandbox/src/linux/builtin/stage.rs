@@ -85,8 +85,7 @@ impl Stage {
     /// Removes the slot's cgroup, and shows a new one in its place.
     pub fn replace_cgroup(&self, plan: &Plan) -> io::Result<()> {
         sysfs::hide_cgroup(&self.top.join(SYS), plan);
-        plan.cgroup.remove()?;
-        plan.cgroup.create(&plan.limits, plan.lent)?;
+        plan.cgroup.replace(&plan.limits, plan.lent)?;
         sysfs::show_cgroup(&self.top.join(SYS), plan)
     }
 }

@@ -77,10 +77,26 @@ impl Cgroup {
     pub fn create(&self, limits: &Limits, lent: bool) -> io::Result<()> {
         match &self.total {
             Some(total) => self.create_within(total)?,
-            None => {
-                self.folders().into_iter().try_for_each(fs::create_dir).step("make a cgroup")?
-            }
+            None => self.create_alone()?,
         }
+        self.set_caps(limits, lent)
+    }
+
+    /// Removes it and makes it again, so that its counters start from nothing.
+    pub fn replace(&self, limits: &Limits, lent: bool) -> io::Result<()> {
+        self.folders().into_iter().try_for_each(remove)?;
+        match &self.total {
+            Some(total) => self.create_again_within(total)?,
+            None => self.create_alone()?,
+        }
+        self.set_caps(limits, lent)
+    }
+
+    fn create_alone(&self) -> io::Result<()> {
+        self.folders().into_iter().try_for_each(fs::create_dir).step("make a cgroup")
+    }
+
+    fn set_caps(&self, limits: &Limits, lent: bool) -> io::Result<()> {
         for folder in self.folders() {
             // The job reads its limits here, whatever the node's umask is.
             fs::set_permissions(folder, Permissions::from_mode(0o755)).step("open a cgroup")?;

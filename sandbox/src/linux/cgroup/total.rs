@@ -14,6 +14,9 @@ use protocol::units::Bytes;
 use super::{Cgroup, allow, number, quota, set, set_quota};
 use crate::step::Step;
 
+/// The highest cap on memory that is set. Version 1 shows a higher number where there is none.
+const MAX_MEMORY: u64 = 1 << 60;
+
 impl Cgroup {
     pub(super) fn parent(&self) -> Self {
         self.map(|folder| folder.parent().unwrap_or(folder).into())
@@ -21,6 +24,18 @@ impl Cgroup {
 
     /// Makes this cgroup's folders, and the parent that holds it to `total`.
     pub(super) fn create_within(&self, total: &Resources) -> io::Result<()> {
+        self.create_in_parent()?.set_total(total)
+    }
+
+    /// The same after a job. The capacity may have changed since that started, so `total` is only for
+    /// a parent that is new.
+    pub(super) fn create_again_within(&self, total: &Resources) -> io::Result<()> {
+        let parent = self.create_in_parent()?;
+        if parent.has_total() { Ok(()) } else { parent.set_total(total) }
+    }
+
+    /// Makes this cgroup's folders, and gives their parent.
+    fn create_in_parent(&self) -> io::Result<Self> {
         self.folders().into_iter().try_for_each(make_with_parent).step("make a cgroup")?;
         let parent = self.parent();
         if self.unified {
@@ -32,15 +47,25 @@ impl Cgroup {
                 }
             }
         }
-        parent.set_total(total)
+        Ok(parent)
+    }
+
+    /// Whether a parent has been given its caps.
+    fn has_total(&self) -> bool {
+        number(&self.memory, self.memory_cap_file(), "").is_some_and(|bytes| bytes <= MAX_MEMORY)
+            || self.cpu.as_ref().is_some_and(|folder| self.quota_of(folder).is_some())
+    }
+
+    fn memory_cap_file(&self) -> &'static str {
+        if self.unified { "memory.max" } else { "memory.limit_in_bytes" }
     }
 
     /// Sets the caps of a parent, where they differ from `total`.
     pub(super) fn set_total(&self, total: &Resources) -> io::Result<()> {
         if let Some(folder) = &self.memory {
-            let file = if self.unified { "memory.max" } else { "memory.limit_in_bytes" };
+            let file = self.memory_cap_file();
             let page = rustix::param::page_size() as u64;
-            let bytes = total.memory.0.min(1 << 60) / page * page;
+            let bytes = total.memory.0.min(MAX_MEMORY) / page * page;
             if number(&self.memory, file, "") != Some(bytes) {
                 // Version 1 refuses less than is in use. The pool then kills jobs until it fits.
                 allow(ErrorKind::ResourceBusy, set(folder, file, bytes))?;
@@ -99,4 +124,25 @@ fn make_with_parent(folder: &Path) -> io::Result<()> {
         fs::create_dir(folder)
     };
     (0..100).find_map(|_| make().ok()).map_or_else(make, Ok)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renewed_cgroup_does_not_bring_back_an_old_total() {
+        let cap_after_renewal = |before: &str| {
+            let parent = tempfile::tempdir().unwrap();
+            let cap = parent.path().join("memory.limit_in_bytes");
+            fs::write(&cap, before).unwrap();
+            let cgroup = Cgroup { memory: Some(parent.path().join("slot")), ..Cgroup::default() };
+            let old = Resources { memory: Bytes::gib(1), ..Resources::default() };
+            cgroup.create_again_within(&old).unwrap();
+            // Unlike a cgroup's file, this one keeps the end of a longer text.
+            fs::read_to_string(cap).unwrap()[..10].to_owned()
+        };
+        assert_eq!(cap_after_renewal("4294967296"), "4294967296");
+        assert_eq!(cap_after_renewal("9223372036854771712"), "1073741824");
+    }
 }
