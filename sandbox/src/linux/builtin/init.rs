@@ -174,6 +174,9 @@ fn become_the_jobs_user(
     } else {
         set_limits(plan).step("set the job's limits")?;
     }
+    if plan.is_kept() {
+        users::seal_project_ids();
+    }
     container.ids().map_or(Ok(()), |ids| users::set_groups(container, ids))
 }
 

@@ -82,6 +82,12 @@ pub(super) fn enter_with_range(ids: &IdMap) -> io::Result<()> {
     namespace::join(namespace::with_maps(&ids.job_maps())?.as_fd())
 }
 
+/// Any process may write its user namespace's map of project ids, but only once. This takes that turn,
+/// so that no job can leave a map for the next. Where it fails, a job's write fails too.
+pub(super) fn seal_project_ids() {
+    let _ = fs::write("/proc/self/projid_map", "0 0 1");
+}
+
 /// Takes the groups of the user that the job starts as, in a namespace that has `ids`.
 pub(super) fn set_groups(container: &Container, ids: &IdMap) -> io::Result<()> {
     // The groups of the node's user may be what lets a job read a mount, or open a GPU.

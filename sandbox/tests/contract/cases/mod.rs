@@ -100,6 +100,7 @@ pub const ALL: &[Case] = cases![
     ends::a_restart_sweeps_only_its_own_leftovers if has_cgroups,
     slots::a_job_finds_nothing_that_the_one_before_left if is_builtin,
     slots::a_job_can_leave_no_key_or_setting_in_its_slot if is_builtin,
+    slots::a_job_leaves_nothing_in_the_proc_files_of_its_slot if is_builtin,
     slots::a_job_is_not_charged_for_the_one_before if is_builtin,
     slots::a_slot_keeps_its_costly_parts_after_a_job_that_left_them_alone if is_builtin,
     slots::a_slot_serves_only_like_jobs_of_one_account if is_builtin,

@@ -88,6 +88,21 @@ pub fn a_job_can_leave_no_key_or_setting_in_its_slot(bench: &mut Bench) {
     assert_eq!(follow(bench, look).ok(), "pitchin\n64\nloopback worked\n");
 }
 
+/// Whether a job may make these changes depends on how its node runs. The next job never sees them.
+pub fn a_job_leaves_nothing_in_the_proc_files_of_its_slot(bench: &mut Bench) {
+    open_slot(bench);
+    let look = "cat /proc/self/projid_map; stat -c '%a %u %g' /proc/net/unix /proc/net/stat/*";
+    let at_first = follow(bench, look).ok();
+    for change in [
+        "echo 4242 0 1 > /proc/self/projid_map",
+        "chmod 400 /proc/net/unix",
+        "chown 70 /proc/net/stat/*",
+    ] {
+        follow(bench, &format!("({change}) 2>/dev/null; true")).ended(Ending::Exited(0));
+        assert_eq!(follow(bench, look).ok(), at_first, "after `{change}`");
+    }
+}
+
 /// The processor time and the peak memory that a job reads in its own cgroup, after `script`.
 fn counts_after(bench: &mut Bench, script: &str) -> (Done, Option<(Duration, Bytes)>) {
     let look = "cd /sys/fs/cgroup
