@@ -180,6 +180,9 @@ impl Attempt {
     /// What the sandbox is told, but for its standard input and its folders.
     pub(super) fn job(&self) -> sandbox::Job {
         let Limits { cpus, memory, .. } = self.grant.limits;
+        // A computer keeps its id when it moves to another account.
+        let payer = self.grant.deal.as_ref().map(|deal| deal.terms.payer.account);
+        let account = protocol::codec::encode(&(self.key.submitter, payer));
         sandbox::Job {
             name: WorkFolder::name(self.key),
             folder: self.working.folder(self.key).0,
@@ -196,7 +199,7 @@ impl Attempt {
             gpus: self.grant.gpus.clone(),
             attached: Vec::new(),
             lent: self.whose() != Whose::Own,
-            account: Some(protocol::ids::Blake3::of(&self.key.submitter.0)),
+            account: Some(protocol::ids::Blake3::of(&account)),
             mode: sandbox::Mode::default(),
             proxy: None,
         }
