@@ -17,6 +17,8 @@ UNREGISTERED = "it names this back end in a local process that has not imported 
 
 CANNOT_APPLY = {
     "test_auto_memmap_on_arrays_from_generator": MEMMAP,
+    "test_backend_nesting_level[parallel_backend-pitchin-loky]": UNREGISTERED,
+    "test_backend_nesting_level[parallel_config-pitchin-loky]": UNREGISTERED,
     "test_dispatch_multiprocessing": MANAGER,
     "test_initializer_context": MANAGER,
     "test_initializer_parallel": MANAGER,
