@@ -182,7 +182,7 @@ impl Source {
                     Err(KeyError::Value(key.name, BadValue::QuotedKey))
                 }
                 (Ok(key), _) => {
-                    let fits = |value: &&Value| !value.is_array() || key.get(settings).is_array();
+                    let fits = |value: &&Value| !value.is_array() || key.is_list();
                     match item.as_value().filter(fits).and_then(as_typed) {
                         Some(text) => key.put(settings, &text),
                         None => Err(KeyError::Value(key.name, BadValue::Type(item.type_name()))),

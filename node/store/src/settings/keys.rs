@@ -368,6 +368,13 @@ impl Key {
         (self.show)(settings)
     }
 
+    /// Whether it takes a list. Its default does not always tell, because that may be null.
+    pub(super) fn is_list(&self) -> bool {
+        let mut emptied = Settings::default();
+        self.put(&mut emptied, "").ok();
+        self.get(&emptied).is_array()
+    }
+
     /// Gives it the value that `text` spells.
     pub fn put(&self, settings: &mut Settings, text: &str) -> Result<(), KeyError> {
         (self.read)(settings, text.trim()).map_err(|problem| KeyError::Value(self.name, problem))
