@@ -146,7 +146,9 @@ pub fn advert() -> Advert {
 /// Of the second account's computer, to the first's.
 pub fn receipt(community: CommunityId) -> Receipt {
     let parties = (signer(0).party(), signer(1).party());
-    let Deal { terms, .. } = Deal::new(community, parties, (ATTEMPT, &spec()), Blake3([90; 32]));
+    // Release 0.1.0, whose receipts the snapshots hold, lent no GPUs.
+    let spec = JobSpec { wants: Wants { gpus: None, ..spec().wants }, ..spec() };
+    let Deal { terms, .. } = Deal::new(community, parties, (ATTEMPT, &spec), Blake3([90; 32]));
     // Fixed, so that the bytes of signed receipts do not depend on how a job is hashed.
     let job = "ed4be1099b56dc7fe317499832ea4752202e1db83e4db4ba032fa60315fb86b3".parse().unwrap();
     Receipt {
