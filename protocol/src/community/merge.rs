@@ -7,7 +7,7 @@
 
 use super::entry_set::{Rank, Slot, StoredEntry};
 use super::roster::{Fingerprint, Mandate, Roster};
-use super::ruling::{Decision, Ruling};
+use super::ruling::{Decision, Ruling, Subject};
 use super::{Card, Community, Departure, Entry, Membership, Version};
 use crate::address::MAX_ADDRESSES;
 use crate::codec;
@@ -295,7 +295,14 @@ impl Community {
                 self.is_key_exposed |= has_lost_one;
                 self.resume(account);
             }
-            Verified::Ruling(_, ruling) => self.apply_ruling(*ruling),
+            Verified::Ruling(_, ruling) => {
+                let subject = ruling.decision.subject();
+                self.apply_ruling(*ruling);
+                // A payee needs no card, so its membership may be all that a tally waits for.
+                if let Subject::Member(account) = subject {
+                    self.resume(account);
+                }
+            }
             Verified::Departure(departure) => {
                 self.departures.insert(departure.account, departure.admissions);
             }

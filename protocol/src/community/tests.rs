@@ -161,6 +161,23 @@ fn a_payment_to_an_account_whose_admission_is_void_counts_when_it_returns() {
 }
 
 #[test]
+fn a_resignation_may_arrive_before_a_membership_that_it_keeps() {
+    let mut alice = community();
+    pay(&mut alice, DAVE, CAROL, 50);
+    alice.take_changes();
+    let mut away = alice.clone();
+    alice.set_line(&signer(ALICE), account(CAROL), Credits::whole(5)).unwrap();
+    let membership = alice.take_changes();
+    alice.remove_steward(&signer(ALICE), account(ALICE)).unwrap();
+
+    offer(&mut away, &alice.take_changes());
+    assert_eq!((away.standing(account(CAROL)), balance(&away, DAVE)), (None, 0.0));
+    offer(&mut away, &membership);
+    assert!(away.has(account(CAROL)) && balance(&away, DAVE) == -50.0);
+    meet(&mut alice, &mut away);
+}
+
+#[test]
 fn removing_a_steward_changes_the_key_that_its_void_admissions_know() {
     let [mut alice, mut bob] = [(); 2].map(|()| community());
     let key = |it: &Community| it.secret.as_ref().unwrap().key;
@@ -336,6 +353,9 @@ proptest! {
 
         let entries = play(&start, &history).into_iter().zip(picks.iter().cycle());
         let mut subset: Vec<_> = entries.filter(|(_, pick)| pick.1).map(|(it, _)| it).collect();
+        // The first entries belong to the set too. A node drops a member's card and departure while
+        // it lacks the membership that a removal keeps, and anti-entropy brings them back.
+        subset.extend(start.in_order(None));
         let (mut one, mut other) = (start.clone(), start);
         offer(&mut one, &subset);
         for (place, (index, _)) in (0..subset.len()).zip(picks.iter().cycle()) {
@@ -347,7 +367,8 @@ proptest! {
         prop_assert_eq!(state(&one), state(&other));
         prop_assert_eq!(state(&restored(&one)), state(&one));
         prop_assert!(!one.stewards().is_empty());
-        let balances = one.members().keys().map(|id| one.ledger().balance(*id));
+        // A steward can bear a debt although its membership is not in the subset.
+        let balances = (ALICE..=ERIN).map(|who| one.ledger().balance(account(who)));
         prop_assert_eq!(balances.sum::<Balance>(), Balance::ZERO);
         prop_assert!(one.ledger().forgiven(account(DAVE)) <= Credits::whole(50));
     }
