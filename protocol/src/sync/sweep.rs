@@ -2,7 +2,8 @@
 //!
 //! Tally ids form a tree with one level for each hex digit. In each round a node sends one peer the
 //! hashes of the branches of one of the 16 slices at the top. The two then take turns to split the
-//! branches that differ, until the peer holds so few ids in one that it offers them.
+//! branches that differ, until the peer holds so few ids in one that it offers them. The peer
+//! sweeps the same branches in return, so a tally that only one node holds gets out in one pass.
 //!
 //! Tallies that are still on their way differ too. But each difference costs only one path down
 //! the tree, and only a sixteenth of them are in the slice.
@@ -76,6 +77,12 @@ pub(super) fn answer(
 /// The sweeping node's turn: the branches that differ.
 pub(super) fn narrow(index: &TallyIndex, theirs: &Comparison) -> Option<Comparison> {
     describe(index, theirs.community, theirs.salt, &differences(index, theirs))
+}
+
+/// The peer's sweep in return, if `theirs` begins one. It starts a level lower, so it causes no
+/// third.
+pub(super) fn reverse(index: &TallyIndex, theirs: &Comparison) -> Option<Comparison> {
+    if theirs.digits == 1 { narrow(index, theirs) } else { None }
 }
 
 fn describe(
@@ -157,6 +164,17 @@ mod tests {
         sweep(&mut mine, &theirs);
         assert!(mine == theirs);
         assert_eq!(sweep(&mut mine, &theirs), BRANCHES * RANGE_BYTES);
+    }
+
+    #[test]
+    fn a_tally_that_only_the_sweeping_node_holds_is_offered_in_return() {
+        let (mine, theirs) = (index(0..1001), index(0..1000));
+        let begun = (0..BRANCHES).filter_map(|slice| begin(&mine, ID, slice, 7));
+        let returned: Vec<_> = begun.filter_map(|it| reverse(&theirs, &it)).collect();
+        assert_eq!(returned.len(), 1);
+        let (offered, _) = answer(&mine, &returned[0]);
+        assert!(offered.iter().any(|id| !theirs.contains_key(id)));
+        assert!(reverse(&mine, &returned[0]).is_none());
     }
 
     #[test]

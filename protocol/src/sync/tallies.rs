@@ -150,11 +150,13 @@ impl Step<'_> {
     pub(super) fn answer_sweep(&mut self, peer: ComputerId, theirs: &Comparison) {
         let Some(community) = self.shared_ledger(peer, theirs.community) else { return };
         let (ids, reply) = sweep::answer(community.tally_index(), theirs);
+        let in_return = sweep::reverse(community.tally_index(), theirs);
         // The rest wait for the next pass, so that a node that is far behind is not flooded.
         if let Some(ids) = ids.chunks(IDS_PER_MESSAGE).next() {
             self.offer(peer, theirs.community, ids);
         }
         self.effects.extend(reply.map(|it| Effect::Send(peer, Word::SweepReply(it))));
+        self.effects.extend(in_return.map(|it| Effect::Send(peer, Word::Sweep(it))));
     }
 
     pub(super) fn continue_sweep(&mut self, peer: ComputerId, theirs: &Comparison) {
