@@ -105,7 +105,8 @@ class Planner:
             # Only the sandbox's root can make the links that give files their absolute paths.
             user="0",
             network=not (settings.no_network or settings.community),
-            placement="auto" if settings.community else "mine",
+            # A stated "auto" would also let a job with a secret leave.
+            placement=None if settings.community else "mine",
             # A local rule has no time limit, but a member's price depends on the timeout.
             timeout=None if settings.community else resources.LONGEST_SECONDS,
             on=settings.on,
