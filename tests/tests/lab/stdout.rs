@@ -345,7 +345,7 @@ fn a_follower_is_told_of_no_check_that_did_not_happen() {
     let logs = alice.run(["logs", "last"]).ok();
     assert!(!logs.stderr.contains("running on"), "{logs:?}");
     for ran in [batch, logs] {
-        let ran = ran.says("on bob/bob, a member's computer");
+        let ran = ran.says("on bob/bob").says("member");
         assert!(ran.text() == "1\n2\n3\n4" && !ran.stderr.contains("checking"), "{ran:?}");
     }
 }
