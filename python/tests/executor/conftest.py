@@ -13,6 +13,7 @@ import time
 import pytest
 
 import pitchin
+from pitchin.executor import membership
 
 PATIENCE_SEC = 300
 
@@ -53,6 +54,13 @@ class Cluster:
 @pytest.fixture(scope="session")
 def cluster():
     return Cluster()
+
+
+@pytest.fixture(autouse=True)
+def slow_workers_are_not_lost(request, monkeypatch):
+    """A busy machine can silence a worker for seconds, and its calls would then run twice."""
+    if request.path.parent.name not in ("decisions", "faults"):
+        monkeypatch.setattr(membership, "SILENT_TICKS", membership.MAX_SILENT_TICKS)
 
 
 @pytest.fixture

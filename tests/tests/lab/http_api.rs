@@ -119,7 +119,8 @@ fn schemathesis_finds_no_fault_against_a_valid_document() {
     desk.write("confine.py", include_str!("http_api/confine.py"));
     desk.write("scratch/file", "text");
     let mut run = desk.root_command(tool("schemathesis"));
-    run.env("SCHEMATHESIS_HOOKS", "confine").args(["run", "openapi.json", "--url", &api.url]);
+    run.env("SCHEMATHESIS_HOOKS", "confine").env("PYTHONHASHSEED", "0");
+    run.args(["run", "openapi.json", "--url", &api.url]);
     run.args(["--header", &api.bearer(), "--checks", "all", "--max-examples", "10"]);
     run.args(["--generation-deterministic", "--suppress-health-check", "all"]);
     let ran = Ran::of(run.args(["--request-timeout", "180"]));

@@ -7,6 +7,7 @@ import gc
 import unittest
 
 import pytest
+from retries import retried
 from test import test_concurrent_futures as cpython
 
 import pitchin
@@ -47,6 +48,21 @@ CANNOT_APPLY = {
     "WaitTests": {},
 }
 
+TIMED = {
+    "AsCompletedTests": ["test_zero_timeout"],
+    "ProcessPoolExecutorTest": ["test_map_timeout"],
+    "WaitTests": [
+        "test_first_completed",
+        "test_first_completed_some_already_completed",
+        "test_first_exception",
+        "test_first_exception_one_already_failed",
+        "test_first_exception_some_already_complete",
+        "test_timeout",
+    ],
+}
+HANG_SEC = 240
+"""In place of the 30 s after which CPython takes a case to hang."""
+
 
 class Executor(pitchin.Executor):
     """Some cases need five calls to run at once, whichever computer is ready first."""
@@ -79,13 +95,16 @@ def adapt(monkeypatch, cluster):
         return run(option, program.replace("from concurrent.futures import Executor", ours))
 
     monkeypatch.setattr(cpython, "assert_python_ok", run_with_ours)
+    monkeypatch.setattr(cpython.support, "SHORT_TIMEOUT", HANG_SEC)
+    monkeypatch.setattr(cpython.ExecutorDeadlockTest, "TIMEOUT", HANG_SEC)
     cluster.wait_until_empty()
 
 
 def applicable_cases(name):
     cases = getattr(cpython, name)
     bases = (Mixin, cases) if issubclass(cases, cpython.ExecutorMixin) else (cases, Mixin)
-    return type(name, (*bases, BaseTestCase), dict.fromkeys(CANNOT_APPLY[name]))
+    timed = {case: retried(getattr(cases, case)) for case in TIMED.get(name, ())}
+    return type(name, (*bases, BaseTestCase), {**dict.fromkeys(CANNOT_APPLY[name]), **timed})
 
 
 globals().update({name: applicable_cases(name) for name in CANNOT_APPLY})

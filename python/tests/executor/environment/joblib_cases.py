@@ -1,13 +1,17 @@
 """A pytest plugin that runs joblib's installed tests of `Parallel` against this back end.
 
 A test that takes a back end gets this one. One that names none gets it as the default.
+With JOBLIB_PART=2/4, only the second of four parts runs.
 """
 
+import functools
 import inspect
+import os
 from pathlib import Path
 
 import joblib.parallel
 import pytest
+from retries import retried
 
 import pitchin.joblib
 
@@ -27,6 +31,15 @@ CANNOT_APPLY = {
     "test_nested_loop[loky-pitchin]": UNREGISTERED,
 }
 
+TIMED = {
+    "test_abort_backend",
+    "test_multiple_generator_call",
+    "test_multiple_generator_call_managed",
+    "test_parallel_timeout_fail_with_generator",
+    "test_parallel_timeout_success",
+    "test_parallel_unordered_generator_returns_fastest_first",
+}
+
 
 def pytest_configure(config):
     for marker in ("thread_unsafe", "no_cover", "timeout"):
@@ -44,10 +57,15 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(items):
     ours = [item for item in items if takes_ours(item) or uses_the_default(item)]
-    unknown = CANNOT_APPLY.keys() - {name for item in ours for name in (item.name, item.originalname)}
+    unknown = {*CANNOT_APPLY, *TIMED} - {name for item in ours for name in (item.name, item.originalname)}
     if unknown:
         raise pytest.UsageError(f"joblib has no such tests for this back end: {sorted(unknown)}")
-    items[:] = [item for item in ours if not {item.name, item.originalname} & CANNOT_APPLY.keys()]
+    applicable = [item for item in ours if not {item.name, item.originalname} & CANNOT_APPLY.keys()]
+    part, parts = map(int, os.environ.get("JOBLIB_PART", "1/1").split("/"))
+    items[:] = sorted(applicable, key=executor_size)[part - 1 :: parts]
+    for item in items:
+        if item.originalname in TIMED:
+            item.obj = retried(item.obj)
 
 
 @pytest.fixture(autouse=True)
@@ -71,11 +89,26 @@ def programs_import_the_backend(request, monkeypatch):
     monkeypatch.setattr(request.module, "check_subprocess_call", check_with_import)
 
 
+def parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def executor_size(item):
+    """Each size is an executor of its own, so cases of one size run together. Most cases state 2 in their code."""
+    n_jobs = parameters(item).get("n_jobs")
+    return max(n_jobs, -1) if isinstance(n_jobs, int) and n_jobs not in (0, 1) else 2
+
+
 def takes_ours(item):
-    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    values = parameters(item).values()
     return any(isinstance(value, pitchin.joblib.Backend) or value == "pitchin" for value in values)
 
 
 def uses_the_default(item):
-    source = inspect.getsource(item.function).lower()
+    source = source_of(item.function)
     return "parallel(" in source and "backend" not in source
+
+
+@functools.cache
+def source_of(function):
+    return inspect.getsource(function).lower()

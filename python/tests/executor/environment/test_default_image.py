@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import joblib
@@ -66,9 +64,3 @@ def test_every_example_of_the_guide_is_run():
 @pytest.mark.parametrize(("program", "expected"), EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_guide(output_of, program, expected):
     assert output_of(program) == expected
-
-
-def test_joblibs_own_tests(tmp_path):
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "joblib_cases", "-p", "no:cacheprovider"]
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
-    subprocess.run([*command, "--pyargs", "joblib.test.test_parallel"], cwd=tmp_path, env=environment, check=True)

@@ -14,5 +14,13 @@ fn workflows_leave_the_same_files_as_a_local_run() {
         .map(|worker| format!("{}={}", worker.name(), worker.pid().expect("a running node")));
     cluster.laptop.env("WORKER_PIDS", pids.join(" "));
     cluster.laptop.env("GUIDE", concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/snakemake.md"));
-    cluster.pytest(&["tests/workflows"]);
+
+    // The long files get a command each, to stay far from the lab's time limit. The last kills a worker.
+    let long = ["files", "jobs", "pipeline"].map(|name| format!("tests/workflows/test_{name}.py"));
+    let mut others = vec!["tests/workflows"];
+    others.extend(long.iter().flat_map(|file| ["--ignore", file.as_str()]));
+    cluster.pytest(&others);
+    for file in &long {
+        cluster.pytest(&[file.as_str()]);
+    }
 }
