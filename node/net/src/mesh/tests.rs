@@ -224,6 +224,8 @@ async fn a_recovery_ends_open_invitations_and_tells_the_shut_out() {
     let b = a.adds().await;
     let (phrase, ticket) = (a.mesh.phrase().unwrap(), b.ticket().await);
     assert!(matches!(b.mesh.phrase(), Err(Error::NoPhrase)));
+    // A computer hears that it is shut out when it dials, so it must have the address by then.
+    until(|| !a.mesh.0.address_file.read().book.of(b.mesh.me()).is_empty()).await;
     assert_eq!(b.mesh.recover(phrase, false).await.unwrap().shut_out, [Name::nearest("host")]);
     until(|| !a.mesh.is_member()).await;
     assert!(matches!(a.mesh.join(&ticket, false).await, Err(Error::Refused(Refusal::Unknown))));
