@@ -11,6 +11,7 @@ from pathlib import Path
 
 import joblib.parallel
 import pytest
+from joblib.externals.loky import reusable_executor
 from retries import retried
 
 import pitchin.joblib
@@ -72,6 +73,15 @@ def pytest_collection_modifyitems(items):
 def default_backend(request, monkeypatch):
     if uses_the_default(request.node):
         monkeypatch.setattr(joblib.parallel, "DEFAULT_BACKEND", "pitchin")
+
+
+@pytest.fixture(autouse=True)
+def no_bare_loky_executor():
+    """A few cases leave one as loky's shared executor, which a later case's own use of loky cannot work with."""
+    left = reusable_executor._executor
+    if left is not None and not hasattr(left, "_temp_folder_manager"):
+        left.shutdown()
+        reusable_executor._executor = reusable_executor._executor_kwargs = None
 
 
 @pytest.fixture(autouse=True)
