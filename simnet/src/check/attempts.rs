@@ -24,6 +24,7 @@ pub(super) struct History {
     begun: bool,
     pub worker: Option<NodeId>,
     kept: bool,
+    is_erasing: bool,
     pub excused: bool,
     pub produced: Vec<Outcome>,
     answered: bool,
@@ -107,6 +108,7 @@ impl Referee<'_> {
     }
 
     pub fn erasing(&mut self, attempt: AttemptId) -> Checked {
+        self.attempts.entry(attempt).and_modify(|history| history.is_erasing = true);
         let needed = self.attempts.get(&attempt).is_some_and(|it| it.kept && !it.excused);
         let job = self.jobs.entry(attempt.job).or_default();
         Rule::ResultKept.demand(
@@ -175,6 +177,11 @@ impl Referee<'_> {
         let scenario = self.scenario;
         let is_own =
             |id: &AttemptId| scenario.are_one_account(scenario.plan(id.job).submitter, node);
+        if is_own(&attempt) {
+            // One that is already being killed makes way without a `Stop` to say so.
+            let is_erasing = |id: &AttemptId| self.attempts.get(id).is_some_and(|it| it.is_erasing);
+            running.retain(|id, _| is_own(id) || !is_erasing(id));
+        }
         let sum = |own| -> Resources {
             running.iter().filter(|(id, _)| is_own(id) == own).map(|(_, (needs, _))| *needs).sum()
         };
